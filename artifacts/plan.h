@@ -1,0 +1,105 @@
+// The plan: the host program of one function for one target. It is a small register program over
+// 64-bit integers and numbered buffers, and one interpreter runs it on every device.
+#pragma once
+
+#include "base/arena.h"
+#include "base/digest.h"
+#include "base/element.h"
+
+// Each call starts with Plan.registers as the registers' values.
+typedef int32_t Register;
+
+typedef enum {
+    PLAN_BUFFER_INPUT,    // the caller's; never written
+    PLAN_BUFFER_WEIGHT,   // from the build, by name; never written
+    PLAN_BUFFER_CONSTANT, // bytes inside the plan; never written
+    PLAN_BUFFER_DERIVED,  // written by one initializer, and only read after that
+    PLAN_BUFFER_WORK,     // sized by PLAN_ALLOCATE; a device may keep it between calls
+    PLAN_BUFFER_RESULT,   // sized by PLAN_ALLOCATE, and handed to the caller
+} PlanBufferKind;
+
+typedef struct {
+    PlanBufferKind kind;
+    int64_t bytes;       // of a weight, a constant or a derived buffer
+    const char *name;    // of a weight: the name of its graph node
+    const uint8_t *data; // of a constant
+} PlanBuffer;
+
+// An input or a result. Each has a buffer of its own, dense and in row-major order.
+typedef struct {
+    const char *name; // "" if it has none
+    TensorType type;
+    int32_t buffer;
+    // An input's dynamic sizes are written to these before the first step (its static sizes are
+    // checked, and their registers unused). All of a result's are read after the last step.
+    Register sizes[MAX_RANK];
+} PlanPort;
+
+// A range of a buffer, in bytes. It may be empty.
+typedef struct {
+    int32_t buffer;
+    Register offset;
+    Register length;
+    bool written;
+} PlanView;
+
+typedef enum {
+    // a = b OP c. Overflow fails the call. Division rounds down; a divisor below 1 counts as 1.
+    PLAN_ADD,
+    PLAN_MULTIPLY,
+    PLAN_DIVIDE,
+    PLAN_MODULO,
+    PLAN_MINIMUM,
+    PLAN_MAXIMUM,
+    PLAN_LESS,
+    PLAN_EQUAL,
+    PLAN_MOVE,         // a = b
+    PLAN_ASSERT,       // if a is 0, fail with `message`, where {N} stands for scalars[N]
+    PLAN_ALLOCATE,     // buffer `number` gets a bytes; its contents are lost
+    PLAN_COPY,         // views[1] = views[0]; they have one length, and do not overlap
+    PLAN_READ,         // a = the integer in views[0], whose ElementType is `number`
+    PLAN_DISPATCH,     // executable `number` on views and scalars: a tiles, b bytes of scratch
+    PLAN_JUMP,         // go to step `number`, which may be the end
+    PLAN_JUMP_IF_ZERO, // the same, if a is 0
+} PlanOp;
+
+typedef struct {
+    PlanOp op;
+    Register a, b, c;
+    int32_t number;
+    int32_t line; // in the source; 0 if none
+    const char *message;
+    LIST(PlanView) views;
+    LIST(Register) scalars;
+} PlanStep;
+
+typedef struct {
+    Digest digest;    // of its canonical text
+    const char *name; // says what it does, such as "contraction_128x768x768"
+    int32_t line;     // of its first use
+    int64_t cost;     // a guess at its compile time, for ordering jobs
+    int64_t flops;    // of its first dispatch; 0 if sizes are dynamic
+    int64_t bytes;    // that its first dispatch reads and writes; 0 if sizes are dynamic
+} PlanExecutable;
+
+typedef LIST(PlanStep) PlanSteps;
+
+typedef struct {
+    const char *function;
+    LIST(PlanPort) inputs;
+    LIST(PlanPort) results;
+    LIST(PlanBuffer) buffers;
+    LIST(int64_t) registers;
+    LIST(PlanExecutable) executables;
+    // Work on weights alone: dispatches, in order, that see the registers' first values, read
+    // weights, constants and derived buffers, and write derived buffers that no other step writes.
+    PlanSteps initializers;
+    PlanSteps steps;
+} Plan;
+
+void plan_encode(const Plan *plan, Buffer *bytes);
+// Reads and verifies a plan. It lives in `arena`, and does not point into `bytes`.
+Status plan_decode(Arena *arena, Bytes bytes, Plan *plan, Error *error);
+// Checks all that can be known without running it.
+Status plan_verify(const Plan *plan, Error *error);
+void plan_print(const Plan *plan, Buffer *text);

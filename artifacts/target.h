@@ -1,0 +1,42 @@
+// What generated code may assume: an x86-64 level and features, or Vulkan features and limits.
+// A device's abilities and a variant's demands are targets too.
+#pragma once
+
+#include "base/buffer.h"
+
+typedef enum { TARGET_X86, TARGET_VULKAN } TargetFamily;
+
+// Bit numbers in Target.features. Only their names are stored.
+typedef enum {
+    FEATURE_AVX512BF16,
+    FEATURE_AVX512VNNI,
+    FEATURE_AVXVNNI,
+    FEATURE_F64,
+    FEATURE_INT64,
+} Feature;
+
+typedef struct {
+    TargetFamily family;
+    int level; // x86-64: 2, 3 or 4
+    uint64_t features;
+    // Vulkan's limits; 0 on x86-64.
+    int64_t bindings;
+    int64_t binding_bytes;
+    int64_t shared_bytes;
+    int64_t invocations;
+    int64_t push_bytes;
+} Target;
+
+typedef struct {
+    char text[256];
+} TargetText;
+
+// Reads "x86-64-v4+avx512bf16" or "vulkan+f64+bindings=12".
+Status target_parse(const char *text, Target *target, Error *error);
+// The one spelling of a target, which target_parse reads back.
+TargetText target_text(const Target *target);
+bool target_has(const Target *target, Feature feature);
+// Whether `device` offers all that `demands` asks for. If not, `missing` lists what it lacks.
+bool target_fits(const Target *demands, const Target *device, TargetText *missing);
+// The least target that offers all that either one does. Both are of one family.
+Target target_union(const Target *a, const Target *b);

@@ -1,0 +1,44 @@
+// OpenSSL's one-shot functions load its providers first, which costs a process milliseconds.
+#define OPENSSL_SUPPRESS_DEPRECATED
+
+#include "base/digest.h"
+
+#include <openssl/sha.h>
+#include <string.h>
+
+static const char HEX[] = "0123456789abcdef";
+
+Digest digest_of(Bytes bytes) {
+    Digest digest;
+    SHA256_CTX context;
+    SHA256_Init(&context);
+    SHA256_Update(&context, bytes.data, bytes.size);
+    SHA256_Final(digest.bytes, &context);
+    return digest;
+}
+
+bool digest_equal(const Digest *a, const Digest *b) {
+    return memcmp(a->bytes, b->bytes, DIGEST_BYTES) == 0;
+}
+
+DigestText digest_text(const Digest *digest) {
+    DigestText hex = {0};
+    for (size_t i = 0; i < DIGEST_BYTES; i++) {
+        hex.text[2 * i] = HEX[digest->bytes[i] >> 4];
+        hex.text[(2 * i) + 1] = HEX[digest->bytes[i] & 15];
+    }
+    return hex;
+}
+
+bool digest_parse(const char *text, Digest *digest) {
+    size_t length = strspn(text, HEX);
+    if (length != sizeof(DigestText) - 1 || text[length]) {
+        return false;
+    }
+    for (size_t i = 0; i < DIGEST_BYTES; i++) {
+        ptrdiff_t high = strchr(HEX, text[2 * i]) - HEX;
+        ptrdiff_t low = strchr(HEX, text[(2 * i) + 1]) - HEX;
+        digest->bytes[i] = (uint8_t)((high * 16) + low);
+    }
+    return true;
+}

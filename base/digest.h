@@ -1,0 +1,20 @@
+// SHA-256, the name of everything that is stored.
+#pragma once
+
+#include "base/buffer.h"
+
+enum { DIGEST_BYTES = 32 };
+
+typedef struct {
+    uint8_t bytes[DIGEST_BYTES];
+} Digest;
+
+typedef struct {
+    char text[(2 * DIGEST_BYTES) + 1];
+} DigestText;
+
+Digest digest_of(Bytes bytes);
+bool digest_equal(const Digest *a, const Digest *b);
+DigestText digest_text(const Digest *digest);
+// Takes exactly 64 lower-case hex digits.
+bool digest_parse(const char *text, Digest *digest);

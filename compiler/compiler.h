@@ -1,0 +1,26 @@
+// The two jobs of the compiler. Both are pure: the same input gives the same bytes anywhere.
+#pragma once
+
+#include "artifacts/plan.h"
+#include "artifacts/target.h"
+#include "compiler/graph/graph.h"
+
+// Receives each IR as text, for `croft dump`. Compiling takes a NULL one.
+typedef struct {
+    // Whether to print what the pass or stage called `name` produced.
+    bool (*wants)(void *context, const char *name);
+    void (*receive)(void *context, const char *name, Bytes text);
+    void *context;
+} Listener;
+
+typedef struct {
+    Plan plan;
+    Bytes *executables; // the canonical text of each of plan.executables
+} Shard;
+
+// Runs the passes, which use up `graph`. The shard lives in the graph's arena. A listener hears
+// "import", the name of each pass, and "plan".
+Status compiler_shard(Graph *graph, const Target *target, const Listener *listener, Shard *shard,
+                      Error *error);
+// The names that compiler_shard tells a listener, in order; NULL past the last.
+const char *compiler_pass_name(int number);

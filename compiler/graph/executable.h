@@ -1,0 +1,29 @@
+// An executable: one fused kernel in canonical form, with no names, locations or weights.
+#pragma once
+
+#include "compiler/graph/graph.h"
+
+// Its stages are flattened compute or scatter nodes: they hold loads and no reads, and store
+// values[N] into results[N] at position[0] where the guard holds. Guards make every access safe.
+//
+// The stages run in order for each of `rows`, which are independent. Where there are several
+// stages, dimension 0 of every domain is the row (even if its extent is 1), and a stage reads only
+// what earlier stages wrote for the same row. A single stage has 1 row, and no such dimension.
+typedef struct {
+    Graph *graph; // owns the expressions; its body lists the stages
+    const Expr *rows;
+    // Tensors of rank 1, whose ids count up through `bindings` and then `locals`. A binding's size
+    // is 0 unless it is bound in pieces; a local's is its size for one row.
+    TensorList bindings;
+    TensorList locals;
+    int scalar_count; // symbols 0 and up are the dispatch's scalars
+} Executable;
+
+// Whether a stage stores into the tensor. A scatter updates its results in place.
+bool executable_writes(const Executable *executable, const Tensor *tensor);
+// How many consecutive views hold a binding: all but the last are `binding_bytes` long. It is more
+// than 1 only where a tensor is past the target's limit.
+int executable_pieces(const Tensor *binding, int64_t binding_bytes);
+
+void executable_print(const Executable *executable, Buffer *text);
+Status executable_parse(Arena *arena, Bytes text, Executable *executable, Error *error);

@@ -1,0 +1,163 @@
+// The graph: one function of a model, from any format, as a few primitives over tensors.
+#pragma once
+
+#include "compiler/graph/expr.h"
+
+typedef struct Node Node;
+
+typedef struct {
+    int rank;
+    const Expr **dims; // sizes
+} Shape;
+
+struct Tensor {
+    int id;           // dense
+    ElementType type; // never complex or index
+    Shape shape;
+    Node *node; // that defines it; NULL for a loop's parameter
+    // Whole vectors may be loaded from it without a mask, since packing padded it.
+    bool padded;
+};
+
+typedef LIST(Tensor *) TensorList;
+
+typedef struct {
+    int line, column;
+} Location;
+
+// An accumulator that runs over a node's steps.
+typedef struct {
+    const Expr *initial; // over indices; used exactly once
+    const Expr *item;    // over indices and steps; NULL in an ordered node
+    // The next state. Over states and items alone, and then associative and commutative, so that
+    // items may be combined in any order. In an ordered node, over anything but items.
+    const Expr *next;
+} Fold;
+
+// Nodes in order of execution. They may use the tensors and symbols of enclosing blocks.
+typedef struct {
+    TensorList parameters;
+    LIST(Node *) nodes;
+    TensorList yields;
+} Block;
+
+typedef enum {
+    // An argument that the caller passes. Each dynamic size of its result is a symbol, which the
+    // first input that has it defines; it is checked against the others.
+    NODE_INPUT,
+    // A tensor of static shape that the build supplies under `name`, or that is in `data`.
+    NODE_WEIGHT,
+    // At each point of `domain`: runs `folds` over `steps`, and result N is values[N], which sees
+    // the final states. With no folds it is a map; a contraction is a fold that adds products.
+    NODE_COMPUTE,
+    // Result N starts as operands[N]. At each point of `domain`, and for each of `steps` in order:
+    // if `guard` holds and `position` is inside the results, the element there becomes values[N],
+    // which sees the old elements as states. Different points of `domain` never meet.
+    NODE_SCATTER,
+    // Carries `operands` through blocks[1] for as long as blocks[0] yields true. Both blocks have a
+    // parameter for each operand, and shapes do not change. A counted loop has no blocks[0]: it
+    // runs `size` times (none if that is negative), with `symbol` counting from 0.
+    NODE_WHILE,
+    // Runs the block that `size` names, or the last if there is none such. Its results are the
+    // block's yields.
+    NODE_CASE,
+    // Defines `symbol` as the value of operands[0], an integer or i1 tensor of one element.
+    NODE_SIZE,
+    // Fails the call unless `guard` holds, with `name` as the message, where {N} stands for
+    // values[N]. All of these are over symbols alone.
+    NODE_ASSERT,
+} NodeKind;
+
+// The register tile that packing laid a contraction's operands out for.
+typedef struct {
+    int rows;    // 0: the node was not packed
+    int columns; // along the last dimension of the domain
+} Tile;
+
+struct Node {
+    NodeKind kind;
+    Location location;
+    TensorList results;
+    TensorList operands; // those that expressions read are not listed
+
+    Shape domain;
+    Shape steps;
+    LIST(Fold) folds;
+    bool ordered; // the folds take their steps one by one, in row-major order
+    ExprList values;
+    // Where values go. Before flattening, only a scatter has these, with a position for each
+    // dimension. After it, every compute and scatter node has one address, and a guard.
+    ExprList position;
+    const Expr *guard;
+    Tile tile;
+
+    LIST(Block *) blocks;
+    const Expr *size;
+    const Expr *symbol;
+    const char *name;
+    const uint8_t *data;
+};
+
+// An argument or result of the function. A complex one has a last dimension of 2 in its tensor.
+typedef struct {
+    const char *name; // "" if it has none
+    TensorType type;  // as declared
+    Tensor *tensor;
+} Port;
+
+typedef struct {
+    Arena *arena;
+    ExprPool *pool;
+    const char *function;
+    // An argument's node is a NODE_INPUT, until graph_bind_weight makes it a NODE_WEIGHT.
+    LIST(Port) arguments;
+    LIST(Port) results;
+    Block body; // has no parameters or yields
+    int tensor_count;
+    int symbol_count;
+
+    // Where new nodes go, and what they are blamed on.
+    Block *block;
+    Location location;
+} Graph;
+
+Graph *graph_create(Arena *arena, const char *function);
+
+// Copies the sizes.
+Shape shape_of(Graph *graph, int rank, const Expr *const *dims);
+const Expr *shape_count(ExprPool *pool, Shape shape);
+bool shape_equal(Shape a, Shape b);
+// The OP_INDEX or OP_STEP of each dimension, in a new array.
+const Expr **shape_counters(ExprPool *pool, Op op, Shape shape);
+// From a position to its row-major address, and back.
+const Expr *shape_address(ExprPool *pool, Shape shape, const Expr *const *position);
+const Expr **shape_position(ExprPool *pool, Shape shape, const Expr *address);
+
+const Expr *graph_symbol(Graph *graph, int64_t min, int64_t max);
+// A tensor with no node: a loop's parameter.
+Tensor *graph_tensor(Graph *graph, ElementType type, Shape shape);
+// Appends a node to the current block. The caller fills it in.
+Node *graph_node(Graph *graph, NodeKind kind);
+Tensor *node_add_result(Graph *graph, Node *node, ElementType type, Shape shape);
+// Adds a value to a compute node, and the result that holds it.
+Tensor *node_add_value(Graph *graph, Node *node, const Expr *value);
+Tensor *graph_map(Graph *graph, Shape domain, const Expr *value);
+// Folds `item` over `steps` with a binary `op`.
+Tensor *graph_reduce(Graph *graph, Shape domain, Shape steps, Op op, const Expr *initial,
+                     const Expr *item);
+// Makes an argument of static shape a weight, called `name`.
+void graph_bind_weight(Graph *graph, int argument, const char *name);
+
+// Appends the addresses of a node's expressions, other than its sizes, to `slots`.
+typedef LIST(const Expr **) ExprSlots;
+void node_slots(Graph *graph, Node *node, ExprSlots *slots);
+// The distinct parts of those expressions, operands first.
+ExprList node_parts(Graph *graph, Node *node);
+void node_rewrite(Graph *graph, Node *node, Rewriter *rewriter);
+void node_substitute(Graph *graph, Node *node, Bindings bindings);
+// The distinct tensors that a node itself uses, in order of first use; not those of its blocks.
+TensorList node_inputs(Graph *graph, Node *node);
+
+void graph_print(const Graph *graph, Buffer *text);
+// Checks the rules stated here. A failure is a fault in croft, not in the model.
+Status graph_verify(Graph *graph, Error *error);

@@ -1,0 +1,150 @@
+// The loop IR: a kernel as structured loops over values with explicit lanes. Schedules build it,
+// and the emitters only translate it.
+//
+// Its types are i1, the integers, f32, f64 and index (as wide as the target's addresses). Memory
+// holds i1 as ui8 and 16-bit floats as ui16; arithmetic.h converts.
+#pragma once
+
+#include "artifacts/target.h"
+#include "base/arena.h"
+#include "compiler/graph/scalar.h"
+
+typedef struct Instruction Instruction;
+typedef Instruction *Value;
+
+typedef struct {
+    Instruction *first, *last;
+} LoopBlock;
+
+typedef enum {
+    MEMORY_BINDING,
+    MEMORY_LOCAL, // one tile's own: a thread's scratch, or a workgroup's shared memory
+} MemoryKind;
+
+typedef struct {
+    MemoryKind kind;
+    int number; // its place in Kernel.memories; the bindings come first, in order
+    ElementType type;
+    bool written;
+    int pieces;   // of a binding: see executable_pieces
+    int64_t size; // of a local on a GPU, in elements
+    Value offset; // of a local on a CPU, in bytes from the start of scratch; from the top block
+} Memory;
+
+typedef enum {
+    BUILTIN_FIRST_TILE, // CPU
+    BUILTIN_END_TILE,   // CPU; on a GPU, the number of tiles
+    BUILTIN_TILE,       // GPU: the workgroup's number
+    BUILTIN_INVOCATION, // GPU: the invocation's number in its workgroup
+} Builtin;
+
+typedef enum {
+    // Pure. The builder shares equal ones, and places each in the outermost block that it can.
+    LOOP_CONSTANT, // `immediate` is a Scalar, in every lane
+    LOOP_SCALAR,   // the dispatch's scalar number `immediate`
+    LOOP_BUILTIN,  // `immediate` is a Builtin
+    LOOP_APPLY,    // `op` lane by lane: see loop_apply
+    LOOP_SPLAT,    // operands[0] in every lane
+    LOOP_RAMP,     // 0, 1, 2 ...
+    LOOP_SHUFFLE,  // lane N is lane picks[N] of operands[0] followed by operands[1]
+    // In order.
+    LOOP_LOAD,     // address, mask: see loop_load
+    LOOP_STORE,    // address, mask, value
+    LOOP_PREFETCH, // address, which may be anywhere; into cache level `immediate`
+    LOOP_VARIABLE, // declares a variable of this type, with no value yet
+    LOOP_GET,      // variable
+    LOOP_SET,      // variable, value
+    LOOP_FOR,      // its own value counts from operands[0], while below [1], by [2] > 0
+    LOOP_IF,       // operands[0] has one lane; `body`, else `otherwise`
+    LOOP_BARRIER,  // GPU: waits for the workgroup, and makes its stores visible within it
+} LoopOp;
+
+struct Instruction {
+    LoopOp kind;
+    Op op;
+    ElementType type;
+    int lanes;
+    int id;    // dense
+    int depth; // of the block that holds it; a loop's counter counts as inside the loop
+    Value operands[3];
+    int64_t immediate;
+    const int *picks;
+    const Memory *memory;
+    LoopBlock body, otherwise;
+    Instruction *next;
+};
+
+enum { MAX_LOOP_DEPTH = 96 };
+
+typedef struct {
+    Arena *arena;
+    Target target;
+    LIST(Memory *) memories;
+    int scalar_count;
+    int invocations; // GPU: the size of a workgroup
+    LoopBlock body;
+    LIST(Instruction *) instructions; // by id
+
+    // The builder's own.
+    LoopBlock *open_blocks[MAX_LOOP_DEPTH];
+    Instruction *open_owners[MAX_LOOP_DEPTH];
+    int depth;
+    Instruction **shared;
+    int shared_capacity;
+} Kernel;
+
+Kernel *loop_kernel(Arena *arena, const Target *target);
+Memory *loop_memory(Kernel *kernel, MemoryKind kind, ElementType type);
+
+Value loop_constant(Kernel *kernel, ElementType type, Scalar bits);
+Value loop_integer(Kernel *kernel, ElementType type, int64_t value);
+Value loop_float(Kernel *kernel, ElementType type, double value);
+Value loop_index(Kernel *kernel, int64_t value);
+Value loop_scalar(Kernel *kernel, int number);
+Value loop_builtin(Kernel *kernel, Builtin builtin);
+
+// One machine operation, from OP_ADD to OP_SQRT, with a result of `type`. Operands with one lane
+// are splatted to match the others; unused ones are NULL. It means what op.h says, except that:
+// - integer divide and remainder truncate (on index too), and must never see 0, or MIN and -1;
+// - there is no remainder of floats, and no arithmetic on i1 (only and, or, xor, not, select,
+//   equal, not_equal and convert);
+// - float maximum is `a > b ? a : b`, and minimum is `a < b ? a : b`;
+// - a shift by the width or more, or a float that does not fit its integer, gives any value;
+// - convert between integers and index wraps.
+// loop_compute in arithmetic.h gives the full meaning.
+Value loop_apply(Kernel *kernel, Op op, ElementType type, Value a, Value b, Value c);
+Value loop_unary(Kernel *kernel, Op op, Value a);
+Value loop_binary(Kernel *kernel, Op op, Value a, Value b);
+Value loop_select(Kernel *kernel, Value condition, Value a, Value b);
+Value loop_convert(Kernel *kernel, ElementType type, Value a);
+Value loop_bitcast(Kernel *kernel, ElementType type, Value a);
+
+// A value that already has `lanes` is returned as it is.
+Value loop_splat(Kernel *kernel, Value value, int lanes);
+Value loop_ramp(Kernel *kernel, ElementType type, int lanes);
+// With one lane, the result is a scalar.
+Value loop_shuffle(Kernel *kernel, Value a, Value b, const int *picks, int lanes);
+
+// Addresses count elements. One with a single lane names `lanes` consecutive elements; otherwise
+// each lane has its own, as index or i32. The mask is NULL, or i1 with one lane or `lanes`: where
+// it is false no memory is touched, and a load gives zero.
+Value loop_load(Kernel *kernel, const Memory *memory, Value address, Value mask, int lanes);
+void loop_store(Kernel *kernel, const Memory *memory, Value address, Value mask, Value value);
+void loop_prefetch(Kernel *kernel, const Memory *memory, Value address, int level);
+
+// A new variable, set to `initial`.
+Value loop_variable(Kernel *kernel, Value initial);
+Value loop_get(Kernel *kernel, Value variable);
+void loop_set(Kernel *kernel, Value variable, Value value);
+
+// Each opens a block that loop_end closes. Values made inside are not valid after it.
+Value loop_for(Kernel *kernel, Value first, Value end, Value stride);
+void loop_if(Kernel *kernel, Value condition);
+void loop_else(Kernel *kernel);
+void loop_end(Kernel *kernel);
+void loop_barrier(Kernel *kernel);
+
+// Drops what nothing uses. Call it once, when the kernel is whole.
+void loop_finish(Kernel *kernel);
+void loop_print(const Kernel *kernel, Buffer *text);
+Status loop_verify(const Kernel *kernel, Error *error);

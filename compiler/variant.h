@@ -1,0 +1,11 @@
+// Compiles one executable for one target. This is the only part of croft that needs LLVM.
+#pragma once
+
+#include "compiler/compiler.h"
+
+// Appends an ELF object or a SPIR-V module to `code`, and says what a device needs to run it. A
+// listener hears "loop", and then "llvm" and "assembly", or "spirv".
+Status compiler_variant(Bytes executable, const Target *target, const Listener *listener,
+                        Buffer *code, Target *demands, Error *error);
+// Names this compiler: a digest of its sources and of LLVM's version.
+Digest compiler_identity(void);
