@@ -1,0 +1,38 @@
+// Reads a model's file, and translates its functions into graphs.
+#pragma once
+
+#include "compiler/graph/graph.h"
+
+// A large constant of the model. Graphs hold it as a NODE_WEIGHT with this name and no data.
+typedef struct {
+    const char *name;
+    TensorType type;
+    Bytes data; // row-major; NULL in a canonical source, which only names it
+} ModelTensor;
+
+typedef struct Module Module;
+
+// Start it as {0}. One thread at a time.
+typedef struct {
+    Arena arena;
+    LIST(const char *) functions; // the public ones, sorted by name
+    LIST(ModelTensor) tensors;
+    // Every fault that the last failed call found. The Error holds as many as fit.
+    Buffer report;
+    Module *module;
+} Model;
+
+// Parses a user's file or a canonical source. `path` is only for messages. Both it and `file`
+// must outlive the model, and the model must outlive its graphs.
+Status model_parse(const char *path, Bytes file, Model *model, Error *error);
+// Checks every function, private ones too, and that every constant has its data. Reports the
+// first thing that is invalid, or else everything that is unsupported. Call it on a user's file.
+Status model_verify(Model *model, Error *error);
+// The public function called `wanted`; if that is NULL, `main` or the only one.
+Status model_choose_function(const Model *model, const char *wanted, const char **name,
+                             Error *error);
+// Translates a public function. Its arguments are named as the source names them, such as
+// "params['blocks'][0].kernel". It checks whatever it translates, so it is safe without
+// model_verify. The graph lives in `arena`.
+Status model_import(Model *model, const char *function, Arena *arena, Graph **graph, Error *error);
+void Model_release(Model *model);
