@@ -1,0 +1,250 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+typedef int Descriptor;
+
+static void Descriptor_release(const Descriptor *descriptor) {
+    if (*descriptor >= 0) {
+        close(*descriptor);
+    }
+}
+
+Status path_format(Path *path, Error *error, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(path->text, sizeof path->text, format, arguments);
+    va_end(arguments);
+    if (length >= (int)sizeof path->text) {
+        return FAIL(error, STATUS_INVALID, "the path %.80s... is too long", path->text);
+    }
+    return STATUS_OK;
+}
+
+Path path_parent(const char *path) {
+    Path parent = {"."};
+    const char *slash = strrchr(path, '/');
+    if (slash) {
+        int length = slash == path ? 1 : (int)(slash - path);
+        snprintf(parent.text, sizeof parent.text, "%.*s", length, path);
+    }
+    return parent;
+}
+
+Status path_of_home(Path *home, Error *error) {
+    static const struct {
+        const char *variable;
+        const char *suffix;
+    } PLACES[] = {
+        {"CROFT_HOME", ""},
+        {"XDG_DATA_HOME", "/croft"},
+        {"HOME", "/.local/share/croft"},
+    };
+    for (size_t i = 0; i < COUNT_OF(PLACES); i++) {
+        const char *value = getenv(PLACES[i].variable);
+        if (value && value[0]) {
+            return path_format(home, error, "%s%s", value, PLACES[i].suffix);
+        }
+    }
+    return FAIL(error, STATUS_FAILED, "there is no home folder: set CROFT_HOME");
+}
+
+static Status read_to_end(int descriptor, const char *path, Buffer *contents, Error *error) {
+    uint8_t block[1 << 16];
+    for (;;) {
+        ssize_t got = read(descriptor, block, sizeof block);
+        if (got == 0 || contents->failed) {
+            return buffer_status(contents, error);
+        }
+        if (got > 0) {
+            buffer_append(contents, block, (size_t)got);
+        } else if (errno != EINTR) {
+            return error_from_errno(error, "cannot read %s", path);
+        }
+    }
+}
+
+// Unlike the time of the last write, this one cannot be set back.
+static int64_t change_time(const struct stat *facts) {
+    return (facts->st_ctim.tv_sec * 1000000000) + facts->st_ctim.tv_nsec;
+}
+
+Status file_map(const char *path, MappedFile *file, Error *error) {
+    SCOPED(Descriptor) descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    struct stat facts;
+    if (descriptor < 0 || fstat(descriptor, &facts) != 0) {
+        return error_from_errno(error, "cannot open %s", path);
+    }
+    *file = (MappedFile){.changed_nanoseconds = change_time(&facts)};
+    if (!S_ISREG(facts.st_mode) || facts.st_size == 0) {
+        TRY(read_to_end(descriptor, path, &file->copy, error));
+        file->bytes = buffer_bytes(&file->copy);
+        return STATUS_OK;
+    }
+    void *data = mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    if (data == MAP_FAILED) {
+        return error_from_errno(error, "cannot map %s", path);
+    }
+    file->bytes = (Bytes){data, (size_t)facts.st_size};
+    file->mapped = true;
+    return STATUS_OK;
+}
+
+Status file_check_unchanged(const char *path, const MappedFile *file, Error *error) {
+    struct stat facts;
+    if (file->mapped && (stat(path, &facts) != 0 || (size_t)facts.st_size != file->bytes.size ||
+                         change_time(&facts) != file->changed_nanoseconds)) {
+        return FAIL(error, STATUS_CONFLICT, "%s changed while it was being read", path);
+    }
+    return STATUS_OK;
+}
+
+void MappedFile_release(MappedFile *file) {
+    if (file->mapped) {
+        munmap((void *)file->bytes.data, file->bytes.size);
+    }
+    Buffer_release(&file->copy);
+    *file = (MappedFile){0};
+}
+
+Status file_read(const char *path, Buffer *contents, Error *error) {
+    SCOPED(Descriptor) descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0) {
+        return error_from_errno(error, "cannot open %s", path);
+    }
+    return read_to_end(descriptor, path, contents, error);
+}
+
+bool file_exists(const char *path) {
+    return access(path, F_OK) == 0;
+}
+
+Status file_make_folders(const char *path, Error *error) {
+    if (file_exists(path)) {
+        return STATUS_OK;
+    }
+    Path partial;
+    TRY(path_format(&partial, error, "%s/", path));
+    for (char *end = strchr(partial.text + 1, '/'); end; end = strchr(end + 1, '/')) {
+        *end = 0;
+        if (mkdir(partial.text, 0777) != 0 && errno != EEXIST) {
+            return error_from_errno(error, "cannot make the folder %s", partial.text);
+        }
+        *end = '/';
+    }
+    return STATUS_OK;
+}
+
+static Status write_all(int descriptor, const char *path, Bytes bytes, Error *error) {
+    for (size_t done = 0; done < bytes.size;) {
+        ssize_t wrote = write(descriptor, bytes.data + done, bytes.size - done);
+        if (wrote >= 0) {
+            done += (size_t)wrote;
+        } else if (errno != EINTR) {
+            return error_from_errno(error, "cannot write %s", path);
+        }
+    }
+    return STATUS_OK;
+}
+
+Status new_file_open(NewFile *file, const char *path, mode_t mode, Error *error) {
+    uint64_t unique = 0;
+    if (getrandom(&unique, sizeof unique, 0) < 0) {
+        return error_from_errno(error, "cannot write %s", path);
+    }
+    TRY(path_format(&file->path, error, "%s", path));
+    TRY(path_format(&file->temporary, error, "%s/." FILE_TEMPORARY_PREFIX "%016" PRIx64,
+                    path_parent(path).text, unique));
+    file->descriptor = open(file->temporary.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    if (file->descriptor < 0) {
+        return error_from_errno(error, "cannot write %s", path);
+    }
+    file->open = true;
+    return STATUS_OK;
+}
+
+Status new_file_append(NewFile *file, Bytes bytes, Error *error) {
+    return write_all(file->descriptor, file->path.text, bytes, error);
+}
+
+// `place` is rename or link.
+static Status publish(NewFile *file, int (*place)(const char *, const char *), Error *error) {
+    const char *path = file->path.text;
+    if (fsync(file->descriptor) != 0 || place(file->temporary.text, path) != 0) {
+        return errno == EEXIST ? FAIL(error, STATUS_CONFLICT, "%s exists", path)
+                               : error_from_errno(error, "cannot write %s", path);
+    }
+    NewFile_release(file);
+    SCOPED(Descriptor) folder = open(path_parent(path).text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0 || fsync(folder) != 0) {
+        return error_from_errno(error, "cannot write %s", path);
+    }
+    return STATUS_OK;
+}
+
+Status new_file_commit(NewFile *file, Error *error) {
+    return publish(file, rename, error);
+}
+
+void NewFile_release(NewFile *file) {
+    if (file->open) {
+        close(file->descriptor);
+        unlink(file->temporary.text);
+    }
+    file->open = false;
+}
+
+static Status publish_whole(const char *path, Bytes contents, mode_t mode,
+                            int (*place)(const char *, const char *), Error *error) {
+    SCOPED(NewFile) file = {0};
+    TRY(new_file_open(&file, path, mode, error));
+    TRY(new_file_append(&file, contents, error));
+    return publish(&file, place, error);
+}
+
+Status file_replace(const char *path, Bytes contents, mode_t mode, Error *error) {
+    return publish_whole(path, contents, mode, rename, error);
+}
+
+Status file_create(const char *path, Bytes contents, mode_t mode, Error *error) {
+    return publish_whole(path, contents, mode, link, error);
+}
+
+Status file_write(const char *path, const Bytes *parts, int count, Error *error) {
+    SCOPED(Descriptor) descriptor = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    if (descriptor < 0) {
+        return error_from_errno(error, "cannot write %s", path);
+    }
+    for (int i = 0; i < count; i++) {
+        TRY(write_all(descriptor, path, parts[i], error));
+    }
+    return STATUS_OK;
+}
+
+Status file_lock(const char *path, FileLock *lock, Error *error) {
+    lock->descriptor = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    lock->held = lock->descriptor >= 0;
+    while (!lock->held || flock(lock->descriptor, LOCK_EX) != 0) {
+        if (!lock->held || errno != EINTR) {
+            return error_from_errno(error, "cannot lock %s", path);
+        }
+    }
+    return STATUS_OK;
+}
+
+void FileLock_release(FileLock *lock) {
+    if (lock->held) {
+        close(lock->descriptor);
+    }
+    lock->held = false;
+}

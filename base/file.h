@@ -1,0 +1,72 @@
+// Files: mapped, read whole, or written so that a reader sees all of one or none of it.
+// Every error names the path; a missing file is STATUS_NOT_FOUND.
+#pragma once
+
+#include <limits.h>
+#include <sys/types.h>
+
+#include "base/buffer.h"
+
+typedef struct {
+    char text[PATH_MAX];
+} Path;
+
+Status path_format(Path *path, Error *error, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+// The folder that holds `path`: "." if it names none.
+Path path_parent(const char *path);
+// $CROFT_HOME, or else "croft" under $XDG_DATA_HOME or ~/.local/share. It may not exist yet.
+Status path_of_home(Path *home, Error *error);
+
+// Start it as {0}. The bytes are aligned to a page, and never NULL once the file is mapped.
+typedef struct {
+    Bytes bytes;
+    bool mapped; // false for an empty file, and for a pipe, which is read into `copy`
+    Buffer copy;
+    int64_t changed_nanoseconds;
+} MappedFile;
+
+Status file_map(const char *path, MappedFile *file, Error *error);
+// STATUS_CONFLICT if the file at `path` was written or replaced since it was mapped.
+Status file_check_unchanged(const char *path, const MappedFile *file, Error *error);
+void MappedFile_release(MappedFile *file);
+
+// Appends the file's contents.
+Status file_read(const char *path, Buffer *contents, Error *error);
+bool file_exists(const char *path);
+// Makes the folder and those above it, unless they are there.
+Status file_make_folders(const char *path, Error *error);
+
+// A file that appears at its path, whole and on disk, when it is committed. Start it as {0}.
+typedef struct {
+    bool open;
+    int descriptor;
+    Path path;
+    Path temporary; // hidden, in the same folder, and named "." FILE_TEMPORARY_PREFIX "..."
+} NewFile;
+
+#define FILE_TEMPORARY_PREFIX "croft-part-"
+
+Status new_file_open(NewFile *file, const char *path, mode_t mode, Error *error);
+Status new_file_append(NewFile *file, Bytes bytes, Error *error);
+// Replaces whatever is at the path.
+Status new_file_commit(NewFile *file, Error *error);
+// Removes a file that was not committed.
+void NewFile_release(NewFile *file);
+
+// Open, append and commit in one.
+Status file_replace(const char *path, Bytes contents, mode_t mode, Error *error);
+// The same, but STATUS_CONFLICT if the path exists: of several writers exactly one succeeds.
+Status file_create(const char *path, Bytes contents, mode_t mode, Error *error);
+// Writes the parts straight to the path, which may be a pipe or a device, and does not sync.
+Status file_write(const char *path, const Bytes *parts, int count, Error *error);
+
+// An exclusive lock among processes and threads, which ends with its holder. Start it as {0}.
+typedef struct {
+    bool held;
+    int descriptor;
+} FileLock;
+
+// Makes the file if need be, and waits for the lock.
+Status file_lock(const char *path, FileLock *lock, Error *error);
+void FileLock_release(FileLock *lock);

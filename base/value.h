@@ -1,0 +1,40 @@
+// Tensors as users type and read them.
+//
+//   value    = [NAME "="] ("@" FILE.npy | type ["=" [elements | "@" FILE]])
+//   type     = {SIZE "x"} ELEMENT
+//   elements = numbers, with commas, spaces or brackets between them
+//
+// One number fills the tensor, and none means zeros. A complex element is two numbers, which may
+// stand in parentheses. A file after a type holds the raw elements.
+#pragma once
+
+#include "base/file.h"
+#include "base/host_tensor.h"
+
+// Start it as {0}. It owns the tensor's data.
+typedef struct {
+    Bytes name; // points into the text; empty if there is none
+    HostTensor tensor;
+    MappedFile file;
+    Buffer storage;
+} Value;
+
+Status value_parse(const char *text, Value *value, Error *error);
+void Value_release(Value *value);
+
+// Appends "2x3xi32=[1 2 3][4 5 6]", which value_parse reads back exactly.
+void value_print(const HostTensor *tensor, Buffer *text);
+void value_print_element(const HostTensor *tensor, int64_t index, Buffer *text);
+
+// Two floats agree if they differ by at most `absolute` plus `relative` times the expected one, or
+// are both NaN. All other elements must be equal.
+typedef struct {
+    double relative;
+    double absolute;
+} Tolerance;
+
+// What suits the element type and the typical size of the expected elements.
+Tolerance value_tolerance(const HostTensor *expected);
+// STATUS_FAILED, with the count of differences and the first one, unless all elements agree.
+Status value_compare(const HostTensor *got, const HostTensor *expected, Tolerance tolerance,
+                     Error *error);

@@ -1,0 +1,92 @@
+// What the plan interpreter needs of a CPU or a GPU. One thread uses a device at a time.
+//
+// `dispatch` and `copy` may only queue their work, which takes effect in order, and is done by the
+// time that `finish` or `read` returns. A program keeps its buffers from call to call, so calls of
+// the same sizes queue the same commands on the same buffers: a device may compare what is queued
+// with what it recorded before, and submit that again.
+#pragma once
+
+#include "artifacts/target.h"
+
+typedef struct Device Device;
+typedef struct DeviceKernel DeviceKernel; // each device casts it to a type of its own
+
+// A device's own buffer type starts with this.
+typedef struct {
+    int64_t bytes;
+    // Where the host can read the contents after `finish`; NULL if only `read` can.
+    uint8_t *host;
+} DeviceBuffer;
+
+// A range of a buffer, which the caller has checked to be inside it. It may be empty, and so may
+// its buffer.
+typedef struct {
+    DeviceBuffer *buffer;
+    int64_t offset;
+    int64_t length;
+    bool written;
+} DeviceView;
+
+// Its arrays last only until `dispatch` returns.
+typedef struct {
+    DeviceKernel *kernel;
+    const DeviceView *views;
+    int view_count;
+    const int64_t *scalars;
+    int scalar_count;
+    int64_t tiles; // at least 1
+    int64_t scratch_bytes;
+    double *seconds; // unless it is NULL, the time taken is added to it by the next `finish`
+} DeviceDispatch;
+
+typedef struct {
+    // The contents are undefined. `bytes` may be 0.
+    Status (*allocate)(Device *device, int64_t bytes, DeviceBuffer **buffer, Error *error);
+    // A buffer of `contents` that is never written. They may have any alignment, and outlive the
+    // buffer, so the device may use them in place.
+    Status (*import)(Device *device, Bytes contents, DeviceBuffer **buffer, Error *error);
+    // Nothing is queued when a buffer is released, or a kernel unloaded.
+    void (*release)(Device *device, DeviceBuffer *buffer);
+    // Fills the start of an allocated buffer. Nothing is queued, and `contents` may then go away.
+    Status (*write)(Device *device, DeviceBuffer *buffer, Bytes contents, Error *error);
+    // Finishes what is queued, and copies the view to the host.
+    Status (*read)(Device *device, const DeviceView *view, void *contents, Error *error);
+
+    // `code` is a variant (see artifacts/kernel_abi.h), and may then go away.
+    Status (*load)(Device *device, Bytes code, DeviceKernel **kernel, Error *error);
+    void (*unload)(Device *device, DeviceKernel *kernel);
+
+    Status (*dispatch)(Device *device, const DeviceDispatch *dispatch, Error *error);
+    // The views have one length, which is not 0, and do not overlap.
+    Status (*copy)(Device *device, const DeviceView *from, const DeviceView *to, Error *error);
+    // Waits for what is queued. Nothing is queued afterwards, even if it fails.
+    Status (*finish)(Device *device, Error *error);
+    // All buffers and kernels are gone by now.
+    void (*close)(Device *device);
+} DeviceMethods;
+
+// A device's own type starts with this.
+struct Device {
+    const DeviceMethods *methods;
+    Target target;      // all that it offers
+    char hardware[256]; // the maker's name for it
+    // Whether a view's buffer may be a bare DeviceBuffer around any memory of the host. If not,
+    // inputs reach the device through `write`.
+    bool binds_host_memory;
+};
+
+typedef struct {
+    int threads; // of the CPU; 0 for as many as this process may keep busy
+    // For debugging kernels on the CPU: an unmapped page follows the last byte of each buffer.
+    bool guard_pages;
+} DeviceOptions;
+
+// `name` is "cpu", "vulkan" or "vulkan:N". STATUS_NOT_FOUND if the machine has no such device.
+Status device_open(const char *name, const DeviceOptions *options, Device **device, Error *error);
+
+typedef Device *OpenDevice;
+void OpenDevice_release(OpenDevice *device);
+
+// What device_open calls. Vulkan's devices are numbered from 0 with no gaps, best first.
+Status cpu_device_open(int number, const DeviceOptions *options, Device **device, Error *error);
+Status vulkan_device_open(int number, const DeviceOptions *options, Device **device, Error *error);

@@ -1,0 +1,44 @@
+// A plan with its variants and weights on a device, ready to be called many times. It needs no
+// store and no farm. One thread at a time uses the programs of one device.
+#pragma once
+
+#include "artifacts/plan.h"
+#include "base/host_tensor.h"
+#include "runner/device.h"
+
+typedef struct Program Program;
+
+// The plan and the contents must outlive the program; the two arrays and the variants need not.
+typedef struct {
+    const Plan *plan;      // verified
+    const Bytes *variants; // the code of each of plan->executables
+    // For each of plan->buffers. A weight's bytes, unless nothing that runs will read it. A derived
+    // buffer's bytes if they are known: an initializer runs only if what it writes is needed, and
+    // has NULL data here. Other entries are ignored. NULL stands for an array of empty entries.
+    const Bytes *contents;
+} ProgramParts;
+
+// Loads the variants, places the weights, and runs the initializers.
+Status program_open(Device *device, const ProgramParts *parts, Program **program, Error *error);
+
+typedef Program *OpenProgram;
+void OpenProgram_release(OpenProgram *program);
+
+// Ways to watch a call. Each may be NULL.
+typedef struct {
+    // Hears each step as a line of text, with its registers' values, before the step runs.
+    void (*trace)(void *context, const char *line);
+    void *context;
+    // For each of plan->executables, and then one more for copies. A call adds to these.
+    struct ProgramUsage {
+        double seconds;
+        int64_t count;
+        int64_t view_bytes;
+    } *usage;
+} ProgramWatch;
+
+// Takes one tensor for each of plan->inputs, and checks its type. Fills in one for each of
+// plan->results, whose data lasts until the next call, and cannot be that call's input. `watch`
+// may be NULL. After a failure the program can be called again.
+Status program_call(Program *program, const HostTensor *inputs, HostTensor *results,
+                    const ProgramWatch *watch, Error *error);
