@@ -1,0 +1,549 @@
+#include "compiler/reference/reference.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "compiler/reference/tape.h"
+
+// A tensor's elements. Tensors that are one another's copies share them.
+typedef struct {
+    void *data;
+    int64_t bytes;
+    int users;
+    bool owned;
+} Storage;
+
+typedef struct Routine Routine;
+
+typedef struct {
+    Node *node;
+    Tape *tape;
+    TensorView *views; // the tape's inputs, then the node's results
+    Routine *routines; // one for each of its blocks
+    TensorList dead;   // no longer needed once the node has run
+} Task;
+
+// A block, ready to run.
+struct Routine {
+    const Block *block;
+    Task *tasks;
+    TensorList kept; // its own tensors that outlive the last task
+    Storage *
+        *carried; // the values of its parameters on the way in, and of its yields on the way out
+};
+
+typedef struct {
+    int64_t value;
+    int64_t epoch;
+} KnownSize;
+
+typedef struct {
+    Graph *graph;
+    const ReferenceCall *call;
+    Error *error;
+    Storage **storages; // by tensor
+    int64_t *symbols;
+    // The values of size expressions, by id. They hold until a symbol changes.
+    LIST(KnownSize) sizes;
+    int64_t epoch;
+    // While preparing, by tensor: the routine that defines it, and the list that will drop it.
+    Routine **owners;
+    TensorList **graves;
+    LIST(Storage *) all_storages;
+    LIST(Storage *) idle_storages;
+} Machine;
+
+// --- Preparing: tapes, and the last use of each tensor ---
+
+// A routine being prepared, and the list that will drop the tensors last used where it now stands.
+typedef struct Scope {
+    Routine *routine;
+    TensorList *current;
+    const struct Scope *outer;
+} Scope;
+
+static void note_uses(Machine *machine, const Scope *scope, TensorList tensors) {
+    FOR_EACH (tensor, tensors) {
+        const Scope *owner = scope;
+        while (owner && owner->routine != machine->owners[(*tensor)->id]) {
+            owner = owner->outer;
+        }
+        if (owner) {
+            machine->graves[(*tensor)->id] = owner->current;
+        }
+    }
+}
+
+static void note_definitions(Machine *machine, const Scope *scope, TensorList tensors) {
+    FOR_EACH (tensor, tensors) {
+        machine->owners[(*tensor)->id] = scope->routine;
+        machine->graves[(*tensor)->id] = scope->current;
+    }
+}
+
+static void schedule_drops(Machine *machine, TensorList tensors) {
+    FOR_EACH (tensor, tensors) {
+        PUSH(machine->graph->arena, machine->graves[(*tensor)->id], *tensor);
+    }
+}
+
+static void prepare_routine(Machine *machine, const Scope *outer, Routine *routine,
+                            const Block *block);
+
+static void prepare_task(Machine *machine, const Scope *scope, Task *task, Node *node) {
+    Arena *arena = machine->graph->arena;
+    task->node = node;
+    note_uses(machine, scope, node->operands);
+    if (node->kind == NODE_COMPUTE || node->kind == NODE_SCATTER) {
+        task->tape = tape_record(machine->graph, node);
+        TensorList inputs = tape_inputs(task->tape);
+        task->views = NEW_ARRAY(arena, TensorView, inputs.count + node->results.count);
+        note_uses(machine, scope, inputs);
+    }
+    task->routines = NEW_ARRAY(arena, Routine, node->blocks.count);
+    for (int i = 0; i < node->blocks.count; i++) {
+        if (node->blocks.items[i]) {
+            prepare_routine(machine, scope, &task->routines[i], node->blocks.items[i]);
+        }
+    }
+    note_definitions(machine, scope, node->results);
+}
+
+static void prepare_routine(Machine *machine, const Scope *outer, Routine *routine,
+                            const Block *block) {
+    Arena *arena = machine->graph->arena;
+    Scope scope = {routine, &routine->kept, outer};
+    routine->block = block;
+    routine->tasks = NEW_ARRAY(arena, Task, block->nodes.count);
+    routine->carried = NEW_ARRAY(arena, Storage *, block->parameters.count + block->yields.count);
+    note_definitions(machine, &scope, block->parameters);
+    for (int i = 0; i < block->nodes.count; i++) {
+        scope.current = &routine->tasks[i].dead;
+        prepare_task(machine, &scope, &routine->tasks[i], block->nodes.items[i]);
+    }
+    scope.current = &routine->kept;
+    note_uses(machine, &scope, block->yields);
+    schedule_drops(machine, block->parameters);
+    FOR_EACH (node, block->nodes) {
+        schedule_drops(machine, (*node)->results);
+    }
+}
+
+// --- Sizes ---
+
+static void set_symbol(Machine *machine, const Expr *symbol, int64_t value) {
+    machine->symbols[symbol->value] = value;
+    machine->epoch++;
+}
+
+static int64_t evaluate_size(Machine *machine, const Expr *size) {
+    if (size->op == OP_CONSTANT || size->op == OP_SYMBOL) {
+        return size->op == OP_SYMBOL ? machine->symbols[size->value] : size->value;
+    }
+    while (machine->sizes.count <= size->id) {
+        PUSH(machine->graph->arena, &machine->sizes, (KnownSize){0, -1});
+    }
+    if (machine->sizes.items[size->id].epoch != machine->epoch) {
+        Scalar operands[3] = {0};
+        for (int i = 0; i < size->count; i++) {
+            operands[i] = (Scalar)evaluate_size(machine, size->operands[i]);
+        }
+        Scalar value = scalar_apply(size->op, size->type, size->operands[0]->type, operands);
+        machine->sizes.items[size->id] = (KnownSize){(int64_t)value, machine->epoch};
+    }
+    return machine->sizes.items[size->id].value;
+}
+
+static Status evaluate_shape(Machine *machine, Shape shape, TensorView *view) {
+    bool empty = false;
+    bool too_large = false;
+    view->rank = shape.rank;
+    view->count = 1;
+    for (int i = 0; i < shape.rank; i++) {
+        view->dims[i] = evaluate_size(machine, shape.dims[i]);
+        if (view->dims[i] < 0) {
+            return FAIL(machine->error, STATUS_INVALID, "a tensor would have the size %" PRId64,
+                        view->dims[i]);
+        }
+        empty |= view->dims[i] == 0;
+        too_large |= __builtin_mul_overflow(view->count, view->dims[i], &view->count);
+    }
+    if (!empty && (too_large || view->count > INDEX_LIMIT)) {
+        return FAIL(machine->error, STATUS_TOO_LARGE, "a tensor would have over 2^48 elements");
+    }
+    return STATUS_OK;
+}
+
+// --- Storage ---
+
+static Storage *new_storage(Machine *machine, const void *data, int64_t bytes, bool owned) {
+    if (machine->idle_storages.count == 0) {
+        Storage *fresh = NEW(machine->graph->arena, Storage);
+        PUSH(machine->graph->arena, &machine->all_storages, fresh);
+        PUSH(machine->graph->arena, &machine->idle_storages, fresh);
+    }
+    Storage *storage = machine->idle_storages.items[--machine->idle_storages.count];
+    *storage = (Storage){(void *)data, bytes, 1, owned};
+    return storage;
+}
+
+static Storage *share(Storage *storage) {
+    storage->users++;
+    return storage;
+}
+
+static void drop(Machine *machine, Storage **holder) {
+    Storage *storage = *holder;
+    *holder = NULL;
+    if (storage && --storage->users == 0) {
+        if (storage->owned) {
+            free(storage->data);
+        }
+        *storage = (Storage){0};
+        PUSH(machine->graph->arena, &machine->idle_storages, storage);
+    }
+}
+
+static void drop_tensors(Machine *machine, TensorList tensors) {
+    FOR_EACH (tensor, tensors) {
+        drop(machine, &machine->storages[(*tensor)->id]);
+    }
+}
+
+// Zeroed, or a copy of `source`.
+static Status allocate(Machine *machine, int64_t bytes, const Storage *source, void **data) {
+    *data = calloc((size_t)bytes + 1, 1);
+    if (!*data) {
+        return FAIL(machine->error, STATUS_EXHAUSTED,
+                    "there is no memory for a tensor of %" PRId64 " bytes", bytes);
+    }
+    if (source && bytes > 0) {
+        memcpy(*data, source->data, (size_t)bytes);
+    }
+    return STATUS_OK;
+}
+
+static int64_t view_bytes(const Tensor *tensor, const TensorView *view) {
+    return view->count * element_info(tensor->type)->bytes;
+}
+
+static Status view_tensor(Machine *machine, const Tensor *tensor, TensorView *view) {
+    const Storage *storage = machine->storages[tensor->id];
+    TRY(evaluate_shape(machine, tensor->shape, view));
+    if (!storage || storage->bytes < view_bytes(tensor, view)) {
+        return FAIL(machine->error, STATUS_FAILED, "tensor %d is %s", tensor->id,
+                    storage ? "smaller than its shape" : "used where it has no value");
+    }
+    view->data = storage->data;
+    return STATUS_OK;
+}
+
+static bool contains(TensorList tensors, const Tensor *tensor) {
+    FOR_EACH (member, tensors) {
+        if (*member == tensor) {
+            return true;
+        }
+    }
+    return false;
+}
+
+// --- Nodes ---
+
+// Whether a scatter may update its operand in place, so that a loop of them takes linear time.
+static bool may_overwrite(const Machine *machine, const Task *task, const Tensor *operand) {
+    const Storage *storage = machine->storages[operand->id];
+    return storage->owned && storage->users == 1 && contains(task->dead, operand) &&
+           !contains(tape_inputs(task->tape), operand);
+}
+
+static Status create_result(Machine *machine, const Task *task, int number, TensorView *view) {
+    const Tensor *result = task->node->results.items[number];
+    Storage *source = NULL;
+    if (task->node->kind == NODE_SCATTER) {
+        const Tensor *operand = task->node->operands.items[number];
+        TRY(view_tensor(machine, operand, view));
+        source = machine->storages[operand->id];
+        int uses = 0;
+        FOR_EACH (other, task->node->operands) {
+            uses += *other == operand;
+        }
+        if (uses == 1 && may_overwrite(machine, task, operand)) {
+            machine->storages[result->id] = share(source);
+            return view_tensor(machine, result, view);
+        }
+    }
+    TRY(evaluate_shape(machine, result->shape, view));
+    TRY(allocate(machine, view_bytes(result, view), source, &view->data));
+    machine->storages[result->id] =
+        new_storage(machine, view->data, view_bytes(result, view), true);
+    return STATUS_OK;
+}
+
+static Status run_tape(Machine *machine, const Task *task) {
+    const Node *node = task->node;
+    TensorList inputs = tape_inputs(task->tape);
+    TapeCall call = {machine->symbols, task->views, task->views + inputs.count};
+    TRY(evaluate_shape(machine, node->domain, &call.domain));
+    TRY(evaluate_shape(machine, node->steps, &call.steps));
+    for (int i = 0; i < inputs.count; i++) {
+        TRY(view_tensor(machine, inputs.items[i], &task->views[i]));
+    }
+    for (int i = 0; i < node->results.count; i++) {
+        TRY(create_result(machine, task, i, &task->views[inputs.count + i]));
+    }
+    return tape_run(task->tape, &call, machine->error);
+}
+
+static Status run_weight(Machine *machine, const Node *node) {
+    const Tensor *tensor = node->results.items[0];
+    const void *data = node->data;
+    TensorView view;
+    TRY(evaluate_shape(machine, tensor->shape, &view));
+    int64_t bytes = view_bytes(tensor, &view);
+    if (!data && bytes > 0) {
+        if (!machine->call->find_weight) {
+            return FAIL(machine->error, STATUS_NOT_FOUND, "the weight '%s' is missing", node->name);
+        }
+        TRY(machine->call->find_weight(machine->call->context, node->name, bytes, &data,
+                                       machine->error));
+    }
+    machine->storages[tensor->id] = new_storage(machine, data, bytes, false);
+    return STATUS_OK;
+}
+
+static Status run_size(Machine *machine, const Node *node) {
+    const Tensor *operand = node->operands.items[0];
+    TensorView view;
+    TRY(view_tensor(machine, operand, &view));
+    Scalar value = scalar_load(operand->type, view.data, 0);
+    value = scalar_apply(OP_CONVERT, ELEMENT_INDEX, operand->type, &value);
+    set_symbol(machine, node->symbol, (int64_t)value);
+    return STATUS_OK;
+}
+
+static Status run_assert(Machine *machine, const Node *node) {
+    if (evaluate_size(machine, node->guard)) {
+        return STATUS_OK;
+    }
+    SCOPED(Buffer) message = {0};
+    for (const char *text = node->name; *text; text++) {
+        char *end = NULL;
+        long number = *text == '{' ? strtol(text + 1, &end, 10) : -1;
+        if (number >= 0 && number < node->values.count && end > text + 1 && *end == '}') {
+            buffer_format(&message, "%" PRId64, evaluate_size(machine, node->values.items[number]));
+            text = end;
+        } else {
+            buffer_append(&message, text, 1);
+        }
+    }
+    return FAIL(machine->error, STATUS_INVALID, "%s", buffer_text(&message));
+}
+
+static Status run_tasks(Machine *machine, const Routine *routine);
+
+// Gives up the parameters' values in routine->carried, and leaves the yields' values there.
+static Status call_routine(Machine *machine, const Routine *routine) {
+    const Block *block = routine->block;
+    for (int i = 0; i < block->parameters.count; i++) {
+        machine->storages[block->parameters.items[i]->id] = routine->carried[i];
+    }
+    TRY(run_tasks(machine, routine));
+    for (int i = 0; i < block->yields.count; i++) {
+        routine->carried[i] = share(machine->storages[block->yields.items[i]->id]);
+    }
+    drop_tensors(machine, routine->kept);
+    return STATUS_OK;
+}
+
+static void take_results(Machine *machine, const Node *node, const Routine *routine) {
+    for (int i = 0; i < node->results.count; i++) {
+        machine->storages[node->results.items[i]->id] = routine->carried[i];
+    }
+}
+
+static Status loop_continues(Machine *machine, const Task *task, int64_t trip, bool *continues) {
+    const Node *node = task->node;
+    const Routine *condition = &task->routines[0];
+    if (node->size) {
+        *continues = trip < evaluate_size(machine, node->size);
+        if (node->symbol && node->symbol->op == OP_SYMBOL) {
+            set_symbol(machine, node->symbol, trip);
+        }
+        return STATUS_OK;
+    }
+    for (int i = 0; i < node->operands.count; i++) {
+        condition->carried[i] = share(task->routines[1].carried[i]);
+    }
+    TRY(call_routine(machine, condition));
+    *continues = scalar_load(ELEMENT_I1, condition->carried[0]->data, 0);
+    drop(machine, &condition->carried[0]);
+    return STATUS_OK;
+}
+
+static Status run_while(Machine *machine, const Task *task) {
+    const Node *node = task->node;
+    const Routine *body = &task->routines[node->blocks.count - 1];
+    for (int i = 0; i < node->operands.count; i++) {
+        body->carried[i] = share(machine->storages[node->operands.items[i]->id]);
+    }
+    for (int64_t trip = 0;; trip++) {
+        bool continues = false;
+        TRY(loop_continues(machine, task, trip, &continues));
+        if (!continues) {
+            take_results(machine, node, body);
+            return STATUS_OK;
+        }
+        TRY(call_routine(machine, body));
+    }
+}
+
+static Status run_case(Machine *machine, const Task *task) {
+    int last = task->node->blocks.count - 1;
+    int64_t choice = evaluate_size(machine, task->node->size);
+    const Routine *routine = &task->routines[choice >= 0 && choice < last ? choice : last];
+    TRY(call_routine(machine, routine));
+    take_results(machine, task->node, routine);
+    return STATUS_OK;
+}
+
+static Status run_task(Machine *machine, const Task *task) {
+    switch (task->node->kind) {
+    case NODE_INPUT:
+        break;
+    case NODE_WEIGHT:
+        return run_weight(machine, task->node);
+    case NODE_COMPUTE:
+    case NODE_SCATTER:
+        return run_tape(machine, task);
+    case NODE_WHILE:
+        return run_while(machine, task);
+    case NODE_CASE:
+        return run_case(machine, task);
+    case NODE_SIZE:
+        return run_size(machine, task->node);
+    case NODE_ASSERT:
+        return run_assert(machine, task->node);
+    }
+    return STATUS_OK;
+}
+
+static Status run_tasks(Machine *machine, const Routine *routine) {
+    for (int i = 0; i < routine->block->nodes.count; i++) {
+        TRY(run_task(machine, &routine->tasks[i]));
+        drop_tensors(machine, routine->tasks[i].dead);
+    }
+    return STATUS_OK;
+}
+
+// --- Inputs and results ---
+
+static bool is_input(const Port *port) {
+    return port->tensor->node->kind == NODE_INPUT;
+}
+
+static bool type_fits(const TensorType *given, const TensorType *declared) {
+    bool fits = given->element == declared->element && given->rank == declared->rank;
+    for (int i = 0; fits && i < given->rank; i++) {
+        fits = declared->dims[i] == DYNAMIC_SIZE || declared->dims[i] == given->dims[i];
+    }
+    return fits;
+}
+
+// `definers` holds, for each symbol, the number of the input that defined it, plus one.
+static Status bind_input(Machine *machine, const Port *port, int number, int *definers) {
+    const ReferenceTensor *input = &machine->call->inputs[number];
+    if (!type_fits(&input->type, &port->type)) {
+        return FAIL(machine->error, STATUS_INVALID, "input %d is %s, but must be %s", number,
+                    tensor_type_text(&input->type).text, tensor_type_text(&port->type).text);
+    }
+    for (int i = 0; i < input->type.rank; i++) {
+        const Expr *size = port->tensor->shape.dims[i];
+        int64_t given = input->type.dims[i];
+        if (size->op == OP_SYMBOL && !definers[size->value]) {
+            definers[size->value] = number + 1;
+            set_symbol(machine, size, given);
+        } else if (evaluate_size(machine, size) != given) {
+            return FAIL(machine->error, STATUS_INVALID,
+                        "dimension %d of input %d is %" PRId64 ", but must be %" PRId64
+                        " to match an earlier size",
+                        i, number, given, evaluate_size(machine, size));
+        }
+    }
+    machine->storages[port->tensor->id] =
+        new_storage(machine, input->data, tensor_type_bytes(&input->type), false);
+    return STATUS_OK;
+}
+
+static Status bind_inputs(Machine *machine) {
+    Graph *graph = machine->graph;
+    int count = 0;
+    FOR_EACH (port, graph->arguments) {
+        count += is_input(port);
+    }
+    if (count != machine->call->input_count) {
+        return FAIL(machine->error, STATUS_INVALID, "'%s' takes %d inputs, but was given %d",
+                    graph->function, count, machine->call->input_count);
+    }
+    int *definers = NEW_ARRAY(graph->arena, int, graph->symbol_count);
+    int number = 0;
+    FOR_EACH (port, graph->arguments) {
+        if (is_input(port)) {
+            TRY(bind_input(machine, port, number++, definers));
+        }
+    }
+    return STATUS_OK;
+}
+
+static Status copy_result(Machine *machine, const Port *port, ReferenceTensor *result) {
+    TensorView view;
+    TRY(view_tensor(machine, port->tensor, &view));
+    result->type = port->type;
+    for (int i = 0; i < port->type.rank; i++) {
+        if (port->type.dims[i] == DYNAMIC_SIZE) {
+            result->type.dims[i] = view.dims[i];
+        }
+    }
+    return allocate(machine, view_bytes(port->tensor, &view), machine->storages[port->tensor->id],
+                    &result->data);
+}
+
+static Status run_function(Machine *machine, ReferenceTensor *results) {
+    Graph *graph = machine->graph;
+    Block body = graph->body;
+    body.yields = (TensorList){0};
+    FOR_EACH (port, graph->results) {
+        PUSH(graph->arena, &body.yields, port->tensor);
+    }
+    Routine routine = {0};
+    prepare_routine(machine, NULL, &routine, &body);
+    TRY(bind_inputs(machine));
+    TRY(run_tasks(machine, &routine));
+    for (int i = 0; i < graph->results.count; i++) {
+        TRY(copy_result(machine, &graph->results.items[i], &results[i]));
+    }
+    return STATUS_OK;
+}
+
+Status reference_run(Graph *graph, const ReferenceCall *call, ReferenceTensor *results,
+                     Error *error) {
+    Machine machine = {graph, call, error};
+    machine.storages = NEW_ARRAY(graph->arena, Storage *, graph->tensor_count);
+    machine.symbols = NEW_ARRAY(graph->arena, int64_t, graph->symbol_count);
+    machine.owners = NEW_ARRAY(graph->arena, Routine *, graph->tensor_count);
+    machine.graves = NEW_ARRAY(graph->arena, TensorList *, graph->tensor_count);
+    for (int i = 0; i < graph->results.count; i++) {
+        results[i] = (ReferenceTensor){0};
+    }
+    Status status = run_function(&machine, results);
+    FOR_EACH (storage, machine.all_storages) {
+        if ((*storage)->owned) {
+            free((*storage)->data);
+        }
+    }
+    for (int i = 0; status != STATUS_OK && i < graph->results.count; i++) {
+        free(results[i].data);
+        results[i].data = NULL;
+    }
+    return status;
+}
