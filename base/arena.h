@@ -48,6 +48,6 @@ void *arena_grow(Arena *arena, void *items, int count, int *capacity, size_t ite
     } while (0)
 
 // Visits each item of a LIST through the pointer `item`. The list must not grow meanwhile.
-#define FOR_EACH(item, list)                                                                       \
-    for (__typeof__((list).items) item = (list).items; item && item < (list).items + (list).count; \
-         item++)
+#define FOR_EACH(item, list)                             \
+    for (__typeof__(*(list).items) *item = (list).items; \
+         item && item < (list).items + (list).count; item++)
