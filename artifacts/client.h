@@ -1,0 +1,45 @@
+// A client of the coordinator's HTTP API. One thread at a time uses a client; for parallel
+// transfers, open one for each thread.
+#pragma once
+
+#include "artifacts/message.h"
+#include "base/digest.h"
+
+// The texts outlive the clients.
+typedef struct {
+    const char *url;         // may have a path; "unix:NAME" is an abstract socket
+    const char *token;       // may be NULL
+    const char *authorities; // a PEM file to trust in place of the system's; may be NULL
+    bool allow_clear_token;  // send the token over plain HTTP even to another host
+    // How long a request is tried again while the farm is unreachable. Until the farm has first
+    // answered, it is tried for a second at most.
+    double patience_seconds;
+} FarmAddress;
+
+// `url` with CROFT_TOKEN, CROFT_CA_FILE, CROFT_INSECURE_HTTP and CROFT_PATIENCE.
+FarmAddress farm_address_from_environment(const char *url);
+
+typedef struct Client Client;
+typedef Client *OpenClient;
+
+// Sends nothing yet.
+Status client_open(const FarmAddress *address, Client **client, Error *error);
+void OpenClient_release(OpenClient *client);
+
+// Every request fails with STATUS_UNREACHABLE if the farm does not answer.
+
+// Appends the signed manifest of a REF: see artifacts/manifest.h.
+Status client_get_manifest(Client *client, const char *reference, Buffer *manifest, Error *error);
+// Appends a blob's plain bytes, which it has checked against the digest.
+Status client_get_blob(Client *client, const Digest *digest, Buffer *plain, Error *error);
+// Tells the farm's history that this machine now has a build. `target` is a target's text.
+Status client_report_pull(Client *client, int64_t build, const char *target,
+                          int64_t downloaded_bytes, Error *error);
+// The bytes of blobs that it has received, as they were sent.
+int64_t client_downloaded_bytes(const Client *client);
+
+// Any route of the API, such as "POST", "/v1/builds". `request` is NULL if there is no body.
+Status client_call(Client *client, const char *method, const char *path, const Message *request,
+                   Message *reply, Error *error);
+// Appends "?KEY=VALUE" or "&KEY=VALUE" to a path, escaped.
+void client_add_query(Buffer *path, const char *key, const char *value);

@@ -1,0 +1,65 @@
+// The manifest of a build names all that a device needs by digest, and the farm signs it.
+//
+//   manifest = "croft-manifest " VERSION " " KEY " " SIGNATURE "\n" JSON
+//
+// KEY is an Ed25519 public key and SIGNATURE its signature of the JSON, both in hex.
+#pragma once
+
+#include "artifacts/target.h"
+#include "base/arena.h"
+#include "base/digest.h"
+
+enum { MANIFEST_VERSION = 1 };
+
+// An Ed25519 public key. It has a digest's size, so digest_text, digest_parse and digest_equal
+// serve for it too.
+typedef Digest FarmKey;
+
+typedef struct {
+    const char *name; // as plans call it
+    const char *type; // spelled like "2x3xf32"
+    int64_t bytes;
+    LIST(Digest) chunks; // in order; all but the last hold CHUNK_BYTES
+} ManifestWeight;
+
+typedef LIST(ManifestWeight) ManifestWeights; // sorted by name
+
+typedef struct {
+    const char *name;
+    Digest plan;
+    LIST(Digest) variants; // the code of each of the plan's executables
+    Target demands;        // what they need, all together
+} ManifestFunction;
+
+typedef struct {
+    Target target;  // as it was asked for
+    Target demands; // what a device needs to run all of the functions
+    LIST(ManifestFunction) functions;
+} ManifestTarget;
+
+typedef struct {
+    const char *name;
+    int64_t build; // a later build of a farm has a larger number
+    Digest source;
+    Digest compiler;
+    // For each line of the canonical source, the line of the user's file: see manifest_line.
+    LIST(struct ManifestLineRun {
+        int source_line; // from this one on,
+        int file_line;   // the user's lines count up from this
+    })
+    lines;
+    ManifestWeights weights;
+    LIST(ManifestTarget) targets;
+} Manifest;
+
+// Checks the signature, and says whose it is. The caller decides whether it trusts that key, and
+// checks that the manifest has the name and build that it asked for.
+Status manifest_verify(Bytes bytes, FarmKey *key, Error *error);
+// Does not check the signature. The manifest lives in `arena`, and does not point into `bytes`.
+Status manifest_decode(Arena *arena, Bytes bytes, Manifest *manifest, Error *error);
+// NULL if there is none.
+const ManifestWeight *manifest_weight(const Manifest *manifest, const char *name);
+// Names the weight's contents.
+Digest manifest_weight_digest(const ManifestWeight *weight);
+// The line of the submitted file that a plan's line stands for; 0 if none.
+int manifest_line(const Manifest *manifest, int source_line);

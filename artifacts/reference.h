@@ -1,0 +1,22 @@
+// How users name a build: NAME (its newest good build), NAME:TAG or NAME@BUILD.
+#pragma once
+
+#include <stdint.h>
+
+#include "base/error.h"
+
+enum { NAME_LIMIT_BYTES = 128 };
+
+typedef struct {
+    char name[NAME_LIMIT_BYTES + 1];
+    char tag[NAME_LIMIT_BYTES + 1]; // "" if there is none
+    int64_t build;                  // 0 if there is none
+} Reference;
+
+// A name or a tag starts with an ASCII letter or digit, and goes on with those and ". _ -", so it
+// is safe as it stands in a path or a URL. `what` is for the message.
+Status name_check(const char *what, const char *text, Error *error);
+Status reference_parse(const char *text, Reference *reference, Error *error);
+// Whether an operand that may be either is the path of a model, and not a reference. A model's name
+// cannot end as a model's file does.
+bool reference_is_path(const char *text);

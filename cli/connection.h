@@ -1,0 +1,22 @@
+// The farm that a command talks to: the one that --farm or CROFT_FARM names, or else an embedded
+// one over CROFT_HOME, which lasts as long as the connection.
+#pragma once
+
+#include "artifacts/client.h"
+#include "cli/command.h"
+
+typedef struct Embedded Embedded;
+
+// Start it as {0}.
+typedef struct {
+    FarmAddress address; // for more clients, on other threads
+    Client *client;
+    Embedded *embedded; // NULL if the farm is another process
+} Connection;
+
+// The URL of the farm that the user named, or NULL for the embedded one. A device files what it
+// pulls under this, since the embedded farm's address is new each time.
+const char *connection_url(const Invocation *invocation);
+// Sends nothing yet, so it succeeds with the farm down.
+Status connection_open(Connection *connection, const Invocation *invocation, Error *error);
+void Connection_release(Connection *connection);

@@ -1,0 +1,102 @@
+// The table of commands, and the way from the command line to one of them.
+#include <signal.h>
+#include <string.h>
+
+#include "cli/command.h"
+
+static const Command COMMANDS[] = {
+    // From CI.
+    {"help", "", NULL, "List the commands.", "croft help"},
+
+    // On a device.
+
+    // History.
+
+    // Running a farm.
+};
+
+static void print_commands(FILE *stream) {
+    fputs("croft compiles ML models on a farm, and runs them on CPUs and GPUs.\n\n"
+          "usage: croft COMMAND [OPERAND]... [FLAG]...\n\n",
+          stream);
+    for (size_t i = 0; i < COUNT_OF(COMMANDS); i++) {
+        const char *summary = COMMANDS[i].summary;
+        fprintf(stream, "  %-13s %.*s\n", COMMANDS[i].name, (int)strcspn(summary, "\n"), summary);
+    }
+    fputs("\n`croft COMMAND --help` shows a command's flags and an example.\n"
+          "CROFT_HOME holds all local state. CROFT_FARM names a coordinator, and CROFT_TOKEN\n"
+          "its token. The exit status is 1 for refused or failed work, 2 for wrong usage, and\n"
+          "3 if the farm was unreachable.\n",
+          stream);
+}
+
+// How many of the words spell the command's name: 0 if they do not.
+static int name_words(const Command *command, int count, char *const *words) {
+    size_t length = strcspn(command->name, " ");
+    if (strlen(words[0]) != length || memcmp(words[0], command->name, length) != 0) {
+        return 0;
+    }
+    if (!command->name[length]) {
+        return 1;
+    }
+    return count > 1 && strcmp(words[1], command->name + length + 1) == 0 ? 2 : 0;
+}
+
+static bool asks_for_help(const char *word) {
+    return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0;
+}
+
+static Status dispatch(Invocation *invocation, int count, char *const *words, Error *error) {
+    bool help = asks_for_help(words[0]) && count > 1;
+    words += help;
+    count -= help;
+    for (size_t i = 0; i < COUNT_OF(COMMANDS); i++) {
+        int taken = name_words(&COMMANDS[i], count, words);
+        if (taken == 0) {
+            continue;
+        }
+        invocation->command = &COMMANDS[i];
+        if (!help) {
+            TRY(invocation_parse(invocation, count - taken, words + taken, error));
+        }
+        if (help || flag_given(invocation, FLAG_HELP) || !COMMANDS[i].run) {
+            command_print_help(&COMMANDS[i], stdout);
+            return STATUS_OK;
+        }
+        return COMMANDS[i].run(invocation, error);
+    }
+    if (asks_for_help(words[count - 1])) {
+        print_commands(stdout);
+        return STATUS_OK;
+    }
+    return FAIL(error, STATUS_USAGE, "there is no command \"%s\"", words[0]);
+}
+
+int main(int argc, char **argv) {
+    if (argc < 2) {
+        print_commands(stderr);
+        return status_info(STATUS_USAGE)->exit_status;
+    }
+    if (strcmp(argv[1], "--version") == 0) {
+        puts("croft " CROFT_VERSION);
+        return 0;
+    }
+    // A limit on file size is then an error of the write, like a full disk.
+    signal(SIGXFSZ, SIG_IGN);
+    SCOPED(Arena) arena = {0};
+    Invocation invocation = {.arena = &arena};
+    Error error = {0};
+    Status status = dispatch(&invocation, argc - 1, argv + 1, &error);
+    if (fflush(stdout) != 0 && status == STATUS_OK) {
+        status = error_from_errno(&error, "cannot write to standard output");
+    }
+    if (status != STATUS_OK) {
+        print_error(&error);
+    }
+    if (status == STATUS_USAGE) {
+        const Command *command = invocation.command;
+        fprintf(stderr, "See `croft %s%s--help`.\n", command ? command->name : "",
+                command ? " " : "");
+    }
+    return status_info(status)->exit_status;
+}

@@ -1,0 +1,53 @@
+// A user's model, read and verified, with its weights bound: what `submit`, `dump`, and `run` and
+// `bench` of a file all start from.
+#pragma once
+
+#include "artifacts/plan.h"
+#include "artifacts/recipe.h"
+#include "base/checkpoint.h"
+#include "cli/command.h"
+#include "compiler/import/source.h"
+
+typedef struct {
+    Graph *graph; // as imported, with its weights bound
+    Recipe recipe;
+} ModelFunction;
+
+// Start it as {0}, and do not move it.
+typedef struct {
+    Arena arena;
+    const char *path;
+    MappedFile file;
+    Model model;
+    Source source;
+    Checkpoint checkpoint;
+    LIST(ModelFunction) functions; // the public ones
+} ModelFile;
+
+// Reads the command's first operand, and its --weights.
+Status model_file_open(ModelFile *file, const Invocation *invocation, Error *error);
+// The function called `wanted`; if that is NULL, `main` or the only one.
+Status model_file_function(const ModelFile *file, const char *wanted,
+                           const ModelFunction **function, Error *error);
+// The tensor that a graph or a plan calls `name`, from the checkpoint or the model itself. Its data
+// is not always aligned.
+Status model_file_weight(const ModelFile *file, const char *name, ModelTensor *weight,
+                         Error *error);
+// The line of the user's file that a line of the canonical source came from; 0 if none.
+int model_file_line(const ModelFile *file, int source_line);
+// Rewrites a failure of the farm, if it names a line of the canonical source, to name and show
+// the line of the user's file. Returns the error's status.
+Status model_file_locate(const ModelFile *file, Error *error);
+void ModelFile_release(ModelFile *file);
+
+// A function compiled for one target. It lives in the model file's arena.
+typedef struct {
+    Plan plan; // its lines are those of the user's file
+    Bytes *variants; // the code of each of plan.executables
+    Target demands;  // what they need, all together
+} CompiledFunction;
+
+// Compiles through the embedded farm, which gets no weights and keeps no history of this. When all
+// is cached, no server or worker starts. The function's graph is not used.
+Status model_file_compile(ModelFile *file, const ModelFunction *function, const Target *target,
+                          CompiledFunction *compiled, Error *error);
