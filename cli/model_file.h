@@ -42,7 +42,7 @@ void ModelFile_release(ModelFile *file);
 
 // A function compiled for one target. It lives in the model file's arena.
 typedef struct {
-    Plan plan; // its lines are those of the user's file
+    Plan plan;       // its lines are those of the user's file
     Bytes *variants; // the code of each of plan.executables
     Target demands;  // what they need, all together
 } CompiledFunction;
