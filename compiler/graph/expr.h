@@ -135,6 +135,8 @@ typedef struct {
     const Expr *const *items;
 } Bindings;
 
+// The rule that applies a Bindings.
+const Expr *expr_bind(void *bindings, const Expr *expr);
 const Expr *expr_substitute(ExprPool *pool, const Expr *expr, Bindings bindings);
 const Expr *expr_replace(ExprPool *pool, const Expr *expr, const Expr *from, const Expr *to);
 

@@ -157,6 +157,12 @@ void node_rewrite(Graph *graph, Node *node, Rewriter *rewriter);
 void node_substitute(Graph *graph, Node *node, Bindings bindings);
 // The distinct tensors that a node itself uses, in order of first use; not those of its blocks.
 TensorList node_inputs(Graph *graph, Node *node);
+// A node in no block, with lists of its own and the same tensors.
+Node *node_copy(Graph *graph, const Node *node);
+
+// The tensor's place in the list: -1 if it is not there, or the end, where it is then appended.
+int tensor_list_find(const TensorList *list, const Tensor *tensor);
+int tensor_list_include(Arena *arena, TensorList *list, Tensor *tensor);
 
 void graph_print(const Graph *graph, Buffer *text);
 // Checks the rules stated here. A failure is a fault in croft, not in the model.

@@ -1,0 +1,213 @@
+#include "compiler/graph/graph.h"
+
+#include <string.h>
+
+Graph *graph_create(Arena *arena, const char *function) {
+    Graph *graph = NEW(arena, Graph);
+    graph->arena = arena;
+    graph->pool = expr_pool_create(arena);
+    graph->function = arena_copy(arena, function, strlen(function));
+    graph->block = &graph->body;
+    return graph;
+}
+
+Shape shape_of(Graph *graph, int rank, const Expr *const *dims) {
+    Shape shape = {rank, NEW_ARRAY(graph->arena, const Expr *, rank)};
+    for (int i = 0; i < rank; i++) {
+        shape.dims[i] = dims[i];
+    }
+    return shape;
+}
+
+const Expr *shape_count(ExprPool *pool, Shape shape) {
+    const Expr *count = expr_size(pool, 1);
+    for (int i = 0; i < shape.rank; i++) {
+        count = expr_multiply(pool, count, shape.dims[i]);
+    }
+    return count;
+}
+
+bool shape_equal(Shape a, Shape b) {
+    for (int i = 0; a.rank == b.rank && i < a.rank; i++) {
+        if (a.dims[i] != b.dims[i]) {
+            return false;
+        }
+    }
+    return a.rank == b.rank;
+}
+
+const Expr **shape_counters(ExprPool *pool, Op op, Shape shape) {
+    const Expr **counters = NEW_ARRAY(expr_pool_arena(pool), const Expr *, shape.rank);
+    for (int i = 0; i < shape.rank; i++) {
+        counters[i] = expr_counter(pool, op, i, shape.dims[i]);
+    }
+    return counters;
+}
+
+const Expr *shape_address(ExprPool *pool, Shape shape, const Expr *const *position) {
+    const Expr *address = expr_size(pool, 0);
+    for (int i = 0; i < shape.rank; i++) {
+        address = expr_add(pool, expr_multiply(pool, address, shape.dims[i]), position[i]);
+    }
+    return address;
+}
+
+const Expr **shape_position(ExprPool *pool, Shape shape, const Expr *address) {
+    const Expr **position = NEW_ARRAY(expr_pool_arena(pool), const Expr *, shape.rank);
+    int first = 0; // the outermost dimension that is not 1 takes all that is left
+    while (first < shape.rank && expr_is(shape.dims[first], 1)) {
+        position[first++] = expr_size(pool, 0);
+    }
+    for (int i = shape.rank - 1; i >= first; i--) {
+        position[i] = i == first ? address : expr_remainder(pool, address, shape.dims[i]);
+        address = expr_divide(pool, address, shape.dims[i]);
+    }
+    return position;
+}
+
+const Expr *graph_symbol(Graph *graph, int64_t min, int64_t max) {
+    return expr_symbol(graph->pool, graph->symbol_count++, min, max);
+}
+
+Tensor *graph_tensor(Graph *graph, ElementType type, Shape shape) {
+    Tensor *tensor = NEW(graph->arena, Tensor);
+    *tensor = (Tensor){.id = graph->tensor_count++, .type = type, .shape = shape};
+    return tensor;
+}
+
+Node *graph_node(Graph *graph, NodeKind kind) {
+    Node *node = NEW(graph->arena, Node);
+    node->kind = kind;
+    node->location = graph->location;
+    PUSH(graph->arena, &graph->block->nodes, node);
+    return node;
+}
+
+Tensor *node_add_result(Graph *graph, Node *node, ElementType type, Shape shape) {
+    Tensor *tensor = graph_tensor(graph, type, shape);
+    tensor->node = node;
+    PUSH(graph->arena, &node->results, tensor);
+    return tensor;
+}
+
+Tensor *node_add_value(Graph *graph, Node *node, const Expr *value) {
+    PUSH(graph->arena, &node->values, value);
+    return node_add_result(graph, node, value->type, node->domain);
+}
+
+Tensor *graph_map(Graph *graph, Shape domain, const Expr *value) {
+    Node *node = graph_node(graph, NODE_COMPUTE);
+    node->domain = domain;
+    return node_add_value(graph, node, value);
+}
+
+Tensor *graph_reduce(Graph *graph, Shape domain, Shape steps, Op op, const Expr *initial,
+                     const Expr *item) {
+    const Expr *state = expr_leaf(graph->pool, OP_STATE, item->type, 0);
+    const Expr *next =
+        expr_binary(graph->pool, op, state, expr_leaf(graph->pool, OP_ITEM, item->type, 0));
+    Tensor *result = graph_map(graph, domain, state);
+    result->node->steps = steps;
+    PUSH(graph->arena, &result->node->folds, (Fold){initial, item, next});
+    return result;
+}
+
+void graph_bind_weight(Graph *graph, int argument, const char *name) {
+    Node *node = graph->arguments.items[argument].tensor->node;
+    node->kind = NODE_WEIGHT;
+    node->name = arena_copy(graph->arena, name, strlen(name));
+}
+
+static void add_slot(Graph *graph, ExprSlots *slots, const Expr **slot) {
+    if (*slot) {
+        PUSH(graph->arena, slots, slot);
+    }
+}
+
+void node_slots(Graph *graph, Node *node, ExprSlots *slots) {
+    FOR_EACH (fold, node->folds) {
+        add_slot(graph, slots, &fold->initial);
+        add_slot(graph, slots, &fold->item);
+        add_slot(graph, slots, &fold->next);
+    }
+    FOR_EACH (value, node->values) {
+        add_slot(graph, slots, value);
+    }
+    FOR_EACH (position, node->position) {
+        add_slot(graph, slots, position);
+    }
+    add_slot(graph, slots, &node->guard);
+}
+
+ExprList node_parts(Graph *graph, Node *node) {
+    ExprSlots slots = {0};
+    node_slots(graph, node, &slots);
+    const Expr **roots = NEW_ARRAY(graph->arena, const Expr *, slots.count);
+    for (int i = 0; i < slots.count; i++) {
+        roots[i] = *slots.items[i];
+    }
+    ExprList parts = {0};
+    expr_list_parts(graph->pool, roots, slots.count, &parts);
+    return parts;
+}
+
+void node_rewrite(Graph *graph, Node *node, Rewriter *rewriter) {
+    ExprSlots slots = {0};
+    node_slots(graph, node, &slots);
+    FOR_EACH (slot, slots) {
+        **slot = expr_rewrite(rewriter, **slot);
+    }
+}
+
+void node_substitute(Graph *graph, Node *node, Bindings bindings) {
+    Rewriter rewriter = expr_rewriter(graph->pool, expr_bind, &bindings);
+    node_rewrite(graph, node, &rewriter);
+}
+
+int tensor_list_find(const TensorList *list, const Tensor *tensor) {
+    for (int i = 0; i < list->count; i++) {
+        if (list->items[i] == tensor) {
+            return i;
+        }
+    }
+    return -1;
+}
+
+int tensor_list_include(Arena *arena, TensorList *list, Tensor *tensor) {
+    int place = tensor_list_find(list, tensor);
+    if (place >= 0) {
+        return place;
+    }
+    PUSH(arena, list, tensor);
+    return list->count - 1;
+}
+
+TensorList node_inputs(Graph *graph, Node *node) {
+    TensorList inputs = {0};
+    FOR_EACH (operand, node->operands) {
+        tensor_list_include(graph->arena, &inputs, *operand);
+    }
+    ExprList parts = node_parts(graph, node);
+    FOR_EACH (part, parts) {
+        if ((*part)->tensor) {
+            tensor_list_include(graph->arena, &inputs, (*part)->tensor);
+        }
+    }
+    return inputs;
+}
+
+#define COPY_LIST(arena, list)                                                                \
+    ((list).capacity = (list).count,                                                          \
+     (list).items = (__typeof__((list).items))arena_copy((arena), (const void *)(list).items, \
+                                                         (size_t)(list).count *               \
+                                                             sizeof(__typeof__(*(list).items))))
+
+Node *node_copy(Graph *graph, const Node *node) {
+    Node *copy = arena_copy(graph->arena, node, sizeof(Node));
+    COPY_LIST(graph->arena, copy->results);
+    COPY_LIST(graph->arena, copy->operands);
+    COPY_LIST(graph->arena, copy->folds);
+    COPY_LIST(graph->arena, copy->values);
+    COPY_LIST(graph->arena, copy->position);
+    return copy;
+}
