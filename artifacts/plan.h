@@ -63,6 +63,27 @@ typedef enum {
     PLAN_JUMP_IF_ZERO, // the same, if a is 0
 } PlanOp;
 
+enum { PLAN_OP_COUNT = PLAN_JUMP_IF_ZERO + 1 };
+
+// What a step's `number` stands for.
+typedef enum {
+    PLAN_NUMBER_UNUSED,
+    PLAN_NUMBER_BUFFER,
+    PLAN_NUMBER_ELEMENT,
+    PLAN_NUMBER_EXECUTABLE,
+    PLAN_NUMBER_STEP,
+} PlanNumber;
+
+typedef struct {
+    const char *name;
+    int registers; // it uses this many of a, b and c
+    bool assigns;  // to a
+    int views;     // negative for any number
+    PlanNumber number;
+} PlanOpInfo;
+
+const PlanOpInfo *plan_op_info(PlanOp op);
+
 typedef struct {
     PlanOp op;
     Register a, b, c;
@@ -103,3 +124,6 @@ Status plan_decode(Arena *arena, Bytes bytes, Plan *plan, Error *error);
 // Checks all that can be known without running it.
 Status plan_verify(const Plan *plan, Error *error);
 void plan_print(const Plan *plan, Buffer *text);
+// One step, with no line end. With `registers`, it shows their values in place of their names.
+void plan_print_step(const Plan *plan, const PlanStep *step, const int64_t *registers,
+                     Buffer *text);

@@ -1,5 +1,191 @@
 #include "artifacts/target.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/integer.h"
+
+static const struct {
+    const char *name;
+    Target target;
+    const char *adds; // to the level below
+} BASES[] = {
+    {"x86-64-v2", {TARGET_X86, 2}, "SSE4.2 and POPCNT"},
+    {"x86-64-v3", {TARGET_X86, 3}, "AVX2, FMA, F16C and BMI2"},
+    {"x86-64-v4", {TARGET_X86, 4}, "AVX-512 F, BW, CD, DQ and VL"},
+    {"vulkan",
+     {TARGET_VULKAN, .bindings = 8, .binding_bytes = 128 << 20, .shared_bytes = 16 << 10,
+      .invocations = 256, .push_bytes = 128}},
+};
+
+static const struct {
+    const char *name;
+    TargetFamily family;
+    int least_level;
+} FEATURES[] = {
+    [FEATURE_AVX512BF16] = {"avx512bf16", TARGET_X86, 4},
+    [FEATURE_AVX512VNNI] = {"avx512vnni", TARGET_X86, 4},
+    [FEATURE_AVXVNNI] = {"avxvnni", TARGET_X86, 3},
+    [FEATURE_F64] = {"f64", TARGET_VULKAN},
+    [FEATURE_INT64] = {"int64", TARGET_VULKAN},
+};
+
+static const struct {
+    const char *name;
+    size_t offset;
+} LIMITS[] = {
+    {"bindings", offsetof(Target, bindings)},
+    {"binding_bytes", offsetof(Target, binding_bytes)},
+    {"shared_bytes", offsetof(Target, shared_bytes)},
+    {"invocations", offsetof(Target, invocations)},
+    {"push_bytes", offsetof(Target, push_bytes)},
+};
+
+static int64_t limit_of(const Target *target, size_t limit) {
+    int64_t value = 0;
+    memcpy(&value, (const char *)target + LIMITS[limit].offset, sizeof value);
+    return value;
+}
+
+static void set_limit(Target *target, size_t limit, int64_t value) {
+    memcpy((char *)target + LIMITS[limit].offset, &value, sizeof value);
+}
+
+__attribute__((format(printf, 2, 3))) static void append(TargetText *text, const char *format,
+                                                         ...) {
+    size_t length = strlen(text->text);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text->text + length, sizeof text->text - length, format, arguments);
+    va_end(arguments);
+}
+
+static bool is_word(const char *text, size_t length, const char *word) {
+    return strlen(word) == length && strncmp(text, word, length) == 0;
+}
+
+// Reads one "feature" or "limit=N" of `length` characters.
+static Status parse_addition(const char *text, size_t length, Target *target, Error *error) {
+    TargetText known = {0};
+    for (size_t i = 0; i < COUNT_OF(FEATURES); i++) {
+        if (FEATURES[i].family != target->family || FEATURES[i].least_level > target->level) {
+            continue;
+        }
+        if (is_word(text, length, FEATURES[i].name)) {
+            target->features |= UINT64_C(1) << i;
+            return STATUS_OK;
+        }
+        append(&known, " +%s", FEATURES[i].name);
+    }
+    size_t name_length = strcspn(text, "=+");
+    size_t digits = name_length < length ? strspn(text + name_length + 1, "0123456789") : 0;
+    for (size_t i = 0; target->family == TARGET_VULKAN && i < COUNT_OF(LIMITS); i++) {
+        if (is_word(text, name_length, LIMITS[i].name) && digits > 0 && digits <= 15 &&
+            name_length + 1 + digits == length) {
+            set_limit(target, i, strtoll(text + name_length + 1, NULL, 10));
+            return STATUS_OK;
+        }
+        append(&known, " +%s=N", LIMITS[i].name);
+    }
+    return FAIL(error, STATUS_INVALID, "it cannot take '+%.*s'; it takes%s", (int)length, text,
+                known.text[0] ? known.text : " no features");
+}
+
+Status target_parse(const char *text, Target *target, Error *error) {
+    size_t length = strcspn(text, "+");
+    size_t base = 0;
+    TargetText known = {0};
+    for (; base < COUNT_OF(BASES) && !is_word(text, length, BASES[base].name); base++) {
+        append(&known, "%s%s", base ? ", " : "", BASES[base].name);
+    }
+    if (base == COUNT_OF(BASES)) {
+        return FAIL(error, STATUS_INVALID, "unknown target '%s'; there are %s", text, known.text);
+    }
+    *target = BASES[base].target;
+    for (const char *rest = text + length; *rest; rest += length) {
+        length = strcspn(++rest, "+");
+        if (parse_addition(rest, length, target, error) != STATUS_OK) {
+            return error_prefix(error, "target %s", BASES[base].name);
+        }
+    }
+    return STATUS_OK;
+}
+
+// NULL for a processor below the lowest level.
+static const Target *base_of(const Target *target, const char **name, const char **adds) {
+    for (size_t i = 0; i < COUNT_OF(BASES); i++) {
+        if (BASES[i].target.family == target->family && BASES[i].target.level == target->level) {
+            *name = BASES[i].name;
+            *adds = BASES[i].adds;
+            return &BASES[i].target;
+        }
+    }
+    return NULL;
+}
+
+TargetText target_text(const Target *target) {
+    const char *name = "x86-64";
+    const char *adds = NULL;
+    const Target *base = base_of(target, &name, &adds);
+    TargetText text = {0};
+    append(&text, "%s", name);
+    for (size_t i = 0; i < COUNT_OF(FEATURES); i++) {
+        if (target_has(target, (Feature)i)) {
+            append(&text, "+%s", FEATURES[i].name);
+        }
+    }
+    for (size_t i = 0; base && i < COUNT_OF(LIMITS); i++) {
+        if (limit_of(target, i) != limit_of(base, i)) {
+            append(&text, "+%s=%" PRId64, LIMITS[i].name, limit_of(target, i));
+        }
+    }
+    return text;
+}
+
 bool target_has(const Target *target, Feature feature) {
     return (target->features >> feature) & 1;
+}
+
+static void list_missing(const Target *demands, const Target *device, TargetText *missing) {
+    const char *name = "";
+    const char *adds = NULL;
+    base_of(demands, &name, &adds);
+    if (demands->family != device->family) {
+        append(missing, ", %s", name);
+        return;
+    }
+    if (demands->level > device->level) {
+        append(missing, ", %s (%s)", name, adds ? adds : "");
+    }
+    for (size_t i = 0; i < COUNT_OF(FEATURES); i++) {
+        if (target_has(demands, (Feature)i) && !target_has(device, (Feature)i)) {
+            append(missing, ", %s", FEATURES[i].name);
+        }
+    }
+    for (size_t i = 0; i < COUNT_OF(LIMITS); i++) {
+        if (limit_of(demands, i) > limit_of(device, i)) {
+            append(missing, ", %s=%" PRId64 " (it has %" PRId64 ")", LIMITS[i].name,
+                   limit_of(demands, i), limit_of(device, i));
+        }
+    }
+}
+
+bool target_fits(const Target *demands, const Target *device, TargetText *missing) {
+    TargetText list = {0};
+    list_missing(demands, device, &list);
+    if (missing) {
+        *missing = (TargetText){0};
+        append(missing, "%s", list.text + 2);
+    }
+    return !list.text[0];
+}
+
+Target target_union(const Target *a, const Target *b) {
+    Target both = {a->family, (int)larger(a->level, b->level), a->features | b->features};
+    for (size_t i = 0; i < COUNT_OF(LIMITS); i++) {
+        set_limit(&both, i, larger(limit_of(a, i), limit_of(b, i)));
+    }
+    return both;
 }
