@@ -39,7 +39,8 @@ typedef enum {
 } Builtin;
 
 typedef enum {
-    // Pure. The builder shares equal ones, and places each in the outermost block that it can.
+    // Pure. The builder shares equal ones, and lifts each out of loops as far as it can, though
+    // never out of an if.
     LOOP_CONSTANT, // `immediate` is a Scalar, in every lane
     LOOP_SCALAR,   // the dispatch's scalar number `immediate`
     LOOP_BUILTIN,  // `immediate` is a Builtin
@@ -66,6 +67,7 @@ struct Instruction {
     int lanes;
     int id;    // dense
     int depth; // of the block that holds it; a loop's counter counts as inside the loop
+    const LoopBlock *block; // that holds it
     Value operands[3];
     int64_t immediate;
     const int *picks;

@@ -1,0 +1,345 @@
+#include "compiler/loop/loop.h"
+
+#include <string.h>
+
+#include "base/integer.h"
+
+Kernel *loop_kernel(Arena *arena, const Target *target) {
+    Kernel *kernel = NEW(arena, Kernel);
+    kernel->arena = arena;
+    kernel->target = *target;
+    kernel->open_blocks[0] = &kernel->body;
+    kernel->shared_capacity = 1024;
+    kernel->shared = NEW_ARRAY(arena, Instruction *, kernel->shared_capacity);
+    return kernel;
+}
+
+Memory *loop_memory(Kernel *kernel, MemoryKind kind, ElementType type) {
+    Memory *memory = NEW(kernel->arena, Memory);
+    *memory = (Memory){.kind = kind, .number = kernel->memories.count, .type = type, .pieces = 1};
+    memory->written = kind == MEMORY_LOCAL;
+    PUSH(kernel->arena, &kernel->memories, memory);
+    return memory;
+}
+
+static void append(LoopBlock *block, Instruction *instruction) {
+    *(block->last ? &block->last->next : &block->first) = instruction;
+    block->last = instruction;
+}
+
+static Value create(Kernel *kernel, Instruction model, int depth) {
+    Instruction *instruction = arena_copy(kernel->arena, &model, sizeof model);
+    instruction->id = kernel->instructions.count;
+    instruction->depth = depth;
+    instruction->block = kernel->open_blocks[depth];
+    PUSH(kernel->arena, &kernel->instructions, instruction);
+    return instruction;
+}
+
+static Value add_in_order(Kernel *kernel, Instruction model) {
+    Value value = create(kernel, model, kernel->depth);
+    append(kernel->open_blocks[kernel->depth], value);
+    return value;
+}
+
+static bool is_same(const Instruction *a, const Instruction *b) {
+    return a->kind == b->kind && a->op == b->op && a->type == b->type && a->lanes == b->lanes &&
+           a->immediate == b->immediate && a->operands[0] == b->operands[0] &&
+           a->operands[1] == b->operands[1] && a->operands[2] == b->operands[2] &&
+           (!a->picks || memcmp(a->picks, b->picks, (size_t)a->lanes * sizeof(int)) == 0);
+}
+
+static Instruction **find_slot(const Kernel *kernel, const Instruction *model) {
+    uint64_t words[] = {(model->kind * 256U) + model->op,
+                        (model->type * 256U) + (unsigned)model->lanes,
+                        (uint64_t)model->immediate,
+                        0,
+                        0,
+                        0};
+    for (int i = 0; i < 3; i++) {
+        words[3 + i] = model->operands[i] ? (uint64_t)model->operands[i]->id : 0;
+    }
+    uint64_t hash = 0;
+    for (size_t i = 0; i < COUNT_OF(words); i++) {
+        hash = (hash ^ words[i]) * 0x9E3779B97F4A7C15U;
+        hash ^= hash >> 32;
+    }
+    uint64_t mask = (uint64_t)kernel->shared_capacity - 1;
+    while (kernel->shared[hash & mask] && !is_same(kernel->shared[hash & mask], model)) {
+        hash++;
+    }
+    return &kernel->shared[hash & mask];
+}
+
+static void grow_shared(Kernel *kernel) {
+    Instruction **old = kernel->shared;
+    int old_capacity = kernel->shared_capacity;
+    kernel->shared_capacity *= 4;
+    kernel->shared = NEW_ARRAY(kernel->arena, Instruction *, kernel->shared_capacity);
+    for (int i = 0; i < old_capacity; i++) {
+        if (old[i]) {
+            *find_slot(kernel, old[i]) = old[i];
+        }
+    }
+}
+
+static int outermost_depth(const Kernel *kernel, const Instruction *model) {
+    int depth = 0;
+    for (int i = 0; i < 3 && model->operands[i]; i++) {
+        depth = (int)larger(depth, model->operands[i]->depth);
+    }
+    for (int open = kernel->depth; model->operands[0] && open > depth; open--) {
+        if (kernel->open_owners[open]->kind == LOOP_IF) {
+            return open;
+        }
+    }
+    return depth;
+}
+
+// A loop joins its block only when it closes, so what is lifted out of it lands before it.
+static Value add_pure(Kernel *kernel, Instruction model) {
+    while (2 * kernel->instructions.count > kernel->shared_capacity) {
+        grow_shared(kernel);
+    }
+    Instruction **slot = find_slot(kernel, &model);
+    Value known = *slot;
+    if (known && known->depth <= kernel->depth &&
+        kernel->open_blocks[known->depth] == known->block) {
+        return known;
+    }
+    *slot = create(kernel, model, outermost_depth(kernel, &model));
+    append(kernel->open_blocks[(*slot)->depth], *slot);
+    return *slot;
+}
+
+static Value add_leaf(Kernel *kernel, LoopOp kind, ElementType type, int lanes, int64_t immediate) {
+    return add_pure(
+        kernel, (Instruction){.kind = kind, .type = type, .lanes = lanes, .immediate = immediate});
+}
+
+Value loop_constant(Kernel *kernel, ElementType type, Scalar bits) {
+    return add_leaf(kernel, LOOP_CONSTANT, type, 1, (int64_t)scalar_wrap(type, bits));
+}
+
+Value loop_integer(Kernel *kernel, ElementType type, int64_t value) {
+    return element_is_float(type) ? loop_float(kernel, type, (double)value)
+                                  : loop_constant(kernel, type, (Scalar)value);
+}
+
+Value loop_float(Kernel *kernel, ElementType type, double value) {
+    return loop_constant(kernel, type, element_from_double(type, value));
+}
+
+Value loop_index(Kernel *kernel, int64_t value) {
+    return loop_constant(kernel, ELEMENT_INDEX, (Scalar)value);
+}
+
+Value loop_scalar(Kernel *kernel, int number) {
+    kernel->scalar_count = (int)larger(kernel->scalar_count, number + 1);
+    return add_leaf(kernel, LOOP_SCALAR, ELEMENT_INDEX, 1, number);
+}
+
+Value loop_builtin(Kernel *kernel, Builtin builtin) {
+    return add_leaf(kernel, LOOP_BUILTIN, ELEMENT_INDEX, 1, builtin);
+}
+
+// Only where the machine's operation and the graph's are the same.
+static bool can_fold(const Instruction *model) {
+    Op op = model->op;
+    for (int i = 0; i < 3 && model->operands[i]; i++) {
+        if (model->operands[i]->kind != LOOP_CONSTANT) {
+            return false;
+        }
+    }
+    return op != OP_DIVIDE && op != OP_REMAINDER && op != OP_MAXIMUM && op != OP_MINIMUM &&
+           op != OP_MULTIPLY_ADD && (model->type != ELEMENT_INDEX || op <= OP_MULTIPLY);
+}
+
+Value loop_apply(Kernel *kernel, Op op, ElementType type, Value a, Value b, Value c) {
+    Instruction model = {.kind = LOOP_APPLY, .op = op, .type = type, .operands = {a, b, c}};
+    Scalar bits[3] = {0};
+    for (int i = 0; i < 3 && model.operands[i]; i++) {
+        model.lanes = (int)larger(model.lanes, model.operands[i]->lanes);
+        bits[i] = (Scalar)model.operands[i]->immediate;
+    }
+    if ((op == OP_CONVERT || op == OP_BITCAST) && a->type == type) {
+        return a;
+    }
+    if (can_fold(&model)) {
+        Value folded = loop_constant(kernel, type, scalar_apply(op, type, a->type, bits));
+        return loop_splat(kernel, folded, model.lanes);
+    }
+    if (op == OP_SELECT && a->kind == LOOP_CONSTANT) {
+        return loop_splat(kernel, a->immediate ? b : c, model.lanes);
+    }
+    for (int i = 0; i < 3 && model.operands[i]; i++) {
+        model.operands[i] = loop_splat(kernel, model.operands[i], model.lanes);
+    }
+    return add_pure(kernel, model);
+}
+
+Value loop_unary(Kernel *kernel, Op op, Value a) {
+    return loop_apply(kernel, op, a->type, a, NULL, NULL);
+}
+
+Value loop_binary(Kernel *kernel, Op op, Value a, Value b) {
+    return loop_apply(kernel, op, op_is_comparison(op) ? ELEMENT_I1 : a->type, a, b, NULL);
+}
+
+Value loop_select(Kernel *kernel, Value condition, Value a, Value b) {
+    return loop_apply(kernel, OP_SELECT, a->type, condition, a, b);
+}
+
+Value loop_convert(Kernel *kernel, ElementType type, Value a) {
+    return loop_apply(kernel, OP_CONVERT, type, a, NULL, NULL);
+}
+
+Value loop_bitcast(Kernel *kernel, ElementType type, Value a) {
+    return loop_apply(kernel, OP_BITCAST, type, a, NULL, NULL);
+}
+
+Value loop_splat(Kernel *kernel, Value value, int lanes) {
+    if (value->lanes == lanes) {
+        return value;
+    }
+    if (value->kind == LOOP_CONSTANT) {
+        return add_leaf(kernel, LOOP_CONSTANT, value->type, lanes, value->immediate);
+    }
+    return add_pure(
+        kernel, (Instruction){
+                    .kind = LOOP_SPLAT, .type = value->type, .lanes = lanes, .operands = {value}});
+}
+
+Value loop_ramp(Kernel *kernel, ElementType type, int lanes) {
+    return add_leaf(kernel, lanes == 1 ? LOOP_CONSTANT : LOOP_RAMP, type, lanes, 0);
+}
+
+Value loop_shuffle(Kernel *kernel, Value a, Value b, const int *picks, int lanes) {
+    return add_pure(kernel,
+                    (Instruction){
+                        .kind = LOOP_SHUFFLE,
+                        .type = a->type,
+                        .lanes = lanes,
+                        .operands = {a, b ? b : a},
+                        .picks = arena_copy(kernel->arena, picks, (size_t)lanes * sizeof(int)),
+                    });
+}
+
+static Value effective_mask(Value mask) {
+    return mask && mask->kind == LOOP_CONSTANT && mask->immediate ? NULL : mask;
+}
+
+Value loop_load(Kernel *kernel, const Memory *memory, Value address, Value mask, int lanes) {
+    return add_in_order(kernel, (Instruction){.kind = LOOP_LOAD,
+                                              .type = memory->type,
+                                              .lanes = lanes,
+                                              .operands = {address, effective_mask(mask)},
+                                              .memory = memory});
+}
+
+void loop_store(Kernel *kernel, const Memory *memory, Value address, Value mask, Value value) {
+    add_in_order(kernel, (Instruction){.kind = LOOP_STORE,
+                                       .type = memory->type,
+                                       .lanes = value->lanes,
+                                       .operands = {address, effective_mask(mask), value},
+                                       .memory = memory});
+}
+
+void loop_prefetch(Kernel *kernel, const Memory *memory, Value address, int level) {
+    add_in_order(kernel, (Instruction){.kind = LOOP_PREFETCH,
+                                       .type = memory->type,
+                                       .lanes = 1,
+                                       .operands = {address},
+                                       .immediate = level,
+                                       .memory = memory});
+}
+
+Value loop_variable(Kernel *kernel, Value initial) {
+    Value variable = add_in_order(
+        kernel,
+        (Instruction){.kind = LOOP_VARIABLE, .type = initial->type, .lanes = initial->lanes});
+    loop_set(kernel, variable, initial);
+    return variable;
+}
+
+Value loop_get(Kernel *kernel, Value variable) {
+    return add_in_order(kernel, (Instruction){.kind = LOOP_GET,
+                                              .type = variable->type,
+                                              .lanes = variable->lanes,
+                                              .operands = {variable}});
+}
+
+void loop_set(Kernel *kernel, Value variable, Value value) {
+    value = loop_splat(kernel, value, variable->lanes);
+    add_in_order(kernel, (Instruction){.kind = LOOP_SET,
+                                       .type = variable->type,
+                                       .lanes = variable->lanes,
+                                       .operands = {variable, value}});
+}
+
+static Value open_block(Kernel *kernel, Instruction model) {
+    Value owner = create(kernel, model, kernel->depth);
+    owner->depth = ++kernel->depth;
+    kernel->open_blocks[kernel->depth] = &owner->body;
+    kernel->open_owners[kernel->depth] = owner;
+    return owner;
+}
+
+Value loop_for(Kernel *kernel, Value first, Value end, Value stride) {
+    return open_block(kernel, (Instruction){.kind = LOOP_FOR,
+                                            .type = first->type,
+                                            .lanes = 1,
+                                            .operands = {first, end, stride}});
+}
+
+void loop_if(Kernel *kernel, Value condition) {
+    open_block(kernel, (Instruction){.kind = LOOP_IF, .lanes = 1, .operands = {condition}});
+}
+
+void loop_else(Kernel *kernel) {
+    kernel->open_blocks[kernel->depth] = &kernel->open_owners[kernel->depth]->otherwise;
+}
+
+void loop_end(Kernel *kernel) {
+    Instruction *owner = kernel->open_owners[kernel->depth--];
+    append(kernel->open_blocks[kernel->depth], owner);
+}
+
+void loop_barrier(Kernel *kernel) {
+    add_in_order(kernel, (Instruction){.kind = LOOP_BARRIER, .lanes = 1});
+}
+
+static void sweep(LoopBlock *block, const bool *used) {
+    Instruction *instruction = block->first;
+    *block = (LoopBlock){0};
+    while (instruction) {
+        Instruction *next = instruction->next;
+        if (used[instruction->id]) {
+            instruction->next = NULL;
+            append(block, instruction);
+            sweep(&instruction->body, used);
+            sweep(&instruction->otherwise, used);
+        }
+        instruction = next;
+    }
+}
+
+void loop_finish(Kernel *kernel) {
+    bool *used = NEW_ARRAY(kernel->arena, bool, kernel->instructions.count);
+    FOR_EACH (memory, kernel->memories) {
+        if ((*memory)->offset) {
+            used[(*memory)->offset->id] = true;
+        }
+    }
+    // An operand always has a lower id than its user.
+    for (int id = kernel->instructions.count - 1; id >= 0; id--) {
+        const Instruction *instruction = kernel->instructions.items[id];
+        used[id] |= instruction->kind > LOOP_LOAD && instruction->kind != LOOP_GET;
+        for (int i = 0; used[id] && i < 3; i++) {
+            if (instruction->operands[i]) {
+                used[instruction->operands[i]->id] = true;
+            }
+        }
+    }
+    sweep(&kernel->body, used);
+}

@@ -1,0 +1,372 @@
+#include "compiler/schedule/lower.h"
+
+#include <string.h>
+
+#include "base/integer.h"
+#include "compiler/graph/polynomial.h"
+#include "compiler/loop/arithmetic.h"
+
+struct Lowered {
+    int epoch;
+    const Expr *mask; // that was in force
+    Value value;
+};
+
+static void add_memories(Lowering *lowering, const TensorList *tensors, MemoryKind kind) {
+    FOR_EACH (tensor, *tensors) {
+        Memory *memory = loop_memory(lowering->kernel, kind, loop_storage_type((*tensor)->type));
+        memory->written = executable_writes(lowering->executable, *tensor);
+        if (kind == MEMORY_BINDING) {
+            memory->pieces = executable_pieces(*tensor, lowering->kernel->target.binding_bytes);
+        }
+    }
+}
+
+Lowering lower_start(const Executable *executable, const Target *target) {
+    Lowering lowering = {.kernel = loop_kernel(executable->graph->arena, target),
+                         .pool = executable->graph->pool,
+                         .executable = executable,
+                         .epoch = 1};
+    lowering.kernel->scalar_count = executable->scalar_count;
+    add_memories(&lowering, &executable->bindings, MEMORY_BINDING);
+    add_memories(&lowering, &executable->locals, MEMORY_LOCAL);
+    return lowering;
+}
+
+const Expr *lower_wrap(Lowering *lowering, ElementType type, Value value) {
+    return expr_leaf(lowering->pool, OP_VALUE, type, value->id);
+}
+
+const Expr *lower_wrap_position(Lowering *lowering, Value value, const Expr *extent) {
+    return expr_counter(lowering->pool, OP_VALUE, value->id, extent);
+}
+
+void lower_forget(Lowering *lowering) {
+    lowering->epoch++;
+}
+
+const Expr *lower_for_range(Lowering *lowering, const Expr *first, const Expr *end, int64_t stride,
+                            const Expr *extent) {
+    Value from = lower_expr(lowering, first);
+    Value to = lower_expr(lowering, end);
+    Value counter = loop_for(lowering->kernel, from, to, loop_index(lowering->kernel, stride));
+    lower_forget(lowering);
+    return lower_wrap_position(lowering, counter, extent);
+}
+
+const Expr *lower_for(Lowering *lowering, const Expr *count) {
+    return lower_for_range(lowering, expr_size(lowering->pool, 0), count, 1, count);
+}
+
+void lower_if(Lowering *lowering, const Expr *condition) {
+    loop_if(lowering->kernel, lower_expr(lowering, condition));
+}
+
+void lower_else(Lowering *lowering) {
+    loop_else(lowering->kernel);
+    lower_forget(lowering);
+}
+
+void lower_end(Lowering *lowering) {
+    loop_end(lowering->kernel);
+    lower_forget(lowering);
+}
+
+// Vectors of positions are i32 where their range allows, which halves their registers.
+static bool is_narrow(const Expr *index) {
+    return index->min >= INT32_MIN && index->max <= INT32_MAX;
+}
+
+static Value lower_as(Lowering *lowering, const Expr *index, ElementType type) {
+    return loop_convert(lowering->kernel, type, lower_expr(lowering, index));
+}
+
+// The type in which to work on the operands of `expr`, from number `first` on.
+static ElementType index_type(Lowering *lowering, const Expr *expr, int first) {
+    bool vector = false;
+    bool narrow = expr->type != ELEMENT_INDEX || is_narrow(expr);
+    for (int i = 0; i < expr->count; i++) {
+        vector |= lower_expr(lowering, expr->operands[i])->lanes > 1;
+        narrow &= i < first || is_narrow(expr->operands[i]);
+    }
+    return vector && narrow ? ELEMENT_I32 : ELEMENT_INDEX;
+}
+
+static Value add_values(Kernel *kernel, Value a, Value b) {
+    return a && b ? loop_binary(kernel, OP_ADD, a, b) : (a ? a : b);
+}
+
+// Adds the outermost terms first, so that they leave inner loops, and the constant last, so that
+// it becomes the displacement of an address.
+static Value lower_sum(Lowering *lowering, const Expr *expr, const Polynomial *sum) {
+    Kernel *kernel = lowering->kernel;
+    Value terms[MAX_TERMS];
+    ElementType vector_type = is_narrow(expr) ? ELEMENT_I32 : ELEMENT_INDEX;
+    for (int i = 0; i < sum->count; i++) {
+        Value term = lower_expr(lowering, sum->terms[i].product);
+        term = loop_convert(kernel, term->lanes > 1 ? vector_type : ELEMENT_INDEX, term);
+        if (sum->terms[i].coefficient != 1) {
+            Value coefficient = loop_integer(kernel, term->type, sum->terms[i].coefficient);
+            term = loop_binary(kernel, OP_MULTIPLY, term, coefficient);
+        }
+        int place = i;
+        for (; place > 0 && terms[place - 1]->depth > term->depth; place--) {
+            terms[place] = terms[place - 1];
+        }
+        terms[place] = term;
+    }
+    Value uniform = NULL;
+    Value varying = NULL;
+    for (int i = 0; i < sum->count; i++) {
+        Value *total = terms[i]->lanes > 1 ? &varying : &uniform;
+        *total = add_values(kernel, *total, terms[i]);
+    }
+    uniform = add_values(kernel, uniform, sum->constant ? loop_index(kernel, sum->constant) : NULL);
+    if (uniform && varying) {
+        uniform = loop_convert(kernel, vector_type, uniform);
+    }
+    return add_values(kernel, varying, uniform);
+}
+
+static Value lower_division(Lowering *lowering, const Expr *expr) {
+    Kernel *kernel = lowering->kernel;
+    const Expr *dividend = expr->operands[0];
+    const Expr *divisor = expr->operands[1];
+    ElementType type = index_type(lowering, expr, 0);
+    Value a = lower_as(lowering, dividend, type);
+    if (expr_is_constant(divisor) && divisor->value > 0 &&
+        (divisor->value & (divisor->value - 1)) == 0) {
+        int64_t bits = __builtin_ctzll((uint64_t)divisor->value);
+        return expr->op == OP_DIVIDE
+                   ? loop_binary(kernel, OP_SHIFT_RIGHT_ARITHMETIC, a,
+                                 loop_integer(kernel, type, bits))
+                   : loop_binary(kernel, OP_AND, a, loop_integer(kernel, type, divisor->value - 1));
+    }
+    Value b = lower_as(lowering, divisor, type);
+    if (!expr_is_constant(divisor)) {
+        b = loop_binary(kernel, OP_MAXIMUM, b, loop_integer(kernel, type, 1));
+    }
+    if (dividend->min >= 0 && is_narrow(dividend) && is_narrow(divisor)) {
+        a = loop_convert(kernel, ELEMENT_U32, a);
+        b = loop_convert(kernel, ELEMENT_U32, b);
+        return loop_convert(kernel, type, loop_binary(kernel, expr->op, a, b));
+    }
+    Value result = loop_binary(kernel, expr->op, a, b);
+    if (dividend->min >= 0) {
+        return result;
+    }
+    Value remainder = loop_binary(kernel, OP_REMAINDER, a, b);
+    Value negative = loop_binary(kernel, OP_LESS, remainder, loop_integer(kernel, type, 0));
+    Value correction = expr->op == OP_DIVIDE ? loop_integer(kernel, type, -1) : b;
+    return loop_select(kernel, negative, loop_binary(kernel, OP_ADD, result, correction), result);
+}
+
+static const Expr *find_lane(const Expr *expr) {
+    for (int i = 0; i < expr->count && expr->op != OP_LANE; i++) {
+        if (expr->operands[i]->uses & USES_LANE) {
+            return find_lane(expr->operands[i]);
+        }
+    }
+    return expr->op == OP_LANE ? expr : NULL;
+}
+
+// Compares the lane's share of a < b with a scalar that holds the rest. NULL if it is not linear.
+static Value lower_lane_comparison(Lowering *lowering, const Expr *a, const Expr *b) {
+    ExprPool *pool = lowering->pool;
+    const Expr *difference = expr_subtract(pool, a, b);
+    const Expr *lane = find_lane(difference);
+    const Expr *stride = lane ? polynomial_stride(pool, difference, lane) : NULL;
+    if (!stride || !expr_is_constant(stride)) {
+        return NULL;
+    }
+    const Expr *varying = expr_multiply(pool, lane, stride);
+    const Expr *limit = expr_subtract(pool, varying, difference);
+    if (!is_narrow(limit)) {
+        limit = expr_maximum(pool, limit, expr_size(pool, varying->min));
+        limit = expr_minimum(pool, limit, expr_size(pool, varying->max + 1));
+    }
+    ElementType type = is_narrow(limit) && is_narrow(varying) ? ELEMENT_I32 : ELEMENT_INDEX;
+    Value left = lower_as(lowering, varying, type);
+    return loop_binary(lowering->kernel, OP_LESS, left, lower_as(lowering, limit, type));
+}
+
+static Value lower_index_operation(Lowering *lowering, const Expr *expr) {
+    if (expr->op == OP_DIVIDE || expr->op == OP_REMAINDER) {
+        return lower_division(lowering, expr);
+    }
+    if (expr->op == OP_ADD || (expr->op == OP_MULTIPLY && expr_is_constant(expr->operands[1]))) {
+        Polynomial sum = polynomial_of(expr);
+        if (!sum.overflowed && sum.count > 0) {
+            return lower_sum(lowering, expr, &sum);
+        }
+    }
+    Value compared = expr->op == OP_LESS
+                         ? lower_lane_comparison(lowering, expr->operands[0], expr->operands[1])
+                         : NULL;
+    if (compared) {
+        return compared;
+    }
+    int first = expr->op == OP_SELECT;
+    ElementType type = index_type(lowering, expr, first);
+    Value operands[3] = {0};
+    for (int i = 0; i < expr->count; i++) {
+        operands[i] = lower_as(lowering, expr->operands[i], i < first ? ELEMENT_I1 : type);
+    }
+    return loop_apply(lowering->kernel, expr->op, expr->type == ELEMENT_INDEX ? type : expr->type,
+                      operands[0], operands[1], operands[2]);
+}
+
+// Where memory is touched: an address as loop_load takes it, a mask, and a number of lanes.
+typedef struct {
+    Value address, mask;
+    int lanes;
+} Access;
+
+static Access lower_access(Lowering *lowering, const Expr *address, const Expr *guard,
+                           const Expr *mask) {
+    ExprPool *pool = lowering->pool;
+    Access access = {0};
+    const Expr *lane = find_lane(address);
+    const Expr *stride = lane ? polynomial_stride(pool, address, lane) : NULL;
+    if (stride && expr_is(stride, 1)) {
+        access.address = lower_expr(lowering, expr_subtract(pool, address, lane));
+        access.lanes = (int)lane->operands[0]->value;
+    }
+    if (!access.address || access.address->lanes > 1) {
+        access.address = lower_expr(lowering, address);
+        access.lanes = access.address->lanes;
+    }
+    access.mask = lower_expr(lowering, guard);
+    if (access.mask->lanes > access.lanes) {
+        access.lanes = access.mask->lanes;
+        access.address = loop_splat(lowering->kernel, access.address, access.lanes);
+    }
+    if (mask && access.lanes > 1) {
+        access.mask = lower_expr(lowering, expr_and(pool, guard, mask));
+    }
+    return access;
+}
+
+static Value lower_load(Lowering *lowering, const Expr *load) {
+    Kernel *kernel = lowering->kernel;
+    Access access = lower_access(lowering, load->operands[0], load->operands[1],
+                                 load->tensor->padded ? NULL : lowering->mask);
+    Value stored = loop_load(kernel, kernel->memories.items[load->tensor->id], access.address,
+                             access.mask, access.lanes);
+    return loop_from_storage(kernel, load->type, stored);
+}
+
+void lower_store(Lowering *lowering, const Tensor *tensor, const Expr *address, const Expr *guard,
+                 Value value) {
+    Kernel *kernel = lowering->kernel;
+    Access access = lower_access(lowering, address, guard, lowering->mask);
+    if (value->lanes > access.lanes) {
+        // Lanes share an address only where it is outside the tensor, or the program lied.
+        access.address = loop_splat(kernel, access.address, value->lanes);
+        access.lanes = value->lanes;
+        access.mask = lower_expr(
+            lowering, lowering->mask ? expr_and(lowering->pool, guard, lowering->mask) : guard);
+    }
+    Value stored = loop_splat(kernel, loop_to_storage(kernel, tensor->type, value), access.lanes);
+    loop_store(kernel, kernel->memories.items[tensor->id], access.address, access.mask, stored);
+    lower_forget(lowering);
+}
+
+// Fuses a product into the sum that takes it, or returns NULL. Differences are left alone, so that
+// subtracting a row's maximum from the same product gives zero.
+static Value lower_multiply_add(Lowering *lowering, const Expr *expr) {
+    if (expr->op != OP_ADD || (expr->type != ELEMENT_F32 && expr->type != ELEMENT_F64)) {
+        return NULL;
+    }
+    int side = expr->operands[1]->op == OP_MULTIPLY;
+    const Expr *product = expr->operands[side];
+    if (product->op != OP_MULTIPLY) {
+        return NULL;
+    }
+    Value a = lower_expr(lowering, product->operands[0]);
+    Value b = lower_expr(lowering, product->operands[1]);
+    Value c = lower_expr(lowering, expr->operands[1 - side]);
+    return loop_apply(lowering->kernel, OP_MULTIPLY_ADD, expr->type, a, b, c);
+}
+
+static Value lower_operation(Lowering *lowering, const Expr *expr) {
+    ElementType from = expr->operands[0]->type;
+    if (expr->op != OP_CONVERT && (expr->type == ELEMENT_INDEX || from == ELEMENT_INDEX)) {
+        return lower_index_operation(lowering, expr);
+    }
+    Value fused = lower_multiply_add(lowering, expr);
+    if (fused) {
+        return fused;
+    }
+    Value operands[3] = {lower_expr(lowering, expr->operands[0])};
+    for (int i = 1; i < expr->count; i++) {
+        operands[i] = lower_expr(lowering, expr->operands[i]);
+    }
+    bool narrow = expr->type == ELEMENT_INDEX && operands[0]->lanes > 1 && is_narrow(expr);
+    return loop_compute(lowering->kernel, expr->op, narrow ? ELEMENT_I32 : expr->type,
+                        from == ELEMENT_INDEX ? operands[0]->type : from, operands);
+}
+
+static Value lower_anew(Lowering *lowering, const Expr *expr) {
+    Kernel *kernel = lowering->kernel;
+    if (expr->op == OP_CONSTANT && loop_value_type(expr->type) != expr->type) {
+        return loop_float(kernel, ELEMENT_F32,
+                          element_to_double(expr->type, (uint64_t)expr->value));
+    }
+    if (expr->op == OP_CONSTANT) {
+        return loop_constant(kernel, expr->type, (Scalar)expr->value);
+    }
+    if (expr->op == OP_SYMBOL) {
+        return loop_scalar(kernel, (int)expr->value);
+    }
+    if (expr->op == OP_LANE) {
+        return loop_ramp(kernel, ELEMENT_I32, (int)expr->operands[0]->value);
+    }
+    if (expr->op == OP_VALUE) {
+        return kernel->instructions.items[expr->value];
+    }
+    return expr->op == OP_LOAD ? lower_load(lowering, expr) : lower_operation(lowering, expr);
+}
+
+Value lower_expr(Lowering *lowering, const Expr *expr) {
+    if (expr->id >= lowering->lowered_capacity) {
+        int capacity = (2 * expr->id) + 256;
+        struct Lowered *grown = NEW_ARRAY(lowering->kernel->arena, struct Lowered, capacity);
+        if (lowering->lowered) {
+            memcpy(grown, lowering->lowered, (size_t)lowering->lowered_capacity * sizeof *grown);
+        }
+        lowering->lowered = grown;
+        lowering->lowered_capacity = capacity;
+    }
+    const Expr *mask =
+        (expr->uses & USES_TENSOR) && (expr->uses & USES_LANE) ? lowering->mask : NULL;
+    struct Lowered known = lowering->lowered[expr->id];
+    if (known.epoch == lowering->epoch && known.mask == mask) {
+        return known.value;
+    }
+    Value value = lower_anew(lowering, expr);
+    lowering->lowered[expr->id] = (struct Lowered){lowering->epoch, mask, value};
+    return value;
+}
+
+void lower_results(Lowering *lowering, const Node *stage, Bindings bindings) {
+    ExprPool *pool = lowering->pool;
+    Arena *arena = lowering->kernel->arena;
+    int count = stage->results.count;
+    const Expr *address = expr_substitute(pool, stage->position.items[0], bindings);
+    const Expr *guard = expr_substitute(pool, stage->guard, bindings);
+    if (stage->kind == NODE_SCATTER) {
+        const Expr **old = NEW_ARRAY(arena, const Expr *, count);
+        for (int i = 0; i < count; i++) {
+            old[i] = expr_load(pool, stage->results.items[i], address, guard);
+        }
+        bindings.states = old;
+    }
+    Value *values = NEW_ARRAY(arena, Value, count);
+    for (int i = 0; i < count; i++) {
+        values[i] = lower_expr(lowering, expr_substitute(pool, stage->values.items[i], bindings));
+    }
+    for (int i = 0; i < count; i++) {
+        lower_store(lowering, stage->results.items[i], address, guard, values[i]);
+    }
+}
