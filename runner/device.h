@@ -73,6 +73,8 @@ struct Device {
     // Whether a view's buffer may be a bare DeviceBuffer around any memory of the host. If not,
     // inputs reach the device through `write`.
     bool binds_host_memory;
+    bool exact_buffers; // a buffer must not be reused for fewer bytes
+    int threads;        // of the host, that run kernels; 0 on a GPU
 };
 
 typedef struct {

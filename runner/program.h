@@ -16,13 +16,30 @@ typedef struct {
     // buffer's bytes if they are known: an initializer runs only if what it writes is needed, and
     // has NULL data here. Other entries are ignored. NULL stands for an array of empty entries.
     const Bytes *contents;
+    // Unless it is NULL, it hears of each of the contents that only initializers read, once they
+    // have, so that the owner can give its memory back.
+    void (*spent)(Bytes contents);
 } ProgramParts;
 
 // Loads the variants, places the weights, and runs the initializers.
 Status program_open(Device *device, const ProgramParts *parts, Program **program, Error *error);
 
 typedef Program *OpenProgram;
-void OpenProgram_release(OpenProgram *program);
+void OpenProgram_release(OpenProgram *open);
+
+// Receives the contents of a derived buffer, which then go away.
+typedef Status DerivedReceiver(void *context, int32_t buffer, Bytes contents, Error *error);
+
+// Runs the initializers that program_open would, and hands over each derived buffer that the steps
+// read, without ever holding them all.
+Status program_derive(Device *device, const ProgramParts *parts, DerivedReceiver *receive,
+                      void *context, Error *error);
+
+typedef struct {
+    double seconds;
+    int64_t count;
+    int64_t view_bytes;
+} ProgramUsage;
 
 // Ways to watch a call. Each may be NULL.
 typedef struct {
@@ -30,11 +47,7 @@ typedef struct {
     void (*trace)(void *context, const char *line);
     void *context;
     // For each of plan->executables, and then one more for copies. A call adds to these.
-    struct ProgramUsage {
-        double seconds;
-        int64_t count;
-        int64_t view_bytes;
-    } *usage;
+    ProgramUsage *usage;
 } ProgramWatch;
 
 // Takes one tensor for each of plan->inputs, and checks its type. Fills in one for each of
@@ -42,3 +55,6 @@ typedef struct {
 // may be NULL. After a failure the program can be called again.
 Status program_call(Program *program, const HostTensor *inputs, HostTensor *results,
                     const ProgramWatch *watch, Error *error);
+
+// Fills in, for each of the plan's buffers, whether a call reads or writes it.
+void program_find_used_buffers(const Plan *plan, bool *used);

@@ -1,0 +1,169 @@
+#include "runner/cpu/probe.h"
+
+#include <cpuid.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/integer.h"
+
+enum {
+    STATE_AVX = 0x06,    // XMM and YMM
+    STATE_AVX512 = 0xE6, // and the masks, and all of 32 ZMM
+};
+
+// What each level of the x86-64 psABI adds, from v2.
+static const uint32_t LEVELS[][CPUID_WORD_COUNT] = {
+    {
+        [CPUID_1_ECX] =
+            bit_SSE3 | bit_SSSE3 | bit_SSE4_1 | bit_SSE4_2 | bit_POPCNT | bit_CMPXCHG16B,
+        [CPUID_EXTENDED_ECX] = bit_LAHF_LM,
+    },
+    {
+        [CPUID_1_ECX] = bit_AVX | bit_FMA | bit_F16C | bit_MOVBE | bit_OSXSAVE,
+        [CPUID_7_EBX] = bit_AVX2 | bit_BMI | bit_BMI2,
+        [CPUID_EXTENDED_ECX] = bit_LZCNT,
+        [CPUID_SAVED_STATE] = STATE_AVX,
+    },
+    {
+        [CPUID_7_EBX] = bit_AVX512F | bit_AVX512BW | bit_AVX512CD | bit_AVX512DQ | bit_AVX512VL,
+        [CPUID_SAVED_STATE] = STATE_AVX512,
+    },
+};
+
+static const struct {
+    Feature feature;
+    int least_level;
+    CpuidWord word;
+    uint32_t bit;
+} FEATURES[] = {
+    {FEATURE_AVX512BF16, 4, CPUID_7_1_EAX, 1U << 5},
+    {FEATURE_AVX512VNNI, 4, CPUID_7_ECX, 1U << 11},
+    {FEATURE_AVXVNNI, 3, CPUID_7_1_EAX, 1U << 4},
+};
+
+typedef struct {
+    uint32_t eax, ebx, ecx, edx;
+} Leaf;
+
+// A hypervisor takes microseconds over each, so none is asked twice.
+static Leaf read_leaf(uint32_t leaf, uint32_t subleaf) {
+    Leaf result;
+    __cpuid_count(leaf, subleaf, result.eax, result.ebx, result.ecx, result.edx);
+    return result;
+}
+
+Processor processor_probe(void) {
+    Processor processor = {0};
+    uint32_t *words = processor.words;
+    words[CPUID_1_ECX] = read_leaf(1, 0).ecx;
+    words[CPUID_EXTENDED_ECX] = read_leaf(0x80000001, 0).ecx;
+    if (read_leaf(0, 0).eax >= 7) {
+        Leaf features = read_leaf(7, 0);
+        words[CPUID_7_EBX] = features.ebx;
+        words[CPUID_7_ECX] = features.ecx;
+        words[CPUID_7_1_EAX] = features.eax >= 1 ? read_leaf(7, 1).eax : 0;
+    }
+    if (words[CPUID_1_ECX] & bit_OSXSAVE) {
+        __asm__("xgetbv" : "=a"(words[CPUID_SAVED_STATE]) : "c"(0) : "edx");
+    }
+    for (uint32_t i = 0; i < sizeof processor.brand / sizeof(Leaf); i++) {
+        Leaf text = read_leaf(0x80000002 + i, 0);
+        memcpy(processor.brand + (i * sizeof text), &text, sizeof text);
+    }
+    for (size_t end = strlen(processor.brand); end && processor.brand[end - 1] == ' '; end--) {
+        processor.brand[end - 1] = 0;
+    }
+    return processor;
+}
+
+static bool has_all(const Processor *processor, const uint32_t *needed) {
+    for (int i = 0; i < CPUID_WORD_COUNT; i++) {
+        if (needed[i] & ~processor->words[i]) {
+            return false;
+        }
+    }
+    return true;
+}
+
+Target processor_target(const Processor *processor) {
+    Target target = {TARGET_X86, 1};
+    for (size_t i = 0; i < COUNT_OF(LEVELS) && has_all(processor, LEVELS[i]); i++) {
+        target.level++;
+    }
+    for (size_t i = 0; i < COUNT_OF(FEATURES); i++) {
+        if (target.level >= FEATURES[i].least_level &&
+            (processor->words[FEATURES[i].word] & FEATURES[i].bit)) {
+            target.features |= UINT64_C(1) << FEATURES[i].feature;
+        }
+    }
+    return target;
+}
+
+static void append_setting(const char *folder, const char *name, Buffer *text) {
+    Error ignored;
+    Path path;
+    if (path_format(&path, &ignored, "%s/%s", folder, name) == STATUS_OK) {
+        file_read(path.text, text, &ignored);
+    }
+}
+
+// Both versions of cgroups give a quota and then a period; no quota is "max" or -1.
+static int64_t quota_of_group(const char *folder, bool unified) {
+    SCOPED(Buffer) text = {0};
+    append_setting(folder, unified ? "cpu.max" : "cpu.cfs_quota_us", &text);
+    if (!unified) {
+        append_setting(folder, "cpu.cfs_period_us", &text);
+    }
+    char *rest = NULL;
+    int64_t quota = strtoll(buffer_text(&text), &rest, 10);
+    int64_t period = strtoll(rest, NULL, 10);
+    return quota > 0 && period > 0 ? ceil_divide(quota, period) : INT_MAX;
+}
+
+// A line is "ID:CONTROLLERS:PATH", with no controllers in the unified hierarchy.
+static int64_t quota_of_line(char *line, const char *root) {
+    strsep(&line, ":");
+    char *controllers = strsep(&line, ":");
+    if (!line) {
+        return INT_MAX;
+    }
+    bool unified = !controllers[0];
+    bool limits_cpu = unified;
+    while (controllers) {
+        limits_cpu |= strcmp(strsep(&controllers, ","), "cpu") == 0;
+    }
+    Error ignored;
+    Path folder;
+    if (!limits_cpu || path_format(&folder, &ignored, "%s%s%s", root, unified ? "" : "/cpu",
+                                   line[0] && line[1] ? line : "") != STATUS_OK) {
+        return INT_MAX;
+    }
+    int64_t least = quota_of_group(folder.text, unified);
+    for (char *slash = NULL; (slash = strrchr(folder.text + strlen(root), '/'));) {
+        *slash = 0;
+        least = smaller(least, quota_of_group(folder.text, unified));
+    }
+    return least;
+}
+
+int probe_cpu_quota(const char *membership, const char *root) {
+    Error ignored;
+    SCOPED(Buffer) text = {0};
+    file_read(membership, &text, &ignored);
+    int64_t least = INT_MAX;
+    for (char *rest = (char *)text.data; rest;) {
+        least = smaller(least, quota_of_line(strsep(&rest, "\n"), root));
+    }
+    return (int)least;
+}
+
+int probe_threads(void) {
+    cpu_set_t allowed[8]; // room for as many CPUs as Linux supports
+    if (sched_getaffinity(0, sizeof allowed, allowed) != 0) {
+        return 1;
+    }
+    return (int)smaller(CPU_COUNT_S(sizeof allowed, allowed),
+                        probe_cpu_quota("/proc/self/cgroup", "/sys/fs/cgroup"));
+}

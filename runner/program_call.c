@@ -1,0 +1,247 @@
+// The plan interpreter. The plan is verified, so its numbers name things that exist; what depends
+// on a register's value is checked here.
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/integer.h"
+#include "base/stopwatch.h"
+#include "runner/program_state.h"
+#include "runner/signature.h"
+
+static Status bind_input(Program *program, int number, const HostTensor *input, Error *error) {
+    const PlanPort *port = &program->plan->inputs.items[number];
+    TRY(signature_check_input(number, port->name, &port->type, &input->type, error));
+    for (int i = 0; i < port->type.rank; i++) {
+        if (port->type.dims[i] == DYNAMIC_SIZE) {
+            program->registers[port->sizes[i]] = input->type.dims[i];
+        }
+    }
+    Device *device = program->device;
+    Bytes bytes = host_tensor_bytes(input);
+    Slot *slot = &program->slots[port->buffer];
+    if (device->binds_host_memory) {
+        program->host_inputs[number] = (DeviceBuffer){(int64_t)bytes.size, (uint8_t *)bytes.data};
+        *slot = (Slot){&program->host_inputs[number], (int64_t)bytes.size};
+        return STATUS_OK;
+    }
+    TRY(program_resize(program, slot, (int64_t)bytes.size, error));
+    return bytes.size ? device->methods->write(device, slot->buffer, bytes, error) : STATUS_OK;
+}
+
+// Puts the step's views in program->views.
+static Status resolve_views(Program *program, const PlanStep *step, Error *error) {
+    for (int i = 0; i < step->views.count; i++) {
+        const PlanView *view = &step->views.items[i];
+        const Slot *slot = &program->slots[view->buffer];
+        int64_t length = program->registers[view->length];
+        int64_t offset = length ? program->registers[view->offset] : 0;
+        if (offset < 0 || length < 0 || length > slot->bytes - offset) {
+            return FAIL(error, STATUS_INVALID,
+                        "the plan views %" PRId64 " bytes at %" PRId64
+                        " of buffer %d, which has %" PRId64,
+                        length, offset, view->buffer, slot->bytes);
+        }
+        program->views[i] = (DeviceView){slot->buffer, offset, length, view->written};
+    }
+    return STATUS_OK;
+}
+
+static void count_use(const Program *program, const PlanStep *step, ProgramUsage *usage) {
+    usage->count++;
+    for (int i = 0; i < step->views.count; i++) {
+        usage->view_bytes += program->views[i].length;
+    }
+}
+
+Status program_dispatch(Program *program, const PlanStep *step, ProgramUsage *usage, Error *error) {
+    const int64_t *registers = program->registers;
+    if (registers[step->a] <= 0) {
+        return STATUS_OK;
+    }
+    TRY(resolve_views(program, step, error));
+    for (int i = 0; i < step->scalars.count; i++) {
+        program->scalars[i] = registers[step->scalars.items[i]];
+    }
+    if (usage) {
+        count_use(program, step, usage);
+    }
+    DeviceDispatch dispatch = {
+        .kernel = program->kernels[step->number],
+        .views = program->views,
+        .view_count = step->views.count,
+        .scalars = program->scalars,
+        .scalar_count = step->scalars.count,
+        .tiles = registers[step->a],
+        .scratch_bytes = larger(registers[step->b], 0),
+        .seconds = usage ? &usage->seconds : NULL,
+    };
+    return program->device->methods->dispatch(program->device, &dispatch, error);
+}
+
+static Status copy_views(Program *program, const PlanStep *step, ProgramUsage *usage,
+                         Error *error) {
+    Device *device = program->device;
+    TRY(resolve_views(program, step, error));
+    const DeviceView *from = &program->views[0];
+    const DeviceView *to = &program->views[1];
+    if (from->length != to->length ||
+        (from->buffer == to->buffer && llabs(from->offset - to->offset) < from->length)) {
+        return FAIL(error, STATUS_INVALID, "the plan copies between views that overlap or differ");
+    }
+    if (!from->length || !usage) {
+        return from->length ? device->methods->copy(device, from, to, error) : STATUS_OK;
+    }
+    TRY(device->methods->finish(device, error));
+    double start = stopwatch_seconds();
+    TRY(device->methods->copy(device, from, to, error));
+    TRY(device->methods->finish(device, error));
+    usage->seconds += stopwatch_seconds() - start;
+    count_use(program, step, usage);
+    return STATUS_OK;
+}
+
+static Status read_integer(Program *program, const PlanStep *step, Error *error) {
+    TRY(resolve_views(program, step, error));
+    const ElementInfo *info = element_info((ElementType)step->number);
+    DeviceView view = program->views[0];
+    if (view.length < info->bytes) {
+        return FAIL(error, STATUS_INVALID, "the plan reads an %s from a shorter view", info->name);
+    }
+    view.length = info->bytes;
+    uint64_t bits = 0;
+    TRY(program->device->methods->read(program->device, &view, &bits, error));
+    int unused_bits = 64 - info->bits;
+    if (info->kind == KIND_SIGNED) {
+        program->registers[step->a] = (int64_t)(bits << unused_bits) >> unused_bits;
+    } else {
+        program->registers[step->a] = bits > INT64_MAX ? INT64_MAX : (int64_t)bits;
+    }
+    return STATUS_OK;
+}
+
+static Status fail_assertion(const Program *program, const PlanStep *step, Error *error) {
+    SCOPED(Buffer) text = {0};
+    for (const char *rest = step->message ? step->message : ""; *rest; rest++) {
+        size_t digits = *rest == '{' ? strspn(rest + 1, "0123456789") : 0;
+        long index = digits && rest[1 + digits] == '}' ? strtol(rest + 1, NULL, 10) : INT32_MAX;
+        if (index < step->scalars.count) {
+            buffer_format(&text, "%" PRId64, program->registers[step->scalars.items[index]]);
+            rest += 1 + digits;
+        } else {
+            buffer_append(&text, rest, 1);
+        }
+    }
+    return FAIL(error, STATUS_INVALID, "%s", buffer_text(&text));
+}
+
+static Status check_overflow(bool overflowed, Error *error) {
+    return overflowed ? FAIL(error, STATUS_TOO_LARGE, "a size does not fit in 64 bits") : STATUS_OK;
+}
+
+static Status assign(int64_t *to, int64_t value) {
+    *to = value;
+    return STATUS_OK;
+}
+
+// `next` comes in as the number of the following step.
+static inline Status run_step(Program *program, const PlanStep *step, ProgramUsage *usage,
+                              int *next, Error *error) {
+    int64_t *r = program->registers;
+    switch (step->op) {
+    case PLAN_ADD:
+        return check_overflow(__builtin_add_overflow(r[step->b], r[step->c], &r[step->a]), error);
+    case PLAN_MULTIPLY:
+        return check_overflow(__builtin_mul_overflow(r[step->b], r[step->c], &r[step->a]), error);
+    case PLAN_DIVIDE:
+        return assign(&r[step->a], floor_divide(r[step->b], larger(r[step->c], 1)));
+    case PLAN_MODULO:
+        return assign(&r[step->a], floor_modulo(r[step->b], larger(r[step->c], 1)));
+    case PLAN_MINIMUM:
+        return assign(&r[step->a], smaller(r[step->b], r[step->c]));
+    case PLAN_MAXIMUM:
+        return assign(&r[step->a], larger(r[step->b], r[step->c]));
+    case PLAN_LESS:
+        return assign(&r[step->a], r[step->b] < r[step->c]);
+    case PLAN_EQUAL:
+        return assign(&r[step->a], r[step->b] == r[step->c]);
+    case PLAN_MOVE:
+        return assign(&r[step->a], r[step->b]);
+    case PLAN_ASSERT:
+        return r[step->a] ? STATUS_OK : fail_assertion(program, step, error);
+    case PLAN_ALLOCATE:
+        return program_resize(program, &program->slots[step->number], larger(r[step->a], 0), error);
+    case PLAN_COPY:
+        return copy_views(program, step, usage ? usage + program->plan->executables.count : NULL,
+                          error);
+    case PLAN_READ:
+        return read_integer(program, step, error);
+    case PLAN_DISPATCH:
+        return program_dispatch(program, step, usage ? usage + step->number : NULL, error);
+    case PLAN_JUMP:
+    case PLAN_JUMP_IF_ZERO:
+        *next = step->op == PLAN_JUMP || r[step->a] == 0 ? step->number : *next;
+        break;
+    }
+    return STATUS_OK;
+}
+
+static void trace_step(const Program *program, int number, const ProgramWatch *watch) {
+    SCOPED(Buffer) line = {0};
+    buffer_format(&line, "%5d  ", number);
+    plan_print_step(program->plan, &program->plan->steps.items[number], program->registers, &line);
+    watch->trace(watch->context, buffer_text(&line));
+}
+
+static Status run_steps(Program *program, const ProgramWatch *watch, Error *error) {
+    const PlanSteps *steps = &program->plan->steps;
+    for (int next = 0; next < steps->count;) {
+        if (watch->trace) {
+            trace_step(program, next, watch);
+        }
+        const PlanStep *step = &steps->items[next++];
+        if (run_step(program, step, watch->usage, &next, error) != STATUS_OK) {
+            return step->line ? error_prefix(error, "line %d", step->line) : error->status;
+        }
+    }
+    return STATUS_OK;
+}
+
+static Status fetch_result(Program *program, int number, HostTensor *result, Error *error) {
+    const PlanPort *port = &program->plan->results.items[number];
+    const Slot *slot = &program->slots[port->buffer];
+    result->type = port->type;
+    for (int i = 0; i < port->type.rank; i++) {
+        result->type.dims[i] = program->registers[port->sizes[i]];
+    }
+    int64_t bytes = tensor_type_bytes(&result->type);
+    if (bytes < 0 || bytes > slot->bytes) {
+        return FAIL(error, STATUS_INVALID, "result %d is a %s in a buffer of %" PRId64 " bytes",
+                    number, tensor_type_text(&result->type).text, slot->bytes);
+    }
+    return program_fetch(program, slot, bytes, &program->host_results[number], &result->data,
+                         error);
+}
+
+Status program_call(Program *program, const HostTensor *inputs, HostTensor *results,
+                    const ProgramWatch *watch, Error *error) {
+    const Plan *plan = program->plan;
+    Device *device = program->device;
+    if (plan->registers.count) {
+        memcpy(program->registers, plan->registers.items,
+               (size_t)plan->registers.count * sizeof(int64_t));
+    }
+    for (int i = 0; i < plan->inputs.count; i++) {
+        TRY(bind_input(program, i, &inputs[i], error));
+    }
+    if (run_steps(program, watch ? watch : &(ProgramWatch){0}, error) != STATUS_OK) {
+        Error later;
+        device->methods->finish(device, &later);
+        return error->status;
+    }
+    TRY(device->methods->finish(device, error));
+    for (int i = 0; i < plan->results.count; i++) {
+        TRY(fetch_result(program, i, &results[i], error));
+    }
+    return STATUS_OK;
+}

@@ -1,0 +1,34 @@
+// What program.c, which sets a program up, shares with program_call.c, which interprets it.
+#pragma once
+
+#include "runner/program.h"
+
+// One of the plan's buffers.
+typedef struct {
+    DeviceBuffer *buffer; // what views refer to; it may be longer than `bytes`
+    int64_t bytes;
+    DeviceBuffer *owned;
+} Slot;
+
+struct Program {
+    Arena arena;
+    Device *device;
+    const Plan *plan;
+    DeviceKernel **kernels;
+    Slot *slots;
+    int64_t *registers;
+    DeviceBuffer *empty;       // stands for a buffer that is not allocated yet
+    DeviceBuffer *host_inputs; // for each input that is used where it is
+    Buffer *host_results;      // for each result that the host cannot read where it is
+    // Room for the operands of any step.
+    DeviceView *views;
+    int64_t *scalars;
+};
+
+// Gives the slot `bytes` undefined bytes, in the buffer that it has if that will do.
+Status program_resize(Program *program, Slot *slot, int64_t bytes, Error *error);
+// Finishes what is queued, and finds or puts the slot's first `bytes` in the host's memory.
+Status program_fetch(Program *program, const Slot *slot, int64_t bytes, Buffer *storage,
+                     const void **data, Error *error);
+// `usage` may be NULL.
+Status program_dispatch(Program *program, const PlanStep *step, ProgramUsage *usage, Error *error);
