@@ -2,3 +2,39 @@ croft_library(croft_compiler
   SOURCES compiler.c graph/*.c import/*.c import/*/*.c reference/*.c passes/*.c plan/*.c
           schedule/*.c loop/*.c spirv/*.c
   USES croft_base croft_formats)
+
+# croft_variant is the part that needs LLVM. Linked statically, it starts four times as fast.
+find_program(LLVM_CONFIG llvm-config-22 REQUIRED)
+execute_process(COMMAND ${LLVM_CONFIG} --includedir OUTPUT_VARIABLE llvm_headers
+                OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+execute_process(COMMAND ${LLVM_CONFIG} --link-static --libfiles x86codegen
+                OUTPUT_VARIABLE llvm_libraries COMMAND_ERROR_IS_FATAL ANY)
+separate_arguments(llvm_libraries UNIX_COMMAND "${llvm_libraries}")
+
+# The compiler's identity covers every source that can change a plan or a variant.
+file(GLOB_RECURSE identity_sources CONFIGURE_DEPENDS *.[ch] ${CMAKE_SOURCE_DIR}/base/*.[ch])
+file(GLOB format_sources CONFIGURE_DEPENDS ${CMAKE_SOURCE_DIR}/artifacts/kernel_abi.h
+     ${CMAKE_SOURCE_DIR}/artifacts/plan*.[ch] ${CMAKE_SOURCE_DIR}/artifacts/target*.[ch])
+list(APPEND identity_sources ${format_sources})
+set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
+file(GENERATE OUTPUT ${generated}/sources.txt CONTENT "${identity_sources}")
+add_custom_command(
+  OUTPUT ${generated}/sources_digest.h
+  COMMAND ${CMAKE_COMMAND} -DROOT=${CMAKE_SOURCE_DIR} -DLIST=${generated}/sources.txt
+          -DOUTPUT=${generated}/sources_digest.h -P ${CMAKE_SOURCE_DIR}/cmake/SourcesDigest.cmake
+  DEPENDS ${identity_sources} ${generated}/sources.txt
+  VERBATIM)
+
+croft_library(croft_identity SOURCES identity.c USES croft_compiler)
+target_sources(croft_identity PRIVATE ${generated}/sources_digest.h)
+target_include_directories(croft_identity SYSTEM PRIVATE ${generated} ${llvm_headers})
+
+croft_library(croft_variant SOURCES variant.c x86/*.c USES croft_identity Threads::Threads)
+target_include_directories(croft_variant SYSTEM PRIVATE ${llvm_headers})
+target_link_libraries(croft_variant PRIVATE ${llvm_libraries} stdc++ m z zstd)
+
+find_program(LLD ld.lld HINTS ${llvm_headers}/../bin)
+if(LLD)
+  get_filename_component(lld_folder ${LLD} DIRECTORY)
+  target_link_options(croft_variant INTERFACE -B${lld_folder} -fuse-ld=lld)
+endif()

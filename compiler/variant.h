@@ -7,5 +7,6 @@
 // listener hears "loop", and then "llvm" and "assembly", or "spirv".
 Status compiler_variant(Bytes executable, const Target *target, const Listener *listener,
                         Buffer *code, Target *demands, Error *error);
-// Names this compiler: a digest of its sources and of LLVM's version.
+// Names this compiler: a digest of its sources and of LLVM's version. It is in croft_identity,
+// which does not link LLVM.
 Digest compiler_identity(void);
