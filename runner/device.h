@@ -81,6 +81,8 @@ typedef struct {
     int threads; // of the CPU; 0 for as many as this process may keep busy
     // For debugging kernels on the CPU: an unmapped page follows the last byte of each buffer.
     bool guard_pages;
+    // Where a GPU keeps the pipelines that its driver compiled, if it can; NULL for nowhere.
+    const char *cache_folder;
 } DeviceOptions;
 
 // `name` is "cpu", "vulkan" or "vulkan:N". STATUS_NOT_FOUND if the machine has no such device.

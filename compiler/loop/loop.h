@@ -76,6 +76,9 @@ struct Instruction {
     Instruction *next;
 };
 
+// As a loop's `immediate`: a GPU's driver should unroll it. Its bounds are constants.
+enum { LOOP_UNROLLED = 1 };
+
 enum { MAX_LOOP_DEPTH = 96 };
 
 typedef struct {

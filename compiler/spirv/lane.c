@@ -1,0 +1,222 @@
+#include "compiler/spirv/lane.h"
+
+#include "compiler/spirv/wide.h"
+
+typedef enum { ON_BOOLEAN, ON_SIGNED, ON_UNSIGNED, ON_FLOAT } Domain;
+
+enum { DOMAIN_COUNT = ON_FLOAT + 1 };
+
+// The operations that are one instruction, or one function of the library, by Domain.
+static const SpvOp instructions[OP_SQRT + 1][DOMAIN_COUNT] = {
+    [OP_ADD] = {0, SpvOpIAdd, SpvOpIAdd, SpvOpFAdd},
+    [OP_SUBTRACT] = {0, SpvOpISub, SpvOpISub, SpvOpFSub},
+    [OP_MULTIPLY] = {0, SpvOpIMul, SpvOpIMul, SpvOpFMul},
+    [OP_DIVIDE] = {0, SpvOpSDiv, SpvOpUDiv, SpvOpFDiv},
+    [OP_REMAINDER] = {0, 0, SpvOpUMod, 0},
+    [OP_NEGATE] = {0, SpvOpSNegate, SpvOpSNegate, 0},
+    [OP_EQUAL] = {SpvOpLogicalEqual, SpvOpIEqual, SpvOpIEqual, SpvOpFOrdEqual},
+    [OP_NOT_EQUAL] = {SpvOpLogicalNotEqual, SpvOpINotEqual, SpvOpINotEqual, SpvOpFUnordNotEqual},
+    [OP_LESS] = {0, SpvOpSLessThan, SpvOpULessThan, SpvOpFOrdLessThan},
+    [OP_LESS_EQUAL] = {0, SpvOpSLessThanEqual, SpvOpULessThanEqual, SpvOpFOrdLessThanEqual},
+    [OP_AND] = {SpvOpLogicalAnd, SpvOpBitwiseAnd, SpvOpBitwiseAnd, 0},
+    [OP_OR] = {SpvOpLogicalOr, SpvOpBitwiseOr, SpvOpBitwiseOr, 0},
+    [OP_XOR] = {SpvOpLogicalNotEqual, SpvOpBitwiseXor, SpvOpBitwiseXor, 0},
+    [OP_NOT] = {SpvOpLogicalNot, SpvOpNot, SpvOpNot, 0},
+    [OP_SHIFT_LEFT] = {0, SpvOpShiftLeftLogical, SpvOpShiftLeftLogical, 0},
+    [OP_SHIFT_RIGHT_LOGICAL] = {0, 0, SpvOpShiftRightLogical, 0},
+    [OP_SHIFT_RIGHT_ARITHMETIC] = {0, SpvOpShiftRightArithmetic, 0, 0},
+};
+
+static const enum GLSLstd450 functions[OP_SQRT + 1][DOMAIN_COUNT] = {
+    [OP_MAXIMUM] = {0, GLSLstd450SMax, GLSLstd450UMax, 0},
+    [OP_MINIMUM] = {0, GLSLstd450SMin, GLSLstd450UMin, 0},
+    [OP_ABS] = {0, GLSLstd450SAbs, 0, GLSLstd450FAbs},
+    [OP_MULTIPLY_ADD] = {0, 0, 0, GLSLstd450Fma},
+    [OP_FLOOR] = {0, 0, 0, GLSLstd450Floor},
+    [OP_CEIL] = {0, 0, 0, GLSLstd450Ceil},
+    [OP_ROUND_EVEN] = {0, 0, 0, GLSLstd450RoundEven},
+    [OP_SQRT] = {0, 0, 0, GLSLstd450Sqrt},
+};
+
+static Domain domain_of(ElementType type) {
+    if (type == ELEMENT_I1) {
+        return ON_BOOLEAN;
+    }
+    if (element_is_float(type)) {
+        return ON_FLOAT;
+    }
+    return type == ELEMENT_INDEX || element_is_signed(type) ? ON_SIGNED : ON_UNSIGNED;
+}
+
+// How many of a word's bits are above an integer type.
+static uint32_t spare_bits(ElementType type) {
+    int bits = element_info(type)->bits;
+    return bits == 8 || bits == 16 ? 32U - (uint32_t)bits : 0;
+}
+
+Type lane_type(ElementType type) {
+    if (element_is_float(type)) {
+        return type == ELEMENT_F64 ? TYPE_F64 : TYPE_F32;
+    }
+    return type == ELEMENT_I1 ? TYPE_BOOL : TYPE_WORD;
+}
+
+bool lane_is_wide(ElementType type) {
+    return type == ELEMENT_I64 || type == ELEMENT_U64;
+}
+
+Lane lane_constant(Module *module, ElementType type, Scalar bits) {
+    if (lane_is_wide(type)) {
+        return (Lane){term_word(module, (uint32_t)bits), term_word(module, (uint32_t)(bits >> 32))};
+    }
+    return (Lane){
+        term_constant(module, lane_type(type), type == ELEMENT_F64 ? bits : (uint32_t)bits)};
+}
+
+Lane lane_select(Module *module, Term *condition, Lane a, Lane b) {
+    return (Lane){term_select(module, condition, a.low, b.low),
+                  a.high ? term_select(module, condition, a.high, b.high) : NULL};
+}
+
+static Term *extend(Module *module, Domain domain, uint32_t spare, Term *word) {
+    if (spare == 0) {
+        return word;
+    }
+    if (domain == ON_UNSIGNED) {
+        return term_with(module, SpvOpBitwiseAnd, word, UINT32_MAX >> spare);
+    }
+    Term *raised = term_with(module, SpvOpShiftLeftLogical, word, spare);
+    return term_with(module, SpvOpShiftRightArithmetic, raised, spare);
+}
+
+static Term *wrap(Module *module, ElementType type, Term *word) {
+    return extend(module, domain_of(type), spare_bits(type), word);
+}
+
+Lane lane_to_words(Module *module, ElementType type, Lane value) {
+    if (type == ELEMENT_F64) {
+        Term *words = term_unary(module, SpvOpBitcast, TYPE_WORD2, value.low);
+        return (Lane){term_component(module, words, 0), term_component(module, words, 1)};
+    }
+    return (Lane){term_unary(module, SpvOpBitcast, TYPE_WORD, value.low), value.high};
+}
+
+Lane lane_from_words(Module *module, ElementType type, Lane words) {
+    if (lane_is_wide(type)) {
+        return words;
+    }
+    Term *bits = type == ELEMENT_F64 ? term_vector(module, (Term *[]){words.low, words.high}, 2)
+                                     : wrap(module, type, words.low);
+    return (Lane){term_unary(module, SpvOpBitcast, lane_type(type), bits)};
+}
+
+static Lane convert_to_float(Module *module, Type type, ElementType from, Lane a) {
+    bool is_signed = domain_of(from) == ON_SIGNED;
+    if (a.high) {
+        return (Lane){wide_to_float(module, type, is_signed, a)};
+    }
+    if (element_is_float(from)) {
+        return a.low->type == type ? a : (Lane){term_unary(module, SpvOpFConvert, type, a.low)};
+    }
+    return (Lane){term_unary(module, is_signed ? SpvOpConvertSToF : SpvOpConvertUToF, type, a.low)};
+}
+
+static Lane convert(Module *module, ElementType type, ElementType from, Lane a) {
+    if (type == ELEMENT_I1) {
+        Lane operands[] = {a, lane_constant(module, from, 0)};
+        return lane_apply(module, OP_NOT_EQUAL, type, from, operands);
+    }
+    if (from == ELEMENT_I1) {
+        Scalar one = element_is_float(type) ? element_from_double(type, 1) : 1;
+        return lane_select(module, a.low, lane_constant(module, type, one),
+                           lane_constant(module, type, 0));
+    }
+    if (element_is_float(type)) {
+        return convert_to_float(module, lane_type(type), from, a);
+    }
+    if (element_is_float(from)) {
+        if (lane_is_wide(type)) {
+            return wide_from_float(module, a.low);
+        }
+        SpvOp op = domain_of(type) == ON_SIGNED ? SpvOpConvertFToS : SpvOpConvertFToU;
+        a.low = term_unary(module, op, TYPE_WORD, a.low);
+    } else if (lane_is_wide(type) && !a.high) {
+        a.high = domain_of(from) == ON_SIGNED
+                     ? term_with(module, SpvOpShiftRightArithmetic, a.low, 31)
+                     : term_word(module, 0);
+    }
+    return lane_from_words(module, type, a);
+}
+
+// A driver may turn a negation into a subtraction from zero, which keeps +0.
+static Term *negate_float(Module *module, ElementType type, Term *a) {
+    Lane words = lane_to_words(module, type, (Lane){a});
+    Term **top = words.high ? &words.high : &words.low;
+    *top = term_with(module, SpvOpBitwiseXor, *top, 1U << 31);
+    return lane_from_words(module, type, words).low;
+}
+
+// The operations that the tables lack.
+static Term *compose_float(Module *module, Op op, ElementType type, Term *a, Term *b) {
+    if (op == OP_NEGATE) {
+        return negate_float(module, type, a);
+    }
+    SpvOp order = op == OP_MAXIMUM ? SpvOpFOrdGreaterThan : SpvOpFOrdLessThan;
+    return term_select(module, term_compare(module, order, a, b), a, b);
+}
+
+static Term *compose_integer(Module *module, Op op, ElementType type, Term *a, Term *b) {
+    uint32_t spare = spare_bits(type);
+    Term *bits = extend(module, ON_UNSIGNED, spare, a);
+    if (op == OP_REMAINDER) { // Vulkan leaves OpSRem undefined below zero
+        Term *quotient = term_binary(module, SpvOpSDiv, a, b);
+        return term_binary(module, SpvOpISub, a, term_binary(module, SpvOpIMul, quotient, b));
+    }
+    if (op == OP_SHIFT_RIGHT_LOGICAL) {
+        return term_binary(module, SpvOpShiftRightLogical, bits, b);
+    }
+    if (op == OP_SHIFT_RIGHT_ARITHMETIC) {
+        return term_binary(module, SpvOpShiftRightArithmetic, extend(module, ON_SIGNED, spare, a),
+                           b);
+    }
+    if (op == OP_POPULATION_COUNT) {
+        return term_unary(module, SpvOpBitCount, TYPE_WORD, bits);
+    }
+    if (op == OP_LEADING_ZEROS) {
+        return term_with(module, SpvOpISub, word_leading_zeros(module, bits), spare);
+    }
+    return a; // the magnitude of an unsigned number
+}
+
+Lane lane_apply(Module *module, Op op, ElementType type, ElementType from, const Lane *operands) {
+    if (op == OP_SELECT) {
+        return lane_select(module, operands[0].low, operands[1], operands[2]);
+    }
+    if (op == OP_CONVERT) {
+        return convert(module, type, from, operands[0]);
+    }
+    if (op == OP_BITCAST) {
+        return lane_from_words(module, type, lane_to_words(module, from, operands[0]));
+    }
+    Domain domain = domain_of(from);
+    if (lane_is_wide(from)) {
+        return wide_apply(module, op, domain == ON_SIGNED, operands[0], operands[1]);
+    }
+    Term *a = operands[0].low;
+    Term *b = operands[1].low;
+    if (op_is_comparison(op)) {
+        return (Lane){term_compare(module, instructions[op][domain], a, b)};
+    }
+    Term *result = NULL;
+    if (instructions[op][domain]) {
+        result = term_binary(module, instructions[op][domain], a, b);
+    } else if (functions[op][domain]) {
+        result = term_library(module, functions[op][domain], a, b,
+                              op == OP_MULTIPLY_ADD ? operands[2].low : NULL);
+    } else if (domain == ON_FLOAT) {
+        result = compose_float(module, op, type, a, b);
+    } else {
+        result = compose_integer(module, op, type, a, b);
+    }
+    return (Lane){wrap(module, type, result)};
+}

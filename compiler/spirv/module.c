@@ -1,0 +1,299 @@
+#include "compiler/spirv/module.h"
+
+#include <string.h>
+
+#include "base/element.h"
+
+enum { SPIRV_VERSION_1_3 = 0x00010300 };
+
+struct Declared {
+    uint64_t kind; // the opcode, and a type or storage class
+    uint64_t value;
+    Id id;
+};
+
+Id module_id(Module *module) {
+    return module->bound++;
+}
+
+Module module_start(Arena *arena) {
+    Module module = {.arena = arena, .bound = 1};
+    module.library = module_id(&module);
+    return module;
+}
+
+static uint32_t first_word(SpvOp op, size_t operands) {
+    return ((uint32_t)(operands + 1) << SpvWordCountShift) | op;
+}
+
+void module_write(Module *module, Section section, SpvOp op, const uint32_t *words, size_t count) {
+    PUSH(module->arena, &module->sections[section], first_word(op, count));
+    for (size_t i = 0; i < count; i++) {
+        PUSH(module->arena, &module->sections[section], words[i]);
+    }
+}
+
+static void append_capability(Buffer *code, SpvCapability capability) {
+    uint32_t words[] = {first_word(SpvOpCapability, 1), capability};
+    buffer_append(code, words, sizeof words);
+}
+
+void module_finish(Module *module, Buffer *code) {
+    uint32_t header[] = {SpvMagicNumber, SPIRV_VERSION_1_3, 0, module->bound, 0};
+    buffer_append(code, header, sizeof header);
+    append_capability(code, SpvCapabilityShader);
+    if (module->types[TYPE_F64]) {
+        append_capability(code, SpvCapabilityFloat64);
+    }
+    static const char library[16] = "GLSL.std.450";
+    uint32_t import[] = {first_word(SpvOpExtInstImport, 1 + (sizeof library / 4)), module->library};
+    buffer_append(code, import, sizeof import);
+    buffer_append(code, library, sizeof library);
+    uint32_t model[] = {first_word(SpvOpMemoryModel, 2), SpvAddressingModelLogical,
+                        SpvMemoryModelGLSL450};
+    buffer_append(code, model, sizeof model);
+    for (int i = 0; i < SECTION_COUNT; i++) {
+        buffer_append(code, module->sections[i].items,
+                      (size_t)module->sections[i].count * sizeof(uint32_t));
+    }
+}
+
+Type type_of_words(int count) {
+    return (Type)(TYPE_WORD + count - 1);
+}
+
+Id module_type(Module *module, Type type) {
+    if (module->types[type]) {
+        return module->types[type];
+    }
+    Id word = type > TYPE_WORD && type <= TYPE_WORD_PAIR ? module_type(module, TYPE_WORD) : 0;
+    Id id = module_id(module);
+    switch (type) {
+    case TYPE_BOOL:
+        WRITE(module, SECTION_GLOBALS, SpvOpTypeBool, id);
+        break;
+    case TYPE_WORD:
+        WRITE(module, SECTION_GLOBALS, SpvOpTypeInt, id, 32, 0);
+        break;
+    case TYPE_WORD2:
+    case TYPE_WORD3:
+    case TYPE_WORD4:
+        WRITE(module, SECTION_GLOBALS, SpvOpTypeVector, id, word, type - TYPE_WORD + 1);
+        break;
+    case TYPE_WORD_PAIR:
+        WRITE(module, SECTION_GLOBALS, SpvOpTypeStruct, id, word, word);
+        break;
+    case TYPE_F32:
+    case TYPE_F64:
+        WRITE(module, SECTION_GLOBALS, SpvOpTypeFloat, id, type == TYPE_F32 ? 32 : 64);
+        break;
+    }
+    module->types[type] = id;
+    return id;
+}
+
+static struct Declared *find_slot(const Module *module, uint64_t kind, uint64_t value) {
+    uint64_t hash = (value ^ (value >> 29) ^ (kind << 20)) * 0x9e3779b97f4a7c15U;
+    for (uint64_t i = hash >> 32;; i++) {
+        struct Declared *slot = &module->declared[i % (uint64_t)module->declared_capacity];
+        if (!slot->id || (slot->kind == kind && slot->value == value)) {
+            return slot;
+        }
+    }
+}
+
+// Finds the id of a declaration. True if it is new, and the caller must write it.
+static bool declare(Module *module, SpvOp op, uint32_t variety, uint64_t value, Id *id) {
+    if (2 * module->declared_count >= module->declared_capacity) {
+        const struct Declared *old = module->declared;
+        int old_capacity = module->declared_capacity;
+        module->declared_capacity = (4 * old_capacity) + 127;
+        module->declared = NEW_ARRAY(module->arena, struct Declared, module->declared_capacity);
+        for (int i = 0; i < old_capacity; i++) {
+            if (old[i].id) {
+                *find_slot(module, old[i].kind, old[i].value) = old[i];
+            }
+        }
+    }
+    uint64_t kind = ((uint64_t)variety << 16) | op;
+    struct Declared *slot = find_slot(module, kind, value);
+    bool is_new = !slot->id;
+    if (is_new) {
+        *slot = (struct Declared){kind, value, module_id(module)};
+        module->declared_count++;
+    }
+    *id = slot->id;
+    return is_new;
+}
+
+Id module_pointer(Module *module, SpvStorageClass storage, Id pointee) {
+    Id id = 0;
+    if (declare(module, SpvOpTypePointer, storage, pointee, &id)) {
+        WRITE(module, SECTION_GLOBALS, SpvOpTypePointer, id, storage, pointee);
+    }
+    return id;
+}
+
+static Id constant(Module *module, Type type, uint64_t bits) {
+    Id type_id = module_type(module, type);
+    Id id = 0;
+    if (!declare(module, SpvOpConstant, type, bits, &id)) {
+        return id;
+    }
+    if (type == TYPE_BOOL) {
+        WRITE(module, SECTION_GLOBALS, bits ? SpvOpConstantTrue : SpvOpConstantFalse, type_id, id);
+    } else {
+        uint32_t words[] = {type_id, id, (uint32_t)bits, (uint32_t)(bits >> 32)};
+        module_write(module, SECTION_GLOBALS, SpvOpConstant, words, type == TYPE_F64 ? 4 : 3);
+    }
+    return id;
+}
+
+Id module_word(Module *module, uint32_t bits) {
+    return constant(module, TYPE_WORD, bits);
+}
+
+// Without NoContraction, drivers reassociate these, and drop them beside a zero or an infinity.
+static bool must_be_exact(const Term *term) {
+    return term->op == SpvOpFAdd || term->op == SpvOpFSub || term->op == SpvOpFMul ||
+           term->op == SpvOpFDiv || term->op == SpvOpFNegate ||
+           (term->op == SpvOpExtInst && term->literal == GLSLstd450Fma);
+}
+
+Id module_place(Module *module, Term *term) {
+    if (term->id) {
+        return term->id;
+    }
+    if (term->op == SpvOpConstant) {
+        term->id = constant(module, term->type, term->literal);
+        return term->id;
+    }
+    uint32_t words[4 + TERM_OPERANDS] = {module_type(module, term->type)};
+    size_t count = 2;
+    if (term->op == SpvOpExtInst) {
+        words[count++] = module->library;
+        words[count++] = (uint32_t)term->literal;
+    }
+    for (int i = 0; i < TERM_OPERANDS && term->operands[i]; i++) {
+        words[count++] = module_place(module, term->operands[i]);
+    }
+    if (term->op == SpvOpCompositeExtract) {
+        words[count++] = (uint32_t)term->literal;
+    }
+    term->id = words[1] = module_id(module);
+    module_write(module, SECTION_CODE, term->op, words, count);
+    if (must_be_exact(term)) {
+        WRITE(module, SECTION_DECORATIONS, SpvOpDecorate, term->id, SpvDecorationNoContraction);
+    }
+    return term->id;
+}
+
+Term *module_load(Module *module, Type type, Id pointer) {
+    Id type_id = module_type(module, type);
+    Id id = module_id(module);
+    WRITE(module, SECTION_CODE, SpvOpLoad, type_id, id, pointer);
+    return term_placed(module, type, id);
+}
+
+void module_label(Module *module, Id label) {
+    WRITE(module, SECTION_CODE, SpvOpLabel, label);
+    module->label = label;
+}
+
+Id module_if(Module *module, Term *condition) {
+    Id holds = module_place(module, condition);
+    Id body = module_id(module);
+    Id merge = module_id(module);
+    WRITE(module, SECTION_CODE, SpvOpSelectionMerge, merge, SpvSelectionControlMaskNone);
+    WRITE(module, SECTION_CODE, SpvOpBranchConditional, holds, body, merge);
+    module_label(module, body);
+    return merge;
+}
+
+void module_end_if(Module *module, Id merge) {
+    WRITE(module, SECTION_CODE, SpvOpBranch, merge);
+    module_label(module, merge);
+}
+
+static Term *new_term(Module *module, Term term) {
+    return arena_copy(module->arena, &term, sizeof term);
+}
+
+Term *term_placed(Module *module, Type type, Id id) {
+    return new_term(module, (Term){.type = type, .id = id});
+}
+
+Term *term_constant(Module *module, Type type, uint64_t bits) {
+    return new_term(module, (Term){SpvOpConstant, type, bits});
+}
+
+Term *term_word(Module *module, uint32_t bits) {
+    return term_constant(module, TYPE_WORD, bits);
+}
+
+Term *term_real(Module *module, Type type, double value) {
+    ElementType element = type == TYPE_F32 ? ELEMENT_F32 : ELEMENT_F64;
+    return term_constant(module, type, element_from_double(element, value));
+}
+
+Term *term_unary(Module *module, SpvOp op, Type type, Term *a) {
+    if (op == SpvOpBitcast && a->type == type) {
+        return a;
+    }
+    if (op == SpvOpBitcast && a->op == SpvOpBitcast && a->operands[0]->type == type) {
+        return a->operands[0];
+    }
+    return new_term(module, (Term){op, type, .operands = {a}});
+}
+
+Term *term_binary(Module *module, SpvOp op, Term *a, Term *b) {
+    return new_term(module, (Term){op, a->type, .operands = {a, b}});
+}
+
+Term *term_with(Module *module, SpvOp op, Term *a, uint32_t b) {
+    bool keeps_zero = op == SpvOpIAdd || op == SpvOpISub || op == SpvOpShiftLeftLogical ||
+                      op == SpvOpShiftRightLogical || op == SpvOpShiftRightArithmetic;
+    return keeps_zero && b == 0 ? a : term_binary(module, op, a, term_word(module, b));
+}
+
+Term *term_compare(Module *module, SpvOp op, Term *a, Term *b) {
+    return new_term(module, (Term){op, TYPE_BOOL, .operands = {a, b}});
+}
+
+Term *term_select(Module *module, Term *condition, Term *a, Term *b) {
+    if (!condition) {
+        return a;
+    }
+    return new_term(module, (Term){SpvOpSelect, a->type, .operands = {condition, a, b}});
+}
+
+Term *term_and(Module *module, Term *a, Term *b) {
+    if (!a || !b) {
+        return a ? a : b;
+    }
+    return term_binary(module, SpvOpLogicalAnd, a, b);
+}
+
+Term *term_library(Module *module, enum GLSLstd450 function, Term *a, Term *b, Term *c) {
+    return new_term(module, (Term){SpvOpExtInst, a->type, function, {a, b, c}});
+}
+
+Term *term_component(Module *module, Term *composite, int number) {
+    if (composite->type == TYPE_WORD) {
+        return composite;
+    }
+    if (composite->op == SpvOpCompositeConstruct) {
+        return composite->operands[number];
+    }
+    return new_term(module,
+                    (Term){SpvOpCompositeExtract, TYPE_WORD, (uint64_t)number, {composite}});
+}
+
+Term *term_vector(Module *module, Term *const *words, int count) {
+    if (count == 1) {
+        return words[0];
+    }
+    Term vector = {SpvOpCompositeConstruct, type_of_words(count)};
+    memcpy((void *)vector.operands, (const void *)words, (size_t)count * sizeof(Term *));
+    return new_term(module, vector);
+}

@@ -1,0 +1,374 @@
+// Translates instructions and control flow. Each lane of a value becomes scalar code of its own,
+// which is how GPUs run it anyway.
+#include "compiler/spirv/spirv.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "artifacts/kernel_abi.h"
+#include "base/integer.h"
+#include "compiler/spirv/storage.h"
+
+typedef struct {
+    Module *module;
+    const Kernel *kernel;
+    const Facts *facts;
+    Storage storage;
+    Lane **values; // by instruction id; a variable's terms are pointers
+    Id push_constants;
+    Term *tile, *invocation;
+    int64_t farthest_index; // the largest magnitude of a constant
+} Emitter;
+
+static void emit_block(Emitter *emitter, const LoopBlock *block);
+
+static const Lane *lanes_of(const Emitter *emitter, const Instruction *value) {
+    return value ? emitter->values[value->id] : NULL;
+}
+
+static Lane lane_of(const Emitter *emitter, const Instruction *value, int lane) {
+    return value ? emitter->values[value->id][value->lanes > 1 ? lane : 0] : (Lane){0};
+}
+
+static Term *push_constant(Emitter *emitter, int64_t number) {
+    Module *module = emitter->module;
+    Id type = module_pointer(module, SpvStorageClassPushConstant, module_type(module, TYPE_WORD));
+    Id member = module_word(module, (uint32_t)number);
+    Id pointer = module_id(module);
+    WRITE(module, SECTION_CODE, SpvOpAccessChain, type, pointer, emitter->push_constants, member);
+    return module_load(module, TYPE_WORD, pointer);
+}
+
+static Term *builtin(Emitter *emitter, Builtin which) {
+    switch (which) {
+    case BUILTIN_FIRST_TILE:
+        return term_word(emitter->module, 0);
+    case BUILTIN_END_TILE:
+        return push_constant(emitter, 0);
+    case BUILTIN_TILE:
+        return emitter->tile;
+    case BUILTIN_INVOCATION:
+        break;
+    }
+    return emitter->invocation;
+}
+
+static Lane apply(const Emitter *emitter, const Instruction *instruction, int lane) {
+    Lane operands[3];
+    for (int i = 0; i < 3; i++) {
+        operands[i] = lane_of(emitter, instruction->operands[i], lane);
+    }
+    ElementType from = instruction->operands[0]->type;
+    bool divides = instruction->op == OP_DIVIDE || instruction->op == OP_REMAINDER;
+    if (divides && emitter->facts[instruction->id].natural) {
+        from = ELEMENT_U32; // which divides faster
+    }
+    return lane_apply(emitter->module, instruction->op, instruction->type, from, operands);
+}
+
+static Lane shuffle(const Emitter *emitter, const Instruction *instruction, int lane) {
+    int pick = instruction->picks[lane];
+    int first_lanes = instruction->operands[0]->lanes;
+    return pick < first_lanes ? lane_of(emitter, instruction->operands[0], pick)
+                              : lane_of(emitter, instruction->operands[1], pick - first_lanes);
+}
+
+static Term *declare_variable(Module *module, Type type) {
+    Id pointer = module_pointer(module, SpvStorageClassFunction, module_type(module, type));
+    Id variable = module_id(module);
+    WRITE(module, SECTION_VARIABLES, SpvOpVariable, pointer, variable, SpvStorageClassFunction);
+    return term_placed(module, type, variable);
+}
+
+static Lane declare_lane(Module *module, ElementType type) {
+    Lane variable = {declare_variable(module, lane_type(type))};
+    if (lane_is_wide(type)) {
+        variable.high = declare_variable(module, TYPE_WORD);
+    }
+    return variable;
+}
+
+static Lane get_lane(Module *module, Lane variable) {
+    Lane value = {module_load(module, variable.low->type, variable.low->id)};
+    if (variable.high) {
+        value.high = module_load(module, TYPE_WORD, variable.high->id);
+    }
+    return value;
+}
+
+static void emit_set(const Emitter *emitter, const Instruction *set) {
+    for (int i = 0; i < set->operands[0]->lanes; i++) {
+        Lane variable = lane_of(emitter, set->operands[0], i);
+        Lane value = lane_of(emitter, set->operands[1], i);
+        WRITE(emitter->module, SECTION_CODE, SpvOpStore, variable.low->id, value.low->id);
+        if (variable.high) {
+            WRITE(emitter->module, SECTION_CODE, SpvOpStore, variable.high->id, value.high->id);
+        }
+    }
+}
+
+static void emit_for(Emitter *emitter, const Instruction *loop) {
+    Module *module = emitter->module;
+    Id word = module_type(module, TYPE_WORD);
+    Id entry = module->label;
+    Id header = module_id(module);
+    Id body = module_id(module);
+    Id latch = module_id(module);
+    Id merge = module_id(module);
+    Id next = module_id(module);
+    Term *counter = term_placed(module, TYPE_WORD, module_id(module));
+    emitter->values[loop->id][0].low = counter;
+    Term *first = lane_of(emitter, loop->operands[0], 0).low;
+    Term *end = lane_of(emitter, loop->operands[1], 0).low;
+    Term *stride = lane_of(emitter, loop->operands[2], 0).low;
+
+    WRITE(module, SECTION_CODE, SpvOpBranch, header);
+    module_label(module, header);
+    WRITE(module, SECTION_CODE, SpvOpPhi, word, counter->id, first->id, entry, next, latch);
+    Id more = module_place(module, term_compare(module, SpvOpSLessThan, counter, end));
+    bool unroll = loop->immediate == LOOP_UNROLLED && facts_trips(loop) >= 0;
+    WRITE(module, SECTION_CODE, SpvOpLoopMerge, merge, latch,
+          unroll ? SpvLoopControlUnrollMask : SpvLoopControlMaskNone);
+    WRITE(module, SECTION_CODE, SpvOpBranchConditional, more, body, merge);
+    module_label(module, body);
+    emit_block(emitter, &loop->body);
+    WRITE(module, SECTION_CODE, SpvOpBranch, latch);
+    module_label(module, latch);
+    WRITE(module, SECTION_CODE, SpvOpIAdd, word, next, counter->id, stride->id);
+    WRITE(module, SECTION_CODE, SpvOpBranch, header);
+    module_label(module, merge);
+}
+
+static void emit_if(Emitter *emitter, const Instruction *branch) {
+    Module *module = emitter->module;
+    Term *condition = lane_of(emitter, branch->operands[0], 0).low;
+    Id body = module_id(module);
+    Id merge = module_id(module);
+    Id otherwise = branch->otherwise.first ? module_id(module) : merge;
+    WRITE(module, SECTION_CODE, SpvOpSelectionMerge, merge, SpvSelectionControlMaskNone);
+    WRITE(module, SECTION_CODE, SpvOpBranchConditional, condition->id, body, otherwise);
+    module_label(module, body);
+    emit_block(emitter, &branch->body);
+    if (otherwise != merge) {
+        WRITE(module, SECTION_CODE, SpvOpBranch, merge);
+        module_label(module, otherwise);
+        emit_block(emitter, &branch->otherwise);
+    }
+    module_end_if(module, merge);
+}
+
+static void emit_barrier(const Emitter *emitter) {
+    Module *module = emitter->module;
+    uint32_t order = SpvMemorySemanticsAcquireReleaseMask | SpvMemorySemanticsWorkgroupMemoryMask;
+    if (emitter->storage.rereads_bindings) {
+        order |= SpvMemorySemanticsUniformMemoryMask;
+    }
+    Id scope = module_word(module, SpvScopeWorkgroup);
+    Id semantics = module_word(module, order);
+    WRITE(module, SECTION_CODE, SpvOpControlBarrier, scope, scope, semantics);
+}
+
+static Access access_of(const Emitter *emitter, const Instruction *instruction) {
+    return (Access){instruction, lanes_of(emitter, instruction->operands[0]),
+                    lanes_of(emitter, instruction->operands[1])};
+}
+
+static Lane constant(Emitter *emitter, const Instruction *instruction) {
+    if (instruction->type == ELEMENT_INDEX) {
+        int64_t value = instruction->immediate;
+        emitter->farthest_index = larger(emitter->farthest_index, value < 0 ? -value : value);
+    }
+    return lane_constant(emitter->module, instruction->type, (Scalar)instruction->immediate);
+}
+
+// One lane of a value. An instruction that does not go lane by lane has none.
+static Lane emit_lane(Emitter *emitter, const Instruction *instruction, int lane) {
+    Module *module = emitter->module;
+    ElementType type = instruction->type;
+    switch (instruction->kind) {
+    case LOOP_CONSTANT:
+        return constant(emitter, instruction);
+    case LOOP_SCALAR:
+        return (Lane){push_constant(emitter, 1 + instruction->immediate)};
+    case LOOP_BUILTIN:
+        return (Lane){builtin(emitter, (Builtin)instruction->immediate)};
+    case LOOP_APPLY:
+        return apply(emitter, instruction, lane);
+    case LOOP_SPLAT:
+        return lane_of(emitter, instruction->operands[0], 0);
+    case LOOP_RAMP:
+        return lane_constant(
+            module, type, element_is_float(type) ? element_from_double(type, lane) : (Scalar)lane);
+    case LOOP_SHUFFLE:
+        return shuffle(emitter, instruction, lane);
+    case LOOP_VARIABLE:
+        return declare_lane(module, type);
+    case LOOP_GET:
+        return get_lane(module, lane_of(emitter, instruction->operands[0], lane));
+    case LOOP_LOAD:
+    case LOOP_STORE:
+    case LOOP_PREFETCH:
+    case LOOP_SET:
+    case LOOP_FOR:
+    case LOOP_IF:
+    case LOOP_BARRIER:
+        break;
+    }
+    return (Lane){0};
+}
+
+static void emit_instruction(Emitter *emitter, const Instruction *instruction) {
+    Lane *lanes = NEW_ARRAY(emitter->module->arena, Lane, larger(instruction->lanes, 1));
+    emitter->values[instruction->id] = lanes;
+    for (int i = 0; i < instruction->lanes; i++) {
+        lanes[i] = emit_lane(emitter, instruction, i);
+    }
+    LoopOp kind = instruction->kind;
+    if (kind == LOOP_LOAD) {
+        storage_load(&emitter->storage, access_of(emitter, instruction), lanes);
+    } else if (kind == LOOP_STORE) {
+        storage_store(&emitter->storage, access_of(emitter, instruction),
+                      lanes_of(emitter, instruction->operands[2]));
+    } else if (kind == LOOP_SET) {
+        emit_set(emitter, instruction);
+    } else if (kind == LOOP_FOR) {
+        emit_for(emitter, instruction);
+    } else if (kind == LOOP_IF) {
+        emit_if(emitter, instruction);
+    } else if (kind == LOOP_BARRIER) {
+        emit_barrier(emitter);
+    }
+    for (int i = 0; i < instruction->lanes && lanes[i].low; i++) {
+        module_place(emitter->module, lanes[i].low);
+        if (lanes[i].high) {
+            module_place(emitter->module, lanes[i].high);
+        }
+    }
+}
+
+static void emit_block(Emitter *emitter, const LoopBlock *block) {
+    for (const Instruction *each = block->first; each; each = each->next) {
+        emit_instruction(emitter, each);
+    }
+}
+
+static Id declare_input(Module *module, Type type, SpvBuiltIn which) {
+    Id pointer = module_pointer(module, SpvStorageClassInput, module_type(module, type));
+    Id variable = module_id(module);
+    WRITE(module, SECTION_GLOBALS, SpvOpVariable, pointer, variable, SpvStorageClassInput);
+    WRITE(module, SECTION_DECORATIONS, SpvOpDecorate, variable, SpvDecorationBuiltIn, which);
+    return variable;
+}
+
+static Id declare_push_constants(Module *module, int count) {
+    uint32_t *members = NEW_ARRAY(module->arena, uint32_t, count + 1);
+    Id block = members[0] = module_id(module);
+    WRITE(module, SECTION_DECORATIONS, SpvOpDecorate, block, SpvDecorationBlock);
+    for (int i = 0; i < count; i++) {
+        members[i + 1] = module_type(module, TYPE_WORD);
+        WRITE(module, SECTION_DECORATIONS, SpvOpMemberDecorate, block, i, SpvDecorationOffset,
+              4 * i);
+    }
+    module_write(module, SECTION_GLOBALS, SpvOpTypeStruct, members, (size_t)count + 1);
+    Id pointer = module_pointer(module, SpvStorageClassPushConstant, block);
+    Id variable = module_id(module);
+    WRITE(module, SECTION_GLOBALS, SpvOpVariable, pointer, variable, SpvStorageClassPushConstant);
+    return variable;
+}
+
+// Opens the entry point, and finds the tile and the invocation.
+static void open_function(Emitter *emitter) {
+    Module *module = emitter->module;
+    Id group = declare_input(module, TYPE_WORD3, SpvBuiltInWorkgroupId);
+    Id groups = declare_input(module, TYPE_WORD3, SpvBuiltInNumWorkgroups);
+    Id invocation = declare_input(module, TYPE_WORD3, SpvBuiltInLocalInvocationId);
+    emitter->push_constants = declare_push_constants(module, 1 + emitter->kernel->scalar_count);
+    Id nothing = module_id(module);
+    Id signature = module_id(module);
+    Id function = module_id(module);
+    WRITE(module, SECTION_GLOBALS, SpvOpTypeVoid, nothing);
+    WRITE(module, SECTION_GLOBALS, SpvOpTypeFunction, signature, nothing);
+    uint32_t name = 0;
+    memcpy(&name, "main", sizeof name);
+    WRITE(module, SECTION_ENTRY, SpvOpEntryPoint, SpvExecutionModelGLCompute, function, name, 0,
+          group, groups, invocation);
+    WRITE(module, SECTION_ENTRY, SpvOpExecutionMode, function, SpvExecutionModeLocalSize,
+          emitter->kernel->invocations, 1, 1);
+    WRITE(module, SECTION_VARIABLES, SpvOpFunction, nothing, function, SpvFunctionControlMaskNone,
+          signature);
+    module->label = module_id(module);
+    WRITE(module, SECTION_VARIABLES, SpvOpLabel, module->label);
+
+    Term *position = module_load(module, TYPE_WORD3, group);
+    Term *width = term_component(module, module_load(module, TYPE_WORD3, groups), 0);
+    Term *row = term_binary(module, SpvOpIMul, term_component(module, position, 1), width);
+    emitter->tile = term_binary(module, SpvOpIAdd, row, term_component(module, position, 0));
+    emitter->invocation = term_component(module, module_load(module, TYPE_WORD3, invocation), 0);
+    module_place(module, emitter->invocation);
+}
+
+static void emit_function(Emitter *emitter) {
+    Module *module = emitter->module;
+    open_function(emitter);
+    Term *tiles = push_constant(emitter, 0);
+    Id merge = module_if(module, term_compare(module, SpvOpULessThan, emitter->tile, tiles));
+    emit_block(emitter, &emitter->kernel->body);
+    module_end_if(module, merge);
+    module_write(module, SECTION_CODE, SpvOpReturn, NULL, 0);
+    module_write(module, SECTION_CODE, SpvOpFunctionEnd, NULL, 0);
+}
+
+static Status check_limit(const char *what, int64_t needed, int64_t limit, Error *error) {
+    if (needed > limit) {
+        return FAIL(error, STATUS_UNSUPPORTED,
+                    "unsupported on this Vulkan target: a kernel needs %" PRId64
+                    " %s, and the limit is %" PRId64,
+                    needed, what, limit);
+    }
+    return STATUS_OK;
+}
+
+// The positions that a kernel's largest binding in pieces surely has.
+static int64_t largest_tensor(const Kernel *kernel) {
+    int64_t largest = 0;
+    FOR_EACH (memory, kernel->memories) {
+        int64_t length = kernel->target.binding_bytes / element_info((*memory)->type)->bytes;
+        largest = larger(largest, (*memory)->pieces > 1 ? (*memory)->pieces * length : 0);
+    }
+    return largest;
+}
+
+static Status find_demands(const Emitter *emitter, Target *demands, Error *error) {
+    const Kernel *kernel = emitter->kernel;
+    const Target *target = &kernel->target;
+    Target used = {
+        .family = TARGET_VULKAN,
+        .features = emitter->module->types[TYPE_F64] ? 1U << FEATURE_F64 : 0,
+        .bindings = emitter->storage.bindings,
+        .binding_bytes = target->binding_bytes,
+        .shared_bytes = emitter->storage.shared_bytes,
+        .invocations = kernel->invocations,
+        .push_bytes = 4 * (1 + (int64_t)kernel->scalar_count),
+    };
+    TRY(check_limit("bytes of shared memory", used.shared_bytes, target->shared_bytes, error));
+    TRY(check_limit("invocations", used.invocations, target->invocations, error));
+    TRY(check_limit("bytes of push constants", used.push_bytes, target->push_bytes, error));
+    TRY(check_limit("positions", larger(emitter->farthest_index, largest_tensor(kernel)),
+                    VULKAN_INDEX_LIMIT, error));
+    Target baseline;
+    TRY(target_parse("vulkan", &baseline, error));
+    *demands = target_union(&baseline, &used);
+    demands->binding_bytes = used.binding_bytes;
+    return STATUS_OK;
+}
+
+Status spirv_emit(const Kernel *kernel, Buffer *code, Target *demands, Error *error) {
+    Module module = module_start(kernel->arena);
+    Emitter emitter = {&module, kernel, facts_of_kernel(kernel)};
+    emitter.storage = storage_start(&module, kernel, emitter.facts);
+    emitter.values = NEW_ARRAY(kernel->arena, Lane *, kernel->instructions.count);
+    emit_function(&emitter);
+    TRY(find_demands(&emitter, demands, error));
+    module_finish(&module, code);
+    return buffer_status(code, error);
+}

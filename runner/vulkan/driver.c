@@ -1,0 +1,187 @@
+#include "runner/vulkan/driver.h"
+
+#include <dlfcn.h>
+#include <string.h>
+
+#include "artifacts/kernel_abi.h"
+#include "base/arena.h"
+#include "base/integer.h"
+
+#define FLOAT_CONTROLS VK_KHR_SHADER_FLOAT_CONTROLS_EXTENSION_NAME
+
+enum { MAX_DEVICES = 64, MAX_QUEUE_FAMILIES = 32 };
+
+static const struct {
+    VkResult result;
+    Status status;
+    const char *meaning;
+} FAILURES[] = {
+    {VK_ERROR_OUT_OF_HOST_MEMORY, STATUS_EXHAUSTED, "the host ran out of memory"},
+    {VK_ERROR_OUT_OF_DEVICE_MEMORY, STATUS_EXHAUSTED, "the Vulkan device ran out of memory"},
+    {VK_ERROR_TOO_MANY_OBJECTS, STATUS_EXHAUSTED, "the Vulkan device ran out of allocations"},
+    {VK_ERROR_MEMORY_MAP_FAILED, STATUS_EXHAUSTED,
+     "the Vulkan device's memory could not be mapped"},
+    {VK_ERROR_DEVICE_LOST, STATUS_FAILED,
+     "the Vulkan device was lost (it was reset or removed, or its watchdog ended a long kernel)"},
+    {VK_ERROR_INCOMPATIBLE_DRIVER, STATUS_NOT_FOUND, "no Vulkan 1.1 driver was found"},
+    {VK_ERROR_INITIALIZATION_FAILED, STATUS_NOT_FOUND, "no Vulkan driver could start"},
+};
+
+static const VkPhysicalDeviceType BEST_FIRST[] = {
+    VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU, VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU,
+    VK_PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU,  VK_PHYSICAL_DEVICE_TYPE_OTHER,
+    VK_PHYSICAL_DEVICE_TYPE_CPU,
+};
+
+Status driver_check(VkResult result, const char *action, Error *error) {
+    if (result >= VK_SUCCESS) {
+        return STATUS_OK;
+    }
+    for (size_t i = 0; i < COUNT_OF(FAILURES); i++) {
+        if (FAILURES[i].result == result) {
+            return FAIL(error, FAILURES[i].status, "%s while %s", FAILURES[i].meaning, action);
+        }
+    }
+    return FAIL(error, STATUS_FAILED, "the Vulkan driver gave error %d while %s", result, action);
+}
+
+static Status create_instance(Driver *driver, Error *error) {
+    // It is never closed: drivers leave threads and exit handlers behind.
+    void *loader = dlopen("libvulkan.so.1", RTLD_NOW | RTLD_LOCAL);
+    PFN_vkGetInstanceProcAddr find =
+        loader ? (PFN_vkGetInstanceProcAddr)dlsym(loader, "vkGetInstanceProcAddr") : NULL;
+    if (!find) {
+        return FAIL(error, STATUS_NOT_FOUND, "the Vulkan loader is not installed: %s", dlerror());
+    }
+    VkApplicationInfo application = {VK_STRUCTURE_TYPE_APPLICATION_INFO, .pEngineName = "croft",
+                                     .apiVersion = VK_API_VERSION_1_1};
+    VkInstanceCreateInfo info = {VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
+                                 .pApplicationInfo = &application};
+    PFN_vkCreateInstance create = (PFN_vkCreateInstance)find(NULL, "vkCreateInstance");
+    TRY(driver_check(create(&info, NULL, &driver->instance), "looking for devices", error));
+#define X(name) driver->name = (PFN_vk##name)find(driver->instance, "vk" #name);
+    VULKAN_FUNCTIONS(X)
+#undef X
+    return STATUS_OK;
+}
+
+// Takes the device if it has Vulkan 1.1 and a queue for compute.
+static bool consider_device(Driver *driver, VkPhysicalDevice physical) {
+    driver->physical = physical;
+    driver->GetPhysicalDeviceProperties(physical, &driver->properties);
+    VkQueueFamilyProperties families[MAX_QUEUE_FAMILIES];
+    uint32_t count = MAX_QUEUE_FAMILIES;
+    driver->GetPhysicalDeviceQueueFamilyProperties(physical, &count, families);
+    for (uint32_t i = 0; i < count; i++) {
+        if (families[i].queueFlags & VK_QUEUE_COMPUTE_BIT) {
+            driver->queue_family = i;
+            driver->timestamp_bits = families[i].timestampValidBits;
+            return driver->properties.apiVersion >= VK_API_VERSION_1_1;
+        }
+    }
+    return false;
+}
+
+static Status choose_device(Driver *driver, int number, Error *error) {
+    VkPhysicalDevice devices[MAX_DEVICES];
+    uint32_t count = MAX_DEVICES;
+    TRY(driver_check(driver->EnumeratePhysicalDevices(driver->instance, &count, devices),
+                     "looking for devices", error));
+    int seen = 0;
+    for (size_t rank = 0; rank < COUNT_OF(BEST_FIRST); rank++) {
+        for (uint32_t i = 0; i < count; i++) {
+            if (consider_device(driver, devices[i]) &&
+                driver->properties.deviceType == BEST_FIRST[rank] && seen++ == number) {
+                return STATUS_OK;
+            }
+        }
+    }
+    return FAIL(error, STATUS_NOT_FOUND,
+                "there is no device vulkan:%d: this machine has %d with Vulkan 1.1", number, seen);
+}
+
+static bool has_extension(const Driver *driver, const char *name) {
+    SCOPED(Arena) arena = {0};
+    uint32_t count = 0;
+    if (driver->EnumerateDeviceExtensionProperties(driver->physical, NULL, &count, NULL) < 0) {
+        return false;
+    }
+    VkExtensionProperties *extensions = NEW_ARRAY(&arena, VkExtensionProperties, count);
+    driver->EnumerateDeviceExtensionProperties(driver->physical, NULL, &count, extensions);
+    for (uint32_t i = 0; i < count; i++) {
+        if (strcmp(extensions[i].extensionName, name) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static Target target_of(const VkPhysicalDeviceLimits *limits,
+                        const VkPhysicalDeviceFeatures *features) {
+    int64_t range = smaller(limits->maxStorageBufferRange, VULKAN_INDEX_LIMIT);
+    return (Target){
+        .family = TARGET_VULKAN,
+        .features = (features->shaderFloat64 ? 1U << FEATURE_F64 : 0) |
+                    (features->shaderInt64 ? 1U << FEATURE_INT64 : 0),
+        .bindings = smaller(limits->maxPerStageDescriptorStorageBuffers,
+                            limits->maxDescriptorSetStorageBuffers),
+        .binding_bytes = range - (range % KERNEL_ALIGNMENT),
+        .shared_bytes = limits->maxComputeSharedMemorySize,
+        .invocations =
+            smaller(limits->maxComputeWorkGroupInvocations, limits->maxComputeWorkGroupSize[0]),
+        .push_bytes = limits->maxPushConstantsSize,
+    };
+}
+
+static void probe(Driver *driver) {
+    VkPhysicalDeviceFloatControlsProperties floats = {
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FLOAT_CONTROLS_PROPERTIES};
+    VkPhysicalDeviceMaintenance3Properties allocations = {
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES,
+        .pNext = has_extension(driver, FLOAT_CONTROLS) ? &floats : NULL};
+    VkPhysicalDeviceProperties2 properties = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2,
+                                              .pNext = &allocations};
+    driver->GetPhysicalDeviceProperties2(driver->physical, &properties);
+    driver->allocation_limit_bytes = allocations.maxMemoryAllocationSize;
+    driver->preserves_f32 = floats.shaderSignedZeroInfNanPreserveFloat32;
+    driver->preserves_f64 = floats.shaderSignedZeroInfNanPreserveFloat64;
+    driver->GetPhysicalDeviceMemoryProperties(driver->physical, &driver->memory);
+    VkPhysicalDeviceFeatures features;
+    driver->GetPhysicalDeviceFeatures(driver->physical, &features);
+    driver->target = target_of(&driver->properties.limits, &features);
+}
+
+static Status create_device(Driver *driver, Error *error) {
+    float priority = 1;
+    VkDeviceQueueCreateInfo queue = {VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
+                                     .queueFamilyIndex = driver->queue_family, .queueCount = 1,
+                                     .pQueuePriorities = &priority};
+    VkPhysicalDeviceFeatures features = {.shaderFloat64 = target_has(&driver->target, FEATURE_F64)};
+    const char *extension = FLOAT_CONTROLS;
+    VkDeviceCreateInfo info = {
+        VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,  .queueCreateInfoCount = 1,
+        .pQueueCreateInfos = &queue,           .enabledExtensionCount = driver->preserves_f32,
+        .ppEnabledExtensionNames = &extension, .pEnabledFeatures = &features,
+    };
+    TRY(driver_check(driver->CreateDevice(driver->physical, &info, NULL, &driver->device),
+                     "opening the device", error));
+    driver->GetDeviceQueue(driver->device, driver->queue_family, 0, &driver->queue);
+    return STATUS_OK;
+}
+
+Status driver_open(Driver *driver, int number, Error *error) {
+    TRY(create_instance(driver, error));
+    TRY(choose_device(driver, number, error));
+    probe(driver);
+    return create_device(driver, error);
+}
+
+void Driver_release(Driver *driver) {
+    if (driver->device) {
+        driver->DestroyDevice(driver->device, NULL);
+    }
+    if (driver->instance) {
+        driver->DestroyInstance(driver->instance, NULL);
+    }
+    *driver = (Driver){0};
+}

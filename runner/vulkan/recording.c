@@ -1,0 +1,258 @@
+#include "runner/vulkan/recording.h"
+
+#include "base/arena.h"
+#include "base/integer.h"
+
+#define RECORDING "recording commands"
+
+enum {
+    GRID_WIDTH = 65535,  // the least maxComputeWorkGroupCount that Vulkan allows
+    TRACKED_RANGES = 256 // a barrier is cheaper than searching more of them
+};
+
+// What one side of a barrier stands for.
+typedef struct {
+    VkPipelineStageFlags stages;
+    VkAccessFlags writes, reads;
+} Scope;
+
+static const Scope KERNELS = {VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, VK_ACCESS_SHADER_WRITE_BIT,
+                              VK_ACCESS_SHADER_READ_BIT};
+static const Scope KERNELS_AND_COPIES = {VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT |
+                                             VK_PIPELINE_STAGE_TRANSFER_BIT,
+                                         VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT,
+                                         VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_TRANSFER_READ_BIT};
+static const Scope HOST = {VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_WRITE_BIT,
+                           VK_ACCESS_HOST_READ_BIT};
+
+typedef struct {
+    const Driver *driver;
+    Recording *recording;
+    Arena *arena;
+    const Command *previous;
+    LIST(Range) unsettled; // touched since the last barrier
+    uint32_t timestamps;   // written so far
+} Recorder;
+
+static size_t push_bytes(const Command *command) {
+    return command->push_count * sizeof(int32_t);
+}
+
+static size_t padding_bytes(const Command *command) {
+    return push_bytes(command) % sizeof(int64_t);
+}
+
+void run_append(Buffer *run, Command command, const Range *ranges, const int32_t *push_constants) {
+    int32_t padding = 0;
+    buffer_append(run, &command, sizeof command);
+    buffer_append(run, ranges, command.range_count * sizeof *ranges);
+    buffer_append(run, push_constants, push_bytes(&command));
+    buffer_append(run, &padding, padding_bytes(&command));
+}
+
+static const Range *ranges_of(const Command *command) {
+    return (const Range *)(command + 1);
+}
+
+static const int32_t *push_constants_of(const Command *command) {
+    return (const int32_t *)(ranges_of(command) + command->range_count);
+}
+
+// The first command, or the one after `command`; NULL past the last.
+static const Command *next_command(const Recording *recording, const Command *command) {
+    const uint8_t *next = recording->run.data;
+    if (command) {
+        next = (const uint8_t *)push_constants_of(command) + push_bytes(command) +
+               padding_bytes(command);
+    }
+    return next < recording->run.data + recording->run.size ? (const Command *)next : NULL;
+}
+
+static void record_barrier(Recorder *recorder, Scope before, Scope after) {
+    VkMemoryBarrier barrier = {VK_STRUCTURE_TYPE_MEMORY_BARRIER, .srcAccessMask = before.writes,
+                               .dstAccessMask = after.writes | after.reads};
+    recorder->driver->CmdPipelineBarrier(recorder->recording->commands, before.stages, after.stages,
+                                         0, 1, &barrier, 0, NULL, 0, NULL);
+    recorder->unsettled.count = 0;
+}
+
+static bool conflicts(const Recorder *recorder, const Range *range) {
+    FOR_EACH (other, recorder->unsettled) {
+        if ((range->written || other->written) && range->buffer == other->buffer &&
+            range->offset < other->offset + other->length &&
+            other->offset < range->offset + range->length) {
+            return true;
+        }
+    }
+    return false;
+}
+
+// A barrier among kernels alone costs less, so copies are always fenced off from kernels.
+static void wait_for_dependences(Recorder *recorder, const Command *command) {
+    const Command *previous = recorder->previous;
+    bool waits = !previous || !previous->pipeline != !command->pipeline || command->seconds ||
+                 recorder->unsettled.count > TRACKED_RANGES;
+    for (uint32_t i = 0; i < command->range_count && !waits; i++) {
+        waits = conflicts(recorder, &ranges_of(command)[i]);
+    }
+    if (waits) {
+        Scope scope =
+            previous && previous->pipeline && command->pipeline ? KERNELS : KERNELS_AND_COPIES;
+        record_barrier(recorder, scope, scope);
+    }
+    for (uint32_t i = 0; i < command->range_count; i++) {
+        PUSH(recorder->arena, &recorder->unsettled, ranges_of(command)[i]);
+    }
+}
+
+static Status bind_ranges(const Recorder *recorder, const Command *command, Error *error) {
+    const Driver *driver = recorder->driver;
+    const Pipeline *pipeline = command->pipeline;
+    VkDescriptorSetAllocateInfo info = {VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO,
+                                        .descriptorPool = recorder->recording->descriptors,
+                                        .descriptorSetCount = 1,
+                                        .pSetLayouts = &pipeline->bindings};
+    VkDescriptorSet set = VK_NULL_HANDLE;
+    TRY(driver_check(driver->AllocateDescriptorSets(driver->device, &info, &set), RECORDING,
+                     error));
+    for (uint32_t i = 0; i < command->range_count; i++) {
+        const Range *range = &ranges_of(command)[i];
+        VkDescriptorBufferInfo buffer = {range->buffer, (VkDeviceSize)range->offset,
+                                         (VkDeviceSize)range->length};
+        VkWriteDescriptorSet write = {VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
+                                      .dstSet = set,
+                                      .dstBinding = i,
+                                      .descriptorCount = 1,
+                                      .descriptorType = VK_DESCRIPTOR_TYPE_STORAGE_BUFFER,
+                                      .pBufferInfo = &buffer};
+        driver->UpdateDescriptorSets(driver->device, 1, &write, 0, NULL);
+    }
+    driver->CmdBindDescriptorSets(recorder->recording->commands, VK_PIPELINE_BIND_POINT_COMPUTE,
+                                  pipeline->layout, 0, 1, &set, 0, NULL);
+    return STATUS_OK;
+}
+
+static Status record_dispatch(const Recorder *recorder, const Command *command, Error *error) {
+    const Driver *driver = recorder->driver;
+    VkCommandBuffer commands = recorder->recording->commands;
+    const Pipeline *pipeline = command->pipeline;
+    if (!recorder->previous || recorder->previous->pipeline != pipeline) {
+        driver->CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline->pipeline);
+    }
+    TRY(bind_ranges(recorder, command, error));
+    const int32_t *push_constants = push_constants_of(command);
+    driver->CmdPushConstants(commands, pipeline->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
+                             (uint32_t)push_bytes(command), push_constants);
+    int64_t rows = ceil_divide(push_constants[0], GRID_WIDTH);
+    driver->CmdDispatch(commands, (uint32_t)ceil_divide(push_constants[0], rows), (uint32_t)rows,
+                        1);
+    return STATUS_OK;
+}
+
+static void record_copy(const Recorder *recorder, const Command *command) {
+    const Range *ranges = ranges_of(command);
+    VkBufferCopy region = {(VkDeviceSize)ranges[0].offset, (VkDeviceSize)ranges[1].offset,
+                           (VkDeviceSize)ranges[0].length};
+    recorder->driver->CmdCopyBuffer(recorder->recording->commands, ranges[0].buffer,
+                                    ranges[1].buffer, 1, &region);
+}
+
+static void record_timestamp(Recorder *recorder, const Command *command) {
+    if (command->seconds) {
+        recorder->driver->CmdWriteTimestamp(
+            recorder->recording->commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT,
+            recorder->recording->timestamps, recorder->timestamps++);
+    }
+}
+
+static Status record_commands(const Driver *driver, Recording *recording, Error *error) {
+    SCOPED(Arena) arena = {0};
+    Recorder recorder = {driver, recording, &arena};
+    if (recording->timestamps) {
+        driver->CmdResetQueryPool(recording->commands, recording->timestamps, 0,
+                                  recording->timestamp_count);
+    }
+    for (const Command *command = NULL; (command = next_command(recording, command));) {
+        wait_for_dependences(&recorder, command);
+        record_timestamp(&recorder, command);
+        if (command->pipeline) {
+            TRY(record_dispatch(&recorder, command, error));
+        } else {
+            record_copy(&recorder, command);
+        }
+        record_timestamp(&recorder, command);
+        recorder.previous = command;
+    }
+    record_barrier(&recorder, KERNELS_AND_COPIES, HOST);
+    return STATUS_OK;
+}
+
+static Status create_pools(const Driver *driver, Recording *recording, Error *error) {
+    VkDescriptorPoolSize size = {VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1};
+    VkDescriptorPoolCreateInfo descriptors = {VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO,
+                                              .poolSizeCount = 1, .pPoolSizes = &size};
+    for (const Command *command = NULL; (command = next_command(recording, command));) {
+        descriptors.maxSets++;
+        size.descriptorCount += command->range_count;
+        recording->timestamp_count += command->seconds ? 2 : 0;
+    }
+    TRY(driver_check(
+        driver->CreateDescriptorPool(driver->device, &descriptors, NULL, &recording->descriptors),
+        RECORDING, error));
+    if (recording->timestamp_count == 0) {
+        return STATUS_OK;
+    }
+    VkQueryPoolCreateInfo queries = {VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO,
+                                     .queryType = VK_QUERY_TYPE_TIMESTAMP,
+                                     .queryCount = recording->timestamp_count};
+    return driver_check(
+        driver->CreateQueryPool(driver->device, &queries, NULL, &recording->timestamps), RECORDING,
+        error);
+}
+
+Status recording_create(const Driver *driver, VkCommandPool pool, Bytes run, Recording *recording,
+                        Error *error) {
+    buffer_append(&recording->run, run.data, run.size);
+    TRY(buffer_status(&recording->run, error));
+    TRY(create_pools(driver, recording, error));
+    VkCommandBufferAllocateInfo info = {VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
+                                        .commandPool = pool, .commandBufferCount = 1};
+    TRY(driver_check(driver->AllocateCommandBuffers(driver->device, &info, &recording->commands),
+                     RECORDING, error));
+    VkCommandBufferBeginInfo begin = {VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
+    TRY(driver_check(driver->BeginCommandBuffer(recording->commands, &begin), RECORDING, error));
+    TRY(record_commands(driver, recording, error));
+    return driver_check(driver->EndCommandBuffer(recording->commands), RECORDING, error);
+}
+
+Status recording_add_times(const Driver *driver, const Recording *recording, Error *error) {
+    if (!recording->timestamps) {
+        return STATUS_OK;
+    }
+    SCOPED(Arena) arena = {0};
+    uint64_t *ticks = NEW_ARRAY(&arena, uint64_t, recording->timestamp_count);
+    VkResult result = driver->GetQueryPoolResults(
+        driver->device, recording->timestamps, 0, recording->timestamp_count,
+        recording->timestamp_count * sizeof *ticks, ticks, sizeof *ticks,
+        VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT);
+    TRY(driver_check(result, "reading timestamps", error));
+    uint64_t valid = UINT64_MAX >> (64 - driver->timestamp_bits);
+    for (const Command *command = NULL; (command = next_command(recording, command));) {
+        if (command->seconds) {
+            double elapsed = (double)((ticks[1] - ticks[0]) & valid);
+            *command->seconds += elapsed * driver->properties.limits.timestampPeriod * 1e-9;
+            ticks += 2;
+        }
+    }
+    return STATUS_OK;
+}
+
+void recording_destroy(const Driver *driver, VkCommandPool pool, Recording *recording) {
+    if (recording->commands) {
+        driver->FreeCommandBuffers(driver->device, pool, 1, &recording->commands);
+    }
+    driver->DestroyDescriptorPool(driver->device, recording->descriptors, NULL);
+    driver->DestroyQueryPool(driver->device, recording->timestamps, NULL);
+    Buffer_release(&recording->run);
+    *recording = (Recording){0};
+}
