@@ -1,0 +1,334 @@
+#include "compiler/schedule/gpu_team.h"
+
+#include "base/integer.h"
+#include "compiler/loop/arithmetic.h"
+
+enum {
+    COALESCED_MEMBERS = 32, // neighbours that read a row together
+    SECTOR_ELEMENTS = 8,    // the fewest neighbouring points that use all that memory sends
+    COMBINED_AT_ONCE = 8,   // states, between two barriers
+    UNROLLED_TRIPS = 12,
+    UNROLLED_COST = 64, // of a step, beyond which its loop stays rolled
+};
+
+static bool is_wide(ElementType type) {
+    return type != ELEMENT_INDEX && element_info(type)->bytes == 8;
+}
+
+static ElementType state_type(const Node *stage, int fold) {
+    return stage->folds.items[fold].next->type;
+}
+
+static int64_t state_bytes(const Node *stage) {
+    int64_t bytes = 0;
+    for (int i = 0; i < stage->folds.count; i++) {
+        bytes += is_wide(state_type(stage, i)) ? 8 : 4;
+    }
+    return bytes;
+}
+
+// What each step evaluates.
+static ExprList step_roots(ExprPool *pool, const Node *stage) {
+    ExprList roots = {0};
+    FOR_EACH (fold, stage->folds) {
+        PUSH(expr_pool_arena(pool), &roots, stage->ordered ? fold->next : fold->item);
+    }
+    return roots;
+}
+
+static bool has_narrow_result(const Node *stage) {
+    FOR_EACH (result, stage->results) {
+        if (element_info((*result)->type)->bytes < 4) {
+            return true;
+        }
+    }
+    return false;
+}
+
+// Doubles the teams for as long as that shortens a long walk, or fills the device.
+static int choose_members(const Teams *teams, TeamBudget budget, int64_t runs, int64_t trips) {
+    int64_t least_teams =
+        teams->members_adjoin ? 1 : smaller(runs, SECTOR_ELEMENTS / teams->point_lanes);
+    int members = 1;
+    while (members * least_teams * 2 <= budget.invocations && trips > members &&
+           (members > 1 || trips > UNROLLED_TRIPS) &&
+           ((teams->members_adjoin && members < COALESCED_MEMBERS) ||
+            runs * members < budget.wanted)) {
+        members *= 2;
+    }
+    return members;
+}
+
+Teams teams_choose(ExprPool *pool, const Node *stage, TeamBudget budget) {
+    ExprList roots = step_roots(pool, stage);
+    const Expr *read = gpu_largest_address(pool, stage, roots.items, roots.count);
+    bool shares = stage->folds.count > 0 && !stage->ordered &&
+                  state_bytes(stage) * budget.invocations <= budget.shared_bytes;
+    int step = shares ? gpu_contiguous_dimension(pool, read, OP_STEP, stage->steps) : NO_DIMENSION;
+    int point = gpu_contiguous_dimension(pool, read, OP_INDEX, stage->domain);
+    if (point == NO_DIMENSION) {
+        point = gpu_contiguous_dimension(pool, stage->position.items[0], OP_INDEX, stage->domain);
+    }
+    Teams teams = {stage, axis_of(stage->domain, budget.dimensions, point),
+                   axis_of(stage->steps, UINT32_MAX, step), 1, 1};
+    int64_t points = expr_estimate(axis_size(pool, &teams.points));
+    int64_t steps = expr_estimate(axis_size(pool, &teams.steps));
+    teams.members_adjoin = step != NO_DIMENSION;
+
+    double work = (double)points * (double)(shares && steps > UNROLLED_TRIPS ? steps : 1);
+    bool plenty = work >= (double)budget.wanted * 2;
+    if (teams.members_adjoin) {
+        teams.step_lanes = plenty && axis_has_runs(pool, &teams.steps, GPU_LANES) ? GPU_LANES : 1;
+    } else if ((plenty || has_narrow_result(stage)) && point != NO_DIMENSION &&
+               axis_has_runs(pool, &teams.points, GPU_LANES)) {
+        bool fits = state_bytes(stage) * budget.invocations * GPU_LANES <= budget.shared_bytes;
+        teams.point_lanes = fits || !shares ? GPU_LANES : 1;
+    }
+    teams.members = shares ? choose_members(&teams, budget, larger(points / teams.point_lanes, 1),
+                                            steps / teams.step_lanes)
+                           : 1;
+    teams.teams = budget.invocations / teams.members;
+    return teams;
+}
+
+const Expr *teams_turns(ExprPool *pool, const Teams *teams) {
+    return expr_ceil_divide(pool, axis_size(pool, &teams->points),
+                            (int64_t)teams->teams * teams->point_lanes);
+}
+
+Exchange exchange_start(Kernel *kernel) {
+    Exchange exchange = {loop_memory(kernel, MEMORY_LOCAL, ELEMENT_U32)};
+    exchange.wide = loop_memory(kernel, MEMORY_LOCAL, ELEMENT_U64);
+    return exchange;
+}
+
+// One turn of one stage, as it is being emitted.
+typedef struct {
+    Lowering *lowering;
+    ExprPool *pool;
+    Kernel *kernel;
+    const Teams *teams;
+    const Node *stage;
+    Exchange exchange;
+    const Expr *invocation, *member;
+    const Expr *step_runs;
+    const Expr **indices, **steps;
+    Value *variables; // the states
+} Turn;
+
+static const Expr **new_exprs(const Turn *turn, int count) {
+    return NEW_ARRAY(turn->kernel->arena, const Expr *, count);
+}
+
+static Value lower_with(const Turn *turn, const Expr *expr, const Expr **states,
+                        const Expr **items) {
+    Bindings bindings = {turn->indices, turn->steps, states, items};
+    return lower_expr(turn->lowering, expr_substitute(turn->pool, expr, bindings));
+}
+
+// A state of type index is as wide in a vector as alone.
+static const Expr *wrap_state(const Turn *turn, int fold, Value value) {
+    ElementType type = state_type(turn->stage, fold);
+    return lower_wrap(turn->lowering, type,
+                      loop_convert(turn->kernel, loop_value_type(type), value));
+}
+
+static const Expr **get_states(const Turn *turn) {
+    const Expr **states = new_exprs(turn, turn->stage->folds.count);
+    for (int i = 0; i < turn->stage->folds.count; i++) {
+        states[i] = wrap_state(turn, i, loop_get(turn->kernel, turn->variables[i]));
+    }
+    return states;
+}
+
+// Where `counts` holds, takes the items into the states; where `first` holds too, they replace
+// them.
+static void advance(const Turn *turn, const Expr **items, const Expr *counts, const Expr *first) {
+    const Expr **states = get_states(turn);
+    for (int i = 0; i < turn->stage->folds.count; i++) {
+        const Expr *next =
+            wrap_state(turn, i, lower_with(turn, turn->stage->folds.items[i].next, states, items));
+        next = first ? expr_select(turn->pool, first, items[i], next) : next;
+        Value value = lower_expr(turn->lowering, expr_select(turn->pool, counts, next, states[i]));
+        loop_set(turn->kernel, turn->variables[i], value);
+    }
+}
+
+// Member 0 starts from the initial states, and the others from their first items, so that a fold
+// needs no identity.
+static void take_step(const Turn *turn, const Expr *trip) {
+    ExprPool *pool = turn->pool;
+    const Teams *teams = turn->teams;
+    const Node *stage = turn->stage;
+    const Expr *run = expr_add(pool, expr_times(pool, trip, teams->members), turn->member);
+    const Expr *inside = axis_place(pool, &teams->steps, run, teams->step_lanes, turn->steps);
+    if (stage->ordered) {
+        advance(turn, NULL, inside, NULL);
+        return;
+    }
+    Value *vectors = NEW_ARRAY(turn->kernel->arena, Value, stage->folds.count);
+    for (int i = 0; i < stage->folds.count; i++) {
+        vectors[i] = lower_with(turn, stage->folds.items[i].item, NULL, NULL);
+    }
+    const Expr *starts = expr_less(pool, trip, expr_size(pool, 1));
+    const Expr *first = expr_and(pool, starts, expr_less(pool, expr_size(pool, 0), turn->member));
+    for (int lane = 0; lane < teams->step_lanes; lane++) {
+        const Expr **items = new_exprs(turn, stage->folds.count);
+        for (int i = 0; i < stage->folds.count; i++) {
+            bool splits = teams->step_lanes > 1;
+            items[i] =
+                wrap_state(turn, i, splits ? gpu_lane(turn->kernel, vectors[i], lane) : vectors[i]);
+        }
+        advance(turn, items, inside, lane == 0 ? first : NULL);
+    }
+}
+
+// How many trips to unroll, so that several loads are under way at once.
+static int64_t choose_unrolling(const Turn *turn, const Expr *trips) {
+    ExprList roots = step_roots(turn->pool, turn->stage);
+    ExprList parts = {0};
+    expr_list_parts(turn->pool, roots.items, roots.count, &parts);
+    int cost = 0;
+    FOR_EACH (part, parts) {
+        cost += (*part)->type == ELEMENT_INDEX ? 0 : op_info((*part)->op)->cost;
+    }
+    int64_t count = cost <= UNROLLED_COST && expr_is_constant(trips) ? UNROLLED_TRIPS : 1;
+    while (count > 1 && trips->value % count != 0) {
+        count--;
+    }
+    return count;
+}
+
+static void walk_steps(const Turn *turn) {
+    ExprPool *pool = turn->pool;
+    const Expr *trips = expr_ceil_divide(pool, turn->step_runs, turn->teams->members);
+    int64_t unrolled = choose_unrolling(turn, trips);
+    const Expr *outer =
+        lower_for(turn->lowering, expr_divide(pool, trips, expr_size(pool, unrolled)));
+    const Expr *inner = gpu_unrolled_for(turn->lowering, unrolled);
+    take_step(turn, expr_add(pool, expr_times(pool, outer, unrolled), inner));
+    lower_end(turn->lowering);
+    lower_end(turn->lowering);
+}
+
+// Where an invocation keeps a fold's state in the exchange.
+static Value exchange_address(const Turn *turn, int fold, const Expr *invocation, Memory **memory) {
+    bool wide = is_wide(state_type(turn->stage, fold));
+    int64_t slots = (int64_t)turn->kernel->invocations * turn->teams->point_lanes;
+    int64_t start = 0;
+    for (int i = 0; i < fold; i++) {
+        start += is_wide(state_type(turn->stage, i)) == wide ? slots : 0;
+    }
+    *memory = wide ? turn->exchange.wide : turn->exchange.narrow;
+    (*memory)->size = larger((*memory)->size, start + slots);
+    const Expr *slot = expr_times(turn->pool, invocation, turn->teams->point_lanes);
+    return lower_expr(turn->lowering, expr_plus(turn->pool, slot, start));
+}
+
+static Value recast(Kernel *kernel, ElementType type, Value value) {
+    return element_is_float(type) || element_is_float(value->type)
+               ? loop_bitcast(kernel, type, value)
+               : loop_convert(kernel, type, value);
+}
+
+static void offer_states(const Turn *turn) {
+    for (int i = 0; i < turn->stage->folds.count; i++) {
+        Memory *memory = NULL;
+        Value address = exchange_address(turn, i, turn->invocation, &memory);
+        Value state = loop_get(turn->kernel, turn->variables[i]);
+        loop_store(turn->kernel, memory, address, NULL, recast(turn->kernel, memory->type, state));
+    }
+}
+
+// Takes in the states of the member that is `distance` further on, if it had any steps.
+static void take_offer(const Turn *turn, const Expr *distance) {
+    ExprPool *pool = turn->pool;
+    const Teams *teams = turn->teams;
+    const Expr *apart = expr_times(pool, distance, teams->members_adjoin ? 1 : teams->teams);
+    const Expr **items = new_exprs(turn, turn->stage->folds.count);
+    for (int i = 0; i < turn->stage->folds.count; i++) {
+        Memory *memory = NULL;
+        Value address = exchange_address(turn, i, expr_add(pool, turn->invocation, apart), &memory);
+        Value bits = loop_load(turn->kernel, memory, address, NULL, teams->point_lanes);
+        items[i] = wrap_state(turn, i, recast(turn->kernel, turn->variables[i]->type, bits));
+    }
+    const Expr *had_steps =
+        turn->step_runs->min >= teams->members
+            ? expr_boolean(pool, true)
+            : expr_less(pool, expr_add(pool, turn->member, distance), turn->step_runs);
+    advance(turn, items, had_steps, NULL);
+}
+
+// Leaves the team's states with member 0.
+static void combine_states(const Turn *turn) {
+    ExprPool *pool = turn->pool;
+    offer_states(turn);
+    for (int64_t left = turn->teams->members; left > 1;) {
+        int64_t count = smaller(left, COMBINED_AT_ONCE);
+        left /= count;
+        gpu_barrier(turn->lowering);
+        lower_if(turn->lowering, expr_less(pool, turn->member, expr_size(pool, left)));
+        const Expr *other = gpu_unrolled_for(turn->lowering, count - 1);
+        take_offer(turn, expr_times(pool, expr_plus(pool, other, 1), left));
+        lower_end(turn->lowering);
+        if (left > 1) {
+            offer_states(turn);
+        }
+        lower_end(turn->lowering);
+    }
+}
+
+static void run_folds(Turn *turn) {
+    const Node *stage = turn->stage;
+    turn->variables = NEW_ARRAY(turn->kernel->arena, Value, stage->folds.count);
+    for (int i = 0; i < stage->folds.count; i++) {
+        Value initial = lower_with(turn, stage->folds.items[i].initial, NULL, NULL);
+        initial = lower_expr(turn->lowering, wrap_state(turn, i, initial));
+        turn->variables[i] = loop_variable(
+            turn->kernel, loop_splat(turn->kernel, initial, turn->teams->point_lanes));
+    }
+    walk_steps(turn);
+    if (turn->teams->members > 1) {
+        combine_states(turn);
+    }
+}
+
+static void store_results(const Turn *turn) {
+    Bindings bindings = {turn->indices, turn->steps};
+    if (turn->stage->kind == NODE_SCATTER) {
+        const Expr *step = lower_for(turn->lowering, turn->step_runs);
+        axis_place(turn->pool, &turn->teams->steps, step, 1, turn->steps);
+        lower_results(turn->lowering, turn->stage, bindings);
+        lower_end(turn->lowering);
+    } else {
+        bindings.states = get_states(turn);
+        lower_results(turn->lowering, turn->stage, bindings);
+    }
+}
+
+void teams_emit(Lowering *lowering, const Teams *teams, Exchange exchange, const Expr *turn,
+                const Expr **indices) {
+    ExprPool *pool = lowering->pool;
+    Turn work = {lowering, pool, lowering->kernel, teams, teams->stage, exchange};
+    work.invocation = gpu_invocation(lowering);
+    work.indices = indices;
+    work.steps = new_exprs(&work, MAX_LOOPS);
+    work.step_runs =
+        expr_divide(pool, axis_size(pool, &teams->steps), expr_size(pool, teams->step_lanes));
+
+    const Expr *high = work.invocation;
+    const Expr *low = gpu_take_digit(
+        pool, &high, expr_size(pool, teams->members_adjoin ? teams->members : teams->teams));
+    work.member = teams->members_adjoin ? low : high;
+    const Expr *team = teams->members_adjoin ? high : low;
+    const Expr *run = expr_add(pool, expr_times(pool, turn, teams->teams), team);
+    const Expr *inside = axis_place(pool, &teams->points, run, teams->point_lanes, indices);
+
+    if (teams->stage->folds.count > 0) {
+        run_folds(&work);
+    }
+    const Expr *leads = expr_less(pool, work.member, expr_size(pool, 1));
+    lower_if(lowering, expr_and(pool, inside, leads));
+    store_results(&work);
+    lower_end(lowering);
+}

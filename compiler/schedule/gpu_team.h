@@ -1,0 +1,38 @@
+// The general GPU schedule, which suits any stage. A workgroup is split into teams. Each team takes
+// a point of the domain, or a run of them; its members share the steps, and then combine their
+// states in shared memory. So it covers maps and scatters (teams of one), reductions of rows and
+// of columns, and matrix-vector products in either layout.
+#pragma once
+
+#include "compiler/schedule/gpu_axis.h"
+
+typedef struct {
+    const Node *stage;
+    Axis points, steps;
+    int point_lanes, step_lanes; // at most one of them is above 1
+    int members;                 // of a team: a power of two
+    int teams;                   // of a workgroup
+    bool members_adjoin;         // they are neighbouring invocations; otherwise the teams are
+} Teams;
+
+// What a stage has to work with.
+typedef struct {
+    uint32_t dimensions; // of the domain, to deal out
+    int invocations;     // of a workgroup: a power of two
+    int64_t wanted;      // invocations that it should keep busy in all
+    int64_t shared_bytes;
+} TeamBudget;
+
+// Where teams combine states: words of 32 and of 64 bits. Stages take turns in it.
+typedef struct {
+    Memory *narrow, *wide;
+} Exchange;
+
+Teams teams_choose(ExprPool *pool, const Node *stage, TeamBudget budget);
+// How many turns a workgroup would need for all the points.
+const Expr *teams_turns(ExprPool *pool, const Teams *teams);
+
+Exchange exchange_start(Kernel *kernel);
+// Emits one turn. `indices` holds the dimensions that are not dealt out, and room for the others.
+void teams_emit(Lowering *lowering, const Teams *teams, Exchange exchange, const Expr *turn,
+                const Expr **indices);
