@@ -143,4 +143,7 @@ const Expr *expr_replace(ExprPool *pool, const Expr *expr, const Expr *from, con
 // Appends the distinct parts of `roots` to `parts`, operands first. NULL roots are skipped.
 void expr_list_parts(ExprPool *pool, const Expr *const *roots, int count, ExprList *parts);
 
+// The rough number of instructions in these parts, not counting arithmetic on positions.
+int expr_cost(const ExprList *parts);
+
 void expr_print(const Expr *expr, Buffer *text);

@@ -27,6 +27,32 @@ const Expr *shape_count(ExprPool *pool, Shape shape) {
     return count;
 }
 
+static int64_t estimate_times(int64_t count, Shape shape) {
+    for (int i = 0; i < shape.rank; i++) {
+        if (__builtin_mul_overflow(count, expr_estimate(shape.dims[i]), &count) ||
+            count > INDEX_LIMIT) {
+            return INDEX_LIMIT;
+        }
+    }
+    return count;
+}
+
+int64_t shape_estimate(Shape shape) {
+    return estimate_times(1, shape);
+}
+
+int64_t node_estimate(const Node *node) {
+    return estimate_times(shape_estimate(node->domain), node->steps);
+}
+
+bool node_is_kernel(const Node *node) {
+    return node->kind == NODE_COMPUTE || node->kind == NODE_SCATTER;
+}
+
+const Expr *tensor_bytes(ExprPool *pool, const Tensor *tensor) {
+    return expr_times(pool, shape_count(pool, tensor->shape), element_info(tensor->type)->bytes);
+}
+
 bool shape_equal(Shape a, Shape b) {
     for (int i = 0; a.rank == b.rank && i < a.rank; i++) {
         if (a.dims[i] != b.dims[i]) {

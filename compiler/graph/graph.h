@@ -90,6 +90,10 @@ struct Node {
     ExprList position;
     const Expr *guard;
     Tile tile;
+    // It works on weights alone, so a device runs it once.
+    bool fixed;
+    // It is a later stage of the same executable as the node before it.
+    bool joined;
 
     LIST(Block *) blocks;
     const Expr *size;
@@ -103,6 +107,7 @@ typedef struct {
     const char *name; // "" if it has none
     TensorType type;  // as declared
     Tensor *tensor;
+    Shape shape; // set by flattening, after which the tensor may have another
 } Port;
 
 typedef struct {
@@ -123,9 +128,13 @@ typedef struct {
 
 Graph *graph_create(Arena *arena, const char *function);
 
+const Expr *tensor_bytes(ExprPool *pool, const Tensor *tensor);
+
 // Copies the sizes.
 Shape shape_of(Graph *graph, int rank, const Expr *const *dims);
 const Expr *shape_count(ExprPool *pool, Shape shape);
+// As expr_estimate, and never above INDEX_LIMIT.
+int64_t shape_estimate(Shape shape);
 bool shape_equal(Shape a, Shape b);
 // The OP_INDEX or OP_STEP of each dimension, in a new array.
 const Expr **shape_counters(ExprPool *pool, Op op, Shape shape);
@@ -157,6 +166,9 @@ void node_rewrite(Graph *graph, Node *node, Rewriter *rewriter);
 void node_substitute(Graph *graph, Node *node, Bindings bindings);
 // The distinct tensors that a node itself uses, in order of first use; not those of its blocks.
 TensorList node_inputs(Graph *graph, Node *node);
+// How many points a node visits, as expr_estimate sees it.
+int64_t node_estimate(const Node *node);
+bool node_is_kernel(const Node *node); // compute or scatter
 // A node in no block, with lists of its own and the same tensors.
 Node *node_copy(Graph *graph, const Node *node);
 

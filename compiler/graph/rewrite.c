@@ -99,3 +99,11 @@ void expr_list_parts(ExprPool *pool, const Expr *const *roots, int count, ExprLi
         list_parts(pool, roots[i], parts);
     }
 }
+
+int expr_cost(const ExprList *parts) {
+    int cost = 0;
+    FOR_EACH (part, *parts) {
+        cost += (*part)->type == ELEMENT_INDEX ? 0 : op_info((*part)->op)->cost;
+    }
+    return cost;
+}

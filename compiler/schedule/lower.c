@@ -6,6 +6,8 @@
 #include "compiler/graph/polynomial.h"
 #include "compiler/loop/arithmetic.h"
 
+enum { PINNED = -1 };
+
 struct Lowered {
     int epoch;
     const Expr *mask; // that was in force
@@ -22,6 +24,23 @@ static void add_memories(Lowering *lowering, const TensorList *tensors, MemoryKi
     }
 }
 
+// Loads that are the same everywhere happen once, so that what follows from them leaves the loops.
+static void pin_uniform_loads(Lowering *lowering) {
+    Graph *graph = lowering->executable->graph;
+    FOR_EACH (stage, graph->body.nodes) {
+        ExprList parts = node_parts(graph, *stage);
+        FOR_EACH (part, parts) {
+            const Expr *load = *part;
+            if (load->op == OP_LOAD && expr_is_size(load->operands[0]) &&
+                expr_is_size(load->operands[1]) &&
+                !lowering->kernel->memories.items[load->tensor->id]->written) {
+                lower_expr(lowering, load);
+                lowering->lowered[load->id].epoch = PINNED;
+            }
+        }
+    }
+}
+
 Lowering lower_start(const Executable *executable, const Target *target) {
     Lowering lowering = {.kernel = loop_kernel(executable->graph->arena, target),
                          .pool = executable->graph->pool,
@@ -30,6 +49,7 @@ Lowering lower_start(const Executable *executable, const Target *target) {
     lowering.kernel->scalar_count = executable->scalar_count;
     add_memories(&lowering, &executable->bindings, MEMORY_BINDING);
     add_memories(&lowering, &executable->locals, MEMORY_LOCAL);
+    pin_uniform_loads(&lowering);
     return lowering;
 }
 
@@ -341,7 +361,7 @@ Value lower_expr(Lowering *lowering, const Expr *expr) {
     const Expr *mask =
         (expr->uses & USES_TENSOR) && (expr->uses & USES_LANE) ? lowering->mask : NULL;
     struct Lowered known = lowering->lowered[expr->id];
-    if (known.epoch == lowering->epoch && known.mask == mask) {
+    if (known.epoch == PINNED || (known.epoch == lowering->epoch && known.mask == mask)) {
         return known.value;
     }
     Value value = lower_anew(lowering, expr);

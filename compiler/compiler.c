@@ -1,0 +1,52 @@
+#include "compiler/compiler.h"
+
+#include "compiler/passes/passes.h"
+#include "compiler/plan/emit.h"
+
+static const struct {
+    const char *name;
+    Pass *run;
+} PASSES[] = {
+    {"import", NULL},      {"simplify", pass_simplify},
+    {"loops", pass_loops}, {"fuse", pass_fuse},
+    {"split", pass_split}, {"flatten", pass_flatten},
+    {"pack", pass_pack},   {"initializers", pass_initializers},
+    {"group", pass_group},
+};
+
+static const char PLAN_STAGE[] = "plan";
+
+const char *compiler_pass_name(int number) {
+    if ((size_t)number < COUNT_OF(PASSES)) {
+        return PASSES[number].name;
+    }
+    return (size_t)number == COUNT_OF(PASSES) ? PLAN_STAGE : NULL;
+}
+
+static bool is_wanted(const Listener *listener, const char *name) {
+    return listener && listener->wants(listener->context, name);
+}
+
+Status compiler_shard(Graph *graph, const Target *target, const Listener *listener, Shard *shard,
+                      Error *error) {
+    SCOPED(Buffer) text = {0};
+    TRY(graph_verify(graph, error));
+    for (size_t i = 0; i < COUNT_OF(PASSES); i++) {
+        if (PASSES[i].run) {
+            PASSES[i].run(graph, target);
+        }
+        if (is_wanted(listener, PASSES[i].name)) {
+            graph_print(graph, &text);
+            listener->receive(listener->context, PASSES[i].name, buffer_bytes(&text));
+            buffer_clear(&text);
+            TRY(graph_verify(graph, error));
+        }
+    }
+    TRY(graph_verify(graph, error));
+    TRY(plan_emit(graph, target, shard, error));
+    if (is_wanted(listener, PLAN_STAGE)) {
+        plan_print(&shard->plan, &text);
+        listener->receive(listener->context, PLAN_STAGE, buffer_bytes(&text));
+    }
+    return buffer_status(&text, error);
+}

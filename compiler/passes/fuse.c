@@ -1,0 +1,242 @@
+// From the last node to the first, each is either substituted into the one kernel that reads it, or
+// starts a kernel of its own. Decisions come first and substitution last, so time stays linear.
+#include "compiler/passes/passes.h"
+
+enum {
+    MAX_KERNEL_COST = 400,
+    MAX_KERNEL_DEPTH = 600,
+    MAX_CPU_BINDINGS = 24,
+    CHEAP_COST = 6,
+    // Padding is checked inside a window's loop while each element is read at most this often.
+    MAX_PADDING_READS = 50,
+};
+
+// A node that stays, with what has been substituted into it.
+typedef struct {
+    Node *node;
+    const Block *block;
+    Node *folding; // the node whose folds it runs, or NULL
+    const Expr *folding_site;
+    TensorList inputs;
+    int cost;
+    int depth;
+} Root;
+
+typedef struct {
+    Root *root;       // the one kernel that reads it
+    const Expr *site; // the read, over the root's counters
+    bool in_steps;
+    bool shared; // it has other uses
+    bool inlined;
+} Use;
+
+typedef struct {
+    Graph *graph;
+    ExprPool *pool;
+    int max_bindings;
+    Use *uses; // by tensor id
+    LIST(Root *) roots;
+    Rewriter rewriter;
+} Fuser;
+
+static void mark_shared(Fuser *fuser, const TensorList *tensors) {
+    FOR_EACH (tensor, *tensors) {
+        fuser->uses[(*tensor)->id].shared = true;
+    }
+}
+
+static void add_uses(Fuser *fuser, Root *root, const Expr *expr, const Expr *site, bool in_steps) {
+    ExprList parts = {0};
+    expr_list_parts(fuser->pool, &expr, 1, &parts);
+    FOR_EACH (part, parts) {
+        if ((*part)->op != OP_READ) {
+            continue;
+        }
+        const Expr *read =
+            site ? expr_substitute(fuser->pool, *part, (Bindings){.indices = site->operands})
+                 : *part;
+        Use *use = &fuser->uses[read->tensor->id];
+        use->shared |=
+            use->root && (use->root != root || use->site != read || use->in_steps != in_steps);
+        *use = (Use){root, read, in_steps, use->shared, false};
+        tensor_list_include(fuser->graph->arena, &root->inputs, read->tensor);
+    }
+}
+
+// Records what `node` reads, as part of `root`: at `site`, or as the root itself if that is NULL.
+static void absorb(Fuser *fuser, Root *root, Node *node, const Expr *site, bool in_steps) {
+    ExprList parts = node_parts(fuser->graph, node);
+    root->cost += expr_cost(&parts);
+    root->depth += parts.items[parts.count - 1]->depth;
+    if (node->folds.count) {
+        root->folding = node;
+        root->folding_site = site;
+    }
+    FOR_EACH (fold, node->folds) {
+        add_uses(fuser, root, fold->initial, site, true);
+        add_uses(fuser, root, fold->item, site, true);
+        add_uses(fuser, root, fold->next, site, true);
+    }
+    in_steps |= node->kind == NODE_SCATTER;
+    FOR_EACH (value, node->values) {
+        add_uses(fuser, root, *value, site, in_steps);
+    }
+    FOR_EACH (position, node->position) {
+        add_uses(fuser, root, *position, site, in_steps);
+    }
+    add_uses(fuser, root, node->guard, site, in_steps);
+}
+
+// Whether a position becomes linear once dimensions are split.
+static bool is_regular(ExprPool *pool, const Expr *position) {
+    if (expr_is_size(position) || position->op == OP_INDEX) {
+        return true;
+    }
+    if (position->op == OP_ADD || position->op == OP_MULTIPLY) {
+        return is_regular(pool, position->operands[0]) && is_regular(pool, position->operands[1]);
+    }
+    if (position->op != OP_DIVIDE && position->op != OP_REMAINDER) {
+        return false;
+    }
+    const Expr *counter = position->operands[0];
+    const Expr *divisor = position->operands[1];
+    if (counter->op == OP_DIVIDE) {
+        divisor = expr_multiply(pool, divisor, counter->operands[1]);
+        counter = counter->operands[0];
+    }
+    return counter->op == OP_INDEX &&
+           expr_is(expr_remainder(pool, counter->operands[0], divisor), 0);
+}
+
+// A reduction takes its user as an epilogue.
+static bool can_take_epilogue(const Fuser *fuser, const Node *node, const Use *use) {
+    const Root *root = use->root;
+    if (root->folding || root->node->kind != NODE_COMPUTE || use->in_steps ||
+        shape_estimate(root->node->domain) > shape_estimate(node->domain)) {
+        return false;
+    }
+    for (int i = 0; i < use->site->count; i++) {
+        if (use->site->depth > 16 || !is_regular(fuser->pool, use->site->operands[i])) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool is_padding(const Expr *value) {
+    return value->op == OP_SELECT && !(value->operands[0]->uses & USES_TENSOR) &&
+           value->operands[1]->op == OP_READ && !value->operands[2]->indices;
+}
+
+static bool repeats_little_work(const Node *node, const Use *use, int cost) {
+    const Root *root = use->root;
+    double visits = (double)shape_estimate(root->node->domain);
+    if (use->in_steps) {
+        visits *= (double)shape_estimate((root->folding ? root->folding : root->node)->steps);
+    }
+    double repeats = visits / (double)shape_estimate(node->domain);
+    if (is_padding(node->values.items[0])) {
+        return repeats <= MAX_PADDING_READS;
+    }
+    return repeats <= (cost <= CHEAP_COST && !use->in_steps ? 2 : 1);
+}
+
+static int bindings_with(const Fuser *fuser, const Root *root, Node *node) {
+    TensorList inputs = node_inputs(fuser->graph, node);
+    int count = root->inputs.count - 1 + root->node->results.count;
+    FOR_EACH (input, inputs) {
+        count += tensor_list_find(&root->inputs, *input) < 0;
+    }
+    return count;
+}
+
+static bool can_inline(const Fuser *fuser, const Block *block, Node *node) {
+    const Use *use = &fuser->uses[node->results.items[0]->id];
+    const Root *root = use->root;
+    if (node->kind != NODE_COMPUTE || node->results.count != 1 || !root || use->shared ||
+        root->block != block || node->fixed != root->node->fixed) {
+        return false;
+    }
+    ExprList parts = node_parts(fuser->graph, node);
+    int cost = expr_cost(&parts);
+    if (root->cost + cost > MAX_KERNEL_COST || root->depth + use->site->depth > MAX_KERNEL_DEPTH ||
+        use->site->depth > 40 || bindings_with(fuser, root, node) > fuser->max_bindings) {
+        return false;
+    }
+    return node->folds.count ? can_take_epilogue(fuser, node, use)
+                             : repeats_little_work(node, use, cost);
+}
+
+static void decide(Fuser *fuser, const Block *block, Node *node) {
+    if (can_inline(fuser, block, node)) {
+        Use *use = &fuser->uses[node->results.items[0]->id];
+        TensorList *inputs = &use->root->inputs;
+        int place = tensor_list_find(inputs, node->results.items[0]);
+        inputs->items[place] = inputs->items[--inputs->count];
+        use->inlined = true;
+        absorb(fuser, use->root, node, use->site, use->in_steps);
+        return;
+    }
+    Root *root = NEW(fuser->graph->arena, Root);
+    *root = (Root){.node = node, .block = block};
+    PUSH(fuser->graph->arena, &fuser->roots, root);
+    absorb(fuser, root, node, NULL, false);
+}
+
+static void decide_block(Fuser *fuser, const Block *block) {
+    mark_shared(fuser, &block->yields);
+    for (int i = block->nodes.count - 1; i >= 0; i--) {
+        Node *node = block->nodes.items[i];
+        mark_shared(fuser, &node->operands);
+        if (node_is_kernel(node)) {
+            decide(fuser, block, node);
+        }
+        FOR_EACH (inner, node->blocks) {
+            if (*inner) {
+                decide_block(fuser, *inner);
+            }
+        }
+    }
+}
+
+static const Expr *substitute_producer(void *context, const Expr *expr) {
+    Fuser *fuser = context;
+    if (expr->op != OP_READ || !fuser->uses[expr->tensor->id].inlined) {
+        return expr->uses & USES_TENSOR ? NULL : expr;
+    }
+    const Expr *value = expr->tensor->node->values.items[0];
+    value = expr_substitute(fuser->pool, value, (Bindings){.indices = expr->operands});
+    return expr_rewrite(&fuser->rewriter, value);
+}
+
+static void build(Fuser *fuser, const Root *root) {
+    Node *node = root->node;
+    if (root->folding_site) {
+        Node *moved = node_copy(fuser->graph, root->folding);
+        node_substitute(fuser->graph, moved, (Bindings){.indices = root->folding_site->operands});
+        node->folds = moved->folds;
+        node->steps = moved->steps;
+        node->ordered = moved->ordered;
+        node->location = moved->location;
+    }
+    fuser->rewriter = expr_rewriter(fuser->pool, substitute_producer, fuser);
+    node_rewrite(fuser->graph, node, &fuser->rewriter);
+}
+
+void pass_fuse(Graph *graph, const Target *target) {
+    mark_fixed_nodes(graph);
+    Fuser fuser = {
+        .graph = graph,
+        .pool = graph->pool,
+        .max_bindings = target->bindings ? (int)target->bindings : MAX_CPU_BINDINGS,
+        .uses = NEW_ARRAY(graph->arena, Use, graph->tensor_count),
+    };
+    FOR_EACH (result, graph->results) {
+        fuser.uses[result->tensor->id].shared = true;
+    }
+    decide_block(&fuser, &graph->body);
+    FOR_EACH (root, fuser.roots) {
+        build(&fuser, *root);
+    }
+    remove_dead_nodes(graph);
+}

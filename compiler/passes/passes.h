@@ -1,0 +1,45 @@
+// The passes over the graph. compiler.c lists them in order.
+#pragma once
+
+#include "artifacts/target.h"
+#include "compiler/graph/graph.h"
+
+typedef void Pass(Graph *graph, const Target *target);
+
+// Inlines views, shrinks broadcasts, drops dimensions of 1, and shares equal nodes.
+Pass pass_simplify;
+// Takes what does not change out of a loop's state, and finds counted loops.
+Pass pass_loops;
+// Substitutes nodes into their one user, where that repeats no work.
+Pass pass_fuse;
+// Cuts long reductions in two, so that they run in parallel.
+Pass pass_split;
+// Turns positions into guarded addresses, and gives each node the fewest dimensions that keep its
+// addresses linear.
+Pass pass_flatten;
+// Chooses each contraction's register tile, and lays its operands out for it. CPU only.
+Pass pass_pack;
+// Moves work on weights alone to the front.
+Pass pass_initializers;
+// Joins neighbouring nodes that work row by row into one executable.
+Pass pass_group;
+
+// What passes share.
+
+// Returns whether to keep the node. Nodes that it adds to the graph land before it.
+typedef bool NodeVisitor(void *context, Node *node);
+// Visits every node in order, those of a node's blocks before the node itself.
+void visit_nodes(Graph *graph, NodeVisitor *visitor, void *context);
+// Removes the nodes and results that nothing uses.
+void remove_dead_nodes(Graph *graph);
+// Sets Node.fixed throughout.
+void mark_fixed_nodes(Graph *graph);
+// Whether the tensor is the same in every call.
+bool tensor_is_fixed(const Tensor *tensor);
+// Splits and merges a flattened node's dimensions, as pass_flatten does.
+void normalize_dimensions(Graph *graph, Node *node);
+// Makes `dims` the domain (OP_INDEX) or the steps (OP_STEP). Old counter N becomes `old[N]`.
+void replace_dimensions(Graph *graph, Node *node, Op op, Shape dims, const Expr *const *old);
+// Replaces `removed` dimensions from number `first` on by `added`, which cover the same points in
+// the same order.
+void reshape_dimensions(Graph *graph, Node *node, Op op, int first, int removed, Shape added);

@@ -1,0 +1,402 @@
+#include "compiler/plan/emit.h"
+
+#include <inttypes.h>
+
+#include "base/integer.h"
+#include "compiler/plan/catalog.h"
+#include "compiler/plan/registers.h"
+
+typedef struct {
+    Graph *graph;
+    ExprPool *pool;
+    Plan *plan;
+    StoragePlan storage;
+    Registers registers;
+    Catalog catalog;
+    int next_node;
+    int32_t arena_buffer;
+    const Expr *arena_bytes; // until it is allocated
+    const char **origins;    // by symbol: which input's size defined it, or NULL
+    Error *error;
+} Emitter;
+
+static Register compute(Emitter *emitter, const Expr *size) {
+    return registers_compute(&emitter->registers, size);
+}
+
+static int append(Emitter *emitter, PlanStep step) {
+    return registers_append(&emitter->registers, step);
+}
+
+// Makes the jump at step `number` go to the next step that is appended.
+static void land(Emitter *emitter, int number) {
+    emitter->plan->steps.items[number].number = emitter->plan->steps.count;
+}
+
+static int32_t add_buffer(Emitter *emitter, PlanBuffer buffer) {
+    PUSH(emitter->graph->arena, &emitter->plan->buffers, buffer);
+    return emitter->plan->buffers.count - 1;
+}
+
+static void add_view(Emitter *emitter, PlanStep *step, Storage *storage, int64_t skipped,
+                     const Expr *length, bool written) {
+    storage = storage_resolve(storage);
+    PlanView view = {.buffer = storage->buffer, .written = written};
+    view.offset = compute(emitter, expr_plus(emitter->pool, storage->offset, skipped));
+    view.length = compute(emitter, length);
+    PUSH(emitter->graph->arena, &step->views, view);
+}
+
+static void emit_assert(Emitter *emitter, const Expr *condition, const char *message,
+                        const Expr *const *values, int count) {
+    if (expr_is(condition, 1)) {
+        return;
+    }
+    PlanStep step = {.op = PLAN_ASSERT, .a = compute(emitter, condition), .message = message};
+    for (int i = 0; i < count; i++) {
+        PUSH(emitter->graph->arena, &step.scalars, compute(emitter, values[i]));
+    }
+    append(emitter, step);
+}
+
+// A symbol that nothing is known about.
+static const Expr *unknown(Emitter *emitter, Register value) {
+    const Expr *symbol = graph_symbol(emitter->graph, INT64_MIN, INT64_MAX);
+    registers_define(&emitter->registers, symbol, value);
+    return symbol;
+}
+
+// Kernels rely on a symbol's range to stay inside their buffers.
+static void define_symbol(Emitter *emitter, const Expr *symbol, Register value, const char *what) {
+    ExprPool *pool = emitter->pool;
+    const Expr *found = unknown(emitter, value);
+    const Expr *above = expr_binary(pool, OP_LESS_EQUAL, expr_size(pool, symbol->min), found);
+    const Expr *below = expr_binary(pool, OP_LESS_EQUAL, found, expr_size(pool, symbol->max));
+    emit_assert(emitter, expr_and(pool, above, below),
+                arena_format(emitter->graph->arena,
+                             "%s is {0}, but must be from %" PRId64 " to %" PRId64, what,
+                             symbol->min, symbol->max),
+                &found, 1);
+    registers_define(&emitter->registers, symbol, value);
+}
+
+static void emit_copies(Emitter *emitter, const Copies *copies) {
+    FOR_EACH (copy, *copies) {
+        PlanStep step = {.op = PLAN_COPY};
+        add_view(emitter, &step, copy->from, 0, copy->to->bytes, false);
+        add_view(emitter, &step, copy->to, 0, copy->to->bytes, true);
+        append(emitter, step);
+    }
+}
+
+static void allocate(Emitter *emitter, int32_t buffer, const Expr *bytes) {
+    append(emitter,
+           (PlanStep){.op = PLAN_ALLOCATE, .a = compute(emitter, bytes), .number = buffer});
+}
+
+static void emit_moves(Emitter *emitter, const Moves *moves) {
+    FOR_EACH (each, moves->created) {
+        const Storage *storage = *each;
+        if (!storage->merged && storage->kind >= PLAN_BUFFER_WORK &&
+            storage->buffer != emitter->arena_buffer) {
+            allocate(emitter, storage->buffer, storage->bytes);
+        }
+    }
+    emit_copies(emitter, &moves->before);
+}
+
+static void add_binding(Emitter *emitter, PlanStep *step, const Executable *executable, int number,
+                        const Tensor *tensor) {
+    const Tensor *binding = executable->bindings.items[number];
+    int64_t limit = emitter->catalog.target->binding_bytes;
+    const Expr *bytes = tensor_bytes(emitter->pool, tensor);
+    int pieces = executable_pieces(binding, limit);
+    for (int64_t piece = 0; piece < pieces; piece++) {
+        const Expr *length =
+            pieces == 1 ? bytes
+                        : expr_size(emitter->pool, smaller(limit, bytes->value - (piece * limit)));
+        add_view(emitter, step, storage_of(&emitter->storage, tensor), piece * limit, length,
+                 executable_writes(executable, binding));
+    }
+}
+
+static Status emit_dispatch(Emitter *emitter, Node *const *stages, int count) {
+    Graph *graph = emitter->graph;
+    if (node_estimate(stages[0]) == 0 && count == 1) {
+        return STATUS_OK;
+    }
+    Outline outline =
+        outline_stages(graph, emitter->catalog.target, &emitter->storage, stages, count);
+    PlanStep step = {.op = PLAN_DISPATCH, .line = stages[0]->location.line};
+    TRY(catalog_find(&emitter->catalog, &outline, step.line, &step.number, emitter->error));
+    Launch launch = catalog_launch(&emitter->catalog, step.number, &outline);
+    step.a = compute(emitter, launch.tiles);
+    step.b = compute(emitter, launch.scratch_bytes);
+    for (int i = 0; i < outline.bindings.count; i++) {
+        add_binding(emitter, &step, &emitter->catalog.entries.items[step.number].executable, i,
+                    outline.bindings.items[i]);
+    }
+    FOR_EACH (scalar, outline.scalars) {
+        PUSH(graph->arena, &step.scalars, compute(emitter, *scalar));
+    }
+    if (stages[0]->fixed) {
+        PUSH(graph->arena, &emitter->plan->initializers, step);
+    } else {
+        append(emitter, step);
+    }
+    return STATUS_OK;
+}
+
+static Register emit_read(Emitter *emitter, const Tensor *tensor) {
+    PlanStep step = {.op = PLAN_READ, .number = (int32_t)tensor->type};
+    step.a = registers_new(&emitter->registers, 0);
+    add_view(emitter, &step, storage_of(&emitter->storage, tensor), 0,
+             tensor_bytes(emitter->pool, tensor), false);
+    append(emitter, step);
+    return step.a;
+}
+
+static Status emit_block(Emitter *emitter, const Block *block);
+
+static Status emit_loop(Emitter *emitter, const Node *loop, const Moves *moves) {
+    const Block *condition = loop->blocks.items[0];
+    Register counter = registers_new(&emitter->registers, 0);
+    Register proceed = registers_new(&emitter->registers, 0);
+    Register trips = condition ? 0 : compute(emitter, loop->size);
+    Register zero = compute(emitter, expr_size(emitter->pool, 0));
+    append(emitter, (PlanStep){.op = PLAN_MOVE, .a = counter, .b = zero});
+    int outer = registers_open_scope(&emitter->registers);
+    int top = emitter->plan->steps.count;
+    if (condition) {
+        TRY(emit_block(emitter, condition));
+        proceed = emit_read(emitter, condition->yields.items[0]);
+    } else {
+        append(emitter, (PlanStep){.op = PLAN_LESS, .a = proceed, .b = counter, .c = trips});
+        registers_define(&emitter->registers, loop->symbol, counter);
+    }
+    int leave = append(emitter, (PlanStep){.op = PLAN_JUMP_IF_ZERO, .a = proceed});
+    TRY(emit_block(emitter, loop->blocks.items[1]));
+    emit_copies(emitter, &moves->after_blocks[1]);
+    Register one = compute(emitter, expr_size(emitter->pool, 1));
+    append(emitter, (PlanStep){.op = PLAN_ADD, .a = counter, .b = counter, .c = one});
+    append(emitter, (PlanStep){.op = PLAN_JUMP, .number = top});
+    land(emitter, leave);
+    registers_close_scope(&emitter->registers, outer);
+    return STATUS_OK;
+}
+
+static Status emit_case(Emitter *emitter, const Node *node, const Moves *moves) {
+    int count = node->blocks.count;
+    int *exits = NEW_ARRAY(emitter->graph->arena, int, count);
+    Register index = compute(emitter, node->size);
+    Register chosen = registers_new(&emitter->registers, 0);
+    for (int i = 0; i < count; i++) {
+        Register number = i < count - 1 ? compute(emitter, expr_size(emitter->pool, i)) : index;
+        append(emitter, (PlanStep){.op = PLAN_EQUAL, .a = chosen, .b = index, .c = number});
+        int skip = append(emitter, (PlanStep){.op = PLAN_JUMP_IF_ZERO, .a = chosen});
+        int outer = registers_open_scope(&emitter->registers);
+        TRY(emit_block(emitter, node->blocks.items[i]));
+        emit_copies(emitter, &moves->after_blocks[i]);
+        registers_close_scope(&emitter->registers, outer);
+        exits[i] = append(emitter, (PlanStep){.op = PLAN_JUMP});
+        land(emitter, skip);
+    }
+    for (int i = 0; i < count; i++) {
+        land(emitter, exits[i]);
+    }
+    return STATUS_OK;
+}
+
+// As late as can be, so that the model's own checks of its sizes come first.
+static void allocate_arena(Emitter *emitter) {
+    if (emitter->arena_bytes) {
+        allocate(emitter, emitter->arena_buffer, emitter->arena_bytes);
+        emitter->arena_bytes = NULL;
+    }
+}
+
+// `nodes` are one node, or the stages of one executable.
+static Status emit_nodes(Emitter *emitter, Node *const *nodes, int count) {
+    const Node *node = nodes[0];
+    const Moves *moves = &emitter->storage.of_node[emitter->next_node];
+    emitter->next_node += count;
+    emitter->registers.line = node->location.line;
+    if (node->kind >= NODE_COMPUTE && node->kind != NODE_ASSERT && !node->fixed) {
+        allocate_arena(emitter);
+    }
+    for (int i = 0; i < count; i++) {
+        emit_moves(emitter, &moves[i]);
+    }
+    switch (node->kind) {
+    case NODE_INPUT:
+    case NODE_WEIGHT:
+        break;
+    case NODE_COMPUTE:
+    case NODE_SCATTER:
+        return emit_dispatch(emitter, nodes, count);
+    case NODE_WHILE:
+        return emit_loop(emitter, node, moves);
+    case NODE_CASE:
+        return emit_case(emitter, node, moves);
+    case NODE_SIZE:
+        define_symbol(emitter, node->symbol, emit_read(emitter, node->operands.items[0]),
+                      "a size that the model computes");
+        break;
+    case NODE_ASSERT:
+        emit_assert(emitter, node->guard, node->name, node->values.items, node->values.count);
+        break;
+    }
+    return STATUS_OK;
+}
+
+static Status emit_block(Emitter *emitter, const Block *block) {
+    for (int first = 0, end = 1; first < block->nodes.count; first = end++) {
+        while (end < block->nodes.count && block->nodes.items[end]->joined) {
+            end++;
+        }
+        TRY(emit_nodes(emitter, block->nodes.items + first, end - first));
+    }
+    return STATUS_OK;
+}
+
+static const char *describe_size(Emitter *emitter, int input, int dimension) {
+    const char *name = emitter->plan->inputs.items[input].name;
+    return arena_format(emitter->graph->arena, "dimension %d of input %d%s%s%s", dimension, input,
+                        *name ? " (" : "", name, *name ? ")" : "");
+}
+
+static void check_input_size(Emitter *emitter, const Expr *size, Register value, const char *what) {
+    const Expr *values[] = {unknown(emitter, value), size};
+    const char *origin = size->op == OP_SYMBOL ? emitter->origins[size->value] : NULL;
+    const char *message =
+        origin ? arena_format(emitter->graph->arena, "%s is {0}, but must equal %s, which is {1}",
+                              what, origin)
+               : arena_format(emitter->graph->arena, "%s is {0}, but must be {1}", what);
+    emit_assert(emitter, expr_binary(emitter->pool, OP_EQUAL, values[0], size), message, values, 2);
+}
+
+// In the first round, sizes define their symbols. In the second, the others are checked.
+static void emit_input_sizes(Emitter *emitter, int input, Shape shape, bool *defines, int round) {
+    PlanPort *port = &emitter->plan->inputs.items[input];
+    for (int i = 0; i < port->type.rank; i++) {
+        const Expr *size = shape.dims[i];
+        if (port->type.dims[i] != DYNAMIC_SIZE || defines[i]) {
+            continue;
+        }
+        const char *what = describe_size(emitter, input, i);
+        if (round == 1) {
+            check_input_size(emitter, size, port->sizes[i], what);
+            continue;
+        }
+        port->sizes[i] = registers_new(&emitter->registers, 0);
+        defines[i] = size->op == OP_SYMBOL && !emitter->origins[size->value];
+        if (defines[i]) {
+            emitter->origins[size->value] = what;
+            define_symbol(emitter, size, port->sizes[i], what);
+        }
+    }
+}
+
+static void emit_inputs(Emitter *emitter) {
+    Graph *graph = emitter->graph;
+    TensorList tensors = {0};
+    FOR_EACH (argument, graph->arguments) {
+        if (argument->tensor->node->kind == NODE_INPUT) {
+            PUSH(graph->arena, &emitter->plan->inputs, (PlanPort){argument->name, argument->type});
+            PUSH(graph->arena, &tensors, argument->tensor);
+        }
+    }
+    bool *defines = NEW_ARRAY(graph->arena, bool, tensors.count *MAX_RANK);
+    for (int round = 0; round < 2; round++) {
+        for (int i = 0; i < tensors.count; i++) {
+            emit_input_sizes(emitter, i, tensors.items[i]->shape, &defines[(ptrdiff_t)i * MAX_RANK],
+                             round);
+        }
+    }
+}
+
+static bool follows_from_inputs(Emitter *emitter, const Expr *size) {
+    ExprList parts = {0};
+    expr_list_parts(emitter->pool, &size, 1, &parts);
+    FOR_EACH (part, parts) {
+        if ((*part)->op == OP_SYMBOL && !emitter->origins[(*part)->value]) {
+            return false;
+        }
+    }
+    return true;
+}
+
+// Work shares one arena, except where its size depends on data.
+static void assign_buffers(Emitter *emitter) {
+    LIST(Storage *) shared = {0};
+    emitter->arena_buffer = add_buffer(emitter, (PlanBuffer){.kind = PLAN_BUFFER_WORK});
+    FOR_EACH (each, emitter->storage.storages) {
+        Storage *storage = *each;
+        PlanBuffer buffer = {.kind = storage->kind};
+        if (storage->merged) {
+            continue;
+        }
+        if (storage->kind == PLAN_BUFFER_WORK && follows_from_inputs(emitter, storage->bytes)) {
+            storage->buffer = emitter->arena_buffer;
+            PUSH(emitter->graph->arena, &shared, storage);
+            continue;
+        }
+        if (storage->kind > PLAN_BUFFER_INPUT && storage->kind < PLAN_BUFFER_WORK) {
+            buffer.bytes = storage->bytes->value;
+            buffer.name = storage->kind == PLAN_BUFFER_WEIGHT ? storage->owner->name : NULL;
+            buffer.data = storage->owner->data;
+        }
+        storage->buffer = add_buffer(emitter, buffer);
+        storage->offset = expr_size(emitter->pool, 0);
+    }
+    emitter->arena_bytes = storage_lay_out(emitter->graph, shared.items, shared.count);
+    int input = 0;
+    FOR_EACH (argument, emitter->graph->arguments) {
+        if (argument->tensor->node->kind == NODE_INPUT) {
+            emitter->plan->inputs.items[input++].buffer =
+                storage_of(&emitter->storage, argument->tensor)->buffer;
+        }
+    }
+}
+
+static void emit_results(Emitter *emitter) {
+    Graph *graph = emitter->graph;
+    allocate_arena(emitter);
+    emit_moves(emitter, &emitter->storage.at_end);
+    for (int i = 0; i < graph->results.count; i++) {
+        const Port *result = &graph->results.items[i];
+        PlanPort port = {result->name, result->type, emitter->storage.of_result[i]->buffer};
+        for (int j = 0; j < port.type.rank; j++) {
+            port.sizes[j] = compute(emitter, result->shape.dims[j]);
+        }
+        PUSH(graph->arena, &emitter->plan->results, port);
+    }
+}
+
+Status plan_emit(Graph *graph, const Target *target, Shard *shard, Error *error) {
+    Plan *plan = &shard->plan;
+    *plan = (Plan){.function = graph->function};
+    Emitter emitter = {
+        .graph = graph,
+        .pool = graph->pool,
+        .plan = plan,
+        .storage = storage_assign(graph),
+        .registers = registers_start(graph->pool, plan),
+        .catalog = {graph, target, plan},
+        .origins = NEW_ARRAY(graph->arena, const char *, graph->symbol_count),
+        .error = error,
+    };
+    emit_inputs(&emitter);
+    assign_buffers(&emitter);
+    TRY(emit_block(&emitter, &graph->body));
+    emit_results(&emitter);
+    if (emitter.registers.failed) {
+        return FAIL(error, STATUS_UNSUPPORTED, "unsupported arithmetic on a size, at line %d",
+                    emitter.registers.failed_line);
+    }
+    shard->executables = NEW_ARRAY(graph->arena, Bytes, plan->executables.count);
+    for (int i = 0; i < plan->executables.count; i++) {
+        shard->executables[i] = emitter.catalog.entries.items[i].text;
+    }
+    return plan_verify(plan, error);
+}

@@ -1,0 +1,6 @@
+// Turns a graph that has been through the passes into a plan and its executables.
+#pragma once
+
+#include "compiler/compiler.h"
+
+Status plan_emit(Graph *graph, const Target *target, Shard *shard, Error *error);

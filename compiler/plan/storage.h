@@ -1,0 +1,47 @@
+// Decides where each tensor lives: which ones share memory, and what must be copied.
+#pragma once
+
+#include "artifacts/plan.h"
+#include "compiler/graph/graph.h"
+
+// Memory that holds one tensor after another, as they are updated in place or carried by a loop.
+typedef struct Storage {
+    PlanBufferKind kind;
+    const Expr *bytes;
+    const Node *owner;      // of an input or a weight
+    struct Storage *merged; // into which it was merged, or NULL
+    int first, last;        // the times between which it is in use
+
+    // Where the plan puts it.
+    int32_t buffer;
+    const Expr *offset;
+} Storage;
+
+typedef struct {
+    Storage *from, *to;
+} Copy;
+
+typedef LIST(Copy) Copies;
+
+// What happens around a node or at the end of a block.
+typedef struct {
+    LIST(Storage *) created;
+    Copies before;
+    Copies *after_blocks; // one list for each of the node's blocks
+} Moves;
+
+typedef struct {
+    LIST(Storage *) storages;
+    Storage **of_tensor; // by id; NULL for what stays inside an executable
+    Moves *of_node;      // in the order in which nodes start
+    Moves at_end;
+    Storage **of_result;
+} StoragePlan;
+
+StoragePlan storage_assign(Graph *graph);
+// Follows merges.
+Storage *storage_of(const StoragePlan *plan, const Tensor *tensor);
+Storage *storage_resolve(Storage *storage);
+
+// Gives offsets to storages so that those in use at one time lie apart, and returns the total.
+const Expr *storage_lay_out(Graph *graph, Storage *const *storages, int count);
