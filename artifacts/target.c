@@ -43,6 +43,10 @@ static const struct {
     {"push_bytes", offsetof(Target, push_bytes)},
 };
 
+const Target *target_base(int number) {
+    return (size_t)number < COUNT_OF(BASES) ? &BASES[number].target : NULL;
+}
+
 static int64_t limit_of(const Target *target, size_t limit) {
     int64_t value = 0;
     memcpy(&value, (const char *)target + LIMITS[limit].offset, sizeof value);

@@ -31,6 +31,8 @@ typedef struct {
     char text[256];
 } TargetText;
 
+// The targets with nothing added, from 0; NULL past the last.
+const Target *target_base(int number);
 // Reads "x86-64-v4+avx512bf16" or "vulkan+f64+bindings=12".
 Status target_parse(const char *text, Target *target, Error *error);
 // The one spelling of a target, which target_parse reads back.

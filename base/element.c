@@ -119,6 +119,25 @@ TensorTypeText tensor_type_text(const TensorType *type) {
     return result;
 }
 
+bool tensor_type_parse(Bytes text, TensorType *type) {
+    *type = (TensorType){0};
+    size_t start = 0;
+    int64_t size = 0;
+    for (size_t i = 0; i < text.size; i++) {
+        if (text.data[i] >= '0' && text.data[i] <= '9' && i - start < 18) {
+            size = (size * 10) + (text.data[i] - '0');
+        } else if (text.data[i] == 'x' && i > start && type->rank < MAX_RANK) {
+            type->dims[type->rank++] = size;
+            size = 0;
+            start = i + 1;
+        } else {
+            break;
+        }
+    }
+    return element_parse((Bytes){text.data + start, text.size - start}, &type->element) &&
+           type->element != ELEMENT_INDEX;
+}
+
 bool tensor_type_equal(const TensorType *a, const TensorType *b) {
     return a->element == b->element && a->rank == b->rank &&
            memcmp(a->dims, b->dims, (size_t)a->rank * sizeof(int64_t)) == 0;

@@ -65,6 +65,8 @@ typedef struct {
 
 // Spelled like "2x?xf32".
 TensorTypeText tensor_type_text(const TensorType *type);
+// Takes static sizes only.
+bool tensor_type_parse(Bytes text, TensorType *type);
 bool tensor_type_equal(const TensorType *a, const TensorType *b);
 // Negative if a size is dynamic, or the total overflows.
 int64_t tensor_type_bytes(const TensorType *type);

@@ -117,12 +117,41 @@ void MappedFile_release(MappedFile *file) {
     *file = (MappedFile){0};
 }
 
+void file_forget(const MappedFile *file, Bytes part) {
+    size_t offset = (uintptr_t)part.data - (uintptr_t)file->bytes.data;
+    if (file->mapped && offset < file->bytes.size && part.size <= file->bytes.size - offset) {
+        size_t before = offset % (size_t)getpagesize();
+        madvise((void *)(part.data - before), before + part.size, MADV_DONTNEED);
+    }
+}
+
 Status file_read(const char *path, Buffer *contents, Error *error) {
     SCOPED(Descriptor) descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0) {
         return error_from_errno(error, "cannot open %s", path);
     }
     return read_to_end(descriptor, path, contents, error);
+}
+
+Status file_read_part(const char *path, int64_t offset, size_t bytes, Buffer *contents,
+                      Error *error) {
+    SCOPED(Descriptor) descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0) {
+        return error_from_errno(error, "cannot open %s", path);
+    }
+    uint8_t *part = buffer_extend(contents, bytes);
+    TRY(buffer_status(contents, error));
+    for (size_t done = 0; done < bytes;) {
+        ssize_t got = pread(descriptor, part + done, bytes - done, offset + (off_t)done);
+        if (got > 0) {
+            done += (size_t)got;
+        } else if (got == 0) {
+            return FAIL(error, STATUS_INVALID, "%s is cut short", path);
+        } else if (errno != EINTR) {
+            return error_from_errno(error, "cannot read %s", path);
+        }
+    }
+    return STATUS_OK;
 }
 
 bool file_exists(const char *path) {
@@ -185,11 +214,7 @@ static Status publish(NewFile *file, int (*place)(const char *, const char *), E
                                : error_from_errno(error, "cannot write %s", path);
     }
     NewFile_release(file);
-    SCOPED(Descriptor) folder = open(path_parent(path).text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (folder < 0 || fsync(folder) != 0) {
-        return error_from_errno(error, "cannot write %s", path);
-    }
-    return STATUS_OK;
+    return file_sync(path_parent(path).text, error);
 }
 
 Status new_file_commit(NewFile *file, Error *error) {
@@ -227,6 +252,24 @@ Status file_write(const char *path, const Bytes *parts, int count, Error *error)
     }
     for (int i = 0; i < count; i++) {
         TRY(write_all(descriptor, path, parts[i], error));
+    }
+    return STATUS_OK;
+}
+
+Status file_write_part(const char *path, int64_t offset, Bytes part, Error *error) {
+    SCOPED(Descriptor) descriptor = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    if (descriptor < 0 || lseek(descriptor, offset, SEEK_SET) < 0) {
+        return error_from_errno(error, "cannot write %s", path);
+    }
+    TRY(write_all(descriptor, path, part, error));
+    sync_file_range(descriptor, offset, (off_t)part.size, SYNC_FILE_RANGE_WRITE);
+    return STATUS_OK;
+}
+
+Status file_sync(const char *path, Error *error) {
+    SCOPED(Descriptor) descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0 || fsync(descriptor) != 0) {
+        return error_from_errno(error, "cannot write %s", path);
     }
     return STATUS_OK;
 }

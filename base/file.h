@@ -30,9 +30,15 @@ Status file_map(const char *path, MappedFile *file, Error *error);
 // STATUS_CONFLICT if the file at `path` was written or replaced since it was mapped.
 Status file_check_unchanged(const char *path, const MappedFile *file, Error *error);
 void MappedFile_release(MappedFile *file);
+// Stops charging this process for the memory of `part`, if that lies in the file. It stays
+// readable.
+void file_forget(const MappedFile *file, Bytes part);
 
 // Appends the file's contents.
 Status file_read(const char *path, Buffer *contents, Error *error);
+// STATUS_INVALID if the file ends before the part does.
+Status file_read_part(const char *path, int64_t offset, size_t bytes, Buffer *contents,
+                      Error *error);
 bool file_exists(const char *path);
 // Makes the folder and those above it, unless they are there.
 Status file_make_folders(const char *path, Error *error);
@@ -60,6 +66,11 @@ Status file_replace(const char *path, Bytes contents, mode_t mode, Error *error)
 Status file_create(const char *path, Bytes contents, mode_t mode, Error *error);
 // Writes the parts straight to the path, which may be a pipe or a device, and does not sync.
 Status file_write(const char *path, const Bytes *parts, int count, Error *error);
+
+// Writes into a file, which is made if need be, and starts the part on its way to the disk.
+Status file_write_part(const char *path, int64_t offset, Bytes part, Error *error);
+// Returns once a file's contents, or a folder's list of names, would survive a power cut.
+Status file_sync(const char *path, Error *error);
 
 // An exclusive lock among processes and threads, which ends with its holder. Start it as {0}.
 typedef struct {

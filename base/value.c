@@ -33,16 +33,8 @@ static uint64_t load_part(const HostTensor *tensor, int64_t index) {
 
 // Reads the type that `text` holds up to its first '='. Returns where it ends, or NULL.
 static const char *parse_type(const char *text, TensorType *type) {
-    *type = (TensorType){0};
-    for (size_t digits = 0; (digits = strspn(text, "0123456789")); text += digits + 1) {
-        if (text[digits] != 'x' || digits > 18 || type->rank == MAX_RANK) {
-            return NULL;
-        }
-        type->dims[type->rank++] = strtoll(text, NULL, 10);
-    }
-    Bytes name = {(const uint8_t *)text, strcspn(text, "=")};
-    bool known = element_parse(name, &type->element) && type->element != ELEMENT_INDEX;
-    return known ? text + name.size : NULL;
+    Bytes spelling = {(const uint8_t *)text, strcspn(text, "=")};
+    return tensor_type_parse(spelling, type) ? text + spelling.size : NULL;
 }
 
 static const char *skip_name(const char *text, Bytes *name) {
@@ -274,15 +266,16 @@ static double magnitude(const HostTensor *tensor, int64_t index) {
     return size;
 }
 
-Tolerance value_tolerance(const HostTensor *expected) {
+Tolerance value_tolerance(const HostTensor *expected, double relative) {
     static const double RELATIVE[ELEMENT_TYPE_COUNT] = {
         [ELEMENT_BF16] = 2e-2, [ELEMENT_F16] = 4e-3, [ELEMENT_F32] = 1e-4, [ELEMENT_F64] = 1e-9};
-    double relative = RELATIVE[part_type(expected->type.element)];
+    ElementType part = part_type(expected->type.element);
+    relative = relative < 0 ? RELATIVE[part] : relative;
     // A sum that cancels is only as exact as its terms, so small elements are judged by the
     // typical one. The geometric mean is not swayed by a few huge values, such as a mask's.
     double logarithms = 0;
     int64_t used = 0;
-    int64_t count = relative > 0 ? host_tensor_count(expected) : 0;
+    int64_t count = element_is_float(part) ? host_tensor_count(expected) : 0;
     for (int64_t i = 0; i < count; i++) {
         double size = magnitude(expected, i);
         if (isnormal(size) && size < 1e9) {

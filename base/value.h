@@ -33,8 +33,9 @@ typedef struct {
     double absolute;
 } Tolerance;
 
-// What suits the element type and the typical size of the expected elements.
-Tolerance value_tolerance(const HostTensor *expected);
+// `absolute` follows from `relative` and the typical size of the expected elements. A negative
+// `relative` stands for what suits their type.
+Tolerance value_tolerance(const HostTensor *expected, double relative);
 // STATUS_FAILED, with the count of differences and the first one, unless all elements agree.
 Status value_compare(const HostTensor *got, const HostTensor *expected, Tolerance tolerance,
                      Error *error);

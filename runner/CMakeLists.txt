@@ -1,3 +1,7 @@
 # Running a plan on a device, apart from the cache and the network.
 croft_library(croft_runtime SOURCES device.c signature.c program*.c cpu/*.c vulkan/*.c
               USES croft_formats ${CMAKE_DL_LIBS})
+
+# Pulling builds into a device's cache, and opening them.
+croft_library(croft_runner SOURCES cache.c download.c pull.c pulled.c record.c
+              USES croft_runtime $<TARGET_NAME_IF_EXISTS:croft_client>)

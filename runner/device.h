@@ -77,6 +77,8 @@ struct Device {
     int threads;        // of the host, that run kernels; 0 on a GPU
 };
 
+enum { DEVICE_MAX_THREADS = 4096 };
+
 typedef struct {
     int threads; // of the CPU; 0 for as many as this process may keep busy
     // For debugging kernels on the CPU: an unmapped page follows the last byte of each buffer.

@@ -136,7 +136,7 @@ static void retire_buffer(const Setup *setup, int32_t number) {
         release_slot(program, &program->slots[number]);
         if (setup->parts->spent &&
             program->plan->buffers.items[number].kind == PLAN_BUFFER_WEIGHT) {
-            setup->parts->spent(given_contents(setup->parts, number));
+            setup->parts->spent(setup->parts->owner, given_contents(setup->parts, number));
         }
     }
 }

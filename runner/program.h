@@ -18,7 +18,8 @@ typedef struct {
     const Bytes *contents;
     // Unless it is NULL, it hears of each of the contents that only initializers read, once they
     // have, so that the owner can give its memory back.
-    void (*spent)(Bytes contents);
+    void (*spent)(void *owner, Bytes contents);
+    void *owner;
 } ProgramParts;
 
 // Loads the variants, places the weights, and runs the initializers.

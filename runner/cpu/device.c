@@ -12,7 +12,7 @@
 #include "runner/cpu/pool.h"
 #include "runner/cpu/probe.h"
 
-enum { MAX_THREADS = 4096, COPY_TILE_BYTES = 64 << 10 };
+enum { COPY_TILE_BYTES = 64 << 10 };
 
 typedef struct {
     Device device;
@@ -192,9 +192,11 @@ static const DeviceMethods METHODS = {
 
 Status cpu_device_open(int number, const DeviceOptions *options, Device **device, Error *error) {
     (void)number;
-    int threads = options->threads ? options->threads : (int)smaller(probe_threads(), MAX_THREADS);
-    if (threads < 1 || threads > MAX_THREADS) {
-        return FAIL(error, STATUS_USAGE, "the number of threads must be from 1 to %d", MAX_THREADS);
+    int threads =
+        options->threads ? options->threads : (int)smaller(probe_threads(), DEVICE_MAX_THREADS);
+    if (threads < 1 || threads > DEVICE_MAX_THREADS) {
+        return FAIL(error, STATUS_USAGE, "the number of threads must be from 1 to %d",
+                    DEVICE_MAX_THREADS);
     }
     CpuDevice *cpu = malloc(sizeof *cpu);
     if (!cpu) {

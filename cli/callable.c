@@ -1,0 +1,237 @@
+#include "cli/callable.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/connection.h"
+#include "cli/pull.h"
+#include "cli/pulled_graph.h"
+#include "compiler/reference/reference.h"
+
+static void take_graph_signature(Callable *callable, const Graph *graph) {
+    Arena *arena = callable->invocation->arena;
+    FOR_EACH (port, graph->arguments) {
+        if (port->tensor->node->kind == NODE_INPUT) {
+            PUSH(arena, &callable->input_types, (NamedType){port->name, port->type});
+        }
+    }
+    FOR_EACH (port, graph->results) {
+        PUSH(arena, &callable->result_types, (NamedType){port->name, port->type});
+    }
+}
+
+static void take_plan_signature(Callable *callable) {
+    Arena *arena = callable->invocation->arena;
+    FOR_EACH (port, callable->plan.inputs) {
+        PUSH(arena, &callable->input_types, (NamedType){port->name, port->type});
+    }
+    FOR_EACH (port, callable->plan.results) {
+        PUSH(arena, &callable->result_types, (NamedType){port->name, port->type});
+    }
+}
+
+static Status take_values(Callable *callable, Error *error) {
+    callable->results =
+        NEW_ARRAY(callable->invocation->arena, HostTensor, callable->result_types.count);
+    return run_values_read(&callable->values, callable->invocation, &callable->input_types,
+                           &callable->result_types, error);
+}
+
+static void forget_weight(void *owner, Bytes contents) {
+    FOR_EACH (mapped, ((ModelFile *)owner)->checkpoint.files) {
+        file_forget(&mapped->file, contents);
+    }
+}
+
+static Status compile_file(Callable *callable, const ModelFunction *function, Error *error) {
+    const BuildRequest *request = &callable->choice.request;
+    Device *device = request->device;
+    const Target *target = request->forced ? request->forced : &device->target;
+    CompiledFunction compiled;
+    TRY(model_file_compile(&callable->file, function, target, &compiled, error));
+    callable->plan = compiled.plan;
+    callable->target = target_text(target);
+    TargetText missing;
+    if (!target_fits(&compiled.demands, &device->target, &missing)) {
+        return FAIL(error, STATUS_UNSUPPORTED, "unsupported on %s, which lacks %s",
+                    device->hardware, missing.text);
+    }
+    Bytes *contents = NEW_ARRAY(callable->invocation->arena, Bytes, compiled.plan.buffers.count);
+    for (int i = 0; i < compiled.plan.buffers.count; i++) {
+        const PlanBuffer *buffer = &compiled.plan.buffers.items[i];
+        if (buffer->kind == PLAN_BUFFER_WEIGHT) {
+            ModelTensor weight;
+            TRY(model_file_weight(&callable->file, buffer->name, &weight, error));
+            contents[i] = weight.data;
+        }
+    }
+    ProgramParts parts = {&callable->plan, compiled.variants, contents, forget_weight,
+                          &callable->file};
+    return program_open(device, &parts, &callable->program, error);
+}
+
+static Status open_file(Callable *callable, Error *error) {
+    const ModelFunction *function = NULL;
+    TRY(model_file_open(&callable->file, callable->invocation, error));
+    TRY(model_file_function(&callable->file, flag_text(callable->invocation, FLAG_FUNCTION, NULL),
+                            &function, error));
+    take_graph_signature(callable, function->graph);
+    TRY(take_values(callable, error));
+    if (callable->choice.request.device) {
+        return compile_file(callable, function, error);
+    }
+    callable->graph = function->graph;
+    return STATUS_OK;
+}
+
+static Status load_pulled(Callable *callable, Error *error) {
+    const BuildRequest *request = &callable->choice.request;
+    PulledBuild *build = &callable->build;
+    const char *wanted = flag_text(callable->invocation, FLAG_FUNCTION, NULL);
+    PulledBuild_release(build);
+    TRY(pulled_open(request, build, error));
+    if (!request->device) {
+        PulledGraph opened = {0};
+        TRY(pulled_graph_open(&request->cache, build, wanted, &callable->file.model, &opened,
+                              error));
+        callable->graph = opened.graph;
+        callable->weights = opened.weights;
+        take_graph_signature(callable, opened.graph);
+        return STATUS_OK;
+    }
+    const ManifestFunction *listed = NULL;
+    PulledFunction function;
+    TRY(pulled_find_function(build, wanted, &listed, error));
+    TRY(pulled_read_function(&request->cache, build, listed, &function, error));
+    TRY(pulled_map_contents(&request->cache, build, &function, error));
+    callable->plan = function.plan;
+    callable->target = target_text(&build->target->target);
+    take_plan_signature(callable);
+    ProgramParts parts = {&callable->plan, function.variants, function.contents};
+    return program_open(request->device, &parts, &callable->program, error);
+}
+
+// A numbered build never changes. With no farm named, one that came from a farm is taken as it is.
+static bool may_be_behind(const Callable *callable, const Record *record) {
+    const char *url = connection_url(callable->invocation);
+    Digest farm = pull_farm_name(url);
+    return digest_equal(&farm, &record->farm) ? !callable->choice.request.reference.build
+                                              : url != NULL;
+}
+
+static Status open_build(Callable *callable, const char *operand, Error *error) {
+    const Invocation *invocation = callable->invocation;
+    BuildRequest *request = &callable->choice.request;
+    if (flag_given(invocation, FLAG_WEIGHTS)) {
+        return FAIL(error, STATUS_USAGE, "--weights is for a model's file; %s has its own",
+                    operand);
+    }
+    TRY(reference_parse(operand, &request->reference, error));
+    Record record;
+    Error refusal = {0};
+    Status status = record_find(&request->cache, &request->reference, build_request_kind(request),
+                                &record, error);
+    if (status == STATUS_OK) {
+        bool stale = may_be_behind(callable, &record) &&
+                     pull_from_farm(invocation, request, true, NULL, &refusal) != STATUS_OK;
+        status = load_pulled(callable, error);
+        if (status == STATUS_OK && stale) {
+            fprintf(stderr, "croft: warning: running %s@%" PRId64 " as it was pulled: %s\n",
+                    request->reference.name, callable->build.manifest.build, refusal.message);
+        }
+    }
+    if (status == STATUS_NOT_FOUND || status == STATUS_DAMAGED) {
+        Error damage = *error;
+        PullReport report;
+        if (pull_from_farm(invocation, request, false, &report, error) != STATUS_OK) {
+            return status == STATUS_DAMAGED ? error_prefix(error, "%s", damage.message)
+                                            : error->status;
+        }
+        status = load_pulled(callable, error);
+    }
+    return status == STATUS_OK ? take_values(callable, error) : status;
+}
+
+Status callable_open(Callable *callable, const Invocation *invocation, Error *error) {
+    const char *operand = invocation->operands.items[0];
+    callable->invocation = invocation;
+    callable->target = (TargetText){"reference"};
+    TRY(device_choice_open(&callable->choice, invocation, error));
+    if (!callable->choice.request.device &&
+        (flag_given(invocation, FLAG_TRACE) || flag_given(invocation, FLAG_PROFILE))) {
+        return FAIL(error, STATUS_USAGE, "the reference device has no plan to trace or profile");
+    }
+    return reference_is_path(operand) ? open_file(callable, error)
+                                      : open_build(callable, operand, error);
+}
+
+static Status find_weight(void *context, const char *name, int64_t bytes, const void **data,
+                          Error *error) {
+    Callable *callable = context;
+    PulledBuild *build = &callable->build;
+    ModelTensor weight = {0};
+    if (!build->manifest.name) {
+        TRY(model_file_weight(&callable->file, name, &weight, error));
+        *data = weight.data.data;
+        return STATUS_OK;
+    }
+    const ManifestWeight *listed = manifest_weight(&build->manifest, name);
+    if (!listed || listed->bytes != bytes) {
+        return FAIL(error, STATUS_INVALID, "the build has no weight '%s' of that size", name);
+    }
+    *data = callable->weights[listed - build->manifest.weights.items].data;
+    return STATUS_OK;
+}
+
+static void free_reference_results(Callable *callable) {
+    for (int i = 0; callable->graph && callable->results && i < callable->result_types.count; i++) {
+        free((void *)callable->results[i].data);
+        callable->results[i].data = NULL;
+    }
+}
+
+static Status call_reference(Callable *callable, Error *error) {
+    SCOPED(Arena) arena = {0};
+    ReferenceTensor *inputs = NEW_ARRAY(&arena, ReferenceTensor, callable->input_types.count);
+    ReferenceTensor *results = NEW_ARRAY(&arena, ReferenceTensor, callable->result_types.count);
+    for (int i = 0; i < callable->input_types.count; i++) {
+        const HostTensor *input = &callable->values.inputs[i];
+        inputs[i] = (ReferenceTensor){input->type, (void *)input->data};
+    }
+    free_reference_results(callable);
+    ReferenceCall call = {inputs, callable->input_types.count, find_weight, callable};
+    TRY(reference_run(callable->graph, &call, results, error));
+    for (int i = 0; i < callable->result_types.count; i++) {
+        callable->results[i] = (HostTensor){results[i].type, results[i].data};
+    }
+    return STATUS_OK;
+}
+
+Status callable_call(Callable *callable, const ProgramWatch *watch, Error *error) {
+    if (callable->graph) {
+        return call_reference(callable, error);
+    }
+    return program_call(callable->program, callable->values.inputs, callable->results, watch,
+                        error);
+}
+
+static void print_trace(void *context, const char *line) {
+    (void)context;
+    fprintf(stderr, "%s\n", line);
+}
+
+Status callable_call_first(Callable *callable, Error *error) {
+    ProgramWatch watch = {flag_given(callable->invocation, FLAG_TRACE) ? print_trace : NULL};
+    TRY(callable_call(callable, &watch, error));
+    return checkpoint_check_unchanged(&callable->file.checkpoint, error);
+}
+
+void Callable_release(Callable *callable) {
+    free_reference_results(callable);
+    OpenProgram_release(&callable->program);
+    RunValues_release(&callable->values);
+    ModelFile_release(&callable->file);
+    PulledBuild_release(&callable->build);
+    DeviceChoice_release(&callable->choice);
+}

@@ -1,0 +1,36 @@
+// One function of a model's file or of a build, on the chosen device, with the inputs that the
+// flags give it: what `run` and `bench` call.
+#pragma once
+
+#include "cli/device_choice.h"
+#include "cli/model_file.h"
+#include "cli/run_values.h"
+
+// Start it as {0}, and do not move it.
+typedef struct {
+    const Invocation *invocation;
+    DeviceChoice choice;
+    ModelFile file;
+    PulledBuild build;
+    Bytes *weights; // those of the build, on the reference device
+
+    // What runs: a program, or else a graph on the reference device.
+    Plan plan;
+    Program *program;
+    Graph *graph;
+    TargetText target; // "reference" for that device
+
+    NamedTypes input_types;
+    NamedTypes result_types;
+    RunValues values;
+    HostTensor *results; // of the last call
+} Callable;
+
+// Compiles the first operand if it is a file, and pulls it if it is a reference and the device is
+// behind. If the farm fails, it warns and takes what was pulled before.
+Status callable_open(Callable *callable, const Invocation *invocation, Error *error);
+// `watch` may be NULL. The reference device ignores it.
+Status callable_call(Callable *callable, const ProgramWatch *watch, Error *error);
+// A first call, which --trace prints, and after which the files must not have changed.
+Status callable_call_first(Callable *callable, Error *error);
+void Callable_release(Callable *callable);

@@ -1,0 +1,39 @@
+#include "cli/device_choice.h"
+
+#include <string.h>
+
+static Status force_target(DeviceChoice *choice, const char *name, const char *text, Error *error) {
+    const Device *device = choice->request.device;
+    if (target_parse(text, &choice->forced, error) != STATUS_OK) {
+        return error->status = STATUS_USAGE;
+    }
+    if (!device || device->target.family != choice->forced.family) {
+        return FAIL(error, STATUS_USAGE, "--device=%s does not run --target=%s", name, text);
+    }
+    choice->request.forced = &choice->forced;
+    return STATUS_OK;
+}
+
+Status device_choice_open(DeviceChoice *choice, const Invocation *invocation, Error *error) {
+    BuildRequest *request = &choice->request;
+    Path home;
+    TRY(path_of_home(&home, error));
+    TRY(cache_open(home.text, &request->cache, error));
+    int64_t threads = 0;
+    TRY(flag_integer(invocation, FLAG_THREADS, 1, DEVICE_MAX_THREADS, &threads, error));
+    DeviceOptions options = {
+        .threads = (int)threads,
+        .guard_pages = flag_given(invocation, FLAG_GUARD_PAGES),
+        .cache_folder = arena_format(invocation->arena, "%s/pipelines", request->cache.folder),
+    };
+    const char *name = flag_text(invocation, FLAG_DEVICE, "cpu");
+    if (strcmp(name, "reference") != 0) {
+        TRY(device_open(name, &options, &request->device, error));
+    }
+    const char *target = flag_text(invocation, FLAG_TARGET, NULL);
+    return target ? force_target(choice, name, target, error) : STATUS_OK;
+}
+
+void DeviceChoice_release(DeviceChoice *choice) {
+    OpenDevice_release(&choice->request.device);
+}

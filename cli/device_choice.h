@@ -1,0 +1,16 @@
+// The device and the target that a command's flags choose.
+#pragma once
+
+#include "cli/command.h"
+#include "runner/pull.h"
+
+// Start it as {0}, and do not move it.
+typedef struct {
+    Target forced;
+    // Its `device` is NULL for the reference device. Its `reference` is the caller's to fill.
+    BuildRequest request;
+} DeviceChoice;
+
+// Reads --device, --target, --threads and --guard-pages, and opens the device.
+Status device_choice_open(DeviceChoice *choice, const Invocation *invocation, Error *error);
+void DeviceChoice_release(DeviceChoice *choice);

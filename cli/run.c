@@ -1,0 +1,37 @@
+#include "cli/callable.h"
+
+static json_t *describe_result(const Callable *callable, int number, const Buffer *printed) {
+    return json_pack("{s:s, s:s, s:s*, s:s*, s:b}", "name",
+                     callable->result_types.items[number].name, "type",
+                     tensor_type_text(&callable->results[number].type).text, "value",
+                     (const char *)printed->data, "file", callable->values.output_paths[number],
+                     "checked", callable->values.expected[number] != NULL);
+}
+
+Status command_run(const Invocation *invocation, Error *error) {
+    SCOPED(Callable) callable = {0};
+    TRY(callable_open(&callable, invocation, error));
+    TRY(callable_call_first(&callable, error));
+    int count = callable.result_types.count;
+    TRY(run_values_deliver(&callable.values, callable.results, count, error));
+    json_auto_t *results = json_array();
+    for (int i = 0; i < count; i++) {
+        SCOPED(Buffer) printed = {0};
+        if (!callable.values.output_paths[i] && !callable.values.expected[i]) {
+            value_print(&callable.results[i], &printed);
+            TRY(buffer_status(&printed, error));
+        }
+        if (invocation->json) {
+            json_array_append_new(results, describe_result(&callable, i, &printed));
+        } else if (printed.size || callable.values.expected[i]) {
+            printf("result[%d]: %s\n", i, printed.size ? buffer_text(&printed) : "as expected");
+        }
+    }
+    if (!invocation->json) {
+        return STATUS_OK;
+    }
+    json_int_t build = callable.build.manifest.build;
+    return print_json(json_pack("{s:o?, s:s, s:O}", "build", build ? json_integer(build) : NULL,
+                                "target", callable.target.text, "results", results),
+                      error);
+}

@@ -1,0 +1,31 @@
+// The --input, --output and --expected_output flags, matched with a function's inputs and results.
+#pragma once
+
+#include "base/value.h"
+#include "cli/command.h"
+
+typedef struct {
+    const char *name; // "" if it has none
+    TensorType type;
+} NamedType;
+
+typedef LIST(NamedType) NamedTypes;
+
+// Start it as {0}.
+typedef struct {
+    LIST(Value) parsed;
+    HostTensor *inputs;
+    // For each result; NULL where the flags give none.
+    const HostTensor **expected;
+    const char **output_paths;
+    double tolerance; // negative for what suits each result
+} RunValues;
+
+// A value with a name goes to the input or result of that name, and the others fill the rest in
+// order. Every input must get one, of its type.
+Status run_values_read(RunValues *values, const Invocation *invocation, const NamedTypes *inputs,
+                       const NamedTypes *results, Error *error);
+// Checks the results that are expected, and writes those that have a file even if that fails.
+Status run_values_deliver(const RunValues *values, const HostTensor *results, int count,
+                          Error *error);
+void RunValues_release(RunValues *values);

@@ -1,0 +1,23 @@
+#include "cli/command.h"
+#include "runner/cache.h"
+
+Status command_trust(const Invocation *invocation, Error *error) {
+    const char *text = invocation->operands.items[0];
+    Digest key;
+    if (!digest_parse(text, &key)) {
+        return FAIL(error, STATUS_USAGE, "a farm's key is 64 lower-case hex digits, not \"%.80s\"",
+                    text);
+    }
+    Path home;
+    Cache cache;
+    SCOPED(FileLock) lock = {0};
+    TRY(path_of_home(&home, error));
+    TRY(cache_open(home.text, &cache, error));
+    TRY(cache_lock(&cache, &lock, error));
+    TRY(cache_trust(&cache, &key, error));
+    if (invocation->json) {
+        return print_json(json_pack("{s:s}", "key", text), error);
+    }
+    printf("this device now trusts builds signed by %s\n", text);
+    return STATUS_OK;
+}

@@ -1,0 +1,130 @@
+#include "runner/cache.h"
+
+#include <dirent.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+static const char *const AREAS[] = {
+    [CACHE_OBJECTS] = "objects", [CACHE_STAGED] = "staged", [CACHE_HOLDS] = "holds",
+    [CACHE_RECORDS] = "records", [CACHE_KEYS] = "keys",
+};
+
+Status cache_open(const char *home, Cache *cache, Error *error) {
+    if (snprintf(cache->folder, sizeof cache->folder, "%s/device", home) >=
+        (int)sizeof cache->folder) {
+        return FAIL(error, STATUS_INVALID, "the path of CROFT_HOME is too long");
+    }
+    return STATUS_OK;
+}
+
+Path cache_path(const Cache *cache, CacheArea area, const char *name) {
+    Path path;
+    snprintf(path.text, sizeof path.text, "%s/%.16s/%.400s", cache->folder, AREAS[area], name);
+    return path;
+}
+
+Path cache_digest_path(const Cache *cache, CacheArea area, const Digest *digest) {
+    return cache_path(cache, area, digest_text(digest).text);
+}
+
+CacheNames cache_list(const Cache *cache, CacheArea area, Arena *arena) {
+    CacheNames names = {0};
+    DIR *folder = opendir(cache_path(cache, area, "").text);
+    if (!folder) {
+        return names;
+    }
+    for (const struct dirent *entry = NULL; (entry = readdir(folder));) {
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0) {
+            PUSH(arena, &names, arena_format(arena, "%s", entry->d_name));
+        }
+    }
+    closedir(folder);
+    return names;
+}
+
+Status cache_lock(const Cache *cache, FileLock *lock, Error *error) {
+    for (size_t area = 0; area < COUNT_OF(AREAS); area++) {
+        TRY(file_make_folders(cache_path(cache, (CacheArea)area, "").text, error));
+    }
+    Path path;
+    TRY(path_format(&path, error, "%s/lock", cache->folder));
+    return file_lock(path.text, lock, error);
+}
+
+static Status damaged(const Path *path, Error *error) {
+    return FAIL(error, STATUS_DAMAGED, "%s is damaged: pull the build again", path->text);
+}
+
+Status cache_read_blob(const Cache *cache, const Digest *digest, Arena *arena, Bytes *blob,
+                       Error *error) {
+    Path path = cache_digest_path(cache, CACHE_OBJECTS, digest);
+    SCOPED(Buffer) contents = {0};
+    TRY(file_read(path.text, &contents, error));
+    Digest found = digest_of(buffer_bytes(&contents));
+    if (!digest_equal(&found, digest)) {
+        return damaged(&path, error);
+    }
+    *blob = (Bytes){arena_copy(arena, contents.data, contents.size), contents.size};
+    return STATUS_OK;
+}
+
+bool cache_has_tensor(const Cache *cache, const Digest *key, int64_t bytes) {
+    struct stat facts;
+    return stat(cache_digest_path(cache, CACHE_OBJECTS, key).text, &facts) == 0 &&
+           facts.st_size == bytes;
+}
+
+Status cache_map_tensor(const Cache *cache, const Digest *key, int64_t bytes, MappedFile *file,
+                        Error *error) {
+    Path path = cache_digest_path(cache, CACHE_OBJECTS, key);
+    TRY(file_map(path.text, file, error));
+    return file->bytes.size == (size_t)bytes ? STATUS_OK : damaged(&path, error);
+}
+
+Status cache_stage(const Cache *cache, const Digest *key, int64_t offset, Bytes part,
+                   Error *error) {
+    return file_write_part(cache_digest_path(cache, CACHE_STAGED, key).text, offset, part, error);
+}
+
+Status cache_commit(const Cache *cache, const DigestList *keys, Error *error) {
+    // Syncing all before renaming any lets one commit of the file system's journal serve them all.
+    FOR_EACH (key, *keys) {
+        TRY(file_sync(cache_digest_path(cache, CACHE_STAGED, key).text, error));
+    }
+    FOR_EACH (key, *keys) {
+        Path path = cache_digest_path(cache, CACHE_OBJECTS, key);
+        if (rename(cache_digest_path(cache, CACHE_STAGED, key).text, path.text) != 0) {
+            return error_from_errno(error, "cannot write %s", path.text);
+        }
+    }
+    return keys->count ? file_sync(cache_path(cache, CACHE_OBJECTS, "").text, error) : STATUS_OK;
+}
+
+Status cache_trust(const Cache *cache, const Digest *key, Error *error) {
+    return file_replace(cache_digest_path(cache, CACHE_KEYS, key).text, (Bytes){0}, 0666, error);
+}
+
+static int compare_digests(const void *a, const void *b) {
+    return memcmp(a, b, sizeof(Digest));
+}
+
+void digest_list_sort(DigestList *list) {
+    if (!list->items) {
+        return;
+    }
+    qsort(list->items, (size_t)list->count, sizeof(Digest), compare_digests);
+    int kept = 0;
+    FOR_EACH (digest, *list) {
+        if (!kept || !digest_equal(digest, &list->items[kept - 1])) {
+            list->items[kept++] = *digest;
+        }
+    }
+    list->count = kept;
+}
+
+bool digest_list_has(const DigestList *sorted, const Digest *digest) {
+    return sorted->items &&
+           bsearch(digest, sorted->items, (size_t)sorted->count, sizeof(Digest), compare_digests);
+}

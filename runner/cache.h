@@ -1,0 +1,53 @@
+// A device's cache: plain files under CROFT_HOME/device, laid out as docs/formats.md describes.
+// A file appears whole or not at all, so readers take no lock and write nothing. Whoever changes
+// anything holds the lock.
+#pragma once
+
+#include "base/arena.h"
+#include "base/digest.h"
+#include "base/file.h"
+
+// Short enough that any path inside it fits a Path.
+typedef struct {
+    char folder[PATH_MAX - 512];
+} Cache;
+
+typedef enum {
+    CACHE_OBJECTS, // manifests, plans, variants, sources, weights and derived buffers
+    CACHE_STAGED,  // objects that are still being written
+    CACHE_HOLDS,   // for each build and target that is complete, the objects that it needs
+    CACHE_RECORDS, // the build that each reference stands for
+    CACHE_KEYS,    // an empty file for each trusted key
+} CacheArea;
+
+typedef LIST(Digest) DigestList;
+
+// Touches nothing on disk.
+Status cache_open(const char *home, Cache *cache, Error *error);
+Path cache_path(const Cache *cache, CacheArea area, const char *name);
+Path cache_digest_path(const Cache *cache, CacheArea area, const Digest *digest);
+// The names of an area's files, in no order. None if it cannot be read.
+typedef LIST(const char *) CacheNames;
+CacheNames cache_list(const Cache *cache, CacheArea area, Arena *arena);
+// Makes the folders, and waits until no one else is changing them.
+Status cache_lock(const Cache *cache, FileLock *lock, Error *error);
+
+// Reads an object into `arena`. STATUS_DAMAGED unless it has the digest that names it.
+Status cache_read_blob(const Cache *cache, const Digest *digest, Arena *arena, Bytes *blob,
+                       Error *error);
+// A tensor is named by what it was made from, and only its size is checked.
+bool cache_has_tensor(const Cache *cache, const Digest *key, int64_t bytes);
+Status cache_map_tensor(const Cache *cache, const Digest *key, int64_t bytes, MappedFile *file,
+                        Error *error);
+
+// Writes part of a staged object, and starts it on its way to the disk. Any thread may call it.
+Status cache_stage(const Cache *cache, const Digest *key, int64_t offset, Bytes part, Error *error);
+// Makes objects of staged ones that are whole. They then survive a power cut.
+Status cache_commit(const Cache *cache, const DigestList *keys, Error *error);
+
+// Pins a farm's public key. The caller holds the lock.
+Status cache_trust(const Cache *cache, const Digest *key, Error *error);
+
+// Sorts the list, and drops repeats.
+void digest_list_sort(DigestList *list);
+bool digest_list_has(const DigestList *sorted, const Digest *digest);

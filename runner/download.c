@@ -1,0 +1,209 @@
+#include "runner/download.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "artifacts/chunk.h"
+#include "base/integer.h"
+#include "runner/record.h"
+
+enum { CONNECTIONS = 4, ANY_SIZE = -1 };
+
+// A blob, and where it lies or belongs in an object. It starts with its digest, to be sorted by.
+typedef struct {
+    Digest digest;
+    Digest object;
+    int64_t offset;
+    int64_t bytes;
+} Piece;
+
+typedef LIST(Piece) Pieces;
+
+typedef struct {
+    const Cache *cache;
+    const PullSource *source;
+    Arena arena;
+    DigestList objects; // that the wanted pieces make up
+    Pieces wanted;      // sorted, so that one fetch serves all places of a blob
+    Pieces known;       // sorted; in the weights of other builds
+    int64_t total_bytes;
+    atomic_int next;
+    atomic_bool failed;
+    _Atomic int64_t done_bytes;
+    _Atomic int64_t downloaded_bytes;
+    Error *error; // for the first thread that fails
+} Download;
+
+static void Download_release(Download *download) {
+    Arena_release(&download->arena);
+}
+
+static int compare_pieces(const void *a, const void *b) {
+    return memcmp(a, b, sizeof(Digest));
+}
+
+static void sort_pieces(Pieces *pieces) {
+    if (pieces->items) {
+        qsort(pieces->items, (size_t)pieces->count, sizeof(Piece), compare_pieces);
+    }
+}
+
+static void add_chunks(Arena *arena, const ManifestWeight *weight, Pieces *pieces) {
+    Digest object = manifest_weight_digest(weight);
+    for (int i = 0; i < weight->chunks.count; i++) {
+        int64_t offset = (int64_t)i * CHUNK_BYTES;
+        int64_t bytes = smaller(weight->bytes - offset, CHUNK_BYTES);
+        PUSH(arena, pieces, (Piece){weight->chunks.items[i], object, offset, bytes});
+    }
+}
+
+// Copies the piece into `plain` if the file is there, and holds it intact.
+static bool recover(const Cache *cache, CacheArea area, const Piece *piece, Buffer *plain) {
+    Error ignored;
+    buffer_clear(plain);
+    if (piece->bytes == ANY_SIZE ||
+        file_read_part(cache_digest_path(cache, area, &piece->object).text, piece->offset,
+                       (size_t)piece->bytes, plain, &ignored) != STATUS_OK) {
+        return false;
+    }
+    Digest found = digest_of(buffer_bytes(plain));
+    return digest_equal(&found, &piece->digest);
+}
+
+static Status obtain(const Download *download, Client *client, const Piece *piece, Buffer *plain,
+                     Error *error) {
+    const Pieces *known = &download->known;
+    const Piece *elsewhere = known->items ? bsearch(piece, known->items, (size_t)known->count,
+                                                    sizeof(Piece), compare_pieces)
+                                          : NULL;
+    if (recover(download->cache, CACHE_STAGED, piece, plain) ||
+        (elsewhere && recover(download->cache, CACHE_OBJECTS, elsewhere, plain))) {
+        return STATUS_OK;
+    }
+    buffer_clear(plain);
+    return client_get_blob(client, &piece->digest, plain, error);
+}
+
+// Puts one blob in each place that wants it, starting at `first`.
+static Status place(Download *download, Client *client, const Piece *first, Buffer *plain,
+                    Error *error) {
+    TRY(obtain(download, client, first, plain, error));
+    const Piece *end = download->wanted.items + download->wanted.count;
+    for (const Piece *piece = first; piece < end && !compare_pieces(piece, first); piece++) {
+        if (piece->bytes != ANY_SIZE && (size_t)piece->bytes != plain->size) {
+            return FAIL(error, STATUS_DAMAGED, "chunk %s is not as long as the manifest says",
+                        digest_text(&piece->digest).text);
+        }
+        TRY(cache_stage(download->cache, &piece->object, piece->offset, buffer_bytes(plain),
+                        error));
+        download->done_bytes += (int64_t)plain->size;
+    }
+    return STATUS_OK;
+}
+
+static void take_pieces(Download *download, Client *client) {
+    const PullSource *source = download->source;
+    SCOPED(Buffer) plain = {0};
+    Error error;
+    int64_t before = client_downloaded_bytes(client);
+    for (int i = 0; !download->failed && (i = download->next++) < download->wanted.count;) {
+        const Piece *piece = &download->wanted.items[i];
+        if ((i == 0 || compare_pieces(piece - 1, piece) != 0) &&
+            place(download, client, piece, &plain, &error) != STATUS_OK &&
+            !atomic_exchange(&download->failed, true)) {
+            *download->error = error;
+        }
+        if (client == source->client && source->progress && download->total_bytes) {
+            source->progress(download->done_bytes, download->total_bytes);
+        }
+    }
+    download->downloaded_bytes += client_downloaded_bytes(client) - before;
+}
+
+// If a thread or its client cannot start, the others do its part.
+static void *help(void *argument) {
+    Download *download = argument;
+    SCOPED(OpenClient) client = NULL;
+    Error ignored;
+    if (client_open(download->source->address, &client, &ignored) == STATUS_OK) {
+        take_pieces(download, client);
+    }
+    return NULL;
+}
+
+static Status finish(Download *download, int64_t *downloaded_bytes) {
+    sort_pieces(&download->wanted);
+    digest_list_sort(&download->objects);
+    pthread_t helpers[CONNECTIONS - 1];
+    int started = 0;
+    while (started < smaller(CONNECTIONS, download->wanted.count / 2) - 1 &&
+           pthread_create(&helpers[started], NULL, help, download) == 0) {
+        started++;
+    }
+    take_pieces(download, download->source->client);
+    while (started > 0) {
+        pthread_join(helpers[--started], NULL);
+    }
+    *downloaded_bytes += download->downloaded_bytes;
+    if (download->failed) {
+        return download->error->status;
+    }
+    return cache_commit(download->cache, &download->objects, download->error);
+}
+
+Status download_blobs(const Cache *cache, const PullSource *source, const DigestList *blobs,
+                      int64_t *downloaded_bytes, Error *error) {
+    SCOPED(Download) download = {cache, source, .error = error};
+    FOR_EACH (digest, *blobs) {
+        SCOPED(Arena) scratch = {0};
+        Bytes blob;
+        if (cache_read_blob(cache, digest, &scratch, &blob, error) != STATUS_OK) {
+            PUSH(&download.arena, &download.objects, *digest);
+            PUSH(&download.arena, &download.wanted, (Piece){*digest, *digest, 0, ANY_SIZE});
+        }
+    }
+    return finish(&download, downloaded_bytes);
+}
+
+static Status list_known_chunks(Download *download) {
+    DigestList manifests = {0};
+    TRY(record_list_manifests(download->cache, &download->arena, &manifests, download->error));
+    FOR_EACH (digest, manifests) {
+        SCOPED(Arena) scratch = {0};
+        Bytes bytes;
+        Manifest manifest;
+        Error ignored;
+        if (cache_read_blob(download->cache, digest, &scratch, &bytes, &ignored) != STATUS_OK ||
+            manifest_decode(&scratch, bytes, &manifest, &ignored) != STATUS_OK) {
+            continue;
+        }
+        FOR_EACH (weight, manifest.weights) {
+            Digest object = manifest_weight_digest(weight);
+            if (cache_has_tensor(download->cache, &object, weight->bytes)) {
+                add_chunks(&download->arena, weight, &download->known);
+            }
+        }
+    }
+    sort_pieces(&download->known);
+    return STATUS_OK;
+}
+
+Status download_weights(const Cache *cache, const PullSource *source, const WeightList *weights,
+                        int64_t *downloaded_bytes, Error *error) {
+    SCOPED(Download) download = {cache, source, .error = error};
+    FOR_EACH (listed, *weights) {
+        const ManifestWeight *weight = *listed;
+        Digest object = manifest_weight_digest(weight);
+        if (weight->bytes && !cache_has_tensor(cache, &object, weight->bytes)) {
+            PUSH(&download.arena, &download.objects, object);
+            add_chunks(&download.arena, weight, &download.wanted);
+            download.total_bytes += weight->bytes;
+        }
+    }
+    if (download.wanted.count) {
+        TRY(list_known_chunks(&download));
+    }
+    return finish(&download, downloaded_bytes);
+}

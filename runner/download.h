@@ -1,0 +1,25 @@
+// Brings objects into a device's cache, fetching only the chunks that are nowhere in it: not in a
+// weight of another build, and not in what an interrupted download left.
+#pragma once
+
+#include "artifacts/client.h"
+#include "artifacts/manifest.h"
+#include "runner/cache.h"
+
+// The farm to pull from.
+typedef struct {
+    const FarmAddress *address;
+    Client *client;
+    // NULL for the embedded farm, which shares the device's home and so needs no pinned key.
+    const char *url;
+    // Unless it is NULL, the pulling thread calls it as weights arrive.
+    void (*progress)(int64_t done_bytes, int64_t total_bytes);
+} PullSource;
+
+typedef LIST(const ManifestWeight *) WeightList;
+
+// Each skips what the cache has, and adds to `downloaded_bytes`. The caller holds the lock.
+Status download_blobs(const Cache *cache, const PullSource *source, const DigestList *blobs,
+                      int64_t *downloaded_bytes, Error *error);
+Status download_weights(const Cache *cache, const PullSource *source, const WeightList *weights,
+                        int64_t *downloaded_bytes, Error *error);

@@ -1,0 +1,22 @@
+// Brings a build from a farm to a device, ready to run. Any number of processes may pull and run
+// in one home at once, and one that is killed leaves each reference on a whole build.
+#pragma once
+
+#include "runner/download.h"
+#include "runner/pulled.h"
+
+typedef struct {
+    int64_t build;
+    TargetText target; // "reference" for the reference device
+    int64_t downloaded_bytes;
+} PullReport;
+
+// Checks the manifest's signature, fetches what is missing or damaged, runs the initializers, and
+// then switches the reference to the build. The first farm that a home pulls from has its key
+// pinned; after that, a manifest must be signed by a pinned key.
+Status pull_build(const BuildRequest *request, const PullSource *source, PullReport *report,
+                  Error *error);
+// Asks the farm, and pulls only if the device is behind. If it is not, nothing is written.
+Status pull_if_behind(const BuildRequest *request, const PullSource *source, Error *error);
+// What records call the farm at `url`, which is NULL for the embedded one.
+Digest pull_farm_name(const char *url);

@@ -1,0 +1,224 @@
+#include "runner/pulled.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+const char *build_request_kind(const BuildRequest *request) {
+    if (!request->device) {
+        return "reference";
+    }
+    return request->device->target.family == TARGET_X86 ? "cpu" : "vulkan";
+}
+
+// A target that may assume more is taken to give faster code.
+static bool is_better(const Target *a, const Target *b) {
+    if (a->level != b->level) {
+        return a->level > b->level;
+    }
+    int more = __builtin_popcountll(a->features) - __builtin_popcountll(b->features);
+    return more ? more > 0 : !target_fits(a, b, NULL);
+}
+
+static bool is_candidate(const BuildRequest *request, const Target *target) {
+    return request->forced ? !strcmp(target_text(target).text, target_text(request->forced).text)
+                           : target->family == request->device->target.family;
+}
+
+static Status refuse_targets(const BuildRequest *request, const Manifest *manifest, Error *error) {
+    const Device *device = request->device;
+    SCOPED(Buffer) list = {0};
+    FOR_EACH (built, manifest->targets) {
+        TargetText missing;
+        buffer_format(&list, "%s%s", list.size ? ", " : "", target_text(&built->target).text);
+        if (built->target.family == device->target.family &&
+            !target_fits(&built->demands, &device->target, &missing)) {
+            buffer_format(&list, " [the device lacks %s]", missing.text);
+        }
+    }
+    const Target *advice = request->forced;
+    if (!advice || !target_fits(advice, &device->target, NULL)) {
+        advice = &device->target;
+    }
+    return FAIL(
+        error, STATUS_CONFLICT,
+        "%s@%" PRId64 " has no %s%svariant that %s can run. It was built for %s. Submit it "
+        "with --target=%s",
+        manifest->name, manifest->build, request->forced ? target_text(request->forced).text : "",
+        request->forced ? " " : "", device->hardware, buffer_text(&list), target_text(advice).text);
+}
+
+Status pulled_choose_target(const BuildRequest *request, bool held_only, PulledBuild *build,
+                            Error *error) {
+    build->target = NULL;
+    if (!request->device) {
+        return STATUS_OK;
+    }
+    FOR_EACH (built, build->manifest.targets) {
+        if (is_candidate(request, &built->target) &&
+            target_fits(&built->demands, &request->device->target, NULL) &&
+            (!build->target || is_better(&built->target, &build->target->target)) &&
+            (!held_only || hold_exists(&request->cache, &build->digest, &built->target))) {
+            build->target = built;
+        }
+    }
+    if (build->target) {
+        return STATUS_OK;
+    }
+    if (held_only) {
+        return FAIL(error, STATUS_NOT_FOUND, "%s has not been pulled for this device and target",
+                    build->manifest.name);
+    }
+    return refuse_targets(request, &build->manifest, error);
+}
+
+Status pulled_open(const BuildRequest *request, PulledBuild *build, Error *error) {
+    Record record;
+    Bytes manifest;
+    TRY(record_find(&request->cache, &request->reference, build_request_kind(request), &record,
+                    error));
+    // The signature was checked on arrival, and the digest shows that these are the same bytes.
+    TRY(cache_read_blob(&request->cache, &record.manifest, &build->arena, &manifest, error));
+    build->digest = record.manifest;
+    TRY(manifest_decode(&build->arena, manifest, &build->manifest, error));
+    return pulled_choose_target(request, true, build, error);
+}
+
+void PulledBuild_release(PulledBuild *build) {
+    FOR_EACH (file, build->files) {
+        MappedFile_release(file);
+    }
+    Arena_release(&build->arena);
+    *build = (PulledBuild){0};
+}
+
+Status pulled_find_function(const PulledBuild *build, const char *wanted,
+                            const ManifestFunction **function, Error *error) {
+    SCOPED(Buffer) names = {0};
+    FOR_EACH (listed, build->target->functions) {
+        if (strcmp(listed->name, wanted ? wanted : "main") == 0 ||
+            (!wanted && build->target->functions.count == 1)) {
+            *function = listed;
+            return STATUS_OK;
+        }
+        buffer_format(&names, "%s%s", names.size ? ", " : "", listed->name);
+    }
+    return FAIL(error, STATUS_INVALID, "%s has no function '%s': --function takes %s",
+                build->manifest.name, wanted ? wanted : "main", buffer_text(&names));
+}
+
+static Status name_fixed_buffers(const Manifest *manifest, PulledFunction *function, Error *error) {
+    for (int i = 0; i < function->plan.buffers.count; i++) {
+        const PlanBuffer *buffer = &function->plan.buffers.items[i];
+        if (buffer->kind == PLAN_BUFFER_CONSTANT) {
+            function->keys[i] = digest_of((Bytes){buffer->data, (size_t)buffer->bytes});
+        } else if (buffer->kind == PLAN_BUFFER_WEIGHT) {
+            const ManifestWeight *weight = manifest_weight(manifest, buffer->name);
+            if (!weight || weight->bytes != buffer->bytes) {
+                return FAIL(error, STATUS_INVALID,
+                            "the build has no weight '%s' of %" PRId64 " bytes", buffer->name,
+                            buffer->bytes);
+            }
+            function->keys[i] = manifest_weight_digest(weight);
+        }
+    }
+    return STATUS_OK;
+}
+
+static void append_integer(Buffer *recipe, int64_t value) {
+    buffer_append(recipe, &value, sizeof value);
+}
+
+// The place of the first view of the same buffer, which unlike its number is the same in any plan.
+static int64_t first_view_of(const PlanStep *step, const PlanView *view) {
+    const PlanView *first = step->views.items;
+    while (first->buffer != view->buffer) {
+        first++;
+    }
+    return first - step->views.items;
+}
+
+static Status name_derived_buffers(const PlanStep *step, const Digest *variant,
+                                   PulledFunction *function, Error *error) {
+    const Plan *plan = &function->plan;
+    const int64_t *registers = plan->registers.items;
+    SCOPED(Buffer) recipe = {0};
+    buffer_format(&recipe, "croft-derived 1 %d %d\n", step->scalars.count, step->views.count);
+    buffer_append(&recipe, variant, sizeof *variant);
+    append_integer(&recipe, registers[step->a]);
+    FOR_EACH (scalar, step->scalars) {
+        append_integer(&recipe, registers[*scalar]);
+    }
+    FOR_EACH (view, step->views) {
+        append_integer(&recipe, view->written ? first_view_of(step, view) : -1);
+        append_integer(&recipe, registers[view->offset]);
+        append_integer(&recipe, registers[view->length]);
+        append_integer(&recipe, plan->buffers.items[view->buffer].bytes);
+        buffer_append(&recipe, &function->keys[view->buffer], sizeof(Digest)); // zeros if written
+    }
+    size_t shared_bytes = recipe.size;
+    FOR_EACH (view, step->views) {
+        if (view->written) {
+            recipe.size = shared_bytes;
+            append_integer(&recipe, first_view_of(step, view));
+            function->keys[view->buffer] = digest_of(buffer_bytes(&recipe));
+        }
+    }
+    return buffer_status(&recipe, error);
+}
+
+Status pulled_read_function(const Cache *cache, PulledBuild *build, const ManifestFunction *listed,
+                            PulledFunction *function, Error *error) {
+    Arena *arena = &build->arena;
+    Plan *plan = &function->plan;
+    Bytes encoded;
+    TRY(cache_read_blob(cache, &listed->plan, arena, &encoded, error));
+    TRY(plan_decode(arena, encoded, plan, error));
+    if (plan->executables.count != listed->variants.count) {
+        return FAIL(error, STATUS_INVALID, "the build's variants do not match its plan");
+    }
+    function->variants = NEW_ARRAY(arena, Bytes, plan->executables.count);
+    function->keys = NEW_ARRAY(arena, Digest, plan->buffers.count);
+    function->used = NEW_ARRAY(arena, bool, plan->buffers.count);
+    function->contents = NEW_ARRAY(arena, Bytes, plan->buffers.count);
+    for (int i = 0; i < plan->executables.count; i++) {
+        TRY(cache_read_blob(cache, &listed->variants.items[i], arena, &function->variants[i],
+                            error));
+        PlanExecutable *executable = &plan->executables.items[i];
+        executable->line = manifest_line(&build->manifest, executable->line);
+    }
+    FOR_EACH (step, plan->steps) {
+        step->line = manifest_line(&build->manifest, step->line);
+    }
+    program_find_used_buffers(plan, function->used);
+    TRY(name_fixed_buffers(&build->manifest, function, error));
+    FOR_EACH (step, plan->initializers) {
+        TRY(name_derived_buffers(step, &listed->variants.items[step->number], function, error));
+    }
+    return STATUS_OK;
+}
+
+Status pulled_map_tensor(const Cache *cache, PulledBuild *build, const Digest *key, int64_t bytes,
+                         Bytes *contents, Error *error) {
+    if (bytes == 0) {
+        *contents = bytes_of_text("");
+        return STATUS_OK;
+    }
+    MappedFile file = {0};
+    Status status = cache_map_tensor(cache, key, bytes, &file, error);
+    PUSH(&build->arena, &build->files, file);
+    *contents = file.bytes;
+    return status;
+}
+
+Status pulled_map_contents(const Cache *cache, PulledBuild *build, PulledFunction *function,
+                           Error *error) {
+    for (int i = 0; i < function->plan.buffers.count; i++) {
+        const PlanBuffer *buffer = &function->plan.buffers.items[i];
+        if (function->used[i] &&
+            (buffer->kind == PLAN_BUFFER_WEIGHT || buffer->kind == PLAN_BUFFER_DERIVED)) {
+            TRY(pulled_map_tensor(cache, build, &function->keys[i], buffer->bytes,
+                                  &function->contents[i], error));
+        }
+    }
+    return STATUS_OK;
+}

@@ -1,0 +1,158 @@
+#include "runner/record.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { HEX_LENGTH = 2 * DIGEST_BYTES };
+
+// A name may be too long for a file once it has a tag, and some file systems refuse a colon.
+static Path record_path(const Cache *cache, const Reference *reference, const char *kind,
+                        char *prefix, size_t prefix_bytes) {
+    char choice[NAME_LIMIT_BYTES + 32];
+    char name[400];
+    snprintf(choice, sizeof choice, "%s@%" PRId64, reference->tag, reference->build);
+    Digest digest = digest_of(bytes_of_text(choice));
+    snprintf(name, sizeof name, "%s+%s+%.16s", reference->name, kind, digest_text(&digest).text);
+    snprintf(prefix, prefix_bytes, "%s+%s+", reference->name, kind);
+    return cache_path(cache, CACHE_RECORDS, name);
+}
+
+static Status read_record(const Path *path, Record *record, Error *error) {
+    SCOPED(Buffer) text = {0};
+    TRY(file_read(path->text, &text, error));
+    char *rest = (char *)text.data;
+    Digest *digests[] = {&record->manifest, &record->previous, &record->farm};
+    for (size_t i = 0; i < COUNT_OF(digests); i++) {
+        if (!rest || !digest_parse(strsep(&rest, " "), digests[i]) || !rest) {
+            return FAIL(error, STATUS_DAMAGED, "%s is damaged: pull the build again", path->text);
+        }
+    }
+    record->build = strtoll(rest, NULL, 10);
+    return STATUS_OK;
+}
+
+Status record_find(const Cache *cache, const Reference *reference, const char *kind, Record *record,
+                   Error *error) {
+    char prefix[NAME_LIMIT_BYTES + 32];
+    Path path = record_path(cache, reference, kind, prefix, sizeof prefix);
+    Status status = read_record(&path, record, error);
+    if (status != STATUS_NOT_FOUND || !reference->build) {
+        return status;
+    }
+    SCOPED(Arena) arena = {0};
+    CacheNames names = cache_list(cache, CACHE_RECORDS, &arena);
+    FOR_EACH (name, names) {
+        Error ignored;
+        path = cache_path(cache, CACHE_RECORDS, *name);
+        if (strncmp(*name, prefix, strlen(prefix)) == 0 &&
+            read_record(&path, record, &ignored) == STATUS_OK &&
+            record->build == reference->build) {
+            return STATUS_OK;
+        }
+    }
+    return status;
+}
+
+Status record_list_manifests(const Cache *cache, Arena *arena, DigestList *manifests,
+                             Error *error) {
+    CacheNames names = cache_list(cache, CACHE_RECORDS, arena);
+    FOR_EACH (name, names) {
+        Path path = cache_path(cache, CACHE_RECORDS, *name);
+        Record record;
+        Status status = **name == '.' ? STATUS_DAMAGED : read_record(&path, &record, error);
+        if (status == STATUS_OK) {
+            PUSH(arena, manifests, record.manifest);
+            PUSH(arena, manifests, record.previous);
+        } else if (status != STATUS_DAMAGED) {
+            return status;
+        }
+    }
+    digest_list_sort(manifests);
+    return STATUS_OK;
+}
+
+static Path hold_path(const Cache *cache, const Digest *manifest, const Target *target) {
+    Digest digest = digest_of(bytes_of_text(target ? target_text(target).text : "reference"));
+    char name[2 * sizeof(DigestText)];
+    snprintf(name, sizeof name, "%s+%.16s", digest_text(manifest).text, digest_text(&digest).text);
+    return cache_path(cache, CACHE_HOLDS, name);
+}
+
+bool hold_exists(const Cache *cache, const Digest *manifest, const Target *target) {
+    return file_exists(hold_path(cache, manifest, target).text);
+}
+
+// A pull that finds all in place writes nothing.
+static Status write_if_changed(const Path *path, Bytes contents, Error *error) {
+    SCOPED(Buffer) old = {0};
+    if (file_read(path->text, &old, error) == STATUS_OK && old.size == contents.size &&
+        memcmp(buffer_text(&old), contents.data, old.size) == 0) {
+        return STATUS_OK;
+    }
+    return file_replace(path->text, contents, 0666, error);
+}
+
+Status hold_write(const Cache *cache, const Digest *manifest, const Target *target,
+                  const DigestList *objects, Error *error) {
+    Path path = hold_path(cache, manifest, target);
+    Bytes contents = {(const uint8_t *)objects->items, (size_t)objects->count * sizeof(Digest)};
+    return write_if_changed(&path, contents, error);
+}
+
+// Whether a file's name starts with one of the digests.
+static bool is_listed(const char *name, const DigestList *live) {
+    DigestText start = {0};
+    Digest digest;
+    memcpy(start.text, name, strnlen(name, HEX_LENGTH));
+    return digest_parse(start.text, &digest) && digest_list_has(live, &digest);
+}
+
+// A process that has a removed file mapped keeps its contents.
+static void remove_unlisted(const Cache *cache, CacheArea area, const DigestList *live,
+                            Arena *arena) {
+    CacheNames names = cache_list(cache, area, arena);
+    FOR_EACH (name, names) {
+        if (!is_listed(*name, live)) {
+            unlink(cache_path(cache, area, *name).text);
+        }
+    }
+}
+
+static Status sweep(const Cache *cache, Error *error) {
+    SCOPED(Arena) arena = {0};
+    DigestList manifests = {0};
+    TRY(record_list_manifests(cache, &arena, &manifests, error));
+    remove_unlisted(cache, CACHE_HOLDS, &manifests, &arena);
+    SCOPED(Buffer) held = {0};
+    CacheNames holds = cache_list(cache, CACHE_HOLDS, &arena);
+    FOR_EACH (name, holds) {
+        TRY(file_read(cache_path(cache, CACHE_HOLDS, *name).text, &held, error));
+        held.size -= held.size % sizeof(Digest);
+    }
+    DigestList objects = {(Digest *)held.data, (int)(held.size / sizeof(Digest))};
+    digest_list_sort(&objects);
+    if (objects.count) {
+        remove_unlisted(cache, CACHE_OBJECTS, &objects, &arena);
+    }
+    remove_unlisted(cache, CACHE_STAGED, &(DigestList){0}, &arena);
+    return STATUS_OK;
+}
+
+Status record_switch(const Cache *cache, const Reference *reference, const char *kind,
+                     Record record, Error *error) {
+    Path path = record_path(cache, reference, kind, NULL, 0);
+    Record old = record;
+    if (read_record(&path, &old, error) != STATUS_OK) {
+        old.previous = old.manifest = record.manifest;
+    }
+    record.previous = digest_equal(&old.manifest, &record.manifest) ? old.previous : old.manifest;
+    SCOPED(Buffer) text = {0};
+    buffer_format(&text, "%s %s %s %" PRId64 "\n", digest_text(&record.manifest).text,
+                  digest_text(&record.previous).text, digest_text(&record.farm).text, record.build);
+    TRY(buffer_status(&text, error));
+    TRY(write_if_changed(&path, buffer_bytes(&text), error));
+    return sweep(cache, error);
+}
