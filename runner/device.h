@@ -1,9 +1,9 @@
 // What the plan interpreter needs of a CPU or a GPU. One thread uses a device at a time.
 //
-// `dispatch` and `copy` may only queue their work, which takes effect in order, and is done by the
-// time that `finish` or `read` returns. A program keeps its buffers from call to call, so calls of
-// the same sizes queue the same commands on the same buffers: a device may compare what is queued
-// with what it recorded before, and submit that again.
+// `dispatch`, `copy` and `read` may only queue their work, which takes effect in order, and is done
+// by the time that `finish` returns. A program keeps its buffers from call to call, so calls of the
+// same sizes queue the same commands on the same buffers: a device may compare what is queued with
+// what it recorded before, and submit that again.
 #pragma once
 
 #include "artifacts/target.h"
@@ -49,7 +49,7 @@ typedef struct {
     void (*release)(Device *device, DeviceBuffer *buffer);
     // Fills the start of an allocated buffer. Nothing is queued, and `contents` may then go away.
     Status (*write)(Device *device, DeviceBuffer *buffer, Bytes contents, Error *error);
-    // Finishes what is queued, and copies the view to the host.
+    // Copies the view to the host.
     Status (*read)(Device *device, const DeviceView *view, void *contents, Error *error);
 
     // `code` is a variant (see artifacts/kernel_abi.h), and may then go away.

@@ -80,7 +80,6 @@ Status program_resize(Program *program, Slot *slot, int64_t bytes, Error *error)
 Status program_fetch(Program *program, const Slot *slot, int64_t bytes, Buffer *storage,
                      const void **data, Error *error) {
     Device *device = program->device;
-    TRY(device->methods->finish(device, error));
     *data = slot->buffer->host;
     if (*data) {
         return STATUS_OK;
@@ -127,6 +126,7 @@ static Status hand_over(const Setup *setup, int32_t number, Error *error) {
     SCOPED(Buffer) storage = {0};
     const void *data = NULL;
     TRY(program_fetch(setup->program, slot, slot->bytes, &storage, &data, error));
+    TRY(setup->program->device->methods->finish(setup->program->device, error));
     return setup->receive(setup->context, number, (Bytes){data, (size_t)slot->bytes}, error);
 }
 

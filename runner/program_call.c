@@ -111,6 +111,7 @@ static Status read_integer(Program *program, const PlanStep *step, Error *error)
     view.length = info->bytes;
     uint64_t bits = 0;
     TRY(program->device->methods->read(program->device, &view, &bits, error));
+    TRY(program->device->methods->finish(program->device, error));
     int unused_bits = 64 - info->bits;
     if (info->kind == KIND_SIGNED) {
         program->registers[step->a] = (int64_t)(bits << unused_bits) >> unused_bits;
@@ -234,14 +235,14 @@ Status program_call(Program *program, const HostTensor *inputs, HostTensor *resu
     for (int i = 0; i < plan->inputs.count; i++) {
         TRY(bind_input(program, i, &inputs[i], error));
     }
-    if (run_steps(program, watch ? watch : &(ProgramWatch){0}, error) != STATUS_OK) {
+    Status status = run_steps(program, watch ? watch : &(ProgramWatch){0}, error);
+    for (int i = 0; i < plan->results.count && status == STATUS_OK; i++) {
+        status = fetch_result(program, i, &results[i], error);
+    }
+    if (status != STATUS_OK) {
         Error later;
         device->methods->finish(device, &later);
-        return error->status;
+        return status;
     }
-    TRY(device->methods->finish(device, error));
-    for (int i = 0; i < plan->results.count; i++) {
-        TRY(fetch_result(program, i, &results[i], error));
-    }
-    return STATUS_OK;
+    return device->methods->finish(device, error);
 }

@@ -27,7 +27,7 @@ struct Program {
 
 // Gives the slot `bytes` undefined bytes, in the buffer that it has if that will do.
 Status program_resize(Program *program, Slot *slot, int64_t bytes, Error *error);
-// Finishes what is queued, and finds or puts the slot's first `bytes` in the host's memory.
+// Finds or puts the slot's first `bytes` in the host's memory, by the device's next `finish`.
 Status program_fetch(Program *program, const Slot *slot, int64_t bytes, Buffer *storage,
                      const void **data, Error *error);
 // `usage` may be NULL.

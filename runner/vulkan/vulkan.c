@@ -70,8 +70,7 @@ static Status vulkan_read(Device *device, const DeviceView *view, void *contents
         memcpy(contents, view->buffer->host + view->offset, (size_t)view->length);
         return STATUS_OK;
     }
-    TRY(queue_download(&((VulkanDevice *)device)->queue, range_of(view), contents, error));
-    return vulkan_finish(device, error);
+    return queue_download(&((VulkanDevice *)device)->queue, range_of(view), contents, error);
 }
 
 static void vulkan_unload(Device *device, DeviceKernel *kernel) {

@@ -1,0 +1,8 @@
+croft_test(vulkan_operations SOURCES operations.c USES croft_compiler croft_runtime)
+croft_test(vulkan_transfers SOURCES transfers.c USES croft_runtime)
+
+# The layers report on standard output, and leave the exit status alone.
+set_tests_properties(vulkan_operations vulkan_transfers PROPERTIES
+  FAIL_REGULAR_EXPRESSION "Validation (Error|Warning)"
+  ENVIRONMENT "VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation;\
+VK_LAYER_ENABLES=VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT")
