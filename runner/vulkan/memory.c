@@ -105,7 +105,7 @@ static bool settle(MemoryBlock *block, VulkanBuffer *buffer) {
     return true;
 }
 
-static Status add_block(Heap *heap, int64_t bytes, Error *error) {
+static Status add_block(DeviceHeap *heap, int64_t bytes, Error *error) {
     MemoryBlock *block = calloc(1, sizeof *block);
     if (!block) {
         return FAIL(error, STATUS_EXHAUSTED, "out of memory");
@@ -121,7 +121,7 @@ static Status add_block(Heap *heap, int64_t bytes, Error *error) {
     return STATUS_OK;
 }
 
-static Status find_room(Heap *heap, VulkanBuffer *buffer, Error *error) {
+static Status find_room(DeviceHeap *heap, VulkanBuffer *buffer, Error *error) {
     int64_t held = 0;
     for (MemoryBlock *block = heap->blocks; block; block = block->next) {
         if (settle(block, buffer)) {
@@ -137,7 +137,7 @@ static Status find_room(Heap *heap, VulkanBuffer *buffer, Error *error) {
     return STATUS_OK;
 }
 
-Status heap_allocate(Heap *heap, int64_t bytes, VulkanBuffer **buffer, Error *error) {
+Status device_heap_allocate(DeviceHeap *heap, int64_t bytes, VulkanBuffer **buffer, Error *error) {
     VulkanBuffer *made = bytes < INT64_MAX - KERNEL_ALIGNMENT ? calloc(1, sizeof *made) : NULL;
     if (!made) {
         return FAIL(error, STATUS_EXHAUSTED, "out of memory");
@@ -152,7 +152,7 @@ Status heap_allocate(Heap *heap, int64_t bytes, VulkanBuffer **buffer, Error *er
     return STATUS_OK;
 }
 
-void heap_release(Heap *heap, VulkanBuffer *buffer) {
+void device_heap_release(DeviceHeap *heap, VulkanBuffer *buffer) {
     MemoryBlock *block = buffer->block;
     VulkanBuffer **tenant = &block->tenants;
     while (*tenant != buffer) {

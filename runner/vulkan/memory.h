@@ -29,11 +29,11 @@ struct VulkanBuffer {
 typedef struct {
     const Driver *driver;
     MemoryBlock *blocks;
-} Heap;
+} DeviceHeap;
 
 // In the device's own memory, which is mapped where the host shares it.
-Status heap_allocate(Heap *heap, int64_t bytes, VulkanBuffer **buffer, Error *error);
-void heap_release(Heap *heap, VulkanBuffer *buffer);
+Status device_heap_allocate(DeviceHeap *heap, int64_t bytes, VulkanBuffer **buffer, Error *error);
+void device_heap_release(DeviceHeap *heap, VulkanBuffer *buffer);
 
 // Mapped memory of the host, for copies to and from the device. Destroy it even after a failure.
 Status block_create_staging(const Driver *driver, int64_t bytes, MemoryBlock *block, Error *error);

@@ -16,7 +16,7 @@ typedef struct {
     int64_t length;
 } Download;
 
-Status queue_open(Queue *queue, Error *error) {
+Status commands_open(CommandQueue *queue, Error *error) {
     const Driver *driver = queue->driver;
     VkCommandPoolCreateInfo pool = {VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
                                     .queueFamilyIndex = driver->queue_family};
@@ -27,15 +27,15 @@ Status queue_open(Queue *queue, Error *error) {
                         "opening the device", error);
 }
 
-void queue_forget(Queue *queue) {
+void commands_forget(CommandQueue *queue) {
     for (int i = 0; i < KEPT_RECORDINGS && queue->recordings[i].commands; i++) {
         recording_destroy(queue->driver, queue->pool, &queue->recordings[i]);
     }
 }
 
-void queue_close(Queue *queue) {
+void commands_close(CommandQueue *queue) {
     const Driver *driver = queue->driver;
-    queue_forget(queue);
+    commands_forget(queue);
     block_destroy(driver, &queue->staging);
     driver->DestroyFence(driver->device, queue->fence, NULL);
     driver->DestroyCommandPool(driver->device, queue->pool, NULL);
@@ -49,7 +49,7 @@ static bool is_recording_of(const Recording *recording, const Buffer *run) {
 }
 
 // Brings the recording of what is queued to the front. A new one replaces the last.
-static Status find_recording(Queue *queue, Error *error) {
+static Status find_recording(CommandQueue *queue, Error *error) {
     Recording *recordings = queue->recordings;
     int place = 0;
     while (place < KEPT_RECORDINGS - 1 && !is_recording_of(&recordings[place], &queue->run)) {
@@ -71,7 +71,7 @@ static Status find_recording(Queue *queue, Error *error) {
     return STATUS_OK;
 }
 
-static Status execute(Queue *queue, Error *error) {
+static Status execute(CommandQueue *queue, Error *error) {
     const Driver *driver = queue->driver;
     TRY(buffer_status(&queue->run, error));
     TRY(buffer_status(&queue->downloads, error));
@@ -95,7 +95,7 @@ static Status execute(Queue *queue, Error *error) {
     return recording_add_times(driver, &queue->recordings[0], error);
 }
 
-Status queue_finish(Queue *queue, Error *error) {
+Status commands_finish(CommandQueue *queue, Error *error) {
     Status status = execute(queue, error);
     buffer_clear(&queue->run);
     buffer_clear(&queue->downloads);
@@ -103,20 +103,20 @@ Status queue_finish(Queue *queue, Error *error) {
     return status;
 }
 
-Status queue_add(Queue *queue, Command command, const Range *ranges, const int32_t *push_constants,
-                 Error *error) {
+Status commands_add(CommandQueue *queue, Command command, const Range *ranges,
+                    const int32_t *push_constants, Error *error) {
     run_append(&queue->run, command, ranges, push_constants);
-    return queue->run.size > LONGEST_RUN_BYTES ? queue_finish(queue, error) : STATUS_OK;
+    return queue->run.size > LONGEST_RUN_BYTES ? commands_finish(queue, error) : STATUS_OK;
 }
 
 // Takes staging memory for the start of `rest`, which then moves past it.
-static Status stage(Queue *queue, Range *rest, Range *staged, Range *part, Error *error) {
+static Status stage(CommandQueue *queue, Range *rest, Range *staged, Range *part, Error *error) {
     if (!queue->staging.mapped) {
         block_destroy(queue->driver, &queue->staging);
         TRY(block_create_staging(queue->driver, STAGING_BYTES, &queue->staging, error));
     }
     if (queue->staged_bytes == STAGING_BYTES) {
-        TRY(queue_finish(queue, error));
+        TRY(commands_finish(queue, error));
     }
     *part = *rest;
     part->length = smaller(rest->length, STAGING_BYTES - queue->staged_bytes);
@@ -127,19 +127,19 @@ static Status stage(Queue *queue, Range *rest, Range *staged, Range *part, Error
     return STATUS_OK;
 }
 
-Status queue_upload(Queue *queue, Range range, const uint8_t *contents, Error *error) {
+Status commands_upload(CommandQueue *queue, Range range, const uint8_t *contents, Error *error) {
     range.written = true;
     while (range.length > 0) {
         Range copy[2];
         TRY(stage(queue, &range, &copy[0], &copy[1], error));
         memcpy(queue->staging.mapped + copy[0].offset, contents, (size_t)copy[0].length);
         contents += copy[0].length;
-        TRY(queue_add(queue, (Command){.range_count = 2}, copy, NULL, error));
+        TRY(commands_add(queue, (Command){.range_count = 2}, copy, NULL, error));
     }
     return STATUS_OK;
 }
 
-Status queue_download(Queue *queue, Range range, uint8_t *contents, Error *error) {
+Status commands_download(CommandQueue *queue, Range range, uint8_t *contents, Error *error) {
     range.written = false;
     while (range.length > 0) {
         Range copy[2];
@@ -147,7 +147,7 @@ Status queue_download(Queue *queue, Range range, uint8_t *contents, Error *error
         Download download = {contents, copy[1].offset, copy[1].length};
         buffer_append(&queue->downloads, &download, sizeof download);
         contents += download.length;
-        TRY(queue_add(queue, (Command){.range_count = 2}, copy, NULL, error));
+        TRY(commands_add(queue, (Command){.range_count = 2}, copy, NULL, error));
     }
     return STATUS_OK;
 }

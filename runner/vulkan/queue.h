@@ -17,20 +17,20 @@ typedef struct {
     MemoryBlock staging;
     int64_t staged_bytes;
     Buffer downloads; // what to copy out of `staging` when the run is done
-} Queue;
+} CommandQueue;
 
-Status queue_open(Queue *queue, Error *error);
-void queue_close(Queue *queue);
+Status commands_open(CommandQueue *queue, Error *error);
+void commands_close(CommandQueue *queue);
 
 // Each may first finish what is queued, when there is much of it.
-Status queue_add(Queue *queue, Command command, const Range *ranges, const int32_t *push_constants,
-                 Error *error);
+Status commands_add(CommandQueue *queue, Command command, const Range *ranges,
+                    const int32_t *push_constants, Error *error);
 // The contents are copied at once.
-Status queue_upload(Queue *queue, Range range, const uint8_t *contents, Error *error);
-// The contents are there after queue_finish.
-Status queue_download(Queue *queue, Range range, uint8_t *contents, Error *error);
+Status commands_upload(CommandQueue *queue, Range range, const uint8_t *contents, Error *error);
+// The contents are there after commands_finish.
+Status commands_download(CommandQueue *queue, Range range, uint8_t *contents, Error *error);
 
 // Nothing is queued afterwards, even if it fails.
-Status queue_finish(Queue *queue, Error *error);
+Status commands_finish(CommandQueue *queue, Error *error);
 // Drops the recordings, since something that they may use is about to go.
-void queue_forget(Queue *queue);
+void commands_forget(CommandQueue *queue);

@@ -13,9 +13,9 @@ enum { BINDING_GRAIN_BYTES = 16 };
 typedef struct {
     Device base;
     Driver driver;
-    Heap heap;
+    DeviceHeap heap;
     PipelineCache cache;
-    Queue queue;
+    CommandQueue queue;
     VulkanBuffer *spare; // stands in for empty views, which Vulkan cannot bind
     Buffer arguments;    // of the dispatch that is being queued
 } VulkanDevice;
@@ -27,16 +27,17 @@ static Range range_of(const DeviceView *view) {
 }
 
 static Status vulkan_allocate(Device *device, int64_t bytes, DeviceBuffer **buffer, Error *error) {
-    return heap_allocate(&((VulkanDevice *)device)->heap, bytes, (VulkanBuffer **)buffer, error);
+    return device_heap_allocate(&((VulkanDevice *)device)->heap, bytes, (VulkanBuffer **)buffer,
+                                error);
 }
 
 static void vulkan_release(Device *device, DeviceBuffer *buffer) {
     VulkanDevice *vulkan = (VulkanDevice *)device;
     // Uploads may still wait. If they fail, the device is lost, and says so again when next used.
     Error ignored;
-    queue_finish(&vulkan->queue, &ignored);
-    queue_forget(&vulkan->queue);
-    heap_release(&vulkan->heap, (VulkanBuffer *)buffer);
+    commands_finish(&vulkan->queue, &ignored);
+    commands_forget(&vulkan->queue);
+    device_heap_release(&vulkan->heap, (VulkanBuffer *)buffer);
 }
 
 static Status vulkan_write(Device *device, DeviceBuffer *buffer, Bytes contents, Error *error) {
@@ -45,7 +46,7 @@ static Status vulkan_write(Device *device, DeviceBuffer *buffer, Bytes contents,
         return STATUS_OK;
     }
     DeviceView view = {buffer, 0, (int64_t)contents.size};
-    return queue_upload(&((VulkanDevice *)device)->queue, range_of(&view), contents.data, error);
+    return commands_upload(&((VulkanDevice *)device)->queue, range_of(&view), contents.data, error);
 }
 
 static Status vulkan_import(Device *device, Bytes contents, DeviceBuffer **buffer, Error *error) {
@@ -61,7 +62,7 @@ static Status vulkan_import(Device *device, Bytes contents, DeviceBuffer **buffe
 }
 
 static Status vulkan_finish(Device *device, Error *error) {
-    return queue_finish(&((VulkanDevice *)device)->queue, error);
+    return commands_finish(&((VulkanDevice *)device)->queue, error);
 }
 
 static Status vulkan_read(Device *device, const DeviceView *view, void *contents, Error *error) {
@@ -70,12 +71,12 @@ static Status vulkan_read(Device *device, const DeviceView *view, void *contents
         memcpy(contents, view->buffer->host + view->offset, (size_t)view->length);
         return STATUS_OK;
     }
-    return queue_download(&((VulkanDevice *)device)->queue, range_of(view), contents, error);
+    return commands_download(&((VulkanDevice *)device)->queue, range_of(view), contents, error);
 }
 
 static void vulkan_unload(Device *device, DeviceKernel *kernel) {
     VulkanDevice *vulkan = (VulkanDevice *)device;
-    queue_forget(&vulkan->queue);
+    commands_forget(&vulkan->queue);
     pipeline_destroy(&vulkan->driver, (Pipeline *)kernel);
     free(kernel);
 }
@@ -145,7 +146,7 @@ static Status vulkan_dispatch(Device *device, const DeviceDispatch *dispatch, Er
     for (int i = 0; i < dispatch->scalar_count; i++) {
         TRY(narrow(dispatch->scalars[i], &push_constants[1 + i], error));
     }
-    return queue_add(&vulkan->queue, command, ranges, push_constants, error);
+    return commands_add(&vulkan->queue, command, ranges, push_constants, error);
 }
 
 static Status vulkan_copy(Device *device, const DeviceView *from, const DeviceView *to,
@@ -153,18 +154,18 @@ static Status vulkan_copy(Device *device, const DeviceView *from, const DeviceVi
     Range ranges[] = {range_of(from), range_of(to)};
     ranges[0].written = false;
     ranges[1].written = true;
-    return queue_add(&((VulkanDevice *)device)->queue, (Command){.range_count = 2}, ranges, NULL,
-                     error);
+    return commands_add(&((VulkanDevice *)device)->queue, (Command){.range_count = 2}, ranges, NULL,
+                        error);
 }
 
 static void vulkan_close(Device *device) {
     VulkanDevice *vulkan = (VulkanDevice *)device;
     if (vulkan->driver.device) {
-        queue_close(&vulkan->queue);
+        commands_close(&vulkan->queue);
         pipeline_cache_close(&vulkan->driver, &vulkan->cache);
     }
     if (vulkan->spare) {
-        heap_release(&vulkan->heap, vulkan->spare);
+        device_heap_release(&vulkan->heap, vulkan->spare);
     }
     Driver_release(&vulkan->driver);
     Buffer_release(&vulkan->arguments);
@@ -193,9 +194,9 @@ static Status start(VulkanDevice *vulkan, int number, const DeviceOptions *optio
     vulkan->base = (Device){&METHODS, driver->target};
     snprintf(vulkan->base.hardware, sizeof vulkan->base.hardware, "%s",
              driver->properties.deviceName);
-    TRY(queue_open(&vulkan->queue, error));
+    TRY(commands_open(&vulkan->queue, error));
     TRY(pipeline_cache_open(driver, options->cache_folder, &vulkan->cache, error));
-    return heap_allocate(&vulkan->heap, 0, &vulkan->spare, error);
+    return device_heap_allocate(&vulkan->heap, 0, &vulkan->spare, error);
 }
 
 Status vulkan_device_open(int number, const DeviceOptions *options, Device **device, Error *error) {

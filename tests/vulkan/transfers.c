@@ -13,14 +13,15 @@
 
 typedef struct {
     Driver driver;
-    Heap heap;
-    Queue queue;
+    DeviceHeap heap;
+    CommandQueue queue;
     Error error;
 } Fixture;
 
 static VulkanBuffer *allocate(Fixture *fixture, int64_t bytes) {
     VulkanBuffer *buffer = NULL;
-    assert_int_equal(heap_allocate(&fixture->heap, bytes, &buffer, &fixture->error), STATUS_OK);
+    assert_int_equal(device_heap_allocate(&fixture->heap, bytes, &buffer, &fixture->error),
+                     STATUS_OK);
     return buffer;
 }
 
@@ -37,20 +38,21 @@ static void round_trip(Fixture *fixture, VulkanBuffer *const buffers[2], int see
     for (size_t i = 0; i < bytes; i++) {
         sent[i] = (uint8_t)((i % 251) + (size_t)seed);
     }
-    Queue *queue = &fixture->queue;
+    CommandQueue *queue = &fixture->queue;
     Error *error = &fixture->error;
     Range copy[] = {whole(buffers[0], false), whole(buffers[1], true)};
-    assert_int_equal(queue_upload(queue, copy[0], sent, error), STATUS_OK);
-    assert_int_equal(queue_add(queue, (Command){.range_count = 2}, copy, NULL, error), STATUS_OK);
-    assert_int_equal(queue_download(queue, copy[1], received, error), STATUS_OK);
-    assert_int_equal(queue_finish(queue, error), STATUS_OK);
+    assert_int_equal(commands_upload(queue, copy[0], sent, error), STATUS_OK);
+    assert_int_equal(commands_add(queue, (Command){.range_count = 2}, copy, NULL, error),
+                     STATUS_OK);
+    assert_int_equal(commands_download(queue, copy[1], received, error), STATUS_OK);
+    assert_int_equal(commands_finish(queue, error), STATUS_OK);
     assert_true(memcmp(sent, received, bytes) == 0);
 }
 
 static void release_both(Fixture *fixture, VulkanBuffer *const buffers[2]) {
-    queue_forget(&fixture->queue);
-    heap_release(&fixture->heap, buffers[0]);
-    heap_release(&fixture->heap, buffers[1]);
+    commands_forget(&fixture->queue);
+    device_heap_release(&fixture->heap, buffers[0]);
+    device_heap_release(&fixture->heap, buffers[1]);
     assert_null(fixture->heap.blocks);
 }
 
@@ -77,7 +79,7 @@ static void buffers_share_a_block_and_refill_its_gaps(void **state) {
     VulkanBuffer *buffers[] = {allocate(fixture, 0), NULL};
     assert_ptr_equal(first->block, buffers[0]->block);
     assert_int_equal(buffers[0]->offset, 4 * KERNEL_ALIGNMENT);
-    heap_release(&fixture->heap, first);
+    device_heap_release(&fixture->heap, first);
     buffers[1] = allocate(fixture, 1024);
     assert_int_equal(buffers[1]->offset, 0);
     release_both(fixture, buffers);
@@ -86,8 +88,9 @@ static void buffers_share_a_block_and_refill_its_gaps(void **state) {
 static void running_out_of_memory_names_the_size(void **state) {
     Fixture *fixture = *state;
     VulkanBuffer *buffer = NULL;
-    assert_int_equal(heap_allocate(&fixture->heap, INT64_C(1) << 50, &buffer, &fixture->error),
-                     STATUS_EXHAUSTED);
+    assert_int_equal(
+        device_heap_allocate(&fixture->heap, INT64_C(1) << 50, &buffer, &fixture->error),
+        STATUS_EXHAUSTED);
     assert_non_null(strstr(fixture->error.message, "memory while allocating 1125899906842624"));
     assert_null(fixture->heap.blocks);
 }
@@ -95,7 +98,7 @@ static void running_out_of_memory_names_the_size(void **state) {
 int main(void) {
     Fixture fixture = {.heap = {&fixture.driver}, .queue = {&fixture.driver}};
     if (driver_open(&fixture.driver, 0, &fixture.error) != STATUS_OK ||
-        queue_open(&fixture.queue, &fixture.error) != STATUS_OK) {
+        commands_open(&fixture.queue, &fixture.error) != STATUS_OK) {
         print_error("%s\n", fixture.error.message);
         return 1;
     }
@@ -108,7 +111,7 @@ int main(void) {
         cmocka_unit_test_prestate(running_out_of_memory_names_the_size, &fixture),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
-    queue_close(&fixture.queue);
+    commands_close(&fixture.queue);
     Driver_release(&fixture.driver);
     return failures;
 }
