@@ -9,11 +9,11 @@ typedef struct {
     Value excess;
 } Exponential;
 
-// x = high + low, where `low` may be NULL, and need not be small.
+// x = high + low, where `low` is NULL or no more than the last bits of `high`.
 static Exponential split_exponential(Kernel *kernel, Value high, Value low, int offset) {
     const MathTables *tables = float_format(high->type)->tables;
     Value shift = number(kernel, high, rounding_shift(high->type) + offset);
-    Value shifted = times_plus(kernel, low ? add(kernel, high, low) : high, M_LOG2E, shift);
+    Value shifted = times_plus(kernel, high, M_LOG2E, shift);
     Value n = subtract(kernel, shifted, shift);
     Value r = times_plus(kernel, n, -tables->ln2[0], high);
     r = low ? add(kernel, r, times_plus(kernel, n, -tables->ln2[1], low))
@@ -87,14 +87,14 @@ static Value erfc_of_magnitude(Kernel *kernel, Value a) {
     a = float_with(kernel, OP_MINIMUM, a->type == ELEMENT_F32 ? 10.1 : 27.3, a);
     Value u = divide(kernel, a, with_float(kernel, OP_ADD, a, 2));
     Value series = polynomial(kernel, with_float(kernel, OP_ADD, u, -0.5), &format->tables->erfc);
-    Wide square = wide_product(kernel, a, a);
-    Value low = multiply_add(kernel, u, series, negate(kernel, square.low));
-    Exponential parts =
-        split_exponential(kernel, negate(kernel, square.high), low, format->bias + HEADROOM);
+    series = multiply(kernel, u, series);
+    Wide square = wide_product(kernel, a, negate(kernel, a));
+    Exponential parts = split_exponential(kernel, square.high, square.low, format->bias + HEADROOM);
+    Value excess = add(kernel, parts.excess, multiply_add(kernel, parts.excess, series, series));
     Value scale = power_of_two(kernel, a->type, parts.exponent);
     Value divisor =
         times_plus(kernel, a, ldexp(2, HEADROOM), number(kernel, a, ldexp(1, HEADROOM)));
-    return divide(kernel, multiply_add(kernel, parts.excess, scale, scale), divisor);
+    return divide(kernel, multiply_add(kernel, excess, scale, scale), divisor);
 }
 
 Value math_erfc(Kernel *kernel, Value x) {

@@ -26,7 +26,7 @@ typedef struct {
     Coefficients atan;     // atan(r) = r + r^3 P(r^2), for |r| <= 1
     // f32: erf(a) = 1 - exp(-a - a P(a)), for 0 <= a <= 4. f64: a + a P(a^2), for a <= 1.
     Coefficients erf;
-    // erfc(a) = exp(u P(u - 1/2) - a^2) / (1 + 2a), where u = a / (a + 2), until it underflows.
+    // erfc(a) = exp(-a^2) (1 + u P(u - 1/2)) / (1 + 2a), where u = a / (a + 2), while above 0.
     Coefficients erfc;
 } MathTables;
 
