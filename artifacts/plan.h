@@ -59,6 +59,7 @@ typedef enum {
     PLAN_COPY,         // views[1] = views[0]; they have one length, and do not overlap
     PLAN_READ,         // a = the integer in views[0], whose ElementType is `number`
     PLAN_DISPATCH,     // executable `number` on views and scalars: a tiles, b bytes of scratch
+                       // (on a GPU, b bounds the loop trips of one invocation)
     PLAN_JUMP,         // go to step `number`, which may be the end
     PLAN_JUMP_IF_ZERO, // the same, if a is 0
 } PlanOp;

@@ -35,7 +35,10 @@ typedef struct {
     const int64_t *scalars;
     int scalar_count;
     int64_t tiles; // at least 1
-    int64_t scratch_bytes;
+    union {
+        int64_t scratch_bytes; // CPU: of each thread
+        int64_t trips;         // GPU: the most that all the loops of one invocation take
+    };
     double *seconds; // unless it is NULL, the time taken is added to it by the next `finish`
 } DeviceDispatch;
 

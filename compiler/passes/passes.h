@@ -14,6 +14,8 @@ Pass pass_loops;
 Pass pass_fuse;
 // Cuts long reductions in two, so that they run in parallel.
 Pass pass_split;
+// Takes very many ordered steps in several dispatches. Vulkan only.
+Pass pass_installments;
 // Turns positions into guarded addresses, and gives each node the fewest dimensions that keep its
 // addresses linear.
 Pass pass_flatten;

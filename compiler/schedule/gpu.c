@@ -1,6 +1,7 @@
 // Chooses among the GPU schedules. A lone stage spreads over many workgroups; several stages run in
 // one workgroup for each row, with their locals in shared memory.
 #include "base/integer.h"
+#include "compiler/loop/arithmetic.h"
 #include "compiler/schedule/gpu_contraction.h"
 #include "compiler/schedule/gpu_team.h"
 #include "compiler/schedule/schedule.h"
@@ -9,85 +10,103 @@ enum {
     LEAST_INVOCATIONS = 32,
     MOST_INVOCATIONS = 256,
     DEVICE_INVOCATIONS = 1 << 16, // that keep a large GPU busy
+    MOST_ROW_SHARE = 16,          // points or steps of one invocation, where more could be had
 };
 
-static int power_of_two_above(int64_t count, const Target *target) {
+static int invocations_for(int64_t work, const Target *target) {
     int invocations = 1;
-    while (invocations < larger(count, LEAST_INVOCATIONS) &&
+    while (invocations < larger(work, LEAST_INVOCATIONS) &&
            invocations <= smaller(target->invocations, MOST_INVOCATIONS) / 2) {
         invocations *= 2;
     }
     return invocations;
 }
 
-// The points and steps of a stage's row, or of all of a lone stage.
-static int64_t work_of(ExprPool *pool, const Node *stage, uint32_t dimensions) {
-    Axis points = axis_of(stage->domain, dimensions, NO_DIMENSION);
-    int64_t count = smaller(expr_estimate(axis_size(pool, &points)), DEVICE_INVOCATIONS);
-    return count * smaller(expr_estimate(shape_count(pool, stage->steps)), DEVICE_INVOCATIONS);
+// The most points and steps of any stage, along these dimensions.
+static int64_t work_of(const Executable *executable, uint32_t dimensions) {
+    int64_t most = 1;
+    FOR_EACH (stage, executable->graph->body.nodes) {
+        Axis axis = axis_of((*stage)->domain, dimensions, NO_DIMENSION);
+        int64_t points = expr_estimate(axis_size(executable->graph->pool, &axis));
+        most = larger(most, smaller(points, DEVICE_INVOCATIONS) *
+                                smaller(shape_estimate((*stage)->steps), DEVICE_INVOCATIONS));
+    }
+    return most;
 }
 
-static const Node *lone_stage(const Executable *executable) {
-    const Block *body = &executable->graph->body;
-    return body->nodes.count == 1 ? body->nodes.items[0] : NULL;
+static bool has_rows(const Executable *executable) {
+    return executable->graph->body.nodes.count > 1;
 }
 
-static Teams lone_teams(ExprPool *pool, const Node *stage, const Target *target) {
-    int invocations = power_of_two_above(work_of(pool, stage, UINT32_MAX), target);
-    TeamBudget budget = {UINT32_MAX, invocations, DEVICE_INVOCATIONS, target->shared_bytes};
-    return teams_choose(pool, stage, budget);
+static int64_t local_elements(const Tensor *local) {
+    return local->shape.dims[0]->max;
+}
+
+static TeamBudget budget_of(const Executable *executable, const Target *target) {
+    if (!has_rows(executable)) {
+        int invocations = invocations_for(work_of(executable, UINT32_MAX), target);
+        return (TeamBudget){UINT32_MAX, invocations, DEVICE_INVOCATIONS, target->shared_bytes};
+    }
+    uint32_t dimensions = UINT32_MAX << 1;
+    int64_t work = work_of(executable, dimensions);
+    // With rows enough to fill the device, fewer invocations spend less on combining.
+    int64_t share = DEVICE_INVOCATIONS / larger(expr_estimate(executable->rows), 1);
+    int invocations = invocations_for(larger(smaller(work, share), work / MOST_ROW_SHARE), target);
+    int64_t left = target->shared_bytes;
+    FOR_EACH (local, executable->locals) {
+        int bytes = element_info(loop_storage_type((*local)->type))->bytes;
+        left -= round_up(larger(local_elements(*local), 1) * bytes, 16);
+    }
+    // One stage may fill the exchange's narrow memory, and another its wide one.
+    return (TeamBudget){dimensions, invocations, invocations, left / 2};
+}
+
+static bool choose_contraction(const Executable *executable, const Target *target,
+                               GpuContraction *contraction) {
+    const Graph *graph = executable->graph;
+    return !has_rows(executable) &&
+           gpu_contraction_choose(graph->pool, graph->body.nodes.items[0], target, contraction);
 }
 
 Launch gpu_launch(const Executable *executable, const Target *target) {
     ExprPool *pool = executable->graph->pool;
-    Launch launch = {executable->rows, expr_size(pool, 0)};
-    const Node *stage = lone_stage(executable);
     GpuContraction contraction;
-    if (stage && gpu_contraction_choose(pool, stage, target, &contraction)) {
-        launch.tiles = gpu_contraction_tiles(pool, &contraction);
-    } else if (stage) {
-        Teams teams = lone_teams(pool, stage, target);
-        launch.tiles = teams_turns(pool, &teams);
+    if (choose_contraction(executable, target, &contraction)) {
+        const Expr *tiles = gpu_contraction_tiles(pool, &contraction);
+        return (Launch){tiles, .trips = gpu_contraction_trips(pool, &contraction)};
+    }
+    TeamBudget budget = budget_of(executable, target);
+    Launch launch = {executable->rows, .trips = expr_size(pool, 0)};
+    FOR_EACH (stage, executable->graph->body.nodes) {
+        Teams teams = teams_choose(pool, *stage, budget);
+        const Expr *turns = teams_turns(pool, &teams);
+        const Expr *trips = teams_trips(pool, &teams);
+        if (has_rows(executable)) {
+            trips = expr_multiply(pool, trips, turns);
+        } else {
+            launch.tiles = turns;
+        }
+        launch.trips = expr_add(pool, launch.trips, trips);
     }
     return launch;
 }
 
-static void schedule_lone_stage(Lowering *lowering, const Node *stage, const Target *target) {
-    Teams teams = lone_teams(lowering->pool, stage, target);
-    lowering->kernel->invocations = teams.teams * teams.members;
+static void schedule_lone_stage(Lowering *lowering, TeamBudget budget) {
+    Teams teams =
+        teams_choose(lowering->pool, lowering->executable->graph->body.nodes.items[0], budget);
     const Expr *indices[MAX_LOOPS] = {0};
     const Expr *tile = gpu_tile(lowering, teams_turns(lowering->pool, &teams));
     teams_emit(lowering, &teams, exchange_start(lowering->kernel), tile, indices);
 }
 
-// Returns the bytes of shared memory that are left.
-static int64_t place_locals(const Lowering *lowering, const Target *target) {
-    int64_t left = target->shared_bytes;
-    FOR_EACH (local, lowering->executable->locals) {
-        Memory *memory = lowering->kernel->memories.items[(*local)->id];
-        memory->size = (*local)->shape.dims[0]->max;
-        left -= round_up(memory->size * element_info(memory->type)->bytes, 16);
-    }
-    return left;
-}
-
-static void schedule_rows(Lowering *lowering, const Target *target) {
+static void schedule_rows(Lowering *lowering, TeamBudget budget) {
     ExprPool *pool = lowering->pool;
     const Executable *executable = lowering->executable;
-    uint32_t dimensions = UINT32_MAX << 1;
-    int64_t work = 1;
-    FOR_EACH (stage, executable->graph->body.nodes) {
-        work = larger(work, work_of(pool, *stage, dimensions));
+    FOR_EACH (local, executable->locals) {
+        lowering->kernel->memories.items[(*local)->id]->size = local_elements(*local);
     }
-    // With rows enough to fill the device, fewer invocations spend less on combining.
-    int64_t share = DEVICE_INVOCATIONS / larger(expr_estimate(executable->rows), 1);
-    int invocations = power_of_two_above(larger(smaller(work, share), work / 16), target);
-    lowering->kernel->invocations = invocations;
-    // Stages may need the exchange's two memories in different shares.
-    TeamBudget budget = {dimensions, invocations, invocations, place_locals(lowering, target) / 2};
     Exchange exchange = exchange_start(lowering->kernel);
     const Expr *row = gpu_tile(lowering, executable->rows);
-
     FOR_EACH (stage, executable->graph->body.nodes) {
         if (stage != executable->graph->body.nodes.items) {
             gpu_barrier(lowering);
@@ -105,14 +124,13 @@ static void schedule_rows(Lowering *lowering, const Target *target) {
 
 Kernel *gpu_schedule(const Executable *executable, const Target *target) {
     Lowering lowering = lower_start(executable, target);
-    const Node *stage = lone_stage(executable);
     GpuContraction contraction;
-    if (!stage) {
-        schedule_rows(&lowering, target);
-    } else if (gpu_contraction_choose(lowering.pool, stage, target, &contraction)) {
+    if (choose_contraction(executable, target, &contraction)) {
         gpu_contraction_emit(&lowering, &contraction);
     } else {
-        schedule_lone_stage(&lowering, stage, target);
+        TeamBudget budget = budget_of(executable, target);
+        lowering.kernel->invocations = budget.invocations;
+        (has_rows(executable) ? schedule_rows : schedule_lone_stage)(&lowering, budget);
     }
     loop_finish(lowering.kernel);
     return lowering.kernel;

@@ -31,6 +31,8 @@ typedef struct {
 bool gpu_contraction_choose(ExprPool *pool, const Node *stage, const Target *target,
                             GpuContraction *contraction);
 const Expr *gpu_contraction_tiles(ExprPool *pool, const GpuContraction *contraction);
+// The most loop trips of an invocation.
+const Expr *gpu_contraction_trips(ExprPool *pool, const GpuContraction *contraction);
 // The elements of shared memory that hold one chunk of an operand.
 int64_t gpu_operand_elements(const GpuOperand *operand, int chunk);
 

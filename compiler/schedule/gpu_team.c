@@ -46,13 +46,15 @@ static bool has_narrow_result(const Node *stage) {
 }
 
 // Doubles the teams for as long as that shortens a long walk, or fills the device.
-static int choose_members(const Teams *teams, TeamBudget budget, int64_t runs, int64_t trips) {
+static int choose_members(ExprPool *pool, const Teams *teams, TeamBudget budget, int64_t runs,
+                          int64_t trips) {
     int64_t least_teams =
         teams->members_adjoin ? 1 : smaller(runs, SECTOR_ELEMENTS / teams->point_lanes);
+    bool unbounded = !expr_is_constant(axis_size(pool, &teams->steps));
     int members = 1;
     while (members * least_teams * 2 <= budget.invocations && trips > members &&
            (members > 1 || trips > UNROLLED_TRIPS) &&
-           ((teams->members_adjoin && members < COALESCED_MEMBERS) ||
+           (((teams->members_adjoin || unbounded) && members < COALESCED_MEMBERS) ||
             runs * members < budget.wanted)) {
         members *= 2;
     }
@@ -84,9 +86,10 @@ Teams teams_choose(ExprPool *pool, const Node *stage, TeamBudget budget) {
         bool fits = state_bytes(stage) * budget.invocations * GPU_LANES <= budget.shared_bytes;
         teams.point_lanes = fits || !shares ? GPU_LANES : 1;
     }
-    teams.members = shares ? choose_members(&teams, budget, larger(points / teams.point_lanes, 1),
-                                            steps / teams.step_lanes)
-                           : 1;
+    teams.members =
+        shares ? choose_members(pool, &teams, budget, larger(points / teams.point_lanes, 1),
+                                steps / teams.step_lanes)
+               : 1;
     teams.teams = budget.invocations / teams.members;
     return teams;
 }
@@ -94,6 +97,14 @@ Teams teams_choose(ExprPool *pool, const Node *stage, TeamBudget budget) {
 const Expr *teams_turns(ExprPool *pool, const Teams *teams) {
     return expr_ceil_divide(pool, axis_size(pool, &teams->points),
                             (int64_t)teams->teams * teams->point_lanes);
+}
+
+const Expr *teams_trips(ExprPool *pool, const Teams *teams) {
+    const Expr *walk = expr_ceil_divide(pool, axis_size(pool, &teams->steps),
+                                        (int64_t)teams->members * teams->step_lanes);
+    // A driver need not unroll, and leaving a loop counts as a trip.
+    return expr_plus(pool, expr_times(pool, walk, expr_is_constant(walk) ? 2 : 1),
+                     teams->members > 1 ? 4 * COMBINED_AT_ONCE : 4);
 }
 
 Exchange exchange_start(Kernel *kernel) {
@@ -205,9 +216,13 @@ static void walk_steps(const Turn *turn) {
     int64_t unrolled = choose_unrolling(turn, trips);
     const Expr *outer =
         lower_for(turn->lowering, expr_divide(pool, trips, expr_size(pool, unrolled)));
-    const Expr *inner = gpu_unrolled_for(turn->lowering, unrolled);
-    take_step(turn, expr_add(pool, expr_times(pool, outer, unrolled), inner));
-    lower_end(turn->lowering);
+    if (unrolled > 1) {
+        const Expr *inner = gpu_unrolled_for(turn->lowering, unrolled);
+        take_step(turn, expr_add(pool, expr_times(pool, outer, unrolled), inner));
+        lower_end(turn->lowering);
+    } else {
+        take_step(turn, outer);
+    }
     lower_end(turn->lowering);
 }
 

@@ -31,6 +31,8 @@ typedef struct {
 Teams teams_choose(ExprPool *pool, const Node *stage, TeamBudget budget);
 // How many turns a workgroup would need for all the points.
 const Expr *teams_turns(ExprPool *pool, const Teams *teams);
+// The most loop trips of an invocation in one turn.
+const Expr *teams_trips(ExprPool *pool, const Teams *teams);
 
 Exchange exchange_start(Kernel *kernel);
 // Emits one turn. `indices` holds the dimensions that are not dealt out, and room for the others.

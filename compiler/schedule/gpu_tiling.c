@@ -49,6 +49,14 @@ const Expr *gpu_contraction_tiles(ExprPool *pool, const GpuContraction *contract
     return expr_multiply(pool, matrix, axis_size(pool, &contraction->batch));
 }
 
+const Expr *gpu_contraction_trips(ExprPool *pool, const GpuContraction *contraction) {
+    const Expr *chunks =
+        expr_ceil_divide(pool, axis_size(pool, &contraction->steps), contraction->chunk);
+    int64_t rounds = contraction->chunk / contraction->slices / GPU_LANES;
+    int64_t epilogue = (int64_t)contraction->rows.owned * (contraction->columns.owned + 2);
+    return expr_plus(pool, expr_times(pool, chunks, rounds + 2), epilogue + 2);
+}
+
 static double cost_of(ExprPool *pool, const GpuContraction *contraction) {
     const GpuOperand *rows = &contraction->rows;
     const GpuOperand *columns = &contraction->columns;

@@ -7,7 +7,10 @@
 // How to dispatch the kernel, as sizes over the executable's symbols.
 typedef struct {
     const Expr *tiles;
-    const Expr *scratch_bytes;
+    union {
+        const Expr *scratch_bytes; // CPU: of each thread
+        const Expr *trips;         // GPU: the most that all the loops of one invocation take
+    };
 } Launch;
 
 // Sharding asks for the launch alone, and compiling for the kernel. Both are pure functions of the

@@ -143,6 +143,10 @@ static void probe(Driver *driver) {
                                               .pNext = &allocations};
     driver->GetPhysicalDeviceProperties2(driver->physical, &properties);
     driver->allocation_limit_bytes = allocations.maxMemoryAllocationSize;
+    // Mesa's software driver ends loops early past this, and reports nothing.
+    bool is_lavapipe = driver->properties.vendorID == VK_VENDOR_ID_MESA &&
+                       driver->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+    driver->trip_limit = is_lavapipe ? UINT16_MAX : INT64_MAX;
     driver->preserves_f32 = floats.shaderSignedZeroInfNanPreserveFloat32;
     driver->preserves_f64 = floats.shaderSignedZeroInfNanPreserveFloat64;
     driver->GetPhysicalDeviceMemoryProperties(driver->physical, &driver->memory);

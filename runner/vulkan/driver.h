@@ -78,6 +78,7 @@ typedef struct {
     VkPhysicalDeviceProperties properties;
     VkPhysicalDeviceMemoryProperties memory;
     VkDeviceSize allocation_limit_bytes;
+    int64_t trip_limit; // of all the loops of one invocation
     // Whether a module may ask that NaN, infinities and signed zeros be kept.
     bool preserves_f32, preserves_f64;
     Target target;

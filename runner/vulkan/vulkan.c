@@ -134,6 +134,12 @@ static Status vulkan_dispatch(Device *device, const DeviceDispatch *dispatch, Er
         (int64_t)push_bytes > device->target.push_bytes) {
         return FAIL(error, STATUS_INVALID, "the plan's dispatch does not fit its kernel");
     }
+    if (dispatch->trips > vulkan->driver.trip_limit) {
+        return FAIL(error, STATUS_UNSUPPORTED,
+                    "unsupported on this Vulkan device: a kernel would loop up to %" PRId64
+                    " times, and the driver stops at %" PRId64 "; export with static sizes",
+                    dispatch->trips, vulkan->driver.trip_limit);
+    }
     buffer_clear(&vulkan->arguments);
     Range *ranges = (Range *)buffer_extend(&vulkan->arguments,
                                            (command.range_count * sizeof(Range)) + push_bytes);
