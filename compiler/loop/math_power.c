@@ -95,6 +95,13 @@ static Wide wide_log(Kernel *kernel, Value x) {
     return wide_sum(kernel, sum.high, sum.low);
 }
 
+// A finite base below zero has no fractional power.
+static Value refuse_negative_base(Kernel *kernel, Value x, Value power) {
+    Value negative = with_float(kernel, OP_LESS, x, 0);
+    negative = loop_binary(kernel, OP_AND, negative, float_with(kernel, OP_LESS, -INFINITY, x));
+    return replace(kernel, negative, NAN, power);
+}
+
 // The powers that a few operations give as well. NULL for any other.
 static Value simple_power(Kernel *kernel, Value x, double y) {
     if (y == 0 || y == 1) {
@@ -105,8 +112,8 @@ static Value simple_power(Kernel *kernel, Value x, double y) {
         return y == 2 ? square : multiply(kernel, square, y == 3 ? x : square);
     }
     if (y == 0.5 || y == -0.5) {
-        Value root = magnitude(kernel, loop_unary(kernel, OP_SQRT, x));
-        root = replace(kernel, with_float(kernel, OP_EQUAL, x, -INFINITY), INFINITY, root);
+        Value root = loop_unary(kernel, OP_SQRT, magnitude(kernel, x));
+        root = refuse_negative_base(kernel, x, root);
         return y > 0 ? root : float_with(kernel, OP_DIVIDE, 1, root);
     }
     return y == -1 ? float_with(kernel, OP_DIVIDE, 1, x) : NULL;
@@ -147,10 +154,7 @@ Value math_power(Kernel *kernel, Value x, Value y) {
     Value odd = has_fraction(kernel, with_float(kernel, OP_MULTIPLY, y, 0.5));
     Value negated = flip_sign(kernel, result, sign_bit(kernel, x));
     Value whole = loop_select(kernel, odd, negated, result);
-
-    Value negative = with_float(kernel, OP_LESS, x, 0);
-    negative = loop_binary(kernel, OP_AND, negative, float_with(kernel, OP_LESS, -INFINITY, x));
-    result = loop_select(kernel, fractional, replace(kernel, negative, NAN, result), whole);
+    result = loop_select(kernel, fractional, refuse_negative_base(kernel, x, result), whole);
     result = replace(kernel, with_float(kernel, OP_EQUAL, x, 1), 1, result);
     return replace(kernel, with_float(kernel, OP_EQUAL, y, 0), 1, result);
 }

@@ -58,14 +58,14 @@ const MathTables F64_TABLES = {
              0x1.f9a3cbcd909b1p-14, -0x1.f4de7b5e15f2p-17, 0x1.ba7e87a6ddef3p-20,
              -0x1.64534ac641de5p-23, 0x1.1772e31f7ae02p-26, -0x1.e0b778b916a33p-30,
              0x1.6303fc36bb82p-33}},
-    .erfc = {23, {0x1.1ba03889de54fp-1,  -0x1.7a9db38f9e75p+0,  0x1.a133a8600a6adp+0,
-                  -0x1.44e6292c86588p-1, -0x1.dd15b0d36d691p-2, 0x1.aba6f983bb665p-2,
-                  0x1.1ffdbee724013p-2,  -0x1.e56ab4eb4a494p-3, -0x1.165f7be3e180ap-2,
-                  0x1.4153dada57d6fp-4,  0x1.101c7c950ce1dp-2,  0x1.6562f5538dea5p-4,
-                  -0x1.7e60542e53c9cp-3, -0x1.cb17b0aeabd71p-3, 0x1.02044e4747feap-8,
-                  0x1.efd1161f01e6cp-3,  0x1.c4c08bea220f7p-3,  -0x1.51b2db41347dbp-4,
-                  -0x1.4b823121feffep-2, -0x1.1403df00b1eb8p-3, 0x1.903a7d7a2286cp-3,
-                  0x1.37785b6da276fp-3,  -0x1.63c2d2ae754d2p-7}},
+    .erfc = {24, {0x1.1ba03889de54fp-1,  -0x1.7a9db38f9e6dap+0, 0x1.a133a8600a629p+0,
+                  -0x1.44e6292c9f66p-1,  -0x1.dd15b0d3253f6p-2, 0x1.aba6f99ca9c6ep-2,
+                  0x1.1ffdbec1472b2p-2,  -0x1.e56ac051eed56p-3, -0x1.165f73703febep-2,
+                  0x1.4156be11d1706p-4,  0x1.101b7ce2aa42p-2,   0x1.6529da7aa638cp-4,
+                  -0x1.7e3cce8f06288p-3, -0x1.c9acfbb28d58cp-3, 0x1.a285d98c0ae97p-9,
+                  0x1.e3ff10c91b215p-3,  0x1.cf34848652f4p-3,   -0x1.a15192b64a6e4p-5,
+                  -0x1.61534090da2d9p-2, -0x1.f234f76a4445ep-3, 0x1.f5972c070fa8ap-3,
+                  0x1.77192e4e4ea66p-2,  -0x1.eaee7236ee354p-5, -0x1.7b293904f40c3p-3}},
 };
 
 const uint32_t TWO_OVER_PI[TWO_OVER_PI_WORDS] = {
