@@ -1,0 +1,303 @@
+// A contraction runs on a CPU as tiles of rows by columns, held in registers. The right factor is
+// read a vector of columns at a time, so it is copied into panels: all the steps of a tile's
+// columns, one after another. For weights, the device does that once.
+#include "base/integer.h"
+#include "compiler/graph/fold.h"
+#include "compiler/passes/passes.h"
+#include "compiler/schedule/cpu/vectors.h"
+
+enum {
+    MAX_TILE_ROWS = 14,
+    // Rows at irregular distances each take a general register.
+    MAX_IRREGULAR_ROWS = 8,
+    MAX_TILE_VECTORS = 8,
+    // A right factor that changes between calls is worth copying for this many rows, even where
+    // it could be read in place.
+    REPACKED_ROWS = 192,
+};
+
+typedef struct {
+    Graph *graph;
+    const Machine *machine;
+} Packer;
+
+// One way to run a contraction.
+typedef struct {
+    int column; // the dimension
+    const Expr *left, *right;
+    uint32_t row_dimensions;
+    int64_t rows;
+    bool rows_are_static, rows_are_regular;
+    Tile tile;
+    bool packs;
+    double cycles;
+} Choice;
+
+static const Expr *without_conversions(const Expr *factor) {
+    while (factor->op == OP_CONVERT && factor->operands[0]->type != ELEMENT_INDEX) {
+        factor = factor->operands[0];
+    }
+    return factor;
+}
+
+static bool is_contiguous_load(ExprPool *pool, const Expr *factor, const Expr *counter) {
+    const Expr *load = without_conversions(factor);
+    return load->op == OP_LOAD && is_contiguous(pool, load->operands[0], counter);
+}
+
+static bool reads_only_weights(ExprPool *pool, const Expr *factor) {
+    ExprList parts = {0};
+    expr_list_parts(pool, &factor, 1, &parts);
+    FOR_EACH (part, parts) {
+        if ((*part)->tensor && !tensor_is_fixed((*part)->tensor)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static double larger_of(double a, double b) {
+    return a > b ? a : b;
+}
+
+// Two multiplications and two loads start in a cycle, and a sum is ready after four.
+static double tile_cycles(const Node *node, const Choice *choice, int rows, int vectors,
+                          int lanes) {
+    int64_t columns = expr_estimate(node->domain.dims[choice->column]);
+    int64_t batch = larger(shape_estimate(node->domain) / columns / choice->rows, 1);
+    int64_t panels = batch * ceil_divide(columns, (int64_t)vectors * lanes);
+    int64_t row_tiles = ceil_divide(choice->rows, rows);
+    double loads = (rows + vectors) / 2.0;
+    double step = larger_of(larger_of(rows * vectors / 2.0, loads), 4) + (loads / 8);
+    if (row_tiles == 1) {
+        // The panel streams in from memory, and the panels are all that threads can share out.
+        step = larger_of(step, 3.0 * vectors) *
+               (double)(round_up(panels, 2) + round_up(panels, 4)) / (double)(2 * panels);
+    }
+    return step * (double)(panels * row_tiles) * (double)shape_estimate(node->steps);
+}
+
+static void choose_tile(const Packer *packer, const Node *node, Choice *choice) {
+    int lanes = machine_lanes(packer->machine, node);
+    int registers = packer->machine->registers - (packer->machine->fused_multiply_add ? 1 : 2);
+    int64_t most_rows = choice->rows_are_regular ? MAX_TILE_ROWS : MAX_IRREGULAR_ROWS;
+    most_rows = choice->rows_are_static ? smaller(most_rows, choice->rows) : most_rows;
+    for (int vectors = 1; vectors <= MAX_TILE_VECTORS; vectors++) {
+        for (int rows = 1; rows <= most_rows && (rows + (rows > 1)) * vectors <= registers;
+             rows++) {
+            double cycles = tile_cycles(node, choice, rows, vectors, lanes);
+            if (!choice->tile.rows || cycles < choice->cycles) {
+                choice->tile = (Tile){rows, vectors * lanes};
+                choice->cycles = cycles;
+            }
+        }
+    }
+}
+
+static void find_rows(const Node *node, Choice *choice) {
+    choice->rows = 1;
+    choice->rows_are_static = true;
+    for (int i = 0; i < node->domain.rank; i++) {
+        if (!(choice->right->indices >> i & 1)) {
+            choice->row_dimensions |= 1U << i;
+            choice->rows *= expr_estimate(node->domain.dims[i]);
+            choice->rows_are_static &= expr_is_constant(node->domain.dims[i]);
+        }
+    }
+    choice->rows_are_regular =
+        choice->rows_are_static && __builtin_popcount(choice->row_dimensions) <= 1;
+}
+
+static Choice weigh(const Packer *packer, const Node *node, Choice choice) {
+    ExprPool *pool = packer->graph->pool;
+    const Expr *extent = node->domain.dims[choice.column];
+    const Expr *column = expr_counter(pool, OP_INDEX, choice.column, extent);
+    find_rows(node, &choice);
+    choose_tile(packer, node, &choice);
+    bool weights = reads_only_weights(pool, choice.right);
+    bool contiguous = is_contiguous_load(pool, choice.right, column);
+    bool whole_panels =
+        expr_is(expr_remainder(pool, extent, expr_size(pool, choice.tile.columns)), 0);
+    choice.packs = weights || !contiguous || !whole_panels || choice.rows >= REPACKED_ROWS;
+    if (choice.packs && !weights) {
+        choice.cycles +=
+            (double)node_estimate(node) / (double)choice.rows * (contiguous ? 0.2 : 0.5);
+    }
+    if (!is_contiguous(pool, node->position.items[0], column)) {
+        choice.cycles += 2.0 * (double)shape_estimate(node->domain);
+    }
+    return choice;
+}
+
+// The cycles of taking vectors along the steps, which needs no copy. Negative if that cannot be.
+static double dot_product_cycles(const Packer *packer, const Node *node, const Expr *factors[2]) {
+    ExprPool *pool = packer->graph->pool;
+    int last = node->steps.rank - 1;
+    const Expr *step = expr_counter(pool, OP_STEP, last, node->steps.dims[last]);
+    if (!is_contiguous_load(pool, factors[0], step) ||
+        !is_contiguous_load(pool, factors[1], step)) {
+        return -1;
+    }
+    int64_t length = expr_estimate(node->steps.dims[last]);
+    double vectors = (double)node_estimate(node) / (double)length *
+                     (double)ceil_divide(length, machine_lanes(packer->machine, node));
+    return (1.5 * vectors) + (3.0 * (double)shape_estimate(node->domain));
+}
+
+static bool choose(const Packer *packer, const Node *node, Choice *best) {
+    const Expr *factors[2];
+    if (node->kind != NODE_COMPUTE || !fold_factors(node, factors) || node_estimate(node) == 0 ||
+        node->steps.rank == 0 || node->domain.rank + node->steps.rank >= MAX_LOOPS - 4 ||
+        element_info(factors[0]->type)->bytes < 4 || factors[0]->type == ELEMENT_INDEX ||
+        expr_is_constant(factors[0]) || expr_is_constant(factors[1])) {
+        return false;
+    }
+    for (int column = node->domain.rank - 1; column >= 0; column--) {
+        for (int side = 0; side < 2; side++) {
+            Choice choice = {column, factors[1 - side], factors[side]};
+            if ((choice.right->indices & ~choice.left->indices) >> column & 1) {
+                choice = weigh(packer, node, choice);
+                *best = !best->right || choice.cycles < best->cycles ? choice : *best;
+            }
+        }
+    }
+    double dots = dot_product_cycles(packer, node, factors);
+    return best->right && (dots < 0 || best->cycles < dots);
+}
+
+// Puts the batch first, then the rows, then the columns.
+static void order_dimensions(Graph *graph, Node *node, const Choice *choice) {
+    const Expr *dims[MAX_LOOPS];
+    const Expr *counters[MAX_LOOPS];
+    int rank = 0;
+    for (int wanted = 0; wanted < 3; wanted++) {
+        for (int i = 0; i < node->domain.rank; i++) {
+            if ((i == choice->column ? 2 : (int)(choice->row_dimensions >> i & 1)) == wanted) {
+                dims[rank] = node->domain.dims[i];
+                counters[i] = expr_counter(graph->pool, OP_INDEX, rank, dims[rank]);
+                rank++;
+            }
+        }
+    }
+    node->folds.items[0].item = expr_multiply(graph->pool, choice->left, choice->right);
+    replace_dimensions(graph, node, OP_INDEX, shape_of(graph, rank, dims), counters);
+}
+
+typedef struct {
+    ExprPool *pool;
+    const Expr *guard;
+    Rewriter rewriter;
+} Guarder;
+
+static const Expr *add_guard(void *context, const Expr *expr) {
+    Guarder *guarder = context;
+    if (expr->op != OP_LOAD) {
+        return NULL;
+    }
+    const Expr *address = expr_rewrite(&guarder->rewriter, expr->operands[0]);
+    const Expr *guard = expr_rewrite(&guarder->rewriter, expr->operands[1]);
+    return expr_load(guarder->pool, expr->tensor, address,
+                     expr_and(guarder->pool, guard, guarder->guard));
+}
+
+// A loop's counter that picks one layer of stacked weights, or NULL. All layers are packed ahead.
+static const Expr *layer_counter(Graph *graph, const Node *node, const Expr *load, int64_t packed) {
+    if (load->op != OP_LOAD || !tensor_is_fixed(load->tensor) ||
+        load->operands[0]->uses != USES_SYMBOL ||
+        !expr_is_constant(shape_count(graph->pool, node->steps))) {
+        return NULL;
+    }
+    ExprList parts = {0};
+    expr_list_parts(graph->pool, &load, 1, &parts);
+    FOR_EACH (part, parts) {
+        if ((*part)->op == OP_SYMBOL && (*part)->min == 0 &&
+            (*part)->max < 2 * shape_estimate(load->tensor->shape) / packed) {
+            return *part;
+        }
+    }
+    return NULL;
+}
+
+// The dimensions of the packed tensor, with the place of the contraction's element along each.
+typedef struct {
+    const Expr *dims[MAX_LOOPS];
+    const Expr *position[MAX_LOOPS];
+    int rank;
+} Layout;
+
+static const Expr *add_dimension(ExprPool *pool, Layout *layout, const Expr *extent,
+                                 const Expr *place) {
+    layout->dims[layout->rank] = extent;
+    layout->position[layout->rank] = place;
+    return expr_counter(pool, OP_INDEX, layout->rank++, extent);
+}
+
+// Adds the node that packs `source`, and returns the load that takes its place.
+static const Expr *pack(Graph *graph, const Node *node, const Choice *choice, const Expr *source) {
+    ExprPool *pool = graph->pool;
+    int last = node->domain.rank - 1;
+    const Expr **indices = shape_counters(pool, OP_INDEX, node->domain);
+    const Expr **steps = shape_counters(pool, OP_STEP, node->steps);
+    const Expr *column = indices[last];
+    const Expr *width = expr_size(pool, node->tile.columns);
+    Layout layout = {0};
+    const Expr *layer = layer_counter(graph, node, source, node_estimate(node) / choice->rows);
+    const Expr *layers =
+        layer ? add_dimension(pool, &layout, expr_size(pool, layer->max + 1), layer) : NULL;
+    for (int i = 0; i < last; i++) {
+        if (source->indices >> i & 1) {
+            indices[i] = add_dimension(pool, &layout, node->domain.dims[i], indices[i]);
+        }
+    }
+    const Expr *panels = expr_ceil_divide(pool, node->domain.dims[last], width->value);
+    const Expr *panel = add_dimension(pool, &layout, panels, expr_divide(pool, column, width));
+    for (int i = 0; i < node->steps.rank; i++) {
+        steps[i] = add_dimension(pool, &layout, node->steps.dims[i], steps[i]);
+    }
+    const Expr *lane = add_dimension(pool, &layout, width, expr_remainder(pool, column, width));
+    indices[last] = expr_add(pool, expr_multiply(pool, panel, width), lane);
+    source = expr_substitute(pool, source, (Bindings){indices, steps});
+    source = layer ? expr_replace(pool, source, layer, layers) : source;
+    Guarder guarder = {pool, expr_less(pool, indices[last], node->domain.dims[last])};
+    guarder.rewriter = expr_rewriter(pool, add_guard, &guarder);
+
+    Shape shape = shape_of(graph, layout.rank, layout.dims);
+    Tensor *packed = graph_map(graph, shape, expr_rewrite(&guarder.rewriter, source));
+    Node *packing = packed->node;
+    packed->padded = true;
+    packing->guard = expr_boolean(pool, true);
+    PUSH(graph->arena, &packing->position,
+         shape_address(pool, shape, shape_counters(pool, OP_INDEX, shape)));
+    packing->fixed = expr_is_constant(shape_count(pool, shape)) &&
+                     !(packing->values.items[0]->uses & USES_SYMBOL) &&
+                     reads_only_weights(pool, source);
+    normalize_dimensions(graph, packing);
+    return expr_load(pool, packed, shape_address(pool, shape, layout.position), packing->guard);
+}
+
+static bool pack_contraction(void *context, Node *node) {
+    const Packer *packer = context;
+    Graph *graph = packer->graph;
+    Choice choice = {0};
+    if (!choose(packer, node, &choice)) {
+        return true;
+    }
+    order_dimensions(graph, node, &choice);
+    node->tile = choice.tile;
+    if (choice.packs) {
+        Fold *fold = &node->folds.items[0];
+        const Expr *right = fold->item->operands[1];
+        const Expr *source = without_conversions(right);
+        right = expr_replace(graph->pool, right, source, pack(graph, node, &choice, source));
+        fold->item = expr_multiply(graph->pool, fold->item->operands[0], right);
+    }
+    return true;
+}
+
+void pass_pack(Graph *graph, const Target *target) {
+    if (target->family == TARGET_X86) {
+        mark_fixed_nodes(graph);
+        Packer packer = {graph, machine_of(target)};
+        visit_nodes(graph, pack_contraction, &packer);
+    }
+}

@@ -1,0 +1,27 @@
+// The CPU's schedule for a matrix product or a convolution that pass_pack gave a register tile.
+//
+// Its domain is batch dimensions, then row dimensions, then the columns. The left factor is the
+// same along a row, and the right one down a column. A panel is one register tile's columns.
+#pragma once
+
+#include "compiler/schedule/cpu/machine.h"
+#include "compiler/schedule/cpu/tiling.h"
+
+typedef struct {
+    Node *stage;
+    const Machine *machine;
+    int lanes;
+    int first_row; // the first of the row dimensions
+    const Expr *rows, *columns;
+    const Expr *row_tiles;
+    int64_t group; // register tiles that share a part of a panel while it is in cache
+    Tiling steps;  // into those parts
+    Shape blocks;  // the batch, the groups and the panels
+    double block_cost;
+    const Expr *prefetched; // the right factor's load, if its next part is worth fetching early
+    int64_t scratch_bytes;
+} Contraction;
+
+Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage);
+void contraction_emit(Lowering *lowering, const Contraction *contraction, const Tiling *tiling,
+                      const Expr *tile);

@@ -1,0 +1,21 @@
+// What the CPU schedules assume of a target. Cache sizes are budgets that the processors of each
+// level meet, not those of any one machine.
+#pragma once
+
+#include "artifacts/target.h"
+#include "compiler/graph/graph.h"
+
+enum { CACHE_LINE_BYTES = 64, MAX_LANES = 16 };
+
+typedef struct {
+    int vector_bytes;
+    int registers;
+    bool cheap_masks;
+    bool fused_multiply_add;
+    int64_t near_cache_bytes; // of the first level, that one operand may fill
+    int64_t far_cache_bytes;  // the same for the second
+} Machine;
+
+const Machine *machine_of(const Target *target);
+// Lanes that fill a register with the widest float of a node's results and folds, or with 32 bits.
+int machine_lanes(const Machine *machine, const Node *node);

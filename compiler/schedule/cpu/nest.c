@@ -1,0 +1,209 @@
+#include "compiler/schedule/cpu/nest.h"
+
+#include "base/integer.h"
+#include "compiler/schedule/cpu/folding.h"
+
+enum {
+    // A stage that costs more than this is not repeated across a block.
+    CHEAP_STAGE_COST = 24,
+    INDEPENDENT_STATES = 4,
+};
+
+static const Expr *counter_of(ExprPool *pool, const Node *stage, int dimension) {
+    return expr_counter(pool, OP_INDEX, dimension, stage->domain.dims[dimension]);
+}
+
+// The largest divisor of a static extent that is at most `most`.
+static int largest_divisor(const Expr *extent, int64_t unit, int most) {
+    int divisor = expr_is_constant(extent) ? most : 1;
+    while (divisor > 1 && extent->value % (divisor * unit) != 0) {
+        divisor--;
+    }
+    return divisor;
+}
+
+static bool spans(const Expr *extent, int points) {
+    return expr_is_constant(extent) && extent->value >= points;
+}
+
+static void plan_transposition(Graph *graph, Nest *nest, const ExprList *parts) {
+    const Node *stage = nest->stage;
+    int lanes = nest->vectors.lanes;
+    const Expr *across = counter_of(graph->pool, stage, nest->vectors.dimension);
+    FOR_EACH (part, *parts) {
+        const Expr *load = *part;
+        if (load->op != OP_LOAD || !expr_is(load->operands[1], 1) ||
+            (load->operands[0]->uses & USES_TENSOR) || !depends_on(load, across) ||
+            is_contiguous(graph->pool, load->operands[0], across)) {
+            continue;
+        }
+        for (int i = nest->first; i < stage->domain.rank; i++) {
+            if (spans(stage->domain.dims[i], lanes) && spans(across->operands[0], lanes) &&
+                is_contiguous(graph->pool, load->operands[0], counter_of(graph->pool, stage, i))) {
+                nest->transposed = load;
+                nest->row_dimension = i;
+                nest->rows = lanes;
+                return;
+            }
+        }
+    }
+}
+
+// Neighbouring rows of a window share their loads, and several states hide an addition's latency.
+static void plan_windows(Nest *nest) {
+    const Node *stage = nest->stage;
+    int across = nest->vectors.dimension;
+    int last = stage->domain.rank - 1;
+    int dimension = across == last ? last - 1 : last;
+    int most = nest->machine->registers / 4 / stage->folds.count;
+    if (dimension >= nest->first && spans(stage->domain.dims[dimension], INDEPENDENT_STATES) &&
+        most > 1) {
+        const Expr *extent = stage->domain.dims[dimension];
+        nest->row_dimension = dimension;
+        nest->rows = (int)ceil_divide(extent->value, ceil_divide(extent->value, most));
+    } else if (across >= 0) {
+        nest->columns = largest_divisor(stage->domain.dims[across], nest->vectors.lanes, most);
+    }
+}
+
+static void plan_reduction(Nest *nest, bool cheap) {
+    const Node *stage = nest->stage;
+    int last = stage->domain.rank - 1;
+    int64_t vectors =
+        expr_estimate(stage->steps.dims[nest->vectors.dimension]) / nest->vectors.lanes;
+    int rows = (int)smaller(nest->vectors.lanes, nest->machine->registers / 4);
+    if (cheap && last >= nest->first && spans(stage->domain.dims[last], 2 * rows) &&
+        stage->folds.count == 1) {
+        nest->row_dimension = last;
+        nest->rows = rows;
+    } else if (cheap) {
+        nest->columns = vectors >= 4 ? INDEPENDENT_STATES : (int)larger(vectors, 1);
+    }
+}
+
+static int block_extent(const Nest *nest, int dimension) {
+    if (nest->vectors.op == OP_INDEX && dimension == nest->vectors.dimension) {
+        return nest->vectors.lanes * nest->columns;
+    }
+    return dimension == nest->row_dimension ? nest->rows : 1;
+}
+
+Nest nest_plan(Graph *graph, const Machine *machine, Node *stage, int first) {
+    Nest nest = {stage, machine, first, vectors_choose(graph, machine, stage, first), -1, 1, 1};
+    ExprList parts = node_parts(graph, stage);
+    bool cheap = expr_cost(&parts) <= CHEAP_STAGE_COST;
+    if (nest.vectors.op == OP_STEP) {
+        plan_reduction(&nest, cheap);
+    } else if (stage->folds.count && cheap) {
+        plan_windows(&nest);
+    } else if (stage->kind == NODE_COMPUTE && !stage->folds.count && nest.vectors.lanes > 1 &&
+               cheap) {
+        plan_transposition(graph, &nest, &parts);
+    }
+    nest.blocks = shape_of(graph, stage->domain.rank - first, stage->domain.dims + first);
+    nest.block_cost = nest.vectors.cost;
+    for (int i = 0; i < nest.blocks.rank; i++) {
+        int extent = block_extent(&nest, first + i);
+        nest.block_cost *= (double)smaller(extent, expr_estimate(nest.blocks.dims[i]));
+        nest.blocks.dims[i] = expr_ceil_divide(graph->pool, nest.blocks.dims[i], extent);
+    }
+    return nest;
+}
+
+const Expr **nest_shifted(Lowering *lowering, const Node *stage, const Expr *const *indices,
+                          int dimension, const Expr *offset) {
+    const Expr **shifted = shape_of(lowering->executable->graph, stage->domain.rank, indices).dims;
+    if (dimension >= 0) {
+        shifted[dimension] = expr_add(lowering->pool, shifted[dimension], offset);
+    }
+    return shifted;
+}
+
+static void emit_scatter(Lowering *lowering, const Node *stage, const Expr **indices) {
+    const Expr *steps[MAX_LOOPS];
+    Tiling whole = tiling_whole(stage->steps);
+    int loops = tiling_open(lowering, &whole, expr_size(lowering->pool, 0), steps);
+    lower_results(lowering, stage, (Bindings){indices, steps});
+    tiling_close(lowering, loops);
+}
+
+static void emit_points(Lowering *lowering, const Nest *nest, const Expr **origin) {
+    ExprPool *pool = lowering->pool;
+    const Node *stage = nest->stage;
+    int lanes = nest->vectors.lanes;
+    const Expr *lane = expr_counter(pool, OP_LANE, 0, expr_size(pool, lanes));
+    Points points = {0};
+    for (int row = 0; row < nest->rows; row++) {
+        const Expr **start =
+            nest_shifted(lowering, stage, origin, nest->row_dimension, expr_size(pool, row));
+        for (int64_t column = 0; column < nest->columns; column++) {
+            Point point = {nest_shifted(lowering, stage, start, nest->vectors.dimension,
+                                        expr_plus(pool, lane, column * lanes))};
+            points_add(lowering, stage, &points, point, lanes, false);
+        }
+    }
+    if (stage->folds.count) {
+        points_sweep(lowering, stage, &points, &(Sweep){.loops = stage->steps, .across = -1});
+    }
+    FOR_EACH (point, points) {
+        if (stage->kind == NODE_SCATTER) {
+            emit_scatter(lowering, stage, point->indices);
+        } else {
+            lower_results(
+                lowering, stage,
+                (Bindings){point->indices, .states = point_states(lowering, stage, point)});
+        }
+    }
+}
+
+// Where masks are dear, only the last vector of a row pays for one.
+static void emit_with_tail(Lowering *lowering, const Nest *nest, const Expr **origin) {
+    ExprPool *pool = lowering->pool;
+    int lanes = nest->vectors.lanes;
+    const Expr *start = origin[nest->vectors.dimension];
+    const Expr *extent = nest->stage->domain.dims[nest->vectors.dimension];
+    const Expr *full = expr_less(pool, expr_plus(pool, start, lanes - 1), extent);
+    bool branches = !expr_is_constant(full) && !nest->machine->cheap_masks;
+    if (branches) {
+        lower_if(lowering, full);
+        emit_points(lowering, nest, origin);
+        lower_else(lowering);
+    }
+    const Expr *lane = expr_counter(pool, OP_LANE, 0, expr_size(pool, lanes));
+    lowering->mask = expr_less(pool, expr_add(pool, start, lane), extent);
+    emit_points(lowering, nest, origin);
+    lowering->mask = NULL;
+    if (branches) {
+        lower_end(lowering);
+    }
+}
+
+void nest_emit(Lowering *lowering, const Nest *nest, const Tiling *tiling, const Expr *tile,
+               const Expr *row) {
+    ExprPool *pool = lowering->pool;
+    const Node *stage = nest->stage;
+    const Expr *origin[MAX_LOOPS] = {row};
+    int loops = tiling_open(lowering, tiling, tile, origin + nest->first);
+    bool has_tail = false;
+    for (int i = nest->first; i < stage->domain.rank; i++) {
+        const Expr *extent = stage->domain.dims[i];
+        int length = block_extent(nest, i);
+        origin[i] = expr_times(pool, origin[i], length);
+        if (i == nest->row_dimension || (length > 1 && nest->transposed)) {
+            // The last block steps back over its neighbour, whose results it writes again.
+            origin[i] = expr_minimum(pool, origin[i], expr_plus(pool, extent, -length));
+        } else {
+            has_tail |= !expr_is(expr_remainder(pool, extent, expr_size(pool, length)), 0);
+        }
+    }
+    if (nest->vectors.op == OP_STEP) {
+        nest_emit_reduction(lowering, nest, origin);
+    } else if (nest->transposed) {
+        nest_emit_transposition(lowering, nest, origin);
+    } else if (has_tail) {
+        emit_with_tail(lowering, nest, origin);
+    } else {
+        emit_points(lowering, nest, origin);
+    }
+    tiling_close(lowering, loops);
+}

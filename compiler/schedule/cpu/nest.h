@@ -1,0 +1,31 @@
+// The CPU's schedule for any stage: its domain as a nest of loops over small blocks of points.
+#pragma once
+
+#include "compiler/schedule/cpu/tiling.h"
+#include "compiler/schedule/cpu/vectors.h"
+
+// A block is `rows` points along `row_dimension`. With vectors across the domain it is also
+// `columns` vectors wide; with vectors across the steps, each row has that many states.
+typedef struct {
+    Node *stage;
+    const Machine *machine;
+    int first; // dimensions before this one are given
+    Vectors vectors;
+    int row_dimension; // -1 if there is none
+    int rows, columns;
+    const Expr *transposed; // a load that is read along the rows, and turned in registers
+    Shape blocks;           // how many there are, along dimension `first` and those after it
+    double block_cost;
+} Nest;
+
+Nest nest_plan(Graph *graph, const Machine *machine, Node *stage, int first);
+// Emits one tile of the nest's blocks. `row` is the value of dimension 0 if `first` is 1.
+void nest_emit(Lowering *lowering, const Nest *nest, const Tiling *tiling, const Expr *tile,
+               const Expr *row);
+
+// The blocks, from the position of their first point.
+void nest_emit_reduction(Lowering *lowering, const Nest *nest, const Expr **origin);
+void nest_emit_transposition(Lowering *lowering, const Nest *nest, const Expr **origin);
+// A copy of `indices` in which `offset` is added to one of them.
+const Expr **nest_shifted(Lowering *lowering, const Node *stage, const Expr *const *indices,
+                          int dimension, const Expr *offset);

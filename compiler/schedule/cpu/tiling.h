@@ -1,0 +1,25 @@
+// Cuts a nest of loops into tiles of consecutive points.
+#pragma once
+
+#include "compiler/schedule/lower.h"
+
+// A tile is one point of the dimensions before `split`, `length` points along that one, and all of
+// those after it.
+typedef struct {
+    Shape shape;
+    int split; // -1: there is one tile
+    int64_t length;
+} Tiling;
+
+Tiling tiling_whole(Shape shape);
+// Tiles of about `points` points.
+Tiling tiling_of(Shape shape, int64_t points);
+const Expr *tiling_count(ExprPool *pool, const Tiling *tiling);
+// How many points a full tile has, as expr_estimate sees it.
+int64_t tiling_points(const Tiling *tiling);
+// The position of a tile's first point.
+const Expr **tiling_start(ExprPool *pool, const Tiling *tiling, const Expr *tile);
+
+// Opens the loops over one tile, fills in the position, and returns how many loops to close.
+int tiling_open(Lowering *lowering, const Tiling *tiling, const Expr *tile, const Expr **position);
+void tiling_close(Lowering *lowering, int loops);
