@@ -96,108 +96,108 @@ typedef struct {
     const Expr *first_row, *first_column;
     const Expr *place; // in its group
     const Expr *part, *parts;
-} Block;
+} Patch;
 
-static const Expr **indices_at(const Block *block, const Expr *row, const Expr *column) {
-    const Contraction *plan = block->plan;
+static const Expr **indices_at(const Patch *patch, const Expr *row, const Expr *column) {
+    const Contraction *plan = patch->plan;
     Shape domain = plan->stage->domain;
-    ExprPool *pool = block->lowering->pool;
+    ExprPool *pool = patch->lowering->pool;
     const Expr **indices = NEW_ARRAY(expr_pool_arena(pool), const Expr *, domain.rank);
     Shape rows = {domain.rank - 1 - plan->first_row, domain.dims + plan->first_row};
     const Expr **position = shape_position(pool, rows, row);
     for (int i = 0; i < domain.rank - 1; i++) {
-        indices[i] = i < plan->first_row ? block->batch[i] : position[i - plan->first_row];
+        indices[i] = i < plan->first_row ? patch->batch[i] : position[i - plan->first_row];
     }
     const Expr *lane = expr_counter(pool, OP_LANE, 0, expr_size(pool, plan->lanes));
-    indices[domain.rank - 1] = expr_add(pool, expr_add(pool, block->first_column, column), lane);
+    indices[domain.rank - 1] = expr_add(pool, expr_add(pool, patch->first_column, column), lane);
     return indices;
 }
 
 // Spreads the fetching of the next part of the panels over all the work on this one.
-static void prefetch(const Block *block, const Expr **steps) {
-    const Contraction *plan = block->plan;
+static void prefetch(const Patch *patch, const Expr **steps) {
+    const Contraction *plan = patch->plan;
     const Node *stage = plan->stage;
-    ExprPool *pool = block->lowering->pool;
+    ExprPool *pool = patch->lowering->pool;
     int64_t element_bytes = element_info(plan->prefetched->type)->bytes;
     int64_t columns = stage->tile.columns;
     int64_t stride = ceil_divide(columns, plan->group);
-    const Expr **start = tiling_start(pool, &plan->steps, block->part);
-    const Expr **indices = indices_at(block, block->first_row, expr_size(pool, 0));
-    indices[stage->domain.rank - 1] = block->first_column;
+    const Expr **start = tiling_start(pool, &plan->steps, patch->part);
+    const Expr **indices = indices_at(patch, patch->first_row, expr_size(pool, 0));
+    indices[stage->domain.rank - 1] = patch->first_column;
     const Expr *address =
         expr_substitute(pool, plan->prefetched->operands[0], (Bindings){indices, start});
     const Expr *step = shape_address(pool, stage->steps, steps);
     step = expr_subtract(pool, step, shape_address(pool, stage->steps, start));
     int64_t part_steps = tiling_points(&plan->steps);
-    step = expr_add(pool, step, expr_times(pool, block->place, part_steps));
+    step = expr_add(pool, step, expr_times(pool, patch->place, part_steps));
     int64_t ahead = plan->group == 1 ? KNOB("K_AHEAD", STREAM_AHEAD_BYTES) / element_bytes
                                      : part_steps * columns;
     address = expr_add(pool, address, expr_times(pool, step, stride));
-    Kernel *kernel = block->lowering->kernel;
+    Kernel *kernel = patch->lowering->kernel;
     for (int64_t offset = 0; offset < stride; offset += CACHE_LINE_BYTES / element_bytes) {
         loop_prefetch(kernel, kernel->memories.items[plan->prefetched->tensor->id],
-                      lower_expr(block->lowering, expr_plus(pool, address, ahead + offset)),
+                      lower_expr(patch->lowering, expr_plus(pool, address, ahead + offset)),
                       KNOB("K_LEVEL", 2));
     }
 }
 
-static Points multiply(const Block *block) {
-    Lowering *lowering = block->lowering;
-    const Contraction *plan = block->plan;
+static Points multiply(const Patch *patch) {
+    Lowering *lowering = patch->lowering;
+    const Contraction *plan = patch->plan;
     const Node *stage = plan->stage;
     ExprPool *pool = lowering->pool;
     Points points = {0};
     for (int i = 0; i < stage->tile.rows; i++) {
-        const Expr *row = expr_plus(pool, block->first_row, i);
+        const Expr *row = expr_plus(pool, patch->first_row, i);
         if (!expr_is_constant(plan->rows)) {
             row = expr_minimum(pool, row, expr_plus(pool, plan->rows, -1));
         }
         for (int column = 0; column < stage->tile.columns; column += plan->lanes) {
-            Point point = {indices_at(block, row, expr_size(pool, column))};
+            Point point = {indices_at(patch, row, expr_size(pool, column))};
             points_add(lowering, stage, &points, point, plan->lanes, true);
         }
     }
     const Expr *steps[MAX_LOOPS];
-    int loops = tiling_open(lowering, &plan->steps, block->part, steps);
+    int loops = tiling_open(lowering, &plan->steps, patch->part, steps);
     if (plan->prefetched) {
-        prefetch(block, steps);
+        prefetch(patch, steps);
     }
     points_step(lowering, stage, &points, steps);
     tiling_close(lowering, loops);
     return points;
 }
 
-static Value sum_address(const Block *block, const Expr *offset) {
-    ExprPool *pool = block->lowering->pool;
-    Tile tile = block->plan->stage->tile;
-    int64_t tile_sums = expr_is(block->parts, 1) ? 0 : (int64_t)tile.rows * tile.columns;
-    return lower_expr(block->lowering,
-                      expr_add(pool, expr_times(pool, block->place, tile_sums), offset));
+static Value sum_address(const Patch *patch, const Expr *offset) {
+    ExprPool *pool = patch->lowering->pool;
+    Tile tile = patch->plan->stage->tile;
+    int64_t tile_sums = expr_is(patch->parts, 1) ? 0 : (int64_t)tile.rows * tile.columns;
+    return lower_expr(patch->lowering,
+                      expr_add(pool, expr_times(pool, patch->place, tile_sums), offset));
 }
 
-static void store_sums(const Block *block, const Points *points, bool adding) {
-    Kernel *kernel = block->lowering->kernel;
-    int lanes = block->plan->lanes;
+static void store_sums(const Patch *patch, const Points *points, bool adding) {
+    Kernel *kernel = patch->lowering->kernel;
+    int lanes = patch->plan->lanes;
     for (int64_t i = 0; i < points->count; i++) {
-        Value address = sum_address(block, expr_size(block->lowering->pool, i * lanes));
+        Value address = sum_address(patch, expr_size(patch->lowering->pool, i * lanes));
         Value sum = loop_get(kernel, points->items[i].states[0]);
         if (adding) {
-            sum = fold_combine(block->lowering, block->plan->stage, 0, sum,
-                               loop_load(kernel, block->sums, address, NULL, lanes));
+            sum = fold_combine(patch->lowering, patch->plan->stage, 0, sum,
+                               loop_load(kernel, patch->sums, address, NULL, lanes));
         }
-        loop_store(kernel, block->sums, address, NULL, sum);
+        loop_store(kernel, patch->sums, address, NULL, sum);
     }
 }
 
-static void finish_vector(const Block *block, const Expr *row, const Expr *column) {
-    Lowering *lowering = block->lowering;
+static void finish_vector(const Patch *patch, const Expr *row, const Expr *column) {
+    Lowering *lowering = patch->lowering;
     ExprPool *pool = lowering->pool;
-    const Node *stage = block->plan->stage;
+    const Node *stage = patch->plan->stage;
     const Fold *fold = &stage->folds.items[0];
-    const Expr **indices = indices_at(block, expr_add(pool, block->first_row, row), column);
+    const Expr **indices = indices_at(patch, expr_add(pool, patch->first_row, row), column);
     const Expr *offset = expr_add(pool, expr_times(pool, row, stage->tile.columns), column);
-    Value sum = loop_load(lowering->kernel, block->sums, sum_address(block, offset), NULL,
-                          block->plan->lanes);
+    Value sum = loop_load(lowering->kernel, patch->sums, sum_address(patch, offset), NULL,
+                          patch->plan->lanes);
     const Expr *state = lower_wrap(lowering, fold->next->type, sum);
     if (!expr_is(fold->initial, 0)) {
         state = expr_add(pool, state, expr_substitute(pool, fold->initial, (Bindings){indices}));
@@ -205,16 +205,16 @@ static void finish_vector(const Block *block, const Expr *row, const Expr *colum
     lower_results(lowering, stage, (Bindings){indices, .states = &state});
 }
 
-static void finish_ragged_row(const Block *block, const Expr *row) {
-    Lowering *lowering = block->lowering;
+static void finish_ragged_row(const Patch *patch, const Expr *row) {
+    Lowering *lowering = patch->lowering;
     ExprPool *pool = lowering->pool;
-    const Contraction *plan = block->plan;
+    const Contraction *plan = patch->plan;
     const Expr *lanes = expr_size(pool, plan->lanes);
     const Expr *most = expr_size(pool, plan->stage->tile.columns / plan->lanes);
-    const Expr *left = expr_subtract(pool, plan->columns, block->first_column);
+    const Expr *left = expr_subtract(pool, plan->columns, patch->first_column);
     const Expr *whole = expr_minimum(pool, expr_divide(pool, left, lanes), most);
     const Expr *vector = lower_for_range(lowering, expr_size(pool, 0), whole, 1, most);
-    finish_vector(block, row, expr_multiply(pool, vector, lanes));
+    finish_vector(patch, row, expr_multiply(pool, vector, lanes));
     lower_end(lowering);
     const Expr *tail = expr_remainder(pool, plan->columns, lanes);
     if (expr_is(tail, 0)) {
@@ -223,49 +223,49 @@ static void finish_ragged_row(const Block *block, const Expr *row) {
     const Expr *ends_here = expr_less(pool, left, expr_multiply(pool, most, lanes));
     lower_if(lowering, expr_and(pool, ends_here, expr_less(pool, expr_size(pool, 0), tail)));
     lowering->mask = expr_less(pool, expr_counter(pool, OP_LANE, 0, lanes), tail);
-    finish_vector(block, row, expr_multiply(pool, whole, lanes));
+    finish_vector(patch, row, expr_multiply(pool, whole, lanes));
     lowering->mask = NULL;
     lower_end(lowering);
 }
 
 // The epilogue is a loop over the stored sums, so that its code exists once.
-static void finish(const Block *block) {
-    Lowering *lowering = block->lowering;
+static void finish(const Patch *patch) {
+    Lowering *lowering = patch->lowering;
     ExprPool *pool = lowering->pool;
-    const Contraction *plan = block->plan;
+    const Contraction *plan = patch->plan;
     Tile tile = plan->stage->tile;
     const Expr *most = expr_size(pool, tile.rows);
-    const Expr *rows = expr_minimum(pool, most, expr_subtract(pool, plan->rows, block->first_row));
+    const Expr *rows = expr_minimum(pool, most, expr_subtract(pool, plan->rows, patch->first_row));
     const Expr *row = lower_for_range(lowering, expr_size(pool, 0), rows, 1, most);
     ExprList parts = {0};
     expr_list_parts(pool, plan->stage->values.items, plan->stage->values.count, &parts);
     if (expr_is(expr_remainder(pool, plan->columns, expr_size(pool, tile.columns)), 0) &&
         expr_cost(&parts) <= UNROLLED_EPILOGUE_COST) {
         for (int column = 0; column < tile.columns; column += plan->lanes) {
-            finish_vector(block, row, expr_size(pool, column));
+            finish_vector(patch, row, expr_size(pool, column));
         }
     } else {
-        finish_ragged_row(block, row);
+        finish_ragged_row(patch, row);
     }
     lower_end(lowering);
 }
 
-static void emit_block(const Block *block) {
-    Lowering *lowering = block->lowering;
+static void emit_patch(const Patch *patch) {
+    Lowering *lowering = patch->lowering;
     ExprPool *pool = lowering->pool;
-    Points points = multiply(block);
-    if (expr_is(block->parts, 1)) {
-        store_sums(block, &points, false);
-        finish(block);
+    Points points = multiply(patch);
+    if (expr_is(patch->parts, 1)) {
+        store_sums(patch, &points, false);
+        finish(patch);
         return;
     }
-    lower_if(lowering, expr_less(pool, expr_size(pool, 0), block->part));
-    store_sums(block, &points, true);
+    lower_if(lowering, expr_less(pool, expr_size(pool, 0), patch->part));
+    store_sums(patch, &points, true);
     lower_else(lowering);
-    store_sums(block, &points, false);
+    store_sums(patch, &points, false);
     lower_end(lowering);
-    lower_if(lowering, expr_less(pool, expr_plus(pool, block->parts, -2), block->part));
-    finish(block);
+    lower_if(lowering, expr_less(pool, expr_plus(pool, patch->parts, -2), patch->part));
+    finish(patch);
     lower_end(lowering);
 }
 
@@ -274,24 +274,24 @@ void contraction_emit(Lowering *lowering, const Contraction *plan, const Tiling 
     ExprPool *pool = lowering->pool;
     const Node *stage = plan->stage;
     const Expr *position[MAX_LOOPS + 1];
-    Block block = {lowering, plan, .batch = position};
-    block.sums = loop_memory(lowering->kernel, MEMORY_LOCAL, stage->folds.items[0].next->type);
-    block.sums->offset = loop_index(lowering->kernel, 0);
+    Patch patch = {lowering, plan, .batch = position};
+    patch.sums = loop_memory(lowering->kernel, MEMORY_LOCAL, stage->folds.items[0].next->type);
+    patch.sums->offset = loop_index(lowering->kernel, 0);
     int loops = tiling_open(lowering, tiling, tile, position);
-    block.first_column = expr_times(pool, position[plan->first_row + 1], stage->tile.columns);
+    patch.first_column = expr_times(pool, position[plan->first_row + 1], stage->tile.columns);
     // With no steps there is still a result.
-    block.parts = expr_maximum(pool, tiling_count(pool, &plan->steps), expr_size(pool, 1));
-    block.part = lower_for(lowering, block.parts);
+    patch.parts = expr_maximum(pool, tiling_count(pool, &plan->steps), expr_size(pool, 1));
+    patch.part = lower_for(lowering, patch.parts);
     const Expr *first = expr_times(pool, position[plan->first_row], plan->group);
     const Expr *end = expr_minimum(pool, expr_plus(pool, first, plan->group), plan->row_tiles);
     const Expr *row_tile = lower_for_range(lowering, first, end, 1, plan->row_tiles);
-    block.place = expr_is(plan->row_tiles, 1) ? row_tile : expr_subtract(pool, row_tile, first);
-    block.first_row = expr_times(pool, row_tile, stage->tile.rows);
+    patch.place = expr_is(plan->row_tiles, 1) ? row_tile : expr_subtract(pool, row_tile, first);
+    patch.first_row = expr_times(pool, row_tile, stage->tile.rows);
     if (expr_is_constant(plan->rows)) {
         // The last tile steps back over its neighbour, whose results it writes again.
-        block.first_row =
-            expr_minimum(pool, block.first_row, expr_plus(pool, plan->rows, -stage->tile.rows));
+        patch.first_row =
+            expr_minimum(pool, patch.first_row, expr_plus(pool, plan->rows, -stage->tile.rows));
     }
-    emit_block(&block);
+    emit_patch(&patch);
     tiling_close(lowering, loops + 2);
 }
