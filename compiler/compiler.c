@@ -7,9 +7,17 @@ static const struct {
     const char *name;
     Pass *run;
 } PASSES[] = {
-    {"import", NULL},          {"simplify", pass_simplify}, {"loops", pass_loops},
-    {"fuse", pass_fuse},       {"split", pass_split},       {"installments", pass_installments},
-    {"flatten", pass_flatten}, {"pack", pass_pack},         {"initializers", pass_initializers},
+    {"import", NULL},
+    {"simplify", pass_simplify},
+    {"loops", pass_loops},
+    {"layout", pass_layout},
+    {"affine", pass_affine},
+    {"fuse", pass_fuse},
+    {"split", pass_split},
+    {"installments", pass_installments},
+    {"flatten", pass_flatten},
+    {"pack", pass_pack},
+    {"initializers", pass_initializers},
     {"group", pass_group},
 };
 

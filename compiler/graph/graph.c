@@ -127,6 +127,14 @@ Tensor *graph_map(Graph *graph, Shape domain, const Expr *value) {
     return node_add_value(graph, node, value);
 }
 
+void graph_define(Graph *graph, Tensor *tensor, const Expr *value) {
+    Node *node = graph_node(graph, NODE_COMPUTE);
+    node->domain = tensor->shape;
+    PUSH(graph->arena, &node->values, value);
+    PUSH(graph->arena, &node->results, tensor);
+    tensor->node = node;
+}
+
 Tensor *graph_reduce(Graph *graph, Shape domain, Shape steps, Op op, const Expr *initial,
                      const Expr *item) {
     const Expr *state = expr_leaf(graph->pool, OP_STATE, item->type, 0);

@@ -151,6 +151,8 @@ Tensor *node_add_result(Graph *graph, Node *node, ElementType type, Shape shape)
 // Adds a value to a compute node, and the result that holds it.
 Tensor *node_add_value(Graph *graph, Node *node, const Expr *value);
 Tensor *graph_map(Graph *graph, Shape domain, const Expr *value);
+// Appends a map whose result is a tensor that exists already.
+void graph_define(Graph *graph, Tensor *tensor, const Expr *value);
 // Folds `item` over `steps` with a binary `op`.
 Tensor *graph_reduce(Graph *graph, Shape domain, Shape steps, Op op, const Expr *initial,
                      const Expr *item);

@@ -135,6 +135,9 @@ static bool repeats_little_work(const Node *node, const Use *use, int cost) {
         visits *= (double)shape_estimate((root->folding ? root->folding : root->node)->steps);
     }
     double repeats = visits / (double)shape_estimate(node->domain);
+    if (is_padding(root->node->values.items[0])) {
+        return false; // so that the producer keeps its epilogue, and the padding stays a plain copy
+    }
     if (is_padding(node->values.items[0])) {
         return repeats <= MAX_PADDING_READS;
     }

@@ -8,17 +8,10 @@ typedef struct {
     bool changed;
 } Loops;
 
-// Makes a map at the end of the current block the definition of `tensor`.
-static void define(Graph *graph, Tensor *tensor, const Expr *value) {
-    Node *node = graph_map(graph, tensor->shape, value)->node;
-    node->results.items[0] = tensor;
-    tensor->node = node;
-}
-
 static void define_first(Graph *graph, Block *block, Tensor *tensor, const Expr *value) {
     Block *outer = graph->block;
     graph->block = block;
-    define(graph, tensor, value);
+    graph_define(graph, tensor, value);
     graph->block = outer;
     memmove((void *)(block->nodes.items + 1), (void *)block->nodes.items,
             (size_t)(block->nodes.count - 1) * sizeof(Node *));
@@ -38,7 +31,7 @@ static void stop_carrying(Loops *loops, Node *loop, int number, const Expr *insi
                           const Expr *after) {
     take(&loop->operands, number);
     take(&loop->blocks.items[1]->yields, number);
-    define(loops->graph, take(&loop->results, number), after);
+    graph_define(loops->graph, take(&loop->results, number), after);
     FOR_EACH (block, loop->blocks) {
         if (*block) {
             define_first(loops->graph, *block, take(&(*block)->parameters, number), inside);

@@ -45,17 +45,6 @@ static bool is_contiguous_load(ExprPool *pool, const Expr *factor, const Expr *c
     return load->op == OP_LOAD && is_contiguous(pool, load->operands[0], counter);
 }
 
-static bool reads_only_weights(ExprPool *pool, const Expr *factor) {
-    ExprList parts = {0};
-    expr_list_parts(pool, &factor, 1, &parts);
-    FOR_EACH (part, parts) {
-        if ((*part)->tensor && !tensor_is_fixed((*part)->tensor)) {
-            return false;
-        }
-    }
-    return true;
-}
-
 static double larger_of(double a, double b) {
     return a > b ? a : b;
 }
@@ -114,7 +103,7 @@ static Choice weigh(const Packer *packer, const Node *node, Choice choice) {
     const Expr *column = expr_counter(pool, OP_INDEX, choice.column, extent);
     find_rows(node, &choice);
     choose_tile(packer, node, &choice);
-    bool weights = reads_only_weights(pool, choice.right);
+    bool weights = expr_is_fixed(pool, choice.right);
     bool contiguous = is_contiguous_load(pool, choice.right, column);
     bool whole_panels =
         expr_is(expr_remainder(pool, extent, expr_size(pool, choice.tile.columns)), 0);
@@ -269,8 +258,7 @@ static const Expr *pack(Graph *graph, const Node *node, const Choice *choice, co
     PUSH(graph->arena, &packing->position,
          shape_address(pool, shape, shape_counters(pool, OP_INDEX, shape)));
     packing->fixed = expr_is_constant(shape_count(pool, shape)) &&
-                     !(packing->values.items[0]->uses & USES_SYMBOL) &&
-                     reads_only_weights(pool, source);
+                     !(packing->values.items[0]->uses & USES_SYMBOL) && expr_is_fixed(pool, source);
     normalize_dimensions(graph, packing);
     return expr_load(pool, packed, shape_address(pool, shape, layout.position), packing->guard);
 }

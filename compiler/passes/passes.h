@@ -10,6 +10,10 @@ typedef void Pass(Graph *graph, const Target *target);
 Pass pass_simplify;
 // Takes what does not change out of a loop's state, and finds counted loops.
 Pass pass_loops;
+// Stores tensors in the order that their products with weights run best in.
+Pass pass_layout;
+// Works out the scale and shift of a batch norm ahead.
+Pass pass_affine;
 // Substitutes nodes into their one user, where that repeats no work.
 Pass pass_fuse;
 // Cuts long reductions in two, so that they run in parallel.
@@ -38,6 +42,8 @@ void remove_dead_nodes(Graph *graph);
 void mark_fixed_nodes(Graph *graph);
 // Whether the tensor is the same in every call.
 bool tensor_is_fixed(const Tensor *tensor);
+// Whether it reads no other tensors than those.
+bool expr_is_fixed(ExprPool *pool, const Expr *expr);
 // Splits and merges a flattened node's dimensions, as pass_flatten does.
 void normalize_dimensions(Graph *graph, Node *node);
 // Makes `dims` the domain (OP_INDEX) or the steps (OP_STEP). Old counter N becomes `old[N]`.

@@ -207,12 +207,7 @@ static Node *share(Simplifier *simplifier, Node *node) {
 
 // The tensor gets a node of its own too, for the uses that are not reads.
 static void define_view(Simplifier *simplifier, Tensor *tensor, const Expr *value) {
-    Graph *graph = simplifier->graph;
-    Node *node = graph_node(graph, NODE_COMPUTE);
-    node->domain = tensor->shape;
-    PUSH(graph->arena, &node->values, value);
-    PUSH(graph->arena, &node->results, tensor);
-    tensor->node = node;
+    graph_define(simplifier->graph, tensor, value);
     simplifier->views[tensor->id] = value;
 }
 

@@ -97,6 +97,17 @@ bool tensor_is_fixed(const Tensor *tensor) {
     return tensor->node && (tensor->node->kind == NODE_WEIGHT || tensor->node->fixed);
 }
 
+bool expr_is_fixed(ExprPool *pool, const Expr *expr) {
+    ExprList parts = {0};
+    expr_list_parts(pool, &expr, 1, &parts);
+    FOR_EACH (part, parts) {
+        if ((*part)->tensor && !tensor_is_fixed((*part)->tensor)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 static bool mark_fixed(void *context, Node *node) {
     Graph *graph = context;
     if (node->kind != NODE_COMPUTE || node->fixed) {

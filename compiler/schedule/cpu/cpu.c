@@ -65,8 +65,8 @@ static Schedule plan_schedule(const Executable *executable, const Target *target
 
 Launch cpu_launch(const Executable *executable, const Target *target) {
     Schedule schedule = plan_schedule(executable, target);
-    return (Launch){tiling_count(executable->graph->pool, &schedule.tiling),
-                    schedule.scratch_bytes};
+    return (Launch){.tiles = tiling_count(executable->graph->pool, &schedule.tiling),
+                    .scratch_bytes = schedule.scratch_bytes};
 }
 
 static void emit_rows(Lowering *lowering, const Schedule *schedule, const Expr *tile) {

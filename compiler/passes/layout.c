@@ -1,0 +1,139 @@
+// A product with weights runs best with the weights' own dimension innermost, whatever order the
+// source has: for a convolution, channels last. The nodes that follow keep that order, so that a
+// model is transposed only where it starts and ends.
+#include "compiler/graph/fold.h"
+#include "compiler/passes/passes.h"
+
+// A tensor that is stored in another order: dimension N of `stored` is dimension order[N] of it.
+typedef struct {
+    Tensor *stored;
+    int order[MAX_LOOPS];
+} Moved;
+
+typedef struct {
+    Graph *graph;
+    int tensor_count;
+    Moved **moved; // by id
+    Rewriter rewriter;
+} Layouts;
+
+static const Expr *read_stored(void *context, const Expr *expr) {
+    Layouts *layouts = context;
+    const Moved *moved = expr->op == OP_READ && expr->tensor->id < layouts->tensor_count
+                             ? layouts->moved[expr->tensor->id]
+                             : NULL;
+    if (!moved) {
+        return expr->uses & USES_TENSOR ? NULL : expr;
+    }
+    const Expr *position[MAX_LOOPS];
+    for (int i = 0; i < expr->count; i++) {
+        position[i] = expr_rewrite(&layouts->rewriter, expr->operands[moved->order[i]]);
+    }
+    return expr_read(layouts->graph->pool, moved->stored, position);
+}
+
+// The largest read of a tensor that this pass stored, or NULL.
+static const Expr *leading_read(Layouts *layouts, Node *node) {
+    const Expr *best = NULL;
+    ExprList parts = node_parts(layouts->graph, node);
+    FOR_EACH (part, parts) {
+        const Tensor *tensor = (*part)->tensor;
+        if (tensor && tensor->id >= layouts->tensor_count &&
+            (!best || shape_estimate(tensor->shape) > shape_estimate(best->tensor->shape))) {
+            best = *part;
+        }
+    }
+    return best;
+}
+
+// The dimensions that the read's innermost position runs along.
+static uint32_t innermost(const Expr *read, Op op) {
+    const Expr *position = read && read->count ? read->operands[read->count - 1] : NULL;
+    if (!position || (position->uses & USES_TENSOR)) {
+        return 0;
+    }
+    return op == OP_INDEX ? position->indices : position->steps;
+}
+
+static uint32_t weight_dimensions(ExprPool *pool, const Node *node) {
+    const Expr *factors[2];
+    for (int side = 0; side < 2 && fold_factors(node, factors); side++) {
+        const Expr *weights = factors[side];
+        if ((weights->uses & USES_TENSOR) && expr_is_fixed(pool, weights) &&
+            !expr_is_fixed(pool, factors[1 - side])) {
+            uint32_t own = weights->indices & ~factors[1 - side]->indices;
+            return own ? own : weights->indices;
+        }
+    }
+    return 0;
+}
+
+// Moves the dimensions in `last` behind the others. Returns false if they already are.
+static bool move_last(Graph *graph, Node *node, Op op, uint32_t last, int *order) {
+    Shape old = op == OP_INDEX ? node->domain : node->steps;
+    Shape shape = shape_of(graph, old.rank, old.dims);
+    const Expr *counters[MAX_LOOPS];
+    bool changed = false;
+    for (int round = 0, rank = 0; round < 2; round++) {
+        for (int i = 0; i < old.rank; i++) {
+            if ((int)(last >> i & 1) == round) {
+                changed |= rank != i;
+                order[rank] = i;
+                shape.dims[rank] = old.dims[i];
+                counters[i] = expr_counter(graph->pool, op, rank++, old.dims[i]);
+            }
+        }
+    }
+    if (changed) {
+        replace_dimensions(graph, node, op, shape, counters);
+    }
+    return changed;
+}
+
+// The node computes into new tensors, and its old results become views of them.
+static void store_moved(Layouts *layouts, Node *node, const Moved *model) {
+    Graph *graph = layouts->graph;
+    TensorList old = node->results;
+    node->results = (TensorList){0};
+    PUSH(graph->arena, &graph->block->nodes, node);
+    FOR_EACH (result, old) {
+        Moved *moved = arena_copy(graph->arena, model, sizeof(Moved));
+        moved->stored = node_add_result(graph, node, (*result)->type, node->domain);
+        layouts->moved[(*result)->id] = moved;
+        const Expr **indices = shape_counters(graph->pool, OP_INDEX, (*result)->shape);
+        graph_define(graph, *result,
+                     expr_rewrite(&layouts->rewriter, expr_read(graph->pool, *result, indices)));
+    }
+}
+
+static bool lay_out(void *context, Node *node) {
+    Layouts *layouts = context;
+    Graph *graph = layouts->graph;
+    layouts->rewriter = expr_rewriter(graph->pool, read_stored, layouts);
+    node_rewrite(graph, node, &layouts->rewriter);
+    if (node->kind != NODE_COMPUTE || node->fixed) {
+        return true;
+    }
+    const Expr *read = leading_read(layouts, node);
+    uint32_t last = weight_dimensions(graph->pool, node);
+    last = last ? last : innermost(read, OP_INDEX);
+    Moved moved = {0};
+    if (!node->ordered) {
+        move_last(graph, node, OP_STEP, innermost(read, OP_STEP), moved.order);
+    }
+    if (!move_last(graph, node, OP_INDEX, last, moved.order)) {
+        return true;
+    }
+    layouts->rewriter = expr_rewriter(graph->pool, read_stored, layouts);
+    store_moved(layouts, node, &moved);
+    return false;
+}
+
+void pass_layout(Graph *graph, const Target *target) {
+    (void)target;
+    mark_fixed_nodes(graph);
+    Layouts layouts = {graph, graph->tensor_count,
+                       NEW_ARRAY(graph->arena, Moved *, graph->tensor_count)};
+    visit_nodes(graph, lay_out, &layouts);
+    remove_dead_nodes(graph);
+}
