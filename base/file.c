@@ -209,7 +209,8 @@ Status new_file_append(NewFile *file, Bytes bytes, Error *error) {
 // `place` is rename or link.
 static Status publish(NewFile *file, int (*place)(const char *, const char *), Error *error) {
     const char *path = file->path.text;
-    if (fsync(file->descriptor) != 0 || place(file->temporary.text, path) != 0) {
+    if (file->descriptor < 0 || fsync(file->descriptor) != 0 ||
+        place(file->temporary.text, path) != 0) {
         return errno == EEXIST ? FAIL(error, STATUS_CONFLICT, "%s exists", path)
                                : error_from_errno(error, "cannot write %s", path);
     }

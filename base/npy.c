@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/integer.h"
 
 #define MAGIC "\x93NUMPY"
 
@@ -174,13 +175,14 @@ static void copy_from_fortran_order(const TensorType *type, Bytes from, uint8_t 
     int64_t element_bytes = element_info(type->element)->bytes;
     int64_t strides[MAX_RANK] = {0};
     int64_t index[MAX_RANK] = {0};
-    for (int i = 0; i < type->rank; i++) {
+    int rank = (int)smaller(type->rank, MAX_RANK);
+    for (int i = 0; i < rank; i++) {
         strides[i] = i ? strides[i - 1] * type->dims[i - 1] : element_bytes;
     }
     int64_t offset = 0;
     for (const uint8_t *end = to + from.size; to < end; to += element_bytes) {
         memcpy(to, from.data + offset, (size_t)element_bytes);
-        for (int i = type->rank - 1; i >= 0; i--) {
+        for (int i = rank; i-- > 0;) {
             if (++index[i] < type->dims[i]) {
                 offset += strides[i];
                 break;

@@ -25,15 +25,14 @@ typedef LIST(ProfileRow) Profile;
 static Status time_calls(Callable *callable, const ProgramWatch *watch, int64_t calls,
                          double seconds, Timings *timings, Error *error) {
     double total = 0;
-    while (calls
-               ? timings->count < calls
-               : timings->count < LEAST_CALLS || (total < seconds && timings->count < MOST_CALLS)) {
+    do {
         double start = stopwatch_seconds();
         TRY(callable_call(callable, watch, error));
         double taken = stopwatch_seconds() - start;
         total += taken;
         PUSH(callable->invocation->arena, timings, taken);
-    }
+    } while (timings->count < (calls ? calls : LEAST_CALLS) ||
+             (!calls && total < seconds && timings->count < MOST_CALLS));
     return STATUS_OK;
 }
 

@@ -68,7 +68,7 @@ Processor processor_probe(void) {
     if (words[CPUID_1_ECX] & bit_OSXSAVE) {
         __asm__("xgetbv" : "=a"(words[CPUID_SAVED_STATE]) : "c"(0) : "edx");
     }
-    for (uint32_t i = 0; i < sizeof processor.brand / sizeof(Leaf); i++) {
+    for (uint32_t i = 0; (i + 1) * sizeof(Leaf) < sizeof processor.brand; i++) {
         Leaf text = read_leaf(0x80000002 + i, 0);
         memcpy(processor.brand + (i * sizeof text), &text, sizeof text);
     }

@@ -9,7 +9,7 @@ enum { MOST_BYTES = 1 << 12 };
 
 // A short text may name a file, or rightly ask for a huge tensor.
 static bool is_cheap(const char *text) {
-    for (const char *start = text; start; start = strchr(start, '=')) {
+    for (const char *start = text; *start; start += strcspn(start, "=")) {
         start += *start == '=';
         TensorType type;
         if (tensor_type_parse((Bytes){(const uint8_t *)start, strcspn(start, "=")}, &type) &&

@@ -1,9 +1,10 @@
 # Kernels from the host's C compiler, with none of the build's flags: sanitizers would call out.
 foreach(kernel scale calls_out)
-  set(source ${CMAKE_CURRENT_SOURCE_DIR}/kernels/${kernel}.c)
-  add_custom_command(OUTPUT ${kernel}.o DEPENDS ${source}
-    COMMAND ${CMAKE_C_COMPILER} -O1 -fPIE -fno-stack-protector -I${CMAKE_SOURCE_DIR}
-            -c ${source} -o ${kernel}.o)
+  add_library(kernel_${kernel} OBJECT kernels/${kernel}.c)
+  set_target_properties(kernel_${kernel} PROPERTIES COMPILE_OPTIONS "-O1;-g0;-fno-stack-protector")
+  target_include_directories(kernel_${kernel} PRIVATE ${CMAKE_SOURCE_DIR})
+  add_custom_command(OUTPUT ${kernel}.o DEPENDS kernel_${kernel} $<TARGET_OBJECTS:kernel_${kernel}>
+    COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_OBJECTS:kernel_${kernel}> ${kernel}.o)
   list(APPEND objects ${CMAKE_CURRENT_BINARY_DIR}/${kernel}.o)
 endforeach()
 add_custom_target(runner_kernels DEPENDS ${objects})

@@ -3,6 +3,7 @@
 
 static const int32_t FACTORS[] = {2, 3, 5, 7};
 
+// NOLINTNEXTLINE(misc-use-internal-linkage): the loader finds it by name.
 void kernel(void *const *bindings, const int64_t *scalars, int64_t first_tile, int64_t end_tile,
             void *scratch) {
     const int32_t *in = bindings[0];
