@@ -102,21 +102,24 @@ static Value refuse_negative_base(Kernel *kernel, Value x, Value power) {
     return replace(kernel, negative, NAN, power);
 }
 
-// The powers that a few operations give as well. NULL for any other.
+// Whether a few operations give this power as well.
+static bool is_simple_exponent(double y) {
+    return (y == floor(y) && y >= -1 && y <= 4) || fabs(y) == 0.5;
+}
+
 static Value simple_power(Kernel *kernel, Value x, double y) {
     if (y == 0 || y == 1) {
-        return y == 0 ? loop_splat(kernel, number(kernel, x, 1), x->lanes) : x;
+        return y == 0 ? number(kernel, x, 1) : x;
     }
-    if (y == 2 || y == 3 || y == 4) {
+    if (y >= 2) {
         Value square = multiply(kernel, x, x);
-        return y == 2 ? square : multiply(kernel, square, y == 3 ? x : square);
+        Value rest = y == 3 ? x : square;
+        return y == 2 ? square : multiply(kernel, square, rest);
     }
-    if (y == 0.5 || y == -0.5) {
-        Value root = loop_unary(kernel, OP_SQRT, magnitude(kernel, x));
-        root = refuse_negative_base(kernel, x, root);
-        return y > 0 ? root : float_with(kernel, OP_DIVIDE, 1, root);
+    if (y != -1) {
+        x = refuse_negative_base(kernel, x, loop_unary(kernel, OP_SQRT, magnitude(kernel, x)));
     }
-    return y == -1 ? float_with(kernel, OP_DIVIDE, 1, x) : NULL;
+    return y > 0 ? x : float_with(kernel, OP_DIVIDE, 1, x);
 }
 
 static Value power_of_magnitude(Kernel *kernel, Value a, Value y) {
@@ -143,11 +146,10 @@ static Value has_fraction(Kernel *kernel, Value y) {
 }
 
 Value math_power(Kernel *kernel, Value x, Value y) {
-    Value simple = y->kind == LOOP_CONSTANT
-                       ? simple_power(kernel, x, element_to_double(y->type, (Scalar)y->immediate))
-                       : NULL;
-    if (simple) {
-        return loop_splat(kernel, simple, y->lanes > x->lanes ? y->lanes : x->lanes);
+    double exponent = element_to_double(y->type, (Scalar)y->immediate);
+    if (y->kind == LOOP_CONSTANT && is_simple_exponent(exponent)) {
+        int lanes = y->lanes > x->lanes ? y->lanes : x->lanes;
+        return loop_splat(kernel, simple_power(kernel, x, exponent), lanes);
     }
     Value result = power_of_magnitude(kernel, magnitude(kernel, x), y);
     Value fractional = has_fraction(kernel, y);

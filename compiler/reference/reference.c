@@ -298,7 +298,7 @@ static Status run_tape(Machine *machine, const Task *task) {
 static Status run_weight(Machine *machine, const Node *node) {
     const Tensor *tensor = node->results.items[0];
     const void *data = node->data;
-    TensorView view;
+    TensorView view = {0};
     TRY(evaluate_shape(machine, tensor->shape, &view));
     int64_t bytes = view_bytes(tensor, &view);
     if (!data && bytes > 0) {
@@ -314,7 +314,7 @@ static Status run_weight(Machine *machine, const Node *node) {
 
 static Status run_size(Machine *machine, const Node *node) {
     const Tensor *operand = node->operands.items[0];
-    TensorView view;
+    TensorView view = {0};
     TRY(view_tensor(machine, operand, &view));
     Scalar value = scalar_load(operand->type, view.data, 0);
     value = scalar_apply(OP_CONVERT, ELEMENT_INDEX, operand->type, &value);
@@ -496,7 +496,7 @@ static Status bind_inputs(Machine *machine) {
 }
 
 static Status copy_result(Machine *machine, const Port *port, ReferenceTensor *result) {
-    TensorView view;
+    TensorView view = {0};
     TRY(view_tensor(machine, port->tensor, &view));
     result->type = port->type;
     for (int i = 0; i < port->type.rank; i++) {

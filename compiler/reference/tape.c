@@ -348,8 +348,9 @@ static void copy_slot(const Batch *batch, Slot from, int to) {
 
 // --- Nodes ---
 
-static void advance(const TensorView *shape, int64_t *position) {
-    for (int dim = shape->rank - 1; dim >= 0 && ++position[dim] == shape->dims[dim]; dim--) {
+static void advance(const TensorView *shape, int64_t position[MAX_LOOPS]) {
+    int last = (int)smaller(shape->rank, MAX_LOOPS) - 1;
+    for (int dim = last; dim >= 0 && ++position[dim] == shape->dims[dim]; dim--) {
         position[dim] = 0;
     }
 }

@@ -101,15 +101,15 @@ static Status tell_listener(const Compilation *compilation, const Listener *list
 }
 
 // LLVM calls a library for what a processor lacks, and a device has no such library.
-static Status check_self_contained(const Buffer *object, Error *error) {
-    const Elf64_Ehdr *header = (const Elf64_Ehdr *)object->data;
-    const Elf64_Shdr *sections = (const Elf64_Shdr *)(object->data + header->e_shoff);
+static Status check_self_contained(Bytes object, Error *error) {
+    const Elf64_Ehdr *header = (const Elf64_Ehdr *)object.data;
+    const Elf64_Shdr *sections = (const Elf64_Shdr *)(object.data + header->e_shoff);
     for (const Elf64_Shdr *table = sections; table < sections + header->e_shnum; table++) {
         if (table->sh_type != SHT_SYMTAB) {
             continue;
         }
-        const Elf64_Sym *symbols = (const Elf64_Sym *)(object->data + table->sh_offset);
-        const char *names = (const char *)object->data + sections[table->sh_link].sh_offset;
+        const Elf64_Sym *symbols = (const Elf64_Sym *)(object.data + table->sh_offset);
+        const char *names = (const char *)object.data + sections[table->sh_link].sh_offset;
         for (size_t i = 1; i < table->sh_size / sizeof *symbols; i++) {
             if (symbols[i].st_shndx == SHN_UNDEF) {
                 return FAIL(error, STATUS_FAILED,
@@ -133,7 +133,7 @@ Status x86_emit(const Kernel *kernel, const Listener *listener, Buffer *code, Er
     TRY(tell_listener(&compilation, listener, error));
     SCOPED(Buffer) object = {0};
     TRY(generate(&compilation, compilation.module, LLVMObjectFile, &object, error));
-    TRY(check_self_contained(&object, error));
+    TRY(check_self_contained(buffer_bytes(&object), error));
     buffer_append(code, object.data, object.size);
     return buffer_status(code, error);
 }
