@@ -13,6 +13,7 @@ static const struct {
     {"layout", pass_layout},
     {"affine", pass_affine},
     {"fuse", pass_fuse},
+    {"winograd", pass_winograd},
     {"split", pass_split},
     {"installments", pass_installments},
     {"flatten", pass_flatten},

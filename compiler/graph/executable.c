@@ -16,6 +16,15 @@
 #include "base/integer.h"
 #include "compiler/graph/intern.h"
 
+int stages_row_rank(Node *const *stages, int count) {
+    for (int i = 0; count > 1 && i < count; i++) {
+        if (stages[i]->tile.rows) {
+            return 2;
+        }
+    }
+    return count > 1;
+}
+
 bool executable_writes(const Executable *executable, const Tensor *tensor) {
     FOR_EACH (stage, executable->graph->body.nodes) {
         if (tensor_list_find(&(*stage)->results, tensor) >= 0) {

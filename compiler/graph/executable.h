@@ -9,6 +9,9 @@
 // The stages run in order for each of `rows`, which are independent. Where there are several
 // stages, dimension 0 of every domain is the row (even if its extent is 1), and a stage reads only
 // what earlier stages wrote for the same row. A single stage has 1 row, and no such dimension.
+//
+// On a CPU, stages may be tiled contractions. Then dimensions 0 and 1 together are the row, `rows`
+// is the extent of the first, and a right factor is the same all along the second.
 typedef struct {
     Graph *graph; // owns the expressions; its body lists the stages
     const Expr *rows;
@@ -19,6 +22,8 @@ typedef struct {
     int scalar_count; // symbols 0 and up are the dispatch's scalars
 } Executable;
 
+// How many dimensions of each stage are the row: 0, 1 or 2.
+int stages_row_rank(Node *const *stages, int count);
 // Whether a stage stores into the tensor. A scatter updates its results in place.
 bool executable_writes(const Executable *executable, const Tensor *tensor);
 // How many consecutive views hold a binding: all but the last are `binding_bytes` long. It is more

@@ -123,7 +123,7 @@ static bool can_take_epilogue(const Fuser *fuser, const Node *node, const Use *u
     return true;
 }
 
-static bool is_padding(const Expr *value) {
+bool expr_is_padding(const Expr *value) {
     return value->op == OP_SELECT && !(value->operands[0]->uses & USES_TENSOR) &&
            value->operands[1]->op == OP_READ && !value->operands[2]->indices;
 }
@@ -135,10 +135,10 @@ static bool repeats_little_work(const Node *node, const Use *use, int cost) {
         visits *= (double)shape_estimate((root->folding ? root->folding : root->node)->steps);
     }
     double repeats = visits / (double)shape_estimate(node->domain);
-    if (is_padding(root->node->values.items[0])) {
+    if (expr_is_padding(root->node->values.items[0])) {
         return false; // so that the producer keeps its epilogue, and the padding stays a plain copy
     }
-    if (is_padding(node->values.items[0])) {
+    if (expr_is_padding(node->values.items[0])) {
         return repeats <= MAX_PADDING_READS;
     }
     return repeats <= (cost <= CHEAP_COST && !use->in_steps ? 2 : 1);

@@ -1,8 +1,12 @@
 // Softmax and the norms are chains of small nodes over the same rows. As one executable, a row is
 // finished while it is in cache, and what lies between the stages never reaches a buffer.
+#include <string.h>
+
 #include "base/integer.h"
+#include "compiler/graph/executable.h"
 #include "compiler/graph/polynomial.h"
 #include "compiler/passes/passes.h"
+#include "compiler/schedule/cpu/contraction.h"
 
 enum {
     MAX_STAGES = 12,
@@ -13,6 +17,9 @@ enum {
     CPU_LOCAL_BYTES = 256 << 10,
     GPU_LOCAL_BYTES = 8 << 10,
     CPU_BINDINGS = 32,
+    // A contraction joins if its right factor stays in cache while batches of rows pass by it.
+    CACHED_FACTOR_BYTES = 400 << 10,
+    TYPICAL_BATCH = 32,
 };
 
 typedef struct {
@@ -25,6 +32,7 @@ typedef struct {
     Node *nodes[MAX_STAGES];  // as they stand in the graph
     Node *stages[MAX_STAGES]; // the same, with the row as dimension 0
     int count;
+    Shape rows; // where contractions make the row two dimensions
 } Group;
 
 // A copy of the node whose first dimension is the row, or NULL if its dimensions do not allow that.
@@ -80,9 +88,10 @@ static bool works_by_rows(Graph *graph, const Group *group, Node *stage, const E
     ExprList parts = node_parts(graph, stage);
     FOR_EACH (part, parts) {
         const Tensor *tensor = (*part)->tensor;
-        if (tensor && (crosses_rows(graph->pool, rows, (*part)->operands[0]) ||
-                       (holds(group, tensor->node) &&
-                        !stays_in_row(graph->pool, rows, tensor, (*part)->operands[0])))) {
+        if (tensor &&
+            ((!stage->tile.rows && crosses_rows(graph->pool, rows, (*part)->operands[0])) ||
+             (holds(group, tensor->node) &&
+              !stays_in_row(graph->pool, rows, tensor, (*part)->operands[0])))) {
             return false;
         }
     }
@@ -161,59 +170,114 @@ static bool try_leading_dimensions(const Grouper *grouper, Group *group, Shape d
     return false;
 }
 
-static bool can_be_stage(const Node *node) {
-    return node->kind == NODE_COMPUTE && !node->fixed && !node->tile.rows && !node->ordered &&
-           node->domain.rank < MAX_LOOPS;
+// A tiled contraction's batch and its rows, each as one size.
+static Shape contraction_rows(Graph *graph, const Node *node) {
+    int first = contraction_first_row(node);
+    const Expr *batch = shape_count(graph->pool, (Shape){first, node->domain.dims});
+    Shape rows = {node->domain.rank - 1 - first, node->domain.dims + first};
+    return shape_of(graph, 2, (const Expr *[]){batch, shape_count(graph->pool, rows)});
+}
+
+static bool can_be_stage(Graph *graph, const Node *node) {
+    if (node->kind != NODE_COMPUTE || node->fixed || node->ordered ||
+        node->domain.rank >= MAX_LOOPS - 1) {
+        return false;
+    }
+    if (!node->tile.rows) {
+        return true;
+    }
+    Shape rows = contraction_rows(graph, node);
+    int64_t factor = node_estimate(node) / larger(shape_estimate(rows), 1);
+    int64_t batches =
+        expr_estimate(rows.dims[0]) * ceil_divide(expr_estimate(rows.dims[1]), TYPICAL_BATCH);
+    return factor * element_info(node->folds.items[0].next->type)->bytes <= CACHED_FACTOR_BYTES &&
+           batches >= ENOUGH_ROWS && expr_estimate(rows.dims[1]) >= ENOUGH_ROWS;
+}
+
+static bool reads_group(Graph *graph, const Group *group, Node *node) {
+    TensorList inputs = node_inputs(graph, node);
+    FOR_EACH (input, inputs) {
+        if (holds(group, (*input)->node)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+// Contractions leave no choice of rows.
+static bool try_with_contractions(const Grouper *grouper, Group *group) {
+    for (int i = 0; i < group->count; i++) {
+        if (group->nodes[i]->tile.rows) {
+            Shape rows = contraction_rows(grouper->graph, group->nodes[i]);
+            if (group->rows.rank && !shape_equal(group->rows, rows)) {
+                return false;
+            }
+            group->rows = rows;
+        }
+    }
+    return try_rows(grouper, group, shape_count(grouper->graph->pool, group->rows));
 }
 
 static bool try_to_join(const Grouper *grouper, Group *group, Node *node) {
-    if (group->count == 0 || group->count == MAX_STAGES || !can_be_stage(node)) {
+    if (group->count == MAX_STAGES || !can_be_stage(grouper->graph, node)) {
         return false;
-    }
-    TensorList inputs = node_inputs(grouper->graph, node);
-    bool connected = false;
-    FOR_EACH (input, inputs) {
-        connected |= holds(group, (*input)->node);
     }
     Group longer = *group;
     longer.nodes[longer.count++] = node;
-    bool joins =
-        connected &&
-        ((group->count > 1 && try_rows(grouper, &longer, group->stages[0]->domain.dims[0])) ||
-         try_leading_dimensions(grouper, &longer, node->domain) ||
-         try_leading_dimensions(grouper, &longer, group->nodes[0]->domain) ||
-         try_rows(grouper, &longer, expr_size(grouper->graph->pool, 1)));
+    bool joins = false;
+    if (stages_row_rank(longer.nodes, longer.count) == 2) {
+        joins = try_with_contractions(grouper, &longer);
+    } else {
+        joins =
+            (group->count > 1 && try_rows(grouper, &longer, group->stages[0]->domain.dims[0])) ||
+            try_leading_dimensions(grouper, &longer, node->domain) ||
+            try_leading_dimensions(grouper, &longer, group->nodes[0]->domain) ||
+            try_rows(grouper, &longer, expr_size(grouper->graph->pool, 1));
+    }
     if (joins) {
         *group = longer;
     }
     return joins;
 }
 
-static void close_group(Group *group) {
+static void close_group(Graph *graph, Group *group) {
     for (int i = 0; group->count > 1 && i < group->count; i++) {
         *group->nodes[i] = *group->stages[i];
         group->nodes[i]->joined = i > 0;
+        if (group->rows.rank) {
+            reshape_dimensions(graph, group->nodes[i], OP_INDEX, 0, 1, group->rows);
+        }
     }
     *group = (Group){0};
 }
 
 static void group_block(const Grouper *grouper, const Block *block) {
+    Graph *graph = grouper->graph;
     Group group = {0};
-    FOR_EACH (node, block->nodes) {
-        if (try_to_join(grouper, &group, *node)) {
+    for (int i = 0; i < block->nodes.count; i++) {
+        Node *node = block->nodes.items[i];
+        bool connected = reads_group(graph, &group, node);
+        if (connected && try_to_join(grouper, &group, node)) {
             continue;
         }
-        close_group(&group);
-        if (can_be_stage(*node)) {
-            group = (Group){.nodes = {*node}, .count = 1};
+        if (!connected && node->kind == NODE_COMPUTE && node->results.items[0]->padded) {
+            // Packing for a contraction that may join: it goes before the group.
+            Node **first = block->nodes.items + i - group.count;
+            memmove((void *)(first + 1), (void *)first, (size_t)group.count * sizeof(Node *));
+            *first = node;
+            continue;
         }
-        FOR_EACH (inner, (*node)->blocks) {
+        close_group(graph, &group);
+        if (can_be_stage(graph, node)) {
+            group = (Group){.nodes = {node}, .count = 1};
+        }
+        FOR_EACH (inner, node->blocks) {
             if (*inner) {
                 group_block(grouper, *inner);
             }
         }
     }
-    close_group(&group);
+    close_group(graph, &group);
 }
 
 static bool note_uses(void *context, Node *node) {

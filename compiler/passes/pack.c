@@ -7,7 +7,7 @@
 #include "compiler/schedule/cpu/vectors.h"
 
 enum {
-    MAX_TILE_ROWS = 14,
+
     // Rows at irregular distances each take a general register.
     MAX_IRREGULAR_ROWS = 8,
     MAX_TILE_VECTORS = 8,
@@ -49,15 +49,13 @@ static double larger_of(double a, double b) {
     return a > b ? a : b;
 }
 
-// Two multiplications and two loads start in a cycle, and a sum is ready after four.
 static double tile_cycles(const Node *node, const Choice *choice, int rows, int vectors,
                           int lanes) {
     int64_t columns = expr_estimate(node->domain.dims[choice->column]);
     int64_t batch = larger(shape_estimate(node->domain) / columns / choice->rows, 1);
     int64_t panels = batch * ceil_divide(columns, (int64_t)vectors * lanes);
     int64_t row_tiles = ceil_divide(choice->rows, rows);
-    double loads = (rows + vectors) / 2.0;
-    double step = larger_of(larger_of(rows * vectors / 2.0, loads), 4) + (loads / 8);
+    double step = machine_tile_cycles(rows, vectors);
     if (row_tiles == 1) {
         // The panel streams in from memory, and the panels are all that threads can share out.
         step = larger_of(step, 3.0 * vectors) *
@@ -68,11 +66,11 @@ static double tile_cycles(const Node *node, const Choice *choice, int rows, int 
 
 static void choose_tile(const Packer *packer, const Node *node, Choice *choice) {
     int lanes = machine_lanes(packer->machine, node);
-    int registers = packer->machine->registers - (packer->machine->fused_multiply_add ? 1 : 2);
-    int64_t most_rows = choice->rows_are_regular ? MAX_TILE_ROWS : MAX_IRREGULAR_ROWS;
+
+    int64_t most_rows = choice->rows_are_regular ? INT32_MAX : MAX_IRREGULAR_ROWS;
     most_rows = choice->rows_are_static ? smaller(most_rows, choice->rows) : most_rows;
     for (int vectors = 1; vectors <= MAX_TILE_VECTORS; vectors++) {
-        for (int rows = 1; rows <= most_rows && (rows + (rows > 1)) * vectors <= registers;
+        for (int rows = 1; rows <= smaller(most_rows, machine_tile_rows(packer->machine, vectors));
              rows++) {
             double cycles = tile_cycles(node, choice, rows, vectors, lanes);
             if (!choice->tile.rows || cycles < choice->cycles) {

@@ -16,6 +16,8 @@ Pass pass_layout;
 Pass pass_affine;
 // Substitutes nodes into their one user, where that repeats no work.
 Pass pass_fuse;
+// Runs 3x3 convolutions with fewer products. CPU only.
+Pass pass_winograd;
 // Cuts long reductions in two, so that they run in parallel.
 Pass pass_split;
 // Takes very many ordered steps in several dispatches. Vulkan only.
@@ -44,6 +46,8 @@ void mark_fixed_nodes(Graph *graph);
 bool tensor_is_fixed(const Tensor *tensor);
 // Whether it reads no other tensors than those.
 bool expr_is_fixed(ExprPool *pool, const Expr *expr);
+// Whether it is a read where a condition on positions holds, and one value elsewhere.
+bool expr_is_padding(const Expr *value);
 // Splits and merges a flattened node's dimensions, as pass_flatten does.
 void normalize_dimensions(Graph *graph, Node *node);
 // Makes `dims` the domain (OP_INDEX) or the steps (OP_STEP). Old counter N becomes `old[N]`.

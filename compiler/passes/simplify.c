@@ -256,7 +256,10 @@ static void simplify_compute(Simplifier *simplifier, Node *node) {
             continue;
         }
         Node *single = NEW(graph->arena, Node);
-        *single = (Node){.kind = NODE_COMPUTE, .location = node->location, .domain = node->domain};
+        *single = (Node){.kind = NODE_COMPUTE,
+                         .location = node->location,
+                         .domain = node->domain,
+                         .fixed = node->fixed};
         PUSH(graph->arena, &single->values, value);
         PUSH(graph->arena, &single->results, result);
         shrink(simplifier, single);

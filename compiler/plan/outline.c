@@ -152,10 +152,12 @@ static void add_binding(Outliner *outliner, Operand *operand, bool may_shift) {
     }
 }
 
-static void add_local(Outliner *outliner, Operand *operand, const Expr *rows) {
+static void add_local(Outliner *outliner, Operand *operand, Shape rows) {
     ExprPool *pool = outliner->graph->pool;
-    const Expr *length = expr_divide(pool, shape_count(pool, operand->tensor->shape), rows);
-    const Expr *start = expr_multiply(pool, expr_counter(pool, OP_INDEX, 0, rows), length);
+    const Expr *length =
+        expr_divide(pool, shape_count(pool, operand->tensor->shape), shape_count(pool, rows));
+    const Expr *row = shape_address(pool, rows, shape_counters(pool, OP_INDEX, rows));
+    const Expr *start = expr_multiply(pool, row, length);
     operand->shift_before = expr_times(pool, start, -1);
     add_twin(outliner, operand, length, &outliner->executable.locals);
 }
@@ -185,8 +187,9 @@ Outline outline_stages(Graph *graph, const Target *target, const StoragePlan *st
         find_operands(&outliner, stages[i]);
     }
     outliner.rewriter = expr_rewriter(graph->pool, move_rule, &outliner);
-    const Expr *rows = count > 1 ? stages[0]->domain.dims[0] : expr_size(graph->pool, 1);
-    outliner.executable.rows = move(&outliner, rows);
+    Shape rows = {stages_row_rank(stages, count), stages[0]->domain.dims};
+    outliner.executable.rows =
+        move(&outliner, rows.rank ? rows.dims[0] : expr_size(graph->pool, 1));
     FOR_EACH (operand, outliner.operands) {
         // The results of one stage share one address.
         const Node *writer = operand->tensor->node;

@@ -276,8 +276,8 @@ static Value lower_load(Lowering *lowering, const Expr *load) {
     return loop_from_storage(kernel, load->type, stored);
 }
 
-void lower_store(Lowering *lowering, const Tensor *tensor, const Expr *address, const Expr *guard,
-                 Value value) {
+static void store(Lowering *lowering, const Tensor *tensor, const Expr *address, const Expr *guard,
+                  Value value) {
     Kernel *kernel = lowering->kernel;
     Access access = lower_access(lowering, address, guard, lowering->mask);
     if (value->lanes > access.lanes) {
@@ -289,6 +289,11 @@ void lower_store(Lowering *lowering, const Tensor *tensor, const Expr *address, 
     }
     Value stored = loop_splat(kernel, loop_to_storage(kernel, tensor->type, value), access.lanes);
     loop_store(kernel, kernel->memories.items[tensor->id], access.address, access.mask, stored);
+}
+
+void lower_store(Lowering *lowering, const Tensor *tensor, const Expr *address, const Expr *guard,
+                 Value value) {
+    store(lowering, tensor, address, guard, value);
     lower_forget(lowering);
 }
 
@@ -348,7 +353,7 @@ static Value lower_anew(Lowering *lowering, const Expr *expr) {
     return expr->op == OP_LOAD ? lower_load(lowering, expr) : lower_operation(lowering, expr);
 }
 
-Value lower_expr(Lowering *lowering, const Expr *expr) {
+static void reserve(Lowering *lowering, const Expr *expr) {
     if (expr->id >= lowering->lowered_capacity) {
         int capacity = (2 * expr->id) + 256;
         struct Lowered *grown = NEW_ARRAY(lowering->kernel->arena, struct Lowered, capacity);
@@ -358,6 +363,16 @@ Value lower_expr(Lowering *lowering, const Expr *expr) {
         lowering->lowered = grown;
         lowering->lowered_capacity = capacity;
     }
+}
+
+void lower_define(Lowering *lowering, const Expr *symbol, const Expr *value) {
+    Value lowered = lower_expr(lowering, value);
+    reserve(lowering, symbol);
+    lowering->lowered[symbol->id] = (struct Lowered){PINNED, NULL, lowered};
+}
+
+Value lower_expr(Lowering *lowering, const Expr *expr) {
+    reserve(lowering, expr);
     const Expr *mask =
         (expr->uses & USES_TENSOR) && (expr->uses & USES_LANE) ? lowering->mask : NULL;
     struct Lowered known = lowering->lowered[expr->id];
@@ -387,6 +402,10 @@ void lower_results(Lowering *lowering, const Node *stage, Bindings bindings) {
         values[i] = lower_expr(lowering, expr_substitute(pool, stage->values.items[i], bindings));
     }
     for (int i = 0; i < count; i++) {
-        lower_store(lowering, stage->results.items[i], address, guard, values[i]);
+        store(lowering, stage->results.items[i], address, guard, values[i]);
+    }
+    // Only a scatter reads what it writes.
+    if (stage->kind == NODE_SCATTER) {
+        lower_forget(lowering);
     }
 }

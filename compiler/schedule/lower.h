@@ -27,6 +27,9 @@ const Expr *lower_wrap(Lowering *lowering, ElementType type, Value value);
 // The same for a position with one lane, known to lie below `extent`.
 const Expr *lower_wrap_position(Lowering *lowering, Value value, const Expr *extent);
 
+// From now on, a symbol that is none of the dispatch's scalars stands for `value`.
+void lower_define(Lowering *lowering, const Expr *symbol, const Expr *value);
+
 // Opens a loop from 0 to `count`, and returns its counter. A count of 1 opens a block all the same.
 const Expr *lower_for(Lowering *lowering, const Expr *count);
 // The same from `first` to `end` by `stride`, where the counter stays in 0 to `extent`.

@@ -30,6 +30,14 @@ static const Expr *right_load(const Node *stage) {
     return load->op == OP_LOAD ? load : NULL;
 }
 
+int contraction_first_row(const Node *stage) {
+    int first = stage->domain.rank - 1;
+    while (first > 0 && !(right_factor(stage)->indices >> (first - 1) & 1)) {
+        first--;
+    }
+    return first;
+}
+
 // Few rows where the whole right operand stays in cache anyway, and else many, so that it is
 // fetched seldom. In both cases, enough blocks to share out evenly.
 static int64_t choose_group(const Contraction *contraction, int64_t right_bytes, int64_t others) {
@@ -49,13 +57,11 @@ static int64_t choose_group(const Contraction *contraction, int64_t right_bytes,
     return ceil_divide(tiles, groups);
 }
 
-Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage) {
+Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage, bool shared) {
     ExprPool *pool = graph->pool;
     int last = stage->domain.rank - 1;
-    Contraction plan = {stage, machine, machine_lanes(machine, stage), last};
-    while (plan.first_row > 0 && !(right_factor(stage)->indices >> (plan.first_row - 1) & 1)) {
-        plan.first_row--;
-    }
+    Contraction plan = {stage, machine, machine_lanes(machine, stage),
+                        contraction_first_row(stage)};
     plan.rows =
         shape_count(pool, (Shape){last - plan.first_row, stage->domain.dims + plan.first_row});
     plan.columns = stage->domain.dims[last];
@@ -65,7 +71,8 @@ Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage) 
     int64_t step_bytes = (int64_t)stage->tile.columns * machine->vector_bytes / plan.lanes;
     int64_t others =
         shape_estimate((Shape){plan.first_row, stage->domain.dims}) * expr_estimate(panels);
-    plan.group = choose_group(&plan, steps * step_bytes * expr_estimate(panels), others);
+    plan.group = !shared ? plan.row_tiles->max
+                         : choose_group(&plan, steps * step_bytes * expr_estimate(panels), others);
     int64_t part = KNOB("K_PART", machine->far_cache_bytes / 4) / step_bytes;
     plan.steps = tiling_of(stage->steps, plan.group == 1 ? LONGEST_PART_STEPS : part);
 
@@ -80,7 +87,7 @@ Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage) 
     plan.block_cost = (double)sums * (double)(steps + 8) / plan.lanes * (plan.group == 1 ? 4 : 1);
     plan.scratch_bytes = sums * machine->vector_bytes / plan.lanes;
     const Expr *load = right_load(stage);
-    if (load && load->tensor->padded &&
+    if (shared && load && load->tensor->padded &&
         steps * step_bytes * others > machine->far_cache_bytes / 4 && KNOB("K_PREFETCH", 1)) {
         plan.prefetched = load;
     }
@@ -270,13 +277,13 @@ static void emit_patch(const Patch *patch) {
 }
 
 void contraction_emit(Lowering *lowering, const Contraction *plan, const Tiling *tiling,
-                      const Expr *tile) {
+                      const Expr *tile, const Expr *scratch_offset) {
     ExprPool *pool = lowering->pool;
     const Node *stage = plan->stage;
     const Expr *position[MAX_LOOPS + 1];
     Patch patch = {lowering, plan, .batch = position};
     patch.sums = loop_memory(lowering->kernel, MEMORY_LOCAL, stage->folds.items[0].next->type);
-    patch.sums->offset = loop_index(lowering->kernel, 0);
+    patch.sums->offset = lower_expr(lowering, scratch_offset);
     int loops = tiling_open(lowering, tiling, tile, position);
     patch.first_column = expr_times(pool, position[plan->first_row + 1], stage->tile.columns);
     // With no steps there is still a result.

@@ -22,6 +22,9 @@ typedef struct {
     int64_t scratch_bytes;
 } Contraction;
 
-Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage);
+int contraction_first_row(const Node *stage);
+// With `shared`, its blocks are for several threads.
+Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage, bool shared);
+// Its sums are kept at `scratch_offset`.
 void contraction_emit(Lowering *lowering, const Contraction *contraction, const Tiling *tiling,
-                      const Expr *tile);
+                      const Expr *tile, const Expr *scratch_offset);

@@ -1,5 +1,9 @@
 #include "compiler/schedule/cpu/machine.h"
 
+#include "base/integer.h"
+
+enum { MAX_TILE_ROWS = 14 };
+
 static const Machine MACHINES[] = {
     [2] = {16, 16, false, false, 16 << 10, 128 << 10},
     [3] = {32, 16, false, true, 16 << 10, 256 << 10},
@@ -19,4 +23,16 @@ int machine_lanes(const Machine *machine, const Node *node) {
         wide |= (*result)->type == ELEMENT_F64;
     }
     return machine->vector_bytes / (wide ? 8 : 4);
+}
+
+int machine_tile_rows(const Machine *machine, int vectors) {
+    // A row of the right factor and an element of the left are in registers too.
+    int registers = machine->registers - vectors - (machine->fused_multiply_add ? 1 : 2);
+    return (int)smaller(larger(registers / vectors, 1), MAX_TILE_ROWS);
+}
+
+// Two multiplications and two loads start in a cycle, and a sum is ready after four.
+double machine_tile_cycles(int rows, int vectors) {
+    int loads = rows + vectors;
+    return ((double)larger(larger((int64_t)rows * vectors, loads), 8) / 2) + (loads / 16.0);
 }

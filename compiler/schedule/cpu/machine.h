@@ -19,3 +19,7 @@ typedef struct {
 const Machine *machine_of(const Target *target);
 // Lanes that fill a register with the widest float of a node's results and folds, or with 32 bits.
 int machine_lanes(const Machine *machine, const Node *node);
+// The most rows of a register tile that is this many vectors wide, and the cycles of one step of
+// one.
+int machine_tile_rows(const Machine *machine, int vectors);
+double machine_tile_cycles(int rows, int vectors);

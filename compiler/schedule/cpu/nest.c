@@ -7,6 +7,8 @@ enum {
     // A stage that costs more than this is not repeated across a block.
     CHEAP_STAGE_COST = 24,
     INDEPENDENT_STATES = 4,
+    MAX_SELECTOR_EXTENT = 6,
+    MAX_UNROLLED_POINTS = 36,
 };
 
 static const Expr *counter_of(ExprPool *pool, const Node *stage, int dimension) {
@@ -81,7 +83,39 @@ static void plan_reduction(Nest *nest, bool cheap) {
     }
 }
 
+// A short dimension that selects between expressions. Unrolled, each point computes only its own.
+static uint32_t find_selectors(const Node *stage, const ExprList *parts, int first) {
+    uint32_t selectors = 0;
+    int64_t points = 1;
+    FOR_EACH (part, *parts) {
+        const Expr *condition = (*part)->op == OP_SELECT ? (*part)->operands[0] : NULL;
+        if (!condition || condition->uses || __builtin_popcount(condition->indices) != 1 ||
+            (condition->indices & selectors) || __builtin_ctz(condition->indices) < first) {
+            continue;
+        }
+        const Expr *extent = stage->domain.dims[__builtin_ctz(condition->indices)];
+        if (expr_is_constant(extent) && extent->value <= MAX_SELECTOR_EXTENT &&
+            points * extent->value <= MAX_UNROLLED_POINTS) {
+            selectors |= condition->indices;
+            points *= extent->value;
+        }
+    }
+    return selectors;
+}
+
+static bool is_plain_arithmetic(const ExprList *parts) {
+    FOR_EACH (part, *parts) {
+        if ((*part)->type != ELEMENT_INDEX && op_info((*part)->op)->cost > CHEAP_STAGE_COST) {
+            return false;
+        }
+    }
+    return true;
+}
+
 static int block_extent(const Nest *nest, int dimension) {
+    if (nest->unrolled >> dimension & 1) {
+        return (int)nest->stage->domain.dims[dimension]->value;
+    }
     if (nest->vectors.op == OP_INDEX && dimension == nest->vectors.dimension) {
         return nest->vectors.lanes * nest->columns;
     }
@@ -89,22 +123,27 @@ static int block_extent(const Nest *nest, int dimension) {
 }
 
 Nest nest_plan(Graph *graph, const Machine *machine, Node *stage, int first) {
-    Nest nest = {stage, machine, first, vectors_choose(graph, machine, stage, first), -1, 1, 1};
+    Nest nest = {stage, machine, first, .row_dimension = -1, .rows = 1, .columns = 1};
     ExprList parts = node_parts(graph, stage);
+    bool is_map = stage->kind == NODE_COMPUTE && !stage->folds.count;
+    nest.unrolled =
+        is_map && is_plain_arithmetic(&parts) ? find_selectors(stage, &parts, first) : 0;
+    nest.vectors = vectors_choose(graph, machine, stage, nest.unrolled | ((1U << first) - 1));
     bool cheap = expr_cost(&parts) <= CHEAP_STAGE_COST;
     if (nest.vectors.op == OP_STEP) {
         plan_reduction(&nest, cheap);
     } else if (stage->folds.count && cheap) {
         plan_windows(&nest);
-    } else if (stage->kind == NODE_COMPUTE && !stage->folds.count && nest.vectors.lanes > 1 &&
-               cheap) {
+    } else if (is_map && !nest.unrolled && nest.vectors.lanes > 1 && cheap) {
         plan_transposition(graph, &nest, &parts);
     }
     nest.blocks = shape_of(graph, stage->domain.rank - first, stage->domain.dims + first);
     nest.block_cost = nest.vectors.cost;
     for (int i = 0; i < nest.blocks.rank; i++) {
         int extent = block_extent(&nest, first + i);
-        nest.block_cost *= (double)smaller(extent, expr_estimate(nest.blocks.dims[i]));
+        if (!(nest.unrolled >> (first + i) & 1)) {
+            nest.block_cost *= (double)smaller(extent, expr_estimate(nest.blocks.dims[i]));
+        }
         nest.blocks.dims[i] = expr_ceil_divide(graph->pool, nest.blocks.dims[i], extent);
     }
     return nest;
@@ -127,6 +166,18 @@ static void emit_scatter(Lowering *lowering, const Node *stage, const Expr **ind
     tiling_close(lowering, loops);
 }
 
+static void unroll(Lowering *lowering, const Node *stage, int dimension, Points *points) {
+    Points old = *points;
+    *points = (Points){0};
+    FOR_EACH (point, old) {
+        for (int64_t i = 0; i < stage->domain.dims[dimension]->value; i++) {
+            Point next = {nest_shifted(lowering, stage, point->indices, dimension,
+                                       expr_size(lowering->pool, i))};
+            PUSH(lowering->kernel->arena, points, next);
+        }
+    }
+}
+
 static void emit_points(Lowering *lowering, const Nest *nest, const Expr **origin) {
     ExprPool *pool = lowering->pool;
     const Node *stage = nest->stage;
@@ -140,6 +191,11 @@ static void emit_points(Lowering *lowering, const Nest *nest, const Expr **origi
             Point point = {nest_shifted(lowering, stage, start, nest->vectors.dimension,
                                         expr_plus(pool, lane, column * lanes))};
             points_add(lowering, stage, &points, point, lanes, false);
+        }
+    }
+    for (int i = stage->domain.rank - 1; i >= 0; i--) {
+        if (nest->unrolled >> i & 1) {
+            unroll(lowering, stage, i, &points);
         }
     }
     if (stage->folds.count) {
@@ -179,10 +235,13 @@ static void emit_with_tail(Lowering *lowering, const Nest *nest, const Expr **or
 }
 
 void nest_emit(Lowering *lowering, const Nest *nest, const Tiling *tiling, const Expr *tile,
-               const Expr *row) {
+               const Expr *const *given) {
     ExprPool *pool = lowering->pool;
     const Node *stage = nest->stage;
-    const Expr *origin[MAX_LOOPS] = {row};
+    const Expr *origin[MAX_LOOPS];
+    for (int i = 0; i < nest->first; i++) {
+        origin[i] = given[i];
+    }
     int loops = tiling_open(lowering, tiling, tile, origin + nest->first);
     bool has_tail = false;
     for (int i = nest->first; i < stage->domain.rank; i++) {

@@ -13,15 +13,16 @@ typedef struct {
     Vectors vectors;
     int row_dimension; // -1 if there is none
     int rows, columns;
+    uint32_t unrolled;      // dimensions that a block covers whole
     const Expr *transposed; // a load that is read along the rows, and turned in registers
     Shape blocks;           // how many there are, along dimension `first` and those after it
     double block_cost;
 } Nest;
 
 Nest nest_plan(Graph *graph, const Machine *machine, Node *stage, int first);
-// Emits one tile of the nest's blocks. `row` is the value of dimension 0 if `first` is 1.
+// Emits one tile of the nest's blocks. `given` holds the dimensions before `first`.
 void nest_emit(Lowering *lowering, const Nest *nest, const Tiling *tiling, const Expr *tile,
-               const Expr *row);
+               const Expr *const *given);
 
 // The blocks, from the position of their first point.
 void nest_emit_reduction(Lowering *lowering, const Nest *nest, const Expr **origin);

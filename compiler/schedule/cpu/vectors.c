@@ -98,12 +98,14 @@ static void consider(Graph *graph, const Work *work, Vectors vectors, Vectors *b
     }
 }
 
-Vectors vectors_choose(Graph *graph, const Machine *machine, Node *stage, int first) {
+Vectors vectors_choose(Graph *graph, const Machine *machine, Node *stage, uint32_t excluded) {
     Work work = work_of(graph, stage);
     int lanes = machine_lanes(machine, stage);
     Vectors best = {OP_INDEX, -1, 1, point_cost((Candidate){graph->pool}, &work)};
-    for (int i = stage->domain.rank - 1; i >= first; i--) {
-        consider(graph, &work, (Vectors){OP_INDEX, i, lanes}, &best);
+    for (int i = stage->domain.rank - 1; i >= 0; i--) {
+        if (!(excluded >> i & 1)) {
+            consider(graph, &work, (Vectors){OP_INDEX, i, lanes}, &best);
+        }
     }
     bool reorders = stage->folds.count && folds_are_simple(graph->pool, stage);
     for (int i = stage->steps.rank - 1; reorders && i >= 0; i--) {

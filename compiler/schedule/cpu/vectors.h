@@ -10,8 +10,8 @@ typedef struct {
     double cost; // rough instructions for each point of the domain, with all its steps
 } Vectors;
 
-// Dimensions of the domain before `first` are not considered.
-Vectors vectors_choose(Graph *graph, const Machine *machine, Node *stage, int first);
+// `excluded` has a bit for each dimension of the domain that is not to be considered.
+Vectors vectors_choose(Graph *graph, const Machine *machine, Node *stage, uint32_t excluded);
 
 bool depends_on(const Expr *expr, const Expr *counter);
 // Whether neighbours along `counter` are neighbours in memory.

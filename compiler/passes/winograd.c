@@ -1,0 +1,360 @@
+// Winograd's minimal filtering for 3x3 convolutions. An input patch and the filter are each
+// transformed to n x n numbers, where n = m + 2; their products, summed over the channels, are
+// transformed back to m x m results. That takes 4 or 2.25 times fewer products for m = 4 or 2.
+#include "base/integer.h"
+#include "compiler/graph/fold.h"
+#include "compiler/passes/passes.h"
+
+enum { MAX_PATCH = 6, WINDOW = 3, MIN_CHANNELS = 16 };
+
+typedef struct {
+    int rows, columns;
+    double entries[MAX_PATCH][MAX_PATCH];
+} Matrix;
+
+typedef struct {
+    Matrix input, filter, output;
+    double transform_cycles; // for one patch of one channel, in or out
+} Method;
+
+// From interpolation at 0, 1, -1 and infinity, and for the second also at 2 and -2.
+static const Method METHODS[] = {
+    {{4, 4, {{1, 0, -1, 0}, {0, 1, 1, 0}, {0, -1, 1, 0}, {0, 1, 0, -1}}},
+     {4, 3, {{1, 0, 0}, {0.5, 0.5, 0.5}, {0.5, -0.5, 0.5}, {0, 0, 1}}},
+     {2, 4, {{1, 1, 1, 0}, {0, 1, -1, -1}}},
+     5},
+    {{6,
+      6,
+      {{4, 0, -5, 0, 1, 0},
+       {0, -4, -4, 1, 1, 0},
+       {0, 4, -4, -1, 1, 0},
+       {0, -2, -1, 2, 1, 0},
+       {0, 2, -1, -2, 1, 0},
+       {0, 4, 0, -5, 0, 1}}},
+     {6,
+      3,
+      {{1 / 4.0, 0, 0},
+       {-1 / 6.0, -1 / 6.0, -1 / 6.0},
+       {-1 / 6.0, 1 / 6.0, -1 / 6.0},
+       {1 / 24.0, 1 / 12.0, 1 / 6.0},
+       {1 / 24.0, -1 / 12.0, 1 / 6.0},
+       {0, 0, 1}}},
+     {4, 6, {{1, 1, 1, 1, 1, 0}, {0, 1, -1, 2, -2, 0}, {0, 1, 1, 4, 4, 0}, {0, 1, -1, 8, -8, 1}}},
+     12},
+};
+
+typedef struct {
+    Graph *graph;
+    Node *node;
+    const Expr *image, *filter; // the factors
+    int axes[2], windows[2];    // the dimensions of the domain and of the steps that slide
+    int channel;                // among the steps
+    int feature;                // in the domain
+    const Method *method;
+} Convolution;
+
+static int only_bit(uint32_t mask) {
+    return __builtin_popcount(mask) == 1 ? __builtin_ctz(mask) : -1;
+}
+
+// Finds the two positions of the image that are an index plus a step of 3.
+static bool find_windows(Convolution *convolution) {
+    ExprPool *pool = convolution->graph->pool;
+    const Node *node = convolution->node;
+    const Expr **indices = shape_counters(pool, OP_INDEX, node->domain);
+    const Expr **steps = shape_counters(pool, OP_STEP, node->steps);
+    int found = 0;
+    uint32_t other_indices = 0;
+    uint32_t other_steps = 0;
+    for (int i = 0; i < convolution->image->count; i++) {
+        const Expr *position = convolution->image->operands[i];
+        int axis = only_bit(position->indices);
+        int window = only_bit(position->steps);
+        if (found < 2 && axis >= 0 && window >= 0 && expr_is(node->steps.dims[window], WINDOW) &&
+            position == expr_add(pool, indices[axis], steps[window]) &&
+            expr_is_constant(node->domain.dims[axis])) {
+            convolution->axes[found] = axis;
+            convolution->windows[found++] = window;
+        } else {
+            other_indices |= position->indices;
+            other_steps |= position->steps;
+        }
+    }
+    uint32_t axes = (1U << convolution->axes[0]) | (1U << convolution->axes[1]);
+    uint32_t windows = (1U << convolution->windows[0]) | (1U << convolution->windows[1]);
+    convolution->channel = only_bit(7 & ~windows);
+    return found == 2 && __builtin_popcount(axes) == 2 && convolution->channel >= 0 &&
+           !(other_indices & axes) && !(other_steps & windows) &&
+           !(convolution->filter->indices & convolution->image->indices);
+}
+
+static bool recognize(Convolution *convolution) {
+    const Node *node = convolution->node;
+    const Expr *factors[2];
+    if (node->kind != NODE_COMPUTE || node->fixed || !fold_factors(node, factors) ||
+        node->steps.rank != 3 || node->domain.rank > MAX_RANK || factors[0]->type != ELEMENT_F32) {
+        return false;
+    }
+    int side = expr_is_fixed(convolution->graph->pool, factors[0]);
+    convolution->image = factors[side];
+    convolution->filter = factors[1 - side];
+    convolution->feature = only_bit(convolution->filter->indices);
+    return convolution->image->op == OP_READ && convolution->feature >= 0 &&
+           expr_is_fixed(convolution->graph->pool, convolution->filter) &&
+           !(convolution->filter->uses & USES_SYMBOL) && find_windows(convolution);
+}
+
+// Products run at 32 a cycle and weights arrive at 2 a cycle, and the two mostly overlap.
+static double pair_cycles(double weights, double points) {
+    double computing = weights * points / 32;
+    double loading = weights / 2;
+    return computing > loading ? computing + (0.4 * loading) : loading + (0.4 * computing);
+}
+
+static void choose_method(Convolution *convolution) {
+    const Node *node = convolution->node;
+    int64_t channels = expr_estimate(node->steps.dims[convolution->channel]);
+    int64_t features = expr_estimate(node->domain.dims[convolution->feature]);
+    int64_t height = node->domain.dims[convolution->axes[0]]->value;
+    int64_t width = node->domain.dims[convolution->axes[1]]->value;
+    if (channels < MIN_CHANNELS || features < MIN_CHANNELS || shape_estimate(node->domain) == 0) {
+        return;
+    }
+    // A dynamic batch is often 1.
+    int64_t batch = expr_is_constant(shape_count(convolution->graph->pool, node->domain))
+                        ? shape_estimate(node->domain) / (features * height * width)
+                        : 1;
+    double least = pair_cycles(WINDOW * WINDOW, (double)(batch * height * width));
+    for (size_t i = 0; i < COUNT_OF(METHODS); i++) {
+        const Matrix *output = &METHODS[i].output;
+        double patches =
+            (double)(batch * ceil_divide(height, output->rows) * ceil_divide(width, output->rows));
+        double cycles = pair_cycles(output->columns * output->columns, patches) +
+                        (patches * METHODS[i].transform_cycles *
+                         ((1.0 / (double)channels) + (1.0 / (double)features)));
+        if (cycles < least) {
+            least = cycles;
+            convolution->method = &METHODS[i];
+        }
+    }
+}
+
+static const Expr *combine(ExprPool *pool, const double *weights, const Expr *const *terms,
+                           int count) {
+    const Expr *sum = NULL;
+    for (int i = count - 1; i >= 0; i--) {
+        if (weights[i] == -1 && sum) {
+            sum = expr_subtract(pool, sum, terms[i]);
+        } else if (weights[i] != 0) {
+            const Expr *term =
+                expr_multiply(pool, terms[i], expr_float(pool, ELEMENT_F32, weights[i]));
+            sum = sum ? expr_add(pool, sum, term) : term;
+        }
+    }
+    return sum;
+}
+
+// Element `row` of the matrix times a vector. A schedule unrolls the rows, and so drops the
+// selects.
+static const Expr *multiply(ExprPool *pool, const Matrix *matrix, const Expr *row,
+                            const Expr *const *vector) {
+    const Expr *result = NULL;
+    for (int i = matrix->rows - 1; i >= 0; i--) {
+        const Expr *sum = combine(pool, matrix->entries[i], vector, matrix->columns);
+        const Expr *chosen = expr_binary(pool, OP_EQUAL, row, expr_size(pool, i));
+        result = result ? expr_select(pool, chosen, sum, result) : sum;
+    }
+    return result;
+}
+
+// Element `at` of M X M', where X is `patch` with steps `windows` running over its rows and
+// columns.
+static const Expr *transform(ExprPool *pool, const Matrix *matrix, const Expr *const at[2],
+                             const Expr *patch, const int windows[2]) {
+    const Expr *rows[MAX_PATCH];
+    for (int i = 0; i < matrix->columns; i++) {
+        const Expr *row[MAX_PATCH];
+        for (int j = 0; j < matrix->columns; j++) {
+            const Expr *steps[WINDOW] = {0};
+            steps[windows[0]] = expr_size(pool, i);
+            steps[windows[1]] = expr_size(pool, j);
+            row[j] = expr_substitute(pool, patch, (Bindings){.steps = steps});
+        }
+        rows[i] = multiply(pool, matrix, at[1], row);
+    }
+    return multiply(pool, matrix, at[0], rows);
+}
+
+// The place in a patch; then the domain, in patches and without its features; then `last`.
+static Shape patch_shape(const Convolution *convolution, const Expr *last) {
+    ExprPool *pool = convolution->graph->pool;
+    Shape domain = convolution->node->domain;
+    const Matrix *output = &convolution->method->output;
+    const Expr *size = expr_size(pool, output->columns);
+    const Expr *dims[MAX_LOOPS] = {size, size};
+    int rank = 2;
+    for (int i = 0; i < domain.rank; i++) {
+        bool slides = i == convolution->axes[0] || i == convolution->axes[1];
+        if (i != convolution->feature) {
+            dims[rank++] = expr_ceil_divide(pool, domain.dims[i], slides ? output->rows : 1);
+        }
+    }
+    dims[rank++] = last;
+    return shape_of(convolution->graph, rank, dims);
+}
+
+static int patch_dimension(const Convolution *convolution, int dimension) {
+    return 2 + dimension - (dimension > convolution->feature);
+}
+
+static Tensor *transform_filter(const Convolution *convolution) {
+    Graph *graph = convolution->graph;
+    const Node *node = convolution->node;
+    const Expr *size = expr_size(graph->pool, convolution->method->filter.rows);
+    const Expr *dims[] = {size, size, node->steps.dims[convolution->channel],
+                          node->domain.dims[convolution->feature]};
+    Shape shape = shape_of(graph, 4, dims);
+    const Expr **at = shape_counters(graph->pool, OP_INDEX, shape);
+    const Expr *indices[MAX_LOOPS] = {0};
+    const Expr *steps[WINDOW] = {0};
+    indices[convolution->feature] = at[3];
+    steps[convolution->channel] = at[2];
+    const Expr *patch =
+        expr_substitute(graph->pool, convolution->filter, (Bindings){indices, steps});
+    Tensor *result = graph_map(
+        graph, shape,
+        transform(graph->pool, &convolution->method->filter, at, patch, convolution->windows));
+    result->node->fixed = true;
+    return result;
+}
+
+// The image's element, with its padding worked out on the way. A patch that overhangs the image
+// holds zeros there, since its numbers are mixed with the others.
+static const Expr *image_element(ExprPool *pool, const Expr *read) {
+    const Node *producer = read->tensor->node;
+    const Expr *element = read;
+    if (producer && producer->kind == NODE_COMPUTE && !producer->folds.count &&
+        producer->results.count == 1 && expr_is_padding(producer->values.items[0])) {
+        element = expr_substitute(pool, producer->values.items[0], (Bindings){read->operands});
+        if (expr_is_padding(element) && expr_is(element->operands[2], 0)) {
+            return element;
+        }
+    }
+    const Expr *inside = expr_boolean(pool, true);
+    for (int i = 0; i < read->count; i++) {
+        inside = expr_and(pool, inside,
+                          expr_within(pool, read->operands[i], read->tensor->shape.dims[i]));
+    }
+    return expr_select(pool, inside, element, expr_float(pool, ELEMENT_F32, 0));
+}
+
+static Tensor *transform_image(const Convolution *convolution) {
+    Graph *graph = convolution->graph;
+    ExprPool *pool = graph->pool;
+    const Node *node = convolution->node;
+    const Method *method = convolution->method;
+    Shape shape = patch_shape(convolution, node->steps.dims[convolution->channel]);
+    const Expr **at = shape_counters(pool, OP_INDEX, shape);
+    const Expr *indices[MAX_LOOPS] = {0};
+    const Expr *steps[WINDOW] = {0};
+    for (int i = 0; i < node->domain.rank; i++) {
+        indices[i] = i == convolution->feature ? NULL : at[patch_dimension(convolution, i)];
+    }
+    for (int i = 0; i < 2; i++) {
+        int window = convolution->windows[i];
+        indices[convolution->axes[i]] =
+            expr_times(pool, indices[convolution->axes[i]], method->output.rows);
+        steps[window] = expr_counter(pool, OP_STEP, window, expr_size(pool, method->input.columns));
+    }
+    steps[convolution->channel] = at[shape.rank - 1];
+    const Expr *read = expr_substitute(pool, convolution->image, (Bindings){indices, steps});
+    return graph_map(
+        graph, shape,
+        transform(pool, &method->input, at, image_element(pool, read), convolution->windows));
+}
+
+static Tensor *multiply_patches(const Convolution *convolution, Tensor *image, Tensor *filter) {
+    Graph *graph = convolution->graph;
+    ExprPool *pool = graph->pool;
+    Shape shape = patch_shape(convolution, filter->shape.dims[3]);
+    const Expr **at = shape_counters(pool, OP_INDEX, shape);
+    const Expr *channel = expr_counter(pool, OP_STEP, 0, filter->shape.dims[2]);
+    const Expr *right =
+        expr_read(pool, filter, (const Expr *[]){at[0], at[1], channel, at[shape.rank - 1]});
+    at[shape.rank - 1] = channel;
+    const Expr *item = expr_multiply(pool, expr_read(pool, image, at), right);
+    return graph_reduce(graph, shape, shape_of(graph, 1, filter->shape.dims + 2), OP_ADD,
+                        expr_float(pool, ELEMENT_F32, 0), item);
+}
+
+// The epilogue runs over whole patches, and the old results become views of its results.
+static void transform_products(const Convolution *convolution, Tensor *products) {
+    Graph *graph = convolution->graph;
+    ExprPool *pool = graph->pool;
+    const Node *node = convolution->node;
+    const Matrix *matrix = &convolution->method->output;
+    const Expr *size = expr_size(pool, matrix->rows);
+    Shape domain = shape_of(graph, node->domain.rank, node->domain.dims);
+    for (int i = 0; i < 2; i++) {
+        const Expr **extent = &domain.dims[convolution->axes[i]];
+        *extent = expr_size(pool, round_up((*extent)->value, matrix->rows));
+    }
+    const Expr **indices = shape_counters(pool, OP_INDEX, domain);
+    const Expr *position[MAX_LOOPS];
+    for (int i = 0; i < domain.rank; i++) {
+        position[i == convolution->feature ? domain.rank + 1 : patch_dimension(convolution, i)] =
+            indices[i];
+    }
+    const Expr *at[2];
+    for (int i = 0; i < 2; i++) {
+        const Expr *index = indices[convolution->axes[i]];
+        at[i] = expr_remainder(pool, index, size);
+        position[i] = expr_counter(pool, OP_STEP, i, products->shape.dims[i]);
+        position[patch_dimension(convolution, convolution->axes[i])] =
+            expr_divide(pool, index, size);
+    }
+    const Expr *sum =
+        transform(pool, matrix, at, expr_read(pool, products, position), (int[]){0, 1});
+    const Expr *initial = node->folds.items[0].initial;
+    if (!expr_is(initial, 0)) {
+        sum = expr_add(pool, sum, expr_substitute(pool, initial, (Bindings){indices}));
+    }
+    for (int i = 0; i < node->results.count; i++) {
+        const Expr *value =
+            expr_substitute(pool, node->values.items[i], (Bindings){indices, .states = &sum});
+        Tensor *whole = graph_map(graph, domain, value);
+        graph_define(graph, node->results.items[i],
+                     expr_read(pool, whole, shape_counters(pool, OP_INDEX, node->domain)));
+    }
+}
+
+typedef struct {
+    Graph *graph;
+    bool changed;
+} Winograd;
+
+static bool replace_convolution(void *context, Node *node) {
+    Winograd *winograd = context;
+    Convolution convolution = {winograd->graph, node};
+    if (recognize(&convolution)) {
+        choose_method(&convolution);
+    }
+    if (!convolution.method) {
+        return true;
+    }
+    Tensor *filter = transform_filter(&convolution);
+    Tensor *image = transform_image(&convolution);
+    transform_products(&convolution, multiply_patches(&convolution, image, filter));
+    winograd->changed = true;
+    return false;
+}
+
+void pass_winograd(Graph *graph, const Target *target) {
+    Winograd winograd = {graph, false};
+    if (target->family == TARGET_X86) {
+        visit_nodes(graph, replace_convolution, &winograd);
+    }
+    if (winograd.changed) {
+        pass_simplify(graph, target);
+    }
+}
