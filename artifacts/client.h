@@ -11,9 +11,10 @@ typedef struct {
     const char *token;       // may be NULL
     const char *authorities; // a PEM file to trust in place of the system's; may be NULL
     bool allow_clear_token;  // send the token over plain HTTP even to another host
-    // How long a request is tried again while the farm is unreachable. Until the farm has first
-    // answered, it is tried for a second at most.
+    // How long a request is tried again while the farm is unreachable. A client's requests, other
+    // than for blobs, are tried only once until the farm has `answered` one.
     double patience_seconds;
+    bool answered;
 } FarmAddress;
 
 // `url` with CROFT_TOKEN, CROFT_CA_FILE, CROFT_INSECURE_HTTP and CROFT_PATIENCE.
@@ -41,5 +42,7 @@ int64_t client_downloaded_bytes(const Client *client);
 // Any route of the API, such as "POST", "/v1/builds". `request` is NULL if there is no body.
 Status client_call(Client *client, const char *method, const char *path, const Message *request,
                    Message *reply, Error *error);
+// A POST of JSON alone, which it takes over.
+Status client_post(Client *client, const char *path, json_t *json, Message *reply, Error *error);
 // Appends "?KEY=VALUE" or "&KEY=VALUE" to a path, escaped.
 void client_add_query(Buffer *path, const char *key, const char *value);

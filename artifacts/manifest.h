@@ -5,9 +5,8 @@
 // KEY is an Ed25519 public key and SIGNATURE its signature of the JSON, both in hex.
 #pragma once
 
+#include "artifacts/message.h"
 #include "artifacts/target.h"
-#include "base/arena.h"
-#include "base/digest.h"
 
 enum { MANIFEST_VERSION = 1 };
 
@@ -37,17 +36,20 @@ typedef struct {
     LIST(ManifestFunction) functions;
 } ManifestTarget;
 
+// Maps the lines of a canonical source back to those of the user's file.
+typedef struct {
+    int source_line; // from this one on,
+    int file_line;   // the user's lines count up from this
+} LineRun;
+
+typedef LIST(LineRun) LineRuns;
+
 typedef struct {
     const char *name;
     int64_t build; // a later build of a farm has a larger number
     Digest source;
     Digest compiler;
-    // For each line of the canonical source, the line of the user's file: see manifest_line.
-    LIST(struct ManifestLineRun {
-        int source_line; // from this one on,
-        int file_line;   // the user's lines count up from this
-    })
-    lines;
+    LineRuns lines;
     ManifestWeights weights;
     LIST(ManifestTarget) targets;
 } Manifest;
@@ -63,3 +65,18 @@ const ManifestWeight *manifest_weight(const Manifest *manifest, const char *name
 Digest manifest_weight_digest(const ManifestWeight *weight);
 // The line of the submitted file that a plan's line stands for; 0 if none.
 int manifest_line(const Manifest *manifest, int source_line);
+
+// The parts of a manifest that a client submits. Reading checks them.
+json_t *json_of_weights(ManifestWeights weights);
+Status json_read_weights(Arena *arena, json_t *json, ManifestWeights *weights, Error *error);
+json_t *json_of_lines(LineRuns lines);
+Status json_read_lines(Arena *arena, json_t *json, LineRuns *lines, Error *error);
+
+typedef struct Signer Signer;
+
+// From the 32 bytes of an Ed25519 private key. Any thread may use it.
+Status signer_create(Bytes secret, Signer **signer, Error *error);
+FarmKey signer_key(const Signer *signer);
+void signer_destroy(Signer *signer);
+// Appends the signed manifest.
+Status manifest_encode(const Manifest *manifest, const Signer *signer, Buffer *bytes, Error *error);

@@ -9,6 +9,8 @@
 #include "base/arena.h"
 #include "base/digest.h"
 
+enum { MESSAGE_JSON_LIMIT_BYTES = 16 << 20, MESSAGE_ATTACHMENT_LIMIT = 1 << 18 };
+
 // Start it as {0}.
 typedef struct {
     json_t *json;            // owned
@@ -30,7 +32,7 @@ void Json_release(Json *json);
 Status json_read(json_t *json, const char *what, Error *error, const char *format, ...);
 json_t *json_of_digest(const Digest *digest);
 Status json_read_digest(const json_t *json, Digest *digest, Error *error);
-// Bytes that are not UTF-8 become "?".
+// In a text that is not UTF-8, each byte past ASCII becomes "?".
 json_t *json_of_text(const char *text);
 // Appends the one compact spelling of the value. NULL is a failure.
 Status json_append(const json_t *json, Buffer *text, Error *error);

@@ -1,0 +1,307 @@
+#include "artifacts/client.h"
+
+#include <arpa/inet.h>
+#include <curl/curl.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "artifacts/chunk.h"
+#include "artifacts/reference.h"
+#include "base/random.h"
+#include "base/stopwatch.h"
+
+enum {
+    CONNECT_SECONDS = 10,
+    SILENCE_SECONDS = 60, // longer than any long poll
+    TRANSFER_BUFFER_BYTES = 256 << 10,
+    REPLY_LIMIT_BYTES = 2 * BLOB_LIMIT_BYTES,
+};
+
+struct Client {
+    FarmAddress address;
+    CURL *curl;
+    Buffer base; // of every URL
+    const char *shown; // what messages call the farm
+    char fault[CURL_ERROR_SIZE];
+    Buffer sent;
+    Buffer packed;
+    int64_t downloaded_bytes;
+};
+
+static const char *variable(const char *name) {
+    const char *value = getenv(name);
+    return value && value[0] ? value : NULL;
+}
+
+FarmAddress farm_address_from_environment(const char *url) {
+    const char *insecure = variable("CROFT_INSECURE_HTTP");
+    const char *patience = variable("CROFT_PATIENCE");
+    return (FarmAddress){.url = url,
+                         .token = variable("CROFT_TOKEN"),
+                         .authorities = variable("CROFT_CA_FILE"),
+                         .allow_clear_token = insecure && strcmp(insecure, "1") == 0,
+                         .patience_seconds = patience ? strtod(patience, NULL) : 30};
+}
+
+static bool is_loopback(const char *host) {
+    struct in_addr address;
+    return strcmp(host, "localhost") == 0 || strcmp(host, "[::1]") == 0 ||
+           (inet_pton(AF_INET, host, &address) == 1 && ntohl(address.s_addr) >> 24 == 127);
+}
+
+static Status aim_at_url(Client *client, Error *error) {
+    const char *url = client->address.url;
+    CURLU *parts = curl_url();
+    char *scheme = NULL;
+    char *host = NULL;
+    bool valid = parts && curl_url_set(parts, CURLUPART_URL, url, 0) == CURLUE_OK &&
+                 curl_url_get(parts, CURLUPART_SCHEME, &scheme, 0) == CURLUE_OK &&
+                 curl_url_get(parts, CURLUPART_HOST, &host, 0) == CURLUE_OK;
+    bool clear = valid && strcmp(scheme, "http") == 0;
+    valid = valid && (clear || strcmp(scheme, "https") == 0) && !strpbrk(url, "?#");
+    bool local = valid && is_loopback(host);
+    curl_free(scheme);
+    curl_free(host);
+    curl_url_cleanup(parts);
+    if (!valid) {
+        return FAIL(error, STATUS_USAGE, "\"%s\" is not a farm's URL, such as https://host:7420",
+                    url);
+    }
+    if (clear && !local && client->address.token && !client->address.allow_clear_token) {
+        return FAIL(error, STATUS_INVALID,
+                    "the token would travel in clear to %s: use https://, or set "
+                    "CROFT_INSECURE_HTTP=1 on a network that you trust",
+                    url);
+    }
+    if (local) {
+        // A proxy is another host, and its loopback is not ours.
+        curl_easy_setopt(client->curl, CURLOPT_PROXY, "");
+    }
+    size_t length = strlen(url);
+    while (url[length - 1] == '/') {
+        length--;
+    }
+    buffer_append(&client->base, url, length);
+    client->shown = url;
+    return STATUS_OK;
+}
+
+static Status aim(Client *client, Error *error) {
+    static const char UNIX[] = "unix:";
+    const char *url = client->address.url;
+    if (strncmp(url, UNIX, strlen(UNIX)) != 0) {
+        return aim_at_url(client, error);
+    }
+    curl_easy_setopt(client->curl, CURLOPT_ABSTRACT_UNIX_SOCKET, url + strlen(UNIX));
+    curl_easy_setopt(client->curl, CURLOPT_PROXY, "");
+    buffer_format(&client->base, "http://localhost");
+    client->shown = "this machine";
+    return STATUS_OK;
+}
+
+static size_t receive(const char *data, size_t size, size_t count, void *context) {
+    Buffer *body = context;
+    if (body->size + (size * count) > REPLY_LIMIT_BYTES) {
+        return 0;
+    }
+    buffer_append(body, data, size * count);
+    return body->failed ? 0 : size * count;
+}
+
+Status client_open(const FarmAddress *address, Client **client, Error *error) {
+    for (const char *letter = address->token; letter && *letter; letter++) {
+        if (*letter <= ' ' || *letter > '~') {
+            return FAIL(error, STATUS_INVALID, "CROFT_TOKEN holds a space or a line break");
+        }
+    }
+    *client = calloc(1, sizeof **client);
+    CURL *curl = *client ? curl_easy_init() : NULL;
+    if (!curl) {
+        return FAIL(error, STATUS_EXHAUSTED, "cannot start libcurl");
+    }
+    **client = (Client){.address = *address, .curl = curl};
+    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(curl, CURLOPT_USERAGENT, "croft/" CROFT_VERSION);
+    curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, (*client)->fault);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
+    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)SILENCE_SECONDS);
+    curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, (long)TRANSFER_BUFFER_BYTES);
+    curl_easy_setopt(curl, CURLOPT_UPLOAD_BUFFERSIZE, (long)TRANSFER_BUFFER_BYTES);
+    if (address->authorities) {
+        curl_easy_setopt(curl, CURLOPT_CAINFO, address->authorities);
+        curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
+    }
+    return aim(*client, error);
+}
+
+void OpenClient_release(OpenClient *client) {
+    if (*client) {
+        curl_easy_cleanup((*client)->curl);
+        Buffer_release(&(*client)->base);
+        Buffer_release(&(*client)->sent);
+        Buffer_release(&(*client)->packed);
+    }
+    free(*client);
+    *client = NULL;
+}
+
+static Status explain_transfer(const Client *client, CURLcode code, Error *error) {
+    const char *cause = client->fault[0] ? client->fault : curl_easy_strerror(code);
+    if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE) {
+        return FAIL(error, STATUS_FAILED,
+                    "the farm at %s is not trusted: %s (CROFT_CA_FILE names your own authority)",
+                    client->shown, cause);
+    }
+    if (code == CURLE_WRITE_ERROR) {
+        return FAIL(error, STATUS_TOO_LARGE, "the reply of the farm at %s is too large",
+                    client->shown);
+    }
+    return FAIL(error, STATUS_UNREACHABLE, "the farm at %s is unreachable: %s", client->shown,
+                cause);
+}
+
+static Status explain_reply(Client *client, Bytes body, Error *error) {
+    long code = 0;
+    curl_easy_getinfo(client->curl, CURLINFO_RESPONSE_CODE, &code);
+    struct curl_header *header = NULL;
+    if (curl_easy_header(client->curl, "Croft-Version", 0, CURLH_HEADER, -1, &header) !=
+        CURLHE_OK) {
+        // A proxy may pass on a refusal in words of its own. Anything else never reached a farm.
+        Status status = code == 401 || code == 403 || code == 413 ? status_from_http(code)
+                                                                  : STATUS_UNREACHABLE;
+        return FAIL(error, status, "%s answered with HTTP %ld, and not as a croft farm does",
+                    client->shown, code);
+    }
+    client->address.answered = true;
+    if (code == 200) {
+        return STATUS_OK;
+    }
+    SCOPED(Json) json = json_loadb((const char *)body.data, body.size, 0, NULL);
+    return json_read_error(json_object_get(json, "error"), error);
+}
+
+typedef struct curl_slist *Headers;
+
+static void Headers_release(Headers *headers) {
+    curl_slist_free_all(*headers);
+}
+
+static Status add_header(Headers *headers, const char *start, const char *value, Error *error) {
+    SCOPED(Buffer) line = {0};
+    buffer_format(&line, "%s%s", start, value);
+    Headers longer = line.failed ? NULL : curl_slist_append(*headers, buffer_text(&line));
+    *headers = longer ? longer : *headers;
+    return longer ? STATUS_OK : FAIL(error, STATUS_EXHAUSTED, "out of memory");
+}
+
+static Status perform_patiently(Client *client, Buffer *body, Error *error) {
+    double pause_seconds = 0.02;
+    double deadline = INFINITY;
+    for (;;) {
+        buffer_clear(body);
+        CURLcode code = curl_easy_perform(client->curl);
+        Status status = code == CURLE_OK ? explain_reply(client, buffer_bytes(body), error)
+                                         : explain_transfer(client, code, error);
+        deadline = fmin(deadline, stopwatch_seconds() + client->address.patience_seconds);
+        if (!status_info(status)->retry || !client->address.answered ||
+            stopwatch_seconds() >= deadline) {
+            return status;
+        }
+        // At random, so that a fleet does not come back to a restarted farm all at once.
+        usleep((useconds_t)(pause_seconds * (double)(500000 + (random_integer() % 500000))));
+        pause_seconds = fmin(2 * pause_seconds, 1);
+    }
+}
+
+// Replaces the contents of `body` with the reply's. A GET sends nothing.
+static Status transfer(Client *client, const char *method, const char *path, Bytes sent,
+                       Buffer *body, Error *error) {
+    SCOPED(Buffer) url = {0};
+    buffer_format(&url, "%s%s", buffer_text(&client->base), path);
+    TRY(buffer_status(&url, error));
+    SCOPED(Headers) headers = NULL;
+    if (client->address.token) {
+        TRY(add_header(&headers, "Authorization: Bearer ", client->address.token, error));
+    }
+    CURL *curl = client->curl;
+    if (strcmp(method, "GET") == 0) {
+        curl_easy_setopt(curl, CURLOPT_HTTPGET, 1L);
+    } else {
+        // Every try carries the same key, so the farm acts on it once.
+        TRY(add_header(&headers, "Idempotency-Key: ", random_text().text, error));
+        TRY(add_header(&headers, "Content-Type: ", "application/octet-stream", error));
+        curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)sent.size);
+        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, sent.data);
+    }
+    curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, method);
+    curl_easy_setopt(curl, CURLOPT_URL, buffer_text(&url));
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, body);
+    return perform_patiently(client, body, error);
+}
+
+Status client_call(Client *client, const char *method, const char *path, const Message *request,
+                   Message *reply, Error *error) {
+    buffer_clear(&client->sent);
+    if (request) {
+        TRY(message_encode(request, &client->sent, error));
+    }
+    Message_release(reply);
+    TRY(transfer(client, method, path, buffer_bytes(&client->sent), &reply->wire, error));
+    return message_decode(buffer_bytes(&reply->wire), reply, error);
+}
+
+Status client_post(Client *client, const char *path, json_t *json, Message *reply, Error *error) {
+    SCOPED(Message) request = {.json = json};
+    return client_call(client, "POST", path, &request, reply, error);
+}
+
+void client_add_query(Buffer *path, const char *key, const char *value) {
+    char *escaped = curl_easy_escape(NULL, value, 0);
+    path->failed |= !escaped;
+    buffer_format(path, "%c%s=%s", strchr(buffer_text(path), '?') ? '&' : '?', key,
+                  escaped ? escaped : "");
+    curl_free(escaped);
+}
+
+Status client_get_manifest(Client *client, const char *reference, Buffer *manifest, Error *error) {
+    Reference checked;
+    TRY(reference_parse(reference, &checked, error));
+    char path[(2 * NAME_LIMIT_BYTES) + 32];
+    snprintf(path, sizeof path, "/v1/models/%s/manifest", reference);
+    TRY(transfer(client, "GET", path, (Bytes){0}, &client->packed, error));
+    buffer_append(manifest, client->packed.data, client->packed.size);
+    return buffer_status(manifest, error);
+}
+
+Status client_get_blob(Client *client, const Digest *digest, Buffer *plain, Error *error) {
+    char path[sizeof(DigestText) + 16];
+    snprintf(path, sizeof path, "/v1/blobs/%s", digest_text(digest).text);
+    // The digest came from the farm, if through another client.
+    client->address.answered = true;
+    TRY(transfer(client, "GET", path, (Bytes){0}, &client->packed, error));
+    client->downloaded_bytes += (int64_t)client->packed.size;
+    return chunk_unpack(buffer_bytes(&client->packed), digest, plain, error);
+}
+
+Status client_report_pull(Client *client, int64_t build, const char *target,
+                          int64_t downloaded_bytes, Error *error) {
+    char host[256] = {0};
+    gethostname(host, sizeof host - 1);
+    char path[64];
+    snprintf(path, sizeof path, "/v1/builds/%" PRId64 "/pulls", build);
+    SCOPED(Message) reply = {0};
+    return client_post(client, path,
+                       json_pack("{s:o, s:s, s:I}", "device", json_of_text(host), "target", target,
+                                 "downloaded_bytes", (json_int_t)downloaded_bytes),
+                       &reply, error);
+}
+
+int64_t client_downloaded_bytes(const Client *client) {
+    return client->downloaded_bytes;
+}

@@ -1,0 +1,305 @@
+#include "artifacts/manifest.h"
+
+#include <openssl/evp.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "artifacts/chunk.h"
+#include "base/integer.h"
+
+#define MAGIC "croft-manifest "
+
+static const char WHAT[] = "the manifest";
+
+struct Signer {
+    EVP_PKEY *key;
+};
+
+// It is two digests long, and spelled as they are.
+typedef struct {
+    Digest halves[2];
+} Signature;
+
+typedef struct {
+    FarmKey key;
+    Signature signature;
+    Bytes json;
+} Envelope;
+
+static bool take_hex(const char **text, Digest *digest) {
+    DigestText hex = {0};
+    memcpy(hex.text, *text, sizeof hex.text - 1);
+    *text += sizeof hex.text - 1;
+    return digest_parse(hex.text, digest);
+}
+
+static Status open_envelope(Bytes bytes, Envelope *envelope, Error *error) {
+    char line[512] = {0};
+    memcpy(line, bytes.data, bytes.size < 256 ? bytes.size : 256);
+    if (strncmp(line, MAGIC, strlen(MAGIC)) != 0) {
+        return FAIL(error, STATUS_DAMAGED, "this is not a manifest");
+    }
+    char *end = NULL;
+    long version = strtol(line + strlen(MAGIC), &end, 10);
+    if (version != MANIFEST_VERSION) {
+        return FAIL(error, STATUS_UNSUPPORTED,
+                    "the manifest has version %ld, and croft " CROFT_VERSION
+                    " reads version %d: use a newer croft",
+                    version, MANIFEST_VERSION);
+    }
+    const char *next = end + 1;
+    if (*end != ' ' || !take_hex(&next, &envelope->key) || *next++ != ' ' ||
+        !take_hex(&next, &envelope->signature.halves[0]) ||
+        !take_hex(&next, &envelope->signature.halves[1]) || *next++ != '\n') {
+        return FAIL(error, STATUS_DAMAGED, "the manifest has no signature");
+    }
+    envelope->json = (Bytes){bytes.data + (next - line), bytes.size - (size_t)(next - line)};
+    return STATUS_OK;
+}
+
+Status manifest_verify(Bytes bytes, FarmKey *key, Error *error) {
+    Envelope envelope;
+    TRY(open_envelope(bytes, &envelope, error));
+    EVP_PKEY *public_key =
+        EVP_PKEY_new_raw_public_key(EVP_PKEY_ED25519, NULL, envelope.key.bytes, DIGEST_BYTES);
+    EVP_MD_CTX *context = EVP_MD_CTX_new();
+    bool good = public_key && context &&
+                EVP_DigestVerifyInit(context, NULL, NULL, NULL, public_key) == 1 &&
+                EVP_DigestVerify(context, (const uint8_t *)&envelope.signature, sizeof(Signature),
+                                 envelope.json.data, envelope.json.size) == 1;
+    EVP_MD_CTX_free(context);
+    EVP_PKEY_free(public_key);
+    *key = envelope.key;
+    return good ? STATUS_OK : FAIL(error, STATUS_DAMAGED, "the manifest has a bad signature");
+}
+
+Status signer_create(Bytes secret, Signer **signer, Error *error) {
+    EVP_PKEY *key = EVP_PKEY_new_raw_private_key(EVP_PKEY_ED25519, NULL, secret.data, secret.size);
+    *signer = key ? malloc(sizeof **signer) : NULL;
+    if (!*signer) {
+        EVP_PKEY_free(key);
+        return FAIL(error, STATUS_DAMAGED, "it is not an Ed25519 private key");
+    }
+    (*signer)->key = key;
+    return STATUS_OK;
+}
+
+FarmKey signer_key(const Signer *signer) {
+    FarmKey key = {0};
+    EVP_PKEY_get_raw_public_key(signer->key, key.bytes, &(size_t){DIGEST_BYTES});
+    return key;
+}
+
+void signer_destroy(Signer *signer) {
+    if (signer) {
+        EVP_PKEY_free(signer->key);
+    }
+    free(signer);
+}
+
+// A failure makes the list NULL, which then fails whatever it is packed into.
+static void append_item(json_t **list, json_t *item) {
+    if (json_array_append_new(*list, item) != 0) {
+        Json_release(list);
+    }
+}
+
+static json_t *json_of_digests(const Digest *digests, int count) {
+    json_t *list = json_array();
+    for (int i = 0; i < count; i++) {
+        append_item(&list, json_of_digest(&digests[i]));
+    }
+    return list;
+}
+
+static Status read_digests(Arena *arena, const json_t *list, Digest **digests, int *count,
+                           Error *error) {
+    *count = (int)json_array_size(list);
+    *digests = NEW_ARRAY(arena, Digest, *count);
+    for (int i = 0; i < *count; i++) {
+        TRY(json_read_digest(json_array_get(list, (size_t)i), &(*digests)[i], error));
+    }
+    return STATUS_OK;
+}
+
+json_t *json_of_weights(ManifestWeights weights) {
+    json_t *list = json_array();
+    FOR_EACH (weight, weights) {
+        append_item(&list, json_pack("{s:s, s:s, s:I, s:o}", "name", weight->name, "type",
+                                     weight->type, "bytes", (json_int_t)weight->bytes, "chunks",
+                                     json_of_digests(weight->chunks.items, weight->chunks.count)));
+    }
+    return list;
+}
+
+Status json_read_weights(Arena *arena, json_t *json, ManifestWeights *weights, Error *error) {
+    *weights = (ManifestWeights){0};
+    for (size_t i = 0; i < json_array_size(json); i++) {
+        ManifestWeight weight = {0};
+        json_int_t bytes = 0;
+        json_t *chunks = NULL;
+        TRY(json_read(json_array_get(json, i), "a weight", error, "{s:s, s:s, s:I, s:o}", "name",
+                      &weight.name, "type", &weight.type, "bytes", &bytes, "chunks", &chunks));
+        TRY(read_digests(arena, chunks, &weight.chunks.items, &weight.chunks.count, error));
+        if (bytes < 0 || ceil_divide(bytes, CHUNK_BYTES) != weight.chunks.count) {
+            return FAIL(error, STATUS_INVALID, "the weight %s has the wrong number of chunks",
+                        weight.name);
+        }
+        if (weights->count > 0 && strcmp(weights->items[i - 1].name, weight.name) >= 0) {
+            return FAIL(error, STATUS_INVALID, "the weight %s is out of order", weight.name);
+        }
+        weight.name = arena_format(arena, "%s", weight.name);
+        weight.type = arena_format(arena, "%s", weight.type);
+        weight.bytes = bytes;
+        PUSH(arena, weights, weight);
+    }
+    return STATUS_OK;
+}
+
+json_t *json_of_lines(LineRuns lines) {
+    json_t *list = json_array();
+    FOR_EACH (run, lines) {
+        append_item(&list, json_pack("[i, i]", run->source_line, run->file_line));
+    }
+    return list;
+}
+
+Status json_read_lines(Arena *arena, json_t *json, LineRuns *lines, Error *error) {
+    *lines = (LineRuns){0};
+    for (size_t i = 0; i < json_array_size(json); i++) {
+        LineRun run = {0};
+        TRY(json_read(json_array_get(json, i), "the map of lines", error, "[i, i !]",
+                      &run.source_line, &run.file_line));
+        PUSH(arena, lines, run);
+    }
+    return STATUS_OK;
+}
+
+static json_t *json_of_target(const ManifestTarget *target) {
+    json_t *functions = json_array();
+    FOR_EACH (function, target->functions) {
+        append_item(&functions,
+                    json_pack("{s:s, s:o, s:s, s:o}", "name", function->name, "plan",
+                              json_of_digest(&function->plan), "demands",
+                              target_text(&function->demands).text, "variants",
+                              json_of_digests(function->variants.items, function->variants.count)));
+    }
+    return json_pack("{s:s, s:s, s:o}", "target", target_text(&target->target).text, "demands",
+                     target_text(&target->demands).text, "functions", functions);
+}
+
+static Status read_function(Arena *arena, json_t *json, ManifestFunction *function, Error *error) {
+    const char *name = NULL;
+    const char *demands = NULL;
+    json_t *plan = NULL;
+    json_t *variants = NULL;
+    TRY(json_read(json, WHAT, error, "{s:s, s:o, s:s, s:o}", "name", &name, "plan", &plan,
+                  "demands", &demands, "variants", &variants));
+    function->name = arena_format(arena, "%s", name);
+    TRY(json_read_digest(plan, &function->plan, error));
+    TRY(target_parse(demands, &function->demands, error));
+    return read_digests(arena, variants, &function->variants.items, &function->variants.count,
+                        error);
+}
+
+static Status read_target(Arena *arena, json_t *json, ManifestTarget *target, Error *error) {
+    const char *asked = NULL;
+    const char *demands = NULL;
+    json_t *functions = NULL;
+    TRY(json_read(json, WHAT, error, "{s:s, s:s, s:o}", "target", &asked, "demands", &demands,
+                  "functions", &functions));
+    TRY(target_parse(asked, &target->target, error));
+    TRY(target_parse(demands, &target->demands, error));
+    for (size_t i = 0; i < json_array_size(functions); i++) {
+        ManifestFunction function = {0};
+        TRY(read_function(arena, json_array_get(functions, i), &function, error));
+        PUSH(arena, &target->functions, function);
+    }
+    return STATUS_OK;
+}
+
+Status manifest_encode(const Manifest *manifest, const Signer *signer, Buffer *bytes,
+                       Error *error) {
+    json_t *targets = json_array();
+    FOR_EACH (target, manifest->targets) {
+        append_item(&targets, json_of_target(target));
+    }
+    SCOPED(Json) json = json_pack(
+        "{s:s, s:I, s:o, s:o, s:o, s:o, s:o}", "name", manifest->name, "build",
+        (json_int_t)manifest->build, "source", json_of_digest(&manifest->source), "compiler",
+        json_of_digest(&manifest->compiler), "lines", json_of_lines(manifest->lines), "weights",
+        json_of_weights(manifest->weights), "targets", targets);
+    SCOPED(Buffer) text = {0};
+    TRY(json_append(json, &text, error));
+
+    Signature signature;
+    EVP_MD_CTX *context = EVP_MD_CTX_new();
+    bool good = context && EVP_DigestSignInit(context, NULL, NULL, NULL, signer->key) == 1 &&
+                EVP_DigestSign(context, (uint8_t *)&signature, &(size_t){sizeof signature},
+                               text.data, text.size) == 1;
+    EVP_MD_CTX_free(context);
+    if (!good) {
+        return FAIL(error, STATUS_FAILED, "OpenSSL could not sign the manifest");
+    }
+    FarmKey key = signer_key(signer);
+    buffer_format(bytes, MAGIC "%d %s %s%s\n", MANIFEST_VERSION, digest_text(&key).text,
+                  digest_text(&signature.halves[0]).text, digest_text(&signature.halves[1]).text);
+    buffer_append(bytes, text.data, text.size);
+    return buffer_status(bytes, error);
+}
+
+Status manifest_decode(Arena *arena, Bytes bytes, Manifest *manifest, Error *error) {
+    Envelope envelope;
+    TRY(open_envelope(bytes, &envelope, error));
+    SCOPED(Json) json = NULL;
+    TRY(json_parse(envelope.json, WHAT, &json, error));
+    const char *name = NULL;
+    json_int_t build = 0;
+    json_t *targets = NULL;
+    TRY(json_read(json, WHAT, error, "{s:s, s:I, s:o}", "name", &name, "build", &build, "targets",
+                  &targets));
+    *manifest = (Manifest){.name = arena_format(arena, "%s", name), .build = build};
+    TRY(json_read_digest(json_object_get(json, "source"), &manifest->source, error));
+    TRY(json_read_digest(json_object_get(json, "compiler"), &manifest->compiler, error));
+    TRY(json_read_lines(arena, json_object_get(json, "lines"), &manifest->lines, error));
+    TRY(json_read_weights(arena, json_object_get(json, "weights"), &manifest->weights, error));
+    for (size_t i = 0; i < json_array_size(targets); i++) {
+        ManifestTarget target = {0};
+        TRY(read_target(arena, json_array_get(targets, i), &target, error));
+        PUSH(arena, &manifest->targets, target);
+    }
+    return STATUS_OK;
+}
+
+static int compare_to_weight(const void *name, const void *weight) {
+    return strcmp(name, ((const ManifestWeight *)weight)->name);
+}
+
+const ManifestWeight *manifest_weight(const Manifest *manifest, const char *name) {
+    const ManifestWeights *weights = &manifest->weights;
+    return weights->count == 0 ? NULL
+                               : bsearch(name, weights->items, (size_t)weights->count,
+                                         sizeof(ManifestWeight), compare_to_weight);
+}
+
+Digest manifest_weight_digest(const ManifestWeight *weight) {
+    return digest_of((Bytes){(const uint8_t *)weight->chunks.items,
+                             (size_t)weight->chunks.count * sizeof(Digest)});
+}
+
+int manifest_line(const Manifest *manifest, int source_line) {
+    int low = 0;
+    for (int high = manifest->lines.count; low < high;) {
+        int middle = low + ((high - low) / 2);
+        if (manifest->lines.items[middle].source_line <= source_line) {
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
+    }
+    if (low == 0) {
+        return 0;
+    }
+    const LineRun *run = &manifest->lines.items[low - 1];
+    return (int)((int64_t)run->file_line + source_line - run->source_line);
+}

@@ -1,0 +1,130 @@
+#include "artifacts/message.h"
+
+#include <string.h>
+
+void message_attach(Message *message, Bytes attachment) {
+    PUSH(&message->arena, &message->attachments, attachment);
+}
+
+Status message_encode(const Message *message, Buffer *wire, Error *error) {
+    TRY(json_append(message->json, wire, error));
+    if (message->attachments.count > 0) {
+        buffer_append(wire, "", 1);
+    }
+    FOR_EACH (attachment, message->attachments) {
+        buffer_append(wire, &(uint32_t){(uint32_t)attachment->size}, sizeof(uint32_t));
+        buffer_append(wire, attachment->data, attachment->size);
+    }
+    return buffer_status(wire, error);
+}
+
+Status message_decode(Bytes wire, Message *message, Error *error) {
+    if (wire.size == 0) {
+        message->json = json_object();
+        return STATUS_OK;
+    }
+    size_t length = strnlen((const char *)wire.data, wire.size);
+    if (length > MESSAGE_JSON_LIMIT_BYTES) {
+        return FAIL(error, STATUS_TOO_LARGE, "a message has more than %d bytes of JSON",
+                    MESSAGE_JSON_LIMIT_BYTES);
+    }
+    TRY(json_parse((Bytes){wire.data, length}, "a message", &message->json, error));
+    for (size_t at = length + 1; at < wire.size;) {
+        uint32_t size = UINT32_MAX;
+        if (wire.size - at >= sizeof size) {
+            memcpy(&size, wire.data + at, sizeof size);
+            at += sizeof size;
+        }
+        if (size > wire.size - at) {
+            return FAIL(error, STATUS_INVALID, "a message is cut short");
+        }
+        if (message->attachments.count == MESSAGE_ATTACHMENT_LIMIT) {
+            return FAIL(error, STATUS_TOO_LARGE, "a message has more than %d attachments",
+                        MESSAGE_ATTACHMENT_LIMIT);
+        }
+        message_attach(message, (Bytes){wire.data + at, size});
+        at += size;
+    }
+    return STATUS_OK;
+}
+
+void Message_release(Message *message) {
+    json_decref(message->json);
+    Buffer_release(&message->wire);
+    Arena_release(&message->arena);
+    *message = (Message){0};
+}
+
+void Json_release(Json *json) {
+    json_decref(*json);
+    *json = NULL;
+}
+
+Status json_read(json_t *json, const char *what, Error *error, const char *format, ...) {
+    json_error_t fault;
+    va_list arguments;
+    va_start(arguments, format);
+    int result = json_vunpack_ex(json, &fault, 0, format, arguments);
+    va_end(arguments);
+    return result == 0 ? STATUS_OK
+                       : FAIL(error, STATUS_INVALID, "%s is malformed: %s", what, fault.text);
+}
+
+json_t *json_of_digest(const Digest *digest) {
+    return json_string_nocheck(digest_text(digest).text);
+}
+
+Status json_read_digest(const json_t *json, Digest *digest, Error *error) {
+    const char *text = json_string_value(json);
+    return text && digest_parse(text, digest)
+               ? STATUS_OK
+               : FAIL(error, STATUS_INVALID, "a digest is 64 lower-case hex digits");
+}
+
+json_t *json_of_text(const char *text) {
+    json_t *json = json_string(text);
+    if (json) {
+        return json;
+    }
+    SCOPED(Buffer) ascii = {0};
+    for (; *text; text++) {
+        buffer_append(&ascii, (uint8_t)*text < 128 ? text : "?", 1);
+    }
+    return json_string(buffer_text(&ascii));
+}
+
+static int append_part(const char *part, size_t size, void *text) {
+    buffer_append(text, part, size);
+    return 0;
+}
+
+Status json_append(const json_t *json, Buffer *text, Error *error) {
+    if (json_dump_callback(json, append_part, text, JSON_COMPACT | JSON_ENCODE_ANY) != 0) {
+        return FAIL(error, STATUS_INVALID, "a name or other text is not UTF-8");
+    }
+    return buffer_status(text, error);
+}
+
+Status json_parse(Bytes text, const char *what, json_t **json, Error *error) {
+    json_error_t fault;
+    *json = json_loadb((const char *)text.data, text.size, JSON_REJECT_DUPLICATES, &fault);
+    return *json ? STATUS_OK : FAIL(error, STATUS_INVALID, "%s is not JSON: %s", what, fault.text);
+}
+
+json_t *json_of_error(const Error *error) {
+    return json_pack("{s:s, s:o, s:b}", "status", status_info(error->status)->name, "message",
+                     json_of_text(error->message), "located", error->located);
+}
+
+Status json_read_error(const json_t *json, Error *error) {
+    const char *name = json_string_value(json_object_get(json, "status"));
+    const char *message = json_string_value(json_object_get(json, "message"));
+    Status status = STATUS_FAILED;
+    // A peer's refusal is never wrong usage here, nor a success.
+    for (Status known = STATUS_INVALID; name && known < STATUS_FAILED; known++) {
+        status = strcmp(name, status_info(known)->name) == 0 ? known : status;
+    }
+    error_set(error, status, "%s", message ? message : "a failure came with no message");
+    error->located = json_is_true(json_object_get(json, "located"));
+    return status;
+}

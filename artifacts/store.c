@@ -1,0 +1,144 @@
+#define XXH_INLINE_ALL
+
+#include "artifacts/store.h"
+
+#include <errno.h>
+#include <sys/stat.h>
+#include <xxhash.h>
+
+#include "artifacts/chunk.h"
+
+static const DatabaseFormat INDEX_FORMAT = {INDEX_MIGRATIONS, 4096};
+static const DatabaseFormat WEIGHTS_FORMAT = {WEIGHTS_MIGRATIONS, 65536};
+
+Status store_open(Store *store, const char *home, Error *error) {
+    TRY(path_format(&store->folder, error, "%s/farm", home));
+    TRY(file_make_folders(home, error));
+    // Whoever can write here can make devices run code, and whoever can read has the models.
+    if (mkdir(store->folder.text, 0700) != 0 && errno != EEXIST) {
+        return error_from_errno(error, "cannot make the folder %s", store->folder.text);
+    }
+    Path path;
+    TRY(path_format(&path, error, "%s/index.db", store->folder.text));
+    TRY(database_pool_create(path.text, &INDEX_FORMAT, &store->index, error));
+    TRY(path_format(&path, error, "%s/weights.db", store->folder.text));
+    return database_pool_create(path.text, &WEIGHTS_FORMAT, &store->weights, error);
+}
+
+void Store_release(Store *store) {
+    database_pool_destroy(store->index);
+    database_pool_destroy(store->weights);
+    store->index = store->weights = NULL;
+}
+
+// Seeded by the digest, so that a damaged index cannot pass one blob off as another.
+static int64_t checksum_of(const Digest *digest, Bytes packed) {
+    return (int64_t)XXH3_64bits_withSeed(packed.data, packed.size,
+                                         XXH3_64bits(digest->bytes, DIGEST_BYTES));
+}
+
+void blob_put(Database *database, const PackedBlob *blob, double now) {
+    size_t plain_bytes = 0;
+    Error unused;
+    chunk_plain_size(blob->packed, &plain_bytes, &unused);
+    EXECUTE(database, QUERY_BLOB_PUT, &blob->digest, (int64_t)plain_bytes,
+            checksum_of(&blob->digest, blob->packed), now, blob->packed);
+}
+
+Status blob_put_plain(Database *database, Bytes plain, double now, Digest *digest, Error *error) {
+    SCOPED(Buffer) packed = {0};
+    TRY(chunk_pack(plain, 1, &packed, error));
+    *digest = digest_of(plain);
+    blob_put(database, &(PackedBlob){*digest, buffer_bytes(&packed)}, now);
+    return STATUS_OK;
+}
+
+bool blob_find(Database *database, const Digest *digest, BlobSizes *sizes) {
+    SCOPED(Rows) rows = SELECT(database, QUERY_BLOB_FIND, digest);
+    bool found = rows_next(&rows);
+    *sizes = found ? (BlobSizes){rows_integer(&rows, 1), rows_integer(&rows, 2)} : (BlobSizes){0};
+    return found;
+}
+
+Status blob_get_packed(Database *database, const Digest *digest, Buffer *packed, Error *error) {
+    SCOPED(Rows) rows = SELECT(database, QUERY_BLOB_FIND, digest);
+    if (!rows_next(&rows)) {
+        TRY(database_status(database, error));
+        return FAIL(error, STATUS_NOT_FOUND, "the farm has no blob %s", digest_text(digest).text);
+    }
+    size_t size = (size_t)rows_integer(&rows, 2);
+    uint8_t *added = buffer_extend(packed, size);
+    TRY(buffer_status(packed, error));
+    database_read_packed(database, rows_integer(&rows, 0), added, size);
+    TRY(database_status(database, error));
+    if (checksum_of(digest, (Bytes){added, size}) != rows_integer(&rows, 3)) {
+        return FAIL(error, STATUS_DAMAGED, "the blob %s is damaged", digest_text(digest).text);
+    }
+    return STATUS_OK;
+}
+
+Status blob_get(Database *database, const Digest *digest, Buffer *plain, Error *error) {
+    SCOPED(Buffer) packed = {0};
+    TRY(blob_get_packed(database, digest, &packed, error));
+    return chunk_unpack(buffer_bytes(&packed), digest, plain, error);
+}
+
+Status blob_discard(Database *database, const Digest *digest, Error *error) {
+    SCOPED(Transaction) transaction = transaction_begin(database, TRANSACTION_WRITE);
+    EXECUTE(database, QUERY_BLOB_DELETE, digest);
+    return transaction_commit(&transaction, error);
+}
+
+Target target_least(const Target *target) {
+    return (Target){.family = target->family, .level = target->family == TARGET_X86 ? 2 : 0};
+}
+
+static Status copy_blob(Database *index, const Digest *digest, Arena *arena, Bytes *bytes,
+                        Error *error) {
+    SCOPED(Buffer) plain = {0};
+    TRY(blob_get(index, digest, &plain, error));
+    *bytes = (Bytes){arena_copy(arena, plain.data, plain.size), plain.size};
+    return STATUS_OK;
+}
+
+// `last` is the blob that it read last.
+static Status read_parts(Database *index, int64_t shard, Arena *arena, StoredFunction *function,
+                         Digest *last, Error *error) {
+    TRY(copy_blob(index, last, arena, &function->plan, error));
+    SCOPED(Rows) rows = SELECT(index, QUERY_SHARD_VARIANTS, shard);
+    while (rows_next(&rows)) {
+        if (!rows_text(&rows, 1)) {
+            return FAIL(error, STATUS_NOT_FOUND, "a variant is not compiled yet");
+        }
+        Target demands;
+        TRY(target_parse(rows_text(&rows, 1), &demands, error));
+        function->demands = target_union(&function->demands, &demands);
+        *last = rows_digest(&rows, 0);
+        Bytes code;
+        TRY(copy_blob(index, last, arena, &code, error));
+        PUSH(arena, &function->variants, code);
+    }
+    return database_status(index, error);
+}
+
+Status store_read_function(Store *store, const Digest *recipe, const Target *target,
+                           const Digest *compiler, Arena *arena, StoredFunction *function,
+                           Error *error) {
+    SCOPED(BorrowedDatabase) index = NULL;
+    TRY(database_borrow(store->index, &index, error));
+    TargetText text = target_text(target);
+    SCOPED(Rows) shard = SELECT(index, QUERY_CACHED_SHARD, recipe, text.text, compiler);
+    if (!rows_next(&shard)) {
+        TRY(database_status(index, error));
+        return FAIL(error, STATUS_NOT_FOUND, "the function is not compiled yet");
+    }
+    *function = (StoredFunction){.demands = target_least(target)};
+    Digest last = rows_digest(&shard, 1);
+    Status status = read_parts(index, rows_integer(&shard, 0), arena, function, &last, error);
+    Rows_release(&shard);
+    if (status == STATUS_DAMAGED) {
+        TRY(blob_discard(index, &last, error));
+        return error->status = STATUS_NOT_FOUND;
+    }
+    return status;
+}

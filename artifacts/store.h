@@ -1,0 +1,57 @@
+// A farm's state on disk, in the folder "farm" of a home. Weights have a database of their own,
+// with large pages, so that small writes to the index do not wait behind them.
+#pragma once
+
+#include "artifacts/database.h"
+#include "artifacts/target.h"
+#include "base/arena.h"
+#include "base/file.h"
+
+// Start it as {0}. Any thread may use it. One that needs both databases borrows the index first.
+typedef struct {
+    Path folder;
+    DatabasePool *index;
+    DatabasePool *weights;
+} Store;
+
+// Makes the folder if need be. Each database is made when it is first borrowed.
+Status store_open(Store *store, const char *home, Error *error);
+void Store_release(Store *store);
+
+// A blob as it is kept. What puts one has checked that `packed` unpacks to `digest`.
+typedef struct {
+    Digest digest;
+    Bytes packed;
+} PackedBlob;
+
+// These serve either database. The writes go inside a transaction.
+void blob_put(Database *database, const PackedBlob *blob, double now);
+// Packs the bytes and puts them.
+Status blob_put_plain(Database *database, Bytes plain, double now, Digest *digest, Error *error);
+
+typedef struct {
+    int64_t plain_bytes;
+    int64_t packed_bytes;
+} BlobSizes;
+
+bool blob_find(Database *database, const Digest *digest, BlobSizes *sizes);
+// Both append. STATUS_NOT_FOUND if there is no such blob, and STATUS_DAMAGED if it has changed
+// since it was put.
+Status blob_get_packed(Database *database, const Digest *digest, Buffer *packed, Error *error);
+Status blob_get(Database *database, const Digest *digest, Buffer *plain, Error *error);
+// Deletes a damaged blob, so that it will be uploaded or compiled again. It is a transaction.
+Status blob_discard(Database *database, const Digest *digest, Error *error);
+
+// A function that was compiled for a target.
+typedef struct {
+    Bytes plan;
+    LIST(Bytes) variants;
+    Target demands;
+} StoredFunction;
+
+// Reads one from the cache, into `arena`. STATUS_NOT_FOUND if any part is missing or was damaged.
+Status store_read_function(Store *store, const Digest *recipe, const Target *target,
+                           const Digest *compiler, Arena *arena, StoredFunction *function,
+                           Error *error);
+// What a target of this family and level demands before any variant adds to it.
+Target target_least(const Target *target);

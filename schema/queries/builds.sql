@@ -1,0 +1,76 @@
+-- Submitting and publishing builds, and moving tags.
+
+-- BUILD_OF_REQUEST: request
+SELECT id FROM builds WHERE request = ?1;
+
+-- BUILD_NEXT_ID:
+SELECT 1 + max(0, coalesce(max(id), 0)) FROM builds;
+
+-- BUILD_ADD: id, name, compiler, owner, time, submitter, request, source, weights, tags, lines
+INSERT INTO builds (id, name, state, compiler, owner, created, submitter, request, source, weights,
+                    wanted_tags, lines)
+VALUES (?1, ?2, 'building', ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11);
+
+-- LABEL_ADD: build, key, value
+INSERT INTO labels VALUES (?1, ?2, ?3);
+
+-- WEIGHT_CHUNK_ADD: weights, chunk
+INSERT OR IGNORE INTO weight_chunks VALUES (?1, ?2);
+
+-- PLAN_ADD: build, position, target, function, recipe
+INSERT INTO build_plans (build, position, target, function, recipe) VALUES (?1, ?2, ?3, ?4, ?5);
+
+-- BUILD_STATE: build
+SELECT state, name, manifest, compiler FROM builds WHERE id = ?1;
+
+-- BUILD_STATUS: build
+SELECT json_object(
+    'build', id, 'name', name, 'state', state, 'failure', json(failure), 'lines', json(lines),
+    'compile_seconds', finished - created,
+    'jobs', (SELECT count(*) FROM build_jobs WHERE build = ?1),
+    'jobs_left', (SELECT count(*) FROM queue WHERE build = ?1),
+    'executables', (SELECT max((SELECT count(*) FROM plan_executables WHERE shard = plan.shard))
+                    FROM build_plans AS plan WHERE build = ?1),
+    'compiled', compiled, 'cached', variants - compiled)
+FROM builds, (SELECT coalesce(sum(fresh), 0) AS compiled, count(*) AS variants
+              FROM build_jobs JOIN jobs ON jobs.id = job
+              WHERE build_jobs.build = ?1 AND kind = 'compile' AND state = 'done')
+WHERE id = ?1;
+
+-- BUILD_TO_PUBLISH: build
+SELECT name, source, compiler, weights, lines, submitter FROM builds WHERE id = ?1;
+
+-- PLANS_TO_PUBLISH: build
+SELECT build_plans.target, function, shard, output FROM build_plans JOIN jobs ON jobs.id = shard
+WHERE build_plans.build = ?1 ORDER BY position;
+
+-- TAGS_TO_PUBLISH: build. A tag does not go back to an older build by itself.
+SELECT value FROM builds, json_each(wanted_tags)
+WHERE builds.id = ?1 AND NOT EXISTS (
+    SELECT 1 FROM tags WHERE tags.name = builds.name AND tag = value AND tags.build > ?1);
+
+-- NEWEST_BUILD: name
+SELECT id FROM builds WHERE name = ?1 AND state = 'ready' ORDER BY id DESC LIMIT 1;
+
+-- LAST_BUILD: name
+SELECT id, state FROM builds WHERE name = ?1 ORDER BY id DESC LIMIT 1;
+
+-- TAG_FIND: name, tag
+SELECT build, move FROM tags WHERE name = ?1 AND tag = ?2;
+
+-- TAG_EARLIER: move
+SELECT earlier.build, earlier.earlier
+FROM tag_moves AS move JOIN tag_moves AS earlier ON earlier.id = move.earlier WHERE move.id = ?1;
+
+-- TAG_MOVE_OF_REQUEST: request
+SELECT build FROM tag_moves WHERE request = ?1;
+
+-- TAG_MOVE_ADD: name, tag, build, earlier, cause, who, time, request
+INSERT INTO tag_moves (name, tag, build, earlier, cause, who, time, request)
+VALUES (?1, ?2, ?3, nullif(?4, 0), ?5, ?6, ?7, ?8);
+
+-- TAG_SET: name, tag, build, move
+INSERT OR REPLACE INTO tags VALUES (?1, ?2, ?3, ?4);
+
+-- PULL_ADD: build, time, who, device, target, downloaded bytes
+INSERT INTO pulls SELECT id, ?2, ?3, ?4, ?5, ?6 FROM builds WHERE id = ?1 AND name IS NOT NULL;

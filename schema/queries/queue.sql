@@ -1,0 +1,122 @@
+-- Jobs, their leases, and the builds that wait for them.
+
+-- JOB_ADD: input, target, compiler, kind, cost
+INSERT INTO jobs (input, target, compiler, kind, cost) VALUES (?1, ?2, ?3, ?4, ?5);
+
+-- JOB_FIND: input, target, compiler, kind
+SELECT id FROM jobs WHERE input = ?1 AND target = ?2 AND compiler = ?3 AND kind = ?4;
+
+-- JOB_REVIVE: job. It runs again if it failed, or if anything that it made is gone.
+UPDATE jobs SET state = 'waiting', lost_leases = 0
+WHERE id = ?1 AND (state = 'failed' OR state = 'done' AND (
+    NOT EXISTS (SELECT 1 FROM blobs WHERE digest = jobs.output) OR
+    EXISTS (SELECT 1 FROM plan_executables JOIN jobs AS part ON part.id = job
+            WHERE shard = ?1 AND NOT EXISTS (SELECT 1 FROM blobs WHERE digest = part.input))));
+
+-- JOB_NEED: build, job
+INSERT OR IGNORE INTO build_jobs (build, job) VALUES (?1, ?2);
+
+-- JOB_ENQUEUE: build, job
+INSERT OR IGNORE INTO queue SELECT ?1, cost, id FROM jobs WHERE id = ?2 AND state != 'done';
+
+-- SHARD_PARTS: shard. None unless it is done.
+SELECT job FROM plan_executables
+WHERE shard = ?1 AND (SELECT state FROM jobs WHERE id = ?1) = 'done';
+
+-- SHARD_FORGET_PARTS: shard
+DELETE FROM plan_executables WHERE shard = ?1;
+
+-- SHARD_ADD_PART: shard, position, job, name, line
+INSERT INTO plan_executables VALUES (?1, ?2, ?3, ?4, ?5);
+
+-- PLANS_OF_BUILD: build
+SELECT position, recipe, target FROM build_plans WHERE build = ?1;
+
+-- PLAN_SET_SHARD: build, position, shard
+UPDATE build_plans SET shard = ?3 WHERE build = ?1 AND position = ?2;
+
+-- BUILD_PIN: build, compiler
+UPDATE builds SET compiler = ?2 WHERE id = ?1;
+
+-- BUILD_FORGET_JOBS: build
+DELETE FROM build_jobs WHERE build = ?1;
+
+-- BUILD_DEQUEUE: build
+DELETE FROM queue WHERE build = ?1;
+
+-- NEXT_JOB: compiler, owner. The longest job of the build whose turn it is.
+SELECT jobs.id, builds.id, kind, input, target, source
+FROM builds INDEXED BY builds_in_flight JOIN jobs ON jobs.id = (
+    SELECT job FROM queue JOIN jobs AS queued ON queued.id = job
+    WHERE queue.build = builds.id AND queued.state = 'waiting' ORDER BY queue.cost DESC LIMIT 1)
+WHERE builds.state = 'building' AND builds.compiler = ?1 AND owner IS ?2
+ORDER BY turn LIMIT 1;
+
+-- BUILD_TAKE_TURN: build
+UPDATE builds SET turn = 1 + (SELECT max(turn) FROM builds WHERE state = 'building') WHERE id = ?1;
+
+-- LEASE_GIVE: job, lease, coordinator, expires, build, worker, time
+UPDATE jobs SET state = 'leased', lease = ?2, coordinator = ?3, expires = ?4, build = ?5,
+                worker = ?6, started = ?7
+WHERE id = ?1;
+
+-- LEASE_FIND: lease
+SELECT id, kind = 'shard', target, compiler, build FROM jobs WHERE lease = ?1;
+
+-- LEASE_RENEW: lease, expires
+UPDATE jobs SET expires = ?2 WHERE lease = ?1;
+
+-- LEASES_RENEW_ALL: coordinator, expires
+UPDATE jobs SET expires = ?2 WHERE lease IS NOT NULL AND coordinator = ?1;
+
+-- LEASES:
+SELECT id, coordinator, expires, lost_leases FROM jobs WHERE lease IS NOT NULL;
+
+-- LEASE_LOSE: job, 1 if it was the worker's fault
+UPDATE jobs SET state = 'waiting', lease = NULL, lost_leases = lost_leases + ?2 WHERE id = ?1;
+
+-- JOB_END: job, state, seconds, output, demands
+UPDATE jobs SET state = ?2, lease = NULL, seconds = ?3, output = ?4, demands = ?5 WHERE id = ?1;
+
+-- JOB_CREDIT: build, job
+UPDATE build_jobs SET fresh = 1 WHERE build = ?1 AND job = ?2;
+
+-- JOB_WAITERS: job
+SELECT build FROM queue WHERE job = ?1;
+
+-- JOB_DEQUEUE: job
+DELETE FROM queue WHERE job = ?1;
+
+-- JOB_BLAME: build, job. What the build calls a compile job, and the line that it came from.
+SELECT name, line, target FROM build_plans JOIN plan_executables USING (shard)
+WHERE build = ?1 AND job = ?2 LIMIT 1;
+
+-- BUILD_END: build, state, time, failure, manifest
+UPDATE builds SET state = ?2, finished = ?3, failure = ?4, manifest = ?5
+WHERE id = ?1 AND state = 'building';
+
+-- BUILDS_IN_FLIGHT:
+SELECT id, owner, compiler, turn, created FROM builds WHERE state = 'building';
+
+-- BUILD_DRAINED: owner. One that waits for nothing, and is not published yet.
+SELECT id FROM builds
+WHERE state = 'building' AND owner IS ?1 AND NOT EXISTS (SELECT 1 FROM queue WHERE build = id)
+LIMIT 1;
+
+-- UNNAMED_BUILDS_ENDED:
+SELECT id, owner, finished FROM builds WHERE id < 0 AND state != 'building';
+
+-- BUILD_FORGET_PLANS: build
+DELETE FROM build_plans WHERE build = ?1;
+
+-- BUILD_DELETE: build
+DELETE FROM builds WHERE id = ?1;
+
+-- LAST_COMPILER:
+SELECT compiler FROM jobs ORDER BY id DESC LIMIT 1;
+
+-- JOB_OF_OUTPUT: digest. Those that a ready build needs, and whether each is queued.
+SELECT id, compiler, (SELECT source FROM build_jobs JOIN builds ON builds.id = build_jobs.build
+                      WHERE job = jobs.id AND builds.state = 'ready' AND name IS NOT NULL) AS source,
+       EXISTS (SELECT 1 FROM queue WHERE job = jobs.id)
+FROM jobs WHERE output = ?1 AND source IS NOT NULL;

@@ -1,0 +1,10 @@
+-- The chunks of weights. The table has the columns of the index's `blobs`, so one set of queries
+-- serves both.
+CREATE TABLE blobs (
+    id INTEGER PRIMARY KEY,
+    digest BLOB NOT NULL UNIQUE,
+    plain_bytes INTEGER NOT NULL,
+    checksum INTEGER NOT NULL,
+    stored REAL NOT NULL,
+    packed BLOB NOT NULL
+) STRICT;
