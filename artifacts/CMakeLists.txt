@@ -1,2 +1,10 @@
 # The formats that the compiler writes, apart from the store and the network.
 croft_library(croft_formats SOURCES target*.c plan*.c USES croft_base)
+
+# What travels between a farm, its workers and its devices.
+croft_library(croft_client SOURCES chunk.c client.c manifest.c message.c recipe.c reference.c
+              USES croft_formats PACKAGES libcurl libzstd)
+
+# What a farm keeps.
+croft_library(croft_store SOURCES database.c store.c USES croft_client croft_schema
+              PACKAGES sqlite3)

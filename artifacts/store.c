@@ -89,10 +89,6 @@ Status blob_discard(Database *database, const Digest *digest, Error *error) {
     return transaction_commit(&transaction, error);
 }
 
-Target target_least(const Target *target) {
-    return (Target){.family = target->family, .level = target->family == TARGET_X86 ? 2 : 0};
-}
-
 static Status copy_blob(Database *index, const Digest *digest, Arena *arena, Bytes *bytes,
                         Error *error) {
     SCOPED(Buffer) plain = {0};
@@ -132,7 +128,7 @@ Status store_read_function(Store *store, const Digest *recipe, const Target *tar
         TRY(database_status(index, error));
         return FAIL(error, STATUS_NOT_FOUND, "the function is not compiled yet");
     }
-    *function = (StoredFunction){.demands = target_least(target)};
+    *function = (StoredFunction){.demands = target_least(target->family)};
     Digest last = rows_digest(&shard, 1);
     Status status = read_parts(index, rows_integer(&shard, 0), arena, function, &last, error);
     Rows_release(&shard);

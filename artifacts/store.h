@@ -7,6 +7,9 @@
 #include "base/arena.h"
 #include "base/file.h"
 
+// The file of the folder that holds the private key for manifests.
+#define STORE_SIGNING_KEY "signing.key"
+
 // Start it as {0}. Any thread may use it. One that needs both databases borrows the index first.
 typedef struct {
     Path folder;
@@ -53,5 +56,3 @@ typedef struct {
 Status store_read_function(Store *store, const Digest *recipe, const Target *target,
                            const Digest *compiler, Arena *arena, StoredFunction *function,
                            Error *error);
-// What a target of this family and level demands before any variant adds to it.
-Target target_least(const Target *target);

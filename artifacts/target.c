@@ -193,3 +193,10 @@ Target target_union(const Target *a, const Target *b) {
     }
     return both;
 }
+
+Target target_least(TargetFamily family) {
+    Target least = {0};
+    Error never;
+    target_parse(family == TARGET_X86 ? "x86-64-v2" : "vulkan", &least, &never);
+    return least;
+}

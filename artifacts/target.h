@@ -42,3 +42,5 @@ bool target_has(const Target *target, Feature feature);
 bool target_fits(const Target *demands, const Target *device, TargetText *missing);
 // The least target that offers all that either one does. Both are of one family.
 Target target_union(const Target *a, const Target *b);
+// What every device of a family offers.
+Target target_least(TargetFamily family);

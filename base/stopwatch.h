@@ -9,3 +9,9 @@ static inline double stopwatch_seconds(void) {
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + ((double)now.tv_nsec * 1e-9);
 }
+
+// A reading of the stopwatch, which is CLOCK_MONOTONIC, or a length of time.
+static inline struct timespec timespec_of_seconds(double seconds) {
+    time_t whole = (time_t)seconds;
+    return (struct timespec){whole, (long)((seconds - (double)whole) * 1e9)};
+}

@@ -17,7 +17,7 @@ CREATE TABLE builds (
     name TEXT,
     state TEXT NOT NULL,      -- building, ready, failed, cancelled or collected
     compiler BLOB NOT NULL,   -- only workers with this identity take its jobs
-    owner INTEGER,            -- the embedded coordinator that it lives and dies with
+    owner INTEGER NOT NULL,   -- the embedded coordinator that it lives and dies with, or 0
     turn INTEGER NOT NULL DEFAULT 0, -- the build with the lowest gets the next worker
     created REAL NOT NULL,
     finished REAL,

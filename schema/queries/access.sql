@@ -1,12 +1,14 @@
 -- Tokens, and the audit log.
 
 -- TOKEN_FIND: digest, time
-SELECT name, scope, revoked IS NOT NULL, coalesce(expires <= ?2, 0), id FROM tokens
-WHERE digest = ?1;
+SELECT name, scope, revoked IS NOT NULL, coalesce(expires <= ?2, 0) FROM tokens WHERE digest = ?1;
 
--- TOKEN_ADD: digest, name, scope, time, seconds or 0
-INSERT INTO tokens (digest, name, scope, created, expires)
-VALUES (?1, ?2, ?3, ?4, ?4 + nullif(?5, 0));
+-- TOKEN_NEXT_ID:
+SELECT 1 + coalesce(max(id), 0) FROM tokens;
+
+-- TOKEN_ADD: id, digest, name, scope, time, seconds or 0
+INSERT INTO tokens (id, digest, name, scope, created, expires)
+VALUES (?1, ?2, ?3, ?4, ?5, ?5 + nullif(?6, 0));
 
 -- TOKEN_MATCHES: an id or a name, and the digest of a secret
 SELECT id, name FROM tokens

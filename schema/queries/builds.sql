@@ -20,8 +20,8 @@ INSERT OR IGNORE INTO weight_chunks VALUES (?1, ?2);
 -- PLAN_ADD: build, position, target, function, recipe
 INSERT INTO build_plans (build, position, target, function, recipe) VALUES (?1, ?2, ?3, ?4, ?5);
 
--- BUILD_STATE: build
-SELECT state, name, manifest, compiler FROM builds WHERE id = ?1;
+-- BUILD_STATE: build, name or NULL
+SELECT state, manifest, compiler FROM builds WHERE id = ?1 AND (?2 IS NULL OR name = ?2);
 
 -- BUILD_STATUS: build
 SELECT json_object(

@@ -30,13 +30,13 @@ DELETE FROM plan_executables WHERE shard = ?1;
 INSERT INTO plan_executables VALUES (?1, ?2, ?3, ?4, ?5);
 
 -- PLANS_OF_BUILD: build
-SELECT position, recipe, target FROM build_plans WHERE build = ?1;
+SELECT position, recipe, target, compiler FROM build_plans JOIN builds ON id = build WHERE id = ?1;
 
 -- PLAN_SET_SHARD: build, position, shard
 UPDATE build_plans SET shard = ?3 WHERE build = ?1 AND position = ?2;
 
 -- BUILD_PIN: build, compiler
-UPDATE builds SET compiler = ?2 WHERE id = ?1;
+UPDATE builds SET compiler = ?2, turn = 0 WHERE id = ?1 AND state = 'building';
 
 -- BUILD_FORGET_JOBS: build
 DELETE FROM build_jobs WHERE build = ?1;
@@ -45,11 +45,11 @@ DELETE FROM build_jobs WHERE build = ?1;
 DELETE FROM queue WHERE build = ?1;
 
 -- NEXT_JOB: compiler, owner. The longest job of the build whose turn it is.
-SELECT jobs.id, builds.id, kind, input, target, source
+SELECT jobs.id, builds.id, kind = 'shard', target, jobs.compiler, input, source
 FROM builds INDEXED BY builds_in_flight JOIN jobs ON jobs.id = (
     SELECT job FROM queue JOIN jobs AS queued ON queued.id = job
     WHERE queue.build = builds.id AND queued.state = 'waiting' ORDER BY queue.cost DESC LIMIT 1)
-WHERE builds.state = 'building' AND builds.compiler = ?1 AND owner IS ?2
+WHERE builds.state = 'building' AND builds.compiler = ?1 AND owner = ?2
 ORDER BY turn LIMIT 1;
 
 -- BUILD_TAKE_TURN: build
@@ -61,7 +61,7 @@ UPDATE jobs SET state = 'leased', lease = ?2, coordinator = ?3, expires = ?4, bu
 WHERE id = ?1;
 
 -- LEASE_FIND: lease
-SELECT id, kind = 'shard', target, compiler, build FROM jobs WHERE lease = ?1;
+SELECT id, build, kind = 'shard', target, compiler FROM jobs WHERE lease = ?1;
 
 -- LEASE_RENEW: lease, expires
 UPDATE jobs SET expires = ?2 WHERE lease = ?1;
@@ -70,10 +70,11 @@ UPDATE jobs SET expires = ?2 WHERE lease = ?1;
 UPDATE jobs SET expires = ?2 WHERE lease IS NOT NULL AND coordinator = ?1;
 
 -- LEASES:
-SELECT id, coordinator, expires, lost_leases FROM jobs WHERE lease IS NOT NULL;
+SELECT lease, coordinator, expires, lost_leases, id, worker FROM jobs WHERE lease IS NOT NULL;
 
--- LEASE_LOSE: job, 1 if it was the worker's fault
-UPDATE jobs SET state = 'waiting', lease = NULL, lost_leases = lost_leases + ?2 WHERE id = ?1;
+-- LEASE_LOSE: lease, when it expires, 1 if its worker fell silent. Nothing if it was just renewed.
+UPDATE jobs SET state = 'waiting', lease = NULL, lost_leases = lost_leases + ?3
+WHERE lease = ?1 AND expires = ?2;
 
 -- JOB_END: job, state, seconds, output, demands
 UPDATE jobs SET state = ?2, lease = NULL, seconds = ?3, output = ?4, demands = ?5 WHERE id = ?1;
@@ -100,7 +101,7 @@ SELECT id, owner, compiler, turn, created FROM builds WHERE state = 'building';
 
 -- BUILD_DRAINED: owner. One that waits for nothing, and is not published yet.
 SELECT id FROM builds
-WHERE state = 'building' AND owner IS ?1 AND NOT EXISTS (SELECT 1 FROM queue WHERE build = id)
+WHERE state = 'building' AND owner = ?1 AND NOT EXISTS (SELECT 1 FROM queue WHERE build = id)
 LIMIT 1;
 
 -- UNNAMED_BUILDS_ENDED:
@@ -115,8 +116,28 @@ DELETE FROM builds WHERE id = ?1;
 -- LAST_COMPILER:
 SELECT compiler FROM jobs ORDER BY id DESC LIMIT 1;
 
--- JOB_OF_OUTPUT: digest. Those that a ready build needs, and whether each is queued.
-SELECT id, compiler, (SELECT source FROM build_jobs JOIN builds ON builds.id = build_jobs.build
-                      WHERE job = jobs.id AND builds.state = 'ready' AND name IS NOT NULL) AS source,
-       EXISTS (SELECT 1 FROM queue WHERE job = jobs.id)
+-- JOB_OF_OUTPUT: digest. Those that a ready build needs, with that build's source.
+SELECT id, compiler, (
+    SELECT source FROM build_jobs JOIN builds ON builds.id = build_jobs.build
+    WHERE job = jobs.id AND builds.state = 'ready' AND builds.id > 0) AS source
 FROM jobs WHERE output = ?1 AND source IS NOT NULL;
+
+-- BUILD_WAITS: build
+SELECT 1 FROM queue WHERE build = ?1 LIMIT 1;
+
+-- BUILD_WAITS_FOR_SHARD: build
+SELECT 1 FROM queue JOIN jobs ON id = job WHERE queue.build = ?1 AND kind = 'shard' LIMIT 1;
+
+-- JOB_DEQUEUE_FROM: build, job
+DELETE FROM queue WHERE build = ?1 AND job = ?2;
+
+-- OTHERS_DRAINED: owner. Whether another coordinator has a build to publish.
+SELECT 1 FROM builds
+WHERE state = 'building' AND owner != ?1 AND NOT EXISTS (SELECT 1 FROM queue WHERE build = id)
+LIMIT 1;
+
+-- LOAD: owner. Its builds in flight, and how many of their jobs wait and are leased.
+SELECT count(DISTINCT builds.id), count(DISTINCT iif(jobs.state = 'waiting', job, NULL)),
+       count(DISTINCT iif(jobs.state = 'leased', job, NULL))
+FROM builds LEFT JOIN queue ON queue.build = builds.id LEFT JOIN jobs ON jobs.id = job
+WHERE builds.state = 'building' AND owner = ?1;

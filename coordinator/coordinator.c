@@ -1,0 +1,120 @@
+#include "coordinator/coordinator.h"
+
+#include <string.h>
+
+#include "base/random.h"
+#include "base/stopwatch.h"
+#include "coordinator/housekeeping.h"
+#include "coordinator/server.h"
+#include "coordinator/tokens.h"
+
+Status coordinator_start(const CoordinatorOptions *options, Coordinator **started, Error *error) {
+    Coordinator *coordinator = *started = malloc(sizeof *coordinator);
+    if (!coordinator) {
+        return FAIL(error, STATUS_EXHAUSTED, "out of memory");
+    }
+    *coordinator = (Coordinator){.options = *options,
+                                 .started = stopwatch_seconds(),
+                                 .private_token = random_text(),
+                                 .mutex = PTHREAD_MUTEX_INITIALIZER,
+                                 .stop_requested = PTHREAD_COND_INITIALIZER};
+    crews_init(&coordinator->crews, options->lease_seconds);
+    // A store from a newer release is refused before anything is written beside it.
+    SCOPED(BorrowedDatabase) index = NULL;
+    TRY(database_borrow(options->store->index, &index, error));
+    BorrowedDatabase_release(&index);
+    TRY(peers_join(&coordinator->peers, options->store->folder.text, error));
+    coordinator->owner = options->listen ? 0 : coordinator->peers.self;
+    if (options->listen) {
+        SCOPED(BorrowedDatabase) weights = NULL;
+        TRY(database_borrow(options->store->weights, &weights, error));
+        const Signer *signer = NULL;
+        TRY(coordinator_signer(coordinator, &signer, error));
+    }
+    TRY(server_start(coordinator, error));
+    return housekeeping_start(coordinator, error);
+}
+
+void coordinator_stop(Coordinator *coordinator) {
+    if (!coordinator) {
+        return;
+    }
+    coordinator->stopping = true;
+    if (coordinator->peers.bells) {
+        peers_ring(&coordinator->peers, BELL_JOBS);
+        peers_ring(&coordinator->peers, BELL_BUILDS);
+    }
+    server_stop(coordinator->server);
+    housekeeping_stop(coordinator);
+    peers_leave(&coordinator->peers);
+    signer_destroy(coordinator->signer);
+    free(coordinator);
+}
+
+const char *coordinator_url(const Coordinator *coordinator) {
+    return server_url(coordinator->server, !coordinator->options.listen);
+}
+
+const char *coordinator_private_url(const Coordinator *coordinator) {
+    return server_url(coordinator->server, true);
+}
+
+const char *coordinator_private_token(const Coordinator *coordinator) {
+    return coordinator->private_token.text;
+}
+
+Status coordinator_write_admin_token(Coordinator *coordinator, const char *path, Error *error) {
+    if (file_exists(path)) {
+        return STATUS_OK;
+    }
+    SCOPED(BorrowedDatabase) index = NULL;
+    TRY(database_borrow(coordinator->options.store->index, &index, error));
+    NewToken token = {.name = "admin", .scope = SCOPE_ADMIN};
+    TRY(token_create(index, &token, "serve", time_now(), error));
+    char line[sizeof token.secret + 1];
+    snprintf(line, sizeof line, "%s\n", token.secret);
+    return file_replace(path, bytes_of_text(line), 0600, error);
+}
+
+static Status load_signer(const Store *store, Signer **signer, Error *error) {
+    Path path;
+    TRY(path_format(&path, error, "%s/" STORE_SIGNING_KEY, store->folder.text));
+    if (!file_exists(path.text)) {
+        Digest secret = random_digest();
+        Status status = file_create(path.text, (Bytes){secret.bytes, DIGEST_BYTES}, 0600, error);
+        TRY(status == STATUS_CONFLICT ? STATUS_OK : status);
+    }
+    SCOPED(Buffer) secret = {0};
+    TRY(file_read(path.text, &secret, error));
+    return signer_create(buffer_bytes(&secret), signer, error) == STATUS_OK
+               ? STATUS_OK
+               : error_prefix(error, "%s", path.text);
+}
+
+Status coordinator_signer(Coordinator *coordinator, const Signer **signer, Error *error) {
+    pthread_mutex_lock(&coordinator->mutex);
+    Status status = coordinator->signer
+                        ? STATUS_OK
+                        : load_signer(coordinator->options.store, &coordinator->signer, error);
+    *signer = coordinator->signer;
+    pthread_mutex_unlock(&coordinator->mutex);
+    return status;
+}
+
+void coordinator_announce_work(Coordinator *coordinator) {
+    peers_ring(&coordinator->peers, BELL_JOBS);
+    if (coordinator->options.on_work) {
+        coordinator->options.on_work(coordinator->options.context);
+    }
+}
+
+void coordinator_log(Coordinator *coordinator, const char *event, json_t *fields) {
+    if (coordinator->options.log) {
+        SCOPED(Json) entry = json_pack("{s:f, s:s}", "time", time_now(), "event", event);
+        json_object_update(entry, fields);
+        char *line = json_dumps(entry, JSON_COMPACT | JSON_REAL_PRECISION(13));
+        fprintf(coordinator->options.log, "%s\n", line ? line : "{}");
+        free(line);
+    }
+    json_decref(fields);
+}

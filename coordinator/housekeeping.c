@@ -1,0 +1,231 @@
+#include "coordinator/housekeeping.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/stopwatch.h"
+#include "coordinator/publish.h"
+#include "coordinator/queue.h"
+
+static const double ROUND_SECONDS = 0.1;
+
+enum {
+    // A job that takes down this many workers fails, so that it does not take down all of them.
+    LOST_LEASE_LIMIT = 10,
+    // Long enough for whoever waits for a served coordinator's unnamed build to see it end.
+    ERRAND_KEEP_SECONDS = 600,
+};
+
+// One look at everything. It reads first, so that a quiet farm writes nothing.
+typedef struct {
+    Coordinator *coordinator;
+    Database *index;
+    Arena arena;
+    double clock; // the stopwatch, which leases go by
+    double now;
+    double unstaffed_seconds; // since a worker was last alive
+    bool leaving;
+    Transaction transaction;
+} Round;
+
+static void Round_release(Round *round) {
+    Transaction_release(&round->transaction);
+    BorrowedDatabase_release(&round->index);
+    Arena_release(&round->arena);
+}
+
+static Database *writing(Round *round) {
+    if (!round->transaction.database) {
+        round->transaction = transaction_begin(round->index, TRANSACTION_WRITE);
+    }
+    return round->index;
+}
+
+static bool has_gone(const Round *round, int64_t peer) {
+    const Peers *peers = &round->coordinator->peers;
+    return peer == peers->self ? round->leaving : peer != 0 && !peers_alive(peers, peer);
+}
+
+typedef struct {
+    int64_t lease, job;
+    double expires;
+    bool silent, last_chance;
+    const char *worker;
+} LostLease;
+
+static void take_back_leases(Round *round) {
+    LIST(LostLease) lost = {0};
+    SCOPED(Rows) rows = SELECT(round->index, QUERY_LEASES);
+    while (rows_next(&rows)) {
+        bool orphan = has_gone(round, rows_integer(&rows, 1));
+        if (orphan || rows_real(&rows, 2) < round->clock) {
+            PUSH(&round->arena, &lost,
+                 (LostLease){rows_integer(&rows, 0), rows_integer(&rows, 4), rows_real(&rows, 2),
+                             !orphan, rows_integer(&rows, 3) + 1 >= LOST_LEASE_LIMIT,
+                             arena_format(&round->arena, "%s", rows_text(&rows, 5))});
+        }
+    }
+    FOR_EACH (lease, lost) {
+        if (!EXECUTE(writing(round), QUERY_LEASE_LOSE, lease->lease, lease->expires,
+                     lease->silent)) {
+            continue;
+        }
+        round->coordinator->counters[COUNTER_LEASES_LOST]++;
+        coordinator_log(round->coordinator, "lease lost",
+                        json_pack("{s:s}", "worker", lease->worker));
+        if (lease->silent && lease->last_chance) {
+            Error cause;
+            error_set(&cause, STATUS_FAILED, "%d workers in a row fell silent on this job",
+                      LOST_LEASE_LIMIT);
+            queue_fail_job(round->index, lease->job, &cause, round->now);
+        }
+    }
+}
+
+typedef struct {
+    int64_t id, owner;
+    Digest compiler;
+    bool begun;
+    double created;
+} Flight;
+
+static void find_workers(Round *round, const Flight *build) {
+    Coordinator *coordinator = round->coordinator;
+    const CoordinatorOptions *options = &coordinator->options;
+    if (crews_alive(&coordinator->crews, &build->compiler, round->clock)) {
+        return;
+    }
+    Digest other;
+    if (build->id > 0 && crews_newest(&coordinator->crews, round->clock, &other)) {
+        // After a restart, the workers that began it get time to come back.
+        if (!build->begun || round->clock - coordinator->started > options->lease_seconds) {
+            queue_repin_build(writing(round), build->id, &other);
+        }
+        return;
+    }
+    double waited = round->now - build->created;
+    waited = build->id > 0 ? fmin(waited, round->unstaffed_seconds) : waited;
+    if (waited > options->worker_wait_seconds) {
+        Error cause;
+        error_set(&cause, STATUS_FAILED,
+                  "no worker came for %g seconds: start one with `croft worker`, and submit again",
+                  options->worker_wait_seconds);
+        queue_abort_build(writing(round), build->id, "failed", &cause, round->now);
+    }
+}
+
+static void see_to_builds(Round *round) {
+    LIST(Flight) builds = {0};
+    SCOPED(Rows) rows = SELECT(round->index, QUERY_BUILDS_IN_FLIGHT);
+    while (rows_next(&rows)) {
+        PUSH(&round->arena, &builds,
+             (Flight){rows_integer(&rows, 0), rows_integer(&rows, 1), rows_digest(&rows, 2),
+                      rows_integer(&rows, 3) > 0, rows_real(&rows, 4)});
+    }
+    FOR_EACH (build, builds) {
+        if (has_gone(round, build->owner)) {
+            Error cause;
+            error_set(&cause, STATUS_FAILED, "the process that was building it ended");
+            queue_abort_build(writing(round), build->id, "cancelled", &cause, round->now);
+        } else if (build->owner == 0 && round->coordinator->owner == 0) {
+            find_workers(round, build);
+        }
+    }
+}
+
+static void delete_unnamed_builds(Round *round) {
+    LIST(int64_t) builds = {0};
+    SCOPED(Rows) rows = SELECT(round->index, QUERY_UNNAMED_BUILDS_ENDED);
+    while (rows_next(&rows)) {
+        int64_t owner = rows_integer(&rows, 1);
+        if (owner ? has_gone(round, owner)
+                  : round->now - rows_real(&rows, 2) > ERRAND_KEEP_SECONDS) {
+            PUSH(&round->arena, &builds, rows_integer(&rows, 0));
+        }
+    }
+    FOR_EACH (build, builds) {
+        queue_delete_build(writing(round), *build);
+    }
+}
+
+// `gap_seconds` is the time since the last round.
+static Status tidy(Round *round, double gap_seconds, Error *error) {
+    Coordinator *coordinator = round->coordinator;
+    TRY(database_borrow(coordinator->options.store->index, &round->index, error));
+    double lease_seconds = coordinator->options.lease_seconds;
+    if (gap_seconds > lease_seconds / 2) {
+        // This process was paused, and could hear no heartbeats.
+        EXECUTE(writing(round), QUERY_LEASES_RENEW_ALL, coordinator->peers.self,
+                round->clock + lease_seconds);
+    }
+    take_back_leases(round);
+    see_to_builds(round);
+    delete_unnamed_builds(round);
+    if (round->transaction.database) {
+        TRY(transaction_commit(&round->transaction, error));
+        peers_ring(&coordinator->peers, BELL_JOBS);
+        peers_ring(&coordinator->peers, BELL_BUILDS);
+    }
+    return round->leaving ? STATUS_OK : publish_drained_builds(coordinator, round->index, error);
+}
+
+// Returns false once the coordinator is stopping.
+static bool rest(Coordinator *coordinator) {
+    struct timespec deadline = timespec_of_seconds(stopwatch_seconds() + ROUND_SECONDS);
+    pthread_mutex_lock(&coordinator->mutex);
+    if (!coordinator->stopping) {
+        // NOLINTNEXTLINE(bugprone-spuriously-wake-up-functions,cert-con36-c): early is harmless.
+        pthread_cond_clockwait(&coordinator->stop_requested, &coordinator->mutex, CLOCK_MONOTONIC,
+                               &deadline);
+    }
+    pthread_mutex_unlock(&coordinator->mutex);
+    return !coordinator->stopping;
+}
+
+static void *keep_house(void *context) {
+    Coordinator *coordinator = context;
+    double last_round = coordinator->started;
+    double last_staffed = coordinator->started;
+    Status last_status = STATUS_OK;
+    while (rest(coordinator)) {
+        SCOPED(Round) round = {coordinator, .clock = stopwatch_seconds(), .now = time_now()};
+        Digest any;
+        if (crews_newest(&coordinator->crews, round.clock, &any)) {
+            last_staffed = round.clock;
+        }
+        round.unstaffed_seconds = round.clock - last_staffed;
+        Error error;
+        Status status = tidy(&round, round.clock - last_round, &error);
+        if (status != STATUS_OK && status != last_status) {
+            coordinator_log(coordinator, "housekeeping failed",
+                            json_pack("{s:o}", "message", json_of_text(error.message)));
+        }
+        last_status = status;
+        last_round = round.clock;
+    }
+    return NULL;
+}
+
+Status housekeeping_start(Coordinator *coordinator, Error *error) {
+    int code = pthread_create(&coordinator->housekeeper, NULL, keep_house, coordinator);
+    coordinator->housekeeping = code == 0;
+    return code == 0 ? STATUS_OK
+                     : FAIL(error, STATUS_EXHAUSTED, "cannot start a thread: %s", strerror(code));
+}
+
+void housekeeping_stop(Coordinator *coordinator) {
+    if (!coordinator->housekeeping) {
+        return;
+    }
+    pthread_mutex_lock(&coordinator->mutex);
+    pthread_cond_signal(&coordinator->stop_requested);
+    pthread_mutex_unlock(&coordinator->mutex);
+    pthread_join(coordinator->housekeeper, NULL);
+    if (coordinator->owner && coordinator->had_builds) {
+        SCOPED(Round)
+        round = {coordinator, .clock = stopwatch_seconds(), .now = time_now(), .leaving = true};
+        // If this fails, the next coordinator finds that this one has gone, and does the same.
+        Error ignored;
+        tidy(&round, 0, &ignored);
+    }
+}

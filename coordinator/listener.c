@@ -1,0 +1,66 @@
+#include "coordinator/listener.h"
+
+#include <netdb.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "base/random.h"
+
+static Status open_socket(const struct sockaddr *address, socklen_t length, const char *shown,
+                          int *opened, Error *error) {
+    *opened = socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    // A restarted coordinator takes its port back while old connections are still closing.
+    if (*opened >= 0 &&
+        setsockopt(*opened, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0 &&
+        bind(*opened, address, length) == 0 && listen(*opened, SOMAXCONN) == 0) {
+        return STATUS_OK;
+    }
+    Status status = error_from_errno(error, "cannot listen on %s", shown);
+    if (*opened >= 0) {
+        close(*opened);
+    }
+    return status;
+}
+
+Status listen_on_network(const char *address, const char *scheme, Listening *listening,
+                         Error *error) {
+    const char *colon = strrchr(address, ':');
+    char *end = NULL;
+    long wanted = colon ? strtol(colon + 1, &end, 10) : -1;
+    if (wanted < 0 || wanted > UINT16_MAX || *end || end == colon + 1 || colon == address) {
+        return FAIL(error, STATUS_USAGE, "\"%s\" is not an address and a port, as 127.0.0.1:7420",
+                    address);
+    }
+    int length = (int)(colon - address);
+    int brackets = address[0] == '[' && colon[-1] == ']';
+    char host[256];
+    snprintf(host, sizeof host, "%.*s", length - (2 * brackets), address + brackets);
+    struct addrinfo *found = NULL;
+    int code = getaddrinfo(host, colon + 1, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
+    if (code != 0) {
+        return FAIL(error, STATUS_FAILED, "cannot listen on %s: %s", address, gai_strerror(code));
+    }
+    Status status =
+        open_socket(found->ai_addr, found->ai_addrlen, address, &listening->socket, error);
+    char port[8] = "";
+    if (status == STATUS_OK &&
+        getsockname(listening->socket, found->ai_addr, &found->ai_addrlen) == 0) {
+        getnameinfo(found->ai_addr, found->ai_addrlen, NULL, 0, port, sizeof port, NI_NUMERICSERV);
+    }
+    freeaddrinfo(found);
+    snprintf(listening->url, sizeof listening->url, "%s://%.*s:%s", scheme, length, address, port);
+    return status;
+}
+
+Status listen_privately(Listening *listening, Error *error) {
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    char *name = address.sun_path + 1;
+    int length = snprintf(name, sizeof address.sun_path - 1, "croft-%.32s", random_text().text);
+    snprintf(listening->url, sizeof listening->url, "unix:%s", name);
+    return open_socket((struct sockaddr *)&address,
+                       (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length),
+                       "a private socket", &listening->socket, error);
+}

@@ -1,0 +1,69 @@
+#include "coordinator/names.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+static bool find_named(Database *index, int64_t id, const char *name, FoundBuild *build) {
+    SCOPED(Rows) rows = SELECT(index, QUERY_BUILD_STATE, id, name);
+    if (!rows_next(&rows)) {
+        return false;
+    }
+    *build = (FoundBuild){id, .manifest = rows_digest(&rows, 1), .compiler = rows_digest(&rows, 2)};
+    snprintf(build->state, sizeof build->state, "%s", rows_text(&rows, 0));
+    return true;
+}
+
+bool build_find(Database *index, int64_t id, FoundBuild *build) {
+    return find_named(index, id, NULL, build);
+}
+
+Status reference_resolve(Database *index, const Reference *reference, FoundBuild *build,
+                         Error *error) {
+    const char *name = reference->name;
+    int64_t id = reference->build;
+    if (!id) {
+        id = reference->tag[0] ? tag_find(index, name, reference->tag).build
+                               : SELECT_INTEGER(index, QUERY_NEWEST_BUILD, name);
+    }
+    if (find_named(index, id, name, build)) {
+        return STATUS_OK;
+    }
+    SCOPED(Rows) last = SELECT(index, QUERY_LAST_BUILD, name);
+    if (!rows_next(&last)) {
+        return FAIL(error, STATUS_NOT_FOUND, "the farm has no model called %s", name);
+    }
+    if (reference->build) {
+        return FAIL(error, STATUS_NOT_FOUND, "%s has no build %" PRId64, name, id);
+    }
+    if (reference->tag[0]) {
+        return FAIL(error, STATUS_NOT_FOUND, "%s has no tag %s", name, reference->tag);
+    }
+    return FAIL(error, STATUS_NOT_FOUND, "%s has no good build: its last, %s@%" PRId64 ", is %s",
+                name, name, rows_integer(&last, 0), rows_text(&last, 1));
+}
+
+Status build_check_ready(const Reference *reference, const FoundBuild *build, Error *error) {
+    return strcmp(build->state, "ready") == 0
+               ? STATUS_OK
+               : FAIL(error, STATUS_CONFLICT, "%s@%" PRId64 " is not ready: its state is \"%s\"",
+                      reference->name, build->id, build->state);
+}
+
+TagPlace tag_find(Database *index, const char *name, const char *tag) {
+    SCOPED(Rows) rows = SELECT(index, QUERY_TAG_FIND, name, tag);
+    return rows_next(&rows) ? (TagPlace){rows_integer(&rows, 0), rows_integer(&rows, 1)}
+                            : (TagPlace){0};
+}
+
+void tag_move(Database *index, const TagMove *move, int64_t earlier, double now) {
+    EXECUTE(index, QUERY_TAG_MOVE_ADD, move->name, move->tag, move->build, earlier, move->cause,
+            move->who, now, move->request);
+    int64_t id = database_last_row(index);
+    EXECUTE(index, QUERY_TAG_SET, move->name, move->tag, move->build, id);
+    char subject[(2 * NAME_LIMIT_BYTES) + 64];
+    snprintf(subject, sizeof subject, "%s:%s to build %" PRId64, move->name, move->tag,
+             move->build);
+    bool back = strcmp(move->cause, "rollback") == 0;
+    EXECUTE(index, QUERY_AUDIT_ADD, now, move->who, back ? "rollback" : "tag", subject);
+}

@@ -1,0 +1,39 @@
+// From the names that users give to builds: references, and the tags behind them.
+#pragma once
+
+#include "artifacts/database.h"
+#include "artifacts/reference.h"
+
+typedef struct {
+    int64_t id;
+    char state[16];
+    Digest manifest; // if it is ready
+    Digest compiler;
+} FoundBuild;
+
+bool build_find(Database *index, int64_t id, FoundBuild *build);
+// NAME@BUILD may be in any state.
+Status reference_resolve(Database *index, const Reference *reference, FoundBuild *build,
+                         Error *error);
+// STATUS_CONFLICT, saying why, unless devices can have the build.
+Status build_check_ready(const Reference *reference, const FoundBuild *build, Error *error);
+
+// Both are 0 if there is no such tag.
+typedef struct {
+    int64_t build;
+    int64_t move;
+} TagPlace;
+
+TagPlace tag_find(Database *index, const char *name, const char *tag);
+
+typedef struct {
+    const char *name;
+    const char *tag;
+    int64_t build;
+    const char *cause; // "submit", "tag" or "rollback"
+    const char *who;
+    const char *request; // may be NULL
+} TagMove;
+
+// A rollback will go back to the move `earlier`. It runs inside the caller's transaction.
+void tag_move(Database *index, const TagMove *move, int64_t earlier, double now);

@@ -1,0 +1,70 @@
+#include "coordinator/peers.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/futex.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/random.h"
+#include "base/stopwatch.h"
+
+enum { FILE_BYTES = 64 };
+
+static struct flock byte_of(int64_t peer) {
+    return (struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = peer, .l_len = 1};
+}
+
+Status peers_join(Peers *peers, const char *folder, Error *error) {
+    Path path;
+    TRY(path_format(&path, error, "%s/peers", folder));
+    peers->self = 1 + (random_integer() / 2);
+    struct flock lock = byte_of(peers->self);
+    int descriptor = open(path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    void *bells = MAP_FAILED;
+    // With its block allocated now, a full disk cannot turn a ring into a SIGBUS.
+    if (descriptor >= 0 && (errno = posix_fallocate(descriptor, 0, FILE_BYTES), errno == 0) &&
+        fcntl(descriptor, F_OFD_SETLK, &lock) == 0) {
+        bells = mmap(NULL, FILE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+    }
+    if (bells == MAP_FAILED) {
+        Status status = error_from_errno(error, "cannot use %s", path.text);
+        if (descriptor >= 0) {
+            close(descriptor);
+        }
+        return status;
+    }
+    peers->descriptor = descriptor;
+    peers->bells = bells;
+    return STATUS_OK;
+}
+
+void peers_leave(Peers *peers) {
+    if (peers->bells) {
+        munmap((void *)peers->bells, FILE_BYTES);
+        close(peers->descriptor);
+    }
+    peers->bells = NULL;
+}
+
+bool peers_alive(const Peers *peers, int64_t peer) {
+    struct flock lock = byte_of(peer);
+    return peer == peers->self || fcntl(peers->descriptor, F_OFD_GETLK, &lock) != 0 ||
+           lock.l_type != F_UNLCK;
+}
+
+unsigned peers_rings(const Peers *peers, Bell bell) {
+    return atomic_load(&peers->bells[bell]);
+}
+
+void peers_wait(const Peers *peers, Bell bell, unsigned rings, double seconds) {
+    struct timespec limit = timespec_of_seconds(seconds);
+    syscall(SYS_futex, &peers->bells[bell], FUTEX_WAIT, rings, &limit, NULL, 0);
+}
+
+void peers_ring(const Peers *peers, Bell bell) {
+    atomic_fetch_add(&peers->bells[bell], 1);
+    syscall(SYS_futex, &peers->bells[bell], FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+}

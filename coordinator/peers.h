@@ -1,0 +1,29 @@
+// The coordinators that share a home, in any processes: they wake each other, and can tell when one
+// has died. Both go through one small file, which each maps, and locks one byte of.
+#pragma once
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+typedef enum {
+    BELL_JOBS,   // a job may be waiting
+    BELL_BUILDS, // a build has ended
+} Bell;
+
+typedef struct {
+    int64_t self; // positive, and new at each start
+    int descriptor;
+    atomic_uint *bells; // NULL until it has joined
+} Peers;
+
+Status peers_join(Peers *peers, const char *folder, Error *error);
+void peers_leave(Peers *peers);
+bool peers_alive(const Peers *peers, int64_t peer);
+
+// To miss nothing: count the rings, then look at the database, then wait.
+unsigned peers_rings(const Peers *peers, Bell bell);
+void peers_wait(const Peers *peers, Bell bell, unsigned rings, double seconds);
+// Ring after the commit.
+void peers_ring(const Peers *peers, Bell bell);

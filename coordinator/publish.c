@@ -1,0 +1,124 @@
+#include "coordinator/publish.h"
+
+#include <string.h>
+
+#include "coordinator/names.h"
+#include "coordinator/queue.h"
+
+static Status add_function(Database *index, Arena *arena, const Rows *plan, ManifestTarget *target,
+                           Error *error) {
+    ManifestFunction function = {.name = arena_format(arena, "%s", rows_text(plan, 1)),
+                                 .plan = rows_digest(plan, 3),
+                                 .demands = target_least(target->target.family)};
+    SCOPED(Rows) variants = SELECT(index, QUERY_SHARD_VARIANTS, rows_integer(plan, 2));
+    while (rows_next(&variants)) {
+        Target demands;
+        TRY(target_parse(rows_text(&variants, 1), &demands, error));
+        function.demands = target_union(&function.demands, &demands);
+        PUSH(arena, &function.variants, rows_digest(&variants, 0));
+    }
+    target->demands = target_union(&target->demands, &function.demands);
+    PUSH(arena, &target->functions, function);
+    return STATUS_OK;
+}
+
+// The plans of one target come together.
+static Status read_targets(Database *index, Arena *arena, Manifest *manifest, Error *error) {
+    SCOPED(Rows) plans = SELECT(index, QUERY_PLANS_TO_PUBLISH, manifest->build);
+    ManifestTarget *target = NULL;
+    while (rows_next(&plans)) {
+        if (!target || strcmp(target_text(&target->target).text, rows_text(&plans, 0)) != 0) {
+            ManifestTarget added = {0};
+            TRY(target_parse(rows_text(&plans, 0), &added.target, error));
+            added.demands = target_least(added.target.family);
+            PUSH(arena, &manifest->targets, added);
+            target = &manifest->targets.items[manifest->targets.count - 1];
+        }
+        TRY(add_function(index, arena, &plans, target, error));
+    }
+    return STATUS_OK;
+}
+
+static Status read_manifest(Database *index, Arena *arena, Manifest *manifest,
+                            const char **submitter, Error *error) {
+    SCOPED(Rows) build = SELECT(index, QUERY_BUILD_TO_PUBLISH, manifest->build);
+    if (!rows_next(&build)) {
+        return FAIL(error, STATUS_NOT_FOUND, "the build has gone");
+    }
+    manifest->name = arena_format(arena, "%s", rows_text(&build, 0));
+    manifest->source = rows_digest(&build, 1);
+    manifest->compiler = rows_digest(&build, 2);
+    *submitter = arena_format(arena, "%s", rows_text(&build, 5));
+    SCOPED(Json) lines = json_loads(rows_text(&build, 4), 0, NULL);
+    TRY(json_read_lines(arena, lines, &manifest->lines, error));
+
+    Digest list = rows_digest(&build, 3);
+    SCOPED(Buffer) text = {0};
+    TRY(blob_get(index, &list, &text, error));
+    SCOPED(Json) weights = NULL;
+    TRY(json_parse(buffer_bytes(&text), "the list of weights", &weights, error));
+    TRY(json_read_weights(arena, weights, &manifest->weights, error));
+    return read_targets(index, arena, manifest, error);
+}
+
+static Status publish(Coordinator *coordinator, Database *index, int64_t build, double now,
+                      Error *error) {
+    SCOPED(Arena) arena = {0};
+    Manifest manifest = {.build = build};
+    const char *submitter = NULL;
+    TRY(read_manifest(index, &arena, &manifest, &submitter, error));
+    const Signer *signer = NULL;
+    TRY(coordinator_signer(coordinator, &signer, error));
+    SCOPED(Buffer) bytes = {0};
+    TRY(manifest_encode(&manifest, signer, &bytes, error));
+    Digest digest;
+    TRY(blob_put_plain(index, buffer_bytes(&bytes), now, &digest, error));
+    EXECUTE(index, QUERY_BUILD_END, build, "ready", now, NO_TEXT, &digest);
+
+    SCOPED(Rows) tags = SELECT(index, QUERY_TAGS_TO_PUBLISH, build);
+    while (rows_next(&tags)) {
+        TagMove move = {manifest.name, rows_text(&tags, 0), build, "submit", submitter};
+        tag_move(index, &move, tag_find(index, move.name, move.tag).move, now);
+    }
+    return STATUS_OK;
+}
+
+static Status settle(Coordinator *coordinator, Database *index, int64_t build, Error *error) {
+    bool named = build > 0;
+    SCOPED(Transaction)
+    transaction = transaction_begin(index, named ? TRANSACTION_DURABLE : TRANSACTION_WRITE);
+    if (SELECT_INTEGER(index, QUERY_BUILD_DRAINED, coordinator->owner) != build) {
+        return database_status(index, error);
+    }
+    // What was a cache hit when the build began may have been found damaged since.
+    queue_plan_build(index, build);
+    bool waits = SELECT_INTEGER(index, QUERY_BUILD_WAITS, build);
+    Status status = STATUS_OK;
+    if (!waits && named) {
+        status = publish(coordinator, index, build, time_now(), error);
+    } else if (!waits) {
+        EXECUTE(index, QUERY_BUILD_END, build, "ready", time_now(), NO_TEXT, NO_DIGEST);
+    }
+    if (status != STATUS_OK) {
+        queue_abort_build(index, build, "failed", error, time_now());
+    }
+    TRY(transaction_commit(&transaction, error));
+    if (waits) {
+        coordinator_announce_work(coordinator);
+        return STATUS_OK;
+    }
+    peers_ring(&coordinator->peers, BELL_BUILDS);
+    coordinator_log(coordinator, status == STATUS_OK ? "build ready" : "build failed",
+                    json_pack("{s:I}", "build", (json_int_t)build));
+    return STATUS_OK;
+}
+
+Status publish_drained_builds(Coordinator *coordinator, Database *index, Error *error) {
+    for (;;) {
+        int64_t build = SELECT_INTEGER(index, QUERY_BUILD_DRAINED, coordinator->owner);
+        if (!build) {
+            return database_status(index, error);
+        }
+        TRY(settle(coordinator, index, build, error));
+    }
+}

@@ -1,0 +1,8 @@
+// The end of a build whose jobs are all done.
+#pragma once
+
+#include "coordinator/state.h"
+
+// For each such build of this coordinator's, signs the manifest, stores it and moves the build's
+// tags, in one transaction. Whoever empties a build's queue calls this after committing.
+Status publish_drained_builds(Coordinator *coordinator, Database *index, Error *error);

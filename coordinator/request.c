@@ -1,0 +1,63 @@
+#include "coordinator/request.h"
+
+#include <errno.h>
+#include <microhttpd.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+
+const char *request_query(const Request *request, const char *key) {
+    return MHD_lookup_connection_value(request->connection, MHD_GET_ARGUMENT_KIND, key);
+}
+
+Status request_query_number(const Request *request, const char *key, double least, double most,
+                            double *value, Error *error) {
+    const char *text = request_query(request, key);
+    if (!text) {
+        return STATUS_OK;
+    }
+    char *end = NULL;
+    *value = strtod(text, &end);
+    return end != text && !*end && *value >= least && *value <= most
+               ? STATUS_OK
+               : FAIL(error, STATUS_INVALID, "%s must be from %g to %g", key, least, most);
+}
+
+Status request_build(const Request *request, int64_t *build, Error *error) {
+    char *end = NULL;
+    errno = 0;
+    *build = strtoll(request->operand, &end, 10);
+    return errno == 0 && !*end ? STATUS_OK
+                               : FAIL(error, STATUS_INVALID, "that is not the number of a build");
+}
+
+bool request_abandoned(const Request *request) {
+    const union MHD_ConnectionInfo *info =
+        MHD_get_connection_info(request->connection, MHD_CONNECTION_INFO_CONNECTION_FD);
+    return info && poll(&(struct pollfd){info->connect_fd, POLLRDHUP}, 1, 0) > 0;
+}
+
+Status text_check(const char *what, const char *text, size_t limit_bytes, Error *error) {
+    if (strlen(text) > limit_bytes) {
+        return FAIL(error, STATUS_INVALID, "%s is longer than %zu bytes", what, limit_bytes);
+    }
+    for (const uint8_t *next = (const uint8_t *)text; *next; next++) {
+        // UTF-8 spells the controls from U+0080 to U+009F as C2 80 to C2 9F.
+        if (*next < ' ' || *next == 0x7f || (*next == 0xc2 && next[1] < 0xa0)) {
+            return FAIL(error, STATUS_INVALID, "%s holds a control character", what);
+        }
+    }
+    return STATUS_OK;
+}
+
+json_t *rows_next_json(Rows *rows) {
+    return rows_next(rows) ? json_loads(rows_text(rows, 0), 0, NULL) : NULL;
+}
+
+json_t *rows_json_list(Rows rows) {
+    json_t *list = json_array();
+    while (rows.statement) {
+        json_array_append_new(list, rows_next_json(&rows));
+    }
+    return list;
+}

@@ -1,0 +1,69 @@
+// The API. schema/openapi.json describes each row.
+#include <string.h>
+
+#include "artifacts/chunk.h"
+#include "coordinator/request.h"
+
+enum { SMALL = 64 << 10, CHUNKS = 4 * CHUNK_BYTES, LARGE = BLOB_LIMIT_BYTES };
+
+static const Route ROUTES[] = {
+    {"GET", "/healthz", handle_health, SCOPE_READ, 0, ROUTE_PUBLIC},
+    {"GET", "/metrics", handle_metrics, SCOPE_READ},
+    {"GET", "/v1/openapi.json", handle_openapi, SCOPE_READ},
+    {"GET", "/v1/farm", handle_farm, SCOPE_READ},
+
+    {"GET", "/v1/blobs/{digest}", handle_get_blob, SCOPE_READ, 0, ROUTE_BORROWS_ITSELF},
+    {"POST", "/v1/chunks/missing", handle_missing_chunks, SCOPE_SUBMIT, SMALL,
+     ROUTE_BORROWS_ITSELF},
+    {"POST", "/v1/chunks", handle_put_chunks, SCOPE_SUBMIT, CHUNKS, ROUTE_BORROWS_ITSELF},
+
+    {"POST", "/v1/builds", handle_submit, SCOPE_SUBMIT, LARGE, ROUTE_BORROWS_ITSELF},
+    {"GET", "/v1/builds", handle_history, SCOPE_READ},
+    {"GET", "/v1/builds/{build}", handle_build_status, SCOPE_READ, 0, ROUTE_BORROWS_ITSELF},
+    {"POST", "/v1/builds/{build}/cancel", handle_cancel, SCOPE_SUBMIT, SMALL},
+    {"POST", "/v1/builds/{build}/pulls", handle_pull, SCOPE_READ, SMALL},
+
+    {"GET", "/v1/models/{reference}", handle_show, SCOPE_READ},
+    {"GET", "/v1/models/{reference}/manifest", handle_get_manifest, SCOPE_READ},
+    {"POST", "/v1/models/{reference}/tag", handle_tag, SCOPE_SUBMIT, SMALL},
+    {"POST", "/v1/models/{reference}/rollback", handle_rollback, SCOPE_SUBMIT, SMALL},
+
+    {"POST", "/v1/work", handle_work, SCOPE_WORK, LARGE, ROUTE_BORROWS_ITSELF},
+    {"POST", "/v1/work/heartbeat", handle_heartbeat, SCOPE_WORK, SMALL},
+
+    {"POST", "/v1/tokens", handle_create_token, SCOPE_ADMIN, SMALL},
+    {"GET", "/v1/tokens", handle_list_tokens, SCOPE_ADMIN},
+    {"POST", "/v1/tokens/revoke", handle_revoke_token, SCOPE_ADMIN, SMALL},
+    {"GET", "/v1/audit", handle_audit, SCOPE_ADMIN},
+};
+
+const Route *route_at(int number) {
+    return (size_t)number < COUNT_OF(ROUTES) ? &ROUTES[number] : NULL;
+}
+
+static bool matches(const char *pattern, const char *path, Bytes *operand) {
+    size_t before = strcspn(pattern, "{");
+    if (!pattern[before]) {
+        return strcmp(pattern, path) == 0;
+    }
+    if (strncmp(pattern, path, before) != 0) {
+        return false;
+    }
+    size_t length = strcspn(path + before, "/");
+    *operand = (Bytes){(const uint8_t *)path + before, length};
+    return length > 0 && strcmp(strchr(pattern, '}') + 1, path + before + length) == 0;
+}
+
+Status route_find(const char *method, const char *path, Arena *arena, const Route **route,
+                  const char **operand, Error *error) {
+    for (size_t i = 0; i < COUNT_OF(ROUTES); i++) {
+        Bytes found = bytes_of_text("");
+        if (strcmp(method, ROUTES[i].method) == 0 && matches(ROUTES[i].path, path, &found)) {
+            *route = &ROUTES[i];
+            *operand = arena_copy(arena, found.data, found.size);
+            return STATUS_OK;
+        }
+    }
+    return FAIL(error, STATUS_NOT_FOUND, "croft " CROFT_VERSION " has no route %.10s %.200s",
+                method, path);
+}

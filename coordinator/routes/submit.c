@@ -1,0 +1,269 @@
+// Taking a build in. All of it is checked first, and then stored in one transaction.
+#include <inttypes.h>
+#include <string.h>
+
+#include "artifacts/chunk.h"
+#include "artifacts/recipe.h"
+#include "base/integer.h"
+#include "base/stopwatch.h"
+#include "coordinator/publish.h"
+#include "coordinator/queue.h"
+#include "coordinator/request.h"
+
+enum {
+    TARGET_LIMIT = 64,
+    FUNCTION_LIMIT = 1024,
+    TAG_LIMIT = 64,
+    LABEL_LIMIT = 256,
+    LABEL_VALUE_LIMIT_BYTES = 4096,
+};
+
+typedef struct {
+    const char *function;
+    Bytes bytes;
+    Digest digest;
+} SubmittedRecipe;
+
+typedef struct {
+    const char *name; // NULL for a build that only fills the cache
+    PackedBlob source;
+    LIST(SubmittedRecipe) recipes;
+    LIST(const char *) targets;
+    ManifestWeights weights;
+    LineRuns lines;
+    json_t *tags;
+    json_t *labels;
+} Submission;
+
+static Status check_count(size_t count, size_t least, size_t most, const char *what, Error *error) {
+    return count >= least && count <= most
+               ? STATUS_OK
+               : FAIL(error, STATUS_INVALID, "a build has from %zu to %zu %s, not %zu", least, most,
+                      what, count);
+}
+
+static Status read_targets(Arena *arena, const json_t *list, Submission *submission, Error *error) {
+    TRY(check_count(json_array_size(list), 1, TARGET_LIMIT, "targets", error));
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const char *given = NULL;
+        TRY(json_read(json_array_get(list, i), "a target", error, "s", &given));
+        Target target;
+        TRY(target_parse(given, &target, error));
+        const char *text = arena_format(arena, "%s", target_text(&target).text);
+        bool repeated = false;
+        FOR_EACH (earlier, submission->targets) {
+            repeated |= strcmp(*earlier, text) == 0;
+        }
+        if (!repeated) {
+            PUSH(arena, &submission->targets, text);
+        }
+    }
+    return STATUS_OK;
+}
+
+static Status check_tags_and_labels(const Submission *submission, Error *error) {
+    TRY(check_count(json_array_size(submission->tags), 0, TAG_LIMIT, "tags", error));
+    for (size_t i = 0; i < json_array_size(submission->tags); i++) {
+        const char *tag = NULL;
+        TRY(json_read(json_array_get(submission->tags, i), "a tag", error, "s", &tag));
+        TRY(name_check("tag", tag, error));
+    }
+    TRY(check_count(json_object_size(submission->labels), 0, LABEL_LIMIT, "labels", error));
+    const char *key = NULL;
+    json_t *label = NULL;
+    json_object_foreach(submission->labels, key, label) {
+        const char *value = NULL;
+        TRY(json_read(label, "a label", error, "s", &value));
+        TRY(text_check("a label's key", key, NAME_LIMIT_BYTES, error));
+        TRY(text_check("a label's value", value, LABEL_VALUE_LIMIT_BYTES, error));
+    }
+    return STATUS_OK;
+}
+
+// The attachments are the packed source, and then each function's recipe.
+static Status read_attachments(Request *request, Submission *submission, Error *error) {
+    const Message *body = &request->body;
+    TRY(check_count((size_t)larger(body->attachments.count - 1, 0), 1, FUNCTION_LIMIT, "functions",
+                    error));
+    submission->source.packed = body->attachments.items[0];
+    size_t source_bytes = 0;
+    TRY(chunk_plain_size(submission->source.packed, &source_bytes, error));
+    TRY(request_reserve(request, (int64_t)source_bytes, error));
+    SCOPED(Buffer) source = {0};
+    TRY(chunk_unpack(submission->source.packed, &submission->source.digest, &source, error));
+    for (int i = 1; i < body->attachments.count; i++) {
+        Bytes bytes = body->attachments.items[i];
+        if (bytes.size > MESSAGE_JSON_LIMIT_BYTES) {
+            return FAIL(error, STATUS_TOO_LARGE, "a recipe is too large");
+        }
+        Recipe recipe;
+        TRY(recipe_decode(&request->arena, bytes, &recipe, error));
+        if (!digest_equal(&recipe.source, &submission->source.digest)) {
+            return FAIL(error, STATUS_INVALID, "a recipe is for another source");
+        }
+        PUSH(&request->arena, &submission->recipes,
+             (SubmittedRecipe){recipe.function, bytes, digest_of(bytes)});
+    }
+    return STATUS_OK;
+}
+
+static Status read_submission(Request *request, Submission *submission, Error *error) {
+    json_t *json = request->body.json;
+    TRY(json_read(json, "the build", error, "{s?s, s?[], s?{}, s?[], s?[]}", "name",
+                  &submission->name, "tags", "labels", "weights", "lines"));
+    if (submission->name) {
+        TRY(name_check("model's name", submission->name, error));
+        submission->tags = json_object_get(json, "tags");
+        submission->labels = json_object_get(json, "labels");
+        TRY(check_tags_and_labels(submission, error));
+    }
+    Arena *arena = &request->arena;
+    TRY(read_targets(arena, json_object_get(json, "targets"), submission, error));
+    TRY(json_read_weights(arena, json_object_get(json, "weights"), &submission->weights, error));
+    TRY(json_read_lines(arena, json_object_get(json, "lines"), &submission->lines, error));
+    TRY(json_read_digest(json_object_get(json, "source"), &submission->source.digest, error));
+    return read_attachments(request, submission, error);
+}
+
+// Collection deletes chunks only while it holds the index's lock, as the caller now does. So those
+// that are here now stay until the build names them.
+static Status check_chunks(const Store *store, ManifestWeights weights, Error *error) {
+    SCOPED(BorrowedDatabase) database = NULL;
+    TRY(database_borrow(store->weights, &database, error));
+    SCOPED(Transaction) transaction = transaction_begin(database, TRANSACTION_READ);
+    FOR_EACH (weight, weights) {
+        int64_t left = weight->bytes;
+        FOR_EACH (chunk, weight->chunks) {
+            BlobSizes sizes;
+            if (!blob_find(database, chunk, &sizes)) {
+                TRY(database_status(database, error));
+                return FAIL(error, STATUS_CONFLICT, "the farm lacks a chunk of the weight %s",
+                            weight->name);
+            }
+            if (sizes.plain_bytes != smaller(left, CHUNK_BYTES)) {
+                return FAIL(error, STATUS_INVALID, "a chunk of the weight %s has the wrong size",
+                            weight->name);
+            }
+            left -= sizes.plain_bytes;
+        }
+    }
+    return STATUS_OK;
+}
+
+static Status add_weights(const Request *request, Database *index, ManifestWeights weights,
+                          Digest *list, Error *error) {
+    if (weights.count > 0) {
+        TRY(check_chunks(request->coordinator->options.store, weights, error));
+    }
+    SCOPED(Json) json = json_of_weights(weights);
+    SCOPED(Buffer) text = {0};
+    TRY(json_append(json, &text, error));
+    TRY(blob_put_plain(index, buffer_bytes(&text), request->now, list, error));
+    FOR_EACH (weight, weights) {
+        FOR_EACH (chunk, weight->chunks) {
+            EXECUTE(index, QUERY_WEIGHT_CHUNK_ADD, list, chunk);
+        }
+    }
+    return STATUS_OK;
+}
+
+// With no worker about, it is the last one's: what that compiled can be published at once, and
+// housekeeping starts the build again if another compiler turns up first.
+static Digest choose_compiler(Coordinator *coordinator, Database *index) {
+    Digest compiler = coordinator->options.compiler;
+    if (coordinator->owner || crews_newest(&coordinator->crews, stopwatch_seconds(), &compiler)) {
+        return compiler;
+    }
+    SCOPED(Rows) last = SELECT(index, QUERY_LAST_COMPILER);
+    return rows_next(&last) ? rows_digest(&last, 0) : compiler;
+}
+
+static Status add_plans(const Request *request, Database *index, const Submission *submission,
+                        int64_t build, Error *error) {
+    blob_put(index, &submission->source, request->now);
+    FOR_EACH (recipe, submission->recipes) {
+        TRY(blob_put_plain(index, recipe->bytes, request->now, &recipe->digest, error));
+    }
+    int position = 0;
+    FOR_EACH (target, submission->targets) {
+        FOR_EACH (recipe, submission->recipes) {
+            EXECUTE(index, QUERY_PLAN_ADD, build, position, *target, recipe->function,
+                    &recipe->digest);
+            position++;
+        }
+    }
+    queue_plan_build(index, build);
+    return STATUS_OK;
+}
+
+static Status add_named_build(Request *request, Database *index, const Submission *submission,
+                              const Digest *compiler, int64_t build, Error *error) {
+    Digest weights;
+    TRY(add_weights(request, index, submission->weights, &weights, error));
+    SCOPED(Json) runs = json_of_lines(submission->lines);
+    SCOPED(Buffer) lines = {0};
+    TRY(json_append(runs, &lines, error));
+    SCOPED(Buffer) tags = {0};
+    TRY(submission->tags ? json_append(submission->tags, &tags, error) : STATUS_OK);
+    const char *who = request->identity.name;
+    EXECUTE(index, QUERY_BUILD_ADD, build, submission->name, compiler, request->coordinator->owner,
+            request->now, who, request->key, &submission->source.digest, &weights,
+            (const char *)tags.data, buffer_text(&lines));
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach(submission->labels, key, value) {
+        EXECUTE(index, QUERY_LABEL_ADD, build, key, json_string_value(value));
+    }
+    EXECUTE(index, QUERY_AUDIT_ADD, request->now, who, "submit",
+            arena_format(&request->arena, "%s@%" PRId64, submission->name, build));
+    return STATUS_OK;
+}
+
+static Status add_build(Request *request, Database *index, const Submission *submission,
+                        int64_t *build, Error *error) {
+    Coordinator *coordinator = request->coordinator;
+    SCOPED(Transaction)
+    transaction =
+        transaction_begin(index, submission->name ? TRANSACTION_DURABLE : TRANSACTION_WRITE);
+    *build = SELECT_INTEGER(index, QUERY_BUILD_OF_REQUEST, request->key);
+    if (*build) {
+        return STATUS_OK;
+    }
+    Digest compiler = choose_compiler(coordinator, index);
+    if (submission->name) {
+        *build = SELECT_INTEGER(index, QUERY_BUILD_NEXT_ID);
+        TRY(add_named_build(request, index, submission, &compiler, *build, error));
+    } else {
+        *build = queue_add_errand(index, &compiler, coordinator->owner, &submission->source.digest,
+                                  request->now);
+    }
+    TRY(add_plans(request, index, submission, *build, error));
+    coordinator->had_builds = true;
+    return transaction_commit(&transaction, error);
+}
+
+Status handle_submit(Request *request, Error *error) {
+    Submission submission = {0};
+    TRY(read_submission(request, &submission, error));
+    Coordinator *coordinator = request->coordinator;
+    SCOPED(BorrowedDatabase) index = NULL;
+    TRY(database_borrow(coordinator->options.store->index, &index, error));
+    int64_t build = 0;
+    TRY(database_outcome(index, add_build(request, index, &submission, &build, error), error));
+    request->reply.json = json_pack("{s:I}", "build", (json_int_t)build);
+    coordinator_log(coordinator, "build submitted",
+                    json_pack("{s:I, s:s?, s:s}", "build", (json_int_t)build, "name",
+                              submission.name, "who", request->identity.name));
+    if (SELECT_INTEGER(index, QUERY_BUILD_WAITS, build)) {
+        coordinator_announce_work(coordinator);
+    }
+    // The build is taken, whatever happens here. OpenSSL is slow to start, so the key is loaded
+    // while the workers compile.
+    Error later;
+    const Signer *signer = NULL;
+    if (submission.name) {
+        coordinator_signer(coordinator, &signer, &later);
+    }
+    publish_drained_builds(coordinator, index, &later);
+    return STATUS_OK;
+}

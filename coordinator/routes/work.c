@@ -1,0 +1,248 @@
+// The workers' routes. One request hands in a result and takes the next job, with its input, in one
+// transaction.
+#include <math.h>
+#include <string.h>
+
+#include "artifacts/chunk.h"
+#include "base/stopwatch.h"
+#include "coordinator/publish.h"
+#include "coordinator/queue.h"
+#include "coordinator/request.h"
+
+typedef struct {
+    Request *request;
+    const char *worker;
+    Digest compiler;
+} Visit;
+
+// A result, checked as far as it can be without the database.
+typedef struct {
+    int64_t lease;
+    double seconds;
+    Error failure;       // its status is STATUS_OK if there is none
+    const char *demands; // NULL for a shard job's
+    Plan plan;
+    LIST(PackedBlob) blobs; // the output, and then a plan's executables
+} Result;
+
+static Status check_blobs(Request *request, json_t *output, Result *result, Error *error) {
+    Digest digest;
+    TRY(json_read_digest(output, &digest, error));
+    int count = request->body.attachments.count;
+    SCOPED(Buffer) plain = {0};
+    for (int i = 0; i <= result->plan.executables.count; i++) {
+        if (i == count) {
+            return FAIL(error, STATUS_INVALID, "a blob is missing");
+        }
+        PackedBlob blob = {i == 0 ? digest : result->plan.executables.items[i - 1].digest,
+                           request->body.attachments.items[i]};
+        buffer_clear(&plain);
+        TRY(chunk_unpack(blob.packed, &blob.digest, &plain, error));
+        if (i == 0 && !result->demands) {
+            TRY(plan_decode(&request->arena, buffer_bytes(&plain), &result->plan, error));
+        }
+        PUSH(&request->arena, &result->blobs, blob);
+    }
+    return STATUS_OK;
+}
+
+static Status read_result(Request *request, json_t *json, Result *result, Error *error) {
+    json_int_t lease = 0;
+    json_t *output = NULL;
+    json_t *failure = NULL;
+    TRY(json_read(json, "the result", error, "{s:I, s:F, s?o, s?s, s?o}", "lease", &lease,
+                  "seconds", &result->seconds, "output", &output, "demands", &result->demands,
+                  "failure", &failure));
+    result->lease = lease;
+    if (failure) {
+        json_read_error(failure, &result->failure);
+    } else if (check_blobs(request, output, result, &result->failure) != STATUS_OK) {
+        error_prefix(&result->failure, "the worker's result is wrong");
+    }
+    return STATUS_OK;
+}
+
+// Whatever a variant demands, the target that it was compiled for must offer.
+static Status check_demands(const Job *job, const char *text, Error *error) {
+    if (job->shard != (text == NULL)) {
+        return FAIL(error, STATUS_INVALID, "the worker's result is that of another kind of job");
+    }
+    Target target;
+    Target demands;
+    TRY(target_parse(job->target.text, &target, error));
+    TRY(target_parse(text ? text : job->target.text, &demands, error));
+    return demands.family == target.family && demands.level <= target.level
+               ? STATUS_OK
+               : FAIL(error, STATUS_INVALID, "the variant demands %s", text);
+}
+
+// Returns which bell to ring, or -1. The result of a lease that has ended is dropped.
+static int take_result(const Visit *visit, Database *index, Result *result) {
+    Request *request = visit->request;
+    Coordinator *coordinator = request->coordinator;
+    Job job;
+    if (!queue_find_lease(index, result->lease, &job)) {
+        return -1;
+    }
+    if (result->failure.status != STATUS_OK ||
+        check_demands(&job, result->demands, &result->failure) != STATUS_OK) {
+        queue_fail_job(index, job.id, &result->failure, request->now);
+        coordinator->counters[COUNTER_JOBS_FAILED]++;
+        coordinator_log(coordinator, "job failed",
+                        json_pack("{s:I, s:s, s:o}", "build", (json_int_t)job.build, "worker",
+                                  visit->worker, "message", json_of_text(result->failure.message)));
+        return BELL_BUILDS;
+    }
+    FOR_EACH (blob, result->blobs) {
+        blob_put(index, blob, request->now);
+    }
+    queue_finish_job(index, &job, &result->blobs.items[0].digest, &result->plan, result->demands,
+                     result->seconds);
+    coordinator->counters[COUNTER_JOBS_DONE]++;
+    return job.shard ? BELL_JOBS : -1;
+}
+
+static Status attach_blob(Database *index, const Digest *digest, Message *reply, Error *error) {
+    SCOPED(Buffer) packed = {0};
+    Status status = blob_get_packed(index, digest, &packed, error);
+    if (status == STATUS_DAMAGED) {
+        EXECUTE(index, QUERY_BLOB_DELETE, digest);
+    }
+    TRY(status);
+    message_attach(reply, (Bytes){arena_copy(&reply->arena, packed.data, packed.size), packed.size});
+    return STATUS_OK;
+}
+
+// Puts a job into the reply, if there is one.
+static void give_job(const Visit *visit, Database *index) {
+    Coordinator *coordinator = visit->request->coordinator;
+    Message *reply = &visit->request->reply;
+    double lease_seconds = coordinator->options.lease_seconds;
+    Job job;
+    while (queue_next(index, &visit->compiler, coordinator->owner, &job)) {
+        Error lack;
+        if (attach_blob(index, &job.input, reply, &lack) == STATUS_OK &&
+            (!job.shard || attach_blob(index, &job.source, reply, &lack) == STATUS_OK)) {
+            int64_t lease = queue_lease(index, &job, visit->worker, coordinator->peers.self,
+                                        stopwatch_seconds() + lease_seconds, time_now());
+            reply->json =
+                json_pack("{s:{s:I, s:f, s:s, s:s, s:o}}", "job", "lease", (json_int_t)lease,
+                          "lease_seconds", lease_seconds, "kind", job.shard ? "shard" : "compile",
+                          "target", job.target.text, "input", json_of_digest(&job.input));
+            return;
+        }
+        Message_release(reply);
+        // A lost executable is made again by its shard job. Only the user has a lost source.
+        queue_plan_build(index, job.build);
+        if (job.shard || !SELECT_INTEGER(index, QUERY_BUILD_WAITS_FOR_SHARD, job.build)) {
+            error_prefix(&lack, "submit the model again");
+            queue_abort_build(index, job.build, "failed", &lack, time_now());
+            peers_ring(&coordinator->peers, BELL_BUILDS);
+        } else {
+            EXECUTE(index, QUERY_JOB_DEQUEUE_FROM, job.build, job.id);
+        }
+    }
+}
+
+// `result` may be NULL.
+static Status exchange(const Visit *visit, Result *result, Error *error) {
+    Coordinator *coordinator = visit->request->coordinator;
+    SCOPED(BorrowedDatabase) index = NULL;
+    TRY(database_borrow(coordinator->options.store->index, &index, error));
+    Job peeked;
+    if (!result && !queue_next(index, &visit->compiler, coordinator->owner, &peeked)) {
+        return database_status(index, error);
+    }
+    SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_WRITE);
+    int bell = result ? take_result(visit, index, result) : -1;
+    give_job(visit, index);
+    bool others_drained = result && SELECT_INTEGER(index, QUERY_OTHERS_DRAINED, coordinator->owner);
+    TRY(transaction_commit(&transaction, error));
+    if (bell >= 0) {
+        peers_ring(&coordinator->peers, (Bell)bell);
+    }
+    if (others_drained) {
+        peers_ring(&coordinator->peers, BELL_BUILDS);
+    }
+    // The job must reach the worker whatever happens here. Housekeeping tries again, and logs.
+    Error later;
+    if (result) {
+        publish_drained_builds(coordinator, index, &later);
+    }
+    return STATUS_OK;
+}
+
+static Status watch_queue(const Visit *visit, double deadline, Error *error) {
+    Request *request = visit->request;
+    Coordinator *coordinator = request->coordinator;
+    while (!coordinator->stopping && !request_abandoned(request)) {
+        unsigned rings = peers_rings(&coordinator->peers, BELL_JOBS);
+        crews_see(&coordinator->crews, &visit->compiler, stopwatch_seconds());
+        TRY(exchange(visit, NULL, error));
+        double left = deadline - stopwatch_seconds();
+        if (request->reply.json || left <= 0 || coordinator->stopping) {
+            break;
+        }
+        peers_wait(&coordinator->peers, BELL_JOBS, rings, fmin(left, 1));
+    }
+    return STATUS_OK;
+}
+
+static Status wait_for_job(const Visit *visit, double seconds, Error *error) {
+    Crews *crews = &visit->request->coordinator->crews;
+    double now = stopwatch_seconds();
+    Crew *crew = crews_begin_idle(crews, &visit->compiler, now);
+    if (!crew) {
+        return FAIL(error, STATUS_UNREACHABLE, "the farm has workers of too many compilers");
+    }
+    Status status = STATUS_OK;
+    struct timespec deadline = timespec_of_seconds(now + seconds);
+    if (pthread_mutex_clocklock(&crew->lookout, CLOCK_MONOTONIC, &deadline) == 0) {
+        status = watch_queue(visit, now + seconds, error);
+        pthread_mutex_unlock(&crew->lookout);
+    }
+    crews_end_idle(crews, crew);
+    return status;
+}
+
+static Status greet(Request *request, Digest *compiler, Error *error) {
+    Coordinator *coordinator = request->coordinator;
+    TRY(json_read_digest(json_object_get(request->body.json, "compiler"), compiler, error));
+    if (coordinator->owner && !digest_equal(compiler, &coordinator->options.compiler)) {
+        return FAIL(error, STATUS_CONFLICT,
+                    "croft and croft-worker are of different versions: install both again");
+    }
+    crews_see(&coordinator->crews, compiler, stopwatch_seconds());
+    return STATUS_OK;
+}
+
+Status handle_work(Request *request, Error *error) {
+    Visit visit = {request};
+    double wait_seconds = 0;
+    json_t *handed_in = NULL;
+    TRY(json_read(request->body.json, "the request", error, "{s:s, s?F, s?o}", "worker",
+                  &visit.worker, "wait_seconds", &wait_seconds, "result", &handed_in));
+    TRY(text_check("the worker's name", visit.worker, 256, error));
+    TRY(greet(request, &visit.compiler, error));
+    Result result = {0};
+    if (handed_in) {
+        TRY(read_result(request, handed_in, &result, error));
+    }
+    TRY(exchange(&visit, handed_in ? &result : NULL, error));
+    if (request->reply.json || wait_seconds <= 0) {
+        return STATUS_OK;
+    }
+    return wait_for_job(&visit, fmin(wait_seconds, LONGEST_WAIT_SECONDS), error);
+}
+
+Status handle_heartbeat(Request *request, Error *error) {
+    json_int_t lease = 0;
+    TRY(json_read(request->body.json, "the heartbeat", error, "{s:I}", "lease", &lease));
+    Digest compiler;
+    TRY(greet(request, &compiler, error));
+    SCOPED(Transaction) transaction = transaction_begin(request->index, TRANSACTION_WRITE);
+    double expires = stopwatch_seconds() + request->coordinator->options.lease_seconds;
+    bool held = EXECUTE(request->index, QUERY_LEASE_RENEW, (int64_t)lease, expires);
+    request->reply.json = json_pack("{s:b}", "held", held);
+    return transaction_commit(&transaction, error);
+}

@@ -1,0 +1,53 @@
+// What the coordinator's threads share.
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "artifacts/manifest.h"
+#include "coordinator/coordinator.h"
+#include "coordinator/crews.h"
+#include "coordinator/peers.h"
+
+// Totals since the start, for /metrics.
+typedef enum {
+    COUNTER_REQUESTS,
+    COUNTER_REFUSED,
+    COUNTER_FAULTS,
+    COUNTER_RECEIVED_BYTES,
+    COUNTER_SENT_BYTES,
+    COUNTER_JOBS_DONE,
+    COUNTER_JOBS_FAILED,
+    COUNTER_LEASES_LOST,
+    COUNTER_DAMAGED_BLOBS,
+} Counter;
+
+enum { COUNTER_COUNT = COUNTER_DAMAGED_BLOBS + 1 };
+
+typedef struct Server Server;
+
+struct Coordinator {
+    CoordinatorOptions options;
+    Peers peers;
+    Crews crews;
+    int64_t owner; // of the builds that it works on: its peers.self if it is embedded, or else 0
+    double started; // on the stopwatch
+    DigestText private_token;
+    Server *server;
+    atomic_bool stopping;
+    atomic_bool had_builds;
+    atomic_llong counters[COUNTER_COUNT];
+
+    pthread_mutex_t mutex; // guards `signer`
+    Signer *signer;
+    pthread_t housekeeper;
+    bool housekeeping;
+    pthread_cond_t stop_requested;
+};
+
+// Loads the farm's signing key, or makes one.
+Status coordinator_signer(Coordinator *coordinator, const Signer **signer, Error *error);
+// Wakes the workers and, if there are none yet, has them started.
+void coordinator_announce_work(Coordinator *coordinator);
+// Writes {"time": ..., "event": event} and the fields, which it takes over.
+void coordinator_log(Coordinator *coordinator, const char *event, json_t *fields);
