@@ -39,6 +39,7 @@ static inline size_t place(bool planar, size_t planes, size_t count, size_t plan
 
 static inline __attribute__((always_inline)) void
 transpose_fixed(const uint8_t *from, uint8_t *to, size_t count, size_t planes, bool split) {
+    int rounds = __builtin_ctzl(split ? LANES : planes);
     size_t element = 0;
     for (; element + LANES <= count; element += LANES) {
         Lanes vectors[MAX_PLANES];
@@ -48,7 +49,7 @@ transpose_fixed(const uint8_t *from, uint8_t *to, size_t count, size_t planes, b
                    LANES);
         }
 #pragma GCC unroll 4
-        for (size_t rotated = 1; rotated < (split ? LANES : planes); rotated *= 2) {
+        for (int round = 0; round < rounds; round++) {
             shuffle(vectors, planes);
         }
 #pragma GCC unroll 8
