@@ -6,6 +6,10 @@ void message_attach(Message *message, Bytes attachment) {
     PUSH(&message->arena, &message->attachments, attachment);
 }
 
+void message_attach_copy(Message *message, Bytes attachment) {
+    message_attach(message, (Bytes){arena_copy(&message->arena, attachment.data, attachment.size), attachment.size});
+}
+
 Status message_encode(const Message *message, Buffer *wire, Error *error) {
     TRY(json_append(message->json, wire, error));
     if (message->attachments.count > 0) {

@@ -20,6 +20,7 @@ typedef struct {
 } Message;
 
 void message_attach(Message *message, Bytes attachment);
+void message_attach_copy(Message *message, Bytes attachment);
 Status message_encode(const Message *message, Buffer *wire, Error *error);
 // The attachments point into `wire`. An empty one is an empty object.
 Status message_decode(Bytes wire, Message *message, Error *error);

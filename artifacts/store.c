@@ -97,24 +97,26 @@ static Status copy_blob(Database *index, const Digest *digest, Arena *arena, Byt
     return STATUS_OK;
 }
 
-// `last` is the blob that it read last.
-static Status read_parts(Database *index, int64_t shard, Arena *arena, StoredFunction *function,
-                         Digest *last, Error *error) {
-    TRY(copy_blob(index, last, arena, &function->plan, error));
-    SCOPED(Rows) rows = SELECT(index, QUERY_SHARD_VARIANTS, shard);
+typedef LIST(Digest) Digests;
+
+// Lists the plan, and then its variants.
+static Status list_parts(Database *index, Rows *shard, Arena *arena, Digests *parts,
+                         Target *all_demands, Error *error) {
+    if (!rows_next(shard)) {
+        return FAIL(error, STATUS_NOT_FOUND, "the function is not compiled yet");
+    }
+    PUSH(arena, parts, rows_digest(shard, 1));
+    SCOPED(Rows) rows = SELECT(index, QUERY_SHARD_VARIANTS, rows_integer(shard, 0));
     while (rows_next(&rows)) {
         if (!rows_text(&rows, 1)) {
             return FAIL(error, STATUS_NOT_FOUND, "a variant is not compiled yet");
         }
         Target demands;
         TRY(target_parse(rows_text(&rows, 1), &demands, error));
-        function->demands = target_union(&function->demands, &demands);
-        *last = rows_digest(&rows, 0);
-        Bytes code;
-        TRY(copy_blob(index, last, arena, &code, error));
-        PUSH(arena, &function->variants, code);
+        *all_demands = target_union(all_demands, &demands);
+        PUSH(arena, parts, rows_digest(&rows, 0));
     }
-    return database_status(index, error);
+    return STATUS_OK;
 }
 
 Status store_read_function(Store *store, const Digest *recipe, const Target *target,
@@ -124,17 +126,28 @@ Status store_read_function(Store *store, const Digest *recipe, const Target *tar
     TRY(database_borrow(store->index, &index, error));
     TargetText text = target_text(target);
     SCOPED(Rows) shard = SELECT(index, QUERY_CACHED_SHARD, recipe, text.text, compiler);
-    if (!rows_next(&shard)) {
-        TRY(database_status(index, error));
-        return FAIL(error, STATUS_NOT_FOUND, "the function is not compiled yet");
-    }
     *function = (StoredFunction){.demands = target_least(target->family)};
-    Digest last = rows_digest(&shard, 1);
-    Status status = read_parts(index, rows_integer(&shard, 0), arena, function, &last, error);
-    Rows_release(&shard);
-    if (status == STATUS_DAMAGED) {
-        TRY(blob_discard(index, &last, error));
-        return error->status = STATUS_NOT_FOUND;
+    Digests parts = {0};
+    Status status = list_parts(index, &shard, arena, &parts, &function->demands, error);
+    TRY(database_outcome(index, status, error));
+
+    Digests damaged = {0};
+    Bytes *contents = NEW_ARRAY(arena, Bytes, parts.count);
+    for (int i = 0; i < parts.count; i++) {
+        Status read = copy_blob(index, &parts.items[i], arena, &contents[i], error);
+        if (read == STATUS_DAMAGED) {
+            PUSH(arena, &damaged, parts.items[i]);
+        } else {
+            TRY(read);
+        }
     }
-    return status;
+    Rows_release(&shard);
+    FOR_EACH (digest, damaged) {
+        TRY(blob_discard(index, digest, error));
+    }
+    function->plan = contents[0];
+    function->variants = contents + 1;
+    function->variant_count = parts.count - 1;
+    return damaged.count == 0 ? STATUS_OK
+                              : FAIL(error, STATUS_NOT_FOUND, "the cached function was damaged");
 }

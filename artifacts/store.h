@@ -48,7 +48,8 @@ Status blob_discard(Database *database, const Digest *digest, Error *error);
 // A function that was compiled for a target.
 typedef struct {
     Bytes plan;
-    LIST(Bytes) variants;
+    Bytes *variants;
+    int variant_count;
     Target demands;
 } StoredFunction;
 

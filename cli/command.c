@@ -39,7 +39,8 @@ static const FlagInfo FLAGS[FLAG_COUNT] = {
     [FLAG_WORKERS] = {"workers", "N", "jobs to compile at once here (default: one for each core)"},
     [FLAG_CERTIFICATE] = {"certificate", "FILE", "serve HTTPS with this PEM certificate chain"},
     [FLAG_PRIVATE_KEY] = {"private-key", "FILE", "the certificate's PEM key"},
-    [FLAG_LEASE_SECONDS] = {"lease-seconds", "N", "a silent worker keeps its job this long (15)"},
+    [FLAG_LEASE_SECONDS] = {"lease-seconds", "N", "a silent worker keeps its job this long (10)"},
+    [FLAG_WORKER_WAIT] = {"worker-wait", "SECONDS", "a build with no worker fails after this (600)"},
     [FLAG_JOBS] = {"jobs", "N", "jobs to run at once (default: one for each core)"},
     [FLAG_EXIT_WHEN_IDLE] = {"exit-when-idle", "SECONDS", "leave after this long with no job"},
     [FLAG_JOB_SECONDS] = {"job-seconds", "N", "fail a job that takes longer (default: 600)"},
@@ -188,6 +189,26 @@ Status flag_integer(const Invocation *invocation, Flag flag, int64_t least, int6
     }
     *value = number;
     return STATUS_OK;
+}
+
+Status flag_labels(const Invocation *invocation, json_t *labels, Error *error) {
+    FOR_EACH (label, invocation->flags[FLAG_LABEL]) {
+        size_t length = strcspn(*label, "=");
+        if (length == 0 || !(*label)[length]) {
+            return FAIL(error, STATUS_USAGE, "--label takes KEY=VALUE, not \"%s\"", *label);
+        }
+        if (json_object_getn(labels, *label, length)) {
+            return FAIL(error, STATUS_USAGE, "the label %.*s is given twice", (int)length, *label);
+        }
+        if (json_object_setn_new(labels, *label, length, json_string(*label + length + 1)) != 0) {
+            return FAIL(error, STATUS_USAGE, "a label is not UTF-8");
+        }
+    }
+    return STATUS_OK;
+}
+
+Status as_usage(Status status, Error *error) {
+    return status == STATUS_OK ? STATUS_OK : (error->status = STATUS_USAGE);
 }
 
 Status print_json(json_t *value, Error *error) {

@@ -39,6 +39,7 @@ typedef enum {
     FLAG_CERTIFICATE,
     FLAG_PRIVATE_KEY,
     FLAG_LEASE_SECONDS,
+    FLAG_WORKER_WAIT,
     FLAG_JOBS,
     FLAG_EXIT_WHEN_IDLE,
     FLAG_JOB_SECONDS,
@@ -94,6 +95,11 @@ const char *flag_text(const Invocation *invocation, Flag flag, const char *other
 // Leaves `value` alone if the flag was not given. Takes the suffixes K, M, G and T (of 1024).
 Status flag_integer(const Invocation *invocation, Flag flag, int64_t least, int64_t most,
                     int64_t *value, Error *error);
+
+// Adds each --label=KEY=VALUE to a JSON object.
+Status flag_labels(const Invocation *invocation, json_t *labels, Error *error);
+// Turns a failure to read a word of the command line into wrong usage.
+Status as_usage(Status status, Error *error);
 
 // Prints one line of JSON on standard output, and takes over `value`. NULL is a failure.
 Status print_json(json_t *value, Error *error);

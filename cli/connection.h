@@ -20,3 +20,7 @@ const char *connection_url(const Invocation *invocation);
 // Sends nothing yet, so it succeeds with the farm down.
 Status connection_open(Connection *connection, const Invocation *invocation, Error *error);
 void Connection_release(Connection *connection);
+
+// Opens a connection for one request. It takes over `json`, which is NULL for a GET.
+Status farm_request(const Invocation *invocation, const char *path, json_t *json, Message *reply,
+                    Error *error);

@@ -22,6 +22,7 @@ typedef struct {
     Source source;
     Checkpoint checkpoint;
     LIST(ModelFunction) functions; // the public ones
+    LIST(ModelTensor) weights; // all that they use, sorted by name
 } ModelFile;
 
 // Reads the command's first operand, and its --weights.
@@ -35,6 +36,8 @@ Status model_file_weight(const ModelFile *file, const char *name, ModelTensor *w
                          Error *error);
 // The line of the user's file that a line of the canonical source came from; 0 if none.
 int model_file_line(const ModelFile *file, int source_line);
+// Turns the plan's lines into those of the user's file.
+void model_file_map_plan(const ModelFile *file, Plan *plan);
 // Rewrites a failure of the farm, if it names a line of the canonical source, to name and show
 // the line of the user's file. Returns the error's status.
 Status model_file_locate(const ModelFile *file, Error *error);

@@ -109,7 +109,7 @@ static Status attach_blob(Database *index, const Digest *digest, Message *reply,
         EXECUTE(index, QUERY_BLOB_DELETE, digest);
     }
     TRY(status);
-    message_attach(reply, (Bytes){arena_copy(&reply->arena, packed.data, packed.size), packed.size});
+    message_attach_copy(reply, buffer_bytes(&packed));
     return STATUS_OK;
 }
 

@@ -1,0 +1,87 @@
+#include "cli/build.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "artifacts/chunk.h"
+#include "base/stopwatch.h"
+#include "cli/embedded.h"
+#include "cli/progress.h"
+
+Status build_submit(Connection *connection, const ModelFile *file, const ModelFunction *functions,
+                    int count, json_t *fields, int64_t *build, Error *error) {
+    SCOPED(Message) request = {.json = json_incref(fields)};
+    json_object_set_new(fields, "source", json_of_digest(&functions[0].recipe.source));
+    SCOPED(Buffer) source = {0};
+    if (chunk_pack(file->source.text, 1, &source, error) != STATUS_OK) {
+        return error_prefix(error, "%s", file->path);
+    }
+    message_attach(&request, buffer_bytes(&source));
+    for (int i = 0; i < count; i++) {
+        SCOPED(Buffer) recipe = {0};
+        TRY(recipe_encode(&functions[i].recipe, &recipe, error));
+        message_attach_copy(&request, buffer_bytes(&recipe));
+    }
+    SCOPED(Message) reply = {0};
+    TRY(client_call(connection->client, "POST", "/v1/builds", &request, &reply, error));
+    json_int_t id = 0;
+    TRY(json_read(reply.json, "the farm's reply", error, "{s:I}", "build", &id));
+    *build = id;
+    return STATUS_OK;
+}
+
+typedef struct {
+    const char *state;
+    json_int_t jobs, jobs_left;
+    int has_workers;
+} BuildState;
+
+static Status ask_state(Connection *connection, int64_t build, double wait_seconds, Message *status,
+                        BuildState *state, Error *error) {
+    char path[96];
+    snprintf(path, sizeof path, "/v1/builds/%" PRId64 "?wait=%g", build, wait_seconds);
+    TRY(client_call(connection->client, "GET", path, NULL, status, error));
+    return json_read(status->json, "the farm's reply", error, "{s:s, s:I, s:I, s:b}", "state",
+                     &state->state, "jobs", &state->jobs, "jobs_left", &state->jobs_left,
+                     "has_workers", &state->has_workers);
+}
+
+static Status follow(Connection *connection, int64_t build, Message *status, BuildState *state,
+                     Error *error) {
+    SCOPED(Progress) progress = progress_begin();
+    double wait_seconds = progress.on_terminal || connection->embedded ? 0.2 : 1;
+    double staffed = stopwatch_seconds();
+    bool told = false;
+    for (;;) {
+        TRY(ask_state(connection, build, wait_seconds, status, state, error));
+        if (strcmp(state->state, "building") != 0) {
+            return STATUS_OK;
+        }
+        if (connection->embedded) {
+            TRY(embedded_check_worker(connection->embedded, error));
+        } else if (state->has_workers) {
+            staffed = stopwatch_seconds();
+        } else if (!told && stopwatch_seconds() - staffed >= 1) {
+            Progress_release(&progress);
+            fprintf(stderr, "build %" PRId64 " waits: the farm has no worker (`croft worker`)\n",
+                    build);
+            told = true;
+        }
+        progress_show(&progress, "compiling", state->jobs - state->jobs_left, state->jobs, false);
+    }
+}
+
+Status build_await(Connection *connection, const ModelFile *file, int64_t build, Message *status,
+                   Error *error) {
+    BuildState state = {0};
+    TRY(follow(connection, build, status, &state, error));
+    if (connection->embedded) {
+        embedded_dismiss_worker(connection->embedded);
+    }
+    // A collection may have taken it in the moment since it was published.
+    if (strcmp(state.state, "ready") == 0 || strcmp(state.state, "collected") == 0) {
+        return STATUS_OK;
+    }
+    json_read_error(json_object_get(status->json, "failure"), error);
+    return model_file_locate(file, error);
+}

@@ -1,0 +1,39 @@
+#include "cli/connection.h"
+
+#include <signal.h>
+#include <stdlib.h>
+
+#include "cli/embedded.h"
+
+const char *connection_url(const Invocation *invocation) {
+    const char *url = flag_text(invocation, FLAG_FARM, getenv("CROFT_FARM"));
+    return url && url[0] ? url : NULL;
+}
+
+Status connection_open(Connection *connection, const Invocation *invocation, Error *error) {
+    const char *url = connection_url(invocation);
+    if (url) {
+        // OpenSSL writes to its socket with no guard against a peer that has hung up.
+        signal(SIGPIPE, SIG_IGN);
+        connection->address = farm_address_from_environment(url);
+    } else {
+        TRY(embedded_open(&connection->embedded, error));
+        TRY(embedded_serve(connection->embedded, &connection->address, error));
+    }
+    return client_open(&connection->address, &connection->client, error);
+}
+
+void Connection_release(Connection *connection) {
+    OpenClient_release(&connection->client);
+    embedded_close(connection->embedded);
+    connection->embedded = NULL;
+}
+
+Status farm_request(const Invocation *invocation, const char *path, json_t *json, Message *reply,
+                    Error *error) {
+    SCOPED(Message) request = {.json = json};
+    SCOPED(Connection) connection = {0};
+    TRY(connection_open(&connection, invocation, error));
+    return client_call(connection.client, json ? "POST" : "GET", path, json ? &request : NULL,
+                       reply, error);
+}

@@ -1,0 +1,228 @@
+#include "cli/model_file.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/build.h"
+#include "cli/embedded.h"
+#include "compiler/import/weights.h"
+#include "compiler/variant.h"
+
+static Status bind_weights(ModelFile *file, Error *error) {
+    Arena *arena = &file->arena;
+    const Checkpoint *checkpoint = &file->checkpoint;
+    WeightOffer *offers = NEW_ARRAY(arena, WeightOffer, checkpoint->tensors.count);
+    bool *offering = NEW_ARRAY(arena, bool, checkpoint->origins.count);
+    for (int i = 0; i < checkpoint->tensors.count; i++) {
+        const CheckpointTensor *tensor = &checkpoint->tensors.items[i];
+        offers[i] = (WeightOffer){.key = tensor->key,
+                                  .type = tensor->type,
+                                  .file = checkpoint->origins.items[tensor->origin],
+                                  .foreign_type = tensor->foreign_type};
+        offering[tensor->origin] = true;
+    }
+    for (int i = 0; i < checkpoint->origins.count; i++) {
+        if (!offering[i]) {
+            return FAIL(error, STATUS_INVALID, "%s holds no tensors", checkpoint->origins.items[i]);
+        }
+    }
+    Graph **graphs = NEW_ARRAY(arena, Graph *, file->functions.count);
+    for (int i = 0; i < file->functions.count; i++) {
+        graphs[i] = file->functions.items[i].graph;
+    }
+    WeightBindings bindings = {0};
+    TRY(weights_bind(arena, graphs, file->functions.count, offers, checkpoint->tensors.count,
+                     &bindings, error));
+    FOR_EACH (binding, bindings) {
+        PUSH(arena, &file->functions.items[binding->graph].recipe.weights,
+             (RecipeWeight){binding->argument, offers[binding->tensor].key});
+    }
+    return STATUS_OK;
+}
+
+static int compare_tensors(const void *a, const void *b) {
+    return strcmp(((const ModelTensor *)a)->name, ((const ModelTensor *)b)->name);
+}
+
+// Several arguments may share a tensor, which is listed once.
+static void list_weights(ModelFile *file) {
+    FOR_EACH (tensor, file->model.tensors) {
+        PUSH(&file->arena, &file->weights, *tensor);
+    }
+    FOR_EACH (function, file->functions) {
+        FOR_EACH (weight, function->recipe.weights) {
+            const CheckpointTensor *tensor = checkpoint_find(&file->checkpoint, weight->name);
+            PUSH(&file->arena, &file->weights,
+                 (ModelTensor){tensor->key, tensor->type, tensor->bytes});
+        }
+    }
+    if (file->weights.count == 0) {
+        return;
+    }
+    ModelTensor *weights = file->weights.items;
+    qsort(weights, (size_t)file->weights.count, sizeof *weights, compare_tensors);
+    int kept = 1;
+    for (int i = 1; i < file->weights.count; i++) {
+        if (compare_tensors(&weights[kept - 1], &weights[i]) != 0) {
+            weights[kept++] = weights[i];
+        }
+    }
+    file->weights.count = kept;
+}
+
+Status model_file_open(ModelFile *file, const Invocation *invocation, Error *error) {
+    file->path = invocation->operands.items[0];
+    TRY(file_map(file->path, &file->file, error));
+    TRY(model_parse(file->path, file->file.bytes, &file->model, error));
+    TRY(model_verify(&file->model, error));
+    TRY(model_source(&file->model, &file->source, error));
+    Digest source = digest_of(file->source.text);
+    FOR_EACH (name, file->model.functions) {
+        ModelFunction function = {.recipe = {source, *name}};
+        TRY(model_import(&file->model, *name, &file->arena, &function.graph, error));
+        PUSH(&file->arena, &file->functions, function);
+    }
+    if (file->functions.count == 0) {
+        return FAIL(error, STATUS_INVALID, "%s has no public function", file->path);
+    }
+    FOR_EACH (path, invocation->flags[FLAG_WEIGHTS]) {
+        TRY(checkpoint_add(&file->checkpoint, *path, error));
+    }
+    TRY(bind_weights(file, error));
+    list_weights(file);
+    return STATUS_OK;
+}
+
+Status model_file_function(const ModelFile *file, const char *wanted,
+                           const ModelFunction **function, Error *error) {
+    const char *name = NULL;
+    TRY(model_choose_function(&file->model, wanted, &name, error));
+    *function = file->functions.items;
+    while (strcmp((*function)->recipe.function, name) != 0) {
+        ++*function;
+    }
+    return STATUS_OK;
+}
+
+Status model_file_weight(const ModelFile *file, const char *name, ModelTensor *weight,
+                         Error *error) {
+    const ModelTensor *found =
+        file->weights.count == 0
+            ? NULL
+            : bsearch(&(ModelTensor){name}, file->weights.items, (size_t)file->weights.count,
+                      sizeof *found, compare_tensors);
+    if (!found) {
+        return FAIL(error, STATUS_NOT_FOUND, "%s has no weight called %s", file->path, name);
+    }
+    *weight = *found;
+    return STATUS_OK;
+}
+
+int model_file_line(const ModelFile *file, int source_line) {
+    bool known = source_line > 0 && source_line <= file->source.lines.count;
+    return known ? file->source.lines.items[source_line - 1] : 0;
+}
+
+static Bytes line_of(Bytes text, int line) {
+    const uint8_t *end = text.data + text.size;
+    const uint8_t *start = text.data;
+    for (;;) {
+        const uint8_t *newline = memchr(start, '\n', (size_t)(end - start));
+        if (--line == 0 || !newline) {
+            size_t length = (size_t)((newline ? newline : end) - start);
+            return (Bytes){start, length - (length > 0 && start[length - 1] == '\r')};
+        }
+        start = newline + 1;
+    }
+}
+
+Status model_file_locate(const ModelFile *file, Error *error) {
+    enum { SHOWN_BYTES = 200 };
+    static const char START[] = RECIPE_SOURCE_PATH ":";
+    const char *rest = strstr(error->message, " error: ");
+    if (!error->located || strncmp(error->message, START, strlen(START)) != 0 || !rest) {
+        return error->status;
+    }
+    int line = model_file_line(file, (int)strtol(error->message + strlen(START), NULL, 10));
+    if (line == 0) {
+        return error->status;
+    }
+    Bytes shown = line_of(file->file.bytes, line);
+    size_t indent = 0;
+    while (indent < shown.size && (shown.data[indent] == ' ' || shown.data[indent] == '\t')) {
+        indent++;
+    }
+    error_set(error, error->status, "%s:%d:%zu:%.*s\n%.*s", file->path, line, indent + 1,
+              (int)strcspn(rest, "\n"), rest,
+              shown.size < SHOWN_BYTES ? (int)shown.size : SHOWN_BYTES, (const char *)shown.data);
+    error->located = true;
+    return error->status;
+}
+
+void ModelFile_release(ModelFile *file) {
+    Arena_release(&file->arena);
+    Checkpoint_release(&file->checkpoint);
+    Model_release(&file->model);
+    MappedFile_release(&file->file);
+}
+
+void model_file_map_plan(const ModelFile *file, Plan *plan) {
+    FOR_EACH (executable, plan->executables) {
+        executable->line = model_file_line(file, executable->line);
+    }
+    FOR_EACH (step, plan->initializers) {
+        step->line = model_file_line(file, step->line);
+    }
+    FOR_EACH (step, plan->steps) {
+        step->line = model_file_line(file, step->line);
+    }
+}
+
+static Status fill_cache(Connection *connection, const ModelFile *file,
+                         const ModelFunction *function, const Target *target, Error *error) {
+    TRY(embedded_serve(connection->embedded, &connection->address, error));
+    embedded_start_worker(connection->embedded);
+    TRY(client_open(&connection->address, &connection->client, error));
+    SCOPED(Json) fields = json_pack("{s:[s]}", "targets", target_text(target).text);
+    int64_t build = 0;
+    TRY(build_submit(connection, file, function, 1, fields, &build, error));
+    SCOPED(Message) status = {0};
+    return build_await(connection, file, build, &status, error);
+}
+
+static Status read_or_compile(ModelFile *file, const ModelFunction *function, const Target *target,
+                              StoredFunction *stored, Error *error) {
+    SCOPED(Buffer) bytes = {0};
+    TRY(recipe_encode(&function->recipe, &bytes, error));
+    Digest recipe = digest_of(buffer_bytes(&bytes));
+    Digest compiler = compiler_identity();
+    SCOPED(Connection) connection = {0};
+    TRY(embedded_open(&connection.embedded, error));
+    Store *store = embedded_store(connection.embedded);
+    Status status =
+        store_read_function(store, &recipe, target, &compiler, &file->arena, stored, error);
+    if (status != STATUS_NOT_FOUND) {
+        return status;
+    }
+    TRY(fill_cache(&connection, file, function, target, error));
+    return store_read_function(store, &recipe, target, &compiler, &file->arena, stored, error);
+}
+
+Status model_file_compile(ModelFile *file, const ModelFunction *function, const Target *target,
+                          CompiledFunction *compiled, Error *error) {
+    // What was just compiled may be collected, or found damaged, before it is read.
+    enum { TRIES = 3 };
+    StoredFunction stored;
+    Status status = STATUS_NOT_FOUND;
+    for (int tried = 0; status == STATUS_NOT_FOUND && tried < TRIES; tried++) {
+        status = read_or_compile(file, function, target, &stored, error);
+    }
+    TRY(status);
+    *compiled = (CompiledFunction){.variants = stored.variants, .demands = stored.demands};
+    TRY(plan_decode(&file->arena, stored.plan, &compiled->plan, error));
+    if (compiled->plan.executables.count != stored.variant_count) {
+        return FAIL(error, STATUS_DAMAGED, "the store's index does not match a plan");
+    }
+    model_file_map_plan(file, &compiled->plan);
+    return STATUS_OK;
+}

@@ -1,0 +1,111 @@
+// croft serve: a coordinator for other machines, and some workers beside it.
+#include <malloc.h>
+#include <signal.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "cli/command.h"
+#include "cli/embedded.h"
+#include "cli/worker_process.h"
+#include "compiler/variant.h"
+#include "coordinator/coordinator.h"
+#include "runner/cpu/probe.h"
+
+typedef Coordinator *RunningCoordinator;
+
+static void RunningCoordinator_release(RunningCoordinator *coordinator) {
+    coordinator_stop(*coordinator);
+}
+
+static Status read_pem(const Invocation *invocation, Flag flag, const char **text, Error *error) {
+    SCOPED(Buffer) contents = {0};
+    TRY(file_read(flag_text(invocation, flag, ""), &contents, error));
+    *text = arena_copy(invocation->arena, buffer_text(&contents), contents.size);
+    return STATUS_OK;
+}
+
+static Status read_options(const Invocation *invocation, CoordinatorOptions *options,
+                           Error *error) {
+    int64_t lease_seconds = DEFAULT_LEASE_SECONDS;
+    int64_t wait_seconds = DEFAULT_WORKER_WAIT_SECONDS;
+    TRY(flag_integer(invocation, FLAG_LEASE_SECONDS, 1, 3600, &lease_seconds, error));
+    TRY(flag_integer(invocation, FLAG_WORKER_WAIT, 1, INT32_MAX, &wait_seconds, error));
+    *options = (CoordinatorOptions){.listen = flag_text(invocation, FLAG_LISTEN, "127.0.0.1:7420"),
+                                    .compiler = compiler_identity(),
+                                    .lease_seconds = (double)lease_seconds,
+                                    .worker_wait_seconds = (double)wait_seconds,
+                                    .log = stderr};
+    if (flag_given(invocation, FLAG_CERTIFICATE) != flag_given(invocation, FLAG_PRIVATE_KEY)) {
+        return FAIL(error, STATUS_USAGE, "--certificate and --private-key go together");
+    }
+    if (flag_given(invocation, FLAG_CERTIFICATE)) {
+        TRY(read_pem(invocation, FLAG_CERTIFICATE, &options->certificate, error));
+        TRY(read_pem(invocation, FLAG_PRIVATE_KEY, &options->private_key, error));
+    }
+    return STATUS_OK;
+}
+
+static void prepare_process(const sigset_t *awaited) {
+    // Before any thread starts, so that only sigwait takes them.
+    pthread_sigmask(SIG_BLOCK, awaited, NULL);
+    signal(SIGPIPE, SIG_IGN);
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+    // Each of malloc's arenas keeps the chunks that were freed into it.
+    mallopt(M_ARENA_MAX, 1);
+}
+
+// Returns at SIGTERM or SIGINT. A worker that dies is replaced.
+static Status keep_workers(const Coordinator *coordinator, TiedWorker *worker, int jobs,
+                           const sigset_t *awaited, Error *error) {
+    for (;;) {
+        if (jobs > 0 && !worker->pid) {
+            TRY(tied_worker_start(worker, coordinator_private_url(coordinator),
+                                  coordinator_private_token(coordinator), jobs, error));
+        }
+        int caught = 0;
+        if (sigwait(awaited, &caught) != 0 || caught != SIGCHLD) {
+            return STATUS_OK;
+        }
+        if (tied_worker_has_ended(worker) &&
+            sigtimedwait(awaited, NULL, &(struct timespec){.tv_nsec = 250000000}) > 0) {
+            return STATUS_OK;
+        }
+    }
+}
+
+Status command_serve(const Invocation *invocation, Error *error) {
+    CoordinatorOptions options;
+    TRY(read_options(invocation, &options, error));
+    int64_t jobs = probe_threads();
+    TRY(flag_integer(invocation, FLAG_WORKERS, 0, MAX_WORKER_JOBS, &jobs, error));
+    Path path;
+    TRY(jobs > 0 ? worker_program_path(&path, error) : STATUS_OK);
+    sigset_t awaited;
+    sigemptyset(&awaited);
+    sigaddset(&awaited, SIGTERM);
+    sigaddset(&awaited, SIGINT);
+    sigaddset(&awaited, SIGCHLD);
+    prepare_process(&awaited);
+
+    Path home;
+    TRY(path_of_home(&home, error));
+    SCOPED(Store) store = {0};
+    TRY(store_open(&store, home.text, error));
+    options.store = &store;
+    SCOPED(RunningCoordinator) coordinator = NULL;
+    TRY(coordinator_start(&options, &coordinator, error));
+    TRY(path_format(&path, error, "%s/admin.token", home.text));
+    TRY(coordinator_write_admin_token(coordinator, path.text, error));
+    if (invocation->json) {
+        TRY(print_json(json_pack("{s:s}", "url", coordinator_url(coordinator)), error));
+    } else {
+        printf("listening on %s\n", coordinator_url(coordinator));
+    }
+    fflush(stdout);
+    SCOPED(TiedWorker) worker = {0};
+    return keep_workers(coordinator, &worker, (int)jobs, &awaited, error);
+}
