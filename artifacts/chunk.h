@@ -10,7 +10,7 @@
 #include "base/digest.h"
 
 enum {
-    CHUNK_BYTES = 4 << 20,        // a weight is cut into chunks of this size, and a last one
+    CHUNK_BYTES = 4 << 20,       // a weight is cut into chunks of this size, and a last one
     BLOB_LIMIT_BYTES = 64 << 20, // the most that any blob holds
 };
 

@@ -23,7 +23,7 @@ enum {
 struct Client {
     FarmAddress address;
     CURL *curl;
-    Buffer base; // of every URL
+    Buffer base;       // of every URL
     const char *shown; // what messages call the farm
     char fault[CURL_ERROR_SIZE];
     Buffer sent;
@@ -172,8 +172,8 @@ static Status explain_reply(Client *client, Bytes body, Error *error) {
     if (curl_easy_header(client->curl, "Croft-Version", 0, CURLH_HEADER, -1, &header) !=
         CURLHE_OK) {
         // A proxy may pass on a refusal in words of its own. Anything else never reached a farm.
-        Status status = code == 401 || code == 403 || code == 413 ? status_from_http(code)
-                                                                  : STATUS_UNREACHABLE;
+        Status status =
+            code == 401 || code == 403 || code == 413 ? status_from_http(code) : STATUS_UNREACHABLE;
         return FAIL(error, status, "%s answered with HTTP %ld, and not as a croft farm does",
                     client->shown, code);
     }

@@ -64,16 +64,16 @@ Parameter parameter_of_text(const char *value);
 Parameter parameter_of_bytes(Bytes value);
 Parameter parameter_of_digest(const Digest *value);
 
-#define PARAMETER(value)                     \
-    _Generic((value),                        \
-        bool: parameter_of_integer,          \
-        int: parameter_of_integer,           \
-        int64_t: parameter_of_integer,       \
-        double: parameter_of_real,           \
-        char *: parameter_of_text,           \
-        const char *: parameter_of_text,     \
-        Bytes: parameter_of_bytes,           \
-        Digest *: parameter_of_digest,       \
+#define PARAMETER(value)                 \
+    _Generic((value),                    \
+        bool: parameter_of_integer,      \
+        int: parameter_of_integer,       \
+        int64_t: parameter_of_integer,   \
+        double: parameter_of_real,       \
+        char *: parameter_of_text,       \
+        const char *: parameter_of_text, \
+        Bytes: parameter_of_bytes,       \
+        Digest *: parameter_of_digest,   \
         const Digest *: parameter_of_digest)(value)
 
 #define NO_TEXT ((const char *)0)

@@ -224,11 +224,12 @@ Status manifest_encode(const Manifest *manifest, const Signer *signer, Buffer *b
     FOR_EACH (target, manifest->targets) {
         append_item(&targets, json_of_target(target));
     }
-    SCOPED(Json) json = json_pack(
-        "{s:s, s:I, s:o, s:o, s:o, s:o, s:o}", "name", manifest->name, "build",
-        (json_int_t)manifest->build, "source", json_of_digest(&manifest->source), "compiler",
-        json_of_digest(&manifest->compiler), "lines", json_of_lines(manifest->lines), "weights",
-        json_of_weights(manifest->weights), "targets", targets);
+    SCOPED(Json)
+    json = json_pack("{s:s, s:I, s:o, s:o, s:o, s:o, s:o}", "name", manifest->name, "build",
+                     (json_int_t)manifest->build, "source", json_of_digest(&manifest->source),
+                     "compiler", json_of_digest(&manifest->compiler), "lines",
+                     json_of_lines(manifest->lines), "weights", json_of_weights(manifest->weights),
+                     "targets", targets);
     SCOPED(Buffer) text = {0};
     TRY(json_append(json, &text, error));
 

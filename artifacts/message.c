@@ -7,7 +7,8 @@ void message_attach(Message *message, Bytes attachment) {
 }
 
 void message_attach_copy(Message *message, Bytes attachment) {
-    message_attach(message, (Bytes){arena_copy(&message->arena, attachment.data, attachment.size), attachment.size});
+    message_attach(message, (Bytes){arena_copy(&message->arena, attachment.data, attachment.size),
+                                    attachment.size});
 }
 
 Status message_encode(const Message *message, Buffer *wire, Error *error) {

@@ -1,4 +1,4 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(croft ${sources})
 croft_expose_headers(croft)
-target_link_libraries(croft PRIVATE croft_compiler croft_runner)
+target_link_libraries(croft PRIVATE croft_identity croft_runner croft_coordinator)

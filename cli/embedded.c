@@ -88,7 +88,8 @@ void embedded_expect_source(Embedded *embedded, const Digest *source) {
 Status embedded_check_worker(Embedded *embedded, Error *error) {
     pthread_mutex_lock(&embedded->mutex);
     if (tied_worker_has_ended(&embedded->worker)) {
-        error_set(&embedded->worker_failure, STATUS_FAILED, "the worker ended before the build did");
+        error_set(&embedded->worker_failure, STATUS_FAILED,
+                  "the worker ended before the build did");
     }
     *error = embedded->worker_failure;
     pthread_mutex_unlock(&embedded->mutex);

@@ -4,6 +4,7 @@
 
 #include "artifacts/plan.h"
 #include "artifacts/recipe.h"
+#include "artifacts/target.h"
 #include "base/checkpoint.h"
 #include "cli/command.h"
 #include "compiler/import/source.h"
@@ -22,7 +23,7 @@ typedef struct {
     Source source;
     Checkpoint checkpoint;
     LIST(ModelFunction) functions; // the public ones
-    LIST(ModelTensor) weights; // all that they use, sorted by name
+    LIST(ModelTensor) weights;     // all that they use, sorted by name
 } ModelFile;
 
 // Reads the command's first operand, and its --weights.

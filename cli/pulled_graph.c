@@ -16,9 +16,9 @@ static Status bind_checkpoint(PulledBuild *build, const Model *model, Graph *con
             constant[weight - manifest->weights.items] = true;
         }
     }
-    LIST(CheckpointTensor) tensors = {0};
+    LIST(WeightOffer) tensors = {0};
     FOR_EACH (weight, manifest->weights) {
-        CheckpointTensor tensor = {.key = weight->name, .file = manifest->name};
+        WeightOffer tensor = {.key = weight->name, .file = manifest->name};
         if (!tensor_type_parse(bytes_of_text(weight->type), &tensor.type)) {
             return FAIL(error, STATUS_INVALID, "weight '%s' has no valid type", weight->name);
         }

@@ -130,7 +130,8 @@ static void run_threads(Upload *upload) {
                              ceil_divide(upload->total_bytes, BATCH_BYTES));
     pthread_t threads[MAX_THREADS];
     int started = 0;
-    while (started + 1 < wanted && pthread_create(&threads[started], NULL, run_thread, upload) == 0) {
+    while (started + 1 < wanted &&
+           pthread_create(&threads[started], NULL, run_thread, upload) == 0) {
         started++;
     }
     run_thread(upload);
@@ -147,7 +148,8 @@ static ManifestWeight cut_weight(Arena *arena, const ModelTensor *tensor, Upload
     weight.chunks.items = NEW_ARRAY(arena, Digest, weight.chunks.count);
     for (int i = 0; i < weight.chunks.count; i++) {
         int64_t start = (int64_t)i * CHUNK_BYTES;
-        Bytes plain = {tensor->data.data + start, (size_t)smaller(weight.bytes - start, CHUNK_BYTES)};
+        Bytes plain = {tensor->data.data + start,
+                       (size_t)smaller(weight.bytes - start, CHUNK_BYTES)};
         PUSH(arena, &upload->pieces,
              (Piece){plain, element_info(tensor->type.element)->bytes, &weight.chunks.items[i]});
     }

@@ -124,7 +124,8 @@ Status worker_dump(const Message *request, Message *reply, Error *error) {
               error));
     int ending = 0;
     if (waitpid(pid, &ending, 0) < 0 || ending != 0) {
-        return FAIL(error, STATUS_FAILED, "the compiler crashed%s%s", WIFSIGNALED(ending) ? ": " : "",
+        return FAIL(error, STATUS_FAILED, "the compiler crashed%s%s",
+                    WIFSIGNALED(ending) ? ": " : "",
                     WIFSIGNALED(ending) ? sigdescr_np(WTERMSIG(ending)) : "");
     }
     TRY(file_read(output.path, &reply->wire, error));

@@ -34,8 +34,8 @@ Status repair_start(Coordinator *coordinator, Database *index, const Digest *dig
         return database_status(index, error);
     }
     SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_WRITE);
-    queue_need_job(index, queue_add_errand(index, &compiler, coordinator->owner, &source, time_now()),
-                   job);
+    queue_need_job(
+        index, queue_add_errand(index, &compiler, coordinator->owner, &source, time_now()), job);
     coordinator->had_builds = true;
     TRY(transaction_commit(&transaction, error));
     coordinator_announce_work(coordinator);

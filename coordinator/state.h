@@ -30,7 +30,7 @@ struct Coordinator {
     CoordinatorOptions options;
     Peers peers;
     Crews crews;
-    int64_t owner; // of the builds that it works on: its peers.self if it is embedded, or else 0
+    int64_t owner;  // of the builds that it works on: its peers.self if it is embedded, or else 0
     double started; // on the stopwatch
     DigestText private_token;
     Server *server;

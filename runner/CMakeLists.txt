@@ -4,4 +4,4 @@ croft_library(croft_runtime SOURCES device.c signature.c program*.c cpu/*.c vulk
 
 # Pulling builds into a device's cache, and opening them.
 croft_library(croft_runner SOURCES cache.c download.c pull.c pulled.c record.c
-              USES croft_runtime $<TARGET_NAME_IF_EXISTS:croft_client>)
+              USES croft_runtime croft_client)

@@ -117,9 +117,10 @@ static Status ask_for_job(Slot *slot, const Message *result, Message *job, Error
     // With no idle time allowed, a slot still waits a moment for what the others may bring.
     double least = worker->busy_slots > 0 ? 0.1 : 0;
     double wait_seconds = fmin(fmax(idle_seconds_left(worker), least), POLL_SECONDS);
-    SCOPED(Json) json = json_pack("{s:o, s:o, s:f, s:O*}", "worker", json_of_text(worker->name),
-                                  "compiler", json_of_digest(&worker->compiler), "wait_seconds",
-                                  wait_seconds, "result", result->json);
+    SCOPED(Json)
+    json = json_pack("{s:o, s:o, s:f, s:O*}", "worker", json_of_text(worker->name), "compiler",
+                     json_of_digest(&worker->compiler), "wait_seconds", wait_seconds, "result",
+                     result->json);
     Message request = {.json = json, .attachments = result->attachments};
     return client_call(slot->client, "POST", "/v1/work", &request, job, error);
 }
@@ -200,8 +201,8 @@ static Status start_slots(Worker *worker, Slot *slots, Error *error) {
     pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
     int code = 0;
     for (int i = 0; code == 0 && i < worker->options.slots; i++) {
-        slots[i] = (Slot){worker, .sandbox = {&worker->children_lock,
-                                              worker->options.job_memory_bytes}};
+        slots[i] =
+            (Slot){worker, .sandbox = {&worker->children_lock, worker->options.job_memory_bytes}};
         pthread_t thread;
         code = pthread_create(&thread, &attributes, run_slot, &slots[i]);
     }

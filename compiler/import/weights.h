@@ -7,7 +7,9 @@ typedef struct {
     const char *key;
     TensorType type;
     const char *file; // as the user named it: each such file must bind something
-} CheckpointTensor;
+    // The name of its element type if croft has none such, and so cannot bind it; otherwise NULL.
+    const char *foreign_type;
+} WeightOffer;
 
 typedef struct {
     int graph;    // which of the graphs
@@ -21,6 +23,5 @@ typedef LIST(WeightBinding) WeightBindings;
 // names, through graph_bind_weight, and lists the bindings in order of graph and argument.
 // "params['blocks'][0].kernel" takes the key "blocks.0.kernel", or "params.blocks.0.kernel".
 // With no tensors, it does nothing.
-Status weights_bind(Arena *arena, Graph *const *graphs, int graph_count,
-                    const CheckpointTensor *tensors, int tensor_count, WeightBindings *bindings,
-                    Error *error);
+Status weights_bind(Arena *arena, Graph *const *graphs, int graph_count, const WeightOffer *tensors,
+                    int tensor_count, WeightBindings *bindings, Error *error);
