@@ -261,6 +261,11 @@ Status client_post(Client *client, const char *path, json_t *json, Message *repl
     return client_call(client, "POST", path, &request, reply, error);
 }
 
+void client_bear_silence(Client *client) {
+    curl_easy_setopt(client->curl, CURLOPT_LOW_SPEED_TIME, 0L);
+    curl_easy_setopt(client->curl, CURLOPT_TCP_KEEPALIVE, 1L);
+}
+
 void client_add_query(Buffer *path, const char *key, const char *value) {
     char *escaped = curl_easy_escape(NULL, value, 0);
     path->failed |= !escaped;

@@ -1,5 +1,6 @@
 #include "artifacts/recipe.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "artifacts/message.h"
@@ -35,4 +36,14 @@ Status recipe_decode(Arena *arena, Bytes bytes, Recipe *recipe, Error *error) {
         PUSH(arena, &recipe->weights, weight);
     }
     return json_read_digest(source, &recipe->source, error);
+}
+
+bool recipe_find_place(const char *message, RecipePlace *place) {
+    static const char START[] = RECIPE_SOURCE_PATH ":";
+    const char *rest = strstr(message, " error: ");
+    if (!rest || strncmp(message, START, strlen(START)) != 0) {
+        return false;
+    }
+    *place = (RecipePlace){(int)strtol(message + strlen(START), NULL, 10), rest};
+    return true;
 }

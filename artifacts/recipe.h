@@ -21,3 +21,11 @@ typedef struct {
 
 Status recipe_encode(const Recipe *recipe, Buffer *bytes, Error *error);
 Status recipe_decode(Arena *arena, Bytes bytes, Recipe *recipe, Error *error);
+
+typedef struct {
+    int line;
+    const char *rest; // from " error: " on
+} RecipePlace;
+
+// Whether a message starts with a place in the canonical source.
+bool recipe_find_place(const char *message, RecipePlace *place);

@@ -12,16 +12,16 @@ static const DatabaseFormat INDEX_FORMAT = {INDEX_MIGRATIONS, 4096};
 static const DatabaseFormat WEIGHTS_FORMAT = {WEIGHTS_MIGRATIONS, 65536};
 
 Status store_open(Store *store, const char *home, Error *error) {
-    TRY(path_format(&store->folder, error, "%s/farm", home));
+    TRY(path_format(&store->folder, error, "%s/" STORE_FOLDER, home));
     TRY(file_make_folders(home, error));
     // Whoever can write here can make devices run code, and whoever can read has the models.
     if (mkdir(store->folder.text, 0700) != 0 && errno != EEXIST) {
         return error_from_errno(error, "cannot make the folder %s", store->folder.text);
     }
     Path path;
-    TRY(path_format(&path, error, "%s/index.db", store->folder.text));
+    TRY(path_format(&path, error, "%s/" STORE_INDEX, store->folder.text));
     TRY(database_pool_create(path.text, &INDEX_FORMAT, &store->index, error));
-    TRY(path_format(&path, error, "%s/weights.db", store->folder.text));
+    TRY(path_format(&path, error, "%s/" STORE_WEIGHTS, store->folder.text));
     return database_pool_create(path.text, &WEIGHTS_FORMAT, &store->weights, error);
 }
 
@@ -56,22 +56,22 @@ Status blob_put_plain(Database *database, Bytes plain, double now, Digest *diges
 bool blob_find(Database *database, const Digest *digest, BlobSizes *sizes) {
     SCOPED(Rows) rows = SELECT(database, QUERY_BLOB_FIND, digest);
     bool found = rows_next(&rows);
-    *sizes = found ? (BlobSizes){rows_integer(&rows, 1), rows_integer(&rows, 2)} : (BlobSizes){0};
+    *sizes = found ? (BlobSizes){rows_integer(&rows, 0), rows_integer(&rows, 1)} : (BlobSizes){0};
     return found;
 }
 
 Status blob_get_packed(Database *database, const Digest *digest, Buffer *packed, Error *error) {
-    SCOPED(Rows) rows = SELECT(database, QUERY_BLOB_FIND, digest);
+    SCOPED(Rows) rows = SELECT(database, QUERY_BLOB_READ, digest);
     if (!rows_next(&rows)) {
         TRY(database_status(database, error));
         return FAIL(error, STATUS_NOT_FOUND, "the farm has no blob %s", digest_text(digest).text);
     }
-    size_t size = (size_t)rows_integer(&rows, 2);
+    size_t size = (size_t)rows_integer(&rows, 1);
     uint8_t *added = buffer_extend(packed, size);
     TRY(buffer_status(packed, error));
     database_read_packed(database, rows_integer(&rows, 0), added, size);
     TRY(database_status(database, error));
-    if (checksum_of(digest, (Bytes){added, size}) != rows_integer(&rows, 3)) {
+    if (checksum_of(digest, (Bytes){added, size}) != rows_integer(&rows, 2)) {
         return FAIL(error, STATUS_DAMAGED, "the blob %s is damaged", digest_text(digest).text);
     }
     return STATUS_OK;

@@ -7,7 +7,9 @@
 #include "base/arena.h"
 #include "base/file.h"
 
-// The file of the folder that holds the private key for manifests.
+#define STORE_FOLDER "farm"
+#define STORE_INDEX "index.db"
+#define STORE_WEIGHTS "weights.db"
 #define STORE_SIGNING_KEY "signing.key"
 
 // Start it as {0}. Any thread may use it. One that needs both databases borrows the index first.

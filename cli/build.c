@@ -83,5 +83,5 @@ Status build_await(Connection *connection, const ModelFile *file, int64_t build,
         return STATUS_OK;
     }
     json_read_error(json_object_get(status->json, "failure"), error);
-    return model_file_locate(file, error);
+    return file ? model_file_locate(file, error) : error->status;
 }

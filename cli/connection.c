@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <stdlib.h>
 
+#include "artifacts/reference.h"
 #include "cli/embedded.h"
 
 const char *connection_url(const Invocation *invocation) {
@@ -36,4 +37,12 @@ Status farm_request(const Invocation *invocation, const char *path, json_t *json
     TRY(connection_open(&connection, invocation, error));
     return client_call(connection.client, json ? "POST" : "GET", path, json ? &request : NULL,
                        reply, error);
+}
+
+Status reference_path(const Invocation *invocation, const char *route, const char **path,
+                      Error *error) {
+    Reference checked;
+    TRY(as_usage(reference_parse(invocation->operands.items[0], &checked, error), error));
+    *path = arena_format(invocation->arena, "/v1/models/%s%s", invocation->operands.items[0], route);
+    return STATUS_OK;
 }

@@ -24,3 +24,6 @@ void Connection_release(Connection *connection);
 // Opens a connection for one request. It takes over `json`, which is NULL for a GET.
 Status farm_request(const Invocation *invocation, const char *path, json_t *json, Message *reply,
                     Error *error);
+// The path of a route under the REF that is the first operand. `route` is "" or such as "/tag".
+Status reference_path(const Invocation *invocation, const char *route, const char **path,
+ Error *error);

@@ -138,12 +138,8 @@ static Bytes line_of(Bytes text, int line) {
 
 Status model_file_locate(const ModelFile *file, Error *error) {
     enum { SHOWN_BYTES = 200 };
-    static const char START[] = RECIPE_SOURCE_PATH ":";
-    const char *rest = strstr(error->message, " error: ");
-    if (!error->located || strncmp(error->message, START, strlen(START)) != 0 || !rest) {
-        return error->status;
-    }
-    int line = model_file_line(file, (int)strtol(error->message + strlen(START), NULL, 10));
+    RecipePlace place = {0};
+    int line = recipe_find_place(error->message, &place) ? model_file_line(file, place.line) : 0;
     if (line == 0) {
         return error->status;
     }
@@ -153,7 +149,7 @@ Status model_file_locate(const ModelFile *file, Error *error) {
         indent++;
     }
     error_set(error, error->status, "%s:%d:%zu:%.*s\n%.*s", file->path, line, indent + 1,
-              (int)strcspn(rest, "\n"), rest,
+              (int)strcspn(place.rest, "\n"), place.rest,
               shown.size < SHOWN_BYTES ? (int)shown.size : SHOWN_BYTES, (const char *)shown.data);
     error->located = true;
     return error->status;

@@ -2,7 +2,6 @@
 #include <malloc.h>
 #include <signal.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 #include "cli/command.h"
 #include "cli/embedded.h"

@@ -30,6 +30,8 @@ Status coordinator_start(const CoordinatorOptions *options, Coordinator **starte
         TRY(database_borrow(options->store->weights, &weights, error));
         const Signer *signer = NULL;
         TRY(coordinator_signer(coordinator, &signer, error));
+        FarmKey key = signer_key(signer);
+        coordinator_log(coordinator, "starting", json_pack("{s:s, s:o}", "version", CROFT_VERSION, "key", json_of_digest(&key)));
     }
     TRY(server_start(coordinator, error));
     return housekeeping_start(coordinator, error);

@@ -75,4 +75,4 @@ Handler handle_work, handle_heartbeat;
 Handler handle_tag, handle_rollback;
 Handler handle_history, handle_show, handle_audit;
 Handler handle_create_token, handle_list_tokens, handle_revoke_token;
-Handler handle_collect, handle_verify, handle_rebuild;
+Handler handle_collect, handle_verify, handle_recheck, handle_recheck_results;

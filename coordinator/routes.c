@@ -20,13 +20,13 @@ static const Route ROUTES[] = {
     {"POST", "/v1/builds", handle_submit, SCOPE_SUBMIT, LARGE, ROUTE_BORROWS_ITSELF},
     {"GET", "/v1/builds", handle_history, SCOPE_READ},
     {"GET", "/v1/builds/{build}", handle_build_status, SCOPE_READ, 0, ROUTE_BORROWS_ITSELF},
-    {"POST", "/v1/builds/{build}/cancel", handle_cancel, SCOPE_SUBMIT, SMALL},
     {"POST", "/v1/builds/{build}/pulls", handle_pull, SCOPE_READ, SMALL},
 
     {"GET", "/v1/models/{reference}", handle_show, SCOPE_READ},
     {"GET", "/v1/models/{reference}/manifest", handle_get_manifest, SCOPE_READ},
     {"POST", "/v1/models/{reference}/tag", handle_tag, SCOPE_SUBMIT, SMALL},
     {"POST", "/v1/models/{reference}/rollback", handle_rollback, SCOPE_SUBMIT, SMALL},
+    {"POST", "/v1/models/{reference}/cancel", handle_cancel, SCOPE_SUBMIT, SMALL},
 
     {"POST", "/v1/work", handle_work, SCOPE_WORK, LARGE, ROUTE_BORROWS_ITSELF},
     {"POST", "/v1/work/heartbeat", handle_heartbeat, SCOPE_WORK, SMALL},
@@ -35,6 +35,10 @@ static const Route ROUTES[] = {
     {"GET", "/v1/tokens", handle_list_tokens, SCOPE_ADMIN},
     {"POST", "/v1/tokens/revoke", handle_revoke_token, SCOPE_ADMIN, SMALL},
     {"GET", "/v1/audit", handle_audit, SCOPE_ADMIN},
+    {"POST", "/v1/gc", handle_collect, SCOPE_ADMIN, SMALL},
+    {"POST", "/v1/verify", handle_verify, SCOPE_ADMIN, SMALL},
+    {"POST", "/v1/rechecks", handle_recheck, SCOPE_ADMIN, SMALL},
+    {"GET", "/v1/rechecks/{build}", handle_recheck_results, SCOPE_ADMIN},
 };
 
 const Route *route_at(int number) {

@@ -49,26 +49,24 @@ Status handle_build_status(Request *request, Error *error) {
 }
 
 Status handle_cancel(Request *request, Error *error) {
-    int64_t id = 0;
-    TRY(request_build(request, &id, error));
+    Reference reference;
+    TRY(reference_parse(request->operand, &reference, error));
     Database *index = request->index;
     SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_DURABLE);
     FoundBuild build;
-    if (!build_find(index, id, &build)) {
-        return FAIL(error, STATUS_NOT_FOUND, "the farm has no build %" PRId64, id);
-    }
+    TRY(reference_resolve(index, &reference, &build, error));
     Error cause;
     error_set(&cause, STATUS_FAILED, "the build was cancelled by %s", request->identity.name);
-    if (queue_abort_build(index, id, "cancelled", &cause, request->now)) {
-        EXECUTE(index, QUERY_AUDIT_ADD, request->now, (const char *)request->identity.name,
-                "cancel", arena_format(&request->arena, "build %" PRId64, id));
+    if (queue_abort_build(index, build.id, "cancelled", &cause, request->now)) {
+        EXECUTE(index, QUERY_AUDIT_ADD, request->now, request->identity.name, "cancel",
+                request->operand);
     } else if (strcmp(build.state, "cancelled") != 0) {
-        return FAIL(error, STATUS_CONFLICT, "build %" PRId64 " has ended: its state is \"%s\"", id,
+        return FAIL(error, STATUS_CONFLICT, "%s has ended: its state is \"%s\"", request->operand,
                     build.state);
     }
     TRY(transaction_commit(&transaction, error));
     peers_ring(&request->coordinator->peers, BELL_BUILDS);
-    request->reply.json = json_pack("{s:I, s:s}", "build", (json_int_t)id, "state", "cancelled");
+    request->reply.json = json_pack("{s:I, s:s}", "build", (json_int_t)build.id, "state", "cancelled");
     return STATUS_OK;
 }
 
@@ -102,7 +100,7 @@ Status handle_pull(Request *request, Error *error) {
     TRY(text_check("the target", target, 256, error));
     SCOPED(Transaction) transaction = transaction_begin(request->index, TRANSACTION_WRITE);
     if (!EXECUTE(request->index, QUERY_PULL_ADD, build, request->now,
-                 (const char *)request->identity.name, device, target, (int64_t)bytes)) {
+                 request->identity.name, device, target, (int64_t)bytes)) {
         return FAIL(error, STATUS_NOT_FOUND, "the farm has no build %" PRId64, build);
     }
     return transaction_commit(&transaction, error);

@@ -5,6 +5,7 @@ CREATE TABLE blobs (
     id INTEGER PRIMARY KEY,
     digest BLOB NOT NULL UNIQUE, -- of the plain bytes
     plain_bytes INTEGER NOT NULL,
+    packed_bytes INTEGER NOT NULL,
     checksum INTEGER NOT NULL,   -- of `packed`, to find damage without unpacking
     stored REAL NOT NULL,
     packed BLOB NOT NULL
@@ -33,6 +34,8 @@ CREATE TABLE builds (
 CREATE INDEX builds_by_name ON builds (name, id);
 CREATE INDEX builds_in_flight ON builds (turn) WHERE state = 'building';
 CREATE UNIQUE INDEX builds_by_request ON builds (request) WHERE request IS NOT NULL;
+CREATE INDEX builds_by_source ON builds (source) WHERE source IS NOT NULL;
+CREATE INDEX builds_by_manifest ON builds (manifest) WHERE manifest IS NOT NULL;
 CREATE INDEX builds_by_weights ON builds (weights) WHERE weights IS NOT NULL;
 
 CREATE TABLE labels (
@@ -59,7 +62,7 @@ CREATE TABLE jobs (
     input BLOB NOT NULL,
     target TEXT NOT NULL,
     compiler BLOB NOT NULL,
-    kind TEXT NOT NULL,       -- shard or compile
+    kind TEXT NOT NULL,       -- shard, compile or recheck
     cost INTEGER NOT NULL,    -- a guess at its time
     state TEXT NOT NULL DEFAULT 'waiting', -- waiting, leased, done or failed
     lease INTEGER,            -- secret; NULL unless it is leased

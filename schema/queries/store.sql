@@ -19,11 +19,14 @@ PRAGMA user_version;
 PRAGMA freelist_count;
 
 -- BLOB_PUT: digest, plain bytes, checksum, time, packed
-INSERT OR IGNORE INTO blobs (digest, plain_bytes, checksum, stored, packed)
-VALUES (?1, ?2, ?3, ?4, ?5);
+INSERT OR IGNORE INTO blobs (digest, plain_bytes, packed_bytes, checksum, stored, packed)
+VALUES (?1, ?2, length(?5), ?3, ?4, ?5);
 
 -- BLOB_FIND: digest
-SELECT id, plain_bytes, length(packed), checksum FROM blobs WHERE digest = ?1;
+SELECT plain_bytes, packed_bytes FROM blobs WHERE digest = ?1;
+
+-- BLOB_READ: digest
+SELECT id, length(packed), checksum FROM blobs WHERE digest = ?1;
 
 -- BLOB_DELETE: digest
 DELETE FROM blobs WHERE digest = ?1;

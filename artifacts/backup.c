@@ -1,0 +1,99 @@
+#include "artifacts/backup.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+// A folder that is removed, with all in it, unless it has been renamed.
+typedef Path PartialFolder;
+
+static int remove_entry(const char *path, const struct stat *facts, int kind, struct FTW *place) {
+    (void)facts;
+    (void)kind;
+    (void)place;
+    return remove(path);
+}
+
+static void PartialFolder_release(const PartialFolder *folder) {
+    if (folder->text[0]) {
+        nftw(folder->text, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+    }
+}
+
+// A transaction's snapshot is taken by its first read.
+static Transaction take_snapshot(Database *database) {
+    Transaction transaction = transaction_begin(database, TRANSACTION_READ);
+    SELECT_INTEGER(database, QUERY_VERSION);
+    return transaction;
+}
+
+static Status copy_databases(Store *store, const char *folder, Error *error) {
+    SCOPED(BorrowedDatabase) index = NULL;
+    SCOPED(BorrowedDatabase) holder = NULL;
+    SCOPED(BorrowedDatabase) weights = NULL;
+    TRY(database_borrow(store->index, &index, error));
+    TRY(database_borrow(store->index, &holder, error));
+    TRY(database_borrow(store->weights, &weights, error));
+    // While the index is locked, no build is added and no chunk deleted: the snapshots agree.
+    SCOPED(Transaction) lock = transaction_begin(holder, TRANSACTION_WRITE);
+    SCOPED(Transaction) index_snapshot = take_snapshot(index);
+    SCOPED(Transaction) weights_snapshot = take_snapshot(weights);
+    TRY(transaction_commit(&lock, error));
+    TRY(database_status(index, error));
+    TRY(database_status(weights, error));
+
+    Path path;
+    TRY(path_format(&path, error, "%s/" STORE_INDEX, folder));
+    TRY(database_copy(index, path.text, error));
+    Transaction_release(&index_snapshot);
+    TRY(path_format(&path, error, "%s/" STORE_WEIGHTS, folder));
+    return database_copy(weights, path.text, error);
+}
+
+static Status copy_key(const Store *store, const char *folder, Error *error) {
+    Path path;
+    TRY(path_format(&path, error, "%s/" STORE_SIGNING_KEY, store->folder.text));
+    if (!file_exists(path.text)) {
+        return STATUS_OK;
+    }
+    SCOPED(Buffer) key = {0};
+    TRY(file_read(path.text, &key, error));
+    TRY(path_format(&path, error, "%s/" STORE_SIGNING_KEY, folder));
+    return file_create(path.text, buffer_bytes(&key), 0600, error);
+}
+
+static Status sync_folder(const char *path, Error *error) {
+    int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    Status status = folder >= 0 && fsync(folder) == 0
+                        ? STATUS_OK
+                        : error_from_errno(error, "cannot write %s", path);
+    if (folder >= 0) {
+        close(folder);
+    }
+    return status;
+}
+
+Status store_back_up(Store *store, const char *home, Error *error) {
+    Path whole;
+    TRY(path_format(&whole, error, "%s/" STORE_FOLDER, home));
+    if (file_exists(whole.text)) {
+        return FAIL(error, STATUS_CONFLICT, "%s holds a store already: name a new folder", home);
+    }
+    TRY(file_make_folders(home, error));
+    Path pattern;
+    TRY(path_format(&pattern, error, "%s/." FILE_TEMPORARY_PREFIX "XXXXXX", home));
+    if (!mkdtemp(pattern.text)) {
+        return error_from_errno(error, "cannot write in %s", home);
+    }
+    SCOPED(PartialFolder) partial = pattern;
+    TRY(copy_databases(store, partial.text, error));
+    TRY(copy_key(store, partial.text, error));
+    TRY(sync_folder(partial.text, error));
+    if (rename(partial.text, whole.text) != 0) {
+        return error_from_errno(error, "cannot write %s", whole.text);
+    }
+    return sync_folder(home, error);
+}

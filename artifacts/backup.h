@@ -1,0 +1,8 @@
+// A copy of a farm's store, taken while it serves.
+#pragma once
+
+#include "artifacts/store.h"
+
+// Makes `home` a CROFT_HOME that holds the store as it was at one moment, with its signing key. The
+// copy appears whole or not at all, and never replaces another store.
+Status store_back_up(Store *store, const char *home, Error *error);

@@ -1,0 +1,54 @@
+// croft history and croft audit: lists of what happened, newest first.
+#include <inttypes.h>
+
+#include "cli/connection.h"
+#include "cli/table.h"
+
+enum { DEFAULT_ROWS = 100, MOST_ROWS = 100000 };
+
+static Status list(const Invocation *invocation, Buffer *path, const char *const *columns,
+                   Error *error) {
+    if (flag_given(invocation, FLAG_SINCE)) {
+        client_add_query(path, "since", flag_text(invocation, FLAG_SINCE, ""));
+    }
+    // A script gets all unless it asks for less.
+    int64_t limit = invocation->json ? MOST_ROWS : DEFAULT_ROWS;
+    TRY(flag_integer(invocation, FLAG_LIMIT, 1, MOST_ROWS, &limit, error));
+    client_add_query(path, "limit", arena_format(invocation->arena, "%" PRId64, limit));
+    TRY(buffer_status(path, error));
+    SCOPED(Message) reply = {0};
+    TRY(farm_request(invocation, buffer_text(path), NULL, &reply, error));
+    TRY(print_rows(reply.json, columns, invocation->json, error));
+    if ((int64_t)json_array_size(reply.json) == limit && !flag_given(invocation, FLAG_LIMIT)) {
+        fflush(stdout);
+        fprintf(stderr, "These are the newest %" PRId64 ": see --limit and --since.\n", limit);
+    }
+    return STATUS_OK;
+}
+
+Status command_history(const Invocation *invocation, Error *error) {
+    SCOPED(Buffer) path = {0};
+    buffer_format(&path, "/v1/builds");
+    FOR_EACH (name, invocation->operands) {
+        client_add_query(&path, "name", *name);
+    }
+    FOR_EACH (digest, invocation->flags[FLAG_DIGEST]) {
+        client_add_query(&path, "digest", *digest);
+    }
+    SCOPED(Json) labels = json_object();
+    TRY(flag_labels(invocation, labels, error));
+    SCOPED(Buffer) text = {0};
+    TRY(json_append(labels, &text, error));
+    client_add_query(&path, "labels", buffer_text(&text));
+    return list(
+        invocation, &path,
+        (const char *[]){"build", "name", "state", "created", "submitter", "tags", "labels", NULL},
+        error);
+}
+
+Status command_audit(const Invocation *invocation, Error *error) {
+    SCOPED(Buffer) path = {0};
+    buffer_format(&path, "/v1/audit");
+    return list(invocation, &path, (const char *[]){"time", "who", "action", "subject", NULL},
+                error);
+}

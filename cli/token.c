@@ -1,0 +1,50 @@
+// croft token create, list and revoke; and croft key.
+#include "cli/connection.h"
+#include "cli/table.h"
+#include "coordinator/tokens.h"
+
+// Prints the whole reply as JSON, or else one text of it, after `before`.
+static Status ask_and_print(const Invocation *invocation, const char *path, json_t *request,
+                            const char *before, const char *key, Error *error) {
+    SCOPED(Message) reply = {0};
+    TRY(farm_request(invocation, path, request, &reply, error));
+    if (invocation->json) {
+        return print_json(json_incref(reply.json), error);
+    }
+    const char *text = NULL;
+    TRY(json_read(reply.json, "the farm's reply", error, "{s:s}", key, &text));
+    printf("%s%s\n", before, text);
+    return STATUS_OK;
+}
+
+Status command_token_create(const Invocation *invocation, Error *error) {
+    if (!flag_given(invocation, FLAG_SCOPE)) {
+        return FAIL(error, STATUS_USAGE, "token create needs --scope");
+    }
+    Scope scope = SCOPE_READ;
+    TRY(as_usage(scope_parse(flag_text(invocation, FLAG_SCOPE, ""), &scope, error), error));
+    const char *name = flag_text(invocation, FLAG_NAME, NULL);
+    TRY(name ? as_usage(name_check("token's name", name, error), error) : STATUS_OK);
+    int64_t lifetime = 0;
+    TRY(flag_integer(invocation, FLAG_EXPIRES, 1, INT32_MAX, &lifetime, error));
+    json_t *request = json_pack("{s:s, s:s*, s:I}", "scope", scope_name(scope), "name", name,
+                                "lifetime_seconds", (json_int_t)lifetime);
+    return ask_and_print(invocation, "/v1/tokens", request, "", "token", error);
+}
+
+Status command_token_list(const Invocation *invocation, Error *error) {
+    SCOPED(Message) reply = {0};
+    TRY(farm_request(invocation, "/v1/tokens", NULL, &reply, error));
+    return print_rows(reply.json,
+                      (const char *[]){"id", "name", "scope", "state", "created", "expires", NULL},
+                      invocation->json, error);
+}
+
+Status command_token_revoke(const Invocation *invocation, Error *error) {
+    json_t *request = json_pack("{s:o}", "token", json_of_text(invocation->operands.items[0]));
+    return ask_and_print(invocation, "/v1/tokens/revoke", request, "revoked ", "name", error);
+}
+
+Status command_key(const Invocation *invocation, Error *error) {
+    return ask_and_print(invocation, "/v1/farm", NULL, "", "key", error);
+}

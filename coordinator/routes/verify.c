@@ -1,0 +1,149 @@
+// Looking for damage: in the databases, in each blob, and in the compiler's promise that one key
+// gives the same bytes anywhere.
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/stopwatch.h"
+#include "coordinator/names.h"
+#include "coordinator/queue.h"
+#include "coordinator/repair.h"
+#include "coordinator/request.h"
+
+enum { MOST_PROBLEMS = 1000, RECHECK_SAMPLE = 32 };
+
+typedef struct {
+    Request *request;
+    Database *weights;
+    int64_t blobs, builds;
+    json_t *problems;
+} Inspection;
+
+static void add_problem(const Inspection *inspection, const Error *problem) {
+    if (json_array_size(inspection->problems) < MOST_PROBLEMS) {
+        json_array_append_new(inspection->problems, json_of_text(problem->message));
+    }
+}
+
+static void check_structure(const Inspection *inspection, Database *database, const char *name) {
+    Error problem;
+    SCOPED(Rows) rows = SELECT(database, QUERY_INTEGRITY);
+    while (rows_next(&rows)) {
+        if (strcmp(rows_text(&rows, 0), "ok") != 0) {
+            error_set(&problem, STATUS_DAMAGED, "the %s database: %s", name, rows_text(&rows, 0));
+            add_problem(inspection, &problem);
+        }
+    }
+    if (database_status(database, &problem) != STATUS_OK) {
+        add_problem(inspection, &problem);
+    }
+}
+
+// One at a time, so that no long read keeps the log from being emptied.
+static Status check_blobs(Inspection *inspection, Database *database, Error *error) {
+    SCOPED(Buffer) plain = {0};
+    for (int64_t id = 0;; inspection->blobs++) {
+        SCOPED(Rows) next = SELECT(database, QUERY_BLOB_AFTER, id);
+        if (!rows_next(&next)) {
+            return database_status(database, error);
+        }
+        id = rows_integer(&next, 0);
+        Digest digest = rows_digest(&next, 1);
+        buffer_clear(&plain);
+        Status status = blob_get(database, &digest, &plain, error);
+        Rows_release(&next);
+        if (status == STATUS_DAMAGED || status == STATUS_NOT_FOUND) {
+            add_problem(inspection, error);
+            repair_discard(inspection->request->coordinator, database, &digest);
+        } else {
+            TRY(status);
+        }
+    }
+}
+
+static Status check_build(const Inspection *inspection, int64_t id, const char *name,
+                          Error *error) {
+    Database *index = inspection->request->index;
+    SCOPED(Arena) arena = {0};
+    LIST(Digest) missing = {0};
+    SCOPED(Rows) rows = SELECT(index, QUERY_BLOBS_OF_BUILD, id);
+    while (rows_next(&rows)) {
+        Digest digest = rows_digest(&rows, 0);
+        BlobSizes sizes;
+        if (rows_integer(&rows, 2) &&
+            !blob_find(rows_integer(&rows, 1) ? inspection->weights : index, &digest, &sizes)) {
+            PUSH(&arena, &missing, digest);
+        }
+    }
+    TRY(database_status(inspection->weights, error));
+    // It may have been collected meanwhile.
+    FoundBuild build;
+    if (missing.count == 0 || !build_find(index, id, &build) || strcmp(build.state, "ready") != 0) {
+        return STATUS_OK;
+    }
+    error_set(error, STATUS_DAMAGED, "%s@%" PRId64 " lacks %d of its blobs, such as %s", name, id,
+              missing.count, digest_text(&missing.items[0]).text);
+    add_problem(inspection, error);
+    Coordinator *coordinator = inspection->request->coordinator;
+    // An embedded farm would end before its worker did. It makes them again when they are pulled.
+    for (int i = 0; !coordinator->owner && i < missing.count; i++) {
+        bool repairing = false;
+        TRY(repair_start(coordinator, index, &missing.items[i], &repairing, error));
+    }
+    return STATUS_OK;
+}
+
+static Status check_builds(Inspection *inspection, Error *error) {
+    for (int64_t id = 0;; inspection->builds++) {
+        SCOPED(Rows) next = SELECT(inspection->request->index, QUERY_READY_BUILD_AFTER, id);
+        if (!rows_next(&next)) {
+            return STATUS_OK;
+        }
+        id = rows_integer(&next, 0);
+        char name[NAME_LIMIT_BYTES + 1];
+        snprintf(name, sizeof name, "%s", rows_text(&next, 1));
+        Rows_release(&next);
+        TRY(check_build(inspection, id, name, error));
+    }
+}
+
+Status handle_verify(Request *request, Error *error) {
+    SCOPED(BorrowedDatabase) weights = NULL;
+    TRY(database_borrow(request->coordinator->options.store->weights, &weights, error));
+    SCOPED(Json) problems = json_array();
+    Inspection inspection = {request, weights, .problems = problems};
+    check_structure(&inspection, request->index, "index");
+    check_structure(&inspection, weights, "weights");
+    TRY(check_blobs(&inspection, request->index, error));
+    TRY(check_blobs(&inspection, weights, error));
+    TRY(check_builds(&inspection, error));
+    request->reply.json = json_pack("{s:I, s:I, s:O}", "blobs", (json_int_t)inspection.blobs,
+                                    "builds", (json_int_t)inspection.builds, "problems", problems);
+    return STATUS_OK;
+}
+
+Status handle_recheck(Request *request, Error *error) {
+    Coordinator *coordinator = request->coordinator;
+    Digest compiler = coordinator->options.compiler;
+    if (!coordinator->owner && !crews_newest(&coordinator->crews, stopwatch_seconds(), &compiler)) {
+        return FAIL(error, STATUS_CONFLICT, "the farm has no worker to compile anything again");
+    }
+    Database *index = request->index;
+    SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_WRITE);
+    int64_t build = queue_add_errand(index, &compiler, coordinator->owner, NO_DIGEST, request->now);
+    SCOPED(Rows) jobs = SELECT(index, QUERY_RECHECK_ADD, &compiler, RECHECK_SAMPLE);
+    while (rows_next(&jobs)) {
+        queue_need_job(index, build, rows_integer(&jobs, 0));
+    }
+    coordinator->had_builds = true;
+    TRY(transaction_commit(&transaction, error));
+    coordinator_announce_work(coordinator);
+    request->reply.json = json_pack("{s:I}", "build", (json_int_t)build);
+    return STATUS_OK;
+}
+
+Status handle_recheck_results(Request *request, Error *error) {
+    int64_t build = 0;
+    TRY(request_build(request, &build, error));
+    request->reply.json = rows_json_list(SELECT(request->index, QUERY_RECHECK_RESULTS, build));
+    return STATUS_OK;
+}
