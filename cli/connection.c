@@ -43,6 +43,7 @@ Status reference_path(const Invocation *invocation, const char *route, const cha
                       Error *error) {
     Reference checked;
     TRY(as_usage(reference_parse(invocation->operands.items[0], &checked, error), error));
-    *path = arena_format(invocation->arena, "/v1/models/%s%s", invocation->operands.items[0], route);
+    *path =
+        arena_format(invocation->arena, "/v1/models/%s%s", invocation->operands.items[0], route);
     return STATUS_OK;
 }

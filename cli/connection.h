@@ -26,4 +26,4 @@ Status farm_request(const Invocation *invocation, const char *path, json_t *json
                     Error *error);
 // The path of a route under the REF that is the first operand. `route` is "" or such as "/tag".
 Status reference_path(const Invocation *invocation, const char *route, const char **path,
- Error *error);
+                      Error *error);

@@ -74,8 +74,9 @@ static void emit(Dump *dump, const char *file_name, Bytes text) {
             json_object_set_new(dump->texts, file_name, json_of_text(path));
         }
     } else if (dump->invocation->json) {
-        json_object_set_new(dump->texts, file_name,
-                            json_of_text(arena_copy(dump->invocation->arena, text.data, text.size)));
+        json_object_set_new(
+            dump->texts, file_name,
+            json_of_text(arena_copy(dump->invocation->arena, text.data, text.size)));
     } else {
         printf("// ---- %s\n", file_name);
         fwrite(text.data, 1, text.size, stdout);

@@ -6,13 +6,61 @@
 
 static const Command COMMANDS[] = {
     // From CI.
-    {"help", "", NULL, "List the commands.", "croft help"},
+    {"tag", "REF TAG", command_tag, "Move a tag to a build.", "croft tag resnet@42 prod --if-at=37",
+     FLAG_BIT(IF_AT) | FLAG_BIT(FARM)},
+    {"rollback", "NAME:TAG", command_rollback,
+     "Move a tag back to where it was. Each use goes one step further.",
+     "croft rollback resnet:prod", FLAG_BIT(FARM)},
+    {"cancel", "NAME@BUILD", command_cancel, "End a build that is in flight.",
+     "croft cancel resnet@42", FLAG_BIT(FARM)},
 
     // On a device.
 
     // History.
+    {"history", "[NAME]", command_history, "List builds, newest first.",
+     "croft history resnet --label=branch=main --since=2030-01-01",
+     FLAG_BIT(LABEL) | FLAG_BIT(SINCE) | FLAG_BIT(DIGEST) | FLAG_BIT(LIMIT) | FLAG_BIT(FARM),
+     FLAG_BIT(LABEL)},
+    {"show", "REF", command_show,
+     "Describe a build: its signature, executables, workers and pulls.", "croft show resnet:prod",
+     FLAG_BIT(FARM)},
+    {"audit", "", command_audit, "List who submitted, tagged and deleted what.",
+     "croft audit --since=2030-01-01", FLAG_BIT(SINCE) | FLAG_BIT(LIMIT) | FLAG_BIT(FARM)},
 
     // Running a farm.
+    {"serve", "", command_serve,
+     "Run a coordinator over CROFT_HOME, and workers beside it.\n"
+     "The first start writes an admin's token to CROFT_HOME/admin.token.",
+     "croft serve --listen=0.0.0.0:7420 --certificate=farm.pem --private-key=farm.key",
+     FLAG_BIT(LISTEN) | FLAG_BIT(WORKERS) | FLAG_BIT(CERTIFICATE) | FLAG_BIT(PRIVATE_KEY) |
+         FLAG_BIT(LEASE_SECONDS) | FLAG_BIT(WORKER_WAIT)},
+    {"worker", "", command_worker, "Compile a farm's jobs. It needs a token with the scope work.",
+     "croft worker --farm=https://farm.example:7420 --exit-when-idle=300",
+     FLAG_BIT(JOBS) | FLAG_BIT(EXIT_WHEN_IDLE) | FLAG_BIT(JOB_SECONDS) | FLAG_BIT(JOB_MEMORY) |
+         FLAG_BIT(FARM)},
+    {"token create", "", command_token_create,
+     "Make a token, and print it. It is shown only this once.",
+     "croft token create --scope=submit --name=ci",
+     FLAG_BIT(SCOPE) | FLAG_BIT(NAME) | FLAG_BIT(EXPIRES) | FLAG_BIT(FARM)},
+    {"token list", "", command_token_list, "List the tokens.", "croft token list", FLAG_BIT(FARM)},
+    {"token revoke", "TOKEN", command_token_revoke,
+     "End a token, given its id, its name or the token itself.", "croft token revoke ci",
+     FLAG_BIT(FARM)},
+    {"key", "", command_key, "Print the farm's public key, for `croft trust`.",
+     "croft key > farm-key.txt", FLAG_BIT(FARM)},
+    {"gc", "", command_gc,
+     "Give back the space of old builds. Their history stays.\n"
+     "It never takes a build that has a tag or is in flight.",
+     "croft gc --max-size=200G --dry-run",
+     FLAG_BIT(MAX_SIZE) | FLAG_BIT(KEEP) | FLAG_BIT(KEEP_DAYS) | FLAG_BIT(DRY_RUN) |
+         FLAG_BIT(FARM)},
+    {"verify", "", command_verify,
+     "Check every blob and build of the farm. It exits 1 on any damage.", "croft verify --rebuild",
+     FLAG_BIT(REBUILD) | FLAG_BIT(FARM)},
+    {"backup", "FOLDER", command_backup,
+     "Copy the farm in CROFT_HOME, even while it serves.\n"
+     "The folder is then a CROFT_HOME of its own.",
+     "croft backup /backups/2030-01-31"},
 };
 
 static void print_commands(FILE *stream) {
@@ -59,7 +107,7 @@ static Status dispatch(Invocation *invocation, int count, char *const *words, Er
         if (!help) {
             TRY(invocation_parse(invocation, count - taken, words + taken, error));
         }
-        if (help || flag_given(invocation, FLAG_HELP) || !COMMANDS[i].run) {
+        if (help || flag_given(invocation, FLAG_HELP)) {
             command_print_help(&COMMANDS[i], stdout);
             return STATUS_OK;
         }

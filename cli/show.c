@@ -64,8 +64,9 @@ static Status map_lines(Arena *arena, json_t *build, Error *error) {
     json_t *failure = json_object_get(build, "failure");
     RecipePlace place;
     if (recipe_find_place(text_at(failure, "message"), &place)) {
-        json_object_set_new(failure, "message",
-                            json_sprintf("line %d:%s", manifest_line(&lines, place.line), place.rest));
+        json_object_set_new(
+            failure, "message",
+            json_sprintf("line %d:%s", manifest_line(&lines, place.line), place.rest));
     }
     return STATUS_OK;
 }

@@ -120,9 +120,10 @@ Status command_backup(const Invocation *invocation, Error *error) {
     Path index;
     TRY(path_format(&index, error, "%s/" STORE_FOLDER "/" STORE_INDEX, home.text));
     if (!file_exists(index.text)) {
-        return FAIL(error, STATUS_NOT_FOUND,
-                    "%s holds no farm: run backup on the coordinator's machine, with its CROFT_HOME",
-                    home.text);
+        return FAIL(
+            error, STATUS_NOT_FOUND,
+            "%s holds no farm: run backup on the coordinator's machine, with its CROFT_HOME",
+            home.text);
     }
     SCOPED(Store) store = {0};
     TRY(store_open(&store, home.text, error));

@@ -31,7 +31,9 @@ Status coordinator_start(const CoordinatorOptions *options, Coordinator **starte
         const Signer *signer = NULL;
         TRY(coordinator_signer(coordinator, &signer, error));
         FarmKey key = signer_key(signer);
-        coordinator_log(coordinator, "starting", json_pack("{s:s, s:o}", "version", CROFT_VERSION, "key", json_of_digest(&key)));
+        coordinator_log(
+            coordinator, "starting",
+            json_pack("{s:s, s:o}", "version", CROFT_VERSION, "key", json_of_digest(&key)));
     }
     TRY(server_start(coordinator, error));
     return housekeeping_start(coordinator, error);

@@ -37,8 +37,7 @@ Status handle_revoke_token(Request *request, Error *error) {
         return FAIL(error, STATUS_CONFLICT, "several tokens are called %s: give an id", wanted);
     }
     EXECUTE(index, QUERY_TOKEN_REVOKE, id, request->now);
-    EXECUTE(index, QUERY_AUDIT_ADD, request->now, request->identity.name,
-            "revoke token", name);
+    EXECUTE(index, QUERY_AUDIT_ADD, request->now, request->identity.name, "revoke token", name);
     request->reply.json = json_pack("{s:I, s:s}", "id", (json_int_t)id, "name", name);
     return transaction_commit(&transaction, error);
 }

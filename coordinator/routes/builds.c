@@ -66,7 +66,8 @@ Status handle_cancel(Request *request, Error *error) {
     }
     TRY(transaction_commit(&transaction, error));
     peers_ring(&request->coordinator->peers, BELL_BUILDS);
-    request->reply.json = json_pack("{s:I, s:s}", "build", (json_int_t)build.id, "state", "cancelled");
+    request->reply.json =
+        json_pack("{s:I, s:s}", "build", (json_int_t)build.id, "state", "cancelled");
     return STATUS_OK;
 }
 
@@ -99,8 +100,8 @@ Status handle_pull(Request *request, Error *error) {
     TRY(text_check("the device's name", device, 256, error));
     TRY(text_check("the target", target, 256, error));
     SCOPED(Transaction) transaction = transaction_begin(request->index, TRANSACTION_WRITE);
-    if (!EXECUTE(request->index, QUERY_PULL_ADD, build, request->now,
-                 request->identity.name, device, target, (int64_t)bytes)) {
+    if (!EXECUTE(request->index, QUERY_PULL_ADD, build, request->now, request->identity.name,
+                 device, target, (int64_t)bytes)) {
         return FAIL(error, STATUS_NOT_FOUND, "the farm has no build %" PRId64, build);
     }
     return transaction_commit(&transaction, error);

@@ -203,9 +203,9 @@ Status handle_collect(Request *request, Error *error) {
     TRY(sweep(&collection, &collection.chunks, error));
     TRY(sweep(&collection, &collection.index, error));
     TRY(collection.dry_run ? STATUS_OK : give_space_back(&collection, error));
-    request->reply.json = json_pack(
-        "{s:O, s:I, s:I, s:I}", "builds", collected, "blobs", (json_int_t)collection.freed_blobs,
-        "freed_bytes", (json_int_t)collection.freed_bytes, "kept_bytes",
-        (json_int_t)(collection.total_bytes - collection.freed_bytes));
+    request->reply.json = json_pack("{s:O, s:I, s:I, s:I}", "builds", collected, "blobs",
+                                    (json_int_t)collection.freed_blobs, "freed_bytes",
+                                    (json_int_t)collection.freed_bytes, "kept_bytes",
+                                    (json_int_t)(collection.total_bytes - collection.freed_bytes));
     return STATUS_OK;
 }
