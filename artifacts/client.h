@@ -15,6 +15,7 @@ typedef struct {
     // than for blobs, are tried only once until the farm has `answered` one.
     double patience_seconds;
     bool answered;
+    int limit_seconds; // of one try of a request; 0 for as long as it makes progress
 } FarmAddress;
 
 // `url` with CROFT_TOKEN, CROFT_CA_FILE, CROFT_INSECURE_HTTP and CROFT_PATIENCE.

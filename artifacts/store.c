@@ -11,6 +11,12 @@
 static const DatabaseFormat INDEX_FORMAT = {INDEX_MIGRATIONS, 4096};
 static const DatabaseFormat WEIGHTS_FORMAT = {WEIGHTS_MIGRATIONS, 65536};
 
+bool store_exists(const char *home) {
+    Path path;
+    Error ignored;
+    return path_format(&path, &ignored, "%s/farm", home) == STATUS_OK && file_exists(path.text);
+}
+
 Status store_open(Store *store, const char *home, Error *error) {
     TRY(path_format(&store->folder, error, "%s/" STORE_FOLDER, home));
     TRY(file_make_folders(home, error));

@@ -19,6 +19,7 @@ typedef struct {
     DatabasePool *weights;
 } Store;
 
+bool store_exists(const char *home);
 // Makes the folder if need be. Each database is made when it is first borrowed.
 Status store_open(Store *store, const char *home, Error *error);
 void Store_release(Store *store);

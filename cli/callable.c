@@ -1,10 +1,7 @@
 #include "cli/callable.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "cli/connection.h"
 #include "cli/pull.h"
 #include "cli/pulled_graph.h"
 #include "compiler/reference/reference.h"
@@ -85,12 +82,14 @@ static Status open_file(Callable *callable, Error *error) {
     return STATUS_OK;
 }
 
-static Status load_pulled(Callable *callable, Error *error) {
+static Status load_pulled(Callable *callable, bool just_pulled, Error *error) {
     const BuildRequest *request = &callable->choice.request;
     PulledBuild *build = &callable->build;
     const char *wanted = flag_text(callable->invocation, FLAG_FUNCTION, NULL);
-    PulledBuild_release(build);
     TRY(pulled_open(request, build, error));
+    if (!just_pulled) {
+        TRY(pull_if_behind(callable->invocation, request, build, error));
+    }
     if (!request->device) {
         PulledGraph opened = {0};
         TRY(pulled_graph_open(&request->cache, build, wanted, &callable->file.model, &opened,
@@ -112,14 +111,6 @@ static Status load_pulled(Callable *callable, Error *error) {
     return program_open(request->device, &parts, &callable->program, error);
 }
 
-// A numbered build never changes. With no farm named, one that came from a farm is taken as it is.
-static bool may_be_behind(const Callable *callable, const Record *record) {
-    const char *url = connection_url(callable->invocation);
-    Digest farm = pull_farm_name(url);
-    return digest_equal(&farm, &record->farm) ? !callable->choice.request.reference.build
-                                              : url != NULL;
-}
-
 static Status open_build(Callable *callable, const char *operand, Error *error) {
     const Invocation *invocation = callable->invocation;
     BuildRequest *request = &callable->choice.request;
@@ -128,27 +119,15 @@ static Status open_build(Callable *callable, const char *operand, Error *error) 
                     operand);
     }
     TRY(reference_parse(operand, &request->reference, error));
-    Record record;
-    Error refusal = {0};
-    Status status = record_find(&request->cache, &request->reference, build_request_kind(request),
-                                &record, error);
-    if (status == STATUS_OK) {
-        bool stale = may_be_behind(callable, &record) &&
-                     pull_from_farm(invocation, request, true, NULL, &refusal) != STATUS_OK;
-        status = load_pulled(callable, error);
-        if (status == STATUS_OK && stale) {
-            fprintf(stderr, "croft: warning: running %s@%" PRId64 " as it was pulled: %s\n",
-                    request->reference.name, callable->build.manifest.build, refusal.message);
-        }
-    }
+    Status status = load_pulled(callable, false, error);
     if (status == STATUS_NOT_FOUND || status == STATUS_DAMAGED) {
         Error damage = *error;
-        PullReport report;
-        if (pull_from_farm(invocation, request, false, &report, error) != STATUS_OK) {
+        if (pull_from_farm(invocation, request, &(PullReport){0}, error) != STATUS_OK) {
             return status == STATUS_DAMAGED ? error_prefix(error, "%s", damage.message)
                                             : error->status;
         }
-        status = load_pulled(callable, error);
+        PulledBuild_release(&callable->build);
+        status = load_pulled(callable, true, error);
     }
     return status == STATUS_OK ? take_values(callable, error) : status;
 }

@@ -4,7 +4,9 @@
 #include "cli/command.h"
 #include "runner/pull.h"
 
-// With a `report` it is pull_build, and with NULL it is pull_if_behind. If the device `has_build`,
-// a farm that is down is not waited for.
-Status pull_from_farm(const Invocation *invocation, const BuildRequest *request, bool has_build,
-                      PullReport *report, Error *error);
+Status pull_from_farm(const Invocation *invocation, const BuildRequest *request, PullReport *report,
+                      Error *error);
+// Pulls if the farm has something newer than `build`, which it then opens in its place. A farm that
+// is slow to answer is not waited for. A failure to pull leaves `build` as it was, with a warning.
+Status pull_if_behind(const Invocation *invocation, const BuildRequest *request, PulledBuild *build,
+                      Error *error);

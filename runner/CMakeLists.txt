@@ -3,5 +3,5 @@ croft_library(croft_runtime SOURCES device.c signature.c program*.c cpu/*.c vulk
               USES croft_formats ${CMAKE_DL_LIBS})
 
 # Pulling builds into a device's cache, and opening them.
-croft_library(croft_runner SOURCES cache.c download.c pull.c pulled.c record.c
+croft_library(croft_runner SOURCES cache.c collect.c download.c pull.c pulled.c record.c
               USES croft_runtime croft_client)

@@ -168,8 +168,9 @@ Status download_blobs(const Cache *cache, const PullSource *source, const Digest
 }
 
 static Status list_known_chunks(Download *download) {
-    DigestList manifests = {0};
-    TRY(record_list_manifests(download->cache, &download->arena, &manifests, download->error));
+    RecordFiles records = {0};
+    TRY(record_list(download->cache, &download->arena, &records, download->error));
+    DigestList manifests = record_manifests(&download->arena, &records);
     FOR_EACH (digest, manifests) {
         SCOPED(Arena) scratch = {0};
         Bytes bytes;

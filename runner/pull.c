@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "runner/collect.h"
+
 typedef struct {
     const BuildRequest *request;
     const PullSource *source;
@@ -24,17 +26,14 @@ Digest pull_farm_name(const char *url) {
     return digest_of(text);
 }
 
-static Status fetch_manifest(Pull *pull) {
-    const Reference *reference = &pull->request->reference;
+Status pull_fetch_manifest(Client *client, const Reference *reference, Buffer *manifest,
+                           Error *error) {
     SCOPED(Buffer) text = {0};
     buffer_format(&text, "%s%s%s", reference->name, reference->tag[0] ? ":" : "", reference->tag);
     if (reference->build) {
         buffer_format(&text, "@%" PRId64, reference->build);
     }
-    TRY(client_get_manifest(pull->source->client, buffer_text(&text), &pull->manifest,
-                            pull->error));
-    pull->build.digest = digest_of(buffer_bytes(&pull->manifest));
-    return STATUS_OK;
+    return client_get_manifest(client, buffer_text(&text), manifest, error);
 }
 
 static Status check_key(Pull *pull, const FarmKey *key) {
@@ -191,13 +190,15 @@ Status pull_build(const BuildRequest *request, const PullSource *source, PullRep
     // The lock comes first, so that a pull that waited does not switch back to an older answer.
     SCOPED(FileLock) lock = {0};
     TRY(cache_lock(&request->cache, &lock, error));
-    TRY(fetch_manifest(&pull));
+    TRY(pull_fetch_manifest(source->client, &request->reference, &pull.manifest, error));
+    pull.build.digest = digest_of(buffer_bytes(&pull.manifest));
     FarmKey key;
     TRY(manifest_verify(buffer_bytes(&pull.manifest), &key, error));
     TRY(check_key(&pull, &key));
     TRY(decode_manifest(&pull));
     TRY(fetch_build(&pull));
     TRY(switch_to_build(&pull));
+    TRY(cache_sweep(&request->cache, error));
     FileLock_release(&lock);
     const Target *target = chosen_target(&pull);
     *report = (PullReport){pull.build.manifest.build,
@@ -208,21 +209,4 @@ Status pull_build(const BuildRequest *request, const PullSource *source, PullRep
     client_report_pull(source->client, report->build, report->target.text, report->downloaded_bytes,
                        &ignored);
     return STATUS_OK;
-}
-
-Status pull_if_behind(const BuildRequest *request, const PullSource *source, Error *error) {
-    SCOPED(Pull) pull = {request, source, .error = error};
-    Record record;
-    if (record_find(&request->cache, &request->reference, build_request_kind(request), &record,
-                    error) == STATUS_OK) {
-        TRY(fetch_manifest(&pull));
-        if (digest_equal(&record.manifest, &pull.build.digest)) {
-            TRY(decode_manifest(&pull));
-            if (hold_exists(&request->cache, &record.manifest, chosen_target(&pull))) {
-                return STATUS_OK;
-            }
-        }
-    }
-    PullReport report;
-    return pull_build(request, source, &report, error);
 }

@@ -16,7 +16,8 @@ typedef struct {
 // pinned; after that, a manifest must be signed by a pinned key.
 Status pull_build(const BuildRequest *request, const PullSource *source, PullReport *report,
                   Error *error);
-// Asks the farm, and pulls only if the device is behind. If it is not, nothing is written.
-Status pull_if_behind(const BuildRequest *request, const PullSource *source, Error *error);
+// Appends the farm's manifest for the reference, unchecked.
+Status pull_fetch_manifest(Client *client, const Reference *reference, Buffer *manifest,
+                           Error *error);
 // What records call the farm at `url`, which is NULL for the embedded one.
 Digest pull_farm_name(const char *url);

@@ -79,8 +79,16 @@ Status pulled_open(const BuildRequest *request, PulledBuild *build, Error *error
     // The signature was checked on arrival, and the digest shows that these are the same bytes.
     TRY(cache_read_blob(&request->cache, &record.manifest, &build->arena, &manifest, error));
     build->digest = record.manifest;
+    build->farm = record.farm;
     TRY(manifest_decode(&build->arena, manifest, &build->manifest, error));
     return pulled_choose_target(request, true, build, error);
+}
+
+bool pulled_is_best(const BuildRequest *request, const PulledBuild *build) {
+    Error ignored;
+    PulledBuild best = *build;
+    pulled_choose_target(request, false, &best, &ignored);
+    return best.target == build->target;
 }
 
 void PulledBuild_release(PulledBuild *build) {

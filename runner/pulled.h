@@ -17,6 +17,7 @@ typedef struct {
 typedef struct {
     Arena arena;
     Digest digest; // of the manifest
+    Digest farm;   // see pull_farm_name
     Manifest manifest;
     const ManifestTarget *target; // NULL for the reference device
     LIST(MappedFile) files;
@@ -30,6 +31,8 @@ Status pulled_choose_target(const BuildRequest *request, bool held_only, PulledB
                             Error *error);
 // STATUS_NOT_FOUND if it has not been pulled for this device.
 Status pulled_open(const BuildRequest *request, PulledBuild *build, Error *error);
+// Whether the build has no better target for the device than the one that was pulled.
+bool pulled_is_best(const BuildRequest *request, const PulledBuild *build);
 void PulledBuild_release(PulledBuild *build);
 
 // All of these live as long as the build.

@@ -4,9 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
-
-enum { HEX_LENGTH = 2 * DIGEST_BYTES };
+#include <sys/stat.h>
 
 // A name may be too long for a file once it has a tag, and some file systems refuse a colon.
 static Path record_path(const Cache *cache, const Reference *reference, const char *kind,
@@ -56,22 +54,33 @@ Status record_find(const Cache *cache, const Reference *reference, const char *k
     return status;
 }
 
-Status record_list_manifests(const Cache *cache, Arena *arena, DigestList *manifests,
-                             Error *error) {
+Status record_list(const Cache *cache, Arena *arena, RecordFiles *files, Error *error) {
     CacheNames names = cache_list(cache, CACHE_RECORDS, arena);
     FOR_EACH (name, names) {
         Path path = cache_path(cache, CACHE_RECORDS, *name);
-        Record record;
-        Status status = **name == '.' ? STATUS_DAMAGED : read_record(&path, &record, error);
+        RecordFile file = {.name = *name};
+        struct stat facts = {0};
+        Status status = **name == '.' ? STATUS_DAMAGED : read_record(&path, &file.record, error);
         if (status == STATUS_OK) {
-            PUSH(arena, manifests, record.manifest);
-            PUSH(arena, manifests, record.previous);
+            stat(path.text, &facts);
+            file.switched_seconds =
+                (double)facts.st_mtim.tv_sec + ((double)facts.st_mtim.tv_nsec * 1e-9);
+            PUSH(arena, files, file);
         } else if (status != STATUS_DAMAGED) {
             return status;
         }
     }
-    digest_list_sort(manifests);
     return STATUS_OK;
+}
+
+DigestList record_manifests(Arena *arena, const RecordFiles *files) {
+    DigestList manifests = {0};
+    FOR_EACH (file, *files) {
+        PUSH(arena, &manifests, file->record.manifest);
+        PUSH(arena, &manifests, file->record.previous);
+    }
+    digest_list_sort(&manifests);
+    return manifests;
 }
 
 static Path hold_path(const Cache *cache, const Digest *manifest, const Target *target) {
@@ -102,57 +111,23 @@ Status hold_write(const Cache *cache, const Digest *manifest, const Target *targ
     return write_if_changed(&path, contents, error);
 }
 
-// Whether a file's name starts with one of the digests.
-static bool is_listed(const char *name, const DigestList *live) {
-    DigestText start = {0};
-    Digest digest;
-    memcpy(start.text, name, strnlen(name, HEX_LENGTH));
-    return digest_parse(start.text, &digest) && digest_list_has(live, &digest);
-}
-
-// A process that has a removed file mapped keeps its contents.
-static void remove_unlisted(const Cache *cache, CacheArea area, const DigestList *live,
-                            Arena *arena) {
-    CacheNames names = cache_list(cache, area, arena);
-    FOR_EACH (name, names) {
-        if (!is_listed(*name, live)) {
-            unlink(cache_path(cache, area, *name).text);
-        }
-    }
-}
-
-static Status sweep(const Cache *cache, Error *error) {
-    SCOPED(Arena) arena = {0};
-    DigestList manifests = {0};
-    TRY(record_list_manifests(cache, &arena, &manifests, error));
-    remove_unlisted(cache, CACHE_HOLDS, &manifests, &arena);
-    SCOPED(Buffer) held = {0};
-    CacheNames holds = cache_list(cache, CACHE_HOLDS, &arena);
-    FOR_EACH (name, holds) {
-        TRY(file_read(cache_path(cache, CACHE_HOLDS, *name).text, &held, error));
-        held.size -= held.size % sizeof(Digest);
-    }
-    DigestList objects = {(Digest *)held.data, (int)(held.size / sizeof(Digest))};
-    digest_list_sort(&objects);
-    if (objects.count) {
-        remove_unlisted(cache, CACHE_OBJECTS, &objects, &arena);
-    }
-    remove_unlisted(cache, CACHE_STAGED, &(DigestList){0}, &arena);
-    return STATUS_OK;
+Status record_write(const Cache *cache, const char *name, const Record *record, Error *error) {
+    Path path = cache_path(cache, CACHE_RECORDS, name);
+    SCOPED(Buffer) text = {0};
+    buffer_format(&text, "%s %s %s %" PRId64 "\n", digest_text(&record->manifest).text,
+                  digest_text(&record->previous).text, digest_text(&record->farm).text,
+                  record->build);
+    TRY(buffer_status(&text, error));
+    return write_if_changed(&path, buffer_bytes(&text), error);
 }
 
 Status record_switch(const Cache *cache, const Reference *reference, const char *kind,
                      Record record, Error *error) {
     Path path = record_path(cache, reference, kind, NULL, 0);
-    Record old = record;
+    Record old;
     if (read_record(&path, &old, error) != STATUS_OK) {
         old.previous = old.manifest = record.manifest;
     }
     record.previous = digest_equal(&old.manifest, &record.manifest) ? old.previous : old.manifest;
-    SCOPED(Buffer) text = {0};
-    buffer_format(&text, "%s %s %s %" PRId64 "\n", digest_text(&record.manifest).text,
-                  digest_text(&record.previous).text, digest_text(&record.farm).text, record.build);
-    TRY(buffer_status(&text, error));
-    TRY(write_if_changed(&path, buffer_bytes(&text), error));
-    return sweep(cache, error);
+    return record_write(cache, strrchr(path.text, '/') + 1, &record, error);
 }

@@ -1,5 +1,5 @@
 // Which builds a device has: a record for each reference that was pulled, and a hold on the objects
-// of each build and target that is complete. What no record leads to is swept away.
+// of each build and target that is complete.
 #pragma once
 
 #include "artifacts/reference.h"
@@ -17,7 +17,7 @@ typedef struct {
 // under any other reference that stands for that build. STATUS_NOT_FOUND if there is none.
 Status record_find(const Cache *cache, const Reference *reference, const char *kind, Record *record,
                    Error *error);
-// Makes the reference stand for the manifest, in one step, and sweeps. It fills in `previous`. The
+// Makes the reference stand for the manifest, in one step. It fills in `previous`. The
 // caller holds the lock.
 Status record_switch(const Cache *cache, const Reference *reference, const char *kind,
                      Record record, Error *error);
@@ -26,5 +26,17 @@ Status record_switch(const Cache *cache, const Reference *reference, const char 
 bool hold_exists(const Cache *cache, const Digest *manifest, const Target *target);
 Status hold_write(const Cache *cache, const Digest *manifest, const Target *target,
                   const DigestList *objects, Error *error);
-// Adds the manifests that records lead to, and sorts the list.
-Status record_list_manifests(const Cache *cache, Arena *arena, DigestList *manifests, Error *error);
+
+typedef struct {
+    const char *name; // in CACHE_RECORDS
+    Record record;
+    double switched_seconds; // since 1970
+} RecordFile;
+
+typedef LIST(RecordFile) RecordFiles;
+
+// Leaves out those that are damaged.
+Status record_list(const Cache *cache, Arena *arena, RecordFiles *files, Error *error);
+// The manifests that the records lead to, sorted.
+DigestList record_manifests(Arena *arena, const RecordFiles *files);
+Status record_write(const Cache *cache, const char *name, const Record *record, Error *error);
