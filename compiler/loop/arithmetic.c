@@ -218,15 +218,17 @@ static Value extreme(Kernel *kernel, Op op, Value a, Value b) {
     return flip_sign(kernel, either, sign_bit(kernel, differing));
 }
 
-// Dividing by a power of two is the same as multiplying by its reciprocal, where both are normal.
+// Dividing by zero or a power of two is the same as multiplying by its reciprocal. That is faster,
+// and Mesa takes a division by a constant zero to be undefined.
 static Value divide_floats(Kernel *kernel, Value a, Value b) {
-    double divisor =
-        b->kind == LOOP_CONSTANT ? element_to_double(b->type, (Scalar)b->immediate) : 0;
+    double divisor = element_to_double(b->type, (Scalar)b->immediate);
     int exponent = 0;
-    if (fabs(frexp(divisor, &exponent)) == 0.5 && exponent > -100 && exponent < 100) {
-        return multiply(kernel, a, loop_splat(kernel, number(kernel, b, 1 / divisor), b->lanes));
+    bool is_power = fabs(frexp(divisor, &exponent)) == 0.5 && exponent > -100 && exponent < 100;
+    if (b->kind != LOOP_CONSTANT || (!is_power && divisor != 0)) {
+        return divide(kernel, a, b);
     }
-    return divide(kernel, a, b);
+    double reciprocal = is_power ? 1 / divisor : copysign(INFINITY, divisor);
+    return multiply(kernel, a, loop_splat(kernel, number(kernel, b, reciprocal), b->lanes));
 }
 
 static const struct {

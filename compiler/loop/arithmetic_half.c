@@ -97,7 +97,7 @@ static Value round_to_bf16(Kernel *kernel, Value value) {
 
 // Scales the last place that f16 has at this size to 1, rounds, and scales back.
 static Value round_to_f16(Kernel *kernel, Value value) {
-    Value a = magnitude(kernel, value);
+    Value a = flip_sign(kernel, value, sign_bit(kernel, value));
     Value exponent = with_integer(kernel, OP_SHIFT_RIGHT_LOGICAL, bits_of(kernel, a), 23);
     exponent = with_integer(kernel, OP_MAXIMUM, exponent, 127 - 14);
     exponent = with_integer(kernel, OP_SUBTRACT, exponent, 10);
