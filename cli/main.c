@@ -4,8 +4,31 @@
 
 #include "cli/command.h"
 
+#define RUN_LISTS \
+    (FLAG_BIT(WEIGHTS) | FLAG_BIT(INPUT) | FLAG_BIT(OUTPUT) | FLAG_BIT(EXPECTED_OUTPUT))
+#define PULL_FLAGS (FLAG_BIT(DEVICE) | FLAG_BIT(TARGET) | FLAG_BIT(THREADS) | FLAG_BIT(FARM))
+#define RUN_FLAGS                                                                          \
+    (RUN_LISTS | PULL_FLAGS | FLAG_BIT(FUNCTION) | FLAG_BIT(TOLERANCE) | FLAG_BIT(TRACE) | \
+     FLAG_BIT(GUARD_PAGES))
+#define SUBMIT_LISTS (FLAG_BIT(WEIGHTS) | FLAG_BIT(TARGET) | FLAG_BIT(TAG) | FLAG_BIT(LABEL))
+
 static const Command COMMANDS[] = {
     // From CI.
+    {"submit", "MODEL", command_submit,
+     "Build a model on the farm, under a name.\n"
+     "It builds for x86-64-v2, x86-64-v3, x86-64-v4 and vulkan unless --target names others.",
+     "croft submit model.mlir --weights=model.safetensors --name=resnet --tag=staging",
+     SUBMIT_LISTS | FLAG_BIT(NAME) | FLAG_BIT(DETACH) | FLAG_BIT(FARM), SUBMIT_LISTS},
+    {"check", "MODEL", command_check,
+     "Verify a model, and print its functions, inputs and results.\n"
+     "It lists everything in the model that croft cannot run, with a way round each.",
+     "croft check model.mlir --weights=model.safetensors", FLAG_BIT(WEIGHTS), FLAG_BIT(WEIGHTS)},
+    {"dump", "MODEL", command_dump,
+     "Print what a stage of the compiler makes of a model.\n"
+     "By default that is the plan, for this CPU; with --to, it is every stage.",
+     "croft dump model.mlir --after=assembly --target=x86-64-v3",
+     FLAG_BIT(WEIGHTS) | FLAG_BIT(FUNCTION) | FLAG_BIT(TARGET) | FLAG_BIT(AFTER) | FLAG_BIT(TO),
+     FLAG_BIT(WEIGHTS)},
     {"tag", "REF TAG", command_tag, "Move a tag to a build.", "croft tag resnet@42 prod --if-at=37",
      FLAG_BIT(IF_AT) | FLAG_BIT(FARM)},
     {"rollback", "NAME:TAG", command_rollback,
@@ -15,6 +38,21 @@ static const Command COMMANDS[] = {
      "croft cancel resnet@42", FLAG_BIT(FARM)},
 
     // On a device.
+    {"pull", "REF", command_pull,
+     "Fetch the variant of a build that suits this device.\n"
+     "REF is NAME, NAME:TAG or NAME@BUILD. Only what the device lacks is downloaded.",
+     "croft pull resnet:prod --farm=https://farm.example", PULL_FLAGS},
+    {"run", "REF|MODEL", command_run,
+     "Run a build or a model's file, and print the results.\n"
+     "A build is pulled if the device is behind. A file is compiled here, for this device.",
+     "croft run add.mlir --input=4xf32=1,2,3,4 --input=@b.npy", RUN_FLAGS, RUN_LISTS},
+    {"bench", "REF|MODEL", command_bench, "Time a build or a model's file.",
+     "croft bench resnet:prod --input=1x224x224x3xf32 --profile",
+     RUN_FLAGS | FLAG_BIT(CALLS) | FLAG_BIT(PROFILE), RUN_LISTS},
+    {"devices", "", command_devices, "List the hardware, and the targets that it can run.",
+     "croft devices"},
+    {"trust", "KEY", command_trust, "Let this device run builds that a farm's public key signs.",
+     "croft trust \"$(cat farm-key.txt)\""},
 
     // History.
     {"history", "[NAME]", command_history, "List builds, newest first.",

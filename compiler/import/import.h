@@ -12,7 +12,7 @@ typedef struct {
 
 typedef struct Module Module;
 
-// Start it as {0}. One thread at a time.
+// Start it as {0}, and do not move it. One thread at a time.
 typedef struct {
     Arena arena;
     LIST(const char *) functions; // the public ones, sorted by name

@@ -1,0 +1,164 @@
+#include "compiler/import/decompose/contraction.h"
+
+#include "compiler/import/decompose/formula.h"
+
+typedef struct {
+    Shape domain, steps;
+    const Expr *lhs[MAX_LOOPS], *rhs[MAX_LOOPS]; // where the factors are read
+} Product;
+
+// What the products are added in: never narrower than a float operand, the result, or f32.
+static ElementType sum_type(ElementType lhs, ElementType rhs, ElementType result) {
+    if (lhs == ELEMENT_F64 || rhs == ELEMENT_F64 || result == ELEMENT_F64) {
+        return ELEMENT_F64;
+    }
+    bool floats = element_is_float(lhs) || element_is_float(rhs) || element_is_float(result);
+    return floats ? ELEMENT_F32 : result;
+}
+
+static Tensor *sum_real(Builder *builder, const Product *product, Tensor *lhs, Tensor *rhs,
+                        ElementType result) {
+    ExprPool *pool = builder->pool;
+    ElementType type = sum_type(lhs->type, rhs->type, result);
+    const Expr *item = MULTIPLY(expr_convert(pool, type, build_read(builder, lhs, product->lhs)),
+                                expr_convert(pool, type, build_read(builder, rhs, product->rhs)));
+    Tensor *sum = graph_reduce(builder->graph, product->domain, product->steps, OP_ADD,
+                               expr_constant(pool, type, 0), item);
+    sum->node->values.items[0] = expr_convert(pool, result, sum->node->values.items[0]);
+    sum->type = result;
+    return sum;
+}
+
+// Complex products are separate real ones, so that each gets the fast schedule.
+static Array sum_products(Builder *builder, const Product *product, Array lhs, Array rhs,
+                          ElementType result) {
+    ExprPool *pool = builder->pool;
+    ElementType part = element_part(result);
+    if (!lhs.imaginary && !rhs.imaginary && part == result) {
+        return (Array){sum_real(builder, product, lhs.real, rhs.real, result)};
+    }
+    Tensor *factors[4][2] = {{lhs.real, rhs.real},
+                             {lhs.imaginary, rhs.imaginary},
+                             {lhs.real, rhs.imaginary},
+                             {lhs.imaginary, rhs.real}};
+    const Expr **indices = build_indices(builder, product->domain);
+    const Expr *sums[4];
+    for (int i = 0; i < 4; i++) {
+        sums[i] = expr_constant(pool, part, 0);
+        if (factors[i][0] && factors[i][1]) {
+            Tensor *sum = sum_real(builder, product, factors[i][0], factors[i][1], part);
+            sums[i] = build_read(builder, sum, indices);
+        }
+    }
+    Number total = {SUBTRACT(sums[0], sums[1]), part == result ? NULL : ADD(sums[2], sums[3])};
+    return build_map_array(builder, product->domain, total);
+}
+
+Array build_contraction(Builder *builder, Array lhs, Integers lhs_labels, Array rhs,
+                        Integers rhs_labels, Integers result_labels, ElementType type) {
+    Integers labels = integers_join(builder->arena, lhs_labels, rhs_labels);
+    const Expr *sizes[2 * MAX_RANK]; // by a label's first place
+    Integers summed = {0};
+    for (int i = 0; i < labels.count; i++) {
+        int first = integers_find(labels, labels.items[i]);
+        const Expr *size = i < lhs_labels.count ? lhs.real->shape.dims[i]
+                                                : rhs.real->shape.dims[i - lhs_labels.count];
+        sizes[first] = first == i ? size : build_equal_size(builder, sizes[first], size);
+        if (first == i && integers_find(result_labels, labels.items[i]) < 0) {
+            PUSH(builder->arena, &summed, labels.items[i]);
+        }
+    }
+    Product product = {0};
+    FOR_EACH (label, result_labels) {
+        product.domain =
+            build_shape_plus(builder, product.domain, sizes[integers_find(labels, *label)]);
+    }
+    FOR_EACH (label, summed) {
+        product.steps =
+            build_shape_plus(builder, product.steps, sizes[integers_find(labels, *label)]);
+    }
+    const Expr **indices = build_indices(builder, product.domain);
+    const Expr **steps = build_steps(builder, product.steps);
+    for (int i = 0; i < labels.count; i++) {
+        int kept = integers_find(result_labels, labels.items[i]);
+        *(i < lhs_labels.count ? &product.lhs[i] : &product.rhs[i - lhs_labels.count]) =
+            kept >= 0 ? indices[kept] : steps[integers_find(summed, labels.items[i])];
+    }
+    return sum_products(builder, &product, lhs, rhs, type);
+}
+
+static Array pad_input(Builder *builder, Array input, const Convolution *convolution) {
+    Window windows[MAX_LOOPS];
+    for (int i = 0; i < input.real->shape.rank; i++) {
+        int spatial = integers_find(convolution->input.spatial, i);
+        windows[i] = spatial < 0 ? build_unit_window(builder) : convolution->windows[spatial];
+    }
+    const Expr *zero = expr_constant(builder->pool, input.real->type, 0);
+    Array padded = {build_window_padding(builder, input.real, windows, zero)};
+    if (input.imaginary) {
+        padded.imaginary = build_window_padding(builder, input.imaginary, windows, zero);
+    }
+    return padded;
+}
+
+// Sets the batch and feature dimensions of `product`. The input features are step `feature_step`.
+static void place_groups(Builder *builder, const Convolution *convolution, Shape input,
+                         Shape kernel, int feature_step, Product *product) {
+    ExprPool *pool = builder->pool;
+    int64_t groups = convolution->feature_groups * convolution->batch_groups;
+    const Expr *inputs = kernel.dims[convolution->kernel.feature];
+    const Expr *outputs = kernel.dims[convolution->kernel.batch];
+    const Expr *per_group = DIVIDE(outputs, expr_size(pool, groups));
+    const Expr *all_batches = input.dims[convolution->input.batch];
+    const Expr *batches = DIVIDE(all_batches, expr_size(pool, convolution->batch_groups));
+    build_equal_size(builder, input.dims[convolution->input.feature],
+                     expr_times(pool, inputs, convolution->feature_groups));
+    build_equal_size(builder, all_batches, expr_times(pool, batches, convolution->batch_groups));
+    build_equal_size(builder, outputs, expr_times(pool, per_group, groups));
+
+    product->domain.dims[convolution->output.batch] = batches;
+    product->domain.dims[convolution->output.feature] = outputs;
+    product->steps.dims[feature_step] = inputs;
+    const Expr *batch = expr_counter(pool, OP_INDEX, (int)convolution->output.batch, batches);
+    const Expr *output = expr_counter(pool, OP_INDEX, (int)convolution->output.feature, outputs);
+    const Expr *feature = expr_counter(pool, OP_STEP, feature_step, inputs);
+    const Expr *group = DIVIDE(output, per_group);
+    product->lhs[convolution->input.batch] =
+        convolution->batch_groups > 1 ? ADD(MULTIPLY(group, batches), batch) : batch;
+    product->lhs[convolution->input.feature] =
+        convolution->feature_groups > 1 ? ADD(MULTIPLY(group, inputs), feature) : feature;
+    product->rhs[convolution->kernel.feature] = feature;
+    product->rhs[convolution->kernel.batch] = output;
+}
+
+// The steps follow the order of the input's dimensions, less that of the batch.
+static int step_along(const Convolution *convolution, int64_t input_axis) {
+    return (int)(input_axis - (input_axis > convolution->input.batch));
+}
+
+Array build_convolution(Builder *builder, Array input, Array kernel, const Convolution *convolution,
+                        ElementType type) {
+    ExprPool *pool = builder->pool;
+    input = pad_input(builder, input, convolution);
+    Shape shape = input.real->shape;
+    Product product = {shape_of(builder->graph, shape.rank, shape.dims),
+                       shape_of(builder->graph, shape.rank - 1, shape.dims)};
+    place_groups(builder, convolution, shape, kernel.real->shape,
+                 step_along(convolution, convolution->input.feature), &product);
+    for (int i = 0; i < convolution->input.spatial.count; i++) {
+        int64_t from = convolution->input.spatial.items[i];
+        int64_t through = convolution->kernel.spatial.items[i];
+        int to = (int)convolution->output.spatial.items[i];
+        Window window = convolution->windows[i];
+        window.size = kernel.real->shape.dims[through];
+        product.domain.dims[to] = build_window_count(builder, &window, shape.dims[from]);
+        product.steps.dims[step_along(convolution, from)] = window.size;
+        const Expr *index = expr_counter(pool, OP_INDEX, to, product.domain.dims[to]);
+        const Expr *step = expr_counter(pool, OP_STEP, step_along(convolution, from), window.size);
+        product.lhs[from] = build_window_position(builder, &window, index, step);
+        product.rhs[through] = convolution->reversed.items[i]
+                                   ? SUBTRACT(expr_plus(pool, window.size, -1), step)
+                                   : step;
+    }
+    return sum_products(builder, &product, input, kernel, type);
+}

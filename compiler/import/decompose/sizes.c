@@ -1,0 +1,273 @@
+#include "compiler/import/decompose/sizes.h"
+
+#include "base/integer.h"
+#include "compiler/import/decompose/elementwise.h"
+#include "compiler/import/decompose/formula.h"
+
+// Past these, a value is read back at run time instead.
+enum { MAX_KNOWN_ELEMENTS = 256, MAX_CHAIN = 200, MAX_PARTS = 128 };
+
+// Marks an element that was tried.
+static const Expr UNKNOWN;
+
+static const Expr *known_element(Builder *builder, Tensor *tensor, int64_t address, int depth);
+
+static const Expr *known_read(Builder *builder, Tensor *tensor, const Expr *const *position,
+                              int depth) {
+    for (int i = 0; i < tensor->shape.rank; i++) {
+        if (!expr_is_constant(position[i]) ||
+            !expr_is(expr_within(builder->pool, position[i], tensor->shape.dims[i]), 1)) {
+            return NULL;
+        }
+    }
+    const Expr *address = shape_address(builder->pool, tensor->shape, position);
+    return expr_is_constant(address) ? known_element(builder, tensor, address->value, depth + 1)
+                                     : NULL;
+}
+
+// What one part of a map's value comes to, given what its operands came to.
+static const Expr *known_part(Builder *builder, const Expr *part, const Expr *const *operands,
+                              int depth) {
+    if (part->op == OP_SELECT && operands[0] && expr_is_constant(operands[0])) {
+        return operands[operands[0]->value ? 1 : 2];
+    }
+    for (int i = 0; i < part->count; i++) {
+        if (!operands[i]) {
+            return NULL;
+        }
+    }
+    if (part->op == OP_READ) {
+        return known_read(builder, part->tensor, operands, depth);
+    }
+    if (part->op < OP_ADD) {
+        return expr_is_size(part) ? part : NULL;
+    }
+    return expr_apply(builder->pool, part->op, part->type, operands);
+}
+
+static const Expr *evaluate(Builder *builder, const Expr *value, const Expr *const *position,
+                            int depth) {
+    const Expr *results[MAX_PARTS];
+    ExprList parts = {0};
+    expr_list_parts(builder->pool, &value, 1, &parts);
+    if (parts.count < 1 || parts.count > MAX_PARTS) {
+        return NULL;
+    }
+    for (int i = 0; i < parts.count; i++) {
+        const Expr *part = parts.items[i];
+        const Expr *operands[MAX_LOOPS] = {0};
+        for (int operand = 0; operand < part->count; operand++) {
+            for (int earlier = 0; earlier < i; earlier++) {
+                if (parts.items[earlier] == part->operands[operand]) {
+                    operands[operand] = results[earlier];
+                }
+            }
+        }
+        results[i] = part->op == OP_INDEX ? position[part->value]
+                                          : known_part(builder, part, operands, depth);
+    }
+    return results[parts.count - 1];
+}
+
+// The value of a tensor that a map with one result makes, or NULL.
+static const Expr *mapped_value(const Tensor *tensor) {
+    const Node *node = tensor ? tensor->node : NULL;
+    bool is_map = node && node->kind == NODE_COMPUTE && !node->folds.count;
+    return is_map && node->values.count == 1 ? node->values.items[0] : NULL;
+}
+
+typedef struct {
+    ExprPool *pool;
+    bool may_wrap;
+    bool failed;
+    Rewriter rewriter;
+} Lifter;
+
+static const Expr *truncating_divide(ExprPool *pool, const Expr *a, const Expr *positive) {
+    const Expr *negative = LESS(a, expr_size(pool, 0));
+    return SELECT(negative, NEGATE(DIVIDE(NEGATE(a), positive)), DIVIDE(a, positive));
+}
+
+// The index operation that equals an integer one, or NULL.
+static const Expr *lift_operation(ExprPool *pool, const Expr *expr, const Expr *const *operands) {
+    const Expr *a = operands[0];
+    if (expr->op == OP_CONVERT) {
+        if (expr->type == ELEMENT_I1) {
+            return a->type == ELEMENT_I1 ? a : NOT_EQUAL(a, expr_size(pool, 0));
+        }
+        return a->type == ELEMENT_I1 ? SELECT(a, expr_size(pool, 1), expr_size(pool, 0)) : a;
+    }
+    if (expr->type == ELEMENT_I1) {
+        return expr_apply(pool, expr->op, ELEMENT_I1, operands);
+    }
+    if (expr->op == OP_ABS) {
+        return MAXIMUM(a, NEGATE(a));
+    }
+    if ((expr->op == OP_DIVIDE || expr->op == OP_REMAINDER) && expr->type != ELEMENT_INDEX) {
+        const Expr *quotient = truncating_divide(pool, a, operands[1]);
+        const Expr *rest = SUBTRACT(a, MULTIPLY(quotient, operands[1]));
+        if (operands[1]->min < 1) {
+            return NULL;
+        }
+        return expr->op == OP_DIVIDE ? quotient : rest;
+    }
+    bool arithmetic = expr->op <= OP_NEGATE || expr->op == OP_SELECT;
+    return arithmetic ? expr_apply(pool, expr->op, ELEMENT_INDEX, operands) : NULL;
+}
+
+static bool holds_range(ElementType type, const Expr *index) {
+    int bits = element_info(type)->bits - element_is_signed(type);
+    int64_t limit = (int64_t)1 << smaller(bits, 46);
+    return index->max < limit && index->min >= (element_is_signed(type) ? -limit : 0);
+}
+
+static const Expr *lift_part(void *context, const Expr *expr) {
+    Lifter *lifter = context;
+    const Expr *lifted = NULL;
+    if (expr->op == OP_SYMBOL || (expr_is_constant(expr) && expr->type == ELEMENT_I1)) {
+        return expr;
+    }
+    if (expr_is_constant(expr)) {
+        lifted = expr_size(lifter->pool, expr->value);
+    } else if (!element_is_float(expr->type)) {
+        const Expr *operands[3] = {0};
+        for (int i = 0; i < expr->count; i++) {
+            operands[i] = expr_rewrite(&lifter->rewriter, expr->operands[i]);
+        }
+        lifted =
+            lifter->failed || !operands[0] ? NULL : lift_operation(lifter->pool, expr, operands);
+    }
+    bool trusted =
+        expr->type == ELEMENT_I1 ||
+        (lifted && !expr_is_constant(lifted) &&
+         (expr->type == ELEMENT_INDEX ||
+          (lifter->may_wrap && (expr->type == ELEMENT_I32 || expr->type == ELEMENT_I64))));
+    lifter->failed |=
+        !lifted || element_is_float(expr->type) || !(trusted || holds_range(expr->type, lifted));
+    return lifter->failed ? expr : lifted;
+}
+
+// An integer expression over symbols, as one of type index or i1; or NULL.
+static const Expr *lift(ExprPool *pool, const Expr *expr, bool may_wrap) {
+    Lifter lifter = {pool, may_wrap};
+    lifter.rewriter = expr_rewriter(pool, lift_part, &lifter);
+    const Expr *lifted = expr_rewrite(&lifter.rewriter, expr);
+    return lifter.failed ? NULL : lifted;
+}
+
+// Division that rounds down is spelled with a truncating one and a correction. Seeing through that
+// keeps sizes comparable with those that the decompositions compute.
+static const Expr *simplify_floor_division(Builder *builder, const Expr *value,
+                                           const Expr *const *position, const Expr *known,
+                                           int depth) {
+    ExprPool *pool = builder->pool;
+    const Expr *division = value->op == OP_SELECT ? mapped_value(value->operands[2]->tensor) : NULL;
+    if (!division || division->op != OP_DIVIDE || value->operands[2]->count != 0) {
+        return known;
+    }
+    const Expr *a = evaluate(builder, division->operands[0], position, depth);
+    const Expr *b = evaluate(builder, division->operands[1], position, depth);
+    if (!a || !b) {
+        return known;
+    }
+    const Expr *signs_differ = NOT_EQUAL(number_sign(pool, a), number_sign(pool, b));
+    const Expr *inexact = NOT_EQUAL(expr_remainder(pool, a, b), CONSTANT(a, 0));
+    const Expr *quotient = DIVIDE(a, b);
+    const Expr *spelled =
+        SELECT(AND(signs_differ, inexact), SUBTRACT(quotient, CONSTANT(a, 1)), quotient);
+    a = lift(pool, a, true);
+    b = lift(pool, b, false);
+    if (spelled != known || !a || !b || b->min < 1) {
+        return known;
+    }
+    return expr_convert(pool, known->type, DIVIDE(a, b));
+}
+
+static const Expr *compute_element(Builder *builder, Tensor *tensor, int64_t address, int depth) {
+    ExprPool *pool = builder->pool;
+    if (tensor->node->kind == NODE_WEIGHT && tensor->node->data) {
+        return expr_constant(pool, tensor->type,
+                             scalar_load(tensor->type, tensor->node->data, address));
+    }
+    const Expr *value = mapped_value(tensor);
+    if (!value) {
+        return NULL;
+    }
+    const Expr **position = shape_position(pool, tensor->shape, expr_size(pool, address));
+    const Expr *known = evaluate(builder, value, position, depth);
+    if (!known || known->depth > MAX_CHAIN) {
+        return NULL;
+    }
+    bool integer = !element_is_float(known->type) && !expr_is_constant(known);
+    return integer ? simplify_floor_division(builder, value, position, known, depth) : known;
+}
+
+// The element as an expression of the tensor's type, over symbols; or NULL.
+static const Expr *known_element(Builder *builder, Tensor *tensor, int64_t address, int depth) {
+    const Expr *count = shape_count(builder->pool, tensor->shape);
+    if (!tensor->node || depth > MAX_CHAIN || !expr_is_constant(count) ||
+        count->value > MAX_KNOWN_ELEMENTS || address >= count->value) {
+        return NULL;
+    }
+    while (builder->known.count <= tensor->id) {
+        PUSH(builder->arena, &builder->known, NULL);
+    }
+    if (!builder->known.items[tensor->id]) {
+        builder->known.items[tensor->id] = NEW_ARRAY(builder->arena, const Expr *, count->value);
+    }
+    const Expr **elements = builder->known.items[tensor->id];
+    if (!elements[address]) {
+        const Expr *element = compute_element(builder, tensor, address, depth);
+        elements[address] = element ? element : &UNKNOWN;
+    }
+    return elements[address] == &UNKNOWN ? NULL : elements[address];
+}
+
+const Expr *build_known_value(Builder *builder, Tensor *tensor, int64_t address) {
+    return lift(builder->pool, known_element(builder, tensor, address, 0), false);
+}
+
+const Expr *build_read_back(Builder *builder, Tensor *tensor, int64_t address) {
+    ExprPool *pool = builder->pool;
+    if (tensor->shape.rank > 0) {
+        const Expr **position = shape_position(pool, tensor->shape, expr_size(pool, address));
+        tensor = build_view(builder, tensor, (Shape){0}, position);
+    }
+    int bits = element_info(tensor->type)->bits - element_is_signed(tensor->type);
+    int64_t limit = bits < 48 ? (int64_t)1 << bits : INDEX_LIMIT;
+    Node *node = graph_node(builder->graph, NODE_SIZE);
+    PUSH(builder->arena, &node->operands, tensor);
+    node->symbol = graph_symbol(builder->graph, element_is_signed(tensor->type) ? -limit : 0,
+                                limit - (bits < 48));
+    return node->symbol;
+}
+
+const Expr *build_size_value(Builder *builder, Tensor *tensor, int64_t address) {
+    const Expr *known = lift(builder->pool, known_element(builder, tensor, address, 0), true);
+    return known ? known : build_read_back(builder, tensor, address);
+}
+
+ExprList build_size_values(Builder *builder, Tensor *tensor) {
+    ExprList values = {0};
+    int64_t count = shape_count(builder->pool, tensor->shape)->value;
+    for (int64_t address = 0; address < count; address++) {
+        PUSH(builder->arena, &values, build_size_value(builder, tensor, address));
+    }
+    return values;
+}
+
+const Expr *build_valid_size(Builder *builder, const Expr *size) {
+    ExprPool *pool = builder->pool;
+    const Expr *zero = expr_size(pool, 0);
+    build_check(builder, LESS_EQUAL(zero, size), "a size is {0}, and cannot be negative",
+                (ExprList){&size, 1});
+    return MAXIMUM(size, zero);
+}
+
+Shape build_shape_value(Builder *builder, Tensor *tensor) {
+    ExprList sizes = build_size_values(builder, tensor);
+    FOR_EACH (size, sizes) {
+        *size = build_valid_size(builder, *size);
+    }
+    return (Shape){sizes.count, sizes.items};
+}

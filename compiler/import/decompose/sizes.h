@@ -1,0 +1,19 @@
+// Turns the integer arithmetic that a program does on shapes into size expressions.
+#pragma once
+
+#include "compiler/import/decompose/builder.h"
+
+// The element of an integer or i1 tensor at a row-major address, as an expression over symbols of
+// type index or i1. NULL if it depends on data, or if the arithmetic might wrap.
+const Expr *build_known_value(Builder *builder, Tensor *tensor, int64_t address);
+// The same element, where it is a size or an offset: such arithmetic is taken not to wrap. If it
+// depends on data, the plan reads it back.
+const Expr *build_size_value(Builder *builder, Tensor *tensor, int64_t address);
+// Always reads it back, as an index.
+const Expr *build_read_back(Builder *builder, Tensor *tensor, int64_t address);
+// All the elements of a tensor of static shape, as build_size_value gives them.
+ExprList build_size_values(Builder *builder, Tensor *tensor);
+// Checks that a value can be the size of a dimension, and returns it with bounds that say so.
+const Expr *build_valid_size(Builder *builder, const Expr *size);
+// The shape that a tensor of rank 1 describes.
+Shape build_shape_value(Builder *builder, Tensor *tensor);

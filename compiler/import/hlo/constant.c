@@ -1,0 +1,67 @@
+// Constants, which are spelled alike in StableHLO, CHLO and arith.
+#include "compiler/import/hlo/hlo.h"
+#include "compiler/import/mlir/parser.h"
+
+static void parse_value(Parser *parser, Operation *op) {
+    if (parser_accept(parser, "(")) {
+        parser_expect(parser, ")");
+        parse_dictionary(parser, &op->attributes);
+        parse_signature(parser, op);
+        return;
+    }
+    Attribute *value = parse_attribute(parser);
+    parser_add_entry(parser, &op->attributes, "value", value);
+    const Type *type = value->type ? value->type : mlir_scalar_type(parser->arena, ELEMENT_I1);
+    PUSH(parser->arena, &op->results, parser_new_value(parser, type, op));
+}
+
+static bool verify_constant(const Operation *op) {
+    // arith also has constants that are not tensors, whose type translation refuses.
+    if (hlo_result(op, 0)->kind == TYPE_SCALAR && op->name[0] == 'a') {
+        return true;
+    }
+    const Attribute *value = mlir_attribute(op, "value", ATTRIBUTE_DENSE);
+    return hlo_check_result_type(op, 0, value->type);
+}
+
+static Number first_element(ExprPool *pool, const Attribute *dense) {
+    ElementType part = element_part(dense->type->element->stored);
+    Number number = {expr_constant(pool, part, scalar_load(part, dense->data, 0))};
+    if (dense->type->element->number == KIND_COMPLEX) {
+        number.imaginary = expr_constant(pool, part, scalar_load(part, dense->data, 1));
+    }
+    return number;
+}
+
+static TensorList translate_constant(Importer *importer, const Operation *op) {
+    Builder *builder = importer->builder;
+    const Attribute *dense = mlir_attribute(op, "value", ATTRIBUTE_DENSE);
+    Shape shape = build_shape(builder, dense->type->dims);
+    if (dense->splat) {
+        return tensors_of_array(
+            builder, build_map_array(builder, shape, first_element(importer->pool, dense)));
+    }
+    if (!dense->data && !dense->weight) {
+        mlir_invalid(op, "the file has no data for the resource %s", dense->text);
+        return (TensorList){0};
+    }
+    bool is_complex = dense->type->element->number == KIND_COMPLEX;
+    ElementType part = element_part(dense->type->element->stored);
+    if (mlir_element_count(dense->type->dims) == 0) {
+        Tensor *empty = build_zeros(builder, part, shape);
+        return tensors_of_array(builder, (Array){empty, is_complex ? empty : NULL});
+    }
+    Node *node = graph_node(builder->graph, NODE_WEIGHT);
+    node->name = dense->weight;
+    node->data = dense->weight ? NULL : dense->data;
+    shape = is_complex ? build_shape_plus(builder, shape, expr_size(importer->pool, 2)) : shape;
+    Tensor *tensor = node_add_result(builder->graph, node, part, shape);
+    return tensors_of_array(builder,
+                            is_complex ? build_split_pairs(builder, tensor) : (Array){tensor});
+}
+
+const OpDefinition HLO_CONSTANT_OPS[] = {
+    {"constant", 0, 1, 0, "{} *", verify_constant, translate_constant, .parse = parse_value,
+     .traits = TRAIT_CONSTANT | TRAIT_ANY_TYPES},
+    {0},
+};

@@ -1,0 +1,152 @@
+// fft, cholesky, triangular_solve and the generators of random numbers.
+#include "compiler/import/decompose/fourier.h"
+#include "compiler/import/decompose/random.h"
+#include "compiler/import/decompose/triangular.h"
+#include "compiler/import/hlo/hlo.h"
+
+enum { FFT, IFFT, RFFT, IRFFT };
+enum { NO_TRANSPOSE, TRANSPOSE, ADJOINT };
+enum { DEFAULT_ALGORITHM, THREE_FRY, PHILOX };
+
+static int fft_type(const Operation *op) {
+    return mlir_choice(op, "fft_type", "FFT IFFT RFFT IRFFT");
+}
+
+static bool verify_fft(const Operation *op) {
+    int type = fft_type(op);
+    const Type *operand = hlo_operand(op, 0);
+    const Type *element = hlo_result(op, 0)->element;
+    Integers lengths = mlir_integers(op, "fft_length");
+    int first = operand->dims.count - lengths.count;
+    REQUIRE(lengths.count >= 1 && lengths.count <= 3 && first >= 0,
+            "fft_length must have 1 to 3 entries, and no more than the operand's rank");
+    CHECK(hlo_check_at_least(op, "fft_length", lengths, 0));
+    CHECK(hlo_check_kind(op, 0, type == RFFT ? FLOATS : COMPLEXES));
+    if (type == RFFT) {
+        REQUIRE(operand->element->bits >= 32 && element->part &&
+                    mlir_types_equal(element->part, operand->element),
+                "RFFT takes f32 or f64, and gives complex numbers of that type");
+    } else {
+        element = type == IRFFT ? operand->element->part : operand->element;
+    }
+    Integers dims = integers_join(op->module->arena, operand->dims, (Integers){0});
+    for (int i = 0; i < lengths.count; i++) {
+        int64_t length = lengths.items[i];
+        int64_t halved = i == lengths.count - 1 && length ? (length / 2) + 1 : length;
+        REQUIRE(mlir_sizes_agree(dims.items[first + i], type == IRFFT ? halved : length),
+                "dimension %d of %s does not suit an fft_length of %" PRId64, first + i,
+                hlo_text(op, operand), length);
+        dims.items[first + i] = type == RFFT ? halved : length;
+    }
+    return hlo_check_result(op, 0, dims, element);
+}
+
+static TensorList translate_fft(Importer *importer, const Operation *op) {
+    Builder *builder = importer->builder;
+    int type = fft_type(op);
+    Array array = importer_array(importer, op, 0);
+    Integers lengths = mlir_integers(op, "fft_length");
+    int last = array.real->shape.rank - 1;
+    int64_t last_length = lengths.items[lengths.count - 1];
+    if (type == RFFT) {
+        array = build_real_fourier(builder, array.real, last, last_length);
+    }
+    for (int back = type == RFFT || type == IRFFT; back < lengths.count; back++) {
+        array = build_fourier(builder, array, last - back, lengths.items[lengths.count - 1 - back],
+                              type == IFFT || type == IRFFT);
+    }
+    if (type == IRFFT) {
+        array = (Array){build_inverse_real_fourier(builder, array, last, last_length)};
+    }
+    return tensors_of_array(builder, array);
+}
+
+static bool check_square(const Operation *op) {
+    Integers dims = hlo_operand(op, 0)->dims;
+    REQUIRE(
+        dims.count >= 2 && mlir_sizes_agree(dims.items[dims.count - 2], dims.items[dims.count - 1]),
+        "operand 0 is %s, and must end in two equal dimensions", hlo_text(op, hlo_operand(op, 0)));
+    return hlo_check_kind(op, 0, INEXACT);
+}
+
+static bool verify_cholesky(const Operation *op) {
+    mlir_integer_or(op, "lower", 0);
+    return check_square(op) && hlo_verify_identity(op);
+}
+
+static TensorList translate_cholesky(Importer *importer, const Operation *op) {
+    return tensors_of_array(importer->builder,
+                            build_cholesky(importer->builder, importer_array(importer, op, 0),
+                                           mlir_integer_or(op, "lower", 0)));
+}
+
+static TriangularSystem system_of(const Operation *op) {
+    int transpose = mlir_choice(op, "transpose_a", "NO_TRANSPOSE TRANSPOSE ADJOINT");
+    TriangularSystem system = {.transposed = transpose != NO_TRANSPOSE,
+                               .conjugated = transpose == ADJOINT};
+    system.left_side = mlir_integer(op, "left_side");
+    system.lower = mlir_integer(op, "lower");
+    system.unit_diagonal = mlir_integer(op, "unit_diagonal");
+    return system;
+}
+
+static bool verify_triangular_solve(const Operation *op) {
+    const Type *a = hlo_operand(op, 0);
+    const Type *b = hlo_operand(op, 1);
+    bool left_side = system_of(op).left_side;
+    CHECK(check_square(op) && hlo_check_same_element(op, 0, 1));
+    Integers dims = integers_join(op->module->arena, a->dims, (Integers){0});
+    dims.items[dims.count - (left_side ? 1 : 2)] = DYNAMIC_SIZE;
+    REQUIRE(mlir_shapes_agree(dims, b->dims), "b is %s, and with a of %s it must be %s",
+            hlo_text(op, b), hlo_text(op, a),
+            hlo_text(op, mlir_tensor_type(op->module->arena, dims, b->element)));
+    return hlo_check_result_type(op, 0, b);
+}
+
+static TensorList translate_triangular_solve(Importer *importer, const Operation *op) {
+    return tensors_of_array(importer->builder,
+                            build_triangular_solve(importer->builder,
+                                                   importer_array(importer, op, 0),
+                                                   importer_array(importer, op, 1), system_of(op)));
+}
+
+static int algorithm_of(const Operation *op) {
+    return mlir_choice(op, "rng_algorithm", "DEFAULT THREE_FRY PHILOX");
+}
+
+static bool verify_bit_generator(const Operation *op) {
+    algorithm_of(op);
+    const Type *element = hlo_result(op, 1)->element;
+    REQUIRE(mlir_is_integer(element) || element->number == KIND_FLOAT,
+            "its output must hold integers or floats");
+    return hlo_check_result_type(op, 0, hlo_operand(op, 0));
+}
+
+static TensorList translate_bit_generator(Importer *importer, const Operation *op) {
+    const Type *state = hlo_operand(op, 0);
+    const Type *output = hlo_result(op, 1);
+    int64_t words = state->dims.count == 1 ? state->dims.items[0] : 0;
+    if (!mlir_is_integer(state->element) || state->element->bits != 64 || words < 2 || words > 3) {
+        return importer_unsupported(importer, op, "state %s: use 2 or 3 elements of ui64",
+                                    hlo_text(op, state));
+    }
+    Shape shape = {0};
+    if (!importer_static_shape(importer, op, 1, &shape)) {
+        return (TensorList){0};
+    }
+    // The default is Philox, as on XLA's CPU.
+    return (algorithm_of(op) == THREE_FRY ? build_threefry : build_philox)(
+        importer->builder, importer_tensor(importer, op, 0), output->element->stored, output->dims);
+}
+
+const OpDefinition HLO_NUMERICAL_OPS[] = {
+    {"fft", 1, 1, 0, "% , type = $fft_type , length = $fft_length :types", verify_fft,
+     translate_fft},
+    {"cholesky", 1, 1, 0, "% ?( , lower = $lower )? :types", verify_cholesky, translate_cholesky},
+    {"triangular_solve", 2, 1, 0, NULL, verify_triangular_solve, translate_triangular_solve},
+    {"rng_bit_generator", 1, 2, 0, "% , algorithm = $rng_algorithm :types", verify_bit_generator,
+     translate_bit_generator},
+    {"rng", 3, 1, 0, "% , distribution = $rng_distribution :types",
+     .advice = "it needs a hidden state: pass a key, as jax.random does"},
+    {0},
+};

@@ -1,0 +1,179 @@
+#include "compiler/import/import.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "compiler/import/mlir/importer.h"
+#include "compiler/import/mlir/parser.h"
+
+// A constant of more bytes is kept apart from the source, like a weight.
+enum { LARGE_CONSTANT_BYTES = 1024, SNIFFED_BYTES = 4096 };
+
+static const char EXPORT_AS_TEXT[] = "jax.jit(f).lower(...).as_text(debug_info=True)";
+
+static bool starts_with(Bytes file, const char *prefix) {
+    return file.size >= strlen(prefix) && memcmp(file.data, prefix, strlen(prefix)) == 0;
+}
+
+// Says how to get text, for each other form that JAX writes.
+static Status refuse_other_forms(const char *path, Bytes file, Error *error) {
+    size_t head = file.size < SNIFFED_BYTES ? file.size : SNIFFED_BYTES;
+    bool binary = memchr(file.data, '\0', head) != NULL;
+    if (starts_with(file, "ML\xefR") && memmem(file.data, head < 32 ? head : 32, "StableHLO", 9)) {
+        return FAIL(error, STATUS_UNSUPPORTED,
+                    "%s: unsupported StableHLO bytecode: save the text, exported.mlir_module(), "
+                    "in place of exported.mlir_module_serialized",
+                    path);
+    }
+    if (starts_with(file, "ML\xefR")) {
+        return FAIL(error, STATUS_UNSUPPORTED,
+                    "%s: unsupported MLIR bytecode: export StableHLO text, with %s", path,
+                    EXPORT_AS_TEXT);
+    }
+    if (binary && memmem(file.data, file.size, "ML\xefR", 4)) {
+        return FAIL(error, STATUS_UNSUPPORTED,
+                    "%s: unsupported serialized export: save its StableHLO text, "
+                    "jax.export.deserialize(data).mlir_module()",
+                    path);
+    }
+    if (starts_with(file, "HloModule")) {
+        return FAIL(error, STATUS_UNSUPPORTED,
+                    "%s: unsupported HLO text: export StableHLO text, with %s and no dialect", path,
+                    EXPORT_AS_TEXT);
+    }
+    if (starts_with(file, "\xff\xfe") || starts_with(file, "\xfe\xff")) {
+        return FAIL(error, STATUS_INVALID, "%s: the text is UTF-16: save it as UTF-8", path);
+    }
+    if (starts_with(file, "version https://git-lfs")) {
+        return FAIL(error, STATUS_INVALID,
+                    "%s: this is a Git LFS pointer, and not the model: run `git lfs pull`", path);
+    }
+    if (binary) {
+        return FAIL(error, STATUS_INVALID, "%s: this is not text: export StableHLO text, with %s",
+                    path, EXPORT_AS_TEXT);
+    }
+    return STATUS_OK;
+}
+
+static void list_large_constants(Model *model) {
+    FOR_EACH (each, model->module->constants) {
+        Attribute *dense = *each;
+        if (dense->splat || dense->weight || !dense->type->element->supported) {
+            continue;
+        }
+        TensorType type = mlir_plain_type(dense->type);
+        int64_t bytes = tensor_type_bytes(&type);
+        if (bytes > LARGE_CONSTANT_BYTES) {
+            dense->weight = arena_format(&model->arena, "#constant.%d", model->tensors.count);
+            PUSH(&model->arena, &model->tensors,
+                 (ModelTensor){dense->weight, type, {dense->data, (size_t)bytes}});
+        }
+    }
+}
+
+static int compare_names(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static void list_public_functions(Model *model) {
+    Module *module = model->module;
+    FOR_EACH (function, module->functions) {
+        if (mlir_function_is_public(*function)) {
+            PUSH(&model->arena, &model->functions,
+                 mlir_attribute(*function, "sym_name", ATTRIBUTE_STRING)->text);
+        }
+    }
+    if (model->functions.count) {
+        qsort((void *)model->functions.items, (size_t)model->functions.count, sizeof(const char *),
+              compare_names);
+    } else {
+        report_add(&module->report, STATUS_INVALID, (const char *)module->report.text.data, NULL,
+                   "the file has no public function");
+    }
+}
+
+Status model_parse(const char *path, Bytes file, Model *model, Error *error) {
+    file = file.size ? file : bytes_of_text("");
+    if (starts_with(file, "\xef\xbb\xbf")) {
+        file = (Bytes){file.data + 3, file.size - 3};
+    }
+    TRY(refuse_other_forms(path, file, error));
+    Module *module = NEW(&model->arena, Module);
+    module->arena = &model->arena;
+    module->report = (Report){path, file, &model->report};
+    model->module = module;
+    mlir_parse(module);
+    TRY(report_finish(&module->report, error));
+    mlir_index_functions(module);
+    list_public_functions(model);
+    list_large_constants(model);
+    return report_finish(&module->report, error);
+}
+
+// Starts a new report, and checks the module unless it has passed before.
+static Status begin(Model *model, Error *error) {
+    Module *module = model->module;
+    buffer_clear(&model->report);
+    module->report.status = STATUS_OK;
+    module->report.count = 0;
+    module->refused = (Names){0};
+    mlir_verify(module);
+    return report_finish(&module->report, error);
+}
+
+Status model_verify(Model *model, Error *error) {
+    Module *module = model->module;
+    TRY(begin(model, error));
+    FOR_EACH (dense, module->constants) {
+        if (!(*dense)->data && (*dense)->type->element->supported) {
+            report_add(&module->report, STATUS_INVALID, (*dense)->start, NULL,
+                       "the file has no data for the resource %s: print the module without "
+                       "eliding large constants",
+                       (*dense)->text);
+        }
+    }
+    FOR_EACH (function, module->functions) {
+        if (mlir_function_is_public(*function)) {
+            SCOPED(Arena) scratch = {0};
+            mlir_import(module, *function, &scratch);
+        }
+    }
+    return report_finish(&module->report, error);
+}
+
+Status model_choose_function(const Model *model, const char *wanted, const char **name,
+                             Error *error) {
+    SCOPED(Buffer) names = {0};
+    FOR_EACH (function, model->functions) {
+        if (strcmp(*function, wanted ? wanted : "main") == 0 ||
+            (!wanted && model->functions.count == 1)) {
+            *name = *function;
+            return STATUS_OK;
+        }
+        buffer_format(&names, "%s%s", names.size ? ", " : "", *function);
+    }
+    if (wanted) {
+        return FAIL(error, STATUS_NOT_FOUND, "the model has no public function %s; it has: %s",
+                    wanted, buffer_text(&names));
+    }
+    return FAIL(error, STATUS_USAGE, "choose one of the model's functions with --function: %s",
+                buffer_text(&names));
+}
+
+Status model_import(Model *model, const char *function, Arena *arena, Graph **graph, Error *error) {
+    TRY(model_choose_function(model, function, &function, error));
+    TRY(begin(model, error));
+    *graph = mlir_import(model->module, mlir_find_function(model->module, function), arena);
+    return report_finish(&model->module->report, error);
+}
+
+void Model_release(Model *model) {
+    if (model->module) {
+        FOR_EACH (data, model->module->allocations) {
+            free(*data);
+        }
+    }
+    Buffer_release(&model->report);
+    Arena_release(&model->arena);
+    *model = (Model){0};
+}

@@ -1,0 +1,228 @@
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/integer.h"
+#include "compiler/import/mlir/parser.h"
+
+static Type *new_type(Parser *parser, TypeKind kind) {
+    Type *type = NEW(parser->arena, Type);
+    type->kind = kind;
+    type->name = "none";
+    return type;
+}
+
+// The type whose text runs from `start` through the bracket at the cursor, if there is one.
+static const Type *opaque_type(Parser *parser, const char *start) {
+    if (parser->at < parser->end && *parser->at == '<') {
+        parser_skip_brackets(parser);
+    }
+    Type *type = new_type(parser, TYPE_OPAQUE);
+    type->name = arena_copy(parser->arena, start, (size_t)(parser->at - start));
+    return type;
+}
+
+// The width in a name such as "ui4" or "f8E4M3FN", or 0.
+static int width_after(const char *name, const char *prefix, bool suffixed) {
+    size_t length = strlen(prefix);
+    if (strncmp(name, prefix, length) != 0 || name[length] < '1' || name[length] > '9') {
+        return 0;
+    }
+    char *rest = NULL;
+    long bits = strtol(name + length, &rest, 10);
+    return bits <= 1 << 16 && (!*rest || (suffixed && *rest == 'E')) ? (int)bits : 0;
+}
+
+// NULL if there is no such scalar.
+static const Type *scalar_named(Parser *parser, const char *name) {
+    static const struct {
+        const char *prefix;
+        ElementKind number;
+    } FAMILIES[] = {
+        {"i", KIND_SIGNED}, {"ui", KIND_UNSIGNED}, {"f", KIND_FLOAT}, {"tf", KIND_FLOAT}};
+    if (strcmp(name, "index") == 0) {
+        Type *index =
+            arena_copy(parser->arena, mlir_scalar_type(parser->arena, ELEMENT_I64), sizeof(Type));
+        index->name = name;
+        return index;
+    }
+    name += strncmp(name, "si", 2) == 0;
+    ElementType stored = ELEMENT_I1;
+    if (element_parse(bytes_of_text(name), &stored) &&
+        strcmp(element_info(stored)->name, name) == 0 && stored != ELEMENT_INDEX) {
+        return mlir_scalar_type(parser->arena, stored);
+    }
+    for (size_t i = 0; i < COUNT_OF(FAMILIES); i++) {
+        int bits = width_after(name, FAMILIES[i].prefix, FAMILIES[i].number == KIND_FLOAT);
+        if (bits) {
+            Type *type = new_type(parser, TYPE_SCALAR);
+            type->name = name;
+            type->number = FAMILIES[i].number;
+            type->bits = bits;
+            return type;
+        }
+    }
+    return NULL;
+}
+
+static const Type *parse_complex(Parser *parser) {
+    parser_expect(parser, "<");
+    const char *start = parser_here(parser);
+    const Type *part = parse_type(parser);
+    parser_expect(parser, ">");
+    if (part->kind != TYPE_SCALAR || part->number == KIND_COMPLEX) {
+        parser_fail_at(parser, STATUS_INVALID, start, "a complex number's parts must be real");
+    }
+    Type *type = new_type(parser, TYPE_SCALAR);
+    type->name = arena_format(parser->arena, "complex<%s>", part->name);
+    type->number = KIND_COMPLEX;
+    type->bits = 2 * part->bits;
+    type->part = part;
+    type->supported = part->supported && part->number == KIND_FLOAT && part->bits >= 32;
+    type->stored = part->bits == 32 ? ELEMENT_C64 : ELEMENT_C128;
+    return type;
+}
+
+// Takes `4x` or `?x`, if one is next.
+static bool parse_dimension(Parser *parser, int64_t *size) {
+    char next = parser_peek(parser);
+    if (parser_accept(parser, "?")) {
+        *size = DYNAMIC_SIZE;
+    } else if (next >= '0' && next <= '9') {
+        *size = 0;
+        for (; parser->at < parser->end && *parser->at >= '0' && *parser->at <= '9'; parser->at++) {
+            *size = smaller((*size * 10) + (*parser->at - '0'), MAX_ELEMENTS + 1);
+        }
+    } else {
+        return false;
+    }
+    if (parser_peek(parser) != 'x') {
+        parser_expected(parser, "'x' after a size");
+        return false;
+    }
+    parser->at++;
+    return true;
+}
+
+static const Type *parse_tensor(Parser *parser, const char *start) {
+    const char *bracket = parser_here(parser);
+    parser_expect(parser, "<");
+    if (parser_peek(parser) == '*') {
+        parser->at = bracket;
+        return opaque_type(parser, start);
+    }
+    Integers dims = {0};
+    int64_t count = 1;
+    for (int64_t size = 0; parse_dimension(parser, &size);) {
+        if (dims.count == MAX_RANK || larger(size, 1) > MAX_ELEMENTS / count) {
+            parser_fail_at(parser, STATUS_TOO_LARGE, start,
+                           "the tensor is past the limit of %d dimensions and 2^44 elements",
+                           MAX_RANK);
+            break;
+        }
+        count *= larger(size, 1);
+        PUSH(parser->arena, &dims, size);
+    }
+    const char *element_start = parser_here(parser);
+    const Type *element = parse_type(parser);
+    if (element->kind != TYPE_SCALAR && element->kind != TYPE_OPAQUE) {
+        parser_fail_at(parser, STATUS_INVALID, element_start,
+                       "a tensor's elements must be numbers");
+    }
+    // An encoding, such as bounds, does not change what the tensor holds.
+    if (parser_accept(parser, ",")) {
+        parse_attribute(parser);
+    }
+    parser_expect(parser, ">");
+    return mlir_tensor_type(parser->arena, dims, element);
+}
+
+static TypeList parse_type_list(Parser *parser, const char *opener, const char *closer) {
+    TypeList types = {0};
+    parser_expect(parser, opener);
+    while (parser_more(parser, types.count, closer)) {
+        PUSH(parser->arena, &types, parse_type(parser));
+    }
+    return types;
+}
+
+static const Type *parse_dialect_type(Parser *parser, const char *start) {
+    Bytes suffix = parse_suffix(parser);
+    const char *name = arena_copy(parser->arena, start, suffix.size + 1);
+    if (strcmp(name, "!stablehlo.token") == 0 || strcmp(name, "!mhlo.token") == 0) {
+        Type *token = new_type(parser, TYPE_TOKEN);
+        token->name = name;
+        return token;
+    }
+    const Type *alias = names_find(&parser->aliases, bytes_of_text(name));
+    if (!alias && !strchr(name, '.') && parser_peek(parser) != '<') {
+        parser_fail_at(parser, STATUS_INVALID, start, "the type %s is not defined", name);
+    }
+    return alias ? alias : opaque_type(parser, start);
+}
+
+static const Type *parse_named_type(Parser *parser, const char *start) {
+    const char *name = parse_word(parser);
+    if (mlir_word_number("memref vector none", name) >= 0) {
+        return opaque_type(parser, start);
+    }
+    const Type *type = names_find(&parser->scalars, bytes_of_text(name));
+    if (!type) {
+        type = scalar_named(parser, name);
+        names_set(parser->arena, &parser->scalars, bytes_of_text(name), type);
+    }
+    if (!type && !parser->failed) {
+        parser->at = start;
+        parser_expected(parser, "a type");
+    }
+    return type ? type : new_type(parser, TYPE_OPAQUE);
+}
+
+static const Type *parse_any_type(Parser *parser) {
+    const char *start = parser_here(parser);
+    if (parser_accept(parser, "tensor")) {
+        return parse_tensor(parser, start);
+    }
+    if (parser_accept(parser, "complex")) {
+        return parse_complex(parser);
+    }
+    if (parser_accept(parser, "!")) {
+        return parse_dialect_type(parser, start);
+    }
+    if (parser_accept(parser, "tuple")) {
+        Type *tuple = new_type(parser, TYPE_TUPLE);
+        tuple->members = parse_type_list(parser, "<", ">");
+        return tuple;
+    }
+    if (parser_peek(parser) == '(') {
+        Type *function = new_type(parser, TYPE_FUNCTION);
+        function->members = parse_type_list(parser, "(", ")");
+        parser_expect(parser, "->");
+        function->results = parse_result_types(parser);
+        return function;
+    }
+    return parse_named_type(parser, start);
+}
+
+const Type *parse_type(Parser *parser) {
+    parser_enter(parser);
+    const Type *type = parse_any_type(parser);
+    parser_leave(parser);
+    return parser->failed ? new_type(parser, TYPE_OPAQUE) : type;
+}
+
+TypeList parse_types(Parser *parser) {
+    TypeList types = {0};
+    do {
+        PUSH(parser->arena, &types, parse_type(parser));
+    } while (parser_accept(parser, ","));
+    return types;
+}
+
+TypeList parse_result_types(Parser *parser) {
+    if (parser_peek(parser) == '(') {
+        return parse_type_list(parser, "(", ")");
+    }
+    TypeList types = {0};
+    PUSH(parser->arena, &types, parse_type(parser));
+    return types;
+}
