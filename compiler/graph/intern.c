@@ -85,10 +85,10 @@ static void bound(Expr *expr) {
     }
     if (expr->op == OP_CONSTANT) {
         set_bounds(expr, expr->value, expr->value);
-    } else if (expr->op == OP_SELECT) {
+    } else if (expr->count == 3) {
         set_bounds(expr, smaller(operands[1]->min, operands[2]->min),
                    larger(operands[1]->max, operands[2]->max));
-    } else if (expr->op == OP_CONVERT) {
+    } else if (expr->op == OP_CONVERT && expr->count == 1) {
         bound_conversion(expr, operands[0]->type);
     } else if (expr->op < OP_ADD && expr->count == 1) {
         set_bounds(expr, 0, larger(operands[0]->max - 1, 0));

@@ -1,4 +1,6 @@
 // Walks over expressions that visit each shared part once.
+#include <assert.h>
+
 #include "compiler/graph/intern.h"
 
 Rewriter expr_rewriter(ExprPool *pool, ExprRule *rule, void *context) {
@@ -19,6 +21,7 @@ static const Expr *rebuild(Rewriter *rewriter, const Expr *expr) {
         return expr_read(rewriter->pool, expr->tensor, operands);
     }
     if (expr->op == OP_LOAD) {
+        assert(expr->count == 2);
         return expr_load(rewriter->pool, expr->tensor, operands[0], operands[1]);
     }
     if (expr->op < OP_ADD) {

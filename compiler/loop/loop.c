@@ -1,5 +1,6 @@
 #include "compiler/loop/loop.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "base/integer.h"
@@ -158,6 +159,7 @@ static bool can_fold(const Instruction *model) {
 Value loop_apply(Kernel *kernel, Op op, ElementType type, Value a, Value b, Value c) {
     Instruction model = {.kind = LOOP_APPLY, .op = op, .type = type, .operands = {a, b, c}};
     Scalar bits[3] = {0};
+    assert(a && (op != OP_SELECT || (b && c)));
     for (int i = 0; i < 3 && model.operands[i]; i++) {
         model.lanes = (int)larger(model.lanes, model.operands[i]->lanes);
         bits[i] = (Scalar)model.operands[i]->immediate;

@@ -1,4 +1,6 @@
 // loop_verify: holds a kernel to the rules of loop.h.
+#include <assert.h>
+
 #include "compiler/loop/loop.h"
 
 static const char *check_apply(const Instruction *instruction) {
@@ -25,6 +27,7 @@ static const char *check_apply(const Instruction *instruction) {
 static const char *check_access(const Instruction *access) {
     const Instruction *address = access->operands[0];
     const Instruction *mask = access->operands[1];
+    assert(address && (access->kind == LOOP_LOAD || access->operands[2]));
     if ((address->type != ELEMENT_INDEX && address->type != ELEMENT_I32) ||
         (address->lanes != 1 && address->lanes != access->lanes)) {
         return "its address is malformed";
@@ -45,17 +48,19 @@ static const char *check(const Instruction *instruction, const bool *in_scope) {
             return "an operand is out of scope";
         }
     }
+    const Instruction *first = instruction->operands[0];
+    const Instruction *second = instruction->operands[1];
     if (instruction->kind == LOOP_APPLY) {
         return check_apply(instruction);
     }
     if (instruction->kind == LOOP_LOAD || instruction->kind == LOOP_STORE) {
         return check_access(instruction);
     }
-    if (instruction->kind == LOOP_SET && instruction->operands[1]->type != instruction->type) {
+    if (instruction->kind == LOOP_SET && (!second || second->type != instruction->type)) {
         return "its variable has another type";
     }
     if (instruction->kind == LOOP_IF &&
-        (instruction->operands[0]->lanes != 1 || instruction->operands[0]->type != ELEMENT_I1)) {
+        (!first || first->lanes != 1 || first->type != ELEMENT_I1)) {
         return "its condition is malformed";
     }
     return NULL;

@@ -1,5 +1,6 @@
 // Softmax and the norms are chains of small nodes over the same rows. As one executable, a row is
 // finished while it is in cache, and what lies between the stages never reaches a buffer.
+#include <assert.h>
 #include <string.h>
 
 #include "base/integer.h"
@@ -222,6 +223,7 @@ static bool try_to_join(const Grouper *grouper, Group *group, Node *node) {
     if (group->count == MAX_STAGES || !can_be_stage(grouper->graph, node)) {
         return false;
     }
+    assert(group->count > 0 && group->count < MAX_STAGES);
     Group longer = *group;
     longer.nodes[longer.count++] = node;
     bool joins = false;

@@ -1,6 +1,8 @@
 // Winograd's minimal filtering for 3x3 convolutions. An input patch and the filter are each
 // transformed to n x n numbers, where n = m + 2; their products, summed over the channels, are
 // transformed back to m x m results. That takes 4 or 2.25 times fewer products for m = 4 or 2.
+#include <assert.h>
+
 #include "base/integer.h"
 #include "compiler/graph/fold.h"
 #include "compiler/passes/passes.h"
@@ -141,6 +143,7 @@ static void choose_method(Convolution *convolution) {
 
 static const Expr *combine(ExprPool *pool, const double *weights, const Expr *const *terms,
                            int count) {
+    assert(count <= MAX_PATCH);
     const Expr *sum = NULL;
     for (int i = count - 1; i >= 0; i--) {
         if (weights[i] == -1 && sum) {
@@ -158,6 +161,7 @@ static const Expr *combine(ExprPool *pool, const double *weights, const Expr *co
 // selects.
 static const Expr *multiply(ExprPool *pool, const Matrix *matrix, const Expr *row,
                             const Expr *const *vector) {
+    assert(matrix->rows <= MAX_PATCH);
     const Expr *result = NULL;
     for (int i = matrix->rows - 1; i >= 0; i--) {
         const Expr *sum = combine(pool, matrix->entries[i], vector, matrix->columns);

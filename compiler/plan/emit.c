@@ -13,6 +13,7 @@ typedef struct {
     StoragePlan storage;
     Registers registers;
     Catalog catalog;
+    TensorList inputs;
     int next_node;
     int32_t arena_buffer;
     const Expr *arena_bytes; // until it is allocated
@@ -299,18 +300,18 @@ static void emit_input_sizes(Emitter *emitter, int input, Shape shape, bool *def
 
 static void emit_inputs(Emitter *emitter) {
     Graph *graph = emitter->graph;
-    TensorList tensors = {0};
+
     FOR_EACH (argument, graph->arguments) {
         if (argument->tensor->node->kind == NODE_INPUT) {
             PUSH(graph->arena, &emitter->plan->inputs, (PlanPort){argument->name, argument->type});
-            PUSH(graph->arena, &tensors, argument->tensor);
+            PUSH(graph->arena, &emitter->inputs, argument->tensor);
         }
     }
-    bool *defines = NEW_ARRAY(graph->arena, bool, tensors.count *MAX_RANK);
+    bool *defines = NEW_ARRAY(graph->arena, bool, emitter->inputs.count *MAX_RANK);
     for (int round = 0; round < 2; round++) {
-        for (int i = 0; i < tensors.count; i++) {
-            emit_input_sizes(emitter, i, tensors.items[i]->shape, &defines[(ptrdiff_t)i * MAX_RANK],
-                             round);
+        for (int i = 0; i < emitter->inputs.count; i++) {
+            emit_input_sizes(emitter, i, emitter->inputs.items[i]->shape,
+                             &defines[(ptrdiff_t)i * MAX_RANK], round);
         }
     }
 }
@@ -350,12 +351,9 @@ static void assign_buffers(Emitter *emitter) {
         storage->offset = expr_size(emitter->pool, 0);
     }
     emitter->arena_bytes = storage_lay_out(emitter->graph, shared.items, shared.count);
-    int input = 0;
-    FOR_EACH (argument, emitter->graph->arguments) {
-        if (argument->tensor->node->kind == NODE_INPUT) {
-            emitter->plan->inputs.items[input++].buffer =
-                storage_of(&emitter->storage, argument->tensor)->buffer;
-        }
+    for (int i = 0; i < emitter->inputs.count; i++) {
+        emitter->plan->inputs.items[i].buffer =
+            storage_of(&emitter->storage, emitter->inputs.items[i])->buffer;
     }
 }
 

@@ -107,7 +107,7 @@ static const Expr *move_rule(void *context, const Expr *expr) {
     if (expr->count == 0) {
         return expr_leaf(pool, expr->op, expr->type, (int)expr->value);
     }
-    const Expr *operands[3];
+    const Expr *operands[3] = {0};
     for (int i = 0; i < expr->count; i++) {
         operands[i] = move(outliner, expr->operands[i]);
     }

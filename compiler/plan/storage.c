@@ -1,5 +1,7 @@
 #include "compiler/plan/storage.h"
 
+#include <assert.h>
+
 #include "base/integer.h"
 
 // Time counts executables, and the starts and ends of blocks.
@@ -58,6 +60,7 @@ static void note_definitions(Assigner *assigner, const TensorList *tensors, int 
 static void find_uses(Assigner *assigner, const Block *block) {
     FOR_EACH (each, block->nodes) {
         Node *node = *each;
+        assert(assigner->spans.items);
         Span span = assigner->spans.items[assigner->next_node++];
         TensorList inputs = node_inputs(assigner->graph, node);
         note_uses(assigner, &inputs, span.start);

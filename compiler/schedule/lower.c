@@ -113,7 +113,10 @@ static ElementType index_type(Lowering *lowering, const Expr *expr, int first) {
 }
 
 static Value add_values(Kernel *kernel, Value a, Value b) {
-    return a && b ? loop_binary(kernel, OP_ADD, a, b) : (a ? a : b);
+    if (a && b) {
+        return loop_binary(kernel, OP_ADD, a, b);
+    }
+    return a ? a : b;
 }
 
 // Adds the outermost terms first, so that they leave inner loops, and the constant last, so that
@@ -354,7 +357,7 @@ static Value lower_anew(Lowering *lowering, const Expr *expr) {
 }
 
 static void reserve(Lowering *lowering, const Expr *expr) {
-    if (expr->id >= lowering->lowered_capacity) {
+    if (!lowering->lowered || expr->id >= lowering->lowered_capacity) {
         int capacity = (2 * expr->id) + 256;
         struct Lowered *grown = NEW_ARRAY(lowering->kernel->arena, struct Lowered, capacity);
         if (lowering->lowered) {

@@ -26,5 +26,5 @@ int contraction_first_row(const Node *stage);
 // With `shared`, its blocks are for several threads.
 Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage, bool shared);
 // Its sums are kept at `scratch_offset`.
-void contraction_emit(Lowering *lowering, const Contraction *contraction, const Tiling *tiling,
+void contraction_emit(Lowering *lowering, const Contraction *plan, const Tiling *tiling,
                       const Expr *tile, const Expr *scratch_offset);

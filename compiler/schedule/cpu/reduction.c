@@ -1,11 +1,14 @@
 // A block of a nest whose vectors run across the steps: each row is folded lane by lane, and then
 // the lanes of all rows are folded together, which leaves one row in each lane.
+#include <assert.h>
+
 #include "compiler/schedule/cpu/folding.h"
 #include "compiler/schedule/cpu/nest.h"
 
 // Folds neighbouring groups of lanes, each `group` long, to half their length. With `b`, the
 // groups of both vectors end up in one.
 static Value halve(Lowering *lowering, const Node *stage, int fold, Value a, Value b, int group) {
+    assert(a);
     int lanes = b ? a->lanes : a->lanes / 2;
     int half = group / 2;
     Value halves[2];
