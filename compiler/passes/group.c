@@ -5,9 +5,11 @@
 
 #include "base/integer.h"
 #include "compiler/graph/executable.h"
+#include "compiler/graph/fold.h"
 #include "compiler/graph/polynomial.h"
 #include "compiler/passes/passes.h"
 #include "compiler/schedule/cpu/contraction.h"
+#include "compiler/schedule/gpu_contraction.h"
 
 enum {
     MAX_STAGES = 12,
@@ -17,6 +19,8 @@ enum {
     MIN_ROW_POINTS = 8,
     CPU_LOCAL_BYTES = 256 << 10,
     GPU_LOCAL_BYTES = 8 << 10,
+    GPU_ENOUGH_ROWS = 128,
+    GPU_ROW_POINTS = 1 << 19,
     CPU_BINDINGS = 32,
     // A contraction joins if its right factor stays in cache while batches of rows pass by it.
     CACHED_FACTOR_BYTES = 400 << 10,
@@ -99,12 +103,27 @@ static bool works_by_rows(Graph *graph, const Group *group, Node *stage, const E
     return true;
 }
 
+// One workgroup takes a whole row, and has no tiles.
+static bool suits_workgroup(const Grouper *grouper, const Node *node, const Expr *rows) {
+    const Expr *factors[2];
+    GpuContraction contraction;
+    int64_t row_count = expr_estimate(rows);
+    bool fills_device = row_count >= GPU_ENOUGH_ROWS && !fold_factors(node, factors);
+    return node_estimate(node) / row_count <=
+               (fills_device ? GPU_ROW_POINTS : SMALL_GROUP_POINTS) &&
+           (node_estimate(node) <= GPU_ROW_POINTS ||
+            !gpu_contraction_choose(grouper->graph->pool, node, grouper->target, &contraction));
+}
+
 static bool fits_target(const Grouper *grouper, const Group *group, const Expr *rows) {
     Graph *graph = grouper->graph;
     bool gpu = grouper->target->family == TARGET_VULKAN;
     TensorList bindings = {0};
     int64_t local_bytes = 0;
     for (int i = 0; i < group->count; i++) {
+        if (gpu && !suits_workgroup(grouper, group->nodes[i], rows)) {
+            return false;
+        }
         TensorList inputs = node_inputs(graph, group->nodes[i]);
         FOR_EACH (input, inputs) {
             if (!holds(group, (*input)->node)) {
@@ -118,9 +137,7 @@ static bool fits_target(const Grouper *grouper, const Group *group, const Expr *
             } else if (gpu && !expr_is_constant(bytes)) {
                 return false;
             } else {
-                // A GPU widens narrow elements in shared memory.
-                local_bytes +=
-                    expr_estimate(bytes) * ceil_divide(4, element_info((*result)->type)->bytes);
+                local_bytes += expr_estimate(bytes);
             }
         }
     }

@@ -5,12 +5,13 @@
 Axis axis_of(Shape shape, uint32_t mask, int fastest) {
     Axis axis = {shape};
     for (int i = 0; i < shape.rank; i++) {
-        if ((mask >> i & 1) && i != fastest) {
-            axis.dimensions[axis.count++] = i;
+        int dimension = i;
+        if (fastest != NO_DIMENSION && i >= fastest) {
+            dimension = i == shape.rank - 1 ? fastest : i + 1;
         }
-    }
-    if (fastest != NO_DIMENSION && (mask >> fastest & 1)) {
-        axis.dimensions[axis.count++] = fastest;
+        if (mask >> dimension & 1) {
+            axis.dimensions[axis.count++] = dimension;
+        }
     }
     return axis;
 }

@@ -7,6 +7,7 @@ enum {
     COALESCED_MEMBERS = 32, // neighbours that read a row together
     SECTOR_ELEMENTS = 8,    // the fewest neighbouring points that use all that memory sends
     COMBINED_AT_ONCE = 8,   // states, between two barriers
+    PATCH_HEIGHT = 16,
     UNROLLED_TRIPS = 12,
     UNROLLED_COST = 64, // of a step, beyond which its loop stays rolled
 };
@@ -61,6 +62,20 @@ static int choose_members(ExprPool *pool, const Teams *teams, TeamBudget budget,
     return members;
 }
 
+// As a mask, the dimension that a map reads along, if it is long and not the one that it writes.
+static uint32_t transposed_dimension(ExprPool *pool, const Node *stage, int written,
+                                     TeamBudget budget) {
+    const Expr *read = gpu_largest_address(pool, stage, stage->values.items, stage->values.count);
+    int along = gpu_contiguous_dimension(pool, read, OP_INDEX, stage->domain);
+    if (stage->folds.count > 0 || along == NO_DIMENSION || written == NO_DIMENSION ||
+        along == written || !(read->indices >> written & 1) ||
+        expr_estimate(stage->domain.dims[along]) < PATCH_HEIGHT ||
+        budget.invocations < PATCH_HEIGHT * SECTOR_ELEMENTS) {
+        return 0;
+    }
+    return budget.dimensions & (1U << along);
+}
+
 Teams teams_choose(ExprPool *pool, const Node *stage, TeamBudget budget) {
     ExprList roots = step_roots(pool, stage);
     const Expr *read = gpu_largest_address(pool, stage, roots.items, roots.count);
@@ -71,9 +86,18 @@ Teams teams_choose(ExprPool *pool, const Node *stage, TeamBudget budget) {
     if (point == NO_DIMENSION) {
         point = gpu_contiguous_dimension(pool, stage->position.items[0], OP_INDEX, stage->domain);
     }
-    Teams teams = {stage, axis_of(stage->domain, budget.dimensions, point),
-                   axis_of(stage->steps, UINT32_MAX, step), 1, 1};
-    int64_t points = expr_estimate(axis_size(pool, &teams.points));
+    uint32_t across = transposed_dimension(pool, stage, point, budget);
+    Teams teams = {
+        .stage = stage,
+        .points = axis_of(stage->domain, budget.dimensions & ~across, point),
+        .steps = axis_of(stage->steps, UINT32_MAX, step),
+        .across = axis_of(stage->domain, across, NO_DIMENSION),
+        .height = across ? PATCH_HEIGHT : 1,
+        .point_lanes = 1,
+        .step_lanes = 1,
+    };
+    Axis all = axis_of(stage->domain, budget.dimensions, NO_DIMENSION);
+    int64_t points = expr_estimate(axis_size(pool, &all));
     int64_t steps = expr_estimate(axis_size(pool, &teams.steps));
     teams.members_adjoin = step != NO_DIMENSION;
 
@@ -94,9 +118,14 @@ Teams teams_choose(ExprPool *pool, const Node *stage, TeamBudget budget) {
     return teams;
 }
 
-const Expr *teams_turns(ExprPool *pool, const Teams *teams) {
+static const Expr *turns_along_points(ExprPool *pool, const Teams *teams) {
     return expr_ceil_divide(pool, axis_size(pool, &teams->points),
-                            (int64_t)teams->teams * teams->point_lanes);
+                            (int64_t)teams->teams / teams->height * teams->point_lanes);
+}
+
+const Expr *teams_turns(ExprPool *pool, const Teams *teams) {
+    const Expr *patches = expr_ceil_divide(pool, axis_size(pool, &teams->across), teams->height);
+    return expr_multiply(pool, patches, turns_along_points(pool, teams));
 }
 
 const Expr *teams_trips(ExprPool *pool, const Teams *teams) {
@@ -321,6 +350,25 @@ static void store_results(const Turn *turn) {
     }
 }
 
+// Sets the indices of a team's points, and returns whether there are such points.
+static const Expr *place_team(const Turn *turn, const Expr *number, const Expr *team) {
+    ExprPool *pool = turn->pool;
+    const Teams *teams = turn->teams;
+    const Expr *inside = expr_boolean(pool, true);
+    int width = teams->teams / teams->height;
+    if (teams->height > 1) {
+        const Expr *patch = number;
+        const Expr *line = team;
+        number = gpu_take_digit(pool, &patch, turns_along_points(pool, teams));
+        team = gpu_take_digit(pool, &line, expr_size(pool, width));
+        line = expr_add(pool, expr_times(pool, patch, teams->height), line);
+        inside = axis_place(pool, &teams->across, line, 1, turn->indices);
+    }
+    const Expr *run = expr_add(pool, expr_times(pool, number, width), team);
+    return expr_and(pool, inside,
+                    axis_place(pool, &teams->points, run, teams->point_lanes, turn->indices));
+}
+
 void teams_emit(Lowering *lowering, const Teams *teams, Exchange exchange, const Expr *turn,
                 const Expr **indices) {
     ExprPool *pool = lowering->pool;
@@ -335,9 +383,7 @@ void teams_emit(Lowering *lowering, const Teams *teams, Exchange exchange, const
     const Expr *low = gpu_take_digit(
         pool, &high, expr_size(pool, teams->members_adjoin ? teams->members : teams->teams));
     work.member = teams->members_adjoin ? low : high;
-    const Expr *team = teams->members_adjoin ? high : low;
-    const Expr *run = expr_add(pool, expr_times(pool, turn, teams->teams), team);
-    const Expr *inside = axis_place(pool, &teams->points, run, teams->point_lanes, indices);
+    const Expr *inside = place_team(&work, turn, teams->members_adjoin ? high : low);
 
     if (teams->stage->folds.count > 0) {
         run_folds(&work);

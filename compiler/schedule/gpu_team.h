@@ -9,6 +9,10 @@
 typedef struct {
     const Node *stage;
     Axis points, steps;
+    // Where a map transposes, a workgroup takes a patch, so that its reads share cache lines too:
+    // `height` positions of the dimension that they run along. Otherwise, this axis is empty.
+    Axis across;
+    int height;
     int point_lanes, step_lanes; // at most one of them is above 1
     int members;                 // of a team: a power of two
     int teams;                   // of a workgroup

@@ -27,7 +27,7 @@ static const Lane *lanes_of(const Emitter *emitter, const Instruction *value) {
 }
 
 static Lane lane_of(const Emitter *emitter, const Instruction *value, int lane) {
-    return value ? emitter->values[value->id][value->lanes > 1 ? lane : 0] : (Lane){0};
+    return emitter->values[value->id][value->lanes > 1 ? lane : 0];
 }
 
 static Term *push_constant(Emitter *emitter, int64_t number) {
@@ -54,11 +54,11 @@ static Term *builtin(Emitter *emitter, Builtin which) {
 }
 
 static Lane apply(const Emitter *emitter, const Instruction *instruction, int lane) {
-    Lane operands[3];
-    for (int i = 0; i < 3; i++) {
+    ElementType from = instruction->operands[0]->type;
+    Lane operands[3] = {0};
+    for (int i = 0; i < 3 && instruction->operands[i]; i++) {
         operands[i] = lane_of(emitter, instruction->operands[i], lane);
     }
-    ElementType from = instruction->operands[0]->type;
     bool divides = instruction->op == OP_DIVIDE || instruction->op == OP_REMAINDER;
     if (divides && emitter->facts[instruction->id].natural) {
         from = ELEMENT_U32; // which divides faster

@@ -6,3 +6,7 @@ set_tests_properties(vulkan_operations vulkan_transfers PROPERTIES
   FAIL_REGULAR_EXPRESSION "Validation (Error|Warning)"
   ENVIRONMENT "VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation;\
 VK_LAYER_ENABLES=VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT")
+
+add_test(NAME vulkan_programs
+         COMMAND /usr/bin/python3 -B -m pytest -q -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR})
+set_tests_properties(vulkan_programs PROPERTIES ENVIRONMENT CROFT=$<TARGET_FILE:croft>)

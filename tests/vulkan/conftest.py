@@ -1,0 +1,56 @@
+"""Runs small programs on Vulkan, under the validation layers and spirv-val."""
+
+import os
+import subprocess
+
+import numpy as np
+import pytest
+
+VALIDATION = {
+    "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
+    "VK_LAYER_ENABLES": "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT",
+}
+
+
+class Vulkan:
+    def __init__(self, folder):
+        self.folder = folder
+        self.model = folder / "model.mlir"
+
+    def croft(self, *arguments, **environment):
+        done = subprocess.run(
+            [os.environ["CROFT"], *map(str, arguments)],
+            env=os.environ | VALIDATION | {"CROFT_HOME": str(self.folder / "home")} | environment,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        assert "Validation" not in done.stdout + done.stderr
+        return done
+
+    def call(self, text, inputs, *flags):
+        self.model.write_text(text)
+        for number, value in enumerate(inputs):
+            np.save(self.folder / f"input{number}.npy", value)
+            flags += (f"--input=@{self.folder}/input{number}.npy",)
+        return self.croft("run", self.model, "--device=vulkan", *flags)
+
+    def run(self, text, *inputs, results=1, target="vulkan"):
+        """Returns the results, once every module has passed spirv-val."""
+        paths = [self.folder / f"result{number}.npy" for number in range(results)]
+        done = self.call(text, inputs, f"--target={target}", *(f"--output=@{p}" for p in paths))
+        assert done.returncode == 0, done.stderr
+        dump = self.folder / "dump"
+        done = self.croft("dump", self.model, f"--target={target}", f"--to={dump}")
+        assert done.returncode == 0, done.stderr
+        modules = sorted(dump.glob("*.spv"))
+        assert modules
+        for module in modules:
+            subprocess.run(["spirv-val", "--target-env", "vulkan1.1", module], check=True)
+        values = [np.load(path) for path in paths]
+        return values[0] if results == 1 else values
+
+
+@pytest.fixture
+def vulkan(tmp_path):
+    return Vulkan(tmp_path)

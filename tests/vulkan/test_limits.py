@@ -1,0 +1,107 @@
+"""What the baseline target lacks is emulated exactly, or refused by name."""
+
+import subprocess
+
+import numpy as np
+import pytest
+from vulkan_programs import dot, function, scatter_add, sum_along, tensor, type_of, whole_numbers
+
+
+@pytest.mark.parametrize("dtype", [np.bool_, np.int8, np.int16, np.float16])
+def test_narrow_elements_leave_their_neighbours_alone(vulkan, dtype):
+    whole, part = whole_numbers(103, dtype=dtype), whole_numbers(37, dtype=dtype)
+    arguments = [type_of(whole), type_of(part), "tensor<i32>"]
+    body = f"""%result = stablehlo.dynamic_update_slice %a0, %a1, %a2
+        : ({", ".join(arguments)}) -> {type_of(whole)}"""
+    result = vulkan.run(function(arguments, type_of(whole), body), whole, part, np.int32(13))
+    np.testing.assert_array_equal(result, np.concatenate([whole[:13], part, whole[50:]]))
+
+
+def test_64_bit_integers_are_exact_on_the_baseline(vulkan):
+    values = np.array([2**63 - 1, -(2**62) - 12345, 2**40 + 1, 7])
+    each = type_of(values)
+    body = f"%square = stablehlo.multiply %a0, %a0 : {each}\n"
+    body += f"%result = stablehlo.add %square, %a0 : {each}"
+    result = vulkan.run(function([each], each, body), values)
+    np.testing.assert_array_equal(result, values * values + values)
+
+
+def test_f64_is_not_narrowed(vulkan):
+    values = np.array([1.0, 2.0**-40])
+    text = sum_along(type_of(values), [0], "tensor<f64>", "f64")
+    assert vulkan.run(text, values, np.float64(0)) == 1 + 2.0**-40
+
+
+@pytest.mark.parametrize("size", [200_003, "?"])
+def test_a_sum_of_more_steps_than_an_invocation_may_take(vulkan, size):
+    values = whole_numbers(200_003) + 1
+    text = sum_along(tensor([size]), [0], "tensor<f32>")
+    assert vulkan.run(text, values, np.float32(0)) == values.sum()
+
+
+@pytest.mark.parametrize("size", [100_001, "?"])
+def test_a_scatter_of_more_steps_than_an_invocation_may_take(vulkan, size):
+    places = whole_numbers(100_001, 1, dtype=np.int32) + 2
+    updates = np.arange(100_001, dtype=np.int32) % 7
+    expected = [1 + updates[places[:, 0] == place].sum() for place in range(5)]
+    result = vulkan.run(scatter_add(5, size, "i32"), np.ones(5, np.int32), places, updates)
+    np.testing.assert_array_equal(result, expected)
+
+
+def test_a_loop_that_the_driver_would_cut_short_is_right_or_refused(vulkan):
+    left, right = np.ones((1, 3_000_000), np.float32), np.ones((3_000_000, 1), np.float32)
+    text = dot(tensor("??"), tensor("??"), tensor("??"), "contracting_dims = [1] x [0]")
+    done = vulkan.call(text, [left, right], "--expected_output=1x1xf32=3000000")
+    assert done.returncode == 0 or "the driver stops at 65535" in done.stderr
+
+
+def test_more_workgroups_than_one_row_of_the_grid(vulkan):
+    values = whole_numbers(65_537 * 256 + 3, dtype=np.int8)
+    each = type_of(values)
+    result = vulkan.run(function([each], each, f"%result = stablehlo.negate %a0 : {each}"), values)
+    assert np.array_equal(result, -values)
+
+
+def test_tensors_past_the_limit_of_a_binding_are_read_and_written(vulkan):
+    values = whole_numbers(300, 500)
+    result = tensor([500, 300])
+    body = f"%result = stablehlo.transpose %a0, dims = [1, 0] : ({type_of(values)}) -> {result}"
+    text = function([type_of(values)], result, body)
+    turned = vulkan.run(text, values, target="vulkan+binding_bytes=262144")
+    np.testing.assert_array_equal(turned, values.T)
+
+
+def test_a_table_over_128_mib(vulkan):
+    table, vector = whole_numbers(33_000, 1024), whole_numbers(1024)
+    text = dot(type_of(table), type_of(vector), tensor([33_000]), "contracting_dims = [1] x [0]")
+    np.testing.assert_array_equal(vulkan.run(text, table, vector), table @ vector)
+
+
+def test_more_operands_than_any_kernel_has_bindings(vulkan):
+    parts = [whole_numbers(2, 1 + number) for number in range(70)]
+    expected = np.concatenate(parts, 1)
+    types = [type_of(part) for part in parts]
+    body = f"""%result = stablehlo.concatenate {", ".join(f"%a{n}" for n in range(70))}, dim = 1
+        : ({", ".join(types)}) -> {type_of(expected)}"""
+    result = vulkan.run(function(types, type_of(expected), body), *parts)
+    np.testing.assert_array_equal(result, expected)
+
+
+def test_a_machine_with_no_driver_says_so(vulkan):
+    vulkan.model.write_text(sum_along(tensor([2]), [0], "tensor<f32>"))
+    inputs = ["--input=2xf32", "--input=f32"]
+    done = vulkan.croft(
+        "run", vulkan.model, "--device=vulkan", *inputs, VK_ICD_FILENAMES="none.json"
+    )
+    assert done.returncode == 1
+    assert "no Vulkan 1.1 driver" in done.stderr
+
+
+def test_a_listing_assembles_into_its_module(vulkan):
+    values = whole_numbers(5, 300, dtype=np.int64)
+    vulkan.run(sum_along(type_of(values), [1], tensor([5], "i64"), "i64"), values, np.int64(0))
+    [listing] = vulkan.folder.glob("dump/*.spvasm")
+    again = vulkan.folder / "again.spv"
+    subprocess.run(["spirv-as", "--preserve-numeric-ids", listing, "-o", again], check=True)
+    header = 20
+    assert again.read_bytes()[header:] == listing.with_suffix(".spv").read_bytes()[header:]
