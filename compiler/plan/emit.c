@@ -123,9 +123,7 @@ static void add_binding(Emitter *emitter, PlanStep *step, const Executable *exec
 
 static Status emit_dispatch(Emitter *emitter, Node *const *stages, int count) {
     Graph *graph = emitter->graph;
-    if (node_estimate(stages[0]) == 0 && count == 1) {
-        return STATUS_OK;
-    }
+
     Outline outline =
         outline_stages(graph, emitter->catalog.target, &emitter->storage, stages, count);
     PlanStep step = {.op = PLAN_DISPATCH, .line = stages[0]->location.line};
