@@ -92,6 +92,11 @@ static bool works_by_rows(Graph *graph, const Group *group, Node *stage, const E
     }
     ExprList parts = node_parts(graph, stage);
     FOR_EACH (part, parts) {
+        // Within a row, a choice by row could not be unrolled.
+        const Expr *condition = (*part)->op == OP_SELECT ? (*part)->operands[0] : NULL;
+        if (condition && condition->op == OP_EQUAL && condition->indices == 1 && !condition->uses) {
+            return false;
+        }
         const Tensor *tensor = (*part)->tensor;
         if (tensor &&
             ((!stage->tile.rows && crosses_rows(graph->pool, rows, (*part)->operands[0])) ||

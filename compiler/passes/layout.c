@@ -68,6 +68,20 @@ static uint32_t weight_dimensions(ExprPool *pool, const Node *node) {
     return 0;
 }
 
+// A product of two activations takes its columns from a factor that has them innermost.
+static uint32_t column_dimensions(const Node *node) {
+    const Expr *factors[2];
+    uint32_t columns = 0;
+    for (int side = 0; side < 2 && fold_factors(node, factors); side++) {
+        const Expr *read =
+            factors[side]->op == OP_CONVERT ? factors[side]->operands[0] : factors[side];
+        if (read->op == OP_READ) {
+            columns |= innermost(read, OP_INDEX) & ~factors[1 - side]->indices;
+        }
+    }
+    return columns;
+}
+
 // Moves the dimensions in `last` behind the others. Returns false if they already are.
 static bool move_last(Graph *graph, Node *node, Op op, uint32_t last, int *order) {
     Shape old = op == OP_INDEX ? node->domain : node->steps;
@@ -116,6 +130,7 @@ static bool lay_out(void *context, Node *node) {
     }
     const Expr *read = leading_read(layouts, node);
     uint32_t last = weight_dimensions(graph->pool, node);
+    last = last ? last : column_dimensions(node);
     last = last ? last : innermost(read, OP_INDEX);
     Moved moved = {0};
     if (!node->ordered) {

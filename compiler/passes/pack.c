@@ -14,6 +14,7 @@ enum {
     // A right factor that changes between calls is worth copying for this many rows, even where
     // it could be read in place.
     REPACKED_ROWS = 192,
+    MIN_PACKED_ROWS = 4,
 };
 
 typedef struct {
@@ -30,6 +31,7 @@ typedef struct {
     bool rows_are_static, rows_are_regular;
     Tile tile;
     bool packs;
+    bool wasteful; // it would copy in every call what few rows use
     double cycles;
 } Choice;
 
@@ -107,6 +109,7 @@ static Choice weigh(const Packer *packer, const Node *node, Choice choice) {
         expr_is(expr_remainder(pool, extent, expr_size(pool, choice.tile.columns)), 0);
     choice.packs = weights || !contiguous || !whole_panels || choice.rows >= REPACKED_ROWS;
     if (choice.packs && !weights) {
+        choice.wasteful = choice.rows < MIN_PACKED_ROWS;
         choice.cycles +=
             (double)node_estimate(node) / (double)choice.rows * (contiguous ? 0.2 : 0.5);
     }
@@ -144,7 +147,8 @@ static bool choose(const Packer *packer, const Node *node, Choice *best) {
             Choice choice = {column, factors[1 - side], factors[side]};
             if ((choice.right->indices & ~choice.left->indices) >> column & 1) {
                 choice = weigh(packer, node, choice);
-                *best = !best->right || choice.cycles < best->cycles ? choice : *best;
+                bool better = !best->right || choice.cycles < best->cycles;
+                *best = better && !choice.wasteful ? choice : *best;
             }
         }
     }

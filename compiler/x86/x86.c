@@ -2,6 +2,7 @@
 
 #include <elf.h>
 #include <llvm-c/Analysis.h>
+#include <llvm-c/Support.h>
 #include <llvm-c/Target.h>
 #include <llvm-c/TargetMachine.h>
 #include <pthread.h>
@@ -38,6 +39,11 @@ static void Compilation_release(Compilation *compilation) {
 }
 
 static void initialize_llvm(void) {
+    // The loop IR has left its loops already. LLVM would go on to lift an epilogue's constants over
+    // the loop before it, where they push a register tile out to the stack.
+    static const char *const OPTIONS[] = {"croft", "-disable-machine-licm",
+                                          "-disable-postra-machine-licm"};
+    LLVMParseCommandLineOptions(COUNT_OF(OPTIONS), OPTIONS, NULL);
     LLVMInitializeX86TargetInfo();
     LLVMInitializeX86Target();
     LLVMInitializeX86TargetMC();
