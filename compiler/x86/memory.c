@@ -129,6 +129,23 @@ LLVMValueRef emit_load(Emitter *emitter, Value load) {
     return access.mask ? access_consecutive(emitter, &access) : access_whole(emitter, &access);
 }
 
+// LLVM 22 fuses a truncation into an AVX-512 masked store. If it then finds that the mask has one
+// lane set, it stores that lane at its old width, over its neighbours. So it must not see the mask.
+static LLVMValueRef hide_mask(Emitter *emitter, LLVMValueRef mask, int lanes) {
+    LLVMBuilderRef builder = emitter->builder;
+    LLVMTypeRef word = emit_type(emitter, ELEMENT_U64, 1);
+    LLVMTypeRef exact = LLVMIntTypeInContext(emitter->context, (unsigned)lanes);
+    LLVMTypeRef signature = LLVMFunctionType(word, &word, 1, false);
+    const char *same_register = "=r,0";
+    LLVMValueRef nothing = LLVMGetInlineAsm(signature, "", 0, same_register, strlen(same_register),
+                                            false, false, LLVMInlineAsmDialectATT, false);
+    LLVMValueRef bits =
+        LLVMBuildZExt(builder, LLVMBuildBitCast(builder, mask, exact, ""), word, "");
+    bits = LLVMBuildCall2(builder, signature, nothing, &bits, 1, "");
+    return LLVMBuildBitCast(builder, LLVMBuildTrunc(builder, bits, exact, ""), LLVMTypeOf(mask),
+                            "");
+}
+
 void emit_store(Emitter *emitter, Value store) {
     int lanes = (int)larger(store->operands[0]->lanes, store->operands[2]->lanes);
     Access access = describe_access(emitter, store, lanes);
@@ -141,6 +158,9 @@ void emit_store(Emitter *emitter, Value store) {
         emit_jump(emitter, join);
         LLVMPositionBuilderAtEnd(emitter->builder, join);
     } else if (access.mask) {
+        if (emitter->kernel->target.level >= 4 && !element_is_float(store->type)) {
+            access.mask = hide_mask(emitter, access.mask, lanes);
+        }
         access_consecutive(emitter, &access);
     } else {
         access_whole(emitter, &access);
