@@ -1,0 +1,14 @@
+croft_test(farm_formats SOURCES test_formats.c USES croft_client)
+
+# Preloaded into croft, so it is built with none of the sanitizers' flags.
+add_library(failing_disk MODULE failing_disk.c)
+set_target_properties(failing_disk PROPERTIES COMPILE_OPTIONS "-Wall;-Wextra" LINK_OPTIONS "")
+
+# System tests, with real processes.
+file(GLOB modules CONFIGURE_DEPENDS test_*.py)
+foreach(module ${modules})
+  get_filename_component(name ${module} NAME_WE)
+  string(REPLACE "test_" "farm_" name ${name})
+  add_test(NAME ${name} COMMAND /usr/bin/python3 -B -m pytest -q -p no:cacheprovider ${module})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 300 ENVIRONMENT CROFT_BUILD=${CMAKE_BINARY_DIR})
+endforeach()

@@ -1,0 +1,237 @@
+"""Workers, coordinators and disks that fail."""
+
+import hashlib
+import itertools
+import json
+import os
+import pathlib
+import re
+import signal
+import time
+
+from harness import (
+    FAILING_DISK,
+    Puppet,
+    children,
+    executables,
+    finish,
+    pack,
+    result_of,
+    submission,
+    wait_until,
+)
+from models import Network
+
+OTHER_COMPILER = "ab" * 32
+
+
+def puppet_for(farm, build):
+    return Puppet(farm, farm.admin.json("show", f"net@{build}")["compiler"])
+
+
+def with_variants_lost(farm, network):
+    """Builds the network, and drops its variants, so that the next build's jobs all compile."""
+    farm.admin.submit(network, "--detach")
+    farm.worker("--exit-when-idle=0").wait()
+    farm.host.sql("DELETE FROM blobs WHERE digest IN (SELECT output FROM jobs WHERE kind='compile')")
+
+
+def test_a_silent_workers_job_moves_on_and_its_late_answer_does_no_harm(bare_farm, network):
+    with_variants_lost(bare_farm, network)
+    build = bare_farm.admin.submit(network, "--detach")["build"]
+    puppet = puppet_for(bare_farm, build)
+    job = puppet.take()
+    bare_farm.worker()
+    assert bare_farm.wait_for(build) == "ready"
+    assert not puppet.beat(job)
+
+    forged = hashlib.sha256(b"forged").hexdigest()
+    for lease in job, {"lease": 12345}:
+        puppet.hand_in(lease, pack(b"forged"), output=forged, demands="x86-64-v2")
+    assert bare_farm.call("GET", f"/v1/blobs/{forged}")[0] == 404
+    bare_farm.machine().check(network, "net")
+
+
+def test_heartbeats_keep_a_lease_even_through_a_pause_of_the_coordinator(bare_farm, network):
+    puppet = puppet_for(bare_farm, bare_farm.admin.submit(network, "--detach")["build"])
+    job = puppet.take()
+    for _ in range(6):
+        time.sleep(0.2)
+        assert puppet.beat(job)
+    bare_farm.process.send_signal(signal.SIGSTOP)
+    time.sleep(1.2)
+    bare_farm.process.send_signal(signal.SIGCONT)
+    time.sleep(0.2)
+    assert puppet.beat(job) and bare_farm.metric("lost_leases_total") == 0
+
+
+def test_a_failed_job_fails_only_its_builds_and_names_the_users_line(bare_farm, network, tmp_path):
+    with_variants_lost(bare_farm, network)
+    network.path.write_text("// a\n" * 100 + network.path.read_text())
+    client = bare_farm.admin.start(*submission(network))
+    puppet = puppet_for(bare_farm, 1)
+    job = puppet.take()
+    other = bare_farm.admin.submit(Network(tmp_path / "other", (5, 6)), "--detach", name="other")
+    puppet.hand_in(job, failure={"status": "failed", "message": "out of cheese"})
+
+    done = finish(client)
+    [blamed] = [
+        item
+        for item in executables(bare_farm.admin.json("show", "net@2"))
+        if item["digest"] == job["input"]
+    ]
+    assert done.returncode == 1 and blamed["line"] > 100
+    assert done.stderr.splitlines() == [
+        f"{network.path}:{blamed['line']}:3: error: "
+        f"cannot compile {blamed['name']} for x86-64-v2: out of cheese",
+        network.path.read_text().splitlines()[blamed["line"] - 1][:200],
+    ]
+    bare_farm.worker()
+    assert bare_farm.wait_for(other["build"]) == "ready"
+    assert bare_farm.admin.submit(network)["compiled"] > 0  # a failure is not cached
+
+
+def test_a_result_that_is_not_what_it_claims_is_never_stored(bare_farm, network):
+    with_variants_lost(bare_farm, network)
+    build = bare_farm.admin.submit(network, "--detach")["build"]
+    puppet = puppet_for(bare_farm, build)
+    puppet.hand_in(puppet.take(), pack(b"code"), output="cd" * 32, demands="x86-64-v2")
+    assert bare_farm.state(build) == "failed"
+    assert bare_farm.call("GET", f"/v1/blobs/{'cd' * 32}")[0] == 404
+
+
+def warm_sandbox(farm, worker, network):
+    farm.admin.submit(network)
+    [sandbox] = children(worker.pid)
+    return sandbox
+
+
+def test_the_compiler_runs_confined_and_one_process_serves_many_jobs(bare_farm, network, tmp_path):
+    worker = bare_farm.worker()
+    sandbox = warm_sandbox(bare_farm, worker, network)
+    assert warm_sandbox(bare_farm, worker, Network(tmp_path / "other", (5, 6))) == sandbox
+    status = pathlib.Path(f"/proc/{sandbox}/status").read_text()
+    assert "Seccomp:\t2" in status and "NoNewPrivs:\t1" in status and "Uid:\t0" not in status
+
+
+def test_a_hung_compiler_fails_its_build_and_the_worker_goes_on(bare_farm, network, tmp_path):
+    worker = bare_farm.worker("--job-seconds=2")
+    os.kill(warm_sandbox(bare_farm, worker, network), signal.SIGSTOP)
+    bare_farm.host.sql("DELETE FROM blobs WHERE digest = (SELECT output FROM jobs WHERE id = 2)")
+    message = bare_farm.admin.refuse(*submission(network))
+    assert re.match(r".*model.mlir:\d+:3: error: cannot compile .*more than 2 seconds", message)
+    assert bare_farm.metric("lost_leases_total") == 0  # its heartbeats outlasted the lease
+    assert bare_farm.admin.submit(network)["compiled"] == 1
+
+
+def test_a_compiler_that_was_killed_is_replaced_unseen(bare_farm, network, tmp_path):
+    os.kill(warm_sandbox(bare_farm, bare_farm.worker(), network), signal.SIGKILL)
+    assert bare_farm.admin.submit(Network(tmp_path / "other", (5, 6)))["compiled"] > 0
+
+
+def test_a_job_past_its_memory_fails_its_build(bare_farm, tmp_path):
+    bare_farm.worker("--job-memory=1")
+    message = bare_farm.admin.refuse(*submission(Network(tmp_path / "deep", [2] * 6000)))
+    assert "memory" in message or "ended with status" in message
+
+
+def test_a_restarted_coordinator_carries_on(bare_farm, tmp_path):
+    network = Network(tmp_path / "wide", range(8, 40))
+    client = bare_farm.admin.start(*submission(network, "--json"))
+    worker = bare_farm.worker()
+    wait_until(lambda: bare_farm.metric("done_jobs_total") > 2)
+    bare_farm.kill()
+    bare_farm.start()
+    assert result_of(client)["build"] == 1 and worker.poll() is None
+    bare_farm.machine().check(network, "net")
+
+
+def test_serve_replaces_its_own_worker(farm, network):
+    [worker] = wait_until(lambda: children(farm.process.pid))
+    os.kill(worker, signal.SIGKILL)
+    assert farm.admin.submit(network)["compiled"] > 0
+
+
+def test_a_build_that_no_worker_takes_says_so_and_ends(serve, network):
+    farm = serve("--workers=0", "--worker-wait=2")
+    message = farm.admin.refuse(*submission(network))
+    assert "the farm has no worker" in message and "no worker came for 2 seconds" in message
+
+
+def test_a_build_can_be_cancelled(bare_farm, network):
+    client = bare_farm.admin.start(*submission(network, "--tag=prod"))
+    wait_until(lambda: bare_farm.metric("waiting_jobs") == 1)
+    bare_farm.admin.run("cancel", "net@1")
+    done = finish(client)
+    assert done.returncode == 1 and "cancelled by admin" in done.stderr
+    assert bare_farm.metric("waiting_jobs") == 0
+    assert "its last, net@1, is cancelled" in bare_farm.admin.refuse("pull", "net")
+    assert bare_farm.admin.json("history")[0]["tags"] == []
+
+
+def test_a_build_never_mixes_compilers_and_starts_again_if_its_own_goes(bare_farm, network):
+    worker = bare_farm.worker()
+    wait_until(lambda: bare_farm.metric("idle_workers") == 1)
+    newer = Puppet(bare_farm, OTHER_COMPILER)
+    newer.take(wait_seconds=0)
+    build = bare_farm.admin.submit(network, "--detach")["build"]
+    job = newer.take()
+    assert job["kind"] == "shard" and newer.beat(job)
+    assert bare_farm.metric("done_jobs_total") == 0 and worker.poll() is None
+
+    assert bare_farm.wait_for(build) == "ready"  # the puppet fell silent
+    compiler = bare_farm.admin.json("show", "net")["compiler"]
+    used = bare_farm.host.sql("SELECT DISTINCT compiler FROM jobs JOIN build_jobs ON id = job")
+    assert used == [(bytes.fromhex(compiler),)] and compiler != OTHER_COMPILER
+
+
+def test_a_damaged_variant_or_plan_is_made_again(farm, network):
+    farm.admin.submit(network)
+    shown = farm.admin.json("show", "net")
+    for digest in shown["plans"][0]["plan"], executables(shown)[0]["variant"]:
+        farm.host.damage(digest)
+    farm.host.damage(executables(shown)[0]["digest"])
+    farm.machine().check(network, "net", "--target=x86-64-v2")
+    farm.admin.run("verify")
+
+
+def test_a_damaged_chunk_is_never_served_and_a_submission_restores_it(farm, network):
+    farm.admin.submit(network)
+    chunk = hashlib.sha256(network.weights["layers.0"].tobytes()).hexdigest()
+    farm.host.damage(chunk, "weights")
+    assert "submitting its model again" in farm.machine().refuse("pull", "net")
+    assert farm.admin.submit(network)["uploaded_bytes"] > 0
+    farm.machine().check(network, "net@1")
+
+
+def test_a_full_disk_refuses_writes_and_serves_reads(serve, site, network, tmp_path):
+    mark = tmp_path / "full"
+    farm = serve("--workers=1", host=site.machine(**FAILING_DISK, FULL_MARK=str(mark)))
+    farm.admin.submit(network)
+    mark.touch()
+    retrained = Network(tmp_path / "retrained", seed=1)
+    for words in submission(retrained), submission(network), ["tag", "net", "prod"]:
+        assert "disk is full" in farm.admin.refuse(*words)
+    farm.machine().check(network, "net")
+    assert len(farm.admin.json("history")) == 1
+    mark.unlink()
+    farm.admin.submit(retrained)
+    farm.machine().check(retrained, "net")
+
+
+def test_no_failed_write_or_sync_loses_what_was_acknowledged(site, network, tmp_path):
+    """CROFT_TEST_STRIDE=1 fails every call in turn, and not only a sample of them."""
+    outcomes = set()
+    for call in itertools.count(1, int(os.environ.get("CROFT_TEST_STRIDE", 37))):
+        mark = tmp_path / f"failed-{call}"
+        machine = site.machine(**FAILING_DISK, FAIL_CALL=str(call), FAIL_MARK=str(mark))
+        done = machine.attempt(*submission(network, "--json"))
+        if not mark.exists():
+            break
+        del machine.environment["FAIL_CALL"]
+        assert done.returncode in (0, 1), done.stderr
+        outcomes.add(done.returncode)
+        built = json.loads(done.stdout) if done.returncode == 0 else machine.submit(network)
+        machine.check(network, f"net@{built['build']}")
+        machine.run("verify")
+    assert 1 in outcomes

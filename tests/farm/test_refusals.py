@@ -1,0 +1,104 @@
+"""Bad input gets one clear message and the right exit status, and leaves nothing half stored."""
+
+import re
+
+import pytest
+from harness import submission
+
+
+def assert_nothing_stored(farm):
+    assert farm.admin.json("history") == []
+    for database in "index", "weights":
+        assert farm.host.sql("SELECT count(*) FROM blobs", database=database) == [(0,)]
+
+
+def test_a_model_that_is_cut_short(farm, network):
+    text = network.path.read_text()
+    network.path.write_text(text[: text.index("stablehlo.tanh %d1") + 18])
+    assert re.match(r".*model\.mlir:5:\d+: error: ", farm.admin.refuse(*submission(network)))
+    assert_nothing_stored(farm)
+
+
+def test_an_unknown_op(farm, network):
+    network.path.write_text(network.path.read_text().replace("tanh %d1", "frobnicate %d1"))
+    message = farm.admin.refuse(*submission(network))
+    assert re.match(r".*model\.mlir:5:\d+: error: .*stablehlo\.frobnicate", message)
+    assert_nothing_stored(farm)
+
+
+def test_a_missing_weight(farm, network):
+    del network.weights["layers.1"]
+    network.save_weights()
+    assert "layers.1" in farm.admin.refuse(*submission(network))
+    assert_nothing_stored(farm)
+
+
+def test_a_weight_of_the_wrong_shape(farm, network):
+    network.weights["layers.1"] = network.weights["layers.1"].T.copy()
+    network.save_weights()
+    message = farm.admin.refuse(*submission(network))
+    assert "layers.1" in message and "4x16xf32" in message and "16x4xf32" in message
+    assert_nothing_stored(farm)
+
+
+def test_a_weights_file_that_is_cut_short(farm, network):
+    network.weights_path.write_bytes(network.weights_path.read_bytes()[:-5])
+    assert "weights.safetensors" in farm.admin.refuse(*submission(network))
+    assert_nothing_stored(farm)
+
+
+def test_a_wrong_input_shape(farm, network):
+    farm.admin.submit(network)
+    for words in ["net"], network.files:
+        message = farm.admin.refuse("run", *words, "--input=3x8xf32=1")
+        assert "3x8xf32" in message and "2x8xf32" in message
+
+
+def test_an_unknown_model(farm):
+    for command in "pull", "run", "show":
+        assert "no model called nothing" in farm.admin.refuse(command, "nothing")
+
+
+def test_a_farm_that_is_down(farm, network):
+    farm.admin.submit(network)
+    device = farm.machine()
+    device.run("pull", "net")
+    farm.stop()
+    impatient = farm.machine(CROFT_PATIENCE="0")
+    for words in submission(network), ["pull", "net"], ["run", "net"], ["history"], ["worker"]:
+        assert f"{farm.url} is unreachable" in impatient.refuse(*words, status=3)
+    device.check(network, "net")
+
+
+@pytest.mark.parametrize(
+    "words, said",
+    [
+        (["frob"], 'no command "frob"'),
+        (["submit"], "needs MODEL"),
+        (["submit", "m.mlir"], "needs --name"),
+        (["submit", "m.mlir", "--name"], "--name needs a value"),
+        (["submit", "m.mlir", "--name=a", "--name", "b"], "--name is given twice"),
+        (["submit", "m.mlir", "--name=a", "--target=arm"], "arm"),
+        (["submit", "m.mlir", "--name=a", "--label=x"], "KEY=VALUE"),
+        (["submit", "m.mlir", "--name=a", "--detach"], "needs a farm"),
+        (["history", "a", "b"], 'does not expect "b"'),
+        (["history", "--weights=w"], "no flag --weights"),
+        (["history", "--json=1"], "takes no value"),
+        (["history", "--farm=localhost:7420"], "not a farm's URL"),
+        (["gc", "--max-size=lots"], "whole number"),
+        (["serve", "--listen=7420"], "not an address and a port"),
+        (["worker"], "needs a farm"),
+    ],
+)
+def test_wrong_usage(site, words, said):
+    assert said in site.machine().refuse(*words, status=2)
+
+
+def test_every_command_has_help_with_an_example(site):
+    machine = site.machine()
+    commands = re.findall(r"^  (\w+(?: [a-z]+)?) +[A-Z]", machine.run("--help"), re.MULTILINE)
+    assert {"submit", "run", "token create"} < set(commands)
+    for command in commands:
+        text = machine.run(*command.split(), "--help")
+        assert f"example:\n  croft {command}" in text and "--json" in text
+    assert not machine.home.exists()
