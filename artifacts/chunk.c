@@ -159,12 +159,12 @@ Status chunk_plain_size(Bytes packed, size_t *size, Error *error) {
 
 // Takes one frame off `frames`. It must hold exactly `size` bytes.
 static bool take_frame(Decompressor decompressor, Bytes *frames, uint8_t *to, size_t size) {
-    size_t length = ZSTD_findFrameCompressedSize(frames->data, frames->size);
-    if (ZSTD_isError(length) ||
-        ZSTD_decompressDCtx(decompressor, to, size, frames->data, length) != size) {
+    size_t frame_bytes = ZSTD_findFrameCompressedSize(frames->data, frames->size);
+    if (ZSTD_isError(frame_bytes) ||
+        ZSTD_decompressDCtx(decompressor, to, size, frames->data, frame_bytes) != size) {
         return false;
     }
-    *frames = (Bytes){frames->data + length, frames->size - length};
+    *frames = (Bytes){frames->data + frame_bytes, frames->size - frame_bytes};
     return true;
 }
 

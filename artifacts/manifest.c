@@ -33,6 +33,10 @@ static bool take_hex(const char **text, Digest *digest) {
     return digest_parse(hex.text, digest);
 }
 
+static bool take_letter(const char **text, char letter) {
+    return *(*text)++ == letter;
+}
+
 static Status open_envelope(Bytes bytes, Envelope *envelope, Error *error) {
     char line[512] = {0};
     memcpy(line, bytes.data, bytes.size < 256 ? bytes.size : 256);
@@ -47,10 +51,10 @@ static Status open_envelope(Bytes bytes, Envelope *envelope, Error *error) {
                     " reads version %d: use a newer croft",
                     version, MANIFEST_VERSION);
     }
-    const char *next = end + 1;
-    if (*end != ' ' || !take_hex(&next, &envelope->key) || *next++ != ' ' ||
+    const char *next = end;
+    if (!take_letter(&next, ' ') || !take_hex(&next, &envelope->key) || !take_letter(&next, ' ') ||
         !take_hex(&next, &envelope->signature.halves[0]) ||
-        !take_hex(&next, &envelope->signature.halves[1]) || *next++ != '\n') {
+        !take_hex(&next, &envelope->signature.halves[1]) || !take_letter(&next, '\n')) {
         return FAIL(error, STATUS_DAMAGED, "the manifest has no signature");
     }
     envelope->json = (Bytes){bytes.data + (next - line), bytes.size - (size_t)(next - line)};

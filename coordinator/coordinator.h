@@ -26,8 +26,7 @@ typedef struct {
     void *context;
 } CoordinatorOptions;
 
-Status coordinator_start(const CoordinatorOptions *options, Coordinator **coordinator,
-                         Error *error);
+Status coordinator_start(const CoordinatorOptions *options, Coordinator **started, Error *error);
 // Also releases one that failed to start.
 void coordinator_stop(Coordinator *coordinator);
 

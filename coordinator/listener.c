@@ -22,6 +22,7 @@ static Status open_socket(const struct sockaddr *address, socklen_t length, cons
     if (*opened >= 0) {
         close(*opened);
     }
+    *opened = -1;
     return status;
 }
 
@@ -46,7 +47,7 @@ Status listen_on_network(const char *address, const char *scheme, Listening *lis
     Status status =
         open_socket(found->ai_addr, found->ai_addrlen, address, &listening->socket, error);
     char port[8] = "";
-    if (status == STATUS_OK &&
+    if (listening->socket >= 0 &&
         getsockname(listening->socket, found->ai_addr, &found->ai_addrlen) == 0) {
         getnameinfo(found->ai_addr, found->ai_addrlen, NULL, 0, port, sizeof port, NI_NUMERICSERV);
     }

@@ -25,8 +25,8 @@ Status peers_join(Peers *peers, const char *folder, Error *error) {
     int descriptor = open(path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     void *bells = MAP_FAILED;
     // With its block allocated now, a full disk cannot turn a ring into a SIGBUS.
-    if (descriptor >= 0 && (errno = posix_fallocate(descriptor, 0, FILE_BYTES), errno == 0) &&
-        fcntl(descriptor, F_OFD_SETLK, &lock) == 0) {
+    errno = descriptor < 0 ? errno : posix_fallocate(descriptor, 0, FILE_BYTES);
+    if (descriptor >= 0 && errno == 0 && fcntl(descriptor, F_OFD_SETLK, &lock) == 0) {
         bells = mmap(NULL, FILE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
     }
     if (bells == MAP_FAILED) {

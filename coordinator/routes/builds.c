@@ -39,7 +39,8 @@ Status handle_build_status(Request *request, Error *error) {
     double deadline = stopwatch_seconds() + wait_seconds;
     for (;;) {
         unsigned rings = peers_rings(&coordinator->peers, BELL_BUILDS);
-        double left = coordinator->stopping ? 0 : deadline - stopwatch_seconds();
+        bool unwanted = coordinator->stopping || request_abandoned(request);
+        double left = unwanted ? 0 : deadline - stopwatch_seconds();
         TRY(look_at_build(request, build, left <= 0, error));
         if (request->reply.json || left <= 0) {
             return STATUS_OK;

@@ -4,6 +4,7 @@ It writes model.mlir and weights.safetensors beside itself, and needs jax and sa
 """
 
 import pathlib
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +21,10 @@ FONT = """
 ### ### ### ### ..# ### ### .#. ### ###
 """
 GLYPHS = np.array(
-    [[[pixel == "#" for pixel in glyph] for glyph in row.split()] for row in FONT.split("\n")[1:-1]],
+    [
+        [[pixel == "#" for pixel in glyph] for glyph in row.split()]
+        for row in FONT.split("\n")[1:-1]
+    ],
     np.float32,
 ).transpose(1, 0, 2)
 
@@ -41,7 +45,9 @@ def train_step(params: Params, images: jax.Array) -> Params:
     def loss(params: Params) -> jax.Array:
         return -jnp.trace(jax.nn.log_softmax(jax.vmap(logits, (None, 0))(params, images)))
 
-    moved: Params = jax.tree.map(lambda old, slope: old - 0.05 * slope, params, jax.grad(loss)(params))
+    moved: Params = jax.tree.map(
+        lambda old, slope: old - 0.05 * slope, params, jax.grad(loss)(params)
+    )
     return moved
 
 
@@ -55,7 +61,8 @@ def main() -> None:
         params = train_step(params, jnp.array(GLYPHS + random.normal(0, 0.1, GLYPHS.shape)))
 
     # Keep this machine's paths out of the model.
-    jax.config.update("jax_traceback_in_locations_limit", 0)
+    config: Any = jax.config
+    config.update("jax_traceback_in_locations_limit", 0)
     # Only with debug_info do the arguments have the names that weights bind to.
     text = jax.jit(read_digit).lower(params, GLYPHS[0]).as_text(debug_info=True)
     folder = pathlib.Path(__file__).parent

@@ -13,11 +13,11 @@
 #include <unistd.h>
 
 static bool is_database(int descriptor) {
-    char link[64];
-    char path[4096] = {0};
-    snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor);
-    return readlink(link, path, sizeof path - 1) > 0 && strstr(path, "/farm/") &&
-           !strstr(path, "-shm");
+    char name[64];
+    char target[4096] = {0};
+    snprintf(name, sizeof name, "/proc/self/fd/%d", descriptor);
+    return readlink(name, target, sizeof target - 1) > 0 && strstr(target, "/farm/") &&
+           !strstr(target, "-shm");
 }
 
 static bool fails(int descriptor, bool writes) {

@@ -16,7 +16,9 @@ class Proxy:
                 body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
                 assert self.path.startswith(prefix)
                 path = self.path.removeprefix(prefix)
-                kept = {key: self.headers[key] for key in ["Idempotency-Key"] if key in self.headers}
+                kept = {
+                    key: self.headers[key] for key in ["Idempotency-Key"] if key in self.headers
+                }
 
                 def forward(to=path):
                     status, reply = farm.call(self.command, to, body or None, **kept)

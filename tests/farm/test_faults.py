@@ -33,7 +33,9 @@ def with_variants_lost(farm, network):
     """Builds the network, and drops its variants, so that the next build's jobs all compile."""
     farm.admin.submit(network, "--detach")
     farm.worker("--exit-when-idle=0").wait()
-    farm.host.sql("DELETE FROM blobs WHERE digest IN (SELECT output FROM jobs WHERE kind='compile')")
+    farm.host.sql(
+        "DELETE FROM blobs WHERE digest IN (SELECT output FROM jobs WHERE kind='compile')"
+    )
 
 
 def test_a_silent_workers_job_moves_on_and_its_late_answer_does_no_harm(bare_farm, network):

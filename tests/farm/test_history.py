@@ -35,7 +35,9 @@ def test_history_lists_the_newest_first_and_filters(farm, network, tmp_path):
     assert "not a date" in admin.refuse("history", "--since=yesterday")
 
     shown = admin.json("show", "other")
-    [(chunk,)] = farm.host.sql("SELECT digest FROM blobs WHERE plain_bytes = 120", database="weights")
+    [(chunk,)] = farm.host.sql(
+        "SELECT digest FROM blobs WHERE plain_bytes = 120", database="weights"
+    )
     for digest in executables(shown)[-1]["digest"], shown["source"], chunk.hex():
         assert builds(admin, f"--digest={digest}") == [2]
 

@@ -86,7 +86,10 @@ def test_a_chunk_collected_just_before_its_build_is_uploaded_again(farm, network
     with Proxy(farm, meddle) as proxy:
         again = proxy.machine.submit(network)
     assert collected == ["net@1"]
-    assert (again["uploaded_bytes"], again["compiled"]) == (first["uploaded_bytes"], first["compiled"])
+    assert (again["uploaded_bytes"], again["compiled"]) == (
+        first["uploaded_bytes"],
+        first["compiled"],
+    )
     farm.machine().check(network, "net")
 
 
