@@ -135,6 +135,7 @@ CommandFunction command_worker;
 CommandFunction command_token_create;
 CommandFunction command_token_list;
 CommandFunction command_token_revoke;
+CommandFunction command_status;
 CommandFunction command_key;
 CommandFunction command_gc;
 CommandFunction command_verify;

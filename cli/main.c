@@ -84,6 +84,8 @@ static const Command COMMANDS[] = {
     {"token revoke", "TOKEN", command_token_revoke,
      "End a token, given its id, its name or the token itself.", "croft token revoke ci",
      FLAG_BIT(FARM)},
+    {"status", "", command_status, "Show the farm's version, its queue and its idle workers.",
+     "croft status", FLAG_BIT(FARM)},
     {"key", "", command_key, "Print the farm's public key, for `croft trust`.",
      "croft key > farm-key.txt", FLAG_BIT(FARM)},
     {"gc", "", command_gc,

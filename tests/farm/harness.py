@@ -52,6 +52,7 @@ class Site:
     def __init__(self, folder):
         self.folder = folder
         self.processes = []
+        self.variables = {}  # for all of its machines
 
     def machine(self, **variables):
         """One with a new home and no farm: what it does is embedded."""
@@ -69,7 +70,7 @@ class Machine:
         self.home = home
         self.program = CROFT
         inherited = {key: value for key, value in os.environ.items() if key[:6] != "CROFT_"}
-        self.environment = {**inherited, "CROFT_HOME": str(home), **variables}
+        self.environment = {**inherited, "CROFT_HOME": str(home), **site.variables, **variables}
 
     def start(self, *words, **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
@@ -233,3 +234,13 @@ class Puppet:
 def executables(build):
     """Those of `croft show`, for all of its plans."""
     return [executable for plan in build["plans"] for executable in plan["executables"]]
+
+
+def make_certificate(folder):
+    """A self-signed one for farm.example and 127.0.0.1, and its key."""
+    certificate, key = folder / "farm.pem", folder / "farm.key"
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=farm"
+    names = "subjectAltName=DNS:farm.example,IP:127.0.0.1"
+    command = ["openssl", *request.split(), "-addext", names, "-out", certificate, "-keyout", key]
+    subprocess.run(command, check=True, capture_output=True)
+    return certificate, key

@@ -7,11 +7,10 @@ import re
 import socket
 import stat
 import struct
-import subprocess
 import time
 
 import pytest
-from harness import ROOT, finish, message, pack, submission, wait_until
+from harness import ROOT, finish, make_certificate, message, pack, submission, wait_until
 
 API = json.loads((ROOT / "schema/openapi.json").read_text())
 ROUTES = [
@@ -94,10 +93,7 @@ def test_a_token_is_not_sent_in_clear_to_another_host(bare_farm):
 
 
 def test_tls_with_ones_own_certificate(serve, network, tmp_path):
-    certificate, key = tmp_path / "farm.pem", tmp_path / "farm.key"
-    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=farm"
-    files = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
-    subprocess.run(["openssl", *request.split(), *files], check=True, capture_output=True)
+    certificate, key = make_certificate(tmp_path)
     farm = serve("--workers=1", f"--certificate={certificate}", f"--private-key={key}")
     assert farm.url.startswith("https://")
     assert "is not trusted" in farm.admin.refuse("history")

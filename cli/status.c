@@ -1,0 +1,20 @@
+// croft status: what a farm says of itself.
+#include "cli/connection.h"
+
+Status command_status(const Invocation *invocation, Error *error) {
+    SCOPED(Message) reply = {0};
+    TRY(farm_request(invocation, "/v1/farm", NULL, &reply, error));
+    if (invocation->json) {
+        return print_json(json_incref(reply.json), error);
+    }
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach(reply.json, key, value) {
+        if (json_is_string(value)) {
+            printf("%-17s %s\n", key, json_string_value(value));
+        } else {
+            printf("%-17s %lld\n", key, json_integer_value(value));
+        }
+    }
+    return STATUS_OK;
+}

@@ -1,0 +1,163 @@
+"""The files of deploy/, against the programs that read them: see `scripts/install deploy`."""
+
+import http.client
+import os
+import pathlib
+import shutil
+import socket
+import ssl
+import subprocess
+import tempfile
+
+import pytest
+from harness import CROFT, ROOT, executables, make_certificate, wait_until
+
+DEPLOY = ROOT / "deploy"
+
+
+def needs(program):
+    return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not installed")
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def replaced(text, replacements):
+    for old, new in replacements.items():
+        assert old in text
+        text = text.replace(old, str(new))
+    return text
+
+
+@needs("systemd-analyze")
+@pytest.mark.parametrize("name", ["croft.service", "croft-worker.service"])
+def test_systemd_accepts_the_unit(tmp_path, name):
+    unit = tmp_path / name
+    unit.write_text(replaced((DEPLOY / name).read_text(), {"/usr/local/bin/croft": CROFT}))
+    done = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
+    assert done.returncode == 0 and name not in done.stderr, done.stderr
+
+
+@needs("nginx")
+def test_nginx_caches_blobs_and_still_asks_for_a_token(serve, site, network, tmp_path):
+    certificate, key = make_certificate(tmp_path)
+    site.variables["CROFT_CA_FILE"] = str(certificate)
+    farm = serve("--workers=1", f"--certificate={certificate}", f"--private-key={key}")
+    port = free_port()
+    shipped = replaced(
+        (DEPLOY / "nginx.conf").read_text(),
+        {
+            "/var/cache/nginx/croft": tmp_path / "cache",
+            "farm.example:7420": f"127.0.0.1:{farm.port}",
+            "listen 7420": f"listen 127.0.0.1:{port}",
+            "/etc/croft/cache.pem": certificate,
+            "/etc/croft/cache.key": key,
+            "/etc/ssl/certs/ca-certificates.crt": certificate,
+        },
+    )
+    kinds = "client_body", "proxy", "fastcgi", "uwsgi", "scgi"
+    folders = "".join(f"{kind}_temp_path {tmp_path}/{kind};" for kind in kinds)
+    (tmp_path / "nginx.conf").write_text(
+        f"daemon off; master_process off; user root; pid {tmp_path}/pid; events {{}}"
+        f"http {{ access_log off; {folders} {shipped} }}"
+    )
+    site.processes.append(
+        subprocess.Popen(["nginx", "-e", "stderr", "-c", tmp_path / "nginx.conf"])
+    )
+    wait_until((tmp_path / "pid").exists)
+
+    token = farm.admin.run("token", "create", "--scope=read").strip()
+    farm.machine(CROFT_FARM=f"https://127.0.0.1:{port}").submit(network)
+    farm.machine(CROFT_FARM=f"https://127.0.0.1:{port}", CROFT_TOKEN=token).check(network, "net")
+    variant = executables(farm.admin.json("show", "net"))[0]["variant"]
+
+    def fetch(**headers):
+        context = ssl.create_default_context(cafile=certificate)
+        link = http.client.HTTPSConnection("127.0.0.1", port, context=context)
+        link.request("GET", f"/v1/blobs/{variant}", headers=headers)
+        reply = link.getresponse()
+        return reply.status, reply.getheader("Cache-Status")
+
+    assert fetch(Authorization=f"Bearer {token}") == (200, "HIT")
+    assert fetch()[0] == 401
+    farm.admin.run("token", "revoke", token)
+    assert fetch(Authorization=f"Bearer {token}")[0] == 401
+    farm.stop()
+    assert fetch(Authorization=f"Bearer {farm.token}")[0] == 503
+
+
+@pytest.fixture
+def slurm():
+    """A cluster of this machine alone, on loopback. Its value is the environment to use it in."""
+    if os.geteuid() != 0:
+        pytest.skip("slurmd needs root")
+    host = socket.gethostname().partition(".")[0]
+    with tempfile.TemporaryDirectory() as name:
+        folder = pathlib.Path(name)
+        folder.chmod(0o755)
+        (folder / "slurm.conf").write_text(f"""
+ClusterName=test
+SlurmctldHost={host}(127.0.0.1)
+SlurmctldPort={free_port()}
+SlurmdPort={free_port()}
+SlurmUser=root
+AuthInfo=socket={folder}/munge.sock
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+ProctrackType=proctrack/pgid
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
+SlurmdParameters=config_overrides
+ReturnToService=2
+StateSaveLocation={folder}
+SlurmdSpoolDir={folder}
+SlurmctldPidFile={folder}/controller.pid
+SlurmdPidFile={folder}/node.pid
+NodeName={host} NodeAddr=127.0.0.1 CPUs=2
+PartitionName=all Nodes=ALL Default=YES State=UP
+""")
+        environment = {"SLURM_CONF": str(folder / "slurm.conf"), "PATH": os.environ["PATH"]}
+        subprocess.run(["mungekey", "-c", "-k", folder / "munge.key"], check=True)
+        files = [f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "seed")]
+        daemons = [subprocess.Popen(["munged", "-F", f"--socket={folder}/munge.sock", *files])]
+        try:
+            wait_until((folder / "munge.sock").exists)
+            for command in ["slurmctld", "-D", "-c"], ["slurmd", "-D"]:
+                daemons.append(subprocess.Popen(command, env=environment))
+            wait_until(lambda: ask_slurm(environment, "sinfo", "--format=%T") == ["idle"])
+            yield environment
+        finally:
+            for daemon in reversed(daemons):
+                daemon.terminate()
+                daemon.wait()
+
+
+def ask_slurm(environment, *command):
+    done = subprocess.run([*command, "--noheader"], env=environment, capture_output=True, text=True)
+    return done.stdout.split()
+
+
+@needs("slurmd")
+def test_slurm_runs_workers_while_there_is_a_queue(slurm, serve, site, network, tmp_path):
+    farm = serve("--workers=0")
+    token_file = tmp_path / "worker token"
+    token_file.write_text(farm.admin.run("token", "create", "--scope=work"))
+    sizes = {"CORES_PER_WORKER": "1", "JOBS_PER_CORE": "1", "MOST_WORKERS": "2"}
+    times = {"IDLE_SECONDS": "1", "INTERVAL_SECONDS": "0.2"}
+    reader = farm.machine(
+        CROFT_TOKEN=farm.admin.run("token", "create", "--scope=read").strip(),
+        CROFT=str(CROFT),
+        **slurm | sizes | times,
+    )
+    build = farm.admin.json("submit", *network.files, "--name=net", "--detach")["build"]
+    command = [DEPLOY / "slurm-workers", token_file, f"--output={tmp_path}/%j.log"]
+    site.processes.append(subprocess.Popen(command, env=reader.environment))
+
+    assert farm.wait_for(build) == "ready"
+    wait_until(lambda: not ask_slurm(slurm, "squeue"))
+    # Four shard jobs call for four workers, of which two are allowed.
+    assert len(ask_slurm(slurm, "squeue", "--states=all", "--array", "--format=%i")) == 2
+    farm.machine().check(network, "net")
