@@ -148,4 +148,5 @@ def test_a_device_refuses_a_manifest_that_is_not_the_one_it_asked_for(farm, netw
         return forward(f"/v1/models/{'other' if trick == 'other name' else 'net@2'}/manifest")
 
     with Proxy(farm, meddle) as proxy:
-        assert "manifest" in proxy.machine.refuse("pull", "net@1")
+        said = "bad signature" if trick == "changed" else "not the build that was asked for"
+        assert said in proxy.machine.refuse("pull", "net@1")
