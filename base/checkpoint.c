@@ -88,7 +88,7 @@ static Status refuse_other_format(const char *path, Bytes file, Error *error) {
         {"PK\3\4", "it is a zip archive (.pt or .npz?); convert it with the safetensors package"},
         {"\x93NUMPY", "it is a .npy file; pass it with --input, or save it as safetensors"},
         {"GGUF", "it is a GGUF file"},
-        {"", "it does not start with the length of a header"},
+        {"", "nor is it an index in plain JSON"},
     };
     size_t i = 0;
     while (!starts_with(file, FORMATS[i].start)) {

@@ -174,8 +174,8 @@ Status value_parse(const char *text, Value *value, Error *error) {
     const char *rest = parse_type(text, &value->tensor.type);
     if (!rest) {
         return FAIL(error, STATUS_INVALID,
-                    "'%.80s' is not a value: write one like 2x2xf32=1,2,3,4 or i32=7 or @a.npy",
-                    text);
+                    "'%.*s' is not a value: write one like 2x2xf32=1,2,3,4 or i32=7 or @a.npy",
+                    (int)smaller((int64_t)strcspn(text, "\r\n"), 60), text);
     }
     if (tensor_type_bytes(&value->tensor.type) < 0) {
         return FAIL(error, STATUS_TOO_LARGE, "%s is too large",

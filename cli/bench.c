@@ -153,12 +153,12 @@ Status command_bench(const Invocation *invocation, Error *error) {
     }
     Timings timings = {0};
     TRY(time_calls(&callable, NULL, calls, MEASURE_SECONDS, &timings, error));
-    TRY(run_values_deliver(&callable.values, callable.results, callable.result_types.count, error));
     // Timing each dispatch takes time itself, so the profile has calls of its own.
     Profile profile = {0};
     bool profiled = flag_given(invocation, FLAG_PROFILE);
     if (profiled) {
         TRY(take_profile(&callable, timings.count, &profile, error));
     }
+    TRY(run_values_deliver(&callable.values, callable.results, callable.result_types.count, error));
     return report(&callable, &timings, profiled ? &profile : NULL, error);
 }

@@ -1,6 +1,7 @@
 // The table of commands, and the way from the command line to one of them.
 #include <signal.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cli/command.h"
 
@@ -160,6 +161,13 @@ static Status dispatch(Invocation *invocation, int count, char *const *words, Er
     return FAIL(error, STATUS_USAGE, "there is no command \"%s\"", words[0]);
 }
 
+// Reading a mapped file past its new end raises SIGBUS.
+static void report_truncation(int signal_number) {
+    (void)signal_number;
+    static const char MESSAGE[] = "croft: error: a file changed while it was being read\n";
+    _exit(write(STDERR_FILENO, MESSAGE, sizeof MESSAGE - 1) < 0 ? 2 : 1);
+}
+
 int main(int argc, char **argv) {
     if (argc < 2) {
         print_commands(stderr);
@@ -171,6 +179,7 @@ int main(int argc, char **argv) {
     }
     // A limit on file size is then an error of the write, like a full disk.
     signal(SIGXFSZ, SIG_IGN);
+    signal(SIGBUS, report_truncation);
     SCOPED(Arena) arena = {0};
     Invocation invocation = {.arena = &arena};
     Error error = {0};

@@ -1,7 +1,6 @@
 #include "cli/upload.h"
 
 #include <pthread.h>
-#include <signal.h>
 #include <unistd.h>
 
 #include "artifacts/chunk.h"
@@ -157,13 +156,6 @@ static ManifestWeight cut_weight(Arena *arena, const ModelTensor *tensor, Upload
     return weight;
 }
 
-// Reading a mapped file past its new end raises SIGBUS.
-static void report_truncation(int signal_number) {
-    (void)signal_number;
-    static const char MESSAGE[] = "croft: error: a file changed while it was being read\n";
-    _exit(write(STDERR_FILENO, MESSAGE, sizeof MESSAGE - 1) < 0 ? 2 : 1);
-}
-
 Status upload_weights(Connection *connection, ModelFile *file, ManifestWeights *weights,
                       int64_t *uploaded_bytes, Error *error) {
     Upload upload = {connection->address, .mutex = PTHREAD_MUTEX_INITIALIZER,
@@ -179,9 +171,7 @@ Status upload_weights(Connection *connection, ModelFile *file, ManifestWeights *
         TRY(client_post(connection->client, "/v1/chunks/missing", json_pack("{s:[]}", "chunks"),
                         &reply, error));
         upload.address.answered = true;
-        signal(SIGBUS, report_truncation);
         run_threads(&upload);
-        signal(SIGBUS, SIG_DFL);
         Progress_release(&upload.progress);
     }
     *uploaded_bytes += upload.uploaded_bytes;
