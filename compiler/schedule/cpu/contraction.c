@@ -1,13 +1,9 @@
 #include "compiler/schedule/cpu/contraction.h"
 
-#include <stdlib.h>
-
 #include "base/integer.h"
 #include "compiler/loop/arithmetic.h"
 #include "compiler/schedule/cpu/folding.h"
 #include "compiler/schedule/cpu/nest.h"
-
-#define KNOB(name, value) (getenv(name) ? atoi(getenv(name)) : (value))
 
 enum {
     SMALL_GROUP_ROWS = 96,
@@ -42,9 +38,8 @@ int contraction_first_row(const Node *stage) {
 // fetched seldom. In both cases, enough blocks to share out evenly.
 static int64_t choose_group(const Contraction *contraction, int64_t right_bytes, int64_t others) {
     int64_t tiles = expr_estimate(contraction->row_tiles);
-    int64_t rows = right_bytes <= contraction->machine->far_cache_bytes
-                       ? KNOB("K_SMALL", SMALL_GROUP_ROWS)
-                       : KNOB("K_LARGE", LARGE_GROUP_ROWS);
+    int64_t rows =
+        right_bytes <= contraction->machine->cache_bytes ? SMALL_GROUP_ROWS : LARGE_GROUP_ROWS;
     int64_t most = larger(rows / contraction->stage->tile.rows, 1);
     if (!expr_is_constant(contraction->row_tiles)) {
         return most;
@@ -73,7 +68,7 @@ Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage, 
         shape_estimate((Shape){plan.first_row, stage->domain.dims}) * expr_estimate(panels);
     plan.group = !shared ? plan.row_tiles->max
                          : choose_group(&plan, steps * step_bytes * expr_estimate(panels), others);
-    int64_t part = KNOB("K_PART", machine->far_cache_bytes / 4) / step_bytes;
+    int64_t part = machine->cache_bytes / 2 / step_bytes;
     plan.steps = tiling_of(stage->steps, plan.group == 1 ? LONGEST_PART_STEPS : part);
 
     const Expr *dims[MAX_LOOPS + 1];
@@ -88,7 +83,7 @@ Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage, 
     plan.scratch_bytes = sums * machine->vector_bytes / plan.lanes;
     const Expr *load = right_load(stage);
     if (shared && load && load->tensor->padded &&
-        steps * step_bytes * others > machine->far_cache_bytes / 4 && KNOB("K_PREFETCH", 1)) {
+        steps * step_bytes * others > machine->cache_bytes / 4) {
         plan.prefetched = load;
     }
     return plan;
@@ -137,14 +132,13 @@ static void prefetch(const Patch *patch, const Expr **steps) {
     step = expr_subtract(pool, step, shape_address(pool, stage->steps, start));
     int64_t part_steps = tiling_points(&plan->steps);
     step = expr_add(pool, step, expr_times(pool, patch->place, part_steps));
-    int64_t ahead = plan->group == 1 ? KNOB("K_AHEAD", STREAM_AHEAD_BYTES) / element_bytes
-                                     : part_steps * columns;
+    int64_t ahead = plan->group == 1 ? STREAM_AHEAD_BYTES / element_bytes : part_steps * columns;
     address = expr_add(pool, address, expr_times(pool, step, stride));
     Kernel *kernel = patch->lowering->kernel;
     for (int64_t offset = 0; offset < stride; offset += CACHE_LINE_BYTES / element_bytes) {
         loop_prefetch(kernel, kernel->memories.items[plan->prefetched->tensor->id],
                       lower_expr(patch->lowering, expr_plus(pool, address, ahead + offset)),
-                      KNOB("K_LEVEL", 2));
+                      plan->group == 1 ? 1 : 2);
     }
 }
 

@@ -5,9 +5,9 @@
 enum { MAX_TILE_ROWS = 14 };
 
 static const Machine MACHINES[] = {
-    [2] = {16, 16, false, false, 16 << 10, 128 << 10},
-    [3] = {32, 16, false, true, 16 << 10, 256 << 10},
-    [4] = {64, 32, true, true, 32 << 10, 512 << 10},
+    [2] = {16, 16, false, false, 128 << 10},
+    [3] = {32, 16, false, true, 256 << 10},
+    [4] = {64, 32, true, true, 512 << 10},
 };
 
 const Machine *machine_of(const Target *target) {

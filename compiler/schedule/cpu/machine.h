@@ -12,8 +12,8 @@ typedef struct {
     int registers;
     bool cheap_masks;
     bool fused_multiply_add;
-    int64_t near_cache_bytes; // of the first level, that one operand may fill
-    int64_t far_cache_bytes;  // the same for the second
+
+    int64_t cache_bytes; // of the second level, that one operand may fill
 } Machine;
 
 const Machine *machine_of(const Target *target);

@@ -52,7 +52,7 @@ static int best_tile_rows(const Machine *machine, const Node *stage, int64_t bat
 }
 
 static int64_t choose_batch(const Planner *planner, const Expr *extent, int64_t row_bytes) {
-    int64_t most = smaller(MAX_BATCH, planner->machine->far_cache_bytes / 2 / larger(row_bytes, 1));
+    int64_t most = smaller(MAX_BATCH, planner->machine->cache_bytes / 2 / larger(row_bytes, 1));
     most = smaller(larger(most, MIN_BATCH), extent->max);
     int64_t best = most;
     double least = 0;
