@@ -89,13 +89,21 @@ static Status aim_at_url(Client *client, Error *error) {
     return STATUS_OK;
 }
 
+socklen_t private_socket_address(const char *url, struct sockaddr_un *address) {
+    *address = (struct sockaddr_un){.sun_family = AF_UNIX};
+    char *name = address->sun_path + 1;
+    snprintf(name, sizeof address->sun_path - 1, "%s", url + strlen(PRIVATE_SCHEME));
+    return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + strlen(name));
+}
+
 static Status aim(Client *client, Error *error) {
-    static const char UNIX[] = "unix:";
-    const char *url = client->address.url;
-    if (strncmp(url, UNIX, strlen(UNIX)) != 0) {
+    if (strncmp(client->address.url, PRIVATE_SCHEME, strlen(PRIVATE_SCHEME)) != 0) {
         return aim_at_url(client, error);
     }
-    curl_easy_setopt(client->curl, CURLOPT_ABSTRACT_UNIX_SOCKET, url + strlen(UNIX));
+    curl_easy_setopt(client->curl, CURLOPT_ABSTRACT_UNIX_SOCKET,
+                     client->address.url + strlen(PRIVATE_SCHEME));
+    // libcurl 7.88 never uses such a connection twice, and would keep it open all the same.
+    curl_easy_setopt(client->curl, CURLOPT_FORBID_REUSE, 1L);
     curl_easy_setopt(client->curl, CURLOPT_PROXY, "");
     buffer_format(&client->base, "http://localhost");
     client->shown = "this machine";

@@ -2,6 +2,9 @@
 // transfers, open one for each thread.
 #pragma once
 
+#include <sys/socket.h>
+#include <sys/un.h>
+
 #include "artifacts/message.h"
 #include "base/digest.h"
 
@@ -49,3 +52,8 @@ Status client_post(Client *client, const char *path, json_t *json, Message *repl
 void client_bear_silence(Client *client);
 // Appends "?KEY=VALUE" or "&KEY=VALUE" to a path, escaped.
 void client_add_query(Buffer *path, const char *key, const char *value);
+
+#define PRIVATE_SCHEME "unix:"
+
+// The address of the abstract socket that a URL of that scheme names. Returns its length.
+socklen_t private_socket_address(const char *url, struct sockaddr_un *address);

@@ -7,6 +7,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "artifacts/client.h"
 #include "base/random.h"
 
 static Status open_socket(const struct sockaddr *address, socklen_t length, const char *shown,
@@ -57,11 +58,10 @@ Status listen_on_network(const char *address, const char *scheme, Listening *lis
 }
 
 Status listen_privately(Listening *listening, Error *error) {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    char *name = address.sun_path + 1;
-    int length = snprintf(name, sizeof address.sun_path - 1, "croft-%.32s", random_text().text);
-    snprintf(listening->url, sizeof listening->url, "unix:%s", name);
-    return open_socket((struct sockaddr *)&address,
-                       (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length),
-                       "a private socket", &listening->socket, error);
+    snprintf(listening->url, sizeof listening->url, PRIVATE_SCHEME "croft-%.32s",
+             random_text().text);
+    struct sockaddr_un address;
+    socklen_t length = private_socket_address(listening->url, &address);
+    return open_socket((struct sockaddr *)&address, length, "a private socket", &listening->socket,
+                       error);
 }

@@ -7,6 +7,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "artifacts/client.h"
 #include "coordinator/coordinator.h"
 #include "tests/fuzz/support/fuzz.h"
 
@@ -44,13 +45,10 @@ static const Coordinator *the_coordinator(void) {
 }
 
 static int connect_to(const Coordinator *coordinator) {
-    const char *name = strchr(coordinator_private_url(coordinator), ':') + 1;
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    int length = snprintf(address.sun_path + 1, sizeof address.sun_path - 1, "%s", name);
+    struct sockaddr_un address;
+    socklen_t length = private_socket_address(coordinator_private_url(coordinator), &address);
     int link = socket(AF_UNIX, SOCK_STREAM, 0);
-    fuzz_require(link >= 0 &&
-                 connect(link, (struct sockaddr *)&address,
-                         (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + length)) == 0);
+    fuzz_require(link >= 0 && connect(link, (struct sockaddr *)&address, length) == 0);
     return link;
 }
 
