@@ -1,0 +1,136 @@
+"""Measures croft beside its peers and the limits of this machine; see docs/performance.md."""
+
+import argparse
+import dataclasses
+import json
+import os
+import re
+import signal
+import sys
+from pathlib import Path
+
+from bench import chart, report
+from bench.engines import Settings
+from bench.limits import ROOT, Machine, measure_machine, one_cpu_per_core, work_of
+from bench.measure import CROFT, CROFT_STATIC, PEERS, measure
+from bench.suites import SUITES, Case, Suite, exported
+
+PEER_FLAGS = {name.lower().replace(" ", ""): name for name in PEERS}
+SCRATCH = ROOT / "build/bench"
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def absolute(text: str) -> Path:
+    return Path(text).absolute()
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="scripts/bench",
+        description=__doc__,
+        epilog="example: scripts/bench --suite=sweep --match=sort --rounds=1",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("--suite", action="append", choices=[*SUITES, "all"], help="repeats (default: models)")
+    add("--match", type=re.compile, metavar="REGEX", help="only the cases whose name it finds")
+    add("--peer", action="append", choices=[*PEER_FLAGS, "none"], help="repeats")
+    add("--threads", type=positive, metavar="N", help="default: one for each core")
+    add("--rounds", type=positive, default=3, metavar="N", help="turns of each engine (3)")
+    add("--time-limit", type=positive, default=300, metavar="SECONDS", help="of a step (300)")
+    add("--recompile", action="store_true", help="do not use IREE's cached modules")
+    add("--export-only", action="store_true", help="export the cases, and measure nothing")
+    add("--no-write", action="store_true", help="leave the manual as it is")
+    add("--manual", type=absolute, default=ROOT / "docs/performance.md", metavar="FILE")
+    add("--models", type=absolute, default=SCRATCH / "models", metavar="FOLDER", help="of exports")
+    add("--croft", type=absolute, default=ROOT / "build/croft", metavar="FILE")
+    add("--python", metavar="FILE", help="one that has the packages of bench/requirements.txt")
+    return parser
+
+
+def measure_case(
+    case: Case, suite: Suite, machine: Machine, options: argparse.Namespace
+) -> report.Row:
+    folder = exported(case, options.models)
+    static = exported(case.static_twin, options.models) if case.static_twin else folder
+    folders = {CROFT: folder} | ({CROFT_STATIC: static} if case.static_twin else {})
+    chosen = [PEER_FLAGS.get(flag) for flag in options.peer] if options.peer else suite.peers
+    folders |= {
+        n: static for n, peer in PEERS.items() if n in chosen and peer.format == case.format
+    }
+    settings = Settings(
+        threads=machine.threads,
+        avx2=suite.avx2,
+        turn_seconds=suite.turn_seconds,
+        time_limit_seconds=options.time_limit,
+        time_compile=suite.headline and case.format == "JAX",
+        recompile=options.recompile,
+        croft=str(options.croft),
+        cache=str(SCRATCH / "iree"),
+    )
+    limit_ms = machine.limit_ms(work_of(case, folder))
+    engines = measure(folders, settings, options.rounds, SCRATCH / "logs")
+    cells = [f"{name} {report.cell(found, report.RUN)}" for name, found in engines.items()]
+    print(f"{case.name}, ms: {'; '.join(cells)}; limit {report.number(limit_ms)}", file=sys.stderr)
+    for name, found in engines.items():
+        if found.fault:
+            print(f"  {name}: {found.reason[:300]}", file=sys.stderr)
+    return report.Row(case.name, case.format, limit_ms, engines)
+
+
+def run_suite(name: str, cases: list[Case], options: argparse.Namespace) -> list[report.Row]:
+    suite = SUITES[name]
+    machine = measure_machine(suite.avx2, SCRATCH)
+    rows = [measure_case(case, suite, machine, options) for case in cases]
+    text = report.markdown(rows, machine, options.rounds, suite.headline)
+    print(f"## {name}\n\n{text}\n", flush=True)
+    record = {"machine": dataclasses.asdict(machine), "rows": [*map(dataclasses.asdict, rows)]}
+    (SCRATCH / f"{name}.json").write_text(json.dumps(record, indent=1))
+    # Part of a suite must not take the place of the whole.
+    if not (options.no_write or options.match or options.peer or options.threads):
+        if suite.headline:
+            picture = options.manual.with_suffix(".svg")
+            chart.draw(rows, picture)
+            text = f"![Speed as a share of the machine's limit]({picture.name})\n\n{text}"
+        report.rewrite_section(options.manual, name, text)
+    return rows
+
+
+def main() -> int:
+    parser = make_parser()
+    options = parser.parse_args()
+    names = options.suite or ["models"]
+    chosen = {
+        name: [c for c in suite.cases if not options.match or options.match.search(c.name)]
+        for name, suite in SUITES.items()
+        if name in names or "all" in names
+    }
+    chosen = {name: cases for name, cases in chosen.items() if cases}
+    cpus = one_cpu_per_core()
+    if not chosen:
+        parser.error(f"--match finds no case in {', '.join(names)}")
+    if options.threads and options.threads > len(cpus):
+        parser.error(f"--threads is more than the {len(cpus)} cores here")
+    if not options.export_only and not options.croft.is_file():
+        parser.error(f"there is no {options.croft}: build it first, or name it with --croft")
+    # Every process started from here inherits these CPUs, and sizes its threads by them.
+    os.sched_setaffinity(0, cpus[: options.threads])
+    # An exit, unlike the default action, ends the engines' stopped processes.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for cases in chosen.values():
+        for case in cases:
+            exported(case, options.models)
+    if options.export_only:
+        return 0
+    for folder in ("iree", "logs"):
+        (SCRATCH / folder).mkdir(parents=True, exist_ok=True)
+    rows = [row for name, cases in chosen.items() for row in run_suite(name, cases, options)]
+    return int(any(row.engines[CROFT].fault for row in rows))
+
+
+sys.exit(main())

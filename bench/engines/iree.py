@@ -1,0 +1,128 @@
+"""IREE's llvm-cpu back end on its task runtime, with the weights as parameters.
+
+Were they left as arguments, data tiling would pack them again at every call.
+"""
+
+import hashlib
+import importlib.metadata
+import json
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from iree import runtime
+
+from bench.engines import Library, Settings
+from bench.folder import WEIGHTS, Tensor, load_arrays, model_path
+
+COMPILER_FLAGS = [
+    "--iree-input-type=stablehlo",
+    "--iree-hal-target-device=local",
+    "--iree-hal-local-target-device-backends=llvm-cpu",
+    "--iree-opt-level=O3",
+    "--iree-opt-data-tiling",
+    "--iree-llvmcpu-enable-ukernels=all",
+]
+MAIN = re.compile(r"func\.func public @main\((.*)\) -> (.*) \{$", re.MULTILINE)
+ARGUMENT = re.compile(r"""%arg\d+: (tensor<[^ ]*>) loc\("(?:params\['([^']*)'\])?""")
+
+
+def with_parameters(text: str) -> str:
+    """Adds a function `run`, which takes the inputs and calls `main` with them and the weights."""
+    main = MAIN.search(text)
+    if not main:
+        raise ValueError("the module has no main function as JAX writes it")
+    declarations, loads, inputs = [], [], []
+    arguments = ARGUMENT.findall(main[1])
+    for index, (kind, weight) in enumerate(arguments):
+        if weight:
+            value = f'#flow.parameter.named<"model"::"{weight}"> : {kind}'
+            declarations.append(f"util.global private @weight{index} = {value}")
+            loads.append(f"%a{index} = util.global.load @weight{index} : {kind}")
+        else:
+            inputs.append(f"%a{index}: {kind}")
+    result_types = re.findall(r"tensor<[^ ]*>", main[2])
+    returned = ", ".join(result_types)
+    results = ", ".join(f"%r{index}" for index in range(len(result_types)))
+    passed = ", ".join(f"%a{index}" for index in range(len(arguments)))
+    passed_types = ", ".join(kind for kind, _ in arguments)
+    lines = [
+        *declarations,
+        f"func.func public @run({', '.join(inputs)}) -> ({returned}) {{",
+        *loads,
+        f"{results} = func.call @main({passed}) : ({passed_types}) -> ({returned})",
+        f"return {results} : {returned}",
+        "}",
+        main[0].replace("public", "private", 1),
+    ]
+    return text[: main.start()] + "\n".join(lines) + text[main.end() :]
+
+
+def run_compiler(text: str, flags: list[str], module: Path, seconds: float) -> dict[str, Any]:
+    command = [str(Path(sys.executable).with_name("iree-compile")), *flags, "-", "-o", str(module)]
+    start = time.perf_counter()
+    try:
+        done = subprocess.run(command, input=text, capture_output=True, text=True, timeout=seconds)
+    except subprocess.TimeoutExpired:
+        return {"gave_up_seconds": seconds}
+    if done.returncode:
+        errors = [line for line in done.stderr.splitlines() if "error" in line]
+        return {"error": errors[0] if errors else f"iree-compile ended with {done.returncode}"}
+    return {"seconds": time.perf_counter() - start}
+
+
+class Runner(Library):
+    def __init__(self, folder: Path, settings: Settings) -> None:
+        super().__init__(folder, settings)
+        path = self.compiled_module()
+        runtime.flags.parse_flags(f"--task_topology_group_count={settings.threads}")
+        config = runtime.Config("local-task")
+        weights = runtime.ParameterIndex()
+        if (folder / WEIGHTS).exists():
+            weights.load(str(folder / WEIGHTS))
+        provider = weights.create_provider(scope="model")
+        self.module = runtime.load_vm_modules(
+            runtime.create_io_parameters_module(config.vm_instance, provider),
+            runtime.VmModule.mmap(config.vm_instance, str(path)),
+            config=config,
+        )[-1]
+        self.function = self.module["run"]
+        self.inputs = [
+            runtime.asdevicearray(config.device, array) for array in load_arrays(folder, "input")
+        ]
+
+    def compiled_module(self) -> Path:
+        """The cache keeps failures too, since they take as long to repeat."""
+        text = with_parameters(model_path(self.folder).read_text())
+        processor = "x86-64-v3" if self.settings.avx2 else "host"
+        flags = [*COMPILER_FLAGS, f"--iree-llvmcpu-target-cpu={processor}"]
+        features = re.findall(r"flags.*", Path("/proc/cpuinfo").read_text())[0]
+        key = repr((text, flags, features, importlib.metadata.version("iree-base-compiler")))
+        module = Path(self.settings.cache, f"{hashlib.sha256(key.encode()).hexdigest()}.vmfb")
+        record = module.with_suffix(".json")
+        # Less than the whole limit, so that there is time to record that it was passed.
+        seconds = 0.9 * self.settings.time_limit_seconds
+        outcome = json.loads(record.read_text()) if record.exists() else {}
+        stale = self.settings.recompile or outcome.get("gave_up_seconds", seconds) < seconds
+        self.facts["compiled_earlier"] = bool(outcome) and not stale
+        if not self.facts["compiled_earlier"]:
+            record.unlink(missing_ok=True)
+            outcome = run_compiler(text, flags, module, seconds)
+            record.write_text(json.dumps(outcome))
+        if "gave_up_seconds" in outcome:
+            raise TimeoutError(f"not compiled in {outcome['gave_up_seconds']:.0f} s")
+        if "error" in outcome:
+            raise RuntimeError(outcome["error"])
+        self.facts["compile_seconds"] = outcome["seconds"]
+        return module
+
+    def call(self) -> Any:
+        return self.function(*self.inputs)
+
+    def results(self) -> Sequence[Tensor]:
+        results = self.call()
+        return [r.to_host() for r in (results if isinstance(results, tuple) else [results])]

@@ -1,0 +1,87 @@
+"""A case's folder, and the check of results against those that it holds.
+
+model.mlir and perhaps weights.safetensors, or model.onnx and model.onnx.data;
+input0.npy, input1.npy ...; expected0.npy, expected1.npy ...
+"""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import numpy.typing as npt
+from safetensors.numpy import load_file
+
+Tensor = npt.NDArray[Any]
+
+WEIGHTS = "weights.safetensors"
+
+# Relative to an element, or to the typical element if that is larger. Other types must be exact.
+TOLERANCES = {
+    "bfloat16": 2e-2,
+    "float16": 4e-3,
+    "float32": 1e-3,
+    "complex64": 1e-3,
+    "float64": 1e-9,
+}
+
+
+class WrongResult(Exception):
+    pass
+
+
+def model_path(folder: Path) -> Path:
+    return folder / "model.onnx" if (folder / "model.onnx").exists() else folder / "model.mlir"
+
+
+def array_paths(folder: Path, prefix: str) -> list[Path]:
+    count = len(list(folder.glob(f"{prefix}*.npy")))
+    return [folder / f"{prefix}{index}.npy" for index in range(count)]
+
+
+def load_arrays(folder: Path, prefix: str) -> list[Tensor]:
+    arrays = [np.load(path) for path in array_paths(folder, prefix)]
+    # A .npy file has no name for bf16, only "two opaque bytes".
+    return [a.view(ml_dtypes.bfloat16) if a.dtype.kind == "V" else a for a in arrays]
+
+
+def save_arrays(folder: Path, prefix: str, arrays: Iterable[Any]) -> None:
+    for index, array in enumerate(arrays):
+        np.save(folder / f"{prefix}{index}.npy", np.asarray(array, order="C"))
+
+
+def load_weights(folder: Path) -> dict[str, Tensor]:
+    """Sorted by name, which is the order of the arguments that JAX makes of them."""
+    path = folder / WEIGHTS
+    return dict(sorted(load_file(path).items())) if path.exists() else {}
+
+
+def agreeing(result: Tensor, expected: Tensor) -> Any:
+    tolerance = TOLERANCES.get(expected.dtype.name)
+    if tolerance is None:
+        return result == expected
+    wide = np.complex128 if expected.dtype.kind == "c" else np.float64
+    result, expected = result.astype(wide), expected.astype(wide)
+    sizes = np.abs(expected)
+    typical = np.median(sizes[sizes > 0]) if sizes.any() else 0
+    return np.abs(result - expected) <= tolerance * np.maximum(sizes, typical)
+
+
+def check_results(folder: Path, results: Sequence[Tensor]) -> None:
+    wanted = load_arrays(folder, "expected")
+    if len(results) != len(wanted):
+        raise WrongResult(f"{len(results)} results, not {len(wanted)}")
+    for index, (result, expected) in enumerate(zip(results, wanted, strict=True)):
+        if (result.dtype, result.shape) != (expected.dtype, expected.shape):
+            raise WrongResult(
+                f"result {index} is {result.dtype}{list(result.shape)}, "
+                f"not {expected.dtype}{list(expected.shape)}"
+            )
+        differing = np.flatnonzero(~agreeing(result.reshape(-1), expected.reshape(-1)))
+        if differing.size:
+            first = differing[0]
+            raise WrongResult(
+                f"{differing.size} of {result.size} elements of result {index} differ; "
+                f"[{first}] is {result.flat[first]}, not {expected.flat[first]}"
+            )
