@@ -40,6 +40,11 @@ static Term churn(Generator *generator, Term term, const Term *counter) {
         Move *move = moves[below(generator, COUNT_OF(moves))];
         term = made_small(generator, move(generator, term));
     }
+    if (generator->depth == 1 && chance(generator, 25)) {
+        Term inner =
+            chance(generator, 50) ? move_while(generator, term) : move_case(generator, term);
+        term = tensor_type_equal(&inner.type, &term.type) ? inner : term;
+    }
     return term;
 }
 
@@ -114,12 +119,14 @@ Term move_while(Generator *generator, Term term) {
                          carried[COUNTER], limit);
     buffer_format(&generator->body, "  stablehlo.return %%v%d : tensor<i1>\n  }, {\n",
                   again.number);
-    generator->exact_only = true;
+    generator->depth++;
     write_loop_body(generator, initial, types);
-    generator->exact_only = false;
+    generator->depth--;
     buffer_format(&generator->body, "  }) : (%1$s) -> (%1$s)\n", types);
     int first = below(generator, 2);
-    PUSH(&generator->arena, &generator->pool, results[first]);
+    if (generator->depth == 0) {
+        PUSH(&generator->arena, &generator->pool, results[first]);
+    }
     return results[!first];
 }
 
@@ -131,13 +138,13 @@ Term move_case(Generator *generator, Term term) {
     const char *type = type_text(generator, &term.type);
     buffer_format(&generator->body, "  %%v%d = \"stablehlo.case\"(%%v%d) ({\n", result.number,
                   choice.number);
-    generator->exact_only = true;
+    generator->depth++;
     for (int i = 0; i < count; i++) {
         Term yielded = churn(generator, term, NULL);
         buffer_format(&generator->body, "  stablehlo.return %%v%d : %s\n  }%s", yielded.number,
                       type, i + 1 < count ? ", {\n" : "");
     }
-    generator->exact_only = false;
+    generator->depth--;
     buffer_format(&generator->body, ") : (tensor<i32>) -> %s\n", type);
     return result;
 }

@@ -154,6 +154,31 @@ Term move_window(Generator *generator, Term term) {
     return adds ? sum_of(result, terms, term.bound, term.error) : result;
 }
 
+// As JAX writes it: a window as long as the dimension.
+Term move_running_sum(Generator *generator, Term term) {
+    int rank = term.type.rank;
+    int place = rank > 0 ? below(generator, rank) : 0;
+    int64_t size = term.type.dims[place];
+    if (rank == 0 || size < 1 || size > 2000 || element_info(term.type.element)->bits < 32) {
+        return term;
+    }
+    int64_t sizes[MAX_RANK];
+    const char *padding = "";
+    bool backward = chance(generator, 30);
+    for (int i = 0; i < rank; i++) {
+        sizes[i] = i == place ? size : 1;
+        int64_t ends[] = {backward ? 0 : sizes[i] - 1, backward ? sizes[i] - 1 : 0};
+        padding = TEXT("%s%s[%s]", padding, i ? ", " : "", list_text(generator, ends, 2));
+    }
+    const char *details =
+        TEXT("%s {window_dimensions = %s, padding = dense<[%s]> : tensor<%dx2xi64>}",
+             combiner(generator, "add", term.type.element), array_text(generator, sizes, rank),
+             padding, rank);
+    Term operands[] = {term, scalar(generator, term.type.element, 0)};
+    return sum_of(emit(generator, "reduce_window", operands, 2, details, term.type), (double)size,
+                  term.bound, term.error);
+}
+
 Term move_sort(Generator *generator, Term term) {
     if (term.type.rank == 0 || element_count(generator, &term.type) > 3000) {
         return term;
@@ -349,7 +374,12 @@ Term move_convolution(Generator *generator, Term term) {
         array_text(generator, sliding.base_dilations, rank - 2),
         array_text(generator, sliding.dilations, rank - 2), sliding.padding, rank - 2);
     Term result = emit(generator, "convolution", (Term[]){term, weights}, 2, details, type);
-    return with_epilogue(generator, sum_of_products(result, term, weights, (double)terms));
+    result = sum_of_products(result, term, weights, (double)terms);
+    if (element_is_float(element) && weights.is_weight && channels >= 16 && terms % 9 == 0) {
+        // Winograd's method may take it, which rounds even whole numbers.
+        result = rounded(result, result.bound, result.error, 2);
+    }
+    return with_epilogue(generator, result);
 }
 
 static int pick_row_dimension(Generator *generator, Term term) {

@@ -17,7 +17,8 @@ static const struct {
     {move_dynamic_slice, 2}, {move_update, 2},      {move_gather, 3},   {move_scatter, 3},
     {move_reduce, 7},        {move_argmax, 1},      {move_window, 3},   {move_sort, 1},
     {move_dot, 9},           {move_convolution, 5}, {move_softmax, 2},  {move_normalize, 2},
-    {move_attention, 1},     {move_while, 3},       {move_scale, 2},    {move_case, 1},
+    {move_attention, 1},     {move_while, 3},       {move_scale, 2},    {move_resize, 6},
+    {move_running_sum, 1},   {move_case, 1},
 };
 
 // --- Choices ---
@@ -286,7 +287,7 @@ static Term tamed(Generator *generator, Term term) {
     if (!element_is_float(term.type.element)) {
         return term;
     }
-    bool noisy = term.error > (generator->exact_only ? 0 : 2e-3);
+    bool noisy = term.error > (generator->depth > 0 ? 0 : 2e-3);
     bool large = term.bound > (element_info(term.type.element)->bits == 16 ? MODULUS : 3000);
     return noisy || large ? made_small(generator, term) : term;
 }

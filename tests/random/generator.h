@@ -36,7 +36,7 @@ typedef struct {
     int next_number;
     int64_t dynamic_size; // the most that it may be; 0 if the function is static
     ElementType usual_type;
-    bool exact_only;
+    int depth; // of regions
     TermList arguments, results;
     TermList pool; // what later operations may take
     Buffer text;   // the finished function
@@ -102,10 +102,10 @@ typedef Term Move(Generator *generator, Term term);
 Move move_binary, move_unary, move_function, move_select, move_convert, move_scale;
 // layouts.c
 Move move_transpose, move_reshape, move_broadcast, move_slice, move_pad, move_concatenate,
-    move_reverse, move_dynamic_slice, move_update, move_gather, move_scatter;
+    move_reverse, move_dynamic_slice, move_update, move_gather, move_scatter, move_resize;
 // folds.c
-Move move_reduce, move_argmax, move_window, move_sort, move_dot, move_convolution, move_softmax,
-    move_normalize, move_attention;
+Move move_reduce, move_argmax, move_window, move_running_sum, move_sort, move_dot, move_convolution,
+    move_softmax, move_normalize, move_attention;
 Term matrix_product(Generator *generator, Term a, Term b);
 // control.c
 Move move_while, move_case;

@@ -133,6 +133,60 @@ Term move_concatenate(Generator *generator, Term term) {
                 type);
 }
 
+// Takes the part of `longer` that has the type's shape, from `start` along dimension `place` on.
+static Term slice_back(Generator *generator, Term longer, TensorType type, int place, int64_t start,
+                       int64_t stride) {
+    int64_t starts[MAX_RANK] = {0};
+    int64_t strides[MAX_RANK];
+    for (int i = 0; i < type.rank; i++) {
+        strides[i] = i == place ? stride : 1;
+    }
+    starts[place] = start;
+    Term operands[4] = {longer, sizes_of(generator, starts, type.rank)};
+    operands[3] = sizes_of(generator, strides, type.rank);
+    Term span =
+        binary(generator, "multiply", sizes_of(generator, type.dims, type.rank), operands[3]);
+    operands[2] = binary(generator, "add", operands[1], span);
+    return emit(generator, "real_dynamic_slice", operands, 4, "", type);
+}
+
+// Changes a dynamic size, does some work at that size, and changes it back.
+Term move_resize(Generator *generator, Term term) {
+    TensorType type = term.type;
+    int place = 0;
+    while (place < type.rank && type.dims[place] != DYNAMIC_SIZE) {
+        place++;
+    }
+    if (place == type.rank) {
+        return term;
+    }
+    int way = below(generator, 3);
+    int64_t added = pick_size(generator, 20);
+    Term other;
+    if (way == 0) {
+        Term count = scalar(generator, ELEMENT_I32, 1);
+        count = reshape(generator, count, (TensorType){ELEMENT_I32, 1, {1}});
+        for (int i = 0; i < type.rank; i++) {
+            count = binary(generator, "multiply", count, sizes_of(generator, &type.dims[i], 1));
+        }
+        other = emit(generator, "dynamic_reshape", (Term[]){term, count}, 2, "",
+                     (TensorType){type.element, 1, {DYNAMIC_SIZE}});
+    } else {
+        TensorType part = type;
+        part.dims[place] = added;
+        Term parts[] = {companion(generator, part), term, companion(generator, type)};
+        other = emit(generator, "concatenate", parts, way + 1,
+                     TEXT("{dimension = %d : i64}", place), type);
+    }
+    other = chance(generator, 50) ? move_unary(generator, other) : other;
+    other = chance(generator, 50) ? move_reverse(generator, other) : other;
+    if (chance(generator, 30)) {
+        PUSH(&generator->arena, &generator->results, other);
+    }
+    return way == 0 ? reshape(generator, other, type)
+                    : slice_back(generator, other, type, place, below(generator, added + 1), way);
+}
+
 Term move_reverse(Generator *generator, Term term) {
     int64_t dims[MAX_RANK];
     int count = 0;
