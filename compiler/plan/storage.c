@@ -207,11 +207,7 @@ static PlanBufferKind kind_of_results(const Node *node) {
     if (node->kind == NODE_INPUT) {
         return PLAN_BUFFER_INPUT;
     }
-    if (!node->fixed) {
-        return PLAN_BUFFER_WORK;
-    }
-    // No initializer runs for an empty result.
-    return node_estimate(node) == 0 ? PLAN_BUFFER_CONSTANT : PLAN_BUFFER_DERIVED;
+    return node->fixed ? PLAN_BUFFER_DERIVED : PLAN_BUFFER_WORK;
 }
 
 static void assign_results(Assigner *assigner, Node *node, Moves *moves, int time,
