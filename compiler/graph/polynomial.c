@@ -309,6 +309,15 @@ static int64_t common_divisor(int64_t a, int64_t b) {
     return b == 0 ? llabs(a) : common_divisor(b, a % b);
 }
 
+int64_t polynomial_divisor(const Expr *expr) {
+    Polynomial sum = polynomial_of(expr);
+    int64_t divisor = llabs(sum.constant);
+    for (int i = 0; i < sum.count; i++) {
+        divisor = common_divisor(divisor, sum.terms[i].coefficient);
+    }
+    return sum.overflowed ? 1 : larger(divisor, 1);
+}
+
 // Where the dividend is unit * high + low, with low below a unit that divides the divisor, only
 // `high` needs dividing. Returns NULL if there is no such unit.
 static const Expr *divide_in_units(ExprPool *pool, Op op, const Expr *dividend, int64_t divisor) {

@@ -22,6 +22,9 @@ Polynomial polynomial_of(const Expr *expr);
 // The constant term of an expression of type index.
 int64_t polynomial_constant(const Expr *expr);
 
+// The largest number that divides all its coefficients; 1 for zero.
+int64_t polynomial_divisor(const Expr *expr);
+
 const Expr *polynomial_add(ExprPool *pool, const Expr *a, const Expr *b);
 const Expr *polynomial_multiply(ExprPool *pool, const Expr *a, const Expr *b);
 // `op` is OP_DIVIDE or OP_REMAINDER.

@@ -3,6 +3,7 @@
 // columns, one after another. For weights, the device does that once.
 #include "base/integer.h"
 #include "compiler/graph/fold.h"
+#include "compiler/graph/polynomial.h"
 #include "compiler/passes/passes.h"
 #include "compiler/schedule/cpu/vectors.h"
 
@@ -27,8 +28,8 @@ typedef struct {
     int column; // the dimension
     const Expr *left, *right;
     uint32_t row_dimensions;
-    int64_t rows;
-    bool rows_are_static, rows_are_regular;
+    int64_t rows, fitted_rows;
+    bool rows_are_regular;
     Tile tile;
     bool packs;
     bool wasteful; // it would copy in every call what few rows use
@@ -56,7 +57,8 @@ static double tile_cycles(const Node *node, const Choice *choice, int rows, int 
     int64_t columns = expr_estimate(node->domain.dims[choice->column]);
     int64_t batch = larger(shape_estimate(node->domain) / columns / choice->rows, 1);
     int64_t panels = batch * ceil_divide(columns, (int64_t)vectors * lanes);
-    int64_t row_tiles = ceil_divide(choice->rows, rows);
+    int64_t row_tiles =
+        ceil_divide(choice->fitted_rows, rows) * (choice->rows / choice->fitted_rows);
     double step = machine_tile_cycles(rows, vectors);
     if (row_tiles == 1) {
         // The panel streams in from memory, and the panels are all that threads can share out.
@@ -70,7 +72,7 @@ static void choose_tile(const Packer *packer, const Node *node, Choice *choice) 
     int lanes = machine_lanes(packer->machine, node);
 
     int64_t most_rows = choice->rows_are_regular ? INT32_MAX : MAX_IRREGULAR_ROWS;
-    most_rows = choice->rows_are_static ? smaller(most_rows, choice->rows) : most_rows;
+    most_rows = smaller(most_rows, choice->fitted_rows);
     for (int vectors = 1; vectors <= MAX_TILE_VECTORS; vectors++) {
         for (int rows = 1; rows <= smaller(most_rows, machine_tile_rows(packer->machine, vectors));
              rows++) {
@@ -83,18 +85,21 @@ static void choose_tile(const Packer *packer, const Node *node, Choice *choice) 
     }
 }
 
+// Where some sizes are dynamic, the tile suits the static ones: a batch is often 1.
 static void find_rows(const Node *node, Choice *choice) {
+    int64_t known = 1;
     choice->rows = 1;
-    choice->rows_are_static = true;
     for (int i = 0; i < node->domain.rank; i++) {
+        const Expr *extent = node->domain.dims[i];
         if (!(choice->right->indices >> i & 1)) {
             choice->row_dimensions |= 1U << i;
-            choice->rows *= expr_estimate(node->domain.dims[i]);
-            choice->rows_are_static &= expr_is_constant(node->domain.dims[i]);
+            choice->rows *= expr_estimate(extent);
+            known *= polynomial_divisor(extent);
         }
     }
+    choice->fitted_rows = known >= MIN_PACKED_ROWS ? known : choice->rows;
     choice->rows_are_regular =
-        choice->rows_are_static && __builtin_popcount(choice->row_dimensions) <= 1;
+        known == choice->rows && __builtin_popcount(choice->row_dimensions) <= 1;
 }
 
 static Choice weigh(const Packer *packer, const Node *node, Choice choice) {
@@ -105,8 +110,8 @@ static Choice weigh(const Packer *packer, const Node *node, Choice choice) {
     choose_tile(packer, node, &choice);
     bool weights = expr_is_fixed(pool, choice.right);
     bool contiguous = is_contiguous_load(pool, choice.right, column);
-    bool whole_panels =
-        expr_is(expr_remainder(pool, extent, expr_size(pool, choice.tile.columns)), 0);
+    // Read in place, the last panel steps back over its neighbour.
+    bool whole_panels = extent->min >= choice.tile.columns;
     choice.packs = weights || !contiguous || !whole_panels || choice.rows >= REPACKED_ROWS;
     if (choice.packs && !weights) {
         choice.wasteful = choice.rows < MIN_PACKED_ROWS;

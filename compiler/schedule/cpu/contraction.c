@@ -1,9 +1,8 @@
 #include "compiler/schedule/cpu/contraction.h"
 
 #include "base/integer.h"
-#include "compiler/loop/arithmetic.h"
+#include "compiler/graph/polynomial.h"
 #include "compiler/schedule/cpu/folding.h"
-#include "compiler/schedule/cpu/nest.h"
 
 enum {
     SMALL_GROUP_ROWS = 96,
@@ -11,7 +10,11 @@ enum {
     ENOUGH_BLOCKS = 16,
     LONGEST_PART_STEPS = 4096,
     UNROLLED_EPILOGUE_COST = 16,
-    STREAM_AHEAD_BYTES = 4096,
+    // After so few steps, so cheap an epilogue is worth a copy for each register.
+    SHORT_STEPS = 128,
+    DIRECT_EPILOGUE_COST = 8,
+    STREAM_AHEAD_STEPS = 16,
+    STREAM_AHEAD_BYTES = 3072,
 };
 
 static const Expr *right_factor(const Node *stage) {
@@ -32,6 +35,10 @@ int contraction_first_row(const Node *stage) {
         first--;
     }
     return first;
+}
+
+static bool divides(ExprPool *pool, int64_t divisor, const Expr *size) {
+    return expr_is(expr_remainder(pool, size, expr_size(pool, divisor)), 0);
 }
 
 // Few rows where the whole right operand stays in cache anyway, and else many, so that it is
@@ -82,7 +89,9 @@ Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage, 
     plan.block_cost = (double)sums * (double)(steps + 8) / plan.lanes * (plan.group == 1 ? 4 : 1);
     plan.scratch_bytes = sums * machine->vector_bytes / plan.lanes;
     const Expr *load = right_load(stage);
-    if (shared && load && load->tensor->padded &&
+    bool packed = load && load->tensor->padded;
+    plan.ragged = packed && !divides(pool, stage->tile.columns, plan.columns);
+    if (shared && (packed || plan.group == 1) &&
         steps * step_bytes * others > machine->cache_bytes / 4) {
         plan.prefetched = load;
     }
@@ -115,31 +124,57 @@ static const Expr **indices_at(const Patch *patch, const Expr *row, const Expr *
     return indices;
 }
 
+static const Expr *panel_address(const Patch *patch, const Expr **steps) {
+    ExprPool *pool = patch->lowering->pool;
+    const Expr **indices = indices_at(patch, patch->first_row, expr_size(pool, 0));
+    indices[patch->plan->stage->domain.rank - 1] = patch->first_column;
+    return expr_substitute(pool, patch->plan->prefetched->operands[0], (Bindings){indices, steps});
+}
+
+static void prefetch_lines(const Patch *patch, const Expr *address, int64_t elements, int level) {
+    Lowering *lowering = patch->lowering;
+    const Tensor *tensor = patch->plan->prefetched->tensor;
+    for (int64_t i = 0; i < elements; i += CACHE_LINE_BYTES / element_info(tensor->type)->bytes) {
+        loop_prefetch(lowering->kernel, lowering->kernel->memories.items[tensor->id],
+                      lower_expr(lowering, expr_plus(lowering->pool, address, i)), level);
+    }
+}
+
+// A panel that is used once is fetched a little ahead of its use.
+static void prefetch_stream(const Patch *patch, const Expr **steps) {
+    ExprPool *pool = patch->lowering->pool;
+    const Node *stage = patch->plan->stage;
+    const Expr *load = patch->plan->prefetched;
+    int last = stage->steps.rank - 1;
+    const Expr *stride = polynomial_stride(
+        pool, load->operands[0], expr_counter(pool, OP_STEP, last, stage->steps.dims[last]));
+    int64_t step_bytes = (int64_t)stage->tile.columns * element_info(load->type)->bytes;
+    if (stride && !(load->operands[0]->uses & USES_TENSOR) && expr_is_size(stride)) {
+        const Expr *ahead =
+            expr_times(pool, stride, larger(STREAM_AHEAD_BYTES / step_bytes, STREAM_AHEAD_STEPS));
+        prefetch_lines(patch, expr_add(pool, panel_address(patch, steps), ahead),
+                       stage->tile.columns, 1);
+    }
+}
+
 // Spreads the fetching of the next part of the panels over all the work on this one.
-static void prefetch(const Patch *patch, const Expr **steps) {
+static void prefetch_next_part(const Patch *patch, const Expr **steps) {
     const Contraction *plan = patch->plan;
     const Node *stage = plan->stage;
     ExprPool *pool = patch->lowering->pool;
-    int64_t element_bytes = element_info(plan->prefetched->type)->bytes;
-    int64_t columns = stage->tile.columns;
-    int64_t stride = ceil_divide(columns, plan->group);
     const Expr **start = tiling_start(pool, &plan->steps, patch->part);
-    const Expr **indices = indices_at(patch, patch->first_row, expr_size(pool, 0));
-    indices[stage->domain.rank - 1] = patch->first_column;
-    const Expr *address =
-        expr_substitute(pool, plan->prefetched->operands[0], (Bindings){indices, start});
-    const Expr *step = shape_address(pool, stage->steps, steps);
-    step = expr_subtract(pool, step, shape_address(pool, stage->steps, start));
-    int64_t part_steps = tiling_points(&plan->steps);
-    step = expr_add(pool, step, expr_times(pool, patch->place, part_steps));
-    int64_t ahead = plan->group == 1 ? STREAM_AHEAD_BYTES / element_bytes : part_steps * columns;
-    address = expr_add(pool, address, expr_times(pool, step, stride));
-    Kernel *kernel = patch->lowering->kernel;
-    for (int64_t offset = 0; offset < stride; offset += CACHE_LINE_BYTES / element_bytes) {
-        loop_prefetch(kernel, kernel->memories.items[plan->prefetched->tensor->id],
-                      lower_expr(patch->lowering, expr_plus(pool, address, ahead + offset)),
-                      plan->group == 1 ? 1 : 2);
-    }
+    const Expr *part_steps = expr_size(pool, tiling_points(&plan->steps));
+    const Expr *step = expr_subtract(pool, shape_address(pool, stage->steps, steps),
+                                     shape_address(pool, stage->steps, start));
+    step = expr_add(pool, step, expr_multiply(pool, patch->place, part_steps));
+    const Expr *tiles = expr_minimum(pool, plan->row_tiles, expr_size(pool, plan->group));
+    const Expr *stride = expr_divide(pool, expr_plus(pool, tiles, stage->tile.columns - 1), tiles);
+    int64_t most = ceil_divide(stage->tile.columns, plan->group);
+    most = larger(most, CACHE_LINE_BYTES / element_info(plan->prefetched->type)->bytes);
+    stride = expr_minimum(pool, stride, expr_size(pool, most));
+    const Expr *next = expr_add(pool, panel_address(patch, start),
+                                expr_times(pool, part_steps, stage->tile.columns));
+    prefetch_lines(patch, expr_add(pool, next, expr_multiply(pool, step, stride)), most, 2);
 }
 
 static Points multiply(const Patch *patch) {
@@ -161,7 +196,7 @@ static Points multiply(const Patch *patch) {
     const Expr *steps[MAX_LOOPS];
     int loops = tiling_open(lowering, &plan->steps, patch->part, steps);
     if (plan->prefetched) {
-        prefetch(patch, steps);
+        (plan->group == 1 ? prefetch_stream : prefetch_next_part)(patch, steps);
     }
     points_step(lowering, stage, &points, steps);
     tiling_close(lowering, loops);
@@ -190,20 +225,31 @@ static void store_sums(const Patch *patch, const Points *points, bool adding) {
     }
 }
 
-static void finish_vector(const Patch *patch, const Expr *row, const Expr *column) {
+static void store_results(const Patch *patch, const Expr **indices, Value sum) {
     Lowering *lowering = patch->lowering;
-    ExprPool *pool = lowering->pool;
     const Node *stage = patch->plan->stage;
     const Fold *fold = &stage->folds.items[0];
-    const Expr **indices = indices_at(patch, expr_add(pool, patch->first_row, row), column);
-    const Expr *offset = expr_add(pool, expr_times(pool, row, stage->tile.columns), column);
-    Value sum = loop_load(lowering->kernel, patch->sums, sum_address(patch, offset), NULL,
-                          patch->plan->lanes);
     const Expr *state = lower_wrap(lowering, fold->next->type, sum);
     if (!expr_is(fold->initial, 0)) {
-        state = expr_add(pool, state, expr_substitute(pool, fold->initial, (Bindings){indices}));
+        state = expr_add(lowering->pool, state,
+                         expr_substitute(lowering->pool, fold->initial, (Bindings){indices}));
     }
     lower_results(lowering, stage, (Bindings){indices, .states = &state});
+}
+
+static void finish_vector(const Patch *patch, const Expr *row, const Expr *column) {
+    ExprPool *pool = patch->lowering->pool;
+    const Expr *offset =
+        expr_add(pool, expr_times(pool, row, patch->plan->stage->tile.columns), column);
+    Value sum = loop_load(patch->lowering->kernel, patch->sums, sum_address(patch, offset), NULL,
+                          patch->plan->lanes);
+    store_results(patch, indices_at(patch, expr_add(pool, patch->first_row, row), column), sum);
+}
+
+static int epilogue_cost(ExprPool *pool, const Node *stage) {
+    ExprList parts = {0};
+    expr_list_parts(pool, stage->values.items, stage->values.count, &parts);
+    return expr_cost(&parts);
 }
 
 static void finish_ragged_row(const Patch *patch, const Expr *row) {
@@ -238,13 +284,15 @@ static void finish(const Patch *patch) {
     const Expr *most = expr_size(pool, tile.rows);
     const Expr *rows = expr_minimum(pool, most, expr_subtract(pool, plan->rows, patch->first_row));
     const Expr *row = lower_for_range(lowering, expr_size(pool, 0), rows, 1, most);
-    ExprList parts = {0};
-    expr_list_parts(pool, plan->stage->values.items, plan->stage->values.count, &parts);
-    if (expr_is(expr_remainder(pool, plan->columns, expr_size(pool, tile.columns)), 0) &&
-        expr_cost(&parts) <= UNROLLED_EPILOGUE_COST) {
+
+    if (!plan->ragged && epilogue_cost(pool, plan->stage) <= UNROLLED_EPILOGUE_COST) {
         for (int column = 0; column < tile.columns; column += plan->lanes) {
             finish_vector(patch, row, expr_size(pool, column));
         }
+    } else if (!plan->ragged) {
+        const Expr *vector = lower_for(lowering, expr_size(pool, tile.columns / plan->lanes));
+        finish_vector(patch, row, expr_times(pool, vector, plan->lanes));
+        lower_end(lowering);
     } else {
         finish_ragged_row(patch, row);
     }
@@ -255,6 +303,15 @@ static void emit_patch(const Patch *patch) {
     Lowering *lowering = patch->lowering;
     ExprPool *pool = lowering->pool;
     Points points = multiply(patch);
+    const Node *stage = patch->plan->stage;
+    if (expr_is(patch->parts, 1) && !patch->plan->ragged &&
+        shape_estimate(stage->steps) <= SHORT_STEPS &&
+        epilogue_cost(pool, stage) <= DIRECT_EPILOGUE_COST) {
+        FOR_EACH (point, points) {
+            store_results(patch, point->indices, loop_get(lowering->kernel, point->states[0]));
+        }
+        return;
+    }
     if (expr_is(patch->parts, 1)) {
         store_sums(patch, &points, false);
         finish(patch);
@@ -280,6 +337,10 @@ void contraction_emit(Lowering *lowering, const Contraction *plan, const Tiling 
     patch.sums->offset = lower_expr(lowering, scratch_offset);
     int loops = tiling_open(lowering, tiling, tile, position);
     patch.first_column = expr_times(pool, position[plan->first_row + 1], stage->tile.columns);
+    if (!plan->ragged) {
+        patch.first_column = expr_minimum(pool, patch.first_column,
+                                          expr_plus(pool, plan->columns, -stage->tile.columns));
+    }
     // With no steps there is still a result.
     patch.parts = expr_maximum(pool, tiling_count(pool, &plan->steps), expr_size(pool, 1));
     patch.part = lower_for(lowering, patch.parts);

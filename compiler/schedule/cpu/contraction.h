@@ -19,6 +19,7 @@ typedef struct {
     Shape blocks;  // the batch, the groups and the panels
     double block_cost;
     const Expr *prefetched; // the right factor's load, if its next part is worth fetching early
+    bool ragged; // the last panel runs past the columns, into the padding that packing gave it
     int64_t scratch_bytes;
 } Contraction;
 

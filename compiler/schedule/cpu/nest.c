@@ -7,6 +7,7 @@ enum {
     // A stage that costs more than this is not repeated across a block.
     CHEAP_STAGE_COST = 24,
     INDEPENDENT_STATES = 4,
+    MAX_SCATTER_VECTORS = 8,
     MAX_SELECTOR_EXTENT = 6,
     MAX_UNROLLED_POINTS = 36,
 };
@@ -66,6 +67,15 @@ static void plan_windows(Nest *nest) {
     } else if (across >= 0) {
         nest->columns = largest_divisor(stage->domain.dims[across], nest->vectors.lanes, most);
     }
+}
+
+// Each step of a scatter goes elsewhere, so it takes a wide run of columns with it. Two runs
+// remain, for the threads.
+static void plan_scatter(Nest *nest) {
+    const Expr *extent = nest->stage->domain.dims[nest->vectors.dimension];
+    int64_t vectors = expr_estimate(extent) / nest->vectors.lanes;
+    nest->columns = largest_divisor(extent, nest->vectors.lanes,
+                                    (int)smaller(larger(vectors / 2, 1), MAX_SCATTER_VECTORS));
 }
 
 static void plan_reduction(Nest *nest, bool cheap) {
@@ -134,6 +144,9 @@ Nest nest_plan(Graph *graph, const Machine *machine, Node *stage, int first) {
         plan_reduction(&nest, cheap);
     } else if (stage->folds.count && cheap) {
         plan_windows(&nest);
+    } else if (stage->kind == NODE_SCATTER && stage->steps.rank && nest.vectors.lanes > 1 &&
+               cheap) {
+        plan_scatter(&nest);
     } else if (is_map && !nest.unrolled && nest.vectors.lanes > 1 && cheap) {
         plan_transposition(graph, &nest, &parts);
     }
@@ -158,11 +171,13 @@ const Expr **nest_shifted(Lowering *lowering, const Node *stage, const Expr *con
     return shifted;
 }
 
-static void emit_scatter(Lowering *lowering, const Node *stage, const Expr **indices) {
+static void emit_scatter(Lowering *lowering, const Node *stage, const Points *points) {
     const Expr *steps[MAX_LOOPS];
     Tiling whole = tiling_whole(stage->steps);
     int loops = tiling_open(lowering, &whole, expr_size(lowering->pool, 0), steps);
-    lower_results(lowering, stage, (Bindings){indices, steps});
+    FOR_EACH (point, *points) {
+        lower_results(lowering, stage, (Bindings){point->indices, steps});
+    }
     tiling_close(lowering, loops);
 }
 
@@ -201,14 +216,13 @@ static void emit_points(Lowering *lowering, const Nest *nest, const Expr **origi
     if (stage->folds.count) {
         points_sweep(lowering, stage, &points, &(Sweep){.loops = stage->steps, .across = -1});
     }
+    if (stage->kind == NODE_SCATTER) {
+        emit_scatter(lowering, stage, &points);
+        return;
+    }
     FOR_EACH (point, points) {
-        if (stage->kind == NODE_SCATTER) {
-            emit_scatter(lowering, stage, point->indices);
-        } else {
-            lower_results(
-                lowering, stage,
-                (Bindings){point->indices, .states = point_states(lowering, stage, point)});
-        }
+        lower_results(lowering, stage,
+                      (Bindings){point->indices, .states = point_states(lowering, stage, point)});
     }
 }
 
