@@ -1,5 +1,7 @@
 // From the last node to the first, each is either substituted into the one kernel that reads it, or
 // starts a kernel of its own. Decisions come first and substitution last, so time stays linear.
+#include <math.h>
+
 #include "compiler/passes/passes.h"
 
 enum {
@@ -34,6 +36,7 @@ typedef struct {
     Graph *graph;
     ExprPool *pool;
     int max_bindings;
+    double max_padding_reads;
     Use *uses; // by tensor id
     LIST(Root *) roots;
     Rewriter rewriter;
@@ -128,7 +131,7 @@ bool expr_is_padding(const Expr *value) {
            value->operands[1]->op == OP_READ && !value->operands[2]->indices;
 }
 
-static bool repeats_little_work(const Node *node, const Use *use, int cost) {
+static bool repeats_little_work(const Fuser *fuser, const Node *node, const Use *use, int cost) {
     const Root *root = use->root;
     double visits = (double)shape_estimate(root->node->domain);
     if (use->in_steps) {
@@ -139,7 +142,7 @@ static bool repeats_little_work(const Node *node, const Use *use, int cost) {
         return false; // so that the producer keeps its epilogue, and the padding stays a plain copy
     }
     if (expr_is_padding(node->values.items[0])) {
-        return repeats <= MAX_PADDING_READS;
+        return repeats <= fuser->max_padding_reads;
     }
     return repeats <= (cost <= CHEAP_COST && !use->in_steps ? 2 : 1);
 }
@@ -167,7 +170,7 @@ static bool can_inline(const Fuser *fuser, const Block *block, Node *node) {
         return false;
     }
     return node->folds.count ? can_take_epilogue(fuser, node, use)
-                             : repeats_little_work(node, use, cost);
+                             : repeats_little_work(fuser, node, use, cost);
 }
 
 static void decide(Fuser *fuser, const Block *block, Node *node) {
@@ -232,6 +235,8 @@ void pass_fuse(Graph *graph, const Target *target) {
         .graph = graph,
         .pool = graph->pool,
         .max_bindings = target->bindings ? (int)target->bindings : MAX_CPU_BINDINGS,
+        // A GPU checks it once for a whole tile, on the way into shared memory.
+        .max_padding_reads = target->family == TARGET_VULKAN ? INFINITY : MAX_PADDING_READS,
         .uses = NEW_ARRAY(graph->arena, Use, graph->tensor_count),
     };
     FOR_EACH (result, graph->results) {

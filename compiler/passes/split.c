@@ -10,6 +10,8 @@ enum {
     // A GPU also has to bound the trips of one invocation.
     GPU_LONG_STEPS = 8192,
     GPU_PIECE_STEPS = 2048,
+    GPU_ORDERED_PIECE_STEPS = 64, // which one invocation takes alone
+    GPU_FEW_RESULTS = 4,
 };
 
 typedef struct {
@@ -55,6 +57,17 @@ static void start_from_first_item(Graph *graph, Node *partial, const Expr *valid
     partial->ordered = true;
 }
 
+// A product stays one, so that a contraction's pieces are tiled too.
+static const Expr *mask_item(ExprPool *pool, const Node *node, Fold piece, const Expr *valid) {
+    const Expr *factors[2];
+    if (!fold_factors(node, factors) || piece.item->op != OP_MULTIPLY) {
+        return expr_select(pool, valid, piece.item, piece.initial);
+    }
+    const Expr *zero = expr_integer(pool, piece.item->type, 0);
+    const Expr *left = expr_select(pool, valid, piece.item->operands[0], piece.initial);
+    return expr_multiply(pool, left, expr_select(pool, valid, piece.item->operands[1], zero));
+}
+
 // A node that folds each piece of `node`'s steps. The piece is its first dimension.
 static Node *fold_pieces(Graph *graph, const Node *node, const Expr *total, int64_t length) {
     ExprPool *pool = graph->pool;
@@ -78,7 +91,7 @@ static Node *fold_pieces(Graph *graph, const Node *node, const Expr *total, int6
         if (simple) {
             Op op = OP_ADD;
             fold.initial = fold_identity(pool, node, i, &op);
-            fold.item = expr_select(pool, valid, fold.item, fold.initial);
+            fold.item = mask_item(pool, node, fold, valid);
         }
         PUSH(graph->arena, &partial->folds, fold);
         node_add_value(graph, partial, expr_leaf(pool, OP_STATE, fold.next->type, i));
@@ -103,6 +116,16 @@ static void split(Graph *graph, Node *node, int64_t wanted) {
     }
 }
 
+static void split_for_gpu(Graph *graph, Node *node) {
+    bool simple = folds_are_simple(graph->pool, node);
+    // One workgroup must not be left with all of a tensor of unknown size.
+    bool may_be_long = shape_estimate(node->domain) <= GPU_FEW_RESULTS &&
+                       shape_count(graph->pool, node->steps)->max > GPU_LONG_STEPS;
+    for (; may_be_long || shape_estimate(node->steps) > GPU_LONG_STEPS; may_be_long = false) {
+        split(graph, node, simple ? GPU_PIECE_STEPS : GPU_ORDERED_PIECE_STEPS);
+    }
+}
+
 static bool split_if_long(void *context, Node *node) {
     const Splitter *splitter = context;
     if (node->kind != NODE_COMPUTE || node->ordered || node->domain.rank == MAX_LOOPS) {
@@ -114,9 +137,7 @@ static bool split_if_long(void *context, Node *node) {
         }
     }
     if (splitter->target->family == TARGET_VULKAN) {
-        while (shape_estimate(node->steps) > GPU_LONG_STEPS) {
-            split(splitter->graph, node, GPU_PIECE_STEPS);
-        }
+        split_for_gpu(splitter->graph, node);
     } else if (shape_estimate(node->domain) <= CPU_FEW_RESULTS &&
                shape_estimate(node->steps) >= CPU_LONG_STEPS) {
         split(splitter->graph, node, CPU_PIECE_STEPS);
