@@ -75,8 +75,8 @@ static uint32_t column_dimensions(const Node *node) {
     for (int side = 0; side < 2 && fold_factors(node, factors); side++) {
         const Expr *read =
             factors[side]->op == OP_CONVERT ? factors[side]->operands[0] : factors[side];
-        if (read->op == OP_READ) {
-            columns |= innermost(read, OP_INDEX) & ~factors[1 - side]->indices;
+        if (read->op == OP_READ && (innermost(read, OP_INDEX) & ~factors[1 - side]->indices)) {
+            columns |= innermost(read, OP_INDEX);
         }
     }
     return columns;

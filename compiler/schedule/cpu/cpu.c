@@ -68,7 +68,7 @@ Kernel *cpu_schedule(const Executable *executable, const Target *target) {
         contraction_emit(&lowering, &schedule.contraction, &schedule.tiling, tile,
                          expr_size(lowering.pool, 0));
     } else {
-        nest_emit(&lowering, &schedule.nest, &schedule.tiling, tile, NULL);
+        nest_emit(&lowering, &schedule.nest, &schedule.tiling, tile);
     }
     lower_end(&lowering);
     loop_finish(kernel);

@@ -40,7 +40,7 @@ static void plan_transposition(Graph *graph, Nest *nest, const ExprList *parts) 
             is_contiguous(graph->pool, load->operands[0], across)) {
             continue;
         }
-        for (int i = nest->first; i < stage->domain.rank; i++) {
+        for (int i = 0; i < stage->domain.rank; i++) {
             if (spans(stage->domain.dims[i], lanes) && spans(across->operands[0], lanes) &&
                 is_contiguous(graph->pool, load->operands[0], counter_of(graph->pool, stage, i))) {
                 nest->transposed = load;
@@ -59,8 +59,7 @@ static void plan_windows(Nest *nest) {
     int last = stage->domain.rank - 1;
     int dimension = across == last ? last - 1 : last;
     int most = nest->machine->registers / 4 / stage->folds.count;
-    if (dimension >= nest->first && spans(stage->domain.dims[dimension], INDEPENDENT_STATES) &&
-        most > 1) {
+    if (dimension >= 0 && spans(stage->domain.dims[dimension], INDEPENDENT_STATES) && most > 1) {
         const Expr *extent = stage->domain.dims[dimension];
         nest->row_dimension = dimension;
         nest->rows = (int)ceil_divide(extent->value, ceil_divide(extent->value, most));
@@ -84,7 +83,8 @@ static void plan_reduction(Nest *nest, bool cheap) {
     int64_t vectors =
         expr_estimate(stage->steps.dims[nest->vectors.dimension]) / nest->vectors.lanes;
     int rows = (int)smaller(nest->vectors.lanes, nest->machine->registers / 4);
-    if (cheap && last >= nest->first && spans(stage->domain.dims[last], 2 * rows) &&
+    if (cheap && last >= 0 &&
+        (spans(stage->domain.dims[last], 2 * rows) || expr_is(stage->domain.dims[last], rows)) &&
         stage->folds.count == 1) {
         nest->row_dimension = last;
         nest->rows = rows;
@@ -94,13 +94,13 @@ static void plan_reduction(Nest *nest, bool cheap) {
 }
 
 // A short dimension that selects between expressions. Unrolled, each point computes only its own.
-static uint32_t find_selectors(const Node *stage, const ExprList *parts, int first) {
+static uint32_t find_selectors(const Node *stage, const ExprList *parts) {
     uint32_t selectors = 0;
     int64_t points = 1;
     FOR_EACH (part, *parts) {
         const Expr *condition = (*part)->op == OP_SELECT ? (*part)->operands[0] : NULL;
         if (!condition || condition->uses || __builtin_popcount(condition->indices) != 1 ||
-            (condition->indices & selectors) || __builtin_ctz(condition->indices) < first) {
+            (condition->indices & selectors)) {
             continue;
         }
         const Expr *extent = stage->domain.dims[__builtin_ctz(condition->indices)];
@@ -132,13 +132,12 @@ static int block_extent(const Nest *nest, int dimension) {
     return dimension == nest->row_dimension ? nest->rows : 1;
 }
 
-Nest nest_plan(Graph *graph, const Machine *machine, Node *stage, int first) {
-    Nest nest = {stage, machine, first, .row_dimension = -1, .rows = 1, .columns = 1};
+Nest nest_plan(Graph *graph, const Machine *machine, Node *stage) {
+    Nest nest = {stage, machine, .row_dimension = -1, .rows = 1, .columns = 1};
     ExprList parts = node_parts(graph, stage);
     bool is_map = stage->kind == NODE_COMPUTE && !stage->folds.count;
-    nest.unrolled =
-        is_map && is_plain_arithmetic(&parts) ? find_selectors(stage, &parts, first) : 0;
-    nest.vectors = vectors_choose(graph, machine, stage, nest.unrolled | ((1U << first) - 1));
+    nest.unrolled = is_map && is_plain_arithmetic(&parts) ? find_selectors(stage, &parts) : 0;
+    nest.vectors = vectors_choose(graph, machine, stage, nest.unrolled);
     bool cheap = expr_cost(&parts) <= CHEAP_STAGE_COST;
     if (nest.vectors.op == OP_STEP) {
         plan_reduction(&nest, cheap);
@@ -150,11 +149,11 @@ Nest nest_plan(Graph *graph, const Machine *machine, Node *stage, int first) {
     } else if (is_map && !nest.unrolled && nest.vectors.lanes > 1 && cheap) {
         plan_transposition(graph, &nest, &parts);
     }
-    nest.blocks = shape_of(graph, stage->domain.rank - first, stage->domain.dims + first);
+    nest.blocks = shape_of(graph, stage->domain.rank, stage->domain.dims);
     nest.block_cost = nest.vectors.cost;
     for (int i = 0; i < nest.blocks.rank; i++) {
-        int extent = block_extent(&nest, first + i);
-        if (!(nest.unrolled >> (first + i) & 1)) {
+        int extent = block_extent(&nest, i);
+        if (!(nest.unrolled >> i & 1)) {
             nest.block_cost *= (double)smaller(extent, expr_estimate(nest.blocks.dims[i]));
         }
         nest.blocks.dims[i] = expr_ceil_divide(graph->pool, nest.blocks.dims[i], extent);
@@ -248,17 +247,14 @@ static void emit_with_tail(Lowering *lowering, const Nest *nest, const Expr **or
     }
 }
 
-void nest_emit(Lowering *lowering, const Nest *nest, const Tiling *tiling, const Expr *tile,
-               const Expr *const *given) {
+void nest_emit(Lowering *lowering, const Nest *nest, const Tiling *tiling, const Expr *tile) {
     ExprPool *pool = lowering->pool;
     const Node *stage = nest->stage;
     const Expr *origin[MAX_LOOPS];
-    for (int i = 0; i < nest->first; i++) {
-        origin[i] = given[i];
-    }
-    int loops = tiling_open(lowering, tiling, tile, origin + nest->first);
+
+    int loops = tiling_open(lowering, tiling, tile, origin);
     bool has_tail = false;
-    for (int i = nest->first; i < stage->domain.rank; i++) {
+    for (int i = 0; i < stage->domain.rank; i++) {
         const Expr *extent = stage->domain.dims[i];
         int length = block_extent(nest, i);
         origin[i] = expr_times(pool, origin[i], length);

@@ -9,20 +9,19 @@
 typedef struct {
     Node *stage;
     const Machine *machine;
-    int first; // dimensions before this one are given
+
     Vectors vectors;
     int row_dimension; // -1 if there is none
     int rows, columns;
     uint32_t unrolled;      // dimensions that a block covers whole
     const Expr *transposed; // a load that is read along the rows, and turned in registers
-    Shape blocks;           // how many there are, along dimension `first` and those after it
+    Shape blocks;           // how many there are along each dimension
     double block_cost;
 } Nest;
 
-Nest nest_plan(Graph *graph, const Machine *machine, Node *stage, int first);
-// Emits one tile of the nest's blocks. `given` holds the dimensions before `first`.
-void nest_emit(Lowering *lowering, const Nest *nest, const Tiling *tiling, const Expr *tile,
-               const Expr *const *given);
+Nest nest_plan(Graph *graph, const Machine *machine, Node *stage);
+// Emits one tile of the nest's blocks.
+void nest_emit(Lowering *lowering, const Nest *nest, const Tiling *tiling, const Expr *tile);
 
 // The blocks, from the position of their first point.
 void nest_emit_reduction(Lowering *lowering, const Nest *nest, const Expr **origin);

@@ -2,14 +2,23 @@
 
 #include "base/integer.h"
 
-enum { MIN_BATCH = 6, MAX_BATCH = 48 };
+enum {
+    MIN_BATCH = 6,
+    MAX_BATCH = 48,
+    // Short rows go in bundles, which hides the latency of folding each one's lanes.
+    BUNDLE_ROWS = 8,
+    SHORT_ROW_POINTS = 512,
+};
 
 typedef struct {
     const Executable *executable;
     const Machine *machine;
     Rows *rows;
-    bool *batched;     // by tensor id: a contraction touches this local, so it holds a whole batch
-    const Expr *place; // of the row in its batch
+    int row_rank;
+    bool *batched; // by tensor id: a contraction touches this local, so it holds a whole batch
+    // The row's place in its batch and in its bundle, for the stage that is being moved.
+    const Expr *batch_place, *bundle_place;
+    const Expr *indices[MAX_LOOPS + 1]; // what its indices become
     Rewriter rewriter;
 } Planner;
 
@@ -65,6 +74,8 @@ static int64_t choose_batch(const Planner *planner, const Expr *extent, int64_t 
             }
             cycles += step * (double)node_estimate(*stage) / larger((*stage)->tile.columns, 1);
         }
+        // Bundles that overhang a batch are wasted work.
+        cycles *= 1 + (0.25 * (double)(round_up(batch, BUNDLE_ROWS) - batch) / (double)batch);
         cycles *= expr_is_constant(extent) ? (double)ceil_divide(extent->value, batch)
                                            : 1.0 / (double)batch;
         if (batch == most || cycles < least) {
@@ -75,62 +86,94 @@ static int64_t choose_batch(const Planner *planner, const Expr *extent, int64_t 
     return best;
 }
 
-static const Expr *batched_address(const Planner *planner, const Tensor *tensor,
-                                   const Expr *address) {
-    ExprPool *pool = planner->executable->graph->pool;
-    return planner->batched[tensor->id]
-               ? expr_add(pool, address, expr_multiply(pool, planner->place, tensor->shape.dims[0]))
-               : address;
+static int64_t choose_bundle(const Planner *planner) {
+    int64_t longest = 0;
+    FOR_EACH (stage, planner->executable->graph->body.nodes) {
+        Shape row = {planner->row_rank, (*stage)->domain.dims};
+        if (!(*stage)->tile.rows) {
+            longest = larger(longest, node_estimate(*stage) / larger(shape_estimate(row), 1));
+        }
+    }
+    int64_t least = planner->row_rank == 2 ? BUNDLE_ROWS : 4 * BUNDLE_ROWS;
+    return longest <= SHORT_ROW_POINTS && expr_estimate(planner->rows->extent) >= least
+               ? BUNDLE_ROWS
+               : 1;
 }
 
-static const Expr *load_from_batch(void *context, const Expr *expr) {
+static const Expr *move_address(Planner *planner, const Tensor *tensor, const Expr *address) {
+    ExprPool *pool = planner->executable->graph->pool;
+    address = expr_rewrite(&planner->rewriter, address);
+    if (!is_local(planner->executable, tensor)) {
+        return address;
+    }
+    const Expr *place = planner->batched[tensor->id] ? planner->batch_place : planner->bundle_place;
+    return expr_add(pool, address, expr_multiply(pool, place, tensor->shape.dims[0]));
+}
+
+static const Expr *move_rule(void *context, const Expr *expr) {
     Planner *planner = context;
     if (expr->op != OP_LOAD) {
-        return NULL;
+        return expr->op == OP_INDEX ? planner->indices[expr->value] : NULL;
     }
-    const Expr *address = expr_rewrite(&planner->rewriter, expr->operands[0]);
-    address = batched_address(planner, expr->tensor, address);
+    const Expr *address = move_address(planner, expr->tensor, expr->operands[0]);
     return expr_load(planner->executable->graph->pool, expr->tensor, address,
                      expr_rewrite(&planner->rewriter, expr->operands[1]));
 }
 
-static Node *in_batch(Planner *planner, const Node *original) {
+// The stage for one range of rows, which is its dimension 0.
+static Node *for_range(Planner *planner, const Node *original, const RowRange *range) {
     Graph *graph = planner->executable->graph;
     ExprPool *pool = graph->pool;
     const Rows *rows = planner->rows;
+    int skipped = planner->row_rank - 1;
     Node *stage = node_copy(graph, original);
-    planner->rewriter = expr_rewriter(pool, load_from_batch, planner);
-    node_rewrite(graph, stage, &planner->rewriter);
-    stage->position.items[0] =
-        batched_address(planner, stage->results.items[0], stage->position.items[0]);
-    if (stage->tile.rows) {
-        const Expr *columns = stage->domain.dims[2];
-        stage->domain = shape_of(graph, 2, (const Expr *[]){rows->count, columns});
-        const Expr **counters = shape_counters(pool, OP_INDEX, stage->domain);
-        const Expr *indices[] = {rows->outer, expr_add(pool, rows->first, counters[0]),
-                                 counters[1]};
-        node_substitute(graph, stage, (Bindings){.indices = indices});
-        double cycles = 0;
-        stage->tile.rows = best_tile_rows(planner->machine, stage, rows->batch, &cycles);
+    stage->domain = shape_of(graph, stage->domain.rank - skipped, stage->domain.dims + skipped);
+    stage->domain.dims[0] = range->count;
+    const Expr **counters = shape_counters(pool, OP_INDEX, stage->domain);
+    planner->indices[0] = rows->outer;
+    for (int i = 0; i < stage->domain.rank; i++) {
+        planner->indices[i + skipped] = counters[i];
     }
+    const Expr *row = expr_add(pool, range->first, counters[0]);
+    planner->bundle_place = counters[0];
+    if (!expr_is_constant(rows->extent) && range == &rows->bundle && range->most > 1) {
+        // A bundle that runs past the end does the last row again.
+        const Expr *end = expr_add(pool, rows->batch.first, rows->batch.count);
+        row = expr_minimum(pool, row, expr_plus(pool, end, -1));
+    }
+    planner->batch_place = expr_subtract(pool, row, rows->batch.first);
+    planner->indices[skipped] = row;
+    planner->rewriter = expr_rewriter(pool, move_rule, planner);
+    stage->position.count = 0;
+    node_rewrite(graph, stage, &planner->rewriter);
+    PUSH(graph->arena, &stage->position,
+         move_address(planner, stage->results.items[0], original->position.items[0]));
+
     return stage;
 }
 
-static void plan_batches(Planner *planner) {
+static void plan_ranges(Planner *planner) {
     const Executable *executable = planner->executable;
     Graph *graph = executable->graph;
     ExprPool *pool = graph->pool;
     Rows *rows = planner->rows;
-    const Expr *extent = graph->body.nodes.items[0]->domain.dims[1];
-    rows->batch = choose_batch(planner, extent, find_batched_locals(planner));
-    const Expr *batches = expr_ceil_divide(pool, extent, rows->batch);
-    rows->blocks = shape_of(graph, 2, (const Expr *[]){executable->rows, batches});
+    const Expr *extent = graph->body.nodes.items[0]->domain.dims[planner->row_rank - 1];
+    const Expr *outer = planner->row_rank == 2 ? executable->rows : expr_size(pool, 1);
+    rows->extent = extent;
+    int64_t bundle = choose_bundle(planner);
+    int64_t batch = planner->row_rank == 2
+                        ? choose_batch(planner, extent, find_batched_locals(planner))
+                        : bundle;
+    bundle = batch >= bundle ? bundle : 1;
+    rows->blocks =
+        shape_of(graph, 2, (const Expr *[]){outer, expr_ceil_divide(pool, extent, batch)});
     int number = executable->scalar_count;
-    rows->outer = expr_symbol(pool, number, 0, larger(executable->rows->max - 1, 0));
-    rows->first = expr_symbol(pool, number + 1, 0, extent->max);
-    rows->count = expr_is_constant(extent) ? expr_size(pool, rows->batch)
-                                           : expr_symbol(pool, number + 2, 1, rows->batch);
-    planner->place = expr_subtract(pool, expr_counter(pool, OP_INDEX, 1, extent), rows->first);
+    rows->outer = expr_symbol(pool, number, 0, larger(outer->max - 1, 0));
+    rows->batch = (RowRange){batch, expr_symbol(pool, number + 1, 0, extent->max),
+                             expr_is_constant(extent) ? expr_size(pool, batch)
+                                                      : expr_symbol(pool, number + 2, 1, batch)};
+    rows->bundle =
+        (RowRange){bundle, expr_symbol(pool, number + 3, 0, extent->max), expr_size(pool, bundle)};
 }
 
 static void plan_scratch(const Planner *planner, int64_t sum_bytes) {
@@ -142,8 +185,9 @@ static void plan_scratch(const Planner *planner, int64_t sum_bytes) {
     const Expr *offset = expr_size(pool, 0);
     for (int i = 0; i < executable->locals.count; i++) {
         const Tensor *local = executable->locals.items[i];
-        const Expr *bytes = expr_times(pool, tensor_bytes(pool, local),
-                                       planner->batched[local->id] ? rows->batch : 1);
+        const Expr *bytes =
+            expr_times(pool, tensor_bytes(pool, local),
+                       planner->batched[local->id] ? rows->batch.most : rows->bundle.most);
         rows->local_offsets[i] = offset;
         offset = expr_add(
             pool, offset,
@@ -155,83 +199,84 @@ static void plan_scratch(const Planner *planner, int64_t sum_bytes) {
 
 Rows rows_plan(const Executable *executable, const Machine *machine) {
     Graph *graph = executable->graph;
-    Rows rows = {NEW_ARRAY(graph->arena, RowStage, graph->body.nodes.count),
-                 shape_of(graph, 1, &executable->rows)};
+    Rows rows = {NEW_ARRAY(graph->arena, RowStage, graph->body.nodes.count)};
     Planner planner = {executable, machine, &rows,
+                       stages_row_rank(graph->body.nodes.items, graph->body.nodes.count),
                        NEW_ARRAY(graph->arena, bool, graph->tensor_count)};
-    if (stages_row_rank(graph->body.nodes.items, graph->body.nodes.count) == 2) {
-        plan_batches(&planner);
-    }
+    plan_ranges(&planner);
     int64_t sum_bytes = 0;
     for (int i = 0; i < graph->body.nodes.count; i++) {
-        Node *stage = graph->body.nodes.items[i];
+        const Node *original = graph->body.nodes.items[i];
         RowStage *plan = &rows.stages[i];
-        stage = rows.batch ? in_batch(&planner, stage) : stage;
-        if (stage->tile.rows) {
+        if (original->tile.rows) {
+            Node *stage = for_range(&planner, original, &rows.batch);
+            double cycles = 0;
+            stage->tile.rows = best_tile_rows(machine, stage, rows.batch.most, &cycles);
             plan->contraction = contraction_plan(graph, machine, stage, false);
             rows.block_cost +=
                 plan->contraction.block_cost * (double)shape_estimate(plan->contraction.blocks);
             sum_bytes = larger(sum_bytes, plan->contraction.scratch_bytes);
         } else {
-            plan->nest = nest_plan(graph, machine, stage, rows.blocks.rank);
+            plan->nest = nest_plan(graph, machine, for_range(&planner, original, &rows.bundle));
             rows.block_cost += plan->nest.block_cost * (double)shape_estimate(plan->nest.blocks) *
-                               (double)larger(rows.batch, 1);
+                               (double)ceil_divide(rows.batch.most, rows.bundle.most);
         }
     }
     plan_scratch(&planner, sum_bytes);
     return rows;
 }
 
-// Emits the stages from `number` up to the next contraction, for one row. Returns where it stopped.
-static int emit_nests(Lowering *lowering, const Rows *rows, int number, const Expr *const *row) {
+// Where range `number` starts among `count` rows. If they are static, the last range steps back
+// over its neighbour, whose results it writes again.
+static const Expr *range_start(ExprPool *pool, const RowRange *range, const Expr *number,
+                               const Expr *count) {
+    const Expr *first = expr_times(pool, number, range->most);
+    return expr_is_constant(count) ? expr_minimum(pool, first, expr_plus(pool, count, -range->most))
+                                   : first;
+}
+
+// Emits the stages from `number` up to the next contraction. Returns where it stopped.
+static int emit_bundles(Lowering *lowering, const Rows *rows, int number) {
+    ExprPool *pool = lowering->pool;
+    const Expr *bundle =
+        lower_for(lowering, expr_ceil_divide(pool, rows->batch.count, rows->bundle.most));
+    const Expr *start = range_start(pool, &rows->bundle, bundle, rows->batch.count);
+    lower_define(lowering, rows->bundle.first, expr_add(pool, rows->batch.first, start));
     for (;
          number < lowering->executable->graph->body.nodes.count && rows->stages[number].nest.stage;
          number++) {
         const Nest *nest = &rows->stages[number].nest;
         Tiling whole = tiling_whole(nest->blocks);
-        nest_emit(lowering, nest, &whole, expr_size(lowering->pool, 0), row);
+        nest_emit(lowering, nest, &whole, expr_size(pool, 0));
     }
+    lower_end(lowering);
     return number;
 }
 
-static void emit_batch(Lowering *lowering, const Rows *rows, const Expr *const *position) {
+void rows_emit(Lowering *lowering, const Rows *rows, const Expr *const *position) {
     ExprPool *pool = lowering->pool;
     const Executable *executable = lowering->executable;
-    const Expr *extent = executable->graph->body.nodes.items[0]->domain.dims[1];
-    const Expr *first = expr_times(pool, position[1], rows->batch);
-    if (expr_is_constant(extent)) {
-        // The last batch steps back over its neighbour, whose results it writes again.
-        first = expr_minimum(pool, first, expr_plus(pool, extent, -rows->batch));
-    } else {
-        const Expr *left = expr_subtract(pool, extent, first);
-        lower_define(lowering, rows->count, expr_minimum(pool, left, expr_size(pool, rows->batch)));
-    }
-    lower_define(lowering, rows->outer, position[0]);
-    lower_define(lowering, rows->first, first);
-    for (int number = 0; number < executable->graph->body.nodes.count;) {
-        const Contraction *contraction = &rows->stages[number].contraction;
-        if (contraction->stage) {
-            Tiling whole = tiling_whole(contraction->blocks);
-            contraction_emit(lowering, contraction, &whole, expr_size(pool, 0),
-                             rows->local_offsets[executable->locals.count]);
-            number++;
-            continue;
-        }
-        const Expr *row = expr_add(pool, rows->first, lower_for(lowering, rows->count));
-        number = emit_nests(lowering, rows, number, (const Expr *[]){rows->outer, row});
-        lower_end(lowering);
-    }
-}
-
-void rows_emit(Lowering *lowering, const Rows *rows, const Expr *const *position) {
-    const TensorList *locals = &lowering->executable->locals;
-    for (int i = 0; i < locals->count; i++) {
-        lowering->kernel->memories.items[locals->items[i]->id]->offset =
+    for (int i = 0; i < executable->locals.count; i++) {
+        lowering->kernel->memories.items[executable->locals.items[i]->id]->offset =
             lower_expr(lowering, rows->local_offsets[i]);
     }
-    if (rows->batch) {
-        emit_batch(lowering, rows, position);
-    } else {
-        emit_nests(lowering, rows, 0, position);
+    const Expr *first = range_start(pool, &rows->batch, position[1], rows->extent);
+    lower_define(lowering, rows->outer, position[0]);
+    lower_define(lowering, rows->batch.first, first);
+    if (!expr_is_constant(rows->batch.count)) {
+        const Expr *left = expr_subtract(pool, rows->extent, first);
+        lower_define(lowering, rows->batch.count,
+                     expr_minimum(pool, left, expr_size(pool, rows->batch.most)));
+    }
+    for (int number = 0; number < executable->graph->body.nodes.count;) {
+        const Contraction *contraction = &rows->stages[number].contraction;
+        if (!contraction->stage) {
+            number = emit_bundles(lowering, rows, number);
+            continue;
+        }
+        Tiling whole = tiling_whole(contraction->blocks);
+        contraction_emit(lowering, contraction, &whole, expr_size(pool, 0),
+                         rows->local_offsets[executable->locals.count]);
+        number++;
     }
 }

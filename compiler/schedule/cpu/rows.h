@@ -1,5 +1,6 @@
-// The CPU's schedule for an executable of several stages. A row passes through all of them while it
-// is in cache. Contractions need several rows at once, so with those, rows go in batches.
+// The CPU's schedule for an executable of several stages. A few rows at a time pass through all of
+// them while they are in cache. Contractions take a batch of rows, and the stages between them a
+// bundle, whose rows are worked on side by side.
 #pragma once
 
 #include "compiler/schedule/cpu/contraction.h"
@@ -10,13 +11,19 @@ typedef struct {
     Nest nest;
 } RowStage;
 
+// Consecutive rows. Their first, and their count if it is not static, are symbols.
+typedef struct {
+    int64_t most;
+    const Expr *first, *count;
+} RowRange;
+
 typedef struct {
     RowStage *stages;
-    Shape blocks; // the rows; or, in batches, dimension 0 and the batches along dimension 1
+    const Expr *extent; // of the dimension along which batches run
+    Shape blocks;       // the dimension before that one, and the batches
     double block_cost;
-    int64_t batch; // 0 if there are no batches
-    // Symbols for dimension 0, and for a batch's first row and its number of rows.
-    const Expr *outer, *first, *count;
+    const Expr *outer; // a symbol for the first of those
+    RowRange batch, bundle;
     const Expr **local_offsets; // in scratch; the last is that of a contraction's sums
     const Expr *scratch_bytes;
 } Rows;
