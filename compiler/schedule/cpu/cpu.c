@@ -38,7 +38,7 @@ static Schedule plan_schedule(const Executable *executable, const Target *target
             tile_blocks(pool, schedule.contraction.blocks, schedule.contraction.block_cost);
         schedule.scratch_bytes = expr_size(pool, schedule.contraction.scratch_bytes);
     } else {
-        schedule.nest = nest_plan(graph, machine, stage, 0);
+        schedule.nest = nest_plan(graph, machine, stage);
         schedule.tiling = tile_blocks(pool, schedule.nest.blocks, schedule.nest.block_cost);
     }
     return schedule;
