@@ -12,30 +12,32 @@ void repair_discard(Coordinator *coordinator, Database *database, const Digest *
     blob_discard(database, digest, &ignored);
 }
 
-bool repair_has_workers(Coordinator *coordinator, const Digest *compiler) {
+static bool has_workers(Coordinator *coordinator, const Digest *compiler) {
     return coordinator->owner ? digest_equal(compiler, &coordinator->options.compiler)
                               : crews_alive(&coordinator->crews, compiler, stopwatch_seconds());
 }
 
 Status repair_start(Coordinator *coordinator, Database *index, const Digest *digest,
                     bool *repairing, Error *error) {
-    int64_t job = 0;
+    *repairing = false;
+    SCOPED(Rows) rows = SELECT(index, QUERY_MAKERS_OF_BLOB, digest);
     Digest compiler;
-    Digest source;
-    SCOPED(Rows) rows = SELECT(index, QUERY_JOB_OF_OUTPUT, digest);
-    while (!job && rows_next(&rows)) {
-        compiler = rows_digest(&rows, 1);
-        source = rows_digest(&rows, 2);
-        job = repair_has_workers(coordinator, &compiler) ? rows_integer(&rows, 0) : 0;
+    while (!*repairing && rows_next(&rows)) {
+        compiler = rows_digest(&rows, 2);
+        *repairing = has_workers(coordinator, &compiler);
     }
-    Rows_release(&rows);
-    *repairing = job != 0;
-    if (!job || SELECT_INTEGER(index, QUERY_JOB_WAITERS, job)) {
+    if (!*repairing || SELECT_INTEGER(index, QUERY_JOB_WAITERS, rows_integer(&rows, 0)) ||
+        SELECT_INTEGER(index, QUERY_JOB_WAITERS, rows_integer(&rows, 1))) {
         return database_status(index, error);
     }
+    // From the shard job on, since a variant's executable may be lost too. What is whole is
+    // skipped.
+    int64_t shard = rows_integer(&rows, 1);
+    Digest source = rows_digest(&rows, 3);
+    Rows_release(&rows);
     SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_WRITE);
-    queue_need_job(
-        index, queue_add_errand(index, &compiler, coordinator->owner, &source, time_now()), job);
+    int64_t errand = queue_add_errand(index, &compiler, coordinator->owner, &source, time_now());
+    queue_need_job(index, errand, shard);
     coordinator->had_builds = true;
     TRY(transaction_commit(&transaction, error));
     coordinator_announce_work(coordinator);

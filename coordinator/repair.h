@@ -9,5 +9,3 @@ void repair_discard(Coordinator *coordinator, Database *database, const Digest *
 // be had, has it made again: the same job gives the same bytes.
 Status repair_start(Coordinator *coordinator, Database *index, const Digest *digest,
                     bool *repairing, Error *error);
-// Whether a job for this compiler would be taken.
-bool repair_has_workers(Coordinator *coordinator, const Digest *compiler);

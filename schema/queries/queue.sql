@@ -116,11 +116,13 @@ DELETE FROM builds WHERE id = ?1;
 -- LAST_COMPILER:
 SELECT compiler FROM jobs ORDER BY id DESC LIMIT 1;
 
--- JOB_OF_OUTPUT: digest. Those that a ready build needs, with that build's source.
-SELECT id, compiler, (
-    SELECT source FROM build_jobs JOIN builds ON builds.id = build_jobs.build
-    WHERE job = jobs.id AND builds.state = 'ready' AND builds.id > 0) AS source
-FROM jobs WHERE output = ?1 AND source IS NOT NULL;
+-- MAKERS_OF_BLOB: digest. The jobs that made it for ready builds, each with its plan's shard job.
+SELECT jobs.id, plan.shard, jobs.compiler, source
+FROM jobs CROSS JOIN build_jobs ON build_jobs.job = jobs.id
+CROSS JOIN builds ON builds.id = build_jobs.build
+CROSS JOIN build_plans AS plan ON plan.build = builds.id
+WHERE output = ?1 AND builds.state = 'ready' AND (plan.shard = jobs.id OR EXISTS (
+    SELECT 1 FROM plan_executables WHERE shard = plan.shard AND job = jobs.id));
 
 -- BUILD_WAITS: build
 SELECT 1 FROM queue WHERE build = ?1 LIMIT 1;

@@ -190,10 +190,11 @@ def test_a_build_never_mixes_compilers_and_starts_again_if_its_own_goes(bare_far
 def test_a_damaged_variant_or_plan_is_made_again(farm, network):
     farm.admin.submit(network)
     shown = farm.admin.json("show", "net")
-    for digest in shown["plans"][0]["plan"], executables(shown)[0]["variant"]:
-        farm.host.damage(digest)
-    farm.host.damage(executables(shown)[0]["digest"])
-    farm.machine().check(network, "net", "--target=x86-64-v2")
+    first = executables(shown)[0]
+    for digests in [shown["plans"][0]["plan"]], [first["variant"], first["digest"]]:
+        for digest in digests:
+            farm.host.damage(digest)
+        farm.machine().check(network, "net")
     farm.admin.run("verify")
 
 
