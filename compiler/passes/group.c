@@ -87,7 +87,9 @@ static bool crosses_rows(ExprPool *pool, const Expr *rows, const Expr *address) 
 }
 
 static bool works_by_rows(Graph *graph, const Group *group, Node *stage, const Expr *rows) {
-    if (!stays_in_row(graph->pool, rows, stage->results.items[0], stage->position.items[0])) {
+    // No stage reads what the last one writes.
+    if (stage != group->stages[group->count - 1] &&
+        !stays_in_row(graph->pool, rows, stage->results.items[0], stage->position.items[0])) {
         return false;
     }
     ExprList parts = node_parts(graph, stage);

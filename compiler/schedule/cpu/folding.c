@@ -145,7 +145,7 @@ static bool is_long_sum(ExprPool *pool, const Node *stage, Shape loops) {
 void points_sweep(Lowering *lowering, const Node *stage, const Points *points, const Sweep *sweep) {
     Kernel *kernel = lowering->kernel;
     Shape rolled = sweep->loops;
-    rolled.rank -= unrolled_rank(lowering, stage, points->count, rolled);
+    rolled.rank -= sweep->across < 0 ? unrolled_rank(lowering, stage, points->count, rolled) : 0;
     if (!is_long_sum(lowering->pool, stage, rolled)) {
         Tiling whole = tiling_whole(rolled);
         sweep_tile(lowering, stage, points, sweep, &whole, expr_size(lowering->pool, 0));
