@@ -53,6 +53,7 @@ static const FlagInfo FLAGS[FLAG_COUNT] = {
     [FLAG_KEEP_DAYS] = {"keep-days", "N", "keep what is younger than this (default: 30)"},
     [FLAG_DRY_RUN] = {"dry-run", NULL, "say what would go, and remove nothing"},
     [FLAG_REBUILD] = {"rebuild", NULL, "also compile a sample again, and compare the bytes"},
+    [FLAG_LOCAL] = {"local", NULL, "work on CROFT_HOME, even if CROFT_FARM is set"},
     [FLAG_FARM] = {"farm", "URL", "the coordinator (default: $CROFT_FARM, or else embedded)"},
     [FLAG_JSON] = {"json", NULL, "print one JSON value on standard output"},
     [FLAG_HELP] = {"help", NULL, "print this"},

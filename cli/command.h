@@ -51,6 +51,7 @@ typedef enum {
     FLAG_KEEP_DAYS,
     FLAG_DRY_RUN,
     FLAG_REBUILD,
+    FLAG_LOCAL,
     FLAG_FARM,
     FLAG_JSON, // every command takes this and the next
     FLAG_HELP,

@@ -8,7 +8,7 @@
 
 const char *connection_url(const Invocation *invocation) {
     const char *url = flag_text(invocation, FLAG_FARM, getenv("CROFT_FARM"));
-    return url && url[0] ? url : NULL;
+    return url && url[0] && !flag_given(invocation, FLAG_LOCAL) ? url : NULL;
 }
 
 Status connection_open(Connection *connection, const Invocation *invocation, Error *error) {

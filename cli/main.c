@@ -91,10 +91,11 @@ static const Command COMMANDS[] = {
      "croft key > farm-key.txt", FLAG_BIT(FARM)},
     {"gc", "", command_gc,
      "Give back the space of old builds. Their history stays.\n"
-     "It never takes a build that has a tag or is in flight.",
+     "It never takes a build that has a tag or is in flight. With no farm named, it works on\n"
+     "CROFT_HOME: both the farm there and what this device has pulled.",
      "croft gc --max-size=200G --dry-run",
      FLAG_BIT(MAX_SIZE) | FLAG_BIT(KEEP) | FLAG_BIT(KEEP_DAYS) | FLAG_BIT(DRY_RUN) |
-         FLAG_BIT(FARM)},
+         FLAG_BIT(LOCAL) | FLAG_BIT(FARM)},
     {"verify", "", command_verify,
      "Check every blob and build of the farm. It exits 1 on any damage.", "croft verify --rebuild",
      FLAG_BIT(REBUILD) | FLAG_BIT(FARM)},

@@ -3,6 +3,7 @@
 
 #include "artifacts/backup.h"
 #include "cli/build.h"
+#include "runner/collect.h"
 
 // These take as long as the store is large, and send nothing meanwhile.
 static Status post_slow(Connection *connection, const char *path, json_t *request, Message *reply,
@@ -11,49 +12,85 @@ static Status post_slow(Connection *connection, const char *path, json_t *reques
     return client_post(connection->client, path, request, reply, error);
 }
 
-static Status read_rules(const Invocation *invocation, json_t *rules, Error *error) {
-    static const struct {
-        Flag flag;
-        const char *key;
-        int64_t least, most;
-    } RULES[] = {
-        {FLAG_KEEP, "keep", 1, INT32_MAX},
-        {FLAG_KEEP_DAYS, "keep_days", 0, INT32_MAX},
-        {FLAG_MAX_SIZE, "max_bytes", 0, INT64_MAX},
-    };
-    for (size_t i = 0; i < COUNT_OF(RULES); i++) {
-        int64_t value = -1;
-        TRY(flag_integer(invocation, RULES[i].flag, RULES[i].least, RULES[i].most, &value, error));
-        if (value >= 0) {
-            json_object_set_new(rules, RULES[i].key, json_integer(value));
-        }
+typedef struct {
+    int64_t keep, keep_days, max_bytes;
+    bool dry_run;
+} Rules;
+
+static Status read_rules(const Invocation *invocation, Rules *rules, Error *error) {
+    *rules = (Rules){10, 30, INT64_MAX, flag_given(invocation, FLAG_DRY_RUN)};
+    TRY(flag_integer(invocation, FLAG_KEEP, 1, INT32_MAX, &rules->keep, error));
+    TRY(flag_integer(invocation, FLAG_KEEP_DAYS, 0, INT32_MAX, &rules->keep_days, error));
+    return flag_integer(invocation, FLAG_MAX_SIZE, 0, INT64_MAX, &rules->max_bytes, error);
+}
+
+static bool home_has_farm(const Path *home) {
+    Path index;
+    Error too_long;
+    return path_format(&index, &too_long, "%s/" STORE_FOLDER "/" STORE_INDEX, home->text) ==
+               STATUS_OK &&
+           file_exists(index.text);
+}
+
+static Status collect_farm(const Invocation *invocation, const Rules *rules, json_t *report,
+                           Error *error) {
+    SCOPED(Connection) connection = {0};
+    TRY(connection_open(&connection, invocation, error));
+    json_t *request = json_pack("{s:I, s:I, s:I, s:b}", "keep", (json_int_t)rules->keep,
+                                "keep_days", (json_int_t)rules->keep_days, "max_bytes",
+                                (json_int_t)rules->max_bytes, "dry_run", rules->dry_run);
+    SCOPED(Message) reply = {0};
+    Status status = post_slow(&connection, "/v1/gc", request, &reply, error);
+    if (status == STATUS_FORBIDDEN) {
+        return error_prefix(error, "cannot collect the farm (--local collects this machine)");
     }
-    json_object_set_new(rules, "dry_run", json_boolean(flag_given(invocation, FLAG_DRY_RUN)));
+    json_object_update(report, reply.json);
+    return status;
+}
+
+static Status collect_device(const Path *home, const Rules *rules, json_t *report, Error *error) {
+    CachePolicy policy = {time_now(), (double)rules->keep_days * 86400, rules->max_bytes,
+                          rules->dry_run};
+    CacheUsage usage = {0};
+    TRY(cache_collect(home->text, &policy, &usage, error));
+    json_object_set_new(report, "device",
+                        json_pack("{s:I, s:I}", "freed_bytes", (json_int_t)usage.freed_bytes,
+                                  "kept_bytes", (json_int_t)usage.kept_bytes));
     return STATUS_OK;
 }
 
-Status command_gc(const Invocation *invocation, Error *error) {
-    SCOPED(Json) rules = json_object();
-    TRY(read_rules(invocation, rules, error));
-    SCOPED(Connection) connection = {0};
-    TRY(connection_open(&connection, invocation, error));
-    SCOPED(Message) reply = {0};
-    TRY(post_slow(&connection, "/v1/gc", json_incref(rules), &reply, error));
-    if (invocation->json) {
-        return print_json(json_incref(reply.json), error);
+static void print_usage(const char *whose, const json_t *usage, bool dry) {
+    const json_t *freed = json_object_get(usage, "freed_bytes");
+    if (freed) {
+        printf("%s: %s %s, and %s %s\n", whose, dry ? "would free" : "freed",
+               size_text(json_integer_value(freed)).text, dry ? "keep" : "kept",
+               size_text(json_integer_value(json_object_get(usage, "kept_bytes"))).text);
     }
-    json_t *builds = NULL;
-    json_int_t freed = 0;
-    json_int_t kept = 0;
-    TRY(json_read(reply.json, "the farm's reply", error, "{s:o, s:I, s:I}", "builds", &builds,
-                  "freed_bytes", &freed, "kept_bytes", &kept));
-    bool dry = flag_given(invocation, FLAG_DRY_RUN);
+}
+
+Status command_gc(const Invocation *invocation, Error *error) {
+    Rules rules;
+    TRY(read_rules(invocation, &rules, error));
+    SCOPED(Json) report = json_object();
+    if (connection_url(invocation)) {
+        TRY(collect_farm(invocation, &rules, report, error));
+    } else {
+        Path home;
+        TRY(path_of_home(&home, error));
+        // First, since it needs no room on the disk to make some.
+        TRY(collect_device(&home, &rules, report, error));
+        TRY(home_has_farm(&home) ? collect_farm(invocation, &rules, report, error) : STATUS_OK);
+    }
+    if (invocation->json) {
+        return print_json(json_incref(report), error);
+    }
+    const json_t *builds = json_object_get(report, "builds");
     for (size_t i = 0; i < json_array_size(builds); i++) {
-        printf("%s %s\n", dry ? "would collect" : "collected",
+        printf("%s %s\n", rules.dry_run ? "would collect" : "collected",
                json_string_value(json_array_get(builds, i)));
     }
-    printf("farm: %s %s, and %s %s\n", dry ? "would free" : "freed", size_text(freed).text,
-           dry ? "keep" : "kept", size_text(kept).text);
+    print_usage("farm", report, rules.dry_run);
+    print_usage("device", json_object_get(report, "device"), rules.dry_run);
     return STATUS_OK;
 }
 
@@ -117,9 +154,7 @@ Status command_verify(const Invocation *invocation, Error *error) {
 Status command_backup(const Invocation *invocation, Error *error) {
     Path home;
     TRY(path_of_home(&home, error));
-    Path index;
-    TRY(path_format(&index, error, "%s/" STORE_FOLDER "/" STORE_INDEX, home.text));
-    if (!file_exists(index.text)) {
+    if (!home_has_farm(&home)) {
         return FAIL(
             error, STATUS_NOT_FOUND,
             "%s holds no farm: run backup on the coordinator's machine, with its CROFT_HOME",

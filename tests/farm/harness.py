@@ -5,6 +5,7 @@ import http.client
 import json
 import os
 import pathlib
+import re
 import sqlite3
 import struct
 import subprocess
@@ -37,6 +38,11 @@ def children(pid):
         with contextlib.suppress(OSError):
             found += map(int, path.read_text().split())
     return found
+
+
+def peak_memory(process):
+    status = pathlib.Path(f"/proc/{process.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) << 10
 
 
 def is_running(pid):

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import pathlib
 import re
 import socket
 import stat
@@ -10,7 +9,16 @@ import struct
 import time
 
 import pytest
-from harness import ROOT, finish, make_certificate, message, pack, submission, wait_until
+from harness import (
+    ROOT,
+    finish,
+    make_certificate,
+    message,
+    pack,
+    peak_memory,
+    submission,
+    wait_until,
+)
 
 API = json.loads((ROOT / "schema/openapi.json").read_text())
 ROUTES = [
@@ -122,11 +130,6 @@ def test_an_oversized_body_is_refused_before_it_is_sent(bare_farm, length):
         head = f"POST /v1/chunks HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {bare_farm.token}"
         link.sendall(f"{head}\r\n{length}\r\n\r\n".encode())
         assert link.recv(100).startswith(b"HTTP/1.1 413")
-
-
-def peak_memory(process):
-    status = pathlib.Path(f"/proc/{process.pid}/status").read_text()
-    return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) << 10
 
 
 def test_a_blob_that_unpacks_to_gigabytes_is_refused(bare_farm):

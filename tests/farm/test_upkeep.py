@@ -71,6 +71,19 @@ def test_gc_empties_the_cache_of_files_that_were_run(site, network):
     machine.check(network)
 
 
+def test_gc_on_a_device_leaves_the_farm_alone(farm, network, tmp_path):
+    device = farm.machine(CROFT_TOKEN=farm.admin.run("token", "create", "--scope=read").strip())
+    retrained = Network(tmp_path / "retrained", seed=1)
+    for version in network, retrained:
+        farm.admin.submit(version)
+        device.run("pull", "net")
+    assert "--local" in device.refuse("gc")
+    farm.stop()
+    assert device.json("gc", "--local", "--keep-days=0")["device"]["freed_bytes"] > 0
+    assert not (device.home / "farm").exists()
+    device.check(retrained, "net")
+
+
 def test_verify_reports_damage_until_it_is_mended(farm, network):
     farm.admin.submit(network)
     assert farm.admin.json("verify")["problems"] == []
