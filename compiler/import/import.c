@@ -5,6 +5,7 @@
 
 #include "compiler/import/mlir/importer.h"
 #include "compiler/import/mlir/parser.h"
+#include "compiler/passes/passes.h"
 
 // A constant of more bytes is kept apart from the source, like a weight.
 enum { LARGE_CONSTANT_BYTES = 1024, SNIFFED_BYTES = 4096 };
@@ -164,7 +165,10 @@ Status model_import(Model *model, const char *function, Arena *arena, Graph **gr
     TRY(model_choose_function(model, function, &function, error));
     TRY(begin(model, error));
     *graph = mlir_import(model->module, mlir_find_function(model->module, function), arena);
-    return report_finish(&model->module->report, error);
+    TRY(report_finish(&model->module->report, error));
+    // Splats are read as constants, and the reference device would expand those that are left.
+    remove_dead_nodes(*graph);
+    return STATUS_OK;
 }
 
 void Model_release(Model *model) {

@@ -1,6 +1,11 @@
 #include "compiler/import/decompose/contraction.h"
 
+#include "base/integer.h"
+#include "compiler/import/decompose/elementwise.h"
 #include "compiler/import/decompose/formula.h"
+
+// Along one dimension of a transposed convolution.
+enum { MAX_PHASES = 1024 };
 
 typedef struct {
     Shape domain, steps;
@@ -136,8 +141,8 @@ static int step_along(const Convolution *convolution, int64_t input_axis) {
     return (int)(input_axis - (input_axis > convolution->input.batch));
 }
 
-Array build_convolution(Builder *builder, Array input, Array kernel, const Convolution *convolution,
-                        ElementType type) {
+static Array convolve(Builder *builder, Array input, Array kernel, const Convolution *convolution,
+                      ElementType type) {
     ExprPool *pool = builder->pool;
     input = pad_input(builder, input, convolution);
     Shape shape = input.real->shape;
@@ -161,4 +166,97 @@ Array build_convolution(Builder *builder, Array input, Array kernel, const Convo
                                    : step;
     }
     return sum_products(builder, &product, input, kernel, type);
+}
+
+// Where the input is spread `count` apart, each output meets only every count-th weight. So each
+// of these phases gets output features of its own, within its group, and no zeros are multiplied.
+typedef struct {
+    int spatial;
+    int64_t count;
+    const Expr *per_group; // output features
+} Phases;
+
+static Array split_kernel(Builder *builder, Array kernel, const Convolution *convolution,
+                          const Phases *phases) {
+    ExprPool *pool = builder->pool;
+    int through = (int)convolution->kernel.spatial.items[phases->spatial];
+    int outputs = (int)convolution->kernel.batch;
+    const Expr *size = kernel.real->shape.dims[through];
+    const Expr *count = expr_size(pool, phases->count);
+    Shape shape = build_shape_with(builder, kernel.real->shape, through,
+                                   expr_ceil_divide(pool, size, phases->count));
+    shape.dims[outputs] = MULTIPLY(shape.dims[outputs], count);
+    const Expr **position = build_indices(builder, shape);
+    const Expr *run = DIVIDE(position[outputs], phases->per_group);
+    const Expr *tap = SUBTRACT(MULTIPLY(expr_plus(pool, position[through], 1), count),
+                               expr_plus(pool, expr_remainder(pool, run, count), 1));
+    position[through] = convolution->reversed.items[phases->spatial]
+                            ? SUBTRACT(expr_plus(pool, size, -1), tap)
+                            : tap;
+    position[outputs] = ADD(MULTIPLY(DIVIDE(run, count), phases->per_group),
+                            expr_remainder(pool, position[outputs], phases->per_group));
+    const Expr *zero = expr_constant(pool, kernel.real->type, 0);
+    return build_map_array(builder, shape,
+                           number_select(pool, LESS(tap, size),
+                                         build_read_array(builder, kernel, position),
+                                         (Number){zero, zero}));
+}
+
+static Array convolve_by_phases(Builder *builder, Array input, Array kernel,
+                                const Convolution *convolution, int spatial, ElementType type) {
+    ExprPool *pool = builder->pool;
+    int count = convolution->input.spatial.count;
+    Window window = convolution->windows[spatial];
+    Padding padding = window.padding;
+    const Expr *features = kernel.real->shape.dims[convolution->kernel.batch];
+    int64_t groups = convolution->feature_groups * convolution->batch_groups;
+    Phases phases = {spatial, padding.spacing->value, expr_size(pool, features->value / groups)};
+    const Expr *size = input.real->shape.dims[convolution->input.spatial.items[spatial]];
+    window.size = kernel.real->shape.dims[convolution->kernel.spatial.items[spatial]];
+    const Expr *spread = build_spread_size(builder, size, padding.spacing);
+    const Expr *length =
+        build_window_count(builder, &window, ADD(spread, ADD(padding.low, padding.high)));
+
+    // Output 0 is phase `offset` of the first window over the elements themselves.
+    int64_t offset = phases.count - 1 - floor_modulo(padding.low->value, phases.count);
+    const Expr *low = expr_size(pool, floor_divide(padding.low->value, phases.count));
+    const Expr *padded = ADD(expr_ceil_divide(pool, expr_plus(pool, length, offset), phases.count),
+                             expr_size(pool, ceil_divide(window.size->value, phases.count) - 1));
+    Convolution dense = *convolution;
+    dense.windows = arena_copy(builder->arena, dense.windows, (size_t)count * sizeof(Window));
+    dense.windows[spatial].padding =
+        (Padding){low, SUBTRACT(padded, ADD(size, low)), window.stride};
+    dense.reversed = integers_join(builder->arena, dense.reversed, (Integers){0});
+    dense.reversed.items[spatial] = false;
+    Array split = build_convolution(
+        builder, input, split_kernel(builder, kernel, convolution, &phases), &dense, type);
+
+    int along = (int)convolution->output.spatial.items[spatial];
+    int across = (int)convolution->output.feature;
+    Shape shape = build_shape_with(builder, split.real->shape, along, length);
+    shape.dims[across] = features;
+    const Expr **position = build_indices(builder, shape);
+    const Expr *place = expr_plus(pool, position[along], offset);
+    const Expr *skipped_runs =
+        ADD(expr_times(pool, DIVIDE(position[across], phases.per_group), phases.count - 1),
+            expr_remainder(pool, place, padding.spacing));
+    position[across] = ADD(position[across], MULTIPLY(skipped_runs, phases.per_group));
+    position[along] = DIVIDE(place, padding.spacing);
+    return build_map_array(builder, shape, build_read_array(builder, split, position));
+}
+
+Array build_convolution(Builder *builder, Array input, Array kernel, const Convolution *convolution,
+                        ElementType type) {
+    const Expr *weights = shape_count(builder->pool, kernel.real->shape);
+    bool fixed = expr_is_constant(weights) && weights->value > 0;
+    for (int i = 0; fixed && i < convolution->input.spatial.count; i++) {
+        const Window *window = &convolution->windows[i];
+        const Expr *spacing = window->padding.spacing;
+        if (expr_is_constant(spacing) && spacing->value > 1 && spacing->value <= MAX_PHASES &&
+            expr_is_constant(window->padding.low) && expr_is(window->stride, 1) &&
+            expr_is(window->dilation, 1)) {
+            return convolve_by_phases(builder, input, kernel, convolution, i, type);
+        }
+    }
+    return convolve(builder, input, kernel, convolution, type);
 }

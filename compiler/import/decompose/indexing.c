@@ -2,9 +2,6 @@
 
 #include "compiler/import/decompose/formula.h"
 
-// A longer scatter runs in several passes, since a GPU limits how long one invocation may loop.
-enum { MAX_SCATTER_STEPS = 16384 };
-
 static const Expr *clamped_start(Builder *builder, const Expr *start, const Expr *extent,
                                  const Expr *size) {
     ExprPool *pool = builder->pool;
@@ -199,17 +196,7 @@ TensorList build_scatter(Builder *builder, TensorList tensors, Tensor *indices, 
         Shape *grown = !unique && integers_find(meeting, i) >= 0 ? &steps : &domain;
         *grown = build_shape_plus(builder, *grown, shape.dims[i]);
     }
-    const Expr *count = shape_count(pool, steps);
     const Expr **counters = build_steps(builder, steps);
-    OpenLoop loop = {.carried = initial};
-    if (count->max > MAX_SCATTER_STEPS) {
-        loop = build_loop_begin(builder, expr_ceil_divide(pool, count, MAX_SCATTER_STEPS), initial);
-        const Expr *done = expr_times(pool, loop.counter, MAX_SCATTER_STEPS);
-        const Expr *left = MINIMUM(SUBTRACT(count, done), expr_size(pool, MAX_SCATTER_STEPS));
-        left = MAXIMUM(left, expr_size(pool, 0));
-        counters = shape_position(pool, steps, ADD(done, expr_counter(pool, OP_STEP, 0, left)));
-        steps = shape_of(builder->graph, 1, &left);
-    }
     const Expr **free_counters = build_indices(builder, domain);
     ExprList point = {0};
     for (int i = 0; i < shape.rank; i++) {
@@ -218,10 +205,9 @@ TensorList build_scatter(Builder *builder, TensorList tensors, Tensor *indices, 
     }
     const Expr **position = operand_position(builder, operand, indices, map, point, NULL);
     ExprList items = build_read_each(builder, updates, point.items);
-    Node *node = scatter_node(builder, loop.carried, position,
-                              build_combine(builder, combiner, states, items));
+    Node *node =
+        scatter_node(builder, initial, position, build_combine(builder, combiner, states, items));
     node->domain = domain;
     node->steps = steps;
-    TensorList results = tensors_range(node->results, 0, tensors.count);
-    return loop.node ? build_loop_end(builder, &loop, results) : results;
+    return tensors_range(node->results, 0, tensors.count);
 }

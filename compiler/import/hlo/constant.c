@@ -21,7 +21,10 @@ static bool verify_constant(const Operation *op) {
         return true;
     }
     const Attribute *value = mlir_attribute(op, "value", ATTRIBUTE_DENSE);
-    return hlo_check_result_type(op, 0, value->type);
+    REQUIRE(mlir_types_equal(hlo_result(op, 0), value->type),
+            "its result is %s, and its value is %s", hlo_text(op, hlo_result(op, 0)),
+            hlo_text(op, value->type));
+    return true;
 }
 
 static Number first_element(ExprPool *pool, const Attribute *dense) {

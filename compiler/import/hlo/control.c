@@ -41,138 +41,16 @@ static bool verify_while(const Operation *op) {
            hlo_verify_identity(op);
 }
 
-static bool defined_by(const Value *value, const char *name) {
-    return value->op && value->op->definition && strcmp(value->op->definition->name, name) == 0;
-}
-
-static bool is_constant_one(const Value *value) {
-    const Attribute *dense =
-        defined_by(value, "constant") ? mlir_find(value->op->attributes, "value") : NULL;
-    return dense && dense->splat && scalar_load(dense->type->element->stored, dense->data, 0) == 1;
-}
-
-// The operand that the condition compares as `counter < limit` and the body adds 1 to, or -1.
-static int find_counter(const Operation *op) {
-    const Region *condition = op->regions.items[0];
-    const Region *body = op->regions.items[1];
-    const Value *verdict = mlir_region_yields(condition).items[0];
-    const Attribute *direction = defined_by(verdict, "compare")
-                                     ? mlir_find(verdict->op->attributes, "comparison_direction")
-                                     : NULL;
-    if (!direction || !direction->text || strcmp(direction->text, "LT") != 0) {
-        return -1;
-    }
-    for (int i = 0; i < op->operands.count; i++) {
-        const Value *next = mlir_region_yields(body).items[i];
-        if (verdict->op->operands.items[0] == condition->arguments.items[i] &&
-            hlo_operand(op, i)->element->number == KIND_SIGNED && defined_by(next, "add") &&
-            next->op->operands.items[0] == body->arguments.items[i] &&
-            is_constant_one(next->op->operands.items[1])) {
-            return i;
-        }
-    }
-    return -1;
-}
-
-// A loop carries only the operands that its body changes, and not its counter if it has one.
-typedef struct {
-    Importer *importer;
-    const Operation *op;
-    int counter; // or -1
-} WhileLoop;
-
-static bool is_carried(const WhileLoop *loop, int operand) {
-    const Region *body = loop->op->regions.items[1];
-    return operand != loop->counter &&
-           mlir_region_yields(body).items[operand] != body->arguments.items[operand];
-}
-
-// From the tensors of all operands to those that are carried.
-static TensorList keep_carried(const WhileLoop *loop, TensorList all) {
-    TensorList carried = {0};
-    for (int i = 0, first = 0; i < loop->op->operands.count; i++) {
-        int count = importer_part_count(loop->importer, hlo_operand(loop->op, i));
-        if (is_carried(loop, i)) {
-            tensors_append(loop->importer->builder, &carried, tensors_range(all, first, count));
-        }
-        first += count;
-    }
-    return carried;
-}
-
-// And back, where the counter is `count`.
-static TensorList restore_all(const WhileLoop *loop, TensorList carried, const Expr *count) {
-    Builder *builder = loop->importer->builder;
-    TensorList all = {0};
-    for (int i = 0, first = 0; i < loop->op->operands.count; i++) {
-        TensorList parts = importer_operands(loop->importer, loop->op, i, 1);
-        if (i == loop->counter) {
-            const Expr *value = expr_convert(builder->pool, parts.items[0]->type, count);
-            parts = tensors_of(builder, graph_map(builder->graph, (Shape){0}, value));
-        } else if (is_carried(loop, i)) {
-            parts = tensors_range(carried, first, parts.count);
-            first += parts.count;
-        }
-        tensors_append(builder, &all, parts);
-    }
-    return all;
-}
-
-static TensorList translate_body(const WhileLoop *loop, TensorList parameters, const Expr *count) {
-    TensorList arguments = restore_all(loop, parameters, count);
-    return keep_carried(
-        loop, importer_region(loop->importer, loop->op, loop->op->regions.items[1], arguments));
-}
-
-static TensorList translate_counted(const WhileLoop *loop, const Expr *start, const Expr *limit) {
-    Builder *builder = loop->importer->builder;
-    ExprPool *pool = builder->pool;
-    TensorList initial = keep_carried(loop, importer_all_operands(loop->importer, loop->op));
-    OpenLoop open = build_loop_begin(builder, SUBTRACT(limit, start), initial);
-    TensorList yields = translate_body(loop, open.carried, ADD(start, open.counter));
-    return restore_all(loop, build_loop_end(builder, &open, yields), MAXIMUM(start, limit));
-}
-
-// Whether the plan can know a bound of the counter before the loop, whose tensors start at `inner`.
-static bool is_fixed(Builder *builder, Tensor *bound, int inner) {
-    return build_known_value(builder, bound, 0) ||
-           (bound->id < inner && bound->type == ELEMENT_I32);
-}
-
-static const Expr *bound_value(Builder *builder, Tensor *bound) {
-    const Expr *known = build_known_value(builder, bound, 0);
-    return known ? known : build_read_back(builder, bound, 0);
-}
-
 static TensorList translate_while(Importer *importer, const Operation *op) {
     Builder *builder = importer->builder;
-    Graph *graph = builder->graph;
-    WhileLoop loop = {importer, op, -1};
-    TensorList initial = keep_carried(&loop, importer_all_operands(importer, op));
-    Block *outer = graph->block;
-    int inner = graph->tensor_count;
-    int symbol_count = graph->symbol_count;
+    TensorList initial = importer_all_operands(importer, op);
+    Block *outer = builder->graph->block;
     Block *condition = build_enter_block(builder, initial);
-    condition->yields = importer_region(importer, op, op->regions.items[0],
-                                        restore_all(&loop, condition->parameters, NULL));
-    graph->block = outer;
-
-    bool clean =
-        importer->module->report.status == STATUS_OK && graph->symbol_count == symbol_count;
-    int counter = clean ? find_counter(op) : -1;
-    if (counter >= 0) {
-        Tensor *start = importer_tensor(importer, op, counter);
-        Tensor *limit =
-            importer_tensor(importer, mlir_region_yields(op->regions.items[0]).items[0]->op, 1);
-        if (is_fixed(builder, start, inner) && is_fixed(builder, limit, inner)) {
-            loop.counter = counter;
-            const Expr *first = bound_value(builder, start);
-            return translate_counted(&loop, first, bound_value(builder, limit));
-        }
-    }
-    OpenLoop open = build_loop_while(builder, condition, initial);
-    TensorList yields = translate_body(&loop, open.carried, NULL);
-    return restore_all(&loop, build_loop_end(builder, &open, yields), NULL);
+    condition->yields = importer_region(importer, op, op->regions.items[0], condition->parameters);
+    builder->graph->block = outer;
+    OpenLoop loop = build_loop_while(builder, condition, initial);
+    TensorList yields = importer_region(importer, op, op->regions.items[1], loop.carried);
+    return build_loop_end(builder, &loop, yields);
 }
 
 static bool check_branches(const Operation *op) {

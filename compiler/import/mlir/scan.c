@@ -78,7 +78,7 @@ void parser_expected(Parser *parser, const char *what) {
         return;
     }
     const char *rest = parser_here(parser);
-    while (rest < parser->end && continues_word(*rest)) {
+    while (rest < parser->end && (continues_word(*rest) || *rest == '-')) {
         rest++;
     }
     if (rest == parser->end) {
