@@ -144,7 +144,7 @@ static Status report(const Callable *callable, const Timings *timings, const Pro
 Status command_bench(const Invocation *invocation, Error *error) {
     int64_t calls = 0;
     TRY(flag_integer(invocation, FLAG_CALLS, 1, MOST_CALLS, &calls, error));
-    SCOPED(Callable) callable = {0};
+    SCOPED(Callable) callable = {.copies_weights = !flag_given(invocation, FLAG_MAP_WEIGHTS)};
     TRY(callable_open(&callable, invocation, error));
     double start = stopwatch_seconds();
     TRY(callable_call_first(&callable, error));

@@ -63,8 +63,8 @@ static Status compile_file(Callable *callable, const ModelFunction *function, Er
             contents[i] = weight.data;
         }
     }
-    ProgramParts parts = {&callable->plan, compiled.variants, contents, forget_weight,
-                          &callable->file};
+    ProgramParts parts = {&callable->plan, compiled.variants, contents,
+                          forget_weight,   &callable->file,   callable->copies_weights};
     return program_open(device, &parts, &callable->program, error);
 }
 
@@ -107,7 +107,9 @@ static Status load_pulled(Callable *callable, bool just_pulled, Error *error) {
     callable->plan = function.plan;
     callable->target = target_text(&build->target->target);
     take_plan_signature(callable);
-    ProgramParts parts = {&callable->plan, function.variants, function.contents};
+    ProgramParts parts = {
+        &callable->plan, function.variants,       function.contents, pulled_forget,
+        build,           callable->copies_weights};
     return program_open(request->device, &parts, &callable->program, error);
 }
 

@@ -6,8 +6,9 @@
 #include "cli/model_file.h"
 #include "cli/run_values.h"
 
-// Start it as {0}, and do not move it.
+// Start it as {0}, or with `copies_weights`, and do not move it.
 typedef struct {
+    bool copies_weights; // see ProgramParts
     const Invocation *invocation;
     DeviceChoice choice;
     ModelFile file;

@@ -24,6 +24,7 @@ typedef enum {
     FLAG_TRACE,
     FLAG_GUARD_PAGES,
     FLAG_CALLS,
+    FLAG_MAP_WEIGHTS,
     FLAG_PROFILE,
     FLAG_TAG,
     FLAG_LABEL,

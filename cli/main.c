@@ -49,7 +49,7 @@ static const Command COMMANDS[] = {
      "croft run add.mlir --input=4xf32=1,2,3,4 --input=@b.npy", RUN_FLAGS, RUN_LISTS},
     {"bench", "REF|MODEL", command_bench, "Time a build or a model's file.",
      "croft bench resnet:prod --input=1x224x224x3xf32 --profile",
-     RUN_FLAGS | FLAG_BIT(CALLS) | FLAG_BIT(PROFILE), RUN_LISTS},
+     RUN_FLAGS | FLAG_BIT(CALLS) | FLAG_BIT(MAP_WEIGHTS) | FLAG_BIT(PROFILE), RUN_LISTS},
     {"devices", "", command_devices, "List the hardware, and the targets that it can run.",
      "croft devices"},
     {"trust", "KEY", command_trust, "Let this device run builds that a farm's public key signs.",

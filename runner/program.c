@@ -4,7 +4,7 @@
 #include "base/integer.h"
 #include "runner/program_state.h"
 
-enum { UNUSED = -1, KEPT = INT32_MAX };
+enum { UNUSED = -1, KEPT = INT32_MAX, COPY_PIECE_BYTES = 8 << 20 };
 
 typedef struct {
     Program *program;
@@ -166,6 +166,31 @@ static Status run_initializer(const Setup *setup, int number, Error *error) {
     return STATUS_OK;
 }
 
+static Status copy_buffer(const Setup *setup, int32_t number, Error *error) {
+    Program *program = setup->program;
+    Slot *slot = &program->slots[number];
+    Bytes contents = given_contents(setup->parts, number);
+    if (!contents.size || slot->buffer->host != contents.data) {
+        return STATUS_OK;
+    }
+    release_slot(program, slot);
+    TRY(program_resize(program, slot, (int64_t)contents.size, error));
+    // In pieces, so that the process never holds a large weight twice.
+    Device *device = program->device;
+    DeviceBuffer original = {slot->bytes, (uint8_t *)contents.data};
+    for (int64_t offset = 0; offset < slot->bytes; offset += COPY_PIECE_BYTES) {
+        int64_t length = smaller(slot->bytes - offset, COPY_PIECE_BYTES);
+        TRY(device->methods->copy(device, &(DeviceView){&original, offset, length},
+                                  &(DeviceView){slot->buffer, offset, length, true}, error));
+        TRY(device->methods->finish(device, error));
+        if (setup->parts->spent) {
+            setup->parts->spent(setup->parts->owner,
+                                (Bytes){contents.data + offset, (size_t)length});
+        }
+    }
+    return STATUS_OK;
+}
+
 static Status prepare_steps(const Setup *setup, Error *error) {
     const Plan *plan = setup->program->plan;
     for (int32_t i = 0; i < plan->buffers.count; i++) {
@@ -173,6 +198,9 @@ static Status prepare_steps(const Setup *setup, Error *error) {
         if (setup->used[i] && (kind == PLAN_BUFFER_WEIGHT || kind == PLAN_BUFFER_CONSTANT ||
                                kind == PLAN_BUFFER_DERIVED)) {
             TRY(place_buffer(setup, i, error));
+            if (setup->parts->copies_weights && setup->program->device->binds_host_memory) {
+                TRY(copy_buffer(setup, i, error));
+            }
         }
     }
     FOR_EACH (step, plan->steps) {

@@ -20,6 +20,9 @@ typedef struct {
     // have, so that the owner can give its memory back.
     void (*spent)(void *owner, Bytes contents);
     void *owner;
+    // Gives a CPU its own copy of the weights, and tells `spent`. Huge pages stream faster than a
+    // mapped file, which starts sooner and is shared between processes.
+    bool copies_weights;
 } ProgramParts;
 
 // Loads the variants, places the weights, and runs the initializers.

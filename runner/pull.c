@@ -120,12 +120,6 @@ static Status stage_derived(void *context, int32_t buffer, Bytes contents, Error
     return cache_stage(&derivation->pull->request->cache, key, 0, contents, error);
 }
 
-static void forget_weight(void *owner, Bytes contents) {
-    FOR_EACH (file, ((PulledBuild *)owner)->files) {
-        file_forget(file, contents);
-    }
-}
-
 static Status initialize(Pull *pull, PulledFunction *function) {
     const Cache *cache = &pull->request->cache;
     for (int i = 0; i < function->plan.buffers.count; i++) {
@@ -141,7 +135,7 @@ static Status initialize(Pull *pull, PulledFunction *function) {
                                   pull->error));
         }
     }
-    ProgramParts parts = {&function->plan, function->variants, function->contents, forget_weight,
+    ProgramParts parts = {&function->plan, function->variants, function->contents, pulled_forget,
                           &pull->build};
     Derivation derivation = {pull, function};
     TRY(program_derive(pull->request->device, &parts, stage_derived, &derivation, pull->error));

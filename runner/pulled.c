@@ -230,3 +230,9 @@ Status pulled_map_contents(const Cache *cache, PulledBuild *build, PulledFunctio
     }
     return STATUS_OK;
 }
+
+void pulled_forget(void *build, Bytes contents) {
+    FOR_EACH (file, ((PulledBuild *)build)->files) {
+        file_forget(file, contents);
+    }
+}

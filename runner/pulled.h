@@ -58,3 +58,5 @@ Status pulled_map_tensor(const Cache *cache, PulledBuild *build, const Digest *k
 // Maps all that the function's steps read, so that no initializer needs to run.
 Status pulled_map_contents(const Cache *cache, PulledBuild *build, PulledFunction *function,
                            Error *error);
+// Serves as ProgramParts.spent, with a PulledBuild as the owner.
+void pulled_forget(void *build, Bytes contents);

@@ -181,6 +181,27 @@ TEST(a_derived_buffer_that_is_known_needs_no_weight) {
     assert_memory_equal(sample.results[1].data, DERIVED, sizeof DERIVED);
 }
 
+static void clear_spent(void *owner, Bytes contents) {
+    (void)owner;
+    memset((void *)contents.data, 0, contents.size);
+}
+
+TEST(weights_that_are_spent_or_copied_are_not_read_again) {
+    for (int32_t given = SAMPLE_WEIGHT; given <= SAMPLE_DERIVED; given += 2) {
+        Error error;
+        SCOPED(Sample) sample = {0};
+        sample_prepare(&sample, (DeviceOptions){0});
+        const int32_t *original = given == SAMPLE_WEIGHT ? WEIGHT : DERIVED;
+        uint8_t *copy = arena_copy(&sample.arena, original, sizeof WEIGHT);
+        sample.contents[given] = (Bytes){copy, sizeof WEIGHT};
+        sample.parts.spent = clear_spent;
+        sample.parts.copies_weights = true;
+        ASSERT_OK(sample_call(&sample, NULL, 0, NULL, &error));
+        assert_int_equal(copy[0], 0);
+        assert_memory_equal(sample.results[1].data, DERIVED, sizeof DERIVED);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(one_program_serves_every_size_with_any_options),
@@ -190,6 +211,7 @@ int main(void) {
         cmocka_unit_test(arithmetic_rounds_down_and_never_traps),
         cmocka_unit_test(a_loop_runs_as_often_as_an_input_says_and_is_traced_and_counted),
         cmocka_unit_test(a_derived_buffer_that_is_known_needs_no_weight),
+        cmocka_unit_test(weights_that_are_spent_or_copied_are_not_read_again),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
