@@ -16,10 +16,15 @@ typedef struct {
     bool constant; // nothing writes the memory while the kernel runs
 } Access;
 
-static LLVMValueRef element_pointer(Emitter *emitter, Value instruction) {
-    LLVMValueRef address = emit_operand(emitter, instruction, 0);
-    return LLVMBuildGEP2(emitter->builder, emit_type(emitter, instruction->memory->type, 1),
-                         emitter->bases[instruction->memory->number], &address, 1, "");
+static LLVMValueRef advance(Emitter *emitter, Value access, LLVMValueRef pointer,
+                            LLVMValueRef elements) {
+    return LLVMBuildGEP2(emitter->builder, emit_type(emitter, access->memory->type, 1), pointer,
+                         &elements, 1, "");
+}
+
+static LLVMValueRef element_pointer(Emitter *emitter, Value access) {
+    return advance(emitter, access, emitter->bases[access->memory->number],
+                   emit_operand(emitter, access, 0));
 }
 
 static Access describe_access(Emitter *emitter, Value instruction, int lanes) {
@@ -95,16 +100,21 @@ static LLVMValueRef access_consecutive(Emitter *emitter, const Access *access) {
     return access->value ? NULL : emit_phi(emitter, whole, whole_end, partial, other);
 }
 
+// Loads whose addresses differ by a constant share one choice between memory and zeros, if they
+// lie in one window of this size.
+enum { WINDOW_BYTES = 2048 };
+
 static LLVMValueRef zeros(Emitter *emitter) {
     if (!emitter->zeros) {
         int64_t bytes = 0;
         FOR_EACH (instruction, emitter->kernel->instructions) {
-            if (*instruction && (*instruction)->kind == LOOP_LOAD) {
+            if ((*instruction)->kind == LOOP_LOAD) {
                 bytes = larger(bytes, (int64_t)(*instruction)->lanes *
                                           element_info((*instruction)->type)->bytes);
             }
         }
-        LLVMTypeRef type = LLVMArrayType2(emit_type(emitter, ELEMENT_U8, 1), (uint64_t)bytes);
+        LLVMTypeRef type =
+            LLVMArrayType2(emit_type(emitter, ELEMENT_U8, 1), (uint64_t)(WINDOW_BYTES + bytes));
         emitter->zeros = LLVMAddGlobal(emitter->module, type, "zeros");
         LLVMSetInitializer(emitter->zeros, LLVMConstNull(type));
         LLVMSetGlobalConstant(emitter->zeros, true);
@@ -114,10 +124,31 @@ static LLVMValueRef zeros(Emitter *emitter) {
     return emitter->zeros;
 }
 
+// The pointer of a load with one address and a mask of one lane. It points at zeros if that is off.
+static LLVMValueRef guarded_pointer(Emitter *emitter, Value load) {
+    Value varying = load->operands[0];
+    int64_t constant = 0;
+    if (varying->kind == LOOP_APPLY && varying->op == OP_ADD && varying->type == ELEMENT_INDEX &&
+        varying->operands[1]->kind == LOOP_CONSTANT) {
+        constant = varying->operands[1]->immediate;
+        varying = varying->operands[0];
+    }
+    int64_t within = floor_modulo(constant, WINDOW_BYTES / element_info(load->type)->bytes);
+    LLVMValueRef pointer =
+        advance(emitter, load, emitter->bases[load->memory->number], emitter->values[varying->id]);
+    pointer =
+        advance(emitter, load, pointer, emit_integer(emitter, ELEMENT_INDEX, constant - within));
+    pointer = LLVMBuildSelect(emitter->builder, emit_operand(emitter, load, 1), pointer,
+                              zeros(emitter), "");
+    return advance(emitter, load, pointer, emit_integer(emitter, ELEMENT_INDEX, within));
+}
+
 LLVMValueRef emit_load(Emitter *emitter, Value load) {
     Access access = describe_access(emitter, load, load->lanes);
-    bool avoids_branches = access.scattered ? !has_instruction(emitter, &access) : access.uniform;
-    if (access.mask && avoids_branches) {
+    if (access.uniform && !access.scattered) {
+        access.pointer = guarded_pointer(emitter, load);
+        access.mask = NULL;
+    } else if (access.mask && access.scattered && !has_instruction(emitter, &access)) {
         LLVMValueRef instead = emit_splat(emitter, zeros(emitter), load->operands[0]->lanes);
         access.pointer =
             LLVMBuildSelect(emitter->builder, access.mask, access.pointer, instead, "");

@@ -3,6 +3,7 @@
 #include <elf.h>
 #include <llvm-c/Analysis.h>
 #include <llvm-c/Support.h>
+#include <llvm-c/Support.h>
 #include <llvm-c/Target.h>
 #include <llvm-c/TargetMachine.h>
 #include <pthread.h>
@@ -48,6 +49,10 @@ static void initialize_llvm(void) {
     LLVMInitializeX86Target();
     LLVMInitializeX86TargetMC();
     LLVMInitializeX86AsmPrinter();
+    // The schedules fill the registers, and order their loads so that all fits. LLVM's own
+    // scheduler starts loads early, which can spill a sum in the innermost loop.
+    const char *const options[] = {"croft", "-enable-misched=false"};
+    LLVMParseCommandLineOptions(COUNT_OF(options), options, "");
 }
 
 static Status fail_with(char *message, const char *what, Error *error) {
