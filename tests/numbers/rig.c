@@ -90,7 +90,13 @@ static Kernel *build_kernel(Arena *arena, const Rig *rig, Operation operation) {
     Memory *output = loop_memory(kernel, MEMORY_BINDING, loop_storage_type(operation.type));
     output->written = true;
     result = loop_splat(kernel, loop_to_storage(kernel, operation.type, result), rig->lanes);
-    loop_store(kernel, output, position, NULL, result);
+    Value mask = NULL;
+    if (operation.kept_lanes > 0) {
+        Value lane = loop_ramp(kernel, ELEMENT_I32, rig->lanes);
+        mask = loop_binary(kernel, OP_LESS, lane,
+                           loop_integer(kernel, ELEMENT_I32, operation.kept_lanes));
+    }
+    loop_store(kernel, output, position, mask, result);
     if (rig->target.family == TARGET_X86) {
         loop_end(kernel);
     }
@@ -118,11 +124,12 @@ void rig_run(Rig *rig, const Scalar *a, const Scalar *b, Scalar *results) {
     for (int i = 0; i < 3; i++) {
         views[i] = (DeviceView){rig->buffers[i], 0, ARRAY_BYTES, i == 2};
     }
+    Bytes contents = {(const uint8_t *)array, ARRAY_BYTES};
+    CHECK(methods->write(rig->device, rig->buffers[2], contents, &error));
     for (int i = 0; i < op_info(rig->operation.op)->arity - rig->operation.has_constant; i++) {
         for (int k = 0; k < RIG_ELEMENTS; k++) {
             scalar_store(rig->operation.from, array, k, i == 0 ? a[k] : b[k]);
         }
-        Bytes contents = {(const uint8_t *)array, ARRAY_BYTES};
         CHECK(methods->write(rig->device, rig->buffers[i], contents, &error));
     }
     DeviceDispatch dispatch = {rig->kernel, views, 3, .tiles = RIG_ELEMENTS / TILE_ELEMENTS};

@@ -19,6 +19,7 @@ typedef struct {
     ElementType type, from;
     bool has_constant; // the second operand is `constant`, in place of an array's element
     Scalar constant;
+    int kept_lanes; // if not 0, a mask keeps the other lanes of each vector from being stored
 } Operation;
 
 typedef struct {
@@ -38,7 +39,7 @@ typedef struct {
 int rig_open(void **state);
 int rig_close(void **state);
 void rig_compile(Rig *rig, Operation operation);
-// `b` is not read if the operation has no use for it.
+// `b` is not read if the operation has no use for it. Results that are not stored are zero.
 void rig_run(Rig *rig, const Scalar *a, const Scalar *b, Scalar *results);
 
 // Whether CROFT_THOROUGH is set, which asks for far more cases than CI has time for.

@@ -64,6 +64,7 @@ static void check_operation(Rig *rig, Operation operation) {
     rig_run(rig, a, b, results);
     for (int i = 0; i < RIG_ELEMENTS; i++) {
         Scalar wanted = scalar_apply(operation.op, type, from, (Scalar[]){a[i], b[i]});
+        wanted = operation.kept_lanes > 0 && i % rig->lanes >= operation.kept_lanes ? 0 : wanted;
         bool flushed =
             rig->target.family == TARGET_VULKAN &&
             (is_denormal(from, a[i]) || is_denormal(from, b[i]) || is_denormal(type, wanted));
@@ -148,6 +149,20 @@ static void constant_operands_change_no_result(void **state) {
     }
 }
 
+static void a_masked_narrowing_store_leaves_its_neighbours(void **state) {
+    Rig *rig = *state;
+    if (!rig) {
+        skip();
+        return;
+    }
+    for (ElementType type = ELEMENT_I1; type <= ELEMENT_F32; type++) {
+        for (int kept = 1; kept <= 3; kept += 2) {
+            ElementType from = type == ELEMENT_I32 ? ELEMENT_I64 : ELEMENT_I32;
+            check_operation(rig, (Operation){OP_CONVERT, type, from, .kept_lanes = kept});
+        }
+    }
+}
+
 static void the_reference_follows_the_specification(void **state) {
     (void)state;
     static const struct {
@@ -197,6 +212,9 @@ int main(int argc, char **argv) {
         TESTS_ON("x86-64-v3"),
         TESTS_ON("x86-64-v4"),
         TESTS_ON("vulkan+f64"),
+        RIG_TEST(a_masked_narrowing_store_leaves_its_neighbours, "x86-64-v2"),
+        RIG_TEST(a_masked_narrowing_store_leaves_its_neighbours, "x86-64-v3"),
+        RIG_TEST(a_masked_narrowing_store_leaves_its_neighbours, "x86-64-v4"),
     };
     cmocka_set_test_filter(argc > 1 ? argv[1] : "*");
     return cmocka_run_group_tests(tests, NULL, NULL);
