@@ -36,7 +36,6 @@ Status compiler_variant(Bytes executable, const Target *target, const Listener *
     if (on_gpu) {
         return emit_spirv(kernel, listener, code, demands, error);
     }
-    // No kernel uses an instruction beyond its level's.
-    *demands = (Target){.family = TARGET_X86, .level = target->level};
+    *demands = x86_demands(kernel);
     return x86_emit(kernel, listener, code, error);
 }

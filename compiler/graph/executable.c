@@ -5,7 +5,7 @@
 //     binding TYPE EXPR | local TYPE EXPR | padded     (the last marks the tensor before it)
 //     N = OP TYPE VALUE EXPR...       VALUE is a load's tensor; a symbol ends with its bounds
 //     rows EXPR
-//     compute|ordered|scatter TILE_ROWS TILE_COLUMNS ADDRESS GUARD     (starts a stage)
+//     compute|ordered|scatter TILE_ROWS TILE_COLUMNS TILE_BYTES ADDRESS GUARD     (starts a stage)
 //     domain EXPR... | steps EXPR... | fold INITIAL NEXT [ITEM] | store TENSOR EXPR
 #include "compiler/graph/executable.h"
 
@@ -91,8 +91,8 @@ static void print_stage(Printer *printer, const Node *stage) {
     Arena *arena = printer->graph->arena;
     const char *kind = stage->ordered ? "ordered" : "compute";
     const char *start =
-        arena_format(arena, "%s %d %d", stage->kind == NODE_SCATTER ? "scatter" : kind,
-                     stage->tile.rows, stage->tile.columns);
+        arena_format(arena, "%s %d %d %d", stage->kind == NODE_SCATTER ? "scatter" : kind,
+                     stage->tile.rows, stage->tile.columns, stage->tile.bytes);
     print_line(printer, start, (const Expr *[]){stage->position.items[0], stage->guard}, 2);
     print_line(printer, "domain", stage->domain.dims, stage->domain.rank);
     print_line(printer, "steps", stage->steps.dims, stage->steps.rank);
@@ -215,6 +215,7 @@ static void parse_stage(Parser *parser, NodeKind kind, bool ordered) {
     stage->ordered = ordered;
     stage->tile.rows = (int)parse_number(parser, 0, 64);
     stage->tile.columns = (int)parse_number(parser, 0, 1024);
+    stage->tile.bytes = parse_number(parser, 0, 1);
     PUSH(parser->graph->arena, &stage->position, parse_reference(parser));
     stage->guard = parse_reference(parser);
     parser->stage = stage;

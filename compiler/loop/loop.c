@@ -23,6 +23,12 @@ Memory *loop_memory(Kernel *kernel, MemoryKind kind, ElementType type) {
     return memory;
 }
 
+const Memory *loop_memory_as(Kernel *kernel, const Memory *memory, ElementType type) {
+    Memory *alias = arena_copy(kernel->arena, memory, sizeof *memory);
+    alias->type = type;
+    return alias;
+}
+
 static void append(LoopBlock *block, Instruction *instruction) {
     *(block->last ? &block->last->next : &block->first) = instruction;
     block->last = instruction;

@@ -101,6 +101,9 @@ typedef struct {
 Kernel *loop_kernel(Arena *arena, const Target *target);
 Memory *loop_memory(Kernel *kernel, MemoryKind kind, ElementType type);
 
+// The same memory as elements of another type. Not for a GPU.
+const Memory *loop_memory_as(Kernel *kernel, const Memory *memory, ElementType type);
+
 Value loop_constant(Kernel *kernel, ElementType type, Scalar bits);
 Value loop_integer(Kernel *kernel, ElementType type, int64_t value);
 Value loop_float(Kernel *kernel, ElementType type, double value);
@@ -115,8 +118,9 @@ Value loop_builtin(Kernel *kernel, Builtin builtin);
 //   equal, not_equal and convert);
 // - float maximum is `a > b ? a : b`, and minimum is `a < b ? a : b`;
 // - a shift by the width or more, or a float that does not fit its integer, gives any value;
-// - convert between integers and index wraps.
-// loop_compute in arithmetic.h gives the full meaning.
+// - convert between integers and index wraps;
+// - multiply_add on i32, where the target has VNNI, adds to c the four products of a's unsigned
+// bytes and b's signed bytes. loop_compute in arithmetic.h gives the full meaning.
 Value loop_apply(Kernel *kernel, Op op, ElementType type, Value a, Value b, Value c);
 Value loop_unary(Kernel *kernel, Op op, Value a);
 Value loop_binary(Kernel *kernel, Op op, Value a, Value b);

@@ -21,6 +21,7 @@ enum {
 typedef struct {
     Graph *graph;
     const Machine *machine;
+    bool multiplies_bytes;
 } Packer;
 
 // One way to run a contraction.
@@ -247,10 +248,15 @@ static const Expr *pack(Graph *graph, const Node *node, const Choice *choice, co
     }
     const Expr *panels = expr_ceil_divide(pool, node->domain.dims[last], width->value);
     const Expr *panel = add_dimension(pool, &layout, panels, expr_divide(pool, column, width));
-    for (int i = 0; i < node->steps.rank; i++) {
-        steps[i] = add_dimension(pool, &layout, node->steps.dims[i], steps[i]);
+    const Expr *lane = NULL;
+    for (int i = 0; i <= node->steps.rank; i++) {
+        if (i == node->steps.rank - node->tile.bytes) {
+            lane = add_dimension(pool, &layout, width, expr_remainder(pool, column, width));
+        }
+        if (i < node->steps.rank) {
+            steps[i] = add_dimension(pool, &layout, node->steps.dims[i], steps[i]);
+        }
     }
-    const Expr *lane = add_dimension(pool, &layout, width, expr_remainder(pool, column, width));
     indices[last] = expr_add(pool, expr_multiply(pool, panel, width), lane);
     source = expr_substitute(pool, source, (Bindings){indices, steps});
     source = layer ? expr_replace(pool, source, layer, layers) : source;
@@ -270,6 +276,32 @@ static const Expr *pack(Graph *graph, const Node *node, const Choice *choice, co
     return expr_load(pool, packed, shape_address(pool, shape, layout.position), packing->guard);
 }
 
+// Splits groups of 4 off the last step, if the factors are unsigned and signed bytes, and the left
+// one can be loaded 4 at a time.
+static bool split_byte_steps(Graph *graph, Node *node) {
+    ExprPool *pool = graph->pool;
+    const Expr *const *factors = node->folds.items[0].item->operands;
+    const Expr *left = without_conversions(factors[0]);
+    const Expr *right = without_conversions(factors[1]);
+    bool mixed = (left->type == ELEMENT_U8 && right->type == ELEMENT_I8) ||
+                 (left->type == ELEMENT_I8 && right->type == ELEMENT_U8);
+    if (!mixed || factors[0]->type != ELEMENT_I32 || factors[0]->operands[0] != left ||
+        factors[1]->operands[0] != right || left->op != OP_LOAD || !expr_is(left->operands[1], 1)) {
+        return false;
+    }
+    int last = node->steps.rank - 1;
+    const Expr *extent = node->steps.dims[last];
+    const Expr *start =
+        expr_subtract(pool, left->operands[0], expr_counter(pool, OP_STEP, last, extent));
+    if ((start->steps >> last & 1) || extent->min < 8 || polynomial_divisor(extent) % 4 != 0 ||
+        (!expr_is(start, 0) && polynomial_divisor(start) % 4 != 0)) {
+        return false;
+    }
+    const Expr *dims[] = {expr_divide(pool, extent, expr_size(pool, 4)), expr_size(pool, 4)};
+    reshape_dimensions(graph, node, OP_STEP, last, 1, (Shape){2, dims});
+    return true;
+}
+
 static bool pack_contraction(void *context, Node *node) {
     const Packer *packer = context;
     Graph *graph = packer->graph;
@@ -279,7 +311,8 @@ static bool pack_contraction(void *context, Node *node) {
     }
     order_dimensions(graph, node, &choice);
     node->tile = choice.tile;
-    if (choice.packs) {
+    node->tile.bytes = packer->multiplies_bytes && split_byte_steps(graph, node);
+    if (choice.packs || node->tile.bytes) {
         Fold *fold = &node->folds.items[0];
         const Expr *right = fold->item->operands[1];
         const Expr *source = without_conversions(right);
@@ -292,7 +325,7 @@ static bool pack_contraction(void *context, Node *node) {
 void pass_pack(Graph *graph, const Target *target) {
     if (target->family == TARGET_X86) {
         mark_fixed_nodes(graph);
-        Packer packer = {graph, machine_of(target)};
+        Packer packer = {graph, machine_of(target), machine_multiplies_bytes(target)};
         visit_nodes(graph, pack_contraction, &packer);
     }
 }

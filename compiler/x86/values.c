@@ -238,6 +238,22 @@ static LLVMValueRef apply_irregular(Emitter *emitter, Value instruction, int cla
     return LLVMBuildSelect(builder, first_wins, operands[0], operands[1], "");
 }
 
+bool multiplies_bytes(Value instruction) {
+    return instruction->kind == LOOP_APPLY && instruction->op == OP_MULTIPLY_ADD &&
+           instruction->type == ELEMENT_I32;
+}
+
+static LLVMValueRef multiply_bytes(Emitter *emitter, int lanes, LLVMValueRef *operands) {
+    LLVMTypeRef bytes = emit_type(emitter, ELEMENT_U8, 4 * lanes);
+    LLVMValueRef arguments[3] = {operands[2]};
+    for (int i = 0; i < 2; i++) {
+        arguments[i + 1] = LLVMBuildBitCast(emitter->builder, operands[i], bytes, "");
+    }
+    const char *name =
+        lanes == 16 ? "llvm.x86.avx512.vpdpbusd.512" : "llvm.x86.avx512.vpdpbusd.256";
+    return emit_intrinsic(emitter, name, NULL, 0, arguments, COUNT_OF(arguments));
+}
+
 LLVMValueRef emit_apply(Emitter *emitter, Value instruction) {
     Op op = instruction->op;
     int class = type_class(instruction->operands[0]->type);
@@ -245,6 +261,9 @@ LLVMValueRef emit_apply(Emitter *emitter, Value instruction) {
     LLVMValueRef operands[3] = {0};
     for (int i = 0; i < count; i++) {
         operands[i] = emit_operand(emitter, instruction, i);
+    }
+    if (multiplies_bytes(instruction)) {
+        return multiply_bytes(emitter, instruction->lanes, operands);
     }
     if (op_is_comparison(op)) {
         return compare(emitter, op, class, operands[0], operands[1]);

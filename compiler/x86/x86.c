@@ -18,10 +18,12 @@
 static const struct {
     const char *processor;
     const char *tuning;
+    const char *tuning_with_vnni;
+    Feature vnni;
 } LEVELS[] = {
     [2] = {"x86-64-v2", ""},
-    [3] = {"x86-64-v3", "+fast-gather"},
-    [4] = {"x86-64-v4", "-prefer-256-bit"},
+    [3] = {"x86-64-v3", "+fast-gather", "+fast-gather,+avxvnni", FEATURE_AVXVNNI},
+    [4] = {"x86-64-v4", "-prefer-256-bit", "-prefer-256-bit,+avx512vnni", FEATURE_AVX512VNNI},
 };
 
 typedef struct {
@@ -70,7 +72,8 @@ static Status start_compilation(const Target *target, Compilation *compilation, 
         return fail_with(message, "has no x86-64", error);
     }
     compilation->machine = LLVMCreateTargetMachine(
-        x86, TRIPLE, LEVELS[target->level].processor, LEVELS[target->level].tuning,
+        x86, TRIPLE, LEVELS[target->level].processor,
+        target->features ? LEVELS[target->level].tuning_with_vnni : LEVELS[target->level].tuning,
         LLVMCodeGenLevelLess, LLVMRelocPIC, LLVMCodeModelSmall);
     compilation->context = LLVMContextCreate();
     compilation->module = LLVMModuleCreateWithNameInContext("", compilation->context);
@@ -132,9 +135,18 @@ static Status check_self_contained(Bytes object, Error *error) {
     return STATUS_OK;
 }
 
+Target x86_demands(const Kernel *kernel) {
+    Target demands = {.family = TARGET_X86, .level = kernel->target.level};
+    FOR_EACH (instruction, kernel->instructions) {
+        demands.features |= (uint64_t)multiplies_bytes(*instruction) << LEVELS[demands.level].vnni;
+    }
+    return demands;
+}
+
 Status x86_emit(const Kernel *kernel, const Listener *listener, Buffer *code, Error *error) {
     SCOPED(Compilation) compilation = {0};
-    TRY(start_compilation(&kernel->target, &compilation, error));
+    Target demands = x86_demands(kernel);
+    TRY(start_compilation(&demands, &compilation, error));
     emit_kernel(kernel, compilation.module);
     char *message = NULL;
     if (LLVMVerifyModule(compilation.module, LLVMReturnStatusAction, &message)) {

@@ -69,14 +69,15 @@ Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage, 
     plan.columns = stage->domain.dims[last];
     plan.row_tiles = expr_ceil_divide(pool, plan.rows, stage->tile.rows);
     const Expr *panels = expr_ceil_divide(pool, plan.columns, stage->tile.columns);
-    int64_t steps = shape_estimate(stage->steps);
+    Shape loops = {stage->steps.rank - stage->tile.bytes, stage->steps.dims};
+    int64_t steps = shape_estimate(loops);
     int64_t step_bytes = (int64_t)stage->tile.columns * machine->vector_bytes / plan.lanes;
     int64_t others =
         shape_estimate((Shape){plan.first_row, stage->domain.dims}) * expr_estimate(panels);
     plan.group = !shared ? plan.row_tiles->max
                          : choose_group(&plan, steps * step_bytes * expr_estimate(panels), others);
     int64_t part = machine->cache_bytes / 2 / step_bytes;
-    plan.steps = tiling_of(stage->steps, plan.group == 1 ? LONGEST_PART_STEPS : part);
+    plan.steps = tiling_of(loops, plan.group == 1 ? LONGEST_PART_STEPS : part);
 
     const Expr *dims[MAX_LOOPS + 1];
     for (int i = 0; i < plan.first_row; i++) {
@@ -124,11 +125,26 @@ static const Expr **indices_at(const Patch *patch, const Expr *row, const Expr *
     return indices;
 }
 
+// `steps` are those of the loops, and so leave out a last step across bytes.
+static const Expr *address_at(ExprPool *pool, const Contraction *plan, const Expr *load,
+                              const Expr **indices, const Expr **steps) {
+    const Expr *all[MAX_LOOPS];
+    for (int i = 0; i < plan->stage->steps.rank; i++) {
+        all[i] = i < plan->steps.shape.rank ? steps[i] : expr_size(pool, 0);
+    }
+    return expr_substitute(pool, load->operands[0], (Bindings){indices, all});
+}
+
+// The elements of a panel that one step takes.
+static int64_t step_elements(const Node *stage) {
+    return (int64_t)stage->tile.columns * (stage->tile.bytes ? 4 : 1);
+}
+
 static const Expr *panel_address(const Patch *patch, const Expr **steps) {
     ExprPool *pool = patch->lowering->pool;
     const Expr **indices = indices_at(patch, patch->first_row, expr_size(pool, 0));
     indices[patch->plan->stage->domain.rank - 1] = patch->first_column;
-    return expr_substitute(pool, patch->plan->prefetched->operands[0], (Bindings){indices, steps});
+    return address_at(pool, patch->plan, patch->plan->prefetched, indices, steps);
 }
 
 static void prefetch_lines(const Patch *patch, const Expr *address, int64_t elements, int level) {
@@ -145,15 +161,15 @@ static void prefetch_stream(const Patch *patch, const Expr **steps) {
     ExprPool *pool = patch->lowering->pool;
     const Node *stage = patch->plan->stage;
     const Expr *load = patch->plan->prefetched;
-    int last = stage->steps.rank - 1;
+    int last = patch->plan->steps.shape.rank - 1;
     const Expr *stride = polynomial_stride(
         pool, load->operands[0], expr_counter(pool, OP_STEP, last, stage->steps.dims[last]));
-    int64_t step_bytes = (int64_t)stage->tile.columns * element_info(load->type)->bytes;
+    int64_t step_bytes = step_elements(stage) * element_info(load->type)->bytes;
     if (stride && !(load->operands[0]->uses & USES_TENSOR) && expr_is_size(stride)) {
         const Expr *ahead =
             expr_times(pool, stride, larger(STREAM_AHEAD_BYTES / step_bytes, STREAM_AHEAD_STEPS));
         prefetch_lines(patch, expr_add(pool, panel_address(patch, steps), ahead),
-                       stage->tile.columns, 1);
+                       step_elements(stage), 1);
     }
 }
 
@@ -164,17 +180,53 @@ static void prefetch_next_part(const Patch *patch, const Expr **steps) {
     ExprPool *pool = patch->lowering->pool;
     const Expr **start = tiling_start(pool, &plan->steps, patch->part);
     const Expr *part_steps = expr_size(pool, tiling_points(&plan->steps));
-    const Expr *step = expr_subtract(pool, shape_address(pool, stage->steps, steps),
-                                     shape_address(pool, stage->steps, start));
+    const Expr *step = expr_subtract(pool, shape_address(pool, plan->steps.shape, steps),
+                                     shape_address(pool, plan->steps.shape, start));
     step = expr_add(pool, step, expr_multiply(pool, patch->place, part_steps));
     const Expr *tiles = expr_minimum(pool, plan->row_tiles, expr_size(pool, plan->group));
-    const Expr *stride = expr_divide(pool, expr_plus(pool, tiles, stage->tile.columns - 1), tiles);
-    int64_t most = ceil_divide(stage->tile.columns, plan->group);
+    const Expr *stride = expr_divide(pool, expr_plus(pool, tiles, step_elements(stage) - 1), tiles);
+    int64_t most = ceil_divide(step_elements(stage), plan->group);
     most = larger(most, CACHE_LINE_BYTES / element_info(plan->prefetched->type)->bytes);
     stride = expr_minimum(pool, stride, expr_size(pool, most));
     const Expr *next = expr_add(pool, panel_address(patch, start),
-                                expr_times(pool, part_steps, stage->tile.columns));
+                                expr_times(pool, part_steps, step_elements(stage)));
     prefetch_lines(patch, expr_add(pool, next, expr_multiply(pool, step, stride)), most, 2);
+}
+
+static Value load_words(const Patch *patch, const Expr *load, const Expr **indices,
+                        const Expr **steps) {
+    Lowering *lowering = patch->lowering;
+    ExprPool *pool = lowering->pool;
+    const Expr *word =
+        expr_divide(pool, address_at(pool, patch->plan, load, indices, steps), expr_size(pool, 4));
+    const Expr *lane = expr_counter(pool, OP_LANE, 0, expr_size(pool, patch->plan->lanes));
+    Value address = lower_expr(lowering, expr_replace(pool, word, lane, expr_size(pool, 0)));
+    const Memory *words = loop_memory_as(
+        lowering->kernel, lowering->kernel->memories.items[load->tensor->id], ELEMENT_I32);
+    return loop_load(lowering->kernel, words, address, NULL,
+                     word->uses & USES_LANE ? patch->plan->lanes : 1);
+}
+
+static void multiply_bytes(const Patch *patch, const Points *points, const Expr **steps) {
+    Kernel *kernel = patch->lowering->kernel;
+    const Node *stage = patch->plan->stage;
+    const Expr *left = stage->folds.items[0].item->operands[0]->operands[0];
+    int vectors = stage->tile.columns / patch->plan->lanes;
+    Value *columns = NEW_ARRAY(kernel->arena, Value, vectors);
+    Value row = NULL;
+    for (int i = 0; i < points->count; i++) {
+        const Point *point = &points->items[i];
+        row = i % vectors ? row : load_words(patch, left, point->indices, steps);
+        if (i < vectors) {
+            columns[i] = load_words(patch, right_load(stage), point->indices, steps);
+        }
+        Value pair[] = {row, columns[i % vectors]};
+        int is_signed = left->type == ELEMENT_I8;
+        Value sum = loop_get(kernel, point->states[0]);
+        loop_set(kernel, point->states[0],
+                 loop_apply(kernel, OP_MULTIPLY_ADD, ELEMENT_I32, pair[is_signed], pair[!is_signed],
+                            sum));
+    }
 }
 
 static Points multiply(const Patch *patch) {
@@ -198,7 +250,11 @@ static Points multiply(const Patch *patch) {
     if (plan->prefetched) {
         (plan->group == 1 ? prefetch_stream : prefetch_next_part)(patch, steps);
     }
-    points_step(lowering, stage, &points, steps);
+    if (stage->tile.bytes) {
+        multiply_bytes(patch, &points, steps);
+    } else {
+        points_step(lowering, stage, &points, steps);
+    }
     tiling_close(lowering, loops);
     return points;
 }
@@ -305,7 +361,7 @@ static void emit_patch(const Patch *patch) {
     Points points = multiply(patch);
     const Node *stage = patch->plan->stage;
     if (expr_is(patch->parts, 1) && !patch->plan->ragged &&
-        shape_estimate(stage->steps) <= SHORT_STEPS &&
+        shape_estimate(patch->plan->steps.shape) <= SHORT_STEPS &&
         epilogue_cost(pool, stage) <= DIRECT_EPILOGUE_COST) {
         FOR_EACH (point, points) {
             store_results(patch, point->indices, loop_get(lowering->kernel, point->states[0]));

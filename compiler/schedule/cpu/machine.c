@@ -10,6 +10,11 @@ static const Machine MACHINES[] = {
     [4] = {64, 32, true, true, 512 << 10},
 };
 
+bool machine_multiplies_bytes(const Target *target) {
+    return target->level > 2 &&
+           target_has(target, target->level == 4 ? FEATURE_AVX512VNNI : FEATURE_AVXVNNI);
+}
+
 const Machine *machine_of(const Target *target) {
     return &MACHINES[target->level];
 }

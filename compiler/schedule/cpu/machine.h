@@ -16,6 +16,8 @@ typedef struct {
     int64_t cache_bytes; // of the second level, that one operand may fill
 } Machine;
 
+// Whether one instruction multiplies unsigned by signed bytes, and adds them up in fours.
+bool machine_multiplies_bytes(const Target *target);
 const Machine *machine_of(const Target *target);
 // Lanes that fill a register with the widest float of a node's results and folds, or with 32 bits.
 int machine_lanes(const Machine *machine, const Node *node);
