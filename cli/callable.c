@@ -39,6 +39,8 @@ static void forget_weight(void *owner, Bytes contents) {
     FOR_EACH (mapped, ((ModelFile *)owner)->checkpoint.files) {
         file_forget(&mapped->file, contents);
     }
+    file_forget(&((ModelFile *)owner)->file, contents);
+    model_forget(&((ModelFile *)owner)->model, contents);
 }
 
 static Status compile_file(Callable *callable, const ModelFunction *function, Error *error) {
@@ -116,9 +118,9 @@ static Status load_pulled(Callable *callable, bool just_pulled, Error *error) {
 static Status open_build(Callable *callable, const char *operand, Error *error) {
     const Invocation *invocation = callable->invocation;
     BuildRequest *request = &callable->choice.request;
-    if (flag_given(invocation, FLAG_WEIGHTS)) {
-        return FAIL(error, STATUS_USAGE, "--weights is for a model's file; %s has its own",
-                    operand);
+    if (flag_given(invocation, FLAG_WEIGHTS) || flag_given(invocation, FLAG_DIM)) {
+        return FAIL(error, STATUS_USAGE, "--%s is for a model's file; %s has its own",
+                    flag_given(invocation, FLAG_DIM) ? "dim" : "weights", operand);
     }
     TRY(reference_parse(operand, &request->reference, error));
     Status status = load_pulled(callable, false, error);

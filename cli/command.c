@@ -14,6 +14,7 @@ typedef struct {
 static const FlagInfo FLAGS[FLAG_COUNT] = {
     [FLAG_NAME] = {"name", "NAME", "what to call it"},
     [FLAG_WEIGHTS] = {"weights", "FILE", "a safetensors file, or a sharded checkpoint's index"},
+    [FLAG_DIM] = {"dim", "NAME=SIZE", "fix a dynamic axis of an ONNX model's inputs"},
     [FLAG_FUNCTION] = {"function", "NAME", "default: main, or the only public function"},
     [FLAG_INPUT] = {"input", "VALUE", "4xf32=1,2,3,4 or @a.npy, with NAME= to pick an input"},
     [FLAG_OUTPUT] = {"output", "@FILE", "write the next result to this file"},

@@ -13,6 +13,7 @@
 typedef enum {
     FLAG_NAME,
     FLAG_WEIGHTS,
+    FLAG_DIM,
     FLAG_FUNCTION,
     FLAG_INPUT,
     FLAG_OUTPUT,

@@ -5,13 +5,13 @@
 
 #include "cli/command.h"
 
-#define RUN_LISTS \
-    (FLAG_BIT(WEIGHTS) | FLAG_BIT(INPUT) | FLAG_BIT(OUTPUT) | FLAG_BIT(EXPECTED_OUTPUT))
+#define MODEL_LISTS (FLAG_BIT(WEIGHTS) | FLAG_BIT(DIM))
+#define RUN_LISTS (MODEL_LISTS | FLAG_BIT(INPUT) | FLAG_BIT(OUTPUT) | FLAG_BIT(EXPECTED_OUTPUT))
 #define PULL_FLAGS (FLAG_BIT(DEVICE) | FLAG_BIT(TARGET) | FLAG_BIT(THREADS) | FLAG_BIT(FARM))
 #define RUN_FLAGS                                                                          \
     (RUN_LISTS | PULL_FLAGS | FLAG_BIT(FUNCTION) | FLAG_BIT(TOLERANCE) | FLAG_BIT(TRACE) | \
      FLAG_BIT(GUARD_PAGES))
-#define SUBMIT_LISTS (FLAG_BIT(WEIGHTS) | FLAG_BIT(TARGET) | FLAG_BIT(TAG) | FLAG_BIT(LABEL))
+#define SUBMIT_LISTS (MODEL_LISTS | FLAG_BIT(TARGET) | FLAG_BIT(TAG) | FLAG_BIT(LABEL))
 
 static const Command COMMANDS[] = {
     // From CI.
@@ -23,13 +23,13 @@ static const Command COMMANDS[] = {
     {"check", "MODEL", command_check,
      "Verify a model, and print its functions, inputs and results.\n"
      "It lists everything in the model that croft cannot run, with a way round each.",
-     "croft check model.mlir --weights=model.safetensors", FLAG_BIT(WEIGHTS), FLAG_BIT(WEIGHTS)},
+     "croft check model.mlir --weights=model.safetensors", MODEL_LISTS, MODEL_LISTS},
     {"dump", "MODEL", command_dump,
      "Print what a stage of the compiler makes of a model.\n"
      "By default that is the plan, for this CPU; with --to, it is every stage.",
      "croft dump model.mlir --after=assembly --target=x86-64-v3",
-     FLAG_BIT(WEIGHTS) | FLAG_BIT(FUNCTION) | FLAG_BIT(TARGET) | FLAG_BIT(AFTER) | FLAG_BIT(TO),
-     FLAG_BIT(WEIGHTS)},
+     MODEL_LISTS | FLAG_BIT(FUNCTION) | FLAG_BIT(TARGET) | FLAG_BIT(AFTER) | FLAG_BIT(TO),
+     MODEL_LISTS},
     {"tag", "REF TAG", command_tag, "Move a tag to a build.", "croft tag resnet@42 prod --if-at=37",
      FLAG_BIT(IF_AT) | FLAG_BIT(FARM)},
     {"rollback", "NAME:TAG", command_rollback,

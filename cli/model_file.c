@@ -70,10 +70,25 @@ static void list_weights(ModelFile *file) {
     file->weights.count = kept;
 }
 
+static Status fix_dimension(ModelFile *file, const char *setting, Error *error) {
+    const char *equals = strrchr(setting, '=');
+    char *end = NULL;
+    long long size = equals ? strtoll(equals + 1, &end, 10) : -1;
+    if (size < 0 || size > INT32_MAX || end == equals + 1 || *end) {
+        return FAIL(error, STATUS_USAGE, "--dim takes a name and a size, such as batch=1, not %s",
+                    setting);
+    }
+    const char *name = arena_copy(&file->arena, setting, (size_t)(equals - setting));
+    return model_fix_dimension(&file->model, name, size, error);
+}
+
 Status model_file_open(ModelFile *file, const Invocation *invocation, Error *error) {
     file->path = invocation->operands.items[0];
     TRY(file_map(file->path, &file->file, error));
     TRY(model_parse(file->path, file->file.bytes, &file->model, error));
+    FOR_EACH (setting, invocation->flags[FLAG_DIM]) {
+        TRY(fix_dimension(file, *setting, error));
+    }
     TRY(model_verify(&file->model, error));
     TRY(model_source(&file->model, &file->source, error));
     Digest source = digest_of(file->source.text);

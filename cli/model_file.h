@@ -26,7 +26,7 @@ typedef struct {
     LIST(ModelTensor) weights;     // all that they use, sorted by name
 } ModelFile;
 
-// Reads the command's first operand, and its --weights.
+// Reads the command's first operand, and its --weights and --dim.
 Status model_file_open(ModelFile *file, const Invocation *invocation, Error *error);
 // The function called `wanted`; if that is NULL, `main` or the only one.
 Status model_file_function(const ModelFile *file, const char *wanted,

@@ -178,6 +178,7 @@ Status upload_weights(Connection *connection, ModelFile *file, ManifestWeights *
     // First, since a change is also why the farm would find a chunk unlike its digest.
     TRY(checkpoint_check_unchanged(&file->checkpoint, error));
     TRY(file_check_unchanged(file->path, &file->file, error));
+    TRY(model_check_unchanged(&file->model, error));
     *error = upload.failure;
     return error->status;
 }

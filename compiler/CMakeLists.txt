@@ -1,7 +1,19 @@
 croft_library(croft_compiler
   SOURCES compiler.c graph/*.c import/*.c import/*/*.c reference/*.c passes/*.c plan/*.c
           schedule/*.c schedule/cpu/*.c loop/*.c spirv/*.c
-  USES croft_base croft_formats)
+  USES croft_base croft_formats
+  PACKAGES libprotobuf-c)
+
+set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
+find_program(PROTOC_C protoc-c REQUIRED)
+add_custom_command(
+  OUTPUT ${generated}/onnx.pb-c.c ${generated}/onnx.pb-c.h
+  COMMAND ${PROTOC_C} --proto_path=${CMAKE_CURRENT_SOURCE_DIR}/import/onnx --c_out=${generated}
+          onnx.proto
+  DEPENDS import/onnx/onnx.proto
+  VERBATIM)
+target_sources(croft_compiler PRIVATE ${generated}/onnx.pb-c.c ${generated}/onnx.pb-c.h)
+target_include_directories(croft_compiler SYSTEM PRIVATE ${generated})
 
 # croft_variant is the part that needs LLVM. Linked statically, it starts four times as fast.
 find_program(LLVM_CONFIG llvm-config-22 REQUIRED)
@@ -15,8 +27,8 @@ separate_arguments(llvm_libraries UNIX_COMMAND "${llvm_libraries}")
 file(GLOB_RECURSE identity_sources CONFIGURE_DEPENDS *.[ch] ${CMAKE_SOURCE_DIR}/base/*.[ch])
 file(GLOB format_sources CONFIGURE_DEPENDS ${CMAKE_SOURCE_DIR}/artifacts/kernel_abi.h
      ${CMAKE_SOURCE_DIR}/artifacts/plan*.[ch] ${CMAKE_SOURCE_DIR}/artifacts/target*.[ch])
-list(APPEND identity_sources ${format_sources})
-set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
+list(APPEND identity_sources ${format_sources}
+     ${CMAKE_CURRENT_SOURCE_DIR}/import/onnx/onnx.proto)
 file(GENERATE OUTPUT ${generated}/sources.txt CONTENT "${identity_sources}")
 add_custom_command(
   OUTPUT ${generated}/sources_digest.h

@@ -5,15 +5,19 @@
 
 #include "compiler/import/mlir/importer.h"
 #include "compiler/import/mlir/parser.h"
+#include "compiler/import/onnx/file.h"
 #include "compiler/passes/passes.h"
 
-// A constant of more bytes is kept apart from the source, like a weight.
-enum { LARGE_CONSTANT_BYTES = 1024, SNIFFED_BYTES = 4096 };
+enum { SNIFFED_BYTES = 4096 };
 
 static const char EXPORT_AS_TEXT[] = "jax.jit(f).lower(...).as_text(debug_info=True)";
 
 static bool starts_with(Bytes file, const char *prefix) {
     return file.size >= strlen(prefix) && memcmp(file.data, prefix, strlen(prefix)) == 0;
+}
+
+bool model_is_lfs_pointer(Bytes file) {
+    return starts_with(file, "version https://git-lfs");
 }
 
 // Says how to get text, for each other form that JAX writes.
@@ -45,10 +49,6 @@ static Status refuse_other_forms(const char *path, Bytes file, Error *error) {
     if (starts_with(file, "\xff\xfe") || starts_with(file, "\xfe\xff")) {
         return FAIL(error, STATUS_INVALID, "%s: the text is UTF-16: save it as UTF-8", path);
     }
-    if (starts_with(file, "version https://git-lfs")) {
-        return FAIL(error, STATUS_INVALID,
-                    "%s: this is a Git LFS pointer, and not the model: run `git lfs pull`", path);
-    }
     if (binary) {
         return FAIL(error, STATUS_INVALID, "%s: this is not text: export StableHLO text, with %s",
                     path, EXPORT_AS_TEXT);
@@ -64,7 +64,7 @@ static void list_large_constants(Model *model) {
         }
         TensorType type = mlir_plain_type(dense->type);
         int64_t bytes = tensor_type_bytes(&type);
-        if (bytes > LARGE_CONSTANT_BYTES) {
+        if (bytes > MODEL_LARGE_CONSTANT_BYTES) {
             dense->weight = arena_format(&model->arena, "#constant.%d", model->tensors.count);
             PUSH(&model->arena, &model->tensors,
                  (ModelTensor){dense->weight, type, {dense->data, (size_t)bytes}});
@@ -95,6 +95,13 @@ static void list_public_functions(Model *model) {
 
 Status model_parse(const char *path, Bytes file, Model *model, Error *error) {
     file = file.size ? file : bytes_of_text("");
+    if (model_is_lfs_pointer(file)) {
+        return FAIL(error, STATUS_INVALID,
+                    "%s: this is a Git LFS pointer, and not the model: run `git lfs pull`", path);
+    }
+    if (onnx_is_file(path, file)) {
+        return onnx_parse(path, file, model, error);
+    }
     if (starts_with(file, "\xef\xbb\xbf")) {
         file = (Bytes){file.data + 3, file.size - 3};
     }
@@ -122,7 +129,31 @@ static Status begin(Model *model, Error *error) {
     return report_finish(&module->report, error);
 }
 
+Status model_fix_dimension(Model *model, const char *name, int64_t size, Error *error) {
+    if (!model->onnx) {
+        return FAIL(error, STATUS_USAGE, "--dim is for ONNX models, whose axes have names");
+    }
+    return onnx_fix_dimension(model->onnx, name, size, error);
+}
+
+Status model_check_unchanged(const Model *model, Error *error) {
+    for (int i = 0; model->onnx && i < model->onnx->data_files.count; i++) {
+        const DataFile *data = model->onnx->data_files.items[i];
+        TRY(file_check_unchanged(data->path, &data->file, error));
+    }
+    return STATUS_OK;
+}
+
+void model_forget(const Model *model, Bytes part) {
+    for (int i = 0; model->onnx && i < model->onnx->data_files.count; i++) {
+        file_forget(&model->onnx->data_files.items[i]->file, part);
+    }
+}
+
 Status model_verify(Model *model, Error *error) {
+    if (model->onnx) {
+        return onnx_load_data(model, error);
+    }
     Module *module = model->module;
     TRY(begin(model, error));
     FOR_EACH (dense, module->constants) {
@@ -163,15 +194,22 @@ Status model_choose_function(const Model *model, const char *wanted, const char 
 
 Status model_import(Model *model, const char *function, Arena *arena, Graph **graph, Error *error) {
     TRY(model_choose_function(model, function, &function, error));
-    TRY(begin(model, error));
-    *graph = mlir_import(model->module, mlir_find_function(model->module, function), arena);
-    TRY(report_finish(&model->module->report, error));
+    if (model->onnx) {
+        TRY(onnx_import(model, arena, graph, error));
+    } else {
+        TRY(begin(model, error));
+        *graph = mlir_import(model->module, mlir_find_function(model->module, function), arena);
+        TRY(report_finish(&model->module->report, error));
+    }
     // Splats are read as constants, and the reference device would expand those that are left.
     remove_dead_nodes(*graph);
     return STATUS_OK;
 }
 
 void Model_release(Model *model) {
+    if (model->onnx) {
+        onnx_release(model->onnx);
+    }
     if (model->module) {
         FOR_EACH (data, model->module->allocations) {
             free(*data);

@@ -10,7 +10,11 @@ typedef struct {
     Bytes data; // row-major; NULL in a canonical source, which only names it
 } ModelTensor;
 
+// A constant of more bytes is kept apart from the source, like a weight.
+enum { MODEL_LARGE_CONSTANT_BYTES = 1024 };
+
 typedef struct Module Module;
+typedef struct OnnxFile OnnxFile;
 
 // Start it as {0}, and do not move it. One thread at a time.
 typedef struct {
@@ -19,15 +23,26 @@ typedef struct {
     LIST(ModelTensor) tensors;
     // Every fault that the last failed call found. The Error holds as many as fit.
     Buffer report;
+    // One of these is set, by the format.
     Module *module;
+    OnnxFile *onnx;
 } Model;
 
 // Parses a user's file or a canonical source. `path` is only for messages. Both it and `file`
 // must outlive the model, and the model must outlive its graphs.
 Status model_parse(const char *path, Bytes file, Model *model, Error *error);
+bool model_is_lfs_pointer(Bytes file);
+// Gives a dynamic axis of an ONNX model's inputs a static size, in its graphs and in its source.
+// `name` is the axis's own, or INPUT.AXIS.
+Status model_fix_dimension(Model *model, const char *name, int64_t size, Error *error);
 // Checks every function, private ones too, and that every constant has its data. Reports the
-// first thing that is invalid, or else everything that is unsupported. Call it on a user's file.
+// first thing that is invalid, or else everything that is unsupported. Call it once, on a user's
+// file. For ONNX it maps the external data, and leaves the one function to model_import.
 Status model_verify(Model *model, Error *error);
+// STATUS_CONFLICT if external data was written since it was mapped.
+Status model_check_unchanged(const Model *model, Error *error);
+// Stops charging this process for the memory of `part`, if that is external data.
+void model_forget(const Model *model, Bytes part);
 // The public function called `wanted`; if that is NULL, `main` or the only one.
 Status model_choose_function(const Model *model, const char *wanted, const char **name,
                              Error *error);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "compiler/import/mlir/module.h"
+#include "compiler/import/onnx/file.h"
 
 // Copies text with each run of spaces and comments as one space, or one line break if it has any.
 typedef struct {
@@ -106,6 +107,10 @@ static void write_cut(Writer *writer, const Cut *cut) {
 }
 
 Status model_source(Model *model, Source *source, Error *error) {
+    if (model->onnx) {
+        *source = (Source){onnx_source(model->onnx)};
+        return STATUS_OK;
+    }
     const Module *module = model->module;
     const char *at = (const char *)module->report.text.data;
     const char *end = at + module->report.text.size;

@@ -88,8 +88,10 @@ static const Expr *truncating_divide(ExprPool *pool, const Expr *a, const Expr *
     return SELECT(negative, NEGATE(DIVIDE(NEGATE(a), positive)), DIVIDE(a, positive));
 }
 
-// The index operation that equals an integer one, or NULL.
-static const Expr *lift_operation(ExprPool *pool, const Expr *expr, const Expr *const *operands) {
+// The index operation that equals an integer one, or NULL. A size may be divided by one that may be
+// 0, since that leaves it undefined.
+static const Expr *lift_operation(ExprPool *pool, const Expr *expr, const Expr *const *operands,
+                                  bool is_size) {
     const Expr *a = operands[0];
     if (expr->op == OP_CONVERT) {
         if (expr->type == ELEMENT_I1) {
@@ -106,7 +108,7 @@ static const Expr *lift_operation(ExprPool *pool, const Expr *expr, const Expr *
     if ((expr->op == OP_DIVIDE || expr->op == OP_REMAINDER) && expr->type != ELEMENT_INDEX) {
         const Expr *quotient = truncating_divide(pool, a, operands[1]);
         const Expr *rest = SUBTRACT(a, MULTIPLY(quotient, operands[1]));
-        if (operands[1]->min < 1) {
+        if (operands[1]->min < (is_size ? 0 : 1)) {
             return NULL;
         }
         return expr->op == OP_DIVIDE ? quotient : rest;
@@ -134,8 +136,9 @@ static const Expr *lift_part(void *context, const Expr *expr) {
         for (int i = 0; i < expr->count; i++) {
             operands[i] = expr_rewrite(&lifter->rewriter, expr->operands[i]);
         }
-        lifted =
-            lifter->failed || !operands[0] ? NULL : lift_operation(lifter->pool, expr, operands);
+        lifted = lifter->failed || !operands[0]
+                     ? NULL
+                     : lift_operation(lifter->pool, expr, operands, lifter->may_wrap);
     }
     bool trusted =
         expr->type == ELEMENT_I1 ||
@@ -242,8 +245,16 @@ const Expr *build_read_back(Builder *builder, Tensor *tensor, int64_t address) {
     return node->symbol;
 }
 
+const Expr *build_known_element(Builder *builder, Tensor *tensor, int64_t address) {
+    return known_element(builder, tensor, address, 0);
+}
+
+const Expr *build_known_size(Builder *builder, Tensor *tensor, int64_t address) {
+    return lift(builder->pool, known_element(builder, tensor, address, 0), true);
+}
+
 const Expr *build_size_value(Builder *builder, Tensor *tensor, int64_t address) {
-    const Expr *known = lift(builder->pool, known_element(builder, tensor, address, 0), true);
+    const Expr *known = build_known_size(builder, tensor, address);
     return known ? known : build_read_back(builder, tensor, address);
 }
 

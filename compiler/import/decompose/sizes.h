@@ -3,12 +3,17 @@
 
 #include "compiler/import/decompose/builder.h"
 
+// The element of a tensor at a row-major address, as an expression of its own type over symbols.
+// NULL if it depends on data.
+const Expr *build_known_element(Builder *builder, Tensor *tensor, int64_t address);
 // The element of an integer or i1 tensor at a row-major address, as an expression over symbols of
 // type index or i1. NULL if it depends on data, or if the arithmetic might wrap.
 const Expr *build_known_value(Builder *builder, Tensor *tensor, int64_t address);
 // The same element, where it is a size or an offset: such arithmetic is taken not to wrap. If it
 // depends on data, the plan reads it back.
 const Expr *build_size_value(Builder *builder, Tensor *tensor, int64_t address);
+// As that, but NULL where it would be read back.
+const Expr *build_known_size(Builder *builder, Tensor *tensor, int64_t address);
 // Always reads it back, as an index.
 const Expr *build_read_back(Builder *builder, Tensor *tensor, int64_t address);
 // All the elements of a tensor of static shape, as build_size_value gives them.

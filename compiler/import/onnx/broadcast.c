@@ -1,0 +1,159 @@
+#include "compiler/import/onnx/broadcast.h"
+
+#include "compiler/import/onnx/importer.h"
+
+// Whether `size` is `other`, cut off at 2 or more: a slice of a table of positions.
+static bool is_capped(const Expr *size, const Expr *other) {
+    const Expr *const *sides = size->operands;
+    return size->op == OP_MINIMUM &&
+           ((sides[0] == other && sides[1]->min > 1) || (sides[1] == other && sides[0]->min > 1));
+}
+
+// The past and the new length of a cache. That sum is the axis that a mask is stretched to.
+static bool is_sum_of_lengths(const Expr *size) {
+    return size->op == OP_ADD && size->operands[0]->op == OP_SYMBOL &&
+           size->operands[1]->op == OP_SYMBOL;
+}
+
+// Whether `size` may be 1 where `other` is not. Kernels pay for that, with strides they cannot
+// know.
+static bool may_stretch(const Call *call, const Expr *size, const Expr *other) {
+    if (size == other || size->min > 1 || size->max < 1) {
+        return false;
+    }
+    return expr_is_constant(size) ||
+           !(call->importer->file->message->strict_sizes || is_sum_of_lengths(size) ||
+             is_capped(size, other) || is_capped(other, size));
+}
+
+static const Expr *stretched(ExprPool *pool, const Expr *a, const Expr *b) {
+    return SELECT(EQUAL(a, SIZE(1)), b, a);
+}
+
+// Whether `size` came from broadcasting `part` with something.
+static bool includes(ExprPool *pool, const Expr *size, const Expr *part) {
+    return size->op == OP_SELECT && (size->operands[1] == part || size->operands[2] == part) &&
+           size == stretched(pool, size->operands[2], size->operands[1]);
+}
+
+const Expr *broadcast_sizes(const Call *call, const Expr *a, const Expr *b) {
+    ExprPool *pool = call->pool;
+    if (expr_is(a, 1) || includes(pool, b, a)) {
+        return b;
+    }
+    if (expr_is(b, 1) || includes(pool, a, b)) {
+        return a;
+    }
+    bool a_stretches = may_stretch(call, a, b);
+    bool b_stretches = may_stretch(call, b, a);
+    if (a_stretches && b_stretches) {
+        return a->hash < b->hash ? stretched(pool, a, b) : stretched(pool, b, a);
+    }
+    if (a_stretches || b_stretches) {
+        return a_stretches ? b : a;
+    }
+    return expr_is_constant(a) && expr_is_constant(b) ? a : build_equal_size(call->builder, a, b);
+}
+
+Shape broadcast_shapes(const Call *call, Shape a, Shape b) {
+    Shape longer = a.rank >= b.rank ? a : b;
+    Shape shape = shape_of(call->graph, longer.rank, longer.dims);
+    for (int i = 1; i <= a.rank && i <= b.rank; i++) {
+        shape.dims[shape.rank - i] = broadcast_sizes(call, a.dims[a.rank - i], b.dims[b.rank - i]);
+    }
+    return shape;
+}
+
+const Expr *broadcast_read_at(const Call *call, Tensor *tensor, Shape domain,
+                              const Expr *const *position) {
+    ExprPool *pool = call->pool;
+    int skipped = domain.rank - tensor->shape.rank;
+    call_require(call, skipped >= 0, "a tensor of rank %d cannot be broadcast to rank %d",
+                 tensor->shape.rank, domain.rank);
+    const Expr *own[MAX_LOOPS];
+    for (int i = 0; i < tensor->shape.rank; i++) {
+        const Expr *sizes[] = {tensor->shape.dims[i], domain.dims[skipped + i]};
+        const Expr *stretches = may_stretch(call, sizes[0], sizes[1]) ? EQUAL(sizes[0], SIZE(1))
+                                                                      : expr_boolean(pool, false);
+        build_check(call->builder, OR(stretches, EQUAL(sizes[0], sizes[1])),
+                    "a size of {0} cannot be broadcast to {1}", (ExprList){sizes, 2});
+        own[i] = MULTIPLY(position[skipped + i], SELECT(stretches, SIZE(0), SIZE(1)));
+    }
+    return build_read(call->builder, tensor, own);
+}
+
+const Expr *broadcast_read(const Call *call, Tensor *tensor, Shape domain) {
+    return broadcast_read_at(call, tensor, domain, build_indices(call->builder, domain));
+}
+
+const Expr *broadcast_read_along(const Call *call, Tensor *vector, Shape domain, int axis) {
+    ExprPool *pool = call->pool;
+    call_require(call, vector->shape.rank == 1, "an input has rank %d, but must be a vector",
+                 vector->shape.rank);
+    build_equal_size(call->builder, vector->shape.dims[0], domain.dims[axis]);
+    return WIDEN(READ(call, vector, expr_counter(pool, OP_INDEX, axis, domain.dims[axis])));
+}
+
+Tensor *broadcast_to(const Call *call, Tensor *tensor, Shape domain) {
+    return shape_equal(tensor->shape, domain)
+               ? tensor
+               : graph_map(call->graph, domain, broadcast_read(call, tensor, domain));
+}
+
+Tensor *broadcast_apply(const Call *call, Op op, Tensor *tensor, Tensor *other) {
+    if (!other) {
+        return tensor;
+    }
+    ExprPool *pool = call->pool;
+    const Expr *element = CONVERT(tensor->type, broadcast_read(call, other, tensor->shape));
+    return graph_map(call->graph, tensor->shape,
+                     expr_binary(pool, op, own_element(call, tensor), element));
+}
+
+const Expr *own_element(const Call *call, Tensor *tensor) {
+    return build_read(call->builder, tensor, build_indices(call->builder, tensor->shape));
+}
+
+const Expr *read_through(const Call *call, Tensor *tensor, const Expr *const *position) {
+    const Node *node = tensor->node;
+    if (!node || node->kind != NODE_COMPUTE || node->folds.count || node->values.count != 1) {
+        return build_read(call->builder, tensor, position);
+    }
+    return expr_substitute(call->pool, node->values.items[0], (Bindings){.indices = position});
+}
+
+const Expr *pick_entry(ExprPool *pool, ExprList entries, const Expr *position) {
+    const Expr *picked = entries.items[entries.count - 1];
+    for (int i = entries.count - 2; i >= 0; i--) {
+        picked = SELECT(LESS(position, SIZE(i + 1)), entries.items[i], picked);
+    }
+    return picked;
+}
+
+Integers integers_range(Arena *arena, int first, int end) {
+    Integers range = {0};
+    for (int i = first; i < end; i++) {
+        PUSH(arena, &range, i);
+    }
+    return range;
+}
+
+Shape shape_part(Shape shape, int first, int end) {
+    return end > first ? (Shape){end - first, shape.dims + first} : (Shape){0};
+}
+
+Shape shape_join(const Call *call, Shape a, Shape b) {
+    Shape shape = {a.rank + b.rank, NEW_ARRAY(call->arena, const Expr *, a.rank + b.rank)};
+    if (shape.rank > MAX_RANK) {
+        call_unsupported(call, "rank %d: the limit is %d", shape.rank, MAX_RANK);
+    }
+    for (int i = 0; i < shape.rank; i++) {
+        shape.dims[i] = i < a.rank ? a.dims[i] : b.dims[i - a.rank];
+    }
+    return shape;
+}
+
+Shape shape_insert(const Call *call, Shape shape, int axis, const Expr *size) {
+    Shape head = build_shape_plus(call->builder, shape_part(shape, 0, axis), size);
+    return shape_join(call, head, shape_part(shape, axis, shape.rank));
+}

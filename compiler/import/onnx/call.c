@@ -1,0 +1,327 @@
+#include "compiler/import/onnx/call.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "base/integer.h"
+#include "compiler/import/decompose/sizes.h"
+#include "compiler/import/onnx/importer.h"
+
+// An input that holds sizes has at most this many.
+enum { MAX_SIZES = 65536 };
+
+const Value *call_value(const Call *call, int number) {
+    return number >= 0 && number < call->inputs.count ? call->inputs.items[number] : NULL;
+}
+
+Tensor *call_tensor(const Call *call, int number) {
+    const Value *value = call_value(call, number);
+    return value ? value->tensor : NULL;
+}
+
+// What a tensor of this type is not, but should be; or NULL.
+static const char *type_fault(char letter, ElementType type) {
+    switch (toupper(letter)) {
+    case 'N':
+        return type != ELEMENT_I1 ? NULL : "numbers";
+    case 'F':
+        return element_is_float(type) ? NULL : "floats";
+    case 'I':
+        return !element_is_float(type) && type != ELEMENT_I1 ? NULL : "integers";
+    case 'B':
+        return type == ELEMENT_I1 ? NULL : "booleans";
+    default:
+        return NULL;
+    }
+}
+
+static void check_input(const Call *call, int number, char letter, const Tensor **common) {
+    const Value *value = call->inputs.items[number];
+    if (letter == 'v' || letter == 's') {
+        call_require(call, letter == 'v' || value->sequence, "input %d must be a sequence", number);
+        return;
+    }
+    call_require(call, value->tensor, "input %d must be a tensor", number);
+    ElementType type = value->tensor->type;
+    call_require(call, !type_fault(letter, type), "input %d must hold %s, and not %s", number,
+                 type_fault(letter, type), element_info(type)->name);
+    if (isupper(letter) && letter != 'B') {
+        *common = *common ? *common : value->tensor;
+        call_require(call, (*common)->type == type,
+                     "input %d is %s, but must be %s like the others", number,
+                     element_info(type)->name, element_info((*common)->type)->name);
+    }
+}
+
+void call_check_inputs(const Call *call, const char *letters) {
+    const Tensor *common = NULL;
+    bool optional = false;
+    const char *at = letters;
+    for (int i = 0; i < call->inputs.count || (*at && *at != '|' && *at != '*' && !optional); i++) {
+        optional |= *at == '|';
+        at += *at == '|';
+        const char *letter = *at == '*' ? at - 1 : at;
+        if (call_value(call, i)) {
+            call_require(call, *letter, "it has too many inputs");
+            check_input(call, i, *letter, &common);
+        } else {
+            call_require(call, optional || !*letter, "input %d is missing", i);
+        }
+        at += *at && *at != '*';
+    }
+}
+
+Tensor *call_ranked(const Call *call, int number, int least, int most) {
+    Tensor *tensor = call_tensor(call, number);
+    if (tensor && (tensor->shape.rank < least || tensor->shape.rank > most)) {
+        bool low = tensor->shape.rank < least;
+        const char *bound = low ? "at least " : "at most ";
+        call_fail(call, "input %d has rank %d, but must have %srank %d", number, tensor->shape.rank,
+                  least == most ? "" : bound, low ? least : most);
+    }
+    return tensor;
+}
+
+const Expr *call_scalar(const Call *call, int number, const Expr *otherwise) {
+    Tensor *tensor = call_tensor(call, number);
+    if (!tensor) {
+        return otherwise;
+    }
+    ExprPool *pool = call->pool;
+    const Expr *count = shape_count(pool, tensor->shape);
+    build_check(call->builder, EQUAL(count, expr_size(pool, 1)),
+                arena_format(call->arena, "input %d must have one element, and has {0}", number),
+                (ExprList){&count, 1});
+    const Expr *known = build_known_element(call->builder, tensor, 0);
+    if (known && (expr_is_constant(known) || element_is_signed(known->type))) {
+        return known;
+    }
+    return build_read(call->builder, tensor,
+                      shape_position(pool, tensor->shape, expr_size(pool, 0)));
+}
+
+double call_known_real(const Call *call, int number, double otherwise) {
+    Tensor *tensor = call_tensor(call, number);
+    const Expr *known = tensor && expr_is(shape_count(call->pool, tensor->shape), 1)
+                            ? build_known_element(call->builder, tensor, 0)
+                            : NULL;
+    if (!known || !expr_is_constant(known)) {
+        return otherwise;
+    }
+    known = expr_convert(call->pool, ELEMENT_F64, known);
+    return element_to_double(ELEMENT_F64, (uint64_t)known->value);
+}
+
+Tensor *call_as_weight(const Call *call, Tensor *tensor) {
+    if (!tensor || !expr_is(shape_count(call->pool, tensor->shape), 1)) {
+        return tensor;
+    }
+    const Expr *known = build_known_element(call->builder, tensor, 0);
+    if (!known || !expr_is_constant(known)) {
+        return tensor;
+    }
+    Node *node = graph_node(call->graph, NODE_WEIGHT);
+    node->data = arena_copy(call->arena, &known->value, sizeof known->value);
+    return node_add_result(call->graph, node, tensor->type, tensor->shape);
+}
+
+bool call_is_zero(const Call *call, Tensor *tensor) {
+    const Node *node = tensor->node;
+    if (!node || node->kind != NODE_WEIGHT || !node->data) {
+        return expr_is(
+            build_read(call->builder, tensor, build_indices(call->builder, tensor->shape)), 0);
+    }
+    int64_t bytes = tensor_bytes(call->pool, tensor)->value;
+    return node->data[0] == 0 && memcmp(node->data, node->data + 1, (size_t)bytes - 1) == 0;
+}
+
+static const Expr *size_of_element(const Call *call, Tensor *tensor, int64_t address) {
+    const Node *node = tensor->node;
+    const Expr *known = node && node->kind == NODE_WEIGHT && node->data
+                            ? expr_constant(call->pool, tensor->type,
+                                            scalar_load(tensor->type, node->data, address))
+                            : build_known_element(call->builder, tensor, address);
+    if (known && expr_is_constant(known)) {
+        return expr_size(call->pool, larger(smaller(known->value, INDEX_LIMIT), -INDEX_LIMIT));
+    }
+    return importer_size_value(call, tensor, address);
+}
+
+ExprList call_sizes(const Call *call, int number) {
+    Tensor *tensor = call_tensor(call, number);
+    ExprList sizes = {0};
+    if (!tensor) {
+        return sizes;
+    }
+    const Expr *count = shape_count(call->pool, tensor->shape);
+    if (!expr_is_constant(count) || count->value > MAX_SIZES) {
+        call_unsupported(call, "input %d: its length must be static, and at most %d", number,
+                         MAX_SIZES);
+    }
+    if (element_is_float(tensor->type) || tensor->type == ELEMENT_I1) {
+        tensor = build_convert(call->builder, tensor, ELEMENT_I64);
+    }
+    for (int64_t i = 0; i < count->value; i++) {
+        PUSH(call->arena, &sizes, size_of_element(call, tensor, i));
+    }
+    return sizes;
+}
+
+const Expr *call_size(const Call *call, int number) {
+    ExprList sizes = call_sizes(call, number);
+    call_require(call, sizes.count == 1, "input %d must have one element", number);
+    return sizes.items[0];
+}
+
+Integers call_constants(const Call *call, int number, const char *attribute) {
+    Integers constants = {0};
+    const Onnx__Attribute *found = attribute ? call_attribute(call, attribute) : NULL;
+    for (size_t i = 0; found && i < found->n_integers; i++) {
+        PUSH(call->arena, &constants,
+             larger(smaller(found->integers[i], INDEX_LIMIT), -INDEX_LIMIT));
+    }
+    ExprList sizes = found ? (ExprList){0} : call_sizes(call, number);
+    FOR_EACH (size, sizes) {
+        if (!expr_is_constant(*size)) {
+            call_unsupported(call, "input %d that is only known at run time: make it a constant",
+                             number);
+        }
+        PUSH(call->arena, &constants, (*size)->value);
+    }
+    return constants;
+}
+
+bool call_has(const Call *call, int number, const char *attribute) {
+    return call_value(call, number) || call_attribute(call, attribute);
+}
+
+static const Onnx__Attribute *find_attribute(Onnx__Attribute *const *attributes, size_t count,
+                                             const char *name) {
+    for (size_t i = 0; i < count; i++) {
+        if (strcmp(attributes[i]->name, name) == 0) {
+            return attributes[i];
+        }
+    }
+    return NULL;
+}
+
+const Onnx__Attribute *call_attribute(const Call *call, const char *name) {
+    const Onnx__Attribute *found =
+        find_attribute(call->node->attributes, call->node->n_attributes, name);
+    const Scope *scope = call->scope;
+    if (!found || !*found->reference || !scope->function) {
+        return found;
+    }
+    const Onnx__Attribute *passed = call_attribute(scope->caller, found->reference);
+    return passed ? passed
+                  : find_attribute(scope->function->defaults, scope->function->n_defaults,
+                                   found->reference);
+}
+
+static int64_t within_32_bits(const Call *call, const char *name, int64_t value, int64_t least) {
+    call_require(call, value >= least && value <= INT32_MAX,
+                 "the attribute %s holds %lld, which is out of range", name, (long long)value);
+    return value;
+}
+
+int64_t call_integer(const Call *call, const char *name, int64_t otherwise) {
+    const Onnx__Attribute *found = call_attribute(call, name);
+    return found ? within_32_bits(call, name, found->integer, INT32_MIN) : otherwise;
+}
+
+double call_real(const Call *call, const char *name, double otherwise) {
+    const Onnx__Attribute *found = call_attribute(call, name);
+    return found ? found->real : otherwise;
+}
+
+const char *call_text(const Call *call, const char *name, const char *otherwise) {
+    const Onnx__Attribute *found = call_attribute(call, name);
+    return found && *found->text ? found->text : otherwise;
+}
+
+Integers call_integers(const Call *call, const char *name, int count, int64_t least,
+                       int64_t otherwise) {
+    const Onnx__Attribute *found = call_attribute(call, name);
+    Integers integers = integers_repeat(call->arena, count, otherwise);
+    if (!found || !found->n_integers) {
+        call_require(call, otherwise >= least || count == 0, "the attribute %s is missing", name);
+        return integers;
+    }
+    call_require(call, found->n_integers == (size_t)count,
+                 "the attribute %s has %zu entries, but must have %d", name, found->n_integers,
+                 count);
+    for (int i = 0; i < count; i++) {
+        integers.items[i] = within_32_bits(call, name, found->integers[i], least);
+    }
+    return integers;
+}
+
+int call_choice(const Call *call, const char *name, const char *choices) {
+    const char *text = call_text(call, name, NULL);
+    int place = 0;
+    for (const char *at = choices; text; place++) {
+        size_t length = strcspn(at, "|");
+        if (strlen(text) == length && strncmp(at, text, length) == 0) {
+            break;
+        }
+        call_require(call, at[length], "the attribute %s is \"%s\", but must be one of %s", name,
+                     onnx_printable(call->arena, text), choices);
+        at += length + 1;
+    }
+    return place;
+}
+
+OnnxType call_type(const Call *call, int64_t code) {
+    OnnxType type = onnx_type(code);
+    call_require(call, code > 0, "an element type is missing");
+    if (!type.supported) {
+        call_unsupported(call, "element type %s", type.name);
+    }
+    return type;
+}
+
+ElementType call_element(const Call *call, const char *name, ElementType otherwise) {
+    int64_t code = call_integer(call, name, 0);
+    return code ? call_type(call, code).element : otherwise;
+}
+
+const Onnx__Graph *call_graph(const Call *call, const char *name) {
+    const Onnx__Attribute *found = call_attribute(call, name);
+    call_require(call, found && found->graph, "the attribute %s must be a graph", name);
+    return found->graph;
+}
+
+int call_axis(const Call *call, int64_t axis, int rank) {
+    call_require(call, axis >= -rank && axis < rank, "axis %lld is out of range for rank %d",
+                 (long long)axis, rank);
+    return (int)(axis < 0 ? axis + rank : axis);
+}
+
+Integers call_axes(const Call *call, Integers axes, int rank) {
+    Integers checked = {0};
+    FOR_EACH (each, axes) {
+        int axis = call_axis(call, *each, rank);
+        call_require(call, integers_find(checked, axis) < 0, "axis %d is named twice", axis);
+        PUSH(call->arena, &checked, axis);
+    }
+    return checked;
+}
+
+void call_return_value(Call *call, const Value *value) {
+    PUSH(call->arena, &call->results, value);
+}
+
+Value *call_return(Call *call, Tensor *tensor) {
+    Value *value = NEW(call->arena, Value);
+    value->tensor = tensor;
+    call_return_value(call, value);
+    return value;
+}
+
+Value *call_return_map(Call *call, Shape domain, const Expr *element) {
+    return call_return(call, graph_map(call->graph, domain, element));
+}
+
+bool call_wants(const Call *call, int number) {
+    return (size_t)number < call->node->n_outputs && *call->node->outputs[number];
+}

@@ -1,0 +1,115 @@
+// One node as it is translated: what an operator's function reads, and where its results go.
+//
+// A translation that fails does not return: call_fail jumps to the end of the import. So it keeps
+// all that it allocates in the arena.
+#pragma once
+
+#include "compiler/import/decompose/formula.h"
+#include "compiler/import/decompose/movement.h"
+#include "compiler/import/onnx/tensor_data.h"
+
+typedef struct Call Call;
+typedef struct Importer Importer;
+typedef struct Scope Scope;
+typedef struct Sequence Sequence;
+
+// The floats (integers - zero) * scale.
+typedef struct {
+    Tensor *integers, *scale;
+    Tensor *zero;  // NULL if there is none
+    int axis;      // that the scale varies along; -1 if it is one number
+    int64_t block; // how many elements along it share a scale; 0 if the scale is a vector
+} Quantized;
+
+// A tensor, a sequence, or neither: an optional that is empty.
+typedef struct {
+    Tensor *tensor;
+    const Sequence *sequence;
+    const Quantized *quantized; // what the tensor was made from, if anything
+    int packed_bits;            // as in OnnxType
+    bool is_scale;              // it is a quantisation scale that the model computes
+} Value;
+
+typedef LIST(const Value *) ValueList;
+
+// `inputs` has a letter for each input. Those after '|' may be left out, and '*' repeats the last.
+//   T any tensor    N numbers    F floats    I integers    B booleans    v any value    s sequence
+// All the capitals but B have one element type. In lower case, each has a type of its own.
+typedef struct {
+    const char *name;
+    const char *inputs;
+    void (*translate)(Call *call);
+    int variant; // for the function's own use
+    int since;   // the first opset in which it means what it is translated as
+} Operator;
+
+struct Call {
+    Builder *builder;
+    Graph *graph;
+    ExprPool *pool;
+    Arena *arena;
+    Importer *importer;
+    const Scope *scope;
+    const Onnx__Node *node; // NULL for the model itself
+    int64_t opset;
+    int variant;
+    ValueList inputs; // NULL where one is left out
+    ValueList results;
+};
+
+_Noreturn void call_stop(const Call *call, Status status, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+#define call_fail(call, ...) call_stop((call), STATUS_INVALID, __VA_ARGS__)
+#define call_unsupported(call, ...) \
+    call_stop((call), STATUS_UNSUPPORTED, "unsupported " __VA_ARGS__)
+#define call_require(call, holds, ...) ((holds) ? (void)0 : call_fail((call), __VA_ARGS__))
+
+void call_check_inputs(const Call *call, const char *letters);
+// These are NULL for an input that is left out.
+const Value *call_value(const Call *call, int number);
+Tensor *call_tensor(const Call *call, int number);
+// Also checks that its rank is in this range.
+Tensor *call_ranked(const Call *call, int number, int least, int most);
+// The only element of an input, or `otherwise` if it is left out.
+const Expr *call_scalar(const Call *call, int number, const Expr *otherwise);
+// A number that is known, or `otherwise`.
+double call_known_real(const Call *call, int number, double otherwise);
+// The same tensor, but a float constant of one element stays a weight, so that no kernel depends on
+// its value.
+Tensor *call_as_weight(const Call *call, Tensor *tensor);
+bool call_is_zero(const Call *call, Tensor *tensor);
+
+// The elements of an integer input of static shape, as sizes. Those that depend on data are read
+// back, and constants are clamped to INDEX_LIMIT. Empty if it is left out.
+ExprList call_sizes(const Call *call, int number);
+const Expr *call_size(const Call *call, int number);
+// The same, where they must be constants; or else the attribute, which older opsets use.
+Integers call_constants(const Call *call, int number, const char *attribute);
+// Whether that input or attribute is there.
+bool call_has(const Call *call, int number, const char *attribute);
+
+// Attributes, with the references of a function's body resolved. Integers are within 32 bits.
+const Onnx__Attribute *call_attribute(const Call *call, const char *name);
+int64_t call_integer(const Call *call, const char *name, int64_t otherwise);
+double call_real(const Call *call, const char *name, double otherwise);
+const char *call_text(const Call *call, const char *name, const char *otherwise);
+// Exactly `count` of them, none below `least`. If it is absent, all are `otherwise`.
+Integers call_integers(const Call *call, const char *name, int count, int64_t least,
+                       int64_t otherwise);
+// The place of a text attribute among `choices`, which '|' parts. The default is the first.
+int call_choice(const Call *call, const char *name, const char *choices);
+OnnxType call_type(const Call *call, int64_t code);
+// The element type that an attribute names.
+ElementType call_element(const Call *call, const char *name, ElementType otherwise);
+const Onnx__Graph *call_graph(const Call *call, const char *name);
+
+// Axes may count from the end. These check them, and return them counted from the start.
+int call_axis(const Call *call, int64_t axis, int rank);
+Integers call_axes(const Call *call, Integers axes, int rank);
+
+// Each appends a result. Those that the node does not name are dropped.
+Value *call_return(Call *call, Tensor *tensor);
+Value *call_return_map(Call *call, Shape domain, const Expr *element);
+void call_return_value(Call *call, const Value *value);
+// Whether the node names result `number`.
+bool call_wants(const Call *call, int number);

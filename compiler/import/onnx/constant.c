@@ -1,0 +1,165 @@
+#include "compiler/import/onnx/constant.h"
+
+#include "compiler/import/decompose/sizes.h"
+#include "compiler/import/onnx/broadcast.h"
+#include "compiler/import/onnx/importer.h"
+#include "compiler/import/onnx/operators.h"
+
+// `data` is NULL for a weight that has a name.
+static Tensor *stored_tensor(const Call *call, const TensorType *type, const void *data,
+                             const char *name) {
+    Shape shape = build_shape(call->builder, (Integers){(int64_t *)type->dims, type->rank});
+    int64_t bytes = tensor_type_bytes(type);
+    if (bytes == 0) {
+        return build_zeros(call->builder, type->element, shape);
+    }
+    if (data && bytes == element_info(type->element)->bytes) {
+        return graph_map(
+            call->graph, shape,
+            expr_constant(call->pool, type->element, scalar_load(type->element, data, 0)));
+    }
+    Node *node = graph_node(call->graph, NODE_WEIGHT);
+    node->name = name;
+    node->data = data;
+    return node_add_result(call->graph, node, type->element, shape);
+}
+
+const Expr *constant_unpack(const Call *call, Tensor *bytes, const Expr *const *position,
+                            const Expr *address, int bits, ElementType type) {
+    ExprPool *pool = call->pool;
+    int last = bytes->shape.rank - 1;
+    const Expr *count = SIZE(8 / bits);
+    const Expr *byte = build_read(
+        call->builder, bytes,
+        build_position_with(call->builder, last, position, last, DIVIDE(address, count)));
+    if (bits == 8) {
+        return CONVERT(type, byte);
+    }
+    const Expr *shift =
+        CONVERT(ELEMENT_I32, expr_times(pool, expr_remainder(pool, address, count), bits));
+    const Expr *field =
+        WITH(AND, BINARY(SHIFT_RIGHT_LOGICAL, CONVERT(ELEMENT_I32, byte), shift), (1 << bits) - 1);
+    if (element_is_signed(type)) {
+        field = WITH(SUBTRACT, WITH(XOR, field, 1 << (bits - 1)), 1 << (bits - 1));
+    }
+    return CONVERT(type, field);
+}
+
+const Value *constant_value(const Call *call, const Onnx__Tensor *tensor) {
+    OnnxType type = call_type(call, tensor->type);
+    TensorType stored = onnx_stored_type(tensor);
+    Shape shape = build_shape(call->builder, (Integers){tensor->dims, (int)tensor->n_dims});
+    call_require(call, tensor->has_raw || *tensor->weight || tensor->zeros,
+                 "the tensor \"%s\" has no data", onnx_printable(call->arena, tensor->name));
+    Value *value = NEW(call->arena, Value);
+    value->packed_bits = type.packed_bits;
+    if (tensor->zeros) {
+        value->tensor = build_zeros(call->builder, type.element, shape);
+        return value;
+    }
+    value->tensor = *tensor->weight ? stored_tensor(call, &stored, NULL, tensor->weight)
+                                    : stored_tensor(call, &stored, tensor->raw.data, NULL);
+    if (type.packed_bits) {
+        const Expr *address = shape_address(call->pool, shape, build_indices(call->builder, shape));
+        value->tensor = graph_map(
+            call->graph, shape,
+            constant_unpack(call, value->tensor, NULL, address, type.packed_bits, type.element));
+    }
+    return value;
+}
+
+static void translate_constant(Call *call) {
+    const Onnx__Attribute *found = NULL;
+    if ((found = call_attribute(call, "value")) && found->tensor) {
+        call_return_value(call, constant_value(call, found->tensor));
+    } else if ((found = call_attribute(call, "value_float"))) {
+        call_return(call, stored_tensor(call, &(TensorType){ELEMENT_F32}, &found->real, NULL));
+    } else if ((found = call_attribute(call, "value_int"))) {
+        call_return(call, stored_tensor(call, &(TensorType){ELEMENT_I64}, &found->integer, NULL));
+    } else if ((found = call_attribute(call, "value_floats"))) {
+        TensorType type = {ELEMENT_F32, 1, {(int64_t)found->n_reals}};
+        call_return(call, stored_tensor(call, &type, found->reals, NULL));
+    } else if ((found = call_attribute(call, "value_ints"))) {
+        TensorType type = {ELEMENT_I64, 1, {(int64_t)found->n_integers}};
+        call_return(call, stored_tensor(call, &type, found->integers, NULL));
+    } else {
+        call_unsupported(call, "constant: it must be a dense tensor of numbers");
+    }
+}
+
+static void translate_constant_of_shape(Call *call) {
+    ExprList sizes = call_sizes(call, 0);
+    Shape shape = shape_join(call, (Shape){sizes.count, sizes.items}, (Shape){0});
+    for (int i = 0; i < shape.rank; i++) {
+        shape.dims[i] = build_valid_size(call->builder, shape.dims[i]);
+    }
+    const Onnx__Attribute *given = call_attribute(call, "value");
+    const Expr *element = expr_float(call->pool, ELEMENT_F32, 0);
+    if (given && given->tensor) {
+        Tensor *tensor = constant_value(call, given->tensor)->tensor;
+        call_require(call, expr_is(shape_count(call->pool, tensor->shape), 1),
+                     "its value must have one element");
+        element = own_element(call, tensor);
+    }
+    call_return_map(call, shape, element);
+}
+
+// The number of elements, if it folds to a size; or NULL.
+static const Expr *known_range_length(const Call *call) {
+    ExprPool *pool = call->pool;
+    const Expr *bounds[3];
+    for (int i = 0; i < 3; i++) {
+        bounds[i] = build_known_size(call->builder, call_tensor(call, i), 0);
+        if (!bounds[i]) {
+            return NULL;
+        }
+        bounds[i] = importer_simplest_size(call, bounds[i]);
+    }
+    call_require(call, !expr_is(bounds[2], 0), "its step is zero");
+    if (!expr_is_constant(bounds[2])) {
+        return NULL;
+    }
+    int64_t step = bounds[2]->value;
+    const Expr *span = step > 0 ? SUBTRACT(bounds[1], bounds[0]) : SUBTRACT(bounds[0], bounds[1]);
+    return expr_ceil_divide(pool, span, step > 0 ? step : -step);
+}
+
+static void translate_range(Call *call) {
+    ExprPool *pool = call->pool;
+    const Expr *start = WIDEN(call_scalar(call, 0, NULL));
+    const Expr *limit = WIDEN(call_scalar(call, 1, NULL));
+    const Expr *step = WIDEN(call_scalar(call, 2, NULL));
+    const Expr *length = known_range_length(call);
+    if (!length) {
+        const Expr *span = SUBTRACT(limit, start);
+        const Expr *count =
+            element_is_float(span->type)
+                ? UNARY(CEIL, DIVIDE(span, step))
+                : DIVIDE(ADD(span, ADD(step, SELECT(BELOW(step, 0), CONSTANT(step, 1),
+                                                    CONSTANT(step, -1)))),
+                         step);
+        length = importer_size_value(
+            call, graph_map(call->graph, (Shape){0}, CONVERT(ELEMENT_I64, count)), 0);
+    }
+    Shape shape = SHAPE(call, MAXIMUM(length, SIZE(0)));
+    const Expr *number = CONVERT(start->type, build_indices(call->builder, shape)[0]);
+    call_return_map(call, shape,
+                    CONVERT(call_tensor(call, 0)->type, ADD(MULTIPLY(number, step), start)));
+}
+
+static void translate_eye_like(Call *call) {
+    ExprPool *pool = call->pool;
+    Tensor *like = call_ranked(call, 0, 2, 2);
+    const Expr **at = build_indices(call->builder, like->shape);
+    const Expr *on_diagonal = EQUAL(expr_plus(pool, at[0], call_integer(call, "k", 0)), at[1]);
+    call_return_map(call, like->shape,
+                    CONVERT(call_element(call, "dtype", like->type), on_diagonal));
+}
+
+const Operator ONNX_CONSTANT_OPS[] = {
+    {"Constant", "", translate_constant},
+    {"ConstantOfShape", "i", translate_constant_of_shape},
+    {"EyeLike", "T", translate_eye_like},
+    {"Range", "NNN", translate_range},
+    {0},
+};

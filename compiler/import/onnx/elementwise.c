@@ -1,0 +1,320 @@
+// Operators whose every element depends on the inputs' elements at the same place.
+#include "compiler/import/decompose/elementwise.h"
+
+#include "compiler/import/onnx/activation.h"
+#include "compiler/import/onnx/broadcast.h"
+#include "compiler/import/onnx/operators.h"
+
+typedef struct {
+    Shape domain;
+    const Expr **of; // by input; NULL where one is left out
+} Elements;
+
+static Elements broadcast_inputs(const Call *call) {
+    if (call->opset < 7 && call_attribute(call, "axis")) {
+        call_unsupported(call, "broadcast along an axis: convert the model to opset 7 or later");
+    }
+    Elements elements = {.of = NEW_ARRAY(call->arena, const Expr *, call->inputs.count + 1)};
+    bool scales = false;
+    FOR_EACH (input, call->inputs) {
+        if (*input) {
+            elements.domain = broadcast_shapes(call, elements.domain, (*input)->tensor->shape);
+            scales |= (*input)->is_scale;
+        }
+    }
+    for (int i = 0; i < call->inputs.count; i++) {
+        Tensor *tensor = call_tensor(call, i);
+        tensor = scales ? call_as_weight(call, tensor) : tensor;
+        elements.of[i] = tensor ? broadcast_read(call, tensor, elements.domain) : NULL;
+    }
+    return elements;
+}
+
+static const Expr *apply(ExprPool *pool, int function, const Expr *x, const Expr *y) {
+    return number_apply(pool, (Function)function, (Number){x}, (Number){y}).real;
+}
+
+static void return_like_input(Call *call, Shape domain, const Expr *element) {
+    call_return_map(call, domain, expr_convert(call->pool, call_tensor(call, 0)->type, element));
+}
+
+static void translate_unary(Call *call) {
+    Elements x = broadcast_inputs(call);
+    call_return_map(call, x.domain, apply(call->pool, call->variant, x.of[0], NULL));
+}
+
+static void translate_rounding(Call *call) {
+    if (element_is_float(call_tensor(call, 0)->type)) {
+        translate_unary(call);
+    } else {
+        call_return_value(call, call_value(call, 0));
+    }
+}
+
+// Of any number of inputs, from left to right.
+static const Expr *combine(const Call *call, Elements x, Function function) {
+    const Expr *result = x.of[0];
+    for (int i = 1; i < call->inputs.count; i++) {
+        result = x.of[i] ? apply(call->pool, function, result, x.of[i]) : result;
+    }
+    return result;
+}
+
+static void translate_binary(Call *call) {
+    Elements x = broadcast_inputs(call);
+    call_return_map(call, x.domain, combine(call, x, (Function)call->variant));
+}
+
+static void translate_mean(Call *call) {
+    ExprPool *pool = call->pool;
+    Elements x = broadcast_inputs(call);
+    call_return_map(call, x.domain,
+                    WITH(DIVIDE, combine(call, x, FUNCTION_ADD), call->inputs.count));
+}
+
+static void translate_comparison(Call *call) {
+    Elements x = broadcast_inputs(call);
+    call_return_map(call, x.domain,
+                    number_compare(call->pool, (Comparison)call->variant, (Number){x.of[0]},
+                                   (Number){x.of[1]}));
+}
+
+static void translate_mod(Call *call) {
+    ExprPool *pool = call->pool;
+    Elements x = broadcast_inputs(call);
+    const Expr *divisor = x.of[1];
+    const Expr *rest = expr_remainder(pool, x.of[0], divisor);
+    bool has_sign = element_info(rest->type)->kind != KIND_UNSIGNED;
+    if (!call_integer(call, "fmod", 0) && has_sign) {
+        const Expr *differs = SELECT(BELOW(divisor, 0), ABOVE(rest, 0), BELOW(rest, 0));
+        rest = SELECT(differs, ADD(rest, divisor), rest);
+    }
+    call_return_map(call, x.domain, rest);
+}
+
+static void translate_power(Call *call) {
+    ExprPool *pool = call->pool;
+    Elements x = broadcast_inputs(call);
+    const Expr *base = WIDEN(x.of[0]);
+    double known = call_known_real(call, 1, NAN);
+    const Expr *power = NULL;
+    if (known == 1 || known == 2 || known == 3) {
+        power = known == 1 ? base : MULTIPLY(base, base);
+        power = known == 3 ? MULTIPLY(power, base) : power;
+    } else if (element_is_float(base->type) || !element_is_float(x.of[1]->type)) {
+        power = apply(pool, FUNCTION_POWER, base, CONVERT(base->type, x.of[1]));
+    } else {
+        // A whole power must not truncate to the integer below it.
+        const Expr *exponent = CONVERT(ELEMENT_F64, x.of[1]);
+        power = BINARY(POWER, CONVERT(ELEMENT_F64, base), exponent);
+        power = MULTIPLY(power, CONSTANT(power, 1 + 0x1p-50));
+    }
+    return_like_input(call, x.domain, power);
+}
+
+static void translate_shift(Call *call) {
+    Elements x = broadcast_inputs(call);
+    Op right =
+        element_is_signed(x.of[0]->type) ? OP_SHIFT_RIGHT_ARITHMETIC : OP_SHIFT_RIGHT_LOGICAL;
+    Op op = call_choice(call, "direction", "LEFT|RIGHT") ? right : OP_SHIFT_LEFT;
+    call_return_map(call, x.domain, expr_binary(call->pool, op, x.of[0], x.of[1]));
+}
+
+static void translate_where(Call *call) {
+    Elements x = broadcast_inputs(call);
+    call_return_map(call, x.domain, expr_select(call->pool, x.of[0], x.of[1], x.of[2]));
+}
+
+static void translate_clip(Call *call) {
+    ExprPool *pool = call->pool;
+    Tensor *tensor = call_tensor(call, 0);
+    const Expr *x = own_element(call, tensor);
+    const Expr *low = call_attribute(call, "min") ? CONSTANT(x, call_real(call, "min", 0)) : NULL;
+    const Expr *high = call_attribute(call, "max") ? CONSTANT(x, call_real(call, "max", 0)) : NULL;
+    low = call_scalar(call, 1, low);
+    high = call_scalar(call, 2, high);
+    x = low ? MAXIMUM(x, low) : x;
+    call_return_map(call, tensor->shape, high ? MINIMUM(x, high) : x);
+}
+
+static void translate_is_nan(Call *call) {
+    ExprPool *pool = call->pool;
+    Elements x = broadcast_inputs(call);
+    call_return_map(call, x.domain, NOT_EQUAL(x.of[0], x.of[0]));
+}
+
+static void translate_is_infinite(Call *call) {
+    ExprPool *pool = call->pool;
+    Elements x = broadcast_inputs(call);
+    const Expr *never = expr_boolean(pool, false);
+    const Expr *low = call_integer(call, "detect_negative", 1) ? IS(x.of[0], -INFINITY) : never;
+    const Expr *high = call_integer(call, "detect_positive", 1) ? IS(x.of[0], INFINITY) : never;
+    call_return_map(call, x.domain, OR(low, high));
+}
+
+static void translate_cast(Call *call) {
+    const Value *like = call_value(call, 1);
+    OnnxType type = like ? (OnnxType){"", true, like->tensor->type, like->packed_bits}
+                         : call_type(call, call_integer(call, "to", 0));
+    if (type.packed_bits) {
+        call_unsupported(call, "cast to integers of %d bits", type.packed_bits);
+    }
+    call_return(call, build_convert(call->builder, call_tensor(call, 0), type.element));
+}
+
+static void translate_bit_cast(Call *call) {
+    Tensor *tensor = call_tensor(call, 0);
+    OnnxType type = call_type(call, call_integer(call, "to", 0));
+    if (type.packed_bits || call_value(call, 0)->packed_bits) {
+        call_unsupported(call, "reinterpretation of packed integers");
+    }
+    call_require(call, element_info(type.element)->bytes == element_info(tensor->type)->bytes,
+                 "the two types must have one width");
+    bool boolean = type.element == ELEMENT_I1 || tensor->type == ELEMENT_I1;
+    call_return(call, boolean ? build_convert(call->builder, tensor, type.element)
+                              : build_bitcast(call->builder, tensor, type.element));
+}
+
+static void translate_activation(Call *call) {
+    ExprPool *pool = call->pool;
+    const Activation *activation = activation_find(call->node->op);
+    Elements x = broadcast_inputs(call);
+    double alpha = call_real(call, "alpha", activation->alpha);
+    double beta = call_real(call, "beta", call_real(call, "gamma", activation->beta));
+    return_like_input(call, x.domain, activation->apply(pool, WIDEN(x.of[0]), alpha, beta));
+}
+
+static void translate_prelu(Call *call) {
+    ExprPool *pool = call->pool;
+    Elements x = broadcast_inputs(call);
+    call_return_map(call, x.domain, SELECT(BELOW(x.of[0], 0), MULTIPLY(x.of[0], x.of[1]), x.of[0]));
+}
+
+static void translate_shrink(Call *call) {
+    ExprPool *pool = call->pool;
+    Elements elements = broadcast_inputs(call);
+    const Expr *x = WIDEN(elements.of[0]);
+    x = element_is_float(x->type) ? x : CONVERT(ELEMENT_F64, x);
+    double bias = call_real(call, "bias", 0);
+    double limit = call_real(call, "lambd", 0.5);
+    const Expr *upper = SELECT(ABOVE(x, limit), PLUS(x, -bias), CONSTANT(x, 0));
+    return_like_input(call, elements.domain, SELECT(BELOW(x, -limit), PLUS(x, bias), upper));
+}
+
+enum { GELU_BY_ATTRIBUTE, GELU_BY_TANH, GELU_GATED };
+
+// A second input is a bias, or else what the result gates.
+static void translate_gelu(Call *call) {
+    ExprPool *pool = call->pool;
+    Elements x = broadcast_inputs(call);
+    bool by_tanh = call->variant == GELU_BY_TANH || call_choice(call, "approximate", "none|tanh");
+    const Expr *sum = WIDEN(x.of[0]);
+    sum = x.of[1] && call->variant != GELU_GATED ? ADD(sum, WIDEN(x.of[1])) : sum;
+    const Expr *result = activation_gelu(pool, sum, by_tanh);
+    return_like_input(call, x.domain,
+                      call->variant == GELU_GATED ? MULTIPLY(result, WIDEN(x.of[1])) : result);
+}
+
+static void translate_swiglu(Call *call) {
+    ExprPool *pool = call->pool;
+    Elements x = broadcast_inputs(call);
+    const Expr *gate =
+        activation_find("Swish")->apply(pool, WIDEN(x.of[0]), call_real(call, "alpha", 1), 0);
+    return_like_input(call, x.domain, MULTIPLY(gate, WIDEN(x.of[1])));
+}
+
+// The second half of each row gates the first.
+static void translate_bias_split_gelu(Call *call) {
+    ExprPool *pool = call->pool;
+    Tensor *sum = broadcast_apply(call, OP_ADD, call_ranked(call, 0, 3, 3), call_tensor(call, 1));
+    const Expr *half = DIVIDE(sum->shape.dims[2], SIZE(2));
+    Shape domain = build_shape_with(call->builder, sum->shape, 2, half);
+    const Expr **at = build_indices(call->builder, domain);
+    const Expr *gate = WIDEN(READ(call, sum, at[0], at[1], ADD(at[2], half)));
+    const Expr *gated = WIDEN(build_read(call->builder, sum, at));
+    return_like_input(call, domain, MULTIPLY(gated, activation_gelu(pool, gate, false)));
+}
+
+const Operator ONNX_ELEMENTWISE_OPS[] = {
+    {"Abs", "N", translate_unary, FUNCTION_ABS},
+    {"Acos", "F", translate_unary, FUNCTION_ACOS},
+    {"Acosh", "F", translate_unary, FUNCTION_ACOSH},
+    {"Add", "NN", translate_binary, FUNCTION_ADD},
+    {"And", "BB", translate_binary, FUNCTION_AND},
+    {"Asin", "F", translate_unary, FUNCTION_ASIN},
+    {"Asinh", "F", translate_unary, FUNCTION_ASINH},
+    {"Atan", "F", translate_unary, FUNCTION_ATAN},
+    {"Atanh", "F", translate_unary, FUNCTION_ATANH},
+    {"BitCast", "T", translate_bit_cast},
+    {"BitShift", "II", translate_shift},
+    {"BitwiseAnd", "II", translate_binary, FUNCTION_AND},
+    {"BitwiseNot", "I", translate_unary, FUNCTION_NOT},
+    {"BitwiseOr", "II", translate_binary, FUNCTION_OR},
+    {"BitwiseXor", "II", translate_binary, FUNCTION_XOR},
+    {"Cast", "T", translate_cast, .since = 6},
+    {"CastLike", "Tt", translate_cast},
+    {"Ceil", "N", translate_rounding, FUNCTION_CEIL},
+    {"Celu", "F", translate_activation},
+    {"Clip", "N|NN", translate_clip},
+    {"Cos", "F", translate_unary, FUNCTION_COS},
+    {"Cosh", "F", translate_unary, FUNCTION_COSH},
+    {"Div", "NN", translate_binary, FUNCTION_DIVIDE},
+    {"Elu", "F", translate_activation},
+    {"Equal", "TT", translate_comparison, COMPARE_EQUAL},
+    {"Erf", "F", translate_unary, FUNCTION_ERF},
+    {"Exp", "F", translate_unary, FUNCTION_EXP},
+    {"Expm1", "F", translate_unary, FUNCTION_EXPM1},
+    {"Floor", "N", translate_rounding, FUNCTION_FLOOR},
+    {"GeGLU", "FF", translate_gelu, GELU_GATED},
+    {"Gelu", "F", translate_gelu},
+    {"Greater", "NN", translate_comparison, COMPARE_GREATER},
+    {"GreaterOrEqual", "NN", translate_comparison, COMPARE_GREATER_EQUAL},
+    {"HardSigmoid", "F", translate_activation},
+    {"HardSwish", "F", translate_activation},
+    {"IsInf", "F", translate_is_infinite},
+    {"IsNaN", "F", translate_is_nan},
+    {"LeakyRelu", "F", translate_activation},
+    {"Less", "NN", translate_comparison, COMPARE_LESS},
+    {"LessOrEqual", "NN", translate_comparison, COMPARE_LESS_EQUAL},
+    {"Log", "F", translate_unary, FUNCTION_LOG},
+    {"Log1p", "F", translate_unary, FUNCTION_LOG1P},
+    {"Max", "N*", translate_binary, FUNCTION_MAXIMUM},
+    {"Mean", "F*", translate_mean},
+    {"Min", "N*", translate_binary, FUNCTION_MINIMUM},
+    {"Mish", "F", translate_activation},
+    {"Mod", "NN", translate_mod},
+    {"Mul", "NN", translate_binary, FUNCTION_MULTIPLY},
+    {"Neg", "N", translate_unary, FUNCTION_NEGATE},
+    {"Not", "B", translate_unary, FUNCTION_NOT},
+    {"Or", "BB", translate_binary, FUNCTION_OR},
+    {"PRelu", "NN", translate_prelu, .since = 7},
+    {"Pow", "Nn", translate_power},
+    {"Reciprocal", "F", translate_activation},
+    {"Relu", "N", translate_activation},
+    {"Round", "N", translate_rounding, FUNCTION_ROUND_EVEN},
+    {"Selu", "F", translate_activation},
+    {"Shrink", "N", translate_shrink},
+    {"Sigmoid", "F", translate_activation},
+    {"Sign", "N", translate_unary, FUNCTION_SIGN},
+    {"Sin", "F", translate_unary, FUNCTION_SIN},
+    {"Sinh", "F", translate_unary, FUNCTION_SINH},
+    {"Softplus", "F", translate_activation},
+    {"Softsign", "F", translate_activation},
+    {"Sqrt", "F", translate_unary, FUNCTION_SQRT},
+    {"Sub", "NN", translate_binary, FUNCTION_SUBTRACT},
+    {"Sum", "N*", translate_binary, FUNCTION_ADD},
+    {"SwiGLU", "FF", translate_swiglu},
+    {"Swish", "F", translate_activation},
+    {"Tan", "F", translate_unary, FUNCTION_TAN},
+    {"Tanh", "F", translate_activation},
+    {"ThresholdedRelu", "F", translate_activation},
+    {"Where", "BTT", translate_where},
+    {"Xor", "BB", translate_binary, FUNCTION_XOR},
+    {"com.microsoft.BiasAdd", "FFF", translate_binary, FUNCTION_ADD},
+    {"com.microsoft.BiasGelu", "FF", translate_gelu},
+    {"com.microsoft.BiasSplitGelu", "FF", translate_bias_split_gelu},
+    {"com.microsoft.FastGelu", "F|F", translate_gelu, GELU_BY_TANH},
+    {"com.microsoft.Gelu", "F", translate_gelu},
+    {"com.microsoft.QuickGelu", "F", translate_activation},
+    {0},
+};

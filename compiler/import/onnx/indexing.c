@@ -1,0 +1,217 @@
+#include "compiler/import/onnx/indexing.h"
+
+#include "compiler/import/decompose/indexing.h"
+#include "compiler/import/decompose/sizes.h"
+#include "compiler/import/onnx/broadcast.h"
+#include "compiler/import/onnx/operators.h"
+
+// How many maps are followed back from a tensor of indices, to see whether sizes alone make it.
+enum { MAX_FOLLOWED = 8 };
+
+// An index that may count from the end, as a position.
+static const Expr *from_start(ExprPool *pool, const Expr *index, const Expr *size) {
+    index = CONVERT(ELEMENT_INDEX, index);
+    return SELECT(LESS(index, SIZE(0)), ADD(index, size), index);
+}
+
+// The element, as an expression that reads no tensor, if views and ranges make it.
+static const Expr *computed_index(const Call *call, const Expr *element) {
+    const Expr *followed = element;
+    for (int i = 0; i < MAX_FOLLOWED && followed->op == OP_READ; i++) {
+        followed = read_through(call, followed->tensor, followed->operands);
+    }
+    return followed->uses & USES_TENSOR ? element : followed;
+}
+
+// Indices that come from sizes can be checked for nothing, as they rise or fall throughout.
+static void check_range(const Call *call, Tensor *indices, const Expr *size) {
+    ExprPool *pool = call->pool;
+    const Expr *first[MAX_RANK];
+    const Expr *last[MAX_RANK];
+    for (int i = 0; i < indices->shape.rank; i++) {
+        first[i] = SIZE(0);
+        last[i] = expr_plus(pool, indices->shape.dims[i], -1);
+    }
+    const Expr *empty = EQUAL(shape_count(pool, indices->shape), SIZE(0));
+    const Expr *own = computed_index(call, own_element(call, indices));
+    own = own->op == OP_CONVERT ? own->operands[0] : own;
+    if (own->uses & USES_TENSOR || !(own->type == ELEMENT_INDEX || expr_is_constant(own))) {
+        return;
+    }
+    for (int end = 0; end < 2; end++) {
+        const Expr *index = expr_substitute(pool, own, (Bindings){.indices = end ? last : first});
+        const Expr *values[] = {CONVERT(ELEMENT_INDEX, index), size};
+        const Expr *inside = expr_within(pool, ADD(values[0], size), expr_times(pool, size, 2));
+        build_check(call->builder, OR(empty, inside),
+                    "index {0} is outside an axis of {1} elements", (ExprList){values, 2});
+    }
+}
+
+Tensor *indexing_gather(const Call *call, const Value *table, Tensor *indices, int axis) {
+    ExprPool *pool = call->pool;
+    Shape shape = table->tensor->shape;
+    int count = indices->shape.rank;
+    Shape domain = shape_join(call, shape_join(call, shape_part(shape, 0, axis), indices->shape),
+                              shape_part(shape, axis + 1, shape.rank));
+    const Expr **at = build_indices(call->builder, domain);
+    const Expr *index = expr_is(shape_count(pool, indices->shape), 1)
+                            ? build_known_size(call->builder, indices, 0)
+                            : NULL;
+    index = index ? index : computed_index(call, build_read(call->builder, indices, at + axis));
+    check_range(call, indices, shape.dims[axis]);
+    const Expr *position[MAX_RANK];
+    for (int i = 0; i < shape.rank; i++) {
+        position[i] = i < axis ? at[i] : at[i + count - (i > axis)];
+    }
+    position[axis] = from_start(pool, index, shape.dims[axis]);
+    return graph_map(call->graph, domain,
+                     table->quantized || table->packed_bits
+                         ? read_through(call, table->tensor, position)
+                         : build_read(call->builder, table->tensor, position));
+}
+
+static int data_axis(const Call *call) {
+    return call_axis(call, call_integer(call, "axis", 0), call_tensor(call, 0)->shape.rank);
+}
+
+static void translate_gather(Call *call) {
+    call_return(call,
+                indexing_gather(call, call_value(call, 0), call_tensor(call, 1), data_axis(call)));
+}
+
+static void translate_gather_elements(Call *call) {
+    Tensor *data = call_tensor(call, 0);
+    Tensor *indices = call_ranked(call, 1, data->shape.rank, data->shape.rank);
+    int axis = data_axis(call);
+    const Expr **position = build_indices(call->builder, indices->shape);
+    position[axis] = from_start(call->pool, own_element(call, indices), data->shape.dims[axis]);
+    call_return(call, build_view(call->builder, data, indices->shape, position));
+}
+
+// How many axes an index vector addresses, after the first `skipped`.
+static int vector_length(const Call *call, const Tensor *data, const Tensor *indices, int skipped) {
+    const Expr *length = indices->shape.dims[indices->shape.rank - 1];
+    if (!expr_is_constant(length)) {
+        call_unsupported(call, "indices whose last size is dynamic");
+    }
+    call_require(call, skipped + length->value <= data->shape.rank,
+                 "an index has %lld entries, which is more than the data has axes",
+                 (long long)length->value);
+    return (int)length->value;
+}
+
+static void translate_gather_nd(Call *call) {
+    ExprPool *pool = call->pool;
+    Tensor *data = call_tensor(call, 0);
+    Tensor *indices = call_ranked(call, 1, 1, MAX_RANK);
+    int outer = indices->shape.rank - 1;
+    int batch = (int)call_integer(call, "batch_dims", 0);
+    call_require(call, batch >= 0 && batch <= outer, "batch_dims is out of range");
+    int end = batch + vector_length(call, data, indices, batch);
+    Shape domain = shape_join(call, shape_part(indices->shape, 0, outer),
+                              shape_part(data->shape, end, data->shape.rank));
+    const Expr **at = build_indices(call->builder, domain);
+    const Expr *position[MAX_RANK];
+    for (int i = 0; i < data->shape.rank; i++) {
+        if (i < batch) {
+            position[i] = expr_is(data->shape.dims[i], 1) ? SIZE(0) : at[i];
+        } else if (i < end) {
+            const Expr **entry =
+                build_position_with(call->builder, outer, at, outer, SIZE(i - batch));
+            const Expr *index = computed_index(call, build_read(call->builder, indices, entry));
+            position[i] = from_start(pool, index, data->shape.dims[i]);
+        } else {
+            position[i] = at[outer + i - end];
+        }
+    }
+    call_return(call, build_view(call->builder, data, domain, position));
+}
+
+// Updates of one element are taken in order, so the last of them stays.
+static void return_scatter(Call *call, Tensor *starts, const SliceMap *map) {
+    static const Op OPS[] = {OP_ITEM, OP_ADD, OP_MULTIPLY, OP_MAXIMUM, OP_MINIMUM};
+    Builder *builder = call->builder;
+    Tensor *data = call_tensor(call, 0);
+    Op op = OPS[call_choice(call, "reduction", "none|add|mul|max|min")];
+    const Expr *item = expr_leaf(call->pool, OP_ITEM, data->type, 0);
+    Combiner combiner =
+        op == OP_ITEM ? (Combiner){&item, 1} : build_combiner(builder, op, data->type, 1);
+    TensorList results =
+        build_scatter(builder, tensors_of(builder, data), starts,
+                      tensors_of(builder, call_tensor(call, 2)), map, combiner, false);
+    call_return(call, results.items[0]);
+}
+
+static void translate_scatter_elements(Call *call) {
+    ExprPool *pool = call->pool;
+    Shape shape = call_tensor(call, 0)->shape;
+    Tensor *indices = call_ranked(call, 1, shape.rank, shape.rank);
+    call_ranked(call, 2, shape.rank, shape.rank);
+    int axis = data_axis(call);
+    const Expr **at = build_indices(call->builder, indices->shape);
+    at[axis] = from_start(pool, own_element(call, indices), shape.dims[axis]);
+    SliceMap map = {.vector_axis = shape.rank};
+    ExprList entries = {0};
+    for (int i = 0; i < shape.rank; i++) {
+        bool in_step = i != axis && shape.dims[i] == indices->shape.dims[i];
+        PUSH(call->arena, in_step ? &map.batch_axes : &map.start_axes, i);
+        if (!in_step) {
+            PUSH(call->arena, &entries, CONVERT(indices->type, at[i]));
+        }
+    }
+    map.index_batch_axes = map.batch_axes;
+    map.collapsed_axes = map.start_axes;
+    Shape domain = build_shape_plus(call->builder, indices->shape, SIZE(entries.count));
+    const Expr *entry = pick_entry(pool, entries, build_indices(call->builder, domain)[shape.rank]);
+    return_scatter(call, graph_map(call->graph, domain, entry), &map);
+}
+
+static void translate_scatter_nd(Call *call) {
+    ExprPool *pool = call->pool;
+    Tensor *data = call_tensor(call, 0);
+    Tensor *indices = call_ranked(call, 1, 1, MAX_RANK);
+    int outer = indices->shape.rank - 1;
+    int length = vector_length(call, data, indices, 0);
+    int rank = outer + data->shape.rank - length;
+    Shape updates = call_ranked(call, 2, rank, rank)->shape;
+    build_equal_shape(call->builder, shape_part(updates, outer, rank),
+                      shape_part(data->shape, length, data->shape.rank));
+    if (length > 0) {
+        const Expr *size = pick_entry(pool, (ExprList){data->shape.dims, length},
+                                      build_indices(call->builder, indices->shape)[outer]);
+        indices =
+            graph_map(call->graph, indices->shape,
+                      CONVERT(indices->type, from_start(pool, own_element(call, indices), size)));
+    }
+    Integers addressed = integers_range(call->arena, 0, length);
+    return_scatter(call, indices,
+                   &(SliceMap){integers_range(call->arena, outer, rank), addressed,
+                               .start_axes = addressed, .vector_axis = outer});
+}
+
+static void translate_one_hot(Call *call) {
+    ExprPool *pool = call->pool;
+    Tensor *indices = call_tensor(call, 0);
+    Tensor *values = call_ranked(call, 2, 1, 1);
+    build_equal_size(call->builder, values->shape.dims[0], SIZE(2));
+    int axis = call_axis(call, call_integer(call, "axis", -1), indices->shape.rank + 1);
+    const Expr *depth = build_valid_size(call->builder, call_size(call, 1));
+    Shape domain = shape_insert(call, indices->shape, axis, depth);
+    Shape at = {domain.rank, build_indices(call->builder, domain)};
+    const Expr *index =
+        build_read(call->builder, indices, build_shape_without(call->builder, at, axis).dims);
+    const Expr *hot = EQUAL(from_start(pool, CONVERT(ELEMENT_I64, index), depth), at.dims[axis]);
+    call_return_map(call, domain,
+                    SELECT(hot, READ(call, values, SIZE(1)), READ(call, values, SIZE(0))));
+}
+
+const Operator ONNX_INDEXING_OPS[] = {
+    {"Gather", "Ti", translate_gather},
+    {"GatherElements", "Ti", translate_gather_elements},
+    {"GatherND", "Ti", translate_gather_nd},
+    {"OneHot", "nnT", translate_one_hot},
+    {"Scatter", "TiT", translate_scatter_elements},
+    {"ScatterElements", "TiT", translate_scatter_elements},
+    {"ScatterND", "TiT", translate_scatter_nd},
+    {0},
+};

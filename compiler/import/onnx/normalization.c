@@ -1,0 +1,344 @@
+#include "compiler/import/onnx/normalization.h"
+
+#include <float.h>
+
+#include "compiler/import/decompose/reduction.h"
+#include "compiler/import/decompose/special.h"
+#include "compiler/import/onnx/broadcast.h"
+#include "compiler/import/onnx/indexing.h"
+#include "compiler/import/onnx/operators.h"
+#include "compiler/import/onnx/shape.h"
+
+static Tensor *below_maximum(const Call *call, const Rows *rows, Tensor *tensor, bool guarded) {
+    ExprPool *pool = call->pool;
+    const Expr *item = rows_item(call, rows, tensor);
+    const Expr *lowest = CONSTANT(item, item->type == ELEMENT_F64 ? -DBL_MAX : -FLT_MAX);
+    Tensor *most = graph_reduce(call->graph, rows->rows, rows->steps, OP_MAXIMUM,
+                                guarded ? lowest : CONSTANT(item, -INFINITY), item);
+    return graph_map(call->graph, rows->whole,
+                     SUBTRACT(WIDEN(own_element(call, tensor)), rows_read(call, rows, most)));
+}
+
+Tensor *normalization_softmax(const Call *call, Tensor *tensor, Integers axes, bool guarded) {
+    ExprPool *pool = call->pool;
+    Rows rows = rows_along(call, tensor->shape, axes);
+    Tensor *shifted = below_maximum(call, &rows, tensor, guarded);
+    Tensor *powers = graph_map(call->graph, rows.whole, UNARY(EXP, own_element(call, shifted)));
+    const Expr *sum =
+        rows_read(call, &rows, rows_fold(call, &rows, OP_ADD, rows_item(call, &rows, powers)));
+    Tensor *shares =
+        graph_map(call->graph, rows.rows, OVER(1, guarded ? WITH(MAXIMUM, sum, 1) : sum));
+    return graph_map(call->graph, rows.whole,
+                     MULTIPLY(own_element(call, powers), rows_read(call, &rows, shares)));
+}
+
+Tensor *normalization_log_softmax(const Call *call, Tensor *tensor, Integers axes) {
+    ExprPool *pool = call->pool;
+    Rows rows = rows_along(call, tensor->shape, axes);
+    Tensor *shifted = below_maximum(call, &rows, tensor, false);
+    Tensor *sums = rows_fold(call, &rows, OP_ADD, UNARY(EXP, rows_item(call, &rows, shifted)));
+    Tensor *logs = graph_map(call->graph, rows.rows, UNARY(LOG, rows_read(call, &rows, sums)));
+    return graph_map(call->graph, rows.whole,
+                     SUBTRACT(own_element(call, shifted), rows_read(call, &rows, logs)));
+}
+
+static Integers axes_from(const Call *call, int64_t axis, int rank) {
+    return integers_range(call->arena, call_axis(call, axis, rank), rank);
+}
+
+// Before opset 13, a row is all the axes from `axis` on.
+static Integers softmax_axes(const Call *call) {
+    int rank = call_tensor(call, 0)->shape.rank;
+    Integers axes = axes_from(call, call_integer(call, "axis", call->opset < 13 ? 1 : -1), rank);
+    axes.count = call->opset < 13 ? axes.count : 1;
+    return axes;
+}
+
+static void return_like_input(Call *call, Tensor *tensor) {
+    call_return(call, build_convert(call->builder, tensor, call_tensor(call, 0)->type));
+}
+
+static void translate_softmax(Call *call) {
+    return_like_input(call,
+                      normalization_softmax(call, call_tensor(call, 0), softmax_axes(call), false));
+}
+
+static void translate_log_softmax(Call *call) {
+    return_like_input(call,
+                      normalization_log_softmax(call, call_tensor(call, 0), softmax_axes(call)));
+}
+
+static void translate_hardmax(Call *call) {
+    ExprPool *pool = call->pool;
+    Tensor *tensor = call_tensor(call, 0);
+    Rows rows = rows_along(call, tensor->shape, softmax_axes(call));
+    Tensor *found = rows_find(call, &rows, OP_MAXIMUM, rows_item(call, &rows, tensor), false);
+    const Expr *own = shape_address(pool, rows.steps,
+                                    build_indices(call->builder, rows.whole) + rows.axes.items[0]);
+    call_return_map(
+        call, rows.whole,
+        CONVERT(tensor->type, EQUAL(CONVERT(found->type, own), rows_read(call, &rows, found))));
+}
+
+typedef struct {
+    Tensor *mean; // NULL where rows are not centred
+    Tensor *variance, *inverse_deviation;
+    Tensor *normal;
+} Statistics;
+
+static Statistics standardize(const Call *call, Tensor *tensor, Integers axes, bool centered,
+                              double epsilon) {
+    ExprPool *pool = call->pool;
+    Rows rows = rows_along(call, tensor->shape, axes);
+    Statistics found = {0};
+    const Expr *item = rows_item(call, &rows, tensor);
+    const Expr *own = WIDEN(own_element(call, tensor));
+    if (centered) {
+        found.mean = rows_mean(call, &rows, item);
+        item = SUBTRACT(item, rows_read(call, &rows, found.mean));
+        own = SUBTRACT(own, rows_read(call, &rows, found.mean));
+    }
+    found.variance = rows_mean(call, &rows, MULTIPLY(item, item));
+    found.inverse_deviation =
+        graph_map(call->graph, rows.rows,
+                  UNARY(RSQRT, PLUS(rows_read(call, &rows, found.variance), epsilon)));
+    found.normal = graph_map(call->graph, rows.whole,
+                             MULTIPLY(own, rows_read(call, &rows, found.inverse_deviation)));
+    return found;
+}
+
+static Tensor *scale_and_shift(const Call *call, Tensor *normal, Tensor *scale, Tensor *shift) {
+    Tensor *scaled = broadcast_apply(call, OP_MULTIPLY, normal, scale);
+    return build_convert(call->builder, broadcast_apply(call, OP_ADD, scaled, shift), scale->type);
+}
+
+// The variant says whether rows are centred.
+static void translate_layer_normalization(Call *call) {
+    Tensor *tensor = call_tensor(call, 0);
+    Integers axes = axes_from(call, call_integer(call, "axis", -1), tensor->shape.rank);
+    Statistics found =
+        standardize(call, tensor, axes, call->variant, call_real(call, "epsilon", 1e-5));
+    call_return(call,
+                scale_and_shift(call, found.normal, call_tensor(call, 1), call_tensor(call, 2)));
+    ElementType stash = call_element(call, "stash_type", ELEMENT_F32);
+    if (found.mean) {
+        call_return(call, build_convert(call->builder, found.mean, stash));
+    }
+    call_return(call, build_convert(call->builder, found.inverse_deviation, stash));
+}
+
+// The variant says whether rows are centred, and then there is an input for the shift.
+static void translate_skip_normalization(Call *call) {
+    Tensor *sum =
+        broadcast_apply(call, OP_ADD, call_ranked(call, 0, 1, MAX_RANK), call_tensor(call, 1));
+    sum = broadcast_apply(call, OP_ADD, sum, call_tensor(call, call->variant ? 4 : 3));
+    Statistics found = standardize(call, sum, axes_from(call, -1, sum->shape.rank), call->variant,
+                                   call_real(call, "epsilon", 1e-12));
+    call_return(call, scale_and_shift(call, found.normal, call_tensor(call, 2),
+                                      call->variant ? call_tensor(call, 3) : NULL));
+    call_return(call, found.mean ? found.mean
+                                 : build_zeros(call->builder, ELEMENT_F32, found.variance->shape));
+    call_return(call, found.inverse_deviation);
+    call_return(call, sum);
+}
+
+static void translate_embed_normalization(Call *call) {
+    ExprPool *pool = call->pool;
+    Tensor *words = call_ranked(call, 0, 2, 2);
+    Tensor *places = call_ranked(call, 8, 1, 2);
+    if (!places) {
+        Shape line = shape_part(words->shape, 1, 2);
+        places = graph_map(call->graph, line,
+                           CONVERT(ELEMENT_I32, build_indices(call->builder, line)[0]));
+    }
+    Tensor *indices[] = {words, places, call_tensor(call, 1)};
+    Tensor *sum = NULL;
+    for (int i = 0; i < 3; i++) {
+        if (indices[i] && call_ranked(call, 2 + i, 2, 2)) {
+            Tensor *rows = indexing_gather(call, call_value(call, 2 + i), indices[i], 0);
+            sum = sum ? broadcast_apply(call, OP_ADD, sum, rows) : rows;
+        }
+    }
+    call_require(call, sum && call_tensor(call, 2) && call_tensor(call, 5), "an input is missing");
+    Statistics found = standardize(call, sum, INTEGERS(2), true, call_real(call, "epsilon", 1e-12));
+    call_return(call,
+                scale_and_shift(call, found.normal, call_tensor(call, 5), call_tensor(call, 6)));
+    Rows rows = rows_along(call, words->shape, INTEGERS(1));
+    Tensor *mask = call_tensor(call, 7);
+    const Expr *kept = mask ? IS(broadcast_read_at(call, mask, rows.whole, rows.inside), 1)
+                            : expr_boolean(pool, false);
+    call_return(call, shape_take(call, rows_fold(call, &rows, OP_ADD, CONVERT(ELEMENT_I32, kept)),
+                                 1, SIZE(0)));
+    call_return(call, sum);
+}
+
+// Inputs 1 and 2 are the scale and the shift of each channel.
+static Tensor *scale_channels(const Call *call, Tensor *normal, int axis) {
+    ExprPool *pool = call->pool;
+    const Expr *x = own_element(call, normal);
+    const Expr *scale = broadcast_read_along(call, call_tensor(call, 1), normal->shape, axis);
+    const Expr *shift = broadcast_read_along(call, call_tensor(call, 2), normal->shape, axis);
+    return graph_map(call->graph, normal->shape,
+                     ADD(MULTIPLY(x, CONVERT(x->type, scale)), CONVERT(x->type, shift)));
+}
+
+static void translate_instance_normalization(Call *call) {
+    Tensor *tensor = call_ranked(call, 0, 2, MAX_RANK);
+    Statistics found = standardize(call, tensor, integers_range(call->arena, 2, tensor->shape.rank),
+                                   true, call_real(call, "epsilon", 1e-5));
+    return_like_input(call, scale_channels(call, found.normal, 1));
+}
+
+static Tensor *normalize_groups(const Call *call, Tensor *tensor, int64_t groups,
+                                bool scales_groups) {
+    ExprPool *pool = call->pool;
+    Shape shape = tensor->shape;
+    call_require(call, groups > 0, "the number of groups must be positive");
+    Shape grouped = shape_join(
+        call, SHAPE(call, shape.dims[0], SIZE(groups), DIVIDE(shape.dims[1], SIZE(groups))),
+        shape_part(shape, 2, shape.rank));
+    Tensor *normal = standardize(call, build_reshape(call->builder, tensor, grouped),
+                                 integers_range(call->arena, 2, grouped.rank), true,
+                                 call_real(call, "epsilon", 1e-5))
+                         .normal;
+    normal = build_reshape(call->builder, scales_groups ? scale_channels(call, normal, 1) : normal,
+                           shape);
+    return scales_groups ? normal : scale_channels(call, normal, 1);
+}
+
+// Before opset 21, the scale and the shift are those of each group.
+static void translate_group_normalization(Call *call) {
+    return_like_input(call,
+                      normalize_groups(call, call_ranked(call, 0, 2, MAX_RANK),
+                                       call_integer(call, "num_groups", 0), call->opset < 21));
+}
+
+static void translate_fused_group_normalization(Call *call) {
+    ExprPool *pool = call->pool;
+    int channels = call_integer(call, "channels_last", 1) ? 3 : 1;
+    Tensor *tensor = shape_move_axis(call, call_ranked(call, 0, 4, 4), channels, 1);
+    tensor = normalize_groups(call, tensor, call_integer(call, "groups", 0), false);
+    if (call_integer(call, "activation", 0)) {
+        const Expr *x = own_element(call, tensor);
+        tensor = graph_map(call->graph, tensor->shape, MULTIPLY(x, special_logistic(pool, x)));
+    }
+    return_like_input(call, shape_move_axis(call, tensor, 1, channels));
+}
+
+static void return_running_mean(Call *call, Tensor *old, Tensor *current) {
+    ExprPool *pool = call->pool;
+    double momentum = call_real(call, "momentum", 0.9);
+    Shape channels = shape_part(current->shape, 1, 2);
+    const Expr *before = broadcast_read_along(call, old, channels, 0);
+    const Expr *now =
+        CONVERT(before->type, own_element(call, build_reshape(call->builder, current, channels)));
+    call_return_map(call, channels,
+                    CONVERT(old->type, ADD(TIMES(before, momentum), TIMES(now, 1 - momentum))));
+}
+
+static void translate_batch_normalization(Call *call) {
+    ExprPool *pool = call->pool;
+    Tensor *tensor = call_ranked(call, 0, 2, MAX_RANK);
+    double epsilon = call_real(call, "epsilon", 1e-5);
+    if (call_integer(call, "training_mode", 0)) {
+        Integers axes = integers_range(call->arena, 1, tensor->shape.rank);
+        axes.items[0] = 0;
+        Statistics found = standardize(call, tensor, axes, true, epsilon);
+        return_like_input(call, scale_channels(call, found.normal, 1));
+        return_running_mean(call, call_tensor(call, 3), found.mean);
+        return_running_mean(call, call_tensor(call, 4), found.variance);
+        return;
+    }
+    const Expr *x = WIDEN(own_element(call, tensor));
+    Shape channels = shape_part(tensor->shape, 1, 2);
+    const Expr *of[4]; // scale, shift, mean, variance
+    for (int i = 0; i < 4; i++) {
+        of[i] = CONVERT(x->type, broadcast_read_along(call, call_tensor(call, i + 1), channels, 0));
+    }
+    Tensor *factor =
+        graph_map(call->graph, channels, DIVIDE(of[0], UNARY(SQRT, PLUS(of[3], epsilon))));
+    Tensor *shift = graph_map(call->graph, channels,
+                              SUBTRACT(of[1], MULTIPLY(of[2], own_element(call, factor))));
+    const Expr *channel = build_indices(call->builder, tensor->shape)[1];
+    const Expr *result = ADD(MULTIPLY(x, READ(call, factor, channel)), READ(call, shift, channel));
+    call_return_map(call, tensor->shape, CONVERT(tensor->type, result));
+}
+
+static void translate_mean_variance(Call *call) {
+    ExprPool *pool = call->pool;
+    Tensor *tensor = call_tensor(call, 0);
+    Integers axes = call_axes(
+        call, call_attribute(call, "axes") ? call_constants(call, -1, "axes") : INTEGERS(0, 2, 3),
+        tensor->shape.rank);
+    Statistics found = standardize(call, tensor, axes, true, 0);
+    Rows rows = rows_along(call, tensor->shape, axes);
+    const Expr *deviation = UNARY(SQRT, rows_read(call, &rows, found.variance));
+    const Expr *centered =
+        SUBTRACT(WIDEN(own_element(call, tensor)), rows_read(call, &rows, found.mean));
+    call_return_map(
+        call, tensor->shape,
+        CONVERT(tensor->type, DIVIDE(centered, PLUS(deviation, call_real(call, "epsilon", 1e-9)))));
+}
+
+static void translate_lp_normalization(Call *call) {
+    ExprPool *pool = call->pool;
+    Tensor *tensor = call_tensor(call, 0);
+    int64_t order = call_integer(call, "p", 2);
+    call_require(call, order == 1 || order == 2, "p must be 1 or 2");
+    int axis = call_axis(call, call_integer(call, "axis", -1), tensor->shape.rank);
+    Rows rows = rows_along(call, tensor->shape, INTEGERS(axis));
+    const Expr *item = rows_item(call, &rows, tensor);
+    const Expr *norm = rows_read(
+        call, &rows, rows_fold(call, &rows, OP_ADD, order == 1 ? ABS(item) : MULTIPLY(item, item)));
+    norm = rows_read(call, &rows,
+                     graph_map(call->graph, rows.rows, order == 1 ? norm : UNARY(SQRT, norm)));
+    const Expr *share = SELECT(IS(norm, 0), norm, DIVIDE(WIDEN(own_element(call, tensor)), norm));
+    call_return_map(call, tensor->shape, CONVERT(tensor->type, share));
+}
+
+static void translate_local_response(Call *call) {
+    ExprPool *pool = call->pool;
+    Tensor *tensor = call_ranked(call, 0, 2, MAX_RANK);
+    int64_t size = call_integer(call, "size", 0);
+    call_require(call, size > 0, "the size must be positive");
+    Window windows[MAX_RANK];
+    for (int i = 0; i < tensor->shape.rank; i++) {
+        windows[i] = build_unit_window(call->builder);
+    }
+    windows[1].size = SIZE(size);
+    windows[1].padding = (Padding){SIZE((size - 1) / 2), SIZE(size / 2), SIZE(1)};
+    const Expr *x = WIDEN(own_element(call, tensor));
+    const Expr *zero = CONSTANT(x, 0);
+    Tensor *squares = graph_map(call->graph, tensor->shape, MULTIPLY(x, x));
+    TensorList sums = build_reduce_window(
+        call->builder, tensors_of(call->builder, squares), windows,
+        build_combiner(call->builder, OP_ADD, x->type, 1), (ExprList){&zero, 1});
+    const Expr *sum =
+        build_read(call->builder, sums.items[0], build_indices(call->builder, tensor->shape));
+    const Expr *base =
+        PLUS(TIMES(sum, call_real(call, "alpha", 1e-4) / (double)size), call_real(call, "bias", 1));
+    call_return_map(
+        call, tensor->shape,
+        CONVERT(tensor->type, MULTIPLY(x, WITH(POWER, base, -call_real(call, "beta", 0.75)))));
+}
+
+const Operator ONNX_NORMALIZATION_OPS[] = {
+    {"BatchNormalization", "Fffff", translate_batch_normalization},
+    {"GroupNormalization", "FFF", translate_group_normalization},
+    {"Hardmax", "F", translate_hardmax},
+    {"InstanceNormalization", "FFF", translate_instance_normalization},
+    {"LRN", "F", translate_local_response},
+    {"LayerNormalization", "fF|F", translate_layer_normalization, true},
+    {"LogSoftmax", "F", translate_log_softmax},
+    {"LpNormalization", "F", translate_lp_normalization},
+    {"MeanVarianceNormalization", "F", translate_mean_variance},
+    {"RMSNormalization", "fF", translate_layer_normalization, false},
+    {"SimplifiedLayerNormalization", "fF", translate_layer_normalization, false},
+    {"Softmax", "F", translate_softmax},
+    {"com.microsoft.EmbedLayerNormalization", "i|iFFFFFii", translate_embed_normalization},
+    {"com.microsoft.GroupNorm", "Fff", translate_fused_group_normalization},
+    {"com.microsoft.SkipLayerNormalization", "FFF|FF", translate_skip_normalization, true},
+    {"com.microsoft.SkipSimplifiedLayerNormalization", "FFF|F", translate_skip_normalization,
+     false},
+    {0},
+};

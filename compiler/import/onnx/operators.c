@@ -1,0 +1,74 @@
+#include "compiler/import/onnx/operators.h"
+
+#include <string.h>
+
+const char *onnx_domain(const char *domain) {
+    return strcmp(domain, "ai.onnx") == 0 ? "" : domain;
+}
+
+Names operators_index(Arena *arena) {
+#define X(family) ONNX_##family##_OPS,
+    static const Operator *const FAMILIES[] = {ONNX_FAMILIES(X)};
+#undef X
+    Names index = {0};
+    for (size_t i = 0; i < COUNT_OF(FAMILIES); i++) {
+        for (const Operator *definition = FAMILIES[i]; definition->name; definition++) {
+            names_set(arena, &index, bytes_of_text(definition->name), definition);
+        }
+    }
+    return index;
+}
+
+static const char *full_name(Arena *arena, const Onnx__Node *node) {
+    return *onnx_domain(node->domain) ? arena_format(arena, "%s.%s", node->domain, node->op)
+                                      : node->op;
+}
+
+const Operator *operators_find(Arena *arena, const Names *index, const Onnx__Node *node) {
+    return names_find(index, bytes_of_text(full_name(arena, node)));
+}
+
+const Onnx__Function *operators_function(Arena *arena, const OnnxFile *file,
+                                         const Onnx__Node *node) {
+    return file->functions.count
+               ? names_find(&file->functions,
+                            onnx_function_key(arena, node->domain, node->op, node->overload))
+               : NULL;
+}
+
+typedef struct {
+    const Onnx__Node *first;
+    int count;
+} Missing;
+
+Status operators_check_all(Arena *arena, const Names *index, const OnnxFile *file, Error *error) {
+    Names seen = {0};
+    LIST(Missing *) list = {0};
+    FOR_EACH (node, file->nodes) {
+        if (operators_find(arena, index, *node) || operators_function(arena, file, *node)) {
+            continue;
+        }
+        Bytes name = bytes_of_text(full_name(arena, *node));
+        Missing *missing = (Missing *)names_find(&seen, name);
+        if (!missing) {
+            missing = NEW(arena, Missing);
+            missing->first = *node;
+            names_set(arena, &seen, name, missing);
+            PUSH(arena, &list, missing);
+        }
+        missing->count++;
+    }
+    if (list.count == 0) {
+        return STATUS_OK;
+    }
+    SCOPED(Buffer) text = {0};
+    FOR_EACH (each, list) {
+        const Missing *missing = *each;
+        buffer_format(&text, "\n  %s: %d %s %s",
+                      onnx_printable(arena, full_name(arena, missing->first)), missing->count,
+                      missing->count == 1 ? "use, in" : "uses, such as",
+                      onnx_describe_node(arena, missing->first));
+    }
+    return FAIL(error, STATUS_UNSUPPORTED, "the model has %d unsupported %s:%s", list.count,
+                list.count == 1 ? "op" : "ops", buffer_text(&text));
+}

@@ -1,0 +1,33 @@
+// The operators that croft translates. Each family is a file with a table that ends in {0}. An
+// operator outside the default domain has that domain and a dot before its name.
+#pragma once
+
+#include "compiler/import/onnx/call.h"
+
+#define ONNX_FAMILIES(X) \
+    X(CONSTANT)          \
+    X(CONVOLUTION)       \
+    X(ELEMENTWISE)       \
+    X(INDEXING)          \
+    X(MATRIX)            \
+    X(NORMALIZATION)     \
+    X(POOLING)           \
+    X(QUANTIZATION)      \
+    X(REDUCTION)         \
+    X(SHAPE)             \
+    X(SLICE)
+
+#define X(family) extern const Operator ONNX_##family##_OPS[];
+ONNX_FAMILIES(X)
+#undef X
+
+// The default domain is "", however the file spells it.
+const char *onnx_domain(const char *domain);
+
+Names operators_index(Arena *arena);
+// What a node calls: an operator, or a function of the file. NULL if it is not that.
+const Operator *operators_find(Arena *arena, const Names *index, const Onnx__Node *node);
+const Onnx__Function *operators_function(Arena *arena, const OnnxFile *file,
+                                         const Onnx__Node *node);
+// Fails with one message that lists every op that is neither.
+Status operators_check_all(Arena *arena, const Names *index, const OnnxFile *file, Error *error);

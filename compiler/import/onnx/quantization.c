@@ -1,0 +1,400 @@
+#include "compiler/import/onnx/quantization.h"
+
+#include "base/integer.h"
+#include "compiler/import/decompose/special.h"
+#include "compiler/import/onnx/broadcast.h"
+#include "compiler/import/onnx/constant.h"
+#include "compiler/import/onnx/indexing.h"
+#include "compiler/import/onnx/normalization.h"
+#include "compiler/import/onnx/operators.h"
+#include "compiler/import/onnx/pooling.h"
+#include "compiler/import/onnx/product.h"
+#include "compiler/import/onnx/shape.h"
+
+// Checks a scale or a zero point against the data's shape. Single numbers lose their axes.
+static Tensor *parameter(const Call *call, const Quantized *form, Shape data, Tensor *tensor) {
+    ExprPool *pool = call->pool;
+    if (form->axis < 0) {
+        return call_as_weight(call, build_reshape(call->builder, tensor, (Shape){0}));
+    }
+    Shape shape = shape_part(data, form->axis, form->axis + 1);
+    if (form->block) {
+        shape = build_shape_with(call->builder, data, form->axis,
+                                 expr_ceil_divide(pool, shape.dims[0], form->block));
+    }
+    call_require(call, tensor->shape.rank == shape.rank,
+                 "the scale and the zero point must have rank %d", shape.rank);
+    return build_conform(call->builder, tensor, shape);
+}
+
+static Quantized form_of(const Call *call, Shape data, Tensor *scale, Tensor *zero, int64_t axis,
+                         int64_t block) {
+    call_require(call, scale && block >= 0,
+                 "it needs a scale, and a block size that is not negative");
+    Quantized form = {.axis = -1};
+    if (!expr_is(shape_count(call->pool, scale->shape), 1)) {
+        form.axis = call_axis(call, axis, data.rank);
+        form.block = block;
+    }
+    form.scale = parameter(call, &form, data, scale);
+    form.zero = zero && !call_is_zero(call, zero) ? parameter(call, &form, data, zero) : NULL;
+    return form;
+}
+
+// Packed integers are unpacked where they are read, so that they are never stored wider.
+static const Expr *read_stored(const Call *call, Tensor *tensor, const Expr *const *position) {
+    const Expr *through = read_through(call, tensor, position);
+    bool unpacks = element_info(tensor->type)->bytes == 1 && through->op == OP_CONVERT &&
+                   through->operands[0]->type == ELEMENT_I32;
+    return unpacks ? through : build_read(call->builder, tensor, position);
+}
+
+static const Expr *read_parameter(const Call *call, const Quantized *form, Tensor *tensor,
+                                  Shape data) {
+    const Expr **at = build_indices(call->builder, data);
+    if (form->block) {
+        at[form->axis] =
+            expr_divide(call->pool, at[form->axis], expr_size(call->pool, form->block));
+    }
+    return read_stored(call, tensor, form->block || form->axis < 0 ? at : at + form->axis);
+}
+
+static Value *dequantize(const Call *call, Quantized form, Tensor *integers, ElementType type) {
+    ExprPool *pool = call->pool;
+    Shape shape = integers->shape;
+    form.integers = integers;
+    const Expr *scale = WIDEN(read_parameter(call, &form, form.scale, shape));
+    const Expr *x =
+        CONVERT(scale->type, read_stored(call, integers, build_indices(call->builder, shape)));
+    if (form.zero) {
+        x = SUBTRACT(x, CONVERT(x->type, read_parameter(call, &form, form.zero, shape)));
+    }
+    Value *value = NEW(call->arena, Value);
+    value->tensor = graph_map(call->graph, shape, CONVERT(type, MULTIPLY(x, scale)));
+    value->quantized = arena_copy(call->arena, &form, sizeof form);
+    return value;
+}
+
+const Value *quantization_input(const Call *call, int integers, int scale, int zero, int64_t axis) {
+    Tensor *tensor = call_tensor(call, integers);
+    call_require(call, tensor, "input %d is missing", integers);
+    Quantized form =
+        form_of(call, tensor->shape, call_tensor(call, scale), call_tensor(call, zero), axis, 0);
+    return dequantize(call, form, tensor, form.scale->type);
+}
+
+static Value *quantize(const Call *call, const Quantized *form, Tensor *tensor, OnnxType type) {
+    ExprPool *pool = call->pool;
+    call_require(call, !element_is_float(type.element) && type.element != ELEMENT_I1,
+                 "it must quantise to integers");
+    const Expr *scale = WIDEN(read_parameter(call, form, form->scale, tensor->shape));
+    const Expr *x =
+        UNARY(ROUND_EVEN, DIVIDE(CONVERT(scale->type, own_element(call, tensor)), scale));
+    if (form->zero) {
+        x = ADD(x, CONVERT(x->type, read_parameter(call, form, form->zero, tensor->shape)));
+    }
+    if (type.packed_bits) {
+        double least = element_is_signed(type.element) ? -(1 << (type.packed_bits - 1)) : 0;
+        x = WITH(MINIMUM, WITH(MAXIMUM, x, least), least + (1 << type.packed_bits) - 1);
+    }
+    Value *value = NEW(call->arena, Value);
+    *value = (Value){graph_map(call->graph, tensor->shape, CONVERT(type.element, x)),
+                     .packed_bits = type.packed_bits};
+    return value;
+}
+
+static OnnxType type_of(const Value *value) {
+    return (OnnxType){"", true, value->tensor->type, value->packed_bits};
+}
+
+static Quantized stated_form(const Call *call) {
+    return form_of(call, call_tensor(call, 0)->shape, call_tensor(call, 1), call_tensor(call, 2),
+                   call_integer(call, "axis", 1), call_integer(call, "block_size", 0));
+}
+
+static void translate_quantize(Call *call) {
+    enum { CODE_OF_UINT8 = 2 };
+    Quantized form = stated_form(call);
+    int64_t code = call_integer(call, "output_dtype", 0);
+    OnnxType type = call_value(call, 2) ? type_of(call_value(call, 2))
+                                        : call_type(call, code ? code : CODE_OF_UINT8);
+    call_return_value(call, quantize(call, &form, call_tensor(call, 0), type));
+}
+
+static void translate_dequantize(Call *call) {
+    Quantized form = stated_form(call);
+    ElementType type = call_element(call, "output_dtype", form.scale->type);
+    call_require(call, element_is_float(type), "it must dequantise to floats");
+    call_return_value(call, dequantize(call, form, call_tensor(call, 0), type));
+}
+
+// To ui8, over a range that holds every element and zero.
+static Quantized quantize_dynamically(const Call *call, Tensor *tensor) {
+    ExprPool *pool = call->pool;
+    Rows rows = rows_along(call, tensor->shape, integers_range(call->arena, 0, tensor->shape.rank));
+    const Expr *item = rows_item(call, &rows, tensor);
+    Tensor *least =
+        graph_reduce(call->graph, (Shape){0}, rows.steps, OP_MINIMUM, CONSTANT(item, 0), item);
+    Node *node = least->node;
+    const Expr *most = expr_leaf(pool, OP_STATE, item->type, 1);
+    PUSH(call->arena, &node->folds,
+         (Fold){CONSTANT(item, 0), item, MAXIMUM(most, expr_leaf(pool, OP_ITEM, item->type, 1))});
+    const Expr *low = node->values.items[0];
+    const Expr *scale =
+        SELECT(EQUAL(most, low), CONSTANT(item, 1), WITH(DIVIDE, SUBTRACT(most, low), 255));
+    node->values.items[0] = scale;
+    Quantized form = {.scale = least, .axis = -1};
+    form.zero = node_add_value(call->graph, node,
+                               CONVERT(ELEMENT_U8, UNARY(ROUND_EVEN, NEGATE(DIVIDE(low, scale)))));
+    form.integers = quantize(call, &form, tensor, (OnnxType){.element = ELEMENT_U8})->tensor;
+    return form;
+}
+
+static void translate_dynamic_quantize(Call *call) {
+    Quantized form = quantize_dynamically(call, call_tensor(call, 0));
+    call_return(call, form.integers);
+    call_return(call, form.scale)->is_scale = true;
+    call_return(call, form.zero);
+}
+
+// The variant says whether it is a convolution.
+static Product product_of_call(const Call *call, int rhs) {
+    int rank = call_tensor(call, rhs)->shape.rank;
+    return call->variant ? product_of_windows(rank) : product_of_matrices(rank);
+}
+
+static void translate_integer_product(Call *call) {
+    Product product = product_of_call(call, 1);
+    Tensor *zero = call_tensor(call, 2);
+    if (zero && !expr_is(shape_count(call->pool, zero->shape), 1)) {
+        call_require(call, !call->variant, "the input must have a single zero point");
+        zero = zero->shape.rank == 1 ? shape_unsqueeze(call, zero, 1) : zero;
+    }
+    call_return(call, product_of_integers(call, &product, call_tensor(call, 0), zero,
+                                          call_tensor(call, 1), call_tensor(call, 3)));
+}
+
+// Quantises with the scale in input `scale` and the zero point after it; to the type of input 0 if
+// that is left out.
+static void return_quantized(Call *call, Tensor *tensor, int scale) {
+    const Value *zero = call_value(call, scale + 1);
+    Quantized form =
+        form_of(call, tensor->shape, call_tensor(call, scale), call_tensor(call, scale + 1), -2, 0);
+    call_return_value(call,
+                      quantize(call, &form, tensor, type_of(zero ? zero : call_value(call, 0))));
+}
+
+// Inputs 0 to 5 are the operands, each with its scale and zero point.
+static Tensor *quantized_product(const Call *call, const Product *product, Tensor *bias) {
+    const Value *sides[] = {
+        quantization_input(call, 0, 1, 2, call_integer(call, "transA", 0) ? -1 : -2), NULL};
+    sides[1] = quantization_input(call, 3, 4, 5,
+                                  call_integer(call, "transB", 0) ? 0 : product->feature_axis);
+    call_require(call, sides[0]->tensor->type == sides[1]->tensor->type,
+                 "the scales must have one type");
+    for (int i = 0; i < 2; i++) {
+        sides[i] = call_integer(call, i ? "transB" : "transA", 0)
+                       ? shape_transpose_matrices(call, sides[i])
+                       : sides[i];
+    }
+    Tensor *result = product_of_values(call, product, sides[0], sides[1]);
+    if (!bias) {
+        return result;
+    }
+    bias = build_convert(call->builder, product_per_feature(call, product, bias), result->type);
+    bias = broadcast_to(call, bias, result->shape);
+    bias = broadcast_apply(call, OP_MULTIPLY, bias,
+                           product_per_feature(call, product, sides[1]->quantized->scale));
+    bias = broadcast_apply(call, OP_MULTIPLY, bias, sides[0]->quantized->scale);
+    return broadcast_apply(call, OP_ADD, result, bias);
+}
+
+static void translate_linear_product(Call *call) {
+    Product product = product_of_call(call, 3);
+    return_quantized(call, quantized_product(call, &product, call_tensor(call, 8)), 6);
+}
+
+static void translate_linear_gemm(Call *call) {
+    ExprPool *pool = call->pool;
+    call_require(call, call_ranked(call, 3, 2, 2), "input 3 is missing");
+    Product product = product_of_call(call, 3);
+    Tensor *result = quantized_product(call, &product, call_tensor(call, 6));
+    result = graph_map(call->graph, result->shape,
+                       TIMES(own_element(call, result), call_real(call, "alpha", 1)));
+    if (call_value(call, 7)) {
+        return_quantized(call, result, 7);
+    } else {
+        call_return(call, result);
+    }
+}
+
+static void return_biased_product(Call *call, const Value *lhs, const Value *rhs, Tensor *bias) {
+    Product product = product_of_matrices(rhs->tensor->shape.rank);
+    Tensor *result =
+        broadcast_apply(call, OP_ADD, product_of_values(call, &product, lhs, rhs), bias);
+    call_return(call, build_convert(call->builder, result, lhs->tensor->type));
+}
+
+static void translate_dynamic_product(Call *call) {
+    Tensor *tensor = call_tensor(call, 0);
+    Quantized form = quantize_dynamically(call, tensor);
+    const Value *lhs = dequantize(call, form, form.integers, tensor->type);
+    return_biased_product(call, lhs, quantization_input(call, 1, 2, 3, -1), call_tensor(call, 4));
+}
+
+static void translate_product_to_float(Call *call) {
+    const Value *lhs = quantization_input(call, 0, 2, 4, -1);
+    return_biased_product(call, lhs, quantization_input(call, 1, 3, 5, -1), call_tensor(call, 6));
+}
+
+static void translate_linear_binary(Call *call) {
+    Tensor *lhs = quantization_input(call, 0, 1, 2, 0)->tensor;
+    Tensor *rhs = quantization_input(call, 3, 4, 5, 0)->tensor;
+    lhs = broadcast_to(call, lhs, broadcast_shapes(call, lhs->shape, rhs->shape));
+    return_quantized(call, broadcast_apply(call, (Op)call->variant, lhs, rhs), 6);
+}
+
+enum { LINEAR_AVERAGE, LINEAR_LEAKY_RELU, LINEAR_SIGMOID, LINEAR_SOFTMAX };
+
+static void translate_linear_unary(Call *call) {
+    ExprPool *pool = call->pool;
+    Tensor *tensor = quantization_input(call, 0, 1, 2, 0)->tensor;
+    int rank = tensor->shape.rank;
+    const Expr *x = WIDEN(own_element(call, tensor));
+    if (call->variant == LINEAR_AVERAGE) {
+        int channels = call_axis(call, call_integer(call, "channels_last", 0) ? -1 : 1, rank);
+        call_require(call, rank >= 3, "the input must have at least rank 3");
+        tensor = pooling_average(call, shape_move_axis(call, tensor, channels, 1));
+        tensor = shape_move_axis(call, tensor, 1, channels);
+    } else if (call->variant == LINEAR_SOFTMAX) {
+        int axis = call_axis(call, call_integer(call, "axis", -1), rank);
+        int end = call_integer(call, "opset", 13) < 13 ? rank : axis + 1;
+        tensor = normalization_softmax(call, tensor, integers_range(call->arena, axis, end), false);
+    } else {
+        const Expr *leaky = SELECT(BELOW(x, 0), TIMES(x, call_real(call, "alpha", 0.01)), x);
+        tensor = graph_map(call->graph, tensor->shape,
+                           call->variant == LINEAR_SIGMOID ? special_logistic(pool, x) : leaky);
+    }
+    return_quantized(call, tensor, 3);
+}
+
+static void translate_linear_concat(Call *call) {
+    TensorList tensors = {0};
+    for (int i = 2; i < call->inputs.count; i += 3) {
+        Tensor *scale = call_tensor(call, i + 1);
+        call_require(call, scale && element_is_float(scale->type), "input %d must be a scale",
+                     i + 1);
+        PUSH(call->arena, &tensors, quantization_input(call, i, i + 1, i + 2, 0)->tensor);
+    }
+    return_quantized(call, shape_concatenate(call, tensors, call_integer(call, "axis", 0)), 0);
+}
+
+// The integers that a ui8 tensor packs along its last axis, which then has `count` elements.
+static Tensor *unpacked(const Call *call, Tensor *bytes, const Expr *count, int bits) {
+    call_require(call, bytes->type == ELEMENT_U8 && bytes->shape.rank > 0,
+                 "packed integers must be uint8");
+    int last = bytes->shape.rank - 1;
+    build_equal_size(call->builder, bytes->shape.dims[last],
+                     expr_ceil_divide(call->pool, count, 8 / bits));
+    Shape shape = build_shape_with(call->builder, bytes->shape, last, count);
+    const Expr **at = build_indices(call->builder, shape);
+    return graph_map(call->graph, shape,
+                     constant_unpack(call, bytes, at, at[last], bits, ELEMENT_U8));
+}
+
+static int packed_bits(const Call *call) {
+    int64_t bits = call_integer(call, "bits", 4);
+    if (bits != 2 && bits != 4 && bits != 8) {
+        call_unsupported(call, "weights of %lld bits", (long long)bits);
+    }
+    return (int)bits;
+}
+
+// The weights are [N, blocks, bytes]. With no zero points, the middle of the range is zero.
+static void translate_packed_product(Call *call) {
+    ExprPool *pool = call->pool;
+    Builder *builder = call->builder;
+    int bits = packed_bits(call);
+    int64_t block = call_integer(call, "block_size", 0);
+    int64_t inner = call_integer(call, "K", 0);
+    const Expr *columns = SIZE(call_integer(call, "N", 0));
+    call_require(call, block > 0 && block % 8 == 0 && inner > 0 && columns->value > 0,
+                 "K and N must be positive, and block_size a multiple of 8");
+    if (call_value(call, 4) || call_integer(call, "weight_prepacked", 0)) {
+        call_unsupported(call, "weights in another order: g_idx or weight_prepacked");
+    }
+    const Expr *blocks = SIZE(ceil_divide(inner, block));
+    Tensor *bytes = call_tensor(call, 1);
+    call_require(call, bytes->type == ELEMENT_U8, "the weights must be uint8");
+    bytes = build_reshape(builder, bytes,
+                          SHAPE(call, columns, expr_times(pool, blocks, block * bits / 8)));
+    Shape shape = SHAPE(call, SIZE(inner), columns);
+    const Expr **at = build_indices(builder, shape);
+    Quantized form = {.axis = 0, .block = block};
+    form.scale = shape_move_axis(
+        call, build_reshape(builder, call_tensor(call, 2), SHAPE(call, columns, blocks)), 0, 1);
+    Shape per_block = form.scale->shape;
+    const Expr **own = build_indices(builder, per_block);
+    Tensor *zero = call_tensor(call, 3);
+    const Expr *zero_point = expr_integer(pool, ELEMENT_U8, 1 << (bits - 1));
+    if (zero && zero->type == ELEMENT_U8) {
+        zero = build_reshape(builder, zero,
+                             SHAPE(call, columns, expr_ceil_divide(pool, blocks, 8 / bits)));
+        zero_point = constant_unpack(call, zero, own + 1, own[0], bits, ELEMENT_U8);
+    } else if (zero) {
+        zero_point =
+            READ(call, build_reshape(builder, zero, SHAPE(call, columns, blocks)), own[1], own[0]);
+    }
+    form.zero = graph_map(call->graph, per_block, zero_point);
+    Tensor *integers = graph_map(call->graph, shape,
+                                 constant_unpack(call, bytes, at + 1, at[0], bits, ELEMENT_U8));
+    const Value *rhs = dequantize(call, form, integers, element_widened(form.scale->type));
+    return_biased_product(call, call_value(call, 0), rhs, call_tensor(call, 5));
+}
+
+static void translate_packed_gather(Call *call) {
+    ExprPool *pool = call->pool;
+    Tensor *table = call_ranked(call, 0, 1, MAX_RANK);
+    Tensor *scale = call_ranked(call, 2, table->shape.rank, table->shape.rank);
+    Tensor *zero = call_tensor(call, 3);
+    int last = table->shape.rank - 1;
+    if (!call_value(call, 0)->packed_bits) {
+        int bits = packed_bits(call);
+        table = unpacked(call, table, expr_times(pool, table->shape.dims[last], 8 / bits), bits);
+        zero = zero ? unpacked(call, zero, scale->shape.dims[last], bits)
+                    : graph_map(call->graph, scale->shape,
+                                expr_integer(pool, ELEMENT_U8, 1 << (bits - 1)));
+    }
+    Quantized form =
+        form_of(call, table->shape, scale, zero, call_integer(call, "quantize_axis", 1),
+                call_integer(call, "block_size", 128));
+    int axis = call_axis(call, call_integer(call, "gather_axis", 0), table->shape.rank);
+    call_return(call, indexing_gather(call, dequantize(call, form, table, scale->type),
+                                      call_tensor(call, 1), axis));
+}
+
+const Operator ONNX_QUANTIZATION_OPS[] = {
+    {"ConvInteger", "ii|ii", translate_integer_product, true},
+    {"DequantizeLinear", "If|I", translate_dequantize},
+    {"DynamicQuantizeLinear", "F", translate_dynamic_quantize},
+    {"MatMulInteger", "ii|ii", translate_integer_product, false},
+    {"QLinearConv", "ifiififi|i", translate_linear_product, true},
+    {"QLinearMatMul", "ifiififi", translate_linear_product, false},
+    {"QuantizeLinear", "nf|i", translate_quantize},
+    {"com.microsoft.DequantizeLinear", "If|I", translate_dequantize},
+    {"com.microsoft.DynamicQuantizeMatMul", "FiF|iF", translate_dynamic_product},
+    {"com.microsoft.GatherBlockQuantized", "Iif|I", translate_packed_gather},
+    {"com.microsoft.MatMulIntegerToFloat", "iiFF|iiF", translate_product_to_float},
+    {"com.microsoft.MatMulNBits", "FiF|niF", translate_packed_product},
+    {"com.microsoft.QGemm", "iF|iiFiiFi", translate_linear_gemm},
+    {"com.microsoft.QLinearAdd", "IF|IIFIFI", translate_linear_binary, OP_ADD},
+    {"com.microsoft.QLinearAveragePool", "IF|IFI", translate_linear_unary, LINEAR_AVERAGE},
+    {"com.microsoft.QLinearConcat", "fin*", translate_linear_concat},
+    {"com.microsoft.QLinearGlobalAveragePool", "IF|IFI", translate_linear_unary, LINEAR_AVERAGE},
+    {"com.microsoft.QLinearLeakyRelu", "IF|IFI", translate_linear_unary, LINEAR_LEAKY_RELU},
+    {"com.microsoft.QLinearMul", "IF|IIFIFI", translate_linear_binary, OP_MULTIPLY},
+    {"com.microsoft.QLinearSigmoid", "IF|IFI", translate_linear_unary, LINEAR_SIGMOID},
+    {"com.microsoft.QLinearSoftmax", "IF|IFI", translate_linear_unary, LINEAR_SOFTMAX},
+    {"com.microsoft.QuantizeLinear", "nf|i", translate_quantize},
+    {0},
+};

@@ -1,0 +1,17 @@
+// Operators that ask for a tensor's shape, or give its elements another.
+#pragma once
+
+#include "compiler/import/onnx/call.h"
+
+// These keep what is known of its quantisation.
+const Value *shape_transpose(const Call *call, const Value *value, Integers order);
+// Swaps the last two axes.
+const Value *shape_transpose_matrices(const Call *call, const Value *value);
+
+// With a new dimension of 1 at `axis`, and without the one there, whose element `index` is kept.
+Tensor *shape_unsqueeze(const Call *call, Tensor *tensor, int axis);
+Tensor *shape_take(const Call *call, Tensor *tensor, int axis, const Expr *index);
+// Moves one axis, and keeps the order of the others.
+Tensor *shape_move_axis(const Call *call, Tensor *tensor, int from, int to);
+// Checks the ranks and the types.
+Tensor *shape_concatenate(const Call *call, TensorList tensors, int64_t axis);

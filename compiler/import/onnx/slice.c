@@ -1,0 +1,263 @@
+#include "compiler/import/onnx/slice.h"
+
+#include "base/integer.h"
+#include "compiler/import/decompose/indexing.h"
+#include "compiler/import/decompose/sizes.h"
+#include "compiler/import/onnx/broadcast.h"
+#include "compiler/import/onnx/importer.h"
+#include "compiler/import/onnx/operators.h"
+
+static Tensor *strided(const Call *call, Tensor *tensor, int axis, const Expr *start,
+                       const Expr *count, const Expr *step) {
+    ExprPool *pool = call->pool;
+    Shape domain = build_shape_with(call->builder, tensor->shape, axis, count);
+    const Expr **position = build_indices(call->builder, domain);
+    position[axis] = ADD(start, MULTIPLY(position[axis], step));
+    return build_view(call->builder, tensor, domain, position);
+}
+
+Tensor *slice_along(const Call *call, Tensor *tensor, int axis, const Expr *start,
+                    const Expr *count) {
+    return strided(call, tensor, axis, start, count, expr_size(call->pool, 1));
+}
+
+// A bound that may count from the end, and is at most `most`.
+static const Expr *bound_up_to(ExprPool *pool, const Expr *bound, const Expr *size,
+                               const Expr *most) {
+    if (bound->min >= MAX_DYNAMIC_SIZE && !expr_is_constant(size)) {
+        return most;
+    }
+    if (bound->max <= -MAX_DYNAMIC_SIZE && !expr_is_constant(size)) {
+        return SIZE(-1);
+    }
+    return SELECT(LESS(bound, SIZE(0)), ADD(bound, size), most ? MINIMUM(bound, most) : bound);
+}
+
+// Only the clamps that change the count are kept, so that equal sizes are spelled alike.
+static Tensor *slice_axis(const Call *call, Tensor *tensor, int axis, const Expr *start,
+                          const Expr *end, const Expr *step) {
+    ExprPool *pool = call->pool;
+    const Expr *size = tensor->shape.dims[axis];
+    const Expr *last = expr_plus(pool, size, -1);
+    build_check(call->builder, NOT_EQUAL(step, SIZE(0)), "a step is zero", (ExprList){0});
+    step = MAXIMUM(MINIMUM(step, SIZE(MAX_DYNAMIC_SIZE)), SIZE(-MAX_DYNAMIC_SIZE));
+    const Expr *forward = LESS(SIZE(0), step);
+    const Expr *first = start->min >= MAX_DYNAMIC_SIZE ? size : NULL;
+    first = MAXIMUM(bound_up_to(pool, start, size, first), SIZE(0));
+    const Expr *top = MINIMUM(MAXIMUM(bound_up_to(pool, start, size, last), SIZE(0)), last);
+    const Expr *span = SELECT(forward, SUBTRACT(bound_up_to(pool, end, size, size), first),
+                              SUBTRACT(top, MAXIMUM(bound_up_to(pool, end, size, last), SIZE(-1))));
+    const Expr *stride = SELECT(forward, step, NEGATE(step));
+    const Expr *count = MAXIMUM(DIVIDE(ADD(span, expr_plus(pool, stride, -1)), stride), SIZE(0));
+    return strided(call, tensor, axis, SELECT(forward, first, top),
+                   importer_simplest_size(call, count), step);
+}
+
+static ExprList sizes_or_attribute(const Call *call, int input, const char *attribute) {
+    if (!call_attribute(call, attribute)) {
+        return call_sizes(call, input);
+    }
+    Shape sizes = build_shape(call->builder, call_constants(call, input, attribute));
+    return (ExprList){sizes.dims, sizes.rank, sizes.rank};
+}
+
+// The axes that an input or attribute names; if there is neither, the first `count`.
+static Integers named_axes(const Call *call, int input, int count) {
+    Integers axes = call_has(call, input, "axes") ? call_constants(call, input, "axes")
+                                                  : integers_range(call->arena, 0, count);
+    return call_axes(call, axes, call_tensor(call, 0)->shape.rank);
+}
+
+static void translate_slice(Call *call) {
+    Tensor *tensor = call_tensor(call, 0);
+    ExprList starts = sizes_or_attribute(call, 1, "starts");
+    ExprList ends = sizes_or_attribute(call, 2, "ends");
+    ExprList steps = call_sizes(call, 4);
+    Integers axes = named_axes(call, 3, starts.count);
+    call_require(call,
+                 starts.count == axes.count && ends.count == axes.count &&
+                     (!steps.count || steps.count == axes.count),
+                 "starts, ends, axes and steps must have one length");
+    for (int i = 0; i < axes.count; i++) {
+        tensor = slice_axis(call, tensor, (int)axes.items[i], starts.items[i], ends.items[i],
+                            steps.count ? steps.items[i] : expr_size(call->pool, 1));
+    }
+    call_return(call, tensor);
+}
+
+TensorList slice_apart(const Call *call, Tensor *tensor, int axis, ExprList sizes) {
+    ExprPool *pool = call->pool;
+    TensorList parts = {0};
+    const Expr *start = SIZE(0);
+    FOR_EACH (size, sizes) {
+        const Expr *count = build_valid_size(call->builder, *size);
+        PUSH(call->arena, &parts, slice_along(call, tensor, axis, start, count));
+        start = ADD(start, *size);
+    }
+    const Expr *totals[] = {start, tensor->shape.dims[axis]};
+    build_check(call->builder, EQUAL(totals[0], totals[1]),
+                "the parts add up to {0}, but the axis has {1} elements", (ExprList){totals, 2});
+    return parts;
+}
+
+static void translate_split(Call *call) {
+    ExprPool *pool = call->pool;
+    Tensor *tensor = call_tensor(call, 0);
+    int axis = call_axis(call, call_integer(call, "axis", 0), tensor->shape.rank);
+    const Expr *size = tensor->shape.dims[axis];
+    int count = (int)call->node->n_outputs;
+    ExprList sizes = sizes_or_attribute(call, 1, "split");
+    call_require(call, count > 0 && (!sizes.count || sizes.count == count),
+                 "it needs a size for each output");
+    const Expr *part = expr_ceil_divide(pool, size, count);
+    bool even = !call_attribute(call, "num_outputs");
+    while (sizes.count < count) {
+        const Expr *left = SUBTRACT(size, expr_times(pool, part, sizes.count));
+        PUSH(call->arena, &sizes, even || sizes.count + 1 < count ? part : left);
+    }
+    TensorList parts = slice_apart(call, tensor, axis, sizes);
+    FOR_EACH (each, parts) {
+        call_return(call, *each);
+    }
+}
+
+static Padding *no_padding(const Call *call) {
+    ExprPool *pool = call->pool;
+    Padding *padding = NEW_ARRAY(call->arena, Padding, MAX_LOOPS);
+    for (int i = 0; i < MAX_LOOPS; i++) {
+        padding[i] = (Padding){SIZE(0), SIZE(0), SIZE(1)};
+    }
+    return padding;
+}
+
+Tensor *slice_pad(const Call *call, Tensor *tensor, int axis, const Expr *low, const Expr *high,
+                  const Expr *value) {
+    Padding *padding = no_padding(call);
+    padding[axis].low = low;
+    padding[axis].high = high;
+    return build_pad(call->builder, tensor, padding, value);
+}
+
+enum { PAD_CONSTANT, PAD_REFLECT, PAD_EDGE, PAD_WRAP };
+
+// Negative padding crops first, and the border is made from what is left.
+static Tensor *pad_from_inside(const Call *call, Tensor *tensor, int axis, Padding pad, int mode) {
+    ExprPool *pool = call->pool;
+    const Expr *size = tensor->shape.dims[axis];
+    const Expr *cut = MAXIMUM(NEGATE(pad.low), SIZE(0));
+    const Expr *kept = SUBTRACT(ADD(size, MINIMUM(pad.high, SIZE(0))), cut);
+    const Expr *last = expr_plus(pool, kept, -1);
+    const Expr *total = build_valid_size(call->builder, ADD(size, ADD(pad.low, pad.high)));
+    build_check(call->builder, OR(LESS(SIZE(0), kept), EQUAL(total, SIZE(0))),
+                "an empty axis cannot be padded from its own elements", (ExprList){0});
+    Shape domain = build_shape_with(call->builder, tensor->shape, axis, total);
+    const Expr **position = build_indices(call->builder, domain);
+    const Expr *offset = SUBTRACT(position[axis], MAXIMUM(pad.low, SIZE(0)));
+    if (mode == PAD_REFLECT) {
+        const Expr *period = expr_times(pool, last, 2);
+        bool once = expr_is(LESS(MAXIMUM(pad.low, pad.high), kept), 1);
+        offset = once ? MAXIMUM(offset, NEGATE(offset)) : expr_remainder(pool, offset, period);
+        offset = MINIMUM(offset, SUBTRACT(period, offset));
+    }
+    offset = mode == PAD_WRAP ? expr_remainder(pool, offset, kept)
+                              : MAXIMUM(MINIMUM(offset, last), SIZE(0));
+    position[axis] = ADD(cut, offset);
+    return build_view(call->builder, tensor, domain, position);
+}
+
+static void translate_pad(Call *call) {
+    Tensor *tensor = call_tensor(call, 0);
+    Integers axes = named_axes(call, 3, tensor->shape.rank);
+    ExprList pads = sizes_or_attribute(call, 1, "pads");
+    call_require(call, pads.count == 2 * axes.count, "it has %d pads, but needs %d", pads.count,
+                 2 * axes.count);
+    int mode = call_choice(call, "mode", "constant|reflect|edge|wrap");
+    Padding *padding = no_padding(call);
+    for (int i = 0; i < axes.count; i++) {
+        Padding *pad = &padding[axes.items[i]];
+        pad->low = pads.items[i];
+        pad->high = pads.items[axes.count + i];
+        if (mode != PAD_CONSTANT && !(expr_is(pad->low, 0) && expr_is(pad->high, 0))) {
+            tensor = pad_from_inside(call, tensor, (int)axes.items[i], *pad, mode);
+        }
+    }
+    if (mode == PAD_CONSTANT) {
+        const Expr *value = expr_float(call->pool, tensor->type, call_real(call, "value", 0));
+        tensor = build_pad(call->builder, tensor, padding, call_scalar(call, 2, value));
+    }
+    call_return(call, tensor);
+}
+
+static void translate_center_crop_pad(Call *call) {
+    ExprPool *pool = call->pool;
+    Tensor *tensor = call_tensor(call, 0);
+    Integers axes = named_axes(call, -1, tensor->shape.rank);
+    ExprList sizes = call_sizes(call, 1);
+    call_require(call, sizes.count == axes.count, "it needs a size for each axis");
+    Padding *padding = no_padding(call);
+    for (int i = 0; i < axes.count; i++) {
+        const Expr *growth = SUBTRACT(build_valid_size(call->builder, sizes.items[i]),
+                                      tensor->shape.dims[axes.items[i]]);
+        const Expr *low = SELECT(LESS(growth, SIZE(0)), NEGATE(DIVIDE(NEGATE(growth), SIZE(2))),
+                                 DIVIDE(growth, SIZE(2)));
+        padding[axes.items[i]] = (Padding){low, SUBTRACT(growth, low), SIZE(1)};
+    }
+    call_return(call,
+                build_pad(call->builder, tensor, padding, expr_constant(pool, tensor->type, 0)));
+}
+
+static void translate_trilu(Call *call) {
+    ExprPool *pool = call->pool;
+    Tensor *tensor = call_ranked(call, 0, 2, MAX_RANK);
+    const Expr *const *at = build_indices(call->builder, tensor->shape) + tensor->shape.rank - 2;
+    const Expr *diagonal = CONVERT(ELEMENT_I64, call_scalar(call, 1, SIZE(0)));
+    const Expr *own = CONVERT(ELEMENT_I64, SUBTRACT(at[1], at[0]));
+    const Expr *kept =
+        call_integer(call, "upper", 1) ? LESS_EQUAL(diagonal, own) : LESS_EQUAL(own, diagonal);
+    call_return_map(call, tensor->shape,
+                    SELECT(kept, own_element(call, tensor), expr_constant(pool, tensor->type, 0)));
+}
+
+static void translate_reverse_sequence(Call *call) {
+    ExprPool *pool = call->pool;
+    Tensor *tensor = call_ranked(call, 0, 2, MAX_RANK);
+    int time = call_axis(call, call_integer(call, "time_axis", 0), 2);
+    const Expr *length = CONVERT(
+        ELEMENT_INDEX, broadcast_read_along(call, call_tensor(call, 1), tensor->shape, 1 - time));
+    const Expr **position = build_indices(call->builder, tensor->shape);
+    position[time] = SELECT(LESS(position[time], length),
+                            SUBTRACT(expr_plus(pool, length, -1), position[time]), position[time]);
+    call_return(call, build_view(call->builder, tensor, tensor->shape, position));
+}
+
+static void translate_tensor_scatter(Call *call) {
+    ExprPool *pool = call->pool;
+    Tensor *cache = call_ranked(call, 0, 2, MAX_RANK);
+    Tensor *update = call_ranked(call, 1, cache->shape.rank, cache->shape.rank);
+    int axis = call_axis(call, call_integer(call, "axis", -2), cache->shape.rank);
+    const Expr *room = cache->shape.dims[axis];
+    update = build_conform(
+        call->builder, update,
+        build_shape_with(call->builder, cache->shape, axis, update->shape.dims[axis]));
+    const Expr **position = build_indices(call->builder, update->shape);
+    if (call_tensor(call, 2)) {
+        const Expr *start = broadcast_read_along(call, call_tensor(call, 2), update->shape, 0);
+        position[axis] = ADD(position[axis], CONVERT(ELEMENT_INDEX, start));
+    }
+    if (call_choice(call, "mode", "linear|circular")) {
+        position[axis] = expr_remainder(pool, position[axis], room);
+    }
+    call_return(call, build_place(call->builder, cache, update, position));
+}
+
+const Operator ONNX_SLICE_OPS[] = {
+    {"CenterCropPad", "Ti", translate_center_crop_pad},
+    {"Pad", "T|iTi", translate_pad, .since = 2},
+    {"ReverseSequence", "Ti", translate_reverse_sequence},
+    {"Slice", "T|iiii", translate_slice},
+    {"Split", "T|i", translate_split, .since = 2},
+    {"TensorScatter", "TT|i", translate_tensor_scatter},
+    {"Trilu", "T|i", translate_trilu},
+    {"com.microsoft.Trilu", "T|i", translate_trilu},
+    {0},
+};

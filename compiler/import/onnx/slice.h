@@ -1,0 +1,13 @@
+// Operators that take parts of a tensor, or put a border around it.
+#pragma once
+
+#include "compiler/import/onnx/call.h"
+
+// The `count` elements from `start` on, along one axis.
+Tensor *slice_along(const Call *call, Tensor *tensor, int axis, const Expr *start,
+                    const Expr *count);
+// The parts, of these sizes, that the tensor is made of along one axis.
+TensorList slice_apart(const Call *call, Tensor *tensor, int axis, ExprList sizes);
+// Adds elements of `value` at the ends of one axis.
+Tensor *slice_pad(const Call *call, Tensor *tensor, int axis, const Expr *low, const Expr *high,
+                  const Expr *value);
