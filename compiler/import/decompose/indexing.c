@@ -31,8 +31,8 @@ Tensor *build_dynamic_slice(Builder *builder, Tensor *tensor, const Expr *const 
                       slice_position(builder, tensor->shape, starts, sizes));
 }
 
-static Node *scatter_node(Builder *builder, TensorList tensors, const Expr *const *position,
-                          ExprList values) {
+Node *build_scatter_node(Builder *builder, TensorList tensors, const Expr *const *position,
+                         ExprList values) {
     Node *node = graph_node(builder->graph, NODE_SCATTER);
     node->guard = expr_boolean(builder->pool, true);
     for (int i = 0; i < tensors.items[0]->shape.rank; i++) {
@@ -49,7 +49,7 @@ static Node *scatter_node(Builder *builder, TensorList tensors, const Expr *cons
 Tensor *build_place(Builder *builder, Tensor *tensor, Tensor *update, const Expr *const *position) {
     const Expr *value = build_read(builder, update, build_indices(builder, update->shape));
     Node *node =
-        scatter_node(builder, tensors_of(builder, tensor), position, (ExprList){&value, 1});
+        build_scatter_node(builder, tensors_of(builder, tensor), position, (ExprList){&value, 1});
     node->domain = update->shape;
     return node->results.items[0];
 }
@@ -205,8 +205,8 @@ TensorList build_scatter(Builder *builder, TensorList tensors, Tensor *indices, 
     }
     const Expr **position = operand_position(builder, operand, indices, map, point, NULL);
     ExprList items = build_read_each(builder, updates, point.items);
-    Node *node =
-        scatter_node(builder, initial, position, build_combine(builder, combiner, states, items));
+    Node *node = build_scatter_node(builder, initial, position,
+                                    build_combine(builder, combiner, states, items));
     node->domain = domain;
     node->steps = steps;
     return tensors_range(node->results, 0, tensors.count);

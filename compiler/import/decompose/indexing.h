@@ -8,6 +8,9 @@ Tensor *build_dynamic_slice(Builder *builder, Tensor *tensor, const Expr *const 
                             Shape sizes);
 Tensor *build_update_slice(Builder *builder, Tensor *tensor, Tensor *update,
                            const Expr *const *starts);
+// A scatter into `tensors` with no guard. The caller gives it its domain and steps.
+Node *build_scatter_node(Builder *builder, TensorList tensors, const Expr *const *position,
+                         ExprList values);
 // Writes `update` at `position`, which is over its indices and never the same for two of them.
 Tensor *build_place(Builder *builder, Tensor *tensor, Tensor *update, const Expr *const *position);
 

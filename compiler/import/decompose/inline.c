@@ -39,8 +39,20 @@ static const Expr *inline_value(Inliner *inliner, const Expr *value) {
     return inliner->failed || value->depth > MAX_INLINED_DEPTH ? NULL : value;
 }
 
+static int first_own_id(const Builder *builder, const Block *block) {
+    if (block->parameters.count) {
+        return block->parameters.items[0]->id;
+    }
+    FOR_EACH (node, block->nodes) {
+        if ((*node)->results.count) {
+            return (*node)->results.items[0]->id;
+        }
+    }
+    return builder->graph->tensor_count;
+}
+
 bool build_inline(Builder *builder, const Block *block, ExprList arguments, ExprList *results) {
-    Inliner inliner = {builder, block->parameters.items[0]->id};
+    Inliner inliner = {builder, first_own_id(builder, block)};
     int count = builder->graph->tensor_count - inliner.first_id;
     inliner.values = NEW_ARRAY(builder->arena, const Expr *, count);
     for (int i = 0; i < arguments.count; i++) {

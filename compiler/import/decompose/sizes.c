@@ -7,6 +7,9 @@
 // Past these, a value is read back at run time instead.
 enum { MAX_KNOWN_ELEMENTS = 256, MAX_CHAIN = 200, MAX_PARTS = 128 };
 
+// Each attempt to lift a position walks it again, so a deeper one stays as it is.
+enum { MAX_LIFTED_DEPTH = 32 };
+
 // Marks an element that was tried.
 static const Expr UNKNOWN;
 
@@ -126,12 +129,14 @@ static bool holds_range(ElementType type, const Expr *index) {
 static const Expr *lift_part(void *context, const Expr *expr) {
     Lifter *lifter = context;
     const Expr *lifted = NULL;
-    if (expr->op == OP_SYMBOL || (expr_is_constant(expr) && expr->type == ELEMENT_I1)) {
+    bool is_position = expr->type == ELEMENT_INDEX && (expr->indices || expr->steps);
+    if (expr->op == OP_SYMBOL || is_position ||
+        (expr_is_constant(expr) && expr->type == ELEMENT_I1)) {
         return expr;
     }
     if (expr_is_constant(expr)) {
         lifted = expr_size(lifter->pool, expr->value);
-    } else if (!element_is_float(expr->type)) {
+    } else if (!element_is_float(expr->type) && expr->op >= OP_ADD) {
         const Expr *operands[3] = {0};
         for (int i = 0; i < expr->count; i++) {
             operands[i] = expr_rewrite(&lifter->rewriter, expr->operands[i]);
@@ -256,6 +261,54 @@ const Expr *build_known_size(Builder *builder, Tensor *tensor, int64_t address) 
 const Expr *build_size_value(Builder *builder, Tensor *tensor, int64_t address) {
     const Expr *known = build_known_size(builder, tensor, address);
     return known ? known : build_read_back(builder, tensor, address);
+}
+
+const Expr *build_position_value(Builder *builder, Tensor *scalar) {
+    const Expr *known = lift(builder->pool, known_element(builder, scalar, 0, 0), true);
+    return known ? known
+                 : expr_convert(builder->pool, ELEMENT_INDEX, build_read(builder, scalar, NULL));
+}
+
+typedef struct {
+    Builder *builder;
+    Rewriter rewriter;
+} PositionLifter;
+
+// Whether a GPU's 32 bits hold it.
+static bool is_small_index(const Expr *index) {
+    return index && index->type == ELEMENT_INDEX && holds_range(ELEMENT_I32, index);
+}
+
+static const Expr *lift_position(void *context, const Expr *expr) {
+    PositionLifter *lifter = context;
+    ExprPool *pool = lifter->builder->pool;
+    if (expr->op == OP_READ && !expr->count && !element_is_float(expr->type)) {
+        return known_element(lifter->builder, expr->tensor, 0, 0);
+    }
+    if (expr->depth > MAX_LIFTED_DEPTH) {
+        return NULL;
+    }
+    if (expr->op == OP_CONVERT && expr->type == ELEMENT_INDEX) {
+        const Expr *value = expr_rewrite(&lifter->rewriter, expr->operands[0]);
+        const Expr *lifted = value->uses & ~(uint32_t)USES_SYMBOL ? NULL : lift(pool, value, true);
+        return expr_convert(pool, ELEMENT_INDEX, lifted ? lifted : value);
+    }
+    if (!op_is_comparison(expr->op) || (expr->uses & (USES_STATE | USES_ITEM))) {
+        return NULL;
+    }
+    const Expr *sides[2];
+    for (int i = 0; i < 2; i++) {
+        const Expr *side = expr_rewrite(&lifter->rewriter, expr->operands[i]);
+        sides[i] = side->uses & USES_TENSOR ? NULL : lift(pool, side, false);
+    }
+    bool small = is_small_index(sides[0]) && is_small_index(sides[1]);
+    return small ? expr_binary(pool, expr->op, sides[0], sides[1]) : NULL;
+}
+
+const Expr *build_lift_positions(Builder *builder, const Expr *value) {
+    PositionLifter lifter = {builder};
+    lifter.rewriter = expr_rewriter(builder->pool, lift_position, &lifter);
+    return expr_rewrite(&lifter.rewriter, value);
 }
 
 ExprList build_size_values(Builder *builder, Tensor *tensor) {

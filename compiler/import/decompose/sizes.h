@@ -16,6 +16,11 @@ const Expr *build_size_value(Builder *builder, Tensor *tensor, int64_t address);
 const Expr *build_known_size(Builder *builder, Tensor *tensor, int64_t address);
 // Always reads it back, as an index.
 const Expr *build_read_back(Builder *builder, Tensor *tensor, int64_t address);
+// An integer scalar as an index: over symbols where it can be, and otherwise a read of it.
+const Expr *build_position_value(Builder *builder, Tensor *scalar);
+// The same value, with the integer arithmetic that it does on positions done in type index, where
+// the passes can see through it.
+const Expr *build_lift_positions(Builder *builder, const Expr *value);
 // All the elements of a tensor of static shape, as build_size_value gives them.
 ExprList build_size_values(Builder *builder, Tensor *tensor);
 // Checks that a value can be the size of a dimension, and returns it with bounds that say so.

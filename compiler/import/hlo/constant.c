@@ -16,10 +16,6 @@ static void parse_value(Parser *parser, Operation *op) {
 }
 
 static bool verify_constant(const Operation *op) {
-    // arith also has constants that are not tensors, whose type translation refuses.
-    if (hlo_result(op, 0)->kind == TYPE_SCALAR && op->name[0] == 'a') {
-        return true;
-    }
     const Attribute *value = mlir_attribute(op, "value", ATTRIBUTE_DENSE);
     REQUIRE(mlir_types_equal(hlo_result(op, 0), value->type),
             "its result is %s, and its value is %s", hlo_text(op, hlo_result(op, 0)),

@@ -75,13 +75,14 @@ static bool verify_case(const Operation *op) {
 }
 
 // Within an expression, every branch is computed and one is selected.
-static TensorList select_branches(Importer *importer, const Operation *op, Tensor *index) {
+static TensorList select_branches(Importer *importer, const Operation *op, Tensor *index,
+                                  TensorList arguments) {
     Builder *builder = importer->builder;
     ExprPool *pool = importer->pool;
     int last = op->regions.count - 1;
-    TensorList chosen = importer_region(importer, op, op->regions.items[last], (TensorList){0});
+    TensorList chosen = importer_region(importer, op, op->regions.items[last], arguments);
     for (int branch = 0; branch < last; branch++) {
-        TensorList own = importer_region(importer, op, op->regions.items[branch], (TensorList){0});
+        TensorList own = importer_region(importer, op, op->regions.items[branch], arguments);
         const Expr *taken = IS(build_read(builder, index, NULL), branch);
         for (int i = 0; i < chosen.count; i++) {
             Shape shape = chosen.items[i]->shape;
@@ -108,7 +109,8 @@ static bool shapes_can_meet(ExprPool *pool, Shape first, Shape other, int symbol
     return possible;
 }
 
-static TensorList build_branches(Importer *importer, const Operation *op, const Expr *number) {
+static TensorList build_branches(Importer *importer, const Operation *op, const Expr *number,
+                                 TensorList arguments) {
     Builder *builder = importer->builder;
     Graph *graph = builder->graph;
     Block *outer = graph->block;
@@ -119,7 +121,7 @@ static TensorList build_branches(Importer *importer, const Operation *op, const 
     FOR_EACH (region, op->regions) {
         Block *block = build_enter_block(builder, (TensorList){0});
         PUSH(importer->arena, &node->blocks, block);
-        TensorList yields = importer_region(importer, op, *region, (TensorList){0});
+        TensorList yields = importer_region(importer, op, *region, arguments);
         for (int i = 0; i < yields.count; i++) {
             if (node->blocks.count == 1) {
                 node_add_result(graph, node, yields.items[i]->type, yields.items[i]->shape);
@@ -138,10 +140,10 @@ static TensorList build_branches(Importer *importer, const Operation *op, const 
     return tensors_range(node->results, 0, node->results.count);
 }
 
-static TensorList translate_branches(Importer *importer, const Operation *op) {
+TensorList hlo_branches(Importer *importer, const Operation *op, Tensor *index,
+                        TensorList arguments) {
     Builder *builder = importer->builder;
     ExprPool *pool = importer->pool;
-    Tensor *index = importer_tensor(importer, op, 0);
     if (index->type == ELEMENT_I1) {
         const Expr *second = NOT(build_read(builder, index, NULL));
         index = graph_map(builder->graph, (Shape){0}, expr_convert(pool, ELEMENT_I32, second));
@@ -150,12 +152,17 @@ static TensorList translate_branches(Importer *importer, const Operation *op) {
     if (number && expr_is_constant(number)) {
         bool inside = number->value >= 0 && number->value < op->regions.count;
         const Region *region = op->regions.items[inside ? number->value : op->regions.count - 1];
-        return importer_region(importer, op, region, (TensorList){0});
+        return importer_region(importer, op, region, arguments);
     }
     if (importer->scalar) {
-        return select_branches(importer, op, index);
+        return select_branches(importer, op, index, arguments);
     }
-    return build_branches(importer, op, number ? number : build_read_back(builder, index, 0));
+    return build_branches(importer, op, number ? number : build_read_back(builder, index, 0),
+                          arguments);
+}
+
+static TensorList translate_branches(Importer *importer, const Operation *op) {
+    return hlo_branches(importer, op, importer_tensor(importer, op, 0), (TensorList){0});
 }
 
 static bool verify_composite(const Operation *op) {

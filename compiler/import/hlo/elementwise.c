@@ -137,8 +137,7 @@ static bool verify_map(const Operation *op) {
            hlo_check_result(op, 0, dims, element);
 }
 
-// The shape of the operands, leaving out those of rank 0 among others.
-static Shape domain_of(Importer *importer, const Operation *op) {
+Shape hlo_elementwise_domain(Importer *importer, const Operation *op) {
     Shape domain = {0};
     for (int i = 0; i < op->operands.count; i++) {
         Shape shape = importer_tensor(importer, op, i)->shape;
@@ -153,7 +152,7 @@ static Shape domain_of(Importer *importer, const Operation *op) {
 static TensorList map_formula(Importer *importer, const Operation *op,
                               Number (*formula)(ExprPool *, const Operation *, const Number *)) {
     Builder *builder = importer->builder;
-    Shape domain = domain_of(importer, op);
+    Shape domain = hlo_elementwise_domain(importer, op);
     const Expr **indices = shape_counters(importer->pool, OP_INDEX, domain);
     Number operands[3] = {0};
     for (int i = 0; i < op->operands.count; i++) {
@@ -223,7 +222,7 @@ TRANSLATION(precision)
 
 static TensorList translate_map(Importer *importer, const Operation *op) {
     Builder *builder = importer->builder;
-    Shape domain = domain_of(importer, op);
+    Shape domain = hlo_elementwise_domain(importer, op);
     ExprList elements = build_read_each(builder, importer_all_operands(importer, op),
                                         build_indices(builder, domain));
     ExprList values = {0};

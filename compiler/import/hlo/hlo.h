@@ -113,3 +113,9 @@ bool hlo_check_top_k(const Operation *op, int64_t k);
 // if croft has no such operation, or the operands and results do not suit it.
 bool hlo_translate_wrapped(Importer *importer, const Operation *op, const char *name,
                            const char *attributes, TensorList *results);
+// The shape of the operands, leaving out those of rank 0 among others.
+Shape hlo_elementwise_domain(Importer *importer, const Operation *op);
+// Runs the region that `index` names, or the last if there is none such. If it is i1, true names
+// the first.
+TensorList hlo_branches(Importer *importer, const Operation *op, Tensor *index,
+                        TensorList arguments);

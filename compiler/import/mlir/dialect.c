@@ -3,10 +3,21 @@
 #include <string.h>
 
 #include "compiler/import/hlo/hlo.h"
+#include "compiler/import/linalg/linalg.h"
 
 static const OpDefinition *const BUILTIN[] = {MLIR_BUILTIN_OPS, NULL};
 static const OpDefinition *const FUNC[] = {MLIR_FUNC_OPS, NULL};
-static const OpDefinition *const ARITH[] = {HLO_CONSTANT_OPS, NULL};
+static const OpDefinition *const ARITH[] = {ARITH_OPS, NULL};
+static const OpDefinition *const MATH[] = {MATH_OPS, NULL};
+static const OpDefinition *const COMPLEX[] = {COMPLEX_OPS, NULL};
+static const OpDefinition *const AFFINE[] = {AFFINE_OPS, NULL};
+static const OpDefinition *const SCF[] = {SCF_OPS, NULL};
+static const OpDefinition *const CF[] = {CF_OPS, NULL};
+static const OpDefinition *const TENSOR[] = {TENSOR_OPS, TENSOR_SHAPE_OPS, LINALG_PACKING_OPS,
+                                             NULL};
+static const OpDefinition *const LINALG[] = {LINALG_GENERIC_OPS,     LINALG_NAMED_OPS,
+                                             LINALG_ELEMENTWISE_OPS, LINALG_PACKING_OPS,
+                                             LINALG_SHAPE_OPS,       NULL};
 static const OpDefinition *const SHARDY[] = {SHARDY_OPS, NULL};
 static const OpDefinition *const CHLO[] = {CHLO_ELEMENTWISE_OPS, CHLO_SORTING_OPS, HLO_CONSTANT_OPS,
                                            NULL};
@@ -25,6 +36,13 @@ static const Dialect DIALECTS[] = {
     {"func", FUNC},
     {"builtin", BUILTIN},
     {"arith", ARITH},
+    {"math", MATH},
+    {"complex", COMPLEX},
+    {"affine", AFFINE},
+    {"scf", SCF},
+    {"cf", CF},
+    {"tensor", TENSOR},
+    {"linalg", LINALG},
 };
 
 const Dialect *mlir_find_dialect(const char *name) {

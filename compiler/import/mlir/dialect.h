@@ -16,6 +16,7 @@ enum {
     TRAIT_FUNCTION = 8,
     TRAIT_MODULE = 16,
     TRAIT_DECLARATION = 32, // it stands in a module, and does not change results
+    TRAIT_SCALARS = 64,     // it takes scalars as well as tensors
 };
 
 struct OpDefinition {
@@ -37,6 +38,7 @@ struct OpDefinition {
     // For operations that share their functions.
     int variant;
     unsigned kinds;
+    const void *detail;
 };
 
 // An attribute written `#dialect.name<field = value, ...>`.

@@ -19,6 +19,7 @@ struct Importer {
     TensorList *values; // of the function in hand, by id
     int part;           // for a `move` function: 0 for the real parts, 1 for the imaginary ones
     bool scalar;        // within a region that must become an expression
+    int loop_count;     // of the linalg operation whose body that is
     const Caller *caller;
     int depth;
     int operation_count;

@@ -19,6 +19,7 @@ static const char *const KIND_NAMES[] = {
     [ATTRIBUTE_LIST] = "a list",
     [ATTRIBUTE_DICTIONARY] = "a set of named fields",
     [ATTRIBUTE_DENSE] = "a dense tensor",
+    [ATTRIBUTE_MAP] = "an affine map",
     [ATTRIBUTE_OPAQUE] = "an attribute of a dialect",
 };
 

@@ -6,6 +6,7 @@
 #include "compiler/import/names.h"
 #include "compiler/import/report.h"
 
+typedef struct AffineMap AffineMap;
 typedef struct Attribute Attribute;
 typedef struct Operation Operation;
 typedef struct OpDefinition OpDefinition;
@@ -21,6 +22,7 @@ typedef enum {
     ATTRIBUTE_LIST,
     ATTRIBUTE_DICTIONARY, // also the fields of a dialect's attribute
     ATTRIBUTE_DENSE,
+    ATTRIBUTE_MAP,
     ATTRIBUTE_OPAQUE,
 } AttributeKind;
 
@@ -38,6 +40,7 @@ struct Attribute {
     const char *text; // a string, symbol or word, or the name of a dense attribute's resource
     const Type *type;
     EntryList entries;
+    const AffineMap *map;
 
     // A dense attribute. It has no data if its element is unsupported or its resource is missing.
     const uint8_t *data;

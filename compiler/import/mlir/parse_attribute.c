@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "compiler/import/mlir/affine.h"
 #include "compiler/import/mlir/parser.h"
 
 enum { MAX_ENTRIES = 1000 };
@@ -142,7 +143,7 @@ static Attribute *parse_list(Parser *parser, const char *closer, bool bare) {
 
 // Attributes that start with a keyword. NULL if none is next.
 static Attribute *parse_keyword_attribute(Parser *parser) {
-    static const char *const SKIPPED[] = {"affine_map", "affine_set", "strided", "loc"};
+    static const char *const SKIPPED[] = {"affine_set", "strided", "loc"};
     const char *start = parser_here(parser);
     if (parser_accept(parser, "true") || parser_accept(parser, "false")) {
         return attribute_of_integer(parser, *start == 't');
@@ -159,6 +160,9 @@ static Attribute *parse_keyword_attribute(Parser *parser) {
     if (parser_accept(parser, "sparse")) {
         parser_fail_at(parser, STATUS_UNSUPPORTED, start,
                        "unsupported sparse literal: write the tensor as dense<...>");
+    }
+    if (parser_accept(parser, "affine_map")) {
+        return parse_affine_map(parser);
     }
     if (parser_accept(parser, "array")) {
         parser_expect(parser, "<");

@@ -162,7 +162,7 @@ static const Type *parse_dialect_type(Parser *parser, const char *start) {
 
 static const Type *parse_named_type(Parser *parser, const char *start) {
     const char *name = parse_word(parser);
-    if (mlir_word_number("memref vector none", name) >= 0) {
+    if (mlir_word_number("memref none", name) >= 0) {
         return opaque_type(parser, start);
     }
     const Type *type = names_find(&parser->scalars, bytes_of_text(name));
@@ -179,7 +179,8 @@ static const Type *parse_named_type(Parser *parser, const char *start) {
 
 static const Type *parse_any_type(Parser *parser) {
     const char *start = parser_here(parser);
-    if (parser_accept(parser, "tensor")) {
+    // Attributes that are lists of numbers may have a vector's type.
+    if (parser_accept(parser, "tensor") || parser_accept(parser, "vector")) {
         return parse_tensor(parser, start);
     }
     if (parser_accept(parser, "complex")) {

@@ -10,6 +10,7 @@
 //   :types        a dictionary, then `: (operands) -> results`, `: operands -> results`, or a short
 //                 list whose last type stands for all further operands and the result
 //   :result       a dictionary, then `: (operands) -> results`, or `: type` of the result alone
+//   :cast         a dictionary, then `: type to type` of the first operand and the result
 //   :pairwise     `: types` of the operands, which are also those of the results
 //   :operands     `: types` of the operands, if there are any
 //
@@ -91,6 +92,21 @@ static void read_result_type(Parser *parser, Operation *op) {
     }
 }
 
+static void read_cast_types(Parser *parser, Operation *op) {
+    parse_dictionary(parser, &op->attributes);
+    parser_expect(parser, ":");
+    TypeList operands = mlir_value_types(parser->arena, op->operands);
+    const Type *source = parse_type(parser);
+    if (!parser_accept(parser, "into") && !parser_accept(parser, "->")) {
+        parser_expect(parser, "to");
+    }
+    const Type *result = parse_type(parser);
+    if (operands.count) {
+        operands.items[0] = source;
+    }
+    parser_apply_types(parser, op, operands, (TypeList){&result, 1});
+}
+
 static TypeList parse_operand_types(Parser *parser, const Operation *op) {
     if (!op->operands.count) {
         return (TypeList){0};
@@ -118,6 +134,7 @@ static const struct {
     {"<>", read_bracket},
     {"*", read_special},
     {":result", read_result_type},
+    {":cast", read_cast_types},
     {":pairwise", read_pairwise_types},
     {":operands", read_operand_types},
 };

@@ -130,6 +130,10 @@ bool mlir_type_lists_agree(TypeList a, TypeList b) {
     return lists_match(a, b, false);
 }
 
+const Type *mlir_element(const Type *type) {
+    return type->kind == TYPE_TENSOR ? type->element : type;
+}
+
 bool mlir_is_integer(const Type *scalar) {
     return scalar->number == KIND_SIGNED || scalar->number == KIND_UNSIGNED;
 }
@@ -146,8 +150,8 @@ int64_t mlir_element_count(Integers dims) {
 }
 
 const Type *mlir_unsupported_part(const Type *type) {
-    if (type->kind == TYPE_TENSOR) {
-        return type->element->supported ? NULL : type->element;
+    if (type->kind == TYPE_TENSOR || type->kind == TYPE_SCALAR) {
+        return mlir_element(type)->supported ? NULL : mlir_element(type);
     }
     if (type->kind != TYPE_TUPLE) {
         return type->kind == TYPE_TOKEN ? NULL : type;
@@ -172,6 +176,8 @@ TensorType mlir_plain_type(const Type *tensor) {
 void mlir_list_tensors(Arena *arena, const Type *type, TypeList *tensors) {
     if (type->kind == TYPE_TENSOR) {
         PUSH(arena, tensors, type);
+    } else if (type->kind == TYPE_SCALAR) {
+        PUSH(arena, tensors, mlir_tensor_type(arena, (Integers){0}, type));
     } else if (type->kind == TYPE_TUPLE) {
         FOR_EACH (member, type->members) {
             mlir_list_tensors(arena, *member, tensors);

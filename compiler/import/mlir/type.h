@@ -49,6 +49,8 @@ bool mlir_shapes_agree(Integers a, Integers b);
 bool mlir_types_agree(const Type *a, const Type *b);
 bool mlir_type_lists_agree(TypeList a, TypeList b);
 
+// The element of a tensor, and otherwise the type itself.
+const Type *mlir_element(const Type *type);
 bool mlir_is_integer(const Type *scalar);
 // DYNAMIC_SIZE if any size is dynamic.
 int64_t mlir_element_count(Integers dims);
@@ -56,5 +58,5 @@ int64_t mlir_element_count(Integers dims);
 const Type *mlir_unsupported_part(const Type *type);
 // The type of a tensor whose element is supported.
 TensorType mlir_plain_type(const Type *tensor);
-// Appends the tensor types within `type`, through tuples.
+// Appends the tensor types within `type`, through tuples. A scalar counts as one of rank 0.
 void mlir_list_tensors(Arena *arena, const Type *type, TypeList *tensors);

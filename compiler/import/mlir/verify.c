@@ -39,7 +39,8 @@ static bool verify_value_types(const Operation *op, const char *what, ValueList 
         const Type *type = values.items[i]->type;
         *opaque |= (type->kind == TYPE_TENSOR ? type->element : type)->kind == TYPE_OPAQUE;
         REQUIRE(type->kind == TYPE_TENSOR || type->kind == TYPE_OPAQUE ||
-                    has_trait(op, TRAIT_ANY_TYPES),
+                    has_trait(op, TRAIT_ANY_TYPES) ||
+                    (type->kind == TYPE_SCALAR && has_trait(op, TRAIT_SCALARS)),
                 "%s %d is %s, and must be a tensor", what, i,
                 mlir_type_text(op->module->arena, type));
     }
