@@ -1,0 +1,118 @@
+"""Each of the CPU's tuned paths is taken where it should be, and gives the reference's result."""
+
+import os
+import re
+import subprocess
+
+import numpy as np
+import pytest
+from network import Network
+
+
+class Croft:
+    def __init__(self, folder):
+        self.folder, self.model = folder, folder / "model.mlir"
+
+    def call(self, *arguments):
+        done = subprocess.run(
+            [os.environ["CROFT"], *map(str, arguments)],
+            env=os.environ | {"CROFT_HOME": str(self.folder / "home")},
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def run(self, network, *flags):
+        for number, array in enumerate(network.inputs):
+            np.save(self.folder / f"input{number}.npy", array)
+            flags += (f"--input=@{self.folder}/input{number}.npy",)
+        self.call("run", self.model, *flags, f"--output=@{self.folder}/result.npy")
+        return np.load(self.folder / "result.npy")
+
+    def check(self, network, result):
+        """Compares every target that this CPU runs, and returns the kernels that a call runs."""
+        self.model.write_text(network.text(result))
+        expected = self.run(network, "--device=reference")
+        levels = re.findall(r"x86-64-v\d[\w+]*", self.call("devices", "--json"))
+        assert levels
+        for target in levels:
+            found = self.run(network, f"--target={target}", "--guard-pages", "--threads=3")
+            np.testing.assert_allclose(found, expected, 0, 2e-5 * np.abs(expected).max())
+        np.testing.assert_array_equal(found, self.run(network, f"--target={target}", "--threads=1"))
+        plan = self.call("dump", self.model, "--target=x86-64-v4+avx512vnni", "--after=plan")
+        return re.findall(r"dispatch \S+ (\w+)", plan.partition("\nsteps")[2])
+
+
+@pytest.fixture
+def croft(tmp_path):
+    return Croft(tmp_path)
+
+
+@pytest.mark.parametrize(("height", "width", "patch"), [(16, 24, 6), (27, 30, 6), (7, 7, 4)])
+def test_a_wide_3x3_convolution_runs_on_winograd_patches(croft, height, width, patch):
+    network = Network()
+    x = network.input(network.numbers(1, height, width, 80))
+    kernels = croft.check(network, network.map("add", x, network.convolution(x, 80)))
+    assert len(kernels) <= 4
+    assert any(name.startswith(f"contraction_{patch * patch}x") for name in kernels)
+
+
+def test_channels_first_is_transposed_only_at_the_ends(croft):
+    network = Network()
+    x = network.input(network.numbers(2, 3, 9, 11))
+    for features, size, groups in [(24, 5, 1), (24, 3, 24), (40, 1, 1), (40, 5, 40), (17, 1, 1)]:
+        x = network.batch_norm(network.convolution(x, features, size, groups, 1), 1)
+    kinds = [name.partition("_")[0] for name in croft.check(network, x)]
+    assert kinds == ["map", *["contraction"] * 4, "pack", "contraction"]
+
+
+@pytest.mark.parametrize(
+    ("length", "declared"), [(128, 128), (101, 101), (601, 601), (1, "?"), (17, "?"), (150, "?")]
+)
+def test_attention_keeps_its_scores_inside_one_kernel(croft, length, declared):
+    network = Network()
+    q, k, v = (network.input(network.numbers(8, length, 24), (8, declared, 24)) for _ in range(3))
+    batch = "batching_dims = [0] x [0], contracting_dims = [2] x"
+    scores = network.dot(q, k, f"{batch} [2]", (8, declared, declared))
+    kernels = croft.check(network, network.dot(network.softmax(scores), v, f"{batch} [1]", q.shape))
+    assert [name[:4] for name in kernels if not name.startswith("pack")] == ["rows"]
+
+
+@pytest.mark.parametrize(("rows", "declared"), [(1, 1), (5, 5), (131, 131), (7, "?"), (263, "?")])
+def test_weights_are_packed_once_and_long_sums_run_in_parts(croft, rows, declared):
+    network = Network()
+    x = network.input(network.numbers(rows, 4500), (declared, 4500))
+    kernels = croft.check(network, network.map("tanh", network.dense(x, 75)))
+    assert [name.partition("_")[0] for name in kernels] == ["contraction"]
+
+
+@pytest.mark.parametrize("types", [(np.uint8, np.int8), (np.int8, np.uint8)])
+def test_bytes_are_multiplied_exactly_in_fours(croft, types):
+    network = Network()
+    left, right = (
+        network.random.integers(0, 256, shape).astype(kind)
+        for shape, kind in zip([(19, 72), (72, 53)], types, strict=True)
+    )
+    factors = [
+        network.operation("convert", [each], "", each.shape, "i32")
+        for each in (network.input(left), network.weight(right))
+    ]
+    result = network.dot(*factors, "contracting_dims = [1] x [0]", (19, 53), "i32")
+    assert croft.check(network, result) == ["contraction_19x53_18x4"]
+    np.testing.assert_array_equal(croft.run(network), left.astype(np.int32) @ right)
+
+
+def test_layers_share_their_executables_and_their_memory(croft):
+    sizes = []
+    for layers in (3, 12):
+        network = Network()
+        x = network.input(network.numbers(40, 48))
+        for _ in range(layers):
+            x = network.map("add", x, network.dense(network.softmax(network.dense(x, 96)), 48))
+        croft.model.write_text(network.text(x))
+        plan = croft.call("dump", croft.model, "--target=x86-64-v3", "--after=plan")
+        sizes.append((re.findall(r"^executable.*", plan, re.M), re.findall(r"allocate.*", plan)))
+    assert len(sizes[0][0]) == len(sizes[1][0]) > 0
+    assert sizes[0][1] == sizes[1][1] != []
