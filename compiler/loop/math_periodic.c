@@ -197,7 +197,7 @@ Value math_atan2(Kernel *kernel, Value y, Value x) {
     Value most = loop_select(kernel, steep, rise, run);
     Value slope = divide(kernel, least, most);
     // Two infinities make a diagonal, and two zeros lie on the axis.
-    Value tie = replace(kernel, with_float(kernel, OP_EQUAL, most, 0), 0, number(kernel, x, 1));
+    Value tie = loop_convert(kernel, x->type, with_float(kernel, OP_NOT_EQUAL, most, 0));
     slope = loop_select(kernel, loop_binary(kernel, OP_EQUAL, least, most), tie, slope);
 
     Value angle = odd_series(kernel, slope, &float_format(x->type)->tables->atan);

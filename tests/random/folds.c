@@ -376,8 +376,8 @@ Term move_convolution(Generator *generator, Term term) {
     Term result = emit(generator, "convolution", (Term[]){term, weights}, 2, details, type);
     result = sum_of_products(result, term, weights, (double)terms);
     if (element_is_float(element) && weights.is_weight && channels >= 16 && terms % 9 == 0) {
-        // Winograd's method may take it, which rounds even whole numbers.
-        result = rounded(result, result.bound, result.error, 2);
+        // Winograd's method may take it, which rounds whole numbers like any others.
+        result = rounded(result, result.bound, result.error, sqrt((double)terms) + 1);
     }
     return with_epilogue(generator, result);
 }

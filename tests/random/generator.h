@@ -109,3 +109,5 @@ Move move_reduce, move_argmax, move_window, move_running_sum, move_sort, move_do
 Term matrix_product(Generator *generator, Term a, Term b);
 // control.c
 Move move_while, move_case;
+// networks.c
+Move move_network;

@@ -1,0 +1,81 @@
+// Layers as real models chain them, at sizes where the compiler fuses one into the next.
+#include <inttypes.h>
+
+#include "base/integer.h"
+#include "tests/random/generator.h"
+
+// A bias, and a ReLU6, which keeps whole numbers small.
+static Term activate(Generator *generator, Term term) {
+    int64_t last = term.type.rank - 1;
+    Term bias = argument(generator, (TensorType){term.type.element, 1, {term.type.dims[last]}}, 90);
+    term = binary(generator, "add", term, broadcast(generator, bias, term.type, &last));
+    term = binary(generator, "maximum", term, splat(generator, term.type, 0));
+    term = binary(generator, "minimum", term, splat(generator, term.type, 6));
+    return rounded(term, 6, 0, 0);
+}
+
+static int64_t pick_width(Generator *generator) {
+    static const int WIDTHS[] = {3, 8, 16, 16, 24, 32, 32, 40, 48, 64, 96};
+    return WIDTHS[below(generator, COUNT_OF(WIDTHS))];
+}
+
+// Pointwise, depthwise or full, over channels that lie last.
+static Term convolve(Generator *generator, Term image) {
+    int64_t channels = image.type.dims[3];
+    int kind = below(generator, channels > 16 ? 2 : 3);
+    int64_t groups = kind == 1 ? channels : 1;
+    int64_t size = kind == 0 ? 1 : 3 + (2 * (groups > 1 && chance(generator, 15)));
+    int64_t stride = 1 + chance(generator, 25);
+    int64_t padding[] = {stride > 1 && chance(generator, 50) ? 0 : size / 2, size / 2};
+    TensorType type = image.type;
+    for (int i = 1; i < 3; i++) {
+        type.dims[i] =
+            larger(floor_divide(type.dims[i] + padding[0] + padding[1] - size, stride) + 1, 0);
+    }
+    type.dims[3] = groups > 1 ? channels : pick_width(generator);
+    TensorType filter = {type.element, 4, {size, size, channels / groups, type.dims[3]}};
+    if (type.dims[1] * type.dims[2] == 0) {
+        return image;
+    }
+    Term weights = argument(generator, filter, 95);
+    const char *details =
+        TEXT("{dimension_numbers = #stablehlo.conv<[b,0,1,f]x[0,1,i,o]->[b,0,1,f]>, "
+             "feature_group_count = %1$" PRId64 " : i64, batch_group_count = 1 : i64, "
+             "window_strides = %2$s, padding = dense<[[%3$s], [%3$s]]> : tensor<2x2xi64>}",
+             groups, array_text(generator, (int64_t[]){stride, stride}, 2),
+             list_text(generator, padding, 2));
+    Term result = emit(generator, "convolution", (Term[]){image, weights}, 2, details, type);
+    if (kind == 2 && channels == 16) {
+        // Takes away the rounding errors of Winograd's method.
+        result = emit(generator, "round_nearest_even", &result, 1, "", type);
+    }
+    return activate(generator, result);
+}
+
+static Term dense(Generator *generator, Term term) {
+    int64_t outputs = pick_width(generator) * (1 + below(generator, 2));
+    TensorType matrix = {term.type.element, 2, {term.type.dims[term.type.rank - 1], outputs}};
+    return activate(generator, matrix_product(generator, term, argument(generator, matrix, 90)));
+}
+
+Term move_network(Generator *generator, Term term) {
+    bool has_images = chance(generator, 60);
+    TensorType type = {ELEMENT_F32, has_images ? 4 : 2};
+    type.dims[0] = pick_shape(generator, ELEMENT_F32, 1, has_images ? 2 : 130).dims[0];
+    for (int i = 1; i < type.rank; i++) {
+        type.dims[i] = i == type.rank - 1 ? pick_width(generator) : 3 + below(generator, 38);
+    }
+    PUSH(&generator->arena, &generator->pool, term);
+    term = argument(generator, type, 0);
+    Term shortcut = term;
+    for (int layers = 2 + below(generator, 3); layers > 0; layers--) {
+        Term before = term;
+        term = has_images ? convolve(generator, term) : dense(generator, term);
+        if (tensor_type_equal(&term.type, &shortcut.type)) {
+            term =
+                summed(binary(generator, "add", term, shortcut), term.bound + shortcut.bound, 0, 1);
+        }
+        shortcut = chance(generator, 50) ? before : shortcut;
+    }
+    return term;
+}
