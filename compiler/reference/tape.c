@@ -1,5 +1,6 @@
 #include "compiler/reference/tape.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -349,9 +350,9 @@ static void copy_slot(const Batch *batch, Slot from, int to) {
 // --- Nodes ---
 
 static void advance(const TensorView *shape, int64_t position[MAX_LOOPS]) {
-    int last = (int)smaller(shape->rank, MAX_LOOPS) - 1;
-    for (int dim = last; dim >= 0 && ++position[dim] == shape->dims[dim]; dim--) {
-        position[dim] = 0;
+    assert(shape->rank <= MAX_LOOPS);
+    for (int dim = shape->rank; dim > 0 && ++position[dim - 1] == shape->dims[dim - 1]; dim--) {
+        position[dim - 1] = 0;
     }
 }
 

@@ -3,7 +3,6 @@
 #include <elf.h>
 #include <llvm-c/Analysis.h>
 #include <llvm-c/Support.h>
-#include <llvm-c/Support.h>
 #include <llvm-c/Target.h>
 #include <llvm-c/TargetMachine.h>
 #include <pthread.h>
@@ -43,18 +42,15 @@ static void Compilation_release(Compilation *compilation) {
 
 static void initialize_llvm(void) {
     // The loop IR has left its loops already. LLVM would go on to lift an epilogue's constants over
-    // the loop before it, where they push a register tile out to the stack.
+    // the loop before it, where they push a register tile out to the stack. Its scheduler would do
+    // the same by starting loads early.
     static const char *const OPTIONS[] = {"croft", "-disable-machine-licm",
-                                          "-disable-postra-machine-licm"};
+                                          "-disable-postra-machine-licm", "-enable-misched=false"};
     LLVMParseCommandLineOptions(COUNT_OF(OPTIONS), OPTIONS, NULL);
     LLVMInitializeX86TargetInfo();
     LLVMInitializeX86Target();
     LLVMInitializeX86TargetMC();
     LLVMInitializeX86AsmPrinter();
-    // The schedules fill the registers, and order their loads so that all fits. LLVM's own
-    // scheduler starts loads early, which can spill a sum in the innermost loop.
-    const char *const options[] = {"croft", "-enable-misched=false"};
-    LLVMParseCommandLineOptions(COUNT_OF(options), options, "");
 }
 
 static Status fail_with(char *message, const char *what, Error *error) {
