@@ -38,6 +38,7 @@ class Measurement:
     compile_seconds: float | None = None
     compiled_earlier: bool = False
     peak_bytes: int | None = None
+    flags: str = ""  # those chosen for this case, if the engine has a choice
     fault: str = ""  # "failed", "wrong" or "too slow"
     reason: str = ""
 

@@ -19,13 +19,20 @@ from iree import runtime
 from bench.engines import Library, Settings
 from bench.folder import WEIGHTS, Tensor, load_arrays, model_path
 
+# With its default limit on the stack, IREE refuses its own code for attention.
+STACK_BYTES = 1 << 20
 COMPILER_FLAGS = [
     "--iree-input-type=stablehlo",
     "--iree-hal-target-device=local",
     "--iree-hal-local-target-device-backends=llvm-cpu",
-    "--iree-opt-level=O3",
-    "--iree-opt-data-tiling",
-    "--iree-llvmcpu-enable-ukernels=all",
+    f"--iree-llvmcpu-stack-allocation-limit={STACK_BYTES}",
+]
+# Most ambitious first. The compiler fails on some models under each, and the next is then tried.
+TUNINGS = [
+    ["--iree-opt-level=O3", "--iree-opt-data-tiling", "--iree-llvmcpu-enable-ukernels=all"],
+    ["--iree-opt-level=O2", "--iree-opt-data-tiling"],
+    ["--iree-opt-level=O3"],
+    ["--iree-opt-level=O2"],
 ]
 MAIN = re.compile(r"func\.func public @main\((.*)\) -> (.*) \{$", re.MULTILINE)
 ARGUMENT = re.compile(r"""%arg\d+: (tensor<[^ ]*>) loc\("(?:params\['([^']*)'\])?""")
@@ -63,23 +70,37 @@ def with_parameters(text: str) -> str:
 
 
 def run_compiler(text: str, flags: list[str], module: Path, seconds: float) -> dict[str, Any]:
+    """Gives "seconds" or "error", or nothing if the time runs out."""
     command = [str(Path(sys.executable).with_name("iree-compile")), *flags, "-", "-o", str(module)]
     start = time.perf_counter()
     try:
         done = subprocess.run(command, input=text, capture_output=True, text=True, timeout=seconds)
     except subprocess.TimeoutExpired:
-        return {"gave_up_seconds": seconds}
+        return {}
     if done.returncode:
         errors = [line for line in done.stderr.splitlines() if "error" in line]
         return {"error": errors[0] if errors else f"iree-compile ended with {done.returncode}"}
     return {"seconds": time.perf_counter() - start}
 
 
+def compile_tuned(text: str, flags: list[str], module: Path, seconds: float) -> dict[str, Any]:
+    """The time that it gives is that of the one attempt that succeeded."""
+    end = time.monotonic() + seconds
+    for tuning in TUNINGS:
+        outcome = run_compiler(text, [*flags, *tuning], module, end - time.monotonic())
+        if "error" not in outcome:
+            break
+    return outcome | {"tuning": " ".join(tuning)} if outcome else {"gave_up_seconds": seconds}
+
+
 class Runner(Library):
     def __init__(self, folder: Path, settings: Settings) -> None:
         super().__init__(folder, settings)
         path = self.compiled_module()
-        runtime.flags.parse_flags(f"--task_topology_group_count={settings.threads}")
+        runtime.flags.parse_flags(
+            f"--task_topology_group_count={settings.threads}",
+            f"--task_worker_stack_size={2 * STACK_BYTES}",
+        )
         config = runtime.Config("local-task")
         weights = runtime.ParameterIndex()
         if (folder / WEIGHTS).exists():
@@ -101,7 +122,9 @@ class Runner(Library):
         processor = "x86-64-v3" if self.settings.avx2 else "host"
         flags = [*COMPILER_FLAGS, f"--iree-llvmcpu-target-cpu={processor}"]
         features = re.findall(r"flags.*", Path("/proc/cpuinfo").read_text())[0]
-        key = repr((text, flags, features, importlib.metadata.version("iree-base-compiler")))
+        key = repr(
+            (text, flags, TUNINGS, features, importlib.metadata.version("iree-base-compiler"))
+        )
         module = Path(self.settings.cache, f"{hashlib.sha256(key.encode()).hexdigest()}.vmfb")
         record = module.with_suffix(".json")
         # Less than the whole limit, so that there is time to record that it was passed.
@@ -111,13 +134,14 @@ class Runner(Library):
         self.facts["compiled_earlier"] = bool(outcome) and not stale
         if not self.facts["compiled_earlier"]:
             record.unlink(missing_ok=True)
-            outcome = run_compiler(text, flags, module, seconds)
+            outcome = compile_tuned(text, flags, module, seconds)
             record.write_text(json.dumps(outcome))
         if "gave_up_seconds" in outcome:
             raise TimeoutError(f"not compiled in {outcome['gave_up_seconds']:.0f} s")
         if "error" in outcome:
             raise RuntimeError(outcome["error"])
         self.facts["compile_seconds"] = outcome["seconds"]
+        self.facts["flags"] = outcome["tuning"]
         return module
 
     def call(self) -> Any:
