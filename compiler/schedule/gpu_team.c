@@ -4,7 +4,8 @@
 #include "compiler/loop/arithmetic.h"
 
 enum {
-    COALESCED_MEMBERS = 32, // neighbours that read a row together
+    LINE_ELEMENTS = 32, // neighbouring steps that a team reads at once, to use a whole cache line
+    UNBOUNDED_MEMBERS = 32, // the fewest that share steps which may be very many
     SECTOR_ELEMENTS = 8,    // the fewest neighbouring points that use all that memory sends
     COMBINED_AT_ONCE = 8,   // states, between two barriers
     PATCH_HEIGHT = 16,
@@ -46,17 +47,27 @@ static bool has_narrow_result(const Node *stage) {
     return false;
 }
 
-// Doubles the teams for as long as that shortens a long walk, or fills the device.
-static int choose_members(ExprPool *pool, const Teams *teams, TeamBudget budget, int64_t runs,
-                          int64_t trips) {
-    int64_t least_teams =
-        teams->members_adjoin ? 1 : smaller(runs, SECTOR_ELEMENTS / teams->point_lanes);
-    bool unbounded = !expr_is_constant(axis_size(pool, &teams->steps));
+// Whether teams of this size waste memory's bandwidth, or leave the device idle.
+static bool wants_more_members(const Teams *teams, TeamBudget budget, int64_t runs, int members) {
+    if (teams->members_adjoin) {
+        return members * teams->step_lanes < LINE_ELEMENTS || runs * members < budget.wanted;
+    }
+    // Each doubling halves the neighbouring points of a workgroup.
+    int64_t width = (int64_t)budget.invocations / members / 2;
+    if (width >= runs || width * teams->point_lanes >= LINE_ELEMENTS) {
+        return runs * members < budget.wanted;
+    }
+    return width * teams->point_lanes >= SECTOR_ELEMENTS && runs * members < budget.wanted / 2;
+}
+
+static int choose_members(ExprPool *pool, const Teams *teams, TeamBudget budget, int64_t runs) {
+    const Expr *steps = axis_size(pool, &teams->steps);
+    int64_t trips = expr_estimate(steps) / teams->step_lanes;
+    int least = steps->max > UINT16_MAX / 4 ? UNBOUNDED_MEMBERS : 1;
     int members = 1;
-    while (members * least_teams * 2 <= budget.invocations && trips > members &&
-           (members > 1 || trips > UNROLLED_TRIPS) &&
-           (((teams->members_adjoin || unbounded) && members < COALESCED_MEMBERS) ||
-            runs * members < budget.wanted)) {
+    while (members < budget.invocations &&
+           (members < least || (trips > UNROLLED_TRIPS && trips > members &&
+                                wants_more_members(teams, budget, runs, members)))) {
         members *= 2;
     }
     return members;
@@ -111,9 +122,7 @@ Teams teams_choose(ExprPool *pool, const Node *stage, TeamBudget budget) {
         teams.point_lanes = fits || !shares ? GPU_LANES : 1;
     }
     teams.members =
-        shares ? choose_members(pool, &teams, budget, larger(points / teams.point_lanes, 1),
-                                steps / teams.step_lanes)
-               : 1;
+        shares ? choose_members(pool, &teams, budget, larger(points / teams.point_lanes, 1)) : 1;
     teams.teams = budget.invocations / teams.members;
     return teams;
 }

@@ -15,7 +15,7 @@ enum {
 // Costs, in multiply-adds of one compute unit.
 #define CHUNK_COST 12000.0 // its barriers, and the latency that nothing hides
 #define TILE_COST 100000.0 // filling the pipeline, and the epilogue
-#define FETCH_COST 6.0     // of an element, from memory into shared memory
+#define FETCH_COST 12.0    // of an element, from memory into shared memory
 #define SHARED_COST 1.5    // of an element, from there into a register
 
 typedef struct {

@@ -188,6 +188,27 @@ static Term *compose_integer(Module *module, Op op, ElementType type, Term *a, T
     return a; // the magnitude of an unsigned number
 }
 
+static Term *residual(Module *module, Term *a, Term *guess, Term *factor) {
+    Term *negated = term_unary(module, SpvOpFNegate, TYPE_F32, guess);
+    return term_library(module, GLSLstd450Fma, negated, factor, a);
+}
+
+// GPUs divide and take roots to within a few ulp, so that 21 / 7 may fall short of 3. One step of
+// Newton's method mends that. It counts only if it halves the residual, which leaves alone all that
+// is not finite, and whatever a driver had right. A NULL divisor stands for a square root.
+static Term *refine(Module *module, Term *a, Term *divisor, Term *guess) {
+    Term *left = residual(module, a, guess, divisor ? divisor : guess);
+    Term *slope = divisor ? divisor : term_binary(module, SpvOpFAdd, guess, guess);
+    Term *better =
+        term_binary(module, SpvOpFAdd, guess, term_binary(module, SpvOpFDiv, left, slope));
+    Term *less = residual(module, a, better, divisor ? divisor : better);
+    Term *doubled = term_binary(module, SpvOpFAdd, less, less);
+    Term *gains = term_compare(module, SpvOpFOrdLessThan,
+                               term_library(module, GLSLstd450FAbs, doubled, NULL, NULL),
+                               term_library(module, GLSLstd450FAbs, left, NULL, NULL));
+    return term_select(module, gains, better, guess);
+}
+
 Lane lane_apply(Module *module, Op op, ElementType type, ElementType from, const Lane *operands) {
     if (op == OP_SELECT) {
         return lane_select(module, operands[0].low, operands[1], operands[2]);
@@ -217,6 +238,9 @@ Lane lane_apply(Module *module, Op op, ElementType type, ElementType from, const
         result = compose_float(module, op, type, a, b);
     } else {
         result = compose_integer(module, op, type, a, b);
+    }
+    if (type == ELEMENT_F32 && (op == OP_DIVIDE || op == OP_SQRT)) {
+        result = refine(module, a, b, result);
     }
     return (Lane){wrap(module, type, result)};
 }
