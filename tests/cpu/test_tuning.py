@@ -113,6 +113,8 @@ def test_layers_share_their_executables_and_their_memory(croft):
             x = network.map("add", x, network.dense(network.softmax(network.dense(x, 96)), 48))
         croft.model.write_text(network.text(x))
         plan = croft.call("dump", croft.model, "--target=x86-64-v3", "--after=plan")
-        sizes.append((re.findall(r"^executable.*", plan, re.M), re.findall(r"allocate.*", plan)))
+        sizes.append(
+            (re.findall(r"^executable.*", plan, re.M), re.findall(r"allocate \w+ (\d+)", plan))
+        )
     assert len(sizes[0][0]) == len(sizes[1][0]) > 0
     assert sizes[0][1] == sizes[1][1] != []
