@@ -33,7 +33,7 @@ Status build_submit(Connection *connection, const ModelFile *file, const ModelFu
 typedef struct {
     const char *state;
     json_int_t jobs, jobs_left;
-    int has_workers;
+    json_t *obstacle;
 } BuildState;
 
 static Status ask_state(Connection *connection, int64_t build, double wait_seconds, Message *status,
@@ -41,30 +41,28 @@ static Status ask_state(Connection *connection, int64_t build, double wait_secon
     char path[96];
     snprintf(path, sizeof path, "/v1/builds/%" PRId64 "?wait=%g", build, wait_seconds);
     TRY(client_call(connection->client, "GET", path, NULL, status, error));
-    return json_read(status->json, "the farm's reply", error, "{s:s, s:I, s:I, s:b}", "state",
+    return json_read(status->json, "the farm's reply", error, "{s:s, s:I, s:I, s:o}", "state",
                      &state->state, "jobs", &state->jobs, "jobs_left", &state->jobs_left,
-                     "has_workers", &state->has_workers);
+                     "obstacle", &state->obstacle);
 }
 
 static Status follow(Connection *connection, int64_t build, Message *status, BuildState *state,
                      Error *error) {
     SCOPED(Progress) progress = progress_begin();
     double wait_seconds = progress.on_terminal || connection->embedded ? 0.2 : 1;
-    double staffed = stopwatch_seconds();
+    double unhindered_at = stopwatch_seconds();
     bool told = false;
     for (;;) {
         TRY(ask_state(connection, build, wait_seconds, status, state, error));
         if (strcmp(state->state, "building") != 0) {
             return STATUS_OK;
         }
-        if (connection->embedded) {
-            TRY(embedded_check_worker(connection->embedded, error));
-        } else if (state->has_workers) {
-            staffed = stopwatch_seconds();
-        } else if (!told && stopwatch_seconds() - staffed >= 1) {
+        TRY(connection->embedded ? embedded_check_worker(connection->embedded, error) : STATUS_OK);
+        const char *obstacle = json_string_value(state->obstacle);
+        unhindered_at = obstacle ? unhindered_at : stopwatch_seconds();
+        if (obstacle && !told && stopwatch_seconds() - unhindered_at >= 1) {
             Progress_release(&progress);
-            fprintf(stderr, "build %" PRId64 " waits: the farm has no worker (`croft worker`)\n",
-                    build);
+            fprintf(stderr, "build %" PRId64 " waits: %s\n", build, obstacle);
             told = true;
         }
         progress_show(&progress, "compiling", state->jobs - state->jobs_left, state->jobs, false);

@@ -200,6 +200,7 @@ static void *keep_house(void *context) {
             coordinator_log(coordinator, "housekeeping failed",
                             json_pack("{s:o}", "message", json_of_text(error.message)));
         }
+        coordinator->store_failing = status != STATUS_OK;
         last_status = status;
         last_round = round.clock;
     }

@@ -60,6 +60,8 @@ bool request_abandoned(const Request *request);
 // Takes memory from the budget that all requests share, until this one ends. It waits a while for
 // it, so hold no database meanwhile.
 Status request_reserve(Request *request, int64_t bytes, Error *error);
+// Frees the body's attachments, and gives back all that was reserved: for a request that will wait.
+void request_lighten(Request *request);
 // Users' text must be short, and free of control characters, which a terminal would obey.
 Status text_check(const char *what, const char *text, size_t limit_bytes, Error *error);
 // Parses the first column of the next row, or of each row that is left. A missing row is NULL.

@@ -62,6 +62,19 @@ Status request_reserve(Request *request, int64_t bytes, Error *error) {
     return late ? FAIL(error, STATUS_UNREACHABLE, "the farm is busy: try again") : STATUS_OK;
 }
 
+void request_lighten(Request *request) {
+    Buffer_release(&request->body.wire);
+    request->body.attachments.count = 0;
+    if (request->reserved_bytes > 0) {
+        Server *server = request->coordinator->server;
+        pthread_mutex_lock(&server->mutex);
+        server->reserved_bytes -= request->reserved_bytes;
+        pthread_cond_broadcast(&server->freed);
+        pthread_mutex_unlock(&server->mutex);
+    }
+    request->reserved_bytes = 0;
+}
+
 static const char *header(const Request *request, const char *name) {
     return MHD_lookup_connection_value(request->connection, MHD_HEADER_KIND, name);
 }
@@ -115,6 +128,7 @@ static Status admit(Request *request, const char *method, const char *path, int6
 
 static Status call_handler(Request *request, Error *error) {
     TRY(buffer_status(&request->body.wire, error));
+    request->coordinator->counters[COUNTER_RECEIVED_BYTES] += (int64_t)request->body.wire.size;
     // Jansson's values take many times the room of their text.
     Bytes wire = buffer_bytes(&request->body.wire);
     TRY(request_reserve(request, 8 * (int64_t)strlen((const char *)wire.data), error));
@@ -164,7 +178,6 @@ static enum MHD_Result respond(Request *request, Status status, Error *error) {
     }
     atomic_llong *counters = request->coordinator->counters;
     counters[COUNTER_REQUESTS]++;
-    counters[COUNTER_RECEIVED_BYTES] += (int64_t)request->body.wire.size;
     counters[COUNTER_SENT_BYTES] += (int64_t)request->raw.size;
     struct MHD_Response *response = MHD_create_response_from_buffer(
         request->raw.size, request->raw.data, MHD_RESPMEM_PERSISTENT);
@@ -231,22 +244,17 @@ static void on_completed(void *context, struct MHD_Connection *connection, void 
                          enum MHD_RequestTerminationCode code) {
     (void)connection;
     (void)code;
-    Server *server = context;
+    (void)context;
     Exchange *exchange = *state;
     if (!exchange) {
         return;
     }
     Request *request = &exchange->request;
+    Buffer_release(&request->raw);
+    request_lighten(request);
     Message_release(&request->body);
     Message_release(&request->reply);
-    Buffer_release(&request->raw);
     Arena_release(&request->arena);
-    if (request->reserved_bytes > 0) {
-        pthread_mutex_lock(&server->mutex);
-        server->reserved_bytes -= request->reserved_bytes;
-        pthread_cond_broadcast(&server->freed);
-        pthread_mutex_unlock(&server->mutex);
-    }
     free(exchange);
     *state = NULL;
 }

@@ -36,6 +36,7 @@ struct Coordinator {
     Server *server;
     atomic_bool stopping;
     atomic_bool had_builds;
+    atomic_bool store_failing; // housekeeping could not do its last round
     atomic_llong counters[COUNTER_COUNT];
 
     pthread_mutex_t mutex; // guards `signer`

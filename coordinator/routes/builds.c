@@ -9,6 +9,19 @@
 #include "coordinator/queue.h"
 #include "coordinator/request.h"
 
+// What keeps a build that is in flight from getting on, or null.
+static json_t *describe_obstacle(Coordinator *coordinator, const FoundBuild *build) {
+    if (coordinator->store_failing) {
+        return json_string("the farm cannot write to its store: is its disk full?");
+    }
+    // An embedded one's worker may take a while to start, and its client watches it.
+    if (coordinator->owner ||
+        crews_alive(&coordinator->crews, &build->compiler, stopwatch_seconds())) {
+        return json_null();
+    }
+    return json_string("the farm has no worker (`croft worker` starts one)");
+}
+
 // Fills in the reply if the build has ended, or if this is the last look.
 static Status look_at_build(Request *request, int64_t id, bool last, Error *error) {
     Coordinator *coordinator = request->coordinator;
@@ -24,8 +37,8 @@ static Status look_at_build(Request *request, int64_t id, bool last, Error *erro
     if (last || strcmp(build.state, "building") != 0) {
         SCOPED(Rows) rows = SELECT(index, QUERY_BUILD_STATUS, id);
         request->reply.json = rows_next_json(&rows);
-        bool staffed = crews_alive(&coordinator->crews, &build.compiler, stopwatch_seconds());
-        json_object_set_new(request->reply.json, "has_workers", json_boolean(staffed));
+        json_object_set_new(request->reply.json, "obstacle",
+                            describe_obstacle(coordinator, &build));
     }
     return database_status(index, error);
 }

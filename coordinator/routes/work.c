@@ -232,6 +232,7 @@ Status handle_work(Request *request, Error *error) {
     if (request->reply.json || wait_seconds <= 0) {
         return STATUS_OK;
     }
+    request_lighten(request);
     return wait_for_job(&visit, fmin(wait_seconds, LONGEST_WAIT_SECONDS), error);
 }
 

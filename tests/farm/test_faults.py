@@ -222,6 +222,21 @@ def test_a_full_disk_refuses_writes_and_serves_reads(serve, site, network, tmp_p
     farm.machine().check(retrained, "net")
 
 
+def test_a_build_waits_out_a_full_disk_and_says_so(serve, site, network, tmp_path):
+    mark = tmp_path / "full"
+    host = site.machine(**FAILING_DISK, FULL_MARK=str(mark))
+    farm = serve("--workers=0", "--lease-seconds=1", host=host)
+    puppet = puppet_for(farm, farm.admin.submit(network, "--detach")["build"])
+    job = puppet.take()
+    client = farm.admin.start(*submission(network, "--json"))
+    wait_until(lambda: puppet.beat(job) and farm.metric("builds_in_flight") == 2)
+    mark.touch()
+    assert "is its disk full?" in client.stderr.readline()
+    mark.unlink()
+    farm.worker()
+    assert result_of(client)["build"] == 2
+
+
 def test_no_failed_write_or_sync_loses_what_was_acknowledged(site, network, tmp_path):
     """CROFT_TEST_STRIDE=1 fails every call in turn, and not only a sample of them."""
     outcomes = set()

@@ -54,6 +54,11 @@ def test_a_wrong_input_shape(farm, network):
         assert "3x8xf32" in message and "2x8xf32" in message
 
 
+def test_a_device_that_fits_no_variant(farm, network):
+    farm.admin.run("submit", *network.files, "--name=net", "--target=vulkan")
+    assert "--target=x86-64-v" in farm.machine().refuse("pull", "net")
+
+
 def test_an_unknown_model(farm):
     for command in "pull", "run", "show":
         assert "no model called nothing" in farm.admin.refuse(command, "nothing")
