@@ -318,6 +318,12 @@ int64_t polynomial_divisor(const Expr *expr) {
     return sum.overflowed ? 1 : larger(divisor, 1);
 }
 
+static const Expr *divide_high(ExprPool *pool, Op op, Division parts, const Expr *unit,
+                               const Expr *divisor) {
+    const Expr *high = expr_binary(pool, op, parts.quotient, expr_divide(pool, divisor, unit));
+    return op == OP_DIVIDE ? high : expr_add(pool, expr_multiply(pool, high, unit), parts.rest);
+}
+
 // Where the dividend is unit * high + low, with low below a unit that divides the divisor, only
 // `high` needs dividing. Returns NULL if there is no such unit.
 static const Expr *divide_in_units(ExprPool *pool, Op op, const Expr *dividend, int64_t divisor) {
@@ -329,10 +335,27 @@ static const Expr *divide_in_units(ExprPool *pool, Op op, const Expr *dividend, 
         }
         Division parts = take_multiples(pool, dividend, unit);
         if (parts.rest->min >= 0 && parts.rest->max < unit) {
-            const Expr *high =
-                expr_binary(pool, op, parts.quotient, expr_size(pool, divisor / unit));
-            return op == OP_DIVIDE ? high
-                                   : expr_add(pool, expr_times(pool, high, unit), parts.rest);
+            return divide_high(pool, op, parts, expr_size(pool, unit), expr_size(pool, divisor));
+        }
+    }
+    return NULL;
+}
+
+// The same, with a factor of a symbolic divisor as the unit.
+static const Expr *divide_in_symbolic_units(ExprPool *pool, Op op, const Expr *dividend,
+                                            const Expr *divisor) {
+    Polynomial by = polynomial_of(divisor);
+    if (by.count != 1 || by.constant != 0 || by.terms[0].coefficient < 1 ||
+        !expr_is_size(divisor)) {
+        return NULL;
+    }
+    Factors factors = factors_of(by.terms[0].product);
+    for (int i = 0; i < factors.count; i++) {
+        const Expr *unit = factors.items[i];
+        Division parts = take_symbolic_multiples(pool, dividend, unit);
+        if (unit != divisor && unit->min >= 0 && !expr_is(parts.quotient, 0) &&
+            expr_is(expr_within(pool, parts.rest, unit), 1)) {
+            return divide_high(pool, op, parts, unit, divisor);
         }
     }
     return NULL;
@@ -371,6 +394,8 @@ static const Expr *divide_rest(ExprPool *pool, Op op, const Expr *rest, const Ex
     } else if (expr_is(rest, 0) ||
                (rest->min >= 0 && polynomial_at_most(pool, expr_plus(pool, rest, 1), divisor))) {
         return op == OP_DIVIDE ? expr_size(pool, 0) : rest;
+    } else {
+        simpler = divide_in_symbolic_units(pool, op, rest, divisor);
     }
     simpler = simpler ? simpler : divide_again(pool, op, rest, divisor);
     return simpler ? simpler : intern_binary(pool, op, ELEMENT_INDEX, rest, divisor);

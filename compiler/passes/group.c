@@ -96,7 +96,8 @@ static bool works_by_rows(Graph *graph, const Group *group, Node *stage, const E
     FOR_EACH (part, parts) {
         // Within a row, a choice by row could not be unrolled.
         const Expr *condition = (*part)->op == OP_SELECT ? (*part)->operands[0] : NULL;
-        if (condition && condition->op == OP_EQUAL && condition->indices == 1 && !condition->uses) {
+        if (condition && condition->op == OP_EQUAL && condition->indices == 1 &&
+            !(condition->uses & USES_TENSOR)) {
             return false;
         }
         const Tensor *tensor = (*part)->tensor;
@@ -268,11 +269,20 @@ static bool try_to_join(const Grouper *grouper, Group *group, Node *node) {
 
 static void close_group(Graph *graph, Group *group) {
     for (int i = 0; group->count > 1 && i < group->count; i++) {
-        *group->nodes[i] = *group->stages[i];
-        group->nodes[i]->joined = i > 0;
-        if (group->rows.rank) {
-            reshape_dimensions(graph, group->nodes[i], OP_INDEX, 0, 1, group->rows);
+        Node *node = group->nodes[i];
+        if (node->tile.rows) {
+            // Never through one dimension, so that the right factor stays free of the rows.
+            int first = contraction_first_row(node);
+            reshape_dimensions(graph, node, OP_INDEX, first, node->domain.rank - 1 - first,
+                               (Shape){1, group->rows.dims + 1});
+            reshape_dimensions(graph, node, OP_INDEX, 0, first, (Shape){1, group->rows.dims});
+        } else {
+            *node = *group->stages[i];
+            if (group->rows.rank) {
+                reshape_dimensions(graph, node, OP_INDEX, 0, 1, group->rows);
+            }
         }
+        node->joined = i > 0;
     }
     *group = (Group){0};
 }

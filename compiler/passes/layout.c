@@ -1,7 +1,8 @@
 // A product with weights runs best with the weights' own dimension innermost, whatever order the
-// source has: for a convolution, channels last. The nodes that follow keep that order, so that a
-// model is transposed only where it starts and ends.
+// source has: for a convolution, channels last. A map keeps the order of its operand,
+// so that a model is transposed only where it starts and ends.
 #include "compiler/graph/fold.h"
+#include "compiler/graph/polynomial.h"
 #include "compiler/passes/passes.h"
 
 // A tensor that is stored in another order: dimension N of `stored` is dimension order[N] of it.
@@ -82,26 +83,58 @@ static uint32_t column_dimensions(const Node *node) {
     return columns;
 }
 
-// Moves the dimensions in `last` behind the others. Returns false if they already are.
-static bool move_last(Graph *graph, Node *node, Op op, uint32_t last, int *order) {
+// Sorts the dimensions by their keys, and equal ones by their numbers. Returns false if they are in
+// order.
+static bool sort_dimensions(Graph *graph, Node *node, Op op, const int64_t *keys, int *order) {
     Shape old = op == OP_INDEX ? node->domain : node->steps;
     Shape shape = shape_of(graph, old.rank, old.dims);
     const Expr *counters[MAX_LOOPS];
     bool changed = false;
-    for (int round = 0, rank = 0; round < 2; round++) {
-        for (int i = 0; i < old.rank; i++) {
-            if ((int)(last >> i & 1) == round) {
-                changed |= rank != i;
-                order[rank] = i;
-                shape.dims[rank] = old.dims[i];
-                counters[i] = expr_counter(graph->pool, op, rank++, old.dims[i]);
-            }
+    for (int i = 0; i < old.rank; i++) {
+        int place = 0;
+        for (int j = 0; j < old.rank; j++) {
+            place += keys[j] < keys[i] || (keys[j] == keys[i] && j < i);
         }
+        changed |= place != i;
+        order[place] = i;
+        shape.dims[place] = old.dims[i];
+        counters[i] = expr_counter(graph->pool, op, place, old.dims[i]);
     }
     if (changed) {
         replace_dimensions(graph, node, op, shape, counters);
     }
     return changed;
+}
+
+static bool move_last(Graph *graph, Node *node, Op op, uint32_t last, int *order) {
+    int64_t keys[MAX_LOOPS];
+    for (int i = 0; i < MAX_LOOPS; i++) {
+        keys[i] = last >> i & 1;
+    }
+    return sort_dimensions(graph, node, op, keys, order);
+}
+
+// Gives the order in which a map's first whole operand lies in memory, if it has one.
+static bool operand_order(Graph *graph, Node *node, int64_t *keys) {
+    ExprPool *pool = graph->pool;
+    const Expr **indices = shape_counters(pool, OP_INDEX, node->domain);
+    ExprList parts = node_parts(graph, node);
+    FOR_EACH (part, parts) {
+        Tensor *tensor = (*part)->tensor;
+        if (!tensor || tensor_is_fixed(tensor) ||
+            __builtin_popcount((*part)->indices) != node->domain.rank) {
+            continue;
+        }
+        const Expr *address = shape_address(pool, tensor->shape, (*part)->operands);
+        bool linear = true;
+        for (int i = 0; linear && i < node->domain.rank; i++) {
+            const Expr *stride = polynomial_stride(pool, address, indices[i]);
+            linear = stride && stride->min >= 0 && expr_is_size(stride);
+            keys[i] = linear ? -expr_estimate(stride) : 0;
+        }
+        return linear;
+    }
+    return false;
 }
 
 // The node computes into new tensors, and its old results become views of them.
@@ -136,7 +169,10 @@ static bool lay_out(void *context, Node *node) {
     if (!node->ordered) {
         move_last(graph, node, OP_STEP, innermost(read, OP_STEP), moved.order);
     }
-    if (!move_last(graph, node, OP_INDEX, last, moved.order)) {
+    int64_t keys[MAX_LOOPS];
+    bool follows = !node->folds.count && operand_order(graph, node, keys);
+    if (!(follows ? sort_dimensions(graph, node, OP_INDEX, keys, moved.order)
+                  : move_last(graph, node, OP_INDEX, last, moved.order))) {
         return true;
     }
     layouts->rewriter = expr_rewriter(graph->pool, read_stored, layouts);

@@ -16,6 +16,7 @@ enum {
     // it could be read in place.
     REPACKED_ROWS = 192,
     MIN_PACKED_ROWS = 4,
+    MIN_FITTED_ROWS = 16,
 };
 
 typedef struct {
@@ -29,7 +30,8 @@ typedef struct {
     int column; // the dimension
     const Expr *left, *right;
     uint32_t row_dimensions;
-    int64_t rows, fitted_rows;
+    int64_t rows;
+    int64_t fitted_rows; // a static number that divides the rows, or 0
     bool rows_are_regular;
     Tile tile;
     bool packs;
@@ -58,22 +60,25 @@ static double tile_cycles(const Node *node, const Choice *choice, int rows, int 
     int64_t columns = expr_estimate(node->domain.dims[choice->column]);
     int64_t batch = larger(shape_estimate(node->domain) / columns / choice->rows, 1);
     int64_t panels = batch * ceil_divide(columns, (int64_t)vectors * lanes);
-    int64_t row_tiles =
-        ceil_divide(choice->fitted_rows, rows) * (choice->rows / choice->fitted_rows);
+    double row_tiles = ((double)choice->rows / rows) + 0.25; // on average, of many
+    if (choice->fitted_rows) {
+        row_tiles = (double)choice->rows * (double)ceil_divide(choice->fitted_rows, rows) /
+                    (double)choice->fitted_rows;
+    }
     double step = machine_tile_cycles(rows, vectors);
-    if (row_tiles == 1) {
+    if (row_tiles <= 1) {
         // The panel streams in from memory, and the panels are all that threads can share out.
         step = larger_of(step, 3.0 * vectors) *
                (double)(round_up(panels, 2) + round_up(panels, 4)) / (double)(2 * panels);
     }
-    return step * (double)(panels * row_tiles) * (double)shape_estimate(node->steps);
+    return step * (double)panels * row_tiles * (double)shape_estimate(node->steps);
 }
 
 static void choose_tile(const Packer *packer, const Node *node, Choice *choice) {
     int lanes = machine_lanes(packer->machine, node);
 
     int64_t most_rows = choice->rows_are_regular ? INT32_MAX : MAX_IRREGULAR_ROWS;
-    most_rows = smaller(most_rows, choice->fitted_rows);
+    most_rows = choice->fitted_rows ? smaller(most_rows, choice->fitted_rows) : most_rows;
     for (int vectors = 1; vectors <= MAX_TILE_VECTORS; vectors++) {
         for (int rows = 1; rows <= smaller(most_rows, machine_tile_rows(packer->machine, vectors));
              rows++) {
@@ -98,7 +103,7 @@ static void find_rows(const Node *node, Choice *choice) {
             known *= polynomial_divisor(extent);
         }
     }
-    choice->fitted_rows = known >= MIN_PACKED_ROWS ? known : choice->rows;
+    choice->fitted_rows = known >= MIN_FITTED_ROWS || known == choice->rows ? known : 0;
     choice->rows_are_regular =
         known == choice->rows && __builtin_popcount(choice->row_dimensions) <= 1;
 }

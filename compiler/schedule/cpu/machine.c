@@ -36,8 +36,10 @@ int machine_tile_rows(const Machine *machine, int vectors) {
     return (int)smaller(larger(registers / vectors, 1), MAX_TILE_ROWS);
 }
 
-// Two multiplications and two loads start in a cycle, and a sum is ready after four.
+// Two multiplications and two loads start in a cycle, and a sum is ready after four. The
+// vectors come from the second level of cache.
 double machine_tile_cycles(int rows, int vectors) {
     int loads = rows + vectors;
-    return ((double)larger(larger((int64_t)rows * vectors, loads), 8) / 2) + (loads / 16.0);
+    return ((double)larger(larger((int64_t)rows * vectors, loads), 8) / 2) + (loads / 16.0) +
+           (vectors / 8.0);
 }
