@@ -15,7 +15,8 @@ typedef struct {
     const Machine *machine;
     Rows *rows;
     int row_rank;
-    bool *batched; // by tensor id: a contraction touches this local, so it holds a whole batch
+    // By tensor id: a contraction touches this local or runs while it lives, so it holds a batch.
+    bool *batched;
     // The row's place in its batch and in its bundle, for the stage that is being moved.
     const Expr *batch_place, *bundle_place;
     const Expr *indices[MAX_LOOPS + 1]; // what its indices become
@@ -30,13 +31,18 @@ static bool is_local(const Executable *executable, const Tensor *tensor) {
 static int64_t find_batched_locals(Planner *planner) {
     Graph *graph = planner->executable->graph;
     int64_t bytes = 0;
+    int contractions = 0;
+    int *written_after = NEW_ARRAY(graph->arena, int, graph->tensor_count); // so many of those
     FOR_EACH (stage, graph->body.nodes) {
         TensorList touched = node_inputs(graph, *stage);
         FOR_EACH (result, (*stage)->results) {
             PUSH(graph->arena, &touched, *result);
+            written_after[(*result)->id] = contractions;
         }
+        contractions += (*stage)->tile.rows > 0;
         FOR_EACH (tensor, touched) {
-            if ((*stage)->tile.rows && is_local(planner->executable, *tensor)) {
+            if (written_after[(*tensor)->id] < contractions &&
+                is_local(planner->executable, *tensor)) {
                 planner->batched[(*tensor)->id] = true;
                 bytes += expr_estimate(tensor_bytes(graph->pool, *tensor));
             }
