@@ -66,6 +66,13 @@ Term move_reduce(Generator *generator, Term term) {
     return result;
 }
 
+Term below_peak(Generator *generator, Term term) {
+    int last = term.type.rank - 1;
+    Term peak =
+        spread(generator, reduce(generator, term, "maximum", 1U << last, 0), term.type, last);
+    return summed(binary(generator, "subtract", term, peak), 2 * term.bound, 2 * term.error, 1);
+}
+
 Term move_argmax(Generator *generator, Term term) {
     if (term.type.rank == 0 || !is_static(&term.type) || term.type.element == ELEMENT_I1) {
         return term;

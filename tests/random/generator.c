@@ -17,8 +17,8 @@ static const struct {
     {move_dynamic_slice, 2}, {move_update, 2},      {move_gather, 3},   {move_scatter, 3},
     {move_reduce, 7},        {move_argmax, 1},      {move_window, 3},   {move_sort, 1},
     {move_dot, 9},           {move_convolution, 5}, {move_softmax, 2},  {move_normalize, 2},
-    {move_attention, 1},     {move_while, 3},       {move_scale, 2},    {move_resize, 6},
-    {move_running_sum, 1},   {move_case, 1},        {move_network, 2},
+    {move_attention, 2},     {move_while, 3},       {move_scale, 2},    {move_resize, 6},
+    {move_running_sum, 1},   {move_case, 1},        {move_network, 4},
 };
 
 // --- Choices ---

@@ -106,6 +106,8 @@ Move move_transpose, move_reshape, move_broadcast, move_slice, move_pad, move_co
 // folds.c
 Move move_reduce, move_argmax, move_window, move_running_sum, move_sort, move_dot, move_convolution,
     move_softmax, move_normalize, move_attention;
+// Takes the largest of each row off it: like a norm, but exact.
+Term below_peak(Generator *generator, Term term);
 Term matrix_product(Generator *generator, Term a, Term b);
 // control.c
 Move move_while, move_case;

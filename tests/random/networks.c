@@ -53,15 +53,17 @@ static Term convolve(Generator *generator, Term image) {
 }
 
 static Term dense(Generator *generator, Term term) {
-    int64_t outputs = pick_width(generator) * (1 + below(generator, 2));
+    int64_t outputs = pick_width(generator);
+    outputs =
+        chance(generator, 40) ? term.type.dims[term.type.rank - 1] : outputs << below(generator, 2);
     TensorType matrix = {term.type.element, 2, {term.type.dims[term.type.rank - 1], outputs}};
     return activate(generator, matrix_product(generator, term, argument(generator, matrix, 90)));
 }
 
 Term move_network(Generator *generator, Term term) {
-    bool has_images = chance(generator, 60);
-    TensorType type = {ELEMENT_F32, has_images ? 4 : 2};
-    type.dims[0] = pick_shape(generator, ELEMENT_F32, 1, has_images ? 2 : 130).dims[0];
+    bool has_images = chance(generator, 45);
+    TensorType type = {ELEMENT_F32, has_images ? 4 : 2 + chance(generator, 30)};
+    type.dims[0] = pick_shape(generator, ELEMENT_F32, 1, type.rank > 2 ? 2 : 300).dims[0];
     for (int i = 1; i < type.rank; i++) {
         type.dims[i] = i == type.rank - 1 ? pick_width(generator) : 3 + below(generator, 38);
     }
@@ -70,6 +72,7 @@ Term move_network(Generator *generator, Term term) {
     Term shortcut = term;
     for (int layers = 2 + below(generator, 3); layers > 0; layers--) {
         Term before = term;
+        term = chance(generator, has_images ? 10 : 50) ? below_peak(generator, term) : term;
         term = has_images ? convolve(generator, term) : dense(generator, term);
         if (tensor_type_equal(&term.type, &shortcut.type)) {
             term =
