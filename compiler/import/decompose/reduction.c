@@ -9,7 +9,8 @@ enum {
     MAX_STEPS_KEPT_IN_ORDER = 256,
     // A scan does this much work for each element, and scans the totals of its blocks again.
     SCAN_BLOCK = 16,
-    UPPER_SCAN_BLOCK = 64,
+    // Where the length is dynamic, wider blocks of totals keep the levels few.
+    DYNAMIC_SCAN_BLOCK = 64,
 };
 
 static ExprList leaves(Builder *builder, Op op, ExprList like) {
@@ -171,37 +172,56 @@ static TensorList map_each(Builder *builder, Shape domain, ExprList values) {
     return tensors;
 }
 
-// The tensors and the identity have the combiner's types, and no size is above `most`.
+// The tensors and the identity have the combiner's types, and the axis is no longer than `most`.
+// Each block starts from the scanned totals of those before it.
 static TensorList scan_forward(Builder *builder, TensorList tensors, int axis, Combiner combiner,
                                ExprList identity, int64_t most, int64_t block) {
     ExprPool *pool = builder->pool;
     Shape shape = tensors.items[0]->shape;
-    const Expr *width = expr_size(pool, most < block ? most : block);
-    Shape steps = shape_of(builder->graph, 1, &width);
-    const Expr **indices = build_indices(builder, shape);
-    const Expr *own_block = DIVIDE(indices[axis], width);
-    const Expr *source = ADD(MULTIPLY(own_block, width), build_steps(builder, steps)[0]);
-    ExprList items = build_read_each(
-        builder, tensors, build_position_with(builder, shape.rank, indices, axis, source));
-    items = select_each(builder, LESS_EQUAL(source, indices[axis]), items, identity);
-    TensorList within = build_fold(builder, shape, steps, combiner, identity, items);
-    if (most <= block) {
-        return within;
+    const Expr *length = shape.dims[axis];
+    const Expr *blocks = most <= block ? expr_size(pool, 1) : expr_ceil_divide(pool, length, block);
+    const Expr *width = expr_size(pool, block);
+    TensorList totals = {0};
+    if (most > block) {
+        Shape whole = build_shape_with(builder, shape, axis, DIVIDE(length, width));
+        Shape steps = shape_of(builder->graph, 1, &width);
+        const Expr **at = build_indices(builder, whole);
+        at[axis] = ADD(MULTIPLY(at[axis], width), build_steps(builder, steps)[0]);
+        totals = build_fold(builder, whole, steps, combiner, identity,
+                            build_read_each(builder, tensors, at));
+        totals = scan_forward(builder, totals, axis, combiner, identity, most / block,
+                              expr_is_constant(length) ? block : DYNAMIC_SCAN_BLOCK);
     }
 
-    Shape blocks = build_shape_with(builder, shape, axis, DIVIDE(shape.dims[axis], width));
-    const Expr **last = build_indices(builder, blocks);
-    last[axis] = expr_plus(pool, MULTIPLY(last[axis], width), block - 1);
-    TensorList totals = map_each(builder, blocks, build_read_each(builder, within, last));
-    totals =
-        scan_forward(builder, totals, axis, combiner, identity, most / block, UPPER_SCAN_BLOCK);
+    width = MINIMUM(length, width);
+    Shape steps = shape_of(builder->graph, 1, &width);
+    Shape domain = build_shape_plus(builder, shape, width);
+    for (int i = axis; i <= shape.rank; i++) {
+        domain.dims[i] = i <= axis + 1 ? width : shape.dims[i - 1];
+    }
+    domain.dims[axis] = blocks;
+    const Expr **indices = build_indices(builder, domain);
+    const Expr *step = build_steps(builder, steps)[0];
+    const Expr *at[MAX_LOOPS];
+    for (int i = 0; i < shape.rank; i++) {
+        at[i] = indices[i + (i > axis)];
+    }
+    at[axis] = ADD(expr_times(pool, indices[axis], block), step);
+    ExprList items = select_each(builder, LESS_EQUAL(step, indices[axis + 1]),
+                                 build_read_each(builder, tensors, at), identity);
+    at[axis] = expr_plus(pool, indices[axis], -1);
+    ExprList initial = totals.count ? select_each(builder, LESS(at[axis], expr_size(pool, 0)),
+                                                  identity, build_read_each(builder, totals, at))
+                                    : identity;
+    TensorList blocked = build_fold(builder, domain, steps, combiner, initial, items);
 
-    ExprList own = build_read_each(builder, within, indices);
-    const Expr **earlier =
-        build_position_with(builder, shape.rank, indices, axis, expr_plus(pool, own_block, -1));
-    ExprList joined =
-        build_combine(builder, combiner, build_read_each(builder, totals, earlier), own);
-    return map_each(builder, shape, select_each(builder, LESS(indices[axis], width), own, joined));
+    indices = build_indices(builder, shape);
+    for (int i = shape.rank; i > axis; i--) {
+        indices[i] = indices[i - 1];
+    }
+    indices[axis + 1] = expr_remainder(pool, indices[axis], expr_size(pool, block));
+    indices[axis] = DIVIDE(indices[axis], expr_size(pool, block));
+    return map_each(builder, shape, build_read_each(builder, blocked, indices));
 }
 
 static TensorList reverse_each(Builder *builder, TensorList tensors, int64_t axis) {

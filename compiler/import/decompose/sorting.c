@@ -2,17 +2,11 @@
 
 #include "compiler/import/decompose/elementwise.h"
 #include "compiler/import/decompose/formula.h"
-#include "compiler/import/decompose/indexing.h"
+#include "compiler/import/decompose/movement.h"
+#include "compiler/import/decompose/ranking.h"
 
-// The least number of doublings that take 1 to `size` or past it.
-static const Expr *ceiling_log2(ExprPool *pool, const Expr *size) {
-    const Expr *doublings = expr_size(pool, 0);
-    for (int bit = 0; bit < 31; bit++) {
-        const Expr *past = LESS(expr_size(pool, (int64_t)1 << bit), size);
-        doublings = SELECT(past, expr_size(pool, bit + 1), doublings);
-    }
-    return doublings;
-}
+// Positions are i32, with room to round a length up.
+enum { MAX_SORTED_LENGTH = 1 << 29 };
 
 static Tensor *positions_along(Builder *builder, Shape shape, int axis) {
     const Expr *index = build_indices(builder, shape)[axis];
@@ -71,8 +65,8 @@ static TensorList exchange(Builder *builder, const Order *order, TensorList keys
 // pass of each merge mirrors a block, and the others halve the distance.
 static TensorList run_network(Builder *builder, const Order *order, TensorList keys) {
     ExprPool *pool = builder->pool;
-    OpenLoop merges =
-        build_loop_begin(builder, ceiling_log2(pool, keys.items[0]->shape.dims[order->axis]), keys);
+    OpenLoop merges = build_loop_begin(
+        builder, build_ceiling_log2(builder, keys.items[0]->shape.dims[order->axis]), keys);
     OpenLoop passes = build_loop_begin(builder, expr_plus(pool, merges.counter, 1), merges.carried);
     const Expr *bit = expr_convert(pool, ELEMENT_I32, SUBTRACT(merges.counter, passes.counter));
     const Expr *distance = BINARY(SHIFT_LEFT, CONSTANT(bit, 1), bit);
@@ -103,105 +97,99 @@ static Order order_of(Builder *builder, int tensor_count, int axis, const Expr *
     return order;
 }
 
-TensorList build_sort(Builder *builder, TensorList tensors, int axis, const Expr *precedes) {
-    Shape shape = tensors.items[0]->shape;
-    FOR_EACH (tensor, tensors) {
-        shape = build_equal_shape(builder, shape, (*tensor)->shape);
+// Where `precedes` compares one function of each side, an integer over OP_STATEs that ascends in
+// the same order. Otherwise NULL.
+static const Expr *single_key(Builder *builder, TensorList tensors, const Expr *precedes) {
+    ExprPool *pool = builder->pool;
+    if (precedes->op != OP_LESS && precedes->op != OP_LESS_EQUAL) {
+        return NULL;
     }
-    const Expr *length = shape.dims[axis];
-    build_check(builder,
-                expr_less(builder->pool, length, expr_size(builder->pool, (int64_t)1 << 31)),
-                "a sort of {0} elements is past the limit of 2^31", (ExprList){&length, 1});
-    if (length->max <= 1) {
-        return tensors;
+    const Expr **states = NEW_ARRAY(builder->arena, const Expr *, tensors.count);
+    for (int i = 0; i < tensors.count; i++) {
+        states[i] = expr_leaf(pool, OP_STATE, tensors.items[i]->type, i);
     }
+    bool descends = precedes->operands[0]->uses & USES_ITEM;
+    const Expr *key = precedes->operands[descends];
+    const Expr *other = precedes->operands[!descends];
+    if ((key->uses & USES_ITEM) || (other->uses & USES_STATE) || key->type == ELEMENT_INDEX ||
+        key != expr_substitute(pool, other, (Bindings){.items = states})) {
+        return NULL;
+    }
+    if (element_is_float(key->type)) {
+        key = number_order_key(pool, SELECT(IS(key, 0), CONSTANT(key, 0), key));
+    }
+    return descends ? NOT(key) : key;
+}
+
+static void check_length(Builder *builder, const Expr *length) {
+    ExprPool *pool = builder->pool;
+    build_check(builder, LESS_EQUAL(length, expr_size(pool, MAX_SORTED_LENGTH)),
+                "ordering {0} elements is past the limit of 2^29", (ExprList){&length, 1});
+}
+
+// Comparisons run at the width of the positions that they choose between.
+static Tensor *map_keys(Builder *builder, Shape shape, const Expr *key) {
+    ElementType type = element_info(key->type)->bits < 32 ? ELEMENT_I32 : key->type;
+    return graph_map(builder->graph, shape, expr_convert(builder->pool, type, key));
+}
+
+static Tensor *positions_by_key(Builder *builder, TensorList tensors, Shape shape, int axis,
+                                const Expr *key) {
+    ExprList elements = build_read_each(builder, tensors, build_indices(builder, shape));
+    Tensor *keys = map_keys(
+        builder, shape, expr_substitute(builder->pool, key, (Bindings){.states = elements.items}));
+    Integers exchanged = {0};
+    for (int i = 0; i < shape.rank; i++) {
+        PUSH(builder->arena, &exchanged, i);
+    }
+    exchanged.items[axis] = shape.rank - 1;
+    exchanged.items[shape.rank - 1] = axis;
+    Tensor *positions =
+        build_ascending_positions(builder, build_transpose(builder, keys, exchanged));
+    return build_transpose(builder, positions, exchanged);
+}
+
+static Tensor *positions_by_network(Builder *builder, TensorList tensors, Shape shape, int axis,
+                                    const Expr *precedes) {
     Order order = order_of(builder, tensors.count, axis, precedes);
     TensorList keys = {0};
     FOR_EACH (key, order.keys) {
         PUSH(builder->arena, &keys, build_conform(builder, tensors.items[*key], shape));
     }
     PUSH(builder->arena, &keys, positions_along(builder, shape, axis));
-    keys = run_network(builder, &order, keys);
+    return run_network(builder, &order, keys).items[keys.count - 1];
+}
+
+TensorList build_sort(Builder *builder, TensorList tensors, int axis, const Expr *precedes) {
+    Shape shape = tensors.items[0]->shape;
+    FOR_EACH (tensor, tensors) {
+        shape = build_equal_shape(builder, shape, (*tensor)->shape);
+    }
+    check_length(builder, shape.dims[axis]);
+    if (shape.dims[axis]->max <= 1) {
+        return tensors;
+    }
+    const Expr *key = single_key(builder, tensors, precedes);
+    Tensor *positions = key ? positions_by_key(builder, tensors, shape, axis, key)
+                            : positions_by_network(builder, tensors, shape, axis, precedes);
     TensorList sorted = {0};
-    for (int i = 0; i < tensors.count; i++) {
-        int key = integers_find(order.keys, i);
-        PUSH(builder->arena, &sorted,
-             key >= 0 ? keys.items[key]
-                      : permute(builder, tensors.items[i], axis, keys.items[keys.count - 1]));
+    FOR_EACH (tensor, tensors) {
+        PUSH(builder->arena, &sorted, permute(builder, *tensor, axis, positions));
     }
     return sorted;
-}
-
-// For each row, the position of the largest key that comes after the one at `previous`.
-static Tensor *next_largest(Builder *builder, Tensor *keys, const Expr *first, Tensor *previous) {
-    ExprPool *pool = builder->pool;
-    Shape rows = previous->shape;
-    int axis = rows.rank - 1;
-    Shape steps = shape_of(builder->graph, 1, &keys->shape.dims[axis]);
-    const Expr **row = build_indices(builder, rows);
-    const Expr *step = build_steps(builder, steps)[0];
-    const Expr *place = expr_convert(pool, ELEMENT_I32, step);
-    const Expr *key =
-        build_read(builder, keys, build_position_with(builder, axis, row, axis, step));
-    Tensor *previous_keys = permute(builder, keys, axis, previous);
-    const Expr *previous_key = build_read(builder, previous_keys, row);
-    const Expr *later = LESS(build_read(builder, previous, row), place);
-    const Expr *open = OR(first, OR(LESS(key, previous_key), AND(EQUAL(key, previous_key), later)));
-
-    const Expr *lowest = key->type == ELEMENT_I1 ? CONSTANT(key, 0) : CONSTANT(key, -INFINITY);
-    Tensor *best =
-        graph_reduce(builder->graph, rows, steps, OP_MAXIMUM, lowest, SELECT(open, key, lowest));
-    const Expr *none = CONSTANT(place, INT32_MAX);
-    const Expr *matches = AND(open, EQUAL(key, build_read(builder, best, row)));
-    return graph_reduce(builder->graph, rows, steps, OP_MINIMUM, none,
-                        SELECT(matches, place, none));
-}
-
-static Tensor *top_by_selection(Builder *builder, Tensor *keys, Shape shape) {
-    ExprPool *pool = builder->pool;
-    int axis = shape.rank - 1;
-    Shape rows = build_shape_with(builder, shape, axis, expr_size(pool, 1));
-    TensorList carried = tensors_of(builder, build_zeros(builder, ELEMENT_I32, shape));
-    PUSH(builder->arena, &carried, build_zeros(builder, ELEMENT_I32, rows));
-    OpenLoop loop = build_loop_begin(builder, shape.dims[axis], carried);
-    Tensor *found =
-        next_largest(builder, keys, LESS(loop.counter, expr_size(pool, 1)), loop.carried.items[1]);
-    const Expr **position = build_indices(builder, rows);
-    position[axis] = loop.counter;
-    carried = tensors_of(builder, build_place(builder, loop.carried.items[0], found, position));
-    PUSH(builder->arena, &carried, found);
-    return build_loop_end(builder, &loop, carried).items[0];
-}
-
-static Tensor *top_by_sorting(Builder *builder, Tensor *keys, Shape shape) {
-    ExprPool *pool = builder->pool;
-    int axis = shape.rank - 1;
-    const Expr *greater =
-        LESS(expr_leaf(pool, OP_ITEM, keys->type, 0), expr_leaf(pool, OP_STATE, keys->type, 0));
-    Order order = order_of(builder, 1, axis, greater);
-    TensorList carried = tensors_of(builder, keys);
-    PUSH(builder->arena, &carried, positions_along(builder, keys->shape, axis));
-    Tensor *positions = run_network(builder, &order, carried).items[1];
-    return build_view(builder, positions, shape, build_indices(builder, shape));
 }
 
 TensorList build_top_k(Builder *builder, Tensor *tensor, const Expr *count, bool largest) {
     ExprPool *pool = builder->pool;
     int axis = tensor->shape.rank - 1;
     const Expr *length = tensor->shape.dims[axis];
-    build_check(builder,
-                AND(LESS_EQUAL(count, length), LESS(length, expr_size(pool, (int64_t)1 << 31))),
-                "the top {0} of {1} elements cannot be taken",
+    check_length(builder, length);
+    build_check(builder, LESS_EQUAL(count, length), "the top {0} of {1} elements cannot be taken",
                 (ExprList){(const Expr *[]){count, length}, 2});
-    const Expr *element = build_read(builder, tensor, build_indices(builder, tensor->shape));
-    const Expr *key = number_order_key(pool, element);
-    Tensor *keys = graph_map(builder->graph, tensor->shape, largest ? key : NOT(key));
-    Shape shape = build_shape_with(builder, tensor->shape, axis, count);
-    // Selection makes two cheap passes for each result, and the network a costly one for each pair
-    // of bits in the length.
-    int64_t bits = ceiling_log2(pool, expr_size(pool, expr_estimate(length)))->value;
-    Tensor *positions = count->max <= bits * bits / 2 ? top_by_selection(builder, keys, shape)
-                                                      : top_by_sorting(builder, keys, shape);
+    const Expr *key =
+        number_order_key(pool, build_read(builder, tensor, build_indices(builder, tensor->shape)));
+    Tensor *positions = build_smallest_positions(
+        builder, map_keys(builder, tensor->shape, largest ? NOT(key) : key), count);
     TensorList results = tensors_of(builder, permute(builder, tensor, axis, positions));
     PUSH(builder->arena, &results, positions);
     return results;
