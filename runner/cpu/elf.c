@@ -60,7 +60,8 @@ static Status read_sections(Linker *linker) {
 }
 
 static Status place_sections(Linker *linker, size_t *image_bytes) {
-    int64_t end = 0;
+    // Clang's UBSan reads the bytes before a function that is called through a pointer.
+    int64_t end = 64;
     for (int i = 0; i < linker->section_count; i++) {
         const Elf64_Shdr *section = &linker->sections[i];
         linker->places[i] = NOT_LOADED;

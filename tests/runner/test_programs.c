@@ -74,6 +74,10 @@ TEST(calls_in_the_steady_state_touch_no_new_pages) {
     struct rusage before;
     struct rusage after;
     ASSERT_OK(sample_call(&sample, x, 200000, NULL, &error));
+    // AddressSanitizer moves stack frames through a region of its own, which this warms.
+    for (int call = 0; call < 20000; call++) {
+        ASSERT_OK(sample_call(&sample, x, 1, NULL, &error));
+    }
     getrusage(RUSAGE_SELF, &before);
     for (int call = 0; call < 200; call++) {
         ASSERT_OK(sample_call(&sample, x, 200000 - call, NULL, &error));
