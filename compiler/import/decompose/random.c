@@ -127,10 +127,9 @@ static void philox_block(ExprPool *pool, const Expr *key, const Expr *const *cou
     }
 }
 
-TensorList build_philox(Builder *builder, Tensor *state, ElementType type, Integers dims) {
+TensorList build_philox(Builder *builder, Tensor *state, ElementType type, Shape shape) {
     ExprPool *pool = builder->pool;
     int per_block = element_info(type)->bits == 64 ? 2 : 4;
-    Shape shape = build_shape(builder, dims);
     const Expr *address = shape_address(pool, shape, build_indices(builder, shape));
     // A state of two words has the key as the upper half of its counter.
     const Expr *next[3] = {state_word(builder, state, 0)};

@@ -5,6 +5,6 @@
 #include "compiler/import/decompose/builder.h"
 
 // `state` is a vector of 64-bit integers: the key, then the counter. Both return the next state,
-// and then a tensor of this static shape whose elements' bits are random.
+// and then a tensor of this shape whose elements' bits are random.
 TensorList build_threefry(Builder *builder, Tensor *state, ElementType type, Integers dims);
-TensorList build_philox(Builder *builder, Tensor *state, ElementType type, Integers dims);
+TensorList build_philox(Builder *builder, Tensor *state, ElementType type, Shape shape);

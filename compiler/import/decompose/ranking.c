@@ -65,6 +65,23 @@ static Entries move_to_ranks(Builder *builder, Entries entries, Tensor *ranks) {
     return moved;
 }
 
+// For each key, how many of its run are smaller; with `placed`, plus where that run starts.
+static Tensor *count_smaller(Builder *builder, Tensor *keys, const Expr *runs, const Expr *length,
+                             bool placed) {
+    ExprPool *pool = builder->pool;
+    int axis = keys->shape.rank - 1;
+    Shape domain = build_shape_plus(builder, rows_of(builder, keys, runs), length);
+    Shape steps = shape_of(builder->graph, 1, &length);
+    const Expr **at = build_indices(builder, domain);
+    const Expr *start = MULTIPLY(at[axis], length);
+    const Expr *own = in_row(builder, keys, at, ADD(start, at[axis + 1]));
+    const Expr *other = in_row(builder, keys, at, ADD(start, build_steps(builder, steps)[0]));
+    Tensor *counts = graph_reduce(builder->graph, domain, steps, OP_ADD,
+                                  expr_convert(pool, ELEMENT_I32, expr_times(pool, start, placed)),
+                                  expr_convert(pool, ELEMENT_I32, LESS(other, own)));
+    return build_reshape(builder, counts, keys->shape);
+}
+
 // Sorts each run of `length` by counting the keys that go before each. Rows grow to whole runs.
 static Entries sort_runs(Builder *builder, Tensor *keys, const Expr *runs, const Expr *length) {
     ExprPool *pool = builder->pool;
@@ -74,18 +91,16 @@ static Entries sort_runs(Builder *builder, Tensor *keys, const Expr *runs, const
     Entries entries = {graph_map(builder->graph, padded, padded_key(builder, keys, at, at[axis]))};
     entries.places = graph_map(builder->graph, padded, expr_convert(pool, ELEMENT_I32, at[axis]));
 
-    Shape domain = build_shape_plus(builder, rows_of(builder, keys, runs), length);
-    Shape steps = shape_of(builder->graph, 1, &length);
-    at = build_indices(builder, domain);
-    const Expr *step = build_steps(builder, steps)[0];
-    const Expr *start = MULTIPLY(at[axis], length);
-    const Expr *own = in_row(builder, entries.keys, at, ADD(start, at[axis + 1]));
-    const Expr *other = in_row(builder, entries.keys, at, ADD(start, step));
-    const Expr *before = OR(LESS(other, own), AND(EQUAL(other, own), LESS(step, at[axis + 1])));
+    // Counting twice with one comparison is faster than once with three. The second count is over
+    // the first and the positions, which settle ties.
+    Tensor *smaller_keys = count_smaller(builder, entries.keys, runs, length, false);
+    const Expr *tie_breaker =
+        expr_convert(pool, ELEMENT_I32, expr_remainder(pool, at[axis], length));
+    const Expr *distinct =
+        ADD(TIMES(build_read(builder, smaller_keys, at), MAX_COUNTED_LENGTH), tie_breaker);
     Tensor *ranks =
-        graph_reduce(builder->graph, domain, steps, OP_ADD, expr_convert(pool, ELEMENT_I32, start),
-                     expr_convert(pool, ELEMENT_I32, before));
-    return move_to_ranks(builder, entries, build_reshape(builder, ranks, padded));
+        count_smaller(builder, graph_map(builder->graph, padded, distinct), runs, length, true);
+    return move_to_ranks(builder, entries, ranks);
 }
 
 // Merges neighbouring runs of 2^bits. Each key finds by bisection how many of the other run go

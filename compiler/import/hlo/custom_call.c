@@ -137,6 +137,8 @@ static const struct {
     {"shape_assertion", NULL, verify_assertion, translate_assertion},
     {"stablehlo.dynamic_reduce_window", NULL, verify_reduce_window, translate_reduce_window},
     {"stablehlo.dynamic_top_k", NULL, verify_top_k, translate_top_k},
+    {"stablehlo.dynamic_rng_bit_generator", NULL, hlo_verify_bit_generator,
+     hlo_translate_bit_generator},
     {"Sharding", NULL, hlo_verify_identity, hlo_translate_identity},
     {"LayoutConstraint", NULL, hlo_verify_identity, hlo_translate_identity},
     {"annotate_device_placement", NULL, hlo_verify_identity, hlo_translate_identity},

@@ -108,6 +108,9 @@ bool hlo_parse_convolution_layouts(Parser *parser, Attribute *attribute);
 bool hlo_check_reduction(const Operation *op, int count, const Region *body, Integers most);
 TensorList hlo_reduce_windows(Importer *importer, const Operation *op, int count,
                               const Region *body, const Window *windows);
+// A second operand, if there is one, gives the shape.
+bool hlo_verify_bit_generator(const Operation *op);
+TensorList hlo_translate_bit_generator(Importer *importer, const Operation *op);
 bool hlo_check_top_k(const Operation *op, int64_t k);
 // Translates `op` as the operation `name`, whose attributes are the fields of `attributes`. False
 // if croft has no such operation, or the operands and results do not suit it.

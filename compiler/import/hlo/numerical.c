@@ -1,6 +1,7 @@
 // fft, cholesky, triangular_solve and the generators of random numbers.
 #include "compiler/import/decompose/fourier.h"
 #include "compiler/import/decompose/random.h"
+#include "compiler/import/decompose/sizes.h"
 #include "compiler/import/decompose/triangular.h"
 #include "compiler/import/hlo/hlo.h"
 
@@ -114,15 +115,20 @@ static int algorithm_of(const Operation *op) {
     return mlir_choice(op, "rng_algorithm", "DEFAULT THREE_FRY PHILOX");
 }
 
-static bool verify_bit_generator(const Operation *op) {
+bool hlo_verify_bit_generator(const Operation *op) {
     algorithm_of(op);
-    const Type *element = hlo_result(op, 1)->element;
-    REQUIRE(mlir_is_integer(element) || element->number == KIND_FLOAT,
+    const Type *output = op->results.count == 2 ? hlo_result(op, 1) : NULL;
+    REQUIRE(output && output->kind == TYPE_TENSOR && op->operands.count > 0 &&
+                op->operands.count <= 2,
+            "it must take a state, and give a state and a tensor");
+    REQUIRE(mlir_is_integer(output->element) || output->element->number == KIND_FLOAT,
             "its output must hold integers or floats");
-    return hlo_check_result_type(op, 0, hlo_operand(op, 0));
+    CHECK(op->operands.count == 1 || hlo_check_size_vector(op, 1, output->dims.count));
+    return hlo_check_kind(op, 0, NUMBERS) && hlo_check_result_type(op, 0, hlo_operand(op, 0));
 }
 
-static TensorList translate_bit_generator(Importer *importer, const Operation *op) {
+TensorList hlo_translate_bit_generator(Importer *importer, const Operation *op) {
+    Builder *builder = importer->builder;
     const Type *state = hlo_operand(op, 0);
     const Type *output = hlo_result(op, 1);
     int64_t words = state->dims.count == 1 ? state->dims.items[0] : 0;
@@ -130,13 +136,21 @@ static TensorList translate_bit_generator(Importer *importer, const Operation *o
         return importer_unsupported(importer, op, "state %s: use 2 or 3 elements of ui64",
                                     hlo_text(op, state));
     }
-    Shape shape = {0};
-    if (!importer_static_shape(importer, op, 1, &shape)) {
-        return (TensorList){0};
+    bool shape_given = op->operands.count == 2;
+    bool threefry = algorithm_of(op) == THREE_FRY;
+    if (mlir_element_count(output->dims) == DYNAMIC_SIZE && (threefry || !shape_given)) {
+        return importer_unsupported(importer, op,
+                                    "random bits of dynamic shape from this generator: use "
+                                    "jax.random with its default keys");
+    }
+    Tensor *key = importer_tensor(importer, op, 0);
+    if (threefry) {
+        return build_threefry(builder, key, output->element->stored, output->dims);
     }
     // The default is Philox, as on XLA's CPU.
-    return (algorithm_of(op) == THREE_FRY ? build_threefry : build_philox)(
-        importer->builder, importer_tensor(importer, op, 0), output->element->stored, output->dims);
+    Shape shape = shape_given ? build_shape_value(builder, importer_tensor(importer, op, 1))
+                              : build_shape(builder, output->dims);
+    return build_philox(builder, key, output->element->stored, shape);
 }
 
 const OpDefinition HLO_NUMERICAL_OPS[] = {
@@ -144,8 +158,8 @@ const OpDefinition HLO_NUMERICAL_OPS[] = {
      translate_fft},
     {"cholesky", 1, 1, 0, "% ?( , lower = $lower )? :types", verify_cholesky, translate_cholesky},
     {"triangular_solve", 2, 1, 0, NULL, verify_triangular_solve, translate_triangular_solve},
-    {"rng_bit_generator", 1, 2, 0, "% , algorithm = $rng_algorithm :types", verify_bit_generator,
-     translate_bit_generator},
+    {"rng_bit_generator", 1, 2, 0, "% , algorithm = $rng_algorithm :types",
+     hlo_verify_bit_generator, hlo_translate_bit_generator},
     {"rng", 3, 1, 0, "% , distribution = $rng_distribution :types",
      .advice = "it needs a hidden state: pass a key, as jax.random does"},
     {0},

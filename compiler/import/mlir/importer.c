@@ -172,19 +172,6 @@ Tensor *importer_tensor(const Importer *importer, const Operation *op, int opera
     return importer->part && array.imaginary ? array.imaginary : array.real;
 }
 
-bool importer_static_shape(Importer *importer, const Operation *op, int result, Shape *shape) {
-    Integers dims = op->results.items[result]->type->dims;
-    if (mlir_element_count(dims) == DYNAMIC_SIZE) {
-        importer_unsupported(importer, op,
-                             "dynamic shape of %s: use the operation that takes the shape as an "
-                             "operand",
-                             op->name);
-        return false;
-    }
-    *shape = build_shape(importer->builder, dims);
-    return true;
-}
-
 static TensorList move_parts(Importer *importer, const Operation *op) {
     TensorList parts = {0};
     int count = importer_part_count(importer, op->results.items[0]->type);

@@ -37,8 +37,6 @@ Array importer_array(const Importer *importer, const Operation *op, int operand)
 Tensor *importer_tensor(const Importer *importer, const Operation *op, int operand);
 // How many tensors stand for a value of this type.
 int importer_part_count(Importer *importer, const Type *type);
-// The shape that a result is declared with. False, after reporting it, if that is dynamic.
-bool importer_static_shape(Importer *importer, const Operation *op, int result, Shape *shape);
 
 // Translates a region of `op` into the current block, and returns what it yields.
 TensorList importer_region(Importer *importer, const Operation *op, const Region *region,
