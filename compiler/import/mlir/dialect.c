@@ -4,6 +4,7 @@
 
 #include "compiler/import/hlo/hlo.h"
 #include "compiler/import/linalg/linalg.h"
+#include "compiler/import/tosa/tosa.h"
 
 static const OpDefinition *const BUILTIN[] = {MLIR_BUILTIN_OPS, NULL};
 static const OpDefinition *const FUNC[] = {MLIR_FUNC_OPS, NULL};
@@ -18,6 +19,8 @@ static const OpDefinition *const TENSOR[] = {TENSOR_OPS, TENSOR_SHAPE_OPS, LINAL
 static const OpDefinition *const LINALG[] = {LINALG_GENERIC_OPS,     LINALG_NAMED_OPS,
                                              LINALG_ELEMENTWISE_OPS, LINALG_PACKING_OPS,
                                              LINALG_SHAPE_OPS,       NULL};
+static const OpDefinition *const TOSA[] = {TOSA_ELEMENTWISE_OPS, TOSA_WINDOW_OPS, TOSA_MOVEMENT_OPS,
+                                           TOSA_CONTROL_OPS, NULL};
 static const OpDefinition *const SHARDY[] = {SHARDY_OPS, NULL};
 static const OpDefinition *const CHLO[] = {CHLO_ELEMENTWISE_OPS, CHLO_SORTING_OPS, HLO_CONSTANT_OPS,
                                            NULL};
@@ -43,6 +46,7 @@ static const Dialect DIALECTS[] = {
     {"cf", CF},
     {"tensor", TENSOR},
     {"linalg", LINALG},
+    {"tosa", TOSA, TOSA_ATTRIBUTES},
 };
 
 const Dialect *mlir_find_dialect(const char *name) {

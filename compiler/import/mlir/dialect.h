@@ -12,11 +12,12 @@ enum { ANY_COUNT = -1 };
 enum {
     TRAIT_ANY_TYPES = 1,  // it takes tuples and tokens, and not only tensors
     TRAIT_TERMINATOR = 2, // it ends a region
-    TRAIT_CONSTANT = 4,   // its attribute `value` may become a weight
+    TRAIT_CONSTANT = 4,   // its attribute `value` or `values` may become a weight
     TRAIT_FUNCTION = 8,
     TRAIT_MODULE = 16,
     TRAIT_DECLARATION = 32, // it stands in a module, and does not change results
     TRAIT_SCALARS = 64,     // it takes scalars as well as tensors
+    TRAIT_I48 = 128,        // it takes TOSA's i48, which is stored as i64
 };
 
 struct OpDefinition {

@@ -49,6 +49,10 @@ static bool types_are_supported(Importer *importer, const Operation *op, ValueLi
     bool supported = true;
     FOR_EACH (value, values) {
         const Type *type = mlir_unsupported_part((*value)->type);
+        if (mlir_element((*value)->type)->bits == 48 &&
+            !(op->definition->traits & (TRAIT_I48 | TRAIT_FUNCTION))) {
+            type = mlir_element((*value)->type);
+        }
         const char *name = type ? mlir_type_text(importer->arena, type) : NULL;
         if (type && is_news(importer->module, bytes_of_text(name))) {
             importer_unsupported(importer, op,
@@ -190,7 +194,7 @@ static TensorList translate_operation(Importer *importer, const Operation *op) {
     if (!definition || (!definition->translate && !definition->move)) {
         return importer_unsupported(importer, op, "operation %s: %s", op->name,
                                     definition ? definition->advice
-                                               : "croft reads StableHLO, CHLO and MHLO");
+                                               : "docs/dialects.md lists what croft reads");
     }
     bool supported = types_are_supported(importer, op, op->operands);
     supported &= types_are_supported(importer, op, op->results);

@@ -198,7 +198,8 @@ static void parse_form(Parser *parser, Operation *op, bool generic) {
         parse_generic_form(parser, op);
     } else if (!op->definition) {
         parser_fail_at(parser, STATUS_UNSUPPORTED, op->at,
-                       "unsupported operation %s: croft reads StableHLO, CHLO and MHLO", op->name);
+                       "unsupported operation %s: docs/dialects.md lists what croft reads",
+                       op->name);
     } else if (!op->definition->syntax) {
         parser_fail_at(parser, STATUS_INVALID, op->at,
                        "%s has only the generic form, where its name is in quotes", op->name);
@@ -230,7 +231,7 @@ static Operation *parse_operation(Parser *parser) {
     define_results(parser, op, names);
     FOR_EACH (entry, op->attributes) {
         if ((traits & TRAIT_CONSTANT) && entry->value->kind == ATTRIBUTE_DENSE &&
-            strcmp(entry->name, "value") == 0) {
+            mlir_word_number("value values", entry->name) >= 0) {
             PUSH(parser->arena, &parser->module->constants, entry->value);
         }
     }

@@ -39,11 +39,12 @@ static const Type *scalar_named(Parser *parser, const char *name) {
         ElementKind number;
     } FAMILIES[] = {
         {"i", KIND_SIGNED}, {"ui", KIND_UNSIGNED}, {"f", KIND_FLOAT}, {"tf", KIND_FLOAT}};
-    if (strcmp(name, "index") == 0) {
-        Type *index =
+    if (strcmp(name, "index") == 0 || strcmp(name, "i48") == 0) {
+        Type *alias =
             arena_copy(parser->arena, mlir_scalar_type(parser->arena, ELEMENT_I64), sizeof(Type));
-        index->name = name;
-        return index;
+        alias->name = name;
+        alias->bits = strcmp(name, "i48") == 0 ? 48 : alias->bits;
+        return alias;
     }
     name += strncmp(name, "si", 2) == 0;
     ElementType stored = ELEMENT_I1;
@@ -152,6 +153,13 @@ static const Type *parse_dialect_type(Parser *parser, const char *start) {
         Type *token = new_type(parser, TYPE_TOKEN);
         token->name = name;
         return token;
+    }
+    if (strcmp(name, "!tosa.shape") == 0) {
+        parser_expect(parser, "<");
+        int64_t rank = smaller(larger(parse_integer(parser), 0), MAX_ELEMENTS);
+        parser_expect(parser, ">");
+        return mlir_tensor_type(parser->arena, integers_repeat(parser->arena, 1, rank),
+                                scalar_named(parser, "index"));
     }
     const Type *alias = names_find(&parser->aliases, bytes_of_text(name));
     if (!alias && !strchr(name, '.') && parser_peek(parser) != '<') {
