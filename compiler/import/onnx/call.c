@@ -127,6 +127,10 @@ Tensor *call_as_weight(const Call *call, Tensor *tensor) {
 
 bool call_is_zero(const Call *call, Tensor *tensor) {
     const Node *node = tensor->node;
+    if (expr_is(shape_count(call->pool, tensor->shape), 1)) {
+        const Expr *known = build_known_element(call->builder, tensor, 0);
+        return known && expr_is(known, 0);
+    }
     if (!node || node->kind != NODE_WEIGHT || !node->data) {
         return expr_is(
             build_read(call->builder, tensor, build_indices(call->builder, tensor->shape)), 0);
@@ -171,6 +175,13 @@ const Expr *call_size(const Call *call, int number) {
     ExprList sizes = call_sizes(call, number);
     call_require(call, sizes.count == 1, "input %d must have one element", number);
     return sizes.items[0];
+}
+
+const Expr *call_read_count(const Call *call, Tensor *count) {
+    Node *node = graph_node(call->graph, NODE_SIZE);
+    PUSH(call->arena, &node->operands, count);
+    node->symbol = graph_symbol(call->graph, 0, MAX_DYNAMIC_SIZE);
+    return node->symbol;
 }
 
 Integers call_constants(const Call *call, int number, const char *attribute) {
@@ -311,9 +322,14 @@ void call_return_value(Call *call, const Value *value) {
     PUSH(call->arena, &call->results, value);
 }
 
-Value *call_return(Call *call, Tensor *tensor) {
+Value *call_value_of(const Call *call, Tensor *tensor) {
     Value *value = NEW(call->arena, Value);
     value->tensor = tensor;
+    return value;
+}
+
+Value *call_return(Call *call, Tensor *tensor) {
+    Value *value = call_value_of(call, tensor);
     call_return_value(call, value);
     return value;
 }

@@ -85,6 +85,8 @@ ExprList call_sizes(const Call *call, int number);
 const Expr *call_size(const Call *call, int number);
 // The same, where they must be constants; or else the attribute, which older opsets use.
 Integers call_constants(const Call *call, int number, const char *attribute);
+// Reads back a tensor of one element, which the caller knows to be a valid size.
+const Expr *call_read_count(const Call *call, Tensor *count);
 // Whether that input or attribute is there.
 bool call_has(const Call *call, int number, const char *attribute);
 
@@ -107,6 +109,7 @@ const Onnx__Graph *call_graph(const Call *call, const char *name);
 int call_axis(const Call *call, int64_t axis, int rank);
 Integers call_axes(const Call *call, Integers axes, int rank);
 
+Value *call_value_of(const Call *call, Tensor *tensor);
 // Each appends a result. Those that the node does not name are dropped.
 Value *call_return(Call *call, Tensor *tensor);
 Value *call_return_map(Call *call, Shape domain, const Expr *element);

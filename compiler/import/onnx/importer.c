@@ -324,11 +324,11 @@ static void translate_model(Importer *importer, Graph *graph) {
     }
 }
 
-static bool is_over_inputs(const Importer *importer, ExprPool *pool, const Expr *size) {
+bool size_is_over(ExprPool *pool, const Expr *size, int symbols) {
     ExprList parts = {0};
     expr_list_parts(pool, &size, 1, &parts);
     FOR_EACH (part, parts) {
-        if ((*part)->op == OP_SYMBOL && (*part)->value >= importer->input_symbols) {
+        if ((*part)->op == OP_SYMBOL && (*part)->value >= symbols) {
             return false;
         }
     }
@@ -345,7 +345,7 @@ static bool learn_equalities(Importer *importer, const Graph *graph) {
     FOR_EACH (node, graph->body.nodes) {
         const Expr *guard = (*node)->guard;
         if ((*node)->kind != NODE_ASSERT || guard->op != OP_EQUAL ||
-            !is_over_inputs(importer, graph->pool, guard)) {
+            !size_is_over(graph->pool, guard, importer->input_symbols)) {
             continue;
         }
         const Expr *a = known_equal(importer, guard->operands[0]);

@@ -26,6 +26,7 @@ struct Importer {
     Names operators;
     int input_symbols; // the first symbols are the inputs' sizes
     LIST(Equality) equalities;
+    ExprList turns; // the number of the current one, for each loop around the node
     int depth;
     int64_t work_left;
 };
@@ -36,5 +37,7 @@ ValueList importer_subgraph(const Call *call, const Onnx__Graph *graph, ValueLis
 const Expr *importer_simplest_size(const Call *call, const Expr *size);
 // As build_size_value, and simplified like that.
 const Expr *importer_size_value(const Call *call, Tensor *tensor, int64_t address);
+// Whether a size has none but the first `symbols` symbols: those that were made before some point.
+bool size_is_over(ExprPool *pool, const Expr *size, int symbols);
 // Counts towards the limit on what a model may expand to.
 void importer_spend(const Call *call, int64_t work);

@@ -68,7 +68,7 @@ static void translate_product(Call *call) {
         int rank = sides[i]->tensor->shape.rank;
         if (call_integer(call, i ? "transBatchB" : "transBatchA", 0) && rank > 2) {
             Tensor *moved = shape_move_axis(call, sides[i]->tensor, 0, rank - 2);
-            sides[i] = arena_copy(call->arena, &(Value){moved}, sizeof(Value));
+            sides[i] = call_value_of(call, moved);
         }
         if (call_integer(call, i ? "transB" : "transA", 0)) {
             sides[i] = shape_transpose_matrices(call, sides[i]);

@@ -5,16 +5,28 @@
 #include "compiler/import/onnx/call.h"
 
 #define ONNX_FAMILIES(X) \
+    X(ATTENTION)         \
+    X(BRANCH)            \
     X(CONSTANT)          \
     X(CONVOLUTION)       \
     X(ELEMENTWISE)       \
+    X(FUSED_ATTENTION)   \
     X(INDEXING)          \
+    X(LOOP)              \
+    X(LOSS)              \
     X(MATRIX)            \
     X(NORMALIZATION)     \
     X(POOLING)           \
     X(QUANTIZATION)      \
+    X(RANDOM)            \
+    X(RECURRENT)         \
     X(REDUCTION)         \
+    X(RESIZE)            \
+    X(SAMPLING)          \
+    X(SELECTION)         \
+    X(SEQUENCE)          \
     X(SHAPE)             \
+    X(SIGNAL)            \
     X(SLICE)
 
 #define X(family) extern const Operator ONNX_##family##_OPS[];

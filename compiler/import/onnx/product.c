@@ -22,9 +22,27 @@ static const Expr *zero_point(const Call *call, Tensor *zero, Shape result) {
     return expr_convert(call->pool, ELEMENT_I32, broadcast_read(call, zero, result));
 }
 
+// From i8 to ui8 or back, moved by 128. NULL stands for a zero of `type`.
+static Tensor *other_sign(const Call *call, Tensor *tensor, ElementType type) {
+    ExprPool *pool = call->pool;
+    tensor = tensor ? tensor : build_zeros(call->builder, type, (Shape){0});
+    call_require(call, tensor->type == type, "a zero point must have the type of its tensor");
+    const Expr *flipped = BINARY(XOR, own_element(call, tensor), expr_constant(pool, type, 0x80));
+    return graph_map(call->graph, tensor->shape,
+                     expr_bitcast(pool, type == ELEMENT_I8 ? ELEMENT_U8 : ELEMENT_I8, flipped));
+}
+
 Tensor *product_of_integers(const Call *call, const Product *product, Tensor *lhs, Tensor *lhs_zero,
                             Tensor *rhs, Tensor *rhs_zero) {
     ExprPool *pool = call->pool;
+    // A CPU multiplies unsigned bytes by signed ones in one instruction.
+    if (lhs->type == ELEMENT_I8 && rhs->type == ELEMENT_I8) {
+        lhs = other_sign(call, lhs, ELEMENT_I8);
+        lhs_zero = other_sign(call, lhs_zero, ELEMENT_I8);
+    } else if (lhs->type == ELEMENT_U8 && rhs->type == ELEMENT_U8) {
+        rhs = other_sign(call, rhs, ELEMENT_U8);
+        rhs_zero = other_sign(call, rhs_zero, ELEMENT_U8);
+    }
     lhs_zero = lhs_zero && !call_is_zero(call, lhs_zero) ? call_as_weight(call, lhs_zero) : NULL;
     rhs_zero = rhs_zero && !call_is_zero(call, rhs_zero) ? call_as_weight(call, rhs_zero) : NULL;
     const Expr *padding = expr_constant(pool, lhs->type, 0);

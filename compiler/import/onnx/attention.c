@@ -1,0 +1,259 @@
+#include "compiler/import/onnx/attention.h"
+
+#include "compiler/import/decompose/contraction.h"
+#include "compiler/import/onnx/broadcast.h"
+#include "compiler/import/onnx/normalization.h"
+#include "compiler/import/onnx/operators.h"
+#include "compiler/import/onnx/shape.h"
+#include "compiler/import/onnx/slice.h"
+
+Tensor *attention_split_heads(const Call *call, Tensor *tensor, int64_t heads) {
+    ExprPool *pool = call->pool;
+    if (tensor->shape.rank == 4) {
+        return tensor;
+    }
+    call_require(call, tensor->shape.rank == 3 && heads > 0,
+                 "it needs tensors of rank 4, or of rank 3 and the number of heads");
+    const Expr *const *dims = tensor->shape.dims;
+    Shape split = SHAPE(call, dims[0], dims[1], SIZE(heads), DIVIDE(dims[2], SIZE(heads)));
+    return shape_move_axis(call, build_reshape(call->builder, tensor, split), 2, 1);
+}
+
+Tensor *attention_join_heads(const Call *call, Tensor *tensor) {
+    const Expr *const *dims = tensor->shape.dims;
+    Shape joined = SHAPE(call, dims[0], dims[2], expr_multiply(call->pool, dims[1], dims[3]));
+    return build_reshape(call->builder, shape_move_axis(call, tensor, 1, 2), joined);
+}
+
+Tensor *attention_after_past(const Call *call, Tensor *past, Tensor *tensor) {
+    return past ? shape_concatenate(call, (TensorList){(Tensor *[]){past, tensor}, 2}, 2) : tensor;
+}
+
+Shape attention_scores(const Call *call, const Attention *attention) {
+    return build_shape_with(call->builder, attention->query->shape, 3,
+                            attention->key->shape.dims[2]);
+}
+
+static Tensor *for_each_head(const Call *call, Tensor *tensor, const Expr *heads) {
+    ExprPool *pool = call->pool;
+    const Expr *sharing = DIVIDE(heads, tensor->shape.dims[1]);
+    if (heads == tensor->shape.dims[1]) {
+        return tensor;
+    }
+    build_equal_size(call->builder, MULTIPLY(sharing, tensor->shape.dims[1]), heads);
+    Shape domain = build_shape_with(call->builder, tensor->shape, 1, heads);
+    const Expr **position = build_indices(call->builder, domain);
+    position[1] = DIVIDE(position[1], sharing);
+    return build_view(call->builder, tensor, domain, position);
+}
+
+static const Expr *masked(ExprPool *pool, const Attention *attention, const Expr *x) {
+    x = attention->bias ? ADD(x, CONVERT(x->type, attention->bias)) : x;
+    return attention->allowed ? SELECT(attention->allowed, x, CONSTANT(x, -INFINITY)) : x;
+}
+
+// A masked score stays masked.
+static const Expr *capped(const Call *call, const Expr *x) {
+    ExprPool *pool = call->pool;
+    double cap = call_real(call, "softcap", 0);
+    return cap > 0 ? SELECT(IS(x, -INFINITY), x, TIMES(UNARY(TANH, WITH(DIVIDE, x, cap)), cap)) : x;
+}
+
+Tensor *attention_run(const Call *call, Attention *attention) {
+    ExprPool *pool = call->pool;
+    Shape shape = attention_scores(call, attention);
+    Tensor *query = attention->query;
+    ElementType wide = element_widened(query->type);
+    Tensor *key = for_each_head(call, attention->key, shape.dims[1]);
+    Tensor *products =
+        build_contraction(call->builder, (Array){query}, INTEGERS(0, 1, 2, 4), (Array){key},
+                          INTEGERS(0, 1, 3, 4), INTEGERS(0, 1, 2, 3), wide)
+            .real;
+    const Expr *x = build_read(call->builder, products, build_indices(call->builder, shape));
+    double scale = call_real(call, "scale", 0);
+    x = MULTIPLY(x, scale != 0 ? CONSTANT(x, scale)
+                               : OVER(1, UNARY(SQRT, CONVERT(wide, query->shape.dims[3]))));
+    Tensor **stages = attention->stages;
+    stages[0] = graph_map(call->graph, shape, x);
+    for (int i = 1; i < 3; i++) {
+        x = own_element(call, stages[i - 1]);
+        bool masks = (i == 1) == attention->caps_after_bias;
+        stages[i] =
+            graph_map(call->graph, shape, masks ? masked(pool, attention, x) : capped(call, x));
+    }
+    stages[3] = normalization_softmax(call, stages[2], INTEGERS(3), true);
+    Tensor *value = for_each_head(call, attention->value, shape.dims[1]);
+    return build_contraction(call->builder, (Array){stages[3]}, INTEGERS(0, 1, 2, 3),
+                             (Array){value}, INTEGERS(0, 1, 3, 4), INTEGERS(0, 1, 2, 4),
+                             query->type)
+        .real;
+}
+
+// A mask that is shorter than the keys allows none of those beyond it.
+static void apply_mask(const Call *call, Attention *attention, Tensor *mask) {
+    ExprPool *pool = call->pool;
+    Shape scores = attention_scores(call, attention);
+    int last = mask->shape.rank - 1;
+    bool boolean = mask->type == ELEMENT_I1;
+    const Expr *length = mask->shape.dims[last];
+    if (call->opset >= 24 && !expr_is(length, 1)) {
+        mask = slice_pad(call, mask, last, SIZE(0), SUBTRACT(scores.dims[3], length),
+                         expr_float(pool, mask->type, boolean ? 0 : -INFINITY));
+    }
+    *(boolean ? &attention->allowed : &attention->bias) = broadcast_read(call, mask, scores);
+}
+
+// The queries are the last of the keys that count: those of the past, or those that are not
+// padding.
+static const Expr *allowed_keys(const Call *call, Shape scores) {
+    ExprPool *pool = call->pool;
+    const Expr **at = build_indices(call->builder, scores);
+    const Expr *allowed = expr_boolean(pool, true);
+    const Expr *before = call_tensor(call, 4) ? call_tensor(call, 4)->shape.dims[2] : SIZE(0);
+    if (call_tensor(call, 6)) {
+        const Expr *count =
+            CONVERT(ELEMENT_INDEX, broadcast_read_along(call, call_tensor(call, 6), scores, 0));
+        allowed = LESS(at[3], count);
+        before = SUBTRACT(count, scores.dims[2]);
+    }
+    const Expr *own = ADD(at[2], before);
+    int64_t left = call_integer(call, "left_window_size", -1);
+    int64_t right =
+        call_integer(call, "is_causal", 0) ? 0 : call_integer(call, "right_window_size", -1);
+    allowed = left >= 0 ? AND(allowed, LESS_EQUAL(expr_plus(pool, own, -left), at[3])) : allowed;
+    return right >= 0 ? AND(allowed, LESS_EQUAL(at[3], expr_plus(pool, own, right))) : allowed;
+}
+
+static void translate_attention(Call *call) {
+    ExprPool *pool = call->pool;
+    int64_t shared_heads = call_integer(call, "kv_num_heads", 0);
+    Attention attention = {
+        attention_split_heads(call, call_tensor(call, 0), call_integer(call, "q_num_heads", 0))};
+    attention.key =
+        attention_after_past(call, call_ranked(call, 4, 4, 4),
+                             attention_split_heads(call, call_tensor(call, 1), shared_heads));
+    attention.value =
+        attention_after_past(call, call_ranked(call, 5, 4, 4),
+                             attention_split_heads(call, call_tensor(call, 2), shared_heads));
+    if (call_ranked(call, 3, 1, 4)) {
+        apply_mask(call, &attention, call_tensor(call, 3));
+    }
+    const Expr *allowed = allowed_keys(call, attention_scores(call, &attention));
+    attention.allowed = attention.allowed ? AND(attention.allowed, allowed) : allowed;
+    // As opsets 23 and 24 were first published, and as their node tests have it.
+    attention.caps_after_bias = call->opset < 25;
+    Tensor *result = attention_run(call, &attention);
+    call_return(call, call_tensor(call, 0)->shape.rank == 3 ? attention_join_heads(call, result)
+                                                            : result);
+    call_return(call, attention.key);
+    call_return(call, attention.value);
+    int64_t stage = call_integer(call, "qk_matmul_output_mode", 0);
+    call_require(call, stage >= 0 && stage < 4, "qk_matmul_output_mode must be from 0 to 3");
+    call_return(call, build_convert(call->builder, attention.stages[stage], result->type));
+}
+
+Tensor *attention_rotate(const Call *call, Tensor *tensor, Tensor *cosines, Tensor *sines,
+                         Tensor *positions, bool interleaved) {
+    ExprPool *pool = call->pool;
+    Shape shape = tensor->shape;
+    int rank = positions ? 2 : 3;
+    call_require(call, cosines && sines && cosines->shape.rank == rank && sines->shape.rank == rank,
+                 "the tables of cosines and sines must have rank %d", rank);
+    const Expr *pairs =
+        build_equal_shape(call->builder, cosines->shape, sines->shape).dims[rank - 1];
+    const Expr *turned = expr_times(pool, pairs, 2);
+    build_check(call->builder, LESS_EQUAL(turned, shape.dims[3]),
+                "the tables turn {0} features, and a head has {1}",
+                (ExprList){(const Expr *[]){turned, shape.dims[3]}, 2});
+    Shape domain = SHAPE(call, shape.dims[0], shape.dims[1], shape.dims[2],
+                         interleaved ? pairs : SIZE(2), interleaved ? SIZE(2) : pairs);
+    const Expr **at = build_indices(call->builder, domain);
+    const Expr *pair = at[interleaved ? 3 : 4];
+    const Expr *side = at[interleaved ? 4 : 3];
+    Shape angles = SHAPE(call, shape.dims[0], shape.dims[2], pairs);
+    const Expr *const place[] = {at[0], at[2], pair};
+    const Expr *factors[2];
+    for (int i = 0; i < 2; i++) {
+        Tensor *table = i ? sines : cosines;
+        factors[i] = WIDEN(
+            positions
+                ? READ(call, table,
+                       CONVERT(ELEMENT_INDEX,
+                               broadcast_read_at(call, positions, shape_part(angles, 0, 2), place)),
+                       pair)
+                : broadcast_read_at(call, table, angles, place));
+    }
+    const Expr *elements[2];
+    for (int i = 0; i < 2; i++) {
+        const Expr *which = i ? SUBTRACT(SIZE(1), side) : side;
+        const Expr *feature =
+            interleaved ? ADD(expr_times(pool, pair, 2), which) : ADD(MULTIPLY(which, pairs), pair);
+        elements[i] = WIDEN(READ(call, tensor, at[0], at[1], at[2], feature));
+    }
+    const Expr *sine = SELECT(LESS(side, SIZE(1)), NEGATE(factors[1]), factors[1]);
+    const Expr *rotated = ADD(MULTIPLY(elements[0], factors[0]), MULTIPLY(elements[1], sine));
+    Tensor *parts[] = {build_reshape(call->builder,
+                                     graph_map(call->graph, domain, CONVERT(tensor->type, rotated)),
+                                     build_shape_with(call->builder, shape, 3, turned)),
+                       NULL};
+    if (turned == shape.dims[3]) {
+        return parts[0];
+    }
+    parts[1] =
+        slice_along(call, tensor, 3, turned, MAXIMUM(SUBTRACT(shape.dims[3], turned), SIZE(0)));
+    return build_concatenate(call->builder, (TensorList){parts, 2}, 3);
+}
+
+static void return_rotated(Call *call, Tensor *heads, int tables, Tensor *positions) {
+    ExprPool *pool = call->pool;
+    Tensor *halves[2];
+    int64_t turned = call_integer(call, "rotary_embedding_dim", 0);
+    for (int i = 0; i < 2; i++) {
+        halves[i] = call_ranked(call, tables + i, 2, 3);
+        int last = halves[i]->shape.rank - 1;
+        if (turned > 0) {
+            halves[i] = slice_along(call, halves[i], last, SIZE(0),
+                                    MINIMUM(SIZE(turned / 2), halves[i]->shape.dims[last]));
+        }
+    }
+    Tensor *result = attention_rotate(call, heads, halves[0], halves[1], positions,
+                                      call_integer(call, "interleaved", 0));
+    call_return(call, call_tensor(call, 0)->shape.rank == 3 ? attention_join_heads(call, result)
+                                                            : result);
+}
+
+static void translate_rotary(Call *call) {
+    Tensor *heads =
+        attention_split_heads(call, call_tensor(call, 0), call_integer(call, "num_heads", 0));
+    return_rotated(call, heads, 1, call_tensor(call, 3));
+}
+
+// A single position is that of the first time. The tables tell the size of a head.
+static void translate_fused_rotary(Call *call) {
+    ExprPool *pool = call->pool;
+    Tensor *tensor = call_ranked(call, 0, 3, 4);
+    if (call_real(call, "scale", 1) != 1 || call_integer(call, "is_packed_batching", 0)) {
+        call_unsupported(call, "scale or is_packed_batching");
+    }
+    const Expr *count = DIVIDE(tensor->shape.dims[2],
+                               expr_times(pool, call_ranked(call, 2, 2, 2)->shape.dims[1], 2));
+    int64_t stated = call_integer(call, "num_heads", 0);
+    Tensor *heads = attention_split_heads(
+        call, tensor, stated || !expr_is_constant(count) ? stated : count->value);
+    Tensor *positions = call_tensor(call, 1);
+    if (positions->shape.rank < 2) {
+        Shape line = shape_part(heads->shape, 2, 3);
+        const Expr *first = call_scalar(call, 1, NULL);
+        positions =
+            graph_map(call->graph, line,
+                      ADD(first, CONVERT(first->type, build_indices(call->builder, line)[0])));
+    }
+    return_rotated(call, heads, 2, positions);
+}
+
+const Operator ONNX_ATTENTION_OPS[] = {
+    {"Attention", "FFf|tFfi", translate_attention},
+    {"RotaryEmbedding", "FFF|i", translate_rotary},
+    {"com.microsoft.RotaryEmbedding", "FiFF", translate_fused_rotary},
+    {0},
+};

@@ -1,0 +1,188 @@
+// The operator If.
+#include "compiler/import/decompose/sizes.h"
+#include "compiler/import/onnx/broadcast.h"
+#include "compiler/import/onnx/importer.h"
+#include "compiler/import/onnx/operators.h"
+#include "compiler/import/onnx/sequence.h"
+
+typedef struct {
+    Block *block;
+    ValueList outputs;
+    TensorList tensors; // all that are in the outputs
+} Branch;
+
+// Number 0 is the one for false.
+static ValueList translate_branch(const Call *call, int number) {
+    return importer_subgraph(call, call_graph(call, number ? "then_branch" : "else_branch"),
+                             (ValueList){0});
+}
+
+static Branch open_branch(const Call *call, int number) {
+    Block *outer = call->graph->block;
+    Branch branch = {build_enter_block(call->builder, (TensorList){0})};
+    branch.outputs = translate_branch(call, number);
+    call->graph->block = outer;
+    FOR_EACH (each, branch.outputs) {
+        const Sequence *sequence = (*each)->sequence;
+        Tensor *first = sequence ? sequence->stack : (*each)->tensor;
+        if (first) {
+            PUSH(call->arena, &branch.tensors, first);
+        }
+        if (sequence && sequence->inspected) {
+            *sequence->inspected = true;
+        }
+        tensors_append(call->builder, &branch.tensors,
+                       sequence ? sequence->items : (TensorList){0});
+    }
+    return branch;
+}
+
+static bool values_match(const Value *a, const Value *b) {
+    if (a->sequence && b->sequence) {
+        return !a->sequence->stack == !b->sequence->stack &&
+               a->sequence->items.count == b->sequence->items.count;
+    }
+    return !a->sequence && !b->sequence && !a->tensor == !b->tensor;
+}
+
+// Whether the outputs differ in nothing but their sizes and elements.
+static bool branches_match(const Call *call, const Branch *a, const Branch *b) {
+    call_require(call, a->outputs.count == b->outputs.count,
+                 "the branches must have as many outputs");
+    for (int i = 0; i < a->outputs.count; i++) {
+        if (!values_match(a->outputs.items[i], b->outputs.items[i])) {
+            return false;
+        }
+    }
+    for (int i = 0; i < a->tensors.count; i++) {
+        call_require(call, a->tensors.items[i]->type == b->tensors.items[i]->type,
+                     "the branches' outputs must have the same types");
+        if (a->tensors.items[i]->shape.rank != b->tensors.items[i]->shape.rank) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static Node *case_node(const Call *call, const Expr *taken, const Branch *branches) {
+    ExprPool *pool = call->pool;
+    Node *node = graph_node(call->graph, NODE_CASE);
+    node->size = SELECT(taken, SIZE(1), SIZE(0));
+    PUSH(call->arena, &node->blocks, branches[0].block);
+    PUSH(call->arena, &node->blocks, branches[1].block);
+    return node;
+}
+
+// For sizes that the branches themselves find out: they run once just to give those.
+static void measure(const Call *call, const Expr *taken, const Branch *branches, Shape *shapes) {
+    ExprPool *pool = call->pool;
+    Block *outer = call->graph->block;
+    Node *node = case_node(call, taken, branches);
+    for (int i = 0; i < branches[0].tensors.count; i++) {
+        for (int axis = 0; axis < shapes[i].rank; axis++) {
+            for (int side = 0; side < 2 && !shapes[i].dims[axis]; side++) {
+                call->graph->block = branches[side].block;
+                const Expr *size =
+                    CONVERT(ELEMENT_I64, branches[side].tensors.items[i]->shape.dims[axis]);
+                PUSH(call->arena, &branches[side].block->yields,
+                     graph_map(call->graph, (Shape){0}, size));
+            }
+            call->graph->block = outer;
+            if (!shapes[i].dims[axis]) {
+                Tensor *size = node_add_result(call->graph, node, ELEMENT_I64, (Shape){0});
+                shapes[i].dims[axis] = call_read_count(call, size);
+            }
+        }
+    }
+}
+
+// Returns whether all the sizes are known before the branches run. The others are left NULL.
+static bool choose_shapes(const Call *call, const Expr *taken, const Branch *branches, int symbols,
+                          Shape *shapes) {
+    bool known = true;
+    for (int i = 0; i < branches[0].tensors.count; i++) {
+        Shape no = branches[0].tensors.items[i]->shape;
+        Shape yes = branches[1].tensors.items[i]->shape;
+        shapes[i] = shape_of(call->graph, no.rank, no.dims);
+        for (int axis = 0; axis < no.rank; axis++) {
+            const Expr *size = expr_select(call->pool, taken, yes.dims[axis], no.dims[axis]);
+            shapes[i].dims[axis] = size_is_over(call->pool, size, symbols) ? size : NULL;
+            known &= shapes[i].dims[axis] != NULL;
+        }
+    }
+    return known;
+}
+
+static void return_like(Call *call, ValueList like, Tensor *const *tensors) {
+    FOR_EACH (each, like) {
+        const Sequence *model = (*each)->sequence;
+        if (!model) {
+            call_return(call, (*each)->tensor ? *tensors++ : NULL);
+            continue;
+        }
+        Sequence sequence = {model->stack ? *tensors++ : NULL};
+        while (sequence.items.count < model->items.count) {
+            PUSH(call->arena, &sequence.items, *tensors++);
+        }
+        call_return_value(call, sequence_value(call, sequence));
+    }
+}
+
+// PyTorch asks whether a size is 1 to squeeze it, so that a rank depends on a size. Such a graph is
+// compiled for the sizes that are not special, and the others are refused.
+static int usual_branch(const Call *call, const Expr *taken, bool by_sizes) {
+    ExprPool *pool = call->pool;
+    if (!by_sizes) {
+        call_unsupported(call, "branches whose outputs differ in rank, or in a sequence's length");
+    }
+    int number = taken->op == OP_NOT || taken->op == OP_NOT_EQUAL;
+    build_check(call->builder, number ? taken : NOT(taken),
+                "unsupported sizes, for which an output has another rank: fix them with --dim",
+                (ExprList){0});
+    return number;
+}
+
+static void translate_if(Call *call) {
+    ExprPool *pool = call->pool;
+    Tensor *condition = call_tensor(call, 0);
+    call_scalar(call, 0, NULL);
+    const Expr *known = build_known_size(call->builder, condition, 0);
+    if (known && expr_is_constant(known)) {
+        call->results = translate_branch(call, known->value != 0);
+        return;
+    }
+    const Expr *taken = known ? known : LESS(SIZE(0), build_read_back(call->builder, condition, 0));
+    int symbols = call->graph->symbol_count;
+    Branch branches[2];
+    for (int side = 0; side < 2; side++) {
+        branches[side] = open_branch(call, side);
+    }
+    if (!branches_match(call, &branches[0], &branches[1])) {
+        call->results = translate_branch(call, usual_branch(call, taken, known != NULL));
+        return;
+    }
+    Shape *shapes = NEW_ARRAY(call->arena, Shape, branches[0].tensors.count);
+    if (!choose_shapes(call, taken, branches, symbols, shapes)) {
+        measure(call, taken, branches, shapes);
+        for (int side = 0; side < 2; side++) {
+            branches[side] = open_branch(call, side);
+        }
+    }
+    Block *outer = call->graph->block;
+    Node *node = case_node(call, taken, branches);
+    for (int i = 0; i < branches[0].tensors.count; i++) {
+        for (int side = 0; side < 2; side++) {
+            call->graph->block = branches[side].block;
+            PUSH(call->arena, &branches[side].block->yields,
+                 build_conform(call->builder, branches[side].tensors.items[i], shapes[i]));
+        }
+        node_add_result(call->graph, node, branches[0].tensors.items[i]->type, shapes[i]);
+    }
+    call->graph->block = outer;
+    return_like(call, branches[0].outputs, node->results.items);
+}
+
+const Operator ONNX_BRANCH_OPS[] = {
+    {"If", "B", translate_if},
+    {0},
+};

@@ -1,0 +1,274 @@
+// The forms of attention that ONNX Runtime's optimiser and Optimum write.
+#include "compiler/import/onnx/attention.h"
+#include "compiler/import/onnx/broadcast.h"
+#include "compiler/import/onnx/operators.h"
+#include "compiler/import/onnx/product.h"
+#include "compiler/import/onnx/quantization.h"
+#include "compiler/import/onnx/shape.h"
+#include "compiler/import/onnx/slice.h"
+
+// Refuses the attributes in `names`, which ends in NULL, and the inputs from `first_input` on.
+static void refuse(const Call *call, const char *const *names, int first_input) {
+    for (; *names; names++) {
+        if (call_integer(call, *names, 0) > 0) {
+            call_unsupported(call, "attribute %s", *names);
+        }
+    }
+    for (int i = first_input; i < call->inputs.count; i++) {
+        if (call_value(call, i)) {
+            call_unsupported(call, "input %d", i);
+        }
+    }
+}
+
+// A vector has the end of each batch's keys, and may go on with their starts. Any other mask has a
+// flag for each key, or for each query and key.
+static const Expr *is_unmasked(const Call *call, Tensor *mask, Shape scores) {
+    ExprPool *pool = call->pool;
+    const Expr **at = build_indices(call->builder, scores);
+    if (mask->shape.rank > 3 || mask->shape.rank == 0) {
+        call_unsupported(call, "mask of rank %d", mask->shape.rank);
+    }
+    if (mask->shape.rank > 1) {
+        while (mask->shape.rank < 4) {
+            mask = shape_unsqueeze(call, mask, 1);
+        }
+        return ABOVE(broadcast_read(call, mask, scores), 0);
+    }
+    const Expr *sizes[] = {mask->shape.dims[0], scores.dims[0]};
+    const Expr *plain = EQUAL(sizes[0], sizes[1]);
+    build_check(call->builder, OR(plain, EQUAL(sizes[0], expr_times(pool, sizes[1], 2))),
+                "a mask of {0} entries does not fit a batch of {1}", (ExprList){sizes, 2});
+    const Expr *key = CONVERT(mask->type, at[3]);
+    const Expr *started = LESS_EQUAL(READ(call, mask, ADD(at[0], sizes[1])), key);
+    return AND(LESS(key, READ(call, mask, at[0])), OR(plain, started));
+}
+
+// A masked key only has a large number taken from its score, as in the models that these replace.
+static Tensor *run_masked(const Call *call, Attention *attention, Tensor *mask, Tensor *bias) {
+    ExprPool *pool = call->pool;
+    Shape scores = attention_scores(call, attention);
+    ElementType wide = element_widened(attention->query->type);
+    const Expr **at = build_indices(call->builder, scores);
+    attention->bias = bias ? CONVERT(wide, broadcast_read(call, bias, scores)) : NULL;
+    if (mask) {
+        const Expr *penalty =
+            SELECT(is_unmasked(call, mask, scores), expr_float(pool, wide, 0),
+                   expr_float(pool, wide, call_real(call, "mask_filter_value", -10000)));
+        attention->bias = attention->bias ? ADD(attention->bias, penalty) : penalty;
+    }
+    if (call_integer(call, "unidirectional", 0)) {
+        attention->allowed =
+            LESS_EQUAL(at[3], ADD(at[2], SUBTRACT(scores.dims[3], scores.dims[2])));
+    }
+    return attention_join_heads(call, attention_run(call, attention));
+}
+
+// Each of the three projections is a product of its own, so that each can have its own layout.
+static void return_self_attention(Call *call, Tensor *const *projections, Tensor *mask,
+                                  Tensor *past, Tensor *bias) {
+    ExprPool *pool = call->pool;
+    int64_t heads = call_integer(call, "num_heads", 0);
+    Tensor *parts[3];
+    for (int i = 0; i < 3; i++) {
+        parts[i] = attention_split_heads(call, projections[i], heads);
+        if (i > 0 && past) {
+            parts[i] = attention_after_past(call, shape_take(call, past, 0, SIZE(i - 1)), parts[i]);
+        }
+    }
+    call_return(call, run_masked(call, &(Attention){parts[0], parts[1], parts[2]}, mask, bias));
+    if (call_wants(call, 1)) {
+        parts[1] = shape_unsqueeze(call, parts[1], 0);
+        parts[2] = shape_unsqueeze(call, parts[2], 0);
+        call_return(call, shape_concatenate(call, (TensorList){parts + 1, 2}, 0));
+    }
+}
+
+static ExprList projection_sizes(const Call *call, const Expr *total) {
+    Shape sizes = build_shape(call->builder, call_integers(call, "qkv_hidden_sizes", 3, 0, 0));
+    for (int i = 0; i < 3 && !call_attribute(call, "qkv_hidden_sizes"); i++) {
+        sizes.dims[i] = expr_divide(call->pool, total, expr_size(call->pool, 3));
+    }
+    return (ExprList){sizes.dims, 3};
+}
+
+static void translate_self_attention(Call *call) {
+    refuse(call, (const char *[]){"do_rotary", "past_present_share_buffer", NULL}, 6);
+    Tensor *input = call_ranked(call, 0, 3, 3);
+    Tensor *weights = call_ranked(call, 1, 2, 2);
+    ExprList sizes = projection_sizes(call, weights->shape.dims[1]);
+    TensorList columns = slice_apart(call, weights, 1, sizes);
+    TensorList biases = call_ranked(call, 2, 1, 1)
+                            ? slice_apart(call, call_tensor(call, 2), 0, sizes)
+                            : (TensorList){0};
+    Product product = product_of_matrices(2);
+    for (int i = 0; i < 3; i++) {
+        Tensor *sums = product_of_values(call, &product, call_value(call, 0),
+                                         call_value_of(call, columns.items[i]));
+        sums = broadcast_apply(call, OP_ADD, sums, biases.count ? biases.items[i] : NULL);
+        columns.items[i] = build_convert(call->builder, sums, input->type);
+    }
+    return_self_attention(call, columns.items, call_tensor(call, 3), call_ranked(call, 4, 5, 5),
+                          call_tensor(call, 5));
+}
+
+static void translate_quantized_attention(Call *call) {
+    refuse(call, (const char *[]){"do_rotary", "past_present_share_buffer", NULL}, 9);
+    call_ranked(call, 0, 3, 3);
+    call_ranked(call, 1, 2, 2);
+    Product product = product_of_matrices(2);
+    const Value *input = quantization_input(call, 0, 3, 6, -1);
+    Tensor *sums = product_of_values(call, &product, input, quantization_input(call, 1, 4, 7, -1));
+    sums = build_convert(call->builder, broadcast_apply(call, OP_ADD, sums, call_tensor(call, 2)),
+                         input->tensor->type);
+    TensorList parts = slice_apart(call, sums, 2, projection_sizes(call, sums->shape.dims[2]));
+    return_self_attention(call, parts.items, call_tensor(call, 5), call_ranked(call, 8, 5, 5),
+                          NULL);
+}
+
+static void translate_multi_head(Call *call) {
+    ExprPool *pool = call->pool;
+    refuse(call, (const char *[]){NULL}, 8);
+    Tensor *bias = call_ranked(call, 3, 1, 1);
+    const Expr *start = SIZE(0);
+    Tensor *parts[3];
+    for (int i = 0; i < 3; i++) {
+        Tensor *tensor = call_tensor(call, i);
+        if (!tensor || tensor->shape.rank == 5) {
+            call_unsupported(call, "packed query, key and value");
+        }
+        if (bias && tensor->shape.rank == 3) {
+            tensor = broadcast_apply(call, OP_ADD, tensor,
+                                     slice_along(call, bias, 0, start, tensor->shape.dims[2]));
+            start = ADD(start, tensor->shape.dims[2]);
+        }
+        parts[i] = attention_split_heads(call, tensor, call_integer(call, "num_heads", 0));
+        parts[i] =
+            i ? attention_after_past(call, call_ranked(call, 5 + i, 4, 4), parts[i]) : parts[i];
+    }
+    call_return(call, run_masked(call, &(Attention){parts[0], parts[1], parts[2]},
+                                 call_tensor(call, 4), call_tensor(call, 5)));
+    call_return(call, parts[1]);
+    call_return(call, parts[2]);
+}
+
+enum {
+    GROUPED_PAST = 3,
+    GROUPED_LAST_KEYS = 5,
+    GROUPED_TOTAL,
+    GROUPED_COSINES,
+    GROUPED_SINES,
+    GROUPED_POSITIONS,
+    GROUPED_BIAS
+};
+
+static void split_grouped(const Call *call, Tensor **parts) {
+    ExprPool *pool = call->pool;
+    int64_t counts[] = {call_integer(call, "num_heads", 0), call_integer(call, "kv_num_heads", 0)};
+    call_require(call, counts[0] > 0 && counts[1] > 0, "the numbers of heads must be positive");
+    if (call_tensor(call, 1) && call_tensor(call, 2)) {
+        for (int i = 0; i < 3; i++) {
+            parts[i] = attention_split_heads(call, call_ranked(call, i, 3, 3), counts[i > 0]);
+        }
+        return;
+    }
+    Tensor *packed =
+        attention_split_heads(call, call_ranked(call, 0, 3, 3), counts[0] + (2 * counts[1]));
+    TensorList apart = slice_apart(
+        call, packed, 1,
+        (ExprList){(const Expr *[]){SIZE(counts[0]), SIZE(counts[1]), SIZE(counts[1])}, 3});
+    for (int i = 0; i < 3; i++) {
+        parts[i] = apart.items[i];
+    }
+}
+
+// For each batch, how many keys of the past count. A first prompt has none, and is padded at its
+// end.
+static Tensor *past_lengths(const Call *call, Shape query, const Expr *total) {
+    ExprPool *pool = call->pool;
+    Shape batch = shape_part(query, 0, 1);
+    const Expr *last = own_element(
+        call, build_reshape(call->builder, call_tensor(call, GROUPED_LAST_KEYS), batch));
+    const Expr *length = SUBTRACT(PLUS(last, 1), CONVERT(last->type, query.dims[2]));
+    return graph_map(
+        call->graph, batch,
+        SELECT(EQUAL(query.dims[2], total), CONSTANT(last, 0), WITH(MAXIMUM, length, 0)));
+}
+
+// A cache that has room keeps its size, and one that has not grows to the total.
+static Tensor *updated_cache(const Call *call, Tensor *past, Tensor *fresh, Tensor *lengths,
+                             const Expr *total) {
+    ExprPool *pool = call->pool;
+    if (!past) {
+        return fresh;
+    }
+    past = build_conform(call->builder, past,
+                         build_shape_with(call->builder, fresh->shape, 2, past->shape.dims[2]));
+    Shape domain =
+        build_shape_with(call->builder, fresh->shape, 2, MAXIMUM(total, past->shape.dims[2]));
+    const Expr **at = build_indices(call->builder, domain);
+    const Expr *offset = SUBTRACT(at[2], CONVERT(ELEMENT_INDEX, READ(call, lengths, at[0])));
+    const Expr *old = build_read(call->builder, past, at);
+    const Expr *kept = SELECT(LESS(offset, SIZE(0)), old, CONSTANT(old, 0));
+    return graph_map(call->graph, domain,
+                     SELECT(expr_within(pool, offset, fresh->shape.dims[2]),
+                            READ(call, fresh, at[0], at[1], offset, at[3]), kept));
+}
+
+static void translate_grouped(Call *call) {
+    ExprPool *pool = call->pool;
+    refuse(call,
+           (const char *[]){"smooth_softmax", "sliding_window_cache", "kv_cache_bit_width", NULL},
+           GROUPED_BIAS + 1);
+    call_require(call, call_tensor(call, GROUPED_LAST_KEYS), "input %d is missing",
+                 GROUPED_LAST_KEYS);
+    Tensor *parts[3];
+    split_grouped(call, parts);
+    const Expr *total = MAXIMUM(call_size(call, GROUPED_TOTAL), SIZE(0));
+    Tensor *lengths = past_lengths(call, parts[0]->shape, total);
+    Shape times = SHAPE(call, parts[0]->shape.dims[0], parts[0]->shape.dims[2]);
+    const Expr **own = build_indices(call->builder, times);
+    Tensor *places = graph_map(call->graph, times,
+                               ADD(READ(call, lengths, own[0]), CONVERT(lengths->type, own[1])));
+    Tensor *given = call_tensor(call, GROUPED_POSITIONS);
+    for (int i = 0; i < 2 && call_integer(call, "do_rotary", 0); i++) {
+        parts[i] = attention_rotate(call, parts[i], call_tensor(call, GROUPED_COSINES),
+                                    call_tensor(call, GROUPED_SINES), given ? given : places,
+                                    call_integer(call, "rotary_interleaved", 0));
+    }
+    for (int i = 1; i < 3; i++) {
+        parts[i] = updated_cache(call, call_ranked(call, GROUPED_PAST + i - 1, 4, 4), parts[i],
+                                 lengths, total);
+    }
+    Attention attention = {parts[0], parts[1], parts[2]};
+    Shape scores = attention_scores(call, &attention);
+    const Expr **at = build_indices(call->builder, scores);
+    const Expr *key = CONVERT(lengths->type, at[3]);
+    const Expr *place = READ(call, places, at[0], at[2]);
+    Tensor *last =
+        build_reshape(call->builder, call_tensor(call, GROUPED_LAST_KEYS), lengths->shape);
+    attention.allowed =
+        LESS_EQUAL(key, call_integer(call, "causal", 1) ? MINIMUM(place, READ(call, last, at[0]))
+                                                        : READ(call, last, at[0]));
+    int64_t window = call_integer(call, "local_window_size", -1);
+    attention.allowed = window > 0
+                            ? AND(attention.allowed, BELOW(SUBTRACT(place, key), (double)window))
+                            : attention.allowed;
+    Tensor *bias = call_ranked(call, GROUPED_BIAS, 4, 4);
+    if (bias) {
+        bias = slice_pad(call, bias, 3, SIZE(0), SUBTRACT(scores.dims[3], bias->shape.dims[3]),
+                         expr_constant(pool, bias->type, 0));
+        attention.bias = broadcast_read(call, bias, scores);
+    }
+    call_return(call, attention_join_heads(call, attention_run(call, &attention)));
+    call_return(call, parts[1]);
+    call_return(call, parts[2]);
+}
+
+const Operator ONNX_FUSED_ATTENTION_OPS[] = {
+    {"com.microsoft.Attention", "FF|FiFFv", translate_self_attention},
+    {"com.microsoft.GroupQueryAttention", "F|FFFFiiFFiFv*", translate_grouped},
+    {"com.microsoft.MultiHeadAttention", "F|FFFiFFFv*", translate_multi_head},
+    {"com.microsoft.QAttention", "iiFFF|iiiF", translate_quantized_attention},
+    {0},
+};

@@ -1,0 +1,239 @@
+#include "compiler/import/onnx/sequence.h"
+
+#include "compiler/import/onnx/broadcast.h"
+#include "compiler/import/onnx/importer.h"
+#include "compiler/import/onnx/operators.h"
+#include "compiler/import/onnx/shape.h"
+#include "compiler/import/onnx/slice.h"
+
+const Value *sequence_value(const Call *call, Sequence sequence) {
+    Value *value = NEW(call->arena, Value);
+    value->sequence = arena_copy(call->arena, &sequence, sizeof sequence);
+    return value;
+}
+
+static const Sequence *inspect(const Call *call, int input) {
+    const Sequence *sequence = call_value(call, input)->sequence;
+    if (sequence->inspected) {
+        *sequence->inspected = true;
+    }
+    return sequence;
+}
+
+static const Expr *length_of(const Call *call, const Sequence *sequence) {
+    const Expr *stacked =
+        sequence->stack ? sequence->stack->shape.dims[0] : expr_size(call->pool, 0);
+    return expr_plus(call->pool, stacked, sequence->items.count);
+}
+
+Tensor *sequence_stack(const Call *call, const Sequence *sequence) {
+    TensorList parts =
+        sequence->stack ? tensors_of(call->builder, sequence->stack) : (TensorList){0};
+    FOR_EACH (item, sequence->items) {
+        PUSH(call->arena, &parts, shape_unsqueeze(call, *item, 0));
+    }
+    return parts.count ? shape_concatenate(call, parts, 0) : NULL;
+}
+
+// The elements, in a new list. The length must be static.
+static TensorList elements_of(const Call *call, const Sequence *sequence) {
+    const Expr *length = length_of(call, sequence);
+    if (!expr_is_constant(length)) {
+        call_unsupported(call, "sequence of dynamic length, for this op");
+    }
+    importer_spend(call, length->value);
+    TensorList elements = {0};
+    while (elements.count < length->value - sequence->items.count) {
+        PUSH(call->arena, &elements,
+             shape_take(call, sequence->stack, 0, expr_size(call->pool, elements.count)));
+    }
+    tensors_append(call->builder, &elements, sequence->items);
+    return elements;
+}
+
+static void return_items(Call *call, TensorList items) {
+    call_return_value(call, sequence_value(call, (Sequence){.items = items}));
+}
+
+static void translate_construct(Call *call) {
+    TensorList items = {0};
+    FOR_EACH (input, call->inputs) {
+        call_require(call, *input, "an input is missing");
+        PUSH(call->arena, &items, (*input)->tensor);
+    }
+    return_items(call, items);
+}
+
+// The position in an input, from 0 to `last`, or else `last`.
+static int constant_position(const Call *call, int input, int count, int last) {
+    Integers given = call_constants(call, input, NULL);
+    int64_t position = given.count ? given.items[0] : last;
+    position += position < 0 ? count : 0;
+    call_require(call, position >= 0 && position <= last, "the position is outside the sequence");
+    return (int)position;
+}
+
+static void translate_insert(Call *call) {
+    if (!call_value(call, 2)) {
+        Sequence longer = *call_value(call, 0)->sequence;
+        importer_spend(call, longer.items.count / 64);
+        longer.items = (TensorList){0};
+        tensors_append(call->builder, &longer.items, call_value(call, 0)->sequence->items);
+        PUSH(call->arena, &longer.items, call_tensor(call, 1));
+        call_return_value(call, sequence_value(call, longer));
+        return;
+    }
+    TensorList old = elements_of(call, inspect(call, 0));
+    int position = constant_position(call, 2, old.count, old.count);
+    TensorList items = {0};
+    tensors_append(call->builder, &items, tensors_range(old, 0, position));
+    PUSH(call->arena, &items, call_tensor(call, 1));
+    tensors_append(call->builder, &items, tensors_range(old, position, old.count - position));
+    return_items(call, items);
+}
+
+static void translate_erase(Call *call) {
+    TensorList old = elements_of(call, inspect(call, 0));
+    int position = constant_position(call, 1, old.count, old.count - 1);
+    TensorList items = {0};
+    tensors_append(call->builder, &items, tensors_range(old, 0, position));
+    tensors_append(call->builder, &items,
+                   tensors_range(old, position + 1, old.count - position - 1));
+    return_items(call, items);
+}
+
+static void translate_at(Call *call) {
+    ExprPool *pool = call->pool;
+    const Sequence *sequence = inspect(call, 0);
+    const Expr *length = length_of(call, sequence);
+    const Expr *given = call_size(call, 1);
+    const Expr *position = SELECT(LESS(given, SIZE(0)), ADD(given, length), given);
+    call_require(call, !expr_is(length, 0), "the sequence is empty");
+    build_check(call->builder, expr_within(pool, position, length),
+                "position {0} is outside a sequence of {1}",
+                (ExprList){(const Expr *[]){given, length}, 2});
+    const Expr *item = SUBTRACT(position, expr_plus(pool, length, -sequence->items.count));
+    if (expr_is_constant(item) && item->value >= 0 && item->value < sequence->items.count) {
+        call_return(call, sequence->items.items[item->value]);
+    } else {
+        call_return(call, shape_take(call, sequence_stack(call, sequence), 0, position));
+    }
+}
+
+static void translate_length(Call *call) {
+    call_return_map(call, (Shape){0},
+                    expr_convert(call->pool, ELEMENT_I64, length_of(call, inspect(call, 0))));
+}
+
+static void translate_split(Call *call) {
+    ExprPool *pool = call->pool;
+    Tensor *tensor = call_tensor(call, 0);
+    Tensor *split = call_ranked(call, 1, 0, 1);
+    int axis = call_axis(call, call_integer(call, "axis", 0), tensor->shape.rank);
+    const Expr *size = tensor->shape.dims[axis];
+    ExprList sizes = call_sizes(call, 1);
+    if (!split || (split->shape.rank == 0 && expr_is(sizes.items[0], 1))) {
+        Tensor *stack = shape_move_axis(call, tensor, axis, 0);
+        stack = split || call_integer(call, "keepdims", 1) ? shape_unsqueeze(call, stack, axis + 1)
+                                                           : stack;
+        call_return_value(call, sequence_value(call, (Sequence){stack}));
+        return;
+    }
+    if (split->shape.rank == 0) {
+        const Expr *part = sizes.items[0];
+        if (!expr_is_constant(part) || !expr_is_constant(size)) {
+            call_unsupported(call, "split into a dynamic number of parts that are longer than 1");
+        }
+        call_require(call, part->value > 0, "a part's size must be positive");
+        importer_spend(call, size->value / part->value);
+        sizes.count = 0;
+        for (int64_t start = 0; start < size->value; start += part->value) {
+            PUSH(call->arena, &sizes, MINIMUM(part, SIZE(size->value - start)));
+        }
+    }
+    return_items(call, slice_apart(call, tensor, axis, sizes));
+}
+
+static void translate_concat(Call *call) {
+    ExprPool *pool = call->pool;
+    const Sequence *sequence = inspect(call, 0);
+    int64_t given = call_integer(call, "axis", 0);
+    if (call_integer(call, "new_axis", 0)) {
+        Tensor *stack = sequence_stack(call, sequence);
+        call_require(call, stack, "the sequence is empty");
+        call_return(call,
+                    shape_move_axis(call, stack, 0, call_axis(call, given, stack->shape.rank)));
+        return;
+    }
+    TensorList parts = {0};
+    if (sequence->stack) {
+        int axis = call_axis(call, given, sequence->stack->shape.rank - 1);
+        Tensor *moved = shape_move_axis(call, sequence->stack, 0, axis);
+        Shape shape = build_shape_without(call->builder, moved->shape, axis);
+        shape.dims[axis] = MULTIPLY(shape.dims[axis], moved->shape.dims[axis]);
+        PUSH(call->arena, &parts, build_reshape(call->builder, moved, shape));
+    }
+    tensors_append(call->builder, &parts, sequence->items);
+    call_return(call, shape_concatenate(call, parts, given));
+}
+
+static void translate_map(Call *call) {
+    const Onnx__Graph *body = call_graph(call, "body");
+    TensorList *inputs = NEW_ARRAY(call->arena, TensorList, call->inputs.count);
+    for (int i = 0; i < call->inputs.count; i++) {
+        call_require(call, call_value(call, i), "an input is missing");
+        if (call_value(call, i)->sequence) {
+            inputs[i] = elements_of(call, inspect(call, i));
+            call_require(call, inputs[i].count == inputs[0].count,
+                         "the sequences must have one length");
+        }
+    }
+    TensorList *outputs = NEW_ARRAY(call->arena, TensorList, body->n_outputs);
+    for (int turn = 0; turn < inputs[0].count; turn++) {
+        ValueList arguments = {0};
+        for (int i = 0; i < call->inputs.count; i++) {
+            PUSH(call->arena, &arguments,
+                 inputs[i].count ? call_value_of(call, inputs[i].items[turn])
+                                 : call_value(call, i));
+        }
+        ValueList results = importer_subgraph(call, body, arguments);
+        for (int i = 0; i < results.count; i++) {
+            call_require(call, results.items[i]->tensor, "its body must give tensors");
+            PUSH(call->arena, &outputs[i], results.items[i]->tensor);
+        }
+    }
+    for (size_t i = 0; i < body->n_outputs; i++) {
+        return_items(call, outputs[i]);
+    }
+}
+
+static bool has_element(const Call *call) {
+    const Value *value = call_value(call, 0);
+    return value && (value->tensor || value->sequence);
+}
+
+// The variant says whether it must have an element.
+static void translate_optional(Call *call) {
+    call_require(call, has_element(call) || !call->variant, "the optional is empty");
+    call_return_value(call, has_element(call) ? call_value(call, 0) : call_value_of(call, NULL));
+}
+
+static void translate_has_element(Call *call) {
+    call_return_map(call, (Shape){0}, expr_boolean(call->pool, has_element(call)));
+}
+
+const Operator ONNX_SEQUENCE_OPS[] = {
+    {"ConcatFromSequence", "s", translate_concat},
+    {"Optional", "|v", translate_optional, false},
+    {"OptionalGetElement", "v", translate_optional, true},
+    {"OptionalHasElement", "|v", translate_has_element},
+    {"SequenceAt", "si", translate_at},
+    {"SequenceConstruct", "T*", translate_construct},
+    {"SequenceEmpty", "", translate_construct},
+    {"SequenceErase", "s|i", translate_erase},
+    {"SequenceInsert", "sT|i", translate_insert},
+    {"SequenceLength", "s", translate_length},
+    {"SequenceMap", "s|v*", translate_map},
+    {"SplitToSequence", "T|i", translate_split},
+    {0},
+};

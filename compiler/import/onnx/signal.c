@@ -1,0 +1,159 @@
+// Fourier transforms, and the windows and filters that go with them.
+#include "compiler/import/decompose/fourier.h"
+#include "compiler/import/decompose/sizes.h"
+#include "compiler/import/onnx/broadcast.h"
+#include "compiler/import/onnx/operators.h"
+#include "compiler/import/onnx/shape.h"
+#include "compiler/import/onnx/slice.h"
+
+// Its last axis holds the real part, and perhaps the imaginary one.
+static Array split_parts(const Call *call, Tensor *tensor) {
+    int last = tensor->shape.rank - 1;
+    const Expr *parts = tensor->shape.dims[last];
+    call_require(call, expr_is(parts, 1) || expr_is(parts, 2), "the last size must be 1 or 2");
+    tensor = build_convert(call->builder, tensor, element_widened(tensor->type));
+    return parts->value == 2 ? build_split_pairs(call->builder, tensor)
+                             : (Array){shape_take(call, tensor, last, expr_size(call->pool, 0))};
+}
+
+// Cuts the axis off at `length`, or fills it up with zeros.
+static Array with_length(const Call *call, Array array, int axis, int64_t length) {
+    ExprPool *pool = call->pool;
+    Tensor **parts[] = {&array.real, &array.imaginary};
+    for (int i = 0; i < 2 && *parts[i]; i++) {
+        Tensor *part = *parts[i];
+        *parts[i] =
+            slice_pad(call, part, axis, SIZE(0), SUBTRACT(SIZE(length), part->shape.dims[axis]),
+                      expr_constant(pool, part->type, 0));
+    }
+    return array;
+}
+
+static int64_t static_length(const Call *call, const Expr *length) {
+    if (!expr_is_constant(length)) {
+        call_unsupported(call, "transform of dynamic length: fix it with --dim");
+    }
+    call_require(call, length->value > 0 && length->value <= INT32_MAX,
+                 "the length is out of range");
+    return length->value;
+}
+
+static void return_transform(Call *call, Array array, int axis, int64_t length, bool one_sided) {
+    array = build_fourier(call->builder, with_length(call, array, axis, length), axis, length,
+                          call_integer(call, "inverse", 0));
+    array = one_sided ? with_length(call, array, axis, (length / 2) + 1) : array;
+    call_return(call, build_convert(call->builder, build_join_pairs(call->builder, array),
+                                    call_tensor(call, 0)->type));
+}
+
+static void translate_transform(Call *call) {
+    ExprPool *pool = call->pool;
+    Tensor *tensor = call_ranked(call, 0, 2, MAX_RANK - 2);
+    Integers given = call_constants(call, 2, NULL);
+    int axis = call_axis(
+        call, given.count ? given.items[0] : call_integer(call, "axis", call->opset < 20 ? 1 : -2),
+        tensor->shape.rank);
+    call_require(call, axis < tensor->shape.rank - 1, "the last axis holds the parts of a number");
+    Array array = split_parts(call, tensor);
+    bool one_sided = call_integer(call, "onesided", 0);
+    bool to_real = one_sided && call_integer(call, "inverse", 0);
+    const Expr *size = tensor->shape.dims[axis];
+    size = to_real ? expr_times(pool, expr_plus(pool, size, -1), 2) : size;
+    int64_t length = static_length(call, call_value(call, 1) ? call_size(call, 1) : size);
+    if (!to_real) {
+        return_transform(call, array, axis, length, one_sided);
+        return;
+    }
+    call_require(call, array.imaginary, "the input must be complex");
+    Tensor *real = build_inverse_real_fourier(
+        call->builder, with_length(call, array, axis, (length / 2) + 1), axis, length);
+    call_return(call, build_convert(call->builder, shape_unsqueeze(call, real, real->shape.rank),
+                                    tensor->type));
+}
+
+static void translate_short_time(Call *call) {
+    ExprPool *pool = call->pool;
+    Tensor *signal = call_ranked(call, 0, 2, 3);
+    Array array =
+        split_parts(call, signal->shape.rank == 2 ? shape_unsqueeze(call, signal, 2) : signal);
+    Tensor *window = call_ranked(call, 2, 1, 1);
+    call_require(call, window || call_value(call, 3), "it needs a window or a frame length");
+    int64_t length = static_length(call, window ? window->shape.dims[0] : call_size(call, 3));
+    const Expr *step = call_size(call, 1);
+    build_check(call->builder, LESS(SIZE(0), step), "the frame step must be positive",
+                (ExprList){0});
+    const Expr *frames =
+        expr_plus(pool, DIVIDE(expr_plus(pool, signal->shape.dims[1], -length), step), 1);
+    Shape domain = SHAPE(call, signal->shape.dims[0], MAXIMUM(frames, SIZE(0)), SIZE(length));
+    const Expr **at = build_indices(call->builder, domain);
+    Number sample = build_read_array(call->builder, array,
+                                     (const Expr *[]){at[0], ADD(MULTIPLY(at[1], step), at[2])});
+    if (window) {
+        const Expr *factor = broadcast_read_along(call, window, domain, 2);
+        sample = (Number){MULTIPLY(sample.real, factor),
+                          sample.imaginary ? MULTIPLY(sample.imaginary, factor) : NULL};
+    }
+    return_transform(call, build_map_array(call->builder, domain, sample), 2, length,
+                     call_integer(call, "onesided", 1));
+}
+
+enum { WINDOW_HANN, WINDOW_HAMMING, WINDOW_BLACKMAN };
+
+static void translate_window(Call *call) {
+    static const double TERMS[][3] = {{0.5, -0.5}, {25.0 / 46, -21.0 / 46}, {0.42, -0.5, 0.08}};
+    ExprPool *pool = call->pool;
+    const double *terms = TERMS[call->variant];
+    ElementType type = call_element(call, "output_datatype", ELEMENT_F32);
+    ElementType wide = type == ELEMENT_F64 ? type : ELEMENT_F32;
+    Shape line = SHAPE(call, build_valid_size(call->builder, call_size(call, 0)));
+    const Expr *period =
+        CONVERT(wide, expr_plus(pool, line.dims[0], call_integer(call, "periodic", 1) ? 0 : -1));
+    const Expr *angle =
+        TIMES(DIVIDE(CONVERT(wide, build_indices(call->builder, line)[0]), period), 2 * M_PI);
+    const Expr *sum = PLUS(TIMES(UNARY(COS, angle), terms[1]), terms[0]);
+    sum = terms[2] != 0 ? ADD(sum, TIMES(UNARY(COS, TIMES(angle, 2)), terms[2])) : sum;
+    call_return_map(call, line, CONVERT(type, sum));
+}
+
+// Triangles whose corners are evenly spaced in mels, and rounded down to whole bins.
+static void translate_mel_matrix(Call *call) {
+    ExprPool *pool = call->pool;
+    const Expr *bands = build_valid_size(call->builder, call_size(call, 0));
+    const Expr *length = build_valid_size(call->builder, call_size(call, 1));
+    const Expr *rate = CONVERT(ELEMENT_F32, call_scalar(call, 2, NULL));
+    const Expr *edges[2]; // as log(1 + hertz / 700), of which mels are a multiple
+    for (int i = 0; i < 2; i++) {
+        edges[i] =
+            UNARY(LOG1P, WITH(DIVIDE, CONVERT(ELEMENT_F32, call_scalar(call, 3 + i, NULL)), 700));
+    }
+    Shape line = SHAPE(call, expr_plus(pool, bands, 2));
+    const Expr *share = DIVIDE(CONVERT(ELEMENT_F32, build_indices(call->builder, line)[0]),
+                               CONVERT(ELEMENT_F32, line.dims[0]));
+    const Expr *hertz =
+        TIMES(UNARY(EXPM1, ADD(edges[0], MULTIPLY(share, SUBTRACT(edges[1], edges[0])))), 700);
+    Tensor *corners = graph_map(
+        call->graph, line,
+        UNARY(FLOOR,
+              DIVIDE(MULTIPLY(CONVERT(ELEMENT_F32, expr_plus(pool, length, 1)), hertz), rate)));
+    Shape domain = SHAPE(call, expr_plus(pool, DIVIDE(length, SIZE(2)), 1), bands);
+    const Expr **at = build_indices(call->builder, domain);
+    const Expr *bin = CONVERT(ELEMENT_F32, at[0]);
+    const Expr *peak = READ(call, corners, expr_plus(pool, at[1], 1));
+    const Expr *foot = SELECT(LESS(bin, peak), READ(call, corners, at[1]),
+                              READ(call, corners, expr_plus(pool, at[1], 2)));
+    const Expr *slope = SELECT(EQUAL(foot, peak), CONSTANT(bin, 0),
+                               DIVIDE(SUBTRACT(bin, foot), SUBTRACT(peak, foot)));
+    const Expr *weight = SELECT(EQUAL(bin, peak), CONSTANT(bin, 1), WITH(MAXIMUM, slope, 0));
+    call_return_map(call, domain,
+                    CONVERT(call_element(call, "output_datatype", ELEMENT_F32), weight));
+}
+
+const Operator ONNX_SIGNAL_OPS[] = {
+    {"BlackmanWindow", "i", translate_window, WINDOW_BLACKMAN},
+    {"DFT", "F|ii", translate_transform},
+    {"HammingWindow", "i", translate_window, WINDOW_HAMMING},
+    {"HannWindow", "i", translate_window, WINDOW_HANN},
+    {"MelWeightMatrix", "iiiff", translate_mel_matrix},
+    {"STFT", "Fi|Fi", translate_short_time},
+    {0},
+};
