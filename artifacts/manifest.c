@@ -228,7 +228,7 @@ Status manifest_encode(const Manifest *manifest, const Signer *signer, Buffer *b
     FOR_EACH (target, manifest->targets) {
         append_item(&targets, json_of_target(target));
     }
-    SCOPED(Json)
+    SCOPED(Json) json = NULL;
     json = json_pack("{s:s, s:I, s:o, s:o, s:o, s:o, s:o}", "name", manifest->name, "build",
                      (json_int_t)manifest->build, "source", json_of_digest(&manifest->source),
                      "compiler", json_of_digest(&manifest->compiler), "lines",

@@ -13,7 +13,7 @@ Status recipe_encode(const Recipe *recipe, Buffer *bytes, Error *error) {
             break;
         }
     }
-    SCOPED(Json)
+    SCOPED(Json) json = NULL;
     json = json_pack("{s:o, s:s, s:o}", "source", json_of_digest(&recipe->source), "function",
                      recipe->function, "weights", weights);
     return json_append(json, bytes, error);

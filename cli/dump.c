@@ -107,9 +107,9 @@ static void emit_kernel_stage(Dump *dump, const Shard *shard, int number, const 
 }
 
 static Status dump_variants(Dump *dump, const Shard *shard, Error *error) {
-    SCOPED(Message)
-    request = {.json = json_pack("{s:s, s:s}", "target", target_text(&dump->target).text, "stage",
-                                 dump->stage)};
+    SCOPED(Message) request = {0};
+    request.json =
+        json_pack("{s:s, s:s}", "target", target_text(&dump->target).text, "stage", dump->stage);
     for (int i = 0; i < shard->plan.executables.count; i++) {
         message_attach(&request, shard->executables[i]);
     }

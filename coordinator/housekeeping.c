@@ -223,8 +223,8 @@ void housekeeping_stop(Coordinator *coordinator) {
     pthread_mutex_unlock(&coordinator->mutex);
     pthread_join(coordinator->housekeeper, NULL);
     if (coordinator->owner && coordinator->had_builds) {
-        SCOPED(Round)
-        round = {coordinator, .clock = stopwatch_seconds(), .now = time_now(), .leaving = true};
+        SCOPED(Round) round = {coordinator, .clock = stopwatch_seconds(), .now = time_now()};
+        round.leaving = true;
         // If this fails, the next coordinator finds that this one has gone, and does the same.
         Error ignored;
         tidy(&round, 0, &ignored);

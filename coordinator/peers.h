@@ -10,6 +10,7 @@
 typedef enum {
     BELL_JOBS,   // a job may be waiting
     BELL_BUILDS, // a build has ended
+    BELL_NONE,
 } Bell;
 
 typedef struct {

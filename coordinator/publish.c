@@ -85,8 +85,8 @@ static Status publish(Coordinator *coordinator, Database *index, int64_t build, 
 
 static Status settle(Coordinator *coordinator, Database *index, int64_t build, Error *error) {
     bool named = build > 0;
-    SCOPED(Transaction)
-    transaction = transaction_begin(index, named ? TRANSACTION_DURABLE : TRANSACTION_WRITE);
+    TransactionKind kind = named ? TRANSACTION_DURABLE : TRANSACTION_WRITE;
+    SCOPED(Transaction) transaction = transaction_begin(index, kind);
     if (SELECT_INTEGER(index, QUERY_BUILD_DRAINED, coordinator->owner) != build) {
         return database_status(index, error);
     }

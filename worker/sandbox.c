@@ -71,9 +71,10 @@ static Status limit_memory(int64_t bytes, Error *error) {
 static Status confine(int64_t memory_bytes, Error *error) {
     TRY(limit_memory(memory_bytes, error));
     // A container may have no other user to become. The filter leaves root nothing to do anyway.
-    if (geteuid() == 0 && setgroups(0, NULL) == 0 && setresgid(NOBODY, NOBODY, NOBODY) == 0 &&
-        setresuid(NOBODY, NOBODY, NOBODY) != 0) {
-        errno = 0;
+    bool may_change =
+        geteuid() == 0 && setgroups(0, NULL) == 0 && setresgid(NOBODY, NOBODY, NOBODY) == 0;
+    if (may_change && setresuid(NOBODY, NOBODY, NOBODY) != 0 && errno != EINVAL && errno != EPERM) {
+        return error_from_errno(error, "cannot give up root");
     }
     // After the change of user, which clears it.
     prctl(PR_SET_PDEATHSIG, SIGKILL);

@@ -117,7 +117,7 @@ static Status ask_for_job(Slot *slot, const Message *result, Message *job, Error
     // With no idle time allowed, a slot still waits a moment for what the others may bring.
     double least = worker->busy_slots > 0 ? 0.1 : 0;
     double wait_seconds = fmin(fmax(idle_seconds_left(worker), least), POLL_SECONDS);
-    SCOPED(Json)
+    SCOPED(Json) json = NULL;
     json = json_pack("{s:o, s:o, s:f, s:O*}", "worker", json_of_text(worker->name), "compiler",
                      json_of_digest(&worker->compiler), "wait_seconds", wait_seconds, "result",
                      result->json);

@@ -85,8 +85,8 @@ static void choose_builds(Collection *collection) {
     SCOPED(Transaction) snapshot = transaction_begin(index, TRANSACTION_READ);
     read_shelf(collection, &collection->index);
     read_shelf(collection, &collection->chunks);
-    SCOPED(Rows)
-    rows = SELECT(index, QUERY_LIVE_BUILDS, (int64_t)collection->keep, keep_since(collection));
+    int64_t keep = collection->keep;
+    SCOPED(Rows) rows = SELECT(index, QUERY_LIVE_BUILDS, keep, keep_since(collection));
     while (rows_next(&rows)) {
         LiveBuild build = {.id = rows_integer(&rows, 0), .must_stay = rows_integer(&rows, 1)};
         build.name = build.must_stay ? "" : arena_format(arena, "%s", rows_text(&rows, 3));
@@ -145,8 +145,10 @@ static Status sweep_batch(Collection *collection, Shelf *shelf, int *next, Error
     Database *index = collection->index.database;
     TransactionKind kind = collection->dry_run ? TRANSACTION_READ : TRANSACTION_WRITE;
     SCOPED(Transaction) outer = transaction_begin(index, kind);
-    SCOPED(Transaction)
-    inner = shelf->database == index ? (Transaction){0} : transaction_begin(shelf->database, kind);
+    SCOPED(Transaction) inner = {0};
+    if (shelf->database != index) {
+        inner = transaction_begin(shelf->database, kind);
+    }
     for (int looked = 0; *next < shelf->entries.count && looked < DELETE_BATCH; ++*next) {
         const Entry *entry = &shelf->entries.items[*next];
         looked += entry->users == 0;
@@ -186,9 +188,9 @@ static Status give_space_back(Collection *collection, Error *error) {
 }
 
 Status handle_collect(Request *request, Error *error) {
-    Collection collection = {request, .keep = 10, .keep_days = 30, .max_bytes = INT64_MAX,
+    Collection collection = {request, .max_bytes = INT64_MAX,
                              .index = {request->index, QUERY_BLOB_IS_LIVE}};
-    TRY(json_read(request->body.json, "the request", error, "{s?I, s?I, s?I, s?b}", "keep",
+    TRY(json_read(request->body.json, "the request", error, "{s:I, s:I, s?I, s?b}", "keep",
                   &collection.keep, "keep_days", &collection.keep_days, "max_bytes",
                   &collection.max_bytes, "dry_run", &collection.dry_run));
     SCOPED(BorrowedDatabase) weights = NULL;

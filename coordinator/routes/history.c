@@ -56,9 +56,8 @@ Status handle_history(Request *request, Error *error) {
     json_t *list = request->reply.json = json_array();
     SCOPED(Rows) candidates = select_candidates(index, name, labels, digest_hex ? &digest : NULL);
     while ((int64_t)json_array_size(list) < limit && rows_next(&candidates)) {
-        SCOPED(Rows)
-        row = SELECT(index, QUERY_HISTORY_ROW, rows_integer(&candidates, 0), name, labels_text,
-                     since);
+        int64_t build = rows_integer(&candidates, 0);
+        SCOPED(Rows) row = SELECT(index, QUERY_HISTORY_ROW, build, name, labels_text, since);
         json_array_append_new(list, rows_next_json(&row));
     }
     return STATUS_OK;

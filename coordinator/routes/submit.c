@@ -222,9 +222,8 @@ static Status add_named_build(Request *request, Database *index, const Submissio
 static Status add_build(Request *request, Database *index, const Submission *submission,
                         int64_t *build, Error *error) {
     Coordinator *coordinator = request->coordinator;
-    SCOPED(Transaction)
-    transaction =
-        transaction_begin(index, submission->name ? TRANSACTION_DURABLE : TRANSACTION_WRITE);
+    TransactionKind kind = submission->name ? TRANSACTION_DURABLE : TRANSACTION_WRITE;
+    SCOPED(Transaction) transaction = transaction_begin(index, kind);
     *build = SELECT_INTEGER(index, QUERY_BUILD_OF_REQUEST, request->key);
     if (*build) {
         return STATUS_OK;

@@ -76,13 +76,14 @@ static Status check_demands(const Job *job, const char *text, Error *error) {
                : FAIL(error, STATUS_INVALID, "the variant demands %s", text);
 }
 
-// Returns which bell to ring, or -1. The result of a lease that has ended is dropped.
-static int take_result(const Visit *visit, Database *index, Result *result) {
+// Returns the bell to ring once this is committed, if any. The result of a lease that has ended is
+// dropped.
+static Bell take_result(const Visit *visit, Database *index, Result *result) {
     Request *request = visit->request;
     Coordinator *coordinator = request->coordinator;
     Job job;
     if (!queue_find_lease(index, result->lease, &job)) {
-        return -1;
+        return BELL_NONE;
     }
     if (result->failure.status != STATUS_OK ||
         check_demands(&job, result->demands, &result->failure) != STATUS_OK) {
@@ -99,7 +100,7 @@ static int take_result(const Visit *visit, Database *index, Result *result) {
     queue_finish_job(index, &job, &result->blobs.items[0].digest, &result->plan, result->demands,
                      result->seconds);
     coordinator->counters[COUNTER_JOBS_DONE]++;
-    return job.shard ? BELL_JOBS : -1;
+    return job.shard ? BELL_JOBS : BELL_NONE;
 }
 
 static Status attach_blob(Database *index, const Digest *digest, Message *reply, Error *error) {
@@ -154,12 +155,12 @@ static Status exchange(const Visit *visit, Result *result, Error *error) {
         return database_status(index, error);
     }
     SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_WRITE);
-    int bell = result ? take_result(visit, index, result) : -1;
+    Bell bell = result ? take_result(visit, index, result) : BELL_NONE;
     give_job(visit, index);
     bool others_drained = result && SELECT_INTEGER(index, QUERY_OTHERS_DRAINED, coordinator->owner);
     TRY(transaction_commit(&transaction, error));
-    if (bell >= 0) {
-        peers_ring(&coordinator->peers, (Bell)bell);
+    if (bell != BELL_NONE) {
+        peers_ring(&coordinator->peers, bell);
     }
     if (others_drained) {
         peers_ring(&coordinator->peers, BELL_BUILDS);
