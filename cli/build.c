@@ -46,24 +46,38 @@ static Status ask_state(Connection *connection, int64_t build, double wait_secon
                      "obstacle", &state->obstacle);
 }
 
+// What keeps the build waiting. It is told once it has lasted, and again only if it changes.
+typedef struct {
+    char text[256];
+    double since;
+    bool told;
+} Obstacle;
+
+static bool is_news(Obstacle *obstacle, const json_t *reported) {
+    const char *text = json_is_string(reported) ? json_string_value(reported) : "";
+    if (strncmp(text, obstacle->text, sizeof obstacle->text - 1) != 0) {
+        *obstacle = (Obstacle){.since = stopwatch_seconds()};
+        snprintf(obstacle->text, sizeof obstacle->text, "%s", text);
+    }
+    bool news = text[0] && !obstacle->told && stopwatch_seconds() - obstacle->since >= 0.5;
+    obstacle->told |= news;
+    return news;
+}
+
 static Status follow(Connection *connection, int64_t build, Message *status, BuildState *state,
                      Error *error) {
     SCOPED(Progress) progress = progress_begin();
-    double wait_seconds = progress.on_terminal || connection->embedded ? 0.2 : 1;
-    double unhindered_at = stopwatch_seconds();
-    bool told = false;
+    double wait_seconds = progress.on_terminal || connection->embedded ? 0.2 : 0.6;
+    Obstacle obstacle = {0};
     for (;;) {
         TRY(ask_state(connection, build, wait_seconds, status, state, error));
         if (strcmp(state->state, "building") != 0) {
             return STATUS_OK;
         }
         TRY(connection->embedded ? embedded_check_worker(connection->embedded, error) : STATUS_OK);
-        const char *obstacle = json_string_value(state->obstacle);
-        unhindered_at = obstacle ? unhindered_at : stopwatch_seconds();
-        if (obstacle && !told && stopwatch_seconds() - unhindered_at >= 1) {
+        if (is_news(&obstacle, state->obstacle)) {
             Progress_release(&progress);
-            fprintf(stderr, "build %" PRId64 " waits: %s\n", build, obstacle);
-            told = true;
+            fprintf(stderr, "build %" PRId64 " waits: %s\n", build, obstacle.text);
         }
         progress_show(&progress, "compiling", state->jobs - state->jobs_left, state->jobs, false);
     }

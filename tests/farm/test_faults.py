@@ -155,9 +155,9 @@ def test_serve_replaces_its_own_worker(farm, network):
 
 
 def test_a_build_that_no_worker_takes_says_so_and_ends(serve, network):
-    farm = serve("--workers=0", "--worker-wait=2")
+    farm = serve("--workers=0", "--worker-wait=3")
     message = farm.admin.refuse(*submission(network))
-    assert "the farm has no worker" in message and "no worker came for 2 seconds" in message
+    assert "the farm has no worker" in message and "no worker came for 3 seconds" in message
 
 
 def test_a_build_can_be_cancelled(bare_farm, network):
@@ -231,7 +231,7 @@ def test_a_build_waits_out_a_full_disk_and_says_so(serve, site, network, tmp_pat
     client = farm.admin.start(*submission(network, "--json"))
     wait_until(lambda: puppet.beat(job) and farm.metric("builds_in_flight") == 2)
     mark.touch()
-    assert "is its disk full?" in client.stderr.readline()
+    assert any("is its disk full?" in line for line in client.stderr)
     mark.unlink()
     farm.worker()
     assert result_of(client)["build"] == 2
