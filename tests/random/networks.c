@@ -4,11 +4,26 @@
 #include "base/integer.h"
 #include "tests/random/generator.h"
 
-// A bias, and a ReLU6, which keeps whole numbers small.
+static Term convert(Generator *generator, Term term, ElementType element) {
+    return emit(generator, "convert", &term, 1, "", retyped(term.type, element));
+}
+
+// An integer network is quantised: its weights are signed bytes, and its activations unsigned.
+static Term pick_weights(Generator *generator, TensorType type) {
+    if (type.element == ELEMENT_F32) {
+        return argument(generator, type, 90);
+    }
+    return convert(generator, argument(generator, retyped(type, ELEMENT_I8), 90), type.element);
+}
+
+// A bias, and then a ReLU6, which keeps whole numbers small, or a cut to a byte.
 static Term activate(Generator *generator, Term term) {
     int64_t last = term.type.rank - 1;
     Term bias = argument(generator, (TensorType){term.type.element, 1, {term.type.dims[last]}}, 90);
     term = binary(generator, "add", term, broadcast(generator, bias, term.type, &last));
+    if (term.type.element == ELEMENT_I32) {
+        return convert(generator, convert(generator, term, ELEMENT_U8), ELEMENT_I32);
+    }
     term = binary(generator, "maximum", term, splat(generator, term.type, 0));
     term = binary(generator, "minimum", term, splat(generator, term.type, 6));
     return rounded(term, 6, 0, 0);
@@ -37,7 +52,7 @@ static Term convolve(Generator *generator, Term image) {
     if (type.dims[1] * type.dims[2] == 0) {
         return image;
     }
-    Term weights = argument(generator, filter, 95);
+    Term weights = pick_weights(generator, filter);
     const char *details =
         TEXT("{dimension_numbers = #stablehlo.conv<[b,0,1,f]x[0,1,i,o]->[b,0,1,f]>, "
              "feature_group_count = %1$" PRId64 " : i64, batch_group_count = 1 : i64, "
@@ -45,7 +60,7 @@ static Term convolve(Generator *generator, Term image) {
              groups, array_text(generator, (int64_t[]){stride, stride}, 2),
              list_text(generator, padding, 2));
     Term result = emit(generator, "convolution", (Term[]){image, weights}, 2, details, type);
-    if (kind == 2 && channels == 16) {
+    if (kind == 2 && channels == 16 && type.element == ELEMENT_F32) {
         // Takes away the rounding errors of Winograd's method.
         result = emit(generator, "round_nearest_even", &result, 1, "", type);
     }
@@ -57,7 +72,7 @@ static Term dense(Generator *generator, Term term) {
     outputs =
         chance(generator, 40) ? term.type.dims[term.type.rank - 1] : outputs << below(generator, 2);
     TensorType matrix = {term.type.element, 2, {term.type.dims[term.type.rank - 1], outputs}};
-    return activate(generator, matrix_product(generator, term, argument(generator, matrix, 90)));
+    return activate(generator, matrix_product(generator, term, pick_weights(generator, matrix)));
 }
 
 Term move_network(Generator *generator, Term term) {
@@ -68,7 +83,9 @@ Term move_network(Generator *generator, Term term) {
         type.dims[i] = i == type.rank - 1 ? pick_width(generator) : 3 + below(generator, 38);
     }
     PUSH(&generator->arena, &generator->pool, term);
-    term = argument(generator, type, 0);
+    term = chance(generator, 75)
+               ? argument(generator, type, 0)
+               : convert(generator, argument(generator, retyped(type, ELEMENT_U8), 0), ELEMENT_I32);
     Term shortcut = term;
     for (int layers = 2 + below(generator, 3); layers > 0; layers--) {
         Term before = term;

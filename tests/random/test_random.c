@@ -322,7 +322,14 @@ int main(int argc, char **argv) {
     static const struct {
         const char *target;
         int brief_count;
-    } TARGETS[] = {{"x86-64-v2", 60}, {"x86-64-v3", 60}, {"x86-64-v4", 60}, {"vulkan", 25}};
+    } TARGETS[] = {
+        {"x86-64-v2", 30},
+        {"x86-64-v3", 30},
+        {"x86-64-v4", 40},
+        {"x86-64-v3+avxvnni", 15},
+        {"x86-64-v4+avx512vnni", 25},
+        {"vulkan", 15},
+    };
     setvbuf(stdout, NULL, _IOLBF, 0);
     if (argc == 3 && strcmp(argv[1], "--print") == 0) {
         SCOPED(Generator) generator = {0};
