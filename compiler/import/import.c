@@ -3,9 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "compiler/import/buffers/buffers.h"
 #include "compiler/import/mlir/importer.h"
 #include "compiler/import/mlir/parser.h"
 #include "compiler/import/onnx/file.h"
+#include "compiler/import/replicas/replicas.h"
 #include "compiler/passes/passes.h"
 
 enum { SNIFFED_BYTES = 4096 };
@@ -113,6 +115,9 @@ Status model_parse(const char *path, Bytes file, Model *model, Error *error) {
     mlir_parse(module);
     TRY(report_finish(&module->report, error));
     mlir_index_functions(module);
+    if (module->has_buffers || (module->traits & TRAIT_BUFFERS)) {
+        buffers_lower(module);
+    }
     list_public_functions(model);
     list_large_constants(model);
     return report_finish(&module->report, error);
@@ -127,6 +132,25 @@ static Status begin(Model *model, Error *error) {
     module->refused = (Names){0};
     mlir_verify(module);
     return report_finish(&module->report, error);
+}
+
+Status model_choose_replicas(Model *model, int count, Error *error) {
+    if (!model->module) {
+        return FAIL(error, STATUS_USAGE, "--replicas is for MLIR models");
+    }
+    model->module->chosen_replicas = count;
+    return STATUS_OK;
+}
+
+int model_replica_count(const Model *model) {
+    return model->module ? mlir_replica_count(model->module) : 1;
+}
+
+static Graph *import_function(const Operation *function, Arena *arena) {
+    const Report *report = &function->module->report;
+    int faults = report->count;
+    function = replicas_expand(function);
+    return report->count == faults ? mlir_import(function->module, function, arena) : NULL;
 }
 
 Status model_fix_dimension(Model *model, const char *name, int64_t size, Error *error) {
@@ -167,7 +191,7 @@ Status model_verify(Model *model, Error *error) {
     FOR_EACH (function, module->functions) {
         if (mlir_function_is_public(*function)) {
             SCOPED(Arena) scratch = {0};
-            mlir_import(module, *function, &scratch);
+            import_function(*function, &scratch);
         }
     }
     return report_finish(&module->report, error);
@@ -198,7 +222,7 @@ Status model_import(Model *model, const char *function, Arena *arena, Graph **gr
         TRY(onnx_import(model, arena, graph, error));
     } else {
         TRY(begin(model, error));
-        *graph = mlir_import(model->module, mlir_find_function(model->module, function), arena);
+        *graph = import_function(mlir_find_function(model->module, function), arena);
         TRY(report_finish(&model->module->report, error));
     }
     // Splats are read as constants, and the reference device would expand those that are left.

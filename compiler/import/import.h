@@ -13,6 +13,8 @@ typedef struct {
 // A constant of more bytes is kept apart from the source, like a weight.
 enum { MODEL_LARGE_CONSTANT_BYTES = 1024 };
 
+enum { MAX_REPLICAS = 256 };
+
 typedef struct Module Module;
 typedef struct OnnxFile OnnxFile;
 
@@ -35,6 +37,11 @@ bool model_is_lfs_pointer(Bytes file);
 // Gives a dynamic axis of an ONNX model's inputs a static size, in its graphs and in its source.
 // `name` is the axis's own, or INPUT.AXIS.
 Status model_fix_dimension(Model *model, const char *name, int64_t size, Error *error);
+// Has each function do the work of this many replicas, in place of as many as the model names. Call
+// it before model_verify.
+Status model_choose_replicas(Model *model, int count, Error *error);
+// Of a verified model.
+int model_replica_count(const Model *model);
 // Checks every function, private ones too, and that every constant has its data. Reports the
 // first thing that is invalid, or else everything that is unsupported. Call it once, on a user's
 // file. For ONNX it maps the external data, and leaves the one function to model_import.

@@ -123,6 +123,9 @@ Status model_source(Model *model, Source *source, Error *error) {
     }
     copy_text(&writer, at, end);
     buffer_append(&writer.text, "\n", 1);
+    if (module->chosen_replicas) {
+        buffer_format(&writer.text, REPLICAS_ALIAS " = %d\n", module->chosen_replicas);
+    }
     SCOPED(Buffer) text = writer.text;
     TRY(buffer_status(&text, error));
     source->text = (Bytes){arena_copy(&model->arena, text.data, text.size), text.size};

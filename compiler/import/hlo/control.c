@@ -224,7 +224,7 @@ const OpDefinition HLO_CONTROL_OPS[] = {
     {"case", 1, ANY_COUNT, ANY_COUNT, NULL, verify_case, translate_branches,
      .traits = TRAIT_ANY_TYPES},
     {"composite", ANY_COUNT, ANY_COUNT, 0, "$name % :types", verify_composite, translate_composite,
-     .traits = TRAIT_ANY_TYPES},
+     .traits = TRAIT_ANY_TYPES | TRAIT_CALL},
     {"tuple", ANY_COUNT, 1, 0, "% :result", verify_tuple, hlo_translate_identity,
      .traits = TRAIT_ANY_TYPES},
     {"get_tuple_element", 1, 1, 0, "% [ $index ] :types", verify_get_member, translate_get_member,

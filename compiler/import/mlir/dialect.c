@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "compiler/import/buffers/buffers.h"
 #include "compiler/import/hlo/hlo.h"
 #include "compiler/import/linalg/linalg.h"
 #include "compiler/import/tosa/tosa.h"
@@ -21,6 +22,10 @@ static const OpDefinition *const LINALG[] = {LINALG_GENERIC_OPS,     LINALG_NAME
                                              LINALG_SHAPE_OPS,       NULL};
 static const OpDefinition *const TOSA[] = {TOSA_ELEMENTWISE_OPS, TOSA_WINDOW_OPS, TOSA_MOVEMENT_OPS,
                                            TOSA_CONTROL_OPS, NULL};
+static const OpDefinition *const LHLO[] = {LHLO_OPS, NULL};
+static const OpDefinition *const MEMREF[] = {MEMREF_OPS, NULL};
+static const OpDefinition *const HAL[] = {HAL_OPS, NULL};
+static const OpDefinition *const FLOW[] = {FLOW_OPS, NULL};
 static const OpDefinition *const SHARDY[] = {SHARDY_OPS, NULL};
 static const OpDefinition *const CHLO[] = {CHLO_ELEMENTWISE_OPS, CHLO_SORTING_OPS, HLO_CONSTANT_OPS,
                                            NULL};
@@ -34,6 +39,7 @@ static const OpDefinition *const HLO[] = {
 static const Dialect DIALECTS[] = {
     {"stablehlo", HLO, HLO_ATTRIBUTES, true},
     {"mhlo", HLO, HLO_ATTRIBUTES},
+    {"xla_hlo", HLO, HLO_ATTRIBUTES},
     {"chlo", CHLO},
     {"sdy", SHARDY},
     {"func", FUNC},
@@ -46,6 +52,13 @@ static const Dialect DIALECTS[] = {
     {"cf", CF},
     {"tensor", TENSOR},
     {"linalg", LINALG},
+    {"lmhlo", LHLO},
+    {"xla_lhlo", LHLO},
+    {"memref", MEMREF},
+    {"bufferization", MEMREF},
+    {"hal", HAL},
+    {"flow", FLOW},
+    {"iree_tensor_ext", FLOW},
     {"tosa", TOSA, TOSA_ATTRIBUTES},
 };
 

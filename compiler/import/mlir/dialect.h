@@ -18,6 +18,11 @@ enum {
     TRAIT_DECLARATION = 32, // it stands in a module, and does not change results
     TRAIT_SCALARS = 64,     // it takes scalars as well as tensors
     TRAIT_I48 = 128,        // it takes TOSA's i48, which is stored as i64
+    TRAIT_CALL = 256,       // of the function that its attribute `decomposition` or `callee` names
+    TRAIT_BUFFERS = 512,    // its `detail` lowers it: see buffers/lowering.h
+    TRAIT_COLLECTIVE = 1024,
+    TRAIT_REPLICA = 2048, // its result depends on which replica runs it
+    TRAIT_FEED = 4096,
 };
 
 struct OpDefinition {
@@ -67,6 +72,8 @@ const AttributeDefinition *mlir_find_attribute_definition(const char *name);
 
 // Lists the module's functions, and names the arguments of the public ones.
 void mlir_index_functions(Module *module);
+// Checks only how many operands, results and regions it has.
+bool mlir_verify_counts(const Operation *op);
 // Whether an operation is valid, with no report if it is not.
 bool mlir_is_valid(const Operation *op);
 // Checks every function, and reports the first fault.

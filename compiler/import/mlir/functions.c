@@ -104,7 +104,7 @@ const OpDefinition MLIR_BUILTIN_OPS[] = {
 const OpDefinition MLIR_FUNC_OPS[] = {
     {"func", 0, 0, 1, "*", verify_function, .parse = parse_function, .traits = TRAIT_FUNCTION},
     {"call", ANY_COUNT, ANY_COUNT, 0, "$callee ( % ) :types", verify_call, translate_call,
-     .traits = TRAIT_ANY_TYPES},
+     .traits = TRAIT_ANY_TYPES | TRAIT_CALL},
     {"return", ANY_COUNT, 0, 0, "% :operands", .traits = TRAIT_ANY_TYPES | TRAIT_TERMINATOR},
     {0},
 };
@@ -126,8 +126,13 @@ static void collect_functions(Module *module, const Region *region) {
         if (traits & TRAIT_FUNCTION) {
             add_function(module, op);
         } else if ((traits & TRAIT_MODULE) && op->regions.count == 1) {
-            module->distributed |= mlir_integer_or(op, "mhlo.num_replicas", 1) > 1 ||
-                                   mlir_integer_or(op, "mhlo.num_partitions", 1) > 1;
+            int64_t replicas = mlir_integer_or(op, "mhlo.num_replicas", 1);
+            if (replicas > MAX_REPLICAS) {
+                mlir_invalid(op, "it has more than %d replicas, which is the limit", MAX_REPLICAS);
+            } else if (replicas > module->named_replicas) {
+                module->named_replicas = (int)replicas;
+            }
+            module->partitioned |= mlir_integer_or(op, "mhlo.num_partitions", 1) > 1;
             collect_functions(module, op->regions.items[0]);
         } else if (op->results.count || (op->definition && !(traits & TRAIT_DECLARATION))) {
             mlir_invalid(op, "it must stand in a function");

@@ -23,6 +23,11 @@ static const char *const KIND_NAMES[] = {
     [ATTRIBUTE_OPAQUE] = "an attribute of a dialect",
 };
 
+int mlir_replica_count(const Module *module) {
+    int count = module->chosen_replicas ? module->chosen_replicas : module->named_replicas;
+    return count > 1 ? count : 1;
+}
+
 const Attribute *mlir_find(EntryList entries, const char *name) {
     FOR_EACH (entry, entries) {
         if (entry->name && strcmp(entry->name, name) == 0) {

@@ -78,6 +78,7 @@ struct Operation {
     ValueList results;
     EntryList attributes;
     LIST(Region *) regions;
+    int replica; // that runs it
 };
 
 // A stretch of the text that the canonical source leaves out or replaces.
@@ -98,11 +99,20 @@ struct Module {
     LIST(Cut) cuts;              // in the order of the text
     LIST(Attribute *) constants; // the values of constant operations
     LIST(uint8_t *) allocations; // the data of large literals
-    bool distributed;            // it was exported for several devices
-    Names refused;               // the operations and types that the report lists
+    unsigned traits;             // of all its operations together
+    bool has_buffers;
+    bool partitioned;    // it was exported for several partitions
+    int named_replicas;  // how many its attributes call for
+    int chosen_replicas; // how many the user asked for, or 0
+    Names refused;       // the operations and types that the report lists
     bool verified;
 };
 
+// The alias through which a canonical source holds `chosen_replicas`.
+#define REPLICAS_ALIAS "#croft_replicas"
+
+// How many replicas run the functions of a verified module.
+int mlir_replica_count(const Module *module);
 const Attribute *mlir_find(EntryList entries, const char *name);
 const Operation *mlir_find_function(const Module *module, const char *name);
 // The type of a function that was verified.

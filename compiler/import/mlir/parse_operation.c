@@ -116,11 +116,21 @@ void parse_signature(Parser *parser, Operation *op) {
     parser_apply_types(parser, op, type->members, type->results);
 }
 
+// Older MLIR left out the names of these dialects, or had their operations in one without a name.
+static const char *with_dialect(Arena *arena, const char *name) {
+    static const char *const DIALECTS[] = {"builtin", "func", "arith", "memref"};
+    for (size_t i = 0; i < COUNT_OF(DIALECTS); i++) {
+        const char *full = arena_format(arena, "%s.%s", DIALECTS[i], name);
+        if (mlir_find_definition(full)) {
+            return full;
+        }
+    }
+    return name;
+}
+
 Operation *parser_new_operation(Parser *parser, const char *name, const char *at) {
     if (!strchr(name, '.')) {
-        const char *dialect = strcmp(name, "module") == 0 ? "builtin" : "func";
-        const char *full = arena_format(parser->arena, "%s.%s", dialect, name);
-        name = mlir_find_definition(full) ? full : name;
+        name = with_dialect(parser->arena, name);
     }
     const OpDefinition *definition = names_find(&parser->definitions, bytes_of_text(name));
     if (!definition) {
@@ -133,6 +143,7 @@ Operation *parser_new_operation(Parser *parser, const char *name, const char *at
     } else if (!definition && (!strchr(name, '.') || (dialect && dialect->complete))) {
         parser_fail_at(parser, STATUS_INVALID, at, "unknown operation %s", name);
     }
+    parser->module->traits |= definition ? definition->traits : 0;
     Operation *op = NEW(parser->arena, Operation);
     *op = (Operation){.module = parser->module,
                       .definition = definition,
@@ -317,4 +328,8 @@ void mlir_parse(Module *module) {
         }
     }
     parser_resolve_resources(&parser);
+    const Attribute *replicas = names_find(&parser.aliases, bytes_of_text(REPLICAS_ALIAS));
+    if (replicas && replicas->integer > 0 && replicas->integer <= MAX_REPLICAS) {
+        module->chosen_replicas = (int)replicas->integer;
+    }
 }

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/integer.h"
+#include "compiler/import/mlir/affine.h"
 #include "compiler/import/mlir/parser.h"
 
 static Type *new_type(Parser *parser, TypeKind kind) {
@@ -104,13 +105,8 @@ static bool parse_dimension(Parser *parser, int64_t *size) {
     return true;
 }
 
-static const Type *parse_tensor(Parser *parser, const char *start) {
-    const char *bracket = parser_here(parser);
-    parser_expect(parser, "<");
-    if (parser_peek(parser) == '*') {
-        parser->at = bracket;
-        return opaque_type(parser, start);
-    }
+// Sizes and an element, such as `4x?xf32`.
+static const Type *parse_shaped(Parser *parser, const char *start) {
     Integers dims = {0};
     int64_t count = 1;
     for (int64_t size = 0; parse_dimension(parser, &size);) {
@@ -129,12 +125,111 @@ static const Type *parse_tensor(Parser *parser, const char *start) {
         parser_fail_at(parser, STATUS_INVALID, element_start,
                        "a tensor's elements must be numbers");
     }
+    return mlir_tensor_type(parser->arena, dims, element);
+}
+
+static const Type *parse_tensor(Parser *parser, const char *start) {
+    const char *bracket = parser_here(parser);
+    parser_expect(parser, "<");
+    if (parser_peek(parser) == '*') {
+        parser->at = bracket;
+        return opaque_type(parser, start);
+    }
+    const Type *tensor = parse_shaped(parser, start);
     // An encoding, such as bounds, does not change what the tensor holds.
     if (parser_accept(parser, ",")) {
         parse_attribute(parser);
     }
     parser_expect(parser, ">");
-    return mlir_tensor_type(parser->arena, dims, element);
+    return tensor;
+}
+
+static int64_t parse_stride(Parser *parser) {
+    if (parser_accept(parser, "?")) {
+        return DYNAMIC_SIZE;
+    }
+    int64_t stride = parse_integer(parser);
+    if (stride < 0 || stride > MAX_ELEMENTS) {
+        parser_fail(parser, "a stride or an offset must be from 0 to 2^44");
+    }
+    return stride;
+}
+
+// `offset: 0, strides: [1]`, `strided<[1], offset: 0>`, a map, or a memory space.
+static void parse_layout(Parser *parser, Memory *memory) {
+    bool bracketed = parser_accept(parser, "strided");
+    if (bracketed || parser_accept(parser, "strides")) {
+        parser_expect(parser, bracketed ? "<" : ":");
+        parser_expect(parser, "[");
+        while (parser_more(parser, memory->strides.count, "]")) {
+            PUSH(parser->arena, &memory->strides, parse_stride(parser));
+        }
+    }
+    if ((!bracketed || parser_accept(parser, ",")) && parser_accept(parser, "offset")) {
+        parser_expect(parser, ":");
+        memory->offset = parse_stride(parser);
+    } else if (!bracketed && parser_peek(parser) != ',' && parser_peek(parser) != '>') {
+        const AffineMap *map = parse_attribute(parser)->map;
+        for (int i = 0; map && i < map->results.count; i++) {
+            memory->mapped |=
+                map->results.items[i]->kind != AFFINE_ARGUMENT || map->results.items[i]->value != i;
+        }
+    }
+    if (bracketed) {
+        parser_expect(parser, ">");
+    }
+}
+
+// Its name has no spaces, so that types which are written differently are equal.
+static const Type *buffer_type(Parser *parser, const char *start, Memory *memory) {
+    parser_expect(parser, ">");
+    char *name = NEW_ARRAY(parser->arena, char, parser->failed ? 1 : parser->at - start + 1);
+    for (char *end = name; !parser->failed && start < parser->at; start++) {
+        if ((unsigned char)*start > ' ') {
+            *end++ = *start;
+        }
+    }
+    memory->element = memory->contents ? mlir_element(memory->contents) : memory->element;
+    Type *type = new_type(parser, TYPE_OPAQUE);
+    type->name = name;
+    type->memory = memory;
+    parser->module->has_buffers = true;
+    return type;
+}
+
+static const Type *parse_memref(Parser *parser, const char *start) {
+    Memory *memory = NEW(parser->arena, Memory);
+    parser_expect(parser, "<");
+    if (parser_accept(parser, "*x")) {
+        memory->element = parse_type(parser);
+    } else {
+        memory->contents = parse_shaped(parser, start);
+    }
+    while (parser_accept(parser, ",")) {
+        parse_layout(parser, memory);
+    }
+    if (memory->strides.count &&
+        (!memory->contents || memory->strides.count != memory->contents->dims.count)) {
+        parser_fail_at(parser, STATUS_INVALID, start, "there must be a stride for each dimension");
+    }
+    return buffer_type(parser, start, memory);
+}
+
+// `<readonly:tensor<4xf32>>`, or in older versions `<readonly:4xf32>`.
+static const Type *parse_binding(Parser *parser, const char *start) {
+    Memory *memory = NEW(parser->arena, Memory);
+    parser_expect(parser, "<");
+    memory->write_only = parser_accept(parser, "writeonly");
+    if (!memory->write_only && !parser_accept(parser, "readonly")) {
+        parser_expect(parser, "readwrite");
+    }
+    parser_expect(parser, ":");
+    bool wrapped = parser_accept(parser, "tensor");
+    memory->contents = wrapped ? parse_tensor(parser, start) : parse_shaped(parser, start);
+    if (memory->contents->kind != TYPE_TENSOR) {
+        parser_fail_at(parser, STATUS_INVALID, start, "a binding must have a known rank");
+    }
+    return buffer_type(parser, start, memory);
 }
 
 static TypeList parse_type_list(Parser *parser, const char *opener, const char *closer) {
@@ -154,6 +249,9 @@ static const Type *parse_dialect_type(Parser *parser, const char *start) {
         token->name = name;
         return token;
     }
+    if (mlir_word_number("!flow.dispatch.tensor !iree_tensor_ext.dispatch.tensor", name) >= 0) {
+        return parse_binding(parser, start);
+    }
     if (strcmp(name, "!tosa.shape") == 0) {
         parser_expect(parser, "<");
         int64_t rank = smaller(larger(parse_integer(parser), 0), MAX_ELEMENTS);
@@ -170,7 +268,7 @@ static const Type *parse_dialect_type(Parser *parser, const char *start) {
 
 static const Type *parse_named_type(Parser *parser, const char *start) {
     const char *name = parse_word(parser);
-    if (mlir_word_number("memref none", name) >= 0) {
+    if (strcmp(name, "none") == 0) {
         return opaque_type(parser, start);
     }
     const Type *type = names_find(&parser->scalars, bytes_of_text(name));
@@ -190,6 +288,9 @@ static const Type *parse_any_type(Parser *parser) {
     // Attributes that are lists of numbers may have a vector's type.
     if (parser_accept(parser, "tensor") || parser_accept(parser, "vector")) {
         return parse_tensor(parser, start);
+    }
+    if (parser_accept(parser, "memref")) {
+        return parse_memref(parser, start);
     }
     if (parser_accept(parser, "complex")) {
         return parse_complex(parser);

@@ -49,6 +49,8 @@ const char *parser_here(Parser *parser);
 // Takes punctuation, or a whole word, if it is next.
 bool parser_accept(Parser *parser, const char *text);
 void parser_expect(Parser *parser, const char *text);
+// Moves past the next place where `text` stands, if there is one.
+bool parser_find(Parser *parser, const char *text);
 // Drives `for (int n = 0; parser_more(parser, n, "]"); n++)` over a list with commas.
 bool parser_more(Parser *parser, int count, const char *closer);
 // Counts a level of nesting, which parser_leave ends.

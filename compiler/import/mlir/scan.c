@@ -133,6 +133,12 @@ void parser_expect(Parser *parser, const char *text) {
     }
 }
 
+bool parser_find(Parser *parser, const char *text) {
+    const char *found = memmem(parser->at, (size_t)(parser->end - parser->at), text, strlen(text));
+    parser->at = found ? found + strlen(text) : parser->at;
+    return found != NULL;
+}
+
 bool parser_more(Parser *parser, int count, const char *closer) {
     if (parser_accept(parser, closer)) {
         return false;

@@ -15,6 +15,16 @@ typedef enum {
 typedef struct Type Type;
 typedef LIST(const Type *) TypeList;
 
+// What a buffer's type says: a memref, or a binding of an executable.
+typedef struct {
+    const Type *element;
+    const Type *contents; // a tensor; NULL if the rank is unknown
+    int64_t offset;
+    Integers strides; // empty unless they are stated
+    bool mapped;      // its layout is an affine map that is not the identity
+    bool write_only;
+} Memory;
+
 struct Type {
     TypeKind kind;
     const char *name; // of a scalar, token or opaque type
@@ -29,6 +39,8 @@ struct Type {
     // A tensor.
     Integers dims; // DYNAMIC_SIZE for `?`
     const Type *element;
+
+    const Memory *memory; // of an opaque type that is a buffer
 
     TypeList members; // of a tuple, or the arguments of a function
     TypeList results;

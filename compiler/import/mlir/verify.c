@@ -9,6 +9,12 @@ static bool verify_count(const Operation *op, const char *what, int count, int w
     return true;
 }
 
+bool mlir_verify_counts(const Operation *op) {
+    return verify_count(op, "operands", op->operands.count, op->definition->operands) &&
+           verify_count(op, "results", op->results.count, op->definition->results) &&
+           verify_count(op, "regions", op->regions.count, op->definition->regions);
+}
+
 static bool has_trait(const Operation *op, unsigned trait) {
     return op->definition && (op->definition->traits & trait);
 }
@@ -53,10 +59,7 @@ static bool verify_operation(const Operation *op) {
         return true;
     }
     bool opaque = false;
-    if (!verify_count(op, "operands", op->operands.count, definition->operands) ||
-        !verify_count(op, "results", op->results.count, definition->results) ||
-        !verify_count(op, "regions", op->regions.count, definition->regions) ||
-        !verify_value_types(op, "operand", op->operands, &opaque) ||
+    if (!mlir_verify_counts(op) || !verify_value_types(op, "operand", op->operands, &opaque) ||
         !verify_value_types(op, "result", op->results, &opaque)) {
         return false;
     }
