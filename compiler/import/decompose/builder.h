@@ -7,6 +7,9 @@
 
 typedef LIST(int64_t) Integers;
 
+// Starts an empty LIST whose length is known, so that it need not grow.
+#define LIST_WITH_ROOM(arena, Type, count) {NEW_ARRAY((arena), Type, (count)), 0, (count)}
+
 // A real number, whose imaginary part is NULL, or a complex one.
 typedef struct {
     const Expr *real, *imaginary;

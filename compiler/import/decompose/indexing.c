@@ -38,7 +38,7 @@ Node *build_scatter_node(Builder *builder, TensorList tensors, const Expr *const
     for (int i = 0; i < tensors.items[0]->shape.rank; i++) {
         PUSH(builder->arena, &node->position, position[i]);
     }
-    for (int i = 0; i < tensors.count; i++) {
+    for (int i = 0; i < values.count; i++) {
         PUSH(builder->arena, &node->operands, tensors.items[i]);
         PUSH(builder->arena, &node->values, values.items[i]);
         node_add_result(builder->graph, node, tensors.items[i]->type, tensors.items[i]->shape);
@@ -64,7 +64,7 @@ Tensor *build_update_slice(Builder *builder, Tensor *tensor, Tensor *update,
 }
 
 Integers slice_map_sliced_axes(Arena *arena, const SliceMap *map, int operand_rank) {
-    Integers axes = {0};
+    Integers axes = LIST_WITH_ROOM(arena, int64_t, operand_rank);
     for (int i = 0; i < operand_rank; i++) {
         if (integers_find(map->collapsed_axes, i) < 0 && integers_find(map->batch_axes, i) < 0) {
             PUSH(arena, &axes, i);
@@ -179,7 +179,7 @@ TensorList build_scatter(Builder *builder, TensorList tensors, Tensor *indices, 
     ExprPool *pool = builder->pool;
     Shape operand = tensors.items[0]->shape;
     Shape shape = updates.items[0]->shape;
-    TensorList initial = {0};
+    TensorList initial = LIST_WITH_ROOM(builder->arena, Tensor *, tensors.count);
     ExprList states = {0};
     for (int i = 0; i < tensors.count; i++) {
         ElementType type = combiner.items[i]->type;

@@ -14,7 +14,7 @@ enum {
 };
 
 static ExprList leaves(Builder *builder, Op op, ExprList like) {
-    ExprList list = {0};
+    ExprList list = LIST_WITH_ROOM(builder->arena, const Expr *, like.count);
     for (int i = 0; i < like.count; i++) {
         PUSH(builder->arena, &list, expr_leaf(builder->pool, op, like.items[i]->type, i));
     }
@@ -27,7 +27,7 @@ static const Expr *plain_next(ExprPool *pool, Op op, ElementType type, int numbe
 }
 
 Combiner build_combiner(Builder *builder, Op op, ElementType type, int count) {
-    Combiner combiner = {0};
+    Combiner combiner = LIST_WITH_ROOM(builder->arena, const Expr *, count);
     for (int i = 0; i < count; i++) {
         PUSH(builder->arena, &combiner, plain_next(builder->pool, op, type, i));
     }
@@ -35,7 +35,7 @@ Combiner build_combiner(Builder *builder, Op op, ElementType type, int count) {
 }
 
 static ExprList convert_each(Builder *builder, ExprList values, ExprList like) {
-    ExprList converted = {0};
+    ExprList converted = LIST_WITH_ROOM(builder->arena, const Expr *, values.count);
     for (int i = 0; i < values.count; i++) {
         PUSH(builder->arena, &converted,
              expr_convert(builder->pool, like.items[i]->type, values.items[i]));
@@ -46,7 +46,7 @@ static ExprList convert_each(Builder *builder, ExprList values, ExprList like) {
 ExprList build_combine(Builder *builder, Combiner combiner, ExprList states, ExprList items) {
     Bindings bindings = {.states = convert_each(builder, states, combiner).items,
                          .items = convert_each(builder, items, combiner).items};
-    ExprList results = {0};
+    ExprList results = LIST_WITH_ROOM(builder->arena, const Expr *, combiner.count);
     FOR_EACH (next, combiner) {
         PUSH(builder->arena, &results, expr_substitute(builder->pool, *next, bindings));
     }
@@ -67,7 +67,7 @@ static Combiner widened(Builder *builder, Combiner combiner) {
     if (!is_plain(builder, combiner)) {
         return combiner;
     }
-    Combiner wide = {0};
+    Combiner wide = LIST_WITH_ROOM(builder->arena, const Expr *, combiner.count);
     for (int i = 0; i < combiner.count; i++) {
         const Expr *next = combiner.items[i];
         ElementType type = next->op == OP_ADD ? element_widened(next->type) : next->type;
@@ -165,7 +165,7 @@ static ExprList select_each(Builder *builder, const Expr *condition, ExprList a,
 }
 
 static TensorList map_each(Builder *builder, Shape domain, ExprList values) {
-    TensorList tensors = {0};
+    TensorList tensors = LIST_WITH_ROOM(builder->arena, Tensor *, values.count);
     FOR_EACH (value, values) {
         PUSH(builder->arena, &tensors, graph_map(builder->graph, domain, *value));
     }
@@ -225,7 +225,7 @@ static TensorList scan_forward(Builder *builder, TensorList tensors, int axis, C
 }
 
 static TensorList reverse_each(Builder *builder, TensorList tensors, int64_t axis) {
-    TensorList reversed = {0};
+    TensorList reversed = LIST_WITH_ROOM(builder->arena, Tensor *, tensors.count);
     FOR_EACH (tensor, tensors) {
         PUSH(builder->arena, &reversed, build_reverse(builder, *tensor, (Integers){&axis, 1}));
     }
@@ -315,7 +315,7 @@ TensorList build_reduce_window(Builder *builder, TensorList tensors, const Windo
         return build_scan(builder, tensors, axis, expr_is(windows[axis].padding.low, 0), combiner,
                           initial);
     }
-    TensorList padded = {0};
+    TensorList padded = LIST_WITH_ROOM(builder->arena, Tensor *, tensors.count);
     for (int i = 0; i < tensors.count; i++) {
         Tensor *tensor = build_conform(builder, tensors.items[i], shape);
         tensor = build_convert(builder, tensor, initial.items[i]->type);

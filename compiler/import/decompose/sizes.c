@@ -108,7 +108,8 @@ static const Expr *lift_operation(ExprPool *pool, const Expr *expr, const Expr *
     if (expr->op == OP_ABS) {
         return MAXIMUM(a, NEGATE(a));
     }
-    if ((expr->op == OP_DIVIDE || expr->op == OP_REMAINDER) && expr->type != ELEMENT_INDEX) {
+    if (operands[1] && (expr->op == OP_DIVIDE || expr->op == OP_REMAINDER) &&
+        expr->type != ELEMENT_INDEX) {
         const Expr *quotient = truncating_divide(pool, a, operands[1]);
         const Expr *rest = SUBTRACT(a, MULTIPLY(quotient, operands[1]));
         if (operands[1]->min < (is_size ? 0 : 1)) {

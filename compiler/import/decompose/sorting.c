@@ -138,7 +138,7 @@ static Tensor *positions_by_key(Builder *builder, TensorList tensors, Shape shap
     ExprList elements = build_read_each(builder, tensors, build_indices(builder, shape));
     Tensor *keys = map_keys(
         builder, shape, expr_substitute(builder->pool, key, (Bindings){.states = elements.items}));
-    Integers exchanged = {0};
+    Integers exchanged = LIST_WITH_ROOM(builder->arena, int64_t, shape.rank);
     for (int i = 0; i < shape.rank; i++) {
         PUSH(builder->arena, &exchanged, i);
     }

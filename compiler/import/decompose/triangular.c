@@ -77,21 +77,22 @@ static Array lower_factor(Builder *builder, Array matrix) {
     int columns = matrix.real->shape.rank - 1;
     Array factor = {0};
     OpenLoop loop = begin_filling(builder, matrix, columns, &factor);
-    const Expr *column = loop.counter;
+    const Expr *diagonal = loop.counter;
     Shape line = build_shape_with(builder, matrix.real->shape, columns, expr_size(pool, 1));
-    Shape steps = shape_of(builder->graph, 1, &column);
+    Shape steps = shape_of(builder->graph, 1, &diagonal);
     const Expr **at = build_indices(builder, line);
     const Expr *row = at[columns - 1];
     const Expr *step = build_steps(builder, steps)[0];
-    Array rest = residual(builder, line, steps, element_at(builder, matrix, at, row, column),
+    Array rest = residual(builder, line, steps, element_at(builder, matrix, at, row, diagonal),
                           element_at(builder, factor, at, row, step),
-                          conjugate(pool, element_at(builder, factor, at, column, step)));
+                          conjugate(pool, element_at(builder, factor, at, diagonal, step)));
 
-    const Expr *pivot = UNARY(SQRT, element_at(builder, rest, at, column, at[columns]).real);
+    const Expr *pivot = UNARY(SQRT, element_at(builder, rest, at, diagonal, at[columns]).real);
     const Expr *zero = CONSTANT(pivot, 0);
-    const Expr *below = LESS(column, row);
+    const Expr *below = LESS(diagonal, row);
     Number value = build_read_array(builder, rest, at);
-    value.real = SELECT(below, DIVIDE(value.real, pivot), SELECT(EQUAL(row, column), pivot, zero));
+    value.real =
+        SELECT(below, DIVIDE(value.real, pivot), SELECT(EQUAL(row, diagonal), pivot, zero));
     if (value.imaginary) {
         value.imaginary = SELECT(below, DIVIDE(value.imaginary, pivot), zero);
     }

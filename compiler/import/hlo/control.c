@@ -22,7 +22,7 @@ static void parse_while(Parser *parser, Operation *op) {
     }
     for (int region = 0; region < 2 && !parser->failed; region++) {
         ArgumentList arguments = {0};
-        for (int i = 0; i < names.count; i++) {
+        for (int i = 0; i < names.count && i < types.count; i++) {
             PUSH(parser->arena, &arguments,
                  (Argument){names.items[i], parser_new_value(parser, types.items[i], NULL)});
         }

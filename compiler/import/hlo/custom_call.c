@@ -34,7 +34,7 @@ static bool verify_assertion(const Operation *op) {
 
 static TensorList translate_assertion(Importer *importer, const Operation *op) {
     ExprPool *pool = importer->pool;
-    ExprList values = {0};
+    ExprList values = LIST_WITH_ROOM(importer->arena, const Expr *, op->operands.count);
     for (int i = 0; i < op->operands.count; i++) {
         PUSH(importer->arena, &values,
              build_size_value(importer->builder, importer_tensor(importer, op, i), 0));

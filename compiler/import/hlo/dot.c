@@ -34,8 +34,9 @@ static bool label_dimensions(const Operation *op, const Integers *batch, const I
         int rank = hlo_operand(op, side)->dims.count;
         Integers paired = integers_join(arena, batch[side], summed[side]);
         CHECK(hlo_check_axes(op, side ? "the right side" : "the left side", paired, rank));
+        labels->operands[side] = integers_repeat(arena, rank, 0);
         for (int i = 0; i < rank; i++) {
-            PUSH(arena, &labels->operands[side], (side * MAX_RANK) + i);
+            labels->operands[side].items[i] = (side * MAX_RANK) + i;
             if (integers_find(paired, i) < 0) {
                 PUSH(arena, &labels->result, (side * MAX_RANK) + i);
             }
@@ -51,7 +52,7 @@ static bool label_letters(const Operation *op, Labels *labels) {
     for (int i = 0; i < 3; i++) {
         Integers *list = i < 2 ? &labels->operands[i] : &labels->result;
         for (; (*at | 0x20) >= 'a' && (*at | 0x20) <= 'z'; at++) {
-            PUSH(op->module->arena, list, *at);
+            PUSH(op->module->arena, list, (unsigned char)*at);
         }
         REQUIRE(strncmp(at, ENDS[i], strlen(ENDS[i]) + (i == 2)) == 0,
                 "its config must be letters, in the form \"ab,bc->ac\"");

@@ -106,7 +106,7 @@ int importer_part_count(Importer *importer, const Type *type) {
 static TensorList undefined_tensors(Importer *importer, ValueList values) {
     Graph *graph = importer->builder->graph;
     PartList parts = parts_of(importer, values);
-    TensorList tensors = {0};
+    TensorList tensors = LIST_WITH_ROOM(importer->arena, Tensor *, parts.count);
     FOR_EACH (part, parts) {
         Shape shape = build_shape(importer->builder, part->dims);
         for (int i = 0; i < shape.rank; i++) {
@@ -154,7 +154,7 @@ TensorList importer_value(const Importer *importer, const Value *value) {
 }
 
 TensorList importer_operands(Importer *importer, const Operation *op, int first, int count) {
-    TensorList tensors = {0};
+    TensorList tensors = LIST_WITH_ROOM(importer->arena, Tensor *, count);
     for (int i = first; i < first + count; i++) {
         tensors_append(importer->builder, &tensors,
                        importer_value(importer, op->operands.items[i]));
@@ -248,8 +248,8 @@ static bool may_enter(Importer *importer, const Operation *op, const Region *reg
 TensorList importer_region(Importer *importer, const Operation *op, const Region *region,
                            TensorList arguments) {
     if (!may_enter(importer, op, region)) {
-        return region->operations.count ? undefined_tensors(importer, mlir_region_yields(region))
-                                        : (TensorList){0};
+        return undefined_tensors(importer, region->operations.count ? mlir_region_yields(region)
+                                                                    : (ValueList){0});
     }
     Importer outer = *importer;
     Caller caller = {op, region, importer->caller};
@@ -406,7 +406,7 @@ static Builder translate_function(Module *module, const Operation *function, Are
         graph_create(arena, mlir_attribute(function, "sym_name", ATTRIBUTE_STRING)->text);
     graph->location = function->place;
     Builder builder = builder_start(graph);
-    Importer importer = {&builder, graph->pool, arena, module};
+    Importer importer = {&builder, graph->pool, arena, module, NEW(arena, TensorList)};
     TensorList arguments = types_are_supported(&importer, function, body->arguments)
                                ? add_inputs(&importer, function, sizes)
                                : (TensorList){0};
@@ -428,7 +428,7 @@ static int64_t first_equal(Integers same_as, int64_t number) {
 
 // Groups the `count` first symbols by the checks that were made. Empty if none are equal.
 static Integers group_symbols(Arena *arena, int count, ExprList equal) {
-    Integers same_as = {0};
+    Integers same_as = LIST_WITH_ROOM(arena, int64_t, count);
     for (int i = 0; i < count; i++) {
         PUSH(arena, &same_as, i);
     }

@@ -23,29 +23,35 @@ static uint8_t *allocate(Parser *parser, int64_t bytes) {
     return data;
 }
 
-// Has no branches, so that the C compiler can use vectors. Returns whether all were digits.
-static bool decode_block(const uint8_t *restrict digits, uint8_t *restrict data, size_t bytes) {
-    uint8_t wrong = 0;
-    for (size_t i = 0; i < 2 * bytes; i++) {
-        wrong |= (uint8_t)(digits[i] - '0') > 9 && (uint8_t)((digits[i] | 0x20) - 'a') > 5;
-    }
-    for (size_t i = 0; i < bytes; i++) {
-        uint8_t high = digits[2 * i];
-        uint8_t low = digits[(2 * i) + 1];
-        data[i] =
-            (uint8_t)((((high & 15) + (9 * (high >> 6))) << 4) | ((low & 15) + (9 * (low >> 6))));
-    }
-    return !wrong;
+#define EACH_BYTE(value) (UINT64_C(0x0101010101010101) * (value))
+
+// The top bit of each byte of `ascii` that lies from `first` to `last`.
+static inline uint64_t bytes_between(uint64_t ascii, unsigned first, unsigned last) {
+    return (ascii + EACH_BYTE(0x80 - first)) & ~(ascii + EACH_BYTE(0x7F - last));
+}
+
+// Eight digits at once. Clears a top bit in `valid` for each byte that is not a digit.
+static inline uint32_t decode_word(uint64_t digits, uint64_t *valid) {
+    *valid &= ~digits &
+              (bytes_between(digits, '0', '9') | bytes_between(digits | EACH_BYTE(0x20), 'a', 'f'));
+    uint64_t nibbles = (digits & EACH_BYTE(15)) + (9 * ((digits >> 6) & EACH_BYTE(1)));
+    uint64_t bytes = ((nibbles << 4) | (nibbles >> 8)) & UINT64_C(0x00FF00FF00FF00FF);
+    bytes = (bytes | (bytes >> 8)) & UINT64_C(0x0000FFFF0000FFFF);
+    return (uint32_t)(bytes | (bytes >> 16));
 }
 
 static bool decode_hex(const uint8_t *digits, uint8_t *data, size_t bytes) {
-    enum { BLOCK_BYTES = 256 };
-    bool right = true;
+    uint64_t valid = EACH_BYTE(0x80);
+    uint64_t word = 0;
     size_t done = 0;
-    for (; done + BLOCK_BYTES <= bytes; done += BLOCK_BYTES) {
-        right &= decode_block(digits + (2 * done), data + done, BLOCK_BYTES);
+    for (; done + 4 <= bytes; done += 4) {
+        memcpy(&word, digits + (2 * done), sizeof word);
+        memcpy(data + done, &(uint32_t){decode_word(word, &valid)}, 4);
     }
-    return decode_block(digits + (2 * done), data + done, bytes - done) && right;
+    word = EACH_BYTE('0');
+    memcpy(&word, digits + (2 * done), 2 * (bytes - done));
+    memcpy(data + done, &(uint32_t){decode_word(word, &valid)}, bytes - done);
+    return valid == EACH_BYTE(0x80);
 }
 
 // MLIR writes i1 as a byte each, or in older versions as packed bits.
@@ -137,7 +143,10 @@ static void parse_rows(Parser *parser, const Type *type, int axis, uint8_t *data
     int64_t size = type->dims.items[axis];
     int64_t count = 0;
     parser_expect(parser, "[");
-    while (parser_more(parser, count > 0, "]") && ++count <= size) {
+    while (parser_more(parser, count > 0, "]")) {
+        if (count++ == size) {
+            break;
+        }
         parse_rows(parser, type, axis + 1, data, position);
     }
     if (count != size) {
