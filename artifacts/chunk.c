@@ -157,11 +157,11 @@ Status chunk_plain_size(Bytes packed, size_t *size, Error *error) {
     return STATUS_OK;
 }
 
-// Takes one frame off `frames`. It must hold exactly `size` bytes.
-static bool take_frame(Decompressor decompressor, Bytes *frames, uint8_t *to, size_t size) {
+// Takes one frame off `frames`. It must fill `to` exactly.
+static bool take_frame(Decompressor decompressor, Bytes *frames, uint8_t *to, size_t capacity) {
     size_t frame_bytes = ZSTD_findFrameCompressedSize(frames->data, frames->size);
     if (ZSTD_isError(frame_bytes) ||
-        ZSTD_decompressDCtx(decompressor, to, size, frames->data, frame_bytes) != size) {
+        ZSTD_decompressDCtx(decompressor, to, capacity, frames->data, frame_bytes) != capacity) {
         return false;
     }
     *frames = (Bytes){frames->data + frame_bytes, frames->size - frame_bytes};

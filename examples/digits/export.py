@@ -40,7 +40,6 @@ def read_digit(params: Params, image: jax.Array) -> tuple[jax.Array, jax.Array]:
     return chances.argmax(), chances.max()
 
 
-@jax.jit
 def train_step(params: Params, images: jax.Array) -> Params:
     def loss(params: Params) -> jax.Array:
         return -jnp.trace(jax.nn.log_softmax(jax.vmap(logits, (None, 0))(params, images)))
@@ -57,8 +56,9 @@ def main() -> None:
         name: {"kernel": jnp.array(random.normal(0, 0.3, shape)), "bias": jnp.zeros(shape[1])}
         for name, shape in [("hidden", (15, 32)), ("output", (32, 10))]
     }
+    step = jax.jit(train_step)
     for _ in range(2000):
-        params = train_step(params, jnp.array(GLYPHS + random.normal(0, 0.1, GLYPHS.shape)))
+        params = step(params, jnp.array(GLYPHS + random.normal(0, 0.1, GLYPHS.shape)))
 
     # Keep this machine's paths out of the model.
     config: Any = jax.config
