@@ -35,7 +35,7 @@ class Case:
         kind = port.type.tensor_type
         shape = [sizes[dim.dim_param] if dim.dim_param else dim.dim_value for dim in kind.shape.dim]
         dtype = onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type)
-        setting = self.settings.get(port.name, "0 1" if dtype == bool else "-2 2")
+        setting = self.settings.get(port.name, "0 1" if dtype == np.bool_ else "-2 2")
         if setting.startswith("="):
             return np.array(eval(setting[1:], dict(sizes)), dtype).reshape(shape)
         low, high = (eval(bound, dict(sizes)) for bound in setting.split())
