@@ -258,7 +258,7 @@ static const Expr *pack(Graph *graph, const Node *node, const Choice *choice, co
         if (i == node->steps.rank - node->tile.bytes) {
             lane = add_dimension(pool, &layout, width, expr_remainder(pool, column, width));
         }
-        if (i < node->steps.rank) {
+        if (i < node->steps.rank && (source->steps >> i & 1 || node->tile.bytes)) {
             steps[i] = add_dimension(pool, &layout, node->steps.dims[i], steps[i]);
         }
     }
@@ -307,6 +307,29 @@ static bool split_byte_steps(Graph *graph, Node *node) {
     return true;
 }
 
+// What to pack of the right factor. Quantised weights would grow if they were dequantised ahead, so
+// their bytes and their scales are packed apart.
+static ExprList packed_parts(ExprPool *pool, const Node *node, const Expr *right) {
+    const Expr *source = without_conversions(right);
+    ExprList parts = {0};
+    ExprList loads = {0};
+    bool quantized = false;
+    expr_list_parts(pool, &source, 1, &parts);
+    FOR_EACH (part, parts) {
+        if ((*part)->op == OP_LOAD && (*part)->indices >> (node->domain.rank - 1) & 1) {
+            PUSH(expr_pool_arena(pool), &loads, *part);
+            quantized |= (*part)->steps && element_is_float(source->type) &&
+                         element_info((*part)->type)->bytes < element_info(source->type)->bytes &&
+                         !element_is_float((*part)->type);
+        }
+    }
+    if (!quantized || !expr_is_fixed(pool, source)) {
+        loads.count = 0;
+        PUSH(expr_pool_arena(pool), &loads, source);
+    }
+    return loads;
+}
+
 static bool pack_contraction(void *context, Node *node) {
     const Packer *packer = context;
     Graph *graph = packer->graph;
@@ -320,8 +343,10 @@ static bool pack_contraction(void *context, Node *node) {
     if (choice.packs || node->tile.bytes) {
         Fold *fold = &node->folds.items[0];
         const Expr *right = fold->item->operands[1];
-        const Expr *source = without_conversions(right);
-        right = expr_replace(graph->pool, right, source, pack(graph, node, &choice, source));
+        ExprList sources = packed_parts(graph->pool, node, right);
+        FOR_EACH (source, sources) {
+            right = expr_replace(graph->pool, right, *source, pack(graph, node, &choice, *source));
+        }
         fold->item = expr_multiply(graph->pool, fold->item->operands[0], right);
     }
     return true;

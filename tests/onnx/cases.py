@@ -15,6 +15,7 @@ An input whose name starts with `w_` becomes an initializer.
 import dataclasses
 import pathlib
 import re
+import sys
 
 import numpy as np
 import onnx
@@ -82,3 +83,9 @@ def onnx_runtime(model):
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
     return onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+
+if __name__ == "__main__":
+    # Writes the models into a folder, as seeds for the fuzzer.
+    for number, case in enumerate(all_cases()):
+        onnx.save(case.model(), pathlib.Path(sys.argv[1], f"case{number}.onnx"))

@@ -1,10 +1,14 @@
 // Fourier transforms, and the windows and filters that go with them.
+#include "compiler/import/decompose/contraction.h"
 #include "compiler/import/decompose/fourier.h"
 #include "compiler/import/decompose/sizes.h"
 #include "compiler/import/onnx/broadcast.h"
 #include "compiler/import/onnx/operators.h"
 #include "compiler/import/onnx/shape.h"
 #include "compiler/import/onnx/slice.h"
+
+// Up to this length, one product transforms a frame in less time than the stages of an FFT.
+enum { MAX_DIRECT_LENGTH = 64 };
 
 // Its last axis holds the real part, and perhaps the imaginary one.
 static Array split_parts(const Call *call, Tensor *tensor) {
@@ -71,6 +75,21 @@ static void translate_transform(Call *call) {
                                     tensor->type));
 }
 
+// The first `bins` entries of the transforms of real frames, as one product with a table.
+static void return_direct_transform(Call *call, Tensor *frames, int64_t length, int64_t bins) {
+    ExprPool *pool = call->pool;
+    Shape shape = SHAPE(call, SIZE(length), SIZE(bins), SIZE(2));
+    const Expr **at = build_indices(call->builder, shape);
+    const Expr *turn = expr_remainder(pool, MULTIPLY(at[0], at[1]), SIZE(length));
+    const Expr *angle = TIMES(CONVERT(frames->type, turn), -2 * M_PI / (double)length);
+    Tensor *table = graph_map(call->graph, shape,
+                              SELECT(LESS(at[2], SIZE(1)), UNARY(COS, angle), UNARY(SIN, angle)));
+    call_return(call, build_contraction(call->builder, (Array){frames}, INTEGERS(0, 1, 2),
+                                        (Array){table}, INTEGERS(2, 3, 4), INTEGERS(0, 1, 3, 4),
+                                        call_tensor(call, 0)->type)
+                          .real);
+}
+
 static void translate_short_time(Call *call) {
     ExprPool *pool = call->pool;
     Tensor *signal = call_ranked(call, 0, 2, 3);
@@ -93,8 +112,13 @@ static void translate_short_time(Call *call) {
         sample = (Number){MULTIPLY(sample.real, factor),
                           sample.imaginary ? MULTIPLY(sample.imaginary, factor) : NULL};
     }
-    return_transform(call, build_map_array(call->builder, domain, sample), 2, length,
-                     call_integer(call, "onesided", 1));
+    array = build_map_array(call->builder, domain, sample);
+    bool one_sided = call_integer(call, "onesided", 1);
+    if (!array.imaginary && length <= MAX_DIRECT_LENGTH) {
+        return_direct_transform(call, array.real, length, one_sided ? (length / 2) + 1 : length);
+    } else {
+        return_transform(call, array, 2, length, one_sided);
+    }
 }
 
 enum { WINDOW_HANN, WINDOW_HAMMING, WINDOW_BLACKMAN };
