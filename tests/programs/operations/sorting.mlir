@@ -1,4 +1,4 @@
-// The sort is stable. The two top_k take different routes, by the size of k.
+// Equal elements keep their order.
 // run 11xi32=3,1,4,1,5,9,2,6,5,3,5
 // gives 11xi32=1 1 2 3 3 4 5 5 5 6 9
 // gives 11xi32=1 3 6 0 9 2 4 8 10 7 5
