@@ -30,6 +30,8 @@ static const struct {
     [FEATURE_AVXVNNI] = {"avxvnni", TARGET_X86, 3},
     [FEATURE_F64] = {"f64", TARGET_VULKAN},
     [FEATURE_INT64] = {"int64", TARGET_VULKAN},
+    [FEATURE_NO_F64] = {"no_f64", TARGET_VULKAN},
+    [FEATURE_SPIRV_1_0] = {"spirv1.0", TARGET_VULKAN},
 };
 
 static const struct {

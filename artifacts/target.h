@@ -13,6 +13,9 @@ typedef enum {
     FEATURE_AVXVNNI,
     FEATURE_F64,
     FEATURE_INT64,
+    // These two hold the compiler back, so no variant demands them and no device has them.
+    FEATURE_NO_F64,
+    FEATURE_SPIRV_1_0,
 } Feature;
 
 typedef struct {

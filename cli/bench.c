@@ -159,6 +159,7 @@ Status command_bench(const Invocation *invocation, Error *error) {
     if (profiled) {
         TRY(take_profile(&callable, timings.count, &profile, error));
     }
-    TRY(run_values_deliver(&callable.values, callable.results, callable.result_types.count, error));
+    TRY(run_values_deliver(&callable.values, callable.results, callable.feeds.own_results, error));
+    TRY(feeds_deliver(&callable.feeds, callable.results, &(TextList){0}, error));
     return report(&callable, &timings, profiled ? &profile : NULL, error);
 }

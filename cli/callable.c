@@ -31,8 +31,21 @@ static void take_plan_signature(Callable *callable) {
 static Status take_values(Callable *callable, Error *error) {
     callable->results =
         NEW_ARRAY(callable->invocation->arena, HostTensor, callable->result_types.count);
-    return run_values_read(&callable->values, callable->invocation, &callable->input_types,
-                           &callable->result_types, error);
+    Feeds *feeds = &callable->feeds;
+    TRY(feeds_open(feeds, callable->invocation, &callable->input_types, &callable->result_types,
+                   error));
+    NamedTypes inputs = {callable->input_types.items, feeds->own_inputs};
+    NamedTypes results = {callable->result_types.items, feeds->own_results};
+    // The inputs of one replica stand for those of all.
+    int shared = inputs.count / model_replica_count(&callable->file.model);
+    if (callable->invocation->flags[FLAG_INPUT].count == shared) {
+        inputs.count = shared;
+    }
+    TRY(run_values_read(&callable->values, callable->invocation, &inputs, &results, error));
+    for (int i = 0; i < feeds->own_inputs; i++) {
+        feeds->inputs[i] = callable->values.inputs[i % inputs.count];
+    }
+    return STATUS_OK;
 }
 
 static void forget_weight(void *owner, Bytes contents) {
@@ -75,6 +88,9 @@ static Status open_file(Callable *callable, Error *error) {
     TRY(model_file_open(&callable->file, callable->invocation, error));
     TRY(model_file_function(&callable->file, flag_text(callable->invocation, FLAG_FUNCTION, NULL),
                             &function, error));
+    const char *target = flag_text(callable->invocation, FLAG_TARGET, NULL);
+    TRY(target ? model_file_target(&callable->file, target, &callable->choice.forced, error)
+               : STATUS_OK);
     take_graph_signature(callable, function->graph);
     TRY(take_values(callable, error));
     if (callable->choice.request.device) {
@@ -118,9 +134,15 @@ static Status load_pulled(Callable *callable, bool just_pulled, Error *error) {
 static Status open_build(Callable *callable, const char *operand, Error *error) {
     const Invocation *invocation = callable->invocation;
     BuildRequest *request = &callable->choice.request;
-    if (flag_given(invocation, FLAG_WEIGHTS) || flag_given(invocation, FLAG_DIM)) {
-        return FAIL(error, STATUS_USAGE, "--%s is for a model's file; %s has its own",
-                    flag_given(invocation, FLAG_DIM) ? "dim" : "weights", operand);
+    static const struct {
+        Flag flag;
+        const char *name;
+    } OF_FILES[] = {{FLAG_WEIGHTS, "weights"}, {FLAG_DIM, "dim"}, {FLAG_REPLICAS, "replicas"}};
+    for (size_t i = 0; i < COUNT_OF(OF_FILES); i++) {
+        if (flag_given(invocation, OF_FILES[i].flag)) {
+            return FAIL(error, STATUS_USAGE, "--%s is for a model's file; %s has its own",
+                        OF_FILES[i].name, operand);
+        }
     }
     TRY(reference_parse(operand, &request->reference, error));
     Status status = load_pulled(callable, false, error);
@@ -140,6 +162,7 @@ Status callable_open(Callable *callable, const Invocation *invocation, Error *er
     const char *operand = invocation->operands.items[0];
     callable->invocation = invocation;
     callable->target = (TargetText){"reference"};
+    callable->choice.runs_file = reference_is_path(operand);
     TRY(device_choice_open(&callable->choice, invocation, error));
     if (!callable->choice.request.device &&
         (flag_given(invocation, FLAG_TRACE) || flag_given(invocation, FLAG_PROFILE))) {
@@ -179,7 +202,7 @@ static Status call_reference(Callable *callable, Error *error) {
     ReferenceTensor *inputs = NEW_ARRAY(&arena, ReferenceTensor, callable->input_types.count);
     ReferenceTensor *results = NEW_ARRAY(&arena, ReferenceTensor, callable->result_types.count);
     for (int i = 0; i < callable->input_types.count; i++) {
-        const HostTensor *input = &callable->values.inputs[i];
+        const HostTensor *input = &callable->feeds.inputs[i];
         inputs[i] = (ReferenceTensor){input->type, (void *)input->data};
     }
     free_reference_results(callable);
@@ -195,8 +218,7 @@ Status callable_call(Callable *callable, const ProgramWatch *watch, Error *error
     if (callable->graph) {
         return call_reference(callable, error);
     }
-    return program_call(callable->program, callable->values.inputs, callable->results, watch,
-                        error);
+    return program_call(callable->program, callable->feeds.inputs, callable->results, watch, error);
 }
 
 static void print_trace(void *context, const char *line) {
@@ -206,13 +228,17 @@ static void print_trace(void *context, const char *line) {
 
 Status callable_call_first(Callable *callable, Error *error) {
     ProgramWatch watch = {flag_given(callable->invocation, FLAG_TRACE) ? print_trace : NULL};
-    TRY(callable_call(callable, &watch, error));
+    for (bool again = true; again;) {
+        TRY(callable_call(callable, &watch, error));
+        TRY(feeds_make_room(&callable->feeds, callable->results, &again, error));
+    }
     return checkpoint_check_unchanged(&callable->file.checkpoint, error);
 }
 
 void Callable_release(Callable *callable) {
     free_reference_results(callable);
     OpenProgram_release(&callable->program);
+    Feeds_release(&callable->feeds);
     RunValues_release(&callable->values);
     ModelFile_release(&callable->file);
     PulledBuild_release(&callable->build);

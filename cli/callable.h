@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cli/device_choice.h"
+#include "cli/feeds.h"
 #include "cli/model_file.h"
 #include "cli/run_values.h"
 
@@ -23,7 +24,8 @@ typedef struct {
 
     NamedTypes input_types;
     NamedTypes result_types;
-    RunValues values;
+    RunValues values; // of the ports that are not feeds
+    Feeds feeds;
     HostTensor *results; // of the last call
 } Callable;
 

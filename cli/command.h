@@ -14,11 +14,14 @@ typedef enum {
     FLAG_NAME,
     FLAG_WEIGHTS,
     FLAG_DIM,
+    FLAG_REPLICAS,
     FLAG_FUNCTION,
     FLAG_INPUT,
     FLAG_OUTPUT,
     FLAG_EXPECTED_OUTPUT,
     FLAG_TOLERANCE,
+    FLAG_INFEED,
+    FLAG_OUTFEED,
     FLAG_DEVICE,
     FLAG_TARGET,
     FLAG_THREADS,
@@ -62,6 +65,9 @@ typedef enum {
 enum { FLAG_COUNT = FLAG_HELP + 1 };
 
 #define FLAG_BIT(name) (UINT64_C(1) << FLAG_##name)
+
+// The --target that stands for the one in a model's file.
+#define TARGET_FROM_SOURCE "from-source"
 
 typedef LIST(const char *) TextList;
 typedef struct Command Command;

@@ -4,7 +4,9 @@
 
 static Status force_target(DeviceChoice *choice, const char *name, const char *text, Error *error) {
     const Device *device = choice->request.device;
-    if (target_parse(text, &choice->forced, error) != STATUS_OK) {
+    // The model's own target takes the place of this one once its file is open.
+    bool from_file = strcmp(text, TARGET_FROM_SOURCE) == 0 && choice->runs_file;
+    if (target_parse(from_file ? "vulkan" : text, &choice->forced, error) != STATUS_OK) {
         return error->status = STATUS_USAGE;
     }
     if (!device || device->target.family != choice->forced.family) {

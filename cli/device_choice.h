@@ -6,6 +6,7 @@
 
 // Start it as {0}, and do not move it.
 typedef struct {
+    bool runs_file; // the caller sets it first
     Target forced;
     // Its `device` is NULL for the reference device. Its `reference` is the caller's to fill.
     BuildRequest request;

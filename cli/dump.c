@@ -126,9 +126,10 @@ static Status dump_variants(Dump *dump, const Shard *shard, Error *error) {
     return failure ? json_read_error(failure, error) : STATUS_OK;
 }
 
-static Status choose_target(const Invocation *invocation, Target *target, Error *error) {
+static Status choose_target(const Invocation *invocation, const ModelFile *file, Target *target,
+                            Error *error) {
     if (flag_given(invocation, FLAG_TARGET)) {
-        return as_usage(target_parse(flag_text(invocation, FLAG_TARGET, ""), target, error), error);
+        return model_file_target(file, flag_text(invocation, FLAG_TARGET, ""), target, error);
     }
     Processor processor = processor_probe();
     *target = processor_target(&processor);
@@ -139,10 +140,10 @@ Status command_dump(const Invocation *invocation, Error *error) {
     SCOPED(Json) texts = json_object();
     Dump dump = {invocation, .folder = flag_text(invocation, FLAG_TO, NULL), .texts = texts};
     dump.stage = flag_text(invocation, FLAG_AFTER, dump.folder ? ALL : "plan");
-    TRY(choose_target(invocation, &dump.target, error));
-    TRY(check_stage(&dump, error));
     SCOPED(ModelFile) file = {0};
     TRY(model_file_open(&file, invocation, error));
+    TRY(choose_target(invocation, &file, &dump.target, error));
+    TRY(check_stage(&dump, error));
     const ModelFunction *function = NULL;
     TRY(model_file_function(&file, flag_text(invocation, FLAG_FUNCTION, NULL), &function, error));
     TRY(dump.folder ? file_make_folders(dump.folder, error) : STATUS_OK);

@@ -6,11 +6,14 @@
 #include "cli/command.h"
 
 #define MODEL_LISTS (FLAG_BIT(WEIGHTS) | FLAG_BIT(DIM))
-#define RUN_LISTS (MODEL_LISTS | FLAG_BIT(INPUT) | FLAG_BIT(OUTPUT) | FLAG_BIT(EXPECTED_OUTPUT))
+#define MODEL_FLAGS (MODEL_LISTS | FLAG_BIT(REPLICAS))
+#define RUN_LISTS                                                                              \
+    (MODEL_LISTS | FLAG_BIT(INFEED) | FLAG_BIT(OUTFEED) | FLAG_BIT(INPUT) | FLAG_BIT(OUTPUT) | \
+     FLAG_BIT(EXPECTED_OUTPUT))
 #define PULL_FLAGS (FLAG_BIT(DEVICE) | FLAG_BIT(TARGET) | FLAG_BIT(THREADS) | FLAG_BIT(FARM))
-#define RUN_FLAGS                                                                          \
-    (RUN_LISTS | PULL_FLAGS | FLAG_BIT(FUNCTION) | FLAG_BIT(TOLERANCE) | FLAG_BIT(TRACE) | \
-     FLAG_BIT(GUARD_PAGES))
+#define RUN_FLAGS                                                                      \
+    (RUN_LISTS | MODEL_FLAGS | PULL_FLAGS | FLAG_BIT(FUNCTION) | FLAG_BIT(TOLERANCE) | \
+     FLAG_BIT(TRACE) | FLAG_BIT(GUARD_PAGES))
 #define SUBMIT_LISTS (MODEL_LISTS | FLAG_BIT(TARGET) | FLAG_BIT(TAG) | FLAG_BIT(LABEL))
 
 static const Command COMMANDS[] = {
@@ -19,16 +22,16 @@ static const Command COMMANDS[] = {
      "Build a model on the farm, under a name.\n"
      "It builds for x86-64-v2, x86-64-v3, x86-64-v4 and vulkan unless --target names others.",
      "croft submit model.mlir --weights=model.safetensors --name=resnet --tag=staging",
-     SUBMIT_LISTS | FLAG_BIT(NAME) | FLAG_BIT(DETACH) | FLAG_BIT(FARM), SUBMIT_LISTS},
+     SUBMIT_LISTS | MODEL_FLAGS | FLAG_BIT(NAME) | FLAG_BIT(DETACH) | FLAG_BIT(FARM), SUBMIT_LISTS},
     {"check", "MODEL", command_check,
      "Verify a model, and print its functions, inputs and results.\n"
      "It lists everything in the model that croft cannot run, with a way round each.",
-     "croft check model.mlir --weights=model.safetensors", MODEL_LISTS, MODEL_LISTS},
+     "croft check model.mlir --weights=model.safetensors", MODEL_FLAGS, MODEL_LISTS},
     {"dump", "MODEL", command_dump,
      "Print what a stage of the compiler makes of a model.\n"
      "By default that is the plan, for this CPU; with --to, it is every stage.",
      "croft dump model.mlir --after=assembly --target=x86-64-v3",
-     MODEL_LISTS | FLAG_BIT(FUNCTION) | FLAG_BIT(TARGET) | FLAG_BIT(AFTER) | FLAG_BIT(TO),
+     MODEL_FLAGS | FLAG_BIT(FUNCTION) | FLAG_BIT(TARGET) | FLAG_BIT(AFTER) | FLAG_BIT(TO),
      MODEL_LISTS},
     {"tag", "REF TAG", command_tag, "Move a tag to a build.", "croft tag resnet@42 prod --if-at=37",
      FLAG_BIT(IF_AT) | FLAG_BIT(FARM)},

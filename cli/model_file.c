@@ -5,6 +5,7 @@
 
 #include "cli/build.h"
 #include "cli/embedded.h"
+#include "compiler/import/environment.h"
 #include "compiler/import/weights.h"
 #include "compiler/variant.h"
 
@@ -89,6 +90,9 @@ Status model_file_open(ModelFile *file, const Invocation *invocation, Error *err
     FOR_EACH (setting, invocation->flags[FLAG_DIM]) {
         TRY(fix_dimension(file, *setting, error));
     }
+    int64_t replicas = 0;
+    TRY(flag_integer(invocation, FLAG_REPLICAS, 1, MAX_REPLICAS, &replicas, error));
+    TRY(replicas ? model_choose_replicas(&file->model, (int)replicas, error) : STATUS_OK);
     TRY(model_verify(&file->model, error));
     TRY(model_source(&file->model, &file->source, error));
     Digest source = digest_of(file->source.text);
@@ -106,6 +110,14 @@ Status model_file_open(ModelFile *file, const Invocation *invocation, Error *err
     TRY(bind_weights(file, error));
     list_weights(file);
     return STATUS_OK;
+}
+
+Status model_file_target(const ModelFile *file, const char *text, Target *target, Error *error) {
+    if (strcmp(text, TARGET_FROM_SOURCE) != 0) {
+        return as_usage(target_parse(text, target, error), error);
+    }
+    Status status = model_environment(&file->model, target, error);
+    return status == STATUS_OK ? status : error_prefix(error, "%s", file->path);
 }
 
 Status model_file_function(const ModelFile *file, const char *wanted,

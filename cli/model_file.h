@@ -28,6 +28,8 @@ typedef struct {
 
 // Reads the command's first operand, and its --weights and --dim.
 Status model_file_open(ModelFile *file, const Invocation *invocation, Error *error);
+// Reads the value of a --target, which may ask for the one that the model states.
+Status model_file_target(const ModelFile *file, const char *text, Target *target, Error *error);
 // The function called `wanted`; if that is NULL, `main` or the only one.
 Status model_file_function(const ModelFile *file, const char *wanted,
                            const ModelFunction **function, Error *error);

@@ -12,7 +12,9 @@ Status command_run(const Invocation *invocation, Error *error) {
     SCOPED(Callable) callable = {0};
     TRY(callable_open(&callable, invocation, error));
     TRY(callable_call_first(&callable, error));
-    int count = callable.result_types.count;
+    int count = callable.feeds.own_results;
+    TextList outfeed = {0};
+    TRY(feeds_deliver(&callable.feeds, callable.results, &outfeed, error));
     TRY(run_values_deliver(&callable.values, callable.results, count, error));
     json_auto_t *results = json_array();
     for (int i = 0; i < count; i++) {
@@ -27,11 +29,19 @@ Status command_run(const Invocation *invocation, Error *error) {
             printf("result[%d]: %s\n", i, printed.size ? buffer_text(&printed) : "as expected");
         }
     }
+    json_auto_t *items = outfeed.count ? json_array() : NULL;
+    for (int i = 0; i < outfeed.count; i++) {
+        json_array_append_new(items, json_string(outfeed.items[i]));
+        if (!invocation->json) {
+            printf("outfeed[%d]: %s\n", i, outfeed.items[i]);
+        }
+    }
     if (!invocation->json) {
         return STATUS_OK;
     }
     json_int_t build = callable.build.manifest.build;
-    return print_json(json_pack("{s:o?, s:s, s:O}", "build", build ? json_integer(build) : NULL,
-                                "target", callable.target.text, "results", results),
+    return print_json(json_pack("{s:o?, s:s, s:O, s:O*}", "build",
+                                build ? json_integer(build) : NULL, "target", callable.target.text,
+                                "results", results, "outfeed", items),
                       error);
 }

@@ -10,10 +10,11 @@
 
 static const char *const DEFAULT_TARGETS[] = {"x86-64-v2", "x86-64-v3", "x86-64-v4", "vulkan"};
 
-static Status add_targets(const Invocation *invocation, json_t *targets, Error *error) {
+static Status add_targets(const Invocation *invocation, const ModelFile *file, json_t *targets,
+                          Error *error) {
     FOR_EACH (text, invocation->flags[FLAG_TARGET]) {
         Target target;
-        TRY(as_usage(target_parse(*text, &target, error), error));
+        TRY(model_file_target(file, *text, &target, error));
         json_array_append_new(targets, json_string(target_text(&target).text));
     }
     for (size_t i = 0; !flag_given(invocation, FLAG_TARGET) && i < COUNT_OF(DEFAULT_TARGETS); i++) {
@@ -22,7 +23,7 @@ static Status add_targets(const Invocation *invocation, json_t *targets, Error *
     return STATUS_OK;
 }
 
-// All that the command line says of the build, checked before any work is done.
+// What the command line says of the build, but for its targets, checked before any work is done.
 static Status describe_build(const Invocation *invocation, json_t **fields, Error *error) {
     const char *name = flag_text(invocation, FLAG_NAME, NULL);
     if (!name) {
@@ -37,8 +38,7 @@ static Status describe_build(const Invocation *invocation, json_t **fields, Erro
         TRY(as_usage(name_check("tag", *tag, error), error));
         json_array_append_new(json_object_get(*fields, "tags"), json_string(*tag));
     }
-    TRY(flag_labels(invocation, json_object_get(*fields, "labels"), error));
-    return add_targets(invocation, json_object_get(*fields, "targets"), error);
+    return flag_labels(invocation, json_object_get(*fields, "labels"), error);
 }
 
 static json_t *describe_lines(ModelFile *file) {
@@ -117,6 +117,7 @@ Status command_submit(const Invocation *invocation, Error *error) {
     TRY(describe_build(invocation, &fields, error));
     SCOPED(ModelFile) file = {0};
     TRY(model_file_open(&file, invocation, error));
+    TRY(add_targets(invocation, &file, json_object_get(fields, "targets"), error));
     json_object_set_new(fields, "lines", describe_lines(&file));
 
     SCOPED(Connection) connection = {0};

@@ -184,6 +184,9 @@ static void parse_expr(Parser *parser) {
     model.type = parse_type(parser);
     if (model.op == OP_LOAD) {
         model.tensor = parse_tensor_reference(parser);
+        parser->failed |= !model.tensor || model.tensor->type != model.type;
+    } else if (model.op == OP_SYMBOL) {
+        model.value = parse_number(parser, 0, parser->executable->scalar_count - 1);
     } else if (model.op == OP_INDEX || model.op == OP_STEP) {
         model.value = parse_number(parser, 0, MAX_LOOPS - 1);
     } else {
@@ -195,7 +198,7 @@ static void parse_expr(Parser *parser) {
     }
     Shape operands = parse_references(parser, 3);
     model.count = operands.rank;
-    parser->failed |= model.count != op_info(model.op)->arity;
+    parser->failed |= model.count != op_info(model.op)->arity || model.op == OP_LANE;
     if (!parser->failed) {
         PUSH(parser->graph->arena, &parser->exprs,
              intern(parser->graph->pool, model, operands.dims));
@@ -246,6 +249,7 @@ static void parse_line(Parser *parser) {
     if (word.data[0] >= '0' && word.data[0] <= '9') {
         parse_expr(parser);
     } else if (is_word(word, "executable")) {
+        parser->failed |= parser->exprs.count > 0;
         executable->scalar_count = (int)parse_number(parser, 0, INT16_MAX);
     } else if (is_word(word, "binding") || is_word(word, "local")) {
         parse_tensor(parser, word.data[0] == 'b' ? &executable->bindings : &executable->locals);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "compiler/import/buffers/buffers.h"
+#include "compiler/import/dumped.h"
 #include "compiler/import/mlir/importer.h"
 #include "compiler/import/mlir/parser.h"
 #include "compiler/import/onnx/file.h"
@@ -107,6 +108,11 @@ Status model_parse(const char *path, Bytes file, Model *model, Error *error) {
     if (starts_with(file, "\xef\xbb\xbf")) {
         file = (Bytes){file.data + 3, file.size - 3};
     }
+    if (dumped_is_executable(file)) {
+        model->dumped = file;
+        PUSH(&model->arena, &model->functions, "main");
+        return STATUS_OK;
+    }
     TRY(refuse_other_forms(path, file, error));
     Module *module = NEW(&model->arena, Module);
     module->arena = &model->arena;
@@ -178,6 +184,9 @@ Status model_verify(Model *model, Error *error) {
     if (model->onnx) {
         return onnx_load_data(model, error);
     }
+    if (model->dumped.size) {
+        return STATUS_OK;
+    }
     Module *module = model->module;
     TRY(begin(model, error));
     FOR_EACH (dense, module->constants) {
@@ -220,6 +229,8 @@ Status model_import(Model *model, const char *function, Arena *arena, Graph **gr
     TRY(model_choose_function(model, function, &function, error));
     if (model->onnx) {
         TRY(onnx_import(model, arena, graph, error));
+    } else if (model->dumped.size) {
+        TRY(dumped_import(model->dumped, arena, graph, error));
     } else {
         TRY(begin(model, error));
         *graph = import_function(mlir_find_function(model->module, function), arena);

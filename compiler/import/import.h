@@ -28,6 +28,7 @@ typedef struct {
     // One of these is set, by the format.
     Module *module;
     OnnxFile *onnx;
+    Bytes dumped; // the text of an executable, which is a model too
 } Model;
 
 // Parses a user's file or a canonical source. `path` is only for messages. Both it and `file`

@@ -107,8 +107,8 @@ static void write_cut(Writer *writer, const Cut *cut) {
 }
 
 Status model_source(Model *model, Source *source, Error *error) {
-    if (model->onnx) {
-        *source = (Source){onnx_source(model->onnx)};
+    if (!model->module) {
+        *source = (Source){model->onnx ? onnx_source(model->onnx) : model->dumped};
         return STATUS_OK;
     }
     const Module *module = model->module;

@@ -4,7 +4,7 @@
 
 #include "base/element.h"
 
-enum { SPIRV_VERSION_1_3 = 0x00010300 };
+enum { SPIRV_VERSION_1_0 = 0x00010000, SPIRV_VERSION_1_3 = 0x00010300 };
 
 struct Declared {
     uint64_t kind; // the opcode, and a type or storage class
@@ -38,12 +38,19 @@ static void append_capability(Buffer *code, SpvCapability capability) {
     buffer_append(code, words, sizeof words);
 }
 
-void module_finish(Module *module, Buffer *code) {
-    uint32_t header[] = {SpvMagicNumber, SPIRV_VERSION_1_3, 0, module->bound, 0};
+void module_finish(Module *module, bool oldest, Buffer *code) {
+    uint32_t header[] = {SpvMagicNumber, oldest ? SPIRV_VERSION_1_0 : SPIRV_VERSION_1_3, 0,
+                         module->bound, 0};
     buffer_append(code, header, sizeof header);
     append_capability(code, SpvCapabilityShader);
     if (module->types[TYPE_F64]) {
         append_capability(code, SpvCapabilityFloat64);
+    }
+    if (oldest) {
+        static const char extension[40] = "SPV_KHR_storage_buffer_storage_class";
+        uint32_t word = first_word(SpvOpExtension, sizeof extension / 4);
+        buffer_append(code, &word, sizeof word);
+        buffer_append(code, extension, sizeof extension);
     }
     static const char library[16] = "GLSL.std.450";
     uint32_t import[] = {first_word(SpvOpExtInstImport, 1 + (sizeof library / 4)), module->library};

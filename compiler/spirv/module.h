@@ -60,7 +60,8 @@ typedef struct {
 
 Module module_start(Arena *arena);
 // Appends the header and the sections.
-void module_finish(Module *module, Buffer *code);
+// The module is SPIR-V 1.3, or with `oldest` 1.0 and one extension.
+void module_finish(Module *module, bool oldest, Buffer *code);
 
 Id module_id(Module *module);
 void module_write(Module *module, Section section, SpvOp op, const uint32_t *words, size_t count);

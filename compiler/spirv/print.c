@@ -19,7 +19,8 @@ typedef struct {
 
 // clang-format off
 static const Syntax syntaxes[] = {
-    OP(Capability, "e"), OP(ExtInstImport, "Rs"), OP(MemoryModel, "e"), OP(EntryPoint, "eisi"),
+    OP(Capability, "e"), OP(Extension, "s"),
+    OP(ExtInstImport, "Rs"), OP(MemoryModel, "e"), OP(EntryPoint, "eisi"),
     OP(ExecutionMode, "ie"), OP(Decorate, "ie"), OP(MemberDecorate, "ine"),
     OP(TypeVoid, "R"), OP(TypeBool, "R"), OP(TypeInt, "Rn"), OP(TypeFloat, "Rn"),
     OP(TypeVector, "Rin"), OP(TypeArray, "Ri"), OP(TypeRuntimeArray, "Ri"), OP(TypeStruct, "Ri"),

@@ -350,6 +350,10 @@ static Status find_demands(const Emitter *emitter, Target *demands, Error *error
         .invocations = kernel->invocations,
         .push_bytes = 4 * (1 + (int64_t)kernel->scalar_count),
     };
+    if (target_has(&used, FEATURE_F64) && target_has(target, FEATURE_NO_F64)) {
+        return FAIL(error, STATUS_UNSUPPORTED,
+                    "unsupported f64: the target lacks the capability Float64");
+    }
     TRY(check_limit("bytes of shared memory", used.shared_bytes, target->shared_bytes, error));
     TRY(check_limit("invocations", used.invocations, target->invocations, error));
     TRY(check_limit("bytes of push constants", used.push_bytes, target->push_bytes, error));
@@ -369,6 +373,6 @@ Status spirv_emit(const Kernel *kernel, Buffer *code, Target *demands, Error *er
     emitter.values = NEW_ARRAY(kernel->arena, Lane *, kernel->instructions.count);
     emit_function(&emitter);
     TRY(find_demands(&emitter, demands, error));
-    module_finish(&module, code);
+    module_finish(&module, target_has(&kernel->target, FEATURE_SPIRV_1_0), code);
     return buffer_status(code, error);
 }

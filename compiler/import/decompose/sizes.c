@@ -280,6 +280,22 @@ static bool is_small_index(const Expr *index) {
     return index && index->type == ELEMENT_INDEX && holds_range(ELEMENT_I32, index);
 }
 
+// A dynamic broadcast reads at `size == 1 ? 0 : index`, which is the index if that runs over the
+// size.
+static const Expr *without_idle_broadcast(ExprPool *pool, const Expr *position) {
+    ExprList parts = {0};
+    expr_list_parts(pool, &position, 1, &parts);
+    FOR_EACH (part, parts) {
+        const Expr *counter = *part;
+        if ((counter->op == OP_INDEX || counter->op == OP_STEP) &&
+            position == SELECT(EQUAL(counter->operands[0], expr_size(pool, 1)), expr_size(pool, 0),
+                               counter)) {
+            return counter;
+        }
+    }
+    return position;
+}
+
 static const Expr *lift_position(void *context, const Expr *expr) {
     PositionLifter *lifter = context;
     ExprPool *pool = lifter->builder->pool;
@@ -292,7 +308,8 @@ static const Expr *lift_position(void *context, const Expr *expr) {
     if (expr->op == OP_CONVERT && expr->type == ELEMENT_INDEX) {
         const Expr *value = expr_rewrite(&lifter->rewriter, expr->operands[0]);
         const Expr *lifted = value->uses & ~(uint32_t)USES_SYMBOL ? NULL : lift(pool, value, true);
-        return expr_convert(pool, ELEMENT_INDEX, lifted ? lifted : value);
+        return expr_convert(pool, ELEMENT_INDEX,
+                            lifted ? without_idle_broadcast(pool, lifted) : value);
     }
     if (!op_is_comparison(expr->op) || (expr->uses & (USES_STATE | USES_ITEM))) {
         return NULL;
