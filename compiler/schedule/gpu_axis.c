@@ -3,8 +3,8 @@
 #include "compiler/graph/polynomial.h"
 
 Axis axis_of(Shape shape, uint32_t mask, int fastest) {
-    Axis axis = {shape};
-    for (int i = 0; i < shape.rank; i++) {
+    Axis axis = {.shape = shape};
+    for (int i = 0; i < shape.rank && axis.count < MAX_LOOPS; i++) {
         int dimension = i;
         if (fastest != NO_DIMENSION && i >= fastest) {
             dimension = i == shape.rank - 1 ? fastest : i + 1;
