@@ -4,7 +4,7 @@
 
 Axis axis_of(Shape shape, uint32_t mask, int fastest) {
     Axis axis = {.shape = shape};
-    for (int i = 0; i < shape.rank && axis.count < MAX_LOOPS; i++) {
+    for (int i = 0; i < shape.rank; i++) {
         int dimension = i;
         if (fastest != NO_DIMENSION && i >= fastest) {
             dimension = i == shape.rank - 1 ? fastest : i + 1;
@@ -51,8 +51,9 @@ const Expr *axis_place(ExprPool *pool, const Axis *axis, const Expr *run, int la
     const Expr *runs = expr_divide(pool, axis_size(pool, axis), expr_size(pool, lanes));
     const Expr *inside = expr_less(pool, run, runs);
     const Expr *rest = expr_select(pool, inside, run, expr_size(pool, 0));
-    for (int i = axis->count - 1; i >= 0; i--) {
-        int unit = i == axis->count - 1 ? lanes : 1;
+    for (int left = axis->count; left > 0; left--) {
+        int i = left - 1;
+        int unit = left == axis->count ? lanes : 1;
         const Expr *radix = expr_divide(pool, extent_of(axis, i), expr_size(pool, unit));
         const Expr *digit = i > 0 ? gpu_take_digit(pool, &rest, radix) : rest;
         counters[axis->dimensions[i]] =
