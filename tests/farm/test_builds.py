@@ -6,6 +6,7 @@ import pty
 import shutil
 import signal
 
+import pytest
 from harness import TARGET, executables, finish, result_of, submission, wait_until
 from models import Network
 
@@ -148,6 +149,7 @@ def test_an_idle_worker_leaves_when_asked_to(bare_farm, network):
     assert finish(worker).returncode == 0
 
 
+@pytest.mark.skipif(not os.path.exists("/dev/pts/ptmx"), reason="a bare chroot has no terminals")
 def test_progress_shows_only_on_a_terminal(farm, network, tmp_path):
     assert farm.admin.attempt(*submission(network)).stderr == ""
     screen, terminal = pty.openpty()
