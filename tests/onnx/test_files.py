@@ -124,7 +124,8 @@ def test_nodes_may_come_in_any_order(croft, tmp_path):
 
 
 def test_sizes_that_do_not_fit_name_the_node_at_run_time(croft, tmp_path):
-    text = """(float[n] x, float[m] u, float[4] w_table) => (y, z) <int64 zero = {0}, int64 one = {1}> {
+    text = """(float[n] x, float[m] u, float[4] w_table) => (y, z)
+    <int64 zero = {0}, int64 one = {1}> {
       [sum] y = Add(x, u)
       n = Size(x)
       places = Range(zero, n, one)

@@ -17,24 +17,16 @@ static ValueList translate_branch(const Call *call, int number) {
                              (ValueList){0});
 }
 
-static Branch open_branch(const Call *call, int number) {
-    Block *outer = call->graph->block;
-    Branch branch = {build_enter_block(call->builder, (TensorList){0})};
-    branch.outputs = translate_branch(call, number);
-    call->graph->block = outer;
-    FOR_EACH (each, branch.outputs) {
-        const Sequence *sequence = (*each)->sequence;
+static void list_tensors(const Call *call, Branch *branch) {
+    FOR_EACH (each, branch->outputs) {
+        const Sequence *sequence = (*each)->sequence ? sequence_inspect((*each)->sequence) : NULL;
         Tensor *first = sequence ? sequence->stack : (*each)->tensor;
         if (first) {
-            PUSH(call->arena, &branch.tensors, first);
+            PUSH(call->arena, &branch->tensors, first);
         }
-        if (sequence && sequence->inspected) {
-            *sequence->inspected = true;
-        }
-        tensors_append(call->builder, &branch.tensors,
+        tensors_append(call->builder, &branch->tensors,
                        sequence ? sequence->items : (TensorList){0});
     }
-    return branch;
 }
 
 static bool values_match(const Value *a, const Value *b) {
@@ -45,10 +37,53 @@ static bool values_match(const Value *a, const Value *b) {
     return !a->sequence && !b->sequence && !a->tensor == !b->tensor;
 }
 
+// Sequences of different lengths become stacks, whose length may be dynamic.
+static void stack_output(const Call *call, Branch *branches, int output, int symbols) {
+    Tensor *stacks[2];
+    for (int side = 0; side < 2; side++) {
+        call->graph->block = branches[side].block;
+        stacks[side] =
+            sequence_stack(call, sequence_inspect(branches[side].outputs.items[output]->sequence));
+    }
+    for (int side = 0; side < 2; side++) {
+        const Tensor *other = stacks[1 - side];
+        if (!stacks[side] && other) {
+            Shape shape = shape_of(call->graph, other->shape.rank, other->shape.dims);
+            for (int i = 0; i < shape.rank; i++) {
+                bool kept = i > 0 && size_is_over(call->pool, shape.dims[i], symbols);
+                shape.dims[i] = kept ? shape.dims[i] : expr_size(call->pool, 0);
+            }
+            call->graph->block = branches[side].block;
+            stacks[side] = build_zeros(call->builder, other->type, shape);
+        }
+        branches[side].outputs.items[output] = sequence_value(call, (Sequence){stacks[side]});
+    }
+}
+
+static void open_branches(const Call *call, Branch *branches) {
+    Block *outer = call->graph->block;
+    int symbols = call->graph->symbol_count;
+    for (int side = 0; side < 2; side++) {
+        branches[side] = (Branch){build_enter_block(call->builder, (TensorList){0})};
+        branches[side].outputs = translate_branch(call, side);
+    }
+    call_require(call, branches[0].outputs.count == branches[1].outputs.count,
+                 "the branches must have as many outputs");
+    for (int i = 0; i < branches[0].outputs.count; i++) {
+        const Value *no = branches[0].outputs.items[i];
+        const Value *yes = branches[1].outputs.items[i];
+        if (no->sequence && yes->sequence && !values_match(no, yes)) {
+            stack_output(call, branches, i, symbols);
+        }
+    }
+    call->graph->block = outer;
+    list_tensors(call, &branches[0]);
+    list_tensors(call, &branches[1]);
+}
+
 // Whether the outputs differ in nothing but their sizes and elements.
 static bool branches_match(const Call *call, const Branch *a, const Branch *b) {
-    call_require(call, a->outputs.count == b->outputs.count,
-                 "the branches must have as many outputs");
+
     for (int i = 0; i < a->outputs.count; i++) {
         if (!values_match(a->outputs.items[i], b->outputs.items[i])) {
             return false;
@@ -133,7 +168,7 @@ static void return_like(Call *call, ValueList like, Tensor *const *tensors) {
 static int usual_branch(const Call *call, const Expr *taken, bool by_sizes) {
     ExprPool *pool = call->pool;
     if (!by_sizes) {
-        call_unsupported(call, "branches whose outputs differ in rank, or in a sequence's length");
+        call_unsupported(call, "branches whose outputs differ in rank");
     }
     int number = taken->op == OP_NOT || taken->op == OP_NOT_EQUAL;
     build_check(call->builder, number ? taken : NOT(taken),
@@ -154,9 +189,7 @@ static void translate_if(Call *call) {
     const Expr *taken = known ? known : LESS(SIZE(0), build_read_back(call->builder, condition, 0));
     int symbols = call->graph->symbol_count;
     Branch branches[2];
-    for (int side = 0; side < 2; side++) {
-        branches[side] = open_branch(call, side);
-    }
+    open_branches(call, branches);
     if (!branches_match(call, &branches[0], &branches[1])) {
         call->results = translate_branch(call, usual_branch(call, taken, known != NULL));
         return;
@@ -164,9 +197,7 @@ static void translate_if(Call *call) {
     Shape *shapes = NEW_ARRAY(call->arena, Shape, branches[0].tensors.count);
     if (!choose_shapes(call, taken, branches, symbols, shapes)) {
         measure(call, taken, branches, shapes);
-        for (int side = 0; side < 2; side++) {
-            branches[side] = open_branch(call, side);
-        }
+        open_branches(call, branches);
     }
     Block *outer = call->graph->block;
     Node *node = case_node(call, taken, branches);

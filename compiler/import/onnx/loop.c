@@ -18,7 +18,11 @@ typedef struct {
     const Value *initial;
     int axis;           // that a tensor grows along, or -1
     const Expr *growth; // in each turn
-    int appended;       // to a sequence, in each turn
+    int appended;       // to a sequence that is only appended to, in each turn
+    // Any other sequence is carried as a stack with room to grow by `growth`, and its length. This
+    // is what it starts as.
+    Tensor *stack;
+    bool inspected; // set when the body reads a sequence
 } Carried;
 
 typedef struct {
@@ -37,10 +41,17 @@ typedef struct {
 // What one turn gave.
 typedef struct {
     Tensor *condition;
-    ValueList carried;
-    TensorList gathered; // what it appended to sequences, and then its scan outputs
-    bool inspected;      // it used a sequence that it appends to
+    ValueList given, carried; // what it started with, and what it passes on
+    TensorList gathered;      // what it appended to sequences, and then its scan outputs
 } Turn;
+
+// A turn that is translated into a block of its own, and then thrown away.
+typedef struct {
+    int symbols; // how many there were before it
+    const Expr *number;
+    Block *block;
+    Turn turn;
+} Trial;
 
 static Tensor *scalar_of(const Call *call, const Expr *element) {
     return graph_map(call->graph, (Shape){0}, element);
@@ -90,59 +101,78 @@ static const Expr *size_before(const Call *call, const Carried *carried, const E
                MULTIPLY(number, carried->growth));
 }
 
-// A turn of the graph's loop, whose state holds each carried tensor, at its final size.
+// The carried value before turn `number`. Its tensors are the next ones of the loop's state.
+static const Value *take_value(const Call *call, const Carried *carried, const Expr *number,
+                               Tensor *const **state) {
+    ExprPool *pool = call->pool;
+    if (!carried->stack && !carried->initial->tensor) {
+        return carried->initial;
+    }
+    Tensor *tensor = *(*state)++;
+    if (carried->stack) {
+        const Expr *length = call_read_count(call, *(*state)++);
+        return sequence_value(call, (Sequence){slice_along(call, tensor, 0, SIZE(0), length)});
+    }
+    return call_value_of(call, carried->axis < 0 ? tensor
+                                                 : slice_along(call, tensor, carried->axis, SIZE(0),
+                                                               size_before(call, carried, number)));
+}
+
+// A turn of the graph's loop.
 static Turn translate_rolled_turn(const Loop *loop, const Expr *number, Tensor *const *state) {
     const Call *call = loop->call;
-    bool *inspected = NEW_ARRAY(call->arena, bool, loop->carried.count);
     ValueList values = {0};
-    for (int i = 0; i < loop->carried.count; i++) {
-        const Carried *carried = &loop->carried.items[i];
-        const Value *value = carried->initial;
-        if (value->sequence) {
-            value = sequence_value(
-                call, (Sequence){value->sequence->stack, value->sequence->items, &inspected[i]});
-        } else if (value->tensor) {
-            Tensor *tensor = *state++;
-            value = call_value_of(call, carried->axis < 0
-                                            ? tensor
-                                            : slice_along(call, tensor, carried->axis,
-                                                          expr_size(call->pool, 0),
-                                                          size_before(call, carried, number)));
+    FOR_EACH (carried, loop->carried) {
+        const Value *value = take_value(call, carried, number, &state);
+        if (value->sequence && !carried->stack) {
+            value = sequence_value(call, (Sequence){value->sequence->stack, value->sequence->items,
+                                                    &carried->inspected});
         }
         PUSH(call->arena, &values, value);
     }
     Turn turn = translate_turn(loop, number, values);
     TensorList gathered = {0};
     for (int i = 0; i < loop->carried.count; i++) {
+        Carried *carried = &loop->carried.items[i];
         const Sequence *before = values.items[i]->sequence;
         const Sequence *after = turn.carried.items[i]->sequence;
-        if (before && after && after->inspected == &inspected[i]) {
-            int added = after->items.count - before->items.count;
-            loop->carried.items[i].appended = added;
+        carried->appended = 0;
+        if (before && after && after->inspected == &carried->inspected) {
+            carried->appended = after->items.count - before->items.count;
             tensors_append(call->builder, &gathered,
-                           tensors_range(after->items, before->items.count, added));
-            turn.inspected |= added && inspected[i];
-        } else {
-            turn.inspected |=
-                before || after || !values.items[i]->tensor != !turn.carried.items[i]->tensor;
+                           tensors_range(after->items, before->items.count, carried->appended));
         }
-        if (before && inspected[i] && loop->carried.items[i].initial->sequence->inspected) {
-            *loop->carried.items[i].initial->sequence->inspected = true;
+        if (before && carried->inspected) {
+            sequence_inspect(carried->initial->sequence);
         }
     }
     tensors_append(call->builder, &gathered, turn.gathered);
     turn.gathered = gathered;
+    turn.given = values;
     return turn;
 }
 
-static TensorList initial_tensors(const Loop *loop) {
-    TensorList tensors = {0};
+// The carried tensors, with room for `count` turns of growth.
+static TensorList initial_state(const Loop *loop, const Expr *count) {
+    const Call *call = loop->call;
+    ExprPool *pool = call->pool;
+    TensorList state = {0};
     FOR_EACH (carried, loop->carried) {
-        if (carried->initial->tensor) {
-            PUSH(loop->call->arena, &tensors, carried->initial->tensor);
+        Tensor *tensor = carried->stack ? carried->stack : carried->initial->tensor;
+        if (tensor && carried->axis >= 0) {
+            tensor =
+                slice_pad(call, tensor, carried->axis, SIZE(0), MULTIPLY(count, carried->growth),
+                          expr_constant(pool, tensor->type, 0));
+        }
+        if (tensor) {
+            PUSH(call->arena, &state, tensor);
+        }
+        if (carried->stack) {
+            PUSH(call->arena, &state,
+                 scalar_of(call, CONVERT(ELEMENT_I64, carried->stack->shape.dims[0])));
         }
     }
-    return tensors;
+    return state;
 }
 
 // Notes an axis that a turn makes longer by a fixed amount. Returns false if the tensor changes in
@@ -165,52 +195,117 @@ static bool note_growth(const Call *call, Carried *carried, const Tensor *after,
     return follows;
 }
 
-// Returns whether the loop can stay rolled.
-static bool try_body(Loop *loop) {
-    const Call *call = loop->call;
+// The shape in the first turn. Returns whether it is known before the loop starts.
+static bool first_shape(const Call *call, const Trial *trial, const Tensor *tensor, Shape *shape) {
     ExprPool *pool = call->pool;
+    bool known = true;
+    *shape = shape_of(call->graph, tensor->shape.rank, tensor->shape.dims);
+    for (int i = 0; i < shape->rank; i++) {
+        shape->dims[i] = expr_replace(pool, shape->dims[i], trial->number, SIZE(0));
+        known &= size_is_over(pool, shape->dims[i], trial->symbols);
+    }
+    return known;
+}
+
+static Trial try_body(Loop *loop) {
+    const Call *call = loop->call;
     Block *outer = call->graph->block;
-    int symbols = call->graph->symbol_count;
-    const Expr *number = graph_symbol(call->graph, 0, MAX_DYNAMIC_SIZE);
-    Block *trial = build_enter_block(call->builder, initial_tensors(loop));
-    Turn turn = translate_rolled_turn(loop, number, trial->parameters.items);
+    Trial trial = {call->graph->symbol_count, graph_symbol(call->graph, 0, MAX_DYNAMIC_SIZE)};
+    trial.block = build_enter_block(call->builder, initial_state(loop, loop->most));
+    trial.turn = translate_rolled_turn(loop, trial.number, trial.block->parameters.items);
     const Expr *goes_on =
-        loop->condition ? build_known_size(call->builder, turn.condition, 0) : NULL;
+        loop->condition ? build_known_size(call->builder, trial.turn.condition, 0) : NULL;
     loop->stops_early = loop->condition && !(goes_on && expr_is(goes_on, 1));
     call->graph->block = outer;
-    bool rolls = !turn.inspected;
-    for (int i = 0; rolls && i < loop->carried.count; i++) {
-        const Tensor *after = turn.carried.items[i]->tensor;
-        rolls = !after || note_growth(call, &loop->carried.items[i], after, symbols);
+    return trial;
+}
+
+// Whether the body does more to a sequence than either read it or append to it.
+static bool is_reworked(const Carried *carried, const Value *after) {
+    return carried->initial->sequence && !carried->stack &&
+           (!after->sequence || after->sequence->inspected != &carried->inspected ||
+            (carried->inspected && carried->appended));
+}
+
+// Makes the loop carry a sequence as a stack, if its elements have one shape and a turn adds few.
+static bool carry_as_stack(const Call *call, const Trial *trial, Carried *carried,
+                           const Sequence *after) {
+    enum { MAX_GROWTH = 64 };
+    ExprPool *pool = call->pool;
+    Block *outer = call->graph->block;
+    call->graph->block = trial->block;
+    Tensor *grown = sequence_stack(call, after);
+    Shape shape = {0};
+    bool known = grown && first_shape(call, trial, shape_take(call, grown, 0, SIZE(0)), &shape);
+    call->graph->block = outer;
+    if (!known) {
+        return false;
     }
-    FOR_EACH (tensor, turn.gathered) {
-        Shape shape = shape_of(call->graph, (*tensor)->shape.rank, (*tensor)->shape.dims);
-        for (int i = 0; i < shape.rank; i++) {
-            shape.dims[i] = expr_replace(pool, shape.dims[i], number, SIZE(0));
-            rolls &= size_is_over(pool, shape.dims[i], symbols);
+    Tensor *stack = sequence_stack(call, sequence_inspect(carried->initial->sequence));
+    stack = stack ? stack
+                  : build_zeros(call->builder, grown->type, shape_insert(call, shape, 0, SIZE(0)));
+    int64_t growth = SUBTRACT(grown->shape.dims[0], stack->shape.dims[0])->max;
+    *carried = (Carried){carried->initial, 0, SIZE(growth > 0 ? growth : 0), .stack = stack};
+    return growth <= MAX_GROWTH;
+}
+
+static bool can_unroll(const Loop *loop) {
+    return !loop->stops_early && expr_is_constant(loop->most) && loop->most->value > 0;
+}
+
+// Decides how each value is carried. Returns whether the loop can stay rolled.
+static bool plan_loop(Loop *loop) {
+    const Call *call = loop->call;
+    Trial trial = try_body(loop);
+    bool rolls = true;
+    bool changed = false;
+    for (int i = 0; rolls && i < loop->carried.count; i++) {
+        const Value *after = trial.turn.carried.items[i];
+        if (is_reworked(&loop->carried.items[i], after)) {
+            changed = true;
+            rolls = after->sequence && !can_unroll(loop) &&
+                    carry_as_stack(call, &trial, &loop->carried.items[i], after->sequence);
         }
+    }
+    trial = rolls && changed ? try_body(loop) : trial;
+    for (int i = 0; rolls && i < loop->carried.count; i++) {
+        Carried *carried = &loop->carried.items[i];
+        const Value *after = trial.turn.carried.items[i];
+        rolls = !carried->initial->tensor == !after->tensor &&
+                !carried->initial->sequence == !after->sequence && !is_reworked(carried, after) &&
+                (!after->tensor || note_growth(call, carried, after->tensor, trial.symbols));
+    }
+    FOR_EACH (tensor, trial.turn.gathered) {
+        Shape shape;
+        rolls &= first_shape(call, &trial, *tensor, &shape);
         PUSH(call->arena, &loop->gathered, graph_tensor(call->graph, (*tensor)->type, shape));
     }
     return rolls;
 }
 
-// The carried tensors, with room for `count` turns of growth.
-static TensorList initial_state(const Loop *loop, const Expr *count) {
-    const Call *call = loop->call;
+// Appends the stack and the length of a sequence to `next`. Elements that the turn kept stay put.
+static void store_sequence(const Call *call, Tensor *room, const Sequence *before,
+                           const Sequence *after, TensorList *next) {
     ExprPool *pool = call->pool;
-    TensorList state = {0};
-    FOR_EACH (carried, loop->carried) {
-        Tensor *tensor = carried->initial->tensor;
-        if (tensor && carried->axis >= 0) {
-            tensor =
-                slice_pad(call, tensor, carried->axis, SIZE(0), MULTIPLY(count, carried->growth),
-                          expr_constant(pool, tensor->type, 0));
-        }
-        if (tensor) {
-            PUSH(call->arena, &state, tensor);
-        }
+    bool kept = after->stack == before->stack;
+    const Expr *length = kept ? before->stack->shape.dims[0] : SIZE(0);
+    Tensor *added = sequence_stack(call, &(Sequence){kept ? NULL : after->stack, after->items});
+    if (added) {
+        call_require(call, added->type == room->type && added->shape.rank == room->shape.rank,
+                     "a sequence's elements change their type or rank");
+        added =
+            build_conform(call->builder, added,
+                          build_shape_with(call->builder, room->shape, 0, added->shape.dims[0]));
+        const Expr **position = build_indices(call->builder, added->shape);
+        position[0] = ADD(position[0], length);
+        length = ADD(length, added->shape.dims[0]);
+        build_check(call->builder, LESS_EQUAL(length, room->shape.dims[0]),
+                    "unsupported sequence that grows by more than in the first turn",
+                    (ExprList){0});
+        room = build_place(call->builder, room, added, position);
     }
-    return state;
+    PUSH(call->arena, next, room);
+    PUSH(call->arena, next, scalar_of(call, CONVERT(ELEMENT_I64, length)));
 }
 
 static TensorList next_state(const Loop *loop, const Turn *turn, const Expr *number,
@@ -220,7 +315,13 @@ static TensorList next_state(const Loop *loop, const Turn *turn, const Expr *num
     TensorList next = {0};
     for (int i = 0; i < loop->carried.count; i++) {
         const Carried *carried = &loop->carried.items[i];
-        Tensor *tensor = turn->carried.items[i]->tensor;
+        const Value *after = turn->carried.items[i];
+        Tensor *tensor = after->tensor;
+        if (carried->stack) {
+            call_require(call, after->sequence, "a carried value changes its type");
+            store_sequence(call, state[next.count], turn->given.items[i]->sequence, after->sequence,
+                           &next);
+        }
         if (!carried->initial->tensor) {
             continue;
         }
@@ -306,42 +407,37 @@ static const Value *extended_sequence(const Call *call, const Sequence *initial,
     Tensor *added = shape_concatenate(call, columns, 1);
     Shape shape = build_shape_without(call->builder, added->shape, 1);
     shape.dims[0] = expr_times(call->pool, shape.dims[0], stacks.count);
-    Tensor *parts[] = {sequence_stack(call, initial), build_reshape(call->builder, added, shape)};
-    if (initial->inspected) {
-        *initial->inspected = true;
-    }
+    Tensor *parts[] = {sequence_stack(call, sequence_inspect(initial)), NULL};
+    parts[1] = build_reshape(call->builder, added, shape);
     return sequence_value(
         call, (Sequence){parts[0] ? shape_concatenate(call, (TensorList){parts, 2}, 0) : parts[1]});
 }
 
 static ValueList run_rolled(const Loop *loop, const Expr *count) {
     const Call *call = loop->call;
-    int tensors = initial_tensors(loop).count;
-    TensorList state = loop->stops_early ? run_while(loop) : (TensorList){0};
-    count = loop->stops_early ? call_read_count(call, state.items[tensors + 1]) : count;
+    TensorList state = {0};
+    if (loop->stops_early) {
+        state = run_while(loop);
+        count = call_read_count(call, state.items[state.count - 1]);
+    }
     if (!loop->stops_early || loop->gathered.count) {
         state = run_counted(loop, count);
     }
     ValueList results = {0};
-    int next = 0;
-    int gathered = tensors;
+    Tensor *const *next = state.items;
+    int gathered = state.count - loop->gathered.count;
     FOR_EACH (carried, loop->carried) {
-        const Value *value = carried->initial;
-        if (value->tensor) {
-            Tensor *tensor = state.items[next++];
-            value = call_value_of(call, carried->axis < 0
-                                            ? tensor
-                                            : slice_along(call, tensor, carried->axis,
-                                                          expr_size(call->pool, 0),
-                                                          size_before(call, carried, count)));
-        } else if (carried->appended) {
+        const Value *value = take_value(call, carried, count, &next);
+        if (carried->appended) {
+            call_require(call, gathered + carried->appended <= state.count,
+                         "its turns give different numbers of tensors");
             value = extended_sequence(call, value->sequence,
                                       tensors_range(state, gathered, carried->appended));
             gathered += carried->appended;
         }
         PUSH(call->arena, &results, value);
     }
-    while (gathered < tensors + loop->gathered.count) {
+    while (gathered < state.count) {
         PUSH(call->arena, &results, call_value_of(call, state.items[gathered++]));
     }
     return results;
@@ -349,10 +445,9 @@ static ValueList run_rolled(const Loop *loop, const Expr *count) {
 
 static ValueList run_unrolled(const Loop *loop, const Expr *count) {
     const Call *call = loop->call;
-    if (loop->stops_early || !expr_is_constant(count) || count->value == 0) {
-        call_unsupported(
-            call, "loop of a dynamic number of turns, which reads a sequence that it changes, "
-                  "or whose shapes do more than grow evenly along one axis");
+    if (!can_unroll(loop) || count != loop->most) {
+        call_unsupported(call, "loop of a dynamic number of turns, whose shapes do more than grow "
+                               "evenly along one axis");
     }
     ValueList values = {0};
     FOR_EACH (carried, loop->carried) {
@@ -376,7 +471,7 @@ static ValueList run_unrolled(const Loop *loop, const Expr *count) {
 static ValueList run(Loop *loop) {
     const Call *call = loop->call;
     ExprPool *pool = call->pool;
-    bool rolls = try_body(loop);
+    bool rolls = plan_loop(loop);
     const Expr *count = loop->most;
     if (loop->condition && !loop->stops_early) {
         const Expr *starts = build_known_size(call->builder, loop->condition, 0);
@@ -386,7 +481,8 @@ static ValueList run(Loop *loop) {
     }
     FOR_EACH (carried, loop->carried) {
         if (rolls && carried->axis >= 0 && loop->most->min >= MAX_DYNAMIC_SIZE) {
-            call_unsupported(call, "loop with no limit on its turns, in which a tensor grows");
+            call_unsupported(call,
+                             "loop with no limit on its turns, in which a carried value grows");
         }
     }
     return rolls ? run_rolled(loop, count) : run_unrolled(loop, count);

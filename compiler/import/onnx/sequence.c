@@ -12,12 +12,15 @@ const Value *sequence_value(const Call *call, Sequence sequence) {
     return value;
 }
 
-static const Sequence *inspect(const Call *call, int input) {
-    const Sequence *sequence = call_value(call, input)->sequence;
+const Sequence *sequence_inspect(const Sequence *sequence) {
     if (sequence->inspected) {
         *sequence->inspected = true;
     }
     return sequence;
+}
+
+static const Sequence *inspect(const Call *call, int input) {
+    return sequence_inspect(call_value(call, input)->sequence);
 }
 
 static const Expr *length_of(const Call *call, const Sequence *sequence) {
@@ -125,6 +128,7 @@ static void translate_length(Call *call) {
                     expr_convert(call->pool, ELEMENT_I64, length_of(call, inspect(call, 0))));
 }
 
+// PyTorch unbinds a tensor with parts of 1 and keepdims=0, which ONNX Runtime honours.
 static void translate_split(Call *call) {
     ExprPool *pool = call->pool;
     Tensor *tensor = call_tensor(call, 0);
@@ -134,8 +138,7 @@ static void translate_split(Call *call) {
     ExprList sizes = call_sizes(call, 1);
     if (!split || (split->shape.rank == 0 && expr_is(sizes.items[0], 1))) {
         Tensor *stack = shape_move_axis(call, tensor, axis, 0);
-        stack = split || call_integer(call, "keepdims", 1) ? shape_unsqueeze(call, stack, axis + 1)
-                                                           : stack;
+        stack = call_integer(call, "keepdims", 1) ? shape_unsqueeze(call, stack, axis + 1) : stack;
         call_return_value(call, sequence_value(call, (Sequence){stack}));
         return;
     }

@@ -14,5 +14,7 @@ struct Sequence {
 };
 
 const Value *sequence_value(const Call *call, Sequence sequence);
+// Raises the flag `inspected`, if it has one.
+const Sequence *sequence_inspect(const Sequence *sequence);
 // All the elements, which must have one shape, along a new first axis. NULL if there are none.
 Tensor *sequence_stack(const Call *call, const Sequence *sequence);
