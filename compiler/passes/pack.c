@@ -12,6 +12,7 @@ enum {
     // Rows at irregular distances each take a general register.
     MAX_IRREGULAR_ROWS = 8,
     MAX_TILE_VECTORS = 8,
+    PAGE_BYTES = 4096,
     // A right factor that changes between calls is worth copying for this many rows, even where
     // it could be read in place.
     REPACKED_ROWS = 192,
@@ -108,11 +109,24 @@ static void find_rows(const Node *node, Choice *choice) {
         known == choice->rows && __builtin_popcount(choice->row_dimensions) <= 1;
 }
 
+// Rows that lie whole pages apart compete for the same few places in the first level of cache.
+static bool rows_collide(ExprPool *pool, const Node *node, const Choice *choice) {
+    const Expr *load = without_conversions(choice->left);
+    if (load->op != OP_LOAD || !choice->row_dimensions) {
+        return false;
+    }
+    int row = __builtin_ctz(choice->row_dimensions);
+    const Expr *stride = polynomial_stride(
+        pool, load->operands[0], expr_counter(pool, OP_INDEX, row, node->domain.dims[row]));
+    return stride && polynomial_divisor(stride) * element_info(load->type)->bytes % PAGE_BYTES == 0;
+}
+
 static Choice weigh(const Packer *packer, const Node *node, Choice choice) {
     ExprPool *pool = packer->graph->pool;
     const Expr *extent = node->domain.dims[choice.column];
     const Expr *column = expr_counter(pool, OP_INDEX, choice.column, extent);
     find_rows(node, &choice);
+    choice.rows_are_regular = choice.rows_are_regular && !rows_collide(pool, node, &choice);
     choose_tile(packer, node, &choice);
     bool weights = expr_is_fixed(pool, choice.right);
     bool contiguous = is_contiguous_load(pool, choice.right, column);

@@ -6,7 +6,7 @@
 
 enum {
     SMALL_GROUP_ROWS = 96,
-    LARGE_GROUP_ROWS = 256,
+    LARGE_GROUP_ROWS = 144, // and up to twice that, while they stay in cache
     ENOUGH_BLOCKS = 16,
     LONGEST_PART_STEPS = 4096,
     UNROLLED_EPILOGUE_COST = 16,
@@ -45,8 +45,11 @@ static bool divides(ExprPool *pool, int64_t divisor, const Expr *size) {
 // fetched seldom. In both cases, enough blocks to share out evenly.
 static int64_t choose_group(const Contraction *contraction, int64_t right_bytes, int64_t others) {
     int64_t tiles = expr_estimate(contraction->row_tiles);
-    int64_t rows =
-        right_bytes <= contraction->machine->cache_bytes ? SMALL_GROUP_ROWS : LARGE_GROUP_ROWS;
+    int64_t cache_bytes = contraction->machine->cache_bytes;
+    int64_t cached_rows = cache_bytes / larger(4 * shape_estimate(contraction->stage->steps), 1);
+    int64_t rows = right_bytes <= cache_bytes ? SMALL_GROUP_ROWS
+                                              : smaller(larger(cached_rows, LARGE_GROUP_ROWS),
+                                                        2 * (int64_t)LARGE_GROUP_ROWS);
     int64_t most = larger(rows / contraction->stage->tile.rows, 1);
     if (!expr_is_constant(contraction->row_tiles)) {
         return most;
@@ -185,12 +188,13 @@ static void prefetch_next_part(const Patch *patch, const Expr **steps) {
     step = expr_add(pool, step, expr_multiply(pool, patch->place, part_steps));
     const Expr *tiles = expr_minimum(pool, plan->row_tiles, expr_size(pool, plan->group));
     const Expr *stride = expr_divide(pool, expr_plus(pool, tiles, step_elements(stage) - 1), tiles);
-    int64_t most = ceil_divide(step_elements(stage), plan->group);
-    most = larger(most, CACHE_LINE_BYTES / element_info(plan->prefetched->type)->bytes);
+    // With dynamic rows, as many prefetches as two tiles would need.
+    int64_t most = ceil_divide(step_elements(stage), expr_is_constant(tiles) ? tiles->value : 2);
     stride = expr_minimum(pool, stride, expr_size(pool, most));
     const Expr *next = expr_add(pool, panel_address(patch, start),
                                 expr_times(pool, part_steps, step_elements(stage)));
-    prefetch_lines(patch, expr_add(pool, next, expr_multiply(pool, step, stride)), most, 2);
+    next = expr_add(pool, next, expr_multiply(pool, step, stride));
+    prefetch_lines(patch, next, most, 2);
 }
 
 static Value load_words(const Patch *patch, const Expr *load, const Expr **indices,

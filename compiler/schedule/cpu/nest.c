@@ -35,7 +35,7 @@ static void plan_transposition(Graph *graph, Nest *nest, const ExprList *parts) 
     const Expr *across = counter_of(graph->pool, stage, nest->vectors.dimension);
     FOR_EACH (part, *parts) {
         const Expr *load = *part;
-        if (load->op != OP_LOAD || !expr_is(load->operands[1], 1) ||
+        if (load->op != OP_LOAD || (load->operands[1]->uses & USES_TENSOR) ||
             (load->operands[0]->uses & USES_TENSOR) || !depends_on(load, across) ||
             is_contiguous(graph->pool, load->operands[0], across)) {
             continue;
