@@ -168,6 +168,25 @@ def test_sizes_may_come_from_each_call(croft, device):
         croft.expect(DYNAMIC, device, [x, np.int64(tile)], expected)
 
 
+def test_the_passes_of_a_forall_fill_its_shared_output(croft, device):
+    model = """
+    !t = tensor<4x6xi32>
+    !tile = tensor<2x3xi32>
+    func.func @main(%x: !t) -> !t {
+      %y = scf.forall (%i, %j) = (0, 0) to (4, 6) step (2, 3) shared_outs(%out = %x) -> (!t) {
+        %two = index.constant 2
+        %other = index.sub %two, %i
+        %tile = tensor.extract_slice %x[%other, %j] [2, 3] [1, 1] : !t to !tile
+        scf.forall.in_parallel {
+          tensor.parallel_insert_slice %tile into %out[%i, %j] [2, 3] [1, 1] : !tile into !t
+        }
+      }
+      return %y : !t
+    }"""
+    x = Program().integers(i32, 4, 6)
+    croft.expect(model, device, [x], [np.roll(x, 2, 0)])
+
+
 def test_products_compile_to_the_executables_of_stablehlo(croft):
     matrices = "tensor<64x96xf32>", "tensor<96x80xf32>", "tensor<64x80xf32>"
     images = "tensor<1x18x18x32xf32>", "tensor<3x3x32x32xf32>", "tensor<1x16x16x32xf32>"

@@ -1,6 +1,8 @@
-// The arith dialect.
+// The arith and index dialects.
 #include "compiler/import/decompose/formula.h"
 #include "compiler/import/linalg/scalar.h"
+
+static const char INTEGER_PREDICATES[] = "eq ne slt sle sgt sge ult ule ugt uge";
 
 static bool is_whole(Number x) {
     return !element_is_float(x.real->type);
@@ -194,7 +196,7 @@ const OpDefinition ARITH_OPS[] = {
     SCALAR_OP("mulsi_extended", 2, 2, INTEGERS, 0, extended_product),
     SCALAR_OP("mului_extended", 2, 2, INTEGERS, 0, extended_product, .is_unsigned = true),
     SCALAR_OP("cmpi", 2, 1, WHOLE, 0, compare_integers, TYPING_COMPARE,
-              .predicates = "eq ne slt sle sgt sge ult ule ugt uge"),
+              .predicates = INTEGER_PREDICATES),
     SCALAR_OP("cmpf", 2, 1, FLOATS, 0, compare_floats, TYPING_COMPARE,
               .predicates = "false oeq ogt oge olt ole one ord ueq ugt uge ult ule une uno true"),
     SCALAR_OP("select", 3, 1, ANY_ELEMENT, 0, choose, TYPING_SELECT),
@@ -211,5 +213,70 @@ const OpDefinition ARITH_OPS[] = {
     CAST("fptoui", FLOATS, WHOLE, true),
     // Its variant says that the widths must be equal.
     SCALAR_OP("bitcast", 1, 1, WHOLE | FLOATS, 1, bitcast, TYPING_CAST, false, WHOLE | FLOATS),
+    {0},
+};
+
+// The index dialect leaves out the types that are always `index`.
+static void parse_indices(Parser *parser, Operation *op) {
+    bool compares = scalar_rule(op)->typing == TYPING_COMPARE;
+    if (compares) {
+        parser_add_entry(parser, &op->attributes, "predicate", parse_bare_attribute(parser));
+        parse_operand_list(parser, op, "()");
+    } else {
+        parse_operands(parser, op);
+    }
+    parser_add_result(parser, op,
+                      compares ? hlo_element(op, ELEMENT_I1) : linalg_index_type(parser->arena));
+}
+
+static void parse_index_constant(Parser *parser, Operation *op) {
+    parser_add_entry(parser, &op->attributes, "value", parse_bare_attribute(parser));
+    parser_add_result(parser, op, linalg_index_type(parser->arena));
+}
+
+#define INDEX_OP(name, number, ...)                                                     \
+    {                                                                                   \
+        name, 2, 1, 0, "* {}", scalar_verify, scalar_translate, .parse = parse_indices, \
+            .traits = TRAIT_SCALARS, .variant = (number), .kinds = INTEGERS,            \
+            .detail = &(const Rule) {                                                   \
+            __VA_ARGS__                                                                 \
+        }                                                                               \
+    }
+#define INDEX_FUNCTION(name, function, without_sign) \
+    INDEX_OP(name, FUNCTION_##function, scalar_function, .is_unsigned = (without_sign))
+
+const OpDefinition INDEX_OPS[] = {
+    {"constant", 0, 1, 0, "{} *", verify_constant, translate_constant,
+     .parse = parse_index_constant, .traits = TRAIT_SCALARS},
+    INDEX_FUNCTION("add", ADD, false),
+    INDEX_FUNCTION("sub", SUBTRACT, false),
+    INDEX_FUNCTION("mul", MULTIPLY, false),
+    INDEX_FUNCTION("divs", DIVIDE, false),
+    INDEX_FUNCTION("divu", DIVIDE, true),
+    INDEX_FUNCTION("rems", REMAINDER, false),
+    INDEX_FUNCTION("remu", REMAINDER, true),
+    INDEX_FUNCTION("maxs", MAXIMUM, false),
+    INDEX_FUNCTION("maxu", MAXIMUM, true),
+    INDEX_FUNCTION("mins", MINIMUM, false),
+    INDEX_FUNCTION("minu", MINIMUM, true),
+    INDEX_FUNCTION("and", AND, false),
+    INDEX_FUNCTION("or", OR, false),
+    INDEX_FUNCTION("xor", XOR, false),
+    INDEX_FUNCTION("shl", SHIFT_LEFT, false),
+    INDEX_FUNCTION("shrs", SHIFT_RIGHT_ARITHMETIC, false),
+    INDEX_FUNCTION("shru", SHIFT_RIGHT_LOGICAL, false),
+    INDEX_OP("ceildivs", 1, rounded_quotient),
+    INDEX_OP("ceildivu", 1, rounded_quotient, .is_unsigned = true),
+    INDEX_OP("floordivs", -1, rounded_quotient),
+    INDEX_OP("cmp", 0, compare_integers, TYPING_COMPARE, .predicates = INTEGER_PREDICATES),
+    CAST("casts", WHOLE, WHOLE, false),
+    CAST("castu", WHOLE, WHOLE, true),
+    {0},
+};
+
+// Lowerings leave this between integers that differ only in their sign.
+const OpDefinition CONVERSION_OPS[] = {
+    SCALAR_OP("unrealized_conversion_cast", 1, 1, INTEGERS, 1, bitcast, TYPING_CAST, false,
+              INTEGERS),
     {0},
 };

@@ -14,7 +14,11 @@ extern const OpDefinition AFFINE_OPS[];
 extern const OpDefinition TENSOR_OPS[];
 extern const OpDefinition TENSOR_SHAPE_OPS[];
 extern const OpDefinition SCF_OPS[];
+extern const OpDefinition SCF_FORALL_OPS[];
 extern const OpDefinition CF_OPS[];
+extern const OpDefinition INDEX_OPS[];
+extern const OpDefinition UNDEFINED_OPS[];
+extern const OpDefinition CONVERSION_OPS[];
 extern const OpDefinition LINALG_GENERIC_OPS[];
 extern const OpDefinition LINALG_NAMED_OPS[];
 extern const OpDefinition LINALG_ELEMENTWISE_OPS[];
@@ -50,6 +54,7 @@ bool linalg_check_element(const Operation *op, const Type *scalar, const Type *t
 
 // An operand of type index. A position may depend on data, and a size is read back if it does.
 const Expr *linalg_position(Importer *importer, const Operation *op, int operand);
+const Expr *linalg_signed_size(Importer *importer, const Operation *op, int operand);
 const Expr *linalg_size(Importer *importer, const Operation *op, int operand);
 typedef const Expr *IndexReader(Importer *importer, const Operation *op, int operand);
 // A mixed list, whose operands start at `*next`, which moves past them.
@@ -100,6 +105,10 @@ TypeList parse_structured_operands(Parser *parser, Operation *op);
 void parse_structured_results(Parser *parser, Operation *op);
 // Both of those.
 void parse_named_operation(Parser *parser, Operation *op);
+
+// scf.c: how many passes a loop takes; none if this is negative. Checks the step.
+const Expr *scf_pass_count(Builder *builder, const Expr *lower, const Expr *upper,
+                           const Expr *step);
 
 // TOSA shares these. A concatenation's `detail` names the attribute that has its axis.
 bool linalg_verify_concatenation(const Operation *op);

@@ -114,10 +114,12 @@ const Expr *linalg_position(Importer *importer, const Operation *op, int operand
     return build_position_value(importer->builder, importer_tensor(importer, op, operand));
 }
 
+const Expr *linalg_signed_size(Importer *importer, const Operation *op, int operand) {
+    return build_size_value(importer->builder, importer_tensor(importer, op, operand), 0);
+}
+
 const Expr *linalg_size(Importer *importer, const Operation *op, int operand) {
-    Builder *builder = importer->builder;
-    return build_valid_size(builder,
-                            build_size_value(builder, importer_tensor(importer, op, operand), 0));
+    return build_valid_size(importer->builder, linalg_signed_size(importer, op, operand));
 }
 
 const Expr **mixed_values(Importer *importer, const Operation *op, const char *name, int *next,

@@ -1,6 +1,5 @@
 // Structured control flow, and cf.assert.
 #include "compiler/import/decompose/formula.h"
-#include "compiler/import/decompose/sizes.h"
 #include "compiler/import/linalg/linalg.h"
 
 // Within an expression, a loop of up to this many passes is written out.
@@ -73,6 +72,14 @@ static bool verify_for(const Operation *op) {
                             types_from(arena, op->operands, BOUND_COUNT - 1), carried);
 }
 
+const Expr *scf_pass_count(Builder *builder, const Expr *lower, const Expr *upper,
+                           const Expr *step) {
+    ExprPool *pool = builder->pool;
+    build_check(builder, LESS(expr_size(pool, 0), step),
+                "a loop's step is {0}, and must be positive", (ExprList){&step, 1});
+    return DIVIDE(expr_plus(pool, ADD(SUBTRACT(upper, lower), step), -1), step);
+}
+
 static TensorList run_pass(Importer *importer, const Operation *op, const Expr *counter,
                            TensorList carried) {
     Builder *builder = importer->builder;
@@ -87,13 +94,10 @@ static TensorList translate_for(Importer *importer, const Operation *op) {
     ExprPool *pool = importer->pool;
     const Expr *bounds[BOUND_COUNT];
     for (int i = 0; i < BOUND_COUNT; i++) {
-        bounds[i] = build_size_value(builder, importer_tensor(importer, op, i), 0);
+        bounds[i] = linalg_signed_size(importer, op, i);
     }
     const Expr *step = bounds[2];
-    build_check(builder, LESS(expr_size(pool, 0), step),
-                "a loop's step is {0}, and must be positive", (ExprList){&step, 1});
-    const Expr *count =
-        DIVIDE(expr_plus(pool, ADD(SUBTRACT(bounds[1], bounds[0]), step), -1), step);
+    const Expr *count = scf_pass_count(builder, bounds[0], bounds[1], step);
     TensorList carried = importer_operands(importer, op, BOUND_COUNT, op->results.count);
     if (expr_is_constant(count) && count->value <= (importer->scalar ? MAX_UNROLLED : 1)) {
         for (int64_t pass = 0; pass < count->value; pass++) {
@@ -261,8 +265,7 @@ static bool verify_assert(const Operation *op) {
 static TensorList translate_assert(Importer *importer, const Operation *op) {
     ExprPool *pool = importer->pool;
     if (!importer->scalar) {
-        const Expr *holds =
-            build_size_value(importer->builder, importer_tensor(importer, op, 0), 0);
+        const Expr *holds = linalg_signed_size(importer, op, 0);
         build_check(importer->builder,
                     holds->type == ELEMENT_I1 ? holds : LESS(expr_size(pool, 0), holds),
                     mlir_attribute(op, "msg", ATTRIBUTE_STRING)->text, (ExprList){0});

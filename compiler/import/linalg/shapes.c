@@ -9,7 +9,7 @@ static bool verify_empty(const Operation *op) {
 }
 
 static Tensor *move_empty(Importer *importer, const Operation *op) {
-    return build_zeros(importer->builder, element_part(hlo_result(op, 0)->element->stored),
+    return build_zeros(importer->builder, element_part(mlir_element(hlo_result(op, 0))->stored),
                        linalg_result_shape(importer, op, 0));
 }
 
@@ -230,5 +230,14 @@ const OpDefinition TENSOR_SHAPE_OPS[] = {
 const OpDefinition LINALG_SHAPE_OPS[] = {
     {"init_tensor", ANY_COUNT, 1, 0, "* :result", verify_empty, .move = move_empty,
      .parse = parse_initial_sizes, .traits = TRAIT_SCALARS},
+    {0},
+};
+
+static bool verify_poison(const Operation *op) {
+    return linalg_check_dynamic_sizes(op, 0);
+}
+
+const OpDefinition UNDEFINED_OPS[] = {
+    {"poison", 0, 1, 0, ":result", verify_poison, .move = move_empty, .traits = TRAIT_SCALARS},
     {0},
 };

@@ -222,16 +222,12 @@ static bool verify_pad(const Operation *op) {
            check_generator(op);
 }
 
-static const Expr *read_margin(Importer *importer, const Operation *op, int operand) {
-    return build_size_value(importer->builder, importer_tensor(importer, op, operand), 0);
-}
-
 static Tensor *move_pad(Importer *importer, const Operation *op) {
     ExprPool *pool = importer->pool;
     Tensor *source = importer_tensor(importer, op, 0);
     int next = 1;
-    const Expr **low = mixed_values(importer, op, "static_low", &next, read_margin);
-    const Expr **high = mixed_values(importer, op, "static_high", &next, read_margin);
+    const Expr **low = mixed_values(importer, op, "static_low", &next, linalg_signed_size);
+    const Expr **high = mixed_values(importer, op, "static_high", &next, linalg_signed_size);
     Padding padding[MAX_RANK];
     Shape domain = {0};
     for (int i = 0; i < source->shape.rank; i++) {
@@ -296,6 +292,8 @@ const OpDefinition TENSOR_OPS[] = {
     ACCESS("insert", verify_element_access, move_element, parse_element_access, 1),
     ACCESS("extract_slice", verify_slice, move_slice, parse_slice, 0),
     ACCESS("insert_slice", verify_slice, move_slice, parse_slice, 1),
+    // Within scf.forall, which takes its result.
+    ACCESS("parallel_insert_slice", verify_slice, move_slice, parse_slice, 1),
     {"generate", ANY_COUNT, 1, 1, "* :result", verify_generate, .move = move_generate,
      .parse = parse_generate, .traits = TRAIT_SCALARS},
     {"pad", ANY_COUNT, 1, 1, "* :cast", verify_pad, .move = move_pad, .parse = parse_pad,

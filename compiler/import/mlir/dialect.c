@@ -7,13 +7,15 @@
 #include "compiler/import/linalg/linalg.h"
 #include "compiler/import/tosa/tosa.h"
 
-static const OpDefinition *const BUILTIN[] = {MLIR_BUILTIN_OPS, NULL};
+static const OpDefinition *const BUILTIN[] = {MLIR_BUILTIN_OPS, CONVERSION_OPS, NULL};
 static const OpDefinition *const FUNC[] = {MLIR_FUNC_OPS, NULL};
 static const OpDefinition *const ARITH[] = {ARITH_OPS, NULL};
 static const OpDefinition *const MATH[] = {MATH_OPS, NULL};
 static const OpDefinition *const COMPLEX[] = {COMPLEX_OPS, NULL};
 static const OpDefinition *const AFFINE[] = {AFFINE_OPS, NULL};
-static const OpDefinition *const SCF[] = {SCF_OPS, NULL};
+static const OpDefinition *const SCF[] = {SCF_OPS, SCF_FORALL_OPS, NULL};
+static const OpDefinition *const INDEX[] = {INDEX_OPS, NULL};
+static const OpDefinition *const UNDEFINED[] = {UNDEFINED_OPS, NULL};
 static const OpDefinition *const CF[] = {CF_OPS, NULL};
 static const OpDefinition *const TENSOR[] = {TENSOR_OPS, TENSOR_SHAPE_OPS, LINALG_PACKING_OPS,
                                              NULL};
@@ -51,6 +53,8 @@ static const Dialect DIALECTS[] = {
     {"scf", SCF},
     {"cf", CF},
     {"tensor", TENSOR},
+    {"index", INDEX},
+    {"ub", UNDEFINED},
     {"linalg", LINALG},
     {"lmhlo", LHLO},
     {"xla_lhlo", LHLO},
