@@ -182,3 +182,29 @@ def test_transforms_and_branches(croft, device):
     full, half = np.fft.ifft2(x + 1j * y) * 8, np.fft.rfft2(x)
     parts = [f32(part) for z in (full, half) for part in (z.real, z.imag)]
     croft.expect(model, device, [x, y, np.array(False)], [*parts, x - y])
+
+
+def test_quantized_types_are_their_storage_and_sums_have_48_bits(croft, device):
+    model = """
+    !x = tensor<1x1x1x3x!quant.uniform<i16:f32, 0.5>>
+    !w = tensor<2x1x1x3x!quant.uniform<i8<-127:127>:f32:0, {0.1, 0.2}>>
+    !sum = tensor<1x1x1x2xi48>
+    !y = tensor<1x1x1x2x!quant.uniform<i16:f32, 2.0>>
+    func.func @main(%x: !x, %zero: tensor<1xi16>, %scale: tensor<1xi16>, %by: tensor<1xi8>) -> !y {
+      %w = "tosa.const"() <{values = dense<127> : tensor<2x1x1x3xi8>}> : () -> !w
+      %b = "tosa.const"() <{values = dense<"0x0000000001000000000000FF"> : tensor<2xi48>}>
+          : () -> tensor<2xi48>
+      %w0 = "tosa.const"() <{values = dense<0> : tensor<1xi8>}> : () -> tensor<1xi8>
+      %s0 = "tosa.const"() <{values = dense<0> : tensor<1xi48>}> : () -> tensor<1xi48>
+      %sum = tosa.conv2d %x, %w, %b, %zero, %w0 {acc_type = i48, dilation = array<i64: 1, 1>,
+          pad = array<i64: 0, 0, 0, 0>, stride = array<i64: 1, 1>}
+          : (!x, !w, tensor<2xi48>, tensor<1xi16>, tensor<1xi8>) -> !sum
+      %y = tosa.rescale %sum, %scale, %by, %s0, %zero {scale32 = false, per_channel = false,
+          rounding_mode = SINGLE_ROUND, input_unsigned = false, output_unsigned = false}
+          : (!sum, tensor<1xi16>, tensor<1xi8>, tensor<1xi48>, tensor<1xi16>) -> !y
+      return %y : !y
+    }"""
+    sums = [3 * 127 * 32767 + bias for bias in (1 << 32, -(1 << 40))]
+    expected = i16([[[[scale(total, 20000, 40) for total in sums]]]])
+    inputs = [np.full((1, 1, 1, 3), 32767, i16), i16([0]), i16([20000]), i8([40])]
+    croft.expect(model, device, inputs, [expected])

@@ -54,6 +54,17 @@ static bool decode_hex(const uint8_t *digits, uint8_t *data, size_t bytes) {
     return valid == EACH_BYTE(0x80);
 }
 
+enum { I48_BYTES = 6 };
+
+static const uint8_t *widen_i48(Parser *parser, const uint8_t *packed, int64_t count) {
+    uint8_t *data = allocate(parser, count * (int64_t)sizeof(int64_t));
+    for (uint8_t *next = data; data && count-- > 0; next += sizeof(int64_t), packed += I48_BYTES) {
+        memset(next, packed[I48_BYTES - 1] >> 7 ? 0xFF : 0, sizeof(int64_t));
+        memcpy(next, packed, I48_BYTES);
+    }
+    return data;
+}
+
 // MLIR writes i1 as a byte each, or in older versions as packed bits.
 static const uint8_t *unpack_booleans(Parser *parser, const uint8_t *packed, int64_t count) {
     uint8_t *data = allocate(parser, count);
@@ -82,6 +93,8 @@ static void read_blob(Parser *parser, Attribute *dense, Bytes text, size_t skipp
     bool uniform = bytes == 1 && (data[0] == 0 || data[0] == 0xFF || (data[0] == 1 && count > 8));
     if (element == ELEMENT_I1 && bytes != count && bytes == (count + 7) / 8 && !uniform) {
         dense->data = unpack_booleans(parser, data, count);
+    } else if (dense->type->element->bits == 48 && bytes == count * I48_BYTES) {
+        dense->data = widen_i48(parser, data, count);
     } else if (bytes == count * element_bytes || (bytes == element_bytes && !skipped)) {
         for (int64_t i = 0; element == ELEMENT_I1 && i < bytes; i++) {
             data[i] = data[i] != 0;

@@ -134,6 +134,8 @@ Operation *parser_new_operation(Parser *parser, const char *name, const char *at
     }
     const OpDefinition *definition = names_find(&parser->definitions, bytes_of_text(name));
     if (!definition) {
+        parser->saw_tosa |= strncmp(name, "tosa.", strlen("tosa.")) == 0;
+        parser->saw_hlo |= strstr(name, "hlo.") != NULL;
         definition = mlir_find_definition(name);
         names_set(parser->arena, &parser->definitions, bytes_of_text(name), definition);
     }
@@ -328,6 +330,9 @@ void mlir_parse(Module *module) {
         }
     }
     parser_resolve_resources(&parser);
+    for (int i = 0; parser.saw_tosa && !parser.saw_hlo && i < parser.quantized.count; i++) {
+        *parser.quantized.items[i].type = *parser.quantized.items[i].storage;
+    }
     const Attribute *replicas = names_find(&parser.aliases, bytes_of_text(REPLICAS_ALIAS));
     if (replicas && replicas->integer > 0 && replicas->integer <= MAX_REPLICAS) {
         module->chosen_replicas = (int)replicas->integer;

@@ -241,6 +241,21 @@ static TypeList parse_type_list(Parser *parser, const char *opener, const char *
     return types;
 }
 
+static const Type *parse_quantized(Parser *parser, const char *start) {
+    Parser inside = *parser;
+    inside.quiet = true;
+    parser_expect(&inside, "<");
+    const char *name = parse_word(&inside);
+    bool short_unsigned = name[0] == 'u' && name[1] != 'i';
+    const Type *storage =
+        scalar_named(parser, short_unsigned ? arena_format(parser->arena, "ui%s", name + 1) : name);
+    Type *type = (Type *)opaque_type(parser, start);
+    if (storage) {
+        PUSH(parser->arena, &parser->quantized, (QuantizedType){type, storage});
+    }
+    return type;
+}
+
 static const Type *parse_dialect_type(Parser *parser, const char *start) {
     Bytes suffix = parse_suffix(parser);
     const char *name = arena_copy(parser->arena, start, suffix.size + 1);
@@ -251,6 +266,9 @@ static const Type *parse_dialect_type(Parser *parser, const char *start) {
     }
     if (mlir_word_number("!flow.dispatch.tensor !iree_tensor_ext.dispatch.tensor", name) >= 0) {
         return parse_binding(parser, start);
+    }
+    if (strcmp(name, "!quant.uniform") == 0) {
+        return parse_quantized(parser, start);
     }
     if (strcmp(name, "!tosa.shape") == 0) {
         parser_expect(parser, "<");

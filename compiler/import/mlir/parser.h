@@ -10,6 +10,11 @@
 // Of regions, attributes and types within each other.
 enum { MAX_NESTING = 100 };
 
+typedef struct {
+    Type *type;
+    const Type *storage;
+} QuantizedType;
+
 struct Parser {
     Module *module;
     Arena *arena;
@@ -26,6 +31,10 @@ struct Parser {
     Names scalars;        // likewise, a scalar type's name to the type
     Names resources;      // a name to the quoted text of its blob
     LIST(Attribute *) resource_users;
+
+    // To TOSA, a quantized type is just its storage. To StableHLO, it changes what operations do.
+    LIST(QuantizedType) quantized;
+    bool saw_tosa, saw_hlo;
 
     // How far lines have been counted.
     const char *counted, *line_start;

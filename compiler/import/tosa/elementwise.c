@@ -281,7 +281,7 @@ const OpDefinition TOSA_ELEMENTWISE_OPS[] = {
     TOSA_OP("cast", "=n > =n", ANY_REAL, tosa_verify, translate_cast),
     TOSA_OP("table", "=i 1a > =i", INTEGERS, verify_table, translate_table),
     TOSA_OP("apply_scale", "<i <i <i > =i", INTEGERS, verify_scaling, translate_apply_scale),
-    TOSA_OP("rescale", "=i 1i 1i *a *r > =i", INTEGERS, verify_scaling, translate_rescale,
+    TOSA_OP("rescale", "=i 1i 1i *i *i > =i", INTEGERS, verify_scaling, translate_rescale,
             .traits = TRAIT_I48),
     BINARY_OP("add_shape", ADD, INTEGERS),
     BINARY_OP("sub_shape", SUBTRACT, INTEGERS),
