@@ -8,6 +8,7 @@ Graph *graph_create(Arena *arena, const char *function) {
     graph->pool = expr_pool_create(arena);
     graph->function = arena_copy(arena, function, strlen(function));
     graph->block = &graph->body;
+    graph->path = "model";
     return graph;
 }
 

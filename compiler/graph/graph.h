@@ -115,6 +115,7 @@ typedef struct {
 typedef struct {
     Arena *arena;
     ExprPool *pool;
+    const char *path; // of its source, for messages
     const char *function;
     // An argument's node is a NODE_INPUT, until graph_bind_weight makes it a NODE_WEIGHT.
     LIST(Port) arguments;

@@ -97,6 +97,7 @@ static void list_public_functions(Model *model) {
 }
 
 Status model_parse(const char *path, Bytes file, Model *model, Error *error) {
+    model->path = path;
     file = file.size ? file : bytes_of_text("");
     if (model_is_lfs_pointer(file)) {
         return FAIL(error, STATUS_INVALID,
@@ -236,6 +237,7 @@ Status model_import(Model *model, const char *function, Arena *arena, Graph **gr
         *graph = import_function(mlir_find_function(model->module, function), arena);
         TRY(report_finish(&model->module->report, error));
     }
+    (*graph)->path = model->path;
     // Splats are read as constants, and the reference device would expand those that are left.
     remove_dead_nodes(*graph);
     return STATUS_OK;

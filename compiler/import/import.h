@@ -26,6 +26,7 @@ typedef struct {
     // Every fault that the last failed call found. The Error holds as many as fit.
     Buffer report;
     // One of these is set, by the format.
+    const char *path;
     Module *module;
     OnnxFile *onnx;
     Bytes dumped; // the text of an executable, which is a model too

@@ -9,10 +9,8 @@
 
 enum {
 
-    // Rows at irregular distances each take a general register.
-    MAX_IRREGULAR_ROWS = 8,
     MAX_TILE_VECTORS = 8,
-    PAGE_BYTES = 4096,
+
     // A right factor that changes between calls is worth copying for this many rows, even where
     // it could be read in place.
     REPACKED_ROWS = 192,
@@ -33,7 +31,7 @@ typedef struct {
     uint32_t row_dimensions;
     int64_t rows;
     int64_t fitted_rows; // a static number that divides the rows, or 0
-    bool rows_are_regular;
+
     Tile tile;
     bool packs;
     bool wasteful; // it would copy in every call what few rows use
@@ -78,8 +76,7 @@ static double tile_cycles(const Node *node, const Choice *choice, int rows, int 
 static void choose_tile(const Packer *packer, const Node *node, Choice *choice) {
     int lanes = machine_lanes(packer->machine, node);
 
-    int64_t most_rows = choice->rows_are_regular ? INT32_MAX : MAX_IRREGULAR_ROWS;
-    most_rows = choice->fitted_rows ? smaller(most_rows, choice->fitted_rows) : most_rows;
+    int64_t most_rows = choice->fitted_rows ? choice->fitted_rows : INT32_MAX;
     for (int vectors = 1; vectors <= MAX_TILE_VECTORS; vectors++) {
         for (int rows = 1; rows <= smaller(most_rows, machine_tile_rows(packer->machine, vectors));
              rows++) {
@@ -105,20 +102,6 @@ static void find_rows(const Node *node, Choice *choice) {
         }
     }
     choice->fitted_rows = known >= MIN_FITTED_ROWS || known == choice->rows ? known : 0;
-    choice->rows_are_regular =
-        known == choice->rows && __builtin_popcount(choice->row_dimensions) <= 1;
-}
-
-// Rows that lie whole pages apart compete for the same few places in the first level of cache.
-static bool rows_collide(ExprPool *pool, const Node *node, const Choice *choice) {
-    const Expr *load = without_conversions(choice->left);
-    if (load->op != OP_LOAD || !choice->row_dimensions) {
-        return false;
-    }
-    int row = __builtin_ctz(choice->row_dimensions);
-    const Expr *stride = polynomial_stride(
-        pool, load->operands[0], expr_counter(pool, OP_INDEX, row, node->domain.dims[row]));
-    return stride && polynomial_divisor(stride) * element_info(load->type)->bytes % PAGE_BYTES == 0;
 }
 
 static Choice weigh(const Packer *packer, const Node *node, Choice choice) {
@@ -126,7 +109,7 @@ static Choice weigh(const Packer *packer, const Node *node, Choice choice) {
     const Expr *extent = node->domain.dims[choice.column];
     const Expr *column = expr_counter(pool, OP_INDEX, choice.column, extent);
     find_rows(node, &choice);
-    choice.rows_are_regular = choice.rows_are_regular && !rows_collide(pool, node, &choice);
+
     choose_tile(packer, node, &choice);
     bool weights = expr_is_fixed(pool, choice.right);
     bool contiguous = is_contiguous_load(pool, choice.right, column);

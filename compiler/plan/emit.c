@@ -387,8 +387,10 @@ Status plan_emit(Graph *graph, const Target *target, Shard *shard, Error *error)
     TRY(emit_block(&emitter, &graph->body));
     emit_results(&emitter);
     if (emitter.registers.failed) {
-        return FAIL(error, STATUS_UNSUPPORTED, "unsupported arithmetic on a size, at line %d",
-                    emitter.registers.failed_line);
+        error_set(error, STATUS_UNSUPPORTED, "%s:%d:1: error: unsupported arithmetic on a size",
+                  graph->path, emitter.registers.failed_line);
+        error->located = true;
+        return error->status;
     }
     shard->executables = NEW_ARRAY(graph->arena, Bytes, plan->executables.count);
     for (int i = 0; i < plan->executables.count; i++) {

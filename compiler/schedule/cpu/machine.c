@@ -2,7 +2,9 @@
 
 #include "base/integer.h"
 
-enum { MAX_TILE_ROWS = 14 };
+// Each row may need a general register for its address, and rows that lie whole pages apart must
+// all fit one set of the first level of cache.
+enum { MAX_TILE_ROWS = 8 };
 
 static const Machine MACHINES[] = {
     [2] = {16, 16, false, false, 128 << 10},
