@@ -7,3 +7,10 @@ int dlclose(void *library) {
     (void)library;
     return 0;
 }
+
+// The validation layers leak their record of each submission. A Vulkan object that croft leaks is
+// still found, by the layers themselves.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,misc-use-internal-linkage)
+const char *__lsan_default_suppressions(void) {
+    return "leak:libVkLayer_khronos_validation.so";
+}
