@@ -1,10 +1,12 @@
 """A model's own target, and executables that were dumped."""
 
+import pathlib
 import subprocess
 
 import numpy as np
 from dialect_programs import Program
 
+SIMPLE_MUL = pathlib.Path(__file__).parents[2] / "examples/simple_mul/model.mlir"
 ENVIRONMENT = """
 module attributes {spirv.target_env = #spirv.target_env<
     #spirv.vce<v1.0, [Shader], [SPV_KHR_storage_buffer_storage_class]>,
@@ -46,12 +48,7 @@ def dump(croft, model):
 
 
 def test_a_dumped_executable_runs_alone(croft, device):
-    executable = dump(
-        croft,
-        """func.func @simple_mul(%a: tensor<4xf32>, %b: tensor<4xf32>) -> tensor<4xf32> {
-          %c = mhlo.multiply %a, %b : tensor<4xf32>
-          return %c : tensor<4xf32> }""",
-    )
+    executable = dump(croft, SIMPLE_MUL.read_text())
     done = croft("run", executable, f"--device={device}", "--input=4xf32=12", "--input=4xf32=2")
     assert done.stdout == "result[0]: 4xf32=24 24 24 24\n"
 
