@@ -167,6 +167,14 @@ Status model_file_locate(const ModelFile *file, Error *error) {
     enum { SHOWN_BYTES = 200 };
     RecipePlace place = {0};
     int line = recipe_find_place(error->message, &place) ? model_file_line(file, place.line) : 0;
+    SCOPED(Arena) arena = {0};
+    const char *node = model_describe_node(&file->model, &arena, place.line);
+    if (node) {
+        const char *cause = strstr(place.rest, "error: ");
+        cause = arena_format(&arena, "%s", cause ? cause + strlen("error: ") : place.rest);
+        error_set(error, error->status, "%s: error: %s: %s", file->path, node, cause);
+        error->located = true;
+    }
     if (line == 0) {
         return error->status;
     }

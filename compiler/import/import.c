@@ -167,6 +167,11 @@ Status model_fix_dimension(Model *model, const char *name, int64_t size, Error *
     return onnx_fix_dimension(model->onnx, name, size, error);
 }
 
+const char *model_describe_node(const Model *model, Arena *arena, int line) {
+    bool known = model->onnx && line > 0 && line <= model->onnx->nodes.count;
+    return known ? onnx_describe_node(arena, model->onnx->nodes.items[line - 1]) : NULL;
+}
+
 Status model_check_unchanged(const Model *model, Error *error) {
     for (int i = 0; model->onnx && i < model->onnx->data_files.count; i++) {
         const DataFile *data = model->onnx->data_files.items[i];

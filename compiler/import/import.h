@@ -48,6 +48,8 @@ int model_replica_count(const Model *model);
 // first thing that is invalid, or else everything that is unsupported. Call it once, on a user's
 // file. For ONNX it maps the external data, and leaves the one function to model_import.
 Status model_verify(Model *model, Error *error);
+// The node of an ONNX model that a line of its graphs stands for, in words; otherwise NULL.
+const char *model_describe_node(const Model *model, Arena *arena, int line);
 // STATUS_CONFLICT if external data was written since it was mapped.
 Status model_check_unchanged(const Model *model, Error *error);
 // Stops charging this process for the memory of `part`, if that is external data.
