@@ -69,13 +69,23 @@ static Status place_values(RunValues *values, const TextList *texts, const Named
     return STATUS_OK;
 }
 
+// JAX names the leaves of a tree of parameters by their paths, such as params['dense'].kernel.
+static bool look_like_weights(const NamedTypes *ports, int given) {
+    bool has_path = false;
+    FOR_EACH (port, *ports) {
+        has_path |= strchr(port->name, '[') != NULL;
+    }
+    return has_path || ports->count - given > LISTED_PORTS;
+}
+
 static Status read_inputs(RunValues *values, const Invocation *invocation, const NamedTypes *ports,
                           Error *error) {
     const TextList *texts = &invocation->flags[FLAG_INPUT];
     const HostTensor **places = NEW_ARRAY(invocation->arena, const HostTensor *, ports->count);
     TRY(place_values(values, texts, ports, "input", places, error));
     if (texts->count < ports->count) {
-        bool looks_like_weights = ports->count - texts->count > LISTED_PORTS;
+        bool looks_like_weights =
+            !flag_given(invocation, FLAG_WEIGHTS) && look_like_weights(ports, texts->count);
         error_set(error, STATUS_INVALID, "inputs are missing: %d %s given with --input%s",
                   texts->count, texts->count == 1 ? "is" : "are",
                   looks_like_weights ? " (is --weights missing?)" : "");

@@ -99,3 +99,29 @@ def test_damage_in_the_cache_is_compiled_again(site, network):
         machine.damage(item["digest"])
     machine.damage(shown["plans"][0]["plan"])
     machine.check(network, *network.files, TARGET)
+
+
+def test_the_body_of_a_custom_call_is_not_a_function_of_the_model(site, tmp_path):
+    path = tmp_path / "model.mlir"
+    path.write_text("""
+      !s = tensor<f32>
+      !n = tensor<1xi32>
+      func.func public @pairs(%x: tensor<?xf32>) -> tensor<?xf32> {
+        %zero = stablehlo.constant dense<0.0> : !s
+        %one = stablehlo.constant dense<1> : !n
+        %two = stablehlo.constant dense<2> : !n
+        %padding = stablehlo.constant dense<[[1, 0]]> : tensor<1x2xi32>
+        %0 = stablehlo.custom_call
+            @stablehlo.dynamic_reduce_window(%x, %zero, %two, %one, %one, %one, %padding)
+            {called_computations = [@reducer]}
+            : (tensor<?xf32>, !s, !n, !n, !n, !n, tensor<1x2xi32>) -> tensor<?xf32>
+        return %0 : tensor<?xf32>
+      }
+      func.func @reducer(%a: !s, %b: !s) -> !s {
+        %0 = stablehlo.add %a, %b : !s
+        return %0 : !s
+      }""")
+    machine = site.machine()
+    assert [item["name"] for item in machine.json("check", path)["functions"]] == ["pairs"]
+    machine.run("submit", path, "--name=net", "--target=x86-64-v2")
+    assert machine.run("run", "net", "--input=3xf32=1,2,4") == "result[0]: 3xf32=1 3 6\n"

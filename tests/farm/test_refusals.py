@@ -54,6 +54,12 @@ def test_a_wrong_input_shape(farm, network):
         assert "3x8xf32" in message and "2x8xf32" in message
 
 
+def test_forgotten_weights_are_not_taken_for_forgotten_inputs(site, network):
+    machine = site.machine()
+    assert "--weights" in machine.refuse("run", network.path, "--input=2x8xf32")
+    assert "--weights" not in machine.refuse("run", *network.files)
+
+
 def test_a_device_that_fits_no_variant(farm, network):
     farm.admin.run("submit", *network.files, "--name=net", "--target=vulkan")
     assert "--target=x86-64-v" in farm.machine().refuse("pull", "net")

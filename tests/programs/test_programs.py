@@ -103,6 +103,22 @@ def test_program_gives_its_results(croft, path, device):
                 assert_near(got, wanted)
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_chain_of_100000_operations_runs(croft, tmp_path, device):
+    """Too long to keep in a file. A pass that recurses or rescans would crash or never end."""
+    pairs = 50_000
+    lines = ["!t = tensor<3xi32>", "func.func @main(%x0: !t, %y: !t) -> !t {"]
+    values, steps = [1, 2, 3], [5, 7, 11]
+    for i in range(pairs):
+        lines.append(f"%sum{i} = stablehlo.add %x{i}, %y : !t")
+        lines.append(f"%x{i + 1} = stablehlo.reverse %sum{i}, dims = [0] : !t")
+        values = [value + step for value, step in zip(values, steps, strict=True)][::-1]
+    path = tmp_path / "chain.mlir"
+    path.write_text("\n".join([*lines, f"return %x{pairs} : !t", "}"]))
+    done = croft("run", path, f"--device={device}", "--input=3xi32=1,2,3", "--input=3xi32=5,7,11")
+    assert done.stdout == f"result[0]: 3xi32={' '.join(map(str, values))}\n", done.stderr
+
+
 @pytest.mark.parametrize("path", REFUSALS)
 def test_program_gets_its_messages(croft, path):
     done = croft("check", path)

@@ -156,8 +156,33 @@ static void take_names_from_callee(Module *module, const Operation *call) {
     }
 }
 
+static void hide_function(Module *module, const char *name) {
+    Operation *function = name ? (Operation *)mlir_find_function(module, name) : NULL;
+    if (function && strcmp(name, "main") != 0 &&
+        !mlir_find(function->attributes, "sym_visibility")) {
+        Attribute *visibility = NEW(module->arena, Attribute);
+        *visibility = (Attribute){ATTRIBUTE_STRING, .text = "private"};
+        PUSH(module->arena, &function->attributes, ((Entry){"sym_visibility", visibility}));
+    }
+}
+
+// JAX gives the body of a custom call no visibility, which would make it one of the model's own
+// functions.
+static void hide_called_computations(Module *module, const Region *region) {
+    FOR_EACH (op, region->operations) {
+        const Attribute *called = mlir_find((*op)->attributes, "called_computations");
+        for (int i = 0; called && i < called->entries.count; i++) {
+            hide_function(module, called->entries.items[i].value->text);
+        }
+        FOR_EACH (inner, (*op)->regions) {
+            hide_called_computations(module, *inner);
+        }
+    }
+}
+
 void mlir_index_functions(Module *module) {
     collect_functions(module, &module->top);
+    hide_called_computations(module, &module->top);
     FOR_EACH (function, module->functions) {
         const Region *body = (*function)->regions.items[0];
         if (!mlir_function_is_public(*function)) {

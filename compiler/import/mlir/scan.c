@@ -83,6 +83,10 @@ void parser_expected(Parser *parser, const char *what) {
     }
     if (rest == parser->end) {
         fail_cut_short(parser, what);
+    } else if ((unsigned char)*parser->at < ' ' || (unsigned char)*parser->at > '~') {
+        // The line that is shown may look right, as it does with a no-break space.
+        parser_fail(parser, "expected %s, and found the byte 0x%02X, which is not printable ASCII",
+                    what, (unsigned char)*parser->at);
     } else {
         parser_fail(parser, "expected %s", what);
     }
