@@ -86,7 +86,8 @@ typedef struct {
     Target target;
     LIST(Memory *) memories;
     int scalar_count;
-    int invocations; // GPU: the size of a workgroup
+    int invocations;           // GPU: the size of a workgroup
+    int64_t farthest_position; // GPU: the largest magnitude that static positions reach
     LoopBlock body;
     LIST(Instruction *) instructions; // by id
 

@@ -122,8 +122,24 @@ static void schedule_rows(Lowering *lowering, TeamBudget budget) {
     }
 }
 
+// A position may outgrow every tensor, as that of a long iota does, which is never stored.
+static int64_t farthest_position(const Executable *executable) {
+    int64_t farthest = 0;
+    FOR_EACH (stage, executable->graph->body.nodes) {
+        ExprList parts = node_parts(executable->graph, *stage);
+        FOR_EACH (part, parts) {
+            if ((*part)->type == ELEMENT_INDEX && !(*part)->uses) {
+                farthest =
+                    larger(farthest, larger((*part)->max, -larger((*part)->min, -INT64_MAX)));
+            }
+        }
+    }
+    return farthest;
+}
+
 Kernel *gpu_schedule(const Executable *executable, const Target *target) {
     Lowering lowering = lower_start(executable, target);
+    lowering.kernel->farthest_position = farthest_position(executable);
     GpuContraction contraction;
     if (choose_contraction(executable, target, &contraction)) {
         gpu_contraction_emit(&lowering, &contraction);

@@ -359,6 +359,7 @@ static Status find_demands(const Emitter *emitter, Target *demands, Error *error
     TRY(check_limit("bytes of push constants", used.push_bytes, target->push_bytes, error));
     TRY(check_limit("positions", larger(emitter->farthest_index, largest_tensor(kernel)),
                     VULKAN_INDEX_LIMIT, error));
+    TRY(check_limit("positions", kernel->farthest_position, INT32_MAX, error));
     Target baseline;
     TRY(target_parse("vulkan", &baseline, error));
     *demands = target_union(&baseline, &used);

@@ -55,6 +55,16 @@ def test_a_loop_that_the_driver_would_cut_short_is_right_or_refused(vulkan):
     assert done.returncode == 0 or "the driver stops at 65535" in done.stderr
 
 
+def test_positions_past_32_bits_are_refused(vulkan):
+    each = tensor([2**32], "i64")
+    body = f"""%places = stablehlo.iota dim = 0 : {each}
+        %result = stablehlo.reduce(%places init: %a0) applies stablehlo.add
+        across dimensions = [0] : ({each}, tensor<i64>) -> tensor<i64>"""
+    done = vulkan.call(function(["tensor<i64>"], "tensor<i64>", body), [np.int64(0)])
+    assert done.returncode == 1
+    assert "positions, and the limit is" in done.stderr
+
+
 def test_more_workgroups_than_one_row_of_the_grid(vulkan):
     values = whole_numbers(65_537 * 256 + 3, dtype=np.int8)
     each = type_of(values)
