@@ -65,9 +65,9 @@ static const FlagInfo FLAGS[FLAG_COUNT] = {
     [FLAG_HELP] = {"help", NULL, "print this"},
 };
 
-_Static_assert(FLAG_COUNT <= 64, "Command.flags has a bit for each flag");
+_Static_assert(FLAG_COUNT <= 8 * sizeof(FlagSet), "a FlagSet has a bit for each flag");
 
-static bool has_flag(uint64_t flags, Flag flag) {
+static bool has_flag(FlagSet flags, Flag flag) {
     return (flags >> flag) & 1;
 }
 

@@ -64,7 +64,9 @@ typedef enum {
 
 enum { FLAG_COUNT = FLAG_HELP + 1 };
 
-#define FLAG_BIT(name) (UINT64_C(1) << FLAG_##name)
+typedef unsigned __int128 FlagSet;
+
+#define FLAG_BIT(name) ((FlagSet)1 << FLAG_##name)
 
 // The --target that stands for the one in a model's file.
 #define TARGET_FROM_SOURCE "from-source"
@@ -90,8 +92,8 @@ struct Command {
     CommandFunction *run;
     const char *summary;
     const char *example;
-    uint64_t flags;
-    uint64_t repeats; // those of `flags` that may be given more than once
+    FlagSet flags;
+    FlagSet repeats; // those of `flags` that may be given more than once
 };
 
 // Reads the words after the command's name. STATUS_USAGE if they do not fit the command.
