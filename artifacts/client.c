@@ -283,11 +283,13 @@ void client_add_query(Buffer *path, const char *key, const char *value) {
     curl_free(escaped);
 }
 
-Status client_get_manifest(Client *client, const char *reference, Buffer *manifest, Error *error) {
+Status client_get_manifest(Client *client, const char *reference, const Digest *unless,
+                           Buffer *manifest, Error *error) {
     Reference checked;
     TRY(reference_parse(reference, &checked, error));
-    char path[(2 * NAME_LIMIT_BYTES) + 32];
-    snprintf(path, sizeof path, "/v1/models/%s/manifest", reference);
+    char path[(2 * NAME_LIMIT_BYTES) + sizeof(DigestText) + 48];
+    snprintf(path, sizeof path, "/v1/models/%s/manifest%s%s", reference, unless ? "?unless=" : "",
+             unless ? digest_text(unless).text : "");
     TRY(transfer(client, "GET", path, (Bytes){0}, &client->packed, error));
     buffer_append(manifest, client->packed.data, client->packed.size);
     return buffer_status(manifest, error);

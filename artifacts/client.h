@@ -33,8 +33,10 @@ void OpenClient_release(OpenClient *client);
 
 // Every request fails with STATUS_UNREACHABLE if the farm does not answer.
 
-// Appends the signed manifest of a REF: see artifacts/manifest.h.
-Status client_get_manifest(Client *client, const char *reference, Buffer *manifest, Error *error);
+// Appends the signed manifest of a REF: see artifacts/manifest.h. It appends nothing if that has
+// the digest `unless`, which may be NULL.
+Status client_get_manifest(Client *client, const char *reference, const Digest *unless,
+                           Buffer *manifest, Error *error);
 // Appends a blob's plain bytes, which it has checked against the digest.
 Status client_get_blob(Client *client, const Digest *digest, Buffer *plain, Error *error);
 // Tells the farm's history that this machine now has a build. `target` is a target's text.

@@ -36,6 +36,8 @@ typedef struct {
     LIST(ManifestFunction) functions;
 } ManifestTarget;
 
+typedef LIST(ManifestTarget) ManifestTargets;
+
 // Maps the lines of a canonical source back to those of the user's file.
 typedef struct {
     int source_line; // from this one on,
@@ -51,7 +53,7 @@ typedef struct {
     Digest compiler;
     LineRuns lines;
     ManifestWeights weights;
-    LIST(ManifestTarget) targets;
+    ManifestTargets targets;
 } Manifest;
 
 // Checks the signature, and says whose it is. The caller decides whether it trusts that key, and

@@ -1,10 +1,13 @@
 #include "cli/callable.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
+#include "cli/connection.h"
 #include "cli/pull.h"
 #include "cli/pulled_graph.h"
 #include "compiler/reference/reference.h"
+#include "runner/opening.h"
 
 static void take_graph_signature(Callable *callable, const Graph *graph) {
     Arena *arena = callable->invocation->arena;
@@ -100,14 +103,10 @@ static Status open_file(Callable *callable, Error *error) {
     return STATUS_OK;
 }
 
-static Status load_pulled(Callable *callable, bool just_pulled, Error *error) {
+static Status load_build(void *context, PulledBuild *build, Error *error) {
+    Callable *callable = context;
     const BuildRequest *request = &callable->choice.request;
-    PulledBuild *build = &callable->build;
     const char *wanted = flag_text(callable->invocation, FLAG_FUNCTION, NULL);
-    TRY(pulled_open(request, build, error));
-    if (!just_pulled) {
-        TRY(pull_if_behind(callable->invocation, request, build, error));
-    }
     if (!request->device) {
         PulledGraph opened = {0};
         TRY(pulled_graph_open(&request->cache, build, wanted, &callable->file.model, &opened,
@@ -117,18 +116,26 @@ static Status load_pulled(Callable *callable, bool just_pulled, Error *error) {
         take_graph_signature(callable, opened.graph);
         return STATUS_OK;
     }
-    const ManifestFunction *listed = NULL;
-    PulledFunction function;
-    TRY(pulled_find_function(build, wanted, &listed, error));
-    TRY(pulled_read_function(&request->cache, build, listed, &function, error));
-    TRY(pulled_map_contents(&request->cache, build, &function, error));
-    callable->plan = function.plan;
+    PulledFunction *function = NEW(&build->arena, PulledFunction);
+    TRY(pulled_load_function(request, build, wanted, function, error));
+    callable->plan = function->plan;
     callable->target = target_text(&build->target->target);
     take_plan_signature(callable);
-    ProgramParts parts = {
-        &callable->plan, function.variants,       function.contents, pulled_forget,
-        build,           callable->copies_weights};
+    ProgramParts parts = pulled_program_parts(build, function, callable->copies_weights);
     return program_open(request->device, &parts, &callable->program, error);
+}
+
+static Status ask_farm(void *context, const Reference *reference, Digest *manifest, Error *error) {
+    return pull_ask_farm(((Callable *)context)->invocation, reference, manifest, error);
+}
+
+static Status pull(void *context, const BuildRequest *request, Error *error) {
+    return pull_from_farm(((Callable *)context)->invocation, request, &(PullReport){0}, error);
+}
+
+static void warn_of_old_build(const PulledBuild *build, const Error *error) {
+    fprintf(stderr, "croft: warning: running %s@%" PRId64 " as it was pulled: %s\n",
+            build->manifest.name, build->manifest.build, error->message);
 }
 
 static Status open_build(Callable *callable, const char *operand, Error *error) {
@@ -144,31 +151,23 @@ static Status open_build(Callable *callable, const char *operand, Error *error) 
                         OF_FILES[i].name, operand);
         }
     }
-    TRY(reference_parse(operand, &request->reference, error));
-    Status status = load_pulled(callable, false, error);
-    if (status == STATUS_NOT_FOUND || status == STATUS_DAMAGED) {
-        Error damage = *error;
-        if (pull_from_farm(invocation, request, &(PullReport){0}, error) != STATUS_OK) {
-            return status == STATUS_DAMAGED ? error_prefix(error, "%s", damage.message)
-                                            : error->status;
-        }
-        PulledBuild_release(&callable->build);
-        status = load_pulled(callable, true, error);
-    }
-    return status == STATUS_OK ? take_values(callable, error) : status;
+    Opener opener = {connection_url(invocation), ask_farm,   pull,
+                     warn_of_old_build,          load_build, callable};
+    TRY(build_open(request, operand, &opener, &callable->build, error));
+    return take_values(callable, error);
 }
 
 Status callable_open(Callable *callable, const Invocation *invocation, Error *error) {
     const char *operand = invocation->operands.items[0];
     callable->invocation = invocation;
     callable->target = (TargetText){"reference"};
-    callable->choice.runs_file = reference_is_path(operand);
+    callable->choice.runs_file = reference_is_path(operand) && !bundle_is_path(operand);
     TRY(device_choice_open(&callable->choice, invocation, error));
     if (!callable->choice.request.device &&
         (flag_given(invocation, FLAG_TRACE) || flag_given(invocation, FLAG_PROFILE))) {
         return FAIL(error, STATUS_USAGE, "the reference device has no plan to trace or profile");
     }
-    return reference_is_path(operand) ? open_file(callable, error)
+    return callable->choice.runs_file ? open_file(callable, error)
                                       : open_build(callable, operand, error);
 }
 

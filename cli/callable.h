@@ -29,8 +29,8 @@ typedef struct {
     HostTensor *results; // of the last call
 } Callable;
 
-// Compiles the first operand if it is a file, and pulls it if it is a reference and the device is
-// behind. If the farm fails, it warns and takes what was pulled before.
+// Compiles the first operand if it is a model's file, and pulls it if it is a reference and the
+// device is behind. If the farm fails, it warns and takes what was pulled before.
 Status callable_open(Callable *callable, const Invocation *invocation, Error *error);
 // `watch` may be NULL. The reference device ignores it.
 Status callable_call(Callable *callable, const ProgramWatch *watch, Error *error);

@@ -26,6 +26,9 @@ static const FlagInfo FLAGS[FLAG_COUNT] = {
     [FLAG_DEVICE] = {"device", "DEVICE", "cpu (default), vulkan, vulkan:N or reference"},
     [FLAG_TARGET] = {"target", "TARGET",
                      "x86-64-v2, x86-64-v3, x86-64-v4 or vulkan, +FEATURE...; or from-source"},
+    [FLAG_BUNDLE] = {"output", "BUNDLE.zip", "or -o: write a bundle, for machines with no network"},
+    [FLAG_WATCH] = {"watch", NULL, "keep running, and pull whenever the reference moves"},
+    [FLAG_INTERVAL] = {"interval", "SECONDS", "how often --watch asks the farm (default: 2)"},
     [FLAG_THREADS] = {"threads", "N", "default: one for each core"},
     [FLAG_TRACE] = {"trace", NULL, "print each step as it runs"},
     [FLAG_GUARD_PAGES] = {"guard-pages", NULL, "crash if a CPU kernel runs past a buffer's end"},
@@ -92,8 +95,9 @@ static Status find_flag(const Command *command, const char *spelling, size_t len
 // Reads the flag at words[*next], and moves past it and its value.
 static Status parse_flag(Invocation *invocation, int count, char *const *words, int *next,
                          Error *error) {
-    const char *word = strcmp(words[*next], "-h") == 0 ? "--help" : words[*next];
-    ++*next;
+    const char *word = words[(*next)++];
+    word = strcmp(word, "-h") == 0 ? "--help" : word;
+    word = strcmp(word, "-o") == 0 ? "--output" : word;
     size_t length = strcspn(word, "=");
     Flag flag = FLAG_HELP;
     TRY(find_flag(invocation->command, word, length, &flag, error));

@@ -1,5 +1,5 @@
-#include "cli/command.h"
-#include "runner/device.h"
+// croft devices: the hardware, and what it can run of any build or of one.
+#include "cli/pull.h"
 
 // The targets that `submit` builds by default, and then all that the device offers.
 static json_t *list_targets(const Target *offered) {
@@ -17,13 +17,51 @@ static json_t *list_targets(const Target *offered) {
     return targets;
 }
 
-static Status describe(const char *name, json_t *devices, Error *error) {
+// Adds the variant that the device gets, and what it lacks for each one that it cannot run.
+static void describe_fit(Device *device, PulledBuild *build, json_t *described) {
+    json_t *lacks = json_object();
+    FOR_EACH (built, build->manifest.targets) {
+        TargetText missing;
+        if (built->target.family == device->target.family &&
+            !target_fits(&built->demands, &device->target, &missing)) {
+            json_object_set_new(lacks, target_text(&built->target).text, json_string(missing.text));
+        }
+    }
+    Error none;
+    bool fits =
+        pulled_choose_target(&(BuildRequest){.device = device}, false, build, &none) == STATUS_OK;
+    json_object_set_new(described, "target",
+                        fits ? json_string(target_text(&build->target->target).text) : json_null());
+    json_object_set_new(described, "lacks", lacks);
+    json_object_set_new(described, "reason", fits ? json_null() : json_of_text(none.message));
+}
+
+// `build` may be NULL.
+static Status describe(const char *name, PulledBuild *build, json_t *devices, Error *error) {
     SCOPED(OpenDevice) device = NULL;
     TRY(device_open(name, &(DeviceOptions){0}, &device, error));
-    json_array_append_new(devices, json_pack("{s:s, s:s, s:i, s:o}", "device", name, "hardware",
-                                             device->hardware, "threads", device->threads,
-                                             "targets", list_targets(&device->target)));
+    json_t *described =
+        json_pack("{s:s, s:s, s:i, s:o}", "device", name, "hardware", device->hardware, "threads",
+                  device->threads, "targets", list_targets(&device->target));
+    if (build) {
+        describe_fit(device, build, described);
+    }
+    json_array_append_new(devices, described);
     return STATUS_OK;
+}
+
+static void print_fit(const json_t *device) {
+    const char *target = json_string_value(json_object_get(device, "target"));
+    if (!target) {
+        printf("%-12s gets nothing: %s\n", "",
+               json_string_value(json_object_get(device, "reason")));
+        return;
+    }
+    printf("%-12s gets %s\n", "", target);
+    json_t *missing = NULL;
+    json_object_foreach(json_object_get(device, "lacks"), target, missing) {
+        printf("%-12s not %s: it lacks %s\n", "", target, json_string_value(missing));
+    }
 }
 
 static void print_device(const json_t *device) {
@@ -34,27 +72,54 @@ static void print_device(const json_t *device) {
         printf(", %lld thread%s", threads, threads == 1 ? "" : "s");
     }
     putchar('\n');
+    if (json_object_get(device, "target")) {
+        print_fit(device);
+        return;
+    }
     const json_t *targets = json_object_get(device, "targets");
     for (size_t i = 0; i < json_array_size(targets); i++) {
         printf("%-12s %s\n", "", json_string_value(json_array_get(targets, i)));
     }
 }
 
+// Nothing of the build runs, so its signature is not checked.
+static Status read_build(const Invocation *invocation, PulledBuild *build, Error *error) {
+    const char *operand = invocation->operands.items[0];
+    SCOPED(Buffer) manifest = {0};
+    if (bundle_is_path(operand)) {
+        TRY(bundle_open(operand, &build->bundle, error));
+        TRY(bundle_read_manifest(build->bundle, &manifest, error));
+    } else {
+        Reference reference;
+        SCOPED(Connection) connection = {0};
+        TRY(as_usage(reference_parse(operand, &reference, error), error));
+        TRY(connection_open(&connection, invocation, error));
+        TRY(pull_fetch_manifest(connection.client, &reference, &manifest, error));
+    }
+    TRY(pulled_decode(buffer_bytes(&manifest), build, error));
+    return name_check("model's name", build->manifest.name, error);
+}
+
 Status command_devices(const Invocation *invocation, Error *error) {
+    SCOPED(PulledBuild) read = {0};
+    PulledBuild *build = invocation->operands.count ? &read : NULL;
+    TRY(build ? read_build(invocation, build, error) : STATUS_OK);
     json_auto_t *devices = json_array();
-    TRY(describe("cpu", devices, error));
+    TRY(describe("cpu", build, devices, error));
     int number = 0;
     Error absence;
-    while (describe(arena_format(invocation->arena, "vulkan:%d", number), devices, &absence) ==
-           STATUS_OK) {
+    while (describe(arena_format(invocation->arena, "vulkan:%d", number), build, devices,
+                    &absence) == STATUS_OK) {
         number++;
     }
     if (number == 0 || absence.status != STATUS_NOT_FOUND) {
         fprintf(stderr, "croft: no vulkan:%d: %s\n", number, absence.message);
     }
-    json_array_append_new(devices,
-                          json_pack("{s:s, s:s, s:i, s:[]}", "device", "reference", "hardware",
-                                    "an interpreter in plain C", "threads", 1, "targets"));
+    if (!build) {
+        json_array_append_new(devices,
+                              json_pack("{s:s, s:s, s:i, s:[]}", "device", "reference", "hardware",
+                                        "an interpreter in plain C", "threads", 1, "targets"));
+    }
     if (invocation->json) {
         return print_json(json_incref(devices), error);
     }

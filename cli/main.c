@@ -42,19 +42,23 @@ static const Command COMMANDS[] = {
      "croft cancel resnet@42", FLAG_BIT(FARM)},
 
     // On a device.
-    {"pull", "REF", command_pull,
+    {"pull", "REF|BUNDLE", command_pull,
      "Fetch the variant of a build that suits this device.\n"
-     "REF is NAME, NAME:TAG or NAME@BUILD. Only what the device lacks is downloaded.",
-     "croft pull resnet:prod --farm=https://farm.example", PULL_FLAGS},
+     "REF is NAME, NAME:TAG or NAME@BUILD. Only what the device lacks is downloaded.\n"
+     "With -o it writes a bundle of all targets, or of those that --target or --device choose.",
+     "croft pull resnet:prod --farm=https://farm.example",
+     PULL_FLAGS | FLAG_BIT(BUNDLE) | FLAG_BIT(WATCH) | FLAG_BIT(INTERVAL), FLAG_BIT(TARGET)},
     {"run", "REF|MODEL", command_run,
-     "Run a build or a model's file, and print the results.\n"
+     "Run a build, a bundle or a model's file, and print the results.\n"
      "A build is pulled if the device is behind. A file is compiled here, for this device.",
      "croft run add.mlir --input=4xf32=1,2,3,4 --input=@b.npy", RUN_FLAGS, RUN_LISTS},
-    {"bench", "REF|MODEL", command_bench, "Time a build or a model's file.",
+    {"bench", "REF|MODEL", command_bench, "Time a build, a bundle or a model's file.",
      "croft bench resnet:prod --input=1x224x224x3xf32 --profile",
      RUN_FLAGS | FLAG_BIT(CALLS) | FLAG_BIT(MAP_WEIGHTS) | FLAG_BIT(PROFILE), RUN_LISTS},
-    {"devices", "", command_devices, "List the hardware, and the targets that it can run.",
-     "croft devices"},
+    {"devices", "[REF|BUNDLE]", command_devices,
+     "List the hardware, and the targets that it can run.\n"
+     "Given a build, it says which variant each device gets, and what it lacks for the others.",
+     "croft devices resnet:prod", FLAG_BIT(FARM)},
     {"trust", "KEY", command_trust, "Let this device run builds that a farm's public key signs.",
      "croft trust \"$(cat farm-key.txt)\""},
 

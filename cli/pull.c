@@ -4,40 +4,41 @@
 #include <unistd.h>
 
 #include "artifacts/store.h"
-#include "cli/connection.h"
 #include "cli/device_choice.h"
 #include "coordinator/names.h"
+#include "runner/opening.h"
 
 #define CLEAR_LINE "\r\033[K"
-
-enum { ASKING_SECONDS = 2 };
 
 static void show_progress(int64_t done_bytes, int64_t total_bytes) {
     fprintf(stderr, CLEAR_LINE "pulling weights: %s of %s", size_text(done_bytes).text,
             size_text(total_bytes).text);
 }
 
+ShownSource pull_source_of(const Invocation *invocation, const Connection *connection) {
+    return (PullSource){&connection->address, connection->client, connection_url(invocation),
+                        isatty(STDERR_FILENO) ? show_progress : NULL};
+}
+
+void ShownSource_release(const ShownSource *source) {
+    fputs(source->progress ? CLEAR_LINE : "", stderr);
+}
+
 Status pull_from_farm(const Invocation *invocation, const BuildRequest *request, PullReport *report,
                       Error *error) {
     SCOPED(Connection) connection = {0};
     TRY(connection_open(&connection, invocation, error));
-    PullSource source = {&connection.address, connection.client, connection_url(invocation),
-                         isatty(STDERR_FILENO) ? show_progress : NULL};
-    Status status = pull_build(request, &source, report, error);
-    fputs(source.progress ? CLEAR_LINE : "", stderr);
-    return status;
+    SCOPED(ShownSource) source = pull_source_of(invocation, &connection);
+    return pull_build(request, &source, report, error);
 }
 
-static Status ask_remote_farm(const char *url, const Reference *reference, Digest *manifest,
-                              Error *error) {
-    FarmAddress address = farm_address_from_environment(url);
-    address.limit_seconds = ASKING_SECONDS;
-    SCOPED(OpenClient) client = NULL;
-    SCOPED(Buffer) bytes = {0};
-    TRY(client_open(&address, &client, error));
-    TRY(pull_fetch_manifest(client, reference, &bytes, error));
-    *manifest = digest_of(buffer_bytes(&bytes));
-    return STATUS_OK;
+static Status pull_from_bundle(const Invocation *invocation, BuildRequest *request,
+                               PullReport *report, Error *error) {
+    SCOPED(PulledBuild) named = {0};
+    TRY(build_open_bundle(request, invocation->operands.items[0], &named, error));
+    SCOPED(ShownSource) source = pull_source_of(invocation, &(Connection){0});
+    source.bundle = named.bundle;
+    return pull_build(request, &source, report, error);
 }
 
 // It reads the store, so that running what is cached starts no server.
@@ -57,47 +58,60 @@ static Status ask_embedded_farm(const Reference *reference, Digest *manifest, Er
     return STATUS_OK;
 }
 
-Status pull_if_behind(const Invocation *invocation, const BuildRequest *request, PulledBuild *build,
-                      Error *error) {
+Status pull_ask_farm(const Invocation *invocation, const Reference *reference, Digest *manifest,
+                     Error *error) {
     const char *url = connection_url(invocation);
-    const Reference *reference = &request->reference;
-    Digest farm = pull_farm_name(url);
-    bool same_farm = digest_equal(&farm, &build->farm);
-    if (same_farm && reference->build) {
-        return STATUS_OK;
+    if (!url) {
+        return ask_embedded_farm(reference, manifest, error);
     }
-    Digest newest = {0};
-    Status status = url ? ask_remote_farm(url, reference, &newest, error)
-                        : ask_embedded_farm(reference, &newest, error);
-    if (status == STATUS_OK &&
-        !(digest_equal(&newest, &build->digest) && pulled_is_best(request, build))) {
-        status = pull_from_farm(invocation, request, &(PullReport){0}, error);
-        if (status == STATUS_OK) {
-            PulledBuild_release(build);
-            return pulled_open(request, build, error);
-        }
+    FarmAddress address = farm_address_from_environment(url);
+    return build_ask_farm(&address, reference, manifest, error);
+}
+
+Status pull_print_report(const Invocation *invocation, const char *name, const PullReport *report,
+                         Error *error) {
+    if (invocation->json) {
+        return print_json(json_pack("{s:I, s:s, s:I}", "build", (json_int_t)report->build, "target",
+                                    report->target.text, "downloaded_bytes",
+                                    (json_int_t)report->downloaded_bytes),
+                          error);
     }
-    // With no farm named, a build from elsewhere is expected to be unknown here.
-    if (status != STATUS_OK && (url || same_farm || status != STATUS_NOT_FOUND)) {
-        fprintf(stderr, "croft: warning: running %s@%" PRId64 " as it was pulled: %s\n",
-                reference->name, build->manifest.build, error->message);
+    printf("%s@%" PRId64 " is ready for %s; downloaded %s\n", name, report->build,
+           report->target.text, size_text(report->downloaded_bytes).text);
+    return STATUS_OK;
+}
+
+static Status check_usage(const Invocation *invocation, Error *error) {
+    bool watches = flag_given(invocation, FLAG_WATCH);
+    bool bundles = flag_given(invocation, FLAG_BUNDLE);
+    if (watches + bundles + bundle_is_path(invocation->operands.items[0]) > 1) {
+        return FAIL(error, STATUS_USAGE, "pull takes only one of --watch, -o and a bundle to read");
+    }
+    if (!watches && flag_given(invocation, FLAG_INTERVAL)) {
+        return FAIL(error, STATUS_USAGE, "--interval is for --watch");
+    }
+    if (!bundles && invocation->flags[FLAG_TARGET].count > 1) {
+        return FAIL(error, STATUS_USAGE,
+                    "--target is given twice, and only a bundle takes several");
     }
     return STATUS_OK;
 }
 
 Status command_pull(const Invocation *invocation, Error *error) {
-    SCOPED(DeviceChoice) choice = {0};
-    TRY(reference_parse(invocation->operands.items[0], &choice.request.reference, error));
-    TRY(device_choice_open(&choice, invocation, error));
-    PullReport report;
-    TRY(pull_from_farm(invocation, &choice.request, &report, error));
-    if (invocation->json) {
-        return print_json(json_pack("{s:I, s:s, s:I}", "build", (json_int_t)report.build, "target",
-                                    report.target.text, "downloaded_bytes",
-                                    (json_int_t)report.downloaded_bytes),
-                          error);
+    TRY(check_usage(invocation, error));
+    if (flag_given(invocation, FLAG_BUNDLE)) {
+        return pull_to_bundle(invocation, error);
     }
-    printf("%s@%" PRId64 " is ready for %s; downloaded %s\n", choice.request.reference.name,
-           report.build, report.target.text, size_text(report.downloaded_bytes).text);
-    return STATUS_OK;
+    const char *operand = invocation->operands.items[0];
+    SCOPED(DeviceChoice) choice = {0};
+    BuildRequest *request = &choice.request;
+    TRY(bundle_is_path(operand) ? STATUS_OK : reference_parse(operand, &request->reference, error));
+    TRY(device_choice_open(&choice, invocation, error));
+    if (flag_given(invocation, FLAG_WATCH)) {
+        return pull_watch(invocation, request, error);
+    }
+    PullReport report;
+    TRY(bundle_is_path(operand) ? pull_from_bundle(invocation, request, &report, error)
+                                : pull_from_farm(invocation, request, &report, error));
+    return pull_print_report(invocation, request->reference.name, &report, error);
 }

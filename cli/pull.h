@@ -1,12 +1,22 @@
 // Pulling from the farm that a command names, with progress on a terminal.
 #pragma once
 
-#include "cli/command.h"
+#include "cli/connection.h"
 #include "runner/pull.h"
 
 Status pull_from_farm(const Invocation *invocation, const BuildRequest *request, PullReport *report,
                       Error *error);
-// Pulls if the farm has something newer than `build`, which it then opens in its place. A farm that
-// is slow to answer is not waited for. A failure to pull leaves `build` as it was, with a warning.
-Status pull_if_behind(const Invocation *invocation, const BuildRequest *request, PulledBuild *build,
-                      Error *error);
+// Serves as Opener.ask.
+Status pull_ask_farm(const Invocation *invocation, const Reference *reference, Digest *manifest,
+                     Error *error);
+Status pull_print_report(const Invocation *invocation, const char *name, const PullReport *report,
+                         Error *error);
+
+// Progress on a terminal, until the source is released.
+typedef PullSource ShownSource;
+ShownSource pull_source_of(const Invocation *invocation, const Connection *connection);
+void ShownSource_release(const ShownSource *source);
+
+// What `pull` does with -o, and with --watch.
+Status pull_to_bundle(const Invocation *invocation, Error *error);
+Status pull_watch(const Invocation *invocation, const BuildRequest *request, Error *error);

@@ -35,12 +35,11 @@ Status pulled_graph_open(const Cache *cache, PulledBuild *build, const char *wan
                          PulledGraph *opened, Error *error) {
     const Manifest *manifest = &build->manifest;
     Bytes source;
-    TRY(cache_read_blob(cache, &manifest->source, &build->arena, &source, error));
+    TRY(pulled_read_blob(cache, build, &manifest->source, &source, error));
     opened->weights = NEW_ARRAY(&build->arena, Bytes, manifest->weights.count);
     for (int i = 0; i < manifest->weights.count; i++) {
-        Digest key = manifest_weight_digest(&manifest->weights.items[i]);
-        TRY(pulled_map_tensor(cache, build, &key, manifest->weights.items[i].bytes,
-                              &opened->weights[i], error));
+        TRY(pulled_map_weight(cache, build, &manifest->weights.items[i], &opened->weights[i],
+                              error));
     }
     const char *name = NULL;
     TRY(model_parse(manifest->name, source, model, error));

@@ -1,5 +1,5 @@
+#include "runner/trust.h"
 #include "cli/command.h"
-#include "runner/cache.h"
 
 Status command_trust(const Invocation *invocation, Error *error) {
     const char *text = invocation->operands.items[0];
@@ -14,7 +14,7 @@ Status command_trust(const Invocation *invocation, Error *error) {
     TRY(path_of_home(&home, error));
     TRY(cache_open(home.text, &cache, error));
     TRY(cache_lock(&cache, &lock, error));
-    TRY(cache_trust(&cache, &key, error));
+    TRY(trust_pin(&cache, &key, error));
     if (invocation->json) {
         return print_json(json_pack("{s:s}", "key", text), error);
     }

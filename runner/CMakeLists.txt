@@ -3,5 +3,7 @@ croft_library(croft_runtime SOURCES device.c signature.c program*.c cpu/*.c vulk
               USES croft_formats ${CMAKE_DL_LIBS})
 
 # Pulling builds into a device's cache, and opening them.
-croft_library(croft_runner SOURCES cache.c collect.c download.c pull.c pulled.c record.c
-              USES croft_runtime croft_client)
+croft_library(croft_runner
+  SOURCES bundle*.c cache.c collect.c download.c opening.c pull*.c record.c trust.c
+  USES croft_runtime croft_client
+  PACKAGES libzip)

@@ -102,10 +102,6 @@ Status cache_commit(const Cache *cache, const DigestList *keys, Error *error) {
     return keys->count ? file_sync(cache_path(cache, CACHE_OBJECTS, "").text, error) : STATUS_OK;
 }
 
-Status cache_trust(const Cache *cache, const Digest *key, Error *error) {
-    return file_replace(cache_digest_path(cache, CACHE_KEYS, key).text, (Bytes){0}, 0666, error);
-}
-
 static int compare_digests(const void *a, const void *b) {
     return memcmp(a, b, sizeof(Digest));
 }

@@ -45,9 +45,6 @@ Status cache_stage(const Cache *cache, const Digest *key, int64_t offset, Bytes 
 // Makes objects of staged ones that are whole. They then survive a power cut.
 Status cache_commit(const Cache *cache, const DigestList *keys, Error *error);
 
-// Pins a farm's public key. The caller holds the lock.
-Status cache_trust(const Cache *cache, const Digest *key, Error *error);
-
 // Sorts the list, and drops repeats.
 void digest_list_sort(DigestList *list);
 bool digest_list_has(const DigestList *sorted, const Digest *digest);

@@ -83,7 +83,9 @@ static Status obtain(const Download *download, Client *client, const Piece *piec
         return STATUS_OK;
     }
     buffer_clear(plain);
-    return client_get_blob(client, &piece->digest, plain, error);
+    Bundle *bundle = download->source->bundle;
+    return bundle ? bundle_read_blob(bundle, &piece->digest, plain, error)
+                  : client_get_blob(client, &piece->digest, plain, error);
 }
 
 // Puts one blob in each place that wants it, starting at `first`.
@@ -103,11 +105,12 @@ static Status place(Download *download, Client *client, const Piece *first, Buff
     return STATUS_OK;
 }
 
-static void take_pieces(Download *download, Client *client) {
+// `client` is NULL for a bundle.
+static void take_pieces(Download *download, Client *client, bool reports) {
     const PullSource *source = download->source;
     SCOPED(Buffer) plain = {0};
     Error error;
-    int64_t before = client_downloaded_bytes(client);
+    int64_t before = client ? client_downloaded_bytes(client) : 0;
     for (int i = 0; !download->failed && (i = download->next++) < download->wanted.count;) {
         const Piece *piece = &download->wanted.items[i];
         if ((i == 0 || compare_pieces(piece - 1, piece) != 0) &&
@@ -115,11 +118,11 @@ static void take_pieces(Download *download, Client *client) {
             !atomic_exchange(&download->failed, true)) {
             *download->error = error;
         }
-        if (client == source->client && source->progress && download->total_bytes) {
+        if (reports && source->progress && download->total_bytes) {
             source->progress(download->done_bytes, download->total_bytes);
         }
     }
-    download->downloaded_bytes += client_downloaded_bytes(client) - before;
+    download->downloaded_bytes += client ? client_downloaded_bytes(client) - before : 0;
 }
 
 // If a thread or its client cannot start, the others do its part.
@@ -127,8 +130,9 @@ static void *help(void *argument) {
     Download *download = argument;
     SCOPED(OpenClient) client = NULL;
     Error ignored;
-    if (client_open(download->source->address, &client, &ignored) == STATUS_OK) {
-        take_pieces(download, client);
+    if (download->source->bundle ||
+        client_open(download->source->address, &client, &ignored) == STATUS_OK) {
+        take_pieces(download, client, false);
     }
     return NULL;
 }
@@ -142,7 +146,7 @@ static Status finish(Download *download, int64_t *downloaded_bytes) {
            pthread_create(&helpers[started], NULL, help, download) == 0) {
         started++;
     }
-    take_pieces(download, download->source->client);
+    take_pieces(download, download->source->client, true);
     while (started > 0) {
         pthread_join(helpers[--started], NULL);
     }

@@ -2,11 +2,10 @@
 // weight of another build, and not in what an interrupted download left.
 #pragma once
 
-#include "artifacts/client.h"
-#include "artifacts/manifest.h"
+#include "runner/bundle.h"
 #include "runner/cache.h"
 
-// The farm to pull from.
+// The farm or the bundle to pull from.
 typedef struct {
     const FarmAddress *address;
     Client *client;
@@ -14,6 +13,7 @@ typedef struct {
     const char *url;
     // Unless it is NULL, the pulling thread calls it as weights arrive.
     void (*progress)(int64_t done_bytes, int64_t total_bytes);
+    Bundle *bundle; // unless it is NULL, it stands for the address, the client and the URL
 } PullSource;
 
 typedef LIST(const ManifestWeight *) WeightList;

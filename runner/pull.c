@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "runner/collect.h"
+#include "runner/trust.h"
 
 typedef struct {
     const BuildRequest *request;
@@ -26,45 +27,60 @@ Digest pull_farm_name(const char *url) {
     return digest_of(text);
 }
 
-Status pull_fetch_manifest(Client *client, const Reference *reference, Buffer *manifest,
-                           Error *error) {
+static Status fetch_manifest(Client *client, const Reference *reference, const Digest *unless,
+                             Buffer *manifest, Error *error) {
     SCOPED(Buffer) text = {0};
     buffer_format(&text, "%s%s%s", reference->name, reference->tag[0] ? ":" : "", reference->tag);
     if (reference->build) {
         buffer_format(&text, "@%" PRId64, reference->build);
     }
-    return client_get_manifest(client, buffer_text(&text), manifest, error);
+    return client_get_manifest(client, buffer_text(&text), unless, manifest, error);
 }
 
-static Status check_key(Pull *pull, const FarmKey *key) {
-    const Cache *cache = &pull->request->cache;
-    if (!pull->source->url || file_exists(cache_digest_path(cache, CACHE_KEYS, key).text)) {
-        return STATUS_OK;
-    }
-    CacheNames pinned = cache_list(cache, CACHE_KEYS, &pull->build.arena);
-    FOR_EACH (name, pinned) {
-        FarmKey other;
-        if (digest_parse(*name, &other)) {
-            return FAIL(pull->error, STATUS_FORBIDDEN,
-                        "the build is signed by a key that this device does not trust. If the "
-                        "owner of %s confirms that it is the farm's, run `croft trust %s`",
-                        pull->source->url, digest_text(key).text);
-        }
-    }
-    return cache_trust(cache, key, pull->error);
+Status pull_fetch_manifest(Client *client, const Reference *reference, Buffer *manifest,
+                           Error *error) {
+    return fetch_manifest(client, reference, NULL, manifest, error);
 }
 
-static Status decode_manifest(Pull *pull) {
-    const Reference *reference = &pull->request->reference;
-    Manifest *manifest = &pull->build.manifest;
-    TRY(manifest_decode(&pull->build.arena, buffer_bytes(&pull->manifest), manifest, pull->error));
-    if (strcmp(manifest->name, reference->name) != 0 ||
-        (reference->build && reference->build != manifest->build)) {
-        return FAIL(pull->error, STATUS_DAMAGED,
+Status pull_poll_manifest(Client *client, const Reference *reference, Digest *manifest,
+                          Error *error) {
+    SCOPED(Buffer) other = {0};
+    TRY(fetch_manifest(client, reference, manifest, &other, error));
+    *manifest = other.size ? digest_of(buffer_bytes(&other)) : *manifest;
+    return STATUS_OK;
+}
+
+Status pull_manifest(const BuildRequest *request, const PullSource *source, Buffer *manifest,
+                     PulledBuild *build, Error *error) {
+    const Reference *reference = &request->reference;
+    if (source->bundle) {
+        TRY(bundle_read_manifest(source->bundle, manifest, error));
+        TRY(trust_bundle_manifest(&request->cache, buffer_bytes(manifest),
+                                  bundle_path(source->bundle), error));
+    } else {
+        TRY(pull_fetch_manifest(source->client, reference, manifest, error));
+        TRY(trust_farm_manifest(&request->cache, buffer_bytes(manifest), source->url, error));
+    }
+    TRY(pulled_decode(buffer_bytes(manifest), build, error));
+    if (strcmp(build->manifest.name, reference->name) != 0 ||
+        (reference->build && reference->build != build->manifest.build)) {
+        return FAIL(error, STATUS_DAMAGED,
                     "the farm sent %s@%" PRId64 ", which is not the build that was asked for",
-                    manifest->name, manifest->build);
+                    build->manifest.name, build->manifest.build);
     }
-    return pulled_choose_target(pull->request, false, &pull->build, pull->error);
+    return STATUS_OK;
+}
+
+// The build borrows the bundle only to choose among its targets: all else is read from the cache.
+static Status choose_build(Pull *pull) {
+    PulledBuild *build = &pull->build;
+    build->bundle = pull->source->bundle;
+    Status status = pull_manifest(pull->request, pull->source, &pull->manifest, build, pull->error);
+    if (status == STATUS_OK) {
+        status = pulled_choose_target(pull->request, false, build, pull->error);
+    }
+    build->bundle = NULL;
+    return status;
 }
 
 static const Target *chosen_target(const Pull *pull) {
@@ -172,7 +188,7 @@ static Status switch_to_build(Pull *pull) {
     digest_list_sort(&pull->held);
     TRY(hold_write(cache, &build->digest, chosen_target(pull), &pull->held, pull->error));
     Record record = {.manifest = build->digest,
-                     .farm = pull_farm_name(pull->source->url),
+                     .farm = pull_farm_name(pull->source->bundle ? "a bundle" : pull->source->url),
                      .build = build->manifest.build};
     return record_switch(cache, &request->reference, build_request_kind(request), record,
                          pull->error);
@@ -184,12 +200,7 @@ Status pull_build(const BuildRequest *request, const PullSource *source, PullRep
     // The lock comes first, so that a pull that waited does not switch back to an older answer.
     SCOPED(FileLock) lock = {0};
     TRY(cache_lock(&request->cache, &lock, error));
-    TRY(pull_fetch_manifest(source->client, &request->reference, &pull.manifest, error));
-    pull.build.digest = digest_of(buffer_bytes(&pull.manifest));
-    FarmKey key;
-    TRY(manifest_verify(buffer_bytes(&pull.manifest), &key, error));
-    TRY(check_key(&pull, &key));
-    TRY(decode_manifest(&pull));
+    TRY(choose_build(&pull));
     TRY(fetch_build(&pull));
     TRY(switch_to_build(&pull));
     TRY(cache_sweep(&request->cache, error));
@@ -198,9 +209,11 @@ Status pull_build(const BuildRequest *request, const PullSource *source, PullRep
     *report = (PullReport){pull.build.manifest.build,
                            target ? target_text(target) : (TargetText){"reference"},
                            pull.downloaded_bytes};
-    // The build is here and runs, whether or not the farm's history hears of it.
-    Error ignored;
-    client_report_pull(source->client, report->build, report->target.text, report->downloaded_bytes,
-                       &ignored);
+    if (!source->bundle) {
+        // The build is here and runs, whether or not the farm's history hears of it.
+        Error ignored;
+        client_report_pull(source->client, report->build, report->target.text,
+                           report->downloaded_bytes, &ignored);
+    }
     return STATUS_OK;
 }

@@ -24,7 +24,8 @@ static bool is_candidate(const BuildRequest *request, const Target *target) {
                            : target->family == request->device->target.family;
 }
 
-static Status refuse_targets(const BuildRequest *request, const Manifest *manifest, Error *error) {
+static Status refuse_targets(const BuildRequest *request, const PulledBuild *build, Error *error) {
+    const Manifest *manifest = &build->manifest;
     const Device *device = request->device;
     SCOPED(Buffer) list = {0};
     FOR_EACH (built, manifest->targets) {
@@ -38,6 +39,15 @@ static Status refuse_targets(const BuildRequest *request, const Manifest *manife
     const Target *advice = request->forced;
     if (!advice || !target_fits(advice, &device->target, NULL)) {
         advice = &device->target;
+    }
+    if (build->bundle) {
+        return FAIL(error, STATUS_CONFLICT,
+                    "%s has no %s%svariant that %s can run. It holds %s. Make a bundle with a "
+                    "--target that `croft devices` lists",
+                    bundle_path(build->bundle),
+                    request->forced ? target_text(request->forced).text : "",
+                    request->forced ? " " : "", device->hardware,
+                    list.size ? buffer_text(&list) : "no target");
     }
     return FAIL(
         error, STATUS_CONFLICT,
@@ -68,7 +78,7 @@ Status pulled_choose_target(const BuildRequest *request, bool held_only, PulledB
         return FAIL(error, STATUS_NOT_FOUND, "%s has not been pulled for this device and target",
                     build->manifest.name);
     }
-    return refuse_targets(request, &build->manifest, error);
+    return refuse_targets(request, build, error);
 }
 
 Status pulled_open(const BuildRequest *request, PulledBuild *build, Error *error) {
@@ -76,12 +86,41 @@ Status pulled_open(const BuildRequest *request, PulledBuild *build, Error *error
     Bytes manifest;
     TRY(record_find(&request->cache, &request->reference, build_request_kind(request), &record,
                     error));
-    // The signature was checked on arrival, and the digest shows that these are the same bytes.
-    TRY(cache_read_blob(&request->cache, &record.manifest, &build->arena, &manifest, error));
     build->digest = record.manifest;
     build->farm = record.farm;
+    // The signature was checked on arrival, and the digest shows that these are the same bytes.
+    TRY(cache_read_blob(&request->cache, &record.manifest, &build->arena, &manifest, error));
     TRY(manifest_decode(&build->arena, manifest, &build->manifest, error));
     return pulled_choose_target(request, true, build, error);
+}
+
+Status pulled_decode(Bytes manifest, PulledBuild *build, Error *error) {
+    build->digest = digest_of(manifest);
+    TRY(manifest_decode(&build->arena, manifest, &build->manifest, error));
+    if (build->bundle) {
+        bundle_keep_targets(build->bundle, &build->manifest);
+    }
+    return STATUS_OK;
+}
+
+bool pulled_is_replaced(const BuildRequest *request, const PulledBuild *build) {
+    Record record;
+    Error ignored;
+    return !build->bundle &&
+           record_find(&request->cache, &request->reference, build_request_kind(request), &record,
+                       &ignored) == STATUS_OK &&
+           !digest_equal(&record.manifest, &build->digest);
+}
+
+Status pulled_read_blob(const Cache *cache, PulledBuild *build, const Digest *digest, Bytes *blob,
+                        Error *error) {
+    if (!build->bundle) {
+        return cache_read_blob(cache, digest, &build->arena, blob, error);
+    }
+    SCOPED(Buffer) plain = {0};
+    TRY(bundle_read_blob(build->bundle, digest, &plain, error));
+    *blob = (Bytes){arena_copy(&build->arena, plain.data, plain.size), plain.size};
+    return STATUS_OK;
 }
 
 bool pulled_is_best(const BuildRequest *request, const PulledBuild *build) {
@@ -95,6 +134,7 @@ void PulledBuild_release(PulledBuild *build) {
     FOR_EACH (file, build->files) {
         MappedFile_release(file);
     }
+    OpenBundle_release(&build->bundle);
     Arena_release(&build->arena);
     *build = (PulledBuild){0};
 }
@@ -179,7 +219,7 @@ Status pulled_read_function(const Cache *cache, PulledBuild *build, const Manife
     Arena *arena = &build->arena;
     Plan *plan = &function->plan;
     Bytes encoded;
-    TRY(cache_read_blob(cache, &listed->plan, arena, &encoded, error));
+    TRY(pulled_read_blob(cache, build, &listed->plan, &encoded, error));
     TRY(plan_decode(arena, encoded, plan, error));
     if (plan->executables.count != listed->variants.count) {
         return FAIL(error, STATUS_INVALID, "the build's variants do not match its plan");
@@ -189,8 +229,8 @@ Status pulled_read_function(const Cache *cache, PulledBuild *build, const Manife
     function->used = NEW_ARRAY(arena, bool, plan->buffers.count);
     function->contents = NEW_ARRAY(arena, Bytes, plan->buffers.count);
     for (int i = 0; i < plan->executables.count; i++) {
-        TRY(cache_read_blob(cache, &listed->variants.items[i], arena, &function->variants[i],
-                            error));
+        TRY(pulled_read_blob(cache, build, &listed->variants.items[i], &function->variants[i],
+                             error));
         PlanExecutable *executable = &plan->executables.items[i];
         executable->line = manifest_line(&build->manifest, executable->line);
     }
@@ -203,36 +243,4 @@ Status pulled_read_function(const Cache *cache, PulledBuild *build, const Manife
         TRY(name_derived_buffers(step, &listed->variants.items[step->number], function, error));
     }
     return STATUS_OK;
-}
-
-Status pulled_map_tensor(const Cache *cache, PulledBuild *build, const Digest *key, int64_t bytes,
-                         Bytes *contents, Error *error) {
-    if (bytes == 0) {
-        *contents = bytes_of_text("");
-        return STATUS_OK;
-    }
-    MappedFile file = {0};
-    Status status = cache_map_tensor(cache, key, bytes, &file, error);
-    PUSH(&build->arena, &build->files, file);
-    *contents = file.bytes;
-    return status;
-}
-
-Status pulled_map_contents(const Cache *cache, PulledBuild *build, PulledFunction *function,
-                           Error *error) {
-    for (int i = 0; i < function->plan.buffers.count; i++) {
-        const PlanBuffer *buffer = &function->plan.buffers.items[i];
-        if (function->used[i] &&
-            (buffer->kind == PLAN_BUFFER_WEIGHT || buffer->kind == PLAN_BUFFER_DERIVED)) {
-            TRY(pulled_map_tensor(cache, build, &function->keys[i], buffer->bytes,
-                                  &function->contents[i], error));
-        }
-    }
-    return STATUS_OK;
-}
-
-void pulled_forget(void *build, Bytes contents) {
-    FOR_EACH (file, ((PulledBuild *)build)->files) {
-        file_forget(file, contents);
-    }
 }

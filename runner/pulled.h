@@ -1,7 +1,8 @@
-// Opening what a device has pulled. It needs no farm and writes nothing.
+// Opening what a device has pulled, or a bundle. It needs no farm and writes nothing.
 #pragma once
 
 #include "artifacts/manifest.h"
+#include "runner/bundle.h"
 #include "runner/program.h"
 #include "runner/record.h"
 
@@ -20,11 +21,14 @@ typedef struct {
     Digest farm;   // see pull_farm_name
     Manifest manifest;
     const ManifestTarget *target; // NULL for the reference device
+    Bundle *bundle;               // where its blobs are; NULL if they are in the cache
     LIST(MappedFile) files;
 } PulledBuild;
 
 // The `kind` of the request's records.
 const char *build_request_kind(const BuildRequest *request);
+// Sets the build's digest and manifest, which keeps only the targets that its bundle has, if any.
+Status pulled_decode(Bytes manifest, PulledBuild *build, Error *error);
 // Sets build->target to the best that fits; with `held_only`, among those that have been pulled.
 // If none fits, the message says what the device lacks and what --target would do.
 Status pulled_choose_target(const BuildRequest *request, bool held_only, PulledBuild *build,
@@ -33,6 +37,11 @@ Status pulled_choose_target(const BuildRequest *request, bool held_only, PulledB
 Status pulled_open(const BuildRequest *request, PulledBuild *build, Error *error);
 // Whether the build has no better target for the device than the one that was pulled.
 bool pulled_is_best(const BuildRequest *request, const PulledBuild *build);
+// Whether the reference has moved on to another build since this one was opened.
+bool pulled_is_replaced(const BuildRequest *request, const PulledBuild *build);
+// Reads a plan, a variant or the source, and checks its digest.
+Status pulled_read_blob(const Cache *cache, PulledBuild *build, const Digest *digest, Bytes *blob,
+                        Error *error);
 void PulledBuild_release(PulledBuild *build);
 
 // All of these live as long as the build.
@@ -52,11 +61,16 @@ Status pulled_find_function(const PulledBuild *build, const char *wanted,
 // Reads the plan and the variants, and checks their digests. It leaves the contents empty.
 Status pulled_read_function(const Cache *cache, PulledBuild *build, const ManifestFunction *listed,
                             PulledFunction *function, Error *error);
-// Maps a weight or a derived buffer.
+// Maps a weight or a derived buffer of the cache.
 Status pulled_map_tensor(const Cache *cache, PulledBuild *build, const Digest *key, int64_t bytes,
                          Bytes *contents, Error *error);
-// Maps all that the function's steps read, so that no initializer needs to run.
-Status pulled_map_contents(const Cache *cache, PulledBuild *build, PulledFunction *function,
-                           Error *error);
+Status pulled_map_weight(const Cache *cache, PulledBuild *build, const ManifestWeight *weight,
+                         Bytes *contents, Error *error);
+// Finds and reads a function, with all that its steps read, so that no initializer needs to run.
+Status pulled_load_function(const BuildRequest *request, PulledBuild *build, const char *wanted,
+                            PulledFunction *function, Error *error);
+// For any number of programs of a loaded function.
+ProgramParts pulled_program_parts(PulledBuild *build, const PulledFunction *function,
+                                  bool copies_weights);
 // Serves as ProgramParts.spent, with a PulledBuild as the owner.
 void pulled_forget(void *build, Bytes contents);

@@ -98,6 +98,10 @@ Status handle_get_manifest(Request *request, Error *error) {
     FoundBuild build;
     TRY(find_ready(request, &reference, &build, error));
     request->raw_type = "application/octet-stream";
+    const char *unless = request_query(request, "unless");
+    if (unless && strcmp(unless, digest_text(&build.manifest).text) == 0) {
+        return STATUS_OK;
+    }
     return blob_get(request->index, &build.manifest, &request->raw, error) == STATUS_OK
                ? STATUS_OK
                : error_prefix(error, "cannot read the manifest of %s", request->operand);

@@ -1,0 +1,121 @@
+// croft pull -o: writes a build's bundle. The device's cache has no part in it.
+#include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "cli/device_choice.h"
+#include "cli/pull.h"
+
+static const char *list_targets(Arena *arena, ManifestTargets targets, const char *separator) {
+    const char *list = "";
+    FOR_EACH (built, targets) {
+        list = arena_format(arena, "%s%s%s", list, list[0] ? separator : "",
+                            target_text(&built->target).text);
+    }
+    return list;
+}
+
+// They need not suit any device of this machine.
+static Status keep_named_targets(const Invocation *invocation, Manifest *manifest, Error *error) {
+    ManifestTargets all = manifest->targets;
+    bool *named = NEW_ARRAY(invocation->arena, bool, all.count);
+    FOR_EACH (text, invocation->flags[FLAG_TARGET]) {
+        Target target;
+        TRY(as_usage(target_parse(*text, &target, error), error));
+        int i = 0;
+        while (i < all.count &&
+               strcmp(target_text(&all.items[i].target).text, target_text(&target).text) != 0) {
+            i++;
+        }
+        if (i == all.count) {
+            return FAIL(error, STATUS_CONFLICT,
+                        "%s@%" PRId64 " was built for %s. Submit it with --target=%s",
+                        manifest->name, manifest->build, list_targets(invocation->arena, all, ", "),
+                        *text);
+        }
+        named[i] = true;
+    }
+    manifest->targets.count = 0;
+    for (int i = 0; i < all.count; i++) {
+        if (named[i]) {
+            all.items[manifest->targets.count++] = all.items[i];
+        }
+    }
+    return STATUS_OK;
+}
+
+static Status choose_contents(const Invocation *invocation, const BuildRequest *request,
+                              PulledBuild *build, bool *with_source, Error *error) {
+    if (!flag_given(invocation, FLAG_DEVICE)) {
+        *with_source = !flag_given(invocation, FLAG_TARGET);
+        return *with_source ? STATUS_OK : keep_named_targets(invocation, &build->manifest, error);
+    }
+    TRY(pulled_choose_target(request, false, build, error));
+    *with_source = !build->target;
+    build->manifest.targets = (ManifestTargets){(ManifestTarget *)build->target, !*with_source};
+    return STATUS_OK;
+}
+
+static Status open_request(const Invocation *invocation, DeviceChoice *choice, Error *error) {
+    const char *path = flag_text(invocation, FLAG_BUNDLE, "");
+    if (!bundle_is_path(path)) {
+        return FAIL(error, STATUS_USAGE, "a bundle's name ends in .zip, and \"%s\" does not", path);
+    }
+    TRY(reference_parse(invocation->operands.items[0], &choice->request.reference, error));
+    if (!flag_given(invocation, FLAG_DEVICE)) {
+        Path home;
+        TRY(path_of_home(&home, error));
+        return cache_open(home.text, &choice->request.cache, error);
+    }
+    if (invocation->flags[FLAG_TARGET].count > 1) {
+        return FAIL(error, STATUS_USAGE, "--device takes one --target: leave it out for several");
+    }
+    return device_choice_open(choice, invocation, error);
+}
+
+static Status report(const Invocation *invocation, const Manifest *manifest,
+                     int64_t downloaded_bytes, Error *error) {
+    const char *path = flag_text(invocation, FLAG_BUNDLE, "");
+    struct stat facts;
+    if (stat(path, &facts) != 0) {
+        return error_from_errno(error, "cannot write %s", path);
+    }
+    const char *targets =
+        manifest->targets.count
+            ? list_targets(invocation->arena, manifest->targets, invocation->json ? "," : ", ")
+            : "reference";
+    if (invocation->json) {
+        return print_json(json_pack("{s:I, s:s, s:I, s:I}", "build", (json_int_t)manifest->build,
+                                    "target", targets, "downloaded_bytes",
+                                    (json_int_t)downloaded_bytes, "bundle_bytes",
+                                    (json_int_t)facts.st_size),
+                          error);
+    }
+    printf("%s (%s) holds %s@%" PRId64 " for %s\n", path, size_text(facts.st_size).text,
+           manifest->name, manifest->build, targets);
+    return STATUS_OK;
+}
+
+static Status write_bundle(const Invocation *invocation, const Connection *connection,
+                           const BuildRequest *request, PulledBuild *build, Error *error) {
+    SCOPED(ShownSource) source = pull_source_of(invocation, connection);
+    SCOPED(Buffer) manifest = {0};
+    SCOPED(FileLock) lock = {0};
+    TRY(cache_lock(&request->cache, &lock, error));
+    TRY(pull_manifest(request, &source, &manifest, build, error));
+    FileLock_release(&lock);
+    BundleContents contents = {buffer_bytes(&manifest), &build->manifest, .client = source.client,
+                               .progress = source.progress};
+    TRY(choose_contents(invocation, request, build, &contents.with_source, error));
+    return bundle_write(flag_text(invocation, FLAG_BUNDLE, ""), &contents, error);
+}
+
+Status pull_to_bundle(const Invocation *invocation, Error *error) {
+    SCOPED(DeviceChoice) choice = {0};
+    SCOPED(Connection) connection = {0};
+    SCOPED(PulledBuild) build = {0};
+    TRY(open_request(invocation, &choice, error));
+    TRY(connection_open(&connection, invocation, error));
+    TRY(write_bundle(invocation, &connection, &choice.request, &build, error));
+    return report(invocation, &build.manifest, client_downloaded_bytes(connection.client), error);
+}

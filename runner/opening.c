@@ -1,0 +1,86 @@
+#include "runner/opening.h"
+
+#include "runner/trust.h"
+
+enum { ASKING_SECONDS = 2 };
+
+Status build_ask_farm(const FarmAddress *address, const Reference *reference, Digest *manifest,
+                      Error *error) {
+    FarmAddress hurried = *address;
+    hurried.limit_seconds = ASKING_SECONDS;
+    SCOPED(OpenClient) client = NULL;
+    TRY(client_open(&hurried, &client, error));
+    return pull_poll_manifest(client, reference, manifest, error);
+}
+
+Status build_open_bundle(BuildRequest *request, const char *path, PulledBuild *build,
+                         Error *error) {
+    SCOPED(Buffer) manifest = {0};
+    TRY(bundle_open(path, &build->bundle, error));
+    TRY(bundle_read_manifest(build->bundle, &manifest, error));
+    TRY(trust_bundle_manifest(&request->cache, buffer_bytes(&manifest), path, error));
+    TRY(pulled_decode(buffer_bytes(&manifest), build, error));
+    return reference_parse(build->manifest.name, &request->reference, error);
+}
+
+static Status catch_up(const BuildRequest *request, const Opener *opener, PulledBuild *build,
+                       Error *error) {
+    Digest farm = pull_farm_name(opener->url);
+    bool same_farm = digest_equal(&farm, &build->farm);
+    if (same_farm && request->reference.build) {
+        return STATUS_OK;
+    }
+    Digest newest = build->digest;
+    Status status = opener->ask(opener->context, &request->reference, &newest, error);
+    if (status == STATUS_OK &&
+        !(digest_equal(&newest, &build->digest) && pulled_is_best(request, build))) {
+        status = opener->pull(opener->context, request, error);
+        if (status == STATUS_OK) {
+            PulledBuild_release(build);
+            return pulled_open(request, build, error);
+        }
+    }
+    // With no farm named, a build from elsewhere is expected to be unknown here.
+    if (status != STATUS_OK && opener->warn &&
+        (opener->url || same_farm || status != STATUS_NOT_FOUND)) {
+        opener->warn(build, error);
+    }
+    return STATUS_OK;
+}
+
+static Status load_once(const BuildRequest *request, const Opener *opener, bool asks,
+                        PulledBuild *build, Error *error) {
+    PulledBuild_release(build);
+    TRY(pulled_open(request, build, error));
+    TRY(asks ? catch_up(request, opener, build, error) : STATUS_OK);
+    return opener->load(opener->context, build, error);
+}
+
+// Readers take no lock, so other processes may move the reference on and sweep the build away.
+static Status load_pulled(const BuildRequest *request, const Opener *opener, bool asks,
+                          PulledBuild *build, Error *error) {
+    Status status = STATUS_OK;
+    do {
+        status = load_once(request, opener, asks, build, error);
+    } while (status == STATUS_NOT_FOUND && pulled_is_replaced(request, build));
+    return status;
+}
+
+Status build_open(BuildRequest *request, const char *operand, const Opener *opener,
+                  PulledBuild *build, Error *error) {
+    if (bundle_is_path(operand)) {
+        TRY(build_open_bundle(request, operand, build, error));
+        TRY(pulled_choose_target(request, false, build, error));
+        return opener->load(opener->context, build, error);
+    }
+    TRY(reference_parse(operand, &request->reference, error));
+    Status status = load_pulled(request, opener, opener->ask != NULL, build, error);
+    if ((status != STATUS_NOT_FOUND && status != STATUS_DAMAGED) || !opener->pull) {
+        return status;
+    }
+    Error damage = *error;
+    if (opener->pull(opener->context, request, error) != STATUS_OK) {
+        return status == STATUS_DAMAGED ? error_prefix(error, "%s", damage.message) : error->status;
+    }
+    return load_pulled(request, opener, false, build, error);
+}
