@@ -32,7 +32,7 @@ typedef struct {
 // Adds a safetensors file, or each file that a sharded checkpoint's JSON index names. A key that is
 // in two files is an error.
 Status checkpoint_add(Checkpoint *checkpoint, const char *path, Error *error);
-// Adds the tensors of a safetensors file that is in memory, and stays there. `path` is for messages.
+// Adds the tensors of a safetensors file that stays in memory. `path` is for messages.
 Status checkpoint_add_bytes(Checkpoint *checkpoint, const char *path, Bytes file, Error *error);
 // NULL if there is none.
 const CheckpointTensor *checkpoint_find(const Checkpoint *checkpoint, const char *key);

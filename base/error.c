@@ -37,13 +37,13 @@ Status status_from_http(long http_code) {
     return STATUS_FAILED;
 }
 
-// Sets the message to the formatted text, followed by ": CAUSE" if there is one.
+// Sets the message to the formatted text, followed by ": CAUSE" unless that is empty.
 __attribute__((format(printf, 3, 0))) static void describe(Error *error, const char *cause,
                                                            const char *format, va_list arguments) {
     char text[ERROR_MESSAGE_BYTES];
     vsnprintf(text, sizeof text, format, arguments);
     size_t length = strlen(text);
-    if (cause) {
+    if (*cause) {
         snprintf(text + length, sizeof text - length, ": %s", cause);
     }
     memcpy(error->message, text, strlen(text) + 1);
@@ -53,7 +53,7 @@ __attribute__((format(printf, 3, 0))) static void describe(Error *error, const c
 void error_set(Error *error, Status status, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    describe(error, NULL, format, arguments);
+    describe(error, "", format, arguments);
     va_end(arguments);
     error->status = status;
 }

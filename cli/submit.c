@@ -33,6 +33,12 @@ static Status describe_build(const Invocation *invocation, json_t **fields, Erro
     if (flag_given(invocation, FLAG_DETACH) && !connection_url(invocation)) {
         return FAIL(error, STATUS_USAGE, "--detach needs a farm that outlives this command");
     }
+    FOR_EACH (text, invocation->flags[FLAG_TARGET]) {
+        Target target;
+        if (strcmp(*text, TARGET_FROM_SOURCE) != 0) {
+            TRY(as_usage(target_parse(*text, &target, error), error));
+        }
+    }
     *fields = json_pack("{s:s, s:[], s:[], s:{}}", "name", name, "targets", "tags", "labels");
     FOR_EACH (tag, invocation->flags[FLAG_TAG]) {
         TRY(as_usage(name_check("tag", *tag, error), error));

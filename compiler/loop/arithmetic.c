@@ -231,6 +231,21 @@ static Value divide_floats(Kernel *kernel, Value a, Value b) {
     return multiply(kernel, a, loop_splat(kernel, number(kernel, b, reciprocal), b->lanes));
 }
 
+// Without AVX-512, lavapipe rounds an f64 wrongly, though it takes its floor rightly.
+static Value round_even(Kernel *kernel, Value a) {
+    if (kernel->target.family != TARGET_VULKAN || a->type != ELEMENT_F64) {
+        return loop_unary(kernel, OP_ROUND_EVEN, a);
+    }
+    Value whole = loop_unary(kernel, OP_FLOOR, magnitude(kernel, a));
+    Value rest = subtract(kernel, magnitude(kernel, a), whole);
+    Value half = with_float(kernel, OP_MULTIPLY, whole, 0.5);
+    Value odd = loop_binary(kernel, OP_LESS, loop_unary(kernel, OP_FLOOR, half), half);
+    Value up = loop_select(kernel, odd, float_with(kernel, OP_LESS_EQUAL, 0.5, rest),
+                           float_with(kernel, OP_LESS, 0.5, rest));
+    Value rounded = loop_select(kernel, up, with_float(kernel, OP_ADD, whole, 1), whole);
+    return flip_sign(kernel, rounded, sign_bit(kernel, a));
+}
+
 static const struct {
     Value (*unary)(Kernel *kernel, Value a);
     Value (*binary)(Kernel *kernel, Value a, Value b);
@@ -242,7 +257,7 @@ static const struct {
     [OP_ABS] = {.exact = true},
     [OP_FLOOR] = {.exact = true},
     [OP_CEIL] = {.exact = true},
-    [OP_ROUND_EVEN] = {.exact = true},
+    [OP_ROUND_EVEN] = {round_even, .exact = true},
     [OP_RSQRT] = {math_rsqrt},
     [OP_CBRT] = {math_cbrt},
     [OP_EXP] = {math_exp},

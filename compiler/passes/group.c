@@ -79,6 +79,7 @@ static bool holds(const Group *group, const Node *node) {
 
 // Rows that lie side by side in memory are better taken together, as lanes.
 static bool crosses_rows(ExprPool *pool, const Expr *rows, const Expr *address) {
+    assert(address);
     if (!(address->indices & 1) || (address->indices == 1 && !address->steps)) {
         return false;
     }
@@ -175,6 +176,7 @@ static bool try_rows(const Grouper *grouper, Group *group, const Expr *rows) {
     if (!is_worthwhile(grouper->graph->pool, group, rows)) {
         return false;
     }
+    assert(group->count > 0 && group->count <= MAX_STAGES);
     for (int i = group->count - 1; i >= 0; i--) {
         if (!group->stages[i] || group->stages[i]->domain.dims[0] != rows) {
             group->stages[i] = with_rows(grouper->graph, group->nodes[i], rows);

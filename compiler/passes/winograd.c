@@ -143,7 +143,7 @@ static void choose_method(Convolution *convolution) {
 
 static const Expr *combine(ExprPool *pool, const double *weights, const Expr *const *terms,
                            int count) {
-    assert(count <= MAX_PATCH);
+    assert(count > 0 && count <= MAX_PATCH);
     const Expr *sum = NULL;
     for (int i = count - 1; i >= 0; i--) {
         if (weights[i] == -1 && sum) {
@@ -161,7 +161,7 @@ static const Expr *combine(ExprPool *pool, const double *weights, const Expr *co
 // selects.
 static const Expr *multiply(ExprPool *pool, const Matrix *matrix, const Expr *row,
                             const Expr *const *vector) {
-    assert(matrix->rows <= MAX_PATCH);
+    assert(matrix->rows > 0 && matrix->rows <= MAX_PATCH);
     const Expr *result = NULL;
     for (int i = matrix->rows - 1; i >= 0; i--) {
         const Expr *sum = combine(pool, matrix->entries[i], vector, matrix->columns);

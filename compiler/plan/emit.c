@@ -1,5 +1,6 @@
 #include "compiler/plan/emit.h"
 
+#include <assert.h>
 #include <inttypes.h>
 
 #include "base/integer.h"
@@ -394,6 +395,7 @@ Status plan_emit(Graph *graph, const Target *target, Shard *shard, Error *error)
     }
     shard->executables = NEW_ARRAY(graph->arena, Bytes, plan->executables.count);
     for (int i = 0; i < plan->executables.count; i++) {
+        assert(i < emitter.catalog.entries.count);
         shard->executables[i] = emitter.catalog.entries.items[i].text;
     }
     return plan_verify(plan, error);

@@ -133,9 +133,9 @@ static Shape expanded_group(Builder *builder, const Expr *total, Integers dims,
     Shape group = build_shape(builder, dims);
     int64_t known = 1;
     int dynamic_count = 0;
-    FOR_EACH (size, dims) {
-        known *= *size == DYNAMIC_SIZE ? 1 : *size;
-        dynamic_count += *size == DYNAMIC_SIZE;
+    for (int i = 0; i < dims.count; i++) {
+        known *= dims.items[i] == DYNAMIC_SIZE ? 1 : dims.items[i];
+        dynamic_count += dims.items[i] == DYNAMIC_SIZE;
     }
     const Expr *rest = expr_divide(builder->pool, total, expr_size(builder->pool, known));
     for (int i = 0; i < dims.count; i++) {

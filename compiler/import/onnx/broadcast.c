@@ -2,11 +2,11 @@
 
 #include "compiler/import/onnx/importer.h"
 
-// Whether `size` is `other`, cut off at 2 or more: a slice of a table of positions.
-static bool is_capped(const Expr *size, const Expr *other) {
-    const Expr *const *sides = size->operands;
-    return size->op == OP_MINIMUM &&
-           ((sides[0] == other && sides[1]->min > 1) || (sides[1] == other && sides[0]->min > 1));
+// Whether `capped` is `length`, cut off at 2 or more: a slice of a table of positions.
+static bool is_capped(const Expr *capped, const Expr *length) {
+    const Expr *const *sides = capped->operands;
+    return capped->op == OP_MINIMUM &&
+           ((sides[0] == length && sides[1]->min > 1) || (sides[1] == length && sides[0]->min > 1));
 }
 
 // The past and the new length of a cache. That sum is the axis that a mask is stretched to.

@@ -69,19 +69,23 @@ const Value *constant_value(const Call *call, const Onnx__Tensor *tensor) {
 }
 
 static void translate_constant(Call *call) {
-    const Onnx__Attribute *found = NULL;
-    if ((found = call_attribute(call, "value")) && found->tensor) {
-        call_return_value(call, constant_value(call, found->tensor));
-    } else if ((found = call_attribute(call, "value_float"))) {
-        call_return(call, stored_tensor(call, &(TensorType){ELEMENT_F32}, &found->real, NULL));
-    } else if ((found = call_attribute(call, "value_int"))) {
-        call_return(call, stored_tensor(call, &(TensorType){ELEMENT_I64}, &found->integer, NULL));
-    } else if ((found = call_attribute(call, "value_floats"))) {
-        TensorType type = {ELEMENT_F32, 1, {(int64_t)found->n_reals}};
-        call_return(call, stored_tensor(call, &type, found->reals, NULL));
-    } else if ((found = call_attribute(call, "value_ints"))) {
-        TensorType type = {ELEMENT_I64, 1, {(int64_t)found->n_integers}};
-        call_return(call, stored_tensor(call, &type, found->integers, NULL));
+    const Onnx__Attribute *whole = call_attribute(call, "value");
+    const Onnx__Attribute *real = call_attribute(call, "value_float");
+    const Onnx__Attribute *integer = call_attribute(call, "value_int");
+    const Onnx__Attribute *reals = call_attribute(call, "value_floats");
+    const Onnx__Attribute *integers = call_attribute(call, "value_ints");
+    if (whole && whole->tensor) {
+        call_return_value(call, constant_value(call, whole->tensor));
+    } else if (real) {
+        call_return(call, stored_tensor(call, &(TensorType){ELEMENT_F32}, &real->real, NULL));
+    } else if (integer) {
+        call_return(call, stored_tensor(call, &(TensorType){ELEMENT_I64}, &integer->integer, NULL));
+    } else if (reals) {
+        TensorType type = {ELEMENT_F32, 1, {(int64_t)reals->n_reals}};
+        call_return(call, stored_tensor(call, &type, reals->reals, NULL));
+    } else if (integers) {
+        TensorType type = {ELEMENT_I64, 1, {(int64_t)integers->n_integers}};
+        call_return(call, stored_tensor(call, &type, integers->integers, NULL));
     } else {
         call_unsupported(call, "constant: it must be a dense tensor of numbers");
     }

@@ -1,6 +1,8 @@
 // Operators whose every element depends on the inputs' elements at the same place.
 #include "compiler/import/decompose/elementwise.h"
 
+#include <assert.h>
+
 #include "compiler/import/onnx/activation.h"
 #include "compiler/import/onnx/broadcast.h"
 #include "compiler/import/onnx/operators.h"
@@ -208,11 +210,12 @@ static void translate_gelu(Call *call) {
     ExprPool *pool = call->pool;
     Elements x = broadcast_inputs(call);
     bool by_tanh = call->variant == GELU_BY_TANH || call_choice(call, "approximate", "none|tanh");
+    bool gated = call->variant == GELU_GATED;
+    assert(x.of[1] || !gated);
     const Expr *sum = WIDEN(x.of[0]);
-    sum = x.of[1] && call->variant != GELU_GATED ? ADD(sum, WIDEN(x.of[1])) : sum;
+    sum = x.of[1] && !gated ? ADD(sum, WIDEN(x.of[1])) : sum;
     const Expr *result = activation_gelu(pool, sum, by_tanh);
-    return_like_input(call, x.domain,
-                      call->variant == GELU_GATED ? MULTIPLY(result, WIDEN(x.of[1])) : result);
+    return_like_input(call, x.domain, gated ? MULTIPLY(result, WIDEN(x.of[1])) : result);
 }
 
 static void translate_swiglu(Call *call) {

@@ -155,11 +155,11 @@ static void translate_multi_head(Call *call) {
 enum {
     GROUPED_PAST = 3,
     GROUPED_LAST_KEYS = 5,
-    GROUPED_TOTAL,
-    GROUPED_COSINES,
-    GROUPED_SINES,
-    GROUPED_POSITIONS,
-    GROUPED_BIAS
+    GROUPED_TOTAL = 6,
+    GROUPED_COSINES = 7,
+    GROUPED_SINES = 8,
+    GROUPED_POSITIONS = 9,
+    GROUPED_BIAS = 10,
 };
 
 static void split_grouped(const Call *call, Tensor **parts) {

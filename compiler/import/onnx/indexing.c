@@ -1,5 +1,7 @@
 #include "compiler/import/onnx/indexing.h"
 
+#include <assert.h>
+
 #include "compiler/import/decompose/indexing.h"
 #include "compiler/import/decompose/sizes.h"
 #include "compiler/import/onnx/broadcast.h"
@@ -63,6 +65,7 @@ Tensor *indexing_gather(const Call *call, const Value *table, Tensor *indices, i
     for (int i = 0; i < shape.rank; i++) {
         position[i] = i < axis ? at[i] : at[i + count - (i > axis)];
     }
+    assert(axis >= 0 && axis < shape.rank);
     position[axis] = from_start(pool, index, shape.dims[axis]);
     return graph_map(call->graph, domain,
                      table->quantized || table->packed_bits

@@ -4,6 +4,8 @@
 // trial, to see what it does to each value. What grows from turn to turn is kept in a tensor of its
 // final size. If that size depends on when the loop stops, it runs once just to count its turns. A
 // loop that fits none of this is unrolled, if its count is static.
+#include <assert.h>
+
 #include "compiler/import/decompose/indexing.h"
 #include "compiler/import/decompose/sizes.h"
 #include "compiler/import/onnx/broadcast.h"
@@ -131,6 +133,7 @@ static Turn translate_rolled_turn(const Loop *loop, const Expr *number, Tensor *
         PUSH(call->arena, &values, value);
     }
     Turn turn = translate_turn(loop, number, values);
+    assert(values.count == loop->carried.count);
     TensorList gathered = {0};
     for (int i = 0; i < loop->carried.count; i++) {
         Carried *carried = &loop->carried.items[i];
@@ -544,6 +547,7 @@ static ValueList scan(const Call *call, TensorList inputs) {
     axes = call_integers(call, "scan_output_axes", results.count - states, -MAX_RANK, 0);
     backward = call_integers(call, "scan_output_directions", results.count - states, 0, 0);
     for (int i = 0; i < axes.count; i++) {
+        assert(states + i < results.count);
         Tensor *stack = results.items[states + i]->tensor;
         results.items[states + i] =
             call_value_of(call, oriented(call, stack, axes.items[i], backward.items[i], false));

@@ -104,7 +104,7 @@ static Integers parse_term(const Call *call, const char *at, const char *end, in
             at += 2;
         } else if (*at != ' ') {
             call_require(call, isascii(*at) && isalpha(*at), "the equation is malformed");
-            PUSH(call->arena, &labels, *at);
+            PUSH(call->arena, &labels, (unsigned char)*at);
         }
     }
     return labels;

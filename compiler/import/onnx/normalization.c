@@ -1,5 +1,6 @@
 #include "compiler/import/onnx/normalization.h"
 
+#include <assert.h>
 #include <float.h>
 
 #include "compiler/import/decompose/reduction.h"
@@ -145,6 +146,7 @@ static void translate_skip_normalization(Call *call) {
 static void translate_embed_normalization(Call *call) {
     ExprPool *pool = call->pool;
     Tensor *words = call_ranked(call, 0, 2, 2);
+    assert(words);
     Tensor *places = call_ranked(call, 8, 1, 2);
     if (!places) {
         Shape line = shape_part(words->shape, 1, 2);

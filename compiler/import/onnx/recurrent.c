@@ -1,5 +1,7 @@
 // RNN, GRU and LSTM. The inputs' share of the gates is one product for all times, ahead of the
 // loop.
+#include <assert.h>
+
 #include "compiler/import/decompose/contraction.h"
 #include "compiler/import/decompose/indexing.h"
 #include "compiler/import/onnx/activation.h"
@@ -13,10 +15,10 @@ typedef enum { CELL_PLAIN = 1, CELL_GRU = 3, CELL_LSTM = 4 } Cell;
 
 enum {
     INPUT_WEIGHTS = 1,
-    INPUT_RECURRENCE,
-    INPUT_BIAS,
-    INPUT_LENGTHS,
-    INPUT_STATES,
+    INPUT_RECURRENCE = 2,
+    INPUT_BIAS = 3,
+    INPUT_LENGTHS = 4,
+    INPUT_STATES = 5,
     INPUT_PEEPHOLES = 7
 };
 enum { DIRECTION_FORWARD, DIRECTION_REVERSE, DIRECTION_BOTH };
@@ -63,6 +65,7 @@ static const Expr *activate(const Layer *layer, int number, const Expr *x, bool 
     ExprPool *pool = layer->call->pool;
     double clip = clipped ? call_real(layer->call, "clip", INFINITY) : INFINITY;
     const Activation *function = &layer->functions[number];
+    assert(function->apply);
     return function->apply(pool, WITH(MINIMUM, WITH(MAXIMUM, x, -clip), clip), function->alpha,
                            function->beta);
 }

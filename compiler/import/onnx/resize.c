@@ -2,6 +2,8 @@
 // with what weights. Coordinates are f32, as in ONNX Runtime, since ties fall by their rounding.
 #include "compiler/import/onnx/resize.h"
 
+#include <assert.h>
+
 #include "compiler/import/decompose/sizes.h"
 #include "compiler/import/onnx/broadcast.h"
 #include "compiler/import/onnx/importer.h"
@@ -283,6 +285,7 @@ static void translate_resize(Call *call) {
     ElementType type = tensor->type;
     Axis axes[MAX_RANK];
     int count = describe_axes(call, tensor->shape, axes);
+    assert(count >= 0 && count <= MAX_RANK);
     bool crops = mapping_of(call) == MAPPING_CROP;
     for (int i = count - 1; i >= 0; i--) {
         if (known_scale(&axes[i]) != 1 || crops) {

@@ -20,7 +20,9 @@ static Elements read_elements(Importer *importer, const Operation *op, int count
             const Expr *own = shape.dims[axis];
             bool fixed = expr_is_constant(own) && own->value != 1;
             const Expr *stretches = EQUAL(*size, expr_size(pool, 1));
-            *size = fixed ? own : (expr_is(own, 1) ? *size : SELECT(stretches, own, *size));
+            if (!expr_is(own, 1)) {
+                *size = fixed ? own : SELECT(stretches, own, *size);
+            }
         }
     }
     const Expr **indices = build_indices(builder, elements.domain);

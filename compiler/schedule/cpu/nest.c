@@ -1,5 +1,7 @@
 #include "compiler/schedule/cpu/nest.h"
 
+#include <assert.h>
+
 #include "base/integer.h"
 #include "compiler/schedule/cpu/folding.h"
 
@@ -207,6 +209,7 @@ static void emit_points(Lowering *lowering, const Nest *nest, const Expr **origi
             points_add(lowering, stage, &points, point, lanes, false);
         }
     }
+    assert(stage->domain.rank >= 0 && stage->domain.rank <= MAX_LOOPS);
     for (int i = stage->domain.rank - 1; i >= 0; i--) {
         if (nest->unrolled >> i & 1) {
             unroll(lowering, stage, i, &points);
