@@ -1,4 +1,4 @@
-croft_library(croft_work SOURCES job.c sandbox.c slots.c USES croft_variant croft_client
+croft_library(croft_work SOURCES confined.c job.c sandbox.c slots.c USES croft_variant croft_client
               PACKAGES libseccomp)
 
 add_executable(croft-worker main.c)

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "worker/confined.h"
 #include "worker/job.h"
 #include "worker/slots.h"
 
@@ -20,6 +21,7 @@ static const struct option FLAGS[] = {
     {"job-memory", required_argument, NULL, 'm'},
     {"tied", no_argument, NULL, 't'},
     {"dump", no_argument, NULL, 'd'},
+    {"confined", required_argument, NULL, 'c'},
     {0},
 };
 
@@ -51,10 +53,14 @@ static Status run(int argc, char **argv, Error *error) {
         if (flag == 'd') {
             return dump(error);
         }
+        if (flag == 'c') {
+            return confined_serve(number, error);
+        }
     }
     if (flag == '?' || optind < argc || !options.address.url || options.slots < 1) {
         return FAIL(error, STATUS_USAGE, "start it with `croft worker`: see `croft worker --help`");
     }
+    unsetenv("CROFT_TOKEN"); // sandboxes inherit the environment
     return slots_run(&options, error);
 }
 

@@ -1,154 +1,46 @@
 #include "worker/sandbox.h"
 
 #include <errno.h>
-#include <grp.h>
+#include <inttypes.h>
 #include <math.h>
 #include <poll.h>
-#include <seccomp.h>
 #include <signal.h>
-#include <stdlib.h>
+#include <spawn.h>
+#include <stdio.h>
 #include <string.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "artifacts/chunk.h"
-#include "base/file.h"
 #include "base/stopwatch.h"
-#include "worker/job.h"
+#include "worker/confined.h"
 
-// Each way, a message follows its length.
-typedef uint32_t Length;
+enum { READ_BYTES = 1 << 16 };
 
-enum { CHILD_SOCKET = 3, NOBODY = 65534, READ_BYTES = 1 << 16 };
-
-static const int ALLOWED_CALLS[] = {
-    SCMP_SYS(read),         SCMP_SYS(write),          SCMP_SYS(writev),
-    SCMP_SYS(brk),          SCMP_SYS(mmap),           SCMP_SYS(munmap),
-    SCMP_SYS(mremap),       SCMP_SYS(mprotect),       SCMP_SYS(madvise),
-    SCMP_SYS(futex),        SCMP_SYS(sched_yield),    SCMP_SYS(clock_gettime),
-    SCMP_SYS(getrandom),    SCMP_SYS(getpid),         SCMP_SYS(gettid),
-    SCMP_SYS(rt_sigaction), SCMP_SYS(rt_sigprocmask), SCMP_SYS(rt_sigreturn),
-    SCMP_SYS(sigaltstack),  SCMP_SYS(exit_group),     SCMP_SYS(restart_syscall),
-};
-
-static Status forbid_system_calls(Error *error) {
-    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
-    int code = filter ? 0 : -ENOMEM;
-    for (size_t i = 0; code == 0 && i < COUNT_OF(ALLOWED_CALLS); i++) {
-        code = seccomp_rule_add(filter, SCMP_ACT_ALLOW, ALLOWED_CALLS[i], 0);
-    }
-    // For abort, which signals its own process.
-    code = code ? code
-                : seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(tgkill), 1,
-                                   SCMP_A0(SCMP_CMP_EQ, (scmp_datum_t)getpid()));
-    // Some kernels otherwise turn off speculative store bypass, which slows the compiler.
-    if (code == 0) {
-        seccomp_attr_set(filter, SCMP_FLTATR_CTL_SSB, 1);
-        code = seccomp_load(filter);
-    }
-    seccomp_release(filter);
-    errno = -code;
-    return code == 0 ? STATUS_OK : error_from_errno(error, "cannot confine the compiler");
-}
-
-// The limit is on top of what the child has from its parent, which is mostly unused stacks.
-static Status limit_memory(int64_t bytes, Error *error) {
-    SCOPED(Buffer) usage = {0};
-    TRY(file_read("/proc/self/statm", &usage, error));
-    rlim_t inherited = strtoull(buffer_text(&usage), NULL, 10) * (rlim_t)sysconf(_SC_PAGESIZE);
-    struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
-    getrlimit(RLIMIT_AS, &limit);
-    rlim_t wanted = inherited + (rlim_t)bytes;
-    limit.rlim_max = limit.rlim_cur = wanted < limit.rlim_cur ? wanted : limit.rlim_cur;
-    return setrlimit(RLIMIT_AS, &limit) == 0 && setrlimit(RLIMIT_CORE, &(struct rlimit){0}) == 0
-               ? STATUS_OK
-               : error_from_errno(error, "cannot limit the compiler's memory");
-}
-
-static Status confine(int64_t memory_bytes, Error *error) {
-    TRY(limit_memory(memory_bytes, error));
-    // A container may have no other user to become. The filter leaves root nothing to do anyway.
-    bool may_change =
-        geteuid() == 0 && setgroups(0, NULL) == 0 && setresgid(NOBODY, NOBODY, NOBODY) == 0;
-    if (may_change && setresuid(NOBODY, NOBODY, NOBODY) != 0 && errno != EINVAL && errno != EPERM) {
-        return error_from_errno(error, "cannot give up root");
-    }
-    // After the change of user, which clears it.
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    return forbid_system_calls(error);
-}
-
-static bool read_exactly(void *to, size_t size) {
-    for (size_t done = 0; done < size;) {
-        ssize_t got = read(CHILD_SOCKET, (uint8_t *)to + done, size - done);
-        if (got <= 0) {
-            return false;
-        }
-        done += (size_t)got;
-    }
-    return true;
-}
-
-static void frame(Buffer *wire) {
-    if (!wire->failed) {
-        memcpy(wire->data, &(Length){(Length)(wire->size - sizeof(Length))}, sizeof(Length));
-    }
-}
-
-// Returns whether to go on.
-static bool serve_one(const Error *unconfined) {
-    Length length = 0;
-    SCOPED(Buffer) wire = {0};
-    if (!read_exactly(&length, sizeof length) || !buffer_extend(&wire, length) ||
-        !read_exactly(wire.data, length)) {
-        return false;
-    }
-    SCOPED(Message) result = {0};
-    if (unconfined) {
-        job_fail(unconfined, &result);
-    } else {
-        job_run(buffer_bytes(&wire), &result);
-    }
-    wire.size = 0;
-    buffer_extend(&wire, sizeof(Length));
-    Error error;
-    if (message_encode(&result, &wire, &error) != STATUS_OK) {
-        abort();
-    }
-    frame(&wire);
-    return write(CHILD_SOCKET, wire.data, wire.size) == (ssize_t)wire.size;
-}
-
-__attribute__((noreturn)) static void be_child(int socket, int64_t memory_bytes) {
-    dup2(socket, CHILD_SOCKET);
-    closefrom(CHILD_SOCKET + 1);
-    close(STDIN_FILENO);
-    dup2(STDERR_FILENO, STDOUT_FILENO);
-    prctl(PR_SET_NAME, "croft-job");
-    Error error;
-    bool confined = confine(memory_bytes, &error) == STATUS_OK;
-    while (serve_one(confined ? NULL : &error)) {
-    }
-    _exit(0);
-}
-
+// The program starts anew, so that the child has none of this one's locks, and not its token.
 static Status start_child(Sandbox *sandbox, Error *error) {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {
         return error_from_errno(error, "cannot start the compiler");
     }
-    pid_t child = fork();
-    if (child == 0) {
-        be_child(ends[1], sandbox->memory_bytes);
-    }
-    Status status = child > 0 ? STATUS_OK : error_from_errno(error, "cannot start the compiler");
+    char flag[48];
+    snprintf(flag, sizeof flag, "--confined=%" PRId64, sandbox->memory_bytes);
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], CONFINED_SOCKET);
+    posix_spawn_file_actions_addclosefrom_np(&actions, CONFINED_SOCKET + 1);
+    posix_spawn_file_actions_addclose(&actions, STDIN_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
+    pid_t child = 0;
+    int code = posix_spawn(&child, "/proc/self/exe", &actions, NULL,
+                           (char *[]){"croft-job", flag, NULL}, environ);
+    posix_spawn_file_actions_destroy(&actions);
     close(ends[1]);
-    if (child < 0) {
+    if (code != 0) {
         close(ends[0]);
-        return status;
+        errno = code;
+        return error_from_errno(error, "cannot start the compiler");
     }
     sandbox->child = child;
     sandbox->socket = ends[0];
@@ -159,9 +51,9 @@ Status sandbox_begin(Sandbox *sandbox, Bytes job, Error *error) {
     buffer_clear(&sandbox->job);
     buffer_clear(&sandbox->result);
     sandbox->sent_bytes = 0;
-    buffer_extend(&sandbox->job, sizeof(Length));
+    buffer_extend(&sandbox->job, sizeof(FrameLength));
     buffer_append(&sandbox->job, job.data, job.size);
-    frame(&sandbox->job);
+    confined_frame(&sandbox->job);
     TRY(buffer_status(&sandbox->job, error));
     pthread_mutex_lock(sandbox->lock);
     Status status = sandbox->child ? STATUS_OK : start_child(sandbox, error);
@@ -214,7 +106,7 @@ SandboxState sandbox_wait(Sandbox *sandbox, double deadline, Bytes *result, Erro
         if (!pump(sandbox)) {
             return explain_crash(sandbox, error);
         }
-        Length length = 0;
+        FrameLength length = 0;
         if (sandbox->result.size >= sizeof length) {
             memcpy(&length, sandbox->result.data, sizeof length);
             *result = (Bytes){sandbox->result.data + sizeof length, length};

@@ -15,12 +15,7 @@
 #include "worker/job.h"
 #include "worker/sandbox.h"
 
-enum {
-    POLL_SECONDS = 20,
-    RETRY_MICROSECONDS = 500000,
-    // A slot's stack is also its sandbox's, and so the compiler's.
-    STACK_BYTES = 256 << 20,
-};
+enum { POLL_SECONDS = 20, RETRY_MICROSECONDS = 500000 };
 
 typedef struct {
     WorkerOptions options;
@@ -197,7 +192,6 @@ static void *run_slot(void *context) {
 static Status start_slots(Worker *worker, Slot *slots, Error *error) {
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
     pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
     int code = 0;
     for (int i = 0; code == 0 && i < worker->options.slots; i++) {

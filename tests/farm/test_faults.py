@@ -114,6 +114,8 @@ def test_the_compiler_runs_confined_and_one_process_serves_many_jobs(bare_farm, 
     assert warm_sandbox(bare_farm, worker, Network(tmp_path / "other", (5, 6))) == sandbox
     status = pathlib.Path(f"/proc/{sandbox}/status").read_text()
     assert "Seccomp:\t2" in status and "NoNewPrivs:\t1" in status and "Uid:\t0" not in status
+    if os.geteuid() == 0:
+        assert b"CROFT_TOKEN" not in pathlib.Path(f"/proc/{sandbox}/environ").read_bytes()
 
 
 def test_a_hung_compiler_fails_its_build_and_the_worker_goes_on(bare_farm, network, tmp_path):

@@ -211,7 +211,7 @@ static void translate_gelu(Call *call) {
     Elements x = broadcast_inputs(call);
     bool by_tanh = call->variant == GELU_BY_TANH || call_choice(call, "approximate", "none|tanh");
     bool gated = call->variant == GELU_GATED;
-    assert(x.of[1] || !gated);
+    assert(x.of[0] && (x.of[1] || !gated));
     const Expr *sum = WIDEN(x.of[0]);
     sum = x.of[1] && !gated ? ADD(sum, WIDEN(x.of[1])) : sum;
     const Expr *result = activation_gelu(pool, sum, by_tanh);
@@ -221,6 +221,7 @@ static void translate_gelu(Call *call) {
 static void translate_swiglu(Call *call) {
     ExprPool *pool = call->pool;
     Elements x = broadcast_inputs(call);
+    assert(x.of[0] && x.of[1]);
     const Expr *gate =
         activation_find("Swish")->apply(pool, WIDEN(x.of[0]), call_real(call, "alpha", 1), 0);
     return_like_input(call, x.domain, MULTIPLY(gate, WIDEN(x.of[1])));
