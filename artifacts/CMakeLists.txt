@@ -6,5 +6,5 @@ croft_library(croft_client SOURCES chunk.c client.c manifest.c message.c recipe.
               USES croft_formats PACKAGES libcurl libzstd)
 
 # What a farm keeps.
-croft_library(croft_store SOURCES backup.c database.c store.c USES croft_client croft_schema
-              PACKAGES sqlite3)
+croft_library(croft_store SOURCES backup.c bucket.c chunk_store.c database.c store.c
+              USES croft_client croft_schema PACKAGES sqlite3)

@@ -1,11 +1,12 @@
 #include "artifacts/backup.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
+
+#include "artifacts/chunk_store.h"
 
 // A folder that is removed, with all in it, unless it has been renamed.
 typedef Path PartialFolder;
@@ -65,15 +66,10 @@ static Status copy_key(const Store *store, const char *folder, Error *error) {
     return file_create(path.text, buffer_bytes(&key), 0600, error);
 }
 
-static Status sync_folder(const char *path, Error *error) {
-    int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    Status status = folder >= 0 && fsync(folder) == 0
-                        ? STATUS_OK
-                        : error_from_errno(error, "cannot write %s", path);
-    if (folder >= 0) {
-        close(folder);
-    }
-    return status;
+static Status copy_objects(const char *folder, Error *error) {
+    SCOPED(Store) copy = {0};
+    TRY(store_open_folder(&copy, folder, error));
+    return chunk_store_absorb(&copy, error);
 }
 
 Status store_back_up(Store *store, const char *home, Error *error) {
@@ -89,11 +85,14 @@ Status store_back_up(Store *store, const char *home, Error *error) {
         return error_from_errno(error, "cannot write in %s", home);
     }
     SCOPED(PartialFolder) partial = pattern;
+    SCOPED(FileLock) objects = {0};
+    TRY(chunk_store_hold_objects(store, &objects, error));
     TRY(copy_databases(store, partial.text, error));
+    TRY(copy_objects(partial.text, error));
     TRY(copy_key(store, partial.text, error));
-    TRY(sync_folder(partial.text, error));
+    TRY(file_sync(partial.text, error));
     if (rename(partial.text, whole.text) != 0) {
         return error_from_errno(error, "cannot write %s", whole.text);
     }
-    return sync_folder(home, error);
+    return file_sync(home, error);
 }

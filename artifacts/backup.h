@@ -3,6 +3,7 @@
 
 #include "artifacts/store.h"
 
-// Makes `home` a CROFT_HOME that holds the store as it was at one moment, with its signing key. The
-// copy appears whole or not at all, and never replaces another store.
+// Makes `home` a CROFT_HOME that holds the store as it was at one moment, with its signing key and
+// with the chunks that are in S3. The copy appears whole or not at all, and never replaces another
+// store.
 Status store_back_up(Store *store, const char *home, Error *error);

@@ -18,37 +18,46 @@ bool store_exists(const char *home) {
 }
 
 Status store_open(Store *store, const char *home, Error *error) {
-    TRY(path_format(&store->folder, error, "%s/" STORE_FOLDER, home));
+    Path folder;
+    TRY(path_format(&folder, error, "%s/" STORE_FOLDER, home));
     TRY(file_make_folders(home, error));
     // Whoever can write here can make devices run code, and whoever can read has the models.
-    if (mkdir(store->folder.text, 0700) != 0 && errno != EEXIST) {
-        return error_from_errno(error, "cannot make the folder %s", store->folder.text);
+    if (mkdir(folder.text, 0700) != 0 && errno != EEXIST) {
+        return error_from_errno(error, "cannot make the folder %s", folder.text);
     }
+    return store_open_folder(store, folder.text, error);
+}
+
+Status store_open_folder(Store *store, const char *folder, Error *error) {
+    TRY(path_format(&store->folder, error, "%s", folder));
     Path path;
-    TRY(path_format(&path, error, "%s/" STORE_INDEX, store->folder.text));
+    TRY(path_format(&path, error, "%s/" STORE_INDEX, folder));
     TRY(database_pool_create(path.text, &INDEX_FORMAT, &store->index, error));
-    TRY(path_format(&path, error, "%s/" STORE_WEIGHTS, store->folder.text));
-    return database_pool_create(path.text, &WEIGHTS_FORMAT, &store->weights, error);
+    TRY(path_format(&path, error, "%s/" STORE_WEIGHTS, folder));
+    TRY(database_pool_create(path.text, &WEIGHTS_FORMAT, &store->weights, error));
+    return buckets_create(&store->buckets, error);
 }
 
 void Store_release(Store *store) {
     database_pool_destroy(store->index);
     database_pool_destroy(store->weights);
+    buckets_destroy(store->buckets);
     store->index = store->weights = NULL;
+    store->buckets = NULL;
 }
 
 // Seeded by the digest, so that a damaged index cannot pass one blob off as another.
-static int64_t checksum_of(const Digest *digest, Bytes packed) {
-    return (int64_t)XXH3_64bits_withSeed(packed.data, packed.size,
-                                         XXH3_64bits(digest->bytes, DIGEST_BYTES));
+int64_t blob_checksum(const PackedBlob *blob) {
+    return (int64_t)XXH3_64bits_withSeed(blob->packed.data, blob->packed.size,
+                                         XXH3_64bits(blob->digest.bytes, DIGEST_BYTES));
 }
 
 void blob_put(Database *database, const PackedBlob *blob, double now) {
     size_t plain_bytes = 0;
     Error unused;
     chunk_plain_size(blob->packed, &plain_bytes, &unused);
-    EXECUTE(database, QUERY_BLOB_PUT, &blob->digest, (int64_t)plain_bytes,
-            checksum_of(&blob->digest, blob->packed), now, blob->packed);
+    EXECUTE(database, QUERY_BLOB_PUT, &blob->digest, (int64_t)plain_bytes, blob_checksum(blob), now,
+            blob->packed);
 }
 
 Status blob_put_plain(Database *database, Bytes plain, double now, Digest *digest, Error *error) {
@@ -77,7 +86,7 @@ Status blob_get_packed(Database *database, const Digest *digest, Buffer *packed,
     TRY(buffer_status(packed, error));
     database_read_packed(database, rows_integer(&rows, 0), added, size);
     TRY(database_status(database, error));
-    if (checksum_of(digest, (Bytes){added, size}) != rows_integer(&rows, 2)) {
+    if (blob_checksum(&(PackedBlob){*digest, {added, size}}) != rows_integer(&rows, 2)) {
         return FAIL(error, STATUS_DAMAGED, "the blob %s is damaged", digest_text(digest).text);
     }
     return STATUS_OK;

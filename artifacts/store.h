@@ -2,6 +2,7 @@
 // with large pages, so that small writes to the index do not wait behind them.
 #pragma once
 
+#include "artifacts/bucket.h"
 #include "artifacts/database.h"
 #include "artifacts/target.h"
 #include "base/arena.h"
@@ -17,11 +18,15 @@ typedef struct {
     Path folder;
     DatabasePool *index;
     DatabasePool *weights;
+    Buckets *buckets;
+    const char *bucket_url; // where new chunks go; NULL for weights.db
 } Store;
 
 bool store_exists(const char *home);
 // Makes the folder if need be. Each database is made when it is first borrowed.
 Status store_open(Store *store, const char *home, Error *error);
+// The same, for a folder that is there.
+Status store_open_folder(Store *store, const char *folder, Error *error);
 void Store_release(Store *store);
 
 // A blob as it is kept. What puts one has checked that `packed` unpacks to `digest`.
@@ -30,7 +35,11 @@ typedef struct {
     Bytes packed;
 } PackedBlob;
 
-// These serve either database. The writes go inside a transaction.
+// Finds damage without unpacking.
+int64_t blob_checksum(const PackedBlob *blob);
+
+// These serve either database, but chunks are put and read through artifacts/chunk_store.h. The
+// writes go inside a transaction.
 void blob_put(Database *database, const PackedBlob *blob, double now);
 // Packs the bytes and puts them.
 Status blob_put_plain(Database *database, Bytes plain, double now, Digest *digest, Error *error);

@@ -46,6 +46,7 @@ static const FlagInfo FLAGS[FLAG_COUNT] = {
     [FLAG_IF_AT] = {"if-at", "BUILD", "only if the tag is on this build now; 0 if it is new"},
     [FLAG_LISTEN] = {"listen", "ADDRESS:PORT", "default: 127.0.0.1:7420; port 0 picks one"},
     [FLAG_WORKERS] = {"workers", "N", "jobs to compile at once here (default: one for each core)"},
+    [FLAG_BLOBS] = {"blobs", "s3://BUCKET/PREFIX", "keep new weights there; see AWS_ENDPOINT_URL"},
     [FLAG_CERTIFICATE] = {"certificate", "FILE", "serve HTTPS with this PEM certificate chain"},
     [FLAG_PRIVATE_KEY] = {"private-key", "FILE", "the certificate's PEM key"},
     [FLAG_LEASE_SECONDS] = {"lease-seconds", "N", "a silent worker keeps its job this long (10)"},

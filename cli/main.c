@@ -79,7 +79,7 @@ static const Command COMMANDS[] = {
      "The first start writes an admin's token to CROFT_HOME/admin.token.",
      "croft serve --listen=0.0.0.0:7420 --certificate=farm.pem --private-key=farm.key",
      FLAG_BIT(LISTEN) | FLAG_BIT(WORKERS) | FLAG_BIT(CERTIFICATE) | FLAG_BIT(PRIVATE_KEY) |
-         FLAG_BIT(LEASE_SECONDS) | FLAG_BIT(WORKER_WAIT)},
+         FLAG_BIT(BLOBS) | FLAG_BIT(LEASE_SECONDS) | FLAG_BIT(WORKER_WAIT)},
     {"worker", "", command_worker, "Compile a farm's jobs. It needs a token with the scope work.",
      "croft worker --farm=https://farm.example:7420 --exit-when-idle=300",
      FLAG_BIT(JOBS) | FLAG_BIT(EXIT_WHEN_IDLE) | FLAG_BIT(JOB_SECONDS) | FLAG_BIT(JOB_MEMORY) |

@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <sys/resource.h>
 
+#include "artifacts/chunk_store.h"
 #include "cli/command.h"
 #include "cli/embedded.h"
 #include "cli/worker_process.h"
@@ -94,6 +95,9 @@ Status command_serve(const Invocation *invocation, Error *error) {
     TRY(path_of_home(&home, error));
     SCOPED(Store) store = {0};
     TRY(store_open(&store, home.text, error));
+    FOR_EACH (url, invocation->flags[FLAG_BLOBS]) {
+        TRY(chunk_store_use_bucket(&store, *url, error));
+    }
     options.store = &store;
     SCOPED(RunningCoordinator) coordinator = NULL;
     TRY(coordinator_start(&options, &coordinator, error));

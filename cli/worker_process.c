@@ -46,7 +46,9 @@ Status tied_worker_start(TiedWorker *worker, const char *url, const char *token,
     LIST(char *) environment = {0};
     PUSH(&arena, &environment, arena_format(&arena, TOKEN_VARIABLE "%s", token));
     for (char **variable = environ; *variable; variable++) {
-        if (strncmp(*variable, TOKEN_VARIABLE, strlen(TOKEN_VARIABLE)) != 0) {
+        // The compiler has no business with the keys of the farm's bucket.
+        if (strncmp(*variable, TOKEN_VARIABLE, strlen(TOKEN_VARIABLE)) != 0 &&
+            strncmp(*variable, "AWS_", 4) != 0) {
             PUSH(&arena, &environment, *variable);
         }
     }

@@ -1,15 +1,38 @@
 #include "coordinator/repair.h"
 
+#include "artifacts/chunk_store.h"
 #include "base/stopwatch.h"
 #include "coordinator/queue.h"
 
-void repair_discard(Coordinator *coordinator, Database *database, const Digest *digest) {
+void repair_discard(Coordinator *coordinator, DatabasePool *pool, const Digest *digest) {
     coordinator->counters[COUNTER_DAMAGED_BLOBS]++;
     coordinator_log(coordinator, "blob damaged",
                     json_pack("{s:o}", "digest", json_of_digest(digest)));
     // If it stays, the next read finds the damage again.
     Error ignored;
-    blob_discard(database, digest, &ignored);
+    SCOPED(BorrowedDatabase) database = NULL;
+    if (database_borrow(pool, &database, &ignored) == STATUS_OK) {
+        blob_discard(database, digest, &ignored);
+    }
+}
+
+static Status read_packed(Store *store, DatabasePool *pool, const Digest *digest, Buffer *packed,
+                          Error *error) {
+    if (pool == store->weights) {
+        return chunk_store_get(store, digest, packed, error);
+    }
+    SCOPED(BorrowedDatabase) index = NULL;
+    TRY(database_borrow(pool, &index, error));
+    return blob_get_packed(index, digest, packed, error);
+}
+
+Status repair_read_blob(Coordinator *coordinator, DatabasePool *pool, const Digest *digest,
+                        Buffer *packed, Error *error) {
+    Status status = read_packed(coordinator->options.store, pool, digest, packed, error);
+    if (status == STATUS_DAMAGED) {
+        repair_discard(coordinator, pool, digest);
+    }
+    return status;
 }
 
 static bool has_workers(Coordinator *coordinator, const Digest *compiler) {

@@ -36,7 +36,7 @@ static const Route ROUTES[] = {
     {"POST", "/v1/tokens/revoke", handle_revoke_token, SCOPE_ADMIN, SMALL},
     {"GET", "/v1/audit", handle_audit, SCOPE_ADMIN},
     {"POST", "/v1/gc", handle_collect, SCOPE_ADMIN, SMALL},
-    {"POST", "/v1/verify", handle_verify, SCOPE_ADMIN, SMALL},
+    {"POST", "/v1/verify", handle_verify, SCOPE_ADMIN, SMALL, ROUTE_BORROWS_ITSELF},
     {"POST", "/v1/rechecks", handle_recheck, SCOPE_ADMIN, SMALL},
     {"GET", "/v1/rechecks/{build}", handle_recheck_results, SCOPE_ADMIN},
 };

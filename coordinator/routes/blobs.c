@@ -1,25 +1,24 @@
 // Chunks on their way in, and any blob on its way out.
 #include "artifacts/chunk.h"
+#include "artifacts/chunk_store.h"
 #include "coordinator/repair.h"
 #include "coordinator/request.h"
 
 // The most that one upload may unpack to.
 enum { UPLOAD_PLAIN_LIMIT_BYTES = 4 * CHUNK_BYTES };
 
-static Status read_blob(Request *request, DatabasePool *pool, const Digest *digest, Error *error) {
+static Status find_blob(DatabasePool *pool, const Digest *digest, BlobSizes *sizes, Error *error) {
     SCOPED(BorrowedDatabase) database = NULL;
     TRY(database_borrow(pool, &database, error));
+    return database_outcome(
+        database, blob_find(database, digest, sizes) ? STATUS_OK : STATUS_NOT_FOUND, error);
+}
+
+static Status read_blob(Request *request, DatabasePool *pool, const Digest *digest, Error *error) {
     BlobSizes sizes;
-    if (blob_find(database, digest, &sizes)) {
-        BorrowedDatabase_release(&database);
-        TRY(request_reserve(request, sizes.packed_bytes, error));
-        TRY(database_borrow(pool, &database, error));
-    }
-    Status status = blob_get_packed(database, digest, &request->raw, error);
-    if (status == STATUS_DAMAGED) {
-        repair_discard(request->coordinator, database, digest);
-    }
-    return status;
+    TRY(find_blob(pool, digest, &sizes, error));
+    TRY(request_reserve(request, sizes.packed_bytes, error));
+    return repair_read_blob(request->coordinator, pool, digest, &request->raw, error);
 }
 
 Status handle_get_blob(Request *request, Error *error) {
@@ -94,13 +93,11 @@ static Status check_chunks(const Message *body, PackedBlob *blobs, Error *error)
 Status handle_put_chunks(Request *request, Error *error) {
     int count = request->body.attachments.count;
     PackedBlob *blobs = NEW_ARRAY(&request->arena, PackedBlob, count);
+    Store *store = request->coordinator->options.store;
     // Holding a connection bounds how many requests have a chunk unpacked at once.
     SCOPED(BorrowedDatabase) weights = NULL;
-    TRY(database_borrow(request->coordinator->options.store->weights, &weights, error));
+    TRY(database_borrow(store->weights, &weights, error));
     TRY(check_chunks(&request->body, blobs, error));
-    SCOPED(Transaction) transaction = transaction_begin(weights, TRANSACTION_DURABLE);
-    for (int i = 0; i < count; i++) {
-        blob_put(weights, &blobs[i], request->now);
-    }
-    return transaction_commit(&transaction, error);
+    BorrowedDatabase_release(&weights);
+    return chunk_store_put(store, blobs, count, request->now, error);
 }

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "artifacts/chunk_store.h"
 #include "coordinator/request.h"
 
 enum {
@@ -193,8 +194,9 @@ Status handle_collect(Request *request, Error *error) {
     TRY(json_read(request->body.json, "the request", error, "{s:I, s:I, s?I, s?b}", "keep",
                   &collection.keep, "keep_days", &collection.keep_days, "max_bytes",
                   &collection.max_bytes, "dry_run", &collection.dry_run));
+    Store *store = request->coordinator->options.store;
     SCOPED(BorrowedDatabase) weights = NULL;
-    TRY(database_borrow(request->coordinator->options.store->weights, &weights, error));
+    TRY(database_borrow(store->weights, &weights, error));
     collection.chunks = (Shelf){weights, QUERY_CHUNK_IS_LIVE};
     choose_builds(&collection);
     TRY(database_status(weights, error));
@@ -205,6 +207,9 @@ Status handle_collect(Request *request, Error *error) {
     TRY(sweep(&collection, &collection.chunks, error));
     TRY(sweep(&collection, &collection.index, error));
     TRY(collection.dry_run ? STATUS_OK : give_space_back(&collection, error));
+    BorrowedDatabase_release(&weights);
+    TRY(collection.dry_run ? STATUS_OK
+                           : chunk_store_sweep(store, request->now - UPLOAD_SECONDS, error));
     request->reply.json = json_pack("{s:O, s:I, s:I, s:I}", "builds", collected, "blobs",
                                     (json_int_t)collection.freed_blobs, "freed_bytes",
                                     (json_int_t)collection.freed_bytes, "kept_bytes",

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "artifacts/chunk.h"
 #include "base/stopwatch.h"
 #include "coordinator/names.h"
 #include "coordinator/queue.h"
@@ -13,7 +14,7 @@ enum { MOST_PROBLEMS = 1000, RECHECK_SAMPLE = 32 };
 
 typedef struct {
     Request *request;
-    Database *weights;
+    Database *index, *weights; // while builds are checked
     int64_t blobs, builds;
     json_t *problems;
 } Inspection;
@@ -24,37 +25,57 @@ static void add_problem(const Inspection *inspection, const Error *problem) {
     }
 }
 
-static void check_structure(const Inspection *inspection, Database *database, const char *name) {
-    Error problem;
+static Status check_structure(const Inspection *inspection, DatabasePool *pool, const char *name,
+                              Error *error) {
+    SCOPED(BorrowedDatabase) database = NULL;
+    TRY(database_borrow(pool, &database, error));
     SCOPED(Rows) rows = SELECT(database, QUERY_INTEGRITY);
     while (rows_next(&rows)) {
         if (strcmp(rows_text(&rows, 0), "ok") != 0) {
-            error_set(&problem, STATUS_DAMAGED, "the %s database: %s", name, rows_text(&rows, 0));
-            add_problem(inspection, &problem);
+            error_set(error, STATUS_DAMAGED, "the %s database: %s", name, rows_text(&rows, 0));
+            add_problem(inspection, error);
         }
     }
-    if (database_status(database, &problem) != STATUS_OK) {
-        add_problem(inspection, &problem);
+    if (database_status(database, error) != STATUS_OK) {
+        add_problem(inspection, error);
     }
+    return STATUS_OK;
+}
+
+// Moves `id` on to the next blob; 0 if there is none.
+static Status next_blob(DatabasePool *pool, int64_t *id, Digest *digest, Error *error) {
+    SCOPED(BorrowedDatabase) database = NULL;
+    TRY(database_borrow(pool, &database, error));
+    SCOPED(Rows) next = SELECT(database, QUERY_BLOB_AFTER, *id);
+    *id = rows_next(&next) ? rows_integer(&next, 0) : 0;
+    *digest = *id ? rows_digest(&next, 1) : (Digest){0};
+    return database_status(database, error);
 }
 
 // One at a time, so that no long read keeps the log from being emptied.
-static Status check_blobs(Inspection *inspection, Database *database, Error *error) {
+static Status check_blobs(Inspection *inspection, DatabasePool *pool, Error *error) {
+    Coordinator *coordinator = inspection->request->coordinator;
+    SCOPED(Buffer) packed = {0};
     SCOPED(Buffer) plain = {0};
     for (int64_t id = 0;; inspection->blobs++) {
-        SCOPED(Rows) next = SELECT(database, QUERY_BLOB_AFTER, id);
-        if (!rows_next(&next)) {
-            return database_status(database, error);
+        Digest digest;
+        TRY(next_blob(pool, &id, &digest, error));
+        if (!id) {
+            return STATUS_OK;
         }
-        id = rows_integer(&next, 0);
-        Digest digest = rows_digest(&next, 1);
+        buffer_clear(&packed);
         buffer_clear(&plain);
-        Status status = blob_get(database, &digest, &plain, error);
-        Rows_release(&next);
-        if (status == STATUS_DAMAGED || status == STATUS_NOT_FOUND) {
+        Status status = repair_read_blob(coordinator, pool, &digest, &packed, error);
+        if (status == STATUS_OK) {
+            status = chunk_unpack(buffer_bytes(&packed), &digest, &plain, error);
+            if (status == STATUS_DAMAGED) {
+                repair_discard(coordinator, pool, &digest);
+            }
+        }
+        // One that is not found was collected just now, or is missed by the builds that need it.
+        if (status == STATUS_DAMAGED) {
             add_problem(inspection, error);
-            repair_discard(inspection->request->coordinator, database, &digest);
-        } else {
+        } else if (status != STATUS_NOT_FOUND) {
             TRY(status);
         }
     }
@@ -62,7 +83,7 @@ static Status check_blobs(Inspection *inspection, Database *database, Error *err
 
 static Status check_build(const Inspection *inspection, int64_t id, const char *name,
                           Error *error) {
-    Database *index = inspection->request->index;
+    Database *index = inspection->index;
     SCOPED(Arena) arena = {0};
     LIST(Digest) missing = {0};
     SCOPED(Rows) rows = SELECT(index, QUERY_BLOBS_OF_BUILD, id);
@@ -94,7 +115,7 @@ static Status check_build(const Inspection *inspection, int64_t id, const char *
 
 static Status check_builds(Inspection *inspection, Error *error) {
     for (int64_t id = 0;; inspection->builds++) {
-        SCOPED(Rows) next = SELECT(inspection->request->index, QUERY_READY_BUILD_AFTER, id);
+        SCOPED(Rows) next = SELECT(inspection->index, QUERY_READY_BUILD_AFTER, id);
         if (!rows_next(&next)) {
             return STATUS_OK;
         }
@@ -107,15 +128,20 @@ static Status check_builds(Inspection *inspection, Error *error) {
 }
 
 Status handle_verify(Request *request, Error *error) {
-    SCOPED(BorrowedDatabase) weights = NULL;
-    TRY(database_borrow(request->coordinator->options.store->weights, &weights, error));
+    Store *store = request->coordinator->options.store;
     SCOPED(Json) problems = json_array();
-    Inspection inspection = {request, weights, .problems = problems};
-    check_structure(&inspection, request->index, "index");
-    check_structure(&inspection, weights, "weights");
-    TRY(check_blobs(&inspection, request->index, error));
-    TRY(check_blobs(&inspection, weights, error));
-    TRY(check_builds(&inspection, error));
+    Inspection inspection = {request, .problems = problems};
+    TRY(check_structure(&inspection, store->index, "index", error));
+    TRY(check_structure(&inspection, store->weights, "weights", error));
+    TRY(check_blobs(&inspection, store->index, error));
+    TRY(check_blobs(&inspection, store->weights, error));
+    SCOPED(BorrowedDatabase) index = NULL;
+    SCOPED(BorrowedDatabase) weights = NULL;
+    TRY(database_borrow(store->index, &index, error));
+    TRY(database_borrow(store->weights, &weights, error));
+    inspection.index = index;
+    inspection.weights = weights;
+    TRY(database_outcome(index, check_builds(&inspection, error), error));
     request->reply.json = json_pack("{s:I, s:I, s:O}", "blobs", (json_int_t)inspection.blobs,
                                     "builds", (json_int_t)inspection.builds, "problems", problems);
     return STATUS_OK;

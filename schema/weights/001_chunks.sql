@@ -12,3 +12,14 @@ CREATE TABLE blobs (
 
 -- A row shares its page with the start of its chunk, so listing the table would read gigabytes.
 CREATE INDEX blobs_in_brief ON blobs (digest, packed_bytes, stored);
+
+-- Objects in S3. The row in `blobs` of a chunk that has one has an empty `packed`.
+CREATE TABLE objects (
+    url TEXT PRIMARY KEY,
+    chunk BLOB UNIQUE, -- NULL while it is being written, and once it is to be deleted
+    begun REAL         -- NULL once it is to be deleted
+) STRICT;
+
+CREATE TRIGGER chunk_deleted AFTER DELETE ON blobs BEGIN
+    UPDATE objects SET chunk = NULL, begun = NULL WHERE chunk = old.digest;
+END;

@@ -6,6 +6,8 @@ import json
 import os
 import pathlib
 import re
+import shutil
+import socket
 import sqlite3
 import struct
 import subprocess
@@ -13,10 +15,12 @@ import tempfile
 import time
 
 import numpy as np
+import pytest
 
 ROOT = pathlib.Path(__file__).resolve().parents[2]
 BUILD = pathlib.Path(os.environ.get("CROFT_BUILD", ROOT / "build"))
 CROFT = BUILD / "croft"
+os.environ["PATH"] += f":{ROOT}/build/tools/bin"  # see scripts/install
 TARGET = "--target=x86-64-v2"  # every machine runs it, and one target keeps the tests short
 FAILING_DISK = {
     "LD_PRELOAD": str(BUILD / "tests/farm/libfailing_disk.so"),
@@ -30,6 +34,16 @@ def wait_until(condition, seconds=60):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.005)
     return result
+
+
+def needs(program):
+    return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not installed")
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
 
 
 def children(pid):
@@ -75,7 +89,8 @@ class Machine:
         self.site = site
         self.home = home
         self.program = CROFT
-        inherited = {key: value for key, value in os.environ.items() if key[:6] != "CROFT_"}
+        foreign = "CROFT_", "AWS_", "GITHUB_", "GITLAB_"
+        inherited = {key: value for key, value in os.environ.items() if not key.startswith(foreign)}
         self.environment = {**inherited, "CROFT_HOME": str(home), **site.variables, **variables}
 
     def start(self, *words, **options):

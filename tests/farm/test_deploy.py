@@ -3,26 +3,15 @@
 import http.client
 import os
 import pathlib
-import shutil
 import socket
 import ssl
 import subprocess
 import tempfile
 
 import pytest
-from harness import CROFT, ROOT, executables, make_certificate, wait_until
+from harness import CROFT, ROOT, executables, free_port, make_certificate, needs, wait_until
 
 DEPLOY = ROOT / "deploy"
-
-
-def needs(program):
-    return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not installed")
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def replaced(text, replacements):

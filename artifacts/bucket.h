@@ -1,0 +1,27 @@
+// Objects in S3, named by URLs such as s3://BUCKET/KEY. Any thread may use a Buckets.
+#pragma once
+
+#include "base/buffer.h"
+
+enum { BUCKET_URL_LIMIT_BYTES = 512 };
+
+// Connections to the service that AWS_ENDPOINT_URL and AWS_REGION name, as AWS_ACCESS_KEY_ID.
+typedef struct Buckets Buckets;
+
+// Connects to nothing yet.
+Status buckets_create(Buckets **buckets, Error *error);
+void buckets_destroy(Buckets *buckets);
+
+// STATUS_USAGE unless it is s3://BUCKET or s3://BUCKET/PREFIX, in letters that need no escapes.
+Status bucket_check_url(const char *url, Error *error);
+
+typedef struct {
+    enum { BUCKET_GET, BUCKET_PUT, BUCKET_DELETE } method;
+    const char *url;
+    Bytes sent;       // for a put
+    Buffer *received; // a get appends to it
+} BucketRequest;
+
+// Makes the requests side by side, and fails as the first of them that does. STATUS_NOT_FOUND means
+// that the bucket is there and the key is not. STATUS_UNREACHABLE is worth another try.
+Status buckets_perform(Buckets *buckets, const BucketRequest *requests, int count, Error *error);

@@ -1,0 +1,250 @@
+#include "artifacts/chunk_store.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/file.h>
+
+#include "artifacts/chunk.h"
+#include "base/random.h"
+
+enum { SWEEP_BATCH = 256, ABSORB_BATCH = 8 };
+
+typedef LIST(BucketRequest) BucketRequests;
+
+static const char *new_object_url(Arena *arena, const char *prefix, const char *name) {
+    const char *slash = prefix[strlen(prefix) - 1] == '/' ? "" : "/";
+    return arena_format(arena, "%s%s%s-%.16s", prefix, slash, name, random_text().text);
+}
+
+Status chunk_store_use_bucket(Store *store, const char *url, Error *error) {
+    TRY(bucket_check_url(url, error));
+    SCOPED(Arena) arena = {0};
+    SCOPED(Buffer) read = {0};
+    const char *probe = new_object_url(&arena, url, "probe");
+    BucketRequest steps[] = {{BUCKET_PUT, probe, bytes_of_text("croft")},
+                             {BUCKET_GET, probe, .received = &read},
+                             {BUCKET_DELETE, probe}};
+    for (size_t i = 0; i < COUNT_OF(steps); i++) {
+        if (buckets_perform(store->buckets, &steps[i], 1, error) != STATUS_OK) {
+            return error_prefix(error, "cannot keep weights in %s", url);
+        }
+    }
+    store->bucket_url = url;
+    return STATUS_OK;
+}
+
+static Status put_in_database(Store *store, const PackedBlob *chunks, int count, double now,
+                              Error *error) {
+    SCOPED(BorrowedDatabase) weights = NULL;
+    TRY(database_borrow(store->weights, &weights, error));
+    SCOPED(Transaction) transaction = transaction_begin(weights, TRANSACTION_DURABLE);
+    for (int i = 0; i < count; i++) {
+        blob_put(weights, &chunks[i], now);
+    }
+    return transaction_commit(&transaction, error);
+}
+
+static Status announce_objects(Store *store, const BucketRequest *puts, int count, double now,
+                               Error *error) {
+    SCOPED(BorrowedDatabase) weights = NULL;
+    TRY(database_borrow(store->weights, &weights, error));
+    SCOPED(Transaction) transaction = transaction_begin(weights, TRANSACTION_DURABLE);
+    for (int i = 0; i < count; i++) {
+        EXECUTE(weights, QUERY_OBJECT_ANNOUNCE, puts[i].url, now);
+    }
+    return transaction_commit(&transaction, error);
+}
+
+static Status adopt_objects(Store *store, const PackedBlob *chunks, const BucketRequest *puts,
+                            int count, double now, Error *error) {
+    SCOPED(BorrowedDatabase) weights = NULL;
+    TRY(database_borrow(store->weights, &weights, error));
+    SCOPED(Transaction) transaction = transaction_begin(weights, TRANSACTION_DURABLE);
+    for (int i = 0; i < count; i++) {
+        const PackedBlob *chunk = &chunks[i];
+        size_t plain_bytes = 0;
+        TRY(chunk_plain_size(chunk->packed, &plain_bytes, error));
+        if (!EXECUTE(weights, QUERY_OBJECT_ADD_CHUNK, &chunk->digest, (int64_t)plain_bytes,
+                     (int64_t)chunk->packed.size, blob_checksum(chunk), now)) {
+            EXECUTE(weights, QUERY_OBJECT_CONDEMN, puts[i].url);
+        } else if (!EXECUTE(weights, QUERY_OBJECT_ADOPT, puts[i].url, &chunk->digest)) {
+            TRY(database_status(weights, error));
+            return FAIL(error, STATUS_UNREACHABLE, "an upload to S3 took too long: try again");
+        }
+    }
+    return transaction_commit(&transaction, error);
+}
+
+Status chunk_store_put(Store *store, const PackedBlob *chunks, int count, double now,
+                       Error *error) {
+    if (!store->bucket_url) {
+        return put_in_database(store, chunks, count, now, error);
+    }
+    SCOPED(Arena) arena = {0};
+    BucketRequest *puts = NEW_ARRAY(&arena, BucketRequest, count);
+    for (int i = 0; i < count; i++) {
+        const char *url =
+            new_object_url(&arena, store->bucket_url, digest_text(&chunks[i].digest).text);
+        puts[i] = (BucketRequest){BUCKET_PUT, url, chunks[i].packed};
+    }
+    TRY(announce_objects(store, puts, count, now, error));
+    TRY(buckets_perform(store->buckets, puts, count, error));
+    return adopt_objects(store, chunks, puts, count, now, error);
+}
+
+typedef struct {
+    const char *url; // NULL if the chunk has no object
+    int64_t checksum;
+} ChunkObject;
+
+// Either finds the chunk's object, or reads the chunk from the database.
+static Status look_up(Store *store, const Digest *digest, Arena *arena, ChunkObject *object,
+                      Buffer *packed, Error *error) {
+    SCOPED(BorrowedDatabase) weights = NULL;
+    TRY(database_borrow(store->weights, &weights, error));
+    SCOPED(Transaction) snapshot = transaction_begin(weights, TRANSACTION_READ);
+    SCOPED(Rows) rows = SELECT(weights, QUERY_OBJECT_OF_CHUNK, digest);
+    *object = (ChunkObject){0};
+    if (!rows_next(&rows)) {
+        return blob_get_packed(weights, digest, packed, error);
+    }
+    *object = (ChunkObject){arena_format(arena, "%s", rows_text(&rows, 0)), rows_integer(&rows, 1)};
+    return STATUS_OK;
+}
+
+static Status check_object(const ChunkObject *object, const PackedBlob *read, Error *error) {
+    return blob_checksum(read) == object->checksum
+               ? STATUS_OK
+               : FAIL(error, STATUS_DAMAGED, "the blob %s is damaged, in %s",
+                      digest_text(&read->digest).text, object->url);
+}
+
+Status chunk_store_get(Store *store, const Digest *digest, Buffer *packed, Error *error) {
+    SCOPED(Arena) arena = {0};
+    size_t start = packed->size;
+    // An object that has gone is no damage if the chunk was collected meanwhile.
+    for (const char *gone = "";;) {
+        ChunkObject object;
+        TRY(look_up(store, digest, &arena, &object, packed, error));
+        if (!object.url) {
+            return STATUS_OK;
+        }
+        if (strcmp(object.url, gone) == 0) {
+            return FAIL(error, STATUS_DAMAGED, "the blob %s is damaged: %s has gone",
+                        digest_text(digest).text, gone);
+        }
+        BucketRequest get = {BUCKET_GET, object.url, .received = packed};
+        Status status = buckets_perform(store->buckets, &get, 1, error);
+        if (status != STATUS_NOT_FOUND) {
+            TRY(status);
+            PackedBlob read = {*digest, {buffer_bytes(packed).data + start, packed->size - start}};
+            return check_object(&object, &read, error);
+        }
+        gone = object.url;
+    }
+}
+
+// `operation` is flock's. STATUS_CONFLICT if it would have to wait, and must not.
+static Status lock_objects(const Store *store, int operation, FileLock *lock, Error *error) {
+    Path path;
+    TRY(path_format(&path, error, "%s/objects.lock", store->folder.text));
+    lock->descriptor = open(path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    lock->held = lock->descriptor >= 0;
+    if (lock->held && flock(lock->descriptor, operation) == 0) {
+        return STATUS_OK;
+    }
+    return errno == EWOULDBLOCK ? FAIL(error, STATUS_CONFLICT, "the objects are held")
+                                : error_from_errno(error, "cannot lock %s", path.text);
+}
+
+Status chunk_store_hold_objects(const Store *store, FileLock *lock, Error *error) {
+    return lock_objects(store, LOCK_SH, lock, error);
+}
+
+static Status list_condemned(Store *store, double abandoned, Arena *arena, BucketRequests *deletes,
+                             Error *error) {
+    SCOPED(BorrowedDatabase) weights = NULL;
+    TRY(database_borrow(store->weights, &weights, error));
+    SCOPED(Transaction) transaction = transaction_begin(weights, TRANSACTION_DURABLE);
+    SCOPED(Rows) rows = SELECT(weights, QUERY_OBJECTS_TO_DELETE, abandoned, SWEEP_BATCH);
+    while (rows_next(&rows)) {
+        PUSH(arena, deletes,
+             (BucketRequest){BUCKET_DELETE, arena_format(arena, "%s", rows_text(&rows, 0))});
+    }
+    return transaction_commit(&transaction, error);
+}
+
+static Status forget_objects(Store *store, BucketRequests deletes, Error *error) {
+    SCOPED(BorrowedDatabase) weights = NULL;
+    TRY(database_borrow(store->weights, &weights, error));
+    SCOPED(Transaction) transaction = transaction_begin(weights, TRANSACTION_WRITE);
+    FOR_EACH (request, deletes) {
+        EXECUTE(weights, QUERY_OBJECT_FORGET, request->url);
+    }
+    return transaction_commit(&transaction, error);
+}
+
+Status chunk_store_sweep(Store *store, double abandoned, Error *error) {
+    for (;;) {
+        SCOPED(Arena) arena = {0};
+        BucketRequests deletes = {0};
+        TRY(list_condemned(store, abandoned, &arena, &deletes, error));
+        SCOPED(FileLock) lock = {0};
+        Status status = deletes.count > 0 ? lock_objects(store, LOCK_EX | LOCK_NB, &lock, error)
+                                          : STATUS_CONFLICT;
+        if (status != STATUS_OK) {
+            return status == STATUS_CONFLICT ? STATUS_OK : status;
+        }
+        TRY(buckets_perform(store->buckets, deletes.items, deletes.count, error));
+        TRY(forget_objects(store, deletes, error));
+    }
+}
+
+typedef struct {
+    Digest digests[ABSORB_BATCH];
+    ChunkObject objects[ABSORB_BATCH];
+    Buffer contents[ABSORB_BATCH];
+    BucketRequest gets[ABSORB_BATCH];
+    int count;
+    Arena arena;
+} Absorption;
+
+static void Absorption_release(Absorption *batch) {
+    for (int i = 0; i < ABSORB_BATCH; i++) {
+        Buffer_release(&batch->contents[i]);
+    }
+    Arena_release(&batch->arena);
+}
+
+static Status absorb_batch(Store *store, Database *weights, Absorption *batch, Error *error) {
+    SCOPED(Rows) rows = SELECT(weights, QUERY_OBJECTS_IN_USE, ABSORB_BATCH);
+    for (int i = 0; rows_next(&rows); i = ++batch->count) {
+        const char *url = arena_format(&batch->arena, "%s", rows_text(&rows, 0));
+        batch->objects[i] = (ChunkObject){url, rows_integer(&rows, 1)};
+        batch->digests[i] = rows_digest(&rows, 2);
+        batch->gets[i] = (BucketRequest){BUCKET_GET, url, .received = &batch->contents[i]};
+    }
+    TRY(buckets_perform(store->buckets, batch->gets, batch->count, error));
+    SCOPED(Transaction) transaction = transaction_begin(weights, TRANSACTION_DURABLE);
+    for (int i = 0; i < batch->count; i++) {
+        PackedBlob read = {batch->digests[i], buffer_bytes(&batch->contents[i])};
+        TRY(check_object(&batch->objects[i], &read, error));
+        EXECUTE(weights, QUERY_OBJECT_ABSORB, &read.digest, read.packed);
+        EXECUTE(weights, QUERY_OBJECT_FORGET, batch->objects[i].url);
+    }
+    EXECUTE(weights, QUERY_OBJECTS_FORGET_LOOSE);
+    return transaction_commit(&transaction, error);
+}
+
+Status chunk_store_absorb(Store *store, Error *error) {
+    SCOPED(BorrowedDatabase) weights = NULL;
+    TRY(database_borrow(store->weights, &weights, error));
+    for (;;) {
+        SCOPED(Absorption) batch = {0};
+        TRY(absorb_batch(store, weights, &batch, error));
+        if (batch.count == 0) {
+            return STATUS_OK;
+        }
+    }
+}

@@ -1,0 +1,191 @@
+"""`serve --blobs=s3://...`, against SeaweedFS on loopback: see `scripts/install deploy`."""
+
+import fcntl
+import hashlib
+import itertools
+import json
+import pathlib
+import re
+import socket
+import subprocess
+
+import pytest
+from harness import children, free_port, needs, submission, wait_until
+from models import Network
+
+pytestmark = needs("weed")
+IDENTITY = {
+    "name": "farm",
+    "credentials": [{"accessKey": "key", "secretKey": "secret"}],
+    "actions": ["Admin", "Read", "Write", "List"],
+}
+
+
+class Service:
+    def __init__(self, folder):
+        (folder / "s3.json").write_text(json.dumps({"identities": [IDENTITY]}))
+        parts = "master", "volume", "filer", "s3"
+        ports = {f"{part}.port{kind}": free_port() for part in parts for kind in ("", ".grpc")}
+        flags = (
+            "-ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -master.volumeSizeLimitMB=64 "
+            "-volume.max=20 -s3 -s3.config=s3.json -s3.port.iceberg=0 -dir=."
+        ).split() + [f"-{flag}={port}" for flag, port in ports.items()]
+        with (folder / "log").open("w") as log:
+            self.process = subprocess.Popen(["weed", "server", *flags], cwd=folder, stderr=log)
+        self.url = f"http://127.0.0.1:{ports['s3.port']}"
+        self.variables = {
+            "AWS_ENDPOINT_URL": self.url,
+            "AWS_ACCESS_KEY_ID": "key",
+            "AWS_SECRET_ACCESS_KEY": "secret",
+            "no_proxy": "*",
+        }
+        self.prefixes = itertools.count()
+
+    def call(self, method, path, body=b""):
+        command = ["curl", "-sf", "--noproxy", "*", "--aws-sigv4", "aws:amz:us-east-1:s3"]
+        command += ["-u", "key:secret", "-X", method, f"{self.url}/{path}"]
+        command += ["-H", f"x-amz-content-sha256: {hashlib.sha256(body).hexdigest()}"]
+        command += ["-H", "Content-Type: text/plain", "--data-binary", "@-"] if body else []
+        return subprocess.run(command, input=body, capture_output=True)
+
+
+class Shelf:
+    """A prefix of the bucket, for one test."""
+
+    def __init__(self, service):
+        self.service = service
+        self.prefix = f"farm{next(service.prefixes)}-"
+        self.flag = f"--blobs=s3://weights/{self.prefix}"
+
+    def keys(self):
+        listing = self.service.call("GET", f"weights?prefix={self.prefix}")
+        assert listing.returncode == 0
+        return re.findall(r"<Key>([^<]*[^</])</Key>", listing.stdout.decode())
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    started = Service(tmp_path_factory.mktemp("s3"))
+    try:
+        wait_until(lambda: started.call("PUT", "weights").returncode == 0, 120)
+        wait_until(lambda: started.call("PUT", "weights/ready", b"yes").returncode == 0, 120)
+        yield started
+    finally:
+        started.process.kill()
+        started.process.wait()
+
+
+@pytest.fixture
+def shelf(service):
+    return Shelf(service)
+
+
+@pytest.fixture
+def farm(serve, site, shelf):
+    return serve("--workers=1", shelf.flag, host=site.machine(**shelf.service.variables))
+
+
+def digests(network):
+    return sorted(hashlib.sha256(w.tobytes()).hexdigest() for w in network.weights.values())
+
+
+def chunks(shelf):
+    return sorted(re.search("[0-9a-f]{64}", key)[0] for key in shelf.keys())
+
+
+def test_weights_are_in_the_bucket_and_not_on_the_farms_disk(farm, shelf, tmp_path):
+    network = Network(tmp_path / "large", (1024, 2048, *[8] * 20))
+    uploaded = farm.admin.submit(network)["uploaded_bytes"]
+    assert len(shelf.keys()) == 22 and farm.metric("weights_bytes") < uploaded / 8
+    assert farm.admin.submit(network)["uploaded_bytes"] == 0
+    [worker] = children(farm.process.pid)
+    assert b"AWS_" not in pathlib.Path(f"/proc/{worker}/environ").read_bytes()
+    farm.stop()
+    farm.start()
+    farm.machine().check(network, "net")
+    assert farm.admin.json("verify")["problems"] == []
+
+
+def test_gc_deletes_objects_that_no_build_needs_and_those_of_lost_uploads(farm, shelf, tmp_path):
+    old, new = (Network(tmp_path / str(seed), seed=seed) for seed in range(2))
+    farm.admin.submit(old)
+    farm.admin.submit(new, "--tag=prod")
+    lost = f"weights/{shelf.prefix}/{'0' * 64}"
+    shelf.service.call("PUT", lost, b"its coordinator was killed")
+    farm.host.sql("INSERT INTO objects VALUES (?, NULL, 1)", f"s3://{lost}", database="weights")
+    farm.admin.run("gc", "--max-size=0", "--dry-run")
+    assert len(shelf.keys()) == 5
+    with (farm.host.home / "farm/objects.lock").open("a") as backup:
+        fcntl.flock(backup, fcntl.LOCK_SH)
+        assert farm.admin.json("gc", "--max-size=0")["builds"] == ["net@1"]
+        assert len(shelf.keys()) == 5
+        assert farm.admin.submit(old, "--tag=again")["uploaded_bytes"] > 0
+    farm.admin.run("gc")
+    assert chunks(shelf) == sorted(digests(old) + digests(new))
+    farm.machine().check(old, "net:again")
+    farm.machine().check(new, "net:prod")
+
+
+def test_a_changed_or_lost_object_is_found_never_served_and_restored(farm, shelf, network):
+    farm.admin.submit(network)
+    changed, lost = shelf.keys()
+    shelf.service.call("PUT", f"weights/{changed}", b"something else")
+    assert "submitting its model again" in farm.machine().refuse("pull", "net")
+    shelf.service.call("DELETE", f"weights/{lost}")
+    done = farm.admin.attempt("verify")
+    assert done.returncode == 1 and "has gone" in done.stdout and "lacks 2" in done.stdout
+    farm.admin.submit(network)
+    farm.admin.run("gc")
+    assert chunks(shelf) == digests(network)
+    farm.machine().check(network, "net@1")
+
+
+def test_a_backup_holds_the_objects_and_needs_no_bucket(farm, serve, site, shelf, tmp_path):
+    network = Network(tmp_path / "deep", [8] * 12)
+    farm.admin.submit(network)
+    spare = site.machine()
+    farm.host.run("backup", spare.home)
+    restored = serve("--workers=1", host=spare)
+    restored.machine().check(network, "net")
+    restored.admin.run("verify")
+    restored.admin.run("gc", "--max-size=0")
+    assert chunks(shelf) == digests(network)
+
+
+def test_a_farm_that_takes_up_a_bucket_or_leaves_it_still_serves_its_old_weights(
+    serve, site, shelf, tmp_path
+):
+    host = site.machine(**shelf.service.variables)
+    networks = [Network(tmp_path / str(seed), seed=seed) for seed in range(3)]
+    for count, flags in enumerate(([], [shelf.flag], []), 1):
+        farm = serve("--workers=1", *flags, host=host)
+        farm.admin.submit(networks[count - 1])
+        for build in range(1, count + 1):
+            farm.machine().check(networks[build - 1], f"net@{build}")
+        farm.stop()
+    assert chunks(shelf) == digests(networks[1])
+
+
+@pytest.fixture
+def closed_port():
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]
+
+
+def test_a_bucket_out_of_reach_is_not_taken_for_damage(farm, site, shelf, network, closed_port):
+    farm.admin.submit(network)
+    for wrong, said, status in (
+        ({"AWS_SECRET_ACCESS_KEY": "wrong"}, "HTTP 403", 1),
+        ({"AWS_ACCESS_KEY_ID": ""}, "set AWS_ACCESS_KEY_ID", 1),
+        ({"AWS_ENDPOINT_URL": farm.url}, "HTTP 404", 1),
+        ({"AWS_ENDPOINT_URL": f"http://127.0.0.1:{closed_port}"}, "is unreachable", 3),
+    ):
+        host = site.machine(**{**shelf.service.variables, **wrong})
+        assert said in host.refuse("serve", "--listen=127.0.0.1:0", shelf.flag, status=status)
+        host.environment |= {"CROFT_HOME": str(farm.host.home), "CROFT_PATIENCE": "0"}
+        assert said in host.refuse("verify", status=status)
+        assert said in host.refuse("backup", site.folder / "backup", status=status)
+    assert "s3://BUCKET" in farm.host.refuse("serve", "--blobs=/mnt/blobs", status=2)
+    assert farm.admin.json(*submission(network))["uploaded_bytes"] == 0
+    farm.machine().check(network, "net")
