@@ -148,6 +148,10 @@ Status command_bench(const Invocation *invocation, Error *error) {
     TRY(callable_open(&callable, invocation, error));
     double start = stopwatch_seconds();
     TRY(callable_call_first(&callable, error));
+    if (flag_given(invocation, FLAG_RESIDENT)) {
+        TRY(callable_keep_on_device(&callable, error));
+        start = stopwatch_seconds();
+    }
     while (stopwatch_seconds() - start < WARM_UP_SECONDS) {
         TRY(callable_call(&callable, NULL, error));
     }
@@ -159,6 +163,7 @@ Status command_bench(const Invocation *invocation, Error *error) {
     if (profiled) {
         TRY(take_profile(&callable, timings.count, &profile, error));
     }
+    TRY(callable_fetch_results(&callable, error));
     TRY(run_values_deliver(&callable.values, callable.results, callable.feeds.own_results, error));
     TRY(feeds_deliver(&callable.feeds, callable.results, &(TextList){0}, error));
     return report(&callable, &timings, profiled ? &profile : NULL, error);

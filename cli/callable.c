@@ -217,7 +217,28 @@ Status callable_call(Callable *callable, const ProgramWatch *watch, Error *error
     if (callable->graph) {
         return call_reference(callable, error);
     }
-    return program_call(callable->program, callable->feeds.inputs, callable->results, watch, error);
+    ProgramCall call = {callable->feeds.inputs, callable->resident, .watch = watch};
+    TRY(program_start(callable->program, &call, error));
+    return program_finish(callable->program, callable->resident ? NULL : callable->results, error);
+}
+
+Status callable_keep_on_device(Callable *callable, Error *error) {
+    Device *device = callable->choice.request.device;
+    if (!device) {
+        return STATUS_OK;
+    }
+    int count = callable->input_types.count;
+    callable->resident = NEW_ARRAY(callable->invocation->arena, DeviceBuffer *, count);
+    for (int i = 0; i < count; i++) {
+        TRY(device->methods->import(device, host_tensor_bytes(&callable->feeds.inputs[i]),
+                                    &callable->resident[i], error));
+    }
+    return device->methods->finish(device, error);
+}
+
+Status callable_fetch_results(Callable *callable, Error *error) {
+    return callable->resident ? program_finish(callable->program, callable->results, error)
+                              : STATUS_OK;
 }
 
 static void print_trace(void *context, const char *line) {
@@ -237,6 +258,12 @@ Status callable_call_first(Callable *callable, Error *error) {
 void Callable_release(Callable *callable) {
     free_reference_results(callable);
     OpenProgram_release(&callable->program);
+    Device *device = callable->choice.request.device;
+    for (int i = 0; callable->resident && i < callable->input_types.count; i++) {
+        if (callable->resident[i]) {
+            device->methods->release(device, callable->resident[i]);
+        }
+    }
     Feeds_release(&callable->feeds);
     RunValues_release(&callable->values);
     ModelFile_release(&callable->file);

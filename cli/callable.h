@@ -26,7 +26,8 @@ typedef struct {
     NamedTypes result_types;
     RunValues values; // of the ports that are not feeds
     Feeds feeds;
-    HostTensor *results; // of the last call
+    HostTensor *results;     // of the last call
+    DeviceBuffer **resident; // for each input, once they are kept on the device
 } Callable;
 
 // Compiles the first operand if it is a model's file, and pulls it if it is a reference and the
@@ -36,4 +37,8 @@ Status callable_open(Callable *callable, const Invocation *invocation, Error *er
 Status callable_call(Callable *callable, const ProgramWatch *watch, Error *error);
 // A first call, which --trace prints, and after which the files must not have changed.
 Status callable_call_first(Callable *callable, Error *error);
+// Later calls find their inputs on the device, and leave their results there.
+Status callable_keep_on_device(Callable *callable, Error *error);
+// Brings back results that were left on the device.
+Status callable_fetch_results(Callable *callable, Error *error);
 void Callable_release(Callable *callable);

@@ -34,6 +34,7 @@ static const FlagInfo FLAGS[FLAG_COUNT] = {
     [FLAG_GUARD_PAGES] = {"guard-pages", NULL, "crash if a CPU kernel runs past a buffer's end"},
     [FLAG_CALLS] = {"calls", "N", "time this many calls (default: a second's worth)"},
     [FLAG_MAP_WEIGHTS] = {"map-weights", NULL, "leave weights in their files, as run does"},
+    [FLAG_RESIDENT] = {"resident", NULL, "time with inputs and results staying on the device"},
     [FLAG_PROFILE] = {"profile", NULL, "show the time of each executable"},
     [FLAG_TAG] = {"tag", "TAG", "move this tag to the build once it is ready"},
     [FLAG_LABEL] = {"label", "KEY=VALUE", "a label of the build"},

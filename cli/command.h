@@ -32,6 +32,7 @@ typedef enum {
     FLAG_GUARD_PAGES,
     FLAG_CALLS,
     FLAG_MAP_WEIGHTS,
+    FLAG_RESIDENT,
     FLAG_PROFILE,
     FLAG_TAG,
     FLAG_LABEL,

@@ -54,7 +54,8 @@ static const Command COMMANDS[] = {
      "croft run add.mlir --input=4xf32=1,2,3,4 --input=@b.npy", RUN_FLAGS, RUN_LISTS},
     {"bench", "REF|MODEL", command_bench, "Time a build, a bundle or a model's file.",
      "croft bench resnet:prod --input=1x224x224x3xf32 --profile",
-     RUN_FLAGS | FLAG_BIT(CALLS) | FLAG_BIT(MAP_WEIGHTS) | FLAG_BIT(PROFILE), RUN_LISTS},
+     RUN_FLAGS | FLAG_BIT(CALLS) | FLAG_BIT(MAP_WEIGHTS) | FLAG_BIT(RESIDENT) | FLAG_BIT(PROFILE),
+     RUN_LISTS},
     {"devices", "[REF|BUNDLE]", command_devices,
      "List the hardware, and the targets that it can run.\n"
      "Given a build, it says which variant each device gets, and what it lacks for the others.",

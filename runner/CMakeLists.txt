@@ -7,3 +7,5 @@ croft_library(croft_runner
   SOURCES bundle*.c cache.c collect.c download.c opening.c pull*.c record.c trust.c
   USES croft_runtime croft_client
   PACKAGES libzip)
+
+add_subdirectory(library)

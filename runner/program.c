@@ -228,6 +228,13 @@ static Status create_program(Device *device, const Plan *plan, Program **created
         arena_copy(&arena, plan->registers.items, (size_t)plan->registers.count * sizeof(int64_t));
     program->host_inputs = NEW_ARRAY(&arena, DeviceBuffer, plan->inputs.count);
     program->host_results = NEW_ARRAY(&arena, Buffer, plan->results.count);
+    program->result_numbers = NEW_ARRAY(&arena, int, plan->buffers.count);
+    for (int i = 0; i < plan->buffers.count; i++) {
+        program->result_numbers[i] = -1;
+    }
+    for (int i = 0; i < plan->results.count; i++) {
+        program->result_numbers[plan->results.items[i].buffer] = i;
+    }
     program->views = NEW_ARRAY(&arena, DeviceView, operands);
     program->scalars = NEW_ARRAY(&arena, int64_t, operands);
     program->arena = arena;

@@ -60,5 +60,26 @@ typedef struct {
 Status program_call(Program *program, const HostTensor *inputs, HostTensor *results,
                     const ProgramWatch *watch, Error *error);
 
+// A call in parts, for callers that choose where tensors lie.
+typedef struct {
+    const HostTensor *inputs;
+    // Unless it is NULL, an entry for each input: a buffer of the device that stands for the
+    // input's data, or NULL.
+    DeviceBuffer *const *resident;
+    // Unless it is NULL, it is asked each time that the plan sizes a result. It gives a buffer of
+    // at least `bytes` that no input shares, or NULL for the program's own.
+    Status (*place)(void *context, int result, int64_t bytes, DeviceBuffer **buffer, Error *error);
+    void *context;
+    const ProgramWatch *watch; // may be NULL
+} ProgramCall;
+
+// Runs the plan. Its work may still be queued, so program_finish follows unless this fails.
+Status program_start(Program *program, const ProgramCall *call, Error *error);
+// The type of a result of the last call, and where it lies.
+Status program_result(const Program *program, int number, TensorType *type, DeviceView *view,
+                      Error *error);
+// Waits for the device. Unless `results` is NULL, it fills them in as program_call does.
+Status program_finish(Program *program, HostTensor *results, Error *error);
+
 // Fills in, for each of the plan's buffers, whether a call reads or writes it.
 void program_find_used_buffers(const Plan *plan, bool *used);

@@ -9,7 +9,8 @@
 #include "runner/program_state.h"
 #include "runner/signature.h"
 
-static Status bind_input(Program *program, int number, const HostTensor *input, Error *error) {
+static Status bind_input(Program *program, int number, const ProgramCall *call, Error *error) {
+    const HostTensor *input = &call->inputs[number];
     const PlanPort *port = &program->plan->inputs.items[number];
     TRY(signature_check_input(number, port->name, &port->type, &input->type, error));
     for (int i = 0; i < port->type.rank; i++) {
@@ -20,9 +21,13 @@ static Status bind_input(Program *program, int number, const HostTensor *input, 
     Device *device = program->device;
     Bytes bytes = host_tensor_bytes(input);
     Slot *slot = &program->slots[port->buffer];
+    if (call->resident && call->resident[number]) {
+        *slot = (Slot){call->resident[number], (int64_t)bytes.size, slot->owned};
+        return STATUS_OK;
+    }
     if (device->binds_host_memory) {
         program->host_inputs[number] = (DeviceBuffer){(int64_t)bytes.size, (uint8_t *)bytes.data};
-        *slot = (Slot){&program->host_inputs[number], (int64_t)bytes.size};
+        *slot = (Slot){&program->host_inputs[number], (int64_t)bytes.size, slot->owned};
         return STATUS_OK;
     }
     TRY(program_resize(program, slot, (int64_t)bytes.size, error));
@@ -145,9 +150,24 @@ static Status assign(int64_t *to, int64_t value) {
     return STATUS_OK;
 }
 
+static Status allocate(Program *program, int32_t number, int64_t bytes, const ProgramCall *call,
+                       Error *error) {
+    Slot *slot = &program->slots[number];
+    DeviceBuffer *placed = NULL;
+    if (call->place && program->result_numbers[number] >= 0) {
+        TRY(call->place(call->context, program->result_numbers[number], bytes, &placed, error));
+    }
+    if (!placed) {
+        return program_resize(program, slot, bytes, error);
+    }
+    *slot = (Slot){placed, bytes, slot->owned};
+    return STATUS_OK;
+}
+
 // `next` comes in as the number of the following step.
-static inline Status run_step(Program *program, const PlanStep *step, ProgramUsage *usage,
+static inline Status run_step(Program *program, const PlanStep *step, const ProgramCall *call,
                               int *next, Error *error) {
+    ProgramUsage *usage = call->watch ? call->watch->usage : NULL;
     int64_t *r = program->registers;
     switch (step->op) {
     case PLAN_ADD:
@@ -171,7 +191,7 @@ static inline Status run_step(Program *program, const PlanStep *step, ProgramUsa
     case PLAN_ASSERT:
         return r[step->a] ? STATUS_OK : fail_assertion(program, step, error);
     case PLAN_ALLOCATE:
-        return program_resize(program, &program->slots[step->number], larger(r[step->a], 0), error);
+        return allocate(program, step->number, larger(r[step->a], 0), call, error);
     case PLAN_COPY:
         return copy_views(program, step, usage ? usage + program->plan->executables.count : NULL,
                           error);
@@ -194,55 +214,84 @@ static void trace_step(const Program *program, int number, const ProgramWatch *w
     watch->trace(watch->context, buffer_text(&line));
 }
 
-static Status run_steps(Program *program, const ProgramWatch *watch, Error *error) {
+static Status run_steps(Program *program, const ProgramCall *call, Error *error) {
+    const ProgramWatch *watch = call->watch;
     const PlanSteps *steps = &program->plan->steps;
     for (int next = 0; next < steps->count;) {
-        if (watch->trace) {
+        if (watch && watch->trace) {
             trace_step(program, next, watch);
         }
         const PlanStep *step = &steps->items[next++];
-        if (run_step(program, step, watch->usage, &next, error) != STATUS_OK) {
+        if (run_step(program, step, call, &next, error) != STATUS_OK) {
             return step->line ? error_prefix(error, "line %d", step->line) : error->status;
         }
     }
     return STATUS_OK;
 }
 
-static Status fetch_result(Program *program, int number, HostTensor *result, Error *error) {
-    const PlanPort *port = &program->plan->results.items[number];
-    const Slot *slot = &program->slots[port->buffer];
-    result->type = port->type;
-    for (int i = 0; i < port->type.rank; i++) {
-        result->type.dims[i] = program->registers[port->sizes[i]];
-    }
-    int64_t bytes = tensor_type_bytes(&result->type);
-    if (bytes < 0 || bytes > slot->bytes) {
-        return FAIL(error, STATUS_INVALID, "result %d is a %s in a buffer of %" PRId64 " bytes",
-                    number, tensor_type_text(&result->type).text, slot->bytes);
-    }
-    return program_fetch(program, slot, bytes, &program->host_results[number], &result->data,
-                         error);
-}
-
-Status program_call(Program *program, const HostTensor *inputs, HostTensor *results,
-                    const ProgramWatch *watch, Error *error) {
+static Status bind_and_run(Program *program, const ProgramCall *call, Error *error) {
     const Plan *plan = program->plan;
-    Device *device = program->device;
     if (plan->registers.count) {
         memcpy(program->registers, plan->registers.items,
                (size_t)plan->registers.count * sizeof(int64_t));
     }
+    // The buffers that the last call placed may be gone.
+    FOR_EACH (port, plan->results) {
+        Slot *slot = &program->slots[port->buffer];
+        *slot = (Slot){program->empty, 0, slot->owned};
+    }
     for (int i = 0; i < plan->inputs.count; i++) {
-        TRY(bind_input(program, i, &inputs[i], error));
+        TRY(bind_input(program, i, call, error));
     }
-    Status status = run_steps(program, watch ? watch : &(ProgramWatch){0}, error);
-    for (int i = 0; i < plan->results.count && status == STATUS_OK; i++) {
-        status = fetch_result(program, i, &results[i], error);
-    }
+    return run_steps(program, call, error);
+}
+
+// Leaves nothing queued after a failure.
+static Status drain_if_failed(Program *program, Status status) {
     if (status != STATUS_OK) {
         Error later;
-        device->methods->finish(device, &later);
-        return status;
+        program->device->methods->finish(program->device, &later);
     }
-    return device->methods->finish(device, error);
+    return status;
+}
+
+Status program_start(Program *program, const ProgramCall *call, Error *error) {
+    return drain_if_failed(program, bind_and_run(program, call, error));
+}
+
+Status program_result(const Program *program, int number, TensorType *type, DeviceView *view,
+                      Error *error) {
+    const PlanPort *port = &program->plan->results.items[number];
+    const Slot *slot = &program->slots[port->buffer];
+    *type = port->type;
+    for (int i = 0; i < port->type.rank; i++) {
+        type->dims[i] = program->registers[port->sizes[i]];
+    }
+    *view = (DeviceView){slot->buffer, 0, tensor_type_bytes(type)};
+    if (view->length < 0 || view->length > slot->bytes) {
+        return FAIL(error, STATUS_INVALID, "result %d is a %s in a buffer of %" PRId64 " bytes",
+                    number, tensor_type_text(type).text, slot->bytes);
+    }
+    return STATUS_OK;
+}
+
+static Status fetch_results(Program *program, HostTensor *results, Error *error) {
+    for (int i = 0; results && i < program->plan->results.count; i++) {
+        DeviceView view;
+        TRY(program_result(program, i, &results[i].type, &view, error));
+        TRY(program_fetch(program, &program->slots[program->plan->results.items[i].buffer],
+                          view.length, &program->host_results[i], &results[i].data, error));
+    }
+    return STATUS_OK;
+}
+
+Status program_finish(Program *program, HostTensor *results, Error *error) {
+    TRY(drain_if_failed(program, fetch_results(program, results, error)));
+    return program->device->methods->finish(program->device, error);
+}
+
+Status program_call(Program *program, const HostTensor *inputs, HostTensor *results,
+                    const ProgramWatch *watch, Error *error) {
+    TRY(program_start(program, &(ProgramCall){inputs, .watch = watch}, error));
+    return program_finish(program, results, error);
 }

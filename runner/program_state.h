@@ -20,6 +20,7 @@ struct Program {
     DeviceBuffer *empty;       // stands for a buffer that is not allocated yet
     DeviceBuffer *host_inputs; // for each input that is used where it is
     Buffer *host_results;      // for each result that the host cannot read where it is
+    int *result_numbers;       // for each buffer; negative unless it is a result
     // Room for the operands of any step.
     DeviceView *views;
     int64_t *scalars;

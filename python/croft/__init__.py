@@ -1,0 +1,39 @@
+"""Builds ML models on a croft farm, and runs them on numpy arrays.
+
+croft.submit("model.onnx", name="resnet", tags=["prod"])
+logits = croft.load("resnet:prod")(image)
+"""
+
+from croft._native import version as __version__
+from croft.errors import (
+    DamagedError,
+    DeniedError,
+    Error,
+    ExhaustedError,
+    InvalidError,
+    NotFoundError,
+    UnreachableError,
+    UnsupportedError,
+)
+from croft.model import Device, Model, load
+from croft.submission import Build, submit
+from croft.tensors import DeviceArray, Port
+
+__all__ = [
+    "Build",
+    "DamagedError",
+    "DeniedError",
+    "Device",
+    "DeviceArray",
+    "Error",
+    "ExhaustedError",
+    "InvalidError",
+    "Model",
+    "NotFoundError",
+    "Port",
+    "UnreachableError",
+    "UnsupportedError",
+    "__version__",
+    "load",
+    "submit",
+]

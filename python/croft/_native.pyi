@@ -1,0 +1,29 @@
+from typing import Any
+
+Shape = tuple[int, ...]
+Port = tuple[str, int, tuple[int | None, ...]]
+
+version: str
+
+class Buffer:
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+
+def open_device(
+    name: str,
+    threads: int,
+    copy_weights: bool,
+    home: bytes,
+    farm: str | None,
+    token: str | None,
+    /,
+) -> tuple[object, bytes]: ...
+def open_model(
+    device: object, source: bytes, function: str | None, /
+) -> tuple[object, str, int, str, str, list[Port], list[Port]]: ...
+def is_replaced(model: object, /) -> bool: ...
+def create_buffer(device: object, array: Any, /) -> Buffer: ...
+def read_buffer(buffer: Buffer, array: Any, /) -> None: ...
+
+# An input is an array of its port's element, or a buffer with its shape. A result is an array to
+# write, or None for a new buffer. It returns each result's new buffer, if any, and its shape.
+def call(model: object, operands: list[Any], /) -> list[tuple[Buffer | None, Shape]]: ...

@@ -1,0 +1,340 @@
+// croft._native: libcroft as Python objects, for croft/model.py alone. It keeps to the stable ABI
+// of Python 3.11, and knows arrays only by the buffer protocol. croft/_native.pyi has the types.
+#define Py_LIMITED_API 0x030B0000
+#include <Python.h>
+#include <croft.h>
+
+static const char DEVICE[] = "croft device";
+static const char MODEL[] = "croft model";
+
+typedef struct {
+    PyObject base;
+    CroftBuffer *buffer;
+} BufferObject;
+
+typedef struct {
+    PyTypeObject *buffer_type;
+} State;
+
+static PyObject *raise_error(const CroftError *error) {
+    PyObject *errors = PyImport_ImportModule("croft.errors");
+    PyObject *made = errors ? PyObject_CallMethod(errors, "error_of", "iN", (int)error->status,
+                                                  PyUnicode_DecodeFSDefault(error->message))
+                            : NULL;
+    if (made) {
+        PyErr_SetObject((PyObject *)Py_TYPE(made), made);
+    }
+    Py_XDECREF(made);
+    Py_XDECREF(errors);
+    return NULL;
+}
+
+// These two serve "O&".
+static int unwrap_device(PyObject *capsule, CroftDevice **device) {
+    *device = PyCapsule_GetPointer(capsule, DEVICE);
+    return *device != NULL;
+}
+
+static int unwrap_model(PyObject *capsule, CroftModel **model) {
+    *model = PyCapsule_GetPointer(capsule, MODEL);
+    return *model != NULL;
+}
+
+// ---- Buffers
+
+static void buffer_destroy(PyObject *self) {
+    PyTypeObject *type = Py_TYPE(self);
+    croft_buffer_release(((BufferObject *)self)->buffer);
+    PyObject_Free(self);
+    Py_DECREF(type);
+}
+
+// It is writable, for a result that only an array will hold.
+static int buffer_export(PyObject *self, Py_buffer *view, int flags) {
+    const CroftBuffer *buffer = ((BufferObject *)self)->buffer;
+    if (!croft_buffer_data(buffer)) {
+        view->obj = NULL;
+        PyErr_SetString(PyExc_BufferError, "the host cannot see this memory");
+        return -1;
+    }
+    return PyBuffer_FillInfo(view, self, (void *)croft_buffer_data(buffer),
+                             (Py_ssize_t)croft_buffer_bytes(buffer), 0, flags);
+}
+
+// Takes over the buffer.
+static PyObject *wrap_buffer(PyObject *module, CroftBuffer *buffer) {
+    BufferObject *object =
+        PyObject_New(BufferObject, ((State *)PyModule_GetState(module))->buffer_type);
+    if (!object) {
+        croft_buffer_release(buffer);
+        return NULL;
+    }
+    object->buffer = buffer;
+    return &object->base;
+}
+
+static PyObject *create_buffer(PyObject *module, PyObject *arguments) {
+    CroftDevice *device = NULL;
+    PyObject *array = NULL;
+    Py_buffer view;
+    if (!PyArg_ParseTuple(arguments, "O&O", unwrap_device, &device, &array) ||
+        PyObject_GetBuffer(array, &view, PyBUF_ND) != 0) {
+        return NULL;
+    }
+    CroftBuffer *buffer = NULL;
+    CroftError error;
+    PyThreadState *thread = PyEval_SaveThread();
+    CroftStatus status = croft_buffer_create(device, view.buf, (size_t)view.len, &buffer, &error);
+    PyEval_RestoreThread(thread);
+    PyBuffer_Release(&view);
+    return status == CROFT_OK ? wrap_buffer(module, buffer) : raise_error(&error);
+}
+
+static PyObject *read_buffer(PyObject *module, PyObject *arguments) {
+    BufferObject *object = NULL;
+    PyObject *array = NULL;
+    Py_buffer view;
+    if (!PyArg_ParseTuple(arguments, "O!O", ((State *)PyModule_GetState(module))->buffer_type,
+                          &object, &array) ||
+        PyObject_GetBuffer(array, &view, PyBUF_CONTIG) != 0) {
+        return NULL;
+    }
+    CroftError error;
+    PyThreadState *thread = PyEval_SaveThread();
+    CroftStatus status = croft_buffer_read(object->buffer, view.buf, (size_t)view.len, &error);
+    PyEval_RestoreThread(thread);
+    PyBuffer_Release(&view);
+    return status == CROFT_OK ? Py_NewRef(Py_None) : raise_error(&error);
+}
+
+// ---- Devices and models
+
+static void close_device(PyObject *capsule) {
+    croft_device_close(PyCapsule_GetPointer(capsule, DEVICE));
+}
+
+static void close_model(PyObject *capsule) {
+    croft_model_close(PyCapsule_GetPointer(capsule, MODEL));
+}
+
+static PyObject *open_device(PyObject *module, PyObject *arguments) {
+    (void)module;
+    CroftOptions options = {0};
+    int copies = 0;
+    if (!PyArg_ParseTuple(arguments, "sipyzz", &options.device, &options.threads, &copies,
+                          &options.home, &options.farm, &options.token)) {
+        return NULL;
+    }
+    options.copy_weights = copies;
+    CroftDevice *device = NULL;
+    CroftError error;
+    PyThreadState *thread = PyEval_SaveThread();
+    CroftStatus status = croft_device_open(&options, &device, &error);
+    PyEval_RestoreThread(thread);
+    return status == CROFT_OK ? Py_BuildValue("Ny", PyCapsule_New(device, DEVICE, close_device),
+                                              croft_device_home(device))
+                              : raise_error(&error);
+}
+
+static PyObject *shape_of(const int64_t *dims, int rank) {
+    PyObject *shape = PyTuple_New(rank);
+    for (int i = 0; shape && i < rank; i++) {
+        PyObject *size =
+            dims[i] == CROFT_DYNAMIC ? Py_NewRef(Py_None) : PyLong_FromLongLong(dims[i]);
+        if (!size || PyTuple_SetItem(shape, i, size) != 0) {
+            Py_CLEAR(shape);
+        }
+    }
+    return shape;
+}
+
+static PyObject *describe_ports(const CroftPort *ports, int count) {
+    PyObject *list = PyList_New(count);
+    for (int i = 0; list && i < count; i++) {
+        PyObject *port =
+            Py_BuildValue("NiN", PyUnicode_DecodeFSDefault(ports[i].name), (int)ports[i].element,
+                          shape_of(ports[i].dims, ports[i].rank));
+        if (!port || PyList_SetItem(list, i, port) != 0) {
+            Py_CLEAR(list);
+        }
+    }
+    return list;
+}
+
+static PyObject *open_model(PyObject *module, PyObject *arguments) {
+    (void)module;
+    const char *source = NULL;
+    const char *function = NULL;
+    CroftDevice *device = NULL;
+    if (!PyArg_ParseTuple(arguments, "O&yz", unwrap_device, &device, &source, &function)) {
+        return NULL;
+    }
+    CroftModel *model = NULL;
+    CroftError error;
+    PyThreadState *thread = PyEval_SaveThread();
+    CroftStatus status = croft_model_open(device, source, function, &model, &error);
+    PyEval_RestoreThread(thread);
+    if (status != CROFT_OK) {
+        return raise_error(&error);
+    }
+    const CroftSignature *facts = croft_model_signature(model);
+    return Py_BuildValue("NsLssNN", PyCapsule_New(model, MODEL, close_model), facts->name,
+                         (long long)facts->build, facts->target, facts->function,
+                         describe_ports(facts->inputs, facts->input_count),
+                         describe_ports(facts->results, facts->result_count));
+}
+
+static PyObject *is_replaced(PyObject *module, PyObject *capsule) {
+    (void)module;
+    const CroftModel *model = PyCapsule_GetPointer(capsule, MODEL);
+    return model ? PyBool_FromLong(croft_model_is_replaced(model)) : NULL;
+}
+
+// ---- Calls
+
+// The inputs, and then the results.
+typedef struct {
+    Py_ssize_t count;
+    CroftTensor *tensors;
+    Py_buffer *views;
+} Operands;
+
+static void Operands_release(const Operands *operands) {
+    for (Py_ssize_t i = 0; operands->views && i < operands->count; i++) {
+        PyBuffer_Release(&operands->views[i]);
+    }
+    PyMem_Free(operands->tensors);
+    PyMem_Free(operands->views);
+}
+
+// A rank that is too large is kept, for libcroft to refuse.
+static bool take_array(PyObject *array, int flags, Py_buffer *view, CroftTensor *tensor) {
+    if (PyObject_GetBuffer(array, view, flags) != 0) {
+        return false;
+    }
+    tensor->rank = view->ndim;
+    for (int i = 0; i < view->ndim && i < CROFT_MAX_RANK; i++) {
+        tensor->dims[i] = view->shape[i];
+    }
+    tensor->data = view->buf;
+    tensor->bytes = (size_t)view->len;
+    return true;
+}
+
+static bool take_resident(const State *state, PyObject *pair, CroftTensor *tensor) {
+    BufferObject *object = NULL;
+    PyObject *shape = NULL;
+    if (!PyArg_ParseTuple(pair, "O!O!", state->buffer_type, &object, &PyTuple_Type, &shape)) {
+        return false;
+    }
+    tensor->buffer = object->buffer;
+    tensor->rank = (int)PyTuple_Size(shape);
+    for (int i = 0; i < tensor->rank && i < CROFT_MAX_RANK; i++) {
+        tensor->dims[i] = PyLong_AsLongLong(PyTuple_GetItem(shape, i));
+    }
+    return !PyErr_Occurred();
+}
+
+static bool take_operands(const State *state, const CroftSignature *signature, PyObject *list,
+                          Operands *operands) {
+    if (PyList_Size(list) != signature->input_count + signature->result_count) {
+        PyErr_SetString(PyExc_TypeError, "a call takes a list of each input and result");
+        return false;
+    }
+    operands->count = PyList_Size(list);
+    operands->tensors = PyMem_Calloc((size_t)operands->count, sizeof(CroftTensor));
+    operands->views = PyMem_Calloc((size_t)operands->count, sizeof(Py_buffer));
+    if (!operands->tensors || !operands->views) {
+        PyErr_NoMemory();
+        return false;
+    }
+    bool taken = true;
+    for (Py_ssize_t i = 0; taken && i < operands->count; i++) {
+        PyObject *item = PyList_GetItem(list, i);
+        CroftTensor *tensor = &operands->tensors[i];
+        if (i >= signature->input_count) {
+            taken = item == Py_None || take_array(item, PyBUF_CONTIG, &operands->views[i], tensor);
+            continue;
+        }
+        tensor->element = signature->inputs[i].element;
+        taken = PyTuple_Check(item) ? take_resident(state, item, tensor)
+                                    : take_array(item, PyBUF_ND, &operands->views[i], tensor);
+    }
+    return taken;
+}
+
+// Takes over every result's buffer.
+static PyObject *list_results(PyObject *module, const CroftTensor *results, int count) {
+    PyObject *list = PyList_New(count);
+    for (int i = 0; i < count; i++) {
+        const CroftTensor *result = &results[i];
+        if (!list) {
+            croft_buffer_release(result->buffer);
+            continue;
+        }
+        PyObject *pair = Py_BuildValue(
+            "NN", result->buffer ? wrap_buffer(module, result->buffer) : Py_NewRef(Py_None),
+            shape_of(result->dims, result->rank));
+        if (!pair || PyList_SetItem(list, i, pair) != 0) {
+            Py_CLEAR(list);
+        }
+    }
+    return list;
+}
+
+static PyObject *call(PyObject *module, PyObject *arguments) {
+    PyObject *list = NULL;
+    CroftModel *model = NULL;
+    if (!PyArg_ParseTuple(arguments, "O&O!", unwrap_model, &model, &PyList_Type, &list)) {
+        return NULL;
+    }
+    const CroftSignature *signature = croft_model_signature(model);
+    __attribute__((cleanup(Operands_release))) Operands operands = {0};
+    if (!take_operands(PyModule_GetState(module), signature, list, &operands)) {
+        return NULL;
+    }
+    CroftTensor *results = operands.tensors + signature->input_count;
+    CroftError error;
+    PyThreadState *thread = PyEval_SaveThread();
+    CroftStatus status = croft_model_call(model, operands.tensors, signature->input_count, results,
+                                          signature->result_count, &error);
+    PyEval_RestoreThread(thread);
+    return status == CROFT_OK ? list_results(module, results, signature->result_count)
+                              : raise_error(&error);
+}
+
+// ---- The module
+
+static int set_up(PyObject *module) {
+    PyType_Slot slots[] = {{Py_tp_dealloc, buffer_destroy}, {Py_bf_getbuffer, buffer_export}, {0}};
+    PyType_Spec buffer = {"croft._native.Buffer", sizeof(BufferObject), 0,
+                          Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
+    State *state = PyModule_GetState(module);
+    state->buffer_type = (PyTypeObject *)PyType_FromSpec(&buffer);
+    if (!state->buffer_type || PyModule_AddType(module, state->buffer_type) != 0) {
+        return -1;
+    }
+    return PyModule_AddStringConstant(module, "version", croft_version());
+}
+
+static void tear_down(void *module) {
+    Py_CLEAR(((State *)PyModule_GetState(module))->buffer_type);
+}
+
+// NOLINTNEXTLINE(misc-use-internal-linkage): Python finds it by its name.
+PyMODINIT_FUNC PyInit__native(void) {
+    static PyMethodDef functions[] = {
+        {"open_device", open_device, METH_VARARGS},
+        {"open_model", open_model, METH_VARARGS},
+        {"is_replaced", is_replaced, METH_O},
+        {"create_buffer", create_buffer, METH_VARARGS},
+        {"read_buffer", read_buffer, METH_VARARGS},
+        {"call", call, METH_VARARGS},
+        {0},
+    };
+    static PyModuleDef_Slot slots[] = {{Py_mod_exec, set_up}, {0}};
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "croft._native", NULL,
+                                     sizeof(State),         functions,       slots,
+                                     .m_free = tear_down};
+    return PyModuleDef_Init(&definition);
+}

@@ -1,0 +1,132 @@
+// Opening a device, and taking turns on its lanes.
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/integer.h"
+#include "runner/cpu/probe.h"
+#include "runner/library/state.h"
+
+// A lane is handed straight to the first who waits for it, since a mutex would let a thread that
+// calls in a loop keep the others out for ever.
+struct Waiter {
+    pthread_cond_t handed;
+    int lane;
+    bool served;
+    Waiter *next;
+};
+
+static int wait_for_lane(CroftDevice *device, int wanted) {
+    Waiter waiter = {PTHREAD_COND_INITIALIZER, wanted};
+    Waiter **last = &device->waiters;
+    while (*last) {
+        last = &(*last)->next;
+    }
+    *last = &waiter;
+    while (!waiter.served) {
+        pthread_cond_wait(&waiter.handed, &device->mutex);
+    }
+    pthread_cond_destroy(&waiter.handed);
+    // NOLINTNEXTLINE(clang-analyzer-core.StackAddressEscape): whoever serves it unlinks it.
+    return waiter.lane;
+}
+
+TakenLane lane_take(CroftDevice *device, int wanted) {
+    int number = wanted == ANY_LANE ? 0 : wanted;
+    int end = wanted == ANY_LANE ? device->lane_count : wanted + 1;
+    pthread_mutex_lock(&device->mutex);
+    while (number < end && device->lanes[number].taken) {
+        number++;
+    }
+    number = number < end ? number : wait_for_lane(device, wanted);
+    device->lanes[number].taken = true;
+    pthread_mutex_unlock(&device->mutex);
+    return (TakenLane){device, number};
+}
+
+void TakenLane_release(const TakenLane *lane) {
+    CroftDevice *device = lane->device;
+    pthread_mutex_lock(&device->mutex);
+    Waiter **link = &device->waiters;
+    while (*link && (*link)->lane != ANY_LANE && (*link)->lane != lane->number) {
+        link = &(*link)->next;
+    }
+    Waiter *waiter = *link;
+    if (waiter) {
+        *link = waiter->next;
+        waiter->lane = lane->number;
+        waiter->served = true;
+        pthread_cond_signal(&waiter->handed);
+    } else {
+        device->lanes[lane->number].taken = false;
+    }
+    pthread_mutex_unlock(&device->mutex);
+}
+
+// NULL if `text` is NULL or empty.
+static const char *keep_text(CroftDevice *device, const char *text) {
+    return text && text[0] ? arena_format(&device->arena, "%s", text) : NULL;
+}
+
+static Status set_up(CroftDevice *device, const CroftOptions *options, Error *error) {
+    Path home;
+    TRY(options->home && options->home[0] ? path_format(&home, error, "%s", options->home)
+                                          : path_of_home(&home, error));
+    // The process may change its folder before it opens a model.
+    Path here = {""};
+    if (home.text[0] != '/' && !getcwd(here.text, sizeof here.text)) {
+        return error_from_errno(error, "cannot find the current folder");
+    }
+    device->home =
+        arena_format(&device->arena, "%s%s%s", here.text, here.text[0] ? "/" : "", home.text);
+    TRY(cache_open(device->home, &device->cache, error));
+    FarmAddress *farm = &device->farm;
+    *farm = farm_address_from_environment(options->farm ? options->farm : getenv("CROFT_FARM"));
+    farm->url = keep_text(device, farm->url);
+    farm->token = keep_text(device, options->token ? options->token : farm->token);
+    farm->authorities = keep_text(device, farm->authorities);
+    device->name = arena_format(&device->arena, "%s", options->device ? options->device : "cpu");
+    device->copies_weights = options->copy_weights;
+    device->options = (DeviceOptions){
+        .threads = options->threads,
+        .cache_folder = arena_format(&device->arena, "%s/pipelines", device->cache.folder),
+    };
+    Device *first = NULL;
+    TRY(device_open(device->name, &device->options, &first, error));
+    bool shares_cores = first->threads && options->threads;
+    device->lane_count = shares_cores ? (int)larger(probe_threads() / first->threads, 1) : 1;
+    device->lanes = NEW_ARRAY(&device->arena, Lane, device->lane_count);
+    device->lanes[0].device = first;
+    return STATUS_OK;
+}
+
+CroftStatus croft_device_open(const CroftOptions *options, CroftDevice **device,
+                              CroftError *error) {
+    Error cause;
+    *device = malloc(sizeof **device);
+    if (!*device) {
+        return conclude(FAIL(&cause, STATUS_EXHAUSTED, "out of memory"), &cause, error);
+    }
+    **device = (CroftDevice){.holders = 1, .mutex = PTHREAD_MUTEX_INITIALIZER};
+    Status status = set_up(*device, options ? options : &(CroftOptions){0}, &cause);
+    if (status != STATUS_OK) {
+        croft_device_close(*device);
+        *device = NULL;
+    }
+    return conclude(status, &cause, error);
+}
+
+const char *croft_device_home(const CroftDevice *device) {
+    return device->home;
+}
+
+void croft_device_close(CroftDevice *device) {
+    if (!device || --device->holders > 0) {
+        return;
+    }
+    spares_keep(device, 0);
+    for (int i = 0; i < device->lane_count; i++) {
+        OpenDevice_release(&device->lanes[i].device);
+    }
+    Arena_release(&device->arena);
+    free(device);
+}

@@ -1,0 +1,200 @@
+// Opening a model: pulling it if need be, and giving it a program on each lane that calls it.
+#include <signal.h>
+#include <stdlib.h>
+
+#include "runner/library/state.h"
+#include "runner/opening.h"
+
+typedef struct {
+    CroftModel *model;
+    const char *function;
+} Opening;
+
+// OpenSSL writes to its socket with no guard against a peer that has hung up, and the signal
+// would end the process. Threads that start meanwhile inherit the mask.
+typedef sigset_t SavedSignals;
+
+static sigset_t broken_pipe(void) {
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, SIGPIPE);
+    return set;
+}
+
+static SavedSignals hold_broken_pipes(void) {
+    sigset_t set = broken_pipe();
+    SavedSignals before;
+    pthread_sigmask(SIG_BLOCK, &set, &before);
+    return before;
+}
+
+static void SavedSignals_release(const SavedSignals *before) {
+    sigset_t set = broken_pipe();
+    if (!sigismember(before, SIGPIPE)) {
+        sigtimedwait(&set, NULL, &(struct timespec){0});
+        pthread_sigmask(SIG_SETMASK, before, NULL);
+    }
+}
+
+static Status ask_farm(void *context, const Reference *reference, Digest *manifest, Error *error) {
+    SCOPED(SavedSignals) signals = hold_broken_pipes();
+    return build_ask_farm(&((Opening *)context)->model->device->farm, reference, manifest, error);
+}
+
+// Initializers run on a device of their own, so that no lane is kept from its calls.
+static Status open_aside(const CroftDevice *device, const BuildRequest *request,
+                         BuildRequest *aside, Device **opened, Error *error) {
+    TRY(device_open(device->name, &device->options, opened, error));
+    *aside = *request;
+    aside->device = *opened;
+    return STATUS_OK;
+}
+
+static Status pull(void *context, const BuildRequest *request, Error *error) {
+    const CroftDevice *device = ((Opening *)context)->model->device;
+    SCOPED(SavedSignals) signals = hold_broken_pipes();
+    SCOPED(OpenDevice) opened = NULL;
+    SCOPED(OpenClient) client = NULL;
+    BuildRequest aside;
+    TRY(open_aside(device, request, &aside, &opened, error));
+    TRY(client_open(&device->farm, &client, error));
+    PullSource source = {&device->farm, client, device->farm.url};
+    return pull_build(&aside, &source, &(PullReport){0}, error);
+}
+
+static Status load(void *context, PulledBuild *build, Error *error) {
+    const Opening *opening = context;
+    CroftModel *model = opening->model;
+    SCOPED(OpenDevice) opened = NULL;
+    BuildRequest request = model->request;
+    if (build->bundle) {
+        TRY(open_aside(model->device, &model->request, &request, &opened, error));
+    }
+    return pulled_load_function(&request, build, opening->function, &model->function, error);
+}
+
+static const CroftPort *describe_ports(Arena *arena, const PlanPort *ports, int count) {
+    CroftPort *described = NEW_ARRAY(arena, CroftPort, count);
+    for (int i = 0; i < count; i++) {
+        const TensorType *type = &ports[i].type;
+        described[i] = (CroftPort){ports[i].name ? ports[i].name : "", (CroftElement)type->element,
+                                   type->rank};
+        for (int axis = 0; axis < type->rank; axis++) {
+            described[i].dims[axis] = type->dims[axis];
+        }
+    }
+    return described;
+}
+
+static void prepare(CroftModel *model) {
+    Arena *arena = &model->build.arena;
+    const Plan *plan = &model->function.plan;
+    model->signature = (CroftSignature){
+        .name = model->build.manifest.name,
+        .build = model->build.manifest.build,
+        .target = arena_format(arena, "%s", target_text(&model->build.target->target).text),
+        .function = plan->function ? plan->function : "",
+        .input_count = plan->inputs.count,
+        .result_count = plan->results.count,
+        .inputs = describe_ports(arena, plan->inputs.items, plan->inputs.count),
+        .results = describe_ports(arena, plan->results.items, plan->results.count),
+    };
+    model->seats = NEW_ARRAY(arena, Seat, model->device->lane_count);
+}
+
+Status model_take_seat(CroftModel *model, int lane, Error *error) {
+    Seat *seat = &model->seats[lane];
+    CroftDevice *device = model->device;
+    if (seat->program) {
+        return STATUS_OK;
+    }
+    if (!device->lanes[lane].device) {
+        TRY(device_open(device->name, &device->options, &device->lanes[lane].device, error));
+    }
+    const Plan *plan = &model->function.plan;
+    Arena_release(&seat->arena);
+    seat->inputs = NEW_ARRAY(&seat->arena, HostTensor, plan->inputs.count);
+    seat->resident = NEW_ARRAY(&seat->arena, DeviceBuffer *, plan->inputs.count);
+    seat->borrowed = NEW_ARRAY(&seat->arena, DeviceBuffer, plan->results.count);
+    seat->spans = NEW_ARRAY(&seat->arena, Span, plan->inputs.count + plan->results.count);
+    // Several lanes share the mapped weights, where each would have a copy.
+    ProgramParts parts = pulled_program_parts(&model->build, &model->function,
+                                              device->copies_weights && device->lane_count == 1);
+    return program_open(device->lanes[lane].device, &parts, &seat->program, error);
+}
+
+static Status open_model(CroftModel *model, const char *source, const char *function,
+                         Error *error) {
+    CroftDevice *device = model->device;
+    if (reference_is_path(source) && !bundle_is_path(source)) {
+        return FAIL(error, STATUS_INVALID,
+                    "%s is not a bundle, and libcroft has no compiler: `croft submit` it, and open "
+                    "it by its name",
+                    source);
+    }
+    model->request = (BuildRequest){.cache = device->cache, .device = device->lanes[0].device};
+    bool has_farm = device->farm.url != NULL;
+    Opening opening = {model, function};
+    Opener opener = {device->farm.url, has_farm ? ask_farm : NULL, has_farm ? pull : NULL,
+                     .load = load, .context = &opening};
+    Status status = build_open(&model->request, source, &opener, &model->build, error);
+    if (status == STATUS_NOT_FOUND && !has_farm && !bundle_is_path(source)) {
+        return FAIL(error, status,
+                    "%s is not on this device, and no farm is named: run `croft pull %s "
+                    "--device=%s`",
+                    source, source, device->name);
+    }
+    TRY(status);
+    prepare(model);
+    SCOPED(TakenLane) lane = lane_take(device, ANY_LANE);
+    return model_take_seat(model, lane.number, error);
+}
+
+CroftStatus croft_model_open(CroftDevice *device, const char *source, const char *function,
+                             CroftModel **model, CroftError *error) {
+    Error cause;
+    *model = NULL;
+    if (!device || !source) {
+        return conclude(FAIL(&cause, STATUS_INVALID, "the device or the source is NULL"), &cause,
+                        error);
+    }
+    CroftModel *opened = calloc(1, sizeof *opened);
+    if (!opened) {
+        return conclude(FAIL(&cause, STATUS_EXHAUSTED, "out of memory"), &cause, error);
+    }
+    device->holders++;
+    opened->device = device;
+    Status status = open_model(opened, source, function, &cause);
+    if (status == STATUS_OK) {
+        *model = opened;
+    } else {
+        croft_model_close(opened);
+    }
+    return conclude(status, &cause, error);
+}
+
+const CroftSignature *croft_model_signature(const CroftModel *model) {
+    return &model->signature;
+}
+
+bool croft_model_is_replaced(const CroftModel *model) {
+    return pulled_is_replaced(&model->request, &model->build);
+}
+
+void croft_model_close(CroftModel *model) {
+    if (!model) {
+        return;
+    }
+    CroftDevice *device = model->device;
+    for (int i = 0; model->seats && i < device->lane_count; i++) {
+        if (model->seats[i].program) {
+            SCOPED(TakenLane) lane = lane_take(device, i);
+            OpenProgram_release(&model->seats[lane.number].program);
+            spares_keep(device, 0);
+        }
+        Arena_release(&model->seats[i].arena);
+    }
+    PulledBuild_release(&model->build);
+    free(model);
+    croft_device_close(device);
+}

@@ -1,0 +1,97 @@
+// What the files of libcroft share.
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "runner/library/croft.h"
+#include "runner/pulled.h"
+
+// One thread uses a Device at a time, so each call that may run at once has a lane of its own.
+typedef struct {
+    Device *device; // opened when it is first needed; the first lane's, at the start
+    bool taken;
+} Lane;
+
+typedef struct Waiter Waiter;
+
+struct CroftDevice {
+    atomic_int holders; // its opener, its models and its buffers
+    Arena arena;
+    const char *name;
+    const char *home;
+    DeviceOptions options;
+    bool copies_weights;
+    Cache cache;
+    FarmAddress farm; // with no URL if there is none
+    int lane_count;
+    Lane *lanes;
+    _Atomic int64_t used_bytes; // in buffers that are not released
+
+    pthread_mutex_t mutex; // guards Lane.taken and the rest
+    Waiter *waiters;       // in the order in which they came
+    CroftBuffer *spares;   // released buffers, the newest first
+};
+
+struct CroftBuffer {
+    CroftDevice *device;
+    int64_t bytes;
+    DeviceBuffer *memory; // `host`, or the first lane's
+    DeviceBuffer host;
+    CroftBuffer *next; // among the spares
+};
+
+// Memory that a call reads or writes.
+typedef struct {
+    uintptr_t start, end;
+    int number;
+    bool is_result;
+} Span;
+
+// A model on one lane, with room for the work of a call.
+typedef struct {
+    Arena arena;
+    Program *program; // NULL until it is needed
+    HostTensor *inputs;
+    DeviceBuffer **resident;
+    DeviceBuffer *borrowed; // for each result: the caller's memory
+    Span *spans;
+} Seat;
+
+struct CroftModel {
+    CroftDevice *device;
+    BuildRequest request;
+    PulledBuild build;
+    PulledFunction function;
+    CroftSignature signature;
+    Seat *seats; // for each lane
+};
+
+enum { ANY_LANE = -1 };
+
+// The use of a lane until the end of a scope. Start it with lane_take.
+typedef struct {
+    CroftDevice *device;
+    int number;
+} TakenLane;
+
+// Waits its turn.
+TakenLane lane_take(CroftDevice *device, int wanted);
+void TakenLane_release(const TakenLane *lane);
+
+// Whether buffers are plain memory of the host. If not, there is one lane, which its taker alone
+// may allocate from.
+static inline bool device_is_host(const CroftDevice *device) {
+    return device->lanes[0].device->binds_host_memory;
+}
+
+// On a GPU, the caller of these two has taken the lane. The contents are undefined.
+Status spares_take(CroftDevice *device, int64_t bytes, CroftBuffer **buffer, Error *error);
+// Frees all but the newest spares, up to `bytes` of them.
+void spares_keep(CroftDevice *device, int64_t bytes);
+
+// Opens the model's program on a lane that the caller has taken, unless it is open.
+Status model_take_seat(CroftModel *model, int lane, Error *error);
+
+// Hands an outcome to the library's caller.
+CroftStatus conclude(Status status, const Error *error, CroftError *told);

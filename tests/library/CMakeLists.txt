@@ -1,0 +1,22 @@
+# test_c.py runs this one, in a home that it has filled.
+add_executable(library_calls test_calls.c)
+target_link_libraries(library_calls PRIVATE libcroft cmocka Threads::Threads)
+set_target_properties(library_calls PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
+
+set(environment CROFT_BUILD=${CMAKE_BINARY_DIR})
+if(CROFT_SANITIZE)
+  target_sources(library_calls PRIVATE $<TARGET_OBJECTS:keep_libraries>)
+  target_link_options(library_calls PRIVATE -rdynamic)
+  # Python has no sanitizer of its own, and never frees all that it holds.
+  execute_process(COMMAND ${CMAKE_C_COMPILER} -print-file-name=libasan.so OUTPUT_VARIABLE runtime
+                  OUTPUT_STRIP_TRAILING_WHITESPACE)
+  set(preload LD_PRELOAD=${runtime}:libstdc++.so.6 ASAN_OPTIONS=detect_leaks=0)
+endif()
+
+add_test(NAME library_c COMMAND /usr/bin/python3 -B -m pytest -q -p no:cacheprovider
+         ${CMAKE_CURRENT_SOURCE_DIR}/test_c.py)
+# This Python has ml_dtypes.
+add_test(NAME library_python COMMAND ${CMAKE_SOURCE_DIR}/build/onnx-venv/bin/python -B -m pytest -q
+         -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/test_python.py)
+set_tests_properties(library_c PROPERTIES TIMEOUT 300 ENVIRONMENT "${environment}")
+set_tests_properties(library_python PROPERTIES TIMEOUT 300 ENVIRONMENT "${environment};${preload}")

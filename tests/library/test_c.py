@@ -1,0 +1,57 @@
+"""libcroft as a C program meets it."""
+
+import os
+import subprocess
+
+import pytest
+from harness import BUILD
+
+VALIDATION = {
+    "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
+    "VK_LAYER_ENABLES": "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT",
+}
+
+
+def symbols(*flags):
+    lines = subprocess.check_output(["nm", *flags], text=True).splitlines()
+    return {line.split()[-1].partition("@")[0] for line in lines if " " in line}
+
+
+@pytest.mark.parametrize("device", ["cpu", "vulkan"])
+def test_calls(machine, device):
+    machine.run("pull", "model", f"--device={device}")
+    command = [BUILD / "tests/library_calls", device]
+    environment = {**machine.environment, **VALIDATION}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "Validation" not in done.stdout
+
+
+def test_the_libraries_show_only_their_own_names_and_cannot_print_or_exit():
+    shown = symbols("--dynamic", "--defined-only", BUILD / "libcroft.so")
+    assert "croft_model_call" in shown
+    assert all(name.startswith("croft_") for name in shown)
+    assert symbols("--extern-only", "--defined-only", BUILD / "libcroft.a") == shown
+    needed = symbols("--dynamic", "--undefined-only", BUILD / "libcroft.so")
+    assert not needed & {
+        "exit",
+        "_exit",
+        "stdout",
+        "stderr",
+        "printf",
+        "puts",
+        "signal",
+        "sigaction",
+    }
+    assert not any("LLVM" in name or "sqlite" in name for name in needed)
+    if not any("__asan" in name for name in needed):
+        assert os.path.getsize(BUILD / "libcroft.so") < 1_000_000
+        assert os.path.getsize(BUILD / "libcroft.a") < 1_000_000
+
+
+def test_bench_gives_the_same_results_from_tensors_left_on_the_device(machine):
+    for device in ["cpu", "vulkan"]:
+        flags = ["--function=add", "--input=3xi32=1,2,3", "--input=3xi32=5", f"--device={device}"]
+        machine.run(
+            "bench", "model", *flags, "--resident", "--calls=2", "--expected_output=3xi32=6,7,8"
+        )

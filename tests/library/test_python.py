@@ -1,0 +1,193 @@
+"""The Python package, in this process, against real farms."""
+
+import concurrent.futures
+import os
+import shutil
+import sys
+import threading
+import tracemalloc
+
+import croft
+import ml_dtypes
+import numpy as np
+import pytest
+from harness import BUILD
+from models import Network
+
+X = np.arange(4, dtype=np.float32)
+TARGETS = ["x86-64-v2"]
+
+
+@pytest.fixture(autouse=True)
+def environment(machine, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("CROFT_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("CROFT_HOME", str(machine.home))
+    monkeypatch.setenv("PATH", f"{BUILD}:{os.environ['PATH']}")
+
+
+@pytest.fixture(params=["cpu", "vulkan"])
+def device(request):
+    return request.param
+
+
+def assert_runs(model, network):
+    np.testing.assert_allclose(model(network.input), network.expected(), 1e-4, 1e-5)
+
+
+def test_a_model_takes_arrays_of_any_layout_by_place_or_by_name(device):
+    model = croft.load("model", device, function="add")
+    assert model.inputs[0] == croft.Port("total", np.dtype(np.int32), (None,))
+    a = np.arange(6, dtype=np.int32)
+    a.flags.writeable = False
+    odd = np.frombuffer(b"\0" + a.tobytes(), np.int32, offset=1)
+    assert model(a, odd).tolist() == [0, 2, 4, 6, 8, 10]
+    assert model(a[::-2], total=a[:3]).tolist() == [5, 4, 3]
+    assert model.run({"x": [1, 2], "total": (3, 4.0)})[0].tolist() == [4, 6]
+    assert model(a[:0], a[:0]).shape == (0,)
+    first, second = model(a, a), model(a, a[::-1])
+    model.close()
+    first += 1
+    assert (first[-1], second[-1]) == (11, 5)
+    with pytest.raises(croft.InvalidError, match="closed"):
+        model(a, a)
+
+
+def test_each_type_and_rank_comes_back_as_numpy_has_it(device):
+    halves = np.array([1.5, -3], ml_dtypes.bfloat16)
+    x, again, twice, negated = croft.load("model", device, function="echo")(
+        [1, -2, 3], halves, True
+    )
+    assert x.dtype == np.int8 and x.tolist() == again.tolist() == [1, -2, 3]
+    assert twice.dtype == halves.dtype and twice.tolist() == [3, -6]
+    assert negated.shape == () and negated.dtype == bool and not negated
+
+
+def test_nothing_is_converted_or_cut_without_a_word():
+    model, add = croft.load("model"), croft.load("model", function="add")
+    cases = [
+        (lambda: model(X.astype(np.float64)), r"input 0 \(x\) must be float32, and is float64"),
+        (lambda: model(X.astype(">f4")), "must be float32"),
+        (lambda: model(X[:3]), "must be 4xf32, and is 3xf32"),
+        (lambda: model(["1", "2", "3", "4"]), "must be float32"),
+        (lambda: model(np.zeros((1,) * 20, np.float32)), "rank"),
+        (lambda: model(X, X), "takes 1 inputs, not 2"),
+        (lambda: model(y=X), "no input 'y'"),
+        (lambda: model(X, x=X), "has 1 for them"),
+        (lambda: add([1.5], [1]), "must be int32"),
+        (lambda: add([2**31], [1]), "must be int32"),
+        (lambda: add([1, 2], [1]), "is 1, but must equal dimension 0"),
+        (lambda: model.run([X], out={0: X}), "overlaps input 0"),
+        (lambda: model.run([X], out={0: np.zeros(8, np.float32)[::2]}), "contiguous"),
+        (lambda: model.run([X], keep=[1]), "no result 1"),
+        (lambda: add.run([[1, 2], [1, 2]], out={0: np.zeros(1, np.int32)}), "takes 8 bytes"),
+    ]
+    for call, message in cases:
+        with pytest.raises(ValueError, match=message):
+            call()
+    with pytest.raises(croft.NotFoundError, match="other"):
+        croft.load("other")
+
+
+def test_arrays_are_read_and_written_where_they_are():
+    model = croft.load("model", function="add")
+    a, room = np.ones(1 << 20, np.int32), np.zeros(1 + (1 << 20), np.int32)
+    tracemalloc.start()
+    [result] = model.run([a, a], out={0: room})
+    fresh = model(a, a)
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak_bytes < 1 << 16
+    assert result.base is room and result.shape == a.shape
+    assert (room[:-1] == 2).all() and room[-1] == 0 and (fresh == 2).all()
+
+
+def test_a_kept_result_feeds_later_calls_and_other_models(device):
+    add, top = (croft.load("model", device, function=name) for name in ["add", "top"])
+    total = first = add.device.put(np.zeros(3, np.int32))
+    for _ in range(5):
+        [total] = add.run([total, [1, 2, 3]], keep=[0])
+    assert isinstance(total, croft.DeviceArray)
+    assert (np.asarray(total).tolist(), first.numpy().tolist()) == ([5, 10, 15], [0, 0, 0])
+    values, places = top.run([[3, 9, 1, 7, 5], 3], keep=[1])
+    assert values.tolist() == [9, 7, 5]
+    assert add(places, total).tolist() == [6, 13, 19]
+    with pytest.raises(croft.InvalidError, match="another device"):
+        add(croft.Device().put(np.zeros(3, np.int32)), total)
+
+
+def test_other_threads_run_during_a_call():
+    model = croft.load("model", function="count", threads=1)
+    calling, seen = threading.Event(), threading.Event()
+
+    def call_until_seen():
+        calling.set()
+        return any(model([0, 0], 1000)[0] == 1000 and seen.is_set() for _ in range(100_000))
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1000)  # now a thread runs only when another gives up the GIL
+    try:
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            called = pool.submit(call_until_seen)
+            calling.wait()
+            seen.set()
+            assert called.result()
+            sums = pool.map(lambda n: model([n, n], 2).tolist(), range(200))
+            assert list(sums) == [[n + 2, n + 2] for n in range(200)]
+    finally:
+        sys.setswitchinterval(interval)
+
+
+def test_a_forked_child_calls_and_closes_a_model():
+    model = croft.load("model", function="add")
+    a = np.ones(1 << 20, np.int32)
+    model(a, a)
+    if (child := os.fork()) == 0:
+        right = (model(a, a) == 2).all()
+        del model
+        os._exit(0 if right else 1)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_submit_takes_a_file_with_its_weights_or_with_arrays(tmp_path):
+    network = Network(tmp_path / "-my net")
+    first = croft.submit(network.path, weights=network.weights_path, name="net", targets=TARGETS)
+    assert first.compiled > 0
+    assert_runs(croft.load("net"), network)
+    newer = Network(tmp_path / "newer", seed=1)
+    params = {key: np.asfortranarray(array) for key, array in newer.weights.items()}
+    second = croft.submit(newer.path, params, name="net", tags="prod", targets=TARGETS)
+    assert (second.compiled, second.build > first.build) == (0, True)
+    assert_runs(croft.load("net"), newer)
+    assert_runs(croft.load("net:prod"), newer)
+    assert_runs(croft.load(first), network)
+    network.path.write_text("func.func @main( {")
+    with pytest.raises(croft.Error, match=r"model.mlir:1:\d+: error"):
+        croft.submit(network.path, name="net")
+
+
+def test_an_open_model_is_not_disturbed_by_what_is_pulled_and_collected(site, farm, tmp_path):
+    networks = [Network(tmp_path / str(seed), (64, 512, 4), seed) for seed in range(3)]
+    owner = farm.machine()
+    device = croft.Device(threads=1, home=owner.home, farm=farm.url, token=farm.token)
+    farm.admin.submit(networks[0], "--tag=prod")
+    old = device.load("net:prod")
+    assert not old.is_replaced()
+    for network in networks[1:]:
+        farm.admin.submit(network, "--tag=prod")
+        assert_runs(device.load("net:prod"), network)
+    assert old.is_replaced()
+    farm.admin.run("pull", "net:prod", "-o", tmp_path / "net.zip")
+    with pytest.raises(croft.DeniedError):
+        croft.Device(home=tmp_path / "home", farm=farm.url, token="wrong").load("net")
+    farm.stop()
+    assert_runs(device.load("net:prod"), networks[2])
+    with pytest.raises(ConnectionError):
+        device.load("other")
+    with pytest.raises(croft.DeniedError, match="croft trust"):
+        croft.load(tmp_path / "net.zip")
+    bundled = device.load(tmp_path / "net.zip")
+    shutil.rmtree(owner.home)
+    (tmp_path / "net.zip").unlink()
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        list(pool.map(assert_runs, [old, bundled] * 50, [networks[0], networks[2]] * 50))
