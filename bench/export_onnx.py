@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
+from huggingface_hub import hf_hub_download
 
-from bench.folder import Tensor, save_arrays
+from bench.folder import QUANTIZATION_ERROR, Tensor, load_arrays, relative_error, save_arrays
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,6 +22,7 @@ class HubModel:
     input_name: str
     shape: tuple[int, ...]
     part: str = ""
+    quantized: bool = False  # the hub's own ONNX file is taken, not an export
 
     def inputs(self) -> dict[str, Tensor]:
         generator = np.random.default_rng(self.shape)
@@ -29,7 +31,8 @@ class HubModel:
         batch, length = self.shape
         mask = np.tile(np.arange(length) < length * 108 // 128, (batch, 1))
         tokens = generator.integers(0, 30000, self.shape)
-        return {"input_ids": tokens, "attention_mask": mask.astype(np.int64)}
+        inputs = {"input_ids": tokens, "attention_mask": mask.astype(np.int64)}
+        return inputs | ({"token_type_ids": 0 * tokens} if self.quantized else {})
 
 
 IMAGE = (1, 3, 224, 224)
@@ -49,6 +52,8 @@ MODELS = {
         "openai/whisper-tiny", "WhisperModel", "input_features", (1, 80, 3000), "encoder"
     ),
 }
+
+QUANTIZED_MINILM = HubModel("Xenova/all-MiniLM-L6-v2", "", "input_ids", (1, 128), quantized=True)
 
 # The same file as the model named, with inputs of another shape.
 VARIATIONS = {
@@ -70,7 +75,21 @@ def save_example(model: HubModel, folder: Path) -> None:
     save_arrays(folder, "expected", session.run(None, inputs))
 
 
+def download_quantized(model: HubModel, folder: Path) -> None:
+    """Expects the results of the model before it was quantized, and notes how far off it is."""
+    shutil.copyfile(hf_hub_download(model.hub_name, "onnx/model.onnx"), folder / "model.onnx")
+    save_example(model, folder)
+    quantized = hf_hub_download(model.hub_name, "onnx/model_quantized.onnx")
+    shutil.copyfile(quantized, folder / "model.onnx")
+    results = onnxruntime.InferenceSession(folder / "model.onnx").run(None, model.inputs())
+    errors = map(relative_error, results, load_arrays(folder, "expected"))
+    (folder / QUANTIZATION_ERROR).write_text(str(max(errors)))
+
+
 def export(model: HubModel, folder: Path) -> None:
+    if model.quantized:
+        download_quantized(model, folder)
+        return
     # These take seconds to import, and most runs export nothing.
     import torch
     import transformers

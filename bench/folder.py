@@ -17,6 +17,12 @@ Tensor = npt.NDArray[Any]
 
 WEIGHTS = "weights.safetensors"
 
+# One rounding that falls the other way changes all later ones, so a quantized model's results
+# cannot be compared one by one. They may be this many times as far from the unquantized model's
+# as ONNX Runtime's are, which this file states.
+QUANTIZATION_ERROR = "quantization_error.txt"
+QUANTIZATION_MARGIN = 1.1
+
 # Relative to an element, or to the typical element if that is larger. Other types must be exact.
 TOLERANCES = {
     "bfloat16": 2e-2,
@@ -68,6 +74,10 @@ def agreeing(result: Tensor, expected: Tensor) -> Any:
     return np.abs(result - expected) <= tolerance * np.maximum(sizes, typical)
 
 
+def relative_error(result: Tensor, expected: Tensor) -> float:
+    return float(np.linalg.norm(result - expected) / np.linalg.norm(expected))
+
+
 def check_results(folder: Path, results: Sequence[Tensor]) -> None:
     wanted = load_arrays(folder, "expected")
     if len(results) != len(wanted):
@@ -78,6 +88,11 @@ def check_results(folder: Path, results: Sequence[Tensor]) -> None:
                 f"result {index} is {result.dtype}{list(result.shape)}, "
                 f"not {expected.dtype}{list(expected.shape)}"
             )
+        if (folder / QUANTIZATION_ERROR).exists():
+            error = relative_error(result, expected)
+            if not error <= QUANTIZATION_MARGIN * float((folder / QUANTIZATION_ERROR).read_text()):
+                raise WrongResult(f"result {index} is off by {error:.2g} of its norm")
+            continue
         differing = np.flatnonzero(~agreeing(result.reshape(-1), expected.reshape(-1)))
         if differing.size:
             first = differing[0]

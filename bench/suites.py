@@ -62,6 +62,9 @@ SUITES = {
     "models": Suite([*MODELS.values()], headline=True),
     "variations": Suite(variations()),
     "avx2": Suite([*MODELS.values()], avx2=True),
+    "quantized": Suite(
+        [Case(Path("onnx_minilm_quantized"), export_onnx.QUANTIZED_MINILM)], ("ONNX Runtime",)
+    ),
     "others": Suite([*cases_of("others", others.OTHERS).values()]),
     "matmul": Suite([*cases_of("matmul", matmul.MATMULS).values()], ("XLA",), 0.2),
     "sweep": Suite([*cases_of("sweep", sweep.SWEEP).values()], ("XLA",), 0.1),

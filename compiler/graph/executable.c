@@ -92,7 +92,7 @@ static void print_stage(Printer *printer, const Node *stage) {
     const char *kind = stage->ordered ? "ordered" : "compute";
     const char *start =
         arena_format(arena, "%s %d %d %d", stage->kind == NODE_SCATTER ? "scatter" : kind,
-                     stage->tile.rows, stage->tile.columns, stage->tile.bytes);
+                     stage->tile.rows, stage->tile.columns, stage->tile.depth);
     print_line(printer, start, (const Expr *[]){stage->position.items[0], stage->guard}, 2);
     print_line(printer, "domain", stage->domain.dims, stage->domain.rank);
     print_line(printer, "steps", stage->steps.dims, stage->steps.rank);
@@ -218,7 +218,7 @@ static void parse_stage(Parser *parser, NodeKind kind, bool ordered) {
     stage->ordered = ordered;
     stage->tile.rows = (int)parse_number(parser, 0, 64);
     stage->tile.columns = (int)parse_number(parser, 0, 1024);
-    stage->tile.bytes = parse_number(parser, 0, 1);
+    stage->tile.depth = parse_number(parser, 0, 4);
     PUSH(parser->graph->arena, &stage->position, parse_reference(parser));
     stage->guard = parse_reference(parser);
     parser->stage = stage;

@@ -72,8 +72,7 @@ typedef enum {
 typedef struct {
     int rows;    // 0: the node was not packed
     int columns; // along the last dimension of the domain
-    bool
-        bytes; // the last step is 4 bytes of each factor, which one instruction multiplies and adds
+    int depth;   // if not 0, the extent of a last step that one instruction multiplies and adds
 } Tile;
 
 struct Node {

@@ -23,12 +23,6 @@ Memory *loop_memory(Kernel *kernel, MemoryKind kind, ElementType type) {
     return memory;
 }
 
-const Memory *loop_memory_as(Kernel *kernel, const Memory *memory, ElementType type) {
-    Memory *alias = arena_copy(kernel->arena, memory, sizeof *memory);
-    alias->type = type;
-    return alias;
-}
-
 static void append(LoopBlock *block, Instruction *instruction) {
     *(block->last ? &block->last->next : &block->first) = instruction;
     block->last = instruction;
@@ -231,6 +225,13 @@ Value loop_shuffle(Kernel *kernel, Value a, Value b, const int *picks, int lanes
                         .operands = {a, b ? b : a},
                         .picks = arena_copy(kernel->arena, picks, (size_t)lanes * sizeof(int)),
                     });
+}
+
+Value loop_dot(Kernel *kernel, Value a, Value b, Value sums) {
+    return add_pure(kernel, (Instruction){.kind = LOOP_DOT,
+                                          .type = ELEMENT_I32,
+                                          .lanes = sums->lanes,
+                                          .operands = {a, b, sums}});
 }
 
 static Value effective_mask(Value mask) {

@@ -48,6 +48,7 @@ typedef enum {
     LOOP_SPLAT,    // operands[0] in every lane
     LOOP_RAMP,     // 0, 1, 2 ...
     LOOP_SHUFFLE,  // lane N is lane picks[N] of operands[0] followed by operands[1]
+    LOOP_DOT,      // CPU: see loop_dot
     // In order.
     LOOP_LOAD,     // address, mask: see loop_load
     LOOP_STORE,    // address, mask, value
@@ -102,9 +103,6 @@ typedef struct {
 Kernel *loop_kernel(Arena *arena, const Target *target);
 Memory *loop_memory(Kernel *kernel, MemoryKind kind, ElementType type);
 
-// The same memory as elements of another type. Not for a GPU.
-const Memory *loop_memory_as(Kernel *kernel, const Memory *memory, ElementType type);
-
 Value loop_constant(Kernel *kernel, ElementType type, Scalar bits);
 Value loop_integer(Kernel *kernel, ElementType type, int64_t value);
 Value loop_float(Kernel *kernel, ElementType type, double value);
@@ -119,9 +117,8 @@ Value loop_builtin(Kernel *kernel, Builtin builtin);
 //   equal, not_equal and convert);
 // - float maximum is `a > b ? a : b`, and minimum is `a < b ? a : b`;
 // - a shift by the width or more, or a float that does not fit its integer, gives any value;
-// - convert between integers and index wraps;
-// - multiply_add on i32, where the target has VNNI, adds to c the four products of a's unsigned
-// bytes and b's signed bytes. loop_compute in arithmetic.h gives the full meaning.
+// - convert between integers and index wraps.
+// loop_compute in arithmetic.h gives the full meaning.
 Value loop_apply(Kernel *kernel, Op op, ElementType type, Value a, Value b, Value c);
 Value loop_unary(Kernel *kernel, Op op, Value a);
 Value loop_binary(Kernel *kernel, Op op, Value a, Value b);
@@ -134,6 +131,10 @@ Value loop_splat(Kernel *kernel, Value value, int lanes);
 Value loop_ramp(Kernel *kernel, ElementType type, int lanes);
 // With one lane, the result is a scalar.
 Value loop_shuffle(Kernel *kernel, Value a, Value b, const int *picks, int lanes);
+
+// Adds to each i32 lane of `sums` the products of `a` and the next a->lanes lanes of `b`. Those are
+// two i16 each or, where the target has VNNI, four unsigned bytes and four signed ones.
+Value loop_dot(Kernel *kernel, Value a, Value b, Value sums);
 
 // Addresses count elements. One with a single lane names `lanes` consecutive elements; otherwise
 // each lane has its own, as index or i32. The mask is NULL, or i1 with one lane or `lanes`: where

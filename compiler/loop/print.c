@@ -9,7 +9,7 @@ static const char *const NAMES[] = {
     [LOOP_SHUFFLE] = "shuffle",   [LOOP_LOAD] = "load",         [LOOP_STORE] = "store",
     [LOOP_PREFETCH] = "prefetch", [LOOP_VARIABLE] = "variable", [LOOP_GET] = "get",
     [LOOP_SET] = "set",           [LOOP_FOR] = "for",           [LOOP_IF] = "if",
-    [LOOP_BARRIER] = "barrier",
+    [LOOP_BARRIER] = "barrier",   [LOOP_DOT] = "dot",
 };
 
 static void print_operand(const Instruction *value, Buffer *text) {

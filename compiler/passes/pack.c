@@ -4,13 +4,12 @@
 #include "base/integer.h"
 #include "compiler/graph/fold.h"
 #include "compiler/graph/polynomial.h"
+#include "compiler/passes/narrow.h"
 #include "compiler/passes/passes.h"
 #include "compiler/schedule/cpu/vectors.h"
 
 enum {
-
     MAX_TILE_VECTORS = 8,
-
     // A right factor that changes between calls is worth copying for this many rows, even where
     // it could be read in place.
     REPACKED_ROWS = 192,
@@ -78,7 +77,8 @@ static void choose_tile(const Packer *packer, const Node *node, Choice *choice) 
 
     int64_t most_rows = choice->fitted_rows ? choice->fitted_rows : INT32_MAX;
     for (int vectors = 1; vectors <= MAX_TILE_VECTORS; vectors++) {
-        for (int rows = 1; rows <= smaller(most_rows, machine_tile_rows(packer->machine, vectors));
+        for (int rows = 1;
+             rows <= smaller(most_rows, machine_tile_rows(packer->machine, node, vectors));
              rows++) {
             double cycles = tile_cycles(node, choice, rows, vectors, lanes);
             if (!choice->tile.rows || cycles < choice->cycles) {
@@ -120,6 +120,9 @@ static Choice weigh(const Packer *packer, const Node *node, Choice choice) {
         choice.wasteful = choice.rows < MIN_PACKED_ROWS;
         choice.cycles +=
             (double)node_estimate(node) / (double)choice.rows * (contiguous ? 0.2 : 0.5);
+    }
+    if (!expr_is_constant(extent) && !weights && expr_is_fixed(pool, choice.left)) {
+        choice.cycles *= machine_lanes(packer->machine, node); // it may be a batch of 1
     }
     if (!is_contiguous(pool, node->position.items[0], column)) {
         choice.cycles += 2.0 * (double)shape_estimate(node->domain);
@@ -182,23 +185,6 @@ static void order_dimensions(Graph *graph, Node *node, const Choice *choice) {
     replace_dimensions(graph, node, OP_INDEX, shape_of(graph, rank, dims), counters);
 }
 
-typedef struct {
-    ExprPool *pool;
-    const Expr *guard;
-    Rewriter rewriter;
-} Guarder;
-
-static const Expr *add_guard(void *context, const Expr *expr) {
-    Guarder *guarder = context;
-    if (expr->op != OP_LOAD) {
-        return NULL;
-    }
-    const Expr *address = expr_rewrite(&guarder->rewriter, expr->operands[0]);
-    const Expr *guard = expr_rewrite(&guarder->rewriter, expr->operands[1]);
-    return expr_load(guarder->pool, expr->tensor, address,
-                     expr_and(guarder->pool, guard, guarder->guard));
-}
-
 // A loop's counter that picks one layer of stacked weights, or NULL. All layers are packed ahead.
 static const Expr *layer_counter(Graph *graph, const Node *node, const Expr *load, int64_t packed) {
     if (load->op != OP_LOAD || !tensor_is_fixed(load->tensor) ||
@@ -252,62 +238,29 @@ static const Expr *pack(Graph *graph, const Node *node, const Choice *choice, co
     const Expr *panel = add_dimension(pool, &layout, panels, expr_divide(pool, column, width));
     const Expr *lane = NULL;
     for (int i = 0; i <= node->steps.rank; i++) {
-        if (i == node->steps.rank - node->tile.bytes) {
+        if (i == node->steps.rank - (node->tile.depth > 0)) {
             lane = add_dimension(pool, &layout, width, expr_remainder(pool, column, width));
         }
-        if (i < node->steps.rank && (source->steps >> i & 1 || node->tile.bytes)) {
+        if (i < node->steps.rank && (source->steps >> i & 1 || node->tile.depth)) {
             steps[i] = add_dimension(pool, &layout, node->steps.dims[i], steps[i]);
         }
     }
     indices[last] = expr_add(pool, expr_multiply(pool, panel, width), lane);
     source = expr_substitute(pool, source, (Bindings){indices, steps});
     source = layer ? expr_replace(pool, source, layer, layers) : source;
-    Guarder guarder = {pool, expr_less(pool, indices[last], node->domain.dims[last])};
-    guarder.rewriter = expr_rewriter(pool, add_guard, &guarder);
+    const Expr *inside = expr_less(pool, indices[last], node->domain.dims[last]);
 
     Shape shape = shape_of(graph, layout.rank, layout.dims);
-    Tensor *packed = graph_map(graph, shape, expr_rewrite(&guarder.rewriter, source));
-    Node *packing = packed->node;
+    Tensor *packed = add_flat_map(graph, shape, expr_guard_loads(pool, source, inside));
     packed->padded = true;
-    packing->guard = expr_boolean(pool, true);
-    PUSH(graph->arena, &packing->position,
-         shape_address(pool, shape, shape_counters(pool, OP_INDEX, shape)));
-    packing->fixed = expr_is_constant(shape_count(pool, shape)) &&
-                     !(packing->values.items[0]->uses & USES_SYMBOL) && expr_is_fixed(pool, source);
-    normalize_dimensions(graph, packing);
-    return expr_load(pool, packed, shape_address(pool, shape, layout.position), packing->guard);
-}
-
-// Splits groups of 4 off the last step, if the factors are unsigned and signed bytes, and the left
-// one can be loaded 4 at a time.
-static bool split_byte_steps(Graph *graph, Node *node) {
-    ExprPool *pool = graph->pool;
-    const Expr *const *factors = node->folds.items[0].item->operands;
-    const Expr *left = without_conversions(factors[0]);
-    const Expr *right = without_conversions(factors[1]);
-    bool mixed = (left->type == ELEMENT_U8 && right->type == ELEMENT_I8) ||
-                 (left->type == ELEMENT_I8 && right->type == ELEMENT_U8);
-    if (!mixed || factors[0]->type != ELEMENT_I32 || factors[0]->operands[0] != left ||
-        factors[1]->operands[0] != right || left->op != OP_LOAD || !expr_is(left->operands[1], 1)) {
-        return false;
-    }
-    int last = node->steps.rank - 1;
-    const Expr *extent = node->steps.dims[last];
-    const Expr *start =
-        expr_subtract(pool, left->operands[0], expr_counter(pool, OP_STEP, last, extent));
-    if ((start->steps >> last & 1) || extent->min < 8 || polynomial_divisor(extent) % 4 != 0 ||
-        (!expr_is(start, 0) && polynomial_divisor(start) % 4 != 0)) {
-        return false;
-    }
-    const Expr *dims[] = {expr_divide(pool, extent, expr_size(pool, 4)), expr_size(pool, 4)};
-    reshape_dimensions(graph, node, OP_STEP, last, 1, (Shape){2, dims});
-    return true;
+    return expr_load(pool, packed, shape_address(pool, shape, layout.position),
+                     expr_boolean(pool, true));
 }
 
 // What to pack of the right factor. Quantised weights would grow if they were dequantised ahead, so
 // their bytes and their scales are packed apart.
 static ExprList packed_parts(ExprPool *pool, const Node *node, const Expr *right) {
-    const Expr *source = without_conversions(right);
+    const Expr *source = node->tile.depth ? right->operands[0] : without_conversions(right);
     ExprList parts = {0};
     ExprList loads = {0};
     bool quantized = false;
@@ -336,8 +289,8 @@ static bool pack_contraction(void *context, Node *node) {
     }
     order_dimensions(graph, node, &choice);
     node->tile = choice.tile;
-    node->tile.bytes = packer->multiplies_bytes && split_byte_steps(graph, node);
-    if (choice.packs || node->tile.bytes) {
+    node->tile.depth = narrow_split_steps(graph, node, packer->multiplies_bytes);
+    if (choice.packs || node->tile.depth) {
         Fold *fold = &node->folds.items[0];
         const Expr *right = fold->item->operands[1];
         ExprList sources = packed_parts(graph->pool, node, right);

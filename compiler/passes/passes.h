@@ -48,6 +48,10 @@ bool tensor_is_fixed(const Tensor *tensor);
 bool expr_is_fixed(ExprPool *pool, const Expr *expr);
 // Whether it is a read where a condition on positions holds, and one value elsewhere.
 bool expr_is_padding(const Expr *value);
+// Makes each load in it depend on `guard` as well.
+const Expr *expr_guard_loads(ExprPool *pool, const Expr *expr, const Expr *guard);
+// As graph_map, for a flattened graph. It sets Node.fixed.
+Tensor *add_flat_map(Graph *graph, Shape domain, const Expr *value);
 // Splits and merges a flattened node's dimensions, as pass_flatten does.
 void normalize_dimensions(Graph *graph, Node *node);
 // Makes `dims` the domain (OP_INDEX) or the steps (OP_STEP). Old counter N becomes `old[N]`.

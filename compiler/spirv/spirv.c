@@ -207,6 +207,7 @@ static Lane emit_lane(Emitter *emitter, const Instruction *instruction, int lane
         return get_lane(module, lane_of(emitter, instruction->operands[0], lane));
     case LOOP_LOAD:
     case LOOP_STORE:
+    case LOOP_DOT:
     case LOOP_PREFETCH:
     case LOOP_SET:
     case LOOP_FOR:

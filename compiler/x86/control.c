@@ -195,6 +195,8 @@ static LLVMValueRef emit_instruction(Emitter *emitter, Value instruction) {
         return emit_ramp(emitter, instruction);
     case LOOP_SHUFFLE:
         return emit_shuffle(emitter, instruction);
+    case LOOP_DOT:
+        return emit_dot(emitter, instruction);
     case LOOP_LOAD:
         return emit_load(emitter, instruction);
     case LOOP_STORE:

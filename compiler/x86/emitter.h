@@ -41,7 +41,7 @@ LLVMValueRef emit_splat(Emitter *emitter, LLVMValueRef value, int lanes);
 LLVMValueRef emit_constant(Emitter *emitter, Value instruction);
 LLVMValueRef emit_ramp(Emitter *emitter, Value instruction);
 LLVMValueRef emit_shuffle(Emitter *emitter, Value instruction);
-bool multiplies_bytes(Value instruction);
+LLVMValueRef emit_dot(Emitter *emitter, Value instruction);
 LLVMValueRef emit_apply(Emitter *emitter, Value instruction);
 
 // memory.c

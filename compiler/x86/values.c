@@ -238,19 +238,25 @@ static LLVMValueRef apply_irregular(Emitter *emitter, Value instruction, int cla
     return LLVMBuildSelect(builder, first_wins, operands[0], operands[1], "");
 }
 
-bool multiplies_bytes(Value instruction) {
-    return instruction->kind == LOOP_APPLY && instruction->op == OP_MULTIPLY_ADD &&
-           instruction->type == ELEMENT_I32;
-}
-
-static LLVMValueRef multiply_bytes(Emitter *emitter, int lanes, LLVMValueRef *operands) {
-    LLVMTypeRef bytes = emit_type(emitter, ELEMENT_U8, 4 * lanes);
-    LLVMValueRef arguments[3] = {operands[2]};
-    for (int i = 0; i < 2; i++) {
-        arguments[i + 1] = LLVMBuildBitCast(emitter->builder, operands[i], bytes, "");
+LLVMValueRef emit_dot(Emitter *emitter, Value instruction) {
+    LLVMBuilderRef builder = emitter->builder;
+    int lanes = instruction->lanes;
+    LLVMValueRef b = emit_operand(emitter, instruction, 1);
+    LLVMValueRef sums = emit_operand(emitter, instruction, 2);
+    LLVMValueRef word = LLVMBuildBitCast(builder, emit_operand(emitter, instruction, 0),
+                                         element_type(emitter, ELEMENT_I32), "");
+    LLVMValueRef a = LLVMBuildBitCast(builder, emit_splat(emitter, word, lanes), LLVMTypeOf(b), "");
+    if (instruction->operands[0]->type == ELEMENT_I16) {
+        static const char *const NAMES[] = {"llvm.x86.sse2.pmadd.wd", "llvm.x86.avx2.pmadd.wd",
+                                            "llvm.x86.avx512.pmaddw.d.512"};
+        LLVMValueRef products =
+            emit_intrinsic(emitter, NAMES[lanes / 8], NULL, 0, (LLVMValueRef[]){a, b}, 2);
+        return LLVMBuildAdd(builder, sums, products, "");
     }
     const char *name =
         lanes == 16 ? "llvm.x86.avx512.vpdpbusd.512" : "llvm.x86.avx512.vpdpbusd.256";
+    bool is_signed = instruction->operands[0]->type == ELEMENT_I8;
+    LLVMValueRef arguments[] = {sums, is_signed ? b : a, is_signed ? a : b};
     return emit_intrinsic(emitter, name, NULL, 0, arguments, COUNT_OF(arguments));
 }
 
@@ -261,9 +267,6 @@ LLVMValueRef emit_apply(Emitter *emitter, Value instruction) {
     LLVMValueRef operands[3] = {0};
     for (int i = 0; i < count; i++) {
         operands[i] = emit_operand(emitter, instruction, i);
-    }
-    if (multiplies_bytes(instruction)) {
-        return multiply_bytes(emitter, instruction->lanes, operands);
     }
     if (op_is_comparison(op)) {
         return compare(emitter, op, class, operands[0], operands[1]);

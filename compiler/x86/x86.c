@@ -8,6 +8,7 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "compiler/schedule/cpu/machine.h"
 #include "compiler/x86/emitter.h"
 
 #define TRIPLE "x86_64-unknown-linux-gnu"
@@ -134,7 +135,9 @@ static Status check_self_contained(Bytes object, Error *error) {
 Target x86_demands(const Kernel *kernel) {
     Target demands = {.family = TARGET_X86, .level = kernel->target.level};
     FOR_EACH (instruction, kernel->instructions) {
-        demands.features |= (uint64_t)multiplies_bytes(*instruction) << LEVELS[demands.level].vnni;
+        if ((*instruction)->kind == LOOP_DOT && machine_multiplies_bytes(&kernel->target)) {
+            demands.features = (uint64_t)1 << LEVELS[demands.level].vnni;
+        }
     }
     return demands;
 }

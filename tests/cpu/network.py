@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-ELEMENTS = {"float32": "f32", "int8": "i8", "uint8": "ui8", "int32": "i32"}
+ELEMENTS = {"float32": "f32", "int8": "i8", "uint8": "ui8", "int16": "i16", "int32": "i32"}
 
 
 @dataclasses.dataclass

@@ -88,19 +88,28 @@ def test_weights_are_packed_once_and_long_sums_run_in_parts(croft, rows, declare
     assert [name.partition("_")[0] for name in kernels] == ["contraction"]
 
 
-@pytest.mark.parametrize("types", [(np.uint8, np.int8), (np.int8, np.uint8)])
-def test_bytes_are_multiplied_exactly_in_fours(croft, types):
+@pytest.mark.parametrize(
+    ("types", "length", "steps"),
+    [
+        ((np.uint8, np.int8), 72, "18x4"),
+        ((np.int8, np.uint8), 71, "18x4"),
+        ((np.int8, np.int8), 72, "36x2"),
+        ((np.uint8, np.uint8), 73, "37x2"),
+        ((np.int16, np.int16), 72, "36x2"),
+    ],
+)
+def test_narrow_integers_are_multiplied_exactly_several_at_once(croft, types, length, steps):
     network = Network()
     left, right = (
-        network.random.integers(0, 256, shape).astype(kind)
-        for shape, kind in zip([(19, 72), (72, 53)], types, strict=True)
+        network.random.integers(0, 1 << 16, shape).astype(kind)
+        for shape, kind in zip([(19, length), (length, 53)], types, strict=True)
     )
     factors = [
         network.operation("convert", [each], "", each.shape, "i32")
         for each in (network.input(left), network.weight(right))
     ]
     result = network.dot(*factors, "contracting_dims = [1] x [0]", (19, 53), "i32")
-    assert croft.check(network, result) == ["contraction_19x53_18x4"]
+    assert croft.check(network, result)[-1] == f"contraction_19x53_{steps}"
     np.testing.assert_array_equal(croft.run(network), left.astype(np.int32) @ right)
 
 

@@ -72,7 +72,7 @@ Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage, 
     plan.columns = stage->domain.dims[last];
     plan.row_tiles = expr_ceil_divide(pool, plan.rows, stage->tile.rows);
     const Expr *panels = expr_ceil_divide(pool, plan.columns, stage->tile.columns);
-    Shape loops = {stage->steps.rank - stage->tile.bytes, stage->steps.dims};
+    Shape loops = {stage->steps.rank - (stage->tile.depth > 0), stage->steps.dims};
     int64_t steps = shape_estimate(loops);
     int64_t step_bytes = (int64_t)stage->tile.columns * machine->vector_bytes / plan.lanes;
     int64_t others =
@@ -128,7 +128,7 @@ static const Expr **indices_at(const Patch *patch, const Expr *row, const Expr *
     return indices;
 }
 
-// `steps` are those of the loops, and so leave out a last step across bytes.
+// `steps` are those of the loops, and so leave out a last step of the tile's depth.
 static const Expr *address_at(ExprPool *pool, const Contraction *plan, const Expr *load,
                               const Expr **indices, const Expr **steps) {
     const Expr *all[MAX_LOOPS];
@@ -140,7 +140,7 @@ static const Expr *address_at(ExprPool *pool, const Contraction *plan, const Exp
 
 // The elements of a panel that one step takes.
 static int64_t step_elements(const Node *stage) {
-    return (int64_t)stage->tile.columns * (stage->tile.bytes ? 4 : 1);
+    return (int64_t)stage->tile.columns * larger(stage->tile.depth, 1);
 }
 
 static const Expr *panel_address(const Patch *patch, const Expr **steps) {
@@ -197,39 +197,36 @@ static void prefetch_next_part(const Patch *patch, const Expr **steps) {
     prefetch_lines(patch, next, most, 2);
 }
 
-static Value load_words(const Patch *patch, const Expr *load, const Expr **indices,
-                        const Expr **steps) {
+// The elements of a narrow factor for one step of the loops, and so for `points` columns.
+static Value load_narrow(const Patch *patch, const Expr *load, const Expr **indices,
+                         const Expr **steps, int points) {
     Lowering *lowering = patch->lowering;
     ExprPool *pool = lowering->pool;
-    const Expr *word =
-        expr_divide(pool, address_at(pool, patch->plan, load, indices, steps), expr_size(pool, 4));
     const Expr *lane = expr_counter(pool, OP_LANE, 0, expr_size(pool, patch->plan->lanes));
-    Value address = lower_expr(lowering, expr_replace(pool, word, lane, expr_size(pool, 0)));
-    const Memory *words = loop_memory_as(
-        lowering->kernel, lowering->kernel->memories.items[load->tensor->id], ELEMENT_I32);
-    return loop_load(lowering->kernel, words, address, NULL,
-                     word->uses & USES_LANE ? patch->plan->lanes : 1);
+    const Expr *address = address_at(pool, patch->plan, load, indices, steps);
+    Value first = lower_expr(lowering, expr_replace(pool, address, lane, expr_size(pool, 0)));
+    int depth = patch->plan->stage->tile.depth;
+    Value loaded = loop_load(lowering->kernel, lowering->kernel->memories.items[load->tensor->id],
+                             first, NULL, points * depth);
+    return depth == 2 ? loop_convert(lowering->kernel, ELEMENT_I16, loaded) : loaded;
 }
 
-static void multiply_bytes(const Patch *patch, const Points *points, const Expr **steps) {
+static void multiply_narrow(const Patch *patch, const Points *points, const Expr **steps) {
     Kernel *kernel = patch->lowering->kernel;
     const Node *stage = patch->plan->stage;
     const Expr *left = stage->folds.items[0].item->operands[0]->operands[0];
-    int vectors = stage->tile.columns / patch->plan->lanes;
+    int lanes = patch->plan->lanes;
+    int vectors = stage->tile.columns / lanes;
     Value *columns = NEW_ARRAY(kernel->arena, Value, vectors);
     Value row = NULL;
     for (int i = 0; i < points->count; i++) {
         const Point *point = &points->items[i];
-        row = i % vectors ? row : load_words(patch, left, point->indices, steps);
+        row = i % vectors ? row : load_narrow(patch, left, point->indices, steps, 1);
         if (i < vectors) {
-            columns[i] = load_words(patch, right_load(stage), point->indices, steps);
+            columns[i] = load_narrow(patch, right_load(stage), point->indices, steps, lanes);
         }
-        Value pair[] = {row, columns[i % vectors]};
-        int is_signed = left->type == ELEMENT_I8;
         Value sum = loop_get(kernel, point->states[0]);
-        loop_set(kernel, point->states[0],
-                 loop_apply(kernel, OP_MULTIPLY_ADD, ELEMENT_I32, pair[is_signed], pair[!is_signed],
-                            sum));
+        loop_set(kernel, point->states[0], loop_dot(kernel, row, columns[i % vectors], sum));
     }
 }
 
@@ -254,8 +251,8 @@ static Points multiply(const Patch *patch) {
     if (plan->prefetched) {
         (plan->group == 1 ? prefetch_stream : prefetch_next_part)(patch, steps);
     }
-    if (stage->tile.bytes) {
-        multiply_bytes(patch, &points, steps);
+    if (stage->tile.depth) {
+        multiply_narrow(patch, &points, steps);
     } else {
         points_step(lowering, stage, &points, steps);
     }

@@ -32,9 +32,10 @@ int machine_lanes(const Machine *machine, const Node *node) {
     return machine->vector_bytes / (wide ? 8 : 4);
 }
 
-int machine_tile_rows(const Machine *machine, int vectors) {
+int machine_tile_rows(const Machine *machine, const Node *node, int vectors) {
     // A row of the right factor and an element of the left are in registers too.
-    int registers = machine->registers - vectors - (machine->fused_multiply_add ? 1 : 2);
+    bool fused = machine->fused_multiply_add && element_is_float(node->folds.items[0].next->type);
+    int registers = machine->registers - vectors - (fused ? 1 : 2);
     return (int)smaller(larger(registers / vectors, 1), MAX_TILE_ROWS);
 }
 

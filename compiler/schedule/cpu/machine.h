@@ -23,5 +23,5 @@ const Machine *machine_of(const Target *target);
 int machine_lanes(const Machine *machine, const Node *node);
 // The most rows of a register tile that is this many vectors wide, and the cycles of one step of
 // one.
-int machine_tile_rows(const Machine *machine, int vectors);
+int machine_tile_rows(const Machine *machine, const Node *node, int vectors);
 double machine_tile_cycles(int rows, int vectors);

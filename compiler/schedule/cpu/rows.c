@@ -56,7 +56,7 @@ static int best_tile_rows(const Machine *machine, const Node *stage, int64_t bat
                           double *cycles) {
     int vectors = stage->tile.columns / machine_lanes(machine, stage);
     int best = 0;
-    for (int rows = 1; rows <= smaller(machine_tile_rows(machine, vectors), batch); rows++) {
+    for (int rows = 1; rows <= smaller(machine_tile_rows(machine, stage, vectors), batch); rows++) {
         double taken = (double)ceil_divide(batch, rows) * machine_tile_cycles(rows, vectors);
         if (!best || taken < *cycles) {
             best = rows;
