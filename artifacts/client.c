@@ -309,12 +309,14 @@ Status client_report_pull(Client *client, int64_t build, const char *target,
                           int64_t downloaded_bytes, Error *error) {
     char host[256] = {0};
     gethostname(host, sizeof host - 1);
+    const char *name = variable("CROFT_DEVICE_NAME");
     char path[64];
     snprintf(path, sizeof path, "/v1/builds/%" PRId64 "/pulls", build);
     SCOPED(Message) reply = {0};
     return client_post(client, path,
-                       json_pack("{s:o, s:s, s:I}", "device", json_of_text(host), "target", target,
-                                 "downloaded_bytes", (json_int_t)downloaded_bytes),
+                       json_pack("{s:o, s:s, s:I}", "device", json_of_text(name ? name : host),
+                                 "target", target, "downloaded_bytes",
+                                 (json_int_t)downloaded_bytes),
                        &reply, error);
 }
 

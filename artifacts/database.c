@@ -376,6 +376,11 @@ const char *rows_text(const Rows *rows, int column) {
     return (const char *)sqlite3_column_text(rows->statement, column);
 }
 
+Bytes rows_bytes(const Rows *rows, int column) {
+    const uint8_t *data = sqlite3_column_blob(rows->statement, column);
+    return (Bytes){data, (size_t)sqlite3_column_bytes(rows->statement, column)};
+}
+
 Digest rows_digest(const Rows *rows, int column) {
     Digest digest = {0};
     const void *bytes = sqlite3_column_blob(rows->statement, column);

@@ -111,6 +111,7 @@ bool rows_next(Rows *rows);
 int64_t rows_integer(const Rows *rows, int column);
 double rows_real(const Rows *rows, int column);
 const char *rows_text(const Rows *rows, int column);
+Bytes rows_bytes(const Rows *rows, int column);
 Digest rows_digest(const Rows *rows, int column);
 void Rows_release(Rows *rows);
 

@@ -37,6 +37,12 @@ typedef enum {
     FLAG_TAG,
     FLAG_LABEL,
     FLAG_DETACH,
+    FLAG_ON,
+    FLAG_BASELINE,
+    FLAG_MAX_SLOWDOWN,
+    FLAG_PROMOTE,
+    FLAG_RUNNER_LABEL,
+    FLAG_CACHE_SIZE,
     FLAG_AFTER,
     FLAG_TO,
     FLAG_SINCE,
@@ -130,6 +136,8 @@ typedef struct {
 SizeText size_text(int64_t bytes);
 
 CommandFunction command_submit;
+CommandFunction command_rebuild;
+CommandFunction command_test;
 CommandFunction command_check;
 CommandFunction command_dump;
 CommandFunction command_tag;
@@ -141,9 +149,12 @@ CommandFunction command_run;
 CommandFunction command_bench;
 CommandFunction command_devices;
 CommandFunction command_trust;
+CommandFunction command_runner;
 
 CommandFunction command_history;
 CommandFunction command_show;
+CommandFunction command_diff;
+CommandFunction command_query;
 CommandFunction command_audit;
 
 CommandFunction command_serve;

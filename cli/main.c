@@ -11,18 +11,32 @@
     (MODEL_LISTS | FLAG_BIT(INFEED) | FLAG_BIT(OUTFEED) | FLAG_BIT(INPUT) | FLAG_BIT(OUTPUT) | \
      FLAG_BIT(EXPECTED_OUTPUT))
 #define PULL_FLAGS (FLAG_BIT(DEVICE) | FLAG_BIT(TARGET) | FLAG_BIT(THREADS) | FLAG_BIT(FARM))
-#define RUN_FLAGS                                                                      \
-    (RUN_LISTS | MODEL_FLAGS | PULL_FLAGS | FLAG_BIT(FUNCTION) | FLAG_BIT(TOLERANCE) | \
+#define RUN_FLAGS                                                                             \
+    (RUN_LISTS | FLAG_BIT(REPLICAS) | PULL_FLAGS | FLAG_BIT(FUNCTION) | FLAG_BIT(TOLERANCE) | \
      FLAG_BIT(TRACE) | FLAG_BIT(GUARD_PAGES))
-#define SUBMIT_LISTS (MODEL_LISTS | FLAG_BIT(TARGET) | FLAG_BIT(TAG) | FLAG_BIT(LABEL))
+#define BUILD_LISTS (FLAG_BIT(TARGET) | FLAG_BIT(TAG) | FLAG_BIT(LABEL))
+#define BUILD_FLAGS (BUILD_LISTS | FLAG_BIT(DETACH) | FLAG_BIT(FARM))
+#define TEST_LISTS (FLAG_BIT(INPUT) | FLAG_BIT(EXPECTED_OUTPUT) | FLAG_BIT(ON))
 
 static const Command COMMANDS[] = {
     // From CI.
-    {"submit", "MODEL", command_submit,
+    {"submit", "[MODEL]", command_submit,
      "Build a model on the farm, under a name.\n"
-     "It builds for x86-64-v2, x86-64-v3, x86-64-v4 and vulkan unless --target names others.",
+     "It builds for x86-64-v2, x86-64-v3, x86-64-v4 and vulkan unless --target names others.\n"
+     "MODEL may be a croft.json, which lists several; that is also the default.",
      "croft submit model.mlir --weights=model.safetensors --name=resnet --tag=staging",
-     SUBMIT_LISTS | MODEL_FLAGS | FLAG_BIT(NAME) | FLAG_BIT(DETACH) | FLAG_BIT(FARM), SUBMIT_LISTS},
+     BUILD_FLAGS | MODEL_FLAGS | FLAG_BIT(NAME), BUILD_LISTS | MODEL_LISTS},
+    {"rebuild", "REF", command_rebuild,
+     "Make a new build from a stored one, with no upload.\n"
+     "It has the old targets and labels and those given here, and the workers' present compiler.",
+     "croft rebuild resnet:prod --target=x86-64-v4+avx512bf16", BUILD_FLAGS, BUILD_LISTS},
+    {"test", "REF", command_test,
+     "Run and time a build on one of the farm's runners of each kind.\n"
+     "A result with no --expected_output must be the same on all of them.",
+     "croft test resnet@42 --input=@cat.npy --max-slowdown=10% --promote=prod",
+     TEST_LISTS | FLAG_BIT(FUNCTION) | FLAG_BIT(TOLERANCE) | FLAG_BIT(CALLS) | FLAG_BIT(BASELINE) |
+         FLAG_BIT(MAX_SLOWDOWN) | FLAG_BIT(PROMOTE) | FLAG_BIT(FARM),
+     TEST_LISTS},
     {"check", "MODEL", command_check,
      "Verify a model, and print its functions, inputs and results.\n"
      "It lists everything in the model that croft cannot run, with a way round each.",
@@ -62,6 +76,13 @@ static const Command COMMANDS[] = {
      "croft devices resnet:prod", FLAG_BIT(FARM)},
     {"trust", "KEY", command_trust, "Let this device run builds that a farm's public key signs.",
      "croft trust \"$(cat farm-key.txt)\""},
+    {"runner", "", command_runner,
+     "Take a farm's tests on this device. It needs a token with the scope run.",
+     "croft runner --device=vulkan --label=line-3",
+     FLAG_BIT(NAME) | FLAG_BIT(DEVICE) | FLAG_BIT(TARGET) | FLAG_BIT(THREADS) |
+         FLAG_BIT(RUNNER_LABEL) | FLAG_BIT(CACHE_SIZE) | FLAG_BIT(EXIT_WHEN_IDLE) |
+         FLAG_BIT(JOB_SECONDS) | FLAG_BIT(FARM),
+     FLAG_BIT(RUNNER_LABEL)},
 
     // History.
     {"history", "[NAME]", command_history, "List builds, newest first.",
@@ -69,8 +90,16 @@ static const Command COMMANDS[] = {
      FLAG_BIT(LABEL) | FLAG_BIT(SINCE) | FLAG_BIT(DIGEST) | FLAG_BIT(LIMIT) | FLAG_BIT(FARM),
      FLAG_BIT(LABEL)},
     {"show", "REF", command_show,
-     "Describe a build: its signature, executables, workers and pulls.", "croft show resnet:prod",
-     FLAG_BIT(FARM)},
+     "Describe a build: its signature, executables, weights, pulls and runs.",
+     "croft show resnet:prod", FLAG_BIT(FARM)},
+    {"diff", "REF REF", command_diff,
+     "Say what changed from one build to another, and why each cache miss was one.",
+     "croft diff resnet:prod resnet:staging", FLAG_BIT(FARM)},
+    {"query", "SQL", command_query,
+     "Run one SELECT, in SQLite's dialect, over the farm's history.\n"
+     "The views are builds, labels, tags, tag_moves, executables, weights, pulls, devices,\n"
+     "runners, runs, kernel_times and latency.",
+     "croft query \"SELECT name, build, who, time FROM tags WHERE tag = 'prod'\"", FLAG_BIT(FARM)},
     {"audit", "", command_audit, "List who submitted, tagged and deleted what.",
      "croft audit --since=2030-01-01", FLAG_BIT(SINCE) | FLAG_BIT(LIMIT) | FLAG_BIT(FARM)},
 

@@ -7,11 +7,6 @@
 #include "cli/connection.h"
 #include "cli/table.h"
 
-static const char *text_at(const json_t *object, const char *key) {
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
-
 static json_t *describe_ports(const PlanPort *ports, int count) {
     json_t *list = json_array();
     for (int i = 0; i < count; i++) {
@@ -79,14 +74,6 @@ static void print_ports(const char *kind, const json_t *ports) {
     }
 }
 
-static void print_section(const json_t *build, const char *key, const char *title,
-                          const char *const *columns) {
-    if (json_array_size(json_object_get(build, key)) > 0) {
-        printf("\n%s\n", title);
-        print_table(json_object_get(build, key), columns, "  ");
-    }
-}
-
 static void print_build(json_t *build) {
     SCOPED(Json) alone = json_pack("[O]", build);
     print_table(alone,
@@ -109,10 +96,15 @@ static void print_build(json_t *build) {
     for (size_t i = 0; i < json_array_size(plans); i++) {
         const json_t *plan = json_array_get(plans, i);
         printf("\n%s for %s\n", text_at(plan, "function"), text_at(plan, "target"));
-        print_table(json_object_get(plan, "executables"),
-                    (const char *[]){"name", "line", "cached", "seconds", "worker", "digest", NULL},
-                    "  ");
+        print_table(
+            json_object_get(plan, "executables"),
+            (const char *[]){"name", "line", "cached", "miss", "seconds", "worker", "digest", NULL},
+            "  ");
     }
+    print_section(build, "weights", "weights", (const char *[]){"name", "type", "digest", NULL});
+    print_section(build, "runs", "runs",
+                  (const char *[]){"time", "runner", "target", "passed", "median_ms",
+                                   "memory_bytes", "failure", NULL});
     print_section(build, "tag_moves", "tags that moved here",
                   (const char *[]){"time", "tag", "cause", "who", NULL});
     print_section(build, "pulls", "pulls",

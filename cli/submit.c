@@ -1,11 +1,15 @@
-// croft submit: verifies a model, uploads what the farm lacks, and waits for the build.
+// croft submit verifies a model, uploads what the farm lacks, and waits for the build. croft
+// rebuild does the same from a build that the farm has.
 #include <inttypes.h>
 #include <string.h>
 
 #include "artifacts/reference.h"
 #include "base/stopwatch.h"
 #include "cli/build.h"
+#include "cli/ci_labels.h"
 #include "cli/embedded.h"
+#include "cli/project.h"
+#include "cli/table.h"
 #include "cli/upload.h"
 
 static const char *const DEFAULT_TARGETS[] = {"x86-64-v2", "x86-64-v3", "x86-64-v4", "vulkan"};
@@ -24,8 +28,8 @@ static Status add_targets(const Invocation *invocation, const ModelFile *file, j
 }
 
 // What the command line says of the build, but for its targets, checked before any work is done.
-static Status describe_build(const Invocation *invocation, json_t **fields, Error *error) {
-    const char *name = flag_text(invocation, FLAG_NAME, NULL);
+static Status describe_build(const Invocation *invocation, const char *name, json_t **fields,
+                             Error *error) {
     if (!name) {
         return FAIL(error, STATUS_USAGE, "submit needs --name");
     }
@@ -81,62 +85,152 @@ static Status hand_over(Connection *connection, ModelFile *file, json_t *fields,
     return status;
 }
 
-static Status report(const Invocation *invocation, const Receipt *receipt, json_t *status,
-                     Error *error) {
-    double seconds = stopwatch_seconds() - receipt->uploaded_at;
-    json_int_t executables = 0;
-    json_int_t compiled = 0;
-    json_int_t cached = 0;
-    TRY(json_read(status, "the farm's reply", error, "{s:I, s:I, s:I}", "executables", &executables,
-                  "compiled", &compiled, "cached", &cached));
-    const char *name = flag_text(invocation, FLAG_NAME, "");
-    if (invocation->json) {
-        return print_json(json_pack("{s:I, s:s, s:s, s:I, s:I, s:I, s:I, s:f}", "build",
-                                    (json_int_t)receipt->build, "name", name, "state", "ready",
-                                    "executables", executables, "compiled", compiled, "cached",
-                                    cached, "uploaded_bytes", (json_int_t)receipt->uploaded_bytes,
-                                    "compile_seconds", seconds),
-                          error);
+static void print_summary(const json_t *summary, FILE *stream) {
+    SizeText uploaded = size_text(json_integer_value(json_object_get(summary, "uploaded_bytes")));
+    fprintf(stream, "%s@%lld is ", text_at(summary, "name"),
+            json_integer_value(json_object_get(summary, "build")));
+    if (strcmp(text_at(summary, "state"), "building") == 0) {
+        fprintf(stream, "submitted; %s uploaded\n", uploaded.text);
+        return;
     }
-    printf("%s@%" PRId64 " is ready: %lld executables; %lld variants compiled and %lld cached, in "
-           "%.2f s; %s uploaded\n",
-           name, receipt->build, executables, compiled, cached, seconds,
-           size_text(receipt->uploaded_bytes).text);
+    fprintf(stream,
+            "ready: %lld executables; %lld variants compiled and %lld cached, in %.2f s; the cache "
+            "saved %.2f s; %s uploaded\n",
+            json_integer_value(json_object_get(summary, "executables")),
+            json_integer_value(json_object_get(summary, "compiled")),
+            json_integer_value(json_object_get(summary, "cached")),
+            json_number_value(json_object_get(summary, "compile_seconds")),
+            json_number_value(json_object_get(summary, "saved_seconds")), uploaded.text);
+}
+
+// Waits for the build unless --detach is given, and adds its summary to a list. `file` may be NULL.
+static Status conclude(const Invocation *invocation, Connection *connection, const ModelFile *file,
+                       const json_t *fields, const Receipt *receipt, json_t *summaries,
+                       Error *error) {
+    json_t *summary = json_pack("{s:I, s:s, s:s, s:I}", "build", (json_int_t)receipt->build, "name",
+                                text_at(fields, "name"), "state", "building", "uploaded_bytes",
+                                (json_int_t)receipt->uploaded_bytes);
+    json_array_append_new(summaries, summary);
+    if (!flag_given(invocation, FLAG_DETACH)) {
+        SCOPED(Message) status = {0};
+        TRY(build_await(connection, file, receipt->build, &status, error));
+        json_int_t executables = 0;
+        json_int_t compiled = 0;
+        json_int_t cached = 0;
+        double saved_seconds = 0;
+        TRY(json_read(status.json, "the farm's reply", error, "{s:I, s:I, s:I, s:F}", "executables",
+                      &executables, "compiled", &compiled, "cached", &cached, "saved_seconds",
+                      &saved_seconds));
+        json_object_update_new(summary, json_pack("{s:s, s:I, s:I, s:I, s:f, s:f}", "state",
+                                                  "ready", "executables", executables, "compiled",
+                                                  compiled, "cached", cached, "compile_seconds",
+                                                  stopwatch_seconds() - receipt->uploaded_at,
+                                                  "saved_seconds", saved_seconds));
+    }
+    // A CI job's log gets the summary even when a script takes the JSON.
+    if (!invocation->json || ci_service_is_present()) {
+        print_summary(summary, invocation->json ? stderr : stdout);
+    }
     return STATUS_OK;
 }
 
-static Status report_detached(const Invocation *invocation, const Receipt *receipt, Error *error) {
-    const char *name = flag_text(invocation, FLAG_NAME, "");
-    if (invocation->json) {
-        return print_json(json_pack("{s:I, s:s, s:s, s:I}", "build", (json_int_t)receipt->build,
-                                    "name", name, "state", "building", "uploaded_bytes",
-                                    (json_int_t)receipt->uploaded_bytes),
-                          error);
+typedef struct {
+    const Invocation *invocation;
+    json_t *fields;
+    ModelFile file;
+} Candidate;
+
+typedef LIST(Candidate) Candidates;
+
+static void Candidates_release(Candidates *candidates) {
+    FOR_EACH (candidate, *candidates) {
+        Json_release(&candidate->fields);
+        ModelFile_release(&candidate->file);
     }
-    printf("%s@%" PRId64 " is submitted; %s uploaded\n", name, receipt->build,
-           size_text(receipt->uploaded_bytes).text);
+}
+
+static Status verify(Candidate *candidate, Error *error) {
+    const Invocation *invocation = candidate->invocation;
+    TRY(describe_build(invocation, flag_text(invocation, FLAG_NAME, NULL), &candidate->fields,
+                       error));
+    ci_labels_add(json_object_get(candidate->fields, "labels"));
+    TRY(model_file_open(&candidate->file, invocation, error));
+    TRY(add_targets(invocation, &candidate->file, json_object_get(candidate->fields, "targets"),
+                    error));
+    json_object_set_new(candidate->fields, "lines", describe_lines(&candidate->file));
+    return STATUS_OK;
+}
+
+static Status submit(Candidate *candidate, json_t *summaries, Error *error) {
+    ModelFile *file = &candidate->file;
+    SCOPED(Connection) connection = {0};
+    TRY(connection_open(&connection, candidate->invocation, error));
+    if (connection.embedded) {
+        embedded_expect_source(connection.embedded, &file->functions.items[0].recipe.source);
+    }
+    Receipt receipt = {0};
+    TRY(hand_over(&connection, file, candidate->fields, &receipt, error));
+    return conclude(candidate->invocation, &connection, file, candidate->fields, &receipt,
+                    summaries, error);
+}
+
+// All are verified first, so that a fault in one leaves nothing on the farm.
+static Status submit_all(const Invocation *models, int count, json_t *summaries, Error *error) {
+    SCOPED(Candidates) candidates = {NEW_ARRAY(models->arena, Candidate, count), count};
+    for (int i = 0; i < count; i++) {
+        candidates.items[i].invocation = &models[i];
+        if (verify(&candidates.items[i], error) != STATUS_OK) {
+            return count > 1 && !error->located
+                       ? error_prefix(error, "%s", flag_text(&models[i], FLAG_NAME, ""))
+                       : error->status;
+        }
+    }
+    FOR_EACH (candidate, candidates) {
+        TRY(submit(candidate, summaries, error));
+    }
     return STATUS_OK;
 }
 
 Status command_submit(const Invocation *invocation, Error *error) {
-    SCOPED(Json) fields = NULL;
-    TRY(describe_build(invocation, &fields, error));
-    SCOPED(ModelFile) file = {0};
-    TRY(model_file_open(&file, invocation, error));
-    TRY(add_targets(invocation, &file, json_object_get(fields, "targets"), error));
-    json_object_set_new(fields, "lines", describe_lines(&file));
+    if (invocation->operands.count == 0 && !file_exists(PROJECT_FILE)) {
+        return FAIL(error, STATUS_USAGE,
+                    "submit needs MODEL, or a " PROJECT_FILE " in this folder");
+    }
+    const char *path = invocation->operands.count ? invocation->operands.items[0] : PROJECT_FILE;
+    const char *extension = strrchr(path, '.');
+    SCOPED(Json) summaries = json_array();
+    if (!extension || strcmp(extension, ".json") != 0) {
+        TRY(submit_all(invocation, 1, summaries, error));
+        return invocation->json ? print_json(json_incref(json_array_get(summaries, 0)), error)
+                                : STATUS_OK;
+    }
+    Invocations models = {0};
+    TRY(project_read(path, invocation, &models, error));
+    TRY(submit_all(models.items, models.count, summaries, error));
+    return invocation->json ? print_json(json_incref(summaries), error) : STATUS_OK;
+}
 
+Status command_rebuild(const Invocation *invocation, Error *error) {
+    Reference reference;
+    TRY(as_usage(reference_parse(invocation->operands.items[0], &reference, error), error));
+    SCOPED(Json) fields = NULL;
+    TRY(describe_build(invocation, reference.name, &fields, error));
+    FOR_EACH (text, invocation->flags[FLAG_TARGET]) {
+        TRY(as_usage(target_parse(*text, &(Target){0}, error), error));
+        json_array_append_new(json_object_get(fields, "targets"), json_string(*text));
+    }
+    const char *path = NULL;
+    TRY(reference_path(invocation, "/rebuild", &path, error));
     SCOPED(Connection) connection = {0};
     TRY(connection_open(&connection, invocation, error));
-    if (connection.embedded) {
-        embedded_expect_source(connection.embedded, &file.functions.items[0].recipe.source);
-    }
-    Receipt receipt = {0};
-    TRY(hand_over(&connection, &file, fields, &receipt, error));
-    if (flag_given(invocation, FLAG_DETACH)) {
-        return report_detached(invocation, &receipt, error);
-    }
-    SCOPED(Message) status = {0};
-    TRY(build_await(&connection, &file, receipt.build, &status, error));
-    return report(invocation, &receipt, status.json, error);
+    Receipt receipt = {.uploaded_at = stopwatch_seconds()};
+    SCOPED(Message) reply = {0};
+    TRY(client_post(connection.client, path, json_incref(fields), &reply, error));
+    json_int_t build = 0;
+    TRY(json_read(reply.json, "the farm's reply", error, "{s:I}", "build", &build));
+    receipt.build = build;
+    SCOPED(Json) summaries = json_array();
+    TRY(conclude(invocation, &connection, NULL, fields, &receipt, summaries, error));
+    return invocation->json ? print_json(json_incref(json_array_get(summaries, 0)), error)
+                            : STATUS_OK;
 }

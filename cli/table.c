@@ -5,8 +5,6 @@
 
 #include "cli/command.h"
 
-enum { MAX_COLUMNS = 12 };
-
 static void format_scalar(const json_t *value, Buffer *cell) {
     if (json_is_string(value)) {
         buffer_format(cell, "%s", json_string_value(value));
@@ -45,6 +43,13 @@ static int format_cell(const json_t *rows, size_t row, const char *key, Buffer *
     }
     int width = 0;
     for (size_t i = 0; i < cell->size; i++) {
+        // A weight's name, say, may hold what a terminal would obey.
+        uint8_t *next = &cell->data[i];
+        if (*next == 0xc2 && next[1] < 0xa0) {
+            next[0] = next[1] = '?';
+        } else if (*next < ' ' || *next == 0x7f) {
+            *next = '?';
+        }
         width += (cell->data[i] & 0xc0) != 0x80;
     }
     return width;
@@ -53,16 +58,21 @@ static int format_cell(const json_t *rows, size_t row, const char *key, Buffer *
 void print_table(const json_t *rows, const char *const *keys, const char *indent) {
     size_t count = json_array_size(rows);
     SCOPED(Buffer) cell = {0};
-    int widths[MAX_COLUMNS] = {0};
+    int columns = 0;
+    while (keys[columns]) {
+        columns++;
+    }
+    SCOPED(Arena) arena = {0};
+    int *widths = NEW_ARRAY(&arena, int, columns);
     for (size_t row = 0; row <= count; row++) {
-        for (int column = 0; column < MAX_COLUMNS && keys[column]; column++) {
+        for (int column = 0; column < columns; column++) {
             int width = format_cell(rows, row, keys[column], &cell);
             widths[column] = width > widths[column] ? width : widths[column];
         }
     }
     for (size_t row = 0; count > 0 && row <= count; row++) {
         fputs(indent, stdout);
-        for (int column = 0; column < MAX_COLUMNS && keys[column]; column++) {
+        for (int column = 0; column < columns; column++) {
             int width = format_cell(rows, row, keys[column], &cell);
             printf("%s%*s", buffer_text(&cell), keys[column + 1] ? widths[column] - width + 2 : 0,
                    "");
@@ -77,4 +87,20 @@ Status print_rows(json_t *rows, const char *const *keys, bool as_json, Error *er
     }
     print_table(rows, keys, "");
     return STATUS_OK;
+}
+
+void print_section(const json_t *object, const char *key, const char *title,
+                   const char *const *keys) {
+    if (json_array_size(json_object_get(object, key)) > 0) {
+        printf("\n%s\n", title);
+        print_table(json_object_get(object, key), keys, "  ");
+    }
+}
+
+const char *text_of(const json_t *value) {
+    return json_is_string(value) ? json_string_value(value) : "";
+}
+
+const char *text_at(const json_t *object, const char *key) {
+    return text_of(json_object_get(object, key));
 }

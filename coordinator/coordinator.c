@@ -45,8 +45,9 @@ void coordinator_stop(Coordinator *coordinator) {
     }
     coordinator->stopping = true;
     if (coordinator->peers.bells) {
-        peers_ring(&coordinator->peers, BELL_JOBS);
-        peers_ring(&coordinator->peers, BELL_BUILDS);
+        for (Bell bell = 0; bell < BELL_NONE; bell++) {
+            peers_ring(&coordinator->peers, bell);
+        }
     }
     server_stop(coordinator->server);
     housekeeping_stop(coordinator);

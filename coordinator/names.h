@@ -30,7 +30,7 @@ typedef struct {
     const char *name;
     const char *tag;
     int64_t build;
-    const char *cause; // "submit", "tag" or "rollback"
+    const char *cause; // "submit", "tag", "test" or "rollback"
     const char *who;
     const char *request; // may be NULL
 } TagMove;

@@ -8,8 +8,10 @@
 #include "base/error.h"
 
 typedef enum {
-    BELL_JOBS,   // a job may be waiting
-    BELL_BUILDS, // a build has ended
+    BELL_JOBS,    // a job may be waiting
+    BELL_BUILDS,  // a build has ended
+    BELL_RUNS,    // a test's run may be waiting
+    BELL_RESULTS, // a run has ended, or a runner has come
     BELL_NONE,
 } Bell;
 

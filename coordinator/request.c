@@ -28,7 +28,7 @@ Status request_build(const Request *request, int64_t *build, Error *error) {
     errno = 0;
     *build = strtoll(request->operand, &end, 10);
     return errno == 0 && !*end ? STATUS_OK
-                               : FAIL(error, STATUS_INVALID, "that is not the number of a build");
+                               : FAIL(error, STATUS_INVALID, "the path needs a whole number there");
 }
 
 bool request_abandoned(const Request *request) {

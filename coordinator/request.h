@@ -53,7 +53,7 @@ const char *request_query(const Request *request, const char *key);
 // Leaves `value` alone if there is no such parameter.
 Status request_query_number(const Request *request, const char *key, double least, double most,
                             double *value, Error *error);
-// The operand as the id of a build.
+// The operand as the id of a build, a test or a run.
 Status request_build(const Request *request, int64_t *build, Error *error);
 // Whether the client has hung up.
 bool request_abandoned(const Request *request);
@@ -72,9 +72,12 @@ enum { LONGEST_WAIT_SECONDS = 30 };
 
 Handler handle_health, handle_openapi, handle_metrics, handle_farm;
 Handler handle_get_blob, handle_missing_chunks, handle_put_chunks;
-Handler handle_submit, handle_build_status, handle_cancel, handle_get_manifest, handle_pull;
+Handler handle_submit, handle_rebuild;
+Handler handle_build_status, handle_cancel, handle_get_manifest, handle_pull;
 Handler handle_work, handle_heartbeat;
 Handler handle_tag, handle_rollback;
-Handler handle_history, handle_show, handle_audit;
+Handler handle_start_test, handle_test_status, handle_run_results, handle_verdict;
+Handler handle_take_run, handle_run_heartbeat, handle_end_run;
+Handler handle_history, handle_show, handle_diff, handle_query, handle_audit;
 Handler handle_create_token, handle_list_tokens, handle_revoke_token;
 Handler handle_collect, handle_verify, handle_recheck, handle_recheck_results;

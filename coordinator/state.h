@@ -37,6 +37,7 @@ struct Coordinator {
     atomic_bool stopping;
     atomic_bool had_builds;
     atomic_bool store_failing; // housekeeping could not do its last round
+    atomic_int queries;        // users' own, that are running
     atomic_llong counters[COUNTER_COUNT];
 
     pthread_mutex_t mutex; // guards `signer`

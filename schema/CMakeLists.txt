@@ -1,5 +1,5 @@
 # The SQL, as C tables: see embed.cmake.
-file(GLOB inputs CONFIGURE_DEPENDS */*.sql *.json)
+file(GLOB inputs CONFIGURE_DEPENDS */*.sql *.sql *.json)
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
 add_custom_command(
   OUTPUT ${generated}/schema/queries.h ${generated}/texts.c

@@ -41,6 +41,8 @@ endforeach()
 
 read_escaped(${here}/openapi.json text)
 string(APPEND source "\nconst char OPENAPI_TEXT[] = ${text};\n")
+read_escaped(${here}/views.sql text)
+string(APPEND source "\nconst char VIEWS_TEXT[] = ${text};\n")
 
 file(WRITE ${TO}/texts.c "${source}")
 file(WRITE ${TO}/schema/queries.h "${header}")

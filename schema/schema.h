@@ -11,3 +11,4 @@ extern const char *const INDEX_MIGRATIONS[];
 extern const char *const WEIGHTS_MIGRATIONS[];
 
 extern const char OPENAPI_TEXT[];
+extern const char VIEWS_TEXT[];

@@ -2,9 +2,10 @@
 #include <inttypes.h>
 
 #include "coordinator/names.h"
+#include "coordinator/query.h"
 #include "coordinator/request.h"
 
-enum { DEFAULT_ROWS = 100, MOST_ROWS = 100000 };
+enum { DEFAULT_ROWS = 100, MOST_ROWS = 100000, MOST_QUERIES = 4 };
 
 static Status read_range(const Request *request, double *since, int64_t *limit, Error *error) {
     double rows_wanted = DEFAULT_ROWS;
@@ -83,7 +84,25 @@ Status handle_show(Request *request, Error *error) {
     json_object_set_new(shown, "tag_moves",
                         rows_json_list(SELECT(index, QUERY_SHOW_TAG_MOVES, build.id)));
     json_object_set_new(shown, "pulls", rows_json_list(SELECT(index, QUERY_SHOW_PULLS, build.id)));
+    json_object_set_new(shown, "weights",
+                        rows_json_list(SELECT(index, QUERY_SHOW_WEIGHTS, build.id)));
+    json_object_set_new(shown, "runs",
+                        rows_json_list(SELECT(index, QUERY_RUN_REPORTS, 0, build.id)));
     return STATUS_OK;
+}
+
+Status handle_query(Request *request, Error *error) {
+    const char *sql = NULL;
+    TRY(json_read(request->body.json, "the request", error, "{s:s}", "sql", &sql));
+    double seconds = QUERY_LIMIT_SECONDS;
+    TRY(request_query_number(request, "seconds", 0, QUERY_LIMIT_SECONDS, &seconds, error));
+    Coordinator *coordinator = request->coordinator;
+    const char *path = database_pool_path(coordinator->options.store->index);
+    Status status = ++coordinator->queries <= MOST_QUERIES
+                        ? query_run(path, sql, seconds, &request->reply.json, error)
+                        : FAIL(error, STATUS_UNREACHABLE, "the farm is busy with other queries");
+    coordinator->queries--;
+    return status;
 }
 
 Status handle_audit(Request *request, Error *error) {

@@ -6,6 +6,7 @@
 #include "artifacts/recipe.h"
 #include "base/integer.h"
 #include "base/stopwatch.h"
+#include "coordinator/names.h"
 #include "coordinator/publish.h"
 #include "coordinator/queue.h"
 #include "coordinator/request.h"
@@ -160,6 +161,9 @@ static Status add_weights(const Request *request, Database *index, ManifestWeigh
     TRY(json_append(json, &text, error));
     TRY(blob_put_plain(index, buffer_bytes(&text), request->now, list, error));
     FOR_EACH (weight, weights) {
+        Digest digest = manifest_weight_digest(weight);
+        EXECUTE(index, QUERY_WEIGHT_TENSOR_ADD, list, weight->name, weight->type, weight->bytes,
+                &digest);
         FOR_EACH (chunk, weight->chunks) {
             EXECUTE(index, QUERY_WEIGHT_CHUNK_ADD, list, chunk);
         }
@@ -241,18 +245,16 @@ static Status add_build(Request *request, Database *index, const Submission *sub
     return transaction_commit(&transaction, error);
 }
 
-Status handle_submit(Request *request, Error *error) {
-    Submission submission = {0};
-    TRY(read_submission(request, &submission, error));
+static Status take_in(Request *request, const Submission *submission, Error *error) {
     Coordinator *coordinator = request->coordinator;
     SCOPED(BorrowedDatabase) index = NULL;
     TRY(database_borrow(coordinator->options.store->index, &index, error));
     int64_t build = 0;
-    TRY(database_outcome(index, add_build(request, index, &submission, &build, error), error));
+    TRY(database_outcome(index, add_build(request, index, submission, &build, error), error));
     request->reply.json = json_pack("{s:I}", "build", (json_int_t)build);
     coordinator_log(coordinator, "build submitted",
                     json_pack("{s:I, s:s?, s:s}", "build", (json_int_t)build, "name",
-                              submission.name, "who", request->identity.name));
+                              submission->name, "who", request->identity.name));
     if (SELECT_INTEGER(index, QUERY_BUILD_WAITS, build)) {
         coordinator_announce_work(coordinator);
     }
@@ -260,9 +262,80 @@ Status handle_submit(Request *request, Error *error) {
     // while the workers compile.
     Error later;
     const Signer *signer = NULL;
-    if (submission.name) {
+    if (submission->name) {
         coordinator_signer(coordinator, &signer, &later);
     }
     publish_drained_builds(coordinator, index, &later);
     return STATUS_OK;
+}
+
+Status handle_submit(Request *request, Error *error) {
+    Submission submission = {0};
+    TRY(read_submission(request, &submission, error));
+    return take_in(request, &submission, error);
+}
+
+static Status read_stored_parts(Request *request, Database *index, int64_t build, json_t *stored,
+                                Submission *submission, Error *error) {
+    Arena *arena = &request->arena;
+    SCOPED(Buffer) bytes = {0};
+    TRY(json_read_digest(json_object_get(stored, "source"), &submission->source.digest, error));
+    TRY(blob_get_packed(index, &submission->source.digest, &bytes, error));
+    submission->source.packed = (Bytes){arena_copy(arena, bytes.data, bytes.size), bytes.size};
+    SCOPED(Rows) recipes = SELECT(index, QUERY_RECIPES_OF_BUILD, build);
+    while (rows_next(&recipes)) {
+        Digest digest = rows_digest(&recipes, 1);
+        buffer_clear(&bytes);
+        TRY(blob_get(index, &digest, &bytes, error));
+        PUSH(arena, &submission->recipes,
+             (SubmittedRecipe){arena_format(arena, "%s", rows_text(&recipes, 0)),
+                               {arena_copy(arena, bytes.data, bytes.size), bytes.size},
+                               digest});
+    }
+    Digest list;
+    TRY(json_read_digest(json_object_get(stored, "weights"), &list, error));
+    buffer_clear(&bytes);
+    TRY(blob_get(index, &list, &bytes, error));
+    SCOPED(Json) weights = NULL;
+    TRY(json_parse(buffer_bytes(&bytes), "the list of weights", &weights, error));
+    return json_read_weights(arena, weights, &submission->weights, error);
+}
+
+// The submission points into `stored`.
+static Status read_stored(Request *request, json_t **stored, Submission *submission, Error *error) {
+    Reference reference;
+    TRY(reference_parse(request->operand, &reference, error));
+    SCOPED(BorrowedDatabase) index = NULL;
+    TRY(database_borrow(request->coordinator->options.store->index, &index, error));
+    SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_READ);
+    FoundBuild build;
+    TRY(database_outcome(index, reference_resolve(index, &reference, &build, error), error));
+    SCOPED(Rows) rows = SELECT(index, QUERY_BUILD_TO_REBUILD, build.id);
+    *stored = rows_next_json(&rows);
+    submission->name = json_string_value(json_object_get(*stored, "name"));
+    submission->labels = json_object_get(*stored, "labels");
+    json_object_set_new(submission->labels, "rebuild_of",
+                        json_sprintf("%s@%" PRId64, reference.name, build.id));
+    Status status = read_stored_parts(request, index, build.id, *stored, submission, error);
+    return database_outcome(index, status, error) == STATUS_OK
+               ? STATUS_OK
+               : error_prefix(error, "%s is no longer whole: submit its model again",
+                              request->operand);
+}
+
+// It submits a stored build again, with its labels, and with the request's targets after its own.
+Status handle_rebuild(Request *request, Error *error) {
+    json_t *json = request->body.json;
+    TRY(json_read(json, "the request", error, "{s?[], s?[], s?{}}", "targets", "tags", "labels"));
+    SCOPED(Json) stored = NULL;
+    Submission submission = {.tags = json_object_get(json, "tags")};
+    TRY(read_stored(request, &stored, &submission, error));
+    json_object_update(submission.labels, json_object_get(json, "labels"));
+    TRY(check_tags_and_labels(&submission, error));
+    json_t *targets = json_object_get(stored, "targets");
+    json_array_extend(targets, json_object_get(json, "targets"));
+    TRY(read_targets(&request->arena, targets, &submission, error));
+    TRY(json_read_lines(&request->arena, json_object_get(stored, "lines"), &submission.lines,
+                        error));
+    return take_in(request, &submission, error);
 }

@@ -17,6 +17,22 @@ INSERT INTO labels VALUES (?1, ?2, ?3);
 -- WEIGHT_CHUNK_ADD: weights, chunk
 INSERT OR IGNORE INTO weight_chunks VALUES (?1, ?2);
 
+-- WEIGHT_TENSOR_ADD: weights, name, type, bytes, digest
+INSERT OR IGNORE INTO weight_tensors VALUES (?1, ?2, ?3, ?4, ?5);
+
+-- BUILD_TO_REBUILD: build
+SELECT json_object(
+           'name', name, 'source', lower(hex(source)), 'weights', lower(hex(weights)),
+           'lines', json(lines),
+           'labels', (SELECT json_group_object(key, value) FROM labels WHERE build = ?1),
+           'targets', (SELECT json_group_array(target) FROM (
+               SELECT target FROM build_plans WHERE build = ?1
+               GROUP BY target ORDER BY min(position))))
+FROM builds WHERE id = ?1;
+
+-- RECIPES_OF_BUILD: build
+SELECT function, recipe FROM build_plans WHERE build = ?1 GROUP BY function ORDER BY min(position);
+
 -- PLAN_ADD: build, position, target, function, recipe
 INSERT INTO build_plans (build, position, target, function, recipe) VALUES (?1, ?2, ?3, ?4, ?5);
 
@@ -31,6 +47,8 @@ SELECT json_object(
     'jobs_left', (SELECT count(*) FROM queue WHERE build = ?1),
     'executables', (SELECT max((SELECT count(*) FROM plan_executables WHERE shard = plan.shard))
                     FROM build_plans AS plan WHERE build = ?1),
+    'saved_seconds', (SELECT total(seconds) FROM build_jobs JOIN jobs ON jobs.id = job
+                      WHERE build_jobs.build = ?1 AND NOT fresh AND state = 'done'),
     'compiled', compiled, 'cached', variants - compiled)
 FROM builds, (SELECT coalesce(sum(fresh), 0) AS compiled, count(*) AS variants
               FROM build_jobs JOIN jobs ON jobs.id = job

@@ -13,6 +13,7 @@ SELECT build FROM labels WHERE key = ?1 AND value = ?2 ORDER BY build DESC;
 -- HISTORY_BY_DIGEST: digest
 SELECT build_jobs.build FROM jobs JOIN build_jobs ON job = jobs.id WHERE input = ?1 OR output = ?1
 UNION SELECT id FROM weight_chunks JOIN builds USING (weights) WHERE chunk = ?1
+UNION SELECT id FROM weight_tensors JOIN builds USING (weights) WHERE digest = ?1
 UNION SELECT id FROM builds WHERE source = ?1
 ORDER BY 1 DESC;
 
@@ -41,13 +42,15 @@ FROM builds WHERE id = ?1;
 -- SHOW_PLANS: build
 SELECT json_object(
     'target', plan.target, 'function', function, 'plan', nullif(lower(hex(output)), ''),
-    'worker', worker, 'seconds', seconds, 'cached', json(iif(fresh, 'false', 'true')),
+    'worker', worker, 'started', started, 'seconds', seconds,
+    'cached', json(iif(fresh, 'false', 'true')),
     'executables', (SELECT json_group_array(json(executable)) FROM (
         SELECT json_object(
             'name', name, 'line', line, 'digest', lower(hex(part.input)),
             'variant', nullif(lower(hex(part.output)), ''), 'demands', part.demands,
             'worker', part.worker, 'started', part.started, 'seconds', part.seconds,
-            'cached', json(iif(used.fresh, 'false', 'true'))) AS executable
+            'cached', json(iif(used.fresh, 'false', 'true')),
+            'miss', (SELECT cause FROM misses WHERE build = ?1 AND job = part.id)) AS executable
         FROM plan_executables AS listed JOIN jobs AS part ON part.id = listed.job
         JOIN build_jobs AS used ON used.build = ?1 AND used.job = part.id
         WHERE listed.shard = plan.shard ORDER BY listed.position)))
@@ -63,3 +66,7 @@ FROM tag_moves WHERE build = ?1 ORDER BY id DESC LIMIT 100;
 SELECT json_object('time', iso_time(time), 'who', who, 'device', device, 'target', target,
                    'downloaded_bytes', downloaded_bytes)
 FROM pulls WHERE build = ?1 ORDER BY rowid DESC LIMIT 100;
+
+-- SHOW_WEIGHTS: build
+SELECT json_object('name', tensor.name, 'type', type, 'bytes', bytes, 'digest', lower(hex(digest)))
+FROM builds JOIN weight_tensors AS tensor USING (weights) WHERE id = ?1 ORDER BY tensor.name;

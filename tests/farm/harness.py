@@ -193,6 +193,13 @@ class Farm:
     def worker(self, *flags):
         return self.admin.start("worker", "--jobs=1", *flags, stderr=subprocess.DEVNULL)
 
+    def runner(self, name, *flags):
+        """One with a token of the scope run, once the farm knows it."""
+        machine = self.machine(CROFT_TOKEN=self.ask("/v1/tokens", {"scope": "run"})["token"])
+        process = machine.start("runner", f"--name={name}", "--threads=1", *flags)
+        assert "takes tests" in (line := process.stderr.readline()), line
+        return process
+
     def call(self, method, path, body=None, token="", **headers):
         """The status and the body of a reply. The token is the admin's, or none if None."""
         if token is not None:

@@ -8,7 +8,7 @@ import pathlib
 import re
 
 import pytest
-from harness import ROOT, executables, submission
+from harness import executables, submission
 from models import Network
 
 FIXTURES = pathlib.Path(__file__).with_name("stores")
@@ -129,12 +129,12 @@ def test_a_backup_taken_while_serving_restores_all_that_it_lists(serve, site, tm
     restored.admin.run("verify")
 
 
-@pytest.mark.parametrize("version", range(1, len(list(ROOT.glob("schema/index/*.sql"))) + 1))
+@pytest.mark.parametrize("version", sorted(path.name for path in FIXTURES.iterdir()))
 def test_a_store_of_each_format_is_read(site, network, version):
     """Each fixture is the folder "farm" after `network` was submitted as net:prod."""
     machine = site.machine()
     (machine.home / "farm").mkdir(parents=True)
-    for path in (FIXTURES / str(version)).iterdir():
+    for path in (FIXTURES / version).iterdir():
         (machine.home / "farm" / path.stem).write_bytes(gzip.decompress(path.read_bytes()))
     assert machine.json("history")[0]["tags"] == ["prod"]
     machine.run("verify")

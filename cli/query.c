@@ -1,0 +1,21 @@
+// croft query: read-only SQL over the farm's history.
+#include "cli/connection.h"
+#include "cli/table.h"
+
+Status command_query(const Invocation *invocation, Error *error) {
+    json_t *request = json_pack("{s:s}", "sql", invocation->operands.items[0]);
+    if (!request) {
+        return FAIL(error, STATUS_USAGE, "the query is not UTF-8");
+    }
+    SCOPED(Message) reply = {0};
+    TRY(farm_request(invocation, "/v1/query", request, &reply, error));
+    json_t *columns = NULL;
+    json_t *rows = NULL;
+    TRY(json_read(reply.json, "the farm's reply", error, "{s:o, s:o}", "columns", &columns, "rows",
+                  &rows));
+    const char **keys = NEW_ARRAY(invocation->arena, const char *, json_array_size(columns) + 1);
+    for (size_t i = 0; i < json_array_size(columns); i++) {
+        keys[i] = text_of(json_array_get(columns, i));
+    }
+    return print_rows(rows, keys, invocation->json, error);
+}

@@ -1,0 +1,18 @@
+// One run of a test, on a runner. Pulling and timing happen in child processes, so that a model
+// that crashes or never ends costs the runner nothing, and so that its memory can be measured.
+#pragma once
+
+#include "artifacts/client.h"
+#include "cli/command.h"
+
+typedef struct {
+    Client *client;
+    Digest session;
+    const char *home;      // of its children: apart from what the device itself has pulled
+    TextList device_flags; // for `pull` and `bench`
+    int64_t job_seconds;
+} Runner;
+
+// Does the job of a reply to /v1/runs, and hands in its measurements or its failure. The reply's
+// attachments are released early. A failure here is the farm's, and not the job's.
+Status runner_do_job(const Runner *runner, Message *offer, Error *error);

@@ -1,0 +1,60 @@
+// What changed from one build to another.
+#include "coordinator/names.h"
+#include "coordinator/request.h"
+
+// The farm's lines are those of the canonical source, and users know those of their file.
+static Status map_lines(Request *request, int64_t build, json_t *list, Error *error) {
+    SCOPED(Rows) rows = SELECT(request->index, QUERY_BUILD_LINES, build);
+    SCOPED(Json) runs = rows_next_json(&rows);
+    Manifest manifest = {0};
+    TRY(json_read_lines(&request->arena, runs, &manifest.lines, error));
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        json_t *line = json_object_get(json_array_get(list, i), "line");
+        json_integer_set(line, manifest_line(&manifest, (int)json_integer_value(line)));
+    }
+    return STATUS_OK;
+}
+
+static json_t *add_list(Request *request, const char *key, Query query, int64_t first,
+                        int64_t second) {
+    json_t *list = rows_json_list(SELECT(request->index, query, first, second));
+    json_object_set_new(request->reply.json, key, list);
+    return list;
+}
+
+static Status find_build(Request *request, const char *text, int64_t *id, Error *error) {
+    Reference reference;
+    TRY(reference_parse(text, &reference, error));
+    FoundBuild build;
+    TRY(reference_resolve(request->index, &reference, &build, error));
+    *id = build.id;
+    return STATUS_OK;
+}
+
+Status handle_diff(Request *request, Error *error) {
+    const char *other = request_query(request, "to");
+    if (!other) {
+        return FAIL(error, STATUS_INVALID, "a diff needs ?to=REF");
+    }
+    SCOPED(Transaction) transaction = transaction_begin(request->index, TRANSACTION_READ);
+    int64_t from = 0;
+    int64_t to = 0;
+    TRY(find_build(request, request->operand, &from, error));
+    TRY(find_build(request, other, &to, error));
+    SCOPED(Rows) builds = SELECT(request->index, QUERY_DIFF_BUILDS, from, to);
+    request->reply.json = rows_next_json(&builds);
+    json_t *added = add_list(request, "executables_added", QUERY_DIFF_EXECUTABLES, from, to);
+    json_t *removed = add_list(request, "executables_removed", QUERY_DIFF_EXECUTABLES, to, from);
+    json_t *misses = add_list(request, "misses", QUERY_DIFF_MISSES, from, to);
+    const json_t *tensors = add_list(request, "tensors", QUERY_DIFF_TENSORS, from, to);
+    json_t *names = json_array();
+    for (size_t i = 0; i < json_array_size(tensors); i++) {
+        json_array_append(names, json_object_get(json_array_get(tensors, i), "name"));
+    }
+    json_object_set_new(request->reply.json, "tensors_changed", names);
+    add_list(request, "labels", QUERY_DIFF_LABELS, from, to);
+    add_list(request, "latency", QUERY_DIFF_LATENCY, from, to);
+    TRY(map_lines(request, to, added, error));
+    TRY(map_lines(request, from, removed, error));
+    return map_lines(request, to, misses, error);
+}

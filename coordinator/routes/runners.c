@@ -1,0 +1,197 @@
+// The runners' routes. A runner describes itself each time that it asks for work, so it has nothing
+// to do again when a coordinator restarts.
+#include <math.h>
+
+#include "base/stopwatch.h"
+#include "coordinator/testing.h"
+
+enum { TEXT_LIMIT_BYTES = 256 };
+
+static Status read_session(const Request *request, Digest *session, Error *error) {
+    return json_read_digest(json_object_get(request->body.json, "session"), session, error);
+}
+
+static Status check_description(json_t *description, Error *error) {
+    static const char *const TEXTS[] = {"name",    "device", "hardware",
+                                        "version", "offers", "forced"};
+    for (size_t i = 0; i < COUNT_OF(TEXTS); i++) {
+        const char *text = NULL;
+        TRY(json_read(description, "the runner", error, "{s:s}", TEXTS[i], &text));
+        TRY(text_check("a runner's description", text, TEXT_LIMIT_BYTES, error));
+    }
+    const char *offers = NULL;
+    int threads = 0;
+    TRY(json_read(description, "the runner", error, "{s:s, s:i}", "offers", &offers, "threads",
+                  &threads));
+    Target target;
+    TRY(target_parse(offers, &target, error));
+    return runner_labels_check(json_object_get(description, "labels"), error);
+}
+
+static Status greet(Request *request, const Digest *session, double wait_seconds, Error *error) {
+    json_t *description = json_object_get(request->body.json, "runner");
+    TRY(check_description(description, error));
+    SCOPED(Buffer) text = {0};
+    TRY(json_append(description, &text, error));
+    Coordinator *coordinator = request->coordinator;
+    SCOPED(BorrowedDatabase) index = NULL;
+    TRY(database_borrow(coordinator->options.store->index, &index, error));
+    SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_WRITE);
+    double now = request->now;
+    EXECUTE(index, QUERY_RUNNERS_FORGET, json_string_value(json_object_get(description, "name")),
+            now - coordinator->options.lease_seconds);
+    EXECUTE(index, QUERY_RUNNER_GREET, session, buffer_text(&text), request->identity.name, now,
+            now + wait_seconds + coordinator->options.lease_seconds);
+    EXECUTE(index, QUERY_RUNS_DROP_WORN, session, (int)RUN_TRY_LIMIT);
+    tests_abandon_expired(index, now);
+    TRY(transaction_commit(&transaction, error));
+    peers_ring(&coordinator->peers, BELL_RESULTS);
+    return STATUS_OK;
+}
+
+// Leaves `run` 0 if there is none. A runner that has hung up is gone at once.
+static Status take_run(Request *request, const Digest *session, bool gone, int64_t *run,
+                       Error *error) {
+    const CoordinatorOptions *options = &request->coordinator->options;
+    SCOPED(BorrowedDatabase) index = NULL;
+    TRY(database_borrow(options->store->index, &index, error));
+    double now = time_now();
+    if (!gone && !SELECT_INTEGER(index, QUERY_RUN_NEXT, session, now, (int)RUN_TRY_LIMIT)) {
+        return database_status(index, error);
+    }
+    SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_WRITE);
+    *run = gone ? 0 : SELECT_INTEGER(index, QUERY_RUN_NEXT, session, now, (int)RUN_TRY_LIMIT);
+    if (gone || *run) {
+        EXECUTE(index, QUERY_RUNNER_RENEW, session, now, gone ? now : now + options->lease_seconds);
+    }
+    if (*run) {
+        EXECUTE(index, QUERY_RUN_TAKE, *run, session);
+        SCOPED(Rows) job = SELECT(index, QUERY_RUN_JOB, *run);
+        request->reply.json = json_pack("{s:o, s:f}", "job", rows_next_json(&job), "lease_seconds",
+                                        options->lease_seconds);
+    }
+    return transaction_commit(&transaction, error);
+}
+
+Status handle_take_run(Request *request, Error *error) {
+    double wait_seconds = 0;
+    int leaving = 0;
+    TRY(json_read(request->body.json, "the request", error, "{s?F, s?b}", "wait_seconds",
+                  &wait_seconds, "leaving", &leaving));
+    wait_seconds = fmax(0, fmin(wait_seconds, LONGEST_WAIT_SECONDS));
+    Digest session;
+    TRY(read_session(request, &session, error));
+    TRY(leaving ? STATUS_OK : greet(request, &session, wait_seconds, error));
+    Coordinator *coordinator = request->coordinator;
+    double deadline = stopwatch_seconds() + wait_seconds;
+    while (!coordinator->stopping) {
+        unsigned rings = peers_rings(&coordinator->peers, BELL_RUNS);
+        bool gone = leaving || request_abandoned(request);
+        int64_t run = 0;
+        TRY(take_run(request, &session, gone, &run, error));
+        if (run) {
+            return reply_with_tensors(request, run, true, error);
+        }
+        double left = deadline - stopwatch_seconds();
+        if (gone || left <= 0 || coordinator->stopping) {
+            break;
+        }
+        peers_wait(&coordinator->peers, BELL_RUNS, rings, fmin(left, 0.5));
+    }
+    return STATUS_OK;
+}
+
+typedef struct {
+    int64_t id, test, build, baseline;
+    bool held;
+} HeldRun;
+
+// Notes the runner's sign of life, and says in the reply whether the run is still its own.
+static Status find_held(Request *request, HeldRun *run, Error *error) {
+    Digest session;
+    TRY(request_build(request, &run->id, error));
+    TRY(read_session(request, &session, error));
+    EXECUTE(request->index, QUERY_RUNNER_RENEW, &session, request->now,
+            request->now + request->coordinator->options.lease_seconds);
+    SCOPED(Rows) rows = SELECT(request->index, QUERY_RUN_HELD, run->id, &session, request->now);
+    if (rows_next(&rows)) {
+        *run = (HeldRun){run->id, rows_integer(&rows, 0), rows_integer(&rows, 1),
+                         rows_integer(&rows, 2), true};
+    }
+    request->reply.json = json_pack("{s:b}", "held", run->held);
+    return STATUS_OK;
+}
+
+Status handle_run_heartbeat(Request *request, Error *error) {
+    SCOPED(Transaction) transaction = transaction_begin(request->index, TRANSACTION_WRITE);
+    TRY(find_held(request, &(HeldRun){0}, error));
+    return transaction_commit(&transaction, error);
+}
+
+static Status add_kernel_times(Database *index, int64_t measurement, const json_t *profile,
+                               Error *error) {
+    for (size_t i = 0; i < json_array_size(profile); i++) {
+        json_t *row = json_array_get(profile, i);
+        const char *name = NULL;
+        int line = 0;
+        double dispatches = 0;
+        double milliseconds = 0;
+        TRY(json_read(row, "a kernel's time", error, "{s:s, s:i, s:F, s:F}", "executable", &name,
+                      "line", &line, "dispatches", &dispatches, "ms", &milliseconds));
+        TRY(text_check("a kernel's name", name, TEXT_LIMIT_BYTES, error));
+        Digest digest;
+        TRY(json_read_digest(json_object_get(row, "digest"), &digest, error));
+        EXECUTE(index, QUERY_KERNEL_TIME_ADD, measurement, (int64_t)i, name, &digest, line,
+                dispatches, milliseconds);
+    }
+    return STATUS_OK;
+}
+
+static Status add_measurement(Request *request, const HeldRun *run, bool of_baseline, json_t *json,
+                              Error *error) {
+    const char *target = NULL;
+    double median_ms = 0;
+    double min_ms = 0;
+    json_int_t memory_bytes = 0;
+    TRY(json_read(json, "the measurement", error, "{s:s, s:F, s:F, s:I}", "target", &target,
+                  "median_ms", &median_ms, "min_ms", &min_ms, "memory_bytes", &memory_bytes));
+    TRY(target_parse(target, &(Target){0}, error));
+    if (!(min_ms >= 0 && median_ms >= min_ms && median_ms < 1e12)) {
+        return FAIL(error, STATUS_INVALID, "the measurement's times cannot be");
+    }
+    EXECUTE(request->index, QUERY_MEASUREMENT_ADD, run->id, of_baseline,
+            of_baseline ? run->baseline : run->build, request->now, target, median_ms, min_ms,
+            (int64_t)memory_bytes);
+    return add_kernel_times(request->index, database_last_row(request->index),
+                            json_object_get(json, "profile"), error);
+}
+
+// The attachments are the results, as .npy files. A run that is no longer held is dropped.
+Status handle_end_run(Request *request, Error *error) {
+    const char *failure = NULL;
+    json_t *measured = NULL;
+    json_t *baseline = NULL;
+    TRY(json_read(request->body.json, "the result", error, "{s?s, s?o, s?o}", "failure", &failure,
+                  "measured", &measured, "baseline", &baseline));
+    Database *index = request->index;
+    SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_WRITE);
+    HeldRun run = {0};
+    TRY(find_held(request, &run, error));
+    if (!run.held) {
+        return transaction_commit(&transaction, error);
+    }
+    if (measured || !failure) {
+        TRY(add_measurement(request, &run, false, measured, error));
+    }
+    if (run.baseline && !failure) {
+        TRY(add_measurement(request, &run, true, baseline, error));
+    }
+    if (!failure) {
+        EXECUTE(index, QUERY_TENSORS_PUT, run.test, run.id, buffer_bytes(&request->body.wire));
+    }
+    EXECUTE(index, QUERY_RUN_END, run.id,
+            failure ? failure_line(&request->arena, failure) : NO_TEXT);
+    TRY(transaction_commit(&transaction, error));
+    peers_ring(&request->coordinator->peers, BELL_RESULTS);
+    return STATUS_OK;
+}

@@ -1,0 +1,27 @@
+// What the routes of tests (routes/tests.c) and those of runners (routes/runners.c) share.
+//
+// A client starts a test, and asks after it until each run is done. It then judges the results and
+// hands in its verdict, which is what promotes the build: a test whose client has gone moves no
+// tag.
+#pragma once
+
+#include "coordinator/request.h"
+
+enum {
+    RUN_TRY_LIMIT = 3, // a run that takes down this many runners fails
+    RUNNER_LABEL_LIMIT = 64,
+};
+
+// A list of labels, as runners have them and tests ask for them.
+Status runner_labels_check(const json_t *labels, Error *error);
+// Another machine's account of a failure, as one line that is safe on a terminal.
+const char *failure_line(Arena *arena, const char *text);
+
+// Puts a test's inputs, or else a run's results, into the reply as its attachments. It waits for
+// memory, so hold no database meanwhile.
+Status reply_with_tensors(Request *request, int64_t run, bool inputs, Error *error);
+
+// These run inside the caller's transaction.
+void test_end(Database *index, int64_t test, const char *state, bool promoted);
+// Ends those whose clients have gone.
+void tests_abandon_expired(Database *index, double now);

@@ -1,0 +1,142 @@
+-- Runners, and the tests that they run.
+
+-- RUNNER_GREET: session, description as JSON, who, time, expires
+INSERT OR REPLACE INTO runners
+VALUES (?1, ?2 ->> 'name', ?2 ->> 'device', ?2 ->> 'hardware', ?2 ->> 'offers', ?2 ->> 'forced',
+        ?2 ->> 'threads', ?2 -> 'labels', ?2 ->> 'version', ?3, ?4, ?5);
+
+-- RUNNER_RENEW: session, time, expires
+UPDATE runners SET seen = ?2, expires = ?3 WHERE session = ?1;
+
+-- RUNNERS_FORGET: name, time. Its earlier starts, and any runner that has been gone for a week.
+DELETE FROM runners WHERE name = ?1 AND expires < ?2 OR expires < ?2 - 7 * 86400;
+
+-- RUNNER_KINDS: time, the labels wanted as JSON. One of each kind, and of each set of those labels.
+SELECT min(name), offers, forced, kind, matched, hardware, threads
+FROM (SELECT *, (SELECT json_group_array(wanted.value) FROM json_each(?2) AS wanted
+                 WHERE wanted.value IN (SELECT value FROM json_each(labels))) AS matched
+      FROM runners WHERE expires > ?1)
+WHERE matched != '[]' OR ?2 = '[]'
+GROUP BY kind, matched ORDER BY offers LIKE 'vulkan%', 1;
+
+-- LABEL_UNMET: time, the labels wanted as JSON
+SELECT value FROM json_each(?2) WHERE value NOT IN (
+    SELECT held.value FROM runners, json_each(labels) AS held WHERE expires > ?1);
+
+-- TEST_OF_REQUEST: request
+SELECT id FROM tests WHERE request = ?1;
+
+-- TEST_ADD: build, baseline or 0, job, tag to promote, where that is, who, time, expires, request
+INSERT INTO tests (build, baseline, job, promote, promote_from, who, created, expires, request)
+VALUES (?1, nullif(?2, 0), ?3, ?4, ?5, ?6, ?7, ?8, ?9);
+
+-- RUN_ADD: test, kind, labels, hardware, threads, runner
+INSERT INTO runs (test, kind, labels, hardware, threads, runner) VALUES (?1, ?2, ?3, ?4, ?5, ?6);
+
+-- TENSORS_PUT: test, run or 0, message
+INSERT OR REPLACE INTO test_tensors VALUES (?1, ?2, ?3);
+
+-- TENSORS_SIZE: run, 1 for its test's inputs or 0 for its results
+SELECT length(message) FROM test_tensors
+WHERE test = (SELECT test FROM runs WHERE id = ?1) AND run = iif(?2, 0, ?1);
+
+-- TENSORS_GET: the same
+SELECT message FROM test_tensors
+WHERE test = (SELECT test FROM runs WHERE id = ?1) AND run = iif(?2, 0, ?1);
+
+-- RUN_NEXT: session, time, most tries. One that a runner still holds is lost to it, if it asks.
+SELECT runs.id FROM runners JOIN runs ON runs.kind = runners.kind JOIN tests ON tests.id = test
+WHERE runners.session = ?1 AND runners.expires > ?2
+  AND runs.state != 'done' AND tests.expires > ?2 AND tries < ?3
+  AND (runs.state = 'waiting' OR runs.session = ?1 OR NOT EXISTS (
+      SELECT 1 FROM runners AS holder WHERE holder.session = runs.session AND holder.expires > ?2))
+  AND NOT EXISTS (SELECT 1 FROM json_each(runs.labels)
+                  WHERE value NOT IN (SELECT value FROM json_each(runners.labels)))
+ORDER BY runs.id LIMIT 1;
+
+-- RUN_TAKE: run, session
+UPDATE runs SET state = 'running', session = ?2, tries = tries + 1,
+                runner = (SELECT name FROM runners WHERE session = ?2)
+WHERE id = ?1;
+
+-- RUN_JOB: run
+SELECT json_set(job, '$.run', runs.id, '$.build', name || '@' || build,
+                '$.baseline', (SELECT name || '@' || id FROM builds WHERE id = baseline))
+FROM runs JOIN tests ON tests.id = test JOIN builds ON builds.id = build WHERE runs.id = ?1;
+
+-- RUN_HELD: run, session, time
+SELECT test, build, baseline FROM runs JOIN tests ON tests.id = test
+WHERE runs.id = ?1 AND session = ?2 AND runs.state = 'running' AND expires > ?3;
+
+-- RUNS_DROP_WORN: session, most tries. It asks for work, and so no longer has these.
+UPDATE runs SET state = 'done', failure = 'it was lost by ' || tries || ' runners in a row'
+WHERE state != 'done' AND session = ?1 AND tries >= ?2;
+
+-- RUNS_DROP_STRANDED: test, the time since which a runner must have been there, most tries
+UPDATE runs SET state = 'done', failure = iif(tries >= ?3,
+    'it was lost by ' || tries || ' runners in a row', 'no runner of its kind is left')
+WHERE test = ?1 AND state != 'done' AND NOT EXISTS (
+    SELECT 1 FROM runners
+    WHERE runners.kind = runs.kind AND expires > ?2 AND (tries < ?3 OR session = runs.session)
+      AND NOT EXISTS (SELECT 1 FROM json_each(runs.labels)
+                      WHERE value NOT IN (SELECT value FROM json_each(runners.labels))));
+
+-- RUN_END: run, failure or NULL
+UPDATE runs SET state = 'done', failure = ?2 WHERE id = ?1;
+
+-- RUN_FAULT: test, run, failure
+UPDATE runs SET failure = coalesce(failure, ?3) WHERE test = ?1 AND id = ?2;
+
+-- MEASUREMENT_ADD: run, is it of the baseline, build, time, target, median, least, memory
+INSERT INTO measurements (run, of_baseline, build, time, target, median_ms, min_ms, memory_bytes)
+VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8);
+
+-- KERNEL_TIME_ADD: measurement, position, name, digest, line, dispatches, milliseconds
+INSERT INTO kernel_times VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7);
+
+-- TEST_RENEW: test, expires
+UPDATE tests SET expires = ?2 WHERE id = ?1 AND state = 'running';
+
+-- TEST_FIND: test. The last columns count its runs that are open, and those that failed.
+SELECT tests.state, name, build, promote, promote_from,
+       (SELECT count(*) FROM runs WHERE test = ?1 AND state != 'done'),
+       (SELECT count(failure) FROM runs WHERE test = ?1)
+FROM tests JOIN builds ON builds.id = build WHERE tests.id = ?1;
+
+-- TEST_EXPIRED: time
+SELECT id FROM tests WHERE state = 'running' AND expires < ?1 LIMIT 1;
+
+-- TEST_END: test, state, was it promoted
+UPDATE tests SET state = ?2, promoted = ?3, expires = 0 WHERE id = ?1;
+
+-- TEST_DROP_RUNS: test
+UPDATE runs SET state = 'done', failure = 'the test was abandoned'
+WHERE test = ?1 AND state != 'done';
+
+-- TEST_DROP_TENSORS: test
+DELETE FROM test_tensors WHERE test = ?1;
+
+-- TEST_STATUS: test
+SELECT json_object(
+    'test', id, 'build', build, 'baseline', baseline, 'state', state,
+    'promoted', json(iif(promoted, 'true', 'false')),
+    'open_runs', (SELECT count(*) FROM runs WHERE test = ?1 AND state != 'done'))
+FROM tests WHERE id = ?1;
+
+-- RUN_REPORTS: a test or 0, a build or 0
+SELECT json_object(
+    'run', runs.id, 'test', test, 'time', iso_time(created), 'runner', runner,
+    'hardware', hardware, 'threads', threads, 'target', own.target,
+    'passed', json(CASE WHEN failure IS NOT NULL THEN 'false'
+                        WHEN tests.state IN ('passed', 'failed') THEN 'true' END),
+    'failure', failure, 'median_ms', own.median_ms, 'min_ms', own.min_ms,
+    'memory_bytes', own.memory_bytes, 'baseline', baseline, 'baseline_ms', other.median_ms,
+    'slowdown_percent',
+    (SELECT slowdown_percent FROM comparisons WHERE earlier = other.id AND later = own.id),
+    'slower_kernel',
+    json((SELECT kernel FROM comparisons WHERE earlier = other.id AND later = own.id)))
+FROM tests JOIN runs ON test = tests.id
+LEFT JOIN measurements AS own ON own.run = runs.id AND NOT own.of_baseline
+LEFT JOIN measurements AS other ON other.run = runs.id AND other.of_baseline
+WHERE tests.id = ?1 OR tests.build = ?2
+ORDER BY tests.id DESC, runs.id LIMIT iif(?1, -1, 100);

@@ -1,0 +1,81 @@
+-- All that `croft query` can see. docs/history.md describes each view. They last only as long as a
+-- query's own connection, and so change with no migration. "farm." stands for the index.
+
+CREATE TEMP VIEW builds AS
+SELECT id AS build, name, state, submitter,
+       strftime('%Y-%m-%dT%H:%M:%SZ', created, 'unixepoch') AS created,
+       finished - created AS seconds,
+       (SELECT count(*) FROM farm.build_jobs AS used JOIN farm.jobs ON jobs.id = job
+        WHERE used.build = made.id AND kind = 'compile' AND fresh) AS compiled,
+       (SELECT count(*) FROM farm.build_jobs AS used JOIN farm.jobs ON jobs.id = job
+        WHERE used.build = made.id AND kind = 'compile' AND NOT fresh AND state = 'done') AS cached,
+       lower(hex(source)) AS source, lower(hex(compiler)) AS compiler,
+       failure ->> 'message' AS failure
+FROM farm.builds AS made WHERE id > 0;
+
+CREATE TEMP VIEW labels AS
+SELECT build, name, key, value FROM farm.labels JOIN farm.builds ON id = build;
+
+CREATE TEMP VIEW tag_moves AS
+SELECT id AS move, name, tag, build, cause, who,
+       strftime('%Y-%m-%dT%H:%M:%SZ', time, 'unixepoch') AS time
+FROM farm.tag_moves;
+
+CREATE TEMP VIEW tags AS
+SELECT placed.name, placed.tag, placed.build, cause, who, time
+FROM farm.tags AS placed JOIN temp.tag_moves USING (move);
+
+CREATE TEMP VIEW executables AS
+SELECT listed.build, made.name, listed.target, function, listed.name AS executable,
+       lower(hex(digest)) AS digest, nullif(lower(hex(output)), '') AS variant,
+       (SELECT cause FROM farm.misses WHERE build = listed.build AND job = listed.job) AS miss,
+       worker, seconds
+FROM farm.build_executables AS listed JOIN farm.builds AS made ON made.id = listed.build
+JOIN farm.jobs ON jobs.id = job WHERE made.id > 0;
+
+CREATE TEMP VIEW weights AS
+SELECT id AS build, made.name, tensor.name AS weight, type, bytes, lower(hex(digest)) AS digest
+FROM farm.builds AS made JOIN farm.weight_tensors AS tensor USING (weights);
+
+CREATE TEMP VIEW pulls AS
+SELECT device, name, build, target, who, downloaded_bytes,
+       strftime('%Y-%m-%dT%H:%M:%SZ', time, 'unixepoch') AS time
+FROM farm.pulls JOIN farm.builds ON id = build;
+
+CREATE TEMP VIEW devices AS
+SELECT device, name, build, target, who,
+       strftime('%Y-%m-%dT%H:%M:%SZ', time, 'unixepoch') AS time
+FROM farm.last_pulls;
+
+CREATE TEMP VIEW runners AS
+SELECT name AS runner, device, hardware, offers, threads, labels, version, who,
+       expires > (julianday() - 2440587.5) * 86400 AS online,
+       strftime('%Y-%m-%dT%H:%M:%SZ', seen, 'unixepoch') AS seen
+FROM farm.runners;
+
+CREATE TEMP VIEW runs AS
+SELECT run.id AS run, test, tests.build, name, runner, hardware, threads, target,
+       iif(tests.state IN ('passed', 'failed'), run.failure IS NULL, NULL) AS passed, run.failure,
+       median_ms, min_ms, memory_bytes, baseline, who,
+       strftime('%Y-%m-%dT%H:%M:%SZ', tests.created, 'unixepoch') AS time
+FROM farm.runs AS run JOIN farm.tests ON tests.id = test
+JOIN farm.builds AS made ON made.id = tests.build
+LEFT JOIN farm.measurements AS measured ON measured.run = run.id AND NOT of_baseline;
+
+CREATE TEMP VIEW kernel_times AS
+SELECT run, build, made.name, runner, hardware, target, kernel.name AS executable,
+       lower(hex(digest)) AS digest, line, dispatches, ms
+FROM farm.kernel_times AS kernel JOIN farm.settings ON settings.id = measurement
+JOIN farm.builds AS made ON made.id = build;
+
+CREATE TEMP VIEW latency AS
+SELECT name, build, hardware, threads, target, function, inputs, median_ms, memory_bytes,
+       earlier_build, change ->> 0 AS earlier_ms, change ->> 1 AS slowdown_percent,
+       change ->> '$[2].name' AS kernel, change ->> '$[2].line' AS kernel_line,
+       change ->> '$[2].more_ms' AS kernel_more_ms
+FROM (SELECT *, (SELECT json_array(earlier_ms, slowdown_percent, json(kernel))
+                 FROM farm.comparisons WHERE earlier = earlier_id AND later = point.id) AS change
+      FROM (SELECT measured.*, name, lag(measured.id) OVER series AS earlier_id,
+                   lag(build) OVER series AS earlier_build
+            FROM farm.last_measurements AS measured JOIN farm.builds AS made ON made.id = build
+            WINDOW series AS (PARTITION BY name, setting ORDER BY build)) AS point);

@@ -1,0 +1,176 @@
+"""`croft test` on real runners: who runs it, what fails it, and what it promotes."""
+
+import json
+import signal
+
+import numpy as np
+from harness import TARGET, children, finish, message, wait_until
+from models import Network
+
+ENDLESS = """
+func.func @main(%x: tensor<f32>) -> tensor<f32> {
+  %r = stablehlo.while(%y = %x) : tensor<f32>
+  cond {
+    %c = stablehlo.compare EQ, %y, %y : (tensor<f32>, tensor<f32>) -> tensor<i1>
+    stablehlo.return %c : tensor<i1>
+  } do {
+    %z = stablehlo.negate %y : tensor<f32>
+    stablehlo.return %z : tensor<f32>
+  }
+  return %r : tensor<f32>
+}
+"""
+
+
+def tagged(farm):
+    return {row["tag"]: row["build"] for row in farm.admin.json("query", "SELECT * FROM tags")}
+
+
+class PuppetRunner:
+    """A runner that does only what the test tells it."""
+
+    def __init__(self, farm, hardware):
+        self.farm = farm
+        self.session = {"session": hardware.encode().hex().ljust(64, "0")}
+        self.description = {"name": hardware, "hardware": hardware, "device": "cpu", "threads": 1}
+        self.description |= {"offers": "x86-64-v2", "forced": "", "labels": [], "version": "0"}
+        self.take(0)
+
+    def take(self, wait_seconds=20):
+        request = {**self.session, "runner": self.description, "wait_seconds": wait_seconds}
+        return self.farm.ask("/v1/runs", request).get("job")
+
+    def hand_in(self, job, result):
+        path = self.farm.site.folder / "result.npy"
+        np.save(path, result)
+        times = {"target": "x86-64-v2", "median_ms": 1, "min_ms": 1, "memory_bytes": 1}
+        body = message({**self.session, "measured": times}, path.read_bytes())
+        return self.farm.ask(f"/v1/runs/{job['run']}", body)["held"]
+
+
+def test_one_runner_of_each_kind_runs_it_and_labels_choose(farm, network):
+    farm.admin.submit(network)
+    farm.runner("a", "--label=lab")
+    twin = farm.runner("b", "--label=shop")
+    farm.runner("c", TARGET, "--label=shop")
+    farm.runner("gpu", "--device=vulkan", "--label=gpu")
+    test = ["test", "net", *network.test_flags(), "--json"]
+
+    done = farm.admin.attempt(*test)
+    assert done.returncode == 0 and "gpu is left out" in done.stderr
+    first, second = json.loads(done.stdout)
+    assert first["runner"] in "ab" and second["runner"] == "c"
+    assert first["passed"] and first["target"] == "x86-64-v2" and first["median_ms"] > 0
+    assert 1 << 20 < first["memory_bytes"] < 1 << 30
+    shown = farm.admin.json("show", "net")["runs"]
+    assert shown == [first, second]
+    assert farm.host.sql("SELECT count(*) FROM test_tensors") == [(0,)]
+
+    twin.terminate()
+    assert finish(twin).returncode == 0
+    assert [run["runner"] for run in farm.admin.json(*test, "--on=shop")] == ["c"]
+    assert "--target=vulkan" in farm.admin.refuse(*test, "--on=gpu")
+    online = farm.admin.json("query", "SELECT runner FROM runners WHERE online ORDER BY 1")
+    assert [row["runner"] for row in online] == ["a", "c", "gpu"]
+    assert farm.admin.json("query", "SELECT * FROM devices") == []
+
+
+def test_a_test_that_cannot_be_run_is_refused_with_the_cause(farm, network):
+    farm.admin.submit(network)
+    test = ["test", "net", *network.test_flags()]
+    assert "2x8xf32" in farm.admin.refuse("test", "net", "--input=3xf32")
+    assert "no tag prdo" in farm.admin.refuse("test", "net:prdo")
+    assert "such as 10%" in farm.admin.refuse(*test, "--max-slowdown=0.1", status=2)
+    assert "needs --baseline" in farm.admin.refuse(*test, "--max-slowdown=10%", status=2)
+    PuppetRunner(farm, "board")
+    assert "baseline: net has no tag prdo" in farm.admin.refuse(*test, "--baseline=net:prdo")
+    order = {"function": "main", "inputs": [], "results": 1, "on": ["phone"]}
+    status, reply = farm.call("POST", "/v1/models/net/test", order)
+    assert status == 409 and b"no runner with the label phone" in reply
+    assert farm.admin.json("show", "net")["runs"] == []
+
+
+def test_a_slower_build_is_not_promoted_and_history_names_the_kernel(farm, tmp_path):
+    quick = Network(tmp_path / "quick", (8, 16, 16, 4))
+    slow = Network(tmp_path / "slow", (8, 2048, 2048, 4))
+    farm.runner("cpu")
+    gate = ["--max-slowdown=100%", "--promote=prod"]
+    farm.admin.submit(quick)
+    done = farm.admin.attempt("test", "net@1", *quick.test_flags(), *gate)
+    assert "no baseline" in done.stderr and "net:prod is now net@1" in done.stdout
+
+    farm.admin.submit(slow)
+    text = farm.admin.refuse("test", "net@2", *slow.test_flags(), *gate, "--baseline=net:prod")
+    assert "slower than the baseline" in text and tagged(farm) == {"prod": 1}
+    [row] = farm.admin.json("query", "SELECT * FROM latency WHERE slowdown_percent > 100")
+    assert (row["build"], row["earlier_build"]) == (2, 1)
+    assert row["kernel"].count("2048") == 2 and row["kernel"] in text
+    assert row["kernel_line"] in (4, 5)  # the second layer
+    [latency] = farm.admin.json("diff", "net@1", "net@2")["latency"]
+    assert latency["slower_kernel"]["name"] == row["kernel"]
+    assert row["kernel"] in farm.admin.run("diff", "net@1", "net@2").rpartition("latency")[2]
+    longest = "SELECT executable FROM kernel_times WHERE build = 2 ORDER BY ms DESC LIMIT 1"
+    assert farm.admin.json("query", longest) == [{"executable": row["kernel"]}]
+
+
+def test_runners_that_disagree_fail_a_test_with_no_expected_output(farm, network):
+    farm.admin.submit(network)
+    farm.runner("cpu")
+    faulty = PuppetRunner(farm, "faulty")
+    words = ["test", "net", f"--input=@{network.input_path}", "--calls=1", "--promote=prod"]
+    testing = farm.admin.start(*words, "--json")
+    faulty.hand_in(faulty.take(), network.expected() + 0.01)
+    done = finish(testing)
+    assert done.returncode == 1 and "faulty: result[0] is not as on cpu" in done.stderr
+    assert [run["passed"] for run in json.loads(done.stdout)] == [True, False]
+    assert tagged(farm) == {}
+
+
+def test_a_tag_that_moved_during_the_test_stays_where_it_was_put(farm, network):
+    for _ in range(3):
+        farm.admin.submit(network)
+    farm.admin.run("tag", "net@1", "prod")
+    runner, stranger = PuppetRunner(farm, "board"), PuppetRunner(farm, "other")
+    farm.ask("/v1/runs", {**stranger.session, "leaving": True})
+    testing = farm.admin.start("test", "net@3", *network.test_flags(), "--promote=prod")
+    job = runner.take()
+    farm.admin.run("tag", "net@2", "prod")
+    assert not stranger.hand_in(job, network.expected())
+    assert runner.hand_in(job, network.expected())
+    done = finish(testing)
+    assert done.returncode == 1 and "net:prod was moved" in done.stderr
+    assert tagged(farm) == {"prod": 2}
+
+
+def test_a_run_outlives_its_runner_and_the_coordinator(serve, network):
+    farm = serve("--workers=1", "--lease-seconds=1")
+    farm.admin.submit(network)
+    lost = farm.runner("lost")
+    wait_until(lambda: farm.host.sql("SELECT 1 FROM runners WHERE expires > seen + 5"))
+    lost.send_signal(signal.SIGSTOP)
+    testing = farm.admin.start("test", "net", *network.test_flags(), "--promote=prod")
+    wait_until(lambda: farm.host.sql("SELECT 1 FROM runs WHERE state = 'running'"))
+    farm.runner("spare")
+    farm.kill()
+    farm.start()
+    done = finish(testing)
+    assert done.returncode == 0 and "spare" in done.stdout and tagged(farm) == {"prod": 1}
+
+
+def test_a_run_with_no_runner_left_fails(serve, network):
+    farm = serve("--workers=1", "--lease-seconds=1")
+    farm.admin.submit(network)
+    runner = PuppetRunner(farm, "board")
+    testing = farm.admin.start("test", "net", *network.test_flags())
+    runner.take()
+    assert "board: no runner of its kind is left" in finish(testing).stderr
+
+
+def test_a_model_that_never_ends_leaves_the_runner_working(farm, tmp_path):
+    (tmp_path / "endless.mlir").write_text(ENDLESS)
+    farm.admin.run("submit", tmp_path / "endless.mlir", "--name=endless", TARGET)
+    runner = farm.runner("cpu", "--job-seconds=2")
+    test = ["test", "endless", "--calls=1"]
+    assert "stopped after 2 seconds" in farm.admin.refuse(*test, "--input=f32=1")
+    assert children(runner.pid) == []
+    assert farm.admin.json(*test, "--input=f32=nan")[0]["passed"]
