@@ -34,3 +34,4 @@ foreach(folder base schema artifacts compiler runner coordinator worker cli pyth
     add_subdirectory(${folder})
   endif()
 endforeach()
+include(cmake/Packages.cmake)

@@ -5,12 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct {
-    const char *name;
-    const char *value; // what --help calls it; NULL if the flag takes none
-    const char *help;
-} FlagInfo;
-
 static const FlagInfo FLAGS[FLAG_COUNT] = {
     [FLAG_NAME] = {"name", "NAME", "what to call it"},
     [FLAG_WEIGHTS] = {"weights", "FILE", "a safetensors file, or a sharded checkpoint's index"},
@@ -84,8 +78,16 @@ static bool has_flag(FlagSet flags, Flag flag) {
     return (flags >> flag) & 1;
 }
 
-static bool command_takes(const Command *command, Flag flag) {
+const FlagInfo *flag_info(Flag flag) {
+    return &FLAGS[flag];
+}
+
+bool command_takes(const Command *command, Flag flag) {
     return has_flag(command->flags | FLAG_BIT(JSON) | FLAG_BIT(HELP), flag);
+}
+
+bool command_repeats(const Command *command, Flag flag) {
+    return has_flag(command->repeats, flag);
 }
 
 // `spelling` is such as "--name", and `length` long.
@@ -241,6 +243,15 @@ Status print_json(json_t *value, Error *error) {
     }
     puts(text);
     free(text);
+    return STATUS_OK;
+}
+
+Status print_document(const Invocation *invocation, const Buffer *text, Error *error) {
+    TRY(buffer_status(text, error));
+    if (invocation->json) {
+        return print_json(json_string(buffer_text(text)), error);
+    }
+    fputs(buffer_text(text), stdout);
     return STATUS_OK;
 }
 

@@ -107,6 +107,18 @@ struct Command {
     FlagSet repeats; // those of `flags` that may be given more than once
 };
 
+typedef struct {
+    const char *name;
+    const char *value; // what --help calls it; NULL if the flag takes none
+    const char *help;
+} FlagInfo;
+
+// In the order of --help; NULL past the last.
+const Command *command_at(int number);
+const FlagInfo *flag_info(Flag flag);
+bool command_takes(const Command *command, Flag flag);
+bool command_repeats(const Command *command, Flag flag);
+
 // Reads the words after the command's name. STATUS_USAGE if they do not fit the command.
 Status invocation_parse(Invocation *invocation, int count, char *const *words, Error *error);
 void command_print_help(const Command *command, FILE *stream);
@@ -125,6 +137,8 @@ Status as_usage(Status status, Error *error);
 
 // Prints one line of JSON on standard output, and takes over `value`. NULL is a failure.
 Status print_json(json_t *value, Error *error);
+// Prints a file's text on standard output; with --json, as one string.
+Status print_document(const Invocation *invocation, const Buffer *text, Error *error);
 // Prints the error on standard error, as the end of a command does.
 void print_error(const Error *error);
 
@@ -167,3 +181,6 @@ CommandFunction command_key;
 CommandFunction command_gc;
 CommandFunction command_verify;
 CommandFunction command_backup;
+
+CommandFunction command_manual;
+CommandFunction command_completion;

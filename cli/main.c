@@ -140,7 +140,16 @@ static const Command COMMANDS[] = {
      "Copy the farm in CROFT_HOME, even while it serves.\n"
      "The folder is then a CROFT_HOME of its own.",
      "croft backup /backups/2030-01-31"},
+
+    // About croft.
+    {"manual", "", command_manual, "Print the man page.", "croft manual | man -l -"},
+    {"completion", "SHELL", command_completion,
+     "Print the completion script for bash, zsh or fish.", "source <(croft completion bash)"},
 };
+
+const Command *command_at(int number) {
+    return (size_t)number < COUNT_OF(COMMANDS) ? &COMMANDS[number] : NULL;
+}
 
 static void print_commands(FILE *stream) {
     fputs("croft compiles ML models on a farm, and runs them on CPUs and GPUs.\n\n"

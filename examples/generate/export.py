@@ -64,7 +64,9 @@ def step_function(config: Config) -> Any:
 
             h = normalize(x, weight("input_layernorm"), config)
             queries, keys, values = (
-                project(h, weight(f"self_attn.{kind}_proj")).reshape(count, -1, width).swapaxes(0, 1)
+                project(h, weight(f"self_attn.{kind}_proj"))
+                .reshape(count, -1, width)
+                .swapaxes(0, 1)
                 for kind in "qkv"
             )
             keys = jnp.concatenate([cache[2 * layer], rotate(keys, positions, config)], 1)
@@ -89,7 +91,11 @@ def main() -> None:
     options = parser.parse_args()
 
     config = json.loads(Path(hf_hub_download(options.model, "config.json")).read_text())
-    if config["model_type"] != "llama" or config.get("rope_scaling") or config.get("attention_bias"):
+    if (
+        config["model_type"] != "llama"
+        or config.get("rope_scaling")
+        or config.get("attention_bias")
+    ):
         parser.error(f"{options.model} is not a plain Llama")
     params = load_file(hf_hub_download(options.model, "model.safetensors"))
     count, past = jax.export.symbolic_shape("count, past")

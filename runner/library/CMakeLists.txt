@@ -1,8 +1,8 @@
 # libcroft, shared and static. Each shows only the names in croft.h.
 add_library(croft_api OBJECT buffer.c call.c device.c model.c outcome.c)
 target_link_libraries(croft_api PRIVATE croft_runner)
-set(public_headers ${CMAKE_BINARY_DIR}/include/public)
-configure_file(croft.h ${public_headers}/croft.h COPYONLY)
+configure_file(croft.h ${CMAKE_BINARY_DIR}/include/public/croft.h COPYONLY)
+set(public_headers $<BUILD_INTERFACE:${CMAKE_BINARY_DIR}/include/public>)
 
 add_library(libcroft SHARED $<TARGET_OBJECTS:croft_api>)
 target_link_libraries(libcroft PRIVATE croft_runner)

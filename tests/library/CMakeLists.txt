@@ -14,9 +14,13 @@ if(CROFT_SANITIZE)
 endif()
 
 add_test(NAME library_c COMMAND /usr/bin/python3 -B -m pytest -q -p no:cacheprovider
-         ${CMAKE_CURRENT_SOURCE_DIR}/test_c.py)
+         ${CMAKE_CURRENT_SOURCE_DIR}/test_c.py ${CMAKE_CURRENT_SOURCE_DIR}/test_documents.py)
 # This Python has ml_dtypes.
 add_test(NAME library_python COMMAND ${CMAKE_SOURCE_DIR}/build/onnx-venv/bin/python -B -m pytest -q
          -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/test_python.py)
 set_tests_properties(library_c PROPERTIES TIMEOUT 300 ENVIRONMENT "${environment}")
 set_tests_properties(library_python PROPERTIES TIMEOUT 300 ENVIRONMENT "${environment};${preload}")
+
+add_executable(example_read ${CMAKE_SOURCE_DIR}/examples/digits/read.c)
+target_link_libraries(example_read PRIVATE libcroft_static)
+set_target_properties(example_read PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)

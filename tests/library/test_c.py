@@ -4,7 +4,7 @@ import os
 import subprocess
 
 import pytest
-from harness import BUILD
+from harness import BUILD, ROOT, TARGET
 
 VALIDATION = {
     "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
@@ -55,3 +55,12 @@ def test_bench_gives_the_same_results_from_tensors_left_on_the_device(machine):
         machine.run(
             "bench", "model", *flags, "--resident", "--calls=2", "--expected_output=3xi32=6,7,8"
         )
+
+
+def test_the_example_runs_a_bundle_through_the_static_library(machine, tmp_path):
+    digits = ROOT / "examples/digits"
+    weights = f"--weights={digits}/weights.safetensors"
+    machine.run("submit", digits / "model.mlir", weights, "--name=digits", TARGET)
+    machine.run("pull", "digits", "-o", tmp_path / "digits.zip")
+    command = [BUILD / "tests/example_read", tmp_path / "digits.zip"]
+    assert subprocess.check_output(command, env=machine.environment).startswith(b"it is a 7 (")

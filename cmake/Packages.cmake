@@ -1,0 +1,96 @@
+# What `cmake --install` puts in place, and how CPack and the wheel divide it.
+if(SKBUILD)
+  install(TARGETS croft croft-worker DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  install(TARGETS croft_python DESTINATION croft)
+  return()
+endif()
+
+find_package(Python REQUIRED QUIET COMPONENTS Interpreter)
+
+# One layout serves every prefix, so that --prefix may be chosen at the time of installing.
+set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "Where libraries go, under the prefix")
+set(CROFT_INSTALL_PYTHONDIR lib/python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR}/dist-packages
+    CACHE STRING "Where the Python package goes, under the prefix")
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+set(made ${CMAKE_BINARY_DIR}/packaging)
+
+# The program, with what it writes about itself.
+set(documents man/man1/croft.1 bash-completion/completions/croft zsh/vendor-completions/_croft
+    fish/vendor_completions.d/croft.fish)
+set(commands "manual" "completion bash" "completion zsh" "completion fish")
+foreach(document command IN ZIP_LISTS documents commands)
+  get_filename_component(folder ${document} DIRECTORY)
+  file(MAKE_DIRECTORY ${made}/${folder})
+  separate_arguments(command)
+  add_custom_command(OUTPUT ${made}/${document} COMMAND croft ${command} > ${made}/${document}
+                     DEPENDS croft)
+  install(FILES ${made}/${document} DESTINATION ${CMAKE_INSTALL_DATADIR}/${folder} COMPONENT device)
+endforeach()
+list(TRANSFORM documents PREPEND ${made}/)
+add_custom_target(documents ALL DEPENDS ${documents})
+install(TARGETS croft COMPONENT device)
+install(FILES README.md ARCHITECTURE.md CHANGELOG.md TYPE DOC COMPONENT device)
+install(DIRECTORY docs deploy TYPE DOC USE_SOURCE_PERMISSIONS COMPONENT device)
+install(TARGETS croft-worker COMPONENT worker)
+
+# libcroft.
+set_target_properties(libcroft PROPERTIES EXPORT_NAME croft)
+set_target_properties(libcroft_static PROPERTIES EXPORT_NAME static)
+install(TARGETS libcroft libcroft_static EXPORT croft
+        LIBRARY COMPONENT library NAMELINK_COMPONENT development
+        ARCHIVE COMPONENT development
+        INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(FILES runner/library/croft.h TYPE INCLUDE COMPONENT development)
+install(EXPORT croft NAMESPACE croft:: FILE croftConfig.cmake
+        DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/croft COMPONENT development)
+write_basic_package_version_file(${made}/croftConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+install(FILES ${made}/croftConfigVersion.cmake DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/croft
+        COMPONENT development)
+file(RELATIVE_PATH headers ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+list(JOIN CROFT_LIBRARY_NEEDS " -l" needs)
+file(CONFIGURE OUTPUT ${made}/croft.pc @ONLY CONTENT [[
+libdir=${pcfiledir}/..
+includedir=${libdir}/@headers@
+
+Name: croft
+Description: Runs the ML models that a croft farm has built
+Version: @PROJECT_VERSION@
+Cflags: -I${includedir}
+Libs: -L${libdir} -lcroft
+Libs.private: -l@needs@
+]])
+install(FILES ${made}/croft.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig COMPONENT development)
+
+install(DIRECTORY python/croft DESTINATION ${CROFT_INSTALL_PYTHONDIR} COMPONENT python
+        PATTERN __pycache__ EXCLUDE)
+install(TARGETS croft_python DESTINATION ${CROFT_INSTALL_PYTHONDIR}/croft COMPONENT python)
+
+# deb(COMPONENT NAME SUMMARY DEPENDS RECOMMENDS): the libraries that it links are added to DEPENDS.
+macro(deb component name summary depends recommends)
+  set(CPACK_DEBIAN_${component}_PACKAGE_NAME ${name})
+  set(CPACK_DEBIAN_${component}_DESCRIPTION "${summary}")
+  set(CPACK_DEBIAN_${component}_PACKAGE_DEPENDS "${depends}")
+  set(CPACK_DEBIAN_${component}_PACKAGE_RECOMMENDS "${recommends}")
+endmacro()
+set(same "(= ${PROJECT_VERSION})")
+deb(DEVICE croft "The command, which is all that a device, a CI job or a coordinator needs."
+    "" "libvulkan1, ca-certificates")
+deb(WORKER croft-worker "The compiler, for workers and for a farm on one machine." "croft ${same}" "")
+deb(LIBRARY libcroft0 "The library that runs models." "" "libvulkan1, ca-certificates")
+deb(DEVELOPMENT libcroft-dev "The header and the static library." "libcroft0 ${same}"
+    "libcurl4-openssl-dev, libssl-dev, libjansson-dev, libzip-dev, libzstd-dev")
+deb(PYTHON python3-croft "The Python package."
+    "python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR}, python3-numpy" "croft")
+set(CPACK_GENERATOR DEB)
+set(CPACK_DEB_COMPONENT_INSTALL ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
+set(CPACK_DEBIAN_PACKAGE_SECTION science)
+set(CPACK_PACKAGE_CONTACT "The croft project" CACHE STRING "The packages' maintainer")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "build-and-run farm for ML models")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ
+    GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
+include(CPack)
