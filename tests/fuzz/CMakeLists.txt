@@ -3,7 +3,7 @@
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/seeds)
 add_executable(write_seeds support/write_seeds.c ../runner/support.c)
 croft_expose_headers(write_seeds)
-target_link_libraries(write_seeds PRIVATE croft_formats cmocka)
+target_link_libraries(write_seeds PRIVATE croft_client cmocka)
 target_compile_definitions(write_seeds PRIVATE KERNELS="${CMAKE_BINARY_DIR}/tests/runner")
 set_target_properties(write_seeds PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 add_dependencies(write_seeds runner_kernels)
