@@ -60,7 +60,6 @@ static Status run(int argc, char **argv, Error *error) {
     if (flag == '?' || optind < argc || !options.address.url || options.slots < 1) {
         return FAIL(error, STATUS_USAGE, "start it with `croft worker`: see `croft worker --help`");
     }
-    unsetenv("CROFT_TOKEN"); // sandboxes inherit the environment
     return slots_run(&options, error);
 }
 

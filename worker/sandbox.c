@@ -1,6 +1,7 @@
 #include "worker/sandbox.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <math.h>
 #include <poll.h>
@@ -13,10 +14,24 @@
 #include <unistd.h>
 
 #include "artifacts/chunk.h"
+#include "base/arena.h"
 #include "base/stopwatch.h"
 #include "worker/confined.h"
 
 enum { READ_BYTES = 1 << 16 };
+
+// The rest may hold secrets: the worker's token, a cloud's keys, or all that a CI job has.
+static char **loader_variables(Arena *arena) {
+    LIST(char *) kept = {0};
+    for (char **variable = environ; *variable; variable++) {
+        if (fnmatch("LD_*", *variable, 0) == 0 ||
+            fnmatch("@(A|L|UB)SAN_OPTIONS=*", *variable, FNM_EXTMATCH) == 0) {
+            PUSH(arena, &kept, *variable);
+        }
+    }
+    PUSH(arena, &kept, NULL);
+    return kept.items;
+}
 
 // The program starts anew, so that the child has none of this one's locks, and not its token.
 static Status start_child(Sandbox *sandbox, Error *error) {
@@ -32,9 +47,10 @@ static Status start_child(Sandbox *sandbox, Error *error) {
     posix_spawn_file_actions_addclosefrom_np(&actions, CONFINED_SOCKET + 1);
     posix_spawn_file_actions_addclose(&actions, STDIN_FILENO);
     posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
+    SCOPED(Arena) arena = {0};
     pid_t child = 0;
     int code = posix_spawn(&child, "/proc/self/exe", &actions, NULL,
-                           (char *[]){"croft-job", flag, NULL}, environ);
+                           (char *[]){"croft-job", flag, NULL}, loader_variables(&arena));
     posix_spawn_file_actions_destroy(&actions);
     close(ends[1]);
     if (code != 0) {
@@ -47,6 +63,13 @@ static Status start_child(Sandbox *sandbox, Error *error) {
     return STATUS_OK;
 }
 
+Status sandbox_prepare(Sandbox *sandbox, Error *error) {
+    pthread_mutex_lock(sandbox->lock);
+    Status status = sandbox->child ? STATUS_OK : start_child(sandbox, error);
+    pthread_mutex_unlock(sandbox->lock);
+    return status;
+}
+
 Status sandbox_begin(Sandbox *sandbox, Bytes job, Error *error) {
     buffer_clear(&sandbox->job);
     buffer_clear(&sandbox->result);
@@ -55,10 +78,7 @@ Status sandbox_begin(Sandbox *sandbox, Bytes job, Error *error) {
     buffer_append(&sandbox->job, job.data, job.size);
     confined_frame(&sandbox->job);
     TRY(buffer_status(&sandbox->job, error));
-    pthread_mutex_lock(sandbox->lock);
-    Status status = sandbox->child ? STATUS_OK : start_child(sandbox, error);
-    pthread_mutex_unlock(sandbox->lock);
-    return status;
+    return sandbox_prepare(sandbox, error);
 }
 
 // Returns how it ended, as waitpid says.

@@ -20,7 +20,9 @@ typedef struct {
     Buffer result;
 } Sandbox;
 
-// Starts the child if need be.
+// Starts the child, if there is none. It gets ready while the caller goes on.
+Status sandbox_prepare(Sandbox *sandbox, Error *error);
+// Prepares it, and gives it the job.
 Status sandbox_begin(Sandbox *sandbox, Bytes job, Error *error);
 
 typedef enum { SANDBOX_WORKING, SANDBOX_DONE, SANDBOX_CRASHED } SandboxState;

@@ -49,12 +49,18 @@ static bool lease_is_held(const Slot *slot, json_int_t lease) {
            !json_is_false(json_object_get(reply.json, "held"));
 }
 
-typedef enum { ENDED_WITH_RESULT, ENDED_IN_CRASH, ENDED_IN_FAILURE, ENDED_UNWANTED } Ending;
+typedef enum {
+    ENDED_WITH_RESULT,
+    ENDED_IN_CRASH,
+    ENDED_IN_FAILURE,
+    ENDED_UNWANTED,
+    ENDED_UNTRIED, // the fault is this worker's, and another may do the job
+} Ending;
 
 static Ending attempt(Slot *slot, Bytes job, json_int_t lease, double lease_seconds,
                       Message *result, Error *error) {
     if (sandbox_begin(&slot->sandbox, job, error) != STATUS_OK) {
-        return ENDED_IN_FAILURE;
+        return ENDED_UNTRIED;
     }
     double limit = slot->worker->options.job_seconds;
     double deadline = stopwatch_seconds() + limit;
@@ -93,6 +99,10 @@ static Status do_job(Slot *slot, const Message *job, Message *result, Error *err
     if (ending == ENDED_IN_CRASH) {
         // The job is to blame only if it also crashes a process that has run no other.
         ending = attempt(slot, buffer_bytes(&job->wire), lease, lease_seconds, result, &cause);
+    }
+    if (ending == ENDED_UNTRIED) {
+        *error = cause;
+        return error->status;
     }
     if (ending == ENDED_IN_CRASH || ending == ENDED_IN_FAILURE) {
         job_fail(&cause, result);
@@ -140,6 +150,7 @@ static Status bear_failure(Worker *worker, const Error *error) {
 
 static Status work(Slot *slot, Error *error) {
     Worker *worker = slot->worker;
+    TRY(sandbox_prepare(&slot->sandbox, error));
     // This loop does the retrying, and a heartbeat must not hold up its job.
     FarmAddress address = worker->options.address;
     address.patience_seconds = 0;
