@@ -56,6 +56,9 @@ static void prepare_process(const sigset_t *awaited) {
     }
     // Each of malloc's arenas keeps the chunks that were freed into it.
     mallopt(M_ARENA_MAX, 1);
+    // The next upload uses the last one's pages, and does not fault in new ones.
+    mallopt(M_MMAP_THRESHOLD, 16 << 20);
+    mallopt(M_TRIM_THRESHOLD, 64 << 20);
 }
 
 // Returns at SIGTERM or SIGINT. A worker that dies is replaced.

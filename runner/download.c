@@ -17,6 +17,7 @@ typedef struct {
     Digest object;
     int64_t offset;
     int64_t bytes;
+    bool begun; // an earlier pull staged some of its object
 } Piece;
 
 typedef LIST(Piece) Pieces;
@@ -50,12 +51,12 @@ static void sort_pieces(Pieces *pieces) {
     }
 }
 
-static void add_chunks(Arena *arena, const ManifestWeight *weight, Pieces *pieces) {
+static void add_chunks(Arena *arena, const ManifestWeight *weight, bool begun, Pieces *pieces) {
     Digest object = manifest_weight_digest(weight);
     for (int i = 0; i < weight->chunks.count; i++) {
         int64_t offset = (int64_t)i * CHUNK_BYTES;
         int64_t bytes = smaller(weight->bytes - offset, CHUNK_BYTES);
-        PUSH(arena, pieces, (Piece){weight->chunks.items[i], object, offset, bytes});
+        PUSH(arena, pieces, (Piece){weight->chunks.items[i], object, offset, bytes, begun});
     }
 }
 
@@ -63,8 +64,7 @@ static void add_chunks(Arena *arena, const ManifestWeight *weight, Pieces *piece
 static bool recover(const Cache *cache, CacheArea area, const Piece *piece, Buffer *plain) {
     Error ignored;
     buffer_clear(plain);
-    if (piece->bytes == ANY_SIZE ||
-        file_read_part(cache_digest_path(cache, area, &piece->object).text, piece->offset,
+    if (file_read_part(cache_digest_path(cache, area, &piece->object).text, piece->offset,
                        (size_t)piece->bytes, plain, &ignored) != STATUS_OK) {
         return false;
     }
@@ -78,7 +78,7 @@ static Status obtain(const Download *download, Client *client, const Piece *piec
     const Piece *elsewhere = known->items ? bsearch(piece, known->items, (size_t)known->count,
                                                     sizeof(Piece), compare_pieces)
                                           : NULL;
-    if (recover(download->cache, CACHE_STAGED, piece, plain) ||
+    if ((piece->begun && recover(download->cache, CACHE_STAGED, piece, plain)) ||
         (elsewhere && recover(download->cache, CACHE_OBJECTS, elsewhere, plain))) {
         return STATUS_OK;
     }
@@ -187,7 +187,7 @@ static Status list_known_chunks(Download *download) {
         FOR_EACH (weight, manifest.weights) {
             Digest object = manifest_weight_digest(weight);
             if (cache_has_tensor(download->cache, &object, weight->bytes)) {
-                add_chunks(&download->arena, weight, &download->known);
+                add_chunks(&download->arena, weight, false, &download->known);
             }
         }
     }
@@ -203,7 +203,8 @@ Status download_weights(const Cache *cache, const PullSource *source, const Weig
         Digest object = manifest_weight_digest(weight);
         if (weight->bytes && !cache_has_tensor(cache, &object, weight->bytes)) {
             PUSH(&download.arena, &download.objects, object);
-            add_chunks(&download.arena, weight, &download.wanted);
+            bool begun = file_exists(cache_digest_path(cache, CACHE_STAGED, &object).text);
+            add_chunks(&download.arena, weight, begun, &download.wanted);
             download.total_bytes += weight->bytes;
         }
     }
