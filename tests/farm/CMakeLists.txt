@@ -1,8 +1,10 @@
 croft_test(farm_formats SOURCES test_formats.c USES croft_client)
 
-# Preloaded into croft, so it is built with none of the sanitizers' flags.
-add_library(failing_disk MODULE failing_disk.c)
-set_target_properties(failing_disk PROPERTIES COMPILE_OPTIONS "-Wall;-Wextra" LINK_OPTIONS "")
+# Preloaded into croft, so they are built with none of the sanitizers' flags.
+foreach(module failing_disk wrong_clock)
+  add_library(${module} MODULE ${module}.c)
+  set_target_properties(${module} PROPERTIES COMPILE_OPTIONS "-Wall;-Wextra" LINK_OPTIONS "")
+endforeach()
 
 # System tests, with real processes.
 file(GLOB modules CONFIGURE_DEPENDS test_*.py)

@@ -22,10 +22,12 @@ BUILD = pathlib.Path(os.environ.get("CROFT_BUILD", ROOT / "build"))
 CROFT = BUILD / "croft"
 os.environ["PATH"] += f":{ROOT}/build/tools/bin"  # see scripts/install
 TARGET = "--target=x86-64-v2"  # every machine runs it, and one target keeps the tests short
-FAILING_DISK = {
-    "LD_PRELOAD": str(BUILD / "tests/farm/libfailing_disk.so"),
-    "ASAN_OPTIONS": "verify_asan_link_order=0",
-}
+
+
+def preloading(module):
+    """The variables that put one of this folder's C modules into a process."""
+    path = BUILD / f"tests/farm/lib{module}.so"
+    return {"LD_PRELOAD": str(path), "ASAN_OPTIONS": "verify_asan_link_order=0"}
 
 
 def wait_until(condition, seconds=60):
@@ -54,8 +56,8 @@ def children(pid):
     return found
 
 
-def peak_memory(process):
-    status = pathlib.Path(f"/proc/{process.pid}/status").read_text()
+def peak_memory(pid):
+    status = pathlib.Path(f"/proc/{pid}/status").read_text()
     return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) << 10
 
 
@@ -82,6 +84,15 @@ class Site:
         for process in self.processes:
             process.kill()
             process.wait()
+
+
+@contextlib.contextmanager
+def temporary_site():
+    with (
+        tempfile.TemporaryDirectory() as name,
+        contextlib.closing(Site(pathlib.Path(name))) as site,
+    ):
+        yield site
 
 
 class Machine:

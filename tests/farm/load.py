@@ -1,6 +1,9 @@
 """Measures one coordinator under load, on loopback. It is a benchmark, and no test runs it.
 
-usage: python3 tests/farm/load.py [GIGABYTES]      It needs build/croft, and Debian's wrk.
+usage: python3 tests/farm/load.py [PART]...
+
+A PART is jobs, blobs, history, crowd or transfer. It needs build/croft, Debian's wrk for blobs, and
+9 GB in the folder for temporary files for transfer.
 """
 
 import json
@@ -9,12 +12,22 @@ import re
 import resource
 import socket
 import statistics
+import struct
 import subprocess
 import sys
-import tempfile
 import time
 
-from harness import Farm, Site, children, executables, peak_memory, result_of, wait_until
+import numpy as np
+from harness import (
+    TARGET,
+    Farm,
+    children,
+    executables,
+    peak_memory,
+    result_of,
+    temporary_site,
+    wait_until,
+)
 from models import Network, tensor
 
 
@@ -45,15 +58,21 @@ def measure_jobs(farm, folder, count=3000):
         f"func.func @main({arguments}) -> ({', '.join(types)}) {{{body}return {results}}}"
     )
     [worker] = children(farm.process.pid)
-    before = cpu_seconds(farm.process.pid) + cpu_seconds(worker)
+    processes = {
+        "coordinator": [farm.process.pid],
+        "worker": [worker],
+        "compiler": children(worker),
+    }
+    before = {name: sum(map(cpu_seconds, pids)) for name, pids in processes.items()}
     seconds = farm.admin.json("submit", path, "--name=many", "--target=vulkan")["compile_seconds"]
-    spent = cpu_seconds(farm.process.pid) + cpu_seconds(worker) - before
-    print(
-        f"jobs: {count / seconds:.0f} a second, at {1e3 * spent / count:.2f} ms of the farm's CPU"
-    )
+    spent = [
+        f"{name} {1e3 * (sum(map(cpu_seconds, pids)) - before[name]) / count:.2f}"
+        for name, pids in processes.items()
+    ]
+    print(f"jobs: {count / seconds:.0f} a second; ms of CPU for each: {', '.join(spent)}")
 
 
-def measure_blobs(farm):
+def measure_blobs(farm, _):
     variant = executables(farm.admin.json("show", "net"))[0]["variant"]
     command = ["wrk", "-t1", "-c16", "-d2", "-H", f"Authorization: Bearer {farm.token}"]
     before = cpu_seconds(farm.process.pid)
@@ -72,7 +91,7 @@ def measure_crowd(farm, folder):
     total = sum(result_of(pull)["downloaded_bytes"] for pull in pulls)
     print(
         f"200 devices beside 1,000 idle workers: {total / 1e9:.1f} GB in "
-        f"{time.monotonic() - started:.1f} s, peak memory {peak_memory(farm.process) >> 20} MiB"
+        f"{time.monotonic() - started:.1f} s, peak memory {peak_memory(farm.process.pid) >> 20} MiB"
     )
     for link in links:
         link.close()
@@ -87,7 +106,7 @@ def median_milliseconds(farm, path):
     return statistics.median(times)
 
 
-def measure_history(farm):
+def measure_history(farm, _):
     copied = "state, compiler, owner, created, finished, submitter, source, weights, manifest"
     for count in 100, 100_000:
         farm.host.sql(
@@ -100,36 +119,63 @@ def measure_history(farm):
         print(f"{count} builds: history in {history:.2f} ms, a manifest in {manifest:.2f} ms")
 
 
-def measure_transfer(site, folder, gigabytes):
-    farm = Farm(site)
-    network = Network(folder / "large", [4096] * (1 + round(gigabytes * 1e9 / (4 * 4096**2))))
-    size = network.weights_path.stat().st_size
-    for words in (
-        ["submit", *network.files, "--name=large"],
-        ["pull", "large", "--device=reference"],
-    ):
+def write_large_weights(path, count, size):
+    """Gaussian weights, which all differ, written one at a time."""
+    values = np.random.default_rng(0).standard_normal(size, np.float32) / 50
+    header = {
+        f"w{i}": {
+            "dtype": "F32",
+            "shape": [size],
+            "data_offsets": [i * values.nbytes, (i + 1) * values.nbytes],
+        }
+        for i in range(count)
+    }
+    text = json.dumps(header).encode()
+    with path.open("wb") as file:
+        file.write(struct.pack("<Q", len(text)) + text)
+        for i in range(count):
+            file.write((values * np.float32(1 + i / count)).data)
+
+
+def measure_transfer(farm, folder, count=66, size=4096**2):
+    """As many bytes as a decoder of 1.1 billion weights has."""
+    model, weights = folder / "large.mlir", folder / "large.safetensors"
+    write_large_weights(weights, count, size)
+    arguments = ", ".join(f'%w{i}: {tensor(size)} loc("w{i}")' for i in range(count))
+    model.write_text(
+        f"func.func @main({arguments}) -> {tensor(size)} {{return %w0 : {tensor(size)}}}"
+    )
+    total = 4 * count * size
+
+    def report(*words):
         started = time.monotonic()
-        farm.admin.run(*words)
-        rate = size / (time.monotonic() - started)
-        print(f"{words[0]} of {size / 1e9:.1f} GB: {rate / 1e6:.0f} MB/s")
-    print(f"peak memory {peak_memory(farm.process) >> 20} MiB")
+        result = farm.admin.json(*words)
+        rate = total / (time.monotonic() - started)
+        moved = result.get("uploaded_bytes") or result["downloaded_bytes"]
+        print(
+            f"{words[0]} of {total / 1e9:.1f} GB, {moved / 1e9:.1f} packed: {rate / 1e6:.0f} MB/s"
+        )
+
+    report("submit", model, f"--weights={weights}", "--name=large", TARGET)
+    weights.unlink()
+    report("pull", "large", "--device=reference")
+    print(f"peak memory {peak_memory(farm.process.pid) >> 20} MiB")
 
 
 def main():
     resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
-    with tempfile.TemporaryDirectory() as name:
-        folder = pathlib.Path(name)
-        site = Site(folder)
-        try:
+    parts = {
+        "jobs": measure_jobs,
+        "blobs": measure_blobs,
+        "history": measure_history,
+        "crowd": measure_crowd,
+        "transfer": measure_transfer,
+    }
+    for name in sys.argv[1:] or parts:
+        with temporary_site() as site:
             farm = Farm(site)
-            farm.admin.submit(Network(folder / "small"))
-            measure_jobs(farm, folder)
-            measure_blobs(farm)
-            measure_history(farm)
-            measure_crowd(farm, folder)
-            measure_transfer(site, folder, float(sys.argv[1]) if len(sys.argv) > 1 else 1)
-        finally:
-            site.close()
+            farm.admin.submit(Network(site.folder / "small"))
+            parts[name](farm, site.folder)
 
 
 if __name__ == "__main__":

@@ -135,12 +135,12 @@ def test_an_oversized_body_is_refused_before_it_is_sent(bare_farm, length):
 def test_a_blob_that_unpacks_to_gigabytes_is_refused(bare_farm):
     run_of_zeros = struct.pack("<I", (128 << 10) << 3 | 2)[:3] + b"\0"
     frame = b"\x28\xb5\x2f\xfd\x00\x50" + run_of_zeros * 65536 + b"\x01\x00\x00"  # 8 GiB
-    before = peak_memory(bare_farm.process)
+    before = peak_memory(bare_farm.process.pid)
     for claimed, status in (4096, 422), (32 << 20, 413), (2**32 - 1, 422):
         bomb = struct.pack("<BBI", 1, 1, claimed) + frame
         body = message({"chunks": ["00" * 32]}, bomb)
         assert bare_farm.call("POST", "/v1/chunks", body)[0] in (status, 413)
-    assert peak_memory(bare_farm.process) - before < 32 << 20
+    assert peak_memory(bare_farm.process.pid) - before < 32 << 20
     assert bare_farm.host.sql("SELECT count(*) FROM blobs", database="weights") == [(0,)]
 
 

@@ -3,8 +3,10 @@
 import hashlib
 import os
 import pty
+import re
 import shutil
 import signal
+import subprocess
 
 import pytest
 from harness import TARGET, executables, finish, result_of, submission, wait_until
@@ -169,3 +171,29 @@ def test_dump_prints_each_stage_and_the_variants_that_the_farm_makes(farm, netwo
     farm.admin.submit(network)
     dumped = {hashlib.sha256(path.read_bytes()).hexdigest() for path in tmp_path.glob("*/*.o")}
     assert dumped == {item["variant"] for item in executables(farm.admin.json("show", "net"))}
+
+
+MIXED = """
+func.func @main(%a: tensor<64x64xi8>, %h: tensor<64x64xf16>, %b: tensor<64x64xbf16>)
+    -> (tensor<64x64xi32>, tensor<64x64xf16>, tensor<64x64xbf16>) {
+  %0 = stablehlo.dot %a, %a : (tensor<64x64xi8>, tensor<64x64xi8>) -> tensor<64x64xi32>
+  %1 = stablehlo.count_leading_zeros %0 : tensor<64x64xi32>
+  %2 = stablehlo.exponential %h : tensor<64x64xf16>
+  %3 = stablehlo.dot %b, %b : (tensor<64x64xbf16>, tensor<64x64xbf16>) -> tensor<64x64xbf16>
+  return %1, %2, %3 : tensor<64x64xi32>, tensor<64x64xf16>, tensor<64x64xbf16>
+}
+"""
+
+
+def test_a_variant_has_no_instruction_of_a_newer_cpu_than_its_target(site, tmp_path):
+    (tmp_path / "mixed.mlir").write_text(MIXED)
+    found = {}
+    for level in 2, 3, 4:
+        folder = tmp_path / str(level)
+        flags = f"--target=x86-64-v{level}", "--after=variant", f"--to={folder}"
+        site.machine().run("dump", tmp_path / "mixed.mlir", *flags)
+        listing = subprocess.check_output(["objdump", "-dw", *folder.iterdir()], text=True)
+        # In 64-bit code, these first bytes mean the encodings of AVX, and of AVX-512.
+        signs = {3: r":\tc[45] |\t(lzcnt|movbe) ", 4: r":\t62 |%k\d", "vnni": r"\tvp?dp"}
+        found[level] = [name for name, sign in signs.items() if re.search(sign, listing)]
+    assert found == {2: [], 3: [3], 4: [3, 4]}

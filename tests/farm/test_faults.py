@@ -6,16 +6,18 @@ import json
 import os
 import pathlib
 import re
+import resource
+import shutil
 import signal
 import time
 
 from harness import (
-    FAILING_DISK,
     Puppet,
     children,
     executables,
     finish,
     pack,
+    preloading,
     result_of,
     submission,
     wait_until,
@@ -23,6 +25,7 @@ from harness import (
 from models import Network
 
 OTHER_COMPILER = "ab" * 32
+FAILING_DISK = preloading("failing_disk")
 
 
 def puppet_for(farm, build):
@@ -65,6 +68,29 @@ def test_heartbeats_keep_a_lease_even_through_a_pause_of_the_coordinator(bare_fa
     bare_farm.process.send_signal(signal.SIGCONT)
     time.sleep(0.2)
     assert puppet.beat(job) and bare_farm.metric("lost_leases_total") == 0
+
+
+def test_wrong_clocks_neither_lose_a_lease_nor_keep_it(serve, site, network, tmp_path):
+    def clock(name, years):
+        (tmp_path / name).unlink(missing_ok=True)
+        (tmp_path / name).symlink_to(str(years * 365 * 86400))
+        return {**preloading("wrong_clock"), "CLOCK_OFFSET": str(tmp_path / name)}
+
+    farm = serve("--workers=0", "--lease-seconds=1", host=site.machine(**clock("farm", 0)))
+    build = farm.machine(**clock("client", 10)).submit(network, "--detach")["build"]
+    puppet = puppet_for(farm, build)
+    job = puppet.take()
+    clock("farm", 1)
+    time.sleep(0.25)
+    assert puppet.beat(job)
+    assert farm.admin.json("token", "create", "--scope=read", "--name=ahead")
+    [(created,)] = farm.host.sql("SELECT created FROM tokens WHERE name = 'ahead'")
+    assert created > time.time() + 86400
+
+    clock("farm", -1)
+    farm.machine(**clock("worker", -10)).start("worker", "--jobs=1")
+    assert farm.wait_for(build) == "ready" and farm.metric("lost_leases_total") == 1
+    farm.machine(**clock("device", -50)).check(network, "net")
 
 
 def test_a_failed_job_fails_only_its_builds_and_names_the_users_line(bare_farm, network, tmp_path):
@@ -115,7 +141,20 @@ def test_the_compiler_runs_confined_and_one_process_serves_many_jobs(bare_farm, 
     status = pathlib.Path(f"/proc/{sandbox}/status").read_text()
     assert "Seccomp:\t2" in status and "NoNewPrivs:\t1" in status and "Uid:\t0" not in status
     if os.geteuid() == 0:
-        assert b"CROFT_TOKEN" not in pathlib.Path(f"/proc/{sandbox}/environ").read_bytes()
+        variables = pathlib.Path(f"/proc/{sandbox}/environ").read_text().split("\0")[:-1]
+        assert all(re.match(r"LD_|\w+SAN_OPTIONS=", variable) for variable in variables)
+
+
+def test_a_worker_that_cannot_start_the_compiler_leaves_its_job_to_others(bare_farm, network):
+    worker = bare_farm.worker()
+    wait_until(lambda: bare_farm.metric("idle_workers") == 1)
+    [sandbox] = children(worker.pid)
+    resource.prlimit(worker.pid, resource.RLIMIT_NOFILE, (4, 4))
+    os.kill(sandbox, signal.SIGKILL)
+    build = bare_farm.admin.submit(network, "--detach")["build"]
+    assert worker.wait(60) == 1
+    bare_farm.worker()
+    assert bare_farm.wait_for(build) == "ready"
 
 
 def test_a_hung_compiler_fails_its_build_and_the_worker_goes_on(bare_farm, network, tmp_path):
@@ -239,19 +278,40 @@ def test_a_build_waits_out_a_full_disk_and_says_so(serve, site, network, tmp_pat
     assert result_of(client)["build"] == 2
 
 
-def test_no_failed_write_or_sync_loses_what_was_acknowledged(site, network, tmp_path):
-    """CROFT_TEST_STRIDE=1 fails every call in turn, and not only a sample of them."""
-    outcomes = set()
+def failing_each_call(site, start, *words):
+    """Runs a command in copies of a home, failing another write or sync of the store in each.
+    Yields each machine and outcome. CROFT_TEST_STRIDE=1 fails every call, and not a sample."""
     for call in itertools.count(1, int(os.environ.get("CROFT_TEST_STRIDE", 37))):
-        mark = tmp_path / f"failed-{call}"
+        mark = site.folder / f"failed-{words[0]}-{call}"
         machine = site.machine(**FAILING_DISK, FAIL_CALL=str(call), FAIL_MARK=str(mark))
-        done = machine.attempt(*submission(network, "--json"))
+        if start:
+            shutil.copytree(start.home, machine.home)
+        done = machine.attempt(*words)
         if not mark.exists():
-            break
+            assert call > 1
+            return
         del machine.environment["FAIL_CALL"]
         assert done.returncode in (0, 1), done.stderr
+        yield machine, done
+        machine.run("verify")
+        shutil.rmtree(machine.home)
+
+
+def test_no_failed_write_or_sync_loses_what_was_acknowledged(site, network):
+    outcomes = set()
+    for machine, done in failing_each_call(site, None, *submission(network, "--json")):
         outcomes.add(done.returncode)
         built = json.loads(done.stdout) if done.returncode == 0 else machine.submit(network)
         machine.check(network, f"net@{built['build']}")
-        machine.run("verify")
     assert 1 in outcomes
+
+
+def test_no_failed_write_or_sync_of_tag_or_gc_harms_what_stays(site, network, tmp_path):
+    start = site.machine()
+    start.submit(Network(tmp_path / "old", (8, 9, 4)), "--tag=prod")
+    start.submit(network)
+    for machine, done in failing_each_call(site, start, "tag", "net@2", "prod"):
+        assert machine.json("show", "net:prod")["build"] in ((1, 2) if done.returncode else (2,))
+    start.run("tag", "net@2", "prod")
+    for machine, _ in failing_each_call(site, start, "gc", "--max-size=0"):
+        machine.check(network, "net:prod")

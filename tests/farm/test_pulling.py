@@ -3,6 +3,7 @@
 import os
 import resource
 import signal
+import subprocess
 
 import pytest
 from harness import TARGET, finish, result_of
@@ -167,3 +168,17 @@ def test_a_pull_that_meets_a_changed_chunk_fails_and_is_resumed(site, farm, tmp_
     device = farm.machine(CROFT_HOME=str(proxy.machine.home))
     assert 0 < device.json("pull", "net")["downloaded_bytes"] < 4 << 20
     device.check(network, "net")
+
+
+def test_a_device_with_a_read_only_disk_runs_what_it_has(farm, network, tmp_path):
+    if subprocess.run(["unshare", "--map-root-user", "--mount", "true"]).returncode != 0:
+        pytest.skip("this system allows no private mounts")
+    device = farm.machine()
+    farm.admin.submit(network)
+    results = device.run(*run_words(network))
+    farm.admin.submit(Network(tmp_path / "newer", seed=1))
+    script = 'mount --bind -o ro "$CROFT_HOME" "$CROFT_HOME" && exec "$@"'
+    words = "--map-root-user", "--mount", "sh", "-c", script, "sh", device.program
+    device.program = "unshare"
+    done = device.attempt(*words, *run_words(network))
+    assert (done.returncode, done.stdout) == (0, results) and "Read-only" in done.stderr

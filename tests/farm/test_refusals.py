@@ -65,6 +65,12 @@ def test_a_device_that_fits_no_variant(farm, network):
     assert "--target=x86-64-v" in farm.machine().refuse("pull", "net")
 
 
+def test_a_device_is_told_the_features_that_it_lacks(farm, network):
+    farm.admin.run("submit", *network.files, "--name=net", "--target=x86-64-v4")
+    message = farm.machine().refuse("pull", "net", "--target=x86-64-v2")
+    assert "lacks x86-64-v4 (AVX-512 F" in message and "--target=x86-64-v2" in message
+
+
 def test_an_unknown_model(farm):
     for command in "pull", "run", "show":
         assert "no model called nothing" in farm.admin.refuse(command, "nothing")
