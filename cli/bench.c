@@ -1,4 +1,5 @@
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/stopwatch.h"
 #include "cli/callable.h"
@@ -114,8 +115,19 @@ static json_t *profile_json(const Profile *profile) {
     return rows;
 }
 
-static Status report(const Callable *callable, const Timings *timings, const Profile *profile,
-                     Error *error) {
+// The peak that getrusage gives starts from that of the process which started this one. This is 0
+// where there is no /proc.
+static int64_t peak_memory_bytes(void) {
+    static const char KEY[] = "VmHWM:";
+    SCOPED(Buffer) facts = {0};
+    Error ignored;
+    file_read("/proc/self/status", &facts, &ignored);
+    const char *line = strstr(buffer_text(&facts), KEY);
+    return line ? strtoll(line + strlen(KEY), NULL, 10) * 1024 : 0;
+}
+
+static Status report(const Callable *callable, const Timings *timings, int64_t memory_bytes,
+                     const Profile *profile, Error *error) {
     double *seconds = timings->items;
     int count = timings->count;
     qsort(seconds, (size_t)count, sizeof *seconds, compare_seconds);
@@ -123,11 +135,12 @@ static Status report(const Callable *callable, const Timings *timings, const Pro
     const Device *device = callable->choice.request.device;
     int threads = device ? device->threads : 1;
     if (callable->invocation->json) {
-        return print_json(json_pack("{s:f, s:f, s:f, s:i, s:s, s:i, s:o*}", "median_ms", median_ms,
-                                    "min_ms", seconds[0] * 1e3, "max_ms", seconds[count - 1] * 1e3,
-                                    "calls", count, "target", callable->target.text, "threads",
-                                    threads, "profile", profile ? profile_json(profile) : NULL),
-                          error);
+        return print_json(
+            json_pack("{s:f, s:f, s:f, s:i, s:s, s:i, s:I, s:o*}", "median_ms", median_ms, "min_ms",
+                      seconds[0] * 1e3, "max_ms", seconds[count - 1] * 1e3, "calls", count,
+                      "target", callable->target.text, "threads", threads, "memory_bytes",
+                      (json_int_t)memory_bytes, "profile", profile ? profile_json(profile) : NULL),
+            error);
     }
     printf("median %.4g ms, min %.4g ms, max %.4g ms; %d calls; %s", median_ms, seconds[0] * 1e3,
            seconds[count - 1] * 1e3, count, callable->target.text);
@@ -155,6 +168,8 @@ Status command_bench(const Invocation *invocation, Error *error) {
     while (stopwatch_seconds() - start < WARM_UP_SECONDS) {
         TRY(callable_call(&callable, NULL, error));
     }
+    // Before the timings, which take memory themselves.
+    int64_t memory_bytes = peak_memory_bytes();
     Timings timings = {0};
     TRY(time_calls(&callable, NULL, calls, MEASURE_SECONDS, &timings, error));
     // Timing each dispatch takes time itself, so the profile has calls of its own.
@@ -166,5 +181,5 @@ Status command_bench(const Invocation *invocation, Error *error) {
     TRY(callable_fetch_results(&callable, error));
     TRY(run_values_deliver(&callable.values, callable.results, callable.feeds.own_results, error));
     TRY(feeds_deliver(&callable.feeds, callable.results, &(TextList){0}, error));
-    return report(&callable, &timings, profiled ? &profile : NULL, error);
+    return report(&callable, &timings, memory_bytes, profiled ? &profile : NULL, error);
 }

@@ -5,7 +5,6 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -41,7 +40,7 @@ Status child_start(Child *child, const TextList *words, const char *messages_pat
     if (pipe2(ends, O_CLOEXEC) != 0) {
         return error_from_errno(error, "cannot start a process");
     }
-    // After posix_spawn, the child's peak of memory would start from this process's.
+    // posix_spawn cannot tie a child to its parent's life.
     pid_t parent = getpid();
     pid_t pid = fork();
     if (pid == 0) {
@@ -58,11 +57,9 @@ Status child_start(Child *child, const TextList *words, const char *messages_pat
 }
 
 static void reap(Child *child) {
-    struct rusage usage = {0};
     close(child->output_pipe);
-    wait4(child->pid, &child->ending, 0, &usage);
+    waitpid(child->pid, &child->ending, 0);
     child->pid = 0;
-    child->peak_memory_bytes = (int64_t)usage.ru_maxrss << 10;
 }
 
 bool child_wait(Child *child, double seconds) {

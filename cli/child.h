@@ -11,9 +11,7 @@ typedef struct {
     int output_pipe;
     const char *messages_path;
     Buffer output;
-    // Once it has ended:
     int ending; // as wait gives it
-    int64_t peak_memory_bytes;
 } Child;
 
 // `words` follow the program's name. Its standard error goes to the file at `messages_path`.

@@ -156,7 +156,7 @@ static Status take_job(Service *service, double wait_seconds, Error *error) {
     return cache_collect(runner->home, &policy, &(CacheUsage){0}, error);
 }
 
-// Once the farm has answered, the runner outlasts any absence of it.
+// Once the farm has answered, the runner outlasts its absence and its faults.
 static Status serve(Service *service, Error *error) {
     service->last_busy = stopwatch_seconds();
     TRY(take_job(service, 0, error));
@@ -170,7 +170,9 @@ static Status serve(Service *service, Error *error) {
             return last;
         }
         Status status = take_job(service, fmin(left, POLL_SECONDS), error);
-        TRY(status == STATUS_UNREACHABLE ? STATUS_OK : status);
+        bool may_pass =
+            status == STATUS_UNREACHABLE || status == STATUS_EXHAUSTED || status == STATUS_FAILED;
+        TRY(may_pass ? STATUS_OK : status);
         if (status != STATUS_OK) {
             if (last == STATUS_OK) {
                 fprintf(stderr, "croft: warning: %s; still trying\n", error->message);

@@ -16,7 +16,7 @@
 
 enum {
     // A build that looks too slow is timed again, in turn with its baseline.
-    MOST_ROUNDS = 3,
+    MOST_ROUNDS = 5,
     RESULTS_LIMIT_BYTES = BLOB_LIMIT_BYTES - (1 << 20),
     LOCK_PAUSE_MICROSECONDS = 20000,
 };
@@ -59,15 +59,21 @@ static Status read_job(Job *job, json_t *offer, Error *error) {
 }
 
 // A farm that is away is no reason to stop: it may be back before the job ends.
+static void beat(Job *job, size_t upload_bytes) {
+    char path[64];
+    snprintf(path, sizeof path, "/v1/runs/%lld/heartbeat", job->run);
+    json_t *request = json_pack("{s:o, s:I}", "session", json_of_digest(&job->runner->session),
+                                "upload_bytes", (json_int_t)upload_bytes);
+    SCOPED(Message) reply = {0};
+    Error ignored;
+    job->lost = client_post(job->runner->client, path, request, &reply, &ignored) == STATUS_OK &&
+                !json_is_true(json_object_get(reply.json, "held"));
+    job->last_beat = stopwatch_seconds();
+}
+
 static Status keep_lease(Job *job, Error *error) {
     if (stopwatch_seconds() - job->last_beat >= job->lease_seconds / 4) {
-        char path[64];
-        snprintf(path, sizeof path, "/v1/runs/%lld/heartbeat", job->run);
-        SCOPED(Message) reply = {0};
-        json_t *beat = json_pack("{s:o}", "session", json_of_digest(&job->runner->session));
-        job->lost = client_post(job->runner->client, path, beat, &reply, error) == STATUS_OK &&
-                    !json_is_true(json_object_get(reply.json, "held"));
-        job->last_beat = stopwatch_seconds();
+        beat(job, 0);
     }
     return job->lost ? FAIL(error, STATUS_CONFLICT, "the farm no longer wants it") : STATUS_OK;
 }
@@ -98,7 +104,7 @@ static const char *add_file(Job *job, const char *stem, int number, const char *
     return path;
 }
 
-static Status place_values(Job *job, Message *offer, Error *error) {
+static Status place_values(Job *job, const Message *offer, Error *error) {
     const json_t *types = json_object_get(json_object_get(offer->json, "job"), "inputs");
     for (int i = 0; i < offer->attachments.count; i++) {
         const char *type = NULL;
@@ -108,9 +114,6 @@ static Status place_values(Job *job, Message *offer, Error *error) {
         PUSH(&job->arena, &job->input_flags,
              arena_format(&job->arena, "--input=%s=@%s", type, path));
     }
-    // A child starts as a copy of this process, and its peak of memory would count them.
-    Buffer_release(&offer->wire);
-    offer->attachments.count = 0;
     for (int i = 0; i < job->result_count; i++) {
         PUSH(&job->arena, &job->output_flags,
              arena_format(&job->arena, "--output=@%s", add_file(job, "result", i, "npy")));
@@ -167,7 +170,6 @@ static Status measure(Job *job, const char *build, const char *key, const TextLi
     TRY(run_child(job, "bench", build, &flags, &bench, error));
     SCOPED(Json) report = NULL;
     TRY(json_parse(buffer_bytes(&bench.output), "the report of `croft bench`", &report, error));
-    json_object_set_new(report, "memory_bytes", json_integer(bench.peak_memory_bytes));
     if (json_number_value(json_object_get(report, "median_ms")) < median_of(job, key)) {
         json_object_set(job->result.json, key, report);
     }
@@ -192,10 +194,11 @@ static Status attach_results(Job *job, Error *error) {
         }
         message_attach_copy(&job->result, file.bytes);
     }
+    beat(job, total_bytes);
     return STATUS_OK;
 }
 
-static Status perform(Job *job, Message *offer, Error *error) {
+static Status perform(Job *job, const Message *offer, Error *error) {
     TRY(wait_for_turn(job, error));
     TRY(place_values(job, offer, error));
     for (int round = 0; round == 0 || (round < MOST_ROUNDS && looks_too_slow(job)); round++) {
@@ -208,7 +211,7 @@ static Status perform(Job *job, Message *offer, Error *error) {
     return attach_results(job, error);
 }
 
-Status runner_do_job(const Runner *runner, Message *offer, Error *error) {
+Status runner_do_job(const Runner *runner, const Message *offer, Error *error) {
     SCOPED(Job) job = {runner, .last_beat = stopwatch_seconds()};
     TRY(read_job(&job, offer->json, error));
     job.result.json = json_pack("{s:o}", "session", json_of_digest(&runner->session));

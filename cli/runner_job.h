@@ -13,6 +13,6 @@ typedef struct {
     int64_t job_seconds;
 } Runner;
 
-// Does the job of a reply to /v1/runs, and hands in its measurements or its failure. The reply's
-// attachments are released early. A failure here is the farm's, and not the job's.
-Status runner_do_job(const Runner *runner, Message *offer, Error *error);
+// Does the job of a reply to /v1/runs, and hands in its measurements or its failure. A failure here
+// is the farm's, and not the job's.
+Status runner_do_job(const Runner *runner, const Message *offer, Error *error);

@@ -2,6 +2,7 @@
 // rebuild does the same from a build that the farm has.
 #include <inttypes.h>
 #include <string.h>
+#include <strings.h>
 
 #include "artifacts/reference.h"
 #include "base/stopwatch.h"
@@ -199,7 +200,7 @@ Status command_submit(const Invocation *invocation, Error *error) {
     const char *path = invocation->operands.count ? invocation->operands.items[0] : PROJECT_FILE;
     const char *extension = strrchr(path, '.');
     SCOPED(Json) summaries = json_array();
-    if (!extension || strcmp(extension, ".json") != 0) {
+    if (!extension || strcasecmp(extension, ".json") != 0) {
         TRY(submit_all(invocation, 1, summaries, error));
         return invocation->json ? print_json(json_incref(json_array_get(summaries, 0)), error)
                                 : STATUS_OK;

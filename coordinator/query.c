@@ -20,6 +20,10 @@ enum {
     STEPS_BETWEEN_LOOKS = 100,
     // What a value costs beside its text, as JSON's punctuation.
     CELL_BYTES = 16,
+    // SQLite looks at the clock only between rows, so the work of one row has a limit too. A call
+    // of a function costs 1, but one of trim, ltrim or rtrim can take a second.
+    CALL_BUDGET = 1000,
+    TRIM_COST = 50,
 };
 
 typedef struct {
@@ -27,6 +31,7 @@ typedef struct {
     sqlite3_stmt *statement;
     double seconds, deadline;
     size_t result_bytes;
+    int call_cost;
 } Session;
 
 static void Session_release(Session *session) {
@@ -42,17 +47,22 @@ static bool starts_with(const char *text, const char *start) {
     return text && strncasecmp(text, start, strlen(start)) == 0;
 }
 
-static int authorize(void *session, int action, const char *first, const char *second,
+static int authorize(void *context, int action, const char *first, const char *second,
                      const char *schema, const char *view) {
     (void)schema;
     (void)view;
+    Session *session = context;
+    if (action == SQLITE_FUNCTION) {
+        session->call_cost += strcasestr(second, "trim") ? TRIM_COST : 1;
+    }
     bool allowed =
         action == SQLITE_SELECT || action == SQLITE_RECURSIVE ||
         (action == SQLITE_READ && !starts_with(first, "sqlite_") &&
          !starts_with(first, "pragma_")) ||
         // These two kinds take pointers and paths.
         (action == SQLITE_FUNCTION && !starts_with(second, "fts") && !starts_with(second, "load_"));
-    return allowed && !is_late(session) ? SQLITE_OK : SQLITE_DENY;
+    return allowed && session->call_cost <= CALL_BUDGET && !is_late(session) ? SQLITE_OK
+                                                                             : SQLITE_DENY;
 }
 
 static int hide_table(void *script, int count, char **names, char **columns) {
@@ -124,6 +134,9 @@ static Status explain_failure(Session *session, Error *error) {
     if (is_late(session)) {
         return FAIL(error, STATUS_INVALID, "the query was stopped after %g seconds",
                     session->seconds);
+    }
+    if (session->call_cost > CALL_BUDGET) {
+        return FAIL(error, STATUS_INVALID, "the query's text has too many calls of functions");
     }
     if (code == SQLITE_AUTH || starts_with(message, "cannot modify")) {
         return refuse_writing(error);

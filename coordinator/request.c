@@ -51,7 +51,7 @@ Status text_check(const char *what, const char *text, size_t limit_bytes, Error 
 }
 
 json_t *rows_next_json(Rows *rows) {
-    return rows_next(rows) ? json_loads(rows_text(rows, 0), 0, NULL) : NULL;
+    return rows_next(rows) ? json_loads(rows_text(rows, 0), JSON_DECODE_ANY, NULL) : NULL;
 }
 
 json_t *rows_json_list(Rows rows) {

@@ -39,6 +39,8 @@ struct Route {
         ROUTE_PLAIN,
         ROUTE_BORROWS_ITSELF, // it waits or computes, and holds no connection meanwhile
         ROUTE_PUBLIC,         // it needs no token
+        ROUTE_PAGE, // it holds no data, and is also the body of a 401, so that it can ask for a
+                    // token
     } manner;
 };
 
@@ -71,6 +73,7 @@ json_t *rows_json_list(Rows rows);
 enum { LONGEST_WAIT_SECONDS = 30 };
 
 Handler handle_health, handle_openapi, handle_metrics, handle_farm;
+Handler handle_dashboard, handle_overview;
 Handler handle_get_blob, handle_missing_chunks, handle_put_chunks;
 Handler handle_submit, handle_rebuild;
 Handler handle_build_status, handle_cancel, handle_get_manifest, handle_pull;

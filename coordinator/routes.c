@@ -11,6 +11,8 @@ static const Route ROUTES[] = {
     {"GET", "/metrics", handle_metrics, SCOPE_READ},
     {"GET", "/v1/openapi.json", handle_openapi, SCOPE_READ},
     {"GET", "/v1/farm", handle_farm, SCOPE_READ},
+    {"GET", "/", handle_dashboard, SCOPE_READ, 0, ROUTE_PAGE},
+    {"GET", "/v1/overview", handle_overview, SCOPE_READ},
 
     {"GET", "/v1/blobs/{digest}", handle_get_blob, SCOPE_READ, 0, ROUTE_BORROWS_ITSELF},
     {"POST", "/v1/chunks/missing", handle_missing_chunks, SCOPE_SUBMIT, SMALL,

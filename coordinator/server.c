@@ -173,7 +173,9 @@ static void describe_failure(Request *request, Status status, Error *error) {
 }
 
 static enum MHD_Result respond(Request *request, Status status, Error *error) {
-    if (status != STATUS_OK) {
+    if (status == STATUS_UNAUTHORIZED && request->route->manner == ROUTE_PAGE) {
+        request->route->handle(request, error);
+    } else if (status != STATUS_OK) {
         describe_failure(request, status, error);
     }
     atomic_llong *counters = request->coordinator->counters;

@@ -2,10 +2,19 @@
 // to do again when a coordinator restarts.
 #include <math.h>
 
+#include "artifacts/chunk.h"
 #include "base/stopwatch.h"
 #include "coordinator/testing.h"
 
-enum { TEXT_LIMIT_BYTES = 256 };
+enum { TEXT_LIMIT_BYTES = 256, SLOWEST_BYTES_PER_SECOND = 100000 };
+
+// A runner sends no heartbeats while tensors travel to or from it, so it gets the time for that.
+static void renew(const Request *request, Database *index, const Digest *session, double now,
+                  double travelling_bytes) {
+    double seconds = fmax(0, fmin(travelling_bytes, BLOB_LIMIT_BYTES)) / SLOWEST_BYTES_PER_SECOND;
+    EXECUTE(index, QUERY_RUNNER_RENEW, session, now,
+            now + request->coordinator->options.lease_seconds + seconds);
+}
 
 static Status read_session(const Request *request, Digest *session, Error *error) {
     return json_read_digest(json_object_get(request->body.json, "session"), session, error);
@@ -61,10 +70,12 @@ static Status take_run(Request *request, const Digest *session, bool gone, int64
     }
     SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_WRITE);
     *run = gone ? 0 : SELECT_INTEGER(index, QUERY_RUN_NEXT, session, now, (int)RUN_TRY_LIMIT);
-    if (gone || *run) {
-        EXECUTE(index, QUERY_RUNNER_RENEW, session, now, gone ? now : now + options->lease_seconds);
+    if (gone) {
+        EXECUTE(index, QUERY_RUNNER_RENEW, session, now, now);
     }
     if (*run) {
+        renew(request, index, session, now,
+              (double)SELECT_INTEGER(index, QUERY_TENSORS_SIZE, *run, true));
         EXECUTE(index, QUERY_RUN_TAKE, *run, session);
         SCOPED(Rows) job = SELECT(index, QUERY_RUN_JOB, *run);
         request->reply.json = json_pack("{s:o, s:f}", "job", rows_next_json(&job), "lease_seconds",
@@ -111,8 +122,8 @@ static Status find_held(Request *request, HeldRun *run, Error *error) {
     Digest session;
     TRY(request_build(request, &run->id, error));
     TRY(read_session(request, &session, error));
-    EXECUTE(request->index, QUERY_RUNNER_RENEW, &session, request->now,
-            request->now + request->coordinator->options.lease_seconds);
+    renew(request, request->index, &session, request->now,
+          json_number_value(json_object_get(request->body.json, "upload_bytes")));
     SCOPED(Rows) rows = SELECT(request->index, QUERY_RUN_HELD, run->id, &session, request->now);
     if (rows_next(&rows)) {
         *run = (HeldRun){run->id, rows_integer(&rows, 0), rows_integer(&rows, 1),

@@ -167,6 +167,7 @@ FORBIDDEN = [
     "SELECT load_extension('{folder}/none')",
     "SELECT fts3_tokenizer('simple')",
     "SELECT zeroblob(1e9)",
+    "SELECT " + ", ".join(["trim('a', 'b')"] * 21),
     "",
 ]
 

@@ -1,6 +1,9 @@
 """`croft test` on real runners: who runs it, what fails it, and what it promotes."""
 
+import contextlib
 import json
+import os
+import pathlib
 import signal
 
 import numpy as np
@@ -24,6 +27,14 @@ func.func @main(%x: tensor<f32>) -> tensor<f32> {
 
 def tagged(farm):
     return {row["tag"]: row["build"] for row in farm.admin.json("query", "SELECT * FROM tags")}
+
+
+def timing_process(runner):
+    for pid in children(runner.pid):
+        with contextlib.suppress(OSError):
+            if b"\0bench\0" in pathlib.Path(f"/proc/{pid}/cmdline").read_bytes():
+                return pid
+    return None
 
 
 class PuppetRunner:
@@ -166,11 +177,58 @@ def test_a_run_with_no_runner_left_fails(serve, network):
     assert "board: no runner of its kind is left" in finish(testing).stderr
 
 
-def test_a_model_that_never_ends_leaves_the_runner_working(farm, tmp_path):
+def test_a_model_that_crashes_or_never_ends_fails_only_its_own_run(farm, tmp_path):
     (tmp_path / "endless.mlir").write_text(ENDLESS)
     farm.admin.run("submit", tmp_path / "endless.mlir", "--name=endless", TARGET)
-    runner = farm.runner("cpu", "--job-seconds=2")
+    patient = farm.runner("patient", "--label=patient")
+    hasty = farm.runner("hasty", "--label=hasty", "--job-seconds=1")
     test = ["test", "endless", "--calls=1"]
-    assert "stopped after 2 seconds" in farm.admin.refuse(*test, "--input=f32=1")
-    assert children(runner.pid) == []
-    assert farm.admin.json(*test, "--input=f32=nan")[0]["passed"]
+    assert "stopped after 1 seconds" in farm.admin.refuse(*test, "--input=f32=1", "--on=hasty")
+    assert children(hasty.pid) == []
+
+    testing = farm.admin.start(*test, "--input=f32=1", "--on=patient")
+    os.kill(wait_until(lambda: timing_process(patient)), signal.SIGKILL)
+    assert "patient: it crashed: Killed" in finish(testing).stderr
+    assert farm.admin.json(*test, "--input=f32=nan", "--on=patient")[0]["passed"]
+
+
+def test_a_cancelled_job_promotes_nothing_and_leaves_no_tensors(farm, network):
+    farm.admin.submit(network)
+    runner = PuppetRunner(farm, "board")
+    testing = farm.admin.start("test", "net", *network.test_flags(), "--promote=prod")
+    job = runner.take()
+    testing.kill()
+    testing.wait()
+    assert runner.hand_in(job, network.expected())
+
+    def is_abandoned():
+        farm.host.sql("UPDATE tests SET expires = 1")  # as if minutes had passed
+        return not runner.take(0) and farm.host.sql("SELECT state FROM tests") == [("abandoned",)]
+
+    wait_until(is_abandoned)
+    assert farm.host.sql("SELECT count(*) FROM test_tensors") == [(0,)] and tagged(farm) == {}
+    assert farm.admin.json("show", "net")["runs"][0]["passed"] is None
+
+
+def test_a_runner_trusts_only_the_keys_that_its_device_does(farm, network):
+    farm.admin.submit(network)
+    device = farm.machine()
+    device.run("trust", "ab" * 32)
+    device.start("runner").stderr.readline()
+    test = ["test", "net", *network.test_flags()]
+    assert "does not trust" in farm.admin.refuse(*test)
+    device.run("trust", device.run("key").strip())
+    farm.admin.run(*test)
+
+
+def test_a_runs_memory_is_its_own_and_not_that_of_the_run_before(farm, tmp_path):
+    vector = "tensor<?xf32>"
+    body = f"%y = stablehlo.abs %x : {vector}\nreturn %y : {vector}"
+    (tmp_path / "abs.mlir").write_text(f"func.func @main(%x: {vector}) -> {vector} {{\n{body}\n}}")
+    farm.admin.run("submit", tmp_path / "abs.mlir", "--name=abs", TARGET)
+    farm.runner("cpu")
+    large, small = (
+        farm.admin.json("test", "abs", f"--input={size}xf32=-1", "--calls=1")[0]["memory_bytes"]
+        for size in (4_000_000, 0)
+    )
+    assert large - small > 30e6  # the input and the result

@@ -1,0 +1,72 @@
+"""The dashboard, in a real browser."""
+
+import pytest
+from browser import Browser
+from harness import finish
+from models import Network
+
+MARKUP = "<img src=x onerror=\"document.title='taken'\"></td><b>&amp;語"
+
+
+@pytest.fixture
+def browser(tmp_path):
+    opened = Browser(tmp_path)
+    yield opened
+    opened.close()
+
+
+def test_the_dashboard_shows_the_farm_to_a_token_and_keeps_text_as_text(
+    serve, browser, network, tmp_path
+):
+    farm = serve("--workers=0")
+    workers = [farm.worker(), farm.worker()]
+    farm.runner(MARKUP, f"--label={MARKUP}")
+    first = farm.admin.submit(network, "--tag=prod", f"--label={MARKUP[:7]}={MARKUP}")
+    farm.admin.submit(network)
+    for build in 1, 2:
+        farm.admin.run("test", f"net@{build}", *network.test_flags())
+    for worker in workers:
+        worker.terminate()
+        finish(worker)
+    farm.admin.submit(Network(tmp_path / "other", (5, 6)), "--detach", name="other")
+    token = farm.admin.run("token", "create", "--scope=read", "--name=viewer").strip()
+
+    status, page = farm.call("GET", "/", token=None)
+    assert status == 401 and b"net@" not in page
+    browser.resize(1280, 900)
+    browser.send("Page.navigate", url=farm.url)
+    browser.sign_in("croft_wrong")
+    browser.wait_for("#notice", "does not know this token")
+    browser.sign_in(token)
+    browser.wait_for("#builds a")
+
+    assert browser.texts("#builds a") == ["other@3", "net@2", "net@1"]
+    assert browser.texts("#builds .tag") == ["prod"]
+    assert browser.texts("#builds td:nth-child(3)") == ["", "passed", "passed"]
+    hit_rate, store, queue, _, runners = browser.texts("#figures strong")
+    assert (hit_rate, queue, runners) == ("50%", "1 job", "1 online") and store.endswith("kB")
+    assert browser.texts("#queue td") == ["other@3", "1", "0", "0"]
+    assert sum(map(int, browser.texts("#workers td:nth-child(3)"))) == first["compiled"] + 1
+    assert [text[:6] for text in browser.texts("#latency circle")] == ["net@1:", "net@2:"]
+    assert len(browser.texts("#timeline rect")) == first["compiled"] + 1
+    assert browser.texts("#runners td")[0:3:2] == [MARKUP, MARKUP]
+    assert f"{MARKUP[:7]}={MARKUP}" in browser.texts("#builds .chip")
+    assert browser.texts("img, b") == [] and browser.texts("head title") == ["croft"]
+
+    browser.click("#builds tr:nth-child(2) a")
+    browser.wait_for("#timeline", f"0 compiled and {first['cached'] + first['compiled']} cached")
+    browser.resize(400, 800)
+    browser.evaluate("location.hash = 'model=other'")
+    browser.wait_for("#latency", "Nothing has been timed")
+    assert browser.texts("#builds a") == ["other@3"]
+    assert browser.evaluate("document.documentElement.scrollWidth") <= 400
+
+    farm.admin.run("token", "revoke", "viewer")
+    browser.evaluate("location.hash = ''")
+    browser.wait_for("#notice", "was revoked")
+    assert browser.texts("#builds a") == []
+
+    assert browser.heard("Runtime.exceptionThrown") == []
+    assert all("401" in event["entry"]["text"] for event in browser.heard("Log.entryAdded"))
+    asked = [event["request"]["url"] for event in browser.heard("Network.requestWillBeSent")]
+    assert all(url.startswith((farm.url, "data:")) and token not in url for url in asked)
