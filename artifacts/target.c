@@ -28,8 +28,12 @@ static const struct {
     [FEATURE_AVX512BF16] = {"avx512bf16", TARGET_X86, 4},
     [FEATURE_AVX512VNNI] = {"avx512vnni", TARGET_X86, 4},
     [FEATURE_AVXVNNI] = {"avxvnni", TARGET_X86, 3},
+    [FEATURE_F16] = {"f16", TARGET_VULKAN},
     [FEATURE_F64] = {"f64", TARGET_VULKAN},
     [FEATURE_INT64] = {"int64", TARGET_VULKAN},
+    [FEATURE_MATRIX_BF16] = {"matrix_bf16", TARGET_VULKAN},
+    [FEATURE_STORAGE8] = {"storage8", TARGET_VULKAN},
+    [FEATURE_STORAGE16] = {"storage16", TARGET_VULKAN},
     [FEATURE_NO_F64] = {"no_f64", TARGET_VULKAN},
     [FEATURE_SPIRV_1_0] = {"spirv1.0", TARGET_VULKAN},
 };
@@ -37,12 +41,16 @@ static const struct {
 static const struct {
     const char *name;
     size_t offset;
+    // Unless these are 0, it is a size that must match, and a power of two between them.
+    int64_t least, most;
 } LIMITS[] = {
     {"bindings", offsetof(Target, bindings)},
     {"binding_bytes", offsetof(Target, binding_bytes)},
     {"shared_bytes", offsetof(Target, shared_bytes)},
     {"invocations", offsetof(Target, invocations)},
     {"push_bytes", offsetof(Target, push_bytes)},
+    {"subgroup", offsetof(Target, subgroup), 2, 128},
+    {"matrix", offsetof(Target, matrix), 8, 16},
 };
 
 const Target *target_base(int number) {
@@ -72,6 +80,17 @@ static bool is_word(const char *text, size_t length, const char *word) {
     return strlen(word) == length && strncmp(text, word, length) == 0;
 }
 
+static Status parse_limit(const char *digits, size_t limit, Target *target, Error *error) {
+    int64_t value = strtoll(digits, NULL, 10);
+    if (LIMITS[limit].most && value &&
+        (value < LIMITS[limit].least || value > LIMITS[limit].most || (value & (value - 1)))) {
+        return FAIL(error, STATUS_INVALID, "%s must be a power of two from %" PRId64 " to %" PRId64,
+                    LIMITS[limit].name, LIMITS[limit].least, LIMITS[limit].most);
+    }
+    set_limit(target, limit, value);
+    return STATUS_OK;
+}
+
 // Reads one "feature" or "limit=N" of `length` characters.
 static Status parse_addition(const char *text, size_t length, Target *target, Error *error) {
     TargetText known = {0};
@@ -90,8 +109,7 @@ static Status parse_addition(const char *text, size_t length, Target *target, Er
     for (size_t i = 0; target->family == TARGET_VULKAN && i < COUNT_OF(LIMITS); i++) {
         if (is_word(text, name_length, LIMITS[i].name) && digits > 0 && digits <= 15 &&
             name_length + 1 + digits == length) {
-            set_limit(target, i, strtoll(text + name_length + 1, NULL, 10));
-            return STATUS_OK;
+            return parse_limit(text + name_length + 1, i, target, error);
         }
         append(&known, " +%s=N", LIMITS[i].name);
     }
@@ -115,6 +133,12 @@ Status target_parse(const char *text, Target *target, Error *error) {
         if (parse_addition(rest, length, target, error) != STATUS_OK) {
             return error_prefix(error, "target %s", BASES[base].name);
         }
+    }
+    if (target->matrix && !target->subgroup) {
+        return FAIL(error, STATUS_INVALID, "target %s: +matrix needs +subgroup", text);
+    }
+    if (target->subgroup && target_has(target, FEATURE_SPIRV_1_0)) {
+        return FAIL(error, STATUS_INVALID, "target %s: SPIR-V 1.0 has no subgroups", text);
     }
     return STATUS_OK;
 }
@@ -171,7 +195,9 @@ static void list_missing(const Target *demands, const Target *device, TargetText
         }
     }
     for (size_t i = 0; i < COUNT_OF(LIMITS); i++) {
-        if (limit_of(demands, i) > limit_of(device, i)) {
+        bool must_match = LIMITS[i].most && limit_of(demands, i);
+        if (must_match ? limit_of(demands, i) != limit_of(device, i)
+                       : limit_of(demands, i) > limit_of(device, i)) {
             append(missing, ", %s=%" PRId64 " (it has %" PRId64 ")", LIMITS[i].name,
                    limit_of(demands, i), limit_of(device, i));
         }

@@ -11,8 +11,12 @@ typedef enum {
     FEATURE_AVX512BF16,
     FEATURE_AVX512VNNI,
     FEATURE_AVXVNNI,
+    FEATURE_F16,
     FEATURE_F64,
     FEATURE_INT64,
+    FEATURE_MATRIX_BF16,
+    FEATURE_STORAGE8,
+    FEATURE_STORAGE16,
     // These two hold the compiler back, so no variant demands them and no device has them.
     FEATURE_NO_F64,
     FEATURE_SPIRV_1_0,
@@ -28,6 +32,9 @@ typedef struct {
     int64_t shared_bytes;
     int64_t invocations;
     int64_t push_bytes;
+    // Code for one of these sizes runs with no other. 0: there are none such.
+    int64_t subgroup; // invocations of a subgroup, which is always full and can shuffle
+    int64_t matrix;   // the side of a cooperative matrix, with factors in f16 and sums in f32
 } Target;
 
 typedef struct {

@@ -66,6 +66,7 @@ def measure_case(
     settings = Settings(
         threads=machine.threads,
         avx2=suite.avx2,
+        vulkan=suite.vulkan,
         turn_seconds=suite.turn_seconds,
         time_limit_seconds=options.time_limit,
         time_compile=suite.headline and case.format == "JAX",

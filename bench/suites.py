@@ -35,6 +35,7 @@ class Suite:
     peers: tuple[str, ...] = tuple(PEERS)
     turn_seconds: float = 1.0
     avx2: bool = False
+    vulkan: bool = False
     headline: bool = False  # also measures compile time and memory, and has a chart
 
 
@@ -65,6 +66,7 @@ SUITES = {
     "quantized": Suite(
         [Case(Path("onnx_minilm_quantized"), export_onnx.QUANTIZED_MINILM)], ("ONNX Runtime",)
     ),
+    "vulkan": Suite([MODELS[name] for name in standard.MODELS], ("IREE",), vulkan=True),
     "others": Suite([*cases_of("others", others.OTHERS).values()]),
     "matmul": Suite([*cases_of("matmul", matmul.MATMULS).values()], ("XLA",), 0.2),
     "sweep": Suite([*cases_of("sweep", sweep.SWEEP).values()], ("XLA",), 0.1),

@@ -14,11 +14,14 @@ static const struct {
     {"affine", pass_affine},
     {"fuse", pass_fuse},
     {"winograd", pass_winograd},
+    {"stream", pass_stream},
+    {"scatter", pass_scatter},
     {"split", pass_split},
     {"installments", pass_installments},
     {"flatten", pass_flatten},
     {"pack", pass_pack},
     {"initializers", pass_initializers},
+    {"attention", pass_attention},
     {"group", pass_group},
 };
 

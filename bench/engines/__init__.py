@@ -18,6 +18,7 @@ WARM_UP_SECONDS = 0.1
 class Settings:
     threads: int
     avx2: bool
+    vulkan: bool
     turn_seconds: float
     time_limit_seconds: float
     time_compile: bool

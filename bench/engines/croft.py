@@ -28,6 +28,8 @@ class Runner(Engine):
         self.bench += [f"--input=@{path}" for path in array_paths(folder, "input")]
         if settings.avx2:
             self.bench.append("--target=x86-64-v3")
+        if settings.vulkan:
+            self.bench.append("--device=vulkan")
         self.call_ms = 0.0
 
     def croft(self, arguments: list[str], home: str = "home") -> tuple[Any, int]:

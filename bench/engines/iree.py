@@ -1,4 +1,4 @@
-"""IREE's llvm-cpu back end on its task runtime, with the weights as parameters.
+"""IREE's llvm-cpu back end on its task runtime, or its Vulkan one, with the weights as parameters.
 
 Were they left as arguments, data tiling would pack them again at every call.
 """
@@ -21,19 +21,20 @@ from bench.folder import WEIGHTS, Tensor, load_arrays, model_path
 
 # With its default limit on the stack, IREE refuses its own code for attention.
 STACK_BYTES = 1 << 20
-COMPILER_FLAGS = [
-    "--iree-input-type=stablehlo",
+CPU_FLAGS = [
     "--iree-hal-target-device=local",
     "--iree-hal-local-target-device-backends=llvm-cpu",
     f"--iree-llvmcpu-stack-allocation-limit={STACK_BYTES}",
 ]
 # Most ambitious first. The compiler fails on some models under each, and the next is then tried.
-TUNINGS = [
+CPU_TUNINGS = [
     ["--iree-opt-level=O3", "--iree-opt-data-tiling", "--iree-llvmcpu-enable-ukernels=all"],
     ["--iree-opt-level=O2", "--iree-opt-data-tiling"],
     ["--iree-opt-level=O3"],
     ["--iree-opt-level=O2"],
 ]
+VULKAN_FLAGS = ["--iree-hal-target-device=vulkan"]
+VULKAN_TUNINGS = [["--iree-opt-level=O3"], ["--iree-opt-level=O2"], ["--iree-opt-level=O0"]]
 MAIN = re.compile(r"func\.func public @main\((.*)\) -> (.*) \{$", re.MULTILINE)
 ARGUMENT = re.compile(r"""%arg\d+: (tensor<[^ ]*>) loc\("(?:params\['([^']*)'\])?""")
 
@@ -83,10 +84,12 @@ def run_compiler(text: str, flags: list[str], module: Path, seconds: float) -> d
     return {"seconds": time.perf_counter() - start}
 
 
-def compile_tuned(text: str, flags: list[str], module: Path, seconds: float) -> dict[str, Any]:
+def compile_tuned(
+    text: str, flags: list[str], tunings: list[list[str]], module: Path, seconds: float
+) -> dict[str, Any]:
     """The time that it gives is that of the one attempt that succeeded."""
     end = time.monotonic() + seconds
-    for tuning in TUNINGS:
+    for tuning in tunings:
         outcome = run_compiler(text, [*flags, *tuning], module, end - time.monotonic())
         if "error" not in outcome:
             break
@@ -101,7 +104,7 @@ class Runner(Library):
             f"--task_topology_group_count={settings.threads}",
             f"--task_worker_stack_size={2 * STACK_BYTES}",
         )
-        config = runtime.Config("local-task")
+        config = runtime.Config("vulkan" if settings.vulkan else "local-task")
         weights = runtime.ParameterIndex()
         if (folder / WEIGHTS).exists():
             weights.load(str(folder / WEIGHTS))
@@ -120,10 +123,13 @@ class Runner(Library):
         """The cache keeps failures too, since they take as long to repeat."""
         text = with_parameters(model_path(self.folder).read_text())
         processor = "x86-64-v3" if self.settings.avx2 else "host"
-        flags = [*COMPILER_FLAGS, f"--iree-llvmcpu-target-cpu={processor}"]
+        flags, tunings = [*CPU_FLAGS, f"--iree-llvmcpu-target-cpu={processor}"], CPU_TUNINGS
+        if self.settings.vulkan:
+            flags, tunings = VULKAN_FLAGS, VULKAN_TUNINGS
+        flags = ["--iree-input-type=stablehlo", *flags]
         features = re.findall(r"flags.*", Path("/proc/cpuinfo").read_text())[0]
         key = repr(
-            (text, flags, TUNINGS, features, importlib.metadata.version("iree-base-compiler"))
+            (text, flags, tunings, features, importlib.metadata.version("iree-base-compiler"))
         )
         module = Path(self.settings.cache, f"{hashlib.sha256(key.encode()).hexdigest()}.vmfb")
         record = module.with_suffix(".json")
@@ -134,7 +140,7 @@ class Runner(Library):
         self.facts["compiled_earlier"] = bool(outcome) and not stale
         if not self.facts["compiled_earlier"]:
             record.unlink(missing_ok=True)
-            outcome = compile_tuned(text, flags, module, seconds)
+            outcome = compile_tuned(text, flags, tunings, module, seconds)
             record.write_text(json.dumps(outcome))
         if "gave_up_seconds" in outcome:
             raise TimeoutError(f"not compiled in {outcome['gave_up_seconds']:.0f} s")

@@ -16,7 +16,7 @@ enum {
 
 // Only there may the loop IR convert to and from f16 itself.
 static bool has_f16_conversions(const Kernel *kernel) {
-    return kernel->target.family == TARGET_X86 && kernel->target.level >= 3;
+    return kernel->target.level >= 3 || target_has(&kernel->target, FEATURE_F16);
 }
 
 // No step makes an f32 denormal, which a GPU might flush.

@@ -23,6 +23,12 @@ Memory *loop_memory(Kernel *kernel, MemoryKind kind, ElementType type) {
     return memory;
 }
 
+const Memory *loop_memory_as(Kernel *kernel, const Memory *memory, ElementType type) {
+    Memory *alias = arena_copy(kernel->arena, memory, sizeof *memory);
+    alias->type = type;
+    return alias;
+}
+
 static void append(LoopBlock *block, Instruction *instruction) {
     *(block->last ? &block->last->next : &block->first) = instruction;
     block->last = instruction;
@@ -316,6 +322,46 @@ void loop_end(Kernel *kernel) {
 
 void loop_barrier(Kernel *kernel) {
     add_in_order(kernel, (Instruction){.kind = LOOP_BARRIER, .lanes = 1});
+}
+
+Value loop_swap(Kernel *kernel, Value value, int bits) {
+    kernel->has_subgroups = true;
+    return add_in_order(kernel, (Instruction){.kind = LOOP_SWAP,
+                                              .type = value->type,
+                                              .lanes = value->lanes,
+                                              .operands = {value},
+                                              .immediate = bits});
+}
+
+static Value add_matrix(Kernel *kernel, Instruction model) {
+    kernel->has_subgroups = kernel->has_matrices = true;
+    model.lanes = 1;
+    return add_in_order(kernel, model);
+}
+
+Value loop_matrix_load(Kernel *kernel, ElementType type, const Memory *memory, Value address,
+                       MatrixLayout layout) {
+    return add_matrix(kernel, (Instruction){.kind = LOOP_MATRIX_LOAD,
+                                            .type = type,
+                                            .operands = {address},
+                                            .memory = memory,
+                                            .matrix = layout});
+}
+
+Value loop_matrix_sums(Kernel *kernel) {
+    return add_matrix(kernel, (Instruction){.kind = LOOP_MATRIX_SUMS, .type = ELEMENT_F32});
+}
+
+void loop_matrix_multiply(Kernel *kernel, Value sums, Value left, Value right) {
+    add_matrix(kernel,
+               (Instruction){.kind = LOOP_MATRIX_MULTIPLY, .operands = {sums, left, right}});
+}
+
+void loop_matrix_store(Kernel *kernel, const Memory *memory, Value address, int pitch, Value sums) {
+    add_matrix(kernel, (Instruction){.kind = LOOP_MATRIX_STORE,
+                                     .operands = {address, sums},
+                                     .memory = memory,
+                                     .matrix = {MATRIX_SUMS, pitch}});
 }
 
 static void sweep(LoopBlock *block, const bool *used) {

@@ -50,6 +50,7 @@ typedef enum {
     LOOP_SHUFFLE,  // lane N is lane picks[N] of operands[0] followed by operands[1]
     LOOP_DOT,      // CPU: see loop_dot
     // In order.
+    LOOP_SWAP,     // GPU: see loop_swap
     LOOP_LOAD,     // address, mask: see loop_load
     LOOP_STORE,    // address, mask, value
     LOOP_PREFETCH, // address, which may be anywhere; into cache level `immediate`
@@ -59,7 +60,21 @@ typedef enum {
     LOOP_FOR,      // its own value counts from operands[0], while below [1], by [2] > 0
     LOOP_IF,       // operands[0] has one lane; `body`, else `otherwise`
     LOOP_BARRIER,  // GPU: waits for the workgroup, and makes its stores visible within it
+    // GPU: square matrices of the target's size, each held by a whole subgroup.
+    LOOP_MATRIX_LOAD,     // address
+    LOOP_MATRIX_SUMS,     // declares a variable of f32 zeros
+    LOOP_MATRIX_MULTIPLY, // sums, left, right
+    LOOP_MATRIX_STORE,    // address, sums
 } LoopOp;
+
+typedef enum { MATRIX_LEFT, MATRIX_RIGHT, MATRIX_SUMS } MatrixRole;
+
+// How a matrix lies in a local. Its address and its pitch are multiples of 16 bytes.
+typedef struct {
+    MatrixRole role;
+    int pitch; // in elements, between rows or, if `by_columns`, between columns
+    bool by_columns;
+} MatrixLayout;
 
 struct Instruction {
     LoopOp kind;
@@ -73,6 +88,7 @@ struct Instruction {
     int64_t immediate;
     const int *picks;
     const Memory *memory;
+    MatrixLayout matrix;
     LoopBlock body, otherwise;
     Instruction *next;
 };
@@ -87,7 +103,9 @@ typedef struct {
     Target target;
     LIST(Memory *) memories;
     int scalar_count;
-    int invocations;           // GPU: the size of a workgroup
+    int invocations;    // GPU: the size of a workgroup
+    bool has_subgroups; // GPU: it swaps, or has matrices
+    bool has_matrices;
     int64_t farthest_position; // GPU: the largest magnitude that static positions reach
     LoopBlock body;
     LIST(Instruction *) instructions; // by id
@@ -102,6 +120,9 @@ typedef struct {
 
 Kernel *loop_kernel(Arena *arena, const Target *target);
 Memory *loop_memory(Kernel *kernel, MemoryKind kind, ElementType type);
+
+// GPU: the same local as elements of another type.
+const Memory *loop_memory_as(Kernel *kernel, const Memory *memory, ElementType type);
 
 Value loop_constant(Kernel *kernel, ElementType type, Scalar bits);
 Value loop_integer(Kernel *kernel, ElementType type, int64_t value);
@@ -154,6 +175,18 @@ void loop_if(Kernel *kernel, Value condition);
 void loop_else(Kernel *kernel);
 void loop_end(Kernel *kernel);
 void loop_barrier(Kernel *kernel);
+
+// All the invocations of a workgroup must reach these together, and their number must be a multiple
+// of the target's subgroup. Those whose numbers differ only in the low bits form a subgroup.
+
+// The value of the invocation in this subgroup whose number is this one's xor `bits`.
+Value loop_swap(Kernel *kernel, Value value, int bits);
+// `type` is f16 or bf16. All of a subgroup gives the same address.
+Value loop_matrix_load(Kernel *kernel, ElementType type, const Memory *memory, Value address,
+                       MatrixLayout layout);
+Value loop_matrix_sums(Kernel *kernel);
+void loop_matrix_multiply(Kernel *kernel, Value sums, Value left, Value right);
+void loop_matrix_store(Kernel *kernel, const Memory *memory, Value address, int pitch, Value sums);
 
 // Drops what nothing uses. Call it once, when the kernel is whole.
 void loop_finish(Kernel *kernel);

@@ -4,12 +4,28 @@
 #include "compiler/loop/loop.h"
 
 static const char *const NAMES[] = {
-    [LOOP_CONSTANT] = "constant", [LOOP_SCALAR] = "scalar",     [LOOP_BUILTIN] = "builtin",
-    [LOOP_APPLY] = "apply",       [LOOP_SPLAT] = "splat",       [LOOP_RAMP] = "ramp",
-    [LOOP_SHUFFLE] = "shuffle",   [LOOP_LOAD] = "load",         [LOOP_STORE] = "store",
-    [LOOP_PREFETCH] = "prefetch", [LOOP_VARIABLE] = "variable", [LOOP_GET] = "get",
-    [LOOP_SET] = "set",           [LOOP_FOR] = "for",           [LOOP_IF] = "if",
-    [LOOP_BARRIER] = "barrier",   [LOOP_DOT] = "dot",
+    [LOOP_CONSTANT] = "constant",
+    [LOOP_SCALAR] = "scalar",
+    [LOOP_BUILTIN] = "builtin",
+    [LOOP_APPLY] = "apply",
+    [LOOP_SPLAT] = "splat",
+    [LOOP_RAMP] = "ramp",
+    [LOOP_SHUFFLE] = "shuffle",
+    [LOOP_LOAD] = "load",
+    [LOOP_STORE] = "store",
+    [LOOP_PREFETCH] = "prefetch",
+    [LOOP_VARIABLE] = "variable",
+    [LOOP_GET] = "get",
+    [LOOP_SET] = "set",
+    [LOOP_FOR] = "for",
+    [LOOP_IF] = "if",
+    [LOOP_BARRIER] = "barrier",
+    [LOOP_DOT] = "dot",
+    [LOOP_SWAP] = "swap",
+    [LOOP_MATRIX_LOAD] = "matrix_load",
+    [LOOP_MATRIX_SUMS] = "matrix_sums",
+    [LOOP_MATRIX_MULTIPLY] = "matrix_multiply",
+    [LOOP_MATRIX_STORE] = "matrix_store",
 };
 
 static void print_operand(const Instruction *value, Buffer *text) {
@@ -24,7 +40,8 @@ static void print_operand(const Instruction *value, Buffer *text) {
 
 static void print_instruction(const Instruction *instruction, Buffer *text) {
     LoopOp kind = instruction->kind;
-    if (kind <= LOOP_LOAD || kind == LOOP_VARIABLE || kind == LOOP_GET || kind == LOOP_FOR) {
+    if (kind <= LOOP_LOAD || kind == LOOP_VARIABLE || kind == LOOP_GET || kind == LOOP_FOR ||
+        kind == LOOP_MATRIX_LOAD || kind == LOOP_MATRIX_SUMS) {
         buffer_format(text, "%%%d: %s", instruction->id, element_info(instruction->type)->name);
         if (instruction->lanes > 1) {
             buffer_format(text, "x%d", instruction->lanes);
@@ -35,7 +52,7 @@ static void print_instruction(const Instruction *instruction, Buffer *text) {
     if (instruction->memory) {
         buffer_format(text, " memory%d", instruction->memory->number);
     }
-    if (kind == LOOP_SCALAR || kind == LOOP_BUILTIN) {
+    if (kind == LOOP_SCALAR || kind == LOOP_BUILTIN || kind == LOOP_SWAP) {
         buffer_format(text, " %" PRId64, instruction->immediate);
     }
     for (int i = 0; i < 3; i++) {

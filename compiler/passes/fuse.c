@@ -11,6 +11,9 @@ enum {
     CHEAP_COST = 6,
     // Padding is checked inside a window's loop while each element is read at most this often.
     MAX_PADDING_READS = 50,
+    // On a GPU, doing this much work a few times over costs less than a dispatch.
+    GPU_FREE_WORK = 1 << 14,
+    FEW_REPEATS = 4,
 };
 
 // A node that stays, with what has been substituted into it.
@@ -37,6 +40,7 @@ typedef struct {
     ExprPool *pool;
     int max_bindings;
     double max_padding_reads;
+    double free_work;
     Use *uses; // by tensor id
     LIST(Root *) roots;
     Rewriter rewriter;
@@ -138,6 +142,9 @@ static bool repeats_little_work(const Fuser *fuser, const Node *node, const Use 
         visits *= (double)shape_estimate((root->folding ? root->folding : root->node)->steps);
     }
     double repeats = visits / (double)shape_estimate(node->domain);
+    if (repeats <= FEW_REPEATS && visits * cost < fuser->free_work) {
+        return true;
+    }
     if (expr_is_padding(root->node->values.items[0])) {
         return false; // so that the producer keeps its epilogue, and the padding stays a plain copy
     }
@@ -237,6 +244,7 @@ void pass_fuse(Graph *graph, const Target *target) {
         .max_bindings = target->bindings ? (int)target->bindings : MAX_CPU_BINDINGS,
         // A GPU checks it once for a whole tile, on the way into shared memory.
         .max_padding_reads = target->family == TARGET_VULKAN ? INFINITY : MAX_PADDING_READS,
+        .free_work = target->family == TARGET_VULKAN ? GPU_FREE_WORK : 0,
         .uses = NEW_ARRAY(graph->arena, Use, graph->tensor_count),
     };
     FOR_EACH (result, graph->results) {

@@ -18,6 +18,10 @@ Pass pass_affine;
 Pass pass_fuse;
 // Runs 3x3 convolutions with fewer products. CPU only.
 Pass pass_winograd;
+// Lays weights out for products with one vector, which also take on norms and gates. Vulkan only.
+Pass pass_stream;
+// Shares out the steps of scatters that have few points. Vulkan only.
+Pass pass_scatter;
 // Cuts long reductions in two, so that they run in parallel.
 Pass pass_split;
 // Takes very many ordered steps in several dispatches. Vulkan only.
@@ -29,6 +33,8 @@ Pass pass_flatten;
 Pass pass_pack;
 // Moves work on weights alone to the front.
 Pass pass_initializers;
+// Makes attention one executable, with no matrix of scores. Vulkan only.
+Pass pass_attention;
 // Joins neighbouring nodes that work row by row into one executable.
 Pass pass_group;
 

@@ -4,11 +4,12 @@
 
 #include "base/integer.h"
 #include "compiler/graph/fold.h"
+#include "compiler/schedule/gpu_attention.h"
 
 static const char *kind_name(const Executable *executable, const Node *stage) {
     const Expr *factors[2];
     if (executable->graph->body.nodes.count > 1) {
-        return "rows";
+        return attention_has_form(executable) ? "attention" : "rows";
     }
     if (stage->kind == NODE_SCATTER) {
         return "scatter";

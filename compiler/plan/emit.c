@@ -349,7 +349,9 @@ static void assign_buffers(Emitter *emitter) {
         storage->buffer = add_buffer(emitter, buffer);
         storage->offset = expr_size(emitter->pool, 0);
     }
-    emitter->arena_bytes = storage_lay_out(emitter->graph, shared.items, shared.count);
+    emitter->arena_bytes =
+        storage_lay_out(emitter->graph, emitter->catalog.target->family == TARGET_VULKAN,
+                        shared.items, shared.count);
     for (int i = 0; i < emitter->inputs.count; i++) {
         emitter->plan->inputs.items[i].buffer =
             storage_of(&emitter->storage, emitter->inputs.items[i])->buffer;

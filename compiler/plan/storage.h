@@ -44,4 +44,5 @@ Storage *storage_of(const StoragePlan *plan, const Tensor *tensor);
 Storage *storage_resolve(Storage *storage);
 
 // Gives offsets to storages so that those in use at one time lie apart, and returns the total.
-const Expr *storage_lay_out(Graph *graph, Storage *const *storages, int count);
+// On a GPU, small ones also lie apart from those of nearby times, whose kernels can then overlap.
+const Expr *storage_lay_out(Graph *graph, bool on_gpu, Storage *const *storages, int count);

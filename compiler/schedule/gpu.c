@@ -1,22 +1,25 @@
 // Chooses among the GPU schedules. A lone stage spreads over many workgroups; several stages run in
-// one workgroup for each row, with their locals in shared memory.
+// one workgroup for each row, with their locals in shared memory, unless they are attention.
 #include "base/integer.h"
 #include "compiler/loop/arithmetic.h"
-#include "compiler/schedule/gpu_contraction.h"
+#include "compiler/schedule/gpu_attention.h"
+#include "compiler/schedule/gpu_product.h"
 #include "compiler/schedule/gpu_team.h"
 #include "compiler/schedule/schedule.h"
 
 enum {
     LEAST_INVOCATIONS = 32,
     MOST_INVOCATIONS = 256,
+    MOST_ROW_INVOCATIONS = 1024,
+    UNROLLED_TURNS = 4,
     DEVICE_INVOCATIONS = 1 << 16, // that keep a large GPU busy
     MOST_ROW_SHARE = 16,          // points or steps of one invocation, where more could be had
 };
 
-static int invocations_for(int64_t work, const Target *target) {
+static int invocations_for(int64_t work, int most, const Target *target) {
     int invocations = 1;
-    while (invocations < larger(work, LEAST_INVOCATIONS) &&
-           invocations <= smaller(target->invocations, MOST_INVOCATIONS) / 2) {
+    while (invocations < larger(work, larger(LEAST_INVOCATIONS, target->subgroup)) &&
+           invocations <= smaller(target->invocations, most) / 2) {
         invocations *= 2;
     }
     return invocations;
@@ -44,21 +47,25 @@ static int64_t local_elements(const Tensor *local) {
 
 static TeamBudget budget_of(const Executable *executable, const Target *target) {
     if (!has_rows(executable)) {
-        int invocations = invocations_for(work_of(executable, UINT32_MAX), target);
-        return (TeamBudget){UINT32_MAX, invocations, DEVICE_INVOCATIONS, target->shared_bytes};
+        int invocations =
+            invocations_for(work_of(executable, UINT32_MAX), MOST_INVOCATIONS, target);
+        return (TeamBudget){UINT32_MAX, invocations, DEVICE_INVOCATIONS, target->shared_bytes,
+                            target->subgroup};
     }
     uint32_t dimensions = UINT32_MAX << 1;
     int64_t work = work_of(executable, dimensions);
     // With rows enough to fill the device, fewer invocations spend less on combining.
     int64_t share = DEVICE_INVOCATIONS / larger(expr_estimate(executable->rows), 1);
-    int invocations = invocations_for(larger(smaller(work, share), work / MOST_ROW_SHARE), target);
+    int most = work / MOST_ROW_SHARE > MOST_INVOCATIONS ? MOST_ROW_INVOCATIONS : MOST_INVOCATIONS;
+    int invocations =
+        invocations_for(larger(smaller(work, share), work / MOST_ROW_SHARE), most, target);
     int64_t left = target->shared_bytes;
     FOR_EACH (local, executable->locals) {
         int bytes = element_info(loop_storage_type((*local)->type))->bytes;
         left -= round_up(larger(local_elements(*local), 1) * bytes, 16);
     }
     // One stage may fill the exchange's narrow memory, and another its wide one.
-    return (TeamBudget){dimensions, invocations, invocations, left / 2};
+    return (TeamBudget){dimensions, invocations, invocations, left / 2, target->subgroup};
 }
 
 static bool choose_contraction(const Executable *executable, const Target *target,
@@ -68,12 +75,25 @@ static bool choose_contraction(const Executable *executable, const Target *targe
            gpu_contraction_choose(graph->pool, graph->body.nodes.items[0], target, contraction);
 }
 
+static bool choose_attention(const Executable *executable, const Target *target,
+                             GpuAttention *attention) {
+    const Graph *graph = executable->graph;
+    Node *const *stages = graph->body.nodes.items;
+    return attention_has_form(executable) &&
+           attention_choose(graph->pool, stages[0], stages[1], target, attention);
+}
+
 Launch gpu_launch(const Executable *executable, const Target *target) {
     ExprPool *pool = executable->graph->pool;
     GpuContraction contraction;
     if (choose_contraction(executable, target, &contraction)) {
         const Expr *tiles = gpu_contraction_tiles(pool, &contraction);
         return (Launch){tiles, .trips = gpu_contraction_trips(pool, &contraction)};
+    }
+    GpuAttention attention;
+    if (choose_attention(executable, target, &attention)) {
+        const Expr *tiles = attention_tiles(pool, &attention);
+        return (Launch){tiles, .trips = attention_trips(pool, &attention)};
     }
     TeamBudget budget = budget_of(executable, target);
     Launch launch = {executable->rows, .trips = expr_size(pool, 0)};
@@ -114,8 +134,11 @@ static void schedule_rows(Lowering *lowering, TeamBudget budget) {
         Teams teams = teams_choose(pool, *stage, budget);
         const Expr *turns = teams_turns(pool, &teams);
         const Expr *indices[MAX_LOOPS] = {row};
-        teams_emit(lowering, &teams, exchange, lower_for(lowering, turns), indices);
-        if (teams.members > 1 && !expr_is(turns, 1)) {
+        bool unrolls = expr_is_constant(turns) && turns->value <= UNROLLED_TURNS;
+        const Expr *turn =
+            unrolls ? gpu_unrolled_for(lowering, turns->value) : lower_for(lowering, turns);
+        teams_emit(lowering, &teams, exchange, turn, indices);
+        if (teams.members > teams.swappers && !expr_is(turns, 1)) {
             gpu_barrier(lowering);
         }
         lower_end(lowering);
@@ -123,12 +146,13 @@ static void schedule_rows(Lowering *lowering, TeamBudget budget) {
 }
 
 // A position may outgrow every tensor, as that of a long iota does, which is never stored.
+// Constants are checked where they are emitted, since a divisor may become a shift.
 static int64_t farthest_position(const Executable *executable) {
     int64_t farthest = 0;
     FOR_EACH (stage, executable->graph->body.nodes) {
         ExprList parts = node_parts(executable->graph, *stage);
         FOR_EACH (part, parts) {
-            if ((*part)->type == ELEMENT_INDEX && !(*part)->uses) {
+            if ((*part)->type == ELEMENT_INDEX && !(*part)->uses && !expr_is_constant(*part)) {
                 farthest =
                     larger(farthest, larger((*part)->max, -larger((*part)->min, -INT64_MAX)));
             }
@@ -141,8 +165,11 @@ Kernel *gpu_schedule(const Executable *executable, const Target *target) {
     Lowering lowering = lower_start(executable, target);
     lowering.kernel->farthest_position = farthest_position(executable);
     GpuContraction contraction;
+    GpuAttention attention;
     if (choose_contraction(executable, target, &contraction)) {
-        gpu_contraction_emit(&lowering, &contraction);
+        product_emit(&lowering, executable->graph->body.nodes.items[0], &contraction);
+    } else if (choose_attention(executable, target, &attention)) {
+        attention_emit(&lowering, &attention);
     } else {
         TeamBudget budget = budget_of(executable, target);
         lowering.kernel->invocations = budget.invocations;

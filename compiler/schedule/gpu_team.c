@@ -1,6 +1,7 @@
 #include "compiler/schedule/gpu_team.h"
 
 #include "base/integer.h"
+#include "compiler/graph/fold.h"
 #include "compiler/loop/arithmetic.h"
 
 enum {
@@ -124,6 +125,9 @@ Teams teams_choose(ExprPool *pool, const Node *stage, TeamBudget budget) {
     teams.members =
         shares ? choose_members(pool, &teams, budget, larger(points / teams.point_lanes, 1)) : 1;
     teams.teams = budget.invocations / teams.members;
+    int64_t together = budget.invocations >= budget.subgroup ? budget.subgroup : 0;
+    teams.swappers =
+        (int)smaller(teams.members, larger(together / (teams.members_adjoin ? 1 : teams.teams), 1));
     return teams;
 }
 
@@ -163,6 +167,7 @@ typedef struct {
     const Expr *step_runs;
     const Expr **indices, **steps;
     Value *variables; // the states
+    bool has_identities;
 } Turn;
 
 static const Expr **new_exprs(const Turn *turn, int count) {
@@ -203,8 +208,8 @@ static void advance(const Turn *turn, const Expr **items, const Expr *counts, co
     }
 }
 
-// Member 0 starts from the initial states, and the others from their first items, so that a fold
-// needs no identity.
+// Member 0 starts from the initial states. Where a fold has no identity, the others start from
+// their first items.
 static void take_step(const Turn *turn, const Expr *trip) {
     ExprPool *pool = turn->pool;
     const Teams *teams = turn->teams;
@@ -228,7 +233,7 @@ static void take_step(const Turn *turn, const Expr *trip) {
             items[i] =
                 wrap_state(turn, i, splits ? gpu_lane(turn->kernel, vectors[i], lane) : vectors[i]);
         }
-        advance(turn, items, inside, lane == 0 ? first : NULL);
+        advance(turn, items, inside, lane == 0 && !turn->has_identities ? first : NULL);
     }
 }
 
@@ -293,11 +298,37 @@ static void offer_states(const Turn *turn) {
     }
 }
 
-// Takes in the states of the member that is `distance` further on, if it had any steps.
+// Between the invocations of neighbouring members.
+static int member_stride(const Teams *teams) {
+    return teams->members_adjoin ? 1 : teams->teams;
+}
+
+// Takes in the states of the member that is `distance` further on, if they mean anything.
+static void take_states(const Turn *turn, const Expr **items, const Expr *distance) {
+    ExprPool *pool = turn->pool;
+    const Expr *counts =
+        turn->has_identities || turn->step_runs->min >= turn->teams->members
+            ? expr_boolean(pool, true)
+            : expr_less(pool, expr_add(pool, turn->member, distance), turn->step_runs);
+    advance(turn, items, counts, NULL);
+}
+
+static void take_swap(const Turn *turn, int distance) {
+    Kernel *kernel = turn->kernel;
+    const Expr **items = new_exprs(turn, turn->stage->folds.count);
+    for (int i = 0; i < turn->stage->folds.count; i++) {
+        Value state = loop_get(kernel, turn->variables[i]);
+        Value bits = recast(kernel, is_wide(state->type) ? ELEMENT_U64 : ELEMENT_U32, state);
+        bits = loop_swap(kernel, bits, distance * member_stride(turn->teams));
+        items[i] = wrap_state(turn, i, recast(kernel, state->type, bits));
+    }
+    take_states(turn, items, expr_size(turn->pool, distance));
+}
+
 static void take_offer(const Turn *turn, const Expr *distance) {
     ExprPool *pool = turn->pool;
     const Teams *teams = turn->teams;
-    const Expr *apart = expr_times(pool, distance, teams->members_adjoin ? 1 : teams->teams);
+    const Expr *apart = expr_times(pool, distance, member_stride(teams));
     const Expr **items = new_exprs(turn, turn->stage->folds.count);
     for (int i = 0; i < turn->stage->folds.count; i++) {
         Memory *memory = NULL;
@@ -305,24 +336,30 @@ static void take_offer(const Turn *turn, const Expr *distance) {
         Value bits = loop_load(turn->kernel, memory, address, NULL, teams->point_lanes);
         items[i] = wrap_state(turn, i, recast(turn->kernel, turn->variables[i]->type, bits));
     }
-    const Expr *had_steps =
-        turn->step_runs->min >= teams->members
-            ? expr_boolean(pool, true)
-            : expr_less(pool, expr_add(pool, turn->member, distance), turn->step_runs);
-    advance(turn, items, had_steps, NULL);
+    take_states(turn, items, distance);
 }
 
-// Leaves the team's states with member 0.
+// Leaves the team's states with member 0. The first member of each subgroup speaks for it.
 static void combine_states(const Turn *turn) {
     ExprPool *pool = turn->pool;
-    offer_states(turn);
-    for (int64_t left = turn->teams->members; left > 1;) {
+    int swappers = turn->teams->swappers;
+    for (int distance = 1; distance < swappers; distance *= 2) {
+        take_swap(turn, distance);
+    }
+    if (turn->teams->members > swappers) {
+        offer_states(turn);
+    }
+    const Expr *speaker = turn->member;
+    const Expr *speaks = expr_less(pool, gpu_take_digit(pool, &speaker, expr_size(pool, swappers)),
+                                   expr_size(pool, 1));
+    for (int64_t left = turn->teams->members / swappers; left > 1;) {
         int64_t count = smaller(left, COMBINED_AT_ONCE);
         left /= count;
         gpu_barrier(turn->lowering);
-        lower_if(turn->lowering, expr_less(pool, turn->member, expr_size(pool, left)));
+        lower_if(turn->lowering,
+                 expr_and(pool, speaks, expr_less(pool, speaker, expr_size(pool, left))));
         const Expr *other = gpu_unrolled_for(turn->lowering, count - 1);
-        take_offer(turn, expr_times(pool, expr_plus(pool, other, 1), left));
+        take_offer(turn, expr_times(pool, expr_plus(pool, other, 1), left * swappers));
         lower_end(turn->lowering);
         if (left > 1) {
             offer_states(turn);
@@ -332,18 +369,24 @@ static void combine_states(const Turn *turn) {
 }
 
 static void run_folds(Turn *turn) {
+    ExprPool *pool = turn->pool;
     const Node *stage = turn->stage;
     turn->variables = NEW_ARRAY(turn->kernel->arena, Value, stage->folds.count);
+    turn->has_identities = folds_are_simple(pool, stage);
+    const Expr *leads = expr_less(pool, turn->member, expr_size(pool, 1));
     for (int i = 0; i < stage->folds.count; i++) {
-        Value initial = lower_with(turn, stage->folds.items[i].initial, NULL, NULL);
+        const Expr *start = stage->folds.items[i].initial;
+        Op op = OP_ADD;
+        if (turn->has_identities) {
+            start = expr_select(pool, leads, start, fold_identity(pool, stage, i, &op));
+        }
+        Value initial = lower_with(turn, start, NULL, NULL);
         initial = lower_expr(turn->lowering, wrap_state(turn, i, initial));
         turn->variables[i] = loop_variable(
             turn->kernel, loop_splat(turn->kernel, initial, turn->teams->point_lanes));
     }
     walk_steps(turn);
-    if (turn->teams->members > 1) {
-        combine_states(turn);
-    }
+    combine_states(turn);
 }
 
 static void store_results(const Turn *turn) {
@@ -351,7 +394,11 @@ static void store_results(const Turn *turn) {
     if (turn->stage->kind == NODE_SCATTER) {
         const Expr *step = lower_for(turn->lowering, turn->step_runs);
         axis_place(turn->pool, &turn->teams->steps, step, 1, turn->steps);
+        // A step that stores nothing must not wait for the old element.
+        const Expr *guard = expr_substitute(turn->pool, turn->stage->guard, bindings);
+        lower_if(turn->lowering, guard->uses & USES_LANE ? expr_boolean(turn->pool, true) : guard);
         lower_results(turn->lowering, turn->stage, bindings);
+        lower_end(turn->lowering);
         lower_end(turn->lowering);
     } else {
         bindings.states = get_states(turn);

@@ -1,7 +1,7 @@
 // The general GPU schedule, which suits any stage. A workgroup is split into teams. Each team takes
 // a point of the domain, or a run of them; its members share the steps, and then combine their
-// states in shared memory. So it covers maps and scatters (teams of one), reductions of rows and
-// of columns, and matrix-vector products in either layout.
+// states within a subgroup and in shared memory. So it covers maps and scatters (teams of one),
+// reductions of rows and of columns, and matrix-vector products in either layout.
 #pragma once
 
 #include "compiler/schedule/gpu_axis.h"
@@ -15,6 +15,7 @@ typedef struct {
     int height;
     int point_lanes, step_lanes; // at most one of them is above 1
     int members;                 // of a team: a power of two
+    int swappers;                // its members in one subgroup
     int teams;                   // of a workgroup
     bool members_adjoin;         // they are neighbouring invocations; otherwise the teams are
 } Teams;
@@ -25,6 +26,7 @@ typedef struct {
     int invocations;     // of a workgroup: a power of two
     int64_t wanted;      // invocations that it should keep busy in all
     int64_t shared_bytes;
+    int64_t subgroup; // 0 if there are none
 } TeamBudget;
 
 // Where teams combine states: words of 32 and of 64 bits. Stages take turns in it.

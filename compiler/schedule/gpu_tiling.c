@@ -1,15 +1,19 @@
 // Recognises contractions, and chooses their tiles.
+#include <math.h>
+
 #include "base/integer.h"
 #include "compiler/graph/fold.h"
 #include "compiler/schedule/gpu_contraction.h"
 
 enum {
-    INVOCATIONS = 256,
     LEAST_EXTENT = 8, // of the rows, the columns and the steps
+    LONGEST_CHUNK = 128,
+    FETCHED_QUADS = 8, // the most that an invocation holds of the next chunk
+    MOST_PIECES = 32,
+    PIECE_GRAIN = 16, // steps
     // Targets do not say how large the GPU is. Tiles are chosen for a large one, which costs a
     // small one much less than the reverse would.
     COMPUTE_UNITS = 128,
-    FETCHED_ELEMENTS = 16, // the most that an invocation holds of the next chunk
 };
 
 // Costs, in multiply-adds of one compute unit.
@@ -17,136 +21,246 @@ enum {
 #define TILE_COST 100000.0 // filling the pipeline, and the epilogue
 #define FETCH_COST 12.0    // of an element, from memory into shared memory
 #define SHARED_COST 1.5    // of an element, from there into a register
+#define DISPATCH_COST 600000.0
+#define PARTIAL_COST 0.8 // of a piece's sum, which is written and read again
 
-typedef struct {
-    int rows, columns;
-    int owned_rows, owned_columns;
-} TileShape;
-
-static const TileShape TILE_SHAPES[] = {
-    {128, 128, 8, 8}, {128, 64, 8, 4}, {64, 128, 8, 4}, {128, 32, 4, 4}, {64, 64, 4, 4},
-    {64, 32, 4, 4},   {32, 64, 4, 4},  {64, 16, 4, 4},  {16, 64, 4, 4},  {32, 32, 4, 4},
-    {32, 16, 4, 4},   {16, 32, 4, 4},  {16, 16, 4, 4},
+static const GpuTile TILES[] = {
+    {128, 128, 8, 8, 256}, {128, 64, 8, 4, 256}, {64, 128, 8, 4, 256}, {128, 32, 4, 4, 256},
+    {64, 64, 4, 4, 256},   {64, 32, 4, 4, 256},  {32, 64, 4, 4, 256},  {64, 16, 4, 4, 256},
+    {16, 64, 4, 4, 256},   {32, 32, 4, 4, 256},  {32, 16, 4, 4, 256},  {16, 32, 4, 4, 256},
+    {16, 16, 4, 4, 256},
 };
 
-int64_t gpu_operand_elements(const GpuOperand *operand, int chunk) {
-    // The padding puts neighbouring points in different banks.
-    return (int64_t)operand->tile * (chunk + (operand->along_steps ? GPU_LANES : 0));
+// Their invocations count in subgroups.
+static const GpuTile MATRIX_TILES[] = {
+    {128, 128, 64, 32, 8}, {128, 64, 32, 32, 8}, {64, 64, 32, 32, 4},
+    {64, 32, 16, 16, 8},   {32, 32, 16, 16, 4},  {16, 64, 16, 16, 4},
+};
+
+// The padding puts neighbouring lines in different banks.
+int gpu_operand_pitch(const GpuContraction *contraction, const GpuOperand *operand) {
+    if (operand->along_steps) {
+        return contraction->chunk + contraction->lanes;
+    }
+    return operand->tile + (contraction->matrix ? contraction->lanes : 0);
 }
 
-static int64_t chunk_elements(const GpuContraction *contraction, int chunk) {
-    return gpu_operand_elements(&contraction->rows, chunk) +
-           gpu_operand_elements(&contraction->columns, chunk);
+int gpu_operand_elements(const GpuContraction *contraction, const GpuOperand *operand) {
+    return gpu_operand_pitch(contraction, operand) *
+           (operand->along_steps ? operand->tile : contraction->chunk);
 }
 
-static const Expr *tiles_along(ExprPool *pool, const GpuOperand *operand) {
+int64_t gpu_sum_words(const GpuContraction *contraction, int height) {
+    int64_t owners = contraction->rows.tile / contraction->rows.owned;
+    return contraction->slices * owners * height * contraction->columns.tile;
+}
+
+static int64_t chunk_words(const GpuContraction *contraction) {
+    int64_t elements = gpu_operand_elements(contraction, &contraction->rows) +
+                       gpu_operand_elements(contraction, &contraction->columns);
+    return elements * GPU_LANES / contraction->lanes;
+}
+
+// The steps that a slice multiplies at once.
+static int round_steps(const GpuContraction *contraction) {
+    return contraction->matrix ? contraction->matrix : GPU_LANES;
+}
+
+const Expr *gpu_operand_tiles(ExprPool *pool, const GpuOperand *operand) {
     return expr_ceil_divide(pool, axis_size(pool, &operand->points), operand->tile);
 }
 
 const Expr *gpu_contraction_tiles(ExprPool *pool, const GpuContraction *contraction) {
-    const Expr *rows = tiles_along(pool, &contraction->rows);
-    const Expr *matrix = expr_multiply(pool, rows, tiles_along(pool, &contraction->columns));
+    const Expr *rows = gpu_operand_tiles(pool, &contraction->rows);
+    const Expr *matrix = expr_multiply(pool, rows, gpu_operand_tiles(pool, &contraction->columns));
     return expr_multiply(pool, matrix, axis_size(pool, &contraction->batch));
 }
 
 const Expr *gpu_contraction_trips(ExprPool *pool, const GpuContraction *contraction) {
     const Expr *chunks =
         expr_ceil_divide(pool, axis_size(pool, &contraction->steps), contraction->chunk);
-    int64_t rounds = contraction->chunk / contraction->slices / GPU_LANES;
-    int64_t epilogue = (int64_t)contraction->rows.owned * (contraction->columns.owned + 2);
+    int64_t rounds = contraction->chunk / contraction->slices / round_steps(contraction);
+    int64_t stores = contraction->rows.tile * contraction->columns.tile / contraction->invocations;
+    int64_t epilogue = stores + (3 * (int64_t)contraction->rows.owned);
     return expr_plus(pool, expr_times(pool, chunks, rounds + 2), epilogue + 2);
 }
 
-static double cost_of(ExprPool *pool, const GpuContraction *contraction) {
+static int64_t fetched_quads(const GpuContraction *contraction, const GpuOperand *operand) {
+    return ceil_divide(operand->tile * contraction->chunk / contraction->lanes,
+                       contraction->invocations);
+}
+
+bool gpu_contraction_fit(GpuContraction *contraction, GpuTile tile, int most_steps,
+                         int64_t shared_words) {
+    contraction->rows.tile = tile.rows;
+    contraction->rows.owned = tile.owned_rows;
+    contraction->columns.tile = tile.columns;
+    contraction->columns.owned = tile.owned_columns;
+    contraction->invocations = tile.invocations;
+    int owners = (tile.rows / tile.owned_rows) * (tile.columns / tile.owned_columns);
+    contraction->slices = contraction->matrix ? 1 : tile.invocations / owners;
+    contraction->chunk = most_steps;
+    while (contraction->chunk > 0 && (chunk_words(contraction) > shared_words ||
+                                      fetched_quads(contraction, &contraction->rows) +
+                                              fetched_quads(contraction, &contraction->columns) >
+                                          FETCHED_QUADS)) {
+        contraction->chunk /= 2;
+    }
+    contraction->buffers = 2 * chunk_words(contraction) <= shared_words ? 2 : 1;
+    int64_t sum_words = gpu_sum_words(contraction, (int)larger(contraction->matrix, GPU_LANES));
+    contraction->shared_words =
+        smaller(shared_words, larger(contraction->buffers * chunk_words(contraction), sum_words));
+    return contraction->chunk >= contraction->slices * round_steps(contraction) &&
+           gpu_sum_words(contraction, (int)larger(contraction->matrix, 1)) <= shared_words;
+}
+
+// Of a contraction whose steps are cut into `pieces`.
+static double cost_of(ExprPool *pool, const GpuContraction *contraction, int64_t pieces) {
     const GpuOperand *rows = &contraction->rows;
     const GpuOperand *columns = &contraction->columns;
-    int64_t tiles = expr_estimate(gpu_contraction_tiles(pool, contraction));
-    int64_t chunks =
-        ceil_divide(expr_estimate(axis_size(pool, &contraction->steps)), contraction->chunk);
+    int64_t tiles = expr_estimate(gpu_contraction_tiles(pool, contraction)) * pieces;
+    int64_t chunks = ceil_divide(expr_estimate(axis_size(pool, &contraction->steps)) / pieces,
+                                 contraction->chunk);
     double reads = (1.0 / rows->owned) + (1.0 / columns->owned);
     double step = (rows->tile * columns->tile * (1 + (SHARED_COST * reads))) +
                   (FETCH_COST * (rows->tile + columns->tile));
     double tile = ((double)chunks * ((step * contraction->chunk) + CHUNK_COST)) + TILE_COST;
-    return (double)ceil_divide(tiles, COMPUTE_UNITS) * tile;
+    double partials = (double)tiles * rows->tile * columns->tile * PARTIAL_COST;
+    return ((double)ceil_divide(tiles, COMPUTE_UNITS) * tile) +
+           (pieces > 1 ? DISPATCH_COST + partials : 0);
 }
 
-// Takes the cheapest chunk for this shape, if that beats `*least`.
-static void try_shape(ExprPool *pool, TileShape shape, GpuContraction *best, double *least) {
+// Gives it the cheapest tile and chunk, and returns the cost: infinity if none fits.
+static double choose_tile(ExprPool *pool, GpuContraction *best, const Target *target,
+                          int64_t pieces) {
+    double least = INFINITY;
     GpuContraction trial = *best;
-    trial.rows.tile = shape.rows;
-    trial.rows.owned = shape.owned_rows;
-    trial.columns.tile = shape.columns;
-    trial.columns.owned = shape.owned_columns;
-    trial.slices =
-        INVOCATIONS / (shape.rows / shape.owned_rows) / (shape.columns / shape.owned_columns);
-    if ((int64_t)INVOCATIONS * shape.owned_columns > trial.shared_elements) {
-        return;
-    }
-    for (trial.chunk = trial.slices * GPU_LANES;
-         chunk_elements(&trial, trial.chunk) <= trial.shared_elements &&
-         (shape.rows + shape.columns) * trial.chunk <= FETCHED_ELEMENTS * INVOCATIONS * 3 / 2;
-         trial.chunk *= 2) {
-        trial.buffers = 2 * chunk_elements(&trial, trial.chunk) <= trial.shared_elements ? 2 : 1;
-        double cost = cost_of(pool, &trial);
-        if (best->chunk == 0 || cost < *least) {
-            *least = cost;
-            *best = trial;
+    for (size_t i = 0; i < (trial.matrix ? COUNT_OF(MATRIX_TILES) : COUNT_OF(TILES)); i++) {
+        GpuTile tile = trial.matrix ? MATRIX_TILES[i] : TILES[i];
+        tile.invocations *= trial.matrix ? (int)target->subgroup : 1;
+        for (int most = LONGEST_CHUNK;
+             tile.invocations <= target->invocations &&
+             gpu_contraction_fit(&trial, tile, most, target->shared_bytes / 4);
+             most = trial.chunk / 2) {
+            double cost = cost_of(pool, &trial, pieces);
+            if (cost < least) {
+                least = cost;
+                *best = trial;
+            }
         }
     }
+    return least;
 }
 
 // Returns the step along which the operand is contiguous, if any.
 static int describe_operand(ExprPool *pool, const Node *stage, const Expr *factor,
-                            const Expr *other, int fastest, GpuOperand *operand) {
+                            uint32_t dimensions, int fastest, GpuOperand *operand) {
     const Expr *address = gpu_largest_address(pool, stage, &factor, 1);
-    uint32_t dimensions = factor->indices & ~other->indices;
     int step = gpu_contiguous_dimension(pool, address, OP_STEP, stage->steps);
+    int point = gpu_contiguous_dimension(pool, address, OP_INDEX, stage->domain);
     if (fastest == NO_DIMENSION || !(dimensions >> fastest & 1)) {
-        fastest = gpu_contiguous_dimension(pool, address, OP_INDEX, stage->domain);
+        fastest = point;
     }
     *operand = (GpuOperand){factor, axis_of(stage->domain, dimensions, fastest)};
     // A window slides along a step and a point alike.
-    operand->along_steps =
-        step != NO_DIMENSION &&
-        gpu_contiguous_dimension(pool, address, OP_INDEX, stage->domain) == NO_DIMENSION;
+    operand->along_steps = step != NO_DIMENSION && point == NO_DIMENSION;
     return operand->along_steps ? step : NO_DIMENSION;
+}
+
+// Before flattening, a result is contiguous along its last dimension.
+static int stored_dimension(ExprPool *pool, const Node *stage) {
+    return stage->position.count
+               ? gpu_contiguous_dimension(pool, stage->position.items[0], OP_INDEX, stage->domain)
+               : stage->domain.rank - 1;
+}
+
+GpuContraction gpu_contraction_describe(ExprPool *pool, const Node *stage, const Expr *left,
+                                        const Expr *right, uint32_t rows, uint32_t columns) {
+    GpuContraction contraction = {.lanes = GPU_LANES};
+    int stored = stored_dimension(pool, stage);
+    int row_step = describe_operand(pool, stage, left, rows, stored, &contraction.rows);
+    int column_step = describe_operand(pool, stage, right, columns, stored, &contraction.columns);
+    contraction.steps =
+        axis_of(stage->steps, UINT32_MAX, row_step != NO_DIMENSION ? row_step : column_step);
+    contraction.batch = axis_of(stage->domain, ~(rows | columns), NO_DIMENSION);
+    return contraction;
 }
 
 static bool is_long(ExprPool *pool, const Axis *axis) {
     return expr_estimate(axis_size(pool, axis)) >= LEAST_EXTENT;
 }
 
-bool gpu_contraction_choose(ExprPool *pool, const Node *stage, const Target *target,
-                            GpuContraction *contraction) {
+static bool recognise(ExprPool *pool, const Node *stage, GpuContraction *contraction) {
     const Expr *factors[2];
-    if (stage->kind != NODE_COMPUTE || target->invocations < INVOCATIONS ||
-        !fold_factors(stage, factors) || factors[0]->type == ELEMENT_INDEX ||
-        element_info(factors[0]->type)->bytes != 4) {
+    if (stage->kind != NODE_COMPUTE || !fold_factors(stage, factors) ||
+        factors[0]->type == ELEMENT_INDEX || element_info(factors[0]->type)->bytes != 4) {
         return false;
     }
     // The columns are those along which the result is contiguous.
-    int stored = gpu_contiguous_dimension(pool, stage->position.items[0], OP_INDEX, stage->domain);
+    int stored = stored_dimension(pool, stage);
     bool swaps = stored != NO_DIMENSION && !(factors[1]->indices >> stored & 1);
     const Expr *left = factors[swaps];
     const Expr *right = factors[!swaps];
-    *contraction = (GpuContraction){stage, .invocations = INVOCATIONS,
-                                    .shared_elements = target->shared_bytes / 4};
-    int row_step = describe_operand(pool, stage, left, right, stored, &contraction->rows);
-    int column_step = describe_operand(pool, stage, right, left, stored, &contraction->columns);
-    contraction->steps =
-        axis_of(stage->steps, UINT32_MAX, row_step != NO_DIMENSION ? row_step : column_step);
-    contraction->batch = axis_of(stage->domain, ~(left->indices ^ right->indices), NO_DIMENSION);
-    if (!is_long(pool, &contraction->rows.points) || !is_long(pool, &contraction->columns.points) ||
-        !is_long(pool, &contraction->steps)) {
-        return false;
+    *contraction = gpu_contraction_describe(
+        pool, stage, left, right, left->indices & ~right->indices, right->indices & ~left->indices);
+    return is_long(pool, &contraction->rows.points) &&
+           is_long(pool, &contraction->columns.points) && is_long(pool, &contraction->steps);
+}
+
+// The 16-bit value that a factor widens to f32, if the target has matrices of its type.
+static const Expr *matrix_factor(const Expr *factor, const Target *target) {
+    if (!target->matrix || factor->op != OP_CONVERT || factor->type != ELEMENT_F32) {
+        return NULL;
     }
-    double least = 0;
-    for (size_t i = 0; i < COUNT_OF(TILE_SHAPES); i++) {
-        try_shape(pool, TILE_SHAPES[i], contraction, &least);
+    ElementType type = factor->operands[0]->type;
+    return type == ELEMENT_F16 || (type == ELEMENT_BF16 && target_has(target, FEATURE_MATRIX_BF16))
+               ? factor->operands[0]
+               : NULL;
+}
+
+static double choose_schedule(ExprPool *pool, GpuContraction *contraction, const Target *target,
+                              int64_t pieces) {
+    GpuContraction narrow = *contraction;
+    narrow.rows.factor = matrix_factor(contraction->rows.factor, target);
+    narrow.columns.factor = matrix_factor(contraction->columns.factor, target);
+    narrow.matrix = (int)target->matrix;
+    narrow.lanes = 2 * GPU_LANES;
+    if (narrow.rows.factor && narrow.columns.factor &&
+        narrow.rows.factor->type == narrow.columns.factor->type) {
+        double cost = choose_tile(pool, &narrow, target, pieces);
+        if (cost < INFINITY) {
+            *contraction = narrow;
+            return cost;
+        }
     }
-    contraction->shared_elements =
-        smaller(contraction->shared_elements,
-                larger(contraction->buffers * chunk_elements(contraction, contraction->chunk),
-                       (int64_t)INVOCATIONS * GPU_LANES * GPU_LANES));
-    return contraction->chunk > 0;
+    return choose_tile(pool, contraction, target, pieces);
+}
+
+bool gpu_contraction_choose(ExprPool *pool, const Node *stage, const Target *target,
+                            GpuContraction *contraction) {
+    return recognise(pool, stage, contraction) &&
+           choose_schedule(pool, contraction, target, 1) < INFINITY;
+}
+
+int64_t gpu_contraction_pieces(ExprPool *pool, const Node *node, int step, const Target *target) {
+    GpuContraction whole;
+    const Expr *extent = node->steps.dims[step];
+    if (!expr_is_constant(extent) || !recognise(pool, node, &whole)) {
+        return 1;
+    }
+    // Sizes that are only guessed may be far larger, and the pieces would then cost memory.
+    if (!expr_is_constant(shape_count(pool, node->domain))) {
+        return 1;
+    }
+    int64_t best = 1;
+    double least = INFINITY;
+    for (int64_t pieces = 1; pieces <= MOST_PIECES; pieces++) {
+        GpuContraction trial = whole;
+        if (pieces == 1 || extent->value % (pieces * PIECE_GRAIN) == 0) {
+            double cost = choose_schedule(pool, &trial, target, pieces);
+            best = cost < least ? pieces : best;
+            least = fmin(cost, least);
+        }
+    }
+    return best;
 }

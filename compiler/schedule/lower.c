@@ -160,6 +160,8 @@ static Value lower_division(Lowering *lowering, const Expr *expr) {
     if (expr_is_constant(divisor) && divisor->value > 0 &&
         (divisor->value & (divisor->value - 1)) == 0) {
         int64_t bits = __builtin_ctzll((uint64_t)divisor->value);
+        // A GPU's index has 32 bits, and a longer shift would give any value.
+        bits = kernel->target.family == TARGET_VULKAN ? smaller(bits, 31) : bits;
         return expr->op == OP_DIVIDE
                    ? loop_binary(kernel, OP_SHIFT_RIGHT_ARITHMETIC, a,
                                  loop_integer(kernel, type, bits))

@@ -6,6 +6,19 @@
 
 enum { SPIRV_VERSION_1_0 = 0x00010000, SPIRV_VERSION_1_3 = 0x00010300 };
 
+static const struct {
+    const char *name;
+    uint32_t capability;
+    bool in_1_3;
+} EXTENSIONS[] = {
+    {"SPV_KHR_storage_buffer_storage_class", SpvCapabilityShader, true},
+    {"SPV_KHR_16bit_storage", SpvCapabilityStorageBuffer16BitAccess, true},
+    {"SPV_KHR_8bit_storage", SpvCapabilityStorageBuffer8BitAccess},
+    {"SPV_KHR_vulkan_memory_model", SpvCapabilityVulkanMemoryModel},
+    {"SPV_KHR_cooperative_matrix", CAPABILITY_MATRIX},
+    {"SPV_KHR_bfloat16", CAPABILITY_BF16},
+};
+
 struct Declared {
     uint64_t kind; // the opcode, and a type or storage class
     uint64_t value;
@@ -19,45 +32,69 @@ Id module_id(Module *module) {
 Module module_start(Arena *arena) {
     Module module = {.arena = arena, .bound = 1};
     module.library = module_id(&module);
+    module_require(&module, SpvCapabilityShader);
     return module;
 }
 
-static uint32_t first_word(SpvOp op, size_t operands) {
+static uint32_t first_word(uint32_t op, size_t operands) {
     return ((uint32_t)(operands + 1) << SpvWordCountShift) | op;
 }
 
-void module_write(Module *module, Section section, SpvOp op, const uint32_t *words, size_t count) {
+void module_write(Module *module, Section section, uint32_t op, const uint32_t *words,
+                  size_t count) {
     PUSH(module->arena, &module->sections[section], first_word(op, count));
     for (size_t i = 0; i < count; i++) {
         PUSH(module->arena, &module->sections[section], words[i]);
     }
 }
 
-static void append_capability(Buffer *code, SpvCapability capability) {
-    uint32_t words[] = {first_word(SpvOpCapability, 1), capability};
-    buffer_append(code, words, sizeof words);
+bool module_has(const Module *module, uint32_t capability) {
+    FOR_EACH (each, module->capabilities) {
+        if (*each == capability) {
+            return true;
+        }
+    }
+    return false;
+}
+
+void module_require(Module *module, uint32_t capability) {
+    if (!module_has(module, capability)) {
+        PUSH(module->arena, &module->capabilities, capability);
+    }
+}
+
+static void append_extension(Buffer *code, const char *name) {
+    size_t length = strlen(name);
+    uint32_t words[] = {first_word(SpvOpExtension, (length / 4) + 1), 0};
+    buffer_append(code, words, sizeof *words);
+    buffer_append(code, name, length);
+    buffer_append(code, &words[1], 4 - (length % 4));
+}
+
+static void append_requirements(const Module *module, bool oldest, Buffer *code) {
+    FOR_EACH (capability, module->capabilities) {
+        uint32_t words[] = {first_word(SpvOpCapability, 1), *capability};
+        buffer_append(code, words, sizeof words);
+    }
+    for (size_t i = 0; i < COUNT_OF(EXTENSIONS); i++) {
+        if (module_has(module, EXTENSIONS[i].capability) && (oldest || !EXTENSIONS[i].in_1_3)) {
+            append_extension(code, EXTENSIONS[i].name);
+        }
+    }
 }
 
 void module_finish(Module *module, bool oldest, Buffer *code) {
     uint32_t header[] = {SpvMagicNumber, oldest ? SPIRV_VERSION_1_0 : SPIRV_VERSION_1_3, 0,
                          module->bound, 0};
     buffer_append(code, header, sizeof header);
-    append_capability(code, SpvCapabilityShader);
-    if (module->types[TYPE_F64]) {
-        append_capability(code, SpvCapabilityFloat64);
-    }
-    if (oldest) {
-        static const char extension[40] = "SPV_KHR_storage_buffer_storage_class";
-        uint32_t word = first_word(SpvOpExtension, sizeof extension / 4);
-        buffer_append(code, &word, sizeof word);
-        buffer_append(code, extension, sizeof extension);
-    }
+    append_requirements(module, oldest, code);
     static const char library[16] = "GLSL.std.450";
     uint32_t import[] = {first_word(SpvOpExtInstImport, 1 + (sizeof library / 4)), module->library};
     buffer_append(code, import, sizeof import);
     buffer_append(code, library, sizeof library);
     uint32_t model[] = {first_word(SpvOpMemoryModel, 2), SpvAddressingModelLogical,
-                        SpvMemoryModelGLSL450};
+                        module_has(module, SpvCapabilityVulkanMemoryModel) ? SpvMemoryModelVulkan
+                                                                           : SpvMemoryModelGLSL450};
     buffer_append(code, model, sizeof model);
     for (int i = 0; i < SECTION_COUNT; i++) {
         buffer_append(code, module->sections[i].items,
@@ -74,6 +111,7 @@ Id module_type(Module *module, Type type) {
         return module->types[type];
     }
     Id word = type > TYPE_WORD && type <= TYPE_WORD_PAIR ? module_type(module, TYPE_WORD) : 0;
+    Id half = type == TYPE_F16_PAIR ? module_type(module, TYPE_F16) : 0;
     Id id = module_id(module);
     switch (type) {
     case TYPE_BOOL:
@@ -90,9 +128,27 @@ Id module_type(Module *module, Type type) {
     case TYPE_WORD_PAIR:
         WRITE(module, SECTION_GLOBALS, SpvOpTypeStruct, id, word, word);
         break;
+    case TYPE_BYTE:
+        module_require(module, SpvCapabilityStorageBuffer8BitAccess);
+        WRITE(module, SECTION_GLOBALS, SpvOpTypeInt, id, 8, 0);
+        break;
+    case TYPE_SHORT:
+        module_require(module, SpvCapabilityStorageBuffer16BitAccess);
+        WRITE(module, SECTION_GLOBALS, SpvOpTypeInt, id, 16, 0);
+        break;
+    case TYPE_F16:
+        module_require(module, SpvCapabilityFloat16);
+        WRITE(module, SECTION_GLOBALS, SpvOpTypeFloat, id, 16);
+        break;
+    case TYPE_F16_PAIR:
+        WRITE(module, SECTION_GLOBALS, SpvOpTypeVector, id, half, 2);
+        break;
     case TYPE_F32:
+        WRITE(module, SECTION_GLOBALS, SpvOpTypeFloat, id, 32);
+        break;
     case TYPE_F64:
-        WRITE(module, SECTION_GLOBALS, SpvOpTypeFloat, id, type == TYPE_F32 ? 32 : 64);
+        module_require(module, SpvCapabilityFloat64);
+        WRITE(module, SECTION_GLOBALS, SpvOpTypeFloat, id, 64);
         break;
     }
     module->types[type] = id;
@@ -163,7 +219,7 @@ Id module_word(Module *module, uint32_t bits) {
 // Without NoContraction, drivers reassociate these, and drop them beside a zero or an infinity.
 static bool must_be_exact(const Term *term) {
     return term->op == SpvOpFAdd || term->op == SpvOpFSub || term->op == SpvOpFMul ||
-           term->op == SpvOpFDiv || term->op == SpvOpFNegate ||
+           term->op == SpvOpFDiv || term->op == SpvOpFNegate || term->op == SpvOpFConvert ||
            (term->op == SpvOpExtInst && term->literal == GLSLstd450Fma);
 }
 

@@ -21,11 +21,28 @@ typedef enum {
     TYPE_WORD3,
     TYPE_WORD4,
     TYPE_WORD_PAIR, // a structure, which the extended multiplication gives
+    // These only pass through, on their way to memory or another type.
+    TYPE_BYTE,
+    TYPE_SHORT,
+    TYPE_F16,
+    TYPE_F16_PAIR,
+
     TYPE_F32,
     TYPE_F64,
 } Type;
 
 enum { TYPE_COUNT = TYPE_F64 + 1 };
+
+// These are newer than Debian 12's headers.
+enum {
+    CAPABILITY_BF16 = 5116,
+    CAPABILITY_BF16_MATRIX = 5118,
+    CAPABILITY_MATRIX = 6022,
+    OP_TYPE_MATRIX = 4456,
+    OP_MATRIX_LOAD = 4457,
+    OP_MATRIX_STORE = 4458,
+    OP_MATRIX_MULTIPLY_ADD = 4459,
+};
 
 // In the order that the format wants.
 typedef enum {
@@ -54,6 +71,8 @@ typedef struct {
     Id library; // GLSL.std.450
     Id label;   // of the open block
     Id types[TYPE_COUNT];
+    Id bf16; // only of matrices
+    LIST(uint32_t) capabilities;
     struct Declared *declared; // a hash table of constants and pointer types
     int declared_count, declared_capacity;
 } Module;
@@ -64,7 +83,11 @@ Module module_start(Arena *arena);
 void module_finish(Module *module, bool oldest, Buffer *code);
 
 Id module_id(Module *module);
-void module_write(Module *module, Section section, SpvOp op, const uint32_t *words, size_t count);
+// Declares a capability, and the extension that brings it.
+void module_require(Module *module, uint32_t capability);
+bool module_has(const Module *module, uint32_t capability);
+void module_write(Module *module, Section section, uint32_t op, const uint32_t *words,
+                  size_t count);
 #define WRITE(module, section, op, ...)                                      \
     module_write((module), (section), (op), (const uint32_t[]){__VA_ARGS__}, \
                  sizeof((const uint32_t[]){__VA_ARGS__}) / sizeof(uint32_t))

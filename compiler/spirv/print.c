@@ -1,13 +1,13 @@
 // Lists a module in the syntax of spirv-as, with enumerants as raw words.
-#include <spirv/unified1/spirv.h>
 #include <string.h>
 
+#include "compiler/spirv/module.h"
 #include "compiler/spirv/spirv.h"
 
 enum { HEADER_WORDS = 5 };
 
 typedef struct {
-    SpvOp op;
+    uint32_t op;
     const char *name;
     // One letter an operand, and the last repeats: R the result, i another id, n a number, e an
     // enumerant, s a string.
@@ -22,13 +22,13 @@ static const Syntax syntaxes[] = {
     OP(Capability, "e"), OP(Extension, "s"),
     OP(ExtInstImport, "Rs"), OP(MemoryModel, "e"), OP(EntryPoint, "eisi"),
     OP(ExecutionMode, "ie"), OP(Decorate, "ie"), OP(MemberDecorate, "ine"),
-    OP(TypeVoid, "R"), OP(TypeBool, "R"), OP(TypeInt, "Rn"), OP(TypeFloat, "Rn"),
+    OP(TypeVoid, "R"), OP(TypeBool, "R"), OP(TypeInt, "Rn"), OP(TypeFloat, "Rne"),
     OP(TypeVector, "Rin"), OP(TypeArray, "Ri"), OP(TypeRuntimeArray, "Ri"), OP(TypeStruct, "Ri"),
     OP(TypePointer, "Rei"), OP(TypeFunction, "Ri"),
     OP(ConstantTrue, "iR"), OP(ConstantFalse, "iR"), OP(Constant, "iRe"), OP(Variable, "iRe"),
     OP(Function, "iRei"), OP(FunctionEnd, "i"), OP(Return, "i"), OP(Label, "R"), OP(Branch, "i"),
     OP(BranchConditional, "i"), OP(SelectionMerge, "ie"), OP(LoopMerge, "iie"), PURE(Phi),
-    PURE(AccessChain), PURE(Load), OP(Store, "i"), PURE(AtomicAnd), PURE(AtomicOr),
+    PURE(AccessChain), OP(Load, "iRie"), OP(Store, "iie"), PURE(AtomicAnd), PURE(AtomicOr),
     OP(ControlBarrier, "i"), OP(ExtInst, "iRini"), OP(CompositeExtract, "iRin"),
     PURE(CompositeConstruct), PURE(Select), PURE(Bitcast),
     PURE(ConvertFToU), PURE(ConvertFToS), PURE(ConvertSToF), PURE(ConvertUToF), PURE(FConvert),
@@ -39,7 +39,12 @@ static const Syntax syntaxes[] = {
     PURE(SLessThanEqual), PURE(FOrdEqual), PURE(FUnordNotEqual), PURE(FOrdLessThan),
     PURE(FOrdGreaterThan), PURE(FOrdLessThanEqual),
     PURE(ShiftRightLogical), PURE(ShiftRightArithmetic), PURE(ShiftLeftLogical), PURE(BitwiseOr),
-    PURE(BitwiseXor), PURE(BitwiseAnd), PURE(Not), PURE(BitCount),
+    PURE(BitwiseXor), PURE(BitwiseAnd), PURE(Not), PURE(BitCount), PURE(UConvert),
+    PURE(GroupNonUniformShuffleXor),
+    {OP_TYPE_MATRIX, "TypeCooperativeMatrixKHR", "Ri"},
+    {OP_MATRIX_LOAD, "CooperativeMatrixLoadKHR", "iRiiie"},
+    {OP_MATRIX_STORE, "CooperativeMatrixStoreKHR", "iiiie"},
+    {OP_MATRIX_MULTIPLY_ADD, "CooperativeMatrixMulAddKHR", "iRi"},
 };
 // clang-format on
 

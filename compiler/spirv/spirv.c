@@ -7,13 +7,14 @@
 
 #include "artifacts/kernel_abi.h"
 #include "base/integer.h"
-#include "compiler/spirv/storage.h"
+#include "compiler/spirv/matrix.h"
 
 typedef struct {
     Module *module;
     const Kernel *kernel;
     const Facts *facts;
     Storage storage;
+    Matrices matrices;
     Lane **values; // by instruction id; a variable's terms are pointers
     Id push_constants;
     Term *tile, *invocation;
@@ -163,9 +164,43 @@ static void emit_barrier(const Emitter *emitter) {
     if (emitter->storage.rereads_bindings) {
         order |= SpvMemorySemanticsUniformMemoryMask;
     }
+    if (emitter->kernel->has_matrices) {
+        order |= SpvMemorySemanticsMakeAvailableMask | SpvMemorySemanticsMakeVisibleMask;
+    }
     Id scope = module_word(module, SpvScopeWorkgroup);
     Id semantics = module_word(module, order);
     WRITE(module, SECTION_CODE, SpvOpControlBarrier, scope, scope, semantics);
+}
+
+// A driver need not shuffle anything but words.
+static Term *swap_word(Module *module, Term *word, int64_t bits) {
+    module_require(module, SpvCapabilityGroupNonUniformShuffle);
+    Id value = module_place(module, word);
+    Id scope = module_word(module, SpvScopeSubgroup);
+    Id mask = module_word(module, (uint32_t)bits);
+    Id type = module_type(module, TYPE_WORD);
+    Id result = module_id(module);
+    WRITE(module, SECTION_CODE, SpvOpGroupNonUniformShuffleXor, type, result, scope, value, mask);
+    return term_placed(module, TYPE_WORD, result);
+}
+
+static Lane swap(const Emitter *emitter, const Instruction *instruction, int lane) {
+    Module *module = emitter->module;
+    Lane words =
+        lane_to_words(module, instruction->type, lane_of(emitter, instruction->operands[0], lane));
+    words.low = swap_word(module, words.low, instruction->immediate);
+    if (words.high) {
+        words.high = swap_word(module, words.high, instruction->immediate);
+    }
+    return lane_from_words(module, instruction->type, words);
+}
+
+static Lane emit_matrix(Emitter *emitter, const Instruction *instruction) {
+    Term *operands[3] = {0};
+    for (int i = 0; i < 3 && instruction->operands[i]; i++) {
+        operands[i] = lane_of(emitter, instruction->operands[i], 0).low;
+    }
+    return (Lane){matrix_emit(&emitter->matrices, instruction, operands)};
 }
 
 static Access access_of(const Emitter *emitter, const Instruction *instruction) {
@@ -205,6 +240,13 @@ static Lane emit_lane(Emitter *emitter, const Instruction *instruction, int lane
         return declare_lane(module, type);
     case LOOP_GET:
         return get_lane(module, lane_of(emitter, instruction->operands[0], lane));
+    case LOOP_SWAP:
+        return swap(emitter, instruction, lane);
+    case LOOP_MATRIX_LOAD:
+    case LOOP_MATRIX_SUMS:
+    case LOOP_MATRIX_MULTIPLY:
+    case LOOP_MATRIX_STORE:
+        return emit_matrix(emitter, instruction);
     case LOOP_LOAD:
     case LOOP_STORE:
     case LOOP_DOT:
@@ -282,7 +324,12 @@ static void open_function(Emitter *emitter) {
     Module *module = emitter->module;
     Id group = declare_input(module, TYPE_WORD3, SpvBuiltInWorkgroupId);
     Id groups = declare_input(module, TYPE_WORD3, SpvBuiltInNumWorkgroups);
-    Id invocation = declare_input(module, TYPE_WORD3, SpvBuiltInLocalInvocationId);
+    // Only this way of counting is sure to keep the members of a subgroup together.
+    bool by_subgroup = emitter->kernel->has_subgroups;
+    Id invocation = by_subgroup
+                        ? declare_input(module, TYPE_WORD, SpvBuiltInSubgroupLocalInvocationId)
+                        : declare_input(module, TYPE_WORD3, SpvBuiltInLocalInvocationId);
+    Id subgroup = by_subgroup ? declare_input(module, TYPE_WORD, SpvBuiltInSubgroupId) : 0;
     emitter->push_constants = declare_push_constants(module, 1 + emitter->kernel->scalar_count);
     Id nothing = module_id(module);
     Id signature = module_id(module);
@@ -291,8 +338,9 @@ static void open_function(Emitter *emitter) {
     WRITE(module, SECTION_GLOBALS, SpvOpTypeFunction, signature, nothing);
     uint32_t name = 0;
     memcpy(&name, "main", sizeof name);
-    WRITE(module, SECTION_ENTRY, SpvOpEntryPoint, SpvExecutionModelGLCompute, function, name, 0,
-          group, groups, invocation);
+    uint32_t entry[] = {
+        SpvExecutionModelGLCompute, function, name, 0, group, groups, invocation, subgroup};
+    module_write(module, SECTION_ENTRY, SpvOpEntryPoint, entry, COUNT_OF(entry) - !by_subgroup);
     WRITE(module, SECTION_ENTRY, SpvOpExecutionMode, function, SpvExecutionModeLocalSize,
           emitter->kernel->invocations, 1, 1);
     WRITE(module, SECTION_VARIABLES, SpvOpFunction, nothing, function, SpvFunctionControlMaskNone,
@@ -304,12 +352,25 @@ static void open_function(Emitter *emitter) {
     Term *width = term_component(module, module_load(module, TYPE_WORD3, groups), 0);
     Term *row = term_binary(module, SpvOpIMul, term_component(module, position, 1), width);
     emitter->tile = term_binary(module, SpvOpIAdd, row, term_component(module, position, 0));
-    emitter->invocation = term_component(module, module_load(module, TYPE_WORD3, invocation), 0);
+    emitter->invocation = term_component(
+        module, module_load(module, by_subgroup ? TYPE_WORD : TYPE_WORD3, invocation), 0);
+    if (by_subgroup) {
+        Term *first = term_with(module, SpvOpIMul, module_load(module, TYPE_WORD, subgroup),
+                                (uint32_t)emitter->kernel->target.subgroup);
+        emitter->invocation = term_binary(module, SpvOpIAdd, first, emitter->invocation);
+    }
     module_place(module, emitter->invocation);
 }
 
 static void emit_function(Emitter *emitter) {
     Module *module = emitter->module;
+    if (emitter->kernel->has_subgroups) {
+        module_require(module, SpvCapabilityGroupNonUniform);
+    }
+    if (emitter->kernel->has_matrices) {
+        module_require(module, SpvCapabilityVulkanMemoryModel);
+        module_require(module, CAPABILITY_MATRIX);
+    }
     open_function(emitter);
     Term *tiles = push_constant(emitter, 0);
     Id merge = module_if(module, term_compare(module, SpvOpULessThan, emitter->tile, tiles));
@@ -339,17 +400,37 @@ static int64_t largest_tensor(const Kernel *kernel) {
     return largest;
 }
 
+static uint64_t features_of(const Module *module) {
+    const struct {
+        Id type;
+        Feature feature;
+    } uses[] = {
+        {module->types[TYPE_F16_PAIR], FEATURE_F16},
+        {module->types[TYPE_F64], FEATURE_F64},
+        {module->bf16, FEATURE_MATRIX_BF16},
+        {module->types[TYPE_BYTE], FEATURE_STORAGE8},
+        {module->types[TYPE_SHORT], FEATURE_STORAGE16},
+    };
+    uint64_t features = 0;
+    for (size_t i = 0; i < COUNT_OF(uses); i++) {
+        features |= uses[i].type ? UINT64_C(1) << uses[i].feature : 0;
+    }
+    return features;
+}
+
 static Status find_demands(const Emitter *emitter, Target *demands, Error *error) {
     const Kernel *kernel = emitter->kernel;
     const Target *target = &kernel->target;
     Target used = {
         .family = TARGET_VULKAN,
-        .features = emitter->module->types[TYPE_F64] ? 1U << FEATURE_F64 : 0,
+        .features = features_of(emitter->module),
         .bindings = emitter->storage.bindings,
         .binding_bytes = target->binding_bytes,
         .shared_bytes = emitter->storage.shared_bytes,
         .invocations = kernel->invocations,
         .push_bytes = 4 * (1 + (int64_t)kernel->scalar_count),
+        .subgroup = kernel->has_subgroups ? target->subgroup : 0,
+        .matrix = kernel->has_matrices ? target->matrix : 0,
     };
     if (target_has(&used, FEATURE_F64) && target_has(target, FEATURE_NO_F64)) {
         return FAIL(error, STATUS_UNSUPPORTED,
@@ -372,6 +453,7 @@ Status spirv_emit(const Kernel *kernel, Buffer *code, Target *demands, Error *er
     Module module = module_start(kernel->arena);
     Emitter emitter = {&module, kernel, facts_of_kernel(kernel)};
     emitter.storage = storage_start(&module, kernel, emitter.facts);
+    emitter.matrices.storage = &emitter.storage;
     emitter.values = NEW_ARRAY(kernel->arena, Lane *, kernel->instructions.count);
     emit_function(&emitter);
     TRY(find_demands(&emitter, demands, error));

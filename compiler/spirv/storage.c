@@ -7,7 +7,7 @@ enum { WORD_BYTES = 4 };
 // One binding of the descriptor set, or a local. A binding has a variable for each width of access;
 // locals cannot overlap, so each has one, of its widest access.
 typedef struct {
-    Id variables[WIDEST_ACCESS + 1];
+    Id variables[TYPE_COUNT];
 } Piece;
 
 typedef struct Region {
@@ -63,6 +63,8 @@ static void survey_block(Storage *storage, const LoopBlock *block) {
             Region *region = &storage->regions[each->memory->number];
             region->widest = (int)larger(region->widest, run_words(storage, each));
             region->loaded |= each->kind == LOOP_LOAD;
+        } else if (each->memory) {
+            storage->regions[each->memory->number].widest = WIDEST_ACCESS;
         }
         survey_block(storage, &each->body);
         survey_block(storage, &each->otherwise);
@@ -94,21 +96,20 @@ Storage storage_start(Module *module, const Kernel *kernel, const Facts *facts) 
     return storage;
 }
 
-static Id block_type(Storage *storage, int words) {
+static Id block_type(Storage *storage, Type type, int bytes) {
     Module *module = storage->module;
-    if (!storage->block_types[words]) {
-        Id item = module_type(module, type_of_words(words));
+    if (!storage->block_types[type]) {
+        Id item = module_type(module, type);
         Id array = module_id(module);
         Id block = module_id(module);
         WRITE(module, SECTION_GLOBALS, SpvOpTypeRuntimeArray, array, item);
         WRITE(module, SECTION_GLOBALS, SpvOpTypeStruct, block, array);
-        WRITE(module, SECTION_DECORATIONS, SpvOpDecorate, array, SpvDecorationArrayStride,
-              words * WORD_BYTES);
+        WRITE(module, SECTION_DECORATIONS, SpvOpDecorate, array, SpvDecorationArrayStride, bytes);
         WRITE(module, SECTION_DECORATIONS, SpvOpDecorate, block, SpvDecorationBlock);
         WRITE(module, SECTION_DECORATIONS, SpvOpMemberDecorate, block, 0, SpvDecorationOffset, 0);
-        storage->block_types[words] = block;
+        storage->block_types[type] = block;
     }
-    return storage->block_types[words];
+    return storage->block_types[type];
 }
 
 static Id declare_variable(Module *module, SpvStorageClass class, Id type) {
@@ -118,18 +119,21 @@ static Id declare_variable(Module *module, SpvStorageClass class, Id type) {
     return variable;
 }
 
-static Id declare_binding(Storage *storage, Run run) {
+static Id declare_binding(Storage *storage, Run run, Type type, int bytes) {
     Module *module = storage->module;
     const Region *region = &storage->regions[run.memory->number];
     Id variable =
-        declare_variable(module, SpvStorageClassStorageBuffer, block_type(storage, run.words));
+        declare_variable(module, SpvStorageClassStorageBuffer, block_type(storage, type, bytes));
     WRITE(module, SECTION_DECORATIONS, SpvOpDecorate, variable, SpvDecorationDescriptorSet, 0);
     WRITE(module, SECTION_DECORATIONS, SpvOpDecorate, variable, SpvDecorationBinding,
           region->first_binding + run.piece);
     if (!run.memory->written) {
         WRITE(module, SECTION_DECORATIONS, SpvOpDecorate, variable, SpvDecorationNonWritable);
     } else if (region->loaded) {
-        WRITE(module, SECTION_DECORATIONS, SpvOpDecorate, variable, SpvDecorationCoherent);
+        // Vulkan's memory model bans it, and no kernel with matrices reads what another wrote.
+        if (!storage->kernel->has_matrices) {
+            WRITE(module, SECTION_DECORATIONS, SpvOpDecorate, variable, SpvDecorationCoherent);
+        }
         WRITE(module, SECTION_DECORATIONS, SpvOpDecorate, variable, SpvDecorationAliased);
     }
     return variable;
@@ -154,10 +158,13 @@ static Id point_at(Storage *storage, Run run, int word) {
     Module *module = storage->module;
     bool local = run.memory->kind == MEMORY_LOCAL;
     int words = item_words(storage, run);
-    Id *variable = &storage->regions[run.memory->number].pieces[run.piece].variables[words];
+    Id *variable =
+        &storage->regions[run.memory->number].pieces[run.piece].variables[type_of_words(words)];
     if (!*variable) {
         *variable =
-            local ? declare_local(module, run.memory, words) : declare_binding(storage, run);
+            local
+                ? declare_local(module, storage->kernel->memories.items[run.memory->number], words)
+                : declare_binding(storage, run, type_of_words(words), words * WORD_BYTES);
     }
     uint32_t size_bits = (uint32_t)__builtin_ctz((unsigned)element_bytes(run.memory));
     uint32_t item_bits = (uint32_t)__builtin_ctz((unsigned)words * WORD_BYTES);
@@ -183,6 +190,24 @@ static Id point_at(Storage *storage, Run run, int word) {
     chain[1] = module_id(module);
     module_write(module, SECTION_CODE, SpvOpAccessChain, chain, count);
     return chain[1];
+}
+
+Id storage_point_at_quad(Storage *storage, const Memory *memory, Term *element) {
+    return point_at(storage, (Run){memory, .element = element, .words = WIDEST_ACCESS}, 0);
+}
+
+// Matrices come with Vulkan's memory model, where barriers order only the accesses that ask for it.
+static bool is_marked_shared(const Storage *storage, Run run) {
+    return storage->kernel->has_matrices && run.memory->kind == MEMORY_LOCAL;
+}
+
+static Term *load_words(Storage *storage, Run run, int first, int count) {
+    Module *module = storage->module;
+    Id pointer = point_at(storage, run, first);
+    Id type = module_type(module, type_of_words(count));
+    uint32_t words[] = {type, module_id(module), pointer, SpvMemoryAccessNonPrivatePointerMask};
+    module_write(module, SECTION_CODE, SpvOpLoad, words, 3 + is_marked_shared(storage, run));
+    return term_placed(module, type_of_words(count), words[1]);
 }
 
 // The run of an access that starts at `lane`, as far as it lies in `piece`.
@@ -219,11 +244,10 @@ static void load_run(Storage *storage, Run run, Term **words) {
     run.element = term_select(module, run.mask, run.element, term_word(module, 0));
     Term *whole = NULL;
     if (item_words(storage, run) == run.words) {
-        whole = module_load(module, type_of_words(run.words), point_at(storage, run, 0));
+        whole = load_words(storage, run, 0, run.words);
     }
     for (int i = 0; i < run.words; i++) {
-        Term *word = whole ? term_component(module, whole, i)
-                           : module_load(module, TYPE_WORD, point_at(storage, run, i));
+        Term *word = whole ? term_component(module, whole, i) : load_words(storage, run, i, 1);
         words[i] = term_select(module, run.mask, word, words[i]);
     }
 }
@@ -256,8 +280,8 @@ static void update_atomically(Storage *storage, Run run, SpvOp op, Id pointer, T
     Module *module = storage->module;
     Id value = module_place(module, operand);
     Id type = module_type(module, TYPE_WORD);
-    Id scope =
-        module_word(module, run.memory->kind == MEMORY_LOCAL ? SpvScopeWorkgroup : SpvScopeDevice);
+    SpvScope widest = storage->kernel->has_matrices ? SpvScopeQueueFamily : SpvScopeDevice;
+    Id scope = module_word(module, run.memory->kind == MEMORY_LOCAL ? SpvScopeWorkgroup : widest);
     Id relaxed = module_word(module, SpvMemorySemanticsMaskNone);
     Id result = module_id(module);
     WRITE(module, SECTION_CODE, op, type, result, pointer, scope, relaxed, value);
@@ -267,8 +291,30 @@ static uint32_t element_mask(const Memory *memory) {
     return element_bytes(memory) == 1 ? UINT8_MAX : UINT16_MAX;
 }
 
+static void store_narrow(Storage *storage, Run run, Type type, Term *bits) {
+    Module *module = storage->module;
+    Id *variable = &storage->regions[run.memory->number].pieces[run.piece].variables[type];
+    if (!*variable) {
+        *variable = declare_binding(storage, run, type, element_bytes(run.memory));
+    }
+    Id value = module_place(module, term_unary(module, SpvOpUConvert, type, bits));
+    Id element = module_place(module, run.element);
+    Id member = module_word(module, 0);
+    Id pointee = module_pointer(module, SpvStorageClassStorageBuffer, module_type(module, type));
+    Id pointer = module_id(module);
+    WRITE(module, SECTION_CODE, SpvOpAccessChain, pointee, pointer, *variable, member, element);
+    WRITE(module, SECTION_CODE, SpvOpStore, pointer, value);
+}
+
 static void store_part_of_word(Storage *storage, Run run, Term *bits) {
     Module *module = storage->module;
+    bool is_byte = element_bytes(run.memory) == 1;
+    // Where the binding is loaded too, that is by whole words, which another's store may be in.
+    if (run.memory->kind == MEMORY_BINDING && !storage->regions[run.memory->number].loaded &&
+        target_has(&storage->kernel->target, is_byte ? FEATURE_STORAGE8 : FEATURE_STORAGE16)) {
+        store_narrow(storage, run, is_byte ? TYPE_BYTE : TYPE_SHORT, bits);
+        return;
+    }
     Id pointer = point_at(storage, run, 0);
     Term *offset = bit_offset(module, run);
     Term *field = term_binary(module, SpvOpShiftLeftLogical,
@@ -285,7 +331,8 @@ static void store_words(Storage *storage, Run run, Term *const *words) {
     for (int i = 0; i < run.words; i += together) {
         Id pointer = point_at(storage, run, i);
         Id value = module_place(module, term_vector(module, &words[i], together));
-        WRITE(module, SECTION_CODE, SpvOpStore, pointer, value);
+        uint32_t store[] = {pointer, value, SpvMemoryAccessNonPrivatePointerMask};
+        module_write(module, SECTION_CODE, SpvOpStore, store, 2 + is_marked_shared(storage, run));
     }
 }
 

@@ -1,7 +1,8 @@
 // A kernel's memories as SPIR-V variables, and its loads and stores.
 //
 // All memory is words. An access takes up to four at once where its alignment is known. An element
-// below a word is stored with atomics, which leave its neighbours alone.
+// below a word is stored with atomics, which leave its neighbours alone, unless the target has
+// storage of its size.
 #pragma once
 
 #include "compiler/spirv/facts.h"
@@ -13,8 +14,8 @@ typedef struct {
     Module *module;
     const Kernel *kernel;
     const Facts *facts;
-    struct Region *regions;            // by memory
-    Id block_types[WIDEST_ACCESS + 1]; // of a binding, by the words of one access
+    struct Region *regions;     // by memory
+    Id block_types[TYPE_COUNT]; // of a binding, by the type of one access
     int64_t bindings;
     int64_t shared_bytes;
     bool rereads_bindings; // some binding is both stored and loaded
@@ -30,3 +31,5 @@ typedef struct {
 Storage storage_start(Module *module, const Kernel *kernel, const Facts *facts);
 void storage_load(Storage *storage, Access access, Lane *values);
 void storage_store(Storage *storage, Access access, const Lane *values);
+// Points at the four words of a local that start with this element.
+Id storage_point_at_quad(Storage *storage, const Memory *memory, Term *element);

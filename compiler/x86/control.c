@@ -220,6 +220,11 @@ static LLVMValueRef emit_instruction(Emitter *emitter, Value instruction) {
         emit_if(emitter, instruction);
         break;
     case LOOP_BARRIER:
+    case LOOP_SWAP:
+    case LOOP_MATRIX_LOAD:
+    case LOOP_MATRIX_SUMS:
+    case LOOP_MATRIX_MULTIPLY:
+    case LOOP_MATRIX_STORE:
         break;
     }
     return NULL;

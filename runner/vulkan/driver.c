@@ -1,13 +1,8 @@
 #include "runner/vulkan/driver.h"
 
 #include <dlfcn.h>
-#include <string.h>
 
-#include "artifacts/kernel_abi.h"
-#include "base/arena.h"
-#include "base/integer.h"
-
-#define FLOAT_CONTROLS VK_KHR_SHADER_FLOAT_CONTROLS_EXTENSION_NAME
+#include "runner/vulkan/features.h"
 
 enum { MAX_DEVICES = 64, MAX_QUEUE_FAMILIES = 32 };
 
@@ -59,6 +54,7 @@ static Status create_instance(Driver *driver, Error *error) {
                                  .pApplicationInfo = &application};
     PFN_vkCreateInstance create = (PFN_vkCreateInstance)find(NULL, "vkCreateInstance");
     TRY(driver_check(create(&info, NULL, &driver->instance), "looking for devices", error));
+    driver->GetInstanceProcAddr = find;
 #define X(name) driver->name = (PFN_vk##name)find(driver->instance, "vk" #name);
     VULKAN_FUNCTIONS(X)
 #undef X
@@ -100,84 +96,12 @@ static Status choose_device(Driver *driver, int number, Error *error) {
                 "there is no device vulkan:%d: this machine has %d with Vulkan 1.1", number, seen);
 }
 
-static bool has_extension(const Driver *driver, const char *name) {
-    SCOPED(Arena) arena = {0};
-    uint32_t count = 0;
-    if (driver->EnumerateDeviceExtensionProperties(driver->physical, NULL, &count, NULL) < 0) {
-        return false;
-    }
-    VkExtensionProperties *extensions = NEW_ARRAY(&arena, VkExtensionProperties, count);
-    driver->EnumerateDeviceExtensionProperties(driver->physical, NULL, &count, extensions);
-    for (uint32_t i = 0; i < count; i++) {
-        if (strcmp(extensions[i].extensionName, name) == 0) {
-            return true;
-        }
-    }
-    return false;
-}
-
-static Target target_of(const VkPhysicalDeviceLimits *limits,
-                        const VkPhysicalDeviceFeatures *features) {
-    int64_t range = smaller(limits->maxStorageBufferRange, VULKAN_INDEX_LIMIT);
-    return (Target){
-        .family = TARGET_VULKAN,
-        .features = (features->shaderFloat64 ? 1U << FEATURE_F64 : 0) |
-                    (features->shaderInt64 ? 1U << FEATURE_INT64 : 0),
-        .bindings = smaller(limits->maxPerStageDescriptorStorageBuffers,
-                            limits->maxDescriptorSetStorageBuffers),
-        .binding_bytes = range - (range % KERNEL_ALIGNMENT),
-        .shared_bytes = limits->maxComputeSharedMemorySize,
-        .invocations =
-            smaller(limits->maxComputeWorkGroupInvocations, limits->maxComputeWorkGroupSize[0]),
-        .push_bytes = limits->maxPushConstantsSize,
-    };
-}
-
-static void probe(Driver *driver) {
-    VkPhysicalDeviceFloatControlsProperties floats = {
-        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FLOAT_CONTROLS_PROPERTIES};
-    VkPhysicalDeviceMaintenance3Properties allocations = {
-        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES,
-        .pNext = has_extension(driver, FLOAT_CONTROLS) ? &floats : NULL};
-    VkPhysicalDeviceProperties2 properties = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2,
-                                              .pNext = &allocations};
-    driver->GetPhysicalDeviceProperties2(driver->physical, &properties);
-    driver->allocation_limit_bytes = allocations.maxMemoryAllocationSize;
-    // Mesa's software driver ends loops early past this, and reports nothing.
-    bool is_lavapipe = driver->properties.vendorID == VK_VENDOR_ID_MESA &&
-                       driver->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
-    driver->trip_limit = is_lavapipe ? UINT16_MAX : INT64_MAX;
-    driver->preserves_f32 = floats.shaderSignedZeroInfNanPreserveFloat32;
-    driver->preserves_f64 = floats.shaderSignedZeroInfNanPreserveFloat64;
-    driver->GetPhysicalDeviceMemoryProperties(driver->physical, &driver->memory);
-    VkPhysicalDeviceFeatures features;
-    driver->GetPhysicalDeviceFeatures(driver->physical, &features);
-    driver->target = target_of(&driver->properties.limits, &features);
-}
-
-static Status create_device(Driver *driver, Error *error) {
-    float priority = 1;
-    VkDeviceQueueCreateInfo queue = {VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
-                                     .queueFamilyIndex = driver->queue_family, .queueCount = 1,
-                                     .pQueuePriorities = &priority};
-    VkPhysicalDeviceFeatures features = {.shaderFloat64 = target_has(&driver->target, FEATURE_F64)};
-    const char *extension = FLOAT_CONTROLS;
-    VkDeviceCreateInfo info = {
-        VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,  .queueCreateInfoCount = 1,
-        .pQueueCreateInfos = &queue,           .enabledExtensionCount = driver->preserves_f32,
-        .ppEnabledExtensionNames = &extension, .pEnabledFeatures = &features,
-    };
-    TRY(driver_check(driver->CreateDevice(driver->physical, &info, NULL, &driver->device),
-                     "opening the device", error));
-    driver->GetDeviceQueue(driver->device, driver->queue_family, 0, &driver->queue);
-    return STATUS_OK;
-}
-
 Status driver_open(Driver *driver, int number, Error *error) {
     TRY(create_instance(driver, error));
     TRY(choose_device(driver, number, error));
-    probe(driver);
-    return create_device(driver, error);
+    TRY(features_enable(driver, error));
+    driver->GetDeviceQueue(driver->device, driver->queue_family, 0, &driver->queue);
+    return STATUS_OK;
 }
 
 void Driver_release(Driver *driver) {

@@ -11,7 +11,7 @@
     X(DestroyInstance)                        \
     X(EnumeratePhysicalDevices)               \
     X(EnumerateDeviceExtensionProperties)     \
-    X(GetPhysicalDeviceFeatures)              \
+    X(GetPhysicalDeviceFeatures2)             \
     X(GetPhysicalDeviceMemoryProperties)      \
     X(GetPhysicalDeviceProperties)            \
     X(GetPhysicalDeviceProperties2)           \
@@ -69,6 +69,7 @@ typedef struct {
 #define X(name) PFN_vk##name name;
     VULKAN_FUNCTIONS(X)
 #undef X
+    PFN_vkGetInstanceProcAddr GetInstanceProcAddr;
     VkInstance instance;
     VkPhysicalDevice physical;
     VkDevice device;
@@ -81,6 +82,7 @@ typedef struct {
     int64_t trip_limit; // of all the loops of one invocation
     // Whether a module may ask that NaN, infinities and signed zeros be kept.
     bool preserves_f32, preserves_f64;
+    bool ties_f64_to_f16; // both must have the same modes of rounding and of denormals
     Target target;
 } Driver;
 

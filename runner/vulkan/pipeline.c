@@ -76,26 +76,63 @@ void pipeline_cache_close(const Driver *driver, PipelineCache *cache) {
     *cache = (PipelineCache){0};
 }
 
+// What the device must know of a module.
+typedef struct {
+    int64_t binding_count;
+    bool has_subgroups;
+    bool has_f16; // and the device offers exact conversions
+} Needs;
+
+static void add_capability(SpvCapability capability, Buffer *code) {
+    uint32_t words[] = {OPCODE(SpvOpCapability, 2), capability};
+    buffer_append(code, words, sizeof words);
+}
+
+static void add_mode(uint32_t entry, SpvExecutionMode mode, uint32_t bits, Buffer *code) {
+    uint32_t words[] = {OPCODE(SpvOpExecutionMode, 4), entry, mode, bits};
+    buffer_append(code, words, sizeof words);
+}
+
 // Vulkan 1.1 lets a driver assume that floats are finite and that zero has no sign. Variants cannot
 // demand the extension that forbids this, so it is added here wherever the device has it.
-static void ask_for_float_controls(Buffer *code) {
+static void ask_for_float_controls(const Needs *needs, Buffer *code) {
     static const char name[24] = "SPV_KHR_float_controls";
-    uint32_t words[] = {OPCODE(SpvOpCapability, 2), SpvCapabilitySignedZeroInfNanPreserve,
-                        OPCODE(SpvOpExtension, 1 + (sizeof name / sizeof(uint32_t)))};
-    buffer_append(code, words, sizeof words);
+    add_capability(SpvCapabilitySignedZeroInfNanPreserve, code);
+    if (needs->has_f16) {
+        add_capability(SpvCapabilityDenormPreserve, code);
+        add_capability(SpvCapabilityRoundingModeRTE, code);
+    }
+    uint32_t word = OPCODE(SpvOpExtension, 1 + (sizeof name / sizeof(uint32_t)));
+    buffer_append(code, &word, sizeof word);
     buffer_append(code, name, sizeof name);
 }
 
-static void preserve_special_values(const Driver *driver, uint32_t entry, Buffer *code) {
-    for (uint32_t bits = 32; bits <= (driver->preserves_f64 ? 64U : 32U); bits += 32) {
-        uint32_t words[] = {OPCODE(SpvOpExecutionMode, 4), entry,
-                            SpvExecutionModeSignedZeroInfNanPreserve, bits};
-        buffer_append(code, words, sizeof words);
+static void set_float_modes(const Driver *driver, const Needs *needs, uint32_t entry,
+                            Buffer *code) {
+    for (uint32_t bits = needs->has_f16 ? 16 : 32; bits <= (driver->preserves_f64 ? 64U : 32U);
+         bits *= 2) {
+        add_mode(entry, SpvExecutionModeSignedZeroInfNanPreserve, bits, code);
+    }
+    for (uint32_t bits = 16; needs->has_f16 && bits <= (driver->ties_f64_to_f16 ? 64U : 16U);
+         bits *= 4) {
+        add_mode(entry, SpvExecutionModeDenormPreserve, bits, code);
+        add_mode(entry, SpvExecutionModeRoundingModeRTE, bits, code);
     }
 }
 
-// Copies a module for this device, and counts its bindings.
-static Status adapt_module(const Driver *driver, Bytes module, Buffer *code, int64_t *binding_count,
+static void note_needs(const Driver *driver, const uint32_t *instruction, Needs *needs) {
+    if (instruction[0] == OPCODE(SpvOpCapability, 2)) {
+        needs->has_subgroups |= instruction[1] == SpvCapabilityGroupNonUniform;
+        needs->has_f16 |=
+            instruction[1] == SpvCapabilityFloat16 && target_has(&driver->target, FEATURE_F16);
+    } else if (instruction[0] == OPCODE(SpvOpDecorate, 4) &&
+               instruction[2] == SpvDecorationBinding) {
+        needs->binding_count = larger(needs->binding_count, (int64_t)instruction[3] + 1);
+    }
+}
+
+// Copies a module for this device.
+static Status adapt_module(const Driver *driver, Bytes module, Buffer *code, Needs *needs,
                            Error *error) {
     SCOPED(Arena) arena = {0};
     const uint32_t *words = arena_copy(&arena, module.data, module.size);
@@ -104,6 +141,7 @@ static Status adapt_module(const Driver *driver, Bytes module, Buffer *code, int
         return FAIL(error, STATUS_INVALID, "a variant is not a SPIR-V module");
     }
     buffer_append(code, words, HEADER_WORDS * sizeof *words);
+    bool must_ask = driver->preserves_f32;
     for (size_t at = HEADER_WORDS, length = 0; at < count; at += length) {
         const uint32_t *instruction = &words[at];
         uint32_t op = instruction[0] & SpvOpCodeMask;
@@ -111,18 +149,17 @@ static Status adapt_module(const Driver *driver, Bytes module, Buffer *code, int
         if (length == 0 || length > count - at) {
             return FAIL(error, STATUS_INVALID, "a variant's SPIR-V module is cut short");
         }
-        if (op == SpvOpExtInstImport && driver->preserves_f32) {
-            ask_for_float_controls(code);
+        note_needs(driver, instruction, needs);
+        if (must_ask && op != SpvOpCapability) {
+            ask_for_float_controls(needs, code);
+            must_ask = false;
         }
         buffer_append(code, instruction, length * sizeof *words);
         if (op == SpvOpEntryPoint && length > 2 && driver->preserves_f32) {
-            preserve_special_values(driver, instruction[2], code);
-        }
-        if (op == SpvOpDecorate && length == 4 && instruction[2] == SpvDecorationBinding) {
-            *binding_count = larger(*binding_count, (int64_t)instruction[3] + 1);
+            set_float_modes(driver, needs, instruction[2], code);
         }
     }
-    if (*binding_count > driver->target.bindings) {
+    if (needs->binding_count > driver->target.bindings) {
         return FAIL(error, STATUS_INVALID, "a variant has more bindings than the device");
     }
     return buffer_status(code, error);
@@ -155,9 +192,9 @@ static Status create_layout(const Driver *driver, Pipeline *pipeline, Error *err
 Status pipeline_create(const Driver *driver, const PipelineCache *cache, Bytes module,
                        Pipeline *pipeline, Error *error) {
     SCOPED(Buffer) code = {0};
-    int64_t binding_count = 0;
-    TRY(adapt_module(driver, module, &code, &binding_count, error));
-    pipeline->binding_count = (uint32_t)binding_count;
+    Needs needs = {0};
+    TRY(adapt_module(driver, module, &code, &needs, error));
+    pipeline->binding_count = (uint32_t)needs.binding_count;
     TRY(create_layout(driver, pipeline, error));
 
     VkShaderModuleCreateInfo shader = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
@@ -168,6 +205,9 @@ Status pipeline_create(const Driver *driver, const PipelineCache *cache, Bytes m
                   .stage = VK_SHADER_STAGE_COMPUTE_BIT, .pName = "main"},
         .layout = pipeline->layout,
     };
+    if (needs.has_subgroups) {
+        info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
+    }
     TRY(driver_check(driver->CreateShaderModule(driver->device, &shader, NULL, &info.stage.module),
                      "loading a kernel", error));
     VkResult result = driver->CreateComputePipelines(driver->device, cache->cache, 1, &info, NULL,

@@ -1,5 +1,7 @@
 #include "runner/vulkan/recording.h"
 
+#include <stdlib.h>
+
 #include "base/arena.h"
 #include "base/integer.h"
 
@@ -25,13 +27,24 @@ static const Scope KERNELS_AND_COPIES = {VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT |
 static const Scope HOST = {VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_WRITE_BIT,
                            VK_ACCESS_HOST_READ_BIT};
 
+// Commands of one wave do not depend on each other, and each joins the earliest wave that it can.
+typedef struct {
+    const Command *command;
+    int wave;
+} Entry;
+
+typedef LIST(Entry) Entries;
+
+typedef struct {
+    const Range *range;
+    int wave;
+} Touch;
+
 typedef struct {
     const Driver *driver;
     Recording *recording;
-    Arena *arena;
-    const Command *previous;
-    LIST(Range) unsettled; // touched since the last barrier
-    uint32_t timestamps;   // written so far
+    const Pipeline *bound;
+    uint32_t timestamps; // written so far
 } Recorder;
 
 static size_t push_bytes(const Command *command) {
@@ -73,36 +86,62 @@ static void record_barrier(Recorder *recorder, Scope before, Scope after) {
                                .dstAccessMask = after.writes | after.reads};
     recorder->driver->CmdPipelineBarrier(recorder->recording->commands, before.stages, after.stages,
                                          0, 1, &barrier, 0, NULL, 0, NULL);
-    recorder->unsettled.count = 0;
 }
 
-static bool conflicts(const Recorder *recorder, const Range *range) {
-    FOR_EACH (other, recorder->unsettled) {
-        if ((range->written || other->written) && range->buffer == other->buffer &&
-            range->offset < other->offset + other->length &&
-            other->offset < range->offset + range->length) {
+static bool conflict(const Range *a, const Range *b) {
+    return (a->written || b->written) && a->buffer == b->buffer &&
+           a->offset < b->offset + b->length && b->offset < a->offset + a->length;
+}
+
+static int compare_entries(const void *a, const void *b) {
+    const Entry *left = a;
+    const Entry *right = b;
+    if (left->wave != right->wave) {
+        return left->wave - right->wave;
+    }
+    return (left->command > right->command) - (left->command < right->command);
+}
+
+// A command follows all whose ranges are too far back to be searched. One that is timed runs alone.
+static Entries sort_into_waves(const Recording *recording, Arena *arena) {
+    Entries entries = {0};
+    LIST(Touch) touches = {0};
+    int forgotten = 0;
+    int earliest = 0;
+    int waves = 0;
+    for (const Command *command = NULL; (command = next_command(recording, command));) {
+        for (; forgotten < touches.count - TRACKED_RANGES; forgotten++) {
+            earliest = (int)larger(earliest, touches.items[forgotten].wave + 1);
+        }
+        int wave = command->seconds ? waves : earliest;
+        const Range *ranges = ranges_of(command);
+        for (int i = forgotten; i < touches.count; i++) {
+            for (uint32_t j = 0; j < command->range_count && touches.items[i].wave >= wave; j++) {
+                wave =
+                    conflict(touches.items[i].range, &ranges[j]) ? touches.items[i].wave + 1 : wave;
+            }
+        }
+        for (uint32_t j = 0; j < command->range_count; j++) {
+            PUSH(arena, &touches, (Touch){&ranges[j], wave});
+        }
+        PUSH(arena, &entries, (Entry){command, wave});
+        waves = (int)larger(waves, wave + 1);
+        earliest = command->seconds ? waves : earliest;
+    }
+    if (entries.items) {
+        qsort(entries.items, (size_t)entries.count, sizeof(Entry), compare_entries);
+    }
+    return entries;
+}
+
+static bool wave_has_copies(const Entries *entries, const Entry *first) {
+    const Entry *end = entries->items + entries->count;
+    for (const Entry *entry = first; entry < end && entry->wave == first->wave; entry++) {
+        if (!entry->command->pipeline) {
             return true;
         }
     }
     return false;
-}
-
-// A barrier among kernels alone costs less, so copies are always fenced off from kernels.
-static void wait_for_dependences(Recorder *recorder, const Command *command) {
-    const Command *previous = recorder->previous;
-    bool waits = !previous || !previous->pipeline != !command->pipeline || command->seconds ||
-                 recorder->unsettled.count > TRACKED_RANGES;
-    for (uint32_t i = 0; i < command->range_count && !waits; i++) {
-        waits = conflicts(recorder, &ranges_of(command)[i]);
-    }
-    if (waits) {
-        Scope scope =
-            previous && previous->pipeline && command->pipeline ? KERNELS : KERNELS_AND_COPIES;
-        record_barrier(recorder, scope, scope);
-    }
-    for (uint32_t i = 0; i < command->range_count; i++) {
-        PUSH(recorder->arena, &recorder->unsettled, ranges_of(command)[i]);
-    }
 }
 
 static Status bind_ranges(const Recorder *recorder, const Command *command, Error *error) {
@@ -132,11 +171,12 @@ static Status bind_ranges(const Recorder *recorder, const Command *command, Erro
     return STATUS_OK;
 }
 
-static Status record_dispatch(const Recorder *recorder, const Command *command, Error *error) {
+static Status record_dispatch(Recorder *recorder, const Command *command, Error *error) {
     const Driver *driver = recorder->driver;
     VkCommandBuffer commands = recorder->recording->commands;
     const Pipeline *pipeline = command->pipeline;
-    if (!recorder->previous || recorder->previous->pipeline != pipeline) {
+    if (recorder->bound != pipeline) {
+        recorder->bound = pipeline;
         driver->CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline->pipeline);
     }
     TRY(bind_ranges(recorder, command, error));
@@ -167,13 +207,22 @@ static void record_timestamp(Recorder *recorder, const Command *command) {
 
 static Status record_commands(const Driver *driver, Recording *recording, Error *error) {
     SCOPED(Arena) arena = {0};
-    Recorder recorder = {driver, recording, &arena};
+    Recorder recorder = {driver, recording};
     if (recording->timestamps) {
         driver->CmdResetQueryPool(recording->commands, recording->timestamps, 0,
                                   recording->timestamp_count);
     }
-    for (const Command *command = NULL; (command = next_command(recording, command));) {
-        wait_for_dependences(&recorder, command);
+    Entries entries = sort_into_waves(recording, &arena);
+    bool copied = true; // as far as is known of earlier submissions
+    FOR_EACH (entry, entries) {
+        const Command *command = entry->command;
+        if (entry == entries.items || entry[-1].wave != entry->wave) {
+            // A barrier among kernels alone costs less.
+            bool copies = wave_has_copies(&entries, entry);
+            Scope scope = copied || copies ? KERNELS_AND_COPIES : KERNELS;
+            record_barrier(&recorder, scope, scope);
+            copied = copies;
+        }
         record_timestamp(&recorder, command);
         if (command->pipeline) {
             TRY(record_dispatch(&recorder, command, error));
@@ -181,7 +230,6 @@ static Status record_commands(const Driver *driver, Recording *recording, Error 
             record_copy(&recorder, command);
         }
         record_timestamp(&recorder, command);
-        recorder.previous = command;
     }
     record_barrier(&recorder, KERNELS_AND_COPIES, HOST);
     return STATUS_OK;

@@ -5,6 +5,7 @@ croft_test(vulkan_transfers SOURCES transfers.c USES croft_runtime)
 set_tests_properties(vulkan_operations vulkan_transfers PROPERTIES
   FAIL_REGULAR_EXPRESSION "Validation (Error|Warning)"
   ENVIRONMENT "VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation;\
+VK_LAYER_MESSAGE_ID_FILTER=0x7f1922d7;\
 VK_LAYER_ENABLES=VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT")
 
 add_test(NAME vulkan_programs

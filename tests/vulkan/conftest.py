@@ -1,6 +1,9 @@
 """Runs small programs on Vulkan, under the validation layers and spirv-val."""
 
+import json
 import os
+import re
+import shutil
 import subprocess
 
 import numpy as np
@@ -9,6 +12,8 @@ import pytest
 VALIDATION = {
     "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
     "VK_LAYER_ENABLES": "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT",
+    # Newer layers warn that the setting above has a newer name.
+    "VK_LAYER_MESSAGE_ID_FILTER": "0x7f1922d7",
 }
 
 
@@ -41,6 +46,7 @@ class Vulkan:
         done = self.call(text, inputs, f"--target={target}", *(f"--output=@{p}" for p in paths))
         assert done.returncode == 0, done.stderr
         dump = self.folder / "dump"
+        shutil.rmtree(dump, ignore_errors=True)
         done = self.croft("dump", self.model, f"--target={target}", f"--to={dump}")
         assert done.returncode == 0, done.stderr
         modules = sorted(dump.glob("*.spv"))
@@ -49,6 +55,25 @@ class Vulkan:
             subprocess.run(["spirv-val", "--target-env", "vulkan1.1", module], check=True)
         values = [np.load(path) for path in paths]
         return values[0] if results == 1 else values
+
+    def dispatches(self):
+        """The kind of each kernel that the last run dispatched, such as "contraction"."""
+        [plan] = self.folder.glob("dump/*plan*")
+        return re.findall(r"dispatch e\d+ ([a-z]+)", plan.read_text())
+
+
+@pytest.fixture(scope="session")
+def richest(tmp_path_factory):
+    """The target that states all that vulkan:0 offers."""
+    devices = json.loads(
+        Vulkan(tmp_path_factory.mktemp("devices")).croft("devices", "--json").stdout
+    )
+    return next(each["targets"][-1] for each in devices if each["device"] == "vulkan:0")
+
+
+@pytest.fixture(params=["baseline", "richest"])
+def target(request, richest):
+    return richest if request.param == "richest" else "vulkan"
 
 
 @pytest.fixture

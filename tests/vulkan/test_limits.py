@@ -4,16 +4,18 @@ import subprocess
 
 import numpy as np
 import pytest
-from vulkan_programs import dot, function, scatter_add, sum_along, tensor, type_of, whole_numbers
+from vulkan_programs import dot, function, scatter, sum_along, tensor, type_of, whole_numbers
 
 
 @pytest.mark.parametrize("dtype", [np.bool_, np.int8, np.int16, np.float16])
-def test_narrow_elements_leave_their_neighbours_alone(vulkan, dtype):
+def test_narrow_elements_leave_their_neighbours_alone(vulkan, target, dtype):
     whole, part = whole_numbers(103, dtype=dtype), whole_numbers(37, dtype=dtype)
     arguments = [type_of(whole), type_of(part), "tensor<i32>"]
     body = f"""%result = stablehlo.dynamic_update_slice %a0, %a1, %a2
         : ({", ".join(arguments)}) -> {type_of(whole)}"""
-    result = vulkan.run(function(arguments, type_of(whole), body), whole, part, np.int32(13))
+    result = vulkan.run(
+        function(arguments, type_of(whole), body), whole, part, np.int32(13), target=target
+    )
     np.testing.assert_array_equal(result, np.concatenate([whole[:13], part, whole[50:]]))
 
 
@@ -44,7 +46,7 @@ def test_a_scatter_of_more_steps_than_an_invocation_may_take(vulkan, size):
     places = whole_numbers(100_001, 1, dtype=np.int32) + 2
     updates = np.arange(100_001, dtype=np.int32) % 7
     expected = [1 + updates[places[:, 0] == place].sum() for place in range(5)]
-    result = vulkan.run(scatter_add(5, size, "i32"), np.ones(5, np.int32), places, updates)
+    result = vulkan.run(scatter(5, size, "i32"), np.ones(5, np.int32), places, updates)
     np.testing.assert_array_equal(result, expected)
 
 
@@ -115,3 +117,24 @@ def test_a_listing_assembles_into_its_module(vulkan):
     subprocess.run(["spirv-as", "--preserve-numeric-ids", listing, "-o", again], check=True)
     header = 20
     assert again.read_bytes()[header:] == listing.with_suffix(".spv").read_bytes()[header:]
+
+
+def test_a_scan_of_any_length_is_not_refused_for_its_unused_levels(vulkan):
+    values, each = whole_numbers(5000), tensor("?")
+    body = f"""%zero = stablehlo.constant dense<0.0> : tensor<f32>
+        %size = stablehlo.get_dimension_size %a0, dim = 0 : ({each}) -> tensor<i32>
+        %one = stablehlo.constant dense<1> : tensor<1xi32>
+        %none = stablehlo.constant dense<0> : tensor<1xi32>
+        %window = stablehlo.reshape %size : (tensor<i32>) -> tensor<1xi32>
+        %low = stablehlo.subtract %window, %one : tensor<1xi32>
+        %both = stablehlo.concatenate %low, %none, dim = 0
+            : (tensor<1xi32>, tensor<1xi32>) -> tensor<2xi32>
+        %padding = stablehlo.reshape %both : (tensor<2xi32>) -> tensor<1x2xi32>
+        %result = stablehlo.custom_call @stablehlo.dynamic_reduce_window(
+            %a0, %zero, %window, %one, %one, %one, %padding) {{called_computations = [@add]}}
+            : ({each}, tensor<f32>, {"tensor<1xi32>, " * 4}tensor<1x2xi32>) -> {each}"""
+    add = function(
+        ["tensor<f32>"] * 2, "tensor<f32>", "%result = stablehlo.add %a0, %a1 : tensor<f32>"
+    )
+    text = function([each], each, body) + add.replace("@main", "private @add")
+    np.testing.assert_array_equal(vulkan.run(text, values), values.cumsum())

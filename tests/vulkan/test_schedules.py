@@ -2,7 +2,18 @@
 
 import numpy as np
 import pytest
-from vulkan_programs import dot, first_maximum, function, sum_along, tensor, type_of, whole_numbers
+from vulkan_programs import (
+    attention,
+    dot,
+    first_maximum,
+    function,
+    gated_layer,
+    scatter,
+    sum_along,
+    tensor,
+    type_of,
+    whole_numbers,
+)
 
 ROOMY = "vulkan+shared_bytes=32768"
 
@@ -40,7 +51,7 @@ def test_a_batched_product_of_dynamic_size_keeps_an_infinity_to_its_row(vulkan, 
     np.testing.assert_array_equal(vulkan.run(text, left, right), left @ right)
 
 
-@pytest.mark.parametrize("channels", [3, 16])
+@pytest.mark.parametrize("channels", [3, 16, 512])
 def test_a_padded_and_strided_convolution_with_an_epilogue(vulkan, channels):
     image, kernel = whole_numbers(2, 13, 11, channels), whole_numbers(3, 3, channels, 24)
     padded = np.pad(image, [(0, 0), (1, 1), (1, 1), (0, 0)])
@@ -62,20 +73,22 @@ def test_a_padded_and_strided_convolution_with_an_epilogue(vulkan, channels):
     ("shape", "axis", "dtype"),
     [((300, 1001), 1, np.float32), ((1001, 300), 0, np.int64), ((77, 5), 0, np.int8)],
 )
-def test_a_team_counts_the_initial_value_and_each_item_once(vulkan, shape, axis, dtype):
+def test_a_team_counts_the_initial_value_and_each_item_once(vulkan, target, shape, axis, dtype):
     values = whole_numbers(*shape, dtype=dtype)
     expected = values.sum(axis, dtype, initial=5)
     text = sum_along(type_of(values), [axis], type_of(expected), type_of(dtype(5))[7:-1])
-    np.testing.assert_array_equal(vulkan.run(text, values, dtype(5)), expected)
+    np.testing.assert_array_equal(vulkan.run(text, values, dtype(5), target=target), expected)
 
 
 @pytest.mark.parametrize("columns", [20, 4000])
-def test_a_team_needs_no_identity(vulkan, columns):
+def test_a_team_needs_no_identity(vulkan, target, columns):
     values = whole_numbers(40, columns) - np.arange(40, dtype=np.float32)[:, None]
-    np.testing.assert_array_equal(vulkan.run(first_maximum(40, columns), values), values.argmax(1))
+    np.testing.assert_array_equal(
+        vulkan.run(first_maximum(40, columns), values, target=target), values.argmax(1)
+    )
 
 
-def test_stages_of_a_row_see_each_other(vulkan):
+def test_stages_of_a_row_see_each_other(vulkan, target):
     values = whole_numbers(33, 700)
     matrix, column = type_of(values), tensor([33])
     reduced = f"across dimensions = [1] : ({matrix}, tensor<f32>) -> {column}"
@@ -86,4 +99,77 @@ def test_stages_of_a_row_see_each_other(vulkan):
         %wide = stablehlo.broadcast_in_dim %sums, {spread}
         %result = stablehlo.divide %powers, %wide : {matrix}"""
     expected = np.exp(values) / np.exp(values).sum(1, keepdims=True)
-    np.testing.assert_allclose(vulkan.run(function([matrix], matrix, body), values), expected, 1e-5)
+    np.testing.assert_allclose(
+        vulkan.run(function([matrix], matrix, body), values, target=target), expected, 1e-5
+    )
+
+
+def softmax(scores):
+    with np.errstate(invalid="ignore"):
+        powers = np.exp(scores - scores.max(-1, keepdims=True))
+    return powers / powers.sum(-1, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    ("heads", "queries", "keys", "depth", "channels", "dynamic", "target"),
+    [
+        (3, 37, 203, 20, 70, False, "vulkan"),
+        (130, 65, 70, 8, 32, False, ROOMY),
+        (2, 19, 150, 16, 16, True, ROOMY),
+    ],
+)
+def test_attention_is_one_kernel_and_keeps_what_masks_mean(
+    vulkan, heads, queries, keys, depth, channels, dynamic, target
+):
+    q, k = whole_numbers(heads, queries, depth) / 4, whole_numbers(heads, keys, depth)
+    v, mask = whole_numbers(heads, keys, channels), np.zeros((queries, keys), np.float32)
+    mask[0], mask[1], mask[2, :-3], mask[3, 5] = -np.inf, -1e30, -np.inf, np.nan
+    expected = softmax(q @ k.transpose(0, 2, 1) + mask) @ v
+    text = attention(heads, queries, "?" if dynamic else keys, depth, channels)
+    np.testing.assert_allclose(vulkan.run(text, q, k, v, mask, target=target), expected, 1e-5, 1e-5)
+    assert vulkan.dispatches() == ["attention"]
+
+
+def test_a_norm_and_a_gate_join_the_products_of_one_vector(vulkan, target):
+    vector, gate, up = whole_numbers(200), whole_numbers(200, 301), whole_numbers(301, 200).T
+    normed = vector / np.sqrt((vector * vector).sum())
+    expected = np.tanh(normed @ gate) * (normed @ up)
+    result = vulkan.run(gated_layer(gate, up), vector, target=target)
+    np.testing.assert_allclose(result, expected, 1e-5, 1e-5)
+    assert vulkan.dispatches() == ["map", "map", "reduce"]  # the first two are initializers
+
+
+def test_few_tiles_share_out_their_steps(vulkan):
+    left, right = whole_numbers(49, 4096), whole_numbers(4096, 128)
+    text = dot(type_of(left), type_of(right), tensor([49, 128]), "contracting_dims = [1] x [0]")
+    np.testing.assert_array_equal(vulkan.run(text, left, right), left @ right)
+    assert vulkan.dispatches() == ["contraction", "reduce"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "steps", "left_axis", "right_axis"),
+    [(64, 96, 200, 1, 0), (37, 19, 53, 0, 1), (1400, 1400, 40, 1, 1), (264, 72, 24, 0, 0)],
+)
+def test_products_of_halves_in_every_layout(
+    vulkan, richest, rows, columns, steps, left_axis, right_axis
+):
+    left, right = whole_numbers(rows, steps), whole_numbers(steps, columns)
+    expected = (left @ right).astype(np.float16)
+    left = np.ascontiguousarray(left if left_axis else left.T, np.float16)
+    right = np.ascontiguousarray(right.T if right_axis else right, np.float16)
+    dimensions = f"contracting_dims = [{left_axis}] x [{right_axis}]"
+    text = dot(type_of(left), type_of(right), type_of(expected), dimensions)
+    np.testing.assert_array_equal(vulkan.run(text, left, right, target=richest), expected)
+    listings = "".join(path.read_text() for path in vulkan.folder.glob("dump/*.spvasm"))
+    assert ("MatrixMulAdd" in listings) == ("+matrix=" in richest)
+
+
+@pytest.mark.parametrize("operation", ["add", "maximum", "subtract"])
+def test_a_shared_out_scatter_takes_each_update_once(vulkan, operation):
+    table, updates = whole_numbers(100), whole_numbers(5003)
+    places = np.random.default_rng(0).integers(-5, 105, (5003, 1), np.int32)
+    inside = (places[:, 0] >= 0) & (places[:, 0] < 100)
+    expected = table.copy()
+    getattr(np, operation).at(expected, places[inside, 0], updates[inside])
+    result = vulkan.run(scatter(100, 5003, "f32", operation), table, places, updates)
+    np.testing.assert_array_equal(result, expected)

@@ -46,15 +46,15 @@ def sum_along(operand, dimensions, result, element="f32"):
     return function([operand, scalar], result, body)
 
 
-def scatter_add(size, count, element):
+def scatter(size, count, element, operation="add"):
     table, scalar = tensor([size], element), tensor([], element)
     arguments = [table, tensor([count, 1], "i32"), tensor([count], element)]
     body = f"""%result = "stablehlo.scatter"(%a0, %a1, %a2) <{{scatter_dimension_numbers =
         #stablehlo.scatter<inserted_window_dims = [0], scatter_dims_to_operand_dims = [0],
         index_vector_dim = 1>}}> ({{
         ^bb0(%old: {scalar}, %update: {scalar}):
-          %sum = stablehlo.add %old, %update : {scalar}
-          stablehlo.return %sum : {scalar}
+          %new = stablehlo.{operation} %old, %update : {scalar}
+          stablehlo.return %new : {scalar}
         }}) : ({", ".join(arguments)}) -> {table}"""
     return function(arguments, table, body)
 
@@ -80,3 +80,58 @@ def first_maximum(rows, columns):
           stablehlo.return %value, %place : tensor<f32>, tensor<i32>
         }}"""
     return function([values], result, body)
+
+
+def attention(heads, queries, keys, depth, channels):
+    """Of queries, keys, values and a mask that is added to the scores."""
+    q, k = tensor([heads, queries, depth]), tensor([heads, keys, depth])
+    v, mask = tensor([heads, keys, channels]), tensor([queries, keys])
+    scores, rows = tensor([heads, queries, keys]), tensor([heads, queries])
+    result = tensor([heads, queries, channels])
+    reduced = f"across dimensions = [2] : ({scores}, tensor<f32>) -> {rows}"
+
+    def spread(name, operand, dimensions):
+        return f"""stablehlo.dynamic_broadcast_in_dim {name}, %shape, dims = {dimensions}
+            : ({operand}, tensor<3xi32>) -> {scores}"""
+
+    body = f"""%lowest = stablehlo.constant dense<0xFF800000> : tensor<f32>
+        %zero = stablehlo.constant dense<0.0> : tensor<f32>
+        %raw = stablehlo.dot_general %a0, %a1, batching_dims = [0] x [0],
+            contracting_dims = [2] x [2] : ({q}, {k}) -> {scores}
+        %count = stablehlo.get_dimension_size %a1, dim = 1 : ({k}) -> tensor<i32>
+        %last = stablehlo.reshape %count : (tensor<i32>) -> tensor<1xi32>
+        %first = stablehlo.constant dense<[{heads}, {queries}]> : tensor<2xi32>
+        %shape = stablehlo.concatenate %first, %last, dim = 0
+            : (tensor<2xi32>, tensor<1xi32>) -> tensor<3xi32>
+        %mask = {spread("%a3", mask, [1, 2])}
+        %scores = stablehlo.add %raw, %mask : {scores}
+        %greatest = stablehlo.reduce(%scores init: %lowest) applies stablehlo.maximum {reduced}
+        %levels = {spread("%greatest", rows, [0, 1])}
+        %lowered = stablehlo.subtract %scores, %levels : {scores}
+        %powers = stablehlo.exponential %lowered : {scores}
+        %sums = stablehlo.reduce(%powers init: %zero) applies stablehlo.add {reduced}
+        %totals = {spread("%sums", rows, [0, 1])}
+        %shares = stablehlo.divide %powers, %totals : {scores}
+        %result = stablehlo.dot_general %shares, %a2, batching_dims = [0] x [0],
+            contracting_dims = [2] x [1] : ({scores}, {v}) -> {result}"""
+    return function([q, k, v, mask], result, body)
+
+
+def gated_layer(gate, up):
+    """Scales a vector to length 1, and multiplies tanh(it @ gate) by it @ up."""
+    vector, matrix, result = tensor(gate.shape[:1]), type_of(gate), tensor(gate.shape[1:])
+    product = f"contracting_dims = [0] x [0] : ({vector}, {matrix}) -> {result}"
+    body = f"""%gate = stablehlo.constant dense<"0x{gate.tobytes().hex()}"> : {matrix}
+        %up = stablehlo.constant dense<"0x{up.tobytes().hex()}"> : {matrix}
+        %zero = stablehlo.constant dense<0.0> : tensor<f32>
+        %squares = stablehlo.multiply %a0, %a0 : {vector}
+        %sum = stablehlo.reduce(%squares init: %zero) applies stablehlo.add
+            across dimensions = [0] : ({vector}, tensor<f32>) -> tensor<f32>
+        %scale = stablehlo.rsqrt %sum : tensor<f32>
+        %scales = stablehlo.broadcast_in_dim %scale, dims = [] : (tensor<f32>) -> {vector}
+        %normed = stablehlo.multiply %a0, %scales : {vector}
+        %gated = stablehlo.dot_general %normed, %gate, {product}
+        %shares = stablehlo.tanh %gated : {result}
+        %raised = stablehlo.dot_general %normed, %up, {product}
+        %result = stablehlo.multiply %shares, %raised : {result}"""
+    return function([vector], result, body)

@@ -1,36 +1,8 @@
-#include "compiler/schedule/gpu_contraction.h"
+#include "compiler/schedule/gpu_product.h"
 
 #include "base/integer.h"
 
-enum { MOST_OWNED = 8, MOST_FETCHES = 8 };
-
-// An operand, as one invocation sees it. Shared memory is read and written in quads: GPU_LANES
-// neighbouring steps of one point, or points of one step.
-typedef struct {
-    const GpuOperand *operand;
-    const Expr *tile;  // the workgroup's number along the points
-    const Expr *owner; // the invocation's
-    int owners;
-    int64_t start; // in a buffer of shared memory
-    // Its share of the next chunk.
-    int fetch_count;
-    Value fetched[MOST_FETCHES];
-    const Expr *has_steps[MOST_FETCHES];
-} Side;
-
-typedef struct {
-    Lowering *lowering;
-    ExprPool *pool;
-    Kernel *kernel;
-    const GpuContraction *contraction;
-    ElementType type;
-    Memory *shared;
-    int64_t buffer_elements;
-    const Expr *invocation, *slice;
-    const Expr *indices[MAX_LOOPS];
-    Side rows, columns;
-    Value sums[MOST_OWNED][MOST_OWNED];
-} Product;
+enum { OWNER_PAIR = 2, OWNER_WIDTH = 8 };
 
 static const Expr *scale_add(const Product *product, const Expr *a, int64_t scale, const Expr *b) {
     return expr_add(product->pool, expr_times(product->pool, a, scale), b);
@@ -54,9 +26,9 @@ static void store_shared(const Product *product, const Expr *address, Value valu
 static const Expr *shared_address(const Product *product, const Side *side, const Expr *buffer,
                                   const Expr *point, const Expr *step) {
     const GpuOperand *operand = side->operand;
-    int64_t pitch = gpu_operand_elements(operand, product->contraction->chunk) / operand->tile;
+    int64_t pitch = gpu_operand_pitch(product->contraction, operand);
     const Expr *offset = operand->along_steps ? scale_add(product, point, pitch, step)
-                                              : scale_add(product, step, operand->tile, point);
+                                              : scale_add(product, step, pitch, point);
     return scale_add(product, buffer, product->buffer_elements,
                      expr_plus(product->pool, offset, side->start));
 }
@@ -69,24 +41,41 @@ typedef struct {
 } Quad;
 
 static int quads_of_chunk(const Product *product, const Side *side) {
-    return side->operand->tile * product->contraction->chunk / GPU_LANES;
+    return side->operand->tile * product->contraction->chunk / product->contraction->lanes;
 }
 
 static Quad quad_to_fetch(const Product *product, const Side *side, int number) {
     ExprPool *pool = product->pool;
     const GpuContraction *contraction = product->contraction;
     bool along_steps = side->operand->along_steps;
-    Quad quad = {along_steps ? 1 : GPU_LANES, along_steps ? GPU_LANES : 1};
+    Quad quad = {along_steps ? 1 : contraction->lanes, along_steps ? contraction->lanes : 1};
     const Expr *count = expr_size(pool, quads_of_chunk(product, side));
     const Expr *place =
         expr_plus(pool, product->invocation, (int64_t)number * contraction->invocations);
     quad.exists = expr_less(pool, place, count);
     const Expr *high = expr_remainder(pool, place, count);
-    const Expr *low = take_digit(
-        product, &high, (along_steps ? contraction->chunk : side->operand->tile) / GPU_LANES);
+    const Expr *low =
+        take_digit(product, &high,
+                   (along_steps ? contraction->chunk : side->operand->tile) / contraction->lanes);
     quad.point = along_steps ? high : low;
     quad.step = along_steps ? low : high;
     return quad;
+}
+
+// The bits of a 16-bit float. What comes straight from memory is never widened on the way.
+static const Expr *bits_of_half(Product *product, const Expr *half) {
+    ExprPool *pool = product->pool;
+    if (half->op == OP_SELECT && half->operands[2]->op == OP_CONSTANT) {
+        const Expr *chosen = bits_of_half(product, half->operands[1]);
+        return expr_select(pool, half->operands[0], chosen,
+                           bits_of_half(product, half->operands[2]));
+    }
+    if (half->op != OP_LOAD) {
+        return expr_bitcast(pool, ELEMENT_U16, half);
+    }
+    Tensor *bits = arena_copy(product->kernel->arena, half->tensor, sizeof *bits);
+    bits->type = ELEMENT_U16;
+    return expr_load(pool, bits, half->operands[0], half->operands[1]);
 }
 
 // From memory into registers.
@@ -106,7 +95,8 @@ static void fetch_chunk(Product *product, Side *side, const Expr *chunk) {
         side->has_steps[i] = axis_place(pool, &contraction->steps, step, quad.step_lanes, steps);
         const Expr *factor =
             expr_substitute(pool, operand->factor, (Bindings){product->indices, steps});
-        side->fetched[i] = lower_expr(product->lowering, factor);
+        side->fetched[i] = lower_expr(product->lowering,
+                                      contraction->matrix ? bits_of_half(product, factor) : factor);
     }
 }
 
@@ -120,11 +110,11 @@ static void share_chunk(const Product *product, const Side *side, const Expr *bu
         const Expr *step = expr_times(pool, quad.step, quad.step_lanes);
         Value address =
             lower_expr(product->lowering, shared_address(product, side, buffer, point, step));
-        Value zero = loop_integer(kernel, product->type, 0);
+        Value zero = loop_integer(kernel, product->chunks->type, 0);
         Value counts = lower_expr(product->lowering, side->has_steps[i]);
         Value value = loop_select(kernel, counts, side->fetched[i], zero);
-        value = loop_splat(kernel, value, GPU_LANES);
-        loop_store(kernel, product->shared, address, lower_expr(product->lowering, quad.exists),
+        value = loop_splat(kernel, value, product->contraction->lanes);
+        loop_store(kernel, product->chunks, address, lower_expr(product->lowering, quad.exists),
                    value);
     }
 }
@@ -133,6 +123,7 @@ static void share_chunk(const Product *product, const Side *side, const Expr *bu
 static const Expr *owned_point(const Product *product, const Side *side, const Expr *owner,
                                const Expr *number) {
     int run = side->operand->along_steps ? 1 : GPU_LANES;
+    run = product->contraction->matrix ? product->contraction->matrix : run;
     const Expr *inside = take_digit(product, &number, run);
     return scale_add(product, scale_add(product, number, side->owners, owner), run, inside);
 }
@@ -186,6 +177,45 @@ static void multiply_chunk(const Product *product, const Expr *buffer) {
     lower_end(product->lowering);
 }
 
+// How many sums, or matrices of them, an owner has along a side.
+static int sums_along(const Product *product, const Side *side) {
+    return side->operand->owned / (int)larger(product->contraction->matrix, 1);
+}
+
+static Value load_matrix(const Product *product, const Side *side, const Expr *buffer, int number,
+                         const Expr *step) {
+    const GpuContraction *contraction = product->contraction;
+    const Expr *first = expr_size(product->pool, (int64_t)number * contraction->matrix);
+    const Expr *point = owned_point(product, side, side->owner, first);
+    bool is_left = side == &product->rows;
+    MatrixLayout layout = {is_left ? MATRIX_LEFT : MATRIX_RIGHT,
+                           gpu_operand_pitch(contraction, side->operand),
+                           side->operand->along_steps != is_left};
+    Value address =
+        lower_expr(product->lowering, shared_address(product, side, buffer, point, step));
+    return loop_matrix_load(product->kernel, side->operand->factor->type, product->chunks, address,
+                            layout);
+}
+
+static void multiply_matrices(const Product *product, const Expr *buffer) {
+    const GpuContraction *contraction = product->contraction;
+    const Expr *round =
+        gpu_unrolled_for(product->lowering, contraction->chunk / contraction->matrix);
+    const Expr *step = expr_times(product->pool, round, contraction->matrix);
+    int columns = sums_along(product, &product->columns);
+    Value right[MOST_OWNED];
+    for (int column = 0; column < columns; column++) {
+        right[column] = load_matrix(product, &product->columns, buffer, column, step);
+    }
+    for (int row = 0; row < sums_along(product, &product->rows); row++) {
+        Value left = load_matrix(product, &product->rows, buffer, row, step);
+        for (int column = 0; column < columns; column++) {
+            loop_matrix_multiply(product->kernel, product->sums[row][column], left, right[column]);
+        }
+    }
+    lower_end(product->lowering);
+}
+
 static void fetch_both(Product *product, const Expr *chunk) {
     fetch_chunk(product, &product->rows, chunk);
     fetch_chunk(product, &product->columns, chunk);
@@ -198,7 +228,7 @@ static void share_both(const Product *product, const Expr *buffer) {
 }
 
 // Each chunk is fetched while the one before it is multiplied.
-static void walk_chunks(Product *product) {
+void product_walk(Product *product) {
     ExprPool *pool = product->pool;
     Lowering *lowering = product->lowering;
     const GpuContraction *contraction = product->contraction;
@@ -219,7 +249,8 @@ static void walk_chunks(Product *product) {
         Value clamped = lower_expr(lowering, expr_minimum(pool, next, expr_plus(pool, chunks, -1)));
         fetch_both(product, lower_wrap_position(lowering, clamped, chunks));
     }
-    multiply_chunk(product, expr_remainder(pool, chunk, buffers));
+    (contraction->matrix ? multiply_matrices
+                         : multiply_chunk)(product, expr_remainder(pool, chunk, buffers));
     if (!fetches || contraction->buffers == 1) {
         gpu_barrier(lowering);
     }
@@ -227,6 +258,19 @@ static void walk_chunks(Product *product) {
         share_both(product, expr_remainder(pool, next, buffers));
     }
     lower_end(lowering);
+}
+
+void product_scale_rows(const Product *product, const Memory *scales) {
+    Kernel *kernel = product->kernel;
+    const Side *rows = &product->rows;
+    for (int row = 0; row < rows->operand->owned; row++) {
+        const Expr *point = owned_point(product, rows, rows->owner, expr_size(product->pool, row));
+        Value scale = loop_load(kernel, scales, lower_expr(product->lowering, point), NULL, 1);
+        for (int column = 0; column < product->columns.operand->owned; column++) {
+            Value sum = product->sums[row][column];
+            loop_set(kernel, sum, loop_binary(kernel, OP_MULTIPLY, loop_get(kernel, sum), scale));
+        }
+    }
 }
 
 // The sums leave through shared memory, `height` of each invocation's rows at a time. That adds up
@@ -260,8 +304,21 @@ static void share_sums(const Product *product, int first_row, int height) {
     }
 }
 
-static const Expr *final_state(const Product *product, int height, const Expr *line,
-                               const Expr *column, int lanes) {
+// `height` is that of a matrix.
+static void share_matrices(const Product *product, int first_row, int height) {
+    const Side *columns = &product->columns;
+    for (int column = 0; column < sums_along(product, columns); column++) {
+        const Expr *first = expr_size(product->pool, (int64_t)column * height);
+        const Expr *address = sum_address(product, height, product->slice, product->rows.owner,
+                                          owned_point(product, columns, columns->owner, first));
+        loop_matrix_store(product->kernel, product->shared, lower_expr(product->lowering, address),
+                          product->rows.owners * columns->operand->tile,
+                          product->sums[first_row / height][column]);
+    }
+}
+
+static const Expr *add_slices(const Product *product, int height, const Expr *line,
+                              const Expr *column, int lanes) {
     ExprPool *pool = product->pool;
     Kernel *kernel = product->kernel;
     Value total = NULL;
@@ -271,12 +328,11 @@ static const Expr *final_state(const Product *product, int height, const Expr *l
             loop_load(kernel, product->shared, lower_expr(product->lowering, address), NULL, lanes);
         total = total ? loop_binary(kernel, OP_ADD, total, part) : part;
     }
-    const Expr *initial = expr_substitute(pool, product->contraction->stage->folds.items[0].initial,
-                                          (Bindings){product->indices});
-    return expr_add(pool, initial, lower_wrap(product->lowering, product->type, total));
+    return lower_wrap(product->lowering, product->shared->type, total);
 }
 
-static void store_lines(Product *product, const Expr *round, int height) {
+static void drain_lines(Product *product, const Expr *round, int height, SumSink *sink,
+                        void *context) {
     ExprPool *pool = product->pool;
     const GpuContraction *contraction = product->contraction;
     const Side *rows = &product->rows;
@@ -292,74 +348,111 @@ static void store_lines(Product *product, const Expr *round, int height) {
     const Expr *owner = take_digit(product, &place, rows->owners);
     const Expr *row = owned_point(product, rows, owner, scale_add(product, round, height, place));
 
-    row = scale_add(product, rows->tile, contraction->rows.tile, row);
+    const Expr *point = scale_add(product, rows->tile, contraction->rows.tile, row);
     inside = expr_and(pool, inside,
-                      axis_place(pool, &contraction->rows.points, row, 1, product->indices));
+                      axis_place(pool, &contraction->rows.points, point, 1, product->indices));
     const Expr *column = scale_add(product, product->columns.tile, runs_of_line, run);
     inside =
         expr_and(pool, inside,
                  axis_place(pool, &contraction->columns.points, column, lanes, product->indices));
     lower_if(product->lowering, inside);
-    const Expr *state = final_state(product, height, line, expr_times(pool, run, lanes), lanes);
-    lower_results(product->lowering, contraction->stage,
-                  (Bindings){product->indices, .states = &state});
+    column = expr_times(pool, run, lanes);
+    sink(context, product, row, column, add_slices(product, height, line, column, lanes));
     lower_end(product->lowering);
     lower_end(product->lowering);
 }
 
-static void store_results(Product *product) {
+void product_drain(Product *product, SumSink *sink, void *context) {
     ExprPool *pool = product->pool;
     const GpuContraction *contraction = product->contraction;
-    int height = contraction->rows.owned;
-    while ((int64_t)height * contraction->columns.owned * contraction->invocations >
-           contraction->shared_elements) {
+    int height = contraction->matrix ? contraction->matrix : contraction->rows.owned;
+    while (gpu_sum_words(contraction, height) > product->shared->size) {
         height /= 2;
     }
     int rounds = contraction->rows.owned / height;
     const Expr *round = lower_for(product->lowering, expr_size(pool, rounds));
     for (int i = 0; i < rounds; i++) {
         lower_if(product->lowering, expr_binary(pool, OP_EQUAL, round, expr_size(pool, i)));
-        share_sums(product, i * height, height);
+        (contraction->matrix ? share_matrices : share_sums)(product, i * height, height);
         lower_end(product->lowering);
     }
     gpu_barrier(product->lowering);
-    store_lines(product, round, height);
+    drain_lines(product, round, height, sink, context);
     if (rounds > 1) {
         gpu_barrier(product->lowering);
     }
     lower_end(product->lowering);
 }
 
-// Takes the operand's digits off the numbers of the tile and the invocation.
-static Side start_side(Product *product, const GpuOperand *operand, const Expr **tile) {
-    ExprPool *pool = product->pool;
+static Side start_side(Product *product, const GpuOperand *operand) {
     Side side = {operand, .owners = operand->tile / operand->owned};
-    const Expr *tiles = expr_ceil_divide(pool, axis_size(pool, &operand->points), operand->tile);
-    side.tile = gpu_take_digit(pool, tile, tiles);
-    side.owner = take_digit(product, &product->slice, side.owners);
     side.start = product->buffer_elements;
-    product->buffer_elements += gpu_operand_elements(operand, product->contraction->chunk);
+    product->buffer_elements += gpu_operand_elements(product->contraction, operand);
     return side;
 }
 
-void gpu_contraction_emit(Lowering *lowering, const GpuContraction *contraction) {
-    ExprPool *pool = lowering->pool;
+// Neighbouring invocations own blocks of 4 by 8, in pairs that share their columns. Shared memory
+// then sends a quad to two of them at once, for either operand.
+static void find_owners(Product *product) {
+    Side *rows = &product->rows;
+    Side *columns = &product->columns;
+    const Expr *rest = product->invocation;
+    int pair = 1;
+    int width = columns->owners;
+    if (product->contraction->matrix) {
+        take_digit(product, &rest, product->kernel->target.subgroup);
+    } else {
+        pair = (int)smaller(rows->owners, OWNER_PAIR);
+        width = (int)smaller(width, OWNER_WIDTH);
+    }
+    const Expr *low_row = take_digit(product, &rest, pair);
+    const Expr *low_column = take_digit(product, &rest, width);
+    rows->owner =
+        scale_add(product, take_digit(product, &rest, rows->owners / pair), pair, low_row);
+    columns->owner =
+        scale_add(product, take_digit(product, &rest, columns->owners / width), width, low_column);
+    product->slice = rest;
+}
+
+Product product_start(Lowering *lowering, const GpuContraction *contraction, const Memory *shared) {
     Kernel *kernel = lowering->kernel;
-    kernel->invocations = contraction->invocations;
-    Product product = {lowering, pool, kernel, contraction, contraction->rows.factor->type};
-    product.shared = loop_memory(kernel, MEMORY_LOCAL, product.type);
-    product.shared->size = contraction->shared_elements;
-    product.invocation = product.slice = gpu_invocation(lowering);
-    const Expr *tile = gpu_tile(lowering, gpu_contraction_tiles(pool, contraction));
-    product.columns = start_side(&product, &contraction->columns, &tile);
-    product.rows = start_side(&product, &contraction->rows, &tile);
-    axis_place(pool, &contraction->batch, tile, 1, product.indices);
-    for (int row = 0; row < contraction->rows.owned; row++) {
-        for (int column = 0; column < contraction->columns.owned; column++) {
+    Product product = {lowering, lowering->pool, kernel, contraction, shared};
+    product.chunks = contraction->matrix ? loop_memory_as(kernel, shared, ELEMENT_U16) : shared;
+    product.invocation = gpu_invocation(lowering);
+    product.columns = start_side(&product, &contraction->columns);
+    product.rows = start_side(&product, &contraction->rows);
+    find_owners(&product);
+    for (int row = 0; row < sums_along(&product, &product.rows); row++) {
+        for (int column = 0; column < sums_along(&product, &product.columns); column++) {
             product.sums[row][column] =
-                loop_variable(kernel, loop_integer(kernel, product.type, 0));
+                contraction->matrix ? loop_matrix_sums(kernel)
+                                    : loop_variable(kernel, loop_integer(kernel, shared->type, 0));
         }
     }
-    walk_chunks(&product);
-    store_results(&product);
+    return product;
+}
+
+static void store_results(void *stage, const Product *product, const Expr *row, const Expr *column,
+                          const Expr *sums) {
+    (void)row;
+    (void)column;
+    const Expr *initial = expr_substitute(product->pool, ((Node *)stage)->folds.items[0].initial,
+                                          (Bindings){product->indices});
+    const Expr *state = expr_add(product->pool, initial, sums);
+    lower_results(product->lowering, stage, (Bindings){product->indices, .states = &state});
+}
+
+void product_emit(Lowering *lowering, const Node *stage, const GpuContraction *contraction) {
+    ExprPool *pool = lowering->pool;
+    lowering->kernel->invocations = contraction->invocations;
+    Memory *shared = loop_memory(lowering->kernel, MEMORY_LOCAL, stage->folds.items[0].next->type);
+    shared->size = contraction->shared_words;
+    Product product = product_start(lowering, contraction, shared);
+    const Expr *tile = gpu_tile(lowering, gpu_contraction_tiles(pool, contraction));
+    product.columns.tile =
+        gpu_take_digit(pool, &tile, gpu_operand_tiles(pool, &contraction->columns));
+    product.rows.tile = gpu_take_digit(pool, &tile, gpu_operand_tiles(pool, &contraction->rows));
+    axis_place(pool, &contraction->batch, tile, 1, product.indices);
+    product_walk(&product);
+    product_drain(&product, store_results, (void *)stage);
 }
