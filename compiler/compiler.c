@@ -13,6 +13,7 @@ static const struct {
     {"layout", pass_layout},
     {"affine", pass_affine},
     {"fuse", pass_fuse},
+    {"merge", pass_merge},
     {"winograd", pass_winograd},
     {"stream", pass_stream},
     {"scatter", pass_scatter},

@@ -166,8 +166,9 @@ static Value shift(Kernel *kernel, Op op, Value a, Value amount) {
         amount = loop_select(kernel, inside, amount, loop_integer(kernel, a->type, width - 1));
         return loop_binary(kernel, op, a, amount);
     }
-    Value shifted = loop_binary(kernel, op, a, amount);
-    return loop_select(kernel, inside, shifted, loop_integer(kernel, a->type, 0));
+    Value kept = loop_select(kernel, inside, loop_integer(kernel, a->type, -1),
+                             loop_integer(kernel, a->type, 0));
+    return loop_binary(kernel, OP_AND, loop_binary(kernel, op, a, amount), kept);
 }
 
 static Value compute_integer(Kernel *kernel, Op op, const Value *operands) {

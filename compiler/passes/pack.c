@@ -4,17 +4,22 @@
 #include "base/integer.h"
 #include "compiler/graph/fold.h"
 #include "compiler/graph/polynomial.h"
-#include "compiler/passes/narrow.h"
+#include "compiler/passes/left_factor.h"
 #include "compiler/passes/passes.h"
 #include "compiler/schedule/cpu/vectors.h"
 
 enum {
     MAX_TILE_VECTORS = 8,
     // A right factor that changes between calls is worth copying for this many rows, even where
-    // it could be read in place.
+    // it could be read in place; and for fewer, if it is too large for the first level of cache.
     REPACKED_ROWS = 192,
+    LARGE_REPACKED_ROWS = 32,
+    LARGE_FACTOR_ELEMENTS = 32 << 10,
+    SCATTERED_STORE_CYCLES = 8,
     MIN_PACKED_ROWS = 4,
     MIN_FITTED_ROWS = 16,
+    MAX_STREAMS = 4,
+    MIN_STREAMED_STEPS = 128,
 };
 
 typedef struct {
@@ -59,17 +64,22 @@ static double tile_cycles(const Node *node, const Choice *choice, int rows, int 
     int64_t batch = larger(shape_estimate(node->domain) / columns / choice->rows, 1);
     int64_t panels = batch * ceil_divide(columns, (int64_t)vectors * lanes);
     double row_tiles = ((double)choice->rows / rows) + 0.25; // on average, of many
-    if (choice->fitted_rows) {
+    if (!choice->fitted_rows) {
+        // Lengths are often round numbers, as the estimate is.
+        row_tiles = (row_tiles + (double)ceil_divide(choice->rows, rows)) / 2;
+    } else {
         row_tiles = (double)choice->rows * (double)ceil_divide(choice->fitted_rows, rows) /
                     (double)choice->fitted_rows;
     }
-    double step = machine_tile_cycles(rows, vectors);
-    if (row_tiles <= 1) {
-        // The panel streams in from memory, and the panels are all that threads can share out.
-        step = larger_of(step, 3.0 * vectors) *
-               (double)(round_up(panels, 2) + round_up(panels, 4)) / (double)(2 * panels);
+    // The panel streams in from memory meanwhile, and the two mostly overlap.
+    double step = larger_of(row_tiles, 1) * machine_tile_cycles(rows, vectors);
+    double streaming = 3.0 * vectors;
+    step = larger_of(step, streaming) + (0.1 * (step + streaming - larger_of(step, streaming)));
+    if (row_tiles <= 2) {
+        // The panels are all that threads can share out.
+        step *= (double)(round_up(panels, 2) + round_up(panels, 4)) / (double)(2 * panels);
     }
-    return step * (double)panels * row_tiles * (double)shape_estimate(node->steps);
+    return step * (double)panels * (double)shape_estimate(node->steps);
 }
 
 static void choose_tile(const Packer *packer, const Node *node, Choice *choice) {
@@ -115,7 +125,10 @@ static Choice weigh(const Packer *packer, const Node *node, Choice choice) {
     bool contiguous = is_contiguous_load(pool, choice.right, column);
     // Read in place, the last panel steps back over its neighbour.
     bool whole_panels = extent->min >= choice.tile.columns;
-    choice.packs = weights || !contiguous || !whole_panels || choice.rows >= REPACKED_ROWS;
+    bool large =
+        shape_estimate(node->steps) > LARGE_FACTOR_ELEMENTS / larger(expr_estimate(extent), 1);
+    choice.packs = weights || !contiguous || !whole_panels ||
+                   choice.rows >= (large ? LARGE_REPACKED_ROWS : REPACKED_ROWS);
     if (choice.packs && !weights) {
         choice.wasteful = choice.rows < MIN_PACKED_ROWS;
         choice.cycles +=
@@ -125,7 +138,7 @@ static Choice weigh(const Packer *packer, const Node *node, Choice choice) {
         choice.cycles *= machine_lanes(packer->machine, node); // it may be a batch of 1
     }
     if (!is_contiguous(pool, node->position.items[0], column)) {
-        choice.cycles += 2.0 * (double)shape_estimate(node->domain);
+        choice.cycles += SCATTERED_STORE_CYCLES * (double)shape_estimate(node->domain);
     }
     return choice;
 }
@@ -217,6 +230,22 @@ static const Expr *add_dimension(ExprPool *pool, Layout *layout, const Expr *ext
     return expr_counter(pool, OP_INDEX, layout->rank++, extent);
 }
 
+// Swaps a packing's panels with its steps, so that it reads whole rows of its source in order.
+static void copy_by_steps(Graph *graph, Node *packing) {
+    int panel = packing->domain.rank - 3;
+    if (panel < 0) {
+        return;
+    }
+    Shape shape = shape_of(graph, packing->domain.rank, packing->domain.dims);
+    shape.dims[panel] = packing->domain.dims[panel + 1];
+    shape.dims[panel + 1] = packing->domain.dims[panel];
+    const Expr **counters = shape_counters(graph->pool, OP_INDEX, shape);
+    const Expr *step = counters[panel];
+    counters[panel] = counters[panel + 1];
+    counters[panel + 1] = step;
+    replace_dimensions(graph, packing, OP_INDEX, shape, counters);
+}
+
 // Adds the node that packs `source`, and returns the load that takes its place.
 static const Expr *pack(Graph *graph, const Node *node, const Choice *choice, const Expr *source) {
     ExprPool *pool = graph->pool;
@@ -252,6 +281,9 @@ static const Expr *pack(Graph *graph, const Node *node, const Choice *choice, co
 
     Shape shape = shape_of(graph, layout.rank, layout.dims);
     Tensor *packed = add_flat_map(graph, shape, expr_guard_loads(pool, source, inside));
+    if (!packed->node->fixed && is_contiguous_load(pool, source, lane)) {
+        copy_by_steps(graph, packed->node);
+    }
     packed->padded = true;
     return expr_load(pool, packed, shape_address(pool, shape, layout.position),
                      expr_boolean(pool, true));
@@ -280,6 +312,28 @@ static ExprList packed_parts(ExprPool *pool, const Node *node, const Expr *right
     return loads;
 }
 
+// Memory gives more when it is read in several places at once, so the steps take turns among them.
+static void interleave_steps(Graph *graph, Node *node) {
+    ExprPool *pool = graph->pool;
+    const Expr *extent = node->steps.dims[0];
+    int64_t streams = MAX_STREAMS;
+    while (streams > 1 && polynomial_divisor(extent) % streams != 0) {
+        streams--;
+    }
+    if (streams == 1 || shape_estimate(node->steps) < MIN_STREAMED_STEPS) {
+        return;
+    }
+    const Expr *dims[MAX_LOOPS] = {expr_divide(pool, extent, expr_size(pool, streams)),
+                                   expr_size(pool, streams)};
+    for (int i = 1; i < node->steps.rank; i++) {
+        dims[i + 1] = node->steps.dims[i];
+    }
+    Shape steps = shape_of(graph, node->steps.rank + 1, dims);
+    const Expr **counters = shape_counters(pool, OP_STEP, steps);
+    counters[1] = expr_add(pool, counters[0], expr_multiply(pool, counters[1], dims[0]));
+    replace_dimensions(graph, node, OP_STEP, steps, counters + 1);
+}
+
 static bool pack_contraction(void *context, Node *node) {
     const Packer *packer = context;
     Graph *graph = packer->graph;
@@ -289,7 +343,10 @@ static bool pack_contraction(void *context, Node *node) {
     }
     order_dimensions(graph, node, &choice);
     node->tile = choice.tile;
-    node->tile.depth = narrow_split_steps(graph, node, packer->multiplies_bytes);
+    node->tile.depth = left_factor_narrow(graph, node, packer->multiplies_bytes);
+    if (!node->tile.depth) {
+        left_factor_prepare(graph, node);
+    }
     if (choice.packs || node->tile.depth) {
         Fold *fold = &node->folds.items[0];
         const Expr *right = fold->item->operands[1];
@@ -298,6 +355,10 @@ static bool pack_contraction(void *context, Node *node) {
             right = expr_replace(graph->pool, right, *source, pack(graph, node, &choice, *source));
         }
         fold->item = expr_multiply(graph->pool, fold->item->operands[0], right);
+    }
+    if (choice.rows == choice.fitted_rows && choice.rows <= node->tile.rows &&
+        expr_is_fixed(graph->pool, choice.right)) {
+        interleave_steps(graph, node);
     }
     return true;
 }

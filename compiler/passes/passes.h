@@ -16,6 +16,8 @@ Pass pass_layout;
 Pass pass_affine;
 // Substitutes nodes into their one user, where that repeats no work.
 Pass pass_fuse;
+// Joins maps over one domain into a kernel with several results.
+Pass pass_merge;
 // Runs 3x3 convolutions with fewer products. CPU only.
 Pass pass_winograd;
 // Lays weights out for products with one vector, which also take on norms and gates. Vulkan only.

@@ -272,8 +272,59 @@ static Access lower_access(Lowering *lowering, const Expr *address, const Expr *
     return access;
 }
 
+int short_stride(ExprPool *pool, const Expr *address, const Expr *counter) {
+    const Expr *stride = polynomial_stride(pool, address, counter);
+    bool known =
+        stride && expr_is_constant(stride) && !(address->uses & (USES_STATE | USES_TENSOR));
+    return known && (stride->value == -1 || (stride->value >= 2 && stride->value <= 4))
+               ? (int)stride->value
+               : 0;
+}
+
+// Loads whole vectors that cover the lanes and nothing beyond, and picks the lanes from them.
+static Value load_shuffled(Kernel *kernel, const Memory *memory, Value first, Value mask, int lanes,
+                           int stride) {
+    int *picks = NEW_ARRAY(kernel->arena, int, lanes);
+    int last = stride * (lanes - 1);
+    Value picked = NULL;
+    for (int part = 0; part < larger(stride, 1); part++) {
+        int start = stride < 0 ? last : (int)smaller((int64_t)part * lanes, last + 1 - lanes);
+        Value address = loop_binary(kernel, OP_ADD, first, loop_index(kernel, start));
+        Value loaded = loop_load(kernel, memory, address, mask, lanes);
+        for (int i = 0; i < lanes; i++) {
+            int place = (i * stride) - start;
+            picks[i] = place >= 0 && place < lanes ? lanes + place : i;
+        }
+        picked = loop_shuffle(kernel, picked ? picked : loaded, loaded, picks, lanes);
+    }
+    return picked;
+}
+
+// NULL unless a CPU does better with shuffles than with a gather.
+static Value lower_strided_load(Lowering *lowering, const Expr *load) {
+    ExprPool *pool = lowering->pool;
+    Kernel *kernel = lowering->kernel;
+    const Expr *lane = find_lane(load->operands[0]);
+    int stride = lane ? short_stride(pool, load->operands[0], lane) : 0;
+    if (!stride || kernel->target.family != TARGET_X86 || lowering->mask ||
+        lane->operands[0]->value < 4) {
+        return NULL;
+    }
+    Value first =
+        lower_expr(lowering, expr_replace(pool, load->operands[0], lane, expr_size(pool, 0)));
+    Value mask = lower_expr(lowering, load->operands[1]);
+    return first->lanes > 1 || mask->lanes > 1
+               ? NULL
+               : load_shuffled(kernel, kernel->memories.items[load->tensor->id], first, mask,
+                               (int)lane->operands[0]->value, stride);
+}
+
 static Value lower_load(Lowering *lowering, const Expr *load) {
     Kernel *kernel = lowering->kernel;
+    Value strided = lower_strided_load(lowering, load);
+    if (strided) {
+        return loop_from_storage(kernel, load->type, strided);
+    }
     Access access = lower_access(lowering, load->operands[0], load->operands[1],
                                  load->tensor->padded ? NULL : lowering->mask);
     Value stored = loop_load(kernel, kernel->memories.items[load->tensor->id], access.address,

@@ -50,3 +50,7 @@ void lower_store(Lowering *lowering, const Tensor *tensor, const Expr *address, 
 void lower_results(Lowering *lowering, const Node *stage, Bindings bindings);
 // Later loads must see what was stored by other means than lower_store.
 void lower_forget(Lowering *lowering);
+
+// The stride of an address along `counter`, if it is -1, 2, 3 or 4, which a CPU loads as whole
+// vectors. Otherwise 0.
+int short_stride(ExprPool *pool, const Expr *address, const Expr *counter);

@@ -113,6 +113,30 @@ def test_narrow_integers_are_multiplied_exactly_several_at_once(croft, types, le
     np.testing.assert_array_equal(croft.run(network), left.astype(np.int32) @ right)
 
 
+def test_values_that_feed_each_other_are_computed_in_one_kernel(croft):
+    network = Network()
+    a, b = (network.input(network.numbers(37, 101)) for _ in range(2))
+    for _ in range(4):
+        a = network.map("add", a, b)
+        b = network.map("subtract", network.map("tanh", b), a)
+    assert croft.check(network, network.map("multiply", a, b)) == ["map_3737"]
+
+
+def test_weights_that_few_rows_use_are_read_in_several_streams(croft):
+    network = Network()
+    x = network.input(network.numbers(2, 520))
+    assert croft.check(network, network.dense(x, 300)) == ["contraction_2x300_130x4"]
+
+
+@pytest.mark.parametrize("stride", [2, 3, 4])
+def test_short_strides_are_loaded_without_gathers(croft, stride):
+    network = Network()
+    x = network.input(network.numbers(5, 64 * stride))
+    picked = network.operation("slice", [x], f"[0:5, {stride - 1}:{64 * stride}:{stride}]", (5, 64))
+    croft.check(network, picked)
+    assert "gather" not in croft.call("dump", croft.model, "--target=x86-64-v3", "--after=llvm")
+
+
 def test_layers_share_their_executables_and_their_memory(croft):
     sizes = []
     for layers in (3, 12):

@@ -13,8 +13,9 @@ enum {
     // After so few steps, so cheap an epilogue is worth a copy for each register.
     SHORT_STEPS = 128,
     DIRECT_EPILOGUE_COST = 8,
+    MANY_PANELS = 4, // and so is a second one, for a last panel that is not whole
     STREAM_AHEAD_STEPS = 16,
-    STREAM_AHEAD_BYTES = 3072,
+    STREAM_AHEAD_BYTES = 1024,
 };
 
 static const Expr *right_factor(const Node *stage) {
@@ -113,7 +114,7 @@ typedef struct {
     const Expr *part, *parts;
 } Patch;
 
-static const Expr **indices_at(const Patch *patch, const Expr *row, const Expr *column) {
+static const Expr **indices_at(const Patch *patch, const Expr *row, const Expr *column, int lanes) {
     const Contraction *plan = patch->plan;
     Shape domain = plan->stage->domain;
     ExprPool *pool = patch->lowering->pool;
@@ -123,7 +124,7 @@ static const Expr **indices_at(const Patch *patch, const Expr *row, const Expr *
     for (int i = 0; i < domain.rank - 1; i++) {
         indices[i] = i < plan->first_row ? patch->batch[i] : position[i - plan->first_row];
     }
-    const Expr *lane = expr_counter(pool, OP_LANE, 0, expr_size(pool, plan->lanes));
+    const Expr *lane = expr_counter(pool, OP_LANE, 0, expr_size(pool, lanes));
     indices[domain.rank - 1] = expr_add(pool, expr_add(pool, patch->first_column, column), lane);
     return indices;
 }
@@ -145,7 +146,7 @@ static int64_t step_elements(const Node *stage) {
 
 static const Expr *panel_address(const Patch *patch, const Expr **steps) {
     ExprPool *pool = patch->lowering->pool;
-    const Expr **indices = indices_at(patch, patch->first_row, expr_size(pool, 0));
+    const Expr **indices = indices_at(patch, patch->first_row, expr_size(pool, 0), 1);
     indices[patch->plan->stage->domain.rank - 1] = patch->first_column;
     return address_at(pool, patch->plan, patch->plan->prefetched, indices, steps);
 }
@@ -167,10 +168,11 @@ static void prefetch_stream(const Patch *patch, const Expr **steps) {
     int last = patch->plan->steps.shape.rank - 1;
     const Expr *stride = polynomial_stride(
         pool, load->operands[0], expr_counter(pool, OP_STEP, last, stage->steps.dims[last]));
-    int64_t step_bytes = step_elements(stage) * element_info(load->type)->bytes;
     if (stride && !(load->operands[0]->uses & USES_TENSOR) && expr_is_size(stride)) {
         const Expr *ahead =
-            expr_times(pool, stride, larger(STREAM_AHEAD_BYTES / step_bytes, STREAM_AHEAD_STEPS));
+            load->tensor->padded
+                ? expr_size(pool, STREAM_AHEAD_BYTES / element_info(load->type)->bytes)
+                : expr_times(pool, stride, STREAM_AHEAD_STEPS);
         prefetch_lines(patch, expr_add(pool, panel_address(patch, steps), ahead),
                        step_elements(stage), 1);
     }
@@ -242,7 +244,7 @@ static Points multiply(const Patch *patch) {
             row = expr_minimum(pool, row, expr_plus(pool, plan->rows, -1));
         }
         for (int column = 0; column < stage->tile.columns; column += plan->lanes) {
-            Point point = {indices_at(patch, row, expr_size(pool, column))};
+            Point point = {indices_at(patch, row, expr_size(pool, column), plan->lanes)};
             points_add(lowering, stage, &points, point, plan->lanes, true);
         }
     }
@@ -294,13 +296,14 @@ static void store_results(const Patch *patch, const Expr **indices, Value sum) {
     lower_results(lowering, stage, (Bindings){indices, .states = &state});
 }
 
-static void finish_vector(const Patch *patch, const Expr *row, const Expr *column) {
+static void finish_vector(const Patch *patch, const Expr *row, const Expr *column, int lanes) {
     ExprPool *pool = patch->lowering->pool;
     const Expr *offset =
         expr_add(pool, expr_times(pool, row, patch->plan->stage->tile.columns), column);
-    Value sum = loop_load(patch->lowering->kernel, patch->sums, sum_address(patch, offset), NULL,
-                          patch->plan->lanes);
-    store_results(patch, indices_at(patch, expr_add(pool, patch->first_row, row), column), sum);
+    Value sum =
+        loop_load(patch->lowering->kernel, patch->sums, sum_address(patch, offset), NULL, lanes);
+    store_results(patch, indices_at(patch, expr_add(pool, patch->first_row, row), column, lanes),
+                  sum);
 }
 
 static int epilogue_cost(ExprPool *pool, const Node *stage) {
@@ -318,7 +321,7 @@ static void finish_ragged_row(const Patch *patch, const Expr *row) {
     const Expr *left = expr_subtract(pool, plan->columns, patch->first_column);
     const Expr *whole = expr_minimum(pool, expr_divide(pool, left, lanes), most);
     const Expr *vector = lower_for_range(lowering, expr_size(pool, 0), whole, 1, most);
-    finish_vector(patch, row, expr_multiply(pool, vector, lanes));
+    finish_vector(patch, row, expr_multiply(pool, vector, lanes), plan->lanes);
     lower_end(lowering);
     const Expr *tail = expr_remainder(pool, plan->columns, lanes);
     if (expr_is(tail, 0)) {
@@ -327,7 +330,7 @@ static void finish_ragged_row(const Patch *patch, const Expr *row) {
     const Expr *ends_here = expr_less(pool, left, expr_multiply(pool, most, lanes));
     lower_if(lowering, expr_and(pool, ends_here, expr_less(pool, expr_size(pool, 0), tail)));
     lowering->mask = expr_less(pool, expr_counter(pool, OP_LANE, 0, lanes), tail);
-    finish_vector(patch, row, expr_multiply(pool, whole, lanes));
+    finish_vector(patch, row, expr_multiply(pool, whole, lanes), plan->lanes);
     lowering->mask = NULL;
     lower_end(lowering);
 }
@@ -344,11 +347,14 @@ static void finish(const Patch *patch) {
 
     if (!plan->ragged && epilogue_cost(pool, plan->stage) <= UNROLLED_EPILOGUE_COST) {
         for (int column = 0; column < tile.columns; column += plan->lanes) {
-            finish_vector(patch, row, expr_size(pool, column));
+            finish_vector(patch, row, expr_size(pool, column), plan->lanes);
         }
     } else if (!plan->ragged) {
-        const Expr *vector = lower_for(lowering, expr_size(pool, tile.columns / plan->lanes));
-        finish_vector(patch, row, expr_times(pool, vector, plan->lanes));
+        // Several registers at once, whose long chains of operations then overlap.
+        int vectors = tile.columns / plan->lanes;
+        int width = plan->lanes * (vectors == 3 ? 3 : 2 - (vectors % 2));
+        const Expr *run = lower_for(lowering, expr_size(pool, tile.columns / width));
+        finish_vector(patch, row, expr_times(pool, run, width), width);
         lower_end(lowering);
     } else {
         finish_ragged_row(patch, row);
@@ -356,22 +362,40 @@ static void finish(const Patch *patch) {
     lower_end(lowering);
 }
 
+static void finish_one_part(const Patch *patch, const Points *points) {
+    Lowering *lowering = patch->lowering;
+    ExprPool *pool = lowering->pool;
+    const Contraction *plan = patch->plan;
+    int columns = plan->stage->tile.columns;
+    bool direct = shape_estimate(plan->steps.shape) <= SHORT_STEPS &&
+                  epilogue_cost(pool, plan->stage) <= DIRECT_EPILOGUE_COST &&
+                  (!plan->ragged || expr_estimate(plan->columns) >= (int64_t)MANY_PANELS * columns);
+    if (direct && plan->ragged) {
+        lower_if(lowering,
+                 expr_less(pool, expr_plus(pool, patch->first_column, columns - 1), plan->columns));
+    }
+    for (int i = 0; direct && i < points->count; i++) {
+        const Point *point = &points->items[i];
+        store_results(patch, point->indices, loop_get(lowering->kernel, point->states[0]));
+    }
+    if (direct && plan->ragged) {
+        lower_else(lowering);
+    }
+    if (!direct || plan->ragged) {
+        store_sums(patch, points, false);
+        finish(patch);
+    }
+    if (direct && plan->ragged) {
+        lower_end(lowering);
+    }
+}
+
 static void emit_patch(const Patch *patch) {
     Lowering *lowering = patch->lowering;
     ExprPool *pool = lowering->pool;
     Points points = multiply(patch);
-    const Node *stage = patch->plan->stage;
-    if (expr_is(patch->parts, 1) && !patch->plan->ragged &&
-        shape_estimate(patch->plan->steps.shape) <= SHORT_STEPS &&
-        epilogue_cost(pool, stage) <= DIRECT_EPILOGUE_COST) {
-        FOR_EACH (point, points) {
-            store_results(patch, point->indices, loop_get(lowering->kernel, point->states[0]));
-        }
-        return;
-    }
     if (expr_is(patch->parts, 1)) {
-        store_sums(patch, &points, false);
-        finish(patch);
+        finish_one_part(patch, &points);
         return;
     }
     lower_if(lowering, expr_less(pool, expr_size(pool, 0), patch->part));

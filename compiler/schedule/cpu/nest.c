@@ -31,10 +31,20 @@ static bool spans(const Expr *extent, int points) {
     return expr_is_constant(extent) && extent->value >= points;
 }
 
+// Its vectors run along the result, since only loads are turned.
 static void plan_transposition(Graph *graph, Nest *nest, const ExprList *parts) {
-    const Node *stage = nest->stage;
-    int lanes = nest->vectors.lanes;
-    const Expr *across = counter_of(graph->pool, stage, nest->vectors.dimension);
+    Node *stage = nest->stage;
+    uint32_t scattering = 0;
+    for (int i = 0; i < stage->domain.rank; i++) {
+        const Expr *counter = counter_of(graph->pool, stage, i);
+        scattering |= (uint32_t)!is_contiguous(graph->pool, stage->position.items[0], counter) << i;
+    }
+    Vectors vectors = vectors_choose(graph, nest->machine, stage, scattering);
+    if (vectors.lanes == 1) {
+        return;
+    }
+    int lanes = vectors.lanes;
+    const Expr *across = counter_of(graph->pool, stage, vectors.dimension);
     FOR_EACH (part, *parts) {
         const Expr *load = *part;
         if (load->op != OP_LOAD || (load->operands[1]->uses & USES_TENSOR) ||
@@ -43,12 +53,15 @@ static void plan_transposition(Graph *graph, Nest *nest, const ExprList *parts) 
             continue;
         }
         for (int i = 0; i < stage->domain.rank; i++) {
-            if (spans(stage->domain.dims[i], lanes) && spans(across->operands[0], lanes) &&
+            if ((!nest->transposed.count || i == nest->row_dimension) &&
+                nest->transposed.count < MAX_TRANSPOSED_LOADS &&
+                spans(stage->domain.dims[i], lanes) && spans(across->operands[0], lanes) &&
                 is_contiguous(graph->pool, load->operands[0], counter_of(graph->pool, stage, i))) {
-                nest->transposed = load;
+                PUSH(graph->arena, &nest->transposed, load);
                 nest->row_dimension = i;
                 nest->rows = lanes;
-                return;
+                nest->vectors = vectors;
+                break;
             }
         }
     }
@@ -124,6 +137,27 @@ static bool is_plain_arithmetic(const ExprList *parts) {
     return true;
 }
 
+static bool has_long_chain(const ExprList *parts) {
+    FOR_EACH (part, *parts) {
+        if (element_is_float((*part)->type) && (*part)->op > OP_SQRT) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool has_short_strides(ExprPool *pool, const Nest *nest, const ExprList *parts) {
+    if (nest->vectors.op != OP_INDEX || nest->vectors.lanes == 1) {
+        return false;
+    }
+    const Expr *across = counter_of(pool, nest->stage, nest->vectors.dimension);
+    bool found = short_stride(pool, nest->stage->position.items[0], across) == 2;
+    FOR_EACH (part, *parts) {
+        found |= (*part)->op == OP_LOAD && short_stride(pool, (*part)->operands[0], across);
+    }
+    return found;
+}
+
 static int block_extent(const Nest *nest, int dimension) {
     if (nest->unrolled >> dimension & 1) {
         return (int)nest->stage->domain.dims[dimension]->value;
@@ -151,6 +185,12 @@ Nest nest_plan(Graph *graph, const Machine *machine, Node *stage) {
     } else if (is_map && !nest.unrolled && nest.vectors.lanes > 1 && cheap) {
         plan_transposition(graph, &nest, &parts);
     }
+    if (is_map && !nest.unrolled && !nest.transposed.count && nest.vectors.lanes > 1 &&
+        has_long_chain(&parts) &&
+        expr_estimate(stage->domain.dims[nest.vectors.dimension]) / nest.vectors.lanes >= 8) {
+        nest.vectors.lanes *= 2; // two registers at once, whose long chains of operations overlap
+    }
+    nest.shuffles = has_short_strides(graph->pool, &nest, &parts);
     nest.blocks = shape_of(graph, stage->domain.rank, stage->domain.dims);
     nest.block_cost = nest.vectors.cost;
     for (int i = 0; i < nest.blocks.rank; i++) {
@@ -194,6 +234,37 @@ static void unroll(Lowering *lowering, const Node *stage, int dimension, Points 
     }
 }
 
+// Stores the results of two points of a map at once, if they interleave as complex numbers do.
+static bool store_pair(Lowering *lowering, const Nest *nest, const Point *pair) {
+    ExprPool *pool = lowering->pool;
+    const Node *stage = nest->stage;
+    int lanes = nest->vectors.lanes;
+    const Expr *lane = expr_counter(pool, OP_LANE, 0, expr_size(pool, lanes));
+    Bindings points[] = {{pair[0].indices}, {pair[1].indices}};
+    const Expr *address = expr_substitute(pool, stage->position.items[0], points[0]);
+    if (lanes == 1 || lowering->mask || !expr_is(stage->guard, 1) ||
+        short_stride(pool, address, lane) != 2 ||
+        expr_substitute(pool, stage->position.items[0], points[1]) != expr_plus(pool, address, 1)) {
+        return false;
+    }
+    address = expr_add(pool, expr_replace(pool, address, lane, expr_size(pool, 0)),
+                       expr_counter(pool, OP_LANE, 0, expr_size(pool, 2 * (int64_t)lanes)));
+    int picks[2 * MAX_LANES];
+    for (int i = 0; i < 2 * lanes; i++) {
+        picks[i] = (i / 2) + (i % 2 * lanes);
+    }
+    for (int i = 0; i < stage->results.count; i++) {
+        Value halves[2];
+        for (int j = 0; j < 2; j++) {
+            const Expr *value = expr_substitute(pool, stage->values.items[i], points[j]);
+            halves[j] = loop_splat(lowering->kernel, lower_expr(lowering, value), lanes);
+        }
+        lower_store(lowering, stage->results.items[i], address, stage->guard,
+                    loop_shuffle(lowering->kernel, halves[0], halves[1], picks, 2 * lanes));
+    }
+    return true;
+}
+
 static void emit_points(Lowering *lowering, const Nest *nest, const Expr **origin) {
     ExprPool *pool = lowering->pool;
     const Node *stage = nest->stage;
@@ -222,7 +293,12 @@ static void emit_points(Lowering *lowering, const Nest *nest, const Expr **origi
         emit_scatter(lowering, stage, &points);
         return;
     }
-    FOR_EACH (point, points) {
+    for (int i = 0; i < points.count; i++) {
+        const Point *point = &points.items[i];
+        if (nest->unrolled && i + 1 < points.count && store_pair(lowering, nest, point)) {
+            i++;
+            continue;
+        }
         lower_results(lowering, stage,
                       (Bindings){point->indices, .states = point_states(lowering, stage, point)});
     }
@@ -235,7 +311,7 @@ static void emit_with_tail(Lowering *lowering, const Nest *nest, const Expr **or
     const Expr *start = origin[nest->vectors.dimension];
     const Expr *extent = nest->stage->domain.dims[nest->vectors.dimension];
     const Expr *full = expr_less(pool, expr_plus(pool, start, lanes - 1), extent);
-    bool branches = !expr_is_constant(full) && !nest->machine->cheap_masks;
+    bool branches = !expr_is_constant(full) && (!nest->machine->cheap_masks || nest->shuffles);
     if (branches) {
         lower_if(lowering, full);
         emit_points(lowering, nest, origin);
@@ -261,7 +337,7 @@ void nest_emit(Lowering *lowering, const Nest *nest, const Tiling *tiling, const
         const Expr *extent = stage->domain.dims[i];
         int length = block_extent(nest, i);
         origin[i] = expr_times(pool, origin[i], length);
-        if (i == nest->row_dimension || (length > 1 && nest->transposed)) {
+        if (i == nest->row_dimension || (length > 1 && nest->transposed.count)) {
             // The last block steps back over its neighbour, whose results it writes again.
             origin[i] = expr_minimum(pool, origin[i], expr_plus(pool, extent, -length));
         } else {
@@ -270,7 +346,7 @@ void nest_emit(Lowering *lowering, const Nest *nest, const Tiling *tiling, const
     }
     if (nest->vectors.op == OP_STEP) {
         nest_emit_reduction(lowering, nest, origin);
-    } else if (nest->transposed) {
+    } else if (nest->transposed.count) {
         nest_emit_transposition(lowering, nest, origin);
     } else if (has_tail) {
         emit_with_tail(lowering, nest, origin);

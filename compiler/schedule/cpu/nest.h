@@ -4,6 +4,8 @@
 #include "compiler/schedule/cpu/tiling.h"
 #include "compiler/schedule/cpu/vectors.h"
 
+enum { MAX_TRANSPOSED_LOADS = 4 };
+
 // A block is `rows` points along `row_dimension`. With vectors across the domain it is also
 // `columns` vectors wide; with vectors across the steps, each row has that many states.
 typedef struct {
@@ -13,9 +15,10 @@ typedef struct {
     Vectors vectors;
     int row_dimension; // -1 if there is none
     int rows, columns;
-    uint32_t unrolled;      // dimensions that a block covers whole
-    const Expr *transposed; // a load that is read along the rows, and turned in registers
-    Shape blocks;           // how many there are along each dimension
+    uint32_t unrolled;   // dimensions that a block covers whole
+    ExprList transposed; // loads that are read along the rows, and turned in registers
+    bool shuffles;       // it has short strides, which are fast only without a mask
+    Shape blocks;        // how many there are along each dimension
     double block_cost;
 } Nest;
 

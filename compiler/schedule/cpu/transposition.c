@@ -18,6 +18,19 @@ static void swap_squares(Kernel *kernel, Value *vectors, int lanes, int size) {
     }
 }
 
+// A processor does not foresee loads that are whole rows apart. Later blocks need what follows.
+static void prefetch_along(Lowering *lowering, const Nest *nest, const Expr *load,
+                           const Expr *lane) {
+    ExprPool *pool = lowering->pool;
+    int bytes = element_info(load->type)->bytes;
+    if (load->op == OP_LOAD &&
+        shape_estimate(nest->stage->domain) / 8 > nest->machine->cache_bytes / bytes) {
+        const Expr *first = expr_replace(pool, load->operands[0], lane, expr_size(pool, 0));
+        loop_prefetch(lowering->kernel, lowering->kernel->memories.items[load->tensor->id],
+                      lower_expr(lowering, expr_plus(pool, first, CACHE_LINE_BYTES / bytes)), 2);
+    }
+}
+
 void nest_emit_transposition(Lowering *lowering, const Nest *nest, const Expr **origin) {
     ExprPool *pool = lowering->pool;
     int lanes = nest->vectors.lanes;
@@ -25,24 +38,32 @@ void nest_emit_transposition(Lowering *lowering, const Nest *nest, const Expr **
     const Expr **down = nest_shifted(lowering, nest->stage, origin, nest->row_dimension, lane);
     const Expr **across =
         nest_shifted(lowering, nest->stage, origin, nest->vectors.dimension, lane);
-    Value vectors[MAX_LANES];
-    for (int i = 0; i < lanes; i++) {
-        Bindings column = {
-            nest_shifted(lowering, nest->stage, down, nest->vectors.dimension, expr_size(pool, i))};
-        vectors[i] = lower_expr(lowering, expr_substitute(pool, nest->transposed, column));
-    }
-    for (int size = 1; size < lanes; size *= 2) {
-        swap_squares(lowering->kernel, vectors, lanes, size);
-    }
+    Value vectors[MAX_TRANSPOSED_LOADS][MAX_LANES];
     Node *stage = node_copy(lowering->executable->graph, nest->stage);
-    FOR_EACH (value, stage->values) {
-        *value = expr_replace(pool, *value, nest->transposed,
-                              expr_leaf(pool, OP_ITEM, nest->transposed->type, 0));
+    for (int number = 0; number < nest->transposed.count; number++) {
+        const Expr *load = nest->transposed.items[number];
+        for (int i = 0; i < lanes; i++) {
+            Bindings column = {
+                nest_shifted(lowering, stage, down, nest->vectors.dimension, expr_size(pool, i))};
+            const Expr *row = expr_substitute(pool, load, column);
+            vectors[number][i] = lower_expr(lowering, row);
+            prefetch_along(lowering, nest, row, lane);
+        }
+        for (int size = 1; size < lanes; size *= 2) {
+            swap_squares(lowering->kernel, vectors[number], lanes, size);
+        }
+        FOR_EACH (value, stage->values) {
+            *value = expr_replace(pool, *value, load, expr_leaf(pool, OP_ITEM, load->type, number));
+        }
     }
     for (int i = 0; i < lanes; i++) {
-        const Expr *item = lower_wrap(lowering, nest->transposed->type, vectors[i]);
+        const Expr *items[MAX_TRANSPOSED_LOADS];
+        for (int number = 0; number < nest->transposed.count; number++) {
+            items[number] =
+                lower_wrap(lowering, nest->transposed.items[number]->type, vectors[number][i]);
+        }
         const Expr **row =
             nest_shifted(lowering, stage, across, nest->row_dimension, expr_size(pool, i));
-        lower_results(lowering, stage, (Bindings){row, .items = &item});
+        lower_results(lowering, stage, (Bindings){row, .items = items});
     }
 }

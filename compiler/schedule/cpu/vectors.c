@@ -1,8 +1,11 @@
 #include "compiler/schedule/cpu/vectors.h"
 
+#include <stdlib.h>
+
 #include "base/integer.h"
 #include "compiler/graph/fold.h"
 #include "compiler/graph/polynomial.h"
+#include "compiler/schedule/lower.h"
 
 enum { VECTOR_DIVISION_COST = 8, HORIZONTAL_COST = 8 };
 
@@ -22,9 +25,13 @@ typedef struct {
     int lanes;
 } Candidate;
 
-static double access_cost(Candidate candidate, const Expr *address, const Expr *guard) {
+static double access_cost(Candidate candidate, const Expr *address, const Expr *guard, bool loads) {
     if (!candidate.counter || is_contiguous(candidate.pool, address, candidate.counter)) {
         return 1;
+    }
+    int stride = short_stride(candidate.pool, address, candidate.counter);
+    if (stride && loads && !depends_on(guard, candidate.counter)) {
+        return 2 * abs(stride);
     }
     bool varies = depends_on(address, candidate.counter) || depends_on(guard, candidate.counter) ||
                   (address->uses & USES_STATE);
@@ -37,7 +44,7 @@ static double cost_of(Candidate candidate, const ExprList *parts) {
         const Expr *part = *each;
         bool divides = part->op == OP_DIVIDE || part->op == OP_REMAINDER;
         if (part->op == OP_LOAD) {
-            cost += access_cost(candidate, part->operands[0], part->operands[1]);
+            cost += access_cost(candidate, part->operands[0], part->operands[1], true);
         } else if (divides && part->type == ELEMENT_INDEX && candidate.counter &&
                    depends_on(part, candidate.counter)) {
             cost += VECTOR_DIVISION_COST;
@@ -63,7 +70,7 @@ static double point_cost(Candidate candidate, const Work *work) {
     if (candidate.counter && candidate.counter->op == OP_STEP) {
         return folding + HORIZONTAL_COST + cost_of((Candidate){candidate.pool}, &work->after_steps);
     }
-    double stores = access_cost(candidate, stage->position.items[0], stage->guard);
+    double stores = access_cost(candidate, stage->position.items[0], stage->guard, false);
     double storing =
         (cost_of(candidate, &work->after_steps) + (2 * stores * stage->results.count)) / used;
     return folding + (stage->kind == NODE_SCATTER ? steps * storing : storing);

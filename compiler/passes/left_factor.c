@@ -1,11 +1,18 @@
-#include "compiler/passes/narrow.h"
+#include "compiler/passes/left_factor.h"
 
 #include "base/integer.h"
+#include "compiler/graph/polynomial.h"
 #include "compiler/passes/passes.h"
 #include "compiler/schedule/cpu/vectors.h"
 
-// A copy of the left factor may repeat overlapping windows up to this many times.
-enum { MAX_COPY_GROWTH = 32 };
+enum {
+    // A copy of narrow integers may repeat overlapping windows up to this many times.
+    MAX_COPY_GROWTH = 32,
+    CONVERTED_PANELS = 3,
+    TRANSPOSED_PANELS = 4,
+    // A factor no larger than this stays in cache, in whatever order it is read.
+    CACHED_ELEMENTS = 32 << 10,
+};
 
 // What an i32 factor widens, if that fits an i16. Otherwise NULL.
 static const Expr *narrow_source(const Expr *factor) {
@@ -121,7 +128,7 @@ static bool has_wide_results(const Node *node) {
     return false;
 }
 
-int narrow_split_steps(Graph *graph, Node *node, bool multiplies_bytes) {
+int left_factor_narrow(Graph *graph, Node *node, bool multiplies_bytes) {
     ExprPool *pool = graph->pool;
     const Expr *item = node->folds.items[0].item;
     const Expr *factors[] = {narrow_left(pool, item->operands[0]),
@@ -160,4 +167,33 @@ int narrow_split_steps(Graph *graph, Node *node, bool multiplies_bytes) {
                                               expr_convert(pool, ELEMENT_I32, factors[1]));
     reshape_dimensions(graph, node, OP_STEP, last, 1, (Shape){2, dims});
     return depth;
+}
+
+void left_factor_prepare(Graph *graph, Node *node) {
+    ExprPool *pool = graph->pool;
+    Fold *fold = &node->folds.items[0];
+    const Expr *left = fold->item->operands[0];
+    const Expr *load = left->op == OP_CONVERT ? left->operands[0] : left;
+    if (load->op != OP_LOAD || tensor_is_fixed(load->tensor)) {
+        return;
+    }
+    int last = node->steps.rank - 1;
+    const Expr *stride = polynomial_stride(
+        pool, load->operands[0], expr_counter(pool, OP_STEP, last, node->steps.dims[last]));
+    int64_t panels =
+        ceil_divide(expr_estimate(node->domain.dims[node->domain.rank - 1]), node->tile.columns);
+    double read = 0;
+    double held = 0;
+    count_elements(pool, node, left, &read, &held);
+    bool far_apart =
+        stride && expr_is_size(stride) && expr_estimate(stride) >= CACHE_LINE_BYTES / 4;
+    bool transposes = far_apart && panels >= TRANSPOSED_PANELS && read > CACHED_ELEMENTS;
+    bool converts = left != load && panels >= CONVERTED_PANELS;
+    if (transposes ? read <= held : converts && 2 * read < held) {
+        left = copied(graph, node, left);
+    } else if (converts && held <= 2 * read) {
+        left = expr_load(pool, converted(graph, load->tensor, left->type), load->operands[0],
+                         load->operands[1]);
+    }
+    fold->item = expr_multiply(pool, left, fold->item->operands[1]);
 }
