@@ -191,7 +191,9 @@ Status model_verify(Model *model, Error *error) {
         return onnx_load_data(model, error);
     }
     if (model->dumped.size) {
-        return STATUS_OK;
+        SCOPED(Arena) arena = {0};
+        Graph *graph = NULL;
+        return dumped_import(model->dumped, &arena, &graph, error);
     }
     Module *module = model->module;
     TRY(begin(model, error));
