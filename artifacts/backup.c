@@ -1,7 +1,6 @@
 #include "artifacts/backup.h"
 
 #include <errno.h>
-#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -11,16 +10,9 @@
 // A folder that is removed, with all in it, unless it has been renamed.
 typedef Path PartialFolder;
 
-static int remove_entry(const char *path, const struct stat *facts, int kind, struct FTW *place) {
-    (void)facts;
-    (void)kind;
-    (void)place;
-    return remove(path);
-}
-
 static void PartialFolder_release(const PartialFolder *folder) {
     if (folder->text[0]) {
-        nftw(folder->text, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+        file_remove_tree(folder->text);
     }
 }
 

@@ -1,25 +1,19 @@
 #include "artifacts/bucket.h"
 
-#include <curl/curl.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "artifacts/chunk.h"
+#include "artifacts/http.h"
 #include "base/arena.h"
+#include "base/environment.h"
 #include "base/integer.h"
 
 #define SCHEME "s3://"
 
-enum {
-    AT_ONCE = 16,
-    MOST_IDLE_SESSIONS = 16,
-    TRIES = 3,
-    CONNECT_SECONDS = 10,
-    SILENCE_SECONDS = 30,
-    TRANSFER_BUFFER_BYTES = 256 << 10,
-};
+enum { AT_ONCE = 16, MOST_IDLE_SESSIONS = 16, TRIES = 3, SILENCE_SECONDS = 30 };
 
 // A multi handle keeps its connections open, so those that are not in use wait here.
 struct Buckets {
@@ -63,23 +57,20 @@ typedef struct {
     const char *endpoint, *signing, *key_id, *secret, *session_token, *authorities;
 } Service;
 
-static const char *variable(const char *name, const char *otherwise) {
-    const char *value = getenv(name);
-    return value && value[0] ? value : otherwise;
-}
-
 static Status read_service(Arena *arena, Service *service, Error *error) {
-    const char *region = variable("AWS_REGION", variable("AWS_DEFAULT_REGION", "us-east-1"));
+    const char *region =
+        environment_text("AWS_REGION", environment_text("AWS_DEFAULT_REGION", "us-east-1"));
     const char *endpoint = arena_format(arena, "https://s3.%s.amazonaws.com", region);
-    endpoint = variable("AWS_ENDPOINT_URL_S3", variable("AWS_ENDPOINT_URL", endpoint));
+    endpoint =
+        environment_text("AWS_ENDPOINT_URL_S3", environment_text("AWS_ENDPOINT_URL", endpoint));
     int length = (int)strlen(endpoint);
     *service = (Service){
         arena_format(arena, "%.*s", length - (endpoint[length - 1] == '/'), endpoint),
         arena_format(arena, "aws:amz:%s:s3", region),
-        variable("AWS_ACCESS_KEY_ID", NULL),
-        variable("AWS_SECRET_ACCESS_KEY", NULL),
-        variable("AWS_SESSION_TOKEN", NULL),
-        variable("AWS_CA_BUNDLE", NULL),
+        environment_text("AWS_ACCESS_KEY_ID", NULL),
+        environment_text("AWS_SECRET_ACCESS_KEY", NULL),
+        environment_text("AWS_SESSION_TOKEN", NULL),
+        environment_text("AWS_CA_BUNDLE", NULL),
     };
     return service->key_id && service->secret
                ? STATUS_OK
@@ -91,49 +82,38 @@ static Status read_service(Arena *arena, Service *service, Error *error) {
 typedef struct {
     const BucketRequest *request;
     CURL *curl;
-    struct curl_slist *headers;
+    HttpHeaders headers;
     Buffer refusal; // the body of any reply but an object
     size_t received_before;
     CURLcode result;
 } Transfer;
 
-static long http_code(const Transfer *transfer) {
-    long code = 0;
-    curl_easy_getinfo(transfer->curl, CURLINFO_RESPONSE_CODE, &code);
-    return code;
-}
-
 static size_t receive(const char *data, size_t size, size_t count, void *context) {
     Transfer *transfer = context;
     Buffer *object = transfer->request->received;
-    Buffer *body = object && http_code(transfer) == 200 ? object : &transfer->refusal;
+    Buffer *body = object && http_code(transfer->curl) == 200 ? object : &transfer->refusal;
     buffer_append(body, data, size * count);
     return body->failed || body->size > BLOB_LIMIT_BYTES ? 0 : size * count;
 }
 
-static bool add_header(Transfer *transfer, const char *line) {
-    struct curl_slist *longer = curl_slist_append(transfer->headers, line);
-    transfer->headers = longer ? longer : transfer->headers;
-    return longer != NULL;
-}
-
-static bool add_headers(Transfer *transfer, const Service *service, Arena *arena) {
+static Status add_headers(Transfer *transfer, const Service *service, Error *error) {
+    HttpHeaders *headers = &transfer->headers;
     Digest digest = digest_of(transfer->request->sent);
     // libcurl signs this header, and before version 8 does not make it.
-    return add_header(transfer,
-                      arena_format(arena, "x-amz-content-sha256: %s", digest_text(&digest).text)) &&
-           add_header(transfer, "Content-Type: application/octet-stream") &&
-           (!service->session_token ||
-            add_header(transfer,
-                       arena_format(arena, "x-amz-security-token: %s", service->session_token)));
+    TRY(http_add_header(headers, "x-amz-content-sha256: ", digest_text(&digest).text, error));
+    if (service->session_token) {
+        TRY(http_add_header(headers, "x-amz-security-token: ", service->session_token, error));
+    }
+    return http_add_header(headers, "Content-Type: ", "application/octet-stream", error);
 }
 
 static bool prepare(Transfer *transfer, const Service *service, Arena *arena) {
     static const char *const METHODS[] = {
         [BUCKET_GET] = "GET", [BUCKET_PUT] = "PUT", [BUCKET_DELETE] = "DELETE"};
     const BucketRequest *request = transfer->request;
-    CURL *curl = transfer->curl = curl_easy_init();
-    if (!curl || !add_headers(transfer, service, arena)) {
+    CURL *curl = transfer->curl = http_handle_create(SILENCE_SECONDS, service->authorities);
+    Error out_of_memory;
+    if (!curl || add_headers(transfer, service, &out_of_memory) != STATUS_OK) {
         return false;
     }
     transfer->received_before = request->received ? request->received->size : 0;
@@ -149,19 +129,9 @@ static bool prepare(Transfer *transfer, const Service *service, Arena *arena) {
     curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, service->signing);
     curl_easy_setopt(curl, CURLOPT_USERNAME, service->key_id);
     curl_easy_setopt(curl, CURLOPT_PASSWORD, service->secret);
-    curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
-    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_PRIVATE, transfer);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
-    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
-    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
-    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)SILENCE_SECONDS);
-    curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, (long)TRANSFER_BUFFER_BYTES);
-    curl_easy_setopt(curl, CURLOPT_UPLOAD_BUFFERSIZE, (long)TRANSFER_BUFFER_BYTES);
-    if (service->authorities) {
-        curl_easy_setopt(curl, CURLOPT_CAINFO, service->authorities);
-    }
     return true;
 }
 
@@ -171,7 +141,7 @@ static Status explain(const Transfer *transfer, const Service *service, Error *e
         return FAIL(error, STATUS_UNREACHABLE, "S3 at %s is unreachable: %s", service->endpoint,
                     curl_easy_strerror(transfer->result));
     }
-    long code = http_code(transfer);
+    long code = http_code(transfer->curl);
     char cause[64] = "";
     const char *tag = strstr(buffer_text(&transfer->refusal), "<Code>");
     if (tag) {
@@ -224,7 +194,7 @@ static Status perform_together(CURLM *session, const Service *service,
         }
         curl_multi_remove_handle(session, transfer->curl);
         curl_easy_cleanup(transfer->curl);
-        curl_slist_free_all(transfer->headers);
+        HttpHeaders_release(&transfer->headers);
         Buffer_release(&transfer->refusal);
     }
     return status;

@@ -1,9 +1,6 @@
 #include "artifacts/chunk_store.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <string.h>
-#include <sys/file.h>
 
 #include "artifacts/chunk.h"
 #include "base/random.h"
@@ -145,21 +142,14 @@ Status chunk_store_get(Store *store, const Digest *digest, Buffer *packed, Error
     }
 }
 
-// `operation` is flock's. STATUS_CONFLICT if it would have to wait, and must not.
-static Status lock_objects(const Store *store, int operation, FileLock *lock, Error *error) {
+static Status lock_objects(const Store *store, LockManner manner, FileLock *lock, Error *error) {
     Path path;
     TRY(path_format(&path, error, "%s/objects.lock", store->folder.text));
-    lock->descriptor = open(path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    lock->held = lock->descriptor >= 0;
-    if (lock->held && flock(lock->descriptor, operation) == 0) {
-        return STATUS_OK;
-    }
-    return errno == EWOULDBLOCK ? FAIL(error, STATUS_CONFLICT, "the objects are held")
-                                : error_from_errno(error, "cannot lock %s", path.text);
+    return file_lock(path.text, manner, lock, error);
 }
 
 Status chunk_store_hold_objects(const Store *store, FileLock *lock, Error *error) {
-    return lock_objects(store, LOCK_SH, lock, error);
+    return lock_objects(store, LOCK_SHARED, lock, error);
 }
 
 static Status list_condemned(Store *store, double abandoned, Arena *arena, BucketRequests *deletes,
@@ -190,9 +180,11 @@ Status chunk_store_sweep(Store *store, double abandoned, Error *error) {
         SCOPED(Arena) arena = {0};
         BucketRequests deletes = {0};
         TRY(list_condemned(store, abandoned, &arena, &deletes, error));
+        if (deletes.count == 0) {
+            return STATUS_OK;
+        }
         SCOPED(FileLock) lock = {0};
-        Status status = deletes.count > 0 ? lock_objects(store, LOCK_EX | LOCK_NB, &lock, error)
-                                          : STATUS_CONFLICT;
+        Status status = lock_objects(store, LOCK_ALONE_IF_FREE, &lock, error);
         if (status != STATUS_OK) {
             return status == STATUS_CONFLICT ? STATUS_OK : status;
         }

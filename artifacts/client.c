@@ -1,7 +1,6 @@
 #include "artifacts/client.h"
 
 #include <arpa/inet.h>
-#include <curl/curl.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -9,14 +8,14 @@
 #include <unistd.h>
 
 #include "artifacts/chunk.h"
+#include "artifacts/http.h"
 #include "artifacts/reference.h"
+#include "base/environment.h"
 #include "base/random.h"
 #include "base/stopwatch.h"
 
 enum {
-    CONNECT_SECONDS = 10,
     SILENCE_SECONDS = 60, // longer than any long poll
-    TRANSFER_BUFFER_BYTES = 256 << 10,
     REPLY_LIMIT_BYTES = 2 * BLOB_LIMIT_BYTES,
 };
 
@@ -31,19 +30,14 @@ struct Client {
     int64_t downloaded_bytes;
 };
 
-static const char *variable(const char *name) {
-    const char *value = getenv(name);
-    return value && value[0] ? value : NULL;
-}
-
 FarmAddress farm_address_from_environment(const char *url) {
-    const char *insecure = variable("CROFT_INSECURE_HTTP");
-    const char *patience = variable("CROFT_PATIENCE");
-    return (FarmAddress){.url = url,
-                         .token = variable("CROFT_TOKEN"),
-                         .authorities = variable("CROFT_CA_FILE"),
-                         .allow_clear_token = insecure && strcmp(insecure, "1") == 0,
-                         .patience_seconds = patience ? strtod(patience, NULL) : 30};
+    return (FarmAddress){
+        .url = url,
+        .token = environment_text("CROFT_TOKEN", NULL),
+        .authorities = environment_text("CROFT_CA_FILE", NULL),
+        .allow_clear_token = strcmp(environment_text("CROFT_INSECURE_HTTP", ""), "1") == 0,
+        .patience_seconds = strtod(environment_text("CROFT_PATIENCE", "30"), NULL),
+    };
 }
 
 static bool is_loopback(const char *host) {
@@ -126,25 +120,14 @@ Status client_open(const FarmAddress *address, Client **client, Error *error) {
         }
     }
     *client = calloc(1, sizeof **client);
-    CURL *curl = *client ? curl_easy_init() : NULL;
+    CURL *curl = *client ? http_handle_create(SILENCE_SECONDS, address->authorities) : NULL;
     if (!curl) {
         return FAIL(error, STATUS_EXHAUSTED, "cannot start libcurl");
     }
     **client = (Client){.address = *address, .curl = curl};
-    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-    curl_easy_setopt(curl, CURLOPT_USERAGENT, "croft/" CROFT_VERSION);
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, (*client)->fault);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
-    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
     curl_easy_setopt(curl, CURLOPT_TIMEOUT, (long)address->limit_seconds);
-    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
-    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)SILENCE_SECONDS);
-    curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, (long)TRANSFER_BUFFER_BYTES);
-    curl_easy_setopt(curl, CURLOPT_UPLOAD_BUFFERSIZE, (long)TRANSFER_BUFFER_BYTES);
-    if (address->authorities) {
-        curl_easy_setopt(curl, CURLOPT_CAINFO, address->authorities);
-        curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
-    }
     return aim(*client, error);
 }
 
@@ -175,8 +158,7 @@ static Status explain_transfer(const Client *client, CURLcode code, Error *error
 }
 
 static Status explain_reply(Client *client, Bytes body, Error *error) {
-    long code = 0;
-    curl_easy_getinfo(client->curl, CURLINFO_RESPONSE_CODE, &code);
+    long code = http_code(client->curl);
     struct curl_header *header = NULL;
     if (curl_easy_header(client->curl, "Croft-Version", 0, CURLH_HEADER, -1, &header) !=
         CURLHE_OK) {
@@ -192,20 +174,6 @@ static Status explain_reply(Client *client, Bytes body, Error *error) {
     }
     SCOPED(Json) json = json_loadb((const char *)body.data, body.size, 0, NULL);
     return json_read_error(json_object_get(json, "error"), error);
-}
-
-typedef struct curl_slist *Headers;
-
-static void Headers_release(Headers *headers) {
-    curl_slist_free_all(*headers);
-}
-
-static Status add_header(Headers *headers, const char *start, const char *value, Error *error) {
-    SCOPED(Buffer) line = {0};
-    buffer_format(&line, "%s%s", start, value);
-    Headers longer = line.failed ? NULL : curl_slist_append(*headers, buffer_text(&line));
-    *headers = longer ? longer : *headers;
-    return longer ? STATUS_OK : FAIL(error, STATUS_EXHAUSTED, "out of memory");
 }
 
 static Status perform_patiently(Client *client, Buffer *body, Error *error) {
@@ -233,17 +201,17 @@ static Status transfer(Client *client, const char *method, const char *path, Byt
     SCOPED(Buffer) url = {0};
     buffer_format(&url, "%s%s", buffer_text(&client->base), path);
     TRY(buffer_status(&url, error));
-    SCOPED(Headers) headers = NULL;
+    SCOPED(HttpHeaders) headers = NULL;
     if (client->address.token) {
-        TRY(add_header(&headers, "Authorization: Bearer ", client->address.token, error));
+        TRY(http_add_header(&headers, "Authorization: Bearer ", client->address.token, error));
     }
     CURL *curl = client->curl;
     if (strcmp(method, "GET") == 0) {
         curl_easy_setopt(curl, CURLOPT_HTTPGET, 1L);
     } else {
         // Every try carries the same key, so the farm acts on it once.
-        TRY(add_header(&headers, "Idempotency-Key: ", random_text().text, error));
-        TRY(add_header(&headers, "Content-Type: ", "application/octet-stream", error));
+        TRY(http_add_header(&headers, "Idempotency-Key: ", random_text().text, error));
+        TRY(http_add_header(&headers, "Content-Type: ", "application/octet-stream", error));
         curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)sent.size);
         curl_easy_setopt(curl, CURLOPT_POSTFIELDS, sent.data);
     }
@@ -309,7 +277,7 @@ Status client_report_pull(Client *client, int64_t build, const char *target,
                           int64_t downloaded_bytes, Error *error) {
     char host[256] = {0};
     gethostname(host, sizeof host - 1);
-    const char *name = variable("CROFT_DEVICE_NAME");
+    const char *name = environment_text("CROFT_DEVICE_NAME", NULL);
     char path[64];
     snprintf(path, sizeof path, "/v1/builds/%" PRId64 "/pulls", build);
     SCOPED(Message) reply = {0};

@@ -80,10 +80,7 @@ json_t *json_of_digest(const Digest *digest) {
 }
 
 Status json_read_digest(const json_t *json, Digest *digest, Error *error) {
-    const char *text = json_string_value(json);
-    return text && digest_parse(text, digest)
-               ? STATUS_OK
-               : FAIL(error, STATUS_INVALID, "a digest is 64 lower-case hex digits");
+    return digest_read(json_string_value(json), digest, error);
 }
 
 json_t *json_of_text(const char *text) {

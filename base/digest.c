@@ -18,7 +18,11 @@ Digest digest_of(Bytes bytes) {
 }
 
 bool digest_equal(const Digest *a, const Digest *b) {
-    return memcmp(a->bytes, b->bytes, DIGEST_BYTES) == 0;
+    return digest_compare(a, b) == 0;
+}
+
+int digest_compare(const void *a, const void *b) {
+    return memcmp(a, b, DIGEST_BYTES);
 }
 
 DigestText digest_text(const Digest *digest) {
@@ -41,4 +45,10 @@ bool digest_parse(const char *text, Digest *digest) {
         digest->bytes[i] = (uint8_t)((high * 16) + low);
     }
     return true;
+}
+
+Status digest_read(const char *text, Digest *digest, Error *error) {
+    return text && digest_parse(text, digest)
+               ? STATUS_OK
+               : FAIL(error, STATUS_INVALID, "a digest is 64 lower-case hex digits");
 }

@@ -15,6 +15,10 @@ typedef struct {
 
 Digest digest_of(Bytes bytes);
 bool digest_equal(const Digest *a, const Digest *b);
+// For qsort and bsearch, over anything that starts with a Digest.
+int digest_compare(const void *a, const void *b);
 DigestText digest_text(const Digest *digest);
 // Takes exactly 64 lower-case hex digits.
 bool digest_parse(const char *text, Digest *digest);
+// The same, with STATUS_INVALID for any other text, and for NULL.
+Status digest_read(const char *text, Digest *digest, Error *error);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,6 +12,8 @@
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include "base/environment.h"
 
 typedef int Descriptor;
 
@@ -51,8 +54,8 @@ Status path_of_home(Path *home, Error *error) {
         {"HOME", "/.local/share/croft"},
     };
     for (size_t i = 0; i < COUNT_OF(PLACES); i++) {
-        const char *value = getenv(PLACES[i].variable);
-        if (value && value[0]) {
+        const char *value = environment_text(PLACES[i].variable, NULL);
+        if (value) {
             return path_format(home, error, "%s%s", value, PLACES[i].suffix);
         }
     }
@@ -174,6 +177,18 @@ Status file_make_folders(const char *path, Error *error) {
     return STATUS_OK;
 }
 
+static int remove_entry(const char *path, const struct stat *facts, int kind, struct FTW *place) {
+    (void)facts;
+    (void)kind;
+    (void)place;
+    return remove(path);
+}
+
+void file_remove_tree(const char *path) {
+    enum { OPEN_FOLDERS = 8 };
+    nftw(path, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS);
+}
+
 static Status write_all(int descriptor, const char *path, Bytes bytes, Error *error) {
     for (size_t done = 0; done < bytes.size;) {
         ssize_t wrote = write(descriptor, bytes.data + done, bytes.size - done);
@@ -275,12 +290,18 @@ Status file_sync(const char *path, Error *error) {
     return STATUS_OK;
 }
 
-Status file_lock(const char *path, FileLock *lock, Error *error) {
-    lock->descriptor = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+Status file_lock(const char *path, LockManner manner, FileLock *lock, Error *error) {
+    static const int OPERATIONS[] = {
+        [LOCK_ALONE] = LOCK_EX, [LOCK_ALONE_IF_FREE] = LOCK_EX | LOCK_NB, [LOCK_SHARED] = LOCK_SH};
+    *lock = (FileLock){.descriptor = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666)};
     lock->held = lock->descriptor >= 0;
-    while (!lock->held || flock(lock->descriptor, LOCK_EX) != 0) {
+    while (!lock->held || flock(lock->descriptor, OPERATIONS[manner]) != 0) {
         if (!lock->held || errno != EINTR) {
-            return error_from_errno(error, "cannot lock %s", path);
+            Status status = errno == EWOULDBLOCK
+                                ? FAIL(error, STATUS_CONFLICT, "%s is locked", path)
+                                : error_from_errno(error, "cannot lock %s", path);
+            FileLock_release(lock);
+            return status;
         }
     }
     return STATUS_OK;

@@ -42,6 +42,8 @@ Status file_read_part(const char *path, int64_t offset, size_t bytes, Buffer *co
 bool file_exists(const char *path);
 // Makes the folder and those above it, unless they are there.
 Status file_make_folders(const char *path, Error *error);
+// Removes a folder and all in it, as far as it can. It follows no links.
+void file_remove_tree(const char *path);
 
 // A file that appears at its path, whole and on disk, when it is committed. Start it as {0}.
 typedef struct {
@@ -72,12 +74,18 @@ Status file_write_part(const char *path, int64_t offset, Bytes part, Error *erro
 // Returns once a file's contents, or a folder's list of names, would survive a power cut.
 Status file_sync(const char *path, Error *error);
 
-// An exclusive lock among processes and threads, which ends with its holder. Start it as {0}.
+// A lock among processes and threads, which ends with its holder. Start it as {0}.
 typedef struct {
     bool held;
     int descriptor;
 } FileLock;
 
+typedef enum {
+    LOCK_ALONE,
+    LOCK_ALONE_IF_FREE, // it does not wait, and fails with STATUS_CONFLICT
+    LOCK_SHARED,
+} LockManner;
+
 // Makes the file if need be, and waits for the lock.
-Status file_lock(const char *path, FileLock *lock, Error *error);
+Status file_lock(const char *path, LockManner manner, FileLock *lock, Error *error);
 void FileLock_release(FileLock *lock);

@@ -1,11 +1,8 @@
 #include "cli/runner_job.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include "artifacts/chunk.h"
@@ -81,18 +78,12 @@ static Status keep_lease(Job *job, Error *error) {
 // The runners of one home take turns, or each would time the other's work too.
 static Status wait_for_turn(Job *job, Error *error) {
     const char *path = arena_format(&job->arena, "%s/turn", job->runner->home);
-    int descriptor = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    if (descriptor < 0) {
-        return error_from_errno(error, "cannot open %s", path);
-    }
-    job->turn = (FileLock){true, descriptor};
-    while (flock(descriptor, LOCK_EX | LOCK_NB) != 0) {
-        if (errno != EWOULDBLOCK) {
-            return error_from_errno(error, "cannot lock %s", path);
-        }
+    Status status = STATUS_OK;
+    while ((status = file_lock(path, LOCK_ALONE_IF_FREE, &job->turn, error)) == STATUS_CONFLICT) {
         TRY(keep_lease(job, error));
         usleep(LOCK_PAUSE_MICROSECONDS);
     }
+    TRY(status);
     job->deadline = stopwatch_seconds() + (double)job->runner->job_seconds;
     return STATUS_OK;
 }

@@ -18,8 +18,6 @@ void queue_delete_build(Database *index, int64_t build);
 // A build with no name and no plans, for jobs that no submission asked for. Returns its id.
 int64_t queue_add_errand(Database *index, const Digest *compiler, int64_t owner,
                          const Digest *source, double now);
-// The id for a build with no name.
-int64_t queue_unnamed_id(void);
 
 typedef struct {
     int64_t id;

@@ -47,8 +47,6 @@ struct Route {
 // STATUS_NOT_FOUND if there is none. The operand lives in `arena`.
 Status route_find(const char *method, const char *path, Arena *arena, const Route **route,
                   const char **operand, Error *error);
-// NULL past the last.
-const Route *route_at(int number);
 
 // The value of a parameter in the URL; NULL if there is none.
 const char *request_query(const Request *request, const char *key);

@@ -56,10 +56,6 @@ static const Route ROUTES[] = {
     {"GET", "/v1/rechecks/{build}", handle_recheck_results, SCOPE_ADMIN},
 };
 
-const Route *route_at(int number) {
-    return (size_t)number < COUNT_OF(ROUTES) ? &ROUTES[number] : NULL;
-}
-
 static bool matches(const char *pattern, const char *path, Bytes *operand) {
     size_t before = strcspn(pattern, "{");
     if (!pattern[before]) {

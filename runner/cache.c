@@ -50,7 +50,7 @@ Status cache_lock(const Cache *cache, FileLock *lock, Error *error) {
     }
     Path path;
     TRY(path_format(&path, error, "%s/lock", cache->folder));
-    return file_lock(path.text, lock, error);
+    return file_lock(path.text, LOCK_ALONE, lock, error);
 }
 
 static Status damaged(const Path *path, Error *error) {
@@ -102,15 +102,11 @@ Status cache_commit(const Cache *cache, const DigestList *keys, Error *error) {
     return keys->count ? file_sync(cache_path(cache, CACHE_OBJECTS, "").text, error) : STATUS_OK;
 }
 
-static int compare_digests(const void *a, const void *b) {
-    return memcmp(a, b, sizeof(Digest));
-}
-
 void digest_list_sort(DigestList *list) {
     if (!list->items) {
         return;
     }
-    qsort(list->items, (size_t)list->count, sizeof(Digest), compare_digests);
+    qsort(list->items, (size_t)list->count, sizeof(Digest), digest_compare);
     int kept = 0;
     FOR_EACH (digest, *list) {
         if (!kept || !digest_equal(digest, &list->items[kept - 1])) {
@@ -122,5 +118,5 @@ void digest_list_sort(DigestList *list) {
 
 bool digest_list_has(const DigestList *sorted, const Digest *digest) {
     return sorted->items &&
-           bsearch(digest, sorted->items, (size_t)sorted->count, sizeof(Digest), compare_digests);
+           bsearch(digest, sorted->items, (size_t)sorted->count, sizeof(Digest), digest_compare);
 }

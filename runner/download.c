@@ -41,13 +41,9 @@ static void Download_release(Download *download) {
     Arena_release(&download->arena);
 }
 
-static int compare_pieces(const void *a, const void *b) {
-    return memcmp(a, b, sizeof(Digest));
-}
-
 static void sort_pieces(Pieces *pieces) {
     if (pieces->items) {
-        qsort(pieces->items, (size_t)pieces->count, sizeof(Piece), compare_pieces);
+        qsort(pieces->items, (size_t)pieces->count, sizeof(Piece), digest_compare);
     }
 }
 
@@ -76,7 +72,7 @@ static Status obtain(const Download *download, Client *client, const Piece *piec
                      Error *error) {
     const Pieces *known = &download->known;
     const Piece *elsewhere = known->items ? bsearch(piece, known->items, (size_t)known->count,
-                                                    sizeof(Piece), compare_pieces)
+                                                    sizeof(Piece), digest_compare)
                                           : NULL;
     if ((piece->begun && recover(download->cache, CACHE_STAGED, piece, plain)) ||
         (elsewhere && recover(download->cache, CACHE_OBJECTS, elsewhere, plain))) {
@@ -93,7 +89,7 @@ static Status place(Download *download, Client *client, const Piece *first, Buff
                     Error *error) {
     TRY(obtain(download, client, first, plain, error));
     const Piece *end = download->wanted.items + download->wanted.count;
-    for (const Piece *piece = first; piece < end && !compare_pieces(piece, first); piece++) {
+    for (const Piece *piece = first; piece < end && !digest_compare(piece, first); piece++) {
         if (piece->bytes != ANY_SIZE && (size_t)piece->bytes != plain->size) {
             return FAIL(error, STATUS_DAMAGED, "chunk %s is not as long as the manifest says",
                         digest_text(&piece->digest).text);
@@ -113,7 +109,7 @@ static void take_pieces(Download *download, Client *client, bool reports) {
     int64_t before = client ? client_downloaded_bytes(client) : 0;
     for (int i = 0; !download->failed && (i = download->next++) < download->wanted.count;) {
         const Piece *piece = &download->wanted.items[i];
-        if ((i == 0 || compare_pieces(piece - 1, piece) != 0) &&
+        if ((i == 0 || digest_compare(piece - 1, piece) != 0) &&
             place(download, client, piece, &plain, &error) != STATUS_OK &&
             !atomic_exchange(&download->failed, true)) {
             *download->error = error;

@@ -23,9 +23,7 @@ static Status read_blob(Request *request, DatabasePool *pool, const Digest *dige
 
 Status handle_get_blob(Request *request, Error *error) {
     Digest digest;
-    if (!digest_parse(request->operand, &digest)) {
-        return FAIL(error, STATUS_INVALID, "a digest is 64 lower-case hex digits");
-    }
+    TRY(digest_read(request->operand, &digest, error));
     const Store *store = request->coordinator->options.store;
     Status status = read_blob(request, store->index, &digest, error);
     if (status == STATUS_NOT_FOUND) {

@@ -54,10 +54,6 @@ static void read_shelf(Collection *collection, Shelf *shelf) {
     }
 }
 
-static int compare_digests(const void *a, const void *b) {
-    return memcmp(a, b, DIGEST_BYTES);
-}
-
 // `change` is 1 to count the build as a user of its blobs, and -1 to take that back.
 static void count_uses(Collection *collection, int64_t build, int change) {
     SCOPED(Rows) rows = SELECT(collection->index.database, QUERY_BLOBS_OF_BUILD, build);
@@ -67,7 +63,7 @@ static void count_uses(Collection *collection, int64_t build, int change) {
         Entry *entry = shelf->entries.count == 0
                            ? NULL
                            : bsearch(&digest, shelf->entries.items, (size_t)shelf->entries.count,
-                                     sizeof *entry, compare_digests);
+                                     sizeof *entry, digest_compare);
         if (entry) {
             bool was_used = entry->users > 0;
             entry->users += change;

@@ -49,9 +49,7 @@ Status handle_history(Request *request, Error *error) {
     TRY(json_parse(bytes_of_text(labels_text), "labels", &labels, error));
     const char *digest_hex = request_query(request, "digest");
     Digest digest;
-    if (digest_hex && !digest_parse(digest_hex, &digest)) {
-        return FAIL(error, STATUS_INVALID, "a digest is 64 lower-case hex digits");
-    }
+    TRY(digest_hex ? digest_read(digest_hex, &digest, error) : STATUS_OK);
 
     Database *index = request->index;
     json_t *list = request->reply.json = json_array();

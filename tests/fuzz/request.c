@@ -2,7 +2,6 @@
 // "\n--\n" between them. Each is its start, such as "POST /v1/gc", a line break, and the body, in
 // which LEASE stands for the last lease that was given. The store lasts from input to input, but
 // its queue does not.
-#include <ftw.h>
 #include <openssl/crypto.h>
 #include <stddef.h>
 #include <string.h>
@@ -21,19 +20,12 @@ typedef struct {
     Coordinator *coordinator;
 } Farm;
 
-static int remove_entry(const char *path, const struct stat *facts, int kind, struct FTW *place) {
-    (void)facts;
-    (void)kind;
-    (void)place;
-    return remove(path);
-}
-
 static void stop_farm(int exit_status, void *context) {
     (void)exit_status;
     Farm *farm = context;
     coordinator_stop(farm->coordinator);
     Store_release(&farm->store);
-    nftw(farm->home, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+    file_remove_tree(farm->home);
 }
 
 static const Farm *the_farm(void) {

@@ -1,6 +1,5 @@
 #include "tests/runner/support.h"
 
-#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -40,15 +39,8 @@ Path folder_put(const Folder *folder, const char *name, Bytes contents) {
     return path;
 }
 
-static int remove_entry(const char *path, const struct stat *facts, int kind, struct FTW *place) {
-    (void)facts;
-    (void)kind;
-    (void)place;
-    return remove(path);
-}
-
 void Folder_release(Folder *folder) {
-    nftw(folder->path.text, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    file_remove_tree(folder->path.text);
 }
 
 Bytes read_kernel(Arena *arena, const char *name) {
