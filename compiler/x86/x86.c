@@ -33,9 +33,6 @@ typedef struct {
 } Compilation;
 
 static void Compilation_release(Compilation *compilation) {
-    if (compilation->machine) {
-        LLVMDisposeTargetMachine(compilation->machine);
-    }
     if (compilation->context) {
         LLVMContextDispose(compilation->context); // and the module with it
     }
@@ -68,10 +65,16 @@ static Status start_compilation(const Target *target, Compilation *compilation, 
     if (LLVMGetTargetFromTriple(TRIPLE, &x86, &message)) {
         return fail_with(message, "has no x86-64", error);
     }
-    compilation->machine = LLVMCreateTargetMachine(
-        x86, TRIPLE, LEVELS[target->level].processor,
-        target->features ? LEVELS[target->level].tuning_with_vnni : LEVELS[target->level].tuning,
-        LLVMCodeGenLevelLess, LLVMRelocPIC, LLVMCodeModelSmall);
+    // Each takes as long to make as a small kernel, so they are kept. A machine serves one thread.
+    static _Thread_local LLVMTargetMachineRef machines[COUNT_OF(LEVELS)][2];
+    LLVMTargetMachineRef *machine = &machines[target->level][target->features != 0];
+    if (!*machine) {
+        *machine = LLVMCreateTargetMachine(x86, TRIPLE, LEVELS[target->level].processor,
+                                           target->features ? LEVELS[target->level].tuning_with_vnni
+                                                            : LEVELS[target->level].tuning,
+                                           LLVMCodeGenLevelLess, LLVMRelocPIC, LLVMCodeModelSmall);
+    }
+    compilation->machine = *machine;
     compilation->context = LLVMContextCreate();
     compilation->module = LLVMModuleCreateWithNameInContext("", compilation->context);
     LLVMSetTarget(compilation->module, TRIPLE);

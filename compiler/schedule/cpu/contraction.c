@@ -350,9 +350,9 @@ static void finish(const Patch *patch) {
             finish_vector(patch, row, expr_size(pool, column), plan->lanes);
         }
     } else if (!plan->ragged) {
-        // Several registers at once, whose long chains of operations then overlap.
         int vectors = tile.columns / plan->lanes;
-        int width = plan->lanes * (vectors == 3 ? 3 : 2 - (vectors % 2));
+        int together = vectors == 3 ? 3 : 2 - (vectors % 2);
+        int width = plan->lanes * (plan->machine->pairs_chains ? together : 1);
         const Expr *run = lower_for(lowering, expr_size(pool, tile.columns / width));
         finish_vector(patch, row, expr_times(pool, run, width), width);
         lower_end(lowering);

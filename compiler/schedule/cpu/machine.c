@@ -7,9 +7,9 @@
 enum { MAX_TILE_ROWS = 8 };
 
 static const Machine MACHINES[] = {
-    [2] = {16, 16, false, false, 128 << 10},
-    [3] = {32, 16, false, true, 256 << 10},
-    [4] = {64, 32, true, true, 512 << 10},
+    [2] = {16, 16, false, false, true, 128 << 10},
+    [3] = {32, 16, false, true, true, 256 << 10},
+    [4] = {64, 32, true, true, false, 512 << 10},
 };
 
 bool machine_multiplies_bytes(const Target *target) {

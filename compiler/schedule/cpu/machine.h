@@ -12,7 +12,7 @@ typedef struct {
     int registers;
     bool cheap_masks;
     bool fused_multiply_add;
-
+    bool pairs_chains;   // a long formula is worked out for several registers at once, to overlap
     int64_t cache_bytes; // of the second level, that one operand may fill
 } Machine;
 

@@ -186,9 +186,9 @@ Nest nest_plan(Graph *graph, const Machine *machine, Node *stage) {
         plan_transposition(graph, &nest, &parts);
     }
     if (is_map && !nest.unrolled && !nest.transposed.count && nest.vectors.lanes > 1 &&
-        has_long_chain(&parts) &&
+        machine->pairs_chains && has_long_chain(&parts) &&
         expr_estimate(stage->domain.dims[nest.vectors.dimension]) / nest.vectors.lanes >= 8) {
-        nest.vectors.lanes *= 2; // two registers at once, whose long chains of operations overlap
+        nest.vectors.lanes *= 2;
     }
     nest.shuffles = has_short_strides(graph->pool, &nest, &parts);
     nest.blocks = shape_of(graph, stage->domain.rank, stage->domain.dims);
