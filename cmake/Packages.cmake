@@ -66,7 +66,8 @@ install(DIRECTORY python/croft DESTINATION ${CROFT_INSTALL_PYTHONDIR} COMPONENT 
         PATTERN __pycache__ EXCLUDE)
 install(TARGETS croft_python DESTINATION ${CROFT_INSTALL_PYTHONDIR}/croft COMPONENT python)
 
-# deb(COMPONENT NAME SUMMARY DEPENDS RECOMMENDS): the libraries that it links are added to DEPENDS.
+# deb(COMPONENT NAME SUMMARY DEPENDS RECOMMENDS): DEPENDS names the libraries that are loaded late,
+# and those that are linked are added to it.
 macro(deb component name summary depends recommends)
   set(CPACK_DEBIAN_${component}_PACKAGE_NAME ${name})
   set(CPACK_DEBIAN_${component}_DESCRIPTION "${summary}")
@@ -75,13 +76,13 @@ macro(deb component name summary depends recommends)
 endmacro()
 set(same "(= ${PROJECT_VERSION})")
 deb(DEVICE croft "The command, which is all that a device, a CI job or a coordinator needs."
-    "" "libvulkan1, ca-certificates")
+    "libcurl4, libmicrohttpd12" "libvulkan1, ca-certificates")
 deb(WORKER croft-worker "The compiler, for workers and for a farm on one machine." "croft ${same}" "")
-deb(LIBRARY libcroft0 "The library that runs models." "" "libvulkan1, ca-certificates")
+deb(LIBRARY libcroft0 "The library that runs models." "libcurl4" "libvulkan1, ca-certificates")
 deb(DEVELOPMENT libcroft-dev "The header and the static library." "libcroft0 ${same}"
-    "libcurl4-openssl-dev, libssl-dev, libjansson-dev, libzip-dev, libzstd-dev")
+    "libssl-dev, libjansson-dev, libzip-dev, libzstd-dev")
 deb(PYTHON python3-croft "The Python package."
-    "python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR}, python3-numpy" "croft")
+    "python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR}, python3-numpy, libcurl4" "croft")
 set(CPACK_GENERATOR DEB)
 set(CPACK_DEB_COMPONENT_INSTALL ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)

@@ -1,4 +1,5 @@
-croft_library(croft_coordinator SOURCES *.c routes/*.c USES croft_store PACKAGES libmicrohttpd)
+croft_library(croft_coordinator SOURCES *.c routes/*.c USES croft_store)
+croft_late_package(croft_coordinator libmicrohttpd libmicrohttpd.so.12)
 
 file(GLOB dashboard_files CONFIGURE_DEPENDS dashboard/*)
 set_source_files_properties(routes/dashboard.c PROPERTIES OBJECT_DEPENDS "${dashboard_files}"

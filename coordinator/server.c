@@ -8,6 +8,7 @@
 #include <strings.h>
 
 #include "base/integer.h"
+#include "base/late.h"
 #include "base/stopwatch.h"
 #include "coordinator/listener.h"
 #include "coordinator/request.h"
@@ -262,6 +263,7 @@ static void on_completed(void *context, struct MHD_Connection *connection, void 
 }
 
 static Status open_door(Server *server, Door *door, const char *certificate, Error *error) {
+    TRY(late_load(LATE_LIBMICROHTTPD, error));
     struct MHD_OptionItem secure[] = {
         {MHD_OPTION_HTTPS_MEM_CERT, 0, (void *)certificate},
         {MHD_OPTION_HTTPS_MEM_KEY, 0, (void *)server->coordinator->options.private_key},

@@ -24,7 +24,7 @@ add_custom_command(
   COMMAND_EXPAND_LISTS VERBATIM)
 add_library(libcroft_static STATIC ${CMAKE_CURRENT_BINARY_DIR}/croft.o)
 target_include_directories(libcroft_static INTERFACE ${public_headers})
-set(CROFT_LIBRARY_NEEDS curl crypto jansson zip zstd m CACHE INTERNAL "What libcroft.a links")
+set(CROFT_LIBRARY_NEEDS crypto jansson zip zstd m CACHE INTERNAL "What libcroft.a links")
 target_link_libraries(libcroft_static INTERFACE ${CROFT_LIBRARY_NEEDS})
 set_target_properties(libcroft_static PROPERTIES OUTPUT_NAME croft LINKER_LANGUAGE C
                       ARCHIVE_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR})
