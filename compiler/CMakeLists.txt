@@ -43,7 +43,7 @@ target_include_directories(croft_identity SYSTEM PRIVATE ${generated} ${llvm_hea
 
 croft_library(croft_variant SOURCES variant.c x86/*.c USES croft_identity Threads::Threads)
 target_include_directories(croft_variant SYSTEM PRIVATE ${llvm_headers})
-target_link_libraries(croft_variant PRIVATE ${llvm_libraries} stdc++ m z zstd)
+target_link_libraries(croft_variant PRIVATE ${llvm_libraries} -l:libstdc++.a m z zstd)
 
 find_program(LLD ld.lld HINTS ${llvm_headers}/../bin)
 if(LLD)
