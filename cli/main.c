@@ -144,7 +144,8 @@ static const Command COMMANDS[] = {
     // About croft.
     {"manual", "", command_manual, "Print the man page.", "croft manual | man -l -"},
     {"completion", "SHELL", command_completion,
-     "Print the completion script for bash, zsh or fish.", "source <(croft completion bash)"},
+     "Print the completion script for bash, zsh or fish.",
+     "croft completion bash > ~/.local/share/bash-completion/completions/croft"},
 };
 
 const Command *command_at(int number) {

@@ -1,5 +1,6 @@
 """The farm's harness, the built Python package, and a home that holds model.mlir."""
 
+import os
 import pathlib
 import sys
 
@@ -25,6 +26,16 @@ def machine(site):
     made = site.machine()
     made.run("submit", HERE / "model.mlir", "--name=model", TARGET, "--target=vulkan")
     return made
+
+
+@pytest.fixture
+def own_process(machine, monkeypatch):
+    """Makes this process one of the machine's."""
+    for name in [name for name in os.environ if name.startswith("CROFT_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("CROFT_HOME", str(machine.home))
+    monkeypatch.setenv("PATH", f"{BUILD}:{os.environ['PATH']}")
+    monkeypatch.setenv("PYTHONPATH", str(BUILD / "python"))
 
 
 @pytest.fixture

@@ -11,19 +11,11 @@ import croft
 import ml_dtypes
 import numpy as np
 import pytest
-from harness import BUILD
 from models import Network
 
 X = np.arange(4, dtype=np.float32)
 TARGETS = ["x86-64-v2"]
-
-
-@pytest.fixture(autouse=True)
-def environment(machine, monkeypatch):
-    for name in [name for name in os.environ if name.startswith("CROFT_")]:
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("CROFT_HOME", str(machine.home))
-    monkeypatch.setenv("PATH", f"{BUILD}:{os.environ['PATH']}")
+pytestmark = pytest.mark.usefixtures("own_process")
 
 
 @pytest.fixture(params=["cpu", "vulkan"])

@@ -1,0 +1,64 @@
+"""Models straight from JAX. `scripts/test-packages jax` installs what these need, and runs them."""
+
+import subprocess
+import sys
+
+import croft
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from harness import ROOT
+
+pytestmark = pytest.mark.usefixtures("own_process")
+
+
+def apply(state, x):
+    for layer in state["layers"]:
+        x = jnp.tanh(x @ layer["kernel"] + layer["bias"].astype(jnp.float32))
+    return {"sum": x.sum(-1) * state["scale"], "x": x}
+
+
+def make_params(seed):
+    normal = np.random.default_rng(seed).normal
+    layers = [
+        {"kernel": jnp.array(normal(size=(8, 8))), "bias": jnp.array(normal(size=8), jnp.bfloat16)}
+        for _ in range(2)
+    ]
+    return {"layers": layers, "scale": jnp.float32(1 + seed), "unused": jnp.ones(3)}
+
+
+def assert_agrees(build, params, x):
+    for got, wanted in zip(croft.load(build)(x), jax.tree.leaves(apply(params, x)), strict=True):
+        np.testing.assert_allclose(got, wanted, 1e-4, 1e-5)
+
+
+def test_a_lowered_function_takes_its_parameters_as_weights():
+    x = jnp.ones((3, 8))
+    for seed in range(2):
+        params = make_params(seed)
+        build = croft.submit(jax.jit(apply).lower(params, x), params, name="net")
+        assert (build.compiled == 0) == (seed == 1)
+        assert_agrees(build, params, x)
+    with pytest.raises(croft.InvalidError, match="one array"):
+        croft.submit(jax.jit(jnp.dot).lower(x, x.T), x, name="dot")
+    with pytest.raises(TypeError, match="lower"):
+        croft.submit(apply, params, name="net")
+
+
+def test_an_exported_function_keeps_its_dynamic_sizes():
+    params = make_params(0)
+    rows = jax.ShapeDtypeStruct(jax.export.symbolic_shape("rows, 8"), jnp.float32)
+    build = croft.submit(jax.export.export(jax.jit(apply))(params, rows), params, name="net")
+    for count in [1, 7]:
+        assert_agrees(build, params, np.ones((count, 8), np.float32))
+
+
+def test_the_example_says_what_transformers_says_with_the_same_model():
+    folder = ROOT / "examples/generate"
+    subprocess.run([sys.executable, folder / "export.py", "--target=x86-64-v2"], check=True)
+    command = [folder / "generate.py", "What is the capital of France?", "--tokens=22"]
+    assert subprocess.check_output([sys.executable, *command], text=True) == (
+        "The capital of France is Paris. Paris is a city located in the northern part of the "
+        "country, and\n"
+    )
