@@ -11,7 +11,6 @@ from collections.abc import Iterator
 import croft
 import numpy as np
 from tokenizers import Tokenizer
-from tokenizers.decoders import DecodeStream
 
 CHAT = "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
 END = "<|im_end|>"
@@ -40,11 +39,16 @@ def main() -> None:
 
     tokenizer = Tokenizer.from_pretrained(options.tokenizer)
     model = croft.load(options.name, options.device)
-    stream = DecodeStream(skip_special_tokens=True)
+    answer: list[int] = []
+    shown = ""
     times: list[float] = []
     for token in generate(model, tokenizer.encode(CHAT.format(options.prompt)).ids):
         times.append(time.perf_counter())
-        print(stream.step(tokenizer, token) or "", end="", flush=True)
+        answer.append(token)
+        # A token may end in the middle of a character.
+        text = tokenizer.decode(answer, skip_special_tokens=True).rstrip("\ufffd")
+        print(text[len(shown) :], end="", flush=True)
+        shown = text
         if token == tokenizer.token_to_id(END) or len(times) >= options.tokens:
             break
     print()
