@@ -38,7 +38,7 @@ static const Command COMMANDS[] = {
          FLAG_BIT(MAX_SLOWDOWN) | FLAG_BIT(PROMOTE) | FLAG_BIT(FARM),
      TEST_LISTS},
     {"check", "MODEL", command_check,
-     "Verify a model, and print its functions, inputs and results.\n"
+     "Verify a model or a bundle, and print its functions, inputs and results.\n"
      "It lists everything in the model that croft cannot run, with a way round each.",
      "croft check model.mlir --weights=model.safetensors", MODEL_FLAGS, MODEL_LISTS},
     {"dump", "MODEL", command_dump,

@@ -8,6 +8,7 @@
 #include "compiler/import/environment.h"
 #include "compiler/import/weights.h"
 #include "compiler/variant.h"
+#include "runner/bundle.h"
 
 static Status bind_weights(ModelFile *file, Error *error) {
     Arena *arena = &file->arena;
@@ -85,6 +86,11 @@ static Status fix_dimension(ModelFile *file, const char *setting, Error *error) 
 
 Status model_file_open(ModelFile *file, const Invocation *invocation, Error *error) {
     file->path = invocation->operands.items[0];
+    if (bundle_is_path(file->path)) {
+        return FAIL(error, STATUS_INVALID,
+                    "%s is a bundle, which is already built: %s takes a .mlir or .onnx file",
+                    file->path, invocation->command->name);
+    }
     TRY(file_map(file->path, &file->file, error));
     TRY(model_parse(file->path, file->file.bytes, &file->model, error));
     FOR_EACH (setting, invocation->flags[FLAG_DIM]) {

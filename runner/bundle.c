@@ -110,23 +110,25 @@ Status bundle_read_blob(Bundle *bundle, const Digest *digest, Buffer *plain, Err
                : damaged(bundle, name.text, "it is not what the farm signed", error);
 }
 
-static bool has_blob(const Bundle *bundle, const Digest *digest) {
-    return zip_name_locate(bundle->archive, blob_name(digest).text, 0) >= 0;
+bool bundle_has_blob(Bundle *bundle, const Digest *digest) {
+    pthread_mutex_lock(&bundle->mutex);
+    bool found = zip_name_locate(bundle->archive, blob_name(digest).text, 0) >= 0;
+    pthread_mutex_unlock(&bundle->mutex);
+    return found;
 }
 
-static bool has_target(const Bundle *bundle, const ManifestTarget *target) {
+static bool has_target(Bundle *bundle, const ManifestTarget *target) {
     bool whole = true;
     FOR_EACH (function, target->functions) {
-        whole = whole && has_blob(bundle, &function->plan);
+        whole = whole && bundle_has_blob(bundle, &function->plan);
         FOR_EACH (variant, function->variants) {
-            whole = whole && has_blob(bundle, variant);
+            whole = whole && bundle_has_blob(bundle, variant);
         }
     }
     return whole;
 }
 
 void bundle_keep_targets(Bundle *bundle, Manifest *manifest) {
-    pthread_mutex_lock(&bundle->mutex);
     int kept = 0;
     FOR_EACH (target, manifest->targets) {
         if (has_target(bundle, target)) {
@@ -134,5 +136,4 @@ void bundle_keep_targets(Bundle *bundle, Manifest *manifest) {
         }
     }
     manifest->targets.count = kept;
-    pthread_mutex_unlock(&bundle->mutex);
 }

@@ -26,6 +26,7 @@ const char *bundle_path(const Bundle *bundle);
 Status bundle_read_manifest(Bundle *bundle, Buffer *manifest, Error *error);
 // Appends a blob. STATUS_DAMAGED unless it has the digest that names it.
 Status bundle_read_blob(Bundle *bundle, const Digest *digest, Buffer *plain, Error *error);
+bool bundle_has_blob(Bundle *bundle, const Digest *digest);
 // Drops the targets whose code the bundle lacks.
 void bundle_keep_targets(Bundle *bundle, Manifest *manifest);
 

@@ -60,6 +60,12 @@ static Status refuse_targets(const BuildRequest *request, const PulledBuild *bui
 Status pulled_choose_target(const BuildRequest *request, bool held_only, PulledBuild *build,
                             Error *error) {
     build->target = NULL;
+    if (!request->device && build->bundle &&
+        !bundle_has_blob(build->bundle, &build->manifest.source)) {
+        return FAIL(error, STATUS_CONFLICT,
+                    "%s has no source for the reference device: make a bundle with no --target",
+                    bundle_path(build->bundle));
+    }
     if (!request->device) {
         return STATUS_OK;
     }
@@ -150,8 +156,8 @@ Status pulled_find_function(const PulledBuild *build, const char *wanted,
         }
         buffer_format(&names, "%s%s", names.size ? ", " : "", listed->name);
     }
-    return FAIL(error, STATUS_INVALID, "%s has no function '%s': --function takes %s",
-                build->manifest.name, wanted ? wanted : "main", buffer_text(&names));
+    return FAIL(error, STATUS_INVALID, "%s has no function '%s': it has %s", build->manifest.name,
+                wanted ? wanted : "main", buffer_text(&names));
 }
 
 static Status name_fixed_buffers(const Manifest *manifest, PulledFunction *function, Error *error) {

@@ -42,8 +42,10 @@ def test_a_bundle_runs_on_every_device_and_only_under_a_pinned_key(site, farm, n
     device.check(network, bundle, "--device=reference")
     assert sorted(device.home.rglob("*")) == before
     device.check(network, bundle, "--device=vulkan")
+    assert device.run("check", bundle) == device.run("check", *network.files)
+    assert "already built" in device.refuse("submit", bundle, "--name=again")
     stranger = site.machine()
-    for command in ["run", "pull", "run"]:
+    for command in ["run", "pull", "check", "run"]:
         assert f"croft trust {key}" in stranger.refuse(command, bundle)
 
 
@@ -62,6 +64,7 @@ def test_a_bundle_holds_the_targets_that_were_named(site, farm, bundle, network,
     device = trusting(site, farm)
     assert farm.admin.json("pull", "net", "-o", path, "--target=vulkan")["target"] == "vulkan"
     assert "It holds vulkan." in device.refuse("run", path)
+    assert "no source" in device.refuse("run", path, "--device=reference")
     assert [row["target"] for row in device.json("devices", path)[:2]] == [None, "vulkan"]
     assert farm.admin.json("pull", "net", "-o", path, "--device=cpu")["target"] == "x86-64-v2"
     before = path.read_bytes()
@@ -93,6 +96,7 @@ def test_a_changed_bundle_never_runs(site, farm, network, bundle, tmp_path):
         changed = rewrite(bundle, tmp_path / "changed.zip", change)
         assert message in device.refuse("run", changed, f"--input=@{network.input_path}")
         assert message in trusting(site, farm).refuse("pull", changed)
+        assert message in device.refuse("check", changed)
     changed.write_bytes(bundle.read_bytes()[:-100])
     assert "cut short" in device.refuse("run", changed)
     assert "No such file" in device.refuse("run", tmp_path / "none.zip")
