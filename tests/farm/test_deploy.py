@@ -22,12 +22,13 @@ def replaced(text, replacements):
 
 
 @needs("systemd-analyze")
-@pytest.mark.parametrize("name", ["croft.service", "croft-worker.service"])
-def test_systemd_accepts_the_unit(tmp_path, name):
-    unit = tmp_path / name
-    unit.write_text(replaced((DEPLOY / name).read_text(), {"/usr/local/bin/croft": CROFT}))
-    done = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
-    assert done.returncode == 0 and name not in done.stderr, done.stderr
+def test_systemd_accepts_the_units(tmp_path):
+    units = []
+    for shipped in *DEPLOY.glob("*.service"), *DEPLOY.glob("*.timer"):
+        units.append(tmp_path / shipped.name)
+        units[-1].write_text(shipped.read_text().replace("ExecStart=croft ", f"ExecStart={CROFT} "))
+    done = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)
+    assert units and done.returncode == 0 and "croft" not in done.stderr, done.stderr
 
 
 @needs("nginx")
