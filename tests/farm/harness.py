@@ -81,7 +81,7 @@ class Site:
         return Machine(self, pathlib.Path(tempfile.mkdtemp(dir=self.folder)) / "home", variables)
 
     def close(self):
-        for process in self.processes:
+        for process in reversed(self.processes):
             process.kill()
             process.wait()
 

@@ -30,6 +30,8 @@ from harness import (
 )
 from models import Network, tensor
 
+WORKER_JOBS = 4
+
 
 def cpu_seconds(pid):
     fields = pathlib.Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()
@@ -43,7 +45,7 @@ def park_workers(farm, count):
     links = [socket.create_connection(("127.0.0.1", farm.port)) for _ in range(count)]
     for link in links:
         link.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
-    wait_until(lambda: farm.metric("idle_workers") >= count)
+    wait_until(lambda: farm.metric("idle_workers") == count + WORKER_JOBS)
     return links
 
 
@@ -57,7 +59,7 @@ def measure_jobs(farm, folder, count=3000):
     path.write_text(
         f"func.func @main({arguments}) -> ({', '.join(types)}) {{{body}return {results}}}"
     )
-    [worker] = children(farm.process.pid)
+    [worker] = (process.pid for process in farm.site.processes if "worker" in process.args)
     processes = {
         "coordinator": [farm.process.pid],
         "worker": [worker],
@@ -148,12 +150,14 @@ def measure_transfer(farm, folder, count=66, size=4096**2):
     total = 4 * count * size
 
     def report(*words):
-        started = time.monotonic()
+        started, before = time.monotonic(), cpu_seconds(farm.process.pid)
         result = farm.admin.json(*words)
         rate = total / (time.monotonic() - started)
+        each = (cpu_seconds(farm.process.pid) - before) * 1e9 / total
         moved = result.get("uploaded_bytes") or result["downloaded_bytes"]
         print(
-            f"{words[0]} of {total / 1e9:.1f} GB, {moved / 1e9:.1f} packed: {rate / 1e6:.0f} MB/s"
+            f"{words[0]} of {total / 1e9:.1f} GB, {moved / 1e9:.1f} packed: {rate / 1e6:.0f} MB/s, "
+            f"at {each:.1f} s of the coordinator's CPU for each GB"
         )
 
     report("submit", model, f"--weights={weights}", "--name=large", TARGET)
@@ -173,7 +177,8 @@ def main():
     }
     for name in sys.argv[1:] or parts:
         with temporary_site() as site:
-            farm = Farm(site)
+            farm = Farm(site, "--workers=0")
+            farm.admin.start("worker", f"--jobs={WORKER_JOBS}", stderr=None)
             farm.admin.submit(Network(site.folder / "small"))
             parts[name](farm, site.folder)
 
