@@ -12,7 +12,7 @@ from pathlib import Path
 from bench import chart, report
 from bench.engines import Settings
 from bench.limits import ROOT, Machine, measure_machine, one_cpu_per_core, work_of
-from bench.measure import CROFT, CROFT_STATIC, PEERS, measure
+from bench.measure import CROFT, CROFT_ALONE, CROFT_STATIC, PEERS, measure
 from bench.suites import SUITES, Case, Suite, exported
 
 PEER_FLAGS = {name.lower().replace(" ", ""): name for name in PEERS}
@@ -59,6 +59,7 @@ def measure_case(
     folder = exported(case, options.models)
     static = exported(case.static_twin, options.models) if case.static_twin else folder
     folders = {CROFT: folder} | ({CROFT_STATIC: static} if case.static_twin else {})
+    folders |= {CROFT_ALONE: folder} if suite.headline and machine.threads > 1 else {}
     chosen = [PEER_FLAGS.get(flag) for flag in options.peer] if options.peer else suite.peers
     folders |= {
         n: static for n, peer in PEERS.items() if n in chosen and peer.format == case.format

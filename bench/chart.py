@@ -22,10 +22,11 @@ BAR_HEIGHT = 0.27
 
 
 def draw_row(axes: Any, position: int, row: Row) -> None:
-    for index, (engine, measurement) in enumerate(row.engines.items()):
+    drawn = {engine: found for engine, found in row.engines.items() if engine in COLORS}
+    for index, (engine, measurement) in enumerate(drawn.items()):
         run_ms = measurement.figure("run_ms")
         share = 100 * row.limit_ms / run_ms if run_ms else 0
-        middle = position + (index - (len(row.engines) - 1) / 2) * BAR_HEIGHT
+        middle = position + (index - (len(drawn) - 1) / 2) * BAR_HEIGHT
         bar = axes.barh(middle, share, BAR_HEIGHT, color=COLORS[engine])
         label = f"{number(run_ms)} ms" if run_ms else f"{engine}: {measurement.fault}"
         axes.bar_label(bar, [label], padding=3, fontsize=8)
@@ -42,7 +43,9 @@ def draw(rows: Sequence[Row], path: Path) -> None:
     axes.invert_yaxis()
     axes.set_xlabel("speed, % of the machine's limit (longer is faster)")
     axes.spines[["top", "right"]].set_visible(False)
-    keys = [Patch(color=COLORS[engine], label=engine) for engine in engines_of(rows)]
+    keys = [
+        Patch(color=COLORS[engine], label=engine) for engine in engines_of(rows) if engine in COLORS
+    ]
     figure.legend(handles=keys, loc="outside upper center", ncols=len(keys), frameon=False)
     # Text stays text, and the same figures give the same file.
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "croft"}):

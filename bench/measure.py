@@ -16,6 +16,7 @@ from bench.engines import Settings
 
 CROFT = "croft"
 CROFT_STATIC = "croft, static"  # on the static twin of a symbolic module
+CROFT_ALONE = "croft, 1 thread"
 
 
 class Peer(NamedTuple):
@@ -59,6 +60,8 @@ class Contestant:
         self.measurement = Measurement()
         self.scratch = tempfile.TemporaryDirectory()
         module = PEERS[name].module if name in PEERS else "croft"
+        if name == CROFT_ALONE:
+            settings = dataclasses.replace(settings, threads=1, time_compile=False)
         arguments = [module, str(folder), json.dumps(dataclasses.asdict(settings))]
         with open(logs / f"{folder.name}.{module}.log", "w") as log:
             self.process = subprocess.Popen(

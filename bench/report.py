@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bench.limits import Machine
-from bench.measure import CROFT, CROFT_STATIC, PEERS, Measurement
+from bench.measure import CROFT, CROFT_ALONE, CROFT_STATIC, PEERS, Measurement
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,11 +69,12 @@ def aligned(lines: list[list[str]]) -> str:
 
 
 def engines_of(rows: Sequence[Row]) -> list[str]:
-    return [e for e in (CROFT, CROFT_STATIC, *PEERS) if any(e in row.engines for row in rows)]
+    known = (CROFT, CROFT_ALONE, CROFT_STATIC, *PEERS)
+    return [engine for engine in known if any(engine in row.engines for row in rows)]
 
 
 def table(rows: Sequence[Row], quantity: Quantity) -> str:
-    engines = engines_of(rows)
+    engines = [engine for engine in engines_of(rows) if quantity == RUN or engine != CROFT_ALONE]
     lines = [[quantity.title, *engines, "best peer / croft"]]
     if quantity == RUN:
         lines[0] += ["limit", "limit / croft"]
@@ -104,6 +105,8 @@ def run_summary(rows: Sequence[Row]) -> Iterator[str]:
     for kind in ("JAX", "ONNX"):
         peers = [e for e in engines_of(rows) if e in PEERS and PEERS[e].format == kind]
         yield from mean_advantage(rows, RUN.name, peers)
+    for twin in (CROFT_ALONE, CROFT_STATIC):
+        yield from mean_advantage(rows, RUN.name, [twin])
     shares = [share for row in rows if (share := row.share_of_limit())]
     if shares:
         yield f"- Limit / croft: mean {statistics.mean(shares):.0%}, over {len(shares)} cases."

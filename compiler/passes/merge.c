@@ -49,12 +49,12 @@ static bool reads_from(const TensorList *inputs, const Node *writer) {
     return false;
 }
 
-// Whether both read a tensor that is as large as their domain.
+// Whether both read a tensor that is about as large as their domain.
 static bool shares_input(Graph *graph, const TensorList *inputs, Node *host) {
     TensorList others = node_inputs(graph, host);
     FOR_EACH (input, *inputs) {
         if (tensor_list_find(&others, *input) >= 0 &&
-            shape_estimate((*input)->shape) >= shape_estimate(host->domain)) {
+            2 * shape_estimate((*input)->shape) > shape_estimate(host->domain)) {
             return true;
         }
     }

@@ -306,17 +306,27 @@ static Value lower_strided_load(Lowering *lowering, const Expr *load) {
     Kernel *kernel = lowering->kernel;
     const Expr *lane = find_lane(load->operands[0]);
     int stride = lane ? short_stride(pool, load->operands[0], lane) : 0;
-    if (!stride || kernel->target.family != TARGET_X86 || lowering->mask ||
-        lane->operands[0]->value < 4) {
+    if (!stride || kernel->target.family != TARGET_X86 || lane->operands[0]->value < 4) {
         return NULL;
     }
+    int lanes = (int)lane->operands[0]->value;
+    const Expr *guard = load->operands[1];
     Value first =
         lower_expr(lowering, expr_replace(pool, load->operands[0], lane, expr_size(pool, 0)));
-    Value mask = lower_expr(lowering, load->operands[1]);
-    return first->lanes > 1 || mask->lanes > 1
-               ? NULL
-               : load_shuffled(kernel, kernel->memories.items[load->tensor->id], first, mask,
-                               (int)lane->operands[0]->value, stride);
+    Value mask =
+        lower_expr(lowering, lowering->mask ? expr_and(pool, guard, lowering->mask) : guard);
+    if (first->lanes > 1 || (mask->lanes > 1 && stride > 0)) {
+        return NULL;
+    }
+    if (mask->lanes > 1) {
+        int *backward = NEW_ARRAY(kernel->arena, int, lanes);
+        for (int i = 0; i < lanes; i++) {
+            backward[i] = lanes - 1 - i;
+        }
+        mask = loop_shuffle(kernel, mask, mask, backward, lanes);
+    }
+    return load_shuffled(kernel, kernel->memories.items[load->tensor->id], first, mask, lanes,
+                         stride);
 }
 
 static Value lower_load(Lowering *lowering, const Expr *load) {

@@ -6,7 +6,7 @@
 #include "compiler/import/decompose/reduction.h"
 
 // Small factors are taken together up to the first. A prime past the second needs a convolution.
-enum { PREFERRED_RADIX = 8, MAX_RADIX = 127 };
+enum { PREFERRED_RADIX = 8, MAX_RADIX = 127, MIN_PAIRED_LENGTH = 4 };
 
 // exp(-2 pi i numerator / period), where the numerator is below the period.
 static Number unit_root(ExprPool *pool, ElementType type, const Expr *numerator, int64_t period) {
@@ -145,7 +145,85 @@ Array build_fourier(Builder *builder, Array array, int axis, int64_t length, boo
                                     WITH(DIVIDE, value.real, (double)length)});
 }
 
+// A real transform of even length is a complex one of half that length, over pairs of neighbours.
+static bool takes_pairs(int64_t length) {
+    return length % 2 == 0 && length >= MIN_PAIRED_LENGTH;
+}
+
+// Entry k of either of those transforms, from entries k and length / 2 - k of the other.
+static Number untangle(Builder *builder, Number own, Number mirrored, const Expr *k, int64_t length,
+                       bool inverse) {
+    ExprPool *pool = builder->pool;
+    Shape line = line_shape(builder, (length / 2) + 1);
+    Array roots = build_map_array(
+        builder, line, unit_root(pool, own.real->type, build_indices(builder, line)[0], length));
+    Number root = build_read_array(builder, roots, &k);
+    Number turned = {root.imaginary, inverse ? root.real : NEGATE(root.real)};
+    mirrored = complex_conjugate(pool, mirrored);
+    Number odd = complex_multiply(pool, turned, complex_subtract(pool, own, mirrored));
+    Number sum = complex_add(pool, complex_add(pool, own, mirrored), odd);
+    return (Number){TIMES(sum.real, 0.5), TIMES(sum.imaginary, 0.5)};
+}
+
+static Number read_along(Builder *builder, Array array, const Expr **position, int axis,
+                         const Expr *place) {
+    int rank = array.real->shape.rank;
+    return build_read_array(builder, array,
+                            build_position_with(builder, rank, position, axis, place));
+}
+
+static Array real_by_pairs(Builder *builder, Tensor *tensor, int axis, int64_t length) {
+    ExprPool *pool = builder->pool;
+    const Expr *half = expr_size(pool, length / 2);
+    tensor = build_conform(builder, tensor,
+                           build_shape_with(builder, tensor->shape, axis, expr_size(pool, length)));
+    Shape shape = build_shape_with(builder, tensor->shape, axis, half);
+    const Expr **at = build_indices(builder, shape);
+    at[axis] = expr_times(pool, at[axis], 2);
+    Array pairs = {build_view(builder, tensor, shape, at)};
+    at[axis] = expr_plus(pool, at[axis], 1);
+    pairs.imaginary = build_view(builder, tensor, shape, at);
+    pairs = build_fourier(builder, pairs, axis, length / 2, false);
+
+    shape = build_shape_with(builder, shape, axis, expr_plus(pool, half, 1));
+    at = build_indices(builder, shape);
+    const Expr *k = at[axis];
+    Number first = read_along(builder, pairs, at, axis, expr_size(pool, 0));
+    Number own = number_select(pool, LESS(k, half), build_read_array(builder, pairs, at), first);
+    Number mirrored = number_select(pool, LESS(expr_size(pool, 0), k),
+                                    read_along(builder, pairs, at, axis, SUBTRACT(half, k)), first);
+    return build_map_array(builder, shape, untangle(builder, own, mirrored, k, length, false));
+}
+
+static Tensor *inverse_real_by_pairs(Builder *builder, Array array, int axis, int64_t length) {
+    ExprPool *pool = builder->pool;
+    const Expr *half = expr_size(pool, length / 2);
+    Shape shape = build_shape_with(builder, array.real->shape, axis, half);
+    const Expr **at = build_indices(builder, shape);
+    const Expr *k = at[axis];
+    Number sides[] = {build_read_array(builder, array, at),
+                      read_along(builder, array, at, axis, SUBTRACT(half, k))};
+    for (int i = 0; i < 2; i++) {
+        // The imaginary parts of the first and the last entry do not count.
+        const Expr *zero = CONSTANT(sides[i].real, 0);
+        sides[i].imaginary = SELECT(LESS(expr_size(pool, 0), k), sides[i].imaginary, zero);
+    }
+    Array pairs =
+        build_map_array(builder, shape, untangle(builder, sides[0], sides[1], k, length, true));
+    pairs = build_fourier(builder, pairs, axis, length / 2, true);
+
+    shape = build_shape_with(builder, shape, axis, expr_size(pool, length));
+    at = build_indices(builder, shape);
+    const Expr *two = expr_size(pool, 2);
+    Number pair = read_along(builder, pairs, at, axis, DIVIDE(at[axis], two));
+    const Expr *even = LESS(expr_remainder(pool, at[axis], two), expr_size(pool, 1));
+    return graph_map(builder->graph, shape, SELECT(even, pair.real, pair.imaginary));
+}
+
 Array build_real_fourier(Builder *builder, Tensor *tensor, int axis, int64_t length) {
+    if (takes_pairs(length)) {
+        return real_by_pairs(builder, tensor, axis, length);
+    }
     Array whole = build_fourier(builder, (Array){tensor}, axis, length, false);
     const Expr *kept = expr_size(builder->pool, length ? (length / 2) + 1 : 0);
     Shape shape = build_shape_with(builder, tensor->shape, axis, kept);
@@ -158,6 +236,9 @@ Tensor *build_inverse_real_fourier(Builder *builder, Array array, int axis, int6
     const Expr *size = expr_size(pool, length);
     build_equal_size(builder, array.real->shape.dims[axis],
                      expr_size(pool, length ? (length / 2) + 1 : 0));
+    if (takes_pairs(length)) {
+        return inverse_real_by_pairs(builder, array, axis, length);
+    }
     Shape shape = build_shape_with(builder, array.real->shape, axis, size);
     const Expr **position = build_indices(builder, shape);
     const Expr *mirrored = LESS(SUBTRACT(size, position[axis]), position[axis]);

@@ -30,7 +30,7 @@ static double access_cost(Candidate candidate, const Expr *address, const Expr *
         return 1;
     }
     int stride = short_stride(candidate.pool, address, candidate.counter);
-    if (stride && loads && !depends_on(guard, candidate.counter)) {
+    if (stride && loads && (stride < 0 || !depends_on(guard, candidate.counter))) {
         return 2 * abs(stride);
     }
     bool varies = depends_on(address, candidate.counter) || depends_on(guard, candidate.counter) ||
