@@ -1,6 +1,6 @@
 """Answers a prompt with the model that export.py submitted. Its cache never leaves the device.
 
-It needs tokenizers, and no JAX. docs/libraries.md has the commands.
+It needs tokenizers before version 1, and no JAX. docs/libraries.md has the commands.
 """
 
 import argparse
