@@ -57,8 +57,8 @@ def test_an_exported_function_keeps_its_dynamic_sizes():
 def test_the_example_says_what_transformers_says_with_the_same_model():
     folder = ROOT / "examples/generate"
     subprocess.run([sys.executable, folder / "export.py", "--target=x86-64-v2"], check=True)
-    command = [folder / "generate.py", "What is the capital of France?", "--tokens=22"]
+    command = [folder / "generate.py", "What is the capital of France?", "--tokens=30"]
     assert subprocess.check_output([sys.executable, *command], text=True) == (
         "The capital of France is Paris. Paris is a city located in the northern part of the "
-        "country, and\n"
+        "country, and it is known for its historical landmarks, cultural\n"
     )
