@@ -23,13 +23,15 @@ static Transaction take_snapshot(Database *database) {
     return transaction;
 }
 
-static Status copy_databases(Store *store, const char *folder, Error *error) {
+// Until the caller releases `objects`, S3 keeps all that the copies name.
+static Status copy_databases(Store *store, const char *folder, FileLock *objects, Error *error) {
     SCOPED(BorrowedDatabase) index = NULL;
     SCOPED(BorrowedDatabase) holder = NULL;
     SCOPED(BorrowedDatabase) weights = NULL;
     TRY(database_borrow(store->index, &index, error));
     TRY(database_borrow(store->index, &holder, error));
     TRY(database_borrow(store->weights, &weights, error));
+    TRY(chunk_store_hold_objects(store, objects, error));
     // While the index is locked, no build is added and no chunk deleted: the snapshots agree.
     SCOPED(Transaction) lock = transaction_begin(holder, TRANSACTION_WRITE);
     SCOPED(Transaction) index_snapshot = take_snapshot(index);
@@ -61,7 +63,10 @@ static Status copy_key(const Store *store, const char *folder, Error *error) {
 static Status copy_objects(const char *folder, Error *error) {
     SCOPED(Store) copy = {0};
     TRY(store_open_folder(&copy, folder, error));
-    return chunk_store_absorb(&copy, error);
+    Status status = chunk_store_absorb(&copy, error);
+    return status == STATUS_NOT_FOUND || status == STATUS_DAMAGED
+               ? error_prefix(error, "a chunk is lost, so run `croft verify` first")
+               : status;
 }
 
 Status store_back_up(Store *store, const char *home, Error *error) {
@@ -78,8 +83,7 @@ Status store_back_up(Store *store, const char *home, Error *error) {
     }
     SCOPED(PartialFolder) partial = pattern;
     SCOPED(FileLock) objects = {0};
-    TRY(chunk_store_hold_objects(store, &objects, error));
-    TRY(copy_databases(store, partial.text, error));
+    TRY(copy_databases(store, partial.text, &objects, error));
     TRY(copy_objects(partial.text, error));
     TRY(copy_key(store, partial.text, error));
     TRY(file_sync(partial.text, error));

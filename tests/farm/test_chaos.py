@@ -18,7 +18,10 @@ CLIENTS = 8
 
 
 def test_every_acknowledged_build_survives(bare_farm, tmp_path):
-    farm = bare_farm
+    run_chaos(bare_farm, tmp_path)
+
+
+def run_chaos(farm, tmp_path):
     workers = [farm.worker() for _ in range(3)]
     acknowledged = []
     over = threading.Event()

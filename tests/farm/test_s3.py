@@ -12,6 +12,7 @@ import subprocess
 import pytest
 from harness import children, free_port, needs, submission, wait_until
 from models import Network
+from test_chaos import run_chaos
 
 pytestmark = needs("weed")
 IDENTITY = {
@@ -132,6 +133,7 @@ def test_a_changed_or_lost_object_is_found_never_served_and_restored(farm, shelf
     shelf.service.call("PUT", f"weights/{changed}", b"something else")
     assert "submitting its model again" in farm.machine().refuse("pull", "net")
     shelf.service.call("DELETE", f"weights/{lost}")
+    assert "`croft verify` first" in farm.host.refuse("backup", farm.site.folder / "backup")
     done = farm.admin.attempt("verify")
     assert done.returncode == 1 and "has gone" in done.stdout and "lacks 2" in done.stdout
     farm.admin.submit(network)
@@ -189,3 +191,13 @@ def test_a_bucket_out_of_reach_is_not_taken_for_damage(farm, site, shelf, networ
     assert "s3://BUCKET" in farm.host.refuse("serve", "--blobs=/mnt/blobs", status=2)
     assert farm.admin.json(*submission(network))["uploaded_bytes"] == 0
     farm.machine().check(network, "net")
+
+
+def test_chaos_loses_no_build_and_leaves_no_stray_object(serve, site, shelf, tmp_path):
+    host = site.machine(**shelf.service.variables)
+    farm = serve("--workers=0", "--lease-seconds=1", shelf.flag, host=host)
+    run_chaos(farm, tmp_path)
+    host.sql("UPDATE objects SET begun = begun - 7200", database="weights")  # hours go by
+    farm.admin.run("gc")
+    listed = host.sql("SELECT lower(hex(digest)) FROM blobs ORDER BY digest", database="weights")
+    assert chunks(shelf) == [digest for (digest,) in listed]

@@ -148,7 +148,8 @@ def test_a_store_from_a_newer_release_is_refused_untouched(site, network):
     machine.sql("PRAGMA user_version = 99")
     before = {path: path.read_bytes() for path in (machine.home / "farm").iterdir()}
     run = ["run", *network.files, f"--input=@{network.input_path}"]
-    for words in submission(network), run, ["gc"], ["serve", "--listen=127.0.0.1:0"]:
+    backup = ["backup", site.folder / "backup"]
+    for words in submission(network), run, backup, ["gc"], ["serve", "--listen=127.0.0.1:0"]:
         assert re.search("has format 99, .* up to format", machine.refuse(*words))
     assert {path: path.read_bytes() for path in (machine.home / "farm").iterdir()} == before
 
