@@ -182,3 +182,17 @@ def test_a_device_with_a_read_only_disk_runs_what_it_has(farm, network, tmp_path
     device.program = "unshare"
     done = device.attempt(*words, *run_words(network))
     assert (done.returncode, done.stdout) == (0, results) and "Read-only" in done.stderr
+
+
+def test_gc_does_not_disturb_a_model_that_is_running(site, farm, network, tmp_path):
+    device = farm.machine()
+    farm.admin.submit(network)
+    results = device.run(*run_words(network))
+    alone = unplugged(site, device)
+    os.mkfifo(tmp_path / "late.npy")
+    process = alone.start("run", "net", f"--input=@{tmp_path}/late.npy")
+    with (tmp_path / "late.npy").open("wb") as late:  # the model is loaded, and waits for its input
+        alone.run("gc", "--max-size=1")
+        assert os.listdir(device.home / "device/objects") == []
+        late.write(network.input_path.read_bytes())
+    assert finish(process).stdout == results
