@@ -32,6 +32,7 @@ static const struct {
     [FEATURE_F64] = {"f64", TARGET_VULKAN},
     [FEATURE_INT64] = {"int64", TARGET_VULKAN},
     [FEATURE_MATRIX_BF16] = {"matrix_bf16", TARGET_VULKAN},
+    [FEATURE_SOFTWARE] = {"software", TARGET_VULKAN},
     [FEATURE_STORAGE8] = {"storage8", TARGET_VULKAN},
     [FEATURE_STORAGE16] = {"storage16", TARGET_VULKAN},
     [FEATURE_NO_F64] = {"no_f64", TARGET_VULKAN},

@@ -15,6 +15,7 @@ typedef enum {
     FEATURE_F64,
     FEATURE_INT64,
     FEATURE_MATRIX_BF16,
+    FEATURE_SOFTWARE, // the driver runs on a CPU, so a few invocations are enough
     FEATURE_STORAGE8,
     FEATURE_STORAGE16,
     // These two hold the compiler back, so no variant demands them and no device has them.

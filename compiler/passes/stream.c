@@ -40,15 +40,16 @@ static int weight_side(ExprPool *pool, const Node *node, const Expr *factors[2])
     return -1;
 }
 
-// The same element, from a copy of the weights that has the steps innermost.
-static const Expr *read_along_steps(Graph *graph, const Node *node, const Expr *read) {
+// The same element, from a copy of the weights that has the steps innermost, or the indices.
+static const Expr *read_copy(Graph *graph, const Node *node, const Expr *read, bool along_steps) {
     ExprPool *pool = graph->pool;
     const Expr **counters[] = {shape_counters(pool, OP_INDEX, node->domain),
                                shape_counters(pool, OP_STEP, node->steps)};
     const Expr *dims[MAX_LOOPS];
     const Expr *position[MAX_LOOPS];
     int rank = 0;
-    for (int part = 0; part < 2; part++) {
+    for (int turn = 0; turn < 2; turn++) {
+        int part = along_steps ? turn : 1 - turn;
         Shape shape = part ? node->steps : node->domain;
         for (int i = 0; i < shape.rank; i++) {
             if ((part ? read->steps : read->indices) >> i & 1) {
@@ -68,14 +69,22 @@ static const Expr *read_along_steps(Graph *graph, const Node *node, const Expr *
     return expr_read(pool, copy, position);
 }
 
-static const Expr *store_along_steps(Graph *graph, const Node *node, const Expr *weights) {
+// A CPU gains more from lanes of neighbouring results, which share their reads of the vector.
+static const Expr *lay_out_weights(const Streamer *streamer, const Node *node,
+                                   const Expr *weights) {
+    Graph *graph = streamer->graph;
+    bool along_steps = !target_has(streamer->target, FEATURE_SOFTWARE);
     ExprList parts = {0};
     expr_list_parts(graph->pool, &weights, 1, &parts);
     FOR_EACH (part, parts) {
         const Expr *read = *part;
-        if (read->op == OP_READ && read->uses == USES_TENSOR && read->steps && read->indices &&
-            !read->operands[read->count - 1]->steps) {
-            weights = expr_replace(graph->pool, weights, read, read_along_steps(graph, node, read));
+        if (read->op != OP_READ || read->uses != USES_TENSOR || !read->steps || !read->indices) {
+            continue;
+        }
+        const Expr *innermost = read->operands[read->count - 1];
+        if (!(along_steps ? innermost->steps : innermost->indices)) {
+            weights =
+                expr_replace(graph->pool, weights, read, read_copy(graph, node, read, along_steps));
         }
     }
     return weights;
@@ -204,7 +213,7 @@ static bool stream_product(void *context, Node *node) {
     if (side < 0) {
         return true;
     }
-    const Expr *weights = store_along_steps(streamer->graph, node, factors[side]);
+    const Expr *weights = lay_out_weights(streamer, node, factors[side]);
     node->folds.items[0].item = expr_multiply(streamer->pool, factors[1 - side], weights);
     adopt_norm(streamer, node, factors[1 - side], weights);
     adopt_twins(streamer, node);

@@ -13,7 +13,9 @@ enum {
     MOST_ROW_INVOCATIONS = 1024,
     UNROLLED_TURNS = 4,
     DEVICE_INVOCATIONS = 1 << 16, // that keep a large GPU busy
-    MOST_ROW_SHARE = 16,          // points or steps of one invocation, where more could be had
+    SOFTWARE_INVOCATIONS = 1 << 8,
+    SOFTWARE_LANES = 16,
+    MOST_ROW_SHARE = 16, // points or steps of one invocation, where more could be had
 };
 
 static int invocations_for(int64_t work, int most, const Target *target) {
@@ -46,18 +48,24 @@ static int64_t local_elements(const Tensor *local) {
 }
 
 static TeamBudget budget_of(const Executable *executable, const Target *target) {
+    bool is_software = target_has(target, FEATURE_SOFTWARE);
+    TeamBudget budget = {.dimensions = UINT32_MAX,
+                         .wanted = is_software ? SOFTWARE_INVOCATIONS : DEVICE_INVOCATIONS,
+                         .shared_bytes = target->shared_bytes,
+                         .subgroup = target->subgroup,
+                         .fold_lanes = GPU_LANES};
     if (!has_rows(executable)) {
-        int invocations =
-            invocations_for(work_of(executable, UINT32_MAX), MOST_INVOCATIONS, target);
-        return (TeamBudget){UINT32_MAX, invocations, DEVICE_INVOCATIONS, target->shared_bytes,
-                            target->subgroup};
+        int64_t work = work_of(executable, UINT32_MAX);
+        budget.invocations = invocations_for(is_software ? 0 : work, MOST_INVOCATIONS, target);
+        budget.fold_lanes = is_software ? SOFTWARE_LANES : GPU_LANES;
+        return budget;
     }
-    uint32_t dimensions = UINT32_MAX << 1;
-    int64_t work = work_of(executable, dimensions);
+    budget.dimensions = UINT32_MAX << 1;
+    int64_t work = work_of(executable, budget.dimensions);
     // With rows enough to fill the device, fewer invocations spend less on combining.
-    int64_t share = DEVICE_INVOCATIONS / larger(expr_estimate(executable->rows), 1);
+    int64_t share = budget.wanted / larger(expr_estimate(executable->rows), 1);
     int most = work / MOST_ROW_SHARE > MOST_INVOCATIONS ? MOST_ROW_INVOCATIONS : MOST_INVOCATIONS;
-    int invocations =
+    budget.wanted = budget.invocations =
         invocations_for(larger(smaller(work, share), work / MOST_ROW_SHARE), most, target);
     int64_t left = target->shared_bytes;
     FOR_EACH (local, executable->locals) {
@@ -65,7 +73,8 @@ static TeamBudget budget_of(const Executable *executable, const Target *target) 
         left -= round_up(larger(local_elements(*local), 1) * bytes, 16);
     }
     // One stage may fill the exchange's narrow memory, and another its wide one.
-    return (TeamBudget){dimensions, invocations, invocations, left / 2, target->subgroup};
+    budget.shared_bytes = left / 2;
+    return budget;
 }
 
 static bool choose_contraction(const Executable *executable, const Target *target,

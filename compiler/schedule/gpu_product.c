@@ -2,7 +2,7 @@
 
 #include "base/integer.h"
 
-enum { OWNER_PAIR = 2, OWNER_WIDTH = 8 };
+enum { OWNER_PAIR = 2, OWNER_WIDTH = 8, UNROLLED_MULTIPLIES = 2048 };
 
 static const Expr *scale_add(const Product *product, const Expr *a, int64_t scale, const Expr *b) {
     return expr_add(product->pool, expr_times(product->pool, a, scale), b);
@@ -156,8 +156,13 @@ static Value multiply_add(Kernel *kernel, Value a, Value b, Value c) {
 static void multiply_chunk(const Product *product, const Expr *buffer) {
     Kernel *kernel = product->kernel;
     const GpuContraction *contraction = product->contraction;
+    int rounds = contraction->chunk / contraction->slices / GPU_LANES;
+    int multiplies = rounds * GPU_LANES * contraction->rows.owned * contraction->columns.owned;
+    // On a CPU, unrolling only lengthens the driver's compilation.
     const Expr *round =
-        gpu_unrolled_for(product->lowering, contraction->chunk / contraction->slices / GPU_LANES);
+        multiplies <= UNROLLED_MULTIPLIES && !target_has(&kernel->target, FEATURE_SOFTWARE)
+            ? gpu_unrolled_for(product->lowering, rounds)
+            : lower_for(product->lowering, expr_size(product->pool, rounds));
     const Expr *first_step = expr_times(
         product->pool, scale_add(product, round, contraction->slices, product->slice), GPU_LANES);
     Value left[GPU_LANES][MOST_OWNED];

@@ -10,6 +10,8 @@ enum {
     SECTOR_ELEMENTS = 8,    // the fewest neighbouring points that use all that memory sends
     COMBINED_AT_ONCE = 8,   // states, between two barriers
     PATCH_HEIGHT = 16,
+    MOST_COPIES = 8,
+    LEAST_COPIED_POINTS = 1 << 16, // with their steps
     UNROLLED_TRIPS = 12,
     UNROLLED_COST = 64, // of a step, beyond which its loop stays rolled
 };
@@ -88,9 +90,56 @@ static uint32_t transposed_dimension(ExprPool *pool, const Node *stage, int writ
     return budget.dimensions & (1U << along);
 }
 
+// As a mask, the dimensions whose points a team takes together.
+static uint32_t copied_dimensions(ExprPool *pool, const Node *stage, const Expr *read,
+                                  TeamBudget budget) {
+    uint32_t mask = budget.dimensions & ~read->indices;
+    Axis axis = axis_of(stage->domain, mask, NO_DIMENSION);
+    const Expr *copies = axis_size(pool, &axis);
+    bool gains = stage->folds.count > 0 && folds_are_simple(pool, stage) && read->indices &&
+                 node_estimate(stage) >= LEAST_COPIED_POINTS && expr_is_constant(copies) &&
+                 copies->value > 1 && copies->value <= MOST_COPIES &&
+                 copies->value * state_bytes(stage) * budget.invocations <= budget.shared_bytes;
+    return gains ? mask : 0;
+}
+
+// The stage at one point of `copies`, with the folds of all of them, one point after another.
+static const Node *with_copied_folds(ExprPool *pool, const Node *stage, const Axis *copies) {
+    Arena *arena = expr_pool_arena(pool);
+    Node *wide = arena_copy(arena, stage, sizeof *stage);
+    wide->folds = (__typeof__(wide->folds)){0};
+    for (int64_t copy = 0; copy < axis_size(pool, copies)->value; copy++) {
+        const Expr *indices[MAX_LOOPS] = {0};
+        axis_place(pool, copies, expr_size(pool, copy), 1, indices);
+        FOR_EACH (fold, stage->folds) {
+            const Expr *state = expr_leaf(pool, OP_STATE, fold->next->type, wide->folds.count);
+            const Expr *item = expr_leaf(pool, OP_ITEM, fold->next->type, wide->folds.count);
+            Fold moved = {expr_substitute(pool, fold->initial, (Bindings){indices})};
+            moved.item = expr_substitute(pool, fold->item, (Bindings){indices});
+            moved.next = expr_binary(pool, fold->next->op, state, item);
+            PUSH(arena, &wide->folds, moved);
+        }
+    }
+    return wide;
+}
+
+static int choose_point_lanes(ExprPool *pool, const Teams *teams, TeamBudget budget) {
+    for (int lanes = budget.fold_lanes; lanes >= GPU_LANES; lanes /= 2) {
+        if (axis_has_runs(pool, &teams->points, lanes) &&
+            state_bytes(teams->stage) * budget.invocations * lanes <= budget.shared_bytes) {
+            return lanes;
+        }
+    }
+    return 1;
+}
+
 Teams teams_choose(ExprPool *pool, const Node *stage, TeamBudget budget) {
     ExprList roots = step_roots(pool, stage);
     const Expr *read = gpu_largest_address(pool, stage, roots.items, roots.count);
+    uint32_t copied = copied_dimensions(pool, stage, read, budget);
+    Axis copies = axis_of(stage->domain, copied, NO_DIMENSION);
+    stage = copied ? with_copied_folds(pool, stage, &copies) : stage;
+    budget.dimensions &= ~copied;
     bool shares = stage->folds.count > 0 && !stage->ordered &&
                   state_bytes(stage) * budget.invocations <= budget.shared_bytes;
     int step = shares ? gpu_contiguous_dimension(pool, read, OP_STEP, stage->steps) : NO_DIMENSION;
@@ -105,6 +154,7 @@ Teams teams_choose(ExprPool *pool, const Node *stage, TeamBudget budget) {
         .steps = axis_of(stage->steps, UINT32_MAX, step),
         .across = axis_of(stage->domain, across, NO_DIMENSION),
         .height = across ? PATCH_HEIGHT : 1,
+        .copies = copies,
         .point_lanes = 1,
         .step_lanes = 1,
     };
@@ -119,8 +169,7 @@ Teams teams_choose(ExprPool *pool, const Node *stage, TeamBudget budget) {
         teams.step_lanes = plenty && axis_has_runs(pool, &teams.steps, GPU_LANES) ? GPU_LANES : 1;
     } else if ((plenty || has_narrow_result(stage)) && point != NO_DIMENSION &&
                axis_has_runs(pool, &teams.points, GPU_LANES)) {
-        bool fits = state_bytes(stage) * budget.invocations * GPU_LANES <= budget.shared_bytes;
-        teams.point_lanes = fits || !shares ? GPU_LANES : 1;
+        teams.point_lanes = shares ? choose_point_lanes(pool, &teams, budget) : GPU_LANES;
     }
     teams.members =
         shares ? choose_members(pool, &teams, budget, larger(points / teams.point_lanes, 1)) : 1;
@@ -401,8 +450,14 @@ static void store_results(const Turn *turn) {
         lower_end(turn->lowering);
         lower_end(turn->lowering);
     } else {
-        bindings.states = get_states(turn);
-        lower_results(turn->lowering, turn->stage, bindings);
+        const Expr **states = get_states(turn);
+        int64_t copies = axis_size(turn->pool, &turn->teams->copies)->value;
+        for (int64_t copy = 0; copy < copies; copy++) {
+            axis_place(turn->pool, &turn->teams->copies, expr_size(turn->pool, copy), 1,
+                       turn->indices);
+            bindings.states = states + (copy * turn->stage->folds.count / copies);
+            lower_results(turn->lowering, turn->stage, bindings);
+        }
     }
 }
 

@@ -13,6 +13,8 @@ typedef struct {
     // `height` positions of the dimension that they run along. Otherwise, this axis is empty.
     Axis across;
     int height;
+    // A team takes all of the few points that share its largest read, such as a small batch.
+    Axis copies;
     int point_lanes, step_lanes; // at most one of them is above 1
     int members;                 // of a team: a power of two
     int swappers;                // its members in one subgroup
@@ -27,6 +29,7 @@ typedef struct {
     int64_t wanted;      // invocations that it should keep busy in all
     int64_t shared_bytes;
     int64_t subgroup; // 0 if there are none
+    int fold_lanes;   // the most points that a team folds at once, sharing what they all read
 } TeamBudget;
 
 // Where teams combine states: words of 32 and of 64 bits. Stages take turns in it.

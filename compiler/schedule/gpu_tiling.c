@@ -8,33 +8,88 @@
 enum {
     LEAST_EXTENT = 8, // of the rows, the columns and the steps
     LONGEST_CHUNK = 128,
-    FETCHED_QUADS = 8, // the most that an invocation holds of the next chunk
+    FETCHED_QUADS = 8,    // the most that an invocation holds of the next chunk
+    SPARE_REGISTERS = 64, // of an invocation, besides its sums
     MOST_PIECES = 32,
     PIECE_GRAIN = 16, // steps
-    // Targets do not say how large the GPU is. Tiles are chosen for a large one, which costs a
-    // small one much less than the reverse would.
-    COMPUTE_UNITS = 128,
 };
 
-// Costs, in multiply-adds of one compute unit.
-#define CHUNK_COST 12000.0 // its barriers, and the latency that nothing hides
-#define TILE_COST 100000.0 // filling the pipeline, and the epilogue
-#define FETCH_COST 12.0    // of an element, from memory into shared memory
-#define SHARED_COST 1.5    // of an element, from there into a register
-#define DISPATCH_COST 600000.0
-#define PARTIAL_COST 0.8 // of a piece's sum, which is written and read again
-
-static const GpuTile TILES[] = {
-    {128, 128, 8, 8, 256}, {128, 64, 8, 4, 256}, {64, 128, 8, 4, 256}, {128, 32, 4, 4, 256},
-    {64, 64, 4, 4, 256},   {64, 32, 4, 4, 256},  {32, 64, 4, 4, 256},  {64, 16, 4, 4, 256},
-    {16, 64, 4, 4, 256},   {32, 32, 4, 4, 256},  {32, 16, 4, 4, 256},  {16, 32, 4, 4, 256},
+static const GpuTile GPU_TILES[] = {
+    {128, 128, 8, 8, 256},
+    {128, 64, 8, 4, 256},
+    {64, 128, 4, 8, 256},
+    {64, 64, 8, 4, 256},
+    {64, 64, 4, 4, 256},
+    {128, 32, 4, 4, 256},
+    {64, 32, 4, 4, 256},
+    {32, 64, 4, 4, 256},
+    {64, 16, 4, 4, 256},
+    {16, 64, 4, 4, 256},
+    {32, 32, 4, 4, 256},
+    {32, 16, 4, 4, 256},
+    {16, 32, 4, 4, 256},
     {16, 16, 4, 4, 256},
+    {64, 64, 8, 4, 128},
+    {32, 32, 4, 4, 128},
+    {0},
+};
+
+static const GpuTile SOFTWARE_TILES[] = {
+    {128, 128, 8, 8, 256}, {128, 64, 8, 8, 128}, {64, 128, 8, 8, 128}, {64, 64, 8, 8, 64},
+    {128, 32, 8, 8, 64},   {32, 128, 8, 8, 64},  {64, 32, 8, 8, 32},   {32, 64, 8, 8, 32},
+    {64, 16, 8, 8, 16},    {32, 32, 8, 8, 16},   {16, 16, 4, 4, 16},   {0},
 };
 
 // Their invocations count in subgroups.
 static const GpuTile MATRIX_TILES[] = {
-    {128, 128, 64, 32, 8}, {128, 64, 32, 32, 8}, {64, 64, 32, 32, 4},
-    {64, 32, 16, 16, 8},   {32, 32, 16, 16, 4},  {16, 64, 16, 16, 4},
+    {128, 128, 64, 32, 8},
+    {128, 64, 32, 32, 8},
+    {64, 64, 32, 32, 4},
+    {64, 32, 16, 16, 8},
+    {32, 32, 16, 16, 4},
+    {16, 64, 16, 16, 4},
+    {0},
+};
+
+// What tiles are chosen for. Costs are in cycles of one compute unit.
+typedef struct {
+    const GpuTile *tiles;
+    int units;
+    int registers;   // of a unit
+    double multiply; // one multiply-add
+    double matrix;   // the same within a matrix
+    double read;     // a word, from shared memory into a register
+    double fetch;    // a word, from memory into shared memory
+    double result;   // one sum's way out
+    double barrier;  // when no other workgroup hides it
+    double latency;  // of a fetch
+    double start;    // of a workgroup
+    double dispatch; // that adds up pieces
+    double partial;  // one sum of a piece, written and read again
+} GpuCosts;
+
+// Targets do not say how large the GPU is. Tiles are chosen for a large one, which costs a small
+// one much less than the reverse would.
+static const GpuCosts LARGE_GPU = {
+    GPU_TILES,
+    .units = 132,
+    .registers = 65536,
+    .multiply = 1 / 110.0,
+    .matrix = 1 / 1200.0,
+    .read = 1 / 200.0,
+    .fetch = 0.06,
+    .result = 0.15,
+    .barrier = 125,
+    .latency = 700,
+    .start = 2500,
+    .dispatch = 5000,
+    .partial = 0.003,
+};
+
+// There, every access to memory costs about the same, and far more than arithmetic.
+static const GpuCosts SOFTWARE = {
+    SOFTWARE_TILES, .units = 4,     .multiply = 0.2, .matrix = 1,     .read = 20,    .fetch = 40,
+    .result = 60,   .barrier = 500, .start = 5000,   .dispatch = 1e6, .partial = 20,
 };
 
 // The padding puts neighbouring lines in different banks.
@@ -114,20 +169,33 @@ bool gpu_contraction_fit(GpuContraction *contraction, GpuTile tile, int most_ste
            gpu_sum_words(contraction, (int)larger(contraction->matrix, 1)) <= shared_words;
 }
 
-// Of a contraction whose steps are cut into `pieces`.
-static double cost_of(ExprPool *pool, const GpuContraction *contraction, int64_t pieces) {
+// Of a contraction whose steps are cut into `pieces`. A unit takes as long as the work of all its
+// workgroups, or as the waits of those that it cannot hold at once.
+static double cost_of(ExprPool *pool, const GpuContraction *contraction, const GpuCosts *costs,
+                      int64_t pieces) {
     const GpuOperand *rows = &contraction->rows;
     const GpuOperand *columns = &contraction->columns;
     int64_t tiles = expr_estimate(gpu_contraction_tiles(pool, contraction)) * pieces;
-    int64_t chunks = ceil_divide(expr_estimate(axis_size(pool, &contraction->steps)) / pieces,
-                                 contraction->chunk);
-    double reads = (1.0 / rows->owned) + (1.0 / columns->owned);
-    double step = (rows->tile * columns->tile * (1 + (SHARED_COST * reads))) +
-                  (FETCH_COST * (rows->tile + columns->tile));
-    double tile = ((double)chunks * ((step * contraction->chunk) + CHUNK_COST)) + TILE_COST;
-    double partials = (double)tiles * rows->tile * columns->tile * PARTIAL_COST;
-    return ((double)ceil_divide(tiles, COMPUTE_UNITS) * tile) +
-           (pieces > 1 ? DISPATCH_COST + partials : 0);
+    double chunks = (double)ceil_divide(
+        expr_estimate(axis_size(pool, &contraction->steps)) / pieces, contraction->chunk);
+    double area = rows->tile * columns->tile;
+    double words = (double)GPU_LANES / contraction->lanes; // of an element
+    double reads = words * ((1.0 / rows->owned) + (1.0 / columns->owned));
+    double step =
+        (area * ((contraction->matrix ? costs->matrix : costs->multiply) + (costs->read * reads))) +
+        (costs->fetch * words * (rows->tile + columns->tile));
+    double chunk = step * contraction->chunk;
+    double results = costs->result * area * contraction->slices;
+    double busy = (chunks * chunk) + results;
+    double waits =
+        (chunks * (fmax(chunk, costs->latency) + (2 * costs->barrier / contraction->buffers))) +
+        results + costs->start;
+    int64_t registers =
+        (int64_t)area * contraction->slices + ((int64_t)SPARE_REGISTERS * contraction->invocations);
+    int64_t queued = ceil_divide(tiles, costs->units);
+    int64_t turns = ceil_divide(queued, larger(costs->registers / registers, 1));
+    double cost = ((double)turns * waits) + ((double)(queued - turns) * busy);
+    return cost + (pieces > 1 ? costs->dispatch + (costs->partial * area * (double)tiles) : 0);
 }
 
 // Gives it the cheapest tile and chunk, and returns the cost: infinity if none fits.
@@ -135,14 +203,15 @@ static double choose_tile(ExprPool *pool, GpuContraction *best, const Target *ta
                           int64_t pieces) {
     double least = INFINITY;
     GpuContraction trial = *best;
-    for (size_t i = 0; i < (trial.matrix ? COUNT_OF(MATRIX_TILES) : COUNT_OF(TILES)); i++) {
-        GpuTile tile = trial.matrix ? MATRIX_TILES[i] : TILES[i];
+    const GpuCosts *costs = target_has(target, FEATURE_SOFTWARE) ? &SOFTWARE : &LARGE_GPU;
+    for (const GpuTile *each = trial.matrix ? MATRIX_TILES : costs->tiles; each->rows; each++) {
+        GpuTile tile = *each;
         tile.invocations *= trial.matrix ? (int)target->subgroup : 1;
         for (int most = LONGEST_CHUNK;
              tile.invocations <= target->invocations &&
              gpu_contraction_fit(&trial, tile, most, target->shared_bytes / 4);
              most = trial.chunk / 2) {
-            double cost = cost_of(pool, &trial, pieces);
+            double cost = cost_of(pool, &trial, costs, pieces);
             if (cost < least) {
                 least = cost;
                 *best = trial;

@@ -423,7 +423,9 @@ static Status find_demands(const Emitter *emitter, Target *demands, Error *error
     const Target *target = &kernel->target;
     Target used = {
         .family = TARGET_VULKAN,
-        .features = features_of(emitter->module),
+        // No GPU is to take what was scheduled for a CPU.
+        .features =
+            features_of(emitter->module) | (target->features & UINT64_C(1) << FEATURE_SOFTWARE),
         .bindings = emitter->storage.bindings,
         .binding_bytes = target->binding_bytes,
         .shared_bytes = emitter->storage.shared_bytes,

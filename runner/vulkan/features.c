@@ -176,12 +176,14 @@ static uint64_t feature_if(bool offered, Feature feature) {
 
 static Target target_of(const Probe *probe) {
     const VkPhysicalDeviceLimits *limits = &probe->driver->properties.limits;
+    bool is_software = probe->driver->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
     int64_t range = smaller(limits->maxStorageBufferRange, VULKAN_INDEX_LIMIT);
     Target target = {
         .family = TARGET_VULKAN,
         .features = feature_if(probe->chain.features.shaderFloat64, FEATURE_F64) |
                     feature_if(probe->chain.features.shaderInt64, FEATURE_INT64) |
                     feature_if(converts_f16_exactly(probe), FEATURE_F16) |
+                    feature_if(is_software, FEATURE_SOFTWARE) |
                     feature_if(probe->storage8.storageBuffer8BitAccess, FEATURE_STORAGE8) |
                     feature_if(probe->storage16.storageBuffer16BitAccess, FEATURE_STORAGE16),
         .bindings = smaller(limits->maxPerStageDescriptorStorageBuffers,

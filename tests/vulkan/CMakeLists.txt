@@ -8,6 +8,14 @@ set_tests_properties(vulkan_operations vulkan_transfers PROPERTIES
 VK_LAYER_MESSAGE_ID_FILTER=0x7f1922d7;\
 VK_LAYER_ENABLES=VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT")
 
+find_library(VULKAN_LOADER libvulkan.so.1 REQUIRED)
+add_library(separate_memory MODULE separate_memory.c)
+target_compile_definitions(separate_memory PRIVATE REAL_LOADER="${VULKAN_LOADER}")
+target_link_libraries(separate_memory PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(separate_memory PROPERTIES OUTPUT_NAME vulkan SUFFIX .so.1 NO_SONAME ON
+                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/separate_memory)
+
 add_test(NAME vulkan_programs
          COMMAND /usr/bin/python3 -B -m pytest -q -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR})
-set_tests_properties(vulkan_programs PROPERTIES ENVIRONMENT CROFT=$<TARGET_FILE:croft>)
+set_tests_properties(vulkan_programs PROPERTIES
+  ENVIRONMENT "CROFT=$<TARGET_FILE:croft>;SEPARATE_MEMORY=$<TARGET_FILE_DIR:separate_memory>")

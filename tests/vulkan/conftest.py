@@ -59,7 +59,7 @@ class Vulkan:
     def dispatches(self):
         """The kind of each kernel that the last run dispatched, such as "contraction"."""
         [plan] = self.folder.glob("dump/*plan*")
-        return re.findall(r"dispatch e\d+ ([a-z]+)", plan.read_text())
+        return re.findall(r"dispatch e\d+ ([a-z]+)", plan.read_text().split("\nsteps:")[1])
 
 
 @pytest.fixture(scope="session")
@@ -73,7 +73,8 @@ def richest(tmp_path_factory):
 
 @pytest.fixture(params=["baseline", "richest"])
 def target(request, richest):
-    return richest if request.param == "richest" else "vulkan"
+    """Both are scheduled for a GPU, whatever the device."""
+    return richest.replace("+software", "") if request.param == "richest" else "vulkan"
 
 
 @pytest.fixture

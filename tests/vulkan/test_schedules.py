@@ -28,6 +28,7 @@ ROOMY = "vulkan+shared_bytes=32768"
         (300, 700, 129, 1, 1, ROOMY),
         (1, 1000, 600, 1, 0, "vulkan"),
         (3, 1001, 600, 1, 1, "vulkan"),
+        (5, 1000, 130, 1, 0, "vulkan"),
     ],
 )
 def test_matrix_products_in_every_layout(
@@ -130,13 +131,16 @@ def test_attention_is_one_kernel_and_keeps_what_masks_mean(
     assert vulkan.dispatches() == ["attention"]
 
 
-def test_a_norm_and_a_gate_join_the_products_of_one_vector(vulkan, target):
-    vector, gate, up = whole_numbers(200), whole_numbers(200, 301), whole_numbers(301, 200).T
+@pytest.mark.parametrize("target", ["vulkan", "vulkan+software"])
+def test_a_norm_and_a_gate_join_the_products_of_one_vector(vulkan, richest, target):
+    if not set(target.split("+")) <= set(richest.split("+")):
+        pytest.skip("the device is a GPU")
+    vector, gate, up = whole_numbers(200), whole_numbers(200, 304), whole_numbers(304, 200).T
     normed = vector / np.sqrt((vector * vector).sum())
     expected = np.tanh(normed @ gate) * (normed @ up)
     result = vulkan.run(gated_layer(gate, up), vector, target=target)
     np.testing.assert_allclose(result, expected, 1e-5, 1e-5)
-    assert vulkan.dispatches() == ["map", "map", "reduce"]  # the first two are initializers
+    assert vulkan.dispatches() == ["reduce"]
 
 
 def test_few_tiles_share_out_their_steps(vulkan):
