@@ -111,6 +111,26 @@ def test_one_message_lists_every_unsupported_op(croft, tmp_path):
     assert 'ImageDecoder: 1 use, in node "three"' in message
 
 
+def test_the_first_element_of_an_axis_stretches_in_a_model_from_torch_export(croft, tmp_path):
+    """That exporter writes the indices of a max pool this way."""
+    text = """(float[n] x) => (y) <int64[1] zero = {0}, int64[1] one = {1}> {
+      first = Slice(x, zero, one)
+      y = Sub(x, first)
+    }"""
+    key = "pkg.torch.export.ExportedProgram.graph_signature"
+    path = save(tmp_path, text, lambda model: model.graph.metadata_props.add(key=key))
+    assert croft("run", path, "--input=3xf32=5,7,4").endswith("3xf32=0 2 -1\n")
+
+
+def test_elements_of_different_sizes_are_not_stacked(croft, tmp_path):
+    text = """(float[n] x) => (y) <int64 two = {2}> {
+      parts = SplitToSequence(x, two)
+      [stack] y = ConcatFromSequence<axis = 0, new_axis = 1>(parts)
+    }"""
+    message = croft.refusal("run", save(tmp_path, text), "--input=3xf32=1,2,3")
+    assert re.search('"stack".*differ in size', message)
+
+
 def test_endless_functions_are_refused(croft, tmp_path):
     text = """(float[2] x) => (y) { y = local.f(x) }
     <domain: "local", opset_import: ["local": 1]> f (a) => (b) { b = local.f(a) }"""

@@ -72,7 +72,8 @@ static void open_branches(const Call *call, Branch *branches) {
     for (int i = 0; i < branches[0].outputs.count; i++) {
         const Value *no = branches[0].outputs.items[i];
         const Value *yes = branches[1].outputs.items[i];
-        if (no->sequence && yes->sequence && !values_match(no, yes)) {
+        if (no->sequence && yes->sequence &&
+            (no->sequence->joined || yes->sequence->joined || !values_match(no, yes))) {
             stack_output(call, branches, i, symbols);
         }
     }
@@ -83,7 +84,6 @@ static void open_branches(const Call *call, Branch *branches) {
 
 // Whether the outputs differ in nothing but their sizes and elements.
 static bool branches_match(const Call *call, const Branch *a, const Branch *b) {
-
     for (int i = 0; i < a->outputs.count; i++) {
         if (!values_match(a->outputs.items[i], b->outputs.items[i])) {
             return false;
@@ -110,17 +110,14 @@ static Node *case_node(const Call *call, const Expr *taken, const Branch *branch
 
 // For sizes that the branches themselves find out: they run once just to give those.
 static void measure(const Call *call, const Expr *taken, const Branch *branches, Shape *shapes) {
-    ExprPool *pool = call->pool;
     Block *outer = call->graph->block;
     Node *node = case_node(call, taken, branches);
     for (int i = 0; i < branches[0].tensors.count; i++) {
         for (int axis = 0; axis < shapes[i].rank; axis++) {
             for (int side = 0; side < 2 && !shapes[i].dims[axis]; side++) {
                 call->graph->block = branches[side].block;
-                const Expr *size =
-                    CONVERT(ELEMENT_I64, branches[side].tensors.items[i]->shape.dims[axis]);
                 PUSH(call->arena, &branches[side].block->yields,
-                     graph_map(call->graph, (Shape){0}, size));
+                     size_as_tensor(call, branches[side].tensors.items[i]->shape.dims[axis]));
             }
             call->graph->block = outer;
             if (!shapes[i].dims[axis]) {

@@ -21,7 +21,7 @@ static bool may_stretch(const Call *call, const Expr *size, const Expr *other) {
     if (size == other || size->min > 1 || size->max < 1) {
         return false;
     }
-    return expr_is_constant(size) ||
+    return size->max == 1 ||
            !(call->importer->file->message->strict_sizes || is_sum_of_lengths(size) ||
              is_capped(size, other) || is_capped(other, size));
 }
@@ -108,6 +108,10 @@ Tensor *broadcast_apply(const Call *call, Op op, Tensor *tensor, Tensor *other) 
     const Expr *element = CONVERT(tensor->type, broadcast_read(call, other, tensor->shape));
     return graph_map(call->graph, tensor->shape,
                      expr_binary(pool, op, own_element(call, tensor), element));
+}
+
+Tensor *size_as_tensor(const Call *call, const Expr *size) {
+    return graph_map(call->graph, (Shape){0}, expr_convert(call->pool, ELEMENT_I64, size));
 }
 
 const Expr *own_element(const Call *call, Tensor *tensor) {

@@ -26,6 +26,8 @@ Tensor *broadcast_to(const Call *call, Tensor *tensor, Shape domain);
 // The tensor with a binary `op` applied to it and to `other`, unless that is NULL.
 Tensor *broadcast_apply(const Call *call, Op op, Tensor *tensor, Tensor *other);
 
+// A size as a scalar of type i64.
+Tensor *size_as_tensor(const Call *call, const Expr *size);
 // A tensor's element at its own indices.
 const Expr *own_element(const Call *call, Tensor *tensor);
 // A read of a map's result, as the expression that the map computes there.

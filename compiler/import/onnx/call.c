@@ -158,6 +158,11 @@ ExprList call_sizes(const Call *call, int number) {
         return sizes;
     }
     const Expr *count = shape_count(call->pool, tensor->shape);
+    if (count->max == 1) {
+        // One element of a list, taken as a slice.
+        count = build_equal_size(call->builder, count, expr_size(call->pool, 1));
+        tensor = build_reshape(call->builder, tensor, (Shape){0});
+    }
     if (!expr_is_constant(count) || count->value > MAX_SIZES) {
         call_unsupported(call, "input %d: its length must be static, and at most %d", number,
                          MAX_SIZES);

@@ -1,31 +1,25 @@
 // The operators Loop and Scan.
 //
 // A graph's loop keeps its shapes, and an ONNX loop need not. So the body is first translated on
-// trial, to see what it does to each value. What grows from turn to turn is kept in a tensor of its
-// final size. If that size depends on when the loop stops, it runs once just to count its turns. A
-// loop that fits none of this is unrolled, if its count is static.
+// trial, to see what it does to each value. If the count of turns or the room that a value needs
+// depends on data, the loop runs first just to find those. A loop that fits none of this is
+// unrolled, if its count is static.
 #include <assert.h>
 
 #include "compiler/import/decompose/indexing.h"
 #include "compiler/import/decompose/sizes.h"
 #include "compiler/import/onnx/broadcast.h"
+#include "compiler/import/onnx/carried.h"
 #include "compiler/import/onnx/importer.h"
 #include "compiler/import/onnx/operators.h"
-#include "compiler/import/onnx/sequence.h"
 #include "compiler/import/onnx/shape.h"
-#include "compiler/import/onnx/slice.h"
 
-// What the loop does with one of the values that it carries.
-typedef struct {
-    const Value *initial;
-    int axis;           // that a tensor grows along, or -1
-    const Expr *growth; // in each turn
-    int appended;       // to a sequence that is only appended to, in each turn
-    // Any other sequence is carried as a stack with room to grow by `growth`, and its length. This
-    // is what it starts as.
-    Tensor *stack;
-    bool inspected; // set when the body reads a sequence
-} Carried;
+enum {
+    // Up to this many turns, unrolling is better than finding room by running the loop.
+    FEW_TURNS = 32,
+    // How much an elastic axis may grow in the first run.
+    FIRST_SPARE = 256,
+};
 
 typedef struct {
     const Call *call;
@@ -43,17 +37,19 @@ typedef struct {
 // What one turn gave.
 typedef struct {
     Tensor *condition;
-    ValueList given, carried; // what it started with, and what it passes on
-    TensorList gathered;      // what it appended to sequences, and then its scan outputs
+    ValueList carried;   // what it passes on
+    Passage *passages;   // for each of those, in a rolled loop
+    TensorList gathered; // for the sequences that it appended to, and then its scan outputs
 } Turn;
 
-// A turn that is translated into a block of its own, and then thrown away.
+// An axis of a carried value whose room is found by running the loop.
 typedef struct {
-    int symbols; // how many there were before it
-    const Expr *number;
-    Block *block;
-    Turn turn;
-} Trial;
+    int slot; // of its size, in the state
+    const Expr *first_size;
+    bool is_read; // by later turns, which must not run once it has overflowed
+} ElasticAxis;
+
+typedef LIST(ElasticAxis) ElasticAxes;
 
 static Tensor *scalar_of(const Call *call, const Expr *element) {
     return graph_map(call->graph, (Shape){0}, element);
@@ -96,294 +92,236 @@ static Turn translate_turn(const Loop *loop, const Expr *number, ValueList carri
     return turn;
 }
 
-// The size of a growing tensor before turn `number`.
-static const Expr *size_before(const Call *call, const Carried *carried, const Expr *number) {
-    ExprPool *pool = call->pool;
-    return ADD(carried->initial->tensor->shape.dims[carried->axis],
-               MULTIPLY(number, carried->growth));
-}
-
-// The carried value before turn `number`. Its tensors are the next ones of the loop's state.
-static const Value *take_value(const Call *call, const Carried *carried, const Expr *number,
-                               Tensor *const **state) {
-    ExprPool *pool = call->pool;
-    if (!carried->stack && !carried->initial->tensor) {
-        return carried->initial;
-    }
-    Tensor *tensor = *(*state)++;
-    if (carried->stack) {
-        const Expr *length = call_read_count(call, *(*state)++);
-        return sequence_value(call, (Sequence){slice_along(call, tensor, 0, SIZE(0), length)});
-    }
-    return call_value_of(call, carried->axis < 0 ? tensor
-                                                 : slice_along(call, tensor, carried->axis, SIZE(0),
-                                                               size_before(call, carried, number)));
-}
-
 // A turn of the graph's loop.
 static Turn translate_rolled_turn(const Loop *loop, const Expr *number, Tensor *const *state) {
     const Call *call = loop->call;
+    Passage *passages = NEW_ARRAY(call->arena, Passage, loop->carried.count);
     ValueList values = {0};
-    FOR_EACH (carried, loop->carried) {
-        const Value *value = take_value(call, carried, number, &state);
-        if (value->sequence && !carried->stack) {
-            value = sequence_value(call, (Sequence){value->sequence->stack, value->sequence->items,
-                                                    &carried->inspected});
-        }
-        PUSH(call->arena, &values, value);
+    for (int i = 0; i < loop->carried.count; i++) {
+        passages[i] = carried_enter(call, &loop->carried.items[i], number, &state);
+        PUSH(call->arena, &values, passages[i].before);
     }
     Turn turn = translate_turn(loop, number, values);
-    assert(values.count == loop->carried.count);
+    assert(turn.carried.count == loop->carried.count);
     TensorList gathered = {0};
-    for (int i = 0; i < loop->carried.count; i++) {
-        Carried *carried = &loop->carried.items[i];
-        const Sequence *before = values.items[i]->sequence;
-        const Sequence *after = turn.carried.items[i]->sequence;
-        carried->appended = 0;
-        if (before && after && after->inspected == &carried->inspected) {
-            carried->appended = after->items.count - before->items.count;
-            tensors_append(call->builder, &gathered,
-                           tensors_range(after->items, before->items.count, carried->appended));
-        }
-        if (before && carried->inspected) {
-            sequence_inspect(carried->initial->sequence);
-        }
+    for (int i = 0; i < turn.carried.count; i++) {
+        passages[i].after = turn.carried.items[i];
+        carried_gather(call, &loop->carried.items[i], &passages[i], &gathered);
     }
     tensors_append(call->builder, &gathered, turn.gathered);
     turn.gathered = gathered;
-    turn.given = values;
+    turn.passages = passages;
     return turn;
 }
 
-// The carried tensors, with room for `count` turns of growth.
-static TensorList initial_state(const Loop *loop, const Expr *count) {
-    const Call *call = loop->call;
-    ExprPool *pool = call->pool;
-    TensorList state = {0};
+static ElasticAxes elastic_axes(const Loop *loop) {
+    ElasticAxes axes = {0};
+    int slot = 0;
     FOR_EACH (carried, loop->carried) {
-        Tensor *tensor = carried->stack ? carried->stack : carried->initial->tensor;
-        if (tensor && carried->axis >= 0) {
-            tensor =
-                slice_pad(call, tensor, carried->axis, SIZE(0), MULTIPLY(count, carried->growth),
-                          expr_constant(pool, tensor->type, 0));
+        slot += carried->start != NULL;
+        for (int i = 0; carried->start && i < carried->start->shape.rank; i++) {
+            bool varies = (carried->varying >> i) & 1U;
+            if (varies && carried_is_elastic(carried)) {
+                ElasticAxis axis = {slot, carried->start->shape.dims[i],
+                                    carried->kind != CARRY_JOINED};
+                PUSH(loop->call->arena, &axes, axis);
+            }
+            slot += varies;
         }
-        if (tensor) {
-            PUSH(call->arena, &state, tensor);
-        }
-        if (carried->stack) {
-            PUSH(call->arena, &state,
-                 scalar_of(call, CONVERT(ELEMENT_I64, carried->stack->shape.dims[0])));
-        }
+    }
+    return axes;
+}
+
+static ExprList first_capacities(const Loop *loop) {
+    ElasticAxes axes = elastic_axes(loop);
+    ExprList capacities = {0};
+    FOR_EACH (axis, axes) {
+        PUSH(loop->call->arena, &capacities,
+             expr_plus(loop->call->pool, axis->first_size, FIRST_SPARE));
+    }
+    return capacities;
+}
+
+// With room for `count` turns of growth, and a capacity for each elastic axis.
+static TensorList initial_state(const Loop *loop, const Expr *count, ExprList capacities) {
+    TensorList state = {0};
+    const Expr *const *next = capacities.items;
+    FOR_EACH (carried, loop->carried) {
+        carried_begin(loop->call, carried, count, &next, &state);
     }
     return state;
 }
 
-// Notes an axis that a turn makes longer by a fixed amount. Returns false if the tensor changes in
-// a way that a graph's loop cannot follow.
-static bool note_growth(const Call *call, Carried *carried, const Tensor *after, int symbols) {
-    ExprPool *pool = call->pool;
-    const Tensor *before = carried->initial->tensor;
-    call_require(call, before->type == after->type, "a carried value changes its type");
-    bool follows = before->shape.rank == after->shape.rank;
-    for (int i = 0; follows && i < before->shape.rank; i++) {
-        const Expr *growth = SUBTRACT(after->shape.dims[i], before->shape.dims[i]);
-        if (carried->axis < 0 && growth->min >= 0 && growth->max > 0 &&
-            size_is_over(pool, growth, symbols)) {
-            carried->axis = i;
-            carried->growth = growth;
-        } else {
-            follows = growth->min <= 0 && growth->max >= 0;
-        }
+static TensorList next_state(const Loop *loop, const Turn *turn, const Expr *number) {
+    TensorList next = {0};
+    for (int i = 0; i < loop->carried.count; i++) {
+        carried_leave(loop->call, &loop->carried.items[i], &turn->passages[i], number, &next);
     }
-    return follows;
+    return next;
 }
 
-// The shape in the first turn. Returns whether it is known before the loop starts.
-static bool first_shape(const Call *call, const Trial *trial, const Tensor *tensor, Shape *shape) {
-    ExprPool *pool = call->pool;
-    bool known = true;
-    *shape = shape_of(call->graph, tensor->shape.rank, tensor->shape.dims);
-    for (int i = 0; i < shape->rank; i++) {
-        shape->dims[i] = expr_replace(pool, shape->dims[i], trial->number, SIZE(0));
-        known &= size_is_over(pool, shape->dims[i], trial->symbols);
-    }
-    return known;
-}
-
-static Trial try_body(Loop *loop) {
+static Turn try_body(Loop *loop, Trial *trial) {
     const Call *call = loop->call;
     Block *outer = call->graph->block;
-    Trial trial = {call->graph->symbol_count, graph_symbol(call->graph, 0, MAX_DYNAMIC_SIZE)};
-    trial.block = build_enter_block(call->builder, initial_state(loop, loop->most));
-    trial.turn = translate_rolled_turn(loop, trial.number, trial.block->parameters.items);
+    trial->symbols = call->graph->symbol_count;
+    trial->number = graph_symbol(call->graph, 0, MAX_DYNAMIC_SIZE);
+    trial->block =
+        build_enter_block(call->builder, initial_state(loop, loop->most, first_capacities(loop)));
+    Turn turn = translate_rolled_turn(loop, trial->number, trial->block->parameters.items);
     const Expr *goes_on =
-        loop->condition ? build_known_size(call->builder, trial.turn.condition, 0) : NULL;
+        loop->condition ? build_known_size(call->builder, turn.condition, 0) : NULL;
     loop->stops_early = loop->condition && !(goes_on && expr_is(goes_on, 1));
     call->graph->block = outer;
-    return trial;
-}
-
-// Whether the body does more to a sequence than either read it or append to it.
-static bool is_reworked(const Carried *carried, const Value *after) {
-    return carried->initial->sequence && !carried->stack &&
-           (!after->sequence || after->sequence->inspected != &carried->inspected ||
-            (carried->inspected && carried->appended));
-}
-
-// Makes the loop carry a sequence as a stack, if its elements have one shape and a turn adds few.
-static bool carry_as_stack(const Call *call, const Trial *trial, Carried *carried,
-                           const Sequence *after) {
-    enum { MAX_GROWTH = 64 };
-    ExprPool *pool = call->pool;
-    Block *outer = call->graph->block;
-    call->graph->block = trial->block;
-    Tensor *grown = sequence_stack(call, after);
-    Shape shape = {0};
-    bool known = grown && first_shape(call, trial, shape_take(call, grown, 0, SIZE(0)), &shape);
-    call->graph->block = outer;
-    if (!known) {
-        return false;
-    }
-    Tensor *stack = sequence_stack(call, sequence_inspect(carried->initial->sequence));
-    stack = stack ? stack
-                  : build_zeros(call->builder, grown->type, shape_insert(call, shape, 0, SIZE(0)));
-    int64_t growth = SUBTRACT(grown->shape.dims[0], stack->shape.dims[0])->max;
-    *carried = (Carried){carried->initial, 0, SIZE(growth > 0 ? growth : 0), .stack = stack};
-    return growth <= MAX_GROWTH;
+    return turn;
 }
 
 static bool can_unroll(const Loop *loop) {
-    return !loop->stops_early && expr_is_constant(loop->most) && loop->most->value > 0;
+    return !loop->stops_early && expr_is_constant(loop->most) && loop->most->value > 0 &&
+           loop->most->value < MAX_DYNAMIC_SIZE;
+}
+
+static bool is_short(const Loop *loop) {
+    return can_unroll(loop) && loop->most->value <= FEW_TURNS;
+}
+
+static Fit adapt_to_turn(Loop *loop, const Trial *trial, const Turn *turn) {
+    Fit fit = FIT_SAME;
+    for (int i = 0; fit != FIT_NONE && i < loop->carried.count; i++) {
+        Carried *carried = &loop->carried.items[i];
+        if (can_unroll(loop) && carried_is_reworked(carried, turn->passages[i].after)) {
+            return FIT_NONE;
+        }
+        Fit own = carried_adapt(loop->call, trial, carried, &turn->passages[i]);
+        fit = own == FIT_SAME ? fit : own;
+        if (loop->most->min >= MAX_DYNAMIC_SIZE) {
+            carried_make_elastic(carried);
+        }
+        if (is_short(loop) && carried_is_elastic(carried)) {
+            return FIT_NONE;
+        }
+    }
+    return fit;
 }
 
 // Decides how each value is carried. Returns whether the loop can stay rolled.
-static bool plan_loop(Loop *loop) {
+static bool plan_loop(Loop *loop, bool strict) {
     const Call *call = loop->call;
-    Trial trial = try_body(loop);
-    bool rolls = true;
-    bool changed = false;
-    for (int i = 0; rolls && i < loop->carried.count; i++) {
-        const Value *after = trial.turn.carried.items[i];
-        if (is_reworked(&loop->carried.items[i], after)) {
-            changed = true;
-            rolls = after->sequence && !can_unroll(loop) &&
-                    carry_as_stack(call, &trial, &loop->carried.items[i], after->sequence);
-        }
+    FOR_EACH (carried, loop->carried) {
+        *carried = carried_from(carried->initial);
     }
-    trial = rolls && changed ? try_body(loop) : trial;
-    for (int i = 0; rolls && i < loop->carried.count; i++) {
-        Carried *carried = &loop->carried.items[i];
-        const Value *after = trial.turn.carried.items[i];
-        rolls = !carried->initial->tensor == !after->tensor &&
-                !carried->initial->sequence == !after->sequence && !is_reworked(carried, after) &&
-                (!after->tensor || note_growth(call, carried, after->tensor, trial.symbols));
+    Trial trial = {.strict = strict};
+    Turn turn = {0};
+    Fit fit = FIT_CHANGED;
+    while (fit == FIT_CHANGED) {
+        turn = try_body(loop, &trial);
+        fit = adapt_to_turn(loop, &trial, &turn);
     }
-    FOR_EACH (tensor, trial.turn.gathered) {
+    bool rolls = fit == FIT_SAME;
+    loop->gathered.count = 0;
+    FOR_EACH (tensor, turn.gathered) {
         Shape shape;
-        rolls &= first_shape(call, &trial, *tensor, &shape);
+        rolls &= trial_first_shape(call, &trial, *tensor, &shape);
         PUSH(call->arena, &loop->gathered, graph_tensor(call->graph, (*tensor)->type, shape));
     }
     return rolls;
 }
 
-// Appends the stack and the length of a sequence to `next`. Elements that the turn kept stay put.
-static void store_sequence(const Call *call, Tensor *room, const Sequence *before,
-                           const Sequence *after, TensorList *next) {
-    ExprPool *pool = call->pool;
-    bool kept = after->stack == before->stack;
-    const Expr *length = kept ? before->stack->shape.dims[0] : SIZE(0);
-    Tensor *added = sequence_stack(call, &(Sequence){kept ? NULL : after->stack, after->items});
-    if (added) {
-        call_require(call, added->type == room->type && added->shape.rank == room->shape.rank,
-                     "a sequence's elements change their type or rank");
-        added =
-            build_conform(call->builder, added,
-                          build_shape_with(call->builder, room->shape, 0, added->shape.dims[0]));
-        const Expr **position = build_indices(call->builder, added->shape);
-        position[0] = ADD(position[0], length);
-        length = ADD(length, added->shape.dims[0]);
-        build_check(call->builder, LESS_EQUAL(length, room->shape.dims[0]),
-                    "unsupported sequence that grows by more than in the first turn",
-                    (ExprList){0});
-        room = build_place(call->builder, room, added, position);
-    }
-    PUSH(call->arena, next, room);
-    PUSH(call->arena, next, scalar_of(call, CONVERT(ELEMENT_I64, length)));
-}
-
-static TensorList next_state(const Loop *loop, const Turn *turn, const Expr *number,
-                             Tensor *const *state) {
-    const Call *call = loop->call;
-    ExprPool *pool = call->pool;
-    TensorList next = {0};
-    for (int i = 0; i < loop->carried.count; i++) {
-        const Carried *carried = &loop->carried.items[i];
-        const Value *after = turn->carried.items[i];
-        Tensor *tensor = after->tensor;
-        if (carried->stack) {
-            call_require(call, after->sequence, "a carried value changes its type");
-            store_sequence(call, state[next.count], turn->given.items[i]->sequence, after->sequence,
-                           &next);
-        }
-        if (!carried->initial->tensor) {
-            continue;
-        }
-        Shape room = state[next.count]->shape;
-        call_require(call,
-                     tensor && tensor->type == state[next.count]->type &&
-                         tensor->shape.rank == room.rank,
-                     "a carried value changes its type or rank");
-        if (carried->axis >= 0) {
-            const Expr *size = size_before(call, carried, expr_plus(pool, number, 1));
-            tensor = build_conform(call->builder, tensor,
-                                   build_shape_with(call->builder, room, carried->axis, size));
-            tensor = build_place(call->builder, state[next.count], tensor,
-                                 build_indices(call->builder, tensor->shape));
-        }
-        PUSH(call->arena, &next, tensor);
-    }
-    return next;
-}
-
-// Runs until the condition fails. Returns the carried tensors, the condition, and the count.
-static TensorList run_while(const Loop *loop) {
+// Runs up to `most` turns, while the condition holds and what later turns read fits in its room.
+// Returns the state, the condition, and the count.
+static TensorList run_while(const Loop *loop, const Expr *most, ExprList capacities) {
     const Call *call = loop->call;
     ExprPool *pool = call->pool;
     Builder *builder = call->builder;
-    TensorList state = initial_state(loop, loop->most);
+    TensorList state = initial_state(loop, most, capacities);
     int count = state.count;
-    PUSH(call->arena, &state, build_reshape(builder, loop->condition, (Shape){0}));
+    Tensor *always = scalar_of(call, expr_boolean(pool, true));
+    PUSH(call->arena, &state,
+         loop->stops_early ? build_reshape(builder, loop->condition, (Shape){0}) : always);
     PUSH(call->arena, &state, build_zeros(builder, ELEMENT_I64, (Shape){0}));
     Block *outer = call->graph->block;
     Block *test = build_enter_block(builder, state);
-    const Expr *has_turns = LESS(own_element(call, test->parameters.items[count + 1]),
-                                 CONVERT(ELEMENT_I64, loop->most));
-    PUSH(call->arena, &test->yields,
-         scalar_of(call, AND(own_element(call, test->parameters.items[count]), has_turns)));
+    Tensor *const *seen = test->parameters.items;
+    const Expr *goes_on = AND(own_element(call, seen[count]),
+                              LESS(own_element(call, seen[count + 1]), CONVERT(ELEMENT_I64, most)));
+    ElasticAxes axes = elastic_axes(loop);
+    for (int i = 0; i < axes.count; i++) {
+        const Expr *fits = LESS_EQUAL(own_element(call, seen[axes.items[i].slot]),
+                                      CONVERT(ELEMENT_I64, capacities.items[i]));
+        goes_on = axes.items[i].is_read ? AND(goes_on, fits) : goes_on;
+    }
+    PUSH(call->arena, &test->yields, scalar_of(call, goes_on));
     call->graph->block = outer;
 
     OpenLoop open = build_loop_while(builder, test, state);
     Tensor *counter = open.carried.items[count + 1];
     const Expr *number = call_read_count(call, counter);
     Turn turn = translate_rolled_turn(loop, number, open.carried.items);
-    TensorList next = next_state(loop, &turn, number, open.carried.items);
-    PUSH(call->arena, &next, build_reshape(builder, turn.condition, (Shape){0}));
+    TensorList next = next_state(loop, &turn, number);
+    PUSH(call->arena, &next,
+         loop->stops_early ? build_reshape(builder, turn.condition, (Shape){0}) : always);
     PUSH(call->arena, &next, scalar_of(call, PLUS(own_element(call, counter), 1)));
     return build_loop_end(builder, &open, next);
 }
 
-// Runs `count` turns. Returns the carried tensors, and then a stack of each of those gathered.
-static TensorList run_counted(const Loop *loop, const Expr *count) {
+static ExprList read_counts(const Call *call, TensorList tensors) {
+    ExprList counts = {0};
+    FOR_EACH (tensor, tensors) {
+        PUSH(call->arena, &counts, call_read_count(call, *tensor));
+    }
+    return counts;
+}
+
+// Runs the loop again and again, with twice the room wherever it ran out, until it gets to its end.
+// Returns capacities that are enough, and then the count of turns.
+static ExprList find_room(const Loop *loop, const Expr *most) {
+    const Call *call = loop->call;
+    ExprPool *pool = call->pool;
+    ElasticAxes axes = elastic_axes(loop);
+    ExprList capacities = first_capacities(loop);
+    TensorList state = {0};
+    FOR_EACH (capacity, capacities) {
+        PUSH(call->arena, &state, size_as_tensor(call, *capacity));
+    }
+    PUSH(call->arena, &state, size_as_tensor(call, SIZE(0)));
+    PUSH(call->arena, &state, scalar_of(call, expr_boolean(pool, true)));
+    Block *outer = call->graph->block;
+    Block *test = build_enter_block(call->builder, state);
+    PUSH(call->arena, &test->yields,
+         scalar_of(call, own_element(call, test->parameters.items[axes.count + 1])));
+    call->graph->block = outer;
+
+    OpenLoop open = build_loop_while(call->builder, test, state);
+    TensorList last =
+        run_while(loop, most, read_counts(call, tensors_range(open.carried, 0, axes.count)));
+    TensorList next = {0};
+    const Expr *again = expr_boolean(pool, false);
+    for (int i = 0; i < axes.count; i++) {
+        const Expr *size = own_element(call, last.items[axes.items[i].slot]);
+        const Expr *capacity = own_element(call, open.carried.items[i]);
+        const Expr *overflows = LESS(capacity, size);
+        again = axes.items[i].is_read ? OR(again, overflows) : again;
+        PUSH(call->arena, &next,
+             scalar_of(call,
+                       SELECT(overflows, TIMES(size, axes.items[i].is_read ? 2 : 1), capacity)));
+    }
+    PUSH(call->arena, &next, last.items[last.count - 1]);
+    PUSH(call->arena, &next, scalar_of(call, again));
+    return read_counts(
+        call, tensors_range(build_loop_end(call->builder, &open, next), 0, axes.count + 1));
+}
+
+// Runs `count` turns. Returns the state, and then a stack of each tensor that is gathered.
+static TensorList run_counted(const Loop *loop, const Expr *count, ExprList capacities) {
     const Call *call = loop->call;
     Builder *builder = call->builder;
-    TensorList state = initial_state(loop, count);
+    TensorList state = initial_state(loop, count, capacities);
     FOR_EACH (model, loop->gathered) {
         PUSH(call->arena, &state,
              build_zeros(builder, (*model)->type, shape_insert(call, (*model)->shape, 0, count)));
     }
     OpenLoop open = build_loop_begin(builder, count, state);
     Turn turn = translate_rolled_turn(loop, open.counter, open.carried.items);
-    TensorList next = next_state(loop, &turn, open.counter, open.carried.items);
+    TensorList next = next_state(loop, &turn, open.counter);
     call_require(call, turn.gathered.count == loop->gathered.count,
                  "its turns give different numbers of tensors");
     for (int i = 0; i < turn.gathered.count; i++) {
@@ -400,45 +338,29 @@ static TensorList run_counted(const Loop *loop, const Expr *count) {
     return build_loop_end(builder, &open, next);
 }
 
-// The initial elements, and then those of each turn.
-static const Value *extended_sequence(const Call *call, const Sequence *initial,
-                                      TensorList stacks) {
-    TensorList columns = {0};
-    FOR_EACH (stack, stacks) {
-        PUSH(call->arena, &columns, shape_unsqueeze(call, *stack, 1));
-    }
-    Tensor *added = shape_concatenate(call, columns, 1);
-    Shape shape = build_shape_without(call->builder, added->shape, 1);
-    shape.dims[0] = expr_times(call->pool, shape.dims[0], stacks.count);
-    Tensor *parts[] = {sequence_stack(call, sequence_inspect(initial)), NULL};
-    parts[1] = build_reshape(call->builder, added, shape);
-    return sequence_value(
-        call, (Sequence){parts[0] ? shape_concatenate(call, (TensorList){parts, 2}, 0) : parts[1]});
-}
-
 static ValueList run_rolled(const Loop *loop, const Expr *count) {
     const Call *call = loop->call;
     TensorList state = {0};
-    if (loop->stops_early) {
-        state = run_while(loop);
+    ExprList capacities = {0};
+    if (elastic_axes(loop).count) {
+        capacities = find_room(loop, count);
+        count = capacities.items[--capacities.count];
+    } else if (loop->stops_early) {
+        state = run_while(loop, count, capacities);
         count = call_read_count(call, state.items[state.count - 1]);
     }
-    if (!loop->stops_early || loop->gathered.count) {
-        state = run_counted(loop, count);
+    if (!state.count || loop->gathered.count) {
+        state = run_counted(loop, count, capacities);
     }
     ValueList results = {0};
     Tensor *const *next = state.items;
     int gathered = state.count - loop->gathered.count;
     FOR_EACH (carried, loop->carried) {
-        const Value *value = take_value(call, carried, count, &next);
-        if (carried->appended) {
-            call_require(call, gathered + carried->appended <= state.count,
-                         "its turns give different numbers of tensors");
-            value = extended_sequence(call, value->sequence,
-                                      tensors_range(state, gathered, carried->appended));
-            gathered += carried->appended;
-        }
-        PUSH(call->arena, &results, value);
+        call_require(call, gathered + carried->appended <= state.count,
+                     "its turns give different numbers of tensors");
+        TensorList stacks = tensors_range(state, gathered, carried->appended);
+        PUSH(call->arena, &results, carried_end(call, carried, count, &next, stacks));
+        gathered += carried->appended;
     }
     while (gathered < state.count) {
         PUSH(call->arena, &results, call_value_of(call, state.items[gathered++]));
@@ -449,8 +371,9 @@ static ValueList run_rolled(const Loop *loop, const Expr *count) {
 static ValueList run_unrolled(const Loop *loop, const Expr *count) {
     const Call *call = loop->call;
     if (!can_unroll(loop) || count != loop->most) {
-        call_unsupported(call, "loop of a dynamic number of turns, whose shapes do more than grow "
-                               "evenly along one axis");
+        call_unsupported(call,
+                         "loop of a dynamic number of turns, in which a value changes its rank, "
+                         "or the elements of a sequence or scan output differ in shape");
     }
     ValueList values = {0};
     FOR_EACH (carried, loop->carried) {
@@ -474,7 +397,9 @@ static ValueList run_unrolled(const Loop *loop, const Expr *count) {
 static ValueList run(Loop *loop) {
     const Call *call = loop->call;
     ExprPool *pool = call->pool;
-    bool rolls = plan_loop(loop);
+    // A Scan may not change its shapes.
+    bool rolls = plan_loop(loop, loop->is_scan) ||
+                 (!loop->is_scan && !is_short(loop) && plan_loop(loop, true));
     const Expr *count = loop->most;
     if (loop->condition && !loop->stops_early) {
         const Expr *starts = build_known_size(call->builder, loop->condition, 0);
@@ -482,18 +407,12 @@ static ValueList run(Loop *loop) {
             starts ? starts : LESS(SIZE(0), build_read_back(call->builder, loop->condition, 0));
         count = SELECT(starts, count, SIZE(0));
     }
-    FOR_EACH (carried, loop->carried) {
-        if (rolls && carried->axis >= 0 && loop->most->min >= MAX_DYNAMIC_SIZE) {
-            call_unsupported(call,
-                             "loop with no limit on its turns, in which a carried value grows");
-        }
-    }
     return rolls ? run_rolled(loop, count) : run_unrolled(loop, count);
 }
 
 static void carry(Loop *loop, const Value *value) {
     call_require(loop->call, value, "an input is missing");
-    PUSH(loop->call->arena, &loop->carried, (Carried){value, -1});
+    PUSH(loop->call->arena, &loop->carried, carried_from(value));
 }
 
 static void translate_loop(Call *call) {

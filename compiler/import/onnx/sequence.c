@@ -1,8 +1,10 @@
 #include "compiler/import/onnx/sequence.h"
 
+#include "compiler/import/decompose/sizes.h"
 #include "compiler/import/onnx/broadcast.h"
 #include "compiler/import/onnx/importer.h"
 #include "compiler/import/onnx/operators.h"
+#include "compiler/import/onnx/reduction.h"
 #include "compiler/import/onnx/shape.h"
 #include "compiler/import/onnx/slice.h"
 
@@ -29,7 +31,123 @@ static const Expr *length_of(const Call *call, const Sequence *sequence) {
     return expr_plus(call->pool, stacked, sequence->items.count);
 }
 
+// Where each of `count` elements of one size ends, as an i64 over their index.
+static const Expr *even_end(const Call *call, Shape count, const Expr *size) {
+    ExprPool *pool = call->pool;
+    const Expr *index = build_indices(call->builder, count)[0];
+    return CONVERT(ELEMENT_I64, MULTIPLY(expr_plus(pool, index, 1), size));
+}
+
+static const Value *joined_value(const Call *call, Joined joined) {
+    ExprPool *pool = call->pool;
+    Shape whole = joined.tensor->shape;
+    const Expr *count = joined.ends->shape.dims[0];
+    const Expr *size = DIVIDE(whole.dims[joined.axis], MAXIMUM(count, SIZE(1)));
+    Shape domain =
+        shape_insert(call, build_shape_with(call->builder, whole, joined.axis, size), 0, count);
+    const Expr **position = build_indices(call->builder, domain);
+    position[joined.axis + 1] = ADD(position[joined.axis + 1], MULTIPLY(position[0], size));
+    return sequence_value(call,
+                          (Sequence){build_view(call->builder, joined.tensor, domain, position + 1),
+                                     .joined = arena_copy(call->arena, &joined, sizeof joined)});
+}
+
+// Fails the call unless the stack of a joined sequence is right.
+static void check_one_size(const Call *call, const Sequence *sequence) {
+    ExprPool *pool = call->pool;
+    Tensor *ends = sequence->joined->ends;
+    const Expr *size = sequence->stack->shape.dims[sequence->joined->axis + 1];
+    Tensor *right = graph_map(call->graph, ends->shape,
+                              EQUAL(own_element(call, ends), even_end(call, ends->shape, size)));
+    Tensor *all =
+        graph_reduce(call->graph, (Shape){0}, ends->shape, OP_AND, expr_boolean(pool, true),
+                     build_read(call->builder, right, build_steps(call->builder, ends->shape)));
+    build_check(call->builder, LESS(SIZE(0), build_read_back(call->builder, all, 0)),
+                "the elements of the sequence differ in size, and must not here", (ExprList){0});
+}
+
+// The elements of a sequence's stack, joined along an axis that may count from the end.
+static Joined join_stack(const Call *call, const Sequence *sequence, int64_t given) {
+    ExprPool *pool = call->pool;
+    int axis = call_axis(call, given, sequence->stack->shape.rank - 1);
+    if (sequence->joined && sequence->joined->axis == axis) {
+        return *sequence->joined;
+    }
+    if (sequence->joined) {
+        check_one_size(call, sequence);
+    }
+    Tensor *moved = shape_move_axis(call, sequence->stack, 0, axis);
+    Shape count = SHAPE(call, moved->shape.dims[axis]);
+    Shape shape = build_shape_without(call->builder, moved->shape, axis);
+    Tensor *ends = graph_map(call->graph, count, even_end(call, count, shape.dims[axis]));
+    shape.dims[axis] = MULTIPLY(shape.dims[axis], count.dims[0]);
+    return (Joined){build_reshape(call->builder, moved, shape), axis, ends};
+}
+
+// All the elements of a sequence, and then those of `more`, if it is given.
+static Joined join_all(const Call *call, const Sequence *sequence, int axis, const Joined *more) {
+    ExprPool *pool = call->pool;
+    TensorList parts = {0};
+    TensorList ends = {0};
+    const Expr *total = SIZE(0);
+    if (sequence->stack) {
+        Joined joined = join_stack(call, sequence, axis);
+        PUSH(call->arena, &parts, joined.tensor);
+        PUSH(call->arena, &ends, joined.ends);
+        total = joined.tensor->shape.dims[axis];
+    }
+    FOR_EACH (item, sequence->items) {
+        total = ADD(total, (*item)->shape.dims[call_axis(call, axis, (*item)->shape.rank)]);
+        PUSH(call->arena, &parts, *item);
+        PUSH(call->arena, &ends, shape_unsqueeze(call, size_as_tensor(call, total), 0));
+    }
+    if (more) {
+        PUSH(call->arena, &parts, more->tensor);
+        PUSH(call->arena, &ends,
+             broadcast_apply(call, OP_ADD, more->ends, size_as_tensor(call, total)));
+    }
+    Tensor *tensor = shape_concatenate(call, parts, axis);
+    return (Joined){tensor, axis, shape_concatenate(call, ends, 0)};
+}
+
+const Value *sequence_extended(const Call *call, const Sequence *first, Joined more) {
+    return joined_value(call, join_all(call, first, more.axis, &more));
+}
+
+// The first axis along which the elements may differ in size, or -1.
+static int uneven_axis(const Sequence *sequence) {
+    if (sequence->joined) {
+        return sequence->joined->axis;
+    }
+    FOR_EACH (item, sequence->items) {
+        Shape own = (*item)->shape;
+        Shape first = sequence->stack
+                          ? shape_part(sequence->stack->shape, 1, sequence->stack->shape.rank)
+                          : sequence->items.items[0]->shape;
+        for (int i = 0; own.rank == first.rank && i < own.rank; i++) {
+            if (own.dims[i] != first.dims[i]) {
+                return i;
+            }
+        }
+    }
+    return -1;
+}
+
+// `position` must be that of an element.
+static Tensor *joined_element(const Call *call, const Joined *joined, const Expr *position) {
+    ExprPool *pool = call->pool;
+    Tensor *starts =
+        slice_pad(call, joined->ends, 0, SIZE(1), SIZE(0), expr_integer(pool, ELEMENT_I64, 0));
+    const Expr *start = call_read_count(call, shape_take(call, starts, 0, position));
+    const Expr *end = call_read_count(call, shape_take(call, joined->ends, 0, position));
+    return slice_along(call, joined->tensor, joined->axis, start,
+                       MAXIMUM(SUBTRACT(end, start), SIZE(0)));
+}
+
 Tensor *sequence_stack(const Call *call, const Sequence *sequence) {
+    if (sequence->joined) {
+        check_one_size(call, sequence);
+    }
     TensorList parts =
         sequence->stack ? tensors_of(call->builder, sequence->stack) : (TensorList){0};
     FOR_EACH (item, sequence->items) {
@@ -47,8 +165,10 @@ static TensorList elements_of(const Call *call, const Sequence *sequence) {
     importer_spend(call, length->value);
     TensorList elements = {0};
     while (elements.count < length->value - sequence->items.count) {
+        const Expr *position = expr_size(call->pool, elements.count);
         PUSH(call->arena, &elements,
-             shape_take(call, sequence->stack, 0, expr_size(call->pool, elements.count)));
+             sequence->joined ? joined_element(call, sequence->joined, position)
+                              : shape_take(call, sequence->stack, 0, position));
     }
     tensors_append(call->builder, &elements, sequence->items);
     return elements;
@@ -118,6 +238,9 @@ static void translate_at(Call *call) {
     const Expr *item = SUBTRACT(position, expr_plus(pool, length, -sequence->items.count));
     if (expr_is_constant(item) && item->value >= 0 && item->value < sequence->items.count) {
         call_return(call, sequence->items.items[item->value]);
+    } else if (uneven_axis(sequence) >= 0) {
+        Joined joined = join_all(call, sequence, uneven_axis(sequence), NULL);
+        call_return(call, joined_element(call, &joined, position));
     } else {
         call_return(call, shape_take(call, sequence_stack(call, sequence), 0, position));
     }
@@ -128,6 +251,30 @@ static void translate_length(Call *call) {
                     expr_convert(call->pool, ELEMENT_I64, length_of(call, inspect(call, 0))));
 }
 
+// For a number of parts that is only known in a call.
+static void split_joined(Call *call, Tensor *tensor, int axis, Tensor *split) {
+    ExprPool *pool = call->pool;
+    const Expr *size = tensor->shape.dims[axis];
+    Tensor *ends = NULL;
+    if (split->shape.rank == 0) {
+        const Expr *part = call_size(call, 1);
+        build_check(call->builder, LESS(SIZE(0), part), "a part's size must be positive",
+                    (ExprList){0});
+        part = MAXIMUM(part, SIZE(1));
+        Shape count = SHAPE(call, DIVIDE(ADD(size, expr_plus(pool, part, -1)), part));
+        ends = graph_map(call->graph, count,
+                         MINIMUM(even_end(call, count, part), CONVERT(ELEMENT_I64, size)));
+    } else {
+        ends = reduction_scan(call, build_convert(call->builder, split, ELEMENT_I64), 0, OP_ADD,
+                              false);
+        Tensor *sums =
+            slice_pad(call, ends, 0, SIZE(1), SIZE(0), expr_integer(pool, ELEMENT_I64, 0));
+        slice_check_total(
+            call, call_read_count(call, shape_take(call, sums, 0, ends->shape.dims[0])), size);
+    }
+    call_return_value(call, joined_value(call, (Joined){tensor, axis, ends}));
+}
+
 // PyTorch unbinds a tensor with parts of 1 and keepdims=0, which ONNX Runtime honours.
 static void translate_split(Call *call) {
     ExprPool *pool = call->pool;
@@ -135,17 +282,28 @@ static void translate_split(Call *call) {
     Tensor *split = call_ranked(call, 1, 0, 1);
     int axis = call_axis(call, call_integer(call, "axis", 0), tensor->shape.rank);
     const Expr *size = tensor->shape.dims[axis];
-    ExprList sizes = call_sizes(call, 1);
-    if (!split || (split->shape.rank == 0 && expr_is(sizes.items[0], 1))) {
+    bool is_listed = split && split->shape.rank == 1;
+    bool is_counted_late = is_listed && !expr_is_constant(split->shape.dims[0]);
+    if (is_counted_late && !expr_is(own_element(call, split), 1)) {
+        split_joined(call, tensor, axis, split);
+        return;
+    }
+    ExprList sizes = is_counted_late ? (ExprList){0} : call_sizes(call, 1);
+    if (is_counted_late) {
+        slice_check_total(call, split->shape.dims[0], size);
+    }
+    if (!split || is_counted_late || (!is_listed && expr_is(sizes.items[0], 1))) {
         Tensor *stack = shape_move_axis(call, tensor, axis, 0);
-        stack = call_integer(call, "keepdims", 1) ? shape_unsqueeze(call, stack, axis + 1) : stack;
+        bool keeps = is_listed || call_integer(call, "keepdims", 1);
+        stack = keeps ? shape_unsqueeze(call, stack, axis + 1) : stack;
         call_return_value(call, sequence_value(call, (Sequence){stack}));
         return;
     }
     if (split->shape.rank == 0) {
         const Expr *part = sizes.items[0];
         if (!expr_is_constant(part) || !expr_is_constant(size)) {
-            call_unsupported(call, "split into a dynamic number of parts that are longer than 1");
+            split_joined(call, tensor, axis, split);
+            return;
         }
         call_require(call, part->value > 0, "a part's size must be positive");
         importer_spend(call, size->value / part->value);
@@ -158,7 +316,6 @@ static void translate_split(Call *call) {
 }
 
 static void translate_concat(Call *call) {
-    ExprPool *pool = call->pool;
     const Sequence *sequence = inspect(call, 0);
     int64_t given = call_integer(call, "axis", 0);
     if (call_integer(call, "new_axis", 0)) {
@@ -170,11 +327,7 @@ static void translate_concat(Call *call) {
     }
     TensorList parts = {0};
     if (sequence->stack) {
-        int axis = call_axis(call, given, sequence->stack->shape.rank - 1);
-        Tensor *moved = shape_move_axis(call, sequence->stack, 0, axis);
-        Shape shape = build_shape_without(call->builder, moved->shape, axis);
-        shape.dims[axis] = MULTIPLY(shape.dims[axis], moved->shape.dims[axis]);
-        PUSH(call->arena, &parts, build_reshape(call->builder, moved, shape));
+        PUSH(call->arena, &parts, join_stack(call, sequence, given).tensor);
     }
     tensors_append(call->builder, &parts, sequence->items);
     call_return(call, shape_concatenate(call, parts, given));

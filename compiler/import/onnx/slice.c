@@ -47,6 +47,11 @@ static Tensor *slice_axis(const Call *call, Tensor *tensor, int axis, const Expr
     const Expr *top = MINIMUM(MAXIMUM(bound_up_to(pool, start, size, last), SIZE(0)), last);
     const Expr *span = SELECT(forward, SUBTRACT(bound_up_to(pool, end, size, size), first),
                               SUBTRACT(top, MAXIMUM(bound_up_to(pool, end, size, last), SIZE(-1))));
+    // A bound on the count shows that x[i:i+1] has at most one element.
+    const Expr *most = SUBTRACT(end, start);
+    if (expr_is_constant(most) && most->value > 0 && step->min > 0 && !expr_is_constant(start)) {
+        span = MINIMUM(span, most);
+    }
     const Expr *stride = SELECT(forward, step, NEGATE(step));
     const Expr *count = MAXIMUM(DIVIDE(ADD(span, expr_plus(pool, stride, -1)), stride), SIZE(0));
     return strided(call, tensor, axis, SELECT(forward, first, top),
@@ -68,10 +73,61 @@ static Integers named_axes(const Call *call, int input, int count) {
     return call_axes(call, axes, call_tensor(call, 0)->shape.rank);
 }
 
+// Whether it is a constant, or reads a tensor of one element.
+static bool has_one_element(const Call *call, const Expr *term) {
+    return term->op != OP_READ || expr_is(shape_count(call->pool, term->tensor->shape), 1);
+}
+
+// Follows a tensor of one element back through copies and additions of constants, which it sums
+// in `offset`.
+static Tensor *origin_of(const Call *call, Tensor *tensor, int64_t *offset) {
+    enum { MAX_STEPS = 16 };
+    for (int step = 0; step < MAX_STEPS; step++) {
+        const Expr *value = read_through(call, tensor, build_indices(call->builder, tensor->shape));
+        int64_t added = 0;
+        for (int side = 0; value->op == OP_ADD && side < 2; side++) {
+            const Expr *term = value->operands[side];
+            term = term->op == OP_READ ? build_known_element(call->builder, term->tensor, 0) : term;
+            if (term && expr_is_constant(term) && term->value >= -MAX_DYNAMIC_SIZE &&
+                term->value <= MAX_DYNAMIC_SIZE && has_one_element(call, value->operands[side])) {
+                added = term->value;
+                value = value->operands[1 - side];
+                break;
+            }
+        }
+        if (value->op != OP_READ || !has_one_element(call, value)) {
+            break;
+        }
+        *offset += added;
+        tensor = value->tensor;
+    }
+    return tensor;
+}
+
+// Where both bounds come from one number in the data, as in x[i:i+1], the end is given as the start
+// plus a constant.
+static ExprList slice_ends(const Call *call, ExprList starts) {
+    Tensor *bounds[] = {call_tensor(call, 1), call_tensor(call, 2)};
+    int64_t offsets[] = {0, 0};
+    if (starts.count != 1 || expr_is_constant(starts.items[0]) || !bounds[0] || !bounds[1] ||
+        !expr_is(shape_count(call->pool, bounds[1]->shape), 1)) {
+        return sizes_or_attribute(call, 2, "ends");
+    }
+    for (int i = 0; i < 2; i++) {
+        bounds[i] = origin_of(call, bounds[i], &offsets[i]);
+    }
+    if (bounds[0] != bounds[1]) {
+        return call_sizes(call, 2);
+    }
+    ExprList ends = {0};
+    PUSH(call->arena, &ends, expr_plus(call->pool, starts.items[0], offsets[1] - offsets[0]));
+    return ends;
+}
+
 static void translate_slice(Call *call) {
     Tensor *tensor = call_tensor(call, 0);
     ExprList starts = sizes_or_attribute(call, 1, "starts");
-    ExprList ends = sizes_or_attribute(call, 2, "ends");
+    ExprList ends = slice_ends(call, starts);
     ExprList steps = call_sizes(call, 4);
     Integers axes = named_axes(call, 3, starts.count);
     call_require(call,
@@ -85,6 +141,13 @@ static void translate_slice(Call *call) {
     call_return(call, tensor);
 }
 
+void slice_check_total(const Call *call, const Expr *total, const Expr *size) {
+    ExprPool *pool = call->pool;
+    build_check(call->builder, EQUAL(total, size),
+                "the parts add up to {0}, but the axis has {1} elements",
+                (ExprList){(const Expr *[]){total, size}, 2});
+}
+
 TensorList slice_apart(const Call *call, Tensor *tensor, int axis, ExprList sizes) {
     ExprPool *pool = call->pool;
     TensorList parts = {0};
@@ -94,9 +157,7 @@ TensorList slice_apart(const Call *call, Tensor *tensor, int axis, ExprList size
         PUSH(call->arena, &parts, slice_along(call, tensor, axis, start, count));
         start = ADD(start, *size);
     }
-    const Expr *totals[] = {start, tensor->shape.dims[axis]};
-    build_check(call->builder, EQUAL(totals[0], totals[1]),
-                "the parts add up to {0}, but the axis has {1} elements", (ExprList){totals, 2});
+    slice_check_total(call, start, tensor->shape.dims[axis]);
     return parts;
 }
 

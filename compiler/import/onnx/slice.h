@@ -6,6 +6,8 @@
 // The `count` elements from `start` on, along one axis.
 Tensor *slice_along(const Call *call, Tensor *tensor, int axis, const Expr *start,
                     const Expr *count);
+// Fails the call unless parts that add up to `total` fill an axis of this size.
+void slice_check_total(const Call *call, const Expr *total, const Expr *size);
 // The parts, of these sizes, that the tensor is made of along one axis.
 TensorList slice_apart(const Call *call, Tensor *tensor, int axis, ExprList sizes);
 // Adds elements of `value` at the ends of one axis.
