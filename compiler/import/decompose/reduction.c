@@ -1,5 +1,7 @@
 #include "compiler/import/decompose/reduction.h"
 
+#include <math.h>
+
 #include "compiler/graph/fold.h"
 #include "compiler/import/decompose/formula.h"
 
@@ -24,6 +26,16 @@ static ExprList leaves(Builder *builder, Op op, ExprList like) {
 static const Expr *plain_next(ExprPool *pool, Op op, ElementType type, int number) {
     return expr_binary(pool, op, expr_leaf(pool, OP_STATE, type, number),
                        expr_leaf(pool, OP_ITEM, type, number));
+}
+
+const Expr *reduction_identity(ExprPool *pool, Op op, ElementType type) {
+    if (op == OP_ADD || op == OP_MULTIPLY) {
+        return expr_integer(pool, type, op == OP_MULTIPLY);
+    }
+    if (type == ELEMENT_I1) {
+        return expr_boolean(pool, op == OP_MINIMUM);
+    }
+    return expr_float(pool, type, op == OP_MAXIMUM ? -INFINITY : INFINITY);
 }
 
 Combiner build_combiner(Builder *builder, Op op, ElementType type, int count) {

@@ -9,6 +9,8 @@
 
 typedef ExprList Combiner;
 
+// The value that `op` leaves others unchanged with.
+const Expr *reduction_identity(ExprPool *pool, Op op, ElementType type);
 // The combiner that applies a binary `op` to each of `count` values of one type.
 Combiner build_combiner(Builder *builder, Op op, ElementType type, int count);
 // Applies it.

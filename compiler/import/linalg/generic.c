@@ -223,11 +223,8 @@ static const Expr *reduce_along(Builder *builder, Tensor *tensor, int64_t axis, 
     return build_read(builder, reduced, build_shape_without(builder, indices, (int)axis).dims);
 }
 
-static TensorList translate_softmax(Importer *importer, const Operation *op) {
-    Builder *builder = importer->builder;
-    ExprPool *pool = importer->pool;
-    int64_t axis = mlir_integer(op, "dimension");
-    Tensor *input = importer_tensor(importer, op, 0);
+Tensor *linalg_softmax(Builder *builder, Tensor *input, int64_t axis) {
+    ExprPool *pool = builder->pool;
     Tensor *wide = build_convert(builder, input, element_widened(input->type));
     const Expr **indices = build_indices(builder, input->shape);
     const Expr *largest = reduce_along(builder, wide, axis, OP_MAXIMUM, -INFINITY);
@@ -235,8 +232,13 @@ static TensorList translate_softmax(Importer *importer, const Operation *op) {
                                UNARY(EXP, SUBTRACT(build_read(builder, wide, indices), largest)));
     const Expr *sum = reduce_along(builder, powers, axis, OP_ADD, 0);
     const Expr *share = DIVIDE(build_read(builder, powers, indices), sum);
-    return tensors_of(
-        builder, graph_map(builder->graph, input->shape, expr_convert(pool, input->type, share)));
+    return graph_map(builder->graph, input->shape, expr_convert(pool, input->type, share));
+}
+
+static TensorList translate_softmax(Importer *importer, const Operation *op) {
+    return tensors_of(importer->builder,
+                      linalg_softmax(importer->builder, importer_tensor(importer, op, 0),
+                                     mlir_integer(op, "dimension")));
 }
 
 const OpDefinition LINALG_GENERIC_OPS[] = {

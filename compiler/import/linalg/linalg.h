@@ -24,6 +24,7 @@ extern const OpDefinition LINALG_NAMED_OPS[];
 extern const OpDefinition LINALG_ELEMENTWISE_OPS[];
 extern const OpDefinition LINALG_PACKING_OPS[];
 extern const OpDefinition LINALG_SHAPE_OPS[];
+extern const OpDefinition TORCH_TENSOR_OPS[];
 
 // In a mixed list such as `[%size, 4]`, stands for the next operand.
 #define MIXED_OPERAND INT64_MIN
@@ -105,6 +106,9 @@ TypeList parse_structured_operands(Parser *parser, Operation *op);
 void parse_structured_results(Parser *parser, Operation *op);
 // Both of those.
 void parse_named_operation(Parser *parser, Operation *op);
+
+// generic.c: it computes in at least 32 bits.
+Tensor *linalg_softmax(Builder *builder, Tensor *input, int64_t axis);
 
 // scf.c: how many passes a loop takes; none if this is negative. Checks the step.
 const Expr *scf_pass_count(Builder *builder, const Expr *lower, const Expr *upper,

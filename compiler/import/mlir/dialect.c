@@ -22,6 +22,7 @@ static const OpDefinition *const TENSOR[] = {TENSOR_OPS, TENSOR_SHAPE_OPS, LINAL
 static const OpDefinition *const LINALG[] = {LINALG_GENERIC_OPS,     LINALG_NAMED_OPS,
                                              LINALG_ELEMENTWISE_OPS, LINALG_PACKING_OPS,
                                              LINALG_SHAPE_OPS,       NULL};
+static const OpDefinition *const TORCH_TENSOR[] = {TORCH_TENSOR_OPS, NULL};
 static const OpDefinition *const TOSA[] = {TOSA_ELEMENTWISE_OPS, TOSA_WINDOW_OPS, TOSA_MOVEMENT_OPS,
                                            TOSA_CONTROL_OPS, NULL};
 static const OpDefinition *const LHLO[] = {LHLO_OPS, NULL};
@@ -56,6 +57,7 @@ static const Dialect DIALECTS[] = {
     {"index", INDEX},
     {"ub", UNDEFINED},
     {"linalg", LINALG},
+    {"tm_tensor", TORCH_TENSOR},
     {"lmhlo", LHLO},
     {"xla_lhlo", LHLO},
     {"memref", MEMREF},

@@ -33,16 +33,6 @@ const Expr *rows_read(const Call *call, const Rows *rows, Tensor *per_row) {
     return broadcast_widen(call->pool, build_read(call->builder, per_row, rows->row));
 }
 
-const Expr *reduction_identity(ExprPool *pool, Op op, ElementType type) {
-    if (op == OP_ADD || op == OP_MULTIPLY) {
-        return expr_integer(pool, type, op == OP_MULTIPLY);
-    }
-    if (type == ELEMENT_I1) {
-        return expr_boolean(pool, op == OP_MINIMUM);
-    }
-    return expr_float(pool, type, op == OP_MAXIMUM ? -INFINITY : INFINITY);
-}
-
 Tensor *rows_fold(const Call *call, const Rows *rows, Op op, const Expr *item) {
     ExprPool *pool = call->pool;
     const Expr *result = reduction_identity(pool, op, item->type);
