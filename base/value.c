@@ -97,6 +97,40 @@ static void fill(uint8_t *data, size_t bytes, size_t total) {
     }
 }
 
+// Whether that many elements fill the last dimensions of the type.
+static bool fills_dimensions(const TensorType *type, int64_t count) {
+    int64_t filled = 1;
+    for (int i = type->rank - 1; i >= 0 && filled < count; i--) {
+        filled *= type->dims[i];
+    }
+    return filled == count;
+}
+
+// Square brackets may be left out, but those that are there must agree with the shape: if not, the
+// numbers were laid out for another one.
+static Status check_brackets(const char *text, const TensorType *type, Error *error) {
+    int64_t parts = parts_per_element(type->element);
+    int64_t opened_at[MAX_RANK + 1];
+    size_t depth = 0;
+    for (int64_t count = 0; *text;) {
+        size_t length = strcspn(text, SEPARATORS);
+        if (*text == '[' && depth < COUNT_OF(opened_at)) {
+            opened_at[depth++] = count;
+        } else if (*text == ']' && depth > 0) {
+            int64_t held = (count - opened_at[--depth]) / parts;
+            if (held > 0 && !fills_dimensions(type, held)) {
+                return FAIL(error, STATUS_INVALID,
+                            "brackets hold %" PRId64
+                            " elements, which does not fit the shape of %s",
+                            held, tensor_type_text(type).text);
+            }
+        }
+        count += length > 0;
+        text += length ? length : 1;
+    }
+    return STATUS_OK;
+}
+
 static Status parse_elements(const char *text, Value *value, Error *error) {
     const TensorType *type = &value->tensor.type;
     ElementType part = part_type(type->element);
@@ -104,10 +138,11 @@ static Status parse_elements(const char *text, Value *value, Error *error) {
     size_t element_bytes = (size_t)element_info(type->element)->bytes;
     size_t total = (size_t)tensor_type_bytes(type);
     Buffer *storage = &value->storage;
-    for (size_t length = 0; *(text += strspn(text, SEPARATORS)); text += length) {
-        length = strcspn(text, SEPARATORS);
+    const char *at = text;
+    for (size_t length = 0; *(at += strspn(at, SEPARATORS)); at += length) {
+        length = strcspn(at, SEPARATORS);
         uint64_t bits = 0;
-        TRY(parse_part(part, text, length, &bits, error));
+        TRY(parse_part(part, at, length, &bits, error));
         buffer_append(storage, &bits, part_bytes);
     }
     if (storage->size == 0) {
@@ -121,6 +156,7 @@ static Status parse_elements(const char *text, Value *value, Error *error) {
         return FAIL(error, STATUS_INVALID, "%s takes %zu numbers, and %zu are given",
                     tensor_type_text(type).text, total / part_bytes, storage->size / part_bytes);
     }
+    TRY(check_brackets(text, type, error));
     value->tensor.data = storage->data;
     return buffer_status(storage, error);
 }

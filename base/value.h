@@ -2,7 +2,7 @@
 //
 //   value    = [NAME "="] ("@" FILE.npy | type ["=" [elements | "@" FILE]])
 //   type     = {SIZE "x"} ELEMENT
-//   elements = numbers, with commas, spaces or brackets between them
+//   elements = numbers, with commas or spaces between them, and any brackets that fit the shape
 //
 // One number fills the tensor, and none means zeros. A complex element is two numbers, which may
 // stand in parentheses. A file after a type holds the raw elements.

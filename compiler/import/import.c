@@ -53,7 +53,8 @@ static Status refuse_other_forms(const char *path, Bytes file, Error *error) {
         return FAIL(error, STATUS_INVALID, "%s: the text is UTF-16: save it as UTF-8", path);
     }
     if (binary) {
-        return FAIL(error, STATUS_INVALID, "%s: this is not text: export StableHLO text, with %s",
+        return FAIL(error, STATUS_INVALID,
+                    "%s: this is neither an ONNX model nor text: export StableHLO text, with %s",
                     path, EXPORT_AS_TEXT);
     }
     return STATUS_OK;

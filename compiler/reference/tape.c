@@ -271,7 +271,10 @@ static void gather(ElementType type, const void *data, const int64_t *addresses,
         if (addresses[lane] < 0) {
             values[lane] = 0;
         } else if (type == ELEMENT_F32) {
-            values[lane] = ((const uint32_t *)data)[addresses[lane]];
+            // A weight lies where its file has it, which need not be aligned.
+            uint32_t bits = 0;
+            memcpy(&bits, (const uint8_t *)data + (addresses[lane] * sizeof bits), sizeof bits);
+            values[lane] = bits;
         } else {
             values[lane] = scalar_load(type, data, addresses[lane]);
         }

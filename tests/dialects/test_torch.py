@@ -40,7 +40,7 @@ def test_operations_give_what_pytorch_means_by_them(croft, device):
 
     tied = x.round()
     places = np.broadcast_to(np.arange(40, dtype=i32), x.shape)
-    order = i32(np.argsort(-tied, 1, stable=True))
+    order = i32(np.argsort(-tied, 1, kind="stable"))
     ranked = np.take_along_axis(tied, order, 1)
     p.op("sort dimension(1)", [], [tied, places], [ranked, order], "arith.cmpf oge,", compared=2)
     blank = [np.full((3, 4), -np.inf, f32), np.zeros((3, 4), i32)]
@@ -55,7 +55,7 @@ def test_operations_give_what_pytorch_means_by_them(croft, device):
     q, k, v, bias = p.floats(2, 3, 4), p.floats(2, 5, 4), p.floats(2, 5, 6), p.floats(2, 3, 5)
     allowed = bias > bias.min(2, keepdims=True)
     for mask, added in (([], 0), ([bias], bias), ([allowed], np.where(allowed, 0, -np.inf))):
-        powers = np.exp(q @ k.mT / 2 + added)
+        powers = np.exp(q @ k.swapaxes(1, 2) / 2 + added)
         mixed = f32(powers / powers.sum(2, keepdims=True) @ v)
         p.op("attention", [q, k, v, *mask], [0 * mixed], [mixed])
     p.check(croft, device)

@@ -131,6 +131,18 @@ def test_elements_of_different_sizes_are_not_stacked(croft, tmp_path):
     assert re.search('"stack".*differ in size', message)
 
 
+def test_a_model_has_one_function_called_main(croft, tmp_path):
+    assert croft("check", save(tmp_path, LAYER)).startswith("function main\n")
+
+
+def test_weights_that_are_not_aligned_in_their_file_are_read(croft, tmp_path):
+    identity = np.eye(32, dtype=np.float32)
+    for name in ("g", "gg"):
+        path = save(tmp_path, LAYER, lambda model, name=name: setattr(model.graph, "name", name))
+        weights = onnx.numpy_helper.to_array(onnx.load(path).graph.initializer[0])
+        assert (croft.run(path, {"x": identity}, "--device=reference")[0] == weights).all()
+
+
 def test_endless_functions_are_refused(croft, tmp_path):
     text = """(float[2] x) => (y) { y = local.f(x) }
     <domain: "local", opset_import: ["local": 1]> f (a) => (b) { b = local.f(a) }"""

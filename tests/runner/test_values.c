@@ -56,6 +56,8 @@ TEST(a_bad_value_is_refused_with_its_cause) {
     static const char *const CASES[][2] = {
         {"4xf32=1,2,3", "takes 4 numbers, and 3 are given"},
         {"f32=1,5", "takes 1 numbers, and 2 are given"},
+        {"2x3xf32=[1,2][3,4][5,6]", "brackets hold 2 elements"},
+        {"2x3x1xi8=[[[1],[2]],[[3],[4]],[[5],[6]]]", "brackets hold 2 elements"},
         {"i32=1.5", "'1.5' is not a number of type i32"},
         {"i8=128", "out of the range of i8"},
         {"ui64=-1", "out of the range of ui64"},

@@ -33,10 +33,10 @@ static bool is_extended(const Carried *carried, const Value *after) {
 }
 
 static TensorList appended_items(const Carried *carried, const Passage *passage) {
-    return carried->appended
-               ? tensors_range(passage->after->sequence->items,
-                               passage->before->sequence->items.count, carried->appended)
-               : (TensorList){0};
+    const Sequence *after = passage->after->sequence;
+    return after ? tensors_range(after->items, after->items.count - carried->appended,
+                                 carried->appended)
+                 : (TensorList){0};
 }
 
 bool carried_is_reworked(const Carried *carried, const Value *after) {
@@ -267,22 +267,22 @@ static void leave_tensor(const Call *call, const Carried *carried, const Passage
                          const Expr *number, TensorList *state) {
     Builder *builder = call->builder;
     Tensor *room = passage->room;
-    Tensor *tensor = passage->after->tensor;
+    Tensor *update = passage->after->tensor;
     call_require(call,
-                 tensor && tensor->type == room->type && tensor->shape.rank == room->shape.rank,
+                 update && update->type == room->type && update->shape.rank == room->shape.rank,
                  "a carried value changes its type or rank");
     Shape shape = shape_of(call->graph, room->shape.rank, room->shape.dims);
     for (int i = 0; i < shape.rank; i++) {
-        shape.dims[i] = varies(carried, i) ? tensor->shape.dims[i] : shape.dims[i];
+        shape.dims[i] = varies(carried, i) ? update->shape.dims[i] : shape.dims[i];
     }
     if (carried->growth) {
         shape.dims[carried->axis] = size_before(call, carried, expr_plus(call->pool, number, 1));
     }
-    tensor = build_conform(builder, tensor, shape);
+    update = build_conform(builder, update, shape);
     if (carried->growth || carried->varying) {
-        tensor = build_place(builder, room, tensor, build_indices(builder, shape));
+        update = build_place(builder, room, update, build_indices(builder, shape));
     }
-    push_state(call, carried, tensor, shape, state);
+    push_state(call, carried, update, shape, state);
 }
 
 void carried_leave(const Call *call, const Carried *carried, const Passage *passage,

@@ -302,8 +302,12 @@ static void add_inputs(Call *model, Scope *scope, const Onnx__Graph *source) {
 // The expressions of earlier translations stay in the pool, since the equalities are made of them.
 static void translate_model(Importer *importer, Graph *graph) {
     const Onnx__Graph *source = importer->file->message->graph;
-    *graph = (Graph){graph->arena, graph->pool, graph->function,
-                     .tensor_count = graph->tensor_count, .block = &graph->body};
+    *graph = (Graph){graph->arena,
+                     graph->pool,
+                     graph->path,
+                     graph->function,
+                     .tensor_count = graph->tensor_count,
+                     .block = &graph->body};
     importer->work_left = BASE_WORK + ((int64_t)WORK_FOR_EACH_NODE * importer->file->nodes.count);
     Builder builder = builder_start(graph);
     Scope scope = {0};

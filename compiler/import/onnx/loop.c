@@ -19,6 +19,8 @@ enum {
     FEW_TURNS = 32,
     // How much an elastic axis may grow in the first run.
     FIRST_SPARE = 256,
+    // The count that stands for no limit. It is the largest size that every device takes.
+    ENDLESS = 1 << 30,
 };
 
 typedef struct {
@@ -177,7 +179,7 @@ static Turn try_body(Loop *loop, Trial *trial) {
 
 static bool can_unroll(const Loop *loop) {
     return !loop->stops_early && expr_is_constant(loop->most) && loop->most->value > 0 &&
-           loop->most->value < MAX_DYNAMIC_SIZE;
+           loop->most->value < ENDLESS;
 }
 
 static bool is_short(const Loop *loop) {
@@ -193,7 +195,7 @@ static Fit adapt_to_turn(Loop *loop, const Trial *trial, const Turn *turn) {
         }
         Fit own = carried_adapt(loop->call, trial, carried, &turn->passages[i]);
         fit = own == FIT_SAME ? fit : own;
-        if (loop->most->min >= MAX_DYNAMIC_SIZE) {
+        if (loop->most->min >= ENDLESS) {
             carried_make_elastic(carried);
         }
         if (is_short(loop) && carried_is_elastic(carried)) {
@@ -417,12 +419,12 @@ static void carry(Loop *loop, const Value *value) {
 
 static void translate_loop(Call *call) {
     ExprPool *pool = call->pool;
-    Loop loop = {call, call_graph(call, "body"), SIZE(MAX_DYNAMIC_SIZE), call_tensor(call, 1)};
+    Loop loop = {call, call_graph(call, "body"), SIZE(ENDLESS), call_tensor(call, 1)};
     call_scalar(call, 1, NULL);
     const Expr *given = call_scalar(call, 0, NULL);
     if (given) {
         // INT64_MAX stands for no limit.
-        const Expr *capped = WITH(MINIMUM, CONVERT(ELEMENT_I64, given), MAX_DYNAMIC_SIZE);
+        const Expr *capped = WITH(MINIMUM, CONVERT(ELEMENT_I64, given), ENDLESS);
         const Expr *known = build_known_size(call->builder, call_tensor(call, 0), 0);
         loop.most =
             MAXIMUM(known ? known : importer_size_value(call, scalar_of(call, capped), 0), SIZE(0));
