@@ -19,7 +19,7 @@ import sys
 import time
 
 import numpy as np
-from harness import ROOT, Farm, children, peak_memory, temporary_site, wait_until
+from harness import ROOT, Farm, children, cpu_seconds, peak_memory, temporary_site, wait_until
 from models import Network, tensor
 
 ROUNDS = 3
@@ -127,7 +127,7 @@ def measure_size(models):
 
 
 def compile_jobs(folder, workers):
-    """How many there are, and the time from the start of the first to the end of the last."""
+    """How many there are, the time from the first's start to the last's end, and their sum."""
     with temporary_site() as site:
         farm = Farm(site, "--workers=0")
         for _ in range(workers):
@@ -137,8 +137,8 @@ def compile_jobs(folder, workers):
         os.sync()
         build = farm.admin.json(*submission(folder))["build"]
         return farm.host.sql(
-            "SELECT count(*), max(started + seconds) - min(started) FROM jobs "
-            "WHERE build = ? AND kind = 'compile'",
+            "SELECT count(*), max(started + seconds) - min(started), sum(seconds) "
+            "FROM jobs WHERE build = ? AND kind = 'compile'",
             build,
         )[0]
 
@@ -146,10 +146,10 @@ def compile_jobs(folder, workers):
 def measure_workers(models):
     for name in "mobilenet_v2", "resnet50", "gpt2":
         rounds = [[compile_jobs(models / name, count) for count in (1, 2)] for _ in range(ROUNDS)]
-        (jobs, one), (_, two) = map(min, zip(*rounds, strict=True))
+        (jobs, one, _), (_, two, busy) = map(min, zip(*rounds, strict=True))
         print(
             f"the {jobs} compile jobs of {name}: {1e3 * one:.0f} ms on one worker, "
-            f"{1e3 * two:.0f} ms on two, {one / two:.2f}x"
+            f"{1e3 * two:.0f} ms on two, {one / two:.2f}x; {busy / two:.2f} ran at once"
         )
 
 
@@ -185,19 +185,20 @@ def transformer(layers):
 
 
 def shard(layers):
-    """The executables, and the shard job's time and peak memory, in a worker's new sandbox."""
+    """The executables that two layers lack, and the CPU time and peak memory of the shard job."""
     with temporary_site() as site:
-        path = site.folder / "model.mlir"
-        path.write_text(transformer(layers))
         farm = Farm(site, "--workers=0")
         worker = farm.worker()
-        farm.admin.submit(Network(site.folder / "warm"))
+
+        def submit(count):
+            (site.folder / "model.mlir").write_text(transformer(count))
+            return farm.admin.json("submit", site.folder / "model.mlir", "--name=model", TARGET)
+
+        submit(2)
         [sandbox] = children(worker.pid)
-        before = peak_memory(sandbox)
-        built = farm.admin.json("submit", path, "--name=model", TARGET)
-        query = "SELECT seconds FROM jobs WHERE build = ? AND kind = 'shard'"
-        [(seconds,)] = farm.host.sql(query, built["build"])
-        return built["executables"], seconds, peak_memory(sandbox) - before
+        seconds, memory = cpu_seconds(sandbox), peak_memory(sandbox)
+        new = submit(layers)["compiled"]
+        return new, cpu_seconds(sandbox) - seconds, peak_memory(sandbox) - memory
 
 
 def measure_layers(_):
@@ -206,8 +207,8 @@ def measure_layers(_):
         executables, seconds, memory = min(shard(layers) for _ in range(ROUNDS))
         growth = f"; {seconds / earlier[0]:.1f}x and {memory / earlier[1]:.1f}x" if earlier else ""
         print(
-            f"{layers} layers: {executables} executables, imported and sharded in "
-            f"{1e3 * seconds:.1f} ms and {memory / 1e6:.1f} MB{growth}"
+            f"{layers} layers: {executables} new executables, imported and sharded in "
+            f"{1e3 * seconds:.1f} ms of CPU and {memory / 1e6:.1f} MB{growth}"
         )
         earlier = seconds, memory
 

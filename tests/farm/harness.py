@@ -61,6 +61,11 @@ def peak_memory(pid):
     return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) << 10
 
 
+def cpu_seconds(pid):
+    """Of all its threads. The number of a process's clock is as clock_getcpuclockid makes it."""
+    return time.clock_gettime(~pid << 3 | 2)
+
+
 def is_running(pid):
     try:
         return pathlib.Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"

@@ -7,7 +7,6 @@ A PART is jobs, blobs, history, crowd or transfer. It needs build/croft, Debian'
 """
 
 import json
-import pathlib
 import re
 import resource
 import socket
@@ -22,6 +21,7 @@ from harness import (
     TARGET,
     Farm,
     children,
+    cpu_seconds,
     executables,
     peak_memory,
     result_of,
@@ -31,11 +31,6 @@ from harness import (
 from models import Network, tensor
 
 WORKER_JOBS = 4
-
-
-def cpu_seconds(pid):
-    fields = pathlib.Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()
-    return (int(fields[11]) + int(fields[12])) / 100
 
 
 def park_workers(farm, count):
