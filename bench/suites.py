@@ -59,6 +59,9 @@ def variations() -> list[Case]:
     return cases
 
 
+# IREE cannot compile the other two for Vulkan.
+IREE_VULKAN_MODELS = ("resnet50", "mobilenet_v2", "llama_step", "lstm")
+
 SUITES = {
     "models": Suite([*MODELS.values()], headline=True),
     "variations": Suite(variations()),
@@ -66,7 +69,7 @@ SUITES = {
     "quantized": Suite(
         [Case(Path("onnx_minilm_quantized"), export_onnx.QUANTIZED_MINILM)], ("ONNX Runtime",)
     ),
-    "vulkan": Suite([MODELS[name] for name in standard.MODELS], ("IREE",), vulkan=True),
+    "vulkan": Suite([MODELS[name] for name in IREE_VULKAN_MODELS], ("IREE",), vulkan=True),
     "others": Suite([*cases_of("others", others.OTHERS).values()]),
     "matmul": Suite([*cases_of("matmul", matmul.MATMULS).values()], ("XLA",), 0.2),
     "sweep": Suite([*cases_of("sweep", sweep.SWEEP).values()], ("XLA",), 0.1),

@@ -25,6 +25,7 @@ typedef struct {
 typedef struct {
     Node *mixing;
     const Expr *key, *value;
+    bool clears_nan; // a row whose softmax is NaN weighs nothing, as in PyTorch's exports
     const Node *scoring;
     const Expr *score; // over its state
     const Expr *initial, *queries, *keys;
@@ -47,22 +48,20 @@ static const Expr *at_load(ExprPool *pool, const Expr *load, const Expr *expr, c
     return expr_substitute(pool, expr, (Bindings){indices, step ? &step : NULL});
 }
 
-// What a load of a map's result stands for, if that is an `op`.
-static const Expr *mapped(ExprPool *pool, const Expr *load, Op op) {
+// What a load of a map's result stands for, or NULL.
+static const Expr *mapped(ExprPool *pool, const Expr *load) {
     const Node *node = producer_of(pool, load);
-    return node && !node->folds.count && node->values.items[0]->op == op
-               ? at_load(pool, load, node->values.items[0], NULL)
-               : NULL;
+    return node && !node->folds.count ? at_load(pool, load, node->values.items[0], NULL) : NULL;
 }
 
-// Whether the load reads just the fold of `item` over all the keys.
+// Whether the load reads `value` of the fold of `item` over all the keys.
 static bool folds_keys(ExprPool *pool, const Match *match, const Expr *load, Op op,
-                       const Expr *item) {
+                       const Expr *item, const Expr *value) {
     const Node *node = producer_of(pool, load);
     Op found = OP_ADD;
     if (!node || node->folds.count != 1 || !shape_equal(node->steps, match->mixing->steps) ||
-        !fold_identity(pool, node, 0, &found) || found != op ||
-        node->values.items[0]->op != OP_STATE || (load->indices & match->key->indices)) {
+        !fold_identity(pool, node, 0, &found) || found != op || node->values.items[0] != value ||
+        (load->indices & match->key->indices)) {
         return false;
     }
     const Fold *fold = &node->folds.items[0];
@@ -70,18 +69,36 @@ static bool folds_keys(ExprPool *pool, const Match *match, const Expr *load, Op 
            at_load(pool, load, fold->item, match->key) == item;
 }
 
+// If `share` is something over its sum along the keys, returns that something.
+static const Expr *normalised(ExprPool *pool, const Match *match, const Expr *share) {
+    if (share->op != OP_DIVIDE && share->op != OP_MULTIPLY) {
+        return NULL;
+    }
+    const Expr *sum = expr_leaf(pool, OP_STATE, ELEMENT_F32, 0);
+    int side = 0;
+    if (share->op == OP_MULTIPLY) {
+        sum = expr_divide(pool, expr_float(pool, ELEMENT_F32, 1), sum);
+        side = !(share->operands[0]->indices & match->key->indices);
+    }
+    return folds_keys(pool, match, share->operands[!side], OP_ADD, share->operands[side], sum)
+               ? share->operands[side]
+               : NULL;
+}
+
 // If `shares` is a softmax along the keys, returns of what.
-static const Expr *softmax_operand(ExprPool *pool, const Match *match, const Expr *shares) {
-    const Expr *quotient = mapped(pool, shares, OP_DIVIDE);
-    const Expr *power = quotient ? mapped(pool, quotient->operands[0], OP_EXP) : NULL;
-    if (!power || power->operands[0]->op != OP_SUBTRACT) {
+static const Expr *softmax_operand(ExprPool *pool, Match *match, const Expr *shares) {
+    const Expr *share = mapped(pool, shares);
+    match->clears_nan = share && share->op == OP_SELECT && expr_is(share->operands[1], 0) &&
+                        share->operands[0] ==
+                            expr_binary(pool, OP_NOT_EQUAL, share->operands[2], share->operands[2]);
+    share = match->clears_nan ? share->operands[2] : share;
+    const Expr *power = share ? mapped(pool, normalised(pool, match, share)) : NULL;
+    if (!power || power->op != OP_EXP || power->operands[0]->op != OP_SUBTRACT) {
         return NULL;
     }
     const Expr *const *terms = power->operands[0]->operands;
-    return folds_keys(pool, match, quotient->operands[1], OP_ADD, quotient->operands[0]) &&
-                   folds_keys(pool, match, terms[1], OP_MAXIMUM, terms[0])
-               ? terms[0]
-               : NULL;
+    const Expr *greatest = expr_leaf(pool, OP_STATE, ELEMENT_F32, 0);
+    return folds_keys(pool, match, terms[1], OP_MAXIMUM, terms[0], greatest) ? terms[0] : NULL;
 }
 
 static bool take_scoring(ExprPool *pool, Match *match, const Expr *score, const Expr *load) {
@@ -172,11 +189,14 @@ static Node *make_mixing(Graph *graph, const Match *match, const Node *scoring, 
     Node *mixing = node_copy(graph, match->mixing);
     replace_dimensions(graph, mixing, OP_INDEX, domain, indices);
     const Expr *zero = expr_float(pool, ELEMENT_F32, 0);
-    const Expr *mean = expr_divide(pool, expr_leaf(pool, OP_STATE, ELEMENT_F32, FOLD_MIXED),
-                                   expr_leaf(pool, OP_STATE, ELEMENT_F32, FOLD_WEIGHT));
-    const Expr *has_keys = expr_less(pool, expr_size(pool, 0), mixing->steps.dims[0]);
+    const Expr *weight = expr_leaf(pool, OP_STATE, ELEMENT_F32, FOLD_WEIGHT);
+    const Expr *mean =
+        expr_divide(pool, expr_leaf(pool, OP_STATE, ELEMENT_F32, FOLD_MIXED), weight);
+    const Expr *counts = match->clears_nan
+                             ? expr_less(pool, zero, weight)
+                             : expr_less(pool, expr_size(pool, 0), mixing->steps.dims[0]);
     const Expr *state =
-        expr_add(pool, mixing->folds.items[0].initial, expr_select(pool, has_keys, mean, zero));
+        expr_add(pool, mixing->folds.items[0].initial, expr_select(pool, counts, mean, zero));
     FOR_EACH (value, mixing->values) {
         *value = expr_substitute(pool, *value, (Bindings){.states = &state});
     }

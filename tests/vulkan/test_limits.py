@@ -28,6 +28,21 @@ def test_64_bit_integers_are_exact_on_the_baseline(vulkan):
     np.testing.assert_array_equal(result, values * values + values)
 
 
+@pytest.mark.parametrize(
+    ("addition", "message"),
+    [
+        ("subgroup=24", "subgroup must be a power of two from 2 to 128"),
+        ("matrix=16", "+matrix needs +subgroup"),
+        ("subgroup=2", "lacks subgroup=2"),
+    ],
+)
+def test_a_size_of_subgroup_or_matrix_that_cannot_work_is_named(vulkan, addition, message):
+    text = sum_along(tensor([500]), [0], "tensor<f32>")
+    done = vulkan.call(text, [whole_numbers(500), np.float32(0)], f"--target=vulkan+{addition}")
+    assert done.returncode != 0
+    assert message in done.stderr
+
+
 def test_f64_is_not_narrowed(vulkan):
     values = np.array([1.0, 2.0**-40])
     text = sum_along(type_of(values), [0], "tensor<f64>", "f64")
@@ -138,3 +153,15 @@ def test_a_scan_of_any_length_is_not_refused_for_its_unused_levels(vulkan):
     )
     text = function([each], each, body) + add.replace("@main", "private @add")
     np.testing.assert_array_equal(vulkan.run(text, values), values.cumsum())
+
+
+def test_every_f16_is_rounded_after_each_operation(vulkan, target):
+    values = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    others = np.random.default_rng(0).permutation(values)
+    each = type_of(values)
+    body = f"%product = stablehlo.multiply %a0, %a1 : {each}\n"
+    body += f"%result = stablehlo.subtract %product, %a0 : {each}"
+    with np.errstate(all="ignore"):
+        expected = values * others - values
+    result = vulkan.run(function([each, each], each, body), values, others, target=target)
+    np.testing.assert_array_equal(result, expected)

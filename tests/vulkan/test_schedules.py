@@ -112,7 +112,7 @@ def softmax(scores):
 
 
 @pytest.mark.parametrize(
-    ("heads", "queries", "keys", "depth", "channels", "dynamic", "target"),
+    ("heads", "queries", "keys", "depth", "channels", "exported", "target"),
     [
         (3, 37, 203, 20, 70, False, "vulkan"),
         (130, 65, 70, 8, 32, False, ROOMY),
@@ -120,13 +120,15 @@ def softmax(scores):
     ],
 )
 def test_attention_is_one_kernel_and_keeps_what_masks_mean(
-    vulkan, heads, queries, keys, depth, channels, dynamic, target
+    vulkan, heads, queries, keys, depth, channels, exported, target
 ):
+    """As PyTorch exports it, the keys are of any number, and a row of NaN becomes zeros."""
     q, k = whole_numbers(heads, queries, depth) / 4, whole_numbers(heads, keys, depth)
     v, mask = whole_numbers(heads, keys, channels), np.zeros((queries, keys), np.float32)
     mask[0], mask[1], mask[2, :-3], mask[3, 5] = -np.inf, -1e30, -np.inf, np.nan
-    expected = softmax(q @ k.transpose(0, 2, 1) + mask) @ v
-    text = attention(heads, queries, "?" if dynamic else keys, depth, channels)
+    shares = softmax(q @ k.transpose(0, 2, 1) + mask)
+    expected = (np.nan_to_num(shares) if exported else shares) @ v
+    text = attention(heads, queries, "?" if exported else keys, depth, channels, exported)
     np.testing.assert_allclose(vulkan.run(text, q, k, v, mask, target=target), expected, 1e-5, 1e-5)
     assert vulkan.dispatches() == ["attention"]
 

@@ -82,12 +82,12 @@ def first_maximum(rows, columns):
     return function([values], result, body)
 
 
-def attention(heads, queries, keys, depth, channels):
+def attention(heads, queries, keys, depth, channels, clears_nan):
     """Of queries, keys, values and a mask that is added to the scores."""
     q, k = tensor([heads, queries, depth]), tensor([heads, keys, depth])
     v, mask = tensor([heads, keys, channels]), tensor([queries, keys])
     scores, rows = tensor([heads, queries, keys]), tensor([heads, queries])
-    result = tensor([heads, queries, channels])
+    result, flags = tensor([heads, queries, channels]), tensor([heads, queries, keys], "i1")
     reduced = f"across dimensions = [2] : ({scores}, tensor<f32>) -> {rows}"
 
     def spread(name, operand, dimensions):
@@ -112,7 +112,11 @@ def attention(heads, queries, keys, depth, channels):
         %sums = stablehlo.reduce(%powers init: %zero) applies stablehlo.add {reduced}
         %totals = {spread("%sums", rows, [0, 1])}
         %shares = stablehlo.divide %powers, %totals : {scores}
-        %result = stablehlo.dot_general %shares, %a2, batching_dims = [0] x [0],
+        %zeros = {spread("%zero", "tensor<f32>", [])}
+        %nan = stablehlo.compare NE, %shares, %shares : ({scores}, {scores}) -> {flags}
+        %cleared = stablehlo.select %nan, %zeros, %shares : {flags}, {scores}
+        %result = stablehlo.dot_general {"%cleared" if clears_nan else "%shares"}, %a2,
+            batching_dims = [0] x [0],
             contracting_dims = [2] x [1] : ({scores}, {v}) -> {result}"""
     return function([q, k, v, mask], result, body)
 
