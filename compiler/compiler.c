@@ -21,6 +21,7 @@ static const struct {
     {"installments", pass_installments},
     {"flatten", pass_flatten},
     {"pack", pass_pack},
+    {"vectors", pass_vectors},
     {"initializers", pass_initializers},
     {"attention", pass_attention},
     {"group", pass_group},

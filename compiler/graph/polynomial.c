@@ -411,21 +411,31 @@ const Expr *polynomial_divide(ExprPool *pool, Op op, const Expr *a, const Expr *
     return op == OP_DIVIDE ? polynomial_add(pool, parts.quotient, result) : result;
 }
 
-static const Expr *upper_bound(ExprPool *pool, const Expr *expr);
+static const Expr *upper_bound(ExprPool *pool, const Expr *expr, bool uncut);
 
-static const Expr *upper_bound_of_factor(ExprPool *pool, const Expr *factor) {
+// An extent that has a counter is not 0, so cutting it off there changes nothing.
+static const Expr *when_positive(const Expr *extent) {
+    for (int i = 0; extent->op == OP_MAXIMUM && i < 2; i++) {
+        if (extent->operands[i]->max <= 0) {
+            return extent->operands[1 - i];
+        }
+    }
+    return extent;
+}
+
+static const Expr *upper_bound_of_factor(ExprPool *pool, const Expr *factor, bool uncut) {
     const Expr *const *operands = factor->operands;
     if (expr_is_size(factor)) {
         return factor;
     }
     if (factor->op < OP_ADD && factor->count == 1) {
-        return expr_plus(pool, operands[0], -1);
+        return expr_plus(pool, uncut ? when_positive(operands[0]) : operands[0], -1);
     }
     if (factor->op == OP_REMAINDER && expr_is_size(operands[1])) {
         return expr_plus(pool, operands[1], -1);
     }
     if (factor->op == OP_DIVIDE && expr_is_size(operands[1])) {
-        return expr_divide(pool, upper_bound(pool, operands[0]), operands[1]);
+        return expr_divide(pool, upper_bound(pool, operands[0], uncut), operands[1]);
     }
     if (factor->op == OP_MINIMUM && (expr_is_size(operands[0]) || expr_is_size(operands[1]))) {
         return expr_is_size(operands[0]) ? operands[0] : operands[1];
@@ -433,8 +443,9 @@ static const Expr *upper_bound_of_factor(ExprPool *pool, const Expr *factor) {
     return expr_size(pool, factor->max);
 }
 
-// A size that `expr` does not exceed, wherever its counters are inside their extents.
-static const Expr *upper_bound(ExprPool *pool, const Expr *expr) {
+// A size that `expr` does not exceed, wherever its counters are inside their extents. With `uncut`,
+// it is in terms of when_positive's extents.
+static const Expr *upper_bound(ExprPool *pool, const Expr *expr, bool uncut) {
     Polynomial sum = polynomial_of(expr);
     if (sum.overflowed) {
         return expr_size(pool, expr->max);
@@ -449,11 +460,27 @@ static const Expr *upper_bound(ExprPool *pool, const Expr *expr) {
         }
         const Expr *most = expr_size(pool, grows ? sum.terms[i].coefficient : term->max);
         for (int j = 0; grows && j < factors.count; j++) {
-            most = expr_multiply(pool, most, upper_bound_of_factor(pool, factors.items[j]));
+            most = expr_multiply(pool, most, upper_bound_of_factor(pool, factors.items[j], uncut));
         }
         bound = expr_add(pool, bound, expr_is_size(term) ? term : most);
     }
     return bound;
+}
+
+// No less than `size`: a multiple of a quotient gives way to its dividend, as in a strided window.
+static const Expr *without_quotients(ExprPool *pool, const Expr *size) {
+    Polynomial sum = polynomial_of(size);
+    for (int i = 0; !sum.overflowed && i < sum.count; i++) {
+        const Expr *quotient = sum.terms[i].product;
+        int64_t multiple = sum.terms[i].coefficient;
+        const Expr *divisor = quotient->op == OP_DIVIDE ? quotient->operands[1] : NULL;
+        if (divisor && expr_is_constant(divisor) && divisor->value > 0 && multiple > 0 &&
+            multiple % divisor->value == 0) {
+            size = expr_add(pool, expr_subtract(pool, size, expr_of_term(pool, sum.terms[i])),
+                            expr_times(pool, quotient->operands[0], multiple / divisor->value));
+        }
+    }
+    return size;
 }
 
 bool polynomial_at_most(ExprPool *pool, const Expr *a, const Expr *b) {
@@ -464,7 +491,8 @@ bool polynomial_at_most(ExprPool *pool, const Expr *a, const Expr *b) {
     if (excess->max <= 0 || excess->min > 0 || !(excess->uses & USES_SYMBOL)) {
         return excess->max <= 0;
     }
-    return upper_bound(pool, excess)->max <= 0;
+    return upper_bound(pool, excess, false)->max <= 0 ||
+           without_quotients(pool, upper_bound(pool, excess, true))->max <= 0;
 }
 
 static bool may_hold(const Expr *expr, const Expr *counter) {

@@ -36,3 +36,34 @@ Tensor *add_flat_map(Graph *graph, Shape domain, const Expr *value) {
     normalize_dimensions(graph, node);
     return result;
 }
+
+ExprList counters_used(Graph *graph, const Node *node, uint32_t indices, uint32_t steps) {
+    ExprList counters = {0};
+    for (int side = 0; side < 2; side++) {
+        Shape shape = side ? node->steps : node->domain;
+        for (int i = 0; i < shape.rank; i++) {
+            if (((side ? steps : indices) >> i & 1) && !expr_is(shape.dims[i], 1)) {
+                PUSH(graph->arena, &counters,
+                     expr_counter(graph->pool, side ? OP_STEP : OP_INDEX, i, shape.dims[i]));
+            }
+        }
+    }
+    return counters;
+}
+
+const Expr *add_flat_copy(Graph *graph, const Expr *value, ExprList counters) {
+    ExprPool *pool = graph->pool;
+    const Expr *indices[MAX_LOOPS] = {0};
+    const Expr *steps[MAX_LOOPS] = {0};
+    Shape shape = shape_of(graph, counters.count, counters.items);
+    for (int i = 0; i < counters.count; i++) {
+        const Expr *counter = counters.items[i];
+        shape.dims[i] = counter->operands[0];
+        (counter->op == OP_STEP ? steps : indices)[counter->value] =
+            expr_counter(pool, OP_INDEX, i, shape.dims[i]);
+    }
+    Tensor *copy =
+        add_flat_map(graph, shape, expr_substitute(pool, value, (Bindings){indices, steps}));
+    return expr_load(pool, copy, shape_address(pool, shape, counters.items),
+                     expr_boolean(pool, true));
+}

@@ -17,6 +17,7 @@ enum {
     ENOUGH_ROWS = 8,
     SMALL_GROUP_POINTS = 32768,
     MIN_ROW_POINTS = 8,
+    LONE_ROW_POINTS = 1 << 17,
     CPU_LOCAL_BYTES = 256 << 10,
     GPU_LOCAL_BYTES = 8 << 10,
     GPU_ENOUGH_ROWS = 128,
@@ -78,13 +79,18 @@ static bool holds(const Group *group, const Node *node) {
 }
 
 // Rows that lie side by side in memory are better taken together, as lanes.
-static bool crosses_rows(ExprPool *pool, const Expr *rows, const Expr *address) {
+static bool crosses_rows(ExprPool *pool, const Node *stage, const Expr *rows, const Expr *address) {
     assert(address);
     if (!(address->indices & 1) || (address->indices == 1 && !address->steps)) {
         return false;
     }
-    const Expr *stride = polynomial_stride(pool, address, expr_counter(pool, OP_INDEX, 0, rows));
-    return stride && expr_is(stride, 1);
+    const Expr *row = expr_counter(pool, OP_INDEX, 0, rows);
+    const Expr *first = expr_replace(pool, address, row, expr_size(pool, 0));
+    const Expr *apart =
+        expr_subtract(pool, expr_replace(pool, address, row, expr_size(pool, 1)), first);
+    return expr_is_constant(apart) && apart->value > 0 &&
+           (apart->value == 1 || (apart->value < MAX_LANES && address->steps &&
+                                  shape_estimate(stage->steps) > 2 * apart->value));
 }
 
 static bool works_by_rows(Graph *graph, const Group *group, Node *stage, const Expr *rows) {
@@ -103,7 +109,7 @@ static bool works_by_rows(Graph *graph, const Group *group, Node *stage, const E
         }
         const Tensor *tensor = (*part)->tensor;
         if (tensor &&
-            ((!stage->tile.rows && crosses_rows(graph->pool, rows, (*part)->operands[0])) ||
+            ((!stage->tile.rows && crosses_rows(graph->pool, stage, rows, (*part)->operands[0])) ||
              (holds(group, tensor->node) &&
               !stays_in_row(graph->pool, rows, tensor, (*part)->operands[0])))) {
             return false;
@@ -167,6 +173,11 @@ static bool is_worthwhile(ExprPool *pool, const Group *group, const Expr *rows) 
     }
     int64_t row_count = expr_estimate(rows);
     if (row_count < 1 || (row_count > 1 && most / row_count < MIN_ROW_POINTS)) {
+        return false;
+    }
+    // A dynamic batch is often 1, and one thread would then have all of a large row.
+    if (!expr_is_constant(rows) && polynomial_divisor(rows) < ENOUGH_ROWS &&
+        most / row_count > LONE_ROW_POINTS) {
         return false;
     }
     return row_count >= ENOUGH_ROWS || (is_static && points <= SMALL_GROUP_POINTS);

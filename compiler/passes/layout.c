@@ -127,12 +127,18 @@ static bool operand_order(Graph *graph, Node *node, int64_t *keys) {
         }
         const Expr *address = shape_address(pool, tensor->shape, (*part)->operands);
         bool linear = true;
-        for (int i = 0; linear && i < node->domain.rank; i++) {
+        int contiguous = -1;
+        for (int i = 0; i < node->domain.rank; i++) {
             const Expr *stride = polynomial_stride(pool, address, indices[i]);
-            linear = stride && stride->min >= 0 && expr_is_size(stride);
+            linear &= stride && stride->min >= 0 && expr_is_size(stride);
             keys[i] = linear ? -expr_estimate(stride) : 0;
+            contiguous = stride && expr_is(stride, 1) ? i : contiguous;
         }
-        return linear;
+        // Where positions are looked up, as in a resize, only the innermost dimension is known.
+        for (int i = 0; !linear && i < node->domain.rank; i++) {
+            keys[i] = i == contiguous;
+        }
+        return linear || contiguous >= 0;
     }
     return false;
 }

@@ -64,26 +64,7 @@ static Tensor *converted(Graph *graph, Tensor *tensor, ElementType type) {
 
 // A load of a copy of `left`, with a dimension for each index that it has and for each step.
 static const Expr *copied(Graph *graph, const Node *node, const Expr *left) {
-    ExprPool *pool = graph->pool;
-    const Expr **indices = shape_counters(pool, OP_INDEX, node->domain);
-    const Expr **steps = shape_counters(pool, OP_STEP, node->steps);
-    const Expr *dims[MAX_LOOPS];
-    const Expr *position[MAX_LOOPS];
-    int rank = 0;
-    for (int i = 0; i < node->domain.rank + node->steps.rank; i++) {
-        bool is_step = i >= node->domain.rank;
-        const Expr **counter = is_step ? &steps[i - node->domain.rank] : &indices[i];
-        if (is_step || left->indices >> i & 1) {
-            dims[rank] = is_step ? node->steps.dims[i - node->domain.rank] : node->domain.dims[i];
-            position[rank] = *counter;
-            *counter = expr_counter(pool, OP_INDEX, rank, dims[rank]);
-            rank++;
-        }
-    }
-    Shape shape = shape_of(graph, rank, dims);
-    Tensor *copy =
-        add_flat_map(graph, shape, expr_substitute(pool, left, (Bindings){indices, steps}));
-    return expr_load(pool, copy, shape_address(pool, shape, position), expr_boolean(pool, true));
+    return add_flat_copy(graph, left, counters_used(graph, node, left->indices, UINT32_MAX));
 }
 
 // How many elements of `left` the node reads, and how many its largest tensor has.

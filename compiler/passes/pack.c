@@ -18,7 +18,6 @@ enum {
     SCATTERED_STORE_CYCLES = 8,
     MIN_PACKED_ROWS = 4,
     MIN_FITTED_ROWS = 16,
-    MAX_STREAMS = 4,
     MIN_STREAMED_STEPS = 128,
 };
 
@@ -312,7 +311,7 @@ static ExprList packed_parts(ExprPool *pool, const Node *node, const Expr *right
     return loads;
 }
 
-// Memory gives more when it is read in several places at once, so the steps take turns among them.
+// The steps take turns among several streams from memory.
 static void interleave_steps(Graph *graph, Node *node) {
     ExprPool *pool = graph->pool;
     const Expr *extent = node->steps.dims[0];

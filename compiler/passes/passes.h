@@ -33,6 +33,8 @@ Pass pass_installments;
 Pass pass_flatten;
 // Chooses each contraction's register tile, and lays its operands out for it. CPU only.
 Pass pass_pack;
+// Turns weights and splits reductions, so that the other nodes load whole vectors. CPU only.
+Pass pass_vectors;
 // Moves work on weights alone to the front.
 Pass pass_initializers;
 // Makes attention one executable, with no matrix of scores. Vulkan only.
@@ -60,6 +62,10 @@ bool expr_is_padding(const Expr *value);
 const Expr *expr_guard_loads(ExprPool *pool, const Expr *expr, const Expr *guard);
 // As graph_map, for a flattened graph. It sets Node.fixed.
 Tensor *add_flat_map(Graph *graph, Shape domain, const Expr *value);
+// The node's indices and then its steps whose bits are set.
+ExprList counters_used(Graph *graph, const Node *node, uint32_t indices, uint32_t steps);
+// Stores `value` with a dimension for each of `counters`, and returns the load that replaces it.
+const Expr *add_flat_copy(Graph *graph, const Expr *value, ExprList counters);
 // Splits and merges a flattened node's dimensions, as pass_flatten does.
 void normalize_dimensions(Graph *graph, Node *node);
 // Makes `dims` the domain (OP_INDEX) or the steps (OP_STEP). Old counter N becomes `old[N]`.

@@ -82,10 +82,11 @@ class Network:
     def convolution(self, x, features, size=3, groups=1, channel_axis=3):
         depth = x.shape[channel_axis] // groups
         kernel = self.numbers(size, size, depth, features, scale=(size * size * depth) ** -0.5)
-        kernel, pad = self.weight(kernel), [size // 2] * 2
+        kernel = self.weight(kernel if channel_axis == 3 else kernel.transpose(3, 2, 0, 1).copy())
+        pad, kernel_order = [size // 2] * 2, "[0, 1, i, o]" if channel_axis == 3 else "[o, i, 0, 1]"
         order = "[b, 0, 1, f]" if channel_axis == 3 else "[b, f, 0, 1]"
         text = f"""convolution({x.name}, {kernel.name})
-            dim_numbers = {order}x[0, 1, i, o]->{order}, window = {{pad = [{pad}, {pad}]}}
+            dim_numbers = {order}x{kernel_order}->{order}, window = {{pad = [{pad}, {pad}]}}
             {{batch_group_count = 1 : i64, feature_group_count = {groups} : i64}}
             : ({x.type}, {kernel.type}) -> RESULT"""
         shape = list(x.shape)

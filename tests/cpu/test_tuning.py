@@ -80,7 +80,9 @@ def test_attention_keeps_its_scores_inside_one_kernel(croft, length, declared):
     assert [name[:4] for name in kernels if not name.startswith("pack")] == ["rows"]
 
 
-@pytest.mark.parametrize(("rows", "declared"), [(1, 1), (5, 5), (131, 131), (7, "?"), (263, "?")])
+@pytest.mark.parametrize(
+    ("rows", "declared"), [(1, 1), (5, 5), (131, 131), (1, "?"), (7, "?"), (263, "?")]
+)
 def test_weights_are_packed_once_and_long_sums_run_in_parts(croft, rows, declared):
     network = Network()
     x = network.input(network.numbers(rows, 4500), (declared, 4500))
@@ -122,10 +124,50 @@ def test_values_that_feed_each_other_are_computed_in_one_kernel(croft):
     assert croft.check(network, network.map("multiply", a, b)) == ["map_3737"]
 
 
+def test_results_of_one_stage_may_feed_both_a_product_and_a_sum(croft):
+    network = Network()
+    x = network.map("tanh", network.input(network.numbers(300, 64)))
+    powers = network.map("exponential", x)
+    sums = network.reduce_rows("add", x, 0)
+    result = network.map("add", sums, network.dense(powers, 64))
+    assert croft.check(network, result) == ["rows_1x300x64_64"]
+
+
 def test_weights_that_few_rows_use_are_read_in_several_streams(croft):
     network = Network()
     x = network.input(network.numbers(2, 520))
     assert croft.check(network, network.dense(x, 300)) == ["contraction_2x300_130x4"]
+
+
+def test_depthwise_weights_are_turned_to_run_along_the_channels(croft):
+    network = Network()
+    x = network.convolution(network.input(network.numbers(1, 8, 9, 11)), 48, 1, 1, 1)
+    croft.check(network, network.convolution(network.convolution(x, 48, 3, 48, 1), 16, 1, 1, 1))
+    plan = croft.call("dump", croft.model, "--target=x86-64-v3", "--after=vectors")
+    assert re.search(r"f32\[(3, 3|9), 48\] = compute", plan)
+
+
+def test_long_rows_that_are_taken_far_apart_are_all_summed(croft):
+    network = Network()
+    x = network.input(network.numbers(1003, 601))
+    product = network.dot(
+        x, network.input(network.numbers(601)), "contracting_dims = [1] x [0]", (1003,)
+    )
+    assert croft.check(network, product) == ["contraction_1003_601"]
+
+
+def test_a_window_over_a_dynamic_length_needs_no_guard(croft):
+    croft.model.write_text("""
+    func.func @main(%x: tensor<?xf32>, %zero: tensor<f32>) -> tensor<?xf32> {
+      %0 = "stablehlo.reduce_window"(%x, %zero) ({
+        ^bb0(%a: tensor<f32>, %b: tensor<f32>):
+          %sum = stablehlo.add %a, %b : tensor<f32>
+          stablehlo.return %sum : tensor<f32>
+      }) {window_dimensions = array<i64: 3>, window_strides = array<i64: 2>}
+        : (tensor<?xf32>, tensor<f32>) -> tensor<?xf32>
+      return %0 : tensor<?xf32>
+    }""")
+    assert re.search(r"item %0\[[^,]*\]\n", croft.call("dump", croft.model, "--after=flatten"))
 
 
 @pytest.mark.parametrize("stride", [2, 3, 4])

@@ -15,7 +15,7 @@ static void import_all(Model *model) {
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     Error error;
     SCOPED(Model) model = {0};
-    if (model_parse("input", (Bytes){data, size}, &model, &error) != STATUS_OK ||
+    if (model_parse("input", (Bytes){data, size}, &model, &error) != STATUS_OK || model.onnx ||
         model_verify(&model, &error) != STATUS_OK) {
         return 0;
     }

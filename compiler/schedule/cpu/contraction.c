@@ -5,10 +5,6 @@
 #include "compiler/schedule/cpu/folding.h"
 
 enum {
-    SMALL_GROUP_ROWS = 96,
-    LARGE_GROUP_ROWS = 144, // and up to twice that, while they stay in cache
-    ENOUGH_BLOCKS = 16,
-    LONGEST_PART_STEPS = 4096,
     UNROLLED_EPILOGUE_COST = 16,
     // After so few steps, so cheap an epilogue is worth a copy for each register.
     SHORT_STEPS = 128,
@@ -17,91 +13,6 @@ enum {
     STREAM_AHEAD_STEPS = 16,
     STREAM_AHEAD_BYTES = 1024,
 };
-
-static const Expr *right_factor(const Node *stage) {
-    return stage->folds.items[0].item->operands[1];
-}
-
-static const Expr *right_load(const Node *stage) {
-    const Expr *load = right_factor(stage);
-    while (load->op != OP_LOAD && load->count > 0) {
-        load = load->operands[0];
-    }
-    return load->op == OP_LOAD ? load : NULL;
-}
-
-int contraction_first_row(const Node *stage) {
-    int first = stage->domain.rank - 1;
-    while (first > 0 && !(right_factor(stage)->indices >> (first - 1) & 1)) {
-        first--;
-    }
-    return first;
-}
-
-static bool divides(ExprPool *pool, int64_t divisor, const Expr *size) {
-    return expr_is(expr_remainder(pool, size, expr_size(pool, divisor)), 0);
-}
-
-// Few rows where the whole right operand stays in cache anyway, and else many, so that it is
-// fetched seldom. In both cases, enough blocks to share out evenly.
-static int64_t choose_group(const Contraction *contraction, int64_t right_bytes, int64_t others) {
-    int64_t tiles = expr_estimate(contraction->row_tiles);
-    int64_t cache_bytes = contraction->machine->cache_bytes;
-    int64_t cached_rows = cache_bytes / larger(4 * shape_estimate(contraction->stage->steps), 1);
-    int64_t rows = right_bytes <= cache_bytes ? SMALL_GROUP_ROWS
-                                              : smaller(larger(cached_rows, LARGE_GROUP_ROWS),
-                                                        2 * (int64_t)LARGE_GROUP_ROWS);
-    int64_t most = larger(rows / contraction->stage->tile.rows, 1);
-    if (!expr_is_constant(contraction->row_tiles)) {
-        return most;
-    }
-    int64_t groups = ceil_divide(tiles, most);
-    while (groups < tiles && groups * others < ENOUGH_BLOCKS &&
-           (groups * others % 2 || (groups * others < ENOUGH_BLOCKS / 2 && tiles / groups >= 8))) {
-        groups++;
-    }
-    return ceil_divide(tiles, groups);
-}
-
-Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage, bool shared) {
-    ExprPool *pool = graph->pool;
-    int last = stage->domain.rank - 1;
-    Contraction plan = {stage, machine, machine_lanes(machine, stage),
-                        contraction_first_row(stage)};
-    plan.rows =
-        shape_count(pool, (Shape){last - plan.first_row, stage->domain.dims + plan.first_row});
-    plan.columns = stage->domain.dims[last];
-    plan.row_tiles = expr_ceil_divide(pool, plan.rows, stage->tile.rows);
-    const Expr *panels = expr_ceil_divide(pool, plan.columns, stage->tile.columns);
-    Shape loops = {stage->steps.rank - (stage->tile.depth > 0), stage->steps.dims};
-    int64_t steps = shape_estimate(loops);
-    int64_t step_bytes = (int64_t)stage->tile.columns * machine->vector_bytes / plan.lanes;
-    int64_t others =
-        shape_estimate((Shape){plan.first_row, stage->domain.dims}) * expr_estimate(panels);
-    plan.group = !shared ? plan.row_tiles->max
-                         : choose_group(&plan, steps * step_bytes * expr_estimate(panels), others);
-    int64_t part = machine->cache_bytes / 2 / step_bytes;
-    plan.steps = tiling_of(loops, plan.group == 1 ? LONGEST_PART_STEPS : part);
-
-    const Expr *dims[MAX_LOOPS + 1];
-    for (int i = 0; i < plan.first_row; i++) {
-        dims[i] = stage->domain.dims[i];
-    }
-    dims[plan.first_row] = expr_ceil_divide(pool, plan.row_tiles, plan.group);
-    dims[plan.first_row + 1] = panels;
-    plan.blocks = shape_of(graph, plan.first_row + 2, dims);
-    int64_t sums = plan.group * stage->tile.rows * stage->tile.columns;
-    plan.block_cost = (double)sums * (double)(steps + 8) / plan.lanes * (plan.group == 1 ? 4 : 1);
-    plan.scratch_bytes = sums * machine->vector_bytes / plan.lanes;
-    const Expr *load = right_load(stage);
-    bool packed = load && load->tensor->padded;
-    plan.ragged = packed && !divides(pool, stage->tile.columns, plan.columns);
-    if (shared && (packed || plan.group == 1) &&
-        steps * step_bytes * others > machine->cache_bytes / 4) {
-        plan.prefetched = load;
-    }
-    return plan;
-}
 
 // One register tile, at one part of the steps.
 typedef struct {
@@ -225,41 +136,87 @@ static void multiply_narrow(const Patch *patch, const Points *points, const Expr
         const Point *point = &points->items[i];
         row = i % vectors ? row : load_narrow(patch, left, point->indices, steps, 1);
         if (i < vectors) {
-            columns[i] = load_narrow(patch, right_load(stage), point->indices, steps, lanes);
+            columns[i] =
+                load_narrow(patch, contraction_right_load(stage), point->indices, steps, lanes);
         }
         Value sum = loop_get(kernel, point->states[0]);
         loop_set(kernel, point->states[0], loop_dot(kernel, row, columns[i % vectors], sum));
     }
 }
 
-static Points multiply(const Patch *patch) {
+static Points start_sums(const Patch *patch, int rows) {
     Lowering *lowering = patch->lowering;
     const Contraction *plan = patch->plan;
-    const Node *stage = plan->stage;
     ExprPool *pool = lowering->pool;
     Points points = {0};
-    for (int i = 0; i < stage->tile.rows; i++) {
+    for (int i = 0; i < rows; i++) {
         const Expr *row = expr_plus(pool, patch->first_row, i);
         if (!expr_is_constant(plan->rows)) {
             row = expr_minimum(pool, row, expr_plus(pool, plan->rows, -1));
         }
-        for (int column = 0; column < stage->tile.columns; column += plan->lanes) {
+        for (int column = 0; column < plan->stage->tile.columns; column += plan->lanes) {
             Point point = {indices_at(patch, row, expr_size(pool, column), plan->lanes)};
-            points_add(lowering, stage, &points, point, plan->lanes, true);
+            points_add(lowering, plan->stage, &points, point, plan->lanes, true);
         }
     }
+    return points;
+}
+
+static void take_step(const Patch *patch, const Points *points, const Expr **steps) {
+    if (patch->plan->stage->tile.depth) {
+        multiply_narrow(patch, points, steps);
+    } else {
+        points_step(patch->lowering, patch->plan->stage, points, steps);
+    }
+}
+
+static Points multiply(const Patch *patch) {
+    const Contraction *plan = patch->plan;
+    Points points = start_sums(patch, plan->stage->tile.rows);
     const Expr *steps[MAX_LOOPS];
-    int loops = tiling_open(lowering, &plan->steps, patch->part, steps);
+    int loops = tiling_open(patch->lowering, &plan->steps, patch->part, steps);
     if (plan->prefetched) {
         (plan->group == 1 ? prefetch_stream : prefetch_next_part)(patch, steps);
     }
-    if (stage->tile.depth) {
-        multiply_narrow(patch, &points, steps);
-    } else {
-        points_step(lowering, stage, &points, steps);
+    take_step(patch, &points, steps);
+    tiling_close(patch->lowering, loops);
+    return points;
+}
+
+// A tile of one row, as in each call that decodes a token. It reads its part in several streams.
+static Points multiply_one_row(const Patch *patch) {
+    Lowering *lowering = patch->lowering;
+    ExprPool *pool = lowering->pool;
+    const Contraction *plan = patch->plan;
+    Points sums[MAX_STREAMS] = {start_sums(patch, 1)};
+    for (int i = 1; i < plan->lone_streams; i++) {
+        sums[i] = start_sums(patch, 1);
+    }
+    Tiling stream = plan->steps;
+    stream.shape = shape_of(lowering->executable->graph, stream.shape.rank, stream.shape.dims);
+    int64_t whole = stream.split == 0 ? stream.length : stream.shape.dims[0]->value;
+    int64_t length = whole / plan->lone_streams;
+    stream.shape.dims[0] = expr_size(pool, length);
+    stream.split = -1;
+    const Expr *steps[MAX_LOOPS];
+    int loops = tiling_open(lowering, &stream, expr_size(pool, 0), steps);
+    steps[0] = expr_add(pool, steps[0], tiling_start(pool, &plan->steps, patch->part)[0]);
+    for (int i = 0; i < plan->lone_streams; i++) {
+        prefetch_stream(patch, steps);
+        take_step(patch, &sums[i], steps);
+        steps[0] = expr_plus(pool, steps[0], length);
     }
     tiling_close(lowering, loops);
-    return points;
+    for (int i = 1; i < plan->lone_streams; i++) {
+        for (int j = 0; j < sums[0].count; j++) {
+            Value total = sums[0].items[j].states[0];
+            Value before = loop_get(lowering->kernel, total);
+            Value added = loop_get(lowering->kernel, sums[i].items[j].states[0]);
+            loop_set(lowering->kernel, total,
+                     fold_combine(lowering, plan->stage, 0, before, added));
+        }
+    }
+    return sums[0];
 }
 
 static Value sum_address(const Patch *patch, const Expr *offset) {
@@ -362,47 +319,67 @@ static void finish(const Patch *patch) {
     lower_end(lowering);
 }
 
-static void finish_one_part(const Patch *patch, const Points *points) {
+static bool stores_directly(ExprPool *pool, const Patch *patch) {
+    const Contraction *plan = patch->plan;
+    return expr_is(patch->parts, 1) && shape_estimate(plan->steps.shape) <= SHORT_STEPS &&
+           epilogue_cost(pool, plan->stage) <= DIRECT_EPILOGUE_COST &&
+           (!plan->ragged ||
+            expr_estimate(plan->columns) / plan->stage->tile.columns >= MANY_PANELS);
+}
+
+static void emit_direct_patch(const Patch *patch) {
     Lowering *lowering = patch->lowering;
     ExprPool *pool = lowering->pool;
     const Contraction *plan = patch->plan;
-    int columns = plan->stage->tile.columns;
-    bool direct = shape_estimate(plan->steps.shape) <= SHORT_STEPS &&
-                  epilogue_cost(pool, plan->stage) <= DIRECT_EPILOGUE_COST &&
-                  (!plan->ragged || expr_estimate(plan->columns) >= (int64_t)MANY_PANELS * columns);
-    if (direct && plan->ragged) {
-        lower_if(lowering,
-                 expr_less(pool, expr_plus(pool, patch->first_column, columns - 1), plan->columns));
+    Points points = multiply(patch);
+    if (plan->ragged) {
+        const Expr *last = expr_plus(pool, patch->first_column, plan->stage->tile.columns - 1);
+        lower_if(lowering, expr_less(pool, last, plan->columns));
     }
-    for (int i = 0; direct && i < points->count; i++) {
-        const Point *point = &points->items[i];
+    FOR_EACH (point, points) {
         store_results(patch, point->indices, loop_get(lowering->kernel, point->states[0]));
     }
-    if (direct && plan->ragged) {
+    if (plan->ragged) {
         lower_else(lowering);
-    }
-    if (!direct || plan->ragged) {
-        store_sums(patch, points, false);
+        store_sums(patch, &points, false);
         finish(patch);
-    }
-    if (direct && plan->ragged) {
         lower_end(lowering);
     }
+}
+
+static void add_to_sums(const Patch *patch, Points points) {
+    Lowering *lowering = patch->lowering;
+    if (expr_is(patch->parts, 1)) {
+        store_sums(patch, &points, false);
+        return;
+    }
+    lower_if(lowering, expr_less(lowering->pool, expr_size(lowering->pool, 0), patch->part));
+    store_sums(patch, &points, true);
+    lower_else(lowering);
+    store_sums(patch, &points, false);
+    lower_end(lowering);
 }
 
 static void emit_patch(const Patch *patch) {
     Lowering *lowering = patch->lowering;
     ExprPool *pool = lowering->pool;
-    Points points = multiply(patch);
-    if (expr_is(patch->parts, 1)) {
-        finish_one_part(patch, &points);
+    if (stores_directly(pool, patch)) {
+        emit_direct_patch(patch);
         return;
     }
-    lower_if(lowering, expr_less(pool, expr_size(pool, 0), patch->part));
-    store_sums(patch, &points, true);
-    lower_else(lowering);
-    store_sums(patch, &points, false);
-    lower_end(lowering);
+    if (patch->plan->lone_streams) {
+        lower_if(lowering, expr_less(pool, patch->plan->rows, expr_size(pool, 2)));
+        add_to_sums(patch, multiply_one_row(patch));
+        lower_else(lowering);
+    }
+    add_to_sums(patch, multiply(patch));
+    if (patch->plan->lone_streams) {
+        lower_end(lowering);
+    }
+    if (expr_is(patch->parts, 1)) {
+        finish(patch);
+        return;
+    }
     lower_if(lowering, expr_less(pool, expr_plus(pool, patch->parts, -2), patch->part));
     finish(patch);
     lower_end(lowering);

@@ -19,11 +19,14 @@ typedef struct {
     Shape blocks;  // the batch, the groups and the panels
     double block_cost;
     const Expr *prefetched; // the right factor's load, if its next part is worth fetching early
+    int lone_streams;       // if not 0, a dynamic number of rows has code of its own for being 1
     bool ragged; // the last panel runs past the columns, into the padding that packing gave it
     int64_t scratch_bytes;
 } Contraction;
 
 int contraction_first_row(const Node *stage);
+// The load that the right factor starts from, or NULL.
+const Expr *contraction_right_load(const Node *stage);
 // With `shared`, its blocks are for several threads.
 Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage, bool shared);
 // Its sums are kept at `scratch_offset`.

@@ -6,6 +6,8 @@
 #include "compiler/graph/graph.h"
 
 enum { CACHE_LINE_BYTES = 64, MAX_LANES = 16 };
+// Memory gives more when one thread reads it in several places at once, up to this many.
+enum { MAX_STREAMS = 4 };
 
 typedef struct {
     int vector_bytes;

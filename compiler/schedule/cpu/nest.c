@@ -10,6 +10,7 @@ enum {
     CHEAP_STAGE_COST = 24,
     INDEPENDENT_STATES = 4,
     MAX_SCATTER_VECTORS = 8,
+    SPACED_ROW_VECTORS = 16,
     MAX_SELECTOR_EXTENT = 6,
     MAX_UNROLLED_POINTS = 36,
 };
@@ -103,6 +104,9 @@ static void plan_reduction(Nest *nest, bool cheap) {
         stage->folds.count == 1) {
         nest->row_dimension = last;
         nest->rows = rows;
+        if (node_estimate(stage) > nest->machine->cache_bytes && vectors >= SPACED_ROW_VECTORS) {
+            nest->row_spacing = stage->domain.dims[last]->value / rows;
+        }
     } else if (cheap) {
         nest->columns = vectors >= 4 ? INDEPENDENT_STATES : (int)larger(vectors, 1);
     }
@@ -137,6 +141,15 @@ static bool is_plain_arithmetic(const ExprList *parts) {
     return true;
 }
 
+// Whether a window's steps are worth sharing among rows, though its epilogue is repeated for each.
+static bool has_cheap_steps(Graph *graph, const Node *stage, const ExprList *parts) {
+    ExprList steps = {0};
+    FOR_EACH (fold, stage->folds) {
+        expr_list_parts(graph->pool, (const Expr *[]){fold->item, fold->next}, 2, &steps);
+    }
+    return expr_cost(&steps) <= CHEAP_STAGE_COST / 2 && expr_cost(parts) <= 3 * CHEAP_STAGE_COST;
+}
+
 static bool has_long_chain(const ExprList *parts) {
     FOR_EACH (part, *parts) {
         if (element_is_float((*part)->type) && (*part)->op > OP_SQRT) {
@@ -169,7 +182,7 @@ static int block_extent(const Nest *nest, int dimension) {
 }
 
 Nest nest_plan(Graph *graph, const Machine *machine, Node *stage) {
-    Nest nest = {stage, machine, .row_dimension = -1, .rows = 1, .columns = 1};
+    Nest nest = {stage, machine, .row_dimension = -1, .rows = 1, .row_spacing = 1, .columns = 1};
     ExprList parts = node_parts(graph, stage);
     bool is_map = stage->kind == NODE_COMPUTE && !stage->folds.count;
     nest.unrolled = is_map && is_plain_arithmetic(&parts) ? find_selectors(stage, &parts) : 0;
@@ -177,7 +190,7 @@ Nest nest_plan(Graph *graph, const Machine *machine, Node *stage) {
     bool cheap = expr_cost(&parts) <= CHEAP_STAGE_COST;
     if (nest.vectors.op == OP_STEP) {
         plan_reduction(&nest, cheap);
-    } else if (stage->folds.count && cheap) {
+    } else if (stage->folds.count && (cheap || has_cheap_steps(graph, stage, &parts))) {
         plan_windows(&nest);
     } else if (stage->kind == NODE_SCATTER && stage->steps.rank && nest.vectors.lanes > 1 &&
                cheap) {
@@ -198,7 +211,10 @@ Nest nest_plan(Graph *graph, const Machine *machine, Node *stage) {
         if (!(nest.unrolled >> i & 1)) {
             nest.block_cost *= (double)smaller(extent, expr_estimate(nest.blocks.dims[i]));
         }
-        nest.blocks.dims[i] = expr_ceil_divide(graph->pool, nest.blocks.dims[i], extent);
+        nest.blocks.dims[i] =
+            i == nest.row_dimension && nest.row_spacing > 1
+                ? expr_plus(graph->pool, nest.blocks.dims[i], (1 - extent) * nest.row_spacing)
+                : expr_ceil_divide(graph->pool, nest.blocks.dims[i], extent);
     }
     return nest;
 }
@@ -335,7 +351,7 @@ void nest_emit(Lowering *lowering, const Nest *nest, const Tiling *tiling, const
     bool has_tail = false;
     for (int i = 0; i < stage->domain.rank; i++) {
         const Expr *extent = stage->domain.dims[i];
-        int length = block_extent(nest, i);
+        int length = i == nest->row_dimension && nest->row_spacing > 1 ? 1 : block_extent(nest, i);
         origin[i] = expr_times(pool, origin[i], length);
         if (i == nest->row_dimension || (length > 1 && nest->transposed.count)) {
             // The last block steps back over its neighbour, whose results it writes again.

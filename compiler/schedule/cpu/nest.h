@@ -15,6 +15,7 @@ typedef struct {
     Vectors vectors;
     int row_dimension; // -1 if there is none
     int rows, columns;
+    int64_t row_spacing; // long rows are taken far apart, so that each is a stream from memory
     uint32_t unrolled;   // dimensions that a block covers whole
     ExprList transposed; // loads that are read along the rows, and turned in registers
     bool shuffles;       // it has short strides, which are fast only without a mask

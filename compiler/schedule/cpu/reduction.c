@@ -72,16 +72,17 @@ void nest_emit_reduction(Lowering *lowering, const Nest *nest, const Expr **orig
     Points points = {0};
     for (int64_t column = 0; column < nest->columns; column++) {
         for (int row = 0; row < nest->rows; row++) {
-            Point point = {
-                nest_shifted(lowering, stage, origin, nest->row_dimension, expr_size(pool, row)),
-                expr_plus(pool, lane, column * lanes)};
+            Point point = {nest_shifted(lowering, stage, origin, nest->row_dimension,
+                                        expr_size(pool, row * nest->row_spacing)),
+                           expr_plus(pool, lane, column * lanes)};
             points_add(lowering, stage, &points, point, lanes, true);
         }
     }
     sweep_steps(lowering, nest, points);
     const Expr *row = expr_counter(pool, OP_LANE, 0, expr_size(pool, nest->rows));
     const Expr **states = NEW_ARRAY(lowering->kernel->arena, const Expr *, stage->folds.count);
-    Bindings bindings = {nest_shifted(lowering, stage, origin, nest->row_dimension, row),
+    Bindings bindings = {nest_shifted(lowering, stage, origin, nest->row_dimension,
+                                      expr_times(pool, row, nest->row_spacing)),
                          .states = states};
     for (int i = 0; i < stage->folds.count; i++) {
         const Fold *fold = &stage->folds.items[i];

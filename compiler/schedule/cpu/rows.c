@@ -27,7 +27,7 @@ static bool is_local(const Executable *executable, const Tensor *tensor) {
     return tensor->id >= executable->bindings.count;
 }
 
-// Returns the bytes that the batched locals need for one row.
+// Returns the bytes that writing and reading the batched locals takes for one row.
 static int64_t find_batched_locals(Planner *planner) {
     Graph *graph = planner->executable->graph;
     int64_t bytes = 0;
@@ -41,11 +41,19 @@ static int64_t find_batched_locals(Planner *planner) {
         }
         contractions += (*stage)->tile.rows > 0;
         FOR_EACH (tensor, touched) {
-            if (written_after[(*tensor)->id] < contractions &&
-                is_local(planner->executable, *tensor)) {
-                planner->batched[(*tensor)->id] = true;
-                bytes += expr_estimate(tensor_bytes(graph->pool, *tensor));
-            }
+            planner->batched[(*tensor)->id] |= written_after[(*tensor)->id] < contractions &&
+                                               is_local(planner->executable, *tensor);
+        }
+    }
+    // A stage's results share one address, so either all of them are batched or none is.
+    FOR_EACH (stage, graph->body.nodes) {
+        bool batched = false;
+        FOR_EACH (result, (*stage)->results) {
+            batched |= planner->batched[(*result)->id];
+        }
+        FOR_EACH (result, (*stage)->results) {
+            planner->batched[(*result)->id] = batched;
+            bytes += batched ? 2 * expr_estimate(tensor_bytes(graph->pool, *result)) : 0;
         }
     }
     return bytes;
