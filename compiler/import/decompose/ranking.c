@@ -7,8 +7,10 @@ enum {
     // Comparing every pair of a run is plain vector work, and beats merging up to these lengths.
     MAX_COUNTED_LENGTH = 1024,
     RUN_BITS = 8,
-    // Past this, sorting everything is faster than a pass for each result.
+    // Past these, a pass for each result is slower than finding the last one by bisection: where
+    // the passes are over the best groups, and where they are over whole rows.
     MAX_SELECTED = 128,
+    MAX_SELECTED_FROM_ALL = 32,
     MIN_GROUP = 16,
 };
 
@@ -222,17 +224,87 @@ static Entries best_groups(Builder *builder, Tensor *keys, const Expr *count, in
     return entries;
 }
 
+// For each row, the largest of its `count` smallest keys, found bit by bit from the top.
+static Tensor *last_key_taken(Builder *builder, Tensor *keys, const Expr *count) {
+    ExprPool *pool = builder->pool;
+    int bits = element_info(keys->type)->bits;
+    Shape rows = rows_of(builder, keys, expr_size(pool, 1));
+    Shape steps = build_shape_plus(builder, (Shape){0}, last_size(keys));
+    const Expr **row = build_indices(builder, rows);
+    Tensor *lowest = graph_map(builder->graph, rows, expr_float(pool, keys->type, -INFINITY));
+    OpenLoop loop = build_loop_begin(builder, expr_size(pool, bits), tensors_of(builder, lowest));
+    const Expr *known = build_read(builder, loop.carried.items[0], row);
+    const Expr *bit =
+        expr_convert(pool, keys->type, SUBTRACT(expr_size(pool, bits - 1), loop.counter));
+    const Expr *tried = ADD(known, BINARY(SHIFT_LEFT, CONSTANT(known, 1), bit));
+    const Expr *key = in_row(builder, keys, row, build_steps(builder, steps)[0]);
+    Tensor *smaller =
+        graph_reduce(builder->graph, rows, steps, OP_ADD, expr_integer(pool, ELEMENT_I32, 0),
+                     expr_convert(pool, ELEMENT_I32, LESS(key, tried)));
+    const Expr *too_few =
+        LESS(build_read(builder, smaller, row), expr_convert(pool, ELEMENT_I32, count));
+    Tensor *next = graph_map(builder->graph, rows, SELECT(too_few, tried, known));
+    return build_loop_end(builder, &loop, tensors_of(builder, next)).items[0];
+}
+
+// For each element, how many of its row up to it meet the condition, which is over its indices.
+static Tensor *running_count(Builder *builder, Shape shape, const Expr *condition) {
+    const Expr *zero = expr_integer(builder->pool, ELEMENT_I32, 0);
+    Tensor *ones =
+        graph_map(builder->graph, shape, expr_convert(builder->pool, ELEMENT_I32, condition));
+    Combiner sum = build_combiner(builder, OP_ADD, ELEMENT_I32, 1);
+    return build_scan(builder, tensors_of(builder, ones), shape.rank - 1, false, sum,
+                      (ExprList){&zero, 1})
+        .items[0];
+}
+
+// Takes the keys below the last one, and then as many as fit of those equal to it, and sorts only
+// these.
+static Tensor *bisect_smallest(Builder *builder, Tensor *keys, const Expr *count) {
+    ExprPool *pool = builder->pool;
+    int axis = keys->shape.rank - 1;
+    const Expr **at = build_indices(builder, keys->shape);
+    const Expr *key = build_read(builder, keys, at);
+    const Expr *last =
+        in_row(builder, last_key_taken(builder, keys, count), at, expr_size(pool, 0));
+    Tensor *below = running_count(builder, keys->shape, LESS(key, last));
+    Tensor *equal = running_count(builder, keys->shape, EQUAL(key, last));
+    const Expr *all_below = in_row(builder, below, at, expr_plus(pool, last_size(keys), -1));
+    const Expr *among_equal = SELECT(
+        EQUAL(key, last), ADD(all_below, build_read(builder, equal, at)), CONSTANT(all_below, 0));
+    const Expr *slot =
+        PLUS(SELECT(LESS(key, last), build_read(builder, below, at), among_equal), -1);
+    Tensor *numbers =
+        graph_map(builder->graph, keys->shape, expr_convert(pool, ELEMENT_I32, at[axis]));
+    Shape taken = rows_of(builder, keys, count);
+    at[axis] = expr_convert(pool, ELEMENT_INDEX, slot);
+    Tensor *places = build_place(builder, build_zeros(builder, ELEMENT_I32, taken), numbers, at);
+
+    at = build_indices(builder, taken);
+    Tensor *order = build_ascending_positions(
+        builder, graph_map(builder->graph, taken,
+                           in_row(builder, keys, at, build_read(builder, places, at))));
+    return graph_map(builder->graph, taken,
+                     in_row(builder, places, at, build_read(builder, order, at)));
+}
+
 Tensor *build_smallest_positions(Builder *builder, Tensor *keys, const Expr *count) {
-    if (count->max > MAX_SELECTED) {
-        return first_places(builder, build_ascending_positions(builder, keys), count);
-    }
     // The two selections cost the same where a group has about the root of length / count.
-    int64_t length = last_size(keys)->min;
+    const Expr *length = last_size(keys);
+    bool few = count->max <= MAX_SELECTED;
     int64_t group = MIN_GROUP;
-    while (count->max > 0 && 2 * group * group * count->max < length) {
+    while (few && count->max > 0 && 2 * group * group * count->max < length->min) {
         group *= 2;
     }
-    bool narrows = count->max > 1 && 4 * group * count->max <= length;
-    return select_smallest(
-        builder, narrows ? best_groups(builder, keys, count, group) : (Entries){keys}, count);
+    if (few && count->max > 1 && 4 * group * count->max <= length->min) {
+        return select_smallest(builder, best_groups(builder, keys, count, group), count);
+    }
+    bool is_long = length->max > MAX_COUNTED_LENGTH;
+    if (count->max <= (is_long ? MAX_SELECTED_FROM_ALL : MAX_SELECTED)) {
+        return select_smallest(builder, (Entries){keys}, count);
+    }
+    if (is_long && count != length && 2 * count->min < length->max) {
+        return bisect_smallest(builder, keys, count);
+    }
+    return first_places(builder, build_ascending_positions(builder, keys), count);
 }

@@ -162,11 +162,26 @@ static Equation parse_equation(const Call *call) {
     return equation;
 }
 
+// Those of `labels` that the result, a later input or `others` has, once each.
+static Integers needed_labels(const Call *call, const Equation *equation, Integers labels,
+                              Integers others) {
+    Integers kept = {0};
+    FOR_EACH (label, labels) {
+        bool needed = equation->uses[*label] || integers_find(equation->result, *label) >= 0 ||
+                      integers_find(others, *label) >= 0;
+        if (needed && integers_find(kept, *label) < 0) {
+            PUSH(call->arena, &kept, *label);
+        }
+    }
+    return kept;
+}
+
 // Takes the inputs in from left to right, and sums over a label once no later one has it.
 static void translate_einsum(Call *call) {
     Equation equation = parse_equation(call);
     ElementType type = element_widened(call_tensor(call, 0)->type);
-    Tensor *result = graph_map(call->graph, (Shape){0}, expr_integer(call->pool, type, 1));
+    Tensor *one = graph_map(call->graph, (Shape){0}, expr_integer(call->pool, type, 1));
+    Tensor *result = one;
     Integers labels = {0};
     for (int i = 0; i < call->inputs.count; i++) {
         Integers term = equation.terms[i];
@@ -176,20 +191,23 @@ static void translate_einsum(Call *call) {
             equation.uses[*label]--;
         }
         Tensor *tensor = broadcast_to(call, call_tensor(call, i), shape);
+        // A label that only this input has is summed first, and not for each product.
+        Integers shared = needed_labels(call, &equation, term, labels);
+        if (shared.count < term.count) {
+            tensor = build_contraction(call->builder, (Array){one}, (Integers){0}, (Array){tensor},
+                                       term, shared, type)
+                         .real;
+            term = shared;
+        }
         if (i == 0 && call->inputs.count > 1) {
             result = tensor;
             labels = term;
             continue;
         }
-        Integers kept = {0};
         Integers both = integers_join(call->arena, labels, term);
-        FOR_EACH (label, both) {
-            bool needed = equation.uses[*label] || integers_find(equation.result, *label) >= 0;
-            if (needed && integers_find(kept, *label) < 0) {
-                PUSH(call->arena, &kept, *label);
-            }
-        }
-        kept = i + 1 < call->inputs.count ? kept : equation.result;
+        Integers kept = i + 1 < call->inputs.count
+                            ? needed_labels(call, &equation, both, (Integers){0})
+                            : equation.result;
         if (kept.count > MAX_RANK) {
             call_unsupported(call, "rank %d: the limit is %d", kept.count, MAX_RANK);
         }

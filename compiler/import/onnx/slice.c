@@ -40,7 +40,9 @@ static Tensor *slice_axis(const Call *call, Tensor *tensor, int axis, const Expr
     const Expr *size = tensor->shape.dims[axis];
     const Expr *last = expr_plus(pool, size, -1);
     build_check(call->builder, NOT_EQUAL(step, SIZE(0)), "a step is zero", (ExprList){0});
-    step = MAXIMUM(MINIMUM(step, SIZE(MAX_DYNAMIC_SIZE)), SIZE(-MAX_DYNAMIC_SIZE));
+    // Any step past the size takes one element.
+    const Expr *longest = expr_is_constant(step) ? SIZE(MAX_DYNAMIC_SIZE) : MAXIMUM(size, SIZE(1));
+    step = MAXIMUM(MINIMUM(step, longest), NEGATE(longest));
     const Expr *forward = LESS(SIZE(0), step);
     const Expr *first = start->min >= MAX_DYNAMIC_SIZE ? size : NULL;
     first = MAXIMUM(bound_up_to(pool, start, size, first), SIZE(0));
