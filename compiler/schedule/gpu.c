@@ -162,8 +162,8 @@ static int64_t farthest_position(const Executable *executable) {
         ExprList parts = node_parts(executable->graph, *stage);
         FOR_EACH (part, parts) {
             if ((*part)->type == ELEMENT_INDEX && !(*part)->uses && !expr_is_constant(*part)) {
-                farthest =
-                    larger(farthest, larger((*part)->max, -larger((*part)->min, -INT64_MAX)));
+                // Two's complement reaches one further below zero than above.
+                farthest = larger(farthest, larger((*part)->max, -((*part)->min + 1)));
             }
         }
     }
