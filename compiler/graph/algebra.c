@@ -1,5 +1,6 @@
 // expr_apply: the identities that simplify an expression as it is built. None changes a result.
 #include <math.h>
+#include <stdlib.h>
 
 #include "compiler/graph/intern.h"
 #include "compiler/graph/polynomial.h"
@@ -140,6 +141,11 @@ static const Expr *simplify_binary(ExprPool *pool, Op op, const Expr *a, const E
     return is_integer(a->type) ? integer_identity(pool, op, a, b) : float_identity(op, a, b);
 }
 
+// A GPU's index has 32 bits, and its constants leave room for a sum of two.
+static bool suits_every_device(const Expr *index) {
+    return fits(index, ELEMENT_I32) && (!expr_is_constant(index) || llabs(index->value) <= 1 << 30);
+}
+
 static const Expr *simplify_select(ExprPool *pool, const Expr *condition, const Expr *a,
                                    const Expr *b) {
     if (condition->op == OP_CONSTANT || a == b) {
@@ -154,7 +160,7 @@ static const Expr *simplify_select(ExprPool *pool, const Expr *condition, const 
     if (is_integer(a->type) && !(condition->uses & ~(uint32_t)USES_SYMBOL)) {
         const Expr *left = as_index(pool, a);
         const Expr *right = left ? as_index(pool, b) : NULL;
-        if (right && fits(left, ELEMENT_I32) && fits(right, ELEMENT_I32)) {
+        if (right && suits_every_device(left) && suits_every_device(right)) {
             return expr_convert(pool, a->type, expr_select(pool, condition, left, right));
         }
     }

@@ -145,9 +145,14 @@ static bool fits_target(const Grouper *grouper, const Group *group, const Expr *
                 tensor_list_include(graph->arena, &bindings, *input);
             }
         }
+        // A stage's results share one address, so either all of them stay local or none does.
+        bool local = true;
+        FOR_EACH (result, group->nodes[i]->results) {
+            local &= holds(group, grouper->last_users[(*result)->id]);
+        }
         FOR_EACH (result, group->nodes[i]->results) {
             const Expr *bytes = expr_divide(graph->pool, tensor_bytes(graph->pool, *result), rows);
-            if (!holds(group, grouper->last_users[(*result)->id])) {
+            if (!local) {
                 PUSH(graph->arena, &bindings, *result);
             } else if (gpu && !expr_is_constant(bytes)) {
                 return false;

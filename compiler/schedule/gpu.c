@@ -154,16 +154,35 @@ static void schedule_rows(Lowering *lowering, TeamBudget budget) {
     }
 }
 
+// Whether a part is a value of another type, or is made from one of those that are `converted`.
+static bool comes_from_value(const Expr *part, const ExprList *converted) {
+    for (int i = 0; i < part->count; i++) {
+        FOR_EACH (each, *converted) {
+            if (*each == part->operands[i]) {
+                return true;
+            }
+        }
+    }
+    return part->op == OP_CONVERT && part->operands[0]->type != ELEMENT_I1;
+}
+
 // A position may outgrow every tensor, as that of a long iota does, which is never stored.
-// Constants are checked where they are emitted, since a divisor may become a shift.
+// Constants are checked where they are emitted, since a divisor may become a shift. A value that
+// becomes a position saturates, whether it was read or computed.
 static int64_t farthest_position(const Executable *executable) {
     int64_t farthest = 0;
     FOR_EACH (stage, executable->graph->body.nodes) {
         ExprList parts = node_parts(executable->graph, *stage);
-        FOR_EACH (part, parts) {
-            if ((*part)->type == ELEMENT_INDEX && !(*part)->uses && !expr_is_constant(*part)) {
-                // Two's complement reaches one further below zero than above.
-                farthest = larger(farthest, larger((*part)->max, -((*part)->min + 1)));
+        ExprList converted = {0};
+        FOR_EACH (each, parts) {
+            const Expr *part = *each;
+            if (part->type != ELEMENT_INDEX || part->uses || expr_is_constant(part)) {
+                continue;
+            }
+            if (comes_from_value(part, &converted)) {
+                PUSH(executable->graph->arena, &converted, part);
+            } else {
+                farthest = larger(farthest, larger(part->max, -larger(part->min, -INT64_MAX)));
             }
         }
     }

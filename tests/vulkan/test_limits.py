@@ -114,6 +114,34 @@ def test_more_operands_than_any_kernel_has_bindings(vulkan):
     np.testing.assert_array_equal(result, expected)
 
 
+def test_a_result_that_is_stored_beside_another_takes_a_binding(vulkan):
+    """Each layer's sine is used only within the kernel, but is written with its cosine."""
+    values = whole_numbers(33)
+    each, layers = type_of(values), 8
+    lines, expected = ["%zero = stablehlo.constant dense<0.0> : tensor<f32>"], []
+    x = values.astype(np.float64)
+    for n in range(layers):
+        lines.append(f"""%sine{n} = stablehlo.sine %a{n} : {each}
+            %cosine{n} = stablehlo.cosine %a{n} : {each}
+            %top{n} = stablehlo.reduce(%sine{n} init: %zero) applies stablehlo.maximum
+                across dimensions = [0] : ({each}, tensor<f32>) -> tensor<f32>
+            %wide{n} = stablehlo.broadcast_in_dim %top{n}, dims = [] : (tensor<f32>) -> {each}
+            %a{n + 1} = stablehlo.add %sine{n}, %wide{n} : {each}""")
+        expected.append(np.cos(x))
+        x = np.sin(x) + np.sin(x).max()
+    names = ", ".join(f"%cosine{n}" for n in range(layers))
+    result = tensor([33 * layers])
+    lines.append(f"""%joined:{layers} = stablehlo.optimization_barrier {names}
+        : {", ".join([each] * layers)}
+        %result = stablehlo.concatenate {", ".join(f"%joined#{n}" for n in range(layers))}, dim = 0
+        : ({", ".join([each] * layers)}) -> {result}""")
+    vulkan.model.write_text(function([each], result, "\n".join(lines)))
+    plan = vulkan.croft("dump", vulkan.model, "--target=vulkan+bindings=8").stdout
+    assert max(line.count("[") for line in plan.splitlines()) <= 8
+    got = vulkan.run(vulkan.model.read_text(), values, target="vulkan+bindings=8")
+    np.testing.assert_allclose(got, np.concatenate(expected), atol=1e-5)
+
+
 def test_a_machine_with_no_driver_says_so(vulkan):
     vulkan.model.write_text(sum_along(tensor([2]), [0], "tensor<f32>"))
     inputs = ["--input=2xf32", "--input=f32"]
