@@ -162,11 +162,11 @@ static Equation parse_equation(const Call *call) {
     return equation;
 }
 
-// Those of `labels` that the result, a later input or `others` has, once each.
-static Integers needed_labels(const Call *call, const Equation *equation, Integers labels,
+// Those of `own` that the result, a later input or `others` has, once each.
+static Integers needed_labels(const Call *call, const Equation *equation, Integers own,
                               Integers others) {
     Integers kept = {0};
-    FOR_EACH (label, labels) {
+    FOR_EACH (label, own) {
         bool needed = equation->uses[*label] || integers_find(equation->result, *label) >= 0 ||
                       integers_find(others, *label) >= 0;
         if (needed && integers_find(kept, *label) < 0) {
