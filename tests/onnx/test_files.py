@@ -143,6 +143,15 @@ def test_weights_that_are_not_aligned_in_their_file_are_read(croft, tmp_path):
         assert (croft.run(path, {"x": identity}, "--device=reference")[0] == weights).all()
 
 
+def test_a_check_within_a_loop_names_the_loop(croft, tmp_path):
+    text = """(float[n] start, float[t,m] x) => (y) {
+      [scan] y = Scan(start, x) <num_scan_inputs = 1,
+        body = body (float[?] s, float[?] a) => (float[?] u) { u = Neg(a) }>
+    }"""
+    message = croft.refusal("run", save(tmp_path, text), "--input=2xf32", "--input=4x3xf32")
+    assert re.search('node "scan".* 2 and 3', message)
+
+
 def test_endless_functions_are_refused(croft, tmp_path):
     text = """(float[2] x) => (y) { y = local.f(x) }
     <domain: "local", opset_import: ["local": 1]> f (a) => (b) { b = local.f(a) }"""
@@ -176,7 +185,7 @@ def test_dim_fixes_an_axis(croft, tmp_path):
         checked = json.loads(croft("check", path, f"--dim={name}=3", "--json"))
         assert checked["functions"][0]["results"] == [{"name": "y", "type": "3x32xf32"}]
     check_layer(croft, path, "--dim=batch=3")
-    assert "it has: batch" in croft.refusal("check", path, "--dim=length=3")
+    assert "it has: batch (x.0)" in croft.refusal("check", path, "--dim=length=3")
     assert "batch=1" in croft.refusal("check", path, "--dim=batch", status=2)
 
 

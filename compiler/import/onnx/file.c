@@ -151,6 +151,9 @@ Status onnx_fix_dimension(OnnxFile *file, const char *name, int64_t size, Error 
                 names_set(file->arena, &listed, bytes_of_text(choice), choice);
                 buffer_format(&choices, "%s%s", choices.size ? ", " : "",
                               onnx_printable(file->arena, choice));
+                if (choice != place) {
+                    buffer_format(&choices, " (%s)", onnx_printable(file->arena, place));
+                }
             }
         }
     }

@@ -141,13 +141,17 @@ static void check_result(const Call *call, const Tensor *tensor) {
 }
 
 // Makes the checks that a call can fail name the node.
-static void name_checks(const Call *call, int first) {
-    const Block *block = call->graph->block;
+static void name_checks(const Call *call, const Block *block, int first) {
     for (int i = first; i < block->nodes.count; i++) {
         Node *node = block->nodes.items[i];
         if (node->kind == NODE_ASSERT && node->location.line == call->node->number) {
             node->name = arena_format(call->arena, "%s: %s",
                                       onnx_describe_node(call->arena, call->node), node->name);
+        }
+        FOR_EACH (inner, node->blocks) {
+            if (*inner) {
+                name_checks(call, *inner, 0);
+            }
         }
     }
 }
@@ -172,7 +176,7 @@ static void translate_node(const Call *outer, Scope *scope, const Onnx__Node *no
     }
     call_require(&call, !call.builder->contradiction, "%s", call.builder->contradiction);
     importer_spend(&call, 1 + call.inputs.count + call.graph->tensor_count - first_tensor);
-    name_checks(&call, first_node);
+    name_checks(&call, call.graph->block, first_node);
     for (int i = 0; (size_t)i < node->n_outputs; i++) {
         const Value *result = i < call.results.count ? call.results.items[i] : NULL;
         if (!result && call_wants(&call, i)) {
