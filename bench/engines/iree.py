@@ -96,6 +96,22 @@ def compile_tuned(
     return outcome | {"tuning": " ".join(tuning)} if outcome else {"gave_up_seconds": seconds}
 
 
+def copy_to_host(array: Any) -> Tensor:
+    """IREE's own to_host hands Vulkan memory that is not aligned to a page, which it refuses."""
+    device, source = array._device, array._buffer_view.get_buffer()
+    staging = device.allocator.allocate_buffer(
+        memory_type=int(runtime.MemoryType.HOST_LOCAL | runtime.MemoryType.DEVICE_VISIBLE),
+        allowed_usage=int(runtime.BufferUsage.TRANSFER_TARGET | runtime.BufferUsage.MAPPING_SCOPED),
+        allocation_size=source.byte_length(),
+    )
+    progress = device.create_semaphore(0)
+    start, done = (runtime.HalFence.create_at(progress, at) for at in (0, 1))
+    device.queue_copy(source, staging, wait_semaphores=start, signal_semaphores=done)
+    done.wait()
+    result: Tensor = staging.map().asarray(array._buffer_view.shape, array.dtype).copy()
+    return result
+
+
 class Runner(Library):
     def __init__(self, folder: Path, settings: Settings) -> None:
         super().__init__(folder, settings)
@@ -155,4 +171,5 @@ class Runner(Library):
 
     def results(self) -> Sequence[Tensor]:
         results = self.call()
-        return [r.to_host() for r in (results if isinstance(results, tuple) else [results])]
+        fetch = copy_to_host if self.settings.vulkan else runtime.DeviceArray.to_host
+        return [fetch(r) for r in (results if isinstance(results, tuple) else [results])]
