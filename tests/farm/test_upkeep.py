@@ -8,7 +8,7 @@ import pathlib
 import re
 
 import pytest
-from harness import executables, submission
+from harness import ROOT, executables, submission
 from models import Network
 
 FIXTURES = pathlib.Path(__file__).with_name("stores")
@@ -20,6 +20,12 @@ def states(machine):
 
 def disk_bytes(machine):
     return sum(path.stat().st_size for path in (machine.home / "farm").iterdir())
+
+
+def tables(machine, database):
+    """The statements that make a database, without comments and layout."""
+    rows = machine.sql("SELECT name, sql FROM sqlite_schema WHERE sql NOT NULL", database=database)
+    return {name: re.sub(r"--.*|\s", "", text) for name, text in rows}
 
 
 def test_gc_keeps_the_newest_the_young_the_tagged_and_what_a_rollback_needs(farm, tmp_path):
@@ -129,17 +135,24 @@ def test_a_backup_taken_while_serving_restores_all_that_it_lists(serve, site, tm
     restored.admin.run("verify")
 
 
-@pytest.mark.parametrize("version", sorted(path.name for path in FIXTURES.iterdir()))
+@pytest.mark.parametrize("version", range(1, len(list(ROOT.glob("schema/index/*.sql"))) + 1))
 def test_a_store_of_each_format_is_read(site, network, version):
     """Each fixture is the folder "farm" after `network` was submitted as net:prod."""
     machine = site.machine()
     (machine.home / "farm").mkdir(parents=True)
-    for path in (FIXTURES / version).iterdir():
+    for path in (FIXTURES / str(version)).iterdir():
         (machine.home / "farm" / path.stem).write_bytes(gzip.decompress(path.read_bytes()))
     assert machine.json("history")[0]["tags"] == ["prod"]
     machine.run("verify")
     machine.check(network, "net:prod", "--device=reference")
     assert machine.submit(network)["uploaded_bytes"] == 0
+    assert machine.json("diff", "net@1", "net@2")["tensors_changed"] == []
+
+    # A change to the tables of a stored format, with no migration, shows here.
+    fresh = site.machine()
+    fresh.submit(network)
+    for database in "index", "weights":
+        assert tables(machine, database) == tables(fresh, database)
 
 
 def test_a_store_from_a_newer_release_is_refused_untouched(site, network):
