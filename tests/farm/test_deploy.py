@@ -3,13 +3,25 @@
 import http.client
 import os
 import pathlib
+import re
+import shutil
 import socket
 import ssl
+import string
 import subprocess
 import tempfile
 
 import pytest
-from harness import CROFT, ROOT, executables, free_port, make_certificate, needs, wait_until
+from harness import (
+    CROFT,
+    ROOT,
+    executables,
+    free_port,
+    make_certificate,
+    needs,
+    result_of,
+    wait_until,
+)
 
 DEPLOY = ROOT / "deploy"
 
@@ -22,13 +34,46 @@ def replaced(text, replacements):
 
 
 @needs("systemd-analyze")
-def test_systemd_accepts_the_units(tmp_path):
-    units = []
-    for shipped in *DEPLOY.glob("*.service"), *DEPLOY.glob("*.timer"):
-        units.append(tmp_path / shipped.name)
-        units[-1].write_text(shipped.read_text().replace("ExecStart=croft ", f"ExecStart={CROFT} "))
-    done = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)
+@pytest.mark.parametrize("prefix", ["usr", "usr/local"])
+def test_systemd_accepts_the_units_as_shipped(tmp_path, prefix):
+    shutil.copytree("/lib/systemd/system", tmp_path / "lib/systemd/system", symlinks=True)
+    (tmp_path / prefix / "bin").mkdir(parents=True)
+    shutil.copy(CROFT, tmp_path / prefix / "bin")
+    folder = tmp_path / "etc/systemd/system"
+    folder.mkdir(parents=True)
+    units = [
+        shutil.copy(unit, folder) for unit in [*DEPLOY.glob("*.service"), *DEPLOY.glob("*.timer")]
+    ]
+    command = ["systemd-analyze", "verify", f"--root={tmp_path}", *units]
+    done = subprocess.run(command, capture_output=True, text=True)
     assert units and done.returncode == 0 and "croft" not in done.stderr, done.stderr
+
+
+def test_the_commands_of_the_units_work_through_a_link_and_with_no_home(
+    bare_farm, network, tmp_path
+):
+    (tmp_path / "croft").symlink_to(CROFT)
+
+    def start(unit, **variables):
+        """As systemd does for a dynamic user, with `variables` as its environment file."""
+        machine = bare_farm.machine()
+        machine.program = tmp_path / "croft"
+        text = (DEPLOY / unit).read_text().replace("%i", "cpu").replace("/var/", f"{tmp_path}/")
+        for name in "HOME", "XDG_DATA_HOME", "CROFT_HOME":
+            machine.environment.pop(name, None)
+        for line in re.findall(r"^Environment=(.*)", text, re.M):
+            machine.environment.update(pair.split("=") for pair in line.split())
+        line = string.Template(re.search(r"^ExecStart=croft (.*)", text, re.M)[1])
+        return machine.start(*line.substitute(machine.environment | variables).split())
+
+    start("croft-worker.service", WORKER_FLAGS="--jobs=1")
+    start("croft-runner@.service", RUNNER_FLAGS="--label=lab").stderr.readline()
+    bare_farm.admin.submit(network)
+    assert bare_farm.admin.json("test", "net", *network.test_flags(), "--on=lab")[0]["passed"]
+    assert result_of(start("croft-gc.service", GC_FLAGS="--json"))["builds"] == []
+    coordinator = start("croft.service", SERVE_FLAGS="--listen=127.0.0.1:0 --workers=1")
+    assert coordinator.stdout.readline().startswith("listening on ")
+    assert (tmp_path / "lib/croft/admin.token").exists()
 
 
 @needs("nginx")
