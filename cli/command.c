@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "artifacts/message.h"
+
 static const FlagInfo FLAGS[FLAG_COUNT] = {
     [FLAG_NAME] = {"name", "NAME", "what to call it"},
     [FLAG_WEIGHTS] = {"weights", "FILE", "a safetensors file, or a sharded checkpoint's index"},
@@ -34,6 +36,7 @@ static const FlagInfo FLAGS[FLAG_COUNT] = {
     [FLAG_LABEL] = {"label", "KEY=VALUE", "a label of the build"},
     [FLAG_DETACH] = {"detach", NULL, "do not wait for the farm to compile"},
     [FLAG_ON] = {"on", "LABEL", "only on runners with this label, and fail if there is none"},
+    [FLAG_WITHOUT] = {"without", "RUNNER", "leave out this runner's kind, as when it is offline"},
     [FLAG_BASELINE] = {"baseline", "REF", "time this build too (default: the one on --promote)"},
     [FLAG_MAX_SLOWDOWN] = {"max-slowdown", "PERCENT",
                            "fail if slower than the baseline by, say, 10%"},
@@ -213,6 +216,14 @@ Status flag_integer(const Invocation *invocation, Flag flag, int64_t least, int6
     }
     *value = number;
     return STATUS_OK;
+}
+
+json_t *flag_list(const Invocation *invocation, Flag flag) {
+    json_t *list = json_array();
+    FOR_EACH (value, invocation->flags[flag]) {
+        json_array_append_new(list, json_of_text(*value));
+    }
+    return list;
 }
 
 Status flag_labels(const Invocation *invocation, json_t *labels, Error *error) {

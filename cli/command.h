@@ -38,6 +38,7 @@ typedef enum {
     FLAG_LABEL,
     FLAG_DETACH,
     FLAG_ON,
+    FLAG_WITHOUT,
     FLAG_BASELINE,
     FLAG_MAX_SLOWDOWN,
     FLAG_PROMOTE,
@@ -130,6 +131,8 @@ const char *flag_text(const Invocation *invocation, Flag flag, const char *other
 Status flag_integer(const Invocation *invocation, Flag flag, int64_t least, int64_t most,
                     int64_t *value, Error *error);
 
+// The flag's values, as a new JSON array.
+json_t *flag_list(const Invocation *invocation, Flag flag);
 // Adds each --label=KEY=VALUE to a JSON object.
 Status flag_labels(const Invocation *invocation, json_t *labels, Error *error);
 // Turns a failure to read a word of the command line into wrong usage.
@@ -164,6 +167,7 @@ CommandFunction command_bench;
 CommandFunction command_devices;
 CommandFunction command_trust;
 CommandFunction command_runner;
+CommandFunction command_forget;
 
 CommandFunction command_history;
 CommandFunction command_show;

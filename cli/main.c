@@ -16,7 +16,7 @@
      FLAG_BIT(TRACE) | FLAG_BIT(GUARD_PAGES))
 #define BUILD_LISTS (FLAG_BIT(TARGET) | FLAG_BIT(TAG) | FLAG_BIT(LABEL))
 #define BUILD_FLAGS (BUILD_LISTS | FLAG_BIT(DETACH) | FLAG_BIT(FARM))
-#define TEST_LISTS (FLAG_BIT(INPUT) | FLAG_BIT(EXPECTED_OUTPUT) | FLAG_BIT(ON))
+#define TEST_LISTS (FLAG_BIT(INPUT) | FLAG_BIT(EXPECTED_OUTPUT) | FLAG_BIT(ON) | FLAG_BIT(WITHOUT))
 
 static const Command COMMANDS[] = {
     // From CI.
@@ -32,6 +32,7 @@ static const Command COMMANDS[] = {
      "croft rebuild resnet:prod --target=x86-64-v4+avx512bf16", BUILD_FLAGS, BUILD_LISTS},
     {"test", "REF", command_test,
      "Run and time a build on one of the farm's runners of each kind.\n"
+     "It fails if a kind that the farm saw in the last week is offline.\n"
      "A result with no --expected_output must be the same on all of them.",
      "croft test resnet@42 --input=@cat.npy --max-slowdown=10% --promote=prod",
      TEST_LISTS | FLAG_BIT(FUNCTION) | FLAG_BIT(TOLERANCE) | FLAG_BIT(CALLS) | FLAG_BIT(BASELINE) |
@@ -83,6 +84,9 @@ static const Command COMMANDS[] = {
          FLAG_BIT(RUNNER_LABEL) | FLAG_BIT(CACHE_SIZE) | FLAG_BIT(EXIT_WHEN_IDLE) |
          FLAG_BIT(JOB_SECONDS) | FLAG_BIT(FARM),
      FLAG_BIT(RUNNER_LABEL)},
+    {"forget", "RUNNER", command_forget,
+     "Retire a runner that is offline, so that tests no longer need its kind.",
+     "croft forget kiosk-7/vulkan", FLAG_BIT(FARM)},
 
     // History.
     {"history", "[NAME]", command_history, "List builds, newest first.",
@@ -183,6 +187,20 @@ static bool asks_for_help(const char *word) {
     return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0;
 }
 
+static Status refuse_command(const char *word, Error *error) {
+    SCOPED(Buffer) seconds = {0};
+    size_t length = strlen(word);
+    for (size_t i = 0; i < COUNT_OF(COMMANDS); i++) {
+        const char *name = COMMANDS[i].name;
+        if (strncmp(name, word, length) == 0 && name[length] == ' ') {
+            buffer_format(&seconds, "%s%s", seconds.size > 0 ? ", " : "", name + length + 1);
+        }
+    }
+    return seconds.size > 0
+               ? FAIL(error, STATUS_USAGE, "%s needs one of: %s", word, buffer_text(&seconds))
+               : FAIL(error, STATUS_USAGE, "there is no command \"%s\"", word);
+}
+
 static Status dispatch(Invocation *invocation, int count, char *const *words, Error *error) {
     bool help = asks_for_help(words[0]) && count > 1;
     words += help;
@@ -206,7 +224,7 @@ static Status dispatch(Invocation *invocation, int count, char *const *words, Er
         print_commands(stdout);
         return STATUS_OK;
     }
-    return FAIL(error, STATUS_USAGE, "there is no command \"%s\"", words[0]);
+    return refuse_command(words[0], error);
 }
 
 // Reading a mapped file past its new end raises SIGBUS.

@@ -30,10 +30,7 @@ static Status describe_runner(const Invocation *invocation, json_t **description
     const char *device_name = flag_text(invocation, FLAG_DEVICE, "cpu");
     const char *name = flag_text(invocation, FLAG_NAME,
                                  arena_format(invocation->arena, "%s/%s", host, device_name));
-    json_t *labels = json_array();
-    FOR_EACH (label, invocation->flags[FLAG_RUNNER_LABEL]) {
-        json_array_append_new(labels, json_of_text(*label));
-    }
+    json_t *labels = flag_list(invocation, FLAG_RUNNER_LABEL);
     *description =
         json_pack("{s:o, s:s, s:o, s:s, s:s, s:i, s:o, s:s}", "name", json_of_text(name), "device",
                   device_name, "hardware", json_of_text(device->hardware), "offers",

@@ -69,13 +69,11 @@ static Status describe_test(Test *test, json_t **order, Error *error) {
     TRY(baseline ? as_usage(reference_parse(baseline, &reference, error), error) : STATUS_OK);
     int64_t calls = 0;
     TRY(flag_integer(invocation, FLAG_CALLS, 1, MOST_CALLS, &calls, error));
-    json_t *labels = json_array();
-    FOR_EACH (label, invocation->flags[FLAG_ON]) {
-        json_array_append_new(labels, json_of_text(*label));
-    }
-    *order = json_pack("{s:o, s:s*, s:s*, s:I, s:f, s:i}", "on", labels, "baseline", baseline,
-                       "promote", promote, "calls", (json_int_t)calls, "max_slowdown_percent",
-                       test->max_slowdown_percent, "wait_seconds", RUNNER_WAIT_SECONDS);
+    *order =
+        json_pack("{s:o, s:o, s:s*, s:s*, s:I, s:f, s:i}", "on", flag_list(invocation, FLAG_ON),
+                  "without", flag_list(invocation, FLAG_WITHOUT), "baseline", baseline, "promote",
+                  promote, "calls", (json_int_t)calls, "max_slowdown_percent",
+                  test->max_slowdown_percent, "wait_seconds", RUNNER_WAIT_SECONDS);
     return STATUS_OK;
 }
 

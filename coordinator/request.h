@@ -78,7 +78,7 @@ Handler handle_build_status, handle_cancel, handle_get_manifest, handle_pull;
 Handler handle_work, handle_heartbeat;
 Handler handle_tag, handle_rollback;
 Handler handle_start_test, handle_test_status, handle_run_results, handle_verdict;
-Handler handle_take_run, handle_run_heartbeat, handle_end_run;
+Handler handle_take_run, handle_run_heartbeat, handle_end_run, handle_forget_runner;
 Handler handle_history, handle_show, handle_diff, handle_query, handle_audit;
 Handler handle_create_token, handle_list_tokens, handle_revoke_token;
 Handler handle_collect, handle_verify, handle_recheck, handle_recheck_results;

@@ -42,6 +42,7 @@ static const Route ROUTES[] = {
     {"POST", "/v1/runs", handle_take_run, SCOPE_RUN, SMALL, ROUTE_BORROWS_ITSELF},
     {"POST", "/v1/runs/{run}/heartbeat", handle_run_heartbeat, SCOPE_RUN, SMALL},
     {"POST", "/v1/runs/{run}", handle_end_run, SCOPE_RUN, LARGE},
+    {"POST", "/v1/runners/forget", handle_forget_runner, SCOPE_SUBMIT, SMALL},
 
     {"POST", "/v1/work", handle_work, SCOPE_WORK, LARGE, ROUTE_BORROWS_ITSELF},
     {"POST", "/v1/work/heartbeat", handle_heartbeat, SCOPE_WORK, SMALL},

@@ -47,7 +47,7 @@ static Status greet(Request *request, const Digest *session, double wait_seconds
     TRY(database_borrow(coordinator->options.store->index, &index, error));
     SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_WRITE);
     double now = request->now;
-    EXECUTE(index, QUERY_RUNNERS_FORGET, json_string_value(json_object_get(description, "name")),
+    EXECUTE(index, QUERY_RUNNERS_DROP_OLD, buffer_text(&text),
             now - coordinator->options.lease_seconds);
     EXECUTE(index, QUERY_RUNNER_GREET, session, buffer_text(&text), request->identity.name, now,
             now + wait_seconds + coordinator->options.lease_seconds);
@@ -205,4 +205,22 @@ Status handle_end_run(Request *request, Error *error) {
     TRY(transaction_commit(&transaction, error));
     peers_ring(&request->coordinator->peers, BELL_RESULTS);
     return STATUS_OK;
+}
+
+// Tests then no longer wait for the runner's kind. One that connects again is known again.
+Status handle_forget_runner(Request *request, Error *error) {
+    const char *name = NULL;
+    TRY(json_read(request->body.json, "the request", error, "{s:s}", "runner", &name));
+    TRY(text_check("a runner's name", name, TEXT_LIMIT_BYTES, error));
+    Database *index = request->index;
+    SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_DURABLE);
+    if (!EXECUTE(index, QUERY_RUNNER_FORGET, name, request->now)) {
+        bool known = SELECT_INTEGER(index, QUERY_RUNNERS_NAMED, name) > 0;
+        TRY(database_status(index, error));
+        return known ? FAIL(error, STATUS_CONFLICT, "%s is connected: stop it first", name)
+                     : FAIL(error, STATUS_NOT_FOUND, "the farm knows no runner called %s", name);
+    }
+    EXECUTE(index, QUERY_AUDIT_ADD, request->now, request->identity.name, "forget runner", name);
+    request->reply.json = json_pack("{s:s}", "runner", name);
+    return transaction_commit(&transaction, error);
 }

@@ -15,10 +15,13 @@ enum { RESULT_LIMIT = 4096 };
 typedef struct {
     Reference reference;
     const char *baseline, *promote; // each may be NULL
-    const char *labels;             // JSON
+    const char *labels, *without;   // JSON
     bool labelled;
     const char *job; // JSON
     double wait_seconds;
+    Manifest manifest;    // of the build that `reference` named when the request came
+    int64_t promote_from; // the build on the tag to promote to, or 0
+    Manifest replaced;    // of that one; it has no targets if there is none
 } TestOrder;
 
 static Status json_to_text(Arena *arena, const json_t *json, const char **text, Error *error) {
@@ -62,27 +65,23 @@ static Status read_job(Request *request, TestOrder *order, Error *error) {
 static Status read_order(Request *request, TestOrder *order, Error *error) {
     TRY(reference_parse(request->operand, &order->reference, error));
     json_t *labels = NULL;
-    TRY(json_read(request->body.json, "the test", error, "{s:o, s?s, s?s, s?F}", "on", &labels,
-                  "baseline", &order->baseline, "promote", &order->promote, "wait_seconds",
-                  &order->wait_seconds));
+    json_t *without = NULL;
+    TRY(json_read(request->body.json, "the test", error, "{s:o, s?o, s?s, s?s, s?F}", "on", &labels,
+                  "without", &without, "baseline", &order->baseline, "promote", &order->promote,
+                  "wait_seconds", &order->wait_seconds));
     TRY(order->promote ? name_check("tag", order->promote, error) : STATUS_OK);
     TRY(runner_labels_check(labels, error));
     order->labelled = json_array_size(labels) > 0;
     TRY(json_to_text(&request->arena, labels, &order->labels, error));
-    return read_job(request, order, error);
-}
-
-static Status check_runners(Database *index, const TestOrder *order, Error *error) {
-    SCOPED(Rows) unmet = SELECT(index, QUERY_LABEL_UNMET, time_now(), order->labels);
-    if (rows_next(&unmet)) {
-        return FAIL(error, STATUS_CONFLICT, "no runner with the label %s is connected to the farm",
-                    rows_text(&unmet, 0));
+    order->without = "[]";
+    if (without) {
+        if (!json_is_array(without) || json_array_size(without) > RUNNER_LABEL_LIMIT) {
+            return FAIL(error, STATUS_INVALID, "a test leaves out a list of at most %d runners",
+                        RUNNER_LABEL_LIMIT);
+        }
+        TRY(json_to_text(&request->arena, without, &order->without, error));
     }
-    SCOPED(Rows) kinds = SELECT(index, QUERY_RUNNER_KINDS, time_now(), order->labels);
-    return rows_next(&kinds) ? STATUS_OK
-                             : FAIL(error, STATUS_CONFLICT,
-                                    "no runner is connected to the farm: start `croft runner` on "
-                                    "a device");
+    return read_job(request, order, error);
 }
 
 // Leaves `baseline` 0 if it is the tag to promote to, and this is the first release under it.
@@ -114,49 +113,121 @@ static bool has_variant(const Manifest *manifest, const char *offers, const char
     return found;
 }
 
-// A runner that was asked for by a label gets a run even with no variant, and then says what it
-// lacks. Any other is listed in `skipped`.
-static Status add_runs(Request *request, Database *index, const TestOrder *order,
-                       const FoundBuild *build, int64_t test, json_t *skipped, Error *error) {
-    SCOPED(Buffer) bytes = {0};
-    TRY(blob_get(index, &build->manifest, &bytes, error));
-    Manifest manifest;
-    TRY(manifest_decode(&request->arena, buffer_bytes(&bytes), &manifest, error));
-    int count = 0;
-    SCOPED(Rows) kinds = SELECT(index, QUERY_RUNNER_KINDS, time_now(), order->labels);
-    while (rows_next(&kinds)) {
-        if (order->labelled || has_variant(&manifest, rows_text(&kinds, 1), rows_text(&kinds, 2))) {
-            EXECUTE(index, QUERY_RUN_ADD, test, rows_text(&kinds, 3), rows_text(&kinds, 4),
-                    rows_text(&kinds, 5), rows_integer(&kinds, 6), rows_text(&kinds, 0));
-            count++;
-        } else {
-            json_array_append_new(skipped, json_string(rows_text(&kinds, 0)));
+// The columns of QUERY_RUNNER_KINDS.
+enum {
+    KIND_RUNNER,
+    KIND_OFFERS,
+    KIND_FORCED,
+    KIND_KEY,
+    KIND_LABELS,
+    KIND_HARDWARE,
+    KIND_THREADS,
+    KIND_ONLINE,
+    KIND_SEEN
+};
+
+// A runner that was asked for by a label, or whose kind can run the build that is to be replaced,
+// gets a run even with no variant, and then says what it lacks.
+static bool needs_kind(const TestOrder *order, const Rows *kind) {
+    const char *offers = rows_text(kind, KIND_OFFERS);
+    const char *forced = rows_text(kind, KIND_FORCED);
+    return order->labelled || has_variant(&order->manifest, offers, forced) ||
+           has_variant(&order->replaced, offers, forced);
+}
+
+// A kind that is offline fails the test, or else an outage would let an untested build through.
+static Status check_runners(Database *index, const TestOrder *order, Error *error) {
+    double now = time_now();
+    SCOPED(Buffer) offline = {0};
+    int known = 0;
+    int needed = 0;
+    SCOPED(Rows) kinds = SELECT(index, QUERY_RUNNER_KINDS, now, order->labels, order->without);
+    for (; rows_next(&kinds); known++) {
+        bool is_needed = needs_kind(order, &kinds);
+        needed += is_needed;
+        if (is_needed && !rows_integer(&kinds, KIND_ONLINE)) {
+            buffer_format(&offline, "\n  %s (%s) is offline since %s",
+                          rows_text(&kinds, KIND_RUNNER), rows_text(&kinds, KIND_HARDWARE),
+                          rows_text(&kinds, KIND_SEEN));
         }
     }
-    return count > 0 ? STATUS_OK
-                     : FAIL(error, STATUS_CONFLICT,
-                            "%s has no variant for any runner that is connected: `croft rebuild "
-                            "--target` adds one",
-                            request->operand);
+    if (offline.size > 0) {
+        return FAIL(
+            error, STATUS_CONFLICT,
+            "the test needs a kind of runner that is not connected: start one, leave it out "
+            "with --without=RUNNER, or retire it with `croft forget RUNNER`%s",
+            buffer_text(&offline));
+    }
+    SCOPED(Rows) unmet = SELECT(index, QUERY_LABEL_UNMET, now, order->labels, order->without);
+    if (rows_next(&unmet)) {
+        return FAIL(error, STATUS_CONFLICT, "no runner with the label %s is connected to the farm",
+                    rows_text(&unmet, 0));
+    }
+    if (known == 0) {
+        return FAIL(error, STATUS_CONFLICT,
+                    "no runner%s is connected to the farm: start `croft runner` on a device",
+                    strcmp(order->without, "[]") == 0 ? "" : " but those left out");
+    }
+    return needed > 0 ? STATUS_OK
+                      : FAIL(error, STATUS_CONFLICT,
+                             "%s@%" PRId64
+                             " has no variant for any runner: `croft rebuild --target` adds one",
+                             order->manifest.name, order->manifest.build);
+}
+
+static void add_runs(Database *index, const TestOrder *order, int64_t test, json_t *skipped) {
+    SCOPED(Rows)
+    kinds = SELECT(index, QUERY_RUNNER_KINDS, time_now(), order->labels, order->without);
+    while (rows_next(&kinds)) {
+        if (needs_kind(order, &kinds)) {
+            EXECUTE(index, QUERY_RUN_ADD, test, rows_text(&kinds, KIND_KEY),
+                    rows_text(&kinds, KIND_LABELS), rows_text(&kinds, KIND_HARDWARE),
+                    rows_integer(&kinds, KIND_THREADS), rows_text(&kinds, KIND_RUNNER));
+        } else {
+            json_array_append_new(skipped, json_string(rows_text(&kinds, KIND_RUNNER)));
+        }
+    }
+}
+
+static Status read_manifest(Arena *arena, Database *index, const FoundBuild *build,
+                            Manifest *manifest, Error *error) {
+    SCOPED(Buffer) bytes = {0};
+    TRY(blob_get(index, &build->manifest, &bytes, error));
+    Bytes kept = {arena_copy(arena, bytes.data, bytes.size), bytes.size};
+    return manifest_decode(arena, kept, manifest, error);
+}
+
+static Status read_manifests(Request *request, TestOrder *order, Error *error) {
+    SCOPED(BorrowedDatabase) index = NULL;
+    TRY(database_borrow(request->coordinator->options.store->index, &index, error));
+    FoundBuild build;
+    TRY(reference_resolve(index, &order->reference, &build, error));
+    TRY(build_check_ready(&order->reference, &build, error));
+    TRY(read_manifest(&request->arena, index, &build, &order->manifest, error));
+    if (order->promote) {
+        order->promote_from = tag_find(index, order->reference.name, order->promote).build;
+    }
+    if (order->promote_from && build_find(index, order->promote_from, &build) &&
+        strcmp(build.state, "ready") == 0) {
+        TRY(read_manifest(&request->arena, index, &build, &order->replaced, error));
+    }
+    return database_status(index, error);
 }
 
 static Status add_test(Request *request, Database *index, const TestOrder *order, int64_t *test,
                        json_t *skipped, Error *error) {
-    FoundBuild build;
-    TRY(reference_resolve(index, &order->reference, &build, error));
-    TRY(build_check_ready(&order->reference, &build, error));
     int64_t baseline = 0;
     if (order->baseline && find_baseline(index, order, &baseline, error) != STATUS_OK) {
         return error_prefix(error, "the baseline");
     }
     TRY(check_runners(index, order, error));
-    int64_t promote_from =
-        order->promote ? tag_find(index, order->reference.name, order->promote).build : 0;
-    EXECUTE(index, QUERY_TEST_ADD, build.id, baseline, order->job, order->promote, promote_from,
-            request->identity.name, request->now, time_now() + TEST_SILENCE_SECONDS, request->key);
+    EXECUTE(index, QUERY_TEST_ADD, order->manifest.build, baseline, order->job, order->promote,
+            order->promote_from, request->identity.name, request->now,
+            time_now() + TEST_SILENCE_SECONDS, request->key);
     *test = database_last_row(index);
     EXECUTE(index, QUERY_TENSORS_PUT, *test, 0, buffer_bytes(&request->body.wire));
-    return add_runs(request, index, order, &build, *test, skipped, error);
+    add_runs(index, order, *test, skipped);
+    return STATUS_OK;
 }
 
 // Runners that were started a moment ago, or whose coordinator restarted, are given time.
@@ -180,6 +251,7 @@ static Status wait_for_runners(Request *request, const TestOrder *order, Error *
 Status handle_start_test(Request *request, Error *error) {
     TestOrder order = {0};
     TRY(read_order(request, &order, error));
+    TRY(read_manifests(request, &order, error));
     TRY(wait_for_runners(request, &order, error));
     SCOPED(BorrowedDatabase) index = NULL;
     TRY(database_borrow(request->coordinator->options.store->index, &index, error));

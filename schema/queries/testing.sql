@@ -8,20 +8,39 @@ VALUES (?1, ?2 ->> 'name', ?2 ->> 'device', ?2 ->> 'hardware', ?2 ->> 'offers', 
 -- RUNNER_RENEW: session, time, expires
 UPDATE runners SET seen = ?2, expires = ?3 WHERE session = ?1;
 
--- RUNNERS_FORGET: name, time. Its earlier starts, and any runner that has been gone for a week.
-DELETE FROM runners WHERE name = ?1 AND expires < ?2 OR expires < ?2 - 7 * 86400;
+-- RUNNERS_DROP_OLD: description as JSON, time. Its earlier starts, and any runner that has been
+-- gone for a week. A name alone does not tell one device from another.
+DELETE FROM runners
+WHERE (name, hardware, forced) = (?1 ->> 'name', ?1 ->> 'hardware', ?1 ->> 'forced')
+  AND expires < ?2 OR expires < ?2 - 7 * 86400;
 
--- RUNNER_KINDS: time, the labels wanted as JSON. One of each kind, and of each set of those labels.
-SELECT min(name), offers, forced, kind, matched, hardware, threads
-FROM (SELECT *, (SELECT json_group_array(wanted.value) FROM json_each(?2) AS wanted
-                 WHERE wanted.value IN (SELECT value FROM json_each(labels))) AS matched
-      FROM runners WHERE expires > ?1)
-WHERE matched != '[]' OR ?2 = '[]'
-GROUP BY kind, matched ORDER BY offers LIKE 'vulkan%', 1;
+-- RUNNER_FORGET: name, time
+DELETE FROM runners WHERE name = ?1 AND expires <= ?2;
 
--- LABEL_UNMET: time, the labels wanted as JSON
+-- RUNNERS_NAMED: name
+SELECT count(*) FROM runners WHERE name = ?1;
+
+-- RUNNER_KINDS: time, the labels wanted, the runners whose kinds are left out; both as JSON. One
+-- runner of each kind and of each set of those labels: one that is online if there is any, and else
+-- the last to go. Earlier starts of a runner that is online do not count.
+SELECT name, offers, forced, kind, matched, hardware, threads, online, iso_time(seen)
+FROM (SELECT *, row_number() OVER (PARTITION BY kind, matched
+                                   ORDER BY online DESC, iif(online, 0, seen) DESC, name) AS place
+      FROM (SELECT *, expires > ?1 AS online,
+                   (SELECT json_group_array(wanted.value) FROM json_each(?2) AS wanted
+                    WHERE wanted.value IN (SELECT value FROM json_each(labels))) AS matched
+            FROM runners
+            WHERE expires > ?1 OR expires > ?1 - 7 * 86400 AND (name, hardware, forced) NOT IN (
+                SELECT name, hardware, forced FROM runners WHERE expires > ?1)))
+WHERE place = 1 AND (matched != '[]' OR ?2 = '[]')
+  AND kind NOT IN (SELECT kind FROM runners WHERE name IN (SELECT value FROM json_each(?3)))
+ORDER BY offers LIKE 'vulkan%', name;
+
+-- LABEL_UNMET: the same
 SELECT value FROM json_each(?2) WHERE value NOT IN (
-    SELECT held.value FROM runners, json_each(labels) AS held WHERE expires > ?1);
+    SELECT held.value FROM runners, json_each(labels) AS held
+    WHERE expires > ?1
+      AND kind NOT IN (SELECT kind FROM runners WHERE name IN (SELECT value FROM json_each(?3))));
 
 -- TEST_OF_REQUEST: request
 SELECT id FROM tests WHERE request = ?1;

@@ -118,4 +118,5 @@ def test_every_command_has_help_with_an_example(site):
     for command in commands:
         text = machine.run(*command.split(), "--help")
         assert f"example:\n  croft {command}" in text and "--json" in text
+    assert "one of: create, list, revoke" in machine.refuse("token", "delete", status=2)
     assert not machine.home.exists()

@@ -29,6 +29,14 @@ def tagged(farm):
     return {row["tag"]: row["build"] for row in farm.admin.json("query", "SELECT * FROM tags")}
 
 
+def refusal(farm, **order):
+    """Why a test cannot start. Unlike `croft test`, it gives the runners no time to come."""
+    order = {"function": "main", "inputs": [], "results": 1, "on": [], **order}
+    status, reply = farm.call("POST", "/v1/models/net/test", order)
+    assert status == 409, reply
+    return reply.decode()
+
+
 def timing_process(runner):
     for pid in children(runner.pid):
         with contextlib.suppress(OSError):
@@ -40,12 +48,16 @@ def timing_process(runner):
 class PuppetRunner:
     """A runner that does only what the test tells it."""
 
-    def __init__(self, farm, hardware):
+    def __init__(self, farm, hardware, **description):
         self.farm = farm
-        self.session = {"session": hardware.encode().hex().ljust(64, "0")}
+        self.session = {"session": os.urandom(32).hex()}
         self.description = {"name": hardware, "hardware": hardware, "device": "cpu", "threads": 1}
         self.description |= {"offers": "x86-64-v2", "forced": "", "labels": [], "version": "0"}
+        self.description |= description
         self.take(0)
+
+    def leave(self):
+        self.farm.ask("/v1/runs", {**self.session, "leaving": True})
 
     def take(self, wait_seconds=20):
         request = {**self.session, "runner": self.description, "wait_seconds": wait_seconds}
@@ -79,6 +91,8 @@ def test_one_runner_of_each_kind_runs_it_and_labels_choose(farm, network):
 
     twin.terminate()
     assert finish(twin).returncode == 0
+    assert "b (" in refusal(farm, on=["shop"])  # a is of its kind, and lacks the label
+    farm.admin.run("forget", "b")
     assert [run["runner"] for run in farm.admin.json(*test, "--on=shop")] == ["c"]
     assert "--target=vulkan" in farm.admin.refuse(*test, "--on=gpu")
     online = farm.admin.json("query", "SELECT runner FROM runners WHERE online ORDER BY 1")
@@ -95,10 +109,56 @@ def test_a_test_that_cannot_be_run_is_refused_with_the_cause(farm, network):
     assert "needs --baseline" in farm.admin.refuse(*test, "--max-slowdown=10%", status=2)
     PuppetRunner(farm, "board")
     assert "baseline: net has no tag prdo" in farm.admin.refuse(*test, "--baseline=net:prdo")
-    order = {"function": "main", "inputs": [], "results": 1, "on": ["phone"]}
-    status, reply = farm.call("POST", "/v1/models/net/test", order)
-    assert status == 409 and b"no runner with the label phone" in reply
+    assert "no runner with the label phone" in refusal(farm, on=["phone"])
+    assert "no runner but those left out" in refusal(farm, without=["board"])
     assert farm.admin.json("show", "net")["runs"] == []
+
+
+def test_a_kind_that_is_offline_blocks_a_promotion_until_left_out_or_forgotten(farm, network):
+    farm.admin.submit(network)
+    farm.runner("cpu")
+    kiosk = PuppetRunner(farm, "board", name="kiosk")
+    assert "kiosk is connected" in farm.admin.refuse("forget", "kiosk")
+    kiosk.leave()
+    test = ["test", "net", *network.test_flags()]
+    assert "kiosk (board) is offline since 20" in farm.admin.refuse(*test, "--promote=prod")
+    assert tagged(farm) == {}
+    assert "kiosk" in refusal(farm, without=["kioks"])
+    [run] = farm.admin.json(*test, "--without=kiosk", "--promote=staging")
+    assert run["runner"] == "cpu" and "kiosk" in refusal(farm)
+
+    assert "no runner called kioks" in farm.admin.refuse("forget", "kioks")
+    farm.admin.run("forget", "kiosk")
+    assert farm.admin.json("audit")[0]["subject"] == "kiosk"
+    farm.admin.run(*test, "--promote=prod")
+    assert tagged(farm) == {"staging": 1, "prod": 1}
+
+
+def test_a_build_that_drops_a_kind_of_device_is_not_promoted_over_one_that_has_it(farm, network):
+    farm.admin.submit(network, "--target=vulkan", "--tag=prod")
+    farm.admin.submit(network)
+    farm.runner("cpu")
+    farm.runner("gpu", "--device=vulkan")
+    test = ["test", "net@2", *network.test_flags(), "--promote=prod"]
+    assert "gpu: net@2 has no variant" in farm.admin.refuse(*test) and tagged(farm) == {"prod": 1}
+    farm.admin.run(*test, "--without=gpu")
+    assert tagged(farm) == {"prod": 2}
+
+
+def test_which_offline_runners_a_test_needs(farm, network):
+    farm.admin.submit(network)
+    PuppetRunner(farm, "twin", name="first").leave()
+    PuppetRunner(farm, "twin", name="second")
+    PuppetRunner(farm, "restarted", threads=4).leave()
+    PuppetRunner(farm, "restarted")
+    PuppetRunner(farm, "gpu", offers="vulkan").leave()  # the build has no variant for it
+    PuppetRunner(farm, "old board", name="localhost/cpu").leave()
+    farm.host.sql("UPDATE runners SET expires = expires - 3600 WHERE hardware = 'old board'")
+    PuppetRunner(farm, "new board", name="localhost/cpu")
+    PuppetRunner(farm, "retired").leave()
+    farm.host.sql("UPDATE runners SET expires = expires - 8 * 86400 WHERE name = 'retired'")
+    text = refusal(farm)
+    assert text.count("is offline") == 1 and "localhost/cpu (old board)" in text
 
 
 def test_a_slower_build_is_not_promoted_and_history_names_the_kernel(farm, tmp_path):
@@ -142,7 +202,8 @@ def test_a_tag_that_moved_during_the_test_stays_where_it_was_put(farm, network):
         farm.admin.submit(network)
     farm.admin.run("tag", "net@1", "prod")
     runner, stranger = PuppetRunner(farm, "board"), PuppetRunner(farm, "other")
-    farm.ask("/v1/runs", {**stranger.session, "leaving": True})
+    stranger.leave()
+    farm.admin.run("forget", "other")
     testing = farm.admin.start("test", "net@3", *network.test_flags(), "--promote=prod")
     job = runner.take()
     farm.admin.run("tag", "net@2", "prod")

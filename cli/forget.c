@@ -1,0 +1,14 @@
+// croft forget: retires a runner.
+#include "cli/connection.h"
+
+Status command_forget(const Invocation *invocation, Error *error) {
+    const char *name = invocation->operands.items[0];
+    SCOPED(Message) reply = {0};
+    TRY(farm_request(invocation, "/v1/runners/forget",
+                     json_pack("{s:o}", "runner", json_of_text(name)), &reply, error));
+    if (invocation->json) {
+        return print_json(json_incref(reply.json), error);
+    }
+    printf("forgot %s\n", name);
+    return STATUS_OK;
+}
