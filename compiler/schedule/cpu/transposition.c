@@ -46,7 +46,7 @@ void nest_emit_transposition(Lowering *lowering, const Nest *nest, const Expr **
             Bindings column = {
                 nest_shifted(lowering, stage, down, nest->vectors.dimension, expr_size(pool, i))};
             const Expr *row = expr_substitute(pool, load, column);
-            vectors[number][i] = lower_expr(lowering, row);
+            vectors[number][i] = loop_splat(lowering->kernel, lower_expr(lowering, row), lanes);
             prefetch_along(lowering, nest, row, lane);
         }
         for (int size = 1; size < lanes; size *= 2) {
