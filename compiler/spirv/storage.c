@@ -280,6 +280,7 @@ static void update_atomically(Storage *storage, Run run, SpvOp op, Id pointer, T
     Module *module = storage->module;
     Id value = module_place(module, operand);
     Id type = module_type(module, TYPE_WORD);
+    // Under Vulkan's memory model, the scope of the device would take one more capability.
     SpvScope widest = storage->kernel->has_matrices ? SpvScopeQueueFamily : SpvScopeDevice;
     Id scope = module_word(module, run.memory->kind == MEMORY_LOCAL ? SpvScopeWorkgroup : widest);
     Id relaxed = module_word(module, SpvMemorySemanticsMaskNone);

@@ -99,6 +99,8 @@ static void read_features(Probe *probe) {
         ask_for(probe, "VK_KHR_shader_bfloat16", &probe->bf16, STRUCTURE_BF16_FEATURES);
     }
     probe->driver->GetPhysicalDeviceFeatures2(probe->driver->physical, &probe->chain);
+    // Once the model is enabled, the atomics of any kernel need this scope of it.
+    probe->memory_model.vulkanMemoryModel &= probe->memory_model.vulkanMemoryModelDeviceScope;
 }
 
 static void read_properties(Probe *probe) {
