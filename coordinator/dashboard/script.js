@@ -120,7 +120,7 @@ function latencyAxis(values) {
   const decades = Math.ceil(Math.log10(most)) - low;
   return {
     ticks: Array.from({ length: decades + 1 }, (_, i) => 10 ** (low + i)),
-    share: (value) => (Math.log10(Math.max(value, least)) - low) / decades,
+    share: (value) => (Math.log10(Math.max(value, 10 ** low)) - low) / decades,
   };
 }
 

@@ -52,6 +52,8 @@ def test_the_dashboard_shows_the_farm_to_a_token_and_keeps_text_as_text(
     assert browser.texts("#runners td")[0:3:2] == [MARKUP, MARKUP]
     assert f"{MARKUP[:7]}={MARKUP}" in browser.texts("#builds .chip")
     assert browser.texts("img, b") == [] and browser.texts("head title") == ["croft"]
+    axis = "const axis = latencyAxis([0.0004, 0.3]); axis.ticks.map(axis.share)"
+    assert browser.evaluate(f"{{ {axis} }}") == pytest.approx([0, 0.25, 0.5, 0.75, 1])
 
     browser.click("#builds tr:nth-child(2) a")
     browser.wait_for("#timeline", f"0 compiled and {first['cached'] + first['compiled']} cached")
