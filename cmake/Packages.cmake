@@ -30,7 +30,7 @@ endforeach()
 list(TRANSFORM documents PREPEND ${made}/)
 add_custom_target(documents ALL DEPENDS ${documents})
 install(TARGETS croft COMPONENT device)
-install(FILES README.md ARCHITECTURE.md CHANGELOG.md TYPE DOC COMPONENT device)
+install(FILES README.md ARCHITECTURE.md CHANGELOG.md CONTRIBUTING.md TYPE DOC COMPONENT device)
 install(DIRECTORY docs deploy TYPE DOC USE_SOURCE_PERMISSIONS COMPONENT device)
 install(TARGETS croft-worker COMPONENT worker)
 

@@ -1,0 +1,96 @@
+"""The `croft` commands of the manual, run by bash on a small stand-in model."""
+
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from harness import BUILD, ROOT, finish, make_certificate
+
+PAGES = "ci", "devices", "history", "farm", "security", "vulkan"
+# These go on until they are stopped: the stream that says that each has started.
+SERVICES = {"croft serve": "stdout", "--watch": "stdout", "croft runner": "stderr"}
+# What these need is not here, and each must say just that.
+REFUSALS = {"croft cancel": "has ended"}
+
+
+def blocks(path):
+    return re.findall(r"^```sh\n(.*?)^```", path.read_text(), re.M | re.S)
+
+
+def commands(page):
+    """Each with its continuation lines, and without the variables before it or a comment."""
+    text = "".join(blocks(ROOT / f"docs/{page}.md"))
+    found = re.findall(r"^(?:\w+=\S+ )*(croft (?:.*\n +)*.*)", text, re.M)
+    return [re.sub(r" +#.*", "", command) for command in found]
+
+
+def start(machine, script, folder):
+    environment = {**machine.environment, "PATH": f"{BUILD}:{machine.environment['PATH']}"}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    process = subprocess.Popen(["bash", "-ec", script], cwd=folder, env=environment, **pipes)
+    machine.site.processes.append(process)
+    return process
+
+
+def test_the_first_screen_of_the_readme(site):
+    [script] = (block for block in blocks(ROOT / "README.md") if "croft run" in block)
+    done = finish(start(site.machine(), script.replace("$PWD/build", str(BUILD)), ROOT))
+    assert done.returncode == 0 and done.stdout.count("i32=7") == 2, done.stderr
+
+
+@pytest.fixture
+def folder(network):
+    """With the files that the manual names."""
+    folder = network.path.parent
+    shutil.copy(network.weights_path, folder / "model.safetensors")
+    for name in "cat", "image", "x":
+        np.save(folder / name, network.input)
+    np.save(folder / "scores", network.expected())
+    certificate, key = make_certificate(folder)
+    certificate.rename(folder / "chain.pem")
+    key.rename(folder / "key.pem")
+    return folder
+
+
+def test_the_commands_of_the_pages(farm, site, network, folder):
+    for number in 36, 40:  # the manual speaks of builds 37 and 41 to 43
+        farm.host.sql(
+            "INSERT INTO builds (id, name, state, compiler, owner, created, submitter) "
+            "VALUES (?, 'other', 'failed', zeroblob(32), 0, 0, '')",
+            number,
+        )
+        for _ in range(1 if number == 36 else 3):
+            farm.admin.submit(network, "--target=vulkan", "--target=x86-64-v3", name="resnet")
+    stand_ins = {
+        "0.0.0.0:7420": "127.0.0.1:0",
+        "--blobs=s3://models/croft": "--listen=127.0.0.1:0",  # see test_s3.py
+        "DIGEST": farm.admin.json("show", "resnet")["source"],
+        "vulkan:1": "vulkan:0",
+        "=10%": "=1e9%",
+        "croft test": "croft test --calls=1",
+        "croft bench": "croft bench --calls=1",
+        "croft worker": "croft worker --exit-when-idle=0",
+        "model.mlir --device": "model.mlir --weights=model.safetensors --device",
+    }
+    for page in PAGES:
+        assert commands(page), page
+        for printed in commands(page):
+            if "rollback" not in printed:
+                farm.ask("/v1/models/resnet@37/tag", {"tag": "prod"})
+            command = printed
+            for old, new in stand_ins.items():
+                command = command.replace(old, new)
+            machine = site.machine() if "croft serve" in command else farm.admin
+            process = start(machine, f"exec {command}", folder)
+            if stream := next((SERVICES[key] for key in SERVICES if key in command), None):
+                line = getattr(process, stream).readline()
+                assert re.search("listening on|is ready|takes tests", line), (printed, line)
+                continue
+            done = finish(process)
+            refusal = REFUSALS.get(" ".join(command.split()[:2]))
+            assert refusal in done.stderr if refusal else done.returncode == 0, (
+                printed,
+                done.stderr,
+            )
