@@ -155,8 +155,9 @@ static Status explain_transfer(const Client *client, CURLcode code, Error *error
         return FAIL(error, STATUS_TOO_LARGE, "the reply of the farm at %s is too large",
                     client->shown);
     }
-    return FAIL(error, STATUS_UNREACHABLE, "the farm at %s is unreachable: %s", client->shown,
-                cause);
+    bool may_want_tls = code == CURLE_GOT_NOTHING && strncmp(client->shown, "http:", 5) == 0;
+    return FAIL(error, STATUS_UNREACHABLE, "the farm at %s is unreachable: %s%s", client->shown,
+                cause, may_want_tls ? " (does it serve https?)" : "");
 }
 
 static Status explain_reply(Client *client, Bytes body, Error *error) {

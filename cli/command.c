@@ -63,7 +63,7 @@ static const FlagInfo FLAGS[FLAG_COUNT] = {
     [FLAG_JOB_SECONDS] = {"job-seconds", "N", "fail a job that takes longer (default: 600)"},
     [FLAG_JOB_MEMORY] = {"job-memory", "BYTES", "fail a job that needs more (default: 8G)"},
     [FLAG_SCOPE] = {"scope", "SCOPE", "read, submit, work, run or admin"},
-    [FLAG_EXPIRES] = {"expires", "SECONDS", "how long it is good for (default: until revoked)"},
+    [FLAG_EXPIRES] = {"expires", "SECONDS", "its life, as 3600 or 90d (default: until revoked)"},
     [FLAG_MAX_SIZE] = {"max-size", "BYTES", "also drop the oldest builds until this fits, as 20G"},
     [FLAG_KEEP] = {"keep", "N", "keep each model's newest N builds (default: 10)"},
     [FLAG_KEEP_DAYS] = {"keep-days", "N", "keep what is younger than this (default: 30)"},
@@ -193,9 +193,19 @@ const char *flag_text(const Invocation *invocation, Flag flag, const char *other
     return flag_given(invocation, flag) ? invocation->flags[flag].items[0] : otherwise;
 }
 
+// What may follow a number, by the name of the flag's value. Sizes are spelled as in coreutils.
+static const struct {
+    const char *value, *unit;
+    int64_t factor;
+} FLAG_UNITS[] = {
+    {"BYTES", "K", 1LL << 10},   {"BYTES", "M", 1LL << 20},      {"BYTES", "G", 1LL << 30},
+    {"BYTES", "T", 1LL << 40},   {"BYTES", "kB", 1000},          {"BYTES", "MB", 1000000},
+    {"BYTES", "GB", 1000000000}, {"BYTES", "TB", 1000000000000}, {"SECONDS", "s", 1},
+    {"SECONDS", "m", 60},        {"SECONDS", "h", 3600},         {"SECONDS", "d", 86400},
+};
+
 Status flag_integer(const Invocation *invocation, Flag flag, int64_t least, int64_t most,
                     int64_t *value, Error *error) {
-    static const char SUFFIXES[] = "KMGT";
     const char *text = flag_text(invocation, flag, NULL);
     if (!text) {
         return STATUS_OK;
@@ -204,15 +214,20 @@ Status flag_integer(const Invocation *invocation, Flag flag, int64_t least, int6
     errno = 0;
     int64_t number = strtoll(text, &end, 10);
     bool wrong = errno != 0 || end == text;
-    const char *suffix = *end ? strchr(SUFFIXES, *end) : NULL;
-    if (suffix) {
-        wrong |= __builtin_mul_overflow(number, 1024LL << (10 * (suffix - SUFFIXES)), &number);
-        end++;
+    int64_t factor = *end ? 0 : 1;
+    SCOPED(Buffer) units = {0};
+    for (size_t i = 0; i < COUNT_OF(FLAG_UNITS); i++) {
+        if (strcmp(FLAG_UNITS[i].value, FLAGS[flag].value) == 0) {
+            buffer_format(&units, "%s%s", units.size > 0 ? ", " : ". Its units are ",
+                          FLAG_UNITS[i].unit);
+            factor = strcmp(end, FLAG_UNITS[i].unit) == 0 ? FLAG_UNITS[i].factor : factor;
+        }
     }
-    if (wrong || *end || number < least || number > most) {
+    if (wrong || factor == 0 || __builtin_mul_overflow(number, factor, &number) || number < least ||
+        number > most) {
         return FAIL(error, STATUS_USAGE,
-                    "--%s takes a whole number from %" PRId64 " to %" PRId64 ", not \"%s\"",
-                    FLAGS[flag].name, least, most, text);
+                    "--%s takes a whole number from %" PRId64 " to %" PRId64 ", not \"%s\"%s",
+                    FLAGS[flag].name, least, most, text, buffer_text(&units));
     }
     *value = number;
     return STATUS_OK;

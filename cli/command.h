@@ -127,7 +127,7 @@ void command_print_help(const Command *command, FILE *stream);
 bool flag_given(const Invocation *invocation, Flag flag);
 // The flag's value, or `otherwise` if it was not given.
 const char *flag_text(const Invocation *invocation, Flag flag, const char *otherwise);
-// Leaves `value` alone if the flag was not given. Takes the suffixes K, M, G and T (of 1024).
+// Leaves `value` alone if the flag was not given. BYTES and SECONDS may have a unit.
 Status flag_integer(const Invocation *invocation, Flag flag, int64_t least, int64_t most,
                     int64_t *value, Error *error);
 

@@ -24,6 +24,12 @@ Status connection_open(Connection *connection, const Invocation *invocation, Err
     return client_open(&connection->address, &connection->client, error);
 }
 
+Status connection_explain(const Connection *connection, Status status, Error *error) {
+    return status == STATUS_NOT_FOUND && connection->embedded
+               ? error_prefix(error, "CROFT_FARM is not set, so the embedded farm was asked")
+               : status;
+}
+
 void Connection_release(Connection *connection) {
     OpenClient_release(&connection->client);
     embedded_close(connection->embedded);
@@ -35,8 +41,9 @@ Status farm_request(const Invocation *invocation, const char *path, json_t *json
     SCOPED(Message) request = {.json = json};
     SCOPED(Connection) connection = {0};
     TRY(connection_open(&connection, invocation, error));
-    return client_call(connection.client, json ? "POST" : "GET", path, json ? &request : NULL,
-                       reply, error);
+    Status status = client_call(connection.client, json ? "POST" : "GET", path,
+                                json ? &request : NULL, reply, error);
+    return connection_explain(&connection, status, error);
 }
 
 Status reference_path(const Invocation *invocation, const char *route, const char **path,

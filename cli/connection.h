@@ -19,6 +19,9 @@ typedef struct {
 const char *connection_url(const Invocation *invocation);
 // Sends nothing yet, so it succeeds with the farm down.
 Status connection_open(Connection *connection, const Invocation *invocation, Error *error);
+// Returns `status`. What the embedded farm lacks is most often on a farm that the user forgot to
+// name, so the message says which was asked.
+Status connection_explain(const Connection *connection, Status status, Error *error);
 void Connection_release(Connection *connection);
 
 // Opens a connection for one request. It takes over `json`, which is NULL for a GET.

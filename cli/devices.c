@@ -94,7 +94,9 @@ static Status read_build(const Invocation *invocation, PulledBuild *build, Error
         SCOPED(Connection) connection = {0};
         TRY(as_usage(reference_parse(operand, &reference, error), error));
         TRY(connection_open(&connection, invocation, error));
-        TRY(pull_fetch_manifest(connection.client, &reference, &manifest, error));
+        TRY(connection_explain(&connection,
+                               pull_fetch_manifest(connection.client, &reference, &manifest, error),
+                               error));
     }
     TRY(pulled_decode(buffer_bytes(&manifest), build, error));
     return name_check("model's name", build->manifest.name, error);

@@ -1,6 +1,7 @@
 // croft history and croft audit: lists of what happened, newest first.
 #include <inttypes.h>
 
+#include "artifacts/reference.h"
 #include "cli/connection.h"
 #include "cli/table.h"
 
@@ -30,6 +31,7 @@ Status command_history(const Invocation *invocation, Error *error) {
     SCOPED(Buffer) path = {0};
     buffer_format(&path, "/v1/builds");
     FOR_EACH (name, invocation->operands) {
+        TRY(as_usage(name_check("model's name", *name, error), error));
         client_add_query(&path, "name", *name);
     }
     FOR_EACH (digest, invocation->flags[FLAG_DIGEST]) {

@@ -29,7 +29,7 @@ Status pull_from_farm(const Invocation *invocation, const BuildRequest *request,
     SCOPED(Connection) connection = {0};
     TRY(connection_open(&connection, invocation, error));
     SCOPED(ShownSource) source = pull_source_of(invocation, &connection);
-    return pull_build(request, &source, report, error);
+    return connection_explain(&connection, pull_build(request, &source, report, error), error);
 }
 
 static Status pull_from_bundle(const Invocation *invocation, BuildRequest *request,

@@ -116,6 +116,7 @@ Status pull_to_bundle(const Invocation *invocation, Error *error) {
     SCOPED(PulledBuild) build = {0};
     TRY(open_request(invocation, &choice, error));
     TRY(connection_open(&connection, invocation, error));
-    TRY(write_bundle(invocation, &connection, &choice.request, &build, error));
+    TRY(connection_explain(
+        &connection, write_bundle(invocation, &connection, &choice.request, &build, error), error));
     return report(invocation, &build.manifest, client_downloaded_bytes(connection.client), error);
 }

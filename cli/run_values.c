@@ -69,11 +69,14 @@ static Status place_values(RunValues *values, const TextList *texts, const Named
     return STATUS_OK;
 }
 
-// JAX names the leaves of a tree of parameters by their paths, such as params['dense'].kernel.
+bool name_looks_like_weight(const char *name) {
+    return strchr(name, '[') != NULL;
+}
+
 static bool look_like_weights(const NamedTypes *ports, int given) {
     bool has_path = false;
     FOR_EACH (port, *ports) {
-        has_path |= strchr(port->name, '[') != NULL;
+        has_path |= name_looks_like_weight(port->name);
     }
     return has_path || ports->count - given > LISTED_PORTS;
 }

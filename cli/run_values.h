@@ -21,6 +21,9 @@ typedef struct {
     double tolerance; // negative for what suits each result
 } RunValues;
 
+// JAX names the leaves of a tree of parameters by their paths, such as params['dense'].kernel.
+bool name_looks_like_weight(const char *name);
+
 // A value with a name goes to the input or result of that name, and the others fill the rest in
 // order. Every input must get one, of its type.
 Status run_values_read(RunValues *values, const Invocation *invocation, const NamedTypes *inputs,

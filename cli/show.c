@@ -117,7 +117,8 @@ Status command_show(const Invocation *invocation, Error *error) {
     SCOPED(Connection) connection = {0};
     TRY(connection_open(&connection, invocation, error));
     SCOPED(Message) reply = {0};
-    TRY(client_call(connection.client, "GET", path, NULL, &reply, error));
+    TRY(connection_explain(
+        &connection, client_call(connection.client, "GET", path, NULL, &reply, error), error));
     TRY(map_lines(invocation->arena, reply.json, error));
     TRY(add_signatures(connection.client, reply.json, error));
     if (invocation->json) {

@@ -10,6 +10,7 @@
 #include "cli/ci_labels.h"
 #include "cli/embedded.h"
 #include "cli/project.h"
+#include "cli/run_values.h"
 #include "cli/table.h"
 #include "cli/upload.h"
 
@@ -150,12 +151,28 @@ static void Candidates_release(Candidates *candidates) {
     }
 }
 
+// Such a build is valid, and fails only on a device, which then has too few inputs to give it.
+static void warn_of_forgotten_weights(const Invocation *invocation, const ModelFile *file) {
+    FOR_EACH (function, file->functions) {
+        FOR_EACH (argument, function->graph->arguments) {
+            if (!flag_given(invocation, FLAG_WEIGHTS) && argument->name &&
+                argument->tensor->node->kind != NODE_WEIGHT &&
+                name_looks_like_weight(argument->name)) {
+                fprintf(stderr, "croft: warning: %s takes %s as an input: is --weights missing?\n",
+                        file->path, argument->name);
+                return;
+            }
+        }
+    }
+}
+
 static Status verify(Candidate *candidate, Error *error) {
     const Invocation *invocation = candidate->invocation;
     TRY(describe_build(invocation, flag_text(invocation, FLAG_NAME, NULL), &candidate->fields,
                        error));
     ci_labels_add(json_object_get(candidate->fields, "labels"));
     TRY(model_file_open(&candidate->file, invocation, error));
+    warn_of_forgotten_weights(invocation, &candidate->file);
     TRY(add_targets(invocation, &candidate->file, json_object_get(candidate->fields, "targets"),
                     error));
     json_object_set_new(candidate->fields, "lines", describe_lines(&candidate->file));
@@ -226,7 +243,9 @@ Status command_rebuild(const Invocation *invocation, Error *error) {
     TRY(connection_open(&connection, invocation, error));
     Receipt receipt = {.uploaded_at = stopwatch_seconds()};
     SCOPED(Message) reply = {0};
-    TRY(client_post(connection.client, path, json_incref(fields), &reply, error));
+    TRY(connection_explain(&connection,
+                           client_post(connection.client, path, json_incref(fields), &reply, error),
+                           error));
     json_int_t build = 0;
     TRY(json_read(reply.json, "the farm's reply", error, "{s:I}", "build", &build));
     receipt.build = build;

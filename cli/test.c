@@ -292,7 +292,7 @@ Status command_test(const Invocation *invocation, Error *error) {
     SCOPED(Message) order = {0};
     TRY(describe_test(&test, &order.json, error));
     TRY(connection_open(&test.connection, invocation, error));
-    TRY(read_plan(&test, error));
+    TRY(connection_explain(&test.connection, read_plan(&test, error), error));
     TRY(attach_inputs(&test, &order, error));
     TRY(start(&test, &order, error));
     TRY(follow(&test, error));

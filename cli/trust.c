@@ -1,8 +1,15 @@
 #include "runner/trust.h"
+
+#include <string.h>
+
 #include "cli/command.h"
 
 Status command_trust(const Invocation *invocation, Error *error) {
-    const char *text = invocation->operands.items[0];
+    // "$(cat FILE)" keeps the CR of a file that was saved on Windows.
+    const char *given = invocation->operands.items[0];
+    size_t length = strlen(given);
+    const char *text =
+        arena_copy(invocation->arena, given, length - (length > 0 && given[length - 1] == '\r'));
     Digest key;
     if (!digest_parse(text, &key)) {
         return FAIL(error, STATUS_USAGE, "a farm's key is 64 lower-case hex digits, not \"%.80s\"",

@@ -162,11 +162,22 @@ Status command_backup(const Invocation *invocation, Error *error) {
     }
     SCOPED(Store) store = {0};
     TRY(store_open(&store, home.text, error));
+    SCOPED(BorrowedDatabase) index = NULL;
+    TRY(database_borrow(store.index, &index, error));
+    int64_t newest = SELECT_INTEGER(index, QUERY_BUILD_NEXT_ID) - 1;
+    TRY(database_status(index, error));
+    BorrowedDatabase_release(&index);
     const char *folder = invocation->operands.items[0];
     TRY(store_back_up(&store, folder, error));
+    if (newest == 0) {
+        fprintf(
+            stderr,
+            "croft: warning: the farm in %s has no builds: is that the coordinator's CROFT_HOME?\n",
+            home.text);
+    }
     if (invocation->json) {
         return print_json(json_pack("{s:o}", "folder", json_of_text(folder)), error);
     }
-    printf("backed up; to restore, serve with CROFT_HOME=%s\n", folder);
+    printf("backed up %s; to restore, serve with CROFT_HOME=%s\n", home.text, folder);
     return STATUS_OK;
 }

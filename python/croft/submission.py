@@ -70,6 +70,8 @@ def submit(
     `params` become weights: the tree of arrays that a JAX function takes, or for a file a dict of
     arrays by key. `weights` are safetensors files. The others are the flags of `croft submit`.
     """
+    if isinstance(params, (str, os.PathLike)):
+        raise TypeError("params takes arrays: give a file of them as weights=")
     words = ["submit", f"--name={name}"]
     for flag, values in [("weights", weights), ("tag", tags), ("target", targets)]:
         several = [values] if isinstance(values, (str, os.PathLike)) else values

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from harness import submission
+from harness import TARGET, submission
 
 
 def assert_nothing_stored(farm):
@@ -58,6 +58,25 @@ def test_forgotten_weights_are_not_taken_for_forgotten_inputs(site, network):
     machine = site.machine()
     assert "--weights" in machine.refuse("run", network.path, "--input=2x8xf32")
     assert "--weights" not in machine.refuse("run", *network.files)
+    done = machine.attempt("submit", network.path, "--name=net", TARGET)
+    assert done.returncode == 0 and "is --weights missing?" in done.stderr
+    assert machine.attempt(*submission(network)).stderr == ""
+
+
+def test_a_forgotten_farm_is_named_as_the_cause(bare_farm, site, tmp_path):
+    machine = site.machine()
+    for command in "run", "pull", "show", "test", "devices", "rebuild", "rollback":
+        assert "CROFT_FARM is not set" in machine.refuse(command, "net:prod")
+        assert "CROFT_FARM" not in bare_farm.admin.refuse(command, "net:prod")
+    assert "has no builds" in machine.attempt("backup", tmp_path / "backup").stderr
+
+
+def test_units_and_a_key_saved_on_windows(site):
+    machine = site.machine()
+    machine.run("token", "create", "--scope=read", "--expires=90d")
+    assert machine.sql("SELECT round(expires - created) FROM tokens") == [(90 * 86400,)]
+    machine.run("gc", "--max-size=200GB")
+    assert machine.json("trust", "ab" * 32 + "\r") == {"key": "ab" * 32}
 
 
 def test_a_device_that_fits_no_variant(farm, network):
@@ -103,6 +122,9 @@ def test_a_farm_that_is_down(farm, network):
         (["history", "--json=1"], "takes no value"),
         (["history", "--farm=localhost:7420"], "not a farm's URL"),
         (["gc", "--max-size=lots"], "whole number"),
+        (["gc", "--keep=1K"], "whole number"),
+        (["token", "create", "--scope=read", "--expires=1M"], "units are s, m, h, d"),
+        (["history", "net:prod"], "cannot be a model's name"),
         (["serve", "--listen=7420"], "not an address and a port"),
         (["worker"], "needs a farm"),
     ],

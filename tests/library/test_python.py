@@ -153,6 +153,8 @@ def test_submit_takes_a_file_with_its_weights_or_with_arrays(tmp_path):
     assert_runs(croft.load("net"), newer)
     assert_runs(croft.load("net:prod"), newer)
     assert_runs(croft.load(first), network)
+    with pytest.raises(TypeError, match="weights="):
+        croft.submit(network.path, network.weights_path, name="net")
     network.path.write_text("func.func @main( {")
     with pytest.raises(croft.Error, match=r"model.mlir:1:\d+: error"):
         croft.submit(network.path, name="net")
