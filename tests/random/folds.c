@@ -359,11 +359,14 @@ Term move_convolution(Generator *generator, Term term) {
     TensorType kernel = {element, rank};
     TensorType type = {element, rank};
     Sliding sliding = {0};
+    int windows_of_three = 0;
     int64_t terms = kernel.dims[places[1][1]] = channels / groups;
     type.dims[places[2][0]] = term.type.dims[places[0][0]];
     for (int i = 2; i < rank; i++) {
         type.dims[places[2][i]] = slide(generator, &sliding, term.type.dims[places[0][i]], true);
         terms *= kernel.dims[places[1][i]] = sliding.sizes[i - 2];
+        // A spread input meets only some of the window at a time.
+        windows_of_three += ceil_divide(sliding.sizes[i - 2], sliding.base_dilations[i - 2]) == 3;
     }
     int64_t room =
         smaller(3 * MAX_PRODUCTS / terms, MAX_ELEMENTS) / element_count(generator, &type);
@@ -382,7 +385,7 @@ Term move_convolution(Generator *generator, Term term) {
         array_text(generator, sliding.dilations, rank - 2), sliding.padding, rank - 2);
     Term result = emit(generator, "convolution", (Term[]){term, weights}, 2, details, type);
     result = sum_of_products(result, term, weights, (double)terms);
-    if (element_is_float(element) && weights.is_weight && channels >= 16 && terms % 9 == 0) {
+    if (element_is_float(element) && weights.is_weight && channels >= 16 && windows_of_three >= 2) {
         // Winograd's method may take it, which rounds whole numbers like any others.
         result = rounded(result, result.bound, result.error, sqrt((double)terms) + 1);
     }
