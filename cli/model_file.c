@@ -205,7 +205,9 @@ void ModelFile_release(ModelFile *file) {
 
 void model_file_map_plan(const ModelFile *file, Plan *plan) {
     FOR_EACH (executable, plan->executables) {
-        executable->line = model_file_line(file, executable->line);
+        // ONNX has no lines, and keeps the numbers of its nodes.
+        executable->line =
+            file->model.onnx ? executable->line : model_file_line(file, executable->line);
     }
     FOR_EACH (step, plan->initializers) {
         step->line = model_file_line(file, step->line);
