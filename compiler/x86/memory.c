@@ -81,10 +81,40 @@ static bool has_instruction(const Emitter *emitter, const Access *access) {
     return access->element_bytes >= 4 ? level >= 3 : level >= 4 && !access->scattered;
 }
 
+// LLVM 22 has two faults that follow from what it knows of a mask. With AVX-512 it fuses a
+// truncation into a store, and if one lane is set, stores that lane at its old width. With AVX2 it
+// cuts an access into registers, and may load the whole of one whose lanes are all off.
+static bool must_hide_mask(const Emitter *emitter, const Access *access) {
+    if (emitter->kernel->target.level < 4) {
+        return access->lanes * access->element_bytes > 32;
+    }
+    return access->value &&
+           LLVMGetTypeKind(LLVMGetElementType(access->type)) == LLVMIntegerTypeKind;
+}
+
+static LLVMValueRef hide_mask(Emitter *emitter, LLVMValueRef mask, int lanes) {
+    LLVMBuilderRef builder = emitter->builder;
+    LLVMTypeRef word = emit_type(emitter, ELEMENT_U64, 1);
+    LLVMTypeRef exact = LLVMIntTypeInContext(emitter->context, (unsigned)lanes);
+    LLVMTypeRef signature = LLVMFunctionType(word, &word, 1, false);
+    const char *same_register = "=r,0";
+    LLVMValueRef nothing = LLVMGetInlineAsm(signature, "", 0, same_register, strlen(same_register),
+                                            false, false, LLVMInlineAsmDialectATT, false);
+    LLVMValueRef bits =
+        LLVMBuildZExt(builder, LLVMBuildBitCast(builder, mask, exact, ""), word, "");
+    bits = LLVMBuildCall2(builder, signature, nothing, &bits, 1, "");
+    return LLVMBuildBitCast(builder, LLVMBuildTrunc(builder, bits, exact, ""), LLVMTypeOf(mask),
+                            "");
+}
+
 // Most masks have every lane set, so test for that before going lane by lane.
 static LLVMValueRef access_consecutive(Emitter *emitter, const Access *access) {
     if (has_instruction(emitter, access)) {
-        return access_by_lanes(emitter, access);
+        Access hidden = *access;
+        if (must_hide_mask(emitter, access)) {
+            hidden.mask = hide_mask(emitter, access->mask, access->lanes);
+        }
+        return access_by_lanes(emitter, &hidden);
     }
     LLVMTypeRef bits = LLVMIntTypeInContext(emitter->context, (unsigned)access->lanes);
     LLVMValueRef set = LLVMBuildBitCast(emitter->builder, access->mask, bits, "");
@@ -160,23 +190,6 @@ LLVMValueRef emit_load(Emitter *emitter, Value load) {
     return access.mask ? access_consecutive(emitter, &access) : access_whole(emitter, &access);
 }
 
-// LLVM 22 fuses a truncation into an AVX-512 masked store. If it then finds that the mask has one
-// lane set, it stores that lane at its old width, over its neighbours. So it must not see the mask.
-static LLVMValueRef hide_mask(Emitter *emitter, LLVMValueRef mask, int lanes) {
-    LLVMBuilderRef builder = emitter->builder;
-    LLVMTypeRef word = emit_type(emitter, ELEMENT_U64, 1);
-    LLVMTypeRef exact = LLVMIntTypeInContext(emitter->context, (unsigned)lanes);
-    LLVMTypeRef signature = LLVMFunctionType(word, &word, 1, false);
-    const char *same_register = "=r,0";
-    LLVMValueRef nothing = LLVMGetInlineAsm(signature, "", 0, same_register, strlen(same_register),
-                                            false, false, LLVMInlineAsmDialectATT, false);
-    LLVMValueRef bits =
-        LLVMBuildZExt(builder, LLVMBuildBitCast(builder, mask, exact, ""), word, "");
-    bits = LLVMBuildCall2(builder, signature, nothing, &bits, 1, "");
-    return LLVMBuildBitCast(builder, LLVMBuildTrunc(builder, bits, exact, ""), LLVMTypeOf(mask),
-                            "");
-}
-
 void emit_store(Emitter *emitter, Value store) {
     int lanes = (int)larger(store->operands[0]->lanes, store->operands[2]->lanes);
     Access access = describe_access(emitter, store, lanes);
@@ -189,9 +202,6 @@ void emit_store(Emitter *emitter, Value store) {
         emit_jump(emitter, join);
         LLVMPositionBuilderAtEnd(emitter->builder, join);
     } else if (access.mask) {
-        if (emitter->kernel->target.level >= 4 && !element_is_float(store->type)) {
-            access.mask = hide_mask(emitter, access.mask, lanes);
-        }
         access_consecutive(emitter, &access);
     } else {
         access_whole(emitter, &access);
