@@ -23,6 +23,7 @@ typedef struct {
     int64_t bytes;       // of a weight, a constant or a derived buffer
     const char *name;    // of a weight: the name of its graph node
     const uint8_t *data; // of a constant
+    bool looked_up;      // a table, of which a call reads only the rows that its data picks
 } PlanBuffer;
 
 // An input or a result. Each has a buffer of its own, dense and in row-major order.

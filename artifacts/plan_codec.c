@@ -121,7 +121,13 @@ static void code_port(Codec *codec, PlanPort *port) {
 }
 
 static void code_buffer(Codec *codec, PlanBuffer *buffer) {
-    CODE_INTEGER(codec, buffer->kind, 0, PLAN_BUFFER_RESULT);
+    enum { KINDS = PLAN_BUFFER_RESULT + 1 };
+    int kind = (int)buffer->kind + (KINDS * buffer->looked_up);
+    CODE_INTEGER(codec, kind, 0, (2 * KINDS) - 1);
+    if (!codec->output) {
+        buffer->kind = (PlanBufferKind)(kind % KINDS);
+        buffer->looked_up = kind >= KINDS;
+    }
     CODE_INTEGER(codec, buffer->bytes, 0, INT64_MAX);
     code_text(codec, &buffer->name);
     if (buffer->kind == PLAN_BUFFER_CONSTANT) {

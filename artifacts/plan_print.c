@@ -112,7 +112,7 @@ static void print_buffer(const Plan *plan, const PlanBuffer *buffer, Buffer *tex
     if (buffer->kind != PLAN_BUFFER_WORK) {
         buffer_format(text, " %" PRId64 " bytes", buffer->bytes);
     }
-    buffer_format(text, "\n");
+    buffer_format(text, "%s\n", buffer->looked_up ? ", looked up" : "");
 }
 
 static void mark_varying_registers(const Plan *plan, bool *varies) {

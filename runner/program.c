@@ -198,7 +198,8 @@ static Status prepare_steps(const Setup *setup, Error *error) {
         if (setup->used[i] && (kind == PLAN_BUFFER_WEIGHT || kind == PLAN_BUFFER_CONSTANT ||
                                kind == PLAN_BUFFER_DERIVED)) {
             TRY(place_buffer(setup, i, error));
-            if (setup->parts->copies_weights && setup->program->device->binds_host_memory) {
+            if (setup->parts->copies_weights && setup->program->device->binds_host_memory &&
+                !plan->buffers.items[i].looked_up) {
                 TRY(copy_buffer(setup, i, error));
             }
         }

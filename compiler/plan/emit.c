@@ -327,7 +327,27 @@ static bool follows_from_inputs(Emitter *emitter, const Expr *size) {
 }
 
 // Work shares one arena, except where its size depends on data.
+static void note_reads(Emitter *emitter, const Block *block) {
+    FOR_EACH (node, block->nodes) {
+        ExprList parts = (*node)->fixed ? (ExprList){0} : node_parts(emitter->graph, *node);
+        FOR_EACH (part, parts) {
+            Storage *storage =
+                (*part)->tensor ? storage_of(&emitter->storage, (*part)->tensor) : NULL;
+            if (storage) {
+                bool gathers = !(*node)->folds.count && ((*part)->operands[0]->uses & USES_TENSOR);
+                *(gathers ? &storage->gathered : &storage->scanned) = true;
+            }
+        }
+        FOR_EACH (inner, (*node)->blocks) {
+            if (*inner) {
+                note_reads(emitter, *inner);
+            }
+        }
+    }
+}
+
 static void assign_buffers(Emitter *emitter) {
+    note_reads(emitter, &emitter->graph->body);
     LIST(Storage *) shared = {0};
     emitter->arena_buffer = add_buffer(emitter, (PlanBuffer){.kind = PLAN_BUFFER_WORK});
     FOR_EACH (each, emitter->storage.storages) {
@@ -345,6 +365,7 @@ static void assign_buffers(Emitter *emitter) {
             buffer.bytes = storage->bytes->value;
             buffer.name = storage->kind == PLAN_BUFFER_WEIGHT ? storage->owner->name : NULL;
             buffer.data = storage->owner->data;
+            buffer.looked_up = storage->gathered && !storage->scanned;
         }
         storage->buffer = add_buffer(emitter, buffer);
         storage->offset = expr_size(emitter->pool, 0);

@@ -10,6 +10,7 @@ typedef struct Storage {
     const Expr *bytes;
     const Node *owner;      // of an input or a weight
     struct Storage *merged; // into which it was merged, or NULL
+    bool gathered, scanned; // a map reads it at positions from data; anything else reads it
     int first, last;        // the times between which it is in use
 
     // Where the plan puts it.

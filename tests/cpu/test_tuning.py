@@ -133,6 +133,16 @@ def test_results_of_one_stage_may_feed_both_a_product_and_a_sum(croft):
     assert croft.check(network, result) == ["rows_1x300x64_64"]
 
 
+def test_a_table_of_embeddings_is_marked_as_looked_up(croft):
+    network = Network()
+    row, zero = network.input(np.array(3, np.int32)), network.weight(np.array(0, np.int32))
+    table = network.weight(network.numbers(50, 16))
+    picked = network.operation("dynamic_slice", [table, row, zero], ", sizes = [2, 16]", (2, 16))
+    croft.check(network, network.map("tanh", picked))
+    plan = croft.call("dump", croft.model, "--after=plan")
+    assert re.findall(r"(\d+) bytes, looked up", plan) == ["3200"]
+
+
 def test_weights_that_few_rows_use_are_read_in_several_streams(croft):
     network = Network()
     x = network.input(network.numbers(2, 520))
