@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "base/integer.h"
+#include "compiler/passes/passes.h"
 #include "compiler/plan/catalog.h"
 #include "compiler/plan/registers.h"
 
@@ -327,27 +328,21 @@ static bool follows_from_inputs(Emitter *emitter, const Expr *size) {
 }
 
 // Work shares one arena, except where its size depends on data.
-static void note_reads(Emitter *emitter, const Block *block) {
-    FOR_EACH (node, block->nodes) {
-        ExprList parts = (*node)->fixed ? (ExprList){0} : node_parts(emitter->graph, *node);
-        FOR_EACH (part, parts) {
-            Storage *storage =
-                (*part)->tensor ? storage_of(&emitter->storage, (*part)->tensor) : NULL;
-            if (storage) {
-                bool gathers = !(*node)->folds.count && ((*part)->operands[0]->uses & USES_TENSOR);
-                *(gathers ? &storage->gathered : &storage->scanned) = true;
-            }
-        }
-        FOR_EACH (inner, (*node)->blocks) {
-            if (*inner) {
-                note_reads(emitter, *inner);
-            }
+static bool note_reads(void *context, Node *node) {
+    Emitter *emitter = context;
+    ExprList parts = node->fixed ? (ExprList){0} : node_parts(emitter->graph, node);
+    FOR_EACH (part, parts) {
+        Storage *storage = (*part)->tensor ? storage_of(&emitter->storage, (*part)->tensor) : NULL;
+        if (storage) {
+            bool gathers = !node->folds.count && ((*part)->operands[0]->uses & USES_TENSOR);
+            *(gathers ? &storage->gathered : &storage->scanned) = true;
         }
     }
+    return true;
 }
 
 static void assign_buffers(Emitter *emitter) {
-    note_reads(emitter, &emitter->graph->body);
+    visit_nodes(emitter->graph, note_reads, emitter);
     LIST(Storage *) shared = {0};
     emitter->arena_buffer = add_buffer(emitter, (PlanBuffer){.kind = PLAN_BUFFER_WORK});
     FOR_EACH (each, emitter->storage.storages) {
