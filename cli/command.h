@@ -186,5 +186,6 @@ CommandFunction command_gc;
 CommandFunction command_verify;
 CommandFunction command_backup;
 
+CommandFunction command_ops;
 CommandFunction command_manual;
 CommandFunction command_completion;

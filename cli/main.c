@@ -146,6 +146,8 @@ static const Command COMMANDS[] = {
      "croft backup /backups/2030-01-31"},
 
     // About croft.
+    {"ops", "", command_ops, "List the operations of ONNX and MLIR that models may use.",
+     "croft ops | grep -i gelu"},
     {"manual", "", command_manual, "Print the man page.", "croft manual | man -l -"},
     {"completion", "SHELL", command_completion,
      "Print the completion script for bash, zsh or fish.",

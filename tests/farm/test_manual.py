@@ -1,4 +1,7 @@
-"""The `croft` commands of the manual, run by bash on a small stand-in model."""
+"""The commands of the manual, run by bash on small models.
+
+tests/library has the examples that need ONNX, JAX or the libraries.
+"""
 
 import re
 import shutil
@@ -7,6 +10,7 @@ import subprocess
 import numpy as np
 import pytest
 from harness import BUILD, ROOT, finish, make_certificate
+from pages import blocks, check_transcripts, shell
 
 PAGES = "ci", "devices", "history", "farm", "security", "vulkan"
 # These go on until they are stopped: the stream that says that each has started.
@@ -15,13 +19,9 @@ SERVICES = {"croft serve": "stdout", "--watch": "stdout", "croft runner": "stder
 REFUSALS = {"croft cancel": "has ended"}
 
 
-def blocks(path):
-    return re.findall(r"^```sh\n(.*?)^```", path.read_text(), re.M | re.S)
-
-
 def commands(page):
     """Each with its continuation lines, and without the variables before it or a comment."""
-    text = "".join(blocks(ROOT / f"docs/{page}.md"))
+    text = "".join(blocks(f"docs/{page}", "sh"))
     found = re.findall(r"^(?:\w+=\S+ )*(croft (?:.*\n +)*.*)", text, re.M)
     return [re.sub(r" +#.*", "", command) for command in found]
 
@@ -35,9 +35,39 @@ def start(machine, script, folder):
 
 
 def test_the_first_screen_of_the_readme(site):
-    [script] = (block for block in blocks(ROOT / "README.md") if "croft run" in block)
-    done = finish(start(site.machine(), script.replace("$PWD/build", str(BUILD)), ROOT))
-    assert done.returncode == 0 and done.stdout.count("i32=7") == 2, done.stderr
+    [script] = (block for block in blocks("README", "sh") if "croft run" in block)
+    assert shell(site.machine(), script.replace("$PWD/build", str(BUILD)), ROOT).count("i32=7") == 2
+
+
+def test_the_page_of_ops_is_what_the_tables_hold(site):
+    page = (ROOT / "docs/ops.md").read_text()
+    assert site.machine().run("ops") == page, "run `build/croft ops > docs/ops.md`"
+    sets = {each["name"]: each["ops"] for each in site.machine().json("ops")}
+    assert {"name": "Reshape", "supported": True, "since_opset": 5} in sets["ai.onnx"]
+    assert [op["name"] for op in sets["tosa"] if not op["supported"]] == ["custom"]
+
+
+def test_the_page_of_models_shows_what_check_prints(site):
+    check_transcripts(site.machine(), "docs/models", ROOT / "examples/digits")
+
+
+def test_the_examples_of_other_dialects(site, tmp_path):
+    shutil.copytree(ROOT / "examples/dialects", tmp_path, dirs_exist_ok=True)
+    [program] = blocks("docs/dialects", "mlir")
+    (tmp_path / "accumulate.mlir").write_text(program)
+    check_transcripts(site.machine(), "docs/dialects", tmp_path)
+
+
+def test_the_tour_quotes_what_the_compiler_writes(site, tmp_path):
+    machine = site.machine()
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    [script] = blocks("docs/tour", "sh")
+    shell(machine, script, tmp_path)
+    check_transcripts(machine, "docs/tour", tmp_path, setup=script.splitlines()[0])
+    files = [*tmp_path.glob("[cg]pu/*"), ROOT / "examples/simple_mul/model.mlir"]
+    written = "".join(path.read_text(errors="replace") for path in files)
+    for excerpt in blocks("docs/tour", "") + blocks("docs/tour", "mlir"):
+        assert excerpt.startswith("$ ") or excerpt in written, excerpt
 
 
 @pytest.fixture

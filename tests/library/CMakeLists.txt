@@ -17,7 +17,8 @@ add_test(NAME library_c COMMAND /usr/bin/python3 -B -m pytest -q -p no:cacheprov
          ${CMAKE_CURRENT_SOURCE_DIR}/test_c.py ${CMAKE_CURRENT_SOURCE_DIR}/test_documents.py)
 # This Python has ml_dtypes.
 add_test(NAME library_python COMMAND ${CMAKE_SOURCE_DIR}/build/onnx-venv/bin/python -B -m pytest -q
-         -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/test_python.py)
+         -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/test_python.py
+         ${CMAKE_CURRENT_SOURCE_DIR}/test_examples.py)
 set_tests_properties(library_c PROPERTIES TIMEOUT 300 ENVIRONMENT "${environment}")
 set_tests_properties(library_python PROPERTIES TIMEOUT 300 ENVIRONMENT "${environment};${preload}")
 

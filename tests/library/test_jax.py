@@ -1,5 +1,6 @@
 """Models straight from JAX. `scripts/test-packages jax` installs what these need, and runs them."""
 
+import os
 import subprocess
 import sys
 
@@ -7,6 +8,7 @@ import croft
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pages
 import pytest
 from harness import ROOT
 
@@ -62,3 +64,26 @@ def test_the_example_says_what_transformers_says_with_the_same_model():
         "The capital of France is Paris. Paris is a city located in the northern part of the "
         "country, and it is known for its historical landmarks, cultural\n"
     )
+
+
+def test_the_manual_exports_and_submits_from_jax(machine, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    params, x = make_params(0), np.ones((3, 8), np.float32)
+    names = {"apply": apply, "params": params, "x": x, "croft": croft}
+    export, dynamic = pages.blocks("docs/models", "python")
+    exec(export, names)
+    build = croft.submit("model.mlir", weights="model.safetensors", name="net")
+    assert_agrees(build, params, x)
+    exec(pages.blocks("docs/libraries", "python")[1], names)
+    assert_agrees(names["build"], params, x)
+
+    exec(dynamic, names := {"jax": jax, "jnp": jnp, "apply": jnp.add, "params": np.int32(1)})
+    (tmp_path / "dynamic.mlir").write_text(names["text"])
+    assert "?x?xi32" in machine.run("check", tmp_path / "dynamic.mlir")
+
+
+def test_the_manual_embeds_sentences_with_a_model_from_the_hub(machine, tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    [script] = pages.blocks("docs/onnx", "sh")
+    script = script.replace("pip install", f"PATH='{os.path.dirname(sys.executable)}':$PATH #")
+    assert pages.shell(machine, script, tmp_path).endswith(pages.blocks("docs/onnx", "")[0])

@@ -127,36 +127,32 @@ static const char FOR_TPU[] =
 static const char OUTSIDE[] = "compute this factorization outside the model, or use "
                               "jnp.linalg.cholesky and export for the platform \"tpu\"";
 
-// Targets are shell patterns. The first row that fits counts.
-static const struct {
-    const char *target;
-    const char *advice;
-    bool (*verify)(const Operation *op);
-    TensorList (*translate)(Importer *importer, const Operation *op);
-} TARGETS[] = {
-    {"shape_assertion", NULL, verify_assertion, translate_assertion},
-    {"stablehlo.dynamic_reduce_window", NULL, verify_reduce_window, translate_reduce_window},
-    {"stablehlo.dynamic_top_k", NULL, verify_top_k, translate_top_k},
-    {"stablehlo.dynamic_rng_bit_generator", NULL, hlo_verify_bit_generator,
+// The names are shell patterns. The first row that fits counts, and the last fits all.
+const OpDefinition HLO_CUSTOM_CALL_TARGETS[] = {
+    {"shape_assertion", .verify = verify_assertion, translate_assertion},
+    {"stablehlo.dynamic_reduce_window", .verify = verify_reduce_window, translate_reduce_window},
+    {"stablehlo.dynamic_top_k", .verify = verify_top_k, translate_top_k},
+    {"stablehlo.dynamic_rng_bit_generator", .verify = hlo_verify_bit_generator,
      hlo_translate_bit_generator},
-    {"Sharding", NULL, hlo_verify_identity, hlo_translate_identity},
-    {"LayoutConstraint", NULL, hlo_verify_identity, hlo_translate_identity},
-    {"annotate_device_placement", NULL, hlo_verify_identity, hlo_translate_identity},
-    {"xla.sdy.FuncResultSharding", NULL, hlo_verify_identity, hlo_translate_identity},
-    {"lapack_?potrf*", FOR_TPU},
-    {"lapack_?trsm*", FOR_TPU},
-    {"blas_?trsm*", FOR_TPU},
-    {"cusolver_potrf*", FOR_TPU},
-    {"lapack_*", OUTSIDE},
-    {"cusolver*", OUTSIDE},
-    {"LuDecomposition", OUTSIDE},
-    {"Qr", OUTSIDE},
-    {"ProductOfElementaryHouseholderReflectors", OUTSIDE},
-    {"Eigh", OUTSIDE},
-    {"xla_*callback*", "it calls Python: remove jax.debug.print and any callback"},
-    {"*ApproxTopK", "use jax.lax.top_k"},
-    {"*approx_top_k", "use jax.lax.top_k"},
-    {"*", "it calls code outside the model: write that part with JAX's own operations"},
+    {"Sharding", .verify = hlo_verify_identity, hlo_translate_identity},
+    {"LayoutConstraint", .verify = hlo_verify_identity, hlo_translate_identity},
+    {"annotate_device_placement", .verify = hlo_verify_identity, hlo_translate_identity},
+    {"xla.sdy.FuncResultSharding", .verify = hlo_verify_identity, hlo_translate_identity},
+    {"lapack_?potrf*", .advice = FOR_TPU},
+    {"lapack_?trsm*", .advice = FOR_TPU},
+    {"blas_?trsm*", .advice = FOR_TPU},
+    {"cusolver_potrf*", .advice = FOR_TPU},
+    {"lapack_*", .advice = OUTSIDE},
+    {"cusolver*", .advice = OUTSIDE},
+    {"LuDecomposition", .advice = OUTSIDE},
+    {"Qr", .advice = OUTSIDE},
+    {"ProductOfElementaryHouseholderReflectors", .advice = OUTSIDE},
+    {"Eigh", .advice = OUTSIDE},
+    {"xla_*callback*", .advice = "it calls Python: remove jax.debug.print and any callback"},
+    {"*ApproxTopK", .advice = "use jax.lax.top_k"},
+    {"*approx_top_k", .advice = "use jax.lax.top_k"},
+    {"*", .advice = "it calls code outside the model: write that part with JAX's own operations"},
+    {0},
 };
 
 static const char *target_name(const Operation *op) {
@@ -166,23 +162,23 @@ static const char *target_name(const Operation *op) {
         ->text;
 }
 
-static size_t target_row(const Operation *op) {
-    size_t row = 0;
-    while (row + 1 < COUNT_OF(TARGETS) && fnmatch(TARGETS[row].target, target_name(op), 0) != 0) {
-        row++;
+static const OpDefinition *find_target(const Operation *op) {
+    const OpDefinition *target = HLO_CUSTOM_CALL_TARGETS;
+    while (target[1].name && fnmatch(target->name, target_name(op), 0) != 0) {
+        target++;
     }
-    return row;
+    return target;
 }
 
 static bool verify_custom_call(const Operation *op) {
-    size_t row = target_row(op);
-    return !TARGETS[row].verify || TARGETS[row].verify(op);
+    const OpDefinition *target = find_target(op);
+    return !target->verify || target->verify(op);
 }
 
 static TensorList translate_custom_call(Importer *importer, const Operation *op) {
-    size_t row = target_row(op);
-    if (TARGETS[row].translate) {
-        return TARGETS[row].translate(importer, op);
+    const OpDefinition *target = find_target(op);
+    if (target->translate) {
+        return target->translate(importer, op);
     }
     // Older exports carry MHLO's own operations this way.
     TensorList results = {0};
@@ -191,7 +187,7 @@ static TensorList translate_custom_call(Importer *importer, const Operation *op)
         return results;
     }
     return importer_unsupported(importer, op, "custom call @%s: %s", target_name(op),
-                                TARGETS[row].advice);
+                                target->advice);
 }
 
 const OpDefinition HLO_CUSTOM_CALL_OPS[] = {

@@ -24,6 +24,7 @@ extern const OpDefinition HLO_NORMALIZING_OPS[];
 extern const OpDefinition HLO_COLLECTIVE_OPS[];
 extern const OpDefinition SHARDY_OPS[];
 extern const OpDefinition HLO_CUSTOM_CALL_OPS[];
+extern const OpDefinition HLO_CUSTOM_CALL_TARGETS[];
 extern const AttributeDefinition HLO_ATTRIBUTES[];
 
 // Sets of kinds of element.

@@ -5,33 +5,11 @@
 #include "compiler/import/buffers/buffers.h"
 #include "compiler/import/hlo/hlo.h"
 #include "compiler/import/linalg/linalg.h"
+#include "compiler/import/supported.h"
 #include "compiler/import/tosa/tosa.h"
 
-static const OpDefinition *const BUILTIN[] = {MLIR_BUILTIN_OPS, CONVERSION_OPS, NULL};
-static const OpDefinition *const FUNC[] = {MLIR_FUNC_OPS, NULL};
-static const OpDefinition *const ARITH[] = {ARITH_OPS, NULL};
-static const OpDefinition *const MATH[] = {MATH_OPS, NULL};
-static const OpDefinition *const COMPLEX[] = {COMPLEX_OPS, NULL};
-static const OpDefinition *const AFFINE[] = {AFFINE_OPS, NULL};
-static const OpDefinition *const SCF[] = {SCF_OPS, SCF_FORALL_OPS, NULL};
-static const OpDefinition *const INDEX[] = {INDEX_OPS, NULL};
-static const OpDefinition *const UNDEFINED[] = {UNDEFINED_OPS, NULL};
-static const OpDefinition *const CF[] = {CF_OPS, NULL};
-static const OpDefinition *const TENSOR[] = {TENSOR_OPS, TENSOR_SHAPE_OPS, LINALG_PACKING_OPS,
-                                             NULL};
-static const OpDefinition *const LINALG[] = {LINALG_GENERIC_OPS,     LINALG_NAMED_OPS,
-                                             LINALG_ELEMENTWISE_OPS, LINALG_PACKING_OPS,
-                                             LINALG_SHAPE_OPS,       NULL};
-static const OpDefinition *const TORCH_TENSOR[] = {TORCH_TENSOR_OPS, NULL};
-static const OpDefinition *const TOSA[] = {TOSA_ELEMENTWISE_OPS, TOSA_WINDOW_OPS, TOSA_MOVEMENT_OPS,
-                                           TOSA_CONTROL_OPS, NULL};
-static const OpDefinition *const LHLO[] = {LHLO_OPS, NULL};
-static const OpDefinition *const MEMREF[] = {MEMREF_OPS, NULL};
-static const OpDefinition *const HAL[] = {HAL_OPS, NULL};
-static const OpDefinition *const FLOW[] = {FLOW_OPS, NULL};
-static const OpDefinition *const SHARDY[] = {SHARDY_OPS, NULL};
-static const OpDefinition *const CHLO[] = {CHLO_ELEMENTWISE_OPS, CHLO_SORTING_OPS, HLO_CONSTANT_OPS,
-                                           NULL};
+#define TABLES(...) ((const OpDefinition *const[]){__VA_ARGS__, NULL})
+
 // MHLO has the operations of StableHLO and some of CHLO's, under the same names.
 static const OpDefinition *const HLO[] = {
     HLO_ELEMENTWISE_OPS, HLO_CONSTANT_OPS,    HLO_SHAPE_OPS,        HLO_SLICE_OPS,
@@ -39,33 +17,36 @@ static const OpDefinition *const HLO[] = {
     HLO_INDEXING_OPS,    HLO_CONTROL_OPS,     HLO_NUMERICAL_OPS,    HLO_NORMALIZING_OPS,
     HLO_COLLECTIVE_OPS,  HLO_CUSTOM_CALL_OPS, CHLO_ELEMENTWISE_OPS, NULL};
 
+// Rows that start with the same table stand together, and are names for one dialect.
 static const Dialect DIALECTS[] = {
     {"stablehlo", HLO, HLO_ATTRIBUTES, true},
     {"mhlo", HLO, HLO_ATTRIBUTES},
     {"xla_hlo", HLO, HLO_ATTRIBUTES},
-    {"chlo", CHLO},
-    {"sdy", SHARDY},
-    {"func", FUNC},
-    {"builtin", BUILTIN},
-    {"arith", ARITH},
-    {"math", MATH},
-    {"complex", COMPLEX},
-    {"affine", AFFINE},
-    {"scf", SCF},
-    {"cf", CF},
-    {"tensor", TENSOR},
-    {"index", INDEX},
-    {"ub", UNDEFINED},
-    {"linalg", LINALG},
-    {"tm_tensor", TORCH_TENSOR},
-    {"lmhlo", LHLO},
-    {"xla_lhlo", LHLO},
-    {"memref", MEMREF},
-    {"bufferization", MEMREF},
-    {"hal", HAL},
-    {"flow", FLOW},
-    {"iree_tensor_ext", FLOW},
-    {"tosa", TOSA, TOSA_ATTRIBUTES},
+    {"chlo", TABLES(CHLO_ELEMENTWISE_OPS, CHLO_SORTING_OPS, HLO_CONSTANT_OPS)},
+    {"sdy", TABLES(SHARDY_OPS)},
+    {"tosa", TABLES(TOSA_ELEMENTWISE_OPS, TOSA_WINDOW_OPS, TOSA_MOVEMENT_OPS, TOSA_CONTROL_OPS),
+     TOSA_ATTRIBUTES},
+    {"linalg", TABLES(LINALG_GENERIC_OPS, LINALG_NAMED_OPS, LINALG_ELEMENTWISE_OPS,
+                      LINALG_PACKING_OPS, LINALG_SHAPE_OPS)},
+    {"tensor", TABLES(TENSOR_OPS, TENSOR_SHAPE_OPS, LINALG_PACKING_OPS)},
+    {"tm_tensor", TABLES(TORCH_TENSOR_OPS)},
+    {"arith", TABLES(ARITH_OPS)},
+    {"math", TABLES(MATH_OPS)},
+    {"complex", TABLES(COMPLEX_OPS)},
+    {"index", TABLES(INDEX_OPS)},
+    {"affine", TABLES(AFFINE_OPS)},
+    {"scf", TABLES(SCF_OPS, SCF_FORALL_OPS)},
+    {"cf", TABLES(CF_OPS)},
+    {"ub", TABLES(UNDEFINED_OPS)},
+    {"func", TABLES(MLIR_FUNC_OPS)},
+    {"builtin", TABLES(MLIR_BUILTIN_OPS, CONVERSION_OPS)},
+    {"lmhlo", TABLES(LHLO_OPS)},
+    {"xla_lhlo", TABLES(LHLO_OPS)},
+    {"memref", TABLES(MEMREF_OPS)},
+    {"bufferization", TABLES(MEMREF_OPS)},
+    {"hal", TABLES(HAL_OPS)},
+    {"flow", TABLES(FLOW_OPS)},
+    {"iree_tensor_ext", TABLES(FLOW_OPS)},
 };
 
 const Dialect *mlir_find_dialect(const char *name) {
@@ -106,4 +87,28 @@ const AttributeDefinition *mlir_find_attribute_definition(const char *name) {
         }
     }
     return NULL;
+}
+
+static void list_table(Arena *arena, OpSets *sets, const char *set, const OpDefinition *table) {
+    for (const OpDefinition *row = table; row->name; row++) {
+        // A feed is refused only where replicas_expand does not reach it.
+        const char *advice = row->traits & TRAIT_FEED ? NULL : row->advice;
+        op_sets_add(arena, sets, "MLIR", set, (KnownOp){row->name, advice});
+    }
+}
+
+void mlir_list_operations(Arena *arena, OpSets *sets) {
+    for (size_t i = 0; i < COUNT_OF(DIALECTS); i++) {
+        const OpDefinition *const *tables = DIALECTS[i].tables;
+        const char *names = DIALECTS[i].prefix;
+        while (i + 1 < COUNT_OF(DIALECTS) && DIALECTS[i + 1].tables[0] == tables[0]) {
+            names = arena_format(arena, "%s, %s", names, DIALECTS[++i].prefix);
+        }
+        for (const OpDefinition *const *table = tables; *table; table++) {
+            list_table(arena, sets, names, *table);
+        }
+        if (tables == HLO) {
+            list_table(arena, sets, "targets of custom_call", HLO_CUSTOM_CALL_TARGETS);
+        }
+    }
 }

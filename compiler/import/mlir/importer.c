@@ -194,7 +194,7 @@ static TensorList translate_operation(Importer *importer, const Operation *op) {
     if (!definition || (!definition->translate && !definition->move)) {
         return importer_unsupported(importer, op, "operation %s: %s", op->name,
                                     definition ? definition->advice
-                                               : "docs/dialects.md lists what croft reads");
+                                               : "`croft ops` lists what croft reads");
     }
     bool supported = types_are_supported(importer, op, op->operands);
     supported &= types_are_supported(importer, op, op->results);

@@ -211,8 +211,7 @@ static void parse_form(Parser *parser, Operation *op, bool generic) {
         parse_generic_form(parser, op);
     } else if (!op->definition) {
         parser_fail_at(parser, STATUS_UNSUPPORTED, op->at,
-                       "unsupported operation %s: docs/dialects.md lists what croft reads",
-                       op->name);
+                       "unsupported operation %s: `croft ops` lists what croft reads", op->name);
     } else if (!op->definition->syntax) {
         parser_fail_at(parser, STATUS_INVALID, op->at,
                        "%s has only the generic form, where its name is in quotes", op->name);

@@ -2,14 +2,18 @@
 
 #include <string.h>
 
+#include "compiler/import/supported.h"
+
+#define X(family) ONNX_##family##_OPS,
+static const Operator *const FAMILIES[] = {ONNX_FAMILIES(X)};
+#undef X
+
 const char *onnx_domain(const char *domain) {
     return strcmp(domain, "ai.onnx") == 0 ? "" : domain;
 }
 
 Names operators_index(Arena *arena) {
-#define X(family) ONNX_##family##_OPS,
-    static const Operator *const FAMILIES[] = {ONNX_FAMILIES(X)};
-#undef X
+
     Names index = {0};
     for (size_t i = 0; i < COUNT_OF(FAMILIES); i++) {
         for (const Operator *definition = FAMILIES[i]; definition->name; definition++) {
@@ -17,6 +21,18 @@ Names operators_index(Arena *arena) {
         }
     }
     return index;
+}
+
+void onnx_list_operators(Arena *arena, OpSets *sets) {
+    for (size_t i = 0; i < COUNT_OF(FAMILIES); i++) {
+        for (const Operator *row = FAMILIES[i]; row->name; row++) {
+            const char *dot = strrchr(row->name, '.');
+            const char *domain =
+                dot ? arena_copy(arena, row->name, (size_t)(dot - row->name)) : "ai.onnx";
+            op_sets_add(arena, sets, "ONNX", domain,
+                        (KnownOp){dot ? dot + 1 : row->name, .since = row->since});
+        }
+    }
 }
 
 static const char *full_name(Arena *arena, const Onnx__Node *node) {
