@@ -6,6 +6,7 @@
 #include "compiler/graph/executable.h"
 #include "compiler/import/decompose/formula.h"
 #include "compiler/import/decompose/indexing.h"
+#include "compiler/import/decompose/movement.h"
 #include "compiler/import/decompose/sizes.h"
 
 // The stages are rebuilt in the executable's own graph, with reads in place of loads.

@@ -144,7 +144,7 @@ static bool lower_push_constant(Lowering *lowering, const Operation *op) {
     int64_t count = mlir_integer_or(lowering->function, "push_constants", MAX_PUSH_CONSTANTS);
     REQUIRE(number >= 0 && number < count, "there is no push constant %" PRId64, number);
     hal_add_push_constants(lowering, number + 1);
-    const Type *type = hlo_result(op, 0);
+    const Type *type = result_type(op, 0);
     const char *cast = type->number == KIND_FLOAT ? "arith.bitcast" : "arith.index_castui";
     Operation *copy = edit_named(editor, cast, VALUES(lowering->push_constants.items[number]));
     *lowering_binding(lowering, op->results.items[0]) =
@@ -175,7 +175,7 @@ static bool lower_workgroup(Lowering *lowering, const Operation *op) {
     Operation *copy = edit_named(editor, "arith.constant", (ValueList){0});
     PUSH(editor->arena, &copy->attributes, (Entry){"value", value});
     *lowering_binding(lowering, op->results.items[0]) =
-        (Binding){edit_add_result(editor, copy, hlo_result(op, 0))};
+        (Binding){edit_add_result(editor, copy, result_type(op, 0))};
     return true;
 }
 
@@ -204,7 +204,7 @@ static bool lower_subspan(Lowering *lowering, const Operation *op) {
     static const OpDefinition SIZED = {"sized", ANY_COUNT, 1, .move = move_sized,
                                        .traits = TRAIT_SCALARS};
     Editor *editor = &lowering->editor;
-    const Memory *memory = hlo_result(op, 0)->memory;
+    const Memory *memory = result_type(op, 0)->memory;
     int64_t set = mlir_integer_or(op, "set", 0);
     int64_t binding = mlir_integer(op, "binding");
     REQUIRE(memory && memory->contents, "it must make a buffer of known rank");
@@ -286,10 +286,10 @@ static bool lower_access(Lowering *lowering, const Operation *op) {
     copy->attributes = op->attributes;
     if (stores) {
         lowering_write(lowering, op->operands.items[1],
-                       edit_add_result(editor, copy, hlo_operand(op, 1)->memory->contents));
+                       edit_add_result(editor, copy, operand_type(op, 1)->memory->contents));
     } else {
         *lowering_binding(lowering, op->results.items[0]) =
-            (Binding){edit_add_result(editor, copy, hlo_result(op, 0))};
+            (Binding){edit_add_result(editor, copy, result_type(op, 0))};
     }
     return true;
 }
@@ -304,8 +304,8 @@ static void parse_workload(Parser *parser, Operation *op) {
 const OpDefinition FLOW_OPS[] = {
     {"executable", 0, 0, 1, "*", .parse = parse_container, .traits = TRAIT_MODULE},
     {"executable.export", 0, 0, ANY_COUNT, "*", .parse = parse_export, .traits = TRAIT_DECLARATION},
-    {"dispatch.workload.ordinal", 1, 1, 0, "% * :types", hlo_verify_identity,
-     hlo_translate_identity, .parse = parse_workload, .traits = TRAIT_SCALARS},
+    {"dispatch.workload.ordinal", 1, 1, 0, "% * :types", mlir_verify_identity,
+     mlir_translate_identity, .parse = parse_workload, .traits = TRAIT_SCALARS},
     LOWERED("dispatch.tensor.load", ANY_COUNT, 1, 0, "*", lower_access, .parse = parse_access),
     LOWERED("dispatch.tensor.store", ANY_COUNT, 0, 0, "*", lower_access, .parse = parse_access,
             .variant = 1),

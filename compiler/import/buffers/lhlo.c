@@ -1,5 +1,5 @@
-// LHLO, and the operations on memrefs that come with it. Most of its operations are MHLO's, with
-// one more operand for each result, and are checked and translated as those.
+// LHLO. Most of its operations are MHLO's, with one more operand for each result, and are checked
+// and translated as those.
 #include <string.h>
 
 #include "compiler/import/buffers/lowering.h"
@@ -8,10 +8,6 @@
 bool lhlo_owns(const Operation *op) {
     const Dialect *dialect = mlir_find_dialect(op->name);
     return dialect && dialect->tables[0] == LHLO_OPS;
-}
-
-static const Type *contents_of(const Operation *op, int operand) {
-    return hlo_operand(op, operand)->memory->contents;
 }
 
 static bool takes_buffers(const Region *region) {
@@ -34,8 +30,8 @@ static bool run_region(Lowering *lowering, const Operation *op, const Region *re
         const Type *type = arguments.items[i]->type;
         REQUIRE(i >= inputs.count ||
                     mlir_types_agree(type->memory->contents, inputs.items[i]->type),
-                "argument %d of its region is %s, and must hold %s", i, hlo_text(op, type),
-                hlo_text(op, inputs.items[i]->type));
+                "argument %d of its region is %s, and must hold %s", i, type_text(op, type),
+                type_text(op, inputs.items[i]->type));
         lowering_allocate(lowering, arguments.items[i], i < inputs.count ? inputs.items[i] : NULL);
     }
     CHECK(lowering_inline(lowering, op, region));
@@ -90,7 +86,7 @@ static bool lower_as(Lowering *lowering, const Operation *op, const char *name, 
     Operation *copy = start_operation(lowering, op, name, output_count);
     for (int i = op->operands.count - output_count; copy && i < op->operands.count; i++) {
         lowering_write(lowering, op->operands.items[i],
-                       edit_add_result(&lowering->editor, copy, contents_of(op, i)));
+                       edit_add_result(&lowering->editor, copy, lowering_contents(op, i)));
     }
     return copy != NULL;
 }
@@ -121,7 +117,7 @@ static bool lower_constant(Lowering *lowering, const Operation *op) {
     return lower_as(lowering, op, "mhlo.constant", 1);
 }
 
-static bool lower_copy(Lowering *lowering, const Operation *op) {
+bool lhlo_lower_copy(Lowering *lowering, const Operation *op) {
     return lower_as(lowering, op, "mhlo.copy", 1);
 }
 
@@ -132,8 +128,8 @@ static bool lower_dot(Lowering *lowering, const Operation *op) {
 
 static bool lower_part(Lowering *lowering, const Operation *op) {
     CHECK(lowering_check_buffers(op, 0, 1));
-    REQUIRE(contents_of(op, 0)->element->number == KIND_COMPLEX,
-            "operand 0 is %s, and must hold complex numbers", hlo_text(op, hlo_operand(op, 0)));
+    REQUIRE(lowering_contents(op, 0)->element->number == KIND_COMPLEX,
+            "operand 0 is %s, and must hold complex numbers", type_text(op, operand_type(op, 0)));
     return lower_as(lowering, op, mhlo_name(op), 1);
 }
 
@@ -142,14 +138,14 @@ static bool lower_reduce(Lowering *lowering, const Operation *op) {
     int count = op->operands.count / 3;
     Operation *copy = start_operation(lowering, op, "mhlo.reduce", count);
     CHECK(copy);
-    Integers input = contents_of(op, 0)->dims;
+    Integers input = lowering_contents(op, 0)->dims;
     Integers dims =
-        nest_loops_without(lowering->editor.arena, input.count, mlir_integers(op, "dimensions"));
+        integers_except(lowering->editor.arena, input.count, mlir_integers(op, "dimensions"));
     FOR_EACH (axis, dims) {
         *axis = input.items[*axis];
     }
     for (int i = op->operands.count - count; i < op->operands.count; i++) {
-        const Type *output = contents_of(op, i);
+        const Type *output = lowering_contents(op, i);
         int64_t elements = mlir_element_count(output->dims);
         bool reshaped = output->dims.count != dims.count && elements == mlir_element_count(dims) &&
                         elements >= 0;
@@ -167,7 +163,7 @@ static TensorList translate_misfit(Importer *importer, const Operation *op) {
     node->guard = expr_boolean(importer->pool, false);
     node->name =
         arena_format(importer->arena, "%s: the shapes of %s and %s do not make a system", op->name,
-                     hlo_text(op, hlo_operand(op, 0)), hlo_text(op, hlo_operand(op, 1)));
+                     type_text(op, operand_type(op, 0)), type_text(op, operand_type(op, 1)));
     return importer_operands(importer, op, 1, 1);
 }
 
@@ -176,15 +172,15 @@ static bool lower_triangular_solve(Lowering *lowering, const Operation *op) {
     static const OpDefinition MISFIT = {"misfit", 2, 1, .translate = translate_misfit};
     Operation *copy = start_operation(lowering, op, "mhlo.triangular_solve", 1);
     CHECK(copy);
-    Integers a = contents_of(op, 0)->dims;
-    Integers b = contents_of(op, 1)->dims;
+    Integers a = lowering_contents(op, 0)->dims;
+    Integers b = lowering_contents(op, 1)->dims;
     if (a.count >= 2 && a.count == b.count &&
         !mlir_sizes_agree(a.items[a.count - 1],
                           b.items[b.count - 1 - (mlir_integer(op, "left_side") != 0)])) {
         copy->definition = &MISFIT;
     }
     lowering_write(lowering, op->operands.items[2],
-                   edit_add_result(&lowering->editor, copy, contents_of(op, 1)));
+                   edit_add_result(&lowering->editor, copy, lowering_contents(op, 1)));
     return true;
 }
 
@@ -194,8 +190,8 @@ static int64_t bytes_of(const Type *tensor) {
 
 static bool lower_bitcast(Lowering *lowering, const Operation *op) {
     CHECK(lowering_check_buffers(op, 0, 2));
-    const Type *result = contents_of(op, 1);
-    REQUIRE(bytes_of(result) >= 0 && bytes_of(contents_of(op, 0)) == bytes_of(result),
+    const Type *result = lowering_contents(op, 1);
+    REQUIRE(bytes_of(result) >= 0 && bytes_of(lowering_contents(op, 0)) == bytes_of(result),
             "its buffers must have static shapes, and the same number of bytes");
     Value *source = lowering_read(lowering, op->operands.items[0]);
     lowering_write(lowering, op->operands.items[1], view_reinterpret(lowering, source, result));
@@ -219,7 +215,7 @@ static bool lower_case(Lowering *lowering, const Operation *op) {
         const Region *region = op->regions.items[i];
         if (region->arguments.count) {
             REQUIRE(region->arguments.count == 1 && i + 1 < op->operands.count &&
-                        mlir_types_equal(region->arguments.items[0]->type, hlo_operand(op, i + 1)),
+                        mlir_types_equal(region->arguments.items[0]->type, operand_type(op, i + 1)),
                     "branch %d must take operand %d, or nothing", i, i + 1);
             *lowering_binding(lowering, region->arguments.items[0]) =
                 *lowering_binding(lowering, op->operands.items[i + 1]);
@@ -297,7 +293,7 @@ static bool lower_infeed(Lowering *lowering, const Operation *op) {
     Operation *copy = edit_named(editor, "mhlo.infeed", VALUES(token));
     for (int i = 0; i < op->operands.count; i++) {
         lowering_write(lowering, op->operands.items[i],
-                       edit_add_result(editor, copy, contents_of(op, i)));
+                       edit_add_result(editor, copy, lowering_contents(op, i)));
     }
     edit_add_result(editor, copy, &TOKEN);
     return true;
@@ -332,9 +328,9 @@ static TensorList translate_advance(Importer *importer, const Operation *op) {
 static bool lower_random_state(Lowering *lowering, const Operation *op) {
     static const OpDefinition ADVANCE = {"advance", 1, 1, .translate = translate_advance};
     CHECK(lowering_check_buffers(op, 0, 1));
-    const Type *type = contents_of(op, 0);
+    const Type *type = lowering_contents(op, 0);
     int64_t words = mlir_element_count(type->dims);
-    REQUIRE(mlir_types_equal(type->element, hlo_element(op, ELEMENT_U64)) &&
+    REQUIRE(mlir_types_equal(type->element, scalar_type(op, ELEMENT_U64)) &&
                 (words == 1 || words == 2),
             "its state must be one or two ui64");
     mlir_attribute(op, "delta", ATTRIBUTE_INTEGER);
@@ -374,61 +370,5 @@ const OpDefinition LHLO_OPS[] = {
     CAST("static_memref_cast", CAST_STATIC, ":cast"),
     CAST("dynamic_memref_cast", CAST_DYNAMIC, ":cast"),
     CAST("reshape_memref_cast", CAST_RESHAPE, ":types"),
-    {0},
-};
-
-static bool lower_allocation(Lowering *lowering, const Operation *op) {
-    Editor *editor = &lowering->editor;
-    const Memory *memory = hlo_result(op, 0)->memory;
-    REQUIRE(memory && memory->contents, "it must make a buffer of known rank");
-    Operation *empty = edit_named(editor, "tensor.empty",
-                                  lowering_read_operands(lowering, op, 0, op->operands.count));
-    lowering_allocate(lowering, op->results.items[0],
-                      edit_add_result(editor, empty, memory->contents));
-    return true;
-}
-
-static bool lower_release(Lowering *lowering, const Operation *op) {
-    (void)lowering;
-    return lowering_check_buffers(op, 0, 1);
-}
-
-static void parse_transfer(Parser *parser, Operation *op) {
-    parser_accept(parser, "restrict");
-    parser_accept(parser, "writable");
-    parse_dictionary(parser, &op->attributes);
-    parser_expect(parser, ":");
-    const Type *type = parse_type(parser);
-    if (parser_accept(parser, "to")) {
-        type = parse_type(parser);
-    }
-    if (op->definition->results) {
-        parser_add_result(parser, op,
-                          type->memory && type->memory->contents ? type->memory->contents : type);
-    }
-}
-
-static bool lower_load(Lowering *lowering, const Operation *op) {
-    CHECK(lowering_check_buffers(op, 0, 1) && hlo_check_result_type(op, 0, contents_of(op, 0)));
-    *lowering_binding(lowering, op->results.items[0]) =
-        (Binding){lowering_read(lowering, op->operands.items[0])};
-    return true;
-}
-
-static bool lower_store(Lowering *lowering, const Operation *op) {
-    CHECK(lowering_check_buffers(op, 1, 1));
-    lowering_write(lowering, op->operands.items[1], lowering_read(lowering, op->operands.items[0]));
-    return true;
-}
-
-// MLIR has moved these between the dialects std, memref and bufferization.
-const OpDefinition MEMREF_OPS[] = {
-    LOWERED("alloc", ANY_COUNT, 1, 0, "% :result", lower_allocation),
-    LOWERED("alloca", ANY_COUNT, 1, 0, "% :result", lower_allocation),
-    LOWERED("dealloc", 1, 0, 0, "% {} :operands", lower_release),
-    LOWERED("copy", 2, 0, 0, "% *", lower_copy, .parse = parse_transfer),
-    LOWERED("tensor_load", 1, 1, 0, "% *", lower_load, .parse = parse_transfer),
-    LOWERED("to_tensor", 1, 1, 0, "% *", lower_load, .parse = parse_transfer),
-    LOWERED("tensor_store", 2, 0, 0, "% *", lower_store, .parse = parse_transfer),
     {0},
 };

@@ -32,8 +32,8 @@ void lowering_write(Lowering *lowering, const Value *buffer, Value *contents) {
     binding->storage->written = true;
     if (!mlir_types_agree(contents->type, type)) {
         const Operation *op = lowering->editor.origin;
-        mlir_invalid(op, "%s cannot hold %s", hlo_text(op, buffer->type),
-                     hlo_text(op, contents->type));
+        mlir_invalid(op, "%s cannot hold %s", type_text(op, buffer->type),
+                     type_text(op, contents->type));
     } else if (binding->cast) {
         view_write(lowering, binding, contents);
     } else {
@@ -53,11 +53,15 @@ Storage *lowering_allocate(Lowering *lowering, const Value *buffer, Value *initi
     return storage;
 }
 
+const Type *lowering_contents(const Operation *op, int operand) {
+    return operand_type(op, operand)->memory->contents;
+}
+
 bool lowering_check_buffers(const Operation *op, int first, int count) {
     for (int i = first; i < first + count; i++) {
-        const Memory *memory = hlo_operand(op, i)->memory;
+        const Memory *memory = operand_type(op, i)->memory;
         REQUIRE(memory && memory->contents, "operand %d is %s, and must be a buffer of known rank",
-                i, hlo_text(op, hlo_operand(op, i)));
+                i, type_text(op, operand_type(op, i)));
     }
     return true;
 }

@@ -59,10 +59,13 @@ bool lowering_inline(Lowering *lowering, const Operation *op, const Region *regi
 void lowering_copy_region(Lowering *lowering, Operation *copy, const Region *region);
 // That `count` operands from `first` are buffers of known rank.
 bool lowering_check_buffers(const Operation *op, int first, int count);
+// The type of the tensor that such an operand holds.
+const Type *lowering_contents(const Operation *op, int operand);
 
 // lhlo.c: an operation of LHLO that has no row, and does what MHLO's of the same name does.
 bool lhlo_owns(const Operation *op);
 bool lhlo_lower_plain(Lowering *lowering, const Operation *op);
+bool lhlo_lower_copy(Lowering *lowering, const Operation *op);
 
 // views.c
 bool view_lower_cast(Lowering *lowering, const Operation *op);

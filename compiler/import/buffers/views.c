@@ -3,6 +3,7 @@
 #include "compiler/import/decompose/formula.h"
 #include "compiler/import/decompose/indexing.h"
 #include "compiler/import/decompose/sizes.h"
+#include "compiler/import/hlo/hlo.h"
 
 void view_parse_cast(Parser *parser, Operation *op) {
     parse_operand(parser, op);
@@ -33,7 +34,7 @@ static bool is_static(const Memory *memory) {
 static bool verify_reshape(const Operation *op, const Memory *source, const Memory *result) {
     REQUIRE(op->operands.count == 2, "it must have a buffer and a shape");
     CHECK(lowering_check_buffers(op, 1, 1));
-    const Type *shape = hlo_operand(op, 1)->memory->contents;
+    const Type *shape = operand_type(op, 1)->memory->contents;
     REQUIRE(shape->dims.count == 1 && mlir_is_integer(shape->element),
             "its shape must be a vector of integers");
     REQUIRE(is_dense(source) && is_dense(result),
@@ -49,10 +50,10 @@ static bool verify_reshape(const Operation *op, const Memory *source, const Memo
 }
 
 static bool verify_cast(const Operation *op) {
-    REQUIRE(op->operands.count > 0 && hlo_operand(op, 0)->memory && hlo_result(op, 0)->memory,
+    REQUIRE(op->operands.count > 0 && operand_type(op, 0)->memory && result_type(op, 0)->memory,
             "it must make a buffer from a buffer");
-    const Memory *source = hlo_operand(op, 0)->memory;
-    const Memory *result = hlo_result(op, 0)->memory;
+    const Memory *source = operand_type(op, 0)->memory;
+    const Memory *result = result_type(op, 0)->memory;
     REQUIRE(mlir_types_equal(source->element, result->element),
             "its operand holds %s and its result %s, and they must hold one type",
             source->element->name, result->element->name);
@@ -77,7 +78,7 @@ bool view_lower_cast(Lowering *lowering, const Operation *op) {
     CHECK(verify_cast(op));
     const Binding *source = lowering_binding(lowering, op->operands.items[0]);
     // A strided argument is given as its elements, and not as the memory under them.
-    if (!source->cast && !is_dense(hlo_operand(op, 0)->memory)) {
+    if (!source->cast && !is_dense(operand_type(op, 0)->memory)) {
         edit_unsupported(&lowering->editor, "of an argument with strides: pass the whole buffer");
         return false;
     }
@@ -150,7 +151,7 @@ static Tensor *move_write(Importer *importer, const Operation *op) {
 static TensorList translate_reinterpret(Importer *importer, const Operation *op) {
     Builder *builder = importer->builder;
     ExprPool *pool = importer->pool;
-    const Type *type = hlo_result(op, 0);
+    const Type *type = result_type(op, 0);
     Shape shape = build_shape(builder, type->dims);
     Array array = importer_array(importer, op, 0);
     Tensor *tensor = array.imaginary ? build_join_pairs(builder, array) : array.real;
@@ -191,7 +192,7 @@ static Operation *add_access(Lowering *lowering, const Binding *view,
         PUSH(editor->arena, &op->operands, *value);
     }
     Attribute *attributes = NEW_ARRAY(editor->arena, Attribute, 2);
-    attributes[0] = (Attribute){ATTRIBUTE_TYPE, .type = hlo_result(view->cast, 0)};
+    attributes[0] = (Attribute){ATTRIBUTE_TYPE, .type = result_type(view->cast, 0)};
     attributes[1] = (Attribute){ATTRIBUTE_INTEGER, view->cast->definition->variant};
     PUSH(editor->arena, &op->attributes, (Entry){"view", &attributes[0]});
     PUSH(editor->arena, &op->attributes, (Entry){"kind", &attributes[1]});
@@ -199,14 +200,14 @@ static Operation *add_access(Lowering *lowering, const Binding *view,
 }
 
 Value *view_read(Lowering *lowering, const Binding *view) {
-    const Type *type = hlo_result(view->cast, 0);
+    const Type *type = result_type(view->cast, 0);
     return edit_add_result(&lowering->editor, add_access(lowering, view, &READ_VIEW),
                            type->memory->contents ? type->memory->contents : type);
 }
 
 void view_write(Lowering *lowering, const Binding *view, Value *contents) {
     Editor *editor = &lowering->editor;
-    const Memory *memory = hlo_result(view->cast, 0)->memory;
+    const Memory *memory = result_type(view->cast, 0)->memory;
     const Type *type = view->storage->cell->type;
     int64_t count = type->kind == TYPE_TENSOR ? mlir_element_count(type->dims) : DYNAMIC_SIZE;
     CastKind kind = (CastKind)view->cast->definition->variant;

@@ -22,6 +22,28 @@ Integers integers_join(Arena *arena, Integers a, Integers b) {
     return joined;
 }
 
+Integers integers_range(Arena *arena, int first, int end) {
+    Integers range = {0};
+    for (int i = first; i < end; i++) {
+        PUSH(arena, &range, i);
+    }
+    return range;
+}
+
+Integers integers_except(Arena *arena, int end, Integers left_out) {
+    Integers rest = {0};
+    for (int i = 0; i < end; i++) {
+        if (integers_find(left_out, i) < 0) {
+            PUSH(arena, &rest, i);
+        }
+    }
+    return rest;
+}
+
+Integers integers_copy(Arena *arena, Integers integers) {
+    return integers_join(arena, integers, (Integers){0});
+}
+
 int integers_find(Integers integers, int64_t value) {
     for (int i = 0; i < integers.count; i++) {
         if (integers.items[i] == value) {
@@ -74,6 +96,10 @@ Shape build_shape_plus(Builder *builder, Shape shape, const Expr *last) {
     return longer;
 }
 
+Shape shape_part(Shape shape, int first, int end) {
+    return end > first ? (Shape){end - first, shape.dims + first} : (Shape){0};
+}
+
 Shape build_shape_without(Builder *builder, Shape shape, int axis) {
     Shape shorter = shape_of(builder->graph, shape.rank - 1, shape.dims);
     for (int i = axis; i < shorter.rank; i++) {
@@ -92,6 +118,11 @@ static const Expr **counters(Builder *builder, Op op, Shape shape) {
 
 const Expr **build_indices(Builder *builder, Shape domain) {
     return counters(builder, OP_INDEX, domain);
+}
+
+const Expr **build_indices_without(Builder *builder, Shape domain, int axis) {
+    return build_shape_without(builder, (Shape){domain.rank, build_indices(builder, domain)}, axis)
+        .dims;
 }
 
 const Expr **build_steps(Builder *builder, Shape steps) {
@@ -165,6 +196,14 @@ Shape build_equal_shape(Builder *builder, Shape a, Shape b) {
     return shape;
 }
 
+Shape build_common_shape(Builder *builder, TensorList tensors) {
+    Shape shape = tensors.items[0]->shape;
+    FOR_EACH (tensor, tensors) {
+        shape = build_equal_shape(builder, shape, (*tensor)->shape);
+    }
+    return shape;
+}
+
 Tensor *build_conform(Builder *builder, Tensor *tensor, Shape shape) {
     if (shape_equal(tensor->shape, shape)) {
         return tensor;
@@ -182,6 +221,10 @@ const Expr *build_read(Builder *builder, Tensor *tensor, const Expr *const *posi
     return expr_read(builder->pool, tensor, position);
 }
 
+const Expr *build_element(Builder *builder, Tensor *tensor) {
+    return build_read(builder, tensor, build_indices(builder, tensor->shape));
+}
+
 Number build_read_array(Builder *builder, Array array, const Expr *const *position) {
     return (Number){build_read(builder, array.real, position),
                     array.imaginary ? build_read(builder, array.imaginary, position) : NULL};
@@ -193,6 +236,10 @@ ExprList build_read_each(Builder *builder, TensorList tensors, const Expr *const
         PUSH(builder->arena, &elements, build_read(builder, *tensor, position));
     }
     return elements;
+}
+
+Tensor *build_scalar(Builder *builder, const Expr *value) {
+    return graph_map(builder->graph, (Shape){0}, value);
 }
 
 Array build_map_array(Builder *builder, Shape domain, Number value) {
@@ -211,7 +258,7 @@ Tensor *build_convert(Builder *builder, Tensor *tensor, ElementType type) {
     if (tensor->type == type) {
         return tensor;
     }
-    const Expr *element = build_read(builder, tensor, build_indices(builder, tensor->shape));
+    const Expr *element = build_element(builder, tensor);
     return graph_map(builder->graph, tensor->shape, expr_convert(builder->pool, type, element));
 }
 

@@ -7,6 +7,10 @@
 
 typedef LIST(int64_t) Integers;
 
+// It lasts as long as the block that it is written in.
+#define INTEGER_LIST(...) \
+    ((Integers){(int64_t[]){__VA_ARGS__}, (int)COUNT_OF(((int64_t[]){__VA_ARGS__}))})
+
 // Starts an empty LIST whose length is known, so that it need not grow.
 #define LIST_WITH_ROOM(arena, Type, count) {NEW_ARRAY((arena), Type, (count)), 0, (count)}
 
@@ -39,6 +43,10 @@ Builder builder_start(Graph *graph);
 
 Integers integers_repeat(Arena *arena, int count, int64_t value);
 Integers integers_join(Arena *arena, Integers a, Integers b);
+// From `first` up to `end`; and from 0 up to `end`, but for some.
+Integers integers_range(Arena *arena, int first, int end);
+Integers integers_except(Arena *arena, int end, Integers left_out);
+Integers integers_copy(Arena *arena, Integers integers);
 // The position of `value`, or -1.
 int integers_find(Integers integers, int64_t value);
 
@@ -48,6 +56,8 @@ TensorList tensors_range(TensorList tensors, int first, int count);
 void tensors_append(Builder *builder, TensorList *tensors, TensorList more);
 
 Shape build_shape(Builder *builder, Integers dims);
+// It shares its sizes with `shape`.
+Shape shape_part(Shape shape, int first, int end);
 // These return changed copies.
 Shape build_shape_with(Builder *builder, Shape shape, int axis, const Expr *size);
 Shape build_shape_plus(Builder *builder, Shape shape, const Expr *last);
@@ -55,6 +65,8 @@ Shape build_shape_without(Builder *builder, Shape shape, int axis);
 // The counters of a domain or of steps, in a new array that has room for MAX_LOOPS.
 const Expr **build_indices(Builder *builder, Shape domain);
 const Expr **build_steps(Builder *builder, Shape steps);
+// The indices, less that of one axis.
+const Expr **build_indices_without(Builder *builder, Shape domain, int axis);
 // A copy of the first `rank` entries of `position`, with another one at `axis`.
 const Expr **build_position_with(Builder *builder, int rank, const Expr *const *position, int axis,
                                  const Expr *entry);
@@ -64,13 +76,18 @@ void build_check(Builder *builder, const Expr *guard, const char *message, ExprL
 // Checks that two sizes are equal, and returns the simpler.
 const Expr *build_equal_size(Builder *builder, const Expr *a, const Expr *b);
 Shape build_equal_shape(Builder *builder, Shape a, Shape b);
+Shape build_common_shape(Builder *builder, TensorList tensors);
 // The tensor, with exactly these expressions as its sizes, which are checked.
 Tensor *build_conform(Builder *builder, Tensor *tensor, Shape shape);
 
 // A splat reads as its constant. `position` may be NULL where the rank is 0.
 const Expr *build_read(Builder *builder, Tensor *tensor, const Expr *const *position);
+// A tensor's element at its own indices.
+const Expr *build_element(Builder *builder, Tensor *tensor);
 Number build_read_array(Builder *builder, Array array, const Expr *const *position);
 ExprList build_read_each(Builder *builder, TensorList tensors, const Expr *const *position);
+// A tensor of rank 0.
+Tensor *build_scalar(Builder *builder, const Expr *value);
 Array build_map_array(Builder *builder, Shape domain, Number value);
 // The elements of `tensor` at `position`, for each point of `domain`.
 Tensor *build_view(Builder *builder, Tensor *tensor, Shape domain, const Expr *const *position);

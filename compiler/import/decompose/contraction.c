@@ -226,7 +226,7 @@ static Array convolve_by_phases(Builder *builder, Array input, Array kernel,
     dense.windows = arena_copy(builder->arena, dense.windows, (size_t)count * sizeof(Window));
     dense.windows[spatial].padding =
         (Padding){low, SUBTRACT(padded, ADD(size, low)), window.stride};
-    dense.reversed = integers_join(builder->arena, dense.reversed, (Integers){0});
+    dense.reversed = integers_copy(builder->arena, dense.reversed);
     dense.reversed.items[spatial] = false;
     Array split = build_convolution(
         builder, input, split_kernel(builder, kernel, convolution, &phases), &dense, type);

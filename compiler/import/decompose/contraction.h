@@ -1,7 +1,7 @@
 // Sums of products: matrix products in any arrangement, and convolutions.
 #pragma once
 
-#include "compiler/import/decompose/reduction.h"
+#include "compiler/import/decompose/window.h"
 
 // In the manner of einsum: each dimension of the operands has a label, and those whose label is not
 // among the result's are summed over. `type` is the result's element, which may be complex.

@@ -256,6 +256,14 @@ const Expr *number_compare(ExprPool *pool, Comparison comparison, Number x, Numb
                   expr_binary(pool, op, left.imaginary, right.imaginary), by_real);
 }
 
+const Expr *number_extreme(ExprPool *pool, Op op, const Expr *x, const Expr *y) {
+    const Expr *extreme = expr_binary(pool, op, x, y);
+    if (!element_is_float(x->type)) {
+        return extreme;
+    }
+    return SELECT(NOT_EQUAL(x, x), y, SELECT(NOT_EQUAL(y, y), x, extreme));
+}
+
 Number number_convert(ExprPool *pool, ElementType type, Number x) {
     ElementType part = element_part(type);
     Number result = {expr_convert(pool, part, x.real)};

@@ -85,6 +85,8 @@ typedef enum {
 Number number_apply(ExprPool *pool, Function function, Number x, Number y);
 // Complex numbers are ordered by their real parts, and then by their imaginary ones.
 const Expr *number_compare(ExprPool *pool, Comparison comparison, Number x, Number y);
+// OP_MAXIMUM or OP_MINIMUM, but the other operand where one is NaN.
+const Expr *number_extreme(ExprPool *pool, Op op, const Expr *x, const Expr *y);
 // `type` may be complex. From complex to real, it keeps the real part.
 Number number_convert(ExprPool *pool, ElementType type, Number x);
 Number number_select(ExprPool *pool, const Expr *condition, Number x, Number y);

@@ -24,7 +24,7 @@ static Number unit_root(ExprPool *pool, ElementType type, const Expr *numerator,
 }
 
 static Shape line_shape(Builder *builder, int64_t length) {
-    return build_shape(builder, (Integers){&length, 1});
+    return build_shape(builder, INTEGER_LIST(length));
 }
 
 // 0 if the length has no factor that one pass can take.
@@ -55,7 +55,7 @@ static Array transform_smooth(Builder *builder, Array array, int axis, int64_t l
     Shape shape = array.real->shape;
     for (int64_t done = 1, radix = next_radix(length); radix; radix = next_radix(length / done)) {
         const Expr *span = expr_size(pool, done * radix);
-        Shape table = build_shape(builder, (Integers){(int64_t[]){radix, done * radix}, 2});
+        Shape table = build_shape(builder, INTEGER_LIST(radix, done * radix));
         const Expr **entry = build_indices(builder, table);
         const Expr *turn = expr_remainder(pool, MULTIPLY(entry[0], entry[1]), span);
         Array roots =

@@ -47,7 +47,7 @@ Node *build_scatter_node(Builder *builder, TensorList tensors, const Expr *const
 }
 
 Tensor *build_place(Builder *builder, Tensor *tensor, Tensor *update, const Expr *const *position) {
-    const Expr *value = build_read(builder, update, build_indices(builder, update->shape));
+    const Expr *value = build_element(builder, update);
     Node *node =
         build_scatter_node(builder, tensors_of(builder, tensor), position, (ExprList){&value, 1});
     node->domain = update->shape;
@@ -64,13 +64,8 @@ Tensor *build_update_slice(Builder *builder, Tensor *tensor, Tensor *update,
 }
 
 Integers slice_map_sliced_axes(Arena *arena, const SliceMap *map, int operand_rank) {
-    Integers axes = LIST_WITH_ROOM(arena, int64_t, operand_rank);
-    for (int i = 0; i < operand_rank; i++) {
-        if (integers_find(map->collapsed_axes, i) < 0 && integers_find(map->batch_axes, i) < 0) {
-            PUSH(arena, &axes, i);
-        }
-    }
-    return axes;
+    return integers_except(arena, operand_rank,
+                           integers_join(arena, map->collapsed_axes, map->batch_axes));
 }
 
 // For each axis of the slices: the axis of the indices that it follows, or -1 in a window.

@@ -1,7 +1,7 @@
 // Reads and writes at positions that come from data.
 #pragma once
 
-#include "compiler/import/decompose/reduction.h"
+#include "compiler/import/decompose/combiner.h"
 
 // `starts` are integers of any type, and are clamped so that the slice lies inside the tensor.
 Tensor *build_dynamic_slice(Builder *builder, Tensor *tensor, const Expr *const *starts,

@@ -58,6 +58,18 @@ Tensor *build_slice(Builder *builder, Tensor *tensor, Shape shape, const Expr *c
     return build_view(builder, tensor, shape, position);
 }
 
+Tensor *build_tile(Builder *builder, Tensor *tensor, Shape counts) {
+    ExprPool *pool = builder->pool;
+    Shape shape = shape_of(builder->graph, counts.rank, counts.dims);
+    const Expr *position[MAX_LOOPS];
+    for (int i = 0; i < shape.rank; i++) {
+        const Expr *size = tensor->shape.dims[i];
+        shape.dims[i] = MULTIPLY(counts.dims[i], size);
+        position[i] = expr_remainder(pool, expr_counter(pool, OP_INDEX, i, shape.dims[i]), size);
+    }
+    return build_view(builder, tensor, shape, position);
+}
+
 static Tensor *join(Builder *builder, TensorList tensors, int axis) {
     ExprPool *pool = builder->pool;
     const Expr *total = expr_size(pool, 0);
@@ -174,6 +186,6 @@ Tensor *build_bitcast(Builder *builder, Tensor *tensor, ElementType type) {
         return from > to ? split_elements(builder, tensor, type)
                          : merge_elements(builder, tensor, type);
     }
-    const Expr *element = build_read(builder, tensor, build_indices(builder, tensor->shape));
+    const Expr *element = build_element(builder, tensor);
     return graph_map(builder->graph, tensor->shape, expr_bitcast(builder->pool, type, element));
 }

@@ -12,6 +12,8 @@ Tensor *build_reverse(Builder *builder, Tensor *tensor, Integers axes);
 // `strides` may be NULL.
 Tensor *build_slice(Builder *builder, Tensor *tensor, Shape shape, const Expr *const *starts,
                     const Expr *const *strides);
+// Repeats the whole tensor, so many times along each dimension.
+Tensor *build_tile(Builder *builder, Tensor *tensor, Shape counts);
 Tensor *build_concatenate(Builder *builder, TensorList tensors, int axis);
 
 // Along one dimension. `low` and `high` may be negative.

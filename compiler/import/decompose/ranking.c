@@ -2,6 +2,8 @@
 
 #include "compiler/import/decompose/formula.h"
 #include "compiler/import/decompose/indexing.h"
+#include "compiler/import/decompose/movement.h"
+#include "compiler/import/decompose/scan.h"
 
 enum {
     // Comparing every pair of a run is plain vector work, and beats merging up to these lengths.
@@ -204,7 +206,7 @@ static Entries best_groups(Builder *builder, Tensor *keys, const Expr *count, in
     ExprPool *pool = builder->pool;
     int axis = keys->shape.rank - 1;
     Shape groups = rows_of(builder, keys, expr_ceil_divide(pool, last_size(keys), group));
-    Shape steps = build_shape(builder, (Integers){&group, 1});
+    Shape steps = build_shape(builder, INTEGER_LIST(group));
     const Expr **at = build_indices(builder, groups);
     const Expr *key = padded_key(
         builder, keys, at, ADD(expr_times(pool, at[axis], group), build_steps(builder, steps)[0]));
@@ -249,13 +251,9 @@ static Tensor *last_key_taken(Builder *builder, Tensor *keys, const Expr *count)
 
 // For each element, how many of its row up to it meet the condition, which is over its indices.
 static Tensor *running_count(Builder *builder, Shape shape, const Expr *condition) {
-    const Expr *zero = expr_integer(builder->pool, ELEMENT_I32, 0);
     Tensor *ones =
         graph_map(builder->graph, shape, expr_convert(builder->pool, ELEMENT_I32, condition));
-    Combiner sum = build_combiner(builder, OP_ADD, ELEMENT_I32, 1);
-    return build_scan(builder, tensors_of(builder, ones), shape.rank - 1, false, sum,
-                      (ExprList){&zero, 1})
-        .items[0];
+    return build_cumulative(builder, ones, shape.rank - 1, OP_ADD, false);
 }
 
 // Takes the keys below the last one, and then as many as fit of those equal to it, and sorts only

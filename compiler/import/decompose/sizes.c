@@ -265,7 +265,7 @@ const Expr *build_size_value(Builder *builder, Tensor *tensor, int64_t address) 
 }
 
 const Expr *build_position_value(Builder *builder, Tensor *scalar) {
-    const Expr *known = lift(builder->pool, known_element(builder, scalar, 0, 0), true);
+    const Expr *known = build_known_size(builder, scalar, 0);
     return known ? known
                  : expr_convert(builder->pool, ELEMENT_INDEX, build_read(builder, scalar, NULL));
 }
@@ -346,10 +346,14 @@ const Expr *build_valid_size(Builder *builder, const Expr *size) {
     return MAXIMUM(size, zero);
 }
 
-Shape build_shape_value(Builder *builder, Tensor *tensor) {
-    ExprList sizes = build_size_values(builder, tensor);
-    FOR_EACH (size, sizes) {
-        *size = build_valid_size(builder, *size);
+Shape build_valid_shape(Builder *builder, ExprList sizes) {
+    Shape shape = {sizes.count, NEW_ARRAY(builder->arena, const Expr *, sizes.count)};
+    for (int i = 0; i < shape.rank; i++) {
+        shape.dims[i] = build_valid_size(builder, sizes.items[i]);
     }
-    return (Shape){sizes.count, sizes.items};
+    return shape;
+}
+
+Shape build_shape_value(Builder *builder, Tensor *tensor) {
+    return build_valid_shape(builder, build_size_values(builder, tensor));
 }

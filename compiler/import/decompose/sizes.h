@@ -25,5 +25,6 @@ const Expr *build_lift_positions(Builder *builder, const Expr *value);
 ExprList build_size_values(Builder *builder, Tensor *tensor);
 // Checks that a value can be the size of a dimension, and returns it with bounds that say so.
 const Expr *build_valid_size(Builder *builder, const Expr *size);
+Shape build_valid_shape(Builder *builder, ExprList sizes);
 // The shape that a tensor of rank 1 describes.
 Shape build_shape_value(Builder *builder, Tensor *tensor);

@@ -138,10 +138,7 @@ static Tensor *positions_by_key(Builder *builder, TensorList tensors, Shape shap
     ExprList elements = build_read_each(builder, tensors, build_indices(builder, shape));
     Tensor *keys = map_keys(
         builder, shape, expr_substitute(builder->pool, key, (Bindings){.states = elements.items}));
-    Integers exchanged = LIST_WITH_ROOM(builder->arena, int64_t, shape.rank);
-    for (int i = 0; i < shape.rank; i++) {
-        PUSH(builder->arena, &exchanged, i);
-    }
+    Integers exchanged = integers_range(builder->arena, 0, shape.rank);
     exchanged.items[axis] = shape.rank - 1;
     exchanged.items[shape.rank - 1] = axis;
     Tensor *positions =
@@ -161,10 +158,7 @@ static Tensor *positions_by_network(Builder *builder, TensorList tensors, Shape 
 }
 
 TensorList build_sort(Builder *builder, TensorList tensors, int axis, const Expr *precedes) {
-    Shape shape = tensors.items[0]->shape;
-    FOR_EACH (tensor, tensors) {
-        shape = build_equal_shape(builder, shape, (*tensor)->shape);
-    }
+    Shape shape = build_common_shape(builder, tensors);
     check_length(builder, shape.dims[axis]);
     if (shape.dims[axis]->max <= 1) {
         return tensors;
@@ -186,8 +180,7 @@ TensorList build_top_k(Builder *builder, Tensor *tensor, const Expr *count, bool
     check_length(builder, length);
     build_check(builder, LESS_EQUAL(count, length), "the top {0} of {1} elements cannot be taken",
                 (ExprList){(const Expr *[]){count, length}, 2});
-    const Expr *key =
-        number_order_key(pool, build_read(builder, tensor, build_indices(builder, tensor->shape)));
+    const Expr *key = number_order_key(pool, build_element(builder, tensor));
     Tensor *positions = build_smallest_positions(
         builder, map_keys(builder, tensor->shape, largest ? NOT(key) : key), count);
     TensorList results = tensors_of(builder, permute(builder, tensor, axis, positions));

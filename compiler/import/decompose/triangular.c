@@ -3,6 +3,7 @@
 #include "compiler/import/decompose/elementwise.h"
 #include "compiler/import/decompose/formula.h"
 #include "compiler/import/decompose/indexing.h"
+#include "compiler/import/decompose/reduction.h"
 
 // How a matrix is rearranged, in the order of the fields.
 typedef struct {

@@ -49,24 +49,24 @@ static bool verify_table(const Operation *op) {
 // The `detail` names the attribute that has the dimension to split or join along.
 static bool verify_dimensions(const Operation *op, int rank) {
     const char *name = op->definition->detail;
-    return (!name || hlo_check_axis(op, name, mlir_integer(op, name), rank)) &&
+    return (!name || mlir_check_axis(op, name, mlir_integer(op, name), rank)) &&
            (kind_of(op) != EXCHANGE ||
-            hlo_check_axis(op, "concat_dimension", mlir_integer(op, "concat_dimension"), rank));
+            mlir_check_axis(op, "concat_dimension", mlir_integer(op, "concat_dimension"), rank));
 }
 
 static bool verify_collective(const Operation *op) {
     REQUIRE(op->operands.count > 0 && op->results.count == op->operands.count,
             "it must have a result for each of one or more operands");
     for (int i = 0; i < op->operands.count; i++) {
-        const Type *operand = hlo_operand(op, i);
-        const Type *scalar = mlir_tensor_type(op->module->arena, (Integers){0}, operand->element);
+        const Type *operand = operand_type(op, i);
+        const Type *scalar = mlir_single_type(op->module->arena, operand->element);
         const Type *element = operand->element;
         if (op->regions.count) {
             CHECK(hlo_check_combiner(op, op->regions.items[0], (TypeList){&scalar, 1},
                                      (TypeList){&scalar, 1}, (Integers){0}));
             element = mlir_region_yields(op->regions.items[0]).items[0]->type->element;
         }
-        CHECK(hlo_check_result(
+        CHECK(mlir_check_result(
                   op, i, integers_repeat(op->module->arena, operand->dims.count, DYNAMIC_SIZE),
                   element) &&
               verify_dimensions(op, operand->dims.count));
@@ -242,7 +242,7 @@ static TensorList translate_collective(Importer *importer, const Operation *op) 
 }
 
 static bool verify_device_number(const Operation *op) {
-    return hlo_check_result(op, 0, (Integers){0}, hlo_element(op, ELEMENT_U32));
+    return mlir_check_result(op, 0, (Integers){0}, scalar_type(op, ELEMENT_U32));
 }
 
 static TensorList translate_device_number(Importer *importer, const Operation *op) {
@@ -251,19 +251,20 @@ static TensorList translate_device_number(Importer *importer, const Operation *o
                                     ONE_PARTITION);
     }
     int number = op->definition->traits & TRAIT_REPLICA ? op->replica : 0;
-    return tensors_of(importer->builder,
-                      graph_map(importer->builder->graph, (Shape){0},
-                                expr_integer(importer->pool, ELEMENT_U32, number)));
+    return tensors_of(
+        importer->builder,
+        build_scalar(importer->builder, expr_integer(importer->pool, ELEMENT_U32, number)));
 }
 
 static bool verify_infeed(const Operation *op) {
-    REQUIRE(hlo_operand(op, 0)->kind == TYPE_TOKEN, "its operand must be a token");
+    REQUIRE(operand_type(op, 0)->kind == TYPE_TOKEN, "its operand must be a token");
     return true;
 }
 
 static bool verify_outfeed(const Operation *op) {
-    REQUIRE(op->operands.count > 0 && hlo_operand(op, op->operands.count - 1)->kind == TYPE_TOKEN &&
-                hlo_result(op, 0)->kind == TYPE_TOKEN,
+    REQUIRE(op->operands.count > 0 &&
+                operand_type(op, op->operands.count - 1)->kind == TYPE_TOKEN &&
+                result_type(op, 0)->kind == TYPE_TOKEN,
             "its last operand and its result must be tokens");
     return true;
 }
@@ -304,11 +305,11 @@ const OpDefinition HLO_COLLECTIVE_OPS[] = {
 // Shardy's annotations say where data should live, and never what it is.
 const OpDefinition SHARDY_OPS[] = {
     {"mesh", 0, 0, 0, "$sym_name = <> {}", .traits = TRAIT_DECLARATION},
-    {"sharding_constraint", 1, 1, 0, "% <> :types", hlo_verify_identity, hlo_translate_identity},
-    {"reshard", 1, 1, 0, "% <> :types", hlo_verify_identity, hlo_translate_identity},
+    {"sharding_constraint", 1, 1, 0, "% <> :types", mlir_verify_identity, mlir_translate_identity},
+    {"reshard", 1, 1, 0, "% <> :types", mlir_verify_identity, mlir_translate_identity},
     {"propagation_barrier", 1, 1, 0, "% allowed_direction = $allowed_direction :types",
-     hlo_verify_identity, hlo_translate_identity},
+     mlir_verify_identity, mlir_translate_identity},
     {"sharding_group", 1, 0, 0, "% group_id = $group_id {} :operands", NULL,
-     hlo_translate_identity},
+     mlir_translate_identity},
     {0},
 };

@@ -129,23 +129,23 @@ static Convolution convolution_of(const Operation *op) {
 static Integers spatial_sizes(const Operation *op, int operand, const Layout *layout) {
     Integers sizes = {0};
     FOR_EACH (axis, layout->spatial) {
-        PUSH(op->module->arena, &sizes, hlo_operand(op, operand)->dims.items[*axis]);
+        PUSH(op->module->arena, &sizes, operand_type(op, operand)->dims.items[*axis]);
     }
     return sizes;
 }
 
 static bool check_layout(const Operation *op, int which, const Layout *layout, int rank) {
     Integers axes = integers_join(op->module->arena, layout->spatial,
-                                  (Integers){(int64_t[]){layout->batch, layout->feature}, 2});
-    return hlo_check_length(op, LAYOUTS[which].name, axes, rank) &&
-           hlo_check_axes(op, LAYOUTS[which].name, axes, rank);
+                                  INTEGER_LIST(layout->batch, layout->feature));
+    return mlir_check_length(op, LAYOUTS[which].name, axes, rank) &&
+           mlir_check_axes(op, LAYOUTS[which].name, axes, rank);
 }
 
 static bool check_groups(const Operation *op, const Convolution *convolution) {
     int64_t features = convolution->feature_groups;
     int64_t batches = convolution->batch_groups;
-    const int64_t *input = hlo_operand(op, 0)->dims.items;
-    const int64_t *kernel = hlo_operand(op, 1)->dims.items;
+    const int64_t *input = operand_type(op, 0)->dims.items;
+    const int64_t *kernel = operand_type(op, 1)->dims.items;
     REQUIRE(features > 0 && batches > 0,
             "feature_group_count and batch_group_count must be positive");
     REQUIRE(features == 1 || batches == 1, "feature_group_count or batch_group_count must be 1");
@@ -168,27 +168,27 @@ static bool check_groups(const Operation *op, const Convolution *convolution) {
 
 static bool check_dynamic_padding(const Operation *op, int count) {
     int64_t dims[] = {count, 2};
-    CHECK(hlo_check_kind(op, 2, INTEGERS));
-    REQUIRE(mlir_element_count(hlo_operand(op, 2)->dims) != DYNAMIC_SIZE &&
-                mlir_shapes_agree(hlo_operand(op, 2)->dims, (Integers){dims, 2}),
+    CHECK(mlir_check_kind(op, 2, INTEGERS));
+    REQUIRE(mlir_element_count(operand_type(op, 2)->dims) != DYNAMIC_SIZE &&
+                mlir_shapes_agree(operand_type(op, 2)->dims, (Integers){dims, 2}),
             "the padding must have shape %dx2", count);
     return true;
 }
 
 static bool verify_convolution(const Operation *op) {
-    const Type *input = hlo_operand(op, 0);
-    const Type *kernel = hlo_operand(op, 1);
+    const Type *input = operand_type(op, 0);
+    const Type *kernel = operand_type(op, 1);
     int rank = input->dims.count;
     REQUIRE(kernel->dims.count == rank, "the input has rank %d, and the kernel has rank %d", rank,
             kernel->dims.count);
     bool floats = input->element->number == KIND_FLOAT && kernel->element->number == KIND_FLOAT;
-    CHECK(floats || hlo_check_same_element(op, 0, 1));
+    CHECK(floats || mlir_check_same_element(op, 0, 1));
     Convolution convolution = convolution_of(op);
     CHECK(check_layout(op, 0, &convolution.input, rank) &&
           check_layout(op, 1, &convolution.kernel, rank) &&
           check_layout(op, 2, &convolution.output, rank));
     CHECK(check_groups(op, &convolution) && hlo_check_precision(op));
-    CHECK(hlo_check_length(op, "window_reversal", convolution.reversed, rank - 2));
+    CHECK(mlir_check_length(op, "window_reversal", convolution.reversed, rank - 2));
     CHECK(op->operands.count == 2 || check_dynamic_padding(op, rank - 2));
     Integers counts = {0};
     CHECK(hlo_check_window(op, spatial_sizes(op, 1, &convolution.kernel), WINDOW_NAMES,
@@ -200,7 +200,7 @@ static bool verify_convolution(const Operation *op) {
     int64_t batch = input->dims.items[convolution.input.batch];
     dims.items[convolution.output.batch] = batch < 0 ? batch : batch / convolution.batch_groups;
     dims.items[convolution.output.feature] = kernel->dims.items[convolution.kernel.batch];
-    return hlo_check_result(op, 0, dims, hlo_result(op, 0)->element);
+    return mlir_check_result(op, 0, dims, result_type(op, 0)->element);
 }
 
 static TensorList translate_convolution(Importer *importer, const Operation *op) {
@@ -219,7 +219,7 @@ static TensorList translate_convolution(Importer *importer, const Operation *op)
     return tensors_of_array(builder,
                             build_convolution(builder, importer_array(importer, op, 0),
                                               importer_array(importer, op, 1), &convolution,
-                                              hlo_result(op, 0)->element->stored));
+                                              result_type(op, 0)->element->stored));
 }
 
 const OpDefinition HLO_CONVOLUTION_OPS[] = {

@@ -27,7 +27,7 @@ static bool verify_assertion(const Operation *op) {
             "a shape assertion has a condition, and no result");
     mlir_attribute(op, "error_message", ATTRIBUTE_STRING);
     for (int i = 0; i < op->operands.count; i++) {
-        CHECK(hlo_check_scalar(op, i, i ? INTEGERS : BOOLEANS));
+        CHECK(mlir_check_scalar(op, i, i ? INTEGERS : BOOLEANS));
     }
     return true;
 }
@@ -64,22 +64,22 @@ static bool verify_reduce_window(const Operation *op) {
     REQUIRE(count > 0 && op->operands.count == (2 * count) + WINDOW_OPERANDS,
             "it must have an input and an initial value for each result, and 5 more operands");
     for (int i = 0; i < op->operands.count; i++) {
-        CHECK(hlo_check_kind(op, i, i < 2 * count ? ANY_ELEMENT : INTEGERS));
+        CHECK(mlir_check_kind(op, i, i < 2 * count ? ANY_ELEMENT : INTEGERS));
     }
     Integers dims = {0};
-    CHECK(hlo_check_same_shape(op, 0, count, &dims));
+    CHECK(mlir_check_same_shape(op, 0, count, &dims));
     for (int i = 0; i < PADDING; i++) {
-        CHECK(hlo_check_size_vector(op, (2 * count) + i, dims.count));
+        CHECK(mlir_check_size_vector(op, (2 * count) + i, dims.count));
     }
-    REQUIRE(mlir_element_count(hlo_operand(op, (2 * count) + PADDING)->dims) ==
+    REQUIRE(mlir_element_count(operand_type(op, (2 * count) + PADDING)->dims) ==
                 (int64_t)dims.count * 2,
             "the padding must have shape %dx2", dims.count);
     const Region *body = called_body(op);
     REQUIRE(body, "called_computations must name one function");
     CHECK(hlo_check_reduction(op, count, body, (Integers){0}));
     for (int i = 0; i < count; i++) {
-        CHECK(hlo_check_result(op, i, integers_repeat(op->module->arena, dims.count, DYNAMIC_SIZE),
-                               mlir_region_yields(body).items[i]->type->element));
+        CHECK(mlir_check_result(op, i, integers_repeat(op->module->arena, dims.count, DYNAMIC_SIZE),
+                                mlir_region_yields(body).items[i]->type->element));
     }
     return true;
 }
@@ -112,7 +112,7 @@ static TensorList translate_reduce_window(Importer *importer, const Operation *o
 static bool verify_top_k(const Operation *op) {
     REQUIRE(op->operands.count == 2 && op->results.count == 2,
             "it must have an operand and k, and two results");
-    return hlo_check_scalar(op, 1, INTEGERS) && hlo_check_top_k(op, DYNAMIC_SIZE);
+    return mlir_check_scalar(op, 1, INTEGERS) && hlo_check_top_k(op, DYNAMIC_SIZE);
 }
 
 static TensorList translate_top_k(Importer *importer, const Operation *op) {
@@ -134,10 +134,10 @@ const OpDefinition HLO_CUSTOM_CALL_TARGETS[] = {
     {"stablehlo.dynamic_top_k", .verify = verify_top_k, translate_top_k},
     {"stablehlo.dynamic_rng_bit_generator", .verify = hlo_verify_bit_generator,
      hlo_translate_bit_generator},
-    {"Sharding", .verify = hlo_verify_identity, hlo_translate_identity},
-    {"LayoutConstraint", .verify = hlo_verify_identity, hlo_translate_identity},
-    {"annotate_device_placement", .verify = hlo_verify_identity, hlo_translate_identity},
-    {"xla.sdy.FuncResultSharding", .verify = hlo_verify_identity, hlo_translate_identity},
+    {"Sharding", .verify = mlir_verify_identity, mlir_translate_identity},
+    {"LayoutConstraint", .verify = mlir_verify_identity, mlir_translate_identity},
+    {"annotate_device_placement", .verify = mlir_verify_identity, mlir_translate_identity},
+    {"xla.sdy.FuncResultSharding", .verify = mlir_verify_identity, mlir_translate_identity},
     {"lapack_?potrf*", .advice = FOR_TPU},
     {"lapack_?trsm*", .advice = FOR_TPU},
     {"blas_?trsm*", .advice = FOR_TPU},

@@ -29,11 +29,11 @@ static bool pair_dimensions(const Operation *op, const char *what, const Integer
 static bool label_dimensions(const Operation *op, const Integers *batch, const Integers *summed,
                              Labels *labels) {
     Arena *arena = op->module->arena;
-    labels->result = integers_join(arena, batch[0], (Integers){0});
+    labels->result = integers_copy(arena, batch[0]);
     for (int side = 0; side < 2; side++) {
-        int rank = hlo_operand(op, side)->dims.count;
+        int rank = operand_type(op, side)->dims.count;
         Integers paired = integers_join(arena, batch[side], summed[side]);
-        CHECK(hlo_check_axes(op, side ? "the right side" : "the left side", paired, rank));
+        CHECK(mlir_check_axes(op, side ? "the right side" : "the left side", paired, rank));
         labels->operands[side] = integers_repeat(arena, rank, 0);
         for (int i = 0; i < rank; i++) {
             labels->operands[side].items[i] = (side * MAX_RANK) + i;
@@ -57,8 +57,8 @@ static bool label_letters(const Operation *op, Labels *labels) {
         REQUIRE(strncmp(at, ENDS[i], strlen(ENDS[i]) + (i == 2)) == 0,
                 "its config must be letters, in the form \"ab,bc->ac\"");
         at += strlen(ENDS[i]);
-        CHECK(i == 2 ||
-              hlo_check_length(op, "an operand's letters", *list, hlo_operand(op, i)->dims.count));
+        CHECK(i == 2 || mlir_check_length(op, "an operand's letters", *list,
+                                          operand_type(op, i)->dims.count));
     }
     return true;
 }
@@ -68,7 +68,7 @@ static bool labels_of(const Operation *op, Labels *labels) {
         return label_letters(op, labels);
     }
     if (op->definition->variant == DOT) {
-        int64_t ranks[] = {hlo_operand(op, 0)->dims.count, hlo_operand(op, 1)->dims.count};
+        int64_t ranks[] = {operand_type(op, 0)->dims.count, operand_type(op, 1)->dims.count};
         REQUIRE(smaller(ranks[0], ranks[1]) >= 1 && larger(ranks[0], ranks[1]) <= 2,
                 "its operands must be vectors or matrices");
         int64_t summed[] = {ranks[0] - 1, 0};
@@ -122,14 +122,14 @@ static bool verify_dot(const Operation *op) {
     Labels labels = {0};
     CHECK(labels_of(op, &labels) && hlo_check_precision(op) && check_algorithm(op));
     Integers all = integers_join(arena, labels.operands[0], labels.operands[1]);
-    Integers sizes = integers_join(arena, hlo_operand(op, 0)->dims, hlo_operand(op, 1)->dims);
+    Integers sizes = integers_join(arena, operand_type(op, 0)->dims, operand_type(op, 1)->dims);
     for (int i = 0; i < all.count; i++) {
         int64_t *first = &sizes.items[integers_find(all, all.items[i])];
         REQUIRE(mlir_sizes_agree(*first, sizes.items[i]),
                 "it pairs a dimension of size %" PRId64 " with one of size %" PRId64
                 ", in %s and %s",
-                *first, sizes.items[i], hlo_text(op, hlo_operand(op, 0)),
-                hlo_text(op, hlo_operand(op, 1)));
+                *first, sizes.items[i], type_text(op, operand_type(op, 0)),
+                type_text(op, operand_type(op, 1)));
         *first = larger(*first, sizes.items[i]);
     }
     Integers dims = {0};
@@ -139,7 +139,7 @@ static bool verify_dot(const Operation *op) {
                 "each letter of the result must be an operand's, and appear once");
         PUSH(arena, &dims, sizes.items[integers_find(all, *label)]);
     }
-    return hlo_check_result(op, 0, dims, hlo_result(op, 0)->element);
+    return mlir_check_result(op, 0, dims, result_type(op, 0)->element);
 }
 
 static TensorList translate_dot(Importer *importer, const Operation *op) {
@@ -154,7 +154,7 @@ static TensorList translate_dot(Importer *importer, const Operation *op) {
     return tensors_of_array(importer->builder,
                             build_contraction(importer->builder, lhs, labels.operands[0], rhs,
                                               labels.operands[1], labels.result,
-                                              hlo_result(op, 0)->element->stored));
+                                              result_type(op, 0)->element->stored));
 }
 
 const OpDefinition HLO_DOT_OPS[] = {

@@ -32,33 +32,33 @@ static bool check_accuracy(const Operation *op) {
 static bool check_elementwise(const Operation *op, const Type *result_element) {
     Integers dims = {0};
     for (int i = 0; i < op->operands.count; i++) {
-        CHECK(hlo_check_kind(op, i, op->definition->kinds) && hlo_check_same_element(op, 0, i));
+        CHECK(mlir_check_kind(op, i, op->definition->kinds) && mlir_check_same_element(op, 0, i));
     }
-    return hlo_check_same_shape(op, 0, op->operands.count, &dims) &&
-           hlo_check_result(op, 0, dims, result_element) && check_accuracy(op);
+    return mlir_check_same_shape(op, 0, op->operands.count, &dims) &&
+           mlir_check_result(op, 0, dims, result_element) && check_accuracy(op);
 }
 
 static bool verify_same(const Operation *op) {
-    return check_elementwise(op, hlo_operand(op, 0)->element);
+    return check_elementwise(op, operand_type(op, 0)->element);
 }
 
 static bool verify_part(const Operation *op) {
-    const Type *element = hlo_operand(op, 0)->element;
+    const Type *element = operand_type(op, 0)->element;
     return check_elementwise(op, element->part ? element->part : element);
 }
 
 static bool verify_predicate(const Operation *op) {
-    return check_elementwise(op, hlo_element(op, ELEMENT_I1));
+    return check_elementwise(op, scalar_type(op, ELEMENT_I1));
 }
 
 static bool verify_convert(const Operation *op) {
-    return check_elementwise(op, hlo_result(op, 0)->element);
+    return check_elementwise(op, result_type(op, 0)->element);
 }
 
 static bool verify_complex(const Operation *op) {
-    const Type *part = hlo_result(op, 0)->element->part;
-    REQUIRE(part && mlir_types_equal(part, hlo_operand(op, 0)->element),
-            "its result must hold complex<%s>", hlo_operand(op, 0)->element->name);
+    const Type *part = result_type(op, 0)->element->part;
+    REQUIRE(part && mlir_types_equal(part, operand_type(op, 0)->element),
+            "its result must hold complex<%s>", operand_type(op, 0)->element->name);
     return verify_convert(op);
 }
 
@@ -72,25 +72,25 @@ static bool verify_compare(const Operation *op) {
 
 // An operand that has rank 0, or else the shape `dims`.
 static bool check_scalar_or_shaped(const Operation *op, int operand, Integers dims) {
-    const Type *type = hlo_operand(op, operand);
+    const Type *type = operand_type(op, operand);
     REQUIRE(!type->dims.count || mlir_shapes_agree(type->dims, dims),
             "operand %d is %s, and must have rank 0 or the shape of operand 1", operand,
-            hlo_text(op, type));
+            type_text(op, type));
     return true;
 }
 
 static bool verify_select(const Operation *op) {
     Integers dims = {0};
-    return hlo_check_kind(op, 0, BOOLEANS) && hlo_check_same_element(op, 1, 2) &&
-           hlo_check_same_shape(op, 1, 2, &dims) && check_scalar_or_shaped(op, 0, dims) &&
-           hlo_check_result(op, 0, dims, hlo_operand(op, 1)->element);
+    return mlir_check_kind(op, 0, BOOLEANS) && mlir_check_same_element(op, 1, 2) &&
+           mlir_check_same_shape(op, 1, 2, &dims) && check_scalar_or_shaped(op, 0, dims) &&
+           mlir_check_result(op, 0, dims, operand_type(op, 1)->element);
 }
 
 static bool verify_clamp(const Operation *op) {
-    Integers dims = hlo_operand(op, 1)->dims;
-    return hlo_check_same_element(op, 0, 1) && hlo_check_same_element(op, 1, 2) &&
+    Integers dims = operand_type(op, 1)->dims;
+    return mlir_check_same_element(op, 0, 1) && mlir_check_same_element(op, 1, 2) &&
            check_scalar_or_shaped(op, 0, dims) && check_scalar_or_shaped(op, 2, dims) &&
-           hlo_check_result_type(op, 0, hlo_operand(op, 1));
+           mlir_check_result_type(op, 0, operand_type(op, 1));
 }
 
 // `e5m10`.
@@ -120,39 +120,28 @@ static bool verify_map(const Operation *op) {
     Arena *arena = op->module->arena;
     Integers dims = {0};
     REQUIRE(op->operands.count > 0, "it must have an operand");
-    CHECK(hlo_check_same_shape(op, 0, op->operands.count, &dims));
+    CHECK(mlir_check_same_shape(op, 0, op->operands.count, &dims));
     Integers dimensions = mlir_integers(op, "dimensions");
-    CHECK(hlo_check_length(op, "dimensions", dimensions, dims.count));
+    CHECK(mlir_check_length(op, "dimensions", dimensions, dims.count));
     for (int i = 0; i < dims.count; i++) {
         REQUIRE(dimensions.items[i] == i, "dimensions must count up from 0");
     }
     TypeList arguments = {0};
     FOR_EACH (operand, op->operands) {
-        PUSH(arena, &arguments, mlir_tensor_type(arena, (Integers){0}, (*operand)->type->element));
+        PUSH(arena, &arguments, mlir_single_type(arena, (*operand)->type->element));
     }
-    const Type *element = hlo_result(op, 0)->element;
-    const Type *scalar = mlir_tensor_type(arena, (Integers){0}, element);
-    return hlo_check_region(op, "its body", op->regions.items[0], arguments,
-                            (TypeList){&scalar, 1}) &&
-           hlo_check_result(op, 0, dims, element);
-}
-
-Shape hlo_elementwise_domain(Importer *importer, const Operation *op) {
-    Shape domain = {0};
-    for (int i = 0; i < op->operands.count; i++) {
-        Shape shape = importer_tensor(importer, op, i)->shape;
-        if (shape.rank) {
-            domain = domain.rank ? build_equal_shape(importer->builder, domain, shape) : shape;
-        }
-    }
-    return domain;
+    const Type *element = result_type(op, 0)->element;
+    const Type *scalar = mlir_single_type(arena, element);
+    return mlir_check_region(op, "its body", op->regions.items[0], arguments,
+                             (TypeList){&scalar, 1}) &&
+           mlir_check_result(op, 0, dims, element);
 }
 
 // Maps a formula over the elements of up to three operands.
 static TensorList map_formula(Importer *importer, const Operation *op,
                               Number (*formula)(ExprPool *, const Operation *, const Number *)) {
     Builder *builder = importer->builder;
-    Shape domain = hlo_elementwise_domain(importer, op);
+    Shape domain = importer_elementwise_domain(importer, op);
     const Expr **indices = shape_counters(importer->pool, OP_INDEX, domain);
     Number operands[3] = {0};
     for (int i = 0; i < op->operands.count; i++) {
@@ -193,7 +182,7 @@ static Number clamp_formula(ExprPool *pool, const Operation *op, const Number *x
 }
 
 static Number convert_formula(ExprPool *pool, const Operation *op, const Number *x) {
-    return number_convert(pool, hlo_result(op, 0)->element->stored, x[0]);
+    return number_convert(pool, result_type(op, 0)->element->stored, x[0]);
 }
 
 static Number complex_formula(ExprPool *pool, const Operation *op, const Number *x) {
@@ -222,7 +211,7 @@ TRANSLATION(precision)
 
 static TensorList translate_map(Importer *importer, const Operation *op) {
     Builder *builder = importer->builder;
-    Shape domain = hlo_elementwise_domain(importer, op);
+    Shape domain = importer_elementwise_domain(importer, op);
     ExprList elements = build_read_each(builder, importer_all_operands(importer, op),
                                         build_indices(builder, domain));
     ExprList values = {0};

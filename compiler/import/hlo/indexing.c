@@ -38,14 +38,14 @@ static bool check_sorted_axes(const Operation *op, const char *name, Integers ax
     for (int i = 1; i < axes.count; i++) {
         REQUIRE(axes.items[i - 1] <= axes.items[i], "%s must be sorted", name);
     }
-    return hlo_check_axes(op, name, axes, rank);
+    return mlir_check_axes(op, name, axes, rank);
 }
 
 static bool check_batches(const Operation *op, const MapNames *names, const SliceMap *map,
                           Integers operand, Integers indices) {
     CHECK(check_sorted_axes(op, names->batch, map->batch_axes, operand.count));
-    CHECK(hlo_check_axes(op, names->index_batch, map->index_batch_axes, indices.count));
-    CHECK(hlo_check_length(op, names->index_batch, map->index_batch_axes, map->batch_axes.count));
+    CHECK(mlir_check_axes(op, names->index_batch, map->index_batch_axes, indices.count));
+    CHECK(mlir_check_length(op, names->index_batch, map->index_batch_axes, map->batch_axes.count));
     for (int i = 0; i < map->batch_axes.count; i++) {
         int64_t axis = map->batch_axes.items[i];
         int64_t partner = map->index_batch_axes.items[i];
@@ -66,9 +66,9 @@ static bool check_batches(const Operation *op, const MapNames *names, const Slic
 // with DYNAMIC_SIZE in its windows.
 static bool check_map(const Operation *op, const MapNames *names, const SliceMap *map,
                       int indices_operand, Integers *slices) {
-    Integers operand = hlo_operand(op, 0)->dims;
-    Integers indices = hlo_operand(op, indices_operand)->dims;
-    CHECK(hlo_check_kind(op, indices_operand, INTEGERS));
+    Integers operand = operand_type(op, 0)->dims;
+    Integers indices = operand_type(op, indices_operand)->dims;
+    CHECK(mlir_check_kind(op, indices_operand, INTEGERS));
     REQUIRE(map->vector_axis >= 0 && map->vector_axis <= indices.count,
             "index_vector_dim is %" PRId64 ", and the indices have rank %d", map->vector_axis,
             indices.count);
@@ -84,7 +84,7 @@ static bool check_map(const Operation *op, const MapNames *names, const SliceMap
     int rank = map->window_axes.count + indices.count - has_vector;
     CHECK(check_sorted_axes(op, names->window, map->window_axes, rank));
     CHECK(check_sorted_axes(op, names->collapsed, map->collapsed_axes, operand.count));
-    CHECK(hlo_check_axes(op, names->starts, map->start_axes, operand.count));
+    CHECK(mlir_check_axes(op, names->starts, map->start_axes, operand.count));
     CHECK(check_batches(op, names, map, operand, indices));
     int64_t next = 0;
     for (int i = 0; i < rank; i++) {
@@ -96,7 +96,7 @@ static bool check_map(const Operation *op, const MapNames *names, const SliceMap
 }
 
 static bool check_fits(const Operation *op, int64_t size, int64_t axis) {
-    int64_t extent = hlo_operand(op, 0)->dims.items[axis];
+    int64_t extent = operand_type(op, 0)->dims.items[axis];
     REQUIRE(extent == DYNAMIC_SIZE || size <= extent,
             "a slice of size %" PRId64 " does not fit in dimension %" PRId64 ", of size %" PRId64,
             size, axis, extent);
@@ -104,18 +104,18 @@ static bool check_fits(const Operation *op, int64_t size, int64_t axis) {
 }
 
 static bool verify_gather(const Operation *op) {
-    const Type *operand = hlo_operand(op, 0);
+    const Type *operand = operand_type(op, 0);
     int rank = operand->dims.count;
     SliceMap map = map_of(op, &GATHER_NAMES);
     Integers dims = {0};
     CHECK(check_map(op, &GATHER_NAMES, &map, 1, &dims));
     if (op->operands.count > 2) {
-        return hlo_check_size_vector(op, 2, rank) &&
-               hlo_check_result(op, 0, dims, operand->element);
+        return mlir_check_size_vector(op, 2, rank) &&
+               mlir_check_result(op, 0, dims, operand->element);
     }
     Integers sizes = mlir_integers(op, "slice_sizes");
-    CHECK(hlo_check_length(op, "slice_sizes", sizes, rank));
-    CHECK(hlo_check_at_least(op, "slice_sizes", sizes, 0));
+    CHECK(mlir_check_length(op, "slice_sizes", sizes, rank));
+    CHECK(mlir_check_at_least(op, "slice_sizes", sizes, 0));
     Integers sliced = slice_map_sliced_axes(op->module->arena, &map, rank);
     for (int axis = 0; axis < rank; axis++) {
         int window = integers_find(sliced, axis);
@@ -126,7 +126,7 @@ static bool verify_gather(const Operation *op) {
             dims.items[map.window_axes.items[window]] = sizes.items[axis];
         }
     }
-    return hlo_check_result(op, 0, dims, operand->element);
+    return mlir_check_result(op, 0, dims, operand->element);
 }
 
 static Tensor *move_gather(Importer *importer, const Operation *op) {
@@ -149,25 +149,25 @@ static bool verify_scatter(const Operation *op) {
     Integers updates = {0};
     Integers wanted = {0};
     SliceMap map = map_of(op, &SCATTER_NAMES);
-    CHECK(hlo_check_same_shape(op, 0, count, &dims));
-    CHECK(hlo_check_same_shape(op, count + 1, count, &updates));
+    CHECK(mlir_check_same_shape(op, 0, count, &dims));
+    CHECK(mlir_check_same_shape(op, count + 1, count, &updates));
     CHECK(check_map(op, &SCATTER_NAMES, &map, count, &wanted));
-    const Type *update = hlo_operand(op, count + 1);
+    const Type *update = operand_type(op, count + 1);
     REQUIRE(mlir_shapes_agree(updates, wanted), "the updates are %s, and the indices call for %s",
-            hlo_text(op, update), hlo_text(op, mlir_tensor_type(arena, wanted, update->element)));
+            type_text(op, update), type_text(op, mlir_tensor_type(arena, wanted, update->element)));
     Integers sliced = slice_map_sliced_axes(arena, &map, dims.count);
     for (int i = 0; i < sliced.count; i++) {
         CHECK(check_fits(op, updates.items[map.window_axes.items[i]], sliced.items[i]));
     }
     TypeList scalars = {0};
     for (int i = 0; i < count; i++) {
-        CHECK(hlo_check_same_element(op, i, count + 1 + i));
-        PUSH(arena, &scalars, mlir_tensor_type(arena, (Integers){0}, hlo_operand(op, i)->element));
+        CHECK(mlir_check_same_element(op, i, count + 1 + i));
+        PUSH(arena, &scalars, mlir_single_type(arena, operand_type(op, i)->element));
     }
     const Region *body = op->regions.items[0];
     CHECK(hlo_check_combiner(op, body, scalars, scalars, (Integers){0}));
     for (int i = 0; i < count; i++) {
-        CHECK(hlo_check_result(op, i, dims, mlir_region_yields(body).items[i]->type->element));
+        CHECK(mlir_check_result(op, i, dims, mlir_region_yields(body).items[i]->type->element));
     }
     return true;
 }

@@ -1,5 +1,6 @@
 // The three operations of batch normalization.
 #include "compiler/import/decompose/formula.h"
+#include "compiler/import/decompose/reduction.h"
 #include "compiler/import/hlo/hlo.h"
 
 // Each operand and result has the operand's shape, or else an element for each feature.
@@ -8,20 +9,20 @@ static bool is_whole_operand(const Operation *op, int operand) {
 }
 
 static bool verify_batch_norm(const Operation *op) {
-    const Type *operand = hlo_operand(op, 0);
+    const Type *operand = operand_type(op, 0);
     int64_t axis = mlir_integer(op, "feature_index");
     mlir_attribute(op, "epsilon", ATTRIBUTE_FLOAT);
-    CHECK(hlo_check_kind(op, 0, FLOATS));
-    CHECK(hlo_check_axis(op, "feature_index", axis, operand->dims.count));
+    CHECK(mlir_check_kind(op, 0, FLOATS));
+    CHECK(mlir_check_axis(op, "feature_index", axis, operand->dims.count));
     const Type *vector = mlir_tensor_type(
         op->module->arena, (Integers){operand->dims.items + axis, 1}, operand->element);
     for (int i = 1; i < op->operands.count; i++) {
         const Type *wanted = is_whole_operand(op, i) ? operand : vector;
-        REQUIRE(mlir_types_agree(hlo_operand(op, i), wanted), "operand %d is %s, and must be %s", i,
-                hlo_text(op, hlo_operand(op, i)), hlo_text(op, wanted));
+        REQUIRE(mlir_types_agree(operand_type(op, i), wanted), "operand %d is %s, and must be %s",
+                i, type_text(op, operand_type(op, i)), type_text(op, wanted));
     }
     for (int i = 0; i < op->results.count; i++) {
-        CHECK(hlo_check_result_type(op, i, i ? vector : operand));
+        CHECK(mlir_check_result_type(op, i, i ? vector : operand));
     }
     return true;
 }
@@ -64,17 +65,8 @@ static const Expr *feature_at(const Batch *batch, Tensor *vector) {
 // For each feature, the sum of `value` over all other dimensions.
 static Tensor *sum_by_feature(const Batch *batch, const Expr *value) {
     Builder *builder = batch->builder;
-    Integers others = {0};
-    for (int i = 0; i < batch->shape.rank; i++) {
-        if (i != batch->axis) {
-            PUSH(builder->arena, &others, i);
-        }
-    }
-    const Expr *zero = expr_constant(builder->pool, value->type, 0);
-    return build_reduce(builder,
-                        tensors_of(builder, graph_map(builder->graph, batch->shape, value)), others,
-                        build_combiner(builder, OP_ADD, value->type, 1), (ExprList){&zero, 1})
-        .items[0];
+    Integers others = integers_except(builder->arena, batch->shape.rank, INTEGER_LIST(batch->axis));
+    return build_reduce_by(builder, graph_map(builder->graph, batch->shape, value), others, OP_ADD);
 }
 
 static Tensor *mean_from_sum(const Batch *batch, Tensor *sum) {

@@ -15,14 +15,14 @@ static int fft_type(const Operation *op) {
 
 static bool verify_fft(const Operation *op) {
     int type = fft_type(op);
-    const Type *operand = hlo_operand(op, 0);
-    const Type *element = hlo_result(op, 0)->element;
+    const Type *operand = operand_type(op, 0);
+    const Type *element = result_type(op, 0)->element;
     Integers lengths = mlir_integers(op, "fft_length");
     int first = operand->dims.count - lengths.count;
     REQUIRE(lengths.count >= 1 && lengths.count <= 3 && first >= 0,
             "fft_length must have 1 to 3 entries, and no more than the operand's rank");
-    CHECK(hlo_check_at_least(op, "fft_length", lengths, 0));
-    CHECK(hlo_check_kind(op, 0, type == RFFT ? FLOATS : COMPLEXES));
+    CHECK(mlir_check_at_least(op, "fft_length", lengths, 0));
+    CHECK(mlir_check_kind(op, 0, type == RFFT ? FLOATS : COMPLEXES));
     if (type == RFFT) {
         REQUIRE(operand->element->bits >= 32 && element->part &&
                     mlir_types_equal(element->part, operand->element),
@@ -30,16 +30,16 @@ static bool verify_fft(const Operation *op) {
     } else {
         element = type == IRFFT ? operand->element->part : operand->element;
     }
-    Integers dims = integers_join(op->module->arena, operand->dims, (Integers){0});
+    Integers dims = integers_copy(op->module->arena, operand->dims);
     for (int i = 0; i < lengths.count; i++) {
         int64_t length = lengths.items[i];
         int64_t halved = i == lengths.count - 1 && length ? (length / 2) + 1 : length;
         REQUIRE(mlir_sizes_agree(dims.items[first + i], type == IRFFT ? halved : length),
                 "dimension %d of %s does not suit an fft_length of %" PRId64, first + i,
-                hlo_text(op, operand), length);
+                type_text(op, operand), length);
         dims.items[first + i] = type == RFFT ? halved : length;
     }
-    return hlo_check_result(op, 0, dims, element);
+    return mlir_check_result(op, 0, dims, element);
 }
 
 static TensorList translate_fft(Importer *importer, const Operation *op) {
@@ -63,16 +63,17 @@ static TensorList translate_fft(Importer *importer, const Operation *op) {
 }
 
 static bool check_square(const Operation *op) {
-    Integers dims = hlo_operand(op, 0)->dims;
-    REQUIRE(
-        dims.count >= 2 && mlir_sizes_agree(dims.items[dims.count - 2], dims.items[dims.count - 1]),
-        "operand 0 is %s, and must end in two equal dimensions", hlo_text(op, hlo_operand(op, 0)));
-    return hlo_check_kind(op, 0, INEXACT);
+    Integers dims = operand_type(op, 0)->dims;
+    REQUIRE(dims.count >= 2 &&
+                mlir_sizes_agree(dims.items[dims.count - 2], dims.items[dims.count - 1]),
+            "operand 0 is %s, and must end in two equal dimensions",
+            type_text(op, operand_type(op, 0)));
+    return mlir_check_kind(op, 0, INEXACT);
 }
 
 static bool verify_cholesky(const Operation *op) {
     mlir_integer_or(op, "lower", 0);
-    return check_square(op) && hlo_verify_identity(op);
+    return check_square(op) && mlir_verify_identity(op);
 }
 
 static TensorList translate_cholesky(Importer *importer, const Operation *op) {
@@ -92,16 +93,16 @@ static TriangularSystem system_of(const Operation *op) {
 }
 
 static bool verify_triangular_solve(const Operation *op) {
-    const Type *a = hlo_operand(op, 0);
-    const Type *b = hlo_operand(op, 1);
+    const Type *a = operand_type(op, 0);
+    const Type *b = operand_type(op, 1);
     bool left_side = system_of(op).left_side;
-    CHECK(check_square(op) && hlo_check_same_element(op, 0, 1));
-    Integers dims = integers_join(op->module->arena, a->dims, (Integers){0});
+    CHECK(check_square(op) && mlir_check_same_element(op, 0, 1));
+    Integers dims = integers_copy(op->module->arena, a->dims);
     dims.items[dims.count - (left_side ? 1 : 2)] = DYNAMIC_SIZE;
     REQUIRE(mlir_shapes_agree(dims, b->dims), "b is %s, and with a of %s it must be %s",
-            hlo_text(op, b), hlo_text(op, a),
-            hlo_text(op, mlir_tensor_type(op->module->arena, dims, b->element)));
-    return hlo_check_result_type(op, 0, b);
+            type_text(op, b), type_text(op, a),
+            type_text(op, mlir_tensor_type(op->module->arena, dims, b->element)));
+    return mlir_check_result_type(op, 0, b);
 }
 
 static TensorList translate_triangular_solve(Importer *importer, const Operation *op) {
@@ -117,24 +118,24 @@ static int algorithm_of(const Operation *op) {
 
 bool hlo_verify_bit_generator(const Operation *op) {
     algorithm_of(op);
-    const Type *output = op->results.count == 2 ? hlo_result(op, 1) : NULL;
+    const Type *output = op->results.count == 2 ? result_type(op, 1) : NULL;
     REQUIRE(output && output->kind == TYPE_TENSOR && op->operands.count > 0 &&
                 op->operands.count <= 2,
             "it must take a state, and give a state and a tensor");
     REQUIRE(mlir_is_integer(output->element) || output->element->number == KIND_FLOAT,
             "its output must hold integers or floats");
-    CHECK(op->operands.count == 1 || hlo_check_size_vector(op, 1, output->dims.count));
-    return hlo_check_kind(op, 0, NUMBERS) && hlo_check_result_type(op, 0, hlo_operand(op, 0));
+    CHECK(op->operands.count == 1 || mlir_check_size_vector(op, 1, output->dims.count));
+    return mlir_check_kind(op, 0, NUMBERS) && mlir_check_result_type(op, 0, operand_type(op, 0));
 }
 
 TensorList hlo_translate_bit_generator(Importer *importer, const Operation *op) {
     Builder *builder = importer->builder;
-    const Type *state = hlo_operand(op, 0);
-    const Type *output = hlo_result(op, 1);
+    const Type *state = operand_type(op, 0);
+    const Type *output = result_type(op, 1);
     int64_t words = state->dims.count == 1 ? state->dims.items[0] : 0;
     if (!mlir_is_integer(state->element) || state->element->bits != 64 || words < 2 || words > 3) {
         return importer_unsupported(importer, op, "state %s: use 2 or 3 elements of ui64",
-                                    hlo_text(op, state));
+                                    type_text(op, state));
     }
     bool shape_given = op->operands.count == 2;
     bool threefry = algorithm_of(op) == THREE_FRY;

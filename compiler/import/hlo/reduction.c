@@ -1,4 +1,5 @@
 // reduce, reduce_window and select_and_scatter.
+#include "compiler/import/decompose/reduction.h"
 #include "compiler/import/hlo/hlo.h"
 #include "compiler/import/mlir/parser.h"
 
@@ -13,8 +14,7 @@ static void add_plain_body(Parser *parser, Operation *op, const char *name, cons
         return;
     }
     Arena *arena = parser->arena;
-    const Type *scalar =
-        mlir_tensor_type(arena, (Integers){0}, op->operands.items[0]->type->element);
+    const Type *scalar = mlir_single_type(arena, op->operands.items[0]->type->element);
     Region *body = NEW(arena, Region);
     Operation *applied = parser_new_operation(parser, name, at);
     Operation *terminator = parser_new_operation(parser, "stablehlo.return", at);
@@ -90,16 +90,16 @@ bool hlo_check_reduction(const Operation *op, int count, const Region *body, Int
 // Each result has this shape, and the element that the body gives it.
 static bool check_results(const Operation *op, const Region *body, Integers dims) {
     for (int i = 0; i < op->results.count; i++) {
-        CHECK(hlo_check_result(op, i, dims, mlir_region_yields(body).items[i]->type->element));
+        CHECK(mlir_check_result(op, i, dims, mlir_region_yields(body).items[i]->type->element));
     }
     return true;
 }
 
 static bool verify_reduce(const Operation *op) {
     Integers input = {0};
-    CHECK(check_operand_counts(op) && hlo_check_same_shape(op, 0, op->results.count, &input));
+    CHECK(check_operand_counts(op) && mlir_check_same_shape(op, 0, op->results.count, &input));
     Integers axes = mlir_integers(op, "dimensions");
-    CHECK(hlo_check_axes(op, "dimensions", axes, input.count));
+    CHECK(mlir_check_axes(op, "dimensions", axes, input.count));
     Integers dims = {0};
     for (int i = 0; i < input.count; i++) {
         if (integers_find(axes, i) < 0) {
@@ -145,7 +145,7 @@ static bool initial_values(Importer *importer, const Operation *op, int count, c
 
 static TensorList translate_reduce(Importer *importer, const Operation *op) {
     const Region *body = op->regions.items[0];
-    Shape result = build_shape(importer->builder, hlo_result(op, 0)->dims);
+    Shape result = build_shape(importer->builder, result_type(op, 0)->dims);
     Combiner combiner = {0};
     ExprList initial = {0};
     if (!initial_values(importer, op, op->results.count, body, &result, &initial) ||
@@ -159,8 +159,8 @@ static TensorList translate_reduce(Importer *importer, const Operation *op) {
 static bool check_windows(const Operation *op, WindowNames names, Integers input,
                           Integers *counts) {
     Integers sizes = mlir_integers(op, "window_dimensions");
-    return hlo_check_length(op, "window_dimensions", sizes, input.count) &&
-           hlo_check_at_least(op, "window_dimensions", sizes, 1) &&
+    return mlir_check_length(op, "window_dimensions", sizes, input.count) &&
+           mlir_check_at_least(op, "window_dimensions", sizes, 1) &&
            hlo_check_window(op, sizes, names, input, counts);
 }
 
@@ -173,7 +173,7 @@ static Window *windows_of(Importer *importer, const Operation *op, WindowNames n
 static bool verify_reduce_window(const Operation *op) {
     Integers input = {0};
     Integers dims = {0};
-    return check_operand_counts(op) && hlo_check_same_shape(op, 0, op->results.count, &input) &&
+    return check_operand_counts(op) && mlir_check_same_shape(op, 0, op->results.count, &input) &&
            check_windows(op, REDUCE_WINDOW_NAMES, input, &dims) &&
            hlo_check_reduction(op, op->results.count, op->regions.items[0],
                                mlir_integers(op, "window_dimensions")) &&
@@ -199,19 +199,19 @@ static TensorList translate_reduce_window(Importer *importer, const Operation *o
 
 static bool verify_select_and_scatter(const Operation *op) {
     Arena *arena = op->module->arena;
-    const Type *operand = hlo_operand(op, 0);
-    const Type *source = hlo_operand(op, 1);
-    const Type *initial = hlo_operand(op, 2);
+    const Type *operand = operand_type(op, 0);
+    const Type *source = operand_type(op, 1);
+    const Type *initial = operand_type(op, 2);
     Integers counts = {0};
-    CHECK(hlo_check_same_element(op, 0, 1) && hlo_check_same_element(op, 0, 2));
+    CHECK(mlir_check_same_element(op, 0, 1) && mlir_check_same_element(op, 0, 2));
     CHECK(check_windows(op, SELECT_NAMES, operand->dims, &counts));
     REQUIRE(mlir_shapes_agree(source->dims, counts), "the source is %s, and must be %s",
-            hlo_text(op, source), hlo_text(op, mlir_tensor_type(arena, counts, source->element)));
-    const Type *scalar = mlir_tensor_type(arena, (Integers){0}, operand->element);
-    const Type *verdict = mlir_tensor_type(arena, (Integers){0}, hlo_element(op, ELEMENT_I1));
-    return hlo_check_region(op, "the region that selects", op->regions.items[0],
-                            (TypeList){(const Type *[]){scalar, scalar}, 2},
-                            (TypeList){&verdict, 1}) &&
+            type_text(op, source), type_text(op, mlir_tensor_type(arena, counts, source->element)));
+    const Type *scalar = mlir_single_type(arena, operand->element);
+    const Type *verdict = mlir_single_type(arena, scalar_type(op, ELEMENT_I1));
+    return mlir_check_region(op, "the region that selects", op->regions.items[0],
+                             (TypeList){(const Type *[]){scalar, scalar}, 2},
+                             (TypeList){&verdict, 1}) &&
            hlo_check_combiner(op, op->regions.items[1], (TypeList){&source, 1},
                               (TypeList){&initial, 1}, (Integers){0}) &&
            check_results(op, op->regions.items[1], operand->dims);

@@ -3,23 +3,23 @@
 #include "compiler/import/hlo/hlo.h"
 
 static bool check_keeps_element(const Operation *op) {
-    return hlo_check_result(op, 0, hlo_result(op, 0)->dims, hlo_operand(op, 0)->element);
+    return mlir_check_result(op, 0, result_type(op, 0)->dims, operand_type(op, 0)->element);
 }
 
 // The result's shape is static, or else it is given by the operand after the first `skipped`.
 static bool check_shape_source(const Operation *op, int skipped) {
-    const Type *result = hlo_result(op, 0);
+    const Type *result = result_type(op, 0);
     if (op->operands.count > skipped) {
-        return hlo_check_size_vector(op, skipped, result->dims.count);
+        return mlir_check_size_vector(op, skipped, result->dims.count);
     }
     REQUIRE(mlir_element_count(result->dims) != DYNAMIC_SIZE,
-            "its result is %s, and must have a static shape", hlo_text(op, result));
+            "its result is %s, and must have a static shape", type_text(op, result));
     return true;
 }
 
 static Shape result_shape(Importer *importer, const Operation *op, int skipped) {
     Builder *builder = importer->builder;
-    Integers declared = hlo_result(op, 0)->dims;
+    Integers declared = result_type(op, 0)->dims;
     if (op->operands.count == skipped) {
         return build_shape(builder, declared);
     }
@@ -34,16 +34,16 @@ static Shape result_shape(Importer *importer, const Operation *op, int skipped) 
 }
 
 static bool verify_iota(const Operation *op) {
-    REQUIRE(hlo_result(op, 0)->element->number != KIND_BOOLEAN, "it cannot count in i1");
+    REQUIRE(result_type(op, 0)->element->number != KIND_BOOLEAN, "it cannot count in i1");
     return check_shape_source(op, 0) &&
-           hlo_check_axis(op, "iota_dimension", mlir_integer(op, "iota_dimension"),
-                          hlo_result(op, 0)->dims.count);
+           mlir_check_axis(op, "iota_dimension", mlir_integer(op, "iota_dimension"),
+                           result_type(op, 0)->dims.count);
 }
 
 static TensorList translate_iota(Importer *importer, const Operation *op) {
     Builder *builder = importer->builder;
     Shape shape = result_shape(importer, op, 0);
-    const Type *element = hlo_result(op, 0)->element;
+    const Type *element = result_type(op, 0)->element;
     ElementType part = element_part(element->stored);
     const Expr *index = build_indices(builder, shape)[mlir_integer(op, "iota_dimension")];
     Number value = {expr_convert(importer->pool, part, index),
@@ -52,11 +52,11 @@ static TensorList translate_iota(Importer *importer, const Operation *op) {
 }
 
 static bool verify_broadcast_in_dim(const Operation *op) {
-    Integers from = hlo_operand(op, 0)->dims;
-    Integers to = hlo_result(op, 0)->dims;
+    Integers from = operand_type(op, 0)->dims;
+    Integers to = result_type(op, 0)->dims;
     Integers axes = mlir_integers(op, "broadcast_dimensions");
-    CHECK(hlo_check_length(op, "broadcast_dimensions", axes, from.count));
-    CHECK(hlo_check_axes(op, "broadcast_dimensions", axes, to.count));
+    CHECK(mlir_check_length(op, "broadcast_dimensions", axes, from.count));
+    CHECK(mlir_check_axes(op, "broadcast_dimensions", axes, to.count));
     for (int i = 0; i < from.count; i++) {
         REQUIRE(from.items[i] == 1 || mlir_sizes_agree(from.items[i], to.items[axes.items[i]]),
                 "dimension %d, of size %" PRId64 ", cannot be broadcast to size %" PRId64, i,
@@ -65,7 +65,7 @@ static bool verify_broadcast_in_dim(const Operation *op) {
     Integers hints =
         integers_join(op->module->arena, mlir_integers_or(op, "known_expanding_dimensions", 0, 0),
                       mlir_integers_or(op, "known_nonexpanding_dimensions", 0, 0));
-    return hlo_check_axes(op, "the list of known dimensions", hints, from.count) &&
+    return mlir_check_axes(op, "the list of known dimensions", hints, from.count) &&
            check_shape_source(op, 1) && check_keeps_element(op);
 }
 
@@ -76,11 +76,11 @@ static Tensor *move_broadcast_in_dim(Importer *importer, const Operation *op) {
 }
 
 static bool verify_broadcast(const Operation *op) {
-    const Type *operand = hlo_operand(op, 0);
+    const Type *operand = operand_type(op, 0);
     Integers sizes = mlir_integers(op, "broadcast_sizes");
-    return hlo_check_at_least(op, "broadcast_sizes", sizes, 0) &&
-           hlo_check_result(op, 0, integers_join(op->module->arena, sizes, operand->dims),
-                            operand->element);
+    return mlir_check_at_least(op, "broadcast_sizes", sizes, 0) &&
+           mlir_check_result(op, 0, integers_join(op->module->arena, sizes, operand->dims),
+                             operand->element);
 }
 
 static Tensor *move_broadcast(Importer *importer, const Operation *op) {
@@ -95,8 +95,8 @@ static Tensor *move_broadcast(Importer *importer, const Operation *op) {
 }
 
 static bool verify_reshape(const Operation *op) {
-    int64_t from = mlir_element_count(hlo_operand(op, 0)->dims);
-    int64_t to = mlir_element_count(hlo_result(op, 0)->dims);
+    int64_t from = mlir_element_count(operand_type(op, 0)->dims);
+    int64_t to = mlir_element_count(result_type(op, 0)->dims);
     REQUIRE(mlir_sizes_agree(from, to),
             "its operand has %" PRId64 " elements, and its result has %" PRId64, from, to);
     return check_shape_source(op, 1) && check_keeps_element(op);
@@ -108,15 +108,15 @@ static Tensor *move_reshape(Importer *importer, const Operation *op) {
 }
 
 static bool verify_transpose(const Operation *op) {
-    const Type *operand = hlo_operand(op, 0);
+    const Type *operand = operand_type(op, 0);
     Integers order = mlir_integers(op, "permutation");
-    CHECK(hlo_check_length(op, "permutation", order, operand->dims.count));
-    CHECK(hlo_check_axes(op, "permutation", order, operand->dims.count));
+    CHECK(mlir_check_length(op, "permutation", order, operand->dims.count));
+    CHECK(mlir_check_axes(op, "permutation", order, operand->dims.count));
     Integers dims = {0};
     FOR_EACH (axis, order) {
         PUSH(op->module->arena, &dims, operand->dims.items[*axis]);
     }
-    return hlo_check_result(op, 0, dims, operand->element);
+    return mlir_check_result(op, 0, dims, operand->element);
 }
 
 static Tensor *move_transpose(Importer *importer, const Operation *op) {
@@ -125,9 +125,9 @@ static Tensor *move_transpose(Importer *importer, const Operation *op) {
 }
 
 static bool verify_reverse(const Operation *op) {
-    return hlo_check_axes(op, "dimensions", mlir_integers(op, "dimensions"),
-                          hlo_operand(op, 0)->dims.count) &&
-           hlo_verify_identity(op);
+    return mlir_check_axes(op, "dimensions", mlir_integers(op, "dimensions"),
+                           operand_type(op, 0)->dims.count) &&
+           mlir_verify_identity(op);
 }
 
 static Tensor *move_reverse(Importer *importer, const Operation *op) {
@@ -136,8 +136,8 @@ static Tensor *move_reverse(Importer *importer, const Operation *op) {
 }
 
 static bool verify_bitcast(const Operation *op) {
-    const Type *from = hlo_operand(op, 0);
-    const Type *to = hlo_result(op, 0);
+    const Type *from = operand_type(op, 0);
+    const Type *to = result_type(op, 0);
     REQUIRE(!from->element->part == !to->element->part,
             "it cannot turn complex numbers into real ones, or real ones into complex");
     const Type *wide = from->element->bits > to->element->bits ? from : to;
@@ -146,15 +146,15 @@ static bool verify_bitcast(const Operation *op) {
     Integers dims = integers_join(op->module->arena, wide->dims, (Integers){&pieces, pieces > 1});
     REQUIRE(pieces * narrow->element->bits == wide->element->bits &&
                 mlir_shapes_agree(dims, narrow->dims),
-            "%s and %s do not have the same bits in each position", hlo_text(op, from),
-            hlo_text(op, to));
+            "%s and %s do not have the same bits in each position", type_text(op, from),
+            type_text(op, to));
     return true;
 }
 
 static TensorList translate_bitcast(Importer *importer, const Operation *op) {
     Builder *builder = importer->builder;
     Array array = importer_array(importer, op, 0);
-    ElementType part = element_part(hlo_result(op, 0)->element->stored);
+    ElementType part = element_part(result_type(op, 0)->element->stored);
     if (!array.imaginary) {
         return tensors_of(builder, build_bitcast(builder, array.real, part));
     }
@@ -164,25 +164,25 @@ static TensorList translate_bitcast(Importer *importer, const Operation *op) {
 }
 
 static bool verify_get_size(const Operation *op) {
-    return hlo_check_axis(op, "dimension", mlir_integer(op, "dimension"),
-                          hlo_operand(op, 0)->dims.count) &&
-           hlo_check_result(op, 0, (Integers){0}, hlo_element(op, ELEMENT_I32));
+    return mlir_check_axis(op, "dimension", mlir_integer(op, "dimension"),
+                           operand_type(op, 0)->dims.count) &&
+           mlir_check_result(op, 0, (Integers){0}, scalar_type(op, ELEMENT_I32));
 }
 
 static TensorList translate_get_size(Importer *importer, const Operation *op) {
     const Expr *size = importer_tensor(importer, op, 0)->shape.dims[mlir_integer(op, "dimension")];
-    return tensors_of(importer->builder,
-                      graph_map(importer->builder->graph, (Shape){0},
-                                expr_convert(importer->pool, ELEMENT_I32, size)));
+    return tensors_of(
+        importer->builder,
+        build_scalar(importer->builder, expr_convert(importer->pool, ELEMENT_I32, size)));
 }
 
 static bool verify_set_size(const Operation *op) {
-    const Type *operand = hlo_operand(op, 0);
+    const Type *operand = operand_type(op, 0);
     int64_t axis = mlir_integer(op, "dimension");
-    CHECK(hlo_check_axis(op, "dimension", axis, operand->dims.count));
-    Integers dims = integers_join(op->module->arena, operand->dims, (Integers){0});
+    CHECK(mlir_check_axis(op, "dimension", axis, operand->dims.count));
+    Integers dims = integers_copy(op->module->arena, operand->dims);
     dims.items[axis] = DYNAMIC_SIZE;
-    return hlo_check_scalar(op, 1, INTEGERS) && hlo_check_result(op, 0, dims, operand->element);
+    return mlir_check_scalar(op, 1, INTEGERS) && mlir_check_result(op, 0, dims, operand->element);
 }
 
 static Tensor *move_set_size(Importer *importer, const Operation *op) {

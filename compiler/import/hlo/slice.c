@@ -30,7 +30,7 @@ static void parse_ranges(Parser *parser, Operation *op) {
 static bool read_lists(const Operation *op, const char *const *names, Integers *lists) {
     for (int i = 0; i < 3; i++) {
         lists[i] = mlir_integers(op, names[i]);
-        CHECK(hlo_check_length(op, names[i], lists[i], hlo_operand(op, 0)->dims.count));
+        CHECK(mlir_check_length(op, names[i], lists[i], operand_type(op, 0)->dims.count));
     }
     return true;
 }
@@ -49,20 +49,20 @@ static void list_values(Importer *importer, const Operation *op, const char *con
 }
 
 static bool check_list_operands(const Operation *op) {
-    const Type *operand = hlo_operand(op, 0);
+    const Type *operand = operand_type(op, 0);
     int rank = operand->dims.count;
     for (int i = op->operands.count - 3; i < op->operands.count; i++) {
-        CHECK(hlo_check_size_vector(op, i, rank));
+        CHECK(mlir_check_size_vector(op, i, rank));
     }
-    return hlo_check_result(op, 0, integers_repeat(op->module->arena, rank, DYNAMIC_SIZE),
-                            operand->element);
+    return mlir_check_result(op, 0, integers_repeat(op->module->arena, rank, DYNAMIC_SIZE),
+                             operand->element);
 }
 
 static bool verify_slice(const Operation *op) {
-    const Type *operand = hlo_operand(op, 0);
+    const Type *operand = operand_type(op, 0);
     Integers lists[3];
     CHECK(read_lists(op, SLICE_LISTS, lists));
-    CHECK(hlo_check_at_least(op, "strides", lists[2], 1));
+    CHECK(mlir_check_at_least(op, "strides", lists[2], 1));
     Integers dims = {0};
     for (int i = 0; i < operand->dims.count; i++) {
         int64_t start = lists[0].items[i];
@@ -70,10 +70,10 @@ static bool verify_slice(const Operation *op) {
         int64_t size = operand->dims.items[i];
         REQUIRE(start >= 0 && start <= limit && (limit <= size || size == DYNAMIC_SIZE),
                 "%" PRId64 ":%" PRId64 " is not a range within dimension %d of %s", start, limit, i,
-                hlo_text(op, operand));
+                type_text(op, operand));
         PUSH(op->module->arena, &dims, ceil_divide(limit - start, lists[2].items[i]));
     }
-    return hlo_check_result(op, 0, dims, operand->element);
+    return mlir_check_result(op, 0, dims, operand->element);
 }
 
 static Tensor *move_slice(Importer *importer, const Operation *op) {
@@ -108,14 +108,14 @@ static Tensor *move_slice(Importer *importer, const Operation *op) {
 }
 
 static bool check_padding_value(const Operation *op) {
-    return hlo_check_scalar(op, 1, ANY_ELEMENT) && hlo_check_same_element(op, 0, 1);
+    return mlir_check_scalar(op, 1, ANY_ELEMENT) && mlir_check_same_element(op, 0, 1);
 }
 
 static bool verify_pad(const Operation *op) {
-    const Type *operand = hlo_operand(op, 0);
+    const Type *operand = operand_type(op, 0);
     Integers lists[3];
     CHECK(check_padding_value(op) && read_lists(op, PAD_LISTS, lists));
-    CHECK(hlo_check_at_least(op, "interior_padding", lists[2], 0));
+    CHECK(mlir_check_at_least(op, "interior_padding", lists[2], 0));
     Integers dims = {0};
     for (int i = 0; i < operand->dims.count; i++) {
         bool negative = false;
@@ -124,7 +124,7 @@ static bool verify_pad(const Operation *op) {
                              lists[0].items[i] + lists[1].items[i], &negative));
         REQUIRE(!negative, "the padding takes more from dimension %d than it has", i);
     }
-    return hlo_check_result(op, 0, dims, operand->element);
+    return mlir_check_result(op, 0, dims, operand->element);
 }
 
 static bool verify_dynamic_pad(const Operation *op) {
@@ -147,45 +147,37 @@ static Tensor *move_pad(Importer *importer, const Operation *op) {
 
 static bool verify_concatenate(const Operation *op) {
     REQUIRE(op->operands.count > 0, "it must have an operand");
-    const Type *first = hlo_operand(op, 0);
+    const Type *first = operand_type(op, 0);
     int64_t axis = mlir_integer(op, "dimension");
-    CHECK(hlo_check_axis(op, "dimension", axis, first->dims.count));
-    Integers dims = integers_join(op->module->arena, first->dims, (Integers){0});
+    CHECK(mlir_check_axis(op, "dimension", axis, first->dims.count));
+    Integers dims = integers_copy(op->module->arena, first->dims);
     for (int i = 1; i < op->operands.count; i++) {
-        Integers other = hlo_operand(op, i)->dims;
+        Integers other = operand_type(op, i)->dims;
         int64_t before = dims.items[axis];
         dims.items[axis] = DYNAMIC_SIZE;
         REQUIRE(mlir_shapes_agree(dims, other),
                 "operand %d is %s, which differs from %s outside dimension %" PRId64, i,
-                hlo_text(op, hlo_operand(op, i)), hlo_text(op, first), axis);
-        CHECK(hlo_check_same_element(op, 0, i));
+                type_text(op, operand_type(op, i)), type_text(op, first), axis);
+        CHECK(mlir_check_same_element(op, 0, i));
         for (int other_axis = 0; other_axis < dims.count; other_axis++) {
             dims.items[other_axis] = larger(dims.items[other_axis], other.items[other_axis]);
         }
         dims.items[axis] = hlo_add_sizes(before, other.items[axis]);
     }
-    return hlo_check_result(op, 0, dims, first->element);
-}
-
-static Tensor *move_concatenate(Importer *importer, const Operation *op) {
-    TensorList tensors = {0};
-    for (int i = 0; i < op->operands.count; i++) {
-        PUSH(importer->arena, &tensors, importer_tensor(importer, op, i));
-    }
-    return build_concatenate(importer->builder, tensors, (int)mlir_integer(op, "dimension"));
+    return mlir_check_result(op, 0, dims, first->element);
 }
 
 // The operands from `first` are a start for each dimension, and a slice of `sizes` fits.
 static bool check_starts(const Operation *op, int first, Integers sizes) {
-    Integers dims = hlo_operand(op, 0)->dims;
+    Integers dims = operand_type(op, 0)->dims;
     REQUIRE(sizes.count == dims.count, "the slice has rank %d, and the operand has rank %d",
             sizes.count, dims.count);
     REQUIRE(op->operands.count - first == dims.count,
             "it has %d start indices, and the operand has rank %d", op->operands.count - first,
             dims.count);
     for (int i = 0; i < dims.count; i++) {
-        CHECK(hlo_check_scalar(op, first + i, INTEGERS));
-        CHECK(hlo_check_same_element(op, first, first + i));
+        CHECK(mlir_check_scalar(op, first + i, INTEGERS));
+        CHECK(mlir_check_same_element(op, first, first + i));
         REQUIRE(dims.items[i] == DYNAMIC_SIZE || sizes.items[i] <= dims.items[i],
                 "a slice of size %" PRId64 " does not fit in dimension %d, of size %" PRId64,
                 sizes.items[i], i, dims.items[i]);
@@ -201,8 +193,8 @@ static const Expr **starts_from(Importer *importer, const Operation *op, int fir
 static bool verify_dynamic_slice(const Operation *op) {
     REQUIRE(op->operands.count > 0, "it must have an operand");
     Integers sizes = mlir_integers(op, "slice_sizes");
-    return hlo_check_at_least(op, "slice_sizes", sizes, 0) && check_starts(op, 1, sizes) &&
-           hlo_check_result(op, 0, sizes, hlo_operand(op, 0)->element);
+    return mlir_check_at_least(op, "slice_sizes", sizes, 0) && check_starts(op, 1, sizes) &&
+           mlir_check_result(op, 0, sizes, operand_type(op, 0)->element);
 }
 
 static Tensor *move_dynamic_slice(Importer *importer, const Operation *op) {
@@ -213,8 +205,8 @@ static Tensor *move_dynamic_slice(Importer *importer, const Operation *op) {
 
 static bool verify_update_slice(const Operation *op) {
     REQUIRE(op->operands.count > 1, "it must have an operand and an update");
-    return hlo_check_same_element(op, 0, 1) && check_starts(op, 2, hlo_operand(op, 1)->dims) &&
-           hlo_check_result_type(op, 0, hlo_operand(op, 0));
+    return mlir_check_same_element(op, 0, 1) && check_starts(op, 2, operand_type(op, 1)->dims) &&
+           mlir_check_result_type(op, 0, operand_type(op, 0));
 }
 
 static Tensor *move_update_slice(Importer *importer, const Operation *op) {
@@ -231,7 +223,7 @@ const OpDefinition HLO_SLICE_OPS[] = {
      verify_pad, .move = move_pad},
     {"dynamic_pad", 5, 1, 0, "% :types", verify_dynamic_pad, .move = move_pad},
     {"concatenate", ANY_COUNT, 1, 0, "% , dim = $dimension :types", verify_concatenate,
-     .move = move_concatenate},
+     .move = mlir_move_concatenation, .detail = "dimension"},
     {"dynamic_slice", ANY_COUNT, 1, 0, "% , sizes = $slice_sizes :types", verify_dynamic_slice,
      .move = move_dynamic_slice},
     {"dynamic_update_slice", ANY_COUNT, 1, 0, "% :types", verify_update_slice,

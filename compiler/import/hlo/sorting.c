@@ -5,26 +5,25 @@
 
 static int64_t sorted_axis(const Operation *op) {
     int64_t axis = mlir_integer_or(op, "dimension", -1);
-    return axis < 0 ? axis + hlo_operand(op, 0)->dims.count : axis;
+    return axis < 0 ? axis + operand_type(op, 0)->dims.count : axis;
 }
 
 static bool verify_sort(const Operation *op) {
     Arena *arena = op->module->arena;
     Integers dims = {0};
     REQUIRE(op->operands.count > 0, "it must have an operand");
-    CHECK(hlo_check_same_shape(op, 0, op->operands.count, &dims));
+    CHECK(mlir_check_same_shape(op, 0, op->operands.count, &dims));
     REQUIRE(sorted_axis(op) >= 0 && sorted_axis(op) < dims.count,
             "dimension is %" PRId64 ", and the operands have rank %d",
             mlir_integer_or(op, "dimension", -1), dims.count);
     TypeList arguments = {0};
     for (int i = 0; i < 2 * op->operands.count; i++) {
-        PUSH(arena, &arguments,
-             mlir_tensor_type(arena, (Integers){0}, hlo_operand(op, i / 2)->element));
+        PUSH(arena, &arguments, mlir_single_type(arena, operand_type(op, i / 2)->element));
     }
-    const Type *verdict = mlir_tensor_type(arena, (Integers){0}, hlo_element(op, ELEMENT_I1));
-    return hlo_check_region(op, "the comparator", op->regions.items[0], arguments,
-                            (TypeList){&verdict, 1}) &&
-           hlo_verify_identity(op);
+    const Type *verdict = mlir_single_type(arena, scalar_type(op, ELEMENT_I1));
+    return mlir_check_region(op, "the comparator", op->regions.items[0], arguments,
+                             (TypeList){&verdict, 1}) &&
+           mlir_verify_identity(op);
 }
 
 static TensorList translate_sort(Importer *importer, const Operation *op) {
@@ -37,16 +36,16 @@ static TensorList translate_sort(Importer *importer, const Operation *op) {
 }
 
 bool hlo_check_top_k(const Operation *op, int64_t k) {
-    CHECK(hlo_check_kind(op, 0, BOOLEANS | INTEGERS | FLOATS));
-    const Type *operand = hlo_operand(op, 0);
+    CHECK(mlir_check_kind(op, 0, BOOLEANS | INTEGERS | FLOATS));
+    const Type *operand = operand_type(op, 0);
     REQUIRE(operand->dims.count > 0, "its operand must have a dimension");
-    Integers dims = integers_join(op->module->arena, operand->dims, (Integers){0});
+    Integers dims = integers_copy(op->module->arena, operand->dims);
     int64_t *last = &dims.items[dims.count - 1];
     REQUIRE(*last == DYNAMIC_SIZE || k <= *last,
             "k is %" PRId64 ", and the last dimension has size %" PRId64, k, *last);
     *last = k;
-    return hlo_check_result(op, 0, dims, operand->element) &&
-           hlo_check_result(op, 1, dims, hlo_element(op, ELEMENT_I32));
+    return mlir_check_result(op, 0, dims, operand->element) &&
+           mlir_check_result(op, 1, dims, scalar_type(op, ELEMENT_I32));
 }
 
 static bool verify_top_k(const Operation *op) {

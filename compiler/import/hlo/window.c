@@ -14,7 +14,7 @@ WindowAttributes hlo_window_attributes(const Operation *op, Integers sizes, Wind
 }
 
 static bool check_factors(const Operation *op, const char *name, Integers factors, int count) {
-    return hlo_check_length(op, name, factors, count) && hlo_check_at_least(op, name, factors, 1);
+    return mlir_check_length(op, name, factors, count) && mlir_check_at_least(op, name, factors, 1);
 }
 
 bool hlo_check_window(const Operation *op, Integers sizes, WindowNames names, Integers input,

@@ -17,7 +17,7 @@ static bool verify_affine(const Operation *op) {
     REQUIRE(map && (op->definition->variant ? map->results.count > 0 : map->results.count == 1),
             "its map has the wrong number of results");
     return linalg_check_indices(op, 0, map->argument_count) &&
-           hlo_check_result_type(op, 0, linalg_index_type(op->module->arena));
+           mlir_check_result_type(op, 0, linalg_index_type(op->module->arena));
 }
 
 // The variant is the Op that combines the map's results.
@@ -62,7 +62,7 @@ static bool verify_basis(const Operation *op) {
                 (op->definition->variant || leading == 1),
             "its basis does not match its positions");
     for (int i = 0; i < op->results.count; i++) {
-        CHECK(hlo_check_result_type(op, i, linalg_index_type(op->module->arena)));
+        CHECK(mlir_check_result_type(op, i, linalg_index_type(op->module->arena)));
     }
     return linalg_check_indices(op, 0, op->operands.count);
 }

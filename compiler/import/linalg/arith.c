@@ -43,16 +43,8 @@ Number arith_apply(ExprPool *pool, Function function, Number x, Number y, bool i
     return arith_cast(pool, type, number_apply(pool, function, x, y), is_signed);
 }
 
-const Expr *arith_extreme_number(ExprPool *pool, Op op, const Expr *x, const Expr *y) {
-    const Expr *extreme = expr_binary(pool, op, x, y);
-    if (!element_is_float(x->type)) {
-        return extreme;
-    }
-    return SELECT(NOT_EQUAL(x, x), y, SELECT(NOT_EQUAL(y, y), x, extreme));
-}
-
 FORMULA(extreme_number) {
-    return (Number){arith_extreme_number(pool, (Op)op->definition->variant, x[0].real, x[1].real)};
+    return (Number){number_extreme(pool, (Op)op->definition->variant, x[0].real, x[1].real)};
 }
 
 // Rounds up if the variant is 1, and down if it is -1.
@@ -117,39 +109,35 @@ FORMULA(choose) {
 }
 
 FORMULA(cast) {
-    ElementType type = mlir_element(hlo_result(op, 0))->stored;
+    ElementType type = mlir_element(result_type(op, 0))->stored;
     return arith_cast(pool, type, x[0], !scalar_rule(op)->is_unsigned);
 }
 
 FORMULA(bitcast) {
-    return (Number){expr_bitcast(pool, mlir_element(hlo_result(op, 0))->stored, x[0].real)};
+    return (Number){expr_bitcast(pool, mlir_element(result_type(op, 0))->stored, x[0].real)};
 }
 
 static bool verify_constant(const Operation *op) {
-    const Type *type = hlo_result(op, 0);
+    const Type *type = result_type(op, 0);
     if (type->kind == TYPE_TENSOR) {
-        return HLO_CONSTANT_OPS[0].verify(op);
+        return mlir_verify_constant(op);
     }
     REQUIRE(type->number != KIND_COMPLEX, "it cannot make a complex number");
     const Attribute *value = mlir_attribute(
         op, "value", type->number == KIND_FLOAT ? ATTRIBUTE_FLOAT : ATTRIBUTE_INTEGER);
-    return !value->type || hlo_check_result_type(op, 0, value->type);
+    return !value->type || mlir_check_result_type(op, 0, value->type);
 }
 
 static TensorList translate_constant(Importer *importer, const Operation *op) {
-    const Type *type = hlo_result(op, 0);
+    const Type *type = result_type(op, 0);
     if (type->kind == TYPE_TENSOR) {
-        return HLO_CONSTANT_OPS[0].translate(importer, op);
+        return mlir_translate_constant(importer, op);
     }
     const Attribute *value = mlir_find(op->attributes, "value");
     const Expr *number = type->number == KIND_FLOAT
                              ? expr_float(importer->pool, type->stored, value->real)
                              : expr_integer(importer->pool, type->stored, value->integer);
-    return tensors_of(importer->builder, graph_map(importer->builder->graph, (Shape){0}, number));
-}
-
-static void parse_constant(Parser *parser, Operation *op) {
-    HLO_CONSTANT_OPS[0].parse(parser, op);
+    return tensors_of(importer->builder, build_scalar(importer->builder, number));
 }
 
 #define UNSIGNED(name, function) \
@@ -158,7 +146,7 @@ static void parse_constant(Parser *parser, Operation *op) {
     SCALAR_OP(name, 1, 1, from, 0, cast, TYPING_CAST, without_sign, to)
 
 const OpDefinition ARITH_OPS[] = {
-    {"constant", 0, 1, 0, "{} *", verify_constant, translate_constant, .parse = parse_constant,
+    {"constant", 0, 1, 0, "{} *", verify_constant, translate_constant, .parse = mlir_parse_constant,
      .traits = TRAIT_CONSTANT | TRAIT_SCALARS},
     SCALAR_FUNCTION("addf", 2, FLOATS, ADD),
     SCALAR_FUNCTION("subf", 2, FLOATS, SUBTRACT),
@@ -226,7 +214,7 @@ static void parse_indices(Parser *parser, Operation *op) {
         parse_operands(parser, op);
     }
     parser_add_result(parser, op,
-                      compares ? hlo_element(op, ELEMENT_I1) : linalg_index_type(parser->arena));
+                      compares ? scalar_type(op, ELEMENT_I1) : linalg_index_type(parser->arena));
 }
 
 static void parse_index_constant(Parser *parser, Operation *op) {

@@ -76,7 +76,7 @@ static void parse_forall(Parser *parser, Operation *op) {
     FOR_EACH (argument, shared) {
         PUSH(parser->arena, &arguments, *argument);
     }
-    parse_structured_results(parser, op);
+    parse_arrow_results(parser, op);
     parse_region_ending(parser, op, arguments, "scf.yield");
     make_sequential(parser, op->regions.items[0], counter_count);
 }
@@ -92,8 +92,8 @@ static bool verify_forall(const Operation *op) {
     REQUIRE(counter_count <= MAX_LOOPS, "it has more than %d counters, which is the limit",
             MAX_LOOPS);
     for (size_t i = 0; i < COUNT_OF(BOUNDS); i++) {
-        CHECK(hlo_check_length(op, BOUNDS[i], mixed_sizes(op, BOUNDS[i], &bound_count),
-                               counter_count));
+        CHECK(mlir_check_length(op, BOUNDS[i], mixed_sizes(op, BOUNDS[i], &bound_count),
+                                counter_count));
     }
     REQUIRE(op->operands.count == bound_count + op->results.count,
             "it must have a result for each of shared_outs");
@@ -101,12 +101,12 @@ static bool verify_forall(const Operation *op) {
     bounds.operands.count = bound_count;
     TypeList arguments = {0};
     for (int i = -counter_count; i < op->results.count; i++) {
-        CHECK(i < 0 || hlo_check_result_type(op, i, hlo_operand(op, bound_count + i)));
-        PUSH(arena, &arguments, i < 0 ? linalg_index_type(arena) : hlo_result(op, i));
+        CHECK(i < 0 || mlir_check_result_type(op, i, operand_type(op, bound_count + i)));
+        PUSH(arena, &arguments, i < 0 ? linalg_index_type(arena) : result_type(op, i));
     }
     return linalg_check_indices(&bounds, 0, bound_count) &&
-           hlo_check_region(op, "its body", op->regions.items[0], arguments,
-                            mlir_value_types(arena, op->results));
+           mlir_check_region(op, "its body", op->regions.items[0], arguments,
+                             mlir_value_types(arena, op->results));
 }
 
 static TensorList translate_forall(Importer *importer, const Operation *op) {
@@ -129,7 +129,7 @@ static TensorList translate_forall(Importer *importer, const Operation *op) {
     for (int i = 0; i < passes.rank; i++) {
         const Expr *counter =
             expr_convert(pool, ELEMENT_I64, ADD(lower[i], MULTIPLY(position[i], steps[i])));
-        PUSH(importer->arena, &arguments, graph_map(builder->graph, (Shape){0}, counter));
+        PUSH(importer->arena, &arguments, build_scalar(builder, counter));
     }
     tensors_append(builder, &arguments, loop.carried);
     return build_loop_end(builder, &loop,

@@ -1,13 +1,12 @@
 // The structured operations whose body is a region, those that only move elements, and softmax.
-#include <math.h>
 
-#include "compiler/import/decompose/formula.h"
+#include "compiler/import/decompose/reduction.h"
 #include "compiler/import/linalg/linalg.h"
 
 static void parse_generic(Parser *parser, Operation *op) {
     parse_structured_operands(parser, op);
     parse_region(parser, op, (ArgumentList){0});
-    parse_structured_results(parser, op);
+    parse_arrow_results(parser, op);
 }
 
 // The body that `{ arith.addf }` stands for: it takes the inputs, after the output if it reduces.
@@ -69,12 +68,12 @@ static bool check_body(const Operation *op, int argument_count) {
     TypeList arguments = {0};
     TypeList results = {0};
     for (int i = 0; i < argument_count; i++) {
-        PUSH(op->module->arena, &arguments, mlir_element(hlo_operand(op, i)));
+        PUSH(op->module->arena, &arguments, mlir_element(operand_type(op, i)));
     }
     FOR_EACH (result, op->results) {
         PUSH(op->module->arena, &results, (*result)->type->element);
     }
-    return hlo_check_region(op, "its body", op->regions.items[0], arguments, results);
+    return mlir_check_region(op, "its body", op->regions.items[0], arguments, results);
 }
 
 static TensorList translate_with_body(Importer *importer, const Operation *op, LoopNest nest) {
@@ -123,21 +122,21 @@ static TensorList translate_map(Importer *importer, const Operation *op) {
 // The loops run over operand `whole`, and the operands on the other side lack `dimensions`.
 static LoopNest nest_without_dimensions(const Operation *op, int whole) {
     Arena *arena = op->module->arena;
-    LoopNest nest = {hlo_operand(op, whole)->dims.count};
+    LoopNest nest = {operand_type(op, whole)->dims.count};
     int inputs = op->operands.count - op->results.count;
     for (int i = 0; i < op->operands.count; i++) {
         bool lacks = (i < inputs) != (whole < inputs);
         Integers left_out = lacks ? mlir_integers(op, "dimensions") : (Integers){0};
         PUSH(arena, &nest.maps,
              nest_projection(arena, nest.loop_count,
-                             nest_loops_without(arena, nest.loop_count, left_out)));
+                             integers_except(arena, nest.loop_count, left_out)));
     }
     return nest;
 }
 
 static bool check_dimensions(const Operation *op, int whole) {
     LoopNest nest = nest_without_dimensions(op, whole);
-    return hlo_check_axes(op, "dimensions", mlir_integers(op, "dimensions"), nest.loop_count) &&
+    return mlir_check_axes(op, "dimensions", mlir_integers(op, "dimensions"), nest.loop_count) &&
            nest_check(op, &nest);
 }
 
@@ -151,8 +150,8 @@ static TensorList translate_reduce(Importer *importer, const Operation *op) {
 }
 
 static bool check_copy(const Operation *op) {
-    return nest_check_operands(op, 1) && linalg_check_tensor(op, hlo_operand(op, 0), "input") &&
-           hlo_check_same_element(op, 0, 1);
+    return nest_check_operands(op, 1) && linalg_check_tensor(op, operand_type(op, 0), "input") &&
+           mlir_check_same_element(op, 0, 1);
 }
 
 static TensorList translate_copy(Importer *importer, const Operation *op, LoopNest nest) {
@@ -177,10 +176,10 @@ static LoopNest transposing_nest(const Operation *op) {
 
 static bool verify_transpose(const Operation *op) {
     CHECK(check_copy(op));
-    int rank = hlo_operand(op, 0)->dims.count;
+    int rank = operand_type(op, 0)->dims.count;
     Integers order = mlir_integers(op, "permutation");
-    CHECK(hlo_check_length(op, "permutation", order, rank) &&
-          hlo_check_axes(op, "permutation", order, rank));
+    CHECK(mlir_check_length(op, "permutation", order, rank) &&
+          mlir_check_axes(op, "permutation", order, rank));
     LoopNest nest = transposing_nest(op);
     return nest_check(op, &nest);
 }
@@ -191,7 +190,7 @@ static TensorList translate_transpose(Importer *importer, const Operation *op) {
 
 static bool verify_index(const Operation *op) {
     REQUIRE(mlir_integer(op, "dim") >= 0, "it must name a loop");
-    return hlo_check_result_type(op, 0, linalg_index_type(op->module->arena));
+    return mlir_check_result_type(op, 0, linalg_index_type(op->module->arena));
 }
 
 static TensorList translate_index(Importer *importer, const Operation *op) {
@@ -205,40 +204,16 @@ static TensorList translate_index(Importer *importer, const Operation *op) {
 }
 
 static bool verify_softmax(const Operation *op) {
-    return check_copy(op) && hlo_check_kind(op, 0, FLOATS) &&
-           hlo_check_result_type(op, 0, hlo_operand(op, 0)) &&
-           hlo_check_axis(op, "dimension", mlir_integer(op, "dimension"),
-                          hlo_operand(op, 0)->dims.count);
-}
-
-// Reduces along `axis`, and reads the result at each position of the tensor.
-static const Expr *reduce_along(Builder *builder, Tensor *tensor, int64_t axis, Op op,
-                                double identity) {
-    const Expr *initial = expr_float(builder->pool, tensor->type, identity);
-    Tensor *reduced =
-        build_reduce(builder, tensors_of(builder, tensor), (Integers){&axis, 1},
-                     build_combiner(builder, op, tensor->type, 1), (ExprList){&initial, 1})
-            .items[0];
-    Shape indices = {tensor->shape.rank, build_indices(builder, tensor->shape)};
-    return build_read(builder, reduced, build_shape_without(builder, indices, (int)axis).dims);
-}
-
-Tensor *linalg_softmax(Builder *builder, Tensor *input, int64_t axis) {
-    ExprPool *pool = builder->pool;
-    Tensor *wide = build_convert(builder, input, element_widened(input->type));
-    const Expr **indices = build_indices(builder, input->shape);
-    const Expr *largest = reduce_along(builder, wide, axis, OP_MAXIMUM, -INFINITY);
-    Tensor *powers = graph_map(builder->graph, input->shape,
-                               UNARY(EXP, SUBTRACT(build_read(builder, wide, indices), largest)));
-    const Expr *sum = reduce_along(builder, powers, axis, OP_ADD, 0);
-    const Expr *share = DIVIDE(build_read(builder, powers, indices), sum);
-    return graph_map(builder->graph, input->shape, expr_convert(pool, input->type, share));
+    return check_copy(op) && mlir_check_kind(op, 0, FLOATS) &&
+           mlir_check_result_type(op, 0, operand_type(op, 0)) &&
+           mlir_check_axis(op, "dimension", mlir_integer(op, "dimension"),
+                           operand_type(op, 0)->dims.count);
 }
 
 static TensorList translate_softmax(Importer *importer, const Operation *op) {
     return tensors_of(importer->builder,
-                      linalg_softmax(importer->builder, importer_tensor(importer, op, 0),
-                                     mlir_integer(op, "dimension")));
+                      build_softmax(importer->builder, importer_tensor(importer, op, 0),
+                                    (int)mlir_integer(op, "dimension")));
 }
 
 const OpDefinition LINALG_GENERIC_OPS[] = {

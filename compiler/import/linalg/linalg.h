@@ -3,8 +3,9 @@
 #pragma once
 
 #include "compiler/import/decompose/elementwise.h"
-#include "compiler/import/hlo/hlo.h"
+#include "compiler/import/decompose/movement.h"
 #include "compiler/import/mlir/affine.h"
+#include "compiler/import/mlir/common.h"
 #include "compiler/import/mlir/parser.h"
 
 extern const OpDefinition ARITH_OPS[];
@@ -32,16 +33,6 @@ extern const OpDefinition TORCH_TENSOR_OPS[];
 // operands.c: the forms in which these dialects write sizes, positions and types.
 // `[%a, 4]`, or with other brackets, as the attribute `name` and more operands.
 void parse_mixed(Parser *parser, Operation *op, const char *name, const char *brackets);
-// `[%a, %b]`, or with other brackets.
-void parse_operand_list(Parser *parser, Operation *op, const char *brackets);
-// Reads a type, which must be that of this operand.
-void parse_operand_type(Parser *parser, Operation *op, int operand);
-void parser_add_result(Parser *parser, Operation *op, const Type *type);
-// Adds the terminator to the last region, unless it has one.
-void parser_end_region(Parser *parser, Operation *op, const char *terminator);
-// A region whose terminator may be left out.
-void parse_region_ending(Parser *parser, Operation *op, ArgumentList arguments,
-                         const char *terminator);
 const Type *linalg_index_type(Arena *arena);
 
 // A mixed list, with DYNAMIC_SIZE for each operand. Counts those in `*operand_count`.
@@ -73,10 +64,8 @@ const Expr *arith_read_as(ExprPool *pool, const Expr *x, bool is_signed);
 Number arith_cast(ExprPool *pool, ElementType type, Number x, bool is_signed);
 // Applies a function to numbers of one type, where integers are read that way.
 Number arith_apply(ExprPool *pool, Function function, Number x, Number y, bool is_signed);
-// The other operand where one is NaN. `op` is OP_MAXIMUM or OP_MINIMUM.
-const Expr *arith_extreme_number(ExprPool *pool, Op op, const Expr *x, const Expr *y);
 
-// nest.c: the loop nest that every structured operation is.
+// The loop nest that every structured operation is.
 typedef struct {
     int loop_count;
     LIST(const AffineMap *) maps; // for each operand; the last are the outputs
@@ -85,39 +74,36 @@ typedef struct {
     ExprList body;
 } LoopNest;
 
-// The leaves that stand for each operand's element in the body.
-Number *nest_arguments(Importer *importer, const Operation *op);
+// structured.c
+int nest_input_count(const Operation *op);
 // Checks that the operands are inputs and then outputs, and that the results are like the outputs.
 bool nest_check_operands(const Operation *op, int input_count);
 // Checks the maps against the operands.
 bool nest_check(const Operation *op, const LoopNest *nest);
-TensorList nest_translate(Importer *importer, const Operation *op, const LoopNest *nest);
 // The map that keeps these loops.
 const AffineMap *nest_projection(Arena *arena, int loop_count, Integers loops);
-Integers nest_loops_without(Arena *arena, int loop_count, Integers left_out);
+
 // Each operand is read where the loops are, and one of rank 0 is the same everywhere.
 LoopNest nest_elementwise(const Operation *op);
 // Takes the maps from the attribute `indexing_maps`.
 LoopNest nest_of_attribute(const Operation *op);
-void nest_yield(Importer *importer, LoopNest *nest, Number value);
 // `ins(...) outs(...)`, with the attributes before and after. Returns the types of the outputs.
 TypeList parse_structured_operands(Parser *parser, Operation *op);
-// `-> types`, if there are results.
-void parse_structured_results(Parser *parser, Operation *op);
-// Both of those.
+// Those, and then `-> types`.
 void parse_named_operation(Parser *parser, Operation *op);
 
-// generic.c: it computes in at least 32 bits.
-Tensor *linalg_softmax(Builder *builder, Tensor *input, int64_t axis);
+// nest.c
+// The leaves that stand for each operand's element in the body.
+Number *nest_arguments(Importer *importer, const Operation *op);
+void nest_yield(Importer *importer, LoopNest *nest, Number value);
+TensorList nest_translate(Importer *importer, const Operation *op, const LoopNest *nest);
+
+// named.c: named operations convert their inputs to the type of their result.
+bool named_reads_signed(const Operation *op);
+bool named_check_convertible(const Operation *op);
+// Integers and floats follow arith. On i1, linalg's sum is `or` and its product `and`.
+Number named_apply(ExprPool *pool, Function function, Number x, Number y, bool is_signed);
 
 // scf.c: how many passes a loop takes; none if this is negative. Checks the step.
 const Expr *scf_pass_count(Builder *builder, const Expr *lower, const Expr *upper,
                            const Expr *step);
-
-// TOSA shares these. A concatenation's `detail` names the attribute that has its axis.
-bool linalg_verify_concatenation(const Operation *op);
-Tensor *linalg_move_concatenation(Importer *importer, const Operation *op);
-// `(%name = %initial, ...)`: appends the operands, and returns a region's arguments.
-ArgumentList parse_assignments(Parser *parser, Operation *op);
-// Those, and then `: (types) -> types {...} do {...}`.
-void parse_while_loop(Parser *parser, Operation *op);

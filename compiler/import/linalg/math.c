@@ -51,7 +51,7 @@ FORMULA(clamp) {
 // The sign comes from the integer, whose lowest bit a float may not hold.
 FORMULA(whole_power) {
     if (x[0].imaginary) {
-        ElementType type = mlir_element(hlo_result(op, 0))->stored;
+        ElementType type = mlir_element(result_type(op, 0))->stored;
         return number_apply(pool, FUNCTION_POWER, x[0], number_convert(pool, type, x[1]));
     }
     const Expr *base = wide(pool, x[0]);
@@ -151,7 +151,7 @@ FORMULA(compare) {
 
 static bool verify_complex_constant(const Operation *op) {
     EntryList parts = mlir_attribute(op, "value", ATTRIBUTE_LIST)->entries;
-    REQUIRE(hlo_result(op, 0)->part && parts.count == 2 &&
+    REQUIRE(result_type(op, 0)->part && parts.count == 2 &&
                 parts.items[0].value->kind == ATTRIBUTE_FLOAT &&
                 parts.items[1].value->kind == ATTRIBUTE_FLOAT,
             "it must make a complex number of two floats");
@@ -164,7 +164,7 @@ static void parse_complex_constant(Parser *parser, Operation *op) {
 
 static TensorList translate_complex_constant(Importer *importer, const Operation *op) {
     EntryList parts = mlir_attribute(op, "value", ATTRIBUTE_LIST)->entries;
-    ElementType type = hlo_result(op, 0)->part->stored;
+    ElementType type = result_type(op, 0)->part->stored;
     Number value = {expr_float(importer->pool, type, parts.items[0].value->real),
                     expr_float(importer->pool, type, parts.items[1].value->real)};
     return tensors_of_array(importer->builder,

@@ -2,167 +2,15 @@
 // and each output updated. Every output becomes one node: a map, a fold, or else a scatter.
 #include "compiler/import/decompose/formula.h"
 #include "compiler/import/decompose/indexing.h"
+#include "compiler/import/decompose/reduction.h"
 #include "compiler/import/decompose/sizes.h"
 #include "compiler/import/linalg/linalg.h"
-
-static TypeList parse_operand_group(Parser *parser, Operation *op, const char *keyword) {
-    int first = op->operands.count;
-    if (parser_accept(parser, keyword)) {
-        parser_expect(parser, "(");
-        parse_operands(parser, op);
-        for (int i = first; i < op->operands.count; i++) {
-            parser_expect(parser, i == first ? ":" : ",");
-            parse_operand_type(parser, op, i);
-        }
-        parser_expect(parser, ")");
-    }
-    TypeList types = {0};
-    for (int i = first; i < op->operands.count; i++) {
-        PUSH(parser->arena, &types, hlo_operand(op, i));
-    }
-    return types;
-}
-
-static void parse_leading_attributes(Parser *parser, Operation *op) {
-    static const char *const KEYWORDS[] = {"kind", "indexing_maps"};
-    if (parser_accept(parser, "<")) {
-        parse_dictionary(parser, &op->attributes);
-        parser_expect(parser, ">");
-    }
-    parse_dictionary(parser, &op->attributes);
-    for (size_t i = 0; i < COUNT_OF(KEYWORDS); i++) {
-        if (parser_accept(parser, KEYWORDS[i])) {
-            parser_expect(parser, "=");
-            parser_add_entry(parser, &op->attributes, KEYWORDS[i], parse_attribute(parser));
-        }
-    }
-    parse_dictionary(parser, &op->attributes);
-}
-
-TypeList parse_structured_operands(Parser *parser, Operation *op) {
-    parse_leading_attributes(parser, op);
-    parse_operand_group(parser, op, "ins");
-    TypeList outputs = parse_operand_group(parser, op, "outs");
-    if (parser_accept(parser, "attrs")) {
-        parser_expect(parser, "=");
-        parse_dictionary(parser, &op->attributes);
-    }
-    return outputs;
-}
-
-void parse_structured_results(Parser *parser, Operation *op) {
-    TypeList results = parser_accept(parser, "->") ? parse_result_types(parser) : (TypeList){0};
-    while (results.count && parser_accept(parser, ",")) {
-        PUSH(parser->arena, &results, parse_type(parser));
-    }
-    FOR_EACH (type, results) {
-        parser_add_result(parser, op, *type);
-    }
-}
-
-void parse_named_operation(Parser *parser, Operation *op) {
-    parse_structured_operands(parser, op);
-    parse_dictionary(parser, &op->attributes);
-    parse_structured_results(parser, op);
-}
-
-static int input_count_of(const Operation *op) {
-    return op->operands.count - op->results.count;
-}
-
-bool nest_check_operands(const Operation *op, int input_count) {
-    REQUIRE(op->results.count > 0 && input_count_of(op) >= 0,
-            "it must have a result for each of one or more outputs");
-    REQUIRE(input_count == ANY_COUNT || input_count == input_count_of(op),
-            "it has %d inputs, and must have %d", input_count_of(op), input_count);
-    for (int i = 0; i < op->results.count; i++) {
-        const Type *output = hlo_operand(op, input_count_of(op) + i);
-        CHECK(linalg_check_tensor(op, output, "output") && hlo_check_result_type(op, i, output));
-    }
-    return true;
-}
-
-bool nest_check(const Operation *op, const LoopNest *nest) {
-    REQUIRE(nest->maps.count == op->operands.count, "it has %d operands and %d indexing maps",
-            op->operands.count, nest->maps.count);
-    REQUIRE(nest->loop_count <= MAX_LOOPS, "it has more than %d loops, which is the limit",
-            MAX_LOOPS);
-    int64_t extents[MAX_LOOPS];
-    bool known[MAX_LOOPS] = {0};
-    for (int i = 0; i < nest->maps.count; i++) {
-        const AffineMap *map = nest->maps.items[i];
-        Integers dims = hlo_operand(op, i)->dims;
-        REQUIRE(map->argument_count == nest->loop_count && map->results.count == dims.count,
-                "operand %d is %s, so its map must go from %d loops to %d positions", i,
-                hlo_text(op, hlo_operand(op, i)), nest->loop_count, dims.count);
-        for (int axis = 0; axis < dims.count; axis++) {
-            if (map->results.items[axis]->kind != AFFINE_ARGUMENT) {
-                continue;
-            }
-            int64_t loop = map->results.items[axis]->value;
-            REQUIRE(!known[loop] || mlir_sizes_agree(extents[loop], dims.items[axis]),
-                    "dimension %d of operand %d has size %" PRId64 ", and must have %" PRId64, axis,
-                    i, dims.items[axis], extents[loop]);
-            if (!known[loop] || dims.items[axis] != DYNAMIC_SIZE) {
-                extents[loop] = dims.items[axis];
-            }
-            known[loop] = true;
-        }
-    }
-    for (int loop = 0; loop < nest->loop_count; loop++) {
-        REQUIRE(known[loop], "no operand gives the extent of loop %d", loop);
-    }
-    return true;
-}
-
-const AffineMap *nest_projection(Arena *arena, int loop_count, Integers loops) {
-    AffineMap *map = NEW(arena, AffineMap);
-    map->argument_count = loop_count;
-    FOR_EACH (loop, loops) {
-        PUSH(arena, &map->results, affine_leaf(arena, AFFINE_ARGUMENT, *loop));
-    }
-    return map;
-}
-
-Integers nest_loops_without(Arena *arena, int loop_count, Integers left_out) {
-    Integers loops = {0};
-    for (int loop = 0; loop < loop_count; loop++) {
-        if (integers_find(left_out, loop) < 0) {
-            PUSH(arena, &loops, loop);
-        }
-    }
-    return loops;
-}
-
-LoopNest nest_elementwise(const Operation *op) {
-    Arena *arena = op->module->arena;
-    LoopNest nest = {hlo_result(op, 0)->dims.count};
-    FOR_EACH (operand, op->operands) {
-        int rank = (*operand)->type->dims.count ? nest.loop_count : 0;
-        PUSH(arena, &nest.maps,
-             nest_projection(arena, nest.loop_count,
-                             nest_loops_without(arena, rank, (Integers){0})));
-    }
-    return nest;
-}
-
-LoopNest nest_of_attribute(const Operation *op) {
-    LoopNest nest = {0};
-    EntryList entries = mlir_attribute(op, "indexing_maps", ATTRIBUTE_LIST)->entries;
-    FOR_EACH (entry, entries) {
-        if (entry->value->kind == ATTRIBUTE_MAP) {
-            nest.loop_count = entry->value->map->argument_count;
-            PUSH(op->module->arena, &nest.maps, entry->value->map);
-        }
-    }
-    return nest;
-}
 
 Number *nest_arguments(Importer *importer, const Operation *op) {
     Number *arguments = NEW_ARRAY(importer->arena, Number, op->operands.count + 1);
     int counts[] = {MAX_LOOPS, 0};
     for (int i = 0; i < op->operands.count; i++) {
-        bool is_output = i >= input_count_of(op);
+        bool is_output = i >= nest_input_count(op);
         Op leaf = is_output ? OP_STATE : OP_ITEM;
         Array array = importer_array(importer, op, i);
         arguments[i].real = expr_leaf(importer->pool, leaf, array.real->type, counts[is_output]++);
@@ -283,7 +131,7 @@ static void place_body(Placement *placement) {
             affine_apply(importer->pool, placement->nest->maps.items[i], placement->loops);
         TensorList parts = importer_value(importer, op->operands.items[i]);
         FOR_EACH (part, parts) {
-            PUSH(importer->arena, i < input_count_of(op) ? &items : &placement->initial,
+            PUSH(importer->arena, i < nest_input_count(op) ? &items : &placement->initial,
                  build_read(importer->builder, *part, position));
         }
     }
@@ -407,7 +255,7 @@ TensorList nest_translate(Importer *importer, const Operation *op, const LoopNes
     Placement whole = {importer, op, nest, find_extents(importer, op, nest)};
     check_reach(&whole);
     TensorList results = {0};
-    for (int i = input_count_of(op); i < op->operands.count; i++) {
+    for (int i = nest_input_count(op); i < op->operands.count; i++) {
         TensorList parts = importer_value(importer, op->operands.items[i]);
         const AffineMap *map = nest->maps.items[i];
         bool projects = is_projection(map, parts.items[0]->shape);

@@ -19,45 +19,6 @@ void parse_mixed(Parser *parser, Operation *op, const char *name, const char *br
     parser_add_entry(parser, &op->attributes, name, list);
 }
 
-void parse_operand_list(Parser *parser, Operation *op, const char *brackets) {
-    parser_expect(parser, (char[]){brackets[0], '\0'});
-    parse_operands(parser, op);
-    parser_expect(parser, brackets + 1);
-}
-
-void parse_operand_type(Parser *parser, Operation *op, int operand) {
-    const Type *type = parse_type(parser);
-    if (parser->failed) {
-        return;
-    }
-    if (operand >= op->operands.count) {
-        parser_fail_at(parser, STATUS_INVALID, op->at, "%s has more types than operands", op->name);
-    } else if (!mlir_types_equal(hlo_operand(op, operand), type)) {
-        parser_fail_at(parser, STATUS_INVALID, op->at,
-                       "%s: operand %d is %s, and is written here as %s", op->name, operand,
-                       hlo_text(op, hlo_operand(op, operand)), hlo_text(op, type));
-    }
-}
-
-void parser_add_result(Parser *parser, Operation *op, const Type *type) {
-    PUSH(parser->arena, &op->results, parser_new_value(parser, type, op));
-}
-
-void parser_end_region(Parser *parser, Operation *op, const char *terminator) {
-    Region *region = op->regions.items[op->regions.count - 1];
-    int count = region->operations.count;
-    const OpDefinition *last = count ? region->operations.items[count - 1]->definition : NULL;
-    if (!last || !(last->traits & TRAIT_TERMINATOR)) {
-        PUSH(parser->arena, &region->operations, parser_new_operation(parser, terminator, op->at));
-    }
-}
-
-void parse_region_ending(Parser *parser, Operation *op, ArgumentList arguments,
-                         const char *terminator) {
-    parse_region(parser, op, arguments);
-    parser_end_region(parser, op, terminator);
-}
-
 const Type *linalg_index_type(Arena *arena) {
     Type *index = arena_copy(arena, mlir_scalar_type(arena, ELEMENT_I64), sizeof(Type));
     index->name = "index";
@@ -82,7 +43,7 @@ Integers mixed_sizes(const Operation *op, const char *name, int *operand_count) 
 
 bool linalg_check_tensor(const Operation *op, const Type *type, const char *what) {
     REQUIRE(type->kind == TYPE_TENSOR, "its %s is %s, and must be a tensor", what,
-            hlo_text(op, type));
+            type_text(op, type));
     return true;
 }
 
@@ -90,15 +51,15 @@ bool linalg_check_indices(const Operation *op, int first, int count) {
     REQUIRE(op->operands.count == first + count, "it has %d operands, and must have %d",
             op->operands.count, first + count);
     for (int i = first; i < first + count; i++) {
-        REQUIRE(mlir_types_equal(hlo_operand(op, i), linalg_index_type(op->module->arena)),
-                "operand %d is %s, and must be an index", i, hlo_text(op, hlo_operand(op, i)));
+        REQUIRE(mlir_types_equal(operand_type(op, i), linalg_index_type(op->module->arena)),
+                "operand %d is %s, and must be an index", i, type_text(op, operand_type(op, i)));
     }
     return true;
 }
 
 bool linalg_check_dynamic_sizes(const Operation *op, int first) {
     int count = 0;
-    FOR_EACH (size, hlo_result(op, 0)->dims) {
+    FOR_EACH (size, result_type(op, 0)->dims) {
         count += *size == DYNAMIC_SIZE;
     }
     return linalg_check_indices(op, first, count);
@@ -106,7 +67,7 @@ bool linalg_check_dynamic_sizes(const Operation *op, int first) {
 
 bool linalg_check_element(const Operation *op, const Type *scalar, const Type *tensor) {
     REQUIRE(tensor->kind == TYPE_TENSOR && mlir_types_equal(scalar, tensor->element),
-            "%s is not the element of %s", hlo_text(op, scalar), hlo_text(op, tensor));
+            "%s is not the element of %s", type_text(op, scalar), type_text(op, tensor));
     return true;
 }
 
@@ -135,7 +96,7 @@ const Expr **mixed_values(Importer *importer, const Operation *op, const char *n
 }
 
 Shape linalg_result_shape(Importer *importer, const Operation *op, int first) {
-    Integers dims = hlo_result(op, 0)->dims;
+    Integers dims = result_type(op, 0)->dims;
     Shape shape = build_shape(importer->builder, dims);
     for (int i = 0; i < dims.count; i++) {
         if (dims.items[i] == DYNAMIC_SIZE) {
@@ -146,6 +107,6 @@ Shape linalg_result_shape(Importer *importer, const Operation *op, int first) {
 }
 
 TensorList linalg_index_result(Importer *importer, const Operation *op, const Expr *value) {
-    value = expr_convert(importer->pool, hlo_result(op, 0)->stored, value);
-    return tensors_of(importer->builder, graph_map(importer->builder->graph, (Shape){0}, value));
+    value = expr_convert(importer->pool, result_type(op, 0)->stored, value);
+    return tensors_of(importer->builder, build_scalar(importer->builder, value));
 }

@@ -54,8 +54,7 @@ static Packing packing_of(const Operation *op) {
                        mixed_sizes(op, "static_inner_tiles", &dynamic_count)};
     packing.first_tile = op->operands.count - dynamic_count;
     if (!packing.order.count) {
-        packing.order = nest_loops_without(op->module->arena, hlo_operand(op, plain)->dims.count,
-                                           (Integers){0});
+        packing.order = integers_range(op->module->arena, 0, operand_type(op, plain)->dims.count);
     }
     return packing;
 }
@@ -63,18 +62,18 @@ static Packing packing_of(const Operation *op) {
 static bool verify_packing(const Operation *op) {
     REQUIRE(op->operands.count >= 2, "it must have a source and a destination");
     Packing packing = packing_of(op);
-    int rank = hlo_operand(op, packing.plain)->dims.count;
+    int rank = operand_type(op, packing.plain)->dims.count;
     bool padded = packing.first_tile == 3 && packing.plain == 0;
-    CHECK(linalg_check_tensor(op, hlo_operand(op, 0), "source") &&
-          linalg_check_tensor(op, hlo_operand(op, 1), "destination") &&
+    CHECK(linalg_check_tensor(op, operand_type(op, 0), "source") &&
+          linalg_check_tensor(op, operand_type(op, 1), "destination") &&
           linalg_check_indices(op, 2 + padded, op->operands.count - packing.first_tile) &&
-          (!padded || linalg_check_element(op, hlo_operand(op, 2), hlo_operand(op, 0))) &&
-          hlo_check_same_element(op, 0, 1) && hlo_check_result_type(op, 0, hlo_operand(op, 1)) &&
-          hlo_check_length(op, "outer_dims_perm", packing.order, rank) &&
-          hlo_check_axes(op, "outer_dims_perm", packing.order, rank) &&
-          hlo_check_axes(op, "inner_dims_pos", packing.tiled, rank) &&
-          hlo_check_length(op, "inner_tiles", packing.tiles, packing.tiled.count));
-    REQUIRE(hlo_operand(op, packing.packed)->dims.count == rank + packing.tiled.count,
+          (!padded || linalg_check_element(op, operand_type(op, 2), operand_type(op, 0))) &&
+          mlir_check_same_element(op, 0, 1) && mlir_check_result_type(op, 0, operand_type(op, 1)) &&
+          mlir_check_length(op, "outer_dims_perm", packing.order, rank) &&
+          mlir_check_axes(op, "outer_dims_perm", packing.order, rank) &&
+          mlir_check_axes(op, "inner_dims_pos", packing.tiled, rank) &&
+          mlir_check_length(op, "inner_tiles", packing.tiles, packing.tiled.count));
+    REQUIRE(operand_type(op, packing.packed)->dims.count == rank + packing.tiled.count,
             "the packed tensor must have rank %d", rank + packing.tiled.count);
     return true;
 }

@@ -30,9 +30,9 @@ static const Type *parse_result_type(Parser *parser, Operation *op) {
         parser_expect(parser, ",");
         parse_type(parser);
     }
-    const Type *type = hlo_operand(op, 0);
+    const Type *type = operand_type(op, 0);
     if (typing == TYPING_TEST || typing == TYPING_COMPARE) {
-        return with_element(parser->arena, type, hlo_element(op, ELEMENT_I1));
+        return with_element(parser->arena, type, scalar_type(op, ELEMENT_I1));
     }
     return typing == TYPING_PART && type->part ? type->part : type;
 }
@@ -57,7 +57,7 @@ void scalar_parse(Parser *parser, Operation *op) {
     parser_add_result(parser, op, type);
     if (rule->typing == TYPING_CARRY) {
         parser_add_result(parser, op,
-                          with_element(parser->arena, type, hlo_element(op, ELEMENT_I1)));
+                          with_element(parser->arena, type, scalar_type(op, ELEMENT_I1)));
     } else if (op->definition->results == 2) {
         parser_add_result(parser, op, type);
     }
@@ -84,17 +84,17 @@ static bool holds(const Type *type, unsigned kinds) {
 static bool check_operands(const Operation *op, const Type *model) {
     Typing typing = scalar_rule(op)->typing;
     for (int i = 0; i < op->operands.count; i++) {
-        const Type *type = hlo_operand(op, i);
+        const Type *type = operand_type(op, i);
         const Type *wanted = model;
         if (typing == TYPING_SELECT && i == 0) {
             const Type *like = type->kind == TYPE_TENSOR ? model : type;
-            wanted = with_element(op->module->arena, like, hlo_element(op, ELEMENT_I1));
+            wanted = with_element(op->module->arena, like, scalar_type(op, ELEMENT_I1));
         } else if (typing == TYPING_POWER && i == 1) {
             REQUIRE(holds(type, INTEGERS), "its exponent must be an integer");
             wanted = with_element(op->module->arena, model, mlir_element(type));
         }
         REQUIRE(mlir_types_agree(type, wanted), "operand %d is %s, and must be %s", i,
-                hlo_text(op, type), hlo_text(op, wanted));
+                type_text(op, type), type_text(op, wanted));
     }
     return true;
 }
@@ -102,13 +102,13 @@ static bool check_operands(const Operation *op, const Type *model) {
 // NULL if there is no such element.
 static const Type *result_element(const Operation *op, const Type *element, int result) {
     const Rule *rule = scalar_rule(op);
-    const Type *declared = mlir_element(hlo_result(op, result));
+    const Type *declared = mlir_element(result_type(op, result));
     switch (rule->typing) {
     case TYPING_CARRY:
-        return result ? hlo_element(op, ELEMENT_I1) : element;
+        return result ? scalar_type(op, ELEMENT_I1) : element;
     case TYPING_TEST:
     case TYPING_COMPARE:
-        return hlo_element(op, ELEMENT_I1);
+        return scalar_type(op, ELEMENT_I1);
     case TYPING_CAST: {
         bool same_width = declared->bits == element->bits;
         bool fits = holds(declared, rule->result_kinds) && (same_width || !op->definition->variant);
@@ -127,24 +127,24 @@ static const Type *result_element(const Operation *op, const Type *element, int 
 }
 
 bool scalar_verify(const Operation *op) {
-    const Type *model = hlo_operand(op, scalar_rule(op)->typing == TYPING_SELECT);
-    REQUIRE(holds(model, op->definition->kinds), "it does not take %s", hlo_text(op, model));
+    const Type *model = operand_type(op, scalar_rule(op)->typing == TYPING_SELECT);
+    REQUIRE(holds(model, op->definition->kinds), "it does not take %s", type_text(op, model));
     CHECK(check_operands(op, model));
     if (scalar_rule(op)->predicates) {
         scalar_predicate(op);
     }
     for (int i = 0; i < op->results.count; i++) {
         const Type *element = result_element(op, mlir_element(model), i);
-        REQUIRE(element, "it cannot make %s from %s", hlo_text(op, hlo_result(op, i)),
-                hlo_text(op, model));
-        CHECK(hlo_check_result_type(op, i, with_element(op->module->arena, model, element)));
+        REQUIRE(element, "it cannot make %s from %s", type_text(op, result_type(op, i)),
+                type_text(op, model));
+        CHECK(mlir_check_result_type(op, i, with_element(op->module->arena, model, element)));
     }
     return true;
 }
 
 TensorList scalar_translate(Importer *importer, const Operation *op) {
     Builder *builder = importer->builder;
-    Shape domain = hlo_elementwise_domain(importer, op);
+    Shape domain = importer_elementwise_domain(importer, op);
     const Expr **indices = build_indices(builder, domain);
     Number operands[3] = {0};
     for (int i = 0; i < op->operands.count; i++) {

@@ -5,21 +5,6 @@
 // Within an expression, a loop of up to this many passes is written out.
 enum { MAX_UNROLLED = 256, BOUND_COUNT = 3 };
 
-ArgumentList parse_assignments(Parser *parser, Operation *op) {
-    ArgumentList arguments = {0};
-    parser_expect(parser, "(");
-    while (parser_more(parser, arguments.count, ")")) {
-        Bytes name = parse_value_name(parser);
-        parser_expect(parser, "=");
-        parse_operand(parser, op);
-        if (!parser->failed) {
-            const Type *type = hlo_operand(op, op->operands.count - 1);
-            PUSH(parser->arena, &arguments, (Argument){name, parser_new_value(parser, type, NULL)});
-        }
-    }
-    return arguments;
-}
-
 static void parse_for(Parser *parser, Operation *op) {
     static const char *const BEFORE[BOUND_COUNT] = {"=", "to", "step"};
     Bytes counter = parse_value_name(parser);
@@ -32,13 +17,13 @@ static void parse_for(Parser *parser, Operation *op) {
     }
     ArgumentList arguments = {0};
     PUSH(parser->arena, &arguments,
-         (Argument){counter, parser_new_value(parser, hlo_operand(op, 0), NULL)});
+         (Argument){counter, parser_new_value(parser, operand_type(op, 0), NULL)});
     ArgumentList carried =
         parser_accept(parser, "iter_args") ? parse_assignments(parser, op) : (ArgumentList){0};
     FOR_EACH (argument, carried) {
         PUSH(parser->arena, &arguments, *argument);
     }
-    parse_structured_results(parser, op);
+    parse_arrow_results(parser, op);
     if (parser_accept(parser, ":")) {
         parse_operand_type(parser, op, 0);
     }
@@ -61,15 +46,15 @@ static bool verify_for(const Operation *op) {
     Arena *arena = op->module->arena;
     REQUIRE(op->operands.count >= BOUND_COUNT, "it must have two bounds and a step");
     for (int i = 0; i < BOUND_COUNT; i++) {
-        const Type *type = hlo_operand(op, i);
+        const Type *type = operand_type(op, i);
         REQUIRE(type->kind == TYPE_SCALAR && mlir_is_integer(type) &&
-                    mlir_types_equal(type, hlo_operand(op, 0)),
+                    mlir_types_equal(type, operand_type(op, 0)),
                 "its bounds and its step must be integers of one type");
     }
     TypeList carried = types_from(arena, op->operands, BOUND_COUNT);
     return check_results(op, carried) &&
-           hlo_check_region(op, "its body", op->regions.items[0],
-                            types_from(arena, op->operands, BOUND_COUNT - 1), carried);
+           mlir_check_region(op, "its body", op->regions.items[0],
+                             types_from(arena, op->operands, BOUND_COUNT - 1), carried);
 }
 
 const Expr *scf_pass_count(Builder *builder, const Expr *lower, const Expr *upper,
@@ -83,8 +68,8 @@ const Expr *scf_pass_count(Builder *builder, const Expr *lower, const Expr *uppe
 static TensorList run_pass(Importer *importer, const Operation *op, const Expr *counter,
                            TensorList carried) {
     Builder *builder = importer->builder;
-    counter = expr_convert(importer->pool, hlo_operand(op, 0)->stored, counter);
-    TensorList arguments = tensors_of(builder, graph_map(builder->graph, (Shape){0}, counter));
+    counter = expr_convert(importer->pool, operand_type(op, 0)->stored, counter);
+    TensorList arguments = tensors_of(builder, build_scalar(builder, counter));
     tensors_append(builder, &arguments, carried);
     return importer_region(importer, op, op->regions.items[0], arguments);
 }
@@ -110,18 +95,6 @@ static TensorList translate_for(Importer *importer, const Operation *op) {
     return build_loop_end(builder, &loop, run_pass(importer, op, counter, loop.carried));
 }
 
-void parse_while_loop(Parser *parser, Operation *op) {
-    ArgumentList arguments =
-        parser_peek(parser) == '(' ? parse_assignments(parser, op) : (ArgumentList){0};
-    parse_signature(parser, op);
-    parse_region(parser, op, arguments);
-    parser_expect(parser, "do");
-    parse_region(parser, op, (ArgumentList){0});
-    if (parser_accept(parser, "attributes")) {
-        parse_dictionary(parser, &op->attributes);
-    }
-}
-
 static void parse_condition(Parser *parser, Operation *op) {
     parse_operand_list(parser, op, "()");
     parse_dictionary(parser, &op->attributes);
@@ -136,13 +109,13 @@ static bool verify_while(const Operation *op) {
     Arena *arena = op->module->arena;
     TypeList operands = mlir_value_types(arena, op->operands);
     TypeList verdict = {0};
-    PUSH(arena, &verdict, hlo_element(op, ELEMENT_I1));
+    PUSH(arena, &verdict, scalar_type(op, ELEMENT_I1));
     FOR_EACH (result, op->results) {
         PUSH(arena, &verdict, (*result)->type);
     }
-    return hlo_check_region(op, "its first region", op->regions.items[0], operands, verdict) &&
-           hlo_check_region(op, "its second region", op->regions.items[1],
-                            mlir_value_types(arena, op->results), operands);
+    return mlir_check_region(op, "its first region", op->regions.items[0], operands, verdict) &&
+           mlir_check_region(op, "its second region", op->regions.items[1],
+                             mlir_value_types(arena, op->results), operands);
 }
 
 // The first region runs before the loop and at the end of each pass, and its verdict is carried.
@@ -163,7 +136,7 @@ static TensorList translate_while(Importer *importer, const Operation *op) {
 }
 
 static void parse_if(Parser *parser, Operation *op) {
-    parse_structured_results(parser, op);
+    parse_arrow_results(parser, op);
     parse_region_ending(parser, op, (ArgumentList){0}, "scf.yield");
     if (parser_accept(parser, "else")) {
         parse_region_ending(parser, op, (ArgumentList){0}, "scf.yield");
@@ -173,31 +146,23 @@ static void parse_if(Parser *parser, Operation *op) {
     }
 }
 
-static bool check_branches(const Operation *op) {
-    FOR_EACH (region, op->regions) {
-        CHECK(hlo_check_region(op, "a region", *region, (TypeList){0},
-                               mlir_value_types(op->module->arena, op->results)));
-    }
-    return true;
-}
-
 static bool check_condition(const Operation *op) {
-    REQUIRE(mlir_types_equal(hlo_operand(op, 0), hlo_element(op, ELEMENT_I1)),
+    REQUIRE(mlir_types_equal(operand_type(op, 0), scalar_type(op, ELEMENT_I1)),
             "its condition must be i1");
     return true;
 }
 
 static bool verify_if(const Operation *op) {
-    return check_condition(op) && check_branches(op);
+    return check_condition(op) && mlir_check_branches(op);
 }
 
 static TensorList translate_if(Importer *importer, const Operation *op) {
-    return hlo_branches(importer, op, importer_tensor(importer, op, 0), (TensorList){0});
+    return mlir_branches(importer, op, importer_tensor(importer, op, 0), (TensorList){0});
 }
 
 // The default is the first region, though it is written last.
 static void parse_switch(Parser *parser, Operation *op) {
-    parse_structured_results(parser, op);
+    parse_arrow_results(parser, op);
     Attribute *cases = attribute_create(parser, ATTRIBUTE_LIST);
     PUSH(parser->arena, &op->regions, NULL);
     while (parser_accept(parser, "case")) {
@@ -212,8 +177,8 @@ static void parse_switch(Parser *parser, Operation *op) {
 
 static bool verify_switch(const Operation *op) {
     return linalg_check_indices(op, 0, 1) &&
-           hlo_check_length(op, "cases", mlir_integers(op, "cases"), op->regions.count - 1) &&
-           check_branches(op);
+           mlir_check_length(op, "cases", mlir_integers(op, "cases"), op->regions.count - 1) &&
+           mlir_check_branches(op);
 }
 
 static TensorList translate_switch(Importer *importer, const Operation *op) {
@@ -225,12 +190,11 @@ static TensorList translate_switch(Importer *importer, const Operation *op) {
         number = SELECT(EQUAL(value, expr_integer(pool, value->type, cases.items[i])),
                         expr_integer(pool, ELEMENT_I32, i + 1), number);
     }
-    return hlo_branches(importer, op, graph_map(importer->builder->graph, (Shape){0}, number),
-                        (TensorList){0});
+    return mlir_branches(importer, op, build_scalar(importer->builder, number), (TensorList){0});
 }
 
 static void parse_execute(Parser *parser, Operation *op) {
-    parse_structured_results(parser, op);
+    parse_arrow_results(parser, op);
     parser_accept(parser, "no_inline");
     parse_region(parser, op, (ArgumentList){0});
 }
@@ -248,7 +212,7 @@ const OpDefinition SCF_OPS[] = {
      .traits = TRAIT_SCALARS},
     {"index_switch", 1, ANY_COUNT, ANY_COUNT, "% {} *", verify_switch, translate_switch,
      .parse = parse_switch, .traits = TRAIT_SCALARS},
-    {"execute_region", 0, ANY_COUNT, 1, "* {}", check_branches, translate_execute,
+    {"execute_region", 0, ANY_COUNT, 1, "* {}", mlir_check_branches, translate_execute,
      .parse = parse_execute, .traits = TRAIT_SCALARS},
     {"yield", ANY_COUNT, 0, 0, "{} % :operands", .traits = TRAIT_SCALARS | TRAIT_TERMINATOR},
     {"condition", ANY_COUNT, 0, 0, "*", .parse = parse_condition,

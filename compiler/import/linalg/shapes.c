@@ -4,12 +4,12 @@
 #include "compiler/import/linalg/linalg.h"
 
 static bool verify_empty(const Operation *op) {
-    return linalg_check_tensor(op, hlo_result(op, 0), "result") &&
+    return linalg_check_tensor(op, result_type(op, 0), "result") &&
            linalg_check_dynamic_sizes(op, 0);
 }
 
 static Tensor *move_empty(Importer *importer, const Operation *op) {
-    return build_zeros(importer->builder, element_part(mlir_element(hlo_result(op, 0))->stored),
+    return build_zeros(importer->builder, element_part(mlir_element(result_type(op, 0))->stored),
                        linalg_result_shape(importer, op, 0));
 }
 
@@ -23,9 +23,9 @@ static void parse_query(Parser *parser, Operation *op) {
 }
 
 static bool verify_query(const Operation *op) {
-    return linalg_check_tensor(op, hlo_operand(op, 0), "operand") &&
+    return linalg_check_tensor(op, operand_type(op, 0), "operand") &&
            linalg_check_indices(op, 1, op->operands.count - 1) &&
-           hlo_check_result_type(op, 0, linalg_index_type(op->module->arena));
+           mlir_check_result_type(op, 0, linalg_index_type(op->module->arena));
 }
 
 static TensorList translate_dim(Importer *importer, const Operation *op) {
@@ -45,20 +45,20 @@ static TensorList translate_dim(Importer *importer, const Operation *op) {
 
 static TensorList translate_rank(Importer *importer, const Operation *op) {
     return linalg_index_result(importer, op,
-                               expr_size(importer->pool, hlo_operand(op, 0)->dims.count));
+                               expr_size(importer->pool, operand_type(op, 0)->dims.count));
 }
 
 static bool verify_bitcast(const Operation *op) {
-    const Type *source = hlo_operand(op, 0);
-    const Type *element = hlo_result(op, 0)->element;
+    const Type *source = operand_type(op, 0);
+    const Type *element = result_type(op, 0)->element;
     REQUIRE(element->bits == source->element->bits && !element->part && !source->element->part,
             "it must keep the width of a real element");
-    return hlo_check_result(op, 0, source->dims, element);
+    return mlir_check_result(op, 0, source->dims, element);
 }
 
 static Tensor *move_bitcast(Importer *importer, const Operation *op) {
     return build_bitcast(importer->builder, importer_tensor(importer, op, 0),
-                         hlo_result(op, 0)->element->stored);
+                         result_type(op, 0)->element->stored);
 }
 
 // The number of dimensions in each group of `reassociation`, which must list `rank` in order.
@@ -77,12 +77,12 @@ static bool find_groups(const Operation *op, const Type *expanded, const Type *c
     }
     REQUIRE(
         groups.count == collapsed->dims.count && (next == expanded->dims.count || !groups.count),
-        "its groups do not lead from %s to %s", hlo_text(op, expanded), hlo_text(op, collapsed));
+        "its groups do not lead from %s to %s", type_text(op, expanded), type_text(op, collapsed));
     return true;
 }
 
 static bool verify_collapse(const Operation *op) {
-    return find_groups(op, hlo_operand(op, 0), hlo_result(op, 0), &(Integers){0});
+    return find_groups(op, operand_type(op, 0), result_type(op, 0), &(Integers){0});
 }
 
 // Each group is reshaped by itself, so that a dynamic size in one costs the others no division.
@@ -91,7 +91,7 @@ static Tensor *move_collapse(Importer *importer, const Operation *op) {
     ExprPool *pool = importer->pool;
     Tensor *source = importer_tensor(importer, op, 0);
     Integers lengths = {0};
-    find_groups(op, hlo_operand(op, 0), hlo_result(op, 0), &lengths);
+    find_groups(op, operand_type(op, 0), result_type(op, 0), &lengths);
     if (!lengths.count) {
         return build_reshape(builder, source, (Shape){0});
     }
@@ -117,11 +117,11 @@ static void parse_output_shape(Parser *parser, Operation *op) {
 
 static bool verify_expand(const Operation *op) {
     REQUIRE(op->operands.count > 0, "it must have a source");
-    CHECK(find_groups(op, hlo_result(op, 0), hlo_operand(op, 0), &(Integers){0}));
+    CHECK(find_groups(op, result_type(op, 0), operand_type(op, 0), &(Integers){0}));
     int count = 0;
     if (mlir_has(op, "static_output_shape")) {
-        CHECK(hlo_check_result(op, 0, mixed_sizes(op, "static_output_shape", &count),
-                               hlo_operand(op, 0)->element));
+        CHECK(mlir_check_result(op, 0, mixed_sizes(op, "static_output_shape", &count),
+                                operand_type(op, 0)->element));
     }
     return linalg_check_indices(op, 1, count);
 }
@@ -150,9 +150,9 @@ static Shape expanded_group(Builder *builder, const Expr *total, Integers dims,
 static Tensor *move_expand(Importer *importer, const Operation *op) {
     Builder *builder = importer->builder;
     Tensor *source = importer_tensor(importer, op, 0);
-    Integers dims = hlo_result(op, 0)->dims;
+    Integers dims = result_type(op, 0)->dims;
     Integers lengths = {0};
-    find_groups(op, hlo_result(op, 0), hlo_operand(op, 0), &lengths);
+    find_groups(op, result_type(op, 0), operand_type(op, 0), &lengths);
     if (!lengths.count) {
         return build_reshape(builder, source,
                              build_shape(builder, integers_repeat(importer->arena, dims.count, 1)));
@@ -178,34 +178,13 @@ static Tensor *move_expand(Importer *importer, const Operation *op) {
 }
 
 static bool verify_reshape(const Operation *op) {
-    return hlo_check_size_vector(op, 1, hlo_result(op, 0)->dims.count) &&
-           linalg_check_element(op, hlo_operand(op, 0)->element, hlo_result(op, 0));
+    return mlir_check_size_vector(op, 1, result_type(op, 0)->dims.count) &&
+           linalg_check_element(op, operand_type(op, 0)->element, result_type(op, 0));
 }
 
 static Tensor *move_reshape(Importer *importer, const Operation *op) {
     Shape shape = build_shape_value(importer->builder, importer_tensor(importer, op, 1));
     return build_reshape(importer->builder, importer_tensor(importer, op, 0), shape);
-}
-
-bool linalg_verify_concatenation(const Operation *op) {
-    const char *name = op->definition->detail;
-    const Type *result = hlo_result(op, 0);
-    REQUIRE(op->operands.count > 0, "it must have an operand");
-    FOR_EACH (operand, op->operands) {
-        CHECK(linalg_check_element(op, result->element, (*operand)->type));
-        REQUIRE((*operand)->type->dims.count == result->dims.count,
-                "each operand must have the rank of its result");
-    }
-    return hlo_check_axis(op, name, mlir_integer(op, name), result->dims.count);
-}
-
-Tensor *linalg_move_concatenation(Importer *importer, const Operation *op) {
-    TensorList tensors = {0};
-    for (int i = 0; i < op->operands.count; i++) {
-        PUSH(importer->arena, &tensors, importer_tensor(importer, op, i));
-    }
-    return build_concatenate(importer->builder, tensors,
-                             (int)mlir_integer(op, op->definition->detail));
 }
 
 const OpDefinition TENSOR_SHAPE_OPS[] = {
@@ -215,14 +194,14 @@ const OpDefinition TENSOR_SHAPE_OPS[] = {
      .traits = TRAIT_SCALARS},
     {"rank", 1, 1, 0, "% {} : *", verify_query, translate_rank, .parse = parse_query,
      .traits = TRAIT_SCALARS},
-    {"cast", 1, 1, 0, "% :cast", hlo_verify_identity, hlo_translate_identity},
+    {"cast", 1, 1, 0, "% :cast", mlir_verify_identity, mlir_translate_identity},
     {"bitcast", 1, 1, 0, "% :cast", verify_bitcast, .move = move_bitcast},
     {"collapse_shape", 1, 1, 0, "% $reassociation :cast", verify_collapse, .move = move_collapse},
     {"expand_shape", ANY_COUNT, 1, 0, "% $reassociation ?( output_shape * )? :cast", verify_expand,
      .move = move_expand, .parse = parse_output_shape, .traits = TRAIT_SCALARS},
     {"reshape", 2, 1, 0, "% ( % ) :types", verify_reshape, .move = move_reshape},
-    {"concat", ANY_COUNT, 1, 0, "dim ( $dim ) % :types", linalg_verify_concatenation,
-     .move = linalg_move_concatenation, .detail = "dim"},
+    {"concat", ANY_COUNT, 1, 0, "dim ( $dim ) % :types", mlir_verify_concatenation,
+     .move = mlir_move_concatenation, .detail = "dim"},
     {0},
 };
 

@@ -26,7 +26,7 @@ static void parse_element_access(Parser *parser, Operation *op) {
     parser_expect(parser, ":");
     parse_operand_type(parser, op, whole_operand(op));
     if (!parser->failed) {
-        const Type *type = hlo_operand(op, whole_operand(op));
+        const Type *type = operand_type(op, whole_operand(op));
         parser_add_result(parser, op, whole_operand(op) ? type : mlir_element(type));
     }
 }
@@ -34,10 +34,10 @@ static void parse_element_access(Parser *parser, Operation *op) {
 static bool verify_element_access(const Operation *op) {
     int whole = whole_operand(op);
     REQUIRE(op->operands.count > whole, "it must have a tensor");
-    const Type *tensor = hlo_operand(op, whole);
-    return linalg_check_element(op, whole ? hlo_operand(op, 0) : hlo_result(op, 0), tensor) &&
+    const Type *tensor = operand_type(op, whole);
+    return linalg_check_element(op, whole ? operand_type(op, 0) : result_type(op, 0), tensor) &&
            linalg_check_indices(op, whole + 1, tensor->dims.count) &&
-           (!whole || hlo_check_result_type(op, 0, tensor));
+           (!whole || mlir_check_result_type(op, 0, tensor));
 }
 
 static Tensor *move_element(Importer *importer, const Operation *op) {
@@ -65,7 +65,7 @@ static void parse_slice(Parser *parser, Operation *op) {
 }
 
 static const Type *slice_type(const Operation *op) {
-    return whole_operand(op) ? hlo_operand(op, 0) : hlo_result(op, 0);
+    return whole_operand(op) ? operand_type(op, 0) : result_type(op, 0);
 }
 
 // The dimensions of the whole that the slice keeps. It may drop those of size 1.
@@ -86,13 +86,13 @@ static Integers kept_axes(const Operation *op) {
 static bool verify_slice(const Operation *op) {
     int whole = whole_operand(op);
     REQUIRE(op->operands.count > whole, "it must have a tensor");
-    const Type *tensor = hlo_operand(op, whole);
+    const Type *tensor = operand_type(op, whole);
     CHECK(linalg_check_tensor(op, tensor, "operand") &&
           linalg_check_element(op, tensor->element, slice_type(op)));
     int count = 0;
     for (size_t i = 0; i < COUNT_OF(SLICE_LISTS); i++) {
-        CHECK(hlo_check_length(op, SLICE_LISTS[i], mixed_sizes(op, SLICE_LISTS[i], &count),
-                               tensor->dims.count));
+        CHECK(mlir_check_length(op, SLICE_LISTS[i], mixed_sizes(op, SLICE_LISTS[i], &count),
+                                tensor->dims.count));
     }
     Integers sizes = mixed_sizes(op, "static_sizes", &(int){0});
     Integers dims = kept_axes(op);
@@ -100,9 +100,9 @@ static bool verify_slice(const Operation *op) {
         *axis = sizes.items[*axis];
     }
     REQUIRE(mlir_shapes_agree(dims, slice_type(op)->dims), "its sizes are not those of %s",
-            hlo_text(op, slice_type(op)));
+            type_text(op, slice_type(op)));
     return linalg_check_indices(op, whole + 1, count) &&
-           (!whole || hlo_check_result_type(op, 0, tensor));
+           (!whole || mlir_check_result_type(op, 0, tensor));
 }
 
 // A start that depends on data is not checked: outside a tensor, nothing is touched.
@@ -150,14 +150,15 @@ static Tensor *move_slice(Importer *importer, const Operation *op) {
 
 // That the region makes an element of the result from its position.
 static bool check_generator(const Operation *op) {
-    const Type *result = hlo_result(op, 0);
+    const Type *result = result_type(op, 0);
     CHECK(linalg_check_tensor(op, result, "result"));
     TypeList indices = {0};
     for (int i = 0; i < result->dims.count; i++) {
         PUSH(op->module->arena, &indices, linalg_index_type(op->module->arena));
     }
     const Type *element = result->element;
-    return hlo_check_region(op, "its body", op->regions.items[0], indices, (TypeList){&element, 1});
+    return mlir_check_region(op, "its body", op->regions.items[0], indices,
+                             (TypeList){&element, 1});
 }
 
 // What the region yields at each point of `domain`. NULL if that was refused.
@@ -209,16 +210,17 @@ static void parse_pad(Parser *parser, Operation *op) {
 
 static bool verify_pad(const Operation *op) {
     REQUIRE(op->operands.count > 0, "it must have a source");
-    const Type *source = hlo_operand(op, 0);
+    const Type *source = operand_type(op, 0);
     int count = 0;
     return linalg_check_tensor(op, source, "source") &&
-           hlo_check_length(op, "low", mixed_sizes(op, "static_low", &count), source->dims.count) &&
-           hlo_check_length(op, "high", mixed_sizes(op, "static_high", &count),
-                            source->dims.count) &&
+           mlir_check_length(op, "low", mixed_sizes(op, "static_low", &count),
+                             source->dims.count) &&
+           mlir_check_length(op, "high", mixed_sizes(op, "static_high", &count),
+                             source->dims.count) &&
            linalg_check_indices(op, 1, count) &&
-           hlo_check_result(op, 0,
-                            integers_repeat(op->module->arena, source->dims.count, DYNAMIC_SIZE),
-                            source->element) &&
+           mlir_check_result(op, 0,
+                             integers_repeat(op->module->arena, source->dims.count, DYNAMIC_SIZE),
+                             source->element) &&
            check_generator(op);
 }
 
@@ -240,10 +242,10 @@ static Tensor *move_pad(Importer *importer, const Operation *op) {
 }
 
 static bool verify_from_elements(const Operation *op) {
-    const Type *result = hlo_result(op, 0);
+    const Type *result = result_type(op, 0);
     CHECK(linalg_check_tensor(op, result, "result"));
     REQUIRE(mlir_element_count(result->dims) == op->operands.count, "it has %d elements for %s",
-            op->operands.count, hlo_text(op, result));
+            op->operands.count, type_text(op, result));
     FOR_EACH (operand, op->operands) {
         CHECK(linalg_check_element(op, (*operand)->type, result));
     }
@@ -252,7 +254,7 @@ static bool verify_from_elements(const Operation *op) {
 
 static Tensor *move_from_elements(Importer *importer, const Operation *op) {
     Builder *builder = importer->builder;
-    Shape shape = build_shape(builder, hlo_result(op, 0)->dims);
+    Shape shape = build_shape(builder, result_type(op, 0)->dims);
     Shape one = build_shape_plus(builder, (Shape){0}, expr_size(importer->pool, 1));
     TensorList elements = {0};
     for (int i = 0; i < op->operands.count; i++) {
@@ -261,12 +263,12 @@ static Tensor *move_from_elements(Importer *importer, const Operation *op) {
     }
     return elements.count
                ? build_reshape(builder, build_concatenate(builder, elements, 0), shape)
-               : build_zeros(builder, element_part(hlo_result(op, 0)->element->stored), shape);
+               : build_zeros(builder, element_part(result_type(op, 0)->element->stored), shape);
 }
 
 static bool verify_splat(const Operation *op) {
     REQUIRE(op->operands.count > 0, "it must have an element");
-    return linalg_check_element(op, hlo_operand(op, 0), hlo_result(op, 0)) &&
+    return linalg_check_element(op, operand_type(op, 0), result_type(op, 0)) &&
            linalg_check_dynamic_sizes(op, 1);
 }
 

@@ -2,8 +2,11 @@
 // say.
 #include <math.h>
 
+#include "compiler/import/decompose/contraction.h"
 #include "compiler/import/decompose/formula.h"
 #include "compiler/import/decompose/indexing.h"
+#include "compiler/import/decompose/reduction.h"
+#include "compiler/import/decompose/scan.h"
 #include "compiler/import/decompose/sorting.h"
 #include "compiler/import/linalg/linalg.h"
 
@@ -12,41 +15,41 @@ static void parse_operation(Parser *parser, Operation *op) {
     if (op->definition->regions) {
         parse_region(parser, op, (ArgumentList){0});
     }
-    parse_structured_results(parser, op);
+    parse_arrow_results(parser, op);
 }
 
 // Checks that all operands are tensors of real numbers, and that the results are like the outputs.
 static bool check_operands(const Operation *op, int input_count) {
     CHECK(nest_check_operands(op, input_count));
     for (int i = 0; i < op->operands.count; i++) {
-        CHECK(hlo_check_kind(op, i, BOOLEANS | INTEGERS | FLOATS));
+        CHECK(mlir_check_kind(op, i, BOOLEANS | INTEGERS | FLOATS));
     }
     return true;
 }
 
 static bool check_dimension(const Operation *op) {
-    return hlo_check_axis(op, "dimension", mlir_integer(op, "dimension"),
-                          hlo_operand(op, 0)->dims.count);
+    return mlir_check_axis(op, "dimension", mlir_integer(op, "dimension"),
+                           operand_type(op, 0)->dims.count);
 }
 
 // That the body takes two elements of each of the first `count` operands, and yields `result`.
 static bool check_body(const Operation *op, int count, const Type *result) {
     TypeList arguments = {0};
     for (int i = 0; i < 2 * count; i++) {
-        PUSH(op->module->arena, &arguments, hlo_operand(op, i / 2)->element);
+        PUSH(op->module->arena, &arguments, operand_type(op, i / 2)->element);
     }
-    return hlo_check_region(op, "its body", op->regions.items[0], arguments,
-                            (TypeList){&result, 1});
+    return mlir_check_region(op, "its body", op->regions.items[0], arguments,
+                             (TypeList){&result, 1});
 }
 
 static bool verify_scan(const Operation *op) {
     Integers dims = {0};
     mlir_integer(op, "inclusive");
-    CHECK(check_operands(op, 1) && check_dimension(op) && hlo_check_same_shape(op, 0, 2, &dims) &&
-          hlo_check_same_element(op, 0, 1) && hlo_check_same_element(op, 0, 2));
-    REQUIRE(hlo_operand(op, 2)->dims.count == dims.count - 1,
+    CHECK(check_operands(op, 1) && check_dimension(op) && mlir_check_same_shape(op, 0, 2, &dims) &&
+          mlir_check_same_element(op, 0, 1) && mlir_check_same_element(op, 0, 2));
+    REQUIRE(operand_type(op, 2)->dims.count == dims.count - 1,
             "its accumulator must have one dimension less than its input");
-    return check_body(op, 1, hlo_operand(op, 0)->element);
+    return check_body(op, 1, operand_type(op, 0)->element);
 }
 
 // The accumulator ends as the last combination, if there is one.
@@ -67,9 +70,7 @@ static TensorList translate_scan(Importer *importer, const Operation *op) {
         return importer_unsupported(importer, op,
                                     "scan: use an inclusive sum, product, minimum or maximum");
     }
-    const Expr *identity = reduction_identity(pool, kind, input->type);
-    TensorList results = build_scan(builder, tensors_of(builder, input), axis, false, body,
-                                    (ExprList){&identity, 1});
+    TensorList results = tensors_of(builder, build_cumulative(builder, input, axis, kind, false));
 
     Shape rest = build_shape_without(builder, input->shape, axis);
     const Expr **indices = build_indices(builder, rest);
@@ -90,8 +91,8 @@ static TensorList translate_scan(Importer *importer, const Operation *op) {
 static bool verify_sort(const Operation *op) {
     Integers dims = {0};
     return check_operands(op, 0) && check_dimension(op) &&
-           hlo_check_same_shape(op, 0, op->operands.count, &dims) &&
-           check_body(op, op->operands.count, hlo_element(op, ELEMENT_I1));
+           mlir_check_same_shape(op, 0, op->operands.count, &dims) &&
+           check_body(op, op->operands.count, scalar_type(op, ELEMENT_I1));
 }
 
 static TensorList sort_by_body(Importer *importer, const Operation *op, TensorList tensors) {
@@ -109,10 +110,11 @@ static TensorList translate_sort(Importer *importer, const Operation *op) {
 
 static bool verify_top_k(const Operation *op) {
     Integers dims = {0};
-    CHECK(check_operands(op, 1) && check_dimension(op) && hlo_check_same_shape(op, 1, 2, &dims) &&
-          hlo_check_same_element(op, 0, 1) && hlo_check_kind(op, 2, INTEGERS));
-    REQUIRE(dims.count == hlo_operand(op, 0)->dims.count, "its outputs must have its input's rank");
-    return check_body(op, 1, hlo_element(op, ELEMENT_I1));
+    CHECK(check_operands(op, 1) && check_dimension(op) && mlir_check_same_shape(op, 1, 2, &dims) &&
+          mlir_check_same_element(op, 0, 1) && mlir_check_kind(op, 2, INTEGERS));
+    REQUIRE(dims.count == operand_type(op, 0)->dims.count,
+            "its outputs must have its input's rank");
+    return check_body(op, 1, scalar_type(op, ELEMENT_I1));
 }
 
 // What the outputs hold at first competes with the input.
@@ -137,18 +139,18 @@ static TensorList translate_top_k(Importer *importer, const Operation *op) {
 
 static bool verify_scatter(const Operation *op) {
     mlir_integer(op, "unique_indices");
-    CHECK(check_operands(op, 2) && hlo_check_kind(op, 1, INTEGERS) &&
-          hlo_check_same_element(op, 0, 2));
+    CHECK(check_operands(op, 2) && mlir_check_kind(op, 1, INTEGERS) &&
+          mlir_check_same_element(op, 0, 2));
     Integers starts = mlir_integers(op, "dimension_map");
-    Integers indices = hlo_operand(op, 1)->dims;
-    int rank = hlo_operand(op, 2)->dims.count;
-    int window_rank = hlo_operand(op, 0)->dims.count - 1;
+    Integers indices = operand_type(op, 1)->dims;
+    int rank = operand_type(op, 2)->dims.count;
+    int window_rank = operand_type(op, 0)->dims.count - 1;
     REQUIRE(indices.count == 2 && indices.items[1] == starts.count,
             "its indices must have a column for each entry of dimension_map");
     REQUIRE(window_rank >= 0 && window_rank <= rank,
             "its updates must be a list of slices of its output");
-    return hlo_check_axes(op, "dimension_map", starts, rank) &&
-           check_body(op, 1, hlo_operand(op, 0)->element);
+    return mlir_check_axes(op, "dimension_map", starts, rank) &&
+           check_body(op, 1, operand_type(op, 0)->element);
 }
 
 // Each update is a slice along the output's last dimensions.
@@ -163,13 +165,10 @@ static TensorList translate_scatter(Importer *importer, const Operation *op) {
                               &body)) {
         return (TensorList){0};
     }
-    SliceMap map = {.start_axes = mlir_integers(op, "dimension_map"), .vector_axis = 1};
-    for (int i = 1; i < updates->shape.rank; i++) {
-        PUSH(importer->arena, &map.window_axes, i);
-    }
-    for (int i = 0; i < output->shape.rank - map.window_axes.count; i++) {
-        PUSH(importer->arena, &map.collapsed_axes, i);
-    }
+    int window_rank = updates->shape.rank - 1;
+    SliceMap map = {integers_range(importer->arena, 1, 1 + window_rank),
+                    integers_range(importer->arena, 0, output->shape.rank - window_rank),
+                    .start_axes = mlir_integers(op, "dimension_map"), .vector_axis = 1};
     TensorList outputs = tensors_of(builder, output);
     return build_scatter(builder, outputs, importer_tensor(importer, op, 1),
                          tensors_of(builder, updates), &map, body,
@@ -181,37 +180,29 @@ enum { QUERY, KEY, VALUE, MASK };
 static bool verify_attention(const Operation *op) {
     int inputs = op->operands.count - 1;
     REQUIRE(inputs == 3 || inputs == 4, "it takes a query, a key, a value and perhaps a mask");
-    CHECK(check_operands(op, inputs) && hlo_check_kind(op, QUERY, FLOATS));
-    int rank = hlo_operand(op, QUERY)->dims.count;
+    CHECK(check_operands(op, inputs) && mlir_check_kind(op, QUERY, FLOATS));
+    int rank = operand_type(op, QUERY)->dims.count;
     for (int i = 0; i <= inputs; i++) {
-        REQUIRE(rank >= 2 && hlo_operand(op, i)->dims.count == rank,
+        REQUIRE(rank >= 2 && operand_type(op, i)->dims.count == rank,
                 "its operands must have one rank, of 2 or more");
-        CHECK(i == MASK && inputs == 4 ? hlo_check_kind(op, i, BOOLEANS | FLOATS)
-                                       : hlo_check_same_element(op, QUERY, i));
+        CHECK(i == MASK && inputs == 4 ? mlir_check_kind(op, i, BOOLEANS | FLOATS)
+                                       : mlir_check_same_element(op, QUERY, i));
     }
     return true;
 }
 
 // The product of two stacks of matrices, in at least 32 bits.
 static Tensor *multiply(Builder *builder, Tensor *a, Tensor *b, bool b_transposed) {
-    ExprPool *pool = builder->pool;
-    int last = a->shape.rank - 1;
-    int inner = b_transposed ? last : last - 1;
-    int outer = b_transposed ? last - 1 : last;
-    Shape domain = build_shape_with(builder, a->shape, last, b->shape.dims[outer]);
-    for (int i = 0; i < last - 1; i++) {
-        build_equal_size(builder, a->shape.dims[i], b->shape.dims[i]);
-    }
-    const Expr *depth = build_equal_size(builder, a->shape.dims[last], b->shape.dims[inner]);
-    Shape steps = shape_of(builder->graph, 1, &depth);
-    const Expr *step = build_steps(builder, steps)[0];
-    const Expr **left = build_indices(builder, domain);
-    const Expr **right = build_position_with(builder, domain.rank, left, outer, left[last]);
-    left[last] = right[inner] = step;
-    ElementType type = element_widened(b->type);
-    const Expr *first = expr_convert(pool, type, build_read(builder, a, left));
-    const Expr *item = MULTIPLY(first, expr_convert(pool, type, build_read(builder, b, right)));
-    return build_sum(builder, domain, steps, (Number){item}).real;
+    enum { ROW = MAX_RANK, INNER, COLUMN };
+    Arena *arena = builder->arena;
+    Integers batch = integers_range(arena, 0, a->shape.rank - 2);
+    Integers left = integers_join(arena, batch, INTEGER_LIST(ROW, INNER));
+    Integers right = integers_join(
+        arena, batch, b_transposed ? INTEGER_LIST(COLUMN, INNER) : INTEGER_LIST(INNER, COLUMN));
+    Integers result = integers_join(arena, batch, INTEGER_LIST(ROW, COLUMN));
+    return build_contraction(builder, (Array){a}, left, (Array){b}, right, result,
+                             element_widened(b->type))
+        .real;
 }
 
 static TensorList translate_attention(Importer *importer, const Operation *op) {
@@ -230,7 +221,7 @@ static TensorList translate_attention(Importer *importer, const Operation *op) {
         score = mask->type == ELEMENT_I1 ? SELECT(entry, score, CONSTANT(score, -INFINITY))
                                          : ADD(score, expr_convert(pool, score->type, entry));
     }
-    Tensor *shares = linalg_softmax(builder, graph_map(builder->graph, scores->shape, score), last);
+    Tensor *shares = build_softmax(builder, graph_map(builder->graph, scores->shape, score), last);
     Tensor *mixed = multiply(builder, shares, importer_tensor(importer, op, VALUE), false);
     return tensors_of(builder, build_convert(builder, mixed, query->type));
 }

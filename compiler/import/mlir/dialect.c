@@ -5,6 +5,7 @@
 #include "compiler/import/buffers/buffers.h"
 #include "compiler/import/hlo/hlo.h"
 #include "compiler/import/linalg/linalg.h"
+#include "compiler/import/mlir/common.h"
 #include "compiler/import/supported.h"
 #include "compiler/import/tosa/tosa.h"
 
@@ -12,7 +13,7 @@
 
 // MHLO has the operations of StableHLO and some of CHLO's, under the same names.
 static const OpDefinition *const HLO[] = {
-    HLO_ELEMENTWISE_OPS, HLO_CONSTANT_OPS,    HLO_SHAPE_OPS,        HLO_SLICE_OPS,
+    HLO_ELEMENTWISE_OPS, MLIR_CONSTANT_OPS,   HLO_SHAPE_OPS,        HLO_SLICE_OPS,
     HLO_DOT_OPS,         HLO_CONVOLUTION_OPS, HLO_REDUCTION_OPS,    HLO_SORTING_OPS,
     HLO_INDEXING_OPS,    HLO_CONTROL_OPS,     HLO_NUMERICAL_OPS,    HLO_NORMALIZING_OPS,
     HLO_COLLECTIVE_OPS,  HLO_CUSTOM_CALL_OPS, CHLO_ELEMENTWISE_OPS, NULL};
@@ -22,7 +23,7 @@ static const Dialect DIALECTS[] = {
     {"stablehlo", HLO, HLO_ATTRIBUTES, true},
     {"mhlo", HLO, HLO_ATTRIBUTES},
     {"xla_hlo", HLO, HLO_ATTRIBUTES},
-    {"chlo", TABLES(CHLO_ELEMENTWISE_OPS, CHLO_SORTING_OPS, HLO_CONSTANT_OPS)},
+    {"chlo", TABLES(CHLO_ELEMENTWISE_OPS, CHLO_SORTING_OPS, MLIR_CONSTANT_OPS)},
     {"sdy", TABLES(SHARDY_OPS)},
     {"tosa", TABLES(TOSA_ELEMENTWISE_OPS, TOSA_WINDOW_OPS, TOSA_MOVEMENT_OPS, TOSA_CONTROL_OPS),
      TOSA_ATTRIBUTES},

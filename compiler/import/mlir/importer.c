@@ -176,6 +176,17 @@ Tensor *importer_tensor(const Importer *importer, const Operation *op, int opera
     return importer->part && array.imaginary ? array.imaginary : array.real;
 }
 
+Shape importer_elementwise_domain(Importer *importer, const Operation *op) {
+    Shape domain = {0};
+    for (int i = 0; i < op->operands.count; i++) {
+        Shape shape = importer_tensor(importer, op, i)->shape;
+        if (shape.rank) {
+            domain = domain.rank ? build_equal_shape(importer->builder, domain, shape) : shape;
+        }
+    }
+    return domain;
+}
+
 static TensorList move_parts(Importer *importer, const Operation *op) {
     TensorList parts = {0};
     int count = importer_part_count(importer, op->results.items[0]->type);
@@ -428,10 +439,7 @@ static int64_t first_equal(Integers same_as, int64_t number) {
 
 // Groups the `count` first symbols by the checks that were made. Empty if none are equal.
 static Integers group_symbols(Arena *arena, int count, ExprList equal) {
-    Integers same_as = LIST_WITH_ROOM(arena, int64_t, count);
-    for (int i = 0; i < count; i++) {
-        PUSH(arena, &same_as, i);
-    }
+    Integers same_as = integers_range(arena, 0, count);
     bool any = false;
     for (int i = 0; i < equal.count; i += 2) {
         if (equal.items[i]->value < count && equal.items[i + 1]->value < count) {

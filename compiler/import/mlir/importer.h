@@ -35,6 +35,8 @@ TensorList importer_all_operands(Importer *importer, const Operation *op);
 Array importer_array(const Importer *importer, const Operation *op, int operand);
 // A real operand, or the part in hand of a complex one.
 Tensor *importer_tensor(const Importer *importer, const Operation *op, int operand);
+// The shape that the operands share, leaving out those of rank 0 among others.
+Shape importer_elementwise_domain(Importer *importer, const Operation *op);
 // How many tensors stand for a value of this type.
 int importer_part_count(Importer *importer, const Type *type);
 

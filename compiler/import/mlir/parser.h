@@ -146,5 +146,23 @@ void parser_apply_types(Parser *parser, Operation *op, TypeList operands, TypeLi
 // `: (operands) -> results`.
 void parse_signature(Parser *parser, Operation *op);
 
+// parse_forms.c
+// `[%a, %b]`, or with other brackets.
+void parse_operand_list(Parser *parser, Operation *op, const char *brackets);
+// Reads a type, which must be that of this operand.
+void parse_operand_type(Parser *parser, Operation *op, int operand);
+void parser_add_result(Parser *parser, Operation *op, const Type *type);
+// Adds the terminator to the last region, unless it has one.
+void parser_end_region(Parser *parser, Operation *op, const char *terminator);
+// A region whose terminator may be left out.
+void parse_region_ending(Parser *parser, Operation *op, ArgumentList arguments,
+                         const char *terminator);
+// `-> types`, if there are results.
+void parse_arrow_results(Parser *parser, Operation *op);
+// `(%name = %initial, ...)`: appends the operands, and returns a region's arguments.
+ArgumentList parse_assignments(Parser *parser, Operation *op);
+// Those, and then `: (types) -> types {...} do {...}`.
+void parse_while_loop(Parser *parser, Operation *op);
+
 // syntax.c
 void parse_custom_form(Parser *parser, Operation *op);

@@ -9,6 +9,10 @@ const Type *mlir_tensor_type(Arena *arena, Integers dims, const Type *element) {
     return type;
 }
 
+const Type *mlir_single_type(Arena *arena, const Type *element) {
+    return mlir_tensor_type(arena, (Integers){0}, element);
+}
+
 const Type *mlir_scalar_type(Arena *arena, ElementType stored) {
     const ElementInfo *info = element_info(stored);
     Type *type = NEW(arena, Type);
@@ -177,7 +181,7 @@ void mlir_list_tensors(Arena *arena, const Type *type, TypeList *tensors) {
     if (type->kind == TYPE_TENSOR) {
         PUSH(arena, tensors, type);
     } else if (type->kind == TYPE_SCALAR) {
-        PUSH(arena, tensors, mlir_tensor_type(arena, (Integers){0}, type));
+        PUSH(arena, tensors, mlir_single_type(arena, type));
     } else if (type->kind == TYPE_TUPLE) {
         FOR_EACH (member, type->members) {
             mlir_list_tensors(arena, *member, tensors);

@@ -50,6 +50,8 @@ struct Type {
 #define MAX_ELEMENTS ((int64_t)1 << 44)
 
 const Type *mlir_tensor_type(Arena *arena, Integers dims, const Type *element);
+// A tensor of rank 0.
+const Type *mlir_single_type(Arena *arena, const Type *element);
 const Type *mlir_scalar_type(Arena *arena, ElementType stored);
 const char *mlir_type_text(Arena *arena, const Type *type);
 const char *mlir_types_text(Arena *arena, TypeList types);

@@ -2,10 +2,10 @@
 
 #include "compiler/import/decompose/contraction.h"
 #include "compiler/import/onnx/broadcast.h"
-#include "compiler/import/onnx/normalization.h"
 #include "compiler/import/onnx/operators.h"
+#include "compiler/import/onnx/pad.h"
 #include "compiler/import/onnx/shape.h"
-#include "compiler/import/onnx/slice.h"
+#include "compiler/import/onnx/softmax.h"
 
 Tensor *attention_split_heads(const Call *call, Tensor *tensor, int64_t heads) {
     ExprPool *pool = call->pool;
@@ -66,8 +66,8 @@ Tensor *attention_run(const Call *call, Attention *attention) {
     ElementType wide = element_widened(query->type);
     Tensor *key = for_each_head(call, attention->key, shape.dims[1]);
     Tensor *products =
-        build_contraction(call->builder, (Array){query}, INTEGERS(0, 1, 2, 4), (Array){key},
-                          INTEGERS(0, 1, 3, 4), INTEGERS(0, 1, 2, 3), wide)
+        build_contraction(call->builder, (Array){query}, INTEGER_LIST(0, 1, 2, 4), (Array){key},
+                          INTEGER_LIST(0, 1, 3, 4), INTEGER_LIST(0, 1, 2, 3), wide)
             .real;
     const Expr *x = build_read(call->builder, products, build_indices(call->builder, shape));
     double scale = call_real(call, "scale", 0);
@@ -81,10 +81,10 @@ Tensor *attention_run(const Call *call, Attention *attention) {
         stages[i] =
             graph_map(call->graph, shape, masks ? masked(pool, attention, x) : capped(call, x));
     }
-    stages[3] = normalization_softmax(call, stages[2], INTEGERS(3), true);
+    stages[3] = softmax_along(call, stages[2], INTEGER_LIST(3), true);
     Tensor *value = for_each_head(call, attention->value, shape.dims[1]);
-    return build_contraction(call->builder, (Array){stages[3]}, INTEGERS(0, 1, 2, 3),
-                             (Array){value}, INTEGERS(0, 1, 3, 4), INTEGERS(0, 1, 2, 4),
+    return build_contraction(call->builder, (Array){stages[3]}, INTEGER_LIST(0, 1, 2, 3),
+                             (Array){value}, INTEGER_LIST(0, 1, 3, 4), INTEGER_LIST(0, 1, 2, 4),
                              query->type)
         .real;
 }
@@ -97,7 +97,7 @@ static void apply_mask(const Call *call, Attention *attention, Tensor *mask) {
     bool boolean = mask->type == ELEMENT_I1;
     const Expr *length = mask->shape.dims[last];
     if (call->opset >= 24 && !expr_is(length, 1)) {
-        mask = slice_pad(call, mask, last, SIZE(0), SUBTRACT(scores.dims[3], length),
+        mask = pad_along(call, mask, last, SIZE(0), SUBTRACT(scores.dims[3], length),
                          expr_float(pool, mask->type, boolean ? 0 : -INFINITY));
     }
     *(boolean ? &attention->allowed : &attention->bias) = broadcast_read(call, mask, scores);
@@ -152,108 +152,7 @@ static void translate_attention(Call *call) {
     call_return(call, build_convert(call->builder, attention.stages[stage], result->type));
 }
 
-Tensor *attention_rotate(const Call *call, Tensor *tensor, Tensor *cosines, Tensor *sines,
-                         Tensor *positions, bool interleaved) {
-    ExprPool *pool = call->pool;
-    Shape shape = tensor->shape;
-    int rank = positions ? 2 : 3;
-    call_require(call, cosines && sines && cosines->shape.rank == rank && sines->shape.rank == rank,
-                 "the tables of cosines and sines must have rank %d", rank);
-    const Expr *pairs =
-        build_equal_shape(call->builder, cosines->shape, sines->shape).dims[rank - 1];
-    const Expr *turned = expr_times(pool, pairs, 2);
-    build_check(call->builder, LESS_EQUAL(turned, shape.dims[3]),
-                "the tables turn {0} features, and a head has {1}",
-                (ExprList){(const Expr *[]){turned, shape.dims[3]}, 2});
-    Shape domain = SHAPE(call, shape.dims[0], shape.dims[1], shape.dims[2],
-                         interleaved ? pairs : SIZE(2), interleaved ? SIZE(2) : pairs);
-    const Expr **at = build_indices(call->builder, domain);
-    const Expr *pair = at[interleaved ? 3 : 4];
-    const Expr *side = at[interleaved ? 4 : 3];
-    Shape angles = SHAPE(call, shape.dims[0], shape.dims[2], pairs);
-    const Expr *const place[] = {at[0], at[2], pair};
-    const Expr *factors[2];
-    for (int i = 0; i < 2; i++) {
-        Tensor *table = i ? sines : cosines;
-        factors[i] = WIDEN(
-            positions
-                ? READ(call, table,
-                       CONVERT(ELEMENT_INDEX,
-                               broadcast_read_at(call, positions, shape_part(angles, 0, 2), place)),
-                       pair)
-                : broadcast_read_at(call, table, angles, place));
-    }
-    const Expr *elements[2];
-    for (int i = 0; i < 2; i++) {
-        const Expr *which = i ? SUBTRACT(SIZE(1), side) : side;
-        const Expr *feature =
-            interleaved ? ADD(expr_times(pool, pair, 2), which) : ADD(MULTIPLY(which, pairs), pair);
-        elements[i] = WIDEN(READ(call, tensor, at[0], at[1], at[2], feature));
-    }
-    const Expr *sine = SELECT(LESS(side, SIZE(1)), NEGATE(factors[1]), factors[1]);
-    const Expr *rotated = ADD(MULTIPLY(elements[0], factors[0]), MULTIPLY(elements[1], sine));
-    Tensor *parts[] = {build_reshape(call->builder,
-                                     graph_map(call->graph, domain, CONVERT(tensor->type, rotated)),
-                                     build_shape_with(call->builder, shape, 3, turned)),
-                       NULL};
-    if (turned == shape.dims[3]) {
-        return parts[0];
-    }
-    parts[1] =
-        slice_along(call, tensor, 3, turned, MAXIMUM(SUBTRACT(shape.dims[3], turned), SIZE(0)));
-    return build_concatenate(call->builder, (TensorList){parts, 2}, 3);
-}
-
-static void return_rotated(Call *call, Tensor *heads, int tables, Tensor *positions) {
-    ExprPool *pool = call->pool;
-    Tensor *halves[2];
-    int64_t turned = call_integer(call, "rotary_embedding_dim", 0);
-    for (int i = 0; i < 2; i++) {
-        halves[i] = call_ranked(call, tables + i, 2, 3);
-        int last = halves[i]->shape.rank - 1;
-        if (turned > 0) {
-            halves[i] = slice_along(call, halves[i], last, SIZE(0),
-                                    MINIMUM(SIZE(turned / 2), halves[i]->shape.dims[last]));
-        }
-    }
-    Tensor *result = attention_rotate(call, heads, halves[0], halves[1], positions,
-                                      call_integer(call, "interleaved", 0));
-    call_return(call, call_tensor(call, 0)->shape.rank == 3 ? attention_join_heads(call, result)
-                                                            : result);
-}
-
-static void translate_rotary(Call *call) {
-    Tensor *heads =
-        attention_split_heads(call, call_tensor(call, 0), call_integer(call, "num_heads", 0));
-    return_rotated(call, heads, 1, call_tensor(call, 3));
-}
-
-// A single position is that of the first time. The tables tell the size of a head.
-static void translate_fused_rotary(Call *call) {
-    ExprPool *pool = call->pool;
-    Tensor *tensor = call_ranked(call, 0, 3, 4);
-    if (call_real(call, "scale", 1) != 1 || call_integer(call, "is_packed_batching", 0)) {
-        call_unsupported(call, "scale or is_packed_batching");
-    }
-    const Expr *count = DIVIDE(tensor->shape.dims[2],
-                               expr_times(pool, call_ranked(call, 2, 2, 2)->shape.dims[1], 2));
-    int64_t stated = call_integer(call, "num_heads", 0);
-    Tensor *heads = attention_split_heads(
-        call, tensor, stated || !expr_is_constant(count) ? stated : count->value);
-    Tensor *positions = call_tensor(call, 1);
-    if (positions->shape.rank < 2) {
-        Shape line = shape_part(heads->shape, 2, 3);
-        const Expr *first = call_scalar(call, 1, NULL);
-        positions =
-            graph_map(call->graph, line,
-                      ADD(first, CONVERT(first->type, build_indices(call->builder, line)[0])));
-    }
-    return_rotated(call, heads, 2, positions);
-}
-
 const Operator ONNX_ATTENTION_OPS[] = {
     {"Attention", "FFf|tFfi", translate_attention},
-    {"RotaryEmbedding", "FFF|i", translate_rotary},
-    {"com.microsoft.RotaryEmbedding", "FiFF", translate_fused_rotary},
     {0},
 };

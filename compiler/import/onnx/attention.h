@@ -1,4 +1,4 @@
-// Attention and rotary embeddings, over tensors whose axes are batch, head, time and feature.
+// Attention, over tensors whose axes are batch, head, time and feature.
 #pragma once
 
 #include "compiler/import/onnx/call.h"
@@ -25,8 +25,3 @@ Tensor *attention_split_heads(const Call *call, Tensor *tensor, int64_t heads);
 Tensor *attention_join_heads(const Call *call, Tensor *tensor);
 // `past` may be NULL.
 Tensor *attention_after_past(const Call *call, Tensor *past, Tensor *tensor);
-
-// Turns the first pairs of features, as many as the tables have columns. Their rows are picked by
-// `positions`, which is broadcast to batch and time; if it is NULL, they have those axes instead.
-Tensor *attention_rotate(const Call *call, Tensor *tensor, Tensor *cosines, Tensor *sines,
-                         Tensor *positions, bool interleaved);

@@ -1,9 +1,9 @@
 // The operator If.
 #include "compiler/import/decompose/sizes.h"
-#include "compiler/import/onnx/broadcast.h"
 #include "compiler/import/onnx/importer.h"
 #include "compiler/import/onnx/operators.h"
 #include "compiler/import/onnx/sequence.h"
+#include "compiler/import/onnx/shorthand.h"
 
 typedef struct {
     Block *block;

@@ -1,6 +1,7 @@
 #include "compiler/import/onnx/call.h"
 
 #include <ctype.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/integer.h"
@@ -9,6 +10,26 @@
 
 // An input that holds sizes has at most this many.
 enum { MAX_SIZES = 65536 };
+
+void call_stop(const Call *call, Status status, const char *format, ...) {
+    char message[ERROR_MESSAGE_BYTES / 2];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    Error *error = call->importer->error;
+    error_set(error, status, "%s", message);
+    if (call->node) {
+        error_prefix(error, "%s", onnx_describe_node(call->arena, call->node));
+    }
+    longjmp(call->importer->stop, 1);
+}
+
+void call_check_rank(const Call *call, int rank) {
+    if (rank > MAX_RANK) {
+        call_unsupported(call, "rank %d: the limit is %d", rank, MAX_RANK);
+    }
+}
 
 const Value *call_value(const Call *call, int number) {
     return number >= 0 && number < call->inputs.count ? call->inputs.items[number] : NULL;
@@ -69,6 +90,15 @@ void call_check_inputs(const Call *call, const char *letters) {
         }
         at += *at && *at != '*';
     }
+}
+
+TensorList call_all_tensors(const Call *call) {
+    TensorList tensors = {0};
+    FOR_EACH (input, call->inputs) {
+        call_require(call, *input, "an input is missing");
+        PUSH(call->arena, &tensors, (*input)->tensor);
+    }
+    return tensors;
 }
 
 Tensor *call_ranked(const Call *call, int number, int least, int most) {
@@ -132,8 +162,7 @@ bool call_is_zero(const Call *call, Tensor *tensor) {
         return known && expr_is(known, 0);
     }
     if (!node || node->kind != NODE_WEIGHT || !node->data) {
-        return expr_is(
-            build_read(call->builder, tensor, build_indices(call->builder, tensor->shape)), 0);
+        return expr_is(build_element(call->builder, tensor), 0);
     }
     int64_t bytes = tensor_bytes(call->pool, tensor)->value;
     return node->data[0] == 0 && memcmp(node->data, node->data + 1, (size_t)bytes - 1) == 0;
@@ -182,6 +211,12 @@ const Expr *call_size(const Call *call, int number) {
     return sizes.items[0];
 }
 
+Shape call_shape(const Call *call, int number) {
+    Shape shape = build_valid_shape(call->builder, call_sizes(call, number));
+    call_check_rank(call, shape.rank);
+    return shape;
+}
+
 const Expr *call_read_count(const Call *call, Tensor *count) {
     Node *node = graph_node(call->graph, NODE_SIZE);
     PUSH(call->arena, &node->operands, count);
@@ -207,8 +242,19 @@ Integers call_constants(const Call *call, int number, const char *attribute) {
     return constants;
 }
 
-bool call_has(const Call *call, int number, const char *attribute) {
-    return call_value(call, number) || call_attribute(call, attribute);
+ExprList call_sizes_or_attribute(const Call *call, int input, const char *attribute) {
+    if (!call_attribute(call, attribute)) {
+        return call_sizes(call, input);
+    }
+    Shape sizes = build_shape(call->builder, call_constants(call, input, attribute));
+    return (ExprList){sizes.dims, sizes.rank, sizes.rank};
+}
+
+Integers call_named_axes(const Call *call, int input, int count) {
+    Integers axes = call_value(call, input) || call_attribute(call, "axes")
+                        ? call_constants(call, input, "axes")
+                        : integers_range(call->arena, 0, count);
+    return call_axes(call, axes, call_tensor(call, 0)->shape.rank);
 }
 
 static const Onnx__Attribute *find_attribute(Onnx__Attribute *const *attributes, size_t count,
@@ -323,6 +369,10 @@ Integers call_axes(const Call *call, Integers axes, int rank) {
     return checked;
 }
 
+Integers call_axes_from(const Call *call, int64_t axis, int rank) {
+    return integers_range(call->arena, call_axis(call, axis, rank), rank);
+}
+
 void call_return_value(Call *call, const Value *value) {
     PUSH(call->arena, &call->results, value);
 }
@@ -341,6 +391,10 @@ Value *call_return(Call *call, Tensor *tensor) {
 
 Value *call_return_map(Call *call, Shape domain, const Expr *element) {
     return call_return(call, graph_map(call->graph, domain, element));
+}
+
+void call_return_like_input(Call *call, Tensor *tensor) {
+    call_return(call, build_convert(call->builder, tensor, call_tensor(call, 0)->type));
 }
 
 bool call_wants(const Call *call, int number) {

@@ -9,7 +9,7 @@
 #include "compiler/import/onnx/tensor_data.h"
 
 typedef struct Call Call;
-typedef struct Importer Importer;
+typedef struct OnnxImporter OnnxImporter;
 typedef struct Scope Scope;
 typedef struct Sequence Sequence;
 
@@ -48,7 +48,7 @@ struct Call {
     Graph *graph;
     ExprPool *pool;
     Arena *arena;
-    Importer *importer;
+    OnnxImporter *importer;
     const Scope *scope;
     const Onnx__Node *node; // NULL for the model itself
     int64_t opset;
@@ -64,12 +64,16 @@ _Noreturn void call_stop(const Call *call, Status status, const char *format, ..
     call_stop((call), STATUS_UNSUPPORTED, "unsupported " __VA_ARGS__)
 #define call_require(call, holds, ...) ((holds) ? (void)0 : call_fail((call), __VA_ARGS__))
 
+// Refuses one past MAX_RANK.
+void call_check_rank(const Call *call, int rank);
 void call_check_inputs(const Call *call, const char *letters);
 // These are NULL for an input that is left out.
 const Value *call_value(const Call *call, int number);
 Tensor *call_tensor(const Call *call, int number);
 // Also checks that its rank is in this range.
 Tensor *call_ranked(const Call *call, int number, int least, int most);
+// None may be left out.
+TensorList call_all_tensors(const Call *call);
 // The only element of an input, or `otherwise` if it is left out.
 const Expr *call_scalar(const Call *call, int number, const Expr *otherwise);
 // A number that is known, or `otherwise`.
@@ -83,12 +87,15 @@ bool call_is_zero(const Call *call, Tensor *tensor);
 // back, and constants are clamped to INDEX_LIMIT. Empty if it is left out.
 ExprList call_sizes(const Call *call, int number);
 const Expr *call_size(const Call *call, int number);
+// The same, checked to be a shape.
+Shape call_shape(const Call *call, int number);
 // The same, where they must be constants; or else the attribute, which older opsets use.
 Integers call_constants(const Call *call, int number, const char *attribute);
+ExprList call_sizes_or_attribute(const Call *call, int input, const char *attribute);
+// The axes of input 0 that an input or the attribute `axes` names; or else the first `count`.
+Integers call_named_axes(const Call *call, int input, int count);
 // Reads back a tensor of one element, which the caller knows to be a valid size.
 const Expr *call_read_count(const Call *call, Tensor *count);
-// Whether that input or attribute is there.
-bool call_has(const Call *call, int number, const char *attribute);
 
 // Attributes, with the references of a function's body resolved. Integers are within 32 bits.
 const Onnx__Attribute *call_attribute(const Call *call, const char *name);
@@ -108,11 +115,15 @@ const Onnx__Graph *call_graph(const Call *call, const char *name);
 // Axes may count from the end. These check them, and return them counted from the start.
 int call_axis(const Call *call, int64_t axis, int rank);
 Integers call_axes(const Call *call, Integers axes, int rank);
+// That axis, and all after it.
+Integers call_axes_from(const Call *call, int64_t axis, int rank);
 
 Value *call_value_of(const Call *call, Tensor *tensor);
 // Each appends a result. Those that the node does not name are dropped.
 Value *call_return(Call *call, Tensor *tensor);
 Value *call_return_map(Call *call, Shape domain, const Expr *element);
+// Converted to the type of input 0.
+void call_return_like_input(Call *call, Tensor *tensor);
 void call_return_value(Call *call, const Value *value);
 // Whether the node names result `number`.
 bool call_wants(const Call *call, int number);

@@ -1,9 +1,10 @@
 #include "compiler/import/onnx/carried.h"
 
 #include "compiler/import/decompose/indexing.h"
-#include "compiler/import/onnx/broadcast.h"
 #include "compiler/import/onnx/importer.h"
+#include "compiler/import/onnx/pad.h"
 #include "compiler/import/onnx/shape.h"
+#include "compiler/import/onnx/shorthand.h"
 #include "compiler/import/onnx/slice.h"
 
 static bool varies(const Carried *carried, int axis) {
@@ -174,7 +175,7 @@ void carried_begin(const Call *call, const Carried *carried, const Expr *count,
         if (grows(carried, i) || varies(carried, i)) {
             const Expr *size =
                 carried->growth ? size_before(call, carried, count) : *(*capacities)++;
-            room = slice_pad(call, room, i, SIZE(0), SUBTRACT(size, room->shape.dims[i]),
+            room = pad_along(call, room, i, SIZE(0), SUBTRACT(size, room->shape.dims[i]),
                              expr_constant(pool, room->type, 0));
         }
     }

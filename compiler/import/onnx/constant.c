@@ -1,9 +1,9 @@
 #include "compiler/import/onnx/constant.h"
 
 #include "compiler/import/decompose/sizes.h"
-#include "compiler/import/onnx/broadcast.h"
 #include "compiler/import/onnx/importer.h"
 #include "compiler/import/onnx/operators.h"
+#include "compiler/import/onnx/shorthand.h"
 
 // `data` is NULL for a weight that has a name.
 static Tensor *stored_tensor(const Call *call, const TensorType *type, const void *data,
@@ -92,11 +92,7 @@ static void translate_constant(Call *call) {
 }
 
 static void translate_constant_of_shape(Call *call) {
-    ExprList sizes = call_sizes(call, 0);
-    Shape shape = shape_join(call, (Shape){sizes.count, sizes.items}, (Shape){0});
-    for (int i = 0; i < shape.rank; i++) {
-        shape.dims[i] = build_valid_size(call->builder, shape.dims[i]);
-    }
+    Shape shape = call_shape(call, 0);
     const Onnx__Attribute *given = call_attribute(call, "value");
     const Expr *element = expr_float(call->pool, ELEMENT_F32, 0);
     if (given && given->tensor) {
@@ -142,8 +138,8 @@ static void translate_range(Call *call) {
                 : DIVIDE(ADD(span, ADD(step, SELECT(BELOW(step, 0), CONSTANT(step, 1),
                                                     CONSTANT(step, -1)))),
                          step);
-        length = importer_size_value(
-            call, graph_map(call->graph, (Shape){0}, CONVERT(ELEMENT_I64, count)), 0);
+        length =
+            importer_size_value(call, build_scalar(call->builder, CONVERT(ELEMENT_I64, count)), 0);
     }
     Shape shape = SHAPE(call, MAXIMUM(length, SIZE(0)));
     const Expr *number = CONVERT(start->type, build_indices(call->builder, shape)[0]);

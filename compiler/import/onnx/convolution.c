@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "compiler/import/decompose/contraction.h"
+#include "compiler/import/decompose/reduction.h"
 #include "compiler/import/decompose/sizes.h"
 #include "compiler/import/onnx/activation.h"
 #include "compiler/import/onnx/broadcast.h"
@@ -89,7 +90,7 @@ static void translate_convolution(Call *call) {
     result = broadcast_apply(call, OP_ADD, result, call_tensor(call, 3));
     const char *activation = call_text(call, "activation", NULL);
     result = activation ? fused_activation(call, result, activation) : result;
-    call_return(call, build_convert(call->builder, result, input->type));
+    call_return_like_input(call, result);
 }
 
 // Sets the padding that is cut from the ends of a transposed convolution, and returns what is left.
@@ -185,7 +186,7 @@ static void translate_transposed(Call *call) {
     position[1] =
         shape_address(pool, features, shape_insert(call, phases, channel_axis, position[1]).dims);
     Tensor *result = add_bias(call, build_view(call->builder, sums, domain, position));
-    call_return(call, build_convert(call->builder, result, input->type));
+    call_return_like_input(call, result);
 }
 
 static void translate_causal_convolution(Call *call) {
@@ -212,7 +213,7 @@ static void translate_causal_convolution(Call *call) {
         result = graph_map(call->graph, result->shape,
                            activation_find("Swish")->apply(pool, own_element(call, result), 1, 0));
     }
-    call_return(call, build_convert(call->builder, result, input->type));
+    call_return_like_input(call, result);
     call_return(call, slice_along(call, whole, 2, input->shape.dims[2], history));
 }
 

@@ -36,7 +36,7 @@ static const Expr *apply(ExprPool *pool, int function, const Expr *x, const Expr
     return number_apply(pool, (Function)function, (Number){x}, (Number){y}).real;
 }
 
-static void return_like_input(Call *call, Shape domain, const Expr *element) {
+static void return_map_like_input(Call *call, Shape domain, const Expr *element) {
     call_return_map(call, domain, expr_convert(call->pool, call_tensor(call, 0)->type, element));
 }
 
@@ -111,7 +111,7 @@ static void translate_power(Call *call) {
         power = BINARY(POWER, CONVERT(ELEMENT_F64, base), exponent);
         power = MULTIPLY(power, CONSTANT(power, 1 + 0x1p-50));
     }
-    return_like_input(call, x.domain, power);
+    return_map_like_input(call, x.domain, power);
 }
 
 static void translate_shift(Call *call) {
@@ -183,7 +183,7 @@ static void translate_activation(Call *call) {
     Elements x = broadcast_inputs(call);
     double alpha = call_real(call, "alpha", activation->alpha);
     double beta = call_real(call, "beta", call_real(call, "gamma", activation->beta));
-    return_like_input(call, x.domain, activation->apply(pool, WIDEN(x.of[0]), alpha, beta));
+    return_map_like_input(call, x.domain, activation->apply(pool, WIDEN(x.of[0]), alpha, beta));
 }
 
 static void translate_prelu(Call *call) {
@@ -200,7 +200,7 @@ static void translate_shrink(Call *call) {
     double bias = call_real(call, "bias", 0);
     double limit = call_real(call, "lambd", 0.5);
     const Expr *upper = SELECT(ABOVE(x, limit), PLUS(x, -bias), CONSTANT(x, 0));
-    return_like_input(call, elements.domain, SELECT(BELOW(x, -limit), PLUS(x, bias), upper));
+    return_map_like_input(call, elements.domain, SELECT(BELOW(x, -limit), PLUS(x, bias), upper));
 }
 
 enum { GELU_BY_ATTRIBUTE, GELU_BY_TANH, GELU_GATED };
@@ -215,7 +215,7 @@ static void translate_gelu(Call *call) {
     const Expr *sum = WIDEN(x.of[0]);
     sum = x.of[1] && !gated ? ADD(sum, WIDEN(x.of[1])) : sum;
     const Expr *result = activation_gelu(pool, sum, by_tanh);
-    return_like_input(call, x.domain, gated ? MULTIPLY(result, WIDEN(x.of[1])) : result);
+    return_map_like_input(call, x.domain, gated ? MULTIPLY(result, WIDEN(x.of[1])) : result);
 }
 
 static void translate_swiglu(Call *call) {
@@ -224,7 +224,7 @@ static void translate_swiglu(Call *call) {
     assert(x.of[0] && x.of[1]);
     const Expr *gate =
         activation_find("Swish")->apply(pool, WIDEN(x.of[0]), call_real(call, "alpha", 1), 0);
-    return_like_input(call, x.domain, MULTIPLY(gate, WIDEN(x.of[1])));
+    return_map_like_input(call, x.domain, MULTIPLY(gate, WIDEN(x.of[1])));
 }
 
 // The second half of each row gates the first.
@@ -236,7 +236,7 @@ static void translate_bias_split_gelu(Call *call) {
     const Expr **at = build_indices(call->builder, domain);
     const Expr *gate = WIDEN(READ(call, sum, at[0], at[1], ADD(at[2], half)));
     const Expr *gated = WIDEN(build_read(call->builder, sum, at));
-    return_like_input(call, domain, MULTIPLY(gated, activation_gelu(pool, gate, false)));
+    return_map_like_input(call, domain, MULTIPLY(gated, activation_gelu(pool, gate, false)));
 }
 
 const Operator ONNX_ELEMENTWISE_OPS[] = {

@@ -2,8 +2,10 @@
 #include "compiler/import/onnx/attention.h"
 #include "compiler/import/onnx/broadcast.h"
 #include "compiler/import/onnx/operators.h"
+#include "compiler/import/onnx/pad.h"
 #include "compiler/import/onnx/product.h"
 #include "compiler/import/onnx/quantization.h"
+#include "compiler/import/onnx/rotary.h"
 #include "compiler/import/onnx/shape.h"
 #include "compiler/import/onnx/slice.h"
 
@@ -232,9 +234,9 @@ static void translate_grouped(Call *call) {
                                ADD(READ(call, lengths, own[0]), CONVERT(lengths->type, own[1])));
     Tensor *given = call_tensor(call, GROUPED_POSITIONS);
     for (int i = 0; i < 2 && call_integer(call, "do_rotary", 0); i++) {
-        parts[i] = attention_rotate(call, parts[i], call_tensor(call, GROUPED_COSINES),
-                                    call_tensor(call, GROUPED_SINES), given ? given : places,
-                                    call_integer(call, "rotary_interleaved", 0));
+        parts[i] = rotary_turn(call, parts[i], call_tensor(call, GROUPED_COSINES),
+                               call_tensor(call, GROUPED_SINES), given ? given : places,
+                               call_integer(call, "rotary_interleaved", 0));
     }
     for (int i = 1; i < 3; i++) {
         parts[i] = updated_cache(call, call_ranked(call, GROUPED_PAST + i - 1, 4, 4), parts[i],
@@ -256,7 +258,7 @@ static void translate_grouped(Call *call) {
                             : attention.allowed;
     Tensor *bias = call_ranked(call, GROUPED_BIAS, 4, 4);
     if (bias) {
-        bias = slice_pad(call, bias, 3, SIZE(0), SUBTRACT(scores.dims[3], bias->shape.dims[3]),
+        bias = pad_along(call, bias, 3, SIZE(0), SUBTRACT(scores.dims[3], bias->shape.dims[3]),
                          expr_constant(pool, bias->type, 0));
         attention.bias = broadcast_read(call, bias, scores);
     }

@@ -1,6 +1,5 @@
 #include "compiler/import/onnx/importer.h"
 
-#include <stdio.h>
 #include <string.h>
 
 #include "base/integer.h"
@@ -19,20 +18,6 @@ enum {
     MAX_EQUALITIES = 256,
 };
 
-void call_stop(const Call *call, Status status, const char *format, ...) {
-    char message[ERROR_MESSAGE_BYTES / 2];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
-    va_end(arguments);
-    Error *error = call->importer->error;
-    error_set(error, status, "%s", message);
-    if (call->node) {
-        error_prefix(error, "%s", onnx_describe_node(call->arena, call->node));
-    }
-    longjmp(call->importer->stop, 1);
-}
-
 void importer_spend(const Call *call, int64_t work) {
     call->importer->work_left -= work;
     if (call->importer->work_left < 0) {
@@ -43,7 +28,7 @@ void importer_spend(const Call *call, int64_t work) {
     }
 }
 
-static const Expr *known_equal(const Importer *importer, const Expr *size) {
+static const Expr *known_equal(const OnnxImporter *importer, const Expr *size) {
     FOR_EACH (equality, importer->equalities) {
         size = equality->size == size ? equality->simpler : size;
     }
@@ -126,9 +111,7 @@ static void translate_operator(Call *call, const Operator *definition) {
 }
 
 static void check_result(const Call *call, const Tensor *tensor) {
-    if (tensor->shape.rank > MAX_RANK) {
-        call_unsupported(call, "rank %d: the limit is %d", tensor->shape.rank, MAX_RANK);
-    }
+    call_check_rank(call, tensor->shape.rank);
     int64_t count = 1;
     for (int i = 0; i < tensor->shape.rank; i++) {
         const Expr *size = tensor->shape.dims[i];
@@ -304,7 +287,7 @@ static void add_inputs(Call *model, Scope *scope, const Onnx__Graph *source) {
 }
 
 // The expressions of earlier translations stay in the pool, since the equalities are made of them.
-static void translate_model(Importer *importer, Graph *graph) {
+static void translate_model(OnnxImporter *importer, Graph *graph) {
     const Onnx__Graph *source = importer->file->message->graph;
     *graph = (Graph){graph->arena,
                      graph->pool,
@@ -348,7 +331,7 @@ static bool is_simpler(const Expr *a, const Expr *b) {
 }
 
 // Notes the dynamic sizes that every call checks to be equal. Returns whether any are new.
-static bool learn_equalities(Importer *importer, const Graph *graph) {
+static bool learn_equalities(OnnxImporter *importer, const Graph *graph) {
     int known = importer->equalities.count;
     FOR_EACH (node, graph->body.nodes) {
         const Expr *guard = (*node)->guard;
@@ -367,7 +350,7 @@ static bool learn_equalities(Importer *importer, const Graph *graph) {
     return importer->equalities.count > known;
 }
 
-static Status translate(Importer *importer, Graph *graph) {
+static Status translate(OnnxImporter *importer, Graph *graph) {
     // NOLINTNEXTLINE(cert-err52-cpp): all that a translation holds is in the arena.
     if (setjmp(importer->stop)) {
         return importer->error->status;
@@ -380,7 +363,7 @@ static Status translate(Importer *importer, Graph *graph) {
 }
 
 Status onnx_import(Model *model, Arena *arena, Graph **graph, Error *error) {
-    Importer importer = {model->onnx, error, .operators = operators_index(arena)};
+    OnnxImporter importer = {model->onnx, error, .operators = operators_index(arena)};
     *graph = graph_create(arena, "main");
     if (operators_check_all(arena, &importer.operators, model->onnx, error) != STATUS_OK ||
         translate(&importer, *graph) != STATUS_OK) {

@@ -19,7 +19,7 @@ typedef struct {
     const Expr *size, *simpler;
 } Equality;
 
-struct Importer {
+struct OnnxImporter {
     const OnnxFile *file;
     Error *error;
     jmp_buf stop;

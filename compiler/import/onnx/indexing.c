@@ -4,8 +4,8 @@
 
 #include "compiler/import/decompose/indexing.h"
 #include "compiler/import/decompose/sizes.h"
-#include "compiler/import/onnx/broadcast.h"
 #include "compiler/import/onnx/operators.h"
+#include "compiler/import/onnx/shorthand.h"
 
 // How many maps are followed back from a tensor of indices, to see whether sizes alone make it.
 enum { MAX_FOLLOWED = 8 };

@@ -8,11 +8,11 @@
 
 #include "compiler/import/decompose/indexing.h"
 #include "compiler/import/decompose/sizes.h"
-#include "compiler/import/onnx/broadcast.h"
 #include "compiler/import/onnx/carried.h"
 #include "compiler/import/onnx/importer.h"
 #include "compiler/import/onnx/operators.h"
 #include "compiler/import/onnx/shape.h"
+#include "compiler/import/onnx/shorthand.h"
 
 enum {
     // Up to this many turns, unrolling is better than finding room by running the loop.
@@ -53,10 +53,6 @@ typedef struct {
 
 typedef LIST(ElasticAxis) ElasticAxes;
 
-static Tensor *scalar_of(const Call *call, const Expr *element) {
-    return graph_map(call->graph, (Shape){0}, element);
-}
-
 // Translates the body. Each of `carried` is a value as the turn sees it.
 static Turn translate_turn(const Loop *loop, const Expr *number, ValueList carried) {
     const Call *call = loop->call;
@@ -64,9 +60,9 @@ static Turn translate_turn(const Loop *loop, const Expr *number, ValueList carri
     ValueList arguments = {0};
     if (!loop->is_scan) {
         PUSH(call->arena, &arguments,
-             call_value_of(call, scalar_of(call, CONVERT(ELEMENT_I64, number))));
+             call_value_of(call, build_scalar(call->builder, CONVERT(ELEMENT_I64, number))));
         PUSH(call->arena, &arguments,
-             call_value_of(call, scalar_of(call, expr_boolean(pool, true))));
+             call_value_of(call, build_scalar(call->builder, expr_boolean(pool, true))));
     }
     FOR_EACH (value, carried) {
         PUSH(call->arena, &arguments, *value);
@@ -236,7 +232,7 @@ static TensorList run_while(const Loop *loop, const Expr *most, ExprList capacit
     Builder *builder = call->builder;
     TensorList state = initial_state(loop, most, capacities);
     int count = state.count;
-    Tensor *always = scalar_of(call, expr_boolean(pool, true));
+    Tensor *always = build_scalar(call->builder, expr_boolean(pool, true));
     PUSH(call->arena, &state,
          loop->stops_early ? build_reshape(builder, loop->condition, (Shape){0}) : always);
     PUSH(call->arena, &state, build_zeros(builder, ELEMENT_I64, (Shape){0}));
@@ -251,7 +247,7 @@ static TensorList run_while(const Loop *loop, const Expr *most, ExprList capacit
                                       CONVERT(ELEMENT_I64, capacities.items[i]));
         goes_on = axes.items[i].is_read ? AND(goes_on, fits) : goes_on;
     }
-    PUSH(call->arena, &test->yields, scalar_of(call, goes_on));
+    PUSH(call->arena, &test->yields, build_scalar(call->builder, goes_on));
     call->graph->block = outer;
 
     OpenLoop open = build_loop_while(builder, test, state);
@@ -261,7 +257,7 @@ static TensorList run_while(const Loop *loop, const Expr *most, ExprList capacit
     TensorList next = next_state(loop, &turn, number);
     PUSH(call->arena, &next,
          loop->stops_early ? build_reshape(builder, turn.condition, (Shape){0}) : always);
-    PUSH(call->arena, &next, scalar_of(call, PLUS(own_element(call, counter), 1)));
+    PUSH(call->arena, &next, build_scalar(call->builder, PLUS(own_element(call, counter), 1)));
     return build_loop_end(builder, &open, next);
 }
 
@@ -285,11 +281,11 @@ static ExprList find_room(const Loop *loop, const Expr *most) {
         PUSH(call->arena, &state, size_as_tensor(call, *capacity));
     }
     PUSH(call->arena, &state, size_as_tensor(call, SIZE(0)));
-    PUSH(call->arena, &state, scalar_of(call, expr_boolean(pool, true)));
+    PUSH(call->arena, &state, build_scalar(call->builder, expr_boolean(pool, true)));
     Block *outer = call->graph->block;
     Block *test = build_enter_block(call->builder, state);
     PUSH(call->arena, &test->yields,
-         scalar_of(call, own_element(call, test->parameters.items[axes.count + 1])));
+         build_scalar(call->builder, own_element(call, test->parameters.items[axes.count + 1])));
     call->graph->block = outer;
 
     OpenLoop open = build_loop_while(call->builder, test, state);
@@ -303,11 +299,11 @@ static ExprList find_room(const Loop *loop, const Expr *most) {
         const Expr *overflows = LESS(capacity, size);
         again = axes.items[i].is_read ? OR(again, overflows) : again;
         PUSH(call->arena, &next,
-             scalar_of(call,
-                       SELECT(overflows, TIMES(size, axes.items[i].is_read ? 2 : 1), capacity)));
+             build_scalar(call->builder,
+                          SELECT(overflows, TIMES(size, axes.items[i].is_read ? 2 : 1), capacity)));
     }
     PUSH(call->arena, &next, last.items[last.count - 1]);
-    PUSH(call->arena, &next, scalar_of(call, again));
+    PUSH(call->arena, &next, build_scalar(call->builder, again));
     return read_counts(
         call, tensors_range(build_loop_end(call->builder, &open, next), 0, axes.count + 1));
 }
@@ -426,10 +422,11 @@ static void translate_loop(Call *call) {
         // INT64_MAX stands for no limit.
         const Expr *capped = WITH(MINIMUM, CONVERT(ELEMENT_I64, given), ENDLESS);
         const Expr *known = build_known_size(call->builder, call_tensor(call, 0), 0);
-        loop.most =
-            MAXIMUM(known ? known : importer_size_value(call, scalar_of(call, capped), 0), SIZE(0));
+        loop.most = MAXIMUM(
+            known ? known : importer_size_value(call, build_scalar(call->builder, capped), 0),
+            SIZE(0));
     } else if (!loop.condition) {
-        loop.condition = scalar_of(call, expr_boolean(pool, true));
+        loop.condition = build_scalar(call->builder, expr_boolean(pool, true));
     }
     for (int i = 2; i < call->inputs.count; i++) {
         carry(&loop, call_value(call, i));
@@ -442,7 +439,7 @@ static Tensor *oriented(const Call *call, Tensor *tensor, int64_t axis, bool bac
                         bool is_input) {
     int place = call_axis(call, axis, tensor->shape.rank);
     tensor = is_input ? shape_move_axis(call, tensor, place, 0) : tensor;
-    tensor = backward ? build_reverse(call->builder, tensor, INTEGERS(0)) : tensor;
+    tensor = backward ? build_reverse(call->builder, tensor, INTEGER_LIST(0)) : tensor;
     return is_input ? tensor : shape_move_axis(call, tensor, 0, place);
 }
 

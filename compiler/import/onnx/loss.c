@@ -1,7 +1,7 @@
 // The losses of classifiers, whose classes are along axis 1.
-#include "compiler/import/onnx/broadcast.h"
-#include "compiler/import/onnx/normalization.h"
 #include "compiler/import/onnx/operators.h"
+#include "compiler/import/onnx/shorthand.h"
+#include "compiler/import/onnx/softmax.h"
 
 enum { REDUCTION_MEAN, REDUCTION_NONE, REDUCTION_SUM };
 
@@ -36,9 +36,9 @@ static void return_loss(Call *call, Tensor *logs) {
             sum = DIVIDE(sum,
                          total(call, graph_map(call->graph, domain, SELECT(counts, weight, zero))));
         }
-        losses = graph_map(call->graph, (Shape){0}, sum);
+        losses = build_scalar(call->builder, sum);
     }
-    call_return(call, build_convert(call->builder, losses, call_tensor(call, 0)->type));
+    call_return_like_input(call, losses);
 }
 
 static void translate_likelihood(Call *call) {
@@ -47,7 +47,7 @@ static void translate_likelihood(Call *call) {
 
 static void translate_cross_entropy(Call *call) {
     Tensor *scores = call_ranked(call, 0, 2, MAX_RANK);
-    Tensor *logs = normalization_log_softmax(call, scores, INTEGERS(1));
+    Tensor *logs = softmax_log_along(call, scores, INTEGER_LIST(1));
     return_loss(call, logs);
     call_return(call, build_convert(call->builder, logs, scores->type));
 }

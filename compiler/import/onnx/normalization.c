@@ -1,85 +1,13 @@
-#include "compiler/import/onnx/normalization.h"
-
+// Operators that scale rows, channels or groups by their statistics.
 #include <assert.h>
-#include <float.h>
 
-#include "compiler/import/decompose/reduction.h"
 #include "compiler/import/decompose/special.h"
+#include "compiler/import/decompose/window.h"
 #include "compiler/import/onnx/broadcast.h"
 #include "compiler/import/onnx/indexing.h"
 #include "compiler/import/onnx/operators.h"
+#include "compiler/import/onnx/reduction.h"
 #include "compiler/import/onnx/shape.h"
-
-static Tensor *below_maximum(const Call *call, const Rows *rows, Tensor *tensor, bool guarded) {
-    ExprPool *pool = call->pool;
-    const Expr *item = rows_item(call, rows, tensor);
-    const Expr *lowest = CONSTANT(item, item->type == ELEMENT_F64 ? -DBL_MAX : -FLT_MAX);
-    Tensor *most = graph_reduce(call->graph, rows->rows, rows->steps, OP_MAXIMUM,
-                                guarded ? lowest : CONSTANT(item, -INFINITY), item);
-    return graph_map(call->graph, rows->whole,
-                     SUBTRACT(WIDEN(own_element(call, tensor)), rows_read(call, rows, most)));
-}
-
-Tensor *normalization_softmax(const Call *call, Tensor *tensor, Integers axes, bool guarded) {
-    ExprPool *pool = call->pool;
-    Rows rows = rows_along(call, tensor->shape, axes);
-    Tensor *shifted = below_maximum(call, &rows, tensor, guarded);
-    Tensor *powers = graph_map(call->graph, rows.whole, UNARY(EXP, own_element(call, shifted)));
-    const Expr *sum =
-        rows_read(call, &rows, rows_fold(call, &rows, OP_ADD, rows_item(call, &rows, powers)));
-    Tensor *shares =
-        graph_map(call->graph, rows.rows, OVER(1, guarded ? WITH(MAXIMUM, sum, 1) : sum));
-    return graph_map(call->graph, rows.whole,
-                     MULTIPLY(own_element(call, powers), rows_read(call, &rows, shares)));
-}
-
-Tensor *normalization_log_softmax(const Call *call, Tensor *tensor, Integers axes) {
-    ExprPool *pool = call->pool;
-    Rows rows = rows_along(call, tensor->shape, axes);
-    Tensor *shifted = below_maximum(call, &rows, tensor, false);
-    Tensor *sums = rows_fold(call, &rows, OP_ADD, UNARY(EXP, rows_item(call, &rows, shifted)));
-    Tensor *logs = graph_map(call->graph, rows.rows, UNARY(LOG, rows_read(call, &rows, sums)));
-    return graph_map(call->graph, rows.whole,
-                     SUBTRACT(own_element(call, shifted), rows_read(call, &rows, logs)));
-}
-
-static Integers axes_from(const Call *call, int64_t axis, int rank) {
-    return integers_range(call->arena, call_axis(call, axis, rank), rank);
-}
-
-// Before opset 13, a row is all the axes from `axis` on.
-static Integers softmax_axes(const Call *call) {
-    int rank = call_tensor(call, 0)->shape.rank;
-    Integers axes = axes_from(call, call_integer(call, "axis", call->opset < 13 ? 1 : -1), rank);
-    axes.count = call->opset < 13 ? axes.count : 1;
-    return axes;
-}
-
-static void return_like_input(Call *call, Tensor *tensor) {
-    call_return(call, build_convert(call->builder, tensor, call_tensor(call, 0)->type));
-}
-
-static void translate_softmax(Call *call) {
-    return_like_input(call,
-                      normalization_softmax(call, call_tensor(call, 0), softmax_axes(call), false));
-}
-
-static void translate_log_softmax(Call *call) {
-    return_like_input(call,
-                      normalization_log_softmax(call, call_tensor(call, 0), softmax_axes(call)));
-}
-
-static void translate_hardmax(Call *call) {
-    ExprPool *pool = call->pool;
-    Tensor *tensor = call_tensor(call, 0);
-    Rows rows = rows_along(call, tensor->shape, softmax_axes(call));
-    Tensor *found = rows_find(call, &rows, OP_MAXIMUM, rows_item(call, &rows, tensor), false);
-    const Expr *own = shape_address(pool, rows.steps,
-                                    build_indices(call->builder, rows.whole) + rows.axes.items[0]);
-    call_return_map(
-        call, rows.whole,
-        CONVERT(tensor->type, EQUAL(CONVERT(found->type, own), rows_read(call, &rows, found))));
-}
 
 typedef struct {
     Tensor *mean; // NULL where rows are not centred
@@ -116,7 +44,7 @@ static Tensor *scale_and_shift(const Call *call, Tensor *normal, Tensor *scale, 
 // The variant says whether rows are centred.
 static void translate_layer_normalization(Call *call) {
     Tensor *tensor = call_tensor(call, 0);
-    Integers axes = axes_from(call, call_integer(call, "axis", -1), tensor->shape.rank);
+    Integers axes = call_axes_from(call, call_integer(call, "axis", -1), tensor->shape.rank);
     Statistics found =
         standardize(call, tensor, axes, call->variant, call_real(call, "epsilon", 1e-5));
     call_return(call,
@@ -133,8 +61,8 @@ static void translate_skip_normalization(Call *call) {
     Tensor *sum =
         broadcast_apply(call, OP_ADD, call_ranked(call, 0, 1, MAX_RANK), call_tensor(call, 1));
     sum = broadcast_apply(call, OP_ADD, sum, call_tensor(call, call->variant ? 4 : 3));
-    Statistics found = standardize(call, sum, axes_from(call, -1, sum->shape.rank), call->variant,
-                                   call_real(call, "epsilon", 1e-12));
+    Statistics found = standardize(call, sum, call_axes_from(call, -1, sum->shape.rank),
+                                   call->variant, call_real(call, "epsilon", 1e-12));
     call_return(call, scale_and_shift(call, found.normal, call_tensor(call, 2),
                                       call->variant ? call_tensor(call, 3) : NULL));
     call_return(call, found.mean ? found.mean
@@ -162,10 +90,11 @@ static void translate_embed_normalization(Call *call) {
         }
     }
     call_require(call, sum && call_tensor(call, 2) && call_tensor(call, 5), "an input is missing");
-    Statistics found = standardize(call, sum, INTEGERS(2), true, call_real(call, "epsilon", 1e-12));
+    Statistics found =
+        standardize(call, sum, INTEGER_LIST(2), true, call_real(call, "epsilon", 1e-12));
     call_return(call,
                 scale_and_shift(call, found.normal, call_tensor(call, 5), call_tensor(call, 6)));
-    Rows rows = rows_along(call, words->shape, INTEGERS(1));
+    Rows rows = rows_along(call, words->shape, INTEGER_LIST(1));
     Tensor *mask = call_tensor(call, 7);
     const Expr *kept = mask ? IS(broadcast_read_at(call, mask, rows.whole, rows.inside), 1)
                             : expr_boolean(pool, false);
@@ -188,7 +117,7 @@ static void translate_instance_normalization(Call *call) {
     Tensor *tensor = call_ranked(call, 0, 2, MAX_RANK);
     Statistics found = standardize(call, tensor, integers_range(call->arena, 2, tensor->shape.rank),
                                    true, call_real(call, "epsilon", 1e-5));
-    return_like_input(call, scale_channels(call, found.normal, 1));
+    call_return_like_input(call, scale_channels(call, found.normal, 1));
 }
 
 static Tensor *normalize_groups(const Call *call, Tensor *tensor, int64_t groups,
@@ -210,9 +139,9 @@ static Tensor *normalize_groups(const Call *call, Tensor *tensor, int64_t groups
 
 // Before opset 21, the scale and the shift are those of each group.
 static void translate_group_normalization(Call *call) {
-    return_like_input(call,
-                      normalize_groups(call, call_ranked(call, 0, 2, MAX_RANK),
-                                       call_integer(call, "num_groups", 0), call->opset < 21));
+    call_return_like_input(call,
+                           normalize_groups(call, call_ranked(call, 0, 2, MAX_RANK),
+                                            call_integer(call, "num_groups", 0), call->opset < 21));
 }
 
 static void translate_fused_group_normalization(Call *call) {
@@ -224,7 +153,7 @@ static void translate_fused_group_normalization(Call *call) {
         const Expr *x = own_element(call, tensor);
         tensor = graph_map(call->graph, tensor->shape, MULTIPLY(x, special_logistic(pool, x)));
     }
-    return_like_input(call, shape_move_axis(call, tensor, 1, channels));
+    call_return_like_input(call, shape_move_axis(call, tensor, 1, channels));
 }
 
 static void return_running_mean(Call *call, Tensor *old, Tensor *current) {
@@ -246,7 +175,7 @@ static void translate_batch_normalization(Call *call) {
         Integers axes = integers_range(call->arena, 1, tensor->shape.rank);
         axes.items[0] = 0;
         Statistics found = standardize(call, tensor, axes, true, epsilon);
-        return_like_input(call, scale_channels(call, found.normal, 1));
+        call_return_like_input(call, scale_channels(call, found.normal, 1));
         return_running_mean(call, call_tensor(call, 3), found.mean);
         return_running_mean(call, call_tensor(call, 4), found.variance);
         return;
@@ -269,9 +198,10 @@ static void translate_batch_normalization(Call *call) {
 static void translate_mean_variance(Call *call) {
     ExprPool *pool = call->pool;
     Tensor *tensor = call_tensor(call, 0);
-    Integers axes = call_axes(
-        call, call_attribute(call, "axes") ? call_constants(call, -1, "axes") : INTEGERS(0, 2, 3),
-        tensor->shape.rank);
+    Integers axes = call_axes(call,
+                              call_attribute(call, "axes") ? call_constants(call, -1, "axes")
+                                                           : INTEGER_LIST(0, 2, 3),
+                              tensor->shape.rank);
     Statistics found = standardize(call, tensor, axes, true, 0);
     Rows rows = rows_along(call, tensor->shape, axes);
     const Expr *deviation = UNARY(SQRT, rows_read(call, &rows, found.variance));
@@ -288,7 +218,7 @@ static void translate_lp_normalization(Call *call) {
     int64_t order = call_integer(call, "p", 2);
     call_require(call, order == 1 || order == 2, "p must be 1 or 2");
     int axis = call_axis(call, call_integer(call, "axis", -1), tensor->shape.rank);
-    Rows rows = rows_along(call, tensor->shape, INTEGERS(axis));
+    Rows rows = rows_along(call, tensor->shape, INTEGER_LIST(axis));
     const Expr *item = rows_item(call, &rows, tensor);
     const Expr *norm = rows_read(
         call, &rows, rows_fold(call, &rows, OP_ADD, order == 1 ? ABS(item) : MULTIPLY(item, item)));
@@ -327,16 +257,13 @@ static void translate_local_response(Call *call) {
 const Operator ONNX_NORMALIZATION_OPS[] = {
     {"BatchNormalization", "Fffff", translate_batch_normalization},
     {"GroupNormalization", "FFF", translate_group_normalization},
-    {"Hardmax", "F", translate_hardmax},
     {"InstanceNormalization", "FFF", translate_instance_normalization},
     {"LRN", "F", translate_local_response},
     {"LayerNormalization", "fF|F", translate_layer_normalization, true},
-    {"LogSoftmax", "F", translate_log_softmax},
     {"LpNormalization", "F", translate_lp_normalization},
     {"MeanVarianceNormalization", "F", translate_mean_variance},
     {"RMSNormalization", "fF", translate_layer_normalization, false},
     {"SimplifiedLayerNormalization", "fF", translate_layer_normalization, false},
-    {"Softmax", "F", translate_softmax},
     {"com.microsoft.EmbedLayerNormalization", "i|iFFFFFii", translate_embed_normalization},
     {"com.microsoft.GroupNorm", "Fff", translate_fused_group_normalization},
     {"com.microsoft.SkipLayerNormalization", "FFF|FF", translate_skip_normalization, true},

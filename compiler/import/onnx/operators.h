@@ -9,6 +9,8 @@
     X(BRANCH)            \
     X(CONSTANT)          \
     X(CONVOLUTION)       \
+    X(DETERMINANT)       \
+    X(EINSUM)            \
     X(ELEMENTWISE)       \
     X(FUSED_ATTENTION)   \
     X(INDEXING)          \
@@ -16,18 +18,22 @@
     X(LOSS)              \
     X(MATRIX)            \
     X(NORMALIZATION)     \
+    X(PAD)               \
     X(POOLING)           \
     X(QUANTIZATION)      \
     X(RANDOM)            \
     X(RECURRENT)         \
     X(REDUCTION)         \
     X(RESIZE)            \
+    X(ROTARY)            \
     X(SAMPLING)          \
     X(SELECTION)         \
     X(SEQUENCE)          \
     X(SHAPE)             \
     X(SIGNAL)            \
-    X(SLICE)
+    X(SLICE)             \
+    X(SOFTMAX)           \
+    X(SUPPRESSION)
 
 #define X(family) extern const Operator ONNX_##family##_OPS[];
 ONNX_FAMILIES(X)

@@ -2,9 +2,9 @@
 
 #include "compiler/import/decompose/indexing.h"
 #include "compiler/import/decompose/sizes.h"
-#include "compiler/import/onnx/broadcast.h"
 #include "compiler/import/onnx/operators.h"
 #include "compiler/import/onnx/reduction.h"
+#include "compiler/import/onnx/shorthand.h"
 #include "compiler/import/onnx/window.h"
 
 typedef struct {
@@ -60,7 +60,7 @@ static Pool pool_of(const Call *call, const Tensor *tensor) {
 static const Expr *window_item(const Call *call, const Pool *windows, Tensor *tensor, Op op) {
     const Expr *identity = reduction_identity(call->pool, op, tensor->type);
     Tensor *padded = window_pad(call, tensor, windows->windows, identity);
-    return broadcast_widen(call->pool, build_read(call->builder, padded, windows->position));
+    return expr_widened(call->pool, build_read(call->builder, padded, windows->position));
 }
 
 static Tensor *fold_windows(const Call *call, const Pool *windows, Op op, const Expr *item) {
@@ -189,7 +189,8 @@ static void translate_unpool(Call *call) {
     Tensor *indices = build_reshape(builder, call_tensor(call, 1), line);
     TensorList updates = tensors_of(builder, build_reshape(builder, values, line));
     const Expr *item = expr_leaf(pool, OP_ITEM, values->type, 0);
-    SliceMap map = {.collapsed_axes = INTEGERS(0), .start_axes = INTEGERS(0), .vector_axis = 1};
+    SliceMap map = {
+        .collapsed_axes = INTEGER_LIST(0), .start_axes = INTEGER_LIST(0), .vector_axis = 1};
     TensorList placed = build_scatter(builder, tensors_of(builder, zeros), indices, updates, &map,
                                       (Combiner){&item, 1}, false);
     call_return(call, build_reshape(builder, placed.items[0], shape));

@@ -5,11 +5,11 @@
 #include "compiler/import/onnx/broadcast.h"
 #include "compiler/import/onnx/constant.h"
 #include "compiler/import/onnx/indexing.h"
-#include "compiler/import/onnx/normalization.h"
 #include "compiler/import/onnx/operators.h"
 #include "compiler/import/onnx/pooling.h"
 #include "compiler/import/onnx/product.h"
 #include "compiler/import/onnx/shape.h"
+#include "compiler/import/onnx/softmax.h"
 
 // Checks a scale or a zero point against the data's shape. Single numbers lose their axes.
 static Tensor *parameter(const Call *call, const Quantized *form, Shape data, Tensor *tensor) {
@@ -269,7 +269,7 @@ static void translate_linear_unary(Call *call) {
     } else if (call->variant == LINEAR_SOFTMAX) {
         int axis = call_axis(call, call_integer(call, "axis", -1), rank);
         int end = call_integer(call, "opset", 13) < 13 ? rank : axis + 1;
-        tensor = normalization_softmax(call, tensor, integers_range(call->arena, axis, end), false);
+        tensor = softmax_along(call, tensor, integers_range(call->arena, axis, end), false);
     } else {
         const Expr *leaky = SELECT(BELOW(x, 0), TIMES(x, call_real(call, "alpha", 0.01)), x);
         tensor = graph_map(call->graph, tensor->shape,

@@ -1,11 +1,12 @@
 // Operators that draw random numbers. A program has no state, so each number is a hash of the
 // node's seed, the turn of each loop around it, and its own address: every call draws the same
 // ones.
-#include "compiler/import/onnx/broadcast.h"
+#include "compiler/import/decompose/scan.h"
 #include "compiler/import/onnx/importer.h"
-#include "compiler/import/onnx/normalization.h"
 #include "compiler/import/onnx/operators.h"
 #include "compiler/import/onnx/shape.h"
+#include "compiler/import/onnx/shorthand.h"
+#include "compiler/import/onnx/softmax.h"
 
 static const Expr *scramble(ExprPool *pool, const Expr *x) {
     static const uint32_t FACTORS[] = {0x85EBCA6BU, 0xC2B2AE35U}; // of MurmurHash3's last step
@@ -41,7 +42,7 @@ static void translate_random(Call *call) {
     const Tensor *like = call_tensor(call, 0);
     Shape shape =
         like ? like->shape : build_shape(call->builder, call_constants(call, -1, "shape"));
-    shape = shape_join(call, shape, (Shape){0});
+    call_check_rank(call, shape.rank);
     const Expr *x = uniform(call, shape, 0);
     double low = call_real(call, "low", 0);
     if (call->variant) {
@@ -69,8 +70,8 @@ static void translate_multinomial(Call *call) {
     Tensor *logs = call_ranked(call, 0, 2, 2);
     int64_t count = call_integer(call, "sample_size", 1);
     call_require(call, count > 0, "sample_size must be positive");
-    Tensor *sums = reduction_scan(call, normalization_softmax(call, logs, INTEGERS(1), false), 1,
-                                  OP_ADD, false);
+    Tensor *sums = build_cumulative(
+        call->builder, softmax_along(call, logs, INTEGER_LIST(1), false), 1, OP_ADD, false);
     Shape domain = SHAPE(call, logs->shape.dims[0], SIZE(count));
     const Expr *batch = build_indices(call->builder, domain)[0];
     const Expr *whole = READ(call, sums, batch, expr_plus(pool, logs->shape.dims[1], -1));

@@ -74,9 +74,9 @@ static const Expr *activate(const Layer *layer, int number, const Expr *x, bool 
 static Tensor *project(const Call *call, Tensor *x, Tensor *weights) {
     int rank = x->shape.rank;
     Integers result =
-        integers_join(call->arena, integers_range(call->arena, 0, rank - 1), INTEGERS(rank));
+        integers_join(call->arena, integers_range(call->arena, 0, rank - 1), INTEGER_LIST(rank));
     return build_contraction(call->builder, (Array){x}, integers_range(call->arena, 0, rank),
-                             (Array){weights}, INTEGERS(rank, rank - 1), result,
+                             (Array){weights}, INTEGER_LIST(rank, rank - 1), result,
                              element_widened(x->type))
         .real;
 }

@@ -1,10 +1,10 @@
 #include "compiler/import/onnx/reduction.h"
 
-#include "compiler/import/decompose/reduction.h"
-#include "compiler/import/onnx/broadcast.h"
+#include "compiler/import/decompose/scan.h"
 #include "compiler/import/onnx/operators.h"
+#include "compiler/import/onnx/pad.h"
 #include "compiler/import/onnx/shape.h"
-#include "compiler/import/onnx/slice.h"
+#include "compiler/import/onnx/shorthand.h"
 
 // A reduction of this few integers is written out, so that one over sizes folds into a size.
 enum { MAX_WRITTEN_OUT = 8 };
@@ -26,11 +26,11 @@ Rows rows_along(const Call *call, Shape shape, Integers axes) {
 }
 
 const Expr *rows_item(const Call *call, const Rows *rows, Tensor *tensor) {
-    return broadcast_widen(call->pool, build_read(call->builder, tensor, rows->inside));
+    return expr_widened(call->pool, build_read(call->builder, tensor, rows->inside));
 }
 
 const Expr *rows_read(const Call *call, const Rows *rows, Tensor *per_row) {
-    return broadcast_widen(call->pool, build_read(call->builder, per_row, rows->row));
+    return expr_widened(call->pool, build_read(call->builder, per_row, rows->row));
 }
 
 Tensor *rows_fold(const Call *call, const Rows *rows, Op op, const Expr *item) {
@@ -158,13 +158,6 @@ static void translate_find(Call *call) {
     return_rows(call, &rows, ELEMENT_I64, rows_read(call, &rows, found));
 }
 
-Tensor *reduction_scan(const Call *call, Tensor *tensor, int axis, Op op, bool backward) {
-    const Expr *identity = reduction_identity(call->pool, op, tensor->type);
-    return build_scan(call->builder, tensors_of(call->builder, tensor), axis, backward,
-                      build_combiner(call->builder, op, tensor->type, 1), (ExprList){&identity, 1})
-        .items[0];
-}
-
 static void translate_cumulative(Call *call) {
     ExprPool *pool = call->pool;
     Tensor *tensor = call_tensor(call, 0);
@@ -174,10 +167,10 @@ static void translate_cumulative(Call *call) {
     bool backward = call_integer(call, "reverse", 0);
     if (call_integer(call, "exclusive", 0)) {
         const Expr *shift = SIZE(backward ? -1 : 1);
-        tensor = slice_pad(call, tensor, axis, shift, NEGATE(shift),
+        tensor = pad_along(call, tensor, axis, shift, NEGATE(shift),
                            reduction_identity(pool, (Op)call->variant, tensor->type));
     }
-    call_return(call, reduction_scan(call, tensor, axis, (Op)call->variant, backward));
+    call_return(call, build_cumulative(call->builder, tensor, axis, (Op)call->variant, backward));
 }
 
 static void translate_log_cum_sum_exp(Call *call) {

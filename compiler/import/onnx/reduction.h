@@ -1,7 +1,7 @@
 // Operators that combine the elements along some axes.
 #pragma once
 
-#include "compiler/import/decompose/reduction.h"
+#include "compiler/import/decompose/combiner.h"
 #include "compiler/import/onnx/call.h"
 
 // A shape, seen as rows that run along some of its axes.
@@ -24,5 +24,3 @@ Tensor *rows_fold(const Call *call, const Rows *rows, Op op, const Expr *item);
 Tensor *rows_mean(const Call *call, const Rows *rows, const Expr *item);
 // The number within its row of the first or last of the largest (OP_MAXIMUM) or smallest items.
 Tensor *rows_find(const Call *call, const Rows *rows, Op op, const Expr *item, bool last);
-// The running sums or products along an axis.
-Tensor *reduction_scan(const Call *call, Tensor *tensor, int axis, Op op, bool backward);

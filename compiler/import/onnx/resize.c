@@ -5,9 +5,9 @@
 #include <assert.h>
 
 #include "compiler/import/decompose/sizes.h"
-#include "compiler/import/onnx/broadcast.h"
 #include "compiler/import/onnx/importer.h"
 #include "compiler/import/onnx/operators.h"
+#include "compiler/import/onnx/shorthand.h"
 
 typedef enum { FILTER_NEAREST, FILTER_LINEAR, FILTER_CUBIC } Filter;
 
@@ -137,7 +137,7 @@ static Taps taps_of(const Call *call, const Axis *axis, ElementType type) {
     bool widens = call_integer(call, "antialias", 0);
     const Expr *narrowing = widens ? WITH(MINIMUM, axis->scale, 1) : CONSTANT(axis->scale, 1);
     const Expr *reach = CONVERT(ELEMENT_I32, UNARY(CEIL, OVER(cubic ? 2 : 1, narrowing)));
-    const Expr *half = importer_size_value(call, graph_map(call->graph, (Shape){0}, reach), 0);
+    const Expr *half = importer_size_value(call, build_scalar(call->builder, reach), 0);
     Shape table = SHAPE(call, axis->to, expr_times(pool, MAXIMUM(half, SIZE(0)), 2));
     const Expr **at = build_indices(call->builder, table);
     const Expr *x = coordinate(call, axis, at[0]);
@@ -212,7 +212,7 @@ static Tensor *given_vector(const Call *call, int input, int count) {
 }
 
 static const Expr *size_from_real(const Call *call, const Expr *size) {
-    Tensor *whole = graph_map(call->graph, (Shape){0}, expr_convert(call->pool, ELEMENT_I64, size));
+    Tensor *whole = build_scalar(call->builder, expr_convert(call->pool, ELEMENT_I64, size));
     return build_valid_size(call->builder, importer_size_value(call, whole, 0));
 }
 

@@ -1,5 +1,6 @@
 // Operators that read an image between its elements, at points that another tensor holds.
 #include "compiler/import/decompose/contraction.h"
+#include "compiler/import/decompose/reduction.h"
 #include "compiler/import/decompose/sizes.h"
 #include "compiler/import/onnx/broadcast.h"
 #include "compiler/import/onnx/operators.h"
@@ -262,8 +263,8 @@ static void translate_deformable_convolution(Call *call) {
                             SHAPE(call, dims[0], groups, inner, MULTIPLY(dims[4], dims[5])));
     kernel = build_reshape(builder, kernel, SHAPE(call, groups, DIVIDE(outputs, groups), inner));
     Tensor *sums =
-        build_contraction(builder, (Array){samples}, INTEGERS(0, 1, 3, 4), (Array){kernel},
-                          INTEGERS(1, 2, 3), INTEGERS(0, 1, 2, 4), samples->type)
+        build_contraction(builder, (Array){samples}, INTEGER_LIST(0, 1, 3, 4), (Array){kernel},
+                          INTEGER_LIST(1, 2, 3), INTEGER_LIST(0, 1, 2, 4), samples->type)
             .real;
     sums = build_reshape(builder, sums, SHAPE(call, dims[0], outputs, dims[4], dims[5]));
     const Expr *result = own_element(call, sums);

@@ -1,10 +1,11 @@
 #include "compiler/import/onnx/sequence.h"
 
+#include "compiler/import/decompose/scan.h"
 #include "compiler/import/decompose/sizes.h"
 #include "compiler/import/onnx/broadcast.h"
 #include "compiler/import/onnx/importer.h"
 #include "compiler/import/onnx/operators.h"
-#include "compiler/import/onnx/reduction.h"
+#include "compiler/import/onnx/pad.h"
 #include "compiler/import/onnx/shape.h"
 #include "compiler/import/onnx/slice.h"
 
@@ -137,7 +138,7 @@ static int uneven_axis(const Sequence *sequence) {
 static Tensor *joined_element(const Call *call, const Joined *joined, const Expr *position) {
     ExprPool *pool = call->pool;
     Tensor *starts =
-        slice_pad(call, joined->ends, 0, SIZE(1), SIZE(0), expr_integer(pool, ELEMENT_I64, 0));
+        pad_along(call, joined->ends, 0, SIZE(1), SIZE(0), expr_integer(pool, ELEMENT_I64, 0));
     const Expr *start = call_read_count(call, shape_take(call, starts, 0, position));
     const Expr *end = call_read_count(call, shape_take(call, joined->ends, 0, position));
     return slice_along(call, joined->tensor, joined->axis, start,
@@ -179,12 +180,7 @@ static void return_items(Call *call, TensorList items) {
 }
 
 static void translate_construct(Call *call) {
-    TensorList items = {0};
-    FOR_EACH (input, call->inputs) {
-        call_require(call, *input, "an input is missing");
-        PUSH(call->arena, &items, (*input)->tensor);
-    }
-    return_items(call, items);
+    return_items(call, call_all_tensors(call));
 }
 
 // The position in an input, from 0 to `last`, or else `last`.
@@ -265,10 +261,10 @@ static void split_joined(Call *call, Tensor *tensor, int axis, Tensor *split) {
         ends = graph_map(call->graph, count,
                          MINIMUM(even_end(call, count, part), CONVERT(ELEMENT_I64, size)));
     } else {
-        ends = reduction_scan(call, build_convert(call->builder, split, ELEMENT_I64), 0, OP_ADD,
-                              false);
+        ends = build_cumulative(call->builder, build_convert(call->builder, split, ELEMENT_I64), 0,
+                                OP_ADD, false);
         Tensor *sums =
-            slice_pad(call, ends, 0, SIZE(1), SIZE(0), expr_integer(pool, ELEMENT_I64, 0));
+            pad_along(call, ends, 0, SIZE(1), SIZE(0), expr_integer(pool, ELEMENT_I64, 0));
         slice_check_total(
             call, call_read_count(call, shape_take(call, sums, 0, ends->shape.dims[0])), size);
     }

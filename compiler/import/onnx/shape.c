@@ -71,7 +71,8 @@ static void translate_reshape(Call *call) {
     ExprPool *pool = call->pool;
     Tensor *tensor = call_tensor(call, 0);
     ExprList sizes = call_sizes(call, 1);
-    Shape given = shape_join(call, (Shape){sizes.count, sizes.items}, (Shape){0});
+    call_check_rank(call, sizes.count);
+    Shape given = {sizes.count, sizes.items};
     Shape shape = shape_of(call->graph, given.rank, given.dims);
     int inferred = -1;
     for (int i = 0; i < shape.rank; i++) {
@@ -111,11 +112,15 @@ Tensor *shape_take(const Call *call, Tensor *tensor, int axis, const Expr *index
     return build_view(call->builder, tensor, domain, shape_insert(call, own, axis, index).dims);
 }
 
+Tensor *shape_flatten(const Call *call, Tensor *tensor) {
+    return build_reshape(call->builder, tensor,
+                         SHAPE(call, shape_count(call->pool, tensor->shape)));
+}
+
 Tensor *shape_unsqueeze(const Call *call, Tensor *tensor, int axis) {
     Shape domain = shape_insert(call, tensor->shape, axis, expr_size(call->pool, 1));
-    Shape own = {domain.rank, build_indices(call->builder, domain)};
     return build_view(call->builder, tensor, domain,
-                      build_shape_without(call->builder, own, axis).dims);
+                      build_indices_without(call->builder, domain, axis));
 }
 
 // With no axes named, a dynamic size stays, since a rank cannot depend on it.
@@ -138,9 +143,7 @@ static void translate_unsqueeze(Call *call) {
     Tensor *tensor = call_tensor(call, 0);
     Integers axes = call_constants(call, 1, "axes");
     int rank = tensor->shape.rank + axes.count;
-    if (rank > MAX_RANK) {
-        call_unsupported(call, "rank %d: the limit is %d", rank, MAX_RANK);
-    }
+    call_check_rank(call, rank);
     axes = call_axes(call, axes, rank);
     for (int i = 0; i < rank; i++) {
         tensor = integers_find(axes, i) >= 0 ? shape_unsqueeze(call, tensor, i) : tensor;
@@ -197,33 +200,17 @@ static void translate_transpose(Call *call) {
     call_return_value(call, shape_transpose(call, call_value(call, 0), order));
 }
 
-static Shape valid_shape(const Call *call, int input) {
-    ExprList sizes = call_sizes(call, input);
-    FOR_EACH (size, sizes) {
-        *size = build_valid_size(call->builder, *size);
-    }
-    return shape_join(call, (Shape){sizes.count, sizes.items}, (Shape){0});
-}
-
 static void translate_expand(Call *call) {
     Tensor *tensor = call_tensor(call, 0);
-    Shape shape = broadcast_shapes(call, tensor->shape, valid_shape(call, 1));
+    Shape shape = broadcast_shapes(call, tensor->shape, call_shape(call, 1));
     call_return(call, broadcast_to(call, tensor, shape));
 }
 
 static void translate_tile(Call *call) {
-    ExprPool *pool = call->pool;
     Tensor *tensor = call_tensor(call, 0);
-    Shape domain = valid_shape(call, 1);
-    call_require(call, domain.rank == tensor->shape.rank, "it needs a count for each axis");
-    for (int i = 0; i < domain.rank; i++) {
-        domain.dims[i] = MULTIPLY(domain.dims[i], tensor->shape.dims[i]);
-    }
-    const Expr **position = build_indices(call->builder, domain);
-    for (int i = 0; i < domain.rank; i++) {
-        position[i] = expr_remainder(pool, position[i], tensor->shape.dims[i]);
-    }
-    call_return(call, build_view(call->builder, tensor, domain, position));
+    Shape counts = call_shape(call, 1);
+    call_require(call, counts.rank == tensor->shape.rank, "it needs a count for each axis");
+    call_return(call, build_tile(call->builder, tensor, counts));
 }
 
 Tensor *shape_concatenate(const Call *call, TensorList tensors, int64_t axis) {
@@ -246,12 +233,8 @@ Tensor *shape_concatenate(const Call *call, TensorList tensors, int64_t axis) {
 }
 
 static void translate_concat(Call *call) {
-    TensorList tensors = {0};
-    FOR_EACH (input, call->inputs) {
-        call_require(call, *input, "an input is missing");
-        PUSH(call->arena, &tensors, (*input)->tensor);
-    }
-    call_return(call, shape_concatenate(call, tensors, call_integer(call, "axis", 1)));
+    call_return(call,
+                shape_concatenate(call, call_all_tensors(call), call_integer(call, "axis", 1)));
 }
 
 // The variant says whether the blocks move out into space.
@@ -266,9 +249,11 @@ static void translate_blocks(Call *call) {
     bool channel_first = call_choice(call, "mode", "DCR|CRD");
     Shape split =
         SHAPE(call, dims[0], dims[1], DIVIDE(dims[2], block), block, DIVIDE(dims[3], block), block);
-    Integers order = channel_first ? INTEGERS(0, 1, 3, 5, 2, 4) : INTEGERS(0, 3, 5, 1, 2, 4);
+    Integers order =
+        channel_first ? INTEGER_LIST(0, 1, 3, 5, 2, 4) : INTEGER_LIST(0, 3, 5, 1, 2, 4);
     Shape result = SHAPE(call, dims[0], MULTIPLY(dims[1], area), split.dims[2], split.dims[4]);
-    Integers outward = channel_first ? INTEGERS(0, 1, 4, 2, 5, 3) : INTEGERS(0, 3, 4, 1, 5, 2);
+    Integers outward =
+        channel_first ? INTEGER_LIST(0, 1, 4, 2, 5, 3) : INTEGER_LIST(0, 3, 4, 1, 5, 2);
     if (call->variant) {
         const Expr *channels = DIVIDE(dims[1], area);
         split = channel_first ? SHAPE(call, dims[0], channels, block, block, dims[2], dims[3])

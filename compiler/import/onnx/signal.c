@@ -4,8 +4,8 @@
 #include "compiler/import/decompose/sizes.h"
 #include "compiler/import/onnx/broadcast.h"
 #include "compiler/import/onnx/operators.h"
+#include "compiler/import/onnx/pad.h"
 #include "compiler/import/onnx/shape.h"
-#include "compiler/import/onnx/slice.h"
 
 // Up to this length, one product transforms a frame in less time than the stages of an FFT.
 enum { MAX_DIRECT_LENGTH = 64 };
@@ -27,7 +27,7 @@ static Array with_length(const Call *call, Array array, int axis, int64_t length
     for (int i = 0; i < 2 && *parts[i]; i++) {
         Tensor *part = *parts[i];
         *parts[i] =
-            slice_pad(call, part, axis, SIZE(0), SUBTRACT(SIZE(length), part->shape.dims[axis]),
+            pad_along(call, part, axis, SIZE(0), SUBTRACT(SIZE(length), part->shape.dims[axis]),
                       expr_constant(pool, part->type, 0));
     }
     return array;
@@ -46,8 +46,7 @@ static void return_transform(Call *call, Array array, int axis, int64_t length, 
     array = build_fourier(call->builder, with_length(call, array, axis, length), axis, length,
                           call_integer(call, "inverse", 0));
     array = one_sided ? with_length(call, array, axis, (length / 2) + 1) : array;
-    call_return(call, build_convert(call->builder, build_join_pairs(call->builder, array),
-                                    call_tensor(call, 0)->type));
+    call_return_like_input(call, build_join_pairs(call->builder, array));
 }
 
 static void translate_transform(Call *call) {
@@ -84,9 +83,9 @@ static void return_direct_transform(Call *call, Tensor *frames, int64_t length, 
     const Expr *angle = TIMES(CONVERT(frames->type, turn), -2 * M_PI / (double)length);
     Tensor *table = graph_map(call->graph, shape,
                               SELECT(LESS(at[2], SIZE(1)), UNARY(COS, angle), UNARY(SIN, angle)));
-    call_return(call, build_contraction(call->builder, (Array){frames}, INTEGERS(0, 1, 2),
-                                        (Array){table}, INTEGERS(2, 3, 4), INTEGERS(0, 1, 3, 4),
-                                        call_tensor(call, 0)->type)
+    call_return(call, build_contraction(call->builder, (Array){frames}, INTEGER_LIST(0, 1, 2),
+                                        (Array){table}, INTEGER_LIST(2, 3, 4),
+                                        INTEGER_LIST(0, 1, 3, 4), call_tensor(call, 0)->type)
                           .real);
 }
 

@@ -60,21 +60,6 @@ static Tensor *slice_axis(const Call *call, Tensor *tensor, int axis, const Expr
                    importer_simplest_size(call, count), step);
 }
 
-static ExprList sizes_or_attribute(const Call *call, int input, const char *attribute) {
-    if (!call_attribute(call, attribute)) {
-        return call_sizes(call, input);
-    }
-    Shape sizes = build_shape(call->builder, call_constants(call, input, attribute));
-    return (ExprList){sizes.dims, sizes.rank, sizes.rank};
-}
-
-// The axes that an input or attribute names; if there is neither, the first `count`.
-static Integers named_axes(const Call *call, int input, int count) {
-    Integers axes = call_has(call, input, "axes") ? call_constants(call, input, "axes")
-                                                  : integers_range(call->arena, 0, count);
-    return call_axes(call, axes, call_tensor(call, 0)->shape.rank);
-}
-
 // Whether it is a constant, or reads a tensor of one element.
 static bool has_one_element(const Call *call, const Expr *term) {
     return term->op != OP_READ || expr_is(shape_count(call->pool, term->tensor->shape), 1);
@@ -113,7 +98,7 @@ static ExprList slice_ends(const Call *call, ExprList starts) {
     int64_t offsets[] = {0, 0};
     if (starts.count != 1 || expr_is_constant(starts.items[0]) || !bounds[0] || !bounds[1] ||
         !expr_is(shape_count(call->pool, bounds[1]->shape), 1)) {
-        return sizes_or_attribute(call, 2, "ends");
+        return call_sizes_or_attribute(call, 2, "ends");
     }
     for (int i = 0; i < 2; i++) {
         bounds[i] = origin_of(call, bounds[i], &offsets[i]);
@@ -128,10 +113,10 @@ static ExprList slice_ends(const Call *call, ExprList starts) {
 
 static void translate_slice(Call *call) {
     Tensor *tensor = call_tensor(call, 0);
-    ExprList starts = sizes_or_attribute(call, 1, "starts");
+    ExprList starts = call_sizes_or_attribute(call, 1, "starts");
     ExprList ends = slice_ends(call, starts);
     ExprList steps = call_sizes(call, 4);
-    Integers axes = named_axes(call, 3, starts.count);
+    Integers axes = call_named_axes(call, 3, starts.count);
     call_require(call,
                  starts.count == axes.count && ends.count == axes.count &&
                      (!steps.count || steps.count == axes.count),
@@ -169,7 +154,7 @@ static void translate_split(Call *call) {
     int axis = call_axis(call, call_integer(call, "axis", 0), tensor->shape.rank);
     const Expr *size = tensor->shape.dims[axis];
     int count = (int)call->node->n_outputs;
-    ExprList sizes = sizes_or_attribute(call, 1, "split");
+    ExprList sizes = call_sizes_or_attribute(call, 1, "split");
     call_require(call, count > 0 && (!sizes.count || sizes.count == count),
                  "it needs a size for each output");
     const Expr *part = expr_ceil_divide(pool, size, count);
@@ -182,91 +167,6 @@ static void translate_split(Call *call) {
     FOR_EACH (each, parts) {
         call_return(call, *each);
     }
-}
-
-static Padding *no_padding(const Call *call) {
-    ExprPool *pool = call->pool;
-    Padding *padding = NEW_ARRAY(call->arena, Padding, MAX_LOOPS);
-    for (int i = 0; i < MAX_LOOPS; i++) {
-        padding[i] = (Padding){SIZE(0), SIZE(0), SIZE(1)};
-    }
-    return padding;
-}
-
-Tensor *slice_pad(const Call *call, Tensor *tensor, int axis, const Expr *low, const Expr *high,
-                  const Expr *value) {
-    Padding *padding = no_padding(call);
-    padding[axis].low = low;
-    padding[axis].high = high;
-    return build_pad(call->builder, tensor, padding, value);
-}
-
-enum { PAD_CONSTANT, PAD_REFLECT, PAD_EDGE, PAD_WRAP };
-
-// Negative padding crops first, and the border is made from what is left.
-static Tensor *pad_from_inside(const Call *call, Tensor *tensor, int axis, Padding pad, int mode) {
-    ExprPool *pool = call->pool;
-    const Expr *size = tensor->shape.dims[axis];
-    const Expr *cut = MAXIMUM(NEGATE(pad.low), SIZE(0));
-    const Expr *kept = SUBTRACT(ADD(size, MINIMUM(pad.high, SIZE(0))), cut);
-    const Expr *last = expr_plus(pool, kept, -1);
-    const Expr *total = build_valid_size(call->builder, ADD(size, ADD(pad.low, pad.high)));
-    build_check(call->builder, OR(LESS(SIZE(0), kept), EQUAL(total, SIZE(0))),
-                "an empty axis cannot be padded from its own elements", (ExprList){0});
-    Shape domain = build_shape_with(call->builder, tensor->shape, axis, total);
-    const Expr **position = build_indices(call->builder, domain);
-    const Expr *offset = SUBTRACT(position[axis], MAXIMUM(pad.low, SIZE(0)));
-    if (mode == PAD_REFLECT) {
-        const Expr *period = expr_times(pool, last, 2);
-        bool once = expr_is(LESS(MAXIMUM(pad.low, pad.high), kept), 1);
-        offset = once ? MAXIMUM(offset, NEGATE(offset)) : expr_remainder(pool, offset, period);
-        offset = MINIMUM(offset, SUBTRACT(period, offset));
-    }
-    offset = mode == PAD_WRAP ? expr_remainder(pool, offset, kept)
-                              : MAXIMUM(MINIMUM(offset, last), SIZE(0));
-    position[axis] = ADD(cut, offset);
-    return build_view(call->builder, tensor, domain, position);
-}
-
-static void translate_pad(Call *call) {
-    Tensor *tensor = call_tensor(call, 0);
-    Integers axes = named_axes(call, 3, tensor->shape.rank);
-    ExprList pads = sizes_or_attribute(call, 1, "pads");
-    call_require(call, pads.count == 2 * axes.count, "it has %d pads, but needs %d", pads.count,
-                 2 * axes.count);
-    int mode = call_choice(call, "mode", "constant|reflect|edge|wrap");
-    Padding *padding = no_padding(call);
-    for (int i = 0; i < axes.count; i++) {
-        Padding *pad = &padding[axes.items[i]];
-        pad->low = pads.items[i];
-        pad->high = pads.items[axes.count + i];
-        if (mode != PAD_CONSTANT && !(expr_is(pad->low, 0) && expr_is(pad->high, 0))) {
-            tensor = pad_from_inside(call, tensor, (int)axes.items[i], *pad, mode);
-        }
-    }
-    if (mode == PAD_CONSTANT) {
-        const Expr *value = expr_float(call->pool, tensor->type, call_real(call, "value", 0));
-        tensor = build_pad(call->builder, tensor, padding, call_scalar(call, 2, value));
-    }
-    call_return(call, tensor);
-}
-
-static void translate_center_crop_pad(Call *call) {
-    ExprPool *pool = call->pool;
-    Tensor *tensor = call_tensor(call, 0);
-    Integers axes = named_axes(call, -1, tensor->shape.rank);
-    ExprList sizes = call_sizes(call, 1);
-    call_require(call, sizes.count == axes.count, "it needs a size for each axis");
-    Padding *padding = no_padding(call);
-    for (int i = 0; i < axes.count; i++) {
-        const Expr *growth = SUBTRACT(build_valid_size(call->builder, sizes.items[i]),
-                                      tensor->shape.dims[axes.items[i]]);
-        const Expr *low = SELECT(LESS(growth, SIZE(0)), NEGATE(DIVIDE(NEGATE(growth), SIZE(2))),
-                                 DIVIDE(growth, SIZE(2)));
-        padding[axes.items[i]] = (Padding){low, SUBTRACT(growth, low), SIZE(1)};
-    }
-    call_return(call,
-                build_pad(call->builder, tensor, padding, expr_constant(pool, tensor->type, 0)));
 }
 
 static void translate_trilu(Call *call) {
@@ -314,8 +214,6 @@ static void translate_tensor_scatter(Call *call) {
 }
 
 const Operator ONNX_SLICE_OPS[] = {
-    {"CenterCropPad", "Ti", translate_center_crop_pad},
-    {"Pad", "T|iTi", translate_pad, .since = 2},
     {"ReverseSequence", "Ti", translate_reverse_sequence},
     {"Slice", "T|iiii", translate_slice},
     {"Split", "T|i", translate_split, .since = 2},

@@ -1,4 +1,4 @@
-// Operators that take parts of a tensor, or put a border around it.
+// Operators that take parts of a tensor, or rearrange it along an axis.
 #pragma once
 
 #include "compiler/import/onnx/call.h"
@@ -10,6 +10,3 @@ Tensor *slice_along(const Call *call, Tensor *tensor, int axis, const Expr *star
 void slice_check_total(const Call *call, const Expr *total, const Expr *size);
 // The parts, of these sizes, that the tensor is made of along one axis.
 TensorList slice_apart(const Call *call, Tensor *tensor, int axis, ExprList sizes);
-// Adds elements of `value` at the ends of one axis.
-Tensor *slice_pad(const Call *call, Tensor *tensor, int axis, const Expr *low, const Expr *high,
-                  const Expr *value);

@@ -1,7 +1,10 @@
-// The element types of ONNX, and the data of its constants, in the file or beside it.
+// The element types of ONNX, and the data of its constants.
 #pragma once
 
 #include "compiler/import/onnx/file.h"
+
+// A tensor's `location`, where its data is in another file.
+enum { LOCATION_EXTERNAL = 1 };
 
 typedef struct {
     const char *name;
@@ -15,6 +18,11 @@ OnnxType onnx_type(int64_t code);
 
 // How a constant of a supported type is stored: packed integers are a vector of bytes.
 TensorType onnx_stored_type(const Onnx__Tensor *tensor);
+int64_t onnx_stored_bytes(const Onnx__Tensor *tensor);
 
 // Leaves the data of each tensor in its `raw`, if that is in the file.
 Status onnx_decode_tensors(OnnxFile *file, Error *error);
+// Makes `data` its `raw`, if it has the right size.
+Status onnx_set_data(Arena *arena, Onnx__Tensor *tensor, Bytes data, Error *error);
+// Puts the tensor's name before the message, and returns its status.
+Status onnx_blame_tensor(const OnnxFile *file, const Onnx__Tensor *tensor, Error *error);

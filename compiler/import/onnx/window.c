@@ -1,6 +1,6 @@
 #include "compiler/import/onnx/window.h"
 
-#include "compiler/import/onnx/broadcast.h"
+#include "compiler/import/onnx/shorthand.h"
 
 AutoPad window_auto_pad(const Call *call) {
     return (AutoPad)call_choice(call, "auto_pad", "NOTSET|SAME_UPPER|SAME_LOWER|VALID");

@@ -1,7 +1,7 @@
 // The attributes that say how a window slides over the spatial axes of a tensor.
 #pragma once
 
-#include "compiler/import/decompose/reduction.h"
+#include "compiler/import/decompose/window.h"
 #include "compiler/import/onnx/call.h"
 
 typedef enum { AUTO_PAD_NOT_SET, AUTO_PAD_SAME_UPPER, AUTO_PAD_SAME_LOWER, AUTO_PAD_VALID } AutoPad;

@@ -25,7 +25,7 @@ static Tensor *move_take(Importer *importer, const Operation *op) {
     const Expr *number = build_size_value(builder, importer_tensor(importer, op, 1), 0);
     const char *message =
         arena_format(importer->arena, "the infeed has {0} items of type %s, and more are taken",
-                     hlo_text(op, hlo_result(op, 0)));
+                     type_text(op, result_type(op, 0)));
     build_check(builder, LESS(number, queue->shape.dims[0]), message,
                 (ExprList){queue->shape.dims, 1});
     Shape item = {0};
@@ -48,14 +48,14 @@ static Tensor *move_count(Importer *importer, const Operation *op) {
         op->operands.count
             ? PLUS(build_read(importer->builder, importer_tensor(importer, op, 0), NULL), 1)
             : expr_integer(pool, ELEMENT_I32, 0);
-    return graph_map(importer->builder->graph, (Shape){0}, count);
+    return build_scalar(importer->builder, count);
 }
 
 static const OpDefinition TAKE = {"take", .move = move_take};
 static const OpDefinition PUT = {"put", .move = move_put};
 static const OpDefinition COUNT = {"count", .move = move_count};
 // The same tensors, grouped into other tuples.
-static const OpDefinition REGROUP = {"regroup", .translate = hlo_translate_identity};
+static const OpDefinition REGROUP = {"regroup", .translate = mlir_translate_identity};
 
 static Queue find_queue(Feeds *feeds, bool outward, const Type *item, int replica) {
     Editor *editor = feeds->editor;

@@ -126,7 +126,7 @@ static Tensor *move_agreed(Importer *importer, const Operation *op) {
         const Expr *own = build_read(builder, importer_tensor(importer, op, i), NULL);
         same = AND(same, EQUAL(own, build_read(builder, first, NULL)));
     }
-    Tensor *verdict = graph_map(builder->graph, (Shape){0}, expr_convert(pool, ELEMENT_I32, same));
+    Tensor *verdict = build_scalar(builder, expr_convert(pool, ELEMENT_I32, same));
     build_check(builder, LESS(expr_size(pool, 0), build_size_value(builder, verdict, 0)),
                 "the replicas go different ways at a loop or branch that holds a collective",
                 (ExprList){0});

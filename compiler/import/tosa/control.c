@@ -15,18 +15,18 @@ static Operation plain_constant(const Operation *op) {
 static bool verify_constant(const Operation *op) {
     Operation plain = plain_constant(op);
     // The shape of no dimensions is written with one unused entry.
-    return mlir_element_count(hlo_result(op, 0)->dims) == 0 || HLO_CONSTANT_OPS[0].verify(&plain);
+    return mlir_element_count(result_type(op, 0)->dims) == 0 || mlir_verify_constant(&plain);
 }
 
 static TensorList translate_constant(Importer *importer, const Operation *op) {
     Builder *builder = importer->builder;
-    Integers dims = hlo_result(op, 0)->dims;
+    Integers dims = result_type(op, 0)->dims;
     if (mlir_element_count(dims) == 0) {
-        return tensors_of(builder, build_zeros(builder, element_part(tosa_result_type(op)),
+        return tensors_of(builder, build_zeros(builder, element_part(tosa_result_element(op)),
                                                build_shape(builder, dims)));
     }
     Operation plain = plain_constant(op);
-    return HLO_CONSTANT_OPS[0].translate(importer, &plain);
+    return mlir_translate_constant(importer, &plain);
 }
 
 // The region may name its arguments again.
@@ -49,7 +49,7 @@ static void parse_if(Parser *parser, Operation *op) {
             parse_operand_type(parser, op, count + 1);
         }
     }
-    parse_structured_results(parser, op);
+    parse_arrow_results(parser, op);
     parse_branch(parser, op, arguments);
     parser_expect(parser, "else");
     parse_branch(parser, op, arguments);
@@ -58,7 +58,7 @@ static void parse_if(Parser *parser, Operation *op) {
 static bool check_condition(const Operation *op, const Type *type) {
     REQUIRE(type->kind == TYPE_TENSOR && type->element->number == KIND_BOOLEAN &&
                 mlir_element_count(type->dims) == 1,
-            "its condition is %s, and must be a tensor of one i1", hlo_text(op, type));
+            "its condition is %s, and must be a tensor of one i1", type_text(op, type));
     return true;
 }
 
@@ -68,17 +68,17 @@ static bool verify_if(const Operation *op) {
     TypeList inputs =
         mlir_value_types(arena, (ValueList){op->operands.items + 1, op->operands.count - 1});
     FOR_EACH (region, op->regions) {
-        CHECK(hlo_check_region(op, "a branch", *region, inputs,
-                               mlir_value_types(arena, op->results)));
+        CHECK(mlir_check_region(op, "a branch", *region, inputs,
+                                mlir_value_types(arena, op->results)));
     }
-    return check_condition(op, hlo_operand(op, 0));
+    return check_condition(op, operand_type(op, 0));
 }
 
 static TensorList translate_if(Importer *importer, const Operation *op) {
     Tensor *condition =
         build_reshape(importer->builder, importer_tensor(importer, op, 0), (Shape){0});
-    return hlo_branches(importer, op, condition,
-                        importer_operands(importer, op, 1, op->operands.count - 1));
+    return mlir_branches(importer, op, condition,
+                         importer_operands(importer, op, 1, op->operands.count - 1));
 }
 
 static bool verify_while(const Operation *op) {
@@ -87,33 +87,19 @@ static bool verify_while(const Operation *op) {
     TypeList verdict = mlir_value_types(arena, mlir_region_yields(op->regions.items[0]));
     REQUIRE(verdict.count == 1, "its condition must yield one value");
     return check_condition(op, verdict.items[0]) &&
-           hlo_check_region(op, "the condition", op->regions.items[0], types, verdict) &&
-           hlo_check_region(op, "the body", op->regions.items[1], types, types) &&
-           hlo_verify_identity(op);
-}
-
-static TensorList translate_while(Importer *importer, const Operation *op) {
-    Builder *builder = importer->builder;
-    TensorList initial = importer_all_operands(importer, op);
-    Block *outer = builder->graph->block;
-    Block *condition = build_enter_block(builder, initial);
-    Tensor *verdict =
-        importer_region(importer, op, op->regions.items[0], condition->parameters).items[0];
-    condition->yields = tensors_of(builder, build_reshape(builder, verdict, (Shape){0}));
-    builder->graph->block = outer;
-    OpenLoop loop = build_loop_while(builder, condition, initial);
-    return build_loop_end(builder, &loop,
-                          importer_region(importer, op, op->regions.items[1], loop.carried));
+           mlir_check_region(op, "the condition", op->regions.items[0], types, verdict) &&
+           mlir_check_region(op, "the body", op->regions.items[1], types, types) &&
+           mlir_verify_identity(op);
 }
 
 const OpDefinition TOSA_CONTROL_OPS[] = {
     {"const", 0, 1, 0, ":types", verify_constant, translate_constant,
      .traits = TRAIT_CONSTANT | TRAIT_I48},
     {"const_shape", 0, 1, 0, ":types", verify_constant, translate_constant},
-    {"identity", 1, 1, 0, "% :types", hlo_verify_identity, hlo_translate_identity,
+    {"identity", 1, 1, 0, "% :types", mlir_verify_identity, mlir_translate_identity,
      .traits = TRAIT_I48},
     {"cond_if", ANY_COUNT, ANY_COUNT, 2, "* {}", verify_if, translate_if, .parse = parse_if},
-    {"while_loop", ANY_COUNT, ANY_COUNT, 2, "*", verify_while, translate_while,
+    {"while_loop", ANY_COUNT, ANY_COUNT, 2, "*", verify_while, mlir_translate_while,
      .parse = parse_while_loop},
     {"yield", ANY_COUNT, 0, 0, "% {} :operands", .traits = TRAIT_TERMINATOR},
     {"custom", ANY_COUNT, ANY_COUNT, 0, "% :types",

@@ -11,7 +11,7 @@ typedef struct {
 static Elements read_elements(Importer *importer, const Operation *op, int count) {
     Builder *builder = importer->builder;
     ExprPool *pool = importer->pool;
-    int rank = hlo_result(op, 0)->dims.count;
+    int rank = result_type(op, 0)->dims.count;
     Elements elements = {build_shape(builder, integers_repeat(importer->arena, rank, 1))};
     for (int i = 0; i < count; i++) {
         Shape shape = importer_tensor(importer, op, i)->shape;
@@ -29,10 +29,7 @@ static Elements read_elements(Importer *importer, const Operation *op, int count
     for (int i = 0; i < count; i++) {
         Tensor *tensor = importer_tensor(importer, op, i);
         if (!shape_equal(tensor->shape, elements.domain)) {
-            Integers axes = integers_repeat(importer->arena, tensor->shape.rank, 0);
-            for (int axis = 0; axis < axes.count; axis++) {
-                axes.items[axis] = rank - axes.count + axis;
-            }
+            Integers axes = integers_range(importer->arena, rank - tensor->shape.rank, rank);
             tensor = build_broadcast(builder, tensor, elements.domain, axes);
         }
         elements.x[i] = build_read(builder, tensor, indices);
@@ -65,7 +62,7 @@ FORMULA(comparison, 2) {
 
 FORMULA(extreme, 2) {
     Op extreme = (Op)op->definition->variant;
-    return tosa_ignores_nan(op) ? arith_extreme_number(pool, extreme, x[0], x[1])
+    return tosa_ignores_nan(op) ? number_extreme(pool, extreme, x[0], x[1])
                                 : expr_binary(pool, extreme, x[0], x[1]);
 }
 
@@ -87,13 +84,13 @@ FORMULA(right_shift, 2) {
 }
 
 static bool verify_multiply(const Operation *op) {
-    return tosa_verify(op) && (mlir_is_integer(hlo_operand(op, 0)->element) ==
-                                   mlir_is_integer(hlo_result(op, 0)->element) ||
+    return tosa_verify(op) && (mlir_is_integer(operand_type(op, 0)->element) ==
+                                   mlir_is_integer(result_type(op, 0)->element) ||
                                mlir_invalid(op, "its result must be of the kind of its operands"));
 }
 
 FORMULA(multiply, 2) {
-    ElementType type = tosa_result_type(op);
+    ElementType type = tosa_result_element(op);
     const Expr *shift = tosa_parameter(importer, op, 2, "shift", ELEMENT_I64);
     if (element_is_float(type) || expr_is(shift, 0)) {
         return MULTIPLY(expr_convert(pool, type, x[0]), expr_convert(pool, type, x[1]));
@@ -117,7 +114,7 @@ FORMULA(negate, 1) {
 // `side` is "min" or "max".
 static const Attribute *clamp_bound(const Operation *op, const char *side) {
     Arena *arena = op->module->arena;
-    bool floats = hlo_operand(op, 0)->element->number == KIND_FLOAT;
+    bool floats = operand_type(op, 0)->element->number == KIND_FLOAT;
     const char *older = arena_format(arena, "%s_%s", side, floats ? "fp" : "int");
     return mlir_attribute(op, mlir_has(op, older) ? older : arena_format(arena, "%s_val", side),
                           floats ? ATTRIBUTE_FLOAT : ATTRIBUTE_INTEGER);
@@ -148,7 +145,7 @@ FORMULA(clamp, 1) {
 }
 
 FORMULA(cast, 1) {
-    bool rounds = element_is_float(x[0]->type) && mlir_is_integer(hlo_result(op, 0)->element);
+    bool rounds = element_is_float(x[0]->type) && mlir_is_integer(result_type(op, 0)->element);
     return rounds ? UNARY(ROUND_EVEN, x[0]) : x[0];
 }
 
@@ -156,9 +153,9 @@ enum { BYTE_TABLE_LENGTH = 256, WORD_TABLE_LENGTH = 513, FRACTION_BITS = 7 };
 
 static bool verify_table(const Operation *op) {
     CHECK(tosa_verify(op));
-    int bits = hlo_operand(op, 0)->element->bits;
+    int bits = operand_type(op, 0)->element->bits;
     REQUIRE(bits == 8 || bits == 16, "it takes i8 or i16");
-    return hlo_check_size_vector(op, 1, bits == 8 ? BYTE_TABLE_LENGTH : WORD_TABLE_LENGTH);
+    return mlir_check_size_vector(op, 1, bits == 8 ? BYTE_TABLE_LENGTH : WORD_TABLE_LENGTH);
 }
 
 static const Expr *look_up(Importer *importer, const Operation *op, const Expr *entry) {
@@ -170,8 +167,8 @@ static const Expr *look_up(Importer *importer, const Operation *op, const Expr *
 // 16 bits interpolate between two entries.
 FORMULA(table, 1) {
     int bits = element_info(x[0]->type)->bits;
-    const Expr *value = expr_convert(pool, ELEMENT_I32, arith_read_as(pool, x[0], true));
-    value = PLUS(value, 1 << (bits - 1));
+    const Expr *value = expr_bitcast(pool, element_as_integer(x[0]->type, true), x[0]);
+    value = PLUS(expr_convert(pool, ELEMENT_I32, value), 1 << (bits - 1));
     if (bits == 8) {
         return look_up(importer, op, value);
     }
@@ -189,7 +186,7 @@ static bool rounds_twice(const Operation *op) {
 static bool verify_scaling(const Operation *op) {
     CHECK(tosa_verify(op));
     rounds_twice(op);
-    REQUIRE(!mlir_integer_or(op, "per_channel", 0) || hlo_result(op, 0)->dims.count,
+    REQUIRE(!mlir_integer_or(op, "per_channel", 0) || result_type(op, 0)->dims.count,
             "a tensor of rank 0 has no channels");
     return true;
 }
@@ -216,7 +213,7 @@ static const Expr *scale_part(Importer *importer, const Operation *op, int opera
 
 FORMULA(rescale, 1) {
     ElementType input = rescaled_type(op, x[0]->type, "input_unsigned");
-    ElementType output = rescaled_type(op, tosa_result_type(op), "output_unsigned");
+    ElementType output = rescaled_type(op, tosa_result_element(op), "output_unsigned");
     const Expr *input_zero =
         expr_convert(pool, ELEMENT_I64, tosa_parameter(importer, op, 3, "", input));
     const Expr *output_zero =

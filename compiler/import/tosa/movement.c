@@ -5,7 +5,7 @@
 #include "compiler/import/tosa/tosa.h"
 
 static int result_rank(const Operation *op) {
-    return hlo_result(op, 0)->dims.count;
+    return result_type(op, 0)->dims.count;
 }
 
 static Tensor *input_of(Importer *importer, const Operation *op) {
@@ -23,7 +23,7 @@ static Tensor *move_pad(Importer *importer, const Operation *op) {
         padding[i] = (Padding){margins[0], margins[1], expr_size(importer->pool, 1)};
     }
     const Expr *value =
-        tosa_parameter(importer, op, 2, "quantization_info.input_zp", tosa_result_type(op));
+        tosa_parameter(importer, op, 2, "quantization_info.input_zp", tosa_result_element(op));
     return build_pad(importer->builder, input_of(importer, op), padding, value);
 }
 
@@ -50,16 +50,16 @@ static Tensor *move_reshape(Importer *importer, const Operation *op) {
 
 static bool verify_axis(const Operation *op) {
     return tosa_verify(op) &&
-           hlo_check_axis(op, "axis", mlir_integer(op, "axis"), hlo_operand(op, 0)->dims.count);
+           mlir_check_axis(op, "axis", mlir_integer(op, "axis"), operand_type(op, 0)->dims.count);
 }
 
 static Tensor *move_reverse(Importer *importer, const Operation *op) {
     int64_t axis = mlir_integer(op, "axis");
-    return build_reverse(importer->builder, input_of(importer, op), (Integers){&axis, 1});
+    return build_reverse(importer->builder, input_of(importer, op), INTEGER_LIST(axis));
 }
 
 static Tensor *move_dim(Importer *importer, const Operation *op) {
-    Shape one = build_shape(importer->builder, (Integers){&(int64_t){1}, 1});
+    Shape one = build_shape(importer->builder, INTEGER_LIST(1));
     return tosa_map(importer, op, one, input_of(importer, op)->shape.dims[mlir_integer(op, "axis")])
         .items[0];
 }
@@ -93,23 +93,16 @@ static bool verify_tile(const Operation *op) {
 }
 
 static Tensor *move_tile(Importer *importer, const Operation *op) {
-    ExprPool *pool = importer->pool;
-    Tensor *input = input_of(importer, op);
-    Shape shape = {result_rank(op), tosa_shape(importer, op, 1, "multiples")};
-    const Expr *position[MAX_RANK];
-    for (int i = 0; i < shape.rank; i++) {
-        const Expr *size = input->shape.dims[i];
-        shape.dims[i] = MULTIPLY(build_valid_size(importer->builder, shape.dims[i]), size);
-        position[i] = expr_remainder(pool, expr_counter(pool, OP_INDEX, i, shape.dims[i]), size);
-    }
-    return build_view(importer->builder, input, shape, position);
+    ExprList counts = {tosa_shape(importer, op, 1, "multiples"), result_rank(op)};
+    return build_tile(importer->builder, input_of(importer, op),
+                      build_valid_shape(importer->builder, counts));
 }
 
 static bool verify_transpose(const Operation *op) {
     CHECK(tosa_verify(op));
     Integers order = mlir_integers(op, "perms");
-    return hlo_check_length(op, "perms", order, result_rank(op)) &&
-           hlo_check_axes(op, "perms", order, result_rank(op));
+    return mlir_check_length(op, "perms", order, result_rank(op)) &&
+           mlir_check_axes(op, "perms", order, result_rank(op));
 }
 
 static Tensor *move_transpose(Importer *importer, const Operation *op) {
@@ -162,7 +155,7 @@ static bool verify_resize(const Operation *op) {
     CHECK(tosa_verify(op) && tosa_check_shape(op, 1, "scale", 4) &&
           tosa_check_shape(op, 2, "offset", 2) && tosa_check_shape(op, 3, "border", 2));
     is_bilinear(op);
-    REQUIRE(hlo_operand(op, 0)->element->number == hlo_result(op, 0)->element->number,
+    REQUIRE(operand_type(op, 0)->element->number == result_type(op, 0)->element->number,
             "its result must be of the kind of its input");
     return true;
 }
@@ -229,7 +222,7 @@ static Tensor *move_resize(Importer *importer, const Operation *op) {
         position[2] = nearest(pool, &columns);
         return tosa_map(importer, op, shape, build_read(builder, input, position)).items[0];
     }
-    ElementType type = element_widened(tosa_result_type(op));
+    ElementType type = element_widened(tosa_result_element(op));
     const Expr *sum = NULL;
     for (int corner = 0; corner < 4; corner++) {
         position[1] = rows.neighbours[corner / 2];
@@ -257,7 +250,7 @@ const OpDefinition TOSA_MOVEMENT_OPS[] = {
     MOVEMENT("dim", "*n > 1i", verify_axis, move_dim),
     TOSA_OP("resize", "4n | 1i 1i 1i > 4n", REALS, verify_resize, NULL, .move = move_resize,
             .traits = TRAIT_I48),
-    {"concat", ANY_COUNT, 1, 0, "% :types", linalg_verify_concatenation,
-     .move = linalg_move_concatenation, .detail = "axis"},
+    {"concat", ANY_COUNT, 1, 0, "% :types", mlir_verify_concatenation,
+     .move = mlir_move_concatenation, .detail = "axis"},
     {0},
 };

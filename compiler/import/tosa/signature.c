@@ -29,19 +29,19 @@ void tosa_parse_attributes(Parser *parser, Operation *op) {
 }
 
 static bool check_word(const Operation *op, const char *what, const Type *type, const char *word) {
-    const Type *result = hlo_result(op, 0);
+    const Type *result = result_type(op, 0);
     int rank = type->dims.count;
     int wanted = word[0] == '=' || word[0] == '<' ? result->dims.count : word[0] - '0';
     REQUIRE(word[0] == '*' || rank == wanted || (word[0] == '<' && rank < wanted),
-            "%s is %s, and must have rank %d", what, hlo_text(op, type), wanted);
+            "%s is %s, and must have rank %d", what, type_text(op, type), wanted);
     REQUIRE(type->element->number != KIND_COMPLEX, "%s cannot be complex", what);
     REQUIRE(word[1] != 'i' || mlir_is_integer(type->element), "%s is %s, and must hold integers",
-            what, hlo_text(op, type));
-    const Type *element = word[1] == 'b' ? hlo_element(op, ELEMENT_I1) : type->element;
-    element = word[1] == 'a' ? hlo_operand(op, 0)->element : element;
+            what, type_text(op, type));
+    const Type *element = word[1] == 'b' ? scalar_type(op, ELEMENT_I1) : type->element;
+    element = word[1] == 'a' ? operand_type(op, 0)->element : element;
     element = word[1] == 'r' ? result->element : element;
     REQUIRE(mlir_types_equal(type->element, element), "%s is %s, and must hold %s", what,
-            hlo_text(op, type), element->name);
+            type_text(op, type), element->name);
     return true;
 }
 
@@ -53,22 +53,22 @@ bool tosa_verify(const Operation *op) {
         REQUIRE(count < op->operands.count || optional, "it lacks operand %d", count);
         if (*word != '|' && count < op->operands.count) {
             const char *what = arena_format(op->module->arena, "operand %d", count);
-            CHECK(check_word(op, what, hlo_operand(op, count++), word));
+            CHECK(check_word(op, what, operand_type(op, count++), word));
         }
     }
     REQUIRE(count == op->operands.count, "it has more than %d operands", count);
     for (int i = 0; i < op->results.count; i++) {
-        CHECK(check_word(op, "the result", hlo_result(op, i), word + 2));
+        CHECK(check_word(op, "the result", result_type(op, i), word + 2));
     }
     tosa_ignores_nan(op);
-    return hlo_check_kind(op, 0, op->definition->kinds);
+    return mlir_check_kind(op, 0, op->definition->kinds);
 }
 
 bool tosa_check_shape(const Operation *op, int operand, const char *name, int count) {
     if (operand >= op->operands.count) {
-        return hlo_check_length(op, name, mlir_integers(op, name), count);
+        return mlir_check_length(op, name, mlir_integers(op, name), count);
     }
-    REQUIRE(mlir_element_count(hlo_operand(op, operand)->dims) == count,
+    REQUIRE(mlir_element_count(operand_type(op, operand)->dims) == count,
             "operand %d must have %d entries", operand, count);
     return true;
 }
@@ -77,8 +77,8 @@ bool tosa_ignores_nan(const Operation *op) {
     return mlir_has(op, "nan_mode") && mlir_choice(op, "nan_mode", "PROPAGATE IGNORE") == 1;
 }
 
-ElementType tosa_result_type(const Operation *op) {
-    return hlo_result(op, 0)->element->stored;
+ElementType tosa_result_element(const Operation *op) {
+    return result_type(op, 0)->element->stored;
 }
 
 const Expr **tosa_shape(Importer *importer, const Operation *op, int operand, const char *name) {
@@ -101,7 +101,7 @@ const Expr *tosa_parameter(Importer *importer, const Operation *op, int operand,
 }
 
 TensorList tosa_map(Importer *importer, const Operation *op, Shape domain, const Expr *value) {
-    value = expr_convert(importer->pool, tosa_result_type(op), value);
+    value = expr_convert(importer->pool, tosa_result_element(op), value);
     return tensors_of(importer->builder, graph_map(importer->builder->graph, domain, value));
 }
 

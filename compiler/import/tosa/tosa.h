@@ -2,7 +2,10 @@
 // that is read too. A value of type !tosa.shape<N> is a tensor of N indices.
 #pragma once
 
-#include "compiler/import/linalg/linalg.h"
+#include "compiler/import/decompose/elementwise.h"
+#include "compiler/import/decompose/movement.h"
+#include "compiler/import/mlir/common.h"
+#include "compiler/import/mlir/parser.h"
 
 extern const OpDefinition TOSA_ELEMENTWISE_OPS[];
 extern const OpDefinition TOSA_WINDOW_OPS[];
@@ -40,7 +43,7 @@ bool tosa_verify(const Operation *op);
 bool tosa_check_shape(const Operation *op, int operand, const char *name, int count);
 bool tosa_ignores_nan(const Operation *op);
 
-ElementType tosa_result_type(const Operation *op);
+ElementType tosa_result_element(const Operation *op);
 const Expr **tosa_shape(Importer *importer, const Operation *op, int operand, const char *name);
 // The one element of an operand; or else the attribute `name`, or 0. It is converted to `type`.
 const Expr *tosa_parameter(Importer *importer, const Operation *op, int operand, const char *name,

@@ -2,13 +2,14 @@
 #include "compiler/import/decompose/contraction.h"
 #include "compiler/import/decompose/formula.h"
 #include "compiler/import/decompose/fourier.h"
+#include "compiler/import/decompose/reduction.h"
 #include "compiler/import/tosa/tosa.h"
 
 typedef enum { CONVOLUTION_PLAIN, CONVOLUTION_DEPTHWISE, CONVOLUTION_TRANSPOSED } ConvolutionKind;
 
 // What sums are kept in: at least 32 bits.
 static ElementType sum_type(const Operation *op) {
-    ElementType type = tosa_result_type(op);
+    ElementType type = tosa_result_element(op);
     bool narrow = !element_is_float(type) && element_info(type)->bits < 32;
     return narrow ? ELEMENT_I32 : element_widened(type);
 }
@@ -25,38 +26,37 @@ static Tensor *centered(Importer *importer, const Operation *op, int number, int
     if (element_is_float(tensor->type) || expr_is(point, 0)) {
         return tensor;
     }
-    const Expr *element = build_read(builder, tensor, build_indices(builder, tensor->shape));
+    const Expr *element = build_element(builder, tensor);
     return graph_map(builder->graph, tensor->shape,
                      SUBTRACT(expr_convert(pool, point->type, element), point));
 }
 
 static bool verify_product(const Operation *op) {
     CHECK(tosa_verify(op));
-    bool floats = hlo_operand(op, 0)->element->number == KIND_FLOAT;
-    REQUIRE(floats == (hlo_result(op, 0)->element->number == KIND_FLOAT) &&
-                hlo_result(op, 0)->element->number != KIND_BOOLEAN,
+    bool floats = operand_type(op, 0)->element->number == KIND_FLOAT;
+    REQUIRE(floats == (result_type(op, 0)->element->number == KIND_FLOAT) &&
+                result_type(op, 0)->element->number != KIND_BOOLEAN,
             "its result must be of the kind of its input");
-    return hlo_check_kind(op, 1, floats ? FLOATS : INTEGERS);
+    return mlir_check_kind(op, 1, floats ? FLOATS : INTEGERS);
 }
 
 static TensorList translate_matmul(Importer *importer, const Operation *op) {
     Array lhs = {centered(importer, op, 0, 2, "a_zp")};
     Array rhs = {centered(importer, op, 1, 3, "b_zp")};
-    return tensors_of_array(
-        importer->builder,
-        build_contraction(importer->builder, lhs, (Integers){(int64_t[]){0, 1, 3}, 3}, rhs,
-                          (Integers){(int64_t[]){0, 3, 2}, 3}, (Integers){(int64_t[]){0, 1, 2}, 3},
-                          tosa_result_type(op)));
+    return tensors_of_array(importer->builder,
+                            build_contraction(importer->builder, lhs, INTEGER_LIST(0, 1, 3), rhs,
+                                              INTEGER_LIST(0, 3, 2), INTEGER_LIST(0, 1, 2),
+                                              tosa_result_element(op)));
 }
 
 static bool check_list(const Operation *op, const char *name, int count, int64_t least) {
     Integers list = mlir_integers(op, name);
-    return hlo_check_length(op, name, list, count) && hlo_check_at_least(op, name, list, least);
+    return mlir_check_length(op, name, list, count) && mlir_check_at_least(op, name, list, least);
 }
 
 static bool verify_convolution(const Operation *op) {
     CHECK(verify_product(op));
-    int count = hlo_operand(op, 0)->dims.count - 2;
+    int count = operand_type(op, 0)->dims.count - 2;
     CHECK(check_list(op, "stride", count, 1));
     if (op->definition->variant == CONVOLUTION_TRANSPOSED) {
         return check_list(op, "out_pad", 2 * count, -MAX_ELEMENTS);
@@ -79,8 +79,7 @@ static Convolution convolution_of(Importer *importer, const Operation *op, Shape
     ExprPool *pool = importer->pool;
     int count = kernel.rank - 2;
     bool transposed = op->definition->variant == CONVOLUTION_TRANSPOSED;
-    Layout layout = {0, count + 1,
-                     nest_loops_without(importer->arena, count + 1, (Integers){&(int64_t){0}, 1})};
+    Layout layout = {0, count + 1, integers_range(importer->arena, 1, count + 1)};
     Convolution convolution = {layout,
                                layout,
                                layout,
@@ -109,7 +108,7 @@ static Tensor *grouped_kernel(Builder *builder, Tensor *kernel) {
     const Expr *merged[] = {dims[0], dims[1], expr_size(builder->pool, 1),
                             expr_multiply(builder->pool, dims[2], dims[3])};
     kernel = build_reshape(builder, kernel, shape_of(builder->graph, 4, merged));
-    return build_transpose(builder, kernel, (Integers){(int64_t[]){3, 0, 1, 2}, 4});
+    return build_transpose(builder, kernel, INTEGER_LIST(3, 0, 1, 2));
 }
 
 static TensorList translate_convolution(Importer *importer, const Operation *op) {
@@ -132,7 +131,7 @@ static TensorList translate_convolution(Importer *importer, const Operation *op)
         build_convolution(builder, (Array){input}, (Array){kernel}, &convolution, sum_type(op))
             .real;
     Tensor *bias = build_broadcast(builder, importer_tensor(importer, op, 2), sum->shape,
-                                   (Integers){&convolution.output.feature, 1});
+                                   INTEGER_LIST(convolution.output.feature));
     const Expr **indices = build_indices(builder, sum->shape);
     return tosa_map(importer, op, sum->shape,
                     ADD(build_read(builder, sum, indices),
@@ -154,27 +153,19 @@ static Window *pool_windows(Importer *importer, const Operation *op) {
     return windows;
 }
 
-static const Expr *identity_of(ExprPool *pool, Op op, ElementType type) {
-    if (op == OP_MAXIMUM || op == OP_MINIMUM) {
-        return expr_float(pool, type, op == OP_MAXIMUM ? -INFINITY : INFINITY);
-    }
-    return expr_integer(pool, type, op == OP_MULTIPLY || op == OP_AND);
-}
-
 // Combines over the pool's windows, or else along the axis, which it drops.
 static Tensor *reduce_plainly(Importer *importer, const Operation *op, Tensor *tensor,
                               Op combination) {
     Builder *builder = importer->builder;
-    const Expr *identity = identity_of(importer->pool, combination, tensor->type);
-    Combiner combiner = build_combiner(builder, combination, tensor->type, 1);
-    TensorList tensors = tensors_of(builder, tensor);
-    ExprList initial = {&identity, 1};
-    if (op->definition->verify == verify_pool) {
-        return build_reduce_window(builder, tensors, pool_windows(importer, op), combiner, initial)
-            .items[0];
+    if (op->definition->verify != verify_pool) {
+        return build_reduce_by(builder, tensor, INTEGER_LIST(mlir_integer(op, "axis")),
+                               combination);
     }
-    int64_t axis = mlir_integer(op, "axis");
-    return build_reduce(builder, tensors, (Integers){&axis, 1}, combiner, initial).items[0];
+    const Expr *identity = reduction_identity(importer->pool, combination, tensor->type);
+    Combiner combiner = build_combiner(builder, combination, tensor->type, 1);
+    return build_reduce_window(builder, tensors_of(builder, tensor), pool_windows(importer, op),
+                               combiner, (ExprList){&identity, 1})
+        .items[0];
 }
 
 // Where NaN is ignored, the result is NaN only if all the elements are.
@@ -185,8 +176,8 @@ static Tensor *reduce(Importer *importer, const Operation *op, Op combination) {
     if (!tosa_ignores_nan(op) || !element_is_float(tensor->type)) {
         return reduce_plainly(importer, op, tensor, combination);
     }
-    const Expr *x = build_read(builder, tensor, build_indices(builder, tensor->shape));
-    const Expr *number = SELECT(EQUAL(x, x), x, identity_of(pool, combination, x->type));
+    const Expr *x = build_element(builder, tensor);
+    const Expr *number = SELECT(EQUAL(x, x), x, reduction_identity(pool, combination, x->type));
     Tensor *extreme =
         reduce_plainly(importer, op, graph_map(builder->graph, tensor->shape, number), combination);
     Tensor *any =
@@ -222,7 +213,7 @@ static TensorList translate_average_pool(Importer *importer, const Operation *op
     ExprPool *pool = importer->pool;
     Tensor *input = build_convert(builder, centered(importer, op, 0, 1, "input_zp"), sum_type(op));
     Tensor *sums = reduce_plainly(importer, op, input, OP_ADD);
-    const Expr *sum = build_read(builder, sums, build_indices(builder, sums->shape));
+    const Expr *sum = build_element(builder, sums);
     const Expr *count = window_population(importer, op, sums->shape);
     if (element_is_float(sum->type)) {
         return tosa_map(importer, op, sums->shape,
@@ -236,18 +227,12 @@ static TensorList translate_average_pool(Importer *importer, const Operation *op
     const Expr *mean = tosa_apply_scale(pool, sum, multiplier, PLUS(bits, 30), false);
     const Expr *zero = tosa_parameter(importer, op, 2, "quantization_info.output_zp", ELEMENT_I64);
     return tosa_map(importer, op, sums->shape,
-                    tosa_clip(pool, ADD(mean, zero), tosa_result_type(op)));
+                    tosa_clip(pool, ADD(mean, zero), tosa_result_element(op)));
 }
 
 static bool verify_reduction(const Operation *op) {
     return tosa_verify(op) &&
-           hlo_check_axis(op, "axis", mlir_integer(op, "axis"), hlo_operand(op, 0)->dims.count);
-}
-
-// A position in a tensor, less its entry at `axis`.
-static const Expr **indices_without(Builder *builder, Shape shape, int axis) {
-    return build_shape_without(builder, (Shape){shape.rank, build_indices(builder, shape)}, axis)
-        .dims;
+           mlir_check_axis(op, "axis", mlir_integer(op, "axis"), operand_type(op, 0)->dims.count);
 }
 
 static TensorList translate_reduction(Importer *importer, const Operation *op) {
@@ -256,13 +241,13 @@ static TensorList translate_reduction(Importer *importer, const Operation *op) {
     Shape shape = build_shape_with(builder, importer_tensor(importer, op, 0)->shape, axis,
                                    expr_size(importer->pool, 1));
     Tensor *reduced = reduce(importer, op, (Op)op->definition->variant);
-    return tensors_of(builder,
-                      build_view(builder, reduced, shape, indices_without(builder, shape, axis)));
+    return tensors_of(
+        builder, build_view(builder, reduced, shape, build_indices_without(builder, shape, axis)));
 }
 
 static bool verify_argmax(const Operation *op) {
     CHECK(verify_reduction(op));
-    REQUIRE(hlo_result(op, 0)->dims.count == hlo_operand(op, 0)->dims.count - 1,
+    REQUIRE(result_type(op, 0)->dims.count == operand_type(op, 0)->dims.count - 1,
             "its result must have one dimension fewer than its input");
     return true;
 }
@@ -276,24 +261,24 @@ static TensorList translate_argmax(Importer *importer, const Operation *op) {
     const Expr **indices = build_indices(builder, input->shape);
     const Expr *x = build_read(builder, input, indices);
     const Expr *largest = build_read(builder, reduce(importer, op, OP_MAXIMUM),
-                                     indices_without(builder, input->shape, axis));
+                                     build_indices_without(builder, input->shape, axis));
     const Expr *found = OR(EQUAL(x, largest), AND(NOT_EQUAL(x, x), NOT_EQUAL(largest, largest)));
     const Expr *position = SELECT(found, expr_convert(pool, ELEMENT_I32, indices[axis]),
-                                  identity_of(pool, OP_MINIMUM, ELEMENT_I32));
+                                  reduction_identity(pool, OP_MINIMUM, ELEMENT_I32));
     Tensor *first =
         reduce_plainly(importer, op, graph_map(builder->graph, input->shape, position), OP_MINIMUM);
-    return tensors_of(builder, build_convert(builder, first, tosa_result_type(op)));
+    return tensors_of(builder, build_convert(builder, first, tosa_result_element(op)));
 }
 
 // The inverse does not divide by the length. It is the forward transform with the parts exchanged.
 static TensorList translate_fourier(Importer *importer, const Operation *op) {
     Builder *builder = importer->builder;
-    Integers dims = hlo_operand(op, 0)->dims;
+    Integers dims = operand_type(op, 0)->dims;
     if (dims.items[1] < 1 || dims.items[2] < 1) {
         return importer_unsupported(
             importer, op, "%s whose height or width is dynamic or 0: make them static", op->name);
     }
-    ElementType type = tosa_result_type(op);
+    ElementType type = tosa_result_element(op);
     int inverse = op->operands.count == 2 && mlir_integer_or(op, "inverse", 0);
     Array array = {
         build_convert(builder, importer_tensor(importer, op, inverse), element_widened(type))};

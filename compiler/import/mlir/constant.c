@@ -1,8 +1,8 @@
-// Constants, which are spelled alike in StableHLO, CHLO and arith.
-#include "compiler/import/hlo/hlo.h"
+// Dense constants, which are spelled alike in StableHLO, CHLO and arith.
+#include "compiler/import/mlir/common.h"
 #include "compiler/import/mlir/parser.h"
 
-static void parse_value(Parser *parser, Operation *op) {
+void mlir_parse_constant(Parser *parser, Operation *op) {
     if (parser_accept(parser, "(")) {
         parser_expect(parser, ")");
         parse_dictionary(parser, &op->attributes);
@@ -15,11 +15,11 @@ static void parse_value(Parser *parser, Operation *op) {
     PUSH(parser->arena, &op->results, parser_new_value(parser, type, op));
 }
 
-static bool verify_constant(const Operation *op) {
+bool mlir_verify_constant(const Operation *op) {
     const Attribute *value = mlir_attribute(op, "value", ATTRIBUTE_DENSE);
-    REQUIRE(mlir_types_equal(hlo_result(op, 0), value->type),
-            "its result is %s, and its value is %s", hlo_text(op, hlo_result(op, 0)),
-            hlo_text(op, value->type));
+    REQUIRE(mlir_types_equal(result_type(op, 0), value->type),
+            "its result is %s, and its value is %s", type_text(op, result_type(op, 0)),
+            type_text(op, value->type));
     return true;
 }
 
@@ -32,7 +32,7 @@ static Number first_element(ExprPool *pool, const Attribute *dense) {
     return number;
 }
 
-static TensorList translate_constant(Importer *importer, const Operation *op) {
+TensorList mlir_translate_constant(Importer *importer, const Operation *op) {
     Builder *builder = importer->builder;
     const Attribute *dense = mlir_attribute(op, "value", ATTRIBUTE_DENSE);
     Shape shape = build_shape(builder, dense->type->dims);
@@ -59,8 +59,8 @@ static TensorList translate_constant(Importer *importer, const Operation *op) {
                             is_complex ? build_split_pairs(builder, tensor) : (Array){tensor});
 }
 
-const OpDefinition HLO_CONSTANT_OPS[] = {
-    {"constant", 0, 1, 0, "{} *", verify_constant, translate_constant, .parse = parse_value,
-     .traits = TRAIT_CONSTANT | TRAIT_ANY_TYPES},
+const OpDefinition MLIR_CONSTANT_OPS[] = {
+    {"constant", 0, 1, 0, "{} *", mlir_verify_constant, mlir_translate_constant,
+     .parse = mlir_parse_constant, .traits = TRAIT_CONSTANT | TRAIT_ANY_TYPES},
     {0},
 };

@@ -1,0 +1,9 @@
+// Rotary embeddings, over tensors whose axes are batch, head, time and feature.
+#pragma once
+
+#include "compiler/import/onnx/call.h"
+
+// Turns the first pairs of features, as many as the tables have columns. Their rows are picked by
+// `positions`, which is broadcast to batch and time; if it is NULL, they have those axes instead.
+Tensor *rotary_turn(const Call *call, Tensor *tensor, Tensor *cosines, Tensor *sines,
+                    Tensor *positions, bool interleaved);
