@@ -293,6 +293,10 @@ Digest manifest_weight_digest(const ManifestWeight *weight) {
 }
 
 int manifest_line(const Manifest *manifest, int source_line) {
+    // ONNX has no lines, and keeps the numbers of its nodes.
+    if (manifest->lines.count == 0) {
+        return source_line;
+    }
     int low = 0;
     for (int high = manifest->lines.count; low < high;) {
         int middle = low + ((high - low) / 2);

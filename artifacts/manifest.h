@@ -65,7 +65,8 @@ Status manifest_decode(Arena *arena, Bytes bytes, Manifest *manifest, Error *err
 const ManifestWeight *manifest_weight(const Manifest *manifest, const char *name);
 // Names the weight's contents.
 Digest manifest_weight_digest(const ManifestWeight *weight);
-// The line of the submitted file that a plan's line stands for; 0 if none.
+// The line of the submitted file that a plan's line stands for, or the ONNX node's number; 0 if
+// none.
 int manifest_line(const Manifest *manifest, int source_line);
 
 // The parts of a manifest that a client submits. Reading checks them.

@@ -124,7 +124,7 @@ def print_profile(name: str, profile: list[dict[str, Any]]) -> None:
     print(f"\n{name}, one dispatch at a time\n{'ms':>8} {'count':>6} {'GFLOP/s':>8} {'GB/s':>6}")
     for row in profile:
         print(
-            f"{row['ms']:8.3f} {row['dispatches']:6.0f} {row['gflops_per_second']:8.0f} "
+            f"{row['ms']:8.3f} {row['dispatches']:6.0f} {row['gflops_per_second'] or 0:8.0f} "
             f"{row['gigabytes_per_second']:6.0f}  {row['executable']}"
         )
 

@@ -14,9 +14,10 @@ typedef LIST(double) Timings;
 // One line of the profile. The figures are for one call of the model.
 typedef struct {
     PlanExecutable executable;
+    const char *node; // of an ONNX file, where it is first used; or NULL
     double dispatches;
     double seconds;
-    double flops;
+    double flops; // 0 if the compiler could not count them
     double bytes;
 } ProfileRow;
 
@@ -56,6 +57,7 @@ static Status take_profile(Callable *callable, int calls, Profile *profile, Erro
         ProfileRow row = {.executable.name = "(copies)"};
         if (i < count) {
             row.executable = callable->plan.executables.items[i];
+            row.node = model_describe_node(&callable->file.model, arena, row.executable.line);
         }
         row.dispatches = (double)usage[i].count / calls;
         row.seconds = usage[i].seconds / calls;
@@ -85,16 +87,26 @@ static double ratio(double amount, double seconds) {
     return seconds > 0 ? amount / seconds : 0;
 }
 
+static void print_row(const ProfileRow *row, double total) {
+    printf("%9.3f %5.1f%% %6.0f %9.2f ", row->seconds * 1e3, 100 * ratio(row->seconds, total),
+           row->dispatches, row->seconds * 1e6 / row->dispatches);
+    if (row->flops > 0) {
+        printf("%8.1f", ratio(row->flops, row->seconds) / 1e9);
+    } else {
+        printf("%8s", "-");
+    }
+    printf(" %7.1f %6d  %s %.8s%s%s\n", ratio(row->bytes, row->seconds) / 1e9, row->executable.line,
+           row->executable.name,
+           row->executable.line ? digest_text(&row->executable.digest).text : "",
+           row->node ? "  " : "", row->node ? row->node : "");
+}
+
 static void print_profile(const Profile *profile) {
     double total = total_seconds(profile);
     printf("\n%9s %6s %6s %9s %8s %7s %6s  %s\n", "ms", "share", "count", "us each", "GFLOP/s",
            "GB/s", "line", "executable");
     FOR_EACH (row, *profile) {
-        printf("%9.3f %5.1f%% %6.0f %9.2f %8.1f %7.1f %6d  %s %.8s\n", row->seconds * 1e3,
-               100 * ratio(row->seconds, total), row->dispatches,
-               row->seconds * 1e6 / row->dispatches, ratio(row->flops, row->seconds) / 1e9,
-               ratio(row->bytes, row->seconds) / 1e9, row->executable.line, row->executable.name,
-               row->executable.line ? digest_text(&row->executable.digest).text : "");
+        print_row(row, total);
     }
     printf("%9.3f in all\n", total * 1e3);
 }
@@ -105,12 +117,13 @@ static json_t *profile_json(const Profile *profile) {
     FOR_EACH (row, *profile) {
         json_array_append_new(
             rows,
-            json_pack("{s:s, s:s, s:i, s:f, s:f, s:f, s:f, s:f}", "executable",
+            json_pack("{s:s, s:s, s:i, s:o*, s:f, s:f, s:f, s:o?, s:f}", "executable",
                       row->executable.name, "digest", digest_text(&row->executable.digest).text,
-                      "line", row->executable.line, "dispatches", row->dispatches, "ms",
-                      row->seconds * 1e3, "share", ratio(row->seconds, total), "gflops_per_second",
-                      ratio(row->flops, row->seconds) / 1e9, "gigabytes_per_second",
-                      ratio(row->bytes, row->seconds) / 1e9));
+                      "line", row->executable.line, "node", json_string(row->node), "dispatches",
+                      row->dispatches, "ms", row->seconds * 1e3, "share",
+                      ratio(row->seconds, total), "gflops_per_second",
+                      row->flops > 0 ? json_real(ratio(row->flops, row->seconds) / 1e9) : NULL,
+                      "gigabytes_per_second", ratio(row->bytes, row->seconds) / 1e9));
     }
     return rows;
 }

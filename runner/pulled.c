@@ -241,7 +241,8 @@ Status pulled_read_function(const Cache *cache, PulledBuild *build, const Manife
         executable->line = manifest_line(&build->manifest, executable->line);
     }
     FOR_EACH (step, plan->steps) {
-        step->line = manifest_line(&build->manifest, step->line);
+        // The checks of a model with no lines name their nodes themselves.
+        step->line = build->manifest.lines.count ? manifest_line(&build->manifest, step->line) : 0;
     }
     program_find_used_buffers(plan, function->used);
     TRY(name_fixed_buffers(&build->manifest, function, error));

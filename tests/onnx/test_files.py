@@ -271,3 +271,18 @@ def test_random_numbers_have_their_distributions(croft, tmp_path):
     a, b, c = croft.run(save(tmp_path, text), feed, results=3)
     found = [a.mean(), a.std(), b.min(), b.mean(), b.max(), c.mean(), np.corrcoef(a, b)[0, 1]]
     np.testing.assert_allclose(found, [3, 2, -1, 1, 3, 0.25, 0], atol=0.03)
+
+
+def test_a_profile_says_which_node_a_kernel_came_from(croft, tmp_path):
+    text = "(float[n, 4] x) => (y) { same = Identity(x) [curve] y = Sin(same) }"
+    path = cases.parse(text).save(tmp_path)
+    croft("submit", path, "--name=profiled", "--target=x86-64-v2")
+
+    def row(model, *flags):
+        flags = "--input=3x4xf32=1", "--calls=1", "--profile", "--json", *flags
+        return json.loads(croft("bench", model, *flags))["profile"][0]
+
+    assert (row(path)["line"], row(path)["node"]) == (2, 'node "curve" (Sin)')
+    assert row("profiled")["line"] == 2
+    assert row(path)["gflops_per_second"] is None
+    assert row(path, "--dim=n=3")["gflops_per_second"] > 0
