@@ -1,10 +1,10 @@
 // Finds a contraction, a softmax of it, and a contraction with that, and makes them the two stages
-// that gpu_attention.h describes. What else uses the old nodes keeps them.
+// that gpu/attention.h describes. What else uses the old nodes keeps them.
 #include <math.h>
 
 #include "compiler/graph/fold.h"
 #include "compiler/passes/passes.h"
-#include "compiler/schedule/gpu_attention.h"
+#include "compiler/schedule/gpu/attention.h"
 
 enum {
     MOST_MAPS = 4,       // between the first contraction and the softmax

@@ -9,7 +9,7 @@
 #include "compiler/graph/polynomial.h"
 #include "compiler/passes/passes.h"
 #include "compiler/schedule/cpu/contraction.h"
-#include "compiler/schedule/gpu_contraction.h"
+#include "compiler/schedule/gpu/contraction.h"
 
 enum {
     MAX_STAGES = 12,

@@ -1,7 +1,7 @@
 #include "base/integer.h"
 #include "compiler/graph/fold.h"
 #include "compiler/passes/passes.h"
-#include "compiler/schedule/gpu_contraction.h"
+#include "compiler/schedule/gpu/contraction.h"
 
 enum {
     // A CPU splits a reduction only to keep its threads busy.

@@ -4,7 +4,7 @@
 
 #include "base/integer.h"
 #include "compiler/graph/fold.h"
-#include "compiler/schedule/gpu_attention.h"
+#include "compiler/schedule/gpu/attention.h"
 
 static const char *kind_name(const Executable *executable, const Node *stage) {
     const Expr *factors[2];

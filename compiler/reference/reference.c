@@ -4,33 +4,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "compiler/reference/tape.h"
+#include "compiler/reference/routine.h"
 
 // A tensor's elements. Tensors that are one another's copies share them.
-typedef struct {
+struct Storage {
     void *data;
     int64_t bytes;
     int users;
     bool owned;
-} Storage;
-
-typedef struct Routine Routine;
-
-typedef struct {
-    Node *node;
-    Tape *tape;
-    TensorView *views; // the tape's inputs, then the node's results
-    Routine *routines; // one for each of its blocks
-    TensorList dead;   // no longer needed once the node has run
-} Task;
-
-// A block, ready to run.
-struct Routine {
-    const Block *block;
-    Task *tasks;
-    TensorList kept; // its own tensors that outlive the last task
-    Storage *
-        *carried; // the values of its parameters on the way in, and of its yields on the way out
 };
 
 typedef struct {
@@ -47,88 +28,9 @@ typedef struct {
     // The values of size expressions, by id. They hold until a symbol changes.
     LIST(KnownSize) sizes;
     int64_t epoch;
-    // While preparing, by tensor: the routine that defines it, and the list that will drop it.
-    Routine **owners;
-    TensorList **graves;
     LIST(Storage *) all_storages;
     LIST(Storage *) idle_storages;
 } Machine;
-
-// --- Preparing: tapes, and the last use of each tensor ---
-
-// A routine being prepared, and the list that will drop the tensors last used where it now stands.
-typedef struct Scope {
-    Routine *routine;
-    TensorList *current;
-    const struct Scope *outer;
-} Scope;
-
-static void note_uses(Machine *machine, const Scope *scope, TensorList tensors) {
-    FOR_EACH (tensor, tensors) {
-        const Scope *owner = scope;
-        while (owner && owner->routine != machine->owners[(*tensor)->id]) {
-            owner = owner->outer;
-        }
-        if (owner) {
-            machine->graves[(*tensor)->id] = owner->current;
-        }
-    }
-}
-
-static void note_definitions(Machine *machine, const Scope *scope, TensorList tensors) {
-    FOR_EACH (tensor, tensors) {
-        machine->owners[(*tensor)->id] = scope->routine;
-        machine->graves[(*tensor)->id] = scope->current;
-    }
-}
-
-static void schedule_drops(Machine *machine, TensorList tensors) {
-    FOR_EACH (tensor, tensors) {
-        PUSH(machine->graph->arena, machine->graves[(*tensor)->id], *tensor);
-    }
-}
-
-static void prepare_routine(Machine *machine, const Scope *outer, Routine *routine,
-                            const Block *block);
-
-static void prepare_task(Machine *machine, const Scope *scope, Task *task, Node *node) {
-    Arena *arena = machine->graph->arena;
-    task->node = node;
-    note_uses(machine, scope, node->operands);
-    if (node->kind == NODE_COMPUTE || node->kind == NODE_SCATTER) {
-        task->tape = tape_record(machine->graph, node);
-        TensorList inputs = tape_inputs(task->tape);
-        task->views = NEW_ARRAY(arena, TensorView, inputs.count + node->results.count);
-        note_uses(machine, scope, inputs);
-    }
-    task->routines = NEW_ARRAY(arena, Routine, node->blocks.count);
-    for (int i = 0; i < node->blocks.count; i++) {
-        if (node->blocks.items[i]) {
-            prepare_routine(machine, scope, &task->routines[i], node->blocks.items[i]);
-        }
-    }
-    note_definitions(machine, scope, node->results);
-}
-
-static void prepare_routine(Machine *machine, const Scope *outer, Routine *routine,
-                            const Block *block) {
-    Arena *arena = machine->graph->arena;
-    Scope scope = {routine, &routine->kept, outer};
-    routine->block = block;
-    routine->tasks = NEW_ARRAY(arena, Task, block->nodes.count);
-    routine->carried = NEW_ARRAY(arena, Storage *, block->parameters.count + block->yields.count);
-    note_definitions(machine, &scope, block->parameters);
-    for (int i = 0; i < block->nodes.count; i++) {
-        scope.current = &routine->tasks[i].dead;
-        prepare_task(machine, &scope, &routine->tasks[i], block->nodes.items[i]);
-    }
-    scope.current = &routine->kept;
-    note_uses(machine, &scope, block->yields);
-    schedule_drops(machine, block->parameters);
-    FOR_EACH (node, block->nodes) {
-        schedule_drops(machine, (*node)->results);
-    }
-}
 
 // --- Sizes ---
 
@@ -239,22 +141,13 @@ static Status view_tensor(Machine *machine, const Tensor *tensor, TensorView *vi
     return STATUS_OK;
 }
 
-static bool contains(TensorList tensors, const Tensor *tensor) {
-    FOR_EACH (member, tensors) {
-        if (*member == tensor) {
-            return true;
-        }
-    }
-    return false;
-}
-
 // --- Nodes ---
 
 // Whether a scatter may update its operand in place, so that a loop of them takes linear time.
 static bool may_overwrite(const Machine *machine, const Task *task, const Tensor *operand) {
     const Storage *storage = machine->storages[operand->id];
-    return storage->owned && storage->users == 1 && contains(task->dead, operand) &&
-           !contains(tape_inputs(task->tape), operand);
+    return storage->owned && storage->users == 1 && tensor_list_find(&task->dead, operand) >= 0 &&
+           tensor_list_find(&task->tape->inputs, operand) < 0;
 }
 
 static Status create_result(Machine *machine, const Task *task, int number, TensorView *view) {
@@ -282,7 +175,7 @@ static Status create_result(Machine *machine, const Task *task, int number, Tens
 
 static Status run_tape(Machine *machine, const Task *task) {
     const Node *node = task->node;
-    TensorList inputs = tape_inputs(task->tape);
+    TensorList inputs = task->tape->inputs;
     TapeCall call = {machine->symbols, task->views, task->views + inputs.count};
     TRY(evaluate_shape(machine, node->domain, &call.domain));
     TRY(evaluate_shape(machine, node->steps, &call.steps));
@@ -516,7 +409,7 @@ static Status run_function(Machine *machine, ReferenceTensor *results) {
         PUSH(graph->arena, &body.yields, port->tensor);
     }
     Routine routine = {0};
-    prepare_routine(machine, NULL, &routine, &body);
+    routine_prepare(graph, &body, &routine);
     TRY(bind_inputs(machine));
     TRY(run_tasks(machine, &routine));
     for (int i = 0; i < graph->results.count; i++) {
@@ -530,8 +423,6 @@ Status reference_run(Graph *graph, const ReferenceCall *call, ReferenceTensor *r
     Machine machine = {graph, call, error};
     machine.storages = NEW_ARRAY(graph->arena, Storage *, graph->tensor_count);
     machine.symbols = NEW_ARRAY(graph->arena, int64_t, graph->symbol_count);
-    machine.owners = NEW_ARRAY(graph->arena, Routine *, graph->tensor_count);
-    machine.graves = NEW_ARRAY(graph->arena, TensorList *, graph->tensor_count);
     for (int i = 0; i < graph->results.count; i++) {
         results[i] = (ReferenceTensor){0};
     }

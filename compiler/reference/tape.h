@@ -12,16 +12,44 @@ typedef struct {
     int64_t dims[MAX_LOOPS];
 } TensorView;
 
-typedef struct Tape Tape;
+// Where a value is kept: for each point of a batch, or once if all the points share it.
+typedef struct {
+    int number;
+    int mask; // of a lane's number: all ones, or zero if the value is shared
+} Slot;
+
+typedef LIST(Slot) SlotList;
+
+typedef struct {
+    const Expr *expr;
+    Slot result;
+    Slot *operands;
+    int input; // of a read or a load
+} Entry;
+
+// Entries that run together, and the slots of the expressions that they were recorded for.
+typedef struct {
+    LIST(Entry) entries;
+    SlotList roots;
+} Section;
+
+typedef struct {
+    const Node *node;
+    TensorList inputs; // that its expressions read
+    int slot_count;
+    // The first slot of each run of leaves. `spare` holds the next states while the old are needed.
+    int indices, steps, states, items, spare;
+    // All that depends on no step, state or item is in `initials`, which runs once for a batch.
+    Section initials, fold_items, nexts, places, values;
+    bool independent; // each fold is `state OP item`
+} Tape;
 
 // The tape lives in the graph's arena.
 Tape *tape_record(Graph *graph, Node *node);
-// The tensors that its expressions read.
-TensorList tape_inputs(const Tape *tape);
 
 typedef struct {
     const int64_t *symbols;
-    const TensorView *inputs;  // one for each of tape_inputs
+    const TensorView *inputs;  // one for each of the tape's
     const TensorView *results; // a scatter's already hold its operands
     TensorView domain, steps;  // with no data
 } TapeCall;

@@ -7,7 +7,7 @@ typedef enum { ON_BOOLEAN, ON_SIGNED, ON_UNSIGNED, ON_FLOAT } Domain;
 enum { DOMAIN_COUNT = ON_FLOAT + 1 };
 
 // The operations that are one instruction, or one function of the library, by Domain.
-static const SpvOp instructions[OP_SQRT + 1][DOMAIN_COUNT] = {
+static const SpvOp INSTRUCTIONS[OP_SQRT + 1][DOMAIN_COUNT] = {
     [OP_ADD] = {0, SpvOpIAdd, SpvOpIAdd, SpvOpFAdd},
     [OP_SUBTRACT] = {0, SpvOpISub, SpvOpISub, SpvOpFSub},
     [OP_MULTIPLY] = {0, SpvOpIMul, SpvOpIMul, SpvOpFMul},
@@ -27,7 +27,7 @@ static const SpvOp instructions[OP_SQRT + 1][DOMAIN_COUNT] = {
     [OP_SHIFT_RIGHT_ARITHMETIC] = {0, SpvOpShiftRightArithmetic, 0, 0},
 };
 
-static const enum GLSLstd450 functions[OP_SQRT + 1][DOMAIN_COUNT] = {
+static const enum GLSLstd450 FUNCTIONS[OP_SQRT + 1][DOMAIN_COUNT] = {
     [OP_MAXIMUM] = {0, GLSLstd450SMax, GLSLstd450UMax, 0},
     [OP_MINIMUM] = {0, GLSLstd450SMin, GLSLstd450UMin, 0},
     [OP_ABS] = {0, GLSLstd450SAbs, 0, GLSLstd450FAbs},
@@ -242,13 +242,13 @@ Lane lane_apply(Module *module, Op op, ElementType type, ElementType from, const
     Term *a = operands[0].low;
     Term *b = operands[1].low;
     if (op_is_comparison(op)) {
-        return (Lane){term_compare(module, instructions[op][domain], a, b)};
+        return (Lane){term_compare(module, INSTRUCTIONS[op][domain], a, b)};
     }
     Term *result = NULL;
-    if (instructions[op][domain]) {
-        result = term_binary(module, instructions[op][domain], a, b);
-    } else if (functions[op][domain]) {
-        result = term_library(module, functions[op][domain], a, b,
+    if (INSTRUCTIONS[op][domain]) {
+        result = term_binary(module, INSTRUCTIONS[op][domain], a, b);
+    } else if (FUNCTIONS[op][domain]) {
+        result = term_library(module, FUNCTIONS[op][domain], a, b,
                               op == OP_MULTIPLY_ADD ? operands[2].low : NULL);
     } else if (domain == ON_FLOAT) {
         result = compose_float(module, op, type, a, b);

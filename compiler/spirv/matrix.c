@@ -37,11 +37,9 @@ static Id sums_type(Matrices *matrices) {
 static Id declare_sums(Matrices *matrices) {
     Module *module = matrices->storage->module;
     Id type = sums_type(matrices);
-    Id pointer = module_pointer(module, SpvStorageClassFunction, type);
+    Id variable = module_variable(module, SpvStorageClassFunction, type);
     Id zero = module_place(module, term_real(module, TYPE_F32, 0));
-    Id variable = module_id(module);
     Id zeros = module_id(module);
-    WRITE(module, SECTION_VARIABLES, SpvOpVariable, pointer, variable, SpvStorageClassFunction);
     WRITE(module, SECTION_CODE, SpvOpCompositeConstruct, type, zeros, zero);
     WRITE(module, SECTION_CODE, SpvOpStore, variable, zeros);
     return variable;

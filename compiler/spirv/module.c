@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "base/element.h"
-
 enum { SPIRV_VERSION_1_0 = 0x00010000, SPIRV_VERSION_1_3 = 0x00010300 };
 
 static const struct {
@@ -197,6 +195,14 @@ Id module_pointer(Module *module, SpvStorageClass storage, Id pointee) {
     return id;
 }
 
+Id module_variable(Module *module, SpvStorageClass storage, Id type) {
+    Id pointer = module_pointer(module, storage, type);
+    Id variable = module_id(module);
+    Section section = storage == SpvStorageClassFunction ? SECTION_VARIABLES : SECTION_GLOBALS;
+    WRITE(module, section, SpvOpVariable, pointer, variable, storage);
+    return variable;
+}
+
 static Id constant(Module *module, Type type, uint64_t bits) {
     Id type_id = module_type(module, type);
     Id id = 0;
@@ -276,87 +282,4 @@ Id module_if(Module *module, Term *condition) {
 void module_end_if(Module *module, Id merge) {
     WRITE(module, SECTION_CODE, SpvOpBranch, merge);
     module_label(module, merge);
-}
-
-static Term *new_term(Module *module, Term term) {
-    return arena_copy(module->arena, &term, sizeof term);
-}
-
-Term *term_placed(Module *module, Type type, Id id) {
-    return new_term(module, (Term){.type = type, .id = id});
-}
-
-Term *term_constant(Module *module, Type type, uint64_t bits) {
-    return new_term(module, (Term){SpvOpConstant, type, bits});
-}
-
-Term *term_word(Module *module, uint32_t bits) {
-    return term_constant(module, TYPE_WORD, bits);
-}
-
-Term *term_real(Module *module, Type type, double value) {
-    ElementType element = type == TYPE_F32 ? ELEMENT_F32 : ELEMENT_F64;
-    return term_constant(module, type, element_from_double(element, value));
-}
-
-Term *term_unary(Module *module, SpvOp op, Type type, Term *a) {
-    if (op == SpvOpBitcast && a->type == type) {
-        return a;
-    }
-    if (op == SpvOpBitcast && a->op == SpvOpBitcast && a->operands[0]->type == type) {
-        return a->operands[0];
-    }
-    return new_term(module, (Term){op, type, .operands = {a}});
-}
-
-Term *term_binary(Module *module, SpvOp op, Term *a, Term *b) {
-    return new_term(module, (Term){op, a->type, .operands = {a, b}});
-}
-
-Term *term_with(Module *module, SpvOp op, Term *a, uint32_t b) {
-    bool keeps_zero = op == SpvOpIAdd || op == SpvOpISub || op == SpvOpShiftLeftLogical ||
-                      op == SpvOpShiftRightLogical || op == SpvOpShiftRightArithmetic;
-    return keeps_zero && b == 0 ? a : term_binary(module, op, a, term_word(module, b));
-}
-
-Term *term_compare(Module *module, SpvOp op, Term *a, Term *b) {
-    return new_term(module, (Term){op, TYPE_BOOL, .operands = {a, b}});
-}
-
-Term *term_select(Module *module, Term *condition, Term *a, Term *b) {
-    if (!condition) {
-        return a;
-    }
-    return new_term(module, (Term){SpvOpSelect, a->type, .operands = {condition, a, b}});
-}
-
-Term *term_and(Module *module, Term *a, Term *b) {
-    if (!a || !b) {
-        return a ? a : b;
-    }
-    return term_binary(module, SpvOpLogicalAnd, a, b);
-}
-
-Term *term_library(Module *module, enum GLSLstd450 function, Term *a, Term *b, Term *c) {
-    return new_term(module, (Term){SpvOpExtInst, a->type, function, {a, b, c}});
-}
-
-Term *term_component(Module *module, Term *composite, int number) {
-    if (composite->type == TYPE_WORD) {
-        return composite;
-    }
-    if (composite->op == SpvOpCompositeConstruct) {
-        return composite->operands[number];
-    }
-    return new_term(module,
-                    (Term){SpvOpCompositeExtract, TYPE_WORD, (uint64_t)number, {composite}});
-}
-
-Term *term_vector(Module *module, Term *const *words, int count) {
-    if (count == 1) {
-        return words[0];
-    }
-    Term vector = {SpvOpCompositeConstruct, type_of_words(count)};
-    memcpy((void *)vector.operands, (const void *)words, (size_t)count * sizeof(Term *));
-    return new_term(module, vector);
 }

@@ -94,6 +94,7 @@ void module_write(Module *module, Section section, uint32_t op, const uint32_t *
 
 Id module_type(Module *module, Type type);
 Id module_pointer(Module *module, SpvStorageClass storage, Id pointee);
+Id module_variable(Module *module, SpvStorageClass storage, Id type);
 Id module_word(Module *module, uint32_t bits);
 // The result's id. It is valid in the open block and those that it dominates.
 Id module_place(Module *module, Term *term);
@@ -106,6 +107,7 @@ void module_label(Module *module, Id label);
 Id module_if(Module *module, Term *condition);
 void module_end_if(Module *module, Id merge);
 
+// term.c
 Term *term_placed(Module *module, Type type, Id id);
 Term *term_constant(Module *module, Type type, uint64_t bits);
 Term *term_word(Module *module, uint32_t bits);

@@ -18,7 +18,7 @@ typedef struct {
 #define PURE(name) OP(name, "iRi")
 
 // clang-format off
-static const Syntax syntaxes[] = {
+static const Syntax SYNTAXES[] = {
     OP(Capability, "e"), OP(Extension, "s"),
     OP(ExtInstImport, "Rs"), OP(MemoryModel, "e"), OP(EntryPoint, "eisi"),
     OP(ExecutionMode, "ie"), OP(Decorate, "ie"), OP(MemberDecorate, "ine"),
@@ -55,9 +55,9 @@ static uint32_t word_at(Bytes module, size_t position) {
 }
 
 static const Syntax *syntax_of(uint32_t op) {
-    for (size_t i = 0; i < COUNT_OF(syntaxes); i++) {
-        if (syntaxes[i].op == op) {
-            return &syntaxes[i];
+    for (size_t i = 0; i < COUNT_OF(SYNTAXES); i++) {
+        if (SYNTAXES[i].op == op) {
+            return &SYNTAXES[i];
         }
     }
     return NULL;

@@ -2,11 +2,10 @@
 // which is how GPUs run it anyway.
 #include "compiler/spirv/spirv.h"
 
-#include <inttypes.h>
 #include <string.h>
 
-#include "artifacts/kernel_abi.h"
 #include "base/integer.h"
+#include "compiler/spirv/demands.h"
 #include "compiler/spirv/matrix.h"
 
 typedef struct {
@@ -75,9 +74,7 @@ static Lane shuffle(const Emitter *emitter, const Instruction *instruction, int 
 }
 
 static Term *declare_variable(Module *module, Type type) {
-    Id pointer = module_pointer(module, SpvStorageClassFunction, module_type(module, type));
-    Id variable = module_id(module);
-    WRITE(module, SECTION_VARIABLES, SpvOpVariable, pointer, variable, SpvStorageClassFunction);
+    Id variable = module_variable(module, SpvStorageClassFunction, module_type(module, type));
     return term_placed(module, type, variable);
 }
 
@@ -296,9 +293,7 @@ static void emit_block(Emitter *emitter, const LoopBlock *block) {
 }
 
 static Id declare_input(Module *module, Type type, SpvBuiltIn which) {
-    Id pointer = module_pointer(module, SpvStorageClassInput, module_type(module, type));
-    Id variable = module_id(module);
-    WRITE(module, SECTION_GLOBALS, SpvOpVariable, pointer, variable, SpvStorageClassInput);
+    Id variable = module_variable(module, SpvStorageClassInput, module_type(module, type));
     WRITE(module, SECTION_DECORATIONS, SpvOpDecorate, variable, SpvDecorationBuiltIn, which);
     return variable;
 }
@@ -313,10 +308,7 @@ static Id declare_push_constants(Module *module, int count) {
               4 * i);
     }
     module_write(module, SECTION_GLOBALS, SpvOpTypeStruct, members, (size_t)count + 1);
-    Id pointer = module_pointer(module, SpvStorageClassPushConstant, block);
-    Id variable = module_id(module);
-    WRITE(module, SECTION_GLOBALS, SpvOpVariable, pointer, variable, SpvStorageClassPushConstant);
-    return variable;
+    return module_variable(module, SpvStorageClassPushConstant, block);
 }
 
 // Opens the entry point, and finds the tile and the invocation.
@@ -380,77 +372,6 @@ static void emit_function(Emitter *emitter) {
     module_write(module, SECTION_CODE, SpvOpFunctionEnd, NULL, 0);
 }
 
-static Status check_limit(const char *what, int64_t needed, int64_t limit, Error *error) {
-    if (needed > limit) {
-        return FAIL(error, STATUS_UNSUPPORTED,
-                    "unsupported on this Vulkan target: a kernel needs %" PRId64
-                    " %s, and the limit is %" PRId64,
-                    needed, what, limit);
-    }
-    return STATUS_OK;
-}
-
-// The positions that a kernel's largest binding in pieces surely has.
-static int64_t largest_tensor(const Kernel *kernel) {
-    int64_t largest = 0;
-    FOR_EACH (memory, kernel->memories) {
-        int64_t length = kernel->target.binding_bytes / element_info((*memory)->type)->bytes;
-        largest = larger(largest, (*memory)->pieces > 1 ? (*memory)->pieces * length : 0);
-    }
-    return largest;
-}
-
-static uint64_t features_of(const Module *module) {
-    const struct {
-        Id type;
-        Feature feature;
-    } uses[] = {
-        {module->types[TYPE_F16_PAIR], FEATURE_F16},
-        {module->types[TYPE_F64], FEATURE_F64},
-        {module->bf16, FEATURE_MATRIX_BF16},
-        {module->types[TYPE_BYTE], FEATURE_STORAGE8},
-        {module->types[TYPE_SHORT], FEATURE_STORAGE16},
-    };
-    uint64_t features = 0;
-    for (size_t i = 0; i < COUNT_OF(uses); i++) {
-        features |= uses[i].type ? UINT64_C(1) << uses[i].feature : 0;
-    }
-    return features;
-}
-
-static Status find_demands(const Emitter *emitter, Target *demands, Error *error) {
-    const Kernel *kernel = emitter->kernel;
-    const Target *target = &kernel->target;
-    Target used = {
-        .family = TARGET_VULKAN,
-        // No GPU is to take what was scheduled for a CPU.
-        .features =
-            features_of(emitter->module) | (target->features & UINT64_C(1) << FEATURE_SOFTWARE),
-        .bindings = emitter->storage.bindings,
-        .binding_bytes = target->binding_bytes,
-        .shared_bytes = emitter->storage.shared_bytes,
-        .invocations = kernel->invocations,
-        .push_bytes = 4 * (1 + (int64_t)kernel->scalar_count),
-        .subgroup = kernel->has_subgroups ? target->subgroup : 0,
-        .matrix = kernel->has_matrices ? target->matrix : 0,
-    };
-    if (target_has(&used, FEATURE_F64) && target_has(target, FEATURE_NO_F64)) {
-        return FAIL(error, STATUS_UNSUPPORTED,
-                    "unsupported f64: the target lacks the capability Float64");
-    }
-    TRY(check_limit("bytes of shared memory", used.shared_bytes, target->shared_bytes, error));
-    TRY(check_limit("invocations", used.invocations, target->invocations, error));
-    TRY(check_limit("bytes of push constants", used.push_bytes, target->push_bytes, error));
-    TRY(check_limit("positions", larger(emitter->farthest_index, largest_tensor(kernel)),
-                    VULKAN_INDEX_LIMIT, error));
-    TRY(check_limit("positions", kernel->farthest_position, INT32_MAX, error));
-    Target baseline;
-    TRY(target_parse("vulkan", &baseline, error));
-    *demands = target_union(&baseline, &used);
-    demands->binding_bytes = used.binding_bytes;
-    return STATUS_OK;
-}
-
 Status spirv_emit(const Kernel *kernel, Buffer *code, Target *demands, Error *error) {
     Module module = module_start(kernel->arena);
     Emitter emitter = {&module, kernel, facts_of_kernel(kernel)};
@@ -458,7 +379,7 @@ Status spirv_emit(const Kernel *kernel, Buffer *code, Target *demands, Error *er
     emitter.matrices.storage = &emitter.storage;
     emitter.values = NEW_ARRAY(kernel->arena, Lane *, kernel->instructions.count);
     emit_function(&emitter);
-    TRY(find_demands(&emitter, demands, error));
+    TRY(demands_find(&emitter.storage, emitter.farthest_index, demands, error));
     module_finish(&module, target_has(&kernel->target, FEATURE_SPIRV_1_0), code);
     return buffer_status(code, error);
 }

@@ -112,18 +112,11 @@ static Id block_type(Storage *storage, Type type, int bytes) {
     return storage->block_types[type];
 }
 
-static Id declare_variable(Module *module, SpvStorageClass class, Id type) {
-    Id pointer = module_pointer(module, class, type);
-    Id variable = module_id(module);
-    WRITE(module, SECTION_GLOBALS, SpvOpVariable, pointer, variable, class);
-    return variable;
-}
-
 static Id declare_binding(Storage *storage, Run run, Type type, int bytes) {
     Module *module = storage->module;
     const Region *region = &storage->regions[run.memory->number];
     Id variable =
-        declare_variable(module, SpvStorageClassStorageBuffer, block_type(storage, type, bytes));
+        module_variable(module, SpvStorageClassStorageBuffer, block_type(storage, type, bytes));
     WRITE(module, SECTION_DECORATIONS, SpvOpDecorate, variable, SpvDecorationDescriptorSet, 0);
     WRITE(module, SECTION_DECORATIONS, SpvOpDecorate, variable, SpvDecorationBinding,
           region->first_binding + run.piece);
@@ -144,7 +137,7 @@ static Id declare_local(Module *module, const Memory *memory, int words) {
     Id length = module_word(module, (uint32_t)local_length(memory, words));
     Id array = module_id(module);
     WRITE(module, SECTION_GLOBALS, SpvOpTypeArray, array, item, length);
-    return declare_variable(module, SpvStorageClassWorkgroup, array);
+    return module_variable(module, SpvStorageClassWorkgroup, array);
 }
 
 // The words in each item of the array that holds a run.

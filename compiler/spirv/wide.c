@@ -193,7 +193,7 @@ static Term *compare(Module *module, Op op, bool is_signed, Lane left, Lane righ
 }
 
 static Lane apply_to_bits(Module *module, Op op, Lane a, Lane b) {
-    static const SpvOp instructions[] = {
+    static const SpvOp INSTRUCTIONS[] = {
         [OP_AND] = SpvOpBitwiseAnd,
         [OP_OR] = SpvOpBitwiseOr,
         [OP_XOR] = SpvOpBitwiseXor,
@@ -207,10 +207,10 @@ static Lane apply_to_bits(Module *module, Op op, Lane a, Lane b) {
         return leading_zeros(module, a);
     }
     if (op >= OP_SHIFT_LEFT && op <= OP_SHIFT_RIGHT_ARITHMETIC) {
-        return shift(module, instructions[op], a, b.low);
+        return shift(module, INSTRUCTIONS[op], a, b.low);
     }
-    Lane result = {term_binary(module, instructions[op], a.low, b.low),
-                   term_binary(module, instructions[op], a.high, b.high)};
+    Lane result = {term_binary(module, INSTRUCTIONS[op], a.low, b.low),
+                   term_binary(module, INSTRUCTIONS[op], a.high, b.high)};
     return op == OP_POPULATION_COUNT ? widen(module, plus(module, result.low, result.high))
                                      : result;
 }

@@ -1,4 +1,4 @@
-#include "compiler/schedule/gpu_product.h"
+#include "compiler/schedule/gpu/product.h"
 
 #include "base/integer.h"
 
@@ -298,9 +298,9 @@ static void share_sums(const Product *product, int first_row, int height) {
             const Value *sums = &product->sums[first_row + row][column];
             Value value = loop_get(kernel, sums[0]);
             for (int lanes = 2; lanes <= run; lanes++) {
-                static const int in_order[GPU_LANES] = {0, 1, 2, 3};
+                static const int IN_ORDER[GPU_LANES] = {0, 1, 2, 3};
                 value =
-                    loop_shuffle(kernel, value, loop_get(kernel, sums[lanes - 1]), in_order, lanes);
+                    loop_shuffle(kernel, value, loop_get(kernel, sums[lanes - 1]), IN_ORDER, lanes);
             }
             const Expr *point =
                 owned_point(product, columns, columns->owner, expr_size(pool, column));
@@ -437,6 +437,16 @@ Product product_start(Lowering *lowering, const GpuContraction *contraction, con
     return product;
 }
 
+void product_take_tile(Product *product) {
+    ExprPool *pool = product->pool;
+    const GpuContraction *contraction = product->contraction;
+    const Expr *tile = gpu_tile(product->lowering, gpu_contraction_tiles(pool, contraction));
+    product->columns.tile =
+        gpu_take_digit(pool, &tile, gpu_operand_tiles(pool, &contraction->columns));
+    product->rows.tile = gpu_take_digit(pool, &tile, gpu_operand_tiles(pool, &contraction->rows));
+    axis_place(pool, &contraction->batch, tile, 1, product->indices);
+}
+
 static void store_results(void *stage, const Product *product, const Expr *row, const Expr *column,
                           const Expr *sums) {
     (void)row;
@@ -448,16 +458,11 @@ static void store_results(void *stage, const Product *product, const Expr *row, 
 }
 
 void product_emit(Lowering *lowering, const Node *stage, const GpuContraction *contraction) {
-    ExprPool *pool = lowering->pool;
     lowering->kernel->invocations = contraction->invocations;
     Memory *shared = loop_memory(lowering->kernel, MEMORY_LOCAL, stage->folds.items[0].next->type);
     shared->size = contraction->shared_words;
     Product product = product_start(lowering, contraction, shared);
-    const Expr *tile = gpu_tile(lowering, gpu_contraction_tiles(pool, contraction));
-    product.columns.tile =
-        gpu_take_digit(pool, &tile, gpu_operand_tiles(pool, &contraction->columns));
-    product.rows.tile = gpu_take_digit(pool, &tile, gpu_operand_tiles(pool, &contraction->rows));
-    axis_place(pool, &contraction->batch, tile, 1, product.indices);
+    product_take_tile(&product);
     product_walk(&product);
     product_drain(&product, store_results, (void *)stage);
 }

@@ -1,11 +1,11 @@
 // Matrix products and convolutions on a GPU: how they are tiled through shared memory and
-// registers. gpu_product.h emits them.
+// registers. gpu/product.h emits them.
 //
 // A workgroup computes one tile of rows by columns, and walks the steps in chunks. Where tiles must
 // be small for there to be enough of them, its invocations form slices, which share each chunk.
 #pragma once
 
-#include "compiler/schedule/gpu_axis.h"
+#include "compiler/schedule/gpu/axis.h"
 
 // One of the two factors, with the dimensions that it alone depends on: the rows or the columns.
 typedef struct {

@@ -2,9 +2,9 @@
 // one workgroup for each row, with their locals in shared memory, unless they are attention.
 #include "base/integer.h"
 #include "compiler/loop/arithmetic.h"
-#include "compiler/schedule/gpu_attention.h"
-#include "compiler/schedule/gpu_product.h"
-#include "compiler/schedule/gpu_team.h"
+#include "compiler/schedule/gpu/attention.h"
+#include "compiler/schedule/gpu/product.h"
+#include "compiler/schedule/gpu/team.h"
 #include "compiler/schedule/schedule.h"
 
 enum {

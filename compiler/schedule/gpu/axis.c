@@ -1,4 +1,4 @@
-#include "compiler/schedule/gpu_axis.h"
+#include "compiler/schedule/gpu/axis.h"
 
 #include "compiler/graph/polynomial.h"
 

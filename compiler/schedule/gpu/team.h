@@ -4,7 +4,12 @@
 // reductions of rows and of columns, and matrix-vector products in either layout.
 #pragma once
 
-#include "compiler/schedule/gpu_axis.h"
+#include "compiler/schedule/gpu/axis.h"
+
+enum {
+    COMBINED_AT_ONCE = 8, // states, between two barriers
+    UNROLLED_TRIPS = 12,
+};
 
 typedef struct {
     const Node *stage;
@@ -37,12 +42,20 @@ typedef struct {
     Memory *narrow, *wide;
 } Exchange;
 
+// team_plan.c
+bool exchange_is_wide(ElementType type);
+ElementType teams_state_type(const Node *stage, int fold);
+// What each step evaluates.
+ExprList teams_step_roots(ExprPool *pool, const Node *stage);
 Teams teams_choose(ExprPool *pool, const Node *stage, TeamBudget budget);
 // How many turns a workgroup would need for all the points.
 const Expr *teams_turns(ExprPool *pool, const Teams *teams);
+// The same for one patch, where there is an axis `across`.
+const Expr *teams_turns_along_points(ExprPool *pool, const Teams *teams);
 // The most loop trips of an invocation in one turn.
 const Expr *teams_trips(ExprPool *pool, const Teams *teams);
 
+// team.c
 Exchange exchange_start(Kernel *kernel);
 // Emits one turn. `indices` holds the dimensions that are not dealt out, and room for the others.
 void teams_emit(Lowering *lowering, const Teams *teams, Exchange exchange, const Expr *turn,

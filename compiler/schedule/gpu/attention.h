@@ -6,7 +6,7 @@
 // folds over the keys: its items are a score, 1 and a value, and attention_next combines them.
 #pragma once
 
-#include "compiler/schedule/gpu_contraction.h"
+#include "compiler/schedule/gpu/contraction.h"
 
 typedef enum { ATTENTION_BATCH = 1, ATTENTION_QUERY, ATTENTION_LAST } AttentionDimension;
 // The greatest score; the sum of exp(score - greatest); and the values, summed with those weights.

@@ -1,9 +1,10 @@
 // Recognises contractions, and chooses their tiles.
+#include "compiler/schedule/gpu/contraction.h"
+
 #include <math.h>
 
 #include "base/integer.h"
 #include "compiler/graph/fold.h"
-#include "compiler/schedule/gpu_contraction.h"
 
 enum {
     LEAST_EXTENT = 8, // of the rows, the columns and the steps

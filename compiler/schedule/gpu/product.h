@@ -2,7 +2,7 @@
 // through shared memory, and then leave through it.
 #pragma once
 
-#include "compiler/schedule/gpu_contraction.h"
+#include "compiler/schedule/gpu/contraction.h"
 
 enum { MOST_OWNED = 8, MOST_FETCHES = 8 };
 
@@ -10,7 +10,7 @@ enum { MOST_OWNED = 8, MOST_FETCHES = 8 };
 // neighbouring steps of one point, or of neighbouring points of one step.
 typedef struct {
     const GpuOperand *operand;
-    const Expr *tile;  // the workgroup's number along the points, which the caller sets
+    const Expr *tile;  // the workgroup's number along the points
     const Expr *owner; // the invocation's
     int owners;
     int64_t start; // in a buffer of shared memory
@@ -28,7 +28,7 @@ typedef struct {
     const Memory *shared, *chunks; // one memory, as sums and as factors
     int64_t buffer_elements;
     const Expr *invocation, *slice;
-    const Expr *indices[MAX_LOOPS]; // the caller sets those of the batch
+    const Expr *indices[MAX_LOOPS];
     Side rows, columns;
     Value sums[MOST_OWNED][MOST_OWNED]; // each a number or a matrix
 } Product;
@@ -40,6 +40,8 @@ typedef void SumSink(void *context, const Product *product, const Expr *row, con
 
 // The sums start at zero. `shared` is a local of their type, with the contraction's shared words.
 Product product_start(Lowering *lowering, const GpuContraction *contraction, const Memory *shared);
+// Sets both sides' tiles and the batch's indices, from the workgroup's number.
+void product_take_tile(Product *product);
 // Adds all the steps to the sums. Shared memory must be free, and is so again afterwards.
 void product_walk(Product *product);
 // Multiplies the sums of each row of the tile by that element of `scales`. Not with matrices.

@@ -1,10 +1,10 @@
-#include "compiler/schedule/gpu_attention.h"
+#include "compiler/schedule/gpu/attention.h"
 
 #include <math.h>
 
 #include "base/integer.h"
 #include "compiler/graph/fold.h"
-#include "compiler/schedule/gpu_product.h"
+#include "compiler/schedule/gpu/product.h"
 
 enum {
     ENOUGH_TILES = 256,
@@ -306,10 +306,7 @@ void attention_emit(Lowering *lowering, const GpuAttention *attention) {
     Memory *shared = add_local(kernel, larger(attention->scores.shared_words, mix.shared_words));
 
     Product mixer = product_start(lowering, &mix, shared);
-    const Expr *tile = gpu_tile(lowering, attention_tiles(pool, attention));
-    mixer.columns.tile = gpu_take_digit(pool, &tile, gpu_operand_tiles(pool, &mix.columns));
-    mixer.rows.tile = gpu_take_digit(pool, &tile, gpu_operand_tiles(pool, &mix.rows));
-    axis_place(pool, &mix.batch, tile, 1, mixer.indices);
+    product_take_tile(&mixer);
     take_block(&attender, lower_for(lowering, gpu_operand_tiles(pool, &attention->scores.columns)),
                &mixer, &mix);
     lower_end(lowering);
