@@ -117,35 +117,21 @@ static Shape transposed_sizes(const Call *call, Shape spatial, Window *windows) 
     return sizes;
 }
 
-// The kernel of the plain convolution that gives every phase of a transposed one. Its features are
-// the phases of each output feature, or with one group, the features of each phase.
-static Tensor *kernel_of_phases(const Call *call, Tensor *kernel, const Window *windows,
-                                Shape features, int channel_axis, Shape taps) {
+// From [inputs, outputs of a group, ...] to the [outputs, inputs of a group, ...] of a convolution.
+static Tensor *kernel_by_outputs(const Call *call, Tensor *kernel, int64_t groups) {
     ExprPool *pool = call->pool;
-    const Expr *inputs = DIVIDE(kernel->shape.dims[0], SIZE(group_count(call)));
-    Shape domain = shape_join(call, SHAPE(call, shape_count(pool, features), inputs), taps);
-    const Expr **at = build_indices(call->builder, domain);
-    const Expr **feature = shape_position(pool, features, at[0]);
+    const Expr *inputs = DIVIDE(kernel->shape.dims[0], SIZE(groups));
     const Expr *outputs = kernel->shape.dims[1];
-    const Expr *position[MAX_RANK] = {
-        ADD(MULTIPLY(DIVIDE(feature[channel_axis], outputs), inputs), at[1]),
-        expr_remainder(pool, feature[channel_axis], outputs)};
-    const Expr *inside = expr_boolean(pool, true);
-    for (int i = 0; i < taps.rank; i++) {
-        const Expr *back = SUBTRACT(expr_plus(pool, taps.dims[i], -1), at[2 + i]);
-        const Expr *offset =
-            ADD(feature[i + (channel_axis == 0)], MULTIPLY(back, windows[i].stride));
-        position[2 + i] = DIVIDE(offset, windows[i].dilation);
-        inside =
-            AND(inside, AND(LESS(position[2 + i], windows[i].size),
-                            EQUAL(expr_remainder(pool, offset, windows[i].dilation), SIZE(0))));
-    }
-    const Expr *element = build_read(call->builder, kernel, position);
-    return graph_map(call->graph, domain, SELECT(inside, element, CONSTANT(element, 0)));
+    Shape domain = shape_join(call, SHAPE(call, expr_times(pool, outputs, groups), inputs),
+                              spatial_of(kernel));
+    const Expr **position = build_indices(call->builder, domain);
+    const Expr *output = position[0];
+    position[0] = ADD(MULTIPLY(DIVIDE(output, outputs), inputs), position[1]);
+    position[1] = expr_remainder(pool, output, outputs);
+    return build_view(call->builder, kernel, domain, position);
 }
 
-// With stride S, every Sth output uses every Sth tap. So each of the S phases is a plain
-// convolution, and no product is spent on the zeros between the inputs.
+// A convolution of the input, spread by the strides, with the kernel read backwards.
 static void translate_transposed(Call *call) {
     ExprPool *pool = call->pool;
     Tensor *input = call_tensor(call, 0);
@@ -154,39 +140,24 @@ static void translate_transposed(Call *call) {
     int64_t groups = group_count(call);
     Window *windows = window_attributes(call, spatial_of(kernel));
     Shape sizes = transposed_sizes(call, spatial_of(input), windows);
-    Shape phases = shape_of(call->graph, sizes.rank, sizes.dims);
-    Shape taps = shape_of(call->graph, sizes.rank, sizes.dims);
-    Window plain[MAX_SPATIAL];
     for (int i = 0; i < sizes.rank; i++) {
-        const Expr *stride = phases.dims[i] = windows[i].stride;
-        taps.dims[i] = expr_ceil_divide(pool, window_reach(call, &windows[i]), stride->value);
-        const Expr *end =
-            expr_ceil_divide(pool, ADD(sizes.dims[i], windows[i].padding.low), stride->value);
-        plain[i] = build_unit_window(call->builder);
-        plain[i].padding.low =
-            SUBTRACT(expr_plus(pool, taps.dims[i], -1), DIVIDE(windows[i].padding.low, stride));
-        plain[i].padding.high = SUBTRACT(end, input->shape.dims[2 + i]);
+        Window *window = &windows[i];
+        const Expr *overhang = expr_plus(pool, window_reach(call, window), -1);
+        const Expr *spread =
+            build_spread_size(call->builder, input->shape.dims[2 + i], window->stride);
+        const Expr *cut = window->padding.low;
+        window->padding = (Padding){SUBTRACT(overhang, cut),
+                                    SUBTRACT(ADD(sizes.dims[i], cut), spread), window->stride};
+        window->stride = SIZE(1);
     }
-    const Expr *channels = expr_times(pool, kernel->shape.dims[1], groups);
-    int channel_axis = groups == 1 ? sizes.rank : 0;
-    Shape features = shape_insert(call, phases, channel_axis, channels);
+    Layout layout = {0, 1, integers_range(call->arena, 2, input->shape.rank)};
+    Convolution convolution = {
+        layout, layout, layout, windows, integers_repeat(call->arena, sizes.rank, true), groups, 1};
     build_equal_size(call->builder, input->shape.dims[1], kernel->shape.dims[0]);
-    kernel = kernel_of_phases(call, kernel, windows, features, channel_axis, taps);
-    Tensor *sums = convolve(call, input, kernel, plain, groups, expr_constant(pool, input->type, 0),
-                            element_widened(input->type));
-
-    Shape domain = shape_join(call, SHAPE(call, input->shape.dims[0], channels), sizes);
-    const Expr **position = build_indices(call->builder, domain);
-    for (int i = 0; i < sizes.rank; i++) {
-        const Expr *place =
-            ADD(position[2 + i], expr_remainder(pool, windows[i].padding.low, windows[i].stride));
-        position[2 + i] = DIVIDE(place, windows[i].stride);
-        phases.dims[i] = expr_remainder(pool, place, windows[i].stride);
-    }
-    position[1] =
-        shape_address(pool, features, shape_insert(call, phases, channel_axis, position[1]).dims);
-    Tensor *result = add_bias(call, build_view(call->builder, sums, domain, position));
-    call_return_like_input(call, result);
+    Array sums = build_convolution(call->builder, (Array){input},
+                                   (Array){kernel_by_outputs(call, kernel, groups)}, &convolution,
+                                   element_widened(input->type));
+    call_return_like_input(call, add_bias(call, sums.real));
 }
 
 static void translate_causal_convolution(Call *call) {
