@@ -46,7 +46,7 @@ void module_write(Module *module, Section section, uint32_t op, const uint32_t *
     }
 }
 
-bool module_has(const Module *module, uint32_t capability) {
+static bool module_has(const Module *module, uint32_t capability) {
     FOR_EACH (each, module->capabilities) {
         if (*each == capability) {
             return true;

@@ -85,7 +85,6 @@ void module_finish(Module *module, bool oldest, Buffer *code);
 Id module_id(Module *module);
 // Declares a capability, and the extension that brings it.
 void module_require(Module *module, uint32_t capability);
-bool module_has(const Module *module, uint32_t capability);
 void module_write(Module *module, Section section, uint32_t op, const uint32_t *words,
                   size_t count);
 #define WRITE(module, section, op, ...)                                      \

@@ -15,6 +15,19 @@ static TensorList map_each(Builder *builder, Shape domain, ExprList values) {
     return tensors;
 }
 
+// From tensors whose `axis` is cut into two, of blocks and within them, back to `shape`.
+static TensorList join_blocks(Builder *builder, TensorList blocked, Shape shape, int axis,
+                              int64_t block) {
+    ExprPool *pool = builder->pool;
+    const Expr **indices = build_indices(builder, shape);
+    for (int i = shape.rank; i > axis; i--) {
+        indices[i] = indices[i - 1];
+    }
+    indices[axis + 1] = expr_remainder(pool, indices[axis], expr_size(pool, block));
+    indices[axis] = DIVIDE(indices[axis], expr_size(pool, block));
+    return map_each(builder, shape, build_read_each(builder, blocked, indices));
+}
+
 // The tensors and the identity have the combiner's types, and the axis is no longer than `most`.
 // Each block starts from the scanned totals of those before it.
 static TensorList scan_forward(Builder *builder, TensorList tensors, int axis, Combiner combiner,
@@ -58,14 +71,7 @@ static TensorList scan_forward(Builder *builder, TensorList tensors, int axis, C
                                                identity, build_read_each(builder, totals, at))
                            : identity;
     TensorList blocked = build_fold(builder, domain, steps, combiner, initial, items);
-
-    indices = build_indices(builder, shape);
-    for (int i = shape.rank; i > axis; i--) {
-        indices[i] = indices[i - 1];
-    }
-    indices[axis + 1] = expr_remainder(pool, indices[axis], expr_size(pool, block));
-    indices[axis] = DIVIDE(indices[axis], expr_size(pool, block));
-    return map_each(builder, shape, build_read_each(builder, blocked, indices));
+    return join_blocks(builder, blocked, shape, axis, block);
 }
 
 static TensorList reverse_each(Builder *builder, TensorList tensors, int64_t axis) {

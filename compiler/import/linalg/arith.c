@@ -8,7 +8,8 @@ static bool is_whole(Number x) {
     return !element_is_float(x.real->type);
 }
 
-const Expr *arith_read_as(ExprPool *pool, const Expr *x, bool is_signed) {
+// `x` as a number with or without a sign. An i1 becomes 8 bits wide.
+static const Expr *read_as(ExprPool *pool, const Expr *x, bool is_signed) {
     ElementType type = element_as_integer(x->type, is_signed);
     if (x->type != ELEMENT_I1) {
         return expr_bitcast(pool, type, x);
@@ -21,7 +22,7 @@ Number arith_cast(ExprPool *pool, ElementType type, Number x, bool is_signed) {
         return x;
     }
     if (is_whole(x) && (is_signed || x.real->type != ELEMENT_I1)) {
-        x.real = arith_read_as(pool, x.real, is_signed);
+        x.real = read_as(pool, x.real, is_signed);
     }
     if (element_is_float(element_part(type))) {
         return number_convert(pool, type, x);
@@ -38,8 +39,8 @@ Number arith_apply(ExprPool *pool, Function function, Number x, Number y, bool i
     if (!is_whole(x) || bitwise) {
         return number_apply(pool, function, x, y);
     }
-    x.real = arith_read_as(pool, x.real, is_signed);
-    y.real = y.real ? arith_read_as(pool, y.real, is_signed) : NULL;
+    x.real = read_as(pool, x.real, is_signed);
+    y.real = y.real ? read_as(pool, y.real, is_signed) : NULL;
     return arith_cast(pool, type, number_apply(pool, function, x, y), is_signed);
 }
 
@@ -50,8 +51,8 @@ FORMULA(extreme_number) {
 // Rounds up if the variant is 1, and down if it is -1.
 FORMULA(rounded_quotient) {
     bool is_signed = !scalar_rule(op)->is_unsigned;
-    const Expr *a = arith_read_as(pool, x[0].real, is_signed);
-    const Expr *b = arith_read_as(pool, x[1].real, is_signed);
+    const Expr *a = read_as(pool, x[0].real, is_signed);
+    const Expr *b = read_as(pool, x[1].real, is_signed);
     const Expr *negative = NOT_EQUAL(BELOW(a, 0), BELOW(b, 0));
     const Expr *inexact = NOT(IS(expr_remainder(pool, a, b), 0));
     const Expr *moves = AND(inexact, op->definition->variant < 0 ? negative : NOT(negative));
@@ -65,8 +66,7 @@ FORMULA(extended_sum) {
     if (result == 0) {
         return sum;
     }
-    return (Number){
-        LESS(arith_read_as(pool, sum.real, false), arith_read_as(pool, x[0].real, false))};
+    return (Number){LESS(read_as(pool, sum.real, false), read_as(pool, x[0].real, false))};
 }
 
 FORMULA(extended_product) {
@@ -82,8 +82,8 @@ FORMULA(compare_integers) {
         return (Number){number_compare(pool, (Comparison)predicate, x[0], x[1])};
     }
     bool is_signed = predicate < 2 + (int)COUNT_OF(ORDERS);
-    Number a = {arith_read_as(pool, x[0].real, is_signed)};
-    Number b = {arith_read_as(pool, x[1].real, is_signed)};
+    Number a = {read_as(pool, x[0].real, is_signed)};
+    Number b = {read_as(pool, x[1].real, is_signed)};
     return (Number){number_compare(pool, ORDERS[(predicate - 2) % 4], a, b)};
 }
 

@@ -58,8 +58,6 @@ Shape linalg_result_shape(Importer *importer, const Operation *op, int first);
 TensorList linalg_index_result(Importer *importer, const Operation *op, const Expr *value);
 
 // arith.c: the signless integers of these dialects are stored as signed ones.
-// `x` as a number with or without a sign. An i1 becomes 8 bits wide.
-const Expr *arith_read_as(ExprPool *pool, const Expr *x, bool is_signed);
 // Converts between any two types, and wraps integers. `is_signed` is how integers are read.
 Number arith_cast(ExprPool *pool, ElementType type, Number x, bool is_signed);
 // Applies a function to numbers of one type, where integers are read that way.

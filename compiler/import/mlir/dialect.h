@@ -78,7 +78,5 @@ bool mlir_verify_counts(const Operation *op);
 bool mlir_is_valid(const Operation *op);
 // Checks every function, and reports the first fault.
 void mlir_verify(Module *module);
-// For operations that call a function: checks that it exists and takes and returns these types.
-bool mlir_verify_callee(const Operation *op, const char *callee, TypeList arguments,
-                        TypeList results);
+// That the function which the attribute names exists, and takes and returns the operation's types.
 bool mlir_verify_call(const Operation *op, const char *attribute);

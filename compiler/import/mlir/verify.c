@@ -94,9 +94,11 @@ void mlir_verify(Module *module) {
     module->verified = true;
 }
 
-bool mlir_verify_callee(const Operation *op, const char *callee, TypeList arguments,
-                        TypeList results) {
+bool mlir_verify_call(const Operation *op, const char *attribute) {
     Arena *arena = op->module->arena;
+    const char *callee = mlir_attribute(op, attribute, ATTRIBUTE_SYMBOL)->text;
+    TypeList arguments = mlir_value_types(arena, op->operands);
+    TypeList results = mlir_value_types(arena, op->results);
     const Operation *function = mlir_find_function(op->module, callee);
     REQUIRE(function, "there is no function @%s", callee);
     const Type *type = mlir_function_type(function);
@@ -105,11 +107,4 @@ bool mlir_verify_callee(const Operation *op, const char *callee, TypeList argume
     REQUIRE(mlir_type_lists_agree(type->results, results), "@%s returns %s, and not %s", callee,
             mlir_types_text(arena, type->results), mlir_types_text(arena, results));
     return true;
-}
-
-bool mlir_verify_call(const Operation *op, const char *attribute) {
-    Arena *arena = op->module->arena;
-    return mlir_verify_callee(op, mlir_attribute(op, attribute, ATTRIBUTE_SYMBOL)->text,
-                              mlir_value_types(arena, op->operands),
-                              mlir_value_types(arena, op->results));
 }

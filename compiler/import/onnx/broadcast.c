@@ -1,5 +1,4 @@
 #include "compiler/import/onnx/broadcast.h"
-
 #include "compiler/import/onnx/importer.h"
 
 // Whether `capped` is `length`, cut off at 2 or more: a slice of a table of positions.

@@ -217,6 +217,21 @@ static Tensor *updated_cache(const Call *call, Tensor *past, Tensor *fresh, Tens
                             READ(call, fresh, at[0], at[1], offset, at[3]), kept));
 }
 
+// Whether a query sees a key. `places` has where each query stands among the keys.
+static const Expr *grouped_keys_in_sight(const Call *call, Shape scores, Tensor *places) {
+    ExprPool *pool = call->pool;
+    const Expr **at = build_indices(call->builder, scores);
+    const Expr *key = CONVERT(places->type, at[3]);
+    const Expr *place = READ(call, places, at[0], at[2]);
+    Tensor *last_keys = build_reshape(call->builder, call_tensor(call, GROUPED_LAST_KEYS),
+                                      shape_part(places->shape, 0, 1));
+    const Expr *last = READ(call, last_keys, at[0]);
+    const Expr *seen =
+        LESS_EQUAL(key, call_integer(call, "causal", 1) ? MINIMUM(place, last) : last);
+    int64_t window = call_integer(call, "local_window_size", -1);
+    return window > 0 ? AND(seen, BELOW(SUBTRACT(place, key), (double)window)) : seen;
+}
+
 static void translate_grouped(Call *call) {
     ExprPool *pool = call->pool;
     refuse(call,
@@ -244,18 +259,7 @@ static void translate_grouped(Call *call) {
     }
     Attention attention = {parts[0], parts[1], parts[2]};
     Shape scores = attention_scores(call, &attention);
-    const Expr **at = build_indices(call->builder, scores);
-    const Expr *key = CONVERT(lengths->type, at[3]);
-    const Expr *place = READ(call, places, at[0], at[2]);
-    Tensor *last =
-        build_reshape(call->builder, call_tensor(call, GROUPED_LAST_KEYS), lengths->shape);
-    attention.allowed =
-        LESS_EQUAL(key, call_integer(call, "causal", 1) ? MINIMUM(place, READ(call, last, at[0]))
-                                                        : READ(call, last, at[0]));
-    int64_t window = call_integer(call, "local_window_size", -1);
-    attention.allowed = window > 0
-                            ? AND(attention.allowed, BELOW(SUBTRACT(place, key), (double)window))
-                            : attention.allowed;
+    attention.allowed = grouped_keys_in_sight(call, scores, places);
     Tensor *bias = call_ranked(call, GROUPED_BIAS, 4, 4);
     if (bias) {
         bias = pad_along(call, bias, 3, SIZE(0), SUBTRACT(scores.dims[3], bias->shape.dims[3]),

@@ -3,7 +3,6 @@
 #include "compiler/import/decompose/indexing.h"
 #include "compiler/import/decompose/sizes.h"
 #include "compiler/import/onnx/operators.h"
-#include "compiler/import/onnx/reduction.h"
 #include "compiler/import/onnx/shorthand.h"
 #include "compiler/import/onnx/window.h"
 

@@ -1,7 +1,7 @@
 #include "compiler/import/onnx/quantization.h"
 
 #include "base/integer.h"
-#include "compiler/import/decompose/special.h"
+#include "compiler/import/onnx/activation.h"
 #include "compiler/import/onnx/broadcast.h"
 #include "compiler/import/onnx/constant.h"
 #include "compiler/import/onnx/indexing.h"
@@ -271,9 +271,10 @@ static void translate_linear_unary(Call *call) {
         int end = call_integer(call, "opset", 13) < 13 ? rank : axis + 1;
         tensor = softmax_along(call, tensor, integers_range(call->arena, axis, end), false);
     } else {
-        const Expr *leaky = SELECT(BELOW(x, 0), TIMES(x, call_real(call, "alpha", 0.01)), x);
-        tensor = graph_map(call->graph, tensor->shape,
-                           call->variant == LINEAR_SIGMOID ? special_logistic(pool, x) : leaky);
+        const Activation *function =
+            activation_find(call->variant == LINEAR_SIGMOID ? "Sigmoid" : "LeakyRelu");
+        double alpha = call_real(call, "alpha", function->alpha);
+        tensor = graph_map(call->graph, tensor->shape, function->apply(pool, x, alpha, 0));
     }
     return_quantized(call, tensor, 3);
 }

@@ -4,7 +4,6 @@
 #include "compiler/import/decompose/scan.h"
 #include "compiler/import/onnx/importer.h"
 #include "compiler/import/onnx/operators.h"
-#include "compiler/import/onnx/shape.h"
 #include "compiler/import/onnx/shorthand.h"
 #include "compiler/import/onnx/softmax.h"
 

@@ -5,6 +5,17 @@
 #include "compiler/import/onnx/operators.h"
 #include "compiler/import/onnx/slice.h"
 
+// The entry of a table at `place`, which is a batch, a time and a pair of `angles`.
+static const Expr *read_table(const Call *call, Tensor *table, Tensor *positions, Shape angles,
+                              const Expr *const *place) {
+    ExprPool *pool = call->pool;
+    if (!positions) {
+        return WIDEN(broadcast_read_at(call, table, angles, place));
+    }
+    const Expr *row = broadcast_read_at(call, positions, shape_part(angles, 0, 2), place);
+    return WIDEN(READ(call, table, CONVERT(ELEMENT_INDEX, row), place[2]));
+}
+
 Tensor *rotary_turn(const Call *call, Tensor *tensor, Tensor *cosines, Tensor *sines,
                     Tensor *positions, bool interleaved) {
     ExprPool *pool = call->pool;
@@ -25,17 +36,8 @@ Tensor *rotary_turn(const Call *call, Tensor *tensor, Tensor *cosines, Tensor *s
     const Expr *side = at[interleaved ? 4 : 3];
     Shape angles = SHAPE(call, shape.dims[0], shape.dims[2], pairs);
     const Expr *const place[] = {at[0], at[2], pair};
-    const Expr *factors[2];
-    for (int i = 0; i < 2; i++) {
-        Tensor *table = i ? sines : cosines;
-        factors[i] = WIDEN(
-            positions
-                ? READ(call, table,
-                       CONVERT(ELEMENT_INDEX,
-                               broadcast_read_at(call, positions, shape_part(angles, 0, 2), place)),
-                       pair)
-                : broadcast_read_at(call, table, angles, place));
-    }
+    const Expr *cosine = read_table(call, cosines, positions, angles, place);
+    const Expr *sine = read_table(call, sines, positions, angles, place);
     const Expr *elements[2];
     for (int i = 0; i < 2; i++) {
         const Expr *which = i ? SUBTRACT(SIZE(1), side) : side;
@@ -43,8 +45,8 @@ Tensor *rotary_turn(const Call *call, Tensor *tensor, Tensor *cosines, Tensor *s
             interleaved ? ADD(expr_times(pool, pair, 2), which) : ADD(MULTIPLY(which, pairs), pair);
         elements[i] = WIDEN(READ(call, tensor, at[0], at[1], at[2], feature));
     }
-    const Expr *sine = SELECT(LESS(side, SIZE(1)), NEGATE(factors[1]), factors[1]);
-    const Expr *rotated = ADD(MULTIPLY(elements[0], factors[0]), MULTIPLY(elements[1], sine));
+    sine = SELECT(LESS(side, SIZE(1)), NEGATE(sine), sine);
+    const Expr *rotated = ADD(MULTIPLY(elements[0], cosine), MULTIPLY(elements[1], sine));
     Tensor *parts[] = {build_reshape(call->builder,
                                      graph_map(call->graph, domain, CONVERT(tensor->type, rotated)),
                                      build_shape_with(call->builder, shape, 3, turned)),

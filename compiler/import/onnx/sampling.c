@@ -4,7 +4,6 @@
 #include "compiler/import/decompose/sizes.h"
 #include "compiler/import/onnx/broadcast.h"
 #include "compiler/import/onnx/operators.h"
-#include "compiler/import/onnx/reduction.h"
 #include "compiler/import/onnx/resize.h"
 #include "compiler/import/onnx/window.h"
 

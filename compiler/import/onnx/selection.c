@@ -1,6 +1,5 @@
 #include "compiler/import/onnx/selection.h"
 
-#include "compiler/import/decompose/elementwise.h"
 #include "compiler/import/decompose/indexing.h"
 #include "compiler/import/decompose/scan.h"
 #include "compiler/import/decompose/sizes.h"

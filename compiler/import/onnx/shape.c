@@ -151,7 +151,8 @@ static void translate_unsqueeze(Call *call) {
     call_return(call, tensor);
 }
 
-const Value *shape_transpose(const Call *call, const Value *value, Integers order) {
+// It keeps what is known of its quantisation.
+static const Value *transposed(const Call *call, const Value *value, Integers order) {
     Value *result = NEW(call->arena, Value);
     result->tensor = build_transpose(call->builder, value->tensor, order);
     if (value->quantized) {
@@ -181,8 +182,7 @@ static Integers moving_order(const Call *call, int rank, int from, int to) {
 
 const Value *shape_transpose_matrices(const Call *call, const Value *value) {
     int rank = value->tensor->shape.rank;
-    return rank < 2 ? value
-                    : shape_transpose(call, value, moving_order(call, rank, rank - 1, rank - 2));
+    return rank < 2 ? value : transposed(call, value, moving_order(call, rank, rank - 1, rank - 2));
 }
 
 Tensor *shape_move_axis(const Call *call, Tensor *tensor, int from, int to) {
@@ -197,7 +197,7 @@ static void translate_transpose(Call *call) {
     while (order.count < rank) {
         PUSH(call->arena, &order, rank - 1 - order.count);
     }
-    call_return_value(call, shape_transpose(call, call_value(call, 0), order));
+    call_return_value(call, transposed(call, call_value(call, 0), order));
 }
 
 static void translate_expand(Call *call) {

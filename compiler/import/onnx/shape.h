@@ -3,9 +3,7 @@
 
 #include "compiler/import/onnx/call.h"
 
-// These keep what is known of its quantisation.
-const Value *shape_transpose(const Call *call, const Value *value, Integers order);
-// Swaps the last two axes.
+// Swaps the last two axes, and keeps what is known of its quantisation.
 const Value *shape_transpose_matrices(const Call *call, const Value *value);
 
 // With a new dimension of 1 at `axis`, and without the one there, whose element `index` is kept.

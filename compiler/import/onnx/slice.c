@@ -1,6 +1,5 @@
 #include "compiler/import/onnx/slice.h"
 
-#include "base/integer.h"
 #include "compiler/import/decompose/indexing.h"
 #include "compiler/import/decompose/sizes.h"
 #include "compiler/import/onnx/broadcast.h"
