@@ -23,7 +23,7 @@ static void add_plain_body(Parser *parser, Operation *op, const char *name, cons
         PUSH(arena, &applied->operands, body->arguments.items[i]);
     }
     applied->place = op->place;
-    PUSH(arena, &applied->results, parser_new_value(parser, scalar, applied));
+    parser_add_result(parser, applied, scalar);
     PUSH(arena, &terminator->operands, applied->results.items[0]);
     PUSH(arena, &body->operations, applied);
     PUSH(arena, &body->operations, terminator);

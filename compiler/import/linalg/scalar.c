@@ -40,7 +40,7 @@ static const Type *parse_result_type(Parser *parser, Operation *op) {
 void scalar_parse(Parser *parser, Operation *op) {
     const Rule *rule = scalar_rule(op);
     if (rule->typing == TYPING_COMPARE) {
-        const char *word = parser_peek(parser) == '"' ? parse_string(parser) : parse_word(parser);
+        const char *word = parse_name(parser);
         parser_add_entry(parser, &op->attributes, "predicate",
                          attribute_of_text(parser, ATTRIBUTE_WORD, word));
         parser_expect(parser, ",");

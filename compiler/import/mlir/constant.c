@@ -12,7 +12,7 @@ void mlir_parse_constant(Parser *parser, Operation *op) {
     Attribute *value = parse_attribute(parser);
     parser_add_entry(parser, &op->attributes, "value", value);
     const Type *type = value->type ? value->type : mlir_scalar_type(parser->arena, ELEMENT_I1);
-    PUSH(parser->arena, &op->results, parser_new_value(parser, type, op));
+    parser_add_result(parser, op, type);
 }
 
 bool mlir_verify_constant(const Operation *op) {

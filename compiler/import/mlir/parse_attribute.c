@@ -42,7 +42,7 @@ void parse_dictionary(Parser *parser, EntryList *entries) {
         return;
     }
     for (int count = 0; parser_more(parser, count, "}"); count++) {
-        const char *name = parser_peek(parser) == '"' ? parse_string(parser) : parse_word(parser);
+        const char *name = parse_name(parser);
         Attribute *value = parser_accept(parser, "=") ? parse_attribute(parser)
                                                       : attribute_create(parser, ATTRIBUTE_UNIT);
         parser_add_entry(parser, entries, name, value);

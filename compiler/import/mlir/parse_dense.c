@@ -259,14 +259,10 @@ Attribute *parse_dense(Parser *parser, const char *start) {
     return dense;
 }
 
-static const char *parse_key(Parser *parser) {
-    return parser_peek(parser) == '"' ? parse_string(parser) : parse_word(parser);
-}
-
 Attribute *parse_dense_resource(Parser *parser, const char *start) {
     Attribute *dense = attribute_create(parser, ATTRIBUTE_DENSE);
     parser_expect(parser, "<");
-    dense->text = parse_key(parser);
+    dense->text = parse_name(parser);
     parser_expect(parser, ">");
     if (finish_literal(parser, dense, start)) {
         PUSH(parser->arena, &parser->resource_users, dense);
@@ -278,7 +274,7 @@ Attribute *parse_dense_resource(Parser *parser, const char *start) {
 static void parse_resource_entries(Parser *parser, const char *closer) {
     parser_enter(parser);
     for (int count = 0; parser_more(parser, count, closer); count++) {
-        const char *key = parse_key(parser);
+        const char *key = parse_name(parser);
         parser_expect(parser, ":");
         if (parser_accept(parser, "{")) {
             parse_resource_entries(parser, "}");

@@ -103,7 +103,7 @@ void parser_apply_types(Parser *parser, Operation *op, TypeList operands, TypeLi
         }
     }
     FOR_EACH (type, results) {
-        PUSH(parser->arena, &op->results, parser_new_value(parser, *type, op));
+        parser_add_result(parser, op, *type);
     }
 }
 
@@ -228,8 +228,7 @@ static Operation *parse_operation(Parser *parser) {
     if (next != '"' && ((next | 0x20) < 'a' || (next | 0x20) > 'z')) {
         parser_expected(parser, "an operation");
     }
-    Operation *op =
-        parser_new_operation(parser, next == '"' ? parse_string(parser) : parse_word(parser), at);
+    Operation *op = parser_new_operation(parser, parse_name(parser), at);
     op->place = place;
     unsigned traits = op->definition ? op->definition->traits : 0;
     if (traits & TRAIT_FUNCTION) {

@@ -72,6 +72,8 @@ const char *parse_word(Parser *parser);
 // What follows `%`, `#`, `!`, `^` or `@`.
 Bytes parse_suffix(Parser *parser);
 const char *parse_string(Parser *parser);
+// A word or a string.
+const char *parse_name(Parser *parser);
 // A string's text, as it stands between the quotes.
 Bytes parse_raw_string(Parser *parser);
 // `@name` or `@"name"`.

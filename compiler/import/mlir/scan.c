@@ -271,6 +271,10 @@ const char *parse_string(Parser *parser) {
     return text;
 }
 
+const char *parse_name(Parser *parser) {
+    return parser_peek(parser) == '"' ? parse_string(parser) : parse_word(parser);
+}
+
 const char *parse_symbol(Parser *parser) {
     parser_expect(parser, "@");
     if (parser->at < parser->end && *parser->at == '"') {

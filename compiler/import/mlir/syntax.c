@@ -88,7 +88,7 @@ static void read_result_type(Parser *parser, Operation *op) {
     if (type->kind == TYPE_FUNCTION) {
         parser_apply_types(parser, op, type->members, type->results);
     } else {
-        PUSH(parser->arena, &op->results, parser_new_value(parser, type, op));
+        parser_add_result(parser, op, type);
     }
 }
 

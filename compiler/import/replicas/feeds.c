@@ -76,8 +76,8 @@ static Queue find_queue(Feeds *feeds, bool outward, const Type *item, int replic
     queue.argument->name = outward ? FEED_OUT : FEED_IN;
     Region *region = editor->region;
     editor->region = &feeds->start;
-    const Type *count = mlir_tensor_type(editor->arena, (Integers){0},
-                                         mlir_scalar_type(editor->arena, ELEMENT_I32));
+    const Type *count =
+        mlir_single_type(editor->arena, mlir_scalar_type(editor->arena, ELEMENT_I32));
     queue.count = edit_cell(editor, edit_result(editor, &COUNT, (ValueList){0}, count));
     queue.items = edit_cell(editor, queue.argument);
     editor->region = region;

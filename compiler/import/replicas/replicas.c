@@ -5,7 +5,6 @@
 #include "artifacts/feed.h"
 #include "compiler/import/decompose/formula.h"
 #include "compiler/import/decompose/sizes.h"
-#include "compiler/import/hlo/hlo.h"
 
 enum { EFFECTS = TRAIT_COLLECTIVE | TRAIT_REPLICA | TRAIT_FEED };
 

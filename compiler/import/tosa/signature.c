@@ -18,7 +18,7 @@ void tosa_parse_attributes(Parser *parser, Operation *op) {
         return;
     }
     for (int count = 0; parser_more(parser, count, "}"); count++) {
-        const char *name = parser_peek(parser) == '"' ? parse_string(parser) : parse_word(parser);
+        const char *name = parse_name(parser);
         Attribute *value = attribute_create(parser, ATTRIBUTE_UNIT);
         if (parser_accept(parser, "=")) {
             bool bare = parser_peek(parser) >= 'A' && parser_peek(parser) <= 'Z';
