@@ -51,7 +51,8 @@ static Status take_values(Callable *callable, Error *error) {
     return STATUS_OK;
 }
 
-static void forget_weight(void *owner, Bytes contents) {
+static void forget_weight(void *owner, int32_t buffer, Bytes contents) {
+    (void)buffer;
     FOR_EACH (mapped, ((ModelFile *)owner)->checkpoint.files) {
         file_forget(&mapped->file, contents);
     }

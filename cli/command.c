@@ -281,6 +281,11 @@ Status print_document(const Invocation *invocation, const Buffer *text, Error *e
     return STATUS_OK;
 }
 
+Status flush_output(Error *error) {
+    return fflush(stdout) == 0 ? STATUS_OK
+                               : error_from_errno(error, "cannot write to standard output");
+}
+
 void print_error(const Error *error) {
     size_t length = strlen(error->message);
     bool ends_line = length > 0 && error->message[length - 1] == '\n';

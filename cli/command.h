@@ -142,6 +142,7 @@ Status as_usage(Status status, Error *error);
 Status print_json(json_t *value, Error *error);
 // Prints a file's text on standard output; with --json, as one string.
 Status print_document(const Invocation *invocation, const Buffer *text, Error *error);
+Status flush_output(Error *error);
 // Prints the error on standard error, as the end of a command does.
 void print_error(const Error *error);
 

@@ -252,10 +252,11 @@ int main(int argc, char **argv) {
     Invocation invocation = {.arena = &arena};
     Error error = {0};
     Status status = dispatch(&invocation, argc - 1, argv + 1, &error);
-    if (fflush(stdout) != 0 && status == STATUS_OK) {
-        status = error_from_errno(&error, "cannot write to standard output");
+    if (status == STATUS_OK) {
+        status = flush_output(&error);
     }
     if (status != STATUS_OK) {
+        fflush(stdout);
         print_error(&error);
     }
     if (status == STATUS_USAGE) {

@@ -38,8 +38,8 @@ Status pulled_graph_open(const Cache *cache, PulledBuild *build, const char *wan
     TRY(pulled_read_blob(cache, build, &manifest->source, &source, error));
     opened->weights = NEW_ARRAY(&build->arena, Bytes, manifest->weights.count);
     for (int i = 0; i < manifest->weights.count; i++) {
-        TRY(pulled_map_weight(cache, build, &manifest->weights.items[i], &opened->weights[i],
-                              error));
+        TRY(pulled_load_weight(cache, build, &manifest->weights.items[i], &opened->weights[i],
+                               error));
     }
     const char *name = NULL;
     TRY(model_parse(manifest->name, source, model, error));

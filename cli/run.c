@@ -8,40 +8,47 @@ static json_t *describe_result(const Callable *callable, int number, const Buffe
                      "checked", callable->values.expected[number] != NULL);
 }
 
-Status command_run(const Invocation *invocation, Error *error) {
-    SCOPED(Callable) callable = {0};
-    TRY(callable_open(&callable, invocation, error));
-    TRY(callable_call_first(&callable, error));
-    int count = callable.feeds.own_results;
-    TextList outfeed = {0};
-    TRY(feeds_deliver(&callable.feeds, callable.results, &outfeed, error));
-    TRY(run_values_deliver(&callable.values, callable.results, count, error));
+// Prints those that went to no file. With --json, all are listed.
+static Status print_results(const Callable *callable, const TextList *outfeed, Error *error) {
+    const Invocation *invocation = callable->invocation;
     json_auto_t *results = json_array();
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < callable->feeds.own_results; i++) {
         SCOPED(Buffer) printed = {0};
-        if (!callable.values.output_paths[i] && !callable.values.expected[i]) {
-            value_print(&callable.results[i], &printed);
+        if (!callable->values.output_paths[i] && !callable->values.expected[i]) {
+            value_print(&callable->results[i], &printed);
             TRY(buffer_status(&printed, error));
         }
         if (invocation->json) {
-            json_array_append_new(results, describe_result(&callable, i, &printed));
-        } else if (printed.size || callable.values.expected[i]) {
+            json_array_append_new(results, describe_result(callable, i, &printed));
+        } else if (printed.size || callable->values.expected[i]) {
             printf("result[%d]: %s\n", i, printed.size ? buffer_text(&printed) : "as expected");
         }
     }
-    json_auto_t *items = outfeed.count ? json_array() : NULL;
-    for (int i = 0; i < outfeed.count; i++) {
-        json_array_append_new(items, json_string(outfeed.items[i]));
+    json_auto_t *items = outfeed->count ? json_array() : NULL;
+    for (int i = 0; i < outfeed->count; i++) {
+        json_array_append_new(items, json_string(outfeed->items[i]));
         if (!invocation->json) {
-            printf("outfeed[%d]: %s\n", i, outfeed.items[i]);
+            printf("outfeed[%d]: %s\n", i, outfeed->items[i]);
         }
     }
     if (!invocation->json) {
         return STATUS_OK;
     }
-    json_int_t build = callable.build.manifest.build;
+    json_int_t build = callable->build.manifest.build;
     return print_json(json_pack("{s:o?, s:s, s:O, s:O*}", "build",
-                                build ? json_integer(build) : NULL, "target", callable.target.text,
+                                build ? json_integer(build) : NULL, "target", callable->target.text,
                                 "results", results, "outfeed", items),
                       error);
+}
+
+Status command_run(const Invocation *invocation, Error *error) {
+    SCOPED(Callable) callable = {0};
+    TRY(callable_open(&callable, invocation, error));
+    TRY(callable_call_first(&callable, error));
+    TextList outfeed = {0};
+    TRY(feeds_deliver(&callable.feeds, callable.results, &outfeed, error));
+    TRY(run_values_deliver(&callable.values, callable.results, callable.feeds.own_results, error));
+    TRY(print_results(&callable, &outfeed, error));
+    // Whoever reads them need not wait for the weights to be unmapped.
+    return flush_output(error);
 }

@@ -76,6 +76,18 @@ bool cache_has_tensor(const Cache *cache, const Digest *key, int64_t bytes) {
            facts.st_size == bytes;
 }
 
+Status cache_read_tensor(const Cache *cache, const Digest *key, int64_t bytes, uint8_t *contents,
+                         Error *error) {
+    Path path = cache_digest_path(cache, CACHE_OBJECTS, key);
+    SCOPED(Buffer) read = {0};
+    TRY(file_read(path.text, &read, error));
+    if (read.size != (size_t)bytes) {
+        return damaged(&path, error);
+    }
+    memcpy(contents, buffer_text(&read), read.size);
+    return STATUS_OK;
+}
+
 Status cache_map_tensor(const Cache *cache, const Digest *key, int64_t bytes, MappedFile *file,
                         Error *error) {
     Path path = cache_digest_path(cache, CACHE_OBJECTS, key);

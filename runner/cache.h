@@ -37,6 +37,8 @@ Status cache_read_blob(const Cache *cache, const Digest *digest, Arena *arena, B
                        Error *error);
 // A tensor is named by what it was made from, and only its size is checked.
 bool cache_has_tensor(const Cache *cache, const Digest *key, int64_t bytes);
+Status cache_read_tensor(const Cache *cache, const Digest *key, int64_t bytes, uint8_t *contents,
+                         Error *error);
 Status cache_map_tensor(const Cache *cache, const Digest *key, int64_t bytes, MappedFile *file,
                         Error *error);
 

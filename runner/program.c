@@ -136,7 +136,7 @@ static void retire_buffer(const Setup *setup, int32_t number) {
         release_slot(program, &program->slots[number]);
         if (setup->parts->spent &&
             program->plan->buffers.items[number].kind == PLAN_BUFFER_WEIGHT) {
-            setup->parts->spent(setup->parts->owner, given_contents(setup->parts, number));
+            setup->parts->spent(setup->parts->owner, number, given_contents(setup->parts, number));
         }
     }
 }
@@ -184,7 +184,7 @@ static Status copy_buffer(const Setup *setup, int32_t number, Error *error) {
                                   &(DeviceView){slot->buffer, offset, length, true}, error));
         TRY(device->methods->finish(device, error));
         if (setup->parts->spent) {
-            setup->parts->spent(setup->parts->owner,
+            setup->parts->spent(setup->parts->owner, number,
                                 (Bytes){contents.data + offset, (size_t)length});
         }
     }

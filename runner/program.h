@@ -18,7 +18,7 @@ typedef struct {
     const Bytes *contents;
     // Unless it is NULL, it hears of each of the contents that only initializers read, once they
     // have, so that the owner can give its memory back.
-    void (*spent)(void *owner, Bytes contents);
+    void (*spent)(void *owner, int32_t buffer, Bytes part);
     void *owner;
     // Gives a CPU its own copy of the weights, and tells `spent`. Huge pages stream faster than a
     // mapped file, which starts sooner and is shared between processes.

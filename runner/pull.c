@@ -147,12 +147,10 @@ static Status initialize(Pull *pull, PulledFunction *function) {
         }
         if (buffer->kind == PLAN_BUFFER_WEIGHT ||
             (kept && cache_has_tensor(cache, key, buffer->bytes))) {
-            TRY(pulled_map_tensor(cache, &pull->build, key, buffer->bytes, &function->contents[i],
-                                  pull->error));
+            TRY(pulled_load_buffer(cache, &pull->build, function, i, pull->error));
         }
     }
-    ProgramParts parts = {&function->plan, function->variants, function->contents, pulled_forget,
-                          &pull->build};
+    ProgramParts parts = pulled_program_parts(&pull->build, function, false);
     Derivation derivation = {pull, function};
     TRY(program_derive(pull->request->device, &parts, stage_derived, &derivation, pull->error));
     digest_list_sort(&derivation.staged);

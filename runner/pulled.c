@@ -234,6 +234,7 @@ Status pulled_read_function(const Cache *cache, PulledBuild *build, const Manife
     function->keys = NEW_ARRAY(arena, Digest, plan->buffers.count);
     function->used = NEW_ARRAY(arena, bool, plan->buffers.count);
     function->contents = NEW_ARRAY(arena, Bytes, plan->buffers.count);
+    function->files = NEW_ARRAY(arena, MappedFile, plan->buffers.count);
     for (int i = 0; i < plan->executables.count; i++) {
         TRY(pulled_read_blob(cache, build, &listed->variants.items[i], &function->variants[i],
                              error));

@@ -53,6 +53,7 @@ typedef struct {
     Digest *keys;
     bool *used; // by the steps
     Bytes *contents;
+    MappedFile *files; // where the contents lie; the build owns them
 } PulledFunction;
 
 // The function called `wanted`; if that is NULL, `main` or the only one.
@@ -61,16 +62,14 @@ Status pulled_find_function(const PulledBuild *build, const char *wanted,
 // Reads the plan and the variants, and checks their digests. It leaves the contents empty.
 Status pulled_read_function(const Cache *cache, PulledBuild *build, const ManifestFunction *listed,
                             PulledFunction *function, Error *error);
-// Maps a weight or a derived buffer of the cache.
-Status pulled_map_tensor(const Cache *cache, PulledBuild *build, const Digest *key, int64_t bytes,
-                         Bytes *contents, Error *error);
-Status pulled_map_weight(const Cache *cache, PulledBuild *build, const ManifestWeight *weight,
-                         Bytes *contents, Error *error);
+Status pulled_load_weight(const Cache *cache, PulledBuild *build, const ManifestWeight *weight,
+                          Bytes *contents, Error *error);
+// Fills in the contents of one of the plan's weights, or of a derived buffer that the cache has.
+Status pulled_load_buffer(const Cache *cache, PulledBuild *build, PulledFunction *function,
+                          int32_t number, Error *error);
 // Finds and reads a function, with all that its steps read, so that no initializer needs to run.
 Status pulled_load_function(const BuildRequest *request, PulledBuild *build, const char *wanted,
                             PulledFunction *function, Error *error);
 // For any number of programs of a loaded function.
-ProgramParts pulled_program_parts(PulledBuild *build, const PulledFunction *function,
+ProgramParts pulled_program_parts(const PulledBuild *build, PulledFunction *function,
                                   bool copies_weights);
-// Serves as ProgramParts.spent, with a PulledBuild as the owner.
-void pulled_forget(void *build, Bytes contents);

@@ -185,8 +185,9 @@ TEST(a_derived_buffer_that_is_known_needs_no_weight) {
     assert_memory_equal(sample.results[1].data, DERIVED, sizeof DERIVED);
 }
 
-static void clear_spent(void *owner, Bytes contents) {
+static void clear_spent(void *owner, int32_t buffer, Bytes contents) {
     (void)owner;
+    (void)buffer;
     memset((void *)contents.data, 0, contents.size);
 }
 
