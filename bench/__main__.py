@@ -9,14 +9,26 @@ import signal
 import sys
 from pathlib import Path
 
-from bench import chart, report
+from bench import chart, commands, delivery, report
 from bench.engines import Settings
-from bench.limits import ROOT, Machine, measure_machine, one_cpu_per_core, work_of
+from bench.limits import (
+    ROOT,
+    SCRATCH,
+    Machine,
+    measure_machine,
+    one_cpu_per_core,
+    processor_name,
+    work_of,
+)
 from bench.measure import CROFT, CROFT_ALONE, CROFT_STATIC, PEERS, measure
 from bench.suites import SUITES, Case, Suite, exported
 
 PEER_FLAGS = {name.lower().replace(" ", ""): name for name in PEERS}
-SCRATCH = ROOT / "build/bench"
+# These time what is done around a model's calls. Each has parts in place of cases.
+TASK_SUITES = {
+    "delivery": (delivery.PARTS, delivery.markdown, ["XLA", "IREE", "ONNX Runtime"]),
+    "commands": (commands.PARTS, commands.markdown, []),
+}
 
 
 def positive(text: str) -> int:
@@ -37,13 +49,12 @@ def make_parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("--suite", action="append", choices=[*SUITES, "all"], help="repeats (default: models)")
+    add("--suite", action="append", choices=[*SUITES, *TASK_SUITES, "all"], help="default: models")
     add("--match", type=re.compile, metavar="REGEX", help="only the cases whose name it finds")
     add("--peer", action="append", choices=[*PEER_FLAGS, "none"], help="repeats")
     add("--threads", type=positive, metavar="N", help="default: one for each core")
     add("--rounds", type=positive, default=3, metavar="N", help="turns of each engine (3)")
     add("--time-limit", type=positive, default=300, metavar="SECONDS", help="of a step (300)")
-    add("--recompile", action="store_true", help="do not use IREE's cached modules")
     add("--export-only", action="store_true", help="export the cases, and measure nothing")
     add("--no-write", action="store_true", help="leave the manual as it is")
     add("--manual", type=absolute, default=ROOT / "docs/performance.md", metavar="FILE")
@@ -70,8 +81,6 @@ def measure_case(
         vulkan=suite.vulkan,
         turn_seconds=suite.turn_seconds,
         time_limit_seconds=options.time_limit,
-        time_compile=suite.headline and case.format == "JAX",
-        recompile=options.recompile,
         croft=str(options.croft),
         cache=str(SCRATCH / "iree"),
     )
@@ -85,16 +94,31 @@ def measure_case(
     return report.Row(case.name, case.format, limit_ms, engines)
 
 
+def writes_manual(options: argparse.Namespace) -> bool:
+    """Part of a suite must not take the place of the whole."""
+    return not (options.no_write or options.match or options.peer or options.threads)
+
+
+def run_task_suite(name: str, parts: list[str], options: argparse.Namespace) -> None:
+    _, markdown, peers = TASK_SUITES[name]
+    threads = len(os.sched_getaffinity(0))
+    text = f"{processor_name()}. Threads: {threads}. Rounds: {options.rounds}."
+    text += f"\n{report.versions(peers)}" if peers else ""
+    text += f"\n\n{markdown(parts, options)}"
+    print(f"## {name}\n\n{text}\n", flush=True)
+    if writes_manual(options):
+        report.rewrite_section(options.manual, name, text)
+
+
 def run_suite(name: str, cases: list[Case], options: argparse.Namespace) -> list[report.Row]:
     suite = SUITES[name]
-    machine = measure_machine(suite.avx2, SCRATCH)
+    machine = measure_machine(suite.avx2)
     rows = [measure_case(case, suite, machine, options) for case in cases]
     text = report.markdown(rows, machine, options.rounds, suite.headline)
     print(f"## {name}\n\n{text}\n", flush=True)
     record = {"machine": dataclasses.asdict(machine), "rows": [*map(dataclasses.asdict, rows)]}
     (SCRATCH / f"{name}.json").write_text(json.dumps(record, indent=1))
-    # Part of a suite must not take the place of the whole.
-    if not (options.no_write or options.match or options.peer or options.threads):
+    if writes_manual(options):
         if suite.headline:
             picture = options.manual.with_suffix(".svg")
             chart.draw(rows, picture)
@@ -107,14 +131,24 @@ def main() -> int:
     parser = make_parser()
     options = parser.parse_args()
     names = options.suite or ["models"]
+
+    def wanted(suite: str, case: str) -> bool:
+        return (suite in names or "all" in names) and (
+            not options.match or options.match.search(case)
+        )
+
     chosen = {
-        name: [c for c in suite.cases if not options.match or options.match.search(c.name)]
+        name: cases
         for name, suite in SUITES.items()
-        if name in names or "all" in names
+        if (cases := [case for case in suite.cases if wanted(name, case.name)])
     }
-    chosen = {name: cases for name, cases in chosen.items() if cases}
+    tasks = {
+        name: parts
+        for name, (known, _, _) in TASK_SUITES.items()
+        if (parts := [part for part in known if wanted(name, part)])
+    }
     cpus = one_cpu_per_core()
-    if not chosen:
+    if not chosen and not tasks:
         parser.error(f"--match finds no case in {', '.join(names)}")
     if options.threads and options.threads > len(cpus):
         parser.error(f"--threads is more than the {len(cpus)} cores here")
@@ -132,6 +166,8 @@ def main() -> int:
     for folder in ("iree", "logs"):
         (SCRATCH / folder).mkdir(parents=True, exist_ok=True)
     rows = [row for name, cases in chosen.items() for row in run_suite(name, cases, options)]
+    for name, parts in tasks.items():
+        run_task_suite(name, parts, options)
     return int(any(row.engines[CROFT].fault for row in rows))
 
 

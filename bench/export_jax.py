@@ -1,7 +1,7 @@
 """Exports a JAX program as StableHLO, with seeded weights and the results that XLA gives."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,11 @@ def symbolic_module(
     shape = jax.export.symbolic_shape(program.symbolic_shape, constraints=program.constraints)
     types = [jax.ShapeDtypeStruct(shape, array.dtype) for array in inputs]
     return str(jax.export.export(function)(params, *types).mlir_module())
+
+
+def module_text(program: Program, params: Mapping[str, Any]) -> str:
+    function = jax.jit(program.apply, keep_unused=True)
+    return str(function.lower(params, *program.inputs()).as_text(debug_info=True))
 
 
 def export(program: Program, folder: Path) -> None:

@@ -41,6 +41,16 @@ def model_path(folder: Path) -> Path:
     return folder / "model.onnx" if (folder / "model.onnx").exists() else folder / "model.mlir"
 
 
+def model_words(folder: Path) -> list[str]:
+    """The model and its weights, as croft's commands take them."""
+    weights = [f"--weights={folder / WEIGHTS}"] if (folder / WEIGHTS).exists() else []
+    return [str(model_path(folder)), *weights]
+
+
+def input_flags(folder: Path) -> list[str]:
+    return [f"--input=@{path}" for path in array_paths(folder, "input")]
+
+
 def array_paths(folder: Path, prefix: str) -> list[Path]:
     count = len(list(folder.glob(f"{prefix}*.npy")))
     return [folder / f"{prefix}{index}.npy" for index in range(count)]

@@ -21,6 +21,7 @@ from bench.nets.layers import Program
 from bench.suites import Case
 
 ROOT = Path(__file__).parent.parent
+SCRATCH = ROOT / "build/bench"
 
 
 class Work(NamedTuple):
@@ -50,15 +51,18 @@ def one_cpu_per_core() -> list[int]:
     return list(cores.values())
 
 
-def measure_machine(avx2: bool, scratch: Path) -> Machine:
-    program = str(scratch / "machine")
+def processor_name() -> str:
+    facts = dict(re.findall(r"(?m)^(.*?)\s*: (.*)$", Path("/proc/cpuinfo").read_text()))
+    return f"{facts['model name']} (family {facts['cpu family']}, model {facts['model']})"
+
+
+def measure_machine(avx2: bool) -> Machine:
+    program = str(SCRATCH / "machine")
     flags = ["-O2", "-ffp-contract=fast", "-D_GNU_SOURCE", f"-I{ROOT}", "-pthread"]
     flags.append("-march=x86-64-v3" if avx2 else "-march=native")
     subprocess.run(["cc", *flags, str(ROOT / "bench/machine.c"), "-lm", "-o", program], check=True)
-    facts = dict(re.findall(r"(?m)^(.*?)\s*: (.*)$", Path("/proc/cpuinfo").read_text()))
-    processor = f"{facts['model name']} (family {facts['cpu family']}, model {facts['model']})"
     rates = json.loads(subprocess.check_output([program]))
-    return Machine(processor, len(os.sched_getaffinity(0)), **rates)
+    return Machine(processor_name(), len(os.sched_getaffinity(0)), **rates)
 
 
 def equation_flops(equation: Any) -> Iterator[float]:

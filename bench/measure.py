@@ -37,7 +37,6 @@ PEERS = {
 class Measurement:
     turns_ms: list[float] = dataclasses.field(default_factory=list)
     compile_seconds: float | None = None
-    compiled_earlier: bool = False
     peak_bytes: int | None = None
     flags: str = ""  # those chosen for this case, if the engine has a choice
     fault: str = ""  # "failed", "wrong" or "too slow"
@@ -61,7 +60,7 @@ class Contestant:
         self.scratch = tempfile.TemporaryDirectory()
         module = PEERS[name].module if name in PEERS else "croft"
         if name == CROFT_ALONE:
-            settings = dataclasses.replace(settings, threads=1, time_compile=False)
+            settings = dataclasses.replace(settings, threads=1)
         arguments = [module, str(folder), json.dumps(dataclasses.asdict(settings))]
         with open(logs / f"{folder.name}.{module}.log", "w") as log:
             self.process = subprocess.Popen(

@@ -4,7 +4,7 @@ import dataclasses
 import importlib.metadata
 import re
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,7 +40,6 @@ class Quantity(NamedTuple):
 
 
 RUN = Quantity("run_ms", "Time of a call, ms", 1)
-COMPILE = Quantity("compile_seconds", "Cold compile, s", 1)
 MEMORY = Quantity("peak_bytes", "Peak memory, MB", 1e6)
 
 
@@ -52,10 +51,7 @@ def cell(measurement: Measurement | None, quantity: Quantity) -> str:
     if measurement is None:
         return ""
     figure = measurement.figure(quantity.name)
-    if figure is None:
-        return measurement.fault
-    earlier = quantity == COMPILE and measurement.compiled_earlier
-    return number(figure / quantity.unit) + (" (earlier run)" if earlier else "")
+    return measurement.fault if figure is None else number(figure / quantity.unit)
 
 
 def aligned(lines: list[list[str]]) -> str:
@@ -112,23 +108,23 @@ def run_summary(rows: Sequence[Row]) -> Iterator[str]:
         yield f"- Limit / croft: mean {statistics.mean(shares):.0%}, over {len(shares)} cases."
 
 
+def versions(peers: Iterable[str]) -> str:
+    named = [f"{peer} {importlib.metadata.version(PEERS[peer].package)}" for peer in peers]
+    return f"Peers: {', '.join(named) or 'none'}."
+
+
 def conditions(rows: Sequence[Row], machine: Machine, rounds: int) -> str:
-    peers = [engine for engine in engines_of(rows) if engine in PEERS]
-    versions = [f"{peer} {importlib.metadata.version(PEERS[peer].package)}" for peer in peers]
     return (
         f"{machine.processor}. Threads: {machine.threads}. Rounds: {rounds}. "
         f"FMA peak: {machine.flops_per_second / 1e9:.0f} GFLOP/s. "
         f"Reading memory: {machine.reads[-1][1] / 1e9:.1f} GB/s.\n"
-        f"Peers: {', '.join(versions) or 'none'}."
+        f"{versions(engine for engine in engines_of(rows) if engine in PEERS)}"
     )
 
 
 def markdown(rows: Sequence[Row], machine: Machine, rounds: int, headline: bool) -> str:
     parts = [conditions(rows, machine, rounds), table(rows, RUN), "\n".join(run_summary(rows))]
     if headline:
-        if compiled := [row for row in rows if row.format == "JAX"]:
-            means = [line for peer in PEERS for line in mean_advantage(rows, COMPILE.name, [peer])]
-            parts += [table(compiled, COMPILE), "\n".join(means)]
         parts.append(table(rows, MEMORY))
     return "\n\n".join(part for part in parts if part)
 

@@ -36,7 +36,7 @@ class Suite:
     turn_seconds: float = 1.0
     avx2: bool = False
     vulkan: bool = False
-    headline: bool = False  # also measures compile time and memory, and has a chart
+    headline: bool = False  # also shows memory and one thread, and has a chart
 
 
 def cases_of(folder: str, sources: Mapping[str, Program | HubModel]) -> dict[str, Case]:

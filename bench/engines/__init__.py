@@ -17,14 +17,13 @@ WARM_UP_SECONDS = 0.1
 @dataclasses.dataclass(frozen=True)
 class Settings:
     threads: int
-    avx2: bool
-    vulkan: bool
-    turn_seconds: float
     time_limit_seconds: float
-    time_compile: bool
-    recompile: bool
     croft: str
     cache: str
+    avx2: bool = False
+    vulkan: bool = False
+    turn_seconds: float = 1.0
+    time_compile: bool = False
 
 
 def peak_resident_bytes(process: int) -> int:

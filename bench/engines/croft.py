@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.engines import LEAST_CALLS, Engine, Settings, peak_resident_bytes
-from bench.folder import WEIGHTS, Tensor, array_paths, load_arrays, model_path
+from bench.folder import Tensor, array_paths, input_flags, load_arrays, model_words
 
 POLL_SECONDS = 0.05
 MOST_CALLS = 1 << 20
@@ -21,11 +21,8 @@ class Runner(Engine):
         super().__init__(folder, settings)
         # The temporary folder is this process's own, and is removed when it ends.
         self.scratch = Path(tempfile.gettempdir())
-        self.model = [str(model_path(folder))]
-        if (folder / WEIGHTS).exists():
-            self.model.append(f"--weights={folder / WEIGHTS}")
-        self.bench = ["bench", *self.model, f"--threads={settings.threads}"]
-        self.bench += [f"--input=@{path}" for path in array_paths(folder, "input")]
+        self.model = model_words(folder)
+        self.bench = ["bench", *self.model, f"--threads={settings.threads}", *input_flags(folder)]
         if settings.avx2:
             self.bench.append("--target=x86-64-v3")
         if settings.vulkan:

@@ -152,9 +152,8 @@ class Runner(Library):
         # Less than the whole limit, so that there is time to record that it was passed.
         seconds = 0.9 * self.settings.time_limit_seconds
         outcome = json.loads(record.read_text()) if record.exists() else {}
-        stale = self.settings.recompile or outcome.get("gave_up_seconds", seconds) < seconds
-        self.facts["compiled_earlier"] = bool(outcome) and not stale
-        if not self.facts["compiled_earlier"]:
+        gave_up_sooner = outcome.get("gave_up_seconds", seconds) < seconds
+        if not outcome or gave_up_sooner or self.settings.time_compile:
             record.unlink(missing_ok=True)
             outcome = compile_tuned(text, flags, tunings, module, seconds)
             record.write_text(json.dumps(outcome))

@@ -14,18 +14,23 @@ from bench.engines import Library, Settings
 from bench.folder import Tensor, load_arrays, load_weights, model_path
 
 
+def timed_compile(text: str) -> tuple[Any, float]:
+    client = backend.get_backend("cpu")
+    options = backend.get_compile_options(num_replicas=1, num_partitions=1)
+    start = time.perf_counter()
+    executable = client.compile_and_load(text, client.devices()[:1], options)
+    return executable, time.perf_counter() - start
+
+
 class Runner(Library):
     def __init__(self, folder: Path, settings: Settings) -> None:
         super().__init__(folder, settings)
         os.environ["XLA_FLAGS"] = "--xla_cpu_max_isa=AVX2" if settings.avx2 else ""
         jax.config.update("jax_enable_x64", True)
-        client = backend.get_backend("cpu")
-        device = client.devices()[0]
-        options = backend.get_compile_options(num_replicas=1, num_partitions=1)
-        text = model_path(folder).read_text()
-        start = time.perf_counter()
-        self.executable = client.compile_and_load(text, [device], options)
-        self.facts["compile_seconds"] = time.perf_counter() - start
+        self.executable, self.facts["compile_seconds"] = timed_compile(
+            model_path(folder).read_text()
+        )
+        device = jax.devices("cpu")[0]
         arrays = [*load_weights(folder).values(), *load_arrays(folder, "input")]
         # Each array is let go once it is placed, so that none counts twice in the peak.
         self.arguments = [

@@ -60,12 +60,13 @@ def minilm(net: Net, tokens: Array, mask: Array) -> Array:
     return (x * mask[..., None]).sum(1) / mask.sum(1, keepdims=True)
 
 
-def gpt2(net: Net, tokens: Array) -> Array:
+def gpt2(net: Net, tokens: Array, edited_layer: int | None = None) -> Array:
     table = net.weight("tokens", (50257, 768), 0.05)
     x = table[tokens] + net.weight("positions", (1024, 768), 0.05)[: tokens.shape[1]]
     mask = causal_mask(tokens.shape[1])
     for layer in range(12):
-        x = net.block(f"layer{layer}", x, 12, mask)
+        activation = jax.nn.silu if layer == edited_layer else jax.nn.gelu
+        x = net.block(f"layer{layer}", x, 12, mask, activation)
     return net.layer_norm("norm", x)[:, -1] @ table.T
 
 
@@ -150,6 +151,8 @@ MODELS = {
     "llama_step": Program(llama_step, lambda: step_inputs(30, 256, 3, 64)),
     "lstm": Program(lstm, lambda: [floats(100, 4, 80)]),
 }
+
+GPT2_EDITED = dataclasses.replace(MODELS["gpt2"], function=functools.partial(gpt2, edited_layer=5))
 
 LLAMA_1B_STEP = Program(
     functools.partial(llama_step, width=2048, hidden=5632, heads=32, vocabulary=32000),
