@@ -39,12 +39,6 @@ struct DatabasePool {
     int borrowed;
 };
 
-double time_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return (double)now.tv_sec + ((double)now.tv_nsec * 1e-9);
-}
-
 // Returns whether all is still well.
 static bool note(Database *database, int code) {
     if (code != SQLITE_OK && code != SQLITE_ROW && code != SQLITE_DONE && !database->failure) {

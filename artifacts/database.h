@@ -132,6 +132,3 @@ void database_read_packed(Database *database, int64_t row, uint8_t *to, size_t s
 bool database_shrink(Database *database);
 // Writes a consistent copy to a new file, while others go on writing.
 Status database_copy(Database *database, const char *path, Error *error);
-
-// Seconds since 1970, as the tables hold them.
-double time_now(void);

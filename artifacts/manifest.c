@@ -292,15 +292,15 @@ Digest manifest_weight_digest(const ManifestWeight *weight) {
                              (size_t)weight->chunks.count * sizeof(Digest)});
 }
 
-int manifest_line(const Manifest *manifest, int source_line) {
+int lines_map(LineRuns lines, int source_line) {
     // ONNX has no lines, and keeps the numbers of its nodes.
-    if (manifest->lines.count == 0) {
+    if (lines.count == 0) {
         return source_line;
     }
     int low = 0;
-    for (int high = manifest->lines.count; low < high;) {
+    for (int high = lines.count; low < high;) {
         int middle = low + ((high - low) / 2);
-        if (manifest->lines.items[middle].source_line <= source_line) {
+        if (lines.items[middle].source_line <= source_line) {
             low = middle + 1;
         } else {
             high = middle;
@@ -309,6 +309,13 @@ int manifest_line(const Manifest *manifest, int source_line) {
     if (low == 0) {
         return 0;
     }
-    const LineRun *run = &manifest->lines.items[low - 1];
+    const LineRun *run = &lines.items[low - 1];
     return (int)((int64_t)run->file_line + source_line - run->source_line);
+}
+
+void lines_map_json(LineRuns lines, const json_t *list) {
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        json_t *line = json_object_get(json_array_get(list, i), "line");
+        json_integer_set(line, lines_map(lines, (int)json_integer_value(line)));
+    }
 }

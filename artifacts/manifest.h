@@ -67,7 +67,9 @@ const ManifestWeight *manifest_weight(const Manifest *manifest, const char *name
 Digest manifest_weight_digest(const ManifestWeight *weight);
 // The line of the submitted file that a plan's line stands for, or the ONNX node's number; 0 if
 // none.
-int manifest_line(const Manifest *manifest, int source_line);
+int lines_map(LineRuns lines, int source_line);
+// Does that to the "line" of each object in a JSON list.
+void lines_map_json(LineRuns lines, const json_t *list);
 
 // The parts of a manifest that a client submits. Reading checks them.
 json_t *json_of_weights(ManifestWeights weights);

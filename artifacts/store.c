@@ -14,7 +14,8 @@ static const DatabaseFormat WEIGHTS_FORMAT = {WEIGHTS_MIGRATIONS, 65536};
 bool store_exists(const char *home) {
     Path path;
     Error ignored;
-    return path_format(&path, &ignored, "%s/farm", home) == STATUS_OK && file_exists(path.text);
+    return path_format(&path, &ignored, "%s/" STORE_FOLDER "/" STORE_INDEX, home) == STATUS_OK &&
+           file_exists(path.text);
 }
 
 Status store_open(Store *store, const char *home, Error *error) {
@@ -104,18 +105,16 @@ Status blob_discard(Database *database, const Digest *digest, Error *error) {
     return transaction_commit(&transaction, error);
 }
 
-static Status copy_blob(Database *index, const Digest *digest, Arena *arena, Bytes *bytes,
-                        Error *error) {
+Status blob_keep(Database *database, const Digest *digest, Arena *arena, Bytes *bytes,
+                 Error *error) {
     SCOPED(Buffer) plain = {0};
-    TRY(blob_get(index, digest, &plain, error));
-    *bytes = (Bytes){arena_copy(arena, plain.data, plain.size), plain.size};
+    TRY(blob_get(database, digest, &plain, error));
+    *bytes = buffer_keep(&plain, arena);
     return STATUS_OK;
 }
 
-typedef LIST(Digest) Digests;
-
 // Lists the plan, and then its variants.
-static Status list_parts(Database *index, Rows *shard, Arena *arena, Digests *parts,
+static Status list_parts(Database *index, Rows *shard, Arena *arena, DigestList *parts,
                          Target *all_demands, Error *error) {
     if (!rows_next(shard)) {
         return FAIL(error, STATUS_NOT_FOUND, "the function is not compiled yet");
@@ -142,14 +141,14 @@ Status store_read_function(Store *store, const Digest *recipe, const Target *tar
     TargetText text = target_text(target);
     SCOPED(Rows) shard = SELECT(index, QUERY_CACHED_SHARD, recipe, text.text, compiler);
     *function = (StoredFunction){.demands = target_least(target->family)};
-    Digests parts = {0};
+    DigestList parts = {0};
     Status status = list_parts(index, &shard, arena, &parts, &function->demands, error);
     TRY(database_outcome(index, status, error));
 
-    Digests damaged = {0};
+    DigestList damaged = {0};
     Bytes *contents = NEW_ARRAY(arena, Bytes, parts.count);
     for (int i = 0; i < parts.count; i++) {
-        Status read = copy_blob(index, &parts.items[i], arena, &contents[i], error);
+        Status read = blob_keep(index, &parts.items[i], arena, &contents[i], error);
         if (read == STATUS_DAMAGED) {
             PUSH(arena, &damaged, parts.items[i]);
         } else {

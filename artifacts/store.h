@@ -54,6 +54,9 @@ bool blob_find(Database *database, const Digest *digest, BlobSizes *sizes);
 // since it was put.
 Status blob_get_packed(Database *database, const Digest *digest, Buffer *packed, Error *error);
 Status blob_get(Database *database, const Digest *digest, Buffer *plain, Error *error);
+// The same, into an arena.
+Status blob_keep(Database *database, const Digest *digest, Arena *arena, Bytes *bytes,
+                 Error *error);
 // Deletes a damaged blob, so that it will be uploaded or compiled again. It is a transaction.
 Status blob_discard(Database *database, const Digest *digest, Error *error);
 

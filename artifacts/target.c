@@ -25,18 +25,9 @@ static const struct {
     TargetFamily family;
     int least_level;
 } FEATURES[] = {
-    [FEATURE_AVX512BF16] = {"avx512bf16", TARGET_X86, 4},
-    [FEATURE_AVX512VNNI] = {"avx512vnni", TARGET_X86, 4},
-    [FEATURE_AVXVNNI] = {"avxvnni", TARGET_X86, 3},
-    [FEATURE_F16] = {"f16", TARGET_VULKAN},
-    [FEATURE_F64] = {"f64", TARGET_VULKAN},
-    [FEATURE_INT64] = {"int64", TARGET_VULKAN},
-    [FEATURE_MATRIX_BF16] = {"matrix_bf16", TARGET_VULKAN},
-    [FEATURE_SOFTWARE] = {"software", TARGET_VULKAN},
-    [FEATURE_STORAGE8] = {"storage8", TARGET_VULKAN},
-    [FEATURE_STORAGE16] = {"storage16", TARGET_VULKAN},
-    [FEATURE_NO_F64] = {"no_f64", TARGET_VULKAN},
-    [FEATURE_SPIRV_1_0] = {"spirv1.0", TARGET_VULKAN},
+#define X(name, spelling, family, level) {spelling, TARGET_##family, level},
+    TARGET_FEATURES(X)
+#undef X
 };
 
 static const struct {
@@ -92,15 +83,24 @@ static Status parse_limit(const char *digits, size_t limit, Target *target, Erro
     return STATUS_OK;
 }
 
+static bool may_have(const Target *target, Feature feature) {
+    return FEATURES[feature].family == target->family &&
+           FEATURES[feature].least_level <= target->level;
+}
+
+void target_add(Target *target, Feature feature) {
+    target->features |= (uint64_t)may_have(target, feature) << feature;
+}
+
 // Reads one "feature" or "limit=N" of `length` characters.
 static Status parse_addition(const char *text, size_t length, Target *target, Error *error) {
     TargetText known = {0};
     for (size_t i = 0; i < COUNT_OF(FEATURES); i++) {
-        if (FEATURES[i].family != target->family || FEATURES[i].least_level > target->level) {
+        if (!may_have(target, (Feature)i)) {
             continue;
         }
         if (is_word(text, length, FEATURES[i].name)) {
-            target->features |= UINT64_C(1) << i;
+            target_add(target, (Feature)i);
             return STATUS_OK;
         }
         append(&known, " +%s", FEATURES[i].name);

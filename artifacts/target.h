@@ -6,21 +6,28 @@
 
 typedef enum { TARGET_X86, TARGET_VULKAN } TargetFamily;
 
-// Bit numbers in Target.features. Only their names are stored.
+// Name, spelling, family, and the least x86-64 level that may have it.
+#define TARGET_FEATURES(X)                                                                     \
+    X(AVX512BF16, "avx512bf16", X86, 4)                                                        \
+    X(AVX512VNNI, "avx512vnni", X86, 4)                                                        \
+    X(AVXVNNI, "avxvnni", X86, 3)                                                              \
+    X(F16, "f16", VULKAN, 0)                                                                   \
+    X(F64, "f64", VULKAN, 0)                                                                   \
+    X(INT64, "int64", VULKAN, 0)                                                               \
+    X(MATRIX_BF16, "matrix_bf16", VULKAN, 0)                                                   \
+    /* The driver runs on a CPU, so a few invocations are enough. */                           \
+    X(SOFTWARE, "software", VULKAN, 0)                                                         \
+    X(STORAGE8, "storage8", VULKAN, 0)                                                         \
+    X(STORAGE16, "storage16", VULKAN, 0)                                                       \
+    /* These two hold the compiler back, so no variant demands them and no device has them. */ \
+    X(NO_F64, "no_f64", VULKAN, 0)                                                             \
+    X(SPIRV_1_0, "spirv1.0", VULKAN, 0)
+
+// Bit numbers in Target.features. Only their spellings are stored.
 typedef enum {
-    FEATURE_AVX512BF16,
-    FEATURE_AVX512VNNI,
-    FEATURE_AVXVNNI,
-    FEATURE_F16,
-    FEATURE_F64,
-    FEATURE_INT64,
-    FEATURE_MATRIX_BF16,
-    FEATURE_SOFTWARE, // the driver runs on a CPU, so a few invocations are enough
-    FEATURE_STORAGE8,
-    FEATURE_STORAGE16,
-    // These two hold the compiler back, so no variant demands them and no device has them.
-    FEATURE_NO_F64,
-    FEATURE_SPIRV_1_0,
+#define X(name, ...) FEATURE_##name,
+    TARGET_FEATURES(X)
+#undef X
 } Feature;
 
 typedef struct {
@@ -49,6 +56,8 @@ Status target_parse(const char *text, Target *target, Error *error);
 // The one spelling of a target, which target_parse reads back.
 TargetText target_text(const Target *target);
 bool target_has(const Target *target, Feature feature);
+// Adds the feature, if the target's family and level may have it.
+void target_add(Target *target, Feature feature);
 // Whether `device` offers all that `demands` asks for. If not, `missing` lists what it lacks.
 bool target_fits(const Target *demands, const Target *device, TargetText *missing);
 // The least target that offers all that either one does. Both are of one family.

@@ -66,6 +66,10 @@ Bytes buffer_bytes(const Buffer *buffer) {
     return (Bytes){(const uint8_t *)buffer_text(buffer), buffer->size};
 }
 
+Bytes buffer_keep(const Buffer *buffer, Arena *arena) {
+    return (Bytes){arena_copy(arena, buffer->data, buffer->size), buffer->size};
+}
+
 const char *buffer_text(const Buffer *buffer) {
     return buffer->data ? (const char *)buffer->data : "";
 }

@@ -4,6 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/arena.h"
 #include "base/error.h"
 
 typedef struct {
@@ -28,6 +29,8 @@ void buffer_append(Buffer *buffer, const void *data, size_t bytes);
 void buffer_format(Buffer *buffer, const char *format, ...) __attribute__((format(printf, 2, 3)));
 void buffer_clear(Buffer *buffer);
 Bytes buffer_bytes(const Buffer *buffer);
+// A copy of the contents, which lasts as long as the arena.
+Bytes buffer_keep(const Buffer *buffer, Arena *arena);
 const char *buffer_text(const Buffer *buffer);
 Status buffer_status(const Buffer *buffer, Error *error);
 void Buffer_release(Buffer *buffer);

@@ -4,6 +4,7 @@
 #include "base/digest.h"
 
 #include <openssl/sha.h>
+#include <stdlib.h>
 #include <string.h>
 
 static const char HEX[] = "0123456789abcdef";
@@ -51,4 +52,23 @@ Status digest_read(const char *text, Digest *digest, Error *error) {
     return text && digest_parse(text, digest)
                ? STATUS_OK
                : FAIL(error, STATUS_INVALID, "a digest is 64 lower-case hex digits");
+}
+
+void digest_list_sort(DigestList *list) {
+    if (!list->items) {
+        return;
+    }
+    qsort(list->items, (size_t)list->count, sizeof(Digest), digest_compare);
+    int kept = 0;
+    FOR_EACH (digest, *list) {
+        if (!kept || !digest_equal(digest, &list->items[kept - 1])) {
+            list->items[kept++] = *digest;
+        }
+    }
+    list->count = kept;
+}
+
+bool digest_list_has(const DigestList *sorted, const Digest *digest) {
+    return sorted->items &&
+           bsearch(digest, sorted->items, (size_t)sorted->count, sizeof(Digest), digest_compare);
 }

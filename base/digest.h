@@ -1,6 +1,7 @@
 // SHA-256, the name of everything that is stored.
 #pragma once
 
+#include "base/arena.h"
 #include "base/buffer.h"
 
 enum { DIGEST_BYTES = 32 };
@@ -22,3 +23,9 @@ DigestText digest_text(const Digest *digest);
 bool digest_parse(const char *text, Digest *digest);
 // The same, with STATUS_INVALID for any other text, and for NULL.
 Status digest_read(const char *text, Digest *digest, Error *error);
+
+typedef LIST(Digest) DigestList;
+
+// Sorts the list, and drops repeats.
+void digest_list_sort(DigestList *list);
+bool digest_list_has(const DigestList *sorted, const Digest *digest);

@@ -1,4 +1,4 @@
-// A clock for measuring how long something takes.
+// Clocks: a stopwatch for how long something takes, and the time of day for history.
 #pragma once
 
 #include <time.h>
@@ -7,6 +7,13 @@
 static inline double stopwatch_seconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + ((double)now.tv_nsec * 1e-9);
+}
+
+// Seconds since 1970.
+static inline double time_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
     return (double)now.tv_sec + ((double)now.tv_nsec * 1e-9);
 }
 

@@ -12,25 +12,6 @@
 
 static const char SEPARATORS[] = ", \t\r\n[]()";
 
-// Elements are read and written as parts: a complex element has two, and any other has one.
-static ElementType part_type(ElementType type) {
-    if (element_info(type)->kind != KIND_COMPLEX) {
-        return type;
-    }
-    return type == ELEMENT_C64 ? ELEMENT_F32 : ELEMENT_F64;
-}
-
-static int64_t parts_per_element(ElementType type) {
-    return part_type(type) == type ? 1 : 2;
-}
-
-static uint64_t load_part(const HostTensor *tensor, int64_t index) {
-    int64_t bytes = element_info(part_type(tensor->type.element))->bytes;
-    uint64_t bits = 0;
-    memcpy(&bits, (const uint8_t *)tensor->data + (index * bytes), (size_t)bytes);
-    return bits;
-}
-
 // Reads the type that `text` holds up to its first '='. Returns where it ends, or NULL.
 static const char *parse_type(const char *text, TensorType *type) {
     Bytes spelling = {(const uint8_t *)text, strcspn(text, "=")};
@@ -109,7 +90,7 @@ static bool fills_dimensions(const TensorType *type, int64_t count) {
 // Square brackets may be left out, but those that are there must agree with the shape: if not, the
 // numbers were laid out for another one.
 static Status check_brackets(const char *text, const TensorType *type, Error *error) {
-    int64_t parts = parts_per_element(type->element);
+    int64_t parts = element_part_count(type->element);
     int64_t opened_at[MAX_RANK + 1];
     size_t depth = 0;
     for (int64_t count = 0; *text;) {
@@ -133,7 +114,7 @@ static Status check_brackets(const char *text, const TensorType *type, Error *er
 
 static Status parse_elements(const char *text, Value *value, Error *error) {
     const TensorType *type = &value->tensor.type;
-    ElementType part = part_type(type->element);
+    ElementType part = element_part(type->element);
     size_t part_bytes = (size_t)element_info(part)->bytes;
     size_t element_bytes = (size_t)element_info(type->element)->bytes;
     size_t total = (size_t)tensor_type_bytes(type);
@@ -246,20 +227,20 @@ void value_print_element(const HostTensor *tensor, int64_t index, Buffer *text) 
     switch (info->kind) {
     case KIND_BOOLEAN:
     case KIND_UNSIGNED:
-        buffer_format(text, "%" PRIu64, load_part(tensor, index));
+        buffer_format(text, "%" PRIu64, host_tensor_part(tensor, index));
         break;
     case KIND_SIGNED:
         buffer_format(text, "%" PRId64,
-                      (int64_t)(load_part(tensor, index) << unused_bits) >> unused_bits);
+                      (int64_t)(host_tensor_part(tensor, index) << unused_bits) >> unused_bits);
         break;
     case KIND_FLOAT:
-        print_float(type, load_part(tensor, index), text);
+        print_float(type, host_tensor_part(tensor, index), text);
         break;
     case KIND_COMPLEX:
         buffer_format(text, "(");
-        print_float(part_type(type), load_part(tensor, 2 * index), text);
+        print_float(element_part(type), host_tensor_part(tensor, 2 * index), text);
         buffer_format(text, ",");
-        print_float(part_type(type), load_part(tensor, (2 * index) + 1), text);
+        print_float(element_part(type), host_tensor_part(tensor, (2 * index) + 1), text);
         buffer_format(text, ")");
         break;
     }
@@ -289,82 +270,4 @@ void value_print(const HostTensor *tensor, Buffer *text) {
             buffer_append(text, "]", 1);
         }
     }
-}
-
-// The size of a float or complex element.
-static double magnitude(const HostTensor *tensor, int64_t index) {
-    ElementType part = part_type(tensor->type.element);
-    int64_t parts = parts_per_element(tensor->type.element);
-    double size = 0;
-    for (int64_t i = index * parts; i < (index + 1) * parts; i++) {
-        size = hypot(size, element_to_double(part, load_part(tensor, i)));
-    }
-    return size;
-}
-
-Tolerance value_tolerance(const HostTensor *expected, double relative) {
-    static const double RELATIVE[ELEMENT_TYPE_COUNT] = {
-        [ELEMENT_BF16] = 2e-2, [ELEMENT_F16] = 4e-3, [ELEMENT_F32] = 1e-4, [ELEMENT_F64] = 1e-9};
-    ElementType part = part_type(expected->type.element);
-    relative = relative < 0 ? RELATIVE[part] : relative;
-    // A sum that cancels is only as exact as its terms, so small elements are judged by the
-    // typical one. The geometric mean is not swayed by a few huge values, such as a mask's.
-    double logarithms = 0;
-    int64_t used = 0;
-    int64_t count = element_is_float(part) ? host_tensor_count(expected) : 0;
-    for (int64_t i = 0; i < count; i++) {
-        double size = magnitude(expected, i);
-        if (isnormal(size) && size < 1e9) {
-            logarithms += log(size);
-            used++;
-        }
-    }
-    double typical = used ? exp(logarithms / (double)used) : 0;
-    return (Tolerance){relative, relative * fmax(typical, 1e-2)};
-}
-
-static bool elements_agree(const HostTensor *got, const HostTensor *expected, int64_t index,
-                           Tolerance tolerance) {
-    ElementType part = part_type(got->type.element);
-    if (!element_is_float(part)) {
-        return load_part(got, index) == load_part(expected, index);
-    }
-    double size = magnitude(expected, index);
-    double allowed = tolerance.absolute + (isfinite(size) ? tolerance.relative * size : 0);
-    int64_t parts = parts_per_element(got->type.element);
-    for (int64_t i = index * parts; i < (index + 1) * parts; i++) {
-        double a = element_to_double(part, load_part(got, i));
-        double b = element_to_double(part, load_part(expected, i));
-        if (!(a == b || fabs(a - b) <= allowed || (isnan(a) && isnan(b)))) {
-            return false;
-        }
-    }
-    return true;
-}
-
-Status value_compare(const HostTensor *got, const HostTensor *expected, Tolerance tolerance,
-                     Error *error) {
-    if (!tensor_type_equal(&got->type, &expected->type)) {
-        return FAIL(error, STATUS_FAILED, "it is a %s, and a %s was expected",
-                    tensor_type_text(&got->type).text, tensor_type_text(&expected->type).text);
-    }
-    int64_t count = host_tensor_count(got);
-    int64_t differences = 0;
-    int64_t first = 0;
-    for (int64_t i = 0; i < count; i++) {
-        if (!elements_agree(got, expected, i, tolerance) && differences++ == 0) {
-            first = i;
-        }
-    }
-    if (differences == 0) {
-        return STATUS_OK;
-    }
-    SCOPED(Buffer) pair = {0};
-    value_print_element(got, first, &pair);
-    buffer_format(&pair, ", and ");
-    value_print_element(expected, first, &pair);
-    return FAIL(error, STATUS_FAILED,
-                "%" PRId64 " of %" PRId64 " elements differ; element %" PRId64
-                " is %s was expected",
-                differences, count, first, buffer_text(&pair));
 }

@@ -25,17 +25,3 @@ void Value_release(Value *value);
 // Appends "2x3xi32=[1 2 3][4 5 6]", which value_parse reads back exactly.
 void value_print(const HostTensor *tensor, Buffer *text);
 void value_print_element(const HostTensor *tensor, int64_t index, Buffer *text);
-
-// Two floats agree if they differ by at most `absolute` plus `relative` times the expected one, or
-// are both NaN. All other elements must be equal.
-typedef struct {
-    double relative;
-    double absolute;
-} Tolerance;
-
-// `absolute` follows from `relative` and the typical size of the expected elements. A negative
-// `relative` stands for what suits their type.
-Tolerance value_tolerance(const HostTensor *expected, double relative);
-// STATUS_FAILED, with the count of differences and the first one, unless all elements agree.
-Status value_compare(const HostTensor *got, const HostTensor *expected, Tolerance tolerance,
-                     Error *error);

@@ -167,7 +167,7 @@ static Status report(const Callable *callable, const Timings *timings, int64_t m
     return STATUS_OK;
 }
 
-Status command_bench(const Invocation *invocation, Error *error) {
+static Status command_bench(const Invocation *invocation, Error *error) {
     int64_t calls = 0;
     TRY(flag_integer(invocation, FLAG_CALLS, 1, MOST_CALLS, &calls, error));
     SCOPED(Callable) callable = {.copies_weights = !flag_given(invocation, FLAG_MAP_WEIGHTS)};
@@ -196,3 +196,14 @@ Status command_bench(const Invocation *invocation, Error *error) {
     TRY(feeds_deliver(&callable.feeds, callable.results, &(TextList){0}, error));
     return report(&callable, &timings, memory_bytes, profiled ? &profile : NULL, error);
 }
+
+const Command COMMAND_BENCH = {
+    .name = "bench",
+    .operands = "REF|MODEL",
+    .run = command_bench,
+    .summary = "Time a build, a bundle or a model's file.",
+    .example = "croft bench resnet:prod --input=1x224x224x3xf32 --profile",
+    .flags = RUN_FLAGS | FLAG_BIT(CALLS) | FLAG_BIT(MAP_WEIGHTS) | FLAG_BIT(RESIDENT) |
+             FLAG_BIT(PROFILE),
+    .repeats = RUN_LISTS,
+};

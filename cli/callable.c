@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "cli/compiled.h"
 #include "cli/connection.h"
 #include "cli/pull.h"
 #include "cli/pulled_graph.h"
@@ -23,12 +24,9 @@ static void take_graph_signature(Callable *callable, const Graph *graph) {
 
 static void take_plan_signature(Callable *callable) {
     Arena *arena = callable->invocation->arena;
-    FOR_EACH (port, callable->plan.inputs) {
-        PUSH(arena, &callable->input_types, (NamedType){port->name, port->type});
-    }
-    FOR_EACH (port, callable->plan.results) {
-        PUSH(arena, &callable->result_types, (NamedType){port->name, port->type});
-    }
+    const Plan *plan = &callable->plan;
+    callable->input_types = ports_of_plan(arena, plan->inputs.items, plan->inputs.count);
+    callable->result_types = ports_of_plan(arena, plan->results.items, plan->results.count);
 }
 
 static Status take_values(Callable *callable, Error *error) {
@@ -65,7 +63,7 @@ static Status compile_file(Callable *callable, const ModelFunction *function, Er
     Device *device = request->device;
     const Target *target = request->forced ? request->forced : &device->target;
     CompiledFunction compiled;
-    TRY(model_file_compile(&callable->file, function, target, &compiled, error));
+    TRY(compiled_function_get(&callable->file, function, target, &compiled, error));
     callable->plan = compiled.plan;
     callable->target = target_text(target);
     TargetText missing;
@@ -142,14 +140,11 @@ static void warn_of_old_build(const PulledBuild *build, const Error *error) {
 static Status open_build(Callable *callable, const char *operand, Error *error) {
     const Invocation *invocation = callable->invocation;
     BuildRequest *request = &callable->choice.request;
-    static const struct {
-        Flag flag;
-        const char *name;
-    } OF_FILES[] = {{FLAG_WEIGHTS, "weights"}, {FLAG_DIM, "dim"}, {FLAG_REPLICAS, "replicas"}};
+    static const Flag OF_FILES[] = {FLAG_WEIGHTS, FLAG_DIM, FLAG_REPLICAS};
     for (size_t i = 0; i < COUNT_OF(OF_FILES); i++) {
-        if (flag_given(invocation, OF_FILES[i].flag)) {
+        if (flag_given(invocation, OF_FILES[i])) {
             return FAIL(error, STATUS_USAGE, "--%s is for a model's file; %s has its own",
-                        OF_FILES[i].name, operand);
+                        flag_info(OF_FILES[i])->name, operand);
         }
     }
     Opener opener = {connection_url(invocation), ask_farm,   pull,

@@ -2,16 +2,12 @@
 #include <string.h>
 
 #include "cli/model_file.h"
+#include "cli/ports.h"
 #include "runner/opening.h"
 
 static const char *weight_key(const Port *port) {
     const Node *node = port->tensor->node;
     return node->kind == NODE_WEIGHT ? node->name : NULL;
-}
-
-static json_t *port_json(const char *name, const TensorType *type) {
-    // A name that is not UTF-8 cannot stand in JSON.
-    return json_pack("{s:o?,s:s}", "name", json_string(name), "type", tensor_type_text(type).text);
 }
 
 static json_t *function_json(const Graph *graph) {
@@ -33,12 +29,7 @@ static json_t *function_json(const Graph *graph) {
 }
 
 static json_t *plan_json(const Plan *plan, const Manifest *manifest) {
-    json_t *inputs = json_array();
     json_t *weights = json_array();
-    json_t *results = json_array();
-    FOR_EACH (port, plan->inputs) {
-        json_array_append_new(inputs, port_json(port->name, &port->type));
-    }
     FOR_EACH (buffer, plan->buffers) {
         if (buffer->kind == PLAN_BUFFER_WEIGHT) {
             json_array_append_new(weights, json_pack("{s:s,s:s,s:s}", "name", buffer->name, "type",
@@ -46,50 +37,16 @@ static json_t *plan_json(const Plan *plan, const Manifest *manifest) {
                                                      "key", buffer->name));
         }
     }
-    FOR_EACH (port, plan->results) {
-        json_array_append_new(results, port_json(port->name, &port->type));
-    }
-    return json_pack("{s:o?,s:o,s:o,s:o}", "name", json_string(plan->function), "inputs", inputs,
-                     "weights", weights, "results", results);
-}
-
-static const char *text_at(const json_t *object, const char *key) {
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
-
-static void print_ports(const char *role, const json_t *ports) {
-    for (size_t i = 0; i < json_array_size(ports); i++) {
-        const char *name = text_at(json_array_get(ports, i), "name");
-        printf("  %s[%zu]: %s%s%s\n", role, i, text_at(json_array_get(ports, i), "type"),
-               *name ? "  " : "", name);
-    }
-}
-
-static void print_function(const json_t *function) {
-    printf("function %s\n", text_at(function, "name"));
-    print_ports("input", json_object_get(function, "inputs"));
-    const json_t *weights = json_object_get(function, "weights");
-    int64_t bytes = 0;
-    for (size_t i = 0; i < json_array_size(weights); i++) {
-        TensorType type;
-        if (tensor_type_parse(bytes_of_text(text_at(json_array_get(weights, i), "type")), &type)) {
-            bytes += tensor_type_bytes(&type);
-        }
-    }
-    if (json_array_size(weights)) {
-        printf("  weights: %zu, %s\n", json_array_size(weights), size_text(bytes).text);
-    }
-    print_ports("result", json_object_get(function, "results"));
+    json_t *function = ports_json_of_plan(plan);
+    json_object_set_new(function, "weights", weights);
+    return function;
 }
 
 // It reads the code of every target and every weight, and runs nothing.
 static Status check_bundle(const char *path, json_t *functions, Error *error) {
     BuildRequest request = {0};
     SCOPED(PulledBuild) build = {0};
-    Path home;
-    TRY(path_of_home(&home, error));
-    TRY(cache_open(home.text, &request.cache, error));
+    TRY(cache_open_at_home(&request.cache, error));
     TRY(build_open_bundle(&request, path, &build, error));
     FOR_EACH (target, build.manifest.targets) {
         FOR_EACH (listed, target->functions) {
@@ -129,16 +86,27 @@ static Status check_file(const Invocation *invocation, json_t *functions, Error 
     return STATUS_OK;
 }
 
-Status command_check(const Invocation *invocation, Error *error) {
+static Status command_check(const Invocation *invocation, Error *error) {
     const char *path = invocation->operands.items[0];
-    json_auto_t *functions = json_array();
+    SCOPED(Json) functions = json_array();
     TRY(bundle_is_path(path) ? check_bundle(path, functions, error)
                              : check_file(invocation, functions, error));
     if (invocation->json) {
         return print_json(json_pack("{s:O}", "functions", functions), error);
     }
     for (size_t i = 0; i < json_array_size(functions); i++) {
-        print_function(json_array_get(functions, i));
+        ports_print_function(json_array_get(functions, i));
     }
     return STATUS_OK;
 }
+
+const Command COMMAND_CHECK = {
+    .name = "check",
+    .operands = "MODEL",
+    .run = command_check,
+    .summary = "Verify a model or a bundle, and print its functions, inputs and results.\n"
+               "It lists everything in the model that croft cannot run, with a way round each.",
+    .example = "croft check model.mlir --weights=model.safetensors",
+    .flags = MODEL_FLAGS,
+    .repeats = MODEL_LISTS,
+};

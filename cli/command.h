@@ -1,84 +1,12 @@
-// The command line: what a command receives, and how it prints. A command is a file of its own, a
-// declaration at the end of this header, and a row in cli/main.c. A flag is a member of Flag and a
-// row in cli/command.c.
+// The command line: what a command is, and what it receives. A command is a Command at the end of
+// its file, and a name in COMMAND_NAMES.
 #pragma once
 
-#include <jansson.h>
 #include <stdio.h>
 
-#include "base/arena.h"
-#include "base/buffer.h"
-
-// --help lists a command's flags in this order.
-typedef enum {
-    FLAG_NAME,
-    FLAG_WEIGHTS,
-    FLAG_DIM,
-    FLAG_REPLICAS,
-    FLAG_FUNCTION,
-    FLAG_INPUT,
-    FLAG_OUTPUT,
-    FLAG_EXPECTED_OUTPUT,
-    FLAG_TOLERANCE,
-    FLAG_INFEED,
-    FLAG_OUTFEED,
-    FLAG_DEVICE,
-    FLAG_TARGET,
-    FLAG_BUNDLE,
-    FLAG_WATCH,
-    FLAG_INTERVAL,
-    FLAG_THREADS,
-    FLAG_TRACE,
-    FLAG_GUARD_PAGES,
-    FLAG_CALLS,
-    FLAG_MAP_WEIGHTS,
-    FLAG_RESIDENT,
-    FLAG_PROFILE,
-    FLAG_TAG,
-    FLAG_LABEL,
-    FLAG_DETACH,
-    FLAG_ON,
-    FLAG_WITHOUT,
-    FLAG_BASELINE,
-    FLAG_MAX_SLOWDOWN,
-    FLAG_PROMOTE,
-    FLAG_RUNNER_LABEL,
-    FLAG_CACHE_SIZE,
-    FLAG_AFTER,
-    FLAG_TO,
-    FLAG_SINCE,
-    FLAG_DIGEST,
-    FLAG_LIMIT,
-    FLAG_IF_AT,
-    FLAG_LISTEN,
-    FLAG_WORKERS,
-    FLAG_BLOBS,
-    FLAG_CERTIFICATE,
-    FLAG_PRIVATE_KEY,
-    FLAG_LEASE_SECONDS,
-    FLAG_WORKER_WAIT,
-    FLAG_JOBS,
-    FLAG_EXIT_WHEN_IDLE,
-    FLAG_JOB_SECONDS,
-    FLAG_JOB_MEMORY,
-    FLAG_SCOPE,
-    FLAG_EXPIRES,
-    FLAG_MAX_SIZE,
-    FLAG_KEEP,
-    FLAG_KEEP_DAYS,
-    FLAG_DRY_RUN,
-    FLAG_REBUILD,
-    FLAG_LOCAL,
-    FLAG_FARM,
-    FLAG_JSON, // every command takes this and the next
-    FLAG_HELP,
-} Flag;
-
-enum { FLAG_COUNT = FLAG_HELP + 1 };
-
-typedef unsigned __int128 FlagSet;
-
-#define FLAG_BIT(name) ((FlagSet)1 << FLAG_##name)
+#include "artifacts/message.h"
+#include "cli/flags.h"
+#include "cli/output.h"
 
 // The --target that stands for the one in a model's file.
 #define TARGET_FROM_SOURCE "from-source"
@@ -138,55 +66,22 @@ Status flag_labels(const Invocation *invocation, json_t *labels, Error *error);
 // Turns a failure to read a word of the command line into wrong usage.
 Status as_usage(Status status, Error *error);
 
-// Prints one line of JSON on standard output, and takes over `value`. NULL is a failure.
-Status print_json(json_t *value, Error *error);
-// Prints a file's text on standard output; with --json, as one string.
-Status print_document(const Invocation *invocation, const Buffer *text, Error *error);
-Status flush_output(Error *error);
-// Prints the error on standard error, as the end of a command does.
-void print_error(const Error *error);
+// In the order of --help.
+// clang-format off
+#define COMMAND_NAMES(X) \
+    /* From CI. */ \
+    X(SUBMIT) X(REBUILD) X(TEST) X(CHECK) X(DUMP) X(TAG) X(ROLLBACK) X(CANCEL) \
+    /* On a device. */ \
+    X(PULL) X(RUN) X(BENCH) X(DEVICES) X(TRUST) X(RUNNER) X(FORGET) \
+    /* History. */ \
+    X(HISTORY) X(SHOW) X(DIFF) X(QUERY) X(AUDIT) \
+    /* Running a farm. */ \
+    X(SERVE) X(WORKER) X(TOKEN_CREATE) X(TOKEN_LIST) X(TOKEN_REVOKE) \
+    X(STATUS) X(KEY) X(GC) X(VERIFY) X(BACKUP) \
+    /* About croft. */ \
+    X(OPS) X(MANUAL) X(COMPLETION)
+// clang-format on
 
-typedef struct {
-    char text[32];
-} SizeText;
-
-// Spelled like "498 MB".
-SizeText size_text(int64_t bytes);
-
-CommandFunction command_submit;
-CommandFunction command_rebuild;
-CommandFunction command_test;
-CommandFunction command_check;
-CommandFunction command_dump;
-CommandFunction command_tag;
-CommandFunction command_rollback;
-CommandFunction command_cancel;
-
-CommandFunction command_pull;
-CommandFunction command_run;
-CommandFunction command_bench;
-CommandFunction command_devices;
-CommandFunction command_trust;
-CommandFunction command_runner;
-CommandFunction command_forget;
-
-CommandFunction command_history;
-CommandFunction command_show;
-CommandFunction command_diff;
-CommandFunction command_query;
-CommandFunction command_audit;
-
-CommandFunction command_serve;
-CommandFunction command_worker;
-CommandFunction command_token_create;
-CommandFunction command_token_list;
-CommandFunction command_token_revoke;
-CommandFunction command_status;
-CommandFunction command_key;
-CommandFunction command_gc;
-CommandFunction command_verify;
-CommandFunction command_backup;
-
-CommandFunction command_ops;
-CommandFunction command_manual;
-CommandFunction command_completion;
+#define X(name) extern const Command COMMAND_##name;
+COMMAND_NAMES(X)
+#undef X

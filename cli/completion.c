@@ -183,7 +183,7 @@ static void write_fish(Buffer *script) {
     }
 }
 
-Status command_completion(const Invocation *invocation, Error *error) {
+static Status command_completion(const Invocation *invocation, Error *error) {
     static const struct {
         const char *name;
         void (*write)(Buffer *script);
@@ -192,9 +192,17 @@ Status command_completion(const Invocation *invocation, Error *error) {
         if (strcmp(invocation->operands.items[0], SHELLS[i].name) == 0) {
             SCOPED(Buffer) script = {0};
             SHELLS[i].write(&script);
-            return print_document(invocation, &script, error);
+            return print_document(&script, invocation->json, error);
         }
     }
     return FAIL(error, STATUS_USAGE, "SHELL is bash, zsh or fish, not \"%s\"",
                 invocation->operands.items[0]);
 }
+
+const Command COMMAND_COMPLETION = {
+    .name = "completion",
+    .operands = "SHELL",
+    .run = command_completion,
+    .summary = "Print the completion script for bash, zsh or fish.",
+    .example = "croft completion bash > ~/.local/share/bash-completion/completions/croft",
+};

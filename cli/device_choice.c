@@ -18,9 +18,7 @@ static Status force_target(DeviceChoice *choice, const char *name, const char *t
 
 Status device_choice_open(DeviceChoice *choice, const Invocation *invocation, Error *error) {
     BuildRequest *request = &choice->request;
-    Path home;
-    TRY(path_of_home(&home, error));
-    TRY(cache_open(home.text, &request->cache, error));
+    TRY(cache_open_at_home(&request->cache, error));
     int64_t threads = 0;
     TRY(flag_integer(invocation, FLAG_THREADS, 1, DEVICE_MAX_THREADS, &threads, error));
     DeviceOptions options = {

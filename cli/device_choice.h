@@ -4,6 +4,8 @@
 #include "cli/command.h"
 #include "runner/pull.h"
 
+#define DEVICE_FLAGS (FLAG_BIT(DEVICE) | FLAG_BIT(TARGET) | FLAG_BIT(THREADS))
+
 // Start it as {0}, and do not move it.
 typedef struct {
     bool runs_file; // the caller sets it first

@@ -102,11 +102,11 @@ static Status read_build(const Invocation *invocation, PulledBuild *build, Error
     return name_check("model's name", build->manifest.name, error);
 }
 
-Status command_devices(const Invocation *invocation, Error *error) {
+static Status command_devices(const Invocation *invocation, Error *error) {
     SCOPED(PulledBuild) read = {0};
     PulledBuild *build = invocation->operands.count ? &read : NULL;
     TRY(build ? read_build(invocation, build, error) : STATUS_OK);
-    json_auto_t *devices = json_array();
+    SCOPED(Json) devices = json_array();
     TRY(describe("cpu", build, devices, error));
     int number = 0;
     Error absence;
@@ -130,3 +130,14 @@ Status command_devices(const Invocation *invocation, Error *error) {
     }
     return STATUS_OK;
 }
+
+const Command COMMAND_DEVICES = {
+    .name = "devices",
+    .operands = "[REF|BUNDLE]",
+    .run = command_devices,
+    .summary =
+        "List the hardware, and the targets that it can run.\n"
+        "Given a build, it says which variant each device gets, and what it lacks for the others.",
+    .example = "croft devices resnet:prod",
+    .flags = FLAG_BIT(FARM),
+};

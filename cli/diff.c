@@ -1,7 +1,6 @@
 // croft diff: what changed from one build to another, and why each cache miss was one.
 #include "artifacts/reference.h"
 #include "cli/connection.h"
-#include "cli/table.h"
 
 // Puts the name, line and growth of each row's slowest-growing kernel into the row itself.
 static void flatten_kernels(const json_t *latency) {
@@ -41,7 +40,7 @@ static void print_diff(const json_t *diff) {
                                    "slowdown_percent", "kernel", "line", "more_ms", NULL});
 }
 
-Status command_diff(const Invocation *invocation, Error *error) {
+static Status command_diff(const Invocation *invocation, Error *error) {
     const char *start = NULL;
     TRY(reference_path(invocation, "/diff", &start, error));
     const char *other = invocation->operands.items[1];
@@ -55,3 +54,12 @@ Status command_diff(const Invocation *invocation, Error *error) {
     print_diff(reply.json);
     return STATUS_OK;
 }
+
+const Command COMMAND_DIFF = {
+    .name = "diff",
+    .operands = "REF REF",
+    .run = command_diff,
+    .summary = "Say what changed from one build to another, and why each cache miss was one.",
+    .example = "croft diff resnet:prod resnet:staging",
+    .flags = FLAG_BIT(FARM),
+};

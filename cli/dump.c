@@ -136,7 +136,7 @@ static Status choose_target(const Invocation *invocation, const ModelFile *file,
     return STATUS_OK;
 }
 
-Status command_dump(const Invocation *invocation, Error *error) {
+static Status command_dump(const Invocation *invocation, Error *error) {
     SCOPED(Json) texts = json_object();
     Dump dump = {invocation, .folder = flag_text(invocation, FLAG_TO, NULL), .texts = texts};
     dump.stage = flag_text(invocation, FLAG_AFTER, dump.folder ? ALL : "plan");
@@ -161,3 +161,14 @@ Status command_dump(const Invocation *invocation, Error *error) {
     TRY(error->status);
     return invocation->json ? print_json(json_incref(texts), error) : STATUS_OK;
 }
+
+const Command COMMAND_DUMP = {
+    .name = "dump",
+    .operands = "MODEL",
+    .run = command_dump,
+    .summary = "Print what a stage of the compiler makes of a model.\n"
+               "By default that is the plan, for this CPU; with --to, it is every stage.",
+    .example = "croft dump model.mlir --after=assembly --target=x86-64-v3",
+    .flags = MODEL_FLAGS | FLAG_BIT(FUNCTION) | FLAG_BIT(TARGET) | FLAG_BIT(AFTER) | FLAG_BIT(TO),
+    .repeats = MODEL_LISTS,
+};

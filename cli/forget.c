@@ -1,7 +1,7 @@
 // croft forget: retires a runner.
 #include "cli/connection.h"
 
-Status command_forget(const Invocation *invocation, Error *error) {
+static Status command_forget(const Invocation *invocation, Error *error) {
     const char *name = invocation->operands.items[0];
     SCOPED(Message) reply = {0};
     TRY(farm_request(invocation, "/v1/runners/forget",
@@ -12,3 +12,12 @@ Status command_forget(const Invocation *invocation, Error *error) {
     printf("forgot %s\n", name);
     return STATUS_OK;
 }
+
+const Command COMMAND_FORGET = {
+    .name = "forget",
+    .operands = "RUNNER",
+    .run = command_forget,
+    .summary = "Retire a runner that is offline, so that tests no longer need its kind.",
+    .example = "croft forget kiosk-7/vulkan",
+    .flags = FLAG_BIT(FARM),
+};

@@ -3,7 +3,6 @@
 
 #include "artifacts/reference.h"
 #include "cli/connection.h"
-#include "cli/table.h"
 
 enum { DEFAULT_ROWS = 100, MOST_ROWS = 100000 };
 
@@ -27,7 +26,7 @@ static Status list(const Invocation *invocation, Buffer *path, const char *const
     return STATUS_OK;
 }
 
-Status command_history(const Invocation *invocation, Error *error) {
+static Status command_history(const Invocation *invocation, Error *error) {
     SCOPED(Buffer) path = {0};
     buffer_format(&path, "/v1/builds");
     FOR_EACH (name, invocation->operands) {
@@ -48,9 +47,29 @@ Status command_history(const Invocation *invocation, Error *error) {
         error);
 }
 
-Status command_audit(const Invocation *invocation, Error *error) {
+static Status command_audit(const Invocation *invocation, Error *error) {
     SCOPED(Buffer) path = {0};
     buffer_format(&path, "/v1/audit");
     return list(invocation, &path, (const char *[]){"time", "who", "action", "subject", NULL},
                 error);
 }
+
+const Command COMMAND_HISTORY = {
+    .name = "history",
+    .operands = "[NAME]",
+    .run = command_history,
+    .summary = "List builds, newest first.",
+    .example = "croft history resnet --label=branch=main --since=2030-01-01",
+    .flags =
+        FLAG_BIT(LABEL) | FLAG_BIT(SINCE) | FLAG_BIT(DIGEST) | FLAG_BIT(LIMIT) | FLAG_BIT(FARM),
+    .repeats = FLAG_BIT(LABEL),
+};
+
+const Command COMMAND_AUDIT = {
+    .name = "audit",
+    .operands = "",
+    .run = command_audit,
+    .summary = "List who submitted, tagged and deleted what.",
+    .example = "croft audit --since=2030-01-01",
+    .flags = FLAG_BIT(SINCE) | FLAG_BIT(LIMIT) | FLAG_BIT(FARM),
+};

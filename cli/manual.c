@@ -55,7 +55,7 @@ static void append_command(Buffer *page, const Command *command) {
     buffer_format(page, "\\fR\n.RE\n");
 }
 
-Status command_manual(const Invocation *invocation, Error *error) {
+static Status command_manual(const Invocation *invocation, Error *error) {
     SCOPED(Buffer) page = {0};
     buffer_format(&page,
                   ".TH CROFT 1 \"\" \"croft " CROFT_VERSION "\"\n.nh\n.ad l\n"
@@ -79,5 +79,13 @@ Status command_manual(const Invocation *invocation, Error *error) {
     }
     buffer_format(&page, ".SH EXIT STATUS\n0 if the work was done, 1 if it was refused or failed,\n"
                          "2 for wrong usage, and 3 if the farm was unreachable.\n");
-    return print_document(invocation, &page, error);
+    return print_document(&page, invocation->json, error);
 }
+
+const Command COMMAND_MANUAL = {
+    .name = "manual",
+    .operands = "",
+    .run = command_manual,
+    .summary = "Print the man page.",
+    .example = "croft manual | man -l -",
+};

@@ -2,12 +2,15 @@
 // `bench` of a file all start from.
 #pragma once
 
-#include "artifacts/plan.h"
 #include "artifacts/recipe.h"
 #include "artifacts/target.h"
 #include "base/checkpoint.h"
 #include "cli/command.h"
 #include "compiler/import/source.h"
+
+// The flags that model_file_open reads, and those of them that repeat.
+#define MODEL_FLAGS (MODEL_LISTS | FLAG_BIT(REPLICAS))
+#define MODEL_LISTS (FLAG_BIT(WEIGHTS) | FLAG_BIT(DIM))
 
 typedef struct {
     Graph *graph; // as imported, with its weights bound
@@ -39,21 +42,7 @@ Status model_file_weight(const ModelFile *file, const char *name, ModelTensor *w
                          Error *error);
 // The line of the user's file that a line of the canonical source came from; 0 if none.
 int model_file_line(const ModelFile *file, int source_line);
-// Turns the plan's lines into those of the user's file.
-void model_file_map_plan(const ModelFile *file, Plan *plan);
 // Rewrites a failure of the farm, if it names a line of the canonical source, to name and show
 // the line of the user's file. Returns the error's status.
 Status model_file_locate(const ModelFile *file, Error *error);
 void ModelFile_release(ModelFile *file);
-
-// A function compiled for one target. It lives in the model file's arena.
-typedef struct {
-    Plan plan;       // its lines are those of the user's file
-    Bytes *variants; // the code of each of plan.executables
-    Target demands;  // what they need, all together
-} CompiledFunction;
-
-// Compiles through the embedded farm, which gets no weights and keeps no history of this. When all
-// is cached, no server or worker starts. The function's graph is not used.
-Status model_file_compile(ModelFile *file, const ModelFunction *function, const Target *target,
-                          CompiledFunction *compiled, Error *error);

@@ -24,7 +24,7 @@ static void print_supported(Arena *arena, const OpSet *set) {
 
 // Operations with the same advice share a row.
 static void print_refused(const OpSet *set) {
-    json_auto_t *rows = json_object();
+    SCOPED(Json) rows = json_object();
     FOR_EACH (op, set->ops) {
         if (op->advice) {
             const char *names = json_string_value(json_object_get(rows, op->advice));
@@ -53,7 +53,7 @@ static json_t *set_json(const OpSet *set) {
     return json_pack("{s:s, s:s, s:o}", "format", set->format, "name", set->name, "ops", ops);
 }
 
-Status command_ops(const Invocation *invocation, Error *error) {
+static Status command_ops(const Invocation *invocation, Error *error) {
     OpSets sets = supported_op_sets(invocation->arena);
     if (invocation->json) {
         json_t *list = json_array();
@@ -80,3 +80,11 @@ Status command_ops(const Invocation *invocation, Error *error) {
     }
     return STATUS_OK;
 }
+
+const Command COMMAND_OPS = {
+    .name = "ops",
+    .operands = "",
+    .run = command_ops,
+    .summary = "List the operations of ONNX and MLIR that models may use.",
+    .example = "croft ops | grep -i gelu",
+};

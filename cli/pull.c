@@ -97,7 +97,7 @@ static Status check_usage(const Invocation *invocation, Error *error) {
     return STATUS_OK;
 }
 
-Status command_pull(const Invocation *invocation, Error *error) {
+static Status command_pull(const Invocation *invocation, Error *error) {
     TRY(check_usage(invocation, error));
     if (flag_given(invocation, FLAG_BUNDLE)) {
         return pull_to_bundle(invocation, error);
@@ -115,3 +115,17 @@ Status command_pull(const Invocation *invocation, Error *error) {
                                 : pull_from_farm(invocation, request, &report, error));
     return pull_print_report(invocation, request->reference.name, &report, error);
 }
+
+const Command COMMAND_PULL = {
+    .name = "pull",
+    .operands = "REF|BUNDLE",
+    .run = command_pull,
+    .summary =
+        "Fetch the variant of a build that suits this device.\n"
+        "REF is NAME, NAME:TAG or NAME@BUILD. Only what the device lacks is downloaded.\n"
+        "With -o it writes a bundle of all targets, or of those that --target or --device choose.",
+    .example = "croft pull resnet:prod --farm=https://farm.example",
+    .flags =
+        DEVICE_FLAGS | FLAG_BIT(FARM) | FLAG_BIT(BUNDLE) | FLAG_BIT(WATCH) | FLAG_BIT(INTERVAL),
+    .repeats = FLAG_BIT(TARGET),
+};

@@ -63,9 +63,7 @@ static Status open_request(const Invocation *invocation, DeviceChoice *choice, E
     }
     TRY(reference_parse(invocation->operands.items[0], &choice->request.reference, error));
     if (!flag_given(invocation, FLAG_DEVICE)) {
-        Path home;
-        TRY(path_of_home(&home, error));
-        return cache_open(home.text, &choice->request.cache, error);
+        return cache_open_at_home(&choice->request.cache, error);
     }
     if (invocation->flags[FLAG_TARGET].count > 1) {
         return FAIL(error, STATUS_USAGE, "--device takes one --target: leave it out for several");

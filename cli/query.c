@@ -1,8 +1,7 @@
 // croft query: read-only SQL over the farm's history.
 #include "cli/connection.h"
-#include "cli/table.h"
 
-Status command_query(const Invocation *invocation, Error *error) {
+static Status command_query(const Invocation *invocation, Error *error) {
     json_t *request = json_pack("{s:s}", "sql", invocation->operands.items[0]);
     if (!request) {
         return FAIL(error, STATUS_USAGE, "the query is not UTF-8");
@@ -19,3 +18,15 @@ Status command_query(const Invocation *invocation, Error *error) {
     }
     return print_rows(rows, keys, invocation->json, error);
 }
+
+const Command COMMAND_QUERY = {
+    .name = "query",
+    .operands = "SQL",
+    .run = command_query,
+    .summary =
+        "Run one SELECT, in SQLite's dialect, over the farm's history.\n"
+        "The views are builds, labels, tags, tag_moves, executables, weights, pulls, devices,\n"
+        "runners, runs, kernel_times and latency.",
+    .example = "croft query \"SELECT name, build, who, time FROM tags WHERE tag = 'prod'\"",
+    .flags = FLAG_BIT(FARM),
+};

@@ -11,7 +11,7 @@ static json_t *describe_result(const Callable *callable, int number, const Buffe
 // Prints those that went to no file. With --json, all are listed.
 static Status print_results(const Callable *callable, const TextList *outfeed, Error *error) {
     const Invocation *invocation = callable->invocation;
-    json_auto_t *results = json_array();
+    SCOPED(Json) results = json_array();
     for (int i = 0; i < callable->feeds.own_results; i++) {
         SCOPED(Buffer) printed = {0};
         if (!callable->values.output_paths[i] && !callable->values.expected[i]) {
@@ -24,7 +24,7 @@ static Status print_results(const Callable *callable, const TextList *outfeed, E
             printf("result[%d]: %s\n", i, printed.size ? buffer_text(&printed) : "as expected");
         }
     }
-    json_auto_t *items = outfeed->count ? json_array() : NULL;
+    SCOPED(Json) items = outfeed->count ? json_array() : NULL;
     for (int i = 0; i < outfeed->count; i++) {
         json_array_append_new(items, json_string(outfeed->items[i]));
         if (!invocation->json) {
@@ -41,7 +41,7 @@ static Status print_results(const Callable *callable, const TextList *outfeed, E
                       error);
 }
 
-Status command_run(const Invocation *invocation, Error *error) {
+static Status command_run(const Invocation *invocation, Error *error) {
     SCOPED(Callable) callable = {0};
     TRY(callable_open(&callable, invocation, error));
     TRY(callable_call_first(&callable, error));
@@ -52,3 +52,15 @@ Status command_run(const Invocation *invocation, Error *error) {
     // Whoever reads them need not wait for the weights to be unmapped.
     return flush_output(error);
 }
+
+const Command COMMAND_RUN = {
+    .name = "run",
+    .operands = "REF|MODEL",
+    .run = command_run,
+    .summary =
+        "Run a build, a bundle or a model's file, and print the results.\n"
+        "A build is pulled if the device is behind. A file is compiled here, for this device.",
+    .example = "croft run add.mlir --input=4xf32=1,2,3,4 --input=@b.npy",
+    .flags = RUN_FLAGS,
+    .repeats = RUN_LISTS,
+};

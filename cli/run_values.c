@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/npy.h"
+#include "base/tolerance.h"
 #include "runner/signature.h"
 
 enum { LISTED_PORTS = 8 };
@@ -159,8 +160,8 @@ static Status check_results(const RunValues *values, const HostTensor *results, 
     for (int i = 0; i < count; i++) {
         const HostTensor *expected = values->expected[i];
         if (expected &&
-            value_compare(&results[i], expected, value_tolerance(expected, values->tolerance),
-                          error) != STATUS_OK) {
+            tolerance_check(&results[i], expected, tolerance_for(expected, values->tolerance),
+                            error) != STATUS_OK) {
             return error_prefix(error, "result[%d] is not as expected", i);
         }
     }

@@ -3,13 +3,7 @@
 
 #include "base/value.h"
 #include "cli/command.h"
-
-typedef struct {
-    const char *name; // "" if it has none
-    TensorType type;
-} NamedType;
-
-typedef LIST(NamedType) NamedTypes;
+#include "cli/ports.h"
 
 // Start it as {0}.
 typedef struct {

@@ -6,7 +6,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "artifacts/database.h"
 #include "base/random.h"
 #include "base/stopwatch.h"
 #include "cli/connection.h"
@@ -60,18 +59,12 @@ static Status make_home(Arena *arena, const char **folder, Error *error) {
 
 static Status prepare_children(const Invocation *invocation, const char *name, Runner *runner,
                                Error *error) {
-    static const struct {
-        Flag flag;
-        const char *name;
-    } PASSED_ON[] = {{FLAG_DEVICE, "device"},
-                     {FLAG_TARGET, "target"},
-                     {FLAG_THREADS, "threads"},
-                     {FLAG_FARM, "farm"}};
+    static const Flag PASSED_ON[] = {FLAG_DEVICE, FLAG_TARGET, FLAG_THREADS, FLAG_FARM};
     Arena *arena = invocation->arena;
     for (size_t i = 0; i < COUNT_OF(PASSED_ON); i++) {
-        FOR_EACH (value, invocation->flags[PASSED_ON[i].flag]) {
+        FOR_EACH (value, invocation->flags[PASSED_ON[i]]) {
             PUSH(arena, &runner->device_flags,
-                 arena_format(arena, "--%s=%s", PASSED_ON[i].name, *value));
+                 arena_format(arena, "--%s=%s", flag_info(PASSED_ON[i])->name, *value));
         }
     }
     TRY(make_home(arena, &runner->home, error));
@@ -180,7 +173,7 @@ static Status serve(Service *service, Error *error) {
     }
 }
 
-Status command_runner(const Invocation *invocation, Error *error) {
+static Status command_runner(const Invocation *invocation, Error *error) {
     if (!connection_url(invocation)) {
         return FAIL(error, STATUS_USAGE, "a runner needs a farm: give --farm or set CROFT_FARM");
     }
@@ -207,3 +200,14 @@ Status command_runner(const Invocation *invocation, Error *error) {
                                          error)
                             : STATUS_OK;
 }
+
+const Command COMMAND_RUNNER = {
+    .name = "runner",
+    .operands = "",
+    .run = command_runner,
+    .summary = "Take a farm's tests on this device. It needs a token with the scope run.",
+    .example = "croft runner --device=vulkan --label=line-3",
+    .flags = FLAG_BIT(NAME) | DEVICE_FLAGS | FLAG_BIT(RUNNER_LABEL) | FLAG_BIT(CACHE_SIZE) |
+             FLAG_BIT(EXIT_WHEN_IDLE) | FLAG_BIT(JOB_SECONDS) | FLAG_BIT(FARM),
+    .repeats = FLAG_BIT(RUNNER_LABEL),
+};

@@ -73,14 +73,17 @@ static Status keep_workers(const Coordinator *coordinator, TiedWorker *worker, i
         if (sigwait(awaited, &caught) != 0 || caught != SIGCHLD) {
             return STATUS_OK;
         }
+        // A worker that was paused and then killed signals twice.
+        sigset_t stops = *awaited;
+        sigdelset(&stops, SIGCHLD);
         if (tied_worker_has_ended(worker) &&
-            sigtimedwait(awaited, NULL, &(struct timespec){.tv_nsec = 250000000}) > 0) {
+            sigtimedwait(&stops, NULL, &(struct timespec){.tv_nsec = 250000000}) > 0) {
             return STATUS_OK;
         }
     }
 }
 
-Status command_serve(const Invocation *invocation, Error *error) {
+static Status command_serve(const Invocation *invocation, Error *error) {
     CoordinatorOptions options;
     TRY(read_options(invocation, &options, error));
     int64_t jobs = probe_threads();
@@ -115,3 +118,14 @@ Status command_serve(const Invocation *invocation, Error *error) {
     SCOPED(TiedWorker) worker = {0};
     return keep_workers(coordinator, &worker, (int)jobs, &awaited, error);
 }
+
+const Command COMMAND_SERVE = {
+    .name = "serve",
+    .operands = "",
+    .run = command_serve,
+    .summary = "Run a coordinator over CROFT_HOME, and workers beside it.\n"
+               "The first start writes an admin's token to CROFT_HOME/admin.token.",
+    .example = "croft serve --listen=0.0.0.0:7420 --certificate=farm.pem --private-key=farm.key",
+    .flags = FLAG_BIT(LISTEN) | FLAG_BIT(WORKERS) | FLAG_BIT(CERTIFICATE) | FLAG_BIT(PRIVATE_KEY) |
+             FLAG_BIT(BLOBS) | FLAG_BIT(LEASE_SECONDS) | FLAG_BIT(WORKER_WAIT),
+};

@@ -2,19 +2,9 @@
 #include <string.h>
 
 #include "artifacts/manifest.h"
-#include "artifacts/plan.h"
 #include "artifacts/recipe.h"
 #include "cli/connection.h"
-#include "cli/table.h"
-
-static json_t *describe_ports(const PlanPort *ports, int count) {
-    json_t *list = json_array();
-    for (int i = 0; i < count; i++) {
-        json_array_append_new(list, json_pack("{s:o, s:s}", "name", json_of_text(ports[i].name),
-                                              "type", tensor_type_text(&ports[i].type).text));
-    }
-    return list;
-}
+#include "cli/ports.h"
 
 // Every target's plan of a function has the same inputs and results, so the first target's serve.
 static Status add_signatures(Client *client, json_t *build, Error *error) {
@@ -35,43 +25,27 @@ static Status add_signatures(Client *client, json_t *build, Error *error) {
         SCOPED(Arena) arena = {0};
         Plan plan;
         TRY(plan_decode(&arena, buffer_bytes(&bytes), &plan, error));
-        json_array_append_new(
-            functions, json_pack("{s:o, s:o, s:o}", "name", json_of_text(plan.function), "inputs",
-                                 describe_ports(plan.inputs.items, plan.inputs.count), "results",
-                                 describe_ports(plan.results.items, plan.results.count)));
+        json_array_append_new(functions, ports_json_of_plan(&plan));
     }
     return STATUS_OK;
 }
 
 // The farm's lines are those of the canonical source.
 static Status map_lines(Arena *arena, json_t *build, Error *error) {
-    Manifest lines = {0};
-    TRY(json_read_lines(arena, json_object_get(build, "lines"), &lines.lines, error));
+    LineRuns lines;
+    TRY(json_read_lines(arena, json_object_get(build, "lines"), &lines, error));
     json_object_del(build, "lines");
     const json_t *plans = json_object_get(build, "plans");
     for (size_t i = 0; i < json_array_size(plans); i++) {
-        const json_t *executables = json_object_get(json_array_get(plans, i), "executables");
-        for (size_t j = 0; j < json_array_size(executables); j++) {
-            json_t *line = json_object_get(json_array_get(executables, j), "line");
-            json_integer_set(line, manifest_line(&lines, (int)json_integer_value(line)));
-        }
+        lines_map_json(lines, json_object_get(json_array_get(plans, i), "executables"));
     }
     json_t *failure = json_object_get(build, "failure");
     RecipePlace place;
     if (recipe_find_place(text_at(failure, "message"), &place)) {
-        json_object_set_new(
-            failure, "message",
-            json_sprintf("line %d:%s", manifest_line(&lines, place.line), place.rest));
+        json_object_set_new(failure, "message",
+                            json_sprintf("line %d:%s", lines_map(lines, place.line), place.rest));
     }
     return STATUS_OK;
-}
-
-static void print_ports(const char *kind, const json_t *ports) {
-    for (size_t i = 0; i < json_array_size(ports); i++) {
-        const json_t *port = json_array_get(ports, i);
-        const char *name = text_at(port, "name");
-        printf("  %s[%zu]: %s%s%s\n", kind, i, text_at(port, "type"), name[0] ? "  " : "", name);
-    }
 }
 
 static void print_build(json_t *build) {
@@ -87,10 +61,8 @@ static void print_build(json_t *build) {
     }
     const json_t *functions = json_object_get(build, "functions");
     for (size_t i = 0; i < json_array_size(functions); i++) {
-        const json_t *function = json_array_get(functions, i);
-        printf("\nfunction %s\n", text_at(function, "name"));
-        print_ports("input", json_object_get(function, "inputs"));
-        print_ports("result", json_object_get(function, "results"));
+        putchar('\n');
+        ports_print_function(json_array_get(functions, i));
     }
     const json_t *plans = json_object_get(build, "plans");
     for (size_t i = 0; i < json_array_size(plans); i++) {
@@ -111,7 +83,7 @@ static void print_build(json_t *build) {
                   (const char *[]){"time", "device", "who", "target", "downloaded_bytes", NULL});
 }
 
-Status command_show(const Invocation *invocation, Error *error) {
+static Status command_show(const Invocation *invocation, Error *error) {
     const char *path = NULL;
     TRY(reference_path(invocation, "", &path, error));
     SCOPED(Connection) connection = {0};
@@ -127,3 +99,12 @@ Status command_show(const Invocation *invocation, Error *error) {
     print_build(reply.json);
     return STATUS_OK;
 }
+
+const Command COMMAND_SHOW = {
+    .name = "show",
+    .operands = "REF",
+    .run = command_show,
+    .summary = "Describe a build: its signature, executables, weights, pulls and runs.",
+    .example = "croft show resnet:prod",
+    .flags = FLAG_BIT(FARM),
+};

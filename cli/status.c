@@ -1,7 +1,7 @@
 // croft status: what a farm says of itself.
 #include "cli/connection.h"
 
-Status command_status(const Invocation *invocation, Error *error) {
+static Status command_status(const Invocation *invocation, Error *error) {
     SCOPED(Message) reply = {0};
     TRY(farm_request(invocation, "/v1/farm", NULL, &reply, error));
     if (invocation->json) {
@@ -18,3 +18,12 @@ Status command_status(const Invocation *invocation, Error *error) {
     }
     return STATUS_OK;
 }
+
+const Command COMMAND_STATUS = {
+    .name = "status",
+    .operands = "",
+    .run = command_status,
+    .summary = "Show the farm's version, its queue and its idle workers.",
+    .example = "croft status",
+    .flags = FLAG_BIT(FARM),
+};

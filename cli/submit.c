@@ -11,10 +11,7 @@
 #include "cli/embedded.h"
 #include "cli/project.h"
 #include "cli/run_values.h"
-#include "cli/table.h"
 #include "cli/upload.h"
-
-static const char *const DEFAULT_TARGETS[] = {"x86-64-v2", "x86-64-v3", "x86-64-v4", "vulkan"};
 
 static Status add_targets(const Invocation *invocation, const ModelFile *file, json_t *targets,
                           Error *error) {
@@ -23,8 +20,8 @@ static Status add_targets(const Invocation *invocation, const ModelFile *file, j
         TRY(model_file_target(file, *text, &target, error));
         json_array_append_new(targets, json_string(target_text(&target).text));
     }
-    for (size_t i = 0; !flag_given(invocation, FLAG_TARGET) && i < COUNT_OF(DEFAULT_TARGETS); i++) {
-        json_array_append_new(targets, json_string(DEFAULT_TARGETS[i]));
+    for (int i = 0; !flag_given(invocation, FLAG_TARGET) && target_base(i); i++) {
+        json_array_append_new(targets, json_string(target_text(target_base(i)).text));
     }
     return STATUS_OK;
 }
@@ -209,7 +206,7 @@ static Status submit_all(const Invocation *models, int count, json_t *summaries,
     return STATUS_OK;
 }
 
-Status command_submit(const Invocation *invocation, Error *error) {
+static Status command_submit(const Invocation *invocation, Error *error) {
     if (invocation->operands.count == 0 && !file_exists(PROJECT_FILE)) {
         return FAIL(error, STATUS_USAGE,
                     "submit needs MODEL, or a " PROJECT_FILE " in this folder");
@@ -228,7 +225,7 @@ Status command_submit(const Invocation *invocation, Error *error) {
     return invocation->json ? print_json(json_incref(summaries), error) : STATUS_OK;
 }
 
-Status command_rebuild(const Invocation *invocation, Error *error) {
+static Status command_rebuild(const Invocation *invocation, Error *error) {
     Reference reference;
     TRY(as_usage(reference_parse(invocation->operands.items[0], &reference, error), error));
     SCOPED(Json) fields = NULL;
@@ -254,3 +251,31 @@ Status command_rebuild(const Invocation *invocation, Error *error) {
     return invocation->json ? print_json(json_incref(json_array_get(summaries, 0)), error)
                             : STATUS_OK;
 }
+
+#define BUILD_LISTS (FLAG_BIT(TARGET) | FLAG_BIT(TAG) | FLAG_BIT(LABEL))
+#define BUILD_FLAGS (BUILD_LISTS | FLAG_BIT(DETACH) | FLAG_BIT(FARM))
+
+const Command COMMAND_SUBMIT = {
+    .name = "submit",
+    .operands = "[MODEL]",
+    .run = command_submit,
+    .summary =
+        "Build a model on the farm, under a name.\n"
+        "It builds for x86-64-v2, x86-64-v3, x86-64-v4 and vulkan unless --target names others.\n"
+        "MODEL may be a croft.json, which lists several; that is also the default.",
+    .example = "croft submit model.mlir --weights=model.safetensors --name=resnet --tag=staging",
+    .flags = BUILD_FLAGS | MODEL_FLAGS | FLAG_BIT(NAME),
+    .repeats = BUILD_LISTS | MODEL_LISTS,
+};
+
+const Command COMMAND_REBUILD = {
+    .name = "rebuild",
+    .operands = "REF",
+    .run = command_rebuild,
+    .summary = "Make a new build from a stored one, with no upload.\n"
+               "It has the old targets and labels and those given here, and the workers' present "
+               "compiler.",
+    .example = "croft rebuild resnet:prod --target=x86-64-v4+avx512bf16",
+    .flags = BUILD_FLAGS,
+    .repeats = BUILD_LISTS,
+};

@@ -23,7 +23,7 @@ static Status move_tag(const Invocation *invocation, const char *route, json_t *
     return STATUS_OK;
 }
 
-Status command_tag(const Invocation *invocation, Error *error) {
+static Status command_tag(const Invocation *invocation, Error *error) {
     const char *tag = invocation->operands.items[1];
     TRY(as_usage(name_check("tag", tag, error), error));
     int64_t expected = -1;
@@ -32,7 +32,7 @@ Status command_tag(const Invocation *invocation, Error *error) {
                     json_pack("{s:s, s:I}", "tag", tag, "if_at", (json_int_t)expected), error);
 }
 
-Status command_rollback(const Invocation *invocation, Error *error) {
+static Status command_rollback(const Invocation *invocation, Error *error) {
     Reference reference;
     TRY(as_usage(reference_parse(invocation->operands.items[0], &reference, error), error));
     if (!reference.tag[0]) {
@@ -41,7 +41,7 @@ Status command_rollback(const Invocation *invocation, Error *error) {
     return move_tag(invocation, "/rollback", json_object(), error);
 }
 
-Status command_cancel(const Invocation *invocation, Error *error) {
+static Status command_cancel(const Invocation *invocation, Error *error) {
     Reference reference;
     TRY(as_usage(reference_parse(invocation->operands.items[0], &reference, error), error));
     if (!reference.build) {
@@ -57,3 +57,30 @@ Status command_cancel(const Invocation *invocation, Error *error) {
     printf("%s@%" PRId64 " is cancelled\n", reference.name, reference.build);
     return STATUS_OK;
 }
+
+const Command COMMAND_TAG = {
+    .name = "tag",
+    .operands = "REF TAG",
+    .run = command_tag,
+    .summary = "Move a tag to a build.",
+    .example = "croft tag resnet@42 prod --if-at=37",
+    .flags = FLAG_BIT(IF_AT) | FLAG_BIT(FARM),
+};
+
+const Command COMMAND_ROLLBACK = {
+    .name = "rollback",
+    .operands = "NAME:TAG",
+    .run = command_rollback,
+    .summary = "Move a tag back to where it was. Each use goes one step further.",
+    .example = "croft rollback resnet:prod",
+    .flags = FLAG_BIT(FARM),
+};
+
+const Command COMMAND_CANCEL = {
+    .name = "cancel",
+    .operands = "NAME@BUILD",
+    .run = command_cancel,
+    .summary = "End a build that is in flight.",
+    .example = "croft cancel resnet@42",
+    .flags = FLAG_BIT(FARM),
+};

@@ -6,10 +6,10 @@
 #include "artifacts/chunk.h"
 #include "artifacts/reference.h"
 #include "base/npy.h"
+#include "base/tolerance.h"
 #include "cli/connection.h"
 #include "cli/progress.h"
 #include "cli/run_values.h"
-#include "cli/table.h"
 #include "runner/pulled.h"
 
 enum {
@@ -92,23 +92,15 @@ static Status read_plan(Test *test, Error *error) {
     TRY(pulled_find_function(&build, flag_text(invocation, FLAG_FUNCTION, NULL), &function, error));
     buffer_clear(&bytes);
     TRY(client_get_blob(client, &function->plan, &bytes, error));
-    Bytes kept = {arena_copy(invocation->arena, bytes.data, bytes.size), bytes.size};
+    Bytes kept = buffer_keep(&bytes, invocation->arena);
     return plan_decode(invocation->arena, kept, &test->plan, error);
-}
-
-static NamedTypes types_of(Arena *arena, const PlanPort *ports, int count) {
-    NamedTypes types = {0};
-    for (int i = 0; i < count; i++) {
-        PUSH(arena, &types, (NamedType){ports[i].name, ports[i].type});
-    }
-    return types;
 }
 
 static Status attach_inputs(Test *test, Message *order, Error *error) {
     Arena *arena = test->invocation->arena;
     const Plan *plan = &test->plan;
-    NamedTypes inputs = types_of(arena, plan->inputs.items, plan->inputs.count);
-    NamedTypes results = types_of(arena, plan->results.items, plan->results.count);
+    NamedTypes inputs = ports_of_plan(arena, plan->inputs.items, plan->inputs.count);
+    NamedTypes results = ports_of_plan(arena, plan->results.items, plan->results.count);
     TRY(run_values_read(&test->values, test->invocation, &inputs, &results, error));
     json_t *types = json_array();
     json_object_update_new(order->json,
@@ -175,7 +167,7 @@ static Status check_result(const Test *test, const Message *results, int number,
     }
     TRY(expected ? STATUS_OK : read_result(&test->agreed, number, &agreed, &agreed_storage, error));
     const HostTensor *right = expected ? expected : &agreed;
-    if (value_compare(&got, right, value_tolerance(right, test->values.tolerance), error) ==
+    if (tolerance_check(&got, right, tolerance_for(right, test->values.tolerance), error) ==
         STATUS_OK) {
         return STATUS_OK;
     }
@@ -287,7 +279,7 @@ static Status report(const Test *test, bool wanted_baseline, Error *error) {
     return STATUS_OK;
 }
 
-Status command_test(const Invocation *invocation, Error *error) {
+static Status command_test(const Invocation *invocation, Error *error) {
     SCOPED(Test) test = {invocation};
     SCOPED(Message) order = {0};
     TRY(describe_test(&test, &order.json, error));
@@ -299,3 +291,18 @@ Status command_test(const Invocation *invocation, Error *error) {
     TRY(judge(&test, error));
     return report(&test, json_object_get(order.json, "baseline") != NULL, error);
 }
+
+#define TEST_LISTS (FLAG_BIT(INPUT) | FLAG_BIT(EXPECTED_OUTPUT) | FLAG_BIT(ON) | FLAG_BIT(WITHOUT))
+
+const Command COMMAND_TEST = {
+    .name = "test",
+    .operands = "REF",
+    .run = command_test,
+    .summary = "Run and time a build on one of the farm's runners of each kind.\n"
+               "It fails if a kind that the farm saw in the last week is offline.\n"
+               "A result with no --expected_output must be the same on all of them.",
+    .example = "croft test resnet@42 --input=@cat.npy --max-slowdown=10% --promote=prod",
+    .flags = TEST_LISTS | FLAG_BIT(FUNCTION) | FLAG_BIT(TOLERANCE) | FLAG_BIT(CALLS) |
+             FLAG_BIT(BASELINE) | FLAG_BIT(MAX_SLOWDOWN) | FLAG_BIT(PROMOTE) | FLAG_BIT(FARM),
+    .repeats = TEST_LISTS,
+};

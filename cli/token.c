@@ -1,6 +1,5 @@
 // croft token create, list and revoke; and croft key.
 #include "cli/connection.h"
-#include "cli/table.h"
 #include "coordinator/tokens.h"
 
 // Prints the whole reply as JSON, or else one text of it, after `before`.
@@ -17,7 +16,7 @@ static Status ask_and_print(const Invocation *invocation, const char *path, json
     return STATUS_OK;
 }
 
-Status command_token_create(const Invocation *invocation, Error *error) {
+static Status command_token_create(const Invocation *invocation, Error *error) {
     if (!flag_given(invocation, FLAG_SCOPE)) {
         return FAIL(error, STATUS_USAGE, "token create needs --scope");
     }
@@ -32,7 +31,7 @@ Status command_token_create(const Invocation *invocation, Error *error) {
     return ask_and_print(invocation, "/v1/tokens", request, "", "token", error);
 }
 
-Status command_token_list(const Invocation *invocation, Error *error) {
+static Status command_token_list(const Invocation *invocation, Error *error) {
     SCOPED(Message) reply = {0};
     TRY(farm_request(invocation, "/v1/tokens", NULL, &reply, error));
     return print_rows(reply.json,
@@ -40,11 +39,47 @@ Status command_token_list(const Invocation *invocation, Error *error) {
                       invocation->json, error);
 }
 
-Status command_token_revoke(const Invocation *invocation, Error *error) {
+static Status command_token_revoke(const Invocation *invocation, Error *error) {
     json_t *request = json_pack("{s:o}", "token", json_of_text(invocation->operands.items[0]));
     return ask_and_print(invocation, "/v1/tokens/revoke", request, "revoked ", "name", error);
 }
 
-Status command_key(const Invocation *invocation, Error *error) {
+static Status command_key(const Invocation *invocation, Error *error) {
     return ask_and_print(invocation, "/v1/farm", NULL, "", "key", error);
 }
+
+const Command COMMAND_TOKEN_CREATE = {
+    .name = "token create",
+    .operands = "",
+    .run = command_token_create,
+    .summary = "Make a token, and print it. It is shown only this once.",
+    .example = "croft token create --scope=submit --name=ci",
+    .flags = FLAG_BIT(SCOPE) | FLAG_BIT(NAME) | FLAG_BIT(EXPIRES) | FLAG_BIT(FARM),
+};
+
+const Command COMMAND_TOKEN_LIST = {
+    .name = "token list",
+    .operands = "",
+    .run = command_token_list,
+    .summary = "List the tokens.",
+    .example = "croft token list",
+    .flags = FLAG_BIT(FARM),
+};
+
+const Command COMMAND_TOKEN_REVOKE = {
+    .name = "token revoke",
+    .operands = "TOKEN",
+    .run = command_token_revoke,
+    .summary = "End a token, given its id, its name or the token itself.",
+    .example = "croft token revoke ci",
+    .flags = FLAG_BIT(FARM),
+};
+
+const Command COMMAND_KEY = {
+    .name = "key",
+    .operands = "",
+    .run = command_key,
+    .summary = "Print the farm's public key, for `croft trust`.",
+    .example = "croft key > farm-key.txt",
+    .flags = FLAG_BIT(FARM),
+};

@@ -4,7 +4,7 @@
 
 #include "cli/command.h"
 
-Status command_trust(const Invocation *invocation, Error *error) {
+static Status command_trust(const Invocation *invocation, Error *error) {
     // "$(cat FILE)" keeps the CR of a file that was saved on Windows.
     const char *given = invocation->operands.items[0];
     size_t length = strlen(given);
@@ -15,11 +15,9 @@ Status command_trust(const Invocation *invocation, Error *error) {
         return FAIL(error, STATUS_USAGE, "a farm's key is 64 lower-case hex digits, not \"%.80s\"",
                     text);
     }
-    Path home;
     Cache cache;
     SCOPED(FileLock) lock = {0};
-    TRY(path_of_home(&home, error));
-    TRY(cache_open(home.text, &cache, error));
+    TRY(cache_open_at_home(&cache, error));
     TRY(cache_lock(&cache, &lock, error));
     TRY(trust_pin(&cache, &key, error));
     if (invocation->json) {
@@ -28,3 +26,11 @@ Status command_trust(const Invocation *invocation, Error *error) {
     printf("this device now trusts builds signed by %s\n", text);
     return STATUS_OK;
 }
+
+const Command COMMAND_TRUST = {
+    .name = "trust",
+    .operands = "KEY",
+    .run = command_trust,
+    .summary = "Let this device run builds that a farm's public key signs.",
+    .example = "croft trust \"$(cat farm-key.txt)\"",
+};

@@ -8,16 +8,15 @@
 
 static const struct {
     Flag flag;
-    const char *name;
     int64_t least, most;
 } PASSED_ON[] = {
-    {FLAG_JOBS, "jobs", 1, MAX_WORKER_JOBS},
-    {FLAG_EXIT_WHEN_IDLE, "exit-when-idle", 0, INT32_MAX},
-    {FLAG_JOB_SECONDS, "job-seconds", 1, INT32_MAX},
-    {FLAG_JOB_MEMORY, "job-memory", 1, INT64_C(1) << 50},
+    {FLAG_JOBS, 1, MAX_WORKER_JOBS},
+    {FLAG_EXIT_WHEN_IDLE, 0, INT32_MAX},
+    {FLAG_JOB_SECONDS, 1, INT32_MAX},
+    {FLAG_JOB_MEMORY, 1, INT64_C(1) << 50},
 };
 
-Status command_worker(const Invocation *invocation, Error *error) {
+static Status command_worker(const Invocation *invocation, Error *error) {
     const char *url = connection_url(invocation);
     if (!url) {
         return FAIL(error, STATUS_USAGE, "a worker needs a farm: give --farm or set CROFT_FARM");
@@ -31,7 +30,8 @@ Status command_worker(const Invocation *invocation, Error *error) {
         TRY(flag_integer(invocation, PASSED_ON[i].flag, PASSED_ON[i].least, PASSED_ON[i].most,
                          &value, error));
         if (value >= 0) {
-            PUSH(arena, &words, arena_format(arena, "--%s=%" PRId64, PASSED_ON[i].name, value));
+            PUSH(arena, &words,
+                 arena_format(arena, "--%s=%" PRId64, flag_info(PASSED_ON[i].flag)->name, value));
         }
     }
     PUSH(arena, &words, NULL);
@@ -40,3 +40,13 @@ Status command_worker(const Invocation *invocation, Error *error) {
     execv(path.text, words.items);
     return error_from_errno(error, "cannot start %s", path.text);
 }
+
+const Command COMMAND_WORKER = {
+    .name = "worker",
+    .operands = "",
+    .run = command_worker,
+    .summary = "Compile a farm's jobs. It needs a token with the scope work.",
+    .example = "croft worker --farm=https://farm.example:7420 --exit-when-idle=300",
+    .flags = FLAG_BIT(JOBS) | FLAG_BIT(EXIT_WHEN_IDLE) | FLAG_BIT(JOB_SECONDS) |
+             FLAG_BIT(JOB_MEMORY) | FLAG_BIT(FARM),
+};

@@ -16,6 +16,7 @@ Status coordinator_start(const CoordinatorOptions *options, Coordinator **starte
     *coordinator = (Coordinator){.options = *options,
                                  .started = stopwatch_seconds(),
                                  .private_token = random_text(),
+                                 .budget = BUDGET_INITIALIZER,
                                  .mutex = PTHREAD_MUTEX_INITIALIZER,
                                  .stop_requested = PTHREAD_COND_INITIALIZER};
     crews_init(&coordinator->crews, options->lease_seconds);

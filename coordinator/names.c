@@ -10,6 +10,7 @@ static bool find_named(Database *index, int64_t id, const char *name, FoundBuild
         return false;
     }
     *build = (FoundBuild){id, .manifest = rows_digest(&rows, 1), .compiler = rows_digest(&rows, 2)};
+    snprintf(build->name, sizeof build->name, "%s", rows_text(&rows, 3));
     snprintf(build->state, sizeof build->state, "%s", rows_text(&rows, 0));
     return true;
 }
@@ -43,11 +44,17 @@ Status reference_resolve(Database *index, const Reference *reference, FoundBuild
                 name, name, rows_integer(&last, 0), rows_text(&last, 1));
 }
 
-Status build_check_ready(const Reference *reference, const FoundBuild *build, Error *error) {
+Status build_resolve(Database *index, const char *text, FoundBuild *build, Error *error) {
+    Reference reference;
+    TRY(reference_parse(text, &reference, error));
+    return reference_resolve(index, &reference, build, error);
+}
+
+Status build_check_ready(const FoundBuild *build, Error *error) {
     return strcmp(build->state, "ready") == 0
                ? STATUS_OK
                : FAIL(error, STATUS_CONFLICT, "%s@%" PRId64 " is not ready: its state is \"%s\"",
-                      reference->name, build->id, build->state);
+                      build->name, build->id, build->state);
 }
 
 TagPlace tag_find(Database *index, const char *name, const char *tag) {

@@ -6,6 +6,7 @@
 
 typedef struct {
     int64_t id;
+    char name[NAME_LIMIT_BYTES + 1]; // "" for an errand
     char state[16];
     Digest manifest; // if it is ready
     Digest compiler;
@@ -15,8 +16,10 @@ bool build_find(Database *index, int64_t id, FoundBuild *build);
 // NAME@BUILD may be in any state.
 Status reference_resolve(Database *index, const Reference *reference, FoundBuild *build,
                          Error *error);
+// The same, for the text of a reference.
+Status build_resolve(Database *index, const char *text, FoundBuild *build, Error *error);
 // STATUS_CONFLICT, saying why, unless devices can have the build.
-Status build_check_ready(const Reference *reference, const FoundBuild *build, Error *error);
+Status build_check_ready(const FoundBuild *build, Error *error);
 
 // Both are 0 if there is no such tag.
 typedef struct {

@@ -39,6 +39,15 @@ static Status read_targets(Database *index, Arena *arena, Manifest *manifest, Er
     return STATUS_OK;
 }
 
+Status publish_read_weights(Database *index, const Digest *list, Arena *arena,
+                            ManifestWeights *weights, Error *error) {
+    SCOPED(Buffer) text = {0};
+    TRY(blob_get(index, list, &text, error));
+    SCOPED(Json) json = NULL;
+    TRY(json_parse(buffer_bytes(&text), "the list of weights", &json, error));
+    return json_read_weights(arena, json, weights, error);
+}
+
 static Status read_manifest(Database *index, Arena *arena, Manifest *manifest,
                             const char **submitter, Error *error) {
     SCOPED(Rows) build = SELECT(index, QUERY_BUILD_TO_PUBLISH, manifest->build);
@@ -53,11 +62,7 @@ static Status read_manifest(Database *index, Arena *arena, Manifest *manifest,
     TRY(json_read_lines(arena, lines, &manifest->lines, error));
 
     Digest list = rows_digest(&build, 3);
-    SCOPED(Buffer) text = {0};
-    TRY(blob_get(index, &list, &text, error));
-    SCOPED(Json) weights = NULL;
-    TRY(json_parse(buffer_bytes(&text), "the list of weights", &weights, error));
-    TRY(json_read_weights(arena, weights, &manifest->weights, error));
+    TRY(publish_read_weights(index, &list, arena, &manifest->weights, error));
     return read_targets(index, arena, manifest, error);
 }
 

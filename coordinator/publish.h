@@ -6,3 +6,6 @@
 // For each such build of this coordinator's, signs the manifest, stores it and moves the build's
 // tags, in one transaction. Whoever empties a build's queue calls this after committing.
 Status publish_drained_builds(Coordinator *coordinator, Database *index, Error *error);
+// Reads the list of weights that a build's submission stored for its manifest.
+Status publish_read_weights(Database *index, const Digest *list, Arena *arena,
+                            ManifestWeights *weights, Error *error);

@@ -29,8 +29,8 @@ typedef struct {
     Digest source; // queue_next only
 } Job;
 
-// The longest waiting job of the build that has waited longest for a worker, so that a small build
-// does not starve behind a large one. It only reads.
+// The costliest waiting job of the build that has waited longest for a worker, so that a small
+// build does not starve behind a large one. It only reads.
 bool queue_next(Database *index, const Digest *compiler, int64_t owner, Job *job);
 // `expires` is on the stopwatch. Returns the lease, which is a secret.
 int64_t queue_lease(Database *index, const Job *job, const char *worker, int64_t coordinator,

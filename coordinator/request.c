@@ -2,9 +2,10 @@
 
 #include <errno.h>
 #include <microhttpd.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "base/text.h"
 
 const char *request_query(const Request *request, const char *key) {
     return MHD_lookup_connection_value(request->connection, MHD_GET_ARGUMENT_KIND, key);
@@ -23,27 +24,30 @@ Status request_query_number(const Request *request, const char *key, double leas
                : FAIL(error, STATUS_INVALID, "%s must be from %g to %g", key, least, most);
 }
 
-Status request_build(const Request *request, int64_t *build, Error *error) {
+Status request_number(const Request *request, int64_t *number, Error *error) {
     char *end = NULL;
     errno = 0;
-    *build = strtoll(request->operand, &end, 10);
+    *number = strtoll(request->operand, &end, 10);
     return errno == 0 && !*end ? STATUS_OK
                                : FAIL(error, STATUS_INVALID, "the path needs a whole number there");
 }
 
-bool request_abandoned(const Request *request) {
-    const union MHD_ConnectionInfo *info =
-        MHD_get_connection_info(request->connection, MHD_CONNECTION_INFO_CONNECTION_FD);
-    return info && poll(&(struct pollfd){info->connect_fd, POLLRDHUP}, 1, 0) > 0;
+Status request_reserve(Request *request, int64_t bytes, Error *error) {
+    return budget_reserve(&request->coordinator->budget, bytes, &request->reserved_bytes, error);
+}
+
+void request_lighten(Request *request) {
+    Buffer_release(&request->body.wire);
+    request->body.attachments.count = 0;
+    budget_give_back(&request->coordinator->budget, &request->reserved_bytes);
 }
 
 Status text_check(const char *what, const char *text, size_t limit_bytes, Error *error) {
     if (strlen(text) > limit_bytes) {
         return FAIL(error, STATUS_INVALID, "%s is longer than %zu bytes", what, limit_bytes);
     }
-    for (const uint8_t *next = (const uint8_t *)text; *next; next++) {
-        // UTF-8 spells the controls from U+0080 to U+009F as C2 80 to C2 9F.
-        if (*next < ' ' || *next == 0x7f || (*next == 0xc2 && next[1] < 0xa0)) {
+    for (; *text; text++) {
+        if (text_control_bytes(text)) {
             return FAIL(error, STATUS_INVALID, "%s holds a control character", what);
         }
     }

@@ -7,9 +7,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "base/integer.h"
 #include "base/late.h"
-#include "base/stopwatch.h"
 #include "coordinator/listener.h"
 #include "coordinator/request.h"
 
@@ -18,10 +16,6 @@ enum {
     CONNECTION_BUFFER_BYTES = 48 << 10,
     THREAD_STACK_BYTES = 1 << 20,
     STALL_SECONDS = 10,
-    // For the bodies and replies in flight. Small ones are not counted.
-    BUDGET_BYTES = 96 << 20,
-    UNCOUNTED_BYTES = 64 << 10,
-    BUDGET_WAIT_SECONDS = 10,
     // A refused body up to this size is read and dropped, so that the client gets to hear why.
     // libcurl asks before it sends a larger one.
     DRAIN_BYTES = 1 << 20,
@@ -35,46 +29,12 @@ typedef struct {
 struct Server {
     Coordinator *coordinator;
     Door public_door, private_door;
-    pthread_mutex_t mutex;
-    pthread_cond_t freed;
-    int64_t reserved_bytes;
 };
 
 typedef struct {
     Request request;
     Error refusal; // its status is STATUS_OK unless the request was refused before its body came
 } Exchange;
-
-Status request_reserve(Request *request, int64_t bytes, Error *error) {
-    Server *server = request->coordinator->server;
-    bytes = smaller(bytes, BUDGET_BYTES - request->reserved_bytes);
-    if (bytes <= UNCOUNTED_BYTES) {
-        return STATUS_OK;
-    }
-    struct timespec deadline = timespec_of_seconds(stopwatch_seconds() + BUDGET_WAIT_SECONDS);
-    pthread_mutex_lock(&server->mutex);
-    bool late = false;
-    while (!late && server->reserved_bytes + bytes > BUDGET_BYTES) {
-        late = pthread_cond_clockwait(&server->freed, &server->mutex, CLOCK_MONOTONIC, &deadline);
-    }
-    server->reserved_bytes += late ? 0 : bytes;
-    request->reserved_bytes += late ? 0 : bytes;
-    pthread_mutex_unlock(&server->mutex);
-    return late ? FAIL(error, STATUS_UNREACHABLE, "the farm is busy: try again") : STATUS_OK;
-}
-
-void request_lighten(Request *request) {
-    Buffer_release(&request->body.wire);
-    request->body.attachments.count = 0;
-    if (request->reserved_bytes > 0) {
-        Server *server = request->coordinator->server;
-        pthread_mutex_lock(&server->mutex);
-        server->reserved_bytes -= request->reserved_bytes;
-        pthread_cond_broadcast(&server->freed);
-        pthread_mutex_unlock(&server->mutex);
-    }
-    request->reserved_bytes = 0;
-}
 
 static const char *header(const Request *request, const char *name) {
     return MHD_lookup_connection_value(request->connection, MHD_HEADER_KIND, name);
@@ -94,7 +54,7 @@ static Status identify(Request *request, Error *error) {
         return STATUS_OK;
     }
     SCOPED(BorrowedDatabase) index = NULL;
-    TRY(database_borrow(coordinator->options.store->index, &index, error));
+    TRY(database_borrow(request->store->index, &index, error));
     return token_identify(index, secret, time_now(), &request->identity, error);
 }
 
@@ -138,7 +98,7 @@ static Status call_handler(Request *request, Error *error) {
     if (request->route->manner == ROUTE_BORROWS_ITSELF) {
         return request->route->handle(request, error);
     }
-    TRY(database_borrow(request->coordinator->options.store->index, &request->index, error));
+    TRY(database_borrow(request->store->index, &request->index, error));
     Status status = request->route->handle(request, error);
     status = database_outcome(request->index, status, error);
     BorrowedDatabase_release(&request->index);
@@ -206,7 +166,9 @@ static enum MHD_Result begin_exchange(Server *server, struct MHD_Connection *con
         return MHD_NO;
     }
     Request *request = &exchange->request;
-    *request = (Request){.coordinator = server->coordinator, .connection = connection};
+    *request = (Request){.coordinator = server->coordinator,
+                         .store = server->coordinator->options.store,
+                         .connection = connection};
     const char *length = header(request, MHD_HTTP_HEADER_CONTENT_LENGTH);
     int64_t body_bytes = length ? strtoll(length, NULL, 10) : 0;
     if (body_bytes < 0 || header(request, MHD_HTTP_HEADER_TRANSFER_ENCODING)) {
@@ -294,8 +256,7 @@ Status server_start(Coordinator *coordinator, Error *error) {
     if (!server) {
         return FAIL(error, STATUS_EXHAUSTED, "out of memory");
     }
-    *server = (Server){coordinator, .mutex = PTHREAD_MUTEX_INITIALIZER,
-                       .freed = PTHREAD_COND_INITIALIZER};
+    *server = (Server){coordinator};
     const CoordinatorOptions *options = &coordinator->options;
     if (options->listen) {
         TRY(listen_on_network(options->listen, options->certificate ? "https" : "http",

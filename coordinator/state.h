@@ -5,6 +5,8 @@
 #include <stdatomic.h>
 
 #include "artifacts/manifest.h"
+#include "base/stopwatch.h"
+#include "coordinator/budget.h"
 #include "coordinator/coordinator.h"
 #include "coordinator/crews.h"
 #include "coordinator/peers.h"
@@ -34,6 +36,7 @@ struct Coordinator {
     double started; // on the stopwatch
     DigestText private_token;
     Server *server;
+    Budget budget;
     atomic_bool stopping;
     atomic_bool had_builds;
     atomic_bool store_failing; // housekeeping could not do its last round

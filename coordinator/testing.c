@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "base/text.h"
+
 Status runner_labels_check(const json_t *labels, Error *error) {
     if (!json_is_array(labels) || json_array_size(labels) > RUNNER_LABEL_LIMIT) {
         return FAIL(error, STATUS_INVALID, "labels are a list of at most %d", RUNNER_LABEL_LIMIT);
@@ -16,18 +18,12 @@ Status runner_labels_check(const json_t *labels, Error *error) {
 
 const char *failure_line(Arena *arena, const char *text) {
     char *line = arena_format(arena, "%s", text);
-    for (uint8_t *next = (uint8_t *)line; *next; next++) {
-        if (*next == 0xc2 && next[1] < 0xa0) {
-            next[0] = next[1] = ' ';
-        } else if (*next < ' ' || *next == 0x7f) {
-            *next = ' ';
-        }
-    }
+    text_replace_controls(line, ' ');
     return line;
 }
 
 Status reply_with_tensors(Request *request, int64_t run, bool inputs, Error *error) {
-    DatabasePool *pool = request->coordinator->options.store->index;
+    DatabasePool *pool = request->store->index;
     SCOPED(BorrowedDatabase) index = NULL;
     TRY(database_borrow(pool, &index, error));
     int64_t bytes = SELECT_INTEGER(index, QUERY_TENSORS_SIZE, run, inputs);

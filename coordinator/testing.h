@@ -1,15 +1,17 @@
-// What the routes of tests (routes/tests.c) and those of runners (routes/runners.c) share.
+// What the routes of tests and those of runners share.
 //
 // A client starts a test, and asks after it until each run is done. It then judges the results and
 // hands in its verdict, which is what promotes the build: a test whose client has gone moves no
 // tag.
 #pragma once
 
-#include "coordinator/request.h"
+#include "coordinator/long_poll.h"
 
 enum {
     RUN_TRY_LIMIT = 3, // a run that takes down this many runners fails
     RUNNER_LABEL_LIMIT = 64,
+    // A test lasts this long after its client last asked, which covers the longest wait.
+    TEST_SILENCE_SECONDS = 4 * LONGEST_WAIT_SECONDS,
 };
 
 // A list of labels, as runners have them and tests ask for them.

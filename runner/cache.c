@@ -19,6 +19,12 @@ Status cache_open(const char *home, Cache *cache, Error *error) {
     return STATUS_OK;
 }
 
+Status cache_open_at_home(Cache *cache, Error *error) {
+    Path home;
+    TRY(path_of_home(&home, error));
+    return cache_open(home.text, cache, error);
+}
+
 Path cache_path(const Cache *cache, CacheArea area, const char *name) {
     Path path;
     snprintf(path.text, sizeof path.text, "%s/%.16s/%.400s", cache->folder, AREAS[area], name);
@@ -66,7 +72,7 @@ Status cache_read_blob(const Cache *cache, const Digest *digest, Arena *arena, B
     if (!digest_equal(&found, digest)) {
         return damaged(&path, error);
     }
-    *blob = (Bytes){arena_copy(arena, contents.data, contents.size), contents.size};
+    *blob = buffer_keep(&contents, arena);
     return STATUS_OK;
 }
 
@@ -112,23 +118,4 @@ Status cache_commit(const Cache *cache, const DigestList *keys, Error *error) {
         }
     }
     return keys->count ? file_sync(cache_path(cache, CACHE_OBJECTS, "").text, error) : STATUS_OK;
-}
-
-void digest_list_sort(DigestList *list) {
-    if (!list->items) {
-        return;
-    }
-    qsort(list->items, (size_t)list->count, sizeof(Digest), digest_compare);
-    int kept = 0;
-    FOR_EACH (digest, *list) {
-        if (!kept || !digest_equal(digest, &list->items[kept - 1])) {
-            list->items[kept++] = *digest;
-        }
-    }
-    list->count = kept;
-}
-
-bool digest_list_has(const DigestList *sorted, const Digest *digest) {
-    return sorted->items &&
-           bsearch(digest, sorted->items, (size_t)sorted->count, sizeof(Digest), digest_compare);
 }

@@ -20,10 +20,10 @@ typedef enum {
     CACHE_KEYS,    // an empty file for each trusted key
 } CacheArea;
 
-typedef LIST(Digest) DigestList;
-
 // Touches nothing on disk.
 Status cache_open(const char *home, Cache *cache, Error *error);
+// The same, for the home of path_of_home.
+Status cache_open_at_home(Cache *cache, Error *error);
 Path cache_path(const Cache *cache, CacheArea area, const char *name);
 Path cache_digest_path(const Cache *cache, CacheArea area, const Digest *digest);
 // The names of an area's files, in no order. None if it cannot be read.
@@ -46,7 +46,3 @@ Status cache_map_tensor(const Cache *cache, const Digest *key, int64_t bytes, Ma
 Status cache_stage(const Cache *cache, const Digest *key, int64_t offset, Bytes part, Error *error);
 // Makes objects of staged ones that are whole. They then survive a power cut.
 Status cache_commit(const Cache *cache, const DigestList *keys, Error *error);
-
-// Sorts the list, and drops repeats.
-void digest_list_sort(DigestList *list);
-bool digest_list_has(const DigestList *sorted, const Digest *digest);

@@ -125,7 +125,7 @@ Status pulled_read_blob(const Cache *cache, PulledBuild *build, const Digest *di
     }
     SCOPED(Buffer) plain = {0};
     TRY(bundle_read_blob(build->bundle, digest, &plain, error));
-    *blob = (Bytes){arena_copy(&build->arena, plain.data, plain.size), plain.size};
+    *blob = buffer_keep(&plain, &build->arena);
     return STATUS_OK;
 }
 
@@ -239,11 +239,11 @@ Status pulled_read_function(const Cache *cache, PulledBuild *build, const Manife
         TRY(pulled_read_blob(cache, build, &listed->variants.items[i], &function->variants[i],
                              error));
         PlanExecutable *executable = &plan->executables.items[i];
-        executable->line = manifest_line(&build->manifest, executable->line);
+        executable->line = lines_map(build->manifest.lines, executable->line);
     }
     FOR_EACH (step, plan->steps) {
         // The checks of a model with no lines name their nodes themselves.
-        step->line = build->manifest.lines.count ? manifest_line(&build->manifest, step->line) : 0;
+        step->line = build->manifest.lines.count ? lines_map(build->manifest.lines, step->line) : 0;
     }
     program_find_used_buffers(plan, function->used);
     TRY(name_fixed_buffers(&build->manifest, function, error));

@@ -37,6 +37,22 @@ static Status dump(Error *error) {
                : error_from_errno(error, "cannot write to standard output");
 }
 
+static void take_option(int flag, int64_t number, WorkerOptions *options) {
+    if (flag == 'f') {
+        options->address.url = optarg;
+    } else if (flag == 'j' && number <= MAX_SLOTS) {
+        options->slots = (int)number;
+    } else if (flag == 'i') {
+        options->idle_seconds = (double)number;
+    } else if (flag == 's') {
+        options->job_seconds = (double)number;
+    } else if (flag == 'm') {
+        options->job_memory_bytes = number;
+    } else if (flag == 't') {
+        options->tied = true;
+    }
+}
+
 static Status run(int argc, char **argv, Error *error) {
     WorkerOptions options = {farm_address_from_environment(getenv("CROFT_FARM")), .slots = 1,
                              .idle_seconds = INFINITY, .job_seconds = 600,
@@ -44,12 +60,7 @@ static Status run(int argc, char **argv, Error *error) {
     int flag = 0;
     while ((flag = getopt_long(argc, argv, "", FLAGS, NULL)) > 0 && flag != '?') {
         int64_t number = optarg ? strtoll(optarg, NULL, 10) : 0;
-        options.address.url = flag == 'f' ? optarg : options.address.url;
-        options.slots = flag == 'j' && number <= MAX_SLOTS ? (int)number : options.slots;
-        options.idle_seconds = flag == 'i' ? (double)number : options.idle_seconds;
-        options.job_seconds = flag == 's' ? (double)number : options.job_seconds;
-        options.job_memory_bytes = flag == 'm' ? number : options.job_memory_bytes;
-        options.tied |= flag == 't';
+        take_option(flag, number, &options);
         if (flag == 'd') {
             return dump(error);
         }

@@ -21,10 +21,10 @@ static Status read_blob(Request *request, DatabasePool *pool, const Digest *dige
     return repair_read_blob(request->coordinator, pool, digest, &request->raw, error);
 }
 
-Status handle_get_blob(Request *request, Error *error) {
+static Status handle_get_blob(Request *request, Error *error) {
     Digest digest;
     TRY(digest_read(request->operand, &digest, error));
-    const Store *store = request->coordinator->options.store;
+    const Store *store = request->store;
     Status status = read_blob(request, store->index, &digest, error);
     if (status == STATUS_NOT_FOUND) {
         status = read_blob(request, store->weights, &digest, error);
@@ -45,13 +45,13 @@ Status handle_get_blob(Request *request, Error *error) {
                 request->operand, status == STATUS_DAMAGED ? "damaged" : "not on the farm");
 }
 
-Status handle_missing_chunks(Request *request, Error *error) {
+static Status handle_missing_chunks(Request *request, Error *error) {
     TRY(json_read(request->body.json, "the request", error, "{s:[]}", "chunks"));
     json_t *chunks = json_object_get(request->body.json, "chunks");
     json_t *missing = json_array();
     request->reply.json = json_pack("{s:o}", "missing", missing);
     SCOPED(BorrowedDatabase) weights = NULL;
-    TRY(database_borrow(request->coordinator->options.store->weights, &weights, error));
+    TRY(database_borrow(request->store->weights, &weights, error));
     SCOPED(Transaction) transaction = transaction_begin(weights, TRANSACTION_READ);
     for (size_t i = 0; i < json_array_size(chunks); i++) {
         Digest digest;
@@ -88,10 +88,10 @@ static Status check_chunks(const Message *body, PackedBlob *blobs, Error *error)
     return STATUS_OK;
 }
 
-Status handle_put_chunks(Request *request, Error *error) {
+static Status handle_put_chunks(Request *request, Error *error) {
     int count = request->body.attachments.count;
     PackedBlob *blobs = NEW_ARRAY(&request->arena, PackedBlob, count);
-    Store *store = request->coordinator->options.store;
+    Store *store = request->store;
     // Holding a connection bounds how many requests have a chunk unpacked at once.
     SCOPED(BorrowedDatabase) weights = NULL;
     TRY(database_borrow(store->weights, &weights, error));
@@ -99,3 +99,11 @@ Status handle_put_chunks(Request *request, Error *error) {
     BorrowedDatabase_release(&weights);
     return chunk_store_put(store, blobs, count, request->now, error);
 }
+
+const Route BLOBS_ROUTES[] = {
+    {"GET", "/v1/blobs/{digest}", handle_get_blob, SCOPE_READ, 0, ROUTE_BORROWS_ITSELF},
+    {"POST", "/v1/chunks/missing", handle_missing_chunks, SCOPE_SUBMIT, SMALL_BODY,
+     ROUTE_BORROWS_ITSELF},
+    {"POST", "/v1/chunks", handle_put_chunks, SCOPE_SUBMIT, MEDIUM_BODY, ROUTE_BORROWS_ITSELF},
+    {0},
+};

@@ -1,13 +1,11 @@
-// The routes of a build once it is submitted: its state, its manifest and its tags.
+// The routes of a build once it is submitted: its state, its manifest and its pulls.
 #include <inttypes.h>
-#include <math.h>
 #include <string.h>
 
-#include "base/stopwatch.h"
+#include "coordinator/long_poll.h"
 #include "coordinator/names.h"
 #include "coordinator/publish.h"
 #include "coordinator/queue.h"
-#include "coordinator/request.h"
 
 // What keeps a build that is in flight from getting on, or null.
 static json_t *describe_obstacle(Coordinator *coordinator, const FoundBuild *build) {
@@ -43,32 +41,21 @@ static Status look_at_build(Request *request, int64_t id, bool last, Error *erro
     return database_status(index, error);
 }
 
-Status handle_build_status(Request *request, Error *error) {
+static Status handle_build_status(Request *request, Error *error) {
     int64_t build = 0;
-    TRY(request_build(request, &build, error));
-    double wait_seconds = 0;
-    TRY(request_query_number(request, "wait", 0, LONGEST_WAIT_SECONDS, &wait_seconds, error));
-    Coordinator *coordinator = request->coordinator;
-    double deadline = stopwatch_seconds() + wait_seconds;
-    for (;;) {
-        unsigned rings = peers_rings(&coordinator->peers, BELL_BUILDS);
-        bool unwanted = coordinator->stopping || request_abandoned(request);
-        double left = unwanted ? 0 : deadline - stopwatch_seconds();
-        TRY(look_at_build(request, build, left <= 0, error));
-        if (request->reply.json || left <= 0) {
-            return STATUS_OK;
-        }
-        peers_wait(&coordinator->peers, BELL_BUILDS, rings, fmin(left, 1));
+    LongPoll poll;
+    TRY(long_poll_read(request, BELL_BUILDS, &build, &poll, error));
+    while (!request->reply.json && long_poll_next(&poll)) {
+        TRY(look_at_build(request, build, poll.last, error));
     }
+    return STATUS_OK;
 }
 
-Status handle_cancel(Request *request, Error *error) {
-    Reference reference;
-    TRY(reference_parse(request->operand, &reference, error));
+static Status handle_cancel(Request *request, Error *error) {
     Database *index = request->index;
     SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_DURABLE);
     FoundBuild build;
-    TRY(reference_resolve(index, &reference, &build, error));
+    TRY(build_resolve(index, request->operand, &build, error));
     Error cause;
     error_set(&cause, STATUS_FAILED, "the build was cancelled by %s", request->identity.name);
     if (queue_abort_build(index, build.id, "cancelled", &cause, request->now)) {
@@ -85,18 +72,11 @@ Status handle_cancel(Request *request, Error *error) {
     return STATUS_OK;
 }
 
-static Status find_ready(const Request *request, Reference *reference, FoundBuild *build,
-                         Error *error) {
-    TRY(reference_parse(request->operand, reference, error));
-    TRY(reference_resolve(request->index, reference, build, error));
-    return build_check_ready(reference, build, error);
-}
-
-Status handle_get_manifest(Request *request, Error *error) {
+static Status handle_get_manifest(Request *request, Error *error) {
     SCOPED(Transaction) transaction = transaction_begin(request->index, TRANSACTION_READ);
-    Reference reference;
     FoundBuild build;
-    TRY(find_ready(request, &reference, &build, error));
+    TRY(build_resolve(request->index, request->operand, &build, error));
+    TRY(build_check_ready(&build, error));
     request->raw_type = "application/octet-stream";
     const char *unless = request_query(request, "unless");
     if (unless && strcmp(unless, digest_text(&build.manifest).text) == 0) {
@@ -107,9 +87,9 @@ Status handle_get_manifest(Request *request, Error *error) {
                : error_prefix(error, "cannot read the manifest of %s", request->operand);
 }
 
-Status handle_pull(Request *request, Error *error) {
+static Status handle_pull(Request *request, Error *error) {
     int64_t build = 0;
-    TRY(request_build(request, &build, error));
+    TRY(request_number(request, &build, error));
     const char *device = NULL;
     const char *target = NULL;
     json_int_t bytes = 0;
@@ -125,65 +105,10 @@ Status handle_pull(Request *request, Error *error) {
     return transaction_commit(&transaction, error);
 }
 
-static void reply_with_tag(Request *request, const char *name, const char *tag, int64_t build) {
-    request->reply.json =
-        json_pack("{s:s, s:s, s:I}", "name", name, "tag", tag, "build", (json_int_t)build);
-}
-
-Status handle_tag(Request *request, Error *error) {
-    const char *tag = NULL;
-    json_int_t expected = -1;
-    TRY(json_read(request->body.json, "the request", error, "{s:s, s?I}", "tag", &tag, "if_at",
-                  &expected));
-    TRY(name_check("tag", tag, error));
-    Database *index = request->index;
-    SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_DURABLE);
-    Reference reference;
-    FoundBuild build;
-    TRY(find_ready(request, &reference, &build, error));
-    int64_t done = SELECT_INTEGER(index, QUERY_TAG_MOVE_OF_REQUEST, request->key);
-    TagPlace place = tag_find(index, reference.name, tag);
-    if (!done && expected >= 0 && place.build != expected) {
-        return FAIL(error, STATUS_CONFLICT, "%s:%s is on build %" PRId64 ", not on %" PRId64,
-                    reference.name, tag, place.build, (int64_t)expected);
-    }
-    if (!done && place.build != build.id) {
-        TagMove move = {reference.name, tag, build.id, "tag", request->identity.name, request->key};
-        tag_move(index, &move, place.move, request->now);
-    }
-    reply_with_tag(request, reference.name, tag, done ? done : build.id);
-    return transaction_commit(&transaction, error);
-}
-
-static Status roll_back(Request *request, const Reference *reference, int64_t *target,
-                        Error *error) {
-    Database *index = request->index;
-    FoundBuild build;
-    TRY(reference_resolve(index, reference, &build, error));
-    int64_t current = tag_find(index, reference->name, reference->tag).move;
-    SCOPED(Rows) earlier = SELECT(index, QUERY_TAG_EARLIER, current);
-    if (!rows_next(&earlier) || !build_find(index, rows_integer(&earlier, 0), &build)) {
-        return FAIL(error, STATUS_CONFLICT, "%s was on no earlier build", request->operand);
-    }
-    TRY(build_check_ready(reference, &build, error));
-    TagMove move = {reference->name, reference->tag,         build.id,
-                    "rollback",      request->identity.name, request->key};
-    tag_move(index, &move, rows_integer(&earlier, 1), request->now);
-    *target = build.id;
-    return STATUS_OK;
-}
-
-Status handle_rollback(Request *request, Error *error) {
-    Reference reference;
-    TRY(reference_parse(request->operand, &reference, error));
-    if (!reference.tag[0]) {
-        return FAIL(error, STATUS_INVALID, "a rollback needs NAME:TAG, not %s", request->operand);
-    }
-    SCOPED(Transaction) transaction = transaction_begin(request->index, TRANSACTION_DURABLE);
-    int64_t build = SELECT_INTEGER(request->index, QUERY_TAG_MOVE_OF_REQUEST, request->key);
-    if (!build) {
-        TRY(roll_back(request, &reference, &build, error));
-    }
-    reply_with_tag(request, reference.name, reference.tag, build);
-    return transaction_commit(&transaction, error);
-}
+const Route BUILDS_ROUTES[] = {
+    {"GET", "/v1/builds/{build}", handle_build_status, SCOPE_READ, 0, ROUTE_BORROWS_ITSELF},
+    {"POST", "/v1/builds/{build}/pulls", handle_pull, SCOPE_READ, SMALL_BODY},
+    {"GET", "/v1/models/{reference}/manifest", handle_get_manifest, SCOPE_READ},
+    {"POST", "/v1/models/{reference}/cancel", handle_cancel, SCOPE_SUBMIT, SMALL_BODY},
+    {0},
+};

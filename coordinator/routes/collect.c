@@ -184,13 +184,13 @@ static Status give_space_back(Collection *collection, Error *error) {
     return database_status(collection->chunks.database, error);
 }
 
-Status handle_collect(Request *request, Error *error) {
+static Status handle_collect(Request *request, Error *error) {
     Collection collection = {request, .max_bytes = INT64_MAX,
                              .index = {request->index, QUERY_BLOB_IS_LIVE}};
     TRY(json_read(request->body.json, "the request", error, "{s:I, s:I, s?I, s?b}", "keep",
                   &collection.keep, "keep_days", &collection.keep_days, "max_bytes",
                   &collection.max_bytes, "dry_run", &collection.dry_run));
-    Store *store = request->coordinator->options.store;
+    Store *store = request->store;
     SCOPED(BorrowedDatabase) weights = NULL;
     TRY(database_borrow(store->weights, &weights, error));
     collection.chunks = (Shelf){weights, QUERY_CHUNK_IS_LIVE};
@@ -212,3 +212,8 @@ Status handle_collect(Request *request, Error *error) {
                                     (json_int_t)(collection.total_bytes - collection.freed_bytes));
     return STATUS_OK;
 }
+
+const Route COLLECT_ROUTES[] = {
+    {"POST", "/v1/gc", handle_collect, SCOPE_ADMIN, SMALL_BODY},
+    {0},
+};

@@ -15,7 +15,7 @@ EMBED(DASHBOARD_STYLE, "style.css");
 EMBED(DASHBOARD_SCRIPT, "script.js");
 
 // The policy lets the page load nothing, ask only its own farm, and never parse a text as markup.
-Status handle_dashboard(Request *request, Error *error) {
+static Status handle_dashboard(Request *request, Error *error) {
     DigestText nonce = random_text();
     request->raw_type = "text/html; charset=utf-8";
     buffer_format(&request->raw,
@@ -47,11 +47,11 @@ static json_t *list_builds(Database *index, const char *name) {
     return list;
 }
 
-Status handle_overview(Request *request, Error *error) {
+static Status handle_overview(Request *request, Error *error) {
     Database *index = request->index;
     const char *name = request_query(request, "name");
     SCOPED(BorrowedDatabase) weights = NULL;
-    TRY(database_borrow(request->coordinator->options.store->weights, &weights, error));
+    TRY(database_borrow(request->store->weights, &weights, error));
     SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_READ);
     double now = request->now;
     request->reply.json = json_pack(
@@ -65,3 +65,9 @@ Status handle_overview(Request *request, Error *error) {
         (json_int_t)SELECT_INTEGER(weights, QUERY_CHUNK_BYTES));
     return database_status(weights, error);
 }
+
+const Route DASHBOARD_ROUTES[] = {
+    {"GET", "/", handle_dashboard, SCOPE_READ, 0, ROUTE_PAGE},
+    {"GET", "/v1/overview", handle_overview, SCOPE_READ},
+    {0},
+};

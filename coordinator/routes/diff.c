@@ -6,12 +6,9 @@
 static Status map_lines(Request *request, int64_t build, json_t *list, Error *error) {
     SCOPED(Rows) rows = SELECT(request->index, QUERY_BUILD_LINES, build);
     SCOPED(Json) runs = rows_next_json(&rows);
-    Manifest manifest = {0};
-    TRY(json_read_lines(&request->arena, runs, &manifest.lines, error));
-    for (size_t i = 0; i < json_array_size(list); i++) {
-        json_t *line = json_object_get(json_array_get(list, i), "line");
-        json_integer_set(line, manifest_line(&manifest, (int)json_integer_value(line)));
-    }
+    LineRuns lines;
+    TRY(json_read_lines(&request->arena, runs, &lines, error));
+    lines_map_json(lines, list);
     return STATUS_OK;
 }
 
@@ -22,25 +19,18 @@ static json_t *add_list(Request *request, const char *key, Query query, int64_t 
     return list;
 }
 
-static Status find_build(Request *request, const char *text, int64_t *id, Error *error) {
-    Reference reference;
-    TRY(reference_parse(text, &reference, error));
-    FoundBuild build;
-    TRY(reference_resolve(request->index, &reference, &build, error));
-    *id = build.id;
-    return STATUS_OK;
-}
-
-Status handle_diff(Request *request, Error *error) {
+static Status handle_diff(Request *request, Error *error) {
     const char *other = request_query(request, "to");
     if (!other) {
         return FAIL(error, STATUS_INVALID, "a diff needs ?to=REF");
     }
     SCOPED(Transaction) transaction = transaction_begin(request->index, TRANSACTION_READ);
-    int64_t from = 0;
-    int64_t to = 0;
-    TRY(find_build(request, request->operand, &from, error));
-    TRY(find_build(request, other, &to, error));
+    FoundBuild first;
+    FoundBuild second;
+    TRY(build_resolve(request->index, request->operand, &first, error));
+    TRY(build_resolve(request->index, other, &second, error));
+    int64_t from = first.id;
+    int64_t to = second.id;
     SCOPED(Rows) builds = SELECT(request->index, QUERY_DIFF_BUILDS, from, to);
     request->reply.json = rows_next_json(&builds);
     json_t *added = add_list(request, "executables_added", QUERY_DIFF_EXECUTABLES, from, to);
@@ -58,3 +48,8 @@ Status handle_diff(Request *request, Error *error) {
     TRY(map_lines(request, from, removed, error));
     return map_lines(request, to, misses, error);
 }
+
+const Route DIFF_ROUTES[] = {
+    {"GET", "/v1/models/{reference}/diff", handle_diff, SCOPE_READ},
+    {0},
+};

@@ -38,7 +38,7 @@ static Rows select_candidates(Database *index, const char *name, json_t *labels,
     return name ? SELECT(index, QUERY_HISTORY_BY_NAME, name) : SELECT(index, QUERY_HISTORY_ALL);
 }
 
-Status handle_history(Request *request, Error *error) {
+static Status handle_history(Request *request, Error *error) {
     double since = 0;
     int64_t limit = 0;
     TRY(read_range(request, &since, &limit, error));
@@ -67,13 +67,11 @@ static void add_fields(json_t *object, Rows rows) {
     Rows_release(&rows);
 }
 
-Status handle_show(Request *request, Error *error) {
-    Reference reference;
-    TRY(reference_parse(request->operand, &reference, error));
+static Status handle_show(Request *request, Error *error) {
     Database *index = request->index;
     SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_READ);
     FoundBuild build;
-    TRY(reference_resolve(index, &reference, &build, error));
+    TRY(build_resolve(index, request->operand, &build, error));
     json_t *shown = request->reply.json = json_object();
     add_fields(shown, SELECT(index, QUERY_HISTORY_ROW, build.id, NO_TEXT, "{}", 0.0));
     add_fields(shown, SELECT(index, QUERY_BUILD_STATUS, build.id));
@@ -89,7 +87,7 @@ Status handle_show(Request *request, Error *error) {
     return STATUS_OK;
 }
 
-Status handle_query(Request *request, Error *error) {
+static Status handle_query(Request *request, Error *error) {
     const char *sql = NULL;
     TRY(json_read(request->body.json, "the request", error, "{s:s}", "sql", &sql));
     double seconds = QUERY_LIMIT_SECONDS;
@@ -103,10 +101,18 @@ Status handle_query(Request *request, Error *error) {
     return status;
 }
 
-Status handle_audit(Request *request, Error *error) {
+static Status handle_audit(Request *request, Error *error) {
     double since = 0;
     int64_t limit = 0;
     TRY(read_range(request, &since, &limit, error));
     request->reply.json = rows_json_list(SELECT(request->index, QUERY_AUDIT_LIST, since, limit));
     return STATUS_OK;
 }
+
+const Route HISTORY_ROUTES[] = {
+    {"GET", "/v1/builds", handle_history, SCOPE_READ},
+    {"GET", "/v1/models/{reference}", handle_show, SCOPE_READ},
+    {"POST", "/v1/query", handle_query, SCOPE_READ, SMALL_BODY, ROUTE_BORROWS_ITSELF},
+    {"GET", "/v1/audit", handle_audit, SCOPE_ADMIN},
+    {0},
+};

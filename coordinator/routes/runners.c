@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "artifacts/chunk.h"
-#include "base/stopwatch.h"
 #include "coordinator/testing.h"
 
 enum { TEXT_LIMIT_BYTES = 256, SLOWEST_BYTES_PER_SECOND = 100000 };
@@ -84,7 +83,7 @@ static Status take_run(Request *request, const Digest *session, bool gone, int64
     return transaction_commit(&transaction, error);
 }
 
-Status handle_take_run(Request *request, Error *error) {
+static Status handle_take_run(Request *request, Error *error) {
     double wait_seconds = 0;
     int leaving = 0;
     TRY(json_read(request->body.json, "the request", error, "{s?F, s?b}", "wait_seconds",
@@ -93,23 +92,12 @@ Status handle_take_run(Request *request, Error *error) {
     Digest session;
     TRY(read_session(request, &session, error));
     TRY(leaving ? STATUS_OK : greet(request, &session, wait_seconds, error));
-    Coordinator *coordinator = request->coordinator;
-    double deadline = stopwatch_seconds() + wait_seconds;
-    while (!coordinator->stopping) {
-        unsigned rings = peers_rings(&coordinator->peers, BELL_RUNS);
-        bool gone = leaving || request_abandoned(request);
-        int64_t run = 0;
-        TRY(take_run(request, &session, gone, &run, error));
-        if (run) {
-            return reply_with_tensors(request, run, true, error);
-        }
-        double left = deadline - stopwatch_seconds();
-        if (gone || left <= 0 || coordinator->stopping) {
-            break;
-        }
-        peers_wait(&coordinator->peers, BELL_RUNS, rings, fmin(left, 0.5));
+    LongPoll poll = long_poll_begin(request, BELL_RUNS, leaving ? 0 : wait_seconds);
+    int64_t run = 0;
+    while (!run && long_poll_next(&poll) && !request->coordinator->stopping) {
+        TRY(take_run(request, &session, leaving || poll.abandoned, &run, error));
     }
-    return STATUS_OK;
+    return run ? reply_with_tensors(request, run, true, error) : STATUS_OK;
 }
 
 typedef struct {
@@ -120,7 +108,7 @@ typedef struct {
 // Notes the runner's sign of life, and says in the reply whether the run is still its own.
 static Status find_held(Request *request, HeldRun *run, Error *error) {
     Digest session;
-    TRY(request_build(request, &run->id, error));
+    TRY(request_number(request, &run->id, error));
     TRY(read_session(request, &session, error));
     renew(request, request->index, &session, request->now,
           json_number_value(json_object_get(request->body.json, "upload_bytes")));
@@ -133,7 +121,7 @@ static Status find_held(Request *request, HeldRun *run, Error *error) {
     return STATUS_OK;
 }
 
-Status handle_run_heartbeat(Request *request, Error *error) {
+static Status handle_run_heartbeat(Request *request, Error *error) {
     SCOPED(Transaction) transaction = transaction_begin(request->index, TRANSACTION_WRITE);
     TRY(find_held(request, &(HeldRun){0}, error));
     return transaction_commit(&transaction, error);
@@ -178,7 +166,7 @@ static Status add_measurement(Request *request, const HeldRun *run, bool of_base
 }
 
 // The attachments are the results, as .npy files. A run that is no longer held is dropped.
-Status handle_end_run(Request *request, Error *error) {
+static Status handle_end_run(Request *request, Error *error) {
     const char *failure = NULL;
     json_t *measured = NULL;
     json_t *baseline = NULL;
@@ -208,7 +196,7 @@ Status handle_end_run(Request *request, Error *error) {
 }
 
 // Tests then no longer wait for the runner's kind. One that connects again is known again.
-Status handle_forget_runner(Request *request, Error *error) {
+static Status handle_forget_runner(Request *request, Error *error) {
     const char *name = NULL;
     TRY(json_read(request->body.json, "the request", error, "{s:s}", "runner", &name));
     TRY(text_check("a runner's name", name, TEXT_LIMIT_BYTES, error));
@@ -224,3 +212,11 @@ Status handle_forget_runner(Request *request, Error *error) {
     request->reply.json = json_pack("{s:s}", "runner", name);
     return transaction_commit(&transaction, error);
 }
+
+const Route RUNNERS_ROUTES[] = {
+    {"POST", "/v1/runs", handle_take_run, SCOPE_RUN, SMALL_BODY, ROUTE_BORROWS_ITSELF},
+    {"POST", "/v1/runs/{run}/heartbeat", handle_run_heartbeat, SCOPE_RUN, SMALL_BODY},
+    {"POST", "/v1/runs/{run}", handle_end_run, SCOPE_RUN, LARGE_BODY},
+    {"POST", "/v1/runners/forget", handle_forget_runner, SCOPE_SUBMIT, SMALL_BODY},
+    {0},
+};

@@ -4,13 +4,13 @@
 
 #include "coordinator/request.h"
 
-Status handle_health(Request *request, Error *error) {
+static Status handle_health(Request *request, Error *error) {
     SELECT_INTEGER(request->index, QUERY_BUILD_NEXT_ID);
     request->reply.json = json_pack("{s:s}", "status", "ok");
     return database_status(request->index, error);
 }
 
-Status handle_openapi(Request *request, Error *error) {
+static Status handle_openapi(Request *request, Error *error) {
     request->raw_type = "application/json";
     buffer_format(&request->raw, "%s", OPENAPI_TEXT);
     return buffer_status(&request->raw, error);
@@ -31,7 +31,7 @@ static Load measure_load(const Request *request) {
     return load;
 }
 
-Status handle_farm(Request *request, Error *error) {
+static Status handle_farm(Request *request, Error *error) {
     const Signer *signer = NULL;
     TRY(coordinator_signer(request->coordinator, &signer, error));
     FarmKey key = signer_key(signer);
@@ -54,7 +54,7 @@ static int64_t file_bytes(const DatabasePool *pool) {
     return stat(database_pool_path(pool), &facts) == 0 ? facts.st_size : 0;
 }
 
-Status handle_metrics(Request *request, Error *error) {
+static Status handle_metrics(Request *request, Error *error) {
     static const struct {
         const char *name, *help;
     } COUNTERS[COUNTER_COUNT] = {
@@ -84,3 +84,11 @@ Status handle_metrics(Request *request, Error *error) {
     add_metric(text, "weights_bytes", "gauge", "Size of weights.db.", file_bytes(store->weights));
     return buffer_status(text, error);
 }
+
+const Route STATUS_ROUTES[] = {
+    {"GET", "/healthz", handle_health, SCOPE_READ, 0, ROUTE_PUBLIC},
+    {"GET", "/metrics", handle_metrics, SCOPE_READ},
+    {"GET", "/v1/openapi.json", handle_openapi, SCOPE_READ},
+    {"GET", "/v1/farm", handle_farm, SCOPE_READ},
+    {0},
+};

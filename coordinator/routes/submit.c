@@ -5,7 +5,6 @@
 #include "artifacts/chunk.h"
 #include "artifacts/recipe.h"
 #include "base/integer.h"
-#include "base/stopwatch.h"
 #include "coordinator/names.h"
 #include "coordinator/publish.h"
 #include "coordinator/queue.h"
@@ -154,7 +153,7 @@ static Status check_chunks(const Store *store, ManifestWeights weights, Error *e
 static Status add_weights(const Request *request, Database *index, ManifestWeights weights,
                           Digest *list, Error *error) {
     if (weights.count > 0) {
-        TRY(check_chunks(request->coordinator->options.store, weights, error));
+        TRY(check_chunks(request->store, weights, error));
     }
     SCOPED(Json) json = json_of_weights(weights);
     SCOPED(Buffer) text = {0};
@@ -269,7 +268,7 @@ static Status take_in(Request *request, const Submission *submission, Error *err
     return STATUS_OK;
 }
 
-Status handle_submit(Request *request, Error *error) {
+static Status handle_submit(Request *request, Error *error) {
     Submission submission = {0};
     TRY(read_submission(request, &submission, error));
     return take_in(request, &submission, error);
@@ -281,41 +280,33 @@ static Status read_stored_parts(Request *request, Database *index, int64_t build
     SCOPED(Buffer) bytes = {0};
     TRY(json_read_digest(json_object_get(stored, "source"), &submission->source.digest, error));
     TRY(blob_get_packed(index, &submission->source.digest, &bytes, error));
-    submission->source.packed = (Bytes){arena_copy(arena, bytes.data, bytes.size), bytes.size};
+    submission->source.packed = buffer_keep(&bytes, arena);
     SCOPED(Rows) recipes = SELECT(index, QUERY_RECIPES_OF_BUILD, build);
     while (rows_next(&recipes)) {
         Digest digest = rows_digest(&recipes, 1);
-        buffer_clear(&bytes);
-        TRY(blob_get(index, &digest, &bytes, error));
+        Bytes recipe;
+        TRY(blob_keep(index, &digest, arena, &recipe, error));
         PUSH(arena, &submission->recipes,
-             (SubmittedRecipe){arena_format(arena, "%s", rows_text(&recipes, 0)),
-                               {arena_copy(arena, bytes.data, bytes.size), bytes.size},
-                               digest});
+             (SubmittedRecipe){arena_format(arena, "%s", rows_text(&recipes, 0)), recipe, digest});
     }
     Digest list;
     TRY(json_read_digest(json_object_get(stored, "weights"), &list, error));
-    buffer_clear(&bytes);
-    TRY(blob_get(index, &list, &bytes, error));
-    SCOPED(Json) weights = NULL;
-    TRY(json_parse(buffer_bytes(&bytes), "the list of weights", &weights, error));
-    return json_read_weights(arena, weights, &submission->weights, error);
+    return publish_read_weights(index, &list, arena, &submission->weights, error);
 }
 
 // The submission points into `stored`.
 static Status read_stored(Request *request, json_t **stored, Submission *submission, Error *error) {
-    Reference reference;
-    TRY(reference_parse(request->operand, &reference, error));
     SCOPED(BorrowedDatabase) index = NULL;
-    TRY(database_borrow(request->coordinator->options.store->index, &index, error));
+    TRY(database_borrow(request->store->index, &index, error));
     SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_READ);
     FoundBuild build;
-    TRY(database_outcome(index, reference_resolve(index, &reference, &build, error), error));
+    TRY(database_outcome(index, build_resolve(index, request->operand, &build, error), error));
     SCOPED(Rows) rows = SELECT(index, QUERY_BUILD_TO_REBUILD, build.id);
     *stored = rows_next_json(&rows);
     submission->name = json_string_value(json_object_get(*stored, "name"));
     submission->labels = json_object_get(*stored, "labels");
     json_object_set_new(submission->labels, "rebuild_of",
-                        json_sprintf("%s@%" PRId64, reference.name, build.id));
+                        json_sprintf("%s@%" PRId64, build.name, build.id));
     Status status = read_stored_parts(request, index, build.id, *stored, submission, error);
     return database_outcome(index, status, error) == STATUS_OK
                ? STATUS_OK
@@ -324,7 +315,7 @@ static Status read_stored(Request *request, json_t **stored, Submission *submiss
 }
 
 // It submits a stored build again, with its labels, and with the request's targets after its own.
-Status handle_rebuild(Request *request, Error *error) {
+static Status handle_rebuild(Request *request, Error *error) {
     json_t *json = request->body.json;
     TRY(json_read(json, "the request", error, "{s?[], s?[], s?{}}", "targets", "tags", "labels"));
     SCOPED(Json) stored = NULL;
@@ -339,3 +330,10 @@ Status handle_rebuild(Request *request, Error *error) {
                         error));
     return take_in(request, &submission, error);
 }
+
+const Route SUBMIT_ROUTES[] = {
+    {"POST", "/v1/builds", handle_submit, SCOPE_SUBMIT, LARGE_BODY, ROUTE_BORROWS_ITSELF},
+    {"POST", "/v1/models/{reference}/rebuild", handle_rebuild, SCOPE_SUBMIT, MEDIUM_BODY,
+     ROUTE_BORROWS_ITSELF},
+    {0},
+};

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "artifacts/chunk.h"
-#include "base/stopwatch.h"
 #include "coordinator/names.h"
 #include "coordinator/queue.h"
 #include "coordinator/repair.h"
@@ -127,8 +126,8 @@ static Status check_builds(Inspection *inspection, Error *error) {
     }
 }
 
-Status handle_verify(Request *request, Error *error) {
-    Store *store = request->coordinator->options.store;
+static Status handle_verify(Request *request, Error *error) {
+    Store *store = request->store;
     SCOPED(Json) problems = json_array();
     Inspection inspection = {request, .problems = problems};
     TRY(check_structure(&inspection, store->index, "index", error));
@@ -147,7 +146,7 @@ Status handle_verify(Request *request, Error *error) {
     return STATUS_OK;
 }
 
-Status handle_recheck(Request *request, Error *error) {
+static Status handle_recheck(Request *request, Error *error) {
     Coordinator *coordinator = request->coordinator;
     Digest compiler = coordinator->options.compiler;
     if (!coordinator->owner && !crews_newest(&coordinator->crews, stopwatch_seconds(), &compiler)) {
@@ -167,9 +166,16 @@ Status handle_recheck(Request *request, Error *error) {
     return STATUS_OK;
 }
 
-Status handle_recheck_results(Request *request, Error *error) {
+static Status handle_recheck_results(Request *request, Error *error) {
     int64_t build = 0;
-    TRY(request_build(request, &build, error));
+    TRY(request_number(request, &build, error));
     request->reply.json = rows_json_list(SELECT(request->index, QUERY_RECHECK_RESULTS, build));
     return STATUS_OK;
 }
+
+const Route VERIFY_ROUTES[] = {
+    {"POST", "/v1/verify", handle_verify, SCOPE_ADMIN, SMALL_BODY, ROUTE_BORROWS_ITSELF},
+    {"POST", "/v1/rechecks", handle_recheck, SCOPE_ADMIN, SMALL_BODY},
+    {"GET", "/v1/rechecks/{build}", handle_recheck_results, SCOPE_ADMIN},
+    {0},
+};

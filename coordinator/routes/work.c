@@ -1,13 +1,11 @@
 // The workers' routes. One request hands in a result and takes the next job, with its input, in one
 // transaction.
-#include <math.h>
 #include <string.h>
 
 #include "artifacts/chunk.h"
-#include "base/stopwatch.h"
+#include "coordinator/long_poll.h"
 #include "coordinator/publish.h"
 #include "coordinator/queue.h"
-#include "coordinator/request.h"
 
 typedef struct {
     Request *request;
@@ -173,33 +171,27 @@ static Status exchange(const Visit *visit, Result *result, Error *error) {
     return STATUS_OK;
 }
 
-static Status watch_queue(const Visit *visit, double deadline, Error *error) {
-    Request *request = visit->request;
-    Coordinator *coordinator = request->coordinator;
-    while (!coordinator->stopping && !request_abandoned(request)) {
-        unsigned rings = peers_rings(&coordinator->peers, BELL_JOBS);
+static Status watch_queue(const Visit *visit, LongPoll *poll, Error *error) {
+    Coordinator *coordinator = visit->request->coordinator;
+    while (!visit->request->reply.json && long_poll_next(poll) && !poll->abandoned &&
+           !coordinator->stopping) {
         crews_see(&coordinator->crews, &visit->compiler, stopwatch_seconds());
         TRY(exchange(visit, NULL, error));
-        double left = deadline - stopwatch_seconds();
-        if (request->reply.json || left <= 0 || coordinator->stopping) {
-            break;
-        }
-        peers_wait(&coordinator->peers, BELL_JOBS, rings, fmin(left, 1));
     }
     return STATUS_OK;
 }
 
 static Status wait_for_job(const Visit *visit, double seconds, Error *error) {
     Crews *crews = &visit->request->coordinator->crews;
-    double now = stopwatch_seconds();
-    Crew *crew = crews_begin_idle(crews, &visit->compiler, now);
+    Crew *crew = crews_begin_idle(crews, &visit->compiler, stopwatch_seconds());
     if (!crew) {
         return FAIL(error, STATUS_UNREACHABLE, "the farm has workers of too many compilers");
     }
     Status status = STATUS_OK;
-    struct timespec deadline = timespec_of_seconds(now + seconds);
+    LongPoll poll = long_poll_begin(visit->request, BELL_JOBS, seconds);
+    struct timespec deadline = timespec_of_seconds(poll.deadline);
     if (pthread_mutex_clocklock(&crew->lookout, CLOCK_MONOTONIC, &deadline) == 0) {
-        status = watch_queue(visit, now + seconds, error);
+        status = watch_queue(visit, &poll, error);
         pthread_mutex_unlock(&crew->lookout);
     }
     crews_end_idle(crews, crew);
@@ -217,7 +209,7 @@ static Status greet(Request *request, Digest *compiler, Error *error) {
     return STATUS_OK;
 }
 
-Status handle_work(Request *request, Error *error) {
+static Status handle_work(Request *request, Error *error) {
     Visit visit = {request};
     double wait_seconds = 0;
     json_t *handed_in = NULL;
@@ -234,10 +226,10 @@ Status handle_work(Request *request, Error *error) {
         return STATUS_OK;
     }
     request_lighten(request);
-    return wait_for_job(&visit, fmin(wait_seconds, LONGEST_WAIT_SECONDS), error);
+    return wait_for_job(&visit, wait_seconds, error);
 }
 
-Status handle_heartbeat(Request *request, Error *error) {
+static Status handle_heartbeat(Request *request, Error *error) {
     json_int_t lease = 0;
     TRY(json_read(request->body.json, "the heartbeat", error, "{s:I}", "lease", &lease));
     Digest compiler;
@@ -248,3 +240,9 @@ Status handle_heartbeat(Request *request, Error *error) {
     request->reply.json = json_pack("{s:b}", "held", held);
     return transaction_commit(&transaction, error);
 }
+
+const Route WORK_ROUTES[] = {
+    {"POST", "/v1/work", handle_work, SCOPE_WORK, LARGE_BODY, ROUTE_BORROWS_ITSELF},
+    {"POST", "/v1/work/heartbeat", handle_heartbeat, SCOPE_WORK, SMALL_BODY},
+    {0},
+};

@@ -34,13 +34,12 @@ static const uint32_t LEVELS[][CPUID_WORD_COUNT] = {
 
 static const struct {
     Feature feature;
-    int least_level;
     CpuidWord word;
     uint32_t bit;
 } FEATURES[] = {
-    {FEATURE_AVX512BF16, 4, CPUID_7_1_EAX, 1U << 5},
-    {FEATURE_AVX512VNNI, 4, CPUID_7_ECX, 1U << 11},
-    {FEATURE_AVXVNNI, 3, CPUID_7_1_EAX, 1U << 4},
+    {FEATURE_AVX512BF16, CPUID_7_1_EAX, 1U << 5},
+    {FEATURE_AVX512VNNI, CPUID_7_ECX, 1U << 11},
+    {FEATURE_AVXVNNI, CPUID_7_1_EAX, 1U << 4},
 };
 
 typedef struct {
@@ -93,9 +92,8 @@ Target processor_target(const Processor *processor) {
         target.level++;
     }
     for (size_t i = 0; i < COUNT_OF(FEATURES); i++) {
-        if (target.level >= FEATURES[i].least_level &&
-            (processor->words[FEATURES[i].word] & FEATURES[i].bit)) {
-            target.features |= UINT64_C(1) << FEATURES[i].feature;
+        if (processor->words[FEATURES[i].word] & FEATURES[i].bit) {
+            target_add(&target, FEATURES[i].feature);
         }
     }
     return target;

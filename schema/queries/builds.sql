@@ -37,7 +37,8 @@ SELECT function, recipe FROM build_plans WHERE build = ?1 GROUP BY function ORDE
 INSERT INTO build_plans (build, position, target, function, recipe) VALUES (?1, ?2, ?3, ?4, ?5);
 
 -- BUILD_STATE: build, name or NULL
-SELECT state, manifest, compiler FROM builds WHERE id = ?1 AND (?2 IS NULL OR name = ?2);
+SELECT state, manifest, compiler, coalesce(name, '') FROM builds
+WHERE id = ?1 AND (?2 IS NULL OR name = ?2);
 
 -- BUILD_STATUS: build
 SELECT json_object(

@@ -41,7 +41,7 @@ def new_token(farm, scope, *flags):
 
 
 def test_the_openapi_description_has_the_routes_of_the_code(bare_farm):
-    table = (ROOT / "coordinator/routes.c").read_text()
+    table = "".join(path.read_text() for path in ROOT.glob("coordinator/routes/*.c"))
     rows = re.findall(r'\{"(\w+)", "([^"]+)",\s+\w+,\s+SCOPE_(\w+)([^}]*)\}', table)
     coded = [(m, p, None if "PUBLIC" in rest else scope.lower()) for m, p, scope, rest in rows]
     assert sorted(coded, key=str) == sorted(ROUTES, key=str)

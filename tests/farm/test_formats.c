@@ -138,9 +138,9 @@ static void a_manifest_reads_back_and_no_byte_of_it_can_change(void **state) {
     assert_int_equal(manifest.build, 7);
     assert_int_equal(manifest_weight(&manifest, "w")->bytes, 8);
     assert_null(manifest_weight(&manifest, "x"));
-    assert_int_equal(manifest_line(&manifest, 0), 0);
-    assert_int_equal(manifest_line(&manifest, 4), 6);
-    assert_int_equal(manifest_line(&manifest, 6), 21);
+    assert_int_equal(lines_map(manifest.lines, 0), 0);
+    assert_int_equal(lines_map(manifest.lines, 4), 6);
+    assert_int_equal(lines_map(manifest.lines, 6), 21);
 
     for (size_t at = 0; at < bytes.size; at++) {
         bytes.data[at] ^= 1;

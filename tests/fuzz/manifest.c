@@ -9,7 +9,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         return 0;
     }
     manifest_verify((Bytes){data, size}, &(FarmKey){0}, &error);
-    manifest_line(&manifest, (int)size);
+    lines_map(manifest.lines, (int)size);
     FOR_EACH (weight, manifest.weights) {
         fuzz_require(manifest_weight(&manifest, weight->name) == weight);
         manifest_weight_digest(weight);

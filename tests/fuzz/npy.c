@@ -1,4 +1,5 @@
 #include "base/npy.h"
+#include "base/tolerance.h"
 #include "base/value.h"
 #include "tests/fuzz/support/fuzz.h"
 
@@ -7,7 +8,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     HostTensor tensor;
     SCOPED(Buffer) storage = {0};
     if (npy_parse((Bytes){data, size}, &tensor, &storage, &error) == STATUS_OK) {
-        fuzz_require(value_compare(&tensor, &tensor, (Tolerance){0}, &error) == STATUS_OK);
+        fuzz_require(tolerance_check(&tensor, &tensor, (Tolerance){0}, &error) == STATUS_OK);
     }
     return 0;
 }

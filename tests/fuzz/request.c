@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "artifacts/client.h"
+#include "base/stopwatch.h"
 #include "coordinator/coordinator.h"
 #include "coordinator/queue.h"
 #include "tests/fuzz/support/fuzz.h"

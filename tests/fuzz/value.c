@@ -1,5 +1,6 @@
 // Whatever reads as a value must print as text that reads as the same value.
 #include "base/value.h"
+#include "base/tolerance.h"
 
 #include <string.h>
 
@@ -31,7 +32,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         SCOPED(Value) again = {0};
         value_print(&value.tensor, &printed);
         fuzz_require(value_parse(buffer_text(&printed), &again, &error) == STATUS_OK);
-        fuzz_require(value_compare(&again.tensor, &value.tensor, (Tolerance){0}, &error) ==
+        fuzz_require(tolerance_check(&again.tensor, &value.tensor, (Tolerance){0}, &error) ==
                      STATUS_OK);
     }
     return 0;

@@ -1,6 +1,7 @@
 #include <string.h>
 
 #include "base/npy.h"
+#include "base/tolerance.h"
 #include "base/value.h"
 #include "tests/runner/support.h"
 
@@ -99,8 +100,8 @@ static Status compare(const char *got_text, const char *expected_text, Error *er
     SCOPED(Value) expected = {0};
     TRY(value_parse(got_text, &got, error));
     TRY(value_parse(expected_text, &expected, error));
-    return value_compare(&got.tensor, &expected.tensor, value_tolerance(&expected.tensor, -1),
-                         error);
+    return tolerance_check(&got.tensor, &expected.tensor, tolerance_for(&expected.tensor, -1),
+                           error);
 }
 
 TEST(comparison_allows_rounding_and_nothing_more) {

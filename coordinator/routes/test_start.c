@@ -1,15 +1,11 @@
-// The routes of `croft test`: starting a test, following it, and ending it with a verdict.
+// Starting a test: one run for each kind of runner that it needs.
 #include <inttypes.h>
-#include <math.h>
 #include <string.h>
 
 #include "base/element.h"
-#include "base/stopwatch.h"
 #include "coordinator/names.h"
 #include "coordinator/testing.h"
 
-// A test lasts this long after its client last asked, which covers the longest wait.
-enum { TEST_SILENCE_SECONDS = 4 * LONGEST_WAIT_SECONDS };
 enum { RESULT_LIMIT = 4096 };
 
 typedef struct {
@@ -97,7 +93,7 @@ static Status find_baseline(Database *index, const TestOrder *order, int64_t *ba
     FoundBuild found;
     TRY(reference_resolve(index, &reference, &found, error));
     *baseline = found.id;
-    return build_check_ready(&reference, &found, error);
+    return build_check_ready(&found, error);
 }
 
 static bool has_variant(const Manifest *manifest, const char *offers, const char *forced) {
@@ -193,16 +189,15 @@ static Status read_manifest(Arena *arena, Database *index, const FoundBuild *bui
                             Manifest *manifest, Error *error) {
     SCOPED(Buffer) bytes = {0};
     TRY(blob_get(index, &build->manifest, &bytes, error));
-    Bytes kept = {arena_copy(arena, bytes.data, bytes.size), bytes.size};
-    return manifest_decode(arena, kept, manifest, error);
+    return manifest_decode(arena, buffer_bytes(&bytes), manifest, error);
 }
 
 static Status read_manifests(Request *request, TestOrder *order, Error *error) {
     SCOPED(BorrowedDatabase) index = NULL;
-    TRY(database_borrow(request->coordinator->options.store->index, &index, error));
+    TRY(database_borrow(request->store->index, &index, error));
     FoundBuild build;
     TRY(reference_resolve(index, &order->reference, &build, error));
-    TRY(build_check_ready(&order->reference, &build, error));
+    TRY(build_check_ready(&build, error));
     TRY(read_manifest(&request->arena, index, &build, &order->manifest, error));
     if (order->promote) {
         order->promote_from = tag_find(index, order->reference.name, order->promote).build;
@@ -232,29 +227,24 @@ static Status add_test(Request *request, Database *index, const TestOrder *order
 
 // Runners that were started a moment ago, or whose coordinator restarted, are given time.
 static Status wait_for_runners(Request *request, const TestOrder *order, Error *error) {
-    Coordinator *coordinator = request->coordinator;
-    double deadline = stopwatch_seconds() + fmin(order->wait_seconds, LONGEST_WAIT_SECONDS);
-    for (;;) {
-        unsigned rings = peers_rings(&coordinator->peers, BELL_RESULTS);
+    LongPoll poll = long_poll_begin(request, BELL_RESULTS, order->wait_seconds);
+    for (bool present = false; !present && long_poll_next(&poll);) {
         SCOPED(BorrowedDatabase) index = NULL;
-        TRY(database_borrow(coordinator->options.store->index, &index, error));
-        double left = deadline - stopwatch_seconds();
-        if (check_runners(index, order, error) == STATUS_OK || left <= 0 || coordinator->stopping) {
-            return database_status(index, error);
-        }
-        BorrowedDatabase_release(&index);
-        peers_wait(&coordinator->peers, BELL_RESULTS, rings, fmin(left, 0.5));
+        TRY(database_borrow(request->store->index, &index, error));
+        present = check_runners(index, order, error) == STATUS_OK;
+        TRY(database_status(index, error));
     }
+    return STATUS_OK;
 }
 
 // The attachments are the inputs' elements.
-Status handle_start_test(Request *request, Error *error) {
+static Status handle_start_test(Request *request, Error *error) {
     TestOrder order = {0};
     TRY(read_order(request, &order, error));
     TRY(read_manifests(request, &order, error));
     TRY(wait_for_runners(request, &order, error));
     SCOPED(BorrowedDatabase) index = NULL;
-    TRY(database_borrow(request->coordinator->options.store->index, &index, error));
+    TRY(database_borrow(request->store->index, &index, error));
     SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_DURABLE);
     SCOPED(Json) skipped = json_array();
     int64_t test = SELECT_INTEGER(index, QUERY_TEST_OF_REQUEST, request->key);
@@ -269,121 +259,8 @@ Status handle_start_test(Request *request, Error *error) {
     return STATUS_OK;
 }
 
-static Status reply_with_test(Request *request, Database *index, int64_t test, Error *error) {
-    Json_release(&request->reply.json);
-    SCOPED(Rows) rows = SELECT(index, QUERY_TEST_STATUS, test);
-    request->reply.json = rows_next_json(&rows);
-    if (!request->reply.json) {
-        TRY(database_status(index, error));
-        return FAIL(error, STATUS_NOT_FOUND, "the farm has no test %" PRId64, test);
-    }
-    json_object_set_new(request->reply.json, "runs",
-                        rows_json_list(SELECT(index, QUERY_RUN_REPORTS, test, 0)));
-    return database_status(index, error);
-}
-
-static Status look_at_test(Request *request, int64_t test, bool first, Error *error) {
-    Coordinator *coordinator = request->coordinator;
-    SCOPED(BorrowedDatabase) index = NULL;
-    TRY(database_borrow(coordinator->options.store->index, &index, error));
-    SCOPED(Transaction)
-    transaction = transaction_begin(index, first ? TRANSACTION_WRITE : TRANSACTION_READ);
-    double lease_seconds = coordinator->options.lease_seconds;
-    if (first) {
-        EXECUTE(index, QUERY_TEST_RENEW, test, request->now + TEST_SILENCE_SECONDS);
-    }
-    // After a restart, the runners get time to come back.
-    if (first && stopwatch_seconds() - coordinator->started > 2 * lease_seconds) {
-        EXECUTE(index, QUERY_RUNS_DROP_STRANDED, test, request->now - lease_seconds,
-                (int)RUN_TRY_LIMIT);
-    }
-    TRY(reply_with_test(request, index, test, error));
-    return transaction_commit(&transaction, error);
-}
-
-Status handle_test_status(Request *request, Error *error) {
-    int64_t test = 0;
-    TRY(request_build(request, &test, error));
-    double wait_seconds = 0;
-    TRY(request_query_number(request, "wait", 0, LONGEST_WAIT_SECONDS, &wait_seconds, error));
-    Coordinator *coordinator = request->coordinator;
-    double deadline = stopwatch_seconds() + wait_seconds;
-    for (bool first = true;; first = false) {
-        unsigned rings = peers_rings(&coordinator->peers, BELL_RESULTS);
-        TRY(look_at_test(request, test, first, error));
-        double left = deadline - stopwatch_seconds();
-        if (json_integer_value(json_object_get(request->reply.json, "open_runs")) == 0 ||
-            left <= 0 || coordinator->stopping || request_abandoned(request)) {
-            return STATUS_OK;
-        }
-        peers_wait(&coordinator->peers, BELL_RESULTS, rings, fmin(left, 0.5));
-    }
-}
-
-Status handle_run_results(Request *request, Error *error) {
-    int64_t run = 0;
-    TRY(request_build(request, &run, error));
-    return reply_with_tensors(request, run, false, error);
-}
-
-static Status add_faults(Request *request, int64_t test, Error *error) {
-    TRY(json_read(request->body.json, "the verdict", error, "{s:[]}", "faults"));
-    const json_t *faults = json_object_get(request->body.json, "faults");
-    for (size_t i = 0; i < json_array_size(faults); i++) {
-        json_int_t run = 0;
-        const char *failure = NULL;
-        TRY(json_read(json_array_get(faults, i), "a fault", error, "{s:I, s:s}", "run", &run,
-                      "failure", &failure));
-        if (!EXECUTE(request->index, QUERY_RUN_FAULT, test, (int64_t)run,
-                     failure_line(&request->arena, failure))) {
-            return FAIL(error, STATUS_NOT_FOUND, "test %" PRId64 " has no run %lld", test, run);
-        }
-    }
-    return STATUS_OK;
-}
-
-// A tag that was moved during the test, perhaps by a rollback, stays where it was put.
-static bool promote(Request *request, const TagMove *move, int64_t expected) {
-    TagPlace place = tag_find(request->index, move->name, move->tag);
-    FoundBuild build;
-    if (place.build == expected && place.build != move->build &&
-        build_find(request->index, move->build, &build) && strcmp(build.state, "ready") == 0) {
-        tag_move(request->index, move, place.move, request->now);
-        return true;
-    }
-    return place.build == move->build;
-}
-
-static Status conclude(Request *request, int64_t test, Error *error) {
-    Database *index = request->index;
-    SCOPED(Rows) found = SELECT(index, QUERY_TEST_FIND, test);
-    if (!rows_next(&found) || strcmp(rows_text(&found, 0), "running") != 0) {
-        return STATUS_OK;
-    }
-    if (rows_integer(&found, 5) > 0) {
-        return FAIL(error, STATUS_CONFLICT, "test %" PRId64 " still has runs to do", test);
-    }
-    Arena *arena = &request->arena;
-    const char *tag = rows_text(&found, 3);
-    TagMove move = {arena_format(arena, "%s", rows_text(&found, 1)),
-                    tag ? arena_format(arena, "%s", tag) : NULL, rows_integer(&found, 2), "test",
-                    request->identity.name};
-    int64_t expected = rows_integer(&found, 4);
-    bool passed = rows_integer(&found, 6) == 0 &&
-                  json_array_size(json_object_get(request->body.json, "faults")) == 0;
-    Rows_release(&found);
-    TRY(add_faults(request, test, error));
-    test_end(index, test, passed ? "passed" : "failed",
-             passed && move.tag && promote(request, &move, expected));
-    return STATUS_OK;
-}
-
-// A test that has ended stays as it is, so the request may be repeated.
-Status handle_verdict(Request *request, Error *error) {
-    int64_t test = 0;
-    TRY(request_build(request, &test, error));
-    SCOPED(Transaction) transaction = transaction_begin(request->index, TRANSACTION_DURABLE);
-    TRY(conclude(request, test, error));
-    TRY(reply_with_test(request, request->index, test, error));
-    return transaction_commit(&transaction, error);
-}
+const Route TEST_START_ROUTES[] = {
+    {"POST", "/v1/models/{reference}/test", handle_start_test, SCOPE_SUBMIT, LARGE_BODY,
+     ROUTE_BORROWS_ITSELF},
+    {0},
+};

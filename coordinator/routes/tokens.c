@@ -1,7 +1,7 @@
 // The routes that manage tokens.
 #include "coordinator/request.h"
 
-Status handle_create_token(Request *request, Error *error) {
+static Status handle_create_token(Request *request, Error *error) {
     NewToken token = {0};
     const char *scope = NULL;
     json_int_t lifetime = 0;
@@ -15,13 +15,13 @@ Status handle_create_token(Request *request, Error *error) {
     return STATUS_OK;
 }
 
-Status handle_list_tokens(Request *request, Error *error) {
+static Status handle_list_tokens(Request *request, Error *error) {
     (void)error;
     request->reply.json = rows_json_list(SELECT(request->index, QUERY_TOKEN_LIST, request->now));
     return STATUS_OK;
 }
 
-Status handle_revoke_token(Request *request, Error *error) {
+static Status handle_revoke_token(Request *request, Error *error) {
     const char *wanted = NULL;
     TRY(json_read(request->body.json, "the request", error, "{s:s}", "token", &wanted));
     Digest digest = digest_of(bytes_of_text(wanted));
@@ -41,3 +41,10 @@ Status handle_revoke_token(Request *request, Error *error) {
     request->reply.json = json_pack("{s:I, s:s}", "id", (json_int_t)id, "name", name);
     return transaction_commit(&transaction, error);
 }
+
+const Route TOKENS_ROUTES[] = {
+    {"POST", "/v1/tokens", handle_create_token, SCOPE_ADMIN, SMALL_BODY},
+    {"GET", "/v1/tokens", handle_list_tokens, SCOPE_ADMIN},
+    {"POST", "/v1/tokens/revoke", handle_revoke_token, SCOPE_ADMIN, SMALL_BODY},
+    {0},
+};

@@ -1,9 +1,56 @@
-#include "cli/table.h"
+#include "cli/output.h"
 
 #include <ctype.h>
+#include <stdlib.h>
 #include <string.h>
 
-#include "cli/command.h"
+#include "base/arena.h"
+#include "base/text.h"
+
+Status print_json(json_t *value, Error *error) {
+    char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+    json_decref(value);
+    if (!text) {
+        return FAIL(error, STATUS_FAILED, "the result cannot be written as JSON: is it all UTF-8?");
+    }
+    puts(text);
+    free(text);
+    return STATUS_OK;
+}
+
+Status print_document(const Buffer *text, bool as_json, Error *error) {
+    TRY(buffer_status(text, error));
+    if (as_json) {
+        return print_json(json_string(buffer_text(text)), error);
+    }
+    fputs(buffer_text(text), stdout);
+    return STATUS_OK;
+}
+
+Status flush_output(Error *error) {
+    return fflush(stdout) == 0 ? STATUS_OK
+                               : error_from_errno(error, "cannot write to standard output");
+}
+
+void print_error(const Error *error) {
+    size_t length = strlen(error->message);
+    bool ends_line = length > 0 && error->message[length - 1] == '\n';
+    fprintf(stderr, "%s%s%s", error->located ? "" : "croft: error: ", error->message,
+            ends_line ? "" : "\n");
+}
+
+SizeText size_text(int64_t bytes) {
+    static const char *const UNITS[] = {"B", "kB", "MB", "GB", "TB"};
+    double amount = (double)bytes;
+    size_t unit = 0;
+    while (amount >= 999.5 && unit + 1 < COUNT_OF(UNITS)) {
+        amount /= 1000;
+        unit++;
+    }
+    SizeText size;
+    snprintf(size.text, sizeof size.text, "%.*f %s", unit > 0 && amount < 10, amount, UNITS[unit]);
+    return size;
+}
 
 static void format_scalar(const json_t *value, Buffer *cell) {
     if (json_is_string(value)) {
@@ -41,15 +88,11 @@ static int format_cell(const json_t *rows, size_t row, const char *key, Buffer *
     if (row > 0) {
         format_value(json_object_get(json_array_get(rows, row - 1), key), cell);
     }
+    if (cell->data) {
+        text_replace_controls((char *)cell->data, '?');
+    }
     int width = 0;
     for (size_t i = 0; i < cell->size; i++) {
-        // A weight's name, say, may hold what a terminal would obey.
-        uint8_t *next = &cell->data[i];
-        if (*next == 0xc2 && next[1] < 0xa0) {
-            next[0] = next[1] = '?';
-        } else if (*next < ' ' || *next == 0x7f) {
-            *next = '?';
-        }
         width += (cell->data[i] & 0xc0) != 0x80;
     }
     return width;

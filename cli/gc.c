@@ -1,0 +1,93 @@
+// croft gc: collects a farm's store, or this machine's and what it has pulled.
+#include "artifacts/store.h"
+#include "base/stopwatch.h"
+#include "cli/connection.h"
+#include "runner/collect.h"
+
+typedef struct {
+    int64_t keep, keep_days, max_bytes;
+    bool dry_run;
+} Rules;
+
+static Status read_rules(const Invocation *invocation, Rules *rules, Error *error) {
+    *rules = (Rules){10, 30, INT64_MAX, flag_given(invocation, FLAG_DRY_RUN)};
+    TRY(flag_integer(invocation, FLAG_KEEP, 1, INT32_MAX, &rules->keep, error));
+    TRY(flag_integer(invocation, FLAG_KEEP_DAYS, 0, INT32_MAX, &rules->keep_days, error));
+    return flag_integer(invocation, FLAG_MAX_SIZE, 0, INT64_MAX, &rules->max_bytes, error);
+}
+
+static Status collect_farm(const Invocation *invocation, const Rules *rules, json_t *report,
+                           Error *error) {
+    SCOPED(Connection) connection = {0};
+    TRY(connection_open(&connection, invocation, error));
+    json_t *request = json_pack("{s:I, s:I, s:I, s:b}", "keep", (json_int_t)rules->keep,
+                                "keep_days", (json_int_t)rules->keep_days, "max_bytes",
+                                (json_int_t)rules->max_bytes, "dry_run", rules->dry_run);
+    SCOPED(Message) reply = {0};
+    client_bear_silence(connection.client);
+    Status status = client_post(connection.client, "/v1/gc", request, &reply, error);
+    if (status == STATUS_FORBIDDEN) {
+        return error_prefix(error, "cannot collect the farm (--local collects this machine)");
+    }
+    json_object_update(report, reply.json);
+    return status;
+}
+
+static Status collect_device(const Path *home, const Rules *rules, json_t *report, Error *error) {
+    CachePolicy policy = {time_now(), (double)rules->keep_days * 86400, rules->max_bytes,
+                          rules->dry_run};
+    CacheUsage usage = {0};
+    TRY(cache_collect(home->text, &policy, &usage, error));
+    json_object_set_new(report, "device",
+                        json_pack("{s:I, s:I}", "freed_bytes", (json_int_t)usage.freed_bytes,
+                                  "kept_bytes", (json_int_t)usage.kept_bytes));
+    return STATUS_OK;
+}
+
+static void print_usage(const char *whose, const json_t *usage, bool dry) {
+    const json_t *freed = json_object_get(usage, "freed_bytes");
+    if (freed) {
+        printf("%s: %s %s, and %s %s\n", whose, dry ? "would free" : "freed",
+               size_text(json_integer_value(freed)).text, dry ? "keep" : "kept",
+               size_text(json_integer_value(json_object_get(usage, "kept_bytes"))).text);
+    }
+}
+
+static Status command_gc(const Invocation *invocation, Error *error) {
+    Rules rules;
+    TRY(read_rules(invocation, &rules, error));
+    SCOPED(Json) report = json_object();
+    if (connection_url(invocation)) {
+        TRY(collect_farm(invocation, &rules, report, error));
+    } else {
+        Path home;
+        TRY(path_of_home(&home, error));
+        // First, since it needs no room on the disk to make some.
+        TRY(collect_device(&home, &rules, report, error));
+        TRY(store_exists(home.text) ? collect_farm(invocation, &rules, report, error) : STATUS_OK);
+    }
+    if (invocation->json) {
+        return print_json(json_incref(report), error);
+    }
+    const json_t *builds = json_object_get(report, "builds");
+    for (size_t i = 0; i < json_array_size(builds); i++) {
+        printf("%s %s\n", rules.dry_run ? "would collect" : "collected",
+               json_string_value(json_array_get(builds, i)));
+    }
+    print_usage("farm", report, rules.dry_run);
+    print_usage("device", json_object_get(report, "device"), rules.dry_run);
+    return STATUS_OK;
+}
+
+const Command COMMAND_GC = {
+    .name = "gc",
+    .operands = "",
+    .run = command_gc,
+    .summary =
+        "Give back the space of old builds. Their history stays.\n"
+        "It never takes a build that has a tag or is in flight. With no farm named, it works on\n"
+        "CROFT_HOME: both the farm there and what this device has pulled.",
+    .example = "croft gc --max-size=200G --dry-run",
+    .flags = FLAG_BIT(MAX_SIZE) | FLAG_BIT(KEEP) | FLAG_BIT(KEEP_DAYS) | FLAG_BIT(DRY_RUN) |
+             FLAG_BIT(LOCAL) | FLAG_BIT(FARM),
+};
