@@ -31,16 +31,21 @@ static Status list_held(const Cache *cache, const DigestList *manifests, Arena *
     return STATUS_OK;
 }
 
+// `usage` may be NULL, which saves looking at what stays.
 static void sweep_area(const Cache *cache, CacheArea area, const DigestList *live, bool dry_run,
                        CacheUsage *usage) {
     SCOPED(Arena) arena = {0};
     CacheNames names = cache_list(cache, area, &arena);
     FOR_EACH (name, names) {
-        Path path = cache_path(cache, area, *name);
+        bool spare = !is_listed(*name, live);
         struct stat facts = {0};
-        stat(path.text, &facts);
-        bool freed = !is_listed(*name, live) && (dry_run || unlink(path.text) == 0);
-        *(freed ? &usage->freed_bytes : &usage->kept_bytes) += facts.st_size;
+        if (usage) {
+            stat(cache_path(cache, area, *name).text, &facts);
+        }
+        bool freed = spare && (dry_run || unlink(cache_path(cache, area, *name).text) == 0);
+        if (usage) {
+            *(freed ? &usage->freed_bytes : &usage->kept_bytes) += facts.st_size;
+        }
     }
 }
 
@@ -51,7 +56,6 @@ static Status sweep(const Cache *cache, const RecordFiles *records, bool dry_run
     DigestList manifests = record_manifests(&arena, records);
     DigestList objects = {0};
     TRY(list_held(cache, &manifests, &arena, &objects, error));
-    *usage = (CacheUsage){0};
     sweep_area(cache, CACHE_HOLDS, &manifests, dry_run, usage);
     sweep_area(cache, CACHE_OBJECTS, &objects, dry_run, usage);
     sweep_area(cache, CACHE_STAGED, &(DigestList){0}, dry_run, usage);
@@ -62,7 +66,7 @@ Status cache_sweep(const Cache *cache, Error *error) {
     SCOPED(Arena) arena = {0};
     RecordFiles records = {0};
     TRY(record_list(cache, &arena, &records, error));
-    return sweep(cache, &records, false, &(CacheUsage){0}, error);
+    return sweep(cache, &records, false, NULL, error);
 }
 
 static int newest_first(const void *a, const void *b) {
@@ -71,23 +75,38 @@ static int newest_first(const void *a, const void *b) {
     return (first < second) - (first > second);
 }
 
-// Changes the records, which are newest first, into those to keep.
-static Status choose(const Cache *cache, const CachePolicy *policy, RecordFiles *records,
-                     Error *error) {
-    CacheUsage usage;
-    TRY(sweep(cache, records, true, &usage, error));
-    for (int i = records->count; i-- > 0;) {
-        RecordFile *file = &records->items[i];
-        bool expired = policy->now - file->switched_seconds >= policy->keep_seconds;
-        if ((expired || usage.kept_bytes > policy->max_bytes) &&
-            !digest_equal(&file->record.previous, &file->record.manifest)) {
-            file->record.previous = file->record.manifest;
-            TRY(sweep(cache, records, true, &usage, error));
+// Room is made in steps. Oldest first, each record loses the build before its own, and then each
+// goes. Returns what `steps` of them leave of the records, which are newest first.
+static RecordFiles after_steps(Arena *arena, const RecordFiles *all, int steps) {
+    RecordFiles left = {0};
+    for (int i = 0; i < all->count && i < (2 * all->count) - steps; i++) {
+        RecordFile file = all->items[i];
+        if (i >= all->count - steps) {
+            file.record.previous = file.record.manifest;
         }
+        PUSH(arena, &left, file);
     }
-    while (records->count > 0 && usage.kept_bytes > policy->max_bytes) {
-        records->count--;
-        TRY(sweep(cache, records, true, &usage, error));
+    return left;
+}
+
+// The fewest that meet the policy. Each try reads the whole cache, so it bisects.
+static Status count_steps(const Cache *cache, const CachePolicy *policy, const RecordFiles *all,
+                          int *steps, Error *error) {
+    *steps = 0;
+    FOR_EACH (file, *all) {
+        *steps += policy->now - file->switched_seconds >= policy->keep_seconds;
+    }
+    int enough = 2 * all->count;
+    for (int tried = *steps; *steps < enough; tried = (*steps + enough) / 2) {
+        SCOPED(Arena) arena = {0};
+        RecordFiles left = after_steps(&arena, all, tried);
+        CacheUsage usage = {0};
+        TRY(sweep(cache, &left, true, &usage, error));
+        if (usage.kept_bytes <= policy->max_bytes) {
+            enough = tried;
+        } else {
+            *steps = tried + 1;
+        }
     }
     return STATUS_OK;
 }
@@ -107,12 +126,13 @@ Status cache_collect(const char *home, const CachePolicy *policy, CacheUsage *us
     if (all.items) {
         qsort(all.items, (size_t)all.count, sizeof(RecordFile), newest_first);
     }
-    RecordFiles kept = all;
-    TRY(choose(&cache, policy, &kept, error));
+    int steps = 0;
+    TRY(count_steps(&cache, policy, &all, &steps, error));
+    RecordFiles kept = after_steps(&arena, &all, steps);
     for (int i = 0; all.items && !policy->dry_run && i < all.count; i++) {
         Path path = cache_path(&cache, CACHE_RECORDS, all.items[i].name);
         if (i < kept.count) {
-            TRY(record_write(&cache, all.items[i].name, &all.items[i].record, error));
+            TRY(record_rewrite(&cache, &kept.items[i], error));
         } else if (unlink(path.text) != 0) {
             return error_from_errno(error, "cannot remove %s", path.text);
         }

@@ -47,6 +47,12 @@ static void sort_pieces(Pieces *pieces) {
     }
 }
 
+static const Piece *find_piece(const Pieces *sorted, const Digest *digest) {
+    return sorted->items ? bsearch(digest, sorted->items, (size_t)sorted->count, sizeof(Piece),
+                                   digest_compare)
+                         : NULL;
+}
+
 static void add_chunks(Arena *arena, const ManifestWeight *weight, bool begun, Pieces *pieces) {
     Digest object = manifest_weight_digest(weight);
     for (int i = 0; i < weight->chunks.count; i++) {
@@ -70,10 +76,7 @@ static bool recover(const Cache *cache, CacheArea area, const Piece *piece, Buff
 
 static Status obtain(const Download *download, Client *client, const Piece *piece, Buffer *plain,
                      Error *error) {
-    const Pieces *known = &download->known;
-    const Piece *elsewhere = known->items ? bsearch(piece, known->items, (size_t)known->count,
-                                                    sizeof(Piece), digest_compare)
-                                          : NULL;
+    const Piece *elsewhere = find_piece(&download->known, &piece->digest);
     if ((piece->begun && recover(download->cache, CACHE_STAGED, piece, plain)) ||
         (elsewhere && recover(download->cache, CACHE_OBJECTS, elsewhere, plain))) {
         return STATUS_OK;
@@ -167,7 +170,16 @@ Status download_blobs(const Cache *cache, const PullSource *source, const Digest
     return finish(&download, downloaded_bytes);
 }
 
+static bool has_wanted_chunk(const Download *download, const ManifestWeight *weight) {
+    bool found = false;
+    FOR_EACH (chunk, weight->chunks) {
+        found |= find_piece(&download->wanted, chunk) != NULL;
+    }
+    return found;
+}
+
 static Status list_known_chunks(Download *download) {
+    sort_pieces(&download->wanted);
     RecordFiles records = {0};
     TRY(record_list(download->cache, &download->arena, &records, download->error));
     DigestList manifests = record_manifests(&download->arena, &records);
@@ -182,7 +194,8 @@ static Status list_known_chunks(Download *download) {
         }
         FOR_EACH (weight, manifest.weights) {
             Digest object = manifest_weight_digest(weight);
-            if (cache_has_tensor(download->cache, &object, weight->bytes)) {
+            if (has_wanted_chunk(download, weight) &&
+                cache_has_tensor(download->cache, &object, weight->bytes)) {
                 add_chunks(&download->arena, weight, false, &download->known);
             }
         }

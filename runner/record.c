@@ -1,10 +1,13 @@
 #include "runner/record.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+
+#include "base/stopwatch.h"
 
 // A name may be too long for a file once it has a tag, and some file systems refuse a colon.
 static Path record_path(const Cache *cache, const Reference *reference, const char *kind,
@@ -111,14 +114,23 @@ Status hold_write(const Cache *cache, const Digest *manifest, const Target *targ
     return write_if_changed(&path, contents, error);
 }
 
-Status record_write(const Cache *cache, const char *name, const Record *record, Error *error) {
-    Path path = cache_path(cache, CACHE_RECORDS, name);
+static Status write_record(const Path *path, const Record *record, Error *error) {
     SCOPED(Buffer) text = {0};
     buffer_format(&text, "%s %s %s %" PRId64 "\n", digest_text(&record->manifest).text,
                   digest_text(&record->previous).text, digest_text(&record->farm).text,
                   record->build);
     TRY(buffer_status(&text, error));
-    return write_if_changed(&path, buffer_bytes(&text), error);
+    return write_if_changed(path, buffer_bytes(&text), error);
+}
+
+Status record_rewrite(const Cache *cache, const RecordFile *file, Error *error) {
+    Path path = cache_path(cache, CACHE_RECORDS, file->name);
+    TRY(write_record(&path, &file->record, error));
+    struct timespec times[] = {{.tv_nsec = UTIME_OMIT},
+                               timespec_of_seconds(file->switched_seconds)};
+    // If another user owns the file, it only seems younger than it is.
+    utimensat(AT_FDCWD, path.text, times, 0);
+    return STATUS_OK;
 }
 
 Status record_switch(const Cache *cache, const Reference *reference, const char *kind,
@@ -129,5 +141,5 @@ Status record_switch(const Cache *cache, const Reference *reference, const char 
         old.previous = old.manifest = record.manifest;
     }
     record.previous = digest_equal(&old.manifest, &record.manifest) ? old.previous : old.manifest;
-    return record_write(cache, strrchr(path.text, '/') + 1, &record, error);
+    return write_record(&path, &record, error);
 }

@@ -39,4 +39,5 @@ typedef LIST(RecordFile) RecordFiles;
 Status record_list(const Cache *cache, Arena *arena, RecordFiles *files, Error *error);
 // The manifests that the records lead to, sorted.
 DigestList record_manifests(Arena *arena, const RecordFiles *files);
-Status record_write(const Cache *cache, const char *name, const Record *record, Error *error);
+// It keeps the time of the switch.
+Status record_rewrite(const Cache *cache, const RecordFile *file, Error *error);

@@ -113,6 +113,7 @@ class Model:
         if len(inputs) != len(self.inputs):
             raise InvalidError(f"{self!r} takes {len(self.inputs)} inputs, not {len(inputs)}")
         operands = list(map(as_input, inputs, self.inputs, range(len(inputs))))
+        keep = frozenset(keep) if keep else ()
         results: list[Any] = []
         for number, shape in enumerate(self._static_shapes):
             fresh = shape is not None and number not in keep and not (out and number in out)

@@ -139,6 +139,7 @@ CREATE TABLE tags (
     move INTEGER NOT NULL,
     PRIMARY KEY (name, tag)
 ) STRICT, WITHOUT ROWID;
+CREATE INDEX tags_by_build ON tags (build);
 
 CREATE TABLE pulls (
     build INTEGER NOT NULL,

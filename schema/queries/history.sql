@@ -20,7 +20,7 @@ ORDER BY 1 DESC;
 -- HISTORY_ROW: build, name or NULL, labels as a JSON object, since
 SELECT json_object(
     'build', id, 'name', name, 'state', state,
-    'tags', (SELECT json_group_array(tag) FROM tags WHERE name = builds.name AND build = ?1),
+    'tags', (SELECT json_group_array(tag) FROM tags WHERE build = ?1),
     'labels', (SELECT json_group_object(key, value) FROM labels WHERE build = ?1),
     'created', iso_time(created), 'submitter', submitter)
 FROM builds

@@ -34,8 +34,7 @@ UNION ALL SELECT chunk, 1, 1 FROM builds JOIN weight_chunks USING (weights) WHER
 
 -- BUILD_COLLECT: build
 UPDATE builds SET state = 'collected'
-WHERE id = ?1 AND state = 'ready'
-  AND NOT EXISTS (SELECT 1 FROM tags WHERE tags.name = builds.name AND build = ?1);
+WHERE id = ?1 AND state = 'ready' AND NOT EXISTS (SELECT 1 FROM tags WHERE build = ?1);
 
 -- BLOB_IS_LIVE: digest
 SELECT EXISTS (SELECT 1 FROM builds WHERE (source = ?1 OR weights = ?1 OR manifest = ?1)

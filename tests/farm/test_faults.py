@@ -192,6 +192,8 @@ def test_a_restarted_coordinator_carries_on(bare_farm, tmp_path):
 def test_serve_replaces_its_own_worker(farm, network):
     [worker] = wait_until(lambda: children(farm.process.pid))
     os.kill(worker, signal.SIGKILL)
+    wait_until(lambda: worker not in children(farm.process.pid))
+    farm.process.send_signal(signal.SIGCHLD)  # as comes late from one that was paused first
     assert farm.admin.submit(network)["compiled"] > 0
 
 

@@ -76,6 +76,22 @@ def test_gc_frees_old_builds_first_and_a_pulled_one_only_for_room(site, farm, tm
     assert os.listdir(objects) == []
 
 
+def test_gc_makes_no_more_room_than_it_must_and_takes_the_oldest_first(site, farm, tmp_path):
+    device = farm.machine()
+    names = ["a", "a", "b", "c", "d"]
+    for seed, name in enumerate(names):
+        farm.admin.submit(Network(tmp_path / str(seed), seed=seed), name=name)
+        device.run("pull", name)
+    alone = unplugged(site, device)
+
+    def shrink():
+        kept = alone.json("gc", "--dry-run")["device"]["kept_bytes"]
+        assert alone.json("gc", f"--max-size={kept - 1}")["device"]["kept_bytes"] < kept
+        return "".join(sorted(name[0] for name in os.listdir(device.home / "device/records")))
+
+    assert [shrink() for _ in names] == ["abcd", "bcd", "cd", "d", ""]
+
+
 def test_a_device_runs_what_it_has_whatever_keeps_it_from_updating(site, farm, network, tmp_path):
     def no_room():
         resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
