@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdint.h>
+#include <string.h>
 
 // The length of the control character at the start of `text`, or 0. UTF-8 spells those from U+0080
 // to U+009F as C2 80 to C2 9F.
@@ -13,10 +14,7 @@ static inline int text_control_bytes(const char *text) {
     return next[0] < ' ' || next[0] == 0x7f;
 }
 
-static inline void text_replace_controls(char *text, char replacement) {
-    for (; *text; text++) {
-        for (int i = text_control_bytes(text) - 1; i >= 0; i--) {
-            text[i] = replacement;
-        }
-    }
+// Replaces each byte of that character, if there is one.
+static inline void text_replace_control(char *text, char replacement) {
+    memset(text, replacement, (size_t)text_control_bytes(text));
 }

@@ -26,8 +26,8 @@ from bench.suites import SUITES, Case, Suite, exported
 PEER_FLAGS = {name.lower().replace(" ", ""): name for name in PEERS}
 # These time what is done around a model's calls. Each has parts in place of cases.
 TASK_SUITES = {
-    "delivery": (delivery.PARTS, delivery.markdown, ["XLA", "IREE", "ONNX Runtime"]),
-    "commands": (commands.PARTS, commands.markdown, []),
+    "delivery": ([*delivery.PARTS], delivery.markdown, ["XLA", "IREE", "ONNX Runtime"]),
+    "commands": ([*commands.PARTS], commands.markdown, []),
 }
 
 

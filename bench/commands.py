@@ -204,6 +204,7 @@ def time_device(trial: Trial, folder: Path, device: Machine) -> None:
     trial.command("run NAME@BUILD", device, "run", "net@1", *inputs)
     trial.command("trust", device, "trust", trial.farm.ask("/v1/farm")["key"])
     trial.command("devices", device, "devices")
+    trial.command("ops", device, "ops")
     trial.command("manual", device, "manual")
     trial.command("completion", device, "completion", "bash")
     time_libraries(trial, device)

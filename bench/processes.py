@@ -80,7 +80,7 @@ class Machine:
     def moments(self, *words: Word) -> tuple[float, float]:
         """The seconds from before a command starts until it first prints, and until it ends."""
         source, sink = os.pipe()
-        command = [self.site.croft, *words]
+        command = [str(word) for word in (self.site.croft, *words)]
         start = time.perf_counter()
         process = os.posix_spawn(
             command[0], command, self.environment, file_actions=[(os.POSIX_SPAWN_DUP2, sink, 1)]
@@ -91,7 +91,7 @@ class Machine:
             printed = time.perf_counter()
             output.readall()
         if os.waitpid(process, 0)[1]:
-            raise RuntimeError(f"{' '.join(map(str, command))} failed")
+            raise RuntimeError(f"{' '.join(command)} failed")
         return printed - start, time.perf_counter() - start
 
     def best_target(self) -> str:

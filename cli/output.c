@@ -88,12 +88,10 @@ static int format_cell(const json_t *rows, size_t row, const char *key, Buffer *
     if (row > 0) {
         format_value(json_object_get(json_array_get(rows, row - 1), key), cell);
     }
-    if (cell->data) {
-        text_replace_controls((char *)cell->data, '?');
-    }
     int width = 0;
-    for (size_t i = 0; i < cell->size; i++) {
-        width += (cell->data[i] & 0xc0) != 0x80;
+    for (char *next = (char *)cell->data; next && *next; next++) {
+        text_replace_control(next, '?');
+        width += (*next & 0xc0) != 0x80;
     }
     return width;
 }

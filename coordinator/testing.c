@@ -18,7 +18,9 @@ Status runner_labels_check(const json_t *labels, Error *error) {
 
 const char *failure_line(Arena *arena, const char *text) {
     char *line = arena_format(arena, "%s", text);
-    text_replace_controls(line, ' ');
+    for (char *next = line; *next; next++) {
+        text_replace_control(next, ' ');
+    }
     return line;
 }
 

@@ -79,12 +79,15 @@ static int newest_first(const void *a, const void *b) {
 // goes. Returns what `steps` of them leave of the records, which are newest first.
 static RecordFiles after_steps(Arena *arena, const RecordFiles *all, int steps) {
     RecordFiles left = {0};
-    for (int i = 0; i < all->count && i < (2 * all->count) - steps; i++) {
-        RecordFile file = all->items[i];
-        if (i >= all->count - steps) {
-            file.record.previous = file.record.manifest;
+    FOR_EACH (file, *all) {
+        ptrdiff_t older = all->items + all->count - 1 - file;
+        RecordFile kept = *file;
+        if (older < steps) {
+            kept.record.previous = kept.record.manifest;
         }
-        PUSH(arena, &left, file);
+        if (all->count + older >= steps) {
+            PUSH(arena, &left, kept);
+        }
     }
     return left;
 }
