@@ -347,6 +347,9 @@ static const char *describe(Generator *generator, TermList terms, bool names, bo
     FOR_EACH (term, terms) {
         text = TEXT("%s%s%s%s%s", text, *text ? ", " : "", names ? TEXT("%%v%d", term->number) : "",
                     names && types ? ": " : "", types ? type_text(generator, &term->type) : "");
+        if (names && types && term->is_weight) {
+            text = TEXT("%s loc(\"weights.v%d\")", text, term->number);
+        }
     }
     return text;
 }

@@ -12,11 +12,13 @@
 #include "compiler/reference/reference.h"
 #include "compiler/variant.h"
 #include "runner/program.h"
+#include "tests/random/case_folder.h"
 #include "tests/random/generator.h"
 
 static const char USAGE[] =
     "usage: test_random [FIRST_SEED COUNT [TARGET...]]\n"
     "       test_random --print SEED\n"
+    "       test_random --save FIRST_SEED COUNT FOLDER\n"
     "Runs each graph on each target, with a guard page after every buffer on the CPU. For a wrong\n"
     "result it names the first pass after which the reference device gives one too.\n";
 
@@ -128,6 +130,9 @@ static Status prepare_trial(Trial *trial, uint64_t seed, Error *error) {
         call->inputs = NEW_ARRAY(&trial->arena, ReferenceTensor, generator->arguments.count);
         for (int i = 0; i < generator->arguments.count; i++) {
             call->arguments[i] = random_tensor(trial, &generator->arguments.items[i], size);
+            if (generator->arguments.items[i].is_weight) {
+                call->arguments[i] = trial->calls[0].arguments[i];
+            }
             call->inputs[call->input_count] = call->arguments[i];
             call->input_count += !generator->arguments.items[i].is_weight;
         }
@@ -318,6 +323,28 @@ static int count_failures(const char *name, uint64_t first, uint64_t count) {
     return failures;
 }
 
+static Status save_graph(uint64_t seed, const char *folder, Error *error) {
+    SCOPED(Trial) trial = {0};
+    TRY(prepare_trial(&trial, seed, error));
+    for (int i = 0; i < CALLS && trial.calls[i].results; i++) {
+        TRY(case_folder_write(arena_format(&trial.arena, "%s/seed%" PRIu64 "_%d", folder, seed, i),
+                              &trial.generator, trial.calls[i].arguments, trial.calls[i].results,
+                              error));
+    }
+    return STATUS_OK;
+}
+
+static int save_graphs(uint64_t first, uint64_t count, const char *folder) {
+    for (uint64_t seed = first; seed < first + count; seed++) {
+        Error error = {0};
+        if (save_graph(seed, folder, &error) != STATUS_OK) {
+            printf("seed %" PRIu64 ": %s\n", seed, error.message);
+            return 1;
+        }
+    }
+    return 0;
+}
+
 int main(int argc, char **argv) {
     static const struct {
         const char *target;
@@ -336,6 +363,9 @@ int main(int argc, char **argv) {
         generate(&generator, strtoull(argv[2], NULL, 10));
         fputs(buffer_text(&generator.text), stdout);
         return 0;
+    }
+    if (argc == 5 && strcmp(argv[1], "--save") == 0) {
+        return save_graphs(strtoull(argv[2], NULL, 10), strtoull(argv[3], NULL, 10), argv[4]);
     }
     if (argc == 2) {
         fputs(USAGE, stderr);
