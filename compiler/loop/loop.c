@@ -364,6 +364,56 @@ void loop_matrix_store(Kernel *kernel, const Memory *memory, Value address, int 
                                      .matrix = {MATRIX_SUMS, pitch}});
 }
 
+Value loop_mark(const Kernel *kernel) {
+    return kernel->open_blocks[kernel->depth]->last;
+}
+
+// What remains of a strand. Ids rise along a block.
+typedef struct {
+    Instruction *next;
+    int last_id;
+} Strand;
+
+static bool waits(const Instruction *instruction, const Strand *earlier, int count) {
+    for (int i = 0; i < 3; i++) {
+        const Instruction *operand = instruction->operands[i];
+        for (int j = 0; operand && operand->block == instruction->block && j < count; j++) {
+            if (earlier[j].next && operand->id >= earlier[j].next->id &&
+                operand->id <= earlier[j].last_id) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+void loop_interleave(Kernel *kernel, const Value *marks, int count) {
+    LoopBlock *block = kernel->open_blocks[kernel->depth];
+    int left = 0;
+    for (Value each = marks[0] ? marks[0]->next : block->first; each; each = each->next, left++) {
+        if (each->kind > LOOP_LOAD) {
+            return;
+        }
+    }
+    Strand *strands = NEW_ARRAY(kernel->arena, Strand, count);
+    for (int i = 0; i < count; i++) {
+        Value last = i + 1 < count ? marks[i + 1] : block->last;
+        if (last != marks[i]) {
+            strands[i] = (Strand){marks[i] ? marks[i]->next : block->first, last->id};
+        }
+    }
+    block->last = marks[0];
+    for (int turn = 0; left > 0; turn = (turn + 1) % count) {
+        Instruction *next = strands[turn].next;
+        if (next && !waits(next, strands, turn)) {
+            strands[turn].next = next->id == strands[turn].last_id ? NULL : next->next;
+            next->next = NULL;
+            append(block, next);
+            left--;
+        }
+    }
+}
+
 static void sweep(LoopBlock *block, const bool *used) {
     Instruction *instruction = block->first;
     *block = (LoopBlock){0};

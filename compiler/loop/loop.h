@@ -188,6 +188,12 @@ Value loop_matrix_sums(Kernel *kernel);
 void loop_matrix_multiply(Kernel *kernel, Value sums, Value left, Value right);
 void loop_matrix_store(Kernel *kernel, const Memory *memory, Value address, int pitch, Value sums);
 
+// The last instruction of the open block, or NULL.
+Value loop_mark(const Kernel *kernel);
+// Lets strands of instructions take turns, so that a processor overlaps their latencies. Strand N
+// is what the open block gained after marks[N]. Nothing moves if one of them stores or branches.
+void loop_interleave(Kernel *kernel, const Value *marks, int count);
+
 // Drops what nothing uses. Call it once, when the kernel is whole.
 void loop_finish(Kernel *kernel);
 void loop_print(const Kernel *kernel, Buffer *text);

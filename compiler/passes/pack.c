@@ -57,19 +57,28 @@ static double larger_of(double a, double b) {
     return a > b ? a : b;
 }
 
+// In tiles of full height.
+static double count_row_tiles(const Node *node, const Choice *choice, int rows, int vectors) {
+    int64_t known = choice->fitted_rows ? choice->fitted_rows : choice->rows;
+    int64_t tiles = ceil_divide(known, rows);
+    double spare = (double)((tiles * rows) - known);
+    if (!choice->fitted_rows) {
+        // Lengths are often round numbers, as the estimate is, and else any.
+        spare = (spare + (0.25 * rows)) / 2;
+    }
+    if (machine_mixes_heights(rows, vectors, shape_estimate(node->steps)) &&
+        spare < (double)tiles) {
+        spare *= 0.25; // what the shorter tiles lose by their loads
+    }
+    return (double)choice->rows * (1 + (spare / (double)known)) / rows;
+}
+
 static double tile_cycles(const Node *node, const Choice *choice, int rows, int vectors,
                           int lanes) {
     int64_t columns = expr_estimate(node->domain.dims[choice->column]);
     int64_t batch = larger(shape_estimate(node->domain) / columns / choice->rows, 1);
     int64_t panels = batch * ceil_divide(columns, (int64_t)vectors * lanes);
-    double row_tiles = ((double)choice->rows / rows) + 0.25; // on average, of many
-    if (!choice->fitted_rows) {
-        // Lengths are often round numbers, as the estimate is.
-        row_tiles = (row_tiles + (double)ceil_divide(choice->rows, rows)) / 2;
-    } else {
-        row_tiles = (double)choice->rows * (double)ceil_divide(choice->fitted_rows, rows) /
-                    (double)choice->fitted_rows;
-    }
+    double row_tiles = count_row_tiles(node, choice, rows, vectors);
     // The panel streams in from memory meanwhile, and the two mostly overlap.
     double step = larger_of(row_tiles, 1) * machine_tile_cycles(rows, vectors);
     double streaming = 3.0 * vectors;

@@ -450,26 +450,49 @@ Value lower_expr(Lowering *lowering, const Expr *expr) {
     return value;
 }
 
+static Value *lower_values(Lowering *lowering, const Node *stage, Bindings bindings) {
+    Value *values = NEW_ARRAY(lowering->kernel->arena, Value, stage->results.count);
+    for (int i = 0; i < stage->results.count; i++) {
+        values[i] = lower_expr(lowering,
+                               expr_substitute(lowering->pool, stage->values.items[i], bindings));
+    }
+    return values;
+}
+
+static void store_values(Lowering *lowering, const Node *stage, Bindings bindings,
+                         const Value *values) {
+    const Expr *address = expr_substitute(lowering->pool, stage->position.items[0], bindings);
+    const Expr *guard = expr_substitute(lowering->pool, stage->guard, bindings);
+    for (int i = 0; i < stage->results.count; i++) {
+        store(lowering, stage->results.items[i], address, guard, values[i]);
+    }
+}
+
+void lower_interleaved(Lowering *lowering, const Node *stage, const Bindings *points, int count) {
+    Value *marks = NEW_ARRAY(lowering->kernel->arena, Value, count);
+    Value **values = NEW_ARRAY(lowering->kernel->arena, Value *, count);
+    for (int i = 0; i < count; i++) {
+        marks[i] = loop_mark(lowering->kernel);
+        values[i] = lower_values(lowering, stage, points[i]);
+    }
+    loop_interleave(lowering->kernel, marks, count);
+    for (int i = 0; i < count; i++) {
+        store_values(lowering, stage, points[i], values[i]);
+    }
+}
+
 void lower_results(Lowering *lowering, const Node *stage, Bindings bindings) {
     ExprPool *pool = lowering->pool;
-    Arena *arena = lowering->kernel->arena;
-    int count = stage->results.count;
-    const Expr *address = expr_substitute(pool, stage->position.items[0], bindings);
-    const Expr *guard = expr_substitute(pool, stage->guard, bindings);
     if (stage->kind == NODE_SCATTER) {
-        const Expr **old = NEW_ARRAY(arena, const Expr *, count);
-        for (int i = 0; i < count; i++) {
+        const Expr *address = expr_substitute(pool, stage->position.items[0], bindings);
+        const Expr *guard = expr_substitute(pool, stage->guard, bindings);
+        const Expr **old = NEW_ARRAY(lowering->kernel->arena, const Expr *, stage->results.count);
+        for (int i = 0; i < stage->results.count; i++) {
             old[i] = expr_load(pool, stage->results.items[i], address, guard);
         }
         bindings.states = old;
     }
-    Value *values = NEW_ARRAY(arena, Value, count);
-    for (int i = 0; i < count; i++) {
-        values[i] = lower_expr(lowering, expr_substitute(pool, stage->values.items[i], bindings));
-    }
-    for (int i = 0; i < count; i++) {
-        store(lowering, stage->results.items[i], address, guard, values[i]);
-    }
+    store_values(lowering, stage, bindings, lower_values(lowering, stage, bindings));
     // Only a scatter reads what it writes.
     if (stage->kind == NODE_SCATTER) {
         lower_forget(lowering);

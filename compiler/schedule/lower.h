@@ -48,6 +48,8 @@ void lower_store(Lowering *lowering, const Tensor *tensor, const Expr *address, 
 // Stores all of a stage's values under `bindings`, which give a compute stage's final states. For
 // a scatter, it loads the old elements itself.
 void lower_results(Lowering *lowering, const Node *stage, Bindings bindings);
+// The same for several points of a compute stage, whose instructions take turns.
+void lower_interleaved(Lowering *lowering, const Node *stage, const Bindings *points, int count);
 // Later loads must see what was stored by other means than lower_store.
 void lower_forget(Lowering *lowering);
 

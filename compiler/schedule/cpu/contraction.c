@@ -21,7 +21,8 @@ typedef struct {
     Memory *sums;
     const Expr **batch;
     const Expr *first_row, *first_column;
-    const Expr *place; // in its group
+    const Expr *height; // how many rows it finishes
+    const Expr *place;  // in its group
     const Expr *part, *parts;
 } Patch;
 
@@ -170,9 +171,9 @@ static void take_step(const Patch *patch, const Points *points, const Expr **ste
     }
 }
 
-static Points multiply(const Patch *patch) {
+static Points multiply(const Patch *patch, int rows) {
     const Contraction *plan = patch->plan;
-    Points points = start_sums(patch, plan->stage->tile.rows);
+    Points points = start_sums(patch, rows);
     const Expr *steps[MAX_LOOPS];
     int loops = tiling_open(patch->lowering, &plan->steps, patch->part, steps);
     if (plan->prefetched) {
@@ -241,31 +242,42 @@ static void store_sums(const Patch *patch, const Points *points, bool adding) {
     }
 }
 
-static void store_results(const Patch *patch, const Expr **indices, Value sum) {
+static Bindings final_bindings(const Patch *patch, const Expr **indices, Value sum) {
     Lowering *lowering = patch->lowering;
-    const Node *stage = patch->plan->stage;
-    const Fold *fold = &stage->folds.items[0];
-    const Expr *state = lower_wrap(lowering, fold->next->type, sum);
+    const Fold *fold = &patch->plan->stage->folds.items[0];
+    const Expr **state = NEW(lowering->kernel->arena, const Expr *);
+    *state = lower_wrap(lowering, fold->next->type, sum);
     if (!expr_is(fold->initial, 0)) {
-        state = expr_add(lowering->pool, state,
-                         expr_substitute(lowering->pool, fold->initial, (Bindings){indices}));
+        *state = expr_add(lowering->pool, *state,
+                          expr_substitute(lowering->pool, fold->initial, (Bindings){indices}));
     }
-    lower_results(lowering, stage, (Bindings){indices, .states = &state});
+    return (Bindings){indices, .states = state};
 }
 
-static void finish_vector(const Patch *patch, const Expr *row, const Expr *column, int lanes) {
+// The bindings for one vector of the stored sums.
+static Bindings load_sums(const Patch *patch, const Expr *row, const Expr *column) {
     ExprPool *pool = patch->lowering->pool;
+    int lanes = patch->plan->lanes;
     const Expr *offset =
         expr_add(pool, expr_times(pool, row, patch->plan->stage->tile.columns), column);
     Value sum =
         loop_load(patch->lowering->kernel, patch->sums, sum_address(patch, offset), NULL, lanes);
-    store_results(patch, indices_at(patch, expr_add(pool, patch->first_row, row), column, lanes),
-                  sum);
+    return final_bindings(
+        patch, indices_at(patch, expr_add(pool, patch->first_row, row), column, lanes), sum);
+}
+
+static void finish_vector(const Patch *patch, const Expr *row, const Expr *column) {
+    lower_results(patch->lowering, patch->plan->stage, load_sums(patch, row, column));
+}
+
+static ExprList epilogue_parts(ExprPool *pool, const Node *stage) {
+    ExprList parts = {0};
+    expr_list_parts(pool, stage->values.items, stage->values.count, &parts);
+    return parts;
 }
 
 static int epilogue_cost(ExprPool *pool, const Node *stage) {
-    ExprList parts = {0};
-    expr_list_parts(pool, stage->values.items, stage->values.count, &parts);
+    ExprList parts = epilogue_parts(pool, stage);
     return expr_cost(&parts);
 }
 
@@ -278,7 +290,7 @@ static void finish_ragged_row(const Patch *patch, const Expr *row) {
     const Expr *left = expr_subtract(pool, plan->columns, patch->first_column);
     const Expr *whole = expr_minimum(pool, expr_divide(pool, left, lanes), most);
     const Expr *vector = lower_for_range(lowering, expr_size(pool, 0), whole, 1, most);
-    finish_vector(patch, row, expr_multiply(pool, vector, lanes), plan->lanes);
+    finish_vector(patch, row, expr_multiply(pool, vector, lanes));
     lower_end(lowering);
     const Expr *tail = expr_remainder(pool, plan->columns, lanes);
     if (expr_is(tail, 0)) {
@@ -287,41 +299,71 @@ static void finish_ragged_row(const Patch *patch, const Expr *row) {
     const Expr *ends_here = expr_less(pool, left, expr_multiply(pool, most, lanes));
     lower_if(lowering, expr_and(pool, ends_here, expr_less(pool, expr_size(pool, 0), tail)));
     lowering->mask = expr_less(pool, expr_counter(pool, OP_LANE, 0, lanes), tail);
-    finish_vector(patch, row, expr_multiply(pool, whole, lanes), plan->lanes);
+    finish_vector(patch, row, expr_multiply(pool, whole, lanes));
     lowering->mask = NULL;
     lower_end(lowering);
 }
 
-// The epilogue is a loop over the stored sums, so that its code exists once.
+static const Expr *is_whole_panel(const Patch *patch) {
+    ExprPool *pool = patch->lowering->pool;
+    const Expr *last = expr_plus(pool, patch->first_column, patch->plan->stage->tile.columns - 1);
+    return expr_less(pool, last, patch->plan->columns);
+}
+
+// Finishes `height` rows by `width` vectors at a time. A row past the last does the last again.
+static void finish_whole_panel(const Patch *patch, const Expr *rows, int height, int width) {
+    Lowering *lowering = patch->lowering;
+    ExprPool *pool = lowering->pool;
+    const Contraction *plan = patch->plan;
+    Tile tile = plan->stage->tile;
+    const Expr *first_row =
+        lower_for_range(lowering, expr_size(pool, 0), rows, height, expr_size(pool, tile.rows));
+    const Expr *run = lower_for(lowering, expr_size(pool, tile.columns / plan->lanes / width));
+    Bindings *points = NEW_ARRAY(lowering->kernel->arena, Bindings, (size_t)height * width);
+    for (int i = 0; i < height * width; i++) {
+        const Expr *row = expr_plus(pool, first_row, i / width);
+        row = i < width ? row : expr_minimum(pool, row, expr_plus(pool, rows, -1));
+        const Expr *vector = expr_plus(pool, expr_times(pool, run, width), i % width);
+        points[i] = load_sums(patch, row, expr_times(pool, vector, plan->lanes));
+    }
+    lower_interleaved(lowering, plan->stage, points, height * width);
+    tiling_close(lowering, 2);
+}
+
+// The epilogue is a loop over the stored sums, so that its code exists only a few times.
 static void finish(const Patch *patch) {
     Lowering *lowering = patch->lowering;
     ExprPool *pool = lowering->pool;
     const Contraction *plan = patch->plan;
     Tile tile = plan->stage->tile;
     const Expr *most = expr_size(pool, tile.rows);
-    const Expr *rows = expr_minimum(pool, most, expr_subtract(pool, plan->rows, patch->first_row));
-    const Expr *row = lower_for_range(lowering, expr_size(pool, 0), rows, 1, most);
-
-    if (!plan->ragged && epilogue_cost(pool, plan->stage) <= UNROLLED_EPILOGUE_COST) {
-        for (int column = 0; column < tile.columns; column += plan->lanes) {
-            finish_vector(patch, row, expr_size(pool, column), plan->lanes);
-        }
-    } else if (!plan->ragged) {
-        int vectors = tile.columns / plan->lanes;
-        int together = vectors == 3 ? 3 : 2 - (vectors % 2);
-        int width = plan->lanes * (plan->machine->pairs_chains ? together : 1);
-        const Expr *run = lower_for(lowering, expr_size(pool, tile.columns / width));
-        finish_vector(patch, row, expr_times(pool, run, width), width);
-        lower_end(lowering);
-    } else {
-        finish_ragged_row(patch, row);
+    const Expr *rows =
+        expr_minimum(pool, patch->height, expr_subtract(pool, plan->rows, patch->first_row));
+    ExprList parts = epilogue_parts(pool, plan->stage);
+    int strands = machine_strands(&parts);
+    int vectors = tile.columns / plan->lanes;
+    int width = expr_cost(&parts) <= UNROLLED_EPILOGUE_COST && strands == 1 ? vectors : strands;
+    while (vectors % width != 0) {
+        width--;
     }
-    lower_end(lowering);
+    int height = (int)larger(smaller(strands / width, tile.rows), 1);
+    if (!plan->ragged) {
+        finish_whole_panel(patch, rows, height, width);
+        return;
+    }
+    if (strands > 1) {
+        lower_if(lowering, is_whole_panel(patch));
+        finish_whole_panel(patch, rows, height, width);
+        lower_else(lowering);
+    }
+    finish_ragged_row(patch, lower_for_range(lowering, expr_size(pool, 0), rows, 1, most));
+    tiling_close(lowering, 1 + (strands > 1));
 }
 
 static bool stores_directly(ExprPool *pool, const Patch *patch) {
     const Contraction *plan = patch->plan;
     return expr_is(patch->parts, 1) && shape_estimate(plan->steps.shape) <= SHORT_STEPS &&
+           expr_is_constant(patch->height) &&
            epilogue_cost(pool, plan->stage) <= DIRECT_EPILOGUE_COST &&
            (!plan->ragged ||
             expr_estimate(plan->columns) / plan->stage->tile.columns >= MANY_PANELS);
@@ -329,15 +371,14 @@ static bool stores_directly(ExprPool *pool, const Patch *patch) {
 
 static void emit_direct_patch(const Patch *patch) {
     Lowering *lowering = patch->lowering;
-    ExprPool *pool = lowering->pool;
     const Contraction *plan = patch->plan;
-    Points points = multiply(patch);
+    Points points = multiply(patch, plan->stage->tile.rows);
     if (plan->ragged) {
-        const Expr *last = expr_plus(pool, patch->first_column, plan->stage->tile.columns - 1);
-        lower_if(lowering, expr_less(pool, last, plan->columns));
+        lower_if(lowering, is_whole_panel(patch));
     }
     FOR_EACH (point, points) {
-        store_results(patch, point->indices, loop_get(lowering->kernel, point->states[0]));
+        Value sum = loop_get(lowering->kernel, point->states[0]);
+        lower_results(lowering, plan->stage, final_bindings(patch, point->indices, sum));
     }
     if (plan->ragged) {
         lower_else(lowering);
@@ -367,15 +408,22 @@ static void emit_patch(const Patch *patch) {
         emit_direct_patch(patch);
         return;
     }
+    int rows = patch->plan->stage->tile.rows;
+    int branches = 0;
     if (patch->plan->lone_streams) {
         lower_if(lowering, expr_less(pool, patch->plan->rows, expr_size(pool, 2)));
         add_to_sums(patch, multiply_one_row(patch));
         lower_else(lowering);
+        branches++;
     }
-    add_to_sums(patch, multiply(patch));
-    if (patch->plan->lone_streams) {
-        lower_end(lowering);
+    if (!expr_is_constant(patch->height)) {
+        lower_if(lowering, expr_less(pool, patch->height, expr_size(pool, rows)));
+        add_to_sums(patch, multiply(patch, rows - 1));
+        lower_else(lowering);
+        branches++;
     }
+    add_to_sums(patch, multiply(patch, rows));
+    tiling_close(lowering, branches);
     if (expr_is(patch->parts, 1)) {
         finish(patch);
         return;
@@ -383,6 +431,25 @@ static void emit_patch(const Patch *patch) {
     lower_if(lowering, expr_less(pool, expr_plus(pool, patch->parts, -2), patch->part));
     finish(patch);
     lower_end(lowering);
+}
+
+static void place_rows(Patch *patch, const Expr *row_tile) {
+    Lowering *lowering = patch->lowering;
+    ExprPool *pool = lowering->pool;
+    const Contraction *plan = patch->plan;
+    int rows = plan->stage->tile.rows;
+    patch->height = expr_size(pool, rows);
+    patch->first_row = expr_times(pool, row_tile, rows);
+    if (plan->tall_tiles) {
+        const Expr *is_tall = expr_less(pool, row_tile, plan->tall_tiles);
+        patch->height = expr_select(pool, is_tall, patch->height, expr_size(pool, rows - 1));
+        const Expr *first = expr_add(pool, expr_times(pool, row_tile, rows - 1),
+                                     expr_minimum(pool, row_tile, plan->tall_tiles));
+        patch->first_row = lower_wrap_position(lowering, lower_expr(lowering, first), plan->rows);
+    } else if (expr_is_constant(plan->rows)) {
+        // The last tile steps back over its neighbour, whose results it writes again.
+        patch->first_row = expr_minimum(pool, patch->first_row, expr_plus(pool, plan->rows, -rows));
+    }
 }
 
 void contraction_emit(Lowering *lowering, const Contraction *plan, const Tiling *tiling,
@@ -406,12 +473,7 @@ void contraction_emit(Lowering *lowering, const Contraction *plan, const Tiling 
     const Expr *end = expr_minimum(pool, expr_plus(pool, first, plan->group), plan->row_tiles);
     const Expr *row_tile = lower_for_range(lowering, first, end, 1, plan->row_tiles);
     patch.place = expr_is(plan->row_tiles, 1) ? row_tile : expr_subtract(pool, row_tile, first);
-    patch.first_row = expr_times(pool, row_tile, stage->tile.rows);
-    if (expr_is_constant(plan->rows)) {
-        // The last tile steps back over its neighbour, whose results it writes again.
-        patch.first_row =
-            expr_minimum(pool, patch.first_row, expr_plus(pool, plan->rows, -stage->tile.rows));
-    }
+    place_rows(&patch, row_tile);
     emit_patch(&patch);
     tiling_close(lowering, loops + 2);
 }

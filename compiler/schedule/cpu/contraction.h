@@ -14,6 +14,8 @@ typedef struct {
     int first_row; // the first of the row dimensions
     const Expr *rows, *columns;
     const Expr *row_tiles;
+    // If not NULL, only so many tiles have their full height, and the rest are one row shorter.
+    const Expr *tall_tiles;
     int64_t group; // register tiles that share a part of a panel while it is in cache
     Tiling steps;  // into those parts
     Shape blocks;  // the batch, the groups and the panels

@@ -8,6 +8,7 @@ enum {
     LARGE_GROUP_ROWS = 144, // and up to twice that, while they stay in cache
     ENOUGH_BLOCKS = 16,
     LONGEST_PART_STEPS = 4096,
+    SPARE_ROW_SHARE = 64, // one row in so many may be done twice
 };
 
 static const Expr *right_factor(const Node *stage) {
@@ -71,6 +72,21 @@ static int count_lone_streams(const Contraction *plan) {
     return length > 0 && extent % length == 0 ? streams : 0;
 }
 
+// Tiles of two heights cover the rows with none to spare, at the price of a second inner loop.
+static const Expr *count_tall_tiles(ExprPool *pool, const Contraction *plan, int64_t steps) {
+    int rows = plan->stage->tile.rows;
+    int vectors = plan->stage->tile.columns / plan->lanes;
+    const Expr *tall = expr_subtract(pool, plan->rows, expr_times(pool, plan->row_tiles, rows - 1));
+    if (!machine_mixes_heights(rows, vectors, steps) || divides(pool, rows, plan->rows)) {
+        return NULL;
+    }
+    if (!expr_is_constant(tall)) {
+        return expr_maximum(pool, tall, expr_size(pool, 0));
+    }
+    int64_t spare = plan->row_tiles->value - tall->value;
+    return tall->value > 0 && spare * SPARE_ROW_SHARE >= plan->rows->value ? tall : NULL;
+}
+
 Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage, bool shared) {
     ExprPool *pool = graph->pool;
     int last = stage->domain.rank - 1;
@@ -83,6 +99,7 @@ Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage, 
     const Expr *panels = expr_ceil_divide(pool, plan.columns, stage->tile.columns);
     Shape loops = {stage->steps.rank - (stage->tile.depth > 0), stage->steps.dims};
     int64_t steps = shape_estimate(loops);
+    plan.tall_tiles = count_tall_tiles(pool, &plan, steps);
     int64_t step_bytes = (int64_t)stage->tile.columns * machine->vector_bytes / plan.lanes;
     int64_t others =
         shape_estimate((Shape){plan.first_row, stage->domain.dims}) * expr_estimate(panels);

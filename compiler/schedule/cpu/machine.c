@@ -5,11 +5,14 @@
 // Each row may need a general register for its address, and rows that lie whole pages apart must
 // all fit one set of the first level of cache.
 enum { MAX_TILE_ROWS = 8 };
+// Strands together cost no more than this, so that a kernel stays quick to compile.
+enum { STRANDS_COST = 400 };
+enum { MIXED_HEIGHT_STEPS = 192 };
 
 static const Machine MACHINES[] = {
-    [2] = {16, 16, false, false, true, 128 << 10},
-    [3] = {32, 16, false, true, true, 256 << 10},
-    [4] = {64, 32, true, true, false, 512 << 10},
+    [2] = {16, 16, false, false, 128 << 10},
+    [3] = {32, 16, false, true, 256 << 10},
+    [4] = {64, 32, true, true, 512 << 10},
 };
 
 bool machine_multiplies_bytes(const Target *target) {
@@ -32,6 +35,15 @@ int machine_lanes(const Machine *machine, const Node *node) {
     return machine->vector_bytes / (wide ? 8 : 4);
 }
 
+int machine_strands(const ExprList *parts) {
+    FOR_EACH (part, *parts) {
+        if (element_is_float((*part)->type) && (*part)->op > OP_SQRT) {
+            return (int)smaller(larger(STRANDS_COST / expr_cost(parts), 1), MAX_STRANDS);
+        }
+    }
+    return 1;
+}
+
 int machine_tile_rows(const Machine *machine, const Node *node, int vectors) {
     // A row of the right factor and an element of the left are in registers too.
     bool fused = machine->fused_multiply_add && element_is_float(node->folds.items[0].next->type);
@@ -45,4 +57,8 @@ double machine_tile_cycles(int rows, int vectors) {
     int loads = rows + vectors;
     return ((double)larger(larger((int64_t)rows * vectors, loads), 8) / 2) + (loads / 16.0) +
            (vectors / 8.0);
+}
+
+bool machine_mixes_heights(int rows, int vectors, int64_t steps) {
+    return (rows - 1) * vectors >= 9 && steps >= MIXED_HEIGHT_STEPS;
 }

@@ -5,7 +5,7 @@
 #include "artifacts/target.h"
 #include "compiler/graph/graph.h"
 
-enum { CACHE_LINE_BYTES = 64, MAX_LANES = 16 };
+enum { CACHE_LINE_BYTES = 64, MAX_LANES = 16, MAX_STRANDS = 4 };
 // Memory gives more when one thread reads it in several places at once, up to this many.
 enum { MAX_STREAMS = 4 };
 
@@ -14,7 +14,6 @@ typedef struct {
     int registers;
     bool cheap_masks;
     bool fused_multiply_add;
-    bool pairs_chains;   // a long formula is worked out for several registers at once, to overlap
     int64_t cache_bytes; // of the second level, that one operand may fill
 } Machine;
 
@@ -23,7 +22,12 @@ bool machine_multiplies_bytes(const Target *target);
 const Machine *machine_of(const Target *target);
 // Lanes that fill a register with the widest float of a node's results and folds, or with 32 bits.
 int machine_lanes(const Machine *machine, const Node *node);
+// For how many vectors at once to work out a formula with these parts. That is more than one if it
+// is a long chain, which alone would leave the processor waiting.
+int machine_strands(const ExprList *parts);
 // The most rows of a register tile that is this many vectors wide, and the cycles of one step of
 // one.
 int machine_tile_rows(const Machine *machine, const Node *node, int vectors);
 double machine_tile_cycles(int rows, int vectors);
+// Whether tiles one row shorter are worth their code, as a way to fit any number of rows.
+bool machine_mixes_heights(int rows, int vectors, int64_t steps);

@@ -11,6 +11,7 @@ enum {
     INDEPENDENT_STATES = 4,
     MAX_SCATTER_VECTORS = 8,
     SPACED_ROW_VECTORS = 16,
+    LONG_ROW_VECTORS = 64,
     MAX_SELECTOR_EXTENT = 6,
     MAX_UNROLLED_POINTS = 36,
 };
@@ -150,13 +151,20 @@ static bool has_cheap_steps(Graph *graph, const Node *stage, const ExprList *par
     return expr_cost(&steps) <= CHEAP_STAGE_COST / 2 && expr_cost(parts) <= 3 * CHEAP_STAGE_COST;
 }
 
-static bool has_long_chain(const ExprList *parts) {
-    FOR_EACH (part, *parts) {
-        if (element_is_float((*part)->type) && (*part)->op > OP_SQRT) {
-            return true;
-        }
+// Strands are rows where those are short, since a run of several vectors would be mostly tail.
+static void plan_strands(Nest *nest, int strands) {
+    Shape domain = nest->stage->domain;
+    int across = nest->vectors.dimension;
+    int64_t vectors = expr_estimate(domain.dims[across]) / nest->vectors.lanes;
+    const Expr *rows = across > 0 ? domain.dims[across - 1] : NULL;
+    if (rows && spans(rows, strands) && vectors < LONG_ROW_VECTORS &&
+        (rows->value % strands == 0 || spans(rows, 4 * strands))) {
+        nest->row_dimension = across - 1;
+        nest->rows = strands;
+    } else {
+        nest->columns = (int)larger(smaller(vectors, strands), 1);
     }
-    return false;
+    nest->interleaved = true;
 }
 
 static bool has_short_strides(ExprPool *pool, const Nest *nest, const ExprList *parts) {
@@ -199,9 +207,8 @@ Nest nest_plan(Graph *graph, const Machine *machine, Node *stage) {
         plan_transposition(graph, &nest, &parts);
     }
     if (is_map && !nest.unrolled && !nest.transposed.count && nest.vectors.lanes > 1 &&
-        machine->pairs_chains && has_long_chain(&parts) &&
-        expr_estimate(stage->domain.dims[nest.vectors.dimension]) / nest.vectors.lanes >= 8) {
-        nest.vectors.lanes *= 2;
+        machine_strands(&parts) > 1) {
+        plan_strands(&nest, machine_strands(&parts));
     }
     nest.shuffles = has_short_strides(graph->pool, &nest, &parts);
     nest.blocks = shape_of(graph, stage->domain.rank, stage->domain.dims);
@@ -309,6 +316,14 @@ static void emit_points(Lowering *lowering, const Nest *nest, const Expr **origi
         emit_scatter(lowering, stage, &points);
         return;
     }
+    if (nest->interleaved) {
+        Bindings strands[MAX_STRANDS];
+        for (int i = 0; i < points.count; i++) {
+            strands[i] = (Bindings){points.items[i].indices};
+        }
+        lower_interleaved(lowering, stage, strands, points.count);
+        return;
+    }
     for (int i = 0; i < points.count; i++) {
         const Point *point = &points.items[i];
         if (nest->unrolled && i + 1 < points.count && store_pair(lowering, nest, point)) {
@@ -320,26 +335,39 @@ static void emit_points(Lowering *lowering, const Nest *nest, const Expr **origi
     }
 }
 
-// Where masks are dear, only the last vector of a row pays for one.
-static void emit_with_tail(Lowering *lowering, const Nest *nest, const Expr **origin) {
+static void emit_masked(Lowering *lowering, const Nest *nest, const Expr **origin) {
     ExprPool *pool = lowering->pool;
-    int lanes = nest->vectors.lanes;
-    const Expr *start = origin[nest->vectors.dimension];
-    const Expr *extent = nest->stage->domain.dims[nest->vectors.dimension];
-    const Expr *full = expr_less(pool, expr_plus(pool, start, lanes - 1), extent);
-    bool branches = !expr_is_constant(full) && (!nest->machine->cheap_masks || nest->shuffles);
-    if (branches) {
-        lower_if(lowering, full);
-        emit_points(lowering, nest, origin);
-        lower_else(lowering);
-    }
-    const Expr *lane = expr_counter(pool, OP_LANE, 0, expr_size(pool, lanes));
-    lowering->mask = expr_less(pool, expr_add(pool, start, lane), extent);
+    int across = nest->vectors.dimension;
+    const Expr *lane = expr_counter(pool, OP_LANE, 0, expr_size(pool, nest->vectors.lanes));
+    lowering->mask =
+        expr_less(pool, expr_add(pool, origin[across], lane), nest->stage->domain.dims[across]);
     emit_points(lowering, nest, origin);
     lowering->mask = NULL;
-    if (branches) {
-        lower_end(lowering);
+}
+
+// Where masks are dear, only the last block of a row pays for them, a vector at a time.
+static void emit_with_tail(Lowering *lowering, const Nest *nest, const Expr **origin) {
+    ExprPool *pool = lowering->pool;
+    int across = nest->vectors.dimension;
+    const Expr *start = origin[across];
+    const Expr *extent = nest->stage->domain.dims[across];
+    const Expr *full =
+        expr_less(pool, expr_plus(pool, start, block_extent(nest, across) - 1), extent);
+    if (nest->columns == 1 &&
+        (expr_is_constant(full) || (nest->machine->cheap_masks && !nest->shuffles))) {
+        emit_masked(lowering, nest, origin);
+        return;
     }
+    lower_if(lowering, full);
+    emit_points(lowering, nest, origin);
+    lower_else(lowering);
+    Nest narrow = *nest;
+    narrow.columns = 1;
+    if (nest->columns > 1) {
+        origin[across] = lower_for_range(lowering, start, extent, nest->vectors.lanes, extent);
+    }
+    emit_masked(lowering, &narrow, origin);
+    tiling_close(lowering, 1 + (nest->columns > 1));
 }
 
 void nest_emit(Lowering *lowering, const Nest *nest, const Tiling *tiling, const Expr *tile) {

@@ -19,6 +19,7 @@ typedef struct {
     uint32_t unrolled;   // dimensions that a block covers whole
     ExprList transposed; // loads that are read along the rows, and turned in registers
     bool shuffles;       // it has short strides, which are fast only without a mask
+    bool interleaved;    // the vectors of a map's block are strands: see machine_strands
     Shape blocks;        // how many there are along each dimension
     double block_cost;
 } Nest;
