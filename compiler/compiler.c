@@ -20,10 +20,10 @@ static const struct {
     {"split", pass_split},
     {"installments", pass_installments},
     {"flatten", pass_flatten},
+    {"attention", pass_attention},
     {"pack", pass_pack},
     {"vectors", pass_vectors},
     {"initializers", pass_initializers},
-    {"attention", pass_attention},
     {"group", pass_group},
 };
 

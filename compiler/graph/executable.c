@@ -6,7 +6,7 @@
 //     N = OP TYPE VALUE EXPR...       VALUE is a load's tensor; a symbol ends with its bounds
 //     rows EXPR
 //     compute|ordered|scatter TILE_ROWS TILE_COLUMNS TILE_BYTES ADDRESS GUARD     (starts a stage)
-//     domain EXPR... | steps EXPR... | fold INITIAL NEXT [ITEM] | store TENSOR EXPR
+//     domain EXPR... | steps EXPR... | fold INITIAL NEXT [ITEM] | reach EXPR | store TENSOR EXPR
 #include "compiler/graph/executable.h"
 
 #include <inttypes.h>
@@ -99,6 +99,9 @@ static void print_stage(Printer *printer, const Node *stage) {
     FOR_EACH (fold, stage->folds) {
         print_line(printer, "fold", (const Expr *[]){fold->initial, fold->next, fold->item},
                    fold->item ? 3 : 2);
+    }
+    if (stage->reach) {
+        print_line(printer, "reach", &stage->reach, 1);
     }
     for (int i = 0; i < stage->results.count; i++) {
         print_line(printer, arena_format(arena, "store %d", stage->results.items[i]->id),
@@ -235,6 +238,8 @@ static void parse_stage_part(Parser *parser, Bytes word, Node *stage) {
         fold.next = parse_reference(parser);
         fold.item = stage->ordered ? NULL : parse_reference(parser);
         PUSH(arena, &stage->folds, fold);
+    } else if (is_word(word, "reach")) {
+        stage->reach = parse_reference(parser);
     } else if (is_word(word, "store")) {
         PUSH(arena, &stage->results, parse_tensor_reference(parser));
         PUSH(arena, &stage->values, parse_reference(parser));

@@ -172,6 +172,7 @@ void node_slots(Graph *graph, Node *node, ExprSlots *slots) {
         add_slot(graph, slots, position);
     }
     add_slot(graph, slots, &node->guard);
+    add_slot(graph, slots, &node->reach);
 }
 
 ExprList node_parts(Graph *graph, Node *node) {

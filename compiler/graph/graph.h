@@ -75,6 +75,8 @@ typedef struct {
     int depth;   // if not 0, the extent of a last step that one instruction multiplies and adds
 } Tile;
 
+enum { ATTENTION_STAGES = 5 };
+
 struct Node {
     NodeKind kind;
     Location location;
@@ -91,6 +93,9 @@ struct Node {
     ExprList position;
     const Expr *guard;
     Tile tile;
+    // NULL, or in the first of attention's nodes on a CPU, an i32 over its rows: the keys from that
+    // one on weigh nothing, so a schedule that has all ATTENTION_STAGES may leave them out.
+    const Expr *reach;
     // It works on weights alone, so a device runs it once.
     bool fixed;
     // It is a later stage of the same executable as the node before it.

@@ -76,7 +76,11 @@
     X(ATAN2, "atan2", 2, 40)                                                                    \
     X(TANH, "tanh", 1, 20)                                                                      \
     X(ERF, "erf", 1, 25)                                                                        \
-    X(ERFC, "erfc", 1, 35)
+    X(ERFC, "erfc", 1, 35)                                                                      \
+    /* For a softmax in f32. peak is a maximum that may give either operand if they are equal */ \
+    /* or unordered. decay is exp of what is not positive, and may give 0 for a denormal. */    \
+    X(PEAK, "peak", 2, 1)                                                                       \
+    X(DECAY, "decay", 1, 12)
 
 typedef enum {
 #define X(name, spelling, arity, cost) OP_##name,

@@ -152,6 +152,7 @@ static void print_node(const Node *node, int indent, Buffer *text) {
     FOR_EACH (position, node->position) {
         print_field("at", *position, indent, text);
     }
+    print_field("reach", node->reach, indent, text);
     print_field("if", node->guard && !expr_is(node->guard, 1) ? node->guard : NULL, indent, text);
     print_field("size", node->size, indent, text);
     print_field("defines", node->symbol, indent, text);

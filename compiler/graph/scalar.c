@@ -156,6 +156,8 @@ static const struct {
     [OP_TANH] = {tanh},
     [OP_ERF] = {erf},
     [OP_ERFC] = {erfc},
+    [OP_PEAK] = {NULL, maximum},
+    [OP_DECAY] = {exp},
 };
 
 static Scalar apply_float(Op op, ElementType type, const Scalar *operands) {

@@ -219,6 +219,10 @@ static Value extreme(Kernel *kernel, Op op, Value a, Value b) {
     return flip_sign(kernel, either, sign_bit(kernel, differing));
 }
 
+static Value peak(Kernel *kernel, Value a, Value b) {
+    return loop_binary(kernel, OP_MAXIMUM, a, b);
+}
+
 // Dividing by zero or a power of two is the same as multiplying by its reciprocal. That is faster,
 // and Mesa takes a division by a constant zero to be undefined.
 static Value divide_floats(Kernel *kernel, Value a, Value b) {
@@ -251,7 +255,7 @@ static const struct {
     Value (*unary)(Kernel *kernel, Value a);
     Value (*binary)(Kernel *kernel, Value a, Value b);
     bool exact; // its result needs no rounding
-} FLOAT_OPS[OP_ERFC + 1] = {
+} FLOAT_OPS[] = {
     [OP_DIVIDE] = {.binary = divide_floats},
     [OP_REMAINDER] = {.binary = math_fmod, .exact = true},
     [OP_NEGATE] = {.exact = true},
@@ -273,6 +277,8 @@ static const struct {
     [OP_TANH] = {math_tanh},
     [OP_ERF] = {math_erf},
     [OP_ERFC] = {math_erfc},
+    [OP_PEAK] = {.binary = peak},
+    [OP_DECAY] = {math_decay},
 };
 
 static Value compute_float(Kernel *kernel, Op op, ElementType type, const Value *operands) {

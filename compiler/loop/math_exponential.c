@@ -41,6 +41,15 @@ Value math_exp(Kernel *kernel, Value x) {
     return exp_of_sum(kernel, x, NULL);
 }
 
+Value math_decay(Kernel *kernel, Value x) {
+    int bias = float_format(x->type)->bias;
+    // At this limit the scale is zero.
+    x = float_with(kernel, OP_MAXIMUM, -bias * M_LN2, x);
+    Exponential parts = split_exponential(kernel, x, NULL, bias);
+    Value scale = power_of_two(kernel, x->type, parts.exponent);
+    return multiply_add(kernel, parts.excess, scale, scale);
+}
+
 Value math_wide_exp(Kernel *kernel, Wide x) {
     double limit = 1.5 * float_format(x.high->type)->bias * M_LN2;
     Value beyond = float_with(kernel, OP_LESS, limit, magnitude(kernel, x.high));

@@ -130,9 +130,20 @@ static bool can_take_epilogue(const Fuser *fuser, const Node *node, const Use *u
     return true;
 }
 
+static bool is_in_place(const Expr *read) {
+    for (int i = 0; i < read->count; i++) {
+        const Expr *position = read->operands[i];
+        if (position->op != OP_INDEX || position->operands[0] != read->tensor->shape.dims[i]) {
+            return false;
+        }
+    }
+    return true;
+}
+
 bool expr_is_padding(const Expr *value) {
     return value->op == OP_SELECT && !(value->operands[0]->uses & USES_TENSOR) &&
-           value->operands[1]->op == OP_READ && !value->operands[2]->indices;
+           value->operands[1]->op == OP_READ && !value->operands[2]->indices &&
+           !is_in_place(value->operands[1]);
 }
 
 static bool repeats_little_work(const Fuser *fuser, const Node *node, const Use *use, int cost) {

@@ -7,7 +7,7 @@ enum { MAX_MERGED_COST = 200, MAX_MERGED_DEPTH = 300, MAX_CPU_BINDINGS = 16, LOO
 typedef struct {
     Graph *graph;
     int max_bindings;
-    int *readers; // by tensor id: how many nodes, ports and yields use it
+    int *readers; // as count_readers gives them
     const Node *host;
     bool misplaced; // a result of the host is read elsewhere than in place
     Rewriter rewriter;
@@ -17,15 +17,6 @@ static void count_uses(Merger *merger, TensorList tensors, int change) {
     FOR_EACH (tensor, tensors) {
         merger->readers[(*tensor)->id] += change;
     }
-}
-
-static bool count_readers(void *context, Node *node) {
-    Merger *merger = context;
-    count_uses(merger, node_inputs(merger->graph, node), 1);
-    FOR_EACH (block, node->blocks) {
-        count_uses(merger, *block ? (*block)->yields : (TensorList){0}, 1);
-    }
-    return true;
 }
 
 static const Expr *use_value(void *context, const Expr *expr) {
@@ -140,10 +131,6 @@ static bool merge_node(void *context, Node *node) {
 
 void pass_merge(Graph *graph, const Target *target) {
     Merger merger = {graph, target->bindings ? (int)target->bindings : MAX_CPU_BINDINGS,
-                     NEW_ARRAY(graph->arena, int, graph->tensor_count)};
-    visit_nodes(graph, count_readers, &merger);
-    FOR_EACH (result, graph->results) {
-        merger.readers[result->tensor->id]++;
-    }
+                     count_readers(graph)};
     visit_nodes(graph, merge_node, &merger);
 }

@@ -31,14 +31,14 @@ Pass pass_installments;
 // Turns positions into guarded addresses, and gives each node the fewest dimensions that keep its
 // addresses linear.
 Pass pass_flatten;
+// Rebuilds attention so that it can be one executable, with no matrix of scores.
+Pass pass_attention;
 // Chooses each contraction's register tile, and lays its operands out for it. CPU only.
 Pass pass_pack;
 // Turns weights and splits reductions, so that the other nodes load whole vectors. CPU only.
 Pass pass_vectors;
 // Moves work on weights alone to the front.
 Pass pass_initializers;
-// Makes attention one executable, with no matrix of scores. Vulkan only.
-Pass pass_attention;
 // Joins neighbouring nodes that work row by row into one executable.
 Pass pass_group;
 
@@ -50,13 +50,15 @@ typedef bool NodeVisitor(void *context, Node *node);
 void visit_nodes(Graph *graph, NodeVisitor *visitor, void *context);
 // Removes the nodes and results that nothing uses.
 void remove_dead_nodes(Graph *graph);
+// By tensor id: how many nodes, ports and yields use it.
+int *count_readers(Graph *graph);
 // Sets Node.fixed throughout.
 void mark_fixed_nodes(Graph *graph);
 // Whether the tensor is the same in every call.
 bool tensor_is_fixed(const Tensor *tensor);
 // Whether it reads no other tensors than those.
 bool expr_is_fixed(ExprPool *pool, const Expr *expr);
-// Whether it is a read where a condition on positions holds, and one value elsewhere.
+// Whether it is a shifted read where a condition on positions holds, and one value elsewhere.
 bool expr_is_padding(const Expr *value);
 // Makes each load in it depend on `guard` as well.
 const Expr *expr_guard_loads(ExprPool *pool, const Expr *expr, const Expr *guard);

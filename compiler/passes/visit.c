@@ -93,6 +93,32 @@ void remove_dead_nodes(Graph *graph) {
     sweep_block(graph, &graph->body, live);
 }
 
+static void count_block_readers(Graph *graph, const Block *block, int *readers) {
+    FOR_EACH (tensor, block->yields) {
+        readers[(*tensor)->id]++;
+    }
+    FOR_EACH (node, block->nodes) {
+        TensorList inputs = node_inputs(graph, *node);
+        FOR_EACH (input, inputs) {
+            readers[(*input)->id]++;
+        }
+        FOR_EACH (inner, (*node)->blocks) {
+            if (*inner) {
+                count_block_readers(graph, *inner, readers);
+            }
+        }
+    }
+}
+
+int *count_readers(Graph *graph) {
+    int *readers = NEW_ARRAY(graph->arena, int, graph->tensor_count);
+    count_block_readers(graph, &graph->body, readers);
+    FOR_EACH (result, graph->results) {
+        readers[result->tensor->id]++;
+    }
+    return readers;
+}
+
 bool tensor_is_fixed(const Tensor *tensor) {
     return tensor->node && (tensor->node->kind == NODE_WEIGHT || tensor->node->fixed);
 }

@@ -190,6 +190,57 @@ static void plan_ranges(Planner *planner) {
         (RowRange){bundle, expr_symbol(pool, number + 3, 0, extent->max), expr_size(pool, bundle)};
 }
 
+// The keys are the last dimension of the scores and the weights, and the steps of the other stages.
+static Op key_loop(int attention_stage) {
+    return attention_stage == 0 || attention_stage == 2 ? OP_INDEX : OP_STEP;
+}
+
+static bool runs_over_keys(const Node *stage, Op loop, const Expr *keys) {
+    return loop == OP_INDEX ? stage->domain.rank == 3 && stage->domain.dims[2] == keys
+                            : stage->steps.rank == 1 && stage->steps.dims[0] == keys;
+}
+
+// The number of the stage that starts a whole attention with a reach, or -1.
+static int find_masked_attention(const Executable *executable) {
+    Node **stages = executable->graph->body.nodes.items;
+    for (int first = 0; first + ATTENTION_STAGES <= executable->graph->body.nodes.count; first++) {
+        const Node *scoring = stages[first];
+        const Expr *keys = scoring->domain.dims[scoring->domain.rank - 1];
+        bool whole = scoring->reach && scoring->tile.rows;
+        for (int i = 0; whole && i < ATTENTION_STAGES; i++) {
+            const Node *stage = stages[first + i];
+            whole = runs_over_keys(stage, key_loop(i), keys) &&
+                    (i == ATTENTION_STAGES - 1 || is_local(executable, stage->results.items[0]));
+        }
+        if (whole) {
+            return first;
+        }
+    }
+    return -1;
+}
+
+// Stops stage `number` of an attention at the keys that the batch needs.
+static void leave_keys_out(Planner *planner, Node *stage, int number) {
+    Graph *graph = planner->executable->graph;
+    ExprPool *pool = graph->pool;
+    Rows *rows = planner->rows;
+    Op op = key_loop(number);
+    Shape shape = op == OP_INDEX ? stage->domain : stage->steps;
+    const Expr *keys = shape.dims[shape.rank - 1];
+    if (number == 0) {
+        rows->scoring = node_copy(graph, stage);
+        rows->kept_panels = expr_symbol(pool, planner->executable->scalar_count + 4, 1,
+                                        larger(ceil_divide(keys->max, stage->tile.columns), 1));
+    }
+    shape = shape_of(graph, shape.rank, shape.dims);
+    shape.dims[shape.rank - 1] =
+        expr_minimum(pool, expr_times(pool, rows->kept_panels, rows->scoring->tile.columns), keys);
+    *(op == OP_INDEX ? &stage->domain : &stage->steps) = shape;
+    const Expr **counters = shape_counters(pool, op, shape);
+    node_substitute(graph, stage,
+                    op == OP_INDEX ? (Bindings){counters} : (Bindings){.steps = counters});
+}
+
 static void plan_scratch(const Planner *planner, int64_t sum_bytes) {
     const Executable *executable = planner->executable;
     ExprPool *pool = executable->graph->pool;
@@ -219,11 +270,16 @@ Rows rows_plan(const Executable *executable, const Machine *machine) {
                        NEW_ARRAY(graph->arena, bool, graph->tensor_count)};
     plan_ranges(&planner);
     int64_t sum_bytes = 0;
+    int attention = planner.row_rank == 2 ? find_masked_attention(executable) : -1;
     for (int i = 0; i < graph->body.nodes.count; i++) {
         const Node *original = graph->body.nodes.items[i];
         RowStage *plan = &rows.stages[i];
+        Node *stage =
+            for_range(&planner, original, original->tile.rows ? &rows.batch : &rows.bundle);
+        if (attention >= 0 && i >= attention && i < attention + ATTENTION_STAGES) {
+            leave_keys_out(&planner, stage, i - attention);
+        }
         if (original->tile.rows) {
-            Node *stage = for_range(&planner, original, &rows.batch);
             double cycles = 0;
             stage->tile.rows = best_tile_rows(machine, stage, rows.batch.most, &cycles);
             plan->contraction = contraction_plan(graph, machine, stage, false);
@@ -231,7 +287,7 @@ Rows rows_plan(const Executable *executable, const Machine *machine) {
                 plan->contraction.block_cost * (double)shape_estimate(plan->contraction.blocks);
             sum_bytes = larger(sum_bytes, plan->contraction.scratch_bytes);
         } else {
-            plan->nest = nest_plan(graph, machine, for_range(&planner, original, &rows.bundle));
+            plan->nest = nest_plan(graph, machine, stage);
             rows.block_cost += plan->nest.block_cost * (double)shape_estimate(plan->nest.blocks) *
                                (double)ceil_divide(rows.batch.most, rows.bundle.most);
         }
@@ -267,6 +323,22 @@ static int emit_bundles(Lowering *lowering, const Rows *rows, int number) {
     return number;
 }
 
+static void count_kept_panels(Lowering *lowering, const Rows *rows) {
+    ExprPool *pool = lowering->pool;
+    const Node *scoring = rows->scoring;
+    Value most = loop_variable(lowering->kernel, loop_integer(lowering->kernel, ELEMENT_I32, 1));
+    const Expr *indices[] = {lower_for(lowering, rows->batch.count), expr_size(pool, 0)};
+    const Expr *before = lower_wrap(lowering, ELEMENT_I32, loop_get(lowering->kernel, most));
+    const Expr *reach = expr_substitute(pool, scoring->reach, (Bindings){indices});
+    loop_set(lowering->kernel, most, lower_expr(lowering, expr_maximum(pool, before, reach)));
+    lower_end(lowering);
+    const Expr *keys = lower_wrap(lowering, ELEMENT_I32, loop_get(lowering->kernel, most));
+    const Expr *panels =
+        expr_ceil_divide(pool, expr_convert(pool, ELEMENT_INDEX, keys), scoring->tile.columns);
+    lower_define(lowering, rows->kept_panels,
+                 expr_minimum(pool, panels, expr_size(pool, rows->kept_panels->max)));
+}
+
 void rows_emit(Lowering *lowering, const Rows *rows, const Expr *const *position) {
     ExprPool *pool = lowering->pool;
     const Executable *executable = lowering->executable;
@@ -281,6 +353,9 @@ void rows_emit(Lowering *lowering, const Rows *rows, const Expr *const *position
         const Expr *left = expr_subtract(pool, rows->extent, first);
         lower_define(lowering, rows->batch.count,
                      expr_minimum(pool, left, expr_size(pool, rows->batch.most)));
+    }
+    if (rows->scoring) {
+        count_kept_panels(lowering, rows);
     }
     for (int number = 0; number < executable->graph->body.nodes.count;) {
         const Contraction *contraction = &rows->stages[number].contraction;
