@@ -1,6 +1,7 @@
 // expr_apply: the identities that simplify an expression as it is built. None changes a result.
 #include <math.h>
 #include <stdlib.h>
+#include <stdlib.h>
 
 #include "compiler/graph/intern.h"
 #include "compiler/graph/polynomial.h"
@@ -30,13 +31,31 @@ static const Expr *index_arithmetic(ExprPool *pool, Op op, const Expr *a, const 
     return NULL;
 }
 
+// x / c < k is x < c * k, and k < x / c is c * k + c - 1 < x. NULL if a < b is neither.
+static const Expr *compare_undivided(ExprPool *pool, const Expr *a, const Expr *b) {
+    Polynomial difference = polynomial_of(expr_subtract(pool, a, b));
+    const Term *term = &difference.terms[0];
+    if (difference.overflowed || difference.count != 1 || llabs(term->coefficient) != 1 ||
+        term->product->op != OP_DIVIDE || expr_is_size(term->product) ||
+        !expr_is_constant(term->product->operands[1])) {
+        return NULL;
+    }
+    const Expr *dividend = term->product->operands[0];
+    int64_t divisor = term->product->operands[1]->value;
+    return term->coefficient > 0
+               ? expr_less(pool, dividend, expr_size(pool, -difference.constant * divisor))
+               : expr_less(pool, expr_size(pool, ((difference.constant + 1) * divisor) - 1),
+                           dividend);
+}
+
 static const Expr *index_comparison(ExprPool *pool, Op op, const Expr *a, const Expr *b) {
     if (op == OP_LESS_EQUAL) {
         return expr_less(pool, a, expr_plus(pool, b, 1));
     }
     bool below = polynomial_at_most(pool, expr_plus(pool, a, 1), b);
     if (op == OP_LESS) {
-        return below || polynomial_at_most(pool, b, a) ? expr_boolean(pool, below) : NULL;
+        return below || polynomial_at_most(pool, b, a) ? expr_boolean(pool, below)
+ : compare_undivided(pool, a, b);
     }
     if (a == b || below || polynomial_at_most(pool, expr_plus(pool, b, 1), a)) {
         return expr_boolean(pool, (a == b) == (op == OP_EQUAL));

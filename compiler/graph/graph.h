@@ -96,6 +96,9 @@ struct Node {
     // NULL, or in the first of attention's nodes on a CPU, an i32 over its rows: the keys from that
     // one on weigh nothing, so a schedule that has all ATTENTION_STAGES may leave them out.
     const Expr *reach;
+    // So many first dimensions of its results pick planes that are used side by side. Flattening
+    // leaves gaps between those, so that they do not compete for one set of a cache.
+    int plane_rank;
     // It works on weights alone, so a device runs it once.
     bool fixed;
     // It is a later stage of the same executable as the node before it.

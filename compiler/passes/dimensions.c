@@ -42,19 +42,18 @@ static bool is_division(const Expr *expr) {
 }
 
 // Splits one dimension whose counter is divided by a divisor of its extent.
-static bool split_one(Graph *graph, Node *node) {
+static bool split_one(Graph *graph, Node *node, Op op) {
     ExprList parts = node_parts(graph, node);
     FOR_EACH (part, parts) {
         const Expr *counter = is_division(*part) ? (*part)->operands[0] : NULL;
-        if (!counter || (counter->op != OP_INDEX && counter->op != OP_STEP) ||
-            loops_of(node, counter->op)->rank >= MAX_LOOPS - 4) {
+        if (!counter || counter->op != op || loops_of(node, op)->rank >= MAX_LOOPS - 4) {
             continue;
         }
         const Expr *divisor = (*part)->operands[1];
         const Expr *halves[] = {expr_divide(graph->pool, counter->operands[0], divisor), divisor};
         if (expr_is_size(divisor) &&
             expr_multiply(graph->pool, halves[0], divisor) == counter->operands[0]) {
-            reshape_dimensions(graph, node, counter->op, (int)counter->value, 1,
+            reshape_dimensions(graph, node, op, (int)counter->value, 1,
                                (Shape){2, halves});
             return true;
         }
@@ -83,9 +82,14 @@ static void merge_all(Graph *graph, Node *node, Op op) {
     }
 }
 
-void normalize_dimensions(Graph *graph, Node *node) {
-    while (split_one(graph, node)) {
+void split_dimensions(Graph *graph, Node *node, Op op) {
+    while (split_one(graph, node, op)) {
     }
+}
+
+void normalize_dimensions(Graph *graph, Node *node) {
+    split_dimensions(graph, node, OP_INDEX);
+    split_dimensions(graph, node, OP_STEP);
     merge_all(graph, node, OP_INDEX);
     merge_all(graph, node, OP_STEP);
 }

@@ -1,4 +1,5 @@
 #include "compiler/passes/passes.h"
+#include "compiler/schedule/cpu/machine.h"
 
 typedef struct {
     Graph *graph;
@@ -24,6 +25,36 @@ static const Expr *position_guard(ExprPool *pool, Shape shape, const Expr *const
     return guard;
 }
 
+static int plane_rank(const Tensor *tensor) {
+    return tensor->node ? tensor->node->plane_rank : 0;
+}
+
+// The tensor as it is stored: its planes, and an odd number of cache lines for each.
+static Shape spaced_shape(Graph *graph, const Tensor *tensor) {
+    ExprPool *pool = graph->pool;
+    int rank = plane_rank(tensor);
+    int64_t line = CACHE_LINE_BYTES / element_info(tensor->type)->bytes;
+    const Expr *plane =
+        shape_count(pool, (Shape){tensor->shape.rank - rank, tensor->shape.dims + rank});
+    const Expr *dims[] = {
+        shape_count(pool, (Shape){rank, tensor->shape.dims}),
+        expr_plus(pool, expr_times(pool, expr_ceil_divide(pool, plane, 2 * line), 2 * line), line)};
+    return shape_of(graph, 2, dims);
+}
+
+static const Expr *address_of(Graph *graph, const Tensor *tensor, const Expr *const *position) {
+    ExprPool *pool = graph->pool;
+    Shape shape = tensor->shape;
+    int rank = plane_rank(tensor);
+    if (!rank) {
+        return shape_address(pool, shape, position);
+    }
+    const Expr *halves[] = {
+        shape_address(pool, (Shape){rank, shape.dims}, position),
+        shape_address(pool, (Shape){shape.rank - rank, shape.dims + rank}, position + rank)};
+    return shape_address(pool, spaced_shape(graph, tensor), halves);
+}
+
 static const Expr *flatten_read(void *context, const Expr *expr) {
     Flattener *flattener = context;
     ExprPool *pool = flattener->graph->pool;
@@ -35,9 +66,9 @@ static const Expr *flatten_read(void *context, const Expr *expr) {
         position[i] = expr_rewrite(&flattener->rewriter, expr->operands[i]);
     }
     Shape shape = expr->tensor->shape;
-    const Expr *address = shape_address(pool, shape, position);
+    const Expr *address = address_of(flattener->graph, expr->tensor, position);
     const Expr *guard = expr_within(pool, address, shape_count(pool, shape));
-    if (!expr_is_constant(guard)) {
+    if (!expr_is_constant(guard) || plane_rank(expr->tensor)) {
         // One dimension at a time, since those tests leave inner loops, and padding has them too.
         guard = position_guard(pool, shape, position);
     }
@@ -50,7 +81,7 @@ static void flatten_stores(Graph *graph, Node *node) {
     const Expr **position =
         node->kind == NODE_SCATTER ? node->position.items : shape_counters(pool, OP_INDEX, shape);
     const Expr *inside = position_guard(pool, shape, position);
-    const Expr *address = shape_address(pool, shape, position);
+    const Expr *address = address_of(graph, node->results.items[0], position);
     node->guard = node->guard ? expr_and(pool, node->guard, inside) : inside;
     node->position = (ExprList){0};
     PUSH(graph->arena, &node->position, address);
@@ -85,10 +116,19 @@ static bool flatten_node(void *context, Node *node) {
     return !copied;
 }
 
+static bool space_planes(void *context, Node *node) {
+    for (int i = 0; node->plane_rank && i < node->results.count; i++) {
+        node->results.items[i]->shape = spaced_shape(context, node->results.items[i]);
+    }
+    node->plane_rank = 0;
+    return true;
+}
+
 void pass_flatten(Graph *graph, const Target *target) {
     (void)target;
     Flattener flattener = {graph, NEW_ARRAY(graph->arena, Tensor *, graph->tensor_count)};
     visit_nodes(graph, flatten_node, &flattener);
+    visit_nodes(graph, space_planes, graph);
     FOR_EACH (result, graph->results) {
         result->shape = result->tensor->shape;
         result->tensor = original(&flattener, result->tensor);

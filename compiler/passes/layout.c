@@ -5,9 +5,11 @@
 #include "compiler/graph/polynomial.h"
 #include "compiler/passes/passes.h"
 
-// A tensor that is stored in another order: dimension N of `stored` is dimension order[N] of it.
+// A tensor that is stored in another order. Its dimensions are cut into `digits`, and dimension N of
+// `stored` is digit order[N].
 typedef struct {
     Tensor *stored;
+    Shape digits;
     int order[MAX_LOOPS];
 } Moved;
 
@@ -26,11 +28,24 @@ static const Expr *read_stored(void *context, const Expr *expr) {
     if (!moved) {
         return expr->uses & USES_TENSOR ? NULL : expr;
     }
-    const Expr *position[MAX_LOOPS];
-    for (int i = 0; i < expr->count; i++) {
-        position[i] = expr_rewrite(&layouts->rewriter, expr->operands[moved->order[i]]);
+    ExprPool *pool = layouts->graph->pool;
+    const Expr *digits[MAX_LOOPS];
+    for (int i = 0, first = 0; i < expr->count; i++) {
+        Shape run = {1, moved->digits.dims + first};
+        while (shape_count(pool, run) != expr->tensor->shape.dims[i]) {
+            run.rank++;
+        }
+        const Expr **place =
+            shape_position(pool, run, expr_rewrite(&layouts->rewriter, expr->operands[i]));
+        for (int j = 0; j < run.rank; j++) {
+            digits[first++] = place[j];
+        }
     }
-    return expr_read(layouts->graph->pool, moved->stored, position);
+    const Expr *position[MAX_LOOPS];
+    for (int i = 0; i < moved->digits.rank; i++) {
+        position[i] = digits[moved->order[i]];
+    }
+    return expr_read(pool, moved->stored, position);
 }
 
 // The largest read of a tensor that this pass stored, or NULL.
@@ -159,6 +174,29 @@ static void store_moved(Layouts *layouts, Node *node, const Moved *model) {
     }
 }
 
+static bool is_sorted(const int64_t *keys, int count) {
+    for (int i = 1; i < count; i++) {
+        if (keys[i] < keys[i - 1]) {
+            return false;
+        }
+    }
+    return true;
+}
+
+// A map that follows a reshape, as a group norm does, may have an order once it is cut finer.
+static void cut_for_order(Graph *graph, Node *node) {
+    int64_t keys[MAX_LOOPS];
+    if (operand_order(graph, node, keys)) {
+        return;
+    }
+    Node *trial = node_copy(graph, node);
+    split_dimensions(graph, trial, OP_INDEX);
+    if (trial->domain.rank <= MAX_RANK && operand_order(graph, trial, keys) &&
+        !is_sorted(keys, trial->domain.rank)) {
+        *node = *trial;
+    }
+}
+
 static bool lay_out(void *context, Node *node) {
     Layouts *layouts = context;
     Graph *graph = layouts->graph;
@@ -167,11 +205,16 @@ static bool lay_out(void *context, Node *node) {
     if (node->kind != NODE_COMPUTE || node->fixed) {
         return true;
     }
+    if (leading_read(layouts, node) && !node->folds.count) {
+        cut_for_order(graph, node);
+    } else if (leading_read(layouts, node) && !node->ordered) {
+        split_dimensions(graph, node, OP_STEP);
+    }
     const Expr *read = leading_read(layouts, node);
     uint32_t last = weight_dimensions(graph->pool, node);
     last = last ? last : column_dimensions(node);
     last = last ? last : innermost(read, OP_INDEX);
-    Moved moved = {0};
+    Moved moved = {.digits = node->domain};
     if (!node->ordered) {
         move_last(graph, node, OP_STEP, innermost(read, OP_STEP), moved.order);
     }

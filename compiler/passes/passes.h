@@ -68,6 +68,9 @@ Tensor *add_flat_map(Graph *graph, Shape domain, const Expr *value);
 ExprList counters_used(Graph *graph, const Node *node, uint32_t indices, uint32_t steps);
 // Stores `value` with a dimension for each of `counters`, and returns the load that replaces it.
 const Expr *add_flat_copy(Graph *graph, const Expr *value, ExprList counters);
+// Splits each dimension of the domain (OP_INDEX) or the steps (OP_STEP) whose counter is divided by
+// a divisor of its extent.
+void split_dimensions(Graph *graph, Node *node, Op op);
 // Splits and merges a flattened node's dimensions, as pass_flatten does.
 void normalize_dimensions(Graph *graph, Node *node);
 // Makes `dims` the domain (OP_INDEX) or the steps (OP_STEP). Old counter N becomes `old[N]`.

@@ -259,6 +259,7 @@ static void simplify_compute(Simplifier *simplifier, Node *node) {
         *single = (Node){.kind = NODE_COMPUTE,
                          .location = node->location,
                          .domain = node->domain,
+                         .plane_rank = node->plane_rank,
                          .fixed = node->fixed};
         PUSH(graph->arena, &single->values, value);
         PUSH(graph->arena, &single->results, result);

@@ -5,9 +5,11 @@
 
 #include "base/integer.h"
 #include "compiler/graph/fold.h"
+#include "compiler/graph/polynomial.h"
 #include "compiler/passes/passes.h"
 
 enum { MAX_PATCH = 6, WINDOW = 3, MIN_CHANNELS = 16 };
+enum { TYPICAL_SIDE = 26 }; // of an image whose size is dynamic
 
 typedef struct {
     int rows, columns;
@@ -52,6 +54,7 @@ typedef struct {
     int axes[2], windows[2];    // the dimensions of the domain and of the steps that slide
     int channel;                // among the steps
     int feature;                // in the domain
+    bool fixed;                 // the filter is made of weights
     const Method *method;
 } Convolution;
 
@@ -73,8 +76,7 @@ static bool find_windows(Convolution *convolution) {
         int axis = only_bit(position->indices);
         int window = only_bit(position->steps);
         if (found < 2 && axis >= 0 && window >= 0 && expr_is(node->steps.dims[window], WINDOW) &&
-            position == expr_add(pool, indices[axis], steps[window]) &&
-            expr_is_constant(node->domain.dims[axis])) {
+            position == expr_add(pool, indices[axis], steps[window])) {
             convolution->axes[found] = axis;
             convolution->windows[found++] = window;
         } else {
@@ -97,13 +99,18 @@ static bool recognize(Convolution *convolution) {
         node->steps.rank != 3 || node->domain.rank > MAX_RANK || factors[0]->type != ELEMENT_F32) {
         return false;
     }
-    int side = expr_is_fixed(convolution->graph->pool, factors[0]);
-    convolution->image = factors[side];
-    convolution->filter = factors[1 - side];
-    convolution->feature = only_bit(convolution->filter->indices);
-    return convolution->image->op == OP_READ && convolution->feature >= 0 &&
-           expr_is_fixed(convolution->graph->pool, convolution->filter) &&
-           !(convolution->filter->uses & USES_SYMBOL) && find_windows(convolution);
+    for (int side = 0; side < 2; side++) {
+        const Expr *filter = convolution->filter = factors[1 - side];
+        convolution->image = factors[side];
+        convolution->feature = only_bit(filter->indices);
+        convolution->fixed =
+            expr_is_fixed(convolution->graph->pool, filter) && !(filter->uses & USES_SYMBOL);
+        if (convolution->image->op == OP_READ && convolution->feature >= 0 &&
+            find_windows(convolution)) {
+            return true;
+        }
+    }
+    return false;
 }
 
 // Products run at 32 a cycle and weights arrive at 2 a cycle, and the two mostly overlap.
@@ -117,23 +124,31 @@ static void choose_method(Convolution *convolution) {
     const Node *node = convolution->node;
     int64_t channels = expr_estimate(node->steps.dims[convolution->channel]);
     int64_t features = expr_estimate(node->domain.dims[convolution->feature]);
-    int64_t height = node->domain.dims[convolution->axes[0]]->value;
-    int64_t width = node->domain.dims[convolution->axes[1]]->value;
+    int64_t sides[2] = {TYPICAL_SIDE, TYPICAL_SIDE};
+    double batch = 1; // a dynamic one often is
+    for (int i = 0; i < node->domain.rank; i++) {
+        const Expr *extent = node->domain.dims[i];
+        if (i == convolution->axes[0] || i == convolution->axes[1]) {
+            int64_t *side = &sides[i == convolution->axes[1]];
+            *side = expr_is_constant(extent) ? extent->value : smaller(*side, extent->max);
+        } else if (i != convolution->feature) {
+            batch *= (double)polynomial_divisor(extent);
+        }
+    }
     if (channels < MIN_CHANNELS || features < MIN_CHANNELS || shape_estimate(node->domain) == 0) {
         return;
     }
-    // A dynamic batch is often 1.
-    int64_t batch = expr_is_constant(shape_count(convolution->graph->pool, node->domain))
-                        ? shape_estimate(node->domain) / (features * height * width)
-                        : 1;
-    double least = pair_cycles(WINDOW * WINDOW, (double)(batch * height * width));
+    double least = pair_cycles(WINDOW * WINDOW, batch * (double)sides[0] * (double)sides[1]);
     for (size_t i = 0; i < COUNT_OF(METHODS); i++) {
         const Matrix *output = &METHODS[i].output;
-        double patches =
-            (double)(batch * ceil_divide(height, output->rows) * ceil_divide(width, output->rows));
-        double cycles = pair_cycles(output->columns * output->columns, patches) +
+        double patches = batch * (double)ceil_divide(sides[0], output->rows) *
+                         (double)ceil_divide(sides[1], output->rows);
+        double numbers = output->columns * output->columns;
+        double cycles = pair_cycles(numbers, patches) +
                         (patches * METHODS[i].transform_cycles *
                          ((1.0 / (double)channels) + (1.0 / (double)features)));
+        // A filter that changes is transformed and packed in each call.
+        cycles += convolution->fixed ? 0 : 2 * numbers;
         if (cycles < least) {
             least = cycles;
             convolution->method = &METHODS[i];
@@ -189,26 +204,26 @@ static const Expr *transform(ExprPool *pool, const Matrix *matrix, const Expr *c
     return multiply(pool, matrix, at[0], rows);
 }
 
+static int patch_dimension(const Convolution *convolution, int dimension) {
+    return 2 + dimension - (dimension > convolution->feature);
+}
+
 // The place in a patch; then the domain, in patches and without its features; then `last`.
 static Shape patch_shape(const Convolution *convolution, const Expr *last) {
-    ExprPool *pool = convolution->graph->pool;
     Shape domain = convolution->node->domain;
     const Matrix *output = &convolution->method->output;
-    const Expr *size = expr_size(pool, output->columns);
-    const Expr *dims[MAX_LOOPS] = {size, size};
-    int rank = 2;
+    ExprPool *pool = convolution->graph->pool;
+    const Expr *dims[MAX_LOOPS];
+    dims[0] = dims[1] = expr_size(pool, output->columns);
     for (int i = 0; i < domain.rank; i++) {
         bool slides = i == convolution->axes[0] || i == convolution->axes[1];
         if (i != convolution->feature) {
-            dims[rank++] = expr_ceil_divide(pool, domain.dims[i], slides ? output->rows : 1);
+            dims[patch_dimension(convolution, i)] =
+                expr_ceil_divide(pool, domain.dims[i], slides ? output->rows : 1);
         }
     }
-    dims[rank++] = last;
-    return shape_of(convolution->graph, rank, dims);
-}
-
-static int patch_dimension(const Convolution *convolution, int dimension) {
-    return 2 + dimension - (dimension > convolution->feature);
+    dims[domain.rank + 1] = last;
+    return shape_of(convolution->graph, domain.rank + 2, dims);
 }
 
 static Tensor *transform_filter(const Convolution *convolution) {
@@ -228,7 +243,7 @@ static Tensor *transform_filter(const Convolution *convolution) {
     Tensor *result = graph_map(
         graph, shape,
         transform(graph->pool, &convolution->method->filter, at, patch, convolution->windows));
-    result->node->fixed = true;
+    result->node->fixed = convolution->fixed && expr_is_constant(shape_count(graph->pool, shape));
     return result;
 }
 
@@ -301,7 +316,7 @@ static void transform_products(const Convolution *convolution, Tensor *products)
     Shape domain = shape_of(graph, node->domain.rank, node->domain.dims);
     for (int i = 0; i < 2; i++) {
         const Expr **extent = &domain.dims[convolution->axes[i]];
-        *extent = expr_size(pool, round_up((*extent)->value, matrix->rows));
+        *extent = expr_multiply(pool, expr_ceil_divide(pool, *extent, matrix->rows), size);
     }
     const Expr **indices = shape_counters(pool, OP_INDEX, domain);
     const Expr *position[MAX_LOOPS];
@@ -313,7 +328,8 @@ static void transform_products(const Convolution *convolution, Tensor *products)
     for (int i = 0; i < 2; i++) {
         const Expr *index = indices[convolution->axes[i]];
         at[i] = expr_remainder(pool, index, size);
-        position[i] = expr_counter(pool, OP_STEP, i, products->shape.dims[i]);
+        position[i] =
+            expr_counter(pool, OP_STEP, i, expr_size(pool, matrix->columns));
         position[patch_dimension(convolution, convolution->axes[i])] =
             expr_divide(pool, index, size);
     }
@@ -348,7 +364,9 @@ static bool replace_convolution(void *context, Node *node) {
     }
     Tensor *filter = transform_filter(&convolution);
     Tensor *image = transform_image(&convolution);
-    transform_products(&convolution, multiply_patches(&convolution, image, filter));
+    Tensor *products = multiply_patches(&convolution, image, filter);
+    image->node->plane_rank = products->node->plane_rank = 2;
+    transform_products(&convolution, products);
     winograd->changed = true;
     return false;
 }

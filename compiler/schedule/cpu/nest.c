@@ -113,21 +113,24 @@ static void plan_reduction(Nest *nest, bool cheap) {
     }
 }
 
-// A short dimension that selects between expressions. Unrolled, each point computes only its own.
+// Short dimensions that select between expressions. Unrolled, each point computes only its own.
+// Those that pick one of many come before those that only test for a border.
 static uint32_t find_selectors(const Node *stage, const ExprList *parts) {
     uint32_t selectors = 0;
     int64_t points = 1;
-    FOR_EACH (part, *parts) {
-        const Expr *condition = (*part)->op == OP_SELECT ? (*part)->operands[0] : NULL;
-        if (!condition || condition->uses || __builtin_popcount(condition->indices) != 1 ||
-            (condition->indices & selectors)) {
-            continue;
-        }
-        const Expr *extent = stage->domain.dims[__builtin_ctz(condition->indices)];
-        if (expr_is_constant(extent) && extent->value <= MAX_SELECTOR_EXTENT &&
-            points * extent->value <= MAX_UNROLLED_POINTS) {
-            selectors |= condition->indices;
-            points *= extent->value;
+    for (int round = 0; round < 2; round++) {
+        FOR_EACH (part, *parts) {
+            const Expr *condition = (*part)->op == OP_SELECT ? (*part)->operands[0] : NULL;
+            if (!condition || condition->uses || __builtin_popcount(condition->indices) != 1 ||
+                (condition->indices & selectors) || (round == 0 && condition->op != OP_EQUAL)) {
+                continue;
+            }
+            const Expr *extent = stage->domain.dims[__builtin_ctz(condition->indices)];
+            if (expr_is_constant(extent) && extent->value <= MAX_SELECTOR_EXTENT &&
+                points * extent->value <= MAX_UNROLLED_POINTS) {
+                selectors |= condition->indices;
+                points *= extent->value;
+            }
         }
     }
     return selectors;
