@@ -1,7 +1,6 @@
 // expr_apply: the identities that simplify an expression as it is built. None changes a result.
 #include <math.h>
 #include <stdlib.h>
-#include <stdlib.h>
 
 #include "compiler/graph/intern.h"
 #include "compiler/graph/polynomial.h"
@@ -55,7 +54,7 @@ static const Expr *index_comparison(ExprPool *pool, Op op, const Expr *a, const 
     bool below = polynomial_at_most(pool, expr_plus(pool, a, 1), b);
     if (op == OP_LESS) {
         return below || polynomial_at_most(pool, b, a) ? expr_boolean(pool, below)
- : compare_undivided(pool, a, b);
+                                                       : compare_undivided(pool, a, b);
     }
     if (a == b || below || polynomial_at_most(pool, expr_plus(pool, b, 1), a)) {
         return expr_boolean(pool, (a == b) == (op == OP_EQUAL));

@@ -13,7 +13,8 @@ enum {
     LEAST_MASK_USES = 4,
 };
 
-// A key weighs nothing if its mask is at most the first of these while another's is above the second.
+// A key weighs nothing if its mask is at most the first of these while another's is above the
+// second.
 static const double MASKED = -0.9e30;
 static const double UNMASKED = -1e29;
 
@@ -76,7 +77,8 @@ static const Expr *add_reach(Graph *graph, const Attention *attention, const Exp
     mask = expr_substitute(pool, mask, (Bindings){indices});
     const Expr *none = expr_integer(pool, ELEMENT_I32, 0);
     const Expr *whole = expr_integer(pool, ELEMENT_I32, INT32_MAX);
-    const Expr *masked = expr_binary(pool, OP_LESS_EQUAL, mask, expr_float(pool, mask->type, MASKED));
+    const Expr *masked =
+        expr_binary(pool, OP_LESS_EQUAL, mask, expr_float(pool, mask->type, MASKED));
     const Expr *through = expr_convert(pool, ELEMENT_I32, expr_plus(pool, key, 1));
     const Expr *unmasked = expr_less(pool, expr_float(pool, mask->type, UNMASKED), mask);
     Node *node = add_row_node(graph, rows, keys);
@@ -87,7 +89,8 @@ static const Expr *add_reach(Graph *graph, const Attention *attention, const Exp
     Tensor *reach = node_add_value(
         graph, node, expr_maximum(pool, last, expr_leaf(pool, OP_STATE, ELEMENT_I32, 1)));
     normalize_dimensions(graph, node);
-    const Expr *load = expr_load(pool, reach, shape_address(pool, rows, counters.items), node->guard);
+    const Expr *load =
+        expr_load(pool, reach, shape_address(pool, rows, counters.items), node->guard);
     return expr_substitute(pool, load, (Bindings){attention->indices});
 }
 

@@ -125,8 +125,9 @@ static bool match_nodes(ExprPool *pool, Node *node, Attention *match) {
         return false;
     }
     for (int side = 0; side < 2; side++) {
-        *match = (Attention){node, expr_counter(pool, OP_INDEX, node->domain.rank, node->steps.dims[0]),
-                         factors[1 - side]};
+        *match =
+            (Attention){node, expr_counter(pool, OP_INDEX, node->domain.rank, node->steps.dims[0]),
+                        factors[1 - side]};
         const Expr *shares = expr_substitute(pool, factors[side], (Bindings){.steps = &match->key});
         const Expr *score = match->key->indices ? softmax_operand(pool, match, shares) : NULL;
         if (score && find_scoring(pool, match, score, score->indices, 0)) {

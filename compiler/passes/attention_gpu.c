@@ -14,8 +14,8 @@ enum {
 static Node *make_mixing(Graph *graph, const Attention *attention, const Node *scoring) {
     ExprPool *pool = graph->pool;
     const Expr *sum = expr_leaf(pool, OP_STATE, ELEMENT_F32, FOLD_MIXED);
-    Node *mixing =
-        attention_mixing(graph, attention, sum, expr_leaf(pool, OP_STATE, ELEMENT_F32, FOLD_WEIGHT));
+    Node *mixing = attention_mixing(graph, attention, sum,
+                                    expr_leaf(pool, OP_STATE, ELEMENT_F32, FOLD_WEIGHT));
     const Expr *items[ATTENTION_FOLDS] = {
         attention_step_load(graph, attention, scoring->results.items[0])};
     items[FOLD_WEIGHT] = expr_float(pool, ELEMENT_F32, 1);

@@ -53,8 +53,7 @@ static bool split_one(Graph *graph, Node *node, Op op) {
         const Expr *halves[] = {expr_divide(graph->pool, counter->operands[0], divisor), divisor};
         if (expr_is_size(divisor) &&
             expr_multiply(graph->pool, halves[0], divisor) == counter->operands[0]) {
-            reshape_dimensions(graph, node, op, (int)counter->value, 1,
-                               (Shape){2, halves});
+            reshape_dimensions(graph, node, op, (int)counter->value, 1, (Shape){2, halves});
             return true;
         }
     }

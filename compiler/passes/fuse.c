@@ -33,6 +33,7 @@ typedef struct {
     bool in_steps;
     bool shared; // it has other uses
     bool inlined;
+    const Expr *value; // what the read becomes, once that is known
 } Use;
 
 typedef struct {
@@ -146,6 +147,16 @@ bool expr_is_padding(const Expr *value) {
            !is_in_place(value->operands[1]);
 }
 
+// Whether a map picks between two formulas along a last dimension of 2, as a complex result does.
+// A schedule works both out at once.
+static bool interleaves_parts(const Node *node) {
+    const Expr *value = node->values.items[0];
+    int last = node->domain.rank - 1;
+    return last >= 0 && !node->steps.rank && expr_is(node->domain.dims[last], 2) &&
+           value->op == OP_SELECT && !value->operands[0]->uses &&
+           value->operands[0]->indices == 1U << last;
+}
+
 static bool repeats_little_work(const Fuser *fuser, const Node *node, const Use *use, int cost) {
     const Root *root = use->root;
     double visits = (double)shape_estimate(root->node->domain);
@@ -153,6 +164,9 @@ static bool repeats_little_work(const Fuser *fuser, const Node *node, const Use 
         visits *= (double)shape_estimate((root->folding ? root->folding : root->node)->steps);
     }
     double repeats = visits / (double)shape_estimate(node->domain);
+    if (interleaves_parts(root->node) && !(use->site->indices >> (root->node->domain.rank - 1))) {
+        repeats /= 2;
+    }
     if (repeats <= FEW_REPEATS && visits * cost < fuser->free_work) {
         return true;
     }
@@ -228,9 +242,14 @@ static const Expr *substitute_producer(void *context, const Expr *expr) {
     if (expr->op != OP_READ || !fuser->uses[expr->tensor->id].inlined) {
         return expr->uses & USES_TENSOR ? NULL : expr;
     }
-    const Expr *value = expr->tensor->node->values.items[0];
-    value = expr_substitute(fuser->pool, value, (Bindings){.indices = expr->operands});
-    return expr_rewrite(&fuser->rewriter, value);
+    // The rewriter's own memory would not do: each substitution overwrites it.
+    Use *use = &fuser->uses[expr->tensor->id];
+    if (!use->value) {
+        const Expr *value = expr->tensor->node->values.items[0];
+        value = expr_substitute(fuser->pool, value, (Bindings){.indices = expr->operands});
+        use->value = expr_rewrite(&fuser->rewriter, value);
+    }
+    return use->value;
 }
 
 static void build(Fuser *fuser, const Root *root) {

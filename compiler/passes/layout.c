@@ -5,8 +5,8 @@
 #include "compiler/graph/polynomial.h"
 #include "compiler/passes/passes.h"
 
-// A tensor that is stored in another order. Its dimensions are cut into `digits`, and dimension N of
-// `stored` is digit order[N].
+// A tensor that is stored in another order. Its dimensions are cut into `digits`, and dimension N
+// of `stored` is digit order[N].
 typedef struct {
     Tensor *stored;
     Shape digits;

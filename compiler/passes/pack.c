@@ -25,6 +25,9 @@ typedef struct {
     Graph *graph;
     const Machine *machine;
     bool multiplies_bytes;
+    // By tensor id: the block that defines it and, if that is a loop's, the one that has the loop.
+    const Block **homes;
+    Block **outsides;
 } Packer;
 
 // One way to run a contraction.
@@ -37,6 +40,8 @@ typedef struct {
 
     Tile tile;
     bool packs;
+    bool hoists;   // the right factor is the same in each trip of a loop, and is packed before it
+    bool reused;   // that, or it is the same in each call
     bool wasteful; // it would copy in every call what few rows use
     double cycles;
 } Choice;
@@ -122,6 +127,22 @@ static void find_rows(const Node *node, Choice *choice) {
     choice->fitted_rows = known >= MIN_FITTED_ROWS || known == choice->rows ? known : 0;
 }
 
+static bool is_loop_invariant(const Packer *packer, const Node *node, const Choice *choice) {
+    int id = node->results.items[0]->id;
+    if (!packer->outsides[id]) {
+        return false;
+    }
+    ExprList parts = {0};
+    expr_list_parts(packer->graph->pool, &choice->right, 1, &parts);
+    FOR_EACH (part, parts) {
+        if ((*part)->op == OP_SYMBOL ||
+            ((*part)->tensor && packer->homes[(*part)->tensor->id] == packer->homes[id])) {
+            return false;
+        }
+    }
+    return expr_is_constant(shape_count(packer->graph->pool, node->steps));
+}
+
 static Choice weigh(const Packer *packer, const Node *node, Choice choice) {
     ExprPool *pool = packer->graph->pool;
     const Expr *extent = node->domain.dims[choice.column];
@@ -129,20 +150,21 @@ static Choice weigh(const Packer *packer, const Node *node, Choice choice) {
     find_rows(node, &choice);
 
     choose_tile(packer, node, &choice);
-    bool weights = expr_is_fixed(pool, choice.right);
+    choice.hoists = is_loop_invariant(packer, node, &choice);
+    choice.reused = choice.hoists || expr_is_fixed(pool, choice.right);
     bool contiguous = is_contiguous_load(pool, choice.right, column);
     // Read in place, the last panel steps back over its neighbour.
     bool whole_panels = extent->min >= choice.tile.columns;
     bool large =
         shape_estimate(node->steps) > LARGE_FACTOR_ELEMENTS / larger(expr_estimate(extent), 1);
-    choice.packs = weights || !contiguous || !whole_panels ||
+    choice.packs = choice.reused || !contiguous || !whole_panels ||
                    choice.rows >= (large ? LARGE_REPACKED_ROWS : REPACKED_ROWS);
-    if (choice.packs && !weights) {
+    if (choice.packs && !choice.reused) {
         choice.wasteful = choice.rows < MIN_PACKED_ROWS;
         choice.cycles +=
             (double)node_estimate(node) / (double)choice.rows * (contiguous ? 0.2 : 0.5);
     }
-    if (!expr_is_constant(extent) && !weights && expr_is_fixed(pool, choice.left)) {
+    if (!expr_is_constant(extent) && !choice.reused && expr_is_fixed(pool, choice.left)) {
         choice.cycles *= machine_lanes(packer->machine, node); // it may be a batch of 1
     }
     if (!is_contiguous(pool, node->position.items[0], column)) {
@@ -359,22 +381,44 @@ static bool pack_contraction(void *context, Node *node) {
         Fold *fold = &node->folds.items[0];
         const Expr *right = fold->item->operands[1];
         ExprList sources = packed_parts(graph->pool, node, right);
+        Block *block = graph->block;
+        graph->block = choice.hoists ? packer->outsides[node->results.items[0]->id] : block;
         FOR_EACH (source, sources) {
             right = expr_replace(graph->pool, right, *source, pack(graph, node, &choice, *source));
         }
+        graph->block = block;
         fold->item = expr_multiply(graph->pool, fold->item->operands[0], right);
     }
-    if (choice.rows == choice.fitted_rows && choice.rows <= node->tile.rows &&
-        expr_is_fixed(graph->pool, choice.right)) {
+    if (choice.rows == choice.fitted_rows && choice.rows <= node->tile.rows && choice.reused) {
         interleave_steps(graph, node);
     }
     return true;
 }
 
+static void note_homes(const Packer *packer, Block *block, Block *outside) {
+    FOR_EACH (parameter, block->parameters) {
+        packer->homes[(*parameter)->id] = block;
+    }
+    FOR_EACH (node, block->nodes) {
+        FOR_EACH (result, (*node)->results) {
+            packer->homes[(*result)->id] = block;
+            packer->outsides[(*result)->id] = outside;
+        }
+        FOR_EACH (inner, (*node)->blocks) {
+            if (*inner) {
+                note_homes(packer, *inner, (*node)->kind == NODE_WHILE ? block : NULL);
+            }
+        }
+    }
+}
+
 void pass_pack(Graph *graph, const Target *target) {
     if (target->family == TARGET_X86) {
         mark_fixed_nodes(graph);
-        Packer packer = {graph, machine_of(target), machine_multiplies_bytes(target)};
+        Packer packer = {graph, machine_of(target), machine_multiplies_bytes(target),
+                         NEW_ARRAY(graph->arena, const Block *, graph->tensor_count),
+                         NEW_ARRAY(graph->arena, Block *, graph->tensor_count)};
+        note_homes(&packer, &graph->body, NULL);
         visit_nodes(graph, pack_contraction, &packer);
     }
 }

@@ -8,7 +8,7 @@ typedef void Pass(Graph *graph, const Target *target);
 
 // Inlines views, shrinks broadcasts, drops dimensions of 1, and shares equal nodes.
 Pass pass_simplify;
-// Takes what does not change out of a loop's state, and finds counted loops.
+// Takes what does not change out of a loop's state, finds counted loops, and unrolls short ones.
 Pass pass_loops;
 // Stores tensors in the order that their products with weights run best in.
 Pass pass_layout;

@@ -115,7 +115,8 @@ static bool copy_load(Graph *graph, Node *node, const Expr *load, ExprList inner
     return true;
 }
 
-// The last dimension, the last step or else an earlier dimension, if the activations run along it.
+// The last dimension or the last step, if the activations run along it. A fold stores so seldom
+// that an earlier dimension will do as well.
 static const Expr *find_activations(Graph *graph, Node *node, const ExprList *parts) {
     ExprList counters = counters_used(graph, node, UINT32_MAX, 0);
     if (node->steps.rank && counters.count) {
@@ -124,7 +125,8 @@ static const Expr *find_activations(Graph *graph, Node *node, const ExprList *pa
              shape_counters(graph->pool, OP_STEP, node->steps)[node->steps.rank - 1]);
         PUSH(graph->arena, &counters, last);
     }
-    for (int i = counters.count - 1; i >= 0; i--) {
+    for (int i = counters.count - 1; i >= 0 && (node->folds.count || i == counters.count - 1);
+         i--) {
         if (!expr_is_constant(counters.items[i]) &&
             activations_run_along(graph->pool, parts, counters.items[i])) {
             return counters.items[i];

@@ -144,9 +144,9 @@ static void choose_method(Convolution *convolution) {
         double patches = batch * (double)ceil_divide(sides[0], output->rows) *
                          (double)ceil_divide(sides[1], output->rows);
         double numbers = output->columns * output->columns;
-        double cycles = pair_cycles(numbers, patches) +
-                        (patches * METHODS[i].transform_cycles *
-                         ((1.0 / (double)channels) + (1.0 / (double)features)));
+        double cycles =
+            pair_cycles(numbers, patches) + (patches * METHODS[i].transform_cycles *
+                                             ((1.0 / (double)channels) + (1.0 / (double)features)));
         // A filter that changes is transformed and packed in each call.
         cycles += convolution->fixed ? 0 : 2 * numbers;
         if (cycles < least) {
@@ -328,8 +328,7 @@ static void transform_products(const Convolution *convolution, Tensor *products)
     for (int i = 0; i < 2; i++) {
         const Expr *index = indices[convolution->axes[i]];
         at[i] = expr_remainder(pool, index, size);
-        position[i] =
-            expr_counter(pool, OP_STEP, i, expr_size(pool, matrix->columns));
+        position[i] = expr_counter(pool, OP_STEP, i, expr_size(pool, matrix->columns));
         position[patch_dimension(convolution, convolution->axes[i])] =
             expr_divide(pool, index, size);
     }

@@ -453,8 +453,8 @@ Value lower_expr(Lowering *lowering, const Expr *expr) {
 static Value *lower_values(Lowering *lowering, const Node *stage, Bindings bindings) {
     Value *values = NEW_ARRAY(lowering->kernel->arena, Value, stage->results.count);
     for (int i = 0; i < stage->results.count; i++) {
-        values[i] = lower_expr(lowering,
-                               expr_substitute(lowering->pool, stage->values.items[i], bindings));
+        values[i] =
+            lower_expr(lowering, expr_substitute(lowering->pool, stage->values.items[i], bindings));
     }
     return values;
 }

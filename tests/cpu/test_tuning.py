@@ -164,6 +164,14 @@ def test_values_that_feed_each_other_are_computed_in_one_kernel(croft):
     assert croft.check(network, network.map("multiply", a, b)) == ["map_3737"]
 
 
+def test_a_long_chain_of_shared_values_fuses_without_being_copied(croft):
+    network = Network()
+    a, b = (network.input(network.numbers(37, 101)) for _ in range(2))
+    for _ in range(60):
+        a, b = b, network.map("subtract", b, a)
+    assert croft.check(network, b) == ["map_3737"]
+
+
 def test_results_of_one_stage_may_feed_both_a_product_and_a_sum(croft):
     network = Network()
     x = network.map("tanh", network.input(network.numbers(300, 64)))

@@ -7,6 +7,7 @@ enum {
     SMALL_GROUP_ROWS = 96,
     LARGE_GROUP_ROWS = 144, // and up to twice that, while they stay in cache
     ENOUGH_BLOCKS = 16,
+    FEW_STEPS = 32,
     LONGEST_PART_STEPS = 4096,
     SPARE_ROW_SHARE = 64, // one row in so many may be done twice
 };
@@ -45,6 +46,9 @@ static int64_t choose_group(const Contraction *contraction, int64_t right_bytes,
                                               : smaller(larger(cached_rows, LARGE_GROUP_ROWS),
                                                         2 * (int64_t)LARGE_GROUP_ROWS);
     int64_t most = larger(rows / contraction->stage->tile.rows, 1);
+    if (shape_estimate(contraction->stage->steps) <= FEW_STEPS && right_bytes <= cache_bytes / 2) {
+        most = 2; // the results are most of the traffic, and are written a few rows at a time
+    }
     if (!expr_is_constant(contraction->row_tiles)) {
         return most;
     }

@@ -6,7 +6,7 @@
 // all fit one set of the first level of cache.
 enum { MAX_TILE_ROWS = 8 };
 // Strands together cost no more than this, so that a kernel stays quick to compile.
-enum { STRANDS_COST = 400 };
+enum { STRANDS_COST = 600, LONG_CHAIN = 48 };
 enum { MIXED_HEIGHT_STEPS = 192 };
 
 static const Machine MACHINES[] = {
@@ -37,7 +37,7 @@ int machine_lanes(const Machine *machine, const Node *node) {
 
 int machine_strands(const ExprList *parts) {
     FOR_EACH (part, *parts) {
-        if (element_is_float((*part)->type) && (*part)->op > OP_SQRT) {
+        if (element_is_float((*part)->type) ? (*part)->op > OP_SQRT : (*part)->depth > LONG_CHAIN) {
             return (int)smaller(larger(STRANDS_COST / expr_cost(parts), 1), MAX_STRANDS);
         }
     }

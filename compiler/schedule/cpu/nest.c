@@ -92,6 +92,14 @@ static void plan_scatter(Nest *nest) {
     int64_t vectors = expr_estimate(extent) / nest->vectors.lanes;
     nest->columns = largest_divisor(extent, nest->vectors.lanes,
                                     (int)smaller(larger(vectors / 2, 1), MAX_SCATTER_VECTORS));
+    int before = nest->vectors.dimension - 1;
+    if (before >= 0 && vectors <= MAX_SCATTER_VECTORS / 2) {
+        const Expr *rows = nest->stage->domain.dims[before];
+        nest->columns = largest_divisor(extent, nest->vectors.lanes, (int)larger(vectors, 1));
+        int64_t most = smaller(expr_estimate(rows) / 2, MAX_SCATTER_VECTORS / nest->columns);
+        nest->rows = largest_divisor(rows, 1, (int)larger(most, 1));
+        nest->row_dimension = nest->rows > 1 ? before : -1;
+    }
 }
 
 static void plan_reduction(Nest *nest, bool cheap) {
