@@ -59,8 +59,8 @@ def write_tuned_suite(suite: Path, build: Path) -> None:
             (case / "tolerances.txt").write_text(f"{2e-5 * np.abs(np.load(expected)).max()}\n")
 
 
-def load(path: Path) -> np.ndarray:
-    array = np.load(path)
+def elements_of(array: np.ndarray) -> np.ndarray:
+    array = array.ravel()
     is_bf16 = array.dtype.kind == "V"
     return (array.view("<u2").astype("<u4") << 16).view("<f4") if is_bf16 else array
 
@@ -71,10 +71,10 @@ def fault_of(case: Path, results: Path) -> str | None:
     if status != 0:
         return f"status {status}: {(results / 'stderr').read_text().strip()}"
     for i, tolerance in enumerate((case / "tolerances.txt").read_text().split()):
-        found, expected = load(results / f"output{i}.npy"), load(case / f"expected{i}.npy")
+        found, expected = np.load(results / f"output{i}.npy"), np.load(case / f"expected{i}.npy")
         if (found.dtype, found.shape) != (expected.dtype, expected.shape):
             return f"result {i} is {found.dtype}{found.shape}, not {expected.dtype}{expected.shape}"
-        found, expected = found.ravel(), expected.ravel()
+        found, expected = elements_of(found), elements_of(expected)
         if expected.dtype.kind == "f":
             right = np.abs(found.astype(float) - expected.astype(float)) <= float(tolerance)
         else:
