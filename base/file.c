@@ -201,64 +201,41 @@ static Status write_all(int descriptor, const char *path, Bytes bytes, Error *er
     return STATUS_OK;
 }
 
-Status new_file_open(NewFile *file, const char *path, mode_t mode, Error *error) {
+static Status temporary_beside(const char *path, Path *temporary, Error *error) {
     uint64_t unique = 0;
     if (getrandom(&unique, sizeof unique, 0) < 0) {
         return error_from_errno(error, "cannot write %s", path);
     }
-    TRY(path_format(&file->path, error, "%s", path));
-    TRY(path_format(&file->temporary, error, "%s/." FILE_TEMPORARY_PREFIX "%016" PRIx64,
-                    path_parent(path).text, unique));
-    file->descriptor = open(file->temporary.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-    if (file->descriptor < 0) {
-        return error_from_errno(error, "cannot write %s", path);
-    }
-    file->open = true;
-    return STATUS_OK;
-}
-
-Status new_file_append(NewFile *file, Bytes bytes, Error *error) {
-    return write_all(file->descriptor, file->path.text, bytes, error);
+    return path_format(temporary, error, "%s/." FILE_TEMPORARY_PREFIX "%016" PRIx64,
+                       path_parent(path).text, unique);
 }
 
 // `place` is rename or link.
-static Status publish(NewFile *file, int (*place)(const char *, const char *), Error *error) {
-    const char *path = file->path.text;
-    if (file->descriptor < 0 || fsync(file->descriptor) != 0 ||
-        place(file->temporary.text, path) != 0) {
-        return errno == EEXIST ? FAIL(error, STATUS_CONFLICT, "%s exists", path)
-                               : error_from_errno(error, "cannot write %s", path);
+static Status publish(const char *path, Bytes contents, mode_t mode,
+                      int (*place)(const char *, const char *), Error *error) {
+    Path temporary;
+    TRY(temporary_beside(path, &temporary, error));
+    SCOPED(Descriptor)
+    descriptor = open(temporary.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    if (descriptor < 0) {
+        return error_from_errno(error, "cannot write %s", path);
     }
-    NewFile_release(file);
+    Status status = write_all(descriptor, path, contents, error);
+    if (status == STATUS_OK && (fsync(descriptor) != 0 || place(temporary.text, path) != 0)) {
+        status = errno == EEXIST ? FAIL(error, STATUS_CONFLICT, "%s exists", path)
+                                 : error_from_errno(error, "cannot write %s", path);
+    }
+    unlink(temporary.text);
+    TRY(status);
     return file_sync(path_parent(path).text, error);
 }
 
-Status new_file_commit(NewFile *file, Error *error) {
-    return publish(file, rename, error);
-}
-
-void NewFile_release(NewFile *file) {
-    if (file->open) {
-        close(file->descriptor);
-        unlink(file->temporary.text);
-    }
-    file->open = false;
-}
-
-static Status publish_whole(const char *path, Bytes contents, mode_t mode,
-                            int (*place)(const char *, const char *), Error *error) {
-    SCOPED(NewFile) file = {0};
-    TRY(new_file_open(&file, path, mode, error));
-    TRY(new_file_append(&file, contents, error));
-    return publish(&file, place, error);
-}
-
 Status file_replace(const char *path, Bytes contents, mode_t mode, Error *error) {
-    return publish_whole(path, contents, mode, rename, error);
+    return publish(path, contents, mode, rename, error);
 }
 
 Status file_create(const char *path, Bytes contents, mode_t mode, Error *error) {
-    return publish_whole(path, contents, mode, link, error);
+    return publish(path, contents, mode, link, error);
 }
 
 Status file_write(const char *path, const Bytes *parts, int count, Error *error) {

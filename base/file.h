@@ -45,24 +45,10 @@ Status file_make_folders(const char *path, Error *error);
 // Removes a folder and all in it, as far as it can. It follows no links.
 void file_remove_tree(const char *path);
 
-// A file that appears at its path, whole and on disk, when it is committed. Start it as {0}.
-typedef struct {
-    bool open;
-    int descriptor;
-    Path path;
-    Path temporary; // hidden, in the same folder, and named "." FILE_TEMPORARY_PREFIX "..."
-} NewFile;
-
+// A file that is being written lies beside its path, and is named "." FILE_TEMPORARY_PREFIX "...".
 #define FILE_TEMPORARY_PREFIX "croft-part-"
 
-Status new_file_open(NewFile *file, const char *path, mode_t mode, Error *error);
-Status new_file_append(NewFile *file, Bytes bytes, Error *error);
-// Replaces whatever is at the path.
-Status new_file_commit(NewFile *file, Error *error);
-// Removes a file that was not committed.
-void NewFile_release(NewFile *file);
-
-// Open, append and commit in one.
+// The file appears at its path whole and on disk, in place of whatever was there.
 Status file_replace(const char *path, Bytes contents, mode_t mode, Error *error);
 // The same, but STATUS_CONFLICT if the path exists: of several writers exactly one succeeds.
 Status file_create(const char *path, Bytes contents, mode_t mode, Error *error);

@@ -7,7 +7,6 @@ import argparse
 import dataclasses
 import functools
 import itertools
-import json
 import os
 import resource
 import shutil
@@ -125,14 +124,7 @@ def time_running(trial: Trial, folder: Path, device: Machine) -> None:
 
 def time_libraries(trial: Trial, device: Machine, *source: Word) -> None:
     """`source` is the folder of the model, for the calls that submit it."""
-    build = trial.site.croft.parent
-    native = device.offline().run("net", program=build / "bench-library")
-    python = Machine(trial.site, device.home, {"PYTHONPATH": f"{build}/python"})
-    python.environment["PATH"] = f"{build}{os.pathsep}{os.environ['PATH']}"
-    script = Path(__file__).with_name("library.py")
-    found = json.loads(native) | json.loads(
-        python.run(script, "net", *source, program=Path(sys.executable))
-    )
+    found = device.library_seconds("net", *source)
     trial.costs |= {name: Cost(seconds, seconds) for name, seconds in found.items()}
 
 

@@ -330,6 +330,23 @@ def small_model(options: Options) -> Findings:
     yield [["Running examples/digits", "ms"], *([name, number(each)] for name, each in ms.items())]
 
 
+def one_op(options: Options) -> Findings:
+    with temporary_site(options.croft) as site:
+        (site.folder / "model.mlir").write_text(
+            "func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {\n"
+            "  %y = stablehlo.negate %x : tensor<4xf32>\n  return %y : tensor<4xf32>\n}"
+        )
+        machine = site.machine()
+        machine.run("submit", site.folder / "model.mlir", "--name=model")
+        machine.run("pull", "model")
+        seconds = machine.library_seconds("model")
+    calls = {"from C": "croft_model_call", "from Python": "model(inputs)"}
+    yield [
+        ["Calling a model of one op", "us"],
+        *([name, f"{1e6 * seconds[call]:.2f}"] for name, call in calls.items()),
+    ]
+
+
 PARTS: dict[str, Callable[[Options], Findings]] = {
     "cold_compile": cold_compile,
     "edited_layer": edited_layer,
@@ -339,6 +356,7 @@ PARTS: dict[str, Callable[[Options], Findings]] = {
     "stored_size": stored_size,
     "first_result": first_result,
     "small_model": small_model,
+    "one_op": one_op,
 }
 
 

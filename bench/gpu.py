@@ -24,9 +24,10 @@ from bench.folder import (
     WrongResult,
     array_paths,
     check_results,
+    input_flags,
     load_arrays,
     load_weights,
-    model_path,
+    model_words,
 )
 from bench.nets import matmul, pytorch, standard
 from bench.nets.layers import Program
@@ -82,9 +83,8 @@ def conforms(options: argparse.Namespace, target: str) -> bool:
 
 
 def time_croft(options: argparse.Namespace, folder: Path, *flags: str) -> Any:
-    arguments = ["bench", str(model_path(folder)), f"--device={options.device}", *flags]
-    arguments += [f"--weights={folder / WEIGHTS}"] if (folder / WEIGHTS).exists() else []
-    arguments += [f"--input=@{path}" for path in array_paths(folder, "input")]
+    arguments = ["bench", *model_words(folder), *input_flags(folder), *flags]
+    arguments += [f"--device={options.device}"]
     with tempfile.TemporaryDirectory() as scratch:
         count = len(array_paths(folder, "expected"))
         arguments += [f"--output=@{scratch}/output{index}.npy" for index in range(count)]

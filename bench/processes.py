@@ -6,6 +6,7 @@ import http.client
 import json
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -93,6 +94,17 @@ class Machine:
         if os.waitpid(process, 0)[1]:
             raise RuntimeError(f"{' '.join(command)} failed")
         return printed - start, time.perf_counter() - start
+
+    def library_seconds(self, reference: str, *source: Word) -> dict[str, float]:
+        """Of each call of libcroft and of the Python package, on a build that has been pulled."""
+        build = self.site.croft.parent
+        native = self.offline().run(reference, program=build / "bench-library")
+        paths = {"PYTHONPATH": f"{build}/python", "PATH": f"{build}:{os.environ['PATH']}"}
+        script = Path(__file__).with_name("library.py")
+        python = Machine(self.site, self.home, paths).run(
+            script, reference, *source, program=Path(sys.executable)
+        )
+        return {**json.loads(native), **json.loads(python)}
 
     def best_target(self) -> str:
         """As a flag."""

@@ -12,18 +12,16 @@ static void assert_holds(const char *path, const char *text) {
     assert_string_equal(buffer_text(&contents), text);
 }
 
-TEST(a_file_that_is_not_committed_leaves_the_old_one_and_nothing_else) {
+TEST(a_write_leaves_no_other_file_whether_it_succeeds_or_not) {
     Error error;
     SCOPED(Folder) folder = folder_create();
     Path path = folder_put(&folder, "a", bytes_of_text("old"));
-    NewFile file = {0};
-    ASSERT_OK(new_file_open(&file, path.text, 0666, &error));
-    ASSERT_OK(new_file_append(&file, bytes_of_text("new"), &error));
-    NewFile_release(&file);
+    assert_int_equal(file_create(path.text, bytes_of_text("new"), 0666, &error), STATUS_CONFLICT);
     assert_holds(path.text, "old");
-    assert_false(file_exists(file.temporary.text));
     ASSERT_OK(file_replace(path.text, bytes_of_text("new"), 0666, &error));
     assert_holds(path.text, "new");
+    assert_int_equal(unlink(path.text), 0);
+    assert_int_equal(rmdir(path_parent(path.text).text), 0);
 }
 
 TEST(only_the_first_creator_wins_and_its_mode_is_kept) {
@@ -81,7 +79,7 @@ TEST(the_home_follows_the_environment) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_file_that_is_not_committed_leaves_the_old_one_and_nothing_else),
+        cmocka_unit_test(a_write_leaves_no_other_file_whether_it_succeeds_or_not),
         cmocka_unit_test(only_the_first_creator_wins_and_its_mode_is_kept),
         cmocka_unit_test(a_rewrite_is_seen_even_with_the_size_and_time_put_back),
         cmocka_unit_test(what_cannot_be_read_is_named),
