@@ -175,16 +175,45 @@ void node_slots(Graph *graph, Node *node, ExprSlots *slots) {
     add_slot(graph, slots, &node->reach);
 }
 
-ExprList node_parts(Graph *graph, Node *node) {
-    ExprSlots slots = {0};
-    node_slots(graph, node, &slots);
-    const Expr **roots = NEW_ARRAY(graph->arena, const Expr *, slots.count);
-    for (int i = 0; i < slots.count; i++) {
-        roots[i] = *slots.items[i];
+// The parts of a node that had these expressions.
+struct Survey {
+    int root_count, part_count;
+    const Expr *exprs[]; // the roots, and then the parts
+};
+
+static bool is_current(const Survey *survey, const ExprSlots *slots) {
+    bool same = survey && survey->root_count == slots->count;
+    for (int i = 0; same && i < slots->count; i++) {
+        same = survey->exprs[i] == *slots->items[i];
     }
-    ExprList parts = {0};
-    expr_list_parts(graph->pool, roots, slots.count, &parts);
-    return parts;
+    return same;
+}
+
+static Survey *survey_slots(Graph *graph, const ExprSlots *slots) {
+    ExprList *exprs = &graph->spare_exprs;
+    exprs->count = 0;
+    FOR_EACH (slot, *slots) {
+        PUSH(graph->arena, exprs, **slot);
+    }
+    // If the list grows meanwhile, the roots stay where they were in the arena.
+    expr_list_parts(graph->pool, exprs->items, slots->count, exprs);
+    Survey *survey =
+        arena_allocate(graph->arena, 1, sizeof(Survey) + ((size_t)exprs->count * sizeof(Expr *)));
+    *survey = (Survey){slots->count, exprs->count - slots->count};
+    for (int i = 0; i < exprs->count; i++) {
+        survey->exprs[i] = exprs->items[i];
+    }
+    return survey;
+}
+
+ExprList node_parts(Graph *graph, Node *node) {
+    graph->spare_slots.count = 0;
+    node_slots(graph, node, &graph->spare_slots);
+    if (!is_current(node->survey, &graph->spare_slots)) {
+        node->survey = survey_slots(graph, &graph->spare_slots);
+    }
+    Survey *survey = node->survey;
+    return (ExprList){survey->exprs + survey->root_count, survey->part_count, survey->part_count};
 }
 
 void node_rewrite(Graph *graph, Node *node, Rewriter *rewriter) {

@@ -4,6 +4,8 @@
 #include "compiler/graph/expr.h"
 
 typedef struct Node Node;
+typedef struct Survey Survey;
+typedef LIST(const Expr **) ExprSlots;
 
 typedef struct {
     int rank;
@@ -109,6 +111,8 @@ struct Node {
     const Expr *symbol;
     const char *name;
     const uint8_t *data;
+
+    Survey *survey; // what node_parts last found
 };
 
 // An argument or result of the function. A complex one has a last dimension of 2 in its tensor.
@@ -134,6 +138,10 @@ typedef struct {
     // Where new nodes go, and what they are blamed on.
     Block *block;
     Location location;
+
+    // Room for node_parts to work in.
+    ExprSlots spare_slots;
+    ExprList spare_exprs;
 } Graph;
 
 Graph *graph_create(Arena *arena, const char *function);
@@ -170,9 +178,8 @@ Tensor *graph_reduce(Graph *graph, Shape domain, Shape steps, Op op, const Expr 
 void graph_bind_weight(Graph *graph, int argument, const char *name);
 
 // Appends the addresses of a node's expressions, other than its sizes, to `slots`.
-typedef LIST(const Expr **) ExprSlots;
 void node_slots(Graph *graph, Node *node, ExprSlots *slots);
-// The distinct parts of those expressions, operands first.
+// The distinct parts of those expressions, operands first. The list is not to be changed.
 ExprList node_parts(Graph *graph, Node *node);
 void node_rewrite(Graph *graph, Node *node, Rewriter *rewriter);
 void node_substitute(Graph *graph, Node *node, Bindings bindings);

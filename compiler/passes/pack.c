@@ -16,6 +16,7 @@ enum {
     LARGE_REPACKED_ROWS = 32,
     LARGE_FACTOR_ELEMENTS = 32 << 10,
     SCATTERED_STORE_CYCLES = 8,
+    STREAMED_VECTOR_CYCLES = 3,
     MIN_PACKED_ROWS = 4,
     MIN_FITTED_ROWS = 16,
     MIN_STREAMED_STEPS = 128,
@@ -86,7 +87,7 @@ static double tile_cycles(const Node *node, const Choice *choice, int rows, int 
     double row_tiles = count_row_tiles(node, choice, rows, vectors);
     // The panel streams in from memory meanwhile, and the two mostly overlap.
     double step = larger_of(row_tiles, 1) * machine_tile_cycles(rows, vectors);
-    double streaming = 3.0 * vectors;
+    double streaming = STREAMED_VECTOR_CYCLES * (double)vectors;
     step = larger_of(step, streaming) + (0.1 * (step + streaming - larger_of(step, streaming)));
     if (row_tiles <= 2) {
         // The panels are all that threads can share out.
@@ -164,8 +165,12 @@ static Choice weigh(const Packer *packer, const Node *node, Choice choice) {
         choice.cycles +=
             (double)node_estimate(node) / (double)choice.rows * (contiguous ? 0.2 : 0.5);
     }
-    if (!expr_is_constant(extent) && !choice.reused && expr_is_fixed(pool, choice.left)) {
-        choice.cycles *= machine_lanes(packer->machine, node); // it may be a batch of 1
+    if (!choice.reused && expr_is_fixed(pool, choice.left)) {
+        int lanes = machine_lanes(packer->machine, node);
+        // The weights then stream in from memory as they lie.
+        choice.cycles += STREAMED_VECTOR_CYCLES * (double)node_estimate(node) /
+                         (double)(expr_estimate(extent) * lanes);
+        choice.cycles *= expr_is_constant(extent) ? 1 : lanes; // it may be a batch of 1
     }
     if (!is_contiguous(pool, node->position.items[0], column)) {
         choice.cycles += SCATTERED_STORE_CYCLES * (double)shape_estimate(node->domain);
