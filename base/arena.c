@@ -5,8 +5,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 enum { CHUNK_BYTES = 64 << 10, ALIGNMENT = 16 };
+// An arena that is no longer small goes on in large chunks, on huge pages: walks over a large
+// graph would otherwise miss the TLB at each node.
+enum { LARGE_CHUNK_BYTES = 32 << 20, SMALL_ARENA_BYTES = 8 << 20, PAGE_BYTES = 4096 };
 
 struct ArenaChunk {
     ArenaChunk *next;
@@ -18,6 +22,10 @@ static char *add_chunk(Arena *arena, size_t bytes) {
     if (!chunk) {
         abort();
     }
+    if (bytes >= SMALL_ARENA_BYTES) {
+        madvise(chunk->data - ((uintptr_t)chunk->data % PAGE_BYTES), bytes, MADV_HUGEPAGE);
+    }
+    arena->held_bytes += bytes;
     chunk->next = arena->chunks;
     arena->chunks = chunk;
     return chunk->data;
@@ -33,8 +41,8 @@ void *arena_allocate(Arena *arena, size_t count, size_t item_bytes) {
         return add_chunk(arena, bytes);
     }
     if (!arena->next || bytes > arena->left_bytes) {
-        arena->next = add_chunk(arena, CHUNK_BYTES);
-        arena->left_bytes = CHUNK_BYTES;
+        arena->left_bytes = arena->held_bytes < SMALL_ARENA_BYTES ? CHUNK_BYTES : LARGE_CHUNK_BYTES;
+        arena->next = add_chunk(arena, arena->left_bytes);
     }
     void *memory = arena->next;
     arena->next += bytes;

@@ -9,7 +9,7 @@ typedef struct ArenaChunk ArenaChunk;
 typedef struct {
     ArenaChunk *chunks;
     char *next;
-    size_t left_bytes;
+    size_t left_bytes, held_bytes;
 } Arena;
 
 // Zeroed and aligned to 16 bytes. Aborts when the system has no memory, so sizes that come from

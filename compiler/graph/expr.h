@@ -145,5 +145,3 @@ void expr_list_parts(ExprPool *pool, const Expr *const *roots, int count, ExprLi
 
 // The rough number of instructions in these parts, not counting arithmetic on positions.
 int expr_cost(const ExprList *parts);
-
-void expr_print(const Expr *expr, Buffer *text);

@@ -92,6 +92,10 @@ const Expr **shape_position(ExprPool *pool, Shape shape, const Expr *address) {
     return position;
 }
 
+const Expr *read_in_place(ExprPool *pool, Tensor *tensor) {
+    return expr_read(pool, tensor, shape_counters(pool, OP_INDEX, tensor->shape));
+}
+
 const Expr *graph_symbol(Graph *graph, int64_t min, int64_t max) {
     return expr_symbol(graph->pool, graph->symbol_count++, min, max);
 }

@@ -159,6 +159,8 @@ const Expr **shape_counters(ExprPool *pool, Op op, Shape shape);
 // From a position to its row-major address, and back.
 const Expr *shape_address(ExprPool *pool, Shape shape, const Expr *const *position);
 const Expr **shape_position(ExprPool *pool, Shape shape, const Expr *address);
+// The read of a tensor at the indices of a domain of its own shape.
+const Expr *read_in_place(ExprPool *pool, Tensor *tensor);
 
 const Expr *graph_symbol(Graph *graph, int64_t min, int64_t max);
 // A tensor with no node: a loop's parameter.

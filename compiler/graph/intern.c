@@ -12,7 +12,7 @@ ExprPool *expr_pool_create(Arena *arena) {
     ExprPool *pool = NEW(arena, ExprPool);
     pool->arena = arena;
     pool->capacity = 256;
-    pool->table = NEW_ARRAY(arena, const Expr *, pool->capacity);
+    pool->table = NEW_ARRAY(arena, Slot, pool->capacity);
     return pool;
 }
 
@@ -117,9 +117,8 @@ static void summarize(Expr *expr) {
 }
 
 static bool matches(const Expr *expr, const Expr *model, const Expr *const *operands) {
-    if (expr->hash != model->hash || expr->op != model->op || expr->type != model->type ||
-        expr->count != model->count || expr->value != model->value ||
-        expr->tensor != model->tensor) {
+    if (expr->op != model->op || expr->type != model->type || expr->count != model->count ||
+        expr->value != model->value || expr->tensor != model->tensor) {
         return false;
     }
     for (int i = 0; i < expr->count; i++) {
@@ -131,12 +130,12 @@ static bool matches(const Expr *expr, const Expr *model, const Expr *const *oper
 }
 
 static void grow(ExprPool *pool) {
-    size_t capacity = 4 * pool->capacity;
-    const Expr **table = NEW_ARRAY(pool->arena, const Expr *, capacity);
+    size_t capacity = 2 * pool->capacity;
+    Slot *table = NEW_ARRAY(pool->arena, Slot, capacity);
     for (size_t i = 0; i < pool->capacity; i++) {
-        if (pool->table[i]) {
-            size_t slot = pool->table[i]->hash & (capacity - 1);
-            while (table[slot]) {
+        if (pool->table[i].expr) {
+            size_t slot = pool->table[i].hash & (capacity - 1);
+            while (table[slot].expr) {
                 slot = (slot + 1) & (capacity - 1);
             }
             table[slot] = pool->table[i];
@@ -159,9 +158,10 @@ const Expr *intern(ExprPool *pool, Expr model, const Expr *const *operands) {
         model.hash = mix(model.hash, operands[i]->hash);
     }
     size_t slot = model.hash & (pool->capacity - 1);
-    for (; pool->table[slot]; slot = (slot + 1) & (pool->capacity - 1)) {
-        if (matches(pool->table[slot], &model, operands)) {
-            return pool->table[slot];
+    for (; pool->table[slot].expr; slot = (slot + 1) & (pool->capacity - 1)) {
+        Slot found = pool->table[slot];
+        if (found.hash == model.hash && matches(found.expr, &model, operands)) {
+            return found.expr;
         }
     }
     Expr *expr =
@@ -174,7 +174,7 @@ const Expr *intern(ExprPool *pool, Expr model, const Expr *const *operands) {
     expr->depth = 0;
     summarize(expr);
     PUSH(pool->arena, &pool->marks, (Mark){0});
-    pool->table[slot] = expr;
+    pool->table[slot] = (Slot){model.hash, expr};
     return expr;
 }
 

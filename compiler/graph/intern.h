@@ -9,9 +9,15 @@ typedef struct {
     const Expr *result;
 } Mark;
 
+// With the hash beside it, a search touches only the expression that it finds.
+typedef struct {
+    uint64_t hash;
+    const Expr *expr;
+} Slot;
+
 struct ExprPool {
     Arena *arena;
-    const Expr **table; // open addressing; the capacity is a power of two
+    Slot *table; // open addressing; the capacity is a power of two
     size_t capacity;
     LIST(Mark) marks; // by id
     int epoch;

@@ -77,7 +77,7 @@ static void print_expr(const Expr *expr, Buffer *text, int *budget) {
     }
 }
 
-void expr_print(const Expr *expr, Buffer *text) {
+static void expr_print(const Expr *expr, Buffer *text) {
     int budget = PRINT_BUDGET;
     print_expr(expr, text, &budget);
 }

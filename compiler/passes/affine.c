@@ -16,7 +16,7 @@ typedef struct {
 
 static bool is_whole_read(ExprPool *pool, const Node *node, const Expr *expr) {
     return expr->op == OP_READ && shape_equal(expr->tensor->shape, node->domain) &&
-           expr == expr_read(pool, expr->tensor, shape_counters(pool, OP_INDEX, node->domain));
+           expr == read_in_place(pool, expr->tensor);
 }
 
 static Affine extend(ExprPool *pool, Affine affine, Op op, const Expr *operand) {
@@ -37,8 +37,7 @@ static Affine affine_of(const Folder *folder, const Node *node) {
     const Expr *value = node->values.items[0];
     const Expr *factors[2];
     if (fold_factors(node, factors) && value->op == OP_STATE && value->type == ELEMENT_F32) {
-        const Expr **indices = shape_counters(pool, OP_INDEX, node->domain);
-        return (Affine){expr_read(pool, node->results.items[0], indices),
+        return (Affine){read_in_place(pool, node->results.items[0]),
                         expr_float(pool, ELEMENT_F32, 1)};
     }
     bool commutes = value->op == OP_ADD || value->op == OP_MULTIPLY;

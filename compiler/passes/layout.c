@@ -168,9 +168,8 @@ static void store_moved(Layouts *layouts, Node *node, const Moved *model) {
         Moved *moved = arena_copy(graph->arena, model, sizeof(Moved));
         moved->stored = node_add_result(graph, node, (*result)->type, node->domain);
         layouts->moved[(*result)->id] = moved;
-        const Expr **indices = shape_counters(graph->pool, OP_INDEX, (*result)->shape);
         graph_define(graph, *result,
-                     expr_rewrite(&layouts->rewriter, expr_read(graph->pool, *result, indices)));
+                     expr_rewrite(&layouts->rewriter, read_in_place(graph->pool, *result)));
     }
 }
 

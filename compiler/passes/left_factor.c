@@ -99,16 +99,6 @@ static void pad_steps(Graph *graph, Node *node, const Expr *extent, const Expr *
     factors[0] = expr_select(pool, inside, factors[0], expr_integer(pool, factors[0]->type, 0));
 }
 
-// Their vectors have half the lanes that the instructions fill.
-static bool has_wide_results(const Node *node) {
-    FOR_EACH (result, node->results) {
-        if ((*result)->type == ELEMENT_F64) {
-            return true;
-        }
-    }
-    return false;
-}
-
 int left_factor_narrow(Graph *graph, Node *node, bool multiplies_bytes) {
     ExprPool *pool = graph->pool;
     const Expr *item = node->folds.items[0].item;
@@ -116,7 +106,7 @@ int left_factor_narrow(Graph *graph, Node *node, bool multiplies_bytes) {
                              narrow_source(item->operands[1])};
     int last = node->steps.rank - 1;
     const Expr *extent = node->steps.dims[last];
-    if (item->type != ELEMENT_I32 || has_wide_results(node) || !factors[0] || !factors[1] ||
+    if (item->type != ELEMENT_I32 || has_wide_lanes(node) || !factors[0] || !factors[1] ||
         expr_estimate(extent) < 3) {
         return 0;
     }

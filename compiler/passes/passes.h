@@ -48,6 +48,8 @@ Pass pass_group;
 typedef bool NodeVisitor(void *context, Node *node);
 // Visits every node in order, those of a node's blocks before the node itself.
 void visit_nodes(Graph *graph, NodeVisitor *visitor, void *context);
+// Returns whether it added nodes that define the results of a loop, which is then to be dropped.
+bool unroll_if_short(Graph *graph, const Node *loop);
 // Removes the nodes and results that nothing uses.
 void remove_dead_nodes(Graph *graph);
 // By tensor id: how many nodes, ports and yields use it.

@@ -66,8 +66,7 @@ static Tensor *resolve(const Simplifier *simplifier, Tensor *tensor) {
     if (!view || view->op != OP_READ || !shape_equal(view->tensor->shape, tensor->shape)) {
         return tensor;
     }
-    const Expr **indices = shape_counters(simplifier->pool, OP_INDEX, tensor->shape);
-    return view == expr_read(simplifier->pool, view->tensor, indices) ? view->tensor : tensor;
+    return view == read_in_place(simplifier->pool, view->tensor) ? view->tensor : tensor;
 }
 
 static void resolve_all(const Simplifier *simplifier, TensorList *tensors) {

@@ -1,10 +1,5 @@
 // The walks that passes share.
-#include "base/integer.h"
 #include "compiler/passes/passes.h"
-
-// Work on weights may give a result this large, however small its inputs are. Past it, a result
-// that outgrows its inputs is computed at each call, so that narrow weights stay narrow.
-enum { SMALL_FIXED_BYTES = 64 << 10 };
 
 static void visit_block(Graph *graph, Block *block, NodeVisitor *visitor, void *context) {
     Block old = *block;
@@ -117,69 +112,4 @@ int *count_readers(Graph *graph) {
         readers[result->tensor->id]++;
     }
     return readers;
-}
-
-bool tensor_is_fixed(const Tensor *tensor) {
-    return tensor->node && (tensor->node->kind == NODE_WEIGHT || tensor->node->fixed);
-}
-
-bool expr_is_fixed(ExprPool *pool, const Expr *expr) {
-    ExprList parts = {0};
-    expr_list_parts(pool, &expr, 1, &parts);
-    FOR_EACH (part, parts) {
-        if ((*part)->tensor && !tensor_is_fixed((*part)->tensor)) {
-            return false;
-        }
-    }
-    return true;
-}
-
-static bool mark_fixed(void *context, Node *node) {
-    Graph *graph = context;
-    if (node->kind != NODE_COMPUTE || node->fixed) {
-        return true;
-    }
-    const Expr *bytes = tensor_bytes(graph->pool, node->results.items[0]);
-    bool fixed = expr_is_constant(bytes) && expr_is_constant(shape_count(graph->pool, node->steps));
-    int64_t input_bytes = 0;
-    ExprList parts = node_parts(graph, node);
-    FOR_EACH (part, parts) {
-        const Tensor *input = (*part)->tensor;
-        fixed &= !((*part)->uses & USES_SYMBOL) && (!input || tensor_is_fixed(input));
-        if (fixed && input) {
-            input_bytes = larger(input_bytes, tensor_bytes(graph->pool, input)->value);
-        }
-    }
-    node->fixed = fixed && bytes->value <= larger(input_bytes, SMALL_FIXED_BYTES);
-    return true;
-}
-
-void mark_fixed_nodes(Graph *graph) {
-    visit_nodes(graph, mark_fixed, graph);
-}
-
-typedef struct {
-    Graph *graph;
-    Block front;
-} Mover;
-
-static bool move_if_fixed(void *context, Node *node) {
-    Mover *mover = context;
-    bool moves = node->fixed || node->kind == NODE_WEIGHT || node->kind == NODE_INPUT;
-    if (moves) {
-        PUSH(mover->graph->arena, &mover->front.nodes, node);
-    }
-    return !moves;
-}
-
-void pass_initializers(Graph *graph, const Target *target) {
-    (void)target;
-    remove_dead_nodes(graph);
-    mark_fixed_nodes(graph);
-    Mover mover = {graph};
-    visit_nodes(graph, move_if_fixed, &mover);
-    FOR_EACH (node, graph->body.nodes) {
-        PUSH(graph->arena, &mover.front.nodes, *node);
-    }
-    graph->body.nodes = mover.front.nodes;
 }

@@ -79,10 +79,11 @@ class Network:
         weights = self.weight(self.numbers(x.shape[1], width, scale=x.shape[1] ** -0.5))
         return self.dot(x, weights, "contracting_dims = [1] x [0]", (x.shape[0], width))
 
-    def convolution(self, x, features, size=3, groups=1, channel_axis=3):
+    def convolution(self, x, features, size=3, groups=1, channel_axis=3, supply=None):
         depth = x.shape[channel_axis] // groups
         kernel = self.numbers(size, size, depth, features, scale=(size * size * depth) ** -0.5)
-        kernel = self.weight(kernel if channel_axis == 3 else kernel.transpose(3, 2, 0, 1).copy())
+        kernel = kernel if channel_axis == 3 else kernel.transpose(3, 2, 0, 1).copy()
+        kernel = (supply or self.weight)(kernel)
         pad, kernel_order = [size // 2] * 2, "[0, 1, i, o]" if channel_axis == 3 else "[o, i, 0, 1]"
         order = "[b, 0, 1, f]" if channel_axis == 3 else "[b, f, 0, 1]"
         text = f"""convolution({x.name}, {kernel.name})

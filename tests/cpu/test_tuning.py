@@ -6,7 +6,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from network import Network
+from network import Network, Value
 
 
 class Croft:
@@ -57,6 +57,68 @@ def test_a_wide_3x3_convolution_runs_on_winograd_patches(croft, height, width, p
     kernels = croft.check(network, network.map("add", x, network.convolution(x, 80)))
     assert len(kernels) <= 4
     assert any(name.startswith(f"contraction_{patch * patch}x") for name in kernels)
+
+
+@pytest.mark.parametrize(("height", "width"), [(1, 1), (5, 32), (30, 13)])
+def test_winograd_patches_cover_an_image_of_dynamic_size(croft, height, width):
+    network = Network()
+    x = network.input(network.numbers(2, height, width, 32), ("?", "?", "?", 32))
+    assert "contraction_36xnx48_32" in croft.check(network, network.convolution(x, 48))
+
+
+@pytest.mark.parametrize(("side", "transformed"), [(32, True), (4, False)])
+def test_a_filter_that_is_an_input_is_transformed_where_many_patches_use_it(
+    croft, side, transformed
+):
+    network = Network()
+    x = network.input(network.numbers(2, side, side, 32))
+    kernels = croft.check(network, network.convolution(x, 32, supply=network.input))
+    assert any(name.startswith("contraction_36x") for name in kernels) == transformed
+
+
+def test_a_norm_over_reshaped_groups_keeps_channels_last(croft):
+    network = Network()
+    x = network.convolution(network.input(network.numbers(2, 3, 20, 24)), 32, 1, 1, 1)
+    grouped = network.operation("reshape", [x], "", (2, 8, 4 * 20 * 24))
+    grouped = network.map("subtract", grouped, network.reduce_rows("maximum", grouped, -np.inf))
+    x = network.operation("reshape", [network.map("tanh", grouped)], "", x.shape)
+    croft.check(network, network.convolution(x, 32, 3, 32, 1))
+    graph = croft.call("dump", croft.model, "--target=x86-64-v3", "--after=vectors")
+    assert re.search(r"over \[2, 480, 32\].*\n.*value tanh", graph)
+
+
+def loop(network, trips, x, body):
+    """Carries x through `body`, which adds its lines to the network."""
+    zero, one, limit = (network.weight(np.array(n, np.int32)) for n in (0, 1, trips))
+    network.lines.append(f"""%loop:2 = stablehlo.while(%i = {zero.name}, %x = {x.name})
+        : tensor<i32>, {x.type} cond {{
+        %more = stablehlo.compare LT, %i, {limit.name} : (tensor<i32>, tensor<i32>) -> tensor<i1>
+        stablehlo.return %more : tensor<i1>
+    }} do {{ %next = stablehlo.add %i, {one.name} : tensor<i32>""")
+    result = body(Value("%x", x.shape))
+    network.lines.append(f"stablehlo.return %next, {result.name} : tensor<i32>, {x.type} }}")
+    return Value("%loop#1", x.shape)
+
+
+def test_a_factor_that_a_loop_does_not_change_is_packed_before_it(croft):
+    network = Network()
+    x, w = network.input(network.numbers(9, 70)), network.input(network.numbers(70, 70) / 8)
+
+    def body(x):
+        return network.map("tanh", network.dot(x, w, "contracting_dims = [1] x [0]", x.shape))
+
+    croft.check(network, loop(network, 5, x, body))
+    graph = croft.call("dump", croft.model, "--target=x86-64-v3", "--after=pack")
+    assert re.search(r"value %1\[.*= while", graph, re.S)
+    assert "%1[" not in graph.partition("= while")[2]
+
+
+@pytest.mark.parametrize("trips", [0, 1, 5])
+def test_a_short_loop_of_maps_is_one_kernel(croft, trips):
+    network = Network()
+    x, y = (network.input(network.numbers(37, 101)) for _ in range(2))
+    result = loop(network, trips, x, lambda x: network.map("add", network.map("tanh", x), y))
+    assert croft.check(network, network.map("multiply", result, y)) == ["map_3737"]
 
 
 def test_channels_first_is_transposed_only_at_the_ends(croft):

@@ -69,11 +69,7 @@ static int count_lone_streams(const Contraction *plan) {
     }
     int64_t extent = steps->shape.dims[0]->value;
     int64_t length = steps->split == 0 ? steps->length : extent;
-    int streams = (int)smaller(MAX_STREAMS, plan->stage->tile.rows);
-    while (length % streams != 0) {
-        streams--;
-    }
-    return length > 0 && extent % length == 0 ? streams : 0;
+    return length > 0 && extent % length == 0 ? machine_streams(length, plan->stage->tile.rows) : 0;
 }
 
 // Tiles of two heights cover the rows with none to spare, at the price of a second inner loop.

@@ -24,7 +24,7 @@ const Machine *machine_of(const Target *target) {
     return &MACHINES[target->level];
 }
 
-int machine_lanes(const Machine *machine, const Node *node) {
+bool has_wide_lanes(const Node *node) {
     bool wide = false;
     FOR_EACH (fold, node->folds) {
         wide |= element_info(fold->next->type)->bytes == 8;
@@ -32,7 +32,11 @@ int machine_lanes(const Machine *machine, const Node *node) {
     FOR_EACH (result, node->results) {
         wide |= (*result)->type == ELEMENT_F64;
     }
-    return machine->vector_bytes / (wide ? 8 : 4);
+    return wide;
+}
+
+int machine_lanes(const Machine *machine, const Node *node) {
+    return machine->vector_bytes / (has_wide_lanes(node) ? 8 : 4);
 }
 
 int machine_strands(const ExprList *parts) {
@@ -61,4 +65,12 @@ double machine_tile_cycles(int rows, int vectors) {
 
 bool machine_mixes_heights(int rows, int vectors, int64_t steps) {
     return (rows - 1) * vectors >= 9 && steps >= MIXED_HEIGHT_STEPS;
+}
+
+int machine_streams(int64_t steps, int64_t most) {
+    int streams = (int)smaller(most, MAX_STREAMS);
+    while (steps % streams != 0) {
+        streams--;
+    }
+    return streams;
 }

@@ -20,7 +20,8 @@ typedef struct {
 // Whether one instruction multiplies unsigned by signed bytes, and adds them up in fours.
 bool machine_multiplies_bytes(const Target *target);
 const Machine *machine_of(const Target *target);
-// Lanes that fill a register with the widest float of a node's results and folds, or with 32 bits.
+// Whether a node's lanes have 64 bits and not 32: it has such a fold, or a result of f64.
+bool has_wide_lanes(const Node *node);
 int machine_lanes(const Machine *machine, const Node *node);
 // For how many vectors at once to work out a formula with these parts. That is more than one if it
 // is a long chain, which alone would leave the processor waiting.
@@ -31,3 +32,5 @@ int machine_tile_rows(const Machine *machine, const Node *node, int vectors);
 double machine_tile_cycles(int rows, int vectors);
 // Whether tiles one row shorter are worth their code, as a way to fit any number of rows.
 bool machine_mixes_heights(int rows, int vectors, int64_t steps);
+// Into how many equal streams to cut so many steps, if there are registers for `most`.
+int machine_streams(int64_t steps, int64_t most);
