@@ -40,7 +40,7 @@ void registers_define(Registers *registers, const Expr *symbol, Register value) 
         (Computed){value, expr_is_constant(symbol) ? OUTERMOST_SCOPE : registers->scope};
 }
 
-bool registers_know(const Registers *registers, const Expr *symbol) {
+static bool registers_know(const Registers *registers, const Expr *symbol) {
     return symbol->id < registers->computed.count &&
            registers->open_scopes.items[registers->computed.items[symbol->id].scope];
 }

@@ -24,7 +24,6 @@ Registers registers_start(ExprPool *pool, Plan *plan);
 Register registers_new(Registers *registers, int64_t first_value);
 // From now on the symbol's value is in `value`.
 void registers_define(Registers *registers, const Expr *symbol, Register value);
-bool registers_know(const Registers *registers, const Expr *symbol);
 // Appends the steps that compute an expression over symbols, if any are needed.
 Register registers_compute(Registers *registers, const Expr *size);
 // Appends a step, and returns its number.
