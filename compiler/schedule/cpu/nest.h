@@ -4,7 +4,7 @@
 #include "compiler/schedule/cpu/tiling.h"
 #include "compiler/schedule/cpu/vectors.h"
 
-enum { MAX_TRANSPOSED_LOADS = 4 };
+enum { MAX_TRANSPOSED_LOADS = 4, MAX_PIECES = 12 };
 
 // A block is `rows` points along `row_dimension`. With vectors across the domain it is also
 // `columns` vectors wide; with vectors across the steps, each row has that many states.
@@ -22,9 +22,14 @@ typedef struct {
     bool interleaved;    // the vectors of a map's block are strands: see machine_strands
     Shape blocks;        // how many there are along each dimension
     double block_cost;
+    // The last dimension's blocks run in several loops, which end at these, so that most need not
+    // test which side of a concatenation or a padding they are on.
+    int64_t piece_ends[MAX_PIECES];
+    int piece_count;
 } Nest;
 
 Nest nest_plan(Graph *graph, const Machine *machine, Node *stage);
+int nest_block_extent(const Nest *nest, int dimension);
 // Emits one tile of the nest's blocks.
 void nest_emit(Lowering *lowering, const Nest *nest, const Tiling *tiling, const Expr *tile);
 
