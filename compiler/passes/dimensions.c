@@ -37,6 +37,27 @@ void reshape_dimensions(Graph *graph, Node *node, Op op, int first, int removed,
     replace_dimensions(graph, node, op, shape, replacements);
 }
 
+bool sort_dimensions(Graph *graph, Node *node, Op op, const int64_t *keys, int *order) {
+    Shape old = op == OP_INDEX ? node->domain : node->steps;
+    Shape shape = shape_of(graph, old.rank, old.dims);
+    const Expr *counters[MAX_LOOPS];
+    bool changed = false;
+    for (int i = 0; i < old.rank; i++) {
+        int place = 0;
+        for (int j = 0; j < old.rank; j++) {
+            place += keys[j] < keys[i] || (keys[j] == keys[i] && j < i);
+        }
+        changed |= place != i;
+        order[place] = i;
+        shape.dims[place] = old.dims[i];
+        counters[i] = expr_counter(graph->pool, op, place, old.dims[i]);
+    }
+    if (changed) {
+        replace_dimensions(graph, node, op, shape, counters);
+    }
+    return changed;
+}
+
 static bool is_division(const Expr *expr) {
     return expr->type == ELEMENT_INDEX && (expr->op == OP_DIVIDE || expr->op == OP_REMAINDER);
 }
@@ -69,7 +90,7 @@ static int count_divisions(Graph *graph, Node *node) {
     return count;
 }
 
-static void merge_all(Graph *graph, Node *node, Op op) {
+void merge_dimensions(Graph *graph, Node *node, Op op) {
     for (int i = loops_of(node, op)->rank - 2; i >= 0; i--) {
         Shape shape = *loops_of(node, op);
         const Expr *both = expr_multiply(graph->pool, shape.dims[i], shape.dims[i + 1]);
@@ -89,6 +110,6 @@ void split_dimensions(Graph *graph, Node *node, Op op) {
 void normalize_dimensions(Graph *graph, Node *node) {
     split_dimensions(graph, node, OP_INDEX);
     split_dimensions(graph, node, OP_STEP);
-    merge_all(graph, node, OP_INDEX);
-    merge_all(graph, node, OP_STEP);
+    merge_dimensions(graph, node, OP_INDEX);
+    merge_dimensions(graph, node, OP_STEP);
 }

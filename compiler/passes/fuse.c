@@ -1,7 +1,6 @@
 // From the last node to the first, each is either substituted into the one kernel that reads it, or
 // starts a kernel of its own. Decisions come first and substitution last, so time stays linear.
-#include <math.h>
-
+#include "compiler/graph/fold.h"
 #include "compiler/passes/passes.h"
 
 enum {
@@ -40,7 +39,7 @@ typedef struct {
     Graph *graph;
     ExprPool *pool;
     int max_bindings;
-    double max_padding_reads;
+    bool inlines_padding; // always
     double free_work;
     Use *uses; // by tensor id
     LIST(Root *) roots;
@@ -157,6 +156,18 @@ static bool interleaves_parts(const Node *node) {
            value->operands[0]->indices == 1U << last;
 }
 
+// Whether each point has a window of its own on the padding, and no other steps. Where points share
+// what they read, they are a register tile, in which a test would cost as much as the products.
+static bool is_plain_window(const Fuser *fuser, const Node *padding, const Use *use) {
+    const Node *reader = use->root->folding ? use->root->folding : use->root->node;
+    const Expr *test = expr_substitute(fuser->pool, padding->values.items[0]->operands[0],
+                                       (Bindings){use->site->operands});
+    const Expr *factors[2];
+    return !fold_factors(reader, factors) ||
+           (__builtin_popcount(test->steps) == reader->steps.rank &&
+            __builtin_popcount(use->site->indices) == use->root->node->domain.rank);
+}
+
 static bool repeats_little_work(const Fuser *fuser, const Node *node, const Use *use, int cost) {
     const Root *root = use->root;
     double visits = (double)shape_estimate(root->node->domain);
@@ -174,7 +185,8 @@ static bool repeats_little_work(const Fuser *fuser, const Node *node, const Use 
         return false; // so that the producer keeps its epilogue, and the padding stays a plain copy
     }
     if (expr_is_padding(node->values.items[0])) {
-        return repeats <= fuser->max_padding_reads;
+        return fuser->inlines_padding || repeats <= FEW_REPEATS ||
+               (repeats <= MAX_PADDING_READS && is_plain_window(fuser, node, use));
     }
     return repeats <= (cost <= CHEAP_COST && !use->in_steps ? 2 : 1);
 }
@@ -273,7 +285,7 @@ void pass_fuse(Graph *graph, const Target *target) {
         .pool = graph->pool,
         .max_bindings = target->bindings ? (int)target->bindings : MAX_CPU_BINDINGS,
         // A GPU checks it once for a whole tile, on the way into shared memory.
-        .max_padding_reads = target->family == TARGET_VULKAN ? INFINITY : MAX_PADDING_READS,
+        .inlines_padding = target->family == TARGET_VULKAN,
         .free_work = target->family == TARGET_VULKAN ? GPU_FREE_WORK : 0,
         .uses = NEW_ARRAY(graph->arena, Use, graph->tensor_count),
     };

@@ -26,6 +26,7 @@ enum {
     // A contraction joins if its right factor stays in cache while batches of rows pass by it.
     CACHED_FACTOR_BYTES = 400 << 10,
     TYPICAL_BATCH = 32,
+    LONE_WINDOW_BYTES = 1 << 20,
 };
 
 typedef struct {
@@ -228,7 +229,10 @@ static bool can_be_stage(Graph *graph, const Node *node) {
         return false;
     }
     if (!node->tile.rows) {
-        return true;
+        // Alone, neighbouring windows share loads. That gains more while the result stays in cache.
+        bool is_window = node->steps.rank > 1 && node->domain.rank > 2;
+        return !is_window || polynomial_divisor(tensor_bytes(graph->pool, node->results.items[0])) >
+                                 LONE_WINDOW_BYTES;
     }
     Shape rows = contraction_rows(graph, node);
     int64_t factor = node_estimate(node) / larger(shape_estimate(rows), 1);

@@ -98,29 +98,6 @@ static uint32_t column_dimensions(const Node *node) {
     return columns;
 }
 
-// Sorts the dimensions by their keys, and equal ones by their numbers. Returns false if they are in
-// order.
-static bool sort_dimensions(Graph *graph, Node *node, Op op, const int64_t *keys, int *order) {
-    Shape old = op == OP_INDEX ? node->domain : node->steps;
-    Shape shape = shape_of(graph, old.rank, old.dims);
-    const Expr *counters[MAX_LOOPS];
-    bool changed = false;
-    for (int i = 0; i < old.rank; i++) {
-        int place = 0;
-        for (int j = 0; j < old.rank; j++) {
-            place += keys[j] < keys[i] || (keys[j] == keys[i] && j < i);
-        }
-        changed |= place != i;
-        order[place] = i;
-        shape.dims[place] = old.dims[i];
-        counters[i] = expr_counter(graph->pool, op, place, old.dims[i]);
-    }
-    if (changed) {
-        replace_dimensions(graph, node, op, shape, counters);
-    }
-    return changed;
-}
-
 static bool move_last(Graph *graph, Node *node, Op op, uint32_t last, int *order) {
     int64_t keys[MAX_LOOPS];
     for (int i = 0; i < MAX_LOOPS; i++) {
@@ -182,6 +159,15 @@ static bool is_sorted(const int64_t *keys, int count) {
     return true;
 }
 
+// Whether a dimension runs along the read's innermost position and along another too.
+static bool straddles(const Expr *read, Op op) {
+    uint32_t others = 0;
+    for (int i = 0; read && i < read->count - 1; i++) {
+        others |= op == OP_INDEX ? read->operands[i]->indices : read->operands[i]->steps;
+    }
+    return innermost(read, op) & others;
+}
+
 // A map that follows a reshape, as a group norm does, may have an order once it is cut finer.
 static void cut_for_order(Graph *graph, Node *node) {
     int64_t keys[MAX_LOOPS];
@@ -204,9 +190,9 @@ static bool lay_out(void *context, Node *node) {
     if (node->kind != NODE_COMPUTE || node->fixed) {
         return true;
     }
-    if (leading_read(layouts, node) && !node->folds.count) {
+    if (!node->folds.count && straddles(leading_read(layouts, node), OP_INDEX)) {
         cut_for_order(graph, node);
-    } else if (leading_read(layouts, node) && !node->ordered) {
+    } else if (!node->ordered && straddles(leading_read(layouts, node), OP_STEP)) {
         split_dimensions(graph, node, OP_STEP);
     }
     const Expr *read = leading_read(layouts, node);

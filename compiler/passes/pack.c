@@ -1,6 +1,8 @@
 // A contraction runs on a CPU as tiles of rows by columns, held in registers. The right factor is
 // read a vector of columns at a time, so it is copied into panels: all the steps of a tile's
 // columns, one after another. For weights, the device does that once.
+#include <stdlib.h>
+
 #include "compiler/graph/polynomial.h"
 #include "compiler/passes/left_factor.h"
 #include "compiler/passes/pack_choice.h"
@@ -10,20 +12,31 @@ enum { MIN_STREAMED_STEPS = 128 };
 
 // Puts the batch first, then the rows, then the columns.
 static void order_dimensions(Graph *graph, Node *node, const Choice *choice) {
-    const Expr *dims[MAX_LOOPS];
-    const Expr *counters[MAX_LOOPS];
-    int rank = 0;
-    for (int wanted = 0; wanted < 3; wanted++) {
-        for (int i = 0; i < node->domain.rank; i++) {
-            if ((i == choice->column ? 2 : (int)(choice->row_dimensions >> i & 1)) == wanted) {
-                dims[rank] = node->domain.dims[i];
-                counters[i] = expr_counter(graph->pool, OP_INDEX, rank, dims[rank]);
-                rank++;
-            }
-        }
+    int64_t keys[MAX_LOOPS];
+    int order[MAX_LOOPS];
+    for (int i = 0; i < node->domain.rank; i++) {
+        keys[i] = i == choice->column ? 2 : choice->row_dimensions >> i & 1;
     }
     node->folds.items[0].item = expr_multiply(graph->pool, choice->left, choice->right);
-    replace_dimensions(graph, node, OP_INDEX, shape_of(graph, rank, dims), counters);
+    sort_dimensions(graph, node, OP_INDEX, keys, order);
+}
+
+// A packed factor can follow any order of steps, so they take that of the left one in memory.
+static void order_steps(Graph *graph, Node *node) {
+    const Expr *left = without_conversions(node->folds.items[0].item->operands[0]);
+    const Expr **steps = shape_counters(graph->pool, OP_STEP, node->steps);
+    int64_t keys[MAX_LOOPS];
+    int order[MAX_LOOPS];
+    for (int i = 0; i < node->steps.rank; i++) {
+        const Expr *stride = left->op == OP_LOAD
+                                 ? polynomial_stride(graph->pool, left->operands[0], steps[i])
+                                 : NULL;
+        if (!stride || !expr_is_size(stride) || expr_is(stride, 0)) {
+            return;
+        }
+        keys[i] = -llabs(expr_estimate(stride));
+    }
+    sort_dimensions(graph, node, OP_STEP, keys, order);
 }
 
 // A loop's counter that picks one layer of stacked weights, or NULL. All layers are packed ahead.
@@ -167,6 +180,9 @@ static bool pack_contraction(void *context, Node *node) {
         return true;
     }
     order_dimensions(graph, node, &choice);
+    if (choice.packs) {
+        order_steps(graph, node);
+    }
     node->tile = choice.tile;
     node->tile.depth = left_factor_narrow(graph, node, packer->multiplies_bytes);
     if (!node->tile.depth) {
@@ -183,6 +199,9 @@ static bool pack_contraction(void *context, Node *node) {
         }
         graph->block = block;
         fold->item = expr_multiply(graph->pool, fold->item->operands[0], right);
+    }
+    if (choice.packs && !node->tile.depth) {
+        merge_dimensions(graph, node, OP_STEP);
     }
     if (choice.rows == choice.fitted_rows && choice.rows <= node->tile.rows && choice.reused) {
         interleave_steps(graph, node);

@@ -73,6 +73,11 @@ const Expr *add_flat_copy(Graph *graph, const Expr *value, ExprList counters);
 // Splits each dimension of the domain (OP_INDEX) or the steps (OP_STEP) whose counter is divided by
 // a divisor of its extent.
 void split_dimensions(Graph *graph, Node *node, Op op);
+// Merges neighbouring dimensions wherever that adds no division.
+void merge_dimensions(Graph *graph, Node *node, Op op);
+// Sorts the dimensions by their keys, and equal ones by their numbers. New dimension N is old
+// dimension order[N]. Returns false if they are in order.
+bool sort_dimensions(Graph *graph, Node *node, Op op, const int64_t *keys, int *order);
 // Splits and merges a flattened node's dimensions, as pass_flatten does.
 void normalize_dimensions(Graph *graph, Node *node);
 // Makes `dims` the domain (OP_INDEX) or the steps (OP_STEP). Old counter N becomes `old[N]`.

@@ -259,6 +259,23 @@ def test_weights_that_few_rows_use_are_read_in_several_streams(croft):
     assert croft.check(network, network.dense(x, 300)) == ["contraction_2x300_130x4"]
 
 
+@pytest.mark.parametrize(("size", "channel_axis"), [(3, 3), (5, 3), (3, 1)])
+def test_windows_inside_an_image_and_on_its_border_agree(croft, size, channel_axis):
+    network = Network()
+    x = network.input(network.numbers(2, 35, 43, 35))
+    result = network.convolution(x, 35, size, 35, channel_axis)
+    assert [name.partition("_")[0] for name in croft.check(network, result)] == ["contraction"]
+
+
+@pytest.mark.parametrize("widths", [(64, 32, 32), (5, 70, 1, 19)])
+def test_a_concatenation_needs_masks_only_where_its_parts_meet(croft, widths):
+    network = Network()
+    parts = [network.input(network.numbers(50, width)) for width in widths]
+    croft.check(network, network.operation("concatenate", parts, ", dim = 1", (50, sum(widths))))
+    code = croft.call("dump", croft.model, "--target=x86-64-v3", "--after=llvm")
+    assert ("masked" in code) == any(width % 8 for width in widths)
+
+
 def test_depthwise_weights_are_turned_to_run_along_the_channels(croft):
     network = Network()
     x = network.convolution(network.input(network.numbers(1, 8, 9, 11)), 48, 1, 1, 1)

@@ -2,7 +2,7 @@
 
 #include <assert.h>
 
-#include "compiler/schedule/cpu/folding.h"
+#include "compiler/schedule/cpu/interior.h"
 
 const Expr **nest_shifted(Lowering *lowering, const Node *stage, const Expr *const *indices,
                           int dimension, const Expr *offset) {
@@ -88,7 +88,7 @@ static void emit_points(Lowering *lowering, const Nest *nest, const Expr **origi
         }
     }
     if (stage->folds.count) {
-        points_sweep(lowering, stage, &points, &(Sweep){.loops = stage->steps, .across = -1});
+        interior_sweep(lowering, stage, &points, lanes);
     }
     if (stage->kind == NODE_SCATTER) {
         emit_scatter(lowering, stage, &points);

@@ -1,5 +1,6 @@
 // Chooses the shape of a nest's blocks.
 #include "base/integer.h"
+#include "compiler/graph/fold.h"
 #include "compiler/graph/polynomial.h"
 #include "compiler/schedule/cpu/nest.h"
 
@@ -7,6 +8,7 @@ enum {
     // A stage that costs more than this is not repeated across a block.
     CHEAP_STAGE_COST = 24,
     INDEPENDENT_STATES = 4,
+    PRODUCT_STATES = 8, // two multiply-adds start in a cycle, and take four
     MAX_SCATTER_VECTORS = 8,
     SPACED_ROW_VECTORS = 16,
     LONG_ROW_VECTORS = 64,
@@ -74,7 +76,9 @@ static void plan_windows(Nest *nest) {
     int across = nest->vectors.dimension;
     int last = stage->domain.rank - 1;
     int dimension = across == last ? last - 1 : last;
-    int most = nest->machine->registers / 4 / stage->folds.count;
+    const Expr *factors[2];
+    int most = fold_factors(stage, factors) ? PRODUCT_STATES
+                                            : nest->machine->registers / 4 / stage->folds.count;
     if (dimension >= 0 && spans(stage->domain.dims[dimension], INDEPENDENT_STATES) && most > 1) {
         const Expr *extent = stage->domain.dims[dimension];
         nest->row_dimension = dimension;
@@ -248,6 +252,11 @@ Nest nest_plan(Graph *graph, const Machine *machine, Node *stage) {
     ExprList parts = node_parts(graph, stage);
     bool is_map = stage->kind == NODE_COMPUTE && !stage->folds.count;
     nest.unrolled = is_map && is_plain_arithmetic(&parts) ? find_selectors(stage, &parts) : 0;
+    int last = stage->domain.rank - 1;
+    if (is_map && !nest.unrolled && last > 0 && expr_is(stage->domain.dims[last], 2) &&
+        is_plain_arithmetic(&parts)) {
+        nest.unrolled = 1U << last; // its two halves are interleaved in registers
+    }
     nest.vectors = vectors_choose(graph, machine, stage, nest.unrolled);
     bool cheap = expr_cost(&parts) <= CHEAP_STAGE_COST;
     if (nest.vectors.op == OP_STEP) {
