@@ -6,7 +6,8 @@
 
 typedef enum { TARGET_X86, TARGET_VULKAN } TargetFamily;
 
-// Name, spelling, family, and the least x86-64 level that may have it.
+// Name, spelling, family, and the least x86-64 level that may have it. An x86-64 feature is spelled
+// as in LLVM.
 #define TARGET_FEATURES(X)                                                                     \
     X(AVX512BF16, "avx512bf16", X86, 4)                                                        \
     X(AVX512VNNI, "avx512vnni", X86, 4)                                                        \

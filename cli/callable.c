@@ -147,6 +147,9 @@ static Status open_build(Callable *callable, const char *operand, Error *error) 
                         flag_info(OF_FILES[i])->name, operand);
         }
     }
+    if (!bundle_is_path(operand)) {
+        TRY(as_usage(reference_parse(operand, &request->reference, error), error));
+    }
     Opener opener = {connection_url(invocation), ask_farm,   pull,
                      warn_of_old_build,          load_build, callable};
     TRY(build_open(request, operand, &opener, &callable->build, error));

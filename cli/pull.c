@@ -105,7 +105,9 @@ static Status command_pull(const Invocation *invocation, Error *error) {
     const char *operand = invocation->operands.items[0];
     SCOPED(DeviceChoice) choice = {0};
     BuildRequest *request = &choice.request;
-    TRY(bundle_is_path(operand) ? STATUS_OK : reference_parse(operand, &request->reference, error));
+    if (!bundle_is_path(operand)) {
+        TRY(as_usage(reference_parse(operand, &request->reference, error), error));
+    }
     TRY(device_choice_open(&choice, invocation, error));
     if (flag_given(invocation, FLAG_WATCH)) {
         return pull_watch(invocation, request, error);

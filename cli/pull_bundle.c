@@ -61,7 +61,8 @@ static Status open_request(const Invocation *invocation, DeviceChoice *choice, E
     if (!bundle_is_path(path)) {
         return FAIL(error, STATUS_USAGE, "a bundle's name ends in .zip, and \"%s\" does not", path);
     }
-    TRY(reference_parse(invocation->operands.items[0], &choice->request.reference, error));
+    TRY(as_usage(reference_parse(invocation->operands.items[0], &choice->request.reference, error),
+                 error));
     if (!flag_given(invocation, FLAG_DEVICE)) {
         return cache_open_at_home(&choice->request.cache, error);
     }

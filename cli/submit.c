@@ -275,7 +275,7 @@ const Command COMMAND_REBUILD = {
     .summary = "Make a new build from a stored one, with no upload.\n"
                "It has the old targets and labels and those given here, and the workers' present "
                "compiler.",
-    .example = "croft rebuild resnet:prod --target=x86-64-v4+avx512bf16",
+    .example = "croft rebuild resnet:prod --target=x86-64-v4+avx512vnni",
     .flags = BUILD_FLAGS,
     .repeats = BUILD_LISTS,
 };

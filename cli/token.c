@@ -45,7 +45,17 @@ static Status command_token_revoke(const Invocation *invocation, Error *error) {
 }
 
 static Status command_key(const Invocation *invocation, Error *error) {
-    return ask_and_print(invocation, "/v1/farm", NULL, "", "key", error);
+    SCOPED(Message) reply = {0};
+    TRY(farm_request(invocation, "/v1/farm", NULL, &reply, error));
+    json_t *key = json_object_get(reply.json, "key");
+    if (!json_is_string(key)) {
+        return FAIL(error, STATUS_FAILED, "the farm's reply has no key");
+    }
+    if (invocation->json) {
+        return print_json(json_pack("{s:O}", "key", key), error);
+    }
+    printf("%s\n", json_string_value(key));
+    return STATUS_OK;
 }
 
 const Command COMMAND_TOKEN_CREATE = {

@@ -1,3 +1,5 @@
+// Turns each read and store into one guarded address, and drops the copies that then change
+// nothing.
 #include "compiler/passes/passes.h"
 #include "compiler/schedule/cpu/machine.h"
 

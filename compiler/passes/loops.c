@@ -1,3 +1,5 @@
+// Makes a while loop carry less: what does not change is read from outside, and a counter becomes
+// a symbol.
 #include <string.h>
 
 #include "base/integer.h"

@@ -1,3 +1,5 @@
+// One walk in order: views are substituted into their readers, and each other node is cut down to
+// the dimensions that it varies along, and shared with any equal one before it.
 #include "compiler/passes/passes.h"
 
 // A view is a map that costs less to repeat at each use than to store.

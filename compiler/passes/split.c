@@ -1,3 +1,5 @@
+// A fold with few results and many steps leaves most of a device idle. It becomes two: one folds
+// pieces of the steps side by side, and the other folds those.
 #include "base/integer.h"
 #include "compiler/graph/fold.h"
 #include "compiler/passes/passes.h"
@@ -69,17 +71,24 @@ static const Expr *mask_item(ExprPool *pool, const Node *node, Fold piece, const
     return expr_multiply(pool, left, expr_select(pool, valid, piece.item->operands[1], zero));
 }
 
-// A node that folds each piece of `node`'s steps. The piece is its first dimension.
-static Node *fold_pieces(Graph *graph, const Node *node, const Expr *total, int64_t length) {
-    ExprPool *pool = graph->pool;
-    const Expr *dims[MAX_LOOPS] = {expr_ceil_divide(pool, total, length)};
+// A node with no folds yet, over `pieces` and then the domain of `node`.
+static Node *add_partial(Graph *graph, const Node *node, const Expr *pieces, Shape steps) {
+    const Expr *dims[MAX_LOOPS] = {pieces};
     for (int i = 0; i < node->domain.rank; i++) {
         dims[i + 1] = node->domain.dims[i];
     }
-    const Expr *extent = expr_size(pool, length);
     Node *partial = graph_node(graph, NODE_COMPUTE);
     partial->domain = shape_of(graph, node->domain.rank + 1, dims);
-    partial->steps = shape_of(graph, 1, &extent);
+    partial->steps = shape_of(graph, steps.rank, steps.dims);
+    return partial;
+}
+
+// A node that folds each piece of `node`'s steps. The piece is its first dimension.
+static Node *fold_pieces(Graph *graph, const Node *node, const Expr *total, int64_t length) {
+    ExprPool *pool = graph->pool;
+    const Expr *extent = expr_size(pool, length);
+    Node *partial =
+        add_partial(graph, node, expr_ceil_divide(pool, total, length), (Shape){1, &extent});
     const Expr **indices = shape_counters(pool, OP_INDEX, partial->domain);
     const Expr *start = expr_times(pool, indices[0], length);
     const Expr *step = expr_add(pool, start, expr_counter(pool, OP_STEP, 0, extent));
@@ -132,13 +141,7 @@ static void split_for_tiles(Graph *graph, Node *node, const Target *target) {
     if (pieces == 1) {
         return;
     }
-    const Expr *dims[MAX_LOOPS] = {expr_size(pool, pieces)};
-    for (int i = 0; i < node->domain.rank; i++) {
-        dims[i + 1] = node->domain.dims[i];
-    }
-    Node *partial = graph_node(graph, NODE_COMPUTE);
-    partial->domain = shape_of(graph, node->domain.rank + 1, dims);
-    partial->steps = shape_of(graph, node->steps.rank, node->steps.dims);
+    Node *partial = add_partial(graph, node, expr_size(pool, pieces), node->steps);
     int64_t length = node->steps.dims[longest]->value / pieces;
     partial->steps.dims[longest] = expr_size(pool, length);
     const Expr **indices = shape_counters(pool, OP_INDEX, partial->domain);

@@ -18,12 +18,10 @@
 static const struct {
     const char *processor;
     const char *tuning;
-    const char *tuning_with_vnni;
-    Feature vnni;
 } LEVELS[] = {
     [2] = {"x86-64-v2", ""},
-    [3] = {"x86-64-v3", "+fast-gather", "+fast-gather,+avxvnni", FEATURE_AVXVNNI},
-    [4] = {"x86-64-v4", "-prefer-256-bit", "-prefer-256-bit,+avx512vnni", FEATURE_AVX512VNNI},
+    [3] = {"x86-64-v3", "+fast-gather"},
+    [4] = {"x86-64-v4", "-prefer-256-bit"},
 };
 
 typedef struct {
@@ -57,6 +55,37 @@ static Status fail_with(char *message, const char *what, Error *error) {
     return STATUS_FAILED;
 }
 
+static LLVMTargetMachineRef create_machine(LLVMTargetRef x86, const Target *target) {
+    SCOPED(Arena) arena = {0};
+    const char *features = LEVELS[target->level].tuning;
+    // A target spells its features as LLVM does.
+    TargetText name = target_text(target);
+    for (const char *at = strchr(name.text, '+'); at; at = strchr(at + 1, '+')) {
+        features = arena_format(&arena, "%s%s+%.*s", features, *features ? "," : "",
+                                (int)strcspn(at + 1, "+"), at + 1);
+    }
+    return LLVMCreateTargetMachine(x86, TRIPLE, LEVELS[target->level].processor, features,
+                                   LLVMCodeGenLevelLess, LLVMRelocPIC, LLVMCodeModelSmall);
+}
+
+// A machine takes as long to make as a small kernel, and serves one thread. Each level keeps its
+// plain one, and its last with features.
+static LLVMTargetMachineRef machine_for(LLVMTargetRef x86, const Target *target) {
+    static _Thread_local struct {
+        LLVMTargetMachineRef machine;
+        uint64_t features;
+    } kept[COUNT_OF(LEVELS)][2];
+    __auto_type slot = &kept[target->level][target->features != 0];
+    if (!slot->machine || slot->features != target->features) {
+        if (slot->machine) {
+            LLVMDisposeTargetMachine(slot->machine);
+        }
+        slot->machine = create_machine(x86, target);
+        slot->features = target->features;
+    }
+    return slot->machine;
+}
+
 static Status start_compilation(const Target *target, Compilation *compilation, Error *error) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, initialize_llvm);
@@ -65,16 +94,7 @@ static Status start_compilation(const Target *target, Compilation *compilation, 
     if (LLVMGetTargetFromTriple(TRIPLE, &x86, &message)) {
         return fail_with(message, "has no x86-64", error);
     }
-    // Each takes as long to make as a small kernel, so they are kept. A machine serves one thread.
-    static _Thread_local LLVMTargetMachineRef machines[COUNT_OF(LEVELS)][2];
-    LLVMTargetMachineRef *machine = &machines[target->level][target->features != 0];
-    if (!*machine) {
-        *machine = LLVMCreateTargetMachine(x86, TRIPLE, LEVELS[target->level].processor,
-                                           target->features ? LEVELS[target->level].tuning_with_vnni
-                                                            : LEVELS[target->level].tuning,
-                                           LLVMCodeGenLevelLess, LLVMRelocPIC, LLVMCodeModelSmall);
-    }
-    compilation->machine = *machine;
+    compilation->machine = machine_for(x86, target);
     compilation->context = LLVMContextCreate();
     compilation->module = LLVMModuleCreateWithNameInContext("", compilation->context);
     LLVMSetTarget(compilation->module, TRIPLE);
@@ -139,7 +159,7 @@ Target x86_demands(const Kernel *kernel) {
     Target demands = {.family = TARGET_X86, .level = kernel->target.level};
     FOR_EACH (instruction, kernel->instructions) {
         if ((*instruction)->kind == LOOP_DOT && machine_multiplies_bytes(&kernel->target)) {
-            demands.features = (uint64_t)1 << LEVELS[demands.level].vnni;
+            target_add(&demands, machine_byte_feature(&demands));
         }
     }
     return demands;

@@ -119,6 +119,7 @@ def test_a_device_takes_a_second_farms_builds_only_once_it_trusts_its_key(serve,
     device.run("pull", "net")
     device.environment.update(CROFT_FARM=second.url, CROFT_TOKEN=second.token)
     key = device.run("key").strip()
+    assert device.json("key") == {"key": key}
     assert key in device.refuse("pull", "net")
     device.run("trust", key)
     device.check(network, "net")

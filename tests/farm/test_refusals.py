@@ -127,6 +127,9 @@ def test_a_farm_that_is_down(farm, network):
         (["history", "net:prod"], "cannot be a model's name"),
         (["serve", "--listen=7420"], "not an address and a port"),
         (["worker"], "needs a farm"),
+        (["pull", "a b"], "a b"),
+        (["pull", "a b", "-o", "a.zip"], "a b"),
+        (["run", "a b"], "a b"),
     ],
 )
 def test_wrong_usage(site, words, said):

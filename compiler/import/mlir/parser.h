@@ -90,9 +90,6 @@ typedef struct {
 } Literal;
 
 Literal parse_literal(Parser *parser);
-// The digit's value, or a negative number.
-int parser_hex_digit(char character);
-
 // parse_type.c
 const Type *parse_type(Parser *parser);
 // One or more, with commas.

@@ -16,7 +16,8 @@ static bool continues_word(char character) {
     return starts_word(character) || is_digit(character) || character == '$' || character == '.';
 }
 
-int parser_hex_digit(char character) {
+// The digit's value, or a negative number.
+static int hex_digit(char character) {
     if (is_digit(character)) {
         return character - '0';
     }
@@ -256,8 +257,8 @@ const char *parse_string(Parser *parser) {
     for (const char *at = (const char *)raw.data; at < end; at++) {
         if (*at != '\\') {
             *out++ = *at;
-        } else if (at + 2 < end && parser_hex_digit(at[1]) >= 0 && parser_hex_digit(at[2]) >= 0) {
-            *out++ = (char)((parser_hex_digit(at[1]) * 16) + parser_hex_digit(at[2]));
+        } else if (at + 2 < end && hex_digit(at[1]) >= 0 && hex_digit(at[2]) >= 0) {
+            *out++ = (char)((hex_digit(at[1]) * 16) + hex_digit(at[2]));
             at += 2;
         } else if (at[1] == 'n' || at[1] == 't') {
             *out++ = *++at == 'n' ? '\n' : '\t';
@@ -287,12 +288,12 @@ const char *parse_symbol(Parser *parser) {
 static void scan_hexadecimal(Parser *parser, Literal *literal) {
     literal->hexadecimal = true;
     literal->whole = true;
-    for (; parser->at < parser->end && parser_hex_digit(*parser->at) >= 0; parser->at++) {
+    for (; parser->at < parser->end && hex_digit(*parser->at) >= 0; parser->at++) {
         if (literal->magnitude >> 60) {
             parser_fail(parser, "the number has more than 64 bits");
             return;
         }
-        literal->magnitude = (literal->magnitude * 16) + (uint64_t)parser_hex_digit(*parser->at);
+        literal->magnitude = (literal->magnitude * 16) + (uint64_t)hex_digit(*parser->at);
     }
 }
 
@@ -362,7 +363,7 @@ Literal parse_literal(Parser *parser) {
     if (!is_digit(parser_peek(parser))) {
         parser_expected(parser, "a number");
     } else if (parser->end - parser->at > 2 && parser->at[0] == '0' && parser->at[1] == 'x' &&
-               parser_hex_digit(parser->at[2]) >= 0) {
+               hex_digit(parser->at[2]) >= 0) {
         parser->at += 2;
         scan_hexadecimal(parser, &literal);
     } else {

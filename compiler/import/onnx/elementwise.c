@@ -1,4 +1,6 @@
 // Operators whose every element depends on the inputs' elements at the same place.
+#include <assert.h>
+
 #include "compiler/import/decompose/elementwise.h"
 
 #include <assert.h>
@@ -180,6 +182,7 @@ static void translate_bit_cast(Call *call) {
 static void translate_activation(Call *call) {
     ExprPool *pool = call->pool;
     const Activation *activation = activation_find(call->node->op);
+    assert(activation); // its formula is a row in activation.c
     Elements x = broadcast_inputs(call);
     double alpha = call_real(call, "alpha", activation->alpha);
     double beta = call_real(call, "beta", call_real(call, "gamma", activation->beta));

@@ -15,9 +15,12 @@ static const Machine MACHINES[] = {
     [4] = {64, 32, true, true, 512 << 10},
 };
 
+Feature machine_byte_feature(const Target *target) {
+    return target->level == 4 ? FEATURE_AVX512VNNI : FEATURE_AVXVNNI;
+}
+
 bool machine_multiplies_bytes(const Target *target) {
-    return target->level > 2 &&
-           target_has(target, target->level == 4 ? FEATURE_AVX512VNNI : FEATURE_AVXVNNI);
+    return target_has(target, machine_byte_feature(target));
 }
 
 const Machine *machine_of(const Target *target) {
