@@ -8,6 +8,7 @@ enum {
     MAX_KERNEL_DEPTH = 600,
     MAX_CPU_BINDINGS = 24,
     CHEAP_COST = 6,
+    MAX_SCALAR_COST = 20,
     // Padding is checked inside a window's loop while each element is read at most this often.
     MAX_PADDING_READS = 50,
     // On a GPU, doing this much work a few times over costs less than a dispatch.
@@ -39,8 +40,7 @@ typedef struct {
     Graph *graph;
     ExprPool *pool;
     int max_bindings;
-    bool inlines_padding; // always
-    double free_work;
+    bool on_gpu;
     Use *uses; // by tensor id
     LIST(Root *) roots;
     Rewriter rewriter;
@@ -178,14 +178,15 @@ static bool repeats_little_work(const Fuser *fuser, const Node *node, const Use 
     if (interleaves_parts(root->node) && !(use->site->indices >> (root->node->domain.rank - 1))) {
         repeats /= 2;
     }
-    if (repeats <= FEW_REPEATS && visits * cost < fuser->free_work) {
+    if (fuser->on_gpu && repeats <= FEW_REPEATS && visits * cost < GPU_FREE_WORK) {
         return true;
     }
     if (expr_is_padding(root->node->values.items[0])) {
         return false; // so that the producer keeps its epilogue, and the padding stays a plain copy
     }
     if (expr_is_padding(node->values.items[0])) {
-        return fuser->inlines_padding || repeats <= FEW_REPEATS ||
+        // A GPU checks it once for a whole tile, on the way into shared memory.
+        return fuser->on_gpu || repeats <= FEW_REPEATS ||
                (repeats <= MAX_PADDING_READS && is_plain_window(fuser, node, use));
     }
     return repeats <= (cost <= CHEAP_COST && !use->in_steps ? 2 : 1);
@@ -200,6 +201,12 @@ static int bindings_with(const Fuser *fuser, const Root *root, Node *node) {
     return count;
 }
 
+// A CPU takes no vectors along the steps of a fold with no identity, such as an argmax.
+static bool runs_one_by_one(const Fuser *fuser, const Root *root) {
+    return !fuser->on_gpu && root->folding && !root->folding->ordered &&
+           !folds_are_simple(fuser->pool, root->folding);
+}
+
 static bool can_inline(const Fuser *fuser, const Block *block, Node *node) {
     const Use *use = &fuser->uses[node->results.items[0]->id];
     const Root *root = use->root;
@@ -211,6 +218,9 @@ static bool can_inline(const Fuser *fuser, const Block *block, Node *node) {
     int cost = expr_cost(&parts);
     if (root->cost + cost > MAX_KERNEL_COST || root->depth + use->site->depth > MAX_KERNEL_DEPTH ||
         use->site->depth > 40 || bindings_with(fuser, root, node) > fuser->max_bindings) {
+        return false;
+    }
+    if (use->in_steps && runs_one_by_one(fuser, root) && root->cost + cost > MAX_SCALAR_COST) {
         return false;
     }
     return node->folds.count ? can_take_epilogue(fuser, node, use)
@@ -284,9 +294,7 @@ void pass_fuse(Graph *graph, const Target *target) {
         .graph = graph,
         .pool = graph->pool,
         .max_bindings = target->bindings ? (int)target->bindings : MAX_CPU_BINDINGS,
-        // A GPU checks it once for a whole tile, on the way into shared memory.
-        .inlines_padding = target->family == TARGET_VULKAN,
-        .free_work = target->family == TARGET_VULKAN ? GPU_FREE_WORK : 0,
+        .on_gpu = target->family == TARGET_VULKAN,
         .uses = NEW_ARRAY(graph->arena, Use, graph->tensor_count),
     };
     FOR_EACH (result, graph->results) {

@@ -61,7 +61,7 @@ static double tile_cycles(const Node *node, const Choice *choice, int rows, int 
     double step = larger_of(row_tiles, 1) * machine_tile_cycles(rows, vectors);
     double streaming = STREAMED_VECTOR_CYCLES * (double)vectors;
     step = larger_of(step, streaming) + (0.1 * (step + streaming - larger_of(step, streaming)));
-    if (row_tiles <= 2) {
+    if (row_tiles <= 2 || choice->rows <= MIN_PACKED_ROWS) {
         // The panels are all that threads can share out.
         step *= (double)(round_up(panels, 2) + round_up(panels, 4)) / (double)(2 * panels);
     }

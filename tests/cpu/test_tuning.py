@@ -226,6 +226,24 @@ def test_values_that_feed_each_other_are_computed_in_one_kernel(croft):
     assert croft.check(network, network.map("multiply", a, b)) == ["map_3737"]
 
 
+def test_a_dear_formula_is_worked_out_in_vectors_before_an_argmax(croft):
+    croft.model.write_text("""
+    func.func @main(%x: tensor<999xf32>, %low: tensor<f32>, %none: tensor<i32>) -> tensor<i32> {
+      %logs = stablehlo.log %x : tensor<999xf32>
+      %places = stablehlo.iota dim = 0 : tensor<999xi32>
+      %0:2 = "stablehlo.reduce"(%logs, %places, %low, %none) ({
+        ^bb0(%a: tensor<f32>, %i: tensor<i32>, %b: tensor<f32>, %j: tensor<i32>):
+          %keep = stablehlo.compare GE, %a, %b : (tensor<f32>, tensor<f32>) -> tensor<i1>
+          %most = stablehlo.select %keep, %a, %b : tensor<i1>, tensor<f32>
+          %place = stablehlo.select %keep, %i, %j : tensor<i1>, tensor<i32>
+          stablehlo.return %most, %place : tensor<f32>, tensor<i32>
+      }) {dimensions = array<i64: 0>}
+        : (tensor<999xf32>, tensor<999xi32>, tensor<f32>, tensor<i32>) -> (tensor<f32>, tensor<i32>)
+      return %0#1 : tensor<i32>
+    }""")
+    assert "value log(" in croft.call("dump", croft.model, "--after=fuse")
+
+
 def test_a_long_chain_of_shared_values_fuses_without_being_copied(croft):
     network = Network()
     a, b = (network.input(network.numbers(37, 101)) for _ in range(2))
