@@ -88,7 +88,7 @@ static bool activations_run_along(ExprPool *pool, const ExprList *parts, const E
 
 // Replaces a load by one from a copy whose last dimensions are `inner`, if the copy is small beside
 // the node's work and has no more than `most` elements.
-static bool copy_load(Graph *graph, Node *node, const Expr *load, ExprList inner, double most) {
+static void copy_load(Graph *graph, Node *node, const Expr *load, ExprList inner, double most) {
     uint32_t indices = load->indices;
     uint32_t steps = load->steps;
     FOR_EACH (counter, inner) {
@@ -104,7 +104,7 @@ static bool copy_load(Graph *graph, Node *node, const Expr *load, ExprList inner
         count *= (double)expr_estimate((*counter)->operands[0]);
     }
     if (count > most || count * COPY_USES > (double)node_estimate(node)) {
-        return false;
+        return;
     }
     const Expr *copy = add_flat_copy(graph, load, counters);
     ExprSlots slots = {0};
@@ -112,7 +112,6 @@ static bool copy_load(Graph *graph, Node *node, const Expr *load, ExprList inner
     FOR_EACH (slot, slots) {
         **slot = expr_replace(graph->pool, **slot, load, copy);
     }
-    return true;
 }
 
 // The last dimension or the last step, if the activations run along it. A fold stores so seldom

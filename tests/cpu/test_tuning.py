@@ -151,7 +151,7 @@ def masked_attention(network, length, declared, keep):
     return network.dot(network.softmax(scores), v, f"{batch} [1]", q.shape)
 
 
-@pytest.mark.parametrize("length", [64, 128, 203])
+@pytest.mark.parametrize("length", [64, 128, 203, 563])
 def test_causal_attention_leaves_out_the_keys_ahead(croft, length):
     network = Network()
 

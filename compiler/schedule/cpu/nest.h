@@ -5,6 +5,8 @@
 #include "compiler/schedule/cpu/vectors.h"
 
 enum { MAX_TRANSPOSED_LOADS = 4, MAX_PIECES = 12 };
+// So many states of one fold hide the latency of an addition.
+enum { INDEPENDENT_STATES = 4 };
 
 // A block is `rows` points along `row_dimension`. With vectors across the domain it is also
 // `columns` vectors wide; with vectors across the steps, each row has that many states.

@@ -7,7 +7,6 @@
 enum {
     // A stage that costs more than this is not repeated across a block.
     CHEAP_STAGE_COST = 24,
-    INDEPENDENT_STATES = 4,
     PRODUCT_STATES = 8, // two multiply-adds start in a cycle, and take four
     MAX_SCATTER_VECTORS = 8,
     SPACED_ROW_VECTORS = 16,

@@ -229,12 +229,15 @@ static void leave_keys_out(Planner *planner, Node *stage, int number) {
     const Expr *keys = shape.dims[shape.rank - 1];
     if (number == 0) {
         rows->scoring = node_copy(graph, stage);
-        rows->kept_panels = expr_symbol(pool, planner->executable->scalar_count + 4, 1,
-                                        larger(ceil_divide(keys->max, stage->tile.columns), 1));
+        // Whole blocks of the weights' sum, so that a row rounds alike in any batch.
+        int64_t block = (int64_t)INDEPENDENT_STATES * machine_lanes(planner->machine, stage);
+        rows->run_keys = round_up(stage->tile.columns, block);
+        rows->kept_runs = expr_symbol(pool, planner->executable->scalar_count + 4, 1,
+                                      larger(ceil_divide(keys->max, rows->run_keys), 1));
     }
     shape = shape_of(graph, shape.rank, shape.dims);
     shape.dims[shape.rank - 1] =
-        expr_minimum(pool, expr_times(pool, rows->kept_panels, rows->scoring->tile.columns), keys);
+        expr_minimum(pool, expr_times(pool, rows->kept_runs, rows->run_keys), keys);
     *(op == OP_INDEX ? &stage->domain : &stage->steps) = shape;
     const Expr **counters = shape_counters(pool, op, shape);
     node_substitute(graph, stage,
@@ -323,7 +326,7 @@ static int emit_bundles(Lowering *lowering, const Rows *rows, int number) {
     return number;
 }
 
-static void count_kept_panels(Lowering *lowering, const Rows *rows) {
+static void count_kept_runs(Lowering *lowering, const Rows *rows) {
     ExprPool *pool = lowering->pool;
     const Node *scoring = rows->scoring;
     Value most = loop_variable(lowering->kernel, loop_integer(lowering->kernel, ELEMENT_I32, 1));
@@ -333,10 +336,10 @@ static void count_kept_panels(Lowering *lowering, const Rows *rows) {
     loop_set(lowering->kernel, most, lower_expr(lowering, expr_maximum(pool, before, reach)));
     lower_end(lowering);
     const Expr *keys = lower_wrap(lowering, ELEMENT_I32, loop_get(lowering->kernel, most));
-    const Expr *panels =
-        expr_ceil_divide(pool, expr_convert(pool, ELEMENT_INDEX, keys), scoring->tile.columns);
-    lower_define(lowering, rows->kept_panels,
-                 expr_minimum(pool, panels, expr_size(pool, rows->kept_panels->max)));
+    const Expr *runs =
+        expr_ceil_divide(pool, expr_convert(pool, ELEMENT_INDEX, keys), rows->run_keys);
+    lower_define(lowering, rows->kept_runs,
+                 expr_minimum(pool, runs, expr_size(pool, rows->kept_runs->max)));
 }
 
 void rows_emit(Lowering *lowering, const Rows *rows, const Expr *const *position) {
@@ -355,7 +358,7 @@ void rows_emit(Lowering *lowering, const Rows *rows, const Expr *const *position
                      expr_minimum(pool, left, expr_size(pool, rows->batch.most)));
     }
     if (rows->scoring) {
-        count_kept_panels(lowering, rows);
+        count_kept_runs(lowering, rows);
     }
     for (int number = 0; number < executable->graph->body.nodes.count;) {
         const Contraction *contraction = &rows->stages[number].contraction;
