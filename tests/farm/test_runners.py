@@ -175,7 +175,7 @@ def test_a_slower_build_is_not_promoted_and_history_names_the_kernel(farm, tmp_p
     assert "slower than the baseline" in text and tagged(farm) == {"prod": 1}
     [row] = farm.admin.json("query", "SELECT * FROM latency WHERE slowdown_percent > 100")
     assert (row["build"], row["earlier_build"]) == (2, 1)
-    assert row["kernel"].count("2048") == 2 and row["kernel"] in text
+    assert row["kernel"].startswith("contraction_2x2048_") and row["kernel"] in text
     assert row["kernel_line"] in (4, 5)  # the second layer
     [latency] = farm.admin.json("diff", "net@1", "net@2")["latency"]
     assert latency["slower_kernel"]["name"] == row["kernel"]

@@ -1,5 +1,6 @@
 #include "compiler/import/decompose/fourier.h"
 
+#include "base/integer.h"
 #include "compiler/import/decompose/complex.h"
 #include "compiler/import/decompose/elementwise.h"
 #include "compiler/import/decompose/formula.h"
@@ -85,14 +86,16 @@ static Number chirp(ExprPool *pool, ElementType type, const Expr *k, int64_t len
     return unit_root(pool, type, expr_convert(pool, ELEMENT_INDEX, turn), 2 * length);
 }
 
-// Bluestein's method: a convolution with a chirp, by transforms whose length is a power of two.
+// Bluestein's method: a convolution with a chirp, by transforms whose length is a power of two
+// times one radix.
 static Array transform_by_convolution(Builder *builder, Array array, int axis, int64_t length) {
     ExprPool *pool = builder->pool;
     ElementType type = array.real->type;
-    int64_t padded = 1;
-    while (padded < (2 * length) - 1) {
-        padded *= 2;
+    int64_t unit = 1;
+    while (PREFERRED_RADIX * unit < 2 * length) {
+        unit *= 2;
     }
+    int64_t padded = round_up((2 * length) - 1, unit);
     Shape line = line_shape(builder, padded);
     const Expr *k = build_indices(builder, line)[0];
     const Expr *distance = MINIMUM(k, SUBTRACT(line.dims[0], k));
