@@ -1,6 +1,4 @@
 // Operators whose every element depends on the inputs' elements at the same place.
-#include <assert.h>
-
 #include "compiler/import/decompose/elementwise.h"
 
 #include <assert.h>
