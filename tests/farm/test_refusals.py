@@ -86,8 +86,11 @@ def test_a_device_that_fits_no_variant(farm, network):
 
 def test_a_device_is_told_the_features_that_it_lacks(farm, network):
     farm.admin.run("submit", *network.files, "--name=net", "--target=x86-64-v4")
-    message = farm.machine().refuse("pull", "net", "--target=x86-64-v2")
-    assert "lacks x86-64-v4 (AVX-512 F" in message and "--target=x86-64-v2" in message
+    device = farm.machine()
+    has_v4 = "x86-64-v4" in device.json("devices")[0]["targets"]
+    message = device.refuse("pull", "net", "--target=x86-64-v2")
+    assert "built for x86-64-v4" in message and "--target=x86-64-v2" in message
+    assert ("lacks x86-64-v4 (AVX-512 F" in message) != has_v4
 
 
 def test_an_unknown_model(farm):
