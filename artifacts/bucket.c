@@ -231,6 +231,7 @@ Status buckets_perform(Buckets *buckets, const BucketRequest *requests, int coun
     SCOPED(Arena) arena = {0};
     Service service;
     TRY(read_service(&arena, &service, error));
+    TRY(http_load_library(error));
     CURLM *session = take_session(buckets);
     if (!session) {
         return FAIL(error, STATUS_EXHAUSTED, "cannot start libcurl");

@@ -11,7 +11,6 @@
 #include "artifacts/http.h"
 #include "artifacts/reference.h"
 #include "base/environment.h"
-#include "base/late.h"
 #include "base/random.h"
 #include "base/stopwatch.h"
 
@@ -120,7 +119,7 @@ Status client_open(const FarmAddress *address, Client **client, Error *error) {
             return FAIL(error, STATUS_INVALID, "CROFT_TOKEN holds a space or a line break");
         }
     }
-    TRY(late_load(LATE_LIBCURL, error));
+    TRY(http_load_library(error));
     *client = calloc(1, sizeof **client);
     CURL *curl = *client ? http_handle_create(SILENCE_SECONDS, address->authorities) : NULL;
     if (!curl) {

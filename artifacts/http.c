@@ -1,8 +1,13 @@
 #include "artifacts/http.h"
 
 #include "base/buffer.h"
+#include "base/late.h"
 
 enum { CONNECT_SECONDS = 10, TRANSFER_BUFFER_BYTES = 256 << 10 };
+
+Status http_load_library(Error *error) {
+    return late_load(LATE_LIBCURL, error);
+}
 
 CURL *http_handle_create(int silence_seconds, const char *authorities) {
     CURL *curl = curl_easy_init();

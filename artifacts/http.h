@@ -5,6 +5,8 @@
 
 #include "base/error.h"
 
+// Call it before anything else here or in libcurl: see base/late.h.
+Status http_load_library(Error *error);
 // A handle for any thread, which gives up on a peer that has fallen silent. `authorities` is a PEM
 // file to trust in place of the system's, or NULL. Returns NULL if libcurl cannot start.
 CURL *http_handle_create(int silence_seconds, const char *authorities);

@@ -267,10 +267,17 @@ Status server_start(Coordinator *coordinator, Error *error) {
     return open_door(server, &server->private_door, NULL, error);
 }
 
+// A door that never opened may have lacked the library.
+static void close_door(const Door *door) {
+    if (door->daemon) {
+        MHD_stop_daemon(door->daemon);
+    }
+}
+
 void server_stop(Server *server) {
     if (server) {
-        MHD_stop_daemon(server->public_door.daemon);
-        MHD_stop_daemon(server->private_door.daemon);
+        close_door(&server->public_door);
+        close_door(&server->private_door);
     }
     free(server);
 }

@@ -139,6 +139,13 @@ def test_wrong_usage(site, words, said):
     assert said in site.machine().refuse(*words, status=2)
 
 
+@pytest.mark.parametrize("library", ["libcurl.so.4", "libmicrohttpd.so.12"])
+def test_a_library_that_does_not_load_is_named(site, network, tmp_path, library):
+    (tmp_path / library).touch()
+    machine = site.machine(LD_LIBRARY_PATH=str(tmp_path))
+    assert re.search(f"cannot load .*{library}", machine.refuse(*submission(network)))
+
+
 def test_every_command_has_help_with_an_example(site):
     machine = site.machine()
     commands = re.findall(r"^  (\w+(?: [a-z]+)?) +[A-Z]", machine.run("--help"), re.MULTILINE)
