@@ -225,6 +225,18 @@ static Term *refine(Module *module, Term *a, Term *divisor, Term *guess) {
     return term_select(module, gains, better, guess);
 }
 
+// A GPU multiplies by the divisor's reciprocal, which it flushes to zero past 2^126. So both
+// operands are made smaller first.
+static void shrink_for_division(Module *module, Term **a, Term **b) {
+    Term *size = term_library(module, GLSLstd450FAbs, *b, NULL, NULL);
+    Term *is_huge =
+        term_compare(module, SpvOpFOrdGreaterThan, size, term_real(module, TYPE_F32, 0x1p126));
+    Term *scale = term_select(module, is_huge, term_real(module, TYPE_F32, 0.25),
+                              term_real(module, TYPE_F32, 1));
+    *a = term_binary(module, SpvOpFMul, *a, scale);
+    *b = term_binary(module, SpvOpFMul, *b, scale);
+}
+
 Lane lane_apply(Module *module, Op op, ElementType type, ElementType from, const Lane *operands) {
     if (op == OP_SELECT) {
         return lane_select(module, operands[0].low, operands[1], operands[2]);
@@ -243,6 +255,9 @@ Lane lane_apply(Module *module, Op op, ElementType type, ElementType from, const
     Term *b = operands[1].low;
     if (op_is_comparison(op)) {
         return (Lane){term_compare(module, INSTRUCTIONS[op][domain], a, b)};
+    }
+    if (type == ELEMENT_F32 && op == OP_DIVIDE) {
+        shrink_for_division(module, &a, &b);
     }
     Term *result = NULL;
     if (INSTRUCTIONS[op][domain]) {

@@ -15,6 +15,14 @@ static long double long_reciprocal_root(long double x) {
     return 1 / sqrtl(x);
 }
 
+static double quotient(double x, double y) {
+    return x / y;
+}
+
+static long double long_quotient(long double x, long double y) {
+    return x / y;
+}
+
 typedef struct {
     Op op;
     double (*unary)(double);
@@ -25,6 +33,9 @@ typedef struct {
 } Function;
 
 static const Function FUNCTIONS[] = {
+    // A GPU does not round these two exactly.
+    {OP_DIVIDE, NULL, NULL, quotient, long_quotient},
+    {OP_SQRT, sqrt, sqrtl},
     {OP_RSQRT, reciprocal_root, long_reciprocal_root},
     {OP_CBRT, cbrt, cbrtl},
     {OP_EXP, exp, expl},
