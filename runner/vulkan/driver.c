@@ -61,21 +61,24 @@ static Status create_instance(Driver *driver, Error *error) {
     return STATUS_OK;
 }
 
-// Takes the device if it has Vulkan 1.1 and a queue for compute.
+// Takes the device if it has Vulkan 1.1 and a queue for compute. One without graphics is better: a
+// GPU may then keep more workgroups in its shared memory, and the display does not wait.
 static bool consider_device(Driver *driver, VkPhysicalDevice physical) {
     driver->physical = physical;
     driver->GetPhysicalDeviceProperties(physical, &driver->properties);
     VkQueueFamilyProperties families[MAX_QUEUE_FAMILIES];
     uint32_t count = MAX_QUEUE_FAMILIES;
     driver->GetPhysicalDeviceQueueFamilyProperties(physical, &count, families);
-    for (uint32_t i = 0; i < count; i++) {
-        if (families[i].queueFlags & VK_QUEUE_COMPUTE_BIT) {
-            driver->queue_family = i;
-            driver->timestamp_bits = families[i].timestampValidBits;
-            return driver->properties.apiVersion >= VK_API_VERSION_1_1;
+    const VkQueueFamilyProperties *best = NULL;
+    for (const VkQueueFamilyProperties *each = families; each < families + count; each++) {
+        if ((each->queueFlags & VK_QUEUE_COMPUTE_BIT) &&
+            (!best || (best->queueFlags & ~each->queueFlags & VK_QUEUE_GRAPHICS_BIT))) {
+            best = each;
+            driver->queue_family = (uint32_t)(each - families);
+            driver->timestamp_bits = each->timestampValidBits;
         }
     }
-    return false;
+    return best && driver->properties.apiVersion >= VK_API_VERSION_1_1;
 }
 
 static Status choose_device(Driver *driver, int number, Error *error) {

@@ -4,11 +4,15 @@
 
 #include "artifacts/kernel_abi.h"
 #include "base/integer.h"
+#include "base/stopwatch.h"
 
 enum {
     STAGING_BYTES = 64 << 20,
     LONGEST_RUN_BYTES = 1 << 20, // several thousand commands
 };
+
+// Waking a thread can take a tenth of a millisecond, so a GPU is first polled for this long.
+static const double POLL_SECONDS = 0.005;
 
 typedef struct {
     uint8_t *contents;
@@ -71,6 +75,19 @@ static Status find_recording(CommandQueue *queue, Error *error) {
     return STATUS_OK;
 }
 
+// A device that runs on the CPU needs the core.
+static VkResult wait_for_fence(const CommandQueue *queue) {
+    const Driver *driver = queue->driver;
+    double end =
+        stopwatch_seconds() + (target_has(&driver->target, FEATURE_SOFTWARE) ? 0 : POLL_SECONDS);
+    VkResult result = VK_TIMEOUT;
+    while (result == VK_TIMEOUT) {
+        uint64_t nanoseconds = stopwatch_seconds() < end ? 0 : UINT64_MAX;
+        result = driver->WaitForFences(driver->device, 1, &queue->fence, VK_TRUE, nanoseconds);
+    }
+    return result;
+}
+
 static Status execute(CommandQueue *queue, Error *error) {
     const Driver *driver = queue->driver;
     TRY(buffer_status(&queue->run, error));
@@ -84,8 +101,7 @@ static Status execute(CommandQueue *queue, Error *error) {
     const char *action = "running kernels";
     TRY(driver_check(driver->QueueSubmit(driver->queue, 1, &submission, queue->fence), action,
                      error));
-    TRY(driver_check(driver->WaitForFences(driver->device, 1, &queue->fence, VK_TRUE, UINT64_MAX),
-                     action, error));
+    TRY(driver_check(wait_for_fence(queue), action, error));
     TRY(driver_check(driver->ResetFences(driver->device, 1, &queue->fence), action, error));
     const Download *downloads = (const Download *)queue->downloads.data;
     for (size_t i = 0; i < queue->downloads.size / sizeof *downloads; i++) {

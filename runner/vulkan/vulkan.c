@@ -6,6 +6,7 @@
 
 #include "artifacts/kernel_abi.h"
 #include "base/integer.h"
+#include "runner/vulkan/copier.h"
 #include "runner/vulkan/queue.h"
 
 enum { BINDING_GRAIN_BYTES = 16 };
@@ -16,8 +17,9 @@ typedef struct {
     DeviceHeap heap;
     PipelineCache cache;
     CommandQueue queue;
-    VulkanBuffer *spare; // stands in for empty views, which Vulkan cannot bind
-    Buffer arguments;    // of the dispatch that is being queued
+    VulkanBuffer *spare;  // stands in for empty views, which Vulkan cannot bind
+    DeviceKernel *copier; // NULL until it is needed
+    Buffer arguments;     // of the dispatch that is being queued
 } VulkanDevice;
 
 static Range range_of(const DeviceView *view) {
@@ -155,17 +157,35 @@ static Status vulkan_dispatch(Device *device, const DeviceDispatch *dispatch, Er
     return commands_add(&vulkan->queue, command, ranges, push_constants, error);
 }
 
+static bool copier_takes(const Device *device, const DeviceView *view) {
+    return view->offset % KERNEL_ALIGNMENT == 0 && view->length % 4 == 0 &&
+           view->length <= smaller(COPIER_MOST_BYTES, device->target.binding_bytes);
+}
+
 static Status vulkan_copy(Device *device, const DeviceView *from, const DeviceView *to,
                           Error *error) {
-    Range ranges[] = {range_of(from), range_of(to)};
-    ranges[0].written = false;
-    ranges[1].written = true;
-    return commands_add(&((VulkanDevice *)device)->queue, (Command){.range_count = 2}, ranges, NULL,
-                        error);
+    VulkanDevice *vulkan = (VulkanDevice *)device;
+    DeviceView views[] = {*from, *to};
+    views[0].written = false;
+    views[1].written = true;
+    if (!copier_takes(device, from) || !copier_takes(device, to)) {
+        Range ranges[] = {range_of(&views[0]), range_of(&views[1])};
+        return commands_add(&vulkan->queue, (Command){.range_count = 2}, ranges, NULL, error);
+    }
+    if (!vulkan->copier) {
+        TRY(vulkan_load(device, copier_module(), &vulkan->copier, error));
+    }
+    int64_t words = from->length / 4;
+    DeviceDispatch dispatch = {vulkan->copier, views, 2,
+                               &words,         1,     ceil_divide(words, COPIER_TILE_WORDS)};
+    return vulkan_dispatch(device, &dispatch, error);
 }
 
 static void vulkan_close(Device *device) {
     VulkanDevice *vulkan = (VulkanDevice *)device;
+    if (vulkan->copier) {
+        vulkan_unload(device, vulkan->copier);
+    }
     if (vulkan->driver.device) {
         commands_close(&vulkan->queue);
         pipeline_cache_close(&vulkan->driver, &vulkan->cache);
