@@ -33,6 +33,8 @@ Pass pass_installments;
 Pass pass_flatten;
 // Rebuilds attention so that it can be one executable, with no matrix of scores.
 Pass pass_attention;
+// Cuts the steps of contractions that have too few tiles. Vulkan only.
+Pass pass_pieces;
 // Chooses each contraction's register tile, and lays its operands out for it. CPU only.
 Pass pass_pack;
 // Turns weights and splits reductions, so that the other nodes load whole vectors. CPU only.
@@ -64,6 +66,10 @@ bool expr_is_fixed(ExprPool *pool, const Expr *expr);
 bool expr_is_padding(const Expr *value);
 // Makes each load in it depend on `guard` as well.
 const Expr *expr_guard_loads(ExprPool *pool, const Expr *expr, const Expr *guard);
+// A node with no folds yet, over `pieces` and then the domain of `node`.
+Node *add_partial_node(Graph *graph, const Node *node, const Expr *pieces, Shape steps);
+// Makes the pieces the steps of `node`, and returns the point of `partial` that each should read.
+const Expr **fold_over_pieces(Graph *graph, Node *node, const Node *partial);
 // As graph_map, for a flattened graph. It sets Node.fixed.
 Tensor *add_flat_map(Graph *graph, Shape domain, const Expr *value);
 // The node's indices and then its steps whose bits are set.

@@ -3,7 +3,6 @@
 #include "base/integer.h"
 #include "compiler/graph/fold.h"
 #include "compiler/passes/passes.h"
-#include "compiler/schedule/gpu/contraction.h"
 
 enum {
     // A CPU splits a reduction only to keep its threads busy.
@@ -71,8 +70,7 @@ static const Expr *mask_item(ExprPool *pool, const Node *node, Fold piece, const
     return expr_multiply(pool, left, expr_select(pool, valid, piece.item->operands[1], zero));
 }
 
-// A node with no folds yet, over `pieces` and then the domain of `node`.
-static Node *add_partial(Graph *graph, const Node *node, const Expr *pieces, Shape steps) {
+Node *add_partial_node(Graph *graph, const Node *node, const Expr *pieces, Shape steps) {
     const Expr *dims[MAX_LOOPS] = {pieces};
     for (int i = 0; i < node->domain.rank; i++) {
         dims[i + 1] = node->domain.dims[i];
@@ -88,7 +86,7 @@ static Node *fold_pieces(Graph *graph, const Node *node, const Expr *total, int6
     ExprPool *pool = graph->pool;
     const Expr *extent = expr_size(pool, length);
     Node *partial =
-        add_partial(graph, node, expr_ceil_divide(pool, total, length), (Shape){1, &extent});
+        add_partial_node(graph, node, expr_ceil_divide(pool, total, length), (Shape){1, &extent});
     const Expr **indices = shape_counters(pool, OP_INDEX, partial->domain);
     const Expr *start = expr_times(pool, indices[0], length);
     const Expr *step = expr_add(pool, start, expr_counter(pool, OP_STEP, 0, extent));
@@ -112,54 +110,27 @@ static Node *fold_pieces(Graph *graph, const Node *node, const Expr *total, int6
     return partial;
 }
 
-static void fold_partials(Graph *graph, Node *node, const Node *partial) {
+const Expr **fold_over_pieces(Graph *graph, Node *node, const Node *partial) {
     ExprPool *pool = graph->pool;
     node->steps = shape_of(graph, 1, partial->domain.dims);
-    const Expr *position[MAX_LOOPS] = {expr_counter(pool, OP_STEP, 0, node->steps.dims[0])};
+    const Expr **position = NEW_ARRAY(graph->arena, const Expr *, partial->domain.rank);
+    position[0] = expr_counter(pool, OP_STEP, 0, node->steps.dims[0]);
     for (int i = 0; i < node->domain.rank; i++) {
         position[i + 1] = expr_counter(pool, OP_INDEX, i, node->domain.dims[i]);
     }
-    for (int i = 0; i < node->folds.count; i++) {
-        node->folds.items[i].item = expr_read(pool, partial->results.items[i], position);
-    }
+    return position;
 }
 
 static void split(Graph *graph, Node *node, int64_t wanted) {
     const Expr *total = shape_count(graph->pool, node->steps);
-    fold_partials(graph, node,
-                  fold_pieces(graph, node, total, piece_length(node->steps, total, wanted)));
+    const Node *partial = fold_pieces(graph, node, total, piece_length(node->steps, total, wanted));
+    const Expr **position = fold_over_pieces(graph, node, partial);
+    for (int i = 0; i < node->folds.count; i++) {
+        node->folds.items[i].item = expr_read(graph->pool, partial->results.items[i], position);
+    }
 }
 
-// Cuts a contraction's longest step dimension into equal pieces, which keeps its addresses linear.
-static void split_for_tiles(Graph *graph, Node *node, const Target *target) {
-    ExprPool *pool = graph->pool;
-    int longest = 0;
-    for (int i = 1; i < node->steps.rank; i++) {
-        longest = node->steps.dims[i]->min > node->steps.dims[longest]->min ? i : longest;
-    }
-    int64_t pieces = node->steps.rank ? gpu_contraction_pieces(pool, node, longest, target) : 1;
-    if (pieces == 1) {
-        return;
-    }
-    Node *partial = add_partial(graph, node, expr_size(pool, pieces), node->steps);
-    int64_t length = node->steps.dims[longest]->value / pieces;
-    partial->steps.dims[longest] = expr_size(pool, length);
-    const Expr **indices = shape_counters(pool, OP_INDEX, partial->domain);
-    const Expr **steps = shape_counters(pool, OP_STEP, partial->steps);
-    steps[longest] = expr_add(pool, expr_times(pool, indices[0], length), steps[longest]);
-    Fold fold = node->folds.items[0];
-    Op op = OP_ADD;
-    fold.initial = fold_identity(pool, node, 0, &op);
-    fold.item = expr_substitute(pool, fold.item, (Bindings){indices + 1, steps});
-    PUSH(graph->arena, &partial->folds, fold);
-    node_add_value(graph, partial, expr_leaf(pool, OP_STATE, fold.next->type, 0));
-    fold_partials(graph, node, partial);
-}
-
-static void split_for_gpu(Graph *graph, Node *node, const Target *target) {
-    if (shape_estimate(node->steps) <= GPU_LONG_STEPS && folds_are_simple(graph->pool, node)) {
-        split_for_tiles(graph, node, target);
-    }
+static void split_for_gpu(Graph *graph, Node *node) {
     bool simple = folds_are_simple(graph->pool, node);
     // One workgroup must not be left with all of a tensor of unknown size.
     bool may_be_long = shape_estimate(node->domain) <= GPU_FEW_RESULTS &&
@@ -180,7 +151,7 @@ static bool split_if_long(void *context, Node *node) {
         }
     }
     if (splitter->target->family == TARGET_VULKAN) {
-        split_for_gpu(splitter->graph, node, splitter->target);
+        split_for_gpu(splitter->graph, node);
     } else if (shape_estimate(node->domain) <= CPU_FEW_RESULTS &&
                shape_estimate(node->steps) >= CPU_LONG_STEPS) {
         split(splitter->graph, node, CPU_PIECE_STEPS);

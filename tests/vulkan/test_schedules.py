@@ -117,6 +117,7 @@ def softmax(scores):
         (3, 37, 203, 20, 70, False, "vulkan"),
         (130, 65, 70, 8, 32, False, ROOMY),
         (2, 19, 150, 16, 16, True, ROOMY),
+        (32, 16, 2048, 16, 16, False, ROOMY),  # alone, its second product would be cut in pieces
     ],
 )
 def test_attention_is_one_kernel_and_keeps_what_masks_mean(
@@ -143,6 +144,16 @@ def test_a_norm_and_a_gate_join_the_products_of_one_vector(vulkan, richest, targ
     result = vulkan.run(gated_layer(gate, up), vector, target=target)
     np.testing.assert_allclose(result, expected, 1e-5, 1e-5)
     assert vulkan.dispatches() == ["reduce"]
+
+
+@pytest.mark.parametrize(("dtype", "count"), [(np.int32, 1), (np.int32, 1025), (np.int8, 1023)])
+def test_an_input_that_is_also_the_result_is_copied_whole(vulkan, dtype, count):
+    values = np.arange(1, count + 1).astype(dtype)
+    kind = f"tensor<{count}xi{8 * values.itemsize}>"
+    text = f"func.func @main(%a0: {kind}) -> {kind} {{\n return %a0 : {kind}\n}}"
+    done = vulkan.call(text, [values], f"--output=@{vulkan.folder}/copy.npy")
+    assert done.returncode == 0, done.stderr
+    np.testing.assert_array_equal(np.load(vulkan.folder / "copy.npy"), values)
 
 
 def test_few_tiles_share_out_their_steps(vulkan):

@@ -7,7 +7,7 @@
 #include "compiler/schedule/gpu/product.h"
 
 enum {
-    ENOUGH_TILES = 256,
+    ENOUGH_TILES = 64,
     ATTENTION_CHUNK = 32,
     MOST_QUADS = 8, // of a row of scores, for one invocation
 };

@@ -12,27 +12,25 @@ enum {
     FETCHED_QUADS = 8,    // the most that an invocation holds of the next chunk
     SPARE_REGISTERS = 64, // of an invocation, besides its sums
     MOST_PIECES = 32,
-    PIECE_GRAIN = 16, // steps
+    PIECE_GRAIN = 16,     // steps
+    RESERVED_WORDS = 256, // of shared memory, for each workgroup
 };
 
+// Of work and waits, what the longer leaves unhidden of the shorter.
+static const double UNHIDDEN_SHARE = 0.03;
+
 static const GpuTile GPU_TILES[] = {
-    {128, 128, 8, 8, 256},
-    {128, 64, 8, 4, 256},
-    {64, 128, 4, 8, 256},
-    {64, 64, 8, 4, 256},
-    {64, 64, 4, 4, 256},
-    {128, 32, 4, 4, 256},
-    {64, 32, 4, 4, 256},
-    {32, 64, 4, 4, 256},
-    {64, 16, 4, 4, 256},
-    {16, 64, 4, 4, 256},
-    {32, 32, 4, 4, 256},
-    {32, 16, 4, 4, 256},
-    {16, 32, 4, 4, 256},
-    {16, 16, 4, 4, 256},
-    {64, 64, 8, 4, 128},
-    {32, 32, 4, 4, 128},
-    {0},
+    {128, 128, 8, 8, 256}, {128, 64, 8, 4, 256},
+    {64, 128, 4, 8, 256},  {64, 64, 8, 4, 256},
+    {64, 64, 4, 4, 256},   {128, 32, 4, 4, 256},
+    {64, 32, 4, 4, 256},   {32, 64, 4, 4, 256},
+    {64, 16, 4, 4, 256},   {16, 64, 4, 4, 256},
+    {32, 32, 4, 4, 256},   {32, 16, 4, 4, 256},
+    {16, 32, 4, 4, 256},   {16, 16, 4, 4, 256},
+    {64, 64, 8, 4, 128},   {64, 32, 4, 4, 128},
+    {32, 64, 4, 4, 128},   {32, 32, 4, 4, 128},
+    {32, 16, 4, 4, 128},   {16, 32, 4, 4, 128},
+    {16, 16, 4, 4, 128},   {0},
 };
 
 static const GpuTile SOFTWARE_TILES[] = {
@@ -56,41 +54,49 @@ static const GpuTile MATRIX_TILES[] = {
 typedef struct {
     const GpuTile *tiles;
     int units;
-    int registers;   // of a unit
-    double multiply; // one multiply-add
-    double matrix;   // the same within a matrix
-    double read;     // a word, from shared memory into a register
-    double fetch;    // a word, from memory into shared memory
-    double result;   // one sum's way out
-    double barrier;  // when no other workgroup hides it
-    double latency;  // of a fetch
-    double start;    // of a workgroup
-    double dispatch; // that adds up pieces
-    double partial;  // one sum of a piece, written and read again
+    int registers, shared_words; // of a unit
+    int busy_invocations; // a workgroup of this many takes twice as long alone as among others
+    double multiply;      // one multiply-add
+    double matrix;        // the same within a matrix
+    double read;          // a word, from shared memory into a register
+    double matrix_read;   // the same into a matrix
+    double fetch;         // a word, from memory into shared memory
+    double chunk;         // an invocation's work for each chunk, besides those
+    double result;        // one sum's way out
+    double barrier;       // when no other workgroup hides it
+    double latency;       // of a fetch
+    double start;         // of a workgroup
+    double dispatch;      // that adds up pieces
+    double partial;       // one sum of a piece, written and read again
 } GpuCosts;
 
 // Targets do not say how large the GPU is. Tiles are chosen for a large one, which costs a small
-// one much less than the reverse would.
+// one much less than the reverse would. These are fitted to an H100, as docs/vulkan.md describes.
 static const GpuCosts LARGE_GPU = {
     GPU_TILES,
     .units = 132,
     .registers = 65536,
-    .multiply = 1 / 110.0,
+    .shared_words = 25600,
+    .busy_invocations = 256,
+    .multiply = 1 / 128.0,
     .matrix = 1 / 1200.0,
-    .read = 1 / 200.0,
-    .fetch = 0.06,
-    .result = 0.15,
-    .barrier = 125,
-    .latency = 700,
-    .start = 2500,
-    .dispatch = 5000,
+    .read = 1 / 1400.0,
+    .matrix_read = 1 / 32.0,
+    .fetch = 0.046,
+    .chunk = 0.53,
+    .result = 0.23,
+    .barrier = 37,
+    .latency = 1170,
+    .start = 530,
+    .dispatch = 5700,
     .partial = 0.003,
 };
 
 // There, every access to memory costs about the same, and far more than arithmetic.
 static const GpuCosts SOFTWARE = {
-    SOFTWARE_TILES, .units = 4,     .multiply = 0.2, .matrix = 1,     .read = 20,    .fetch = 40,
-    .result = 60,   .barrier = 500, .start = 5000,   .dispatch = 1e6, .partial = 20,
+    SOFTWARE_TILES, .units = 4,        .multiply = 0.2, .matrix = 1,
+    .read = 20,     .matrix_read = 20, .fetch = 40,     .result = 60,
+    .barrier = 500, .start = 5000,     .dispatch = 1e6, .partial = 20,
 };
 
 // The padding puts neighbouring lines in different banks.
@@ -170,6 +176,15 @@ bool gpu_contraction_fit(GpuContraction *contraction, GpuTile tile, int most_ste
            gpu_sum_words(contraction, (int)larger(contraction->matrix, 1)) <= shared_words;
 }
 
+// How many of its workgroups a unit holds at once.
+static int64_t resident_tiles(const GpuContraction *contraction, const GpuCosts *costs) {
+    int64_t sums =
+        (int64_t)contraction->rows.tile * contraction->columns.tile * contraction->slices;
+    int64_t registers = sums + ((int64_t)SPARE_REGISTERS * contraction->invocations);
+    int64_t words = contraction->shared_words + RESERVED_WORDS;
+    return larger(smaller(costs->registers / registers, costs->shared_words / words), 1);
+}
+
 // Of a contraction whose steps are cut into `pieces`. A unit takes as long as the work of all its
 // workgroups, or as the waits of those that it cannot hold at once.
 static double cost_of(ExprPool *pool, const GpuContraction *contraction, const GpuCosts *costs,
@@ -182,20 +197,18 @@ static double cost_of(ExprPool *pool, const GpuContraction *contraction, const G
     double area = rows->tile * columns->tile;
     double words = (double)GPU_LANES / contraction->lanes; // of an element
     double reads = words * ((1.0 / rows->owned) + (1.0 / columns->owned));
-    double step =
-        (area * ((contraction->matrix ? costs->matrix : costs->multiply) + (costs->read * reads))) +
-        (costs->fetch * words * (rows->tile + columns->tile));
-    double chunk = step * contraction->chunk;
+    double product = contraction->matrix ? costs->matrix + (costs->matrix_read * reads)
+                                         : costs->multiply + (costs->read * reads);
+    double step = (area * product) + (costs->fetch * words * (rows->tile + columns->tile));
+    double chunk = (step * contraction->chunk) + (costs->chunk * contraction->invocations);
+    double alone = chunk * (1 + ((double)costs->busy_invocations / contraction->invocations));
     double results = costs->result * area * contraction->slices;
-    double busy = (chunks * chunk) + results;
-    double waits =
-        (chunks * (fmax(chunk, costs->latency) + (2 * costs->barrier / contraction->buffers))) +
-        results + costs->start;
-    int64_t registers =
-        (int64_t)area * contraction->slices + ((int64_t)SPARE_REGISTERS * contraction->invocations);
     int64_t queued = ceil_divide(tiles, costs->units);
-    int64_t turns = ceil_divide(queued, larger(costs->registers / registers, 1));
-    double cost = ((double)turns * waits) + ((double)(queued - turns) * busy);
+    double busy = (double)queued * ((chunks * chunk) + results);
+    double wait = fmax(alone, costs->latency) + (2 * costs->barrier / contraction->buffers);
+    double waits = (double)ceil_divide(queued, resident_tiles(contraction, costs)) *
+                   ((chunks * wait) + results + costs->start);
+    double cost = fmax(busy, waits) + (UNHIDDEN_SHARE * fmin(busy, waits));
     return cost + (pieces > 1 ? costs->dispatch + (costs->partial * area * (double)tiles) : 0);
 }
 
@@ -237,11 +250,8 @@ static int describe_operand(ExprPool *pool, const Node *stage, const Expr *facto
     return operand->along_steps ? step : NO_DIMENSION;
 }
 
-// Before flattening, a result is contiguous along its last dimension.
 static int stored_dimension(ExprPool *pool, const Node *stage) {
-    return stage->position.count
-               ? gpu_contiguous_dimension(pool, stage->position.items[0], OP_INDEX, stage->domain)
-               : stage->domain.rank - 1;
+    return gpu_contiguous_dimension(pool, stage->position.items[0], OP_INDEX, stage->domain);
 }
 
 GpuContraction gpu_contraction_describe(ExprPool *pool, const Node *stage, const Expr *left,

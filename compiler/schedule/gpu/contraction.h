@@ -47,7 +47,7 @@ bool gpu_contraction_fit(GpuContraction *contraction, GpuTile tile, int most_ste
 // False if the stage is no contraction, or too thin a one to gain from tiles.
 bool gpu_contraction_choose(ExprPool *pool, const Node *stage, const Target *target,
                             GpuContraction *contraction);
-// Into how many equal pieces to cut step dimension `step` of a node, before flattening, so that
+// Into how many equal pieces to cut step dimension `step` of a node, so that
 // there are tiles enough. 1 if that does not pay, or it is no such contraction.
 int64_t gpu_contraction_pieces(ExprPool *pool, const Node *node, int step, const Target *target);
 

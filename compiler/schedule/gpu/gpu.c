@@ -12,7 +12,7 @@ enum {
     MOST_INVOCATIONS = 256,
     MOST_ROW_INVOCATIONS = 1024,
     UNROLLED_TURNS = 4,
-    DEVICE_INVOCATIONS = 1 << 16, // that keep a large GPU busy
+    DEVICE_INVOCATIONS = 1 << 17, // that keep a large GPU busy
     SOFTWARE_INVOCATIONS = 1 << 8,
     SOFTWARE_LANES = 16,
     MOST_ROW_SHARE = 16, // points or steps of one invocation, where more could be had

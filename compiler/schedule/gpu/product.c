@@ -78,12 +78,35 @@ static const Expr *bits_of_half(Product *product, const Expr *half) {
     return expr_load(pool, bits, half->operands[0], half->operands[1]);
 }
 
-// From memory into registers.
-static void fetch_chunk(Product *product, Side *side, const Expr *chunk) {
+static void declare_fetches(const Product *product, Side *side) {
+    Kernel *kernel = product->kernel;
+    Value zero = loop_splat(kernel, loop_integer(kernel, product->quads->type, 0), GPU_LANES);
+    side->fetch_count =
+        (int)ceil_divide(quads_of_chunk(product, side), product->contraction->invocations);
+    for (int i = 0; i < side->fetch_count; i++) {
+        side->fetched[i] = loop_variable(kernel, zero);
+    }
+}
+
+// A variable of words takes what was loaded as it is, so that nothing waits for the load.
+static Value pair_halves(Kernel *kernel, Value halves) {
+    static const int PICKS[2][GPU_LANES] = {{0, 2, 4, 6}, {1, 3, 5, 7}};
+    Value parts[2];
+    for (int i = 0; i < 2; i++) {
+        parts[i] = loop_convert(kernel, ELEMENT_U32,
+                                loop_shuffle(kernel, halves, NULL, PICKS[i], GPU_LANES));
+    }
+    Value high =
+        loop_binary(kernel, OP_SHIFT_LEFT, parts[1], loop_integer(kernel, ELEMENT_U32, 16));
+    return loop_binary(kernel, OP_OR, parts[0], high);
+}
+
+// From memory into registers. Steps past the last are zero.
+static void fetch_chunk(Product *product, const Side *side, const Expr *chunk) {
     ExprPool *pool = product->pool;
+    Kernel *kernel = product->kernel;
     const GpuContraction *contraction = product->contraction;
     const GpuOperand *operand = side->operand;
-    side->fetch_count = (int)ceil_divide(quads_of_chunk(product, side), contraction->invocations);
     for (int i = 0; i < side->fetch_count; i++) {
         Quad quad = quad_to_fetch(product, side, i);
         const Expr *steps[MAX_LOOPS] = {0};
@@ -92,15 +115,20 @@ static void fetch_chunk(Product *product, Side *side, const Expr *chunk) {
         axis_place(pool, &operand->points, point, quad.point_lanes, product->indices);
         const Expr *step =
             scale_add(product, chunk, contraction->chunk / quad.step_lanes, quad.step);
-        side->has_steps[i] = axis_place(pool, &contraction->steps, step, quad.step_lanes, steps);
+        const Expr *has_steps = axis_place(pool, &contraction->steps, step, quad.step_lanes, steps);
         const Expr *factor =
             expr_substitute(pool, operand->factor, (Bindings){product->indices, steps});
-        side->fetched[i] = lower_expr(product->lowering,
-                                      contraction->matrix ? bits_of_half(product, factor) : factor);
+        Value value = lower_expr(product->lowering,
+                                 contraction->matrix ? bits_of_half(product, factor) : factor);
+        value = loop_select(kernel, lower_expr(product->lowering, has_steps), value,
+                            loop_integer(kernel, product->chunks->type, 0));
+        value = loop_splat(kernel, value, contraction->lanes);
+        loop_set(kernel, side->fetched[i],
+                 contraction->matrix ? pair_halves(kernel, value) : value);
     }
 }
 
-// From registers into shared memory. Steps past the last are zero.
+// From registers into shared memory.
 static void share_chunk(const Product *product, const Side *side, const Expr *buffer) {
     ExprPool *pool = product->pool;
     Kernel *kernel = product->kernel;
@@ -108,14 +136,10 @@ static void share_chunk(const Product *product, const Side *side, const Expr *bu
         Quad quad = quad_to_fetch(product, side, i);
         const Expr *point = expr_times(pool, quad.point, quad.point_lanes);
         const Expr *step = expr_times(pool, quad.step, quad.step_lanes);
-        Value address =
-            lower_expr(product->lowering, shared_address(product, side, buffer, point, step));
-        Value zero = loop_integer(kernel, product->chunks->type, 0);
-        Value counts = lower_expr(product->lowering, side->has_steps[i]);
-        Value value = loop_select(kernel, counts, side->fetched[i], zero);
-        value = loop_splat(kernel, value, product->contraction->lanes);
-        loop_store(kernel, product->chunks, address, lower_expr(product->lowering, quad.exists),
-                   value);
+        const Expr *word = expr_divide(pool, shared_address(product, side, buffer, point, step),
+                                       expr_size(pool, product->contraction->lanes / GPU_LANES));
+        loop_store(kernel, product->quads, lower_expr(product->lowering, word),
+                   lower_expr(product->lowering, quad.exists), loop_get(kernel, side->fetched[i]));
     }
 }
 
@@ -221,48 +245,45 @@ static void multiply_matrices(const Product *product, const Expr *buffer) {
     lower_end(product->lowering);
 }
 
-static void fetch_both(Product *product, const Expr *chunk) {
+static void fetch_if_any(Product *product, const Expr *chunk, const Expr *chunks) {
+    Lowering *lowering = product->lowering;
+    lower_if(lowering, expr_less(product->pool, chunk, chunks));
+    if (!expr_is_constant(chunk)) {
+        chunk = lower_wrap_position(lowering, lower_expr(lowering, chunk), chunks);
+    }
     fetch_chunk(product, &product->rows, chunk);
     fetch_chunk(product, &product->columns, chunk);
+    lower_end(lowering);
 }
 
-static void share_both(const Product *product, const Expr *buffer) {
-    share_chunk(product, &product->rows, buffer);
-    share_chunk(product, &product->columns, buffer);
-    gpu_barrier(product->lowering);
-}
-
-// Each chunk is fetched while the one before it is multiplied.
+// Each chunk is fetched while the one before it is multiplied. The fetch has a branch of its own
+// and comes before the barrier, or a driver would move its loads to the end of the products.
 void product_walk(Product *product) {
     ExprPool *pool = product->pool;
     Lowering *lowering = product->lowering;
     const GpuContraction *contraction = product->contraction;
-    const Expr *zero = expr_size(pool, 0);
-    const Expr *buffers = expr_size(pool, contraction->buffers);
     const Expr *chunks =
         expr_ceil_divide(pool, axis_size(pool, &contraction->steps), contraction->chunk);
-    lower_if(lowering, expr_less(pool, zero, chunks));
-    fetch_both(product, zero);
-    share_both(product, zero);
-    lower_end(lowering);
+    declare_fetches(product, &product->rows);
+    declare_fetches(product, &product->columns);
+    fetch_if_any(product, expr_size(pool, 0), chunks);
 
     const Expr *chunk = lower_for(lowering, chunks);
-    const Expr *next = expr_plus(pool, chunk, 1);
-    bool fetches = !expr_is(chunks, 1);
-    if (fetches) {
-        // The last chunk is fetched again, which keeps a branch from between loads and their use.
-        Value clamped = lower_expr(lowering, expr_minimum(pool, next, expr_plus(pool, chunks, -1)));
-        fetch_both(product, lower_wrap_position(lowering, clamped, chunks));
+    const Expr *buffer = expr_remainder(pool, chunk, expr_size(pool, contraction->buffers));
+    share_chunk(product, &product->rows, buffer);
+    share_chunk(product, &product->columns, buffer);
+    if (!expr_is(chunks, 1)) {
+        fetch_if_any(product, expr_plus(pool, chunk, 1), chunks);
     }
-    (contraction->matrix ? multiply_matrices
-                         : multiply_chunk)(product, expr_remainder(pool, chunk, buffers));
-    if (!fetches || contraction->buffers == 1) {
+    gpu_barrier(lowering);
+    (contraction->matrix ? multiply_matrices : multiply_chunk)(product, buffer);
+    if (contraction->buffers == 1) {
         gpu_barrier(lowering);
     }
-    if (fetches) {
-        share_both(product, expr_remainder(pool, next, buffers));
-    }
     lower_end(lowering);
+    if (contraction->buffers > 1) {
+        gpu_barrier(lowering);
+    }
 }
 
 void product_scale_rows(const Product *product, const Memory *scales) {
@@ -423,6 +444,7 @@ Product product_start(Lowering *lowering, const GpuContraction *contraction, con
     Kernel *kernel = lowering->kernel;
     Product product = {lowering, lowering->pool, kernel, contraction, shared};
     product.chunks = contraction->matrix ? loop_memory_as(kernel, shared, ELEMENT_U16) : shared;
+    product.quads = contraction->matrix ? loop_memory_as(kernel, shared, ELEMENT_U32) : shared;
     product.invocation = gpu_invocation(lowering);
     product.columns = start_side(&product, &contraction->columns);
     product.rows = start_side(&product, &contraction->rows);

@@ -16,8 +16,7 @@ typedef struct {
     int64_t start; // in a buffer of shared memory
     // Its share of the next chunk.
     int fetch_count;
-    Value fetched[MOST_FETCHES];
-    const Expr *has_steps[MOST_FETCHES];
+    Value fetched[MOST_FETCHES]; // variables
 } Side;
 
 typedef struct {
@@ -25,7 +24,7 @@ typedef struct {
     ExprPool *pool;
     Kernel *kernel;
     const GpuContraction *contraction;
-    const Memory *shared, *chunks; // one memory, as sums and as factors
+    const Memory *shared, *chunks, *quads; // one memory: as sums, as factors, and as their words
     int64_t buffer_elements;
     const Expr *invocation, *slice;
     const Expr *indices[MAX_LOOPS];
