@@ -120,6 +120,13 @@ def time_pytorch(case: Case, folder: Path) -> list[float]:
     return [eager, replayed]
 
 
+def copy_rate() -> float:
+    """In GB/s, of the bytes that a large copy within the GPU reads and writes."""
+    source = torch.rand(1 << 28, device="cuda")
+    copy = torch.empty_like(source)
+    return float(2 * source.nbytes / median_ms(lambda: copy.copy_(source)) / 1e6)
+
+
 def print_profile(name: str, profile: list[dict[str, Any]]) -> None:
     print(f"\n{name}, one dispatch at a time\n{'ms':>8} {'count':>6} {'GFLOP/s':>8} {'GB/s':>6}")
     for row in profile:
@@ -173,6 +180,8 @@ def main() -> int:
             print(f"{name}: {fault}", flush=True)
             passed.append(False)
     print("", *lines, sep="\n")
+    if torch.cuda.is_available():
+        print(f"\nPyTorch copies {copy_rate():.0f} GB/s, read and written")
     return int(not all(passed))
 
 
