@@ -67,7 +67,10 @@ Status pulled_load_weight(const Cache *cache, PulledBuild *build, const Manifest
 // Fills in the contents of one of the plan's weights, or of a derived buffer that the cache has.
 Status pulled_load_buffer(const Cache *cache, PulledBuild *build, PulledFunction *function,
                           int32_t number, Error *error);
-// Finds and reads a function, with all that its steps read, so that no initializer needs to run.
+// Whether loading a function runs its initializers on the request's device. A bundle holds none of
+// their results, which a CPU's programs can share. On a GPU, the program works them out.
+bool pulled_derives(const BuildRequest *request, const PulledBuild *build);
+// Finds and reads a function, with all that its program needs.
 Status pulled_load_function(const BuildRequest *request, PulledBuild *build, const char *wanted,
                             PulledFunction *function, Error *error);
 // For any number of programs of a loaded function.

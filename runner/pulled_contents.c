@@ -124,6 +124,10 @@ static Status keep_derived(void *context, int32_t buffer, Bytes contents, Error 
     return STATUS_OK;
 }
 
+bool pulled_derives(const BuildRequest *request, const PulledBuild *build) {
+    return build->bundle && request->device->binds_host_memory;
+}
+
 Status pulled_load_function(const BuildRequest *request, PulledBuild *build, const char *wanted,
                             PulledFunction *function, Error *error) {
     const ManifestFunction *listed = NULL;
@@ -137,7 +141,7 @@ Status pulled_load_function(const BuildRequest *request, PulledBuild *build, con
             TRY(pulled_load_buffer(&request->cache, build, function, i, error));
         }
     }
-    if (!build->bundle) {
+    if (!pulled_derives(request, build)) {
         return STATUS_OK;
     }
     ProgramParts parts = pulled_program_parts(build, function, false);

@@ -67,7 +67,7 @@ static Status load(void *context, PulledBuild *build, Error *error) {
     CroftModel *model = opening->model;
     SCOPED(OpenDevice) opened = NULL;
     BuildRequest request = model->request;
-    if (build->bundle) {
+    if (pulled_derives(&request, build)) {
         TRY(open_aside(model->device, &model->request, &request, &opened, error));
     }
     return pulled_load_function(&request, build, opening->function, &model->function, error);

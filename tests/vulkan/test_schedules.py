@@ -146,6 +146,28 @@ def test_a_norm_and_a_gate_join_the_products_of_one_vector(vulkan, richest, targ
     assert vulkan.dispatches() == ["reduce"]
 
 
+def test_a_bundle_lays_out_its_weights_on_the_device(vulkan):
+    vector, gate, up = whole_numbers(200), whole_numbers(200, 304), whole_numbers(304, 200).T
+    expected = vulkan.run(gated_layer(gate, up), vector)
+    [plan] = vulkan.folder.glob("dump/*plan*")
+    assert "dispatch" in plan.read_text().split("\nsteps:")[0]
+    bundle, result = vulkan.folder / "layer.zip", vulkan.folder / "bundled.npy"
+    for words in [
+        ["submit", vulkan.model, "--name=layer", "--target=vulkan"],
+        ["pull", "layer", "-o", bundle],
+        [
+            "run",
+            bundle,
+            "--device=vulkan",
+            f"--input=@{vulkan.folder}/input0.npy",
+            f"--output=@{result}",
+        ],
+    ]:
+        done = vulkan.croft(*words)
+        assert done.returncode == 0, done.stderr
+    np.testing.assert_array_equal(np.load(result), expected)
+
+
 @pytest.mark.parametrize(("dtype", "count"), [(np.int32, 1), (np.int32, 1025), (np.int8, 1023)])
 def test_an_input_that_is_also_the_result_is_copied_whole(vulkan, dtype, count):
     values = np.arange(1, count + 1).astype(dtype)
