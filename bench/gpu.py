@@ -1,4 +1,4 @@
-"""Checks croft on this machine's GPU, and times it beside PyTorch; see docs/vulkan.md."""
+"""Checks croft on this machine's GPU, and times it beside PyTorch and XLA; see docs/vulkan.md."""
 
 import argparse
 import concurrent.futures
@@ -16,6 +16,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import jax
+import numpy as np
 import torch
 
 from bench import export_jax
@@ -93,12 +95,15 @@ def time_croft(options: argparse.Namespace, folder: Path, *flags: str) -> Any:
     return report
 
 
-def median_ms(call: Callable[[], Any]) -> float:
+def wait_for_pytorch(_: Any) -> None:
+    torch.cuda.synchronize()
+
+
+def median_ms(call: Callable[[], Any], wait: Callable[[Any], Any] = wait_for_pytorch) -> float:
     timings = []
     for _ in range(2 * CALLS):
         start = time.perf_counter()
-        call()
-        torch.cuda.synchronize()
+        wait(call())
         timings.append(time.perf_counter() - start)
     return 1e3 * statistics.median(timings[CALLS:])
 
@@ -118,6 +123,15 @@ def time_pytorch(case: Case, folder: Path) -> list[float]:
     replayed = median_ms(graph.replay)
     check_results(folder, [result.cpu().numpy() for result in results])
     return [eager, replayed]
+
+
+def time_xla(case: Case, folder: Path) -> float:
+    """Inputs and results stay on the GPU, and TF32 is off."""
+    arguments = jax.device_put((load_weights(folder), *load_arrays(folder, "input")))
+    with jax.default_matmul_precision("highest"):
+        model = jax.jit(case.program.apply).lower(*arguments).compile()
+    check_results(folder, [np.asarray(each) for each in jax.tree.leaves(model(*arguments))])
+    return median_ms(lambda: model(*arguments), jax.block_until_ready)
 
 
 def copy_rate() -> float:
@@ -142,8 +156,9 @@ def measure(name: str, options: argparse.Namespace) -> str:
     print_profile(name, report["profile"])
     figures = [report["median_ms"], time_croft(options, folder)["median_ms"]]
     figures.append(time_croft(options, folder, "--resident", "--target=vulkan")["median_ms"])
-    figures += time_pytorch(case, folder) if torch.cuda.is_available() else []
-    cells = [f"{figure:.2f}" for figure in figures] + [""] * (5 - len(figures))
+    figures += time_pytorch(case, folder) if torch.cuda.is_available() else [0, 0]
+    figures.append(time_xla(case, folder) if jax.default_backend() == "gpu" else 0)
+    cells = [f"{figure:.2f}" if figure else "" for figure in figures]
     rate = f"{case.flops / figures[0] / 1e9:.1f} TFLOP/s" if case.flops else ""
     if case.streams_weights:
         rate = f"{(folder / WEIGHTS).stat().st_size / figures[0] / 1e6:.0f} GB/s"
@@ -160,6 +175,7 @@ def main() -> int:
     spawner = multiprocessing.get_context("spawn")
     with concurrent.futures.ProcessPoolExecutor(mp_context=spawner) as pool:
         list(pool.map(export, names, [options.models] * len(names)))
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # croft and PyTorch need memory too
     if options.export_only:
         return 0
     wanted = options.device if ":" in options.device else f"{options.device}:0"
@@ -170,8 +186,8 @@ def main() -> int:
     passed = [conforms(options, target) for target in found[0]["targets"] if options.conformance]
     lines = [
         "| ms | croft | with transfers | target `vulkan` | PyTorch | as a CUDA graph "
-        "| dispatches | croft's rate |",
-        "|---" * 8 + "|",
+        "| XLA | dispatches | croft's rate |",
+        "|---" * 9 + "|",
     ]
     for name in names:
         try:
