@@ -210,17 +210,16 @@ static Term *residual(Module *module, Term *a, Term *guess, Term *factor) {
 }
 
 // GPUs divide and take roots to within a few ulp, so that 21 / 7 may fall short of 3. One step of
-// Newton's method mends that. It counts only if it halves the residual, which leaves alone all that
-// is not finite, and whatever a driver had right. A NULL divisor stands for a square root.
+// Newton's method mends that. It counts only if it lessens the residual, which leaves alone all
+// that is not finite, and whatever a driver had right. A NULL divisor stands for a square root.
 static Term *refine(Module *module, Term *a, Term *divisor, Term *guess) {
     Term *left = residual(module, a, guess, divisor ? divisor : guess);
     Term *slope = divisor ? divisor : term_binary(module, SpvOpFAdd, guess, guess);
     Term *better =
         term_binary(module, SpvOpFAdd, guess, term_binary(module, SpvOpFDiv, left, slope));
     Term *less = residual(module, a, better, divisor ? divisor : better);
-    Term *doubled = term_binary(module, SpvOpFAdd, less, less);
     Term *gains = term_compare(module, SpvOpFOrdLessThan,
-                               term_library(module, GLSLstd450FAbs, doubled, NULL, NULL),
+                               term_library(module, GLSLstd450FAbs, less, NULL, NULL),
                                term_library(module, GLSLstd450FAbs, left, NULL, NULL));
     return term_select(module, gains, better, guess);
 }

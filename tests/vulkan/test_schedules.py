@@ -212,3 +212,15 @@ def test_a_shared_out_scatter_takes_each_update_once(vulkan, operation):
     getattr(np, operation).at(expected, places[inside, 0], updates[inside])
     result = vulkan.run(scatter(100, 5003, "f32", operation), table, places, updates)
     np.testing.assert_array_equal(result, expected)
+
+
+def test_a_quantizer_s_quotients_round_as_on_a_cpu(vulkan):
+    """Each lies next to a half, so one ulp would change the integer that it rounds to."""
+    spans = np.arange(1, 2001, dtype=np.float32)
+    halves, scales = spans / 2, spans / np.float32(255)
+    vector = type_of(spans)
+    body = f"""%levels = stablehlo.constant dense<255.0> : {vector}
+        %scales = stablehlo.divide %a1, %levels : {vector}
+        %result = stablehlo.divide %a0, %scales : {vector}"""
+    result = vulkan.run(function([vector, vector], vector, body), halves, spans)
+    np.testing.assert_array_equal(result, halves / scales)
