@@ -14,9 +14,14 @@ enum {
     F32_QUIET = 0x00400000,
 };
 
-// Only there may the loop IR convert to and from f16 itself.
-static bool has_f16_conversions(const Kernel *kernel) {
-    return kernel->target.level >= 3 || target_has(&kernel->target, FEATURE_F16);
+// Only there may the loop IR convert to f16 itself. With a GPU's conversions, NVIDIA's driver does
+// not give the results of operations that are each rounded.
+static bool rounds_to_f16(const Kernel *kernel) {
+    return kernel->target.level >= 3;
+}
+
+static bool widens_f16(const Kernel *kernel) {
+    return rounds_to_f16(kernel) || target_has(&kernel->target, FEATURE_F16);
 }
 
 // No step makes an f32 denormal, which a GPU might flush.
@@ -38,7 +43,7 @@ static Value widen_f16(Kernel *kernel, Value bits) {
 }
 
 Value half_widen(Kernel *kernel, ElementType type, Value stored) {
-    if (type == ELEMENT_F16 && has_f16_conversions(kernel)) {
+    if (type == ELEMENT_F16 && widens_f16(kernel)) {
         return loop_convert(kernel, ELEMENT_F32, loop_bitcast(kernel, ELEMENT_F16, stored));
     }
     Value bits = loop_convert(kernel, ELEMENT_U32, stored);
@@ -64,7 +69,7 @@ static Value narrow_f16(Kernel *kernel, Value value) {
 }
 
 Value half_narrow(Kernel *kernel, ElementType type, Value value) {
-    if (type == ELEMENT_F16 && has_f16_conversions(kernel)) {
+    if (type == ELEMENT_F16 && rounds_to_f16(kernel)) {
         return loop_bitcast(kernel, ELEMENT_U16, loop_convert(kernel, ELEMENT_F16, value));
     }
     Value bits = type == ELEMENT_F16
@@ -115,7 +120,7 @@ Value half_round(Kernel *kernel, ElementType type, Value value) {
     if (type == ELEMENT_BF16) {
         return round_to_bf16(kernel, value);
     }
-    if (has_f16_conversions(kernel)) {
+    if (rounds_to_f16(kernel)) {
         return loop_convert(kernel, ELEMENT_F32, loop_convert(kernel, ELEMENT_F16, value));
     }
     return round_to_f16(kernel, value);

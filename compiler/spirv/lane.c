@@ -121,22 +121,16 @@ static Lane convert_to_float(Module *module, Type type, ElementType from, Lane a
     return (Lane){term_unary(module, is_signed ? SpvOpConvertSToF : SpvOpConvertUToF, type, a.low)};
 }
 
-// An f16 is the low half of a word. It only converts to and from f32, and is cast to and from ui16.
-static Term *convert_f16(Module *module, bool widens, Term *a) {
-    if (widens) {
-        Term *pair = term_unary(module, SpvOpBitcast, TYPE_F16_PAIR, a);
-        Term *half = term_unary(module, SpvOpCompositeExtract, TYPE_F16, pair);
-        return term_unary(module, SpvOpFConvert, TYPE_F32, half);
-    }
-    Term *half = term_unary(module, SpvOpFConvert, TYPE_F16, a);
-    Term *pair = term_binary(module, SpvOpCompositeConstruct, half, half);
-    pair->type = TYPE_F16_PAIR;
-    return term_unary(module, SpvOpBitcast, TYPE_WORD, pair);
+// An f16 is the low half of a word. It only converts to f32, and is cast from ui16.
+static Term *widen_f16(Module *module, Term *a) {
+    Term *pair = term_unary(module, SpvOpBitcast, TYPE_F16_PAIR, a);
+    Term *half = term_unary(module, SpvOpCompositeExtract, TYPE_F16, pair);
+    return term_unary(module, SpvOpFConvert, TYPE_F32, half);
 }
 
 static Lane convert(Module *module, ElementType type, ElementType from, Lane a) {
-    if (type == ELEMENT_F16 || from == ELEMENT_F16) {
-        return (Lane){convert_f16(module, from == ELEMENT_F16, a.low)};
+    if (from == ELEMENT_F16) {
+        return (Lane){widen_f16(module, a.low)};
     }
     if (type == ELEMENT_I1) {
         Lane operands[] = {a, lane_constant(module, from, 0)};

@@ -82,7 +82,7 @@ typedef struct {
     int64_t trip_limit; // of all the loops of one invocation
     // Whether a module may ask that NaN, infinities and signed zeros be kept.
     bool preserves_f32, preserves_f64;
-    bool ties_f64_to_f16; // both must have the same modes of rounding and of denormals
+    bool ties_f64_to_f16; // both must have the same mode of denormals
     Target target;
 } Driver;
 

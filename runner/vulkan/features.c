@@ -123,20 +123,16 @@ static void read_properties(Probe *probe) {
     driver->preserves_f32 = probe->floats.shaderSignedZeroInfNanPreserveFloat32;
     driver->preserves_f64 = probe->floats.shaderSignedZeroInfNanPreserveFloat64;
     driver->ties_f64_to_f16 =
-        probe->floats.denormBehaviorIndependence != VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL ||
-        probe->floats.roundingModeIndependence != VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL;
+        probe->floats.denormBehaviorIndependence != VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL;
 }
 
-// Conversions must give the bits that the emulation gives, whatever f32 is left to do.
-static bool converts_f16_exactly(const Probe *probe) {
+// It must give the bits that the emulation gives, whatever f32 is left to do.
+static bool widens_f16_exactly(const Probe *probe) {
     const VkPhysicalDeviceFloatControlsProperties *floats = &probe->floats;
     return probe->halves.shaderFloat16 && probe->driver->preserves_f32 &&
            floats->shaderSignedZeroInfNanPreserveFloat16 && floats->shaderDenormPreserveFloat16 &&
-           floats->shaderRoundingModeRTEFloat16 &&
            floats->denormBehaviorIndependence != VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE &&
-           floats->roundingModeIndependence != VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE &&
-           (!probe->driver->ties_f64_to_f16 ||
-            (floats->shaderDenormPreserveFloat64 && floats->shaderRoundingModeRTEFloat64));
+           (!probe->driver->ties_f64_to_f16 || floats->shaderDenormPreserveFloat64);
 }
 
 static int64_t subgroup_size(const Probe *probe) {
@@ -184,7 +180,7 @@ static Target target_of(const Probe *probe) {
         .family = TARGET_VULKAN,
         .features = feature_if(probe->chain.features.shaderFloat64, FEATURE_F64) |
                     feature_if(probe->chain.features.shaderInt64, FEATURE_INT64) |
-                    feature_if(converts_f16_exactly(probe), FEATURE_F16) |
+                    feature_if(widens_f16_exactly(probe), FEATURE_F16) |
                     feature_if(is_software, FEATURE_SOFTWARE) |
                     feature_if(probe->storage8.storageBuffer8BitAccess, FEATURE_STORAGE8) |
                     feature_if(probe->storage16.storageBuffer16BitAccess, FEATURE_STORAGE16),

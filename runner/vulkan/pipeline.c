@@ -100,7 +100,6 @@ static void ask_for_float_controls(const Needs *needs, Buffer *code) {
     add_capability(SpvCapabilitySignedZeroInfNanPreserve, code);
     if (needs->has_f16) {
         add_capability(SpvCapabilityDenormPreserve, code);
-        add_capability(SpvCapabilityRoundingModeRTE, code);
     }
     uint32_t word = OPCODE(SpvOpExtension, 1 + (sizeof name / sizeof(uint32_t)));
     buffer_append(code, &word, sizeof word);
@@ -116,7 +115,6 @@ static void set_float_modes(const Driver *driver, const Needs *needs, uint32_t e
     for (uint32_t bits = 16; needs->has_f16 && bits <= (driver->ties_f64_to_f16 ? 64U : 16U);
          bits *= 4) {
         add_mode(entry, SpvExecutionModeDenormPreserve, bits, code);
-        add_mode(entry, SpvExecutionModeRoundingModeRTE, bits, code);
     }
 }
 
