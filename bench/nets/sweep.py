@@ -52,6 +52,7 @@ OF_MATRIX: Table = {
     "strided_slice": lambda x: x[1::2, ::3],
     "pad": lambda x: jnp.pad(x, ((1, 2), (3, 4))),
     "concatenate": lambda x: jnp.concatenate([x, -x[:, :17], x], 1),
+    "concatenate_rows": lambda x: jnp.concatenate([x, x[:17], x]),
     "exp_log": lambda x: jnp.log1p(jnp.exp(x)),
     "tanh_erf": lambda x: jnp.tanh(x) + lax.erf(x),
     "sin_cos": lambda x: jnp.sin(x) * jnp.cos(3 * x),

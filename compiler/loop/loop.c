@@ -244,12 +244,23 @@ static Value effective_mask(Value mask) {
     return mask && mask->kind == LOOP_CONSTANT && mask->immediate ? NULL : mask;
 }
 
-Value loop_load(Kernel *kernel, const Memory *memory, Value address, Value mask, int lanes) {
+static Value add_load(Kernel *kernel, const Memory *memory, Value address, Value mask, int lanes,
+                      int64_t immediate) {
     return add_in_order(kernel, (Instruction){.kind = LOOP_LOAD,
                                               .type = memory->type,
                                               .lanes = lanes,
                                               .operands = {address, effective_mask(mask)},
+                                              .immediate = immediate,
                                               .memory = memory});
+}
+
+Value loop_load(Kernel *kernel, const Memory *memory, Value address, Value mask, int lanes) {
+    return add_load(kernel, memory, address, mask, lanes, 0);
+}
+
+Value loop_load_anywhere(Kernel *kernel, const Memory *memory, Value address, Value mask,
+                         int lanes) {
+    return add_load(kernel, memory, address, mask, lanes, LOOP_ANYWHERE);
 }
 
 void loop_store(Kernel *kernel, const Memory *memory, Value address, Value mask, Value value) {

@@ -95,6 +95,8 @@ struct Instruction {
 
 // As a loop's `immediate`: a GPU's driver should unroll it. Its bounds are constants.
 enum { LOOP_UNROLLED = 1 };
+// As a load's: see loop_load_anywhere.
+enum { LOOP_ANYWHERE = 1 };
 
 enum { MAX_LOOP_DEPTH = 96 };
 
@@ -161,6 +163,9 @@ Value loop_dot(Kernel *kernel, Value a, Value b, Value sums);
 // each lane has its own, as index or i32. The mask is NULL, or i1 with one lane or `lanes`: where
 // it is false no memory is touched, and a load gives zero.
 Value loop_load(Kernel *kernel, const Memory *memory, Value address, Value mask, int lanes);
+// The same where all lanes of the mask are often false, and the address then far from the memory.
+Value loop_load_anywhere(Kernel *kernel, const Memory *memory, Value address, Value mask,
+                         int lanes);
 void loop_store(Kernel *kernel, const Memory *memory, Value address, Value mask, Value value);
 void loop_prefetch(Kernel *kernel, const Memory *memory, Value address, int level);
 

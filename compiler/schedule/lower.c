@@ -290,7 +290,7 @@ static Value load_shuffled(Kernel *kernel, const Memory *memory, Value first, Va
     for (int part = 0; part < larger(stride, 1); part++) {
         int start = stride < 0 ? last : (int)smaller((int64_t)part * lanes, last + 1 - lanes);
         Value address = loop_binary(kernel, OP_ADD, first, loop_index(kernel, start));
-        Value loaded = loop_load(kernel, memory, address, mask, lanes);
+        Value loaded = loop_load_anywhere(kernel, memory, address, mask, lanes);
         for (int i = 0; i < lanes; i++) {
             int place = (i * stride) - start;
             picks[i] = place >= 0 && place < lanes ? lanes + place : i;
@@ -337,8 +337,10 @@ static Value lower_load(Lowering *lowering, const Expr *load) {
     }
     Access access = lower_access(lowering, load->operands[0], load->operands[1],
                                  load->tensor->padded ? NULL : lowering->mask);
-    Value stored = loop_load(kernel, kernel->memories.items[load->tensor->id], access.address,
-                             access.mask, access.lanes);
+    // A guard picks a side of a concatenation or a padding.
+    Value stored = (expr_is(load->operands[1], 1) ? loop_load : loop_load_anywhere)(
+        kernel, kernel->memories.items[load->tensor->id], access.address, access.mask,
+        access.lanes);
     return loop_from_storage(kernel, load->type, stored);
 }
 

@@ -173,6 +173,14 @@ static LLVMValueRef guarded_pointer(Emitter *emitter, Value load) {
     return advance(emitter, load, pointer, emit_integer(emitter, ELEMENT_INDEX, within));
 }
 
+// A masked load from a page that is not mapped takes hundreds of cycles, even with no lane set.
+static LLVMValueRef mapped_pointer(Emitter *emitter, const Access *access) {
+    LLVMTypeRef bits = LLVMIntTypeInContext(emitter->context, (unsigned)access->lanes);
+    LLVMValueRef set = LLVMBuildBitCast(emitter->builder, access->mask, bits, "");
+    LLVMValueRef any = LLVMBuildIsNotNull(emitter->builder, set, "");
+    return LLVMBuildSelect(emitter->builder, any, access->pointer, zeros(emitter), "");
+}
+
 LLVMValueRef emit_load(Emitter *emitter, Value load) {
     Access access = describe_access(emitter, load, load->lanes);
     if (access.uniform && !access.scattered) {
@@ -183,6 +191,9 @@ LLVMValueRef emit_load(Emitter *emitter, Value load) {
         access.pointer =
             LLVMBuildSelect(emitter->builder, access.mask, access.pointer, instead, "");
         access.mask = NULL;
+    } else if (access.mask && !access.scattered && load->immediate == LOOP_ANYWHERE &&
+               has_instruction(emitter, &access)) {
+        access.pointer = mapped_pointer(emitter, &access);
     }
     if (access.scattered) {
         return access_by_lanes(emitter, &access);

@@ -285,11 +285,22 @@ def test_windows_inside_an_image_and_on_its_border_agree(croft, size, channel_ax
     assert [name.partition("_")[0] for name in croft.check(network, result)] == ["contraction"]
 
 
-@pytest.mark.parametrize("widths", [(64, 32, 32), (5, 70, 1, 19)])
-def test_a_concatenation_needs_masks_only_where_its_parts_meet(croft, widths):
+@pytest.mark.parametrize(
+    ("rows", "widths"),
+    [
+        (50, (64, 32, 32)),
+        (50, (5, 70, 1, 19)),
+        # Threads share these rows, so a tile holds only some of each part.
+        (1, (80000, 24, 50000)),
+        (3, (80000, 24, 50000)),
+        (3, (80001, 5, 50002)),
+    ],
+)
+def test_a_concatenation_needs_masks_only_where_its_parts_meet(croft, rows, widths):
     network = Network()
-    parts = [network.input(network.numbers(50, width)) for width in widths]
-    croft.check(network, network.operation("concatenate", parts, ", dim = 1", (50, sum(widths))))
+    parts = [network.input(network.numbers(rows, width)) for width in widths]
+    shape = (rows, sum(widths))
+    croft.check(network, network.operation("concatenate", parts, ", dim = 1", shape))
     code = croft.call("dump", croft.model, "--target=x86-64-v3", "--after=llvm")
     assert ("masked" in code) == any(width % 8 for width in widths)
 

@@ -180,22 +180,33 @@ static void emit_block(Lowering *lowering, const Nest *nest, const Expr *const *
     }
 }
 
-void nest_emit(Lowering *lowering, const Nest *nest, const Tiling *tiling, const Expr *tile) {
+// Each piece has a loop of its own, over as much of it as the tile holds.
+static void emit_pieces(Lowering *lowering, const Nest *nest, const Tiling *tiling,
+                        const Expr *tile, const Expr **block) {
+    ExprPool *pool = lowering->pool;
     int last = nest->blocks.rank - 1;
-    Tiling outer = *tiling;
-    bool in_pieces = nest->piece_count > 1 && tiling->split < last;
-    outer.shape.rank -= in_pieces;
-    const Expr *block[MAX_LOOPS];
-    int loops = tiling_open(lowering, &outer, tile, block);
-    if (!in_pieces) {
-        emit_block(lowering, nest, block);
-    }
-    for (int i = 0; in_pieces && i < nest->piece_count; i++) {
+    const Expr *start = tiling_start(pool, tiling, tile)[last];
+    for (int i = 0; i < nest->piece_count; i++) {
         int64_t first = i ? nest->piece_ends[i - 1] : 0;
-        const Expr *count = expr_size(lowering->pool, nest->piece_ends[i] - first);
-        block[last] = expr_plus(lowering->pool, lower_for(lowering, count), first);
+        const Expr *count = expr_size(pool, nest->piece_ends[i] - first);
+        const Expr *from = expr_maximum(pool, expr_plus(pool, start, -first), expr_size(pool, 0));
+        const Expr *to = expr_minimum(pool, expr_plus(pool, start, tiling->length - first), count);
+        const Expr *inside = tiling->split == last ? lower_for_range(lowering, from, to, 1, count)
+                                                   : lower_for(lowering, count);
+        block[last] = expr_plus(pool, inside, first);
         emit_block(lowering, nest, block);
         lower_end(lowering);
+    }
+}
+
+void nest_emit(Lowering *lowering, const Nest *nest, const Tiling *tiling, const Expr *tile) {
+    bool in_pieces = nest->piece_count > 1;
+    const Expr *block[MAX_LOOPS];
+    int loops = tiling_open_outer(lowering, tiling, tile, nest->blocks.rank - in_pieces, block);
+    if (in_pieces) {
+        emit_pieces(lowering, nest, tiling, tile, block);
+    } else {
+        emit_block(lowering, nest, block);
     }
     tiling_close(lowering, loops);
 }

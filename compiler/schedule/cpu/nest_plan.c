@@ -232,7 +232,7 @@ static int64_t piece_end(ExprPool *pool, const Nest *nest, const ExprList *parts
 
 static void plan_pieces(ExprPool *pool, Nest *nest, const ExprList *parts) {
     int last = nest->blocks.rank - 1;
-    if (last < 1 || nest->vectors.dimension != last || nest->unrolled || nest->transposed.count ||
+    if (last < 0 || nest->vectors.dimension != last || nest->unrolled || nest->transposed.count ||
         !expr_is_constant(nest->blocks.dims[last])) {
         return;
     }

@@ -63,11 +63,12 @@ const Expr **tiling_start(ExprPool *pool, const Tiling *tiling, const Expr *tile
     return start;
 }
 
-int tiling_open(Lowering *lowering, const Tiling *tiling, const Expr *tile, const Expr **position) {
+int tiling_open_outer(Lowering *lowering, const Tiling *tiling, const Expr *tile, int rank,
+                      const Expr **position) {
     ExprPool *pool = lowering->pool;
     const Expr **start = tiling_start(pool, tiling, tile);
     int loops = 0;
-    for (int i = 0; i < tiling->shape.rank; i++) {
+    for (int i = 0; i < rank; i++) {
         const Expr *extent = tiling->shape.dims[i];
         if (i < tiling->split || (i == tiling->split && tiling->length == 1) ||
             expr_is(extent, 1)) {
@@ -83,6 +84,10 @@ int tiling_open(Lowering *lowering, const Tiling *tiling, const Expr *tile, cons
         loops++;
     }
     return loops;
+}
+
+int tiling_open(Lowering *lowering, const Tiling *tiling, const Expr *tile, const Expr **position) {
+    return tiling_open_outer(lowering, tiling, tile, tiling->shape.rank, position);
 }
 
 void tiling_close(Lowering *lowering, int loops) {

@@ -22,4 +22,7 @@ const Expr **tiling_start(ExprPool *pool, const Tiling *tiling, const Expr *tile
 
 // Opens the loops over one tile, fills in the position, and returns how many loops to close.
 int tiling_open(Lowering *lowering, const Tiling *tiling, const Expr *tile, const Expr **position);
+// The same for only the first `rank` dimensions.
+int tiling_open_outer(Lowering *lowering, const Tiling *tiling, const Expr *tile, int rank,
+                      const Expr **position);
 void tiling_close(Lowering *lowering, int loops);
