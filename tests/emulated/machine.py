@@ -24,7 +24,7 @@ cpu: model={processor}, ips=400000000, reset_on_triple_fault=0
 memory: guest=2048, host=2048
 clock: sync=none
 romimage: file=/usr/share/bochs/BIOS-bochs-latest, options=fastboot
-vgaromimage: file=/usr/share/bochs/VGABIOS-lgpl-latest
+vgaromimage: file=/usr/share/vgabios/vgabios.bin
 display_library: nogui
 ata0-master: type=disk, path=results.tar, mode=flat
 ata1-master: type=cdrom, path=boot.iso, status=inserted
