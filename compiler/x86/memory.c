@@ -92,19 +92,24 @@ static bool must_hide_mask(const Emitter *emitter, const Access *access) {
            LLVMGetTypeKind(LLVMGetElementType(access->type)) == LLVMIntegerTypeKind;
 }
 
+// An integer with one bit for each lane.
+static LLVMValueRef mask_bits(Emitter *emitter, LLVMValueRef mask, int lanes) {
+    LLVMTypeRef type = LLVMIntTypeInContext(emitter->context, (unsigned)lanes);
+    return LLVMBuildBitCast(emitter->builder, mask, type, "");
+}
+
 static LLVMValueRef hide_mask(Emitter *emitter, LLVMValueRef mask, int lanes) {
     LLVMBuilderRef builder = emitter->builder;
     LLVMTypeRef word = emit_type(emitter, ELEMENT_U64, 1);
-    LLVMTypeRef exact = LLVMIntTypeInContext(emitter->context, (unsigned)lanes);
+    LLVMValueRef exact = mask_bits(emitter, mask, lanes);
     LLVMTypeRef signature = LLVMFunctionType(word, &word, 1, false);
     const char *same_register = "=r,0";
     LLVMValueRef nothing = LLVMGetInlineAsm(signature, "", 0, same_register, strlen(same_register),
                                             false, false, LLVMInlineAsmDialectATT, false);
-    LLVMValueRef bits =
-        LLVMBuildZExt(builder, LLVMBuildBitCast(builder, mask, exact, ""), word, "");
+    LLVMValueRef bits = LLVMBuildZExt(builder, exact, word, "");
     bits = LLVMBuildCall2(builder, signature, nothing, &bits, 1, "");
-    return LLVMBuildBitCast(builder, LLVMBuildTrunc(builder, bits, exact, ""), LLVMTypeOf(mask),
-                            "");
+    return LLVMBuildBitCast(builder, LLVMBuildTrunc(builder, bits, LLVMTypeOf(exact), ""),
+                            LLVMTypeOf(mask), "");
 }
 
 // Most masks have every lane set, so test for that before going lane by lane.
@@ -116,9 +121,9 @@ static LLVMValueRef access_consecutive(Emitter *emitter, const Access *access) {
         }
         return access_by_lanes(emitter, &hidden);
     }
-    LLVMTypeRef bits = LLVMIntTypeInContext(emitter->context, (unsigned)access->lanes);
-    LLVMValueRef set = LLVMBuildBitCast(emitter->builder, access->mask, bits, "");
-    LLVMValueRef full = LLVMBuildICmp(emitter->builder, LLVMIntEQ, set, LLVMConstAllOnes(bits), "");
+    LLVMValueRef set = mask_bits(emitter, access->mask, access->lanes);
+    LLVMValueRef full =
+        LLVMBuildICmp(emitter->builder, LLVMIntEQ, set, LLVMConstAllOnes(LLVMTypeOf(set)), "");
     LLVMBasicBlockRef other = NULL;
     LLVMBasicBlockRef join = emit_branch(emitter, full, &other);
     LLVMValueRef whole = access_whole(emitter, access);
@@ -175,8 +180,7 @@ static LLVMValueRef guarded_pointer(Emitter *emitter, Value load) {
 
 // A masked load from a page that is not mapped takes hundreds of cycles, even with no lane set.
 static LLVMValueRef mapped_pointer(Emitter *emitter, const Access *access) {
-    LLVMTypeRef bits = LLVMIntTypeInContext(emitter->context, (unsigned)access->lanes);
-    LLVMValueRef set = LLVMBuildBitCast(emitter->builder, access->mask, bits, "");
+    LLVMValueRef set = mask_bits(emitter, access->mask, access->lanes);
     LLVMValueRef any = LLVMBuildIsNotNull(emitter->builder, set, "");
     return LLVMBuildSelect(emitter->builder, any, access->pointer, zeros(emitter), "");
 }
