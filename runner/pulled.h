@@ -73,6 +73,6 @@ bool pulled_derives(const BuildRequest *request, const PulledBuild *build);
 // Finds and reads a function, with all that its program needs.
 Status pulled_load_function(const BuildRequest *request, PulledBuild *build, const char *wanted,
                             PulledFunction *function, Error *error);
-// For any number of programs of a loaded function.
+// For any number of programs of a loaded function, or for the one of a bundle on a GPU.
 ProgramParts pulled_program_parts(const PulledBuild *build, PulledFunction *function,
                                   bool copies_weights);
