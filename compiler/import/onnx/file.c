@@ -128,7 +128,17 @@ Status onnx_parse(const char *path, Bytes bytes, Model *model, Error *error) {
     model->onnx = NEW(&model->arena, OnnxFile);
     *model->onnx = (OnnxFile){&model->arena, path, bytes};
     PUSH(&model->arena, &model->functions, "main");
-    return read_file(model->onnx, error) == STATUS_OK ? STATUS_OK : onnx_locate(path, error);
+    if (read_file(model->onnx, error) != STATUS_OK) {
+        return onnx_locate(path, error);
+    }
+    // Only a canonical source names weights. Those of a user's file are listed as it is verified.
+    FOR_EACH (tensor, model->onnx->tensors) {
+        if (*(*tensor)->weight && onnx_type((*tensor)->type).supported) {
+            PUSH(&model->arena, &model->tensors,
+                 (ModelTensor){(*tensor)->weight, onnx_stored_type(*tensor)});
+        }
+    }
+    return STATUS_OK;
 }
 
 Status onnx_fix_dimension(OnnxFile *file, const char *name, int64_t size, Error *error) {
