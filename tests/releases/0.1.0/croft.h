@@ -1,0 +1,184 @@
+// libcroft runs the models that a croft farm has built, on this machine's CPU or on a GPU.
+//
+//     CroftDevice *device;
+//     CroftModel *model;
+//     CroftError error;
+//     float x[4] = {1, 2, 3, 4}, y[4];
+//     CroftTensor input = {.element = CROFT_F32, .rank = 1, .dims = {4}, .data = x, .bytes = 16};
+//     CroftTensor result = {.data = y, .bytes = sizeof y};
+//     if (croft_device_open(NULL, &device, &error) ||
+//         croft_model_open(device, "scale:prod", NULL, &model, &error) ||
+//         croft_model_call(model, &input, 1, &result, 1, &error)) {
+//         fprintf(stderr, "%s\n", error.message);
+//     }
+//
+// Any number of threads may use one device, model or buffer at once, until it is closed or
+// released. They may be closed in any order, and closing NULL does nothing. No function prints,
+// exits or changes how a signal is handled. A lack of memory for a weight or a tensor is an error
+// like any other; only if the heap refuses the few bytes that describe a model does it abort.
+#ifndef CROFT_H
+#define CROFT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// Such as "0.1.0".
+const char *croft_version(void);
+
+// ---- Failures
+
+typedef enum {
+    CROFT_OK,
+    CROFT_INVALID,     // an argument is wrong, or an input does not suit the model
+    CROFT_UNSUPPORTED, // the build has no variant that the device can run
+    CROFT_NOT_FOUND,   // no such device, build or file
+    CROFT_DENIED,      // the farm refuses the token, or the build's key is not trusted
+    CROFT_DAMAGED,     // bytes are not what the farm signed
+    CROFT_EXHAUSTED,   // out of memory or disk
+    CROFT_UNREACHABLE, // the farm did not answer; try again
+    CROFT_TOO_SMALL,   // a result is larger than the memory that was given for it
+    CROFT_FAILED,      // anything else
+} CroftStatus;
+
+// A function that fails fills this in, unless it is given NULL, and sets what it would have opened
+// to NULL.
+typedef struct {
+    CroftStatus status;
+    char message[1024];
+} CroftError;
+
+// ---- Devices
+
+// A member that is zero or NULL has its default.
+typedef struct {
+    const char *device; // "cpu" (the default), "vulkan" or "vulkan:N"
+    // The CPU threads of one call; by default one for each core. As many calls run at once as the
+    // cores allow, and others wait their turn: so 1 suits a program with a thread for each core.
+    // A GPU runs one call at a time.
+    int threads;
+    // Copies weights into huge pages, which suits many calls of a large model. By default they are
+    // mapped from their files, which starts sooner and lets processes share them.
+    bool copy_weights;
+    const char *home;  // where pulled builds and trusted keys are; by default as for `croft`
+    const char *farm;  // the URL to pull from, or "" for none; by default $CROFT_FARM
+    const char *token; // by default $CROFT_TOKEN
+} CroftOptions;
+
+typedef struct CroftDevice CroftDevice;
+
+// `options` may be NULL, and need not outlive the call.
+CroftStatus croft_device_open(const CroftOptions *options, CroftDevice **device, CroftError *error);
+// The folder that `home` came to, as an absolute path. It lasts as long as the device.
+const char *croft_device_home(const CroftDevice *device);
+void croft_device_close(CroftDevice *device);
+
+// ---- Buffers
+
+// Memory of a device, which holds a tensor between calls. No call changes its contents, and every
+// model of the device can read it.
+typedef struct CroftBuffer CroftBuffer;
+
+CroftStatus croft_buffer_create(CroftDevice *device, const void *contents, size_t bytes,
+                                CroftBuffer **buffer, CroftError *error);
+size_t croft_buffer_bytes(const CroftBuffer *buffer);
+// Where the host can read the contents. NULL if only croft_buffer_read can, which is never so on
+// the CPU.
+const void *croft_buffer_data(const CroftBuffer *buffer);
+// Copies the first `bytes` to the host.
+CroftStatus croft_buffer_read(const CroftBuffer *buffer, void *contents, size_t bytes,
+                              CroftError *error);
+// The device keeps the memory for later buffers, until it needs another size or a model is closed.
+void croft_buffer_release(CroftBuffer *buffer);
+
+// ---- Tensors
+
+typedef enum {
+    CROFT_BOOL, // one byte: 0 or 1
+    CROFT_I8,
+    CROFT_I16,
+    CROFT_I32,
+    CROFT_I64,
+    CROFT_U8,
+    CROFT_U16,
+    CROFT_U32,
+    CROFT_U64,
+    CROFT_F16,
+    CROFT_BF16,
+    CROFT_F32,
+    CROFT_F64,
+    CROFT_C64, // a real and an imaginary f32
+    CROFT_C128,
+} CroftElement;
+
+// 0 if there is no such element.
+size_t croft_element_bytes(CroftElement element);
+
+enum { CROFT_MAX_RANK = 16, CROFT_DYNAMIC = -1 };
+
+// Its elements are dense and in row-major order, either at `data` or in `buffer`.
+typedef struct {
+    CroftElement element;
+    int rank;
+    int64_t dims[CROFT_MAX_RANK];
+    void *data;   // aligned to an element
+    size_t bytes; // how many there are at `data`, which may be more than the tensor takes
+    CroftBuffer *buffer;
+} CroftTensor;
+
+// ---- Models
+
+// An input or a result of a model.
+typedef struct {
+    const char *name; // "" if it has none
+    CroftElement element;
+    int rank;
+    int64_t dims[CROFT_MAX_RANK]; // CROFT_DYNAMIC where a size differs from call to call
+} CroftPort;
+
+typedef struct {
+    const char *name;
+    int64_t build;
+    const char *target; // of the variant that runs
+    const char *function;
+    int input_count;
+    int result_count;
+    const CroftPort *inputs;
+    const CroftPort *results;
+} CroftSignature;
+
+typedef struct CroftModel CroftModel;
+
+// `source` is NAME, NAME:TAG, NAME@BUILD, or the path of a bundle. `function` may be NULL for
+// `main`, or the only one. With a farm, a build is pulled if the device lacks it or is behind; if
+// that fails, what was pulled before is opened. Calls of other models go on meanwhile.
+CroftStatus croft_model_open(CroftDevice *device, const char *source, const char *function,
+                             CroftModel **model, CroftError *error);
+// It lasts as long as the model.
+const CroftSignature *croft_model_signature(const CroftModel *model);
+// Whether a pull, such as by `croft pull --watch`, has since moved the model's reference to another
+// build. It reads one small file. An open model stays on its build whatever is pulled or collected.
+bool croft_model_is_replaced(const CroftModel *model);
+void croft_model_close(CroftModel *model);
+
+// An input is read from its `buffer`, or if that is NULL from its `data`, which is not written.
+//
+// The caller sets only `data` and `bytes` of a result, and the call fills in the rest. If `data` is
+// NULL, the result stays on the device, in a new `buffer` that the caller releases. Otherwise it is
+// written at `data`, which must not overlap an input or another result. The CPU works on the
+// caller's memory in place.
+//
+// After a failure there are no new buffers, and the model can be called again. After
+// CROFT_TOO_SMALL, every result has its `dims`.
+CroftStatus croft_model_call(CroftModel *model, const CroftTensor *inputs, int input_count,
+                             CroftTensor *results, int result_count, CroftError *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

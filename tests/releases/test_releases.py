@@ -1,0 +1,121 @@
+"""What each release stored opens whole today, and its programs run on today's libcroft.
+
+make.py says what each folder holds.
+"""
+
+import contextlib
+import pathlib
+import subprocess
+import sys
+import tarfile
+
+import numpy as np
+import pytest
+
+HERE = pathlib.Path(__file__).resolve().parent
+sys.path.append(str(HERE.parent / "farm"))
+
+from harness import BUILD, Farm, Site  # noqa: E402
+
+DEVICES = ["cpu", "vulkan", "reference"]
+TAGGED = {"picture:prod": "picture@2", "net:prod": "net@3"}
+
+
+class Release:
+    def __init__(self, site, folder):
+        self.site = site
+        self.folder = folder
+        self.values = dict(np.load(folder / "values.npz"))
+        self.bundle = folder / "picture.zip"
+
+    def machine(self, archive):
+        """One with the home that the release left."""
+        made = self.site.machine()
+        with tarfile.open(self.folder / f"{archive}.tar.gz") as file:
+            file.extractall(made.home)
+        return made
+
+    def check(self, machine, source, build, device):
+        """Runs `source` on each input that `build` has a result for."""
+        inputs = [key.split()[1] for key in self.values if key.startswith(f"{build} ")]
+        assert inputs
+        given, taken = self.site.folder / "input.npy", self.site.folder / "result.npy"
+        for name in inputs:
+            np.save(given, self.values[name])
+            flags = [f"--device={device}", f"--input=@{given}", f"--output=@{taken}"]
+            machine.run("run", source, *flags)
+            np.testing.assert_allclose(np.load(taken), self.values[f"{build} {name}"], 1e-4, 1e-5)
+
+
+@pytest.fixture(params=sorted(path.parent.name for path in HERE.glob("*/croft.h")))
+def release(request, tmp_path):
+    with contextlib.closing(Site(tmp_path)) as site:
+        yield Release(site, HERE / request.param)
+
+
+@pytest.fixture
+def farm(release):
+    made = Farm(release.site, "--workers=1", host=release.machine("farm"))
+    yield made
+    made.stop()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_device_runs_what_it_pulled_with_no_farm(release, device):
+    machine = release.machine("device")
+    for reference, build in TAGGED.items():
+        release.check(machine, reference, build, device)
+    machine.run("gc", "--local", "--keep-days=0")
+    release.check(machine, "picture@2", "picture@2", device)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_bundle_runs_and_installs(release, device):
+    [key] = (release.machine("device").home / "device/keys").iterdir()
+    machine = release.site.machine()
+    machine.run("trust", key.name)
+    machine.run("check", release.bundle)
+    release.check(machine, release.bundle, "picture@2", device)
+    machine.run("pull", release.bundle, f"--device={device}")
+    release.check(machine, "picture", "picture@2", device)
+
+
+def test_a_farm_serves_all_of_its_builds(release, farm):
+    history = {(row["name"], row["build"]): row["tags"] for row in farm.admin.json("history")}
+    assert history == {("picture", 1): [], ("picture", 2): ["prod"], ("net", 3): ["prod"]}
+    farm.admin.run("verify")
+    machine = farm.machine()
+    for device in DEVICES:
+        for reference, build in {"picture@1": "picture@1", **TAGGED}.items():
+            release.check(machine, reference, build, device)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_device_follows_its_farm_back_and_forth(release, farm, device):
+    machine = release.machine("device")
+    machine.environment |= {"CROFT_FARM": farm.url, "CROFT_TOKEN": farm.token}
+    pull = "pull", "picture:prod", f"--device={device}"
+    assert machine.json(*pull)["downloaded_bytes"] == 0
+    farm.admin.run("rollback", "picture:prod")
+    assert machine.json(*pull)["downloaded_bytes"] == 0
+    release.check(machine, "picture:prod", "picture@1", device)
+
+    # Today's compiler builds the stored source and weights again.
+    build = farm.admin.json("rebuild", "picture@2", "--tag=prod")["build"]
+    assert machine.json(*pull)["build"] == build
+    release.check(machine, "picture:prod", "picture@2", device)
+
+
+@pytest.mark.parametrize("device", ["cpu", "vulkan"])
+def test_a_program_built_on_its_header_runs(release, device):
+    machine = release.machine("device")
+    x = release.values["large"]
+    for source in "picture:prod", release.bundle:
+        program = BUILD / f"tests/caller_{release.folder.name}"
+        command = [program, source, device, str(x.shape[0]), str(x.shape[2])]
+        done = subprocess.run(
+            command, input=x.tobytes(), env=machine.environment, capture_output=True, check=False
+        )
+        assert done.returncode == 0, done.stderr
+        expected = release.values["picture@2 large"]
+        np.testing.assert_allclose(np.frombuffer(done.stdout, "f"), expected.ravel(), 1e-4, 1e-5)
