@@ -22,6 +22,7 @@ enum {
 struct Client {
     FarmAddress address;
     CURL *curl;
+    CURLM *session;    // keeps the connection
     Buffer base;       // of every URL
     const char *shown; // what messages call the farm
     char fault[CURL_ERROR_SIZE];
@@ -125,16 +126,19 @@ Status client_open(const FarmAddress *address, Client **client, Error *error) {
     if (!curl) {
         return FAIL(error, STATUS_EXHAUSTED, "cannot start libcurl");
     }
-    **client = (Client){.address = *address, .curl = curl};
+    **client = (Client){.address = *address, .curl = curl, .session = curl_multi_init()};
+    if (!(*client)->session) {
+        return FAIL(error, STATUS_EXHAUSTED, "cannot start libcurl");
+    }
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, (*client)->fault);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
-    curl_easy_setopt(curl, CURLOPT_TIMEOUT, (long)address->limit_seconds);
     return aim(*client, error);
 }
 
 void OpenClient_release(OpenClient *client) {
     if (*client) {
         curl_easy_cleanup((*client)->curl);
+        curl_multi_cleanup((*client)->session);
         Buffer_release(&(*client)->base);
         Buffer_release(&(*client)->sent);
         Buffer_release(&(*client)->packed);
@@ -178,21 +182,64 @@ static Status explain_reply(Client *client, Bytes body, Error *error) {
     return json_read_error(json_object_get(json, "error"), error);
 }
 
+static Status await_reply(Client *client, CURLcode *code, Error *error) {
+    const FarmAddress *address = &client->address;
+    double started = stopwatch_seconds();
+    int running = 0;
+    while (curl_multi_perform(client->session, &running) == CURLM_OK && running > 0) {
+        TRY(interruption_check(&address->interruption, error));
+        if (address->answer_seconds > 0 && http_code(client->curl) == 0 &&
+            stopwatch_seconds() - started > address->answer_seconds) {
+            return FAIL(error, STATUS_UNREACHABLE,
+                        "the farm at %s is unreachable: no answer in %g seconds", client->shown,
+                        address->answer_seconds);
+        }
+        double seconds = address->interruption.asked || address->answer_seconds > 0
+                             ? INTERRUPTION_POLL_SECONDS
+                             : 1;
+        curl_multi_poll(client->session, NULL, 0, (int)(1000 * seconds), NULL);
+    }
+    const CURLMsg *message = curl_multi_info_read(client->session, &(int){0});
+    *code = message ? message->data.result : CURLE_OUT_OF_MEMORY;
+    return STATUS_OK;
+}
+
+static Status perform(Client *client, Buffer *body, Error *error) {
+    CURLcode code = CURLE_OK;
+    client->fault[0] = 0;
+    curl_multi_add_handle(client->session, client->curl);
+    Status status = await_reply(client, &code, error);
+    curl_multi_remove_handle(client->session, client->curl);
+    TRY(status);
+    return code == CURLE_OK ? explain_reply(client, buffer_bytes(body), error)
+                            : explain_transfer(client, code, error);
+}
+
+static Status pause_for(const Client *client, double seconds, Error *error) {
+    double end = stopwatch_seconds() + seconds;
+    while (stopwatch_seconds() < end) {
+        TRY(interruption_check(&client->address.interruption, error));
+        struct timespec step =
+            timespec_of_seconds(fmin(end, stopwatch_seconds() + INTERRUPTION_POLL_SECONDS));
+        clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &step, NULL);
+    }
+    return STATUS_OK;
+}
+
 static Status perform_patiently(Client *client, Buffer *body, Error *error) {
     double pause_seconds = 0.02;
     double deadline = INFINITY;
     for (;;) {
         buffer_clear(body);
-        CURLcode code = curl_easy_perform(client->curl);
-        Status status = code == CURLE_OK ? explain_reply(client, buffer_bytes(body), error)
-                                         : explain_transfer(client, code, error);
+        Status status = perform(client, body, error);
         deadline = fmin(deadline, stopwatch_seconds() + client->address.patience_seconds);
         if (!status_info(status)->retry || !client->address.answered ||
             stopwatch_seconds() >= deadline) {
             return status;
         }
         // At random, so that a fleet does not come back to a restarted farm all at once.
-        usleep((useconds_t)(pause_seconds * (double)(500000 + (random_integer() % 500000))));
+        double share = 0.5 + ((double)(random_integer() % 1000) / 2000);
+        TRY(pause_for(client, pause_seconds * share, error));
         pause_seconds = fmin(2 * pause_seconds, 1);
     }
 }

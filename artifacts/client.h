@@ -7,6 +7,7 @@
 
 #include "artifacts/message.h"
 #include "base/digest.h"
+#include "base/interruption.h"
 
 // The texts outlive the clients.
 typedef struct {
@@ -18,7 +19,10 @@ typedef struct {
     // than for blobs, are tried only once until the farm has `answered` one.
     double patience_seconds;
     bool answered;
-    int limit_seconds; // of one try of a request; 0 for as long as it makes progress
+    // A try fails if its reply has not begun by then; 0 for no such limit. A reply that has begun
+    // may take as long as it makes progress.
+    double answer_seconds;
+    Interruption interruption;
 } FarmAddress;
 
 // `url` with CROFT_TOKEN, CROFT_CA_FILE, CROFT_INSECURE_HTTP and CROFT_PATIENCE.

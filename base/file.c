@@ -267,10 +267,27 @@ Status file_sync(const char *path, Error *error) {
     return STATUS_OK;
 }
 
+int file_open_shared(const char *path) {
+    int descriptor = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (descriptor < 0) {
+        return errno == EEXIST ? open(path, O_RDWR | O_CLOEXEC) : -1;
+    }
+    struct stat folder;
+    if (geteuid() == 0 && stat(path_parent(path).text, &folder) == 0) {
+        // A file system that refuses this has no owners to keep apart.
+        (void)!fchown(descriptor, folder.st_uid, folder.st_gid);
+    }
+    return descriptor;
+}
+
 Status file_lock(const char *path, LockManner manner, FileLock *lock, Error *error) {
     static const int OPERATIONS[] = {
         [LOCK_ALONE] = LOCK_EX, [LOCK_ALONE_IF_FREE] = LOCK_EX | LOCK_NB, [LOCK_SHARED] = LOCK_SH};
-    *lock = (FileLock){.descriptor = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666)};
+    *lock = (FileLock){.descriptor = file_open_shared(path)};
+    if (lock->descriptor < 0 && errno == EACCES && file_exists(path)) {
+        // It is another user's, and a local file system locks a file that is only read.
+        lock->descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    }
     lock->held = lock->descriptor >= 0;
     while (!lock->held || flock(lock->descriptor, OPERATIONS[manner]) != 0) {
         if (!lock->held || errno != EINTR) {

@@ -60,6 +60,10 @@ Status file_write_part(const char *path, int64_t offset, Bytes part, Error *erro
 // Returns once a file's contents, or a folder's list of names, would survive a power cut.
 Status file_sync(const char *path, Error *error);
 
+// Opens a file that a folder's users share, such as a lock, to read and write. If root has to make
+// it, it belongs to the folder's owner. Returns -1, with errno set, if it fails.
+int file_open_shared(const char *path);
+
 // A lock among processes and threads, which ends with its holder. Start it as {0}.
 typedef struct {
     bool held;

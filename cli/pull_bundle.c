@@ -99,10 +99,7 @@ static Status write_bundle(const Invocation *invocation, const Connection *conne
                            const BuildRequest *request, PulledBuild *build, Error *error) {
     SCOPED(ShownSource) source = pull_source_of(invocation, connection);
     SCOPED(Buffer) manifest = {0};
-    SCOPED(FileLock) lock = {0};
-    TRY(cache_lock(&request->cache, &lock, error));
     TRY(pull_manifest(request, &source, &manifest, build, error));
-    FileLock_release(&lock);
     BundleContents contents = {buffer_bytes(&manifest), &build->manifest, .client = source.client,
                                .progress = source.progress};
     TRY(choose_contents(invocation, request, build, &contents.with_source, error));

@@ -103,7 +103,7 @@ static void *await_signal(void *context) {
 }
 
 static Status farewell_start(Farewell *farewell, Error *error) {
-    farewell->address.limit_seconds = FAREWELL_SECONDS;
+    farewell->address.answer_seconds = FAREWELL_SECONDS;
     sigemptyset(&farewell->signals);
     sigaddset(&farewell->signals, SIGTERM);
     sigaddset(&farewell->signals, SIGINT);

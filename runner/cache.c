@@ -12,6 +12,7 @@ static const char *const AREAS[] = {
 };
 
 Status cache_open(const char *home, Cache *cache, Error *error) {
+    *cache = (Cache){0};
     if (snprintf(cache->folder, sizeof cache->folder, "%s/device", home) >=
         (int)sizeof cache->folder) {
         return FAIL(error, STATUS_INVALID, "the path of CROFT_HOME is too long");
@@ -27,7 +28,9 @@ Status cache_open_at_home(Cache *cache, Error *error) {
 
 Path cache_path(const Cache *cache, CacheArea area, const char *name) {
     Path path;
-    snprintf(path.text, sizeof path.text, "%s/%.16s/%.400s", cache->folder, AREAS[area], name);
+    const char *pull = area == CACHE_STAGED ? cache->pull : "";
+    snprintf(path.text, sizeof path.text, "%s/%.16s/%.64s%s%.400s", cache->folder, AREAS[area],
+             pull, pull[0] ? "/" : "", name);
     return path;
 }
 

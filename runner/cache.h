@@ -1,6 +1,7 @@
 // A device's cache: plain files under CROFT_HOME/device, laid out as docs/formats.md describes.
-// A file appears whole or not at all, so readers take no lock and write nothing. Whoever changes
-// anything holds the lock.
+// A file appears whole or not at all, so readers take no lock and write nothing. Whoever removes
+// anything, or changes records or keys, holds the lock. Pulls add objects under their claims: see
+// runner/staging.h.
 #pragma once
 
 #include "base/arena.h"
@@ -10,11 +11,12 @@
 // Short enough that any path inside it fits a Path.
 typedef struct {
     char folder[PATH_MAX - 512];
+    char pull[sizeof(DigestText)]; // the folder in CACHE_STAGED that it stands for; or empty
 } Cache;
 
 typedef enum {
     CACHE_OBJECTS, // manifests, plans, variants, sources, weights and derived buffers
-    CACHE_STAGED,  // objects that are still being written
+    CACHE_STAGED,  // for each pull, the objects that it is still writing
     CACHE_HOLDS,   // for each build and target that is complete, the objects that it needs
     CACHE_RECORDS, // the build that each reference stands for
     CACHE_KEYS,    // an empty file for each trusted key

@@ -1,11 +1,16 @@
 #include "runner/collect.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/stopwatch.h"
 #include "runner/record.h"
+#include "runner/staging.h"
+
+enum { CUT_OFF_PULL_SECONDS = 7 * 86400 };
 
 // Whether a file's name starts with one of the digests.
 static bool is_listed(const char *name, const DigestList *digests) {
@@ -50,15 +55,20 @@ static void sweep_area(const Cache *cache, CacheArea area, const DigestList *liv
 }
 
 // Holds go first, so that none outlives its objects.
-static Status sweep(const Cache *cache, const RecordFiles *records, bool dry_run, CacheUsage *usage,
-                    Error *error) {
+static Status sweep(const Cache *cache, const RecordFiles *records, double cut_off_before,
+                    bool dry_run, CacheUsage *usage, Error *error) {
     SCOPED(Arena) arena = {0};
     DigestList manifests = record_manifests(&arena, records);
-    DigestList objects = {0};
+    StagingSweep pulls = {cut_off_before, dry_run};
+    TRY(staging_sweep(cache, &arena, &pulls, error));
+    if (usage) {
+        usage->freed_bytes += pulls.freed_bytes;
+        usage->kept_bytes += pulls.kept_bytes;
+    }
+    DigestList objects = pulls.claimed;
     TRY(list_held(cache, &manifests, &arena, &objects, error));
     sweep_area(cache, CACHE_HOLDS, &manifests, dry_run, usage);
     sweep_area(cache, CACHE_OBJECTS, &objects, dry_run, usage);
-    sweep_area(cache, CACHE_STAGED, &(DigestList){0}, dry_run, usage);
     return STATUS_OK;
 }
 
@@ -66,7 +76,7 @@ Status cache_sweep(const Cache *cache, Error *error) {
     SCOPED(Arena) arena = {0};
     RecordFiles records = {0};
     TRY(record_list(cache, &arena, &records, error));
-    return sweep(cache, &records, false, NULL, error);
+    return sweep(cache, &records, time_now() - CUT_OFF_PULL_SECONDS, false, NULL, error);
 }
 
 static int newest_first(const void *a, const void *b) {
@@ -104,7 +114,7 @@ static Status count_steps(const Cache *cache, const CachePolicy *policy, const R
         SCOPED(Arena) arena = {0};
         RecordFiles left = after_steps(&arena, all, tried);
         CacheUsage usage = {0};
-        TRY(sweep(cache, &left, true, &usage, error));
+        TRY(sweep(cache, &left, INFINITY, true, &usage, error));
         if (usage.kept_bytes <= policy->max_bytes) {
             enough = tried;
         } else {
@@ -140,5 +150,10 @@ Status cache_collect(const char *home, const CachePolicy *policy, CacheUsage *us
             return error_from_errno(error, "cannot remove %s", path.text);
         }
     }
-    return sweep(&cache, &kept, policy->dry_run, usage, error);
+    double cut_off_before = policy->now - policy->keep_seconds;
+    CacheUsage with_pulls = {0};
+    TRY(sweep(&cache, &kept, cut_off_before, true, &with_pulls, error));
+    return sweep(&cache, &kept,
+                 with_pulls.kept_bytes > policy->max_bytes ? INFINITY : cut_off_before,
+                 policy->dry_run, usage, error);
 }

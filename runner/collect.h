@@ -3,14 +3,16 @@
 
 #include "runner/cache.h"
 
-// Removes all that no record leads to. The caller holds the lock.
+// Removes all that no record leads to, and that no pull of the last week claims. The
+// caller holds the lock.
 Status cache_sweep(const Cache *cache, Error *error);
 
 typedef struct {
     double now; // in seconds since 1970
-    // A build that was replaced longer ago than this is no longer kept for a rollback.
+    // A build that was replaced longer ago than this is no longer kept for a rollback, nor is the
+    // progress of a pull that was cut off.
     double keep_seconds;
-    // Past this size, all such builds go, and then whole references, each oldest first.
+    // Past this size, all of both goes, and then whole references, each oldest first.
     int64_t max_bytes;
     bool dry_run;
 } CachePolicy;

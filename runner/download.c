@@ -7,7 +7,9 @@
 
 #include "artifacts/chunk.h"
 #include "base/integer.h"
+#include "base/stopwatch.h"
 #include "runner/record.h"
+#include "runner/staging.h"
 
 enum { CONNECTIONS = 4, ANY_SIZE = -1 };
 
@@ -17,7 +19,7 @@ typedef struct {
     Digest object;
     int64_t offset;
     int64_t bytes;
-    bool begun; // an earlier pull staged some of its object
+    const Cache *begun; // of a pull that staged some of its object; or NULL
 } Piece;
 
 typedef LIST(Piece) Pieces;
@@ -41,6 +43,11 @@ static void Download_release(Download *download) {
     Arena_release(&download->arena);
 }
 
+const Interruption *pull_source_interruption(const PullSource *source) {
+    static const Interruption NEVER = {0};
+    return source->address ? &source->address->interruption : &NEVER;
+}
+
 static void sort_pieces(Pieces *pieces) {
     if (pieces->items) {
         qsort(pieces->items, (size_t)pieces->count, sizeof(Piece), digest_compare);
@@ -53,7 +60,8 @@ static const Piece *find_piece(const Pieces *sorted, const Digest *digest) {
                          : NULL;
 }
 
-static void add_chunks(Arena *arena, const ManifestWeight *weight, bool begun, Pieces *pieces) {
+static void add_chunks(Arena *arena, const ManifestWeight *weight, const Cache *begun,
+                       Pieces *pieces) {
     Digest object = manifest_weight_digest(weight);
     for (int i = 0; i < weight->chunks.count; i++) {
         int64_t offset = (int64_t)i * CHUNK_BYTES;
@@ -77,7 +85,7 @@ static bool recover(const Cache *cache, CacheArea area, const Piece *piece, Buff
 static Status obtain(const Download *download, Client *client, const Piece *piece, Buffer *plain,
                      Error *error) {
     const Piece *elsewhere = find_piece(&download->known, &piece->digest);
-    if ((piece->begun && recover(download->cache, CACHE_STAGED, piece, plain)) ||
+    if ((piece->begun && recover(piece->begun, CACHE_STAGED, piece, plain)) ||
         (elsewhere && recover(download->cache, CACHE_OBJECTS, elsewhere, plain))) {
         return STATUS_OK;
     }
@@ -104,21 +112,42 @@ static Status place(Download *download, Client *client, const Piece *first, Buff
     return STATUS_OK;
 }
 
-// `client` is NULL for a bundle.
-static void take_pieces(Download *download, Client *client, bool reports) {
+static void fail(Download *download, const Error *error) {
+    if (!atomic_exchange(&download->failed, true)) {
+        *download->error = *error;
+    }
+}
+
+static bool has_failed(void *download) {
+    return ((Download *)download)->failed;
+}
+
+// For the pulling thread alone.
+static void attend(Download *download) {
     const PullSource *source = download->source;
+    if (source->progress && download->total_bytes) {
+        source->progress(download->done_bytes, download->total_bytes);
+    }
+    Error error;
+    if (!download->failed &&
+        interruption_check(pull_source_interruption(source), &error) != STATUS_OK) {
+        fail(download, &error);
+    }
+}
+
+// `client` is NULL for a bundle.
+static void take_pieces(Download *download, Client *client, bool attends) {
     SCOPED(Buffer) plain = {0};
     Error error;
     int64_t before = client ? client_downloaded_bytes(client) : 0;
     for (int i = 0; !download->failed && (i = download->next++) < download->wanted.count;) {
         const Piece *piece = &download->wanted.items[i];
         if ((i == 0 || digest_compare(piece - 1, piece) != 0) &&
-            place(download, client, piece, &plain, &error) != STATUS_OK &&
-            !atomic_exchange(&download->failed, true)) {
-            *download->error = error;
+            place(download, client, piece, &plain, &error) != STATUS_OK) {
+            fail(download, &error);
         }
-        if (reports && source->progress && download->total_bytes) {
-            source->progress(download->done_bytes, download->total_bytes);
+        if (attends) {
+            attend(download);
         }
     }
     download->downloaded_bytes += client ? client_downloaded_bytes(client) - before : 0;
@@ -128,9 +157,10 @@ static void take_pieces(Download *download, Client *client, bool reports) {
 static void *help(void *argument) {
     Download *download = argument;
     SCOPED(OpenClient) client = NULL;
+    FarmAddress address = download->source->bundle ? (FarmAddress){0} : *download->source->address;
+    address.interruption = (Interruption){has_failed, download};
     Error ignored;
-    if (download->source->bundle ||
-        client_open(download->source->address, &client, &ignored) == STATUS_OK) {
+    if (download->source->bundle || client_open(&address, &client, &ignored) == STATUS_OK) {
         take_pieces(download, client, false);
     }
     return NULL;
@@ -147,7 +177,9 @@ static Status finish(Download *download, int64_t *downloaded_bytes) {
     }
     take_pieces(download, download->source->client, true);
     while (started > 0) {
-        pthread_join(helpers[--started], NULL);
+        struct timespec soon = timespec_of_seconds(stopwatch_seconds() + INTERRUPTION_POLL_SECONDS);
+        started -= pthread_clockjoin_np(helpers[started - 1], NULL, CLOCK_MONOTONIC, &soon) == 0;
+        attend(download);
     }
     *downloaded_bytes += download->downloaded_bytes;
     if (download->failed) {
@@ -196,7 +228,7 @@ static Status list_known_chunks(Download *download) {
             Digest object = manifest_weight_digest(weight);
             if (has_wanted_chunk(download, weight) &&
                 cache_has_tensor(download->cache, &object, weight->bytes)) {
-                add_chunks(&download->arena, weight, false, &download->known);
+                add_chunks(&download->arena, weight, NULL, &download->known);
             }
         }
     }
@@ -204,16 +236,25 @@ static Status list_known_chunks(Download *download) {
     return STATUS_OK;
 }
 
+static const Cache *find_begun(const Stagings *stagings, const Digest *object) {
+    FOR_EACH (cache, *stagings) {
+        if (file_exists(cache_digest_path(cache, CACHE_STAGED, object).text)) {
+            return cache;
+        }
+    }
+    return NULL;
+}
+
 Status download_weights(const Cache *cache, const PullSource *source, const WeightList *weights,
                         int64_t *downloaded_bytes, Error *error) {
     SCOPED(Download) download = {cache, source, .error = error};
+    Stagings stagings = staging_list(cache, &download.arena);
     FOR_EACH (listed, *weights) {
         const ManifestWeight *weight = *listed;
         Digest object = manifest_weight_digest(weight);
         if (weight->bytes && !cache_has_tensor(cache, &object, weight->bytes)) {
             PUSH(&download.arena, &download.objects, object);
-            bool begun = file_exists(cache_digest_path(cache, CACHE_STAGED, &object).text);
-            add_chunks(&download.arena, weight, begun, &download.wanted);
+            add_chunks(&download.arena, weight, find_begun(&stagings, &object), &download.wanted);
             download.total_bytes += weight->bytes;
         }
     }

@@ -16,9 +16,13 @@ typedef struct {
     Bundle *bundle; // unless it is NULL, it stands for the address, the client and the URL
 } PullSource;
 
+// That of its address, if it has one.
+const Interruption *pull_source_interruption(const PullSource *source);
+
 typedef LIST(const ManifestWeight *) WeightList;
 
-// Each skips what the cache has, and adds to `downloaded_bytes`. The caller holds the lock.
+// Each skips what the cache has, and adds to `downloaded_bytes`. The cache is that of a
+// Staging, which has claimed the objects.
 Status download_blobs(const Cache *cache, const PullSource *source, const DigestList *blobs,
                       int64_t *downloaded_bytes, Error *error);
 Status download_weights(const Cache *cache, const PullSource *source, const WeightList *weights,

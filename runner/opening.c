@@ -7,7 +7,7 @@ enum { ASKING_SECONDS = 2 };
 Status build_ask_farm(const FarmAddress *address, const Reference *reference, Digest *manifest,
                       Error *error) {
     FarmAddress hurried = *address;
-    hurried.limit_seconds = ASKING_SECONDS;
+    hurried.answer_seconds = ASKING_SECONDS;
     SCOPED(OpenClient) client = NULL;
     TRY(client_open(&hurried, &client, error));
     return pull_poll_manifest(client, reference, manifest, error);

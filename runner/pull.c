@@ -4,19 +4,23 @@
 #include <string.h>
 
 #include "runner/collect.h"
+#include "runner/staging.h"
 #include "runner/trust.h"
 
 typedef struct {
     const BuildRequest *request;
     const PullSource *source;
+    Staging staging;
     Buffer manifest; // as it was signed
     PulledBuild build;
-    DigestList held; // all objects of the build and target
+    PulledFunction *functions; // for each of the target's
+    DigestList held;           // all objects of the build and target
     int64_t downloaded_bytes;
     Error *error;
 } Pull;
 
 static void Pull_release(Pull *pull) {
+    Staging_release(&pull->staging);
     Buffer_release(&pull->manifest);
     PulledBuild_release(&pull->build);
 }
@@ -59,6 +63,9 @@ Status pull_manifest(const BuildRequest *request, const PullSource *source, Buff
                                   bundle_path(source->bundle), error));
     } else {
         TRY(pull_fetch_manifest(source->client, reference, manifest, error));
+        // The first contact pins a key, and only one pull may be the first.
+        SCOPED(FileLock) lock = {0};
+        TRY(cache_lock(&request->cache, &lock, error));
         TRY(trust_farm_manifest(&request->cache, buffer_bytes(manifest), source->url, error));
     }
     TRY(pulled_decode(buffer_bytes(manifest), build, error));
@@ -87,39 +94,78 @@ static const Target *chosen_target(const Pull *pull) {
     return pull->build.target ? &pull->build.target->target : NULL;
 }
 
-static Status fetch_blobs(Pull *pull) {
+static int count_functions(const Pull *pull) {
+    return pull->build.target ? pull->build.target->functions.count : 0;
+}
+
+// Claims what is held so far, and every weight: which of them are needed is known only later.
+static Status claim(Pull *pull) {
+    PulledBuild *build = &pull->build;
+    DigestList claimed = {0};
+    PUSH(&build->arena, &claimed, build->digest);
+    FOR_EACH (object, pull->held) {
+        PUSH(&build->arena, &claimed, *object);
+    }
+    FOR_EACH (weight, build->manifest.weights) {
+        PUSH(&build->arena, &claimed, manifest_weight_digest(weight));
+    }
+    digest_list_sort(&claimed);
+    Status status = staging_claim(&pull->staging, &claimed, pull->error);
+    // A build that is here already has its hold, and pulling it again needs no room on the disk.
+    return hold_exists(&pull->request->cache, &build->digest, chosen_target(pull)) ? STATUS_OK
+                                                                                   : status;
+}
+
+static Status fetch_code(Pull *pull) {
     PulledBuild *build = &pull->build;
     if (!build->target) {
         PUSH(&build->arena, &pull->held, build->manifest.source);
     }
-    for (int i = 0; build->target && i < build->target->functions.count; i++) {
+    for (int i = 0; i < count_functions(pull); i++) {
         const ManifestFunction *function = &build->target->functions.items[i];
         PUSH(&build->arena, &pull->held, function->plan);
         FOR_EACH (variant, function->variants) {
             PUSH(&build->arena, &pull->held, *variant);
         }
     }
-    return download_blobs(&pull->request->cache, pull->source, &pull->held, &pull->downloaded_bytes,
+    TRY(claim(pull));
+    return download_blobs(&pull->staging.cache, pull->source, &pull->held, &pull->downloaded_bytes,
                           pull->error);
 }
 
-// Those of the function; all of them if that is NULL.
-static Status fetch_weights(Pull *pull, const PulledFunction *function) {
+// Lists the weights that the target's functions read, and holds those and what is derived from
+// them.
+static Status read_functions(Pull *pull, WeightList *weights) {
     PulledBuild *build = &pull->build;
-    WeightList weights = {0};
-    for (int i = 0; function && i < function->plan.buffers.count; i++) {
-        const PlanBuffer *buffer = &function->plan.buffers.items[i];
-        if (buffer->kind == PLAN_BUFFER_WEIGHT) {
-            PUSH(&build->arena, &weights, manifest_weight(&build->manifest, buffer->name));
+    pull->functions = NEW_ARRAY(&build->arena, PulledFunction, count_functions(pull));
+    for (int i = 0; i < count_functions(pull); i++) {
+        PulledFunction *function = &pull->functions[i];
+        TRY(pulled_read_function(&pull->request->cache, build, &build->target->functions.items[i],
+                                 function, pull->error));
+        for (int j = 0; j < function->plan.buffers.count; j++) {
+            const PlanBuffer *buffer = &function->plan.buffers.items[j];
+            if (buffer->kind == PLAN_BUFFER_WEIGHT) {
+                PUSH(&build->arena, weights, manifest_weight(&build->manifest, buffer->name));
+            } else if (buffer->kind == PLAN_BUFFER_DERIVED && function->used[j]) {
+                PUSH(&build->arena, &pull->held, function->keys[j]);
+            }
         }
     }
-    for (int i = 0; !function && i < build->manifest.weights.count; i++) {
+    return STATUS_OK;
+}
+
+static Status fetch_weights(Pull *pull) {
+    PulledBuild *build = &pull->build;
+    WeightList weights = {0};
+    TRY(read_functions(pull, &weights));
+    for (int i = 0; !build->target && i < build->manifest.weights.count; i++) {
         PUSH(&build->arena, &weights, &build->manifest.weights.items[i]);
     }
     FOR_EACH (weight, weights) {
         PUSH(&build->arena, &pull->held, manifest_weight_digest(*weight));
     }
-    return download_weights(&pull->request->cache, pull->source, &weights, &pull->downloaded_bytes,
+    TRY(claim(pull));
+    return download_weights(&pull->staging.cache, pull->source, &weights, &pull->downloaded_bytes,
                             pull->error);
 }
 
@@ -132,19 +178,17 @@ typedef struct {
 static Status stage_derived(void *context, int32_t buffer, Bytes contents, Error *error) {
     Derivation *derivation = context;
     const Digest *key = &derivation->function->keys[buffer];
+    TRY(interruption_check(pull_source_interruption(derivation->pull->source), error));
     PUSH(&derivation->pull->build.arena, &derivation->staged, *key);
-    return cache_stage(&derivation->pull->request->cache, key, 0, contents, error);
+    return cache_stage(&derivation->pull->staging.cache, key, 0, contents, error);
 }
 
 static Status initialize(Pull *pull, PulledFunction *function) {
-    const Cache *cache = &pull->request->cache;
+    const Cache *cache = &pull->staging.cache;
     for (int i = 0; i < function->plan.buffers.count; i++) {
         const PlanBuffer *buffer = &function->plan.buffers.items[i];
         const Digest *key = &function->keys[i];
         bool kept = buffer->kind == PLAN_BUFFER_DERIVED && function->used[i];
-        if (kept) {
-            PUSH(&pull->build.arena, &pull->held, *key);
-        }
         if (buffer->kind == PLAN_BUFFER_WEIGHT ||
             (kept && cache_has_tensor(cache, key, buffer->bytes))) {
             TRY(pulled_load_buffer(cache, &pull->build, function, i, pull->error));
@@ -158,24 +202,17 @@ static Status initialize(Pull *pull, PulledFunction *function) {
 }
 
 static Status fetch_build(Pull *pull) {
-    const Cache *cache = &pull->request->cache;
-    PulledBuild *build = &pull->build;
-    TRY(fetch_blobs(pull));
-    if (!build->target) {
-        return fetch_weights(pull, NULL);
-    }
-    FOR_EACH (listed, build->target->functions) {
-        PulledFunction function;
-        TRY(pulled_read_function(cache, build, listed, &function, pull->error));
-        TRY(fetch_weights(pull, &function));
-        TRY(initialize(pull, &function));
+    TRY(fetch_code(pull));
+    TRY(fetch_weights(pull));
+    for (int i = 0; i < count_functions(pull); i++) {
+        TRY(initialize(pull, &pull->functions[i]));
     }
     return STATUS_OK;
 }
 
 static Status switch_to_build(Pull *pull) {
     const BuildRequest *request = pull->request;
-    const Cache *cache = &request->cache;
+    const Cache *cache = &pull->staging.cache;
     PulledBuild *build = &pull->build;
     Bytes kept;
     if (cache_read_blob(cache, &build->digest, &build->arena, &kept, pull->error) != STATUS_OK) {
@@ -192,15 +229,27 @@ static Status switch_to_build(Pull *pull) {
                          pull->error);
 }
 
+// Pulls of one reference take turns, from before they ask the farm, so that one that waited does
+// not switch back to an older answer.
+static Status take_turn(Pull *pull) {
+    const BuildRequest *request = pull->request;
+    const Reference *reference = &request->reference;
+    const char *name = arena_format(&pull->build.arena, "%s:%s@%" PRId64 " %s", reference->name,
+                                    reference->tag, reference->build, build_request_kind(request));
+    return staging_begin(&request->cache, name, pull_source_interruption(pull->source),
+                         &pull->staging, pull->error);
+}
+
 Status pull_build(const BuildRequest *request, const PullSource *source, PullReport *report,
                   Error *error) {
     SCOPED(Pull) pull = {request, source, .error = error};
-    // The lock comes first, so that a pull that waited does not switch back to an older answer.
-    SCOPED(FileLock) lock = {0};
-    TRY(cache_lock(&request->cache, &lock, error));
+    TRY(take_turn(&pull));
     TRY(choose_build(&pull));
     TRY(fetch_build(&pull));
+    SCOPED(FileLock) lock = {0};
+    TRY(cache_lock(&request->cache, &lock, error));
     TRY(switch_to_build(&pull));
+    staging_end(&pull.staging);
     TRY(cache_sweep(&request->cache, error));
     FileLock_release(&lock);
     const Target *target = chosen_target(&pull);

@@ -15,8 +15,7 @@ typedef struct {
 // then switches the reference to the build. A bundle's reference is its model's name.
 Status pull_build(const BuildRequest *request, const PullSource *source, PullReport *report,
                   Error *error);
-// Gets the source's manifest and the trust of the device for it, and decodes it into `build`. The
-// caller holds the lock.
+// Gets the source's manifest and the trust of the device for it, and decodes it into `build`.
 Status pull_manifest(const BuildRequest *request, const PullSource *source, Buffer *manifest,
                      PulledBuild *build, Error *error);
 // Appends the farm's manifest for the reference, unchecked.
