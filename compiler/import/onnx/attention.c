@@ -52,11 +52,10 @@ static const Expr *masked(ExprPool *pool, const Attention *attention, const Expr
     return attention->allowed ? SELECT(attention->allowed, x, CONSTANT(x, -INFINITY)) : x;
 }
 
-// A masked score stays masked.
 static const Expr *capped(const Call *call, const Expr *x) {
     ExprPool *pool = call->pool;
     double cap = call_real(call, "softcap", 0);
-    return cap > 0 ? SELECT(IS(x, -INFINITY), x, TIMES(UNARY(TANH, WITH(DIVIDE, x, cap)), cap)) : x;
+    return cap > 0 ? TIMES(UNARY(TANH, WITH(DIVIDE, x, cap)), cap) : x;
 }
 
 Tensor *attention_run(const Call *call, Attention *attention) {
@@ -70,17 +69,17 @@ Tensor *attention_run(const Call *call, Attention *attention) {
                           INTEGER_LIST(0, 1, 3, 4), INTEGER_LIST(0, 1, 2, 3), wide)
             .real;
     const Expr *x = build_read(call->builder, products, build_indices(call->builder, shape));
+    // To ONNX Runtime's own ops, a scale of 0 means the default.
     double scale = call_real(call, "scale", 0);
-    x = MULTIPLY(x, scale != 0 ? CONSTANT(x, scale)
-                               : OVER(1, UNARY(SQRT, CONVERT(wide, query->shape.dims[3]))));
+    bool stated =
+        scale != 0 || (call_attribute(call, "scale") && !*onnx_domain(call->node->domain));
+    x = MULTIPLY(x, stated ? CONSTANT(x, scale)
+                           : OVER(1, UNARY(SQRT, CONVERT(wide, query->shape.dims[3]))));
     Tensor **stages = attention->stages;
     stages[0] = graph_map(call->graph, shape, x);
-    for (int i = 1; i < 3; i++) {
-        x = own_element(call, stages[i - 1]);
-        bool masks = (i == 1) == attention->caps_after_bias;
-        stages[i] =
-            graph_map(call->graph, shape, masks ? masked(pool, attention, x) : capped(call, x));
-    }
+    stages[1] = graph_map(call->graph, shape, capped(call, own_element(call, stages[0])));
+    stages[2] =
+        graph_map(call->graph, shape, masked(pool, attention, own_element(call, stages[1])));
     stages[3] = softmax_along(call, stages[2], INTEGER_LIST(3), true);
     Tensor *value = for_each_head(call, attention->value, shape.dims[1]);
     return build_contraction(call->builder, (Array){stages[3]}, INTEGER_LIST(0, 1, 2, 3),
@@ -126,6 +125,10 @@ static const Expr *allowed_keys(const Call *call, Shape scores) {
 
 static void translate_attention(Call *call) {
     ExprPool *pool = call->pool;
+    call_require(call, !call_value(call, 4) == !call_value(call, 5),
+                 "past_key and past_value must come together");
+    call_require(call, !call_value(call, 4) || !call_value(call, 6),
+                 "nonpad_kv_seqlen cannot come with past_key");
     int64_t shared_heads = call_integer(call, "kv_num_heads", 0);
     Attention attention = {
         attention_split_heads(call, call_tensor(call, 0), call_integer(call, "q_num_heads", 0))};
@@ -140,8 +143,6 @@ static void translate_attention(Call *call) {
     }
     const Expr *allowed = allowed_keys(call, attention_scores(call, &attention));
     attention.allowed = attention.allowed ? AND(attention.allowed, allowed) : allowed;
-    // As opsets 23 and 24 were first published, and as their node tests have it.
-    attention.caps_after_bias = call->opset < 25;
     Tensor *result = attention_run(call, &attention);
     call_return(call, call_tensor(call, 0)->shape.rank == 3 ? attention_join_heads(call, result)
                                                             : result);
@@ -153,6 +154,9 @@ static void translate_attention(Call *call) {
 }
 
 const Operator ONNX_ATTENTION_OPS[] = {
-    {"Attention", "FFf|tFfi", translate_attention},
+    {"Attention", "FFf|tFfi", translate_attention,
+     .attributes = "is_causal:b kv_num_heads:i left_window_size:i25- q_num_heads:i "
+                   "qk_matmul_output_mode:i right_window_size:i25- scale:f softcap:f "
+                   "softmax_precision:i"},
     {0},
 };

@@ -9,9 +9,7 @@ typedef struct {
     // score above -infinity gives zeros.
     const Expr *bias;
     const Expr *allowed;
-    bool caps_after_bias;
-    // Set by attention_run: the scores as scaled, after the first and the second of the cap and the
-    // masks, and after the softmax.
+    // Set by attention_run: the scores as scaled, as capped, as masked, and after the softmax.
     Tensor *stages[4];
 } Attention;
 

@@ -211,6 +211,6 @@ static void translate_if(Call *call) {
 }
 
 const Operator ONNX_BRANCH_OPS[] = {
-    {"If", "B", translate_if},
+    {"If", "B", translate_if, .attributes = "else_branch:g! then_branch:g!"},
     {0},
 };

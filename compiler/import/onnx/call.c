@@ -227,6 +227,8 @@ const Expr *call_read_count(const Call *call, Tensor *count) {
 Integers call_constants(const Call *call, int number, const char *attribute) {
     Integers constants = {0};
     const Onnx__Attribute *found = attribute ? call_attribute(call, attribute) : NULL;
+    call_require(call, !found || !call_value(call, number),
+                 "the attribute %s and input %d cannot both be given", attribute, number);
     for (size_t i = 0; found && i < found->n_integers; i++) {
         PUSH(call->arena, &constants,
              larger(smaller(found->integers[i], INDEX_LIMIT), -INDEX_LIMIT));

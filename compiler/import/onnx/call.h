@@ -39,8 +39,9 @@ typedef struct {
     const char *name;
     const char *inputs;
     void (*translate)(Call *call);
-    int variant; // for the function's own use
-    int since;   // the first opset in which it means what it is translated as
+    int variant;            // for the function's own use
+    int since;              // the first opset in which it means what it is translated as
+    const char *attributes; // see attributes.h
 } Operator;
 
 struct Call {

@@ -74,6 +74,8 @@ static void translate_constant(Call *call) {
     const Onnx__Attribute *integer = call_attribute(call, "value_int");
     const Onnx__Attribute *reals = call_attribute(call, "value_floats");
     const Onnx__Attribute *integers = call_attribute(call, "value_ints");
+    call_require(call, !!whole + !!real + !!integer + !!reals + !!integers <= 1,
+                 "it must have only one value");
     if (whole && whole->tensor) {
         call_return_value(call, constant_value(call, whole->tensor));
     } else if (real) {
@@ -157,9 +159,11 @@ static void translate_eye_like(Call *call) {
 }
 
 const Operator ONNX_CONSTANT_OPS[] = {
-    {"Constant", "", translate_constant},
-    {"ConstantOfShape", "i", translate_constant_of_shape},
-    {"EyeLike", "T", translate_eye_like},
-    {"Range", "NNN", translate_range},
+    {"Constant", "", translate_constant,
+     .attributes = "sparse_value:p11- value:t value_float:f12- value_floats:F12- value_int:i12- "
+                   "value_ints:I12- value_string:s12- value_strings:S12-"},
+    {"ConstantOfShape", "i", translate_constant_of_shape, .attributes = "value:t"},
+    {"EyeLike", "T", translate_eye_like, .attributes = "dtype:i k:i"},
+    {"Range", "NNN", translate_range, .attributes = "stash_type:i27-"},
     {0},
 };

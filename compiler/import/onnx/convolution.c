@@ -39,15 +39,16 @@ static Tensor *convolve(const Call *call, Tensor *input, Tensor *kernel, Window 
         .real;
 }
 
-static void check_ranks(const Call *call, const Tensor *input, const Tensor *kernel) {
+static void check_kernel(const Call *call, const Tensor *input, const Tensor *kernel) {
     int rank = input->shape.rank;
     call_require(call, rank >= 3 && rank <= 2 + MAX_SPATIAL && kernel->shape.rank == rank,
                  "the input and the kernel must have one rank, from 3 to %d", 2 + MAX_SPATIAL);
+    window_check_kernel(call, spatial_of(kernel));
 }
 
 static Tensor *convolve_by_attributes(const Call *call, Tensor *input, Tensor *kernel,
                                       const Expr *padding, ElementType type) {
-    check_ranks(call, input, kernel);
+    check_kernel(call, input, kernel);
     Window *windows = window_over(call, spatial_of(kernel), spatial_of(input));
     return convolve(call, input, kernel, windows, group_count(call), padding, type);
 }
@@ -76,6 +77,9 @@ static Tensor *fused_activation(const Call *call, Tensor *tensor, const char *na
     if (!activation && strcmp(name, "Clip") != 0) {
         call_unsupported(call, "activation %s", onnx_printable(call->arena, name));
     }
+    int count = activation ? activation->parameter_count : 2;
+    call_require(call, (given ? given->n_reals : 0) >= (size_t)count,
+                 "the attribute activation_params must have %d entries", count);
     const Expr *x = own_element(call, tensor);
     return graph_map(call->graph, tensor->shape,
                      activation ? activation->apply(pool, x, alpha, beta)
@@ -136,7 +140,7 @@ static void translate_transposed(Call *call) {
     ExprPool *pool = call->pool;
     Tensor *input = call_tensor(call, 0);
     Tensor *kernel = call_tensor(call, 1);
-    check_ranks(call, input, kernel);
+    check_kernel(call, input, kernel);
     int64_t groups = group_count(call);
     Window *windows = window_attributes(call, spatial_of(kernel));
     Shape sizes = transposed_sizes(call, spatial_of(input), windows);
@@ -233,10 +237,13 @@ static void translate_col2im(Call *call) {
 }
 
 const Operator ONNX_CONVOLUTION_OPS[] = {
-    {"CausalConvWithState", "FF|FF", translate_causal_convolution},
-    {"Col2Im", "Nii", translate_col2im},
-    {"Conv", "FF|F", translate_convolution},
-    {"ConvTranspose", "FF|F", translate_transposed},
-    {"com.microsoft.FusedConv", "FF|FF", translate_convolution},
+    {"CausalConvWithState", "FF|FF", translate_causal_convolution,
+     .attributes = "activation:s dilation:i29-"},
+    {"Col2Im", "Nii", translate_col2im, .attributes = "dilations:I pads:I strides:I"},
+    {"Conv", "FF|F", translate_convolution, .attributes = ONNX_CONVOLUTION_ATTRIBUTES},
+    {"ConvTranspose", "FF|F", translate_transposed,
+     .attributes = ONNX_CONVOLUTION_ATTRIBUTES " output_padding:I output_shape:I"},
+    {"com.microsoft.FusedConv", "FF|FF", translate_convolution,
+     .attributes = ONNX_CONVOLUTION_ATTRIBUTES " activation:s activation_params:F"},
     {0},
 };

@@ -134,6 +134,6 @@ static void translate_einsum(Call *call) {
 }
 
 const Operator ONNX_EINSUM_OPS[] = {
-    {"Einsum", "N*", translate_einsum},
+    {"Einsum", "N*", translate_einsum, .attributes = "equation:s!"},
     {0},
 };

@@ -47,7 +47,9 @@ static const Expr *is_unmasked(const Call *call, Tensor *mask, Shape scores) {
 }
 
 // A masked key only has a large number taken from its score, as in the models that these replace.
-static Tensor *run_masked(const Call *call, Attention *attention, Tensor *mask, Tensor *bias) {
+// `past` is the cache before this call, or NULL.
+static Tensor *run_masked(const Call *call, Attention *attention, Tensor *mask, Tensor *bias,
+                          const Tensor *past) {
     ExprPool *pool = call->pool;
     Shape scores = attention_scores(call, attention);
     ElementType wide = element_widened(attention->query->type);
@@ -60,8 +62,13 @@ static Tensor *run_masked(const Call *call, Attention *attention, Tensor *mask, 
         attention->bias = attention->bias ? ADD(attention->bias, penalty) : penalty;
     }
     if (call_integer(call, "unidirectional", 0)) {
-        attention->allowed =
-            LESS_EQUAL(at[3], ADD(at[2], SUBTRACT(scores.dims[3], scores.dims[2])));
+        // The first query follows the past, and the last sees every key, however many there are.
+        const Expr *before = past ? past->shape.dims[past->shape.rank - 2] : SIZE(0);
+        attention->allowed = LESS_EQUAL(at[3], ADD(at[2], before));
+        if (ADD(before, scores.dims[2]) != scores.dims[3]) {
+            attention->allowed =
+                OR(attention->allowed, EQUAL(expr_plus(pool, at[2], 1), scores.dims[2]));
+        }
     }
     return attention_join_heads(call, attention_run(call, attention));
 }
@@ -78,7 +85,8 @@ static void return_self_attention(Call *call, Tensor *const *projections, Tensor
             parts[i] = attention_after_past(call, shape_take(call, past, 0, SIZE(i - 1)), parts[i]);
         }
     }
-    call_return(call, run_masked(call, &(Attention){parts[0], parts[1], parts[2]}, mask, bias));
+    call_return(call,
+                run_masked(call, &(Attention){parts[0], parts[1], parts[2]}, mask, bias, past));
     if (call_wants(call, 1)) {
         parts[1] = shape_unsqueeze(call, parts[1], 0);
         parts[2] = shape_unsqueeze(call, parts[2], 0);
@@ -149,7 +157,7 @@ static void translate_multi_head(Call *call) {
             i ? attention_after_past(call, call_ranked(call, 5 + i, 4, 4), parts[i]) : parts[i];
     }
     call_return(call, run_masked(call, &(Attention){parts[0], parts[1], parts[2]},
-                                 call_tensor(call, 4), call_tensor(call, 5)));
+                                 call_tensor(call, 4), call_tensor(call, 5), call_tensor(call, 6)));
     call_return(call, parts[1]);
     call_return(call, parts[2]);
 }
@@ -229,7 +237,9 @@ static const Expr *grouped_keys_in_sight(const Call *call, Shape scores, Tensor 
     const Expr *seen =
         LESS_EQUAL(key, call_integer(call, "causal", 1) ? MINIMUM(place, last) : last);
     int64_t window = call_integer(call, "local_window_size", -1);
-    return window > 0 ? AND(seen, BELOW(SUBTRACT(place, key), (double)window)) : seen;
+    call_require(call, window < 0 || call_integer(call, "causal", 1),
+                 "local_window_size must be -1 unless causal is 1");
+    return window >= 0 ? AND(seen, BELOW(SUBTRACT(place, key), (double)window)) : seen;
 }
 
 static void translate_grouped(Call *call) {
@@ -271,10 +281,20 @@ static void translate_grouped(Call *call) {
     call_return(call, parts[2]);
 }
 
+#define FUSED_ATTRIBUTES "mask_filter_value:f num_heads:i! scale:f unidirectional:b"
+
 const Operator ONNX_FUSED_ATTENTION_OPS[] = {
-    {"com.microsoft.Attention", "FF|FiFFv", translate_self_attention},
-    {"com.microsoft.GroupQueryAttention", "F|FFFFiiFFiFv*", translate_grouped},
-    {"com.microsoft.MultiHeadAttention", "F|FFFiFFFv*", translate_multi_head},
-    {"com.microsoft.QAttention", "iiFFF|iiiF", translate_quantized_attention},
+    {"com.microsoft.Attention", "FF|FiFFv", translate_self_attention,
+     .attributes = FUSED_ATTRIBUTES " do_rotary:b past_present_share_buffer:i qkv_hidden_sizes:I "
+                                    "rotary_embedding_dim:i"},
+    {"com.microsoft.GroupQueryAttention", "F|FFFFiiFFiFv*", translate_grouped,
+     .attributes = "causal:b do_rotary:b k_norm_epsilon:f k_quant_type:s kv_cache_bit_width:i "
+                   "kv_num_heads:i! local_window_size:i num_heads:i! q_norm_epsilon:f "
+                   "qk_norm_epsilon:f qk_output:i rotary_interleaved:b scale:f "
+                   "sliding_window_cache:i smooth_softmax:i softcap:f v_quant_type:s"},
+    {"com.microsoft.MultiHeadAttention", "F|FFFiFFFv*", translate_multi_head,
+     .attributes = FUSED_ATTRIBUTES},
+    {"com.microsoft.QAttention", "iiFFF|iiiF", translate_quantized_attention,
+     .attributes = FUSED_ATTRIBUTES " do_rotary:b past_present_share_buffer:i"},
     {0},
 };

@@ -4,6 +4,7 @@
 
 #include "base/integer.h"
 #include "compiler/import/decompose/sizes.h"
+#include "compiler/import/onnx/attributes.h"
 #include "compiler/import/onnx/constant.h"
 #include "compiler/import/onnx/operators.h"
 
@@ -83,13 +84,16 @@ static void translate_function(Call *call, const Onnx__Function *function) {
     }
 }
 
+// Of several, the highest counts.
 static int64_t find_opset(Onnx__Opset *const *opsets, size_t count, const char *domain) {
+    int64_t version = 0;
     for (size_t i = 0; i < count; i++) {
-        if (strcmp(onnx_domain(opsets[i]->domain), onnx_domain(domain)) == 0) {
-            return opsets[i]->version;
+        if (strcmp(onnx_domain(opsets[i]->domain), onnx_domain(domain)) == 0 &&
+            opsets[i]->version > version) {
+            version = opsets[i]->version;
         }
     }
-    return 0;
+    return version;
 }
 
 static void translate_operator(Call *call, const Operator *definition) {
@@ -106,6 +110,7 @@ static void translate_operator(Call *call, const Operator *definition) {
                          (long long)call->opset, definition->since);
     }
     call->variant = definition->variant;
+    attributes_check(call, definition->attributes);
     call_check_inputs(call, definition->inputs);
     definition->translate(call);
 }

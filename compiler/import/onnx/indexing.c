@@ -209,12 +209,12 @@ static void translate_one_hot(Call *call) {
 }
 
 const Operator ONNX_INDEXING_OPS[] = {
-    {"Gather", "Ti", translate_gather},
-    {"GatherElements", "Ti", translate_gather_elements},
-    {"GatherND", "Ti", translate_gather_nd},
-    {"OneHot", "nnT", translate_one_hot},
-    {"Scatter", "TiT", translate_scatter_elements},
-    {"ScatterElements", "TiT", translate_scatter_elements},
-    {"ScatterND", "TiT", translate_scatter_nd},
+    {"Gather", "Ti", translate_gather, .attributes = "axis:i"},
+    {"GatherElements", "Ti", translate_gather_elements, .attributes = "axis:i"},
+    {"GatherND", "Ti", translate_gather_nd, .attributes = "batch_dims:i12-"},
+    {"OneHot", "nnT", translate_one_hot, .attributes = "axis:i"},
+    {"Scatter", "TiT", translate_scatter_elements, .attributes = "axis:i"},
+    {"ScatterElements", "TiT", translate_scatter_elements, .attributes = "axis:i reduction:s16-"},
+    {"ScatterND", "TiT", translate_scatter_nd, .attributes = "reduction:s16-"},
     {0},
 };

@@ -515,7 +515,9 @@ static void translate_scan(Call *call) {
 }
 
 const Operator ONNX_LOOP_OPS[] = {
-    {"Loop", "|iBv*", translate_loop},
-    {"Scan", "|t*", translate_scan},
+    {"Loop", "|iBv*", translate_loop, .attributes = "body:g!"},
+    {"Scan", "|t*", translate_scan,
+     .attributes = "body:g! directions:I-8 num_scan_inputs:i! scan_input_axes:I9- "
+                   "scan_input_directions:I9- scan_output_axes:I9- scan_output_directions:I9-"},
     {0},
 };

@@ -53,7 +53,9 @@ static void translate_cross_entropy(Call *call) {
 }
 
 const Operator ONNX_LOSS_OPS[] = {
-    {"NegativeLogLikelihoodLoss", "Fi|F", translate_likelihood},
-    {"SoftmaxCrossEntropyLoss", "Fi|F", translate_cross_entropy},
+    {"NegativeLogLikelihoodLoss", "Fi|F", translate_likelihood,
+     .attributes = "ignore_index:i reduction:s"},
+    {"SoftmaxCrossEntropyLoss", "Fi|F", translate_cross_entropy,
+     .attributes = "ignore_index:i reduction:s"},
     {0},
 };

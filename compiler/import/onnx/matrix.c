@@ -88,8 +88,10 @@ static void translate_gemm(Call *call) {
 }
 
 const Operator ONNX_MATRIX_OPS[] = {
-    {"Gemm", "NN|N", translate_gemm},
+    {"Gemm", "NN|N", translate_gemm,
+     .attributes = "alpha:f beta:f broadcast:i-6 transA:i transB:i"},
     {"MatMul", "NN", translate_product},
-    {"com.microsoft.FusedMatMul", "FF", translate_product},
+    {"com.microsoft.FusedMatMul", "FF", translate_product,
+     .attributes = "alpha:f transA:i transB:i transBatchA:i transBatchB:i"},
     {0},
 };

@@ -171,6 +171,9 @@ static void translate_batch_normalization(Call *call) {
     ExprPool *pool = call->pool;
     Tensor *tensor = call_ranked(call, 0, 2, MAX_RANK);
     double epsilon = call_real(call, "epsilon", 1e-5);
+    if (!call_integer(call, "spatial", 1) || !call_integer(call, "is_test", 1)) {
+        call_unsupported(call, "attribute spatial or is_test of 0");
+    }
     if (call_integer(call, "training_mode", 0)) {
         Integers axes = integers_range(call->arena, 1, tensor->shape.rank);
         axes.items[0] = 0;
@@ -198,6 +201,9 @@ static void translate_batch_normalization(Call *call) {
 static void translate_mean_variance(Call *call) {
     ExprPool *pool = call->pool;
     Tensor *tensor = call_tensor(call, 0);
+    if (call_integer(call, "across_channels", 0) || !call_integer(call, "normalize_variance", 1)) {
+        call_unsupported(call, "attribute across_channels of 1, or normalize_variance of 0");
+    }
     Integers axes = call_axes(call,
                               call_attribute(call, "axes") ? call_constants(call, -1, "axes")
                                                            : INTEGER_LIST(0, 2, 3),
@@ -254,20 +260,30 @@ static void translate_local_response(Call *call) {
         CONVERT(tensor->type, MULTIPLY(x, WITH(POWER, base, -call_real(call, "beta", 0.75)))));
 }
 
+#define NORM_ATTRIBUTES "axis:i epsilon:f stash_type:i"
+
 const Operator ONNX_NORMALIZATION_OPS[] = {
-    {"BatchNormalization", "Fffff", translate_batch_normalization},
-    {"GroupNormalization", "FFF", translate_group_normalization},
-    {"InstanceNormalization", "FFF", translate_instance_normalization},
-    {"LRN", "F", translate_local_response},
-    {"LayerNormalization", "fF|F", translate_layer_normalization, true},
-    {"LpNormalization", "F", translate_lp_normalization},
-    {"MeanVarianceNormalization", "F", translate_mean_variance},
-    {"RMSNormalization", "fF", translate_layer_normalization, false},
-    {"SimplifiedLayerNormalization", "fF", translate_layer_normalization, false},
-    {"com.microsoft.EmbedLayerNormalization", "i|iFFFFFii", translate_embed_normalization},
-    {"com.microsoft.GroupNorm", "Fff", translate_fused_group_normalization},
-    {"com.microsoft.SkipLayerNormalization", "FFF|FF", translate_skip_normalization, true},
-    {"com.microsoft.SkipSimplifiedLayerNormalization", "FFF|F", translate_skip_normalization,
-     false},
+    {"BatchNormalization", "Fffff", translate_batch_normalization,
+     .attributes = "epsilon:f is_test:i-6 momentum:f spatial:i-8 training_mode:b14-"},
+    {"GroupNormalization", "FFF", translate_group_normalization,
+     .attributes = "epsilon:f num_groups:i! stash_type:i21-"},
+    {"InstanceNormalization", "FFF", translate_instance_normalization, .attributes = "epsilon:f"},
+    {"LRN", "F", translate_local_response, .attributes = "alpha:f beta:f bias:f size:i!"},
+    {"LayerNormalization", "fF|F", translate_layer_normalization, true,
+     .attributes = NORM_ATTRIBUTES},
+    {"LpNormalization", "F", translate_lp_normalization, .attributes = "axis:i p:i"},
+    {"MeanVarianceNormalization", "F", translate_mean_variance,
+     .attributes = "across_channels:i-8 axes:I9- epsilon:f29- normalize_variance:i-8"},
+    {"RMSNormalization", "fF", translate_layer_normalization, false, .attributes = NORM_ATTRIBUTES},
+    {"SimplifiedLayerNormalization", "fF", translate_layer_normalization, false,
+     .attributes = NORM_ATTRIBUTES},
+    {"com.microsoft.EmbedLayerNormalization", "i|iFFFFFii", translate_embed_normalization,
+     .attributes = "epsilon:f mask_index_type:i"},
+    {"com.microsoft.GroupNorm", "Fff", translate_fused_group_normalization,
+     .attributes = "activation:b! channels_last:b epsilon:f groups:i!"},
+    {"com.microsoft.SkipLayerNormalization", "FFF|FF", translate_skip_normalization, true,
+     .attributes = "epsilon:f"},
+    {"com.microsoft.SkipSimplifiedLayerNormalization", "FFF|F", translate_skip_normalization, false,
+     .attributes = "epsilon:f"},
     {0},
 };

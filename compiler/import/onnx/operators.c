@@ -8,12 +8,23 @@
 static const Operator *const FAMILIES[] = {ONNX_FAMILIES(X)};
 #undef X
 
+static const struct {
+    const char *domain;
+    int version;
+} NEWEST_OPSETS[] = {
+    {"", 29},
+    {"ai.onnx.ml", 5},
+    {"ai.onnx.preview", 1},
+    {"ai.onnx.preview.training", 1},
+    {"ai.onnx.training", 1},
+    {"com.microsoft", 1},
+};
+
 const char *onnx_domain(const char *domain) {
     return strcmp(domain, "ai.onnx") == 0 ? "" : domain;
 }
 
 Names operators_index(Arena *arena) {
-
     Names index = {0};
     for (size_t i = 0; i < COUNT_OF(FAMILIES); i++) {
         for (const Operator *definition = FAMILIES[i]; definition->name; definition++) {
@@ -52,12 +63,32 @@ const Onnx__Function *operators_function(Arena *arena, const OnnxFile *file,
                : NULL;
 }
 
+// A newer opset may give any op another meaning.
+static Status check_opsets(Onnx__Opset *const *opsets, size_t count, Error *error) {
+    for (size_t i = 0; i < count; i++) {
+        const char *domain = onnx_domain(opsets[i]->domain);
+        for (size_t row = 0; row < COUNT_OF(NEWEST_OPSETS); row++) {
+            int newest = NEWEST_OPSETS[row].version;
+            if (strcmp(domain, NEWEST_OPSETS[row].domain) == 0 && opsets[i]->version > newest) {
+                return FAIL(error, STATUS_UNSUPPORTED,
+                            "unsupported opset %lld of %s: export the model with %d or earlier",
+                            (long long)opsets[i]->version, *domain ? domain : "ai.onnx", newest);
+            }
+        }
+    }
+    return STATUS_OK;
+}
+
 typedef struct {
     const Onnx__Node *first;
     int count;
 } Missing;
 
 Status operators_check_all(Arena *arena, const Names *index, const OnnxFile *file, Error *error) {
+    TRY(check_opsets(file->message->opsets, file->message->n_opsets, error));
+    FOR_EACH_FIELD(function, file->message, functions) {
+        TRY(check_opsets((*function)->opsets, (*function)->n_opsets, error));
+    }
     Names seen = {0};
     LIST(Missing *) list = {0};
     FOR_EACH (node, file->nodes) {

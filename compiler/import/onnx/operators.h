@@ -47,5 +47,5 @@ Names operators_index(Arena *arena);
 const Operator *operators_find(Arena *arena, const Names *index, const Onnx__Node *node);
 const Onnx__Function *operators_function(Arena *arena, const OnnxFile *file,
                                          const Onnx__Node *node);
-// Fails with one message that lists every op that is neither.
+// Fails on an opset that is too new, or with one message that lists every op that is neither.
 Status operators_check_all(Arena *arena, const Names *index, const OnnxFile *file, Error *error);

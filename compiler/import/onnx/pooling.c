@@ -99,15 +99,8 @@ Tensor *pooling_average(const Call *call, Tensor *tensor) {
     return graph_map(call->graph, windows.domain, DIVIDE(sum, count));
 }
 
-// The variant says whether it is global.
-static Tensor *pooled_input(const Call *call) {
-    call_require(call, call->variant || call_attribute(call, "kernel_shape"),
-                 "the attribute kernel_shape is missing");
-    return call_tensor(call, 0);
-}
-
 static void translate_average(Call *call) {
-    Tensor *tensor = pooled_input(call);
+    Tensor *tensor = call_tensor(call, 0);
     call_return(call, build_convert(call->builder, pooling_average(call, tensor), tensor->type));
 }
 
@@ -140,7 +133,7 @@ static Tensor *find_maxima(const Call *call, const Pool *windows, const Expr *it
 }
 
 static void translate_maximum(Call *call) {
-    Tensor *tensor = pooled_input(call);
+    Tensor *tensor = call_tensor(call, 0);
     Pool windows = pool_of(call, tensor);
     const Expr *item = window_item(call, &windows, tensor, OP_MAXIMUM);
     Tensor *most = fold_windows(call, &windows, OP_MAXIMUM, item);
@@ -152,7 +145,7 @@ static void translate_maximum(Call *call) {
 
 static void translate_norm(Call *call) {
     ExprPool *pool = call->pool;
-    Tensor *tensor = pooled_input(call);
+    Tensor *tensor = call_tensor(call, 0);
     double order = (double)call_integer(call, "p", 2);
     call_require(call, order > 0, "p must be positive");
     Pool windows = pool_of(call, tensor);
@@ -196,12 +189,17 @@ static void translate_unpool(Call *call) {
 }
 
 const Operator ONNX_POOLING_OPS[] = {
-    {"AveragePool", "F", translate_average},
-    {"GlobalAveragePool", "F", translate_average, true},
-    {"GlobalLpPool", "F", translate_norm, true, 2},
-    {"GlobalMaxPool", "F", translate_maximum, true},
-    {"LpPool", "F", translate_norm, false, 2},
-    {"MaxPool", "N", translate_maximum},
-    {"MaxUnpool", "Ni|i", translate_unpool},
+    {"AveragePool", "F", translate_average,
+     .attributes = "auto_pad:s ceil_mode:b10- count_include_pad:i7- dilations:I19- kernel_shape:I! "
+                   "pads:I strides:I"},
+    {"GlobalAveragePool", "F", translate_average},
+    {"GlobalLpPool", "F", translate_norm, .since = 2, .attributes = "p:i"},
+    {"GlobalMaxPool", "F", translate_maximum},
+    {"LpPool", "F", translate_norm, .since = 2,
+     .attributes = "auto_pad:s ceil_mode:b18- dilations:I18- kernel_shape:I! p:i pads:I strides:I"},
+    {"MaxPool", "N", translate_maximum,
+     .attributes = "auto_pad:s ceil_mode:b10- dilations:I10- kernel_shape:I! pads:I "
+                   "storage_order:b8- strides:I"},
+    {"MaxUnpool", "Ni|i", translate_unpool, .attributes = "kernel_shape:I! pads:I strides:I"},
     {0},
 };

@@ -10,6 +10,7 @@
 #include "compiler/import/onnx/product.h"
 #include "compiler/import/onnx/shape.h"
 #include "compiler/import/onnx/softmax.h"
+#include "compiler/import/onnx/window.h"
 
 // Checks a scale or a zero point against the data's shape. Single numbers lose their axes.
 static Tensor *parameter(const Call *call, const Quantized *form, Shape data, Tensor *tensor) {
@@ -88,8 +89,10 @@ static Value *quantize(const Call *call, const Quantized *form, Tensor *tensor, 
     call_require(call, !element_is_float(type.element) && type.element != ELEMENT_I1,
                  "it must quantise to integers");
     const Expr *scale = WIDEN(read_parameter(call, form, form->scale, tensor->shape));
-    const Expr *x =
-        UNARY(ROUND_EVEN, DIVIDE(CONVERT(scale->type, own_element(call, tensor)), scale));
+    ElementType precision = call_element(call, "precision", scale->type);
+    call_require(call, element_is_float(precision), "the attribute precision must name floats");
+    const Expr *x = CONVERT(precision, own_element(call, tensor));
+    x = UNARY(ROUND_EVEN, WIDEN(DIVIDE(x, CONVERT(precision, scale))));
     if (form->zero) {
         x = ADD(x, CONVERT(x->type, read_parameter(call, form, form->zero, tensor->shape)));
     }
@@ -118,6 +121,9 @@ static void translate_quantize(Call *call) {
     int64_t code = call_integer(call, "output_dtype", 0);
     OnnxType type = call_value(call, 2) ? type_of(call_value(call, 2))
                                         : call_type(call, code ? code : CODE_OF_UINT8);
+    OnnxType stated = code ? call_type(call, code) : type;
+    call_require(call, stated.element == type.element && stated.packed_bits == type.packed_bits,
+                 "the attribute output_dtype must be the zero point's type");
     call_return_value(call, quantize(call, &form, call_tensor(call, 0), type));
 }
 
@@ -375,27 +381,39 @@ static void translate_packed_gather(Call *call) {
 }
 
 const Operator ONNX_QUANTIZATION_OPS[] = {
-    {"ConvInteger", "ii|ii", translate_integer_product, true},
-    {"DequantizeLinear", "If|I", translate_dequantize},
+    {"ConvInteger", "ii|ii", translate_integer_product, true,
+     .attributes = ONNX_CONVOLUTION_ATTRIBUTES},
+    {"DequantizeLinear", "If|I", translate_dequantize,
+     .attributes = "axis:i13- block_size:i21- output_dtype:i23-"},
     {"DynamicQuantizeLinear", "F", translate_dynamic_quantize},
     {"MatMulInteger", "ii|ii", translate_integer_product, false},
-    {"QLinearConv", "ifiififi|i", translate_linear_product, true},
+    {"QLinearConv", "ifiififi|i", translate_linear_product, true,
+     .attributes = ONNX_CONVOLUTION_ATTRIBUTES},
     {"QLinearMatMul", "ifiififi", translate_linear_product, false},
-    {"QuantizeLinear", "nf|i", translate_quantize},
-    {"com.microsoft.DequantizeLinear", "If|I", translate_dequantize},
+    {"QuantizeLinear", "nf|i", translate_quantize,
+     .attributes = "axis:i13- block_size:i21- output_dtype:i21- precision:i23- saturate:i19-"},
+    {"com.microsoft.DequantizeLinear", "If|I", translate_dequantize, .attributes = "axis:i"},
     {"com.microsoft.DynamicQuantizeMatMul", "FiF|iF", translate_dynamic_product},
-    {"com.microsoft.GatherBlockQuantized", "Iif|I", translate_packed_gather},
+    {"com.microsoft.GatherBlockQuantized", "Iif|I", translate_packed_gather,
+     .attributes = "bits:i block_size:i gather_axis:i quantize_axis:i"},
     {"com.microsoft.MatMulIntegerToFloat", "iiFF|iiF", translate_product_to_float},
-    {"com.microsoft.MatMulNBits", "FiF|niF", translate_packed_product},
-    {"com.microsoft.QGemm", "iF|iiFiiFi", translate_linear_gemm},
+    {"com.microsoft.MatMulNBits", "FiF|niF", translate_packed_product,
+     .attributes = "K:i! N:i! accuracy_level:i bits:i block_size:i! weight_prepacked:i"},
+    {"com.microsoft.QGemm", "iF|iiFiiFi", translate_linear_gemm,
+     .attributes = "alpha:f transA:i transB:i"},
     {"com.microsoft.QLinearAdd", "If|IIfIfI", translate_linear_binary, OP_ADD},
-    {"com.microsoft.QLinearAveragePool", "If|IfI", translate_linear_unary, LINEAR_AVERAGE},
-    {"com.microsoft.QLinearConcat", "fin*", translate_linear_concat},
-    {"com.microsoft.QLinearGlobalAveragePool", "If|IfI", translate_linear_unary, LINEAR_AVERAGE},
-    {"com.microsoft.QLinearLeakyRelu", "If|IfI", translate_linear_unary, LINEAR_LEAKY_RELU},
+    {"com.microsoft.QLinearAveragePool", "If|IfI", translate_linear_unary, LINEAR_AVERAGE,
+     .attributes = "auto_pad:s ceil_mode:b channels_last:b count_include_pad:i kernel_shape:I! "
+                   "pads:I strides:I"},
+    {"com.microsoft.QLinearConcat", "fin*", translate_linear_concat, .attributes = "axis:i!"},
+    {"com.microsoft.QLinearGlobalAveragePool", "If|IfI", translate_linear_unary, LINEAR_AVERAGE,
+     .attributes = "channels_last:b"},
+    {"com.microsoft.QLinearLeakyRelu", "If|IfI", translate_linear_unary, LINEAR_LEAKY_RELU,
+     .attributes = "alpha:f"},
     {"com.microsoft.QLinearMul", "If|IIfIfI", translate_linear_binary, OP_MULTIPLY},
     {"com.microsoft.QLinearSigmoid", "If|IfI", translate_linear_unary, LINEAR_SIGMOID},
-    {"com.microsoft.QLinearSoftmax", "If|IfI", translate_linear_unary, LINEAR_SOFTMAX},
-    {"com.microsoft.QuantizeLinear", "nf|i", translate_quantize},
+    {"com.microsoft.QLinearSoftmax", "If|IfI", translate_linear_unary, LINEAR_SOFTMAX,
+     .attributes = "axis:i opset:i!"},
+    {"com.microsoft.QuantizeLinear", "nf|i", translate_quantize, .attributes = "axis:i"},
     {0},
 };

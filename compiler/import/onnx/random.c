@@ -88,6 +88,9 @@ static void translate_multinomial(Call *call) {
 static void translate_dropout(Call *call) {
     ExprPool *pool = call->pool;
     Tensor *tensor = call_tensor(call, 0);
+    if (!call_integer(call, "is_test", 1)) {
+        call_unsupported(call, "attribute is_test of 0: convert the model to opset 12 or later");
+    }
     const Expr *training = call_scalar(call, 2, expr_boolean(pool, false));
     const Expr *x = WIDEN(own_element(call, tensor));
     const Expr *ratio =
@@ -102,12 +105,16 @@ static void translate_dropout(Call *call) {
 }
 
 const Operator ONNX_RANDOM_OPS[] = {
-    {"Bernoulli", "F", translate_bernoulli},
-    {"Dropout", "F|fB", translate_dropout},
-    {"Multinomial", "F", translate_multinomial},
-    {"RandomNormal", "", translate_random, true},
-    {"RandomNormalLike", "T", translate_random, true},
-    {"RandomUniform", "", translate_random, false},
-    {"RandomUniformLike", "T", translate_random, false},
+    {"Bernoulli", "F", translate_bernoulli, .attributes = "dtype:i seed:f"},
+    {"Dropout", "F|fB", translate_dropout, .attributes = "is_test:i-6 ratio:f-11 seed:i12-"},
+    {"Multinomial", "F", translate_multinomial, .attributes = "dtype:i sample_size:i seed:f"},
+    {"RandomNormal", "", translate_random, true,
+     .attributes = "dtype:i mean:f scale:f seed:f shape:I!"},
+    {"RandomNormalLike", "T", translate_random, true,
+     .attributes = "dtype:i mean:f scale:f seed:f"},
+    {"RandomUniform", "", translate_random, false,
+     .attributes = "dtype:i high:f low:f seed:f shape:I!"},
+    {"RandomUniformLike", "T", translate_random, false,
+     .attributes = "dtype:i high:f low:f seed:f"},
     {0},
 };

@@ -40,6 +40,13 @@ static double next_parameter(const Onnx__Attribute *list, size_t *used, double o
 static void choose_functions(const Call *call, int direction, Activation *functions) {
     int count = call->variant == CELL_PLAIN ? 1 : call->variant - 1;
     const Onnx__Attribute *names = call_attribute(call, "activations");
+    bool both = call_choice(call, "direction", "forward|reverse|bidirectional") == DIRECTION_BOTH;
+    size_t needed = (size_t)count * (both ? 2 : 1);
+    // The default that ONNX states for an RNN names two, whatever its direction.
+    call_require(call,
+                 !names || !names->n_texts || names->n_texts == needed ||
+                     (count == 1 && names->n_texts == 2),
+                 "the attribute activations must have %zu entries", needed);
     size_t alphas = 0;
     size_t betas = 0;
     for (int i = 0; i < (direction + 1) * count; i++) {
@@ -159,6 +166,7 @@ static TensorList step(const Layer *layer, TensorList carried) {
         next[0] = activate(
             layer, 0, gate_sum(layer, project(call, carried.items[0], layer->recurrence), 0), true);
     }
+    assert(next[0]);
     Tensor *lengths = call_tensor(call, INPUT_LENGTHS);
     const Expr *live =
         lengths ? LESS(layer->time,
@@ -197,6 +205,13 @@ static void prepare(Layer *layer, Tensor *x, int direction) {
     ExprPool *pool = call->pool;
     const Expr *hidden = layer->state.dims[1];
     const Expr *width = expr_times(pool, hidden, call->variant);
+    if (call_attribute(call, "hidden_size")) {
+        const Expr *both[] = {SIZE(call_integer(call, "hidden_size", 0)), hidden};
+        build_check(call->builder, EQUAL(both[0], hidden),
+                    "the attribute hidden_size is {0}, but the weights have {1}",
+                    (ExprList){both, 2});
+    }
+    call_require(call, call_real(call, "clip", 1) > 0, "the attribute clip must be positive");
     choose_functions(call, direction, layer->functions);
     layer->recurrence = part_of(call, INPUT_RECURRENCE, 0, direction, SHAPE(call, width, hidden));
     layer->peepholes =
@@ -262,9 +277,15 @@ static void translate_recurrent(Call *call) {
     }
 }
 
+#define CELL_ATTRIBUTES                                                                    \
+    "activation_alpha:F activation_beta:F activations:S clip:f direction:s hidden_size:i " \
+    "layout:b14- output_sequence:i-6"
+
 const Operator ONNX_RECURRENT_OPS[] = {
-    {"GRU", "FFF|FiF", translate_recurrent, CELL_GRU, 3},
-    {"LSTM", "FFF|FiFFF", translate_recurrent, CELL_LSTM},
-    {"RNN", "FFF|FiF", translate_recurrent, CELL_PLAIN},
+    {"GRU", "FFF|FiF", translate_recurrent, CELL_GRU, 3,
+     .attributes = CELL_ATTRIBUTES " linear_before_reset:i"},
+    {"LSTM", "FFF|FiFFF", translate_recurrent, CELL_LSTM,
+     .attributes = CELL_ATTRIBUTES " input_forget:b"},
+    {"RNN", "FFF|FiF", translate_recurrent, CELL_PLAIN, .attributes = CELL_ATTRIBUTES},
     {0},
 };

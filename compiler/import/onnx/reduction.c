@@ -188,21 +188,28 @@ static void translate_log_cum_sum_exp(Call *call) {
     call_return(call, build_convert(call->builder, sums.items[0], tensor->type));
 }
 
+#define REDUCE_ATTRIBUTES "axes:I-17 keepdims:b noop_with_empty_axes:b18-"
+
 const Operator ONNX_REDUCTION_OPS[] = {
-    {"ArgMax", "N", translate_find, OP_MAXIMUM},
-    {"ArgMin", "N", translate_find, OP_MINIMUM},
-    {"CumProd", "Ni", translate_cumulative, OP_MULTIPLY},
-    {"CumSum", "Ni", translate_cumulative, OP_ADD},
-    {"LogCumSumExp", "F", translate_log_cum_sum_exp},
-    {"ReduceL1", "N|i", translate_reduce, REDUCE_L1},
-    {"ReduceL2", "N|i", translate_reduce, REDUCE_L2},
-    {"ReduceLogSum", "N|i", translate_reduce, REDUCE_LOG_SUM},
-    {"ReduceLogSumExp", "N|i", translate_reduce, REDUCE_LOG_SUM_EXP},
-    {"ReduceMax", "T|i", translate_reduce, REDUCE_MAX},
-    {"ReduceMean", "N|i", translate_reduce, REDUCE_MEAN},
-    {"ReduceMin", "T|i", translate_reduce, REDUCE_MIN},
-    {"ReduceProd", "N|i", translate_reduce, REDUCE_PRODUCT},
-    {"ReduceSum", "N|i", translate_reduce, REDUCE_SUM},
-    {"ReduceSumSquare", "N|i", translate_reduce, REDUCE_SUM_SQUARE},
+    {"ArgMax", "N", translate_find, OP_MAXIMUM,
+     .attributes = "axis:i keepdims:b select_last_index:b12-"},
+    {"ArgMin", "N", translate_find, OP_MINIMUM,
+     .attributes = "axis:i keepdims:b select_last_index:b12-"},
+    {"CumProd", "Ni", translate_cumulative, OP_MULTIPLY, .attributes = "exclusive:b reverse:b"},
+    {"CumSum", "Ni", translate_cumulative, OP_ADD, .attributes = "exclusive:b reverse:b"},
+    {"LogCumSumExp", "F", translate_log_cum_sum_exp, .attributes = "axis:i"},
+    {"ReduceL1", "N|i", translate_reduce, REDUCE_L1, .attributes = REDUCE_ATTRIBUTES},
+    {"ReduceL2", "N|i", translate_reduce, REDUCE_L2, .attributes = REDUCE_ATTRIBUTES},
+    {"ReduceLogSum", "N|i", translate_reduce, REDUCE_LOG_SUM, .attributes = REDUCE_ATTRIBUTES},
+    {"ReduceLogSumExp", "N|i", translate_reduce, REDUCE_LOG_SUM_EXP,
+     .attributes = REDUCE_ATTRIBUTES},
+    {"ReduceMax", "T|i", translate_reduce, REDUCE_MAX, .attributes = REDUCE_ATTRIBUTES},
+    {"ReduceMean", "N|i", translate_reduce, REDUCE_MEAN, .attributes = REDUCE_ATTRIBUTES},
+    {"ReduceMin", "T|i", translate_reduce, REDUCE_MIN, .attributes = REDUCE_ATTRIBUTES},
+    {"ReduceProd", "N|i", translate_reduce, REDUCE_PRODUCT, .attributes = REDUCE_ATTRIBUTES},
+    {"ReduceSum", "N|i", translate_reduce, REDUCE_SUM,
+     .attributes = "axes:I-12 keepdims:b noop_with_empty_axes:b13-"},
+    {"ReduceSumSquare", "N|i", translate_reduce, REDUCE_SUM_SQUARE,
+     .attributes = REDUCE_ATTRIBUTES},
     {0},
 };

@@ -261,6 +261,8 @@ static int describe_axes(const Call *call, Shape shape, Axis *axes) {
     call_require(call, !listed || listed->n_reals == (size_t)count,
                  "it needs a scale for each axis");
     Tensor *scales = given_vector(call, call->opset < 11 ? 1 : 2, count);
+    call_require(call, !scales || !given_vector(call, 3, count),
+                 "it cannot have both scales and sizes");
     Tensor *region = mapping_of(call) == MAPPING_CROP ? given_vector(call, 1, 2 * count) : NULL;
     for (int i = 0; i < count; i++) {
         axes[i] = (Axis){(int)numbers.items[i], shape.dims[numbers.items[i]]};
@@ -283,6 +285,8 @@ static void translate_resize(Call *call) {
     ExprPool *pool = call->pool;
     Tensor *tensor = call_tensor(call, 0);
     ElementType type = tensor->type;
+    call_require(call, filter_of(call) != FILTER_NEAREST || !call_integer(call, "antialias", 0),
+                 "the attribute antialias needs the mode linear or cubic");
     Axis axes[MAX_RANK];
     int count = describe_axes(call, tensor->shape, axes);
     assert(count >= 0 && count <= MAX_RANK);
@@ -305,7 +309,10 @@ static void translate_resize(Call *call) {
 }
 
 const Operator ONNX_RESIZE_OPS[] = {
-    {"Resize", "T|ffi", translate_resize},
-    {"Upsample", "T|f", translate_resize, .since = 7},
+    {"Resize", "T|ffi", translate_resize,
+     .attributes = "antialias:b18- axes:I18- coordinate_transformation_mode:s11- "
+                   "cubic_coeff_a:f11- exclude_outside:b11- extrapolation_value:f11- "
+                   "keep_aspect_ratio_policy:s18- mode:s nearest_mode:s11-"},
+    {"Upsample", "T|f", translate_resize, .since = 7, .attributes = "mode:s scales:F-8!"},
     {0},
 };

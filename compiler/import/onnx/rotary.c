@@ -67,8 +67,12 @@ static void return_rotated(Call *call, Tensor *heads, int tables, Tensor *positi
         halves[i] = call_ranked(call, tables + i, 2, 3);
         int last = halves[i]->shape.rank - 1;
         if (turned > 0) {
-            halves[i] = slice_along(call, halves[i], last, SIZE(0),
-                                    MINIMUM(SIZE(turned / 2), halves[i]->shape.dims[last]));
+            const Expr *pairs = halves[i]->shape.dims[last];
+            build_check(
+                call->builder, LESS_EQUAL(SIZE(turned / 2), pairs),
+                "the attribute rotary_embedding_dim is more than twice the tables' {0} columns",
+                (ExprList){&pairs, 1});
+            halves[i] = slice_along(call, halves[i], last, SIZE(0), SIZE(turned / 2));
         }
     }
     Tensor *result = rotary_turn(call, heads, halves[0], halves[1], positions,
@@ -107,7 +111,9 @@ static void translate_fused_rotary(Call *call) {
 }
 
 const Operator ONNX_ROTARY_OPS[] = {
-    {"RotaryEmbedding", "FFF|i", translate_rotary},
-    {"com.microsoft.RotaryEmbedding", "FiFF", translate_fused_rotary},
+    {"RotaryEmbedding", "FFF|i", translate_rotary,
+     .attributes = "interleaved:b num_heads:i rotary_embedding_dim:i"},
+    {"com.microsoft.RotaryEmbedding", "FiFF", translate_fused_rotary,
+     .attributes = "interleaved:b is_packed_batching:i num_heads:i rotary_embedding_dim:i scale:f"},
     {0},
 };

@@ -209,6 +209,7 @@ static void translate_roi_align(Call *call) {
 // places.
 static Tensor *deformed_samples(const Call *call, Tensor *image, Shape taps) {
     ExprPool *pool = call->pool;
+    window_check_kernel(call, taps);
     const Window *windows = window_attributes(call, taps);
     Shape domain = shape_join(call, shape_part(image->shape, 0, 2), taps);
     for (int i = 0; i < 2; i++) {
@@ -274,10 +275,15 @@ static void translate_deformable_convolution(Call *call) {
 }
 
 const Operator ONNX_SAMPLING_OPS[] = {
-    {"AffineGrid", "Fi", translate_affine_grid},
-    {"DeformConv", "FFF|FF", translate_deformable_convolution},
-    {"GridSample", "Ff", translate_grid_sample},
-    {"RoiAlign", "FFi", translate_roi_align},
-    {"com.microsoft.GridSample", "Ff", translate_grid_sample},
+    {"AffineGrid", "Fi", translate_affine_grid, .attributes = "align_corners:b"},
+    {"DeformConv", "FFF|FF", translate_deformable_convolution,
+     .attributes = "dilations:I group:i kernel_shape:I offset_group:i pads:I strides:I"},
+    {"GridSample", "Ff", translate_grid_sample,
+     .attributes = "align_corners:b mode:s padding_mode:s"},
+    {"RoiAlign", "FFi", translate_roi_align,
+     .attributes = "coordinate_transformation_mode:s16- mode:s output_height:i output_width:i "
+                   "sampling_ratio:i spatial_scale:f"},
+    {"com.microsoft.GridSample", "Ff", translate_grid_sample,
+     .attributes = "align_corners:b mode:s padding_mode:s"},
     {0},
 };

@@ -177,9 +177,9 @@ static void translate_top_k(Call *call) {
 }
 
 const Operator ONNX_SELECTION_OPS[] = {
-    {"Compress", "TB", translate_compress},
+    {"Compress", "TB", translate_compress, .attributes = "axis:i"},
     {"NonZero", "T", translate_non_zero},
-    {"TopK", "N|i", translate_top_k},
-    {"Unique", "T", translate_unique},
+    {"TopK", "N|i", translate_top_k, .attributes = "axis:i k:i-9! largest:b11- sorted:b11-"},
+    {"Unique", "T", translate_unique, .attributes = "axis:i sorted:b"},
     {0},
 };

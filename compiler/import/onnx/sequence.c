@@ -375,17 +375,17 @@ static void translate_has_element(Call *call) {
 }
 
 const Operator ONNX_SEQUENCE_OPS[] = {
-    {"ConcatFromSequence", "s", translate_concat},
-    {"Optional", "|v", translate_optional, false},
+    {"ConcatFromSequence", "s", translate_concat, .attributes = "axis:i! new_axis:b"},
+    {"Optional", "|v", translate_optional, false, .attributes = "type:y"},
     {"OptionalGetElement", "v", translate_optional, true},
     {"OptionalHasElement", "|v", translate_has_element},
     {"SequenceAt", "si", translate_at},
     {"SequenceConstruct", "T*", translate_construct},
-    {"SequenceEmpty", "", translate_construct},
+    {"SequenceEmpty", "", translate_construct, .attributes = "dtype:i"},
     {"SequenceErase", "s|i", translate_erase},
     {"SequenceInsert", "sT|i", translate_insert},
     {"SequenceLength", "s", translate_length},
-    {"SequenceMap", "s|v*", translate_map},
-    {"SplitToSequence", "T|i", translate_split},
+    {"SequenceMap", "s|v*", translate_map, .attributes = "body:g!"},
+    {"SplitToSequence", "T|i", translate_split, .attributes = "axis:i keepdims:b"},
     {0},
 };

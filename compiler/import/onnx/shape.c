@@ -266,18 +266,18 @@ static void translate_blocks(Call *call) {
 }
 
 const Operator ONNX_SHAPE_OPS[] = {
-    {"Concat", "T*", translate_concat},
-    {"DepthToSpace", "T", translate_blocks, true},
+    {"Concat", "T*", translate_concat, .attributes = "axis:i!"},
+    {"DepthToSpace", "T", translate_blocks, true, .attributes = "blocksize:i! mode:s11-"},
     {"Expand", "Ti", translate_expand},
-    {"Flatten", "T", translate_flatten},
+    {"Flatten", "T", translate_flatten, .attributes = "axis:i"},
     {"Identity", "v", translate_identity},
-    {"Reshape", "Ti", translate_reshape, .since = 5},
-    {"Shape", "T", translate_shape},
+    {"Reshape", "Ti", translate_reshape, .since = 5, .attributes = "allowzero:b14-"},
+    {"Shape", "T", translate_shape, .attributes = "end:i15- start:i15-"},
     {"Size", "T", translate_size},
-    {"SpaceToDepth", "T", translate_blocks, false},
-    {"Squeeze", "T|i", translate_squeeze},
+    {"SpaceToDepth", "T", translate_blocks, false, .attributes = "blocksize:i! mode:s28-"},
+    {"Squeeze", "T|i", translate_squeeze, .attributes = "axes:I-12"},
     {"Tile", "Ti", translate_tile, .since = 6},
-    {"Transpose", "T", translate_transpose},
-    {"Unsqueeze", "T|i", translate_unsqueeze},
+    {"Transpose", "T", translate_transpose, .attributes = "perm:I"},
+    {"Unsqueeze", "T|i", translate_unsqueeze, .attributes = "axes:I-12!"},
     {0},
 };

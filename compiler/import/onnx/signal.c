@@ -52,7 +52,7 @@ static void return_transform(Call *call, Array array, int axis, int64_t length, 
 static void translate_transform(Call *call) {
     ExprPool *pool = call->pool;
     Tensor *tensor = call_ranked(call, 0, 2, MAX_RANK - 2);
-    Integers given = call_constants(call, 2, NULL);
+    Integers given = call_constants(call, 2, "axis");
     int axis = call_axis(
         call, given.count ? given.items[0] : call_integer(call, "axis", call->opset < 20 ? 1 : -2),
         tensor->shape.rank);
@@ -97,6 +97,9 @@ static void translate_short_time(Call *call) {
     Tensor *window = call_ranked(call, 2, 1, 1);
     call_require(call, window || call_value(call, 3), "it needs a window or a frame length");
     int64_t length = static_length(call, window ? window->shape.dims[0] : call_size(call, 3));
+    if (window && call_value(call, 3)) {
+        build_equal_size(call->builder, window->shape.dims[0], call_size(call, 3));
+    }
     const Expr *step = call_size(call, 1);
     build_check(call->builder, LESS(SIZE(0), step), "the frame step must be positive",
                 (ExprList){0});
@@ -126,6 +129,8 @@ static void translate_window(Call *call) {
     static const double TERMS[][3] = {{0.5, -0.5}, {25.0 / 46, -21.0 / 46}, {0.42, -0.5, 0.08}};
     ExprPool *pool = call->pool;
     const double *terms = TERMS[call->variant];
+    const double stated[] = {call_real(call, "alpha", 0.54), -call_real(call, "beta", 0.46), 0};
+    terms = call->variant == WINDOW_HAMMING && call->opset >= 29 ? stated : terms;
     ElementType type = call_element(call, "output_datatype", ELEMENT_F32);
     ElementType wide = type == ELEMENT_F64 ? type : ELEMENT_F32;
     Shape line = SHAPE(call, build_valid_size(call->builder, call_size(call, 0)));
@@ -172,11 +177,14 @@ static void translate_mel_matrix(Call *call) {
 }
 
 const Operator ONNX_SIGNAL_OPS[] = {
-    {"BlackmanWindow", "i", translate_window, WINDOW_BLACKMAN},
-    {"DFT", "F|ii", translate_transform},
-    {"HammingWindow", "i", translate_window, WINDOW_HAMMING},
-    {"HannWindow", "i", translate_window, WINDOW_HANN},
-    {"MelWeightMatrix", "iiiff", translate_mel_matrix},
-    {"STFT", "Fi|Fi", translate_short_time},
+    {"BlackmanWindow", "i", translate_window, WINDOW_BLACKMAN,
+     .attributes = "output_datatype:i periodic:b"},
+    {"DFT", "F|ii", translate_transform, .attributes = "axis:i-19 inverse:b onesided:b"},
+    {"HammingWindow", "i", translate_window, WINDOW_HAMMING,
+     .attributes = "alpha:f29- beta:f29- output_datatype:i periodic:b"},
+    {"HannWindow", "i", translate_window, WINDOW_HANN,
+     .attributes = "output_datatype:i periodic:b"},
+    {"MelWeightMatrix", "iiiff", translate_mel_matrix, .attributes = "output_datatype:i"},
+    {"STFT", "Fi|Fi", translate_short_time, .attributes = "onesided:b"},
     {0},
 };

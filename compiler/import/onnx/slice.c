@@ -158,6 +158,10 @@ static void translate_split(Call *call) {
                  "it needs a size for each output");
     const Expr *part = expr_ceil_divide(pool, size, count);
     bool even = !call_attribute(call, "num_outputs");
+    call_require(
+        call, even || (!sizes.count && call_integer(call, "num_outputs", 0) == count),
+        "the attribute num_outputs must be the number of outputs, %d, and cannot come with sizes",
+        count);
     while (sizes.count < count) {
         const Expr *left = SUBTRACT(size, expr_times(pool, part, sizes.count));
         PUSH(call->arena, &sizes, even || sizes.count + 1 < count ? part : left);
@@ -184,6 +188,8 @@ static void translate_reverse_sequence(Call *call) {
     ExprPool *pool = call->pool;
     Tensor *tensor = call_ranked(call, 0, 2, MAX_RANK);
     int time = call_axis(call, call_integer(call, "time_axis", 0), 2);
+    call_require(call, call_integer(call, "batch_axis", 1) == 1 - time,
+                 "of the attributes batch_axis and time_axis, one must be 0 and the other 1");
     const Expr *length = CONVERT(
         ELEMENT_INDEX, broadcast_read_along(call, call_tensor(call, 1), tensor->shape, 1 - time));
     const Expr **position = build_indices(call->builder, tensor->shape);
@@ -213,11 +219,12 @@ static void translate_tensor_scatter(Call *call) {
 }
 
 const Operator ONNX_SLICE_OPS[] = {
-    {"ReverseSequence", "Ti", translate_reverse_sequence},
-    {"Slice", "T|iiii", translate_slice},
-    {"Split", "T|i", translate_split, .since = 2},
-    {"TensorScatter", "TT|i", translate_tensor_scatter},
-    {"Trilu", "T|i", translate_trilu},
-    {"com.microsoft.Trilu", "T|i", translate_trilu},
+    {"ReverseSequence", "Ti", translate_reverse_sequence, .attributes = "batch_axis:i time_axis:i"},
+    {"Slice", "T|iiii", translate_slice, .attributes = "axes:I-9 ends:I-9! starts:I-9!"},
+    {"Split", "T|i", translate_split, .since = 2,
+     .attributes = "axis:i num_outputs:i18- split:I-12"},
+    {"TensorScatter", "TT|i", translate_tensor_scatter, .attributes = "axis:i mode:s"},
+    {"Trilu", "T|i", translate_trilu, .attributes = "upper:i"},
+    {"com.microsoft.Trilu", "T|i", translate_trilu, .attributes = "upper:i"},
     {0},
 };

@@ -70,8 +70,8 @@ static void translate_hardmax(Call *call) {
 }
 
 const Operator ONNX_SOFTMAX_OPS[] = {
-    {"Hardmax", "F", translate_hardmax},
-    {"LogSoftmax", "F", translate_log_softmax},
-    {"Softmax", "F", translate_softmax},
+    {"Hardmax", "F", translate_hardmax, .attributes = "axis:i"},
+    {"LogSoftmax", "F", translate_log_softmax, .attributes = "axis:i"},
+    {"Softmax", "F", translate_softmax, .attributes = "axis:i"},
     {0},
 };

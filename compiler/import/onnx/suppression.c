@@ -155,6 +155,6 @@ static void translate_suppression(Call *call) {
 }
 
 const Operator ONNX_SUPPRESSION_OPS[] = {
-    {"NonMaxSuppression", "FF|iFF", translate_suppression},
+    {"NonMaxSuppression", "FF|iFF", translate_suppression, .attributes = "center_point_box:b"},
     {0},
 };

@@ -24,6 +24,22 @@ Window *window_attributes(const Call *call, Shape sizes) {
     return windows;
 }
 
+void window_check_kernel(const Call *call, Shape sizes) {
+    ExprPool *pool = call->pool;
+    Integers stated = call_integers(call, "kernel_shape", sizes.rank, -1, -1);
+    for (int i = 0; i < sizes.rank && stated.items[i] >= 0; i++) {
+        const Expr *both[] = {SIZE(stated.items[i]), sizes.dims[i]};
+        build_check(call->builder, EQUAL(both[0], both[1]),
+                    "the attribute kernel_shape has {0} where the kernel has {1}",
+                    (ExprList){both, 2});
+    }
+    Integers pads = call_constants(call, -1, "pads");
+    FOR_EACH (pad, pads) {
+        call_require(call, *pad == 0 || window_auto_pad(call) == AUTO_PAD_NOT_SET,
+                     "the attributes pads and auto_pad cannot both be given");
+    }
+}
+
 const Expr *window_reach(const Call *call, const Window *window) {
     return build_spread_size(call->builder, window->size, window->dilation);
 }
