@@ -15,25 +15,130 @@ static double magnitude(const HostTensor *tensor, int64_t index) {
                  element_to_double(part, host_tensor_part(tensor, (2 * index) + 1)));
 }
 
+static double part_value(const HostTensor *tensor, int64_t index) {
+    ElementType part = element_part(tensor->type.element);
+    uint64_t bits = host_tensor_part(tensor, index);
+    if (element_is_float(part)) {
+        return element_to_double(part, bits);
+    }
+    int unused_bits = 64 - (8 * element_info(part)->bytes);
+    return element_is_signed(part) ? (double)((int64_t)(bits << unused_bits) >> unused_bits)
+                                   : (double)bits;
+}
+
+// Sizes are counted by their binary exponents. Those of 1e9 and more are never typical.
+enum {
+    SMALLEST_EXPONENT = -1022,
+    BINADE_COUNT = 30 - SMALLEST_EXPONENT,
+    // Masks are 64 or more, within a factor of 16 of each other, and 16 times all below them.
+    LEAST_MASK_BINADE = 6 - SMALLEST_EXPONENT,
+    MASK_BINADES = 4,
+    GAP_BINADES = 4,
+};
+
+typedef struct {
+    int64_t counts[BINADE_COUNT];
+    double logarithms[BINADE_COUNT];
+    bool has_zero;
+} Binades;
+
+// The highest binade below `end` that has elements, or -1.
+static int binade_below(const Binades *binades, int end) {
+    int binade = end - 1;
+    while (binade >= 0 && binades->counts[binade] == 0) {
+        binade--;
+    }
+    return binade;
+}
+
+// Where the binades of masks begin. A mask is one large value, or that plus what it hides, or the
+// sum of a few masks. It may cover all elements but one, so no average or median is safe from it.
+static int find_masks(const Binades *binades) {
+    for (int end = BINADE_COUNT;;) {
+        int top = binade_below(binades, end);
+        int bottom = top;
+        int next = binade_below(binades, bottom);
+        while (next >= 0 && bottom - next <= GAP_BINADES) {
+            bottom = next;
+            next = binade_below(binades, bottom);
+        }
+        if (bottom < LEAST_MASK_BINADE || top - bottom >= MASK_BINADES ||
+            (next < 0 && !binades->has_zero)) {
+            return end;
+        }
+        end = bottom;
+    }
+}
+
+// The geometric mean of the floats that are neither zeros nor masks, and at least 0.01.
+static double typical_size(const HostTensor *tensor) {
+    Binades binades = {0};
+    bool has_floats = element_is_float(element_part(tensor->type.element));
+    int64_t count = has_floats ? host_tensor_count(tensor) : 0;
+    for (int64_t i = 0; i < count; i++) {
+        double size = magnitude(tensor, i);
+        binades.has_zero |= size == 0;
+        if (isnormal(size) && size < 1e9) {
+            int binade = ilogb(size) - SMALLEST_EXPONENT;
+            binades.counts[binade]++;
+            binades.logarithms[binade] += log(size);
+        }
+    }
+    double logarithms = 0;
+    int64_t used = 0;
+    for (int binade = find_masks(&binades) - 1; binade >= 0; binade--) {
+        logarithms += binades.logarithms[binade];
+        used += binades.counts[binade];
+    }
+    return fmax(used ? exp(logarithms / (double)used) : 0, 1e-2);
+}
+
 Tolerance tolerance_for(const HostTensor *expected, double relative) {
     static const double RELATIVE[ELEMENT_TYPE_COUNT] = {
         [ELEMENT_BF16] = 2e-2, [ELEMENT_F16] = 4e-3, [ELEMENT_F32] = 1e-4, [ELEMENT_F64] = 1e-9};
-    ElementType part = element_part(expected->type.element);
-    relative = relative < 0 ? RELATIVE[part] : relative;
+    relative = relative < 0 ? RELATIVE[element_part(expected->type.element)] : relative;
     // A sum that cancels is only as exact as its terms, so small elements are judged by the
-    // typical one. The geometric mean is not swayed by a few huge values, such as a mask's.
-    double logarithms = 0;
-    int64_t used = 0;
-    int64_t count = element_is_float(part) ? host_tensor_count(expected) : 0;
+    // typical one.
+    return (Tolerance){relative, relative * typical_size(expected)};
+}
+
+double tolerance_drift(const HostTensor *got, const HostTensor *baseline) {
+    bool has_floats = element_is_float(element_part(baseline->type.element));
+    double typical = has_floats ? typical_size(baseline) : 1;
+    double drift = 0;
+    int64_t parts = host_tensor_count(got) * element_part_count(got->type.element);
+    for (int64_t i = 0; i < parts; i++) {
+        double a = part_value(got, i);
+        double b = part_value(baseline, i);
+        if (a == b || (isnan(a) && isnan(b))) {
+            continue;
+        }
+        double distance = isfinite(a) ? fabs(a - b) / fmax(fabs(b), typical) : INFINITY;
+        drift = fmax(drift, isfinite(b) ? distance : 1);
+    }
+    return drift;
+}
+
+NonFinite tolerance_count_non_finite(const HostTensor *tensor, const HostTensor *unless) {
+    NonFinite found = {0};
+    int64_t parts = element_part_count(tensor->type.element);
+    bool has_floats = element_is_float(element_part(tensor->type.element));
+    int64_t count = has_floats ? host_tensor_count(tensor) : 0;
     for (int64_t i = 0; i < count; i++) {
-        double size = magnitude(expected, i);
-        if (isnormal(size) && size < 1e9) {
-            logarithms += log(size);
-            used++;
+        bool has_nan = false;
+        bool has_fault = false;
+        for (int64_t part = i * parts; part < (i + 1) * parts; part++) {
+            double value = part_value(tensor, part);
+            has_nan |= isnan(value);
+            has_fault |= !isfinite(value) && (!unless || isfinite(part_value(unless, part)));
+        }
+        if (has_fault) {
+            found.first = found.nans + found.infinities == 0 ? i : found.first;
+            found.nans += has_nan;
+            found.infinities += !has_nan;
         }
     }
-    double typical = used ? exp(logarithms / (double)used) : 0;
-    return (Tolerance){relative, relative * fmax(typical, 1e-2)};
+    return found;
 }
 
 static bool elements_agree(const HostTensor *got, const HostTensor *expected, int64_t index,

@@ -10,9 +10,23 @@ typedef struct {
     double absolute;
 } Tolerance;
 
-// `absolute` follows from `relative` and the typical size of the expected elements. A negative
-// `relative` stands for what suits their type.
+// `absolute` follows from `relative` and the typical size of the expected elements, which leaves
+// out masks such as -1e4. A negative `relative` stands for what suits their type.
 Tolerance tolerance_for(const HostTensor *expected, double relative);
 // STATUS_FAILED, with the count of differences and the first one, unless all elements agree.
 Status tolerance_check(const HostTensor *got, const HostTensor *expected, Tolerance tolerance,
                        Error *error);
+
+// In these two, the tensors have one shape, and both or neither are complex.
+
+// The largest difference of an element, as a share of the baseline's element or of its typical one,
+// whichever is larger. It is 1 where only the baseline's is NaN or infinite.
+double tolerance_drift(const HostTensor *got, const HostTensor *baseline);
+
+typedef struct {
+    int64_t nans, infinities;
+    int64_t first;
+} NonFinite;
+
+// It leaves out the elements that are not finite in `unless` either, which may be NULL.
+NonFinite tolerance_count_non_finite(const HostTensor *tensor, const HostTensor *unless);

@@ -159,6 +159,13 @@ static Status normalize_booleans(Value *value, Error *error) {
     return STATUS_OK;
 }
 
+Status value_copy_elements(Value *value, Bytes elements, Error *error) {
+    buffer_append(&value->storage, elements.data, elements.size);
+    TRY(buffer_status(&value->storage, error));
+    value->tensor.data = value->storage.data;
+    return normalize_booleans(value, error);
+}
+
 static Status load_npy(const char *path, Value *value, Error *error) {
     TRY(file_map(path, &value->file, error));
     if (npy_parse(value->file.bytes, &value->tensor, &value->storage, error) != STATUS_OK) {

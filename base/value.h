@@ -20,6 +20,8 @@ typedef struct {
 } Value;
 
 Status value_parse(const char *text, Value *value, Error *error);
+// Fills a value that has only its type.
+Status value_copy_elements(Value *value, Bytes elements, Error *error);
 void Value_release(Value *value);
 
 // Appends "2x3xi32=[1 2 3][4 5 6]", which value_parse reads back exactly.

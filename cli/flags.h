@@ -2,69 +2,70 @@
 #pragma once
 
 // Name, spelling, what --help calls its value (NULL if it takes none), and its help.
-#define FLAG_ROWS(X)                                                                            \
-    X(NAME, "name", "NAME", "what to call it")                                                  \
-    X(WEIGHTS, "weights", "FILE", "a safetensors file, or a sharded checkpoint's index")        \
-    X(DIM, "dim", "NAME=SIZE", "fix a dynamic axis of an ONNX model's inputs")                  \
-    X(REPLICAS, "replicas", "N", "how many replicas; default: as many as the model names")      \
-    X(FUNCTION, "function", "NAME", "default: main, or the only public function")               \
-    X(INPUT, "input", "VALUE", "4xf32=1,2,3,4 or @a.npy, with NAME= to pick an input")          \
-    X(OUTPUT, "output", "@FILE", "write the next result to this file")                          \
-    X(EXPECTED_OUTPUT, "expected_output", "VALUE", "fail unless the next result is this")       \
-    X(TOLERANCE, "tolerance", "RELATIVE", "for expected floats (default for f32: 1e-4)")        \
-    X(INFEED, "infeed", "@FILE", "the next item of the infeed, or several stacked")             \
-    X(OUTFEED, "outfeed", "@FILE", "write the outfeed's next item here, or all stacked")        \
-    X(DEVICE, "device", "DEVICE", "cpu (default), vulkan, vulkan:N or reference")               \
-    X(TARGET, "target", "TARGET",                                                               \
-      "x86-64-v2, -v3, -v4 or vulkan, +FEATURE...; for a file, also from-source")               \
-    X(BUNDLE, "output", "BUNDLE.zip", "or -o: write a bundle, for machines with no network")    \
-    X(WATCH, "watch", NULL, "keep running, and pull whenever the reference moves")              \
-    X(INTERVAL, "interval", "SECONDS", "how often --watch asks the farm (default: 2)")          \
-    X(THREADS, "threads", "N", "default: one for each core")                                    \
-    X(TRACE, "trace", NULL, "print each step as it runs")                                       \
-    X(GUARD_PAGES, "guard-pages", NULL, "crash if a CPU kernel runs past a buffer's end")       \
-    X(CALLS, "calls", "N", "time this many calls (default: a second's worth)")                  \
-    X(MAP_WEIGHTS, "map-weights", NULL, "leave weights in their files, as run does")            \
-    X(RESIDENT, "resident", NULL, "time with inputs and results staying on the device")         \
-    X(PROFILE, "profile", NULL, "show the time of each executable")                             \
-    X(TAG, "tag", "TAG", "move this tag to the build once it is ready")                         \
-    X(LABEL, "label", "KEY=VALUE", "a label of the build")                                      \
-    X(DETACH, "detach", NULL, "do not wait for the farm to compile")                            \
-    X(ON, "on", "LABEL", "only on runners with this label, and fail if there is none")          \
-    X(WITHOUT, "without", "RUNNER", "leave out this runner's kind, as when it is offline")      \
-    X(BASELINE, "baseline", "REF", "time this build too (default: the one on --promote)")       \
-    X(MAX_SLOWDOWN, "max-slowdown", "PERCENT", "fail if slower than the baseline by, say, 10%") \
-    X(PROMOTE, "promote", "TAG", "move this tag to the build if every runner passes")           \
-    X(RUNNER_LABEL, "label", "LABEL", "a word by which `croft test --on` finds it")             \
-    X(CACHE_SIZE, "cache-size", "BYTES", "keep this much of tested builds (default: 10G)")      \
-    X(AFTER, "after", "PASS", "the pass or stage to print, or all")                             \
-    X(TO, "to", "FOLDER", "write files there, not to standard output")                          \
-    X(SINCE, "since", "DATE", "not before 2030-01-31 or 2030-01-31T12:00:00, in UTC")           \
-    X(DIGEST, "digest", "DIGEST", "only builds that hold this executable, variant or weight")   \
-    X(LIMIT, "limit", "N", "the most rows to list (default: 100, or all with --json)")          \
-    X(IF_AT, "if-at", "BUILD", "only if the tag is on this build now; 0 if it is new")          \
-    X(LISTEN, "listen", "ADDRESS:PORT", "default: 127.0.0.1:7420; port 0 picks one")            \
-    X(WORKERS, "workers", "N", "jobs to compile at once here (default: one for each core)")     \
-    X(BLOBS, "blobs", "s3://BUCKET/PREFIX", "keep new weights there; see AWS_ENDPOINT_URL")     \
-    X(CERTIFICATE, "certificate", "FILE", "serve HTTPS with this PEM certificate chain")        \
-    X(PRIVATE_KEY, "private-key", "FILE", "the certificate's PEM key")                          \
-    X(LEASE_SECONDS, "lease-seconds", "N", "a silent worker keeps its job this long (10)")      \
-    X(WORKER_WAIT, "worker-wait", "SECONDS", "a build with no worker fails after this (600)")   \
-    X(JOBS, "jobs", "N", "jobs to run at once (default: one for each core)")                    \
-    X(EXIT_WHEN_IDLE, "exit-when-idle", "SECONDS", "leave after this long with no job")         \
-    X(JOB_SECONDS, "job-seconds", "N", "fail a job that takes longer (default: 600)")           \
-    X(JOB_MEMORY, "job-memory", "BYTES", "fail a job that needs more (default: 8G)")            \
-    X(SCOPE, "scope", "SCOPE", "read, submit, work, run or admin")                              \
-    X(EXPIRES, "expires", "SECONDS", "its life, as 3600 or 90d (default: until revoked)")       \
-    X(MAX_SIZE, "max-size", "BYTES", "also drop the oldest builds until this fits, as 20G")     \
-    X(KEEP, "keep", "N", "keep each model's newest N builds (default: 10)")                     \
-    X(KEEP_DAYS, "keep-days", "N", "keep what is younger than this (default: 30)")              \
-    X(DRY_RUN, "dry-run", NULL, "say what would go, and remove nothing")                        \
-    X(REBUILD, "rebuild", NULL, "also compile a sample again, and compare the bytes")           \
-    X(LOCAL, "local", NULL, "work on CROFT_HOME, even if CROFT_FARM is set")                    \
-    X(FARM, "farm", "URL", "the coordinator (default: $CROFT_FARM, or else embedded)")          \
-    /* Every command takes these two. */                                                        \
-    X(JSON, "json", NULL, "print one JSON value on standard output")                            \
+#define FLAG_ROWS(X)                                                                             \
+    X(NAME, "name", "NAME", "what to call it")                                                   \
+    X(WEIGHTS, "weights", "FILE", "a safetensors file, or a sharded checkpoint's index")         \
+    X(DIM, "dim", "NAME=SIZE", "fix a dynamic axis of an ONNX model's inputs")                   \
+    X(REPLICAS, "replicas", "N", "how many replicas; default: as many as the model names")       \
+    X(FUNCTION, "function", "NAME", "default: main, or the only public function")                \
+    X(INPUT, "input", "VALUE", "[NAME=]4xf32=1,2,3,4, [NAME=]@a.npy, or all in @a.npz")          \
+    X(OUTPUT, "output", "@FILE", "write the next result to this file")                           \
+    X(EXPECTED_OUTPUT, "expected_output", "VALUE", "fail unless the next result is this")        \
+    X(TOLERANCE, "tolerance", "RELATIVE", "for expected floats (default for f32: 1e-4)")         \
+    X(INFEED, "infeed", "@FILE", "the next item of the infeed, or several stacked")              \
+    X(OUTFEED, "outfeed", "@FILE", "write the outfeed's next item here, or all stacked")         \
+    X(DEVICE, "device", "DEVICE", "cpu (default), vulkan, vulkan:N or reference")                \
+    X(TARGET, "target", "TARGET",                                                                \
+      "x86-64-v2, -v3, -v4 or vulkan, +FEATURE...; for a file, also from-source")                \
+    X(BUNDLE, "output", "BUNDLE.zip", "or -o: write a bundle, for machines with no network")     \
+    X(WATCH, "watch", NULL, "keep running, and pull whenever the reference moves")               \
+    X(INTERVAL, "interval", "SECONDS", "how often --watch asks the farm (default: 2)")           \
+    X(THREADS, "threads", "N", "default: one for each core")                                     \
+    X(TRACE, "trace", NULL, "print each step as it runs")                                        \
+    X(GUARD_PAGES, "guard-pages", NULL, "crash if a CPU kernel runs past a buffer's end")        \
+    X(CALLS, "calls", "N", "time this many calls (default: a second's worth)")                   \
+    X(MAP_WEIGHTS, "map-weights", NULL, "leave weights in their files, as run does")             \
+    X(RESIDENT, "resident", NULL, "time with inputs and results staying on the device")          \
+    X(PROFILE, "profile", NULL, "show the time of each executable")                              \
+    X(TAG, "tag", "TAG", "move this tag to the build once it is ready")                          \
+    X(LABEL, "label", "KEY=VALUE", "a label of the build")                                       \
+    X(DETACH, "detach", NULL, "do not wait for the farm to compile")                             \
+    X(ON, "on", "LABEL", "only on runners with this label, and fail if there is none")           \
+    X(WITHOUT, "without", "RUNNER", "leave out this runner's kind, as when it is offline")       \
+    X(BASELINE, "baseline", "REF", "compare with this build (default: the one on --promote)")    \
+    X(MAX_SLOWDOWN, "max-slowdown", "PERCENT", "fail if slower than the baseline by, say, 10%")  \
+    X(MAX_DRIFT, "max-drift", "SHARE", "fail if results differ from the baseline's by, say, 1%") \
+    X(PROMOTE, "promote", "TAG", "move this tag to the build if every runner passes")            \
+    X(RUNNER_LABEL, "label", "LABEL", "a word by which `croft test --on` finds it")              \
+    X(CACHE_SIZE, "cache-size", "BYTES", "keep this much of tested builds (default: 10G)")       \
+    X(AFTER, "after", "PASS", "the pass or stage to print, or all")                              \
+    X(TO, "to", "FOLDER", "write files there, not to standard output")                           \
+    X(SINCE, "since", "DATE", "not before 2030-01-31 or 2030-01-31T12:00:00, in UTC")            \
+    X(DIGEST, "digest", "DIGEST", "only builds that hold this executable, variant or weight")    \
+    X(LIMIT, "limit", "N", "the most rows to list (default: 100, or all with --json)")           \
+    X(IF_AT, "if-at", "BUILD", "only if the tag is on this build now; 0 if it is new")           \
+    X(LISTEN, "listen", "ADDRESS:PORT", "default: 127.0.0.1:7420; port 0 picks one")             \
+    X(WORKERS, "workers", "N", "jobs to compile at once here (default: one for each core)")      \
+    X(BLOBS, "blobs", "s3://BUCKET/PREFIX", "keep new weights there; see AWS_ENDPOINT_URL")      \
+    X(CERTIFICATE, "certificate", "FILE", "serve HTTPS with this PEM certificate chain")         \
+    X(PRIVATE_KEY, "private-key", "FILE", "the certificate's PEM key")                           \
+    X(LEASE_SECONDS, "lease-seconds", "N", "a silent worker keeps its job this long (10)")       \
+    X(WORKER_WAIT, "worker-wait", "SECONDS", "a build with no worker fails after this (600)")    \
+    X(JOBS, "jobs", "N", "jobs to run at once (default: one for each core)")                     \
+    X(EXIT_WHEN_IDLE, "exit-when-idle", "SECONDS", "leave after this long with no job")          \
+    X(JOB_SECONDS, "job-seconds", "N", "fail a job that takes longer (default: 600)")            \
+    X(JOB_MEMORY, "job-memory", "BYTES", "fail a job that needs more (default: 8G)")             \
+    X(SCOPE, "scope", "SCOPE", "read, submit, work, run or admin")                               \
+    X(EXPIRES, "expires", "SECONDS", "its life, as 3600 or 90d (default: until revoked)")        \
+    X(MAX_SIZE, "max-size", "BYTES", "also drop the oldest builds until this fits, as 20G")      \
+    X(KEEP, "keep", "N", "keep each model's newest N builds (default: 10)")                      \
+    X(KEEP_DAYS, "keep-days", "N", "keep what is younger than this (default: 30)")               \
+    X(DRY_RUN, "dry-run", NULL, "say what would go, and remove nothing")                         \
+    X(REBUILD, "rebuild", NULL, "also compile a sample again, and compare the bytes")            \
+    X(LOCAL, "local", NULL, "work on CROFT_HOME, even if CROFT_FARM is set")                     \
+    X(FARM, "farm", "URL", "the coordinator (default: $CROFT_FARM, or else embedded)")           \
+    /* Every command takes these two. */                                                         \
+    X(JSON, "json", NULL, "print one JSON value on standard output")                             \
     X(HELP, "help", NULL, "print this")
 
 typedef enum {

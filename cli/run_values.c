@@ -42,29 +42,64 @@ static Status place_by_name(const Value *value, const NamedTypes *ports, const c
     return list_ports(ports, noun, error);
 }
 
-// Parses a flag's texts, and finds each its place. `values` has room for them.
-static Status place_values(RunValues *values, const TextList *texts, const NamedTypes *ports,
-                           const char *noun, const HostTensor **places, Error *error) {
-    Value *parsed = values->parsed.items + values->parsed.count;
-    if (texts->count > ports->count) {
-        error_set(error, STATUS_INVALID, "too many %ss are given: %d", noun, texts->count);
+static bool has_port(const NamedTypes *ports, const char *name) {
+    bool found = false;
+    FOR_EACH (port, *ports) {
+        found |= strcmp(port->name, name) == 0;
+    }
+    return found;
+}
+
+// numpy.savez calls what it is given with no name arr_0, arr_1 and so on. And the one value for a
+// function's one port needs no name, if that has none.
+static void drop_idle_names(Value *values, int count, const NamedTypes *ports) {
+    for (int i = 0; i < count; i++) {
+        const char *name = (const char *)values[i].name.data;
+        if ((strncmp(name, "arr_", strlen("arr_")) == 0 && !has_port(ports, name)) ||
+            (ports->count == 1 && !ports->items[0].name[0])) {
+            values[i].name.size = 0;
+        }
+    }
+}
+
+static Status parse_values(Arena *arena, const TextList *texts, const NamedTypes *ports,
+                           const char *noun, Values *values, Error *error) {
+    FOR_EACH (text, *texts) {
+        int first = values->count;
+        if (value_is_archive(*text)) {
+            TRY(value_archive_read(*text + 1, arena, values, error));
+            if (values->count > first) {
+                drop_idle_names(&values->items[first], values->count - first, ports);
+            }
+            continue;
+        }
+        PUSH(arena, values, (Value){0});
+        if (value_parse(*text, &values->items[first], error) != STATUS_OK) {
+            return error_prefix(error, "%s %d", noun, first);
+        }
+    }
+    return STATUS_OK;
+}
+
+// Parses a flag's texts, and finds each value its place.
+static Status place_values(Arena *arena, const TextList *texts, const NamedTypes *ports,
+                           const char *noun, Values *values, const HostTensor **places,
+                           Error *error) {
+    TRY(parse_values(arena, texts, ports, noun, values, error));
+    FOR_EACH (value, *values) {
+        TRY(value->name.size ? place_by_name(value, ports, noun, places, error) : STATUS_OK);
+    }
+    if (values->count > ports->count) {
+        error_set(error, STATUS_INVALID, "too many %ss are given: %d", noun, values->count);
         return list_ports(ports, noun, error);
     }
-    for (int i = 0; i < texts->count; i++) {
-        values->parsed.count++;
-        if (value_parse(texts->items[i], &parsed[i], error) != STATUS_OK) {
-            return error_prefix(error, "%s %d", noun, i);
-        }
-        if (parsed[i].name.size) {
-            TRY(place_by_name(&parsed[i], ports, noun, places, error));
-        }
-    }
-    for (int i = 0, next = 0; i < texts->count; i++) {
-        while (!parsed[i].name.size && places[next]) {
+    int next = 0;
+    FOR_EACH (value, *values) {
+        while (!value->name.size && places[next]) {
             next++;
         }
-        if (!parsed[i].name.size) {
-            places[next] = &parsed[i].tensor;
+        if (!value->name.size) {
+            places[next] = &value->tensor;
         }
     }
     return STATUS_OK;
@@ -86,13 +121,14 @@ static Status read_inputs(RunValues *values, const Invocation *invocation, const
                           Error *error) {
     const TextList *texts = &invocation->flags[FLAG_INPUT];
     const HostTensor **places = NEW_ARRAY(invocation->arena, const HostTensor *, ports->count);
-    TRY(place_values(values, texts, ports, "input", places, error));
-    if (texts->count < ports->count) {
+    TRY(place_values(invocation->arena, texts, ports, "input", &values->given_inputs, places,
+                     error));
+    int given = values->given_inputs.count;
+    if (given < ports->count) {
         bool looks_like_weights =
-            !flag_given(invocation, FLAG_WEIGHTS) && look_like_weights(ports, texts->count);
-        error_set(error, STATUS_INVALID, "inputs are missing: %d %s given with --input%s",
-                  texts->count, texts->count == 1 ? "is" : "are",
-                  looks_like_weights ? " (is --weights missing?)" : "");
+            !flag_given(invocation, FLAG_WEIGHTS) && look_like_weights(ports, given);
+        error_set(error, STATUS_INVALID, "inputs are missing: %d %s given with --input%s", given,
+                  given == 1 ? "is" : "are", looks_like_weights ? " (is --weights missing?)" : "");
         return list_ports(ports, "input", error);
     }
     values->inputs = NEW_ARRAY(invocation->arena, HostTensor, ports->count);
@@ -136,14 +172,12 @@ static Status read_tolerance(RunValues *values, const Invocation *invocation, Er
 
 Status run_values_read(RunValues *values, const Invocation *invocation, const NamedTypes *inputs,
                        const NamedTypes *results, Error *error) {
-    values->parsed.items = NEW_ARRAY(invocation->arena, Value, inputs->count + results->count);
     values->expected = NEW_ARRAY(invocation->arena, const HostTensor *, results->count);
     TRY(read_tolerance(values, invocation, error));
     TRY(read_outputs(values, invocation, results, error));
     TRY(read_inputs(values, invocation, inputs, error));
-    TRY(place_values(values, &invocation->flags[FLAG_EXPECTED_OUTPUT], results, "result",
-                     values->expected, error));
-    return STATUS_OK;
+    return place_values(invocation->arena, &invocation->flags[FLAG_EXPECTED_OUTPUT], results,
+                        "result", &values->given_results, values->expected, error);
 }
 
 static Status write_result(const char *path, const HostTensor *result, Error *error) {
@@ -181,7 +215,10 @@ Status run_values_deliver(const RunValues *values, const HostTensor *results, in
 }
 
 void RunValues_release(RunValues *values) {
-    FOR_EACH (value, values->parsed) {
+    FOR_EACH (value, values->given_inputs) {
+        Value_release(value);
+    }
+    FOR_EACH (value, values->given_results) {
         Value_release(value);
     }
 }

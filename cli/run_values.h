@@ -1,13 +1,13 @@
 // The --input, --output and --expected_output flags, matched with a function's inputs and results.
 #pragma once
 
-#include "base/value.h"
 #include "cli/command.h"
 #include "cli/ports.h"
+#include "cli/value_archive.h"
 
 // Start it as {0}.
 typedef struct {
-    LIST(Value) parsed;
+    Values given_inputs, given_results;
     HostTensor *inputs;
     // For each result; NULL where the flags give none.
     const HostTensor **expected;

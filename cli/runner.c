@@ -133,8 +133,9 @@ static Status take_job(Service *service, double wait_seconds, Error *error) {
     const Runner *runner = &service->runner;
     SCOPED(Message) offer = {0};
     TRY(client_post(runner->client, "/v1/runs",
-                    json_pack("{s:o, s:O, s:f}", "session", json_of_digest(&runner->session),
-                              "runner", service->description, "wait_seconds", wait_seconds),
+                    json_pack("{s:o, s:O, s:f, s:b}", "session", json_of_digest(&runner->session),
+                              "runner", service->description, "wait_seconds", wait_seconds,
+                              "checks_results", true),
                     &offer, error));
     if (!json_object_get(offer.json, "job")) {
         return STATUS_OK;

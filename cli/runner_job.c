@@ -5,16 +5,17 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "artifacts/chunk.h"
 #include "artifacts/reference.h"
 #include "base/file.h"
 #include "base/stopwatch.h"
 #include "cli/child.h"
+#include "cli/remote_plan.h"
+#include "cli/result_checks.h"
+#include "cli/value_archive.h"
 
 enum {
     // A build that looks too slow is timed again, in turn with its baseline.
     MOST_ROUNDS = 5,
-    RESULTS_LIMIT_BYTES = BLOB_LIMIT_BYTES - (1 << 20),
     LOCK_PAUSE_MICROSECONDS = 20000,
 };
 
@@ -22,14 +23,21 @@ typedef struct {
     const Runner *runner;
     Arena arena;
     json_int_t run, calls;
-    int result_count;
     const char *build, *baseline, *function; // `baseline` may be NULL
+    int needs_baseline;                      // otherwise one that cannot be run is left out
     double max_slowdown_percent;             // negative if any will do
+    json_t *input_types, *expected_types;
+    json_t *agreed;      // the run whose results this one's must agree with, or null
+    int shares_results;  // other runs must agree with this one
+    json_int_t fetching; // the run whose parts are being fetched, or 0 for the test's own
     double lease_seconds, last_beat, deadline;
     bool lost; // the farm no longer wants it
     FileLock turn;
     TextList files; // that it made
-    TextList input_flags, output_flags;
+    TextList input_flags, output_flags, baseline_output_flags;
+    FetchedTensors given, agreed_results;
+    Values outputs; // the files of both builds' results
+    ResultChecks checks;
     Message result;
 } Job;
 
@@ -37,6 +45,11 @@ static void Job_release(Job *job) {
     FOR_EACH (path, job->files) {
         unlink(*path);
     }
+    FOR_EACH (output, job->outputs) {
+        Value_release(output);
+    }
+    FetchedTensors_release(&job->given);
+    FetchedTensors_release(&job->agreed_results);
     FileLock_release(&job->turn);
     Message_release(&job->result);
     Arena_release(&job->arena);
@@ -44,23 +57,31 @@ static void Job_release(Job *job) {
 
 static Status read_job(Job *job, json_t *offer, Error *error) {
     json_t *baseline = NULL;
-    TRY(json_read(offer, "the farm's job", error, "{s:F, s:{s:I, s:s, s:o, s:s, s:I, s:i, s:F}}",
-                  "lease_seconds", &job->lease_seconds, "job", "run", &job->run, "build",
-                  &job->build, "baseline", &baseline, "function", &job->function, "calls",
-                  &job->calls, "results", &job->result_count, "max_slowdown_percent",
-                  &job->max_slowdown_percent));
+    json_t *fields = NULL;
+    const char *what = "the farm's job";
+    TRY(json_read(offer, what, error, "{s:F, s:o}", "lease_seconds", &job->lease_seconds, "job",
+                  &fields));
+    TRY(json_read(fields, what, error, "{s:I, s:s, s:s, s:I, s:o, s:o, s:F}", "run", &job->run,
+                  "build", &job->build, "function", &job->function, "calls", &job->calls, "inputs",
+                  &job->input_types, "expected", &job->expected_types, "tolerance",
+                  &job->checks.tolerance));
+    TRY(json_read(fields, what, error, "{s:o, s:b, s:F, s:F, s:o, s:b}", "baseline", &baseline,
+                  "needs_baseline", &job->needs_baseline, "max_slowdown_percent",
+                  &job->max_slowdown_percent, "max_drift", &job->checks.max_drift, "agreed",
+                  &job->agreed, "shares_results", &job->shares_results));
     job->baseline = json_string_value(baseline);
     // They become operands, where they must not pass for a flag or a file.
     TRY(reference_parse(job->build, &(Reference){0}, error));
     return job->baseline ? reference_parse(job->baseline, &(Reference){0}, error) : STATUS_OK;
 }
 
-// A farm that is away is no reason to stop: it may be back before the job ends.
-static void beat(Job *job, size_t upload_bytes) {
+// A farm that is away is no reason to stop: it may be back before the job ends. It allows for the
+// silence while `busy_bytes` are sent or read.
+static void beat(Job *job, size_t busy_bytes) {
     char path[64];
     snprintf(path, sizeof path, "/v1/runs/%lld/heartbeat", job->run);
     json_t *request = json_pack("{s:o, s:I}", "session", json_of_digest(&job->runner->session),
-                                "upload_bytes", (json_int_t)upload_bytes);
+                                "busy_bytes", (json_int_t)busy_bytes);
     SCOPED(Message) reply = {0};
     Error ignored;
     job->lost = client_post(job->runner->client, path, request, &reply, &ignored) == STATUS_OK &&
@@ -83,9 +104,7 @@ static Status wait_for_turn(Job *job, Error *error) {
         TRY(keep_lease(job, error));
         usleep(LOCK_PAUSE_MICROSECONDS);
     }
-    TRY(status);
-    job->deadline = stopwatch_seconds() + (double)job->runner->job_seconds;
-    return STATUS_OK;
+    return status;
 }
 
 static const char *add_file(Job *job, const char *stem, int number, const char *extension) {
@@ -95,21 +114,68 @@ static const char *add_file(Job *job, const char *stem, int number, const char *
     return path;
 }
 
-static Status place_values(Job *job, const Message *offer, Error *error) {
-    const json_t *types = json_object_get(json_object_get(offer->json, "job"), "inputs");
-    for (int i = 0; i < offer->attachments.count; i++) {
-        const char *type = NULL;
-        TRY(json_read(json_array_get(types, (size_t)i), "an input's type", error, "s", &type));
+static Status fetch_part(void *context, int64_t number, Message *part, Error *error) {
+    Job *job = context;
+    return client_post(
+        job->runner->client, arena_format(&job->arena, "/v1/runs/%lld/fetch", job->run),
+        json_pack("{s:o, s:I, s:I}", "session", json_of_digest(&job->runner->session), "of_run",
+                  job->fetching, "part", (json_int_t)number),
+        part, error);
+}
+
+static Status send_part(void *context, int64_t number, Message *part, Error *error) {
+    Job *job = context;
+    beat(job, part->attachments.items[0].size);
+    part->json = json_pack("{s:o, s:I}", "session", json_of_digest(&job->runner->session), "part",
+                           (json_int_t)number);
+    SCOPED(Message) reply = {0};
+    return client_call(job->runner->client, "POST",
+                       arena_format(&job->arena, "/v1/runs/%lld/parts", job->run), part, &reply,
+                       error);
+}
+
+static Status fetch_given(Job *job, Error *error) {
+    SCOPED(Json) types = json_copy(job->input_types);
+    json_array_extend(types, job->expected_types);
+    TRY(tensor_parts_fetch(types, fetch_part, job, add_file(job, "given", 0, "bin"), &job->given,
+                           error));
+    for (int i = 0; i < job->given.tensors.count; i++) {
+        const HostTensor *tensor = job->given.tensors.items[i];
+        if ((size_t)i >= json_array_size(job->input_types)) {
+            PUSH(&job->arena, &job->checks.expected, tensor);
+            continue;
+        }
+        if (!tensor) {
+            return FAIL(error, STATUS_INVALID, "input %d has no type", i);
+        }
+        PUSH(&job->arena, &job->checks.inputs, tensor);
         const char *path = add_file(job, "input", i, "bin");
-        TRY(file_write(path, &offer->attachments.items[i], 1, error));
+        Bytes elements = host_tensor_bytes(tensor);
+        TRY(file_write(path, &elements, 1, error));
         PUSH(&job->arena, &job->input_flags,
-             arena_format(&job->arena, "--input=%s=@%s", type, path));
-    }
-    for (int i = 0; i < job->result_count; i++) {
-        PUSH(&job->arena, &job->output_flags,
-             arena_format(&job->arena, "--output=@%s", add_file(job, "result", i, "npy")));
+             arena_format(&job->arena, "--input=%s=@%s", tensor_type_text(&tensor->type).text,
+                          path));
     }
     return STATUS_OK;
+}
+
+static Status fetch_agreed(Job *job, Error *error) {
+    json_t *types = NULL;
+    TRY(json_read(job->agreed, "the farm's job", error, "{s:I, s:s, s:o}", "run", &job->fetching,
+                  "runner", &job->checks.agreed_runner, "results", &types));
+    TRY(tensor_parts_fetch(types, fetch_part, job, add_file(job, "agreed", 0, "bin"),
+                           &job->agreed_results, error));
+    job->checks.agreed = job->agreed_results.tensors;
+    return STATUS_OK;
+}
+
+static TextList output_flags(Job *job, const char *stem, size_t count) {
+    TextList flags = {0};
+    for (int i = 0; (size_t)i < count; i++) {
+        PUSH(&job->arena, &flags,
+             arena_format(&job->arena, "--output=@%s", add_file(job, stem, i, "npy")));
+    }
+    return flags;
 }
 
 static void add_words(Job *job, TextList *words, const TextList *more) {
@@ -173,33 +239,81 @@ static bool looks_too_slow(const Job *job) {
                median_of(job, "baseline") * (1 + (job->max_slowdown_percent / 100));
 }
 
-static Status attach_results(Job *job, Error *error) {
-    size_t total_bytes = 0;
-    FOR_EACH (flag, job->output_flags) {
-        SCOPED(MappedFile) file = {0};
-        TRY(file_map(strchr(*flag, '@') + 1, &file, error));
-        total_bytes += file.bytes.size;
-        if (total_bytes > RESULTS_LIMIT_BYTES) {
-            return FAIL(error, STATUS_TOO_LARGE, "a test's results hold at most %d MiB",
-                        RESULTS_LIMIT_BYTES >> 20);
-        }
-        message_attach_copy(&job->result, file.bytes);
+// Its results may be more or fewer than the build's.
+static Status measure_baseline(Job *job, Error *error) {
+    if (!json_object_get(job->result.json, "baseline")) {
+        SCOPED(Arena) arena = {0};
+        Manifest manifest;
+        Plan plan;
+        TRY(remote_plan_read(job->runner->client, job->baseline, job->function, &arena, &manifest,
+                             &plan, error));
+        job->baseline_output_flags = output_flags(job, "baseline", (size_t)plan.results.count);
     }
-    beat(job, total_bytes);
+    return measure(job, job->baseline, "baseline", &job->baseline_output_flags, error);
+}
+
+static Status measure_both(Job *job, Error *error) {
+    job->output_flags = output_flags(job, "result", json_array_size(job->expected_types));
+    for (int round = 0; round == 0 || (round < MOST_ROUNDS && looks_too_slow(job)); round++) {
+        TRY(measure(job, job->build, "measured", &job->output_flags, error));
+        if (job->baseline && measure_baseline(job, error) != STATUS_OK) {
+            if (job->needs_baseline || job->lost) {
+                return error_prefix(error, "cannot time the baseline %s", job->baseline);
+            }
+            job->baseline = NULL;
+            job->baseline_output_flags.count = 0;
+        }
+    }
     return STATUS_OK;
 }
 
-static Status perform(Job *job, const Message *offer, Error *error) {
-    TRY(wait_for_turn(job, error));
-    TRY(place_values(job, offer, error));
-    for (int round = 0; round == 0 || (round < MOST_ROUNDS && looks_too_slow(job)); round++) {
-        TRY(measure(job, job->build, "measured", &job->output_flags, error));
-        if (job->baseline &&
-            measure(job, job->baseline, "baseline", &(TextList){0}, error) != STATUS_OK) {
-            return error_prefix(error, "cannot time the baseline %s", job->baseline);
-        }
+static Status read_outputs(Job *job, const TextList *flags, TensorList *tensors, Error *error) {
+    FOR_EACH (flag, *flags) {
+        PUSH(&job->arena, &job->outputs, (Value){0});
+        Value *output = &job->outputs.items[job->outputs.count - 1];
+        TRY(value_parse(strchr(*flag, '@'), output, error));
+        HostTensor *tensor = NEW(&job->arena, HostTensor);
+        *tensor = output->tensor;
+        PUSH(&job->arena, tensors, tensor);
     }
-    return attach_results(job, error);
+    return STATUS_OK;
+}
+
+static Status check_results(Job *job, TensorList results, Error *error) {
+    size_t bytes = 0;
+    FOR_EACH (result, results) {
+        bytes += host_tensor_bytes(*result).size;
+    }
+    beat(job, bytes);
+    double drift = -1;
+    Status status = result_checks_apply(&job->checks, results, &drift, error);
+    if (drift >= 0 && isfinite(drift)) {
+        json_object_set_new(job->result.json, "drift", json_real(drift));
+    }
+    return status;
+}
+
+// Only those that have no expected value.
+static Status share_results(Job *job, TensorList results, Error *error) {
+    for (int i = 0; i < results.count; i++) {
+        results.items[i] = job->checks.expected.items[i] ? NULL : results.items[i];
+    }
+    TRY(tensor_parts_send(results, send_part, job, error));
+    json_object_set_new(job->result.json, "shared", tensor_parts_types(results));
+    return STATUS_OK;
+}
+
+static Status perform(Job *job, Error *error) {
+    TRY(wait_for_turn(job, error));
+    TRY(fetch_given(job, error));
+    TRY(json_is_object(job->agreed) ? fetch_agreed(job, error) : STATUS_OK);
+    job->deadline = stopwatch_seconds() + (double)job->runner->job_seconds;
+    TRY(measure_both(job, error));
+    TensorList results = {0};
+    TRY(read_outputs(job, &job->output_flags, &results, error));
+    TRY(read_outputs(job, &job->baseline_output_flags, &job->checks.baseline, error));
+    TRY(check_results(job, results, error));
+    return job->shares_results ? share_results(job, results, error) : STATUS_OK;
 }
 
 Status runner_do_job(const Runner *runner, const Message *offer, Error *error) {
@@ -207,12 +321,11 @@ Status runner_do_job(const Runner *runner, const Message *offer, Error *error) {
     TRY(read_job(&job, offer->json, error));
     job.result.json = json_pack("{s:o}", "session", json_of_digest(&runner->session));
     Error failure;
-    if (perform(&job, offer, &failure) == STATUS_OK) {
+    if (perform(&job, &failure) == STATUS_OK) {
         fprintf(stderr, "%s: median %.4g ms\n", job.build, median_of(&job, "measured"));
     } else {
         fprintf(stderr, "%s: %s\n", job.build, failure.message);
         json_object_set_new(job.result.json, "failure", json_of_text(failure.message));
-        job.result.attachments.count = 0;
     }
     SCOPED(Message) reply = {0};
     return client_call(runner->client, "POST", arena_format(&job.arena, "/v1/runs/%lld", job.run),

@@ -1,7 +1,5 @@
 #include "coordinator/testing.h"
 
-#include <inttypes.h>
-
 #include "base/text.h"
 
 Status runner_labels_check(const json_t *labels, Error *error) {
@@ -24,34 +22,22 @@ const char *failure_line(Arena *arena, const char *text) {
     return line;
 }
 
-Status reply_with_tensors(Request *request, int64_t run, bool inputs, Error *error) {
-    DatabasePool *pool = request->store->index;
-    SCOPED(BorrowedDatabase) index = NULL;
-    TRY(database_borrow(pool, &index, error));
-    int64_t bytes = SELECT_INTEGER(index, QUERY_TENSORS_SIZE, run, inputs);
-    BorrowedDatabase_release(&index);
-    TRY(request_reserve(request, 2 * bytes, error));
-    TRY(database_borrow(pool, &index, error));
-    SCOPED(Rows) rows = SELECT(index, QUERY_TENSORS_GET, run, inputs);
-    if (!rows_next(&rows)) {
-        TRY(database_status(index, error));
-        return FAIL(error, STATUS_NOT_FOUND, "the farm has no tensors of run %" PRId64, run);
+Status test_put_part(Request *request, int64_t test, int64_t run, Error *error) {
+    json_int_t part = 0;
+    TRY(json_read(request->body.json, "the request", error, "{s:I}", "part", &part));
+    const Message *body = &request->body;
+    if (body->attachments.count != 1 || body->attachments.items[0].size > CHUNK_BYTES) {
+        return FAIL(error, STATUS_INVALID, "a part is one attachment, of at most %d bytes",
+                    CHUNK_BYTES);
     }
-    SCOPED(Message) stored = {0};
-    TRY(message_decode(rows_bytes(&rows, 0), &stored, error));
-    SCOPED(Message) reply = {.json = request->reply.json ? request->reply.json : json_object()};
-    request->reply.json = NULL;
-    FOR_EACH (attachment, stored.attachments) {
-        message_attach(&reply, *attachment);
-    }
-    request->raw_type = "application/octet-stream";
-    return message_encode(&reply, &request->raw, error);
+    EXECUTE(request->index, QUERY_PART_PUT, test, run, (int64_t)part, body->attachments.items[0]);
+    return STATUS_OK;
 }
 
 void test_end(Database *index, int64_t test, const char *state, bool promoted) {
     EXECUTE(index, QUERY_TEST_END, test, state, promoted);
     EXECUTE(index, QUERY_TEST_DROP_RUNS, test);
-    EXECUTE(index, QUERY_TEST_DROP_TENSORS, test);
+    EXECUTE(index, QUERY_TEST_DROP_PARTS, test);
 }
 
 void tests_abandon_expired(Database *index, double now) {

@@ -1,8 +1,9 @@
 // What the routes of tests and those of runners share.
 //
-// A client starts a test, and asks after it until each run is done. It then judges the results and
-// hands in its verdict, which is what promotes the build: a test whose client has gone moves no
-// tag.
+// A client starts a test, sends its tensors, and asks after it until each run is done. Runners
+// check their own results. If a result has no expected value, one run goes first and shares its
+// results with the others. The client then hands in its verdict, which is what promotes the build:
+// a test whose client has gone moves no tag.
 #pragma once
 
 #include "coordinator/long_poll.h"
@@ -19,11 +20,11 @@ Status runner_labels_check(const json_t *labels, Error *error);
 // Another machine's account of a failure, as one line that is safe on a terminal.
 const char *failure_line(Arena *arena, const char *text);
 
-// Puts a test's inputs, or else a run's results, into the reply as its attachments. It waits for
-// memory, so hold no database meanwhile.
-Status reply_with_tensors(Request *request, int64_t run, bool inputs, Error *error);
-
 // These run inside the caller's transaction.
+
+// Stores the request's attachment as its "part" of a run's results, or of the test's own tensors if
+// `run` is 0.
+Status test_put_part(Request *request, int64_t test, int64_t run, Error *error);
 void test_end(Database *index, int64_t test, const char *state, bool promoted);
 // Ends those whose clients have gone.
 void tests_abandon_expired(Database *index, double now);

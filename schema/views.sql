@@ -56,7 +56,7 @@ FROM farm.runners;
 CREATE TEMP VIEW runs AS
 SELECT run.id AS run, test, tests.build, name, runner, hardware, threads, target,
        iif(tests.state IN ('passed', 'failed'), run.failure IS NULL, NULL) AS passed, run.failure,
-       median_ms, min_ms, memory_bytes, baseline, who,
+       median_ms, min_ms, memory_bytes, baseline, drift, who,
        strftime('%Y-%m-%dT%H:%M:%SZ', tests.created, 'unixepoch') AS time
 FROM farm.runs AS run JOIN farm.tests ON tests.id = test
 JOIN farm.builds AS made ON made.id = tests.build

@@ -7,10 +7,10 @@
 
 enum { TEXT_LIMIT_BYTES = 256, SLOWEST_BYTES_PER_SECOND = 100000 };
 
-// A runner sends no heartbeats while tensors travel to or from it, so it gets the time for that.
+// A runner sends no heartbeats while it moves or reads tensors, so it gets the time for that.
 static void renew(const Request *request, Database *index, const Digest *session, double now,
-                  double travelling_bytes) {
-    double seconds = fmax(0, fmin(travelling_bytes, BLOB_LIMIT_BYTES)) / SLOWEST_BYTES_PER_SECOND;
+                  double busy_bytes) {
+    double seconds = fmax(0, fmin(busy_bytes, BLOB_LIMIT_BYTES)) / SLOWEST_BYTES_PER_SECOND;
     EXECUTE(index, QUERY_RUNNER_RENEW, session, now,
             now + request->coordinator->options.lease_seconds + seconds);
 }
@@ -39,6 +39,10 @@ static Status check_description(json_t *description, Error *error) {
 static Status greet(Request *request, const Digest *session, double wait_seconds, Error *error) {
     json_t *description = json_object_get(request->body.json, "runner");
     TRY(check_description(description, error));
+    if (!json_is_true(json_object_get(request->body.json, "checks_results"))) {
+        return FAIL(error, STATUS_UNSUPPORTED,
+                    "this croft is too old to be a runner of the farm: upgrade it");
+    }
     SCOPED(Buffer) text = {0};
     TRY(json_append(description, &text, error));
     Coordinator *coordinator = request->coordinator;
@@ -73,8 +77,7 @@ static Status take_run(Request *request, const Digest *session, bool gone, int64
         EXECUTE(index, QUERY_RUNNER_RENEW, session, now, now);
     }
     if (*run) {
-        renew(request, index, session, now,
-              (double)SELECT_INTEGER(index, QUERY_TENSORS_SIZE, *run, true));
+        renew(request, index, session, now, 0);
         EXECUTE(index, QUERY_RUN_TAKE, *run, session);
         SCOPED(Rows) job = SELECT(index, QUERY_RUN_JOB, *run);
         request->reply.json = json_pack("{s:o, s:f}", "job", rows_next_json(&job), "lease_seconds",
@@ -97,12 +100,13 @@ static Status handle_take_run(Request *request, Error *error) {
     while (!run && long_poll_next(&poll) && !request->coordinator->stopping) {
         TRY(take_run(request, &session, leaving || poll.abandoned, &run, error));
     }
-    return run ? reply_with_tensors(request, run, true, error) : STATUS_OK;
+    return STATUS_OK;
 }
 
 typedef struct {
     int64_t id, test, build, baseline;
     bool held;
+    Digest session;
 } HeldRun;
 
 // Notes the runner's sign of life, and says in the reply whether the run is still its own.
@@ -111,11 +115,12 @@ static Status find_held(Request *request, HeldRun *run, Error *error) {
     TRY(request_number(request, &run->id, error));
     TRY(read_session(request, &session, error));
     renew(request, request->index, &session, request->now,
-          json_number_value(json_object_get(request->body.json, "upload_bytes")));
+          json_number_value(json_object_get(request->body.json, "busy_bytes")));
     SCOPED(Rows) rows = SELECT(request->index, QUERY_RUN_HELD, run->id, &session, request->now);
     if (rows_next(&rows)) {
-        *run = (HeldRun){run->id, rows_integer(&rows, 0), rows_integer(&rows, 1),
-                         rows_integer(&rows, 2), true};
+        *run = (HeldRun){
+            run->id, rows_integer(&rows, 0), rows_integer(&rows, 1), rows_integer(&rows, 2), true,
+            session};
     }
     request->reply.json = json_pack("{s:b}", "held", run->held);
     return STATUS_OK;
@@ -124,6 +129,39 @@ static Status find_held(Request *request, HeldRun *run, Error *error) {
 static Status handle_run_heartbeat(Request *request, Error *error) {
     SCOPED(Transaction) transaction = transaction_begin(request->index, TRANSACTION_WRITE);
     TRY(find_held(request, &(HeldRun){0}, error));
+    return transaction_commit(&transaction, error);
+}
+
+static Status require_held(Request *request, HeldRun *run, Error *error) {
+    TRY(find_held(request, run, error));
+    return run->held ? STATUS_OK : FAIL(error, STATUS_CONFLICT, "the farm no longer wants it");
+}
+
+static Status handle_fetch_part(Request *request, Error *error) {
+    json_int_t of_run = 0;
+    json_int_t part = 0;
+    TRY(json_read(request->body.json, "the request", error, "{s:I, s:I}", "of_run", &of_run, "part",
+                  &part));
+    Database *index = request->index;
+    SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_WRITE);
+    HeldRun run = {0};
+    TRY(require_held(request, &run, error));
+    SCOPED(Rows) rows = SELECT(index, QUERY_PART_GET, run.test, (int64_t)of_run, (int64_t)part);
+    if (!rows_next(&rows)) {
+        return FAIL(error, STATUS_NOT_FOUND, "the test has no such part");
+    }
+    Bytes bytes = rows_bytes(&rows, 0);
+    message_attach_copy(&request->reply, bytes);
+    Rows_release(&rows);
+    renew(request, index, &run.session, request->now, (double)bytes.size);
+    return transaction_commit(&transaction, error);
+}
+
+static Status handle_share_part(Request *request, Error *error) {
+    SCOPED(Transaction) transaction = transaction_begin(request->index, TRANSACTION_WRITE);
+    HeldRun run = {0};
+    TRY(require_held(request, &run, error));
+    TRY(test_put_part(request, run.test, run.id, error));
     return transaction_commit(&transaction, error);
 }
 
@@ -165,13 +203,18 @@ static Status add_measurement(Request *request, const HeldRun *run, bool of_base
                             json_object_get(json, "profile"), error);
 }
 
-// The attachments are the results, as .npy files. A run that is no longer held is dropped.
+// A run that is no longer held is dropped.
 static Status handle_end_run(Request *request, Error *error) {
     const char *failure = NULL;
     json_t *measured = NULL;
     json_t *baseline = NULL;
-    TRY(json_read(request->body.json, "the result", error, "{s?s, s?o, s?o}", "failure", &failure,
-                  "measured", &measured, "baseline", &baseline));
+    json_t *shared = NULL;
+    double drift = -1;
+    TRY(json_read(request->body.json, "the result", error, "{s?s, s?o, s?o, s?o, s?F}", "failure",
+                  &failure, "measured", &measured, "baseline", &baseline, "shared", &shared,
+                  "drift", &drift));
+    SCOPED(Buffer) types = {0};
+    TRY(shared && !failure ? json_append(shared, &types, error) : STATUS_OK);
     Database *index = request->index;
     SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_WRITE);
     HeldRun run = {0};
@@ -182,16 +225,15 @@ static Status handle_end_run(Request *request, Error *error) {
     if (measured || !failure) {
         TRY(add_measurement(request, &run, false, measured, error));
     }
-    if (run.baseline && !failure) {
+    if (run.baseline && baseline) {
         TRY(add_measurement(request, &run, true, baseline, error));
     }
-    if (!failure) {
-        EXECUTE(index, QUERY_TENSORS_PUT, run.test, run.id, buffer_bytes(&request->body.wire));
-    }
     EXECUTE(index, QUERY_RUN_END, run.id,
-            failure ? failure_line(&request->arena, failure) : NO_TEXT);
+            failure ? failure_line(&request->arena, failure) : NO_TEXT, (const char *)types.data,
+            drift);
     TRY(transaction_commit(&transaction, error));
     peers_ring(&request->coordinator->peers, BELL_RESULTS);
+    peers_ring(&request->coordinator->peers, BELL_RUNS);
     return STATUS_OK;
 }
 
@@ -216,7 +258,9 @@ static Status handle_forget_runner(Request *request, Error *error) {
 const Route RUNNERS_ROUTES[] = {
     {"POST", "/v1/runs", handle_take_run, SCOPE_RUN, SMALL_BODY, ROUTE_BORROWS_ITSELF},
     {"POST", "/v1/runs/{run}/heartbeat", handle_run_heartbeat, SCOPE_RUN, SMALL_BODY},
-    {"POST", "/v1/runs/{run}", handle_end_run, SCOPE_RUN, LARGE_BODY},
+    {"POST", "/v1/runs/{run}/fetch", handle_fetch_part, SCOPE_RUN, SMALL_BODY},
+    {"POST", "/v1/runs/{run}/parts", handle_share_part, SCOPE_RUN, MEDIUM_BODY},
+    {"POST", "/v1/runs/{run}", handle_end_run, SCOPE_RUN, MEDIUM_BODY},
     {"POST", "/v1/runners/forget", handle_forget_runner, SCOPE_SUBMIT, SMALL_BODY},
     {0},
 };

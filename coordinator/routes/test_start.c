@@ -6,7 +6,7 @@
 #include "coordinator/names.h"
 #include "coordinator/testing.h"
 
-enum { RESULT_LIMIT = 4096 };
+enum { PORT_LIMIT = 4096 };
 
 typedef struct {
     Reference reference;
@@ -27,34 +27,55 @@ static Status json_to_text(Arena *arena, const json_t *json, const char **text, 
     return STATUS_OK;
 }
 
-static Status read_job(Request *request, TestOrder *order, Error *error) {
-    const char *function = NULL;
-    json_t *inputs = NULL;
-    json_int_t calls = 0;
-    double max_slowdown = -1;
-    int results = 0;
-    TRY(json_read(request->body.json, "the test", error, "{s:s, s:o, s:i, s?I, s?F}", "function",
-                  &function, "inputs", &inputs, "results", &results, "calls", &calls,
-                  "max_slowdown_percent", &max_slowdown));
-    TRY(text_check("the function's name", function, 1024, error));
-    if (results < 0 || results > RESULT_LIMIT) {
-        return FAIL(error, STATUS_INVALID, "a function under test has at most %d results",
-                    RESULT_LIMIT);
+static Status check_types(const json_t *types, const char *noun, bool optional, Error *error) {
+    if (!json_is_array(types) || json_array_size(types) > PORT_LIMIT) {
+        return FAIL(error, STATUS_INVALID, "a function under test has a list of at most %d %ss",
+                    PORT_LIMIT, noun);
     }
-    if (!json_is_array(inputs) ||
-        json_array_size(inputs) != (size_t)request->body.attachments.count) {
-        return FAIL(error, STATUS_INVALID, "each input needs a type and an attachment");
-    }
-    for (size_t i = 0; i < json_array_size(inputs); i++) {
-        const char *text = json_string_value(json_array_get(inputs, i));
+    for (size_t i = 0; i < json_array_size(types); i++) {
+        const json_t *item = json_array_get(types, i);
+        const char *text = json_string_value(item);
         TensorType type;
-        if (!text || !tensor_type_parse(bytes_of_text(text), &type)) {
-            return FAIL(error, STATUS_INVALID, "input %zu has no type such as 2x3xf32", i);
+        if (!(optional && json_is_null(item)) &&
+            (!text || !tensor_type_parse(bytes_of_text(text), &type))) {
+            return FAIL(error, STATUS_INVALID, "%s %zu has no type such as 2x3xf32", noun, i);
         }
     }
+    return STATUS_OK;
+}
+
+static Status read_job(Request *request, TestOrder *order, Error *error) {
+    json_t *json = request->body.json;
+    if (json_object_get(json, "results")) {
+        return FAIL(error, STATUS_UNSUPPORTED,
+                    "this croft is too old to test on the farm: upgrade it");
+    }
+    const char *function = NULL;
+    json_t *inputs = NULL;
+    json_t *expected = NULL;
+    json_int_t calls = 0;
+    json_int_t parts = 0;
+    double tolerance = -1;
+    double max_slowdown = -1;
+    double max_drift = -1;
+    int needs_baseline = 0;
+    TRY(json_read(json, "the test", error, "{s:s, s:o, s:o, s?I, s?I, s?F, s?F, s?F, s?b}",
+                  "function", &function, "inputs", &inputs, "expected", &expected, "parts", &parts,
+                  "calls", &calls, "tolerance", &tolerance, "max_slowdown_percent", &max_slowdown,
+                  "max_drift", &max_drift, "needs_baseline", &needs_baseline));
+    TRY(text_check("the function's name", function, 1024, error));
+    TRY(check_types(inputs, "input", false, error));
+    TRY(check_types(expected, "result", true, error));
+    bool needs_agreement = false;
+    for (size_t i = 0; i < json_array_size(expected); i++) {
+        needs_agreement |= json_is_null(json_array_get(expected, i));
+    }
     SCOPED(Json)
-    job = json_pack("{s:s, s:O, s:i, s:I, s:f}", "function", function, "inputs", inputs, "results",
-                    results, "calls", calls, "max_slowdown_percent", max_slowdown);
+    job =
+        json_pack("{s:s, s:O, s:O, s:I, s:I, s:f, s:f, s:f, s:b, s:b}", "function", function,
+                  "inputs", inputs, "expected", expected, "parts", parts, "calls", calls,
+                  "tolerance", tolerance, "max_slowdown_percent", max_slowdown, "max_drift",
+                  max_drift, "needs_baseline", needs_baseline, "needs_agreement", needs_agreement);
     return json_to_text(&request->arena, job, &order->job, error);
 }
 
@@ -220,7 +241,6 @@ static Status add_test(Request *request, Database *index, const TestOrder *order
             order->promote_from, request->identity.name, request->now,
             time_now() + TEST_SILENCE_SECONDS, request->key);
     *test = database_last_row(index);
-    EXECUTE(index, QUERY_TENSORS_PUT, *test, 0, buffer_bytes(&request->body.wire));
     add_runs(index, order, *test, skipped);
     return STATUS_OK;
 }
@@ -237,7 +257,6 @@ static Status wait_for_runners(Request *request, const TestOrder *order, Error *
     return STATUS_OK;
 }
 
-// The attachments are the inputs' elements.
 static Status handle_start_test(Request *request, Error *error) {
     TestOrder order = {0};
     TRY(read_order(request, &order, error));
@@ -260,7 +279,7 @@ static Status handle_start_test(Request *request, Error *error) {
 }
 
 const Route TEST_START_ROUTES[] = {
-    {"POST", "/v1/models/{reference}/test", handle_start_test, SCOPE_SUBMIT, LARGE_BODY,
+    {"POST", "/v1/models/{reference}/test", handle_start_test, SCOPE_SUBMIT, MEDIUM_BODY,
      ROUTE_BORROWS_ITSELF},
     {0},
 };

@@ -29,12 +29,15 @@ static Status look_at_test(Request *request, int64_t test, bool first, Error *er
         EXECUTE(index, QUERY_TEST_RENEW, test, request->now + TEST_SILENCE_SECONDS);
     }
     // After a restart, the runners get time to come back.
-    if (first && stopwatch_seconds() - coordinator->started > 2 * lease_seconds) {
-        EXECUTE(index, QUERY_RUNS_DROP_STRANDED, test, request->now - lease_seconds,
-                (int)RUN_TRY_LIMIT);
-    }
+    bool dropped = first && stopwatch_seconds() - coordinator->started > 2 * lease_seconds &&
+                   EXECUTE(index, QUERY_RUNS_DROP_STRANDED, test, request->now - lease_seconds,
+                           (int)RUN_TRY_LIMIT) > 0;
     TRY(reply_with_test(request, index, test, error));
-    return transaction_commit(&transaction, error);
+    TRY(transaction_commit(&transaction, error));
+    if (dropped) {
+        peers_ring(&coordinator->peers, BELL_RUNS);
+    }
+    return STATUS_OK;
 }
 
 static Status handle_test_status(Request *request, Error *error) {
@@ -48,10 +51,18 @@ static Status handle_test_status(Request *request, Error *error) {
     return STATUS_OK;
 }
 
-static Status handle_run_results(Request *request, Error *error) {
-    int64_t run = 0;
-    TRY(request_number(request, &run, error));
-    return reply_with_tensors(request, run, false, error);
+// Its runs begin once all parts are there.
+static Status handle_test_part(Request *request, Error *error) {
+    int64_t test = 0;
+    TRY(request_number(request, &test, error));
+    SCOPED(Transaction) transaction = transaction_begin(request->index, TRANSACTION_WRITE);
+    if (!EXECUTE(request->index, QUERY_TEST_RENEW, test, request->now + TEST_SILENCE_SECONDS)) {
+        return FAIL(error, STATUS_CONFLICT, "test %" PRId64 " is not running", test);
+    }
+    TRY(test_put_part(request, test, 0, error));
+    TRY(transaction_commit(&transaction, error));
+    peers_ring(&request->coordinator->peers, BELL_RUNS);
+    return STATUS_OK;
 }
 
 static Status add_faults(Request *request, int64_t test, Error *error) {
@@ -118,7 +129,7 @@ static Status handle_verdict(Request *request, Error *error) {
 
 const Route TEST_VERDICT_ROUTES[] = {
     {"GET", "/v1/tests/{test}", handle_test_status, SCOPE_SUBMIT, 0, ROUTE_BORROWS_ITSELF},
-    {"GET", "/v1/runs/{run}/results", handle_run_results, SCOPE_SUBMIT, 0, ROUTE_BORROWS_ITSELF},
+    {"POST", "/v1/tests/{test}/parts", handle_test_part, SCOPE_SUBMIT, MEDIUM_BODY},
     {"POST", "/v1/tests/{test}/verdict", handle_verdict, SCOPE_SUBMIT, MEDIUM_BODY},
     {0},
 };

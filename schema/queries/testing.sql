@@ -52,18 +52,14 @@ VALUES (?1, nullif(?2, 0), ?3, ?4, ?5, ?6, ?7, ?8, ?9);
 -- RUN_ADD: test, kind, labels, hardware, threads, runner
 INSERT INTO runs (test, kind, labels, hardware, threads, runner) VALUES (?1, ?2, ?3, ?4, ?5, ?6);
 
--- TENSORS_PUT: test, run or 0, message
-INSERT OR REPLACE INTO test_tensors VALUES (?1, ?2, ?3);
+-- PART_PUT: test, run or 0, part, bytes
+INSERT OR REPLACE INTO test_parts VALUES (?1, ?2, ?3, ?4);
 
--- TENSORS_SIZE: run, 1 for its test's inputs or 0 for its results
-SELECT length(message) FROM test_tensors
-WHERE test = (SELECT test FROM runs WHERE id = ?1) AND run = iif(?2, 0, ?1);
-
--- TENSORS_GET: the same
-SELECT message FROM test_tensors
-WHERE test = (SELECT test FROM runs WHERE id = ?1) AND run = iif(?2, 0, ?1);
+-- PART_GET: test, run or 0, part
+SELECT bytes FROM test_parts WHERE (test, run, part) = (?1, ?2, ?3);
 
 -- RUN_NEXT: session, time, most tries. One that a runner still holds is lost to it, if it asks.
+-- Runs that must agree go in turn, until one has passed and shared its results.
 SELECT runs.id FROM runners JOIN runs ON runs.kind = runners.kind JOIN tests ON tests.id = test
 WHERE runners.session = ?1 AND runners.expires > ?2
   AND runs.state != 'done' AND tests.expires > ?2 AND tries < ?3
@@ -71,6 +67,10 @@ WHERE runners.session = ?1 AND runners.expires > ?2
       SELECT 1 FROM runners AS holder WHERE holder.session = runs.session AND holder.expires > ?2))
   AND NOT EXISTS (SELECT 1 FROM json_each(runs.labels)
                   WHERE value NOT IN (SELECT value FROM json_each(runners.labels)))
+  AND (SELECT count(*) FROM test_parts WHERE test = tests.id AND run = 0) >= job ->> 'parts'
+  AND (NOT job ->> 'needs_agreement'
+       OR EXISTS (SELECT 1 FROM runs AS other WHERE test = tests.id AND shared IS NOT NULL)
+       OR runs.id = (SELECT min(id) FROM runs AS other WHERE test = tests.id AND state != 'done'))
 ORDER BY runs.id LIMIT 1;
 
 -- RUN_TAKE: run, session
@@ -79,8 +79,14 @@ UPDATE runs SET state = 'running', session = ?2, tries = tries + 1,
 WHERE id = ?1;
 
 -- RUN_JOB: run
-SELECT json_set(job, '$.run', runs.id, '$.build', name || '@' || build,
-                '$.baseline', (SELECT name || '@' || id FROM builds WHERE id = baseline))
+SELECT json_set(
+    job, '$.run', runs.id, '$.build', name || '@' || build,
+    '$.baseline', (SELECT name || '@' || id FROM builds WHERE id = baseline),
+    '$.agreed', json((SELECT json_object('run', id, 'runner', runner, 'results', json(shared))
+                      FROM runs AS other WHERE test = tests.id AND shared IS NOT NULL)),
+    '$.shares_results', json(iif(job ->> 'needs_agreement' AND (
+        SELECT count(shared) = 0 AND sum(state != 'done') > 1
+        FROM runs AS other WHERE test = tests.id), 'true', 'false')))
 FROM runs JOIN tests ON tests.id = test JOIN builds ON builds.id = build WHERE runs.id = ?1;
 
 -- RUN_HELD: run, session, time
@@ -100,8 +106,9 @@ WHERE test = ?1 AND state != 'done' AND NOT EXISTS (
       AND NOT EXISTS (SELECT 1 FROM json_each(runs.labels)
                       WHERE value NOT IN (SELECT value FROM json_each(runners.labels))));
 
--- RUN_END: run, failure or NULL
-UPDATE runs SET state = 'done', failure = ?2 WHERE id = ?1;
+-- RUN_END: run, failure or NULL, the types of what it shared or NULL, drift or a negative number
+UPDATE runs SET state = 'done', failure = ?2, shared = ?3, drift = iif(?4 < 0, NULL, ?4)
+WHERE id = ?1;
 
 -- RUN_FAULT: test, run, failure
 UPDATE runs SET failure = coalesce(failure, ?3) WHERE test = ?1 AND id = ?2;
@@ -132,8 +139,8 @@ UPDATE tests SET state = ?2, promoted = ?3, expires = 0 WHERE id = ?1;
 UPDATE runs SET state = 'done', failure = 'the test was abandoned'
 WHERE test = ?1 AND state != 'done';
 
--- TEST_DROP_TENSORS: test
-DELETE FROM test_tensors WHERE test = ?1;
+-- TEST_DROP_PARTS: test
+DELETE FROM test_parts WHERE test = ?1;
 
 -- TEST_STATUS: test
 SELECT json_object(
@@ -150,7 +157,7 @@ SELECT json_object(
                         WHEN tests.state IN ('passed', 'failed') THEN 'true' END),
     'failure', failure, 'median_ms', own.median_ms, 'min_ms', own.min_ms,
     'memory_bytes', own.memory_bytes, 'baseline', baseline, 'baseline_ms', other.median_ms,
-    'slowdown_percent',
+    'drift', drift, 'slowdown_percent',
     (SELECT slowdown_percent FROM comparisons WHERE earlier = other.id AND later = own.id),
     'slower_kernel',
     json((SELECT kernel FROM comparisons WHERE earlier = other.id AND later = own.id)))

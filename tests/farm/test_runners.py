@@ -6,7 +6,6 @@ import os
 import pathlib
 import signal
 
-import numpy as np
 from harness import TARGET, children, finish, message, wait_until
 from models import Network
 
@@ -31,7 +30,7 @@ def tagged(farm):
 
 def refusal(farm, **order):
     """Why a test cannot start. Unlike `croft test`, it gives the runners no time to come."""
-    order = {"function": "main", "inputs": [], "results": 1, "on": [], **order}
+    order = {"function": "main", "inputs": [], "expected": [None], "on": [], **order}
     status, reply = farm.call("POST", "/v1/models/net/test", order)
     assert status == 409, reply
     return reply.decode()
@@ -61,14 +60,18 @@ class PuppetRunner:
 
     def take(self, wait_seconds=20):
         request = {**self.session, "runner": self.description, "wait_seconds": wait_seconds}
+        request["checks_results"] = True
         return self.farm.ask("/v1/runs", request).get("job")
 
-    def hand_in(self, job, result):
-        path = self.farm.site.folder / "result.npy"
-        np.save(path, result)
+    def hand_in(self, job, shared=None):
+        path = f"/v1/runs/{job['run']}"
         times = {"target": "x86-64-v2", "median_ms": 1, "min_ms": 1, "memory_bytes": 1}
-        body = message({**self.session, "measured": times}, path.read_bytes())
-        return self.farm.ask(f"/v1/runs/{job['run']}", body)["held"]
+        body = {**self.session, "measured": times}
+        if shared is not None:
+            part = shared.tobytes().ljust(64, b"\0")
+            self.farm.ask(f"{path}/parts", message({**self.session, "part": 0}, part))
+            body["shared"] = [f"{'x'.join(map(str, shared.shape))}xf32"]
+        return self.farm.ask(path, body)["held"]
 
 
 def test_one_runner_of_each_kind_runs_it_and_labels_choose(farm, network):
@@ -87,7 +90,7 @@ def test_one_runner_of_each_kind_runs_it_and_labels_choose(farm, network):
     assert 1 << 20 < first["memory_bytes"] < 1 << 30
     shown = farm.admin.json("show", "net")["runs"]
     assert shown == [first, second]
-    assert farm.host.sql("SELECT count(*) FROM test_tensors") == [(0,)]
+    assert farm.host.sql("SELECT count(*) FROM test_parts") == [(0,)]
 
     twin.terminate()
     assert finish(twin).returncode == 0
@@ -186,14 +189,15 @@ def test_a_slower_build_is_not_promoted_and_history_names_the_kernel(farm, tmp_p
 
 def test_runners_that_disagree_fail_a_test_with_no_expected_output(farm, network):
     farm.admin.submit(network)
-    farm.runner("cpu")
+    farm.runner("good")
+    farm.runner("twin", TARGET)
     faulty = PuppetRunner(farm, "faulty")
     words = ["test", "net", f"--input=@{network.input_path}", "--calls=1", "--promote=prod"]
     testing = farm.admin.start(*words, "--json")
     faulty.hand_in(faulty.take(), network.expected() + 0.01)
     done = finish(testing)
-    assert done.returncode == 1 and "faulty: result[0] is not as on cpu" in done.stderr
-    assert [run["passed"] for run in json.loads(done.stdout)] == [True, False]
+    assert done.returncode == 1 and "good: result[0] is not as on faulty" in done.stderr
+    assert [run["passed"] for run in json.loads(done.stdout)] == [True, False, False]
     assert tagged(farm) == {}
 
 
@@ -207,8 +211,8 @@ def test_a_tag_that_moved_during_the_test_stays_where_it_was_put(farm, network):
     testing = farm.admin.start("test", "net@3", *network.test_flags(), "--promote=prod")
     job = runner.take()
     farm.admin.run("tag", "net@2", "prod")
-    assert not stranger.hand_in(job, network.expected())
-    assert runner.hand_in(job, network.expected())
+    assert not stranger.hand_in(job)
+    assert runner.hand_in(job)
     done = finish(testing)
     assert done.returncode == 1 and "net:prod was moved" in done.stderr
     assert tagged(farm) == {"prod": 2}
@@ -260,14 +264,14 @@ def test_a_cancelled_job_promotes_nothing_and_leaves_no_tensors(farm, network):
     job = runner.take()
     testing.kill()
     testing.wait()
-    assert runner.hand_in(job, network.expected())
+    assert runner.hand_in(job)
 
     def is_abandoned():
         farm.host.sql("UPDATE tests SET expires = 1")  # as if minutes had passed
         return not runner.take(0) and farm.host.sql("SELECT state FROM tests") == [("abandoned",)]
 
     wait_until(is_abandoned)
-    assert farm.host.sql("SELECT count(*) FROM test_tensors") == [(0,)] and tagged(farm) == {}
+    assert farm.host.sql("SELECT count(*) FROM test_parts") == [(0,)] and tagged(farm) == {}
     assert farm.admin.json("show", "net")["runs"][0]["passed"] is None
 
 
