@@ -13,8 +13,9 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR})
 add_compile_definitions(_GNU_SOURCE CROFT_VERSION="${PROJECT_VERSION}")
+# With -fexceptions, SCOPED variables are released as base/no_memory.c unwinds the stack.
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -Werror
-                    -ffp-contract=off -ffunction-sections -fdata-sections)
+                    -fexceptions -ffp-contract=off -ffunction-sections -fdata-sections)
 add_link_options(-Wl,--gc-sections -Wl,--as-needed)
 if(CROFT_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link)

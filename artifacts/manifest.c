@@ -1,5 +1,6 @@
 #include "artifacts/manifest.h"
 
+#include <errno.h>
 #include <openssl/evp.h>
 #include <stdlib.h>
 #include <string.h>
@@ -64,6 +65,7 @@ static Status open_envelope(Bytes bytes, Envelope *envelope, Error *error) {
 Status manifest_verify(Bytes bytes, FarmKey *key, Error *error) {
     Envelope envelope;
     TRY(open_envelope(bytes, &envelope, error));
+    errno = 0;
     EVP_PKEY *public_key =
         EVP_PKEY_new_raw_public_key(EVP_PKEY_ED25519, NULL, envelope.key.bytes, DIGEST_BYTES);
     EVP_MD_CTX *context = EVP_MD_CTX_new();
@@ -74,7 +76,11 @@ Status manifest_verify(Bytes bytes, FarmKey *key, Error *error) {
     EVP_MD_CTX_free(context);
     EVP_PKEY_free(public_key);
     *key = envelope.key;
-    return good ? STATUS_OK : FAIL(error, STATUS_DAMAGED, "the manifest has a bad signature");
+    if (good) {
+        return STATUS_OK;
+    }
+    error_set(error, STATUS_DAMAGED, "the manifest has a bad signature");
+    return error_unless_no_memory(error);
 }
 
 Status signer_create(Bytes secret, Signer **signer, Error *error) {

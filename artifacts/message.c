@@ -1,5 +1,6 @@
 #include "artifacts/message.h"
 
+#include <errno.h>
 #include <string.h>
 
 void message_attach(Message *message, Bytes attachment) {
@@ -69,10 +70,14 @@ Status json_read(json_t *json, const char *what, Error *error, const char *forma
     json_error_t fault;
     va_list arguments;
     va_start(arguments, format);
+    errno = 0;
     int result = json_vunpack_ex(json, &fault, 0, format, arguments);
     va_end(arguments);
-    return result == 0 ? STATUS_OK
-                       : FAIL(error, STATUS_INVALID, "%s is malformed: %s", what, fault.text);
+    if (result == 0) {
+        return STATUS_OK;
+    }
+    error_set(error, STATUS_INVALID, "%s is malformed: %s", what, fault.text);
+    return error_unless_no_memory(error);
 }
 
 json_t *json_of_digest(const Digest *digest) {
@@ -107,10 +112,40 @@ Status json_append(const json_t *json, Buffer *text, Error *error) {
     return buffer_status(text, error);
 }
 
+typedef struct {
+    Bytes rest;
+    bool short_of_memory;
+} JsonFeed;
+
+// Jansson drops a letter that it has no memory for, and goes on, so errno is the only sign. It also
+// clears errno at each number, so each part ends where a number may start.
+static size_t feed_part(void *part, size_t room, void *context) {
+    JsonFeed *feed = context;
+    feed->short_of_memory |= errno == ENOMEM;
+    size_t size = 0;
+    for (bool ends = false; !ends && size < room && size < feed->rest.size; size++) {
+        char letter = (char)feed->rest.data[size];
+        ((char *)part)[size] = letter;
+        ends = letter == ':' || letter == ',' || letter == '[';
+    }
+    feed->rest = (Bytes){size ? feed->rest.data + size : NULL, feed->rest.size - size};
+    return size;
+}
+
 Status json_parse(Bytes text, const char *what, json_t **json, Error *error) {
-    json_error_t fault;
-    *json = json_loadb((const char *)text.data, text.size, JSON_REJECT_DUPLICATES, &fault);
-    return *json ? STATUS_OK : FAIL(error, STATUS_INVALID, "%s is not JSON: %s", what, fault.text);
+    // An allocation that succeeds at its second try sets errno too, so one is not yet a failure.
+    for (int tries = 0; tries < 2; tries++) {
+        json_error_t fault;
+        JsonFeed feed = {text};
+        errno = 0;
+        *json = json_load_callback(feed_part, &feed, JSON_REJECT_DUPLICATES, &fault);
+        if (!feed.short_of_memory && errno != ENOMEM) {
+            return *json ? STATUS_OK
+                         : FAIL(error, STATUS_INVALID, "%s is not JSON: %s", what, fault.text);
+        }
+        Json_release(json);
+    }
+    return FAIL(error, STATUS_EXHAUSTED, "out of memory");
 }
 
 json_t *json_of_error(const Error *error) {

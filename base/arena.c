@@ -7,6 +7,8 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "base/no_memory.h"
+
 enum { CHUNK_BYTES = 64 << 10, ALIGNMENT = 16 };
 // An arena that is no longer small goes on in large chunks, on huge pages: walks over a large
 // graph would otherwise miss the TLB at each node.
@@ -20,7 +22,7 @@ struct ArenaChunk {
 static char *add_chunk(Arena *arena, size_t bytes) {
     ArenaChunk *chunk = calloc(1, sizeof(ArenaChunk) + bytes);
     if (!chunk) {
-        abort();
+        no_memory_raise();
     }
     if (bytes >= SMALL_ARENA_BYTES) {
         madvise(chunk->data - ((uintptr_t)chunk->data % PAGE_BYTES), bytes, MADV_HUGEPAGE);
@@ -34,15 +36,16 @@ static char *add_chunk(Arena *arena, size_t bytes) {
 void *arena_allocate(Arena *arena, size_t count, size_t item_bytes) {
     size_t bytes = 0;
     if (__builtin_mul_overflow(count, item_bytes, &bytes) || bytes > PTRDIFF_MAX / 2) {
-        abort();
+        no_memory_raise();
     }
     bytes = (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
     if (bytes > CHUNK_BYTES / 4) {
         return add_chunk(arena, bytes);
     }
     if (!arena->next || bytes > arena->left_bytes) {
-        arena->left_bytes = arena->held_bytes < SMALL_ARENA_BYTES ? CHUNK_BYTES : LARGE_CHUNK_BYTES;
-        arena->next = add_chunk(arena, arena->left_bytes);
+        size_t room = arena->held_bytes < SMALL_ARENA_BYTES ? CHUNK_BYTES : LARGE_CHUNK_BYTES;
+        arena->next = add_chunk(arena, room);
+        arena->left_bytes = room;
     }
     void *memory = arena->next;
     arena->next += bytes;
@@ -71,8 +74,9 @@ void *arena_grow(Arena *arena, void *items, int count, int *capacity, size_t ite
     if (count < *capacity) {
         return items;
     }
-    *capacity = count ? 2 * count : 4;
-    void *larger = arena_allocate(arena, (size_t)*capacity, item_bytes);
+    int room = count ? 2 * count : 4;
+    void *larger = arena_allocate(arena, (size_t)room, item_bytes);
+    *capacity = room;
     return count ? memcpy(larger, items, (size_t)count * item_bytes) : larger;
 }
 

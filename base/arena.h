@@ -12,8 +12,8 @@ typedef struct {
     size_t left_bytes, held_bytes;
 } Arena;
 
-// Zeroed and aligned to 16 bytes. Aborts when the system has no memory, so sizes that come from
-// outside are checked first, and tensor data is allocated elsewhere.
+// Zeroed and aligned to 16 bytes. When the system has no memory it calls no_memory_raise, so sizes
+// that come from outside are checked first, and tensor data is allocated elsewhere.
 void *arena_allocate(Arena *arena, size_t count, size_t item_bytes)
     __attribute__((returns_nonnull));
 // The copy is followed by a zero byte.

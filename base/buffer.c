@@ -57,6 +57,7 @@ void buffer_format(Buffer *buffer, const char *format, ...) {
 
 void buffer_clear(Buffer *buffer) {
     buffer->size = 0;
+    buffer->failed = false;
     if (buffer->data) {
         buffer->data[0] = 0;
     }

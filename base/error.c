@@ -74,6 +74,10 @@ Status error_from_errno(Error *error, const char *format, ...) {
     return error->status;
 }
 
+Status error_unless_no_memory(Error *error) {
+    return errno == ENOMEM ? FAIL(error, STATUS_EXHAUSTED, "out of memory") : error->status;
+}
+
 Status error_prefix(Error *error, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);

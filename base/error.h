@@ -44,6 +44,9 @@ void error_set(Error *error, Status status, const char *format, ...)
 // Describes a failed system call: the formatted text, then what errno says. Never STATUS_OK.
 Status error_from_errno(Error *error, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
+// For a failure of another library, which may be blaming the input for its own lack of memory.
+// Clear errno before calling that library. Returns the error's status, which it corrects.
+Status error_unless_no_memory(Error *error);
 // Puts "CONTEXT: " before the message, and returns the error's status.
 Status error_prefix(Error *error, const char *format, ...) __attribute__((format(printf, 2, 3)));
 

@@ -2,4 +2,5 @@ file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(croft ${sources})
 croft_expose_headers(croft)
 target_link_libraries(croft PRIVATE croft_identity croft_runner croft_coordinator)
+target_link_options(croft PRIVATE -static-libgcc) # one library less to load at each start
 add_dependencies(croft croft-worker)

@@ -132,7 +132,8 @@ static Status pull(void *context, const BuildRequest *request, Error *error) {
     return pull_from_farm(((Callable *)context)->invocation, request, &(PullReport){0}, error);
 }
 
-static void warn_of_old_build(const PulledBuild *build, const Error *error) {
+static void warn_of_old_build(void *context, const PulledBuild *build, const Error *error) {
+    (void)context;
     fprintf(stderr, "croft: warning: running %s@%" PRId64 " as it was pulled: %s\n",
             build->manifest.name, build->manifest.build, error->message);
 }

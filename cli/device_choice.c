@@ -21,17 +21,22 @@ Status device_choice_open(DeviceChoice *choice, const Invocation *invocation, Er
     TRY(cache_open_at_home(&request->cache, error));
     int64_t threads = 0;
     TRY(flag_integer(invocation, FLAG_THREADS, 1, DEVICE_MAX_THREADS, &threads, error));
-    DeviceOptions options = {
+    choice->options = (DeviceOptions){
         .threads = (int)threads,
         .guard_pages = flag_given(invocation, FLAG_GUARD_PAGES),
         .cache_folder = arena_format(invocation->arena, "%s/pipelines", request->cache.folder),
     };
-    const char *name = flag_text(invocation, FLAG_DEVICE, "cpu");
+    const char *name = choice->name = flag_text(invocation, FLAG_DEVICE, "cpu");
     if (strcmp(name, "reference") != 0) {
-        TRY(device_open(name, &options, &request->device, error));
+        TRY(device_open(name, &choice->options, &request->device, error));
     }
     const char *target = flag_text(invocation, FLAG_TARGET, NULL);
     return target ? force_target(choice, name, target, error) : STATUS_OK;
+}
+
+Status device_choice_renew(DeviceChoice *choice, Error *error) {
+    Device **device = &choice->request.device;
+    return *device ? device_renew(choice->name, &choice->options, device, error) : STATUS_OK;
 }
 
 void DeviceChoice_release(DeviceChoice *choice) {

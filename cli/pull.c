@@ -110,7 +110,7 @@ static Status command_pull(const Invocation *invocation, Error *error) {
     }
     TRY(device_choice_open(&choice, invocation, error));
     if (flag_given(invocation, FLAG_WATCH)) {
-        return pull_watch(invocation, request, error);
+        return pull_watch(invocation, &choice, error);
     }
     PullReport report;
     TRY(bundle_is_path(operand) ? pull_from_bundle(invocation, request, &report, error)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/connection.h"
+#include "cli/device_choice.h"
 #include "runner/pull.h"
 
 Status pull_from_farm(const Invocation *invocation, const BuildRequest *request, PullReport *report,
@@ -19,4 +20,4 @@ void ShownSource_release(const ShownSource *source);
 
 // What `pull` does with -o, and with --watch.
 Status pull_to_bundle(const Invocation *invocation, Error *error);
-Status pull_watch(const Invocation *invocation, const BuildRequest *request, Error *error);
+Status pull_watch(const Invocation *invocation, DeviceChoice *choice, Error *error);

@@ -14,7 +14,8 @@ static const double LONGEST_RETRY_SECONDS = 60;
 
 typedef struct {
     const Invocation *invocation;
-    const BuildRequest *request;
+    DeviceChoice *choice;
+    const BuildRequest *request; // the choice's
     double interval_seconds;
     Digest reported; // the manifest of the build that was last printed
     // A build that cannot be pulled is tried less and less often, until the reference moves again.
@@ -46,7 +47,8 @@ static Digest current_manifest(const BuildRequest *request) {
 
 static Status pull_and_report(Watch *watch, const Digest *newest, Error *error) {
     PullReport report;
-    if (pull_from_farm(watch->invocation, watch->request, &report, error) != STATUS_OK) {
+    if (device_choice_renew(watch->choice, error) != STATUS_OK ||
+        pull_from_farm(watch->invocation, watch->request, &report, error) != STATUS_OK) {
         bool again = digest_equal(newest, &watch->failed);
         watch->retry_seconds = again ? fmin(2 * watch->retry_seconds, LONGEST_RETRY_SECONDS) : 1;
         watch->retry_at = stopwatch_seconds() + watch->retry_seconds;
@@ -83,8 +85,8 @@ static void stop(int signal_number) {
     _exit(0);
 }
 
-Status pull_watch(const Invocation *invocation, const BuildRequest *request, Error *error) {
-    Watch watch = {invocation, request};
+Status pull_watch(const Invocation *invocation, DeviceChoice *choice, Error *error) {
+    Watch watch = {invocation, choice, &choice->request};
     TRY(read_interval(invocation, &watch.interval_seconds, error));
     signal(SIGINT, stop);
     signal(SIGTERM, stop);

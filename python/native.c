@@ -161,27 +161,44 @@ static PyObject *describe_ports(const CroftPort *ports, int count) {
     return list;
 }
 
+// Runs Python's signal handlers, and says whether one raised.
+static bool handler_raised(void *thread) {
+    PyEval_RestoreThread(thread);
+    bool raised = PyErr_CheckSignals() != 0;
+    PyEval_SaveThread();
+    return raised;
+}
+
 static PyObject *open_model(PyObject *module, PyObject *arguments) {
     (void)module;
     const char *source = NULL;
     const char *function = NULL;
     CroftDevice *device = NULL;
-    if (!PyArg_ParseTuple(arguments, "O&yz", unwrap_device, &device, &source, &function)) {
+    int takes_signals = 0;
+    if (!PyArg_ParseTuple(arguments, "O&yzp", unwrap_device, &device, &source, &function,
+                          &takes_signals)) {
         return NULL;
     }
     CroftModel *model = NULL;
     CroftError error;
     PyThreadState *thread = PyEval_SaveThread();
-    CroftStatus status = croft_model_open(device, source, function, &model, &error);
+    CroftStatus status = croft_model_open_interruptible(
+        device, source, function, takes_signals ? handler_raised : NULL, thread, &model, &error);
     PyEval_RestoreThread(thread);
+    if (PyErr_Occurred()) {
+        croft_model_close(model);
+        return NULL;
+    }
     if (status != CROFT_OK) {
         return raise_error(&error);
     }
     const CroftSignature *facts = croft_model_signature(model);
-    return Py_BuildValue("NsLssNN", PyCapsule_New(model, MODEL, close_model), facts->name,
-                         (long long)facts->build, facts->target, facts->function,
-                         describe_ports(facts->inputs, facts->input_count),
-                         describe_ports(facts->results, facts->result_count));
+    const CroftError *warning = croft_model_warning(model);
+    return Py_BuildValue(
+        "NsLssNNN", PyCapsule_New(model, MODEL, close_model), facts->name, (long long)facts->build,
+        facts->target, facts->function, describe_ports(facts->inputs, facts->input_count),
+        describe_ports(facts->results, facts->result_count),
+        warning ? PyUnicode_DecodeFSDefault(warning->message) : Py_NewRef(Py_None));
 }
 
 static PyObject *is_replaced(PyObject *module, PyObject *capsule) {

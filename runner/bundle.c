@@ -1,5 +1,6 @@
 #include "runner/bundle.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -41,6 +42,7 @@ Status bundle_open(const char *path, Bundle **bundle, Error *error) {
         return FAIL(error, STATUS_EXHAUSTED, "out of memory");
     }
     int code = 0;
+    errno = 0;
     **bundle = (Bundle){PTHREAD_MUTEX_INITIALIZER, zip_open(path, ZIP_RDONLY, &code)};
     if (!(*bundle)->archive) {
         zip_error_t cause;
@@ -48,7 +50,7 @@ Status bundle_open(const char *path, Bundle **bundle, Error *error) {
         error_set(error, STATUS_DAMAGED, "%s is not a bundle, or is cut short: %s", path,
                   zip_error_strerror(&cause));
         zip_error_fini(&cause);
-        return error->status;
+        return error_unless_no_memory(error);
     }
     return path_format(&(*bundle)->path, error, "%s", path);
 }
@@ -91,7 +93,9 @@ static Status extract(const Bundle *bundle, const char *name, Buffer *contents, 
 
 static Status read_entry(Bundle *bundle, const char *name, Buffer *contents, Error *error) {
     pthread_mutex_lock(&bundle->mutex);
+    errno = 0;
     Status status = extract(bundle, name, contents, error);
+    status = status == STATUS_OK ? status : error_unless_no_memory(error);
     pthread_mutex_unlock(&bundle->mutex);
     return status;
 }

@@ -1,10 +1,13 @@
 #include "runner/cache.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+
+#include "base/no_memory.h"
 
 static const char *const AREAS[] = {
     [CACHE_OBJECTS] = "objects", [CACHE_STAGED] = "staged", [CACHE_HOLDS] = "holds",
@@ -38,18 +41,26 @@ Path cache_digest_path(const Cache *cache, CacheArea area, const Digest *digest)
     return cache_path(cache, area, digest_text(digest).text);
 }
 
+typedef DIR *OpenFolder;
+
+static void OpenFolder_release(OpenFolder *folder) {
+    if (*folder) {
+        closedir(*folder);
+    }
+}
+
 CacheNames cache_list(const Cache *cache, CacheArea area, Arena *arena) {
     CacheNames names = {0};
-    DIR *folder = opendir(cache_path(cache, area, "").text);
-    if (!folder) {
-        return names;
+    SCOPED(OpenFolder) folder = opendir(cache_path(cache, area, "").text);
+    // An empty list would let a sweep take all, and a pull pin any key.
+    if (!folder && errno == ENOMEM) {
+        no_memory_raise();
     }
-    for (const struct dirent *entry = NULL; (entry = readdir(folder));) {
+    for (const struct dirent *entry = NULL; folder && (entry = readdir(folder));) {
         if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0) {
             PUSH(arena, &names, arena_format(arena, "%s", entry->d_name));
         }
     }
-    closedir(folder);
     return names;
 }
 

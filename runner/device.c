@@ -35,8 +35,38 @@ Status device_open(const char *name, const DeviceOptions *options, Device **devi
 }
 
 void OpenDevice_release(OpenDevice *device) {
-    if (*device) {
+    if (*device && (*device)->sharers-- == 0) {
         (*device)->methods->close(*device);
     }
     *device = NULL;
+}
+
+OpenDevice device_share(Device *device) {
+    device->sharers++;
+    return device;
+}
+
+Status device_renew(const char *name, const DeviceOptions *options, Device **device, Error *error) {
+    Device *lost = *device;
+    if (!lost->lost) {
+        return STATUS_OK;
+    }
+    SCOPED(OpenDevice) opened = NULL;
+    if (device_open(name, options, &opened, error) != STATUS_OK) {
+        return error_prefix(error, "%s was lost, and is not back", lost->hardware);
+    }
+    // When a GPU has gone, its number is that of the next best.
+    if (strcmp(opened->hardware, lost->hardware) != 0) {
+        return FAIL(error, STATUS_NOT_FOUND, "%s was lost, and is not back: %s is now %s",
+                    lost->hardware, name, opened->hardware);
+    }
+    *device = opened;
+    opened = lost;
+    return STATUS_OK;
+}
+
+void LoadingKernel_release(const LoadingKernel *loading) {
+    if (loading->kernel) {
+        loading->device->methods->unload(loading->device, loading->kernel);
+    }
 }

@@ -64,6 +64,8 @@ typedef struct {
     Status (*copy)(Device *device, const DeviceView *from, const DeviceView *to, Error *error);
     // Waits for what is queued. Nothing is queued afterwards, even if it fails.
     Status (*finish)(Device *device, Error *error);
+    // Frees the memory that it keeps for its own work. Nothing is queued.
+    void (*trim)(Device *device);
     // All buffers and kernels are gone by now.
     void (*close)(Device *device);
 } DeviceMethods;
@@ -78,6 +80,10 @@ struct Device {
     bool binds_host_memory;
     bool exact_buffers; // a buffer must not be reused for fewer bytes
     int threads;        // of the host, that run kernels; 0 on a GPU
+    // Queued work has failed, as it does when a GPU is reset. Its buffers hold nothing that can be
+    // trusted, and `finish` fails from now on. The same device can be opened again.
+    bool lost;
+    int sharers; // see device_share
 };
 
 enum { DEVICE_MAX_THREADS = 4096 };
@@ -95,6 +101,19 @@ Status device_open(const char *name, const DeviceOptions *options, Device **devi
 
 typedef Device *OpenDevice;
 void OpenDevice_release(OpenDevice *device);
+// Returns the device, which then takes one more OpenDevice_release to close.
+OpenDevice device_share(Device *device);
+// Puts the same hardware, opened anew, in place of a device that is lost. It leaves any other, and
+// the lost one if it fails.
+Status device_renew(const char *name, const DeviceOptions *options, Device **device, Error *error);
+
+// For a device's `load`: it unloads the kernel, unless that is NULL by then.
+typedef struct {
+    Device *device;
+    DeviceKernel *kernel;
+} LoadingKernel;
+
+void LoadingKernel_release(const LoadingKernel *loading);
 
 // What device_open calls. Vulkan's devices are numbered from 0 with no gaps, best first.
 Status cpu_device_open(int number, const DeviceOptions *options, Device **device, Error *error);

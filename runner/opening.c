@@ -43,7 +43,7 @@ static Status catch_up(const BuildRequest *request, const Opener *opener, Pulled
     // With no farm named, a build from elsewhere is expected to be unknown here.
     if (status != STATUS_OK && opener->warn &&
         (opener->url || same_farm || status != STATUS_NOT_FOUND)) {
-        opener->warn(build, error);
+        opener->warn(opener->context, build, error);
     }
     return STATUS_OK;
 }

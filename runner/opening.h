@@ -11,7 +11,7 @@ typedef struct {
     Status (*ask)(void *context, const Reference *reference, Digest *manifest, Error *error);
     Status (*pull)(void *context, const BuildRequest *request, Error *error);
     // Unless it is NULL, it hears why a build is not brought up to date.
-    void (*warn)(const PulledBuild *build, const Error *error);
+    void (*warn)(void *context, const PulledBuild *build, const Error *error);
     // Reads what the caller needs of the build. If it finds files missing or damaged, the build is
     // pulled, and it is called again.
     Status (*load)(void *context, PulledBuild *build, Error *error);

@@ -74,7 +74,47 @@ Status program_resize(Program *program, Slot *slot, int64_t bytes, Error *error)
     }
     slot->buffer = slot->owned;
     slot->bytes = bytes;
+    slot->peak_bytes = larger(slot->peak_bytes, bytes);
     return STATUS_OK;
+}
+
+static bool is_for_calls(const PlanBuffer *buffer) {
+    return buffer->kind == PLAN_BUFFER_INPUT || buffer->kind == PLAN_BUFFER_WORK ||
+           buffer->kind == PLAN_BUFFER_RESULT;
+}
+
+static bool has_dynamic_sizes(const Plan *plan) {
+    bool dynamic = false;
+    FOR_EACH (port, plan->inputs) {
+        dynamic |= tensor_type_bytes(&port->type) < 0;
+    }
+    FOR_EACH (step, plan->steps) {
+        dynamic |= step->op == PLAN_READ;
+    }
+    return dynamic;
+}
+
+void program_give_back(Program *program) {
+    if (!program->dynamic) {
+        return;
+    }
+    int64_t held = 0;
+    int64_t need = 0;
+    FOR_EACH (number, program->call_buffers) {
+        Slot *slot = &program->slots[*number];
+        held += slot->owned ? slot->owned->bytes : 0;
+        need += slot->peak_bytes;
+        slot->peak_bytes = 0;
+    }
+    int64_t usual = smaller(need, program->last_need_bytes);
+    program->last_need_bytes = need;
+    if (held <= (PROGRAM_KEPT_FACTOR * usual) + PROGRAM_KEPT_BYTES) {
+        return;
+    }
+    FOR_EACH (number, program->call_buffers) {
+        release_slot(program, &program->slots[*number]);
+    }
+    program->device->methods->trim(program->device);
 }
 
 Status program_fetch(Program *program, const Slot *slot, int64_t bytes, Buffer *storage,
@@ -218,10 +258,9 @@ static int most_operands(const PlanSteps *steps, int most) {
 }
 
 static Status create_program(Device *device, const Plan *plan, Program **created, Error *error) {
-    Arena arena = {0};
-    Program *program = *created = NEW(&arena, Program);
+    SCOPED(Arena) arena = {0};
+    Program *program = NEW(&arena, Program);
     int operands = most_operands(&plan->steps, most_operands(&plan->initializers, 0));
-    program->device = device;
     program->plan = plan;
     program->kernels = NEW_ARRAY(&arena, DeviceKernel *, plan->executables.count);
     program->slots = NEW_ARRAY(&arena, Slot, plan->buffers.count);
@@ -232,13 +271,20 @@ static Status create_program(Device *device, const Plan *plan, Program **created
     program->result_numbers = NEW_ARRAY(&arena, int, plan->buffers.count);
     for (int i = 0; i < plan->buffers.count; i++) {
         program->result_numbers[i] = -1;
+        if (is_for_calls(&plan->buffers.items[i])) {
+            PUSH(&arena, &program->call_buffers, i);
+        }
     }
     for (int i = 0; i < plan->results.count; i++) {
         program->result_numbers[plan->results.items[i].buffer] = i;
     }
     program->views = NEW_ARRAY(&arena, DeviceView, operands);
     program->scalars = NEW_ARRAY(&arena, int64_t, operands);
+    program->dynamic = has_dynamic_sizes(plan);
+    program->device = device_share(device);
     program->arena = arena;
+    arena = (Arena){0};
+    *created = program;
     TRY(device->methods->allocate(device, 0, &program->empty, error));
     for (int i = 0; i < plan->buffers.count; i++) {
         program->slots[i].buffer = program->empty;
@@ -299,6 +345,7 @@ void OpenProgram_release(OpenProgram *open) {
     for (int i = 0; i < program->plan->results.count; i++) {
         Buffer_release(&program->host_results[i]);
     }
+    OpenDevice_release(&program->device);
     Arena arena = program->arena; // which holds the program itself
     Arena_release(&arena);
     *open = NULL;

@@ -25,7 +25,7 @@ typedef struct {
     bool copies_weights;
 } ProgramParts;
 
-// Loads the variants, places the weights, and runs the initializers.
+// Loads the variants, places the weights, and runs the initializers. It shares the device.
 Status program_open(Device *device, const ProgramParts *parts, Program **program, Error *error);
 
 typedef Program *OpenProgram;
@@ -80,6 +80,13 @@ Status program_result(const Program *program, int number, TensorType *type, Devi
                       Error *error);
 // Waits for the device. Unless `results` is NULL, it fills them in as program_call does.
 Status program_finish(Program *program, HostTensor *results, Error *error);
+
+enum { PROGRAM_KEPT_FACTOR = 4, PROGRAM_KEPT_BYTES = 32 << 20 };
+
+// A program keeps a call's memory for the next. After each call whose results have been taken, this
+// frees it, unless it is within PROGRAM_KEPT_FACTOR times, and PROGRAM_KEPT_BYTES more, of what
+// both of the last two calls needed.
+void program_give_back(Program *program);
 
 // Fills in, for each of the plan's buffers, whether a call reads or writes it.
 void program_find_used_buffers(const Plan *plan, bool *used);

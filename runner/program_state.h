@@ -8,6 +8,7 @@ typedef struct {
     DeviceBuffer *buffer; // what views refer to; it may be longer than `bytes`
     int64_t bytes;
     DeviceBuffer *owned;
+    int64_t peak_bytes; // the most of `owned` that was asked for since program_give_back
 } Slot;
 
 struct Program {
@@ -24,6 +25,10 @@ struct Program {
     // Room for the operands of any step.
     DeviceView *views;
     int64_t *scalars;
+    // For program_give_back.
+    bool dynamic;               // calls may differ in the memory that they need
+    LIST(int32_t) call_buffers; // those that a call sizes
+    int64_t last_need_bytes;
 };
 
 // Gives the slot `bytes` undefined bytes, in the buffer that it has if that will do.

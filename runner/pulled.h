@@ -12,6 +12,7 @@ typedef struct {
     Reference reference;
     Device *device;       // NULL for the reference device, which needs the source and no variants
     const Target *forced; // NULL to take the best target that fits
+    Interruption interruption; // of loading; that of a pull is its farm's
 } BuildRequest;
 
 // Start it as {0}.

@@ -111,11 +111,13 @@ ProgramParts pulled_program_parts(const PulledBuild *build, PulledFunction *func
 typedef struct {
     PulledBuild *build;
     PulledFunction *function;
+    const Interruption *interruption;
 } Unpacking;
 
 static Status keep_derived(void *context, int32_t buffer, Bytes contents, Error *error) {
     const Unpacking *unpacking = context;
     MappedFile *kept = &unpacking->function->files[buffer];
+    TRY(interruption_check(unpacking->interruption, error));
     TRY(reserve(unpacking->build, (int64_t)contents.size, kept, error));
     if (contents.size) {
         memcpy((uint8_t *)kept->bytes.data, contents.data, contents.size);
@@ -138,6 +140,7 @@ Status pulled_load_function(const BuildRequest *request, PulledBuild *build, con
         bool cached =
             function->used[i] && (kind == PLAN_BUFFER_WEIGHT || kind == PLAN_BUFFER_DERIVED);
         if (build->bundle ? kind == PLAN_BUFFER_WEIGHT : cached) {
+            TRY(interruption_check(&request->interruption, error));
             TRY(pulled_load_buffer(&request->cache, build, function, i, error));
         }
     }
@@ -145,6 +148,6 @@ Status pulled_load_function(const BuildRequest *request, PulledBuild *build, con
         return STATUS_OK;
     }
     ProgramParts parts = pulled_program_parts(build, function, false);
-    return program_derive(request->device, &parts, keep_derived, &(Unpacking){build, function},
-                          error);
+    return program_derive(request->device, &parts, keep_derived,
+                          &(Unpacking){build, function, &request->interruption}, error);
 }

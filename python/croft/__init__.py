@@ -12,6 +12,7 @@ from croft.errors import (
     ExhaustedError,
     InvalidError,
     NotFoundError,
+    StaleBuildWarning,
     UnreachableError,
     UnsupportedError,
 )
@@ -31,6 +32,7 @@ __all__ = [
     "Model",
     "NotFoundError",
     "Port",
+    "StaleBuildWarning",
     "UnreachableError",
     "UnsupportedError",
     "__version__",

@@ -33,6 +33,10 @@ class UnreachableError(Error, ConnectionError):
     """The farm did not answer. It may when asked again."""
 
 
+class StaleBuildWarning(UserWarning):
+    """A model could not be brought up to date, and the build that the device had was opened."""
+
+
 # By CroftStatus.
 KINDS: dict[int, type[Error]] = {
     1: InvalidError,

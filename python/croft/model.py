@@ -1,6 +1,8 @@
 """Devices, and the models that run on them."""
 
 import os
+import threading
+import warnings
 import weakref
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self
@@ -8,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from croft import _native, command
-from croft.errors import Error, InvalidError, NotFoundError
+from croft.errors import Error, InvalidError, NotFoundError, StaleBuildWarning
 from croft.submission import Build, FilePath
 from croft.tensors import Array, DeviceArray, Port, as_input, dense, dtype_of, on_host
 
@@ -43,16 +45,22 @@ class Device:
         """Opens NAME, NAME:TAG, NAME@BUILD or a bundle's path, as `croft run` would.
 
         A build is pulled if the device lacks it or is behind. If that fails, what was pulled
-        before is opened.
+        before is opened, with a StaleBuildWarning.
         """
+        return self._load(source, function)
+
+    def _load(self, source: FilePath | Build, function: str | None) -> "Model":
         text = source.reference if isinstance(source, Build) else os.fspath(source)
         failure = self._pull_from_embedded_farm(text)
         try:
-            return Model(self, text, function)
+            model = Model(self, text, function)
         except NotFoundError:
             if failure:
                 raise NotFoundError(*failure.args) from None
             raise
+        if model.warning:
+            warnings.warn(model.warning, StaleBuildWarning, stacklevel=3)
+        return model
 
     def _pull_from_embedded_farm(self, source: str) -> Error | None:
         if self.farm or source.lower().endswith(".zip") or not os.path.isdir(f"{self.home}/farm"):
@@ -80,9 +88,10 @@ class Model:
 
     def __init__(self, device: Device, source: str, function: str | None) -> None:
         self.device = device
-        self._handle, self.name, self.build, self.target, self.function, inputs, results = (
-            _native.open_model(device._handle, os.fsencode(source), function)
-        )
+        takes_signals = threading.current_thread() is threading.main_thread()
+        opened = _native.open_model(device._handle, os.fsencode(source), function, takes_signals)
+        self._handle, self.name, self.build, self.target, self.function = opened[:5]
+        inputs, results, self.warning = opened[5:]
         self.inputs = tuple(Port(name, dtype_of(kind), shape) for name, kind, shape in inputs)
         self.results = tuple(Port(name, dtype_of(kind), shape) for name, kind, shape in results)
         self._static_shapes: list[Any] = [
@@ -195,10 +204,10 @@ def load(
     if isinstance(device, Device):
         if threads is not None:
             raise InvalidError("a Device has its own number of threads")
-        return device.load(source, function)
+        return device._load(source, function)
     variables = ("CROFT_HOME", "CROFT_FARM", "CROFT_TOKEN", "XDG_DATA_HOME", "HOME")
     key = (device, threads, *map(os.environ.get, variables))
     shared = SHARED_DEVICES.get(key)
     if shared is None:
         shared = SHARED_DEVICES.setdefault(key, Device(device, threads=threads))
-    return shared.load(source, function)
+    return shared._load(source, function)

@@ -111,11 +111,10 @@ static Status cpu_load(Device *device, Bytes code, DeviceKernel **kernel, Error 
     if (!loaded) {
         return out_of_memory(error);
     }
-    if (elf_kernel_load(code, loaded, error) != STATUS_OK) {
-        cpu_unload(device, (DeviceKernel *)loaded);
-        return error->status;
-    }
-    *kernel = (DeviceKernel *)loaded;
+    SCOPED(LoadingKernel) loading = {device, (DeviceKernel *)loaded};
+    TRY(elf_kernel_load(code, loaded, error));
+    *kernel = loading.kernel;
+    loading.kernel = NULL;
     return STATUS_OK;
 }
 
@@ -145,6 +144,7 @@ static Status cpu_dispatch(Device *device, const DeviceDispatch *dispatch, Error
     }
     size_t bytes = (size_t)dispatch->view_count * sizeof(void *);
     if (bytes > cpu->bindings.size && !buffer_extend(&cpu->bindings, bytes)) {
+        buffer_clear(&cpu->bindings);
         return out_of_memory(error);
     }
     void **bindings = (void **)cpu->bindings.data;
@@ -164,6 +164,10 @@ static Status cpu_finish(Device *device, Error *error) {
     (void)device;
     (void)error;
     return STATUS_OK;
+}
+
+static void cpu_trim(Device *device) {
+    free_scratch((CpuDevice *)device);
 }
 
 static void cpu_close(Device *device) {
@@ -187,6 +191,7 @@ static const DeviceMethods METHODS = {
     .dispatch = cpu_dispatch,
     .copy = cpu_copy,
     .finish = cpu_finish,
+    .trim = cpu_trim,
     .close = cpu_close,
 };
 

@@ -18,7 +18,8 @@ set(parts croft_runner croft_runtime croft_client croft_formats croft_base)
 list(TRANSFORM parts REPLACE ".+" "$<TARGET_FILE:\\0>" OUTPUT_VARIABLE archives)
 add_custom_command(
   OUTPUT croft.o
-  COMMAND ${CMAKE_LINKER} --relocatable -o whole.o $<TARGET_OBJECTS:croft_api> ${archives}
+  COMMAND ${CMAKE_LINKER} --relocatable --force-group-allocation -o whole.o
+          $<TARGET_OBJECTS:croft_api> ${archives}
   COMMAND ${CMAKE_OBJCOPY} --strip-debug --wildcard --keep-global-symbol=croft_* whole.o croft.o
   DEPENDS croft_api $<TARGET_OBJECTS:croft_api> ${parts}
   COMMAND_EXPAND_LISTS VERBATIM)

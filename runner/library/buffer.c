@@ -19,15 +19,15 @@ static int64_t room_for(int64_t bytes) {
     return round_up(larger(bytes, 1), larger(top / 8, KERNEL_ALIGNMENT));
 }
 
-static void destroy(CroftDevice *device, CroftBuffer *buffer) {
+static void destroy(CroftBuffer *buffer) {
     if (buffer->memory == &buffer->host) {
         free(buffer->host.host);
     } else {
         // A device that is lost says so again when it is next used.
-        Device *gpu = device->lanes[0].device;
         Error ignored;
-        gpu->methods->finish(gpu, &ignored);
-        gpu->methods->release(gpu, buffer->memory);
+        buffer->gpu->methods->finish(buffer->gpu, &ignored);
+        buffer->gpu->methods->release(buffer->gpu, buffer->memory);
+        OpenDevice_release(&buffer->gpu);
     }
     free(buffer);
 }
@@ -43,15 +43,26 @@ void spares_keep(CroftDevice *device, int64_t bytes) {
     pthread_mutex_unlock(&device->mutex);
     while (old) {
         CroftBuffer *next = old->next;
-        destroy(device, old);
+        destroy(old);
         old = next;
     }
+}
+
+static bool is_lost(const CroftBuffer *buffer) {
+    return buffer->gpu && buffer->gpu->lost;
+}
+
+Status buffer_check_kept(const CroftBuffer *buffer, Error *error) {
+    return is_lost(buffer)
+               ? FAIL(error, STATUS_FAILED,
+                      "the buffer's contents went when the device was lost: make it again")
+               : STATUS_OK;
 }
 
 static CroftBuffer *find_spare(CroftDevice *device, int64_t room) {
     pthread_mutex_lock(&device->mutex);
     CroftBuffer **link = &device->spares;
-    while (*link && (*link)->memory->bytes != room) {
+    while (*link && ((*link)->memory->bytes != room || is_lost(*link))) {
         link = &(*link)->next;
     }
     CroftBuffer *found = *link;
@@ -69,7 +80,9 @@ static Status out_of_memory(int64_t bytes, Error *error) {
 static Status allocate(CroftDevice *device, int64_t room, CroftBuffer *buffer, Error *error) {
     if (!device_is_host(device)) {
         Device *gpu = device->lanes[0].device;
-        return gpu->methods->allocate(gpu, room, &buffer->memory, error);
+        TRY(gpu->methods->allocate(gpu, room, &buffer->memory, error));
+        buffer->gpu = device_share(gpu);
+        return STATUS_OK;
     }
     buffer->host = (DeviceBuffer){room, aligned_alloc(KERNEL_ALIGNMENT, (size_t)room)};
     buffer->memory = &buffer->host;
@@ -124,7 +137,8 @@ static Status create(CroftDevice *device, Bytes contents, CroftBuffer **buffer, 
         return STATUS_OK;
     }
     SCOPED(TakenLane) lane = lane_take(device, 0);
-    Device *gpu = device->lanes[lane.number].device;
+    Device *gpu = NULL;
+    TRY(lane_open(&lane, &gpu, error));
     TRY(spares_take(device, (int64_t)contents.size, buffer, error));
     TRY(contents.size ? gpu->methods->write(gpu, (*buffer)->memory, contents, error) : STATUS_OK);
     return gpu->methods->finish(gpu, error);
@@ -162,12 +176,13 @@ static Status read_start(const CroftBuffer *buffer, void *contents, size_t bytes
     if (!bytes) {
         return STATUS_OK;
     }
-    if (buffer->memory->host) {
+    Device *gpu = buffer->gpu;
+    if (!gpu) {
         memcpy(contents, buffer->memory->host, bytes);
         return STATUS_OK;
     }
     SCOPED(TakenLane) lane = lane_take(buffer->device, 0);
-    Device *gpu = buffer->device->lanes[lane.number].device;
+    TRY(buffer_check_kept(buffer, error));
     TRY(gpu->methods->read(gpu, &(DeviceView){buffer->memory, 0, (int64_t)bytes}, contents, error));
     return gpu->methods->finish(gpu, error);
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/integer.h"
+#include "base/no_memory.h"
 #include "runner/library/state.h"
 #include "runner/signature.h"
 
@@ -45,6 +46,9 @@ static Status take_input(const Call *call, int number, Span *span, Error *error)
     const CroftBuffer *buffer = input->buffer;
     if (buffer && buffer->device != call->model->device) {
         return FAIL(error, STATUS_INVALID, "input %d is on another device", number);
+    }
+    if (buffer && buffer_check_kept(buffer, error) != STATUS_OK) {
+        return error_prefix(error, "input %d", number);
     }
     size_t bytes = (size_t)tensor_type_bytes(&tensor->type);
     size_t given = input->data ? input->bytes : 0;
@@ -146,11 +150,8 @@ static Status deliver_result(Call *call, int number, Error *error) {
     return call->device->methods->read(call->device, &view, result->data, error);
 }
 
-static Status run(Call *call, Error *error) {
-    SCOPED(TakenLane) lane = lane_take(call->model->device, ANY_LANE);
-    TRY(model_take_seat(call->model, lane.number, error));
-    Seat *seat = call->seat = &call->model->seats[lane.number];
-    call->device = lane.device->lanes[lane.number].device;
+static Status run_seated(Call *call, Error *error) {
+    Seat *seat = call->seat;
     for (int i = 0; i < call->input_count; i++) {
         TRY(take_input(call, i, &seat->spans[i], error));
     }
@@ -169,6 +170,19 @@ static Status run(Call *call, Error *error) {
     status = status == STATUS_OK ? finished : status;
     call->too_small &= status == STATUS_OK;
     return call->too_small ? STATUS_INVALID : status;
+}
+
+static Status run(void *context, Error *error) {
+    Call *call = context;
+    CroftDevice *device = call->model->device;
+    SCOPED(TakenLane) lane = lane_take(device, ANY_LANE);
+    TRY(model_take_seat(call->model, &lane, error));
+    call->seat = &call->model->seats[lane.number];
+    call->device = call->seat->device;
+    Status status = run_seated(call, error);
+    program_give_back(call->seat->program);
+    spares_keep(device, device->used_bytes + PROGRAM_KEPT_BYTES);
+    return status;
 }
 
 static Status check_counts(const Call *call, Error *error) {
@@ -196,7 +210,7 @@ CroftStatus croft_model_call(CroftModel *model, const CroftTensor *inputs, int i
         results[i].buffer = NULL;
     }
     Status status = check_counts(&call, &cause);
-    status = status == STATUS_OK ? run(&call, &cause) : status;
+    status = status == STATUS_OK ? no_memory_catch(run, &call, &cause) : status;
     for (int i = 0; status != STATUS_OK && results && i < result_count; i++) {
         croft_buffer_release(results[i].buffer);
         results[i].buffer = NULL;

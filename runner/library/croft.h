@@ -14,8 +14,10 @@
 //
 // Any number of threads may use one device, model or buffer at once, until it is closed or
 // released. They may be closed in any order, and closing NULL does nothing. No function prints,
-// exits or changes how a signal is handled. A lack of memory for a weight or a tensor is an error
-// like any other; only if the heap refuses the few bytes that describe a model does it abort.
+// exits or changes how a signal is handled. A lack of memory is an error like any other.
+//
+// When a GPU is reset, the call that was running fails, and the next one opens the GPU again.
+// Models stay usable. Buffers lose their contents, and using one is an error.
 #ifndef CROFT_H
 #define CROFT_H
 
@@ -92,7 +94,7 @@ const void *croft_buffer_data(const CroftBuffer *buffer);
 // Copies the first `bytes` to the host.
 CroftStatus croft_buffer_read(const CroftBuffer *buffer, void *contents, size_t bytes,
                               CroftError *error);
-// The device keeps the memory for later buffers, until it needs another size or a model is closed.
+// The device keeps the memory for later buffers, until calls need less or a model is closed.
 void croft_buffer_release(CroftBuffer *buffer);
 
 // ---- Tensors
@@ -155,9 +157,19 @@ typedef struct CroftModel CroftModel;
 
 // `source` is NAME, NAME:TAG, NAME@BUILD, or the path of a bundle. `function` may be NULL for
 // `main`, or the only one. With a farm, a build is pulled if the device lacks it or is behind; if
-// that fails, what was pulled before is opened. Calls of other models go on meanwhile.
+// that fails, what was pulled before is opened, and croft_model_warning says why. Calls of other
+// models go on meanwhile.
 CroftStatus croft_model_open(CroftDevice *device, const char *source, const char *function,
                              CroftModel **model, CroftError *error);
+// The same, but it asks `interrupted` about every 50 ms while it pulls or loads, on the caller's
+// thread. If that says yes, it fails with CROFT_FAILED, and a later pull keeps what was fetched.
+CroftStatus croft_model_open_interruptible(CroftDevice *device, const char *source,
+                                           const char *function, bool (*interrupted)(void *context),
+                                           void *context, CroftModel **model, CroftError *error);
+// NULL if the model is the build that the farm names, or if the device has no farm. Otherwise the
+// model may be out of date, and this is why it could not be updated: show it to someone. It lasts
+// as long as the model.
+const CroftError *croft_model_warning(const CroftModel *model);
 // It lasts as long as the model.
 const CroftSignature *croft_model_signature(const CroftModel *model);
 // Whether a pull, such as by `croft pull --watch`, has since moved the model's reference to another

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/integer.h"
+#include "base/no_memory.h"
 #include "runner/cpu/probe.h"
 #include "runner/library/state.h"
 
@@ -62,12 +63,31 @@ void TakenLane_release(const TakenLane *lane) {
     pthread_mutex_unlock(&device->mutex);
 }
 
+Status lane_open(const TakenLane *lane, Device **device, Error *error) {
+    CroftDevice *owner = lane->device;
+    Device **own = &owner->lanes[lane->number].device;
+    if (*own && (*own)->lost) {
+        spares_keep(owner, 0);
+    }
+    TRY(*own ? device_renew(owner->name, &owner->options, own, error)
+             : device_open(owner->name, &owner->options, own, error));
+    *device = *own;
+    return STATUS_OK;
+}
+
 // NULL if `text` is NULL or empty.
 static const char *keep_text(CroftDevice *device, const char *text) {
     return text && text[0] ? arena_format(&device->arena, "%s", text) : NULL;
 }
 
-static Status set_up(CroftDevice *device, const CroftOptions *options, Error *error) {
+typedef struct {
+    CroftDevice *device;
+    const CroftOptions *options;
+} Setting;
+
+static Status set_up(void *setting, Error *error) {
+    CroftDevice *device = ((Setting *)setting)->device;
+    const CroftOptions *options = ((Setting *)setting)->options;
     Path home;
     TRY(options->home && options->home[0] ? path_format(&home, error, "%s", options->home)
                                           : path_of_home(&home, error));
@@ -90,12 +110,15 @@ static Status set_up(CroftDevice *device, const CroftOptions *options, Error *er
         .threads = options->threads,
         .cache_folder = arena_format(&device->arena, "%s/pipelines", device->cache.folder),
     };
-    Device *first = NULL;
+    SCOPED(OpenDevice) first = NULL;
     TRY(device_open(device->name, &device->options, &first, error));
+    device->facts = *first;
+    device->facts.methods = NULL;
     bool shares_cores = first->threads && options->threads;
-    device->lane_count = shares_cores ? (int)larger(probe_threads() / first->threads, 1) : 1;
-    device->lanes = NEW_ARRAY(&device->arena, Lane, device->lane_count);
-    device->lanes[0].device = first;
+    int lane_count = shares_cores ? (int)larger(probe_threads() / first->threads, 1) : 1;
+    device->lanes = NEW_ARRAY(&device->arena, Lane, lane_count);
+    device->lane_count = lane_count;
+    device->lanes[0].device = device_share(first);
     return STATUS_OK;
 }
 
@@ -107,7 +130,8 @@ CroftStatus croft_device_open(const CroftOptions *options, CroftDevice **device,
         return conclude(FAIL(&cause, STATUS_EXHAUSTED, "out of memory"), &cause, error);
     }
     **device = (CroftDevice){.holders = 1, .mutex = PTHREAD_MUTEX_INITIALIZER};
-    Status status = set_up(*device, options ? options : &(CroftOptions){0}, &cause);
+    Setting setting = {*device, options ? options : &(CroftOptions){0}};
+    Status status = no_memory_catch(set_up, &setting, &cause);
     if (status != STATUS_OK) {
         croft_device_close(*device);
         *device = NULL;

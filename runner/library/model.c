@@ -1,14 +1,32 @@
 // Opening a model: pulling it if need be, and giving it a program on each lane that calls it.
+#include <inttypes.h>
 #include <signal.h>
 #include <stdlib.h>
 
+#include "base/no_memory.h"
+#include "base/stopwatch.h"
 #include "runner/library/state.h"
 #include "runner/opening.h"
 
 typedef struct {
     CroftModel *model;
+    const char *source;
     const char *function;
+    Interruption interruption; // the caller's
+    double next_ask_seconds;
+    bool interrupted;
+    FarmAddress farm;
 } Opening;
+
+// The caller is asked no more often than it was promised, and its yes stands.
+static bool is_interrupted(void *context) {
+    Opening *opening = context;
+    if (!opening->interrupted && stopwatch_seconds() >= opening->next_ask_seconds) {
+        opening->interrupted = opening->interruption.asked(opening->interruption.context);
+        opening->next_ask_seconds = stopwatch_seconds() + INTERRUPTION_POLL_SECONDS;
+    }
+    return opening->interrupted;
+}
 
 // OpenSSL writes to its socket with no guard against a peer that has hung up, and the signal
 // would end the process. Threads that start meanwhile inherit the mask.
@@ -38,7 +56,7 @@ static void SavedSignals_release(const SavedSignals *before) {
 
 static Status ask_farm(void *context, const Reference *reference, Digest *manifest, Error *error) {
     SCOPED(SavedSignals) signals = hold_broken_pipes();
-    return build_ask_farm(&((Opening *)context)->model->device->farm, reference, manifest, error);
+    return build_ask_farm(&((Opening *)context)->farm, reference, manifest, error);
 }
 
 // Initializers run on a device of their own, so that no lane is kept from its calls.
@@ -51,15 +69,22 @@ static Status open_aside(const CroftDevice *device, const BuildRequest *request,
 }
 
 static Status pull(void *context, const BuildRequest *request, Error *error) {
-    const CroftDevice *device = ((Opening *)context)->model->device;
+    const Opening *opening = context;
     SCOPED(SavedSignals) signals = hold_broken_pipes();
     SCOPED(OpenDevice) opened = NULL;
     SCOPED(OpenClient) client = NULL;
     BuildRequest aside;
-    TRY(open_aside(device, request, &aside, &opened, error));
-    TRY(client_open(&device->farm, &client, error));
-    PullSource source = {&device->farm, client, device->farm.url};
+    TRY(open_aside(opening->model->device, request, &aside, &opened, error));
+    TRY(client_open(&opening->farm, &client, error));
+    PullSource source = {&opening->farm, client, opening->farm.url};
     return pull_build(&aside, &source, &(PullReport){0}, error);
+}
+
+static void warn(void *context, const PulledBuild *build, const Error *error) {
+    Error told = *error;
+    error_prefix(&told, "opened %s@%" PRId64 " as it was pulled", build->manifest.name,
+                 build->manifest.build);
+    conclude(told.status, &told, &((Opening *)context)->model->warning);
 }
 
 static Status load(void *context, PulledBuild *build, Error *error) {
@@ -67,6 +92,7 @@ static Status load(void *context, PulledBuild *build, Error *error) {
     CroftModel *model = opening->model;
     SCOPED(OpenDevice) opened = NULL;
     BuildRequest request = model->request;
+    TRY(interruption_check(&request.interruption, error));
     if (pulled_derives(&request, build)) {
         TRY(open_aside(model->device, &model->request, &request, &opened, error));
     }
@@ -102,14 +128,28 @@ static void prepare(CroftModel *model) {
     model->seats = NEW_ARRAY(arena, Seat, model->device->lane_count);
 }
 
-Status model_take_seat(CroftModel *model, int lane, Error *error) {
-    Seat *seat = &model->seats[lane];
+// A bundle's weights are forgotten once a GPU's initializers have read them.
+static Status read_spent_weights(CroftModel *model, Error *error) {
+    PulledFunction *function = &model->function;
+    for (int i = 0; model->build.bundle && i < function->plan.buffers.count; i++) {
+        if (function->plan.buffers.items[i].kind == PLAN_BUFFER_WEIGHT && !function->used[i]) {
+            TRY(pulled_load_buffer(&model->request.cache, &model->build, function, i, error));
+        }
+    }
+    return STATUS_OK;
+}
+
+Status model_take_seat(CroftModel *model, const TakenLane *lane, Error *error) {
+    Seat *seat = &model->seats[lane->number];
     CroftDevice *device = model->device;
-    if (seat->program) {
+    if (seat->program && !seat->device->lost) {
         return STATUS_OK;
     }
-    if (!device->lanes[lane].device) {
-        TRY(device_open(device->name, &device->options, &device->lanes[lane].device, error));
+    OpenProgram_release(&seat->program);
+    TRY(lane_open(lane, &seat->device, error));
+    if (!device_is_host(device)) {
+        TRY(model->was_seated ? read_spent_weights(model, error) : STATUS_OK);
+        model->was_seated = true;
     }
     const Plan *plan = &model->function.plan;
     Arena_release(&seat->arena);
@@ -120,11 +160,13 @@ Status model_take_seat(CroftModel *model, int lane, Error *error) {
     // Several lanes share the mapped weights, where each would have a copy.
     ProgramParts parts = pulled_program_parts(&model->build, &model->function,
                                               device->copies_weights && device->lane_count == 1);
-    return program_open(device->lanes[lane].device, &parts, &seat->program, error);
+    return program_open(seat->device, &parts, &seat->program, error);
 }
 
-static Status open_model(CroftModel *model, const char *source, const char *function,
-                         Error *error) {
+static Status open_model(void *context, Error *error) {
+    Opening *opening = context;
+    CroftModel *model = opening->model;
+    const char *source = opening->source;
     CroftDevice *device = model->device;
     if (reference_is_path(source) && !bundle_is_path(source)) {
         return FAIL(error, STATUS_INVALID,
@@ -132,12 +174,17 @@ static Status open_model(CroftModel *model, const char *source, const char *func
                     "it by its name",
                     source);
     }
-    model->request = (BuildRequest){.cache = device->cache, .device = device->lanes[0].device};
+    model->request = (BuildRequest){.cache = device->cache, .device = &device->facts};
+    opening->farm = device->farm;
+    if (opening->interruption.asked) {
+        model->request.interruption = (Interruption){is_interrupted, opening};
+        opening->farm.interruption = model->request.interruption;
+    }
     bool has_farm = device->farm.url != NULL;
-    Opening opening = {model, function};
-    Opener opener = {device->farm.url, has_farm ? ask_farm : NULL, has_farm ? pull : NULL,
-                     .load = load, .context = &opening};
+    Opener opener = {
+        device->farm.url, has_farm ? ask_farm : NULL, has_farm ? pull : NULL, warn, load, opening};
     Status status = build_open(&model->request, source, &opener, &model->build, error);
+    model->request.interruption = (Interruption){0};
     if (status == STATUS_NOT_FOUND && !has_farm && !bundle_is_path(source)) {
         return FAIL(error, status,
                     "%s is not on this device, and no farm is named: run `croft pull %s "
@@ -147,11 +194,17 @@ static Status open_model(CroftModel *model, const char *source, const char *func
     TRY(status);
     prepare(model);
     SCOPED(TakenLane) lane = lane_take(device, ANY_LANE);
-    return model_take_seat(model, lane.number, error);
+    return model_take_seat(model, &lane, error);
 }
 
 CroftStatus croft_model_open(CroftDevice *device, const char *source, const char *function,
                              CroftModel **model, CroftError *error) {
+    return croft_model_open_interruptible(device, source, function, NULL, NULL, model, error);
+}
+
+CroftStatus croft_model_open_interruptible(CroftDevice *device, const char *source,
+                                           const char *function, bool (*interrupted)(void *context),
+                                           void *context, CroftModel **model, CroftError *error) {
     Error cause;
     *model = NULL;
     if (!device || !source) {
@@ -164,7 +217,8 @@ CroftStatus croft_model_open(CroftDevice *device, const char *source, const char
     }
     device->holders++;
     opened->device = device;
-    Status status = open_model(opened, source, function, &cause);
+    Opening opening = {opened, source, function, {interrupted, context}};
+    Status status = no_memory_catch(open_model, &opening, &cause);
     if (status == STATUS_OK) {
         *model = opened;
     } else {
@@ -173,12 +227,24 @@ CroftStatus croft_model_open(CroftDevice *device, const char *source, const char
     return conclude(status, &cause, error);
 }
 
+const CroftError *croft_model_warning(const CroftModel *model) {
+    return model->warning.status == CROFT_OK ? NULL : &model->warning;
+}
+
 const CroftSignature *croft_model_signature(const CroftModel *model) {
     return &model->signature;
 }
 
+static Status check_current(void *context, Error *error) {
+    const CroftModel *model = context;
+    return pulled_is_replaced(&model->request, &model->build)
+               ? FAIL(error, STATUS_CONFLICT, "the model is replaced")
+               : STATUS_OK;
+}
+
 bool croft_model_is_replaced(const CroftModel *model) {
-    return pulled_is_replaced(&model->request, &model->build);
+    Error outcome;
+    return no_memory_catch(check_current, (void *)model, &outcome) == STATUS_CONFLICT;
 }
 
 void croft_model_close(CroftModel *model) {

@@ -9,7 +9,7 @@
 
 // One thread uses a Device at a time, so each call that may run at once has a lane of its own.
 typedef struct {
-    Device *device; // opened when it is first needed; the first lane's, at the start
+    Device *device; // see lane_open
     bool taken;
 } Lane;
 
@@ -21,6 +21,7 @@ struct CroftDevice {
     const char *name;
     const char *home;
     DeviceOptions options;
+    Device facts; // of each lane's device, with no methods. Any thread may read them
     bool copies_weights;
     Cache cache;
     FarmAddress farm; // with no URL if there is none
@@ -36,7 +37,8 @@ struct CroftDevice {
 struct CroftBuffer {
     CroftDevice *device;
     int64_t bytes;
-    DeviceBuffer *memory; // `host`, or the first lane's
+    DeviceBuffer *memory; // `host`, or that of `gpu`
+    OpenDevice gpu;       // the first lane's when the buffer was made, which may since be lost
     DeviceBuffer host;
     CroftBuffer *next; // among the spares
 };
@@ -52,6 +54,7 @@ typedef struct {
 typedef struct {
     Arena arena;
     Program *program; // NULL until it is needed
+    Device *device;   // that the program is on
     HostTensor *inputs;
     DeviceBuffer **resident;
     DeviceBuffer *borrowed; // for each result: the caller's memory
@@ -64,7 +67,9 @@ struct CroftModel {
     PulledBuild build;
     PulledFunction function;
     CroftSignature signature;
-    Seat *seats; // for each lane
+    CroftError warning; // its status is CROFT_OK if there is none
+    Seat *seats;        // for each lane
+    bool was_seated;    // on a GPU
 };
 
 enum { ANY_LANE = -1 };
@@ -78,20 +83,24 @@ typedef struct {
 // Waits its turn.
 TakenLane lane_take(CroftDevice *device, int wanted);
 void TakenLane_release(const TakenLane *lane);
+// The lane's device, which is opened when it is first needed, and again after it was lost.
+Status lane_open(const TakenLane *lane, Device **device, Error *error);
 
 // Whether buffers are plain memory of the host. If not, there is one lane, which its taker alone
 // may allocate from.
 static inline bool device_is_host(const CroftDevice *device) {
-    return device->lanes[0].device->binds_host_memory;
+    return device->facts.binds_host_memory;
 }
 
 // On a GPU, the caller of these two has taken the lane. The contents are undefined.
 Status spares_take(CroftDevice *device, int64_t bytes, CroftBuffer **buffer, Error *error);
 // Frees all but the newest spares, up to `bytes` of them.
 void spares_keep(CroftDevice *device, int64_t bytes);
+// Fails if the buffer's contents went with a lost device. The caller has taken a lane.
+Status buffer_check_kept(const CroftBuffer *buffer, Error *error);
 
 // Opens the model's program on a lane that the caller has taken, unless it is open.
-Status model_take_seat(CroftModel *model, int lane, Error *error);
+Status model_take_seat(CroftModel *model, const TakenLane *lane, Error *error);
 
 // Hands an outcome to the library's caller.
 CroftStatus conclude(Status status, const Error *error, CroftError *told);

@@ -79,6 +79,8 @@ void pipeline_cache_close(const Driver *driver, PipelineCache *cache) {
 // What the device must know of a module.
 typedef struct {
     int64_t binding_count;
+    double invocations;   // of a workgroup
+    int64_t instructions; // of its functions
     bool has_subgroups;
     bool has_f16; // and the device offers exact conversions
 } Needs;
@@ -126,7 +128,11 @@ static void note_needs(const Driver *driver, const uint32_t *instruction, Needs 
     } else if (instruction[0] == OPCODE(SpvOpDecorate, 4) &&
                instruction[2] == SpvDecorationBinding) {
         needs->binding_count = larger(needs->binding_count, (int64_t)instruction[3] + 1);
+    } else if (instruction[0] == OPCODE(SpvOpExecutionMode, 6) &&
+               instruction[2] == SpvExecutionModeLocalSize) {
+        needs->invocations = (double)instruction[3] * instruction[4] * instruction[5];
     }
+    needs->instructions += needs->instructions || instruction[0] == OPCODE(SpvOpFunction, 5);
 }
 
 // Copies a module for this device.
@@ -193,12 +199,14 @@ Status pipeline_create(const Driver *driver, const PipelineCache *cache, Bytes m
     Needs needs = {0};
     TRY(adapt_module(driver, module, &code, &needs, error));
     pipeline->binding_count = (uint32_t)needs.binding_count;
+    pipeline->pace = pace_of_kernel(needs.invocations, (double)needs.instructions);
     TRY(create_layout(driver, pipeline, error));
 
     VkShaderModuleCreateInfo shader = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
                                        .codeSize = code.size, .pCode = (const uint32_t *)code.data};
     VkComputePipelineCreateInfo info = {
         VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
+        .flags = VK_PIPELINE_CREATE_DISPATCH_BASE_BIT,
         .stage = {VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
                   .stage = VK_SHADER_STAGE_COMPUTE_BIT, .pName = "main"},
         .layout = pipeline->layout,

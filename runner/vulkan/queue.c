@@ -1,14 +1,19 @@
 #include "runner/vulkan/queue.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "artifacts/kernel_abi.h"
 #include "base/integer.h"
+#include "base/no_memory.h"
 #include "base/stopwatch.h"
 
 enum {
     STAGING_BYTES = 64 << 20,
+    LONGEST_COPY_BYTES = 256 << 20,
     LONGEST_RUN_BYTES = 1 << 20, // several thousand commands
+    GRID_SIDE = 65535,           // the least maxComputeWorkGroupCount that Vulkan allows
+    LEAST_PIECE_TILES = 32,      // a GPU runs about this many at once, so fewer would end no sooner
 };
 
 // Waking a thread can take a tenth of a millisecond, so a GPU is first polled for this long.
@@ -22,6 +27,7 @@ typedef struct {
 
 Status commands_open(CommandQueue *queue, Error *error) {
     const Driver *driver = queue->driver;
+    queue->copies = pace_of_copies();
     VkCommandPoolCreateInfo pool = {VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
                                     .queueFamilyIndex = driver->queue_family};
     TRY(driver_check(driver->CreateCommandPool(driver->device, &pool, NULL, &queue->pool),
@@ -32,15 +38,21 @@ Status commands_open(CommandQueue *queue, Error *error) {
 }
 
 void commands_forget(CommandQueue *queue) {
-    for (int i = 0; i < KEPT_RECORDINGS && queue->recordings[i].commands; i++) {
-        recording_destroy(queue->driver, queue->pool, &queue->recordings[i]);
+    for (int i = 0; i < KEPT_RECORDINGS; i++) {
+        if (queue->recordings[i].run.data) {
+            recording_destroy(queue->driver, queue->pool, &queue->recordings[i]);
+        }
     }
+}
+
+void commands_trim(CommandQueue *queue) {
+    commands_forget(queue);
+    block_destroy(queue->driver, &queue->staging);
 }
 
 void commands_close(CommandQueue *queue) {
     const Driver *driver = queue->driver;
-    commands_forget(queue);
-    block_destroy(driver, &queue->staging);
+    commands_trim(queue);
     driver->DestroyFence(driver->device, queue->fence, NULL);
     driver->DestroyCommandPool(driver->device, queue->pool, NULL);
     Buffer_release(&queue->run);
@@ -62,12 +74,7 @@ static Status find_recording(CommandQueue *queue, Error *error) {
     Recording *found = &recordings[place];
     if (!is_recording_of(found, &queue->run)) {
         recording_destroy(queue->driver, queue->pool, found);
-        Status status =
-            recording_create(queue->driver, queue->pool, buffer_bytes(&queue->run), found, error);
-        if (status != STATUS_OK) {
-            recording_destroy(queue->driver, queue->pool, found);
-            return status;
-        }
+        TRY(recording_create(queue->driver, queue->pool, buffer_bytes(&queue->run), found, error));
     }
     Recording front = *found;
     memmove(&recordings[1], &recordings[0], (size_t)place * sizeof *recordings);
@@ -88,7 +95,8 @@ static VkResult wait_for_fence(const CommandQueue *queue) {
     return result;
 }
 
-static Status execute(CommandQueue *queue, Error *error) {
+static Status execute(void *context, Error *error) {
+    CommandQueue *queue = context;
     const Driver *driver = queue->driver;
     TRY(buffer_status(&queue->run, error));
     TRY(buffer_status(&queue->downloads, error));
@@ -99,9 +107,11 @@ static Status execute(CommandQueue *queue, Error *error) {
     VkSubmitInfo submission = {VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 1,
                                .pCommandBuffers = &queue->recordings[0].commands};
     const char *action = "running kernels";
+    double start = stopwatch_seconds();
     TRY(driver_check(driver->QueueSubmit(driver->queue, 1, &submission, queue->fence), action,
                      error));
     TRY(driver_check(wait_for_fence(queue), action, error));
+    estimate_settle(&queue->estimate, stopwatch_seconds() - start);
     TRY(driver_check(driver->ResetFences(driver->device, 1, &queue->fence), action, error));
     const Download *downloads = (const Download *)queue->downloads.data;
     for (size_t i = 0; i < queue->downloads.size / sizeof *downloads; i++) {
@@ -112,17 +122,75 @@ static Status execute(CommandQueue *queue, Error *error) {
 }
 
 Status commands_finish(CommandQueue *queue, Error *error) {
-    Status status = execute(queue, error);
+    if (!queue->device->lost) {
+        queue->device->lost = no_memory_catch(execute, queue, &queue->failure) != STATUS_OK;
+    }
+    estimate_settle(&queue->estimate, 0);
     buffer_clear(&queue->run);
     buffer_clear(&queue->downloads);
     queue->staged_bytes = 0;
-    return status;
+    if (!queue->device->lost) {
+        return STATUS_OK;
+    }
+    *error = queue->failure;
+    return error->status;
 }
 
-Status commands_add(CommandQueue *queue, Command command, const Range *ranges,
-                    const int32_t *push_constants, Error *error) {
+// Finishes what is queued if it would become too long with this work.
+static Status make_time(CommandQueue *queue, const Pace *pace, double work, Error *error) {
+    bool fits = queue->estimate.seconds + (work * pace->seconds_per_work) <= SUBMISSION_SECONDS;
+    return fits && queue->run.size <= LONGEST_RUN_BYTES ? STATUS_OK : commands_finish(queue, error);
+}
+
+// Each piece is as many rows as fit a submission, by what the pieces before it have shown.
+static Status dispatch_in_pieces(CommandQueue *queue, Command command, const Range *ranges,
+                                 const int32_t *push_constants, double tile_work, Error *error) {
+    Pace *pace = &command.pipeline->pace;
+    command.width = (uint32_t)larger(ceil_divide(push_constants[0], GRID_SIDE), LEAST_PIECE_TILES);
+    double row_work = command.width * tile_work;
+    for (int64_t left = ceil_divide(push_constants[0], command.width); left; left -= command.rows) {
+        TRY(commands_finish(queue, error));
+        double fitting = SUBMISSION_SECONDS / (row_work * pace->seconds_per_work);
+        command.first_row += command.rows;
+        command.rows = (uint16_t)fmax(fmin(fitting, (double)left), 1);
+        run_append(&queue->run, command, ranges, push_constants);
+        estimate_add(&queue->estimate, pace, command.rows * row_work);
+    }
+    return STATUS_OK;
+}
+
+Status commands_dispatch(CommandQueue *queue, Command command, const Range *ranges,
+                         const int32_t *push_constants, int64_t trips, Error *error) {
+    Pace *pace = &command.pipeline->pace;
+    int64_t tiles = push_constants[0];
+    double tile_work = (double)trips + 1;
+    double work = (double)tiles * tile_work;
+    TRY(make_time(queue, pace, work, error));
+    if (work * pace->seconds_per_work > SUBMISSION_SECONDS && tiles > LEAST_PIECE_TILES) {
+        return dispatch_in_pieces(queue, command, ranges, push_constants, tile_work, error);
+    }
+    command.rows = (uint16_t)ceil_divide(tiles, GRID_SIDE);
+    command.width = (uint32_t)ceil_divide(tiles, command.rows);
     run_append(&queue->run, command, ranges, push_constants);
-    return queue->run.size > LONGEST_RUN_BYTES ? commands_finish(queue, error) : STATUS_OK;
+    estimate_add(&queue->estimate, pace, work);
+    return STATUS_OK;
+}
+
+static void add_copy(CommandQueue *queue, const Range ranges[2]) {
+    run_append(&queue->run, (Command){.range_count = 2}, ranges, NULL);
+    estimate_add(&queue->estimate, &queue->copies, (double)ranges[0].length);
+}
+
+Status commands_copy(CommandQueue *queue, const Range ranges[2], Error *error) {
+    for (int64_t done = 0; done < ranges[0].length; done += LONGEST_COPY_BYTES) {
+        Range piece[] = {ranges[0], ranges[1]};
+        piece[0].offset += done;
+        piece[1].offset += done;
+        piece[0].length = piece[1].length = smaller(ranges[0].length - done, LONGEST_COPY_BYTES);
+        TRY(make_time(queue, &queue->copies, (double)piece[0].length, error));
+        add_copy(queue, piece);
+    }
+    return STATUS_OK;
 }
 
 // Takes staging memory for the start of `rest`, which then moves past it.
@@ -131,6 +199,7 @@ static Status stage(CommandQueue *queue, Range *rest, Range *staged, Range *part
         block_destroy(queue->driver, &queue->staging);
         TRY(block_create_staging(queue->driver, STAGING_BYTES, &queue->staging, error));
     }
+    TRY(make_time(queue, &queue->copies, (double)smaller(rest->length, STAGING_BYTES), error));
     if (queue->staged_bytes == STAGING_BYTES) {
         TRY(commands_finish(queue, error));
     }
@@ -150,7 +219,7 @@ Status commands_upload(CommandQueue *queue, Range range, const uint8_t *contents
         TRY(stage(queue, &range, &copy[0], &copy[1], error));
         memcpy(queue->staging.mapped + copy[0].offset, contents, (size_t)copy[0].length);
         contents += copy[0].length;
-        TRY(commands_add(queue, (Command){.range_count = 2}, copy, NULL, error));
+        add_copy(queue, copy);
     }
     return STATUS_OK;
 }
@@ -163,7 +232,7 @@ Status commands_download(CommandQueue *queue, Range range, uint8_t *contents, Er
         Download download = {contents, copy[1].offset, copy[1].length};
         buffer_append(&queue->downloads, &download, sizeof download);
         contents += download.length;
-        TRY(commands_add(queue, (Command){.range_count = 2}, copy, NULL, error));
+        add_copy(queue, copy);
     }
     return STATUS_OK;
 }

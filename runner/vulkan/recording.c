@@ -7,10 +7,7 @@
 
 #define RECORDING "recording commands"
 
-enum {
-    GRID_WIDTH = 65535,  // the least maxComputeWorkGroupCount that Vulkan allows
-    TRACKED_RANGES = 256 // a barrier is cheaper than searching more of them
-};
+enum { TRACKED_RANGES = 256 }; // a barrier is cheaper than searching more of them
 
 // What one side of a barrier stands for.
 typedef struct {
@@ -183,9 +180,12 @@ static Status record_dispatch(Recorder *recorder, const Command *command, Error 
     const int32_t *push_constants = push_constants_of(command);
     driver->CmdPushConstants(commands, pipeline->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
                              (uint32_t)push_bytes(command), push_constants);
-    int64_t rows = ceil_divide(push_constants[0], GRID_WIDTH);
-    driver->CmdDispatch(commands, (uint32_t)ceil_divide(push_constants[0], rows), (uint32_t)rows,
-                        1);
+    if (command->first_row) {
+        driver->CmdDispatchBase(commands, 0, command->first_row, 0, command->width, command->rows,
+                                1);
+    } else {
+        driver->CmdDispatch(commands, command->width, command->rows, 1);
+    }
     return STATUS_OK;
 }
 

@@ -13,10 +13,13 @@ typedef struct {
 
 // In a run, it is followed by its ranges, and then by its push constants, padded to 8 bytes.
 typedef struct {
-    const Pipeline *pipeline; // NULL for a copy from its first range to its second
-    double *seconds;          // unless it is NULL, the time taken is added to it
+    Pipeline *pipeline; // NULL for a copy from its first range to its second
+    double *seconds;    // unless it is NULL, the time taken is added to it
     uint32_t range_count;
     uint32_t push_count; // the first is the number of tiles
+    // The tiles lie in rows of `width`, and this dispatch runs some or all of the rows.
+    uint32_t width;
+    uint16_t first_row, rows;
 } Command;
 
 // Start it as {0}.

@@ -89,12 +89,10 @@ static Status vulkan_load(Device *device, Bytes code, DeviceKernel **kernel, Err
     if (!pipeline) {
         return FAIL(error, STATUS_EXHAUSTED, "out of memory");
     }
-    Status status = pipeline_create(&vulkan->driver, &vulkan->cache, code, pipeline, error);
-    if (status != STATUS_OK) {
-        vulkan_unload(device, (DeviceKernel *)pipeline);
-        return status;
-    }
-    *kernel = (DeviceKernel *)pipeline;
+    SCOPED(LoadingKernel) loading = {device, (DeviceKernel *)pipeline};
+    TRY(pipeline_create(&vulkan->driver, &vulkan->cache, code, pipeline, error));
+    *kernel = loading.kernel;
+    loading.kernel = NULL;
     return STATUS_OK;
 }
 
@@ -128,7 +126,7 @@ static Status narrow(int64_t size, int32_t *word, Error *error) {
 
 static Status vulkan_dispatch(Device *device, const DeviceDispatch *dispatch, Error *error) {
     VulkanDevice *vulkan = (VulkanDevice *)device;
-    const Pipeline *pipeline = (const Pipeline *)dispatch->kernel;
+    Pipeline *pipeline = (Pipeline *)dispatch->kernel;
     Command command = {pipeline, vulkan->driver.timestamp_bits ? dispatch->seconds : NULL,
                        pipeline->binding_count, 1 + (uint32_t)dispatch->scalar_count};
     size_t push_bytes = command.push_count * sizeof(int32_t);
@@ -154,7 +152,8 @@ static Status vulkan_dispatch(Device *device, const DeviceDispatch *dispatch, Er
     for (int i = 0; i < dispatch->scalar_count; i++) {
         TRY(narrow(dispatch->scalars[i], &push_constants[1 + i], error));
     }
-    return commands_add(&vulkan->queue, command, ranges, push_constants, error);
+    return commands_dispatch(&vulkan->queue, command, ranges, push_constants, dispatch->trips,
+                             error);
 }
 
 static bool copier_takes(const Device *device, const DeviceView *view) {
@@ -170,7 +169,7 @@ static Status vulkan_copy(Device *device, const DeviceView *from, const DeviceVi
     views[1].written = true;
     if (!copier_takes(device, from) || !copier_takes(device, to)) {
         Range ranges[] = {range_of(&views[0]), range_of(&views[1])};
-        return commands_add(&vulkan->queue, (Command){.range_count = 2}, ranges, NULL, error);
+        return commands_copy(&vulkan->queue, ranges, error);
     }
     if (!vulkan->copier) {
         TRY(vulkan_load(device, copier_module(), &vulkan->copier, error));
@@ -179,6 +178,10 @@ static Status vulkan_copy(Device *device, const DeviceView *from, const DeviceVi
     DeviceDispatch dispatch = {vulkan->copier, views, 2,
                                &words,         1,     ceil_divide(words, COPIER_TILE_WORDS)};
     return vulkan_dispatch(device, &dispatch, error);
+}
+
+static void vulkan_trim(Device *device) {
+    commands_trim(&((VulkanDevice *)device)->queue);
 }
 
 static void vulkan_close(Device *device) {
@@ -209,6 +212,7 @@ static const DeviceMethods METHODS = {
     .dispatch = vulkan_dispatch,
     .copy = vulkan_copy,
     .finish = vulkan_finish,
+    .trim = vulkan_trim,
     .close = vulkan_close,
 };
 
@@ -216,6 +220,7 @@ static Status start(VulkanDevice *vulkan, int number, const DeviceOptions *optio
     const Driver *driver = &vulkan->driver;
     vulkan->heap.driver = driver;
     vulkan->queue.driver = driver;
+    vulkan->queue.device = &vulkan->base;
     TRY(driver_open(&vulkan->driver, number, error));
     vulkan->base = (Device){&METHODS, driver->target};
     snprintf(vulkan->base.hardware, sizeof vulkan->base.hardware, "%s",

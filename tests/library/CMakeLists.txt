@@ -1,12 +1,17 @@
-# test_c.py runs this one, in a home that it has filled.
+# test_c.py runs these, in a home that it has filled.
 add_executable(library_calls test_calls.c)
-target_link_libraries(library_calls PRIVATE libcroft cmocka Threads::Threads)
-set_target_properties(library_calls PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
+add_executable(scarce_memory scarce_memory.c)
+foreach(program library_calls scarce_memory)
+  target_link_libraries(${program} PRIVATE libcroft cmocka Threads::Threads)
+  set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
+  if(CROFT_SANITIZE)
+    target_sources(${program} PRIVATE $<TARGET_OBJECTS:keep_libraries>)
+    target_link_options(${program} PRIVATE -rdynamic)
+  endif()
+endforeach()
 
 set(environment CROFT_BUILD=${CMAKE_BINARY_DIR})
 if(CROFT_SANITIZE)
-  target_sources(library_calls PRIVATE $<TARGET_OBJECTS:keep_libraries>)
-  target_link_options(library_calls PRIVATE -rdynamic)
   # Python has no sanitizer of its own, and never frees all that it holds.
   execute_process(COMMAND ${CMAKE_C_COMPILER} -print-file-name=libasan.so OUTPUT_VARIABLE runtime
                   OUTPUT_STRIP_TRAILING_WHITESPACE)

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 from harness import BUILD, ROOT, TARGET
+from models import Network
 
 VALIDATION = {
     "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
@@ -25,6 +26,31 @@ def test_calls(machine, device):
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Validation" not in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("source", "device", "libraries"),
+    [
+        ("cache", "cpu", ["libcroft", "libjansson"]),
+        ("bundle", "cpu", ["libcroft", "libzip", "libz.so"]),
+        ("bundle", "vulkan", ["libcroft"]),
+    ],
+)
+def test_each_allocation_may_fail(farm, tmp_path, source, device, libraries):
+    network = Network(tmp_path, (8, 600, 4))
+    farm.admin.submit(network, "--target=vulkan")
+    network.input.tofile(tmp_path / "input")
+    network.expected().tofile(tmp_path / "result")
+    machine = farm.machine()
+    machine.run("pull", "net")
+    machine.run("pull", "net", "-o", tmp_path / "net.zip")
+    if source != "farm":
+        del machine.environment["CROFT_FARM"]
+    machine.program = BUILD / "tests/scarce_memory"
+    operand = tmp_path / "net.zip" if source == "bundle" else "net"
+    assert (
+        int(machine.run(operand, device, tmp_path / "input", tmp_path / "result", *libraries)) > 30
+    )
 
 
 def test_the_libraries_show_only_their_own_names_and_cannot_print_or_exit():

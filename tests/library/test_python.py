@@ -2,7 +2,10 @@
 
 import concurrent.futures
 import os
+import pathlib
 import shutil
+import signal
+import subprocess
 import sys
 import threading
 import tracemalloc
@@ -11,6 +14,8 @@ import croft
 import ml_dtypes
 import numpy as np
 import pytest
+from harness import BUILD, finish, wait_until
+from link import Link
 from models import Network
 
 X = np.arange(4, dtype=np.float32)
@@ -175,7 +180,10 @@ def test_an_open_model_is_not_disturbed_by_what_is_pulled_and_collected(site, fa
     with pytest.raises(croft.DeniedError):
         croft.Device(home=tmp_path / "home", farm=farm.url, token="wrong").load("net")
     farm.stop()
-    assert_runs(device.load("net:prod"), networks[2])
+    with pytest.warns(
+        croft.StaleBuildWarning, match="opened net@3 as it was pulled: .*unreachable"
+    ):
+        assert_runs(device.load("net:prod"), networks[2])
     with pytest.raises(ConnectionError):
         device.load("other")
     with pytest.raises(croft.DeniedError, match="croft trust"):
@@ -185,3 +193,117 @@ def test_an_open_model_is_not_disturbed_by_what_is_pulled_and_collected(site, fa
     (tmp_path / "net.zip").unlink()
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         list(pool.map(assert_runs, [old, bundled] * 50, [networks[0], networks[2]] * 50))
+
+
+def test_a_build_that_cannot_be_updated_opens_with_a_warning(farm, tmp_path, recwarn):
+    token = farm.admin.run("token", "create", "--scope=read", "--name=reader").strip()
+    device = croft.Device(home=tmp_path / "home", farm=farm.url, token=token)
+    old = Network(tmp_path / "old")
+    farm.admin.submit(old, "--tag=prod")
+    assert device.load("net:prod").warning is None and not recwarn
+    farm.admin.run("token", "revoke", "reader")
+    farm.admin.submit(Network(tmp_path / "new", seed=1), "--tag=prod")
+    model = croft.load("net:prod", device)
+    assert_runs(model, old)
+    [warning] = recwarn
+    assert (warning.category, warning.filename) == (croft.StaleBuildWarning, __file__)
+    assert str(warning.message) == model.warning and "token" in model.warning
+
+
+@pytest.mark.parametrize("has_older", [False, True])
+def test_ctrl_c_ends_a_load_that_is_pulling(farm, tmp_path, has_older):
+    with Link(farm) as link:
+        machine = link.machine()
+        if has_older:
+            farm.admin.submit(Network(tmp_path / "old"))
+            machine.run("pull", "net")
+        farm.admin.submit(Network(tmp_path / "new", (512, 512)))
+        link.stall = link.down + 200_000
+        machine.program = sys.executable
+        process = machine.start("-c", "import croft; croft.load('net'); print('opened')")
+        wait_until(lambda: link.down >= link.stall)
+        process.send_signal(signal.SIGINT)
+        process.wait(20)  # while the link still stalls
+        done = finish(process)
+    assert done.stderr.endswith("KeyboardInterrupt\n") and not done.stdout
+
+
+# Two steps read all of %a, one after the other.
+SPREAD = """func.func public @main(%x: tensor<?x16xf32>, %wide: tensor<16x4096xf32>)
+    -> tensor<?xf32> {
+  %zero = stablehlo.constant dense<0.0> : tensor<f32>
+  %a = stablehlo.dot_general %x, %wide, contracting_dims = [1] x [0]
+      : (tensor<?x16xf32>, tensor<16x4096xf32>) -> tensor<?x4096xf32>
+  %top = stablehlo.reduce(%a init: %zero) applies stablehlo.maximum across dimensions = [0]
+      : (tensor<?x4096xf32>, tensor<f32>) -> tensor<4096xf32>
+  %y = stablehlo.dot_general %a, %top, contracting_dims = [1] x [0]
+      : (tensor<?x4096xf32>, tensor<4096xf32>) -> tensor<?xf32>
+  return %y : tensor<?xf32>
+}"""
+
+
+def resident_megabytes():
+    return (
+        int(pathlib.Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+        >> 20
+    )
+
+
+def test_a_large_call_keeps_its_memory_only_while_calls_stay_large(tmp_path):
+    (tmp_path / "model.mlir").write_text(SPREAD)
+    model = croft.load(croft.submit(tmp_path / "model.mlir", name="spread", targets=TARGETS))
+
+    wide = np.full((16, 4096), 1 / 16, np.float32)
+
+    def growth_after(rows):
+        assert (model(np.ones((rows, 16), np.float32), wide) == 4096).all()
+        return resident_megabytes() - before
+
+    before = resident_megabytes()
+    assert growth_after(8192) < 32  # of the 128 MiB that it needs
+    assert growth_after(8192) > 100
+    assert growth_after(1) < 32
+
+
+def test_a_released_result_is_kept_only_while_calls_stay_large(device):
+    model = croft.load("model", device, function="add")
+    large = np.ones(1 << 24, np.int32)
+    small = large[:4]
+    model(small, small)
+    before = resident_megabytes()
+    for array in large, large, small:
+        assert model(array, array)[-1] == 2
+    # A sanitizer holds on to what is freed.
+    assert resident_megabytes() - before < 32 or "asan" in os.getenv("LD_PRELOAD", "")
+
+
+RESET = """
+import os, sys, croft, numpy as np, pytest
+x, expected = np.load(sys.argv[1]), np.load(sys.argv[2])
+device = croft.Device("vulkan")
+models = [device.load(source) for source in sys.argv[3:]]
+for _ in range(2):
+    kept = device.put(x)
+    os.environ["LOSE_DEVICE"] = "1"
+    with pytest.raises(croft.Error, match="device was lost"):
+        models[0](x)
+    del os.environ["LOSE_DEVICE"]
+    for model in models:
+        np.testing.assert_allclose(model(x), expected, 1e-4, 1e-5)
+    for use in kept.numpy, lambda: models[0](kept):
+        with pytest.raises(croft.Error, match="contents went when the device was lost"):
+            use()
+    np.testing.assert_allclose(models[1](device.put(x)), expected, 1e-4, 1e-5)
+"""
+
+
+def test_models_go_on_after_their_gpu_is_reset(machine, tmp_path):
+    network = Network(tmp_path, (256, 64, 4))
+    machine.run("submit", *network.files, "--name=reset", "--target=vulkan")
+    machine.run("pull", "reset", "-o", tmp_path / "reset.zip")
+    np.save(tmp_path / "expected.npy", network.expected())
+    operands = network.input_path, tmp_path / "expected.npy", "reset", tmp_path / "reset.zip"
+    environment = {**os.environ, "LD_LIBRARY_PATH": str(BUILD / "tests/vulkan/separate_memory")}
+    command = [sys.executable, "-c", RESET, *operands]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr

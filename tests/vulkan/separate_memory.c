@@ -1,10 +1,13 @@
 // Stands before the Vulkan loader. It makes every device look like a GPU whose memory the host
 // cannot read quickly, so that all data is staged, and prints a line for each recording, barrier
-// and submission. With LOSE_DEVICE set, submissions fail as they do after a reset.
+// and submission. While LOSE_DEVICE is set, submissions fail as they do after a reset. With
+// TILE_SECONDS, each workgroup takes that much longer, and a watchdog like amdgpu's resets the
+// device if that comes to 2 s in one submission.
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 #include <vulkan/vulkan_core.h>
 
 static void *real_function(const char *name) {
@@ -20,8 +23,35 @@ static void get_memory(VkPhysicalDevice device, VkPhysicalDeviceMemoryProperties
     }
 }
 
+enum { MOST_RECORDINGS = 256, WATCHDOG_SECONDS = 2 };
+
+// The count of workgroups in a command buffer.
+static double *tiles_of(VkCommandBuffer commands) {
+    static VkCommandBuffer known[MOST_RECORDINGS];
+    static double tiles[MOST_RECORDINGS];
+    int place = 0;
+    while (place < MOST_RECORDINGS - 1 && known[place] && known[place] != commands) {
+        place++;
+    }
+    known[place] = commands;
+    return &tiles[place];
+}
+
+static void dispatch(VkCommandBuffer commands, uint32_t x, uint32_t y, uint32_t z) {
+    *tiles_of(commands) += (double)x * y * z;
+    REAL(vkCmdDispatch)(commands, x, y, z);
+}
+
+static void dispatch_from(VkCommandBuffer commands, uint32_t first_x, uint32_t first_y,
+                          uint32_t first_z, uint32_t x, uint32_t y, uint32_t z) {
+    fputs("piece\n", stderr);
+    *tiles_of(commands) += (double)x * y * z;
+    REAL(vkCmdDispatchBase)(commands, first_x, first_y, first_z, x, y, z);
+}
+
 static VkResult begin(VkCommandBuffer commands, const VkCommandBufferBeginInfo *info) {
     fputs("recording\n", stderr);
+    *tiles_of(commands) = 0;
     return REAL(vkBeginCommandBuffer)(commands, info);
 }
 
@@ -38,8 +68,13 @@ static void barrier(VkCommandBuffer commands, VkPipelineStageFlags before,
 
 static VkResult submit(VkQueue queue, uint32_t count, const VkSubmitInfo *work, VkFence fence) {
     fputs("submission\n", stderr);
-    return getenv("LOSE_DEVICE") ? VK_ERROR_DEVICE_LOST
-                                 : REAL(vkQueueSubmit)(queue, count, work, fence);
+    const char *slowness = getenv("TILE_SECONDS");
+    double seconds = slowness ? strtod(slowness, NULL) * *tiles_of(work->pCommandBuffers[0]) : 0;
+    if (getenv("LOSE_DEVICE") || seconds >= WATCHDOG_SECONDS) {
+        return VK_ERROR_DEVICE_LOST;
+    }
+    usleep((useconds_t)(seconds * 1e6));
+    return REAL(vkQueueSubmit)(queue, count, work, fence);
 }
 
 static const struct {
@@ -49,6 +84,8 @@ static const struct {
     {"vkGetPhysicalDeviceMemoryProperties", (PFN_vkVoidFunction)get_memory},
     {"vkBeginCommandBuffer", (PFN_vkVoidFunction)begin},
     {"vkCmdPipelineBarrier", (PFN_vkVoidFunction)barrier},
+    {"vkCmdDispatch", (PFN_vkVoidFunction)dispatch},
+    {"vkCmdDispatchBase", (PFN_vkVoidFunction)dispatch_from},
     {"vkQueueSubmit", (PFN_vkVoidFunction)submit},
 };
 

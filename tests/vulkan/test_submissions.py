@@ -1,8 +1,11 @@
 """What reaches the driver, on a device that is made to look as if it had memory of its own."""
 
 import os
+import re
 from collections import Counter
 
+import numpy as np
+import pytest
 from vulkan_programs import function, tensor
 
 EACH = tensor([64, 64])
@@ -33,7 +36,11 @@ CHAINS = f"""%b = stablehlo.dot_general %a0, %a0, {PRODUCT}
 
 def call(vulkan, body, command, *flags, **environment):
     vulkan.model.write_text(function([EACH, EACH], EACH, body))
-    arguments = [command, vulkan.model, "--device=vulkan", *INPUTS, *flags]
+    return watch(vulkan, command, *INPUTS, *flags, **environment)
+
+
+def watch(vulkan, command, *flags, **environment):
+    arguments = [command, vulkan.model, "--device=vulkan", *flags]
     libraries = [os.environ["SEPARATE_MEMORY"], *filter(None, [os.getenv("LD_LIBRARY_PATH")])]
     return vulkan.croft(*arguments, LD_LIBRARY_PATH=":".join(libraries), **environment)
 
@@ -64,3 +71,26 @@ def test_a_lost_device_is_named(vulkan):
     done = call(vulkan, CHAINS, "run", LOSE_DEVICE="1")
     assert done.returncode == 1
     assert "the Vulkan device was lost" in done.stderr
+
+
+@pytest.mark.parametrize(("products", "rows"), [(1, 2000), (8, 250)])
+def test_a_slow_gpu_ends_each_submission_before_its_watchdog_does(vulkan, products, rows):
+    """The work takes 2.4 s, in one dispatch, or in several."""
+    x, w = tensor([rows, 512]), tensor([512, 512])
+    names = ["%a0", *(f"%p{i}" for i in range(1, products)), "%result"]
+    body = "\n".join(
+        f"{made} = stablehlo.dot_general {taken}, %a1, contracting_dims = [1] x [0] "
+        f": ({x}, {w}) -> {x}"
+        for taken, made in zip(names, names[1:], strict=False)
+    )
+    vulkan.model.write_text(function([x, w], x, body))
+    values = np.random.default_rng(0).normal(size=(rows, 512)).astype("f")
+    np.save(vulkan.folder / "x.npy", values)
+    np.save(vulkan.folder / "w.npy", np.roll(np.eye(512, dtype="f"), 1, axis=1))
+    flags = [f"--input=@{vulkan.folder}/{name}.npy" for name in "xw"]
+    flags += ["--target=vulkan", f"--output=@{vulkan.folder}/y.npy"]
+    plan = vulkan.croft("dump", vulkan.model, "--target=vulkan", "--after=plan").stdout
+    tiles = sum(map(int, re.findall(r"tiles=(\d+)", plan)))
+    counts = events(watch(vulkan, "run", *flags, TILE_SECONDS=str(2.4 / tiles)))
+    assert counts["submission"] > 2 and (counts["piece"] > 0 or products > 1)
+    np.testing.assert_array_equal(np.load(vulkan.folder / "y.npy"), np.roll(values, products, 1))

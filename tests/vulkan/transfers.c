@@ -13,6 +13,7 @@
 
 typedef struct {
     Driver driver;
+    Device device;
     DeviceHeap heap;
     CommandQueue queue;
     Error error;
@@ -42,8 +43,7 @@ static void round_trip(Fixture *fixture, VulkanBuffer *const buffers[2], int see
     Error *error = &fixture->error;
     Range copy[] = {whole(buffers[0], false), whole(buffers[1], true)};
     assert_int_equal(commands_upload(queue, copy[0], sent, error), STATUS_OK);
-    assert_int_equal(commands_add(queue, (Command){.range_count = 2}, copy, NULL, error),
-                     STATUS_OK);
+    assert_int_equal(commands_copy(queue, copy, error), STATUS_OK);
     assert_int_equal(commands_download(queue, copy[1], received, error), STATUS_OK);
     assert_int_equal(commands_finish(queue, error), STATUS_OK);
     assert_true(memcmp(sent, received, bytes) == 0);
@@ -96,7 +96,7 @@ static void running_out_of_memory_names_the_size(void **state) {
 }
 
 int main(void) {
-    Fixture fixture = {.heap = {&fixture.driver}, .queue = {&fixture.driver}};
+    Fixture fixture = {.heap = {&fixture.driver}, .queue = {&fixture.driver, &fixture.device}};
     if (driver_open(&fixture.driver, 0, &fixture.error) != STATUS_OK ||
         commands_open(&fixture.queue, &fixture.error) != STATUS_OK) {
         print_error("%s\n", fixture.error.message);
