@@ -21,6 +21,8 @@ import numpy as np
 import onnx
 import onnxruntime
 
+onnxruntime.disable_telemetry_events()
+
 
 @dataclasses.dataclass
 class Case:
@@ -77,12 +79,16 @@ def all_cases():
             yield parse(text, f"{path.stem}: {title}")
 
 
-def onnx_runtime(model):
+def session_options():
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+    options.log_severity_level = 4
+    return options
+
+
+def onnx_runtime(model, options=None):
+    return onnxruntime.InferenceSession(model.SerializeToString(), options or session_options())
 
 
 if __name__ == "__main__":

@@ -30,13 +30,20 @@ class Croft:
         assert done.returncode == status, done.stdout + done.stderr
         return done.stderr
 
-    def run(self, model, feed, *flags, results=1):
+    def attempt_run(self, model, feed, *flags, results=1):
         for number, array in enumerate(feed.values()):
             np.save(self.scratch / f"input{number}.npy", array)
         inputs = [f"--input={name}=@{self.scratch}/input{i}.npy" for i, name in enumerate(feed)]
         outputs = [self.scratch / f"output{i}.npy" for i in range(results)]
-        self("run", model, *flags, *inputs, *(f"--output=@{path}" for path in outputs))
-        return [np.load(path) for path in outputs]
+        done = self.attempt(
+            "run", model, *flags, *inputs, *(f"--output=@{path}" for path in outputs)
+        )
+        return done, [] if done.returncode else [np.load(path) for path in outputs]
+
+    def run(self, model, feed, *flags, results=1):
+        done, arrays = self.attempt_run(model, feed, *flags, results=results)
+        assert done.returncode == 0, done.stderr
+        return arrays
 
 
 @pytest.fixture(scope="session")

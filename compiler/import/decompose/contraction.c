@@ -168,13 +168,19 @@ static Array convolve(Builder *builder, Array input, Array kernel, const Convolu
     return sum_products(builder, &product, input, kernel, type);
 }
 
-// Where the input is spread `count` apart, each output meets only every count-th weight. So each
+// Where the input is spread `period` apart, each output meets only every period-th weight. So each
 // of these phases gets output features of its own, within its group, and no zeros are multiplied.
 typedef struct {
     int spatial;
-    int64_t count;
+    int64_t period;
+    int64_t first, count;  // which of the phases these are
+    int64_t taps;          // the weights of each
     const Expr *per_group; // output features
 } Phases;
+
+static int64_t first_phase(Padding padding) {
+    return padding.spacing->value - 1 - floor_modulo(padding.low->value, padding.spacing->value);
+}
 
 static Array split_kernel(Builder *builder, Array kernel, const Convolution *convolution,
                           const Phases *phases) {
@@ -183,34 +189,30 @@ static Array split_kernel(Builder *builder, Array kernel, const Convolution *con
     int outputs = (int)convolution->kernel.batch;
     const Expr *size = kernel.real->shape.dims[through];
     const Expr *count = expr_size(pool, phases->count);
-    Shape shape = build_shape_with(builder, kernel.real->shape, through,
-                                   expr_ceil_divide(pool, size, phases->count));
+    Shape shape =
+        build_shape_with(builder, kernel.real->shape, through, expr_size(pool, phases->taps));
     shape.dims[outputs] = MULTIPLY(shape.dims[outputs], count);
     const Expr **position = build_indices(builder, shape);
     const Expr *run = DIVIDE(position[outputs], phases->per_group);
-    const Expr *tap = SUBTRACT(MULTIPLY(expr_plus(pool, position[through], 1), count),
-                               expr_plus(pool, expr_remainder(pool, run, count), 1));
+    const Expr *tap =
+        SUBTRACT(expr_times(pool, expr_plus(pool, position[through], 1), phases->period),
+                 expr_plus(pool, expr_remainder(pool, run, count), phases->first + 1));
     position[through] = convolution->reversed.items[phases->spatial]
                             ? SUBTRACT(expr_plus(pool, size, -1), tap)
                             : tap;
     position[outputs] = ADD(MULTIPLY(DIVIDE(run, count), phases->per_group),
                             expr_remainder(pool, position[outputs], phases->per_group));
-    const Expr *zero = expr_constant(pool, kernel.real->type, 0);
-    return build_map_array(builder, shape,
-                           number_select(pool, LESS(tap, size),
-                                         build_read_array(builder, kernel, position),
-                                         (Number){zero, zero}));
+    return build_map_array(builder, shape, build_read_array(builder, kernel, position));
 }
 
-static Array convolve_by_phases(Builder *builder, Array input, Array kernel,
-                                const Convolution *convolution, int spatial, ElementType type) {
+// The outputs of these phases, for each index of `*shape`, which it sets. The others are undefined.
+static Number convolve_phases(Builder *builder, Array input, Array kernel,
+                              const Convolution *convolution, const Phases *phases, Shape *shape,
+                              ElementType type) {
     ExprPool *pool = builder->pool;
-    int count = convolution->input.spatial.count;
+    int spatial = phases->spatial;
     Window window = convolution->windows[spatial];
     Padding padding = window.padding;
-    const Expr *features = kernel.real->shape.dims[convolution->kernel.batch];
-    int64_t groups = convolution->feature_groups * convolution->batch_groups;
-    Phases phases = {spatial, padding.spacing->value, expr_size(pool, features->value / groups)};
     const Expr *size = input.real->shape.dims[convolution->input.spatial.items[spatial]];
     window.size = kernel.real->shape.dims[convolution->kernel.spatial.items[spatial]];
     const Expr *spread = build_spread_size(builder, size, padding.spacing);
@@ -218,31 +220,64 @@ static Array convolve_by_phases(Builder *builder, Array input, Array kernel,
         build_window_count(builder, &window, ADD(spread, ADD(padding.low, padding.high)));
 
     // Output 0 is phase `offset` of the first window over the elements themselves.
-    int64_t offset = phases.count - 1 - floor_modulo(padding.low->value, phases.count);
-    const Expr *low = expr_size(pool, floor_divide(padding.low->value, phases.count));
-    const Expr *padded = ADD(expr_ceil_divide(pool, expr_plus(pool, length, offset), phases.count),
-                             expr_size(pool, ceil_divide(window.size->value, phases.count) - 1));
+    int64_t offset = first_phase(padding);
+    const Expr *low = expr_size(pool, floor_divide(padding.low->value, phases->period));
+    const Expr *padded =
+        ADD(expr_ceil_divide(pool, expr_plus(pool, length, offset), phases->period),
+            expr_size(pool, phases->taps - 1));
     Convolution dense = *convolution;
-    dense.windows = arena_copy(builder->arena, dense.windows, (size_t)count * sizeof(Window));
+    dense.windows = arena_copy(builder->arena, dense.windows,
+                               (size_t)dense.input.spatial.count * sizeof(Window));
     dense.windows[spatial].padding =
         (Padding){low, SUBTRACT(padded, ADD(size, low)), window.stride};
     dense.reversed = integers_copy(builder->arena, dense.reversed);
     dense.reversed.items[spatial] = false;
     Array split = build_convolution(
-        builder, input, split_kernel(builder, kernel, convolution, &phases), &dense, type);
+        builder, input, split_kernel(builder, kernel, convolution, phases), &dense, type);
 
     int along = (int)convolution->output.spatial.items[spatial];
     int across = (int)convolution->output.feature;
-    Shape shape = build_shape_with(builder, split.real->shape, along, length);
-    shape.dims[across] = features;
-    const Expr **position = build_indices(builder, shape);
+    *shape = build_shape_with(builder, split.real->shape, along, length);
+    shape->dims[across] = kernel.real->shape.dims[convolution->kernel.batch];
+    const Expr **position = build_indices(builder, *shape);
     const Expr *place = expr_plus(pool, position[along], offset);
+    const Expr *run = expr_plus(pool, expr_remainder(pool, place, padding.spacing), -phases->first);
+    run = MINIMUM(MAXIMUM(run, expr_size(pool, 0)), expr_size(pool, phases->count - 1));
     const Expr *skipped_runs =
-        ADD(expr_times(pool, DIVIDE(position[across], phases.per_group), phases.count - 1),
-            expr_remainder(pool, place, padding.spacing));
-    position[across] = ADD(position[across], MULTIPLY(skipped_runs, phases.per_group));
+        ADD(expr_times(pool, DIVIDE(position[across], phases->per_group), phases->count - 1), run);
+    position[across] = ADD(position[across], MULTIPLY(skipped_runs, phases->per_group));
     position[along] = DIVIDE(place, padding.spacing);
-    return build_map_array(builder, shape, build_read_array(builder, split, position));
+    return build_read_array(builder, split, position);
+}
+
+// The last phases may have one weight more than the first. They are convolved apart, since a zero
+// in its place would spread a NaN to outputs whose windows do not hold it.
+static Array convolve_by_phases(Builder *builder, Array input, Array kernel,
+                                const Convolution *convolution, int spatial, ElementType type) {
+    ExprPool *pool = builder->pool;
+    Padding padding = convolution->windows[spatial].padding;
+    int64_t period = padding.spacing->value;
+    int64_t size = kernel.real->shape.dims[convolution->kernel.spatial.items[spatial]]->value;
+    int64_t features = kernel.real->shape.dims[convolution->kernel.batch]->value;
+    const Expr *per_group =
+        expr_size(pool, features / (convolution->feature_groups * convolution->batch_groups));
+    Phases few = {spatial, period, 0, period - (size % period), size / period, per_group};
+    Phases many = {spatial, period, few.count, size % period, few.taps + 1, per_group};
+    Shape shape = {0};
+    const Expr *zero = expr_constant(pool, type, 0);
+    Number element = few.taps
+                         ? convolve_phases(builder, input, kernel, convolution, &few, &shape, type)
+                         : (Number){zero, zero};
+    if (many.count) {
+        Number other = convolve_phases(builder, input, kernel, convolution, &many, &shape, type);
+        const Expr *index =
+            build_indices(builder, shape)[convolution->output.spatial.items[spatial]];
+        const Expr *phase =
+            expr_remainder(pool, expr_plus(pool, index, first_phase(padding)), padding.spacing);
+        element =
+            number_select(pool, LESS_EQUAL(expr_size(pool, many.first), phase), other, element);
+    }
+    return build_map_array(builder, shape, element);
 }
 
 Array build_convolution(Builder *builder, Array input, Array kernel, const Convolution *convolution,

@@ -46,11 +46,22 @@ static void check_kernel(const Call *call, const Tensor *input, const Tensor *ke
     window_check_kernel(call, spatial_of(kernel));
 }
 
+static void check_result(const Call *call, Shape input, Shape result) {
+    ExprPool *pool = call->pool;
+    for (int i = 0; i < result.rank; i++) {
+        build_check(call->builder, LESS(SIZE(0), result.dims[i]),
+                    "an axis of {0} elements is too short for the kernel and the pads",
+                    (ExprList){&input.dims[i], 1});
+    }
+}
+
 static Tensor *convolve_by_attributes(const Call *call, Tensor *input, Tensor *kernel,
                                       const Expr *padding, ElementType type) {
     check_kernel(call, input, kernel);
     Window *windows = window_over(call, spatial_of(kernel), spatial_of(input));
-    return convolve(call, input, kernel, windows, group_count(call), padding, type);
+    Tensor *sums = convolve(call, input, kernel, windows, group_count(call), padding, type);
+    check_result(call, spatial_of(input), spatial_of(sums));
+    return sums;
 }
 
 Product product_of_windows(int rank) {
@@ -144,6 +155,7 @@ static void translate_transposed(Call *call) {
     int64_t groups = group_count(call);
     Window *windows = window_attributes(call, spatial_of(kernel));
     Shape sizes = transposed_sizes(call, spatial_of(input), windows);
+    check_result(call, spatial_of(input), sizes);
     for (int i = 0; i < sizes.rank; i++) {
         Window *window = &windows[i];
         const Expr *overhang = expr_plus(pool, window_reach(call, window), -1);

@@ -131,8 +131,14 @@ static void translate_clip(Call *call) {
     ExprPool *pool = call->pool;
     Tensor *tensor = call_tensor(call, 0);
     const Expr *x = own_element(call, tensor);
-    const Expr *low = call_attribute(call, "min") ? CONSTANT(x, call_real(call, "min", 0)) : NULL;
-    const Expr *high = call_attribute(call, "max") ? CONSTANT(x, call_real(call, "max", 0)) : NULL;
+    // A bound that is left out is the type's largest finite number, whose bits precede infinity's.
+    const Expr *high =
+        element_is_float(x->type)
+            ? expr_constant(pool, x->type, element_from_double(x->type, INFINITY) - 1)
+            : NULL;
+    const Expr *low = high ? NEGATE(high) : NULL;
+    low = call_attribute(call, "min") ? CONSTANT(x, call_real(call, "min", 0)) : low;
+    high = call_attribute(call, "max") ? CONSTANT(x, call_real(call, "max", 0)) : high;
     low = call_scalar(call, 1, low);
     high = call_scalar(call, 2, high);
     x = low ? MAXIMUM(x, low) : x;

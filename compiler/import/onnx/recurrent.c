@@ -31,6 +31,7 @@ typedef struct {
     Tensor *gates; // from the inputs, with the biases: time, batch, gate and hidden
     Tensor *recurrence, *bias, *peepholes;
     const Expr *time;
+    const Expr *length; // of the row at index 0; NULL if all rows are whole
 } Layer;
 
 static double next_parameter(const Onnx__Attribute *list, size_t *used, double otherwise) {
@@ -167,11 +168,7 @@ static TensorList step(const Layer *layer, TensorList carried) {
             layer, 0, gate_sum(layer, project(call, carried.items[0], layer->recurrence), 0), true);
     }
     assert(next[0]);
-    Tensor *lengths = call_tensor(call, INPUT_LENGTHS);
-    const Expr *live =
-        lengths ? LESS(layer->time,
-                       CONVERT(ELEMENT_INDEX, broadcast_read_along(call, lengths, layer->state, 0)))
-                : expr_boolean(pool, true);
+    const Expr *live = layer->length ? LESS(layer->time, layer->length) : expr_boolean(pool, true);
     TensorList results = {0};
     for (int i = 0; i < 2 && next[i]; i++) {
         PUSH(call->arena, &results,
@@ -241,14 +238,20 @@ static TensorList run_direction(const Call *call, Tensor *x, int direction, bool
     Layer layer = {call, .state = SHAPE(call, x->shape.dims[1],
                                         call_ranked(call, INPUT_RECURRENCE, 3, 3)->shape.dims[2])};
     prepare(&layer, x, direction);
+    const Expr *length = x->shape.dims[0];
+    Tensor *lengths = call_tensor(call, INPUT_LENGTHS);
+    if (lengths) {
+        layer.length = CONVERT(ELEMENT_INDEX, broadcast_read_along(call, lengths, layer.state, 0));
+    }
+    // A row of length 0 ends with zeros, and not with the states that it was given.
+    const Expr *runs = LESS(SIZE(0), lengths ? layer.length : length);
+    const Expr *zero = expr_float(pool, wide, 0);
     TensorList carried = {0};
     for (int i = 0; i < (call->variant == CELL_LSTM ? 2 : 1); i++) {
         Tensor *given = part_of(call, INPUT_STATES + i, layout, direction, layer.state);
-        PUSH(call->arena, &carried,
-             given ? build_convert(call->builder, given, wide)
-                   : build_zeros(call->builder, wide, layer.state));
+        const Expr *start = given ? SELECT(runs, WIDEN(own_element(call, given)), zero) : zero;
+        PUSH(call->arena, &carried, graph_map(call->graph, layer.state, start));
     }
-    const Expr *length = x->shape.dims[0];
     PUSH(call->arena, &carried,
          build_zeros(call->builder, wide, shape_insert(call, layer.state, 0, length)));
     OpenLoop loop = build_loop_begin(call->builder, length, carried);

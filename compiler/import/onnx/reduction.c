@@ -117,15 +117,22 @@ static const Expr *reduce(const Call *call, const Rows *rows, Reduction reductio
     case REDUCE_L1:
         return folded(call, rows, OP_ADD, ABS(x));
     case REDUCE_L2:
-        return UNARY(SQRT, as_float(pool, folded(call, rows, OP_ADD, MULTIPLY(x, x))));
+        x = as_float(pool, x);
+        return UNARY(SQRT, folded(call, rows, OP_ADD, MULTIPLY(x, x)));
     case REDUCE_LOG_SUM:
-        return UNARY(LOG, as_float(pool, folded(call, rows, OP_ADD, x)));
+        return UNARY(LOG, folded(call, rows, OP_ADD, as_float(pool, x)));
     case REDUCE_LOG_SUM_EXP:
         return log_sum_exp(call, rows, as_float(pool, x));
     case REDUCE_MAX:
         return folded(call, rows, OP_MAXIMUM, x);
     case REDUCE_MEAN:
-        return rows_read(call, rows, rows_mean(call, rows, x));
+        // The sum of integers may not fit where their mean does.
+        x = element_is_float(x->type) || element_info(x->type)->bytes == 8
+                ? x
+                : CONVERT(ELEMENT_I64, x);
+        // That of no elements is 0, as in ONNX Runtime.
+        return DIVIDE(folded(call, rows, OP_ADD, x),
+                      CONVERT(x->type, MAXIMUM(rows->length, SIZE(1))));
     case REDUCE_MIN:
         return folded(call, rows, OP_MINIMUM, x);
     case REDUCE_PRODUCT:
@@ -150,9 +157,13 @@ static void translate_reduce(Call *call) {
 }
 
 static void translate_find(Call *call) {
+    ExprPool *pool = call->pool;
     Tensor *tensor = call_tensor(call, 0);
     int axis = call_axis(call, call_integer(call, "axis", 0), tensor->shape.rank);
     Rows rows = rows_along(call, tensor->shape, integers_repeat(call->arena, 1, axis));
+    build_check(call->builder,
+                OR(LESS(SIZE(0), rows.length), EQUAL(shape_count(pool, rows.rows), SIZE(0))),
+                "an empty axis has no largest or smallest element", (ExprList){0});
     Tensor *found = rows_find(call, &rows, (Op)call->variant, rows_item(call, &rows, tensor),
                               call_integer(call, "select_last_index", 0));
     return_rows(call, &rows, ELEMENT_I64, rows_read(call, &rows, found));

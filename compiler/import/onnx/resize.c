@@ -26,6 +26,12 @@ typedef enum { ROUND_HALF_DOWN, ROUND_HALF_UP, ROUND_DOWN, ROUND_UP } Rounding;
 // A scale that is a multiple of one over this gives an exact product, which folds into a size.
 enum { EXACT_SCALE_UNIT = 64, MAX_WRITTEN_TAPS = 4 };
 
+// A coordinate this close to a half is a tie that rounding has moved, as in ONNX Runtime.
+static const double TIE_WIDTH = 1e-6;
+
+// Bytes are antialiased as by Pillow and ONNX Runtime, with weights of this many fraction bits.
+enum { BYTE_WEIGHT_BITS = 22 };
+
 typedef struct {
     int number;
     const Expr *from, *to;   // sizes
@@ -115,8 +121,11 @@ static const Expr *nearest_place(const Call *call, const Axis *axis, const Expr 
     }
     Shape line = SHAPE(call, axis->to);
     const Expr *x = coordinate(call, axis, build_indices(call->builder, line)[0]);
-    const Expr *const choices[] = {UNARY(CEIL, PLUS(x, -0.5)), UNARY(FLOOR, PLUS(x, 0.5)),
-                                   UNARY(FLOOR, x), UNARY(CEIL, x)};
+    const Expr *below = UNARY(FLOOR, x);
+    const Expr *past_half = PLUS(SUBTRACT(x, below), -0.5);
+    const Expr *const choices[] = {SELECT(ABOVE(past_half, TIE_WIDTH), PLUS(below, 1), below),
+                                   SELECT(BELOW(past_half, -TIE_WIDTH), below, PLUS(below, 1)),
+                                   below, UNARY(CEIL, x)};
     // Before opset 11, shrinking rounds up.
     x = call->opset < 11 ? SELECT(BELOW(axis->scale, 1), choices[ROUND_UP], choices[ROUND_DOWN])
                          : choices[rounding];
@@ -130,12 +139,14 @@ typedef struct {
     Tensor *weights;
 } Taps;
 
-// Antialiasing widens the filter by as much as the axis shrinks.
+// Antialiasing widens the filter by as much as the axis shrinks. Its weights are rounded in the
+// same steps as ONNX Runtime's, since they decide which way a byte that is a tie falls.
 static Taps taps_of(const Call *call, const Axis *axis, ElementType type) {
     ExprPool *pool = call->pool;
     bool cubic = filter_of(call) == FILTER_CUBIC;
     bool widens = call_integer(call, "antialias", 0);
-    const Expr *narrowing = widens ? WITH(MINIMUM, axis->scale, 1) : CONSTANT(axis->scale, 1);
+    const Expr *narrowing =
+        widens ? WITH(MINIMUM, OVER(1, OVER(1, axis->scale)), 1) : CONSTANT(axis->scale, 1);
     const Expr *reach = CONVERT(ELEMENT_I32, UNARY(CEIL, OVER(cubic ? 2 : 1, narrowing)));
     const Expr *half = importer_size_value(call, build_scalar(call->builder, reach), 0);
     Shape table = SHAPE(call, axis->to, expr_times(pool, MAXIMUM(half, SIZE(0)), 2));
@@ -144,8 +155,9 @@ static Taps taps_of(const Call *call, const Axis *axis, ElementType type) {
     Taps taps = {graph_map(call->graph, shape_part(table, 0, 1),
                            SUBTRACT(PLUS(CONVERT(ELEMENT_I32, UNARY(FLOOR, x)), 1), reach))};
     const Expr *place = ADD(READ(call, taps.first, at[0]), CONVERT(ELEMENT_I32, at[1]));
-    const Expr *distance =
-        CONVERT(type, MULTIPLY(SUBTRACT(CONVERT(ELEMENT_F32, place), x), narrowing));
+    const Expr *distance = CONVERT(ELEMENT_F32, place);
+    distance = widens ? PLUS(SUBTRACT(distance, PLUS(x, 0.5)), 0.5) : SUBTRACT(distance, x);
+    distance = CONVERT(type, MULTIPLY(distance, narrowing));
     const Expr *weight =
         cubic ? resize_cubic_weight(pool, distance, call_real(call, "cubic_coeff_a", -0.75))
               : resize_linear_weight(pool, distance);
@@ -160,29 +172,15 @@ static Taps taps_of(const Call *call, const Axis *axis, ElementType type) {
         Tensor *sums =
             graph_reduce(call->graph, shape_part(table, 0, 1), steps, OP_ADD, CONSTANT(weight, 0),
                          READ(call, taps.weights, at[0], build_steps(call->builder, steps)[0]));
-        taps.weights = graph_map(call->graph, table,
-                                 DIVIDE(own_element(call, taps.weights), READ(call, sums, at[0])));
+        taps.weights =
+            graph_map(call->graph, table,
+                      MULTIPLY(own_element(call, taps.weights), OVER(1, READ(call, sums, at[0]))));
     }
     return taps;
 }
 
-static Tensor *resize_axis(const Call *call, Tensor *tensor, const Axis *axis) {
+static Tensor *sum_of_taps(const Call *call, Shape domain, Shape steps, const Expr *item) {
     ExprPool *pool = call->pool;
-    Shape domain = build_shape_with(call->builder, tensor->shape, axis->number, axis->to);
-    const Expr **position = build_indices(call->builder, domain);
-    const Expr *index = position[axis->number];
-    if (filter_of(call) == FILTER_NEAREST) {
-        position[axis->number] = nearest_place(call, axis, index);
-        return build_view(call->builder, tensor, domain, position);
-    }
-    ElementType type = tensor->type == ELEMENT_F64 ? ELEMENT_F64 : ELEMENT_F32;
-    Taps taps = taps_of(call, axis, type);
-    Shape steps = shape_part(taps.weights->shape, 1, 2);
-    const Expr *step = build_steps(call->builder, steps)[0];
-    position[axis->number] =
-        clamped(pool, ADD(CONVERT(ELEMENT_INDEX, READ(call, taps.first, index)), step), axis->from);
-    const Expr *item = MULTIPLY(CONVERT(type, build_read(call->builder, tensor, position)),
-                                READ(call, taps.weights, index, step));
     if (!expr_is_constant(steps.dims[0]) || steps.dims[0]->value > MAX_WRITTEN_TAPS) {
         return graph_reduce(call->graph, domain, steps, OP_ADD, CONSTANT(item, 0), item);
     }
@@ -192,6 +190,57 @@ static Tensor *resize_axis(const Call *call, Tensor *tensor, const Axis *axis) {
             ADD(expr_substitute(pool, item, (Bindings){.steps = (const Expr *[]){SIZE(tap)}}), sum);
     }
     return graph_map(call->graph, domain, sum);
+}
+
+static const Expr *round_half_away(ExprPool *pool, const Expr *x) {
+    const Expr *size = UNARY(FLOOR, PLUS(ABS(x), 0.5));
+    return SELECT(BELOW(x, 0), NEGATE(size), size);
+}
+
+// Antialiased integers are rounded after each axis. `sums` are in fixed point, or floats.
+static Tensor *rounded(const Call *call, Tensor *sums, ElementType type) {
+    ExprPool *pool = call->pool;
+    const Expr *x = own_element(call, sums);
+    if (element_is_float(x->type)) {
+        x = round_half_away(pool, x);
+    } else {
+        x = WITH(SHIFT_RIGHT_ARITHMETIC, PLUS(x, 1 << (BYTE_WEIGHT_BITS - 1)), BYTE_WEIGHT_BITS);
+        x = WITH(MINIMUM, WITH(MAXIMUM, x, 0), UINT8_MAX);
+    }
+    return graph_map(call->graph, sums->shape, CONVERT(type, x));
+}
+
+static Tensor *resize_axis(const Call *call, Tensor *tensor, const Axis *axis) {
+    ExprPool *pool = call->pool;
+    build_check(call->builder, OR(LESS(SIZE(0), axis->from), EQUAL(axis->to, SIZE(0))),
+                "an empty axis cannot be resized to {0}",
+                (ExprList){(const Expr *[]){axis->to}, 1});
+    Shape domain = build_shape_with(call->builder, tensor->shape, axis->number, axis->to);
+    const Expr **position = build_indices(call->builder, domain);
+    const Expr *index = position[axis->number];
+    if (filter_of(call) == FILTER_NEAREST) {
+        position[axis->number] = nearest_place(call, axis, index);
+        return build_view(call->builder, tensor, domain, position);
+    }
+    ElementType type = tensor->type == ELEMENT_F64 ? ELEMENT_F64 : ELEMENT_F32;
+    Taps taps = taps_of(call, axis, type);
+    bool rounds = call_integer(call, "antialias", 0) && !element_is_float(tensor->type);
+    if (rounds && tensor->type == ELEMENT_U8) {
+        type = ELEMENT_I32;
+        const Expr *scaled = TIMES(own_element(call, taps.weights), 1 << BYTE_WEIGHT_BITS);
+        taps.weights = graph_map(call->graph, taps.weights->shape,
+                                 CONVERT(type, round_half_away(pool, scaled)));
+    }
+    Shape steps = shape_part(taps.weights->shape, 1, 2);
+    const Expr *step = build_steps(call->builder, steps)[0];
+    position[axis->number] =
+        clamped(pool, ADD(CONVERT(ELEMENT_INDEX, READ(call, taps.first, index)), step), axis->from);
+    const Expr *weight = READ(call, taps.weights, index, step);
+    const Expr *item = MULTIPLY(CONVERT(type, build_read(call->builder, tensor, position)), weight);
+    // An axis that turns out to keep its size, such as the batch, must not pass a NaN along.
+    item = SELECT(AND(IS(axis->scale, 1), IS(weight, 0)), CONSTANT(item, 0), item);
+    Tensor *sums = sum_of_taps(call, domain, steps, item);
+    return rounds ? rounded(call, sums, tensor->type) : sums;
 }
 
 // Element `number` of a vector, as f32: a constant, if it is known.
@@ -291,9 +340,11 @@ static void translate_resize(Call *call) {
     int count = describe_axes(call, tensor->shape, axes);
     assert(count >= 0 && count <= MAX_RANK);
     bool crops = mapping_of(call) == MAPPING_CROP;
-    for (int i = count - 1; i >= 0; i--) {
-        if (known_scale(&axes[i]) != 1 || crops) {
-            tensor = resize_axis(call, tensor, &axes[i]);
+    for (int number = tensor->shape.rank - 1; number >= 0; number--) {
+        for (int i = 0; i < count; i++) {
+            if (axes[i].number == number && (known_scale(&axes[i]) != 1 || crops)) {
+                tensor = resize_axis(call, tensor, &axes[i]);
+            }
         }
     }
     const Expr *element = CONVERT(type, own_element(call, tensor));

@@ -162,6 +162,17 @@ static void translate_unique(Call *call) {
     }
 }
 
+// To ONNX, the zeros are equal, and so are all NaNs, which are the largest.
+static Tensor *as_ranked(const Call *call, Tensor *tensor) {
+    ExprPool *pool = call->pool;
+    if (!element_is_float(tensor->type)) {
+        return tensor;
+    }
+    const Expr *x = own_element(call, tensor);
+    return graph_map(call->graph, tensor->shape,
+                     SELECT(EQUAL(x, x), SELECT(IS(x, 0), CONSTANT(x, 0), x), CONSTANT(x, NAN)));
+}
+
 static void translate_top_k(Call *call) {
     Tensor *tensor = call_tensor(call, 0);
     int last = tensor->shape.rank - 1;
@@ -169,11 +180,17 @@ static void translate_top_k(Call *call) {
     const Expr *count = call_value(call, 1) ? call_size(call, 1)
                                             : expr_size(call->pool, call_integer(call, "k", -1));
     count = build_valid_size(call->builder, count);
-    TensorList top = build_top_k(call->builder, shape_move_axis(call, tensor, axis, last), count,
-                                 call_integer(call, "largest", 1));
-    call_return(call, shape_move_axis(call, top.items[0], last, axis));
-    call_return(call, build_convert(call->builder, shape_move_axis(call, top.items[1], last, axis),
-                                    ELEMENT_I64));
+    tensor = shape_move_axis(call, tensor, axis, last);
+    Tensor *places =
+        build_top_k(call->builder, as_ranked(call, tensor), count, call_integer(call, "largest", 1))
+            .items[1];
+    const Expr **position = build_indices(call->builder, places->shape);
+    position[last] = expr_convert(call->pool, ELEMENT_INDEX, own_element(call, places));
+    call_return(call,
+                shape_move_axis(call, build_view(call->builder, tensor, places->shape, position),
+                                last, axis));
+    call_return(
+        call, build_convert(call->builder, shape_move_axis(call, places, last, axis), ELEMENT_I64));
 }
 
 const Operator ONNX_SELECTION_OPS[] = {
