@@ -23,7 +23,7 @@ typedef struct {
     int64_t bytes;       // of a weight, a constant or a derived buffer
     const char *name;    // of a weight: the name of its graph node
     const uint8_t *data; // of a constant
-    bool looked_up;      // a table, of which a call reads only the rows that its data picks
+    bool looked_up;      // most calls read little of it, as of a table of embeddings
 } PlanBuffer;
 
 // An input or a result. Each has a buffer of its own, dense and in row-major order.
@@ -35,6 +35,9 @@ typedef struct {
     // checked, and their registers unused). All of a result's are read after the last step.
     Register sizes[MAX_RANK];
 } PlanPort;
+
+// A result whose rank varies has the largest in its type, and this size for the axes that it lacks.
+enum { PLAN_NO_AXIS = -1 };
 
 // A range of a buffer, in bytes. It may be empty.
 typedef struct {
@@ -63,9 +66,13 @@ typedef enum {
                        // (on a GPU, b bounds the loop trips of one invocation)
     PLAN_JUMP,         // go to step `number`, which may be the end
     PLAN_JUMP_IF_ZERO, // the same, if a is 0
+    // Unless a <= x < b for the i64 x in views[0], fail with `message`, where {0} stands for x and
+    // {1} for c. The steps up to the next PLAN_READ may run first.
+    PLAN_CHECK,
+    PLAN_SEED, // a = word b of the call's seed: see base/seed.h
 } PlanOp;
 
-enum { PLAN_OP_COUNT = PLAN_JUMP_IF_ZERO + 1 };
+enum { PLAN_OP_COUNT = PLAN_SEED + 1 };
 
 // What a step's `number` stands for.
 typedef enum {

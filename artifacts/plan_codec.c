@@ -8,7 +8,8 @@
 
 static const char MAGIC[8] = {'c', 'r', 'o', 'f', 't', 'p', 'l', 'n'};
 
-enum { PLAN_VERSION = 1 };
+// Each version only adds to the one before it.
+enum { OLDEST_PLAN_VERSION = 1, PLAN_VERSION = 2 };
 
 // Writes to `output` if there is one, and otherwise reads `input`. After a failure it reads zeros.
 typedef struct {
@@ -188,9 +189,9 @@ void plan_encode(const Plan *plan, Buffer *bytes) {
     code_plan(&(Codec){.output = bytes}, &copy);
 }
 
-static Status check_version(Codec *codec, const char *what, int known, Error *error) {
+static Status check_version(Codec *codec, const char *what, int oldest, int known, Error *error) {
     int64_t version = read_integer(codec, 0, INT64_MAX);
-    if (codec->failed || version == known) {
+    if (codec->failed || (version >= oldest && version <= known)) {
         return STATUS_OK;
     }
     return FAIL(error, STATUS_UNSUPPORTED,
@@ -205,8 +206,8 @@ Status plan_decode(Arena *arena, Bytes bytes, Plan *plan, Error *error) {
     if (!magic || memcmp(magic, MAGIC, sizeof MAGIC) != 0) {
         return FAIL(error, STATUS_INVALID, "this is not a plan");
     }
-    TRY(check_version(&codec, "format", PLAN_VERSION, error));
-    TRY(check_version(&codec, "kernel ABI", KERNEL_ABI_VERSION, error));
+    TRY(check_version(&codec, "format", OLDEST_PLAN_VERSION, PLAN_VERSION, error));
+    TRY(check_version(&codec, "kernel ABI", KERNEL_ABI_VERSION, KERNEL_ABI_VERSION, error));
     *plan = (Plan){0};
     code_plan(&codec, plan);
     if (codec.failed || codec.input.size) {

@@ -19,6 +19,8 @@ static const PlanOpInfo OPS[PLAN_OP_COUNT] = {
     [PLAN_DISPATCH] = {"dispatch", 2, false, -1, PLAN_NUMBER_EXECUTABLE},
     [PLAN_JUMP] = {"jump", 0, false, 0, PLAN_NUMBER_STEP},
     [PLAN_JUMP_IF_ZERO] = {"jump_if_zero", 1, false, 0, PLAN_NUMBER_STEP},
+    [PLAN_CHECK] = {"check", 3, false, 1},
+    [PLAN_SEED] = {"seed", 2, true},
 };
 
 const PlanOpInfo *plan_op_info(PlanOp op) {

@@ -7,13 +7,27 @@ static const struct {
     const char *name;
     Pass *run;
 } PASSES[] = {
-    {"import", NULL},          {"simplify", pass_simplify},   {"loops", pass_loops},
-    {"layout", pass_layout},   {"affine", pass_affine},       {"fuse", pass_fuse},
-    {"merge", pass_merge},     {"winograd", pass_winograd},   {"stream", pass_stream},
-    {"scatter", pass_scatter}, {"split", pass_split},         {"installments", pass_installments},
-    {"flatten", pass_flatten}, {"attention", pass_attention}, {"pieces", pass_pieces},
-    {"pack", pass_pack},       {"vectors", pass_vectors},     {"initializers", pass_initializers},
+    {"import", NULL},
+    {"simplify", pass_simplify},
+    {"loops", pass_loops},
+    {"half_products", pass_half_products},
+    {"layout", pass_layout},
+    {"affine", pass_affine},
+    {"fuse", pass_fuse},
+    {"merge", pass_merge},
+    {"winograd", pass_winograd},
+    {"stream", pass_stream},
+    {"scatter", pass_scatter},
+    {"split", pass_split},
+    {"flatten", pass_flatten},
+    {"installments", pass_installments},
+    {"attention", pass_attention},
+    {"pieces", pass_pieces},
+    {"pack", pass_pack},
+    {"vectors", pass_vectors},
+    {"initializers", pass_initializers},
     {"group", pass_group},
+    {"long_loops", pass_long_loops},
 };
 
 static const char PLAN_STAGE[] = "plan";

@@ -170,14 +170,18 @@ static Status hand_over(const Setup *setup, int32_t number, Error *error) {
     return setup->receive(setup->context, number, (Bytes){data, (size_t)slot->bytes}, error);
 }
 
+static void spend_weight(const Setup *setup, int32_t number) {
+    if (setup->parts->spent &&
+        setup->parts->plan->buffers.items[number].kind == PLAN_BUFFER_WEIGHT) {
+        setup->parts->spent(setup->parts->owner, number, given_contents(setup->parts, number));
+    }
+}
+
 static void retire_buffer(const Setup *setup, int32_t number) {
     Program *program = setup->program;
     if (program->slots[number].owned) {
         release_slot(program, &program->slots[number]);
-        if (setup->parts->spent &&
-            program->plan->buffers.items[number].kind == PLAN_BUFFER_WEIGHT) {
-            setup->parts->spent(setup->parts->owner, number, given_contents(setup->parts, number));
-        }
+        spend_weight(setup, number);
     }
 }
 
@@ -201,6 +205,8 @@ static Status run_initializer(const Setup *setup, int number, Error *error) {
     FOR_EACH (view, step->views) {
         if (setup->last_reader[view->buffer] == number) {
             retire_buffer(setup, view->buffer);
+        } else if (program->plan->buffers.items[view->buffer].looked_up) {
+            spend_weight(setup, view->buffer);
         }
     }
     return STATUS_OK;
@@ -337,6 +343,7 @@ void OpenProgram_release(OpenProgram *open) {
         release_slot(program, &program->slots[i]);
     }
     release_slot(program, &(Slot){.owned = program->empty});
+    checks_release(&program->checks, device);
     for (int i = 0; i < program->plan->executables.count; i++) {
         if (program->kernels[i]) {
             device->methods->unload(device, program->kernels[i]);

@@ -4,6 +4,7 @@
 
 #include "artifacts/plan.h"
 #include "base/host_tensor.h"
+#include "base/seed.h"
 #include "runner/device.h"
 
 typedef struct Program Program;
@@ -16,8 +17,8 @@ typedef struct {
     // buffer's bytes if they are known: an initializer runs only if what it writes is needed, and
     // has NULL data here. Other entries are ignored. NULL stands for an array of empty entries.
     const Bytes *contents;
-    // Unless it is NULL, it hears of each of the contents that only initializers read, once they
-    // have, so that the owner can give its memory back.
+    // Unless it is NULL, it hears of each of the contents that initializers read and calls read
+    // little of, once they have, so that the owner can give its memory back.
     void (*spent)(void *owner, int32_t buffer, Bytes part);
     void *owner;
     // Gives a CPU its own copy of the weights, and tells `spent`. Huge pages stream faster than a
@@ -71,6 +72,7 @@ typedef struct {
     Status (*place)(void *context, int result, int64_t bytes, DeviceBuffer **buffer, Error *error);
     void *context;
     const ProgramWatch *watch; // may be NULL
+    Seed seed;
 } ProgramCall;
 
 // Runs the plan. Its work may still be queued, so program_finish follows unless this fails.

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/integer.h"
+#include "base/placeholders.h"
 #include "base/stopwatch.h"
 #include "runner/program_state.h"
 #include "runner/signature.h"
@@ -116,7 +117,7 @@ static Status read_integer(Program *program, const PlanStep *step, Error *error)
     view.length = info->bytes;
     uint64_t bits = 0;
     TRY(program->device->methods->read(program->device, &view, &bits, error));
-    TRY(program->device->methods->finish(program->device, error));
+    TRY(checks_finish(&program->checks, program->device, error));
     int unused_bits = 64 - info->bits;
     if (info->kind == KIND_SIGNED) {
         program->registers[step->a] = (int64_t)(bits << unused_bits) >> unused_bits;
@@ -126,19 +127,21 @@ static Status read_integer(Program *program, const PlanStep *step, Error *error)
     return STATUS_OK;
 }
 
-static Status fail_assertion(const Program *program, const PlanStep *step, Error *error) {
+static Status fail_assertion(Program *program, const PlanStep *step, Error *error) {
     SCOPED(Buffer) text = {0};
-    for (const char *rest = step->message ? step->message : ""; *rest; rest++) {
-        size_t digits = *rest == '{' ? strspn(rest + 1, "0123456789") : 0;
-        long index = digits && rest[1 + digits] == '}' ? strtol(rest + 1, NULL, 10) : INT32_MAX;
-        if (index < step->scalars.count) {
-            buffer_format(&text, "%" PRId64, program->registers[step->scalars.items[index]]);
-            rest += 1 + digits;
-        } else {
-            buffer_append(&text, rest, 1);
-        }
+    for (int i = 0; i < step->scalars.count; i++) {
+        program->scalars[i] = program->registers[step->scalars.items[i]];
     }
+    placeholders_fill(&text, step->message ? step->message : "", program->scalars,
+                      step->scalars.count);
     return FAIL(error, STATUS_INVALID, "%s", buffer_text(&text));
+}
+
+static Status start_check(Program *program, const PlanStep *step, Error *error) {
+    const int64_t *r = program->registers;
+    TRY(resolve_views(program, step, error));
+    Check check = {r[step->a], r[step->b], r[step->c], step->message ? step->message : ""};
+    return checks_add(&program->checks, program->device, program->views, check, error);
 }
 
 static Status check_overflow(bool overflowed, Error *error) {
@@ -199,6 +202,10 @@ static inline Status run_step(Program *program, const PlanStep *step, const Prog
         return read_integer(program, step, error);
     case PLAN_DISPATCH:
         return program_dispatch(program, step, usage ? usage + step->number : NULL, error);
+    case PLAN_CHECK:
+        return start_check(program, step, error);
+    case PLAN_SEED:
+        return assign(&r[step->a], seed_word(&call->seed, r[step->b]));
     case PLAN_JUMP:
     case PLAN_JUMP_IF_ZERO:
         *next = step->op == PLAN_JUMP || r[step->a] == 0 ? step->number : *next;
@@ -223,7 +230,10 @@ static Status run_steps(Program *program, const ProgramCall *call, Error *error)
         }
         const PlanStep *step = &steps->items[next++];
         if (run_step(program, step, call, &next, error) != STATUS_OK) {
-            return step->line ? error_prefix(error, "line %d", step->line) : error->status;
+            // These may fail for an earlier check, whose message names its own node.
+            bool settles_checks = step->op == PLAN_CHECK || step->op == PLAN_READ;
+            return step->line && !settles_checks ? error_prefix(error, "line %d", step->line)
+                                                 : error->status;
         }
     }
     return STATUS_OK;
@@ -246,17 +256,19 @@ static Status bind_and_run(Program *program, const ProgramCall *call, Error *err
     return run_steps(program, call, error);
 }
 
-// Leaves nothing queued after a failure.
-static Status drain_if_failed(Program *program, Status status) {
-    if (status != STATUS_OK) {
-        Error later;
-        program->device->methods->finish(program->device, &later);
+// Leaves nothing queued after a failure. An earlier check that does not hold may have caused it.
+static Status drain_if_failed(Program *program, Status status, Error *error) {
+    Error earlier;
+    if (status != STATUS_OK &&
+        checks_finish(&program->checks, program->device, &earlier) == STATUS_INVALID) {
+        *error = earlier;
+        return earlier.status;
     }
     return status;
 }
 
 Status program_start(Program *program, const ProgramCall *call, Error *error) {
-    return drain_if_failed(program, bind_and_run(program, call, error));
+    return drain_if_failed(program, bind_and_run(program, call, error), error);
 }
 
 Status program_result(const Program *program, int number, TensorType *type, DeviceView *view,
@@ -264,8 +276,9 @@ Status program_result(const Program *program, int number, TensorType *type, Devi
     const PlanPort *port = &program->plan->results.items[number];
     const Slot *slot = &program->slots[port->buffer];
     *type = port->type;
-    for (int i = 0; i < port->type.rank; i++) {
+    for (int i = port->type.rank - 1; i >= 0; i--) {
         type->dims[i] = program->registers[port->sizes[i]];
+        type->rank -= type->dims[i] == PLAN_NO_AXIS && type->rank == i + 1;
     }
     *view = (DeviceView){slot->buffer, 0, tensor_type_bytes(type)};
     if (view->length < 0 || view->length > slot->bytes) {
@@ -286,8 +299,8 @@ static Status fetch_results(Program *program, HostTensor *results, Error *error)
 }
 
 Status program_finish(Program *program, HostTensor *results, Error *error) {
-    TRY(drain_if_failed(program, fetch_results(program, results, error)));
-    return program->device->methods->finish(program->device, error);
+    TRY(drain_if_failed(program, fetch_results(program, results, error), error));
+    return checks_finish(&program->checks, program->device, error);
 }
 
 Status program_call(Program *program, const HostTensor *inputs, HostTensor *results,

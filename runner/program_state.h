@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runner/program.h"
+#include "runner/program_checks.h"
 
 // One of the plan's buffers.
 typedef struct {
@@ -22,6 +23,7 @@ struct Program {
     DeviceBuffer *host_inputs; // for each input that is used where it is
     Buffer *host_results;      // for each result that the host cannot read where it is
     int *result_numbers;       // for each buffer; negative unless it is a result
+    Checks checks;
     // Room for the operands of any step.
     DeviceView *views;
     int64_t *scalars;

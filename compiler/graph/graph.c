@@ -100,6 +100,11 @@ const Expr *graph_symbol(Graph *graph, int64_t min, int64_t max) {
     return expr_symbol(graph->pool, graph->symbol_count++, min, max);
 }
 
+const Expr *graph_abbreviated(const Graph *graph, const Expr *symbol) {
+    bool is_listed = symbol->op == OP_SYMBOL && symbol->value < graph->abbreviations.count;
+    return is_listed ? graph->abbreviations.items[symbol->value] : NULL;
+}
+
 Tensor *graph_tensor(Graph *graph, ElementType type, Shape shape) {
     Tensor *tensor = NEW(graph->arena, Tensor);
     *tensor = (Tensor){.id = graph->tensor_count++, .type = type, .shape = shape};

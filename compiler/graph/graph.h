@@ -41,6 +41,9 @@ typedef struct {
     TensorList parameters;
     LIST(Node *) nodes;
     TensorList yields;
+    // Few calls run it, so it takes no memory in the others, and no work of it is done ahead.
+    bool rare;
+    ExprList sizes; // in a case: what it makes of each of the node's `values`
 } Block;
 
 typedef enum {
@@ -60,14 +63,23 @@ typedef enum {
     // parameter for each operand, and shapes do not change. A counted loop has no blocks[0]: it
     // runs `size` times (none if that is negative), with `symbol` counting from 0.
     NODE_WHILE,
-    // Runs the block that `size` names, or the last if there is none such. Its results are the
-    // block's yields.
+    // Runs the block that `size` names, or the last if there is none such. Its results have the
+    // elements of the block's yields, in the same order. It defines `values`, which are symbols for
+    // the sizes that only the blocks can tell.
     NODE_CASE,
     // Defines `symbol` as the value of operands[0], an integer or i1 tensor of one element.
     NODE_SIZE,
     // Fails the call unless `guard` holds, with `name` as the message, where {N} stands for
     // values[N]. All of these are over symbols alone.
     NODE_ASSERT,
+    // Fails the call unless operands[0], an i64 of one element, is at least values[0] and below
+    // values[1]. In the message, `name`, {0} stands for that element and {1} for values[2]. Later
+    // nodes may run first, so that a GPU need not be waited for.
+    NODE_CHECK,
+    // Defines `symbol` as the word of the call's seed that `size` numbers: see base/seed.h.
+    NODE_SEED,
+    // Its result is operands[0], an input, with other expressions for the same sizes.
+    NODE_ALIAS,
 } NodeKind;
 
 // The register tile that packing laid a contraction's operands out for.
@@ -101,6 +113,8 @@ struct Node {
     // So many first dimensions of its results pick planes that are used side by side. Flattening
     // leaves gaps between those, so that they do not compete for one set of a cache.
     int plane_rank;
+    // It is a product that the model takes in f16, so its factors may be rounded to that precision.
+    bool half_precision;
     // It works on weights alone, so a device runs it once.
     bool fixed;
     // It is a later stage of the same executable as the node before it.
@@ -121,6 +135,8 @@ typedef struct {
     TensorType type;  // as declared
     Tensor *tensor;
     Shape shape; // set by flattening, after which the tensor may have another
+    // NULL, or a result's rank in each call. Its tensor has more dimensions, of size 1, at the end.
+    const Expr *rank;
 } Port;
 
 typedef struct {
@@ -134,6 +150,9 @@ typedef struct {
     Block body; // has no parameters or yields
     int tensor_count;
     int symbol_count;
+    // By the number of a symbol that no node defines: the size that it is short for, which follows
+    // from the inputs' sizes. The entries of other symbols are NULL, or missing.
+    ExprList abbreviations;
 
     // Where new nodes go, and what they are blamed on.
     Block *block;
@@ -163,6 +182,8 @@ const Expr **shape_position(ExprPool *pool, Shape shape, const Expr *address);
 const Expr *read_in_place(ExprPool *pool, Tensor *tensor);
 
 const Expr *graph_symbol(Graph *graph, int64_t min, int64_t max);
+// What a symbol is short for, or NULL.
+const Expr *graph_abbreviated(const Graph *graph, const Expr *symbol);
 // A tensor with no node: a loop's parameter.
 Tensor *graph_tensor(Graph *graph, ElementType type, Shape shape);
 // Appends a node to the current block. The caller fills it in.

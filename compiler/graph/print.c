@@ -115,7 +115,8 @@ static void print_heading(const Node *node, Buffer *text) {
     static const char *const KINDS[] = {
         [NODE_INPUT] = "input",     [NODE_WEIGHT] = "weight", [NODE_COMPUTE] = "compute",
         [NODE_SCATTER] = "scatter", [NODE_WHILE] = "while",   [NODE_CASE] = "case",
-        [NODE_SIZE] = "size",       [NODE_ASSERT] = "assert",
+        [NODE_SIZE] = "size",       [NODE_ASSERT] = "assert", [NODE_CHECK] = "check",
+        [NODE_SEED] = "seed",       [NODE_ALIAS] = "alias",
     };
     print_tensors(&node->results, true, text);
     buffer_format(text, "%s%s%s", node->results.count ? " = " : "", KINDS[node->kind],
@@ -164,6 +165,9 @@ static void print_node(const Node *node, int indent, Buffer *text) {
             print_block(*block, indent + 2, text);
             buffer_format(text, "%*syield ", indent + 2, "");
             print_tensors(&(*block)->yields, false, text);
+            if ((*block)->sizes.count) {
+                print_exprs(" sizes ", (*block)->sizes.items, (*block)->sizes.count, text);
+            }
             buffer_format(text, "\n");
         }
     }
@@ -177,6 +181,12 @@ static void print_block(const Block *block, int indent, Buffer *text) {
 
 void graph_print(const Graph *graph, Buffer *text) {
     buffer_format(text, "function %s\n", graph->function);
+    for (int i = 0; i < graph->abbreviations.count; i++) {
+        if (graph->abbreviations.items[i]) {
+            buffer_format(text, "  n%d", i);
+            print_field("=", graph->abbreviations.items[i], 1, text);
+        }
+    }
     print_block(&graph->body, 2, text);
     FOR_EACH (result, graph->results) {
         buffer_format(text, "  return %%%d\n", result->tensor->id);

@@ -32,9 +32,24 @@ Tensor *add_flat_map(Graph *graph, Shape domain, const Expr *value) {
     PUSH(graph->arena, &node->position,
          shape_address(pool, domain, shape_counters(pool, OP_INDEX, domain)));
     node->fixed = expr_is_constant(shape_count(pool, domain)) && !(value->uses & USES_SYMBOL) &&
-                  expr_is_fixed(pool, value);
+                  expr_is_fixed(pool, value) && !graph->block->rare;
     normalize_dimensions(graph, node);
     return result;
+}
+
+const Expr *read_by_rows(Graph *graph, Tensor *tensor, uint32_t stepped, Shape *domain,
+                         Shape *steps) {
+    Shape shape = tensor->shape;
+    *domain = (Shape){0, NEW_ARRAY(graph->arena, const Expr *, shape.rank)};
+    *steps = (Shape){0, NEW_ARRAY(graph->arena, const Expr *, shape.rank)};
+    const Expr *position[MAX_LOOPS];
+    for (int i = 0; i < shape.rank; i++) {
+        Shape *part = stepped >> i & 1 ? steps : domain;
+        position[i] = expr_counter(graph->pool, part == steps ? OP_STEP : OP_INDEX, part->rank,
+                                   shape.dims[i]);
+        part->dims[part->rank++] = shape.dims[i];
+    }
+    return expr_read(graph->pool, tensor, position);
 }
 
 ExprList counters_used(Graph *graph, const Node *node, uint32_t indices, uint32_t steps) {

@@ -23,7 +23,7 @@ bool expr_is_fixed(ExprPool *pool, const Expr *expr) {
 
 static bool mark_fixed(void *context, Node *node) {
     Graph *graph = context;
-    if (node->kind != NODE_COMPUTE || node->fixed) {
+    if (node->kind != NODE_COMPUTE || node->fixed || graph->block->rare) {
         return true;
     }
     const Expr *bytes = tensor_bytes(graph->pool, node->results.items[0]);

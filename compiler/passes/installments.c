@@ -60,28 +60,30 @@ static const Expr *storable(ExprPool *pool, const Expr *state) {
     return state->type == ELEMENT_INDEX ? expr_convert(pool, ELEMENT_I64, state) : state;
 }
 
-// The loop carries the states, and the node becomes a map of them.
-static void carry_folds(Graph *graph, Node *node) {
+void fold_in_installments(Graph *graph, Node *node) {
     ExprPool *pool = graph->pool;
     TensorList initial = {0};
     FOR_EACH (fold, node->folds) {
-        PUSH(graph->arena, &initial, graph_map(graph, node->domain, storable(pool, fold->initial)));
+        PUSH(graph->arena, &initial,
+             add_flat_map(graph, node->domain, storable(pool, fold->initial)));
     }
     Block *outer = graph->block;
     Node *loop = open_loop(graph, node, initial);
     Node *installment = add_installment(graph, node, loop);
     installment->values.count = 0;
-    const Expr **point = shape_counters(pool, OP_INDEX, node->domain);
+    const Expr *point = installment->position.items[0] =
+        shape_address(pool, node->domain, shape_counters(pool, OP_INDEX, node->domain));
+    const Expr *always = installment->guard = expr_boolean(pool, true);
     const Expr **states = NEW_ARRAY(graph->arena, const Expr *, node->folds.count);
     for (int i = 0; i < node->folds.count; i++) {
         ElementType type = node->folds.items[i].next->type;
         Tensor *before = graph->block->parameters.items[i];
         installment->folds.items[i].initial =
-            expr_convert(pool, type, expr_read(pool, before, point));
+            expr_convert(pool, type, expr_load(pool, before, point, always));
         PUSH(graph->arena, &installment->values,
              storable(pool, expr_leaf(pool, OP_STATE, type, i)));
         Tensor *after = node_add_result(graph, loop, before->type, before->shape);
-        states[i] = expr_convert(pool, type, expr_read(pool, after, point));
+        states[i] = expr_convert(pool, type, expr_load(pool, after, point, always));
     }
     graph->block = outer;
     node->folds.count = 0;
@@ -100,7 +102,7 @@ static bool cut_if_long(void *context, Node *node) {
         replace_scatter(graph, node);
         return false;
     }
-    carry_folds(graph, node);
+    fold_in_installments(graph, node);
     return true;
 }
 

@@ -10,6 +10,8 @@ typedef void Pass(Graph *graph, const Target *target);
 Pass pass_simplify;
 // Takes what does not change out of a loop's state, finds counted loops, and unrolls short ones.
 Pass pass_loops;
+// Gives the products of an f16 model factors in f16. GPUs with matrix instructions only.
+Pass pass_half_products;
 // Stores tensors in the order that their products with weights run best in.
 Pass pass_layout;
 // Works out the scale and shift of a batch norm ahead.
@@ -18,7 +20,7 @@ Pass pass_affine;
 Pass pass_fuse;
 // Joins maps over one domain into a kernel with several results.
 Pass pass_merge;
-// Runs 3x3 convolutions with fewer products. CPU only.
+// Runs 3x3 convolutions with fewer products, unless their image has outliers. CPU only.
 Pass pass_winograd;
 // Lays weights out for products with one vector, which also take on norms and gates. Vulkan only.
 Pass pass_stream;
@@ -26,11 +28,11 @@ Pass pass_stream;
 Pass pass_scatter;
 // Cuts long reductions in two, so that they run in parallel.
 Pass pass_split;
-// Takes very many ordered steps in several dispatches. Vulkan only.
-Pass pass_installments;
 // Turns positions into guarded addresses, and gives each node the fewest dimensions that keep its
 // addresses linear.
 Pass pass_flatten;
+// Takes very many ordered steps in several dispatches. Vulkan only.
+Pass pass_installments;
 // Rebuilds attention so that it can be one executable, with no matrix of scores.
 Pass pass_attention;
 // Cuts the steps of contractions that have too few tiles. Vulkan only.
@@ -43,6 +45,8 @@ Pass pass_vectors;
 Pass pass_initializers;
 // Joins neighbouring nodes that work row by row into one executable.
 Pass pass_group;
+// Gives a kernel another way to take dynamic steps that turn out to be very many. Vulkan only.
+Pass pass_long_loops;
 
 // What passes share.
 
@@ -66,10 +70,16 @@ bool expr_is_fixed(ExprPool *pool, const Expr *expr);
 bool expr_is_padding(const Expr *value);
 // Makes each load in it depend on `guard` as well.
 const Expr *expr_guard_loads(ExprPool *pool, const Expr *expr, const Expr *guard);
+// Reads all of a tensor: along the axes whose bits are set as steps, and along the others as a
+// domain.
+const Expr *read_by_rows(Graph *graph, Tensor *tensor, uint32_t stepped, Shape *domain,
+                         Shape *steps);
 // A node with no folds yet, over `pieces` and then the domain of `node`.
 Node *add_partial_node(Graph *graph, const Node *node, const Expr *pieces, Shape steps);
 // Makes the pieces the steps of `node`, and returns the point of `partial` that each should read.
 const Expr **fold_over_pieces(Graph *graph, Node *node, const Node *partial);
+// Adds a loop that runs the folds of a flattened node, which becomes a map of their results.
+void fold_in_installments(Graph *graph, Node *node);
 // As graph_map, for a flattened graph. It sets Node.fixed.
 Tensor *add_flat_map(Graph *graph, Shape domain, const Expr *value);
 // The node's indices and then its steps whose bits are set.

@@ -1,24 +1,17 @@
 // One walk in order: views are substituted into their readers, and each other node is cut down to
 // the dimensions that it varies along, and shared with any equal one before it.
 #include "compiler/passes/passes.h"
+#include "compiler/passes/twins.h"
 
 // A view is a map that costs less to repeat at each use than to store.
 enum { MAX_VIEW_DEPTH = 20, MAX_VIEW_COST = 8 };
-
-typedef struct Known {
-    Node *node;
-    const Block *block;
-    struct Known *next;
-} Known;
 
 typedef struct {
     Graph *graph;
     ExprPool *pool;
     int tensor_count;   // before the pass
     const Expr **views; // by tensor id: its elements, over its own indices
-    Known **buckets;    // the compute nodes so far, by hash
-    uint64_t bucket_count;
-    LIST(const Block *) open_blocks;
+    Twins twins;        // the compute nodes and checks so far
 } Simplifier;
 
 static const Expr *view_of(const Simplifier *simplifier, const Tensor *tensor) {
@@ -150,59 +143,20 @@ static void unfold(Graph *graph, Node *node) {
     node_substitute(graph, node, (Bindings){.states = finals});
 }
 
-static ExprList signature(Graph *graph, Node *node) {
-    ExprList exprs = {0};
-    ExprSlots slots = {0};
-    node_slots(graph, node, &slots);
-    FOR_EACH (slot, slots) {
-        PUSH(graph->arena, &exprs, **slot);
-    }
-    for (int i = 0; i < node->domain.rank + node->steps.rank; i++) {
-        PUSH(graph->arena, &exprs,
-             i < node->domain.rank ? node->domain.dims[i]
-                                   : node->steps.dims[i - node->domain.rank]);
-    }
-    return exprs;
-}
-
-static bool is_twin(const Simplifier *simplifier, const Known *known, const Node *node,
-                    const ExprList *exprs) {
-    bool in_scope = false;
-    FOR_EACH (block, simplifier->open_blocks) {
-        in_scope |= *block == known->block;
-    }
-    const Node *other = known->node;
-    if (!in_scope || other->domain.rank != node->domain.rank || other->ordered != node->ordered ||
-        other->folds.count != node->folds.count || other->values.count != node->values.count) {
-        return false;
-    }
-    ExprList others = signature(simplifier->graph, known->node);
-    return shape_equal((Shape){others.count, others.items}, (Shape){exprs->count, exprs->items});
-}
-
 // Returns an earlier node that is the same as `node`, or else adds it to the graph with new
 // results.
 static Node *share(Simplifier *simplifier, Node *node) {
     Graph *graph = simplifier->graph;
-    ExprList exprs = signature(graph, node);
-    uint64_t hash = 0;
-    FOR_EACH (expr, exprs) {
-        hash = (hash * 31) + (*expr)->hash;
-    }
-    Known **bucket = &simplifier->buckets[hash % simplifier->bucket_count];
-    for (const Known *known = *bucket; known; known = known->next) {
-        if (is_twin(simplifier, known, node, &exprs)) {
-            return known->node;
-        }
+    Node *twin = twins_find(&simplifier->twins, node);
+    if (twin) {
+        return twin;
     }
     node->results = (TensorList){0};
-    FOR_EACH (value, node->values) {
-        node_add_result(graph, node, (*value)->type, node->domain);
+    for (int i = 0; node->kind == NODE_COMPUTE && i < node->values.count; i++) {
+        node_add_result(graph, node, node->values.items[i]->type, node->domain);
     }
     PUSH(graph->arena, &graph->block->nodes, node);
-    Known *known = NEW(graph->arena, Known);
-    *known = (Known){node, graph->block, *bucket};
-    *bucket = known;
+    twins_add(&simplifier->twins, node, graph->block);
     return node;
 }
 
@@ -285,6 +239,10 @@ static void simplify_node(Simplifier *simplifier, Node *node) {
         simplify_compute(simplifier, node);
         return;
     }
+    if (node->kind == NODE_CHECK) {
+        share(simplifier, node);
+        return;
+    }
     if (node->kind == NODE_SCATTER) {
         drop_unit_dimensions(graph, node, OP_INDEX);
     }
@@ -303,12 +261,12 @@ static void simplify_block(Simplifier *simplifier, Block *block) {
     Block old = *block;
     block->nodes = (__typeof__(block->nodes)){0};
     simplifier->graph->block = block;
-    PUSH(simplifier->graph->arena, &simplifier->open_blocks, block);
+    PUSH(simplifier->graph->arena, &simplifier->twins.open_blocks, block);
     FOR_EACH (node, old.nodes) {
         simplify_node(simplifier, *node);
     }
     resolve_all(simplifier, &block->yields);
-    simplifier->open_blocks.count--;
+    simplifier->twins.open_blocks.count--;
 }
 
 void pass_simplify(Graph *graph, const Target *target) {
@@ -318,8 +276,7 @@ void pass_simplify(Graph *graph, const Target *target) {
         .pool = graph->pool,
         .tensor_count = graph->tensor_count,
         .views = NEW_ARRAY(graph->arena, const Expr *, graph->tensor_count),
-        .buckets = NEW_ARRAY(graph->arena, Known *, graph->tensor_count + 1),
-        .bucket_count = (uint64_t)graph->tensor_count + 1,
+        .twins = twins_start(graph),
     };
     simplify_block(&simplifier, &graph->body);
     FOR_EACH (result, graph->results) {

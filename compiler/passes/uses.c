@@ -15,7 +15,7 @@ static bool has_effect(const Node *node) {
             }
         }
     }
-    return node->kind == NODE_ASSERT;
+    return node->kind == NODE_ASSERT || node->kind == NODE_CHECK;
 }
 
 static bool trim_node(Node *node, const bool *live) {
@@ -31,7 +31,9 @@ static bool trim_node(Node *node, const bool *live) {
         node->results.count = kept;
         node->values.count = kept;
     }
-    return kept > 0 || node->kind == NODE_INPUT || node->kind == NODE_SIZE || has_effect(node);
+    bool defines_sizes = node->kind == NODE_INPUT || node->kind == NODE_SIZE ||
+                         node->kind == NODE_SEED || (node->kind == NODE_CASE && node->values.count);
+    return kept > 0 || defines_sizes || has_effect(node);
 }
 
 static void sweep_block(Graph *graph, Block *block, bool *live) {

@@ -6,7 +6,7 @@
 #include "base/integer.h"
 #include "compiler/graph/fold.h"
 #include "compiler/graph/polynomial.h"
-#include "compiler/passes/passes.h"
+#include "compiler/passes/outliers.h"
 
 enum { MAX_PATCH = 6, WINDOW = 3, MIN_CHANNELS = 16 };
 enum { TYPICAL_SIDE = 26 }; // of an image whose size is dynamic
@@ -247,14 +247,21 @@ static Tensor *transform_filter(const Convolution *convolution) {
     return result;
 }
 
+// The value of the map that makes a tensor, if that pads another; or NULL.
+static const Expr *padding_of(const Tensor *tensor) {
+    const Node *node = tensor->node;
+    bool pads = node && node->kind == NODE_COMPUTE && !node->folds.count &&
+                node->results.count == 1 && expr_is_padding(node->values.items[0]);
+    return pads ? node->values.items[0] : NULL;
+}
+
 // The image's element, with its padding worked out on the way. A patch that overhangs the image
 // holds zeros there, since its numbers are mixed with the others.
 static const Expr *image_element(ExprPool *pool, const Expr *read) {
-    const Node *producer = read->tensor->node;
+    const Expr *padding = padding_of(read->tensor);
     const Expr *element = read;
-    if (producer && producer->kind == NODE_COMPUTE && !producer->folds.count &&
-        producer->results.count == 1 && expr_is_padding(producer->values.items[0])) {
-        element = expr_substitute(pool, producer->values.items[0], (Bindings){read->operands});
+    if (padding) {
+        element = expr_substitute(pool, padding, (Bindings){read->operands});
         if (expr_is_padding(element) && expr_is(element->operands[2], 0)) {
             return element;
         }
@@ -306,7 +313,7 @@ static Tensor *multiply_patches(const Convolution *convolution, Tensor *image, T
                         expr_float(pool, ELEMENT_F32, 0), item);
 }
 
-// The epilogue runs over whole patches, and the old results become views of its results.
+// The epilogue runs over whole patches, and the block yields its results.
 static void transform_products(const Convolution *convolution, Tensor *products) {
     Graph *graph = convolution->graph;
     ExprPool *pool = graph->pool;
@@ -342,8 +349,80 @@ static void transform_products(const Convolution *convolution, Tensor *products)
         const Expr *value =
             expr_substitute(pool, node->values.items[i], (Bindings){indices, .states = &sum});
         Tensor *whole = graph_map(graph, domain, value);
-        graph_define(graph, node->results.items[i],
-                     expr_read(pool, whole, shape_counters(pool, OP_INDEX, node->domain)));
+        PUSH(graph->arena, &graph->block->yields, whole);
+    }
+}
+
+static Block *by_transforms(const Convolution *convolution) {
+    Graph *graph = convolution->graph;
+    Block *block = graph->block = NEW(graph->arena, Block);
+    Tensor *filter = transform_filter(convolution);
+    Tensor *image = transform_image(convolution);
+    Tensor *products = multiply_patches(convolution, image, filter);
+    image->node->plane_rank = products->node->plane_rank = 2;
+    transform_products(convolution, products);
+    return block;
+}
+
+// The convolution as it was, with its own padding. Its results are as large as `whole`.
+static Block *by_definition(const Convolution *convolution, Shape whole) {
+    Graph *graph = convolution->graph;
+    ExprPool *pool = graph->pool;
+    Block *block = graph->block = NEW(graph->arena, Block);
+    block->rare = true;
+    Node *node = node_copy(graph, convolution->node);
+    const Expr *image = convolution->image;
+    if (padding_of(image->tensor)) {
+        Tensor *padded = graph_map(graph, image->tensor->shape, padding_of(image->tensor));
+        Fold *fold = &node->folds.items[0];
+        fold->item =
+            expr_replace(pool, fold->item, image, expr_read(pool, padded, image->operands));
+    }
+    PUSH(graph->arena, &block->nodes, node);
+    node->results.count = 0;
+    FOR_EACH (value, node->values) {
+        Tensor *result = node_add_result(graph, node, (*value)->type, node->domain);
+        Tensor *yield =
+            graph_map(graph, whole, expr_read(pool, result, shape_counters(pool, OP_INDEX, whole)));
+        PUSH(graph->arena, &block->yields, yield);
+    }
+    return block;
+}
+
+// It looks at the image before its padding, unless that is a number other than zero.
+static const Expr *has_outliers(const Convolution *convolution) {
+    const Expr *read = convolution->image;
+    const Expr *padding = padding_of(read->tensor);
+    if (padding && expr_is(padding->operands[2], 0)) {
+        read = expr_substitute(convolution->graph->pool, padding->operands[1],
+                               (Bindings){read->operands});
+    }
+    uint32_t channel_axes = 0;
+    for (int i = 0; i < read->count; i++) {
+        channel_axes |= (read->operands[i]->steps >> convolution->channel & 1) << i;
+    }
+    return add_outlier_test(convolution->graph, read->tensor, channel_axes);
+}
+
+// The old results become views of those of a case.
+static void add_both_ways(const Convolution *convolution) {
+    Graph *graph = convolution->graph;
+    const Node *node = convolution->node;
+    Block *outer = graph->block;
+    const Expr *outliers = has_outliers(convolution);
+    Node *choice = graph_node(graph, NODE_CASE);
+    choice->size = outliers;
+    Block *fast = by_transforms(convolution);
+    Shape whole = fast->yields.items[0]->shape;
+    Block *exact = by_definition(convolution, whole);
+    PUSH(graph->arena, &choice->blocks, fast);
+    PUSH(graph->arena, &choice->blocks, exact);
+    graph->block = outer;
+    FOR_EACH (result, node->results) {
+        Tensor *chosen = node_add_result(graph, choice, (*result)->type, whole);
+        graph_define(
+            graph, *result,
+            expr_read(graph->pool, chosen, shape_counters(graph->pool, OP_INDEX, node->domain)));
     }
 }
 
@@ -361,11 +440,7 @@ static bool replace_convolution(void *context, Node *node) {
     if (!convolution.method) {
         return true;
     }
-    Tensor *filter = transform_filter(&convolution);
-    Tensor *image = transform_image(&convolution);
-    Tensor *products = multiply_patches(&convolution, image, filter);
-    image->node->plane_rank = products->node->plane_rank = 2;
-    transform_products(&convolution, products);
+    add_both_ways(&convolution);
     winograd->changed = true;
     return false;
 }
@@ -376,6 +451,7 @@ void pass_winograd(Graph *graph, const Target *target) {
         visit_nodes(graph, replace_convolution, &winograd);
     }
     if (winograd.changed) {
+        remove_dead_nodes(graph); // or a rare block would share the padding from outside it
         pass_simplify(graph, target);
     }
 }

@@ -97,14 +97,18 @@ static void allocate(Emitter *emitter, int32_t buffer, const Expr *bytes) {
            (PlanStep){.op = PLAN_ALLOCATE, .a = compute(emitter, bytes), .number = buffer});
 }
 
-static void emit_moves(Emitter *emitter, const Moves *moves) {
+static void allocate_created(Emitter *emitter, const Moves *moves, bool sized_by_case) {
     FOR_EACH (each, moves->created) {
         const Storage *storage = *each;
         if (!storage->merged && storage->kind >= PLAN_BUFFER_WORK &&
-            storage->buffer != emitter->arena_buffer) {
+            storage->buffer != emitter->arena_buffer && storage->sized_by_case == sized_by_case) {
             allocate(emitter, storage->buffer, storage->bytes);
         }
     }
+}
+
+static void emit_moves(Emitter *emitter, const Moves *moves) {
+    allocate_created(emitter, moves, false);
     emit_copies(emitter, &moves->before);
 }
 
@@ -157,6 +161,24 @@ static Register emit_read(Emitter *emitter, const Tensor *tensor) {
     return step.a;
 }
 
+static void emit_check(Emitter *emitter, const Node *node) {
+    const Tensor *tensor = node->operands.items[0];
+    PlanStep step = {.op = PLAN_CHECK, .message = node->name};
+    step.a = compute(emitter, node->values.items[0]);
+    step.b = compute(emitter, node->values.items[1]);
+    step.c = compute(emitter, node->values.items[2]);
+    add_view(emitter, &step, storage_of(&emitter->storage, tensor), 0,
+             tensor_bytes(emitter->pool, tensor), false);
+    append(emitter, step);
+}
+
+static void emit_seed(Emitter *emitter, const Node *node) {
+    PlanStep step = {.op = PLAN_SEED, .b = compute(emitter, node->size)};
+    step.a = registers_new(&emitter->registers, 0);
+    append(emitter, step);
+    registers_define(&emitter->registers, node->symbol, step.a);
+}
+
 static Status emit_block(Emitter *emitter, const Block *block);
 
 static Status emit_loop(Emitter *emitter, const Node *loop, const Moves *moves) {
@@ -186,19 +208,34 @@ static Status emit_loop(Emitter *emitter, const Node *loop, const Moves *moves) 
     return STATUS_OK;
 }
 
+static Status emit_case_block(Emitter *emitter, const Node *node, int number, const Moves *moves) {
+    const Block *block = node->blocks.items[number];
+    int outer = registers_open_scope(&emitter->registers);
+    TRY(emit_block(emitter, block));
+    for (int i = 0; i < block->sizes.count; i++) {
+        PlanStep step = {.op = PLAN_MOVE, .b = compute(emitter, block->sizes.items[i])};
+        step.a = compute(emitter, node->values.items[i]);
+        append(emitter, step);
+    }
+    allocate_created(emitter, moves, true);
+    emit_copies(emitter, &moves->after_blocks[number]);
+    registers_close_scope(&emitter->registers, outer);
+    return STATUS_OK;
+}
+
 static Status emit_case(Emitter *emitter, const Node *node, const Moves *moves) {
     int count = node->blocks.count;
     int *exits = NEW_ARRAY(emitter->graph->arena, int, count);
     Register index = compute(emitter, node->size);
     Register chosen = registers_new(&emitter->registers, 0);
+    FOR_EACH (symbol, node->values) {
+        registers_define(&emitter->registers, *symbol, registers_new(&emitter->registers, 0));
+    }
     for (int i = 0; i < count; i++) {
         Register number = i < count - 1 ? compute(emitter, expr_size(emitter->pool, i)) : index;
         append(emitter, (PlanStep){.op = PLAN_EQUAL, .a = chosen, .b = index, .c = number});
         int skip = append(emitter, (PlanStep){.op = PLAN_JUMP_IF_ZERO, .a = chosen});
-        int outer = registers_open_scope(&emitter->registers);
-        TRY(emit_block(emitter, node->blocks.items[i]));
-        emit_copies(emitter, &moves->after_blocks[i]);
-        registers_close_scope(&emitter->registers, outer);
+        TRY(emit_case_block(emitter, node, i, moves));
         exits[i] = append(emitter, (PlanStep){.op = PLAN_JUMP});
         land(emitter, skip);
     }
@@ -222,7 +259,7 @@ static Status emit_nodes(Emitter *emitter, Node *const *nodes, int count) {
     const Moves *moves = &emitter->storage.of_node[emitter->next_node];
     emitter->next_node += count;
     emitter->registers.line = node->location.line;
-    if (node->kind >= NODE_COMPUTE && node->kind != NODE_ASSERT && !node->fixed) {
+    if (node->kind >= NODE_COMPUTE && node->kind < NODE_ASSERT && !node->fixed) {
         allocate_arena(emitter);
     }
     for (int i = 0; i < count; i++) {
@@ -231,6 +268,7 @@ static Status emit_nodes(Emitter *emitter, Node *const *nodes, int count) {
     switch (node->kind) {
     case NODE_INPUT:
     case NODE_WEIGHT:
+    case NODE_ALIAS:
         break;
     case NODE_COMPUTE:
     case NODE_SCATTER:
@@ -245,6 +283,12 @@ static Status emit_nodes(Emitter *emitter, Node *const *nodes, int count) {
         break;
     case NODE_ASSERT:
         emit_assert(emitter, node->guard, node->name, node->values.items, node->values.count);
+        break;
+    case NODE_CHECK:
+        emit_check(emitter, node);
+        break;
+    case NODE_SEED:
+        emit_seed(emitter, node);
         break;
     }
     return STATUS_OK;
@@ -320,14 +364,14 @@ static bool follows_from_inputs(Emitter *emitter, const Expr *size) {
     ExprList parts = {0};
     expr_list_parts(emitter->pool, &size, 1, &parts);
     FOR_EACH (part, parts) {
-        if ((*part)->op == OP_SYMBOL && !emitter->origins[(*part)->value]) {
+        if ((*part)->op == OP_SYMBOL && !emitter->origins[(*part)->value] &&
+            !graph_abbreviated(emitter->graph, *part)) {
             return false;
         }
     }
     return true;
 }
 
-// Work shares one arena, except where its size depends on data.
 static bool note_reads(void *context, Node *node) {
     Emitter *emitter = context;
     ExprList parts = node->fixed ? (ExprList){0} : node_parts(emitter->graph, node);
@@ -335,12 +379,14 @@ static bool note_reads(void *context, Node *node) {
         Storage *storage = (*part)->tensor ? storage_of(&emitter->storage, (*part)->tensor) : NULL;
         if (storage) {
             bool gathers = !node->folds.count && ((*part)->operands[0]->uses & USES_TENSOR);
-            *(gathers ? &storage->gathered : &storage->scanned) = true;
+            *(gathers || emitter->graph->block->rare ? &storage->gathered : &storage->scanned) =
+                true;
         }
     }
     return true;
 }
 
+// Work shares one arena, except where its size depends on data, or few calls need it.
 static void assign_buffers(Emitter *emitter) {
     visit_nodes(emitter->graph, note_reads, emitter);
     LIST(Storage *) shared = {0};
@@ -351,7 +397,8 @@ static void assign_buffers(Emitter *emitter) {
         if (storage->merged) {
             continue;
         }
-        if (storage->kind == PLAN_BUFFER_WORK && follows_from_inputs(emitter, storage->bytes)) {
+        if (storage->kind == PLAN_BUFFER_WORK && !storage->rare &&
+            follows_from_inputs(emitter, storage->bytes)) {
             storage->buffer = emitter->arena_buffer;
             PUSH(emitter->graph->arena, &shared, storage);
             continue;
@@ -376,13 +423,19 @@ static void assign_buffers(Emitter *emitter) {
 
 static void emit_results(Emitter *emitter) {
     Graph *graph = emitter->graph;
+    ExprPool *pool = emitter->pool;
     allocate_arena(emitter);
     emit_moves(emitter, &emitter->storage.at_end);
     for (int i = 0; i < graph->results.count; i++) {
         const Port *result = &graph->results.items[i];
         PlanPort port = {result->name, result->type, emitter->storage.of_result[i]->buffer};
         for (int j = 0; j < port.type.rank; j++) {
-            port.sizes[j] = compute(emitter, result->shape.dims[j]);
+            const Expr *size = result->shape.dims[j];
+            if (result->rank) {
+                size = expr_select(pool, expr_less(pool, expr_size(pool, j), result->rank), size,
+                                   expr_size(pool, PLAN_NO_AXIS));
+            }
+            port.sizes[j] = compute(emitter, size);
         }
         PUSH(graph->arena, &emitter->plan->results, port);
     }
@@ -396,7 +449,7 @@ Status plan_emit(Graph *graph, const Target *target, Shard *shard, Error *error)
         .pool = graph->pool,
         .plan = plan,
         .storage = storage_assign(graph),
-        .registers = registers_start(graph->pool, plan),
+        .registers = registers_start(graph, plan),
         .catalog = {graph, target, plan},
         .origins = NEW_ARRAY(graph->arena, const char *, graph->symbol_count),
         .error = error,

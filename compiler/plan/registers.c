@@ -2,9 +2,9 @@
 
 enum { OUTERMOST_SCOPE = 1 };
 
-Registers registers_start(ExprPool *pool, Plan *plan) {
-    Registers registers = {.pool = pool, .plan = plan};
-    PUSH(expr_pool_arena(pool), &registers.open_scopes, false);
+Registers registers_start(const Graph *graph, Plan *plan) {
+    Registers registers = {graph, graph->pool, plan};
+    PUSH(graph->arena, &registers.open_scopes, false);
     registers_open_scope(&registers);
     return registers;
 }
@@ -70,6 +70,9 @@ static const struct {
 static Register compute_anew(Registers *registers, const Expr *size) {
     if (expr_is_constant(size)) {
         return registers_new(registers, size->value);
+    }
+    if (graph_abbreviated(registers->graph, size)) {
+        return registers_compute(registers, graph_abbreviated(registers->graph, size));
     }
     Register operands[3] = {0};
     bool possible = size->op >= OP_ADD && (size->type == ELEMENT_INDEX || size->type == ELEMENT_I1);

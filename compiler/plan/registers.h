@@ -2,7 +2,7 @@
 #pragma once
 
 #include "artifacts/plan.h"
-#include "compiler/graph/expr.h"
+#include "compiler/graph/graph.h"
 
 typedef struct {
     Register value;
@@ -10,6 +10,7 @@ typedef struct {
 } Computed;
 
 typedef struct {
+    const Graph *graph;
     ExprPool *pool;
     Plan *plan;
     int line;                // that new steps are blamed on
@@ -20,7 +21,7 @@ typedef struct {
     bool failed;
 } Registers;
 
-Registers registers_start(ExprPool *pool, Plan *plan);
+Registers registers_start(const Graph *graph, Plan *plan);
 Register registers_new(Registers *registers, int64_t first_value);
 // From now on the symbol's value is in `value`.
 void registers_define(Registers *registers, const Expr *symbol, Register value);

@@ -18,6 +18,7 @@ typedef struct {
     LIST(Span) open_loops;
     int now;
     int next_node;
+    int rare_blocks; // that are open
 } Assigner;
 
 static void time_block(Assigner *assigner, const Block *block) {
@@ -99,6 +100,7 @@ static Storage *create(Assigner *assigner, Moves *moves, const Tensor *like, int
     Storage *storage = NEW(graph->arena, Storage);
     *storage = (Storage){.kind = PLAN_BUFFER_WORK,
                          .bytes = tensor_bytes(graph->pool, like),
+                         .rare = assigner->rare_blocks > 0,
                          .first = time,
                          .last = time};
     PUSH(graph->arena, &assigner->plan.storages, storage);
@@ -149,7 +151,7 @@ static void deliver(Assigner *assigner, const Block *block, Storage *const *targ
             continue;
         }
         if (source->kind == PLAN_BUFFER_WORK && source->first > span.start &&
-            source->first > targets[i]->last) {
+            source->first > targets[i]->last && !targets[i]->sized_by_case) {
             source->merged = targets[i];
             continue;
         }
@@ -172,6 +174,19 @@ static void deliver(Assigner *assigner, const Block *block, Storage *const *targ
 
 static void assign_block(Assigner *assigner, const Block *block);
 
+static bool is_sized_by(ExprPool *pool, const Node *node, const Expr *bytes) {
+    ExprList parts = {0};
+    expr_list_parts(pool, &bytes, 1, &parts);
+    FOR_EACH (part, parts) {
+        FOR_EACH (symbol, node->values) {
+            if (*part == *symbol) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
 static void assign_control_flow(Assigner *assigner, Node *node, Moves *moves, Span span) {
     Arena *arena = assigner->graph->arena;
     bool loop = node->kind == NODE_WHILE;
@@ -179,6 +194,7 @@ static void assign_control_flow(Assigner *assigner, Node *node, Moves *moves, Sp
     for (int i = 0; i < node->results.count; i++) {
         targets[i] = loop ? take_over(assigner, node, i, moves, span.start)
                           : create(assigner, moves, node->results.items[i], span.start);
+        targets[i]->sized_by_case |= is_sized_by(assigner->graph->pool, node, targets[i]->bytes);
     }
     moves->after_blocks = NEW_ARRAY(arena, Copies, node->blocks.count);
     for (int number = 0; number < node->blocks.count; number++) {
@@ -190,7 +206,9 @@ static void assign_control_flow(Assigner *assigner, Node *node, Moves *moves, Sp
             targets[i]->last = span.start;
             place(assigner, block->parameters.items[i], targets[i]);
         }
+        assigner->rare_blocks += block->rare;
         assign_block(assigner, block);
+        assigner->rare_blocks -= block->rare;
         if (!loop || number == 1) {
             deliver(assigner, block, targets, span, moves, &moves->after_blocks[number]);
         }
@@ -221,6 +239,8 @@ static void assign_results(Assigner *assigner, Node *node, Moves *moves, int tim
         const Tensor *result = node->results.items[i];
         if (node->kind == NODE_SCATTER) {
             place(assigner, result, take_over(assigner, node, i, moves, time));
+        } else if (node->kind == NODE_ALIAS) {
+            place(assigner, result, storage_of(&assigner->plan, node->operands.items[i]));
         } else if (!local) {
             Storage *storage = create(assigner, moves, result, time);
             storage->kind = kind_of_results(node);

@@ -11,6 +11,8 @@ typedef struct Storage {
     const Node *owner;      // of an input or a weight
     struct Storage *merged; // into which it was merged, or NULL
     bool gathered, scanned; // a map reads it at positions from data; anything else reads it
+    bool rare;              // it belongs to a rare block
+    bool sized_by_case;     // it is a result of a case, whose block finds its size
     int first, last;        // the times between which it is in use
 
     // Where the plan puts it.

@@ -1,9 +1,11 @@
 #include "compiler/reference/reference.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/placeholders.h"
 #include "compiler/reference/routine.h"
 
 // A tensor's elements. Tensors that are one another's copies share them.
@@ -46,6 +48,7 @@ static int64_t evaluate_size(Machine *machine, const Expr *size) {
     while (machine->sizes.count <= size->id) {
         PUSH(machine->graph->arena, &machine->sizes, (KnownSize){0, -1});
     }
+    assert(machine->sizes.items);
     if (machine->sizes.items[size->id].epoch != machine->epoch) {
         Scalar operands[3] = {0};
         for (int i = 0; i < size->count; i++) {
@@ -215,22 +218,32 @@ static Status run_size(Machine *machine, const Node *node) {
     return STATUS_OK;
 }
 
+static Status fail_with(Machine *machine, const Node *node, const int64_t *values, int count) {
+    SCOPED(Buffer) message = {0};
+    placeholders_fill(&message, node->name, values, count);
+    return FAIL(machine->error, STATUS_INVALID, "%s", buffer_text(&message));
+}
+
 static Status run_assert(Machine *machine, const Node *node) {
     if (evaluate_size(machine, node->guard)) {
         return STATUS_OK;
     }
-    SCOPED(Buffer) message = {0};
-    for (const char *text = node->name; *text; text++) {
-        char *end = NULL;
-        long number = *text == '{' ? strtol(text + 1, &end, 10) : -1;
-        if (number >= 0 && number < node->values.count && end > text + 1 && *end == '}') {
-            buffer_format(&message, "%" PRId64, evaluate_size(machine, node->values.items[number]));
-            text = end;
-        } else {
-            buffer_append(&message, text, 1);
-        }
+    int64_t *values = NEW_ARRAY(machine->graph->arena, int64_t, node->values.count);
+    for (int i = 0; i < node->values.count; i++) {
+        values[i] = evaluate_size(machine, node->values.items[i]);
     }
-    return FAIL(machine->error, STATUS_INVALID, "%s", buffer_text(&message));
+    return fail_with(machine, node, values, node->values.count);
+}
+
+static Status run_check(Machine *machine, const Node *node) {
+    const Expr *const *sizes = node->values.items;
+    TensorView view = {0};
+    TRY(view_tensor(machine, node->operands.items[0], &view));
+    int64_t value = (int64_t)scalar_load(ELEMENT_I64, view.data, 0);
+    if (value >= evaluate_size(machine, sizes[0]) && value < evaluate_size(machine, sizes[1])) {
+        return STATUS_OK;
+    }
+    return fail_with(machine, node, (int64_t[]){value, evaluate_size(machine, sizes[2])}, 2);
 }
 
 static Status run_tasks(Machine *machine, const Routine *routine);
@@ -296,16 +309,21 @@ static Status run_case(Machine *machine, const Task *task) {
     int64_t choice = evaluate_size(machine, task->node->size);
     const Routine *routine = &task->routines[choice >= 0 && choice < last ? choice : last];
     TRY(call_routine(machine, routine));
+    for (int i = 0; i < routine->block->sizes.count; i++) {
+        set_symbol(machine, task->node->values.items[i],
+                   evaluate_size(machine, routine->block->sizes.items[i]));
+    }
     take_results(machine, task->node, routine);
     return STATUS_OK;
 }
 
 static Status run_task(Machine *machine, const Task *task) {
-    switch (task->node->kind) {
+    const Node *node = task->node;
+    switch (node->kind) {
     case NODE_INPUT:
         break;
     case NODE_WEIGHT:
-        return run_weight(machine, task->node);
+        return run_weight(machine, node);
     case NODE_COMPUTE:
     case NODE_SCATTER:
         return run_tape(machine, task);
@@ -314,9 +332,18 @@ static Status run_task(Machine *machine, const Task *task) {
     case NODE_CASE:
         return run_case(machine, task);
     case NODE_SIZE:
-        return run_size(machine, task->node);
+        return run_size(machine, node);
     case NODE_ASSERT:
-        return run_assert(machine, task->node);
+        return run_assert(machine, node);
+    case NODE_CHECK:
+        return run_check(machine, node);
+    case NODE_SEED:
+        set_symbol(machine, node->symbol, seed_word(&machine->call->seed, node->size->value));
+        break;
+    case NODE_ALIAS:
+        machine->storages[node->results.items[0]->id] =
+            share(machine->storages[node->operands.items[0]->id]);
+        break;
     }
     return STATUS_OK;
 }
@@ -385,6 +412,11 @@ static Status bind_inputs(Machine *machine) {
             TRY(bind_input(machine, port, number++, definers));
         }
     }
+    for (int i = 0; i < graph->abbreviations.count; i++) {
+        if (graph->abbreviations.items[i]) {
+            machine->symbols[i] = evaluate_size(machine, graph->abbreviations.items[i]);
+        }
+    }
     return STATUS_OK;
 }
 
@@ -392,7 +424,10 @@ static Status copy_result(Machine *machine, const Port *port, ReferenceTensor *r
     TensorView view = {0};
     TRY(view_tensor(machine, port->tensor, &view));
     result->type = port->type;
-    for (int i = 0; i < port->type.rank; i++) {
+    if (port->rank) {
+        result->type.rank = (int)evaluate_size(machine, port->rank);
+    }
+    for (int i = 0; i < result->type.rank; i++) {
         if (port->type.dims[i] == DYNAMIC_SIZE) {
             result->type.dims[i] = view.dims[i];
         }

@@ -2,6 +2,7 @@
 // imported or as any pass leaves it, so it is also the oracle that finds a faulty pass.
 #pragma once
 
+#include "base/seed.h"
 #include "compiler/graph/graph.h"
 
 // A dense tensor in row-major order, of static type. A complex one holds pairs of floats.
@@ -21,6 +22,7 @@ typedef struct {
     int input_count;
     ReferenceWeightFinder *find_weight; // may be NULL if every weight has its data
     void *context;
+    Seed seed;
 } ReferenceCall;
 
 // Fills one of `results` for each of graph->results. After a success, the caller frees their data

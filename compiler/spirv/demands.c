@@ -71,6 +71,10 @@ Status demands_find(const Storage *storage, int64_t farthest_index, Target *dema
     TRY(check_limit("positions", kernel->farthest_position, INT32_MAX, error));
     Target baseline;
     TRY(target_parse("vulkan", &baseline, error));
+    baseline.bindings = smaller(baseline.bindings, target->bindings);
+    baseline.shared_bytes = smaller(baseline.shared_bytes, target->shared_bytes);
+    baseline.invocations = smaller(baseline.invocations, target->invocations);
+    baseline.push_bytes = smaller(baseline.push_bytes, target->push_bytes);
     *demands = target_union(&baseline, &used);
     demands->binding_bytes = used.binding_bytes;
     return STATUS_OK;

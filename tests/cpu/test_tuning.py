@@ -22,6 +22,7 @@ class Croft:
             check=False,
         )
         assert done.returncode == 0, done.stderr
+        self.said = done.stderr
         return done.stdout
 
     def run(self, network, *flags):
@@ -30,6 +31,10 @@ class Croft:
             flags += (f"--input=@{self.folder}/input{number}.npy",)
         self.call("run", self.model, *flags, f"--output=@{self.folder}/result.npy")
         return np.load(self.folder / "result.npy")
+
+    def dispatched(self, network):
+        self.run(network, "--trace")
+        return re.findall(r"dispatch \S+ (\w+)", self.said)
 
     def check(self, network, result):
         """Compares every target that this CPU runs, and returns the kernels that a call runs."""
@@ -54,9 +59,33 @@ def croft(tmp_path):
 def test_a_wide_3x3_convolution_runs_on_winograd_patches(croft, height, width, patch):
     network = Network()
     x = network.input(network.numbers(1, height, width, 80))
-    kernels = croft.check(network, network.map("add", x, network.convolution(x, 80)))
-    assert len(kernels) <= 4
-    assert any(name.startswith(f"contraction_{patch * patch}x") for name in kernels)
+    croft.check(network, network.map("add", x, network.convolution(x, 80)))
+    before, _, after = " ".join(croft.dispatched(network)).partition(f" map_{patch}x{patch}x")
+    assert re.fullmatch(r"rows_\w+|reduce_\w+ reduce_\w+", before)  # they look for outliers
+    assert re.fullmatch(rf"\w+ contraction_{patch * patch}x\w+( map_\w+){{1,2}}", after)
+
+
+@pytest.mark.parametrize("outlier", [np.nan, np.inf, -3.4e38, -3e30, -9999])
+@pytest.mark.parametrize(("channel_axis", "dynamic"), [(3, False), (1, False), (3, True)])
+def test_an_outlier_reaches_only_the_results_whose_windows_hold_it(
+    croft, outlier, channel_axis, dynamic
+):
+    network = Network()
+    image = network.numbers(2, 17, 18, 32)
+    image[1, 7, 9, 5] = image[0, 16, 0] = outlier
+    image = np.moveaxis(image, 3, channel_axis).copy()
+    x = network.input(image, ("?", "?", "?", 32) if dynamic else None)
+    croft.model.write_text(network.text(network.convolution(x, 48, channel_axis=channel_axis)))
+    found, expected = (
+        np.moveaxis(croft.run(network, flag), channel_axis, 3)
+        for flag in ("--guard-pages", "--device=reference")
+    )
+    np.testing.assert_allclose(found[1], expected[1], 1e-5, 2e-5)
+    found[0, 15:, :2] = expected[0, 15:, :2]  # sums of outliers cancel
+    np.testing.assert_allclose(found[0], expected[0], 1e-5, 2e-5)
+    assert not any(name.startswith("contraction_36x") for name in croft.dispatched(network))
+    image[~(np.abs(image) < 100)] = 0
+    assert any(name.startswith("contraction_36x") for name in croft.dispatched(network))
 
 
 @pytest.mark.parametrize(("height", "width"), [(1, 1), (5, 32), (30, 13)])

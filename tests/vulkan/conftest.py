@@ -43,8 +43,11 @@ class Vulkan:
     def run(self, text, *inputs, results=1, target="vulkan"):
         """Returns the results, once every module has passed spirv-val."""
         paths = [self.folder / f"result{number}.npy" for number in range(results)]
-        done = self.call(text, inputs, f"--target={target}", *(f"--output=@{p}" for p in paths))
+        done = self.call(
+            text, inputs, f"--target={target}", "--trace", *(f"--output=@{p}" for p in paths)
+        )
         assert done.returncode == 0, done.stderr
+        self.trace = done.stderr
         dump = self.folder / "dump"
         shutil.rmtree(dump, ignore_errors=True)
         done = self.croft("dump", self.model, f"--target={target}", f"--to={dump}")
@@ -58,8 +61,7 @@ class Vulkan:
 
     def dispatches(self):
         """The kind of each kernel that the last run dispatched, such as "contraction"."""
-        [plan] = self.folder.glob("dump/*plan*")
-        return re.findall(r"dispatch e\d+ ([a-z]+)", plan.read_text().split("\nsteps:")[1])
+        return re.findall(r"dispatch e\d+ ([a-z]+)", self.trace)
 
 
 @pytest.fixture(scope="session")

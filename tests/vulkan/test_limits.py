@@ -4,7 +4,16 @@ import subprocess
 
 import numpy as np
 import pytest
-from vulkan_programs import dot, function, scatter, sum_along, tensor, type_of, whole_numbers
+from vulkan_programs import (
+    attention,
+    dot,
+    function,
+    scatter,
+    sum_along,
+    tensor,
+    type_of,
+    whole_numbers,
+)
 
 
 @pytest.mark.parametrize("dtype", [np.bool_, np.int8, np.int16, np.float16])
@@ -65,11 +74,27 @@ def test_a_scatter_of_more_steps_than_an_invocation_may_take(vulkan, size):
     np.testing.assert_array_equal(result, expected)
 
 
-def test_a_loop_that_the_driver_would_cut_short_is_right_or_refused(vulkan):
-    left, right = np.ones((1, 3_000_000), np.float32), np.ones((3_000_000, 1), np.float32)
+@pytest.mark.parametrize(("rows", "steps"), [(1, 3_000_000), (8, 3_000_003), (16, 50)])
+def test_a_product_of_more_steps_than_an_invocation_may_take(vulkan, rows, steps):
+    left, right = whole_numbers(rows, steps), whole_numbers(steps, rows)
     text = dot(tensor("??"), tensor("??"), tensor("??"), "contracting_dims = [1] x [0]")
-    done = vulkan.call(text, [left, right], "--expected_output=1x1xf32=3000000")
-    assert done.returncode == 0 or "the driver stops at 65535" in done.stderr
+    np.testing.assert_array_equal(vulkan.run(text, left, right), left @ right)
+    assert (vulkan.dispatches() == ["contraction"]) == (steps == 50)
+
+
+def test_sums_of_rows_that_are_longer_than_an_invocation_may_take(vulkan):
+    values = whole_numbers(3, 2_500_001)
+    result = vulkan.run(sum_along(tensor("??"), [1], tensor("?")), values, np.float32(0))
+    np.testing.assert_array_equal(result, values.sum(1))
+
+
+def test_attention_over_more_keys_than_an_invocation_may_take(vulkan):
+    q, k = whole_numbers(1, 16, 8) / 8, whole_numbers(1, 600_000, 8)
+    mask = np.zeros((16, 600_000), np.float32)
+    result = vulkan.run(attention(1, 16, "?", 8, 8, False), q, k, k, mask)
+    shares = np.exp((q[0] @ k[0].T).astype(np.float64))
+    np.testing.assert_allclose(result[0], shares / shares.sum(1, keepdims=True) @ k[0], 1e-3, 1e-3)
+    assert vulkan.dispatches().count("reduce") > 1
 
 
 def test_positions_past_32_bits_are_refused(vulkan):

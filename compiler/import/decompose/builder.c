@@ -3,7 +3,7 @@
 #include "base/integer.h"
 
 Builder builder_start(Graph *graph) {
-    return (Builder){graph, graph->pool, graph->arena};
+    return (Builder){graph, graph->pool, graph->arena, &graph->body};
 }
 
 Integers integers_repeat(Arena *arena, int count, int64_t value) {
@@ -158,7 +158,7 @@ void build_check(Builder *builder, const Expr *guard, const char *message, ExprL
     if (expr_is(guard, 1)) {
         return;
     }
-    bool always_runs = builder->graph->block == &builder->graph->body;
+    bool always_runs = builder->graph->block == builder->certain;
     if (always_runs && expr_is(guard, 0) && !builder->contradiction) {
         builder->contradiction = fill_in(builder, message, values);
     }
@@ -219,6 +219,14 @@ const Expr *build_read(Builder *builder, Tensor *tensor, const Expr *const *posi
         return node->values.items[0];
     }
     return expr_read(builder->pool, tensor, position);
+}
+
+const Expr *build_read_through(Builder *builder, Tensor *tensor, const Expr *const *position) {
+    const Node *node = tensor->node;
+    if (!node || node->kind != NODE_COMPUTE || node->folds.count || node->values.count != 1) {
+        return build_read(builder, tensor, position);
+    }
+    return expr_substitute(builder->pool, node->values.items[0], (Bindings){.indices = position});
 }
 
 const Expr *build_element(Builder *builder, Tensor *tensor) {

@@ -32,6 +32,7 @@ typedef struct {
     Graph *graph;
     ExprPool *pool;
     Arena *arena;
+    const Block *certain; // the block that every call runs: at first, the graph's body
     // The sides of each check, made on every call, that two symbols are equal.
     ExprList equal_symbols;
     // The message of the first check that would fail on every call.
@@ -82,6 +83,8 @@ Tensor *build_conform(Builder *builder, Tensor *tensor, Shape shape);
 
 // A splat reads as its constant. `position` may be NULL where the rank is 0.
 const Expr *build_read(Builder *builder, Tensor *tensor, const Expr *const *position);
+// A read of a map's result, as the expression that the map computes there.
+const Expr *build_read_through(Builder *builder, Tensor *tensor, const Expr *const *position);
 // A tensor's element at its own indices.
 const Expr *build_element(Builder *builder, Tensor *tensor);
 Number build_read_array(Builder *builder, Array array, const Expr *const *position);

@@ -259,6 +259,10 @@ const Expr *build_known_size(Builder *builder, Tensor *tensor, int64_t address) 
     return lift(builder->pool, known_element(builder, tensor, address, 0), true);
 }
 
+const Expr *build_as_size(Builder *builder, const Expr *integer) {
+    return expr_is_size(integer) ? lift(builder->pool, integer, true) : NULL;
+}
+
 const Expr *build_size_value(Builder *builder, Tensor *tensor, int64_t address) {
     const Expr *known = build_known_size(builder, tensor, address);
     return known ? known : build_read_back(builder, tensor, address);

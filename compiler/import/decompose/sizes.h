@@ -14,6 +14,8 @@ const Expr *build_known_value(Builder *builder, Tensor *tensor, int64_t address)
 const Expr *build_size_value(Builder *builder, Tensor *tensor, int64_t address);
 // As that, but NULL where it would be read back.
 const Expr *build_known_size(Builder *builder, Tensor *tensor, int64_t address);
+// The same for an integer expression. NULL unless it is over symbols alone.
+const Expr *build_as_size(Builder *builder, const Expr *integer);
 // Always reads it back, as an index.
 const Expr *build_read_back(Builder *builder, Tensor *tensor, int64_t address);
 // An integer scalar as an index: over symbols where it can be, and otherwise a read of it.

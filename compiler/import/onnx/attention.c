@@ -5,6 +5,7 @@
 #include "compiler/import/onnx/operators.h"
 #include "compiler/import/onnx/pad.h"
 #include "compiler/import/onnx/shape.h"
+#include "compiler/import/onnx/slice.h"
 #include "compiler/import/onnx/softmax.h"
 
 Tensor *attention_split_heads(const Call *call, Tensor *tensor, int64_t heads) {
@@ -112,6 +113,7 @@ static const Expr *allowed_keys(const Call *call, Shape scores) {
     if (call_tensor(call, 6)) {
         const Expr *count =
             CONVERT(ELEMENT_INDEX, broadcast_read_along(call, call_tensor(call, 6), scores, 0));
+        slice_check_lengths(call, call_tensor(call, 6), scores.dims[3]);
         allowed = LESS(at[3], count);
         before = SUBTRACT(count, scores.dims[2]);
     }

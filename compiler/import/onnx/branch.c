@@ -1,4 +1,5 @@
 // The operator If.
+#include "compiler/import/decompose/choice.h"
 #include "compiler/import/decompose/sizes.h"
 #include "compiler/import/onnx/importer.h"
 #include "compiler/import/onnx/operators.h"
@@ -99,52 +100,6 @@ static bool branches_match(const Call *call, const Branch *a, const Branch *b) {
     return true;
 }
 
-static Node *case_node(const Call *call, const Expr *taken, const Branch *branches) {
-    ExprPool *pool = call->pool;
-    Node *node = graph_node(call->graph, NODE_CASE);
-    node->size = SELECT(taken, SIZE(1), SIZE(0));
-    PUSH(call->arena, &node->blocks, branches[0].block);
-    PUSH(call->arena, &node->blocks, branches[1].block);
-    return node;
-}
-
-// For sizes that the branches themselves find out: they run once just to give those.
-static void measure(const Call *call, const Expr *taken, const Branch *branches, Shape *shapes) {
-    Block *outer = call->graph->block;
-    Node *node = case_node(call, taken, branches);
-    for (int i = 0; i < branches[0].tensors.count; i++) {
-        for (int axis = 0; axis < shapes[i].rank; axis++) {
-            for (int side = 0; side < 2 && !shapes[i].dims[axis]; side++) {
-                call->graph->block = branches[side].block;
-                PUSH(call->arena, &branches[side].block->yields,
-                     size_as_tensor(call, branches[side].tensors.items[i]->shape.dims[axis]));
-            }
-            call->graph->block = outer;
-            if (!shapes[i].dims[axis]) {
-                Tensor *size = node_add_result(call->graph, node, ELEMENT_I64, (Shape){0});
-                shapes[i].dims[axis] = call_read_count(call, size);
-            }
-        }
-    }
-}
-
-// Returns whether all the sizes are known before the branches run. The others are left NULL.
-static bool choose_shapes(const Call *call, const Expr *taken, const Branch *branches, int symbols,
-                          Shape *shapes) {
-    bool known = true;
-    for (int i = 0; i < branches[0].tensors.count; i++) {
-        Shape no = branches[0].tensors.items[i]->shape;
-        Shape yes = branches[1].tensors.items[i]->shape;
-        shapes[i] = shape_of(call->graph, no.rank, no.dims);
-        for (int axis = 0; axis < no.rank; axis++) {
-            const Expr *size = expr_select(call->pool, taken, yes.dims[axis], no.dims[axis]);
-            shapes[i].dims[axis] = size_is_over(call->pool, size, symbols) ? size : NULL;
-            known &= shapes[i].dims[axis] != NULL;
-        }
-    }
-    return known;
-}
-
 static void return_like(Call *call, ValueList like, Tensor *const *tensors) {
     FOR_EACH (each, like) {
         const Sequence *model = (*each)->sequence;
@@ -160,27 +115,15 @@ static void return_like(Call *call, ValueList like, Tensor *const *tensors) {
     }
 }
 
-// PyTorch asks whether a size is 1 to squeeze it, so that a rank depends on a size. Such a graph is
-// compiled for the sizes that are not special, and the others are refused.
-static int usual_branch(const Call *call, const Expr *taken, bool by_sizes) {
-    ExprPool *pool = call->pool;
-    if (!by_sizes) {
-        call_unsupported(call, "branches whose outputs differ in rank");
-    }
-    int number = taken->op == OP_NOT || taken->op == OP_NOT_EQUAL;
-    build_check(call->builder, number ? taken : NOT(taken),
-                "unsupported sizes, for which an output has another rank: fix them with --dim",
-                (ExprList){0});
-    return number;
-}
-
+// PyTorch asks whether a size is 1 to squeeze it, so the branches may differ in rank.
 static void translate_if(Call *call) {
     ExprPool *pool = call->pool;
     Tensor *condition = call_tensor(call, 0);
-    call_scalar(call, 0, NULL);
+    const Expr *element = call_scalar(call, 0, NULL);
     const Expr *known = build_known_size(call->builder, condition, 0);
-    if (known && expr_is_constant(known)) {
-        call->results = translate_branch(call, known->value != 0);
+    const Expr *asked = call_decided(call, known ? known : element);
+    if (expr_is_constant(asked)) {
+        call->results = translate_branch(call, asked->value != 0);
         return;
     }
     const Expr *taken = known ? known : LESS(SIZE(0), build_read_back(call->builder, condition, 0));
@@ -188,25 +131,14 @@ static void translate_if(Call *call) {
     Branch branches[2];
     open_branches(call, branches);
     if (!branches_match(call, &branches[0], &branches[1])) {
-        call->results = translate_branch(call, usual_branch(call, taken, known != NULL));
+        call->results = translate_branch(call, call_decide(call, asked));
         return;
     }
-    Shape *shapes = NEW_ARRAY(call->arena, Shape, branches[0].tensors.count);
-    if (!choose_shapes(call, taken, branches, symbols, shapes)) {
-        measure(call, taken, branches, shapes);
-        open_branches(call, branches);
+    for (int side = 0; side < 2; side++) {
+        branches[side].block->yields = branches[side].tensors;
     }
-    Block *outer = call->graph->block;
-    Node *node = case_node(call, taken, branches);
-    for (int i = 0; i < branches[0].tensors.count; i++) {
-        for (int side = 0; side < 2; side++) {
-            call->graph->block = branches[side].block;
-            PUSH(call->arena, &branches[side].block->yields,
-                 build_conform(call->builder, branches[side].tensors.items[i], shapes[i]));
-        }
-        node_add_result(call->graph, node, branches[0].tensors.items[i]->type, shapes[i]);
-    }
-    call->graph->block = outer;
+    Node *node = build_choice(call->builder, taken,
+                              (Block *[]){branches[0].block, branches[1].block}, symbols);
     return_like(call, branches[0].outputs, node->results.items);
 }
 

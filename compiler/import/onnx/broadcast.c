@@ -17,36 +17,47 @@ static bool is_sum_of_lengths(const Expr *size) {
 // Whether `size` may be 1 where `other` is not. Kernels pay for that, with strides they cannot
 // know.
 static bool may_stretch(const Call *call, const Expr *size, const Expr *other) {
-    if (size == other || size->min > 1 || size->max < 1) {
+    ExprPool *pool = call->pool;
+    const Expr *is_one = call_decided(call, EQUAL(size, SIZE(1)));
+    if (size == other || expr_is_constant(is_one) || size->max == 1) {
+        return size != other && !expr_is(is_one, 0);
+    }
+    if (call->importer->file->message->strict_sizes || is_capped(size, other) ||
+        is_capped(other, size)) {
         return false;
     }
-    return size->max == 1 ||
-           !(call->importer->file->message->strict_sizes || is_sum_of_lengths(size) ||
-             is_capped(size, other) || is_capped(other, size));
+    return !is_sum_of_lengths(size) || !call_assume(call, OR(NOT(is_one), EQUAL(size, other)));
 }
 
 static const Expr *stretched(ExprPool *pool, const Expr *a, const Expr *b) {
     return SELECT(EQUAL(a, SIZE(1)), b, a);
 }
 
-// Whether `size` came from broadcasting `part` with something.
-static bool includes(ExprPool *pool, const Expr *size, const Expr *part) {
-    return size->op == OP_SELECT && (size->operands[1] == part || size->operands[2] == part) &&
-           size == stretched(pool, size->operands[2], size->operands[1]);
+// Whether `size` came from broadcasting `part` with others, in at most `steps` steps.
+static bool includes(const Call *call, const Expr *size, const Expr *part, int steps) {
+    const Expr *spelled = call_spelled_out(call, size);
+    const Expr *const *sides = spelled->operands;
+    if (size == part || steps == 0 || spelled->op != OP_SELECT ||
+        spelled != stretched(call->pool, sides[2], sides[1])) {
+        return size == part;
+    }
+    return includes(call, sides[1], part, steps - 1) || includes(call, sides[2], part, steps - 1);
 }
 
 const Expr *broadcast_sizes(const Call *call, const Expr *a, const Expr *b) {
+    enum { FOLLOWED_STEPS = 4 };
     ExprPool *pool = call->pool;
-    if (expr_is(a, 1) || includes(pool, b, a)) {
+    if (expr_is(a, 1) || includes(call, b, a, FOLLOWED_STEPS)) {
         return b;
     }
-    if (expr_is(b, 1) || includes(pool, a, b)) {
+    if (expr_is(b, 1) || includes(call, a, b, FOLLOWED_STEPS)) {
         return a;
     }
     bool a_stretches = may_stretch(call, a, b);
     bool b_stretches = may_stretch(call, b, a);
     if (a_stretches && b_stretches) {
-        return a->hash < b->hash ? stretched(pool, a, b) : stretched(pool, b, a);
+        return call_abbreviate(call,
+                               a->hash < b->hash ? stretched(pool, a, b) : stretched(pool, b, a));
     }
     if (a_stretches || b_stretches) {
         return a_stretches ? b : a;

@@ -22,7 +22,7 @@ void call_stop(const Call *call, Status status, const char *format, ...) {
     if (call->node) {
         error_prefix(error, "%s", onnx_describe_node(call->arena, call->node));
     }
-    longjmp(call->importer->stop, 1);
+    longjmp(*call->importer->stop, 1);
 }
 
 void call_check_rank(const Call *call, int rank) {
@@ -177,7 +177,7 @@ static const Expr *size_of_element(const Call *call, Tensor *tensor, int64_t add
     if (known && expr_is_constant(known)) {
         return expr_size(call->pool, larger(smaller(known->value, INDEX_LIMIT), -INDEX_LIMIT));
     }
-    return importer_size_value(call, tensor, address);
+    return call_size_value(call, tensor, address);
 }
 
 ExprList call_sizes(const Call *call, int number) {

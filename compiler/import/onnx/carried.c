@@ -1,5 +1,6 @@
 #include "compiler/import/onnx/carried.h"
 
+#include "compiler/import/decompose/choice.h"
 #include "compiler/import/decompose/indexing.h"
 #include "compiler/import/onnx/importer.h"
 #include "compiler/import/onnx/pad.h"

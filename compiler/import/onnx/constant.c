@@ -115,7 +115,7 @@ static const Expr *known_range_length(const Call *call) {
         if (!bounds[i]) {
             return NULL;
         }
-        bounds[i] = importer_simplest_size(call, bounds[i]);
+        bounds[i] = call_simplest_size(call, bounds[i]);
     }
     call_require(call, !expr_is(bounds[2], 0), "its step is zero");
     if (!expr_is_constant(bounds[2])) {
@@ -140,8 +140,7 @@ static void translate_range(Call *call) {
                 : DIVIDE(ADD(span, ADD(step, SELECT(BELOW(step, 0), CONSTANT(step, 1),
                                                     CONSTANT(step, -1)))),
                          step);
-        length =
-            importer_size_value(call, build_scalar(call->builder, CONVERT(ELEMENT_I64, count)), 0);
+        length = call_size_value(call, build_scalar(call->builder, CONVERT(ELEMENT_I64, count)), 0);
     }
     Shape shape = SHAPE(call, MAXIMUM(length, SIZE(0)));
     const Expr *number = CONVERT(start->type, build_indices(call->builder, shape)[0]);

@@ -3,8 +3,10 @@
 
 #include <assert.h>
 
+#include "compiler/import/decompose/bounds.h"
 #include "compiler/import/onnx/activation.h"
 #include "compiler/import/onnx/broadcast.h"
+#include "compiler/import/onnx/half_precision.h"
 #include "compiler/import/onnx/operators.h"
 
 typedef struct {
@@ -67,6 +69,26 @@ static void translate_binary(Call *call) {
     call_return_map(call, x.domain, combine(call, x, (Function)call->variant));
 }
 
+// It does no harm to a result that has no elements.
+static void check_divisor(const Call *call, Shape domain) {
+    ExprPool *pool = call->pool;
+    Tensor *divisor = call_tensor(call, 1);
+    if (element_is_float(divisor->type)) {
+        return;
+    }
+    const Expr *is_zero = CONVERT(ELEMENT_I32, IS(own_element(call, divisor), 0));
+    const Expr *divides = LESS(SIZE(0), shape_count(pool, domain));
+    build_bounds_check(call->builder, divisor->shape, is_zero,
+                       (Bounds){SIZE(0), SELECT(divides, SIZE(1), SIZE(2)),
+                                "an integer is divided by zero", SIZE(0)});
+}
+
+static void translate_divide(Call *call) {
+    Elements x = broadcast_inputs(call);
+    check_divisor(call, x.domain);
+    call_return_map(call, x.domain, combine(call, x, FUNCTION_DIVIDE));
+}
+
 static void translate_mean(Call *call) {
     ExprPool *pool = call->pool;
     Elements x = broadcast_inputs(call);
@@ -84,6 +106,7 @@ static void translate_comparison(Call *call) {
 static void translate_mod(Call *call) {
     ExprPool *pool = call->pool;
     Elements x = broadcast_inputs(call);
+    check_divisor(call, x.domain);
     const Expr *divisor = x.of[1];
     const Expr *rest = expr_remainder(pool, x.of[0], divisor);
     bool has_sign = element_info(rest->type)->kind != KIND_UNSIGNED;
@@ -153,11 +176,12 @@ static void translate_is_nan(Call *call) {
 
 static void translate_is_infinite(Call *call) {
     ExprPool *pool = call->pool;
-    Elements x = broadcast_inputs(call);
+    Tensor *tensor = half_precision_round(call, call_tensor(call, 0));
+    const Expr *x = own_element(call, tensor);
     const Expr *never = expr_boolean(pool, false);
-    const Expr *low = call_integer(call, "detect_negative", 1) ? IS(x.of[0], -INFINITY) : never;
-    const Expr *high = call_integer(call, "detect_positive", 1) ? IS(x.of[0], INFINITY) : never;
-    call_return_map(call, x.domain, OR(low, high));
+    const Expr *low = call_integer(call, "detect_negative", 1) ? IS(x, -INFINITY) : never;
+    const Expr *high = call_integer(call, "detect_positive", 1) ? IS(x, INFINITY) : never;
+    call_return_map(call, tensor->shape, OR(low, high));
 }
 
 static void translate_cast(Call *call) {
@@ -167,7 +191,11 @@ static void translate_cast(Call *call) {
     if (type.packed_bits) {
         call_unsupported(call, "cast to integers of %d bits", type.packed_bits);
     }
-    call_return(call, build_convert(call->builder, call_tensor(call, 0), type.element));
+    // Two casts in a row are how a model asks for a rounding.
+    const Value *value = call_value(call, 0);
+    Tensor *tensor = value->is_cast ? half_precision_round(call, value->tensor) : value->tensor;
+    call_return(call, build_convert(call->builder, tensor, type.element))->is_cast =
+        tensor->type != type.element;
 }
 
 static void translate_bit_cast(Call *call) {
@@ -271,7 +299,7 @@ const Operator ONNX_ELEMENTWISE_OPS[] = {
     {"Clip", "N|NN", translate_clip, .attributes = "max:f-10 min:f-10"},
     {"Cos", "F", translate_unary, FUNCTION_COS},
     {"Cosh", "F", translate_unary, FUNCTION_COSH},
-    {"Div", "NN", translate_binary, FUNCTION_DIVIDE, .attributes = OLD_BROADCAST},
+    {"Div", "NN", translate_divide, .attributes = OLD_BROADCAST},
     {"Elu", "F", translate_activation, .attributes = "alpha:f"},
     {"Equal", "TT", translate_comparison, COMPARE_EQUAL, .attributes = OLD_BROADCAST},
     {"Erf", "F", translate_unary, FUNCTION_ERF},

@@ -1,4 +1,5 @@
 // The forms of attention that ONNX Runtime's optimiser and Optimum write.
+#include "compiler/import/decompose/bounds.h"
 #include "compiler/import/onnx/attention.h"
 #include "compiler/import/onnx/broadcast.h"
 #include "compiler/import/onnx/operators.h"
@@ -205,6 +206,27 @@ static Tensor *past_lengths(const Call *call, Shape query, const Expr *total) {
         SELECT(EQUAL(query.dims[2], total), CONSTANT(last, 0), WITH(MAXIMUM, length, 0)));
 }
 
+// The last key must be one that is new or in the past, and have a place in the cache.
+static void check_last_keys(const Call *call, const Expr *fresh, const Expr *total) {
+    ExprPool *pool = call->pool;
+    Tensor *last_keys = call_tensor(call, GROUPED_LAST_KEYS);
+    const Tensor *keys = call_ranked(call, GROUPED_PAST, 4, 4);
+    const Tensor *values = call_ranked(call, GROUPED_PAST + 1, 4, 4);
+    call_require(call, !keys == !values, "it needs both past keys and past values, or neither");
+    const Expr *past =
+        keys ? build_equal_shape(call->builder, keys->shape, values->shape).dims[2] : SIZE(0);
+    build_check(call->builder, LESS_EQUAL(fresh, total),
+                "total_sequence_length is {0}, which is less than the {1} new tokens",
+                (ExprList){(const Expr *[]){total, fresh}, 2});
+    const Expr *is_first = EQUAL(fresh, total);
+    const Expr *room = MINIMUM(MAXIMUM(total, past), ADD(past, fresh));
+    build_bounds_check(call->builder, last_keys->shape, own_element(call, last_keys),
+                       (Bounds){SELECT(is_first, SIZE(0), expr_plus(pool, fresh, -1)), room,
+                                "seqlens_k holds {0}, which does not put the new tokens inside a "
+                                "cache of {1}",
+                                room});
+}
+
 // A cache that has room keeps its size, and one that has not grows to the total.
 static Tensor *updated_cache(const Call *call, Tensor *past, Tensor *fresh, Tensor *lengths,
                              const Expr *total) {
@@ -252,6 +274,7 @@ static void translate_grouped(Call *call) {
     Tensor *parts[3];
     split_grouped(call, parts);
     const Expr *total = MAXIMUM(call_size(call, GROUPED_TOTAL), SIZE(0));
+    check_last_keys(call, parts[0]->shape.dims[2], total);
     Tensor *lengths = past_lengths(call, parts[0]->shape, total);
     Shape times = SHAPE(call, parts[0]->shape.dims[0], parts[0]->shape.dims[2]);
     const Expr **own = build_indices(call->builder, times);

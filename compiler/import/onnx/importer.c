@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/integer.h"
-#include "compiler/import/decompose/sizes.h"
 #include "compiler/import/onnx/attributes.h"
 #include "compiler/import/onnx/constant.h"
 #include "compiler/import/onnx/operators.h"
@@ -14,10 +13,11 @@ enum {
     // many more for each node of the file.
     BASE_WORK = 200000,
     WORK_FOR_EACH_NODE = 200,
-    // Each translation may find sizes to be equal, which makes the next one simpler.
-    MAX_TRANSLATIONS = 4,
-    MAX_EQUALITIES = 256,
 };
+
+void importer_start(OnnxImporter *importer) {
+    importer->work_left = BASE_WORK + ((int64_t)WORK_FOR_EACH_NODE * importer->file->nodes.count);
+}
 
 void importer_spend(const Call *call, int64_t work) {
     call->importer->work_left -= work;
@@ -29,24 +29,7 @@ void importer_spend(const Call *call, int64_t work) {
     }
 }
 
-static const Expr *known_equal(const OnnxImporter *importer, const Expr *size) {
-    FOR_EACH (equality, importer->equalities) {
-        size = equality->size == size ? equality->simpler : size;
-    }
-    return size;
-}
-
-const Expr *importer_simplest_size(const Call *call, const Expr *size) {
-    const Expr *simpler = known_equal(call->importer, size);
-    build_equal_size(call->builder, simpler, size);
-    return simpler;
-}
-
-const Expr *importer_size_value(const Call *call, Tensor *tensor, int64_t address) {
-    return importer_simplest_size(call, build_size_value(call->builder, tensor, address));
-}
-
-static void define(const Call *call, Scope *scope, const char *name, const Value *value) {
+void importer_define(const Call *call, Scope *scope, const char *name, const Value *value) {
     if (*name) {
         names_set(call->arena, &scope->values, bytes_of_text(name), value);
     }
@@ -76,7 +59,7 @@ static void translate_function(Call *call, const Onnx__Function *function) {
     importer_spend(call, (int64_t)(function->n_inputs + function->n_outputs));
     for (size_t i = 0; i < function->n_inputs; i++) {
         const Value *value = call_value(call, (int)i);
-        define(call, &scope, function->inputs[i], value ? value : &LEFT_OUT);
+        importer_define(call, &scope, function->inputs[i], value ? value : &LEFT_OUT);
     }
     translate_nodes(call, &scope, function->nodes, function->n_nodes);
     FOR_EACH_FIELD(output, function, outputs) {
@@ -115,7 +98,7 @@ static void translate_operator(Call *call, const Operator *definition) {
     definition->translate(call);
 }
 
-static void check_result(const Call *call, const Tensor *tensor) {
+void importer_check_tensor(const Call *call, const Tensor *tensor) {
     call_check_rank(call, tensor->shape.rank);
     int64_t count = 1;
     for (int i = 0; i < tensor->shape.rank; i++) {
@@ -132,7 +115,8 @@ static void check_result(const Call *call, const Tensor *tensor) {
 static void name_checks(const Call *call, const Block *block, int first) {
     for (int i = first; i < block->nodes.count; i++) {
         Node *node = block->nodes.items[i];
-        if (node->kind == NODE_ASSERT && node->location.line == call->node->number) {
+        if ((node->kind == NODE_ASSERT || node->kind == NODE_CHECK) &&
+            node->location.line == call->node->number) {
             node->name = arena_format(call->arena, "%s: %s",
                                       onnx_describe_node(call->arena, call->node), node->name);
         }
@@ -144,7 +128,7 @@ static void name_checks(const Call *call, const Block *block, int first) {
     }
 }
 
-static void translate_node(const Call *outer, Scope *scope, const Onnx__Node *node) {
+void importer_node(const Call *outer, Scope *scope, const Onnx__Node *node) {
     Call call = {outer->builder,  outer->graph, outer->pool, outer->arena,
                  outer->importer, scope,        node};
     int first_node = call.graph->block->nodes.count;
@@ -171,9 +155,9 @@ static void translate_node(const Call *outer, Scope *scope, const Onnx__Node *no
             call_unsupported(&call, "output %d", i);
         }
         if (result && result->tensor) {
-            check_result(&call, result->tensor);
+            importer_check_tensor(&call, result->tensor);
         }
-        define(&call, scope, node->outputs[i], result);
+        importer_define(&call, scope, node->outputs[i], result);
     }
 }
 
@@ -184,23 +168,22 @@ static void translate_nodes(const Call *outer, Scope *scope, Onnx__Node *const *
                   "functions and subgraphs nest more than %d deep, which is the limit", MAX_DEPTH);
     }
     for (size_t i = 0; i < count; i++) {
-        translate_node(outer, scope, nodes[i]);
+        importer_node(outer, scope, nodes[i]);
     }
     outer->importer->depth--;
     outer->graph->location = (Location){outer->node ? outer->node->number : 0};
 }
 
-static void define_initializers(const Call *call, Scope *scope, const Onnx__Graph *graph) {
+void importer_define_initializers(const Call *call, Scope *scope, const Onnx__Graph *graph) {
     if (graph->n_sparse_initializers) {
         call_unsupported(call, "sparse initializer");
     }
     FOR_EACH_FIELD(tensor, graph, initializers) {
-        define(call, scope, (*tensor)->name, constant_value(call, *tensor));
+        importer_define(call, scope, (*tensor)->name, constant_value(call, *tensor));
     }
 }
 
-static ValueList translate_graph(const Call *call, Scope *scope, const Onnx__Graph *graph) {
-    translate_nodes(call, scope, graph->nodes, graph->n_nodes);
+ValueList importer_outputs(const Call *call, const Scope *scope, const Onnx__Graph *graph) {
     ValueList outputs = {0};
     FOR_EACH_FIELD(output, graph, outputs) {
         const Value *value = look_up(call, scope, (*output)->name);
@@ -214,165 +197,12 @@ ValueList importer_subgraph(const Call *call, const Onnx__Graph *graph, ValueLis
     Scope scope = {
         .outer = call->scope, .function = call->scope->function, .caller = call->scope->caller};
     importer_spend(call, (int64_t)(1 + graph->n_initializers + graph->n_outputs) + arguments.count);
-    define_initializers(call, &scope, graph);
+    importer_define_initializers(call, &scope, graph);
     call_require(call, graph->n_inputs >= (size_t)arguments.count,
                  "its subgraph takes %zu inputs, but gets %d", graph->n_inputs, arguments.count);
     for (int i = 0; i < arguments.count; i++) {
-        define(call, &scope, graph->inputs[i]->name, arguments.items[i]);
+        importer_define(call, &scope, graph->inputs[i]->name, arguments.items[i]);
     }
-    return translate_graph(call, &scope, graph);
-}
-
-static TensorType plain_type(const Tensor *tensor) {
-    TensorType type = {tensor->type, tensor->shape.rank};
-    for (int i = 0; i < type.rank; i++) {
-        const Expr *size = tensor->shape.dims[i];
-        type.dims[i] = expr_is_constant(size) ? size->value : DYNAMIC_SIZE;
-    }
-    return type;
-}
-
-// Axes of one name are one size. `count` is the number of symbols so far.
-static const Expr *input_size(const Call *model, const Onnx__Dimension *dimension, Names *named,
-                              int *count) {
-    if (dimension->has_size && dimension->size >= 0) {
-        return expr_size(model->pool, dimension->size);
-    }
-    // Some exporters give every unknown axis one of these names.
-    const char *name = dimension->name;
-    bool anonymous =
-        !*name || strcmp(name, "?") == 0 || strcmp(name, "None") == 0 || strcmp(name, "-1") == 0;
-    const Expr *symbol = anonymous ? NULL : names_find(named, bytes_of_text(name));
-    if (!symbol) {
-        symbol = expr_symbol(model->pool, (*count)++, 0, MAX_DYNAMIC_SIZE);
-        names_set(model->arena, named, bytes_of_text(name), symbol);
-    }
-    const Expr *simpler = known_equal(model->importer, symbol);
-    return simpler->op == OP_SYMBOL ? simpler : symbol;
-}
-
-static Tensor *add_input(const Call *model, const Onnx__Port *port, Names *named, int *count) {
-    const Onnx__TensorType *type = port->type ? port->type->tensor : NULL;
-    const char *name = onnx_printable(model->arena, port->name);
-    if (!type || !type->shape) {
-        call_unsupported(model, "input \"%s\": it must be a tensor with a declared rank", name);
-    }
-    OnnxType element = onnx_type(type->element);
-    if (!element.supported || element.packed_bits) {
-        call_unsupported(model, "input \"%s\": its element type is %s", name, element.name);
-    }
-    Shape shape = {(int)type->shape->n_dims,
-                   NEW_ARRAY(model->arena, const Expr *, type->shape->n_dims)};
-    for (int i = 0; i < shape.rank; i++) {
-        shape.dims[i] = input_size(model, type->shape->dims[i], named, count);
-    }
-    Tensor *tensor =
-        node_add_result(model->graph, graph_node(model->graph, NODE_INPUT), element.element, shape);
-    check_result(model, tensor);
-    PUSH(model->arena, &model->graph->arguments,
-         (Port){arena_format(model->arena, "%s", port->name), plain_type(tensor), tensor});
-    return tensor;
-}
-
-// An input that has an initializer is a weight: old exporters list them all.
-static void add_inputs(Call *model, Scope *scope, const Onnx__Graph *source) {
-    Names initializers = {0};
-    Names named = {0};
-    int count = 0;
-    FOR_EACH_FIELD(tensor, source, initializers) {
-        names_set(model->arena, &initializers, bytes_of_text((*tensor)->name), *tensor);
-    }
-    FOR_EACH_FIELD(input, source, inputs) {
-        if (!names_find(&initializers, bytes_of_text((*input)->name))) {
-            Tensor *tensor = add_input(model, *input, &named, &count);
-            define(model, scope, (*input)->name, call_return(model, tensor));
-        }
-    }
-    model->graph->symbol_count = model->importer->input_symbols = count;
-}
-
-// The expressions of earlier translations stay in the pool, since the equalities are made of them.
-static void translate_model(OnnxImporter *importer, Graph *graph) {
-    const Onnx__Graph *source = importer->file->message->graph;
-    *graph = (Graph){graph->arena,
-                     graph->pool,
-                     graph->path,
-                     graph->function,
-                     .tensor_count = graph->tensor_count,
-                     .block = &graph->body};
-    importer->work_left = BASE_WORK + ((int64_t)WORK_FOR_EACH_NODE * importer->file->nodes.count);
-    Builder builder = builder_start(graph);
-    Scope scope = {0};
-    Call model = {&builder, graph, graph->pool, graph->arena, importer, &scope};
-    add_inputs(&model, &scope, source);
-    define_initializers(&model, &scope, source);
-    ValueList outputs = translate_graph(&model, &scope, source);
-    call_require(&model, outputs.count, "the graph has no outputs");
-    for (int i = 0; i < outputs.count; i++) {
-        const char *name = source->outputs[i]->name;
-        Tensor *tensor = outputs.items[i]->tensor;
-        if (!tensor) {
-            call_unsupported(&model, "output \"%s\": it must be a tensor",
-                             onnx_printable(graph->arena, name));
-        }
-        PUSH(graph->arena, &graph->results,
-             (Port){arena_format(graph->arena, "%s", name), plain_type(tensor), tensor});
-    }
-}
-
-bool size_is_over(ExprPool *pool, const Expr *size, int symbols) {
-    ExprList parts = {0};
-    expr_list_parts(pool, &size, 1, &parts);
-    FOR_EACH (part, parts) {
-        if ((*part)->op == OP_SYMBOL && (*part)->value >= symbols) {
-            return false;
-        }
-    }
-    return true;
-}
-
-static bool is_simpler(const Expr *a, const Expr *b) {
-    return a->op == OP_SYMBOL && b->op == OP_SYMBOL ? a->value < b->value : a->depth < b->depth;
-}
-
-// Notes the dynamic sizes that every call checks to be equal. Returns whether any are new.
-static bool learn_equalities(OnnxImporter *importer, const Graph *graph) {
-    int known = importer->equalities.count;
-    FOR_EACH (node, graph->body.nodes) {
-        const Expr *guard = (*node)->guard;
-        if ((*node)->kind != NODE_ASSERT || guard->op != OP_EQUAL ||
-            !size_is_over(graph->pool, guard, importer->input_symbols)) {
-            continue;
-        }
-        const Expr *a = known_equal(importer, guard->operands[0]);
-        const Expr *b = known_equal(importer, guard->operands[1]);
-        Equality equality = is_simpler(a, b) ? (Equality){b, a} : (Equality){a, b};
-        if (is_simpler(equality.simpler, equality.size) && !expr_is_constant(equality.simpler) &&
-            equality.simpler->min >= 0 && importer->equalities.count < MAX_EQUALITIES) {
-            PUSH(graph->arena, &importer->equalities, equality);
-        }
-    }
-    return importer->equalities.count > known;
-}
-
-static Status translate(OnnxImporter *importer, Graph *graph) {
-    // NOLINTNEXTLINE(cert-err52-cpp): all that a translation holds is in the arena.
-    if (setjmp(importer->stop)) {
-        return importer->error->status;
-    }
-    translate_model(importer, graph);
-    for (int i = 1; i < MAX_TRANSLATIONS && learn_equalities(importer, graph); i++) {
-        translate_model(importer, graph);
-    }
-    return STATUS_OK;
-}
-
-Status onnx_import(Model *model, Arena *arena, Graph **graph, Error *error) {
-    OnnxImporter importer = {model->onnx, error, .operators = operators_index(arena)};
-    *graph = graph_create(arena, "main");
-    if (operators_check_all(arena, &importer.operators, model->onnx, error) != STATUS_OK ||
-        translate(&importer, *graph) != STATUS_OK) {
-        return onnx_locate(model->onnx->path, error);
-    }
-    return STATUS_OK;
+    translate_nodes(call, &scope, graph->nodes, graph->n_nodes);
+    return importer_outputs(call, &scope, graph);
 }

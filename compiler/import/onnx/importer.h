@@ -3,7 +3,8 @@
 
 #include <setjmp.h>
 
-#include "compiler/import/onnx/call.h"
+#include "compiler/import/onnx/cases.h"
+#include "compiler/import/onnx/equalities.h"
 
 // The values that a graph or a function's body names.
 struct Scope {
@@ -14,30 +15,31 @@ struct Scope {
     const Call *caller;
 };
 
-// A size that every successful call shows to equal a simpler one.
-typedef struct {
-    const Expr *size, *simpler;
-} Equality;
-
 struct OnnxImporter {
     const OnnxFile *file;
     Error *error;
-    jmp_buf stop;
+    jmp_buf *stop;
     Names operators;
-    int input_symbols; // the first symbols are the inputs' sizes
-    LIST(Equality) equalities;
-    ExprList turns; // the number of the current one, for each loop around the node
+    Equalities equalities;
+    Cases cases;
+    ExprList turns;     // the number of the current one, for each loop around the node
+    TensorList rounded; // f16 tensors whose rounding the model asks for: see half_precision.h
     int depth;
     int64_t work_left;
 };
 
+// Sets the limit on what the model may expand to.
+void importer_start(OnnxImporter *importer);
+// Counts towards that limit.
+void importer_spend(const Call *call, int64_t work);
+
+void importer_define(const Call *call, Scope *scope, const char *name, const Value *value);
+void importer_define_initializers(const Call *call, Scope *scope, const Onnx__Graph *graph);
+// Translates a node into the current block, and defines its outputs.
+void importer_node(const Call *outer, Scope *scope, const Onnx__Node *node);
+// Of a graph whose nodes are translated.
+ValueList importer_outputs(const Call *call, const Scope *scope, const Onnx__Graph *graph);
 // Translates a subgraph of the call's node into the current block, and returns its outputs.
 ValueList importer_subgraph(const Call *call, const Onnx__Graph *graph, ValueList arguments);
-// The size, or a simpler one that the model needs it to equal, which is then checked.
-const Expr *importer_simplest_size(const Call *call, const Expr *size);
-// As build_size_value, and simplified like that.
-const Expr *importer_size_value(const Call *call, Tensor *tensor, int64_t address);
-// Whether a size has none but the first `symbols` symbols: those that were made before some point.
-bool size_is_over(ExprPool *pool, const Expr *size, int symbols);
-// Counts towards the limit on what a model may expand to.
-void importer_spend(const Call *call, int64_t work);
+// Refuses a tensor that is past a limit.
+void importer_check_tensor(const Call *call, const Tensor *tensor);

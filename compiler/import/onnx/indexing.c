@@ -2,13 +2,11 @@
 
 #include <assert.h>
 
+#include "compiler/import/decompose/bounds.h"
 #include "compiler/import/decompose/indexing.h"
 #include "compiler/import/decompose/sizes.h"
 #include "compiler/import/onnx/operators.h"
 #include "compiler/import/onnx/shorthand.h"
-
-// How many maps are followed back from a tensor of indices, to see whether sizes alone make it.
-enum { MAX_FOLLOWED = 8 };
 
 // An index that may count from the end, as a position.
 static const Expr *from_start(ExprPool *pool, const Expr *index, const Expr *size) {
@@ -16,37 +14,41 @@ static const Expr *from_start(ExprPool *pool, const Expr *index, const Expr *siz
     return SELECT(LESS(index, SIZE(0)), ADD(index, size), index);
 }
 
-// The element, as an expression that reads no tensor, if views and ranges make it.
-static const Expr *computed_index(const Call *call, const Expr *element) {
-    const Expr *followed = element;
-    for (int i = 0; i < MAX_FOLLOWED && followed->op == OP_READ; i++) {
-        followed = read_through(call, followed->tensor, followed->operands);
-    }
-    return followed->uses & USES_TENSOR ? element : followed;
+void indexing_check(const Call *call, Shape domain, const Expr *index, const Expr *size,
+                    bool may_count_from_end) {
+    ExprPool *pool = call->pool;
+    build_bounds_check(call->builder, domain, index,
+                       (Bounds){may_count_from_end ? NEGATE(size) : SIZE(0), size,
+                                "index {0} is outside an axis of {1} elements", size});
 }
 
-// Indices that come from sizes can be checked for nothing, as they rise or fall throughout.
-static void check_range(const Call *call, Tensor *indices, const Expr *size) {
+static void check_indices(const Call *call, Tensor *indices, const Expr *size) {
+    indexing_check(call, indices->shape, own_element(call, indices), size, true);
+}
+
+// The last axis of `indices` has an entry for each of `sizes`.
+static void check_index_vectors(const Call *call, Tensor *indices, Shape sizes) {
+    int outer = indices->shape.rank - 1;
+    Shape domain = shape_part(indices->shape, 0, outer);
+    for (int i = 0; i < sizes.rank; i++) {
+        const Expr **at = build_indices(call->builder, domain);
+        at[outer] = expr_size(call->pool, i);
+        indexing_check(call, domain, build_read(call->builder, indices, at), sizes.dims[i], true);
+    }
+}
+
+// Along the other axes, an index stands for the element at its own position.
+static void check_element_indices(const Call *call, Tensor *indices, Shape data, int axis) {
     ExprPool *pool = call->pool;
-    const Expr *first[MAX_RANK];
-    const Expr *last[MAX_RANK];
-    for (int i = 0; i < indices->shape.rank; i++) {
-        first[i] = SIZE(0);
-        last[i] = expr_plus(pool, indices->shape.dims[i], -1);
+    for (int i = 0; i < data.rank; i++) {
+        const Expr *sizes[] = {indices->shape.dims[i], data.dims[i], SIZE(i)};
+        if (i != axis) {
+            build_check(call->builder, LESS_EQUAL(sizes[0], sizes[1]),
+                        "the indices have {0} elements along axis {2}, and the data only {1}",
+                        (ExprList){sizes, 3});
+        }
     }
-    const Expr *empty = EQUAL(shape_count(pool, indices->shape), SIZE(0));
-    const Expr *own = computed_index(call, own_element(call, indices));
-    own = own->op == OP_CONVERT ? own->operands[0] : own;
-    if (own->uses & USES_TENSOR || !(own->type == ELEMENT_INDEX || expr_is_constant(own))) {
-        return;
-    }
-    for (int end = 0; end < 2; end++) {
-        const Expr *index = expr_substitute(pool, own, (Bindings){.indices = end ? last : first});
-        const Expr *values[] = {CONVERT(ELEMENT_INDEX, index), size};
-        const Expr *inside = expr_within(pool, ADD(values[0], size), expr_times(pool, size, 2));
-        build_check(call->builder, OR(empty, inside),
-                    "index {0} is outside an axis of {1} elements", (ExprList){values, 2});
-    }
+    check_indices(call, indices, data.dims[axis]);
 }
 
 Tensor *indexing_gather(const Call *call, const Value *table, Tensor *indices, int axis) {
@@ -59,8 +61,10 @@ Tensor *indexing_gather(const Call *call, const Value *table, Tensor *indices, i
     const Expr *index = expr_is(shape_count(pool, indices->shape), 1)
                             ? build_known_size(call->builder, indices, 0)
                             : NULL;
-    index = index ? index : computed_index(call, build_read(call->builder, indices, at + axis));
-    check_range(call, indices, shape.dims[axis]);
+    index =
+        index ? index
+              : build_computed_index(call->builder, build_read(call->builder, indices, at + axis));
+    check_indices(call, indices, shape.dims[axis]);
     const Expr *position[MAX_RANK];
     for (int i = 0; i < shape.rank; i++) {
         position[i] = i < axis ? at[i] : at[i + count - (i > axis)];
@@ -86,6 +90,7 @@ static void translate_gather_elements(Call *call) {
     Tensor *data = call_tensor(call, 0);
     Tensor *indices = call_ranked(call, 1, data->shape.rank, data->shape.rank);
     int axis = data_axis(call);
+    check_element_indices(call, indices, data->shape, axis);
     const Expr **position = build_indices(call->builder, indices->shape);
     position[axis] = from_start(call->pool, own_element(call, indices), data->shape.dims[axis]);
     call_return(call, build_view(call->builder, data, indices->shape, position));
@@ -111,17 +116,21 @@ static void translate_gather_nd(Call *call) {
     int batch = (int)call_integer(call, "batch_dims", 0);
     call_require(call, batch >= 0 && batch <= outer, "batch_dims is out of range");
     int end = batch + vector_length(call, data, indices, batch);
+    build_equal_shape(call->builder, shape_part(data->shape, 0, batch),
+                      shape_part(indices->shape, 0, batch));
+    check_index_vectors(call, indices, shape_part(data->shape, batch, end));
     Shape domain = shape_join(call, shape_part(indices->shape, 0, outer),
                               shape_part(data->shape, end, data->shape.rank));
     const Expr **at = build_indices(call->builder, domain);
     const Expr *position[MAX_RANK];
     for (int i = 0; i < data->shape.rank; i++) {
         if (i < batch) {
-            position[i] = expr_is(data->shape.dims[i], 1) ? SIZE(0) : at[i];
+            position[i] = at[i];
         } else if (i < end) {
             const Expr **entry =
                 build_position_with(call->builder, outer, at, outer, SIZE(i - batch));
-            const Expr *index = computed_index(call, build_read(call->builder, indices, entry));
+            const Expr *index =
+                build_computed_index(call->builder, build_read(call->builder, indices, entry));
             position[i] = from_start(pool, index, data->shape.dims[i]);
         } else {
             position[i] = at[outer + i - end];
@@ -151,6 +160,7 @@ static void translate_scatter_elements(Call *call) {
     Tensor *indices = call_ranked(call, 1, shape.rank, shape.rank);
     call_ranked(call, 2, shape.rank, shape.rank);
     int axis = data_axis(call);
+    check_element_indices(call, indices, shape, axis);
     const Expr **at = build_indices(call->builder, indices->shape);
     at[axis] = from_start(pool, own_element(call, indices), shape.dims[axis]);
     SliceMap map = {.vector_axis = shape.rank};
@@ -179,6 +189,7 @@ static void translate_scatter_nd(Call *call) {
     Shape updates = call_ranked(call, 2, rank, rank)->shape;
     build_equal_shape(call->builder, shape_part(updates, outer, rank),
                       shape_part(data->shape, length, data->shape.rank));
+    check_index_vectors(call, indices, shape_part(data->shape, 0, length));
     if (length > 0) {
         const Expr *size = pick_entry(pool, (ExprList){data->shape.dims, length},
                                       build_indices(call->builder, indices->shape)[outer]);

@@ -423,8 +423,7 @@ static void translate_loop(Call *call) {
         const Expr *capped = WITH(MINIMUM, CONVERT(ELEMENT_I64, given), ENDLESS);
         const Expr *known = build_known_size(call->builder, call_tensor(call, 0), 0);
         loop.most = MAXIMUM(
-            known ? known : importer_size_value(call, build_scalar(call->builder, capped), 0),
-            SIZE(0));
+            known ? known : call_size_value(call, build_scalar(call->builder, capped), 0), SIZE(0));
     } else if (!loop.condition) {
         loop.condition = build_scalar(call->builder, expr_boolean(pool, true));
     }

@@ -1,4 +1,5 @@
 // The losses of classifiers, whose classes are along axis 1.
+#include "compiler/import/onnx/indexing.h"
 #include "compiler/import/onnx/operators.h"
 #include "compiler/import/onnx/shorthand.h"
 #include "compiler/import/onnx/softmax.h"
@@ -20,11 +21,16 @@ static void return_loss(Call *call, Tensor *logs) {
     const Expr *counts = ignored
                              ? NOT_EQUAL(target, expr_integer(pool, ELEMENT_I64, ignored->integer))
                              : expr_boolean(pool, true);
+    indexing_check(call, domain, SELECT(counts, target, CONSTANT(target, 0)), logs->shape.dims[1],
+                   false);
     target = CONVERT(ELEMENT_INDEX, target);
     Shape own = {domain.rank, build_indices(call->builder, domain)};
     const Expr *log =
         WIDEN(build_read(call->builder, logs, shape_insert(call, own, 1, target).dims));
     Tensor *weights = call_ranked(call, 2, 1, 1);
+    if (weights) {
+        build_equal_size(call->builder, weights->shape.dims[0], logs->shape.dims[1]);
+    }
     const Expr *weight = weights ? WIDEN(READ(call, weights, target)) : CONSTANT(log, 1);
     const Expr *zero = CONSTANT(log, 0);
     Tensor *losses =

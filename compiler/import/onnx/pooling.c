@@ -2,6 +2,7 @@
 
 #include "compiler/import/decompose/indexing.h"
 #include "compiler/import/decompose/sizes.h"
+#include "compiler/import/onnx/indexing.h"
 #include "compiler/import/onnx/operators.h"
 #include "compiler/import/onnx/shorthand.h"
 #include "compiler/import/onnx/window.h"
@@ -179,6 +180,7 @@ static void translate_unpool(Call *call) {
     Shape line = SHAPE(call, shape_count(pool, values->shape));
     Tensor *zeros = build_zeros(builder, values->type, SHAPE(call, shape_count(pool, shape)));
     Tensor *indices = build_reshape(builder, call_tensor(call, 1), line);
+    indexing_check(call, line, own_element(call, indices), zeros->shape.dims[0], false);
     TensorList updates = tensors_of(builder, build_reshape(builder, values, line));
     const Expr *item = expr_leaf(pool, OP_ITEM, values->type, 0);
     SliceMap map = {

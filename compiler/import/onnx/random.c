@@ -1,6 +1,6 @@
-// Operators that draw random numbers. A program has no state, so each number is a hash of the
-// node's seed, the turn of each loop around it, and its own address: every call draws the same
-// ones.
+// Operators that draw random numbers. Each number is a hash of the call's seed, the node, the turn
+// of each loop around it, and its own address, so it is the same on every device.
+#include "base/seed.h"
 #include "compiler/import/decompose/scan.h"
 #include "compiler/import/onnx/importer.h"
 #include "compiler/import/onnx/operators.h"
@@ -15,6 +15,13 @@ static const Expr *scramble(ExprPool *pool, const Expr *x) {
     return BINARY(XOR, x, WITH(SHIFT_RIGHT_LOGICAL, x, 16));
 }
 
+static const Expr *seed_word_of_call(const Call *call, int word) {
+    Node *node = graph_node(call->graph, NODE_SEED);
+    node->size = expr_size(call->pool, word);
+    node->symbol = graph_symbol(call->graph, 0, SEED_WORD_MAX);
+    return expr_convert(call->pool, ELEMENT_U32, node->symbol);
+}
+
 // An f32 between 0 and 1 for each element. Each `stream` of a node is independent.
 static const Expr *uniform(const Call *call, Shape shape, int stream) {
     ExprPool *pool = call->pool;
@@ -24,14 +31,18 @@ static const Expr *uniform(const Call *call, Shape shape, int stream) {
     for (const Call *site = call; site && !seed; site = site->scope->caller) {
         bits = (bits * 1000003) + (uint64_t)site->node->number;
     }
-    const Expr *key =
-        scramble(pool, PLUS(scramble(pool, expr_constant(pool, ELEMENT_U32, bits)), stream + 1));
+    const Expr *place = PLUS(scramble(pool, expr_constant(pool, ELEMENT_U32, bits)), stream + 1);
     FOR_EACH (turn, call->importer->turns) {
-        key = scramble(pool, ADD(key, CONVERT(ELEMENT_U32, *turn)));
+        place = ADD(scramble(pool, place), CONVERT(ELEMENT_U32, *turn));
+    }
+    const Expr *keys[2];
+    for (int i = 0; i < 2; i++) {
+        const Expr *word = seed_word_of_call(call, (seed ? SEED_WORD_STATED : SEED_WORD_FRESH) + i);
+        keys[i] = scramble(pool, BINARY(XOR, scramble(pool, place), word));
     }
     const Expr *address =
         CONVERT(ELEMENT_U32, shape_address(pool, shape, build_indices(call->builder, shape)));
-    const Expr *hash = scramble(pool, BINARY(XOR, scramble(pool, ADD(address, key)), key));
+    const Expr *hash = scramble(pool, BINARY(XOR, scramble(pool, ADD(address, keys[0])), keys[1]));
     return TIMES(PLUS(CONVERT(ELEMENT_F32, WITH(SHIFT_RIGHT_LOGICAL, hash, 9)), 0.5), 0x1p-23);
 }
 

@@ -263,6 +263,9 @@ static void translate_recurrent(Call *call) {
     int layout = call_integer(call, "layout", 0) != 0;
     int mode = call_choice(call, "direction", "forward|reverse|bidirectional");
     Tensor *x = shape_move_axis(call, call_ranked(call, 0, 3, 3), layout, 0);
+    if (call_tensor(call, INPUT_LENGTHS)) {
+        slice_check_lengths(call, call_tensor(call, INPUT_LENGTHS), x->shape.dims[0]);
+    }
     TensorList outputs[3] = {0}; // by direction: the outputs, and then each state
     for (int direction = 0; direction < (mode == DIRECTION_BOTH ? 2 : 1); direction++) {
         TensorList results =

@@ -148,7 +148,7 @@ static Taps taps_of(const Call *call, const Axis *axis, ElementType type) {
     const Expr *narrowing =
         widens ? WITH(MINIMUM, OVER(1, OVER(1, axis->scale)), 1) : CONSTANT(axis->scale, 1);
     const Expr *reach = CONVERT(ELEMENT_I32, UNARY(CEIL, OVER(cubic ? 2 : 1, narrowing)));
-    const Expr *half = importer_size_value(call, build_scalar(call->builder, reach), 0);
+    const Expr *half = call_size_value(call, build_scalar(call->builder, reach), 0);
     Shape table = SHAPE(call, axis->to, expr_times(pool, MAXIMUM(half, SIZE(0)), 2));
     const Expr **at = build_indices(call->builder, table);
     const Expr *x = coordinate(call, axis, at[0]);
@@ -262,7 +262,7 @@ static Tensor *given_vector(const Call *call, int input, int count) {
 
 static const Expr *size_from_real(const Call *call, const Expr *size) {
     Tensor *whole = build_scalar(call->builder, expr_convert(call->pool, ELEMENT_I64, size));
-    return build_valid_size(call->builder, importer_size_value(call, whole, 0));
+    return build_valid_size(call->builder, call_size_value(call, whole, 0));
 }
 
 static void apply_scale(const Call *call, Axis *axis, const Expr *scale) {

@@ -1,5 +1,6 @@
 #include "compiler/import/onnx/rotary.h"
 
+#include "compiler/import/decompose/bounds.h"
 #include "compiler/import/onnx/attention.h"
 #include "compiler/import/onnx/broadcast.h"
 #include "compiler/import/onnx/operators.h"
@@ -25,6 +26,12 @@ Tensor *rotary_turn(const Call *call, Tensor *tensor, Tensor *cosines, Tensor *s
                  "the tables of cosines and sines must have rank %d", rank);
     const Expr *pairs =
         build_equal_shape(call->builder, cosines->shape, sines->shape).dims[rank - 1];
+    if (positions) {
+        const Expr *rows = cosines->shape.dims[0];
+        build_bounds_check(
+            call->builder, positions->shape, own_element(call, positions),
+            (Bounds){SIZE(0), rows, "position {0} is outside a rotary table of {1} rows", rows});
+    }
     const Expr *turned = expr_times(pool, pairs, 2);
     build_check(call->builder, LESS_EQUAL(turned, shape.dims[3]),
                 "the tables turn {0} features, and a head has {1}",

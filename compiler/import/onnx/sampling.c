@@ -3,6 +3,7 @@
 #include "compiler/import/decompose/reduction.h"
 #include "compiler/import/decompose/sizes.h"
 #include "compiler/import/onnx/broadcast.h"
+#include "compiler/import/onnx/indexing.h"
 #include "compiler/import/onnx/operators.h"
 #include "compiler/import/onnx/resize.h"
 #include "compiler/import/onnx/window.h"
@@ -194,6 +195,8 @@ static void translate_roi_align(Call *call) {
     }
     position[0] =
         CONVERT(ELEMENT_INDEX, broadcast_read_along(call, call_tensor(call, 2), domain, 0));
+    indexing_check(call, call_tensor(call, 2)->shape, own_element(call, call_tensor(call, 2)),
+                   image->shape.dims[0], false);
     Op op = call_choice(call, "mode", "avg|max") ? OP_MAXIMUM : OP_ADD;
     const Expr *identity = reduction_identity(pool, op, count->type);
     const Expr *item =

@@ -43,7 +43,7 @@ static const Expr *with_zero_copied(const Call *call, const Expr *size, Shape in
     }
     call_require(call, axis < input.rank || !expr_is(size, 0),
                  "size %d is 0, but the input has no such axis to copy", axis);
-    bool read_back = size->op == OP_SYMBOL || expr_is_constant(size);
+    bool read_back = call_spelled_out(call, size)->op == OP_SYMBOL || expr_is_constant(size);
     return axis < input.rank && read_back ? SELECT(EQUAL(size, SIZE(0)), input.dims[axis], size)
                                           : size;
 }
@@ -64,7 +64,10 @@ static const Expr *quotient_of(const Call *call, Shape dims, Shape divisors) {
             divisor = MULTIPLY(divisor, divisors.dims[i]);
         }
     }
-    return importer_simplest_size(call, DIVIDE(shape_count(pool, dims), divisor));
+    const Expr *quotient = DIVIDE(shape_count(pool, dims), divisor);
+    return quotient->op == OP_DIVIDE && !expr_is_constant(quotient->operands[1])
+               ? call_abbreviate(call, quotient)
+               : call_simplest_size(call, quotient);
 }
 
 static void translate_reshape(Call *call) {
@@ -123,14 +126,13 @@ Tensor *shape_unsqueeze(const Call *call, Tensor *tensor, int axis) {
                       build_indices_without(call->builder, domain, axis));
 }
 
-// With no axes named, a dynamic size stays, since a rank cannot depend on it.
 static void translate_squeeze(Call *call) {
     ExprPool *pool = call->pool;
     Tensor *tensor = call_tensor(call, 0);
     Integers axes = call_axes(call, call_constants(call, 1, "axes"), tensor->shape.rank);
     for (int i = tensor->shape.rank - 1; i >= 0; i--) {
         const Expr *size = tensor->shape.dims[i];
-        if (axes.count ? integers_find(axes, i) >= 0 : expr_is(size, 1)) {
+        if (axes.count ? integers_find(axes, i) >= 0 : call_decide(call, EQUAL(size, SIZE(1)))) {
             build_check(call->builder, EQUAL(size, SIZE(1)),
                         "an axis of size {0} cannot be squeezed", (ExprList){&size, 1});
             tensor = shape_take(call, tensor, i, SIZE(0));

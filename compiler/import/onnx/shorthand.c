@@ -4,14 +4,6 @@ Tensor *size_as_tensor(const Call *call, const Expr *size) {
     return build_scalar(call->builder, expr_convert(call->pool, ELEMENT_I64, size));
 }
 
-const Expr *read_through(const Call *call, Tensor *tensor, const Expr *const *position) {
-    const Node *node = tensor->node;
-    if (!node || node->kind != NODE_COMPUTE || node->folds.count || node->values.count != 1) {
-        return build_read(call->builder, tensor, position);
-    }
-    return expr_substitute(call->pool, node->values.items[0], (Bindings){.indices = position});
-}
-
 const Expr *pick_entry(ExprPool *pool, ExprList entries, const Expr *position) {
     const Expr *picked = entries.items[entries.count - 1];
     for (int i = entries.count - 2; i >= 0; i--) {

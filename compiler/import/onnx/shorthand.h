@@ -20,8 +20,11 @@ static inline const Expr *own_element(const Call *call, Tensor *tensor) {
     return build_element(call->builder, tensor);
 }
 
-// A read of a map's result, as the expression that the map computes there.
-const Expr *read_through(const Call *call, Tensor *tensor, const Expr *const *position);
+static inline const Expr *read_through(const Call *call, Tensor *tensor,
+                                       const Expr *const *position) {
+    return build_read_through(call->builder, tensor, position);
+}
+
 // SHAPE(call, a, b) has the sizes a and b.
 #define SHAPE(call, ...)                                                    \
     shape_of((call)->graph, (int)COUNT_OF(((const Expr *[]){__VA_ARGS__})), \

@@ -1,5 +1,6 @@
 #include "compiler/import/onnx/slice.h"
 
+#include "compiler/import/decompose/bounds.h"
 #include "compiler/import/decompose/indexing.h"
 #include "compiler/import/decompose/sizes.h"
 #include "compiler/import/onnx/broadcast.h"
@@ -55,8 +56,8 @@ static Tensor *slice_axis(const Call *call, Tensor *tensor, int axis, const Expr
     }
     const Expr *stride = SELECT(forward, step, NEGATE(step));
     const Expr *count = MAXIMUM(DIVIDE(ADD(span, expr_plus(pool, stride, -1)), stride), SIZE(0));
-    return strided(call, tensor, axis, SELECT(forward, first, top),
-                   importer_simplest_size(call, count), step);
+    return strided(call, tensor, axis, SELECT(forward, first, top), call_simplest_size(call, count),
+                   step);
 }
 
 // Whether it is a constant, or reads a tensor of one element.
@@ -134,6 +135,13 @@ void slice_check_total(const Call *call, const Expr *total, const Expr *size) {
                 (ExprList){(const Expr *[]){total, size}, 2});
 }
 
+void slice_check_lengths(const Call *call, Tensor *lengths, const Expr *size) {
+    ExprPool *pool = call->pool;
+    build_bounds_check(call->builder, lengths->shape, own_element(call, lengths),
+                       (Bounds){SIZE(0), expr_plus(pool, size, 1),
+                                "a length is {0}, but must be from 0 to {1}", size});
+}
+
 TensorList slice_apart(const Call *call, Tensor *tensor, int axis, ExprList sizes) {
     ExprPool *pool = call->pool;
     TensorList parts = {0};
@@ -192,6 +200,7 @@ static void translate_reverse_sequence(Call *call) {
                  "of the attributes batch_axis and time_axis, one must be 0 and the other 1");
     const Expr *length = CONVERT(
         ELEMENT_INDEX, broadcast_read_along(call, call_tensor(call, 1), tensor->shape, 1 - time));
+    slice_check_lengths(call, call_tensor(call, 1), tensor->shape.dims[time]);
     const Expr **position = build_indices(call->builder, tensor->shape);
     position[time] = SELECT(LESS(position[time], length),
                             SUBTRACT(expr_plus(pool, length, -1), position[time]), position[time]);
@@ -208,11 +217,25 @@ static void translate_tensor_scatter(Call *call) {
         call->builder, update,
         build_shape_with(call->builder, cache->shape, axis, update->shape.dims[axis]));
     const Expr **position = build_indices(call->builder, update->shape);
-    if (call_tensor(call, 2)) {
-        const Expr *start = broadcast_read_along(call, call_tensor(call, 2), update->shape, 0);
+    const Expr *length = update->shape.dims[axis];
+    build_check(call->builder, LESS_EQUAL(length, room),
+                "an update of {0} elements does not fit a cache of {1}",
+                (ExprList){(const Expr *[]){length, room}, 2});
+    bool circular = call_choice(call, "mode", "linear|circular");
+    Tensor *starts = call_tensor(call, 2);
+    if (starts) {
+        const Expr *start =
+            CONVERT(ELEMENT_I64, broadcast_read_along(call, starts, update->shape, 0));
+        start = circular ? expr_remainder(pool, start, CONVERT(ELEMENT_I64, MAXIMUM(room, SIZE(1))))
+                         : start;
         position[axis] = ADD(position[axis], CONVERT(ELEMENT_INDEX, start));
+        const Expr *index = own_element(call, starts);
+        build_bounds_check(call->builder, starts->shape, circular ? WITH(MINIMUM, index, 0) : index,
+                           (Bounds){SIZE(0), expr_plus(pool, SUBTRACT(room, length), 1),
+                                    "a write at index {0} does not fit a cache of {1} elements",
+                                    room});
     }
-    if (call_choice(call, "mode", "linear|circular")) {
+    if (circular) {
         position[axis] = expr_remainder(pool, position[axis], room);
     }
     call_return(call, build_place(call->builder, cache, update, position));

@@ -1,0 +1,16 @@
+// Checks that fail a call when an index is out of its range.
+#pragma once
+
+#include "compiler/import/decompose/builder.h"
+
+typedef struct {
+    const Expr *low, *high; // sizes: an index is at least the first, and below the second
+    const char *message;    // in which {0} stands for an index that is not, and {1} for `shown`
+    const Expr *shown;
+} Bounds;
+
+// Checks `index`, an integer over the indices of `domain`, at each of its points. That takes no
+// kernel where the index is a small constant, or follows from sizes in a straight line.
+void build_bounds_check(Builder *builder, Shape domain, const Expr *index, Bounds bounds);
+// The element, as an expression that reads no tensor, if views and ranges make it.
+const Expr *build_computed_index(Builder *builder, const Expr *element);

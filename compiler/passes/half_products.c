@@ -1,0 +1,115 @@
+// A GPU's matrix instructions take f16, and the activations of an f16 model are kept in f32 for
+// their range. So a product with weights gets a copy of its activations in f16. Each row is scaled
+// by a power of two that makes it fit, and the sums are scaled back.
+#include <math.h>
+
+#include "compiler/graph/fold.h"
+#include "compiler/passes/passes.h"
+
+enum {
+    LEAST_EXTENT = 8, // of the rows and the columns of a product that gains
+    MANTISSA_BITS = 23,
+    EXPONENT_BIAS = 127,
+    PEAK_EXPONENT = 14, // of a row's largest number, once it is scaled
+};
+
+static const Expr *exponent_bits(ExprPool *pool, int64_t exponent) {
+    return expr_integer(pool, ELEMENT_I32, exponent << MANTISSA_BITS);
+}
+
+// A row is all that lies along the axes in `stepped`.
+static Tensor *add_scales(Graph *graph, Tensor *tensor, uint32_t stepped) {
+    ExprPool *pool = graph->pool;
+    Shape rows;
+    Shape steps;
+    const Expr *zero = expr_float(pool, ELEMENT_F32, 0);
+    const Expr *size =
+        expr_unary(pool, OP_ABS, read_by_rows(graph, tensor, stepped, &rows, &steps));
+    const Expr *is_finite = expr_less(pool, size, expr_float(pool, ELEMENT_F32, INFINITY));
+    Tensor *peaks = graph_reduce(graph, rows, steps, OP_MAXIMUM, zero,
+                                 expr_select(pool, is_finite, size, zero));
+    const Expr *bits = expr_bitcast(pool, ELEMENT_I32, read_in_place(pool, peaks));
+    bits = expr_subtract(pool, expr_and(pool, bits, exponent_bits(pool, UINT8_MAX)),
+                         exponent_bits(pool, PEAK_EXPONENT));
+    bits = expr_maximum(pool, bits, exponent_bits(pool, 1));
+    return graph_map(graph, rows, expr_bitcast(pool, ELEMENT_F32, bits));
+}
+
+// The scale of the row that a read falls in.
+static const Expr *read_scale(ExprPool *pool, Tensor *scales, uint32_t stepped, const Expr *read) {
+    const Expr *row[MAX_LOOPS];
+    for (int i = 0, count = 0; i < read->count; i++) {
+        row[count] = read->operands[i];
+        count += !(stepped >> i & 1);
+    }
+    return expr_read(pool, scales, row);
+}
+
+static void narrow_factors(Graph *graph, Node *node, const Expr *read, const Expr *weight) {
+    ExprPool *pool = graph->pool;
+    Shape shape = read->tensor->shape;
+    uint32_t stepped = 0;
+    for (int i = 0; i < read->count; i++) {
+        stepped |= (uint32_t)(read->operands[i]->steps != 0) << i;
+    }
+    Tensor *scales = add_scales(graph, read->tensor, stepped);
+    const Expr *scale = read_scale(pool, scales, stepped, read_in_place(pool, read->tensor));
+    const Expr *inverse = expr_subtract(pool, exponent_bits(pool, 2 * (int64_t)EXPONENT_BIAS),
+                                        expr_bitcast(pool, ELEMENT_I32, scale));
+    const Expr *scaled = expr_multiply(pool, read_in_place(pool, read->tensor),
+                                       expr_bitcast(pool, ELEMENT_F32, inverse));
+    Tensor *narrow = graph_map(graph, shape, expr_convert(pool, ELEMENT_F16, scaled));
+    node->folds.items[0].item = expr_multiply(
+        pool, expr_convert(pool, ELEMENT_F32, expr_read(pool, narrow, read->operands)),
+        expr_convert(pool, ELEMENT_F32, expr_convert(pool, ELEMENT_F16, weight)));
+    const Expr *sum = expr_multiply(pool, expr_leaf(pool, OP_STATE, ELEMENT_F32, 0),
+                                    read_scale(pool, scales, stepped, read));
+    FOR_EACH (value, node->values) {
+        *value = expr_substitute(pool, *value, (Bindings){.states = &sum});
+    }
+}
+
+// Whether the first factor has enough points that the second does not depend on.
+static bool is_long(const Node *node, const Expr *factor, const Expr *other) {
+    double points = 1;
+    for (int i = 0; i < node->domain.rank; i++) {
+        if ((factor->indices & ~other->indices) >> i & 1) {
+            points *= (double)expr_estimate(node->domain.dims[i]);
+        }
+    }
+    return points >= LEAST_EXTENT;
+}
+
+typedef struct {
+    Graph *graph;
+    bool changed;
+} Narrower;
+
+static bool narrow_if_worthwhile(void *context, Node *node) {
+    Narrower *narrower = context;
+    ExprPool *pool = narrower->graph->pool;
+    const Expr *factors[2];
+    if (!node->half_precision || !fold_factors(node, factors) ||
+        !expr_is(node->folds.items[0].initial, 0) || !is_long(node, factors[0], factors[1]) ||
+        !is_long(node, factors[1], factors[0])) {
+        return true;
+    }
+    int side = expr_is_fixed(pool, factors[0]);
+    if (factors[side]->op == OP_READ && !expr_is_fixed(pool, factors[side]) &&
+        expr_is_fixed(pool, factors[1 - side])) {
+        narrow_factors(narrower->graph, node, factors[side], factors[1 - side]);
+        narrower->changed = true;
+    }
+    return true;
+}
+
+void pass_half_products(Graph *graph, const Target *target) {
+    Narrower narrower = {graph};
+    if (target->matrix) {
+        mark_fixed_nodes(graph);
+        visit_nodes(graph, narrow_if_worthwhile, &narrower);
+    }
+    if (narrower.changed) {
+        pass_simplify(graph, target);
+    }
+}
