@@ -207,6 +207,21 @@ static PyObject *is_replaced(PyObject *module, PyObject *capsule) {
     return model ? PyBool_FromLong(croft_model_is_replaced(model)) : NULL;
 }
 
+static PyObject *seed(PyObject *module, PyObject *arguments) {
+    (void)module;
+    PyObject *capsule = NULL;
+    unsigned long long number = 0;
+    if (!PyArg_ParseTuple(arguments, "OK", &capsule, &number)) {
+        return NULL;
+    }
+    CroftModel *model = PyCapsule_GetPointer(capsule, MODEL);
+    if (!model) {
+        return NULL;
+    }
+    croft_model_seed(model, number);
+    return Py_NewRef(Py_None);
+}
+
 // ---- Calls
 
 // The inputs, and then the results.
@@ -344,6 +359,7 @@ PyMODINIT_FUNC PyInit__native(void) {
         {"open_device", open_device, METH_VARARGS},
         {"open_model", open_model, METH_VARARGS},
         {"is_replaced", is_replaced, METH_O},
+        {"seed", seed, METH_VARARGS},
         {"create_buffer", create_buffer, METH_VARARGS},
         {"read_buffer", read_buffer, METH_VARARGS},
         {"call", call, METH_VARARGS},

@@ -1,5 +1,6 @@
 """Devices, and the models that run on them."""
 
+import operator
 import os
 import threading
 import warnings
@@ -175,6 +176,14 @@ class Model:
             raise InvalidError(f"{self!r} is closed")
         return _native.is_replaced(self._handle)
 
+    def seed(self, number: int) -> None:
+        """Makes the calls that follow repeatable. The first draws as `croft run --seed` does."""
+        if self._handle is None:
+            raise InvalidError(f"{self!r} is closed")
+        if not 0 <= operator.index(number) < 2**64:
+            raise InvalidError(f"a seed is from 0 to 2**64 - 1, and not {number}")
+        _native.seed(self._handle, operator.index(number))
+
     def close(self) -> None:
         """Frees its memory, once the calls in progress end. So does dropping the model."""
         self._handle = None
@@ -193,21 +202,28 @@ class Model:
 SHARED_DEVICES: weakref.WeakValueDictionary[object, Device] = weakref.WeakValueDictionary()
 
 
+def shared_device(name: str, threads: int | None) -> Device:
+    variables = ("CROFT_HOME", "CROFT_FARM", "CROFT_TOKEN", "XDG_DATA_HOME", "HOME")
+    key = (name, threads, *map(os.environ.get, variables))
+    shared = SHARED_DEVICES.get(key)
+    if shared is None:
+        shared = SHARED_DEVICES.setdefault(key, Device(name, threads=threads))
+    return shared
+
+
 def load(
     source: FilePath | Build,
     device: str | Device = "cpu",
     *,
     function: str | None = None,
     threads: int | None = None,
+    seed: int | None = None,
 ) -> Model:
-    """Device.load, on a device that models with the same settings share."""
-    if isinstance(device, Device):
-        if threads is not None:
-            raise InvalidError("a Device has its own number of threads")
-        return device._load(source, function)
-    variables = ("CROFT_HOME", "CROFT_FARM", "CROFT_TOKEN", "XDG_DATA_HOME", "HOME")
-    key = (device, threads, *map(os.environ.get, variables))
-    shared = SHARED_DEVICES.get(key)
-    if shared is None:
-        shared = SHARED_DEVICES.setdefault(key, Device(device, threads=threads))
-    return shared._load(source, function)
+    """Device.load, on a device that models with the same settings share, and then Model.seed."""
+    if isinstance(device, Device) and threads is not None:
+        raise InvalidError("a Device has its own number of threads")
+    chosen = device if isinstance(device, Device) else shared_device(device, threads)
+    model = chosen._load(source, function)
+    if seed is not None:
+        model.seed(seed)
+    return model

@@ -159,8 +159,10 @@ static Status run_seated(Call *call, Error *error) {
         TRY(take_result(call, i, &seat->spans[call->input_count + i], error));
     }
     TRY(check_overlaps(seat->spans, call->input_count + call->result_count, error));
-    TRY(program_start(seat->program,
-                      &(ProgramCall){seat->inputs, seat->resident, place_result, call}, error));
+    CroftModel *model = call->model;
+    ProgramCall parts = {seat->inputs, seat->resident, place_result, call,
+                         .seed = {model->has_seed, model->seed, model->calls++}};
+    TRY(program_start(seat->program, &parts, error));
     Status status = STATUS_OK;
     for (int i = 0; i < call->result_count && status == STATUS_OK; i++) {
         status = deliver_result(call, i, error);
@@ -200,6 +202,12 @@ static Status check_counts(const Call *call, Error *error) {
                     result_count);
     }
     return STATUS_OK;
+}
+
+void croft_model_seed(CroftModel *model, uint64_t seed) {
+    model->seed = seed;
+    model->has_seed = true;
+    model->calls = 0;
 }
 
 CroftStatus croft_model_call(CroftModel *model, const CroftTensor *inputs, int input_count,

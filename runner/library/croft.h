@@ -138,7 +138,7 @@ typedef struct {
 typedef struct {
     const char *name; // "" if it has none
     CroftElement element;
-    int rank;
+    int rank;                     // the largest, if a result's differs from call to call
     int64_t dims[CROFT_MAX_RANK]; // CROFT_DYNAMIC where a size differs from call to call
 } CroftPort;
 
@@ -175,6 +175,9 @@ const CroftSignature *croft_model_signature(const CroftModel *model);
 // Whether a pull, such as by `croft pull --watch`, has since moved the model's reference to another
 // build. It reads one small file. An open model stays on its build whatever is pulled or collected.
 bool croft_model_is_replaced(const CroftModel *model);
+// Random ops draw anew in each call, and by default differently in each run. After this, the same
+// calls in the same order draw the same numbers on every device; the first, as `croft run --seed`.
+void croft_model_seed(CroftModel *model, uint64_t seed);
 void croft_model_close(CroftModel *model);
 
 // An input is read from its `buffer`, or if that is NULL from its `data`, which is not written.

@@ -69,7 +69,10 @@ struct CroftModel {
     CroftSignature signature;
     CroftError warning; // its status is CROFT_OK if there is none
     Seat *seats;        // for each lane
-    bool was_seated;    // on a GPU
+    // As in Seed.
+    atomic_bool has_seed;
+    _Atomic uint64_t seed, calls;
+    bool was_seated; // on a GPU
 };
 
 enum { ANY_LANE = -1 };
