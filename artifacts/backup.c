@@ -1,20 +1,9 @@
 #include "artifacts/backup.h"
 
-#include <errno.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <unistd.h>
+#include <sys/stat.h>
 
 #include "artifacts/chunk_store.h"
-
-// A folder that is removed, with all in it, unless it has been renamed.
-typedef Path PartialFolder;
-
-static void PartialFolder_release(const PartialFolder *folder) {
-    if (folder->text[0]) {
-        file_remove_tree(folder->text);
-    }
-}
+#include "base/partial.h"
 
 // A transaction's snapshot is taken by its first read.
 static Transaction take_snapshot(Database *database) {
@@ -76,19 +65,15 @@ Status store_back_up(Store *store, const char *home, Error *error) {
         return FAIL(error, STATUS_CONFLICT, "%s holds a store already: name a new folder", home);
     }
     TRY(file_make_folders(home, error));
-    Path pattern;
-    TRY(path_format(&pattern, error, "%s/." FILE_TEMPORARY_PREFIX "XXXXXX", home));
-    if (!mkdtemp(pattern.text)) {
+    SCOPED(Partial) partial = {0};
+    TRY(partial_begin(whole.text, &partial, error));
+    const char *folder = partial.result.text;
+    if (mkdir(folder, 0700) != 0) {
         return error_from_errno(error, "cannot write in %s", home);
     }
-    SCOPED(PartialFolder) partial = pattern;
     SCOPED(FileLock) objects = {0};
-    TRY(copy_databases(store, partial.text, &objects, error));
-    TRY(copy_objects(partial.text, error));
-    TRY(copy_key(store, partial.text, error));
-    TRY(file_sync(partial.text, error));
-    if (rename(partial.text, whole.text) != 0) {
-        return error_from_errno(error, "cannot write %s", whole.text);
-    }
-    return file_sync(home, error);
+    TRY(copy_databases(store, folder, &objects, error));
+    TRY(copy_objects(folder, error));
+    TRY(copy_key(store, folder, error));
+    return partial_publish(&partial, whole.text, error);
 }
