@@ -1,5 +1,6 @@
 #include "artifacts/bucket.h"
 
+#include <inttypes.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +11,7 @@
 #include "base/arena.h"
 #include "base/environment.h"
 #include "base/integer.h"
+#include "base/random.h"
 
 #define SCHEME "s3://"
 
@@ -53,6 +55,11 @@ Status bucket_check_url(const char *url, Error *error) {
     return STATUS_OK;
 }
 
+const char *bucket_new_url(Arena *arena, const char *prefix, const char *name) {
+    const char *slash = prefix[strlen(prefix) - 1] == '/' ? "" : "/";
+    return arena_format(arena, "%s%s%s-%.16s", prefix, slash, name, random_text().text);
+}
+
 typedef struct {
     const char *endpoint, *signing, *key_id, *secret, *session_token, *authorities;
 } Service;
@@ -88,10 +95,14 @@ typedef struct {
     CURLcode result;
 } Transfer;
 
+static bool has_succeeded(const Transfer *transfer) {
+    return http_code(transfer->curl) == (transfer->request->bytes ? 206 : 200);
+}
+
 static size_t receive(const char *data, size_t size, size_t count, void *context) {
     Transfer *transfer = context;
     Buffer *object = transfer->request->received;
-    Buffer *body = object && http_code(transfer->curl) == 200 ? object : &transfer->refusal;
+    Buffer *body = object && has_succeeded(transfer) ? object : &transfer->refusal;
     buffer_append(body, data, size * count);
     return body->failed || body->size > BLOB_LIMIT_BYTES ? 0 : size * count;
 }
@@ -124,6 +135,11 @@ static bool prepare(Transfer *transfer, const Service *service, Arena *arena) {
         curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->sent.size);
         curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request->sent.data);
     }
+    if (request->bytes) {
+        curl_easy_setopt(curl, CURLOPT_RANGE,
+                         arena_format(arena, "%" PRId64 "-%" PRId64, request->offset,
+                                      request->offset + request->bytes - 1));
+    }
     curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, METHODS[request->method]);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, transfer->headers);
     curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, service->signing);
@@ -135,6 +151,20 @@ static bool prepare(Transfer *transfer, const Service *service, Arena *arena) {
     return true;
 }
 
+static bool may_pass(long code, const char *cause) {
+    return code >= 500 || code == 408 || code == 429 || strcmp(cause, "RequestTimeout") == 0 ||
+           strcmp(cause, "OperationAborted") == 0;
+}
+
+// Amazon tells only those who may list a bucket that a key is missing, and denies the others
+// access. Its message may name the right that is lacking.
+static bool may_hide_missing_key(const Transfer *transfer, const char *cause) {
+    const char *right = strstr(buffer_text(&transfer->refusal), "to perform: ");
+    return transfer->request->method == BUCKET_GET && strcmp(cause, "AccessDenied") == 0 &&
+           (!right || strstr(right, "s3:ListBucket"));
+}
+
+// STATUS_FORBIDDEN is for a denial that may hide a missing key.
 static Status explain(const Transfer *transfer, const Service *service, Error *error) {
     const BucketRequest *request = transfer->request;
     if (transfer->result != CURLE_OK) {
@@ -148,10 +178,11 @@ static Status explain(const Transfer *transfer, const Service *service, Error *e
         sscanf(tag, "<Code>%63[A-Za-z0-9]", cause);
     }
     bool no_key = code == 404 && strcmp(cause, "NoSuchKey") == 0;
-    if (code == 200 || (request->method == BUCKET_DELETE && (code == 204 || no_key))) {
+    if (has_succeeded(transfer) || (request->method == BUCKET_DELETE && (code == 204 || no_key))) {
         return STATUS_OK;
     }
-    Status status = code >= 500 || code == 429 ? STATUS_UNREACHABLE : STATUS_FAILED;
+    Status status = may_hide_missing_key(transfer, cause) ? STATUS_FORBIDDEN : STATUS_FAILED;
+    status = may_pass(code, cause) ? STATUS_UNREACHABLE : status;
     return FAIL(error, no_key ? STATUS_NOT_FOUND : status, "S3 at %s answered HTTP %ld %s for %s",
                 service->endpoint, code, cause, request->url);
 }
@@ -224,10 +255,9 @@ static void give_session_back(Buckets *buckets, CURLM *session) {
     }
 }
 
-Status buckets_perform(Buckets *buckets, const BucketRequest *requests, int count, Error *error) {
-    if (count == 0) {
-        return STATUS_OK;
-    }
+// At most AT_ONCE.
+static Status perform_patiently(Buckets *buckets, const BucketRequest *requests, int count,
+                                Error *error) {
     SCOPED(Arena) arena = {0};
     Service service;
     TRY(read_service(&arena, &service, error));
@@ -236,15 +266,58 @@ Status buckets_perform(Buckets *buckets, const BucketRequest *requests, int coun
     if (!session) {
         return FAIL(error, STATUS_EXHAUSTED, "cannot start libcurl");
     }
-    Status status = STATUS_OK;
-    for (int done = 0; status == STATUS_OK && done < count; done += AT_ONCE) {
-        status = STATUS_UNREACHABLE;
-        for (int tried = 0; status == STATUS_UNREACHABLE && tried < TRIES; tried++) {
-            usleep((useconds_t)(tried * 100000));
-            status = perform_together(session, &service, requests + done,
-                                      (int)smaller(count - done, AT_ONCE), error);
-        }
+    Status status = STATUS_UNREACHABLE;
+    for (int tried = 0; status == STATUS_UNREACHABLE && tried < TRIES; tried++) {
+        usleep((useconds_t)(tried * 100000));
+        status = perform_together(session, &service, requests, count, error);
     }
     give_session_back(buckets, session);
     return status;
+}
+
+Status buckets_probe(Buckets *buckets, const char *prefix, Error *error) {
+    SCOPED(Arena) arena = {0};
+    SCOPED(Buffer) read = {0};
+    const char *url = bucket_new_url(&arena, prefix, "probe");
+    TRY(perform_patiently(buckets, &(BucketRequest){BUCKET_PUT, url, bytes_of_text("croft")}, 1,
+                          error));
+    Status status =
+        perform_patiently(buckets, &(BucketRequest){BUCKET_GET, url, .received = &read}, 1, error);
+    BucketRequest removal = {BUCKET_DELETE, url};
+    if (status == STATUS_OK) {
+        return perform_patiently(buckets, &removal, 1, error);
+    }
+    Error ignored;
+    perform_patiently(buckets, &removal, 1, &ignored);
+    return error->status = status == STATUS_FORBIDDEN ? STATUS_FAILED : status;
+}
+
+// A key is missing if it is denied both before and after a new one beside it is not.
+static Status perform_or_doubt(Buckets *buckets, const BucketRequest *request, Error *error) {
+    Status status = perform_patiently(buckets, request, 1, error);
+    if (status != STATUS_FORBIDDEN) {
+        return status;
+    }
+    SCOPED(Arena) arena = {0};
+    const char *prefix =
+        arena_copy(&arena, request->url, (size_t)(strrchr(request->url, '/') - request->url));
+    Error other;
+    status = buckets_probe(buckets, prefix, &other);
+    if (status != STATUS_OK) {
+        return error->status = status == STATUS_UNREACHABLE ? status : STATUS_FAILED;
+    }
+    status = perform_patiently(buckets, request, 1, error);
+    return error->status = status == STATUS_FORBIDDEN ? STATUS_NOT_FOUND : status;
+}
+
+Status buckets_perform(Buckets *buckets, const BucketRequest *requests, int count, Error *error) {
+    for (int done = 0; done < count; done += AT_ONCE) {
+        int together = (int)smaller(count - done, AT_ONCE);
+        Status status = perform_patiently(buckets, requests + done, together, error);
+        for (int i = 0; status == STATUS_FORBIDDEN && i < together; i++) {
+            TRY(perform_or_doubt(buckets, &requests[done + i], error));
+        }
+        TRY(status == STATUS_FORBIDDEN ? STATUS_OK : status);
+    }
+    return STATUS_OK;
 }

@@ -15,13 +15,19 @@ void buckets_destroy(Buckets *buckets);
 // STATUS_USAGE unless it is s3://BUCKET or s3://BUCKET/PREFIX, in letters that need no escapes.
 Status bucket_check_url(const char *url, Error *error);
 
+// A URL under the prefix that starts with `name`, and has never been used.
+const char *bucket_new_url(Arena *arena, const char *prefix, const char *name);
+
 typedef struct {
     enum { BUCKET_GET, BUCKET_PUT, BUCKET_DELETE } method;
     const char *url;
-    Bytes sent;       // for a put
-    Buffer *received; // a get appends to it
+    Bytes sent;            // for a put
+    Buffer *received;      // a get appends to it
+    int64_t offset, bytes; // that a get wants; all of the object if `bytes` is 0
 } BucketRequest;
 
 // Makes the requests side by side, and fails as the first of them that does. STATUS_NOT_FOUND means
 // that the bucket is there and the key is not. STATUS_UNREACHABLE is worth another try.
 Status buckets_perform(Buckets *buckets, const BucketRequest *requests, int count, Error *error);
+// Writes, reads and deletes an object under the prefix.
+Status buckets_probe(Buckets *buckets, const char *prefix, Error *error);

@@ -3,29 +3,16 @@
 #include <string.h>
 
 #include "artifacts/chunk.h"
-#include "base/random.h"
+#include "artifacts/reserve.h"
 
 enum { SWEEP_BATCH = 256, ABSORB_BATCH = 8 };
 
 typedef LIST(BucketRequest) BucketRequests;
 
-static const char *new_object_url(Arena *arena, const char *prefix, const char *name) {
-    const char *slash = prefix[strlen(prefix) - 1] == '/' ? "" : "/";
-    return arena_format(arena, "%s%s%s-%.16s", prefix, slash, name, random_text().text);
-}
-
 Status chunk_store_use_bucket(Store *store, const char *url, Error *error) {
     TRY(bucket_check_url(url, error));
-    SCOPED(Arena) arena = {0};
-    SCOPED(Buffer) read = {0};
-    const char *probe = new_object_url(&arena, url, "probe");
-    BucketRequest steps[] = {{BUCKET_PUT, probe, bytes_of_text("croft")},
-                             {BUCKET_GET, probe, .received = &read},
-                             {BUCKET_DELETE, probe}};
-    for (size_t i = 0; i < COUNT_OF(steps); i++) {
-        if (buckets_perform(store->buckets, &steps[i], 1, error) != STATUS_OK) {
-            return error_prefix(error, "cannot keep weights in %s", url);
-        }
+    if (buckets_probe(store->buckets, url, error) != STATUS_OK) {
+        return error_prefix(error, "cannot keep weights in %s", url);
     }
     store->bucket_url = url;
     return STATUS_OK;
@@ -33,9 +20,14 @@ Status chunk_store_use_bucket(Store *store, const char *url, Error *error) {
 
 static Status put_in_database(Store *store, const PackedBlob *chunks, int count, double now,
                               Error *error) {
+    int64_t bytes = 0;
+    for (int i = 0; i < count; i++) {
+        bytes += (int64_t)chunks[i].packed.size;
+    }
     SCOPED(BorrowedDatabase) weights = NULL;
     TRY(database_borrow(store->weights, &weights, error));
     SCOPED(Transaction) transaction = transaction_begin(weights, TRANSACTION_DURABLE);
+    TRY(reserve_check_room(store, bytes, error));
     for (int i = 0; i < count; i++) {
         blob_put(weights, &chunks[i], now);
     }
@@ -82,7 +74,7 @@ Status chunk_store_put(Store *store, const PackedBlob *chunks, int count, double
     BucketRequest *puts = NEW_ARRAY(&arena, BucketRequest, count);
     for (int i = 0; i < count; i++) {
         const char *url =
-            new_object_url(&arena, store->bucket_url, digest_text(&chunks[i].digest).text);
+            bucket_new_url(&arena, store->bucket_url, digest_text(&chunks[i].digest).text);
         puts[i] = (BucketRequest){BUCKET_PUT, url, chunks[i].packed};
     }
     TRY(announce_objects(store, puts, count, now, error));
@@ -95,19 +87,38 @@ typedef struct {
     int64_t checksum;
 } ChunkObject;
 
+static ChunkObject find_object(Database *weights, const Digest *digest, Arena *arena) {
+    SCOPED(Rows) rows = SELECT(weights, QUERY_OBJECT_OF_CHUNK, digest);
+    return rows_next(&rows) ? (ChunkObject){arena_format(arena, "%s", rows_text(&rows, 0)),
+                                            rows_integer(&rows, 1)}
+                            : (ChunkObject){0};
+}
+
 // Either finds the chunk's object, or reads the chunk from the database.
-static Status look_up(Store *store, const Digest *digest, Arena *arena, ChunkObject *object,
-                      Buffer *packed, Error *error) {
+static Status look_up(Store *store, const Digest *digest, BlobSlice slice, Arena *arena,
+                      ChunkObject *object, Buffer *packed, Error *error) {
     SCOPED(BorrowedDatabase) weights = NULL;
     TRY(database_borrow(store->weights, &weights, error));
     SCOPED(Transaction) snapshot = transaction_begin(weights, TRANSACTION_READ);
-    SCOPED(Rows) rows = SELECT(weights, QUERY_OBJECT_OF_CHUNK, digest);
-    *object = (ChunkObject){0};
-    if (!rows_next(&rows)) {
-        return blob_get_packed(weights, digest, packed, error);
+    *object = find_object(weights, digest, arena);
+    if (object->url) {
+        return STATUS_OK;
     }
-    *object = (ChunkObject){arena_format(arena, "%s", rows_text(&rows, 0)), rows_integer(&rows, 1)};
-    return STATUS_OK;
+    return slice.bytes ? blob_get_slice(weights, digest, slice, packed, error)
+                       : blob_get_packed(weights, digest, packed, error);
+}
+
+// The object is forgotten and not condemned: if S3 only hid it, collection must not delete it.
+static Status give_up_object(Store *store, const Digest *digest, const char *url, Error *error) {
+    SCOPED(BorrowedDatabase) weights = NULL;
+    TRY(database_borrow(store->weights, &weights, error));
+    SCOPED(Transaction) transaction = transaction_begin(weights, TRANSACTION_WRITE);
+    if (EXECUTE(weights, QUERY_OBJECT_FORGET, url)) {
+        EXECUTE(weights, QUERY_BLOB_DELETE, digest);
+    }
+    TRY(transaction_commit(&transaction, error));
+    return FAIL(error, STATUS_DAMAGED, "the blob %s is damaged: %s has gone",
+                digest_text(digest).text, url);
 }
 
 static Status check_object(const ChunkObject *object, const PackedBlob *read, Error *error) {
@@ -117,29 +128,60 @@ static Status check_object(const ChunkObject *object, const PackedBlob *read, Er
                       digest_text(&read->digest).text, object->url);
 }
 
-Status chunk_store_get(Store *store, const Digest *digest, Buffer *packed, Error *error) {
+// A slice of no bytes stands for the whole, which is checked.
+Status chunk_store_get_slice(Store *store, const Digest *digest, BlobSlice slice, Buffer *packed,
+                             Error *error) {
     SCOPED(Arena) arena = {0};
     size_t start = packed->size;
     // An object that has gone is no damage if the chunk was collected meanwhile.
     for (const char *gone = "";;) {
         ChunkObject object;
-        TRY(look_up(store, digest, &arena, &object, packed, error));
+        TRY(look_up(store, digest, slice, &arena, &object, packed, error));
         if (!object.url) {
             return STATUS_OK;
         }
         if (strcmp(object.url, gone) == 0) {
-            return FAIL(error, STATUS_DAMAGED, "the blob %s is damaged: %s has gone",
-                        digest_text(digest).text, gone);
+            return give_up_object(store, digest, gone, error);
         }
-        BucketRequest get = {BUCKET_GET, object.url, .received = packed};
+        BucketRequest get = {BUCKET_GET, object.url, .received = packed, slice.offset, slice.bytes};
         Status status = buckets_perform(store->buckets, &get, 1, error);
         if (status != STATUS_NOT_FOUND) {
             TRY(status);
             PackedBlob read = {*digest, {buffer_bytes(packed).data + start, packed->size - start}};
-            return check_object(&object, &read, error);
+            return slice.bytes ? STATUS_OK : check_object(&object, &read, error);
         }
         gone = object.url;
     }
+}
+
+Status chunk_store_get(Store *store, const Digest *digest, Buffer *packed, Error *error) {
+    return chunk_store_get_slice(store, digest, (BlobSlice){0}, packed, error);
+}
+
+Status chunk_store_fetch_objects(Store *store, const Digest *digests, int count, Buffer *packed,
+                                 Error *error) {
+    SCOPED(Arena) arena = {0};
+    ChunkObject *objects = NEW_ARRAY(&arena, ChunkObject, count);
+    BucketRequests gets = {0};
+    SCOPED(BorrowedDatabase) weights = NULL;
+    TRY(database_borrow(store->weights, &weights, error));
+    for (int i = 0; i < count; i++) {
+        objects[i] = find_object(weights, &digests[i], &arena);
+        if (objects[i].url) {
+            PUSH(&arena, &gets,
+                 (BucketRequest){BUCKET_GET, objects[i].url, .received = &packed[i]});
+        }
+    }
+    TRY(database_status(weights, error));
+    BorrowedDatabase_release(&weights);
+    Status status = buckets_perform(store->buckets, gets.items, gets.count, error);
+    for (int i = 0; i < count; i++) {
+        if (blob_checksum(&(PackedBlob){digests[i], buffer_bytes(&packed[i])}) !=
+            objects[i].checksum) {
+            buffer_clear(&packed[i]);
+        }
+    }
+    return status == STATUS_NOT_FOUND ? STATUS_OK : status;
 }
 
 static Status lock_objects(const Store *store, LockManner manner, FileLock *lock, Error *error) {

@@ -16,6 +16,13 @@ Status chunk_store_use_bucket(Store *store, const char *url, Error *error);
 Status chunk_store_put(Store *store, const PackedBlob *chunks, int count, double now, Error *error);
 // As blob_get_packed. A chunk whose object has gone is damaged.
 Status chunk_store_get(Store *store, const Digest *digest, Buffer *packed, Error *error);
+// As blob_get_slice.
+Status chunk_store_get_slice(Store *store, const Digest *digest, BlobSlice slice, Buffer *packed,
+                             Error *error);
+// Fetches the chunks that are in S3 side by side, each into its buffer. It leaves the buffers of
+// the others empty, and of those that are not intact: chunk_store_get says what is wrong with them.
+Status chunk_store_fetch_objects(Store *store, const Digest *digests, int count, Buffer *packed,
+                                 Error *error);
 
 // Deletes the objects of chunks that were deleted, and of uploads that began before `abandoned` and
 // never ended. While objects are held, it leaves them for the next time.

@@ -11,6 +11,7 @@
 #include "artifacts/http.h"
 #include "artifacts/reference.h"
 #include "base/environment.h"
+#include "base/integer.h"
 #include "base/random.h"
 #include "base/stopwatch.h"
 
@@ -18,6 +19,27 @@ enum {
     SILENCE_SECONDS = 60, // longer than any long poll
     REPLY_LIMIT_BYTES = 2 * BLOB_LIMIT_BYTES,
 };
+
+static const double FIRST_PAUSE_SECONDS = 0.02;
+
+// A request and its reply, over any number of tries.
+typedef struct {
+    HttpHeaders headers;
+    bool is_get;
+    Buffer *body; // holds the reply from `offset` on
+    int64_t offset;
+    size_t read_bytes;      // of the body, which the caller has had
+    int64_t furthest_bytes; // that any try has reached
+    Buffer tag;             // the reply's ETag, without which it cannot be resumed
+    double give_up_at, pause_seconds;
+    bool ended;
+    // Of the current try:
+    HttpHeaders try_headers;
+    bool running, has_headers, succeeds;
+    int64_t skip_bytes; // that the caller has had from an earlier one
+    double began_at, heard_at;
+    Buffer refusal;
+} Transfer;
 
 struct Client {
     FarmAddress address;
@@ -28,6 +50,7 @@ struct Client {
     char fault[CURL_ERROR_SIZE];
     Buffer sent;
     Buffer packed;
+    Transfer transfer;
     int64_t downloaded_bytes;
 };
 
@@ -105,13 +128,72 @@ static Status aim(Client *client, Error *error) {
     return STATUS_OK;
 }
 
+// NULL if the reply has none.
+static const char *reply_header(const Client *client, const char *name) {
+    struct curl_header *header = NULL;
+    return curl_easy_header(client->curl, name, 0, CURLH_HEADER, -1, &header) == CURLHE_OK
+               ? header->value
+               : NULL;
+}
+
+static void take_headers(Client *client, long code) {
+    Transfer *transfer = &client->transfer;
+    bool from_farm = reply_header(client, "Croft-Version") != NULL;
+    client->address.answered |= from_farm;
+    transfer->has_headers = true;
+    transfer->succeeds = from_farm && (code == 200 || (code == 206 && transfer->tag.size > 0));
+    if (transfer->succeeds && code == 200) {
+        transfer->skip_bytes = transfer->offset += (int64_t)transfer->read_bytes;
+        transfer->read_bytes = 0;
+        buffer_clear(transfer->body);
+        const char *tag = transfer->is_get ? reply_header(client, "ETag") : NULL;
+        buffer_clear(&transfer->tag);
+        buffer_format(&transfer->tag, "%s", tag ? tag : "");
+    }
+}
+
+// libcurl takes a connection that is cut among the headers for an empty reply, so this looks for
+// the blank line that ends them.
+static size_t receive_header(const char *line, size_t size, size_t count, void *context) {
+    Client *client = context;
+    long code = http_code(client->curl);
+    client->transfer.heard_at = stopwatch_seconds();
+    if (size * count > 0 && (line[0] == '\r' || line[0] == '\n') && code >= 200) {
+        take_headers(client, code);
+    }
+    return size * count;
+}
+
 static size_t receive(const char *data, size_t size, size_t count, void *context) {
-    Buffer *body = context;
+    Client *client = context;
+    Transfer *transfer = &client->transfer;
+    transfer->heard_at = stopwatch_seconds();
+    Buffer *body = transfer->succeeds ? transfer->body : &transfer->refusal;
     if (body->size + (size * count) > REPLY_LIMIT_BYTES) {
         return 0;
     }
-    buffer_append(body, data, size * count);
+    size_t skipped = (size_t)smaller(transfer->skip_bytes, (int64_t)(size * count));
+    transfer->skip_bytes -= (int64_t)skipped;
+    buffer_append(body, data + skipped, (size * count) - skipped);
     return body->failed ? 0 : size * count;
+}
+
+static void end_try(Client *client) {
+    Transfer *transfer = &client->transfer;
+    if (transfer->running) {
+        curl_multi_remove_handle(client->session, client->curl);
+    }
+    transfer->running = false;
+    HttpHeaders_release(&transfer->try_headers);
+}
+
+static void end_transfer(Client *client) {
+    Transfer *transfer = &client->transfer;
+    end_try(client);
+    HttpHeaders_release(&transfer->headers);
+    Buffer_release(&transfer->tag);
+    Buffer_release(&transfer->refusal);
+    *transfer = (Transfer){0};
 }
 
 Status client_open(const FarmAddress *address, Client **client, Error *error) {
@@ -132,11 +214,16 @@ Status client_open(const FarmAddress *address, Client **client, Error *error) {
     }
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, (*client)->fault);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, *client);
+    curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, receive_header);
+    curl_easy_setopt(curl, CURLOPT_HEADERDATA, *client);
+    curl_easy_setopt(curl, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     return aim(*client, error);
 }
 
 void OpenClient_release(OpenClient *client) {
     if (*client) {
+        end_transfer(*client);
         curl_easy_cleanup((*client)->curl);
         curl_multi_cleanup((*client)->session);
         Buffer_release(&(*client)->base);
@@ -163,56 +250,95 @@ static Status explain_transfer(const Client *client, CURLcode code, Error *error
                 cause, may_want_tls ? " (does it serve https?)" : "");
 }
 
-static Status explain_reply(Client *client, Bytes body, Error *error) {
+static Status explain_reply(Client *client, Error *error) {
+    const Transfer *transfer = &client->transfer;
+    if (!transfer->has_headers) {
+        return FAIL(error, STATUS_UNREACHABLE,
+                    "the farm at %s is unreachable: its reply was cut short", client->shown);
+    }
+    if (transfer->succeeds) {
+        return STATUS_OK;
+    }
     long code = http_code(client->curl);
-    struct curl_header *header = NULL;
-    if (curl_easy_header(client->curl, "Croft-Version", 0, CURLH_HEADER, -1, &header) !=
-        CURLHE_OK) {
+    if (!reply_header(client, "Croft-Version")) {
         // A proxy may pass on a refusal in words of its own. Anything else never reached a farm.
         Status status =
             code == 401 || code == 403 || code == 413 ? status_from_http(code) : STATUS_UNREACHABLE;
         return FAIL(error, status, "%s answered with HTTP %ld, and not as a croft farm does",
                     client->shown, code);
     }
-    client->address.answered = true;
-    if (code == 200) {
-        return STATUS_OK;
-    }
-    SCOPED(Json) json = json_loadb((const char *)body.data, body.size, 0, NULL);
+    SCOPED(Json)
+    json = json_loadb(buffer_text(&transfer->refusal), transfer->refusal.size, 0, NULL);
     return json_read_error(json_object_get(json, "error"), error);
 }
 
-static Status await_reply(Client *client, CURLcode *code, Error *error) {
+static int64_t reached_bytes(const Transfer *transfer) {
+    return transfer->offset + (int64_t)transfer->body->size;
+}
+
+static size_t unread_bytes(const Transfer *transfer) {
+    return transfer->body->size - transfer->read_bytes;
+}
+
+static Status begin_try(Client *client, Error *error) {
+    Transfer *transfer = &client->transfer;
+    for (HttpHeaders header = transfer->headers; header; header = header->next) {
+        TRY(http_add_header(&transfer->try_headers, header->data, "", error));
+    }
+    if (transfer->tag.size > 0) {
+        char range[32];
+        snprintf(range, sizeof range, "%" PRId64 "-", reached_bytes(transfer));
+        TRY(http_add_header(&transfer->try_headers, "Range: bytes=", range, error));
+        TRY(http_add_header(&transfer->try_headers, "If-Range: ", buffer_text(&transfer->tag),
+                            error));
+    }
+    curl_easy_setopt(client->curl, CURLOPT_HTTPHEADER, transfer->try_headers);
+    client->fault[0] = 0;
+    buffer_clear(&transfer->refusal);
+    transfer->has_headers = transfer->succeeds = false;
+    transfer->skip_bytes = 0;
+    transfer->began_at = stopwatch_seconds();
+    transfer->running = curl_multi_add_handle(client->session, client->curl) == CURLM_OK;
+    return transfer->running ? STATUS_OK : FAIL(error, STATUS_EXHAUSTED, "out of memory");
+}
+
+// Each step of making the connection is also a sign of life.
+static double silent_seconds(const Client *client) {
+    const Transfer *transfer = &client->transfer;
+    double connected = 0;
+    double secured = 0;
+    curl_easy_getinfo(client->curl, CURLINFO_CONNECT_TIME, &connected);
+    curl_easy_getinfo(client->curl, CURLINFO_APPCONNECT_TIME, &secured);
+    return stopwatch_seconds() -
+           fmax(transfer->heard_at, transfer->began_at + fmax(connected, secured));
+}
+
+// Returns once `wanted` bytes are unread, or the try has ended.
+static Status go_on(Client *client, size_t wanted, Error *error) {
+    Transfer *transfer = &client->transfer;
     const FarmAddress *address = &client->address;
-    double started = stopwatch_seconds();
+    TRY(transfer->running ? STATUS_OK : begin_try(client, error));
     int running = 0;
     while (curl_multi_perform(client->session, &running) == CURLM_OK && running > 0) {
         TRY(interruption_check(&address->interruption, error));
-        if (address->answer_seconds > 0 && http_code(client->curl) == 0 &&
-            stopwatch_seconds() - started > address->answer_seconds) {
+        if (unread_bytes(transfer) >= wanted) {
+            return STATUS_OK;
+        }
+        if (address->answer_seconds > 0 && silent_seconds(client) > address->answer_seconds) {
             return FAIL(error, STATUS_UNREACHABLE,
                         "the farm at %s is unreachable: no answer in %g seconds", client->shown,
                         address->answer_seconds);
         }
-        double seconds = address->interruption.asked || address->answer_seconds > 0
-                             ? INTERRUPTION_POLL_SECONDS
-                             : 1;
-        curl_multi_poll(client->session, NULL, 0, (int)(1000 * seconds), NULL);
+        bool watchful = address->interruption.asked || address->answer_seconds > 0;
+        curl_multi_poll(client->session, NULL, 0,
+                        (int)(1000 * (watchful ? INTERRUPTION_POLL_SECONDS : 1)), NULL);
     }
     const CURLMsg *message = curl_multi_info_read(client->session, &(int){0});
-    *code = message ? message->data.result : CURLE_OUT_OF_MEMORY;
+    CURLcode code = message ? message->data.result : CURLE_OUT_OF_MEMORY;
+    TRY(code == CURLE_OK ? explain_reply(client, error) : explain_transfer(client, code, error));
+    transfer->ended = true;
+    end_try(client);
     return STATUS_OK;
-}
-
-static Status perform(Client *client, Buffer *body, Error *error) {
-    CURLcode code = CURLE_OK;
-    client->fault[0] = 0;
-    curl_multi_add_handle(client->session, client->curl);
-    Status status = await_reply(client, &code, error);
-    curl_multi_remove_handle(client->session, client->curl);
-    TRY(status);
-    return code == CURLE_OK ? explain_reply(client, buffer_bytes(body), error)
-                            : explain_transfer(client, code, error);
 }
 
 static Status pause_for(const Client *client, double seconds, Error *error) {
@@ -226,49 +352,107 @@ static Status pause_for(const Client *client, double seconds, Error *error) {
     return STATUS_OK;
 }
 
-static Status perform_patiently(Client *client, Buffer *body, Error *error) {
-    double pause_seconds = 0.02;
-    double deadline = INFINITY;
-    for (;;) {
-        buffer_clear(body);
-        Status status = perform(client, body, error);
-        deadline = fmin(deadline, stopwatch_seconds() + client->address.patience_seconds);
-        if (!status_info(status)->retry || !client->address.answered ||
-            stopwatch_seconds() >= deadline) {
-            return status;
-        }
-        // At random, so that a fleet does not come back to a restarted farm all at once.
-        double share = 0.5 + ((double)(random_integer() % 1000) / 2000);
-        TRY(pause_for(client, pause_seconds * share, error));
-        pause_seconds = fmin(2 * pause_seconds, 1);
+// Returns the try's failure, unless there is to be another. Patience begins anew with any progress.
+static Status prepare_retry(Client *client, Status status, Error *error) {
+    Transfer *transfer = &client->transfer;
+    end_try(client);
+    if (!status_info(status)->retry || !client->address.answered) {
+        return status;
     }
+    if (transfer->is_get && reached_bytes(transfer) > transfer->furthest_bytes) {
+        transfer->furthest_bytes = reached_bytes(transfer);
+        transfer->give_up_at = INFINITY;
+        transfer->pause_seconds = FIRST_PAUSE_SECONDS;
+        return STATUS_OK;
+    }
+    double now = stopwatch_seconds();
+    transfer->give_up_at = fmin(transfer->give_up_at, now + client->address.patience_seconds);
+    if (now >= transfer->give_up_at) {
+        return status;
+    }
+    // At random, so that a fleet does not come back to a restarted farm all at once.
+    double seconds = transfer->pause_seconds * (0.5 + ((double)(random_integer() % 1000) / 2000));
+    transfer->pause_seconds = fmin(2 * transfer->pause_seconds, 1);
+    return pause_for(client, seconds, error);
 }
 
-// Replaces the contents of `body` with the reply's. A GET sends nothing.
-static Status transfer(Client *client, const char *method, const char *path, Bytes sent,
-                       Buffer *body, Error *error) {
+// Returns once `wanted` bytes are unread, or all of the reply has come.
+static Status await_reply(Client *client, size_t wanted, Error *error) {
+    const Transfer *transfer = &client->transfer;
+    while (!transfer->ended && unread_bytes(transfer) < wanted) {
+        Status status = go_on(client, wanted, error);
+        TRY(status == STATUS_OK ? STATUS_OK : prepare_retry(client, status, error));
+    }
+    return STATUS_OK;
+}
+
+// The reply will replace the contents of `body`. A GET sends nothing.
+static Status begin_transfer(Client *client, const char *method, const char *path, Bytes sent,
+                             Buffer *body, Error *error) {
+    end_transfer(client);
+    Transfer *transfer = &client->transfer;
+    *transfer = (Transfer){.is_get = strcmp(method, "GET") == 0,
+                           .body = body,
+                           .give_up_at = INFINITY,
+                           .pause_seconds = FIRST_PAUSE_SECONDS};
+    buffer_clear(body);
     SCOPED(Buffer) url = {0};
     buffer_format(&url, "%s%s", buffer_text(&client->base), path);
     TRY(buffer_status(&url, error));
-    SCOPED(HttpHeaders) headers = NULL;
+    HttpHeaders *headers = &transfer->headers;
     if (client->address.token) {
-        TRY(http_add_header(&headers, "Authorization: Bearer ", client->address.token, error));
+        TRY(http_add_header(headers, "Authorization: Bearer ", client->address.token, error));
     }
     CURL *curl = client->curl;
-    if (strcmp(method, "GET") == 0) {
+    if (transfer->is_get) {
         curl_easy_setopt(curl, CURLOPT_HTTPGET, 1L);
     } else {
         // Every try carries the same key, so the farm acts on it once.
-        TRY(http_add_header(&headers, "Idempotency-Key: ", random_text().text, error));
-        TRY(http_add_header(&headers, "Content-Type: ", "application/octet-stream", error));
+        TRY(http_add_header(headers, "Idempotency-Key: ", random_text().text, error));
+        TRY(http_add_header(headers, "Content-Type: ", "application/octet-stream", error));
         curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)sent.size);
         curl_easy_setopt(curl, CURLOPT_POSTFIELDS, sent.data);
     }
     curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, method);
     curl_easy_setopt(curl, CURLOPT_URL, buffer_text(&url));
-    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
-    curl_easy_setopt(curl, CURLOPT_WRITEDATA, body);
-    return perform_patiently(client, body, error);
+    return STATUS_OK;
+}
+
+static Status transfer(Client *client, const char *method, const char *path, Bytes sent,
+                       Buffer *body, Error *error) {
+    TRY(begin_transfer(client, method, path, sent, body, error));
+    return await_reply(client, SIZE_MAX, error);
+}
+
+Status client_begin_download(Client *client, const char *path, Error *error) {
+    // The path came from the farm, if through another client.
+    client->address.answered = true;
+    return begin_transfer(client, "GET", path, (Bytes){0}, &client->packed, error);
+}
+
+Status client_read(Client *client, size_t bytes, Bytes *part, Error *error) {
+    Transfer *transfer = &client->transfer;
+    Buffer *body = transfer->body;
+    if (unread_bytes(transfer) < bytes && transfer->read_bytes > 0) {
+        memmove(body->data, body->data + transfer->read_bytes, unread_bytes(transfer));
+        body->size -= transfer->read_bytes;
+        transfer->offset += (int64_t)transfer->read_bytes;
+        transfer->read_bytes = 0;
+    }
+    TRY(await_reply(client, bytes, error));
+    if (unread_bytes(transfer) < bytes) {
+        return FAIL(error, STATUS_DAMAGED, "the reply of the farm at %s is too short",
+                    client->shown);
+    }
+    *part = (Bytes){buffer_bytes(body).data + transfer->read_bytes, bytes};
+    transfer->read_bytes += bytes;
+    return STATUS_OK;
+}
+
+Status client_unpack_blob(Client *client, Bytes packed, const Digest *digest, Buffer *plain,
+                          Error *error) {
+    client->downloaded_bytes += (int64_t)packed.size;
+    return chunk_unpack(packed, digest, plain, error);
 }
 
 Status client_call(Client *client, const char *method, const char *path, const Message *request,
@@ -315,11 +499,9 @@ Status client_get_manifest(Client *client, const char *reference, const Digest *
 Status client_get_blob(Client *client, const Digest *digest, Buffer *plain, Error *error) {
     char path[sizeof(DigestText) + 16];
     snprintf(path, sizeof path, "/v1/blobs/%s", digest_text(digest).text);
-    // The digest came from the farm, if through another client.
-    client->address.answered = true;
-    TRY(transfer(client, "GET", path, (Bytes){0}, &client->packed, error));
-    client->downloaded_bytes += (int64_t)client->packed.size;
-    return chunk_unpack(buffer_bytes(&client->packed), digest, plain, error);
+    TRY(client_begin_download(client, path, error));
+    TRY(await_reply(client, SIZE_MAX, error));
+    return client_unpack_blob(client, buffer_bytes(&client->packed), digest, plain, error);
 }
 
 Status client_report_pull(Client *client, int64_t build, const char *target,

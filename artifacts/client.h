@@ -19,8 +19,8 @@ typedef struct {
     // than for blobs, are tried only once until the farm has `answered` one.
     double patience_seconds;
     bool answered;
-    // A try fails if its reply has not begun by then; 0 for no such limit. A reply that has begun
-    // may take as long as it makes progress.
+    // A try fails once the farm has sent nothing for this long; 0 for a minute. A reply may take
+    // any time while it makes progress, and that of a GET is resumed where it was cut.
     double answer_seconds;
     Interruption interruption;
 } FarmAddress;
@@ -43,6 +43,13 @@ Status client_get_manifest(Client *client, const char *reference, const Digest *
                            Buffer *manifest, Error *error);
 // Appends a blob's plain bytes, which it has checked against the digest.
 Status client_get_blob(Client *client, const Digest *digest, Buffer *plain, Error *error);
+// A GET whose reply is read in parts, which wait for it. Any other request ends it.
+Status client_begin_download(Client *client, const char *path, Error *error);
+// The part lasts until the client's next call.
+Status client_read(Client *client, size_t bytes, Bytes *part, Error *error);
+// chunk_unpack, for a blob that counts as downloaded.
+Status client_unpack_blob(Client *client, Bytes packed, const Digest *digest, Buffer *plain,
+                          Error *error);
 // Tells the farm's history that this machine now has a build. `target` is a target's text.
 Status client_report_pull(Client *client, int64_t build, const char *target,
                           int64_t downloaded_bytes, Error *error);

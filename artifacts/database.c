@@ -1,10 +1,14 @@
 #include "artifacts/database.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <sqlite3.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -24,15 +28,22 @@ struct Database {
     Database *next_free;
     sqlite3_stmt *statements[QUERY_COUNT];
     bool durable;
-    int failure; // SQLite's code
+    bool writing; // it has the pool's turn to write
+    int failure;  // SQLite's code
     char failure_text[256];
 };
 
 struct DatabasePool {
     Path path;
     DatabaseFormat format;
-    // This process's writers queue here, and not in SQLite, where they would poll.
+    // This process's writers queue here, and the first of them waits for `turn`.
     pthread_mutex_t writer;
+    // Before 3.51.3, SQLite can lose a transaction that is committed while another connection
+    // checkpoints. So whoever writes or checkpoints, in any process, locks this file.
+    int turn;
+    // The database, to allocate its room. Closing it would drop SQLite's locks in the whole
+    // process, so it stays open as long as the pool. Both are -1 until the first write.
+    int file;
     pthread_mutex_t mutex;
     pthread_cond_t returned;
     Database *free;
@@ -91,6 +102,58 @@ static int wait_for_lock(void *context, int tries) {
     return tries < LOCK_TRIES;
 }
 
+static void note_system_failure(Database *database, int code) {
+    if (!database->failure) {
+        database->failure = errno == ENOSPC || errno == EDQUOT ? SQLITE_FULL : code;
+        snprintf(database->failure_text, sizeof database->failure_text, "%s",
+                 database->failure == SQLITE_IOERR ? strerror(errno)
+                                                   : sqlite3_errstr(database->failure));
+    }
+}
+
+static void begin_writing(Database *database) {
+    DatabasePool *pool = database->pool;
+    pthread_mutex_lock(&pool->writer);
+    database->writing = true;
+    if (pool->turn < 0) {
+        char path[sizeof pool->path + 8];
+        snprintf(path, sizeof path, "%s-lock", pool->path.text);
+        pool->turn = file_open_shared(path);
+    }
+    if (pool->turn >= 0 && pool->file < 0) {
+        pool->file = open(pool->path.text, O_RDWR | O_CLOEXEC);
+    }
+    if (pool->file < 0) {
+        note_system_failure(database, SQLITE_IOERR);
+    }
+    for (int tries = 0; !database->failure && flock(pool->turn, LOCK_EX | LOCK_NB) != 0; tries++) {
+        if (errno != EWOULDBLOCK) {
+            note_system_failure(database, SQLITE_IOERR);
+        } else if (!wait_for_lock(NULL, tries)) {
+            note_system_failure(database, SQLITE_BUSY);
+        }
+    }
+}
+
+static void end_writing(Database *database) {
+    flock(database->pool->turn, LOCK_UN);
+    database->writing = false;
+    pthread_mutex_unlock(&database->pool->writer);
+}
+
+// The room that the transaction's pages will take in the file is allocated before it is committed.
+// So a checkpoint succeeds even on a full disk, and gives the log's room back.
+static void allocate_room(Database *database) {
+    const DatabasePool *pool = database->pool;
+    int64_t bytes = SELECT_INTEGER(database, QUERY_PAGES) * pool->format.page_bytes;
+    struct stat facts;
+    if (!database->failure && fstat(pool->file, &facts) == 0 && bytes > facts.st_size &&
+        fallocate(pool->file, FALLOC_FL_KEEP_SIZE, facts.st_size, bytes - facts.st_size) != 0 &&
+        (errno == ENOSPC || errno == EDQUOT)) {
+        note_system_failure(database, SQLITE_FULL);
+    }
+}
+
 static void iso_time(sqlite3_context *context, int count, sqlite3_value **values) {
     (void)count;
     time_t seconds = (time_t)sqlite3_value_double(values[0]);
@@ -131,9 +194,7 @@ static Status migrate(Database *database, Error *error) {
     if (!format->migrations[version]) {
         return STATUS_OK;
     }
-    SCOPED(Transaction) transaction = {0};
-    run_text(database, "BEGIN IMMEDIATE");
-    transaction.database = database;
+    SCOPED(Transaction) transaction = transaction_begin(database, TRANSACTION_WRITE);
     TRY(read_version(database, &version, error));
     for (; format->migrations[version]; version++) {
         run_text(database, format->migrations[version]);
@@ -211,6 +272,8 @@ Status database_pool_create(const char *path, const DatabaseFormat *format, Data
     }
     **pool = (DatabasePool){.format = *format,
                             .writer = PTHREAD_MUTEX_INITIALIZER,
+                            .turn = -1,
+                            .file = -1,
                             .mutex = PTHREAD_MUTEX_INITIALIZER,
                             .returned = PTHREAD_COND_INITIALIZER};
     return path_format(&(*pool)->path, error, "%s", path);
@@ -222,11 +285,31 @@ void database_pool_destroy(DatabasePool *pool) {
         pool->free = database->next_free;
         close_connection(database);
     }
+    if (pool && pool->turn >= 0) {
+        close(pool->turn);
+    }
+    if (pool && pool->file >= 0) {
+        close(pool->file);
+    }
     free(pool);
 }
 
 const char *database_pool_path(const DatabasePool *pool) {
     return pool->path.text;
+}
+
+static int64_t file_bytes(const DatabasePool *pool, const char *suffix) {
+    Path path;
+    Error ignored;
+    struct stat facts;
+    return path_format(&path, &ignored, "%s%s", pool->path.text, suffix) == STATUS_OK &&
+                   stat(path.text, &facts) == 0
+               ? facts.st_size
+               : 0;
+}
+
+int64_t database_pool_bytes(const DatabasePool *pool) {
+    return file_bytes(pool, "") + file_bytes(pool, "-wal");
 }
 
 // `database` is NULL if it could not be opened.
@@ -275,7 +358,7 @@ Transaction transaction_begin(Database *database, TransactionKind kind) {
         database->durable = database->failure ? database->durable : durable;
     }
     if (writes) {
-        pthread_mutex_lock(&database->pool->writer);
+        begin_writing(database);
     }
     EXECUTE(database, writes ? QUERY_BEGIN_WRITE : QUERY_BEGIN_READ);
     return (Transaction){database, writes};
@@ -283,6 +366,9 @@ Transaction transaction_begin(Database *database, TransactionKind kind) {
 
 Status transaction_commit(Transaction *transaction, Error *error) {
     Database *database = transaction->database;
+    if (transaction->writes) {
+        allocate_room(database);
+    }
     EXECUTE(database, QUERY_COMMIT);
     Transaction_release(transaction);
     return database_status(database, error);
@@ -294,7 +380,7 @@ void Transaction_release(Transaction *transaction) {
         sqlite3_exec(database->handle, QUERY_TEXTS[QUERY_ROLLBACK], NULL, NULL, NULL);
     }
     if (database && transaction->writes) {
-        pthread_mutex_unlock(&database->pool->writer);
+        end_writing(database);
     }
     transaction->database = NULL;
 }
@@ -339,6 +425,11 @@ Rows database_select(Database *database, Query query, const Parameter *parameter
     if (!database->failure && !*statement) {
         note(database, sqlite3_prepare_v3(database->handle, QUERY_TEXTS[query], -1,
                                           SQLITE_PREPARE_PERSISTENT, statement, NULL));
+    }
+    if (!database->failure && !database->writing && !sqlite3_stmt_readonly(*statement)) {
+        database->failure = SQLITE_MISUSE;
+        snprintf(database->failure_text, sizeof database->failure_text,
+                 "a write is outside a write transaction: %.80s", QUERY_TEXTS[query]);
     }
     int count = database->failure ? 0 : sqlite3_bind_parameter_count(*statement);
     for (int number = 1; number <= count; number++) {
@@ -404,25 +495,36 @@ int64_t database_last_row(Database *database) {
     return sqlite3_last_insert_rowid(database->handle);
 }
 
-void database_read_packed(Database *database, int64_t row, uint8_t *to, size_t size) {
+void database_read_packed(Database *database, int64_t row, int64_t offset, uint8_t *to,
+                          size_t size) {
     sqlite3_blob *blob = NULL;
     if (note(database,
              sqlite3_blob_open(database->handle, "main", "blobs", "packed", row, 0, &blob))) {
-        note(database, sqlite3_blob_read(blob, to, (int)size, 0));
+        note(database, sqlite3_blob_read(blob, to, (int)size, (int)offset));
     }
     sqlite3_blob_close(blob);
 }
 
-bool database_shrink(Database *database) {
-    pthread_mutex_lock(&database->pool->writer);
-    set_pragma(database, "incremental_vacuum",
-               SHRINK_STEP_BYTES / database->pool->format.page_bytes);
-    bool more = SELECT_INTEGER(database, QUERY_FREE_PAGES) > 0;
+void database_empty_log(Database *database) {
+    begin_writing(database);
     // A long reader holds the log back. Then it stays as it is, and writers are not kept waiting.
     sqlite3_busy_timeout(database->handle, 100);
-    sqlite3_wal_checkpoint_v2(database->handle, NULL, SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
+    if (!database->failure) {
+        sqlite3_wal_checkpoint_v2(database->handle, NULL, SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
+    }
     sqlite3_busy_handler(database->handle, wait_for_lock, NULL);
-    pthread_mutex_unlock(&database->pool->writer);
+    end_writing(database);
+}
+
+bool database_shrink(Database *database) {
+    const DatabasePool *pool = database->pool;
+    // Each page that moves goes through the log, with those that point to it.
+    int64_t bytes = smaller(SHRINK_STEP_BYTES, file_room_bytes(pool->path.text) / 4);
+    begin_writing(database);
+    set_pragma(database, "incremental_vacuum", (int)larger(1, bytes / pool->format.page_bytes));
+    bool more = SELECT_INTEGER(database, QUERY_FREE_PAGES) > 0;
+    end_writing(database);
+    database_empty_log(database);
     return more;
 }
 

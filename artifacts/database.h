@@ -1,7 +1,7 @@
 // SQLite: pools of connections, transactions, and the statements of schema/queries/.
 //
-// A failure sticks to its connection: later statements do nothing and find no rows, until
-// database_status or transaction_commit reports it.
+// Every write is in a write transaction. A failure sticks to its connection: later statements do
+// nothing and find no rows, until database_status or transaction_commit reports it.
 #pragma once
 
 #include "base/digest.h"
@@ -21,6 +21,8 @@ Status database_pool_create(const char *path, const DatabaseFormat *format, Data
 // All connections are back by now.
 void database_pool_destroy(DatabasePool *pool);
 const char *database_pool_path(const DatabasePool *pool);
+// The size of the file and its write-ahead log.
+int64_t database_pool_bytes(const DatabasePool *pool);
 
 typedef Database *BorrowedDatabase;
 
@@ -125,9 +127,13 @@ int64_t database_integer(Database *database, Query query, const Parameter *param
     database_integer((database), (query), PARAMETERS(__VA_ARGS__))
 
 int64_t database_last_row(Database *database);
-// Reads `packed` of a row of `blobs` straight into `to`. Call it while that row is selected.
-void database_read_packed(Database *database, int64_t row, uint8_t *to, size_t size);
+// Reads part of `packed` of a row of `blobs` straight into `to`. Call it while that row is
+// selected.
+void database_read_packed(Database *database, int64_t row, int64_t offset, uint8_t *to,
+                          size_t size);
 
+// Moves the write-ahead log into the database, and gives its room back to the file system.
+void database_empty_log(Database *database);
 // Gives some free pages back to the file system. Returns whether there are more.
 bool database_shrink(Database *database);
 // Writes a consistent copy to a new file, while others go on writing.

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <xxhash.h>
 
 #include "artifacts/chunk.h"
@@ -18,6 +19,31 @@ bool store_exists(const char *home) {
            file_exists(path.text);
 }
 
+// SQLite's log needs memory that all of its users share, which two machines do not have.
+static Status check_local(const char *folder, Error *error) {
+    static const struct {
+        uint32_t type;
+        const char *name;
+    } SHARED[] = {
+        {0x6969, "NFS"},        {0x517b, "SMB"},        {0xff534d42, "SMB"},
+        {0xfe534d42, "SMB"},    {0x5346414f, "AFS"},    {0x6b414653, "AFS"},
+        {0x00c36400, "CephFS"}, {0x0bd00bd0, "Lustre"}, {0x47504653, "GPFS"},
+        {0x19830326, "BeeGFS"}, {0xaad7aaea, "PanFS"},  {0x01161970, "GFS2"},
+        {0x7461636f, "OCFS2"},
+    };
+    struct statfs disk = {0};
+    statfs(folder, &disk);
+    for (size_t i = 0; i < COUNT_OF(SHARED); i++) {
+        if ((uint32_t)disk.f_type == SHARED[i].type) {
+            return FAIL(error, STATUS_UNSUPPORTED,
+                        "%s is on %s, and a network file system would corrupt a farm's databases: "
+                        "set CROFT_HOME to a folder on a local disk, and move any farm there",
+                        folder, SHARED[i].name);
+        }
+    }
+    return STATUS_OK;
+}
+
 Status store_open(Store *store, const char *home, Error *error) {
     Path folder;
     TRY(path_format(&folder, error, "%s/" STORE_FOLDER, home));
@@ -26,6 +52,7 @@ Status store_open(Store *store, const char *home, Error *error) {
     if (mkdir(folder.text, 0700) != 0 && errno != EEXIST) {
         return error_from_errno(error, "cannot make the folder %s", folder.text);
     }
+    TRY(check_local(folder.text, error));
     return store_open_folder(store, folder.text, error);
 }
 
@@ -76,17 +103,35 @@ bool blob_find(Database *database, const Digest *digest, BlobSizes *sizes) {
     return found;
 }
 
-Status blob_get_packed(Database *database, const Digest *digest, Buffer *packed, Error *error) {
-    SCOPED(Rows) rows = SELECT(database, QUERY_BLOB_READ, digest);
-    if (!rows_next(&rows)) {
-        TRY(database_status(database, error));
+static Status find_row(Rows *rows, const Digest *digest, Error *error) {
+    if (!rows_next(rows)) {
+        TRY(database_status(rows->database, error));
         return FAIL(error, STATUS_NOT_FOUND, "the farm has no blob %s", digest_text(digest).text);
     }
-    size_t size = (size_t)rows_integer(&rows, 1);
-    uint8_t *added = buffer_extend(packed, size);
+    return STATUS_OK;
+}
+
+static Status read_row(const Rows *row, BlobSlice slice, Buffer *packed, Error *error) {
+    uint8_t *added = buffer_extend(packed, (size_t)slice.bytes);
     TRY(buffer_status(packed, error));
-    database_read_packed(database, rows_integer(&rows, 0), added, size);
-    TRY(database_status(database, error));
+    database_read_packed(row->database, rows_integer(row, 0), slice.offset, added,
+                         (size_t)slice.bytes);
+    return database_status(row->database, error);
+}
+
+Status blob_get_slice(Database *database, const Digest *digest, BlobSlice slice, Buffer *packed,
+                      Error *error) {
+    SCOPED(Rows) rows = SELECT(database, QUERY_BLOB_READ, digest);
+    TRY(find_row(&rows, digest, error));
+    return read_row(&rows, slice, packed, error);
+}
+
+Status blob_get_packed(Database *database, const Digest *digest, Buffer *packed, Error *error) {
+    SCOPED(Rows) rows = SELECT(database, QUERY_BLOB_READ, digest);
+    TRY(find_row(&rows, digest, error));
+    size_t size = (size_t)rows_integer(&rows, 1);
+    TRY(read_row(&rows, (BlobSlice){0, (int64_t)size}, packed, error));
+    const uint8_t *added = packed->data + packed->size - size;
     if (blob_checksum(&(PackedBlob){*digest, {added, size}}) != rows_integer(&rows, 2)) {
         return FAIL(error, STATUS_DAMAGED, "the blob %s is damaged", digest_text(digest).text);
     }

@@ -23,9 +23,10 @@ typedef struct {
 } Store;
 
 bool store_exists(const char *home);
-// Makes the folder if need be. Each database is made when it is first borrowed.
+// Makes the folder if need be. Each database is made when it is first borrowed. A folder on a
+// network file system is refused.
 Status store_open(Store *store, const char *home, Error *error);
-// The same, for a folder that is there.
+// For a folder that is there, on any file system, as a copy that only this process uses may be.
 Status store_open_folder(Store *store, const char *folder, Error *error);
 void Store_release(Store *store);
 
@@ -57,6 +58,14 @@ Status blob_get(Database *database, const Digest *digest, Buffer *plain, Error *
 // The same, into an arena.
 Status blob_keep(Database *database, const Digest *digest, Arena *arena, Bytes *bytes,
                  Error *error);
+
+typedef struct {
+    int64_t offset, bytes;
+} BlobSlice;
+
+// Appends part of the packed form, which it cannot check.
+Status blob_get_slice(Database *database, const Digest *digest, BlobSlice slice, Buffer *packed,
+                      Error *error);
 // Deletes a damaged blob, so that it will be uploaded or compiled again. It is a transaction.
 Status blob_discard(Database *database, const Digest *digest, Error *error);
 

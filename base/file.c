@@ -11,6 +11,7 @@
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/environment.h"
@@ -159,6 +160,12 @@ Status file_read_part(const char *path, int64_t offset, size_t bytes, Buffer *co
 
 bool file_exists(const char *path) {
     return access(path, F_OK) == 0;
+}
+
+int64_t file_room_bytes(const char *path) {
+    struct statvfs disk;
+    return statvfs(path, &disk) == 0 && disk.f_blocks > 0 ? (int64_t)(disk.f_bavail * disk.f_frsize)
+                                                          : INT64_MAX;
 }
 
 Status file_make_folders(const char *path, Error *error) {

@@ -40,6 +40,9 @@ Status file_read(const char *path, Buffer *contents, Error *error);
 Status file_read_part(const char *path, int64_t offset, size_t bytes, Buffer *contents,
                       Error *error);
 bool file_exists(const char *path);
+// The bytes that a user may still write to the disk that holds `path`; INT64_MAX if it does not
+// say.
+int64_t file_room_bytes(const char *path);
 // Makes the folder and those above it, unless they are there.
 Status file_make_folders(const char *path, Error *error);
 // Removes a folder and all in it, as far as it can. It follows no links.

@@ -1,5 +1,5 @@
 // croft gc: collects a farm's store, or this machine's and what it has pulled.
-#include "artifacts/store.h"
+#include "artifacts/reserve.h"
 #include "base/stopwatch.h"
 #include "cli/connection.h"
 #include "runner/collect.h"
@@ -33,6 +33,21 @@ static Status collect_farm(const Invocation *invocation, const Rules *rules, jso
     return status;
 }
 
+// On a full disk, even starting the embedded coordinator takes some of the reserve.
+static Status collect_embedded_farm(const Invocation *invocation, const Path *home,
+                                    const Rules *rules, json_t *report, Error *error) {
+    SCOPED(Store) store = {0};
+    TRY(store_open(&store, home->text, error));
+    SCOPED(FileLock) spending = {0};
+    if (!rules->dry_run && reserve_is_needed(&store)) {
+        reserve_spend(&store, &spending);
+    }
+    TRY(collect_farm(invocation, rules, report, error));
+    FileLock_release(&spending);
+    reserve_refill(&store);
+    return STATUS_OK;
+}
+
 static Status collect_device(const Path *home, const Rules *rules, json_t *report, Error *error) {
     CachePolicy policy = {time_now(), (double)rules->keep_days * 86400, rules->max_bytes,
                           rules->dry_run};
@@ -64,7 +79,9 @@ static Status command_gc(const Invocation *invocation, Error *error) {
         TRY(path_of_home(&home, error));
         // First, since it needs no room on the disk to make some.
         TRY(collect_device(&home, &rules, report, error));
-        TRY(store_exists(home.text) ? collect_farm(invocation, &rules, report, error) : STATUS_OK);
+        TRY(store_exists(home.text)
+                ? collect_embedded_farm(invocation, &home, &rules, report, error)
+                : STATUS_OK);
     }
     if (invocation->json) {
         return print_json(json_incref(report), error);

@@ -10,6 +10,8 @@
 
 #define CLEAR_LINE "\r\033[K"
 
+enum { WATCH_SILENCE_SECONDS = 30 };
+
 static void show_progress(int64_t done_bytes, int64_t total_bytes) {
     fprintf(stderr, CLEAR_LINE "pulling weights: %s of %s", size_text(done_bytes).text,
             size_text(total_bytes).text);
@@ -65,6 +67,8 @@ Status pull_ask_farm(const Invocation *invocation, const Reference *reference, D
         return ask_embedded_farm(reference, manifest, error);
     }
     FarmAddress address = farm_address_from_environment(url);
+    // A watcher keeps nobody waiting.
+    address.answer_seconds = flag_given(invocation, FLAG_WATCH) ? WATCH_SILENCE_SECONDS : 0;
     return build_ask_farm(&address, reference, manifest, error);
 }
 

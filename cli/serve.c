@@ -4,6 +4,8 @@
 #include <sys/resource.h>
 
 #include "artifacts/chunk_store.h"
+#include "artifacts/client.h"
+#include "base/stopwatch.h"
 #include "cli/command.h"
 #include "cli/embedded.h"
 #include "cli/worker_process.h"
@@ -83,6 +85,17 @@ static Status keep_workers(const Coordinator *coordinator, TiedWorker *worker, i
     }
 }
 
+// It waits out an outage as a client waits for its farm, unless a signal comes.
+static Status use_bucket(Store *store, const char *url, const sigset_t *awaited, Error *error) {
+    double deadline = stopwatch_seconds() + farm_address_from_environment(NULL).patience_seconds;
+    Status status = STATUS_OK;
+    do {
+        status = chunk_store_use_bucket(store, url, error);
+    } while (status == STATUS_UNREACHABLE && stopwatch_seconds() < deadline &&
+             sigtimedwait(awaited, NULL, &(struct timespec){.tv_nsec = 500000000}) < 0);
+    return status;
+}
+
 static Status command_serve(const Invocation *invocation, Error *error) {
     CoordinatorOptions options;
     TRY(read_options(invocation, &options, error));
@@ -102,7 +115,7 @@ static Status command_serve(const Invocation *invocation, Error *error) {
     SCOPED(Store) store = {0};
     TRY(store_open(&store, home.text, error));
     FOR_EACH (url, invocation->flags[FLAG_BLOBS]) {
-        TRY(chunk_store_use_bucket(&store, *url, error));
+        TRY(use_bucket(&store, *url, &awaited, error));
     }
     options.store = &store;
     SCOPED(RunningCoordinator) coordinator = NULL;

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "artifacts/reserve.h"
 #include "base/random.h"
 #include "base/stopwatch.h"
 #include "coordinator/housekeeping.h"
@@ -16,14 +17,15 @@ Status coordinator_start(const CoordinatorOptions *options, Coordinator **starte
     *coordinator = (Coordinator){.options = *options,
                                  .started = stopwatch_seconds(),
                                  .private_token = random_text(),
-                                 .budget = BUDGET_INITIALIZER,
                                  .mutex = PTHREAD_MUTEX_INITIALIZER,
                                  .stop_requested = PTHREAD_COND_INITIALIZER};
     crews_init(&coordinator->crews, options->lease_seconds);
+    reserve_make_way(options->store);
     // A store from a newer release is refused before anything is written beside it.
     SCOPED(BorrowedDatabase) index = NULL;
     TRY(database_borrow(options->store->index, &index, error));
     BorrowedDatabase_release(&index);
+    reserve_refill(options->store);
     TRY(peers_join(&coordinator->peers, options->store->folder.text, error));
     coordinator->owner = options->listen ? 0 : coordinator->peers.self;
     if (options->listen) {

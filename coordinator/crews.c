@@ -5,7 +5,7 @@
 void crews_init(Crews *crews, double silence_seconds) {
     *crews = (Crews){PTHREAD_MUTEX_INITIALIZER, silence_seconds};
     for (int i = 0; i < MAX_CREWS; i++) {
-        crews->items[i] = (Crew){.seen = -INFINITY, .lookout = PTHREAD_MUTEX_INITIALIZER};
+        crews->items[i] = (Crew){.seen = -INFINITY};
     }
 }
 

@@ -4,14 +4,14 @@
 #include <pthread.h>
 
 #include "base/digest.h"
+#include "http/parking.h"
 
 typedef struct {
     Digest compiler;
     double arrived; // when it last came to life
     double seen;
     int idle; // its workers that are waiting for a job
-    // The one that holds this watches the queue, so a new job wakes one worker and not all.
-    pthread_mutex_t lookout;
+    ParkingQueue polls;
 } Crew;
 
 enum { MAX_CREWS = 32 };

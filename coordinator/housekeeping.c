@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "artifacts/reserve.h"
 #include "base/stopwatch.h"
 #include "coordinator/publish.h"
 #include "coordinator/queue.h"
@@ -200,6 +201,7 @@ static void *keep_house(void *context) {
             coordinator_log(coordinator, "housekeeping failed",
                             json_pack("{s:o}", "message", json_of_text(error.message)));
         }
+        reserve_refill(coordinator->options.store);
         coordinator->store_failing = status != STATUS_OK;
         last_status = status;
         last_round = round.clock;

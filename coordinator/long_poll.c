@@ -1,43 +1,95 @@
 #include "coordinator/long_poll.h"
 
+#include <limits.h>
 #include <math.h>
-#include <microhttpd.h>
-#include <poll.h>
 
-// No bell rings when a client hangs up or a lease runs out.
-static const double LONGEST_PAUSE_SECONDS = 0.5;
+#include "coordinator/server.h"
 
-LongPoll long_poll_begin(const Request *request, Bell bell, double seconds) {
-    return (LongPoll){request, bell,
-                      stopwatch_seconds() + fmax(0, fmin(seconds, LONGEST_WAIT_SECONDS))};
+// No bell rings when a runner's time or a token's runs out, so each poll also looks now and then:
+// less often when there are many.
+static const double SHORTEST_PAUSE_SECONDS = 0.5;
+static const double UNRUNG_LOOKS_PER_SECOND = 200;
+
+static Parking *parking_of(const Coordinator *coordinator) {
+    return http_server_parking(coordinator->server->http);
 }
 
-Status long_poll_read(const Request *request, Bell bell, int64_t *number, LongPoll *poll,
-                      Error *error) {
+static void look(Request *request, ParkingQueue *queue, double seconds) {
+    LongPoll *poll = &request->poll;
+    double now = stopwatch_seconds();
+    if (poll->looks++ == 0) {
+        poll->deadline = now + fmax(0, fmin(seconds, LONGEST_WAIT_SECONDS));
+    }
+    poll->queue = queue;
+    poll->wakes = parking_count_wakes(parking_of(request->coordinator), queue);
+    poll->abandoned = http_has_hung_up(request->exchange);
+    poll->last = poll->abandoned || request->coordinator->stopping || now >= poll->deadline;
+}
+
+void long_poll_look(Request *request, Bell bell, double seconds) {
+    look(request, &request->coordinator->server->polls[bell], seconds);
+}
+
+Status long_poll_read(Request *request, Bell bell, int64_t *number, Error *error) {
     double seconds = 0;
     TRY(request_number(request, number, error));
     TRY(request_query_number(request, "wait", 0, LONGEST_WAIT_SECONDS, &seconds, error));
-    *poll = long_poll_begin(request, bell, seconds);
+    long_poll_look(request, bell, seconds);
     return STATUS_OK;
 }
 
-static bool has_hung_up(const Request *request) {
-    const union MHD_ConnectionInfo *info =
-        MHD_get_connection_info(request->connection, MHD_CONNECTION_INFO_CONNECTION_FD);
-    return info && poll(&(struct pollfd){info->connect_fd, POLLRDHUP}, 1, 0) > 0;
+void long_poll_look_for_job(Request *request, Crew *crew, double seconds) {
+    request->poll.crew = crew;
+    look(request, &crew->polls, seconds);
 }
 
-bool long_poll_next(LongPoll *poll) {
-    const Coordinator *coordinator = poll->request->coordinator;
-    if (poll->last) {
-        return false;
+Status long_poll_wait(Request *request) {
+    LongPoll *poll = &request->poll;
+    poll->in_vain = true;
+    if (!poll->last) {
+        double pause =
+            fmax(SHORTEST_PAUSE_SECONDS,
+                 parking_count(parking_of(request->coordinator)) / UNRUNG_LOOKS_PER_SECOND);
+        http_park(request->exchange, poll->queue, poll->wakes,
+                  fmin(poll->deadline, stopwatch_seconds() + pause));
     }
-    if (poll->looks++ > 0) {
-        double left = fmax(0, poll->deadline - stopwatch_seconds());
-        peers_wait(&coordinator->peers, poll->bell, poll->rings, fmin(left, LONGEST_PAUSE_SECONDS));
+    return STATUS_OK;
+}
+
+void long_poll_end(Request *request) {
+    LongPoll *poll = &request->poll;
+    if (poll->crew) {
+        if (!poll->in_vain) {
+            parking_wake(parking_of(request->coordinator), poll->queue, 1);
+        }
+        crews_end_idle(&request->coordinator->crews, poll->crew);
     }
-    poll->rings = peers_rings(&coordinator->peers, poll->bell);
-    poll->abandoned = has_hung_up(poll->request);
-    poll->last = poll->abandoned || coordinator->stopping || stopwatch_seconds() >= poll->deadline;
-    return true;
+    poll->crew = NULL;
+}
+
+static void wake(Coordinator *coordinator, Bell bell) {
+    parking_wake(parking_of(coordinator), &coordinator->server->polls[bell], INT_MAX);
+    for (int i = 0; bell == BELL_JOBS && i < MAX_CREWS; i++) {
+        parking_wake(parking_of(coordinator), &coordinator->crews.items[i].polls, 1);
+    }
+}
+
+void *long_poll_relay(void *context) {
+    Coordinator *coordinator = context;
+    const Peers *peers = &coordinator->peers;
+    unsigned heard[BELL_NONE] = {0};
+    for (;;) {
+        unsigned all = peers_all_rings(peers);
+        if (coordinator->stopping) {
+            return NULL;
+        }
+        for (Bell bell = 0; bell < BELL_NONE; bell++) {
+            unsigned rings = peers_rings(peers, bell);
+            if (rings != heard[bell]) {
+                heard[bell] = rings;
+                wake(coordinator, bell);
+            }
+        }
+        peers_wait(peers, all);
+    }
 }

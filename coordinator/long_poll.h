@@ -1,29 +1,30 @@
-// A request that waits for something to happen. It looks at the store once, and again each time
-// that a bell rings, until it has its answer or its time is up:
+// A request that waits for something to happen. It holds no thread and no database meanwhile: its
+// handler is called again, from the top, for each look at the store.
 //
-//     for (LongPoll poll = long_poll_begin(request, BELL_BUILDS, 5); long_poll_next(&poll);) {
+//     long_poll_look(request, BELL_BUILDS, seconds);
+//     ...
+//     return found ? STATUS_OK : long_poll_wait(request);
 //
-// It holds no database between looks.
+// The token is checked anew for each look. Only the body and `request->poll` last from one to the
+// next.
 #pragma once
 
 #include "coordinator/request.h"
 
 enum { LONGEST_WAIT_SECONDS = 30 };
 
-typedef struct {
-    const Request *request;
-    Bell bell;
-    double deadline; // on the stopwatch
-    unsigned rings;
-    int looks;      // with this one
-    bool abandoned; // the client has hung up
-    bool last;      // for that reason, for the time, or since the coordinator is stopping
-} LongPoll;
+// Call it before the look. `seconds` counts from the first, and is held between 0 and
+// LONGEST_WAIT_SECONDS.
+void long_poll_look(Request *request, Bell bell, double seconds);
+// The same, for a path that holds a number, and may have ?wait=SECONDS.
+Status long_poll_read(Request *request, Bell bell, int64_t *number, Error *error);
+// The same, for one of a crew's idle workers. A bell wakes only one of them, which wakes the next
+// unless it finds nothing.
+void long_poll_look_for_job(Request *request, Crew *crew, double seconds);
+// Unless this look was the last, the reply is dropped, and the handler will be called again.
+Status long_poll_wait(Request *request);
+// When the request has its reply, or has failed.
+void long_poll_end(Request *request);
 
-// `seconds` is held between 0 and LONGEST_WAIT_SECONDS.
-LongPoll long_poll_begin(const Request *request, Bell bell, double seconds);
-// For a path that holds a number, and may have ?wait=SECONDS.
-Status long_poll_read(const Request *request, Bell bell, int64_t *number, LongPoll *poll,
-                      Error *error);
-// Waits until it is time to look. False after the last look.
-bool long_poll_next(LongPoll *poll);
+// A thread that wakes the coordinator's polls when a bell rings, in any process.
+void *long_poll_relay(void *context);

@@ -9,9 +9,9 @@
 
 #include "base/file.h"
 #include "base/random.h"
-#include "base/stopwatch.h"
 
-enum { FILE_BYTES = 64 };
+// The file counts the rings of each bell, and in its last word those of all.
+enum { FILE_BYTES = 64, ALL_RINGS = (FILE_BYTES / sizeof(atomic_uint)) - 1 };
 
 static struct flock byte_of(int64_t peer) {
     return (struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = peer, .l_len = 1};
@@ -22,7 +22,7 @@ Status peers_join(Peers *peers, const char *folder, Error *error) {
     TRY(path_format(&path, error, "%s/peers", folder));
     peers->self = 1 + (random_integer() / 2);
     struct flock lock = byte_of(peers->self);
-    int descriptor = open(path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    int descriptor = file_open_shared(path.text);
     void *bells = MAP_FAILED;
     // With its block allocated now, a full disk cannot turn a ring into a SIGBUS.
     errno = descriptor < 0 ? errno : posix_fallocate(descriptor, 0, FILE_BYTES);
@@ -59,12 +59,16 @@ unsigned peers_rings(const Peers *peers, Bell bell) {
     return atomic_load(&peers->bells[bell]);
 }
 
-void peers_wait(const Peers *peers, Bell bell, unsigned rings, double seconds) {
-    struct timespec limit = timespec_of_seconds(seconds);
-    syscall(SYS_futex, &peers->bells[bell], FUTEX_WAIT, rings, &limit, NULL, 0);
+unsigned peers_all_rings(const Peers *peers) {
+    return atomic_load(&peers->bells[ALL_RINGS]);
+}
+
+void peers_wait(const Peers *peers, unsigned all_rings) {
+    syscall(SYS_futex, &peers->bells[ALL_RINGS], FUTEX_WAIT, all_rings, NULL, NULL, 0);
 }
 
 void peers_ring(const Peers *peers, Bell bell) {
     atomic_fetch_add(&peers->bells[bell], 1);
-    syscall(SYS_futex, &peers->bells[bell], FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+    atomic_fetch_add(&peers->bells[ALL_RINGS], 1);
+    syscall(SYS_futex, &peers->bells[ALL_RINGS], FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
 }

@@ -25,8 +25,9 @@ Status peers_join(Peers *peers, const char *folder, Error *error);
 void peers_leave(Peers *peers);
 bool peers_alive(const Peers *peers, int64_t peer);
 
-// To miss nothing: count the rings, then look at the database, then wait.
+// To miss nothing: count all rings, then those of each bell, then wait for any to ring.
+unsigned peers_all_rings(const Peers *peers);
 unsigned peers_rings(const Peers *peers, Bell bell);
-void peers_wait(const Peers *peers, Bell bell, unsigned rings, double seconds);
+void peers_wait(const Peers *peers, unsigned all_rings);
 // Ring after the commit.
 void peers_ring(const Peers *peers, Bell bell);

@@ -1,14 +1,13 @@
 #include "coordinator/request.h"
 
 #include <errno.h>
-#include <microhttpd.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
 
 const char *request_query(const Request *request, const char *key) {
-    return MHD_lookup_connection_value(request->connection, MHD_GET_ARGUMENT_KIND, key);
+    return http_query(request->exchange, key);
 }
 
 Status request_query_number(const Request *request, const char *key, double least, double most,
@@ -33,13 +32,13 @@ Status request_number(const Request *request, int64_t *number, Error *error) {
 }
 
 Status request_reserve(Request *request, int64_t bytes, Error *error) {
-    return budget_reserve(&request->coordinator->budget, bytes, &request->reserved_bytes, error);
+    return http_reserve(request->exchange, bytes, error);
 }
 
 void request_lighten(Request *request) {
     Buffer_release(&request->body.wire);
     request->body.attachments.count = 0;
-    budget_give_back(&request->coordinator->budget, &request->reserved_bytes);
+    http_give_back(request->exchange);
 }
 
 Status text_check(const char *what, const char *text, size_t limit_bytes, Error *error) {

@@ -3,12 +3,26 @@
 
 #include "coordinator/route.h"
 #include "coordinator/state.h"
+#include "http/server.h"
+
+// See coordinator/long_poll.h.
+typedef struct {
+    int looks;       // so far; once one has begun, with that one
+    bool abandoned;  // the client has hung up
+    bool last;       // for that reason, for the time, or since the coordinator is stopping
+    bool in_vain;    // this look found nothing
+    double deadline; // on the stopwatch
+    ParkingQueue *queue;
+    unsigned wakes;
+    Crew *crew; // that it counts as an idle worker of; or NULL
+} LongPoll;
 
 struct Request {
     Coordinator *coordinator;
     Store *store; // the coordinator's
     const Route *route;
-    struct MHD_Connection *connection;
+    HttpExchange *exchange;
+    LongPoll poll;
     Arena arena;
     Identity identity;
     const char *operand; // what stood for the braces in the route's path
@@ -21,8 +35,7 @@ struct Request {
     Message reply;
     Buffer raw;
     const char *raw_type;
-
-    int64_t reserved_bytes;
+    bool streams; // it has called http_reply_with_stream, and the arena lasts as long as that
 };
 
 // The value of a parameter in the URL; NULL if there is none.
@@ -32,8 +45,8 @@ Status request_query_number(const Request *request, const char *key, double leas
                             double *value, Error *error);
 // The operand as the id of a build, a test or a run.
 Status request_number(const Request *request, int64_t *number, Error *error);
-// Takes memory from the budget that all requests share, until this one ends. It waits a while for
-// it, so hold no database meanwhile.
+// Takes memory from the budget that all requests share, until this one has its reply. It waits a
+// while for it, so hold no database meanwhile.
 Status request_reserve(Request *request, int64_t bytes, Error *error);
 // Frees the body's attachments, and gives back all that was reserved: for a request that will wait.
 void request_lighten(Request *request);

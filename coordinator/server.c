@@ -1,48 +1,22 @@
 #include "coordinator/server.h"
 
 #include <inttypes.h>
-#include <microhttpd.h>
 #include <openssl/crypto.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
-#include "base/late.h"
-#include "coordinator/listener.h"
-#include "coordinator/request.h"
+#include "artifacts/client.h"
+#include "base/integer.h"
+#include "base/random.h"
+#include "coordinator/long_poll.h"
 
-enum {
-    CONNECTION_LIMIT = 4096,
-    CONNECTION_BUFFER_BYTES = 48 << 10,
-    THREAD_STACK_BYTES = 1 << 20,
-    STALL_SECONDS = 10,
-    // A refused body up to this size is read and dropped, so that the client gets to hear why.
-    // libcurl asks before it sends a larger one.
-    DRAIN_BYTES = 1 << 20,
-};
-
-typedef struct {
-    Listening listening;
-    struct MHD_Daemon *daemon;
-} Door;
-
-struct Server {
-    Coordinator *coordinator;
-    Door public_door, private_door;
-};
-
-typedef struct {
-    Request request;
-    Error refusal; // its status is STATUS_OK unless the request was refused before its body came
-} Exchange;
-
-static const char *header(const Request *request, const char *name) {
-    return MHD_lookup_connection_value(request->connection, MHD_HEADER_KIND, name);
-}
+enum { BUDGET_BYTES = 96 << 20, EVENT_THREAD_LIMIT = 8 };
 
 static Status identify(Request *request, Error *error) {
     static const char BEARER[] = "Bearer ";
-    const char *given = header(request, MHD_HTTP_HEADER_AUTHORIZATION);
+    const char *given = http_header(request->exchange, "Authorization");
     if (!given || strncasecmp(given, BEARER, strlen(BEARER)) != 0) {
         return FAIL(error, STATUS_UNAUTHORIZED, "the farm needs a token: set CROFT_TOKEN");
     }
@@ -58,10 +32,15 @@ static Status identify(Request *request, Error *error) {
     return token_identify(index, secret, time_now(), &request->identity, error);
 }
 
-// Decides on the headers alone.
-static Status admit(Request *request, const char *method, const char *path, int64_t body_bytes,
-                    Error *error) {
-    TRY(route_find(method, path, &request->arena, &request->route, &request->operand, error));
+// Decides on the headers alone. It runs before each call of a handler, so a token that is revoked
+// while its request uploads or waits gets no further.
+static Status admit(void *context, HttpExchange *exchange, Error *error) {
+    Request *request = http_state(exchange);
+    request->coordinator = context;
+    request->store = request->coordinator->options.store;
+    request->exchange = exchange;
+    TRY(route_find(http_method(exchange), http_path(exchange), &request->arena, &request->route,
+                   &request->operand, error));
     const Route *route = request->route;
     if (route->manner != ROUTE_PUBLIC) {
         TRY(identify(request, error));
@@ -71,29 +50,32 @@ static Status admit(Request *request, const char *method, const char *path, int6
                         scope_name(request->identity.scope));
         }
     }
-    if (body_bytes > route->body_limit_bytes) {
+    if (http_body_bytes(exchange) > route->body_limit_bytes) {
         return FAIL(error, STATUS_TOO_LARGE,
                     "%s takes a Content-Length of at most %" PRId64 " bytes", route->path,
                     route->body_limit_bytes);
     }
-    const char *key = header(request, "Idempotency-Key");
+    const char *key = http_header(exchange, "Idempotency-Key");
     if (key) {
         TRY(text_check("the Idempotency-Key", key, NAME_LIMIT_BYTES, error));
         request->key = arena_format(&request->arena, "%s %s", request->identity.name, key);
     }
-    TRY(request_reserve(request, body_bytes, error));
-    buffer_extend(&request->body.wire, (size_t)body_bytes);
-    buffer_clear(&request->body.wire);
     return STATUS_OK;
 }
 
-static Status call_handler(Request *request, Error *error) {
-    TRY(buffer_status(&request->body.wire, error));
-    request->coordinator->counters[COUNTER_RECEIVED_BYTES] += (int64_t)request->body.wire.size;
-    // Jansson's values take many times the room of their text.
+static Status decode_body(Request *request, Error *error) {
+    Buffer *body = http_body(request->exchange);
+    request->body.wire = *body;
+    *body = (Buffer){0};
     Bytes wire = buffer_bytes(&request->body.wire);
+    request->coordinator->counters[COUNTER_RECEIVED_BYTES] += (int64_t)wire.size;
+    // Jansson's values take many times the room of their text.
     TRY(request_reserve(request, 8 * (int64_t)strlen((const char *)wire.data), error));
-    TRY(message_decode(wire, &request->body, error));
+    return message_decode(wire, &request->body, error);
+}
+
+static Status call_handler(Request *request, Error *error) {
+    TRY(request->poll.looks == 0 ? decode_body(request, error) : STATUS_OK);
     request->now = time_now();
     if (request->route->manner == ROUTE_BORROWS_ITSELF) {
         return request->route->handle(request, error);
@@ -105,8 +87,7 @@ static Status call_handler(Request *request, Error *error) {
     return status;
 }
 
-static Status handle(Request *request, Error *error) {
-    TRY(call_handler(request, error));
+static Status encode_reply(Request *request, Error *error) {
     if (request->raw_type) {
         return buffer_status(&request->raw, error);
     }
@@ -116,172 +97,125 @@ static Status handle(Request *request, Error *error) {
     return message_encode(&request->reply, &request->raw, error);
 }
 
-static void describe_failure(Request *request, Status status, Error *error) {
-    error->status = status;
+static void forget_reply(Request *request) {
+    Message_release(&request->reply);
+    Buffer_release(&request->raw);
+    request->raw_type = NULL;
+}
+
+static void respond(Request *request, Status status) {
+    request->coordinator->counters[COUNTER_REQUESTS]++;
+    http_add_reply_header(request->exchange, "Croft-Version", CROFT_VERSION);
+    if (status == STATUS_UNAUTHORIZED) {
+        http_add_reply_header(request->exchange, "WWW-Authenticate", "Bearer");
+    }
+    if (status != STATUS_OK || !request->streams) {
+        http_reply(request->exchange, status_info(status)->http_code, request->raw_type,
+                   &request->raw);
+    }
+    long_poll_end(request);
+    forget_reply(request);
+    Message_release(&request->body);
+}
+
+static Status handle(void *context, HttpExchange *exchange, Error *error) {
+    Request *request = http_state(exchange);
+    request->poll.in_vain = false;
+    TRY(admit(context, exchange, error));
+    TRY(call_handler(request, error));
+    if (request->poll.in_vain && !request->poll.last) {
+        forget_reply(request);
+        Arena_release(&request->arena);
+        return STATUS_OK;
+    }
+    TRY(request->streams ? STATUS_OK : encode_reply(request, error));
+    respond(request, STATUS_OK);
+    return STATUS_OK;
+}
+
+static void describe_failure(Request *request, const Error *error) {
     Coordinator *coordinator = request->coordinator;
-    bool refused = status == STATUS_UNAUTHORIZED || status == STATUS_FORBIDDEN;
-    bool faulty = status == STATUS_FAILED || status == STATUS_EXHAUSTED;
+    bool refused = error->status == STATUS_UNAUTHORIZED || error->status == STATUS_FORBIDDEN;
+    bool faulty = error->status == STATUS_FAILED || error->status == STATUS_EXHAUSTED;
     if (refused || faulty) {
         coordinator->counters[refused ? COUNTER_REFUSED : COUNTER_FAULTS]++;
         coordinator_log(coordinator, refused ? "request refused" : "request failed",
-                        json_pack("{s:s, s:o}", "route", request->route->path, "message",
-                                  json_of_text(error->message)));
+                        json_pack("{s:s, s:o}", "route", request->route ? request->route->path : "",
+                                  "message", json_of_text(error->message)));
     }
-    Buffer_release(&request->raw);
     SCOPED(Json) json = json_pack("{s:o}", "error", json_of_error(error));
-    json_append(json, &request->raw, error);
+    Error ignored;
+    json_append(json, &request->raw, &ignored);
     request->raw_type = "application/json";
 }
 
-static enum MHD_Result respond(Request *request, Status status, Error *error) {
-    if (status == STATUS_UNAUTHORIZED && request->route->manner == ROUTE_PAGE) {
-        request->route->handle(request, error);
-    } else if (status != STATUS_OK) {
-        describe_failure(request, status, error);
-    }
-    atomic_llong *counters = request->coordinator->counters;
-    counters[COUNTER_REQUESTS]++;
-    counters[COUNTER_SENT_BYTES] += (int64_t)request->raw.size;
-    struct MHD_Response *response = MHD_create_response_from_buffer(
-        request->raw.size, request->raw.data, MHD_RESPMEM_PERSISTENT);
-    if (!response) {
-        return MHD_NO;
-    }
-    MHD_add_response_header(response, "Croft-Version", CROFT_VERSION);
-    MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, request->raw_type);
-    MHD_add_response_header(response, "X-Content-Type-Options", "nosniff");
-    if (status == STATUS_UNAUTHORIZED) {
-        MHD_add_response_header(response, MHD_HTTP_HEADER_WWW_AUTHENTICATE, "Bearer");
-    }
-    enum MHD_Result result =
-        MHD_queue_response(request->connection, (unsigned)status_info(status)->http_code, response);
-    MHD_destroy_response(response);
-    return result;
-}
-
-static enum MHD_Result begin_exchange(Server *server, struct MHD_Connection *connection,
-                                      const char *path, const char *method, void **state) {
-    Exchange *exchange = *state = calloc(1, sizeof *exchange);
-    if (!exchange) {
-        return MHD_NO;
-    }
-    Request *request = &exchange->request;
-    *request = (Request){.coordinator = server->coordinator,
-                         .store = server->coordinator->options.store,
-                         .connection = connection};
-    const char *length = header(request, MHD_HTTP_HEADER_CONTENT_LENGTH);
-    int64_t body_bytes = length ? strtoll(length, NULL, 10) : 0;
-    if (body_bytes < 0 || header(request, MHD_HTTP_HEADER_TRANSFER_ENCODING)) {
-        body_bytes = INT64_MAX;
-    }
-    Error *refusal = &exchange->refusal;
-    refusal->status = admit(request, method, path, body_bytes, refusal);
-    return refusal->status != STATUS_OK && body_bytes > DRAIN_BYTES
-               ? respond(request, refusal->status, refusal)
-               : MHD_YES;
-}
-
-// libmicrohttpd calls this once for the headers, once for each part of the body, and once more.
-static enum MHD_Result on_request(void *server, struct MHD_Connection *connection, const char *path,
-                                  const char *method, const char *version, const char *part,
-                                  size_t *part_bytes, void **state) {
-    (void)version;
-    Exchange *exchange = *state;
-    // The time that the coordinator takes is no stall of the client's.
-    MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
-    enum MHD_Result result = MHD_YES;
-    if (!exchange) {
-        result = begin_exchange(server, connection, path, method, state);
-    } else if (*part_bytes > 0) {
-        bool kept = exchange->refusal.status == STATUS_OK;
-        buffer_append(&exchange->request.body.wire, part, kept ? *part_bytes : 0);
-        *part_bytes = 0;
+static void explain(void *context, HttpExchange *exchange, const Error *error) {
+    Request *request = http_state(exchange);
+    request->coordinator = context;
+    request->exchange = exchange;
+    forget_reply(request);
+    if (error->status == STATUS_UNAUTHORIZED && request->route->manner == ROUTE_PAGE) {
+        Error ignored;
+        request->route->handle(request, &ignored);
     } else {
-        Error *error = &exchange->refusal;
-        Status status = error->status ? error->status : handle(&exchange->request, error);
-        result = respond(&exchange->request, status, error);
+        describe_failure(request, error);
     }
-    MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, (unsigned)STALL_SECONDS);
-    return result;
+    respond(request, error->status);
 }
 
-static void on_completed(void *context, struct MHD_Connection *connection, void **state,
-                         enum MHD_RequestTerminationCode code) {
-    (void)connection;
-    (void)code;
+static void release(void *context, HttpExchange *exchange) {
     (void)context;
-    Exchange *exchange = *state;
-    if (!exchange) {
-        return;
-    }
-    Request *request = &exchange->request;
-    Buffer_release(&request->raw);
-    request_lighten(request);
-    Message_release(&request->body);
-    Message_release(&request->reply);
-    Arena_release(&request->arena);
-    free(exchange);
-    *state = NULL;
+    Arena_release(&((Request *)http_state(exchange))->arena);
 }
 
-static Status open_door(Server *server, Door *door, const char *certificate, Error *error) {
-    TRY(late_load(LATE_LIBMICROHTTPD, error));
-    struct MHD_OptionItem secure[] = {
-        {MHD_OPTION_HTTPS_MEM_CERT, 0, (void *)certificate},
-        {MHD_OPTION_HTTPS_MEM_KEY, 0, (void *)server->coordinator->options.private_key},
-        {MHD_OPTION_HTTPS_PRIORITIES, 0, "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1"},
-        {MHD_OPTION_END},
-    };
-    struct MHD_OptionItem options[] = {
-        {MHD_OPTION_NOTIFY_COMPLETED, (intptr_t)on_completed, server},
-        {MHD_OPTION_LISTEN_SOCKET, door->listening.socket},
-        {MHD_OPTION_CONNECTION_LIMIT, CONNECTION_LIMIT},
-        {MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_BUFFER_BYTES},
-        {MHD_OPTION_CONNECTION_TIMEOUT, STALL_SECONDS},
-        {MHD_OPTION_THREAD_STACK_SIZE, THREAD_STACK_BYTES},
-        {certificate ? MHD_OPTION_ARRAY : MHD_OPTION_END, 0, secure},
-        {MHD_OPTION_END},
-    };
-    unsigned flags = MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC |
-                     (certificate ? MHD_USE_TLS : 0);
-    door->daemon = MHD_start_daemon(flags, 0, NULL, NULL, on_request, server, MHD_OPTION_ARRAY,
-                                    options, MHD_OPTION_END);
-    return door->daemon ? STATUS_OK
-                        : FAIL(error, STATUS_FAILED, "cannot serve on %s%s", door->listening.url,
-                               certificate ? ": are the certificate and its key a PEM pair?" : "");
+static Status open_public_door(Server *server, const CoordinatorOptions *options, Error *error) {
+    TRY(listen_on_network(options->listen, options->certificate ? "https" : "http",
+                          &server->public_door, error));
+    cpu_set_t cores;
+    int count = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : INT_MAX;
+    HttpDoor door = {server->public_door, (int)smaller(count, EVENT_THREAD_LIMIT),
+                     options->certificate, options->private_key};
+    return http_server_open(server->http, &door, error);
+}
+
+// An abstract Unix socket with a new name. It leaves no file behind, however the process ends.
+static Status open_private_door(Server *server, Error *error) {
+    Listening *door = &server->private_door;
+    snprintf(door->url, sizeof door->url, PRIVATE_SCHEME "croft-%.32s", random_text().text);
+    struct sockaddr_un address;
+    socklen_t length = private_socket_address(door->url, &address);
+    TRY(listen_on_address((struct sockaddr *)&address, length, door, error));
+    return http_server_open(server->http, &(HttpDoor){*door, 1}, error);
 }
 
 Status server_start(Coordinator *coordinator, Error *error) {
-    Server *server = coordinator->server = malloc(sizeof *server);
+    Server *server = coordinator->server = calloc(1, sizeof *server);
     if (!server) {
         return FAIL(error, STATUS_EXHAUSTED, "out of memory");
     }
-    *server = (Server){coordinator};
     const CoordinatorOptions *options = &coordinator->options;
-    if (options->listen) {
-        TRY(listen_on_network(options->listen, options->certificate ? "https" : "http",
-                              &server->public_door.listening, error));
-        TRY(open_door(server, &server->public_door, options->certificate, error));
+    HttpService service = {coordinator, sizeof(Request), admit,        handle,
+                           explain,     release,         BUDGET_BYTES, options->store->folder.text};
+    TRY(http_server_create(&service, &server->http, error));
+    int code = pthread_create(&server->relay, NULL, long_poll_relay, coordinator);
+    server->relaying = code == 0;
+    if (code != 0) {
+        return FAIL(error, STATUS_EXHAUSTED, "cannot start a thread: %s", strerror(code));
     }
-    TRY(listen_privately(&server->private_door.listening, error));
-    return open_door(server, &server->private_door, NULL, error);
-}
-
-// A door that never opened may have lacked the library.
-static void close_door(const Door *door) {
-    if (door->daemon) {
-        MHD_stop_daemon(door->daemon);
-    }
+    TRY(options->listen ? open_public_door(server, options, error) : STATUS_OK);
+    return open_private_door(server, error);
 }
 
 void server_stop(Server *server) {
+    if (server && server->relaying) {
+        pthread_join(server->relay, NULL);
+    }
     if (server) {
-        close_door(&server->public_door);
-        close_door(&server->private_door);
+        http_server_destroy(server->http);
     }
     free(server);
 }
 
 const char *server_url(const Server *server, bool of_private_socket) {
-    return (of_private_socket ? &server->private_door : &server->public_door)->listening.url;
+    return (of_private_socket ? &server->private_door : &server->public_door)->url;
 }

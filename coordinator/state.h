@@ -6,7 +6,6 @@
 
 #include "artifacts/manifest.h"
 #include "base/stopwatch.h"
-#include "coordinator/budget.h"
 #include "coordinator/coordinator.h"
 #include "coordinator/crews.h"
 #include "coordinator/peers.h"
@@ -17,7 +16,6 @@ typedef enum {
     COUNTER_REFUSED,
     COUNTER_FAULTS,
     COUNTER_RECEIVED_BYTES,
-    COUNTER_SENT_BYTES,
     COUNTER_JOBS_DONE,
     COUNTER_JOBS_FAILED,
     COUNTER_LEASES_LOST,
@@ -36,7 +34,6 @@ struct Coordinator {
     double started; // on the stopwatch
     DigestText private_token;
     Server *server;
-    Budget budget;
     atomic_bool stopping;
     atomic_bool had_builds;
     atomic_bool store_failing; // housekeeping could not do its last round

@@ -40,5 +40,5 @@ typedef struct {
 } BundleContents;
 
 // Holds one blob in memory at a time. The file appears whole or not at all, and the same contents
-// give the same bytes.
+// give the same bytes. It is for commands alone: see base/partial.h.
 Status bundle_write(const char *path, const BundleContents *contents, Error *error);

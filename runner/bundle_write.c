@@ -1,19 +1,21 @@
-// libzip reads each entry's source only as it closes the archive, so a source fetches its blob
-// then.
+// libzip reads each entry's source only as it closes the archive, and in the order in which they
+// were added. So a source takes its blob then, from a batch that has them in that order.
 #include <string.h>
 #include <time.h>
 #include <zip.h>
 
-#include "artifacts/chunk.h"
+#include "artifacts/batch.h"
 #include "base/integer.h"
+#include "base/partial.h"
 #include "runner/bundle.h"
-#include "runner/cache.h"
 
 typedef struct {
     const BundleContents *contents;
     Arena arena;
     zip_t *archive;
-    Buffer blob; // of the entry that is being written
+    Batch unasked;     // the blobs after those of the current request
+    int awaited_blobs; // of that request
+    Buffer blob;       // of the entry that is being written
     size_t read_bytes;
     int64_t done_bytes, total_bytes; // of weights
     Status fetched;
@@ -22,8 +24,7 @@ typedef struct {
 
 typedef struct {
     Writer *writer;
-    Digest digest;
-    int64_t chunk_bytes; // 0 for code, whose size is not known beforehand
+    const BatchBlob *blob;
 } Entry;
 
 static void Writer_release(Writer *writer) {
@@ -34,14 +35,24 @@ static void Writer_release(Writer *writer) {
     Arena_release(&writer->arena);
 }
 
+static Status receive(Writer *writer, const BatchBlob *blob) {
+    Client *client = writer->contents->client;
+    if (writer->awaited_blobs == 0) {
+        Batch batch = batch_take(&writer->unasked, INT64_MAX);
+        writer->awaited_blobs = batch.blobs.count;
+        TRY(batch_request(client, &batch, writer->error));
+    }
+    writer->awaited_blobs--;
+    return batch_receive(client, blob, &writer->blob, writer->error);
+}
+
 static zip_int64_t fetch(const Entry *entry) {
     Writer *writer = entry->writer;
     buffer_clear(&writer->blob);
     writer->read_bytes = 0;
-    writer->fetched =
-        client_get_blob(writer->contents->client, &entry->digest, &writer->blob, writer->error);
-    writer->done_bytes += entry->chunk_bytes;
-    if (writer->contents->progress && entry->chunk_bytes) {
+    writer->fetched = receive(writer, entry->blob);
+    writer->done_bytes += entry->blob->chunk_bytes;
+    if (writer->contents->progress && entry->blob->chunk_bytes) {
         writer->contents->progress(writer->done_bytes, writer->total_bytes);
     }
     return writer->fetched == STATUS_OK ? 0 : -1;
@@ -84,46 +95,61 @@ static bool add_entry(zip_t *archive, const char *name, zip_source_t *source, bo
            zip_file_set_mtime(archive, index, fixed, 0) == 0;
 }
 
-static bool add_blob(Writer *writer, const Digest *digest, int64_t chunk_bytes) {
-    const char *name = arena_format(&writer->arena, BUNDLE_BLOBS "%s", digest_text(digest).text);
-    if (zip_name_locate(writer->archive, name, 0) >= 0) {
-        return true;
-    }
+static bool add_blob(Writer *writer, const BatchBlob *blob) {
+    const char *name =
+        arena_format(&writer->arena, BUNDLE_BLOBS "%s", digest_text(&blob->digest).text);
     Entry *entry = NEW(&writer->arena, Entry);
-    *entry = (Entry){writer, *digest, chunk_bytes};
-    writer->total_bytes += chunk_bytes;
+    *entry = (Entry){writer, blob};
+    writer->total_bytes += blob->chunk_bytes;
     return add_entry(writer->archive, name,
-                     zip_source_function(writer->archive, serve_entry, entry), !chunk_bytes);
+                     zip_source_function(writer->archive, serve_entry, entry), !blob->chunk_bytes);
 }
 
 static bool add_entries(Writer *writer) {
-    const BundleContents *contents = writer->contents;
-    zip_source_t *manifest = zip_source_buffer(writer->archive, contents->signed_manifest.data,
-                                               contents->signed_manifest.size, 0);
-    bool added = add_entry(writer->archive, BUNDLE_MANIFEST, manifest, true) &&
-                 (!contents->with_source || add_blob(writer, &contents->manifest->source, 0));
-    FOR_EACH (target, contents->manifest->targets) {
-        FOR_EACH (function, target->functions) {
-            added = added && add_blob(writer, &function->plan, 0);
-            FOR_EACH (variant, function->variants) {
-                added = added && add_blob(writer, variant, 0);
-            }
-        }
-    }
-    FOR_EACH (weight, contents->manifest->weights) {
-        for (int i = 0; i < weight->chunks.count; i++) {
-            int64_t bytes = smaller(weight->bytes - ((int64_t)i * CHUNK_BYTES), CHUNK_BYTES);
-            added = added && add_blob(writer, &weight->chunks.items[i], bytes);
-        }
+    Bytes text = writer->contents->signed_manifest;
+    zip_source_t *manifest = zip_source_buffer(writer->archive, text.data, text.size, 0);
+    bool added = add_entry(writer->archive, BUNDLE_MANIFEST, manifest, true);
+    FOR_EACH (blob, writer->unasked.blobs) {
+        added = added && add_blob(writer, blob);
     }
     return added;
 }
 
+static Status choose_blobs(Writer *writer) {
+    const BundleContents *contents = writer->contents;
+    Arena *arena = &writer->arena;
+    DigestList wanted = {0};
+    if (contents->with_source) {
+        PUSH(arena, &wanted, contents->manifest->source);
+    }
+    FOR_EACH (target, contents->manifest->targets) {
+        FOR_EACH (function, target->functions) {
+            PUSH(arena, &wanted, function->plan);
+            FOR_EACH (variant, function->variants) {
+                PUSH(arena, &wanted, *variant);
+            }
+        }
+    }
+    FOR_EACH (weight, contents->manifest->weights) {
+        FOR_EACH (chunk, weight->chunks) {
+            PUSH(arena, &wanted, *chunk);
+        }
+    }
+    digest_list_sort(&wanted);
+    Batch all;
+    TRY(batch_of_manifest(arena, contents->signed_manifest, &all, writer->error));
+    writer->unasked = batch_choose(arena, &all, &wanted);
+    return STATUS_OK;
+}
+
 Status bundle_write(const char *path, const BundleContents *contents, Error *error) {
+    SCOPED(Partial) partial = {0};
+    TRY(partial_begin(path, &partial, error));
     SCOPED(Writer) writer = {contents, .error = error};
+    TRY(choose_blobs(&writer));
     zip_error_t cause;
     zip_error_init(&cause);
-    zip_source_t *file = zip_source_file_create(path, 0, -1, &cause);
+    zip_source_t *file = zip_source_file_create(partial.result.text, 0, -1, &cause);
     writer.archive = file ? zip_open_from_source(file, ZIP_CREATE | ZIP_TRUNCATE, &cause) : NULL;
     if (!writer.archive) {
         error_set(error, STATUS_FAILED, "cannot write %s: %s", path, zip_error_strerror(&cause));
@@ -137,6 +163,5 @@ Status bundle_write(const char *path, const BundleContents *contents, Error *err
                     zip_strerror(writer.archive));
     }
     writer.archive = NULL;
-    TRY(file_sync(path, error));
-    return file_sync(path_parent(path).text, error);
+    return partial_publish(&partial, path, error);
 }

@@ -5,13 +5,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "artifacts/batch.h"
 #include "artifacts/chunk.h"
 #include "base/integer.h"
 #include "base/stopwatch.h"
 #include "runner/record.h"
 #include "runner/staging.h"
 
-enum { CONNECTIONS = 4, ANY_SIZE = -1 };
+enum { THREADS = 4, BATCH_LIMIT_BYTES = 64 << 20, ANY_SIZE = -1 };
 
 // A blob, and where it lies or belongs in an object. It starts with its digest, to be sorted by.
 typedef struct {
@@ -24,20 +25,31 @@ typedef struct {
 
 typedef LIST(Piece) Pieces;
 
-typedef struct {
+typedef struct Download Download;
+
+// One of a download's jobs. `client` is NULL for those that need none.
+typedef Status Job(Download *download, int number, Client *client, Buffer *plain, Error *error);
+
+struct Download {
     const Cache *cache;
     const PullSource *source;
+    Bytes manifest;
     Arena arena;
     DigestList objects; // that the wanted pieces make up
     Pieces wanted;      // sorted, so that one fetch serves all places of a blob
     Pieces known;       // sorted; in the weights of other builds
+    bool *placed;       // for each of the wanted
+    LIST(Batch) batches;
     int64_t total_bytes;
+    Job *job;
+    int job_count;
+    bool needs_clients;
     atomic_int next;
     atomic_bool failed;
     _Atomic int64_t done_bytes;
     _Atomic int64_t downloaded_bytes;
     Error *error; // for the first thread that fails
-} Download;
+};
 
 static void Download_release(Download *download) {
     Arena_release(&download->arena);
@@ -82,34 +94,43 @@ static bool recover(const Cache *cache, CacheArea area, const Piece *piece, Buff
     return digest_equal(&found, &piece->digest);
 }
 
-static Status obtain(const Download *download, Client *client, const Piece *piece, Buffer *plain,
-                     Error *error) {
-    const Piece *elsewhere = find_piece(&download->known, &piece->digest);
-    if ((piece->begun && recover(piece->begun, CACHE_STAGED, piece, plain)) ||
-        (elsewhere && recover(download->cache, CACHE_OBJECTS, elsewhere, plain))) {
-        return STATUS_OK;
+// Puts a blob in each place that wants it.
+static Status place(Download *download, const Digest *digest, Bytes plain, Error *error) {
+    const Pieces *wanted = &download->wanted;
+    int i = (int)(find_piece(wanted, digest) - wanted->items);
+    while (i > 0 && digest_equal(&wanted->items[i - 1].digest, digest)) {
+        i--;
     }
-    buffer_clear(plain);
-    Bundle *bundle = download->source->bundle;
-    return bundle ? bundle_read_blob(bundle, &piece->digest, plain, error)
-                  : client_get_blob(client, &piece->digest, plain, error);
-}
-
-// Puts one blob in each place that wants it, starting at `first`.
-static Status place(Download *download, Client *client, const Piece *first, Buffer *plain,
-                    Error *error) {
-    TRY(obtain(download, client, first, plain, error));
-    const Piece *end = download->wanted.items + download->wanted.count;
-    for (const Piece *piece = first; piece < end && !digest_compare(piece, first); piece++) {
-        if (piece->bytes != ANY_SIZE && (size_t)piece->bytes != plain->size) {
+    for (; i < wanted->count && digest_equal(&wanted->items[i].digest, digest); i++) {
+        const Piece *piece = &wanted->items[i];
+        if (piece->bytes != ANY_SIZE && (size_t)piece->bytes != plain.size) {
             return FAIL(error, STATUS_DAMAGED, "chunk %s is not as long as the manifest says",
-                        digest_text(&piece->digest).text);
+                        digest_text(digest).text);
         }
-        TRY(cache_stage(download->cache, &piece->object, piece->offset, buffer_bytes(plain),
-                        error));
-        download->done_bytes += (int64_t)plain->size;
+        TRY(cache_stage(download->cache, &piece->object, piece->offset, plain, error));
+        download->placed[i] = true;
+        download->done_bytes += (int64_t)plain.size;
     }
     return STATUS_OK;
+}
+
+static Status find_on_device(Download *download, int number, Client *client, Buffer *plain,
+                             Error *error) {
+    (void)client;
+    const Piece *piece = &download->wanted.items[number];
+    if (number > 0 && digest_compare(piece - 1, piece) == 0) {
+        return STATUS_OK;
+    }
+    const Piece *elsewhere = find_piece(&download->known, &piece->digest);
+    if (!(piece->begun && recover(piece->begun, CACHE_STAGED, piece, plain)) &&
+        !(elsewhere && recover(download->cache, CACHE_OBJECTS, elsewhere, plain))) {
+        if (!download->source->bundle) {
+            return STATUS_OK;
+        }
+        buffer_clear(plain);
+        TRY(bundle_read_blob(download->source->bundle, &piece->digest, plain, error));
+    }
+    return place(download, &piece->digest, buffer_bytes(plain), error);
 }
 
 static void fail(Download *download, const Error *error) {
@@ -135,15 +156,27 @@ static void attend(Download *download) {
     }
 }
 
-// `client` is NULL for a bundle.
-static void take_pieces(Download *download, Client *client, bool attends) {
+static Status fetch_batch(Download *download, int number, Client *client, Buffer *plain,
+                          Error *error) {
+    const Batch *batch = &download->batches.items[number];
+    TRY(batch_request(client, batch, error));
+    for (int i = 0; i < batch->blobs.count && !download->failed; i++) {
+        buffer_clear(plain);
+        TRY(batch_receive(client, &batch->blobs.items[i], plain, error));
+        TRY(place(download, &batch->blobs.items[i].digest, buffer_bytes(plain), error));
+        if (client == download->source->client) {
+            attend(download);
+        }
+    }
+    return STATUS_OK;
+}
+
+static void take_jobs(Download *download, Client *client, bool attends) {
     SCOPED(Buffer) plain = {0};
-    Error error;
     int64_t before = client ? client_downloaded_bytes(client) : 0;
-    for (int i = 0; !download->failed && (i = download->next++) < download->wanted.count;) {
-        const Piece *piece = &download->wanted.items[i];
-        if ((i == 0 || digest_compare(piece - 1, piece) != 0) &&
-            place(download, client, piece, &plain, &error) != STATUS_OK) {
+    for (int i = 0; !download->failed && (i = download->next++) < download->job_count;) {
+        Error error;
+        if (download->job(download, i, client, &plain, &error) != STATUS_OK) {
             fail(download, &error);
         }
         if (attends) {
@@ -157,40 +190,79 @@ static void take_pieces(Download *download, Client *client, bool attends) {
 static void *help(void *argument) {
     Download *download = argument;
     SCOPED(OpenClient) client = NULL;
-    FarmAddress address = download->source->bundle ? (FarmAddress){0} : *download->source->address;
-    address.interruption = (Interruption){has_failed, download};
-    Error ignored;
-    if (download->source->bundle || client_open(&address, &client, &ignored) == STATUS_OK) {
-        take_pieces(download, client, false);
+    if (download->needs_clients) {
+        FarmAddress address = *download->source->address;
+        address.interruption = (Interruption){has_failed, download};
+        Error ignored;
+        if (client_open(&address, &client, &ignored) != STATUS_OK) {
+            return NULL;
+        }
     }
+    take_jobs(download, client, false);
     return NULL;
 }
 
-static Status finish(Download *download, int64_t *downloaded_bytes) {
-    sort_pieces(&download->wanted);
-    digest_list_sort(&download->objects);
-    pthread_t helpers[CONNECTIONS - 1];
+static Status do_jobs(Download *download, Job *job, int count, bool needs_clients) {
+    download->job = job;
+    download->job_count = count;
+    download->needs_clients = needs_clients;
+    download->next = 0;
+    pthread_t helpers[THREADS - 1];
     int started = 0;
-    while (started < smaller(CONNECTIONS, download->wanted.count / 2) - 1 &&
+    while (started < smaller(THREADS, count) - 1 &&
            pthread_create(&helpers[started], NULL, help, download) == 0) {
         started++;
     }
-    take_pieces(download, download->source->client, true);
+    take_jobs(download, needs_clients ? download->source->client : NULL, true);
     while (started > 0) {
         struct timespec soon = timespec_of_seconds(stopwatch_seconds() + INTERRUPTION_POLL_SECONDS);
         started -= pthread_clockjoin_np(helpers[started - 1], NULL, CLOCK_MONOTONIC, &soon) == 0;
         attend(download);
     }
-    *downloaded_bytes += download->downloaded_bytes;
-    if (download->failed) {
-        return download->error->status;
+    return download->failed ? download->error->status : STATUS_OK;
+}
+
+// The same lack gives the same batches, so a cache between the farm and a fleet can serve them.
+static Status plan_batches(Download *download) {
+    Arena *arena = &download->arena;
+    DigestList missing = {0};
+    for (int i = 0; i < download->wanted.count; i++) {
+        if (!download->placed[i]) {
+            PUSH(arena, &missing, download->wanted.items[i].digest);
+        }
     }
+    if (missing.count == 0) {
+        return STATUS_OK;
+    }
+    digest_list_sort(&missing);
+    Batch all;
+    TRY(batch_of_manifest(arena, download->manifest, &all, download->error));
+    Batch rest = batch_choose(arena, &all, &missing);
+    int64_t bytes = 0;
+    FOR_EACH (blob, rest.blobs) {
+        bytes += blob->chunk_bytes;
+    }
+    bytes = larger(CHUNK_BYTES, smaller(ceil_divide(bytes, THREADS), BATCH_LIMIT_BYTES));
+    while (rest.blobs.count > 0) {
+        PUSH(arena, &download->batches, batch_take(&rest, bytes));
+    }
+    return STATUS_OK;
+}
+
+static Status finish(Download *download, int64_t *downloaded_bytes) {
+    sort_pieces(&download->wanted);
+    digest_list_sort(&download->objects);
+    download->placed = NEW_ARRAY(&download->arena, bool, download->wanted.count);
+    TRY(do_jobs(download, find_on_device, download->wanted.count, false));
+    TRY(plan_batches(download));
+    TRY(do_jobs(download, fetch_batch, download->batches.count, true));
+    *downloaded_bytes += download->downloaded_bytes;
     return cache_commit(download->cache, &download->objects, download->error);
 }
 
-Status download_blobs(const Cache *cache, const PullSource *source, const DigestList *blobs,
-                      int64_t *downloaded_bytes, Error *error) {
-    SCOPED(Download) download = {cache, source, .error = error};
+Status download_blobs(const Cache *cache, const PullSource *source, Bytes manifest,
+                      const DigestList *blobs, int64_t *downloaded_bytes, Error *error) {
+    SCOPED(Download) download = {cache, source, manifest, .error = error};
     FOR_EACH (digest, *blobs) {
         SCOPED(Arena) scratch = {0};
         Bytes blob;
@@ -245,9 +317,9 @@ static const Cache *find_begun(const Stagings *stagings, const Digest *object) {
     return NULL;
 }
 
-Status download_weights(const Cache *cache, const PullSource *source, const WeightList *weights,
-                        int64_t *downloaded_bytes, Error *error) {
-    SCOPED(Download) download = {cache, source, .error = error};
+Status download_weights(const Cache *cache, const PullSource *source, Bytes manifest,
+                        const WeightList *weights, int64_t *downloaded_bytes, Error *error) {
+    SCOPED(Download) download = {cache, source, manifest, .error = error};
     Stagings stagings = staging_list(cache, &download.arena);
     FOR_EACH (listed, *weights) {
         const ManifestWeight *weight = *listed;

@@ -21,9 +21,9 @@ const Interruption *pull_source_interruption(const PullSource *source);
 
 typedef LIST(const ManifestWeight *) WeightList;
 
-// Each skips what the cache has, and adds to `downloaded_bytes`. The cache is that of a
-// Staging, which has claimed the objects.
-Status download_blobs(const Cache *cache, const PullSource *source, const DigestList *blobs,
-                      int64_t *downloaded_bytes, Error *error);
-Status download_weights(const Cache *cache, const PullSource *source, const WeightList *weights,
-                        int64_t *downloaded_bytes, Error *error);
+// `manifest` is the signed one that names them. Each skips what the cache has, and adds to
+// `downloaded_bytes`. The cache is that of a Staging, which has claimed the objects.
+Status download_blobs(const Cache *cache, const PullSource *source, Bytes manifest,
+                      const DigestList *blobs, int64_t *downloaded_bytes, Error *error);
+Status download_weights(const Cache *cache, const PullSource *source, Bytes manifest,
+                        const WeightList *weights, int64_t *downloaded_bytes, Error *error);

@@ -7,7 +7,8 @@ enum { ASKING_SECONDS = 2 };
 Status build_ask_farm(const FarmAddress *address, const Reference *reference, Digest *manifest,
                       Error *error) {
     FarmAddress hurried = *address;
-    hurried.answer_seconds = ASKING_SECONDS;
+    hurried.answer_seconds = address->answer_seconds > 0 ? address->answer_seconds : ASKING_SECONDS;
+    hurried.patience_seconds = 0;
     SCOPED(OpenClient) client = NULL;
     TRY(client_open(&hurried, &client, error));
     return pull_poll_manifest(client, reference, manifest, error);

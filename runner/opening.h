@@ -24,6 +24,7 @@ Status build_open(BuildRequest *request, const char *operand, const Opener *open
 
 // Checks and decodes a bundle's manifest, and fills in request->reference. It chooses no target.
 Status build_open_bundle(BuildRequest *request, const char *path, PulledBuild *build, Error *error);
-// Serves as Opener.ask for a farm that is another process, which it does not wait long for.
+// Serves as Opener.ask for a farm that is another process, whose silence it does not bear long,
+// unless the address says how long.
 Status build_ask_farm(const FarmAddress *address, const Reference *reference, Digest *manifest,
                       Error *error);

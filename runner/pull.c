@@ -129,8 +129,8 @@ static Status fetch_code(Pull *pull) {
         }
     }
     TRY(claim(pull));
-    return download_blobs(&pull->staging.cache, pull->source, &pull->held, &pull->downloaded_bytes,
-                          pull->error);
+    return download_blobs(&pull->staging.cache, pull->source, buffer_bytes(&pull->manifest),
+                          &pull->held, &pull->downloaded_bytes, pull->error);
 }
 
 // Lists the weights that the target's functions read, and holds those and what is derived from
@@ -165,8 +165,8 @@ static Status fetch_weights(Pull *pull) {
         PUSH(&build->arena, &pull->held, manifest_weight_digest(*weight));
     }
     TRY(claim(pull));
-    return download_weights(&pull->staging.cache, pull->source, &weights, &pull->downloaded_bytes,
-                            pull->error);
+    return download_weights(&pull->staging.cache, pull->source, buffer_bytes(&pull->manifest),
+                            &weights, &pull->downloaded_bytes, pull->error);
 }
 
 typedef struct {

@@ -1,48 +1,33 @@
 // Chunks on their way in, and any blob on its way out.
 #include "artifacts/chunk.h"
 #include "artifacts/chunk_store.h"
-#include "coordinator/repair.h"
-#include "coordinator/request.h"
+#include "coordinator/blob_stream.h"
 
 // The most that one upload may unpack to.
 enum { UPLOAD_PLAIN_LIMIT_BYTES = 4 * CHUNK_BYTES };
 
-static Status find_blob(DatabasePool *pool, const Digest *digest, BlobSizes *sizes, Error *error) {
-    SCOPED(BorrowedDatabase) database = NULL;
-    TRY(database_borrow(pool, &database, error));
-    return database_outcome(
-        database, blob_find(database, digest, sizes) ? STATUS_OK : STATUS_NOT_FOUND, error);
-}
-
-static Status read_blob(Request *request, DatabasePool *pool, const Digest *digest, Error *error) {
-    BlobSizes sizes;
-    TRY(find_blob(pool, digest, &sizes, error));
-    TRY(request_reserve(request, sizes.packed_bytes, error));
-    return repair_read_blob(request->coordinator, pool, digest, &request->raw, error);
-}
-
 static Status handle_get_blob(Request *request, Error *error) {
     Digest digest;
     TRY(digest_read(request->operand, &digest, error));
-    const Store *store = request->store;
-    Status status = read_blob(request, store->index, &digest, error);
-    if (status == STATUS_NOT_FOUND) {
-        status = read_blob(request, store->weights, &digest, error);
-    }
-    if (status != STATUS_NOT_FOUND && status != STATUS_DAMAGED) {
-        request->raw_type = "application/octet-stream";
-        return status;
-    }
+    return reply_with_blob(request, &digest, error);
+}
+
+static Status handle_get_batch(Request *request, Error *error) {
+    Digest digest;
+    TRY(batch_read_manifest(request->operand, &digest, error));
     SCOPED(BorrowedDatabase) index = NULL;
-    TRY(database_borrow(store->index, &index, error));
-    bool repairing = false;
-    TRY(repair_start(request->coordinator, index, &digest, &repairing, error));
-    if (repairing) {
-        return FAIL(error, STATUS_UNREACHABLE, "the blob %s was damaged, and is being made again",
-                    request->operand);
+    SCOPED(Buffer) manifest = {0};
+    TRY(database_borrow(request->store->index, &index, error));
+    if (blob_get(index, &digest, &manifest, error) != STATUS_OK) {
+        return error_prefix(error, "cannot read the build's manifest");
     }
-    return FAIL(error, status, "the blob %s is %s: submitting its model again restores it",
-                request->operand, status == STATUS_DAMAGED ? "damaged" : "not on the farm");
+    BorrowedDatabase_release(&index);
+    SCOPED(Arena) scratch = {0};
+    Batch all;
+    Batch named;
+    TRY(batch_of_manifest(&scratch, buffer_bytes(&manifest), &all, error));
+    TRY(batch_read_name(&scratch, request->operand, &all, &named, error));
+    return reply_with_batch(request, &named, error);
 }
 
 static Status handle_missing_chunks(Request *request, Error *error) {
@@ -102,6 +87,7 @@ static Status handle_put_chunks(Request *request, Error *error) {
 
 const Route BLOBS_ROUTES[] = {
     {"GET", "/v1/blobs/{digest}", handle_get_blob, SCOPE_READ, 0, ROUTE_BORROWS_ITSELF},
+    {"GET", "/v1/blobs/batch/{batch}", handle_get_batch, SCOPE_READ, 0, ROUTE_BORROWS_ITSELF},
     {"POST", "/v1/chunks/missing", handle_missing_chunks, SCOPE_SUBMIT, SMALL_BODY,
      ROUTE_BORROWS_ITSELF},
     {"POST", "/v1/chunks", handle_put_chunks, SCOPE_SUBMIT, MEDIUM_BODY, ROUTE_BORROWS_ITSELF},

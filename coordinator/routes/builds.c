@@ -43,12 +43,9 @@ static Status look_at_build(Request *request, int64_t id, bool last, Error *erro
 
 static Status handle_build_status(Request *request, Error *error) {
     int64_t build = 0;
-    LongPoll poll;
-    TRY(long_poll_read(request, BELL_BUILDS, &build, &poll, error));
-    while (!request->reply.json && long_poll_next(&poll)) {
-        TRY(look_at_build(request, build, poll.last, error));
-    }
-    return STATUS_OK;
+    TRY(long_poll_read(request, BELL_BUILDS, &build, error));
+    TRY(look_at_build(request, build, request->poll.last, error));
+    return request->reply.json ? STATUS_OK : long_poll_wait(request);
 }
 
 static Status handle_cancel(Request *request, Error *error) {

@@ -1,14 +1,17 @@
 // Collection. It chooses what should go from a snapshot, holding no lock. It then deletes in small
-// transactions, each of which checks again that nothing has come to need what it deletes.
+// transactions, each of which checks again that nothing has come to need what it deletes. On a full
+// disk, those fit in the store's reserve.
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "artifacts/chunk_store.h"
+#include "artifacts/reserve.h"
 #include "coordinator/request.h"
 
 enum {
     DELETE_BATCH = 64,
+    CRAMPED_BATCH = 8, // while the reserve is needed
     // A chunk that no build names yet is part of an upload, for this long.
     UPLOAD_SECONDS = 3600,
     DAY_SECONDS = 86400,
@@ -38,6 +41,7 @@ typedef struct {
     Request *request;
     json_int_t keep, keep_days, max_bytes;
     int dry_run;
+    bool cramped;
     Shelf index, chunks;
     LIST(LiveBuild) builds;
     int64_t total_bytes, used_bytes, freed_bytes, freed_blobs;
@@ -101,20 +105,44 @@ static void choose_builds(Collection *collection) {
     }
 }
 
-static Status collect_builds(Collection *collection, Error *error) {
+// Returns how many things the next transaction may delete.
+static int make_room_for_batch(const Collection *collection) {
+    if (!collection->cramped) {
+        return DELETE_BATCH;
+    }
+    database_empty_log(collection->chunks.database);
+    database_empty_log(collection->index.database);
+    return CRAMPED_BATCH;
+}
+
+static Status collect_batch(Collection *collection, int *next, Error *error) {
     Request *request = collection->request;
     Database *index = collection->index.database;
-    SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_DURABLE);
-    FOR_EACH (build, collection->builds) {
+    int most = make_room_for_batch(collection);
+    SCOPED(Transaction)
+    transaction =
+        transaction_begin(index, collection->dry_run ? TRANSACTION_READ : TRANSACTION_DURABLE);
+    for (int taken = 0; *next < collection->builds.count && taken < most; ++*next) {
+        const LiveBuild *build = &collection->builds.items[*next];
+        taken += build->goes;
         if (build->goes &&
             (collection->dry_run || EXECUTE(index, QUERY_BUILD_COLLECT, build->id))) {
             char *reference = arena_format(&request->arena, "%s@%" PRId64, build->name, build->id);
             json_array_append_new(collection->collected, json_string(reference));
-            EXECUTE(index, QUERY_AUDIT_ADD, request->now, request->identity.name, "collect",
-                    reference);
+            if (!collection->dry_run) {
+                EXECUTE(index, QUERY_AUDIT_ADD, request->now, request->identity.name, "collect",
+                        reference);
+            }
         }
     }
-    return collection->dry_run ? STATUS_OK : transaction_commit(&transaction, error);
+    return transaction_commit(&transaction, error);
+}
+
+static Status collect_builds(Collection *collection, Error *error) {
+    for (int next = 0; next < collection->builds.count;) {
+        TRY(collect_batch(collection, &next, error));
+    }
+    return STATUS_OK;
 }
 
 static bool is_being_uploaded(const Collection *collection, const Entry *chunk) {
@@ -141,12 +169,13 @@ static bool is_spare(const Collection *collection, const Shelf *shelf, const Ent
 static Status sweep_batch(Collection *collection, Shelf *shelf, int *next, Error *error) {
     Database *index = collection->index.database;
     TransactionKind kind = collection->dry_run ? TRANSACTION_READ : TRANSACTION_WRITE;
+    int most = make_room_for_batch(collection);
     SCOPED(Transaction) outer = transaction_begin(index, kind);
     SCOPED(Transaction) inner = {0};
     if (shelf->database != index) {
         inner = transaction_begin(shelf->database, kind);
     }
-    for (int looked = 0; *next < shelf->entries.count && looked < DELETE_BATCH; ++*next) {
+    for (int looked = 0; *next < shelf->entries.count && looked < most; ++*next) {
         const Entry *entry = &shelf->entries.items[*next];
         looked += entry->users == 0;
         if (!is_spare(collection, shelf, entry) ||
@@ -171,17 +200,23 @@ static Status sweep(Collection *collection, Shelf *shelf, Error *error) {
     return STATUS_OK;
 }
 
+static Status shrink(Database *database, Error *error) {
+    database_empty_log(database);
+    while (database_shrink(database)) {
+    }
+    return database_status(database, error);
+}
+
+// Forgetting jobs is one large transaction, so it comes once the blobs have made room.
 static Status give_space_back(Collection *collection, Error *error) {
     Database *index = collection->index.database;
+    TRY(shrink(collection->chunks.database, error));
+    TRY(collection->cramped ? shrink(index, error) : STATUS_OK);
     SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_WRITE);
     EXECUTE(index, QUERY_FORGET_SHARD_PARTS);
     EXECUTE(index, QUERY_FORGET_JOBS);
     TRY(transaction_commit(&transaction, error));
-    while (database_shrink(collection->chunks.database)) {
-    }
-    while (database_shrink(index)) {
-    }
-    return database_status(collection->chunks.database, error);
+    return shrink(index, error);
 }
 
 static Status handle_collect(Request *request, Error *error) {
@@ -191,6 +226,11 @@ static Status handle_collect(Request *request, Error *error) {
                   &collection.keep, "keep_days", &collection.keep_days, "max_bytes",
                   &collection.max_bytes, "dry_run", &collection.dry_run));
     Store *store = request->store;
+    SCOPED(FileLock) spending = {0};
+    collection.cramped = !collection.dry_run && reserve_is_needed(store);
+    if (collection.cramped) {
+        reserve_spend(store, &spending);
+    }
     SCOPED(BorrowedDatabase) weights = NULL;
     TRY(database_borrow(store->weights, &weights, error));
     collection.chunks = (Shelf){weights, QUERY_CHUNK_IS_LIVE};
@@ -206,6 +246,8 @@ static Status handle_collect(Request *request, Error *error) {
     BorrowedDatabase_release(&weights);
     TRY(collection.dry_run ? STATUS_OK
                            : chunk_store_sweep(store, request->now - UPLOAD_SECONDS, error));
+    FileLock_release(&spending);
+    reserve_refill(store);
     request->reply.json = json_pack("{s:O, s:I, s:I, s:I}", "builds", collected, "blobs",
                                     (json_int_t)collection.freed_blobs, "freed_bytes",
                                     (json_int_t)collection.freed_bytes, "kept_bytes",

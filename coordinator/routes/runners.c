@@ -94,13 +94,15 @@ static Status handle_take_run(Request *request, Error *error) {
     wait_seconds = fmax(0, fmin(wait_seconds, LONGEST_WAIT_SECONDS));
     Digest session;
     TRY(read_session(request, &session, error));
-    TRY(leaving ? STATUS_OK : greet(request, &session, wait_seconds, error));
-    LongPoll poll = long_poll_begin(request, BELL_RUNS, leaving ? 0 : wait_seconds);
-    int64_t run = 0;
-    while (!run && long_poll_next(&poll) && !request->coordinator->stopping) {
-        TRY(take_run(request, &session, leaving || poll.abandoned, &run, error));
+    bool greets = !leaving && request->poll.looks == 0;
+    TRY(greets ? greet(request, &session, wait_seconds, error) : STATUS_OK);
+    long_poll_look(request, BELL_RUNS, leaving ? 0 : wait_seconds);
+    if (request->coordinator->stopping) {
+        return STATUS_OK;
     }
-    return STATUS_OK;
+    int64_t run = 0;
+    TRY(take_run(request, &session, leaving || request->poll.abandoned, &run, error));
+    return run ? STATUS_OK : long_poll_wait(request);
 }
 
 typedef struct {

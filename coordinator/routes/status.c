@@ -1,8 +1,8 @@
 // The routes that describe the farm itself.
 #include <inttypes.h>
-#include <sys/stat.h>
 
 #include "coordinator/request.h"
+#include "coordinator/server.h"
 
 static Status handle_health(Request *request, Error *error) {
     SELECT_INTEGER(request->index, QUERY_BUILD_NEXT_ID);
@@ -49,11 +49,6 @@ static void add_metric(Buffer *text, const char *name, const char *type, const c
                   help, name, type, name, value);
 }
 
-static int64_t file_bytes(const DatabasePool *pool) {
-    struct stat facts;
-    return stat(database_pool_path(pool), &facts) == 0 ? facts.st_size : 0;
-}
-
 static Status handle_metrics(Request *request, Error *error) {
     static const struct {
         const char *name, *help;
@@ -62,7 +57,6 @@ static Status handle_metrics(Request *request, Error *error) {
         [COUNTER_REFUSED] = {"refused_requests_total", "Requests with no right token."},
         [COUNTER_FAULTS] = {"failed_requests_total", "Requests that the coordinator failed."},
         [COUNTER_RECEIVED_BYTES] = {"received_bytes_total", "Bytes in the bodies of requests."},
-        [COUNTER_SENT_BYTES] = {"sent_bytes_total", "Bytes in the bodies of replies."},
         [COUNTER_JOBS_DONE] = {"done_jobs_total", "Jobs that workers finished."},
         [COUNTER_JOBS_FAILED] = {"failed_jobs_total", "Jobs that failed."},
         [COUNTER_LEASES_LOST] = {"lost_leases_total", "Jobs taken back from a worker."},
@@ -74,14 +68,21 @@ static Status handle_metrics(Request *request, Error *error) {
     for (int i = 0; i < COUNTER_COUNT; i++) {
         add_metric(text, COUNTERS[i].name, "counter", COUNTERS[i].help, coordinator->counters[i]);
     }
+    HttpServer *http = coordinator->server->http;
+    add_metric(text, "sent_bytes_total", "counter", "Bytes in the bodies of replies.",
+               http_server_sent_bytes(http));
+    add_metric(text, "parked_requests", "gauge", "Long polls that wait.",
+               parking_count(http_server_parking(http)));
     Load load = measure_load(request);
     const Store *store = coordinator->options.store;
     add_metric(text, "builds_in_flight", "gauge", "Builds not yet ended.", load.builds);
     add_metric(text, "waiting_jobs", "gauge", "Jobs that wait for a worker.", load.waiting_jobs);
     add_metric(text, "leased_jobs", "gauge", "Jobs that a worker has.", load.leased_jobs);
     add_metric(text, "idle_workers", "gauge", "Workers that wait for a job.", load.idle_workers);
-    add_metric(text, "index_bytes", "gauge", "Size of index.db.", file_bytes(store->index));
-    add_metric(text, "weights_bytes", "gauge", "Size of weights.db.", file_bytes(store->weights));
+    add_metric(text, "index_bytes", "gauge", "Size of index.db, with its log.",
+               database_pool_bytes(store->index));
+    add_metric(text, "weights_bytes", "gauge", "Size of weights.db, with its log.",
+               database_pool_bytes(store->weights));
     return buffer_status(text, error);
 }
 

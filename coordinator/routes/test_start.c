@@ -245,25 +245,17 @@ static Status add_test(Request *request, Database *index, const TestOrder *order
     return STATUS_OK;
 }
 
-// Runners that were started a moment ago, or whose coordinator restarted, are given time.
-static Status wait_for_runners(Request *request, const TestOrder *order, Error *error) {
-    LongPoll poll = long_poll_begin(request, BELL_RESULTS, order->wait_seconds);
-    for (bool present = false; !present && long_poll_next(&poll);) {
-        SCOPED(BorrowedDatabase) index = NULL;
-        TRY(database_borrow(request->store->index, &index, error));
-        present = check_runners(index, order, error) == STATUS_OK;
-        TRY(database_status(index, error));
-    }
-    return STATUS_OK;
-}
-
 static Status handle_start_test(Request *request, Error *error) {
     TestOrder order = {0};
     TRY(read_order(request, &order, error));
     TRY(read_manifests(request, &order, error));
-    TRY(wait_for_runners(request, &order, error));
+    long_poll_look(request, BELL_RESULTS, order.wait_seconds);
     SCOPED(BorrowedDatabase) index = NULL;
     TRY(database_borrow(request->store->index, &index, error));
+    // Runners that were started a moment ago, or whose coordinator restarted, are given time.
+    if (!request->poll.last && check_runners(index, &order, error) != STATUS_OK) {
+        return database_outcome(index, long_poll_wait(request), error);
+    }
     SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_DURABLE);
     SCOPED(Json) skipped = json_array();
     int64_t test = SELECT_INTEGER(index, QUERY_TEST_OF_REQUEST, request->key);

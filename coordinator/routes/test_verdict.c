@@ -42,13 +42,10 @@ static Status look_at_test(Request *request, int64_t test, bool first, Error *er
 
 static Status handle_test_status(Request *request, Error *error) {
     int64_t test = 0;
-    LongPoll poll;
-    TRY(long_poll_read(request, BELL_RESULTS, &test, &poll, error));
-    for (bool open = true; open && long_poll_next(&poll);) {
-        TRY(look_at_test(request, test, poll.looks == 1, error));
-        open = json_integer_value(json_object_get(request->reply.json, "open_runs")) > 0;
-    }
-    return STATUS_OK;
+    TRY(long_poll_read(request, BELL_RESULTS, &test, error));
+    TRY(look_at_test(request, test, request->poll.looks == 1, error));
+    bool open = json_integer_value(json_object_get(request->reply.json, "open_runs")) > 0;
+    return open ? long_poll_wait(request) : STATUS_OK;
 }
 
 // Its runs begin once all parts are there.

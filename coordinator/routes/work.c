@@ -171,31 +171,21 @@ static Status exchange(const Visit *visit, Result *result, Error *error) {
     return STATUS_OK;
 }
 
-static Status watch_queue(const Visit *visit, LongPoll *poll, Error *error) {
-    Coordinator *coordinator = visit->request->coordinator;
-    while (!visit->request->reply.json && long_poll_next(poll) && !poll->abandoned &&
-           !coordinator->stopping) {
-        crews_see(&coordinator->crews, &visit->compiler, stopwatch_seconds());
-        TRY(exchange(visit, NULL, error));
-    }
-    return STATUS_OK;
-}
-
 static Status wait_for_job(const Visit *visit, double seconds, Error *error) {
-    Crews *crews = &visit->request->coordinator->crews;
-    Crew *crew = crews_begin_idle(crews, &visit->compiler, stopwatch_seconds());
+    Request *request = visit->request;
+    Coordinator *coordinator = request->coordinator;
+    Crew *crew = request->poll.crew
+                     ? request->poll.crew
+                     : crews_begin_idle(&coordinator->crews, &visit->compiler, stopwatch_seconds());
     if (!crew) {
         return FAIL(error, STATUS_UNREACHABLE, "the farm has workers of too many compilers");
     }
-    Status status = STATUS_OK;
-    LongPoll poll = long_poll_begin(visit->request, BELL_JOBS, seconds);
-    struct timespec deadline = timespec_of_seconds(poll.deadline);
-    if (pthread_mutex_clocklock(&crew->lookout, CLOCK_MONOTONIC, &deadline) == 0) {
-        status = watch_queue(visit, &poll, error);
-        pthread_mutex_unlock(&crew->lookout);
+    long_poll_look_for_job(request, crew, seconds);
+    if (request->poll.abandoned || coordinator->stopping) {
+        return STATUS_OK;
     }
-    crews_end_idle(crews, crew);
-    return status;
+    TRY(exchange(visit, NULL, error));
+    return request->reply.json ? STATUS_OK : long_poll_wait(request);
 }
 
 static Status greet(Request *request, Digest *compiler, Error *error) {
@@ -217,6 +207,9 @@ static Status handle_work(Request *request, Error *error) {
                   &visit.worker, "wait_seconds", &wait_seconds, "result", &handed_in));
     TRY(text_check("the worker's name", visit.worker, 256, error));
     TRY(greet(request, &visit.compiler, error));
+    if (request->poll.looks > 0) {
+        return wait_for_job(&visit, wait_seconds, error);
+    }
     Result result = {0};
     if (handed_in) {
         TRY(read_result(request, handed_in, &result, error));

@@ -15,6 +15,9 @@ ROLLBACK;
 -- VERSION:
 PRAGMA user_version;
 
+-- PAGES:
+PRAGMA page_count;
+
 -- FREE_PAGES:
 PRAGMA freelist_count;
 

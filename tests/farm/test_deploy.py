@@ -10,6 +10,8 @@ import ssl
 import string
 import subprocess
 import tempfile
+import time
+import types
 
 import pytest
 from harness import (
@@ -22,6 +24,8 @@ from harness import (
     result_of,
     wait_until,
 )
+from link import Link
+from models import Network
 
 DEPLOY = ROOT / "deploy"
 
@@ -47,6 +51,12 @@ def test_systemd_accepts_the_units_as_shipped(tmp_path, prefix):
     command = ["systemd-analyze", "verify", f"--root={tmp_path}", *units]
     done = subprocess.run(command, capture_output=True, text=True)
     assert units and done.returncode == 0 and "croft" not in done.stderr, done.stderr
+
+
+def test_no_outage_uses_up_the_restarts_of_a_unit():
+    texts = [unit.read_text() for unit in DEPLOY.glob("*.service")]
+    restarted = [text.partition("[Service]")[0] for text in texts if "\nRestart=" in text]
+    assert len(restarted) == 3 and all("\nStartLimitIntervalSec=0\n" in text for text in restarted)
 
 
 def test_the_commands_of_the_units_work_through_a_link_and_with_no_home(
@@ -109,6 +119,15 @@ def test_nginx_caches_blobs_and_still_asks_for_a_token(serve, site, network, tmp
     farm.machine(CROFT_FARM=f"https://127.0.0.1:{port}", CROFT_TOKEN=token).check(network, "net")
     variant = executables(farm.admin.json("show", "net"))[0]["variant"]
 
+    large = Network(tmp_path / "large", (1024, 3072, 8))
+    uploaded = farm.admin.submit(large, name="large")["uploaded_bytes"]
+    farm.machine(CROFT_FARM=f"https://127.0.0.1:{port}").run("pull", "large")
+    cache = types.SimpleNamespace(url=f"https://127.0.0.1:{port}", port=port, machine=farm.machine)
+    with Link(cache, cut=1_000_000) as link:
+        before = len(list((tmp_path / "cache").iterdir()))
+        link.machine().check(large, "large")
+        assert len(list((tmp_path / "cache").iterdir())) == before and link.down < 1.1 * uploaded
+
     def fetch(**headers):
         context = ssl.create_default_context(cafile=certificate)
         link = http.client.HTTPSConnection("127.0.0.1", port, context=context)
@@ -116,7 +135,7 @@ def test_nginx_caches_blobs_and_still_asks_for_a_token(serve, site, network, tmp
         reply = link.getresponse()
         return reply.status, reply.getheader("Cache-Status")
 
-    assert fetch(Authorization=f"Bearer {token}") == (200, "HIT")
+    assert [fetch(Authorization=f"Bearer {token}") for _ in "12"] == [(200, "MISS"), (200, "HIT")]
     assert fetch()[0] == 401
     farm.admin.run("token", "revoke", token)
     assert fetch(Authorization=f"Bearer {token}")[0] == 401
@@ -147,6 +166,7 @@ SelectTypeParameters=CR_CPU
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
 SlurmdParameters=config_overrides
 ReturnToService=2
+PrologSlurmctld={folder}/boot
 StateSaveLocation={folder}
 SlurmdSpoolDir={folder}
 SlurmctldPidFile={folder}/controller.pid
@@ -154,6 +174,11 @@ SlurmdPidFile={folder}/node.pid
 NodeName={host} NodeAddr=127.0.0.1 CPUs=2
 PartitionName=all Nodes=ALL Default=YES State=UP
 """)
+        # A job is CONFIGURING while this runs, as it is while its node boots.
+        (folder / "boot").write_text(
+            f"#!/bin/sh\nwhile [ -e {folder}/booting ]; do sleep 0.1; done"
+        )
+        (folder / "boot").chmod(0o755)
         environment = {"SLURM_CONF": str(folder / "slurm.conf"), "PATH": os.environ["PATH"]}
         subprocess.run(["mungekey", "-c", "-k", folder / "munge.key"], check=True)
         files = [f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "seed")]
@@ -189,7 +214,12 @@ def test_slurm_runs_workers_while_there_is_a_queue(slurm, serve, site, network, 
     )
     build = farm.admin.json("submit", *network.files, "--name=net", "--detach")["build"]
     command = [DEPLOY / "slurm-workers", token_file, f"--output={tmp_path}/%j.log"]
+    (booting := pathlib.Path(slurm["SLURM_CONF"]).with_name("booting")).touch()
     site.processes.append(subprocess.Popen(command, env=reader.environment))
+    wait_until(lambda: ask_slurm(slurm, "squeue", "--format=%T")[:2] == ["CONFIGURING"] * 2)
+    time.sleep(0.6)
+    assert len(ask_slurm(slurm, "squeue", "--array", "--format=%i")) == 2
+    booting.unlink()
 
     assert farm.wait_for(build) == "ready"
     wait_until(lambda: not ask_slurm(slurm, "squeue"))

@@ -2,7 +2,8 @@
 
 import signal
 
-from harness import result_of, wait_until
+import pytest
+from harness import finish, result_of, wait_until
 from link import Link
 from models import Network
 
@@ -66,3 +67,86 @@ def test_an_interrupted_pull_keeps_its_progress_until_gc_needs_the_room(farm, ne
         device = interrupted()
         assert device.json("gc", "--local", flag)["device"]["freed_bytes"] >= 4 << 20
         assert staged_bytes(device) == 0
+
+
+def many_small(folder, count=300, **options):
+    return Network(folder, [8] * (count + 1), **options)
+
+
+def test_small_blobs_cost_no_round_trips(farm, tmp_path):
+    network = many_small(tmp_path / "deep")
+    farm.admin.submit(network)
+    device = farm.machine()
+    # The manifest, the code, the weights and the report; a bundle needs no plan read first.
+    for words, requests in (["pull", "net"], 4), (["pull", "net", "-o", tmp_path / "net.zip"], 2):
+        before = farm.metric("requests_total")
+        device.run(*words)
+        assert farm.metric("requests_total") - before - 1 <= requests
+    device.check(network, "net")
+    device.check(network, tmp_path / "net.zip")
+
+    for name in list(network.weights)[::2]:
+        network.weights[name] *= -1
+    network.save_weights()
+    uploaded = farm.admin.submit(network)["uploaded_bytes"]
+    assert device.json("pull", "net")["downloaded_bytes"] == uploaded
+    device.check(network, "net")
+
+
+@pytest.mark.parametrize("bundles", [False, True])
+@pytest.mark.parametrize("widths, cut", [((1536, 2048), 256_000), ([8] * 301, 20_000)])
+def test_a_link_that_is_cut_again_and_again_moves_little_twice(
+    farm, tmp_path, widths, cut, bundles
+):
+    network = Network(tmp_path / "network", widths)
+    farm.admin.submit(network)
+    moved = []
+    for number, limit in enumerate((None, cut)):
+        operand = tmp_path / f"{number}.zip" if bundles else "net"
+        with Link(farm, cut=limit) as link:
+            device = link.machine()
+            device.run("pull", "net", *(["-o", operand] if bundles else []))
+            moved.append(link.down + link.up)
+    assert link.connections > moved[0] / cut - 1 and moved[1] < 1.3 * moved[0]
+    farm.machine(CROFT_HOME=str(device.home)).check(network, operand)
+
+
+def test_a_reply_that_is_cut_among_its_headers_is_not_taken_for_an_empty_one(farm):
+    with Link(farm) as link:
+        link.machine().run("status")
+        whole = link.down
+        for link.cut in range(20, whole, 16):
+            assert "is unreachable" in link.machine(CROFT_PATIENCE="0").refuse("status", status=3)
+
+
+def test_a_pull_goes_on_where_it_was_after_the_farm_restarts(farm, tmp_path):
+    network = Network(tmp_path / "large", EIGHT_CHUNKS)
+    whole = farm.admin.submit(network)["uploaded_bytes"]
+    with Link(farm) as link:
+        device = link.machine()
+        pull = stall_after_a_chunk(link, device, "net")
+        farm.kill()
+        link.stall = None
+        farm.start()
+        result_of(pull)
+        assert link.down < 1.05 * whole
+        device.check(network, "net")
+
+
+def test_a_manifest_that_takes_seconds_reaches_run_and_a_watcher(farm, tmp_path):
+    network = many_small(tmp_path / "deep", 200)
+    farm.admin.submit(network, "--tag=prod")
+    with Link(farm) as link:
+        runs, watches = link.machine(), link.machine()
+        runs.run("pull", "net:prod")
+        watcher = watches.start("pull", "net:prod", "--watch", "--interval=0.05")
+        assert "net@1" in watcher.stdout.readline()
+        size = len(farm.call("GET", "/v1/models/net/manifest")[1])
+        link.rate = size / 1.25  # which the two share
+        network.weights["layers.199"] *= -1
+        network.save_weights()
+        farm.admin.submit(network, "--tag=prod")
+        runs.check(network, "net:prod")
+        assert "net@2" in watcher.stdout.readline()
+        watcher.terminate()
+        assert finish(watcher).stderr == ""

@@ -1,12 +1,13 @@
 """A device's cache, as real processes fill it from a real farm and run from it."""
 
+import hashlib
 import os
 import resource
 import signal
 import subprocess
 
 import pytest
-from harness import TARGET, finish, result_of
+from harness import TARGET, finish, result_of, wait_until
 from models import Network
 from proxy import Proxy
 
@@ -169,14 +170,15 @@ def test_a_key_pinned_beforehand_rules_out_the_first_contact(farm, network):
 def test_a_pull_that_meets_a_changed_chunk_fails_and_is_resumed(site, farm, tmp_path):
     network = Network(tmp_path / "wide", WIDE)
     farm.admin.submit(network)
-    chunks = []
+    last = hashlib.sha256(network.weights["layers.0"].tobytes()[8 << 20 :]).hexdigest()
+    packed = farm.call("GET", f"/v1/blobs/{last}")[1]
 
-    def change_the_last_chunk(path, forward):
+    def change_the_last_chunk(_, forward):
         status, headers, body = forward()
-        if len(body) > 1_000_000 and path not in chunks:
-            chunks.append(path)
-        changed = body[:5000] + bytes(100) + body[5100:]
-        return status, headers, changed if chunks[2:] == [path] else body
+        if packed in body:
+            staged = proxy.machine.home / "device/staged"
+            wait_until(lambda: sum(path.stat().st_blocks for path in staged.glob("*/*")) >= 16384)
+        return status, headers, body.replace(packed, packed[:5000] + bytes(100) + packed[5100:])
 
     with Proxy(farm, change_the_last_chunk) as proxy:
         proxy.machine.refuse("pull", "net")

@@ -2,15 +2,19 @@
 
 import fcntl
 import hashlib
+import http.client
+import http.server
 import itertools
 import json
 import pathlib
 import re
 import socket
 import subprocess
+import threading
 
 import pytest
 from harness import children, free_port, needs, submission, wait_until
+from link import Link
 from models import Network
 from test_chaos import run_chaos
 
@@ -97,7 +101,8 @@ def chunks(shelf):
 def test_weights_are_in_the_bucket_and_not_on_the_farms_disk(farm, shelf, tmp_path):
     network = Network(tmp_path / "large", (1024, 2048, *[8] * 20))
     uploaded = farm.admin.submit(network)["uploaded_bytes"]
-    assert len(shelf.keys()) == 22 and farm.metric("weights_bytes") < uploaded / 8
+    assert len(shelf.keys()) == 22 and uploaded > 7_000_000
+    assert farm.host.sql("SELECT sum(length(packed)) FROM blobs", database="weights") == [(0,)]
     assert farm.admin.submit(network)["uploaded_bytes"] == 0
     [worker] = children(farm.process.pid)
     assert b"AWS_" not in pathlib.Path(f"/proc/{worker}/environ").read_bytes()
@@ -169,6 +174,97 @@ def test_a_farm_that_takes_up_a_bucket_or_leaves_it_still_serves_its_old_weights
 
 
 @pytest.fixture
+def amazon(service):
+    """SeaweedFS, with the answers that Amazon documents for those who may not list the bucket.
+
+    Its `fault(method, key)` may return the status, code and message of an error to answer with.
+    """
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_GET(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            if not (fault := front.fault(self.command, self.path)):
+                link = http.client.HTTPConnection(service.url.removeprefix("http://"))
+                link.request(self.command, self.path, body or None, dict(self.headers))
+                reply = link.getresponse()
+                status, body = reply.status, reply.read()
+                link.close()
+                fault = status == 404 and (403, "AccessDenied", "Access Denied")
+            if fault:
+                status, code, text = fault
+                body = f"<Error><Code>{code}</Code><Message>{text}</Message></Error>".encode()
+            self.send_response(status)
+            self.send_header("Content-Length", len(body))
+            self.end_headers()
+            self.wfile.write(body)
+
+        do_PUT = do_DELETE = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler, False) as front:
+        front.request_queue_size = 64
+        front.server_bind()
+        front.server_activate()
+        front.fault = lambda *_: None
+        url = f"http://127.0.0.1:{front.server_port}"
+        front.variables = service.variables | {"AWS_ENDPOINT_URL": url}
+        threading.Thread(target=front.serve_forever, args=(0.01,)).start()
+        yield front
+        front.shutdown()
+
+
+def test_a_lost_object_heals_where_s3_hides_it_and_a_denied_one_is_kept(
+    amazon, serve, site, shelf, network
+):
+    farm = serve("--workers=1", shelf.flag, host=site.machine(**amazon.variables))
+    farm.admin.submit(network)
+    keys = shelf.keys()
+    for denies, text in (
+        (lambda method, _: method == "GET", "Access Denied"),
+        (lambda *_: True, "Access Denied"),
+        (lambda _, key: keys[0] in key, "User: a is not authorized to perform: kms:Decrypt"),
+    ):
+        denial = 403, "AccessDenied", text
+        amazon.fault = lambda *request, d=denies, answer=denial: d(*request) and answer
+        assert "HTTP 403" in farm.machine().refuse("pull", "net")
+        assert "HTTP 403" in farm.admin.refuse("verify")
+    amazon.fault = lambda *_: None
+    farm.machine().check(network, "net")
+    assert shelf.keys() == keys
+
+    for finder in ["pull", "net"], ["verify"]:
+        shelf.service.call("DELETE", f"weights/{shelf.keys()[0]}")
+        assert farm.machine().attempt(*finder).returncode == 1
+        assert farm.admin.submit(network)["uploaded_bytes"] > 0
+        farm.machine().check(network, "net@1")
+    assert chunks(shelf) == digests(network)
+
+
+def test_timeouts_and_an_outage_at_the_start_are_waited_out(amazon, serve, site, shelf, network):
+    faults = [(503, "SlowDown", "")] * 7
+    amazon.fault = lambda *_: faults and faults.pop()
+    farm = serve("--workers=1", shelf.flag, host=site.machine(**amazon.variables))
+    assert faults == []
+    faults += [(400, "RequestTimeout", "")] * 2
+    farm.machine(CROFT_PATIENCE="0").submit(network)
+    faults += [(400, "RequestTimeout", "")] * 8
+    farm.machine().check(network, "net")
+    assert faults == []
+
+
+def test_a_pull_from_the_bucket_is_resumed_inside_a_chunk(farm, tmp_path):
+    network = Network(tmp_path / "large", (1024, 1024, *[8] * 40))
+    uploaded = farm.admin.submit(network)["uploaded_bytes"]
+    with Link(farm, cut=500_000) as link:
+        link.machine().check(network, "net")
+        assert link.down < 1.1 * uploaded
+
+
+@pytest.fixture
 def closed_port():
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
@@ -183,9 +279,9 @@ def test_a_bucket_out_of_reach_is_not_taken_for_damage(farm, site, shelf, networ
         ({"AWS_ENDPOINT_URL": farm.url}, "HTTP 404", 1),
         ({"AWS_ENDPOINT_URL": f"http://127.0.0.1:{closed_port}"}, "is unreachable", 3),
     ):
-        host = site.machine(**{**shelf.service.variables, **wrong})
+        host = site.machine(**{**shelf.service.variables, **wrong}, CROFT_PATIENCE="0")
         assert said in host.refuse("serve", "--listen=127.0.0.1:0", shelf.flag, status=status)
-        host.environment |= {"CROFT_HOME": str(farm.host.home), "CROFT_PATIENCE": "0"}
+        host.environment |= {"CROFT_HOME": str(farm.host.home)}
         assert said in host.refuse("verify", status=status)
         assert said in host.refuse("backup", site.folder / "backup", status=status)
     assert "s3://BUCKET" in farm.host.refuse("serve", "--blobs=/mnt/blobs", status=2)

@@ -19,7 +19,7 @@ def states(machine):
 
 
 def disk_bytes(machine):
-    return sum(path.stat().st_size for path in (machine.home / "farm").iterdir())
+    return sum(path.stat().st_size for path in machine.home.glob("farm/*.db*"))
 
 
 def tables(machine, database):

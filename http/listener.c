@@ -1,14 +1,15 @@
-#include "coordinator/listener.h"
+#include "http/listener.h"
 
 #include <netdb.h>
+#include <netinet/tcp.h>
+#include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
-#include "artifacts/client.h"
-#include "base/random.h"
+// The kernel would queue megabytes for each slow peer, which would then seem to have stalled.
+static const int UNSENT_BYTES = 128 << 10;
 
 static Status open_socket(const struct sockaddr *address, socklen_t length, const char *shown,
                           int *opened, Error *error) {
@@ -53,15 +54,13 @@ Status listen_on_network(const char *address, const char *scheme, Listening *lis
         getnameinfo(found->ai_addr, found->ai_addrlen, NULL, 0, port, sizeof port, NI_NUMERICSERV);
     }
     freeaddrinfo(found);
+    // Connections inherit it.
+    setsockopt(listening->socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &UNSENT_BYTES, sizeof(int));
     snprintf(listening->url, sizeof listening->url, "%s://%.*s:%s", scheme, length, address, port);
     return status;
 }
 
-Status listen_privately(Listening *listening, Error *error) {
-    snprintf(listening->url, sizeof listening->url, PRIVATE_SCHEME "croft-%.32s",
-             random_text().text);
-    struct sockaddr_un address;
-    socklen_t length = private_socket_address(listening->url, &address);
-    return open_socket((struct sockaddr *)&address, length, "a private socket", &listening->socket,
-                       error);
+Status listen_on_address(const struct sockaddr *address, socklen_t length, Listening *listening,
+                         Error *error) {
+    return open_socket(address, length, listening->url, &listening->socket, error);
 }

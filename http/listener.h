@@ -1,6 +1,8 @@
 // Listening sockets, and the URLs that reach them.
 #pragma once
 
+#include <sys/socket.h>
+
 #include "base/error.h"
 
 typedef struct {
@@ -11,5 +13,6 @@ typedef struct {
 // `address` is "HOST:PORT" or "[HOST]:PORT". Port 0 picks one.
 Status listen_on_network(const char *address, const char *scheme, Listening *listening,
                          Error *error);
-// An abstract Unix socket with a new name. It leaves no file behind, however the process ends.
-Status listen_privately(Listening *listening, Error *error);
+// Any other address, which `listening->url` already names.
+Status listen_on_address(const struct sockaddr *address, socklen_t length, Listening *listening,
+                         Error *error);

@@ -1,0 +1,43 @@
+// Many blobs of one build in one reply, so that round trips do not count. A batch names them by
+// their places in the manifest. Its name is therefore short, and the same for all devices that lack
+// the same blobs, which lets a cache serve them.
+//
+//   name  = MANIFEST "." FIRST "." HEX{1..}    bit N of digit D, from the least, is blob FIRST + 4D
+//   + N reply = (size:u32 packed){1..}             in order of number; little-endian
+//
+// The source is blob 0. Then come, for each function of each target, its plan and its variants; and
+// then the chunks of each weight.
+#pragma once
+
+#include "artifacts/client.h"
+#include "artifacts/manifest.h"
+
+enum { BATCH_SPAN = 16384 }; // the numbers of one batch differ by less than this
+
+typedef struct {
+    Digest digest;
+    int number;
+    int64_t chunk_bytes; // 0 for code, whose size the manifest does not give
+} BatchBlob;
+
+typedef struct {
+    Digest manifest;
+    LIST(BatchBlob) blobs; // in order of number
+} Batch;
+
+// All blobs of a signed manifest.
+Status batch_of_manifest(Arena *arena, Bytes signed_manifest, Batch *all, Error *error);
+// Those of `all` that are listed, each once.
+Batch batch_choose(Arena *arena, const Batch *all, const DigestList *sorted);
+// Takes what one request can name off the start of `rest`, until it has `bytes` of chunks.
+Batch batch_take(Batch *rest, int64_t bytes);
+
+// For a farm. The first gives the manifest of a name, and the second the blobs.
+Status batch_read_manifest(const char *name, Digest *manifest, Error *error);
+Status batch_read_name(Arena *arena, const char *name, const Batch *all, Batch *named,
+                       Error *error);
+
+// For a client: asks for the batch, which batch_receive must then be given each blob of, in order.
+Status batch_request(Client *client, const Batch *batch, Error *error);
+// Appends the blob's plain bytes, which it has checked against the digest.
+Status batch_receive(Client *client, const BatchBlob *blob, Buffer *plain, Error *error);
