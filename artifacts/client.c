@@ -504,19 +504,15 @@ Status client_get_blob(Client *client, const Digest *digest, Buffer *plain, Erro
     return client_unpack_blob(client, buffer_bytes(&client->packed), digest, plain, error);
 }
 
-Status client_report_pull(Client *client, int64_t build, const char *target,
-                          int64_t downloaded_bytes, Error *error) {
+Status client_report_pull(Client *client, int64_t build, json_t *pull, Error *error) {
     char host[256] = {0};
     gethostname(host, sizeof host - 1);
     const char *name = environment_text("CROFT_DEVICE_NAME", NULL);
     char path[64];
     snprintf(path, sizeof path, "/v1/builds/%" PRId64 "/pulls", build);
     SCOPED(Message) reply = {0};
-    return client_post(client, path,
-                       json_pack("{s:o, s:s, s:I}", "device", json_of_text(name ? name : host),
-                                 "target", target, "downloaded_bytes",
-                                 (json_int_t)downloaded_bytes),
-                       &reply, error);
+    json_object_set_new(pull, "device", json_of_text(name ? name : host));
+    return client_post(client, path, pull, &reply, error);
 }
 
 int64_t client_downloaded_bytes(const Client *client) {

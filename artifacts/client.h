@@ -50,9 +50,9 @@ Status client_read(Client *client, size_t bytes, Bytes *part, Error *error);
 // chunk_unpack, for a blob that counts as downloaded.
 Status client_unpack_blob(Client *client, Bytes packed, const Digest *digest, Buffer *plain,
                           Error *error);
-// Tells the farm's history that this machine now has a build. `target` is a target's text.
-Status client_report_pull(Client *client, int64_t build, const char *target,
-                          int64_t downloaded_bytes, Error *error);
+// Tells the farm that this machine now has a build. It adds the machine's name to `pull`, which it
+// takes over.
+Status client_report_pull(Client *client, int64_t build, json_t *pull, Error *error);
 // The bytes of blobs that it has received, as they were sent.
 int64_t client_downloaded_bytes(const Client *client);
 

@@ -4,11 +4,34 @@
 #include <stdlib.h>
 
 #include "artifacts/reference.h"
+#include "base/environment.h"
+#include "cli/ci_labels.h"
 #include "cli/embedded.h"
 
 const char *connection_url(const Invocation *invocation) {
     const char *url = flag_text(invocation, FLAG_FARM, getenv("CROFT_FARM"));
     return url && url[0] && !flag_given(invocation, FLAG_LOCAL) ? url : NULL;
+}
+
+// A CI service gives a variable that nobody defined as an empty one, or leaves it out. A device may
+// keep its token and name the farm to `pull` alone.
+static Status check_embedded_is_meant(const Invocation *invocation, Error *error) {
+    bool is_empty = flag_text(invocation, FLAG_FARM, getenv("CROFT_FARM")) != NULL;
+    bool has_token = environment_text("CROFT_TOKEN", NULL) != NULL;
+    if (flag_given(invocation, FLAG_LOCAL)) {
+        return STATUS_OK;
+    }
+    if (has_token && (is_empty || !command_takes(invocation->command, FLAG_DEVICE))) {
+        return FAIL(error, STATUS_USAGE,
+                    "CROFT_TOKEN is set, and CROFT_FARM is %s: name the farm, or unset both to use "
+                    "the embedded one",
+                    is_empty ? "empty" : "not");
+    }
+    return is_empty && ci_service_is_present()
+               ? FAIL(error, STATUS_USAGE,
+                      "CROFT_FARM is empty in a CI job: name the farm, or unset it to use the "
+                      "embedded one")
+               : STATUS_OK;
 }
 
 Status connection_open(Connection *connection, const Invocation *invocation, Error *error) {
@@ -18,6 +41,7 @@ Status connection_open(Connection *connection, const Invocation *invocation, Err
         signal(SIGPIPE, SIG_IGN);
         connection->address = farm_address_from_environment(url);
     } else {
+        TRY(check_embedded_is_meant(invocation, error));
         TRY(embedded_open(&connection->embedded, error));
         TRY(embedded_serve(connection->embedded, &connection->address, error));
     }

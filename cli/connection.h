@@ -17,7 +17,8 @@ typedef struct {
 // The URL of the farm that the user named, or NULL for the embedded one. A device files what it
 // pulls under this, since the embedded farm's address is new each time.
 const char *connection_url(const Invocation *invocation);
-// Sends nothing yet, so it succeeds with the farm down.
+// Sends nothing yet, so it succeeds with the farm down. It refuses to take the embedded farm where
+// the environment shows that another was meant.
 Status connection_open(Connection *connection, const Invocation *invocation, Error *error);
 // Returns `status`. What the embedded farm lacks is most often on a farm that the user forgot to
 // name, so the message says which was asked.

@@ -44,6 +44,7 @@
     X(DIGEST, "digest", "DIGEST", "only builds that hold this executable, variant or weight")    \
     X(LIMIT, "limit", "N", "the most rows to list (default: 100, or all with --json)")           \
     X(IF_AT, "if-at", "BUILD", "only if the tag is on this build now; 0 if it is new")           \
+    X(FORCE, "force", NULL, "move the tag even if that hurts devices that follow it")            \
     X(LISTEN, "listen", "ADDRESS:PORT", "default: 127.0.0.1:7420; port 0 picks one")             \
     X(WORKERS, "workers", "N", "jobs to compile at once here (default: one for each core)")      \
     X(BLOBS, "blobs", "s3://BUCKET/PREFIX", "keep new weights there; see AWS_ENDPOINT_URL")      \

@@ -11,6 +11,7 @@
 #include "cli/embedded.h"
 #include "cli/project.h"
 #include "cli/run_values.h"
+#include "cli/tag_warning.h"
 #include "cli/upload.h"
 
 static Status add_targets(const Invocation *invocation, const ModelFile *file, json_t *targets,
@@ -42,7 +43,9 @@ static Status describe_build(const Invocation *invocation, const char *name, jso
             TRY(as_usage(target_parse(*text, &target, error), error));
         }
     }
-    *fields = json_pack("{s:s, s:[], s:[], s:{}}", "name", name, "targets", "tags", "labels");
+    *fields = json_pack("{s:s, s:[], s:[], s:{}, s:b, s:b}", "name", name, "targets", "tags",
+                        "labels", "force", flag_given(invocation, FLAG_FORCE), "tags_wait",
+                        flag_given(invocation, FLAG_TAG) && !flag_given(invocation, FLAG_DETACH));
     FOR_EACH (tag, invocation->flags[FLAG_TAG]) {
         TRY(as_usage(name_check("tag", *tag, error), error));
         json_array_append_new(json_object_get(*fields, "tags"), json_string(*tag));
@@ -64,7 +67,37 @@ typedef struct {
     int64_t build;
     int64_t uploaded_bytes;
     double uploaded_at;
+    TagWarning warning;
 } Receipt;
+
+static void Receipt_release(Receipt *receipt) {
+    TagWarning_release(&receipt->warning);
+}
+
+static bool tags_wait(const json_t *fields) {
+    return json_is_true(json_object_get(fields, "tags_wait"));
+}
+
+static Receipt receipt_begin(const json_t *fields) {
+    Receipt receipt = {.uploaded_at = stopwatch_seconds()};
+    if (tags_wait(fields)) {
+        tag_warning_arm(&receipt.warning, text_at(fields, "name"), json_object_get(fields, "tags"));
+    }
+    return receipt;
+}
+
+static Status move_tags(const Invocation *invocation, Connection *connection, const json_t *fields,
+                        Receipt *receipt, Error *error) {
+    const char *build =
+        arena_format(invocation->arena, "%s@%" PRId64, text_at(fields, "name"), receipt->build);
+    TagWarning_release(&receipt->warning);
+    SCOPED(Message) reply = {0};
+    return client_post(connection->client,
+                       arena_format(invocation->arena, "/v1/models/%s/wanted-tags", build),
+                       json_object(), &reply, error) == STATUS_OK
+               ? STATUS_OK
+               : error_prefix(error, "%s is built", build);
+}
 
 static Status hand_over(Connection *connection, ModelFile *file, json_t *fields, Receipt *receipt,
                         Error *error) {
@@ -104,8 +137,7 @@ static void print_summary(const json_t *summary, FILE *stream) {
 
 // Waits for the build unless --detach is given, and adds its summary to a list. `file` may be NULL.
 static Status conclude(const Invocation *invocation, Connection *connection, const ModelFile *file,
-                       const json_t *fields, const Receipt *receipt, json_t *summaries,
-                       Error *error) {
+                       const json_t *fields, Receipt *receipt, json_t *summaries, Error *error) {
     json_t *summary = json_pack("{s:I, s:s, s:s, s:I}", "build", (json_int_t)receipt->build, "name",
                                 text_at(fields, "name"), "state", "building", "uploaded_bytes",
                                 (json_int_t)receipt->uploaded_bytes);
@@ -113,6 +145,8 @@ static Status conclude(const Invocation *invocation, Connection *connection, con
     if (!flag_given(invocation, FLAG_DETACH)) {
         SCOPED(Message) status = {0};
         TRY(build_await(connection, file, receipt->build, &status, error));
+        TRY(tags_wait(fields) ? move_tags(invocation, connection, fields, receipt, error)
+                              : STATUS_OK);
         json_int_t executables = 0;
         json_int_t compiled = 0;
         json_int_t cached = 0;
@@ -183,7 +217,7 @@ static Status submit(Candidate *candidate, json_t *summaries, Error *error) {
     if (connection.embedded) {
         embedded_expect_source(connection.embedded, &file->functions.items[0].recipe.source);
     }
-    Receipt receipt = {0};
+    SCOPED(Receipt) receipt = receipt_begin(candidate->fields);
     TRY(hand_over(&connection, file, candidate->fields, &receipt, error));
     return conclude(candidate->invocation, &connection, file, candidate->fields, &receipt,
                     summaries, error);
@@ -238,7 +272,7 @@ static Status command_rebuild(const Invocation *invocation, Error *error) {
     TRY(reference_path(invocation, "/rebuild", &path, error));
     SCOPED(Connection) connection = {0};
     TRY(connection_open(&connection, invocation, error));
-    Receipt receipt = {.uploaded_at = stopwatch_seconds()};
+    SCOPED(Receipt) receipt = receipt_begin(fields);
     SCOPED(Message) reply = {0};
     TRY(connection_explain(&connection,
                            client_post(connection.client, path, json_incref(fields), &reply, error),
@@ -253,7 +287,7 @@ static Status command_rebuild(const Invocation *invocation, Error *error) {
 }
 
 #define BUILD_LISTS (FLAG_BIT(TARGET) | FLAG_BIT(TAG) | FLAG_BIT(LABEL))
-#define BUILD_FLAGS (BUILD_LISTS | FLAG_BIT(DETACH) | FLAG_BIT(FARM))
+#define BUILD_FLAGS (BUILD_LISTS | FLAG_BIT(FORCE) | FLAG_BIT(DETACH) | FLAG_BIT(FARM))
 
 const Command COMMAND_SUBMIT = {
     .name = "submit",

@@ -29,7 +29,9 @@ static Status command_tag(const Invocation *invocation, Error *error) {
     int64_t expected = -1;
     TRY(flag_integer(invocation, FLAG_IF_AT, 0, INT64_MAX, &expected, error));
     return move_tag(invocation, "/tag",
-                    json_pack("{s:s, s:I}", "tag", tag, "if_at", (json_int_t)expected), error);
+                    json_pack("{s:s, s:I, s:b}", "tag", tag, "if_at", (json_int_t)expected, "force",
+                              flag_given(invocation, FLAG_FORCE)),
+                    error);
 }
 
 static Status command_rollback(const Invocation *invocation, Error *error) {
@@ -62,9 +64,11 @@ const Command COMMAND_TAG = {
     .name = "tag",
     .operands = "REF TAG",
     .run = command_tag,
-    .summary = "Move a tag to a build.",
+    .summary = "Move a tag to a build.\n"
+               "It is refused if devices that follow the tag would get other inputs or results,\n"
+               "or no variant.",
     .example = "croft tag resnet@42 prod --if-at=37",
-    .flags = FLAG_BIT(IF_AT) | FLAG_BIT(FARM),
+    .flags = FLAG_BIT(IF_AT) | FLAG_BIT(FORCE) | FLAG_BIT(FARM),
 };
 
 const Command COMMAND_ROLLBACK = {

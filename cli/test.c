@@ -89,6 +89,7 @@ static Status describe_test(Test *test, json_t **order, Error *error) {
                   "baseline", baseline, "needs_baseline", needs_baseline(test), "promote", promote,
                   "calls", (json_int_t)calls, "max_slowdown_percent", test->max_slowdown_percent,
                   "max_drift", test->max_drift, "wait_seconds", RUNNER_WAIT_SECONDS);
+    json_object_set_new(*order, "force", json_boolean(flag_given(invocation, FLAG_FORCE)));
     return STATUS_OK;
 }
 
@@ -191,7 +192,9 @@ static Status judge(Test *test, Error *error) {
         }
     }
     const char *path = arena_format(test->invocation->arena, "/v1/tests/%lld/verdict", test->id);
-    return client_post(test->connection.client, path, json_pack("{s:O}", "faults", faults),
+    return client_post(test->connection.client, path,
+                       json_pack("{s:O, s:b}", "faults", faults, "force",
+                                 flag_given(test->invocation, FLAG_FORCE)),
                        &test->status, error);
 }
 
@@ -284,6 +287,6 @@ const Command COMMAND_TEST = {
     .example = "croft test resnet@42 --input=@cat.npy --max-slowdown=10% --promote=prod",
     .flags = TEST_LISTS | FLAG_BIT(FUNCTION) | FLAG_BIT(TOLERANCE) | FLAG_BIT(CALLS) |
              FLAG_BIT(BASELINE) | FLAG_BIT(MAX_SLOWDOWN) | FLAG_BIT(MAX_DRIFT) | FLAG_BIT(PROMOTE) |
-             FLAG_BIT(FARM),
+             FLAG_BIT(FORCE) | FLAG_BIT(FARM),
     .repeats = TEST_LISTS,
 };

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "artifacts/store.h"
+
 static bool find_named(Database *index, int64_t id, const char *name, FoundBuild *build) {
     SCOPED(Rows) rows = SELECT(index, QUERY_BUILD_STATE, id, name);
     if (!rows_next(&rows)) {
@@ -55,6 +57,18 @@ Status build_check_ready(const FoundBuild *build, Error *error) {
                ? STATUS_OK
                : FAIL(error, STATUS_CONFLICT, "%s@%" PRId64 " is not ready: its state is \"%s\"",
                       build->name, build->id, build->state);
+}
+
+Status build_read_manifest(Database *index, int64_t id, Arena *arena, Manifest *manifest,
+                           Error *error) {
+    FoundBuild build;
+    if (!build_find(index, id, &build)) {
+        return FAIL(error, STATUS_NOT_FOUND, "the farm has no build %" PRId64, id);
+    }
+    TRY(build_check_ready(&build, error));
+    SCOPED(Buffer) bytes = {0};
+    TRY(blob_get(index, &build.manifest, &bytes, error));
+    return manifest_decode(arena, buffer_bytes(&bytes), manifest, error);
 }
 
 TagPlace tag_find(Database *index, const char *name, const char *tag) {

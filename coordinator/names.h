@@ -2,6 +2,7 @@
 #pragma once
 
 #include "artifacts/database.h"
+#include "artifacts/manifest.h"
 #include "artifacts/reference.h"
 
 typedef struct {
@@ -20,6 +21,9 @@ Status reference_resolve(Database *index, const Reference *reference, FoundBuild
 Status build_resolve(Database *index, const char *text, FoundBuild *build, Error *error);
 // STATUS_CONFLICT, saying why, unless devices can have the build.
 Status build_check_ready(const FoundBuild *build, Error *error);
+// Of a build that is ready. It lives in `arena`.
+Status build_read_manifest(Database *index, int64_t id, Arena *arena, Manifest *manifest,
+                           Error *error);
 
 // Both are 0 if there is no such tag.
 typedef struct {

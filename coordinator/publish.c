@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "coordinator/names.h"
+#include "coordinator/followers.h"
 #include "coordinator/queue.h"
 
 static Status add_function(Database *index, Arena *arena, const Rows *plan, ManifestTarget *target,
@@ -48,8 +48,7 @@ Status publish_read_weights(Database *index, const Digest *list, Arena *arena,
     return json_read_weights(arena, json, weights, error);
 }
 
-static Status read_manifest(Database *index, Arena *arena, Manifest *manifest,
-                            const char **submitter, Error *error) {
+static Status read_manifest(Database *index, Arena *arena, Manifest *manifest, Error *error) {
     SCOPED(Rows) build = SELECT(index, QUERY_BUILD_TO_PUBLISH, manifest->build);
     if (!rows_next(&build)) {
         return FAIL(error, STATUS_NOT_FOUND, "the build has gone");
@@ -57,7 +56,6 @@ static Status read_manifest(Database *index, Arena *arena, Manifest *manifest,
     manifest->name = arena_format(arena, "%s", rows_text(&build, 0));
     manifest->source = rows_digest(&build, 1);
     manifest->compiler = rows_digest(&build, 2);
-    *submitter = arena_format(arena, "%s", rows_text(&build, 5));
     SCOPED(Json) lines = json_loads(rows_text(&build, 4), 0, NULL);
     TRY(json_read_lines(arena, lines, &manifest->lines, error));
 
@@ -66,12 +64,38 @@ static Status read_manifest(Database *index, Arena *arena, Manifest *manifest,
     return read_targets(index, arena, manifest, error);
 }
 
+Status publish_move_tags(Database *index, int64_t build, bool by_client, double now, Error *error) {
+    SCOPED(Arena) arena = {0};
+    SCOPED(Rows) tagging = SELECT(index, QUERY_BUILD_TAGGING, build);
+    if (!rows_next(&tagging) || (rows_integer(&tagging, 3) != 0) != by_client) {
+        return STATUS_OK;
+    }
+    TagMove move = {arena_format(&arena, "%s", rows_text(&tagging, 0)), NULL, build, "submit",
+                    arena_format(&arena, "%s", rows_text(&tagging, 1))};
+    bool force = rows_integer(&tagging, 2);
+    Rows_release(&tagging);
+    LIST(TagMove) moves = {0};
+    SCOPED(Rows) tags = SELECT(index, QUERY_TAGS_WANTED, build);
+    while (rows_next(&tags)) {
+        move.tag = arena_format(&arena, "%s", rows_text(&tags, 0));
+        TRY(force ? STATUS_OK : followers_check_move(index, &move, error));
+        PUSH(&arena, &moves, move);
+    }
+    FOR_EACH (wanted, moves) {
+        TagPlace place = tag_find(index, wanted->name, wanted->tag);
+        if (place.build != build) {
+            tag_move(index, wanted, place.move, now);
+        }
+    }
+    EXECUTE(index, QUERY_BUILD_SET_TAGGING, build, force, false);
+    return STATUS_OK;
+}
+
 static Status publish(Coordinator *coordinator, Database *index, int64_t build, double now,
                       Error *error) {
     SCOPED(Arena) arena = {0};
     Manifest manifest = {.build = build};
-    const char *submitter = NULL;
-    TRY(read_manifest(index, &arena, &manifest, &submitter, error));
+    TRY(read_manifest(index, &arena, &manifest, error));
     const Signer *signer = NULL;
     TRY(coordinator_signer(coordinator, &signer, error));
     SCOPED(Buffer) bytes = {0};
@@ -79,11 +103,10 @@ static Status publish(Coordinator *coordinator, Database *index, int64_t build, 
     Digest digest;
     TRY(blob_put_plain(index, buffer_bytes(&bytes), now, &digest, error));
     EXECUTE(index, QUERY_BUILD_END, build, "ready", now, NO_TEXT, &digest);
-
-    SCOPED(Rows) tags = SELECT(index, QUERY_TAGS_TO_PUBLISH, build);
-    while (rows_next(&tags)) {
-        TagMove move = {manifest.name, rows_text(&tags, 0), build, "submit", submitter};
-        tag_move(index, &move, tag_find(index, move.name, move.tag).move, now);
+    // With no client to hear of it, a refusal fails the build.
+    if (publish_move_tags(index, build, false, now, error) != STATUS_OK) {
+        EXECUTE(index, QUERY_BUILD_UNPUBLISH, build);
+        return error->status;
     }
     return STATUS_OK;
 }

@@ -9,3 +9,6 @@ Status publish_drained_builds(Coordinator *coordinator, Database *index, Error *
 // Reads the list of weights that a build's submission stored for its manifest.
 Status publish_read_weights(Database *index, const Digest *list, Arena *arena,
                             ManifestWeights *weights, Error *error);
+// Moves all the tags that a ready build was submitted with, or none, inside the caller's
+// transaction. It does so once: as the build is published or, if they wait for it, `by_client`.
+Status publish_move_tags(Database *index, int64_t build, bool by_client, double now, Error *error);

@@ -240,6 +240,19 @@ static Status take_turn(Pull *pull) {
                          &pull->staging, pull->error);
 }
 
+// The build is here and runs, whether or not the farm hears of it.
+static void tell_farm(const BuildRequest *request, Client *client, const PullReport *report) {
+    TargetText offers = request->device ? target_text(&request->device->target) : report->target;
+    TargetText forced = request->forced ? target_text(request->forced) : (TargetText){""};
+    Error ignored;
+    client_report_pull(client, report->build,
+                       json_pack("{s:s, s:s, s:s, s:s, s:I}", "tag", request->reference.tag,
+                                 "offers", offers.text, "forced", forced.text, "target",
+                                 report->target.text, "downloaded_bytes",
+                                 (json_int_t)report->downloaded_bytes),
+                       &ignored);
+}
+
 Status pull_build(const BuildRequest *request, const PullSource *source, PullReport *report,
                   Error *error) {
     SCOPED(Pull) pull = {request, source, .error = error};
@@ -257,10 +270,7 @@ Status pull_build(const BuildRequest *request, const PullSource *source, PullRep
                            target ? target_text(target) : (TargetText){"reference"},
                            pull.downloaded_bytes};
     if (!source->bundle) {
-        // The build is here and runs, whether or not the farm's history hears of it.
-        Error ignored;
-        client_report_pull(source->client, report->build, report->target.text,
-                           report->downloaded_bytes, &ignored);
+        tell_farm(request, source->client, report);
     }
     return STATUS_OK;
 }

@@ -38,7 +38,7 @@ SELECT id AS build, made.name, tensor.name AS weight, type, bytes, lower(hex(dig
 FROM farm.builds AS made JOIN farm.weight_tensors AS tensor USING (weights);
 
 CREATE TEMP VIEW pulls AS
-SELECT device, name, build, target, who, downloaded_bytes,
+SELECT device, name, tag, build, target, who, downloaded_bytes,
        strftime('%Y-%m-%dT%H:%M:%SZ', time, 'unixepoch') AS time
 FROM farm.pulls JOIN farm.builds ON id = build;
 

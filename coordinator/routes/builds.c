@@ -1,4 +1,4 @@
-// The routes of a build once it is submitted: its state, its manifest and its pulls.
+// The routes of a build once it is submitted: asking after it, and cancelling it.
 #include <inttypes.h>
 #include <string.h>
 
@@ -69,43 +69,8 @@ static Status handle_cancel(Request *request, Error *error) {
     return STATUS_OK;
 }
 
-static Status handle_get_manifest(Request *request, Error *error) {
-    SCOPED(Transaction) transaction = transaction_begin(request->index, TRANSACTION_READ);
-    FoundBuild build;
-    TRY(build_resolve(request->index, request->operand, &build, error));
-    TRY(build_check_ready(&build, error));
-    request->raw_type = "application/octet-stream";
-    const char *unless = request_query(request, "unless");
-    if (unless && strcmp(unless, digest_text(&build.manifest).text) == 0) {
-        return STATUS_OK;
-    }
-    return blob_get(request->index, &build.manifest, &request->raw, error) == STATUS_OK
-               ? STATUS_OK
-               : error_prefix(error, "cannot read the manifest of %s", request->operand);
-}
-
-static Status handle_pull(Request *request, Error *error) {
-    int64_t build = 0;
-    TRY(request_number(request, &build, error));
-    const char *device = NULL;
-    const char *target = NULL;
-    json_int_t bytes = 0;
-    TRY(json_read(request->body.json, "the pull", error, "{s:s, s:s, s:I}", "device", &device,
-                  "target", &target, "downloaded_bytes", &bytes));
-    TRY(text_check("the device's name", device, 256, error));
-    TRY(text_check("the target", target, 256, error));
-    SCOPED(Transaction) transaction = transaction_begin(request->index, TRANSACTION_WRITE);
-    if (!EXECUTE(request->index, QUERY_PULL_ADD, build, request->now, request->identity.name,
-                 device, target, (int64_t)bytes)) {
-        return FAIL(error, STATUS_NOT_FOUND, "the farm has no build %" PRId64, build);
-    }
-    return transaction_commit(&transaction, error);
-}
-
 const Route BUILDS_ROUTES[] = {
     {"GET", "/v1/builds/{build}", handle_build_status, SCOPE_READ, 0, ROUTE_BORROWS_ITSELF},
-    {"POST", "/v1/builds/{build}/pulls", handle_pull, SCOPE_READ, SMALL_BODY},
-    {"GET", "/v1/models/{reference}/manifest", handle_get_manifest, SCOPE_READ},
     {"POST", "/v1/models/{reference}/cancel", handle_cancel, SCOPE_SUBMIT, SMALL_BODY},
     {0},
 };

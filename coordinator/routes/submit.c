@@ -212,6 +212,9 @@ static Status add_named_build(Request *request, Database *index, const Submissio
     EXECUTE(index, QUERY_BUILD_ADD, build, submission->name, compiler, request->coordinator->owner,
             request->now, who, request->key, &submission->source.digest, &weights,
             (const char *)tags.data, buffer_text(&lines));
+    const json_t *asked = request->body.json;
+    EXECUTE(index, QUERY_BUILD_SET_TAGGING, build, json_is_true(json_object_get(asked, "force")),
+            json_is_true(json_object_get(asked, "tags_wait")));
     const char *key = NULL;
     json_t *value = NULL;
     json_object_foreach(submission->labels, key, value) {

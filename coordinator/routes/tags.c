@@ -1,7 +1,8 @@
 // The routes that move a tag, and move it back.
 #include <inttypes.h>
 
-#include "coordinator/names.h"
+#include "coordinator/followers.h"
+#include "coordinator/publish.h"
 #include "coordinator/request.h"
 
 static void reply_with_tag(Request *request, const char *name, const char *tag, int64_t build) {
@@ -12,8 +13,9 @@ static void reply_with_tag(Request *request, const char *name, const char *tag, 
 static Status handle_tag(Request *request, Error *error) {
     const char *tag = NULL;
     json_int_t expected = -1;
-    TRY(json_read(request->body.json, "the request", error, "{s:s, s?I}", "tag", &tag, "if_at",
-                  &expected));
+    int force = 0;
+    TRY(json_read(request->body.json, "the request", error, "{s:s, s?I, s?b}", "tag", &tag, "if_at",
+                  &expected, "force", &force));
     TRY(name_check("tag", tag, error));
     Database *index = request->index;
     SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_DURABLE);
@@ -28,9 +30,20 @@ static Status handle_tag(Request *request, Error *error) {
     }
     if (!done && place.build != build.id) {
         TagMove move = {build.name, tag, build.id, "tag", request->identity.name, request->key};
+        TRY(force ? STATUS_OK : followers_check_move(index, &move, error));
         tag_move(index, &move, place.move, request->now);
     }
     reply_with_tag(request, build.name, tag, done ? done : build.id);
+    return transaction_commit(&transaction, error);
+}
+
+// The word of a client that has waited for its build. It may be repeated.
+static Status handle_wanted_tags(Request *request, Error *error) {
+    SCOPED(Transaction) transaction = transaction_begin(request->index, TRANSACTION_DURABLE);
+    FoundBuild build;
+    TRY(build_resolve(request->index, request->operand, &build, error));
+    TRY(build_check_ready(&build, error));
+    TRY(publish_move_tags(request->index, build.id, true, request->now, error));
     return transaction_commit(&transaction, error);
 }
 
@@ -69,6 +82,7 @@ static Status handle_rollback(Request *request, Error *error) {
 
 const Route TAGS_ROUTES[] = {
     {"POST", "/v1/models/{reference}/tag", handle_tag, SCOPE_SUBMIT, SMALL_BODY},
+    {"POST", "/v1/models/{reference}/wanted-tags", handle_wanted_tags, SCOPE_SUBMIT, SMALL_BODY},
     {"POST", "/v1/models/{reference}/rollback", handle_rollback, SCOPE_SUBMIT, SMALL_BODY},
     {0},
 };

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/element.h"
-#include "coordinator/names.h"
+#include "coordinator/followers.h"
 #include "coordinator/testing.h"
 
 enum { PORT_LIMIT = 4096 };
@@ -13,6 +13,7 @@ typedef struct {
     const char *baseline, *promote; // each may be NULL
     const char *labels, *without;   // JSON
     bool labelled;
+    int force;
     const char *job; // JSON
     double wait_seconds;
     Manifest manifest;    // of the build that `reference` named when the request came
@@ -83,9 +84,9 @@ static Status read_order(Request *request, TestOrder *order, Error *error) {
     TRY(reference_parse(request->operand, &order->reference, error));
     json_t *labels = NULL;
     json_t *without = NULL;
-    TRY(json_read(request->body.json, "the test", error, "{s:o, s?o, s?s, s?s, s?F}", "on", &labels,
-                  "without", &without, "baseline", &order->baseline, "promote", &order->promote,
-                  "wait_seconds", &order->wait_seconds));
+    TRY(json_read(request->body.json, "the test", error, "{s:o, s?o, s?s, s?s, s?F, s?b}", "on",
+                  &labels, "without", &without, "baseline", &order->baseline, "promote",
+                  &order->promote, "wait_seconds", &order->wait_seconds, "force", &order->force));
     TRY(order->promote ? name_check("tag", order->promote, error) : STATUS_OK);
     TRY(runner_labels_check(labels, error));
     order->labelled = json_array_size(labels) > 0;
@@ -117,19 +118,6 @@ static Status find_baseline(Database *index, const TestOrder *order, int64_t *ba
     return build_check_ready(&found, error);
 }
 
-static bool has_variant(const Manifest *manifest, const char *offers, const char *forced) {
-    Target offered;
-    Error unused;
-    bool found = false;
-    if (target_parse(offers, &offered, &unused) == STATUS_OK) {
-        FOR_EACH (built, manifest->targets) {
-            found |= target_fits(&built->demands, &offered, NULL) &&
-                     (!forced[0] || strcmp(forced, target_text(&built->target).text) == 0);
-        }
-    }
-    return found;
-}
-
 // The columns of QUERY_RUNNER_KINDS.
 enum {
     KIND_RUNNER,
@@ -148,8 +136,8 @@ enum {
 static bool needs_kind(const TestOrder *order, const Rows *kind) {
     const char *offers = rows_text(kind, KIND_OFFERS);
     const char *forced = rows_text(kind, KIND_FORCED);
-    return order->labelled || has_variant(&order->manifest, offers, forced) ||
-           has_variant(&order->replaced, offers, forced);
+    return order->labelled || device_has_variant(&order->manifest, offers, forced) ||
+           device_has_variant(&order->replaced, offers, forced);
 }
 
 // A kind that is offline fails the test, or else an outage would let an untested build through.
@@ -206,26 +194,21 @@ static void add_runs(Database *index, const TestOrder *order, int64_t test, json
     }
 }
 
-static Status read_manifest(Arena *arena, Database *index, const FoundBuild *build,
-                            Manifest *manifest, Error *error) {
-    SCOPED(Buffer) bytes = {0};
-    TRY(blob_get(index, &build->manifest, &bytes, error));
-    return manifest_decode(arena, buffer_bytes(&bytes), manifest, error);
-}
-
 static Status read_manifests(Request *request, TestOrder *order, Error *error) {
     SCOPED(BorrowedDatabase) index = NULL;
     TRY(database_borrow(request->store->index, &index, error));
     FoundBuild build;
     TRY(reference_resolve(index, &order->reference, &build, error));
-    TRY(build_check_ready(&build, error));
-    TRY(read_manifest(&request->arena, index, &build, &order->manifest, error));
+    TRY(build_read_manifest(index, build.id, &request->arena, &order->manifest, error));
     if (order->promote) {
         order->promote_from = tag_find(index, order->reference.name, order->promote).build;
+        // The verdict checks this again.
+        TagMove move = {order->reference.name, order->promote, build.id};
+        TRY(order->force ? STATUS_OK : followers_check_move(index, &move, error));
     }
     if (order->promote_from && build_find(index, order->promote_from, &build) &&
         strcmp(build.state, "ready") == 0) {
-        TRY(read_manifest(&request->arena, index, &build, &order->replaced, error));
+        TRY(build_read_manifest(index, build.id, &request->arena, &order->replaced, error));
     }
     return database_status(index, error);
 }

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "coordinator/names.h"
+#include "coordinator/followers.h"
 #include "coordinator/testing.h"
 
 static Status reply_with_test(Request *request, Database *index, int64_t test, Error *error) {
@@ -79,15 +79,19 @@ static Status add_faults(Request *request, int64_t test, Error *error) {
 }
 
 // A tag that was moved during the test, perhaps by a rollback, stays where it was put.
-static bool promote(Request *request, const TagMove *move, int64_t expected) {
+static Status promote(Request *request, const TagMove *move, int64_t expected, bool *promoted,
+                      Error *error) {
     TagPlace place = tag_find(request->index, move->name, move->tag);
     FoundBuild build;
-    if (place.build == expected && place.build != move->build &&
-        build_find(request->index, move->build, &build) && strcmp(build.state, "ready") == 0) {
+    *promoted = place.build == move->build;
+    if (place.build == expected && !*promoted && build_find(request->index, move->build, &build) &&
+        strcmp(build.state, "ready") == 0) {
+        bool force = json_is_true(json_object_get(request->body.json, "force"));
+        TRY(force ? STATUS_OK : followers_check_move(request->index, move, error));
         tag_move(request->index, move, place.move, request->now);
-        return true;
+        *promoted = true;
     }
-    return place.build == move->build;
+    return STATUS_OK;
 }
 
 static Status conclude(Request *request, int64_t test, Error *error) {
@@ -109,8 +113,9 @@ static Status conclude(Request *request, int64_t test, Error *error) {
                   json_array_size(json_object_get(request->body.json, "faults")) == 0;
     Rows_release(&found);
     TRY(add_faults(request, test, error));
-    test_end(index, test, passed ? "passed" : "failed",
-             passed && move.tag && promote(request, &move, expected));
+    bool promoted = false;
+    TRY(passed && move.tag ? promote(request, &move, expected, &promoted, error) : STATUS_OK);
+    test_end(index, test, passed ? "passed" : "failed", promoted);
     return STATUS_OK;
 }
 

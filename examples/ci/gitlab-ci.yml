@@ -1,10 +1,17 @@
-# For .gitlab-ci.yml. It builds the model and tests it on the farm's runners. On the default branch,
-# a build that passes goes to prod.
+# For .gitlab-ci.yml. It builds the model and tests it on the farm's runners, for each merge request
+# and on the default branch. There, a build that passes goes to prod.
 #
 # The project needs the variables CROFT_FARM, CROFT_IMAGE (Debian 12 with croft and jq) and, masked,
-# CROFT_TOKEN, from `croft token create --scope=submit --name=ci`.
+# CROFT_TOKEN, from `croft token create --scope=submit --name=ci`. A merge request sees only
+# variables that are not protected.
 default:
   image: $CROFT_IMAGE
+
+# Without these rules, a merge request's pipeline would leave out each job that has none of its own.
+workflow:
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+    - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
 
 stages: [build, test]
 
@@ -20,7 +27,7 @@ submit:
 test:
   stage: test
   rules:
-    - if: $CI_COMMIT_BRANCH != $CI_DEFAULT_BRANCH
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
   script:
     - croft test "$BUILD" --input=@input.npy --expected_output=@expected.npy
 

@@ -17,3 +17,38 @@ CREATE TABLE test_parts (
 ALTER TABLE runs ADD COLUMN shared TEXT;
 -- The distance of its results from the baseline's: see tolerance_drift.
 ALTER TABLE runs ADD COLUMN drift REAL;
+
+-- The tag that the pull followed; NULL if it named none, or was made by croft 0.1.0.
+ALTER TABLE pulls ADD COLUMN tag TEXT;
+
+-- The devices that have pulled each tag, with the last build that each got by it.
+CREATE TABLE followers (
+    name TEXT NOT NULL,
+    tag TEXT NOT NULL,
+    device TEXT NOT NULL,
+    who TEXT NOT NULL,
+    offers TEXT NOT NULL,     -- the target of its device, or 'reference'
+    forced TEXT NOT NULL,     -- the one target that it runs, or ''
+    build INTEGER NOT NULL,
+    PRIMARY KEY (name, tag, device, who, offers, forced)
+) STRICT, WITHOUT ROWID;
+
+-- An earlier pull is taken to have followed each tag that was on its build at the time.
+INSERT OR REPLACE INTO followers
+SELECT stay.name, stay.tag, device, pulls.who, target, '', pulls.build
+FROM (SELECT *, lead(time) OVER (PARTITION BY name, tag ORDER BY id) AS until FROM tag_moves) AS stay
+JOIN pulls ON pulls.build = stay.build
+WHERE pulls.time >= stay.time AND (until IS NULL OR pulls.time < until)
+  AND device NOT LIKE 'runner:%'
+ORDER BY pulls.rowid;
+
+-- 1 if its tags move even where that hurts their followers.
+ALTER TABLE builds ADD COLUMN force INTEGER NOT NULL DEFAULT 0;
+-- 1 while its tags wait for its client's word. Otherwise they move as it is published.
+ALTER TABLE builds ADD COLUMN tags_wait INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX builds_whose_tags_wait ON builds (finished) WHERE tags_wait;
+
+-- The builds that have a tag, or whose client has ten minutes to give them one.
+CREATE VIEW tagged_builds AS
+SELECT build FROM tags
+UNION ALL SELECT id FROM builds WHERE tags_wait AND finished > unixepoch() - 600;

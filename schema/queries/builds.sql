@@ -57,16 +57,25 @@ FROM builds, (SELECT coalesce(sum(fresh), 0) AS compiled, count(*) AS variants
 WHERE id = ?1;
 
 -- BUILD_TO_PUBLISH: build
-SELECT name, source, compiler, weights, lines, submitter FROM builds WHERE id = ?1;
+SELECT name, source, compiler, weights, lines FROM builds WHERE id = ?1;
 
 -- PLANS_TO_PUBLISH: build
 SELECT build_plans.target, function, shard, output FROM build_plans JOIN jobs ON jobs.id = shard
 WHERE build_plans.build = ?1 ORDER BY position;
 
--- TAGS_TO_PUBLISH: build. A tag does not go back to an older build by itself.
+-- BUILD_UNPUBLISH: build. Only for the transaction that published it.
+UPDATE builds SET state = 'building', manifest = NULL WHERE id = ?1;
+
+-- BUILD_SET_TAGGING: build, force, do its tags wait for its client
+UPDATE builds SET force = ?2, tags_wait = ?3 WHERE id = ?1;
+
+-- BUILD_TAGGING: build
+SELECT name, submitter, force, tags_wait FROM builds WHERE id = ?1 AND name IS NOT NULL;
+
+-- TAGS_WANTED: build. A tag does not go back to an older build by itself.
 SELECT value FROM builds, json_each(wanted_tags)
 WHERE builds.id = ?1 AND NOT EXISTS (
-    SELECT 1 FROM tags WHERE tags.name = builds.name AND tag = value AND tags.build > ?1);
+    SELECT 1 FROM tags WHERE tags.name = builds.name AND tag = value AND tags.build >= ?1);
 
 -- NEWEST_BUILD: name
 SELECT id FROM builds WHERE name = ?1 AND state = 'ready' ORDER BY id DESC LIMIT 1;
@@ -91,5 +100,19 @@ VALUES (?1, ?2, ?3, nullif(?4, 0), ?5, ?6, ?7, ?8);
 -- TAG_SET: name, tag, build, move
 INSERT OR REPLACE INTO tags VALUES (?1, ?2, ?3, ?4);
 
--- PULL_ADD: build, time, who, device, target, downloaded bytes
-INSERT INTO pulls SELECT id, ?2, ?3, ?4, ?5, ?6 FROM builds WHERE id = ?1 AND name IS NOT NULL;
+-- PULL_ADD: build, time, who, device, target, downloaded bytes, tag or '' or NULL
+INSERT INTO pulls SELECT id, ?2, ?3, ?4, ?5, ?6, nullif(?7, '') FROM builds
+WHERE id = ?1 AND name IS NOT NULL;
+
+-- FOLLOWER_SET: build, tag or '', device, who, offers, forced. A device that does not say which tag
+-- it followed (NULL) is taken to follow each that is on the build.
+INSERT OR REPLACE INTO followers
+SELECT name, tag, ?3, ?4, ?5, ?6, ?1 FROM tags
+WHERE name = (SELECT name FROM builds WHERE id = ?1) AND iif(?2 IS NULL, build = ?1, tag = ?2)
+  AND ?3 NOT LIKE 'runner:%';
+
+-- FOLLOWER_KINDS: name, tag, how many devices of each kind to name
+SELECT build, offers, forced, count(*), group_concat(iif(place <= ?3, device, NULL), ', ')
+FROM (SELECT *, row_number() OVER (PARTITION BY build, offers, forced ORDER BY device) AS place
+      FROM followers WHERE name = ?1 AND tag = ?2)
+GROUP BY build, offers, forced ORDER BY build DESC, offers, forced;

@@ -11,7 +11,7 @@ PRAGMA integrity_check(10);
 
 -- LIVE_BUILDS: how many of a model's builds to keep, and since when to keep all. Those that can
 -- best be spared come first. The columns: must it stay; is it past keeping.
-SELECT id, state = 'building' OR id < 0 OR id IN (SELECT build FROM tags),
+SELECT id, state = 'building' OR id < 0 OR id IN (SELECT build FROM tagged_builds),
        rank > ?1 AND created < ?2 AND NOT fallback, name
 FROM (SELECT id, name, state, created,
              row_number() OVER (PARTITION BY name, state ORDER BY id DESC) AS rank,
@@ -34,7 +34,8 @@ UNION ALL SELECT chunk, 1, 1 FROM builds JOIN weight_chunks USING (weights) WHER
 
 -- BUILD_COLLECT: build
 UPDATE builds SET state = 'collected'
-WHERE id = ?1 AND state = 'ready' AND NOT EXISTS (SELECT 1 FROM tags WHERE build = ?1);
+WHERE id = ?1 AND state = 'ready'
+  AND NOT EXISTS (SELECT 1 FROM tagged_builds WHERE build = ?1);
 
 -- BLOB_IS_LIVE: digest
 SELECT EXISTS (SELECT 1 FROM builds WHERE (source = ?1 OR weights = ?1 OR manifest = ?1)

@@ -49,6 +49,44 @@ def test_submit_labels_a_build_from_the_environment_and_sums_it_up(farm, network
     assert farm.admin.json("show", "net")["labels"] == {}
 
 
+@pytest.mark.parametrize(
+    "variables",
+    [{"CROFT_FARM": "", "CROFT_TOKEN": "a"}, {"CROFT_TOKEN": "a"}, {"CROFT_FARM": "", **GITHUB}],
+)
+def test_a_job_that_lost_its_farm_does_not_release_into_its_own_disk(site, network, variables):
+    job = site.machine(**variables)
+    for words in submission(network, "--tag=prod"), ["tag", "net@1", "prod"], ["history"]:
+        assert "name the farm" in job.refuse(*words, status=2)
+    assert not (job.home / "farm").exists()
+    job.check(network)
+
+
+def gitlab_jobs(variables):
+    """The example's jobs in one pipeline. With no workflow, GitLab leaves a job that has no rules
+    out of a merge request's."""
+    text = (ROOT / "examples/ci/gitlab-ci.yml").read_text()
+    blocks = dict(re.findall(r"^(\w+):\n((?:  .*\n)+)", text, re.MULTILINE))
+
+    def value(word):
+        return variables.get(word[1:]) if word[0] == "$" else word.strip('"')
+
+    def runs(block):
+        rules = re.findall(r"- if: (\S+) ([=!])= (\S+)", block)
+        if not rules:
+            return "workflow" in blocks or variables["CI_PIPELINE_SOURCE"] != "merge_request_event"
+        return any((value(a) == value(b)) == (sign == "=") for a, sign, b in rules)
+
+    jobs = [name for name, block in blocks.items() if "script:" in block and runs(block)]
+    return jobs if "workflow" not in blocks or runs(blocks["workflow"]) else []
+
+
+def test_the_gitlab_example_submits_before_each_test():
+    push = {"CI_DEFAULT_BRANCH": "main", "CI_PIPELINE_SOURCE": "push"}
+    assert gitlab_jobs({**push, "CI_PIPELINE_SOURCE": "merge_request_event"}) == ["submit", "test"]
+    assert gitlab_jobs({**push, "CI_COMMIT_BRANCH": "main"}) == ["submit", "promote"]
+    assert gitlab_jobs({**push, "CI_COMMIT_BRANCH": "topic"}) == []
+
+
 def project(folder, **changes):
     networks = Network(folder / "small one"), Network(folder / "other", (5, 6))
     models = [

@@ -4,7 +4,6 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include <cmocka.h>
 
@@ -28,7 +27,9 @@ static Opened open_as(const char *path, const char *const *migrations) {
     Database *database = NULL;
     Opened opened = {database_borrow(pool, &database, &error)};
     if (opened.status == STATUS_OK) {
+        Transaction transaction = transaction_begin(database, TRANSACTION_WRITE);
         EXECUTE(database, QUERY_AUDIT_ADD, 1.0, "who", "action", "subject");
+        assert_int_equal(transaction_commit(&transaction, &error), STATUS_OK);
         opened.rows = database_last_row(database);
         opened.version = SELECT_INTEGER(database, QUERY_VERSION);
         BorrowedDatabase_release(&database);
@@ -61,8 +62,7 @@ static void migrations_run_once_and_all_or_none(void **state) {
     assert_opens(path.text, NEW, 3, 9);
     assert_int_equal(open_as(path.text, OLD).status, STATUS_UNSUPPORTED);
     assert_opens(path.text, NEW, 3, 10);
-    assert_int_equal(unlink(path.text), 0);
-    assert_int_equal(rmdir(folder), 0);
+    file_remove_tree(folder);
 }
 
 int main(void) {

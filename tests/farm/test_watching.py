@@ -19,7 +19,8 @@ def test_a_watching_device_follows_a_tag_through_all_that_goes_wrong(site, farm,
     assert switched_to() == first
     alone.check(network, "net:prod")
 
-    farm.admin.run("submit", *network.files, "--name=net", "--target=vulkan", "--tag=prod")
+    only_vulkan = "--name=net", "--target=vulkan", "--tag=prod", "--force"
+    farm.admin.run("submit", *network.files, *only_vulkan)
     while "no variant" not in watcher.stderr.readline():
         assert watcher.poll() is None
     farm.stop()

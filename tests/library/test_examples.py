@@ -32,16 +32,17 @@ def digits(tmp_path, monkeypatch):
     return names
 
 
-def test_the_python_examples_read_a_seven_and_follow_a_tag(digits):
+def test_the_python_examples_read_a_seven_and_follow_a_tag(machine, digits):
     assert digits["digit"] == 7
     following = pages.blocks("docs/libraries", "python")[-1]
     first = digits["model"]
     exec(following, digits)
     assert digits["model"] is first
-    croft.submit(ROOT / "examples/simple_mul/model.mlir", name="digits", tags=["prod"])
+    croft.submit(ROOT / "examples/simple_mul/model.mlir", name="digits", tags=["prod"], force=True)
     croft.load("digits:prod")
     exec(following, digits)
     assert len(digits["model"].inputs) == 2
+    machine.run("rollback", "digits:prod")  # the other tests share this home
 
 
 def test_the_c_example_reads_a_seven(machine, digits, tmp_path):

@@ -1,0 +1,156 @@
+#include "coordinator/followers.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "artifacts/plan.h"
+#include "artifacts/store.h"
+
+enum { NAMED_DEVICES = 8, LISTED_HARMS = 8 };
+
+bool device_has_variant(const Manifest *manifest, const char *offers, const char *forced) {
+    Target offered;
+    Error unused;
+    bool found = false;
+    if (target_parse(offers, &offered, &unused) == STATUS_OK) {
+        FOR_EACH (built, manifest->targets) {
+            found |= target_fits(&built->demands, &offered, NULL) &&
+                     (!forced[0] || strcmp(forced, target_text(&built->target).text) == 0);
+        }
+    }
+    return found;
+}
+
+// Every target's plan of a function has the same inputs and results, so the first target's serve.
+typedef struct {
+    Manifest manifest;
+    LIST(Plan) plans;
+} Interface;
+
+static Status read_interface(Database *index, int64_t build, Arena *arena, Interface *interface,
+                             Error *error) {
+    TRY(build_read_manifest(index, build, arena, &interface->manifest, error));
+    const ManifestTargets *targets = &interface->manifest.targets;
+    for (int i = 0; targets->count > 0 && i < targets->items[0].functions.count; i++) {
+        SCOPED(Buffer) bytes = {0};
+        Plan plan;
+        TRY(blob_get(index, &targets->items[0].functions.items[i].plan, &bytes, error));
+        TRY(plan_decode(arena, buffer_bytes(&bytes), &plan, error));
+        PUSH(arena, &interface->plans, plan);
+    }
+    return STATUS_OK;
+}
+
+static const char *port_text(Arena *arena, const PlanPort *port) {
+    return arena_format(arena, "%s%s%s", port->name, port->name[0] ? "=" : "",
+                        tensor_type_text(&port->type).text);
+}
+
+// These three describe the first difference, or return NULL.
+static const char *compare_ports(Arena *arena, const char *noun, const PlanPort *old, int old_count,
+                                 const PlanPort *new, int new_count) {
+    for (int i = 0; i < old_count || i < new_count; i++) {
+        const char *before = i < old_count ? port_text(arena, &old[i]) : "absent";
+        const char *after = i < new_count ? port_text(arena, &new[i]) : "absent";
+        if (strcmp(before, after) != 0) {
+            return arena_format(arena, "%s %d was %.200s, and would be %.200s", noun, i, before,
+                                after);
+        }
+    }
+    return NULL;
+}
+
+static const char *compare_plans(Arena *arena, const Plan *old, const Plan *new) {
+    const char *difference = compare_ports(arena, "input", old->inputs.items, old->inputs.count,
+                                           new->inputs.items, new->inputs.count);
+    return difference ? difference
+                      : compare_ports(arena, "result", old->results.items, old->results.count,
+                                      new->results.items, new->results.count);
+}
+
+static const Plan *find_plan(const Interface *interface, const char *function) {
+    FOR_EACH (plan, interface->plans) {
+        if (strcmp(plan->function, function) == 0) {
+            return plan;
+        }
+    }
+    return NULL;
+}
+
+static const char *compare_interfaces(Arena *arena, const Interface *old, const Interface *new) {
+    FOR_EACH (plan, old->plans) {
+        const Plan *other = find_plan(new, plan->function);
+        const char *difference = other ? compare_plans(arena, plan, other) : "it would be gone";
+        if (difference) {
+            return arena_format(arena, "in the function %.200s, %s", plan->function, difference);
+        }
+    }
+    // A caller that names no function gets `main`, or the only one.
+    bool had_default = old->plans.count == 1 && !find_plan(old, "main");
+    return had_default && new->plans.count > 1
+               ? arena_format(arena, "%.200s would no longer be the only function",
+                              old->plans.items[0].function)
+               : NULL;
+}
+
+// A device that never took the tag's present build may have one that is like the new one.
+static bool has_alike(Database *index, int64_t build, const Interface *new) {
+    SCOPED(Arena) arena = {0};
+    Interface held = {0};
+    Error unknown;
+    return read_interface(index, build, &arena, &held, &unknown) == STATUS_OK &&
+           !compare_interfaces(&arena, &held, new);
+}
+
+// The columns of QUERY_FOLLOWER_KINDS.
+enum { KIND_BUILD, KIND_OFFERS, KIND_FORCED, KIND_COUNT, KIND_DEVICES };
+
+static const char *find_harm(Database *index, Arena *arena, const Rows *kind, const Interface *old,
+                             const Interface *new, const char *difference) {
+    const char *offers = rows_text(kind, KIND_OFFERS);
+    const char *forced = rows_text(kind, KIND_FORCED);
+    if (device_has_variant(&old->manifest, offers, forced) &&
+        !device_has_variant(&new->manifest, offers, forced)) {
+        return arena_format(arena, "the build has no variant for %s", forced[0] ? forced : offers);
+    }
+    return difference && !has_alike(index, rows_integer(kind, KIND_BUILD), new) ? difference : NULL;
+}
+
+Status followers_check_move(Database *index, const TagMove *move, Error *error) {
+    int64_t present = tag_find(index, move->name, move->tag).build;
+    SCOPED(Rows) kinds = SELECT(index, QUERY_FOLLOWER_KINDS, move->name, move->tag, NAMED_DEVICES);
+    if (!present || present == move->build || !rows_next(&kinds)) {
+        return STATUS_OK;
+    }
+    SCOPED(Arena) arena = {0};
+    Interface old = {0};
+    Interface new = {0};
+    if (read_interface(index, present, &arena, &old, error) != STATUS_OK ||
+        read_interface(index, move->build, &arena, &new, error) != STATUS_OK) {
+        return error_prefix(error,
+                            "cannot tell whether moving %s:%s would hurt the devices that "
+                            "follow it (--force moves it all the same)",
+                            move->name, move->tag);
+    }
+    const char *difference = compare_interfaces(&arena, &old, &new);
+    SCOPED(Buffer) harms = {0};
+    int64_t devices = 0;
+    int listed = 0;
+    do {
+        const char *harm = find_harm(index, &arena, &kinds, &old, &new, difference);
+        int64_t count = rows_integer(&kinds, KIND_COUNT);
+        devices += harm ? count : 0;
+        if (harm && listed < LISTED_HARMS) {
+            buffer_format(&harms, "\n  %s%s: %s", rows_text(&kinds, KIND_DEVICES),
+                          count > NAMED_DEVICES ? ", ..." : "", harm);
+            listed++;
+        }
+    } while (rows_next(&kinds));
+    return devices == 0
+               ? STATUS_OK
+               : FAIL(error, STATUS_CONFLICT,
+                      "%s:%s stays on build %" PRId64 ": %s@%" PRId64 " would hurt %" PRId64
+                      " of the devices that follow it. --force moves it all the same%s",
+                      move->name, move->tag, present, move->name, move->build, devices,
+                      buffer_text(&harms));
+}

@@ -1,0 +1,13 @@
+// The devices that follow a tag, and whether a move of it would hurt them.
+#pragma once
+
+#include "artifacts/manifest.h"
+#include "coordinator/names.h"
+
+// `offers` is the target of a device, and `forced` the one target that it runs, or "".
+bool device_has_variant(const Manifest *manifest, const char *offers, const char *forced);
+
+// STATUS_CONFLICT, naming the devices and the difference, if the move would give some a build with
+// other inputs or results, or with no variant for them. What an earlier move did to them already
+// does not count again.
+Status followers_check_move(Database *index, const TagMove *move, Error *error);
