@@ -2,10 +2,10 @@
 croft_library(croft_formats SOURCES target*.c plan*.c USES croft_base)
 
 # What travels between a farm, its workers and its devices.
-croft_library(croft_client SOURCES batch.c chunk.c client.c http.c manifest.c message.c recipe.c
-              reference.c USES croft_formats PACKAGES libzstd)
+croft_library(croft_client SOURCES answer.c batch.c chunk.c client.c http.c manifest.c message.c
+              recipe.c reference.c signing.c USES croft_formats PACKAGES libzstd)
 croft_late_package(croft_client libcurl libcurl.so.4)
 
 # What a farm keeps.
-croft_library(croft_store SOURCES backup.c bucket.c chunk_store.c database.c reserve.c store.c
-              USES croft_client croft_schema PACKAGES sqlite3)
+croft_library(croft_store SOURCES backup.c bucket.c chunk_store.c database.c reserve.c
+              signing_key.c store.c USES croft_client croft_schema PACKAGES sqlite3)

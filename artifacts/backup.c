@@ -3,13 +3,24 @@
 #include <sys/stat.h>
 
 #include "artifacts/chunk_store.h"
+#include "artifacts/signing_key.h"
 #include "base/partial.h"
+#include "base/stopwatch.h"
 
 // A transaction's snapshot is taken by its first read.
 static Transaction take_snapshot(Database *database) {
     Transaction transaction = transaction_begin(database, TRANSACTION_READ);
     SELECT_INTEGER(database, QUERY_VERSION);
     return transaction;
+}
+
+static Status copy_key(const Store *store, Database *index, const char *folder, Error *error) {
+    SCOPED(OwnedSigner) signer = NULL;
+    Digest secret;
+    TRY(signing_key_load(store, index, &signer, &secret, error));
+    Path path;
+    TRY(path_format(&path, error, "%s/" STORE_SIGNING_KEY, folder));
+    return file_create(path.text, (Bytes){secret.bytes, DIGEST_BYTES}, 0600, error);
 }
 
 // Until the caller releases `objects`, S3 keeps all that the copies name.
@@ -21,10 +32,11 @@ static Status copy_databases(Store *store, const char *folder, FileLock *objects
     TRY(database_borrow(store->index, &holder, error));
     TRY(database_borrow(store->weights, &weights, error));
     TRY(chunk_store_hold_objects(store, objects, error));
-    // While the index is locked, no build is added and no chunk deleted: the snapshots agree.
+    // While the index is locked, no build is added, no chunk deleted and no key changed: all agree.
     SCOPED(Transaction) lock = transaction_begin(holder, TRANSACTION_WRITE);
     SCOPED(Transaction) index_snapshot = take_snapshot(index);
     SCOPED(Transaction) weights_snapshot = take_snapshot(weights);
+    TRY(copy_key(store, index, folder, error));
     TRY(transaction_commit(&lock, error));
     TRY(database_status(index, error));
     TRY(database_status(weights, error));
@@ -37,21 +49,18 @@ static Status copy_databases(Store *store, const char *folder, FileLock *objects
     return database_copy(weights, path.text, error);
 }
 
-static Status copy_key(const Store *store, const char *folder, Error *error) {
-    Path path;
-    TRY(path_format(&path, error, "%s/" STORE_SIGNING_KEY, store->folder.text));
-    if (!file_exists(path.text)) {
-        return STATUS_OK;
-    }
-    SCOPED(Buffer) key = {0};
-    TRY(file_read(path.text, &key, error));
-    TRY(path_format(&path, error, "%s/" STORE_SIGNING_KEY, folder));
-    return file_create(path.text, buffer_bytes(&key), 0600, error);
+static Status mark_as_backup(Store *copy, double time, Error *error) {
+    SCOPED(BorrowedDatabase) index = NULL;
+    TRY(database_borrow(copy->index, &index, error));
+    SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_DURABLE);
+    EXECUTE(index, QUERY_FARM_MARK_BACKUP, time);
+    return transaction_commit(&transaction, error);
 }
 
-static Status copy_objects(const char *folder, Error *error) {
+static Status finish_copy(const char *folder, double time, Error *error) {
     SCOPED(Store) copy = {0};
     TRY(store_open_folder(&copy, folder, error));
+    TRY(mark_as_backup(&copy, time, error));
     Status status = chunk_store_absorb(&copy, error);
     return status == STATUS_NOT_FOUND || status == STATUS_DAMAGED
                ? error_prefix(error, "a chunk is lost, so run `croft verify` first")
@@ -72,8 +81,8 @@ Status store_back_up(Store *store, const char *home, Error *error) {
         return error_from_errno(error, "cannot write in %s", home);
     }
     SCOPED(FileLock) objects = {0};
+    double time = time_now();
     TRY(copy_databases(store, folder, &objects, error));
-    TRY(copy_objects(folder, error));
-    TRY(copy_key(store, folder, error));
+    TRY(finish_copy(folder, time, error));
     return partial_publish(&partial, whole.text, error);
 }

@@ -1,111 +1,12 @@
 #include "artifacts/manifest.h"
 
-#include <errno.h>
-#include <openssl/evp.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "artifacts/chunk.h"
 #include "base/integer.h"
 
-#define MAGIC "croft-manifest "
-
 static const char WHAT[] = "the manifest";
-
-struct Signer {
-    EVP_PKEY *key;
-};
-
-// It is two digests long, and spelled as they are.
-typedef struct {
-    Digest halves[2];
-} Signature;
-
-typedef struct {
-    FarmKey key;
-    Signature signature;
-    Bytes json;
-} Envelope;
-
-static bool take_hex(const char **text, Digest *digest) {
-    DigestText hex = {0};
-    memcpy(hex.text, *text, sizeof hex.text - 1);
-    *text += sizeof hex.text - 1;
-    return digest_parse(hex.text, digest);
-}
-
-static bool take_letter(const char **text, char letter) {
-    return *(*text)++ == letter;
-}
-
-static Status open_envelope(Bytes bytes, Envelope *envelope, Error *error) {
-    char line[512] = {0};
-    memcpy(line, bytes.data, bytes.size < 256 ? bytes.size : 256);
-    if (strncmp(line, MAGIC, strlen(MAGIC)) != 0) {
-        return FAIL(error, STATUS_DAMAGED, "this is not a manifest");
-    }
-    char *end = NULL;
-    long version = strtol(line + strlen(MAGIC), &end, 10);
-    if (version != MANIFEST_VERSION) {
-        return FAIL(error, STATUS_UNSUPPORTED,
-                    "the manifest has version %ld, and croft " CROFT_VERSION
-                    " reads version %d: use a newer croft",
-                    version, MANIFEST_VERSION);
-    }
-    const char *next = end;
-    if (!take_letter(&next, ' ') || !take_hex(&next, &envelope->key) || !take_letter(&next, ' ') ||
-        !take_hex(&next, &envelope->signature.halves[0]) ||
-        !take_hex(&next, &envelope->signature.halves[1]) || !take_letter(&next, '\n')) {
-        return FAIL(error, STATUS_DAMAGED, "the manifest has no signature");
-    }
-    envelope->json = (Bytes){bytes.data + (next - line), bytes.size - (size_t)(next - line)};
-    return STATUS_OK;
-}
-
-Status manifest_verify(Bytes bytes, FarmKey *key, Error *error) {
-    Envelope envelope;
-    TRY(open_envelope(bytes, &envelope, error));
-    errno = 0;
-    EVP_PKEY *public_key =
-        EVP_PKEY_new_raw_public_key(EVP_PKEY_ED25519, NULL, envelope.key.bytes, DIGEST_BYTES);
-    EVP_MD_CTX *context = EVP_MD_CTX_new();
-    bool good = public_key && context &&
-                EVP_DigestVerifyInit(context, NULL, NULL, NULL, public_key) == 1 &&
-                EVP_DigestVerify(context, (const uint8_t *)&envelope.signature, sizeof(Signature),
-                                 envelope.json.data, envelope.json.size) == 1;
-    EVP_MD_CTX_free(context);
-    EVP_PKEY_free(public_key);
-    *key = envelope.key;
-    if (good) {
-        return STATUS_OK;
-    }
-    error_set(error, STATUS_DAMAGED, "the manifest has a bad signature");
-    return error_unless_no_memory(error);
-}
-
-Status signer_create(Bytes secret, Signer **signer, Error *error) {
-    EVP_PKEY *key = EVP_PKEY_new_raw_private_key(EVP_PKEY_ED25519, NULL, secret.data, secret.size);
-    *signer = key ? malloc(sizeof **signer) : NULL;
-    if (!*signer) {
-        EVP_PKEY_free(key);
-        return FAIL(error, STATUS_DAMAGED, "it is not an Ed25519 private key");
-    }
-    (*signer)->key = key;
-    return STATUS_OK;
-}
-
-FarmKey signer_key(const Signer *signer) {
-    FarmKey key = {0};
-    EVP_PKEY_get_raw_public_key(signer->key, key.bytes, &(size_t){DIGEST_BYTES});
-    return key;
-}
-
-void signer_destroy(Signer *signer) {
-    if (signer) {
-        EVP_PKEY_free(signer->key);
-    }
-    free(signer);
-}
 
 // A failure makes the list NULL, which then fails whatever it is packed into.
 static void append_item(json_t **list, json_t *item) {
@@ -240,30 +141,12 @@ Status manifest_encode(const Manifest *manifest, const Signer *signer, Buffer *b
                      "compiler", json_of_digest(&manifest->compiler), "lines",
                      json_of_lines(manifest->lines), "weights", json_of_weights(manifest->weights),
                      "targets", targets);
-    SCOPED(Buffer) text = {0};
-    TRY(json_append(json, &text, error));
-
-    Signature signature;
-    EVP_MD_CTX *context = EVP_MD_CTX_new();
-    bool good = context && EVP_DigestSignInit(context, NULL, NULL, NULL, signer->key) == 1 &&
-                EVP_DigestSign(context, (uint8_t *)&signature, &(size_t){sizeof signature},
-                               text.data, text.size) == 1;
-    EVP_MD_CTX_free(context);
-    if (!good) {
-        return FAIL(error, STATUS_FAILED, "OpenSSL could not sign the manifest");
-    }
-    FarmKey key = signer_key(signer);
-    buffer_format(bytes, MAGIC "%d %s %s%s\n", MANIFEST_VERSION, digest_text(&key).text,
-                  digest_text(&signature.halves[0]).text, digest_text(&signature.halves[1]).text);
-    buffer_append(bytes, text.data, text.size);
-    return buffer_status(bytes, error);
+    return signer_sign(signer, MANIFEST_KIND, json, bytes, error);
 }
 
 Status manifest_decode(Arena *arena, Bytes bytes, Manifest *manifest, Error *error) {
-    Envelope envelope;
-    TRY(open_envelope(bytes, &envelope, error));
     SCOPED(Json) json = NULL;
-    TRY(json_parse(envelope.json, WHAT, &json, error));
+    TRY(signed_read_json(MANIFEST_KIND, bytes, &json, error));
     const char *name = NULL;
     json_int_t build = 0;
     json_t *targets = NULL;

@@ -1,18 +1,10 @@
 // The manifest of a build names all that a device needs by digest, and the farm signs it.
-//
-//   manifest = "croft-manifest " VERSION " " KEY " " SIGNATURE "\n" JSON
-//
-// KEY is an Ed25519 public key and SIGNATURE its signature of the JSON, both in hex.
 #pragma once
 
-#include "artifacts/message.h"
+#include "artifacts/signing.h"
 #include "artifacts/target.h"
 
-enum { MANIFEST_VERSION = 1 };
-
-// An Ed25519 public key. It has a digest's size, so digest_text, digest_parse and digest_equal
-// serve for it too.
-typedef Digest FarmKey;
+#define MANIFEST_KIND "manifest"
 
 typedef struct {
     const char *name; // as plans call it
@@ -56,9 +48,6 @@ typedef struct {
     ManifestTargets targets;
 } Manifest;
 
-// Checks the signature, and says whose it is. The caller decides whether it trusts that key, and
-// checks that the manifest has the name and build that it asked for.
-Status manifest_verify(Bytes bytes, FarmKey *key, Error *error);
 // Does not check the signature. The manifest lives in `arena`, and does not point into `bytes`.
 Status manifest_decode(Arena *arena, Bytes bytes, Manifest *manifest, Error *error);
 // NULL if there is none.
@@ -77,11 +66,5 @@ Status json_read_weights(Arena *arena, json_t *json, ManifestWeights *weights, E
 json_t *json_of_lines(LineRuns lines);
 Status json_read_lines(Arena *arena, json_t *json, LineRuns *lines, Error *error);
 
-typedef struct Signer Signer;
-
-// From the 32 bytes of an Ed25519 private key. Any thread may use it.
-Status signer_create(Bytes secret, Signer **signer, Error *error);
-FarmKey signer_key(const Signer *signer);
-void signer_destroy(Signer *signer);
 // Appends the signed manifest.
 Status manifest_encode(const Manifest *manifest, const Signer *signer, Buffer *bytes, Error *error);

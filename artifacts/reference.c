@@ -1,5 +1,6 @@
 #include "artifacts/reference.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -56,4 +57,16 @@ Status reference_parse(const char *text, Reference *reference, Error *error) {
     return reference->build > 0
                ? STATUS_OK
                : FAIL(error, STATUS_INVALID, "\"%.200s\" is not the number of a build", rest);
+}
+
+ReferenceText reference_text(const Reference *reference) {
+    ReferenceText spelled;
+    if (reference->build) {
+        snprintf(spelled.text, sizeof spelled.text, "%s@%" PRId64, reference->name,
+                 reference->build);
+    } else {
+        snprintf(spelled.text, sizeof spelled.text, "%s%s%s", reference->name,
+                 reference->tag[0] ? ":" : "", reference->tag);
+    }
+    return spelled;
 }

@@ -20,3 +20,9 @@ Status reference_parse(const char *text, Reference *reference, Error *error);
 // Whether an operand that may be either is the path of a model, and not a reference. A model's name
 // cannot end as a model's file does.
 bool reference_is_path(const char *text);
+
+typedef struct {
+    char text[(2 * NAME_LIMIT_BYTES) + 32];
+} ReferenceText;
+
+ReferenceText reference_text(const Reference *reference);

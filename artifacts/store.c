@@ -44,6 +44,25 @@ static Status check_local(const char *folder, Error *error) {
     return STATUS_OK;
 }
 
+// The index is made first, and whole. So it is looked at last, in case that is happening now.
+static Status check_index(const char *folder, Error *error) {
+    static const char *const OTHERS[] = {STORE_WEIGHTS, STORE_SIGNING_KEY, STORE_INDEX "-wal"};
+    Path path;
+    bool was_used = false;
+    for (size_t i = 0; i < COUNT_OF(OTHERS); i++) {
+        TRY(path_format(&path, error, "%s/%s", folder, OTHERS[i]));
+        was_used |= file_exists(path.text);
+    }
+    TRY(path_format(&path, error, "%s/" STORE_INDEX, folder));
+    struct stat facts;
+    bool is_lost = stat(path.text, &facts) == 0 ? facts.st_size == 0 : was_used && errno == ENOENT;
+    return is_lost ? FAIL(error, STATUS_DAMAGED,
+                          "%s has lost its " STORE_INDEX ": put a backup in the folder's place, or "
+                          "move the folder away to start an empty farm",
+                          folder)
+                   : STATUS_OK;
+}
+
 Status store_open(Store *store, const char *home, Error *error) {
     Path folder;
     TRY(path_format(&folder, error, "%s/" STORE_FOLDER, home));
@@ -53,6 +72,7 @@ Status store_open(Store *store, const char *home, Error *error) {
         return error_from_errno(error, "cannot make the folder %s", folder.text);
     }
     TRY(check_local(folder.text, error));
+    TRY(check_index(folder.text, error));
     return store_open_folder(store, folder.text, error);
 }
 

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/text.h"
+
 static const StatusInfo STATUSES[] = {
     [STATUS_OK] = {"ok", 200, 0, false},
     [STATUS_USAGE] = {"usage", 400, 2, false},
@@ -45,6 +47,12 @@ __attribute__((format(printf, 3, 0))) static void describe(Error *error, const c
     size_t length = strlen(text);
     if (*cause) {
         snprintf(text + length, sizeof text - length, ": %s", cause);
+    }
+    // It may hold names from a model, and a library's caller will print it as it is.
+    for (char *next = text; *next; next++) {
+        if (*next != '\n' && *next != '\t') {
+            text_replace_control(next, '?');
+        }
     }
     memcpy(error->message, text, strlen(text) + 1);
     error->located = false;

@@ -50,6 +50,7 @@
     X(BLOBS, "blobs", "s3://BUCKET/PREFIX", "keep new weights there; see AWS_ENDPOINT_URL")      \
     X(CERTIFICATE, "certificate", "FILE", "serve HTTPS with this PEM certificate chain")         \
     X(PRIVATE_KEY, "private-key", "FILE", "the certificate's PEM key")                           \
+    X(RESTORED, "restored", NULL, "give it once, after rolling back a disk's snapshot")          \
     X(LEASE_SECONDS, "lease-seconds", "N", "a silent worker keeps its job this long (10)")       \
     X(WORKER_WAIT, "worker-wait", "SECONDS", "a build with no worker fails after this (600)")    \
     X(JOBS, "jobs", "N", "jobs to run at once (default: one for each core)")                     \
@@ -58,6 +59,8 @@
     X(JOB_MEMORY, "job-memory", "BYTES", "fail a job that needs more (default: 8G)")             \
     X(SCOPE, "scope", "SCOPE", "read, submit, work, run or admin")                               \
     X(EXPIRES, "expires", "SECONDS", "its life, as 3600 or 90d (default: until revoked)")        \
+    X(ROTATE, "rotate", NULL, "make a new key, which devices follow by themselves")              \
+    X(REPLACE, "replace", NULL, "make a new key, which each device must be told to trust")       \
     X(MAX_SIZE, "max-size", "BYTES", "also drop the oldest builds until this fits, as 20G")      \
     X(KEEP, "keep", "N", "keep each model's newest N builds (default: 10)")                      \
     X(KEEP_DAYS, "keep-days", "N", "keep what is younger than this (default: 30)")               \

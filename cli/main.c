@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "cli/command.h"
+#include "cli/terminal.h"
 
 static const Command *const COMMANDS[] = {
 #define X(name) &COMMAND_##name,
@@ -94,6 +95,7 @@ static void report_truncation(int signal_number) {
 }
 
 int main(int argc, char **argv) {
+    terminal_guard_streams();
     if (argc < 2) {
         print_commands(stderr);
         return status_info(STATUS_USAGE)->exit_status;

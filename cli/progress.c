@@ -5,8 +5,7 @@
 
 #include "base/stopwatch.h"
 #include "cli/command.h"
-
-#define CLEAR_LINE "\r\033[K"
+#include "cli/terminal.h"
 
 Progress progress_begin(void) {
     return (Progress){.on_terminal = isatty(STDERR_FILENO)};
@@ -23,7 +22,8 @@ void progress_show(Progress *progress, const char *doing, int64_t done, int64_t 
     progress->shown = true;
     progress->shown_at = now;
     int filled = (int)(width * (double)done / (double)total);
-    fprintf(stderr, CLEAR_LINE "%-9s [%-*.*s] ", doing, width, filled, FULL);
+    terminal_clear_line();
+    fprintf(stderr, "%-9s [%-*.*s] ", doing, width, filled, FULL);
     if (of_bytes) {
         fprintf(stderr, "%s of %s", size_text(done).text, size_text(total).text);
     } else {
@@ -33,7 +33,7 @@ void progress_show(Progress *progress, const char *doing, int64_t done, int64_t 
 
 void Progress_release(Progress *progress) {
     if (progress->shown) {
-        fputs(CLEAR_LINE, stderr);
+        terminal_clear_line();
     }
     progress->shown = false;
 }

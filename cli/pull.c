@@ -5,15 +5,15 @@
 
 #include "artifacts/store.h"
 #include "cli/device_choice.h"
+#include "cli/terminal.h"
 #include "coordinator/names.h"
 #include "runner/opening.h"
-
-#define CLEAR_LINE "\r\033[K"
 
 enum { WATCH_SILENCE_SECONDS = 30 };
 
 static void show_progress(int64_t done_bytes, int64_t total_bytes) {
-    fprintf(stderr, CLEAR_LINE "pulling weights: %s of %s", size_text(done_bytes).text,
+    terminal_clear_line();
+    fprintf(stderr, "pulling weights: %s of %s", size_text(done_bytes).text,
             size_text(total_bytes).text);
 }
 
@@ -23,7 +23,9 @@ ShownSource pull_source_of(const Invocation *invocation, const Connection *conne
 }
 
 void ShownSource_release(const ShownSource *source) {
-    fputs(source->progress ? CLEAR_LINE : "", stderr);
+    if (source->progress) {
+        terminal_clear_line();
+    }
 }
 
 Status pull_from_farm(const Invocation *invocation, const BuildRequest *request, PullReport *report,

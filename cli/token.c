@@ -45,8 +45,14 @@ static Status command_token_revoke(const Invocation *invocation, Error *error) {
 }
 
 static Status command_key(const Invocation *invocation, Error *error) {
+    bool replaces = flag_given(invocation, FLAG_REPLACE);
+    bool rotates = flag_given(invocation, FLAG_ROTATE);
+    if (replaces && rotates) {
+        return FAIL(error, STATUS_USAGE, "key takes only one of --rotate and --replace");
+    }
+    json_t *change = replaces || rotates ? json_pack("{s:b}", "replace", replaces) : NULL;
     SCOPED(Message) reply = {0};
-    TRY(farm_request(invocation, "/v1/farm", NULL, &reply, error));
+    TRY(farm_request(invocation, change ? "/v1/key" : "/v1/farm", change, &reply, error));
     json_t *key = json_object_get(reply.json, "key");
     if (!json_is_string(key)) {
         return FAIL(error, STATUS_FAILED, "the farm's reply has no key");
@@ -89,7 +95,7 @@ const Command COMMAND_KEY = {
     .name = "key",
     .operands = "",
     .run = command_key,
-    .summary = "Print the farm's public key, for `croft trust`.",
+    .summary = "Print the farm's public key, for `croft trust`, or change it.",
     .example = "croft key > farm-key.txt",
-    .flags = FLAG_BIT(FARM),
+    .flags = FLAG_BIT(ROTATE) | FLAG_BIT(REPLACE) | FLAG_BIT(FARM),
 };

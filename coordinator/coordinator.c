@@ -6,8 +6,22 @@
 #include "base/random.h"
 #include "base/stopwatch.h"
 #include "coordinator/housekeeping.h"
+#include "coordinator/restore.h"
 #include "coordinator/server.h"
 #include "coordinator/tokens.h"
+
+// A farm that is served has its key checked and noted from the start.
+static Status take_key(Coordinator *coordinator, Database *index, Error *error) {
+    const Signer *signer = NULL;
+    TRY(coordinator_signer(coordinator, index, &signer, error));
+    SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_DURABLE);
+    signing_key_note(index, signer);
+    TRY(transaction_commit(&transaction, error));
+    FarmKey key = signer_key(signer);
+    coordinator_log(coordinator, "starting",
+                    json_pack("{s:s, s:o}", "version", CROFT_VERSION, "key", json_of_digest(&key)));
+    return STATUS_OK;
+}
 
 Status coordinator_start(const CoordinatorOptions *options, Coordinator **started, Error *error) {
     Coordinator *coordinator = *started = malloc(sizeof *coordinator);
@@ -17,6 +31,7 @@ Status coordinator_start(const CoordinatorOptions *options, Coordinator **starte
     *coordinator = (Coordinator){.options = *options,
                                  .started = stopwatch_seconds(),
                                  .private_token = random_text(),
+                                 .keyring = KEYRING_INITIALIZER,
                                  .mutex = PTHREAD_MUTEX_INITIALIZER,
                                  .stop_requested = PTHREAD_COND_INITIALIZER};
     crews_init(&coordinator->crews, options->lease_seconds);
@@ -24,6 +39,8 @@ Status coordinator_start(const CoordinatorOptions *options, Coordinator **starte
     // A store from a newer release is refused before anything is written beside it.
     SCOPED(BorrowedDatabase) index = NULL;
     TRY(database_borrow(options->store->index, &index, error));
+    TRY(options->listen ? take_key(coordinator, index, error) : STATUS_OK);
+    TRY(restore_notice(coordinator, index, error));
     BorrowedDatabase_release(&index);
     reserve_refill(options->store);
     TRY(peers_join(&coordinator->peers, options->store->folder.text, error));
@@ -31,12 +48,6 @@ Status coordinator_start(const CoordinatorOptions *options, Coordinator **starte
     if (options->listen) {
         SCOPED(BorrowedDatabase) weights = NULL;
         TRY(database_borrow(options->store->weights, &weights, error));
-        const Signer *signer = NULL;
-        TRY(coordinator_signer(coordinator, &signer, error));
-        FarmKey key = signer_key(signer);
-        coordinator_log(
-            coordinator, "starting",
-            json_pack("{s:s, s:o}", "version", CROFT_VERSION, "key", json_of_digest(&key)));
     }
     TRY(server_start(coordinator, error));
     return housekeeping_start(coordinator, error);
@@ -55,7 +66,7 @@ void coordinator_stop(Coordinator *coordinator) {
     server_stop(coordinator->server);
     housekeeping_stop(coordinator);
     peers_leave(&coordinator->peers);
-    signer_destroy(coordinator->signer);
+    Keyring_release(&coordinator->keyring);
     free(coordinator);
 }
 
@@ -84,29 +95,9 @@ Status coordinator_write_admin_token(Coordinator *coordinator, const char *path,
     return file_replace(path, bytes_of_text(line), 0600, error);
 }
 
-static Status load_signer(const Store *store, Signer **signer, Error *error) {
-    Path path;
-    TRY(path_format(&path, error, "%s/" STORE_SIGNING_KEY, store->folder.text));
-    if (!file_exists(path.text)) {
-        Digest secret = random_digest();
-        Status status = file_create(path.text, (Bytes){secret.bytes, DIGEST_BYTES}, 0600, error);
-        TRY(status == STATUS_CONFLICT ? STATUS_OK : status);
-    }
-    SCOPED(Buffer) secret = {0};
-    TRY(file_read(path.text, &secret, error));
-    return signer_create(buffer_bytes(&secret), signer, error) == STATUS_OK
-               ? STATUS_OK
-               : error_prefix(error, "%s", path.text);
-}
-
-Status coordinator_signer(Coordinator *coordinator, const Signer **signer, Error *error) {
-    pthread_mutex_lock(&coordinator->mutex);
-    Status status = coordinator->signer
-                        ? STATUS_OK
-                        : load_signer(coordinator->options.store, &coordinator->signer, error);
-    *signer = coordinator->signer;
-    pthread_mutex_unlock(&coordinator->mutex);
-    return status;
+Status coordinator_signer(Coordinator *coordinator, Database *index, const Signer **signer,
+                          Error *error) {
+    return keyring_signer(&coordinator->keyring, coordinator->options.store, index, signer, error);
 }
 
 void coordinator_announce_work(Coordinator *coordinator) {

@@ -17,6 +17,7 @@ typedef struct {
     const char *listen;      // "ADDRESS:PORT"; NULL for an embedded one
     const char *certificate; // PEM, as is the key; NULL for plain HTTP
     const char *private_key;
+    bool restored;   // the store is an earlier state of itself, though its files are the same
     Digest compiler; // of the workers that this process would start
     double lease_seconds;
     double worker_wait_seconds; // a build fails after this long with no worker at all

@@ -17,9 +17,19 @@ static struct flock byte_of(int64_t peer) {
     return (struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = peer, .l_len = 1};
 }
 
+static Status peers_path(const char *folder, Path *path, Error *error) {
+    return path_format(path, error, "%s/peers", folder);
+}
+
+bool peers_have_met(const char *folder) {
+    Path path;
+    Error ignored;
+    return peers_path(folder, &path, &ignored) == STATUS_OK && file_exists(path.text);
+}
+
 Status peers_join(Peers *peers, const char *folder, Error *error) {
     Path path;
-    TRY(path_format(&path, error, "%s/peers", folder));
+    TRY(peers_path(folder, &path, error));
     peers->self = 1 + (random_integer() / 2);
     struct flock lock = byte_of(peers->self);
     int descriptor = file_open_shared(path.text);

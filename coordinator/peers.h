@@ -22,6 +22,8 @@ typedef struct {
 } Peers;
 
 Status peers_join(Peers *peers, const char *folder, Error *error);
+// Whether any coordinator has ever joined in the folder.
+bool peers_have_met(const char *folder);
 void peers_leave(Peers *peers);
 bool peers_alive(const Peers *peers, int64_t peer);
 

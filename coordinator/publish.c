@@ -97,7 +97,8 @@ static Status publish(Coordinator *coordinator, Database *index, int64_t build, 
     Manifest manifest = {.build = build};
     TRY(read_manifest(index, &arena, &manifest, error));
     const Signer *signer = NULL;
-    TRY(coordinator_signer(coordinator, &signer, error));
+    TRY(coordinator_signer(coordinator, index, &signer, error));
+    signing_key_note(index, signer);
     SCOPED(Buffer) bytes = {0};
     TRY(manifest_encode(&manifest, signer, &bytes, error));
     Digest digest;

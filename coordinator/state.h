@@ -8,6 +8,7 @@
 #include "base/stopwatch.h"
 #include "coordinator/coordinator.h"
 #include "coordinator/crews.h"
+#include "coordinator/keyring.h"
 #include "coordinator/peers.h"
 
 // Totals since the start, for /metrics.
@@ -40,15 +41,16 @@ struct Coordinator {
     atomic_int queries;        // users' own, that are running
     atomic_llong counters[COUNTER_COUNT];
 
-    pthread_mutex_t mutex; // guards `signer`
-    Signer *signer;
+    Keyring keyring;
+    pthread_mutex_t mutex; // of `stop_requested`
     pthread_t housekeeper;
     bool housekeeping;
     pthread_cond_t stop_requested;
 };
 
-// Loads the farm's signing key, or makes one.
-Status coordinator_signer(Coordinator *coordinator, const Signer **signer, Error *error);
+// That of the key that `index` names. A farm that has none yet gets one.
+Status coordinator_signer(Coordinator *coordinator, Database *index, const Signer **signer,
+                          Error *error);
 // Wakes the workers and, if there are none yet, has them started.
 void coordinator_announce_work(Coordinator *coordinator);
 // Writes {"time": ..., "event": event} and the fields, which it takes over.

@@ -18,7 +18,7 @@ Status trust_pin(const Cache *cache, const FarmKey *key, Error *error) {
 
 Status trust_farm_manifest(const Cache *cache, Bytes manifest, const char *url, Error *error) {
     FarmKey key;
-    TRY(manifest_verify(manifest, &key, error));
+    TRY(signed_verify(MANIFEST_KIND, manifest, &key, error));
     if (!url) {
         Path own = own_key_path(cache, &key);
         return file_exists(own.text) ? STATUS_OK : file_replace(own.text, (Bytes){0}, 0666, error);
@@ -42,7 +42,7 @@ Status trust_farm_manifest(const Cache *cache, Bytes manifest, const char *url, 
 
 Status trust_bundle_manifest(const Cache *cache, Bytes manifest, const char *path, Error *error) {
     FarmKey key;
-    if (manifest_verify(manifest, &key, error) != STATUS_OK) {
+    if (signed_verify(MANIFEST_KIND, manifest, &key, error) != STATUS_OK) {
         return error_prefix(error, "%s", path);
     }
     if (is_pinned(cache, &key) || file_exists(own_key_path(cache, &key).text)) {

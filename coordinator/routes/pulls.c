@@ -2,16 +2,35 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "artifacts/answer.h"
 #include "coordinator/names.h"
 #include "coordinator/request.h"
 
 enum { TEXT_LIMIT_BYTES = 256 };
 
+static Status add_answer(Request *request, const Reference *reference, const FoundBuild *build,
+                         const char *nonce, Error *error) {
+    Database *index = request->index;
+    ReferenceText text = reference_text(reference);
+    Answer answer = {text.text,
+                     build->manifest,
+                     {SELECT_INTEGER(index, QUERY_FARM_EPOCH),
+                      tag_find(index, reference->name, reference->tag).move}};
+    TRY(digest_read(nonce, &answer.nonce, error));
+    const Signer *signer = NULL;
+    TRY(coordinator_signer(request->coordinator, index, &signer, error));
+    return answer_encode(&answer, signer, &request->raw, error);
+}
+
 static Status handle_get_manifest(Request *request, Error *error) {
+    Reference reference;
+    TRY(reference_parse(request->operand, &reference, error));
     SCOPED(Transaction) transaction = transaction_begin(request->index, TRANSACTION_READ);
     FoundBuild build;
-    TRY(build_resolve(request->index, request->operand, &build, error));
+    TRY(reference_resolve(request->index, &reference, &build, error));
     TRY(build_check_ready(&build, error));
+    const char *nonce = request_query(request, "nonce");
+    TRY(nonce ? add_answer(request, &reference, &build, nonce, error) : STATUS_OK);
     request->raw_type = "application/octet-stream";
     const char *unless = request_query(request, "unless");
     if (unless && strcmp(unless, digest_text(&build.manifest).text) == 0) {

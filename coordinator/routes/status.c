@@ -33,13 +33,15 @@ static Load measure_load(const Request *request) {
 
 static Status handle_farm(Request *request, Error *error) {
     const Signer *signer = NULL;
-    TRY(coordinator_signer(request->coordinator, &signer, error));
+    TRY(coordinator_signer(request->coordinator, request->index, &signer, error));
     FarmKey key = signer_key(signer);
     Load load = measure_load(request);
     request->reply.json = json_pack(
         "{s:s, s:o, s:I, s:I, s:I, s:I}", "version", CROFT_VERSION, "key", json_of_digest(&key),
         "builds_in_flight", (json_int_t)load.builds, "waiting_jobs", (json_int_t)load.waiting_jobs,
         "leased_jobs", (json_int_t)load.leased_jobs, "idle_workers", (json_int_t)load.idle_workers);
+    SCOPED(Rows) restore = SELECT(request->index, QUERY_FARM_RESTORE);
+    json_object_update_new(request->reply.json, rows_next_json(&restore));
     return STATUS_OK;
 }
 

@@ -265,7 +265,7 @@ static Status take_in(Request *request, const Submission *submission, Error *err
     Error later;
     const Signer *signer = NULL;
     if (submission->name) {
-        coordinator_signer(coordinator, &signer, &later);
+        coordinator_signer(coordinator, index, &signer, &later);
     }
     publish_drained_builds(coordinator, index, &later);
     return STATUS_OK;

@@ -138,6 +138,11 @@ static Status handle_verify(Request *request, Error *error) {
     SCOPED(BorrowedDatabase) weights = NULL;
     TRY(database_borrow(store->index, &index, error));
     TRY(database_borrow(store->weights, &weights, error));
+    SCOPED(OwnedSigner) signer = NULL;
+    if (signing_key_expected(index, &(FarmKey){0}) &&
+        signing_key_load(store, index, &signer, NULL, error) != STATUS_OK) {
+        add_problem(&inspection, error);
+    }
     inspection.index = index;
     inspection.weights = weights;
     TRY(database_outcome(index, check_builds(&inspection, error), error));

@@ -52,3 +52,17 @@ CREATE INDEX builds_whose_tags_wait ON builds (finished) WHERE tags_wait;
 CREATE VIEW tagged_builds AS
 SELECT build FROM tags
 UNION ALL SELECT id FROM builds WHERE tags_wait AND finished > unixepoch() - 600;
+
+-- One row, about the farm itself.
+CREATE TABLE farm (
+    key BLOB,                 -- the public half of signing.key; NULL until the farm has used one
+    earlier_keys TEXT,        -- JSON: see artifacts/signing.h
+    key_request TEXT,         -- of the last change of key, so that a retry changes nothing
+    epoch INTEGER NOT NULL,   -- 0, or that of the last restore: see coordinator/restore.h
+    file TEXT,                -- the identity of index.db, by which a copy knows that it is one
+    copied REAL,              -- when `croft backup` made this copy
+    restored REAL,
+    restored_to REAL,         -- the time of the copy that it was restored from
+    unserved INTEGER NOT NULL -- 1 if only embedded coordinators have seen the last restore
+) STRICT;
+INSERT INTO farm (epoch, unserved) VALUES (0, 0);

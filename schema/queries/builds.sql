@@ -4,7 +4,7 @@
 SELECT id FROM builds WHERE request = ?1;
 
 -- BUILD_NEXT_ID:
-SELECT 1 + max(0, coalesce(max(id), 0)) FROM builds;
+SELECT max(1, 1 + coalesce(max(id), 0), (SELECT epoch FROM farm)) FROM builds;
 
 -- BUILD_ADD: id, name, compiler, owner, time, submitter, request, source, weights, tags, lines
 INSERT INTO builds (id, name, state, compiler, owner, created, submitter, request, source, weights,

@@ -114,12 +114,12 @@ static void sign_small_manifest(Buffer *bytes, FarmKey *key) {
     Digest secret = digest_of(bytes_of_text("secret"));
     Signer *signer = NULL;
     Error error;
-    assert_false(signer_create((Bytes){secret.bytes, DIGEST_BYTES}, &signer, &error));
+    assert_false(signer_create((Bytes){secret.bytes, DIGEST_BYTES}, NULL, &signer, &error));
     Manifest manifest = {"m", 7, .lines = {(LineRun[]){{1, 3}, {5, 20}}, 2},
                          .weights = {&(ManifestWeight){"w", "2xf32", 8, {&secret, 1}}, 1}};
     assert_false(manifest_encode(&manifest, signer, bytes, &error));
     *key = signer_key(signer);
-    signer_destroy(signer);
+    OwnedSigner_release(&signer);
 }
 
 static void a_manifest_reads_back_and_no_byte_of_it_can_change(void **state) {
@@ -129,7 +129,7 @@ static void a_manifest_reads_back_and_no_byte_of_it_can_change(void **state) {
     sign_small_manifest(&bytes, &key);
     FarmKey signed_by;
     Error error;
-    assert_false(manifest_verify(buffer_bytes(&bytes), &signed_by, &error));
+    assert_false(signed_verify(MANIFEST_KIND, buffer_bytes(&bytes), &signed_by, &error));
     assert_true(digest_equal(&key, &signed_by));
 
     SCOPED(Arena) arena = {0};
@@ -144,9 +144,9 @@ static void a_manifest_reads_back_and_no_byte_of_it_can_change(void **state) {
 
     for (size_t at = 0; at < bytes.size; at++) {
         bytes.data[at] ^= 1;
-        assert_true(manifest_verify(buffer_bytes(&bytes), &signed_by, &error));
+        assert_true(signed_verify(MANIFEST_KIND, buffer_bytes(&bytes), &signed_by, &error));
         bytes.data[at] ^= 1;
-        assert_true(manifest_verify((Bytes){bytes.data, at}, &signed_by, &error));
+        assert_true(signed_verify(MANIFEST_KIND, (Bytes){bytes.data, at}, &signed_by, &error));
     }
 }
 
@@ -154,8 +154,9 @@ static void a_newer_manifest_is_refused_with_both_versions(void **state) {
     (void)state;
     FarmKey key;
     Error error;
-    assert_int_equal(manifest_verify(bytes_of_text("croft-manifest 2 new\n"), &key, &error),
-                     STATUS_UNSUPPORTED);
+    assert_int_equal(
+        signed_verify(MANIFEST_KIND, bytes_of_text("croft-manifest 2 new\n"), &key, &error),
+        STATUS_UNSUPPORTED);
     assert_non_null(strstr(error.message, "has version 2"));
     assert_non_null(strstr(error.message, "reads version 1"));
 }

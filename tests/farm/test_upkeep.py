@@ -137,16 +137,20 @@ def test_a_backup_taken_while_serving_restores_all_that_it_lists(serve, site, tm
 
 @pytest.mark.parametrize("version", range(1, len(list(ROOT.glob("schema/index/*.sql"))) + 1))
 def test_a_store_of_each_format_is_read(site, network, version):
-    """Each fixture is the folder "farm" after `network` was submitted as net:prod."""
+    """Each fixture is the two databases after `network` was submitted as net:prod. So it is like
+    a backup that lacks its key."""
     machine = site.machine()
     (machine.home / "farm").mkdir(parents=True)
     for path in (FIXTURES / str(version)).iterdir():
         (machine.home / "farm" / path.stem).write_bytes(gzip.decompress(path.read_bytes()))
     assert machine.json("history")[0]["tags"] == ["prod"]
+    assert "signing.key, is missing" in machine.refuse("key")
+    machine.run("key", "--replace")
     machine.run("verify")
     machine.check(network, "net:prod", "--device=reference")
-    assert machine.submit(network)["uploaded_bytes"] == 0
-    assert machine.json("diff", "net@1", "net@2")["tensors_changed"] == []
+    built = machine.submit(network)
+    assert built["uploaded_bytes"] == 0 and built["build"] > 2
+    assert machine.json("diff", "net@1", "net")["tensors_changed"] == []
 
     # A change to the tables of a stored format, with no migration, shows here.
     fresh = site.machine()

@@ -8,7 +8,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (manifest_decode(&arena, (Bytes){data, size}, &manifest, &error) != STATUS_OK) {
         return 0;
     }
-    manifest_verify((Bytes){data, size}, &(FarmKey){0}, &error);
+    signed_verify(MANIFEST_KIND, (Bytes){data, size}, &(FarmKey){0}, &error);
     lines_map(manifest.lines, (int)size);
     FOR_EACH (weight, manifest.weights) {
         fuzz_require(manifest_weight(&manifest, weight->name) == weight);

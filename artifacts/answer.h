@@ -1,0 +1,30 @@
+// A farm's signed word on what a reference stands for. It repeats the random nonce of the request,
+// so no cache or proxy can give it to a device again.
+//
+//   reply = answer "\n" [manifest]
+#pragma once
+
+#include "artifacts/signing.h"
+
+#define ANSWER_KIND "answer"
+
+// Of two moves of one tag, the later has the later epoch, or else the larger counter. A rollback is
+// a move like any other, and a restore starts a later epoch.
+typedef struct {
+    int64_t epoch;
+    int64_t counter; // 0 unless the reference names a tag
+} MoveOrder;
+
+typedef struct {
+    const char *reference;
+    Digest manifest;
+    MoveOrder order;
+    Digest nonce;
+} Answer;
+
+// Appends the start of a reply.
+Status answer_encode(const Answer *answer, const Signer *signer, Buffer *reply, Error *error);
+// STATUS_UNSUPPORTED if the reply is a bare manifest.
+Status answer_split(Bytes reply, Bytes *document, Bytes *manifest, Error *error);
+// Does not check the signature.
+Status answer_decode(Arena *arena, Bytes document, Answer *answer, Error *error);

@@ -1,0 +1,84 @@
+"""A farm that is served from a copy of itself, or that has lost its index."""
+
+import json
+import shutil
+
+import pytest
+from harness import submission
+from models import Network
+
+
+def restore_warnings(farm):
+    events = map(json.loads, farm.log_path.read_text().splitlines())
+    return [event["warning"] for event in events if event["event"] == "restored"]
+
+
+def put_back(farm, copy, in_place=False):
+    if not in_place:
+        shutil.rmtree(farm.host.home / "farm")
+    shutil.copytree(copy / "farm", farm.host.home / "farm", dirs_exist_ok=True)
+
+
+@pytest.mark.parametrize("way", ["backup", "backup in place", "plain copy"])
+def test_a_restored_farm_gives_no_number_twice_and_devices_follow_it(farm, network, tmp_path, way):
+    lost = Network(tmp_path / "lost", seed=1)
+    farm.admin.submit(network, "--tag=prod")
+    for name in "leaked", "retired":
+        farm.admin.run("token", "create", "--scope=submit", f"--name={name}")
+    farm.admin.run("token", "revoke", "retired")
+    farm.stop()
+    if way == "plain copy":
+        shutil.copytree(farm.host.home, tmp_path / "copy")
+    else:
+        farm.host.run("backup", tmp_path / "copy")
+    farm.start()
+    farm.admin.run("token", "revoke", "leaked")
+    device, numbers = farm.machine(), []
+    assert restore_warnings(farm) == [] and "restored" not in farm.admin.json("status")
+
+    for _ in range(2):
+        numbers.append(farm.admin.submit(lost, "--tag=prod")["build"])
+        device.check(lost, "net:prod")
+        farm.stop()
+        put_back(farm, tmp_path / "copy", in_place=way == "backup in place")
+        farm.start()
+        device.check(network, "net:prod")
+    farm.stop()
+    farm.start()
+    numbers.append(farm.admin.submit(lost)["build"])
+    assert 2 == numbers[0] < numbers[1] < numbers[2] < 2**53
+    assert farm.admin.submit(lost)["build"] == numbers[2] + 1
+    device.check(lost, f"net@{numbers[2]}")
+
+    _, warning = restore_warnings(farm)
+    assert warning.endswith("that was revoked since: admin, leaked")
+    assert f"numbered from {numbers[2]}" in warning
+    assert warning in [row["subject"] for row in farm.admin.json("audit")]
+    assert farm.admin.json("status")["restored_to"] in warning
+
+
+def test_looking_into_a_backup_does_not_use_up_its_warning(site, serve, network):
+    original, copy = site.machine(), site.machine()
+    original.submit(network)
+    original.run("backup", copy.home)
+    assert "is restored" in copy.attempt("verify").stderr
+    assert copy.attempt("verify").stderr == ""
+    assert len(restore_warnings(serve("--workers=0", host=copy))) == 1
+
+
+def test_a_home_that_is_only_renamed_is_not_restored(site, network):
+    first, second = site.machine(), site.machine()
+    first.submit(network)
+    first.home.rename(second.home)
+    assert second.submit(network)["build"] == 2
+
+
+@pytest.mark.parametrize("contents", [None, b""])
+def test_a_farm_that_lost_its_index_does_not_start_empty(site, network, contents):
+    machine = site.machine()
+    machine.submit(network)
+    index = machine.home / "farm/index.db"
+    index.unlink() if contents is None else index.write_bytes(contents)
+    for words in ["serve", "--listen=127.0.0.1:0"], submission(network), ["history"]:
+        assert "has lost its index.db" in machine.refuse(*words)
+    assert (index.read_bytes() if index.exists() else None) == contents
