@@ -1,6 +1,7 @@
 #include "artifacts/client.h"
 
 #include <arpa/inet.h>
+#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -72,6 +73,7 @@ static bool is_loopback(const char *host) {
 
 static Status aim_at_url(Client *client, Error *error) {
     const char *url = client->address.url;
+    errno = 0;
     CURLU *parts = curl_url();
     char *scheme = NULL;
     char *host = NULL;
@@ -85,8 +87,9 @@ static Status aim_at_url(Client *client, Error *error) {
     curl_free(host);
     curl_url_cleanup(parts);
     if (!valid) {
-        return FAIL(error, STATUS_USAGE, "\"%s\" is not a farm's URL, such as https://host:7420",
-                    url);
+        error_set(error, STATUS_USAGE, "\"%s\" is not a farm's URL, such as https://host:7420",
+                  url);
+        return error_unless_no_memory(error);
     }
     if (clear && !local && client->address.token && !client->address.allow_clear_token) {
         return FAIL(error, STATUS_INVALID,
@@ -104,7 +107,7 @@ static Status aim_at_url(Client *client, Error *error) {
     }
     buffer_append(&client->base, url, length);
     client->shown = url;
-    return STATUS_OK;
+    return buffer_status(&client->base, error);
 }
 
 socklen_t private_socket_address(const char *url, struct sockaddr_un *address) {
@@ -240,6 +243,11 @@ static Status explain_transfer(const Client *client, CURLcode code, Error *error
         return FAIL(error, STATUS_FAILED,
                     "the farm at %s is not trusted: %s (CROFT_CA_FILE names your own authority)",
                     client->shown, cause);
+    }
+    const Transfer *transfer = &client->transfer;
+    if (code == CURLE_OUT_OF_MEMORY || transfer->refusal.failed ||
+        (transfer->body && transfer->body->failed)) {
+        return FAIL(error, STATUS_EXHAUSTED, "out of memory");
     }
     if (code == CURLE_WRITE_ERROR) {
         return FAIL(error, STATUS_TOO_LARGE, "the reply of the farm at %s is too large",

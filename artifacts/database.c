@@ -241,6 +241,11 @@ static Status open_connection(DatabasePool *pool, Database **opened, Error *erro
     if (!file_exists(pool->path.text)) {
         TRY(create_file(pool, error));
     }
+    // Even a reader makes files beside the database, and SQLite would report those as missing.
+    Path folder = path_parent(pool->path.text);
+    if (faccessat(AT_FDCWD, folder.text, W_OK, AT_EACCESS) != 0) {
+        return error_from_errno(error, "the store needs to write to %s", folder.text);
+    }
     Database *database = calloc(1, sizeof *database);
     if (!database) {
         return FAIL(error, STATUS_EXHAUSTED, "out of memory");

@@ -117,6 +117,7 @@ static Status load_build(void *context, PulledBuild *build, Error *error) {
     }
     PulledFunction *function = NEW(&build->arena, PulledFunction);
     TRY(pulled_load_function(request, build, wanted, function, error));
+    TRY(pulled_derive(request, build, function, error));
     callable->plan = function->plan;
     callable->target = target_text(&build->target->target);
     take_plan_signature(callable);

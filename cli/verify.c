@@ -1,5 +1,9 @@
-// croft verify: has the farm look for damage, and perhaps compile a sample again.
+// croft verify: has the farm look for damage, and perhaps compile a sample again; or checks
+// this device's cache.
+#include "runner/verify.h"
+#include "artifacts/store.h"
 #include "cli/build.h"
+#include "cli/pull.h"
 
 // Adds "rebuilt" to the report, and a problem for each variant that came out differently.
 static Status rebuild_sample(Connection *connection, json_t *report, Error *error) {
@@ -28,7 +32,63 @@ static Status rebuild_sample(Connection *connection, json_t *report, Error *erro
     return STATUS_OK;
 }
 
+static json_t *json_of_findings(const Findings *findings) {
+    json_t *list = json_array();
+    FOR_EACH (finding, *findings) {
+        json_array_append_new(list, json_of_text(*finding));
+    }
+    return list;
+}
+
+static Status print_health(const Invocation *invocation, const CacheHealth *health, Error *error) {
+    if (invocation->json) {
+        return print_json(json_pack("{s:i, s:o, s:I, s:o}", "builds", health->builds, "repaired",
+                                    json_of_findings(&health->repaired), "downloaded_bytes",
+                                    (json_int_t)health->downloaded_bytes, "problems",
+                                    json_of_findings(&health->problems)),
+                          error);
+    }
+    FOR_EACH (build, health->repaired) {
+        printf("repaired %s\n", *build);
+    }
+    FOR_EACH (problem, health->problems) {
+        printf("%s\n", *problem);
+    }
+    printf("checked %d build%s, and downloaded %s\n", health->builds,
+           health->builds == 1 ? "" : "s", size_text(health->downloaded_bytes).text);
+    return STATUS_OK;
+}
+
+static Status verify_device(const Invocation *invocation, Error *error) {
+    if (flag_given(invocation, FLAG_REBUILD)) {
+        return FAIL(error, STATUS_USAGE, "--rebuild is for a farm, and --local for this device");
+    }
+    Path home;
+    Cache cache;
+    TRY(path_of_home(&home, error));
+    TRY(cache_open(home.text, &cache, error));
+    // Repairs come from the farm that a pull would use.
+    Invocation pulling = *invocation;
+    pulling.flags[FLAG_LOCAL].count = 0;
+    SCOPED(Connection) connection = {0};
+    if (connection_url(&pulling) || store_exists(home.text)) {
+        TRY(connection_open(&connection, &pulling, error));
+    }
+    CacheHealth health = {0};
+    {
+        SCOPED(ShownSource) source = pull_source_of(&pulling, &connection);
+        TRY(cache_verify(&cache, &source, invocation->arena, &health, error));
+    }
+    TRY(print_health(invocation, &health, error));
+    return health.problems.count == 0
+               ? STATUS_OK
+               : FAIL(error, STATUS_DAMAGED, "the device's cache has damage that was not repaired");
+}
+
 static Status command_verify(const Invocation *invocation, Error *error) {
+    if (flag_given(invocation, FLAG_LOCAL)) {
+        return verify_device(invocation, error);
+    }
     SCOPED(Connection) connection = {0};
     TRY(connection_open(&connection, invocation, error));
     SCOPED(Message) reply = {0};
@@ -63,7 +123,9 @@ const Command COMMAND_VERIFY = {
     .name = "verify",
     .operands = "",
     .run = command_verify,
-    .summary = "Check every blob and build of the farm. It exits 1 on any damage.",
+    .summary =
+        "Check every blob and build of the farm. It exits 1 on any damage.\n"
+        "With --local, check and repair what this device has pulled. It exits 1 if damage remains.",
     .example = "croft verify --rebuild",
-    .flags = FLAG_BIT(REBUILD) | FLAG_BIT(FARM),
+    .flags = FLAG_BIT(REBUILD) | FLAG_BIT(LOCAL) | FLAG_BIT(FARM),
 };

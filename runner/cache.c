@@ -11,7 +11,7 @@
 
 static const char *const AREAS[] = {
     [CACHE_OBJECTS] = "objects", [CACHE_STAGED] = "staged", [CACHE_HOLDS] = "holds",
-    [CACHE_RECORDS] = "records", [CACHE_KEYS] = "keys",
+    [CACHE_RECORDS] = "records", [CACHE_KEYS] = "keys",     [CACHE_TOP] = ".",
 };
 
 Status cache_open(const char *home, Cache *cache, Error *error) {
@@ -68,12 +68,10 @@ Status cache_lock(const Cache *cache, FileLock *lock, Error *error) {
     for (size_t area = 0; area < COUNT_OF(AREAS); area++) {
         TRY(file_make_folders(cache_path(cache, (CacheArea)area, "").text, error));
     }
-    Path path;
-    TRY(path_format(&path, error, "%s/lock", cache->folder));
-    return file_lock(path.text, LOCK_ALONE, lock, error);
+    return file_lock(cache_path(cache, CACHE_TOP, "lock").text, LOCK_ALONE, lock, error);
 }
 
-static Status damaged(const Path *path, Error *error) {
+Status cache_report_damage(const Path *path, Error *error) {
     return FAIL(error, STATUS_DAMAGED, "%s is damaged: pull the build again", path->text);
 }
 
@@ -84,10 +82,17 @@ Status cache_read_blob(const Cache *cache, const Digest *digest, Arena *arena, B
     TRY(file_read(path.text, &contents, error));
     Digest found = digest_of(buffer_bytes(&contents));
     if (!digest_equal(&found, digest)) {
-        return damaged(&path, error);
+        return cache_report_damage(&path, error);
     }
     *blob = buffer_keep(&contents, arena);
     return STATUS_OK;
+}
+
+bool cache_has_blob(const Cache *cache, const Digest *digest) {
+    SCOPED(Arena) arena = {0};
+    Bytes blob;
+    Error ignored;
+    return cache_read_blob(cache, digest, &arena, &blob, &ignored) == STATUS_OK;
 }
 
 bool cache_has_tensor(const Cache *cache, const Digest *key, int64_t bytes) {
@@ -102,7 +107,7 @@ Status cache_read_tensor(const Cache *cache, const Digest *key, int64_t bytes, u
     SCOPED(Buffer) read = {0};
     TRY(file_read(path.text, &read, error));
     if (read.size != (size_t)bytes) {
-        return damaged(&path, error);
+        return cache_report_damage(&path, error);
     }
     memcpy(contents, buffer_text(&read), read.size);
     return STATUS_OK;
@@ -112,7 +117,7 @@ Status cache_map_tensor(const Cache *cache, const Digest *key, int64_t bytes, Ma
                         Error *error) {
     Path path = cache_digest_path(cache, CACHE_OBJECTS, key);
     TRY(file_map(path.text, file, error));
-    return file->bytes.size == (size_t)bytes ? STATUS_OK : damaged(&path, error);
+    return file->bytes.size == (size_t)bytes ? STATUS_OK : cache_report_damage(&path, error);
 }
 
 Status cache_stage(const Cache *cache, const Digest *key, int64_t offset, Bytes part,

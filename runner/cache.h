@@ -1,7 +1,7 @@
 // A device's cache: plain files under CROFT_HOME/device, laid out as docs/formats.md describes.
-// A file appears whole or not at all, so readers take no lock and write nothing. Whoever removes
-// anything, or changes records or keys, holds the lock. Pulls add objects under their claims: see
-// runner/staging.h.
+// A file appears whole or not at all, so readers wait for no lock and need not write. Whoever
+// removes anything, or changes records or keys, holds the lock. Pulls add objects under their
+// claims: see runner/staging.h.
 #pragma once
 
 #include "base/arena.h"
@@ -20,6 +20,7 @@ typedef enum {
     CACHE_HOLDS,   // for each build and target that is complete, the objects that it needs
     CACHE_RECORDS, // the build that each reference stands for
     CACHE_KEYS,    // an empty file for each trusted key
+    CACHE_TOP,     // the lock, and the tensors' sums
 } CacheArea;
 
 // Touches nothing on disk.
@@ -37,7 +38,10 @@ Status cache_lock(const Cache *cache, FileLock *lock, Error *error);
 // Reads an object into `arena`. STATUS_DAMAGED unless it has the digest that names it.
 Status cache_read_blob(const Cache *cache, const Digest *digest, Arena *arena, Bytes *blob,
                        Error *error);
-// A tensor is named by what it was made from, and only its size is checked.
+bool cache_has_blob(const Cache *cache, const Digest *digest);
+// Fails with STATUS_DAMAGED, and says what to do about it.
+Status cache_report_damage(const Path *path, Error *error);
+// A tensor is named by what it was made from. These check only its size: see runner/sums.h.
 bool cache_has_tensor(const Cache *cache, const Digest *key, int64_t bytes);
 Status cache_read_tensor(const Cache *cache, const Digest *key, int64_t bytes, uint8_t *contents,
                          Error *error);

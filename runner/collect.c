@@ -4,13 +4,17 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/stopwatch.h"
 #include "runner/record.h"
 #include "runner/staging.h"
 
-enum { CUT_OFF_PULL_SECONDS = 7 * 86400 };
+enum {
+    CUT_OFF_PULL_SECONDS = 7 * 86400,
+    SLACK_BYTES = 256 << 10, // for a pull's hold, record and sums
+};
 
 // Whether a file's name starts with one of the digests.
 static bool is_listed(const char *name, const DigestList *digests) {
@@ -54,6 +58,17 @@ static void sweep_area(const Cache *cache, CacheArea area, const DigestList *liv
     }
 }
 
+// What a process left as it died. Files of these areas are written under the lock.
+static void remove_parts(const Cache *cache, CacheArea area) {
+    SCOPED(Arena) arena = {0};
+    CacheNames names = cache_list(cache, area, &arena);
+    FOR_EACH (name, names) {
+        if (strstr(*name, "." FILE_TEMPORARY_PREFIX) == *name) {
+            unlink(cache_path(cache, area, *name).text);
+        }
+    }
+}
+
 // Holds go first, so that none outlives its objects.
 static Status sweep(const Cache *cache, const RecordFiles *records, double cut_off_before,
                     bool dry_run, CacheUsage *usage, Error *error) {
@@ -69,6 +84,10 @@ static Status sweep(const Cache *cache, const RecordFiles *records, double cut_o
     TRY(list_held(cache, &manifests, &arena, &objects, error));
     sweep_area(cache, CACHE_HOLDS, &manifests, dry_run, usage);
     sweep_area(cache, CACHE_OBJECTS, &objects, dry_run, usage);
+    if (!dry_run) {
+        remove_parts(cache, CACHE_RECORDS);
+        remove_parts(cache, CACHE_TOP);
+    }
     return STATUS_OK;
 }
 
@@ -85,8 +104,17 @@ static int newest_first(const void *a, const void *b) {
     return (first < second) - (first > second);
 }
 
+static Status list_newest_first(const Cache *cache, Arena *arena, RecordFiles *all, Error *error) {
+    TRY(record_list(cache, arena, all, error));
+    if (all->items) {
+        qsort(all->items, (size_t)all->count, sizeof(RecordFile), newest_first);
+    }
+    return STATUS_OK;
+}
+
 // Room is made in steps. Oldest first, each record loses the build before its own, and then each
-// goes. Returns what `steps` of them leave of the records, which are newest first.
+// goes. Returns what `steps` of them leave of the records, which are newest first. A record need
+// not be written again: a build whose hold has gone is not on the device.
 static RecordFiles after_steps(Arena *arena, const RecordFiles *all, int steps) {
     RecordFiles left = {0};
     FOR_EACH (file, *all) {
@@ -102,24 +130,94 @@ static RecordFiles after_steps(Arena *arena, const RecordFiles *all, int steps) 
     return left;
 }
 
-// The fewest that meet the policy. Each try reads the whole cache, so it bisects.
-static Status count_steps(const Cache *cache, const CachePolicy *policy, const RecordFiles *all,
+// Raises `steps` to the fewest that leave at most `max_bytes`, or else to `enough`. Each try reads
+// the whole cache, so it bisects.
+static Status count_steps(const Cache *cache, const RecordFiles *all, int64_t max_bytes, int enough,
                           int *steps, Error *error) {
-    *steps = 0;
-    FOR_EACH (file, *all) {
-        *steps += policy->now - file->switched_seconds >= policy->keep_seconds;
-    }
-    int enough = 2 * all->count;
     for (int tried = *steps; *steps < enough; tried = (*steps + enough) / 2) {
         SCOPED(Arena) arena = {0};
         RecordFiles left = after_steps(&arena, all, tried);
         CacheUsage usage = {0};
         TRY(sweep(cache, &left, INFINITY, true, &usage, error));
-        if (usage.kept_bytes <= policy->max_bytes) {
+        if (usage.kept_bytes <= max_bytes) {
             enough = tried;
         } else {
             *steps = tried + 1;
         }
+    }
+    return STATUS_OK;
+}
+
+// No limit, on a file system that does not say.
+static int64_t free_bytes(const Cache *cache) {
+    struct statvfs disk;
+    if (statvfs(cache->folder, &disk) != 0 || disk.f_blocks == 0) {
+        return INT64_MAX;
+    }
+    return (int64_t)((geteuid() == 0 ? disk.f_bfree : disk.f_bavail) * disk.f_frsize);
+}
+
+static Status free_up(const Cache *cache, int64_t bytes, Error *error) {
+    SCOPED(FileLock) lock = {0};
+    SCOPED(Arena) arena = {0};
+    RecordFiles all = {0};
+    TRY(cache_lock(cache, &lock, error));
+    TRY(list_newest_first(cache, &arena, &all, error));
+    RecordFiles current = after_steps(&arena, &all, all.count);
+    CacheUsage most = {0};
+    TRY(sweep(cache, &current, INFINITY, true, &most, error));
+    if (most.freed_bytes < bytes) {
+        return STATUS_OK;
+    }
+    int steps = 0;
+    TRY(count_steps(cache, &all, most.kept_bytes + most.freed_bytes - bytes, all.count, &steps,
+                    error));
+    RecordFiles kept = after_steps(&arena, &all, steps);
+    return sweep(cache, &kept, INFINITY, false, NULL, error);
+}
+
+Status cache_make_room(const Cache *cache, int64_t bytes, Error *error) {
+    bytes += SLACK_BYTES;
+    int64_t spare = free_bytes(cache);
+    if (spare < bytes) {
+        TRY(free_up(cache, bytes - spare, error));
+        spare = free_bytes(cache);
+    }
+    return spare >= bytes
+               ? STATUS_OK
+               : FAIL(error, STATUS_EXHAUSTED,
+                      "it needs %.1f MB, and the disk of %s has %.1f MB free: make space, or drop "
+                      "other models with `croft gc --local --max-size=SIZE`",
+                      (double)bytes / 1e6, cache->folder, (double)spare / 1e6);
+}
+
+static Status remove_record(const Cache *cache, const RecordFile *file, Error *error) {
+    Path path = cache_path(cache, CACHE_RECORDS, file->name);
+    return unlink(path.text) == 0 ? STATUS_OK
+                                  : error_from_errno(error, "cannot remove %s", path.text);
+}
+
+// Removes the records that the policy does not keep, and lists the others.
+static Status choose_records(const Cache *cache, const CachePolicy *policy, Arena *arena,
+                             RecordFiles *kept, Error *error) {
+    RecordFiles all = {0};
+    TRY(list_newest_first(cache, arena, &all, error));
+    RecordFiles live = {0};
+    RecordFiles gone = {0};
+    int steps = 0;
+    FOR_EACH (file, all) {
+        bool old = policy->now - file->switched_seconds >= policy->keep_seconds;
+        RecordFiles *list = old && file->numbered ? &gone : &live;
+        PUSH(arena, list, *file);
+        steps += old && !file->numbered;
+    }
+    TRY(count_steps(cache, &live, policy->max_bytes, 2 * live.count, &steps, error));
+    *kept = after_steps(arena, &live, steps);
+    for (int i = kept->count; live.items && i < live.count; i++) {
+        PUSH(arena, &gone, live.items[i]);
+    }
+    FOR_EACH (file, gone) {
+        TRY(policy->dry_run ? STATUS_OK : remove_record(cache, file, error));
     }
     return STATUS_OK;
 }
@@ -133,23 +231,9 @@ Status cache_collect(const char *home, const CachePolicy *policy, CacheUsage *us
     }
     SCOPED(FileLock) lock = {0};
     SCOPED(Arena) arena = {0};
-    RecordFiles all = {0};
+    RecordFiles kept = {0};
     TRY(cache_lock(&cache, &lock, error));
-    TRY(record_list(&cache, &arena, &all, error));
-    if (all.items) {
-        qsort(all.items, (size_t)all.count, sizeof(RecordFile), newest_first);
-    }
-    int steps = 0;
-    TRY(count_steps(&cache, policy, &all, &steps, error));
-    RecordFiles kept = after_steps(&arena, &all, steps);
-    for (int i = 0; all.items && !policy->dry_run && i < all.count; i++) {
-        Path path = cache_path(&cache, CACHE_RECORDS, all.items[i].name);
-        if (i < kept.count) {
-            TRY(record_rewrite(&cache, &kept.items[i], error));
-        } else if (unlink(path.text) != 0) {
-            return error_from_errno(error, "cannot remove %s", path.text);
-        }
-    }
+    TRY(choose_records(&cache, policy, &arena, &kept, error));
     double cut_off_before = policy->now - policy->keep_seconds;
     CacheUsage with_pulls = {0};
     TRY(sweep(&cache, &kept, cut_off_before, true, &with_pulls, error));

@@ -6,10 +6,11 @@
 static const struct {
     const char *name;
     bool numbered;
+    TargetFamily family;
     Status (*open)(int number, const DeviceOptions *options, Device **device, Error *error);
 } KINDS[] = {
-    {"cpu", false, cpu_device_open},
-    {"vulkan", true, vulkan_device_open},
+    {"cpu", false, TARGET_X86, cpu_device_open},
+    {"vulkan", true, TARGET_VULKAN, vulkan_device_open},
 };
 
 // Reads ":N".
@@ -44,6 +45,30 @@ void OpenDevice_release(OpenDevice *device) {
 OpenDevice device_share(Device *device) {
     device->sharers++;
     return device;
+}
+
+static bool fits(const Target *demands, const Device *device) {
+    return device->target.family == demands->family && target_fits(demands, &device->target, NULL);
+}
+
+Status device_open_fitting(const Target *demands, Device *at_hand, Device **device, Error *error) {
+    if (at_hand && fits(demands, at_hand)) {
+        *device = device_share(at_hand);
+        return STATUS_OK;
+    }
+    for (size_t i = 0; i < COUNT_OF(KINDS); i++) {
+        for (int number = 0; KINDS[i].family == demands->family && (!number || KINDS[i].numbered);
+             number++) {
+            SCOPED(OpenDevice) opened = NULL;
+            TRY(KINDS[i].open(number, &(DeviceOptions){0}, &opened, error));
+            if (fits(demands, opened)) {
+                *device = device_share(opened);
+                return STATUS_OK;
+            }
+        }
+    }
+    return FAIL(error, STATUS_NOT_FOUND, "no device of this machine runs %s",
+                target_text(demands).text);
 }
 
 Status device_renew(const char *name, const DeviceOptions *options, Device **device, Error *error) {

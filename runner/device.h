@@ -103,6 +103,9 @@ typedef Device *OpenDevice;
 void OpenDevice_release(OpenDevice *device);
 // Returns the device, which then takes one more OpenDevice_release to close.
 OpenDevice device_share(Device *device);
+// Shares `at_hand`, which may be NULL, if that offers what is demanded. Otherwise it opens the best
+// of the machine's devices that does, with the default options.
+Status device_open_fitting(const Target *demands, Device *at_hand, Device **device, Error *error);
 // Puts the same hardware, opened anew, in place of a device that is lost. It leaves any other, and
 // the lost one if it fails.
 Status device_renew(const char *name, const DeviceOptions *options, Device **device, Error *error);

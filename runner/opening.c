@@ -54,7 +54,9 @@ static Status load_once(const BuildRequest *request, const Opener *opener, bool 
     PulledBuild_release(build);
     TRY(pulled_open(request, build, error));
     TRY(asks ? catch_up(request, opener, build, error) : STATUS_OK);
-    return opener->load(opener->context, build, error);
+    TRY(opener->load(opener->context, build, error));
+    pulled_note_use(request, build);
+    return STATUS_OK;
 }
 
 // Readers take no lock, so other processes may move the reference on and sweep the build away.

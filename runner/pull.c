@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "runner/collect.h"
-#include "runner/staging.h"
+#include "runner/install.h"
 #include "runner/trust.h"
 
 typedef struct {
@@ -13,9 +13,6 @@ typedef struct {
     Staging staging;
     Buffer manifest; // as it was signed
     PulledBuild build;
-    PulledFunction *functions; // for each of the target's
-    DigestList held;           // all objects of the build and target
-    int64_t downloaded_bytes;
     Error *error;
 } Pull;
 
@@ -38,6 +35,7 @@ static Status fetch_manifest(Client *client, const Reference *reference, const D
     if (reference->build) {
         buffer_format(&text, "@%" PRId64, reference->build);
     }
+    TRY(buffer_status(&text, error));
     return client_get_manifest(client, buffer_text(&text), unless, manifest, error);
 }
 
@@ -94,134 +92,12 @@ static const Target *chosen_target(const Pull *pull) {
     return pull->build.target ? &pull->build.target->target : NULL;
 }
 
-static int count_functions(const Pull *pull) {
-    return pull->build.target ? pull->build.target->functions.count : 0;
-}
-
-// Claims what is held so far, and every weight: which of them are needed is known only later.
-static Status claim(Pull *pull) {
-    PulledBuild *build = &pull->build;
-    DigestList claimed = {0};
-    PUSH(&build->arena, &claimed, build->digest);
-    FOR_EACH (object, pull->held) {
-        PUSH(&build->arena, &claimed, *object);
-    }
-    FOR_EACH (weight, build->manifest.weights) {
-        PUSH(&build->arena, &claimed, manifest_weight_digest(weight));
-    }
-    digest_list_sort(&claimed);
-    Status status = staging_claim(&pull->staging, &claimed, pull->error);
-    // A build that is here already has its hold, and pulling it again needs no room on the disk.
-    return hold_exists(&pull->request->cache, &build->digest, chosen_target(pull)) ? STATUS_OK
-                                                                                   : status;
-}
-
-static Status fetch_code(Pull *pull) {
-    PulledBuild *build = &pull->build;
-    if (!build->target) {
-        PUSH(&build->arena, &pull->held, build->manifest.source);
-    }
-    for (int i = 0; i < count_functions(pull); i++) {
-        const ManifestFunction *function = &build->target->functions.items[i];
-        PUSH(&build->arena, &pull->held, function->plan);
-        FOR_EACH (variant, function->variants) {
-            PUSH(&build->arena, &pull->held, *variant);
-        }
-    }
-    TRY(claim(pull));
-    return download_blobs(&pull->staging.cache, pull->source, buffer_bytes(&pull->manifest),
-                          &pull->held, &pull->downloaded_bytes, pull->error);
-}
-
-// Lists the weights that the target's functions read, and holds those and what is derived from
-// them.
-static Status read_functions(Pull *pull, WeightList *weights) {
-    PulledBuild *build = &pull->build;
-    pull->functions = NEW_ARRAY(&build->arena, PulledFunction, count_functions(pull));
-    for (int i = 0; i < count_functions(pull); i++) {
-        PulledFunction *function = &pull->functions[i];
-        TRY(pulled_read_function(&pull->request->cache, build, &build->target->functions.items[i],
-                                 function, pull->error));
-        for (int j = 0; j < function->plan.buffers.count; j++) {
-            const PlanBuffer *buffer = &function->plan.buffers.items[j];
-            if (buffer->kind == PLAN_BUFFER_WEIGHT) {
-                PUSH(&build->arena, weights, manifest_weight(&build->manifest, buffer->name));
-            } else if (buffer->kind == PLAN_BUFFER_DERIVED && function->used[j]) {
-                PUSH(&build->arena, &pull->held, function->keys[j]);
-            }
-        }
-    }
-    return STATUS_OK;
-}
-
-static Status fetch_weights(Pull *pull) {
-    PulledBuild *build = &pull->build;
-    WeightList weights = {0};
-    TRY(read_functions(pull, &weights));
-    for (int i = 0; !build->target && i < build->manifest.weights.count; i++) {
-        PUSH(&build->arena, &weights, &build->manifest.weights.items[i]);
-    }
-    FOR_EACH (weight, weights) {
-        PUSH(&build->arena, &pull->held, manifest_weight_digest(*weight));
-    }
-    TRY(claim(pull));
-    return download_weights(&pull->staging.cache, pull->source, buffer_bytes(&pull->manifest),
-                            &weights, &pull->downloaded_bytes, pull->error);
-}
-
-typedef struct {
-    Pull *pull;
-    const PulledFunction *function;
-    DigestList staged;
-} Derivation;
-
-static Status stage_derived(void *context, int32_t buffer, Bytes contents, Error *error) {
-    Derivation *derivation = context;
-    const Digest *key = &derivation->function->keys[buffer];
-    TRY(interruption_check(pull_source_interruption(derivation->pull->source), error));
-    PUSH(&derivation->pull->build.arena, &derivation->staged, *key);
-    return cache_stage(&derivation->pull->staging.cache, key, 0, contents, error);
-}
-
-static Status initialize(Pull *pull, PulledFunction *function) {
-    const Cache *cache = &pull->staging.cache;
-    for (int i = 0; i < function->plan.buffers.count; i++) {
-        const PlanBuffer *buffer = &function->plan.buffers.items[i];
-        const Digest *key = &function->keys[i];
-        bool kept = buffer->kind == PLAN_BUFFER_DERIVED && function->used[i];
-        if (buffer->kind == PLAN_BUFFER_WEIGHT ||
-            (kept && cache_has_tensor(cache, key, buffer->bytes))) {
-            TRY(pulled_load_buffer(cache, &pull->build, function, i, pull->error));
-        }
-    }
-    ProgramParts parts = pulled_program_parts(&pull->build, function, false);
-    Derivation derivation = {pull, function};
-    TRY(program_derive(pull->request->device, &parts, stage_derived, &derivation, pull->error));
-    digest_list_sort(&derivation.staged);
-    return cache_commit(cache, &derivation.staged, pull->error);
-}
-
-static Status fetch_build(Pull *pull) {
-    TRY(fetch_code(pull));
-    TRY(fetch_weights(pull));
-    for (int i = 0; i < count_functions(pull); i++) {
-        TRY(initialize(pull, &pull->functions[i]));
-    }
-    return STATUS_OK;
-}
-
+// The caller holds the lock.
 static Status switch_to_build(Pull *pull) {
     const BuildRequest *request = pull->request;
-    const Cache *cache = &pull->staging.cache;
-    PulledBuild *build = &pull->build;
-    Bytes kept;
-    if (cache_read_blob(cache, &build->digest, &build->arena, &kept, pull->error) != STATUS_OK) {
-        TRY(cache_stage(cache, &build->digest, 0, buffer_bytes(&pull->manifest), pull->error));
-        TRY(cache_commit(cache, &(DigestList){&build->digest, 1}, pull->error));
-    }
-    PUSH(&build->arena, &pull->held, build->digest);
-    digest_list_sort(&pull->held);
-    TRY(hold_write(cache, &build->digest, chosen_target(pull), &pull->held, pull->error));
+    const Cache *cache = &request->cache;
+    const PulledBuild *build = &pull->build;
+    record_note_use(cache, &request->reference, build_request_kind(request));
     Record record = {.manifest = build->digest,
                      .farm = pull_farm_name(pull->source->bundle ? "a bundle" : pull->source->url),
                      .build = build->manifest.build};
@@ -258,9 +134,10 @@ Status pull_build(const BuildRequest *request, const PullSource *source, PullRep
     SCOPED(Pull) pull = {request, source, .error = error};
     TRY(take_turn(&pull));
     TRY(choose_build(&pull));
-    TRY(fetch_build(&pull));
     SCOPED(FileLock) lock = {0};
-    TRY(cache_lock(&request->cache, &lock, error));
+    Installation installation = {&pull.staging, source, request->device, &pull.build,
+                                 buffer_bytes(&pull.manifest)};
+    TRY(install_build(&installation, &lock, error));
     TRY(switch_to_build(&pull));
     staging_end(&pull.staging);
     TRY(cache_sweep(&request->cache, error));
@@ -268,7 +145,7 @@ Status pull_build(const BuildRequest *request, const PullSource *source, PullRep
     const Target *target = chosen_target(&pull);
     *report = (PullReport){pull.build.manifest.build,
                            target ? target_text(target) : (TargetText){"reference"},
-                           pull.downloaded_bytes};
+                           installation.downloaded_bytes};
     if (!source->bundle) {
         tell_farm(request, source->client, report);
     }

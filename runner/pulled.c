@@ -87,17 +87,32 @@ Status pulled_choose_target(const BuildRequest *request, bool held_only, PulledB
     return refuse_targets(request, build, error);
 }
 
-Status pulled_open(const BuildRequest *request, PulledBuild *build, Error *error) {
-    Record record;
+Status pulled_read_manifest(const Cache *cache, const Digest *digest, PulledBuild *build,
+                            Error *error) {
     Bytes manifest;
-    TRY(record_find(&request->cache, &request->reference, build_request_kind(request), &record,
-                    error));
-    build->digest = record.manifest;
-    build->farm = record.farm;
+    build->digest = *digest;
     // The signature was checked on arrival, and the digest shows that these are the same bytes.
-    TRY(cache_read_blob(&request->cache, &record.manifest, &build->arena, &manifest, error));
-    TRY(manifest_decode(&build->arena, manifest, &build->manifest, error));
+    TRY(cache_read_blob(cache, digest, &build->arena, &manifest, error));
+    return manifest_decode(&build->arena, manifest, &build->manifest, error);
+}
+
+Status pulled_open(const BuildRequest *request, PulledBuild *build, Error *error) {
+    const Reference *reference = &request->reference;
+    Record record;
+    TRY(record_find(&request->cache, reference, build_request_kind(request), &record, error));
+    build->farm = record.farm;
+    TRY(pulled_read_manifest(&request->cache, &record.manifest, build, error));
+    if (strcmp(build->manifest.name, reference->name) != 0 ||
+        (reference->build && reference->build != build->manifest.build)) {
+        return FAIL(error, STATUS_DAMAGED, "the record of %s is damaged: pull the build again",
+                    reference->name);
+    }
     return pulled_choose_target(request, true, build, error);
+}
+
+void pulled_note_use(const BuildRequest *request, PulledBuild *build) {
+    sums_offer(&build->sums, &request->cache);
+    record_note_use(&request->cache, &request->reference, build_request_kind(request));
 }
 
 Status pulled_decode(Bytes manifest, PulledBuild *build, Error *error) {
@@ -140,6 +155,7 @@ void PulledBuild_release(PulledBuild *build) {
     FOR_EACH (file, build->files) {
         MappedFile_release(file);
     }
+    Sums_release(&build->sums);
     OpenBundle_release(&build->bundle);
     Arena_release(&build->arena);
     *build = (PulledBuild){0};

@@ -1,10 +1,11 @@
-// Opening what a device has pulled, or a bundle. It needs no farm and writes nothing.
+// Opening what a device has pulled, or a bundle. It needs no farm, and no disk that it can write.
 #pragma once
 
 #include "artifacts/manifest.h"
 #include "runner/bundle.h"
 #include "runner/program.h"
 #include "runner/record.h"
+#include "runner/sums.h"
 
 // A build, as one device wants it.
 typedef struct {
@@ -24,6 +25,7 @@ typedef struct {
     const ManifestTarget *target; // NULL for the reference device
     Bundle *bundle;               // where its blobs are; NULL if they are in the cache
     LIST(MappedFile) files;
+    Sums sums;
 } PulledBuild;
 
 // The `kind` of the request's records.
@@ -34,6 +36,9 @@ Status pulled_decode(Bytes manifest, PulledBuild *build, Error *error);
 // If none fits, the message says what the device lacks and what --target would do.
 Status pulled_choose_target(const BuildRequest *request, bool held_only, PulledBuild *build,
                             Error *error);
+// Sets the build's digest and manifest, from the cache.
+Status pulled_read_manifest(const Cache *cache, const Digest *digest, PulledBuild *build,
+                            Error *error);
 // STATUS_NOT_FOUND if it has not been pulled for this device.
 Status pulled_open(const BuildRequest *request, PulledBuild *build, Error *error);
 // Whether the build has no better target for the device than the one that was pulled.
@@ -43,6 +48,8 @@ bool pulled_is_replaced(const BuildRequest *request, const PulledBuild *build);
 // Reads a plan, a variant or the source, and checks its digest.
 Status pulled_read_blob(const Cache *cache, PulledBuild *build, const Digest *digest, Bytes *blob,
                         Error *error);
+// Leaves word in the cache of what loading has checked, and that the build is in use.
+void pulled_note_use(const BuildRequest *request, PulledBuild *build);
 void PulledBuild_release(PulledBuild *build);
 
 // All of these live as long as the build.
@@ -63,17 +70,47 @@ Status pulled_find_function(const PulledBuild *build, const char *wanted,
 // Reads the plan and the variants, and checks their digests. It leaves the contents empty.
 Status pulled_read_function(const Cache *cache, PulledBuild *build, const ManifestFunction *listed,
                             PulledFunction *function, Error *error);
+
+// A weight or a derived buffer, as the cache knows it.
+typedef struct {
+    Digest key;
+    int64_t bytes;
+    const ManifestWeight *weight; // NULL for a derived buffer
+    bool looked_up;
+} CachedTensor;
+
+CachedTensor pulled_weight_tensor(const ManifestWeight *weight);
+CachedTensor pulled_buffer_tensor(const PulledBuild *build, const PulledFunction *function,
+                                  int32_t number);
+// Each of these three gives a file that the build owns, or {0}. This one checks only its size.
+Status pulled_map_tensor(const Cache *cache, PulledBuild *build, const CachedTensor *tensor,
+                         MappedFile *file, Error *error);
+// STATUS_DAMAGED unless it is right. A derived buffer that has no sum, as in a cache of 0.1.0,
+// cannot be checked, and gives {0}.
+Status pulled_load_tensor(const Cache *cache, PulledBuild *build, const CachedTensor *tensor,
+                          MappedFile *file, Error *error);
+// Whether the cache has it with these contents. It then has a sum too.
+bool pulled_confirm_tensor(const Cache *cache, PulledBuild *build, const CachedTensor *tensor,
+                           Bytes contents, MappedFile *file);
+
 Status pulled_load_weight(const Cache *cache, PulledBuild *build, const ManifestWeight *weight,
                           Bytes *contents, Error *error);
 // Fills in the contents of one of the plan's weights, or of a derived buffer that the cache has.
 Status pulled_load_buffer(const Cache *cache, PulledBuild *build, PulledFunction *function,
                           int32_t number, Error *error);
-// Whether loading a function runs its initializers on the request's device. A bundle holds none of
-// their results, which a CPU's programs can share. On a GPU, the program works them out.
-bool pulled_derives(const BuildRequest *request, const PulledBuild *build);
-// Finds and reads a function, with all that its program needs.
+// Whether calls read a derived buffer that has no contents yet.
+bool pulled_lacks_derived(const PulledFunction *function);
+// For each buffer, whether it has no contents and is such a one, or goes into making one.
+bool *pulled_find_lacking(const PulledFunction *function, Arena *arena);
+// Finds and reads a function, with all that it has for its program. pulled_derive follows.
 Status pulled_load_function(const BuildRequest *request, PulledBuild *build, const char *wanted,
                             PulledFunction *function, Error *error);
+// Whether pulled_derive has work for the request's device. A bundle holds no derived buffers, which
+// a CPU's programs can share. On a GPU, its program works them out.
+bool pulled_derives(const BuildRequest *request, const PulledBuild *build,
+                    const PulledFunction *function);
+Status pulled_derive(const BuildRequest *request, PulledBuild *build, PulledFunction *function,
+                     Error *error);
 // For any number of programs of a loaded function, or for the one of a bundle on a GPU.
 ProgramParts pulled_program_parts(const PulledBuild *build, PulledFunction *function,
                                   bool copies_weights);

@@ -9,16 +9,33 @@
 
 #include "base/stopwatch.h"
 
+typedef struct {
+    char text[17];
+} ChoiceText;
+
 // A name may be too long for a file once it has a tag, and some file systems refuse a colon.
+static ChoiceText choice_text(const char *tag, int64_t build) {
+    char choice[NAME_LIMIT_BYTES + 32];
+    snprintf(choice, sizeof choice, "%s@%" PRId64, tag, build);
+    Digest digest = digest_of(bytes_of_text(choice));
+    ChoiceText text = {0};
+    memcpy(text.text, digest_text(&digest).text, sizeof text.text - 1);
+    return text;
+}
+
 static Path record_path(const Cache *cache, const Reference *reference, const char *kind,
                         char *prefix, size_t prefix_bytes) {
-    char choice[NAME_LIMIT_BYTES + 32];
     char name[400];
-    snprintf(choice, sizeof choice, "%s@%" PRId64, reference->tag, reference->build);
-    Digest digest = digest_of(bytes_of_text(choice));
-    snprintf(name, sizeof name, "%s+%s+%.16s", reference->name, kind, digest_text(&digest).text);
+    snprintf(name, sizeof name, "%s+%s+%s", reference->name, kind,
+             choice_text(reference->tag, reference->build).text);
     snprintf(prefix, prefix_bytes, "%s+%s+", reference->name, kind);
     return cache_path(cache, CACHE_RECORDS, name);
+}
+
+ModelName record_model(const RecordFile *file) {
+    ModelName model;
+    snprintf(model.text, sizeof model.text, "%.*s", (int)strcspn(file->name, "+"), file->name);
+    return model;
 }
 
 static Status read_record(const Path *path, Record *record, Error *error) {
@@ -28,7 +45,7 @@ static Status read_record(const Path *path, Record *record, Error *error) {
     Digest *digests[] = {&record->manifest, &record->previous, &record->farm};
     for (size_t i = 0; i < COUNT_OF(digests); i++) {
         if (!rest || !digest_parse(strsep(&rest, " "), digests[i]) || !rest) {
-            return FAIL(error, STATUS_DAMAGED, "%s is damaged: pull the build again", path->text);
+            return cache_report_damage(path, error);
         }
     }
     record->build = strtoll(rest, NULL, 10);
@@ -57,23 +74,35 @@ Status record_find(const Cache *cache, const Reference *reference, const char *k
     return status;
 }
 
-Status record_list(const Cache *cache, Arena *arena, RecordFiles *files, Error *error) {
+Status record_list_all(const Cache *cache, Arena *arena, RecordFiles *files, CacheNames *damaged,
+                       Error *error) {
     CacheNames names = cache_list(cache, CACHE_RECORDS, arena);
     FOR_EACH (name, names) {
+        const char *choice = strrchr(*name, '+');
+        if (!choice) {
+            continue; // it is still being written
+        }
         Path path = cache_path(cache, CACHE_RECORDS, *name);
         RecordFile file = {.name = *name};
-        struct stat facts = {0};
-        Status status = **name == '.' ? STATUS_DAMAGED : read_record(&path, &file.record, error);
+        Status status = read_record(&path, &file.record, error);
         if (status == STATUS_OK) {
+            struct stat facts = {0};
             stat(path.text, &facts);
+            file.numbered = strcmp(choice + 1, choice_text("", file.record.build).text) == 0;
             file.switched_seconds =
                 (double)facts.st_mtim.tv_sec + ((double)facts.st_mtim.tv_nsec * 1e-9);
             PUSH(arena, files, file);
-        } else if (status != STATUS_DAMAGED) {
+        } else if (status == STATUS_DAMAGED) {
+            PUSH(arena, damaged, *name);
+        } else if (status != STATUS_NOT_FOUND) {
             return status;
         }
     }
     return STATUS_OK;
+}
+
+Status record_list(const Cache *cache, Arena *arena, RecordFiles *files, Error *error) {
+    return record_list_all(cache, arena, files, &(CacheNames){0}, error);
 }
 
 DigestList record_manifests(Arena *arena, const RecordFiles *files) {
@@ -123,14 +152,16 @@ static Status write_record(const Path *path, const Record *record, Error *error)
     return write_if_changed(path, buffer_bytes(&text), error);
 }
 
-Status record_rewrite(const Cache *cache, const RecordFile *file, Error *error) {
-    Path path = cache_path(cache, CACHE_RECORDS, file->name);
-    TRY(write_record(&path, &file->record, error));
-    struct timespec times[] = {{.tv_nsec = UTIME_OMIT},
-                               timespec_of_seconds(file->switched_seconds)};
-    // If another user owns the file, it only seems younger than it is.
-    utimensat(AT_FDCWD, path.text, times, 0);
-    return STATUS_OK;
+void record_note_use(const Cache *cache, const Reference *reference, const char *kind) {
+    enum { GRAIN_SECONDS = 3600 }; // so that most starts write nothing
+    if (!reference->build) {
+        return;
+    }
+    Path path = record_path(cache, reference, kind, NULL, 0);
+    struct stat facts;
+    if (stat(path.text, &facts) == 0 && time_now() - (double)facts.st_mtim.tv_sec > GRAIN_SECONDS) {
+        utimensat(AT_FDCWD, path.text, NULL, 0);
+    }
 }
 
 Status record_switch(const Cache *cache, const Reference *reference, const char *kind,

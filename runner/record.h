@@ -22,6 +22,10 @@ Status record_find(const Cache *cache, const Reference *reference, const char *k
 Status record_switch(const Cache *cache, const Reference *reference, const char *kind,
                      Record record, Error *error);
 
+// NAME@BUILD is collected when it has gone unused for long. This notes a use, where the disk
+// allows.
+void record_note_use(const Cache *cache, const Reference *reference, const char *kind);
+
 // `target` is NULL for the reference device.
 bool hold_exists(const Cache *cache, const Digest *manifest, const Target *target);
 Status hold_write(const Cache *cache, const Digest *manifest, const Target *target,
@@ -30,14 +34,22 @@ Status hold_write(const Cache *cache, const Digest *manifest, const Target *targ
 typedef struct {
     const char *name; // in CACHE_RECORDS
     Record record;
-    double switched_seconds; // since 1970
+    bool numbered;           // it is of NAME@BUILD
+    double switched_seconds; // since 1970; for NAME@BUILD, about when it was last used
 } RecordFile;
 
 typedef LIST(RecordFile) RecordFiles;
 
 // Leaves out those that are damaged.
 Status record_list(const Cache *cache, Arena *arena, RecordFiles *files, Error *error);
+// The same, and it lists those that are.
+Status record_list_all(const Cache *cache, Arena *arena, RecordFiles *files, CacheNames *damaged,
+                       Error *error);
+
+typedef struct {
+    char text[NAME_LIMIT_BYTES + 1];
+} ModelName;
+
+ModelName record_model(const RecordFile *file);
 // The manifests that the records lead to, sorted.
 DigestList record_manifests(Arena *arena, const RecordFiles *files);
-// It keeps the time of the switch.
-Status record_rewrite(const Cache *cache, const RecordFile *file, Error *error);

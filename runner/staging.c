@@ -1,9 +1,12 @@
 #include "runner/staging.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include "base/integer.h"
 
 #define CLAIM "claim"
 
@@ -82,6 +85,23 @@ Stagings staging_list(const Cache *cache, Arena *arena) {
 static int64_t occupied_bytes(const Path *path) {
     struct stat facts;
     return stat(path->text, &facts) == 0 && S_ISREG(facts.st_mode) ? facts.st_blocks * 512 : 0;
+}
+
+int64_t staging_room_for(const Staging *staging, const Digest *key, int64_t bytes) {
+    enum { BLOCK_BYTES = 4096 };
+    Path path = cache_digest_path(&staging->cache, CACHE_STAGED, key);
+    return larger(round_up(bytes, BLOCK_BYTES) - occupied_bytes(&path), 0);
+}
+
+Status staging_take_back(const Staging *staging, const Digest *key, int64_t bytes, Error *error) {
+    Path object = cache_digest_path(&staging->cache, CACHE_OBJECTS, key);
+    Path staged = cache_digest_path(&staging->cache, CACHE_STAGED, key);
+    // Another pull may have taken it first.
+    if ((rename(object.text, staged.text) != 0 || truncate(staged.text, bytes) != 0) &&
+        errno != ENOENT) {
+        return error_from_errno(error, "cannot repair %s", object.text);
+    }
+    return STATUS_OK;
 }
 
 static bool stays(const Path *claim, double cut_off_before) {

@@ -19,6 +19,10 @@ Status staging_begin(const Cache *cache, const char *name, const Interruption *i
 // Replaces the claim, and drops what was staged for other objects. Claim an object before looking
 // whether the cache has it. It takes the cache's lock.
 Status staging_claim(const Staging *staging, const DigestList *sorted, Error *error);
+// The room on the disk that an object of this size still needs, beyond what is staged of it.
+int64_t staging_room_for(const Staging *staging, const Digest *key, int64_t bytes);
+// Makes a damaged object a staged one of the right size, whose intact chunks a download will keep.
+Status staging_take_back(const Staging *staging, const Digest *key, int64_t bytes, Error *error);
 // Drops the claim and all that is staged. The caller holds the cache's lock.
 void staging_end(Staging *staging);
 // Leaves both for the next pull.

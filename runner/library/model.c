@@ -93,10 +93,11 @@ static Status load(void *context, PulledBuild *build, Error *error) {
     SCOPED(OpenDevice) opened = NULL;
     BuildRequest request = model->request;
     TRY(interruption_check(&request.interruption, error));
-    if (pulled_derives(&request, build)) {
+    TRY(pulled_load_function(&request, build, opening->function, &model->function, error));
+    if (pulled_derives(&request, build, &model->function)) {
         TRY(open_aside(model->device, &model->request, &request, &opened, error));
     }
-    return pulled_load_function(&request, build, opening->function, &model->function, error);
+    return pulled_derive(&request, build, &model->function, error);
 }
 
 static const CroftPort *describe_ports(Arena *arena, const PlanPort *ports, int count) {

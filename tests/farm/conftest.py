@@ -1,6 +1,19 @@
+import subprocess
+
 import pytest
 from harness import Farm, Site
 from models import Network
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    """A folder of 96 MiB. Ask for it before `site`, so that it outlasts the processes."""
+    folder = tmp_path / "disk"
+    folder.mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=96m", "tmpfs", folder]).returncode:
+        pytest.skip("this user cannot mount a tmpfs")
+    yield folder
+    subprocess.run(["umount", "--lazy", folder], check=True)
 
 
 @pytest.fixture

@@ -73,6 +73,13 @@ def is_running(pid):
         return False
 
 
+def fill(disk):
+    with contextlib.suppress(OSError), (disk / "filler").open("ab", buffering=0) as file:
+        while True:
+            file.write(bytes(1 << 16))
+    assert shutil.disk_usage(disk).free == 0
+
+
 class Site:
     """The folder and the processes of one test."""
 

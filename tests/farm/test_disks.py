@@ -2,39 +2,19 @@
 interrupted."""
 
 import concurrent.futures
-import contextlib
 import os
 import pathlib
 import shutil
 import signal
-import subprocess
 import tempfile
 import time
 
 import pytest
-from harness import CROFT, finish, preloading, submission, wait_until
+from harness import CROFT, fill, finish, preloading, submission, wait_until
 from link import Link
 from models import Network
 
 COLLECT = "gc", "--keep=1", "--keep-days=0"
-
-
-@pytest.fixture
-def small_disk(tmp_path):
-    """A folder of 96 MiB. Ask for it before `site`, so that it outlasts the processes."""
-    folder = tmp_path / "disk"
-    folder.mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=96m", "tmpfs", folder]).returncode:
-        pytest.skip("this user cannot mount a tmpfs")
-    yield folder
-    subprocess.run(["umount", "--lazy", folder], check=True)
-
-
-def fill(disk):
-    with contextlib.suppress(OSError), (disk / "filler").open("ab", buffering=0) as file:
-        while True:
-            file.write(bytes(1 << 16))
-    assert shutil.disk_usage(disk).free == 0
 
 
 def serve_on(disk, serve, site):

@@ -33,6 +33,7 @@ def test_calls(machine, device):
     [
         ("cache", "cpu", ["libcroft", "libjansson"]),
         ("bundle", "cpu", ["libcroft", "libzip", "libz.so"]),
+        ("farm", "cpu", ["libcroft"]),
         ("bundle", "vulkan", ["libcroft"]),
     ],
 )
@@ -48,9 +49,8 @@ def test_each_allocation_may_fail(farm, tmp_path, source, device, libraries):
         del machine.environment["CROFT_FARM"]
     machine.program = BUILD / "tests/scarce_memory"
     operand = tmp_path / "net.zip" if source == "bundle" else "net"
-    assert (
-        int(machine.run(operand, device, tmp_path / "input", tmp_path / "result", *libraries)) > 30
-    )
+    allocations = machine.run(operand, device, tmp_path / "input", tmp_path / "result", *libraries)
+    assert int(allocations) > 30
 
 
 def test_the_libraries_show_only_their_own_names_and_cannot_print_or_exit():

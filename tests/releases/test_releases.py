@@ -69,6 +69,25 @@ def test_a_device_runs_what_it_pulled_with_no_farm(release, device):
     release.check(machine, "picture@2", "picture@2", device)
 
 
+def damaged_device(release, size):
+    """The signs of the one tensor of this size are flipped."""
+    machine = release.machine("device")
+    [path] = [each for each in machine.home.glob("device/objects/*") if each.stat().st_size == size]
+    (-np.fromfile(path, "f")).tofile(path)
+    return machine
+
+
+def test_damage_from_before_the_upgrade_gives_no_wrong_result(release):
+    filter_bytes = 32 * 16 * 3 * 3 * 4
+    machine = damaged_device(release, filter_bytes)
+    assert "is damaged" in machine.refuse("run", "picture:prod", "--input=1x16x3x8xf32")
+    machine = damaged_device(release, 4 * filter_bytes)  # after Winograd's transform
+    for _ in range(2):
+        release.check(machine, "picture:prod", "picture@2", "cpu")
+    machine.run("verify", "--local")
+    release.check(machine, "picture:prod", "picture@2", "cpu")
+
+
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_bundle_runs_and_installs(release, device):
     [key] = (release.machine("device").home / "device/keys").iterdir()

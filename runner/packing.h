@@ -1,0 +1,24 @@
+// Most initializers only move a weight's elements about and add zeros. A device then keeps the
+// packed form alone, and gets the weight back from it if a later build needs that.
+//
+// Nothing here knows a layout, and nothing here is trusted: the chunks of a weight that was
+// unpacked are checked against their digests, and any that is wrong is downloaded.
+#pragma once
+
+#include "runner/pulled.h"
+
+// For each of the plan's buffers: for a weight, a derived buffer that calls read, is made from that
+// weight alone, and is large enough to hold it. Negative for any other.
+int32_t *packing_find_forms(const PulledFunction *function, Arena *arena);
+// Whether `packed` has each element of the weight once, and otherwise zeros.
+bool packing_holds(const ManifestWeight *weight, Bytes raw, Bytes packed);
+
+typedef struct {
+    const PulledFunction *function; // whose contents are not needed
+    const ManifestWeight *weight;
+    int32_t raw, packed; // numbers of buffers
+    Bytes contents;      // of the packed one
+} PackedWeight;
+
+// Appends the weight. To learn where each element went, it packs their positions in their place.
+Status packing_undo(Device *device, const PackedWeight *packed, Buffer *raw, Error *error);
