@@ -20,6 +20,7 @@ static const struct {
     {"scatter", pass_scatter},
     {"split", pass_split},
     {"flatten", pass_flatten},
+    {"bindings", pass_bindings},
     {"installments", pass_installments},
     {"attention", pass_attention},
     {"pieces", pass_pieces},

@@ -31,6 +31,8 @@ Pass pass_split;
 // Turns positions into guarded addresses, and gives each node the fewest dimensions that keep its
 // addresses linear.
 Pass pass_flatten;
+// Splits the nodes that have more operands than the target has bindings. Vulkan only.
+Pass pass_bindings;
 // Takes very many ordered steps in several dispatches. Vulkan only.
 Pass pass_installments;
 // Rebuilds attention so that it can be one executable, with no matrix of scores.

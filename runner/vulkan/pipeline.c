@@ -144,8 +144,13 @@ static Status adapt_module(const Driver *driver, Bytes module, Buffer *code, Nee
     if (count <= HEADER_WORDS || module.size % sizeof *words || words[0] != SpvMagicNumber) {
         return FAIL(error, STATUS_INVALID, "a variant is not a SPIR-V module");
     }
+    if (!driver->preserves_f32) {
+        return FAIL(error, STATUS_UNSUPPORTED,
+                    "unsupported Vulkan driver: it may lose NaN and infinities, since it lacks "
+                    "shaderSignedZeroInfNanPreserveFloat32 of VK_KHR_shader_float_controls");
+    }
     buffer_append(code, words, HEADER_WORDS * sizeof *words);
-    bool must_ask = driver->preserves_f32;
+    bool must_ask = true;
     for (size_t at = HEADER_WORDS, length = 0; at < count; at += length) {
         const uint32_t *instruction = &words[at];
         uint32_t op = instruction[0] & SpvOpCodeMask;
@@ -159,7 +164,7 @@ static Status adapt_module(const Driver *driver, Bytes module, Buffer *code, Nee
             must_ask = false;
         }
         buffer_append(code, instruction, length * sizeof *words);
-        if (op == SpvOpEntryPoint && length > 2 && driver->preserves_f32) {
+        if (op == SpvOpEntryPoint && length > 2) {
             set_float_modes(driver, needs, instruction[2], code);
         }
     }

@@ -1,5 +1,6 @@
 """What the baseline target lacks is emulated exactly, or refused by name."""
 
+import re
 import subprocess
 
 import numpy as np
@@ -95,6 +96,18 @@ def test_attention_over_more_keys_than_an_invocation_may_take(vulkan):
     shares = np.exp((q[0] @ k[0].T).astype(np.float64))
     np.testing.assert_allclose(result[0], shares / shares.sum(1, keepdims=True) @ k[0], 1e-3, 1e-3)
     assert vulkan.dispatches().count("reduce") > 1
+
+
+def test_a_target_with_fewer_bindings_and_invocations_demands_no_more(vulkan):
+    each, target = tensor([64]), "vulkan+bindings=4+invocations=128"
+    inputs = [whole_numbers(64) + number for number in range(7)]
+    body = f"""%result = stablehlo.concatenate {", ".join(f"%a{i}" for i in range(7))}, dim = 0
+        : ({", ".join([each] * 7)}) -> {tensor([448])}"""
+    result = vulkan.run(function([each] * 7, tensor([448]), body), *inputs, target=target)
+    np.testing.assert_array_equal(result, np.concatenate(inputs))
+    assert vulkan.croft("submit", vulkan.model, "--name=m", f"--target={target}").returncode == 0
+    shown = vulkan.croft("show", "m", "--json").stdout
+    assert set(re.findall(r'"demands": *"([^"]*)"', shown)) == {target}
 
 
 def test_positions_past_32_bits_are_refused(vulkan):
