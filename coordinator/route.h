@@ -21,6 +21,7 @@ typedef struct {
     enum {
         ROUTE_PLAIN,
         ROUTE_BORROWS_ITSELF, // it waits or computes, and holds no connection meanwhile
+        ROUTE_BULK,           // the same, and it moves blobs, so it may wait long for S3
         ROUTE_PUBLIC,         // it needs no token
         ROUTE_PAGE,           // it holds no data, and is also the body of a 401, to ask for a token
     } manner;

@@ -32,6 +32,15 @@ static Status identify(Request *request, Error *error) {
     return token_identify(index, secret, time_now(), &request->identity, error);
 }
 
+static bool is_bulk(void *context, HttpExchange *exchange) {
+    (void)context;
+    Request *request = http_state(exchange);
+    Error ignored;
+    return route_find(http_method(exchange), http_path(exchange), &request->arena, &request->route,
+                      &request->operand, &ignored) == STATUS_OK &&
+           request->route->manner == ROUTE_BULK;
+}
+
 // Decides on the headers alone. It runs before each call of a handler, so a token that is revoked
 // while its request uploads or waits gets no further.
 static Status admit(void *context, HttpExchange *exchange, Error *error) {
@@ -77,7 +86,7 @@ static Status decode_body(Request *request, Error *error) {
 static Status call_handler(Request *request, Error *error) {
     TRY(request->poll.looks == 0 ? decode_body(request, error) : STATUS_OK);
     request->now = time_now();
-    if (request->route->manner == ROUTE_BORROWS_ITSELF) {
+    if (request->route->manner == ROUTE_BORROWS_ITSELF || request->route->manner == ROUTE_BULK) {
         return request->route->handle(request, error);
     }
     TRY(database_borrow(request->store->index, &request->index, error));
@@ -194,8 +203,15 @@ Status server_start(Coordinator *coordinator, Error *error) {
         return FAIL(error, STATUS_EXHAUSTED, "out of memory");
     }
     const CoordinatorOptions *options = &coordinator->options;
-    HttpService service = {coordinator, sizeof(Request), admit,        handle,
-                           explain,     release,         BUDGET_BYTES, options->store->folder.text};
+    HttpService service = {.context = coordinator,
+                           .state_bytes = sizeof(Request),
+                           .is_bulk = is_bulk,
+                           .admit = admit,
+                           .handle = handle,
+                           .explain = explain,
+                           .release = release,
+                           .budget_bytes = BUDGET_BYTES,
+                           .spool_folder = options->store->folder.text};
     TRY(http_server_create(&service, &server->http, error));
     int code = pthread_create(&server->relay, NULL, long_poll_relay, coordinator);
     server->relaying = code == 0;

@@ -14,8 +14,7 @@ struct HttpServer {
     HttpService service;
     struct MHD_Daemon *daemons[DOOR_LIMIT];
     int door_count;
-    // Streams have threads of their own, so that a store that hangs holds up no other request.
-    Pool handlers, readers;
+    Pool brief_work, bulk_work;
     Parking *parking;
     Budget budget;
     ParkingQueue short_of_memory;
@@ -61,9 +60,9 @@ struct HttpExchange {
     max_align_t state[];
 };
 
-// From an event thread's callback: suspends the connection, and has the pool call `run`, which ends
+// From an event thread's callback: suspends the connection, and has its pool call `run`, which ends
 // with exchange_resume. False if the server is stopping.
-bool exchange_hand_over(HttpExchange *exchange, Pool *pool, void (*run)(Task *task));
+bool exchange_hand_over(HttpExchange *exchange, void (*run)(Task *task));
 void exchange_resume(HttpExchange *exchange);
 // A file with no name that holds the bytes; or -1.
 int exchange_spool(const HttpExchange *exchange, Bytes bytes);

@@ -20,7 +20,6 @@ typedef struct {
 } Place;
 
 struct Parking {
-    Pool *pool;
     int hang_ups; // an epoll of the sockets
     int alarm;    // a timerfd
     pthread_t watcher;
@@ -55,7 +54,7 @@ static void unlock_and_run(Parking *parking, Ended ended) {
     while (ended.first) {
         Task *task = ended.first;
         ended.first = task->next;
-        pool_add(parking->pool, task);
+        pool_add(((Parked *)task)->pool, task);
     }
 }
 
@@ -100,14 +99,13 @@ static void *watch(void *context) {
     return NULL;
 }
 
-Status parking_create(Pool *pool, Parking **created, Error *error) {
+Status parking_create(Parking **created, Error *error) {
     Parking *parking = *created = malloc(sizeof *parking);
     if (!parking) {
         return FAIL(error, STATUS_EXHAUSTED, "out of memory");
     }
-    *parking =
-        (Parking){pool, epoll_create1(EPOLL_CLOEXEC), timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC),
-                  .mutex = PTHREAD_MUTEX_INITIALIZER, .alarm_at = INFINITY};
+    *parking = (Parking){epoll_create1(EPOLL_CLOEXEC), timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC),
+                         .mutex = PTHREAD_MUTEX_INITIALIZER, .alarm_at = INFINITY};
     if (parking->hang_ups >= 0 && parking->alarm >= 0) {
         errno = pthread_create(&parking->watcher, NULL, watch, parking);
         parking->watching = errno == 0;

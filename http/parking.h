@@ -15,7 +15,8 @@ typedef struct {
 } ParkingQueue;
 
 struct Parked {
-    Task task; // goes to the pool when the wait ends
+    Task task;
+    Pool *pool; // that gets the task when the wait ends
     ParkingQueue *queue;
     unsigned wakes;  // that the queue had had before the task last looked
     double deadline; // on the stopwatch
@@ -26,7 +27,7 @@ struct Parked {
 };
 
 // Sets `created`, even if it fails.
-Status parking_create(Pool *pool, Parking **created, Error *error);
+Status parking_create(Parking **created, Error *error);
 // Ends every wait, and refuses all later ones.
 void parking_close(Parking *parking);
 void parking_destroy(Parking *parking);

@@ -138,6 +138,7 @@ Status http_reply_with_stream(HttpExchange *exchange, const char *type, const Ht
     begin_reply(exchange, MHD_HTTP_OK, type, stream->bytes);
     choose_range(exchange, stream->tag);
     reply->stream = *stream;
+    exchange->wait.pool = &exchange->server->bulk_work;
     reply->piece_offset = reply->first;
     // Counted beforehand, so that streams that begin together do not all find room.
     reply->counted_bytes = smaller(reply->bytes, LARGE_PIECE_BYTES);
@@ -170,9 +171,8 @@ static ssize_t take_block(void *context, uint64_t position, char *block, size_t 
     int64_t start = reply->first + (int64_t)position - reply->piece_offset;
     int64_t bytes = smaller((int64_t)most, (int64_t)reply->piece.size - start);
     if (bytes <= 0) {
-        return exchange_hand_over(exchange, &exchange->server->readers, read_next_piece)
-                   ? 0
-                   : MHD_CONTENT_READER_END_WITH_ERROR;
+        return exchange_hand_over(exchange, read_next_piece) ? 0
+                                                             : MHD_CONTENT_READER_END_WITH_ERROR;
     }
     memcpy(block, reply->piece.data + start, (size_t)bytes);
     exchange->server->sent_bytes += bytes;

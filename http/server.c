@@ -51,7 +51,7 @@ bool http_is_stopping(const HttpExchange *exchange) {
     return exchange->server->stopping;
 }
 
-bool exchange_hand_over(HttpExchange *exchange, Pool *pool, void (*run)(Task *task)) {
+bool exchange_hand_over(HttpExchange *exchange, void (*run)(Task *task)) {
     HttpServer *server = exchange->server;
     pthread_mutex_lock(&server->mutex);
     bool serving = !server->stopping;
@@ -60,7 +60,7 @@ bool exchange_hand_over(HttpExchange *exchange, Pool *pool, void (*run)(Task *ta
     if (serving) {
         MHD_suspend_connection(exchange->connection);
         exchange->wait.task.run = run;
-        pool_add(pool, &exchange->wait.task);
+        pool_add(exchange->wait.pool, &exchange->wait.task);
     }
     return serving;
 }
@@ -115,8 +115,7 @@ static void call_service(Task *task) {
 }
 
 static enum MHD_Result hand_to_service(HttpExchange *exchange) {
-    return exchange_hand_over(exchange, &exchange->server->handlers, call_service) ? MHD_YES
-                                                                                   : MHD_NO;
+    return exchange_hand_over(exchange, call_service) ? MHD_YES : MHD_NO;
 }
 
 static enum MHD_Result begin_exchange(HttpServer *server, struct MHD_Connection *connection,
@@ -134,6 +133,8 @@ static enum MHD_Result begin_exchange(HttpServer *server, struct MHD_Connection 
         bytes = INT64_MAX;
     }
     exchange->body.announced_bytes = bytes;
+    bool bulk = server->service.is_bulk(server->service.context, exchange);
+    exchange->wait.pool = bulk ? &server->bulk_work : &server->brief_work;
     exchange->stage = bytes > SMALL_BYTES ? STAGE_ADMITTING : STAGE_RECEIVING;
     return exchange->stage == STAGE_ADMITTING ? hand_to_service(exchange) : MHD_YES;
 }
@@ -191,12 +192,12 @@ Status http_server_create(const HttpService *service, HttpServer **created, Erro
         return FAIL(error, STATUS_EXHAUSTED, "out of memory");
     }
     *server = (HttpServer){*service,
-                           .handlers = POOL_INITIALIZER,
-                           .readers = POOL_INITIALIZER,
+                           .brief_work = POOL_INITIALIZER,
+                           .bulk_work = POOL_INITIALIZER,
                            .budget = BUDGET_INITIALIZER(service->budget_bytes),
                            .mutex = PTHREAD_MUTEX_INITIALIZER,
                            .resumed = PTHREAD_COND_INITIALIZER};
-    TRY(parking_create(&server->handlers, &server->parking, error));
+    TRY(parking_create(&server->parking, error));
     return late_load(LATE_LIBMICROHTTPD, error);
 }
 
@@ -258,8 +259,8 @@ void http_server_destroy(HttpServer *server) {
     for (int i = 0; i < server->door_count; i++) {
         MHD_stop_daemon(server->daemons[i]);
     }
-    pool_close(&server->handlers);
-    pool_close(&server->readers);
+    pool_close(&server->brief_work);
+    pool_close(&server->bulk_work);
     if (server->parking) {
         parking_destroy(server->parking);
     }

@@ -14,6 +14,9 @@ typedef struct HttpExchange HttpExchange; // a request and its reply
 typedef struct {
     void *context;
     size_t state_bytes; // see http_state
+    // Whether the request moves bulk data. Those, and all streams, have a pool of their own, so
+    // that a store that hangs holds up no other request. It must not block.
+    bool (*is_bulk)(void *context, HttpExchange *exchange);
     // Decides on the headers alone whether a large body is read. A small one is read unasked.
     Status (*admit)(void *context, HttpExchange *exchange, Error *error);
     // Replies, parks the exchange, or fails. It is called again for one that it parked.

@@ -86,10 +86,10 @@ static Status handle_put_chunks(Request *request, Error *error) {
 }
 
 const Route BLOBS_ROUTES[] = {
-    {"GET", "/v1/blobs/{digest}", handle_get_blob, SCOPE_READ, 0, ROUTE_BORROWS_ITSELF},
-    {"GET", "/v1/blobs/batch/{batch}", handle_get_batch, SCOPE_READ, 0, ROUTE_BORROWS_ITSELF},
+    {"GET", "/v1/blobs/{digest}", handle_get_blob, SCOPE_READ, 0, ROUTE_BULK},
+    {"GET", "/v1/blobs/batch/{batch}", handle_get_batch, SCOPE_READ, 0, ROUTE_BULK},
     {"POST", "/v1/chunks/missing", handle_missing_chunks, SCOPE_SUBMIT, SMALL_BODY,
      ROUTE_BORROWS_ITSELF},
-    {"POST", "/v1/chunks", handle_put_chunks, SCOPE_SUBMIT, MEDIUM_BODY, ROUTE_BORROWS_ITSELF},
+    {"POST", "/v1/chunks", handle_put_chunks, SCOPE_SUBMIT, MEDIUM_BODY, ROUTE_BULK},
     {0},
 };

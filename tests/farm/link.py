@@ -6,8 +6,6 @@ import socket
 import threading
 import time
 
-SLICE_BYTES = 4096
-
 
 class Link:
     """Forwards a port of its own to the farm's. Its settings may change while it runs.
@@ -76,7 +74,7 @@ class Link:
         left = self.cut if down and self.cut else 1 << 62
         with contextlib.suppress(OSError):
             while left:
-                size = max(SLICE_BYTES, int(self.rate / 500)) if self.rate else 1 << 18
+                size = min(max(4096, int(self.rate / 10)), 1 << 15) if self.rate else 1 << 18
                 if not (data := source.recv(min(left, size))):
                     break
                 while down and self.stall is not None and self.down >= self.stall:

@@ -19,7 +19,7 @@ import time
 from harness import Farm, cpu_seconds, submission, temporary_site, wait_until
 from link import Link
 from models import Network
-from test_serving import ask_for_work, send
+from test_serving import receive, send
 
 MEGABIT = 125_000  # in bytes
 ROUND_TRIP = 0.1
@@ -71,6 +71,14 @@ def measure_crowd(farm, folder, devices=50, repeats=7):
         links = [stack.enter_context(Link(farm, rate=MEGABIT)) for _ in range(devices)]
         slow = [link.machine().start("pull", "net") for link in links]
         wait_until(lambda: all(link.down > 4 * MEGABIT for link in links))
+        pids = {"the coordinator": [farm.process.pid], "the links": [os.getpid()]}
+        pids["the devices"] = [process.pid for process in slow]
+        spent = {name: sum(map(cpu_seconds, group)) for name, group in pids.items()}
+        time.sleep(5)
+        shares = ", ".join(
+            f"{name} {(sum(map(cpu_seconds, group)) - spent[name]) / 5:.1%}"
+            for name, group in pids.items()
+        )
         started, moved = time.monotonic(), sum(link.down for link in links)
         beside = measure()
         rate = (sum(link.down for link in links) - moved) / (time.monotonic() - started) / devices
@@ -78,6 +86,7 @@ def measure_crowd(farm, folder, devices=50, repeats=7):
         for process in slow:
             process.kill()
     print(f"{devices} devices pulled at {rate / MEGABIT:.2f} Mbit/s each, and none gave up")
+    print(f"shares of a core that this took: {shares}")
     after = measure()
     for i, name in enumerate(["pull", "submit"]):
         alone, crowded = statistics.median(before[i] + after[i]), statistics.median(beside[i])
@@ -93,7 +102,7 @@ def each_transfer(farm, folder):
 
 
 def measure_distance(farm, folder):
-    """What its bytes need is its time on the same link with no delay. Connecting is a round trip."""
+    """Its bytes need its time on the same link with no delay. Connecting is a round trip."""
     for name, words in each_transfer(farm, folder):
         for speed, rate in ("100 Mbit/s", 100 * MEGABIT), ("unlimited", None):
             seconds = []
@@ -134,13 +143,12 @@ def request_milliseconds(farm):
 
 
 def measure_polls(farm, folder, count=10_000, idle_seconds=10):
+    """Clients that wait for a build. They have 30 seconds, in which all is measured."""
     pid = farm.process.pid
-    alone, memory = request_milliseconds(farm), resident_bytes(pid)
-    links = [ask_for_work(farm) for _ in range(count // 2)]
-    wait_until(lambda: farm.metric("parked_requests") >= len(links))
     build = farm.admin.submit(Network(folder / "small"), "--detach")["build"]
-    links += [send(farm, "GET", f"/v1/builds/{build}?wait=30") for _ in range(count // 2)]
-    wait_until(lambda: farm.metric("parked_requests") >= count)
+    alone, memory = request_milliseconds(farm), resident_bytes(pid)
+    links = [send(farm, "GET", f"/v1/builds/{build}?wait=30") for _ in range(count)]
+    wait_until(lambda: farm.metric("parked_requests") == count)
     before = cpu_seconds(pid)
     time.sleep(idle_seconds)
     share = (cpu_seconds(pid) - before) / idle_seconds
@@ -149,8 +157,10 @@ def measure_polls(farm, folder, count=10_000, idle_seconds=10):
         f"{len(os.listdir(f'/proc/{pid}/task'))} threads in all, {share:.1%} of a core while idle; "
         f"a request takes {request_milliseconds(farm):.2f} ms beside them and {alone:.2f} ms alone"
     )
-    for link in links:
-        link.close()
+    before = cpu_seconds(pid)
+    farm.admin.run("cancel", f"net@{build}")
+    assert all(b"cancelled" in receive(link)[1] for link in links)
+    print(f"answering them all at once took {cpu_seconds(pid) - before:.2f} s of CPU")
     return []
 
 

@@ -17,6 +17,7 @@ from harness import children, free_port, needs, submission, wait_until
 from link import Link
 from models import Network
 from test_chaos import run_chaos
+from test_serving import receive, send
 
 pytestmark = needs("weed")
 IDENTITY = {
@@ -254,6 +255,19 @@ def test_timeouts_and_an_outage_at_the_start_are_waited_out(amazon, serve, site,
     faults += [(400, "RequestTimeout", "")] * 8
     farm.machine().check(network, "net")
     assert faults == []
+
+
+def test_a_bucket_that_hangs_holds_up_only_those_who_need_it(amazon, serve, site, shelf, network):
+    farm = serve("--workers=1", shelf.flag, host=site.machine(**amazon.variables))
+    farm.admin.submit(network)
+    released, asked = threading.Event(), []
+    amazon.fault = lambda *request: asked.append(request) or not released.wait(20)
+    links = [send(farm, "GET", f"/v1/blobs/{digests(network)[0]}") for _ in range(100)]
+    waiting = wait_until(lambda: len(asked) >= 32 and len(asked))
+    farm.admin.submit(network, "--tag=prod")
+    assert len(asked) == waiting
+    released.set()
+    assert {receive(link)[0] for link in links} == {200}
 
 
 def test_a_pull_from_the_bucket_is_resumed_inside_a_chunk(farm, tmp_path):
