@@ -28,6 +28,10 @@ static bool mark_fixed(void *context, Node *node) {
     }
     const Expr *bytes = tensor_bytes(graph->pool, node->results.items[0]);
     bool fixed = expr_is_constant(bytes) && expr_is_constant(shape_count(graph->pool, node->steps));
+    // A tensor of no bytes may still have dynamic sizes.
+    for (int i = 0; i < node->results.items[0]->shape.rank; i++) {
+        fixed &= expr_is_constant(node->results.items[0]->shape.dims[i]);
+    }
     int64_t input_bytes = 0;
     ExprList parts = node_parts(graph, node);
     FOR_EACH (part, parts) {

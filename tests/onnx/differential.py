@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 from conftest import Croft
 from random_graphs import makers
-from random_graphs.graph import DiscardError, Graph, RefusedError
+from random_graphs.graph import DiscardError, Graph, RefusedError, type_code
 
 
 def generate(seed):
@@ -74,14 +74,13 @@ def difference_in_f16(result, value, peer):
 
 
 def run_whole(model, feed):
+    """With little for ONNX Runtime to infer shapes from, since it infers some wrongly."""
     options = cases.session_options()
-    options.enable_mem_reuse = False  # it would trust the shapes that it infers
+    options.enable_mem_reuse = False
     for port in model.graph.input:
-        port.type.CopyFrom(
-            onnx.helper.make_tensor_type_proto(
-                port.type.tensor_type.elem_type, feed[port.name].shape
-            )
-        )
+        array = feed[port.name]
+        shape = array.shape if array.ndim == 1 else [None] * array.ndim
+        port.type.CopyFrom(onnx.helper.make_tensor_type_proto(type_code(array.dtype), shape))
     return cases.onnx_runtime(model, options).run(None, feed)
 
 

@@ -23,6 +23,8 @@ def test_random_graphs_agree(croft, device):
 @pytest.mark.parametrize(
     ("text", "inputs", "message"),
     [
+        ("(int64 a, int64 s) => (y) { y = Range(a, a, s) }", "i64=1 i64=0", "step is zero"),
+        ("(float a, float s) => (y) { y = Range(s, a, s) }", "f32=1 f32=-0", "step is zero"),
         ("(float[n] x) => (y) { y = ArgMax(x) }", "0xf32", "an empty axis has no largest"),
         (
             "(float[1,1,n] x, float[1,1,3] w_k) => (y) { y = Conv(x, w_k) }",

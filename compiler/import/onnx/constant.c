@@ -117,7 +117,6 @@ static const Expr *known_range_length(const Call *call) {
         }
         bounds[i] = call_simplest_size(call, bounds[i]);
     }
-    call_require(call, !expr_is(bounds[2], 0), "its step is zero");
     if (!expr_is_constant(bounds[2])) {
         return NULL;
     }
@@ -131,6 +130,10 @@ static void translate_range(Call *call) {
     const Expr *start = WIDEN(call_scalar(call, 0, NULL));
     const Expr *limit = WIDEN(call_scalar(call, 1, NULL));
     const Expr *step = WIDEN(call_scalar(call, 2, NULL));
+    Tensor *moves = build_scalar(call->builder, CONVERT(ELEMENT_I64, NOT(IS(step, 0))));
+    const Expr *is_moving = LESS(SIZE(0), call_size_value(call, moves, 0));
+    call_require(call, !expr_is(is_moving, 0), "its step is zero");
+    build_check(call->builder, is_moving, "its step is zero", (ExprList){0});
     const Expr *length = known_range_length(call);
     if (!length) {
         const Expr *span = SUBTRACT(limit, start);

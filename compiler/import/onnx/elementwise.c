@@ -150,22 +150,30 @@ static void translate_where(Call *call) {
     call_return_map(call, x.domain, expr_select(call->pool, x.of[0], x.of[1], x.of[2]));
 }
 
+// The bound in this input or attribute. For floats, one that is left out is the largest finite
+// number, whose bits precede infinity's.
+static const Expr *clip_bound(const Call *call, ElementType type, int input, const char *name) {
+    ExprPool *pool = call->pool;
+    if (call_value(call, input)) {
+        return CONVERT(type, call_scalar(call, input, NULL));
+    }
+    if (call_attribute(call, name)) {
+        return expr_float(pool, type, call_real(call, name, 0));
+    }
+    double infinity = input == 1 ? -INFINITY : INFINITY;
+    return element_is_float(type)
+               ? expr_constant(pool, type, element_from_double(type, infinity) - 1)
+               : NULL;
+}
+
 static void translate_clip(Call *call) {
     ExprPool *pool = call->pool;
     Tensor *tensor = call_tensor(call, 0);
-    const Expr *x = own_element(call, tensor);
-    // A bound that is left out is the type's largest finite number, whose bits precede infinity's.
-    const Expr *high =
-        element_is_float(x->type)
-            ? expr_constant(pool, x->type, element_from_double(x->type, INFINITY) - 1)
-            : NULL;
-    const Expr *low = high ? NEGATE(high) : NULL;
-    low = call_attribute(call, "min") ? CONSTANT(x, call_real(call, "min", 0)) : low;
-    high = call_attribute(call, "max") ? CONSTANT(x, call_real(call, "max", 0)) : high;
-    low = call_scalar(call, 1, low);
-    high = call_scalar(call, 2, high);
+    const Expr *x = WIDEN(own_element(call, tensor));
+    const Expr *low = clip_bound(call, x->type, 1, "min");
+    const Expr *high = clip_bound(call, x->type, 2, "max");
     x = low ? MAXIMUM(x, low) : x;
-    call_return_map(call, tensor->shape, high ? MINIMUM(x, high) : x);
+    return_map_like_input(call, tensor->shape, high ? MINIMUM(x, high) : x);
 }
 
 static void translate_is_nan(Call *call) {

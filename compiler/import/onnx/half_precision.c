@@ -83,13 +83,25 @@ static bool only_moves(const Widener *widener, Node *node, bool may_read_twins) 
     return true;
 }
 
-// A node that only moves numbers into a result rounds them first, so that a cache stays in f16.
+// Whether it reads f16 that is not a weight, and has no twin.
+static bool reads_narrow(const Widener *widener, Node *node) {
+    TensorList inputs = node_inputs(widener->graph, node);
+    FOR_EACH (input, inputs) {
+        if ((*input)->type == ELEMENT_F16 && !tensor_is_fixed(*input) &&
+            !twin_of(widener, *input)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+// A node that only adds numbers to a result in f16 rounds them first, so that a cache stays in f16.
 static bool stays_narrow(const Widener *widener, Node *node) {
     bool leaves = true;
     FOR_EACH (result, node->results) {
         leaves &= (*result)->type == ELEMENT_F16 && widener->leaves[(*result)->id];
     }
-    return only_moves(widener, node, leaves);
+    return only_moves(widener, node, leaves && reads_narrow(widener, node));
 }
 
 static bool multiplies_halves(const Node *node) {

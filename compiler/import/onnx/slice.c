@@ -1,5 +1,6 @@
 #include "compiler/import/onnx/slice.h"
 
+#include "base/integer.h"
 #include "compiler/import/decompose/bounds.h"
 #include "compiler/import/decompose/indexing.h"
 #include "compiler/import/decompose/sizes.h"
@@ -56,6 +57,7 @@ static Tensor *slice_axis(const Call *call, Tensor *tensor, int axis, const Expr
     }
     const Expr *stride = SELECT(forward, step, NEGATE(step));
     const Expr *count = MAXIMUM(DIVIDE(ADD(span, expr_plus(pool, stride, -1)), stride), SIZE(0));
+    count = expr_is_constant(step) ? count : MINIMUM(count, size);
     return strided(call, tensor, axis, SELECT(forward, first, top), call_simplest_size(call, count),
                    step);
 }
@@ -91,31 +93,70 @@ static Tensor *origin_of(const Call *call, Tensor *tensor, int64_t *offset) {
     return tensor;
 }
 
-// Where both bounds come from one number in the data, as in x[i:i+1], the end is given as the start
-// plus a constant.
-static ExprList slice_ends(const Call *call, ExprList starts) {
+// Whether both bounds come from one number in the data, as in x[i:i+1], and lie `span` apart.
+static bool has_fixed_span(const Call *call, int64_t *span) {
     Tensor *bounds[] = {call_tensor(call, 1), call_tensor(call, 2)};
     int64_t offsets[] = {0, 0};
-    if (starts.count != 1 || expr_is_constant(starts.items[0]) || !bounds[0] || !bounds[1] ||
-        !expr_is(shape_count(call->pool, bounds[1]->shape), 1)) {
-        return call_sizes_or_attribute(call, 2, "ends");
+    for (int i = 0; i < 2; i++) {
+        if (!bounds[i] || !expr_is(shape_count(call->pool, bounds[i]->shape), 1)) {
+            return false;
+        }
     }
+    const Expr *start = build_known_size(call->builder, bounds[0], 0);
     for (int i = 0; i < 2; i++) {
         bounds[i] = origin_of(call, bounds[i], &offsets[i]);
     }
-    if (bounds[0] != bounds[1]) {
-        return call_sizes(call, 2);
+    *span = offsets[1] - offsets[0];
+    return bounds[0] == bounds[1] && !(start && expr_is_constant(start));
+}
+
+// Bounds and steps may be as large as INT64_MAX, which no size is. So those that are read back are
+// first brought to just outside the longest axis.
+static ExprList slice_numbers(const Call *call, int input, const char *attribute) {
+    ExprPool *pool = call->pool;
+    Tensor *given = call_tensor(call, input);
+    if (!given || (attribute && call_attribute(call, attribute))) {
+        return attribute ? call_sizes_or_attribute(call, input, attribute) : (ExprList){0};
     }
-    ExprList ends = {0};
-    PUSH(call->arena, &ends, expr_plus(call->pool, starts.items[0], offsets[1] - offsets[0]));
-    return ends;
+    const Expr *count = shape_count(pool, given->shape);
+    bool known = true;
+    for (int64_t i = 0; expr_is_constant(count) && i < smaller(count->value, MAX_RANK); i++) {
+        const Expr *element = build_known_element(call->builder, given, i);
+        known &=
+            element && (expr_is_constant(element) || build_known_size(call->builder, given, i));
+    }
+    if (known) {
+        return call_sizes(call, input);
+    }
+    Shape shape = call_tensor(call, 0)->shape;
+    const Expr *longest = SIZE(0);
+    for (int i = 0; i < shape.rank; i++) {
+        longest = MAXIMUM(longest, shape.dims[i]);
+    }
+    const Expr *limit = CONVERT(ELEMENT_I64, expr_plus(pool, longest, 1));
+    const Expr *x = CONVERT(ELEMENT_I64, own_element(call, given));
+    Tensor *near = graph_map(call->graph, given->shape, MAXIMUM(MINIMUM(x, limit), NEGATE(limit)));
+    ExprList numbers = {0};
+    for (int64_t i = 0; i < smaller(count->value, MAX_RANK + 1); i++) {
+        const Expr *size = build_known_size(call->builder, given, i);
+        PUSH(call->arena, &numbers, size ? size : call_size_value(call, near, i));
+    }
+    return numbers;
 }
 
 static void translate_slice(Call *call) {
     Tensor *tensor = call_tensor(call, 0);
-    ExprList starts = call_sizes_or_attribute(call, 1, "starts");
-    ExprList ends = slice_ends(call, starts);
-    ExprList steps = call_sizes(call, 4);
+    int64_t span = 0;
+    ExprList starts = {0};
+    ExprList ends = {0};
+    if (has_fixed_span(call, &span)) {
+        starts = call_sizes(call, 1);
+        PUSH(call->arena, &ends, expr_plus(call->pool, starts.items[0], span));
+    } else {
+        starts = slice_numbers(call, 1, "starts");
+        ends = slice_numbers(call, 2, "ends");
+    }
+    ExprList steps = slice_numbers(call, 4, NULL);
     Integers axes = call_named_axes(call, 3, starts.count);
     call_require(call,
                  starts.count == axes.count && ends.count == axes.count &&

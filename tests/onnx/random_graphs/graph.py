@@ -14,7 +14,6 @@ import numpy as np
 import onnx
 from onnx import helper
 
-HALF = 0
 COPIES = 6  # in pairs that are shaken opposite ways
 SHAKE = {np.float32: 2.0**-18, np.float16: 2.0**-11}
 
@@ -70,7 +69,7 @@ class Graph(random.Random):
     def __init__(self, seed):
         super().__init__(seed)
         self.numbers = np.random.default_rng(seed)
-        self.real = np.float16 if self.chance(0.2 * HALF) else np.float32
+        self.real = np.float16 if self.chance(0.2) else np.float32
         self.opset = self.choice([11, 12, 13, 14, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 28])
         self.dynamic_share = self.choice([0, 0.3, 0.7, 1])
         self.nodes, self.values, self.weights, self.inputs = [], [], [], {}
@@ -131,11 +130,11 @@ class Graph(random.Random):
         return self.weights[-1]
 
     def input(self, array, dtype=None, is_parameter=False, static=False):
-        """Axes of one size mostly share a name."""
+        """Axes of one size mostly share a name, and so do some that differ."""
         self.weight(array, dtype, is_parameter)
         value = self.weights.pop()
         self.inputs[value] = [
-            self.choice([f"n{size}", f"n{size}", self.name(), None])
+            self.choice([f"n{size}", f"n{size}", self.name(), None, "any"])
             if not static and self.chance(self.dynamic_share)
             else size
             for size in value.shape
@@ -212,7 +211,7 @@ class Graph(random.Random):
         return self.either(array)
 
     def shaken(self, copies, absolute=0.0):
-        """A zero takes either sign, which ONNX leaves open."""
+        """A zero takes either sign, which ONNX leaves open, and what is lost in noise may be 0."""
         if copies[0].dtype.kind != "f":
             return copies
         shape = (COPIES // 2, *copies[0].shape)
@@ -222,12 +221,16 @@ class Graph(random.Random):
         copies = np.array(copies)
         moves *= np.abs(copies.astype(np.float64)) + floor
         moved = np.where(np.isinf(copies), copies, np.where(copies == 0, moves, copies + moves))
+        moved[0] = np.where(np.abs(copies[0]) < np.abs(moves[0]), 0, moved[0])
         return [np.asarray(copy, copies.dtype) for copy in moved]
 
-    def op(self, op, *inputs, outputs=1, kind=EXACT, captures=(), still=(), **attributes):
+    def op(
+        self, op, *inputs, outputs=1, kind=EXACT, captures=(), still=(), invalid=False, **attributes
+    ):
         """An input or attribute of None is left out. An attribute may be a function of the type.
 
         `captures` are the values that its subgraphs read, and `still` those not to be shaken.
+        An `invalid` node is an error by the specification, whatever ONNX Runtime makes of it.
         """
         record = (op, inputs, [self.name() for _ in range(outputs)], attributes, captures)
         used = list(dict.fromkeys(value for value in (*inputs, *captures) if value))
@@ -243,6 +246,9 @@ class Graph(random.Random):
                 raise
             self.nodes.append(record)
             raise RefusedError(f"{op}: {error}") from error
+        if invalid:
+            self.nodes.append(record)
+            raise RefusedError(f"{op} is invalid")
         if any(array.size > self.most_elements or array.ndim > 6 for array in arrays):
             raise DiscardError
         shakes = kind != EXACT and self.real == np.float32

@@ -8,7 +8,7 @@ from .maker import ALL, SOME, WILD, is_half, maker, maybe, since
 
 @maker(4)
 def gather(g):
-    x = g.pick(SOME, ALL, least=0 if WILD else 1)
+    x = g.pick(SOME, ALL)
     axis = g.axis(x.rank)
     dtype = g.choice([np.int32, np.int64])
     g.op("Gather", x, g.indices(g.shape(g.randint(0, 2)), x.shape[axis], dtype, WILD), axis=axis)
@@ -51,7 +51,13 @@ def by_vectors(g):
         indices = g.input(indices.array)
         g.inputs[indices][-1] = length
     if gathers:
-        g.op("GatherND", x, indices, batch_dims=batch or None)
+        g.op(
+            "GatherND",
+            x,
+            indices,
+            batch_dims=batch or None,
+            invalid=outer[:batch] != x.shape[:batch],
+        )
     else:
         scatter(g, "ScatterND", x, indices, outer + x.shape[length:])
 

@@ -12,7 +12,7 @@ MS = "com.microsoft."
 NUMBERS = "fdilbB"
 ALL = NUMBERS + "?"
 SOME = range(1, 5)
-WILD = 0
+WILD = 0.15  # how often an index lies outside its range
 GROUPS = {"plain": {}, "f32": {}, "quantised": {}}
 
 

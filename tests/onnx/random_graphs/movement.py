@@ -41,7 +41,8 @@ def computed_shape(g):
     g.shuffle(sizes)
     shape = g.op("Concat", *sizes, axis=0)
     if g.chance(0.7):
-        g.op("Reshape", x, shape)
+        if g.op("Reshape", x, shape).shape != shape.array.tolist():
+            g.forget()
     else:
         g.op(
             "ConstantOfShape",
@@ -76,7 +77,7 @@ def squeeze(g):
     x = g.pick(types=ALL)
     ones = [i - x.rank * g.flag() for i, size in enumerate(x.shape) if size == 1 or g.chance(0.03)]
     if ones and g.chance(0.7):
-        axes = g.sample(ones, g.randint(0 if WILD else 1, len(ones)))
+        axes = g.sample(ones, g.randint(0, len(ones)))
         with_axes(g, "Squeeze", x, axes, 13)
     else:
         rank = x.rank + g.randint(1, 2)
@@ -136,8 +137,7 @@ def slice_(g):
         pair = sorted(g.choices([-(2**63), 2**63 - 2, *range(size + 2)], k=2), reverse=step < 0)
         bounds.append([b - size if 0 <= b < size and g.flag() else b for b in pair])
     starts, ends = zip(*bounds, strict=True)
-    given = g.given if WILD else g.weight
-    g.op("Slice", x, given(starts), given(ends), g.weight(axes), g.given(steps))
+    g.op("Slice", x, g.given(starts), g.given(ends), g.weight(axes), g.given(steps))
 
 
 @maker(2)
@@ -182,5 +182,22 @@ def rearrange(g):
 @maker(group="f32")
 def range_(g):
     dtype = g.choice([np.int64, np.int32, np.float32])
-    step = g.choice([1, 1, 2, -1, -3, 0 if WILD else 1, 0.25 if dtype == np.float32 else 5])
+    step = g.choice([1, 1, 2, -1, -3, 0, 0.25 if dtype == np.float32 else 5])
     g.op("Range", *(g.given(n, dtype) for n in (g.randint(-5, 5), g.randint(-9, 20), step)))
+
+
+@maker(group="f32")
+def squeeze_if_one(g):
+    """As PyTorch writes it."""
+    since(g, 13)
+    x = g.pick(SOME)
+    axis = g.weight([g.axis(x.rank)])
+    condition = g.op("Equal", g.op("Gather", g.op("Shape", x), axis), g.weight([1]))
+    yes, no = (
+        onnx.parser.parse_graph(f"b () => ({name}) {{ {name} = {body} }}")
+        for name, body in (
+            (g.name(), f"Squeeze({x.name}, {axis.name})"),
+            (g.name(), f"Identity({x.name})"),
+        )
+    )
+    g.op("If", condition, then_branch=yes, else_branch=no, captures=[x, axis])

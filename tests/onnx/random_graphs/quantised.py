@@ -203,4 +203,13 @@ def packed_gather(g):
     table = g.weight(g.draw([rows, blocks * 8], np.uint8, TAME))
     scales = g.weight(g.numbers.uniform(0.01, 0.1, [rows, blocks]), np.float32)
     indices = g.indices(g.shape(g.randint(1, 2), 1), rows, wild=WILD)
-    g.op(MS + "GatherBlockQuantized", table, indices, scales, block_size=16, kind=ROUNDS)
+    outside = ((indices.array < -rows) | (indices.array >= rows)).any()
+    g.op(
+        MS + "GatherBlockQuantized",
+        table,
+        indices,
+        scales,
+        block_size=16,
+        kind=ROUNDS,
+        invalid=outside,
+    )

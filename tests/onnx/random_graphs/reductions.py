@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from .graph import ANY, APPROXIMATES, BLENDS, EXACT, FINITE, ORDERED, ROUNDS, TAME, DiscardError
+from .graph import ANY, APPROXIMATES, BLENDS, EXACT, ORDERED, ROUNDS, TAME, DiscardError
 from .maker import MS, SOME, maker, maybe, rounding, since, with_axes
 
 
 @maker(6)
 def reduce(g):
     name = g.choice("Sum Sum Mean Mean Max Min Prod L1 L2 SumSquare LogSum LogSumExp".split())
-    level = {"Max": ORDERED, "Min": ORDERED, "Prod": TAME, "LogSumExp": FINITE}.get(name, ANY)
+    level = {"Max": ORDERED, "Min": ORDERED, "Prod": TAME, "LogSumExp": TAME}.get(name, ANY)
     x = g.pick(types="fd" if "Log" in name or name == "Prod" else "fdil", level=level)
     if x.dtype.kind == "i" and x.level() > TAME and name not in ("Max", "Min"):
         if x.dtype == np.int64 or name not in ("L2", "Mean"):
@@ -19,12 +19,15 @@ def reduce(g):
         "keepdims": maybe(g, g.flag()),
         "noop_with_empty_axes": maybe(g, since(g, opset, 1)),
     }
-    if name == "LogSumExp":
-        del attributes["noop_with_empty_axes"]
-        if x.array.size == 1:
-            raise DiscardError
     kind = EXACT if name in ("Max", "Min") else APPROXIMATES if "Log" in name else rounding(x)
-    with_axes(g, "Reduce" + name, x, g.axes(x.rank, 0), opset, kind=kind, **attributes)
+    y = with_axes(g, "Reduce" + name, x, g.axes(x.rank, 0), opset, kind=kind, **attributes)
+    if (
+        name == "LogSumExp"
+        and x.array.size
+        and np.abs(x.array).max() > 8
+        and (y.array.size == x.array.size or x.dtype == np.float64)
+    ):
+        g.forget()
 
 
 @maker(2)

@@ -77,6 +77,7 @@ def attention(g):
         counts = g.either(g.numbers.integers(0, keys + 1 + g.chance(WILD), batch))
     attributes = {"q_num_heads": heads, "kv_num_heads": shared} if flat else {}
     attributes |= {"is_causal": g.flag(), "scale": maybe(g, 0.3), "softcap": maybe(g, 2.0)}
+    attributes["invalid"] = counts and counts.array.max() > keys
     outputs = 1 if before is None else g.randint(3, 4)
     attributes["qk_matmul_output_mode"] = g.choice([0, 1, 3]) if outputs == 4 else None
     g.op("Attention", *parts, mask, *past, counts, outputs=outputs, kind=APPROXIMATES, **attributes)

@@ -13,7 +13,7 @@ from .graph import (
     ROUNDS,
     TAME,
 )
-from .maker import MS, SOME, WILD, maker, maybe, rounding, since
+from .maker import MS, SOME, WILD, is_half, maker, maybe, rounding, since
 
 
 @maker(6)
@@ -301,9 +301,13 @@ def wide_layer(g):
         g.op("MatMul", x, g.fresh([x.shape[1], g.choice([32, 64, 100])]), kind=ROUNDS)
         return
     channels, size = g.choice([16, 32, 64]), g.choice([1, 3, 3])
-    x = g.like([1, channels, g.randint(8, 16), g.randint(8, 16)], level=ANY if WILD else TAME)
+    x = g.like([1, channels, g.randint(8, 16), g.randint(8, 16)], level=ANY)
     kernel = g.weight(g.numbers.normal(0, 0.1, [channels, channels, size, size]), np.float32)
-    g.op("Conv", x, kernel, pads=[size // 2] * 4, kind=ROUNDS)
+    y = g.op("Conv", x, kernel, pads=[size // 2] * 4, kind=ROUNDS)
+    if size == 3 and not is_half(g):  # Winograd's error follows the ordinary numbers nearby
+        y.copies = g.shaken(
+            y.copies, 4 * float(np.abs(x.array[np.abs(x.array) < 100]).max(initial=1))
+        )
 
 
 @maker(group="f32")
