@@ -274,17 +274,31 @@ Status file_sync(const char *path, Error *error) {
     return STATUS_OK;
 }
 
+// A file system that refuses this has no owners to keep apart.
+static void give_to_folder_owner(int descriptor, const char *path) {
+    struct stat folder;
+    if (descriptor >= 0 && geteuid() == 0 && stat(path_parent(path).text, &folder) == 0) {
+        (void)!fchown(descriptor, folder.st_uid, folder.st_gid);
+    }
+}
+
 int file_open_shared(const char *path) {
     int descriptor = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (descriptor < 0) {
         return errno == EEXIST ? open(path, O_RDWR | O_CLOEXEC) : -1;
     }
-    struct stat folder;
-    if (geteuid() == 0 && stat(path_parent(path).text, &folder) == 0) {
-        // A file system that refuses this has no owners to keep apart.
-        (void)!fchown(descriptor, folder.st_uid, folder.st_gid);
-    }
+    give_to_folder_owner(descriptor, path);
     return descriptor;
+}
+
+Status file_make_shared_folder(const char *path, Error *error) {
+    if (mkdir(path, 0777) != 0) {
+        return errno == EEXIST ? STATUS_OK
+                               : error_from_errno(error, "cannot make the folder %s", path);
+    }
+    SCOPED(Descriptor) descriptor = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    give_to_folder_owner(descriptor, path);
+    return STATUS_OK;
 }
 
 Status file_lock(const char *path, LockManner manner, FileLock *lock, Error *error) {

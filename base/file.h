@@ -66,6 +66,8 @@ Status file_sync(const char *path, Error *error);
 // Opens a file that a folder's users share, such as a lock, to read and write. If root has to make
 // it, it belongs to the folder's owner. Returns -1, with errno set, if it fails.
 int file_open_shared(const char *path);
+// Makes a folder in one that is there, with the same rule for its owner. `path` ends with its name.
+Status file_make_shared_folder(const char *path, Error *error);
 
 // A lock among processes and threads, which ends with its holder. Start it as {0}.
 typedef struct {

@@ -20,8 +20,9 @@ static Cache cache_of_pull(const Cache *cache, const char *name) {
 static Status try_to_begin(Staging *staging, Error *error) {
     const Cache *cache = &staging->cache;
     SCOPED(FileLock) lock = {0};
-    TRY(cache_lock(cache, &lock, error));
-    TRY(file_make_folders(cache_path(cache, CACHE_STAGED, "").text, error));
+    Cache whole = cache_of_pull(cache, "");
+    TRY(cache_lock(&whole, &lock, error));
+    TRY(file_make_shared_folder(cache_path(&whole, CACHE_STAGED, cache->pull).text, error));
     return file_lock(cache_path(cache, CACHE_STAGED, CLAIM).text, LOCK_ALONE_IF_FREE,
                      &staging->lock, error);
 }
@@ -46,8 +47,11 @@ Status staging_claim(const Staging *staging, const DigestList *sorted, Error *er
     CacheNames staged = cache_list(cache, CACHE_STAGED, &arena);
     FOR_EACH (name, staged) {
         Digest key;
-        if (digest_parse(*name, &key) && !digest_list_has(sorted, &key)) {
-            unlink(cache_path(cache, CACHE_STAGED, *name).text);
+        Path path = cache_path(cache, CACHE_STAGED, *name);
+        // What root's pull left may be closed to this user.
+        if (digest_parse(*name, &key) &&
+            (!digest_list_has(sorted, &key) || access(path.text, W_OK) != 0)) {
+            unlink(path.text);
         }
     }
     SCOPED(FileLock) lock = {0};

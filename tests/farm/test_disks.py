@@ -96,7 +96,7 @@ def test_no_process_commits_while_another_checkpoints(serve, site, tmp_path):
             time.sleep(0.5)
             assert host.sql("SELECT id FROM tokens WHERE name = 'beside'") == []
         finally:
-            shutil.rmtree(mark)
+            mark.rename(tmp_path / "resumed")
         writing.result()
     assert finish(writer).returncode == 0
 

@@ -1,9 +1,13 @@
 """Pulls over links that are slow, far away or unreliable."""
 
+import os
+import pathlib
+import shutil
 import signal
+import tempfile
 
 import pytest
-from harness import finish, result_of, wait_until
+from harness import CROFT, finish, result_of, wait_until
 from link import Link
 from models import Network
 
@@ -67,6 +71,25 @@ def test_an_interrupted_pull_keeps_its_progress_until_gc_needs_the_room(farm, ne
         device = interrupted()
         assert device.json("gc", "--local", flag)["device"]["freed_bytes"] >= 4 << 20
         assert staged_bytes(device) == 0
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="it acts as two users")
+def test_an_interrupted_pull_of_roots_does_not_stop_the_devices_own_user(farm, tmp_path):
+    farm.admin.submit(Network(tmp_path / "large", EIGHT_CHUNKS))
+    with tempfile.TemporaryDirectory() as name:
+        os.chown(name, 4321, 4321)
+        home = pathlib.Path(name) / "home"
+        owner = farm.machine(CROFT_HOME=str(home))
+        owner.program = shutil.copy(CROFT, name)
+        as_owner = {"user": 4321, "group": 4321}
+        result_of(owner.start("trust", owner.run("key").strip(), "--json", **as_owner))
+        with Link(farm) as link:
+            root = link.machine(CROFT_HOME=str(home))
+            root.home = home
+            pull = stall_after_a_chunk(link, root, "net")
+            pull.kill()
+            pull.wait()
+        assert result_of(owner.start("pull", "net", "--json", **as_owner))["build"] == 1
 
 
 def many_small(folder, count=300, **options):
