@@ -493,13 +493,19 @@ void client_add_query(Buffer *path, const char *key, const char *value) {
 }
 
 Status client_get_manifest(Client *client, const char *reference, const Digest *unless,
-                           Buffer *manifest, Error *error) {
+                           const Digest *nonce, Buffer *manifest, Error *error) {
     Reference checked;
     TRY(reference_parse(reference, &checked, error));
-    char path[(2 * NAME_LIMIT_BYTES) + sizeof(DigestText) + 48];
-    snprintf(path, sizeof path, "/v1/models/%s/manifest%s%s", reference, unless ? "?unless=" : "",
-             unless ? digest_text(unless).text : "");
-    TRY(transfer(client, "GET", path, (Bytes){0}, &client->packed, error));
+    SCOPED(Buffer) path = {0};
+    buffer_format(&path, "/v1/models/%s/manifest", reference);
+    if (unless) {
+        client_add_query(&path, "unless", digest_text(unless).text);
+    }
+    if (nonce) {
+        client_add_query(&path, "nonce", digest_text(nonce).text);
+    }
+    TRY(buffer_status(&path, error));
+    TRY(transfer(client, "GET", buffer_text(&path), (Bytes){0}, &client->packed, error));
     buffer_append(manifest, client->packed.data, client->packed.size);
     return buffer_status(manifest, error);
 }

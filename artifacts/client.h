@@ -37,10 +37,10 @@ void OpenClient_release(OpenClient *client);
 
 // Every request fails with STATUS_UNREACHABLE if the farm does not answer.
 
-// Appends the signed manifest of a REF: see artifacts/manifest.h. It appends nothing if that has
-// the digest `unless`, which may be NULL.
+// Appends the signed manifest of a REF, unless that has the digest `unless`. With a nonce, it comes
+// in the reply of artifacts/answer.h. Either may be NULL.
 Status client_get_manifest(Client *client, const char *reference, const Digest *unless,
-                           Buffer *manifest, Error *error);
+                           const Digest *nonce, Buffer *manifest, Error *error);
 // Appends a blob's plain bytes, which it has checked against the digest.
 Status client_get_blob(Client *client, const Digest *digest, Buffer *plain, Error *error);
 // A GET whose reply is read in parts, which wait for it. Any other request ends it.

@@ -125,8 +125,8 @@ static Status load_build(void *context, PulledBuild *build, Error *error) {
     return program_open(request->device, &parts, &callable->program, error);
 }
 
-static Status ask_farm(void *context, const Reference *reference, Digest *manifest, Error *error) {
-    return pull_ask_farm(((Callable *)context)->invocation, reference, manifest, error);
+static Status ask_farm(void *context, const BuildRequest *request, Digest *manifest, Error *error) {
+    return pull_ask_farm(((Callable *)context)->invocation, request, manifest, error);
 }
 
 static Status pull(void *context, const BuildRequest *request, Error *error) {

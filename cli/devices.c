@@ -94,9 +94,9 @@ static Status read_build(const Invocation *invocation, PulledBuild *build, Error
         SCOPED(Connection) connection = {0};
         TRY(as_usage(reference_parse(operand, &reference, error), error));
         TRY(connection_open(&connection, invocation, error));
-        TRY(connection_explain(&connection,
-                               pull_fetch_manifest(connection.client, &reference, &manifest, error),
-                               error));
+        TRY(connection_explain(
+            &connection,
+            client_get_manifest(connection.client, operand, NULL, NULL, &manifest, error), error));
     }
     TRY(pulled_decode(buffer_bytes(&manifest), build, error));
     return name_check("model's name", build->manifest.name, error);

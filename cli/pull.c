@@ -62,16 +62,16 @@ static Status ask_embedded_farm(const Reference *reference, Digest *manifest, Er
     return STATUS_OK;
 }
 
-Status pull_ask_farm(const Invocation *invocation, const Reference *reference, Digest *manifest,
+Status pull_ask_farm(const Invocation *invocation, const BuildRequest *request, Digest *manifest,
                      Error *error) {
     const char *url = connection_url(invocation);
     if (!url) {
-        return ask_embedded_farm(reference, manifest, error);
+        return ask_embedded_farm(&request->reference, manifest, error);
     }
     FarmAddress address = farm_address_from_environment(url);
     // A watcher keeps nobody waiting.
     address.answer_seconds = flag_given(invocation, FLAG_WATCH) ? WATCH_SILENCE_SECONDS : 0;
-    return build_ask_farm(&address, reference, manifest, error);
+    return build_ask_farm(&address, request, manifest, error);
 }
 
 Status pull_print_report(const Invocation *invocation, const char *name, const PullReport *report,
@@ -87,11 +87,34 @@ Status pull_print_report(const Invocation *invocation, const char *name, const P
     return STATUS_OK;
 }
 
+static Status ask_for_namesake(void *context, const BuildRequest *request, Digest *manifest,
+                               Error *error) {
+    (void)context;
+    return ask_embedded_farm(&request->reference, manifest, error);
+}
+
+static Status report_kept(const Invocation *invocation, const BuildRequest *request,
+                          const Record *record, Error *error) {
+    Error namesake;
+    bool warns = build_check_namesake(request, &(Opener){.ask = ask_for_namesake},
+                                      &record->manifest, &namesake) != STATUS_OK;
+    if (invocation->json) {
+        return print_json(json_pack("{s:I, s:s*}", "build", (json_int_t)record->build, "warning",
+                                    warns ? namesake.message : NULL),
+                          error);
+    }
+    printf("%s@%" PRId64 " stays as it was pulled%s%s\n", request->reference.name, record->build,
+           warns ? ": " : "", warns ? namesake.message : "");
+    return STATUS_OK;
+}
+
 static Status check_usage(const Invocation *invocation, Error *error) {
     bool watches = flag_given(invocation, FLAG_WATCH);
     bool bundles = flag_given(invocation, FLAG_BUNDLE);
-    if (watches + bundles + bundle_is_path(invocation->operands.items[0]) > 1) {
-        return FAIL(error, STATUS_USAGE, "pull takes only one of --watch, -o and a bundle to read");
+    bool is_local = flag_given(invocation, FLAG_LOCAL);
+    if (watches + bundles + is_local + bundle_is_path(invocation->operands.items[0]) > 1) {
+        return FAIL(error, STATUS_USAGE,
+                    "pull takes only one of --watch, -o, --local and a bundle to read");
     }
     if (!watches && flag_given(invocation, FLAG_INTERVAL)) {
         return FAIL(error, STATUS_USAGE, "--interval is for --watch");
@@ -118,6 +141,10 @@ static Status command_pull(const Invocation *invocation, Error *error) {
     if (flag_given(invocation, FLAG_WATCH)) {
         return pull_watch(invocation, &choice, error);
     }
+    Record record;
+    if (flag_given(invocation, FLAG_LOCAL) && build_came_from_elsewhere(request, &record)) {
+        return report_kept(invocation, request, &record, error);
+    }
     PullReport report;
     TRY(bundle_is_path(operand) ? pull_from_bundle(invocation, request, &report, error)
                                 : pull_from_farm(invocation, request, &report, error));
@@ -131,9 +158,10 @@ const Command COMMAND_PULL = {
     .summary =
         "Fetch the variant of a build that suits this device.\n"
         "REF is NAME, NAME:TAG or NAME@BUILD. Only what the device lacks is downloaded.\n"
-        "With -o it writes a bundle of all targets, or of those that --target or --device choose.",
+        "With -o it writes a bundle of all targets, or of those that --target or --device choose.\n"
+        "With --local it pulls from the embedded farm, but keeps what came from any other.",
     .example = "croft pull resnet:prod --farm=https://farm.example",
-    .flags =
-        DEVICE_FLAGS | FLAG_BIT(FARM) | FLAG_BIT(BUNDLE) | FLAG_BIT(WATCH) | FLAG_BIT(INTERVAL),
+    .flags = DEVICE_FLAGS | FLAG_BIT(FARM) | FLAG_BIT(LOCAL) | FLAG_BIT(BUNDLE) | FLAG_BIT(WATCH) |
+             FLAG_BIT(INTERVAL),
     .repeats = FLAG_BIT(TARGET),
 };

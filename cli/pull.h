@@ -8,7 +8,7 @@
 Status pull_from_farm(const Invocation *invocation, const BuildRequest *request, PullReport *report,
                       Error *error);
 // Serves as Opener.ask.
-Status pull_ask_farm(const Invocation *invocation, const Reference *reference, Digest *manifest,
+Status pull_ask_farm(const Invocation *invocation, const BuildRequest *request, Digest *manifest,
                      Error *error);
 Status pull_print_report(const Invocation *invocation, const char *name, const PullReport *report,
                          Error *error);

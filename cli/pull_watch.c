@@ -66,7 +66,7 @@ static Status pull_and_report(Watch *watch, const Digest *newest, Error *error) 
 static Status look(Watch *watch, bool *hopeless, Error *error) {
     Digest current = current_manifest(watch->request);
     Digest newest = current;
-    Status status = pull_ask_farm(watch->invocation, &watch->request->reference, &newest, error);
+    Status status = pull_ask_farm(watch->invocation, watch->request, &newest, error);
     *hopeless = status == STATUS_USAGE || status == STATUS_UNAUTHORIZED || status == STATUS_INVALID;
     TRY(status);
     if (digest_equal(&newest, &watch->failed) && stopwatch_seconds() < watch->retry_at) {

@@ -5,7 +5,7 @@
 Status remote_plan_read(Client *client, const char *reference, const char *function, Arena *arena,
                         Manifest *manifest, Plan *plan, Error *error) {
     SCOPED(Buffer) bytes = {0};
-    TRY(client_get_manifest(client, reference, NULL, &bytes, error));
+    TRY(client_get_manifest(client, reference, NULL, NULL, &bytes, error));
     TRY(manifest_decode(arena, buffer_bytes(&bytes), manifest, error));
     if (manifest->targets.count == 0) {
         return FAIL(error, STATUS_DAMAGED, "the manifest has no target");

@@ -12,6 +12,7 @@
 #include "cli/device_choice.h"
 #include "cli/runner_job.h"
 #include "runner/collect.h"
+#include "runner/trust.h"
 
 enum { POLL_SECONDS = 10, FAREWELL_SECONDS = 2, DEFAULT_JOB_SECONDS = 600 };
 
@@ -49,12 +50,7 @@ static Status make_home(Arena *arena, const char **folder, Error *error) {
     Cache own;
     TRY(cache_open(home.text, &shared, error));
     TRY(cache_open(*folder, &own, error));
-    TRY(file_make_folders(cache_path(&shared, CACHE_KEYS, "").text, error));
-    TRY(file_make_folders(own.folder, error));
-    const char *link = arena_format(arena, "%s/keys", own.folder);
-    return symlink("../../device/keys", link) == 0 || errno == EEXIST
-               ? STATUS_OK
-               : error_from_errno(error, "cannot make %s", link);
+    return trust_share(&own, &shared, "../../device", error);
 }
 
 static Status prepare_children(const Invocation *invocation, const char *name, Runner *runner,

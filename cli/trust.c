@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "cli/command.h"
+#include "runner/asking.h"
 
 static Status command_trust(const Invocation *invocation, Error *error) {
     // "$(cat FILE)" keeps the CR of a file that was saved on Windows.
@@ -20,6 +21,8 @@ static Status command_trust(const Invocation *invocation, Error *error) {
     TRY(cache_open_at_home(&cache, error));
     TRY(cache_lock(&cache, &lock, error));
     TRY(trust_pin(&cache, &key, error));
+    // It may be that of a new farm at an old one's URL.
+    asking_forget_moves(&cache);
     if (invocation->json) {
         return print_json(json_pack("{s:s}", "key", text), error);
     }

@@ -72,7 +72,7 @@ static Status verify_device(const Invocation *invocation, Error *error) {
     pulling.flags[FLAG_LOCAL].count = 0;
     SCOPED(Connection) connection = {0};
     if (connection_url(&pulling) || store_exists(home.text)) {
-        TRY(connection_open(&connection, &pulling, error));
+        TRY(connection_open(&connection, connection_url(&pulling) ? &pulling : invocation, error));
     }
     CacheHealth health = {0};
     {

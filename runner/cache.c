@@ -10,8 +10,9 @@
 #include "base/no_memory.h"
 
 static const char *const AREAS[] = {
-    [CACHE_OBJECTS] = "objects", [CACHE_STAGED] = "staged", [CACHE_HOLDS] = "holds",
-    [CACHE_RECORDS] = "records", [CACHE_KEYS] = "keys",     [CACHE_TOP] = ".",
+    [CACHE_OBJECTS] = "objects",       [CACHE_STAGED] = "staged", [CACHE_HOLDS] = "holds",
+    [CACHE_RECORDS] = "records",       [CACHE_KEYS] = "keys",     [CACHE_TOP] = ".",
+    [CACHE_KNOWN_KEYS] = "known-keys", [CACHE_MOVES] = "moves",
 };
 
 Status cache_open(const char *home, Cache *cache, Error *error) {
@@ -27,6 +28,10 @@ Status cache_open_at_home(Cache *cache, Error *error) {
     Path home;
     TRY(path_of_home(&home, error));
     return cache_open(home.text, cache, error);
+}
+
+const char *cache_area_name(CacheArea area) {
+    return AREAS[area];
 }
 
 Path cache_path(const Cache *cache, CacheArea area, const char *name) {
@@ -65,7 +70,7 @@ CacheNames cache_list(const Cache *cache, CacheArea area, Arena *arena) {
 }
 
 Status cache_lock(const Cache *cache, FileLock *lock, Error *error) {
-    for (size_t area = 0; area < COUNT_OF(AREAS); area++) {
+    for (size_t area = 0; area <= CACHE_TOP; area++) {
         TRY(file_make_folders(cache_path(cache, (CacheArea)area, "").text, error));
     }
     return file_lock(cache_path(cache, CACHE_TOP, "lock").text, LOCK_ALONE, lock, error);

@@ -21,12 +21,16 @@ typedef enum {
     CACHE_RECORDS, // the build that each reference stands for
     CACHE_KEYS,    // an empty file for each trusted key
     CACHE_TOP,     // the lock, and the tensors' sums
+    // These two are made by what writes to them, since a cache of 0.1.0 on a full disk lacks them.
+    CACHE_KNOWN_KEYS, // an empty file for each key that was ever trusted
+    CACHE_MOVES,      // the last move that was taken of each farm's references
 } CacheArea;
 
 // Touches nothing on disk.
 Status cache_open(const char *home, Cache *cache, Error *error);
 // The same, for the home of path_of_home.
 Status cache_open_at_home(Cache *cache, Error *error);
+const char *cache_area_name(CacheArea area);
 Path cache_path(const Cache *cache, CacheArea area, const char *name);
 Path cache_digest_path(const Cache *cache, CacheArea area, const Digest *digest);
 // The names of an area's files, in no order. None if it cannot be read.

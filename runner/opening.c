@@ -1,17 +1,19 @@
 #include "runner/opening.h"
 
+#include "runner/asking.h"
 #include "runner/trust.h"
 
 enum { ASKING_SECONDS = 2 };
 
-Status build_ask_farm(const FarmAddress *address, const Reference *reference, Digest *manifest,
+Status build_ask_farm(const FarmAddress *address, const BuildRequest *request, Digest *manifest,
                       Error *error) {
     FarmAddress hurried = *address;
     hurried.answer_seconds = address->answer_seconds > 0 ? address->answer_seconds : ASKING_SECONDS;
     hurried.patience_seconds = 0;
     SCOPED(OpenClient) client = NULL;
     TRY(client_open(&hurried, &client, error));
-    return pull_poll_manifest(client, reference, manifest, error);
+    Question question = {&request->cache, client, address->url, &request->reference};
+    return asking_poll(&question, manifest, error);
 }
 
 Status build_open_bundle(BuildRequest *request, const char *path, PulledBuild *build,
@@ -19,20 +21,48 @@ Status build_open_bundle(BuildRequest *request, const char *path, PulledBuild *b
     SCOPED(Buffer) manifest = {0};
     TRY(bundle_open(path, &build->bundle, error));
     TRY(bundle_read_manifest(build->bundle, &manifest, error));
-    TRY(trust_bundle_manifest(&request->cache, buffer_bytes(&manifest), path, error));
+    SignedDocument document = {MANIFEST_KIND, buffer_bytes(&manifest), .bundle = path};
+    TRY(trust_check(&request->cache, &document, error));
     TRY(pulled_decode(buffer_bytes(&manifest), build, error));
     return reference_parse(build->manifest.name, &request->reference, error);
 }
 
+bool build_came_from_elsewhere(const BuildRequest *request, Record *record) {
+    Error none;
+    Digest embedded = record_farm_name(NULL);
+    return record_find(&request->cache, &request->reference, build_request_kind(request), record,
+                       &none) == STATUS_OK &&
+           !digest_equal(&record->farm, &embedded);
+}
+
+Status build_check_namesake(const BuildRequest *request, const Opener *opener,
+                            const Digest *manifest, Error *error) {
+    Digest own = *manifest;
+    return opener->ask(opener->context, request, &own, error) != STATUS_OK ||
+                   digest_equal(&own, manifest)
+               ? STATUS_OK
+               : FAIL(error, STATUS_CONFLICT,
+                      "the embedded farm has another model of that name, which `croft pull %s` "
+                      "takes",
+                      reference_text(&request->reference).text);
+}
+
 static Status catch_up(const BuildRequest *request, const Opener *opener, PulledBuild *build,
                        Error *error) {
-    Digest farm = pull_farm_name(opener->url);
+    Digest farm = record_farm_name(opener->url);
     bool same_farm = digest_equal(&farm, &build->farm);
     if (same_farm && request->reference.build) {
         return STATUS_OK;
     }
+    if (!same_farm && !opener->url) {
+        if (opener->warn &&
+            build_check_namesake(request, opener, &build->digest, error) != STATUS_OK) {
+            opener->warn(opener->context, build, error);
+        }
+        return STATUS_OK;
+    }
     Digest newest = build->digest;
-    Status status = opener->ask(opener->context, &request->reference, &newest, error);
+    Status status = opener->ask(opener->context, request, &newest, error);
     if (status == STATUS_OK &&
         !(digest_equal(&newest, &build->digest) && pulled_is_best(request, build))) {
         status = opener->pull(opener->context, request, error);
@@ -41,9 +71,7 @@ static Status catch_up(const BuildRequest *request, const Opener *opener, Pulled
             return pulled_open(request, build, error);
         }
     }
-    // With no farm named, a build from elsewhere is expected to be unknown here.
-    if (status != STATUS_OK && opener->warn &&
-        (opener->url || same_farm || status != STATUS_NOT_FOUND)) {
+    if (status != STATUS_OK && opener->warn) {
         opener->warn(opener->context, build, error);
     }
     return STATUS_OK;
@@ -80,6 +108,10 @@ Status build_open(BuildRequest *request, const char *operand, const Opener *open
     Status status = load_pulled(request, opener, opener->ask != NULL, build, error);
     if ((status != STATUS_NOT_FOUND && status != STATUS_DAMAGED) || !opener->pull) {
         return status;
+    }
+    if (!opener->url && build_came_from_elsewhere(request, &(Record){0})) {
+        return error_prefix(error, "%s came from a farm or a bundle, so pull it from there again",
+                            operand);
     }
     Error damage = *error;
     if (opener->pull(opener->context, request, error) != STATUS_OK) {

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "runner/asking.h"
 #include "runner/collect.h"
 #include "runner/install.h"
 #include "runner/trust.h"
@@ -22,50 +23,29 @@ static void Pull_release(Pull *pull) {
     PulledBuild_release(&pull->build);
 }
 
-Digest pull_farm_name(const char *url) {
-    Bytes text = bytes_of_text(url ? url : "");
-    text.size -= text.size && text.data[text.size - 1] == '/';
-    return digest_of(text);
-}
-
-static Status fetch_manifest(Client *client, const Reference *reference, const Digest *unless,
-                             Buffer *manifest, Error *error) {
-    SCOPED(Buffer) text = {0};
-    buffer_format(&text, "%s%s%s", reference->name, reference->tag[0] ? ":" : "", reference->tag);
-    if (reference->build) {
-        buffer_format(&text, "@%" PRId64, reference->build);
+static Status take_manifest(const BuildRequest *request, const PullSource *source, Buffer *manifest,
+                            Error *error) {
+    SignedDocument document = {MANIFEST_KIND};
+    if (source->bundle) {
+        document.bundle = bundle_path(source->bundle);
+        TRY(bundle_read_manifest(source->bundle, manifest, error));
+    } else if (source->url) {
+        Question question = {&request->cache, source->client, source->url, &request->reference};
+        return asking_take(&question, manifest, error);
+    } else {
+        TRY(client_get_manifest(source->client, reference_text(&request->reference).text, NULL,
+                                NULL, manifest, error));
     }
-    TRY(buffer_status(&text, error));
-    return client_get_manifest(client, buffer_text(&text), unless, manifest, error);
-}
-
-Status pull_fetch_manifest(Client *client, const Reference *reference, Buffer *manifest,
-                           Error *error) {
-    return fetch_manifest(client, reference, NULL, manifest, error);
-}
-
-Status pull_poll_manifest(Client *client, const Reference *reference, Digest *manifest,
-                          Error *error) {
-    SCOPED(Buffer) other = {0};
-    TRY(fetch_manifest(client, reference, manifest, &other, error));
-    *manifest = other.size ? digest_of(buffer_bytes(&other)) : *manifest;
-    return STATUS_OK;
+    document.bytes = buffer_bytes(manifest);
+    SCOPED(FileLock) lock = {0};
+    TRY(cache_lock(&request->cache, &lock, error));
+    return trust_adopt(&request->cache, &document, error);
 }
 
 Status pull_manifest(const BuildRequest *request, const PullSource *source, Buffer *manifest,
                      PulledBuild *build, Error *error) {
     const Reference *reference = &request->reference;
-    if (source->bundle) {
-        TRY(bundle_read_manifest(source->bundle, manifest, error));
-        TRY(trust_bundle_manifest(&request->cache, buffer_bytes(manifest),
-                                  bundle_path(source->bundle), error));
-    } else {
-        TRY(pull_fetch_manifest(source->client, reference, manifest, error));
-        // The first contact pins a key, and only one pull may be the first.
-        SCOPED(FileLock) lock = {0};
-        TRY(cache_lock(&request->cache, &lock, error));
-        TRY(trust_farm_manifest(&request->cache, buffer_bytes(manifest), source->url, error));
-    }
+    TRY(take_manifest(request, source, manifest, error));
     TRY(pulled_decode(buffer_bytes(manifest), build, error));
     if (strcmp(build->manifest.name, reference->name) != 0 ||
         (reference->build && reference->build != build->manifest.build)) {
@@ -99,7 +79,8 @@ static Status switch_to_build(Pull *pull) {
     const PulledBuild *build = &pull->build;
     record_note_use(cache, &request->reference, build_request_kind(request));
     Record record = {.manifest = build->digest,
-                     .farm = pull_farm_name(pull->source->bundle ? "a bundle" : pull->source->url),
+                     .farm =
+                         record_farm_name(pull->source->bundle ? RECORD_BUNDLE : pull->source->url),
                      .build = build->manifest.build};
     return record_switch(cache, &request->reference, build_request_kind(request), record,
                          pull->error);

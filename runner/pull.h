@@ -18,11 +18,3 @@ Status pull_build(const BuildRequest *request, const PullSource *source, PullRep
 // Gets the source's manifest and the trust of the device for it, and decodes it into `build`.
 Status pull_manifest(const BuildRequest *request, const PullSource *source, Buffer *manifest,
                      PulledBuild *build, Error *error);
-// Appends the farm's manifest for the reference, unchecked.
-Status pull_fetch_manifest(Client *client, const Reference *reference, Buffer *manifest,
-                           Error *error);
-// Replaces `manifest` with the digest of the farm's. If that is the same, the farm sends nothing.
-Status pull_poll_manifest(Client *client, const Reference *reference, Digest *manifest,
-                          Error *error);
-// What records call the farm at `url`, which is NULL for the embedded one.
-Digest pull_farm_name(const char *url);

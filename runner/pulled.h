@@ -20,7 +20,7 @@ typedef struct {
 typedef struct {
     Arena arena;
     Digest digest; // of the manifest
-    Digest farm;   // see pull_farm_name
+    Digest farm;   // see record_farm_name
     Manifest manifest;
     const ManifestTarget *target; // NULL for the reference device
     Bundle *bundle;               // where its blobs are; NULL if they are in the cache

@@ -13,6 +13,12 @@ typedef struct {
     char text[17];
 } ChoiceText;
 
+Digest record_farm_name(const char *url) {
+    Bytes text = bytes_of_text(url ? url : "");
+    text.size -= text.size && text.data[text.size - 1] == '/';
+    return digest_of(text);
+}
+
 // A name may be too long for a file once it has a tag, and some file systems refuse a colon.
 static ChoiceText choice_text(const char *tag, int64_t build) {
     char choice[NAME_LIMIT_BYTES + 32];
@@ -167,10 +173,13 @@ void record_note_use(const Cache *cache, const Reference *reference, const char 
 Status record_switch(const Cache *cache, const Reference *reference, const char *kind,
                      Record record, Error *error) {
     Path path = record_path(cache, reference, kind, NULL, 0);
-    Record old;
+    Record old = {0};
     if (read_record(&path, &old, error) != STATUS_OK) {
         old.previous = old.manifest = record.manifest;
     }
-    record.previous = digest_equal(&old.manifest, &record.manifest) ? old.previous : old.manifest;
+    // A build has another manifest once the farm has changed its key.
+    bool is_same = digest_equal(&old.manifest, &record.manifest) ||
+                   (old.build == record.build && digest_equal(&old.farm, &record.farm));
+    record.previous = is_same ? old.previous : old.manifest;
     return write_record(&path, &record, error);
 }

@@ -13,6 +13,11 @@ typedef struct {
     int64_t build;
 } Record;
 
+#define RECORD_BUNDLE "a bundle"
+
+// What records call the farm at `url`, which is NULL for the embedded one, or RECORD_BUNDLE.
+Digest record_farm_name(const char *url);
+
 // `kind` is "cpu", "vulkan" or "reference": each has records of its own. NAME@BUILD is also found
 // under any other reference that stands for that build. STATUS_NOT_FOUND if there is none.
 Status record_find(const Cache *cache, const Reference *reference, const char *kind, Record *record,

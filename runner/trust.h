@@ -1,14 +1,26 @@
 // Whose builds a device accepts.
 #pragma once
 
-#include "artifacts/manifest.h"
+#include "artifacts/signing.h"
 #include "runner/cache.h"
 
-// The caller of these two holds the lock.
+// Makes the cache `own` trust what `shared` does, from now on. Both lie in one home, as
+// `shared_path` from the folder of `own` tells.
+Status trust_share(const Cache *own, const Cache *shared, const char *shared_path, Error *error);
+
+// The caller holds the lock.
 Status trust_pin(const Cache *cache, const FarmKey *key, Error *error);
-// Checks the signature of a manifest from the farm at `url`, or from the embedded one if that is
-// NULL. A device's first farm has its key pinned; after that, the key must be a pinned one. The
-// embedded farm shares the device's home, so it is always trusted, and is not that first farm.
-Status trust_farm_manifest(const Cache *cache, Bytes manifest, const char *url, Error *error);
-// Checks the signature of a manifest from the bundle at `path`. A bundle never pins its own key.
-Status trust_bundle_manifest(const Cache *cache, Bytes manifest, const char *path, Error *error);
+
+// A document as artifacts/signing.h describes it, and where it came from.
+typedef struct {
+    const char *kind;
+    Bytes bytes;
+    const char *url;    // of its farm; NULL for the embedded one, which needs no pin, or a bundle
+    const char *bundle; // its path, or NULL
+} SignedDocument;
+
+// Checks the signature, and that the key is pinned, or was handed over to by one that is, or is
+// that of the first farm of a device that has never pinned any. It writes nothing.
+Status trust_check(const Cache *cache, const SignedDocument *document, Error *error);
+// The same, and then pins that key and withdraws those that it replaces. The caller holds the lock.
+Status trust_adopt(const Cache *cache, const SignedDocument *document, Error *error);

@@ -65,7 +65,7 @@ static Status fetch_manifest(const Verifier *verifier, const RecordFile *file, B
     }
     const char *reference =
         arena_format(verifier->arena, "%s@%" PRId64, record_model(file).text, file->record.build);
-    TRY(client_get_manifest(verifier->source->client, reference, NULL, manifest, error));
+    TRY(client_get_manifest(verifier->source->client, reference, NULL, NULL, manifest, error));
     Digest found = digest_of(buffer_bytes(manifest));
     return digest_equal(&found, &file->record.manifest)
                ? STATUS_OK

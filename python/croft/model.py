@@ -52,26 +52,27 @@ class Device:
 
     def _load(self, source: FilePath | Build, function: str | None) -> "Model":
         text = source.reference if isinstance(source, Build) else os.fspath(source)
-        failure = self._pull_from_embedded_farm(text)
+        failure, namesake = self._pull_from_embedded_farm(text)
         try:
             model = Model(self, text, function)
         except NotFoundError:
             if failure:
                 raise NotFoundError(*failure.args) from None
             raise
-        if model.warning:
-            warnings.warn(model.warning, StaleBuildWarning, stacklevel=3)
+        if warning := model.warning or namesake:
+            warnings.warn(warning, StaleBuildWarning, stacklevel=3)
         return model
 
-    def _pull_from_embedded_farm(self, source: str) -> Error | None:
+    def _pull_from_embedded_farm(self, source: str) -> tuple[Error | None, str | None]:
+        """The failure, and the warning if a build from elsewhere is kept in place of its own."""
         if self.farm or source.lower().endswith(".zip") or not os.path.isdir(f"{self.home}/farm"):
-            return None
+            return None, None
         try:
-            words = ["pull", f"--device={self.name}", "--", source]
-            command.run(words, {"CROFT_HOME": self.home, "CROFT_FARM": ""})
+            words = ["pull", "--local", f"--device={self.name}", "--", source]
+            cause = command.run(words, {"CROFT_HOME": self.home}).get("warning")
         except Error as failure:
-            return failure
-        return None
+            return failure, None
+        return None, cause and f"opened {source} as it was pulled: {cause}"
 
     def put(self, array: Any) -> DeviceArray:
         """Copies an array to the device."""

@@ -54,9 +54,9 @@ static void SavedSignals_release(const SavedSignals *before) {
     }
 }
 
-static Status ask_farm(void *context, const Reference *reference, Digest *manifest, Error *error) {
+static Status ask_farm(void *context, const BuildRequest *request, Digest *manifest, Error *error) {
     SCOPED(SavedSignals) signals = hold_broken_pipes();
-    return build_ask_farm(&((Opening *)context)->farm, reference, manifest, error);
+    return build_ask_farm(&((Opening *)context)->farm, request, manifest, error);
 }
 
 // Initializers run on a device of their own, so that no lane is kept from its calls.

@@ -140,13 +140,15 @@ def test_a_device_refuses_a_manifest_that_is_not_the_one_it_asked_for(farm, netw
         farm.admin.submit(network, name=name)
 
     def meddle(path, forward):
-        if not path.endswith("/manifest"):
+        if "/manifest" not in path:
             return forward()
         if trick == "changed":
             status, headers, reply = forward()
             return status, headers, reply.replace(b'"layers.0"', b'"layers.-"')
-        return forward(f"/v1/models/{'other' if trick == 'other name' else 'net@2'}/manifest")
+        return forward(path.replace("net@1", "other" if trick == "other name" else "net@2"))
 
     with Proxy(farm, meddle) as proxy:
-        said = "bad signature" if trick == "changed" else "not the build that was asked for"
+        said = (
+            "not the one that the farm signed" if trick == "changed" else "not what was asked for"
+        )
         assert said in proxy.machine.refuse("pull", "net@1")

@@ -123,6 +123,7 @@ def test_a_name_means_the_build_of_the_farm_in_use(site, farm, network, tmp_path
     device.check(network, "net")
     local = Network(tmp_path / "local", seed=1)
     unplugged(site, device).submit(local)
+    unplugged(site, device).run("pull", "net")
     unplugged(site, device).check(local, "net")
     device.check(network, "net")
 

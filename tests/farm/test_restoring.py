@@ -82,3 +82,23 @@ def test_a_farm_that_lost_its_index_does_not_start_empty(site, network, contents
     for words in ["serve", "--listen=127.0.0.1:0"], submission(network), ["history"]:
         assert "has lost its index.db" in machine.refuse(*words)
     assert (index.read_bytes() if index.exists() else None) == contents
+
+
+def test_a_snapshot_that_is_rolled_back_sends_no_device_back_until_it_is_declared(farm, network):
+    farm.admin.submit(network, "--tag=prod")
+    index = farm.host.home / "farm/index.db"
+    farm.stop()
+    snapshot = index.read_bytes()
+    farm.start()
+    farm.admin.submit(network, "--tag=prod")
+    device = farm.machine()
+    device.run("pull", "net:prod")
+    farm.stop()
+    index.write_bytes(snapshot)
+    farm.start()
+    assert "serve --restored" in device.refuse("pull", "net:prod")
+    farm.stop()
+    farm.flags += ("--restored",)
+    farm.start()
+    assert device.json("pull", "net:prod")["build"] == 1
+    assert farm.admin.submit(network)["build"] > 2

@@ -210,6 +210,19 @@ def test_a_build_that_cannot_be_updated_opens_with_a_warning(farm, tmp_path, rec
     assert str(warning.message) == model.warning and "token" in model.warning
 
 
+def test_the_embedded_farm_does_not_take_the_place_of_a_pulled_build(farm, tmp_path, monkeypatch):
+    own, released = Network(tmp_path / "own"), Network(tmp_path / "released", seed=1)
+    owner = farm.site.machine()
+    owner.submit(own, "--tag=prod")
+    farm.admin.submit(released, "--tag=prod")
+    monkeypatch.setenv("CROFT_TOKEN", farm.token)
+    device = croft.Device(home=owner.home)
+    assert_runs(device.load("net:prod"), own)
+    croft.Device(home=owner.home, farm=farm.url).load("net:prod")
+    with pytest.warns(croft.StaleBuildWarning, match="the embedded farm has another model"):
+        assert_runs(device.load("net:prod"), released)
+
+
 @pytest.mark.parametrize("has_older", [False, True])
 def test_ctrl_c_ends_a_load_that_is_pulling(farm, tmp_path, has_older):
     with Link(farm) as link:

@@ -1,0 +1,117 @@
+#include "runner/asking.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "artifacts/answer.h"
+#include "base/random.h"
+#include "runner/record.h"
+#include "runner/trust.h"
+
+typedef struct {
+    Arena arena;
+    Buffer wire;
+    SignedDocument document;
+    Bytes manifest; // empty if the device has it
+    Answer answer;
+} Reply;
+
+static void Reply_release(Reply *reply) {
+    Buffer_release(&reply->wire);
+    Arena_release(&reply->arena);
+}
+
+static Path move_path(const Question *question) {
+    Digest farm = record_farm_name(question->url);
+    char text[sizeof(DigestText) + sizeof(ReferenceText)];
+    snprintf(text, sizeof text, "%s %s", digest_text(&farm).text,
+             reference_text(question->reference).text);
+    Digest name = digest_of(bytes_of_text(text));
+    return cache_digest_path(question->cache, CACHE_MOVES, &name);
+}
+
+// All zeros if the device has taken none.
+static MoveOrder last_move(const Question *question) {
+    SCOPED(Buffer) text = {0};
+    Error none;
+    file_read(move_path(question).text, &text, &none);
+    char *rest = NULL;
+    MoveOrder order = {strtoll(buffer_text(&text), &rest, 10)};
+    order.counter = strtoll(rest, NULL, 10);
+    return order;
+}
+
+static bool is_earlier(MoveOrder a, MoveOrder b) {
+    return a.epoch != b.epoch ? a.epoch < b.epoch : a.counter < b.counter;
+}
+
+static Status ask(const Question *question, const Digest *unless, Reply *reply, Error *error) {
+    ReferenceText reference = reference_text(question->reference);
+    // It is read first, since another process may take a later answer while this one travels.
+    MoveOrder last = last_move(question);
+    Digest nonce = random_digest();
+    TRY(client_get_manifest(question->client, reference.text, unless, &nonce, &reply->wire, error));
+    reply->document = (SignedDocument){ANSWER_KIND, .url = question->url};
+    TRY(answer_split(buffer_bytes(&reply->wire), &reply->document.bytes, &reply->manifest, error));
+    TRY(trust_check(question->cache, &reply->document, error));
+    const Answer *answer = &reply->answer;
+    TRY(answer_decode(&reply->arena, reply->document.bytes, &reply->answer, error));
+    if (strcmp(answer->reference, reference.text) != 0) {
+        return FAIL(error, STATUS_DAMAGED, "the farm sent %s, which is not what was asked for",
+                    answer->reference);
+    }
+    if (!digest_equal(&answer->nonce, &nonce)) {
+        return FAIL(
+            error, STATUS_CONFLICT,
+            "the answer for %s is not fresh: a cache or a proxy before %s repeats an old one",
+            reference.text, question->url);
+    }
+    if (is_earlier(answer->order, last)) {
+        return FAIL(error, STATUS_CONFLICT,
+                    "the answer for %s is older than one that this device has had, so %s is an old "
+                    "copy of the farm. If that is to be the farm now, start it once with `croft "
+                    "serve --restored`",
+                    reference.text, question->url);
+    }
+    return STATUS_OK;
+}
+
+Status asking_poll(const Question *question, Digest *manifest, Error *error) {
+    SCOPED(Reply) reply = {0};
+    TRY(ask(question, manifest, &reply, error));
+    *manifest = reply.answer.manifest;
+    return STATUS_OK;
+}
+
+static Status note_move(const Question *question, MoveOrder order, Error *error) {
+    if (question->reference->build || !is_earlier(last_move(question), order)) {
+        return STATUS_OK;
+    }
+    char text[64];
+    snprintf(text, sizeof text, "%" PRId64 " %" PRId64 "\n", order.epoch, order.counter);
+    TRY(file_make_folders(cache_path(question->cache, CACHE_MOVES, "").text, error));
+    return file_replace(move_path(question).text, bytes_of_text(text), 0666, error);
+}
+
+Status asking_take(const Question *question, Buffer *manifest, Error *error) {
+    SCOPED(Reply) reply = {0};
+    TRY(ask(question, NULL, &reply, error));
+    Digest digest = digest_of(reply.manifest);
+    if (!digest_equal(&digest, &reply.answer.manifest)) {
+        return FAIL(error, STATUS_DAMAGED, "the manifest is not the one that the farm signed");
+    }
+    // The first contact pins a key, and only one pull may be the first.
+    SCOPED(FileLock) lock = {0};
+    TRY(cache_lock(question->cache, &lock, error));
+    TRY(trust_adopt(question->cache, &reply.document, error));
+    // Pulling what the device has already needs no room on the disk.
+    Status status = note_move(question, reply.answer.order, error);
+    TRY(status == STATUS_EXHAUSTED ? STATUS_OK : status);
+    buffer_append(manifest, reply.manifest.data, reply.manifest.size);
+    return buffer_status(manifest, error);
+}
+
+void asking_forget_moves(const Cache *cache) {
+    file_remove_tree(cache_path(cache, CACHE_MOVES, "").text);
+}
