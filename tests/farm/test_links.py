@@ -21,9 +21,10 @@ def staged_bytes(device):
 
 def stall_after_a_chunk(link, device, reference):
     """Starts a pull, and returns it once it has staged a chunk and can get no further."""
-    link.stall = 20 << 20
+    # Of its four connections' chunks, four are then whole, and at least one is written.
+    link.stall = 24 << 20
     pull = device.start("pull", reference, "--json")
-    wait_until(lambda: link.down >= link.stall and staged_bytes(device) >= 4 << 20)
+    wait_until(lambda: link.down >= link.stall and staged_bytes(device) >= 16 << 20)
     return pull
 
 
