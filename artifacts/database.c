@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <sqlite3.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -48,6 +49,7 @@ struct DatabasePool {
     pthread_cond_t returned;
     Database *free;
     int borrowed;
+    atomic_bool was_opened; // a file that is removed after that is not made again
 };
 
 // Returns whether all is still well.
@@ -238,7 +240,7 @@ static void close_connection(Database *database) {
 }
 
 static Status open_connection(DatabasePool *pool, Database **opened, Error *error) {
-    if (!file_exists(pool->path.text)) {
+    if (!pool->was_opened && !file_exists(pool->path.text)) {
         TRY(create_file(pool, error));
     }
     // Even a reader makes files beside the database, and SQLite would report those as missing.
@@ -263,6 +265,7 @@ static Status open_connection(DatabasePool *pool, Database **opened, Error *erro
     status = database_outcome(database, status, error);
     if (status == STATUS_OK) {
         *opened = database;
+        pool->was_opened = true;
     } else {
         close_connection(database);
     }

@@ -58,6 +58,7 @@ static Status refuse_key(const Path *path, const char *fault, Error *error) {
 static Status make_first_key(const Path *path, Error *error) {
     Digest secret = random_digest();
     Status status = file_create(path->text, (Bytes){secret.bytes, DIGEST_BYTES}, 0600, error);
+    file_give_to_folder_owner(path->text);
     return status == STATUS_CONFLICT ? STATUS_OK : status;
 }
 
@@ -148,6 +149,7 @@ Status signing_key_change(const Store *store, Transaction *transaction, const Si
     Path waiting;
     TRY(key_path(store, key, &waiting, error));
     TRY(file_create(waiting.text, secret_bytes, 0600, error));
+    file_give_to_folder_owner(waiting.text);
     TRY(transaction_commit(transaction, error));
     return finish_change(store, key, error);
 }

@@ -282,6 +282,11 @@ static void give_to_folder_owner(int descriptor, const char *path) {
     }
 }
 
+void file_give_to_folder_owner(const char *path) {
+    SCOPED(Descriptor) descriptor = open(path, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    give_to_folder_owner(descriptor, path);
+}
+
 int file_open_shared(const char *path) {
     int descriptor = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (descriptor < 0) {

@@ -69,6 +69,9 @@ int file_open_shared(const char *path);
 // Makes a folder in one that is there, with the same rule for its owner. `path` ends with its name.
 Status file_make_shared_folder(const char *path, Error *error);
 
+// If root made the file, it then belongs to the owner of its folder.
+void file_give_to_folder_owner(const char *path);
+
 // A lock among processes and threads, which ends with its holder. Start it as {0}.
 typedef struct {
     bool held;

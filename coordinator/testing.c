@@ -1,5 +1,6 @@
 #include "coordinator/testing.h"
 
+#include "artifacts/reserve.h"
 #include "base/text.h"
 
 Status runner_labels_check(const json_t *labels, Error *error) {
@@ -30,6 +31,7 @@ Status test_put_part(Request *request, int64_t test, int64_t run, Error *error) 
         return FAIL(error, STATUS_INVALID, "a part is one attachment, of at most %d bytes",
                     CHUNK_BYTES);
     }
+    TRY(reserve_check_room(request->store, (int64_t)body->attachments.items[0].size, error));
     EXECUTE(request->index, QUERY_PART_PUT, test, run, (int64_t)part, body->attachments.items[0]);
     return STATUS_OK;
 }

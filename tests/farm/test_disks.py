@@ -124,6 +124,7 @@ def test_what_root_does_to_a_farm_leaves_it_to_its_owner(site, network):
         for path in folder, *folder.rglob("*"):
             os.chown(path, 4321, 4321)
         assert finish(root.start("backup", site.folder / "backup", umask=0o077)).returncode == 0
+        root.run("key", "--rotate")
         assert {path.stat().st_uid for path in folder.glob("home/farm/*")} == {4321}
 
         # As a backup of 0.1.0 left it.

@@ -1,5 +1,6 @@
 """A farm that is served from a copy of itself, or that has lost its index."""
 
+import concurrent.futures
 import json
 import shutil
 
@@ -102,3 +103,12 @@ def test_a_snapshot_that_is_rolled_back_sends_no_device_back_until_it_is_declare
     farm.start()
     assert device.json("pull", "net:prod")["build"] == 1
     assert farm.admin.submit(network)["build"] > 2
+
+
+def test_an_index_that_is_removed_while_the_farm_serves_is_not_made_again(farm, tmp_path):
+    index = farm.host.home / "farm/index.db"
+    index.rename(tmp_path / "index.db")
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda _: farm.call("POST", "/v1/tokens", {"scope": "read"}), range(64)))
+    assert not index.exists()
+    farm.kill()

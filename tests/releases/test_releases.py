@@ -109,6 +109,12 @@ def test_a_farm_serves_all_of_its_builds(release, farm):
             release.check(machine, reference, build, device)
 
 
+def test_a_farm_knows_who_followed_its_tags_and_is_not_taken_for_restored(farm):
+    other = HERE.parents[1] / "examples/simple_mul/model.mlir"
+    words = "submit", other, "--name=picture", "--tag=prod", "--target=x86-64-v2"
+    assert "picture@4 would hurt" in farm.admin.refuse(*words)
+
+
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_device_follows_its_farm_back_and_forth(release, farm, device):
     machine = release.machine("device")
