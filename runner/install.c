@@ -210,7 +210,16 @@ static WeightList list_wanted_weights(const Install *install) {
     return weights;
 }
 
-static Status make_room(const Install *install) {
+static Status make_room(const Install *install, int64_t bytes) {
+    const Manifest *manifest = &install->build->manifest;
+    bytes += (int64_t)install->job->manifest.size;
+    return cache_make_room(install->cache, bytes, install->error) == STATUS_OK
+               ? STATUS_OK
+               : error_prefix(install->error, "there is no room for %s@%" PRId64, manifest->name,
+                              manifest->build);
+}
+
+static Status make_room_for_tensors(const Install *install) {
     int64_t bytes = 0;
     FOR_EACH (tensor, install->tensors) {
         const CachedTensor *cached = &tensor->cached;
@@ -221,13 +230,7 @@ static Status make_room(const Install *install) {
             bytes += staging_room_for(install->job->staging, &cached->key, cached->bytes);
         }
     }
-    const Manifest *manifest = &install->build->manifest;
-    if (bytes && cache_make_room(install->cache, bytes + (int64_t)install->job->manifest.size,
-                                 install->error) != STATUS_OK) {
-        return error_prefix(install->error, "there is no room for %s@%" PRId64, manifest->name,
-                            manifest->build);
-    }
-    return STATUS_OK;
+    return bytes ? make_room(install, bytes) : STATUS_OK;
 }
 
 static Status take_arrival(Install *install, Tensor *tensor) {
@@ -239,7 +242,7 @@ static Status take_arrival(Install *install, Tensor *tensor) {
 static Status fetch_weights(Install *install) {
     Installation *job = install->job;
     WeightList weights = list_wanted_weights(install);
-    TRY(make_room(install));
+    TRY(make_room_for_tensors(install));
     FOR_EACH (tensor, install->tensors) {
         if (tensor->wanted && tensor->damaged) {
             TRY(require_source(install));
@@ -362,6 +365,8 @@ static Status keep_manifest(const Install *install) {
 
 static Status make_whole(Install *install, FileLock *lock) {
     PulledBuild *build = install->build;
+    // The plans say how much more it takes.
+    TRY(install->was_held ? STATUS_OK : make_room(install, 0));
     TRY(fetch_code(install));
     TRY(list_tensors(install));
     TRY(check_tensors(install));

@@ -6,14 +6,26 @@ from models import Network
 
 
 @pytest.fixture
-def small_disk(tmp_path):
-    """A folder of 96 MiB. Ask for it before `site`, so that it outlasts the processes."""
-    folder = tmp_path / "disk"
-    folder.mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=96m", "tmpfs", folder]).returncode:
-        pytest.skip("this user cannot mount a tmpfs")
-    yield folder
-    subprocess.run(["umount", "--lazy", folder], check=True)
+def mount_disk(tmp_path):
+    """Makes folders of 96 MiB. Ask for it before `site`, so that they outlast the processes."""
+    folders = []
+
+    def mount(name):
+        folder = tmp_path / name
+        folder.mkdir()
+        if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=96m", "tmpfs", folder]).returncode:
+            pytest.skip("this user cannot mount a tmpfs")
+        folders.append(folder)
+        return folder
+
+    yield mount
+    for folder in folders:
+        subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+@pytest.fixture
+def small_disk(mount_disk):
+    return mount_disk("disk")
 
 
 @pytest.fixture

@@ -121,6 +121,17 @@ def test_a_pull_gives_up_the_build_before_to_make_room(small_disk, farm, tmp_pat
     device.check(network, "net")
 
 
+def test_a_pull_makes_room_on_a_disk_that_is_quite_full(small_disk, farm, network, tmp_path):
+    device = device_on(small_disk, farm)
+    for seed in range(2):
+        farm.admin.submit(Network(tmp_path / str(seed), (1024, 1024), seed))
+        device.run("pull", "net")
+    farm.admin.submit(network)
+    fill(small_disk)
+    device.run("pull", "net")
+    device.check(network, "net")
+
+
 def test_a_pull_with_no_room_fetches_no_weight_and_takes_nothing_away(small_disk, farm, tmp_path):
     with Link(farm) as link:
         device = device_on(small_disk, farm, CROFT_FARM=link.url)
@@ -131,7 +142,7 @@ def test_a_pull_with_no_room_fetches_no_weight_and_takes_nothing_away(small_disk
         farm.admin.submit(Network(tmp_path / "large", (2048, 2048)))
         (small_disk / "filler").write_bytes(bytes(80 << 20))
         before = sorted(small_disk.rglob("*"))
-        assert "no room for net@3: it needs 33.8 MB" in device.refuse("pull", "net")
+        assert "no room for net@3: it needs at least 33.8 MB" in device.refuse("pull", "net")
         assert link.down < 100_000 and sorted(small_disk.rglob("*")) == before
         device.check(network, "net")
 

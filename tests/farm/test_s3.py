@@ -16,7 +16,7 @@ import pytest
 from harness import children, free_port, needs, submission, wait_until
 from link import Link
 from models import Network
-from test_chaos import run_chaos
+from test_chaos import Chaos
 from test_serving import receive, send
 
 pytestmark = needs("weed")
@@ -306,7 +306,7 @@ def test_a_bucket_out_of_reach_is_not_taken_for_damage(farm, site, shelf, networ
 def test_chaos_loses_no_build_and_leaves_no_stray_object(serve, site, shelf, tmp_path):
     host = site.machine(**shelf.service.variables)
     farm = serve("--workers=0", "--lease-seconds=1", shelf.flag, host=host)
-    run_chaos(farm, tmp_path)
+    Chaos(farm, tmp_path).run()
     host.sql("UPDATE objects SET begun = begun - 7200", database="weights")  # hours go by
     farm.admin.run("gc")
     listed = host.sql("SELECT lower(hex(digest)) FROM blobs ORDER BY digest", database="weights")
