@@ -59,8 +59,11 @@ class Device:
             if failure:
                 raise NotFoundError(*failure.args) from None
             raise
-        if warning := model.warning or namesake:
-            warnings.warn(warning, StaleBuildWarning, stacklevel=3)
+        model.warning = model.warning or namesake
+        if failure and "@" not in text:
+            model.warning = f"opened {model.name}@{model.build} as it was pulled: {failure}"
+        if model.warning:
+            warnings.warn(model.warning, StaleBuildWarning, stacklevel=3)
         return model
 
     def _pull_from_embedded_farm(self, source: str) -> tuple[Error | None, str | None]:

@@ -223,6 +223,16 @@ def test_the_embedded_farm_does_not_take_the_place_of_a_pulled_build(farm, tmp_p
         assert_runs(device.load("net:prod"), released)
 
 
+def test_so_does_one_of_the_embedded_farm(site, tmp_path):
+    machine = site.machine()
+    machine.submit(old := Network(tmp_path / "old"))
+    device = croft.Device(home=machine.home)
+    assert device.load("net").warning is None
+    machine.run("submit", *old.files, "--name=net", "--target=vulkan")
+    with pytest.warns(croft.StaleBuildWarning, match="opened net@1 as it was pulled: .*no variant"):
+        assert_runs(device.load("net"), old)
+
+
 @pytest.mark.parametrize("has_older", [False, True])
 def test_ctrl_c_ends_a_load_that_is_pulling(farm, tmp_path, has_older):
     with Link(farm) as link:
