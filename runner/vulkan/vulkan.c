@@ -235,11 +235,9 @@ Status vulkan_device_open(int number, const DeviceOptions *options, Device **dev
     if (!vulkan) {
         return FAIL(error, STATUS_EXHAUSTED, "out of memory");
     }
-    Status status = start(vulkan, number, options, error);
-    if (status != STATUS_OK) {
-        vulkan_close(&vulkan->base);
-        return status;
-    }
-    *device = &vulkan->base;
+    vulkan->base.methods = &METHODS;
+    SCOPED(OpenDevice) opened = &vulkan->base;
+    TRY(start(vulkan, number, options, error));
+    *device = device_share(opened);
     return STATUS_OK;
 }

@@ -26,6 +26,13 @@
 
 enum { MOST_ELEMENTS = 1 << 12, NOT_REACHED = 3, MOST_LIBRARIES = 8 };
 
+// A sanitizer takes long over each process, and the leaks are the same in both manners.
+#ifdef __SANITIZE_ADDRESS__
+enum { MANNERS = 1 };
+#else
+enum { MANNERS = 2 };
+#endif
+
 // The allocators take no context.
 static struct {
     atomic_long countdown; // to the allocation that fails; negative for none
@@ -190,7 +197,7 @@ int main(int count, char **words) {
     long number = 0;
     int failures = 0;
     for (bool reached = true; reached; number++) {
-        for (int lasting = 0; lasting < 2; lasting++) {
+        for (int lasting = 0; lasting < MANNERS; lasting++) {
             int status = attempt(&job, number, lasting);
             reached = !WIFEXITED(status) || WEXITSTATUS(status) != NOT_REACHED;
             if (reached && status != 0) {

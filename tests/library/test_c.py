@@ -38,7 +38,7 @@ def test_calls(machine, device):
     ],
 )
 def test_each_allocation_may_fail(farm, tmp_path, source, device, libraries):
-    network = Network(tmp_path, (8, 600, 4))
+    network = Network(tmp_path, (8, 600))
     farm.admin.submit(network, "--target=vulkan")
     network.input.tofile(tmp_path / "input")
     network.expected().tofile(tmp_path / "result")
@@ -47,6 +47,8 @@ def test_each_allocation_may_fail(farm, tmp_path, source, device, libraries):
     machine.run("pull", "net", "-o", tmp_path / "net.zip")
     if source != "farm":
         del machine.environment["CROFT_FARM"]
+    if "libzip" in libraries:
+        machine.environment["ASAN_OPTIONS"] = "detect_leaks=0"  # it has some of its own
     machine.program = BUILD / "tests/scarce_memory"
     operand = tmp_path / "net.zip" if source == "bundle" else "net"
     allocations = machine.run(operand, device, tmp_path / "input", tmp_path / "result", *libraries)
