@@ -25,10 +25,11 @@ Tensor *slice_along(const Call *call, Tensor *tensor, int axis, const Expr *star
 // A bound that may count from the end, and is at most `most`.
 static const Expr *bound_up_to(ExprPool *pool, const Expr *bound, const Expr *size,
                                const Expr *most) {
-    if (bound->min >= MAX_DYNAMIC_SIZE && !expr_is_constant(size)) {
+    int64_t far = expr_is_constant(size) ? size->value + 1 : MAX_DYNAMIC_SIZE;
+    if (most && bound->min >= far) {
         return most;
     }
-    if (bound->max <= -MAX_DYNAMIC_SIZE && !expr_is_constant(size)) {
+    if (bound->max <= -far) {
         return SIZE(-1);
     }
     return SELECT(LESS(bound, SIZE(0)), ADD(bound, size), most ? MINIMUM(bound, most) : bound);
@@ -58,6 +59,11 @@ static Tensor *slice_axis(const Call *call, Tensor *tensor, int axis, const Expr
     const Expr *stride = SELECT(forward, step, NEGATE(step));
     const Expr *count = MAXIMUM(DIVIDE(ADD(span, expr_plus(pool, stride, -1)), stride), SIZE(0));
     count = expr_is_constant(step) ? count : MINIMUM(count, size);
+    if (stride->min >= MAX_DYNAMIC_SIZE) {
+        // A step that is never taken stays out of the kernel, whose positions may have 32 bits.
+        count = MINIMUM(MAXIMUM(span, SIZE(0)), SIZE(1));
+        step = SIZE(1);
+    }
     return strided(call, tensor, axis, SELECT(forward, first, top), call_simplest_size(call, count),
                    step);
 }
