@@ -31,7 +31,20 @@ static Path move_path(const Question *question) {
     return cache_digest_path(question->cache, CACHE_MOVES, &name);
 }
 
-// All zeros if the device has taken none.
+typedef struct {
+    char text[64];
+} MoveText;
+
+// It ends with a check, since a bit that made a number larger would refuse every later answer.
+static MoveText move_text(MoveOrder order) {
+    Digest check = digest_of((Bytes){(const uint8_t *)&order, sizeof order});
+    MoveText line;
+    snprintf(line.text, sizeof line.text, "%" PRId64 " %" PRId64 " %.16s\n", order.epoch,
+             order.counter, digest_text(&check).text);
+    return line;
+}
+
+// All zeros if the device has taken none, or its note is damaged.
 static MoveOrder last_move(const Question *question) {
     SCOPED(Buffer) text = {0};
     Error none;
@@ -39,7 +52,7 @@ static MoveOrder last_move(const Question *question) {
     char *rest = NULL;
     MoveOrder order = {strtoll(buffer_text(&text), &rest, 10)};
     order.counter = strtoll(rest, NULL, 10);
-    return order;
+    return strcmp(buffer_text(&text), move_text(order).text) == 0 ? order : (MoveOrder){0};
 }
 
 static bool is_earlier(MoveOrder a, MoveOrder b) {
@@ -88,10 +101,9 @@ static Status note_move(const Question *question, MoveOrder order, Error *error)
     if (question->reference->build || !is_earlier(last_move(question), order)) {
         return STATUS_OK;
     }
-    char text[64];
-    snprintf(text, sizeof text, "%" PRId64 " %" PRId64 "\n", order.epoch, order.counter);
+    MoveText line = move_text(order);
     TRY(file_make_folders(cache_path(question->cache, CACHE_MOVES, "").text, error));
-    return file_replace(move_path(question).text, bytes_of_text(text), 0666, error);
+    return file_replace(move_path(question).text, bytes_of_text(line.text), 0666, error);
 }
 
 Status asking_take(const Question *question, Buffer *manifest, Error *error) {

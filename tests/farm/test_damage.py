@@ -188,3 +188,14 @@ def test_a_damaged_record_does_not_make_one_build_stand_for_another(farm, networ
     flip(record, 3 * 65, bit=2)  # its build, after three digests
     words = "run", "net@3", f"--input=@{network.input_path}"
     assert "is damaged" in unplugged(device).refuse(*words)
+
+
+def test_a_damaged_note_of_a_tags_move_does_not_stop_updates(farm, network, tmp_path):
+    farm.admin.submit(network, "--tag=prod")
+    device = farm.machine()
+    device.run("pull", "net:prod")
+    [note] = device.home.glob("device/moves/*")
+    flip(note, note.read_text().index(" ") + 1, bit=8)  # the move's counter, from 1 to 9
+    farm.admin.submit(newer := Network(tmp_path / "newer", seed=1), "--tag=prod")
+    device.run("pull", "net:prod")
+    unplugged(device).check(newer, "net:prod")
