@@ -163,6 +163,9 @@ Status callable_open(Callable *callable, const Invocation *invocation, Error *er
     callable->invocation = invocation;
     callable->target = (TargetText){"reference"};
     callable->choice.runs_file = reference_is_path(operand) && !bundle_is_path(operand);
+    int64_t seed = 0;
+    TRY(flag_integer(invocation, FLAG_SEED, 0, INT64_MAX, &seed, error));
+    callable->seed = (Seed){flag_given(invocation, FLAG_SEED), (uint64_t)seed};
     TRY(device_choice_open(&callable->choice, invocation, error));
     if (!callable->choice.request.device &&
         (flag_given(invocation, FLAG_TRACE) || flag_given(invocation, FLAG_PROFILE))) {
@@ -206,7 +209,8 @@ static Status call_reference(Callable *callable, Error *error) {
         inputs[i] = (ReferenceTensor){input->type, (void *)input->data};
     }
     free_reference_results(callable);
-    ReferenceCall call = {inputs, callable->input_types.count, find_weight, callable};
+    ReferenceCall call = {inputs, callable->input_types.count, find_weight, callable,
+                          callable->seed};
     TRY(reference_run(callable->graph, &call, results, error));
     for (int i = 0; i < callable->result_types.count; i++) {
         callable->results[i] = (HostTensor){results[i].type, results[i].data};
@@ -218,7 +222,8 @@ Status callable_call(Callable *callable, const ProgramWatch *watch, Error *error
     if (callable->graph) {
         return call_reference(callable, error);
     }
-    ProgramCall call = {callable->feeds.inputs, callable->resident, .watch = watch};
+    ProgramCall call = {callable->feeds.inputs, callable->resident, .watch = watch,
+                        .seed = callable->seed};
     TRY(program_start(callable->program, &call, error));
     return program_finish(callable->program, callable->resident ? NULL : callable->results, error);
 }

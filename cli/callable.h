@@ -10,7 +10,7 @@
 // The flags that callable_open reads, and those of them that repeat.
 #define RUN_FLAGS                                                                          \
     (RUN_LISTS | FLAG_BIT(REPLICAS) | DEVICE_FLAGS | FLAG_BIT(FARM) | FLAG_BIT(FUNCTION) | \
-     FLAG_BIT(TOLERANCE) | FLAG_BIT(TRACE) | FLAG_BIT(GUARD_PAGES))
+     FLAG_BIT(TOLERANCE) | FLAG_BIT(SEED) | FLAG_BIT(TRACE) | FLAG_BIT(GUARD_PAGES))
 #define RUN_LISTS                                                                              \
     (MODEL_LISTS | FLAG_BIT(INFEED) | FLAG_BIT(OUTFEED) | FLAG_BIT(INPUT) | FLAG_BIT(OUTPUT) | \
      FLAG_BIT(EXPECTED_OUTPUT))
@@ -32,6 +32,7 @@ typedef struct {
 
     NamedTypes input_types;
     NamedTypes result_types;
+    Seed seed;        // of every call
     RunValues values; // of the ports that are not feeds
     Feeds feeds;
     HostTensor *results;     // of the last call

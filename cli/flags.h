@@ -12,6 +12,7 @@
     X(OUTPUT, "output", "@FILE", "write the next result to this file")                           \
     X(EXPECTED_OUTPUT, "expected_output", "VALUE", "fail unless the next result is this")        \
     X(TOLERANCE, "tolerance", "RELATIVE", "for expected floats (default for f32: 1e-4)")         \
+    X(SEED, "seed", "N", "make the model's random ops draw the same numbers each time")          \
     X(INFEED, "infeed", "@FILE", "the next item of the infeed, or several stacked")              \
     X(OUTFEED, "outfeed", "@FILE", "write the outfeed's next item here, or all stacked")         \
     X(DEVICE, "device", "DEVICE", "cpu (default), vulkan, vulkan:N or reference")                \

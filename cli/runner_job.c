@@ -22,7 +22,7 @@ enum {
 typedef struct {
     const Runner *runner;
     Arena arena;
-    json_int_t run, calls;
+    json_int_t run, calls, seed;
     const char *build, *baseline, *function; // `baseline` may be NULL
     int needs_baseline;                      // otherwise one that cannot be run is left out
     double max_slowdown_percent;             // negative if any will do
@@ -61,10 +61,10 @@ static Status read_job(Job *job, json_t *offer, Error *error) {
     const char *what = "the farm's job";
     TRY(json_read(offer, what, error, "{s:F, s:o}", "lease_seconds", &job->lease_seconds, "job",
                   &fields));
-    TRY(json_read(fields, what, error, "{s:I, s:s, s:s, s:I, s:o, s:o, s:F}", "run", &job->run,
-                  "build", &job->build, "function", &job->function, "calls", &job->calls, "inputs",
-                  &job->input_types, "expected", &job->expected_types, "tolerance",
-                  &job->checks.tolerance));
+    TRY(json_read(fields, what, error, "{s?I, s:I, s:s, s:s, s:I, s:o, s:o, s:F}", "seed",
+                  &job->seed, "run", &job->run, "build", &job->build, "function", &job->function,
+                  "calls", &job->calls, "inputs", &job->input_types, "expected",
+                  &job->expected_types, "tolerance", &job->checks.tolerance));
     TRY(json_read(fields, what, error, "{s:o, s:b, s:F, s:F, s:o, s:b}", "baseline", &baseline,
                   "needs_baseline", &job->needs_baseline, "max_slowdown_percent",
                   &job->max_slowdown_percent, "max_drift", &job->checks.max_drift, "agreed",
@@ -218,6 +218,7 @@ static Status measure(Job *job, const char *build, const char *key, const TextLi
     TextList flags = {0};
     PUSH(&job->arena, &flags, "--profile");
     PUSH(&job->arena, &flags, arena_format(&job->arena, "--function=%s", job->function));
+    PUSH(&job->arena, &flags, arena_format(&job->arena, "--seed=%lld", job->seed));
     if (job->calls > 0) {
         PUSH(&job->arena, &flags, arena_format(&job->arena, "--calls=%lld", job->calls));
     }

@@ -83,12 +83,14 @@ static Status describe_test(Test *test, json_t **order, Error *error) {
     TRY(baseline ? as_usage(reference_parse(baseline, &reference, error), error) : STATUS_OK);
     int64_t calls = 0;
     TRY(flag_integer(invocation, FLAG_CALLS, 1, MOST_CALLS, &calls, error));
-    *order =
-        json_pack("{s:o, s:o, s:s*, s:b, s:s*, s:I, s:f, s:f, s:i}", "on",
-                  flag_list(invocation, FLAG_ON), "without", flag_list(invocation, FLAG_WITHOUT),
-                  "baseline", baseline, "needs_baseline", needs_baseline(test), "promote", promote,
-                  "calls", (json_int_t)calls, "max_slowdown_percent", test->max_slowdown_percent,
-                  "max_drift", test->max_drift, "wait_seconds", RUNNER_WAIT_SECONDS);
+    int64_t seed = 0;
+    TRY(flag_integer(invocation, FLAG_SEED, 0, INT64_MAX, &seed, error));
+    *order = json_pack("{s:I, s:o, s:o, s:s*, s:b, s:s*, s:I, s:f, s:f, s:i}", "seed",
+                       (json_int_t)seed, "on", flag_list(invocation, FLAG_ON), "without",
+                       flag_list(invocation, FLAG_WITHOUT), "baseline", baseline, "needs_baseline",
+                       needs_baseline(test), "promote", promote, "calls", (json_int_t)calls,
+                       "max_slowdown_percent", test->max_slowdown_percent, "max_drift",
+                       test->max_drift, "wait_seconds", RUNNER_WAIT_SECONDS);
     json_object_set_new(*order, "force", json_boolean(flag_given(invocation, FLAG_FORCE)));
     return STATUS_OK;
 }
@@ -286,7 +288,7 @@ const Command COMMAND_TEST = {
                "and finite wherever the baseline's is.",
     .example = "croft test resnet@42 --input=@cat.npy --max-slowdown=10% --promote=prod",
     .flags = TEST_LISTS | FLAG_BIT(FUNCTION) | FLAG_BIT(TOLERANCE) | FLAG_BIT(CALLS) |
-             FLAG_BIT(BASELINE) | FLAG_BIT(MAX_SLOWDOWN) | FLAG_BIT(MAX_DRIFT) | FLAG_BIT(PROMOTE) |
-             FLAG_BIT(FORCE) | FLAG_BIT(FARM),
+             FLAG_BIT(SEED) | FLAG_BIT(BASELINE) | FLAG_BIT(MAX_SLOWDOWN) | FLAG_BIT(MAX_DRIFT) |
+             FLAG_BIT(PROMOTE) | FLAG_BIT(FORCE) | FLAG_BIT(FARM),
     .repeats = TEST_LISTS,
 };

@@ -56,14 +56,15 @@ static Status read_job(Request *request, TestOrder *order, Error *error) {
     json_t *expected = NULL;
     json_int_t calls = 0;
     json_int_t parts = 0;
+    json_int_t seed = 0;
     double tolerance = -1;
     double max_slowdown = -1;
     double max_drift = -1;
     int needs_baseline = 0;
-    TRY(json_read(json, "the test", error, "{s:s, s:o, s:o, s?I, s?I, s?F, s?F, s?F, s?b}",
+    TRY(json_read(json, "the test", error, "{s:s, s:o, s:o, s?I, s?I, s?F, s?F, s?F, s?b, s?I}",
                   "function", &function, "inputs", &inputs, "expected", &expected, "parts", &parts,
                   "calls", &calls, "tolerance", &tolerance, "max_slowdown_percent", &max_slowdown,
-                  "max_drift", &max_drift, "needs_baseline", &needs_baseline));
+                  "max_drift", &max_drift, "needs_baseline", &needs_baseline, "seed", &seed));
     TRY(text_check("the function's name", function, 1024, error));
     TRY(check_types(inputs, "input", false, error));
     TRY(check_types(expected, "result", true, error));
@@ -72,11 +73,11 @@ static Status read_job(Request *request, TestOrder *order, Error *error) {
         needs_agreement |= json_is_null(json_array_get(expected, i));
     }
     SCOPED(Json)
-    job =
-        json_pack("{s:s, s:O, s:O, s:I, s:I, s:f, s:f, s:f, s:b, s:b}", "function", function,
-                  "inputs", inputs, "expected", expected, "parts", parts, "calls", calls,
-                  "tolerance", tolerance, "max_slowdown_percent", max_slowdown, "max_drift",
-                  max_drift, "needs_baseline", needs_baseline, "needs_agreement", needs_agreement);
+    job = json_pack("{s:s, s:O, s:O, s:I, s:I, s:f, s:f, s:f, s:b, s:b, s:I}", "function", function,
+                    "inputs", inputs, "expected", expected, "parts", parts, "calls", calls,
+                    "tolerance", tolerance, "max_slowdown_percent", max_slowdown, "max_drift",
+                    max_drift, "needs_baseline", needs_baseline, "needs_agreement", needs_agreement,
+                    "seed", seed);
     return json_to_text(&request->arena, job, &order->job, error);
 }
 
