@@ -4,7 +4,7 @@
 //     executable SCALARS
 //     binding TYPE EXPR | local TYPE EXPR | padded     (the last marks the tensor before it)
 //     N = OP TYPE VALUE EXPR...       VALUE is a load's tensor; a symbol ends with its bounds
-//     rows EXPR
+//     rows EXPR | repeat TURNS COUNTER PROCEEDS
 //     compute|ordered|scatter TILE_ROWS TILE_COLUMNS TILE_BYTES ADDRESS GUARD     (starts a stage)
 //     domain EXPR... | steps EXPR... | fold INITIAL NEXT [ITEM] | reach EXPR | store TENSOR EXPR
 #include "compiler/graph/executable.h"
@@ -116,6 +116,11 @@ void executable_print(const Executable *executable, Buffer *text) {
     print_tensors(&printer, "binding", &executable->bindings);
     print_tensors(&printer, "local", &executable->locals);
     print_line(&printer, "rows", &executable->rows, 1);
+    const Repeat *repeat = &executable->repeat;
+    if (repeat->turns) {
+        print_line(&printer, "repeat",
+                   (const Expr *[]){repeat->turns, repeat->counter, repeat->proceeds}, 3);
+    }
     FOR_EACH (stage, graph->body.nodes) {
         print_stage(&printer, *stage);
     }
@@ -262,6 +267,10 @@ static void parse_line(Parser *parser) {
         parser->tensors.items[parser->tensors.count - 1]->padded = true;
     } else if (is_word(word, "rows")) {
         executable->rows = parse_reference(parser);
+    } else if (is_word(word, "repeat")) {
+        executable->repeat.turns = parse_reference(parser);
+        executable->repeat.counter = parse_reference(parser);
+        executable->repeat.proceeds = parse_reference(parser);
     } else if (is_word(word, "compute") || is_word(word, "ordered") || is_word(word, "scatter")) {
         parse_stage(parser, word.data[0] == 's' ? NODE_SCATTER : NODE_COMPUTE, word.data[0] == 'o');
     } else if (parser->stage) {

@@ -3,6 +3,14 @@
 
 #include "compiler/graph/graph.h"
 
+// Makes an executable a whole loop. In each turn, its stages run one after another if `proceeds`
+// holds. They have no rows, and may read what any of them wrote.
+typedef struct {
+    const Expr *turns;    // NULL if it is no loop
+    const Expr *counter;  // the symbol that counts them from 0, or a constant if none does
+    const Expr *proceeds; // an i1
+} Repeat;
+
 // Its stages are flattened compute or scatter nodes: they hold loads and no reads, and store
 // values[N] into results[N] at position[0] where the guard holds. Guards make every access safe.
 //
@@ -15,6 +23,7 @@
 typedef struct {
     Graph *graph; // owns the expressions; its body lists the stages
     const Expr *rows;
+    Repeat repeat; // CPU only
     // Tensors of rank 1, whose ids count up through `bindings` and then `locals`. A binding's size
     // is 0 unless it is bound in pieces; a local's is its size for one row.
     TensorList bindings;

@@ -43,7 +43,8 @@ typedef struct {
     TensorList yields;
     // Few calls run it, so it takes no memory in the others, and no work of it is done ahead.
     bool rare;
-    ExprList sizes; // in a case: what it makes of each of the node's `values`
+    bool one_kernel; // it is the body of a loop that a CPU runs whole, in one dispatch
+    ExprList sizes;  // in a case: what it makes of each of the node's `values`
 } Block;
 
 typedef enum {

@@ -66,6 +66,14 @@ ExprList counters_used(Graph *graph, const Node *node, uint32_t indices, uint32_
     return counters;
 }
 
+int64_t counters_estimate(Graph *graph, ExprList counters) {
+    Shape shape = shape_of(graph, counters.count, counters.items);
+    for (int i = 0; i < shape.rank; i++) {
+        shape.dims[i] = counters.items[i]->operands[0];
+    }
+    return shape_estimate(shape);
+}
+
 const Expr *add_flat_copy(Graph *graph, const Expr *value, ExprList counters) {
     ExprPool *pool = graph->pool;
     const Expr *indices[MAX_LOOPS] = {0};

@@ -69,10 +69,7 @@ static bool store_part(const Binder *binder, Node *node, Measure *measure) {
     ExprList parts = node_parts(graph, node);
     FOR_EACH (part, parts) {
         ExprList counters = counters_used(graph, node, (*part)->indices, (*part)->steps);
-        FOR_EACH (counter, counters) {
-            *counter = (*counter)->operands[0];
-        }
-        int64_t points = shape_estimate((Shape){counters.count, counters.items});
+        int64_t points = counters_estimate(graph, counters);
         if (points < least && is_worth_storing(binder, node, *part, measure)) {
             best = *part;
             least = points;

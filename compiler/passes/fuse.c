@@ -1,5 +1,7 @@
 // From the last node to the first, each is either substituted into the one kernel that reads it, or
 // starts a kernel of its own. Decisions come first and substitution last, so time stays linear.
+#include <math.h>
+
 #include "compiler/graph/fold.h"
 #include "compiler/passes/passes.h"
 
@@ -14,6 +16,7 @@ enum {
     // On a GPU, doing this much work a few times over costs less than a dispatch.
     GPU_FREE_WORK = 1 << 14,
     FEW_REPEATS = 4,
+    MANY_REPEATS = 64,
 };
 
 // A node that stays, with what has been substituted into it.
@@ -115,11 +118,22 @@ static bool is_regular(ExprPool *pool, const Expr *position) {
            expr_is(expr_remainder(pool, counter->operands[0], divisor), 0);
 }
 
+// How often a site's element is read for the dimensions of `shape` that it does not run along. A
+// guess at a dynamic one may be far too small.
+static double unseen_repeats(Shape shape, uint32_t seen) {
+    double repeats = 1;
+    for (int i = 0; i < shape.rank; i++) {
+        repeats *= seen >> i & 1 ? 1 : (double)shape.dims[i]->max;
+    }
+    return repeats;
+}
+
 // A reduction takes its user as an epilogue.
 static bool can_take_epilogue(const Fuser *fuser, const Node *node, const Use *use) {
     const Root *root = use->root;
     if (root->folding || root->node->kind != NODE_COMPUTE || use->in_steps ||
-        shape_estimate(root->node->domain) > shape_estimate(node->domain)) {
+        shape_estimate(root->node->domain) > shape_estimate(node->domain) ||
+        unseen_repeats(root->node->domain, use->site->indices) > 1) {
         return false;
     }
     for (int i = 0; i < use->site->count; i++) {
@@ -175,6 +189,8 @@ static bool repeats_little_work(const Fuser *fuser, const Node *node, const Use 
         visits *= (double)shape_estimate((root->folding ? root->folding : root->node)->steps);
     }
     double repeats = visits / (double)shape_estimate(node->domain);
+    repeats =
+        fmax(repeats, fmin(unseen_repeats(root->node->domain, use->site->indices), MANY_REPEATS));
     if (interleaves_parts(root->node) && !(use->site->indices >> (root->node->domain.rank - 1))) {
         repeats /= 2;
     }

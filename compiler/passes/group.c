@@ -334,7 +334,7 @@ static void group_block(const Grouper *grouper, const Block *block) {
             group = (Group){.nodes = {node}, .count = 1};
         }
         FOR_EACH (inner, node->blocks) {
-            if (*inner) {
+            if (*inner && !node->blocks.items[node->blocks.count - 1]->one_kernel) {
                 group_block(grouper, *inner);
             }
         }

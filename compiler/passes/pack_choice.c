@@ -144,6 +144,9 @@ static Choice weigh(const Packer *packer, const Node *node, Choice choice) {
                          (double)(expr_estimate(extent) * lanes);
         choice.cycles *= expr_is_constant(extent) ? 1 : lanes; // it may be a batch of 1
     }
+    if (choice.column == 0 && node->domain.rank > 2 && !expr_is_constant(extent)) {
+        choice.cycles *= machine_lanes(packer->machine, node); // a batch is often 1
+    }
     if (!is_contiguous(pool, node->position.items[0], column)) {
         choice.cycles += SCATTERED_STORE_CYCLES * (double)shape_estimate(node->domain);
     }

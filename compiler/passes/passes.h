@@ -12,6 +12,8 @@ Pass pass_simplify;
 Pass pass_loops;
 // Gives the products of an f16 model factors in f16. GPUs with matrix instructions only.
 Pass pass_half_products;
+// Folds wide pooling windows in several passes.
+Pass pass_windows;
 // Stores tensors in the order that their products with weights run best in.
 Pass pass_layout;
 // Works out the scale and shift of a batch norm ahead.
@@ -33,6 +35,8 @@ Pass pass_split;
 Pass pass_flatten;
 // Splits the nodes that have more operands than the target has bindings. Vulkan only.
 Pass pass_bindings;
+// Lets the scatters of a loop update their operands in place.
+Pass pass_in_place;
 // Takes very many ordered steps in several dispatches. Vulkan only.
 Pass pass_installments;
 // Rebuilds attention so that it can be one executable, with no matrix of scores.
@@ -45,6 +49,8 @@ Pass pass_pack;
 Pass pass_vectors;
 // Moves work on weights alone to the front.
 Pass pass_initializers;
+// Marks the loops that run as one kernel. CPU only.
+Pass pass_small_loops;
 // Joins neighbouring nodes that work row by row into one executable.
 Pass pass_group;
 // Gives a kernel another way to take dynamic steps that turn out to be very many. Vulkan only.
@@ -86,6 +92,8 @@ void fold_in_installments(Graph *graph, Node *node);
 Tensor *add_flat_map(Graph *graph, Shape domain, const Expr *value);
 // The node's indices and then its steps whose bits are set.
 ExprList counters_used(Graph *graph, const Node *node, uint32_t indices, uint32_t steps);
+// How many points those counters run over, as shape_estimate sees it.
+int64_t counters_estimate(Graph *graph, ExprList counters);
 // Stores `value` with a dimension for each of `counters`, and returns the load that replaces it.
 const Expr *add_flat_copy(Graph *graph, const Expr *value, ExprList counters);
 // Splits each dimension of the domain (OP_INDEX) or the steps (OP_STEP) whose counter is divided by

@@ -7,6 +7,7 @@
 #include "compiler/passes/passes.h"
 #include "compiler/plan/catalog.h"
 #include "compiler/plan/registers.h"
+#include "compiler/plan/turn.h"
 
 typedef struct {
     Graph *graph;
@@ -127,11 +128,11 @@ static void add_binding(Emitter *emitter, PlanStep *step, const Executable *exec
     }
 }
 
-static Status emit_dispatch(Emitter *emitter, Node *const *stages, int count) {
+static Status emit_dispatch(Emitter *emitter, Node *const *stages, int count,
+                            const Repeat *repeat) {
     Graph *graph = emitter->graph;
-
     Outline outline =
-        outline_stages(graph, emitter->catalog.target, &emitter->storage, stages, count);
+        outline_stages(graph, emitter->catalog.target, &emitter->storage, stages, count, repeat);
     PlanStep step = {.op = PLAN_DISPATCH, .line = stages[0]->location.line};
     TRY(catalog_find(&emitter->catalog, &outline, step.line, &step.number, emitter->error));
     Launch launch = catalog_launch(&emitter->catalog, step.number, &outline);
@@ -181,9 +182,41 @@ static void emit_seed(Emitter *emitter, const Node *node) {
 
 static Status emit_block(Emitter *emitter, const Block *block);
 
+// With a condition, the kernel takes up to so many turns, and tests it after each.
+enum { TURNS_IN_A_KERNEL = 1024 };
+
+// `tests` are the moves of the condition's nodes.
+static Status emit_turns(Emitter *emitter, const Node *loop, const Moves *moves,
+                         const Moves *tests) {
+    ExprPool *pool = emitter->pool;
+    const Block *condition = loop->blocks.items[0];
+    const Block *body = loop->blocks.items[1];
+    const Moves *own = &emitter->storage.of_node[emitter->next_node];
+    emitter->next_node += body->nodes.count;
+    for (int i = 0; i < body->nodes.count; i++) {
+        allocate_created(emitter, &own[i], false);
+    }
+    Turn turn = {emitter->graph, &emitter->storage};
+    turn_add_block(&turn, body, own);
+    turn_add_copies(&turn, &moves->after_blocks[1]);
+    Repeat repeat = {loop->size, loop->symbol, expr_boolean(pool, true)};
+    if (condition) {
+        turn_add_block(&turn, condition, tests);
+        repeat = (Repeat){expr_size(pool, TURNS_IN_A_KERNEL), expr_size(pool, 0),
+                          turn_load(&turn, condition->yields.items[0])};
+    }
+    return emit_dispatch(emitter, turn.stages.items, turn.stages.count, &repeat);
+}
+
 static Status emit_loop(Emitter *emitter, const Node *loop, const Moves *moves) {
     const Block *condition = loop->blocks.items[0];
+    const Moves *tests = &emitter->storage.of_node[emitter->next_node];
+    bool one_kernel = loop->blocks.items[1]->one_kernel;
     Register counter = registers_new(&emitter->registers, 0);
+    if (one_kernel && !condition) {
+        registers_define(&emitter->registers, loop->symbol, counter);
+        return emit_turns(emitter, loop, moves, NULL);
+    }
     Register proceed = registers_new(&emitter->registers, 0);
     Register trips = condition ? 0 : compute(emitter, loop->size);
     Register zero = compute(emitter, expr_size(emitter->pool, 0));
@@ -198,8 +231,12 @@ static Status emit_loop(Emitter *emitter, const Node *loop, const Moves *moves) 
         registers_define(&emitter->registers, loop->symbol, counter);
     }
     int leave = append(emitter, (PlanStep){.op = PLAN_JUMP_IF_ZERO, .a = proceed});
-    TRY(emit_block(emitter, loop->blocks.items[1]));
-    emit_copies(emitter, &moves->after_blocks[1]);
+    if (one_kernel) {
+        TRY(emit_turns(emitter, loop, moves, tests));
+    } else {
+        TRY(emit_block(emitter, loop->blocks.items[1]));
+        emit_copies(emitter, &moves->after_blocks[1]);
+    }
     Register one = compute(emitter, expr_size(emitter->pool, 1));
     append(emitter, (PlanStep){.op = PLAN_ADD, .a = counter, .b = counter, .c = one});
     append(emitter, (PlanStep){.op = PLAN_JUMP, .number = top});
@@ -272,7 +309,7 @@ static Status emit_nodes(Emitter *emitter, Node *const *nodes, int count) {
         break;
     case NODE_COMPUTE:
     case NODE_SCATTER:
-        return emit_dispatch(emitter, nodes, count);
+        return emit_dispatch(emitter, nodes, count, NULL);
     case NODE_WHILE:
         return emit_loop(emitter, node, moves);
     case NODE_CASE:

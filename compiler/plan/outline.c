@@ -1,7 +1,6 @@
 #include "compiler/plan/outline.h"
 
 #include "base/integer.h"
-#include "compiler/graph/executable.h"
 #include "compiler/graph/polynomial.h"
 
 // A slice's start counts in these units where it can, so that a GPU knows its alignment.
@@ -179,7 +178,7 @@ static void add_stage(Outliner *outliner, const Node *stage) {
 }
 
 Outline outline_stages(Graph *graph, const Target *target, const StoragePlan *storage,
-                       Node *const *stages, int count) {
+                       Node *const *stages, int count, const Repeat *repeat) {
     SCOPED(Arena) arena = {0};
     Outliner outliner = {.graph = graph, .target = target};
     outliner.executable.graph = graph_create(&arena, "");
@@ -187,14 +186,18 @@ Outline outline_stages(Graph *graph, const Target *target, const StoragePlan *st
         find_operands(&outliner, stages[i]);
     }
     outliner.rewriter = expr_rewriter(graph->pool, move_rule, &outliner);
-    Shape rows = {stages_row_rank(stages, count), stages[0]->domain.dims};
+    if (repeat && repeat->proceeds->tensor) {
+        operand_of(&outliner, repeat->proceeds->tensor);
+    }
+    Shape rows = {repeat ? 0 : stages_row_rank(stages, count), stages[0]->domain.dims};
     outliner.executable.rows =
         move(&outliner, rows.rank ? rows.dims[0] : expr_size(graph->pool, 1));
     FOR_EACH (operand, outliner.operands) {
         // The results of one stage share one address.
         const Node *writer = operand->tensor->node;
         if (storage_of(storage, operand->tensor)) {
-            add_binding(&outliner, operand, writer != stages[0] || writer->results.count == 1);
+            add_binding(&outliner, operand,
+                        !repeat && (writer != stages[0] || writer->results.count == 1));
         }
     }
     FOR_EACH (operand, outliner.operands) {
@@ -204,6 +207,12 @@ Outline outline_stages(Graph *graph, const Target *target, const StoragePlan *st
     }
     for (int i = 0; i < count; i++) {
         add_stage(&outliner, stages[i]);
+    }
+    if (repeat) {
+        Repeat *moved = &outliner.executable.repeat;
+        moved->turns = move(&outliner, repeat->turns);
+        moved->counter = move(&outliner, repeat->counter);
+        moved->proceeds = move(&outliner, repeat->proceeds);
     }
     outliner.executable.scalar_count = outliner.symbols.count;
     SCOPED(Buffer) text = {0};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "artifacts/target.h"
+#include "compiler/graph/executable.h"
 #include "compiler/plan/storage.h"
 
 typedef struct {
@@ -10,6 +11,6 @@ typedef struct {
     ExprList scalars;    // the graph's sizes, for the executable's symbols
 } Outline;
 
-// `stages` are flattened nodes, of which all but the first are joined.
+// `stages` are flattened nodes. With no `repeat`, all but the first are joined.
 Outline outline_stages(Graph *graph, const Target *target, const StoragePlan *storage,
-                       Node *const *stages, int count);
+                       Node *const *stages, int count, const Repeat *repeat);

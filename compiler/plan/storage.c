@@ -92,13 +92,27 @@ Storage *storage_resolve(Storage *storage) {
 }
 
 Storage *storage_of(const StoragePlan *plan, const Tensor *tensor) {
-    return storage_resolve(plan->of_tensor[tensor->id]);
+    return storage_resolve(plan->of_tensor.items[tensor->id]);
+}
+
+Tensor *storage_stand_in(Graph *graph, StoragePlan *plan, Storage *storage) {
+    storage = storage_resolve(storage);
+    if (!storage->stand_in) {
+        const Expr *count = expr_divide(graph->pool, storage->bytes,
+                                        expr_size(graph->pool, element_info(storage->type)->bytes));
+        storage->stand_in = graph_tensor(graph, storage->type, shape_of(graph, 1, &count));
+        while (plan->of_tensor.count <= storage->stand_in->id) {
+            PUSH(graph->arena, &plan->of_tensor, storage);
+        }
+    }
+    return storage->stand_in;
 }
 
 static Storage *create(Assigner *assigner, Moves *moves, const Tensor *like, int time) {
     Graph *graph = assigner->graph;
     Storage *storage = NEW(graph->arena, Storage);
     *storage = (Storage){.kind = PLAN_BUFFER_WORK,
+                         .type = like->type,
                          .bytes = tensor_bytes(graph->pool, like),
                          .rare = assigner->rare_blocks > 0,
                          .first = time,
@@ -109,7 +123,7 @@ static Storage *create(Assigner *assigner, Moves *moves, const Tensor *like, int
 }
 
 static void place(Assigner *assigner, const Tensor *tensor, Storage *storage) {
-    assigner->plan.of_tensor[tensor->id] = storage;
+    assigner->plan.of_tensor.items[tensor->id] = storage;
     storage->last = (int)larger(storage->last, assigner->last_use[tensor->id]);
 }
 
@@ -284,7 +298,8 @@ static void assign_ports(Assigner *assigner, int end) {
 StoragePlan storage_assign(Graph *graph) {
     Assigner assigner = {
         .graph = graph,
-        .plan.of_tensor = NEW_ARRAY(graph->arena, Storage *, graph->tensor_count),
+        .plan.of_tensor = {NEW_ARRAY(graph->arena, Storage *, graph->tensor_count),
+                           graph->tensor_count, graph->tensor_count},
         .defined = NEW_ARRAY(graph->arena, int, graph->tensor_count),
         .last_use = NEW_ARRAY(graph->arena, int, graph->tensor_count),
     };

@@ -7,7 +7,9 @@
 // Memory that holds one tensor after another, as they are updated in place or carried by a loop.
 typedef struct Storage {
     PlanBufferKind kind;
+    ElementType type;
     const Expr *bytes;
+    Tensor *stand_in;       // see storage_stand_in
     const Node *owner;      // of an input or a weight
     struct Storage *merged; // into which it was merged, or NULL
     bool gathered, scanned; // a map reads it at positions from data; anything else reads it
@@ -35,8 +37,8 @@ typedef struct {
 
 typedef struct {
     LIST(Storage *) storages;
-    Storage **of_tensor; // by id; NULL for what stays inside an executable
-    Moves *of_node;      // in the order in which nodes start
+    LIST(Storage *) of_tensor; // by id; NULL for what stays inside an executable
+    Moves *of_node;            // in the order in which nodes start
     Moves at_end;
     Storage **of_result;
 } StoragePlan;
@@ -45,6 +47,8 @@ StoragePlan storage_assign(Graph *graph);
 // Follows merges.
 Storage *storage_of(const StoragePlan *plan, const Tensor *tensor);
 Storage *storage_resolve(Storage *storage);
+// A vector that stands for whatever the storage holds.
+Tensor *storage_stand_in(Graph *graph, StoragePlan *plan, Storage *storage);
 
 // Gives offsets to storages so that those in use at one time lie apart, and returns the total.
 // On a GPU, small ones also lie apart from those of nearby times, whose kernels can then overlap.

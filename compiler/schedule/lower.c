@@ -49,7 +49,9 @@ Lowering lower_start(const Executable *executable, const Target *target) {
     lowering.kernel->scalar_count = executable->scalar_count;
     add_memories(&lowering, &executable->bindings, MEMORY_BINDING);
     add_memories(&lowering, &executable->locals, MEMORY_LOCAL);
-    pin_uniform_loads(&lowering);
+    if (!executable->repeat.turns) {
+        pin_uniform_loads(&lowering);
+    }
     return lowering;
 }
 

@@ -18,7 +18,9 @@ def submit(machine, folder, name, graph):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("attribute", ["", "<seed = 5.0>"])
 def test_each_call_draws_anew_and_a_seed_repeats_the_calls(machine, tmp_path, device, attribute):
-    submit(machine, tmp_path, "noise", f"(float[8] x) => (y) {{ y = RandomUniformLike{attribute}(x) }}")
+    submit(
+        machine, tmp_path, "noise", f"(float[8] x) => (y) {{ y = RandomUniformLike{attribute}(x) }}"
+    )
     x = np.zeros(8, np.float32)
     model = croft.load("noise", device)
     assert not np.any(model(x) == model(x))

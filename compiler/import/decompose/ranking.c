@@ -1,5 +1,6 @@
 #include "compiler/import/decompose/ranking.h"
 
+#include "compiler/import/decompose/choice.h"
 #include "compiler/import/decompose/formula.h"
 #include "compiler/import/decompose/indexing.h"
 #include "compiler/import/decompose/movement.h"
@@ -14,6 +15,7 @@ enum {
     MAX_SELECTED = 128,
     MAX_SELECTED_FROM_ALL = 32,
     MIN_GROUP = 16,
+    DYNAMIC_GROUP = 32,
 };
 
 // Keys, and where each came from.
@@ -286,17 +288,8 @@ static Tensor *bisect_smallest(Builder *builder, Tensor *keys, const Expr *count
                      in_row(builder, places, at, build_read(builder, order, at)));
 }
 
-Tensor *build_smallest_positions(Builder *builder, Tensor *keys, const Expr *count) {
-    // The two selections cost the same where a group has about the root of length / count.
+static Tensor *smallest_of_all(Builder *builder, Tensor *keys, const Expr *count) {
     const Expr *length = last_size(keys);
-    bool few = count->max <= MAX_SELECTED;
-    int64_t group = MIN_GROUP;
-    while (few && count->max > 0 && 2 * group * group * count->max < length->min) {
-        group *= 2;
-    }
-    if (few && count->max > 1 && 4 * group * count->max <= length->min) {
-        return select_smallest(builder, best_groups(builder, keys, count, group), count);
-    }
     bool is_long = length->max > MAX_COUNTED_LENGTH;
     if (count->max <= (is_long ? MAX_SELECTED_FROM_ALL : MAX_SELECTED)) {
         return select_smallest(builder, (Entries){keys}, count);
@@ -305,4 +298,34 @@ Tensor *build_smallest_positions(Builder *builder, Tensor *keys, const Expr *cou
         return bisect_smallest(builder, keys, count);
     }
     return first_places(builder, build_ascending_positions(builder, keys), count);
+}
+
+Tensor *build_smallest_positions(Builder *builder, Tensor *keys, const Expr *count) {
+    ExprPool *pool = builder->pool;
+    const Expr *length = last_size(keys);
+    if (count->max <= 1 || count->max > MAX_SELECTED) {
+        return smallest_of_all(builder, keys, count);
+    }
+    // The two selections cost the same where a group has about the root of length / count.
+    int64_t group = expr_is_constant(length) ? MIN_GROUP : DYNAMIC_GROUP;
+    while (2 * group * group * count->max < length->min) {
+        group *= 2;
+    }
+    const Expr *has_groups = LESS_EQUAL(expr_size(pool, 4 * group * count->max), length);
+    if (expr_is_constant(has_groups)) {
+        return has_groups->value
+                   ? select_smallest(builder, best_groups(builder, keys, count, group), count)
+                   : smallest_of_all(builder, keys, count);
+    }
+    Block *outer = builder->graph->block;
+    int symbols = builder->graph->symbol_count;
+    Block *blocks[2];
+    for (int grouped = 0; grouped < 2; grouped++) {
+        blocks[grouped] = build_enter_block(builder, (TensorList){0});
+        Tensor *places = select_smallest(
+            builder, grouped ? best_groups(builder, keys, count, group) : (Entries){keys}, count);
+        PUSH(builder->arena, &blocks[grouped]->yields, places);
+    }
+    builder->graph->block = outer;
+    return build_choice(builder, has_groups, blocks, symbols)->results.items[0];
 }

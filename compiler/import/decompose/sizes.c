@@ -251,6 +251,13 @@ const Expr *build_read_back(Builder *builder, Tensor *tensor, int64_t address) {
     return node->symbol;
 }
 
+const Expr *build_read_count(Builder *builder, Tensor *count) {
+    Node *node = graph_node(builder->graph, NODE_SIZE);
+    PUSH(builder->arena, &node->operands, count);
+    node->symbol = graph_symbol(builder->graph, 0, MAX_DYNAMIC_SIZE);
+    return node->symbol;
+}
+
 const Expr *build_known_element(Builder *builder, Tensor *tensor, int64_t address) {
     return known_element(builder, tensor, address, 0);
 }

@@ -18,6 +18,8 @@ const Expr *build_known_size(Builder *builder, Tensor *tensor, int64_t address);
 const Expr *build_as_size(Builder *builder, const Expr *integer);
 // Always reads it back, as an index.
 const Expr *build_read_back(Builder *builder, Tensor *tensor, int64_t address);
+// Reads back a tensor of one element, which the caller knows to be a valid size.
+const Expr *build_read_count(Builder *builder, Tensor *count);
 // An integer scalar as an index: over symbols where it can be, and otherwise a read of it.
 const Expr *build_position_value(Builder *builder, Tensor *scalar);
 // The same value, with the integer arithmetic that it does on positions done in type index, where

@@ -217,13 +217,6 @@ Shape call_shape(const Call *call, int number) {
     return shape;
 }
 
-const Expr *call_read_count(const Call *call, Tensor *count) {
-    Node *node = graph_node(call->graph, NODE_SIZE);
-    PUSH(call->arena, &node->operands, count);
-    node->symbol = graph_symbol(call->graph, 0, MAX_DYNAMIC_SIZE);
-    return node->symbol;
-}
-
 Integers call_constants(const Call *call, int number, const char *attribute) {
     Integers constants = {0};
     const Onnx__Attribute *found = attribute ? call_attribute(call, attribute) : NULL;

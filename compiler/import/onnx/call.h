@@ -96,8 +96,6 @@ Integers call_constants(const Call *call, int number, const char *attribute);
 ExprList call_sizes_or_attribute(const Call *call, int input, const char *attribute);
 // The axes of input 0 that an input or the attribute `axes` names; or else the first `count`.
 Integers call_named_axes(const Call *call, int input, int count);
-// Reads back a tensor of one element, which the caller knows to be a valid size.
-const Expr *call_read_count(const Call *call, Tensor *count);
 
 // Attributes, with the references of a function's body resolved. Integers are within 32 bits.
 const Onnx__Attribute *call_attribute(const Call *call, const char *name);

@@ -2,6 +2,7 @@
 
 #include "compiler/import/decompose/choice.h"
 #include "compiler/import/decompose/indexing.h"
+#include "compiler/import/decompose/sizes.h"
 #include "compiler/import/onnx/importer.h"
 #include "compiler/import/onnx/pad.h"
 #include "compiler/import/onnx/shape.h"
@@ -190,7 +191,7 @@ Passage carried_enter(const Call *call, Carried *carried, const Expr *number,
     passage.held = passage.room;
     for (int i = 0; passage.room && i < passage.room->shape.rank; i++) {
         if (grows(carried, i) || varies(carried, i)) {
-            const Expr *size = varies(carried, i) ? call_read_count(call, *(*state)++)
+            const Expr *size = varies(carried, i) ? build_read_count(call->builder, *(*state)++)
                                                   : size_before(call, carried, number);
             passage.held = slice_along(call, passage.held, i, SIZE(0), size);
         }

@@ -51,7 +51,7 @@ static void check_element_indices(const Call *call, Tensor *indices, Shape data,
     check_indices(call, indices, data.dims[axis]);
 }
 
-Tensor *indexing_gather(const Call *call, const Value *table, Tensor *indices, int axis) {
+Tensor *indexing_take(const Call *call, const Value *table, Tensor *indices, int axis) {
     ExprPool *pool = call->pool;
     Shape shape = table->tensor->shape;
     int count = indices->shape.rank;
@@ -64,7 +64,6 @@ Tensor *indexing_gather(const Call *call, const Value *table, Tensor *indices, i
     index =
         index ? index
               : build_computed_index(call->builder, build_read(call->builder, indices, at + axis));
-    check_indices(call, indices, shape.dims[axis]);
     const Expr *position[MAX_RANK];
     for (int i = 0; i < shape.rank; i++) {
         position[i] = i < axis ? at[i] : at[i + count - (i > axis)];
@@ -75,6 +74,11 @@ Tensor *indexing_gather(const Call *call, const Value *table, Tensor *indices, i
                      table->quantized || table->packed_bits
                          ? read_through(call, table->tensor, position)
                          : build_read(call->builder, table->tensor, position));
+}
+
+Tensor *indexing_gather(const Call *call, const Value *table, Tensor *indices, int axis) {
+    check_indices(call, indices, table->tensor->shape.dims[axis]);
+    return indexing_take(call, table, indices, axis);
 }
 
 static int data_axis(const Call *call) {

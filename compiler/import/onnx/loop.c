@@ -252,7 +252,7 @@ static TensorList run_while(const Loop *loop, const Expr *most, ExprList capacit
 
     OpenLoop open = build_loop_while(builder, test, state);
     Tensor *counter = open.carried.items[count + 1];
-    const Expr *number = call_read_count(call, counter);
+    const Expr *number = build_read_count(call->builder, counter);
     Turn turn = translate_rolled_turn(loop, number, open.carried.items);
     TensorList next = next_state(loop, &turn, number);
     PUSH(call->arena, &next,
@@ -264,7 +264,7 @@ static TensorList run_while(const Loop *loop, const Expr *most, ExprList capacit
 static ExprList read_counts(const Call *call, TensorList tensors) {
     ExprList counts = {0};
     FOR_EACH (tensor, tensors) {
-        PUSH(call->arena, &counts, call_read_count(call, *tensor));
+        PUSH(call->arena, &counts, build_read_count(call->builder, *tensor));
     }
     return counts;
 }
@@ -345,7 +345,7 @@ static ValueList run_rolled(const Loop *loop, const Expr *count) {
         count = capacities.items[--capacities.count];
     } else if (loop->stops_early) {
         state = run_while(loop, count, capacities);
-        count = call_read_count(call, state.items[state.count - 1]);
+        count = build_read_count(call->builder, state.items[state.count - 1]);
     }
     if (!state.count || loop->gathered.count) {
         state = run_counted(loop, count, capacities);

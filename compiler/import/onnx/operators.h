@@ -33,7 +33,8 @@
     X(SIGNAL)            \
     X(SLICE)             \
     X(SOFTMAX)           \
-    X(SUPPRESSION)
+    X(SUPPRESSION)       \
+    X(UNIQUE)
 
 #define X(family) extern const Operator ONNX_##family##_OPS[];
 ONNX_FAMILIES(X)

@@ -159,8 +159,8 @@ static const Expr *most_samples(const Call *call, Shape domain, int axis) {
     const Expr *samples = CONVERT(
         ELEMENT_I32,
         bins_of(call, build_steps(call->builder, regions)[0], axis, domain.dims[2 + axis]).samples);
-    return call_read_count(call, graph_reduce(call->graph, (Shape){0}, regions, OP_MAXIMUM,
-                                              CONSTANT(samples, 1), samples));
+    return build_read_count(call->builder, graph_reduce(call->graph, (Shape){0}, regions,
+                                                        OP_MAXIMUM, CONSTANT(samples, 1), samples));
 }
 
 static void translate_roi_align(Call *call) {

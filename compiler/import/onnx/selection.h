@@ -1,12 +1,8 @@
 // Operators that pick elements by their values, so that the data may decide a result's size.
 #pragma once
 
+#include "compiler/import/decompose/compaction.h"
 #include "compiler/import/onnx/call.h"
-
-typedef struct {
-    Tensor *positions; // of the flags that are set
-    Tensor *ranks;     // for each flag, how many are set up to it, less 1
-} Kept;
 
 // The addresses of the elements that are not zero. Their number is read back.
 Kept selection_keep(const Call *call, Tensor *flags);
@@ -15,3 +11,5 @@ const Expr *selection_position(const Call *call, Tensor *vector, const Expr *ind
 // The position in `shape` of the address that `addresses` has at `index`, along axis `entry`.
 const Expr *selection_coordinate(const Call *call, Shape shape, Tensor *addresses,
                                  const Expr *index, const Expr *entry);
+// The call's first input, flattened unless it names an axis.
+Tensor *selection_along_axis(const Call *call, int *axis);

@@ -139,8 +139,8 @@ static Tensor *joined_element(const Call *call, const Joined *joined, const Expr
     ExprPool *pool = call->pool;
     Tensor *starts =
         pad_along(call, joined->ends, 0, SIZE(1), SIZE(0), expr_integer(pool, ELEMENT_I64, 0));
-    const Expr *start = call_read_count(call, shape_take(call, starts, 0, position));
-    const Expr *end = call_read_count(call, shape_take(call, joined->ends, 0, position));
+    const Expr *start = build_read_count(call->builder, shape_take(call, starts, 0, position));
+    const Expr *end = build_read_count(call->builder, shape_take(call, joined->ends, 0, position));
     return slice_along(call, joined->tensor, joined->axis, start,
                        MAXIMUM(SUBTRACT(end, start), SIZE(0)));
 }
@@ -266,7 +266,8 @@ static void split_joined(Call *call, Tensor *tensor, int axis, Tensor *split) {
         Tensor *sums =
             pad_along(call, ends, 0, SIZE(1), SIZE(0), expr_integer(pool, ELEMENT_I64, 0));
         slice_check_total(
-            call, call_read_count(call, shape_take(call, sums, 0, ends->shape.dims[0])), size);
+            call, build_read_count(call->builder, shape_take(call, sums, 0, ends->shape.dims[0])),
+            size);
     }
     call_return_value(call, joined_value(call, (Joined){tensor, axis, ends}));
 }

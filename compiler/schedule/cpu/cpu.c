@@ -44,13 +44,40 @@ static Schedule plan_schedule(const Executable *executable, const Target *target
     return schedule;
 }
 
+// Its one tile is all of the loop.
+static Kernel *schedule_loop(const Executable *executable, const Target *target) {
+    Graph *graph = executable->graph;
+    Lowering lowering = lower_start(executable, target);
+    const Expr *turn = lower_for(&lowering, executable->repeat.turns);
+    if (executable->repeat.counter->op == OP_SYMBOL) {
+        lower_define(&lowering, executable->repeat.counter, turn);
+    }
+    lower_if(&lowering, executable->repeat.proceeds);
+    FOR_EACH (stage, graph->body.nodes) {
+        Nest nest = nest_plan(graph, machine_of(target), *stage);
+        Tiling whole = tiling_whole(nest.blocks);
+        nest_emit(&lowering, &nest, &whole, expr_size(graph->pool, 0));
+        lower_forget(&lowering);
+    }
+    tiling_close(&lowering, 2);
+    loop_finish(lowering.kernel);
+    return lowering.kernel;
+}
+
 Launch cpu_launch(const Executable *executable, const Target *target) {
+    ExprPool *pool = executable->graph->pool;
+    if (executable->repeat.turns) {
+        return (Launch){expr_size(pool, 1), .scratch_bytes = expr_size(pool, 0)};
+    }
     Schedule schedule = plan_schedule(executable, target);
-    return (Launch){.tiles = tiling_count(executable->graph->pool, &schedule.tiling),
+    return (Launch){.tiles = tiling_count(pool, &schedule.tiling),
                     .scratch_bytes = schedule.scratch_bytes};
 }
 
 Kernel *cpu_schedule(const Executable *executable, const Target *target) {
+    if (executable->repeat.turns) {
+        return schedule_loop(executable, target);
+    }
     Schedule schedule = plan_schedule(executable, target);
     Lowering lowering = lower_start(executable, target);
     Kernel *kernel = lowering.kernel;
