@@ -363,6 +363,21 @@ static Status keep_manifest(const Install *install) {
     return cache_commit(install->cache, &(DigestList){digest, 1}, install->error);
 }
 
+// Whether it lists all that calls need. A sweep takes whatever a damaged one leaves out.
+static bool has_whole_hold(const Install *install) {
+    PulledBuild *build = install->build;
+    DigestList held =
+        hold_read(install->cache, &build->digest, chosen_target(install), &build->arena);
+    bool whole = true;
+    FOR_EACH (blob, install->blobs) {
+        whole &= digest_list_has(&held, blob);
+    }
+    FOR_EACH (tensor, install->tensors) {
+        whole &= !tensor->read_by_calls || digest_list_has(&held, &tensor->cached.key);
+    }
+    return whole;
+}
+
 static Status make_whole(Install *install, FileLock *lock) {
     PulledBuild *build = install->build;
     // The plans say how much more it takes.
@@ -381,7 +396,7 @@ static Status make_whole(Install *install, FileLock *lock) {
     TRY(cache_lock(install->cache, lock, install->error));
     TRY(sums_save(&build->sums, install->cache, install->error));
     // A sweep may have taken the hold meanwhile, but none of the objects, which are claimed.
-    if (is_as_it_was && hold_exists(install->cache, &build->digest, chosen_target(install))) {
+    if (is_as_it_was && has_whole_hold(install)) {
         return STATUS_OK;
     }
     TRY(is_as_it_was ? choose_held(install, &held) : STATUS_OK);

@@ -132,6 +132,17 @@ bool hold_exists(const Cache *cache, const Digest *manifest, const Target *targe
     return file_exists(hold_path(cache, manifest, target).text);
 }
 
+DigestList hold_read(const Cache *cache, const Digest *manifest, const Target *target,
+                     Arena *arena) {
+    SCOPED(Buffer) contents = {0};
+    Error ignored;
+    file_read(hold_path(cache, manifest, target).text, &contents, &ignored);
+    int count = (int)(contents.size / sizeof(Digest));
+    DigestList objects = {arena_copy(arena, contents.data, contents.size), count, count};
+    digest_list_sort(&objects);
+    return objects;
+}
+
 // A pull that finds all in place writes nothing.
 static Status write_if_changed(const Path *path, Bytes contents, Error *error) {
     SCOPED(Buffer) old = {0};

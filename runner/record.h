@@ -33,6 +33,9 @@ void record_note_use(const Cache *cache, const Reference *reference, const char 
 
 // `target` is NULL for the reference device.
 bool hold_exists(const Cache *cache, const Digest *manifest, const Target *target);
+// Sorted. None if it cannot be read.
+DigestList hold_read(const Cache *cache, const Digest *manifest, const Target *target,
+                     Arena *arena);
 Status hold_write(const Cache *cache, const Digest *manifest, const Target *target,
                   const DigestList *objects, Error *error);
 

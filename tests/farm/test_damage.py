@@ -199,3 +199,14 @@ def test_a_damaged_note_of_a_tags_move_does_not_stop_updates(farm, network, tmp_
     farm.admin.submit(newer := Network(tmp_path / "newer", seed=1), "--tag=prod")
     device.run("pull", "net:prod")
     unplugged(device).check(newer, "net:prod")
+
+
+def test_a_pull_mends_a_hold_before_it_sweeps(farm, network):
+    farm.admin.submit(network)
+    device = farm.machine()
+    device.run("pull", "net")
+    [hold] = device.home.glob("device/holds/*")
+    for place in range(0, hold.stat().st_size, 32):
+        flip(hold, place)
+        assert device.json("pull", "net")["downloaded_bytes"] == 0
+        unplugged(device).check(network, "net")
