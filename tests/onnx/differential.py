@@ -12,7 +12,7 @@ import cases
 import numpy as np
 import onnx
 from conftest import Croft
-from onnxruntime.capi.onnxruntime_pybind11_state import Fail
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 from random_graphs import makers
 from random_graphs.graph import DiscardError, Graph, RefusedError, type_code
 
@@ -110,9 +110,9 @@ def check(seed, croft, flags, tally):
     if graph.real == np.float16:
         try:
             peers = run_whole(model, feed)
-        except Fail:
+        except (Fail, InvalidArgument, RuntimeException):
             # It ran each node, so its inference of shapes is at fault. The f32 result stands in.
-            tally["f16 graphs that ONNX Runtime does not load"] += 1
+            tally["f16 graphs that ONNX Runtime runs only node by node"] += 1
             peers = [values[name].typed(np.float16) for name in outputs]
     for name, result, peer in zip(outputs, results, peers, strict=True):
         if (result.dtype, result.shape) != (peer.dtype, peer.shape):
