@@ -55,10 +55,14 @@ static void translate_rounding(Call *call) {
     }
 }
 
-// Of any number of inputs, from left to right.
+// Of any number of inputs, from left to right. No pass splits a node, so each takes only a few.
 static const Expr *combine(const Call *call, Elements x, Function function) {
+    enum { MOST_IN_A_NODE = 16 };
     const Expr *result = x.of[0];
     for (int i = 1; i < call->inputs.count; i++) {
+        if (i % MOST_IN_A_NODE == 0) {
+            result = own_element(call, graph_map(call->graph, x.domain, result));
+        }
         result = x.of[i] ? apply(call->pool, function, result, x.of[i]) : result;
     }
     return result;
