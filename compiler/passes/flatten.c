@@ -70,8 +70,11 @@ static const Expr *flatten_read(void *context, const Expr *expr) {
     Shape shape = expr->tensor->shape;
     const Expr *address = address_of(flattener->graph, expr->tensor, position);
     const Expr *guard = expr_within(pool, address, shape_count(pool, shape));
-    bool as_vector =
-        expr->count && position[0]->op == OP_DIVIDE && position[0]->operands[0] == address;
+    bool as_vector = false; // the position is only the address, taken apart by dynamic sizes
+    for (int i = 0; i < expr->count; i++) {
+        as_vector |= position[i]->op == OP_DIVIDE && position[i]->operands[0] == address &&
+                     !expr_is_constant(position[i]->operands[1]);
+    }
     if ((!expr_is_constant(guard) && !as_vector) || plane_rank(expr->tensor)) {
         // One dimension at a time, since those tests leave inner loops, and padding has them too.
         guard = position_guard(pool, shape, position);

@@ -10,7 +10,6 @@
 #include "compiler/import/onnx/shape.h"
 #include "compiler/import/onnx/shorthand.h"
 
-// 0, 1, 2 and so on, as i32.
 const Expr *selection_position(const Call *call, Tensor *vector, const Expr *index) {
     return expr_convert(call->pool, ELEMENT_INDEX, READ(call, vector, index));
 }

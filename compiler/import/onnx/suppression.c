@@ -1,66 +1,113 @@
-// The operator NonMaxSuppression.
+// The operator NonMaxSuppression. A row is one class of one batch. Its candidates are sorted, and
+// then taken a word at a time: each is kept unless it overlaps one that was kept before it.
+#include "compiler/import/decompose/elementwise.h"
 #include "compiler/import/decompose/indexing.h"
+#include "compiler/import/decompose/ranking.h"
 #include "compiler/import/decompose/sizes.h"
 #include "compiler/import/onnx/operators.h"
-#include "compiler/import/onnx/reduction.h"
 #include "compiler/import/onnx/selection.h"
 #include "compiler/import/onnx/shape.h"
 #include "compiler/import/onnx/shorthand.h"
 
-// The boxes that suppression chooses among: those whose score is high enough in some row.
+enum { WORD_BITS = 32, ENDS = 4 }; // a box's ends are the low and the high one of each axis
+
+// The boxes whose scores are high enough, by row and then from the best.
 typedef struct {
-    Tensor *numbers;
-    Tensor *scores;     // by batch, class and candidate; -infinity where it is too low
-    Tensor *ends[2][2]; // for each axis, the low and the high one, by batch and candidate
+    Shape all;         // of the scores
+    Tensor *addresses; // in the scores
+    Tensor *bounds;    // where each row starts, and the last one ends
+    Shape rows;
 } Candidates;
+
+// What the loop carries.
+enum { KEPT_ENDS, KEPT_ADDRESSES, KEPT_COUNTS, TAKEN, CARRIED };
+
+static Tensor *sort_addresses(const Call *call, Tensor *scores, Tensor *addresses,
+                              const Expr *row_length) {
+    ExprPool *pool = call->pool;
+    const Expr *place = build_indices(call->builder, addresses->shape)[0];
+    const Expr *address = selection_position(call, addresses, place);
+    const Expr *score = WIDEN(READ(call, scores, address));
+    const Expr *key = NOT(number_order_key(pool, SELECT(IS(score, 0), CONSTANT(score, 0), score)));
+    const Expr *row = CONVERT(ELEMENT_I64, DIVIDE(address, row_length));
+    key = ADD(WITH(SHIFT_LEFT, row, 32), CONVERT(ELEMENT_I64, key));
+    Tensor *order =
+        build_ascending_positions(call->builder, graph_map(call->graph, addresses->shape, key));
+    return graph_map(call->graph, addresses->shape,
+                     READ(call, addresses, selection_position(call, order, place)));
+}
 
 static Candidates find_candidates(const Call *call) {
     ExprPool *pool = call->pool;
-    Builder *builder = call->builder;
-    Tensor *boxes = call_ranked(call, 0, 3, 3);
     Tensor *scores = call_ranked(call, 1, 3, 3);
-    Shape all = scores->shape;
-    build_equal_shape(builder, boxes->shape, SHAPE(call, all.dims[0], all.dims[2], SIZE(4)));
-    const Expr *score = WIDEN(own_element(call, scores));
-    const Expr *lowest = CONSTANT(score, -INFINITY);
-    scores = graph_map(call->graph, all,
-                       SELECT(LESS(WIDEN(call_scalar(call, 4, lowest)), score), score, lowest));
-    Rows columns = rows_along(call, all, INTEGER_LIST(0, 1));
-    Tensor *best = rows_fold(call, &columns, OP_MAXIMUM, rows_item(call, &columns, scores));
-    Candidates candidates = {selection_keep(call, graph_map(call->graph, best->shape,
-                                                            LESS(lowest, own_element(call, best))))
-                                 .positions};
-    const Expr *count = candidates.numbers->shape.dims[0];
-    Shape domain = build_shape_with(builder, all, 2, count);
-    const Expr **at = build_indices(builder, domain);
-    at[2] = selection_position(call, candidates.numbers, at[2]);
-    candidates.scores = build_view(builder, scores, domain, at);
-
-    domain = SHAPE(call, all.dims[0], count);
-    at = build_indices(builder, domain);
-    const Expr *box = selection_position(call, candidates.numbers, at[1]);
-    bool centered = call_integer(call, "center_point_box", 0);
-    for (int axis = 0; axis < 2; axis++) {
-        const Expr *a = WIDEN(READ(call, boxes, at[0], box, SIZE(axis)));
-        const Expr *b = WIDEN(READ(call, boxes, at[0], box, SIZE(axis + 2)));
-        candidates.ends[axis][0] =
-            graph_map(call->graph, domain, centered ? SUBTRACT(a, TIMES(b, 0.5)) : MINIMUM(a, b));
-        candidates.ends[axis][1] =
-            graph_map(call->graph, domain, centered ? ADD(a, TIMES(b, 0.5)) : MAXIMUM(a, b));
+    Candidates candidates = {scores->shape};
+    const Expr *const *sizes = scores->shape.dims;
+    build_equal_shape(call->builder, call_ranked(call, 0, 3, 3)->shape,
+                      SHAPE(call, sizes[0], sizes[2], SIZE(ENDS)));
+    if (scores->type == ELEMENT_F64) {
+        call_unsupported(call, "scores in f64");
     }
+    scores = shape_flatten(call, scores);
+    const Expr *score = WIDEN(own_element(call, scores));
+    const Expr *least = WIDEN(call_scalar(call, 4, CONSTANT(score, -INFINITY)));
+    Kept high = selection_keep(call, graph_map(call->graph, scores->shape, LESS(least, score)));
+    candidates.addresses = sort_addresses(call, scores, high.positions, sizes[2]);
+
+    candidates.rows = SHAPE(call, MULTIPLY(sizes[0], sizes[1]));
+    Shape bounds = SHAPE(call, expr_plus(pool, candidates.rows.dims[0], 1));
+    const Expr *first = MULTIPLY(build_indices(call->builder, bounds)[0], sizes[2]);
+    const Expr *before = PLUS(READ(call, high.ranks, expr_plus(pool, first, -1)), 1);
+    candidates.bounds =
+        graph_map(call->graph, bounds, SELECT(LESS(SIZE(0), first), before, CONSTANT(before, 0)));
     return candidates;
 }
 
-static const Expr *overlaps(const Call *call, const Candidates *candidates, const Expr *batch,
-                            const Expr *first, const Expr *second) {
+static const Expr *row_length(const Call *call, const Candidates *candidates, const Expr *row) {
+    ExprPool *pool = call->pool;
+    return SUBTRACT(READ(call, candidates->bounds, expr_plus(pool, row, 1)),
+                    READ(call, candidates->bounds, row));
+}
+
+// `count` is over the steps of the rows.
+static const Expr *read_largest(const Call *call, Shape rows, const Expr *count) {
+    ExprPool *pool = call->pool;
+    return build_read_count(call->builder, graph_reduce(call->graph, (Shape){0}, rows, OP_MAXIMUM,
+                                                        CONSTANT(count, 0), count));
+}
+
+// The ends of the boxes at `addresses`, which are by row and bit.
+static Tensor *ends_of(const Call *call, const Candidates *candidates, Tensor *addresses) {
+    ExprPool *pool = call->pool;
+    Shape domain = SHAPE(call, SIZE(ENDS), addresses->shape.dims[0], SIZE(WORD_BITS));
+    const Expr **at = build_indices(call->builder, domain);
+    const Expr *batch = DIVIDE(at[1], candidates->all.dims[1]);
+    const Expr *box = SUBTRACT(CONVERT(ELEMENT_INDEX, READ(call, addresses, at[1], at[2])),
+                               MULTIPLY(at[1], candidates->all.dims[2]));
+    const Expr *axis = expr_remainder(pool, at[0], SIZE(2));
+    const Expr *a = WIDEN(READ(call, call_tensor(call, 0), batch, box, axis));
+    const Expr *b = WIDEN(READ(call, call_tensor(call, 0), batch, box, expr_plus(pool, axis, 2)));
+    bool centered = call_integer(call, "center_point_box", 0);
+    return graph_map(call->graph, domain,
+                     SELECT(LESS(at[0], SIZE(2)),
+                            centered ? SUBTRACT(a, TIMES(b, 0.5)) : MINIMUM(a, b),
+                            centered ? ADD(a, TIMES(b, 0.5)) : MAXIMUM(a, b)));
+}
+
+typedef struct {
+    Tensor *ends;
+    const Expr *place; // in its row
+} Box;
+
+// 1 or 0, as i32.
+static const Expr *overlaps(const Call *call, const Expr *row, Box first, Box second) {
     ExprPool *pool = call->pool;
     const Expr *areas[3] = {0}; // of each box, and of what they share
     for (int axis = 0; axis < 2; axis++) {
         const Expr *a[2];
         const Expr *b[2];
         for (int end = 0; end < 2; end++) {
-            a[end] = READ(call, candidates->ends[axis][end], batch, first);
-            b[end] = READ(call, candidates->ends[axis][end], batch, second);
+            a[end] = READ(call, first.ends, SIZE(axis + (2 * end)), row, first.place);
+            b[end] = READ(call, second.ends, SIZE(axis + (2 * end)), row, second.place);
         }
         const Expr *const sides[] = {
             SUBTRACT(a[1], a[0]), SUBTRACT(b[1], b[0]),
@@ -70,88 +117,127 @@ static const Expr *overlaps(const Call *call, const Candidates *candidates, cons
         }
     }
     const Expr *limit = CONVERT(areas[0]->type, call_scalar(call, 3, CONSTANT(areas[0], 0)));
-    return LESS(limit, DIVIDE(areas[2], SUBTRACT(ADD(areas[0], areas[1]), areas[2])));
+    return CONVERT(ELEMENT_I32,
+                   LESS(limit, DIVIDE(areas[2], SUBTRACT(ADD(areas[0], areas[1]), areas[2]))));
 }
 
-// Chooses the best candidate left in each batch and class. `state` is the scores, of which those
-// that are out are -infinity, and the candidates chosen so far, with -1 for none.
-static TensorList choose_box(const Call *call, const Candidates *candidates, TensorList state,
-                             const Expr *turn) {
-    ExprPool *pool = call->pool;
-    Tensor *scores = state.items[0];
-    Rows rows = rows_along(call, scores->shape, INTEGER_LIST(2));
-    const Expr *best = rows_read(
-        call, &rows, rows_find(call, &rows, OP_MAXIMUM, rows_item(call, &rows, scores), false));
-    const Expr **at = build_indices(call->builder, scores->shape);
-    const Expr *box = CONVERT(ELEMENT_INDEX, best);
-    const Expr *found = ABOVE(READ(call, scores, at[0], at[1], box), -INFINITY);
-    Tensor *chosen = graph_map(call->graph, rows.rows, SELECT(found, best, CONSTANT(best, -1)));
-    const Expr *score = own_element(call, scores);
-    const Expr *out = OR(EQUAL(at[2], box), overlaps(call, candidates, at[0], box, at[2]));
-    TensorList next =
-        tensors_of(call->builder, graph_map(call->graph, scores->shape,
-                                            SELECT(out, CONSTANT(score, -INFINITY), score)));
-    PUSH(call->arena, &next,
-         build_place(call->builder, state.items[1], chosen, (const Expr *[]){at[0], at[1], turn}));
-    return next;
-}
-
-// Fills a table, by batch, class and turn, until no candidate is left. Asking whether one is waits
-// for the device, so the turns are taken in rounds.
-static Tensor *choose_boxes(const Call *call, const Candidates *candidates, Shape table) {
-    enum { TURNS_IN_A_ROUND = 8 };
+// For each row, a word whose bits say which of its next candidates are kept.
+static Tensor *keep_bits(const Call *call, const Candidates *candidates, Tensor *const *carried,
+                         Tensor *ends) {
     ExprPool *pool = call->pool;
     Builder *builder = call->builder;
-    TensorList state = tensors_of(builder, candidates->scores);
-    PUSH(call->arena, &state, graph_map(call->graph, table, expr_integer(pool, ELEMENT_I32, -1)));
-    PUSH(call->arena, &state, size_as_tensor(call, SIZE(0)));
+    Shape bits = SHAPE(call, SIZE(WORD_BITS));
+    Shape words = build_shape_plus(builder, candidates->rows, SIZE(WORD_BITS));
+    const Expr **at = build_indices(builder, words);
+    const Expr *bit = build_steps(builder, bits)[0];
+    const Expr *shift = CONVERT(ELEMENT_I32, bit);
+    const Expr *zero = CONSTANT(shift, 0);
+    Box own = {ends, at[1]};
+    Tensor *rivals =
+        graph_reduce(call->graph, words, bits, OP_OR, zero,
+                     BINARY(SHIFT_LEFT, overlaps(call, at[0], own, (Box){ends, bit}), shift));
+
+    Tensor *counts = carried[KEPT_COUNTS];
+    Shape earlier =
+        SHAPE(call, read_largest(call, counts->shape,
+                                 READ(call, counts, build_steps(builder, counts->shape)[0])));
+    Box kept = {carried[KEPT_ENDS], build_steps(builder, earlier)[0]};
+    const Expr *exists = LESS(CONVERT(ELEMENT_I32, kept.place), READ(call, counts, at[0]));
+    Tensor *beaten = graph_reduce(call->graph, words, earlier, OP_OR, zero,
+                                  SELECT(exists, overlaps(call, at[0], own, kept), zero));
+
+    Node *node = graph_node(call->graph, NODE_COMPUTE);
+    node->domain = candidates->rows;
+    node->steps = bits;
+    node->ordered = true;
+    const Expr *word = expr_leaf(pool, OP_STATE, ELEMENT_I32, 0);
+    const Expr *left =
+        SUBTRACT(row_length(call, candidates, at[0]), own_element(call, carried[TAKEN]));
+    const Expr *against =
+        OR(READ(call, beaten, at[0], bit), AND(READ(call, rivals, at[0], bit), word));
+    const Expr *stays = CONVERT(ELEMENT_I32, AND(LESS(shift, left), IS(against, 0)));
+    PUSH(call->arena, &node->folds, (Fold){zero, NULL, OR(word, BINARY(SHIFT_LEFT, stays, shift))});
+    return node_add_value(call->graph, node, word);
+}
+
+static TensorList take_word(const Call *call, const Candidates *candidates,
+                            Tensor *const *carried) {
+    ExprPool *pool = call->pool;
+    Builder *builder = call->builder;
+    Shape words = build_shape_plus(builder, candidates->rows, SIZE(WORD_BITS));
+    const Expr **at = build_indices(builder, words);
+    const Expr *taken = own_element(call, carried[TAKEN]);
+    const Expr *first = CONVERT(ELEMENT_INDEX, ADD(READ(call, candidates->bounds, at[0]), taken));
+    Tensor *addresses =
+        graph_map(call->graph, words, READ(call, candidates->addresses, ADD(first, at[1])));
+    Tensor *ends = ends_of(call, candidates, addresses);
+    const Expr *word = READ(call, keep_bits(call, candidates, carried, ends), at[0]);
+
+    const Expr *onward = BINARY(SHIFT_RIGHT_LOGICAL, word, CONVERT(ELEMENT_I32, at[1]));
+    const Expr *total = ADD(READ(call, carried[KEPT_COUNTS], at[0]), UNARY(POPULATION_COUNT, word));
+    Tensor *places = graph_map(call->graph, words,
+                               SELECT(IS(WITH(AND, onward, 1), 0), CONSTANT(word, -1),
+                                      SUBTRACT(total, UNARY(POPULATION_COUNT, onward))));
+    Tensor **next = NEW_ARRAY(call->arena, Tensor *, CARRIED);
+    next[KEPT_COUNTS] =
+        graph_map(call->graph, candidates->rows,
+                  MINIMUM(total, CONVERT(ELEMENT_I32, carried[KEPT_ADDRESSES]->shape.dims[1])));
+    next[KEPT_ADDRESSES] =
+        build_place(builder, carried[KEPT_ADDRESSES], addresses,
+                    (const Expr *[]){at[0], CONVERT(ELEMENT_INDEX, own_element(call, places))});
+    at = build_indices(builder, ends->shape);
+    at[2] = CONVERT(ELEMENT_INDEX, READ(call, places, at[1], at[2]));
+    next[KEPT_ENDS] = build_place(builder, carried[KEPT_ENDS], ends, at);
+    next[TAKEN] = build_scalar(builder, PLUS(taken, WORD_BITS));
+    return (TensorList){next, CARRIED};
+}
+
+// The addresses that each row keeps, `most` at most, and then -1.
+static Tensor *keep_boxes(const Call *call, const Candidates *candidates, const Expr *most) {
+    ExprPool *pool = call->pool;
+    Builder *builder = call->builder;
+    Shape rows = candidates->rows;
+    ElementType type = WIDEN(own_element(call, call_tensor(call, 0)))->type;
+    Tensor *initial[CARRIED];
+    initial[KEPT_ENDS] = build_zeros(builder, type, SHAPE(call, SIZE(ENDS), rows.dims[0], most));
+    initial[KEPT_ADDRESSES] = graph_map(call->graph, build_shape_plus(builder, rows, most),
+                                        expr_integer(pool, ELEMENT_I32, -1));
+    initial[KEPT_COUNTS] = build_zeros(builder, ELEMENT_I32, rows);
+    initial[TAKEN] = build_zeros(builder, ELEMENT_I32, (Shape){0});
+    TensorList state = {initial, CARRIED};
+
     Block *outer = call->graph->block;
     Block *test = build_enter_block(builder, state);
-    Tensor *scores = test->parameters.items[0];
-    const Expr *is_left =
-        ABOVE(build_read(builder, scores, build_steps(builder, scores->shape)), -INFINITY);
-    Tensor *any = graph_reduce(call->graph, (Shape){0}, scores->shape, OP_OR,
-                               expr_boolean(pool, false), is_left);
-    const Expr *has_turns =
-        LESS(own_element(call, test->parameters.items[2]), CONVERT(ELEMENT_I64, table.dims[2]));
+    const Expr *row = build_steps(builder, rows)[0];
+    const Expr *goes_on = AND(
+        LESS(READ(call, test->parameters.items[KEPT_COUNTS], row), CONVERT(ELEMENT_I32, most)),
+        LESS(own_element(call, test->parameters.items[TAKEN]), row_length(call, candidates, row)));
     PUSH(call->arena, &test->yields,
-         build_scalar(call->builder, AND(own_element(call, any), has_turns)));
+         graph_reduce(call->graph, (Shape){0}, rows, OP_OR, expr_boolean(pool, false), goes_on));
     call->graph->block = outer;
-
-    OpenLoop rounds = build_loop_while(builder, test, state);
-    const Expr *taken = own_element(call, rounds.carried.items[2]);
-    OpenLoop turns =
-        build_loop_begin(builder, SIZE(TURNS_IN_A_ROUND), tensors_range(rounds.carried, 0, 2));
-    const Expr *turn = ADD(CONVERT(ELEMENT_INDEX, taken), turns.counter);
-    TensorList next = {0};
-    tensors_append(
-        builder, &next,
-        build_loop_end(builder, &turns, choose_box(call, candidates, turns.carried, turn)));
-    PUSH(call->arena, &next, build_scalar(call->builder, PLUS(taken, TURNS_IN_A_ROUND)));
-    return build_loop_end(builder, &rounds, next).items[1];
+    OpenLoop loop = build_loop_while(builder, test, state);
+    return build_loop_end(builder, &loop, take_word(call, candidates, loop.carried.items))
+        .items[KEPT_ADDRESSES];
 }
 
 static void translate_suppression(Call *call) {
     ExprPool *pool = call->pool;
     Builder *builder = call->builder;
     Candidates candidates = find_candidates(call);
-    Shape shape = candidates.scores->shape;
-    const Expr *wanted = MINIMUM(CONVERT(ELEMENT_I64, call_scalar(call, 2, SIZE(0))),
-                                 CONVERT(ELEMENT_I64, shape.dims[2]));
-    const Expr *turns =
-        MAXIMUM(build_size_value(builder, build_scalar(call->builder, wanted), 0), SIZE(0));
-    Shape table = build_shape_with(builder, shape, 2, turns);
-    Tensor *chosen = shape_flatten(call, choose_boxes(call, &candidates, table));
-    Tensor *kept = selection_keep(call, graph_map(call->graph, chosen->shape,
-                                                  ABOVE(own_element(call, chosen), -1)))
+    const Expr *length = row_length(call, &candidates, build_steps(builder, candidates.rows)[0]);
+    const Expr *wanted = WITH(MAXIMUM, CONVERT(ELEMENT_I64, call_scalar(call, 2, SIZE(0))), 0);
+    const Expr *most = read_largest(
+        call, candidates.rows, CONVERT(ELEMENT_I32, MINIMUM(wanted, CONVERT(ELEMENT_I64, length))));
+    Tensor *table = shape_flatten(call, keep_boxes(call, &candidates, most));
+    Tensor *kept = selection_keep(call, graph_map(call->graph, table->shape,
+                                                  ABOVE(own_element(call, table), -1)))
                        .positions;
+    const Expr *place = selection_position(call, kept, build_indices(builder, kept->shape)[0]);
+    Tensor *addresses = graph_map(call->graph, kept->shape, READ(call, table, place));
     Shape domain = SHAPE(call, kept->shape.dims[0], SIZE(3));
     const Expr **at = build_indices(builder, domain);
-    const Expr *candidate = selection_position(call, chosen, selection_position(call, kept, at[0]));
-    const Expr *box = CONVERT(ELEMENT_I64, READ(call, candidates.numbers, candidate));
-    call_return_map(
-        call, domain,
-        SELECT(LESS(at[1], SIZE(2)), selection_coordinate(call, table, kept, at[0], at[1]), box));
+    call_return_map(call, domain,
+                    selection_coordinate(call, candidates.all, addresses, at[0], at[1]));
 }
 
 const Operator ONNX_SUPPRESSION_OPS[] = {
