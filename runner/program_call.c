@@ -205,7 +205,7 @@ static inline Status run_step(Program *program, const PlanStep *step, const Prog
     case PLAN_CHECK:
         return start_check(program, step, error);
     case PLAN_SEED:
-        return assign(&r[step->a], seed_word(&call->seed, r[step->b]));
+        return assign(&r[step->a], seed_word(&program->seed, r[step->b]));
     case PLAN_JUMP:
     case PLAN_JUMP_IF_ZERO:
         *next = step->op == PLAN_JUMP || r[step->a] == 0 ? step->number : *next;
@@ -253,6 +253,7 @@ static Status bind_and_run(Program *program, const ProgramCall *call, Error *err
     for (int i = 0; i < plan->inputs.count; i++) {
         TRY(bind_input(program, i, call, error));
     }
+    program->seed = call->seed;
     return run_steps(program, call, error);
 }
 

@@ -24,6 +24,7 @@ struct Program {
     Buffer *host_results;      // for each result that the host cannot read where it is
     int *result_numbers;       // for each buffer; negative unless it is a result
     Checks checks;
+    Seed seed; // of the call that is running
     // Room for the operands of any step.
     DeviceView *views;
     int64_t *scalars;

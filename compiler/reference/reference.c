@@ -32,6 +32,7 @@ typedef struct {
     int64_t epoch;
     LIST(Storage *) all_storages;
     LIST(Storage *) idle_storages;
+    Seed seed;
 } Machine;
 
 // --- Sizes ---
@@ -338,7 +339,7 @@ static Status run_task(Machine *machine, const Task *task) {
     case NODE_CHECK:
         return run_check(machine, node);
     case NODE_SEED:
-        set_symbol(machine, node->symbol, seed_word(&machine->call->seed, node->size->value));
+        set_symbol(machine, node->symbol, seed_word(&machine->seed, node->size->value));
         break;
     case NODE_ALIAS:
         machine->storages[node->results.items[0]->id] =
@@ -455,7 +456,7 @@ static Status run_function(Machine *machine, ReferenceTensor *results) {
 
 Status reference_run(Graph *graph, const ReferenceCall *call, ReferenceTensor *results,
                      Error *error) {
-    Machine machine = {graph, call, error};
+    Machine machine = {graph, call, error, .seed = call->seed};
     machine.storages = NEW_ARRAY(graph->arena, Storage *, graph->tensor_count);
     machine.symbols = NEW_ARRAY(graph->arena, int64_t, graph->symbol_count);
     for (int i = 0; i < graph->results.count; i++) {

@@ -25,6 +25,22 @@ def test_random_graphs_agree(croft, device):
     [
         ("(int64 a, int64 s) => (y) { y = Range(a, a, s) }", "i64=1 i64=0", "step is zero"),
         ("(float a, float s) => (y) { y = Range(s, a, s) }", "f32=1 f32=-0", "step is zero"),
+        ("(float a, float s) => (y) { y = Range(s, a, s) }", "f32=nan f32=1", "not finite"),
+        (
+            '(float[n] x, float[1] s) => (y) { y = Resize(x, "", s) }',
+            "2xf32=1 1xf32=nan",
+            "positive",
+        ),
+        ('(float[n] x, float[1] s) => (y) { y = Resize(x, "", s) }', "2xf32=1 1xf32=0", "positive"),
+        ("(float[1, n] x) => (y) { y = Multinomial(x) }", "1x0xf32", "no class"),
+        ("(float[n] x, int64[2] s) => (y) { y = Reshape(x, s) }", "1xf32=1 2xi64=-1", "only one"),
+        ("(float[n] x) => (y) { a, b, y = Split<num_outputs = 3>(x) }", "1xf32=1", "too short"),
+        (
+            "(int32[1, 2] i, float[8, 4] w_a, float[2, 4] w_p, float[4] w_g, float[4] w_b) => (y) {"
+            ' y, m = com.microsoft.EmbedLayerNormalization(i, "", w_a, w_p, "", w_g, w_b) }',
+            "1x2xi32=1,-1",
+            "index -1 is outside",
+        ),
         ("(float[n] x) => (y) { y = ArgMax(x) }", "0xf32", "an empty axis has no largest"),
         (
             "(float[1,1,n] x, float[1,1,3] w_k) => (y) { y = Conv(x, w_k) }",

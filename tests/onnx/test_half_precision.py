@@ -26,6 +26,19 @@ MODELS = {
         w_b: -0.0001 0.0001
         (float16[2, 8, 6, 6] x, float16[16, 8, 3, 3] w_a, float16[8, 16, 3, 3] w_b) => (y) {
             h = Conv(x, w_a) y = Conv<pads = [1, 1, 1, 1]>(h, w_b) }""",
+    "a static count past the largest f16": """x: 0 0.5
+        (float16[70000] x) => (y) { n = Size(x) c = Cast<to = 10>(n) s = ReduceSum(x)
+            y = Div(s, c) }""",
+    "a product of two constants": """x: 1000 2000
+        w_k: 900 1000
+        (float16[5] x, float16 w_k) => (y) { s = Mul(w_k, w_k) y = Div(s, x) }""",
+    "a square of a tiny constant": """x: = [0, 1e-4, 1]
+        w_k: 1e-4 1.1e-4
+        (float16[3] x, float16 w_k) => (y) { e = Mul(w_k, w_k) s = Mul(x, x) a = Add(s, e)
+            r = Sqrt(a) y = Div(x, r) }""",
+    "two casts with a reshape between them": """x: 2000 9000
+        (float[2, 4] x) => (y) { h = Cast<to = 10>(x) f = Flatten<axis = 0>(h)
+            y = Cast<to = 1>(f) }""",
     "a cast that arithmetic follows": """x: 1e5 1e6
         (float[8] x) => (y) { h = Cast<to = 10>(x) y = Sqrt(h) }""",
     "a result that is used again": """x: 300 400
@@ -54,6 +67,13 @@ def test_nothing_overflows_on_the_way_to_a_result(croft, tmp_path, title, device
             np.testing.assert_allclose(result, wanted, 2e-3, 1e-3 * np.abs(expected[0]).max())
         else:
             np.testing.assert_array_equal(result, wanted)
+
+
+def test_a_constant_that_is_cast_equals_the_same_f16(croft, tmp_path):
+    text = """(float16[2] x) => (y, z) <float[2] v = {0.1, 0.3}, float s = {0.2}> {
+        a = Cast<to = 10>(v) b = Cast<to = 10>(s) y = Equal(x, a) z = Equal(x, b) }"""
+    results = croft.run(cases.parse(text).save(tmp_path), {"x": np.float16([0.1, 0.2])}, results=2)
+    np.testing.assert_array_equal(results, [[True, False], [False, True]])
 
 
 def test_weights_and_a_cache_stay_in_f16(croft, tmp_path):

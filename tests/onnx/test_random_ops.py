@@ -43,3 +43,15 @@ def test_neighbouring_seeds_and_nodes_are_independent(croft, tmp_path):
     feed = {"x": np.zeros((400, 64), np.float32)}
     draws = [croft.run(save(tmp_path, nodes), feed, f"--seed={seed}")[0] for seed in range(3)]
     np.testing.assert_allclose(np.cov(np.reshape(draws, (6, -1))), np.eye(6), atol=0.03)
+
+
+@pytest.mark.parametrize("device", ["cpu", "vulkan", "reference"])
+@pytest.mark.parametrize("attribute", ["", ", seed = 1.0"])
+def test_a_loop_that_stops_on_a_draw_gives_that_draw(croft, tmp_path, attribute, device):
+    nodes = f"""go = Constant<value = bool {{1}}>() most = Constant<value_float = 0.8>()
+        y = Loop("", go) <body = turn (int64 i, bool c) => (bool d, float r) {{
+            u = RandomUniform<shape = [1]{attribute}>() r = Squeeze(u) d = Less(r, most) }}>"""
+    path = save(tmp_path, nodes)
+    for _ in range(8):
+        [draws] = croft.run(path, FEED, f"--device={device}")
+        assert draws[:-1].max(initial=0) < np.float32(0.8) <= draws[-1]

@@ -111,3 +111,10 @@ void build_bounds_check(Builder *builder, Shape domain, const Expr *index, Bound
                     (ExprList){values, 2});
     }
 }
+
+void build_data_check(Builder *builder, Shape domain, const Expr *holds, const char *message) {
+    ExprPool *pool = builder->pool;
+    const Expr *zero = expr_size(pool, 0);
+    build_bounds_check(builder, domain, expr_convert(pool, ELEMENT_I32, NOT(holds)),
+                       (Bounds){zero, expr_size(pool, 1), message, zero});
+}

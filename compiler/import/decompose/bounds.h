@@ -12,5 +12,7 @@ typedef struct {
 // Checks `index`, an integer over the indices of `domain`, at each of its points. That takes no
 // kernel where the index is a small constant, or follows from sizes in a straight line.
 void build_bounds_check(Builder *builder, Shape domain, const Expr *index, Bounds bounds);
+// Fails the call unless a condition on data holds at each point of `domain`.
+void build_data_check(Builder *builder, Shape domain, const Expr *holds, const char *message);
 // The element, as an expression that reads no tensor, if views and ranges make it.
 const Expr *build_computed_index(Builder *builder, const Expr *element);

@@ -214,8 +214,9 @@ Tensor *build_conform(Builder *builder, Tensor *tensor, Shape shape) {
 
 const Expr *build_read(Builder *builder, Tensor *tensor, const Expr *const *position) {
     const Node *node = tensor->node;
+    // An importer may yet widen arithmetic on f16, so it must not be folded here.
     if (node && node->kind == NODE_COMPUTE && node->values.count == 1 &&
-        expr_is_constant(node->values.items[0])) {
+        expr_is_constant(node->values.items[0]) && tensor->type != ELEMENT_F16) {
         return node->values.items[0];
     }
     return expr_read(builder->pool, tensor, position);

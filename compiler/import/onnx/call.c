@@ -378,8 +378,20 @@ Value *call_value_of(const Call *call, Tensor *tensor) {
     return value;
 }
 
+static bool is_view_of(const Tensor *tensor, const Tensor *whole) {
+    enum { MOST_VIEWS = 4 };
+    for (int i = 0; i < MOST_VIEWS && tensor && tensor != whole; i++) {
+        const Node *node = tensor->node;
+        bool is_map = node && node->kind == NODE_COMPUTE && node->values.count == 1;
+        tensor = is_map ? node->values.items[0]->tensor : NULL;
+    }
+    return tensor == whole;
+}
+
 Value *call_return(Call *call, Tensor *tensor) {
     Value *value = call_value_of(call, tensor);
+    const Value *first = call_value(call, 0);
+    value->is_cast = first && first->is_cast && is_view_of(tensor, first->tensor);
     call_return_value(call, value);
     return value;
 }

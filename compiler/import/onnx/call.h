@@ -28,7 +28,7 @@ typedef struct {
     const Quantized *quantized; // what the tensor was made from, if anything
     int packed_bits;            // as in OnnxType
     bool is_scale;              // it is a quantisation scale that the model computes
-    bool is_cast;               // a Cast made it from another type
+    bool is_cast;               // a Cast made it from another type, or made what it is a view of
 } Value;
 
 typedef LIST(const Value *) ValueList;

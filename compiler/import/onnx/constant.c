@@ -1,5 +1,6 @@
 #include "compiler/import/onnx/constant.h"
 
+#include "compiler/import/decompose/bounds.h"
 #include "compiler/import/decompose/sizes.h"
 #include "compiler/import/onnx/importer.h"
 #include "compiler/import/onnx/operators.h"
@@ -125,6 +126,23 @@ static const Expr *known_range_length(const Call *call) {
     return expr_ceil_divide(pool, span, step > 0 ? step : -step);
 }
 
+// The quotient, rounded up. One of f32 may have been rounded down to a whole number, as 0.3 / 0.1
+// is.
+static const Expr *real_range_length(const Call *call, const Expr *span, const Expr *step) {
+    ExprPool *pool = call->pool;
+    const Expr *quotient = DIVIDE(span, step);
+    build_data_check(call->builder, (Shape){0}, BELOW(UNARY(ABS, quotient), INFINITY),
+                     "its length is not finite");
+    const Expr *count = UNARY(CEIL, quotient);
+    if (span->type == ELEMENT_F64) {
+        return count;
+    }
+    const Expr *rest = UNARY(ABS, expr_remainder(pool, span, step));
+    const Expr *is_short = AND(AND(EQUAL(count, quotient), ABOVE(count, 0)),
+                               AND(ABOVE(rest, 0), LESS(TIMES(rest, 2), UNARY(ABS, step))));
+    return SELECT(is_short, PLUS(count, 1), count);
+}
+
 static void translate_range(Call *call) {
     ExprPool *pool = call->pool;
     const Expr *start = WIDEN(call_scalar(call, 0, NULL));
@@ -139,7 +157,7 @@ static void translate_range(Call *call) {
         const Expr *span = SUBTRACT(limit, start);
         const Expr *count =
             element_is_float(span->type)
-                ? UNARY(CEIL, DIVIDE(span, step))
+                ? real_range_length(call, span, step)
                 : DIVIDE(ADD(span, ADD(step, SELECT(BELOW(step, 0), CONSTANT(step, 1),
                                                     CONSTANT(step, -1)))),
                          step);

@@ -203,11 +203,9 @@ static void translate_cast(Call *call) {
     if (type.packed_bits) {
         call_unsupported(call, "cast to integers of %d bits", type.packed_bits);
     }
-    // Two casts in a row are how a model asks for a rounding.
     const Value *value = call_value(call, 0);
-    Tensor *tensor = value->is_cast ? half_precision_round(call, value->tensor) : value->tensor;
-    call_return(call, build_convert(call->builder, tensor, type.element))->is_cast =
-        tensor->type != type.element;
+    call_return(call, half_precision_cast(call, value, type.element))->is_cast =
+        value->tensor->type != type.element;
 }
 
 static void translate_bit_cast(Call *call) {

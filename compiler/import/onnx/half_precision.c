@@ -27,6 +27,20 @@ Tensor *half_precision_round(const Call *call, Tensor *tensor) {
     return copy;
 }
 
+Tensor *half_precision_cast(const Call *call, const Value *value, ElementType type) {
+    // Two casts in a row are how a model asks for a rounding.
+    Tensor *tensor = value->is_cast ? half_precision_round(call, value->tensor) : value->tensor;
+    if (type == ELEMENT_F16 && !element_is_float(tensor->type)) {
+        // It is read even if it is known: a count of 65,536 must not be folded to infinity.
+        return graph_map(call->graph, tensor->shape,
+                         expr_convert(call->pool, type, read_in_place(call->pool, tensor)));
+    }
+    // A constant must equal the f16 that it is compared with.
+    bool is_constant = tensor->type != type && tensor->node && tensor->node->kind == NODE_WEIGHT;
+    tensor = build_convert(call->builder, tensor, type);
+    return is_constant ? half_precision_round(call, tensor) : tensor;
+}
+
 // A large result of work on weights is rounded where that work ends, so that it is kept in f16.
 static Tensor *twin_of(const Widener *widener, const Tensor *tensor) {
     Tensor *twin = tensor->id < widener->tensor_count ? widener->wide[tensor->id] : NULL;

@@ -85,7 +85,9 @@ static void translate_embed_normalization(Call *call) {
     Tensor *sum = NULL;
     for (int i = 0; i < 3; i++) {
         if (indices[i] && call_ranked(call, 2 + i, 2, 2)) {
-            Tensor *rows = indexing_gather(call, call_value(call, 2 + i), indices[i], 0);
+            indexing_check(call, indices[i]->shape, own_element(call, indices[i]),
+                           call_tensor(call, 2 + i)->shape.dims[0], false);
+            Tensor *rows = indexing_take(call, call_value(call, 2 + i), indices[i], 0);
             sum = sum ? broadcast_apply(call, OP_ADD, sum, rows) : rows;
         }
     }

@@ -33,7 +33,7 @@ static const Expr *uniform(const Call *call, Shape shape, int stream) {
     }
     const Expr *place = PLUS(scramble(pool, expr_constant(pool, ELEMENT_U32, bits)), stream + 1);
     FOR_EACH (turn, call->importer->turns) {
-        place = ADD(scramble(pool, place), CONVERT(ELEMENT_U32, *turn));
+        place = BINARY(XOR, scramble(pool, place), CONVERT(ELEMENT_U32, *turn));
     }
     const Expr *keys[2];
     for (int i = 0; i < 2; i++) {
@@ -80,6 +80,8 @@ static void translate_multinomial(Call *call) {
     Tensor *logs = call_ranked(call, 0, 2, 2);
     int64_t count = call_integer(call, "sample_size", 1);
     call_require(call, count > 0, "sample_size must be positive");
+    build_check(call->builder, LESS(SIZE(0), logs->shape.dims[1]), "there is no class to draw",
+                (ExprList){0});
     Tensor *sums = build_cumulative(
         call->builder, softmax_along(call, logs, INTEGER_LIST(1), false), 1, OP_ADD, false);
     Shape domain = SHAPE(call, logs->shape.dims[0], SIZE(count));

@@ -4,6 +4,7 @@
 
 #include <assert.h>
 
+#include "compiler/import/decompose/bounds.h"
 #include "compiler/import/decompose/sizes.h"
 #include "compiler/import/onnx/importer.h"
 #include "compiler/import/onnx/operators.h"
@@ -269,7 +270,9 @@ static void apply_scale(const Call *call, Axis *axis, const Expr *scale) {
     ExprPool *pool = call->pool;
     axis->scale = scale;
     double units = known_scale(axis) * EXACT_SCALE_UNIT;
-    call_require(call, !(units <= 0), "a scale must be positive");
+    const Expr *is_positive = ABOVE(scale, 0);
+    call_require(call, !expr_is(is_positive, 0), "a scale must be positive");
+    build_data_check(call->builder, (Shape){0}, is_positive, "a scale must be positive");
     axis->to = units == floor(units) && units <= INT32_MAX
                    ? DIVIDE(expr_times(pool, axis->from, (int64_t)units), SIZE(EXACT_SCALE_UNIT))
                    : size_from_real(call, MULTIPLY(CONVERT(ELEMENT_F32, axis->from), scale));

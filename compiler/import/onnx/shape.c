@@ -83,9 +83,13 @@ static void translate_reshape(Call *call) {
         inferred = expr_is(given.dims[i], -1) ? i : inferred;
     }
     const Expr *infers[MAX_RANK];
+    const Expr *any_infers = expr_boolean(pool, false);
     for (int i = 0; i < shape.rank; i++) {
         bool may_infer = inferred < 0 ? given.dims[i]->op == OP_SYMBOL : i == inferred;
         infers[i] = may_infer ? EQUAL(given.dims[i], SIZE(-1)) : expr_boolean(pool, false);
+        build_check(call->builder, NOT(AND(any_infers, infers[i])), "only one size may be -1",
+                    (ExprList){0});
+        any_infers = OR(any_infers, infers[i]);
         const Expr *size = with_zero_copied(call, given.dims[i], tensor->shape, i);
         shape.dims[i] = build_valid_size(call->builder, SELECT(infers[i], SIZE(1), size));
     }

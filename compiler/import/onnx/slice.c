@@ -219,7 +219,13 @@ static void translate_split(Call *call) {
         count);
     while (sizes.count < count) {
         const Expr *left = SUBTRACT(size, expr_times(pool, part, sizes.count));
-        PUSH(call->arena, &sizes, even || sizes.count + 1 < count ? part : left);
+        bool is_rest = !even && sizes.count + 1 == count;
+        if (is_rest) {
+            build_check(call->builder, LESS_EQUAL(SIZE(0), left),
+                        "an axis of {0} elements is too short for {1} parts",
+                        (ExprList){(const Expr *[]){size, SIZE(count)}, 2});
+        }
+        PUSH(call->arena, &sizes, is_rest ? left : part);
     }
     TensorList parts = slice_apart(call, tensor, axis, sizes);
     FOR_EACH (each, parts) {
