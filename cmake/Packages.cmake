@@ -44,7 +44,7 @@ install(TARGETS libcroft libcroft_static EXPORT croft
 install(FILES runner/library/croft.h TYPE INCLUDE COMPONENT development)
 install(EXPORT croft NAMESPACE croft:: FILE croftConfig.cmake
         DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/croft COMPONENT development)
-write_basic_package_version_file(${made}/croftConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(${made}/croftConfigVersion.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${made}/croftConfigVersion.cmake DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/croft
         COMPONENT development)
 file(RELATIVE_PATH headers ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
