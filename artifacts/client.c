@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <math.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -22,12 +23,14 @@ enum {
 };
 
 static const double FIRST_PAUSE_SECONDS = 0.02;
+static const double SHORTEST_SILENCE_SECONDS = 2;
 
 // A request and its reply, over any number of tries.
 typedef struct {
     HttpHeaders headers;
     bool is_get;
-    Buffer *body; // holds the reply from `offset` on
+    bool is_prompt; // the farm answers it at once, so silence is a fault
+    Buffer *body;   // holds the reply from `offset` on
     int64_t offset;
     size_t read_bytes;      // of the body, which the caller has had
     int64_t furthest_bytes; // that any try has reached
@@ -53,6 +56,8 @@ struct Client {
     Buffer packed;
     Transfer transfer;
     int64_t downloaded_bytes;
+    Client *first;              // of those that are joined; or itself
+    _Atomic double received_at; // in the first: when any of them last had part of a reply
 };
 
 FarmAddress farm_address_from_environment(const char *url) {
@@ -117,8 +122,12 @@ socklen_t private_socket_address(const char *url, struct sockaddr_un *address) {
     return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + strlen(name));
 }
 
+static bool is_private(const Client *client) {
+    return strncmp(client->address.url, PRIVATE_SCHEME, strlen(PRIVATE_SCHEME)) == 0;
+}
+
 static Status aim(Client *client, Error *error) {
-    if (strncmp(client->address.url, PRIVATE_SCHEME, strlen(PRIVATE_SCHEME)) != 0) {
+    if (!is_private(client)) {
         return aim_at_url(client, error);
     }
     curl_easy_setopt(client->curl, CURLOPT_ABSTRACT_UNIX_SOCKET,
@@ -155,12 +164,19 @@ static void take_headers(Client *client, long code) {
     }
 }
 
+static void note_life(Client *client) {
+    client->transfer.heard_at = stopwatch_seconds();
+    if (client->transfer.succeeds) {
+        client->first->received_at = client->transfer.heard_at;
+    }
+}
+
 // libcurl takes a connection that is cut among the headers for an empty reply, so this looks for
 // the blank line that ends them.
 static size_t receive_header(const char *line, size_t size, size_t count, void *context) {
     Client *client = context;
     long code = http_code(client->curl);
-    client->transfer.heard_at = stopwatch_seconds();
+    note_life(client);
     if (size * count > 0 && (line[0] == '\r' || line[0] == '\n') && code >= 200) {
         take_headers(client, code);
     }
@@ -170,7 +186,7 @@ static size_t receive_header(const char *line, size_t size, size_t count, void *
 static size_t receive(const char *data, size_t size, size_t count, void *context) {
     Client *client = context;
     Transfer *transfer = &client->transfer;
-    transfer->heard_at = stopwatch_seconds();
+    note_life(client);
     Buffer *body = transfer->succeeds ? transfer->body : &transfer->refusal;
     if (body->size + (size * count) > REPLY_LIMIT_BYTES) {
         return 0;
@@ -211,7 +227,8 @@ Status client_open(const FarmAddress *address, Client **client, Error *error) {
     if (!curl) {
         return FAIL(error, STATUS_EXHAUSTED, "cannot start libcurl");
     }
-    **client = (Client){.address = *address, .curl = curl, .session = curl_multi_init()};
+    **client =
+        (Client){.address = *address, .curl = curl, .session = curl_multi_init(), .first = *client};
     if (!(*client)->session) {
         return FAIL(error, STATUS_EXHAUSTED, "cannot start libcurl");
     }
@@ -237,6 +254,15 @@ void OpenClient_release(OpenClient *client) {
     *client = NULL;
 }
 
+void client_limit_patience(Client *client, double seconds) {
+    client->address.patience_seconds = fmin(client->address.patience_seconds, seconds);
+}
+
+void client_join(Client *client, Client *first) {
+    client->first = first;
+    client->address.patience_seconds = first->address.patience_seconds;
+}
+
 static Status explain_transfer(const Client *client, CURLcode code, Error *error) {
     const char *cause = client->fault[0] ? client->fault : curl_easy_strerror(code);
     if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE) {
@@ -253,7 +279,8 @@ static Status explain_transfer(const Client *client, CURLcode code, Error *error
         return FAIL(error, STATUS_TOO_LARGE, "the reply of the farm at %s is too large",
                     client->shown);
     }
-    bool may_want_tls = code == CURLE_GOT_NOTHING && strncmp(client->shown, "http:", 5) == 0;
+    bool may_want_tls = code == CURLE_GOT_NOTHING && !client->address.answered &&
+                        strncmp(client->shown, "http:", 5) == 0;
     return FAIL(error, STATUS_UNREACHABLE, "the farm at %s is unreachable: %s%s", client->shown,
                 cause, may_want_tls ? " (does it serve https?)" : "");
 }
@@ -317,8 +344,26 @@ static double silent_seconds(const Client *client) {
     double secured = 0;
     curl_easy_getinfo(client->curl, CURLINFO_CONNECT_TIME, &connected);
     curl_easy_getinfo(client->curl, CURLINFO_APPCONNECT_TIME, &secured);
-    return stopwatch_seconds() -
-           fmax(transfer->heard_at, transfer->began_at + fmax(connected, secured));
+    double heard_at = fmax(transfer->heard_at, client->first->received_at);
+    return stopwatch_seconds() - fmax(heard_at, transfer->began_at + fmax(connected, secured));
+}
+
+// How much silence ends the current try; INFINITY leaves that to libcurl.
+static double bearable_seconds(const Client *client) {
+    const FarmAddress *address = &client->address;
+    const Transfer *transfer = &client->transfer;
+    if (address->answer_seconds > 0) {
+        return address->answer_seconds;
+    }
+    if (!transfer->is_prompt || is_private(client)) {
+        return INFINITY;
+    }
+    // Often only the connection is dead, so half of the patience is left for a new one.
+    double seconds = address->patience_seconds / (address->answered ? 2 : 1);
+    if (!transfer->succeeds) {
+        seconds = fmin(seconds, ceil(transfer->give_up_at - transfer->began_at));
+    }
+    return fmax(seconds, SHORTEST_SILENCE_SECONDS);
 }
 
 // Returns once `wanted` bytes are unread, or the try has ended.
@@ -332,14 +377,20 @@ static Status go_on(Client *client, size_t wanted, Error *error) {
         if (unread_bytes(transfer) >= wanted) {
             return STATUS_OK;
         }
-        if (address->answer_seconds > 0 && silent_seconds(client) > address->answer_seconds) {
+        double bearable = bearable_seconds(client);
+        if (silent_seconds(client) > bearable) {
             return FAIL(error, STATUS_UNREACHABLE,
                         "the farm at %s is unreachable: no answer in %g seconds", client->shown,
-                        address->answer_seconds);
+                        bearable);
         }
-        bool watchful = address->interruption.asked || address->answer_seconds > 0;
+        bool watchful = address->interruption.asked || isfinite(bearable);
+        int stirred = 0;
         curl_multi_poll(client->session, NULL, 0,
-                        (int)(1000 * (watchful ? INTERRUPTION_POLL_SECONDS : 1)), NULL);
+                        (int)(1000 * (watchful ? INTERRUPTION_POLL_SECONDS : 1)), &stirred);
+        // TLS hands over only whole records, each of which takes seconds on a slow link.
+        if (stirred > 0) {
+            note_life(client);
+        }
     }
     const CURLMsg *message = curl_multi_info_read(client->session, &(int){0});
     CURLcode code = message ? message->data.result : CURLE_OUT_OF_MEMORY;
@@ -363,18 +414,20 @@ static Status pause_for(const Client *client, double seconds, Error *error) {
 // Returns the try's failure, unless there is to be another. Patience begins anew with any progress.
 static Status prepare_retry(Client *client, Status status, Error *error) {
     Transfer *transfer = &client->transfer;
+    double now = stopwatch_seconds();
+    double patience_ends_at =
+        now + client->address.patience_seconds - (transfer->is_prompt ? silent_seconds(client) : 0);
     end_try(client);
     if (!status_info(status)->retry || !client->address.answered) {
         return status;
     }
     if (transfer->is_get && reached_bytes(transfer) > transfer->furthest_bytes) {
         transfer->furthest_bytes = reached_bytes(transfer);
-        transfer->give_up_at = INFINITY;
+        transfer->give_up_at = transfer->is_prompt ? patience_ends_at : INFINITY;
         transfer->pause_seconds = FIRST_PAUSE_SECONDS;
         return STATUS_OK;
     }
-    double now = stopwatch_seconds();
-    transfer->give_up_at = fmin(transfer->give_up_at, now + client->address.patience_seconds);
+    transfer->give_up_at = fmin(transfer->give_up_at, patience_ends_at);
     if (now >= transfer->give_up_at) {
         return status;
     }
@@ -432,10 +485,17 @@ static Status transfer(Client *client, const char *method, const char *path, Byt
     return await_reply(client, SIZE_MAX, error);
 }
 
+static Status begin_prompt_transfer(Client *client, const char *method, const char *path,
+                                    Bytes sent, Error *error) {
+    TRY(begin_transfer(client, method, path, sent, &client->packed, error));
+    client->transfer.is_prompt = true;
+    return STATUS_OK;
+}
+
 Status client_begin_download(Client *client, const char *path, Error *error) {
     // The path came from the farm, if through another client.
     client->address.answered = true;
-    return begin_transfer(client, "GET", path, (Bytes){0}, &client->packed, error);
+    return begin_prompt_transfer(client, "GET", path, (Bytes){0}, error);
 }
 
 Status client_read(Client *client, size_t bytes, Bytes *part, Error *error) {
@@ -505,7 +565,8 @@ Status client_get_manifest(Client *client, const char *reference, const Digest *
         client_add_query(&path, "nonce", digest_text(nonce).text);
     }
     TRY(buffer_status(&path, error));
-    TRY(transfer(client, "GET", buffer_text(&path), (Bytes){0}, &client->packed, error));
+    TRY(begin_prompt_transfer(client, "GET", buffer_text(&path), (Bytes){0}, error));
+    TRY(await_reply(client, SIZE_MAX, error));
     buffer_append(manifest, client->packed.data, client->packed.size);
     return buffer_status(manifest, error);
 }
@@ -514,6 +575,7 @@ Status client_get_blob(Client *client, const Digest *digest, Buffer *plain, Erro
     char path[sizeof(DigestText) + 16];
     snprintf(path, sizeof path, "/v1/blobs/%s", digest_text(digest).text);
     TRY(client_begin_download(client, path, error));
+    client->transfer.is_prompt = false; // a worker's job outlasts a farm that is only busy
     TRY(await_reply(client, SIZE_MAX, error));
     return client_unpack_blob(client, buffer_bytes(&client->packed), digest, plain, error);
 }
@@ -524,9 +586,12 @@ Status client_report_pull(Client *client, int64_t build, json_t *pull, Error *er
     const char *name = environment_text("CROFT_DEVICE_NAME", NULL);
     char path[64];
     snprintf(path, sizeof path, "/v1/builds/%" PRId64 "/pulls", build);
-    SCOPED(Message) reply = {0};
+    SCOPED(Message) request = {.json = pull};
     json_object_set_new(pull, "device", json_of_text(name ? name : host));
-    return client_post(client, path, pull, &reply, error);
+    buffer_clear(&client->sent);
+    TRY(message_encode(&request, &client->sent, error));
+    TRY(begin_prompt_transfer(client, "POST", path, buffer_bytes(&client->sent), error));
+    return await_reply(client, SIZE_MAX, error);
 }
 
 int64_t client_downloaded_bytes(const Client *client) {

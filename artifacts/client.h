@@ -19,8 +19,9 @@ typedef struct {
     // than for blobs, are tried only once until the farm has `answered` one.
     double patience_seconds;
     bool answered;
-    // A try fails once the farm has sent nothing for this long; 0 for a minute. A reply may take
-    // any time while it makes progress, and that of a GET is resumed where it was cut.
+    // A try fails once the farm has sent nothing for this long. With 0, the silence of a pull's
+    // requests counts against the patience, and other requests bear a minute of it. A reply may
+    // take any time while it makes progress, and that of a GET is resumed where it was cut.
     double answer_seconds;
     Interruption interruption;
 } FarmAddress;
@@ -34,6 +35,11 @@ typedef Client *OpenClient;
 // Sends nothing yet.
 Status client_open(const FarmAddress *address, Client **client, Error *error);
 void OpenClient_release(OpenClient *client);
+// Lowers the patience to this, if it is more.
+void client_limit_patience(Client *client, double seconds);
+// For parallel downloads, of which a slow link may starve some: `client` takes the patience of
+// `first`, which outlives it, and none of those joined counts as silent while another receives.
+void client_join(Client *client, Client *first);
 
 // Every request fails with STATUS_UNREACHABLE if the farm does not answer.
 

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/stopwatch.h"
+#include "runner/headroom.h"
 #include "runner/record.h"
 #include "runner/staging.h"
 
@@ -69,9 +70,9 @@ static void remove_parts(const Cache *cache, CacheArea area) {
     }
 }
 
-// Holds go first, so that none outlives its objects.
-static Status sweep(const Cache *cache, const RecordFiles *records, double cut_off_before,
-                    bool dry_run, CacheUsage *usage, Error *error) {
+// Holds go first, so that none outlives its objects. `needed` may be NULL.
+static Status sweep(const Cache *cache, const RecordFiles *records, const DigestList *needed,
+                    double cut_off_before, bool dry_run, CacheUsage *usage, Error *error) {
     SCOPED(Arena) arena = {0};
     DigestList manifests = record_manifests(&arena, records);
     StagingSweep pulls = {cut_off_before, dry_run};
@@ -81,6 +82,9 @@ static Status sweep(const Cache *cache, const RecordFiles *records, double cut_o
         usage->kept_bytes += pulls.kept_bytes;
     }
     DigestList objects = pulls.claimed;
+    for (int i = 0; needed && i < needed->count; i++) {
+        PUSH(&arena, &objects, needed->items[i]);
+    }
     TRY(list_held(cache, &manifests, &arena, &objects, error));
     sweep_area(cache, CACHE_HOLDS, &manifests, dry_run, usage);
     sweep_area(cache, CACHE_OBJECTS, &objects, dry_run, usage);
@@ -95,7 +99,11 @@ Status cache_sweep(const Cache *cache, Error *error) {
     SCOPED(Arena) arena = {0};
     RecordFiles records = {0};
     TRY(record_list(cache, &arena, &records, error));
-    return sweep(cache, &records, time_now() - CUT_OFF_PULL_SECONDS, false, NULL, error);
+    TRY(sweep(cache, &records, NULL, time_now() - CUT_OFF_PULL_SECONDS, false, NULL, error));
+    if (records.count) {
+        headroom_refill(cache);
+    }
+    return STATUS_OK;
 }
 
 static int newest_first(const void *a, const void *b) {
@@ -132,13 +140,13 @@ static RecordFiles after_steps(Arena *arena, const RecordFiles *all, int steps) 
 
 // Raises `steps` to the fewest that leave at most `max_bytes`, or else to `enough`. Each try reads
 // the whole cache, so it bisects.
-static Status count_steps(const Cache *cache, const RecordFiles *all, int64_t max_bytes, int enough,
-                          int *steps, Error *error) {
+static Status count_steps(const Cache *cache, const RecordFiles *all, const DigestList *needed,
+                          int64_t max_bytes, int enough, int *steps, Error *error) {
     for (int tried = *steps; *steps < enough; tried = (*steps + enough) / 2) {
         SCOPED(Arena) arena = {0};
         RecordFiles left = after_steps(&arena, all, tried);
         CacheUsage usage = {0};
-        TRY(sweep(cache, &left, INFINITY, true, &usage, error));
+        TRY(sweep(cache, &left, needed, INFINITY, true, &usage, error));
         if (usage.kept_bytes <= max_bytes) {
             enough = tried;
         } else {
@@ -157,7 +165,7 @@ static int64_t free_bytes(const Cache *cache) {
     return (int64_t)((geteuid() == 0 ? disk.f_bfree : disk.f_bavail) * disk.f_frsize);
 }
 
-static Status free_up(const Cache *cache, int64_t bytes, Error *error) {
+static Status free_up(const Cache *cache, int64_t bytes, const DigestList *needed, Error *error) {
     SCOPED(FileLock) lock = {0};
     SCOPED(Arena) arena = {0};
     RecordFiles all = {0};
@@ -165,22 +173,22 @@ static Status free_up(const Cache *cache, int64_t bytes, Error *error) {
     TRY(list_newest_first(cache, &arena, &all, error));
     RecordFiles current = after_steps(&arena, &all, all.count);
     CacheUsage most = {0};
-    TRY(sweep(cache, &current, INFINITY, true, &most, error));
+    TRY(sweep(cache, &current, needed, INFINITY, true, &most, error));
     if (most.freed_bytes < bytes) {
         return STATUS_OK;
     }
     int steps = 0;
-    TRY(count_steps(cache, &all, most.kept_bytes + most.freed_bytes - bytes, all.count, &steps,
-                    error));
+    TRY(count_steps(cache, &all, needed, most.kept_bytes + most.freed_bytes - bytes, all.count,
+                    &steps, error));
     RecordFiles kept = after_steps(&arena, &all, steps);
-    return sweep(cache, &kept, INFINITY, false, NULL, error);
+    return sweep(cache, &kept, needed, INFINITY, false, NULL, error);
 }
 
-Status cache_make_room(const Cache *cache, int64_t bytes, Error *error) {
+Status cache_make_room(const Cache *cache, int64_t bytes, const DigestList *needed, Error *error) {
     bytes += SLACK_BYTES;
     int64_t spare = free_bytes(cache);
     if (spare < bytes) {
-        TRY(free_up(cache, bytes - spare, error));
+        TRY(free_up(cache, bytes - spare, needed, error));
         spare = free_bytes(cache);
     }
     return spare >= bytes ? STATUS_OK
@@ -211,7 +219,7 @@ static Status choose_records(const Cache *cache, const CachePolicy *policy, Aren
         PUSH(arena, list, *file);
         steps += old && !file->numbered;
     }
-    TRY(count_steps(cache, &live, policy->max_bytes, 2 * live.count, &steps, error));
+    TRY(count_steps(cache, &live, NULL, policy->max_bytes, 2 * live.count, &steps, error));
     *kept = after_steps(arena, &live, steps);
     for (int i = kept->count; live.items && i < live.count; i++) {
         PUSH(arena, &gone, live.items[i]);
@@ -236,8 +244,8 @@ Status cache_collect(const char *home, const CachePolicy *policy, CacheUsage *us
     TRY(choose_records(&cache, policy, &arena, &kept, error));
     double cut_off_before = policy->now - policy->keep_seconds;
     CacheUsage with_pulls = {0};
-    TRY(sweep(&cache, &kept, cut_off_before, true, &with_pulls, error));
-    return sweep(&cache, &kept,
+    TRY(sweep(&cache, &kept, NULL, cut_off_before, true, &with_pulls, error));
+    return sweep(&cache, &kept, NULL,
                  with_pulls.kept_bytes > policy->max_bytes ? INFINITY : cut_off_before,
                  policy->dry_run, usage, error);
 }

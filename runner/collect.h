@@ -3,13 +3,14 @@
 
 #include "runner/cache.h"
 
-// Removes all that no record leads to, and that no pull of the last week claims. The
-// caller holds the lock.
+// Removes all that no record leads to, and that no pull of the last week claims, and then
+// refills the headroom. The caller holds the lock.
 Status cache_sweep(const Cache *cache, Error *error);
 
 // Sees that the disk has this many bytes free. If that takes it and is enough, it drops builds that
-// were replaced, oldest first, and what pulls that were cut off left. It takes the lock.
-Status cache_make_room(const Cache *cache, int64_t bytes, Error *error);
+// were replaced, oldest first, and what pulls that were cut off left, but none of the `needed`
+// objects. It takes the lock.
+Status cache_make_room(const Cache *cache, int64_t bytes, const DigestList *needed, Error *error);
 
 typedef struct {
     double now; // in seconds since 1970

@@ -31,7 +31,7 @@ typedef struct Download Download;
 typedef Status Job(Download *download, int number, Client *client, Buffer *plain, Error *error);
 
 struct Download {
-    const Cache *cache;
+    const Cache *cache; // NULL if the wanted go to `blobs`
     const PullSource *source;
     Bytes manifest;
     Arena arena;
@@ -39,6 +39,7 @@ struct Download {
     Pieces wanted;      // sorted, so that one fetch serves all places of a blob
     Pieces known;       // sorted; in the weights of other builds
     bool *placed;       // for each of the wanted
+    Buffer *blobs;      // likewise
     LIST(Batch) batches;
     int64_t total_bytes;
     Job *job;
@@ -52,6 +53,9 @@ struct Download {
 };
 
 static void Download_release(Download *download) {
+    for (int i = 0; download->blobs && i < download->wanted.count; i++) {
+        Buffer_release(&download->blobs[i]);
+    }
     Arena_release(&download->arena);
 }
 
@@ -107,7 +111,12 @@ static Status place(Download *download, const Digest *digest, Bytes plain, Error
             return FAIL(error, STATUS_DAMAGED, "chunk %s is not as long as the manifest says",
                         digest_text(digest).text);
         }
-        TRY(cache_stage(download->cache, &piece->object, piece->offset, plain, error));
+        if (download->cache) {
+            TRY(cache_stage(download->cache, &piece->object, piece->offset, plain, error));
+        } else {
+            buffer_append(&download->blobs[i], plain.data, plain.size);
+            TRY(buffer_status(&download->blobs[i], error));
+        }
         download->placed[i] = true;
         download->done_bytes += (int64_t)plain.size;
     }
@@ -197,6 +206,7 @@ static void *help(void *argument) {
         if (client_open(&address, &client, &ignored) != STATUS_OK) {
             return NULL;
         }
+        client_join(client, download->source->client);
     }
     take_jobs(download, client, false);
     return NULL;
@@ -249,29 +259,28 @@ static Status plan_batches(Download *download) {
     return STATUS_OK;
 }
 
-static Status finish(Download *download, int64_t *downloaded_bytes) {
+static Status fetch_wanted(Download *download, int64_t *downloaded_bytes) {
     sort_pieces(&download->wanted);
-    digest_list_sort(&download->objects);
     download->placed = NEW_ARRAY(&download->arena, bool, download->wanted.count);
     TRY(do_jobs(download, find_on_device, download->wanted.count, false));
     TRY(plan_batches(download));
     TRY(do_jobs(download, fetch_batch, download->batches.count, true));
     *downloaded_bytes += download->downloaded_bytes;
-    return cache_commit(download->cache, &download->objects, download->error);
+    return STATUS_OK;
 }
 
-Status download_blobs(const Cache *cache, const PullSource *source, Bytes manifest,
-                      const DigestList *blobs, int64_t *downloaded_bytes, Error *error) {
-    SCOPED(Download) download = {cache, source, manifest, .error = error};
-    FOR_EACH (digest, *blobs) {
-        SCOPED(Arena) scratch = {0};
-        Bytes blob;
-        if (cache_read_blob(cache, digest, &scratch, &blob, error) != STATUS_OK) {
-            PUSH(&download.arena, &download.objects, *digest);
-            PUSH(&download.arena, &download.wanted, (Piece){*digest, *digest, 0, ANY_SIZE});
-        }
+Status download_blobs(const PullSource *source, Bytes manifest, const DigestList *sorted,
+                      Arena *arena, Bytes *contents, int64_t *downloaded_bytes, Error *error) {
+    SCOPED(Download) download = {NULL, source, manifest, .error = error};
+    FOR_EACH (digest, *sorted) {
+        PUSH(&download.arena, &download.wanted, (Piece){*digest, *digest, 0, ANY_SIZE});
     }
-    return finish(&download, downloaded_bytes);
+    download.blobs = NEW_ARRAY(&download.arena, Buffer, sorted->count);
+    TRY(fetch_wanted(&download, downloaded_bytes));
+    for (int i = 0; i < sorted->count; i++) {
+        contents[i] = buffer_keep(&download.blobs[i], arena);
+    }
+    return STATUS_OK;
 }
 
 static bool has_wanted_chunk(const Download *download, const ManifestWeight *weight) {
@@ -333,5 +342,7 @@ Status download_weights(const Cache *cache, const PullSource *source, Bytes mani
     if (download.wanted.count) {
         TRY(list_known_chunks(&download));
     }
-    return finish(&download, downloaded_bytes);
+    TRY(fetch_wanted(&download, downloaded_bytes));
+    digest_list_sort(&download.objects);
+    return cache_commit(cache, &download.objects, error);
 }

@@ -21,9 +21,11 @@ const Interruption *pull_source_interruption(const PullSource *source);
 
 typedef LIST(const ManifestWeight *) WeightList;
 
-// `manifest` is the signed one that names them. Each skips what the cache has, and adds to
-// `downloaded_bytes`. The cache is that of a Staging, which has claimed the objects.
-Status download_blobs(const Cache *cache, const PullSource *source, Bytes manifest,
-                      const DigestList *blobs, int64_t *downloaded_bytes, Error *error);
+// For both, `manifest` is the signed one that names them, and they add to `downloaded_bytes`.
+
+// Reads different blobs into memory: `contents` has a place for each, and `arena` their bytes.
+Status download_blobs(const PullSource *source, Bytes manifest, const DigestList *sorted,
+                      Arena *arena, Bytes *contents, int64_t *downloaded_bytes, Error *error);
+// Skips what the cache has. The cache is that of a Staging, which has claimed the weights.
 Status download_weights(const Cache *cache, const PullSource *source, Bytes manifest,
                         const WeightList *weights, int64_t *downloaded_bytes, Error *error);

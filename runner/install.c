@@ -26,7 +26,10 @@ typedef struct {
     PulledFunction *functions; // for each of the target's
     LIST(Tensor) tensors;      // sorted
     DigestList blobs;          // the manifest, and the code or the source
+    DigestList claimed;
+    WeightList wanted;
     bool was_held;
+    bool lacks_claim;  // since the disk is full
     bool changed;      // some tensor was fetched or derived
     bool lacks_memory; // and not room on the disk
     Error *error;
@@ -59,7 +62,7 @@ static Tensor *tensor_of(const Install *install, const PulledFunction *function,
 }
 
 // Claims all that is known so far, and every weight: which of them are needed is known only later.
-static Status claim(const Install *install) {
+static Status claim(Install *install) {
     PulledBuild *build = install->build;
     DigestList claimed = {0};
     FOR_EACH (blob, install->blobs) {
@@ -72,9 +75,11 @@ static Status claim(const Install *install) {
         PUSH(&build->arena, &claimed, manifest_weight_digest(weight));
     }
     digest_list_sort(&claimed);
+    install->claimed = claimed;
     Status status = staging_claim(install->job->staging, &claimed, install->error);
+    install->lacks_claim |= status == STATUS_EXHAUSTED && !install->was_held;
     // A build that is here already has its hold, and pulling it again needs no room on the disk.
-    return install->was_held ? STATUS_OK : status;
+    return install->was_held || status == STATUS_EXHAUSTED ? STATUS_OK : status;
 }
 
 static Status require_source(const Install *install) {
@@ -113,8 +118,21 @@ static Status fetch_code(Install *install) {
     }
     job->faults += lacking.count;
     TRY(lacking.count ? require_source(install) : STATUS_OK);
-    return download_blobs(install->cache, job->source, job->manifest, &lacking,
-                          &job->downloaded_bytes, install->error);
+    Bytes *contents = NEW_ARRAY(&build->arena, Bytes, lacking.count);
+    TRY(download_blobs(job->source, job->manifest, &lacking, &build->arena, contents,
+                       &job->downloaded_bytes, install->error));
+    build->fetched = lacking;
+    build->fetched_contents = contents;
+    return STATUS_OK;
+}
+
+static Status keep_code(const Install *install) {
+    const PulledBuild *build = install->build;
+    for (int i = 0; i < build->fetched.count; i++) {
+        TRY(cache_stage(install->cache, &build->fetched.items[i], 0, build->fetched_contents[i],
+                        install->error));
+    }
+    return cache_commit(install->cache, &build->fetched, install->error);
 }
 
 static void sort_tensors(Install *install) {
@@ -210,17 +228,13 @@ static WeightList list_wanted_weights(const Install *install) {
     return weights;
 }
 
-static Status make_room(const Install *install, int64_t bytes) {
-    const Manifest *manifest = &install->build->manifest;
-    bytes += (int64_t)install->job->manifest.size;
-    return cache_make_room(install->cache, bytes, install->error) == STATUS_OK
-               ? STATUS_OK
-               : error_prefix(install->error, "there is no room for %s@%" PRId64, manifest->name,
-                              manifest->build);
-}
-
-static Status make_room_for_tensors(const Install *install) {
+static int64_t count_new_bytes(const Install *install) {
+    const PulledBuild *build = install->build;
     int64_t bytes = 0;
+    for (int i = 0; i < build->fetched.count; i++) {
+        bytes += staging_room_for(install->job->staging, &build->fetched.items[i],
+                                  (int64_t)build->fetched_contents[i].size);
+    }
     FOR_EACH (tensor, install->tensors) {
         const CachedTensor *cached = &tensor->cached;
         // A damaged weight is mended where it lies, and a buffer with no sum is most likely right.
@@ -230,7 +244,32 @@ static Status make_room_for_tensors(const Install *install) {
             bytes += staging_room_for(install->job->staging, &cached->key, cached->bytes);
         }
     }
-    return bytes ? make_room(install, bytes) : STATUS_OK;
+    return bytes;
+}
+
+// All at once, so that nothing is dropped for a build that turns out not to fit.
+static Status make_room(const Install *install) {
+    const Manifest *manifest = &install->build->manifest;
+    int64_t bytes = count_new_bytes(install);
+    if (install->was_held && bytes == 0) {
+        return STATUS_OK;
+    }
+    bytes += (int64_t)install->job->manifest.size;
+    return cache_make_room(install->cache, bytes, &install->claimed, install->error) == STATUS_OK
+               ? STATUS_OK
+               : error_prefix(install->error, "there is no room for %s@%" PRId64, manifest->name,
+                              manifest->build);
+}
+
+// Finds out what the build lacks, and makes room for it. It adds nothing to the cache but a claim.
+static Status survey(Install *install) {
+    install->blobs.count = install->tensors.count = 0;
+    install->lacks_claim = false;
+    TRY(fetch_code(install));
+    TRY(list_tensors(install));
+    TRY(check_tensors(install));
+    install->wanted = list_wanted_weights(install);
+    return make_room(install);
 }
 
 static Status take_arrival(Install *install, Tensor *tensor) {
@@ -241,8 +280,6 @@ static Status take_arrival(Install *install, Tensor *tensor) {
 
 static Status fetch_weights(Install *install) {
     Installation *job = install->job;
-    WeightList weights = list_wanted_weights(install);
-    TRY(make_room_for_tensors(install));
     FOR_EACH (tensor, install->tensors) {
         if (tensor->wanted && tensor->damaged) {
             TRY(require_source(install));
@@ -251,10 +288,10 @@ static Status fetch_weights(Install *install) {
         }
     }
     bool whole = false;
-    TRY(salvage_weights(install->cache, job->device, &weights, interruption_of(install), &whole,
-                        install->error));
+    TRY(salvage_weights(install->cache, job->device, &install->wanted, interruption_of(install),
+                        &whole, install->error));
     TRY(whole ? STATUS_OK : require_source(install));
-    TRY(download_weights(install->cache, job->source, job->manifest, &weights,
+    TRY(download_weights(install->cache, job->source, job->manifest, &install->wanted,
                          &job->downloaded_bytes, install->error));
     FOR_EACH (tensor, install->tensors) {
         TRY(tensor->wanted ? take_arrival(install, tensor) : STATUS_OK);
@@ -380,11 +417,14 @@ static bool has_whole_hold(const Install *install) {
 
 static Status make_whole(Install *install, FileLock *lock) {
     PulledBuild *build = install->build;
-    // The plans say how much more it takes.
-    TRY(install->was_held ? STATUS_OK : make_room(install, 0));
-    TRY(fetch_code(install));
-    TRY(list_tensors(install));
-    TRY(check_tensors(install));
+    TRY(survey(install));
+    // There is room for a claim now. Without one, a sweep may have taken what the survey found.
+    TRY(install->lacks_claim ? survey(install) : STATUS_OK);
+    if (install->lacks_claim) {
+        return FAIL(install->error, STATUS_EXHAUSTED, "the disk of %s is full",
+                    install->cache->folder);
+    }
+    TRY(keep_code(install));
     TRY(fetch_weights(install));
     for (int i = 0; i < count_functions(install); i++) {
         TRY(initialize(install, &install->functions[i]));
@@ -394,6 +434,7 @@ static Status make_whole(Install *install, FileLock *lock) {
     bool is_as_it_was = install->was_held && !install->changed && !install->job->verifies;
     TRY(is_as_it_was ? STATUS_OK : choose_held(install, &held));
     TRY(cache_lock(install->cache, lock, install->error));
+    install->job->added_sums = build->sums.added;
     TRY(sums_save(&build->sums, install->cache, install->error));
     // A sweep may have taken the hold meanwhile, but none of the objects, which are claimed.
     if (is_as_it_was && has_whole_hold(install)) {

@@ -17,7 +17,8 @@ typedef struct {
 
     // install_build fills these in.
     int64_t downloaded_bytes;
-    int faults; // objects that were damaged, or that calls need and were missing
+    int faults;      // objects that were damaged, or that calls need and were missing
+    bool added_sums; // some tensor had no checksum, or a wrong one
 } Installation;
 
 // Unless it fails, it returns with the build's hold written and the cache's lock taken, so that the

@@ -65,7 +65,9 @@ static Status catch_up(const BuildRequest *request, const Opener *opener, Pulled
     Status status = opener->ask(opener->context, request, &newest, error);
     if (status == STATUS_OK &&
         !(digest_equal(&newest, &build->digest) && pulled_is_best(request, build))) {
-        status = opener->pull(opener->context, request, error);
+        BuildRequest update = *request;
+        update.has_fallback = true;
+        status = opener->pull(opener->context, &update, error);
         if (status == STATUS_OK) {
             PulledBuild_release(build);
             return pulled_open(request, build, error);

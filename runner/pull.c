@@ -1,12 +1,17 @@
 #include "runner/pull.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 #include "runner/asking.h"
 #include "runner/collect.h"
 #include "runner/install.h"
 #include "runner/trust.h"
+
+// For a caller that has a fallback: how long it waits for another pull, and for a silent farm.
+static const double FALLBACK_TURN_SECONDS = 2;
+static const double FALLBACK_PATIENCE_SECONDS = 10;
 
 typedef struct {
     const BuildRequest *request;
@@ -93,8 +98,14 @@ static Status take_turn(Pull *pull) {
     const Reference *reference = &request->reference;
     const char *name = arena_format(&pull->build.arena, "%s:%s@%" PRId64 " %s", reference->name,
                                     reference->tag, reference->build, build_request_kind(request));
-    return staging_begin(&request->cache, name, pull_source_interruption(pull->source),
-                         &pull->staging, pull->error);
+    double wait_seconds = request->has_fallback ? FALLBACK_TURN_SECONDS : INFINITY;
+    Status status =
+        staging_begin(&request->cache, name, wait_seconds, pull_source_interruption(pull->source),
+                      &pull->staging, pull->error);
+    return status == STATUS_CONFLICT
+               ? FAIL(pull->error, status, "another process is still pulling %s",
+                      reference_text(reference).text)
+               : status;
 }
 
 // The build is here and runs, whether or not the farm hears of it.
@@ -113,6 +124,9 @@ static void tell_farm(const BuildRequest *request, Client *client, const PullRep
 Status pull_build(const BuildRequest *request, const PullSource *source, PullReport *report,
                   Error *error) {
     SCOPED(Pull) pull = {request, source, .error = error};
+    if (request->has_fallback && source->client) {
+        client_limit_patience(source->client, FALLBACK_PATIENCE_SECONDS);
+    }
     TRY(take_turn(&pull));
     TRY(choose_build(&pull));
     SCOPED(FileLock) lock = {0};

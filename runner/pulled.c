@@ -1,6 +1,7 @@
 #include "runner/pulled.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 const char *build_request_kind(const BuildRequest *request) {
@@ -135,6 +136,14 @@ bool pulled_is_replaced(const BuildRequest *request, const PulledBuild *build) {
 
 Status pulled_read_blob(const Cache *cache, PulledBuild *build, const Digest *digest, Bytes *blob,
                         Error *error) {
+    const DigestList *fetched = &build->fetched;
+    const Digest *found = fetched->count ? bsearch(digest, fetched->items, (size_t)fetched->count,
+                                                   sizeof(Digest), digest_compare)
+                                         : NULL;
+    if (found) {
+        *blob = build->fetched_contents[found - fetched->items];
+        return STATUS_OK;
+    }
     if (!build->bundle) {
         return cache_read_blob(cache, digest, &build->arena, blob, error);
     }

@@ -14,6 +14,7 @@ typedef struct {
     Device *device;       // NULL for the reference device, which needs the source and no variants
     const Target *forced; // NULL to take the best target that fits
     Interruption interruption; // of loading; that of a pull is its farm's
+    bool has_fallback;         // the caller can run an older build, so a pull does not wait long
 } BuildRequest;
 
 // Start it as {0}.
@@ -24,6 +25,9 @@ typedef struct {
     Manifest manifest;
     const ManifestTarget *target; // NULL for the reference device
     Bundle *bundle;               // where its blobs are; NULL if they are in the cache
+    // The code that a pull has fetched, which it reads before it knows whether the disk has room.
+    DigestList fetched; // sorted
+    Bytes *fetched_contents;
     LIST(MappedFile) files;
     Sums sums;
 } PulledBuild;

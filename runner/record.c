@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 
 #include "base/stopwatch.h"
+#include "runner/headroom.h"
 
 typedef struct {
     char text[17];
@@ -144,29 +145,30 @@ DigestList hold_read(const Cache *cache, const Digest *manifest, const Target *t
 }
 
 // A pull that finds all in place writes nothing.
-static Status write_if_changed(const Path *path, Bytes contents, Error *error) {
+static Status write_if_changed(const Cache *cache, const Path *path, Bytes contents, Error *error) {
     SCOPED(Buffer) old = {0};
     if (file_read(path->text, &old, error) == STATUS_OK && old.size == contents.size &&
         memcmp(buffer_text(&old), contents.data, old.size) == 0) {
         return STATUS_OK;
     }
-    return file_replace(path->text, contents, 0666, error);
+    return headroom_replace_file(cache, path, contents, error);
 }
 
 Status hold_write(const Cache *cache, const Digest *manifest, const Target *target,
                   const DigestList *objects, Error *error) {
     Path path = hold_path(cache, manifest, target);
     Bytes contents = {(const uint8_t *)objects->items, (size_t)objects->count * sizeof(Digest)};
-    return write_if_changed(&path, contents, error);
+    return write_if_changed(cache, &path, contents, error);
 }
 
-static Status write_record(const Path *path, const Record *record, Error *error) {
+static Status write_record(const Cache *cache, const Path *path, const Record *record,
+                           Error *error) {
     SCOPED(Buffer) text = {0};
     buffer_format(&text, "%s %s %s %" PRId64 "\n", digest_text(&record->manifest).text,
                   digest_text(&record->previous).text, digest_text(&record->farm).text,
                   record->build);
     TRY(buffer_status(&text, error));
-    return write_if_changed(path, buffer_bytes(&text), error);
+    return write_if_changed(cache, path, buffer_bytes(&text), error);
 }
 
 void record_note_use(const Cache *cache, const Reference *reference, const char *kind) {
@@ -192,5 +194,5 @@ Status record_switch(const Cache *cache, const Reference *reference, const char 
     bool is_same = digest_equal(&old.manifest, &record.manifest) ||
                    (old.build == record.build && digest_equal(&old.farm, &record.farm));
     record.previous = is_same ? old.previous : old.manifest;
-    return write_record(&path, &record, error);
+    return write_record(cache, &path, &record, error);
 }

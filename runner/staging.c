@@ -7,6 +7,8 @@
 #include <unistd.h>
 
 #include "base/integer.h"
+#include "base/stopwatch.h"
+#include "runner/headroom.h"
 
 #define CLAIM "claim"
 
@@ -22,18 +24,23 @@ static Status try_to_begin(Staging *staging, Error *error) {
     SCOPED(FileLock) lock = {0};
     Cache whole = cache_of_pull(cache, "");
     TRY(cache_lock(&whole, &lock, error));
-    TRY(file_make_shared_folder(cache_path(&whole, CACHE_STAGED, cache->pull).text, error));
+    Status status = STATUS_OK;
+    do {
+        status = file_make_shared_folder(cache_path(&whole, CACHE_STAGED, cache->pull).text, error);
+    } while (headroom_spend(cache, status));
+    TRY(status);
     return file_lock(cache_path(cache, CACHE_STAGED, CLAIM).text, LOCK_ALONE_IF_FREE,
                      &staging->lock, error);
 }
 
-Status staging_begin(const Cache *cache, const char *name, const Interruption *interruption,
-                     Staging *staging, Error *error) {
+Status staging_begin(const Cache *cache, const char *name, double wait_seconds,
+                     const Interruption *interruption, Staging *staging, Error *error) {
     Digest digest = digest_of(bytes_of_text(name));
     staging->cache = cache_of_pull(cache, digest_text(&digest).text);
+    double deadline = stopwatch_seconds() + wait_seconds;
     for (;;) {
         Status status = try_to_begin(staging, error);
-        if (status != STATUS_CONFLICT) {
+        if (status != STATUS_CONFLICT || stopwatch_seconds() >= deadline) {
             return status;
         }
         TRY(interruption_check(interruption, error));

@@ -14,8 +14,9 @@ typedef struct {
 } Staging;
 
 // Waits for any other pull with this name, and takes over what an earlier one left.
-Status staging_begin(const Cache *cache, const char *name, const Interruption *interruption,
-                     Staging *staging, Error *error);
+// STATUS_CONFLICT if that pull still runs after `wait_seconds`, which may be INFINITY.
+Status staging_begin(const Cache *cache, const char *name, double wait_seconds,
+                     const Interruption *interruption, Staging *staging, Error *error);
 // Replaces the claim, and drops what was staged for other objects. Claim an object before looking
 // whether the cache has it. It takes the cache's lock.
 Status staging_claim(const Staging *staging, const DigestList *sorted, Error *error);

@@ -1,6 +1,7 @@
 #include "runner/verify.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -15,21 +16,25 @@ typedef struct {
 } Verifier;
 
 // `target` counts among the manifest's, and is negative for the reference device.
-static Status mend(const Verifier *verifier, Bytes manifest, int target, int *faults,
+static Status mend(const Verifier *verifier, Bytes manifest, int target, const char *name,
                    Error *error) {
     SCOPED(PulledBuild) build = {0};
     SCOPED(Staging) staging = {0};
     SCOPED(FileLock) lock = {0};
     TRY(pulled_decode(manifest, &build, error));
     build.target = target < 0 ? NULL : &build.manifest.targets.items[target];
-    TRY(staging_begin(verifier->cache, "verify", pull_source_interruption(verifier->source),
-                      &staging, error));
+    TRY(staging_begin(verifier->cache, "verify", INFINITY,
+                      pull_source_interruption(verifier->source), &staging, error));
     Installation installation = {&staging, verifier->source, NULL, &build, manifest, true};
     Status status = install_build(&installation, &lock, error);
     verifier->health->downloaded_bytes += installation.downloaded_bytes;
-    *faults = installation.faults;
     TRY(status);
     staging_end(&staging);
+    if (installation.faults || installation.added_sums) {
+        PUSH(verifier->arena, &verifier->health->repaired,
+             installation.faults ? name
+                                 : arena_format(verifier->arena, "the checksums of %s", name));
+    }
     return STATUS_OK;
 }
 
@@ -45,13 +50,10 @@ static Status verify_targets(const Verifier *verifier, Bytes manifest, Error *er
         const char *name =
             arena_format(verifier->arena, "%s@%" PRId64 " for %s", build.manifest.name,
                          build.manifest.build, target ? target_text(target).text : "reference");
-        int faults = 0;
         health->builds++;
-        if (mend(verifier, manifest, i, &faults, error) != STATUS_OK) {
+        if (mend(verifier, manifest, i, name, error) != STATUS_OK) {
             PUSH(verifier->arena, &health->problems,
                  arena_format(verifier->arena, "%s: %s", name, error->message));
-        } else if (faults) {
-            PUSH(verifier->arena, &health->repaired, name);
         }
     }
     return STATUS_OK;

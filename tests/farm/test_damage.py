@@ -165,8 +165,11 @@ def test_lost_sums_are_worked_out_again_with_no_farm(farm, biased):
     alone = unplugged(device)
     assert "croft verify --local" in alone.refuse(*run_words(biased))
     shutil.rmtree(device.home / "farm", ignore_errors=True)
-    alone.run("verify", "--local")
+    assert "repaired the checksums of net@1" in alone.run("verify", "--local")
     alone.check(biased, "net")
+    flip(device.home / "device/sums", 31)
+    assert "repaired the checksums of net@1" in alone.run("verify", "--local")
+    assert "repaired" not in alone.run("verify", "--local")
 
 
 @pytest.mark.parametrize("kind", ["cpu", "reference"])

@@ -174,3 +174,56 @@ def test_a_manifest_that_takes_seconds_reaches_run_and_a_watcher(farm, tmp_path)
         assert "net@2" in watcher.stdout.readline()
         watcher.terminate()
         assert finish(watcher).stderr == ""
+
+
+def device_behind(link, farm, network, tmp_path, **variables):
+    """It has `network` as net@1, and the farm has a large net@2."""
+    farm.admin.submit(network)
+    device = link.machine(**variables)
+    device.run("pull", "net")
+    farm.admin.submit(Network(tmp_path / "large", (2048, 2048)))
+    return device
+
+
+def test_a_link_that_goes_silent_uses_up_the_patience(farm, network, tmp_path):
+    with Link(farm) as link:
+        device = device_behind(link, farm, network, tmp_path, CROFT_PATIENCE="1")
+        link.stall = link.down + (1 << 20)
+        for _ in "among the weights", "from the start":
+            assert "no answer in 2 seconds" in device.refuse("pull", "net", status=3)
+
+
+def test_run_waits_less_for_a_silent_link_when_it_has_a_build(farm, network, tmp_path):
+    with Link(farm) as link:
+        device = device_behind(link, farm, network, tmp_path, CROFT_PATIENCE="1000")
+        link.stall = link.down + (1 << 20)
+        done = device.attempt("run", "net", f"--input=@{network.input_path}")
+        assert done.returncode == 0 and "running net@1 as it was pulled" in done.stderr
+        assert "no answer in" in done.stderr
+
+
+def test_a_slow_link_does_not_use_up_the_patience(farm, network, tmp_path):
+    with Link(farm) as link:
+        device = device_behind(link, farm, network, tmp_path, CROFT_PATIENCE="0")
+        # Each of the four connections gets its turn only every three seconds.
+        link.rate, link.down, link.connections = 5000, 0, 0
+        pull = device.start("pull", "net", "--json")
+        wait_until(lambda: link.down > 45_000 or pull.poll() is not None)
+        link.rate = None
+        assert result_of(pull)["build"] == 2 and link.connections == 4
+
+
+def test_run_does_not_wait_for_a_watch_that_is_downloading(farm, network, tmp_path):
+    with Link(farm) as link:
+        device = device_behind(link, farm, network, tmp_path, CROFT_PATIENCE="1000")
+        link.stall = link.down + (1 << 20)
+        watcher = device.start("pull", "net", "--watch")
+        wait_until(lambda: link.down >= link.stall)
+        beside = farm.machine(CROFT_HOME=str(device.home))
+        done = beside.attempt("run", "net", f"--input=@{network.input_path}")
+        assert done.returncode == 0
+        assert "net@1 as it was pulled: another process is still pulling net" in done.stderr
+        link.stall = None
+        assert "net@2" in watcher.stdout.readline()
+        watcher.terminate()
+        finish(watcher)

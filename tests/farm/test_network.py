@@ -59,6 +59,20 @@ def test_half_a_blob_is_fetched_again(farm, network):
         proxy.machine.check(network, "net")
 
 
+@pytest.mark.parametrize(("route", "suspects_tls"), [("/v1/", True), ("/v1/builds", False)])
+def test_https_is_suggested_only_if_the_farm_has_never_answered(farm, network, route, suspects_tls):
+    def hang_up(path, forward):
+        if path.startswith(route):
+            raise ConnectionAbortedError
+        return forward()
+
+    with Proxy(farm, hang_up) as proxy:
+        proxy.machine.environment["CROFT_PATIENCE"] = "0"
+        words = "submit", *network.files, "--name=net", "--target=x86-64-v2"
+        message = proxy.machine.refuse(*words, status=3)
+    assert "Empty reply" in message and ("does it serve https?" in message) == suspects_tls
+
+
 def test_a_retried_submission_is_one_build(farm, network):
     seen = []
     with Proxy(farm, cut_once(lambda path: path == "/v1/builds", seen)) as proxy:

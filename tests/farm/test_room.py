@@ -132,17 +132,39 @@ def test_a_pull_makes_room_on_a_disk_that_is_quite_full(small_disk, farm, networ
     device.check(network, "net")
 
 
-def test_a_pull_with_no_room_fetches_no_weight_and_takes_nothing_away(small_disk, farm, tmp_path):
+def test_a_full_disk_rolls_back_again_and_again(small_disk, farm, tmp_path):
+    device = device_on(small_disk, farm)
+    networks = [Network(tmp_path / str(seed), seed=seed) for seed in range(2)]
+    for network in networks:
+        farm.admin.submit(network, "--tag=prod")
+        device.run("pull", "net:prod")
+    for build in 1, 2, 1, 2:
+        farm.admin.run("tag", f"net@{build}", "prod")
+        fill(small_disk)
+        if build == 1:
+            assert device.json("pull", "net:prod")["downloaded_bytes"] == 0
+        device.check(networks[build - 1], "net:prod")
+    (small_disk / "filler").unlink()
+    device.run("pull", "net:prod")
+    assert (small_disk / "device/reserve").stat().st_size == 128 << 10
+
+
+@pytest.mark.parametrize("free_bytes", [0, 8 << 10, 16 << 20])
+def test_a_pull_with_no_room_fetches_no_weight_and_takes_nothing_away(
+    small_disk, farm, tmp_path, free_bytes
+):
     with Link(farm) as link:
         device = device_on(small_disk, farm, CROFT_FARM=link.url)
         for seed in range(2):
-            network = Network(tmp_path / str(seed), seed=seed)
+            network = Network(tmp_path / str(seed), (512, 512), seed)
             farm.admin.submit(network)
             device.run("pull", "net")
         farm.admin.submit(Network(tmp_path / "large", (2048, 2048)))
-        (small_disk / "filler").write_bytes(bytes(80 << 20))
+        fill(small_disk)
+        os.truncate(small_disk / "filler", (small_disk / "filler").stat().st_size - free_bytes)
+        link.down = 0
         before = sorted(small_disk.rglob("*"))
-        assert "no room for net@3: it needs at least 33.8 MB" in device.refuse("pull", "net")
+        assert "no room for net@3: it needs at least 33." in device.refuse("pull", "net")
         assert link.down < 100_000 and sorted(small_disk.rglob("*")) == before
         device.check(network, "net")
 

@@ -251,6 +251,22 @@ def test_ctrl_c_ends_a_load_that_is_pulling(farm, tmp_path, has_older):
     assert done.stderr.endswith("KeyboardInterrupt\n") and not done.stdout
 
 
+def test_a_load_does_not_wait_for_a_pull_that_is_downloading(farm, tmp_path):
+    with Link(farm) as link:
+        machine = link.machine(CROFT_PATIENCE="1000")
+        farm.admin.submit(old := Network(tmp_path / "old"))
+        machine.run("pull", "net")
+        farm.admin.submit(Network(tmp_path / "new", (512, 512)))
+        link.stall = link.down + 200_000
+        pull = machine.start("pull", "net")
+        wait_until(lambda: link.down >= link.stall)
+        device = croft.Device(home=machine.home, farm=farm.url, token=farm.token)
+        with pytest.warns(croft.StaleBuildWarning, match="another process is still pulling net"):
+            assert_runs(device.load("net"), old)
+        link.stall = None
+        assert finish(pull).returncode == 0
+
+
 # Two steps read all of %a, one after the other.
 SPREAD = """func.func public @main(%x: tensor<?x16xf32>, %wide: tensor<16x4096xf32>)
     -> tensor<?xf32> {
