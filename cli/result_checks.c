@@ -31,7 +31,7 @@ static bool inputs_are_finite(const ResultChecks *checks) {
     return finite;
 }
 
-// With no baseline, some infinities may be a mask's.
+// A baseline excuses nothing, since it may be broken too. Some infinities may be a mask's.
 static Status check_finite(const ResultChecks *checks, const HostTensor *result, int number,
                            Error *error) {
     const HostTensor *baseline = counterpart(checks, result, number);
@@ -44,6 +44,8 @@ static Status check_finite(const ResultChecks *checks, const HostTensor *result,
                     " of %" PRId64 " elements; the first is element %" PRId64,
                     number, faults, count, found.first);
     }
+    found = tolerance_count_non_finite(result, NULL);
+    faults = found.nans + found.infinities;
     if (faults > 0 && (found.nans > 0 || faults == count) && inputs_are_finite(checks)) {
         return FAIL(error, STATUS_FAILED,
                     "result[%d] is NaN or infinite in %" PRId64 " of %" PRId64
@@ -86,9 +88,14 @@ static Status check_drift(const ResultChecks *checks, TensorList results, const 
                 tensor_type_text(&checks->baseline.items[i]->type).text);
         }
         if (drifts[i] > checks->max_drift) {
+            NonFinite lost =
+                tolerance_count_non_finite(checks->baseline.items[i], results.items[i]);
             return FAIL(error, STATUS_FAILED,
-                        "result[%d] has a drift of %.3g from the baseline's, and %g is allowed", i,
-                        drifts[i], checks->max_drift);
+                        "result[%d] has a drift of %.3g from the baseline's, and %g is allowed%s",
+                        i, drifts[i], checks->max_drift,
+                        lost.nans + lost.infinities > 0
+                            ? ". The baseline's is NaN or infinite where this build's is finite"
+                            : "");
         }
     }
     return STATUS_OK;

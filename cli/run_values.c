@@ -68,9 +68,7 @@ static Status parse_values(Arena *arena, const TextList *texts, const NamedTypes
         int first = values->count;
         if (value_is_archive(*text)) {
             TRY(value_archive_read(*text + 1, arena, values, error));
-            if (values->count > first) {
-                drop_idle_names(&values->items[first], values->count - first, ports);
-            }
+            drop_idle_names(&values->items[first], values->count - first, ports);
             continue;
         }
         PUSH(arena, values, (Value){0});
@@ -153,6 +151,11 @@ static Status read_outputs(RunValues *values, const Invocation *invocation, cons
         if (strcmp(text, "-") != 0 && (text[0] != '@' || !text[1])) {
             return FAIL(error, STATUS_USAGE, "--output takes @FILE, or - to print: not \"%s\"",
                         text);
+        }
+        if (value_is_archive(text)) {
+            return FAIL(error, STATUS_USAGE,
+                        "--output writes one result, as .npy or .bin, and so cannot write %s",
+                        text + 1);
         }
         values->output_paths[i] = text[0] == '@' ? text + 1 : NULL;
     }

@@ -285,7 +285,7 @@ const Command COMMAND_TEST = {
     .summary = "Run and time a build on one of the farm's runners of each kind.\n"
                "It fails if a kind that the farm saw in the last week is offline.\n"
                "A result with no --expected_output must be the same on all of them,\n"
-               "and finite wherever the baseline's is.",
+               "not NaN, and finite wherever the baseline's is.",
     .example = "croft test resnet@42 --input=@cat.npy --max-slowdown=10% --promote=prod",
     .flags = TEST_LISTS | FLAG_BIT(FUNCTION) | FLAG_BIT(TOLERANCE) | FLAG_BIT(CALLS) |
              FLAG_BIT(SEED) | FLAG_BIT(BASELINE) | FLAG_BIT(MAX_SLOWDOWN) | FLAG_BIT(MAX_DRIFT) |

@@ -95,6 +95,9 @@ static Status read_npz(const char *path, Arena *arena, Values *values, Error *er
 }
 
 Status value_archive_read(const char *path, Arena *arena, Values *values, Error *error) {
-    return ends_with(path, ".npz") ? read_npz(path, arena, values, error)
-                                   : read_safetensors(path, arena, values, error);
+    int before = values->count;
+    TRY(ends_with(path, ".npz") ? read_npz(path, arena, values, error)
+                                : read_safetensors(path, arena, values, error));
+    return values->count > before ? STATUS_OK
+                                  : FAIL(error, STATUS_INVALID, "%s holds no tensors", path);
 }

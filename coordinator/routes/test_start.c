@@ -115,6 +115,13 @@ static Status find_baseline(Database *index, const TestOrder *order, int64_t *ba
     }
     FoundBuild found;
     TRY(reference_resolve(index, &reference, &found, error));
+    // Only a build that is released already is tested against itself.
+    bool is_released = order->promote ? order->promote_from == found.id : reference.tag[0] != 0;
+    if (found.id == order->manifest.build && !is_released) {
+        return FAIL(error, STATUS_INVALID,
+                    "%s is %s@%" PRId64 ", the build under test: name another", order->baseline,
+                    found.name, found.id);
+    }
     *baseline = found.id;
     return build_check_ready(&found, error);
 }

@@ -49,8 +49,30 @@ def test_a_value_that_is_not_finite_where_the_baselines_is_fails(farm):
         assert "where the baseline's is finite, in 1 of 4 elements; the first is element 1" in text
     assert promoted(farm) == [1]
     farm.admin.run(*TEST, "--baseline=net:prod", "--expected_output=4xf32=1,-inf,-inf,nan")
-    build = submit(farm, SCALE, weight=[1, 2, -np.inf, np.nan])
-    assert farm.admin.json(*TEST, "--promote=prod")[0]["drift"] == 0 and promoted(farm) == [build]
+
+
+def test_a_baseline_excuses_no_nan(farm):
+    farm.runner("cpu")
+    submit(farm, SCALE, "--tag=prod", weight=[1, 2, -np.inf, np.nan])
+    submit(farm, SCALE, weight=[1, 2, -np.inf, np.nan])
+    assert "for finite inputs" in farm.admin.refuse(*TEST, "--promote=prod")
+    build = submit(farm, SCALE, weight=[1, 2, -np.inf, 4])
+    text = farm.admin.refuse(*TEST, "--promote=prod", "--max-drift=1%")
+    assert "The baseline's is NaN or infinite" in text and promoted(farm) == [1]
+    farm.admin.run(*TEST, "--promote=prod")
+    assert promoted(farm) == [build]
+
+
+def test_a_build_is_its_own_baseline_only_once_it_is_released(farm):
+    farm.runner("cpu")
+    submit(farm, SCALE, "--tag=prod", weight=[1, 2, 3, 4])
+    submit(farm, SCALE, "--tag=staging", weight=[9, 2, 3, 4])
+    for baseline in "net", "net@2", "net:staging":
+        words = *TEST, f"--baseline={baseline}", "--max-drift=1%", "--promote=prod"
+        assert "is net@2, the build under test" in farm.admin.refuse(*words)
+    assert "the build under test" in farm.admin.refuse(*TEST, "--baseline=net")
+    for flags in [], ["--baseline=net:staging"]:
+        farm.admin.run(*TEST, *flags, "--max-drift=0", "--promote=staging")
 
 
 def test_with_no_baseline_only_a_mask_may_be_infinite(farm):
@@ -128,6 +150,14 @@ def test_values_come_from_one_npz_or_safetensors_file(site, tmp_path):
     machine.run(*run, half, "--input=2xf32=2,4", f"--expected_output=@{tmp_path}/half.npz")
     assert "inputs are missing" in machine.refuse(*run, half)
     assert "no input is called 'c'" in machine.refuse(*run, f"--input=@{tmp_path}/stray.npz")
+    np.savez(tmp_path / "empty.npz")
+    write_safetensors(tmp_path / "empty.safetensors", {})
+    for kind in "npz", "safetensors":
+        words = *run, half, "--input=2xf32"
+        empty, output = tmp_path / f"empty.{kind}", tmp_path / f"out.{kind}"
+        assert "holds no tensors" in machine.refuse(*words, f"--expected_output=@{empty}")
+        assert "as .npy or .bin" in machine.refuse(*words, f"--output=@{output}", status=2)
+        assert not output.exists()
     whole = (tmp_path / "half.npz").read_bytes()
     for damaged, cause in (whole[:-30], "cut short"), (whole.replace(b.tobytes(), bytes(8)), "CRC"):
         (tmp_path / "half.npz").write_bytes(damaged)
