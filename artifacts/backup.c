@@ -1,6 +1,7 @@
 #include "artifacts/backup.h"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "artifacts/chunk_store.h"
 #include "artifacts/signing_key.h"
@@ -57,17 +58,39 @@ static Status mark_as_backup(Store *copy, double time, Error *error) {
     return transaction_commit(&transaction, error);
 }
 
+static Status check_blobs(DatabasePool *pool, Error *error) {
+    SCOPED(BorrowedDatabase) database = NULL;
+    TRY(database_borrow(pool, &database, error));
+    SCOPED(Buffer) packed = {0};
+    for (int64_t id = 0;;) {
+        SCOPED(Rows) next = SELECT(database, QUERY_BLOB_AFTER, id);
+        if (!rows_next(&next)) {
+            return database_status(database, error);
+        }
+        id = rows_integer(&next, 0);
+        Digest digest = rows_digest(&next, 1);
+        buffer_clear(&packed);
+        TRY(blob_get_packed(database, &digest, &packed, error));
+    }
+}
+
+static Status gather_blobs(Store *copy, Error *error) {
+    TRY(chunk_store_absorb(copy, error));
+    TRY(check_blobs(copy->index, error));
+    return check_blobs(copy->weights, error);
+}
+
 static Status finish_copy(const char *folder, double time, Error *error) {
     SCOPED(Store) copy = {0};
     TRY(store_open_folder(&copy, folder, error));
     TRY(mark_as_backup(&copy, time, error));
-    Status status = chunk_store_absorb(&copy, error);
+    Status status = gather_blobs(&copy, error);
     return status == STATUS_NOT_FOUND || status == STATUS_DAMAGED
-               ? error_prefix(error, "a chunk is lost, so run `croft verify` first")
+               ? error_prefix(error, "a blob is lost, so run `croft verify` first")
                : status;
 }
 
-Status store_back_up(Store *store, const char *home, Error *error) {
+static Status write_backup(Store *store, const char *home, Error *error) {
     Path whole;
     TRY(path_format(&whole, error, "%s/" STORE_FOLDER, home));
     if (file_exists(whole.text)) {
@@ -85,4 +108,13 @@ Status store_back_up(Store *store, const char *home, Error *error) {
     TRY(copy_databases(store, folder, &objects, error));
     TRY(finish_copy(folder, time, error));
     return partial_publish(&partial, whole.text, error);
+}
+
+Status store_back_up(Store *store, const char *home, Error *error) {
+    bool is_new = !file_exists(home);
+    Status status = write_backup(store, home, error);
+    if (status != STATUS_OK && is_new) {
+        rmdir(home);
+    }
+    return status;
 }

@@ -83,13 +83,15 @@ Status database_status(Database *database, Error *error) {
     }
     database->failure = 0;
     Status status = STATUS_FAILED;
+    const char *advice = code == SQLITE_FULL ? ": `croft gc` makes room" : "";
     if (code == SQLITE_FULL || code == SQLITE_NOMEM) {
         status = STATUS_EXHAUSTED;
     } else if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB) {
         status = STATUS_DAMAGED;
+        advice = ": restore the farm from a backup";
     }
-    return FAIL(error, status, "the store %s: %s", database->pool->path.text,
-                database->failure_text);
+    return FAIL(error, status, "the store %s: %s%s", database->pool->path.text,
+                database->failure_text, advice);
 }
 
 Status database_outcome(Database *database, Status status, Error *error) {

@@ -130,6 +130,8 @@ typedef struct {
 void plan_encode(const Plan *plan, Buffer *bytes);
 // Reads and verifies a plan. It lives in `arena`, and does not point into `bytes`.
 Status plan_decode(Arena *arena, Bytes bytes, Plan *plan, Error *error);
+// The version of the format that a plan which plan_decode accepts is written in.
+int64_t plan_format(Bytes bytes);
 // Checks all that can be known without running it.
 Status plan_verify(const Plan *plan, Error *error);
 void plan_print(const Plan *plan, Buffer *text);

@@ -216,3 +216,9 @@ Status plan_decode(Arena *arena, Bytes bytes, Plan *plan, Error *error) {
     }
     return plan_verify(plan, error);
 }
+
+int64_t plan_format(Bytes bytes) {
+    Codec codec = {.input = bytes};
+    take(&codec, sizeof MAGIC);
+    return read_integer(&codec, 0, INT64_MAX);
+}

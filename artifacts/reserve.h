@@ -1,11 +1,11 @@
 // Deleting from a database writes to its log first. So a store keeps some of its disk back in a
-// file, which collection spends when the disk is full. None of these can fail: the write that
-// needed the room reports it.
+// file, which a collection or a rollback spends when the disk is full. None of these can fail: the
+// write that needed the room reports it.
 #pragma once
 
 #include "artifacts/store.h"
 
-// Makes the reserve as whole as the disk allows, unless a collection is spending it.
+// Makes the reserve as whole as the disk allows, unless it is being spent.
 void reserve_refill(const Store *store);
 // Gives up the little that opening the store takes on a full disk.
 void reserve_make_way(const Store *store);

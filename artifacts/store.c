@@ -63,6 +63,31 @@ static Status check_index(const char *folder, Error *error) {
                    : STATUS_OK;
 }
 
+static bool is_empty_or_missing(const char *path) {
+    struct stat facts;
+    return stat(path, &facts) == 0 ? facts.st_size == 0 : errno == ENOENT;
+}
+
+// It is made when it is first needed, so only the index can tell that it is lost.
+static Status check_weights(const Store *store, Error *error) {
+    if (!is_empty_or_missing(database_pool_path(store->weights)) ||
+        !file_exists(database_pool_path(store->index))) {
+        return STATUS_OK;
+    }
+    SCOPED(BorrowedDatabase) index = NULL;
+    TRY(database_borrow(store->index, &index, error));
+    bool is_needed = SELECT_INTEGER(index, QUERY_ANY_CHUNK_IS_LIVE);
+    TRY(database_status(index, error));
+    // Another process may have made it meanwhile.
+    return is_needed && is_empty_or_missing(database_pool_path(store->weights))
+               ? FAIL(error, STATUS_DAMAGED,
+                      "%s has lost its " STORE_WEIGHTS
+                      ": put a backup in the folder's place, or move the folder away to start an "
+                      "empty farm",
+                      store->folder.text)
+               : STATUS_OK;
+}
+
 Status store_open(Store *store, const char *home, Error *error) {
     Path folder;
     TRY(path_format(&folder, error, "%s/" STORE_FOLDER, home));
@@ -73,7 +98,8 @@ Status store_open(Store *store, const char *home, Error *error) {
     }
     TRY(check_local(folder.text, error));
     TRY(check_index(folder.text, error));
-    return store_open_folder(store, folder.text, error);
+    TRY(store_open_folder(store, folder.text, error));
+    return check_weights(store, error);
 }
 
 Status store_open_folder(Store *store, const char *folder, Error *error) {

@@ -9,8 +9,6 @@
 #include "coordinator/names.h"
 #include "runner/opening.h"
 
-enum { WATCH_SILENCE_SECONDS = 30 };
-
 static void show_progress(int64_t done_bytes, int64_t total_bytes) {
     terminal_clear_line();
     fprintf(stderr, "pulling weights: %s of %s", size_text(done_bytes).text,
@@ -69,8 +67,6 @@ Status pull_ask_farm(const Invocation *invocation, const BuildRequest *request, 
         return ask_embedded_farm(&request->reference, manifest, error);
     }
     FarmAddress address = farm_address_from_environment(url);
-    // A watcher keeps nobody waiting.
-    address.answer_seconds = flag_given(invocation, FLAG_WATCH) ? WATCH_SILENCE_SECONDS : 0;
     return build_ask_farm(&address, request, manifest, error);
 }
 

@@ -8,9 +8,11 @@
 #include "base/random.h"
 #include "base/stopwatch.h"
 #include "cli/pull.h"
+#include "runner/asking.h"
 
 static const double DEFAULT_INTERVAL_SECONDS = 2;
 static const double LONGEST_RETRY_SECONDS = 60;
+static const double SILENCE_SECONDS = 30; // a watcher keeps nobody waiting
 
 typedef struct {
     const Invocation *invocation;
@@ -18,6 +20,7 @@ typedef struct {
     const BuildRequest *request; // the choice's
     double interval_seconds;
     Digest reported; // the manifest of the build that was last printed
+    int64_t epoch;   // of the farm's last answer
     // A build that cannot be pulled is tried less and less often, until the reference moves again.
     Digest failed;
     double retry_at, retry_seconds;
@@ -62,11 +65,32 @@ static Status pull_and_report(Watch *watch, const Digest *newest, Error *error) 
     return STATUS_OK;
 }
 
+static Status ask(Watch *watch, Digest *newest, Error *error) {
+    const BuildRequest *request = watch->request;
+    const char *url = connection_url(watch->invocation);
+    if (!url) {
+        return pull_ask_farm(watch->invocation, request, newest, error);
+    }
+    FarmAddress address = farm_address_from_environment(url);
+    address.answer_seconds = SILENCE_SECONDS;
+    address.patience_seconds = 0;
+    SCOPED(OpenClient) client = NULL;
+    TRY(client_open(&address, &client, error));
+    int64_t before = watch->epoch;
+    Question question = {&request->cache, client, address.url, &request->reference, &watch->epoch};
+    TRY(asking_poll(&question, newest, error));
+    // A restored farm may not know that this device follows the tag, until it pulls again.
+    if (watch->epoch != before) {
+        watch->reported = (Digest){0};
+    }
+    return STATUS_OK;
+}
+
 // `hopeless` tells a failure that no waiting mends, such as a wrong URL or token.
 static Status look(Watch *watch, bool *hopeless, Error *error) {
     Digest current = current_manifest(watch->request);
     Digest newest = current;
-    Status status = pull_ask_farm(watch->invocation, watch->request, &newest, error);
+    Status status = ask(watch, &newest, error);
     *hopeless = status == STATUS_USAGE || status == STATUS_UNAUTHORIZED || status == STATUS_INVALID;
     TRY(status);
     if (digest_equal(&newest, &watch->failed) && stopwatch_seconds() < watch->retry_at) {

@@ -92,11 +92,14 @@ static Status move_tags(const Invocation *invocation, Connection *connection, co
         arena_format(invocation->arena, "%s@%" PRId64, text_at(fields, "name"), receipt->build);
     TagWarning_release(&receipt->warning);
     SCOPED(Message) reply = {0};
-    return client_post(connection->client,
-                       arena_format(invocation->arena, "/v1/models/%s/wanted-tags", build),
-                       json_object(), &reply, error) == STATUS_OK
-               ? STATUS_OK
-               : error_prefix(error, "%s is built", build);
+    const char *path = arena_format(invocation->arena, "/v1/models/%s/wanted-tags", build);
+    Status status = client_post(connection->client, path, json_object(), &reply, error);
+    if (status == STATUS_NOT_FOUND && strstr(error->message, "has no route")) {
+        error_set(error, STATUS_UNSUPPORTED,
+                  "the farm is older than this croft, and has moved the tags with no check of the "
+                  "devices that follow them: upgrade the farm");
+    }
+    return status == STATUS_OK ? STATUS_OK : error_prefix(error, "%s is built", build);
 }
 
 static Status hand_over(Connection *connection, ModelFile *file, json_t *fields, Receipt *receipt,

@@ -114,9 +114,11 @@ static Status command_verify(const Invocation *invocation, Error *error) {
     }
     return json_array_size(problems) == 0
                ? STATUS_OK
-               : FAIL(error, STATUS_DAMAGED,
-                      "the store has damage. Damaged blobs were dropped: the farm compiles plans "
-                      "and variants again, and submitting a model again restores its weights");
+               : FAIL(error, STATUS_DAMAGED, "the store has damage%s",
+                      json_is_true(json_object_get(reply.json, "lost_blobs"))
+                          ? ". Damaged blobs were dropped: the farm compiles plans and variants "
+                            "again, and submitting a model again restores its weights"
+                          : "");
 }
 
 const Command COMMAND_VERIFY = {

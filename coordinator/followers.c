@@ -25,6 +25,7 @@ bool device_has_variant(const Manifest *manifest, const char *offers, const char
 typedef struct {
     Manifest manifest;
     LIST(Plan) plans;
+    int64_t plan_format;
 } Interface;
 
 static Status read_interface(Database *index, int64_t build, Arena *arena, Interface *interface,
@@ -37,6 +38,7 @@ static Status read_interface(Database *index, int64_t build, Arena *arena, Inter
         TRY(blob_get(index, &targets->items[0].functions.items[i].plan, &bytes, error));
         TRY(plan_decode(arena, buffer_bytes(&bytes), &plan, error));
         PUSH(arena, &interface->plans, plan);
+        interface->plan_format = plan_format(buffer_bytes(&bytes));
     }
     return STATUS_OK;
 }
@@ -46,10 +48,23 @@ static const char *port_text(Arena *arena, const PlanPort *port) {
                         tensor_type_text(&port->type).text);
 }
 
+// Whether they differ at most in static sizes that have become dynamic.
+static bool port_covers(const PlanPort *new, const PlanPort *old) {
+    bool covers = strcmp(new->name, old->name) == 0 && new->type.element == old->type.element &&
+                  new->type.rank == old->type.rank;
+    for (int i = 0; covers && i < old->type.rank; i++) {
+        covers = new->type.dims[i] == DYNAMIC_SIZE || new->type.dims[i] == old->type.dims[i];
+    }
+    return covers;
+}
+
 // These three describe the first difference, or return NULL.
 static const char *compare_ports(Arena *arena, const char *noun, const PlanPort *old, int old_count,
-                                 const PlanPort *new, int new_count) {
+                                 const PlanPort *new, int new_count, bool may_widen) {
     for (int i = 0; i < old_count || i < new_count; i++) {
+        if (may_widen && i < old_count && i < new_count && port_covers(&new[i], &old[i])) {
+            continue;
+        }
         const char *before = i < old_count ? port_text(arena, &old[i]) : "absent";
         const char *after = i < new_count ? port_text(arena, &new[i]) : "absent";
         if (strcmp(before, after) != 0) {
@@ -62,10 +77,15 @@ static const char *compare_ports(Arena *arena, const char *noun, const PlanPort 
 
 static const char *compare_plans(Arena *arena, const Plan *old, const Plan *new) {
     const char *difference = compare_ports(arena, "input", old->inputs.items, old->inputs.count,
-                                           new->inputs.items, new->inputs.count);
+                                           new->inputs.items, new->inputs.count, true);
+    // The sizes of results may become dynamic only along with an input's.
+    bool widened = false;
+    for (int i = 0; !difference && i < old->inputs.count; i++) {
+        widened |= !port_covers(&old->inputs.items[i], &new->inputs.items[i]);
+    }
     return difference ? difference
                       : compare_ports(arena, "result", old->results.items, old->results.count,
-                                      new->results.items, new->results.count);
+                                      new->results.items, new->results.count, widened);
 }
 
 static const Plan *find_plan(const Interface *interface, const char *function) {
@@ -103,7 +123,7 @@ static bool has_alike(Database *index, int64_t build, const Interface *new) {
 }
 
 // The columns of QUERY_FOLLOWER_KINDS.
-enum { KIND_BUILD, KIND_OFFERS, KIND_FORCED, KIND_COUNT, KIND_DEVICES };
+enum { KIND_BUILD, KIND_OFFERS, KIND_FORCED, KIND_PLAN_FORMAT, KIND_COUNT, KIND_DEVICES };
 
 static const char *find_harm(Database *index, Arena *arena, const Rows *kind, const Interface *old,
                              const Interface *new, const char *difference) {
@@ -113,7 +133,17 @@ static const char *find_harm(Database *index, Arena *arena, const Rows *kind, co
         !device_has_variant(&new->manifest, offers, forced)) {
         return arena_format(arena, "the build has no variant for %s", forced[0] ? forced : offers);
     }
-    return difference && !has_alike(index, rows_integer(kind, KIND_BUILD), new) ? difference : NULL;
+    if (difference && !has_alike(index, rows_integer(kind, KIND_BUILD), new)) {
+        return difference;
+    }
+    int64_t readable = rows_integer(kind, KIND_PLAN_FORMAT);
+    if (old->plan_format <= readable && new->plan_format > readable) {
+        return arena_format(arena,
+                            "its last pull was by a croft too old for plan format %" PRId64
+                            ": upgrade it, and pull again",
+                            new->plan_format);
+    }
+    return NULL;
 }
 
 Status followers_check_move(Database *index, const TagMove *move, Error *error) {

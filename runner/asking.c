@@ -94,6 +94,9 @@ Status asking_poll(const Question *question, Digest *manifest, Error *error) {
     SCOPED(Reply) reply = {0};
     TRY(ask(question, manifest, &reply, error));
     *manifest = reply.answer.manifest;
+    if (question->epoch) {
+        *question->epoch = reply.answer.order.epoch;
+    }
     return STATUS_OK;
 }
 

@@ -11,6 +11,7 @@ typedef struct {
     Client *client;
     const char *url; // of a farm that is not the embedded one
     const Reference *reference;
+    int64_t *epoch; // unless it is NULL, asking_poll sets it to the farm's, which a restore changes
 } Question;
 
 // Both fail unless a key that the device trusts has signed the answer for this very request, and it

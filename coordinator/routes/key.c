@@ -1,6 +1,17 @@
 // Changing the farm's signing key.
 #include "coordinator/request.h"
 
+static Status check_lost(const Request *request, Error *error) {
+    SCOPED(OwnedSigner) signer = NULL;
+    Status status = signing_key_load(request->store, request->index, &signer, NULL, error);
+    if (status == STATUS_OK) {
+        return FAIL(error, STATUS_CONFLICT,
+                    "the farm's signing key is intact, and replacing it would cut off every "
+                    "device: `croft key --rotate` changes it so that they follow");
+    }
+    return status == STATUS_DAMAGED ? STATUS_OK : status;
+}
+
 static Status handle_change_key(Request *request, Error *error) {
     int replace = 0;
     TRY(json_read(request->body.json, "the request", error, "{s:b}", "replace", &replace));
@@ -9,7 +20,8 @@ static Status handle_change_key(Request *request, Error *error) {
     const Signer *old = NULL;
     FarmKey key;
     if (EXECUTE(index, QUERY_FARM_CLAIM_KEY_CHANGE, request->key)) {
-        TRY(replace ? STATUS_OK : coordinator_signer(request->coordinator, index, &old, error));
+        TRY(replace ? check_lost(request, error)
+                    : coordinator_signer(request->coordinator, index, &old, error));
         EXECUTE(index, QUERY_AUDIT_ADD, request->now, request->identity.name,
                 replace ? "replace key" : "rotate key", STORE_SIGNING_KEY);
         TRY(signing_key_change(request->store, &transaction, old, request->now, &key, error));

@@ -67,6 +67,9 @@ static Status handle_pull(Request *request, Error *error) {
         return FAIL(error, STATUS_NOT_FOUND, "the farm has no build %" PRId64, build);
     }
     EXECUTE(index, QUERY_FOLLOWER_SET, build, tag, device, who, offers, forced);
+    if (tag) {
+        EXECUTE(index, QUERY_FOLLOWER_UPGRADE, build, device, who);
+    }
     return transaction_commit(&transaction, error);
 }
 

@@ -1,6 +1,7 @@
 // The routes that move a tag, and move it back.
 #include <inttypes.h>
 
+#include "artifacts/reserve.h"
 #include "coordinator/followers.h"
 #include "coordinator/publish.h"
 #include "coordinator/request.h"
@@ -65,7 +66,7 @@ static Status roll_back(Request *request, const Reference *reference, int64_t *t
     return STATUS_OK;
 }
 
-static Status handle_rollback(Request *request, Error *error) {
+static Status commit_rollback(Request *request, Error *error) {
     Reference reference;
     TRY(reference_parse(request->operand, &reference, error));
     if (!reference.tag[0]) {
@@ -78,6 +79,18 @@ static Status handle_rollback(Request *request, Error *error) {
     }
     reply_with_tag(request, reference.name, reference.tag, build);
     return transaction_commit(&transaction, error);
+}
+
+// A full disk must not keep a bad build in service.
+static Status handle_rollback(Request *request, Error *error) {
+    SCOPED(FileLock) spending = {0};
+    if (reserve_is_needed(request->store)) {
+        reserve_spend(request->store, &spending);
+    }
+    Status status = commit_rollback(request, error);
+    FileLock_release(&spending);
+    reserve_refill(request->store);
+    return status;
 }
 
 const Route TAGS_ROUTES[] = {

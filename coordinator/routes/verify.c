@@ -16,6 +16,7 @@ typedef struct {
     Database *index, *weights; // while builds are checked
     int64_t blobs, builds;
     json_t *problems;
+    bool lost_blobs;
 } Inspection;
 
 static void add_problem(const Inspection *inspection, const Error *problem) {
@@ -73,6 +74,7 @@ static Status check_blobs(Inspection *inspection, DatabasePool *pool, Error *err
         }
         // One that is not found was collected just now, or is missed by the builds that need it.
         if (status == STATUS_DAMAGED) {
+            inspection->lost_blobs = true;
             add_problem(inspection, error);
         } else if (status != STATUS_NOT_FOUND) {
             TRY(status);
@@ -80,8 +82,7 @@ static Status check_blobs(Inspection *inspection, DatabasePool *pool, Error *err
     }
 }
 
-static Status check_build(const Inspection *inspection, int64_t id, const char *name,
-                          Error *error) {
+static Status check_build(Inspection *inspection, int64_t id, const char *name, Error *error) {
     Database *index = inspection->index;
     SCOPED(Arena) arena = {0};
     LIST(Digest) missing = {0};
@@ -102,6 +103,7 @@ static Status check_build(const Inspection *inspection, int64_t id, const char *
     }
     error_set(error, STATUS_DAMAGED, "%s@%" PRId64 " lacks %d of its blobs, such as %s", name, id,
               missing.count, digest_text(&missing.items[0]).text);
+    inspection->lost_blobs = true;
     add_problem(inspection, error);
     Coordinator *coordinator = inspection->request->coordinator;
     // An embedded farm would end before its worker did. It makes them again when they are pulled.
@@ -146,8 +148,9 @@ static Status handle_verify(Request *request, Error *error) {
     inspection.index = index;
     inspection.weights = weights;
     TRY(database_outcome(index, check_builds(&inspection, error), error));
-    request->reply.json = json_pack("{s:I, s:I, s:O}", "blobs", (json_int_t)inspection.blobs,
-                                    "builds", (json_int_t)inspection.builds, "problems", problems);
+    request->reply.json = json_pack("{s:I, s:I, s:O, s:b}", "blobs", (json_int_t)inspection.blobs,
+                                    "builds", (json_int_t)inspection.builds, "problems", problems,
+                                    "lost_blobs", inspection.lost_blobs);
     return STATUS_OK;
 }
 

@@ -30,12 +30,13 @@ CREATE TABLE followers (
     offers TEXT NOT NULL,     -- the target of its device, or 'reference'
     forced TEXT NOT NULL,     -- the one target that it runs, or ''
     build INTEGER NOT NULL,
+    plan_format INTEGER NOT NULL, -- the newest that its croft is known to read
     PRIMARY KEY (name, tag, device, who, offers, forced)
 ) STRICT, WITHOUT ROWID;
 
 -- An earlier pull is taken to have followed each tag that was on its build at the time.
 INSERT OR REPLACE INTO followers
-SELECT stay.name, stay.tag, device, pulls.who, target, '', pulls.build
+SELECT stay.name, stay.tag, device, pulls.who, target, '', pulls.build, 1
 FROM (SELECT *, lead(time) OVER (PARTITION BY name, tag ORDER BY id) AS until FROM tag_moves) AS stay
 JOIN pulls ON pulls.build = stay.build
 WHERE pulls.time >= stay.time AND (until IS NULL OR pulls.time < until)

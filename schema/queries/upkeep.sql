@@ -48,6 +48,10 @@ SELECT EXISTS (SELECT 1 FROM builds WHERE (source = ?1 OR weights = ?1 OR manife
 SELECT 1 FROM weight_chunks CROSS JOIN builds USING (weights)
 WHERE chunk = ?1 AND state IN ('building', 'ready') LIMIT 1;
 
+-- ANY_CHUNK_IS_LIVE:
+SELECT 1 FROM builds CROSS JOIN weight_chunks USING (weights)
+WHERE state IN ('building', 'ready') LIMIT 1;
+
 -- CHUNK_LAST_NAMED: digest. When the last build that names it was submitted.
 SELECT max(created) FROM weight_chunks CROSS JOIN builds USING (weights) WHERE chunk = ?1;
 

@@ -69,6 +69,17 @@ def test_gc_frees_a_disk_that_something_else_has_filled(small_disk, serve, site,
     operator.run("verify")
 
 
+def test_tags_roll_back_on_a_disk_that_something_else_has_filled(small_disk, serve, site, network):
+    farm = serve_on(small_disk, serve, site)
+    for _ in range(3):
+        farm.admin.submit(network, "--tag=prod")
+    for build in 2, 1:
+        fill(small_disk)
+        assert "croft gc" in farm.admin.refuse("tag", "net@3", "other")
+        assert farm.admin.json("rollback", "net:prod")["build"] == build
+    assert (small_disk / "farm/reserve").stat().st_size > 6 << 20
+
+
 def test_the_size_of_the_weights_includes_their_log(farm, tmp_path):
     uploaded = farm.admin.submit(Network(tmp_path / "wide", (1024, 1024)))["uploaded_bytes"]
     files = [farm.host.home / f"farm/weights.db{end}" for end in ("", "-wal")]

@@ -5,7 +5,7 @@ import json
 import shutil
 
 import pytest
-from harness import submission
+from harness import submission, wait_until
 from models import Network
 
 
@@ -58,6 +58,21 @@ def test_a_restored_farm_gives_no_number_twice_and_devices_follow_it(farm, netwo
     assert farm.admin.json("status")["restored_to"] in warning
 
 
+def test_a_watching_device_tells_a_restored_farm_that_it_follows(farm, network, tmp_path):
+    farm.admin.submit(network, "--tag=prod")
+    farm.host.run("backup", tmp_path / "copy")
+    device = farm.machine(CROFT_DEVICE_NAME="kiosk")
+    watcher = device.start("pull", "net:prod", "--watch", "--interval=0.05")
+    assert "net@1 is ready" in watcher.stdout.readline()
+    farm.stop()
+    put_back(farm, tmp_path / "copy")
+    farm.start()
+    wait_until(lambda: farm.admin.json("query", "SELECT * FROM pulls"))
+    other = Network(tmp_path / "other", (7, 4))
+    assert "kiosk: " in farm.admin.refuse(*submission(other, "--tag=prod"))
+    assert len(farm.admin.json("query", "SELECT * FROM pulls")) == 1
+
+
 def test_looking_into_a_backup_does_not_use_up_its_warning(site, serve, network):
     original, copy = site.machine(), site.machine()
     original.submit(network)
@@ -74,15 +89,46 @@ def test_a_home_that_is_only_renamed_is_not_restored(site, network):
     assert second.submit(network)["build"] == 2
 
 
-@pytest.mark.parametrize("contents", [None, b""])
-def test_a_farm_that_lost_its_index_does_not_start_empty(site, network, contents):
+def test_a_farm_whose_index_is_cut_short_says_to_restore(site, network):
     machine = site.machine()
     machine.submit(network)
     index = machine.home / "farm/index.db"
-    index.unlink() if contents is None else index.write_bytes(contents)
+    index.write_bytes(index.read_bytes()[:8192])
+    assert "restore the farm from a backup" in machine.refuse("serve", "--listen=127.0.0.1:0")
+
+
+def test_a_farm_keeps_its_index_with_the_weights_of_another(site, network, tmp_path):
+    machine, other = site.machine(), site.machine()
+    machine.submit(network, "--tag=prod")
+    other.submit(Network(tmp_path / "other", seed=1))
+    shutil.copy(other.home / "farm/weights.db", machine.home / "farm")
+    assert "net@1 lacks" in machine.attempt("verify").stdout
+    machine.submit(network)
+    machine.check(network, "net:prod")
+
+
+@pytest.mark.parametrize("database", ["index", "weights"])
+def test_damage_is_not_backed_up(site, network, tmp_path, database):
+    machine = site.machine()
+    machine.submit(network)
+    query = "SELECT hex(digest) FROM blobs ORDER BY id DESC LIMIT 1"
+    machine.damage(machine.sql(query, database=database)[0][0], database)
+    assert "run `croft verify` first" in machine.refuse("backup", tmp_path / "copy")
+    assert not (tmp_path / "copy").exists()
+    assert "Damaged blobs were dropped" in machine.refuse("verify")
+    machine.run("backup", tmp_path / "copy")
+
+
+@pytest.mark.parametrize("name", ["index.db", "weights.db"])
+@pytest.mark.parametrize("contents", [None, b""])
+def test_a_farm_that_lost_a_database_does_not_start_empty(site, network, name, contents):
+    machine = site.machine()
+    machine.submit(network)
+    path = machine.home / "farm" / name
+    path.unlink() if contents is None else path.write_bytes(contents)
     for words in ["serve", "--listen=127.0.0.1:0"], submission(network), ["history"]:
-        assert "has lost its index.db" in machine.refuse(*words)
-    assert (index.read_bytes() if index.exists() else None) == contents
+        assert f"has lost its {name}" in machine.refuse(*words)
+    assert (path.read_bytes() if path.exists() else None) == contents
 
 
 def test_a_snapshot_that_is_rolled_back_sends_no_device_back_until_it_is_declared(farm, network):

@@ -5,6 +5,7 @@ import signal
 import pytest
 from harness import TARGET, finish, submission, wait_until
 from models import Network
+from proxy import Proxy
 
 
 def tagged(farm):
@@ -34,6 +35,32 @@ def test_other_inputs_or_functions_are_refused(farm, kiosk, network, old, new, d
     farm.admin.submit(network)
     text = farm.admin.refuse("tag", "net@2", "prod")
     assert "\n  kiosk: " in text and difference in text and tagged(farm) == {"prod": 1}
+
+
+def test_a_size_may_become_dynamic_but_not_static(farm, tmp_path):
+    def words(shape):
+        kind, path = f"tensor<{shape}xf32>", tmp_path / "model.mlir"
+        path.write_text(
+            f"func.func @main(%x: {kind}) -> {kind} {{\n"
+            f"%y = stablehlo.negate %x : {kind}\nreturn %y : {kind}\n}}"
+        )
+        return "submit", path, "--name=net", TARGET, "--tag=prod"
+
+    farm.admin.run(*words("2x3"))
+    device = farm.machine()
+    device.run("pull", "net:prod")
+    assert "would be ?x4xf32" in farm.admin.refuse(*words("?x4"))
+    farm.admin.run(*words("?x3"))
+    assert "2x3xf32=[-1 -1 -1]" in device.run("run", "net:prod", "--input=2x3xf32=1")
+    assert "was ?x3xf32, and would be 2x3xf32" in farm.admin.refuse(*words("2x3"))
+
+
+def test_a_farm_that_cannot_hold_back_tags_is_to_be_upgraded(farm, network):
+    def without_the_route(path, forward):
+        return forward(path.replace("wanted-tags", "unknown"))
+
+    with Proxy(farm, without_the_route) as proxy:
+        assert "upgrade the farm" in proxy.machine.refuse(*submission(network, "--tag=prod"))
 
 
 def test_every_way_of_moving_a_tag_needs_force_and_a_rollback_does_not(farm, kiosk, tmp_path):

@@ -161,13 +161,15 @@ def test_a_lost_or_damaged_key_is_never_replaced_silently(farm, network, damage)
     device, path = farm.machine(), farm.host.home / "farm/signing.key"
     device.run("pull", "net:prod")
     secret = path.read_bytes()
+    assert "--rotate" in farm.admin.refuse("key", "--replace") and path.read_bytes() == secret
     damage(path)
     done = farm.admin.attempt("verify")
-    assert done.returncode == 1 and "signing key" in done.stdout
+    assert done.returncode == 1 and "signing key" in done.stdout and "dropped" not in done.stderr
     farm.stop()
     serve = "serve", "--listen=127.0.0.1:0"
     for words in serve, submission(network), ["key"], ["backup", farm.site.folder / "copy"]:
         assert "copy it from a backup" in farm.host.refuse(*words)
+    assert not (farm.site.folder / "copy").exists()
     path.write_bytes(secret)
     farm.start()
     assert running(device, network) == (1, "")
@@ -179,6 +181,18 @@ def test_a_lost_or_damaged_key_is_never_replaced_silently(farm, network, damage)
     assert f"croft trust {key}" in running(device, network)[1]
     device.run("trust", key)
     assert running(device, network) == (1, "")
+
+
+def test_a_farm_that_loses_its_key_while_serving_saves_itself_by_rotating(farm, network):
+    farm.admin.submit(network, "--tag=prod")
+    device = farm.machine()
+    device.run("pull", "net:prod")
+    (farm.host.home / "farm/signing.key").unlink()
+    farm.admin.submit(network, "--tag=prod")
+    farm.admin.run("key", "--rotate")
+    farm.stop()
+    farm.start()
+    assert running(device, network) == (2, "")
 
 
 def flip(path):

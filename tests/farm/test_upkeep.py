@@ -8,7 +8,7 @@ import pathlib
 import re
 
 import pytest
-from harness import ROOT, executables, submission
+from harness import ROOT, executables, submission, wait_until
 from models import Network
 
 FIXTURES = pathlib.Path(__file__).with_name("stores")
@@ -135,14 +135,31 @@ def test_a_backup_taken_while_serving_restores_all_that_it_lists(serve, site, tm
     restored.admin.run("verify")
 
 
-@pytest.mark.parametrize("version", range(1, len(list(ROOT.glob("schema/index/*.sql"))) + 1))
-def test_a_store_of_each_format_is_read(site, network, version):
-    """Each fixture is the two databases after `network` was submitted as net:prod. So it is like
-    a backup that lacks its key."""
+def machine_with_store(site, version):
     machine = site.machine()
     (machine.home / "farm").mkdir(parents=True)
     for path in (FIXTURES / str(version)).iterdir():
         (machine.home / "farm" / path.stem).write_bytes(gzip.decompress(path.read_bytes()))
+    return machine
+
+
+def test_a_tag_stays_on_a_plan_format_that_its_followers_read(site, serve, network):
+    host = machine_with_store(site, 1)
+    host.run("key", "--replace")
+    farm = serve("--workers=1", host=host)
+    wait_until(lambda: farm.admin.json("status")["idle_workers"])
+    farm.ask("/v1/builds/1/pulls", {"device": "old", "target": "x86-64-v2", "downloaded_bytes": 0})
+    text = farm.admin.refuse(*submission(network, "--tag=prod"))
+    assert "old: its last pull was by a croft too old for plan format 2" in text
+    farm.machine(CROFT_DEVICE_NAME="old").run("pull", "net:prod")
+    farm.admin.submit(network, "--tag=prod")
+
+
+@pytest.mark.parametrize("version", range(1, len(list(ROOT.glob("schema/index/*.sql"))) + 1))
+def test_a_store_of_each_format_is_read(site, network, version):
+    """Each fixture is the two databases after `network` was submitted as net:prod. So it is like
+    a backup that lacks its key."""
+    machine = machine_with_store(site, version)
     assert machine.json("history")[0]["tags"] == ["prod"]
     assert "signing.key, is missing" in machine.refuse("key")
     machine.run("key", "--replace")
