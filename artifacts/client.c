@@ -40,6 +40,7 @@ typedef struct {
     // Of the current try:
     HttpHeaders try_headers;
     bool running, has_headers, succeeds;
+    bool reconnects;    // it is a retry, and has had no sign of life yet
     int64_t skip_bytes; // that the caller has had from an earlier one
     double began_at, heard_at;
     Buffer refusal;
@@ -57,7 +58,7 @@ struct Client {
     Transfer transfer;
     int64_t downloaded_bytes;
     Client *first;              // of those that are joined; or itself
-    _Atomic double received_at; // in the first: when any of them last had part of a reply
+    _Atomic double received_at; // in the first: when any of them last received anything
 };
 
 FarmAddress farm_address_from_environment(const char *url) {
@@ -165,10 +166,13 @@ static void take_headers(Client *client, long code) {
 }
 
 static void note_life(Client *client) {
-    client->transfer.heard_at = stopwatch_seconds();
-    if (client->transfer.succeeds) {
-        client->first->received_at = client->transfer.heard_at;
+    Transfer *transfer = &client->transfer;
+    transfer->heard_at = stopwatch_seconds();
+    // A proxy may accept a retry and pass nothing on, which must not keep the others waiting.
+    if (!transfer->reconnects) {
+        client->first->received_at = transfer->heard_at;
     }
+    transfer->reconnects = false;
 }
 
 // libcurl takes a connection that is cut among the headers for an empty reply, so this looks for
@@ -418,6 +422,7 @@ static Status prepare_retry(Client *client, Status status, Error *error) {
     double patience_ends_at =
         now + client->address.patience_seconds - (transfer->is_prompt ? silent_seconds(client) : 0);
     end_try(client);
+    transfer->reconnects = true;
     if (!status_info(status)->retry || !client->address.answered) {
         return status;
     }

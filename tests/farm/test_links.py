@@ -7,7 +7,7 @@ import signal
 import tempfile
 
 import pytest
-from harness import CROFT, finish, result_of, wait_until
+from harness import CROFT, finish, make_certificate, result_of, wait_until
 from link import Link
 from models import Network
 
@@ -202,15 +202,18 @@ def test_run_waits_less_for_a_silent_link_when_it_has_a_build(farm, network, tmp
         assert "no answer in" in done.stderr
 
 
-def test_a_slow_link_does_not_use_up_the_patience(farm, network, tmp_path):
-    with Link(farm) as link:
-        device = device_behind(link, farm, network, tmp_path, CROFT_PATIENCE="0")
-        # Each of the four connections gets its turn only every three seconds.
-        link.rate, link.down, link.connections = 5000, 0, 0
+def test_a_slow_link_does_not_use_up_the_patience(serve, tmp_path):
+    certificate, key = make_certificate(tmp_path)
+    farm = serve("--workers=1", f"--certificate={certificate}", f"--private-key={key}")
+    farm.machine(CROFT_CA_FILE=str(certificate)).submit(Network(tmp_path / "large", (2048, 2048)))
+    # Each of four connections gets its turn every three seconds, and a TLS record takes four turns.
+    with Link(farm, rate=5000) as link:
+        device = link.machine(CROFT_CA_FILE=str(certificate), CROFT_PATIENCE="0")
         pull = device.start("pull", "net", "--json")
-        wait_until(lambda: link.down > 45_000 or pull.poll() is not None)
+        wait_until(lambda: link.down > 50_000 or pull.poll() is not None)
+        assert link.connections == 4
         link.rate = None
-        assert result_of(pull)["build"] == 2 and link.connections == 4
+        assert result_of(pull)["build"] == 1
 
 
 def test_run_does_not_wait_for_a_watch_that_is_downloading(farm, network, tmp_path):
