@@ -6,6 +6,7 @@
 
 #include "artifacts/answer.h"
 #include "base/random.h"
+#include "runner/headroom.h"
 #include "runner/record.h"
 #include "runner/trust.h"
 
@@ -106,7 +107,8 @@ static Status note_move(const Question *question, MoveOrder order, Error *error)
     }
     MoveText line = move_text(order);
     TRY(file_make_folders(cache_path(question->cache, CACHE_MOVES, "").text, error));
-    return file_replace(move_path(question).text, bytes_of_text(line.text), 0666, error);
+    Path path = move_path(question);
+    return headroom_replace_file(question->cache, &path, bytes_of_text(line.text), error);
 }
 
 Status asking_take(const Question *question, Buffer *manifest, Error *error) {

@@ -138,12 +138,15 @@ def test_a_full_disk_rolls_back_again_and_again(small_disk, farm, tmp_path):
     for network in networks:
         farm.admin.submit(network, "--tag=prod")
         device.run("pull", "net:prod")
+    [last_move] = small_disk.glob("device/moves/*")
     for build in 1, 2, 1, 2:
+        before = last_move.read_text()
         farm.admin.run("tag", f"net@{build}", "prod")
         fill(small_disk)
         if build == 1:
             assert device.json("pull", "net:prod")["downloaded_bytes"] == 0
         device.check(networks[build - 1], "net:prod")
+        assert last_move.read_text() != before
     (small_disk / "filler").unlink()
     device.run("pull", "net:prod")
     assert (small_disk / "device/reserve").stat().st_size == 128 << 10
