@@ -78,8 +78,11 @@ Status batch_read_name(Arena *arena, const char *name, const Batch *all, Batch *
                        Error *error) {
     char *digits = NULL;
     long long first = strtoll(name + sizeof(DigestText), &digits, 10);
-    if (first < 0 || first >= all->blobs.count || *digits++ != '.' || digits[strspn(digits, HEX)] ||
-        strlen(digits) > BATCH_SPAN / 4) {
+    if (first < 0 || first >= all->blobs.count || *digits != '.') {
+        return refuse_name(error);
+    }
+    digits++;
+    if (digits[strspn(digits, HEX)] || strlen(digits) > BATCH_SPAN / 4) {
         return refuse_name(error);
     }
     *named = (Batch){all->manifest};
