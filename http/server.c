@@ -47,10 +47,6 @@ bool http_has_hung_up(const HttpExchange *exchange) {
     return poll(&(struct pollfd){exchange->wait.socket, POLLRDHUP}, 1, 0) > 0;
 }
 
-bool http_is_stopping(const HttpExchange *exchange) {
-    return exchange->server->stopping;
-}
-
 bool exchange_hand_over(HttpExchange *exchange, void (*run)(Task *task)) {
     HttpServer *server = exchange->server;
     pthread_mutex_lock(&server->mutex);

@@ -72,8 +72,6 @@ void http_give_back(HttpExchange *exchange);
 // that found nothing.
 void http_park(HttpExchange *exchange, ParkingQueue *queue, unsigned wakes, double deadline);
 bool http_has_hung_up(const HttpExchange *exchange);
-// If so, an exchange that is parked is closed instead.
-bool http_is_stopping(const HttpExchange *exchange);
 
 // The reply.
 
