@@ -32,6 +32,12 @@ def test_random_graphs_agree(croft, device):
             "positive",
         ),
         ('(float[n] x, float[1] s) => (y) { y = Resize(x, "", s) }', "2xf32=1 1xf32=0", "positive"),
+        (
+            "(float[2, n] x) => (y) <int64[1] r = {-1}> {"
+            " n = Shape<start = 1>(x) s = Concat<axis = 0>(n, r) y = Reshape(x, s) }",
+            "2x0xf32",
+            "a computed size is 0",
+        ),
         ("(float[1, n] x) => (y) { y = Multinomial(x) }", "1x0xf32", "no class"),
         ("(float[n] x, int64[2] s) => (y) { y = Reshape(x, s) }", "1xf32=1 2xi64=-1", "only one"),
         ("(float[n] x) => (y) { a, b, y = Split<num_outputs = 3>(x) }", "1xf32=1", "too short"),

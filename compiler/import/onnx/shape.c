@@ -34,18 +34,27 @@ static void translate_size(Call *call) {
                     CONVERT(ELEMENT_I64, shape_count(pool, call_tensor(call, 0)->shape)));
 }
 
-// A 0 copies the input's size. One that is computed from other sizes is taken as it is: were it 0
-// where the input has elements, the count would not match, and the call would fail.
+// A 0 copies the input's size. One that is computed from other sizes stays as it is, so that
+// kernels know it, and the call fails if a copy would have changed it.
 static const Expr *with_zero_copied(const Call *call, const Expr *size, Shape input, int axis) {
     ExprPool *pool = call->pool;
-    if (call_integer(call, "allowzero", 0) || (size->min >= 0 && size->max > 0)) {
+    if (call_integer(call, "allowzero", 0)) {
         return size;
     }
     call_require(call, axis < input.rank || !expr_is(size, 0),
                  "size %d is 0, but the input has no such axis to copy", axis);
-    bool read_back = call_spelled_out(call, size)->op == OP_SYMBOL || expr_is_constant(size);
-    return axis < input.rank && read_back ? SELECT(EQUAL(size, SIZE(0)), input.dims[axis], size)
-                                          : size;
+    if (axis >= input.rank || size == input.dims[axis]) {
+        return size;
+    }
+    const Expr *is_zero = EQUAL(size, SIZE(0));
+    bool read_back = size->min < 0 && call_spelled_out(call, size)->op == OP_SYMBOL;
+    if (read_back || size->max == 0 || expr_is_constant(size)) {
+        return SELECT(is_zero, input.dims[axis], size);
+    }
+    build_check(call->builder, OR(NOT(is_zero), EQUAL(input.dims[axis], SIZE(0))),
+                "a computed size is 0, which would copy the input's {0}: set allowzero=1",
+                (ExprList){&input.dims[axis], 1});
+    return size;
 }
 
 // The product of `dims` over that of `divisors`. Equal sizes cancel, so that it holds for 0 too.
