@@ -1,6 +1,6 @@
 croft_library(croft_compiler
   SOURCES compiler.c graph/*.c import/*.c import/*/*.c reference/*.c passes/*.c plan/*.c
-          schedule/*.c schedule/*/*.c loop/*.c spirv/*.c
+          schedule/*.c cpu/*/*.c gpu/*/*.c loop/*.c spirv/*.c
   USES croft_base croft_formats
   PACKAGES libprotobuf-c)
 
@@ -41,7 +41,7 @@ croft_library(croft_identity SOURCES identity.c USES croft_compiler)
 target_sources(croft_identity PRIVATE ${generated}/sources_digest.h)
 target_include_directories(croft_identity SYSTEM PRIVATE ${generated} ${llvm_headers})
 
-croft_library(croft_variant SOURCES variant.c x86/*.c USES croft_identity Threads::Threads)
+croft_library(croft_variant SOURCES variant.c llvm/*.c USES croft_identity Threads::Threads)
 target_include_directories(croft_variant SYSTEM PRIVATE ${llvm_headers})
 target_link_libraries(croft_variant PRIVATE ${llvm_libraries} -l:libstdc++.a m z zstd)
 

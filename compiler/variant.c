@@ -1,8 +1,8 @@
 #include "compiler/variant.h"
 
+#include "compiler/llvm/x86.h"
 #include "compiler/schedule/schedule.h"
 #include "compiler/spirv/spirv.h"
-#include "compiler/x86/x86.h"
 
 static bool is_wanted(const Listener *listener, const char *name) {
     return listener && listener->wants(listener->context, name);

@@ -2,8 +2,8 @@
 // contraction that mixes values with those weights. Each kind of device rebuilds it in its own way.
 #pragma once
 
+#include "compiler/gpu/schedule/attention.h"
 #include "compiler/passes/passes.h"
-#include "compiler/schedule/gpu/attention.h"
 
 // The first contraction's parts are over the second one's indices, and one more for the key.
 typedef struct {

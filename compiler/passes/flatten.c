@@ -1,7 +1,7 @@
 // Turns each read and store into one guarded address, and drops the copies that then change
 // nothing.
+#include "compiler/cpu/schedule/machine.h"
 #include "compiler/passes/passes.h"
-#include "compiler/schedule/cpu/machine.h"
 
 typedef struct {
     Graph *graph;

@@ -4,12 +4,12 @@
 #include <string.h>
 
 #include "base/integer.h"
+#include "compiler/cpu/schedule/contraction.h"
+#include "compiler/gpu/schedule/contraction.h"
 #include "compiler/graph/executable.h"
 #include "compiler/graph/fold.h"
 #include "compiler/graph/polynomial.h"
 #include "compiler/passes/passes.h"
-#include "compiler/schedule/cpu/contraction.h"
-#include "compiler/schedule/gpu/contraction.h"
 
 enum {
     MAX_STAGES = 12,

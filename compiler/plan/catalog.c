@@ -3,8 +3,8 @@
 #include <inttypes.h>
 
 #include "base/integer.h"
+#include "compiler/gpu/schedule/attention.h"
 #include "compiler/graph/fold.h"
-#include "compiler/schedule/gpu/attention.h"
 
 static const char *kind_name(const Executable *executable, const Node *stage) {
     const Expr *factors[2];

@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 
+#include "compiler/llvm/x86.h"
 #include "compiler/loop/arithmetic.h"
 #include "compiler/spirv/spirv.h"
-#include "compiler/x86/x86.h"
 
 enum { TILE_ELEMENTS = 64, ARRAY_BYTES = RIG_ELEMENTS * sizeof(Scalar) };
 

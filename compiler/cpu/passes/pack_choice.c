@@ -1,0 +1,191 @@
+#include "compiler/cpu/passes/pack_choice.h"
+
+#include "base/integer.h"
+#include "compiler/cpu/schedule/vectors.h"
+#include "compiler/graph/fold.h"
+#include "compiler/graph/polynomial.h"
+#include "compiler/passes/passes.h"
+
+enum {
+    MAX_TILE_VECTORS = 8,
+    // A right factor that changes between calls is worth copying for this many rows, even where
+    // it could be read in place; and for fewer, if it is too large for the first level of cache.
+    REPACKED_ROWS = 192,
+    LARGE_REPACKED_ROWS = 32,
+    LARGE_FACTOR_ELEMENTS = 32 << 10,
+    SCATTERED_STORE_CYCLES = 8,
+    STREAMED_VECTOR_CYCLES = 3,
+    MIN_PACKED_ROWS = 4,
+    MIN_FITTED_ROWS = 16,
+};
+
+const Expr *without_conversions(const Expr *factor) {
+    while (factor->op == OP_CONVERT && factor->operands[0]->type != ELEMENT_INDEX) {
+        factor = factor->operands[0];
+    }
+    return factor;
+}
+
+bool is_contiguous_load(ExprPool *pool, const Expr *factor, const Expr *counter) {
+    const Expr *load = without_conversions(factor);
+    return load->op == OP_LOAD && is_contiguous(pool, load->operands[0], counter);
+}
+
+static double larger_of(double a, double b) {
+    return a > b ? a : b;
+}
+
+// In tiles of full height.
+static double count_row_tiles(const Node *node, const Choice *choice, int rows, int vectors) {
+    int64_t known = choice->fitted_rows ? choice->fitted_rows : choice->rows;
+    int64_t tiles = ceil_divide(known, rows);
+    double spare = (double)((tiles * rows) - known);
+    if (!choice->fitted_rows) {
+        // Lengths are often round numbers, as the estimate is, and else any.
+        spare = (spare + (0.25 * rows)) / 2;
+    }
+    if (machine_mixes_heights(rows, vectors, shape_estimate(node->steps)) &&
+        spare < (double)tiles) {
+        spare *= 0.25; // what the shorter tiles lose by their loads
+    }
+    return (double)choice->rows * (1 + (spare / (double)known)) / rows;
+}
+
+static double tile_cycles(const Node *node, const Choice *choice, int rows, int vectors,
+                          int lanes) {
+    int64_t columns = expr_estimate(node->domain.dims[choice->column]);
+    int64_t batch = larger(shape_estimate(node->domain) / columns / choice->rows, 1);
+    int64_t panels = batch * ceil_divide(columns, (int64_t)vectors * lanes);
+    double row_tiles = count_row_tiles(node, choice, rows, vectors);
+    // The panel streams in from memory meanwhile, and the two mostly overlap.
+    double step = larger_of(row_tiles, 1) * machine_tile_cycles(rows, vectors);
+    double streaming = STREAMED_VECTOR_CYCLES * (double)vectors;
+    step = larger_of(step, streaming) + (0.1 * (step + streaming - larger_of(step, streaming)));
+    if (row_tiles <= 2 || choice->rows <= MIN_PACKED_ROWS) {
+        // The panels are all that threads can share out.
+        step *= (double)(round_up(panels, 2) + round_up(panels, 4)) / (double)(2 * panels);
+    }
+    return step * (double)panels * (double)shape_estimate(node->steps);
+}
+
+static void choose_tile(const Packer *packer, const Node *node, Choice *choice) {
+    int lanes = machine_lanes(packer->machine, node);
+
+    int64_t most_rows = choice->fitted_rows ? choice->fitted_rows : INT32_MAX;
+    for (int vectors = 1; vectors <= MAX_TILE_VECTORS; vectors++) {
+        for (int rows = 1;
+             rows <= smaller(most_rows, machine_tile_rows(packer->machine, node, vectors));
+             rows++) {
+            double cycles = tile_cycles(node, choice, rows, vectors, lanes);
+            if (!choice->tile.rows || cycles < choice->cycles) {
+                choice->tile = (Tile){rows, vectors * lanes};
+                choice->cycles = cycles;
+            }
+        }
+    }
+}
+
+// Where some sizes are dynamic, the tile suits the static ones: a batch is often 1.
+static void find_rows(const Node *node, Choice *choice) {
+    int64_t known = 1;
+    choice->rows = 1;
+    for (int i = 0; i < node->domain.rank; i++) {
+        const Expr *extent = node->domain.dims[i];
+        if (!(choice->right->indices >> i & 1)) {
+            choice->row_dimensions |= 1U << i;
+            choice->rows *= expr_estimate(extent);
+            known *= polynomial_divisor(extent);
+        }
+    }
+    choice->fitted_rows = known >= MIN_FITTED_ROWS || known == choice->rows ? known : 0;
+}
+
+static bool is_loop_invariant(const Packer *packer, const Node *node, const Choice *choice) {
+    int id = node->results.items[0]->id;
+    if (!packer->outsides[id]) {
+        return false;
+    }
+    ExprList parts = {0};
+    expr_list_parts(packer->graph->pool, &choice->right, 1, &parts);
+    FOR_EACH (part, parts) {
+        if ((*part)->op == OP_SYMBOL ||
+            ((*part)->tensor && packer->homes[(*part)->tensor->id] == packer->homes[id])) {
+            return false;
+        }
+    }
+    return expr_is_constant(shape_count(packer->graph->pool, node->steps));
+}
+
+static Choice weigh(const Packer *packer, const Node *node, Choice choice) {
+    ExprPool *pool = packer->graph->pool;
+    const Expr *extent = node->domain.dims[choice.column];
+    const Expr *column = expr_counter(pool, OP_INDEX, choice.column, extent);
+    find_rows(node, &choice);
+
+    choose_tile(packer, node, &choice);
+    choice.hoists = is_loop_invariant(packer, node, &choice);
+    choice.reused = choice.hoists || expr_is_fixed(pool, choice.right);
+    bool contiguous = is_contiguous_load(pool, choice.right, column);
+    // Read in place, the last panel steps back over its neighbour.
+    bool whole_panels = extent->min >= choice.tile.columns;
+    bool large =
+        shape_estimate(node->steps) > LARGE_FACTOR_ELEMENTS / larger(expr_estimate(extent), 1);
+    choice.packs = choice.reused || !contiguous || !whole_panels ||
+                   choice.rows >= (large ? LARGE_REPACKED_ROWS : REPACKED_ROWS);
+    if (choice.packs && !choice.reused) {
+        choice.wasteful = choice.rows < MIN_PACKED_ROWS;
+        choice.cycles +=
+            (double)node_estimate(node) / (double)choice.rows * (contiguous ? 0.2 : 0.5);
+    }
+    if (!choice.reused && expr_is_fixed(pool, choice.left)) {
+        int lanes = machine_lanes(packer->machine, node);
+        // The weights then stream in from memory as they lie.
+        choice.cycles += STREAMED_VECTOR_CYCLES * (double)node_estimate(node) /
+                         (double)(expr_estimate(extent) * lanes);
+        choice.cycles *= expr_is_constant(extent) ? 1 : lanes; // it may be a batch of 1
+    }
+    if (choice.column == 0 && node->domain.rank > 2 && !expr_is_constant(extent)) {
+        choice.cycles *= machine_lanes(packer->machine, node); // a batch is often 1
+    }
+    if (!is_contiguous(pool, node->position.items[0], column)) {
+        choice.cycles += SCATTERED_STORE_CYCLES * (double)shape_estimate(node->domain);
+    }
+    return choice;
+}
+
+// The cycles of taking vectors along the steps, which needs no copy. Negative if that cannot be.
+static double dot_product_cycles(const Packer *packer, const Node *node, const Expr *factors[2]) {
+    ExprPool *pool = packer->graph->pool;
+    int last = node->steps.rank - 1;
+    const Expr *step = expr_counter(pool, OP_STEP, last, node->steps.dims[last]);
+    if (!is_contiguous_load(pool, factors[0], step) ||
+        !is_contiguous_load(pool, factors[1], step)) {
+        return -1;
+    }
+    int64_t length = expr_estimate(node->steps.dims[last]);
+    double vectors = (double)node_estimate(node) / (double)length *
+                     (double)ceil_divide(length, machine_lanes(packer->machine, node));
+    return (1.5 * vectors) + (3.0 * (double)shape_estimate(node->domain));
+}
+
+bool pack_choose(const Packer *packer, const Node *node, Choice *best) {
+    const Expr *factors[2];
+    if (node->kind != NODE_COMPUTE || !fold_factors(node, factors) || node_estimate(node) == 0 ||
+        node->steps.rank == 0 || node->domain.rank + node->steps.rank >= MAX_LOOPS - 4 ||
+        element_info(factors[0]->type)->bytes < 4 || factors[0]->type == ELEMENT_INDEX ||
+        expr_is_constant(factors[0]) || expr_is_constant(factors[1])) {
+        return false;
+    }
+    for (int column = node->domain.rank - 1; column >= 0; column--) {
+        for (int side = 0; side < 2; side++) {
+            Choice choice = {column, factors[1 - side], factors[side]};
+            if ((choice.right->indices & ~choice.left->indices) >> column & 1) {
+                choice = weigh(packer, node, choice);
+                bool better = !best->right || choice.cycles < best->cycles;
+                *best = better && !choice.wasteful ? choice : *best;
+            }
+        }
+    }
+    double dots = dot_product_cycles(packer, node, factors);
+    return best->right && (dots < 0 || best->cycles < dots);
+}

@@ -1,0 +1,36 @@
+// Weighs the ways to run a contraction on a CPU: its columns, its register tile, and what it packs.
+#pragma once
+
+#include "compiler/cpu/schedule/machine.h"
+
+typedef struct {
+    Graph *graph;
+    const Machine *machine;
+    bool multiplies_bytes;
+    // By tensor id: the block that defines it and, if that is a loop's, the one that has the loop.
+    const Block **homes;
+    Block **outsides;
+} Packer;
+
+// One way to run a contraction.
+typedef struct {
+    int column; // the dimension
+    const Expr *left, *right;
+    uint32_t row_dimensions;
+    int64_t rows;
+    int64_t fitted_rows; // a static number that divides the rows, or 0
+
+    Tile tile;
+    bool packs;
+    bool hoists;   // the right factor is the same in each trip of a loop, and is packed before it
+    bool reused;   // that, or it is the same in each call
+    bool wasteful; // it would copy in every call what few rows use
+    double cycles;
+} Choice;
+
+// False if the node is no contraction, or runs better with no tile. `best` starts as {0}.
+bool pack_choose(const Packer *packer, const Node *node, Choice *best);
+
+const Expr *without_conversions(const Expr *factor);
+// Whether the factor is a load, converted or not, that runs along `counter` in memory.
+bool is_contiguous_load(ExprPool *pool, const Expr *factor, const Expr *counter);

@@ -1,0 +1,374 @@
+#include "compiler/cpu/schedule/rows.h"
+
+#include "base/integer.h"
+
+enum {
+    MIN_BATCH = 6,
+    MAX_BATCH = 48,
+    // Short rows go in bundles, which hides the latency of folding each one's lanes.
+    BUNDLE_ROWS = 8,
+    SHORT_ROW_POINTS = 512,
+};
+
+typedef struct {
+    const Executable *executable;
+    const Machine *machine;
+    Rows *rows;
+    int row_rank;
+    // By tensor id: a contraction touches this local or runs while it lives, so it holds a batch.
+    bool *batched;
+    // The row's place in its batch and in its bundle, for the stage that is being moved.
+    const Expr *batch_place, *bundle_place;
+    const Expr *indices[MAX_LOOPS + 1]; // what its indices become
+    Rewriter rewriter;
+} Planner;
+
+static bool is_local(const Executable *executable, const Tensor *tensor) {
+    return tensor->id >= executable->bindings.count;
+}
+
+// Returns the bytes that writing and reading the batched locals takes for one row.
+static int64_t find_batched_locals(Planner *planner) {
+    Graph *graph = planner->executable->graph;
+    int64_t bytes = 0;
+    int contractions = 0;
+    int *written_after = NEW_ARRAY(graph->arena, int, graph->tensor_count); // so many of those
+    FOR_EACH (stage, graph->body.nodes) {
+        TensorList touched = node_inputs(graph, *stage);
+        FOR_EACH (result, (*stage)->results) {
+            PUSH(graph->arena, &touched, *result);
+            written_after[(*result)->id] = contractions;
+        }
+        contractions += (*stage)->tile.rows > 0;
+        FOR_EACH (tensor, touched) {
+            planner->batched[(*tensor)->id] |= written_after[(*tensor)->id] < contractions &&
+                                               is_local(planner->executable, *tensor);
+        }
+    }
+    // A stage's results share one address, so either all of them are batched or none is.
+    FOR_EACH (stage, graph->body.nodes) {
+        bool batched = false;
+        FOR_EACH (result, (*stage)->results) {
+            batched |= planner->batched[(*result)->id];
+        }
+        FOR_EACH (result, (*stage)->results) {
+            planner->batched[(*result)->id] = batched;
+            bytes += batched ? 2 * expr_estimate(tensor_bytes(graph->pool, *result)) : 0;
+        }
+    }
+    return bytes;
+}
+
+// The height of register tile that gets through a batch soonest, and the cycles of one step of it.
+static int best_tile_rows(const Machine *machine, const Node *stage, int64_t batch,
+                          double *cycles) {
+    int vectors = stage->tile.columns / machine_lanes(machine, stage);
+    int best = 0;
+    for (int rows = 1; rows <= smaller(machine_tile_rows(machine, stage, vectors), batch); rows++) {
+        double taken = (double)ceil_divide(batch, rows) * machine_tile_cycles(rows, vectors);
+        if (!best || taken < *cycles) {
+            best = rows;
+            *cycles = taken;
+        }
+    }
+    return best;
+}
+
+static int64_t choose_batch(const Planner *planner, const Expr *extent, int64_t row_bytes) {
+    int64_t most = smaller(MAX_BATCH, planner->machine->cache_bytes / 2 / larger(row_bytes, 1));
+    most = smaller(larger(most, MIN_BATCH), extent->max);
+    int64_t best = most;
+    double least = 0;
+    for (int64_t batch = most; batch > most / 2; batch--) {
+        double cycles = 0;
+        FOR_EACH (stage, planner->executable->graph->body.nodes) {
+            double step = 0;
+            if ((*stage)->tile.rows) {
+                best_tile_rows(planner->machine, *stage, batch, &step);
+            }
+            cycles += step * (double)node_estimate(*stage) / larger((*stage)->tile.columns, 1);
+        }
+        // Bundles that overhang a batch are wasted work.
+        cycles *= 1 + (0.25 * (double)(round_up(batch, BUNDLE_ROWS) - batch) / (double)batch);
+        cycles *= expr_is_constant(extent) ? (double)ceil_divide(extent->value, batch)
+                                           : 1.0 / (double)batch;
+        if (batch == most || cycles < least) {
+            best = batch;
+            least = cycles;
+        }
+    }
+    return best;
+}
+
+static int64_t choose_bundle(const Planner *planner) {
+    int64_t longest = 0;
+    FOR_EACH (stage, planner->executable->graph->body.nodes) {
+        Shape row = {planner->row_rank, (*stage)->domain.dims};
+        if (!(*stage)->tile.rows) {
+            longest = larger(longest, node_estimate(*stage) / larger(shape_estimate(row), 1));
+        }
+    }
+    int64_t least = planner->row_rank == 2 ? BUNDLE_ROWS : 4 * BUNDLE_ROWS;
+    return longest <= SHORT_ROW_POINTS && expr_estimate(planner->rows->extent) >= least
+               ? BUNDLE_ROWS
+               : 1;
+}
+
+static const Expr *move_address(Planner *planner, const Tensor *tensor, const Expr *address) {
+    ExprPool *pool = planner->executable->graph->pool;
+    address = expr_rewrite(&planner->rewriter, address);
+    if (!is_local(planner->executable, tensor)) {
+        return address;
+    }
+    const Expr *place = planner->batched[tensor->id] ? planner->batch_place : planner->bundle_place;
+    return expr_add(pool, address, expr_multiply(pool, place, tensor->shape.dims[0]));
+}
+
+static const Expr *move_rule(void *context, const Expr *expr) {
+    Planner *planner = context;
+    if (expr->op != OP_LOAD) {
+        return expr->op == OP_INDEX ? planner->indices[expr->value] : NULL;
+    }
+    const Expr *address = move_address(planner, expr->tensor, expr->operands[0]);
+    return expr_load(planner->executable->graph->pool, expr->tensor, address,
+                     expr_rewrite(&planner->rewriter, expr->operands[1]));
+}
+
+// The stage for one range of rows, which is its dimension 0.
+static Node *for_range(Planner *planner, const Node *original, const RowRange *range) {
+    Graph *graph = planner->executable->graph;
+    ExprPool *pool = graph->pool;
+    const Rows *rows = planner->rows;
+    int skipped = planner->row_rank - 1;
+    Node *stage = node_copy(graph, original);
+    stage->domain = shape_of(graph, stage->domain.rank - skipped, stage->domain.dims + skipped);
+    stage->domain.dims[0] = range->count;
+    const Expr **counters = shape_counters(pool, OP_INDEX, stage->domain);
+    planner->indices[0] = rows->outer;
+    for (int i = 0; i < stage->domain.rank; i++) {
+        planner->indices[i + skipped] = counters[i];
+    }
+    const Expr *row = expr_add(pool, range->first, counters[0]);
+    planner->bundle_place = counters[0];
+    if (!expr_is_constant(rows->extent) && range == &rows->bundle && range->most > 1) {
+        // A bundle that runs past the end does the last row again.
+        const Expr *end = expr_add(pool, rows->batch.first, rows->batch.count);
+        row = expr_minimum(pool, row, expr_plus(pool, end, -1));
+    }
+    planner->batch_place = expr_subtract(pool, row, rows->batch.first);
+    planner->indices[skipped] = row;
+    planner->rewriter = expr_rewriter(pool, move_rule, planner);
+    stage->position.count = 0;
+    node_rewrite(graph, stage, &planner->rewriter);
+    PUSH(graph->arena, &stage->position,
+         move_address(planner, stage->results.items[0], original->position.items[0]));
+
+    return stage;
+}
+
+static void plan_ranges(Planner *planner) {
+    const Executable *executable = planner->executable;
+    Graph *graph = executable->graph;
+    ExprPool *pool = graph->pool;
+    Rows *rows = planner->rows;
+    const Expr *extent = graph->body.nodes.items[0]->domain.dims[planner->row_rank - 1];
+    const Expr *outer = planner->row_rank == 2 ? executable->rows : expr_size(pool, 1);
+    rows->extent = extent;
+    int64_t bundle = choose_bundle(planner);
+    int64_t batch = planner->row_rank == 2
+                        ? choose_batch(planner, extent, find_batched_locals(planner))
+                        : bundle;
+    bundle = batch >= bundle ? bundle : 1;
+    rows->blocks =
+        shape_of(graph, 2, (const Expr *[]){outer, expr_ceil_divide(pool, extent, batch)});
+    int number = executable->scalar_count;
+    rows->outer = expr_symbol(pool, number, 0, larger(outer->max - 1, 0));
+    rows->batch = (RowRange){batch, expr_symbol(pool, number + 1, 0, extent->max),
+                             expr_is_constant(extent) ? expr_size(pool, batch)
+                                                      : expr_symbol(pool, number + 2, 1, batch)};
+    rows->bundle =
+        (RowRange){bundle, expr_symbol(pool, number + 3, 0, extent->max), expr_size(pool, bundle)};
+}
+
+// The keys are the last dimension of the scores and the weights, and the steps of the other stages.
+static Op key_loop(int attention_stage) {
+    return attention_stage == 0 || attention_stage == 2 ? OP_INDEX : OP_STEP;
+}
+
+static bool runs_over_keys(const Node *stage, Op loop, const Expr *keys) {
+    return loop == OP_INDEX ? stage->domain.rank == 3 && stage->domain.dims[2] == keys
+                            : stage->steps.rank == 1 && stage->steps.dims[0] == keys;
+}
+
+// The number of the stage that starts a whole attention with a reach, or -1.
+static int find_masked_attention(const Executable *executable) {
+    Node **stages = executable->graph->body.nodes.items;
+    for (int first = 0; first + ATTENTION_STAGES <= executable->graph->body.nodes.count; first++) {
+        const Node *scoring = stages[first];
+        const Expr *keys = scoring->domain.dims[scoring->domain.rank - 1];
+        bool whole = scoring->reach && scoring->tile.rows;
+        for (int i = 0; whole && i < ATTENTION_STAGES; i++) {
+            const Node *stage = stages[first + i];
+            whole = runs_over_keys(stage, key_loop(i), keys) &&
+                    (i == ATTENTION_STAGES - 1 || is_local(executable, stage->results.items[0]));
+        }
+        if (whole) {
+            return first;
+        }
+    }
+    return -1;
+}
+
+// Stops stage `number` of an attention at the keys that the batch needs.
+static void leave_keys_out(Planner *planner, Node *stage, int number) {
+    Graph *graph = planner->executable->graph;
+    ExprPool *pool = graph->pool;
+    Rows *rows = planner->rows;
+    Op op = key_loop(number);
+    Shape shape = op == OP_INDEX ? stage->domain : stage->steps;
+    const Expr *keys = shape.dims[shape.rank - 1];
+    if (number == 0) {
+        rows->scoring = node_copy(graph, stage);
+        // Whole blocks of the weights' sum, so that a row rounds alike in any batch.
+        int64_t block = (int64_t)INDEPENDENT_STATES * machine_lanes(planner->machine, stage);
+        rows->run_keys = round_up(stage->tile.columns, block);
+        rows->kept_runs = expr_symbol(pool, planner->executable->scalar_count + 4, 1,
+                                      larger(ceil_divide(keys->max, rows->run_keys), 1));
+    }
+    shape = shape_of(graph, shape.rank, shape.dims);
+    shape.dims[shape.rank - 1] =
+        expr_minimum(pool, expr_times(pool, rows->kept_runs, rows->run_keys), keys);
+    *(op == OP_INDEX ? &stage->domain : &stage->steps) = shape;
+    const Expr **counters = shape_counters(pool, op, shape);
+    node_substitute(graph, stage,
+                    op == OP_INDEX ? (Bindings){counters} : (Bindings){.steps = counters});
+}
+
+static void plan_scratch(const Planner *planner, int64_t sum_bytes) {
+    const Executable *executable = planner->executable;
+    ExprPool *pool = executable->graph->pool;
+    Rows *rows = planner->rows;
+    rows->local_offsets =
+        NEW_ARRAY(executable->graph->arena, const Expr *, executable->locals.count + 1);
+    const Expr *offset = expr_size(pool, 0);
+    for (int i = 0; i < executable->locals.count; i++) {
+        const Tensor *local = executable->locals.items[i];
+        const Expr *bytes =
+            expr_times(pool, tensor_bytes(pool, local),
+                       planner->batched[local->id] ? rows->batch.most : rows->bundle.most);
+        rows->local_offsets[i] = offset;
+        offset = expr_add(
+            pool, offset,
+            expr_times(pool, expr_ceil_divide(pool, bytes, CACHE_LINE_BYTES), CACHE_LINE_BYTES));
+    }
+    rows->local_offsets[executable->locals.count] = offset;
+    rows->scratch_bytes = expr_plus(pool, offset, sum_bytes);
+}
+
+Rows rows_plan(const Executable *executable, const Machine *machine) {
+    Graph *graph = executable->graph;
+    Rows rows = {NEW_ARRAY(graph->arena, RowStage, graph->body.nodes.count)};
+    Planner planner = {executable, machine, &rows,
+                       stages_row_rank(graph->body.nodes.items, graph->body.nodes.count),
+                       NEW_ARRAY(graph->arena, bool, graph->tensor_count)};
+    plan_ranges(&planner);
+    int64_t sum_bytes = 0;
+    int attention = planner.row_rank == 2 ? find_masked_attention(executable) : -1;
+    for (int i = 0; i < graph->body.nodes.count; i++) {
+        const Node *original = graph->body.nodes.items[i];
+        RowStage *plan = &rows.stages[i];
+        Node *stage =
+            for_range(&planner, original, original->tile.rows ? &rows.batch : &rows.bundle);
+        if (attention >= 0 && i >= attention && i < attention + ATTENTION_STAGES) {
+            leave_keys_out(&planner, stage, i - attention);
+        }
+        if (original->tile.rows) {
+            double cycles = 0;
+            stage->tile.rows = best_tile_rows(machine, stage, rows.batch.most, &cycles);
+            plan->contraction = contraction_plan(graph, machine, stage, false);
+            rows.block_cost +=
+                plan->contraction.block_cost * (double)shape_estimate(plan->contraction.blocks);
+            sum_bytes = larger(sum_bytes, plan->contraction.scratch_bytes);
+        } else {
+            plan->nest = nest_plan(graph, machine, stage);
+            rows.block_cost += plan->nest.block_cost * (double)shape_estimate(plan->nest.blocks) *
+                               (double)ceil_divide(rows.batch.most, rows.bundle.most);
+        }
+    }
+    plan_scratch(&planner, sum_bytes);
+    return rows;
+}
+
+// Where range `number` starts among `count` rows. If they are static, the last range steps back
+// over its neighbour, whose results it writes again.
+static const Expr *range_start(ExprPool *pool, const RowRange *range, const Expr *number,
+                               const Expr *count) {
+    const Expr *first = expr_times(pool, number, range->most);
+    return expr_is_constant(count) ? expr_minimum(pool, first, expr_plus(pool, count, -range->most))
+                                   : first;
+}
+
+// Emits the stages from `number` up to the next contraction. Returns where it stopped.
+static int emit_bundles(Lowering *lowering, const Rows *rows, int number) {
+    ExprPool *pool = lowering->pool;
+    const Expr *bundle =
+        lower_for(lowering, expr_ceil_divide(pool, rows->batch.count, rows->bundle.most));
+    const Expr *start = range_start(pool, &rows->bundle, bundle, rows->batch.count);
+    lower_define(lowering, rows->bundle.first, expr_add(pool, rows->batch.first, start));
+    for (;
+         number < lowering->executable->graph->body.nodes.count && rows->stages[number].nest.stage;
+         number++) {
+        const Nest *nest = &rows->stages[number].nest;
+        Tiling whole = tiling_whole(nest->blocks);
+        nest_emit(lowering, nest, &whole, expr_size(pool, 0));
+    }
+    lower_end(lowering);
+    return number;
+}
+
+static void count_kept_runs(Lowering *lowering, const Rows *rows) {
+    ExprPool *pool = lowering->pool;
+    const Node *scoring = rows->scoring;
+    Value most = loop_variable(lowering->kernel, loop_integer(lowering->kernel, ELEMENT_I32, 1));
+    const Expr *indices[] = {lower_for(lowering, rows->batch.count), expr_size(pool, 0)};
+    const Expr *before = lower_wrap(lowering, ELEMENT_I32, loop_get(lowering->kernel, most));
+    const Expr *reach = expr_substitute(pool, scoring->reach, (Bindings){indices});
+    loop_set(lowering->kernel, most, lower_expr(lowering, expr_maximum(pool, before, reach)));
+    lower_end(lowering);
+    const Expr *keys = lower_wrap(lowering, ELEMENT_I32, loop_get(lowering->kernel, most));
+    const Expr *runs =
+        expr_ceil_divide(pool, expr_convert(pool, ELEMENT_INDEX, keys), rows->run_keys);
+    lower_define(lowering, rows->kept_runs,
+                 expr_minimum(pool, runs, expr_size(pool, rows->kept_runs->max)));
+}
+
+void rows_emit(Lowering *lowering, const Rows *rows, const Expr *const *position) {
+    ExprPool *pool = lowering->pool;
+    const Executable *executable = lowering->executable;
+    for (int i = 0; i < executable->locals.count; i++) {
+        lowering->kernel->memories.items[executable->locals.items[i]->id]->offset =
+            lower_expr(lowering, rows->local_offsets[i]);
+    }
+    const Expr *first = range_start(pool, &rows->batch, position[1], rows->extent);
+    lower_define(lowering, rows->outer, position[0]);
+    lower_define(lowering, rows->batch.first, first);
+    if (!expr_is_constant(rows->batch.count)) {
+        const Expr *left = expr_subtract(pool, rows->extent, first);
+        lower_define(lowering, rows->batch.count,
+                     expr_minimum(pool, left, expr_size(pool, rows->batch.most)));
+    }
+    if (rows->scoring) {
+        count_kept_runs(lowering, rows);
+    }
+    for (int number = 0; number < executable->graph->body.nodes.count;) {
+        const Contraction *contraction = &rows->stages[number].contraction;
+        if (!contraction->stage) {
+            number = emit_bundles(lowering, rows, number);
+            continue;
+        }
+        Tiling whole = tiling_whole(contraction->blocks);
+        contraction_emit(lowering, contraction, &whole, expr_size(pool, 0),
+                         rows->local_offsets[executable->locals.count]);
+        number++;
+    }
+}

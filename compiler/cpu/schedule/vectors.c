@@ -1,0 +1,122 @@
+#include "compiler/cpu/schedule/vectors.h"
+
+#include <stdlib.h>
+
+#include "base/integer.h"
+#include "compiler/graph/fold.h"
+#include "compiler/graph/polynomial.h"
+#include "compiler/schedule/lower.h"
+
+enum { VECTOR_DIVISION_COST = 8, HORIZONTAL_COST = 8 };
+
+bool depends_on(const Expr *expr, const Expr *counter) {
+    return (expr->indices & counter->indices) || (expr->steps & counter->steps);
+}
+
+bool is_contiguous(ExprPool *pool, const Expr *address, const Expr *counter) {
+    const Expr *stride = polynomial_stride(pool, address, counter);
+    return stride && expr_is(stride, 1) && !(address->uses & USES_STATE);
+}
+
+// One way to run a stage: across `counter`, or without vectors if that is NULL.
+typedef struct {
+    ExprPool *pool;
+    const Expr *counter;
+    int lanes;
+} Candidate;
+
+static double access_cost(Candidate candidate, const Expr *address, const Expr *guard, bool loads) {
+    if (!candidate.counter || is_contiguous(candidate.pool, address, candidate.counter)) {
+        return 1;
+    }
+    int stride = short_stride(candidate.pool, address, candidate.counter);
+    if (stride && loads && (stride < 0 || !depends_on(guard, candidate.counter))) {
+        return 2 * abs(stride);
+    }
+    bool varies = depends_on(address, candidate.counter) || depends_on(guard, candidate.counter) ||
+                  (address->uses & USES_STATE);
+    return varies ? 2 + candidate.lanes : 0.5;
+}
+
+static double cost_of(Candidate candidate, const ExprList *parts) {
+    double cost = expr_cost(parts);
+    FOR_EACH (each, *parts) {
+        const Expr *part = *each;
+        bool divides = part->op == OP_DIVIDE || part->op == OP_REMAINDER;
+        if (part->op == OP_LOAD) {
+            cost += access_cost(candidate, part->operands[0], part->operands[1], true);
+        } else if (divides && part->type == ELEMENT_INDEX && candidate.counter &&
+                   depends_on(part, candidate.counter)) {
+            cost += VECTOR_DIVISION_COST;
+        }
+    }
+    return cost;
+}
+
+typedef struct {
+    const Node *stage;
+    ExprList in_steps, after_steps;
+} Work;
+
+static double point_cost(Candidate candidate, const Work *work) {
+    const Node *stage = work->stage;
+    double steps = (double)shape_estimate(stage->steps);
+    double used = 1;
+    if (candidate.counter) {
+        int64_t extent = larger(expr_estimate(candidate.counter->operands[0]), 1);
+        used = (double)extent / (double)ceil_divide(extent, candidate.lanes);
+    }
+    double folding = steps * cost_of(candidate, &work->in_steps) / used;
+    if (candidate.counter && candidate.counter->op == OP_STEP) {
+        return folding + HORIZONTAL_COST + cost_of((Candidate){candidate.pool}, &work->after_steps);
+    }
+    double stores = access_cost(candidate, stage->position.items[0], stage->guard, false);
+    double storing =
+        (cost_of(candidate, &work->after_steps) + (2 * stores * stage->results.count)) / used;
+    return folding + (stage->kind == NODE_SCATTER ? steps * storing : storing);
+}
+
+static Work work_of(Graph *graph, const Node *stage) {
+    Work work = {stage};
+    ExprList roots = {0};
+    FOR_EACH (fold, stage->folds) {
+        PUSH(graph->arena, &roots, fold->item);
+        PUSH(graph->arena, &roots, fold->next);
+    }
+    expr_list_parts(graph->pool, roots.items, roots.count, &work.in_steps);
+    expr_list_parts(graph->pool, stage->values.items, stage->values.count, &work.after_steps);
+    return work;
+}
+
+static void consider(Graph *graph, const Work *work, Vectors vectors, Vectors *best) {
+    Shape shape = vectors.op == OP_INDEX ? work->stage->domain : work->stage->steps;
+    const Expr *extent = shape.dims[vectors.dimension];
+    if (expr_is(extent, 1)) {
+        return;
+    }
+    // A short loop takes narrower vectors, which need no mask.
+    while (vectors.lanes > 4 && expr_is_constant(extent) && extent->value <= vectors.lanes / 2) {
+        vectors.lanes /= 2;
+    }
+    const Expr *counter = expr_counter(graph->pool, vectors.op, vectors.dimension, extent);
+    vectors.cost = point_cost((Candidate){graph->pool, counter, vectors.lanes}, work);
+    if (vectors.cost < best->cost) {
+        *best = vectors;
+    }
+}
+
+Vectors vectors_choose(Graph *graph, const Machine *machine, Node *stage, uint32_t excluded) {
+    Work work = work_of(graph, stage);
+    int lanes = machine_lanes(machine, stage);
+    Vectors best = {OP_INDEX, -1, 1, point_cost((Candidate){graph->pool}, &work)};
+    for (int i = stage->domain.rank - 1; i >= 0; i--) {
+        if (!(excluded >> i & 1)) {
+            consider(graph, &work, (Vectors){OP_INDEX, i, lanes}, &best);
+        }
+    }
+    bool reorders = stage->folds.count && folds_are_simple(graph->pool, stage);
+    for (int i = stage->steps.rank - 1; reorders && i >= 0; i--) {
+        consider(graph, &work, (Vectors){OP_STEP, i, lanes}, &best);
+    }
+    return best;
+}

@@ -1,0 +1,62 @@
+// Matrix products and convolutions on a GPU: how they are tiled through shared memory and
+// registers. gpu/product.h emits them.
+//
+// A workgroup computes one tile of rows by columns, and walks the steps in chunks. Where tiles must
+// be small for there to be enough of them, its invocations form slices, which share each chunk.
+#pragma once
+
+#include "compiler/gpu/schedule/axis.h"
+
+// One of the two factors, with the dimensions that it alone depends on: the rows or the columns.
+typedef struct {
+    const Expr *factor;
+    Axis points;
+    // Neighbouring steps, and not points, are neighbours in memory. So they stay in shared memory.
+    bool along_steps;
+    int tile;  // points of a workgroup
+    int owned; // points of an owner: an invocation or, with matrices, a subgroup
+} GpuOperand;
+
+typedef struct {
+    GpuOperand rows, columns;
+    Axis batch, steps;
+    int matrix; // the side of the cooperative matrices that multiply 16-bit factors, or 0
+    int lanes;  // elements of a factor in 128 bits
+    int invocations;
+    int slices;
+    int chunk;   // steps
+    int buffers; // of shared memory for chunks: 1 or 2
+    int64_t shared_words;
+} GpuContraction;
+
+typedef struct {
+    int rows, columns;
+    int owned_rows, owned_columns;
+    int invocations;
+} GpuTile;
+
+// Finds the axes of `left` times `right` over a stage's steps. `rows` and `columns` are masks of
+// its dimensions, and the others are the batch.
+GpuContraction gpu_contraction_describe(ExprPool *pool, const Node *stage, const Expr *left,
+                                        const Expr *right, uint32_t rows, uint32_t columns);
+// Gives it this tile, and the longest chunk of up to `most_steps` that fits in `shared_words`.
+// False if none does.
+bool gpu_contraction_fit(GpuContraction *contraction, GpuTile tile, int most_steps,
+                         int64_t shared_words);
+
+// False if the stage is no contraction, or too thin a one to gain from tiles.
+bool gpu_contraction_choose(ExprPool *pool, const Node *stage, const Target *target,
+                            GpuContraction *contraction);
+// Into how many equal pieces to cut step dimension `step` of a node, so that
+// there are tiles enough. 1 if that does not pay, or it is no such contraction.
+int64_t gpu_contraction_pieces(ExprPool *pool, const Node *node, int step, const Target *target);
+
+const Expr *gpu_operand_tiles(ExprPool *pool, const GpuOperand *operand);
+const Expr *gpu_contraction_tiles(ExprPool *pool, const GpuContraction *contraction);
+// The most loop trips of an invocation.
+const Expr *gpu_contraction_trips(ExprPool *pool, const GpuContraction *contraction);
+// The elements between an operand's lines in shared memory, and those of a whole chunk of it.
+int gpu_operand_pitch(const GpuContraction *contraction, const GpuOperand *operand);
+int gpu_operand_elements(const GpuContraction *contraction, const GpuOperand *operand);
+// The words that hold `height` rows of each owner's sums.
+int64_t gpu_sum_words(const GpuContraction *contraction, int height);
