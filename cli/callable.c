@@ -3,12 +3,12 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "cli/compiled.h"
 #include "cli/connection.h"
 #include "cli/pull.h"
 #include "cli/pulled_graph.h"
 #include "compiler/reference/reference.h"
 #include "runner/opening.h"
+#include "submit/compiled.h"
 
 static void take_graph_signature(Callable *callable, const Graph *graph) {
     Arena *arena = callable->invocation->arena;

@@ -3,9 +3,9 @@
 #pragma once
 
 #include "cli/device_choice.h"
-#include "cli/feeds.h"
-#include "cli/model_file.h"
-#include "cli/run_values.h"
+#include "submit/model_file.h"
+#include "values/call_values.h"
+#include "values/feeds.h"
 
 // The flags that callable_open reads, and those of them that repeat.
 #define RUN_FLAGS                                                                          \

@@ -6,7 +6,7 @@
 
 #include "artifacts/message.h"
 #include "cli/flags.h"
-#include "cli/output.h"
+#include "terminal/output.h"
 
 // The --target that stands for the one in a model's file.
 #define TARGET_FROM_SOURCE "from-source"

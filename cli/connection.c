@@ -5,8 +5,8 @@
 
 #include "artifacts/reference.h"
 #include "base/environment.h"
-#include "cli/ci_labels.h"
-#include "cli/embedded.h"
+#include "embedded/farm.h"
+#include "submit/ci_labels.h"
 
 const char *connection_url(const Invocation *invocation) {
     const char *url = flag_text(invocation, FLAG_FARM, getenv("CROFT_FARM"));

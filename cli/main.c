@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "cli/command.h"
-#include "cli/terminal.h"
+#include "terminal/streams.h"
 
 static const Command *const COMMANDS[] = {
 #define X(name) &COMMAND_##name,

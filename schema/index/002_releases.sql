@@ -4,7 +4,7 @@ UPDATE tests SET state = 'abandoned', expires = 0 WHERE state = 'running';
 DROP TABLE test_tensors;
 
 -- A test's inputs and expected results (as run 0), and the results of the run that the others must
--- agree with, in the parts of cli/tensor_parts.h. They go when the test ends.
+-- agree with, in the parts of tester/tensor_parts.h. They go when the test ends.
 CREATE TABLE test_parts (
     test INTEGER NOT NULL,
     run INTEGER NOT NULL,

@@ -1,0 +1,163 @@
+#include "cli/pull.h"
+
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "artifacts/store.h"
+#include "cli/device_choice.h"
+#include "coordinator/names.h"
+#include "runner/opening.h"
+#include "terminal/streams.h"
+
+static void show_progress(int64_t done_bytes, int64_t total_bytes) {
+    terminal_clear_line();
+    fprintf(stderr, "pulling weights: %s of %s", size_text(done_bytes).text,
+            size_text(total_bytes).text);
+}
+
+ShownSource pull_source_of(const Invocation *invocation, const Connection *connection) {
+    return (PullSource){&connection->address, connection->client, connection_url(invocation),
+                        isatty(STDERR_FILENO) ? show_progress : NULL};
+}
+
+void ShownSource_release(const ShownSource *source) {
+    if (source->progress) {
+        terminal_clear_line();
+    }
+}
+
+Status pull_from_farm(const Invocation *invocation, const BuildRequest *request, PullReport *report,
+                      Error *error) {
+    SCOPED(Connection) connection = {0};
+    TRY(connection_open(&connection, invocation, error));
+    SCOPED(ShownSource) source = pull_source_of(invocation, &connection);
+    return connection_explain(&connection, pull_build(request, &source, report, error), error);
+}
+
+static Status pull_from_bundle(const Invocation *invocation, BuildRequest *request,
+                               PullReport *report, Error *error) {
+    SCOPED(PulledBuild) named = {0};
+    TRY(build_open_bundle(request, invocation->operands.items[0], &named, error));
+    SCOPED(ShownSource) source = pull_source_of(invocation, &(Connection){0});
+    source.bundle = named.bundle;
+    return pull_build(request, &source, report, error);
+}
+
+// It reads the store, so that running what is cached starts no server.
+static Status ask_embedded_farm(const Reference *reference, Digest *manifest, Error *error) {
+    Path home;
+    TRY(path_of_home(&home, error));
+    if (!store_exists(home.text)) {
+        return FAIL(error, STATUS_NOT_FOUND, "%s holds no farm", home.text);
+    }
+    SCOPED(Store) store = {0};
+    SCOPED(BorrowedDatabase) index = NULL;
+    FoundBuild build = {0};
+    TRY(store_open(&store, home.text, error));
+    TRY(database_borrow(store.index, &index, error));
+    TRY(database_outcome(index, reference_resolve(index, reference, &build, error), error));
+    *manifest = build.manifest;
+    return STATUS_OK;
+}
+
+Status pull_ask_farm(const Invocation *invocation, const BuildRequest *request, Digest *manifest,
+                     Error *error) {
+    const char *url = connection_url(invocation);
+    if (!url) {
+        return ask_embedded_farm(&request->reference, manifest, error);
+    }
+    FarmAddress address = farm_address_from_environment(url);
+    return build_ask_farm(&address, request, manifest, error);
+}
+
+Status pull_print_report(const Invocation *invocation, const char *name, const PullReport *report,
+                         Error *error) {
+    if (invocation->json) {
+        return print_json(json_pack("{s:I, s:s, s:I}", "build", (json_int_t)report->build, "target",
+                                    report->target.text, "downloaded_bytes",
+                                    (json_int_t)report->downloaded_bytes),
+                          error);
+    }
+    printf("%s@%" PRId64 " is ready for %s; downloaded %s\n", name, report->build,
+           report->target.text, size_text(report->downloaded_bytes).text);
+    return STATUS_OK;
+}
+
+static Status ask_for_namesake(void *context, const BuildRequest *request, Digest *manifest,
+                               Error *error) {
+    (void)context;
+    return ask_embedded_farm(&request->reference, manifest, error);
+}
+
+static Status report_kept(const Invocation *invocation, const BuildRequest *request,
+                          const Record *record, Error *error) {
+    Error namesake;
+    bool warns = build_check_namesake(request, &(Opener){.ask = ask_for_namesake},
+                                      &record->manifest, &namesake) != STATUS_OK;
+    if (invocation->json) {
+        return print_json(json_pack("{s:I, s:s*}", "build", (json_int_t)record->build, "warning",
+                                    warns ? namesake.message : NULL),
+                          error);
+    }
+    printf("%s@%" PRId64 " stays as it was pulled%s%s\n", request->reference.name, record->build,
+           warns ? ": " : "", warns ? namesake.message : "");
+    return STATUS_OK;
+}
+
+static Status check_usage(const Invocation *invocation, Error *error) {
+    bool watches = flag_given(invocation, FLAG_WATCH);
+    bool bundles = flag_given(invocation, FLAG_BUNDLE);
+    bool is_local = flag_given(invocation, FLAG_LOCAL);
+    if (watches + bundles + is_local + bundle_is_path(invocation->operands.items[0]) > 1) {
+        return FAIL(error, STATUS_USAGE,
+                    "pull takes only one of --watch, -o, --local and a bundle to read");
+    }
+    if (!watches && flag_given(invocation, FLAG_INTERVAL)) {
+        return FAIL(error, STATUS_USAGE, "--interval is for --watch");
+    }
+    if (!bundles && invocation->flags[FLAG_TARGET].count > 1) {
+        return FAIL(error, STATUS_USAGE,
+                    "--target is given twice, and only a bundle takes several");
+    }
+    return STATUS_OK;
+}
+
+static Status command_pull(const Invocation *invocation, Error *error) {
+    TRY(check_usage(invocation, error));
+    if (flag_given(invocation, FLAG_BUNDLE)) {
+        return pull_to_bundle(invocation, error);
+    }
+    const char *operand = invocation->operands.items[0];
+    SCOPED(DeviceChoice) choice = {0};
+    BuildRequest *request = &choice.request;
+    if (!bundle_is_path(operand)) {
+        TRY(as_usage(reference_parse(operand, &request->reference, error), error));
+    }
+    TRY(device_choice_open(&choice, invocation, error));
+    if (flag_given(invocation, FLAG_WATCH)) {
+        return pull_watch(invocation, &choice, error);
+    }
+    Record record;
+    if (flag_given(invocation, FLAG_LOCAL) && build_came_from_elsewhere(request, &record)) {
+        return report_kept(invocation, request, &record, error);
+    }
+    PullReport report;
+    TRY(bundle_is_path(operand) ? pull_from_bundle(invocation, request, &report, error)
+                                : pull_from_farm(invocation, request, &report, error));
+    return pull_print_report(invocation, request->reference.name, &report, error);
+}
+
+const Command COMMAND_PULL = {
+    .name = "pull",
+    .operands = "REF|BUNDLE",
+    .run = command_pull,
+    .summary =
+        "Fetch the variant of a build that suits this device.\n"
+        "REF is NAME, NAME:TAG or NAME@BUILD. Only what the device lacks is downloaded.\n"
+        "With -o it writes a bundle of all targets, or of those that --target or --device choose.\n"
+        "With --local it pulls from the embedded farm, but keeps what came from any other.",
+    .example = "croft pull resnet:prod --farm=https://farm.example",
+    .flags = DEVICE_FLAGS | FLAG_BIT(FARM) | FLAG_BIT(LOCAL) | FLAG_BIT(BUNDLE) | FLAG_BIT(WATCH) |
+             FLAG_BIT(INTERVAL),
+    .repeats = FLAG_BIT(TARGET),
+};

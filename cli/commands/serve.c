@@ -1,0 +1,145 @@
+// croft serve: a coordinator for other machines, and some workers beside it.
+#include <malloc.h>
+#include <signal.h>
+#include <sys/resource.h>
+
+#include "artifacts/chunk_store.h"
+#include "artifacts/client.h"
+#include "base/stopwatch.h"
+#include "cli/command.h"
+#include "compiler/variant.h"
+#include "coordinator/coordinator.h"
+#include "embedded/farm.h"
+#include "embedded/worker_process.h"
+#include "runner/cpu/probe.h"
+
+typedef Coordinator *RunningCoordinator;
+
+static void RunningCoordinator_release(RunningCoordinator *coordinator) {
+    coordinator_stop(*coordinator);
+}
+
+static Status read_pem(const Invocation *invocation, Flag flag, const char **text, Error *error) {
+    SCOPED(Buffer) contents = {0};
+    TRY(file_read(flag_text(invocation, flag, ""), &contents, error));
+    *text = arena_copy(invocation->arena, buffer_text(&contents), contents.size);
+    return STATUS_OK;
+}
+
+static Status read_options(const Invocation *invocation, CoordinatorOptions *options,
+                           Error *error) {
+    int64_t lease_seconds = DEFAULT_LEASE_SECONDS;
+    int64_t wait_seconds = DEFAULT_WORKER_WAIT_SECONDS;
+    TRY(flag_integer(invocation, FLAG_LEASE_SECONDS, 1, 3600, &lease_seconds, error));
+    TRY(flag_integer(invocation, FLAG_WORKER_WAIT, 1, INT32_MAX, &wait_seconds, error));
+    *options = (CoordinatorOptions){.listen = flag_text(invocation, FLAG_LISTEN, "127.0.0.1:7420"),
+                                    .restored = flag_given(invocation, FLAG_RESTORED),
+                                    .compiler = compiler_identity(),
+                                    .lease_seconds = (double)lease_seconds,
+                                    .worker_wait_seconds = (double)wait_seconds,
+                                    .log = stderr};
+    if (flag_given(invocation, FLAG_CERTIFICATE) != flag_given(invocation, FLAG_PRIVATE_KEY)) {
+        return FAIL(error, STATUS_USAGE, "--certificate and --private-key go together");
+    }
+    if (flag_given(invocation, FLAG_CERTIFICATE)) {
+        TRY(read_pem(invocation, FLAG_CERTIFICATE, &options->certificate, error));
+        TRY(read_pem(invocation, FLAG_PRIVATE_KEY, &options->private_key, error));
+    }
+    return STATUS_OK;
+}
+
+static void prepare_process(const sigset_t *awaited) {
+    // Before any thread starts, so that only sigwait takes them.
+    pthread_sigmask(SIG_BLOCK, awaited, NULL);
+    signal(SIGPIPE, SIG_IGN);
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+    // Each of malloc's arenas keeps the chunks that were freed into it.
+    mallopt(M_ARENA_MAX, 1);
+    // The next upload uses the last one's pages, and does not fault in new ones.
+    mallopt(M_MMAP_THRESHOLD, 16 << 20);
+    mallopt(M_TRIM_THRESHOLD, 64 << 20);
+}
+
+// Returns at SIGTERM or SIGINT. A worker that dies is replaced.
+static Status keep_workers(const Coordinator *coordinator, TiedWorker *worker, int jobs,
+                           const sigset_t *awaited, Error *error) {
+    for (;;) {
+        if (jobs > 0 && !worker->pid) {
+            TRY(tied_worker_start(worker, coordinator_private_url(coordinator),
+                                  coordinator_private_token(coordinator), jobs, error));
+        }
+        int caught = 0;
+        if (sigwait(awaited, &caught) != 0 || caught != SIGCHLD) {
+            return STATUS_OK;
+        }
+        // A worker that was paused and then killed signals twice.
+        sigset_t stops = *awaited;
+        sigdelset(&stops, SIGCHLD);
+        if (tied_worker_has_ended(worker) &&
+            sigtimedwait(&stops, NULL, &(struct timespec){.tv_nsec = 250000000}) > 0) {
+            return STATUS_OK;
+        }
+    }
+}
+
+// It waits out an outage as a client waits for its farm, unless a signal comes.
+static Status use_bucket(Store *store, const char *url, const sigset_t *awaited, Error *error) {
+    double deadline = stopwatch_seconds() + farm_address_from_environment(NULL).patience_seconds;
+    Status status = STATUS_OK;
+    do {
+        status = chunk_store_use_bucket(store, url, error);
+    } while (status == STATUS_UNREACHABLE && stopwatch_seconds() < deadline &&
+             sigtimedwait(awaited, NULL, &(struct timespec){.tv_nsec = 500000000}) < 0);
+    return status;
+}
+
+static Status command_serve(const Invocation *invocation, Error *error) {
+    CoordinatorOptions options;
+    TRY(read_options(invocation, &options, error));
+    int64_t jobs = probe_threads();
+    TRY(flag_integer(invocation, FLAG_WORKERS, 0, MAX_WORKER_JOBS, &jobs, error));
+    Path path;
+    TRY(jobs > 0 ? worker_program_path(&path, error) : STATUS_OK);
+    sigset_t awaited;
+    sigemptyset(&awaited);
+    sigaddset(&awaited, SIGTERM);
+    sigaddset(&awaited, SIGINT);
+    sigaddset(&awaited, SIGCHLD);
+    prepare_process(&awaited);
+
+    Path home;
+    TRY(path_of_home(&home, error));
+    SCOPED(Store) store = {0};
+    TRY(store_open(&store, home.text, error));
+    FOR_EACH (url, invocation->flags[FLAG_BLOBS]) {
+        TRY(use_bucket(&store, *url, &awaited, error));
+    }
+    options.store = &store;
+    SCOPED(RunningCoordinator) coordinator = NULL;
+    TRY(coordinator_start(&options, &coordinator, error));
+    TRY(path_format(&path, error, "%s/admin.token", home.text));
+    TRY(coordinator_write_admin_token(coordinator, path.text, error));
+    if (invocation->json) {
+        TRY(print_json(json_pack("{s:s}", "url", coordinator_url(coordinator)), error));
+    } else {
+        printf("listening on %s\n", coordinator_url(coordinator));
+    }
+    fflush(stdout);
+    SCOPED(TiedWorker) worker = {0};
+    return keep_workers(coordinator, &worker, (int)jobs, &awaited, error);
+}
+
+const Command COMMAND_SERVE = {
+    .name = "serve",
+    .operands = "",
+    .run = command_serve,
+    .summary = "Run a coordinator over CROFT_HOME, and workers beside it.\n"
+               "The first start writes an admin's token to CROFT_HOME/admin.token.",
+    .example = "croft serve --listen=0.0.0.0:7420 --certificate=farm.pem --private-key=farm.key",
+    .flags = FLAG_BIT(LISTEN) | FLAG_BIT(WORKERS) | FLAG_BIT(CERTIFICATE) | FLAG_BIT(PRIVATE_KEY) |
+             FLAG_BIT(BLOBS) | FLAG_BIT(RESTORED) | FLAG_BIT(LEASE_SECONDS) | FLAG_BIT(WORKER_WAIT),
+};

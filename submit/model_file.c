@@ -1,0 +1,201 @@
+#include "submit/model_file.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "compiler/import/environment.h"
+#include "compiler/import/weights.h"
+#include "runner/bundle.h"
+
+static Status bind_weights(ModelFile *file, Error *error) {
+    Arena *arena = &file->arena;
+    const Checkpoint *checkpoint = &file->checkpoint;
+    WeightOffer *offers = NEW_ARRAY(arena, WeightOffer, checkpoint->tensors.count);
+    bool *offering = NEW_ARRAY(arena, bool, checkpoint->origins.count);
+    for (int i = 0; i < checkpoint->tensors.count; i++) {
+        const CheckpointTensor *tensor = &checkpoint->tensors.items[i];
+        offers[i] = (WeightOffer){.key = tensor->key,
+                                  .type = tensor->type,
+                                  .file = checkpoint->origins.items[tensor->origin],
+                                  .foreign_type = tensor->foreign_type};
+        offering[tensor->origin] = true;
+    }
+    for (int i = 0; i < checkpoint->origins.count; i++) {
+        if (!offering[i]) {
+            return FAIL(error, STATUS_INVALID, "%s holds no tensors", checkpoint->origins.items[i]);
+        }
+    }
+    Graph **graphs = NEW_ARRAY(arena, Graph *, file->functions.count);
+    for (int i = 0; i < file->functions.count; i++) {
+        graphs[i] = file->functions.items[i].graph;
+    }
+    WeightBindings bindings = {0};
+    TRY(weights_bind(arena, graphs, file->functions.count, offers, checkpoint->tensors.count,
+                     &bindings, error));
+    FOR_EACH (binding, bindings) {
+        PUSH(arena, &file->functions.items[binding->graph].recipe.weights,
+             (RecipeWeight){binding->argument, offers[binding->tensor].key});
+    }
+    return STATUS_OK;
+}
+
+static int compare_tensors(const void *a, const void *b) {
+    return strcmp(((const ModelTensor *)a)->name, ((const ModelTensor *)b)->name);
+}
+
+// Several arguments may share a tensor, which is listed once.
+static void list_weights(ModelFile *file) {
+    FOR_EACH (tensor, file->model.tensors) {
+        PUSH(&file->arena, &file->weights, *tensor);
+    }
+    FOR_EACH (function, file->functions) {
+        FOR_EACH (weight, function->recipe.weights) {
+            const CheckpointTensor *tensor = checkpoint_find(&file->checkpoint, weight->name);
+            PUSH(&file->arena, &file->weights,
+                 (ModelTensor){tensor->key, tensor->type, tensor->bytes});
+        }
+    }
+    if (file->weights.count == 0) {
+        return;
+    }
+    ModelTensor *weights = file->weights.items;
+    qsort(weights, (size_t)file->weights.count, sizeof *weights, compare_tensors);
+    int kept = 1;
+    for (int i = 1; i < file->weights.count; i++) {
+        if (compare_tensors(&weights[kept - 1], &weights[i]) != 0) {
+            weights[kept++] = weights[i];
+        }
+    }
+    file->weights.count = kept;
+}
+
+static Status fix_dimension(ModelFile *file, const char *setting, Error *error) {
+    const char *equals = strrchr(setting, '=');
+    char *end = NULL;
+    long long size = equals ? strtoll(equals + 1, &end, 10) : -1;
+    if (size < 0 || size > INT32_MAX || end == equals + 1 || *end) {
+        return FAIL(error, STATUS_USAGE, "--dim takes a name and a size, such as batch=1, not %s",
+                    setting);
+    }
+    const char *name = arena_copy(&file->arena, setting, (size_t)(equals - setting));
+    return model_fix_dimension(&file->model, name, size, error);
+}
+
+Status model_file_open(ModelFile *file, const Invocation *invocation, Error *error) {
+    file->path = invocation->operands.items[0];
+    if (bundle_is_path(file->path)) {
+        return FAIL(error, STATUS_INVALID,
+                    "%s is a bundle, which is already built: %s takes a .mlir or .onnx file",
+                    file->path, invocation->command->name);
+    }
+    TRY(file_map(file->path, &file->file, error));
+    TRY(model_parse(file->path, file->file.bytes, &file->model, error));
+    FOR_EACH (setting, invocation->flags[FLAG_DIM]) {
+        TRY(fix_dimension(file, *setting, error));
+    }
+    int64_t replicas = 0;
+    TRY(flag_integer(invocation, FLAG_REPLICAS, 1, MAX_REPLICAS, &replicas, error));
+    TRY(replicas ? model_choose_replicas(&file->model, (int)replicas, error) : STATUS_OK);
+    TRY(model_verify(&file->model, error));
+    TRY(model_source(&file->model, &file->source, error));
+    Digest source = digest_of(file->source.text);
+    FOR_EACH (name, file->model.functions) {
+        ModelFunction function = {.recipe = {source, *name}};
+        TRY(model_import(&file->model, *name, &file->arena, &function.graph, error));
+        PUSH(&file->arena, &file->functions, function);
+    }
+    if (file->functions.count == 0) {
+        return FAIL(error, STATUS_INVALID, "%s has no public function", file->path);
+    }
+    FOR_EACH (path, invocation->flags[FLAG_WEIGHTS]) {
+        TRY(checkpoint_add(&file->checkpoint, *path, error));
+    }
+    TRY(bind_weights(file, error));
+    list_weights(file);
+    return STATUS_OK;
+}
+
+Status model_file_target(const ModelFile *file, const char *text, Target *target, Error *error) {
+    if (strcmp(text, TARGET_FROM_SOURCE) != 0) {
+        return as_usage(target_parse(text, target, error), error);
+    }
+    Status status = model_environment(&file->model, target, error);
+    return status == STATUS_OK ? status : error_prefix(error, "%s", file->path);
+}
+
+Status model_file_function(const ModelFile *file, const char *wanted,
+                           const ModelFunction **function, Error *error) {
+    const char *name = NULL;
+    TRY(model_choose_function(&file->model, wanted, &name, error));
+    *function = file->functions.items;
+    while (strcmp((*function)->recipe.function, name) != 0) {
+        ++*function;
+    }
+    return STATUS_OK;
+}
+
+Status model_file_weight(const ModelFile *file, const char *name, ModelTensor *weight,
+                         Error *error) {
+    const ModelTensor *found =
+        file->weights.count == 0
+            ? NULL
+            : bsearch(&(ModelTensor){name}, file->weights.items, (size_t)file->weights.count,
+                      sizeof *found, compare_tensors);
+    if (!found) {
+        return FAIL(error, STATUS_NOT_FOUND, "%s has no weight called %s", file->path, name);
+    }
+    *weight = *found;
+    return STATUS_OK;
+}
+
+int model_file_line(const ModelFile *file, int source_line) {
+    bool known = source_line > 0 && source_line <= file->source.lines.count;
+    return known ? file->source.lines.items[source_line - 1] : 0;
+}
+
+static Bytes line_of(Bytes text, int line) {
+    const uint8_t *end = text.data + text.size;
+    const uint8_t *start = text.data;
+    for (;;) {
+        const uint8_t *newline = memchr(start, '\n', (size_t)(end - start));
+        if (--line == 0 || !newline) {
+            size_t length = (size_t)((newline ? newline : end) - start);
+            return (Bytes){start, length - (length > 0 && start[length - 1] == '\r')};
+        }
+        start = newline + 1;
+    }
+}
+
+Status model_file_locate(const ModelFile *file, Error *error) {
+    enum { SHOWN_BYTES = 200 };
+    RecipePlace place = {0};
+    int line = recipe_find_place(error->message, &place) ? model_file_line(file, place.line) : 0;
+    SCOPED(Arena) arena = {0};
+    const char *node = model_describe_node(&file->model, &arena, place.line);
+    if (node) {
+        const char *cause = strstr(place.rest, "error: ");
+        cause = arena_format(&arena, "%s", cause ? cause + strlen("error: ") : place.rest);
+        error_set(error, error->status, "%s: error: %s: %s", file->path, node, cause);
+        error->located = true;
+    }
+    if (line == 0) {
+        return error->status;
+    }
+    Bytes shown = line_of(file->file.bytes, line);
+    size_t indent = 0;
+    while (indent < shown.size && (shown.data[indent] == ' ' || shown.data[indent] == '\t')) {
+        indent++;
+    }
+    error_set(error, error->status, "%s:%d:%zu:%.*s\n%.*s", file->path, line, indent + 1,
+              (int)strcspn(place.rest, "\n"), place.rest,
+              shown.size < SHOWN_BYTES ? (int)shown.size : SHOWN_BYTES, (const char *)shown.data);
+    error->located = true;
+    return error->status;
+}
+
+void ModelFile_release(ModelFile *file) {
+    Arena_release(&file->arena);
+    Checkpoint_release(&file->checkpoint);
+    Model_release(&file->model);
+    MappedFile_release(&file->file);
+}

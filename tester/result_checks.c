@@ -1,0 +1,118 @@
+#include "tester/result_checks.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "base/tolerance.h"
+
+static const HostTensor *item_at(TensorList list, int number) {
+    return number < list.count ? list.items[number] : NULL;
+}
+
+// The baseline's result, if it has the same shape. Its element type may differ.
+static const HostTensor *counterpart(const ResultChecks *checks, const HostTensor *result,
+                                     int number) {
+    const HostTensor *baseline = item_at(checks->baseline, number);
+    if (!baseline ||
+        element_part_count(baseline->type.element) != element_part_count(result->type.element)) {
+        return NULL;
+    }
+    TensorType type = baseline->type;
+    type.element = result->type.element;
+    return tensor_type_equal(&type, &result->type) ? baseline : NULL;
+}
+
+static bool inputs_are_finite(const ResultChecks *checks) {
+    bool finite = true;
+    FOR_EACH (input, checks->inputs) {
+        NonFinite found = tolerance_count_non_finite(*input, NULL);
+        finite &= found.nans + found.infinities == 0;
+    }
+    return finite;
+}
+
+// A baseline excuses nothing, since it may be broken too. Some infinities may be a mask's.
+static Status check_finite(const ResultChecks *checks, const HostTensor *result, int number,
+                           Error *error) {
+    const HostTensor *baseline = counterpart(checks, result, number);
+    NonFinite found = tolerance_count_non_finite(result, baseline);
+    int64_t faults = found.nans + found.infinities;
+    int64_t count = host_tensor_count(result);
+    if (faults > 0 && baseline) {
+        return FAIL(error, STATUS_FAILED,
+                    "result[%d] is NaN or infinite where the baseline's is finite, in %" PRId64
+                    " of %" PRId64 " elements; the first is element %" PRId64,
+                    number, faults, count, found.first);
+    }
+    found = tolerance_count_non_finite(result, NULL);
+    faults = found.nans + found.infinities;
+    if (faults > 0 && (found.nans > 0 || faults == count) && inputs_are_finite(checks)) {
+        return FAIL(error, STATUS_FAILED,
+                    "result[%d] is NaN or infinite in %" PRId64 " of %" PRId64
+                    " elements, for finite inputs. If that is right, give it as --expected_output",
+                    number, faults, count);
+    }
+    return STATUS_OK;
+}
+
+static Status check_values(const ResultChecks *checks, const HostTensor *result, int number,
+                           Error *error) {
+    const HostTensor *expected = item_at(checks->expected, number);
+    TRY(expected ? STATUS_OK : check_finite(checks, result, number, error));
+    const HostTensor *right = expected ? expected : item_at(checks->agreed, number);
+    if (!right || tolerance_check(result, right, tolerance_for(right, checks->tolerance), error) ==
+                      STATUS_OK) {
+        return STATUS_OK;
+    }
+    return expected
+               ? error_prefix(error, "result[%d] is not as expected", number)
+               : error_prefix(error, "result[%d] is not as on %s", number, checks->agreed_runner);
+}
+
+static Status check_drift(const ResultChecks *checks, TensorList results, const double *drifts,
+                          Error *error) {
+    if (checks->max_drift < 0 || checks->baseline.count == 0) {
+        return STATUS_OK;
+    }
+    if (checks->baseline.count != results.count) {
+        return FAIL(error, STATUS_FAILED,
+                    "--max-drift cannot compare %d results with the baseline's %d", results.count,
+                    checks->baseline.count);
+    }
+    for (int i = 0; i < results.count; i++) {
+        if (drifts[i] < 0) {
+            return FAIL(
+                error, STATUS_FAILED,
+                "--max-drift cannot compare result[%d]: it is a %s, and the baseline's a %s", i,
+                tensor_type_text(&results.items[i]->type).text,
+                tensor_type_text(&checks->baseline.items[i]->type).text);
+        }
+        if (drifts[i] > checks->max_drift) {
+            NonFinite lost =
+                tolerance_count_non_finite(checks->baseline.items[i], results.items[i]);
+            return FAIL(error, STATUS_FAILED,
+                        "result[%d] has a drift of %.3g from the baseline's, and %g is allowed%s",
+                        i, drifts[i], checks->max_drift,
+                        lost.nans + lost.infinities > 0
+                            ? ". The baseline's is NaN or infinite where this build's is finite"
+                            : "");
+        }
+    }
+    return STATUS_OK;
+}
+
+Status result_checks_apply(const ResultChecks *checks, TensorList results, double *drift,
+                           Error *error) {
+    SCOPED(Arena) arena = {0};
+    double *drifts = NEW_ARRAY(&arena, double, results.count);
+    *drift = -1;
+    for (int i = 0; i < results.count; i++) {
+        const HostTensor *baseline = counterpart(checks, results.items[i], i);
+        drifts[i] = baseline ? tolerance_drift(results.items[i], baseline) : -1;
+        *drift = fmax(*drift, drifts[i]);
+    }
+    for (int i = 0; i < results.count; i++) {
+        TRY(check_values(checks, results.items[i], i, error));
+    }
+    return check_drift(checks, results, drifts, error);
+}

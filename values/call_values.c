@@ -1,0 +1,227 @@
+#include "values/call_values.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/npy.h"
+#include "base/tolerance.h"
+#include "runner/signature.h"
+
+enum { LISTED_PORTS = 8 };
+
+// Ends the error's message with what there is to choose from.
+static Status list_ports(const NamedTypes *ports, const char *noun, Error *error) {
+    SCOPED(Buffer) text = {0};
+    buffer_format(&text, "%s. The function has %d %s%s", error->message, ports->count, noun,
+                  ports->count == 1 ? "" : "s");
+    for (int i = 0; i < ports->count && i < LISTED_PORTS; i++) {
+        const NamedType *port = &ports->items[i];
+        buffer_format(&text, "%s%s%s%s", i ? ", " : ": ", port->name, port->name[0] ? "=" : "",
+                      tensor_type_text(&port->type).text);
+    }
+    return FAIL(error, STATUS_INVALID, "%s%s", buffer_text(&text),
+                ports->count > LISTED_PORTS ? ", ..." : "");
+}
+
+static Status place_by_name(const Value *value, const NamedTypes *ports, const char *noun,
+                            const HostTensor **places, Error *error) {
+    Bytes name = value->name;
+    for (int i = 0; i < ports->count; i++) {
+        const char *known = ports->items[i].name;
+        if (strlen(known) == name.size && memcmp(known, name.data, name.size) == 0) {
+            if (places[i]) {
+                return FAIL(error, STATUS_INVALID, "the %s '%s' is given twice", noun, known);
+            }
+            places[i] = &value->tensor;
+            return STATUS_OK;
+        }
+    }
+    error_set(error, STATUS_INVALID, "no %s is called '%.*s'", noun, (int)name.size,
+              (const char *)name.data);
+    return list_ports(ports, noun, error);
+}
+
+static bool has_port(const NamedTypes *ports, const char *name) {
+    bool found = false;
+    FOR_EACH (port, *ports) {
+        found |= strcmp(port->name, name) == 0;
+    }
+    return found;
+}
+
+// numpy.savez calls what it is given with no name arr_0, arr_1 and so on. And the one value for a
+// function's one port needs no name, if that has none.
+static void drop_idle_names(Value *values, int count, const NamedTypes *ports) {
+    for (int i = 0; i < count; i++) {
+        const char *name = (const char *)values[i].name.data;
+        if ((strncmp(name, "arr_", strlen("arr_")) == 0 && !has_port(ports, name)) ||
+            (ports->count == 1 && !ports->items[0].name[0])) {
+            values[i].name.size = 0;
+        }
+    }
+}
+
+static Status parse_values(Arena *arena, const TextList *texts, const NamedTypes *ports,
+                           const char *noun, Values *values, Error *error) {
+    FOR_EACH (text, *texts) {
+        int first = values->count;
+        if (value_is_archive(*text)) {
+            TRY(value_archive_read(*text + 1, arena, values, error));
+            drop_idle_names(&values->items[first], values->count - first, ports);
+            continue;
+        }
+        PUSH(arena, values, (Value){0});
+        if (value_parse(*text, &values->items[first], error) != STATUS_OK) {
+            return error_prefix(error, "%s %d", noun, first);
+        }
+    }
+    return STATUS_OK;
+}
+
+// Parses a flag's texts, and finds each value its place.
+static Status place_values(Arena *arena, const TextList *texts, const NamedTypes *ports,
+                           const char *noun, Values *values, const HostTensor **places,
+                           Error *error) {
+    TRY(parse_values(arena, texts, ports, noun, values, error));
+    FOR_EACH (value, *values) {
+        TRY(value->name.size ? place_by_name(value, ports, noun, places, error) : STATUS_OK);
+    }
+    if (values->count > ports->count) {
+        error_set(error, STATUS_INVALID, "too many %ss are given: %d", noun, values->count);
+        return list_ports(ports, noun, error);
+    }
+    int next = 0;
+    FOR_EACH (value, *values) {
+        while (!value->name.size && places[next]) {
+            next++;
+        }
+        if (!value->name.size) {
+            places[next] = &value->tensor;
+        }
+    }
+    return STATUS_OK;
+}
+
+bool name_looks_like_weight(const char *name) {
+    return strchr(name, '[') != NULL;
+}
+
+static bool look_like_weights(const NamedTypes *ports, int given) {
+    bool has_path = false;
+    FOR_EACH (port, *ports) {
+        has_path |= name_looks_like_weight(port->name);
+    }
+    return has_path || ports->count - given > LISTED_PORTS;
+}
+
+static Status read_inputs(RunValues *values, const Invocation *invocation, const NamedTypes *ports,
+                          Error *error) {
+    const TextList *texts = &invocation->flags[FLAG_INPUT];
+    const HostTensor **places = NEW_ARRAY(invocation->arena, const HostTensor *, ports->count);
+    TRY(place_values(invocation->arena, texts, ports, "input", &values->given_inputs, places,
+                     error));
+    int given = values->given_inputs.count;
+    if (given < ports->count) {
+        bool looks_like_weights =
+            !flag_given(invocation, FLAG_WEIGHTS) && look_like_weights(ports, given);
+        error_set(error, STATUS_INVALID, "inputs are missing: %d %s given with --input%s", given,
+                  given == 1 ? "is" : "are", looks_like_weights ? " (is --weights missing?)" : "");
+        return list_ports(ports, "input", error);
+    }
+    values->inputs = NEW_ARRAY(invocation->arena, HostTensor, ports->count);
+    for (int i = 0; i < ports->count; i++) {
+        values->inputs[i] = *places[i];
+        TRY(signature_check_input(i, ports->items[i].name, &ports->items[i].type, &places[i]->type,
+                                  error));
+    }
+    return STATUS_OK;
+}
+
+static Status read_outputs(RunValues *values, const Invocation *invocation, const NamedTypes *ports,
+                           Error *error) {
+    const TextList *texts = &invocation->flags[FLAG_OUTPUT];
+    if (texts->count > ports->count) {
+        error_set(error, STATUS_INVALID, "too many outputs are given: %d", texts->count);
+        return list_ports(ports, "result", error);
+    }
+    values->output_paths = NEW_ARRAY(invocation->arena, const char *, ports->count);
+    for (int i = 0; i < texts->count; i++) {
+        const char *text = texts->items[i];
+        if (strcmp(text, "-") != 0 && (text[0] != '@' || !text[1])) {
+            return FAIL(error, STATUS_USAGE, "--output takes @FILE, or - to print: not \"%s\"",
+                        text);
+        }
+        if (value_is_archive(text)) {
+            return FAIL(error, STATUS_USAGE,
+                        "--output writes one result, as .npy or .bin, and so cannot write %s",
+                        text + 1);
+        }
+        values->output_paths[i] = text[0] == '@' ? text + 1 : NULL;
+    }
+    return STATUS_OK;
+}
+
+static Status read_tolerance(RunValues *values, const Invocation *invocation, Error *error) {
+    const char *text = flag_text(invocation, FLAG_TOLERANCE, NULL);
+    char *end = NULL;
+    values->tolerance = text ? strtod(text, &end) : -1;
+    if (text && (*end || !isfinite(values->tolerance) || values->tolerance < 0)) {
+        return FAIL(error, STATUS_USAGE, "--tolerance takes a number such as 1e-3, not \"%s\"",
+                    text);
+    }
+    return STATUS_OK;
+}
+
+Status run_values_read(RunValues *values, const Invocation *invocation, const NamedTypes *inputs,
+                       const NamedTypes *results, Error *error) {
+    values->expected = NEW_ARRAY(invocation->arena, const HostTensor *, results->count);
+    TRY(read_tolerance(values, invocation, error));
+    TRY(read_outputs(values, invocation, results, error));
+    TRY(read_inputs(values, invocation, inputs, error));
+    return place_values(invocation->arena, &invocation->flags[FLAG_EXPECTED_OUTPUT], results,
+                        "result", &values->given_results, values->expected, error);
+}
+
+static Status write_result(const char *path, const HostTensor *result, Error *error) {
+    const char *extension = strrchr(path, '.');
+    if (extension && strcmp(extension, ".bin") == 0) {
+        Bytes bytes = host_tensor_bytes(result);
+        return file_write(path, &bytes, 1, error);
+    }
+    return npy_write(path, result, error);
+}
+
+static Status check_results(const RunValues *values, const HostTensor *results, int count,
+                            Error *error) {
+    for (int i = 0; i < count; i++) {
+        const HostTensor *expected = values->expected[i];
+        if (expected &&
+            tolerance_check(&results[i], expected, tolerance_for(expected, values->tolerance),
+                            error) != STATUS_OK) {
+            return error_prefix(error, "result[%d] is not as expected", i);
+        }
+    }
+    return STATUS_OK;
+}
+
+Status run_values_deliver(const RunValues *values, const HostTensor *results, int count,
+                          Error *error) {
+    // The check comes first, since an output may replace the file of an expected value.
+    Status status = check_results(values, results, count, error);
+    for (int i = 0; i < count; i++) {
+        if (values->output_paths[i]) {
+            TRY(write_result(values->output_paths[i], &results[i], error));
+        }
+    }
+    return status;
+}
+
+void RunValues_release(RunValues *values) {
+    FOR_EACH (value, values->given_inputs) {
+        Value_release(value);
+    }
+    FOR_EACH (value, values->given_results) {
+        Value_release(value);
+    }
+}
