@@ -4,7 +4,7 @@ croft_library(croft_formats SOURCES target*.c plan*.c USES croft_base)
 # What travels between a farm, its workers and its devices.
 croft_library(croft_client SOURCES answer.c batch.c chunk.c client.c http.c manifest.c message.c
               recipe.c reference.c signing.c USES croft_formats PACKAGES libzstd)
-croft_late_package(croft_client libcurl libcurl.so.4)
+croft_lazy_package(croft_client libcurl)
 
 # What a farm keeps.
 croft_library(croft_store SOURCES backup.c bucket.c chunk_store.c database.c reserve.c

@@ -35,7 +35,7 @@ Status buckets_create(Buckets **buckets, Error *error) {
 
 void buckets_destroy(Buckets *buckets) {
     for (int i = 0; buckets && i < buckets->idle_count; i++) {
-        curl_multi_cleanup(buckets->idle[i]);
+        libcurl.multi_cleanup(buckets->idle[i]);
     }
     free(buckets);
 }
@@ -128,26 +128,26 @@ static bool prepare(Transfer *transfer, const Service *service, Arena *arena) {
         return false;
     }
     transfer->received_before = request->received ? request->received->size : 0;
-    curl_easy_setopt(
+    libcurl.easy_setopt(
         curl, CURLOPT_URL,
         arena_format(arena, "%s/%s", service->endpoint, request->url + strlen(SCHEME)));
     if (request->method == BUCKET_PUT) {
-        curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->sent.size);
-        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request->sent.data);
+        libcurl.easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->sent.size);
+        libcurl.easy_setopt(curl, CURLOPT_POSTFIELDS, request->sent.data);
     }
     if (request->bytes) {
-        curl_easy_setopt(curl, CURLOPT_RANGE,
-                         arena_format(arena, "%" PRId64 "-%" PRId64, request->offset,
-                                      request->offset + request->bytes - 1));
+        libcurl.easy_setopt(curl, CURLOPT_RANGE,
+                            arena_format(arena, "%" PRId64 "-%" PRId64, request->offset,
+                                         request->offset + request->bytes - 1));
     }
-    curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, METHODS[request->method]);
-    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, transfer->headers);
-    curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, service->signing);
-    curl_easy_setopt(curl, CURLOPT_USERNAME, service->key_id);
-    curl_easy_setopt(curl, CURLOPT_PASSWORD, service->secret);
-    curl_easy_setopt(curl, CURLOPT_PRIVATE, transfer);
-    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
-    curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
+    libcurl.easy_setopt(curl, CURLOPT_CUSTOMREQUEST, METHODS[request->method]);
+    libcurl.easy_setopt(curl, CURLOPT_HTTPHEADER, transfer->headers);
+    libcurl.easy_setopt(curl, CURLOPT_AWS_SIGV4, service->signing);
+    libcurl.easy_setopt(curl, CURLOPT_USERNAME, service->key_id);
+    libcurl.easy_setopt(curl, CURLOPT_PASSWORD, service->secret);
+    libcurl.easy_setopt(curl, CURLOPT_PRIVATE, transfer);
+    libcurl.easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
+    libcurl.easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
     return true;
 }
 
@@ -169,7 +169,7 @@ static Status explain(const Transfer *transfer, const Service *service, Error *e
     const BucketRequest *request = transfer->request;
     if (transfer->result != CURLE_OK) {
         return FAIL(error, STATUS_UNREACHABLE, "S3 at %s is unreachable: %s", service->endpoint,
-                    curl_easy_strerror(transfer->result));
+                    libcurl.easy_strerror(transfer->result));
     }
     long code = http_code(transfer->curl);
     char cause[64] = "";
@@ -189,14 +189,14 @@ static Status explain(const Transfer *transfer, const Service *service, Error *e
 
 static void run_session(CURLM *session) {
     int running = 0;
-    while (curl_multi_perform(session, &running) == CURLM_OK && running > 0) {
-        curl_multi_poll(session, NULL, 0, 1000, NULL);
+    while (libcurl.multi_perform(session, &running) == CURLM_OK && running > 0) {
+        libcurl.multi_poll(session, NULL, 0, 1000, NULL);
     }
     int left = 0;
-    for (const CURLMsg *message = curl_multi_info_read(session, &left); message;
-         message = curl_multi_info_read(session, &left)) {
+    for (const CURLMsg *message = libcurl.multi_info_read(session, &left); message;
+         message = libcurl.multi_info_read(session, &left)) {
         Transfer *transfer = NULL;
-        curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, (char **)&transfer);
+        libcurl.easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, (char **)&transfer);
         transfer->result = message->data.result;
     }
 }
@@ -209,7 +209,7 @@ static Status perform_together(CURLM *session, const Service *service,
     for (int i = 0; i < count; i++) {
         transfers[i] = (Transfer){&requests[i], .result = CURLE_OUT_OF_MEMORY};
         if (prepare(&transfers[i], service, &arena)) {
-            curl_multi_add_handle(session, transfers[i].curl);
+            libcurl.multi_add_handle(session, transfers[i].curl);
         }
     }
     run_session(session);
@@ -223,8 +223,8 @@ static Status perform_together(CURLM *session, const Service *service,
             received->size = transfer->received_before;
             received->data[received->size] = 0;
         }
-        curl_multi_remove_handle(session, transfer->curl);
-        curl_easy_cleanup(transfer->curl);
+        libcurl.multi_remove_handle(session, transfer->curl);
+        libcurl.easy_cleanup(transfer->curl);
         HttpHeaders_release(&transfer->headers);
         Buffer_release(&transfer->refusal);
     }
@@ -236,9 +236,9 @@ static CURLM *take_session(Buckets *buckets) {
     CURLM *session = buckets->idle_count > 0 ? buckets->idle[--buckets->idle_count] : NULL;
     pthread_mutex_unlock(&buckets->mutex);
     // The multi interface does not start libcurl by itself.
-    if (!session && curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK) {
-        session = curl_multi_init();
-        curl_multi_setopt(session, CURLMOPT_MAXCONNECTS, (long)AT_ONCE);
+    if (!session && libcurl.global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK) {
+        session = libcurl.multi_init();
+        libcurl.multi_setopt(session, CURLMOPT_MAXCONNECTS, (long)AT_ONCE);
     }
     return session;
 }
@@ -251,7 +251,7 @@ static void give_session_back(Buckets *buckets, CURLM *session) {
     }
     pthread_mutex_unlock(&buckets->mutex);
     if (!kept) {
-        curl_multi_cleanup(session);
+        libcurl.multi_cleanup(session);
     }
 }
 

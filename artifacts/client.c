@@ -80,18 +80,18 @@ static bool is_loopback(const char *host) {
 static Status aim_at_url(Client *client, Error *error) {
     const char *url = client->address.url;
     errno = 0;
-    CURLU *parts = curl_url();
+    CURLU *parts = libcurl.url();
     char *scheme = NULL;
     char *host = NULL;
-    bool valid = parts && curl_url_set(parts, CURLUPART_URL, url, 0) == CURLUE_OK &&
-                 curl_url_get(parts, CURLUPART_SCHEME, &scheme, 0) == CURLUE_OK &&
-                 curl_url_get(parts, CURLUPART_HOST, &host, 0) == CURLUE_OK;
+    bool valid = parts && libcurl.url_set(parts, CURLUPART_URL, url, 0) == CURLUE_OK &&
+                 libcurl.url_get(parts, CURLUPART_SCHEME, &scheme, 0) == CURLUE_OK &&
+                 libcurl.url_get(parts, CURLUPART_HOST, &host, 0) == CURLUE_OK;
     bool clear = valid && strcmp(scheme, "http") == 0;
     valid = valid && (clear || strcmp(scheme, "https") == 0) && !strpbrk(url, "?#");
     bool local = valid && is_loopback(host);
-    curl_free(scheme);
-    curl_free(host);
-    curl_url_cleanup(parts);
+    libcurl.free(scheme);
+    libcurl.free(host);
+    libcurl.url_cleanup(parts);
     if (!valid) {
         error_set(error, STATUS_USAGE, "\"%s\" is not a farm's URL, such as https://host:7420",
                   url);
@@ -105,7 +105,7 @@ static Status aim_at_url(Client *client, Error *error) {
     }
     if (local) {
         // A proxy is another host, and its loopback is not ours.
-        curl_easy_setopt(client->curl, CURLOPT_PROXY, "");
+        libcurl.easy_setopt(client->curl, CURLOPT_PROXY, "");
     }
     size_t length = strlen(url);
     while (url[length - 1] == '/') {
@@ -131,11 +131,11 @@ static Status aim(Client *client, Error *error) {
     if (!is_private(client)) {
         return aim_at_url(client, error);
     }
-    curl_easy_setopt(client->curl, CURLOPT_ABSTRACT_UNIX_SOCKET,
-                     client->address.url + strlen(PRIVATE_SCHEME));
+    libcurl.easy_setopt(client->curl, CURLOPT_ABSTRACT_UNIX_SOCKET,
+                        client->address.url + strlen(PRIVATE_SCHEME));
     // libcurl 7.88 never uses such a connection twice, and would keep it open all the same.
-    curl_easy_setopt(client->curl, CURLOPT_FORBID_REUSE, 1L);
-    curl_easy_setopt(client->curl, CURLOPT_PROXY, "");
+    libcurl.easy_setopt(client->curl, CURLOPT_FORBID_REUSE, 1L);
+    libcurl.easy_setopt(client->curl, CURLOPT_PROXY, "");
     buffer_format(&client->base, "http://localhost");
     client->shown = "this machine";
     return STATUS_OK;
@@ -144,7 +144,7 @@ static Status aim(Client *client, Error *error) {
 // NULL if the reply has none.
 static const char *reply_header(const Client *client, const char *name) {
     struct curl_header *header = NULL;
-    return curl_easy_header(client->curl, name, 0, CURLH_HEADER, -1, &header) == CURLHE_OK
+    return libcurl.easy_header(client->curl, name, 0, CURLH_HEADER, -1, &header) == CURLHE_OK
                ? header->value
                : NULL;
 }
@@ -204,7 +204,7 @@ static size_t receive(const char *data, size_t size, size_t count, void *context
 static void end_try(Client *client) {
     Transfer *transfer = &client->transfer;
     if (transfer->running) {
-        curl_multi_remove_handle(client->session, client->curl);
+        libcurl.multi_remove_handle(client->session, client->curl);
     }
     transfer->running = false;
     HttpHeaders_release(&transfer->try_headers);
@@ -231,25 +231,25 @@ Status client_open(const FarmAddress *address, Client **client, Error *error) {
     if (!curl) {
         return FAIL(error, STATUS_EXHAUSTED, "cannot start libcurl");
     }
-    **client =
-        (Client){.address = *address, .curl = curl, .session = curl_multi_init(), .first = *client};
+    **client = (Client){
+        .address = *address, .curl = curl, .session = libcurl.multi_init(), .first = *client};
     if (!(*client)->session) {
         return FAIL(error, STATUS_EXHAUSTED, "cannot start libcurl");
     }
-    curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, (*client)->fault);
-    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
-    curl_easy_setopt(curl, CURLOPT_WRITEDATA, *client);
-    curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, receive_header);
-    curl_easy_setopt(curl, CURLOPT_HEADERDATA, *client);
-    curl_easy_setopt(curl, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
+    libcurl.easy_setopt(curl, CURLOPT_ERRORBUFFER, (*client)->fault);
+    libcurl.easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
+    libcurl.easy_setopt(curl, CURLOPT_WRITEDATA, *client);
+    libcurl.easy_setopt(curl, CURLOPT_HEADERFUNCTION, receive_header);
+    libcurl.easy_setopt(curl, CURLOPT_HEADERDATA, *client);
+    libcurl.easy_setopt(curl, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     return aim(*client, error);
 }
 
 void OpenClient_release(OpenClient *client) {
     if (*client) {
         end_transfer(*client);
-        curl_easy_cleanup((*client)->curl);
-        curl_multi_cleanup((*client)->session);
+        libcurl.easy_cleanup((*client)->curl);
+        libcurl.multi_cleanup((*client)->session);
         Buffer_release(&(*client)->base);
         Buffer_release(&(*client)->sent);
         Buffer_release(&(*client)->packed);
@@ -268,7 +268,7 @@ void client_join(Client *client, Client *first) {
 }
 
 static Status explain_transfer(const Client *client, CURLcode code, Error *error) {
-    const char *cause = client->fault[0] ? client->fault : curl_easy_strerror(code);
+    const char *cause = client->fault[0] ? client->fault : libcurl.easy_strerror(code);
     if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE) {
         return FAIL(error, STATUS_FAILED,
                     "the farm at %s is not trusted: %s (CROFT_CA_FILE names your own authority)",
@@ -331,13 +331,13 @@ static Status begin_try(Client *client, Error *error) {
         TRY(http_add_header(&transfer->try_headers, "If-Range: ", buffer_text(&transfer->tag),
                             error));
     }
-    curl_easy_setopt(client->curl, CURLOPT_HTTPHEADER, transfer->try_headers);
+    libcurl.easy_setopt(client->curl, CURLOPT_HTTPHEADER, transfer->try_headers);
     client->fault[0] = 0;
     buffer_clear(&transfer->refusal);
     transfer->has_headers = transfer->succeeds = false;
     transfer->skip_bytes = 0;
     transfer->began_at = stopwatch_seconds();
-    transfer->running = curl_multi_add_handle(client->session, client->curl) == CURLM_OK;
+    transfer->running = libcurl.multi_add_handle(client->session, client->curl) == CURLM_OK;
     return transfer->running ? STATUS_OK : FAIL(error, STATUS_EXHAUSTED, "out of memory");
 }
 
@@ -346,8 +346,8 @@ static double silent_seconds(const Client *client) {
     const Transfer *transfer = &client->transfer;
     double connected = 0;
     double secured = 0;
-    curl_easy_getinfo(client->curl, CURLINFO_CONNECT_TIME, &connected);
-    curl_easy_getinfo(client->curl, CURLINFO_APPCONNECT_TIME, &secured);
+    libcurl.easy_getinfo(client->curl, CURLINFO_CONNECT_TIME, &connected);
+    libcurl.easy_getinfo(client->curl, CURLINFO_APPCONNECT_TIME, &secured);
     double heard_at = fmax(transfer->heard_at, client->first->received_at);
     return stopwatch_seconds() - fmax(heard_at, transfer->began_at + fmax(connected, secured));
 }
@@ -376,7 +376,7 @@ static Status go_on(Client *client, size_t wanted, Error *error) {
     const FarmAddress *address = &client->address;
     TRY(transfer->running ? STATUS_OK : begin_try(client, error));
     int running = 0;
-    while (curl_multi_perform(client->session, &running) == CURLM_OK && running > 0) {
+    while (libcurl.multi_perform(client->session, &running) == CURLM_OK && running > 0) {
         TRY(interruption_check(&address->interruption, error));
         if (unread_bytes(transfer) >= wanted) {
             return STATUS_OK;
@@ -389,14 +389,14 @@ static Status go_on(Client *client, size_t wanted, Error *error) {
         }
         bool watchful = address->interruption.asked || isfinite(bearable);
         int stirred = 0;
-        curl_multi_poll(client->session, NULL, 0,
-                        (int)(1000 * (watchful ? INTERRUPTION_POLL_SECONDS : 1)), &stirred);
+        libcurl.multi_poll(client->session, NULL, 0,
+                           (int)(1000 * (watchful ? INTERRUPTION_POLL_SECONDS : 1)), &stirred);
         // TLS hands over only whole records, each of which takes seconds on a slow link.
         if (stirred > 0) {
             note_life(client);
         }
     }
-    const CURLMsg *message = curl_multi_info_read(client->session, &(int){0});
+    const CURLMsg *message = libcurl.multi_info_read(client->session, &(int){0});
     CURLcode code = message ? message->data.result : CURLE_OUT_OF_MEMORY;
     TRY(code == CURLE_OK ? explain_reply(client, error) : explain_transfer(client, code, error));
     transfer->ended = true;
@@ -471,16 +471,16 @@ static Status begin_transfer(Client *client, const char *method, const char *pat
     }
     CURL *curl = client->curl;
     if (transfer->is_get) {
-        curl_easy_setopt(curl, CURLOPT_HTTPGET, 1L);
+        libcurl.easy_setopt(curl, CURLOPT_HTTPGET, 1L);
     } else {
         // Every try carries the same key, so the farm acts on it once.
         TRY(http_add_header(headers, "Idempotency-Key: ", random_text().text, error));
         TRY(http_add_header(headers, "Content-Type: ", "application/octet-stream", error));
-        curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)sent.size);
-        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, sent.data);
+        libcurl.easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)sent.size);
+        libcurl.easy_setopt(curl, CURLOPT_POSTFIELDS, sent.data);
     }
-    curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, method);
-    curl_easy_setopt(curl, CURLOPT_URL, buffer_text(&url));
+    libcurl.easy_setopt(curl, CURLOPT_CUSTOMREQUEST, method);
+    libcurl.easy_setopt(curl, CURLOPT_URL, buffer_text(&url));
     return STATUS_OK;
 }
 
@@ -545,16 +545,17 @@ Status client_post(Client *client, const char *path, json_t *json, Message *repl
 }
 
 void client_bear_silence(Client *client) {
-    curl_easy_setopt(client->curl, CURLOPT_LOW_SPEED_TIME, 0L);
-    curl_easy_setopt(client->curl, CURLOPT_TCP_KEEPALIVE, 1L);
+    libcurl.easy_setopt(client->curl, CURLOPT_LOW_SPEED_TIME, 0L);
+    libcurl.easy_setopt(client->curl, CURLOPT_TCP_KEEPALIVE, 1L);
 }
 
 void client_add_query(Buffer *path, const char *key, const char *value) {
-    char *escaped = curl_easy_escape(NULL, value, 0);
-    path->failed |= !escaped;
-    buffer_format(path, "%c%s=%s", strchr(buffer_text(path), '?') ? '&' : '?', key,
-                  escaped ? escaped : "");
-    curl_free(escaped);
+    static const char UNRESERVED[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._~";
+    buffer_format(path, "%c%s=", strchr(buffer_text(path), '?') ? '&' : '?', key);
+    for (const char *letter = value; *letter; letter++) {
+        buffer_format(path, strchr(UNRESERVED, *letter) ? "%c" : "%%%02X", (uint8_t)*letter);
+    }
 }
 
 Status client_get_manifest(Client *client, const char *reference, const Digest *unless,

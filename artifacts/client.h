@@ -70,7 +70,7 @@ Status client_post(Client *client, const char *path, json_t *json, Message *repl
 // From now on, a request waits for its reply however long that takes: for the routes whose work
 // grows with the store, and that send nothing meanwhile.
 void client_bear_silence(Client *client);
-// Appends "?KEY=VALUE" or "&KEY=VALUE" to a path, escaped.
+// Appends "?KEY=VALUE" or "&KEY=VALUE" to a path, escaped. It needs no libcurl.
 void client_add_query(Buffer *path, const char *key, const char *value);
 
 #define PRIVATE_SCHEME "unix:"

@@ -5,7 +5,40 @@
 
 #include "base/error.h"
 
-// Call it before anything else here or in libcurl: see base/late.h.
+#define LIBCURL_FUNCTIONS(X) \
+    X(easy_cleanup)          \
+    X(easy_getinfo)          \
+    X(easy_header)           \
+    X(easy_init)             \
+    X(easy_setopt)           \
+    X(easy_strerror)         \
+    X(free)                  \
+    X(global_init)           \
+    X(multi_add_handle)      \
+    X(multi_cleanup)         \
+    X(multi_info_read)       \
+    X(multi_init)            \
+    X(multi_perform)         \
+    X(multi_poll)            \
+    X(multi_remove_handle)   \
+    X(multi_setopt)          \
+    X(slist_append)          \
+    X(slist_free_all)        \
+    X(url)                   \
+    X(url_cleanup)           \
+    X(url_get)               \
+    X(url_set)
+
+typedef struct {
+#define X(name) __typeof__(curl_##name) *name;
+    LIBCURL_FUNCTIONS(X)
+#undef X
+} Libcurl;
+
+// `libcurl.easy_init` is curl_easy_init, once the library is loaded.
+extern Libcurl libcurl;
+
+// Call it before anything else here.
 Status http_load_library(Error *error);
 // A handle for any thread, which gives up on a peer that has fallen silent. `authorities` is a PEM
 // file to trust in place of the system's, or NULL. Returns NULL if libcurl cannot start.

@@ -1,1 +1,2 @@
-croft_library(croft_base SOURCES *.c USES m Threads::Threads PACKAGES libcrypto jansson)
+croft_library(croft_base SOURCES *.c USES m Threads::Threads ${CMAKE_DL_LIBS}
+              PACKAGES libcrypto jansson)

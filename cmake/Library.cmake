@@ -22,20 +22,11 @@ function(croft_library name)
   endif()
 endfunction()
 
-# croft_late_package(TARGET PACKAGE SONAME): gives the target a stub for each function of a shared
-# library, in place of linking it. See base/late.h. SONAME is also defined as LATE_<PACKAGE>.
-function(croft_late_package target package soname)
+# croft_lazy_package(TARGET PACKAGE): gives the target a library's headers, and does not link it. See
+# base/lazy_library.h.
+function(croft_lazy_package target package)
   pkg_check_modules(${package} REQUIRED ${package})
-  execute_process(COMMAND ${CMAKE_NM} --dynamic --defined-only ${${package}_LIBDIR}/${soname}
-                  OUTPUT_VARIABLE symbols COMMAND_ERROR_IS_FATAL ANY)
-  string(REGEX MATCHALL " T [A-Za-z0-9_]+" functions "${symbols}")
-  list(TRANSFORM functions REPLACE " T (.+)" "LATE_FUNCTION(\"${soname}\", \"\\1\")")
-  list(JOIN functions ";\n" stubs)
-  file(CONFIGURE OUTPUT ${package}.c CONTENT "#include \"base/late.h\"\n${stubs};\n")
-  target_sources(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${package}.c)
   target_include_directories(${target} SYSTEM PUBLIC ${${package}_INCLUDE_DIRS})
-  string(TOUPPER ${package} name)
-  target_compile_definitions(${target} PRIVATE LATE_${name}="${soname}")
 endfunction()
 
 # croft_test(NAME SOURCES files... USES targets...): a cmocka program, run from the source root.

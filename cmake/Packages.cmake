@@ -66,7 +66,7 @@ install(DIRECTORY python/croft DESTINATION ${CROFT_INSTALL_PYTHONDIR} COMPONENT 
         PATTERN __pycache__ EXCLUDE)
 install(TARGETS croft_python DESTINATION ${CROFT_INSTALL_PYTHONDIR}/croft COMPONENT python)
 
-# deb(COMPONENT NAME SUMMARY DEPENDS RECOMMENDS): DEPENDS names the libraries that are loaded late,
+# deb(COMPONENT NAME SUMMARY DEPENDS RECOMMENDS): DEPENDS names the libraries that are loaded lazily,
 # and those that are linked are added to it.
 macro(deb component name summary depends recommends)
   set(CPACK_DEBIAN_${component}_PACKAGE_NAME ${name})

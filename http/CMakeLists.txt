@@ -1,2 +1,2 @@
 croft_library(croft_http SOURCES *.c USES croft_base)
-croft_late_package(croft_http libmicrohttpd libmicrohttpd.so.12)
+croft_lazy_package(croft_http libmicrohttpd)

@@ -2,10 +2,10 @@
 // suspended: then one task does, or the parking.
 #pragma once
 
-#include <microhttpd.h>
 #include <stdatomic.h>
 
 #include "http/budget.h"
+#include "http/microhttpd.h"
 #include "http/server.h"
 
 enum { DOOR_LIMIT = 2, SMALL_BYTES = 64 << 10 };

@@ -182,17 +182,17 @@ static ssize_t take_block(void *context, uint64_t position, char *block, size_t 
 static struct MHD_Response *create_response(HttpExchange *exchange) {
     Reply *reply = &exchange->reply;
     if (reply->stream.read && (int64_t)reply->piece.size < reply->bytes) {
-        return MHD_create_response_from_callback((uint64_t)reply->bytes, BLOCK_BYTES, take_block,
-                                                 exchange, NULL);
+        return microhttpd.create_response_from_callback((uint64_t)reply->bytes, BLOCK_BYTES,
+                                                        take_block, exchange, NULL);
     }
     exchange->server->sent_bytes += reply->bytes;
     if (reply->spool < 0) {
         const uint8_t *start =
             buffer_bytes(&reply->piece).data + reply->first - reply->piece_offset;
-        return MHD_create_response_from_buffer((size_t)reply->bytes, (void *)start,
-                                               MHD_RESPMEM_PERSISTENT);
+        return microhttpd.create_response_from_buffer((size_t)reply->bytes, (void *)start,
+                                                      MHD_RESPMEM_PERSISTENT);
     }
-    struct MHD_Response *response = MHD_create_response_from_fd_at_offset64(
+    struct MHD_Response *response = microhttpd.create_response_from_fd_at_offset64(
         (uint64_t)reply->bytes, reply->spool, (uint64_t)reply->first);
     reply->spool = response ? -1 : reply->spool;
     return response;
@@ -207,12 +207,12 @@ enum MHD_Result reply_send(HttpExchange *exchange) {
     const char *end = buffer_text(&reply->headers) + reply->headers.size;
     for (const char *name = buffer_text(&reply->headers); name < end;) {
         const char *value = name + strlen(name) + 1;
-        MHD_add_response_header(response, name, value);
+        microhttpd.add_response_header(response, name, value);
         name = value + strlen(value) + 1;
     }
     enum MHD_Result result =
-        MHD_queue_response(exchange->connection, (unsigned)reply->code, response);
-    MHD_destroy_response(response);
+        microhttpd.queue_response(exchange->connection, (unsigned)reply->code, response);
+    microhttpd.destroy_response(response);
     return result;
 }
 

@@ -4,7 +4,6 @@
 #include <sys/resource.h>
 
 #include "base/integer.h"
-#include "base/late.h"
 #include "http/exchange.h"
 
 enum {
@@ -30,11 +29,11 @@ const char *http_path(const HttpExchange *exchange) {
 }
 
 const char *http_header(const HttpExchange *exchange, const char *name) {
-    return MHD_lookup_connection_value(exchange->connection, MHD_HEADER_KIND, name);
+    return microhttpd.lookup_connection_value(exchange->connection, MHD_HEADER_KIND, name);
 }
 
 const char *http_query(const HttpExchange *exchange, const char *key) {
-    return MHD_lookup_connection_value(exchange->connection, MHD_GET_ARGUMENT_KIND, key);
+    return microhttpd.lookup_connection_value(exchange->connection, MHD_GET_ARGUMENT_KIND, key);
 }
 
 void http_park(HttpExchange *exchange, ParkingQueue *queue, unsigned wakes, double deadline) {
@@ -54,7 +53,7 @@ bool exchange_hand_over(HttpExchange *exchange, void (*run)(Task *task)) {
     server->suspended += serving;
     pthread_mutex_unlock(&server->mutex);
     if (serving) {
-        MHD_suspend_connection(exchange->connection);
+        microhttpd.suspend_connection(exchange->connection);
         exchange->wait.task.run = run;
         pool_add(exchange->wait.pool, &exchange->wait.task);
     }
@@ -63,7 +62,7 @@ bool exchange_hand_over(HttpExchange *exchange, void (*run)(Task *task)) {
 
 void exchange_resume(HttpExchange *exchange) {
     HttpServer *server = exchange->server;
-    MHD_resume_connection(exchange->connection);
+    microhttpd.resume_connection(exchange->connection);
     pthread_mutex_lock(&server->mutex);
     if (--server->suspended == 0) {
         pthread_cond_signal(&server->resumed);
@@ -120,7 +119,8 @@ static enum MHD_Result begin_exchange(HttpServer *server, struct MHD_Connection 
     if (!exchange) {
         return MHD_NO;
     }
-    int socket = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    int socket =
+        microhttpd.get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
     *exchange = (HttpExchange){{.socket = socket}, server,           connection, method, path,
                                .body.spool = -1,   .reply.spool = -1};
     const char *length = http_header(exchange, MHD_HTTP_HEADER_CONTENT_LENGTH);
@@ -194,7 +194,7 @@ Status http_server_create(const HttpService *service, HttpServer **created, Erro
                            .mutex = PTHREAD_MUTEX_INITIALIZER,
                            .resumed = PTHREAD_COND_INITIALIZER};
     TRY(parking_create(&server->parking, error));
-    return late_load(LATE_LIBMICROHTTPD, error);
+    return microhttpd_load(error);
 }
 
 static intptr_t connection_limit(void) {
@@ -226,8 +226,8 @@ Status http_server_open(HttpServer *server, const HttpDoor *door, Error *error) 
     struct MHD_Daemon *daemon =
         server->door_count == DOOR_LIMIT
             ? NULL
-            : MHD_start_daemon(flags, 0, NULL, NULL, on_request, server, MHD_OPTION_ARRAY, options,
-                               MHD_OPTION_ARRAY, secure, MHD_OPTION_END);
+            : microhttpd.start_daemon(flags, 0, NULL, NULL, on_request, server, MHD_OPTION_ARRAY,
+                                      options, MHD_OPTION_ARRAY, secure, MHD_OPTION_END);
     if (!daemon) {
         return FAIL(error, STATUS_FAILED, "cannot serve on %s%s", door->listening.url,
                     door->certificate ? ": are the certificate and its key a PEM pair?" : "");
@@ -253,7 +253,7 @@ void http_server_destroy(HttpServer *server) {
     }
     pthread_mutex_unlock(&server->mutex);
     for (int i = 0; i < server->door_count; i++) {
-        MHD_stop_daemon(server->daemons[i]);
+        microhttpd.stop_daemon(server->daemons[i]);
     }
     pool_close(&server->brief_work);
     pool_close(&server->bulk_work);

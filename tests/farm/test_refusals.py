@@ -1,6 +1,7 @@
 """Bad input gets one clear message and the right exit status, and leaves nothing half stored."""
 
 import re
+import subprocess
 
 import pytest
 from harness import TARGET, submission
@@ -144,6 +145,14 @@ def test_a_library_that_does_not_load_is_named(site, network, tmp_path, library)
     (tmp_path / library).touch()
     machine = site.machine(LD_LIBRARY_PATH=str(tmp_path))
     assert re.search(f"cannot load .*{library}", machine.refuse(*submission(network)))
+
+
+def test_a_function_that_a_library_lacks_is_named(site, network, tmp_path):
+    empty = ["cc", "-shared", "-x", "c", "/dev/null", "-o", tmp_path / "libcurl.so.4"]
+    subprocess.run(empty, check=True)
+    machine = site.machine(LD_LIBRARY_PATH=str(tmp_path))
+    for words in (submission(network), ["history", "--label=a=b"]):
+        assert "libcurl.so.4: it is too old to have curl_" in machine.refuse(*words)
 
 
 def test_every_command_has_help_with_an_example(site):

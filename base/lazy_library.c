@@ -1,0 +1,29 @@
+#include "base/lazy_library.h"
+
+#include <dlfcn.h>
+#include <string.h>
+
+static Status find_functions(const LazyLibrary *library, Error *error) {
+    void *handle = dlopen(library->soname, RTLD_LAZY);
+    if (!handle) {
+        return FAIL(error, STATUS_FAILED, "cannot load %s", dlerror());
+    }
+    for (size_t i = 0; i < library->function_count; i++) {
+        const LazyFunction *function = &library->functions[i];
+        void *code = dlsym(handle, function->name);
+        if (!code) {
+            return FAIL(error, STATUS_FAILED, "cannot load %s: it is too old to have %s",
+                        library->soname, function->name);
+        }
+        memcpy(function->pointer, &code, sizeof code);
+    }
+    return STATUS_OK;
+}
+
+Status lazy_library_load(LazyLibrary *library, Error *error) {
+    pthread_mutex_lock(&library->mutex);
+    Status status = library->loaded ? STATUS_OK : find_functions(library, error);
+    library->loaded = status == STATUS_OK;
+    pthread_mutex_unlock(&library->mutex);
+    return status;
+}
