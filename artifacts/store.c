@@ -231,7 +231,7 @@ Status store_read_function(Store *store, const Digest *recipe, const Target *tar
     TRY(database_borrow(store->index, &index, error));
     TargetText text = target_text(target);
     SCOPED(Rows) shard = SELECT(index, QUERY_CACHED_SHARD, recipe, text.text, compiler);
-    *function = (StoredFunction){.demands = target_least(target->family)};
+    *function = (StoredFunction){.demands = target_least(target)};
     DigestList parts = {0};
     Status status = list_parts(index, &shard, arena, &parts, &function->demands, error);
     TRY(database_outcome(index, status, error));

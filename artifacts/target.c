@@ -8,6 +8,16 @@
 #include "base/integer.h"
 
 static const struct {
+    const char *name; // of a processor below the lowest level
+    const char *device_kind;
+    bool has_limits;
+} FAMILIES[] = {
+    [TARGET_X86] = {"x86-64", "cpu"},
+    [TARGET_VULKAN] = {"vulkan", "vulkan", true},
+};
+
+// Each family's least comes first.
+static const struct {
     const char *name;
     Target target;
     const char *adds; // to the level below
@@ -107,7 +117,7 @@ static Status parse_addition(const char *text, size_t length, Target *target, Er
     }
     size_t name_length = strcspn(text, "=+");
     size_t digits = name_length < length ? strspn(text + name_length + 1, "0123456789") : 0;
-    for (size_t i = 0; target->family == TARGET_VULKAN && i < COUNT_OF(LIMITS); i++) {
+    for (size_t i = 0; FAMILIES[target->family].has_limits && i < COUNT_OF(LIMITS); i++) {
         if (is_word(text, name_length, LIMITS[i].name) && digits > 0 && digits <= 15 &&
             name_length + 1 + digits == length) {
             return parse_limit(text + name_length + 1, i, target, error);
@@ -157,7 +167,7 @@ static const Target *base_of(const Target *target, const char **name, const char
 }
 
 TargetText target_text(const Target *target) {
-    const char *name = "x86-64";
+    const char *name = FAMILIES[target->family].name;
     const char *adds = NULL;
     const Target *base = base_of(target, &name, &adds);
     TargetText text = {0};
@@ -223,9 +233,18 @@ Target target_union(const Target *a, const Target *b) {
     return both;
 }
 
-Target target_least(TargetFamily family) {
-    Target least = {0};
-    Error never;
-    target_parse(family == TARGET_X86 ? "x86-64-v2" : "vulkan", &least, &never);
-    return least;
+bool target_same_family(const Target *a, const Target *b) {
+    return a->family == b->family;
+}
+
+Target target_least(const Target *target) {
+    size_t base = 0;
+    while (BASES[base].target.family != target->family) {
+        base++;
+    }
+    return BASES[base].target;
+}
+
+const char *target_device_kind(const Target *target) {
+    return FAMILIES[target->family].device_kind;
 }

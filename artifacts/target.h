@@ -63,5 +63,9 @@ void target_add(Target *target, Feature feature);
 bool target_fits(const Target *demands, const Target *device, TargetText *missing);
 // The least target that offers all that either one does. Both are of one family.
 Target target_union(const Target *a, const Target *b);
-// What every device of a family offers.
-Target target_least(TargetFamily family);
+// Whether code for one might run on the other, given enough features.
+bool target_same_family(const Target *a, const Target *b);
+// What every device of a target's family offers.
+Target target_least(const Target *target);
+// The kind of device that runs a target's code, as --device names it: "cpu" or "vulkan".
+const char *target_device_kind(const Target *target);

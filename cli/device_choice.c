@@ -9,7 +9,7 @@ static Status force_target(DeviceChoice *choice, const char *name, const char *t
     if (target_parse(from_file ? "vulkan" : text, &choice->forced, error) != STATUS_OK) {
         return error->status = STATUS_USAGE;
     }
-    if (!device || device->target.family != choice->forced.family) {
+    if (!device || !target_same_family(&device->target, &choice->forced)) {
         return FAIL(error, STATUS_USAGE, "--device=%s does not run --target=%s", name, text);
     }
     choice->request.forced = &choice->forced;

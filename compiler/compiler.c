@@ -1,46 +1,35 @@
 #include "compiler/compiler.h"
 
-#include "compiler/passes/passes.h"
+#include "compiler/backend.h"
 #include "compiler/plan/emit.h"
 
-static const struct {
-    const char *name;
-    Pass *run;
-} PASSES[] = {
-    {"import", NULL},
-    {"simplify", pass_simplify},
-    {"loops", pass_loops},
-    {"half_products", pass_half_products},
-    {"windows", pass_windows},
-    {"layout", pass_layout},
-    {"affine", pass_affine},
-    {"fuse", pass_fuse},
+// What every target starts with. Its pipeline has the rest.
+static const NamedPass GENERAL_PASSES[] = {
+    {"import", NULL},          {"simplify", pass_simplify},
+    {"loops", pass_loops},     {"half_products", pass_half_products},
+    {"windows", pass_windows}, {"layout", pass_layout},
+    {"affine", pass_affine},   {"fuse", pass_fuse},
     {"merge", pass_merge},
-    {"winograd", pass_winograd},
-    {"stream", pass_stream},
-    {"scatter", pass_scatter},
-    {"split", pass_split},
-    {"flatten", pass_flatten},
-    {"bindings", pass_bindings},
-    {"in_place", pass_in_place},
-    {"installments", pass_installments},
-    {"attention", pass_attention},
-    {"pieces", pass_pieces},
-    {"pack", pass_pack},
-    {"vectors", pass_vectors},
-    {"initializers", pass_initializers},
-    {"small_loops", pass_small_loops},
-    {"group", pass_group},
-    {"long_loops", pass_long_loops},
 };
 
 static const char PLAN_STAGE[] = "plan";
 
-const char *compiler_pass_name(int number) {
-    if ((size_t)number < COUNT_OF(PASSES)) {
-        return PASSES[number].name;
+// Up to the {0} that ends the target's pipeline.
+static const NamedPass *pass_at(const Target *target, int number) {
+    int general = COUNT_OF(GENERAL_PASSES);
+    return number < general ? &GENERAL_PASSES[number]
+                            : &pipeline_of(target)->passes[number - general];
+}
+
+const char *compiler_pass_name(const Target *target, int number) {
+    int count = 0;
+    while (pass_at(target, count)->name) {
+        count++;
     }
-    return (size_t)number == COUNT_OF(PASSES) ? PLAN_STAGE : NULL;
+    if (number < count) {
+        return pass_at(target, number)->name;
+    }
+    return number == count ? PLAN_STAGE : NULL;
 }
 
 static bool is_wanted(const Listener *listener, const char *name) {
@@ -51,13 +40,14 @@ Status compiler_shard(Graph *graph, const Target *target, const Listener *listen
                       Error *error) {
     SCOPED(Buffer) text = {0};
     TRY(graph_verify(graph, error));
-    for (size_t i = 0; i < COUNT_OF(PASSES); i++) {
-        if (PASSES[i].run) {
-            PASSES[i].run(graph, target);
+    for (int i = 0; pass_at(target, i)->name; i++) {
+        const NamedPass *pass = pass_at(target, i);
+        if (pass->run) {
+            pass->run(graph, target);
         }
-        if (is_wanted(listener, PASSES[i].name)) {
+        if (is_wanted(listener, pass->name)) {
             graph_print(graph, &text);
-            listener->receive(listener->context, PASSES[i].name, buffer_bytes(&text));
+            listener->receive(listener->context, pass->name, buffer_bytes(&text));
             buffer_clear(&text);
             TRY(graph_verify(graph, error));
         }

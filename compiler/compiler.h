@@ -23,4 +23,4 @@ typedef struct {
 Status compiler_shard(Graph *graph, const Target *target, const Listener *listener, Shard *shard,
                       Error *error);
 // The names that compiler_shard tells a listener, in order; NULL past the last.
-const char *compiler_pass_name(int number);
+const char *compiler_pass_name(const Target *target, int number);

@@ -1,7 +1,7 @@
 #include "compiler/variant.h"
 
-#include "compiler/llvm/x86.h"
-#include "compiler/schedule/schedule.h"
+#include "compiler/backend.h"
+#include "compiler/llvm/llvm.h"
 #include "compiler/spirv/spirv.h"
 
 static bool is_wanted(const Listener *listener, const char *name) {
@@ -20,22 +20,26 @@ static Status emit_spirv(const Kernel *kernel, const Listener *listener, Buffer 
     return STATUS_OK;
 }
 
+Status compiler_emit(const Kernel *kernel, const Listener *listener, Buffer *code, Target *demands,
+                     Error *error) {
+    static __typeof__(compiler_emit) *const EMITTERS[] = {
+        [EMITTER_LLVM] = llvm_emit,
+        [EMITTER_SPIRV] = emit_spirv,
+    };
+    TRY(loop_verify(kernel, error));
+    return EMITTERS[backend_of(&kernel->target)->emitter](kernel, listener, code, demands, error);
+}
+
 Status compiler_variant(Bytes executable, const Target *target, const Listener *listener,
                         Buffer *code, Target *demands, Error *error) {
     SCOPED(Arena) arena = {0};
     Executable parsed = {0};
     TRY(executable_parse(&arena, executable, &parsed, error));
-    bool on_gpu = target->family == TARGET_VULKAN;
-    const Kernel *kernel = on_gpu ? gpu_schedule(&parsed, target) : cpu_schedule(&parsed, target);
+    const Kernel *kernel = pipeline_of(target)->schedule(&parsed, target);
     if (is_wanted(listener, "loop")) {
         SCOPED(Buffer) text = {0};
         loop_print(kernel, &text);
         listener->receive(listener->context, "loop", buffer_bytes(&text));
     }
-    TRY(loop_verify(kernel, error));
-    if (on_gpu) {
-        return emit_spirv(kernel, listener, code, demands, error);
-    }
-    *demands = x86_demands(kernel);
-    return x86_emit(kernel, listener, code, error);
+    return compiler_emit(kernel, listener, code, demands, error);
 }

@@ -9,7 +9,7 @@ static Status add_function(Database *index, Arena *arena, const Rows *plan, Mani
                            Error *error) {
     ManifestFunction function = {.name = arena_format(arena, "%s", rows_text(plan, 1)),
                                  .plan = rows_digest(plan, 3),
-                                 .demands = target_least(target->target.family)};
+                                 .demands = target_least(&target->target)};
     SCOPED(Rows) variants = SELECT(index, QUERY_SHARD_VARIANTS, rows_integer(plan, 2));
     while (rows_next(&variants)) {
         Target demands;
@@ -30,7 +30,7 @@ static Status read_targets(Database *index, Arena *arena, Manifest *manifest, Er
         if (!target || strcmp(target_text(&target->target).text, rows_text(&plans, 0)) != 0) {
             ManifestTarget added = {0};
             TRY(target_parse(rows_text(&plans, 0), &added.target, error));
-            added.demands = target_least(added.target.family);
+            added.demands = target_least(&added.target);
             PUSH(arena, &manifest->targets, added);
             target = &manifest->targets.items[manifest->targets.count - 1];
         }

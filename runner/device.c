@@ -6,11 +6,10 @@
 static const struct {
     const char *name;
     bool numbered;
-    TargetFamily family;
     Status (*open)(int number, const DeviceOptions *options, Device **device, Error *error);
 } KINDS[] = {
-    {"cpu", false, TARGET_X86, cpu_device_open},
-    {"vulkan", true, TARGET_VULKAN, vulkan_device_open},
+    {"cpu", false, cpu_device_open},
+    {"vulkan", true, vulkan_device_open},
 };
 
 // Reads ":N".
@@ -48,7 +47,7 @@ OpenDevice device_share(Device *device) {
 }
 
 static bool fits(const Target *demands, const Device *device) {
-    return device->target.family == demands->family && target_fits(demands, &device->target, NULL);
+    return target_fits(demands, &device->target, NULL);
 }
 
 Status device_open_fitting(const Target *demands, Device *at_hand, Device **device, Error *error) {
@@ -57,8 +56,8 @@ Status device_open_fitting(const Target *demands, Device *at_hand, Device **devi
         return STATUS_OK;
     }
     for (size_t i = 0; i < COUNT_OF(KINDS); i++) {
-        for (int number = 0; KINDS[i].family == demands->family && (!number || KINDS[i].numbered);
-             number++) {
+        bool may_fit = strcmp(KINDS[i].name, target_device_kind(demands)) == 0;
+        for (int number = 0; may_fit && (!number || KINDS[i].numbered); number++) {
             SCOPED(OpenDevice) opened = NULL;
             TRY(KINDS[i].open(number, &(DeviceOptions){0}, &opened, error));
             if (fits(demands, opened)) {

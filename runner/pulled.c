@@ -5,10 +5,7 @@
 #include <string.h>
 
 const char *build_request_kind(const BuildRequest *request) {
-    if (!request->device) {
-        return "reference";
-    }
-    return request->device->target.family == TARGET_X86 ? "cpu" : "vulkan";
+    return request->device ? target_device_kind(&request->device->target) : "reference";
 }
 
 // A target that may assume more is taken to give faster code.
@@ -22,7 +19,7 @@ static bool is_better(const Target *a, const Target *b) {
 
 static bool is_candidate(const BuildRequest *request, const Target *target) {
     return request->forced ? !strcmp(target_text(target).text, target_text(request->forced).text)
-                           : target->family == request->device->target.family;
+                           : target_same_family(target, &request->device->target);
 }
 
 static Status refuse_targets(const BuildRequest *request, const PulledBuild *build, Error *error) {
@@ -32,7 +29,7 @@ static Status refuse_targets(const BuildRequest *request, const PulledBuild *bui
     FOR_EACH (built, manifest->targets) {
         TargetText missing;
         buffer_format(&list, "%s%s", list.size ? ", " : "", target_text(&built->target).text);
-        if (built->target.family == device->target.family &&
+        if (target_same_family(&built->target, &device->target) &&
             !target_fits(&built->demands, &device->target, &missing)) {
             buffer_format(&list, " [the device lacks %s]", missing.text);
         }

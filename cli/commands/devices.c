@@ -22,7 +22,7 @@ static void describe_fit(Device *device, PulledBuild *build, json_t *described) 
     json_t *lacks = json_object();
     FOR_EACH (built, build->manifest.targets) {
         TargetText missing;
-        if (built->target.family == device->target.family &&
+        if (target_same_family(&built->target, &device->target) &&
             !target_fits(&built->demands, &device->target, &missing)) {
             json_object_set_new(lacks, target_text(&built->target).text, json_string(missing.text));
         }

@@ -1,6 +1,7 @@
 // croft dump: prints what each stage of the compiler makes of a model. It uses no farm or cache.
 #include <string.h>
 
+#include "compiler/backend.h"
 #include "compiler/compiler.h"
 #include "embedded/worker_process.h"
 #include "runner/cpu/probe.h"
@@ -10,14 +11,8 @@ static const char ALL[] = "all";
 static const char EXECUTABLES[] = "executables";
 static const char VARIANT[] = "variant";
 
-// The stages that each executable goes through, and the endings of their files.
-static const struct {
-    const char *name;
-    const char *endings[2]; // by TargetFamily; NULL if that family has no such stage
-} KERNEL_STAGES[] = {
-    {EXECUTABLES, {"txt", "txt"}}, {"loop", {"loop", "loop"}},  {"llvm", {"ll", NULL}},
-    {"assembly", {"s", NULL}},     {"spirv", {NULL, "spvasm"}}, {VARIANT, {"o", "spv"}},
-};
+// The stages that each executable goes through on every target.
+static const Listing COMMON_STAGES[] = {{EXECUTABLES, "txt"}, {"loop", "loop"}};
 
 typedef struct {
     const Invocation *invocation;
@@ -28,39 +23,44 @@ typedef struct {
     Error failure;
 } Dump;
 
-static const char *ending_of(const Dump *dump, const char *stage) {
-    for (size_t i = 0; i < COUNT_OF(KERNEL_STAGES); i++) {
-        if (strcmp(stage, KERNEL_STAGES[i].name) == 0) {
-            return KERNEL_STAGES[i].endings[dump->target.family];
-        }
-    }
-    return NULL;
+// Up to one with no name.
+static const Listing *kernel_stage(const Dump *dump, size_t number) {
+    return number < COUNT_OF(COMMON_STAGES)
+               ? &COMMON_STAGES[number]
+               : &backend_listings(&dump->target)[number - COUNT_OF(COMMON_STAGES)];
 }
 
-static int pass_number(const char *name) {
-    int number = 0;
-    while (compiler_pass_name(number) && strcmp(name, compiler_pass_name(number)) != 0) {
-        number++;
+static const char *ending_of(const Dump *dump, const char *stage) {
+    size_t i = 0;
+    while (kernel_stage(dump, i)->stage && strcmp(stage, kernel_stage(dump, i)->stage) != 0) {
+        i++;
     }
-    return compiler_pass_name(number) ? number : -1;
+    return kernel_stage(dump, i)->ending;
+}
+
+static int pass_number(const Dump *dump, const char *name) {
+    for (int number = 0; compiler_pass_name(&dump->target, number); number++) {
+        if (strcmp(name, compiler_pass_name(&dump->target, number)) == 0) {
+            return number;
+        }
+    }
+    return -1;
 }
 
 static Status check_stage(const Dump *dump, Error *error) {
     if (strcmp(dump->stage, VARIANT) == 0 && !dump->folder) {
         return FAIL(error, STATUS_USAGE, "variants are binary, so they need --to");
     }
-    if (strcmp(dump->stage, ALL) == 0 || pass_number(dump->stage) >= 0 ||
+    if (strcmp(dump->stage, ALL) == 0 || pass_number(dump, dump->stage) >= 0 ||
         ending_of(dump, dump->stage)) {
         return STATUS_OK;
     }
     SCOPED(Buffer) names = {0};
-    for (int number = 0; compiler_pass_name(number); number++) {
-        buffer_format(&names, "%s, ", compiler_pass_name(number));
+    for (int number = 0; compiler_pass_name(&dump->target, number); number++) {
+        buffer_format(&names, "%s, ", compiler_pass_name(&dump->target, number));
     }
-    for (size_t i = 0; i < COUNT_OF(KERNEL_STAGES); i++) {
-        if (ending_of(dump, KERNEL_STAGES[i].name)) {
-            buffer_format(&names, "%s, ", KERNEL_STAGES[i].name);
-        }
+    for (size_t i = 0; kernel_stage(dump, i)->stage; i++) {
+        buffer_format(&names, "%s, ", kernel_stage(dump, i)->stage);
     }
     return FAIL(error, STATUS_USAGE, "for %s, --after takes %sor all",
                 target_text(&dump->target).text, buffer_text(&names));
@@ -92,7 +92,8 @@ static bool wants(void *context, const char *name) {
 
 static void receive_pass(void *context, const char *name, Bytes text) {
     Dump *dump = context;
-    emit(dump, arena_format(dump->invocation->arena, "%02d-%s.txt", pass_number(name), name), text);
+    emit(dump, arena_format(dump->invocation->arena, "%02d-%s.txt", pass_number(dump, name), name),
+         text);
 }
 
 static void emit_kernel_stage(Dump *dump, const Shard *shard, int number, const char *stage,
@@ -154,7 +155,7 @@ static Status command_dump(const Invocation *invocation, Error *error) {
     for (int i = 0; wants(&dump, EXECUTABLES) && i < shard.plan.executables.count; i++) {
         emit_kernel_stage(&dump, &shard, i, EXECUTABLES, shard.executables[i]);
     }
-    if (pass_number(dump.stage) < 0 && strcmp(dump.stage, EXECUTABLES) != 0) {
+    if (pass_number(&dump, dump.stage) < 0 && strcmp(dump.stage, EXECUTABLES) != 0) {
         TRY(dump_variants(&dump, &shard, error));
     }
     *error = dump.failure;

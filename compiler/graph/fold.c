@@ -58,3 +58,12 @@ bool fold_factors(const Node *node, const Expr *factors[2]) {
     factors[1] = fold->item->operands[1];
     return true;
 }
+
+int tile_first_row(const Node *node) {
+    const Expr *right = node->folds.items[0].item->operands[1];
+    int first = node->domain.rank - 1;
+    while (first > 0 && !(right->indices >> (first - 1) & 1)) {
+        first--;
+    }
+    return first;
+}

@@ -10,3 +10,6 @@ const Expr *fold_identity(ExprPool *pool, const Node *node, int number, Op *op);
 bool folds_are_simple(ExprPool *pool, const Node *node);
 // Whether the node has one fold, which adds products. If so, these are the two factors.
 bool fold_factors(const Node *node, const Expr *factors[2]);
+// In a contraction with a tile, the first of the dimensions before the last along which the right
+// factor does not change. Those are the rows, and the ones before them the batch.
+int tile_first_row(const Node *node);

@@ -74,7 +74,7 @@ Status model_environment(const Model *model, Target *target, Error *error) {
     while (parser_here(&parser) < parser.end) {
         read_word(&parser, &environment);
     }
-    *target = target_least(TARGET_VULKAN);
+    TRY(target_parse("vulkan", target, error));
     target->shared_bytes = smaller(environment.shared_bytes, INT32_MAX);
     target->invocations = smaller(smaller(environment.invocations, environment.width), INT32_MAX);
     if (parser.failed || target->shared_bytes < 0 || target->invocations < 1) {

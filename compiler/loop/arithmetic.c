@@ -33,9 +33,9 @@ Value loop_to_storage(Kernel *kernel, ElementType type, Value value) {
 
 // --- Conversions ---
 
-// Where a conversion to index saturates. A GPU's index has 32 bits.
+// Where a conversion to index saturates.
 static int64_t index_limit(const Kernel *kernel) {
-    return kernel->target.family == TARGET_VULKAN ? (int64_t)1 << 30 : INDEX_LIMIT;
+    return kernel->has.index_bits == 32 ? (int64_t)1 << 30 : INDEX_LIMIT;
 }
 
 static Value integer_to_index(Kernel *kernel, Value a) {
@@ -236,9 +236,8 @@ static Value divide_floats(Kernel *kernel, Value a, Value b) {
     return multiply(kernel, a, loop_splat(kernel, number(kernel, b, reciprocal), b->lanes));
 }
 
-// Without AVX-512, lavapipe rounds an f64 wrongly, though it takes its floor rightly.
 static Value round_even(Kernel *kernel, Value a) {
-    if (kernel->target.family != TARGET_VULKAN || a->type != ELEMENT_F64) {
+    if (kernel->has.rounds_f64 || a->type != ELEMENT_F64) {
         return loop_unary(kernel, OP_ROUND_EVEN, a);
     }
     Value whole = loop_unary(kernel, OP_FLOOR, magnitude(kernel, a));

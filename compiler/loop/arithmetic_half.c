@@ -14,16 +14,6 @@ enum {
     F32_QUIET = 0x00400000,
 };
 
-// Only there may the loop IR convert to f16 itself. With a GPU's conversions, NVIDIA's driver does
-// not give the results of operations that are each rounded.
-static bool rounds_to_f16(const Kernel *kernel) {
-    return kernel->target.level >= 3;
-}
-
-static bool widens_f16(const Kernel *kernel) {
-    return rounds_to_f16(kernel) || target_has(&kernel->target, FEATURE_F16);
-}
-
 // No step makes an f32 denormal, which a GPU might flush.
 static Value widen_f16(Kernel *kernel, Value bits) {
     Value size = with_integer(kernel, OP_AND, bits, F16_SIGN - 1);
@@ -43,7 +33,7 @@ static Value widen_f16(Kernel *kernel, Value bits) {
 }
 
 Value half_widen(Kernel *kernel, ElementType type, Value stored) {
-    if (type == ELEMENT_F16 && widens_f16(kernel)) {
+    if (type == ELEMENT_F16 && kernel->has.widens_f16) {
         return loop_convert(kernel, ELEMENT_F32, loop_bitcast(kernel, ELEMENT_F16, stored));
     }
     Value bits = loop_convert(kernel, ELEMENT_U32, stored);
@@ -69,7 +59,7 @@ static Value narrow_f16(Kernel *kernel, Value value) {
 }
 
 Value half_narrow(Kernel *kernel, ElementType type, Value value) {
-    if (type == ELEMENT_F16 && rounds_to_f16(kernel)) {
+    if (type == ELEMENT_F16 && kernel->has.rounds_to_f16) {
         return loop_bitcast(kernel, ELEMENT_U16, loop_convert(kernel, ELEMENT_F16, value));
     }
     Value bits = type == ELEMENT_F16
@@ -120,7 +110,7 @@ Value half_round(Kernel *kernel, ElementType type, Value value) {
     if (type == ELEMENT_BF16) {
         return round_to_bf16(kernel, value);
     }
-    if (rounds_to_f16(kernel)) {
+    if (kernel->has.rounds_to_f16) {
         return loop_convert(kernel, ELEMENT_F32, loop_convert(kernel, ELEMENT_F16, value));
     }
     return round_to_f16(kernel, value);

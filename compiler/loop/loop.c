@@ -4,11 +4,13 @@
 #include <string.h>
 
 #include "base/integer.h"
+#include "compiler/backend.h"
 
 Kernel *loop_kernel(Arena *arena, const Target *target) {
     Kernel *kernel = NEW(arena, Kernel);
     kernel->arena = arena;
     kernel->target = *target;
+    kernel->has = backend_of(target)->instructions(target);
     kernel->open_blocks[0] = &kernel->body;
     kernel->shared_capacity = 1024;
     kernel->shared = NEW_ARRAY(arena, Instruction *, kernel->shared_capacity);

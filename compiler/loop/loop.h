@@ -100,9 +100,19 @@ enum { LOOP_ANYWHERE = 1 };
 
 enum { MAX_LOOP_DEPTH = 96 };
 
+// What a target's instructions do. Each back end has a function that says so.
+typedef struct {
+    int index_bits;
+    bool fused_multiply_add; // OP_MULTIPLY_ADD surely rounds once
+    bool widens_f16, rounds_to_f16;
+    bool rounds_f64;     // OP_ROUND_EVEN is right on f64
+    bool cheap_shuffles; // whole vectors and shuffles beat a gather at a short stride
+} InstructionSet;
+
 typedef struct {
     Arena *arena;
     Target target;
+    InstructionSet has;
     LIST(Memory *) memories;
     int scalar_count;
     int invocations;    // GPU: the size of a workgroup

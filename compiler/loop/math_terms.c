@@ -71,8 +71,7 @@ static Wide split(Kernel *kernel, Value a) {
 Wide wide_product(Kernel *kernel, Value a, Value b) {
     Value high = multiply(kernel, a, b);
     Value low = negate(kernel, high);
-    bool rounds_once = kernel->target.family == TARGET_X86 && kernel->target.level >= 3;
-    if (rounds_once) {
+    if (kernel->has.fused_multiply_add) {
         return (Wide){high, multiply_add(kernel, a, b, low)};
     }
     Wide x = split(kernel, a);

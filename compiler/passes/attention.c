@@ -42,31 +42,3 @@ const Expr *attention_step_load(Graph *graph, const Attention *attention, Tensor
     return expr_load(pool, tensor, shape_address(pool, attention->scored, point),
                      expr_boolean(pool, true));
 }
-
-typedef struct {
-    Graph *graph;
-    const Target *target;
-    const int *readers;
-} Rebuilder;
-
-static bool rebuild(void *context, Node *node) {
-    const Rebuilder *rebuilder = context;
-    Attention attention;
-    if (!attention_find(rebuilder->graph, node, &attention)) {
-        return true;
-    }
-    if (rebuilder->target->family == TARGET_VULKAN) {
-        attention_rebuild_for_gpu(rebuilder->graph, rebuilder->target, &attention);
-    } else if (rebuilder->readers[attention.shares->id] == 1 &&
-               rebuilder->readers[attention.powers->id] == 2) {
-        // Where a gradient needs the softmax too, working it out again would cost more.
-        attention_rebuild_for_cpu(rebuilder->graph, &attention);
-    }
-    return true;
-}
-
-void pass_attention(Graph *graph, const Target *target) {
-    mark_fixed_nodes(graph);
-    visit_nodes(graph, rebuild, &(Rebuilder){graph, target, count_readers(graph)});
-    remove_dead_nodes(graph);
-}

@@ -1,7 +1,8 @@
 // Turns each read and store into one guarded address, and drops the copies that then change
 // nothing.
-#include "compiler/cpu/schedule/machine.h"
 #include "compiler/passes/passes.h"
+
+enum { CACHE_LINE_BYTES = 64 };
 
 typedef struct {
     Graph *graph;

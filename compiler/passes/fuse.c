@@ -2,19 +2,15 @@
 // starts a kernel of its own. Decisions come first and substitution last, so time stays linear.
 #include <math.h>
 
+#include "compiler/backend.h"
 #include "compiler/graph/fold.h"
-#include "compiler/passes/passes.h"
 
 enum {
     MAX_KERNEL_COST = 400,
     MAX_KERNEL_DEPTH = 600,
-    MAX_CPU_BINDINGS = 24,
     CHEAP_COST = 6,
-    MAX_SCALAR_COST = 20,
     // Padding is checked inside a window's loop while each element is read at most this often.
     MAX_PADDING_READS = 50,
-    // On a GPU, doing this much work a few times over costs less than a dispatch.
-    GPU_FREE_WORK = 1 << 14,
     FEW_REPEATS = 4,
     MANY_REPEATS = 64,
 };
@@ -43,7 +39,7 @@ typedef struct {
     Graph *graph;
     ExprPool *pool;
     int max_bindings;
-    bool on_gpu;
+    const FusionLimits *limits;
     Use *uses; // by tensor id
     LIST(Root *) roots;
     Rewriter rewriter;
@@ -194,15 +190,14 @@ static bool repeats_little_work(const Fuser *fuser, const Node *node, const Use 
     if (interleaves_parts(root->node) && !(use->site->indices >> (root->node->domain.rank - 1))) {
         repeats /= 2;
     }
-    if (fuser->on_gpu && repeats <= FEW_REPEATS && visits * cost < GPU_FREE_WORK) {
+    if (repeats <= FEW_REPEATS && visits * cost < (double)fuser->limits->free_work) {
         return true;
     }
     if (expr_is_padding(root->node->values.items[0])) {
         return false; // so that the producer keeps its epilogue, and the padding stays a plain copy
     }
     if (expr_is_padding(node->values.items[0])) {
-        // A GPU checks it once for a whole tile, on the way into shared memory.
-        return fuser->on_gpu || repeats <= FEW_REPEATS ||
+        return fuser->limits->pads_tiles || repeats <= FEW_REPEATS ||
                (repeats <= MAX_PADDING_READS && is_plain_window(fuser, node, use));
     }
     return repeats <= (cost <= CHEAP_COST && !use->in_steps ? 2 : 1);
@@ -217,9 +212,8 @@ static int bindings_with(const Fuser *fuser, const Root *root, Node *node) {
     return count;
 }
 
-// A CPU takes no vectors along the steps of a fold with no identity, such as an argmax.
-static bool runs_one_by_one(const Fuser *fuser, const Root *root) {
-    return !fuser->on_gpu && root->folding && !root->folding->ordered &&
+static bool lacks_identity(const Fuser *fuser, const Root *root) {
+    return root->folding && !root->folding->ordered &&
            !folds_are_simple(fuser->pool, root->folding);
 }
 
@@ -236,7 +230,8 @@ static bool can_inline(const Fuser *fuser, const Block *block, Node *node) {
         use->site->depth > 40 || bindings_with(fuser, root, node) > fuser->max_bindings) {
         return false;
     }
-    if (use->in_steps && runs_one_by_one(fuser, root) && root->cost + cost > MAX_SCALAR_COST) {
+    if (use->in_steps && root->cost + cost > fuser->limits->most_ordered_fold_cost &&
+        lacks_identity(fuser, root)) {
         return false;
     }
     return node->folds.count ? can_take_epilogue(fuser, node, use)
@@ -306,11 +301,12 @@ static void build(Fuser *fuser, const Root *root) {
 
 void pass_fuse(Graph *graph, const Target *target) {
     mark_fixed_nodes(graph);
+    const FusionLimits *limits = &pipeline_of(target)->fusion;
     Fuser fuser = {
         .graph = graph,
         .pool = graph->pool,
-        .max_bindings = target->bindings ? (int)target->bindings : MAX_CPU_BINDINGS,
-        .on_gpu = target->family == TARGET_VULKAN,
+        .max_bindings = target->bindings ? (int)target->bindings : limits->fused_bindings,
+        .limits = limits,
         .uses = NEW_ARRAY(graph->arena, Use, graph->tensor_count),
     };
     FOR_EACH (result, graph->results) {

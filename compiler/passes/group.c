@@ -4,12 +4,10 @@
 #include <string.h>
 
 #include "base/integer.h"
-#include "compiler/cpu/schedule/contraction.h"
-#include "compiler/gpu/schedule/contraction.h"
+#include "compiler/backend.h"
 #include "compiler/graph/executable.h"
 #include "compiler/graph/fold.h"
 #include "compiler/graph/polynomial.h"
-#include "compiler/passes/passes.h"
 
 enum {
     MAX_STAGES = 12,
@@ -18,11 +16,7 @@ enum {
     SMALL_GROUP_POINTS = 32768,
     MIN_ROW_POINTS = 8,
     LONE_ROW_POINTS = 1 << 17,
-    CPU_LOCAL_BYTES = 256 << 10,
-    GPU_LOCAL_BYTES = 8 << 10,
-    GPU_ENOUGH_ROWS = 128,
-    GPU_ROW_POINTS = 1 << 19,
-    CPU_BINDINGS = 32,
+    NEARBY_ELEMENTS = 16, // that one vector may hold
     // A contraction joins if its right factor stays in cache while batches of rows pass by it.
     CACHED_FACTOR_BYTES = 400 << 10,
     TYPICAL_BATCH = 32,
@@ -90,7 +84,7 @@ static bool crosses_rows(ExprPool *pool, const Node *stage, const Expr *rows, co
     const Expr *apart =
         expr_subtract(pool, expr_replace(pool, address, row, expr_size(pool, 1)), first);
     return expr_is_constant(apart) && apart->value > 0 &&
-           (apart->value == 1 || (apart->value < MAX_LANES && address->steps &&
+           (apart->value == 1 || (apart->value < NEARBY_ELEMENTS && address->steps &&
                                   shape_estimate(stage->steps) > 2 * apart->value));
 }
 
@@ -119,25 +113,14 @@ static bool works_by_rows(Graph *graph, const Group *group, Node *stage, const E
     return true;
 }
 
-// One workgroup takes a whole row, and has no tiles.
-static bool suits_workgroup(const Grouper *grouper, const Node *node, const Expr *rows) {
-    const Expr *factors[2];
-    GpuContraction contraction;
-    int64_t row_count = expr_estimate(rows);
-    bool fills_device = row_count >= GPU_ENOUGH_ROWS && !fold_factors(node, factors);
-    return node_estimate(node) / row_count <=
-               (fills_device ? GPU_ROW_POINTS : SMALL_GROUP_POINTS) &&
-           (node_estimate(node) <= GPU_ROW_POINTS ||
-            !gpu_contraction_choose(grouper->graph->pool, node, grouper->target, &contraction));
-}
-
 static bool fits_target(const Grouper *grouper, const Group *group, const Expr *rows) {
     Graph *graph = grouper->graph;
-    bool gpu = grouper->target->family == TARGET_VULKAN;
+    const Target *target = grouper->target;
+    const FusionLimits *limits = &pipeline_of(target)->fusion;
     TensorList bindings = {0};
     int64_t local_bytes = 0;
     for (int i = 0; i < group->count; i++) {
-        if (gpu && !suits_workgroup(grouper, group->nodes[i], rows)) {
+        if (limits->suits_rows && !limits->suits_rows(graph, target, group->nodes[i], rows)) {
             return false;
         }
         TensorList inputs = node_inputs(graph, group->nodes[i]);
@@ -155,15 +138,15 @@ static bool fits_target(const Grouper *grouper, const Group *group, const Expr *
             const Expr *bytes = expr_divide(graph->pool, tensor_bytes(graph->pool, *result), rows);
             if (!local) {
                 PUSH(graph->arena, &bindings, *result);
-            } else if (gpu && !expr_is_constant(bytes)) {
+            } else if (limits->static_rows && !expr_is_constant(bytes)) {
                 return false;
             } else {
                 local_bytes += expr_estimate(bytes);
             }
         }
     }
-    return local_bytes <= (gpu ? GPU_LOCAL_BYTES : CPU_LOCAL_BYTES) &&
-           bindings.count <= (gpu ? grouper->target->bindings : CPU_BINDINGS);
+    return local_bytes <= limits->row_bytes &&
+           bindings.count <= (target->bindings ? target->bindings : limits->grouped_bindings);
 }
 
 static bool is_worthwhile(ExprPool *pool, const Group *group, const Expr *rows) {
@@ -217,7 +200,7 @@ static bool try_leading_dimensions(const Grouper *grouper, Group *group, Shape d
 
 // A tiled contraction's batch and its rows, each as one size.
 static Shape contraction_rows(Graph *graph, const Node *node) {
-    int first = contraction_first_row(node);
+    int first = tile_first_row(node);
     const Expr *batch = shape_count(graph->pool, (Shape){first, node->domain.dims});
     Shape rows = {node->domain.rank - 1 - first, node->domain.dims + first};
     return shape_of(graph, 2, (const Expr *[]){batch, shape_count(graph->pool, rows)});
@@ -294,7 +277,7 @@ static void close_group(Graph *graph, Group *group) {
         Node *node = group->nodes[i];
         if (node->tile.rows) {
             // Never through one dimension, so that the right factor stays free of the rows.
-            int first = contraction_first_row(node);
+            int first = tile_first_row(node);
             reshape_dimensions(graph, node, OP_INDEX, first, node->domain.rank - 1 - first,
                                (Shape){1, group->rows.dims + 1});
             reshape_dimensions(graph, node, OP_INDEX, 0, first, (Shape){1, group->rows.dims});

@@ -1,8 +1,8 @@
 // Fusion leaves a kernel for each value that several kernels read. Where those run over the same
 // domain and read the value in place, they become one kernel with several results.
-#include "compiler/passes/passes.h"
+#include "compiler/backend.h"
 
-enum { MAX_MERGED_COST = 200, MAX_MERGED_DEPTH = 300, MAX_CPU_BINDINGS = 16, LOOK_BACK = 6 };
+enum { MAX_MERGED_COST = 200, MAX_MERGED_DEPTH = 300, LOOK_BACK = 6 };
 
 typedef struct {
     Graph *graph;
@@ -130,7 +130,9 @@ static bool merge_node(void *context, Node *node) {
 }
 
 void pass_merge(Graph *graph, const Target *target) {
-    Merger merger = {graph, target->bindings ? (int)target->bindings : MAX_CPU_BINDINGS,
+    Merger merger = {graph,
+                     target->bindings ? (int)target->bindings
+                                      : pipeline_of(target)->fusion.merged_bindings,
                      count_readers(graph)};
     visit_nodes(graph, merge_node, &merger);
 }

@@ -1,4 +1,5 @@
-// The passes over the graph. compiler.c lists them in order.
+// The passes over the graph that serve every device. compiler.c lists the first ones in order, and
+// each pipeline of backend.h places the rest among its own.
 #pragma once
 
 #include "artifacts/target.h"
@@ -6,11 +7,16 @@
 
 typedef void Pass(Graph *graph, const Target *target);
 
+typedef struct {
+    const char *name; // for `croft dump --after`
+    Pass *run;
+} NamedPass;
+
 // Inlines views, shrinks broadcasts, drops dimensions of 1, and shares equal nodes.
 Pass pass_simplify;
 // Takes what does not change out of a loop's state, finds counted loops, and unrolls short ones.
 Pass pass_loops;
-// Gives the products of an f16 model factors in f16. GPUs with matrix instructions only.
+// Gives the products of an f16 model factors in f16, where a matrix instruction takes those.
 Pass pass_half_products;
 // Folds wide pooling windows in several passes.
 Pass pass_windows;
@@ -22,39 +28,15 @@ Pass pass_affine;
 Pass pass_fuse;
 // Joins maps over one domain into a kernel with several results.
 Pass pass_merge;
-// Runs 3x3 convolutions with fewer products, unless their image has outliers. CPU only.
-Pass pass_winograd;
-// Lays weights out for products with one vector, which also take on norms and gates. Vulkan only.
-Pass pass_stream;
-// Shares out the steps of scatters that have few points. Vulkan only.
-Pass pass_scatter;
-// Cuts long reductions in two, so that they run in parallel.
-Pass pass_split;
 // Turns positions into guarded addresses, and gives each node the fewest dimensions that keep its
 // addresses linear.
 Pass pass_flatten;
-// Splits the nodes that have more operands than the target has bindings. Vulkan only.
-Pass pass_bindings;
 // Lets the scatters of a loop update their operands in place.
 Pass pass_in_place;
-// Takes very many ordered steps in several dispatches. Vulkan only.
-Pass pass_installments;
-// Rebuilds attention so that it can be one executable, with no matrix of scores.
-Pass pass_attention;
-// Cuts the steps of contractions that have too few tiles. Vulkan only.
-Pass pass_pieces;
-// Chooses each contraction's register tile, and lays its operands out for it. CPU only.
-Pass pass_pack;
-// Turns weights and splits reductions, so that the other nodes load whole vectors. CPU only.
-Pass pass_vectors;
 // Moves work on weights alone to the front.
 Pass pass_initializers;
-// Marks the loops that run as one kernel. CPU only.
-Pass pass_small_loops;
 // Joins neighbouring nodes that work row by row into one executable.
 Pass pass_group;
-// Gives a kernel another way to take dynamic steps that turn out to be very many. Vulkan only.
-Pass pass_long_loops;
 
 // What passes share.
 
@@ -82,12 +64,6 @@ const Expr *expr_guard_loads(ExprPool *pool, const Expr *expr, const Expr *guard
 // domain.
 const Expr *read_by_rows(Graph *graph, Tensor *tensor, uint32_t stepped, Shape *domain,
                          Shape *steps);
-// A node with no folds yet, over `pieces` and then the domain of `node`.
-Node *add_partial_node(Graph *graph, const Node *node, const Expr *pieces, Shape steps);
-// Makes the pieces the steps of `node`, and returns the point of `partial` that each should read.
-const Expr **fold_over_pieces(Graph *graph, Node *node, const Node *partial);
-// Adds a loop that runs the folds of a flattened node, which becomes a map of their results.
-void fold_in_installments(Graph *graph, Node *node);
 // As graph_map, for a flattened graph. It sets Node.fixed.
 Tensor *add_flat_map(Graph *graph, Shape domain, const Expr *value);
 // The node's indices and then its steps whose bits are set.

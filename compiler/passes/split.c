@@ -1,28 +1,10 @@
-// A fold with few results and many steps leaves most of a device idle. It becomes two: one folds
-// pieces of the steps side by side, and the other folds those.
-#include "base/integer.h"
+#include "compiler/passes/split.h"
+
 #include "compiler/graph/fold.h"
 #include "compiler/passes/passes.h"
 
-enum {
-    // A CPU splits a reduction only to keep its threads busy.
-    CPU_FEW_RESULTS = 64,
-    CPU_LONG_STEPS = 32768,
-    CPU_PIECE_STEPS = 8192,
-    // A GPU also has to bound the trips of one invocation.
-    GPU_LONG_STEPS = 8192,
-    GPU_PIECE_STEPS = 2048,
-    GPU_ORDERED_PIECE_STEPS = 64, // which one invocation takes alone
-    GPU_FEW_RESULTS = 4,
-};
-
-typedef struct {
-    Graph *graph;
-    const Target *target;
-} Splitter;
-
 // Whole rows of the inner steps if they fit, and a divisor of the total if one is near.
-static int64_t piece_length(Shape steps, const Expr *total, int64_t wanted) {
+static int64_t run_length(Shape steps, const Expr *total, int64_t wanted) {
     int64_t unit = 1;
     for (int i = steps.rank - 1; i > 0; i--) {
         if (!expr_is_constant(steps.dims[i]) || unit * steps.dims[i]->value > wanted) {
@@ -39,7 +21,7 @@ static int64_t piece_length(Shape steps, const Expr *total, int64_t wanted) {
     return most;
 }
 
-// With no identity to start from, a piece starts from its first item and takes the rest in order.
+// With no identity to start from, a part starts from its first item and takes the rest in order.
 static void start_from_first_item(Graph *graph, Node *partial, const Expr *valid) {
     ExprPool *pool = graph->pool;
     const Expr *zero = expr_size(pool, 0);
@@ -59,39 +41,35 @@ static void start_from_first_item(Graph *graph, Node *partial, const Expr *valid
     partial->ordered = true;
 }
 
-// A product stays one, so that a contraction's pieces are tiled too.
-static const Expr *mask_item(ExprPool *pool, const Node *node, Fold piece, const Expr *valid) {
+// A product stays one, so that a contraction's parts are tiled too.
+static const Expr *mask_item(ExprPool *pool, const Node *node, Fold part, const Expr *valid) {
     const Expr *factors[2];
-    if (!fold_factors(node, factors) || piece.item->op != OP_MULTIPLY) {
-        return expr_select(pool, valid, piece.item, piece.initial);
+    if (!fold_factors(node, factors) || part.item->op != OP_MULTIPLY) {
+        return expr_select(pool, valid, part.item, part.initial);
     }
-    const Expr *zero = expr_integer(pool, piece.item->type, 0);
-    const Expr *left = expr_select(pool, valid, piece.item->operands[0], piece.initial);
-    return expr_multiply(pool, left, expr_select(pool, valid, piece.item->operands[1], zero));
+    const Expr *zero = expr_integer(pool, part.item->type, 0);
+    const Expr *left = expr_select(pool, valid, part.item->operands[0], part.initial);
+    return expr_multiply(pool, left, expr_select(pool, valid, part.item->operands[1], zero));
 }
 
-Node *add_partial_node(Graph *graph, const Node *node, const Expr *pieces, Shape steps) {
-    const Expr *dims[MAX_LOOPS] = {pieces};
+const Expr *split_part(Graph *graph, const Node *node, const Split *split) {
+    return expr_counter(graph->pool, OP_INDEX, split->parts_last ? node->domain.rank : 0,
+                        split->parts);
+}
+
+// The node that folds each part.
+static Node *add_partial_node(Graph *graph, const Node *node, const Split *split) {
+    ExprPool *pool = graph->pool;
+    int first = !split->parts_last;
+    const Expr *dims[MAX_LOOPS];
+    dims[first ? 0 : node->domain.rank] = split->parts;
     for (int i = 0; i < node->domain.rank; i++) {
-        dims[i + 1] = node->domain.dims[i];
+        dims[first + i] = node->domain.dims[i];
     }
     Node *partial = graph_node(graph, NODE_COMPUTE);
     partial->domain = shape_of(graph, node->domain.rank + 1, dims);
-    partial->steps = shape_of(graph, steps.rank, steps.dims);
-    return partial;
-}
-
-// A node that folds each piece of `node`'s steps. The piece is its first dimension.
-static Node *fold_pieces(Graph *graph, const Node *node, const Expr *total, int64_t length) {
-    ExprPool *pool = graph->pool;
-    const Expr *extent = expr_size(pool, length);
-    Node *partial =
-        add_partial_node(graph, node, expr_ceil_divide(pool, total, length), (Shape){1, &extent});
-    const Expr **indices = shape_counters(pool, OP_INDEX, partial->domain);
-    const Expr *start = expr_times(pool, indices[0], length);
-    const Expr *step = expr_add(pool, start, expr_counter(pool, OP_STEP, 0, extent));
-    const Expr *valid = expr_less(pool, step, total);
-    Bindings moved = {.indices = indices + 1, .steps = shape_position(pool, node->steps, step)};
+    partial->steps = shape_of(graph, split->steps.rank, split->steps.dims);
+    Bindings moved = {shape_counters(pool, OP_INDEX, partial->domain) + first, split->old_steps};
     bool simple = folds_are_simple(pool, node);
     for (int i = 0; i < node->folds.count; i++) {
         Fold fold = node->folds.items[i];
@@ -99,67 +77,64 @@ static Node *fold_pieces(Graph *graph, const Node *node, const Expr *total, int6
         if (simple) {
             Op op = OP_ADD;
             fold.initial = fold_identity(pool, node, i, &op);
-            fold.item = mask_item(pool, node, fold, valid);
+            fold.item = split->valid ? mask_item(pool, node, fold, split->valid) : fold.item;
         }
         PUSH(graph->arena, &partial->folds, fold);
         node_add_value(graph, partial, expr_leaf(pool, OP_STATE, fold.next->type, i));
     }
     if (!simple) {
-        start_from_first_item(graph, partial, valid);
+        start_from_first_item(graph, partial,
+                              split->valid ? split->valid : expr_boolean(pool, true));
     }
     return partial;
 }
 
-const Expr **fold_over_pieces(Graph *graph, Node *node, const Node *partial) {
+Node *split_reduction(Graph *graph, Node *node, const Split *split) {
     ExprPool *pool = graph->pool;
-    node->steps = shape_of(graph, 1, partial->domain.dims);
-    const Expr **position = NEW_ARRAY(graph->arena, const Expr *, partial->domain.rank);
-    position[0] = expr_counter(pool, OP_STEP, 0, node->steps.dims[0]);
+    Node *partial = add_partial_node(graph, node, split);
+    bool flattened = node->position.count > 0;
+    if (flattened) {
+        partial->guard = expr_boolean(pool, true);
+        const Expr **indices = shape_counters(pool, OP_INDEX, partial->domain);
+        PUSH(graph->arena, &partial->position, shape_address(pool, partial->domain, indices));
+    }
+
+    node->steps = shape_of(graph, 1, &split->parts);
+    int first = !split->parts_last;
+    const Expr *position[MAX_LOOPS];
+    position[first ? 0 : node->domain.rank] = expr_counter(pool, OP_STEP, 0, split->parts);
     for (int i = 0; i < node->domain.rank; i++) {
-        position[i + 1] = expr_counter(pool, OP_INDEX, i, node->domain.dims[i]);
+        position[first + i] = expr_counter(pool, OP_INDEX, i, node->domain.dims[i]);
     }
-    return position;
-}
-
-static void split(Graph *graph, Node *node, int64_t wanted) {
-    const Expr *total = shape_count(graph->pool, node->steps);
-    const Node *partial = fold_pieces(graph, node, total, piece_length(node->steps, total, wanted));
-    const Expr **position = fold_over_pieces(graph, node, partial);
     for (int i = 0; i < node->folds.count; i++) {
-        node->folds.items[i].item = expr_read(graph->pool, partial->results.items[i], position);
+        Tensor *sums = partial->results.items[i];
+        node->folds.items[i].item =
+            flattened ? expr_load(pool, sums, shape_address(pool, partial->domain, position),
+                                  partial->guard)
+                      : expr_read(pool, sums, position);
     }
+    if (flattened) {
+        normalize_dimensions(graph, partial);
+    }
+    return partial;
 }
 
-static void split_for_gpu(Graph *graph, Node *node) {
-    bool simple = folds_are_simple(graph->pool, node);
-    // One workgroup must not be left with all of a tensor of unknown size.
-    bool may_be_long = shape_estimate(node->domain) <= GPU_FEW_RESULTS &&
-                       shape_count(graph->pool, node->steps)->max > GPU_LONG_STEPS;
-    for (; may_be_long || shape_estimate(node->steps) > GPU_LONG_STEPS; may_be_long = false) {
-        split(graph, node, simple ? GPU_PIECE_STEPS : GPU_ORDERED_PIECE_STEPS);
-    }
-}
-
-static bool split_if_long(void *context, Node *node) {
-    const Splitter *splitter = context;
-    if (node->kind != NODE_COMPUTE || node->ordered || node->domain.rank == MAX_LOOPS) {
-        return true;
-    }
+bool can_split(const Node *node) {
+    bool can = node->kind == NODE_COMPUTE && !node->ordered && node->domain.rank < MAX_LOOPS;
     FOR_EACH (fold, node->folds) {
-        if (fold->next->type == ELEMENT_INDEX) {
-            return true;
-        }
+        can &= fold->next->type != ELEMENT_INDEX;
     }
-    if (splitter->target->family == TARGET_VULKAN) {
-        split_for_gpu(splitter->graph, node);
-    } else if (shape_estimate(node->domain) <= CPU_FEW_RESULTS &&
-               shape_estimate(node->steps) >= CPU_LONG_STEPS) {
-        split(splitter->graph, node, CPU_PIECE_STEPS);
-    }
-    return true;
+    return can;
 }
 
-void pass_split(Graph *graph, const Target *target) {
-    Splitter splitter = {graph, target};
-    visit_nodes(graph, split_if_long, &splitter);
+void split_into_runs(Graph *graph, Node *node, int64_t length) {
+    ExprPool *pool = graph->pool;
+    const Expr *total = shape_count(pool, node->steps);
+    const Expr *extent = expr_size(pool, run_length(node->steps, total, length));
+    Split split = {expr_ceil_divide(pool, total, extent->value), .steps = {1, &extent}};
+    const Expr *start = expr_multiply(pool, split_part(graph, node, &split), extent);
+    const Expr *step = expr_add(pool, start, expr_counter(pool, OP_STEP, 0, extent));
+    split.valid = expr_less(pool, step, total);
+    split.old_steps = shape_position(pool, node->steps, step);
+    split_reduction(graph, node, &split);
 }

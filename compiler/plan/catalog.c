@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/integer.h"
+#include "compiler/backend.h"
 #include "compiler/gpu/schedule/attention.h"
 #include "compiler/graph/fold.h"
 
@@ -93,9 +94,7 @@ Status catalog_find(Catalog *catalog, const Outline *outline, int line, int *num
     // From the text, so that the launch sees just what the schedule will see.
     CatalogEntry entry = {.text = outline->text};
     TRY(executable_parse(arena, outline->text, &entry.executable, error));
-    entry.launch = catalog->target->family == TARGET_X86
-                       ? cpu_launch(&entry.executable, catalog->target)
-                       : gpu_launch(&entry.executable, catalog->target);
+    entry.launch = pipeline_of(catalog->target)->launch(&entry.executable, catalog->target);
     PlanExecutable described = describe(catalog->graph, &entry.executable, outline);
     described.digest = digest;
     described.line = line;

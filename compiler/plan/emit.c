@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "base/integer.h"
+#include "compiler/backend.h"
 #include "compiler/passes/passes.h"
 #include "compiler/plan/catalog.h"
 #include "compiler/plan/registers.h"
@@ -450,7 +451,7 @@ static void assign_buffers(Emitter *emitter) {
         storage->offset = expr_size(emitter->pool, 0);
     }
     emitter->arena_bytes =
-        storage_lay_out(emitter->graph, emitter->catalog.target->family == TARGET_VULKAN,
+        storage_lay_out(emitter->graph, pipeline_of(emitter->catalog.target)->overlaps_kernels,
                         shared.items, shared.count);
     for (int i = 0; i < emitter->inputs.count; i++) {
         emitter->plan->inputs.items[i].buffer =

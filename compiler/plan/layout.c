@@ -5,7 +5,7 @@
 #include "artifacts/kernel_abi.h"
 #include "compiler/plan/storage.h"
 
-enum { GPU_SMALL_BYTES = 1 << 20, GPU_NEARBY_TIMES = 16 };
+enum { SMALL_BYTES = 1 << 20, NEARBY_TIMES = 16 };
 
 typedef struct {
     const Expr *bytes;
@@ -50,7 +50,7 @@ static int find_slot(const Slot *slots, int count, const Storage *storage) {
     return best;
 }
 
-const Expr *storage_lay_out(Graph *graph, bool on_gpu, Storage *const *storages, int count) {
+const Expr *storage_lay_out(Graph *graph, bool overlaps, Storage *const *storages, int count) {
     ExprPool *pool = graph->pool;
     Tenant *tenants = NEW_ARRAY(graph->arena, Tenant, count);
     for (int i = 0; i < count; i++) {
@@ -67,8 +67,8 @@ const Expr *storage_lay_out(Graph *graph, bool on_gpu, Storage *const *storages,
         slot->bytes =
             slot->bytes ? expr_maximum(pool, slot->bytes, storage->bytes) : storage->bytes;
         slot->estimate = expr_estimate(slot->bytes);
-        bool lingers = on_gpu && expr_estimate(storage->bytes) <= GPU_SMALL_BYTES;
-        slot->free_after = storage->last + (lingers ? GPU_NEARBY_TIMES : 0);
+        bool lingers = overlaps && expr_estimate(storage->bytes) <= SMALL_BYTES;
+        slot->free_after = storage->last + (lingers ? NEARBY_TIMES : 0);
     }
     const Expr *total = expr_size(pool, 0);
     for (int i = 0; i < slot_count; i++) {

@@ -51,5 +51,6 @@ Storage *storage_resolve(Storage *storage);
 Tensor *storage_stand_in(Graph *graph, StoragePlan *plan, Storage *storage);
 
 // Gives offsets to storages so that those in use at one time lie apart, and returns the total.
-// On a GPU, small ones also lie apart from those of nearby times, whose kernels can then overlap.
-const Expr *storage_lay_out(Graph *graph, bool on_gpu, Storage *const *storages, int count);
+// With `overlaps`, small ones also lie apart from those of nearby times, so that kernels can
+// overlap.
+const Expr *storage_lay_out(Graph *graph, bool overlaps, Storage *const *storages, int count);

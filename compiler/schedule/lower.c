@@ -162,8 +162,7 @@ static Value lower_division(Lowering *lowering, const Expr *expr) {
     if (expr_is_constant(divisor) && divisor->value > 0 &&
         (divisor->value & (divisor->value - 1)) == 0) {
         int64_t bits = __builtin_ctzll((uint64_t)divisor->value);
-        // A GPU's index has 32 bits, and a longer shift would give any value.
-        bits = kernel->target.family == TARGET_VULKAN ? smaller(bits, 31) : bits;
+        bits = smaller(bits, kernel->has.index_bits - 1); // a longer shift would give any value
         return expr->op == OP_DIVIDE
                    ? loop_binary(kernel, OP_SHIFT_RIGHT_ARITHMETIC, a,
                                  loop_integer(kernel, type, bits))
@@ -302,13 +301,13 @@ static Value load_shuffled(Kernel *kernel, const Memory *memory, Value first, Va
     return picked;
 }
 
-// NULL unless a CPU does better with shuffles than with a gather.
+// NULL unless shuffles do better than a gather.
 static Value lower_strided_load(Lowering *lowering, const Expr *load) {
     ExprPool *pool = lowering->pool;
     Kernel *kernel = lowering->kernel;
     const Expr *lane = find_lane(load->operands[0]);
     int stride = lane ? short_stride(pool, load->operands[0], lane) : 0;
-    if (!stride || kernel->target.family != TARGET_X86 || lane->operands[0]->value < 4) {
+    if (!stride || !kernel->has.cheap_shuffles || lane->operands[0]->value < 4) {
         return NULL;
     }
     int lanes = (int)lane->operands[0]->value;

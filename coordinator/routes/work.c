@@ -69,7 +69,7 @@ static Status check_demands(const Job *job, const char *text, Error *error) {
     Target demands;
     TRY(target_parse(job->target.text, &target, error));
     TRY(target_parse(text ? text : job->target.text, &demands, error));
-    return demands.family == target.family && demands.level <= target.level
+    return target_same_family(&demands, &target) && demands.level <= target.level
                ? STATUS_OK
                : FAIL(error, STATUS_INVALID, "the variant demands %s", text);
 }

@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 
-#include "compiler/llvm/x86.h"
+#include "compiler/backend.h"
 #include "compiler/loop/arithmetic.h"
-#include "compiler/spirv/spirv.h"
+#include "compiler/variant.h"
 
 enum { TILE_ELEMENTS = 64, ARRAY_BYTES = RIG_ELEMENTS * sizeof(Scalar) };
 
@@ -19,9 +19,9 @@ enum { TILE_ELEMENTS = 64, ARRAY_BYTES = RIG_ELEMENTS * sizeof(Scalar) };
 int rig_open(void **state) {
     Rig rig = {.name = *state};
     CHECK(target_parse(rig.name, &rig.target, &error));
-    bool on_gpu = rig.target.family == TARGET_VULKAN;
-    rig.lanes = on_gpu ? 1 : 1 << rig.target.level;
-    CHECK(device_open(on_gpu ? "vulkan" : "cpu", &(DeviceOptions){.threads = 1}, &rig.device,
+    rig.on_gpu = pipeline_of(&rig.target) == &GPU_PIPELINE;
+    rig.lanes = rig.on_gpu ? 1 : 1 << rig.target.level;
+    CHECK(device_open(target_device_kind(&rig.target), &(DeviceOptions){.threads = 1}, &rig.device,
                       &error));
     TargetText missing;
     if (!target_fits(&rig.target, &rig.device->target, &missing)) {
@@ -58,22 +58,22 @@ int rig_close(void **state) {
 }
 
 // Opens the loop over the elements, and returns the position.
-static Value open_elements(Kernel *kernel, int lanes) {
+static Value open_elements(const Rig *rig, Kernel *kernel) {
     Value size = loop_index(kernel, TILE_ELEMENTS);
-    if (kernel->target.family == TARGET_VULKAN) {
+    if (rig->on_gpu) {
         kernel->invocations = TILE_ELEMENTS;
         Value first = loop_binary(kernel, OP_MULTIPLY, loop_builtin(kernel, BUILTIN_TILE), size);
         return loop_binary(kernel, OP_ADD, first, loop_builtin(kernel, BUILTIN_INVOCATION));
     }
     Value first = loop_binary(kernel, OP_MULTIPLY, loop_builtin(kernel, BUILTIN_FIRST_TILE), size);
     Value end = loop_binary(kernel, OP_MULTIPLY, loop_builtin(kernel, BUILTIN_END_TILE), size);
-    return loop_for(kernel, first, end, loop_index(kernel, lanes));
+    return loop_for(kernel, first, end, loop_index(kernel, rig->lanes));
 }
 
 static Kernel *build_kernel(Arena *arena, const Rig *rig, Operation operation) {
     Kernel *kernel = loop_kernel(arena, &rig->target);
     ElementType from = operation.from;
-    Value position = open_elements(kernel, rig->lanes);
+    Value position = open_elements(rig, kernel);
     Value operands[2];
     for (int i = 0; i < 2; i++) {
         const Memory *input = loop_memory(kernel, MEMORY_BINDING, loop_storage_type(from));
@@ -97,7 +97,7 @@ static Kernel *build_kernel(Arena *arena, const Rig *rig, Operation operation) {
                            loop_integer(kernel, ELEMENT_I32, operation.kept_lanes));
     }
     loop_store(kernel, output, position, mask, result);
-    if (rig->target.family == TARGET_X86) {
+    if (!rig->on_gpu) {
         loop_end(kernel);
     }
     loop_finish(kernel);
@@ -109,9 +109,7 @@ void rig_compile(Rig *rig, Operation operation) {
     SCOPED(Buffer) code = {0};
     const Kernel *kernel = build_kernel(&arena, rig, operation);
     Target demands;
-    CHECK(loop_verify(kernel, &error));
-    CHECK(rig->target.family == TARGET_X86 ? x86_emit(kernel, NULL, &code, &error)
-                                           : spirv_emit(kernel, &code, &demands, &error));
+    CHECK(compiler_emit(kernel, NULL, &code, &demands, &error));
     unload(rig);
     CHECK(rig->device->methods->load(rig->device, buffer_bytes(&code), &rig->kernel, &error));
     rig->operation = operation;

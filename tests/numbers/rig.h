@@ -25,6 +25,7 @@ typedef struct {
 typedef struct {
     const char *name; // of the target
     Target target;
+    bool on_gpu;
     int lanes;
     Device *device;
     DeviceKernel *kernel;

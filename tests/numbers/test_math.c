@@ -169,9 +169,8 @@ static void sweep_batch(Rig *rig, const Function *function, int batch, Worst *wo
         double y = element_to_double(type, b[i]);
         // libm treats a signalling NaN apart, and arithmetic makes it quiet.
         long double exact = exact_result(function, type, isnan(x) ? NAN : x, isnan(y) ? NAN : y);
-        bool flushed =
-            rig->target.family == TARGET_VULKAN &&
-            (nears_denormal(type, x) || nears_denormal(type, y) || nears_denormal(type, exact));
+        bool flushed = rig->on_gpu && (nears_denormal(type, x) || nears_denormal(type, y) ||
+                                       nears_denormal(type, exact));
         double error = error_of(type, element_to_double(type, results[i]), exact);
         if (error > worst->error && !flushed) {
             *worst = (Worst){error, x, y};

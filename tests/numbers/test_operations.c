@@ -65,9 +65,8 @@ static void check_operation(Rig *rig, Operation operation) {
     for (int i = 0; i < RIG_ELEMENTS; i++) {
         Scalar wanted = scalar_apply(operation.op, type, from, (Scalar[]){a[i], b[i]});
         wanted = operation.kept_lanes > 0 && i % rig->lanes >= operation.kept_lanes ? 0 : wanted;
-        bool flushed =
-            rig->target.family == TARGET_VULKAN &&
-            (is_denormal(from, a[i]) || is_denormal(from, b[i]) || is_denormal(type, wanted));
+        bool flushed = rig->on_gpu && (is_denormal(from, a[i]) || is_denormal(from, b[i]) ||
+                                       is_denormal(type, wanted));
         bool any_nan = is_nan(type, wanted) && is_nan(type, results[i]);
         // Widening an f16 may make its NaN quiet.
         any_nan |= operation.op == OP_BITCAST && from == ELEMENT_F16 && is_nan(from, a[i]);
@@ -94,7 +93,7 @@ static bool is_defined(Op op, ElementType type, ElementType from) {
 
 // Outside a thorough run, a target takes a share of the cases. The x86 levels together take all.
 static bool takes_case(const Rig *rig, int number) {
-    if (rig->target.family == TARGET_VULKAN) {
+    if (rig->on_gpu) {
         return is_thorough() || number % 11 == 0;
     }
     return is_thorough() || number % 3 == rig->target.level % 3;

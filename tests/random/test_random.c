@@ -277,7 +277,7 @@ static void run_child(const Target *target, Progress *progress) {
     DeviceOptions options = {.threads = 2, .guard_pages = true};
     Error error = {0};
     TargetText missing;
-    if (device_open(target->family == TARGET_X86 ? "cpu" : "vulkan", &options, &device, &error)) {
+    if (device_open(target_device_kind(target), &options, &device, &error)) {
         printf("%s\n", error.message);
         progress->failures++;
     } else if (!target_fits(target, &device->target, &missing)) {

@@ -2,6 +2,7 @@
 // scores, the peak of each row, the weights, their sum, and the mix, which that sum divides.
 #include <math.h>
 
+#include "compiler/cpu/passes/passes.h"
 #include "compiler/graph/polynomial.h"
 #include "compiler/passes/attention.h"
 
@@ -140,4 +141,28 @@ void attention_rebuild_for_cpu(Graph *graph, const Attention *attention) {
     mixing->folds.items[0].item =
         expr_multiply(pool, attention_step_load(graph, attention, weights), value);
     *attention->mixing = *mixing;
+}
+
+typedef struct {
+    Graph *graph;
+    const int *readers;
+} Rebuilder;
+
+static bool rebuild(void *context, Node *node) {
+    const Rebuilder *rebuilder = context;
+    Attention attention;
+    // Where a gradient needs the softmax too, working it out again would cost more.
+    if (attention_find(rebuilder->graph, node, &attention) &&
+        rebuilder->readers[attention.shares->id] == 1 &&
+        rebuilder->readers[attention.powers->id] == 2) {
+        attention_rebuild_for_cpu(rebuilder->graph, &attention);
+    }
+    return true;
+}
+
+void pass_attention_cpu(Graph *graph, const Target *target) {
+    (void)target;
+    mark_fixed_nodes(graph);
+    visit_nodes(graph, rebuild, &(Rebuilder){graph, count_readers(graph)});
+    remove_dead_nodes(graph);
 }

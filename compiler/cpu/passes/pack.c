@@ -5,8 +5,8 @@
 
 #include "compiler/cpu/passes/left_factor.h"
 #include "compiler/cpu/passes/pack_choice.h"
+#include "compiler/cpu/passes/passes.h"
 #include "compiler/graph/polynomial.h"
-#include "compiler/passes/passes.h"
 
 enum { MIN_STREAMED_STEPS = 128 };
 
@@ -227,12 +227,10 @@ static void note_homes(const Packer *packer, Block *block, Block *outside) {
 }
 
 void pass_pack(Graph *graph, const Target *target) {
-    if (target->family == TARGET_X86) {
-        mark_fixed_nodes(graph);
-        Packer packer = {graph, machine_of(target), machine_multiplies_bytes(target),
-                         NEW_ARRAY(graph->arena, const Block *, graph->tensor_count),
-                         NEW_ARRAY(graph->arena, Block *, graph->tensor_count)};
-        note_homes(&packer, &graph->body, NULL);
-        visit_nodes(graph, pack_contraction, &packer);
-    }
+    mark_fixed_nodes(graph);
+    Packer packer = {graph, machine_of(target), machine_multiplies_bytes(target),
+                     NEW_ARRAY(graph->arena, const Block *, graph->tensor_count),
+                     NEW_ARRAY(graph->arena, Block *, graph->tensor_count)};
+    note_homes(&packer, &graph->body, NULL);
+    visit_nodes(graph, pack_contraction, &packer);
 }

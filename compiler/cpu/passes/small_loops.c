@@ -1,6 +1,6 @@
 // A dispatch costs more than a turn of a loop over a few numbers. So such a loop becomes one
 // kernel, which runs on one thread.
-#include "compiler/passes/passes.h"
+#include "compiler/cpu/passes/passes.h"
 
 enum { MOST_NODES = 32, MOST_POINTS = 4096, MOST_TENSORS = 64 };
 
@@ -35,7 +35,6 @@ static bool mark_if_small(void *context, Node *node) {
 }
 
 void pass_small_loops(Graph *graph, const Target *target) {
-    if (target->family == TARGET_X86) {
-        visit_nodes(graph, mark_if_small, graph);
-    }
+    (void)target;
+    visit_nodes(graph, mark_if_small, graph);
 }

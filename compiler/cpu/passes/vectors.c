@@ -3,9 +3,10 @@
 
 #include <math.h>
 
+#include "compiler/cpu/passes/passes.h"
 #include "compiler/graph/fold.h"
 #include "compiler/graph/polynomial.h"
-#include "compiler/passes/passes.h"
+#include "compiler/passes/split.h"
 
 enum { SHORT_RUN = 16, MANY_RUNS = 64, COPY_USES = 4 };
 
@@ -24,47 +25,19 @@ static bool continues_in_domain(Graph *graph, Node *node, const Expr *step) {
 }
 
 static void leave_step(Graph *graph, Node *node, int number) {
-    ExprPool *pool = graph->pool;
-    const Expr *extent = node->steps.dims[number];
-    Node *partial = graph_node(graph, NODE_COMPUTE);
-    ExprList dims = {0};
-    for (int i = 0; i <= node->domain.rank; i++) {
-        PUSH(graph->arena, &dims, i < node->domain.rank ? node->domain.dims[i] : extent);
-    }
-    partial->domain = (Shape){dims.count, dims.items};
-    partial->steps = shape_of(graph, node->steps.rank, node->steps.dims);
-    partial->steps.dims[number] = expr_size(pool, 1);
-    const Expr **position = shape_counters(pool, OP_INDEX, partial->domain);
     const Expr *steps[MAX_LOOPS] = {0};
-    steps[number] = position[node->domain.rank];
-    partial->guard = expr_boolean(pool, true);
-    PUSH(graph->arena, &partial->position, shape_address(pool, partial->domain, position));
-
-    position[node->domain.rank] = expr_counter(pool, OP_STEP, 0, extent);
-    const Expr *address = shape_address(pool, partial->domain, position);
-    for (int i = 0; i < node->folds.count; i++) {
-        Fold *fold = &node->folds.items[i];
-        Op op = OP_ADD;
-        PUSH(graph->arena, &partial->folds,
-             (Fold){fold_identity(pool, node, i, &op),
-                    expr_substitute(pool, fold->item, (Bindings){.steps = steps}), fold->next});
-        Tensor *sums =
-            node_add_value(graph, partial, expr_leaf(pool, OP_STATE, fold->next->type, i));
-        fold->item = expr_load(pool, sums, address, partial->guard);
-    }
-    node->steps = shape_of(graph, 1, &extent);
-    normalize_dimensions(graph, partial);
+    Split split = {node->steps.dims[number], .parts_last = true,
+                   .steps = shape_of(graph, node->steps.rank, node->steps.dims),
+                   .old_steps = steps};
+    split.steps.dims[number] = expr_size(graph->pool, 1);
+    steps[number] = split_part(graph, node, &split);
+    split_reduction(graph, node, &split);
 }
 
 // A reduction over channels-last data, such as a group norm's, may have its neighbours in memory
 // in a step that is shorter than a vector. That step is left to a second, small reduction, so that
 // the first takes whole vectors across it and the results beside it.
 static void lengthen_runs(Graph *graph, Node *node) {
-    FOR_EACH (fold, node->folds) {
-        if (fold->next->type == ELEMENT_INDEX) {
-            return;
-        }
-    }
     for (int i = 0; i < node->steps.rank; i++) {
         const Expr *extent = node->steps.dims[i];
         if (expr_is_constant(extent) && extent->value > 1 && extent->value < SHORT_RUN &&
@@ -203,14 +176,13 @@ static bool prepare_node(void *context, Node *node) {
         merge_short_dimension(graph, node);
     }
     turn_weights(graph, node);
-    if (!node->ordered && node->steps.rank > 1 && folds_are_simple(graph->pool, node)) {
+    if (can_split(node) && node->steps.rank > 1 && folds_are_simple(graph->pool, node)) {
         lengthen_runs(graph, node);
     }
     return true;
 }
 
 void pass_vectors(Graph *graph, const Target *target) {
-    if (target->family == TARGET_X86) {
-        visit_nodes(graph, prepare_node, graph);
-    }
+    (void)target;
+    visit_nodes(graph, prepare_node, graph);
 }

@@ -5,6 +5,7 @@
 
 #include "base/integer.h"
 #include "compiler/cpu/passes/outliers.h"
+#include "compiler/cpu/passes/passes.h"
 #include "compiler/graph/fold.h"
 #include "compiler/graph/polynomial.h"
 
@@ -447,9 +448,7 @@ static bool replace_convolution(void *context, Node *node) {
 
 void pass_winograd(Graph *graph, const Target *target) {
     Winograd winograd = {graph, false};
-    if (target->family == TARGET_X86) {
-        visit_nodes(graph, replace_convolution, &winograd);
-    }
+    visit_nodes(graph, replace_convolution, &winograd);
     if (winograd.changed) {
         remove_dead_nodes(graph); // or a rare block would share the padding from outside it
         pass_simplify(graph, target);

@@ -1,6 +1,7 @@
 // Makes attention the two stages that gpu/attention.h describes.
 #include <math.h>
 
+#include "compiler/gpu/passes/passes.h"
 #include "compiler/passes/attention.h"
 
 enum {
@@ -51,4 +52,24 @@ void attention_rebuild_for_gpu(Graph *graph, const Target *target, const Attenti
         PUSH(graph->arena, &graph->block->nodes, scoring);
         *attention->mixing = *mixing;
     }
+}
+
+typedef struct {
+    Graph *graph;
+    const Target *target;
+} Rebuilder;
+
+static bool rebuild(void *context, Node *node) {
+    const Rebuilder *rebuilder = context;
+    Attention attention;
+    if (attention_find(rebuilder->graph, node, &attention)) {
+        attention_rebuild_for_gpu(rebuilder->graph, rebuilder->target, &attention);
+    }
+    return true;
+}
+
+void pass_attention_gpu(Graph *graph, const Target *target) {
+    mark_fixed_nodes(graph);
+    visit_nodes(graph, rebuild, &(Rebuilder){graph, target});
+    remove_dead_nodes(graph);
 }

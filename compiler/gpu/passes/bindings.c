@@ -1,7 +1,7 @@
 // Fusion stays within a GPU's limit on bindings, but one operation may have more operands than
 // that. Its node then leaves parts of its work to nodes before it.
+#include "compiler/gpu/passes/passes.h"
 #include "compiler/graph/fold.h"
-#include "compiler/passes/passes.h"
 
 typedef struct {
     Graph *graph;

@@ -1,6 +1,6 @@
 // A kernel whose steps are dynamic may loop for longer than a driver allows. The calls for which it
-// would take another way: its stages run apart, and take their steps in installments.
-#include "compiler/passes/passes.h"
+// would take another way: its stages run apart, and each takes several dispatches.
+#include "compiler/gpu/passes/passes.h"
 #include "compiler/schedule/schedule.h"
 
 // Lavapipe stops at 65,535. The margin covers a schedule that knows less of the sizes than this.
@@ -22,7 +22,7 @@ static bool is_used_outside(const Guard *guard, Node *const *stages, int count,
     return readers > 0;
 }
 
-// NULL if the stages have no dynamic steps, or their installments would take too many bindings.
+// NULL if the stages have no dynamic steps, or several dispatches would take too many bindings.
 static const Expr *trips_of(const Guard *guard, Node *const *stages, int count) {
     Graph *graph = guard->graph;
     ExprPool *pool = graph->pool;
@@ -84,7 +84,7 @@ static Block *copy_stages(Graph *graph, Node *const *stages, int count, TensorLi
         }
         copy->joined &= !rare;
         if (rare && !expr_is_constant(shape_count(graph->pool, copy->steps))) {
-            fold_in_installments(graph, copy);
+            fold_over_dispatches(graph, copy);
         }
         PUSH(graph->arena, &block->nodes, copy);
     }
@@ -146,7 +146,5 @@ static void guard_block(const Guard *guard, Block *block) {
 }
 
 void pass_long_loops(Graph *graph, const Target *target) {
-    if (target->family == TARGET_VULKAN) {
-        guard_block(&(Guard){graph, target, count_readers(graph)}, &graph->body);
-    }
+    guard_block(&(Guard){graph, target, count_readers(graph)}, &graph->body);
 }

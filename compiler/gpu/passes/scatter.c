@@ -1,15 +1,15 @@
 // A scatter takes its steps in order, so that repeated indices give one result. With few points, it
 // would leave a GPU idle. Two ways to share out the steps keep that result the same in every run.
 #include "base/integer.h"
+#include "compiler/gpu/passes/passes.h"
 #include "compiler/graph/fold.h"
-#include "compiler/passes/passes.h"
 
 enum {
     FEW_STEPS = 128,
     ENOUGH_POINTS = 1 << 14,
     COPIED_ELEMENTS = 1 << 23,
     COPIED_PER_UPDATE = 4, // elements
-    MOST_OWNERS = 32,
+    MOST_SHARDS = 32,
 };
 
 // Puts a dimension before the others, and returns its index.
@@ -24,19 +24,19 @@ static const Expr *add_dimension(Graph *graph, Node *node, int64_t extent) {
     return indices[0];
 }
 
-// Each owner looks at every step, but waits for memory only at the positions that are its own.
+// Each thread looks at every step, but waits for memory only at its own shard of the positions.
 static void share_by_position(Graph *graph, Node *node) {
     ExprPool *pool = graph->pool;
-    int64_t owners = MOST_OWNERS;
-    while (owners > 1 && owners * shape_estimate(node->domain) > ENOUGH_POINTS) {
-        owners /= 2;
+    int64_t shards = MOST_SHARDS;
+    while (shards > 1 && shards * shape_estimate(node->domain) > ENOUGH_POINTS) {
+        shards /= 2;
     }
-    for (int i = 0; owners > 1 && i < node->position.count; i++) {
+    for (int i = 0; shards > 1 && i < node->position.count; i++) {
         if (node->position.items[i]->steps && (node->position.items[i]->uses & USES_TENSOR)) {
-            const Expr *owner = add_dimension(graph, node, owners);
+            const Expr *shard = add_dimension(graph, node, shards);
             const Expr *own =
-                expr_remainder(pool, node->position.items[i], expr_size(pool, owners));
-            node->guard = expr_and(pool, node->guard, expr_binary(pool, OP_EQUAL, own, owner));
+                expr_remainder(pool, node->position.items[i], expr_size(pool, shards));
+            node->guard = expr_and(pool, node->guard, expr_binary(pool, OP_EQUAL, own, shard));
             return;
         }
     }
@@ -138,7 +138,6 @@ static bool share_out(void *context, Node *node) {
 }
 
 void pass_scatter(Graph *graph, const Target *target) {
-    if (target->family == TARGET_VULKAN) {
-        visit_nodes(graph, share_out, graph);
-    }
+    (void)target;
+    visit_nodes(graph, share_out, graph);
 }

@@ -1,8 +1,8 @@
 // Steps that must be taken in order cannot be shared among a GPU's invocations, and a driver may
-// end an invocation that takes very many. So they are taken in installments, by a counted loop.
-#include "compiler/passes/passes.h"
+// end an invocation that takes very many. So a counted loop takes them in several dispatches.
+#include "compiler/gpu/passes/passes.h"
 
-enum { INSTALLMENT_STEPS = 16384 };
+enum { DISPATCH_STEPS = 16384 };
 
 // Opens a loop that carries `operands`. New nodes go into its body.
 static Node *open_loop(Graph *graph, const Node *node, TensorList operands) {
@@ -10,7 +10,7 @@ static Node *open_loop(Graph *graph, const Node *node, TensorList operands) {
     Block *body = NEW(graph->arena, Block);
     loop->operands = operands;
     loop->size =
-        expr_ceil_divide(graph->pool, shape_count(graph->pool, node->steps), INSTALLMENT_STEPS);
+        expr_ceil_divide(graph->pool, shape_count(graph->pool, node->steps), DISPATCH_STEPS);
     loop->symbol = graph_symbol(graph, 0, loop->size->max - 1);
     PUSH(graph->arena, &loop->blocks, NULL);
     PUSH(graph->arena, &loop->blocks, body);
@@ -25,10 +25,10 @@ static Node *open_loop(Graph *graph, const Node *node, TensorList operands) {
 // A copy of the node, with no results yet, that takes the steps of one trip of the loop.
 static Node *add_installment(Graph *graph, const Node *node, const Node *loop) {
     ExprPool *pool = graph->pool;
-    const Expr *first = expr_times(pool, loop->symbol, INSTALLMENT_STEPS);
+    const Expr *first = expr_times(pool, loop->symbol, DISPATCH_STEPS);
     const Expr *left = expr_subtract(pool, shape_count(pool, node->steps), first);
     const Expr *length = expr_minimum(pool, expr_maximum(pool, left, expr_size(pool, 0)),
-                                      expr_size(pool, INSTALLMENT_STEPS));
+                                      expr_size(pool, DISPATCH_STEPS));
     const Expr *step = expr_add(pool, first, expr_counter(pool, OP_STEP, 0, length));
     Node *installment = node_copy(graph, node);
     node_substitute(graph, installment,
@@ -60,7 +60,7 @@ static const Expr *storable(ExprPool *pool, const Expr *state) {
     return state->type == ELEMENT_INDEX ? expr_convert(pool, ELEMENT_I64, state) : state;
 }
 
-void fold_in_installments(Graph *graph, Node *node) {
+void fold_over_dispatches(Graph *graph, Node *node) {
     ExprPool *pool = graph->pool;
     TensorList initial = {0};
     FOR_EACH (fold, node->folds) {
@@ -95,19 +95,18 @@ void fold_in_installments(Graph *graph, Node *node) {
 static bool cut_if_long(void *context, Node *node) {
     Graph *graph = context;
     if (!(node->kind == NODE_SCATTER || (node->kind == NODE_COMPUTE && node->ordered)) ||
-        shape_count(graph->pool, node->steps)->max <= INSTALLMENT_STEPS) {
+        shape_count(graph->pool, node->steps)->max <= DISPATCH_STEPS) {
         return true;
     }
     if (node->kind == NODE_SCATTER) {
         replace_scatter(graph, node);
         return false;
     }
-    fold_in_installments(graph, node);
+    fold_over_dispatches(graph, node);
     return true;
 }
 
-void pass_installments(Graph *graph, const Target *target) {
-    if (target->family == TARGET_VULKAN) {
-        visit_nodes(graph, cut_if_long, graph);
-    }
+void pass_ordered_steps(Graph *graph, const Target *target) {
+    (void)target;
+    visit_nodes(graph, cut_if_long, graph);
 }

@@ -1,4 +1,4 @@
-#include "compiler/llvm/x86.h"
+#include "compiler/llvm/llvm.h"
 
 #include <elf.h>
 #include <llvm-c/Analysis.h>
@@ -155,7 +155,7 @@ static Status check_self_contained(Bytes object, Error *error) {
     return STATUS_OK;
 }
 
-Target x86_demands(const Kernel *kernel) {
+static Target x86_demands(const Kernel *kernel) {
     Target demands = {.family = TARGET_X86, .level = kernel->target.level};
     FOR_EACH (instruction, kernel->instructions) {
         if ((*instruction)->kind == LOOP_DOT && machine_multiplies_bytes(&kernel->target)) {
@@ -165,10 +165,11 @@ Target x86_demands(const Kernel *kernel) {
     return demands;
 }
 
-Status x86_emit(const Kernel *kernel, const Listener *listener, Buffer *code, Error *error) {
+Status llvm_emit(const Kernel *kernel, const Listener *listener, Buffer *code, Target *demands,
+                 Error *error) {
     SCOPED(Compilation) compilation = {0};
-    Target demands = x86_demands(kernel);
-    TRY(start_compilation(&demands, &compilation, error));
+    *demands = x86_demands(kernel);
+    TRY(start_compilation(demands, &compilation, error));
     emit_kernel(kernel, compilation.module);
     char *message = NULL;
     if (LLVMVerifyModule(compilation.module, LLVMReturnStatusAction, &message)) {

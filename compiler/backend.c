@@ -1,0 +1,40 @@
+#include "compiler/backend.h"
+
+static InstructionSet x86_instructions(const Target *target) {
+    return (InstructionSet){
+        .index_bits = 64,
+        .fused_multiply_add = target->level >= 3,
+        .widens_f16 = target->level >= 3,
+        .rounds_to_f16 = target->level >= 3,
+        .rounds_f64 = true,
+        .cheap_shuffles = true,
+    };
+}
+
+// With a GPU's conversions to f16, NVIDIA's driver does not give the results of operations that are
+// each rounded. Without AVX-512, lavapipe rounds an f64 wrongly, though it takes its floor rightly.
+static InstructionSet vulkan_instructions(const Target *target) {
+    return (InstructionSet){.index_bits = 32, .widens_f16 = target_has(target, FEATURE_F16)};
+}
+
+static const Backend BACKENDS[] = {
+    [TARGET_X86] = {&CPU_PIPELINE, EMITTER_LLVM, x86_instructions},
+    [TARGET_VULKAN] = {&GPU_PIPELINE, EMITTER_SPIRV, vulkan_instructions},
+};
+
+static const Listing LISTINGS[][4] = {
+    [EMITTER_LLVM] = {{"llvm", "ll"}, {"assembly", "s"}, {"variant", "o"}},
+    [EMITTER_SPIRV] = {{"spirv", "spvasm"}, {"variant", "spv"}},
+};
+
+const Backend *backend_of(const Target *target) {
+    return &BACKENDS[target->family];
+}
+
+const Pipeline *pipeline_of(const Target *target) {
+    return backend_of(target)->pipeline;
+}
+
+const Listing *backend_listings(const Target *target) {
+    return LISTINGS[backend_of(target)->emitter];
+}

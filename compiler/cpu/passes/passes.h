@@ -1,0 +1,17 @@
+// The passes that only a CPU has. cpu/pipeline.c lists them in order.
+#pragma once
+
+#include "compiler/passes/passes.h"
+
+// Runs 3x3 convolutions with fewer products, unless their image has outliers.
+Pass pass_winograd;
+// Splits long reductions with few results, so that every thread has work.
+Pass pass_split_for_threads;
+// Rebuilds attention so that it can be one executable, with no matrix of scores.
+Pass pass_attention_cpu;
+// Chooses each contraction's register tile, and lays its operands out for it.
+Pass pass_pack;
+// Turns weights and splits reductions, so that the other nodes load whole vectors.
+Pass pass_vectors;
+// Marks the loops that run as one kernel.
+Pass pass_small_loops;

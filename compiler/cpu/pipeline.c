@@ -1,0 +1,31 @@
+// How a CPU of any architecture is compiled for.
+#include "compiler/backend.h"
+#include "compiler/cpu/passes/passes.h"
+
+static const NamedPass PASSES[] = {
+    {"winograd", pass_winograd},
+    {"split", pass_split_for_threads},
+    {"flatten", pass_flatten},
+    {"in_place", pass_in_place},
+    {"attention", pass_attention_cpu},
+    {"pack", pass_pack},
+    {"vectors", pass_vectors},
+    {"initializers", pass_initializers},
+    {"small_loops", pass_small_loops},
+    {"group", pass_group},
+    {0},
+};
+
+const Pipeline CPU_PIPELINE = {
+    .passes = PASSES,
+    .fusion =
+        {
+            .fused_bindings = 24,
+            .merged_bindings = 16,
+            .grouped_bindings = 32,
+            .most_ordered_fold_cost = 20, // it takes no vectors along such steps
+            .row_bytes = 256 << 10,
+        },
+    .launch = cpu_launch,
+    .schedule = cpu_schedule,
+};

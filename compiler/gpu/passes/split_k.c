@@ -1,0 +1,59 @@
+// A contraction with few tiles leaves most of a GPU idle. Its longest step dimension is cut into
+// equal parts, which keeps its addresses linear, and a second node adds those up.
+#include "compiler/gpu/passes/passes.h"
+#include "compiler/gpu/schedule/contraction.h"
+#include "compiler/passes/split.h"
+
+typedef struct {
+    Graph *graph;
+    const Target *target;
+    bool *stays_whole; // by the id of a node's first result
+} Cutter;
+
+// The node before one that is joined to it has results that are never stored: attention's scores.
+static bool note_joined(void *context, Node *node) {
+    const Cutter *cutter = context;
+    const Block *block = cutter->graph->block;
+    if (node->joined) {
+        cutter->stays_whole[block->nodes.items[block->nodes.count - 1]->results.items[0]->id] =
+            true;
+    }
+    return true;
+}
+
+static void cut(Graph *graph, Node *node, int step, int64_t parts) {
+    ExprPool *pool = graph->pool;
+    Split split = {expr_size(pool, parts),
+                   .steps = shape_of(graph, node->steps.rank, node->steps.dims)};
+    int64_t length = node->steps.dims[step]->value / parts;
+    split.steps.dims[step] = expr_size(pool, length);
+    const Expr **steps = shape_counters(pool, OP_STEP, split.steps);
+    const Expr *start = expr_times(pool, split_part(graph, node, &split), length);
+    steps[step] = expr_add(pool, start, steps[step]);
+    split.old_steps = steps;
+    split_reduction(graph, node, &split);
+    normalize_dimensions(graph, node);
+}
+
+static bool cut_if_worthwhile(void *context, Node *node) {
+    const Cutter *cutter = context;
+    if (node->kind != NODE_COMPUTE || node->ordered || node->steps.rank == 0 ||
+        node->domain.rank == MAX_LOOPS || cutter->stays_whole[node->results.items[0]->id]) {
+        return true;
+    }
+    int longest = 0;
+    for (int i = 1; i < node->steps.rank; i++) {
+        longest = node->steps.dims[i]->min > node->steps.dims[longest]->min ? i : longest;
+    }
+    int64_t parts = gpu_contraction_pieces(cutter->graph->pool, node, longest, cutter->target);
+    if (parts > 1) {
+        cut(cutter->graph, node, longest, parts);
+    }
+    return true;
+}
+
+void pass_split_k(Graph *graph, const Target *target) {
+    Cutter cutter = {graph, target, NEW_ARRAY(graph->arena, bool, graph->tensor_count)};
+    visit_nodes(graph, note_joined, &cutter);
+    visit_nodes(graph, cut_if_worthwhile, &cutter);
+}

@@ -1,0 +1,47 @@
+// How a GPU is compiled for.
+#include <limits.h>
+
+#include "compiler/backend.h"
+#include "compiler/gpu/passes/passes.h"
+#include "compiler/gpu/schedule/contraction.h"
+#include "compiler/graph/fold.h"
+
+enum { ENOUGH_ROWS = 128, SMALL_ROW_POINTS = 32768, ROW_POINTS = 1 << 19 };
+
+static const NamedPass PASSES[] = {
+    {"gemv_layout", pass_gemv_layout},   {"gemv_fusion", pass_gemv_fusion},
+    {"scatter", pass_scatter},           {"split", pass_split_for_workgroups},
+    {"flatten", pass_flatten},           {"bindings", pass_bindings},
+    {"in_place", pass_in_place},         {"ordered_steps", pass_ordered_steps},
+    {"attention", pass_attention_gpu},   {"split_k", pass_split_k},
+    {"initializers", pass_initializers}, {"group", pass_group},
+    {"long_loops", pass_long_loops},     {0},
+};
+
+// One workgroup takes a whole row, and has no tiles.
+static bool suits_workgroup(Graph *graph, const Target *target, const Node *node,
+                            const Expr *rows) {
+    const Expr *factors[2];
+    GpuContraction contraction;
+    int64_t row_count = expr_estimate(rows);
+    bool fills_device = row_count >= ENOUGH_ROWS && !fold_factors(node, factors);
+    return node_estimate(node) / row_count <= (fills_device ? ROW_POINTS : SMALL_ROW_POINTS) &&
+           (node_estimate(node) <= ROW_POINTS ||
+            !gpu_contraction_choose(graph->pool, node, target, &contraction));
+}
+
+const Pipeline GPU_PIPELINE = {
+    .passes = PASSES,
+    .fusion =
+        {
+            .free_work = 1 << 14,
+            .pads_tiles = true, // on the way into shared memory
+            .most_ordered_fold_cost = INT_MAX,
+            .row_bytes = 8 << 10,
+            .static_rows = true,
+            .suits_rows = suits_workgroup,
+        },
+    .overlaps_kernels = true,
+    .launch = gpu_launch,
+    .schedule = gpu_schedule,
+};
