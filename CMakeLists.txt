@@ -30,7 +30,8 @@ find_package(Threads REQUIRED)
 include(cmake/Library.cmake)
 enable_testing()
 
-foreach(folder base schema artifacts compiler runner http coordinator worker cli python bench tests)
+foreach(folder base schema artifacts compiler runner http coordinator worker terminal embedded
+               submit values tester cli python bench tests)
   if(EXISTS ${CMAKE_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

@@ -100,6 +100,14 @@ json_t *json_of_text(const char *text) {
     return json_string(buffer_text(&ascii));
 }
 
+json_t *json_of_texts(TextList texts) {
+    json_t *list = json_array();
+    FOR_EACH (text, texts) {
+        json_array_append_new(list, json_of_text(*text));
+    }
+    return list;
+}
+
 static int append_part(const char *part, size_t size, void *text) {
     buffer_append(text, part, size);
     return 0;

@@ -8,6 +8,7 @@
 
 #include "base/arena.h"
 #include "base/digest.h"
+#include "base/text_list.h"
 
 enum { MESSAGE_JSON_LIMIT_BYTES = 16 << 20, MESSAGE_ATTACHMENT_LIMIT = 1 << 18 };
 
@@ -35,6 +36,8 @@ json_t *json_of_digest(const Digest *digest);
 Status json_read_digest(const json_t *json, Digest *digest, Error *error);
 // In a text that is not UTF-8, each byte past ASCII becomes "?".
 json_t *json_of_text(const char *text);
+// An array of those.
+json_t *json_of_texts(TextList texts);
 // Appends the one compact spelling of the value. NULL is a failure.
 Status json_append(const json_t *json, Buffer *text, Error *error);
 Status json_parse(Bytes text, const char *what, json_t **json, Error *error);

@@ -112,7 +112,7 @@ static Status check_brackets(const char *text, const TensorType *type, Error *er
     return STATUS_OK;
 }
 
-static Status parse_elements(const char *text, Value *value, Error *error) {
+static Status parse_elements(const char *text, NamedTensor *value, Error *error) {
     const TensorType *type = &value->tensor.type;
     ElementType part = element_part(type->element);
     size_t part_bytes = (size_t)element_info(part)->bytes;
@@ -143,7 +143,7 @@ static Status parse_elements(const char *text, Value *value, Error *error) {
 }
 
 // Any byte but 0 is true, and kernels expect a 1.
-static Status normalize_booleans(Value *value, Error *error) {
+static Status normalize_booleans(NamedTensor *value, Error *error) {
     Bytes bytes = host_tensor_bytes(&value->tensor);
     if (value->tensor.type.element != ELEMENT_I1) {
         return STATUS_OK;
@@ -159,14 +159,14 @@ static Status normalize_booleans(Value *value, Error *error) {
     return STATUS_OK;
 }
 
-Status value_copy_elements(Value *value, Bytes elements, Error *error) {
+Status value_copy_elements(NamedTensor *value, Bytes elements, Error *error) {
     buffer_append(&value->storage, elements.data, elements.size);
     TRY(buffer_status(&value->storage, error));
     value->tensor.data = value->storage.data;
     return normalize_booleans(value, error);
 }
 
-static Status load_npy(const char *path, Value *value, Error *error) {
+static Status load_npy(const char *path, NamedTensor *value, Error *error) {
     TRY(file_map(path, &value->file, error));
     if (npy_parse(value->file.bytes, &value->tensor, &value->storage, error) != STATUS_OK) {
         return error_prefix(error, "%s", path);
@@ -174,7 +174,7 @@ static Status load_npy(const char *path, Value *value, Error *error) {
     return normalize_booleans(value, error);
 }
 
-static Status load_raw(const char *path, Value *value, Error *error) {
+static Status load_raw(const char *path, NamedTensor *value, Error *error) {
     TRY(file_map(path, &value->file, error));
     HostTensor other;
     if (npy_parse(value->file.bytes, &other, &value->storage, error) == STATUS_OK) {
@@ -190,7 +190,7 @@ static Status load_raw(const char *path, Value *value, Error *error) {
     return normalize_booleans(value, error);
 }
 
-Status value_parse(const char *text, Value *value, Error *error) {
+Status value_parse(const char *text, NamedTensor *value, Error *error) {
     text = skip_name(text, &value->name);
     if (text[0] == '@') {
         return load_npy(text + 1, value, error);
@@ -209,7 +209,7 @@ Status value_parse(const char *text, Value *value, Error *error) {
     return rest[0] == '@' ? load_raw(rest + 1, value, error) : parse_elements(rest, value, error);
 }
 
-void Value_release(Value *value) {
+void NamedTensor_release(NamedTensor *value) {
     MappedFile_release(&value->file);
     Buffer_release(&value->storage);
 }

@@ -17,12 +17,12 @@ typedef struct {
     HostTensor tensor;
     MappedFile file;
     Buffer storage;
-} Value;
+} NamedTensor;
 
-Status value_parse(const char *text, Value *value, Error *error);
+Status value_parse(const char *text, NamedTensor *value, Error *error);
 // Fills a value that has only its type.
-Status value_copy_elements(Value *value, Bytes elements, Error *error);
-void Value_release(Value *value);
+Status value_copy_elements(NamedTensor *value, Bytes elements, Error *error);
+void NamedTensor_release(NamedTensor *value);
 
 // Appends "2x3xi32=[1 2 3][4 5 6]", which value_parse reads back exactly.
 void value_print(const HostTensor *tensor, Buffer *text);

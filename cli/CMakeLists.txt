@@ -1,7 +1,6 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c commands/*.c ../terminal/*.c ../embedded/*.c ../submit/*.c
-     ../values/*.c ../tester/*.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c commands/*.c)
 add_executable(croft ${sources})
-target_include_directories(croft PRIVATE ${CMAKE_SOURCE_DIR})
-target_link_libraries(croft PRIVATE croft_identity croft_runner croft_coordinator)
+croft_expose_headers(croft)
+target_link_libraries(croft PRIVATE croft_submit croft_tester)
 target_link_options(croft PRIVATE -static-libgcc) # one library less to load at each start
 add_dependencies(croft croft-worker)

@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "cli/connection.h"
-#include "cli/pull.h"
+#include "cli/model_choice.h"
 #include "cli/pulled_graph.h"
+#include "cli/pulling.h"
 #include "compiler/reference/reference.h"
 #include "runner/opening.h"
 #include "submit/compiled.h"
@@ -33,8 +33,9 @@ static Status take_values(Callable *callable, Error *error) {
     callable->results =
         NEW_ARRAY(callable->invocation->arena, HostTensor, callable->result_types.count);
     Feeds *feeds = &callable->feeds;
-    TRY(feeds_open(feeds, callable->invocation, &callable->input_types, &callable->result_types,
-                   error));
+    TRY(feeds_open(feeds, callable->invocation->arena, callable->invocation->flags[FLAG_INFEED],
+                   callable->invocation->flags[FLAG_OUTFEED], &callable->input_types,
+                   &callable->result_types, error));
     NamedTypes inputs = {callable->input_types.items, feeds->own_inputs};
     NamedTypes results = {callable->result_types.items, feeds->own_results};
     // The inputs of one replica stand for those of all.
@@ -42,7 +43,9 @@ static Status take_values(Callable *callable, Error *error) {
     if (callable->invocation->flags[FLAG_INPUT].count == shared) {
         inputs.count = shared;
     }
-    TRY(run_values_read(&callable->values, callable->invocation, &inputs, &results, error));
+    CallTexts texts = flag_call_texts(callable->invocation);
+    TRY(call_values_read(&callable->values, callable->invocation->arena, &texts, &inputs, &results,
+                         error));
     for (int i = 0; i < feeds->own_inputs; i++) {
         feeds->inputs[i] = callable->values.inputs[i % inputs.count];
     }
@@ -87,7 +90,7 @@ static Status compile_file(Callable *callable, const ModelFunction *function, Er
 
 static Status open_file(Callable *callable, Error *error) {
     const ModelFunction *function = NULL;
-    TRY(model_file_open(&callable->file, callable->invocation, error));
+    TRY(model_choice_open(&callable->file, callable->invocation, error));
     TRY(model_file_function(&callable->file, flag_text(callable->invocation, FLAG_FUNCTION, NULL),
                             &function, error));
     const char *target = flag_text(callable->invocation, FLAG_TARGET, NULL);
@@ -152,8 +155,7 @@ static Status open_build(Callable *callable, const char *operand, Error *error) 
     if (!bundle_is_path(operand)) {
         TRY(as_usage(reference_parse(operand, &request->reference, error), error));
     }
-    Opener opener = {connection_url(invocation), ask_farm,   pull,
-                     warn_of_old_build,          load_build, callable};
+    Opener opener = {farm_url(invocation), ask_farm, pull, warn_of_old_build, load_build, callable};
     TRY(build_open(request, operand, &opener, &callable->build, error));
     return take_values(callable, error);
 }
@@ -271,7 +273,7 @@ void Callable_release(Callable *callable) {
         }
     }
     Feeds_release(&callable->feeds);
-    RunValues_release(&callable->values);
+    CallValues_release(&callable->values);
     ModelFile_release(&callable->file);
     PulledBuild_release(&callable->build);
     DeviceChoice_release(&callable->choice);

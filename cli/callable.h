@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cli/device_choice.h"
-#include "submit/model_file.h"
+#include "cli/model_choice.h"
 #include "values/call_values.h"
 #include "values/feeds.h"
 
@@ -32,8 +32,8 @@ typedef struct {
 
     NamedTypes input_types;
     NamedTypes result_types;
-    Seed seed;        // of every call
-    RunValues values; // of the ports that are not feeds
+    Seed seed;         // of every call
+    CallValues values; // of the ports that are not feeds
     Feeds feeds;
     HostTensor *results;     // of the last call
     DeviceBuffer **resident; // for each input, once they are kept on the device

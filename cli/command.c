@@ -169,14 +169,6 @@ Status flag_integer(const Invocation *invocation, Flag flag, int64_t least, int6
     return STATUS_OK;
 }
 
-json_t *flag_list(const Invocation *invocation, Flag flag) {
-    json_t *list = json_array();
-    FOR_EACH (value, invocation->flags[flag]) {
-        json_array_append_new(list, json_of_text(*value));
-    }
-    return list;
-}
-
 Status flag_labels(const Invocation *invocation, json_t *labels, Error *error) {
     FOR_EACH (label, invocation->flags[FLAG_LABEL]) {
         size_t length = strcspn(*label, "=");
@@ -191,6 +183,13 @@ Status flag_labels(const Invocation *invocation, json_t *labels, Error *error) {
         }
     }
     return STATUS_OK;
+}
+
+CallTexts flag_call_texts(const Invocation *invocation) {
+    return (CallTexts){invocation->flags[FLAG_INPUT], invocation->flags[FLAG_OUTPUT],
+                       invocation->flags[FLAG_EXPECTED_OUTPUT],
+                       flag_text(invocation, FLAG_TOLERANCE, NULL),
+                       flag_given(invocation, FLAG_WEIGHTS)};
 }
 
 Status as_usage(Status status, Error *error) {

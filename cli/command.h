@@ -5,13 +5,11 @@
 #include <stdio.h>
 
 #include "artifacts/message.h"
+#include "base/text_list.h"
 #include "cli/flags.h"
 #include "terminal/output.h"
+#include "values/call_values.h"
 
-// The --target that stands for the one in a model's file.
-#define TARGET_FROM_SOURCE "from-source"
-
-typedef LIST(const char *) TextList;
 typedef struct Command Command;
 
 // One use of a command. Its texts last as long as the process.
@@ -59,10 +57,11 @@ const char *flag_text(const Invocation *invocation, Flag flag, const char *other
 Status flag_integer(const Invocation *invocation, Flag flag, int64_t least, int64_t most,
                     int64_t *value, Error *error);
 
-// The flag's values, as a new JSON array.
-json_t *flag_list(const Invocation *invocation, Flag flag);
 // Adds each --label=KEY=VALUE to a JSON object.
 Status flag_labels(const Invocation *invocation, json_t *labels, Error *error);
+// --input, --output, --expected_output and --tolerance.
+CallTexts flag_call_texts(const Invocation *invocation);
+
 // Turns a failure to read a word of the command line into wrong usage.
 Status as_usage(Status status, Error *error);
 

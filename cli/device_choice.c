@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "submit/model_file.h"
+
 static Status force_target(DeviceChoice *choice, const char *name, const char *text, Error *error) {
     const Device *device = choice->request.device;
     // The model's own target takes the place of this one once its file is open.

@@ -6,6 +6,7 @@
 #include "base/integer.h"
 #include "compiler/variant.h"
 #include "coordinator/coordinator.h"
+#include "coordinator/names.h"
 #include "embedded/worker_process.h"
 #include "runner/cpu/probe.h"
 
@@ -101,4 +102,20 @@ void embedded_dismiss_worker(Embedded *embedded) {
     embedded->worker_wanted = true;
     tied_worker_dismiss(&embedded->worker);
     pthread_mutex_unlock(&embedded->mutex);
+}
+
+Status embedded_find_manifest(const Reference *reference, Digest *manifest, Error *error) {
+    Path home;
+    TRY(path_of_home(&home, error));
+    if (!store_exists(home.text)) {
+        return FAIL(error, STATUS_NOT_FOUND, "%s holds no farm", home.text);
+    }
+    SCOPED(Store) store = {0};
+    SCOPED(BorrowedDatabase) index = NULL;
+    FoundBuild build = {0};
+    TRY(store_open(&store, home.text, error));
+    TRY(database_borrow(store.index, &index, error));
+    TRY(database_outcome(index, reference_resolve(index, reference, &build, error), error));
+    *manifest = build.manifest;
+    return STATUS_OK;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "artifacts/client.h"
+#include "artifacts/reference.h"
 #include "artifacts/store.h"
 
 enum { DEFAULT_LEASE_SECONDS = 10, DEFAULT_WORKER_WAIT_SECONDS = 600 };
@@ -24,3 +25,7 @@ void embedded_expect_source(Embedded *embedded, const Digest *source);
 Status embedded_check_worker(Embedded *embedded, Error *error);
 // Lets the worker leave while this process goes on.
 void embedded_dismiss_worker(Embedded *embedded);
+
+// The build that a reference stands for. It reads the store, so that running what is cached starts
+// no server.
+Status embedded_find_manifest(const Reference *reference, Digest *manifest, Error *error);

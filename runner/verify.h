@@ -4,13 +4,11 @@
 
 #include "runner/download.h"
 
-typedef LIST(const char *) Findings;
-
 // Start it as {0}.
 typedef struct {
     int builds; // a build counts once for each target that was pulled
     int64_t downloaded_bytes;
-    Findings repaired, problems; // a line for each build
+    TextList repaired, problems; // a line for each build
 } CacheHealth;
 
 // The source may have no client. The findings live in `arena`.

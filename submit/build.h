@@ -1,7 +1,7 @@
 // Handing a model to a farm as a build, and waiting for it.
 #pragma once
 
-#include "cli/connection.h"
+#include "embedded/connection.h"
 #include "submit/model_file.h"
 
 // `fields` has the build's "targets", and for a named build its "name", "weights" and so on. The

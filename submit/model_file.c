@@ -5,7 +5,6 @@
 
 #include "compiler/import/environment.h"
 #include "compiler/import/weights.h"
-#include "runner/bundle.h"
 
 static Status bind_weights(ModelFile *file, Error *error) {
     Arena *arena = &file->arena;
@@ -81,21 +80,15 @@ static Status fix_dimension(ModelFile *file, const char *setting, Error *error) 
     return model_fix_dimension(&file->model, name, size, error);
 }
 
-Status model_file_open(ModelFile *file, const Invocation *invocation, Error *error) {
-    file->path = invocation->operands.items[0];
-    if (bundle_is_path(file->path)) {
-        return FAIL(error, STATUS_INVALID,
-                    "%s is a bundle, which is already built: %s takes a .mlir or .onnx file",
-                    file->path, invocation->command->name);
-    }
+Status model_file_open(ModelFile *file, const ModelOptions *options, Error *error) {
+    file->path = options->path;
     TRY(file_map(file->path, &file->file, error));
     TRY(model_parse(file->path, file->file.bytes, &file->model, error));
-    FOR_EACH (setting, invocation->flags[FLAG_DIM]) {
+    FOR_EACH (setting, options->dimensions) {
         TRY(fix_dimension(file, *setting, error));
     }
-    int64_t replicas = 0;
-    TRY(flag_integer(invocation, FLAG_REPLICAS, 1, MAX_REPLICAS, &replicas, error));
-    TRY(replicas ? model_choose_replicas(&file->model, (int)replicas, error) : STATUS_OK);
+    TRY(options->replicas ? model_choose_replicas(&file->model, options->replicas, error)
+                          : STATUS_OK);
     TRY(model_verify(&file->model, error));
     TRY(model_source(&file->model, &file->source, error));
     Digest source = digest_of(file->source.text);
@@ -107,7 +100,7 @@ Status model_file_open(ModelFile *file, const Invocation *invocation, Error *err
     if (file->functions.count == 0) {
         return FAIL(error, STATUS_INVALID, "%s has no public function", file->path);
     }
-    FOR_EACH (path, invocation->flags[FLAG_WEIGHTS]) {
+    FOR_EACH (path, options->weights) {
         TRY(checkpoint_add(&file->checkpoint, *path, error));
     }
     TRY(bind_weights(file, error));
@@ -117,7 +110,8 @@ Status model_file_open(ModelFile *file, const Invocation *invocation, Error *err
 
 Status model_file_target(const ModelFile *file, const char *text, Target *target, Error *error) {
     if (strcmp(text, TARGET_FROM_SOURCE) != 0) {
-        return as_usage(target_parse(text, target, error), error);
+        return target_parse(text, target, error) == STATUS_OK ? STATUS_OK
+                                                              : (error->status = STATUS_USAGE);
     }
     Status status = model_environment(&file->model, target, error);
     return status == STATUS_OK ? status : error_prefix(error, "%s", file->path);

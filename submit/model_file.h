@@ -5,12 +5,18 @@
 #include "artifacts/recipe.h"
 #include "artifacts/target.h"
 #include "base/checkpoint.h"
-#include "cli/command.h"
+#include "base/text_list.h"
 #include "compiler/import/source.h"
 
-// The flags that model_file_open reads, and those of them that repeat.
-#define MODEL_FLAGS (MODEL_LISTS | FLAG_BIT(REPLICAS))
-#define MODEL_LISTS (FLAG_BIT(WEIGHTS) | FLAG_BIT(DIM))
+// The --target that stands for the one in a model's file.
+#define TARGET_FROM_SOURCE "from-source"
+
+typedef struct {
+    const char *path;    // it must outlive the ModelFile
+    TextList weights;    // the paths of checkpoints
+    TextList dimensions; // NAME=SIZE for each dynamic axis to fix
+    int replicas;        // 0 for as many as the model names
+} ModelOptions;
 
 typedef struct {
     Graph *graph; // as imported, with its weights bound
@@ -29,8 +35,7 @@ typedef struct {
     LIST(ModelTensor) weights;     // all that they use, sorted by name
 } ModelFile;
 
-// Reads the command's first operand, and its --weights and --dim.
-Status model_file_open(ModelFile *file, const Invocation *invocation, Error *error);
+Status model_file_open(ModelFile *file, const ModelOptions *options, Error *error);
 // Reads the value of a --target, which may ask for the one that the model states.
 Status model_file_target(const ModelFile *file, const char *text, Target *target, Error *error);
 // The function called `wanted`; if that is NULL, `main` or the only one.

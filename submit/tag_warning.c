@@ -1,5 +1,6 @@
 #include "submit/tag_warning.h"
 
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -18,11 +19,10 @@ static void warn_and_end(int signal_number) {
     raise(signal_number);
 }
 
-void tag_warning_arm(TagWarning *warning, const char *name, const json_t *tags) {
+void tag_warning_arm(TagWarning *warning, const char *name, TextList tags) {
     SCOPED(Buffer) list = {0};
-    for (size_t i = 0; i < json_array_size(tags); i++) {
-        buffer_format(&list, "%s%s:%s", i ? ", " : "", name,
-                      json_string_value(json_array_get(tags, i)));
+    for (int i = 0; i < tags.count; i++) {
+        buffer_format(&list, "%s%s:%s", i ? ", " : "", name, tags.items[i]);
     }
     snprintf(warning_text, sizeof warning_text,
              "\ncroft: interrupted: the move of %.900s is cancelled\n", buffer_text(&list));

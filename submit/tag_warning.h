@@ -2,8 +2,7 @@
 // moves none. This tells the user so.
 #pragma once
 
-#include <jansson.h>
-#include <signal.h>
+#include "base/text_list.h"
 
 // Start it as {0}. A process has one at a time.
 typedef struct {
@@ -11,5 +10,5 @@ typedef struct {
 } TagWarning;
 
 // Until the warning is released, a signal that ends the process first names the tags.
-void tag_warning_arm(TagWarning *warning, const char *name, const json_t *tags);
+void tag_warning_arm(TagWarning *warning, const char *name, TextList tags);
 void TagWarning_release(TagWarning *warning);

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "artifacts/manifest.h"
-#include "cli/connection.h"
+#include "embedded/connection.h"
 #include "submit/model_file.h"
 
 // Lists the weights in the file's arena, and adds what was sent to `uploaded_bytes`.

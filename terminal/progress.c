@@ -1,10 +1,11 @@
 #include "terminal/progress.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "base/stopwatch.h"
-#include "cli/command.h"
+#include "terminal/output.h"
 #include "terminal/streams.h"
 
 Progress progress_begin(void) {

@@ -3,7 +3,8 @@
 
 #include <sys/types.h>
 
-#include "cli/command.h"
+#include "base/buffer.h"
+#include "base/text_list.h"
 
 // Start it as {0}.
 typedef struct {

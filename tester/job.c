@@ -36,7 +36,7 @@ typedef struct {
     TextList files; // that it made
     TextList input_flags, output_flags, baseline_output_flags;
     FetchedTensors given, agreed_results;
-    Values outputs; // the files of both builds' results
+    NamedTensors outputs; // the files of both builds' results
     ResultChecks checks;
     Message result;
 } Job;
@@ -46,7 +46,7 @@ static void Job_release(Job *job) {
         unlink(*path);
     }
     FOR_EACH (output, job->outputs) {
-        Value_release(output);
+        NamedTensor_release(output);
     }
     FetchedTensors_release(&job->given);
     FetchedTensors_release(&job->agreed_results);
@@ -270,8 +270,8 @@ static Status measure_both(Job *job, Error *error) {
 
 static Status read_outputs(Job *job, const TextList *flags, TensorList *tensors, Error *error) {
     FOR_EACH (flag, *flags) {
-        PUSH(&job->arena, &job->outputs, (Value){0});
-        Value *output = &job->outputs.items[job->outputs.count - 1];
+        PUSH(&job->arena, &job->outputs, (NamedTensor){0});
+        NamedTensor *output = &job->outputs.items[job->outputs.count - 1];
         TRY(value_parse(strchr(*flag, '@'), output, error));
         HostTensor *tensor = NEW(&job->arena, HostTensor);
         *tensor = output->tensor;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "artifacts/client.h"
-#include "cli/command.h"
+#include "base/text_list.h"
 
 typedef struct {
     Client *client;

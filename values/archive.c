@@ -18,12 +18,12 @@ bool value_is_archive(const char *text) {
 }
 
 static Status add_copy(const char *name, const TensorType *type, Bytes elements, Arena *arena,
-                       Values *values, Error *error) {
-    PUSH(arena, values, (Value){bytes_of_text(name), {*type}});
+                       NamedTensors *values, Error *error) {
+    PUSH(arena, values, (NamedTensor){bytes_of_text(name), {*type}});
     return value_copy_elements(&values->items[values->count - 1], elements, error);
 }
 
-static Status read_safetensors(const char *path, Arena *arena, Values *values, Error *error) {
+static Status read_safetensors(const char *path, Arena *arena, NamedTensors *values, Error *error) {
     SCOPED(Checkpoint) checkpoint = {0};
     TRY(checkpoint_add(&checkpoint, path, error));
     FOR_EACH (tensor, checkpoint.tensors) {
@@ -63,7 +63,7 @@ static Status unpack(zip_t *archive, zip_uint64_t number, Buffer *contents, Erro
 }
 
 static Status read_entry(zip_t *archive, zip_uint64_t number, const char *entry, Arena *arena,
-                         Values *values, Error *error) {
+                         NamedTensors *values, Error *error) {
     SCOPED(Buffer) contents = {0};
     SCOPED(Buffer) storage = {0};
     HostTensor tensor;
@@ -74,7 +74,7 @@ static Status read_entry(zip_t *archive, zip_uint64_t number, const char *entry,
                     arena, values, error);
 }
 
-static Status read_npz(const char *path, Arena *arena, Values *values, Error *error) {
+static Status read_npz(const char *path, Arena *arena, NamedTensors *values, Error *error) {
     if (access(path, R_OK) != 0) {
         return error_from_errno(error, "cannot open %s", path);
     }
@@ -94,7 +94,7 @@ static Status read_npz(const char *path, Arena *arena, Values *values, Error *er
     return STATUS_OK;
 }
 
-Status value_archive_read(const char *path, Arena *arena, Values *values, Error *error) {
+Status value_archive_read(const char *path, Arena *arena, NamedTensors *values, Error *error) {
     int before = values->count;
     TRY(ends_with(path, ".npz") ? read_npz(path, arena, values, error)
                                 : read_safetensors(path, arena, values, error));

@@ -24,7 +24,7 @@ static Status list_ports(const NamedTypes *ports, const char *noun, Error *error
                 ports->count > LISTED_PORTS ? ", ..." : "");
 }
 
-static Status place_by_name(const Value *value, const NamedTypes *ports, const char *noun,
+static Status place_by_name(const NamedTensor *value, const NamedTypes *ports, const char *noun,
                             const HostTensor **places, Error *error) {
     Bytes name = value->name;
     for (int i = 0; i < ports->count; i++) {
@@ -52,7 +52,7 @@ static bool has_port(const NamedTypes *ports, const char *name) {
 
 // numpy.savez calls what it is given with no name arr_0, arr_1 and so on. And the one value for a
 // function's one port needs no name, if that has none.
-static void drop_idle_names(Value *values, int count, const NamedTypes *ports) {
+static void drop_idle_names(NamedTensor *values, int count, const NamedTypes *ports) {
     for (int i = 0; i < count; i++) {
         const char *name = (const char *)values[i].name.data;
         if ((strncmp(name, "arr_", strlen("arr_")) == 0 && !has_port(ports, name)) ||
@@ -63,7 +63,7 @@ static void drop_idle_names(Value *values, int count, const NamedTypes *ports) {
 }
 
 static Status parse_values(Arena *arena, const TextList *texts, const NamedTypes *ports,
-                           const char *noun, Values *values, Error *error) {
+                           const char *noun, NamedTensors *values, Error *error) {
     FOR_EACH (text, *texts) {
         int first = values->count;
         if (value_is_archive(*text)) {
@@ -71,7 +71,7 @@ static Status parse_values(Arena *arena, const TextList *texts, const NamedTypes
             drop_idle_names(&values->items[first], values->count - first, ports);
             continue;
         }
-        PUSH(arena, values, (Value){0});
+        PUSH(arena, values, (NamedTensor){0});
         if (value_parse(*text, &values->items[first], error) != STATUS_OK) {
             return error_prefix(error, "%s %d", noun, first);
         }
@@ -81,7 +81,7 @@ static Status parse_values(Arena *arena, const TextList *texts, const NamedTypes
 
 // Parses a flag's texts, and finds each value its place.
 static Status place_values(Arena *arena, const TextList *texts, const NamedTypes *ports,
-                           const char *noun, Values *values, const HostTensor **places,
+                           const char *noun, NamedTensors *values, const HostTensor **places,
                            Error *error) {
     TRY(parse_values(arena, texts, ports, noun, values, error));
     FOR_EACH (value, *values) {
@@ -115,21 +115,18 @@ static bool look_like_weights(const NamedTypes *ports, int given) {
     return has_path || ports->count - given > LISTED_PORTS;
 }
 
-static Status read_inputs(RunValues *values, const Invocation *invocation, const NamedTypes *ports,
-                          Error *error) {
-    const TextList *texts = &invocation->flags[FLAG_INPUT];
-    const HostTensor **places = NEW_ARRAY(invocation->arena, const HostTensor *, ports->count);
-    TRY(place_values(invocation->arena, texts, ports, "input", &values->given_inputs, places,
-                     error));
+static Status read_inputs(CallValues *values, Arena *arena, const CallTexts *texts,
+                          const NamedTypes *ports, Error *error) {
+    const HostTensor **places = NEW_ARRAY(arena, const HostTensor *, ports->count);
+    TRY(place_values(arena, &texts->inputs, ports, "input", &values->given_inputs, places, error));
     int given = values->given_inputs.count;
     if (given < ports->count) {
-        bool looks_like_weights =
-            !flag_given(invocation, FLAG_WEIGHTS) && look_like_weights(ports, given);
+        bool looks_like_weights = !texts->has_weights && look_like_weights(ports, given);
         error_set(error, STATUS_INVALID, "inputs are missing: %d %s given with --input%s", given,
                   given == 1 ? "is" : "are", looks_like_weights ? " (is --weights missing?)" : "");
         return list_ports(ports, "input", error);
     }
-    values->inputs = NEW_ARRAY(invocation->arena, HostTensor, ports->count);
+    values->inputs = NEW_ARRAY(arena, HostTensor, ports->count);
     for (int i = 0; i < ports->count; i++) {
         values->inputs[i] = *places[i];
         TRY(signature_check_input(i, ports->items[i].name, &ports->items[i].type, &places[i]->type,
@@ -138,14 +135,13 @@ static Status read_inputs(RunValues *values, const Invocation *invocation, const
     return STATUS_OK;
 }
 
-static Status read_outputs(RunValues *values, const Invocation *invocation, const NamedTypes *ports,
-                           Error *error) {
-    const TextList *texts = &invocation->flags[FLAG_OUTPUT];
+static Status read_outputs(CallValues *values, Arena *arena, const TextList *texts,
+                           const NamedTypes *ports, Error *error) {
     if (texts->count > ports->count) {
         error_set(error, STATUS_INVALID, "too many outputs are given: %d", texts->count);
         return list_ports(ports, "result", error);
     }
-    values->output_paths = NEW_ARRAY(invocation->arena, const char *, ports->count);
+    values->output_paths = NEW_ARRAY(arena, const char *, ports->count);
     for (int i = 0; i < texts->count; i++) {
         const char *text = texts->items[i];
         if (strcmp(text, "-") != 0 && (text[0] != '@' || !text[1])) {
@@ -162,8 +158,7 @@ static Status read_outputs(RunValues *values, const Invocation *invocation, cons
     return STATUS_OK;
 }
 
-static Status read_tolerance(RunValues *values, const Invocation *invocation, Error *error) {
-    const char *text = flag_text(invocation, FLAG_TOLERANCE, NULL);
+static Status read_tolerance(CallValues *values, const char *text, Error *error) {
     char *end = NULL;
     values->tolerance = text ? strtod(text, &end) : -1;
     if (text && (*end || !isfinite(values->tolerance) || values->tolerance < 0)) {
@@ -173,14 +168,14 @@ static Status read_tolerance(RunValues *values, const Invocation *invocation, Er
     return STATUS_OK;
 }
 
-Status run_values_read(RunValues *values, const Invocation *invocation, const NamedTypes *inputs,
-                       const NamedTypes *results, Error *error) {
-    values->expected = NEW_ARRAY(invocation->arena, const HostTensor *, results->count);
-    TRY(read_tolerance(values, invocation, error));
-    TRY(read_outputs(values, invocation, results, error));
-    TRY(read_inputs(values, invocation, inputs, error));
-    return place_values(invocation->arena, &invocation->flags[FLAG_EXPECTED_OUTPUT], results,
-                        "result", &values->given_results, values->expected, error);
+Status call_values_read(CallValues *values, Arena *arena, const CallTexts *given,
+                        const NamedTypes *inputs, const NamedTypes *results, Error *error) {
+    values->expected = NEW_ARRAY(arena, const HostTensor *, results->count);
+    TRY(read_tolerance(values, given->tolerance, error));
+    TRY(read_outputs(values, arena, &given->outputs, results, error));
+    TRY(read_inputs(values, arena, given, inputs, error));
+    return place_values(arena, &given->expected, results, "result", &values->given_results,
+                        values->expected, error);
 }
 
 static Status write_result(const char *path, const HostTensor *result, Error *error) {
@@ -192,7 +187,7 @@ static Status write_result(const char *path, const HostTensor *result, Error *er
     return npy_write(path, result, error);
 }
 
-static Status check_results(const RunValues *values, const HostTensor *results, int count,
+static Status check_results(const CallValues *values, const HostTensor *results, int count,
                             Error *error) {
     for (int i = 0; i < count; i++) {
         const HostTensor *expected = values->expected[i];
@@ -205,8 +200,8 @@ static Status check_results(const RunValues *values, const HostTensor *results, 
     return STATUS_OK;
 }
 
-Status run_values_deliver(const RunValues *values, const HostTensor *results, int count,
-                          Error *error) {
+Status call_values_deliver(const CallValues *values, const HostTensor *results, int count,
+                           Error *error) {
     // The check comes first, since an output may replace the file of an expected value.
     Status status = check_results(values, results, count, error);
     for (int i = 0; i < count; i++) {
@@ -217,11 +212,11 @@ Status run_values_deliver(const RunValues *values, const HostTensor *results, in
     return status;
 }
 
-void RunValues_release(RunValues *values) {
+void CallValues_release(CallValues *values) {
     FOR_EACH (value, values->given_inputs) {
-        Value_release(value);
+        NamedTensor_release(value);
     }
     FOR_EACH (value, values->given_results) {
-        Value_release(value);
+        NamedTensor_release(value);
     }
 }

@@ -41,9 +41,9 @@ static int choose_queue(const Feeds *feeds, const TensorType *type, bool stacked
 
 static Status add_infeed(Feeds *feeds, const char *text, int *file_counts, Error *error) {
     bool is_file = text[0] != '@' && !strchr(text, '=') && strstr(text, ".npy");
-    SCOPED(Value) value = {0};
-    if (value_parse(is_file ? arena_format(feeds->invocation->arena, "@%s", text) : text, &value,
-                    error) != STATUS_OK) {
+    SCOPED(NamedTensor) value = {0};
+    if (value_parse(is_file ? arena_format(feeds->arena, "@%s", text) : text, &value, error) !=
+        STATUS_OK) {
         return error_prefix(error, "--infeed");
     }
     const TensorType *type = &value.tensor.type;
@@ -76,15 +76,16 @@ static Status set_room(Feeds *feeds, int queue, int64_t count, Error *error) {
     return STATUS_OK;
 }
 
-Status feeds_open(Feeds *feeds, const Invocation *invocation, const NamedTypes *inputs,
-                  const NamedTypes *results, Error *error) {
-    *feeds = (Feeds){invocation,
+Status feeds_open(Feeds *feeds, Arena *arena, TextList infeed, TextList outfeed_files,
+                  const NamedTypes *inputs, const NamedTypes *results, Error *error) {
+    *feeds = (Feeds){arena,
+                     outfeed_files,
                      inputs,
                      results,
                      inputs->count,
                      results->count,
-                     NEW_ARRAY(invocation->arena, HostTensor, inputs->count),
-                     NEW_ARRAY(invocation->arena, Buffer, inputs->count)};
+                     NEW_ARRAY(arena, HostTensor, inputs->count),
+                     NEW_ARRAY(arena, Buffer, inputs->count)};
     for (int i = inputs->count - 1; i >= 0; i--) {
         const NamedType *port = &inputs->items[i];
         bool outward = is_called(port, FEED_OUT) && feeds->own_results >= 2 &&
@@ -101,11 +102,11 @@ Status feeds_open(Feeds *feeds, const Invocation *invocation, const NamedTypes *
                      outward ? 1 + (FIRST_ROOM_BYTES / larger(tensor_type_bytes(&item), 1)) : 0,
                      error));
     }
-    int *file_counts = NEW_ARRAY(invocation->arena, int, inputs->count);
-    FOR_EACH (text, invocation->flags[FLAG_INFEED]) {
+    int *file_counts = NEW_ARRAY(arena, int, inputs->count);
+    FOR_EACH (text, infeed) {
         TRY(add_infeed(feeds, *text, file_counts, error));
     }
-    if (flag_given(invocation, FLAG_OUTFEED) && feeds->own_results == results->count) {
+    if (outfeed_files.count > 0 && feeds->own_results == results->count) {
         return FAIL(error, STATUS_INVALID, "--outfeed is given, and the function has no outfeed");
     }
     return STATUS_OK;
@@ -133,7 +134,7 @@ Status feeds_make_room(Feeds *feeds, const HostTensor *results, bool *again, Err
 
 static Status deliver_items(const Feeds *feeds, const HostTensor *queue, int *next_file,
                             TextList *printed, Error *error) {
-    const TextList *files = &feeds->invocation->flags[FLAG_OUTFEED];
+    const TextList *files = &feeds->outfeed_files;
     HostTensor item = {item_type(&queue->type)};
     for (int64_t i = 0; i < count_of(queue); i++) {
         int64_t offset = i * tensor_type_bytes(&item.type);
@@ -145,15 +146,14 @@ static Status deliver_items(const Feeds *feeds, const HostTensor *queue, int *ne
         SCOPED(Buffer) text = {0};
         value_print(&item, &text);
         TRY(buffer_status(&text, error));
-        PUSH(feeds->invocation->arena, printed,
-             arena_copy(feeds->invocation->arena, text.data, text.size));
+        PUSH(feeds->arena, printed, arena_copy(feeds->arena, text.data, text.size));
     }
     return STATUS_OK;
 }
 
 Status feeds_deliver(const Feeds *feeds, const HostTensor *results, TextList *printed,
                      Error *error) {
-    const TextList *files = &feeds->invocation->flags[FLAG_OUTFEED];
+    const TextList *files = &feeds->outfeed_files;
     int end = feeds->result_types->count;
     int queue_count = (end - feeds->own_results) / 2;
     int64_t item_count = 0;

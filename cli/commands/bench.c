@@ -192,7 +192,7 @@ static Status command_bench(const Invocation *invocation, Error *error) {
         TRY(take_profile(&callable, timings.count, &profile, error));
     }
     TRY(callable_fetch_results(&callable, error));
-    TRY(run_values_deliver(&callable.values, callable.results, callable.feeds.own_results, error));
+    TRY(call_values_deliver(&callable.values, callable.results, callable.feeds.own_results, error));
     TRY(feeds_deliver(&callable.feeds, callable.results, &(TextList){0}, error));
     return report(&callable, &timings, memory_bytes, profiled ? &profile : NULL, error);
 }

@@ -1,8 +1,8 @@
 // croft check: verifies a model or a bundle, and prints what its functions take and return.
 #include <string.h>
 
+#include "cli/model_choice.h"
 #include "runner/opening.h"
-#include "submit/model_file.h"
 #include "values/ports.h"
 
 static const char *weight_key(const Port *port) {
@@ -72,7 +72,7 @@ static Status check_bundle(const char *path, json_t *functions, Error *error) {
 
 static Status check_file(const Invocation *invocation, json_t *functions, Error *error) {
     SCOPED(ModelFile) file = {0};
-    Status status = model_file_open(&file, invocation, error);
+    Status status = model_choice_open(&file, invocation, error);
     const char *report = buffer_text(&file.model.report);
     if (status != STATUS_OK && *report &&
         strncmp(report, error->message, strlen(report) - 1) != 0) {

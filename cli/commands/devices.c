@@ -1,5 +1,6 @@
 // croft devices: the hardware, and what it can run of any build or of one.
-#include "cli/pull.h"
+#include "cli/farm_choice.h"
+#include "runner/pull.h"
 
 // The targets that `submit` builds by default, and then all that the device offers.
 static json_t *list_targets(const Target *offered) {
@@ -93,7 +94,7 @@ static Status read_build(const Invocation *invocation, PulledBuild *build, Error
         Reference reference;
         SCOPED(Connection) connection = {0};
         TRY(as_usage(reference_parse(operand, &reference, error), error));
-        TRY(connection_open(&connection, invocation, error));
+        TRY(farm_connect(&connection, invocation, error));
         TRY(connection_explain(
             &connection,
             client_get_manifest(connection.client, operand, NULL, NULL, &manifest, error), error));

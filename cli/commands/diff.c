@@ -1,6 +1,6 @@
 // croft diff: what changed from one build to another, and why each cache miss was one.
 #include "artifacts/reference.h"
-#include "cli/connection.h"
+#include "cli/farm_choice.h"
 
 // Puts the name, line and growth of each row's slowest-growing kernel into the row itself.
 static void flatten_kernels(const json_t *latency) {

@@ -1,11 +1,11 @@
 // croft dump: prints what each stage of the compiler makes of a model. It uses no farm or cache.
 #include <string.h>
 
+#include "cli/model_choice.h"
 #include "compiler/backend.h"
 #include "compiler/compiler.h"
 #include "embedded/worker_process.h"
 #include "runner/cpu/probe.h"
-#include "submit/model_file.h"
 
 static const char ALL[] = "all";
 static const char EXECUTABLES[] = "executables";
@@ -142,7 +142,7 @@ static Status command_dump(const Invocation *invocation, Error *error) {
     Dump dump = {invocation, .folder = flag_text(invocation, FLAG_TO, NULL), .texts = texts};
     dump.stage = flag_text(invocation, FLAG_AFTER, dump.folder ? ALL : "plan");
     SCOPED(ModelFile) file = {0};
-    TRY(model_file_open(&file, invocation, error));
+    TRY(model_choice_open(&file, invocation, error));
     TRY(choose_target(invocation, &file, &dump.target, error));
     TRY(check_stage(&dump, error));
     const ModelFunction *function = NULL;

@@ -1,5 +1,5 @@
 // croft forget: retires a runner.
-#include "cli/connection.h"
+#include "cli/farm_choice.h"
 
 static Status command_forget(const Invocation *invocation, Error *error) {
     const char *name = invocation->operands.items[0];

@@ -1,7 +1,7 @@
 // croft gc: collects a farm's store, or this machine's and what it has pulled.
 #include "artifacts/reserve.h"
 #include "base/stopwatch.h"
-#include "cli/connection.h"
+#include "cli/farm_choice.h"
 #include "runner/collect.h"
 
 typedef struct {
@@ -19,7 +19,7 @@ static Status read_rules(const Invocation *invocation, Rules *rules, Error *erro
 static Status collect_farm(const Invocation *invocation, const Rules *rules, json_t *report,
                            Error *error) {
     SCOPED(Connection) connection = {0};
-    TRY(connection_open(&connection, invocation, error));
+    TRY(farm_connect(&connection, invocation, error));
     json_t *request = json_pack("{s:I, s:I, s:I, s:b}", "keep", (json_int_t)rules->keep,
                                 "keep_days", (json_int_t)rules->keep_days, "max_bytes",
                                 (json_int_t)rules->max_bytes, "dry_run", rules->dry_run);
@@ -72,7 +72,7 @@ static Status command_gc(const Invocation *invocation, Error *error) {
     Rules rules;
     TRY(read_rules(invocation, &rules, error));
     SCOPED(Json) report = json_object();
-    if (connection_url(invocation)) {
+    if (farm_url(invocation)) {
         TRY(collect_farm(invocation, &rules, report, error));
     } else {
         Path home;

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "artifacts/reference.h"
-#include "cli/connection.h"
+#include "cli/farm_choice.h"
 
 enum { DEFAULT_ROWS = 100, MOST_ROWS = 100000 };
 

@@ -1,73 +1,17 @@
-#include "cli/pull.h"
+// croft pull: brings a build to this device, from a farm or a bundle.
+#include "cli/commands/pull.h"
 
 #include <inttypes.h>
-#include <unistd.h>
 
-#include "artifacts/store.h"
-#include "cli/device_choice.h"
-#include "coordinator/names.h"
 #include "runner/opening.h"
-#include "terminal/streams.h"
-
-static void show_progress(int64_t done_bytes, int64_t total_bytes) {
-    terminal_clear_line();
-    fprintf(stderr, "pulling weights: %s of %s", size_text(done_bytes).text,
-            size_text(total_bytes).text);
-}
-
-ShownSource pull_source_of(const Invocation *invocation, const Connection *connection) {
-    return (PullSource){&connection->address, connection->client, connection_url(invocation),
-                        isatty(STDERR_FILENO) ? show_progress : NULL};
-}
-
-void ShownSource_release(const ShownSource *source) {
-    if (source->progress) {
-        terminal_clear_line();
-    }
-}
-
-Status pull_from_farm(const Invocation *invocation, const BuildRequest *request, PullReport *report,
-                      Error *error) {
-    SCOPED(Connection) connection = {0};
-    TRY(connection_open(&connection, invocation, error));
-    SCOPED(ShownSource) source = pull_source_of(invocation, &connection);
-    return connection_explain(&connection, pull_build(request, &source, report, error), error);
-}
 
 static Status pull_from_bundle(const Invocation *invocation, BuildRequest *request,
                                PullReport *report, Error *error) {
     SCOPED(PulledBuild) named = {0};
     TRY(build_open_bundle(request, invocation->operands.items[0], &named, error));
-    SCOPED(ShownSource) source = pull_source_of(invocation, &(Connection){0});
+    SCOPED(ShownSource) source = pull_source_of(&(Connection){.url = farm_url(invocation)});
     source.bundle = named.bundle;
     return pull_build(request, &source, report, error);
-}
-
-// It reads the store, so that running what is cached starts no server.
-static Status ask_embedded_farm(const Reference *reference, Digest *manifest, Error *error) {
-    Path home;
-    TRY(path_of_home(&home, error));
-    if (!store_exists(home.text)) {
-        return FAIL(error, STATUS_NOT_FOUND, "%s holds no farm", home.text);
-    }
-    SCOPED(Store) store = {0};
-    SCOPED(BorrowedDatabase) index = NULL;
-    FoundBuild build = {0};
-    TRY(store_open(&store, home.text, error));
-    TRY(database_borrow(store.index, &index, error));
-    TRY(database_outcome(index, reference_resolve(index, reference, &build, error), error));
-    *manifest = build.manifest;
-    return STATUS_OK;
-}
-
-Status pull_ask_farm(const Invocation *invocation, const BuildRequest *request, Digest *manifest,
-                     Error *error) {
-    const char *url = connection_url(invocation);
-    if (!url) {
-        return ask_embedded_farm(&request->reference, manifest, error);
-    }
-    FarmAddress address = farm_address_from_environment(url);
-    return build_ask_farm(&address, request, manifest, error);
 }
 
 Status pull_print_report(const Invocation *invocation, const char *name, const PullReport *report,
@@ -86,7 +30,7 @@ Status pull_print_report(const Invocation *invocation, const char *name, const P
 static Status ask_for_namesake(void *context, const BuildRequest *request, Digest *manifest,
                                Error *error) {
     (void)context;
-    return ask_embedded_farm(&request->reference, manifest, error);
+    return embedded_find_manifest(&request->reference, manifest, error);
 }
 
 static Status report_kept(const Invocation *invocation, const BuildRequest *request,

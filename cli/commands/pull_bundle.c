@@ -3,8 +3,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "cli/device_choice.h"
-#include "cli/pull.h"
+#include "cli/commands/pull.h"
 
 static const char *list_targets(Arena *arena, ManifestTargets targets, const char *separator) {
     const char *list = "";
@@ -97,7 +96,7 @@ static Status report(const Invocation *invocation, const Manifest *manifest,
 
 static Status write_bundle(const Invocation *invocation, const Connection *connection,
                            const BuildRequest *request, PulledBuild *build, Error *error) {
-    SCOPED(ShownSource) source = pull_source_of(invocation, connection);
+    SCOPED(ShownSource) source = pull_source_of(connection);
     SCOPED(Buffer) manifest = {0};
     TRY(pull_manifest(request, &source, &manifest, build, error));
     BundleContents contents = {buffer_bytes(&manifest), &build->manifest, .client = source.client,
@@ -111,7 +110,7 @@ Status pull_to_bundle(const Invocation *invocation, Error *error) {
     SCOPED(Connection) connection = {0};
     SCOPED(PulledBuild) build = {0};
     TRY(open_request(invocation, &choice, error));
-    TRY(connection_open(&connection, invocation, error));
+    TRY(farm_connect(&connection, invocation, error));
     TRY(connection_explain(
         &connection, write_bundle(invocation, &connection, &choice.request, &build, error), error));
     return report(invocation, &build.manifest, client_downloaded_bytes(connection.client), error);

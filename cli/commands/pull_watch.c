@@ -7,7 +7,7 @@
 
 #include "base/random.h"
 #include "base/stopwatch.h"
-#include "cli/pull.h"
+#include "cli/commands/pull.h"
 #include "runner/asking.h"
 
 static const double DEFAULT_INTERVAL_SECONDS = 2;
@@ -67,7 +67,7 @@ static Status pull_and_report(Watch *watch, const Digest *newest, Error *error) 
 
 static Status ask(Watch *watch, Digest *newest, Error *error) {
     const BuildRequest *request = watch->request;
-    const char *url = connection_url(watch->invocation);
+    const char *url = farm_url(watch->invocation);
     if (!url) {
         return pull_ask_farm(watch->invocation, request, newest, error);
     }

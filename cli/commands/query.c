@@ -1,5 +1,5 @@
 // croft query: read-only SQL over the farm's history.
-#include "cli/connection.h"
+#include "cli/farm_choice.h"
 
 static Status command_query(const Invocation *invocation, Error *error) {
     json_t *request = json_pack("{s:s}", "sql", invocation->operands.items[0]);

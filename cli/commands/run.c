@@ -47,7 +47,7 @@ static Status command_run(const Invocation *invocation, Error *error) {
     TRY(callable_call_first(&callable, error));
     TextList outfeed = {0};
     TRY(feeds_deliver(&callable.feeds, callable.results, &outfeed, error));
-    TRY(run_values_deliver(&callable.values, callable.results, callable.feeds.own_results, error));
+    TRY(call_values_deliver(&callable.values, callable.results, callable.feeds.own_results, error));
     TRY(print_results(&callable, &outfeed, error));
     // Whoever reads them need not wait for the weights to be unmapped.
     return flush_output(error);

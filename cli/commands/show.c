@@ -3,7 +3,7 @@
 
 #include "artifacts/manifest.h"
 #include "artifacts/recipe.h"
-#include "cli/connection.h"
+#include "cli/farm_choice.h"
 #include "values/ports.h"
 
 // Every target's plan of a function has the same inputs and results, so the first target's serve.
@@ -87,7 +87,7 @@ static Status command_show(const Invocation *invocation, Error *error) {
     const char *path = NULL;
     TRY(reference_path(invocation, "", &path, error));
     SCOPED(Connection) connection = {0};
-    TRY(connection_open(&connection, invocation, error));
+    TRY(farm_connect(&connection, invocation, error));
     SCOPED(Message) reply = {0};
     TRY(connection_explain(
         &connection, client_call(connection.client, "GET", path, NULL, &reply, error), error));

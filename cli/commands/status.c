@@ -1,5 +1,5 @@
 // croft status: what a farm says of itself.
-#include "cli/connection.h"
+#include "cli/farm_choice.h"
 
 static Status command_status(const Invocation *invocation, Error *error) {
     SCOPED(Message) reply = {0};

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "artifacts/reference.h"
-#include "cli/connection.h"
+#include "cli/farm_choice.h"
 
 static Status move_tag(const Invocation *invocation, const char *route, json_t *request,
                        Error *error) {

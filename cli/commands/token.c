@@ -1,5 +1,5 @@
 // croft token create, list and revoke; and croft key.
-#include "cli/connection.h"
+#include "cli/farm_choice.h"
 #include "coordinator/tokens.h"
 
 // Prints the whole reply as JSON, or else one text of it, after `before`.

@@ -2,7 +2,7 @@
 // this device's cache.
 #include "runner/verify.h"
 #include "artifacts/store.h"
-#include "cli/pull.h"
+#include "cli/pulling.h"
 #include "submit/build.h"
 
 // Adds "rebuilt" to the report, and a problem for each variant that came out differently.
@@ -32,20 +32,12 @@ static Status rebuild_sample(Connection *connection, json_t *report, Error *erro
     return STATUS_OK;
 }
 
-static json_t *json_of_findings(const Findings *findings) {
-    json_t *list = json_array();
-    FOR_EACH (finding, *findings) {
-        json_array_append_new(list, json_of_text(*finding));
-    }
-    return list;
-}
-
 static Status print_health(const Invocation *invocation, const CacheHealth *health, Error *error) {
     if (invocation->json) {
         return print_json(json_pack("{s:i, s:o, s:I, s:o}", "builds", health->builds, "repaired",
-                                    json_of_findings(&health->repaired), "downloaded_bytes",
+                                    json_of_texts(health->repaired), "downloaded_bytes",
                                     (json_int_t)health->downloaded_bytes, "problems",
-                                    json_of_findings(&health->problems)),
+                                    json_of_texts(health->problems)),
                           error);
     }
     FOR_EACH (build, health->repaired) {
@@ -71,12 +63,12 @@ static Status verify_device(const Invocation *invocation, Error *error) {
     Invocation pulling = *invocation;
     pulling.flags[FLAG_LOCAL].count = 0;
     SCOPED(Connection) connection = {0};
-    if (connection_url(&pulling) || store_exists(home.text)) {
-        TRY(connection_open(&connection, connection_url(&pulling) ? &pulling : invocation, error));
+    if (farm_url(&pulling) || store_exists(home.text)) {
+        TRY(farm_connect(&connection, farm_url(&pulling) ? &pulling : invocation, error));
     }
     CacheHealth health = {0};
     {
-        SCOPED(ShownSource) source = pull_source_of(&pulling, &connection);
+        SCOPED(ShownSource) source = pull_source_of(&connection);
         TRY(cache_verify(&cache, &source, invocation->arena, &health, error));
     }
     TRY(print_health(invocation, &health, error));
@@ -90,7 +82,7 @@ static Status command_verify(const Invocation *invocation, Error *error) {
         return verify_device(invocation, error);
     }
     SCOPED(Connection) connection = {0};
-    TRY(connection_open(&connection, invocation, error));
+    TRY(farm_connect(&connection, invocation, error));
     SCOPED(Message) reply = {0};
     client_bear_silence(connection.client);
     TRY(client_post(connection.client, "/v1/verify", json_object(), &reply, error));

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-#include "cli/connection.h"
+#include "cli/farm_choice.h"
 #include "embedded/worker_process.h"
 #include "runner/cpu/probe.h"
 
@@ -17,7 +17,7 @@ static const struct {
 };
 
 static Status command_worker(const Invocation *invocation, Error *error) {
-    const char *url = connection_url(invocation);
+    const char *url = farm_url(invocation);
     if (!url) {
         return FAIL(error, STATUS_USAGE, "a worker needs a farm: give --farm or set CROFT_FARM");
     }

@@ -24,12 +24,12 @@ static bool is_cheap(const char *text) {
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     Error error;
     SCOPED(Buffer) text = {0};
-    SCOPED(Value) value = {0};
+    SCOPED(NamedTensor) value = {0};
     buffer_append(&text, data, size);
     if (is_cheap(buffer_text(&text)) &&
         value_parse(buffer_text(&text), &value, &error) == STATUS_OK) {
         SCOPED(Buffer) printed = {0};
-        SCOPED(Value) again = {0};
+        SCOPED(NamedTensor) again = {0};
         value_print(&value.tensor, &printed);
         fuzz_require(value_parse(buffer_text(&printed), &again, &error) == STATUS_OK);
         fuzz_require(tolerance_check(&again.tensor, &value.tensor, (Tolerance){0}, &error) ==

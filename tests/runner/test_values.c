@@ -13,7 +13,7 @@ static void assert_prints(const HostTensor *tensor, const char *expected) {
 
 static void assert_reads_as(const char *text, const char *expected) {
     Error error;
-    SCOPED(Value) value = {0};
+    SCOPED(NamedTensor) value = {0};
     ASSERT_OK(value_parse(text, &value, &error));
     assert_prints(&value.tensor, expected);
 }
@@ -47,7 +47,7 @@ TEST(a_name_is_told_from_a_type) {
         {"x=f32=1", "x"}, {"batch['a=b']=2xi8", "batch['a=b']"}, {"i1=i1=1", "i1"}, {"f32=1", ""}};
     for (size_t i = 0; i < COUNT_OF(CASES); i++) {
         Error error;
-        SCOPED(Value) value = {0};
+        SCOPED(NamedTensor) value = {0};
         ASSERT_OK(value_parse(CASES[i][0], &value, &error));
         assert_int_equal(value.name.size, strlen(CASES[i][1]));
     }
@@ -72,7 +72,7 @@ TEST(a_bad_value_is_refused_with_its_cause) {
     };
     for (size_t i = 0; i < COUNT_OF(CASES); i++) {
         Error error;
-        SCOPED(Value) value = {0};
+        SCOPED(NamedTensor) value = {0};
         ASSERT_FAILS(value_parse(CASES[i][0], &value, &error), CASES[i][1]);
     }
 }
@@ -86,7 +86,7 @@ TEST(printed_floats_read_back_to_the_same_bits) {
         HostTensor tensor = {{TYPES[i % COUNT_OF(TYPES)]}, &mixed};
         Error error;
         SCOPED(Buffer) text = {0};
-        SCOPED(Value) value = {0};
+        SCOPED(NamedTensor) value = {0};
         value_print(&tensor, &text);
         ASSERT_OK(value_parse(buffer_text(&text), &value, &error));
         if (!strstr(buffer_text(&text), "nan")) {
@@ -96,8 +96,8 @@ TEST(printed_floats_read_back_to_the_same_bits) {
 }
 
 static Status compare(const char *got_text, const char *expected_text, Error *error) {
-    SCOPED(Value) got = {0};
-    SCOPED(Value) expected = {0};
+    SCOPED(NamedTensor) got = {0};
+    SCOPED(NamedTensor) expected = {0};
     TRY(value_parse(got_text, &got, error));
     TRY(value_parse(expected_text, &expected, error));
     return tolerance_check(&got.tensor, &expected.tensor, tolerance_for(&expected.tensor, -1),
@@ -173,10 +173,10 @@ TEST(files_give_values_raw_or_as_npy) {
     ASSERT_OK(
         npy_write(npy.text, &(HostTensor){{ELEMENT_I16, 1, {2}}, (int16_t[]){-1, 2}}, &error));
     assert_reads_as(arena_format(&arena, "@%s", npy.text), "2xi16=-1 2");
-    SCOPED(Value) short_one = {0};
+    SCOPED(NamedTensor) short_one = {0};
     ASSERT_FAILS(value_parse(arena_format(&arena, "f32=@%s", raw.text), &short_one, &error),
                  "3 bytes");
-    SCOPED(Value) typed = {0};
+    SCOPED(NamedTensor) typed = {0};
     ASSERT_FAILS(value_parse(arena_format(&arena, "66xi16=@%s", npy.text), &typed, &error),
                  "its own type");
 }

@@ -1,14 +1,12 @@
-#include "cli/connection.h"
+#include "cli/farm_choice.h"
 
-#include <signal.h>
 #include <stdlib.h>
 
 #include "artifacts/reference.h"
 #include "base/environment.h"
-#include "embedded/farm.h"
 #include "submit/ci_labels.h"
 
-const char *connection_url(const Invocation *invocation) {
+const char *farm_url(const Invocation *invocation) {
     const char *url = flag_text(invocation, FLAG_FARM, getenv("CROFT_FARM"));
     return url && url[0] && !flag_given(invocation, FLAG_LOCAL) ? url : NULL;
 }
@@ -34,37 +32,17 @@ static Status check_embedded_is_meant(const Invocation *invocation, Error *error
                : STATUS_OK;
 }
 
-Status connection_open(Connection *connection, const Invocation *invocation, Error *error) {
-    const char *url = connection_url(invocation);
-    if (url) {
-        // OpenSSL writes to its socket with no guard against a peer that has hung up.
-        signal(SIGPIPE, SIG_IGN);
-        connection->address = farm_address_from_environment(url);
-    } else {
-        TRY(check_embedded_is_meant(invocation, error));
-        TRY(embedded_open(&connection->embedded, error));
-        TRY(embedded_serve(connection->embedded, &connection->address, error));
-    }
-    return client_open(&connection->address, &connection->client, error);
-}
-
-Status connection_explain(const Connection *connection, Status status, Error *error) {
-    return status == STATUS_NOT_FOUND && connection->embedded
-               ? error_prefix(error, "CROFT_FARM is not set, so the embedded farm was asked")
-               : status;
-}
-
-void Connection_release(Connection *connection) {
-    OpenClient_release(&connection->client);
-    embedded_close(connection->embedded);
-    connection->embedded = NULL;
+Status farm_connect(Connection *connection, const Invocation *invocation, Error *error) {
+    const char *url = farm_url(invocation);
+    TRY(url ? STATUS_OK : check_embedded_is_meant(invocation, error));
+    return connection_open(connection, url, error);
 }
 
 Status farm_request(const Invocation *invocation, const char *path, json_t *json, Message *reply,
                     Error *error) {
     SCOPED(Message) request = {.json = json};
     SCOPED(Connection) connection = {0};
-    TRY(connection_open(&connection, invocation, error));
+    TRY(farm_connect(&connection, invocation, error));
     Status status = client_call(connection.client, json ? "POST" : "GET", path,
                                 json ? &request : NULL, reply, error);
     return connection_explain(&connection, status, error);

@@ -1,0 +1,11 @@
+// The model's file that a command's first operand and its flags choose.
+#pragma once
+
+#include "cli/command.h"
+#include "submit/model_file.h"
+
+// The flags that model_choice_open reads, and those of them that repeat.
+#define MODEL_FLAGS (MODEL_LISTS | FLAG_BIT(REPLICAS))
+#define MODEL_LISTS (FLAG_BIT(WEIGHTS) | FLAG_BIT(DIM))
+
+Status model_choice_open(ModelFile *file, const Invocation *invocation, Error *error);

@@ -1,0 +1,1 @@
+croft_library(croft_submit SOURCES *.c USES croft_embedded croft_terminal)

@@ -1,0 +1,1 @@
+croft_library(croft_terminal SOURCES *.c USES croft_base)

@@ -1,0 +1,138 @@
+#include "tester/test.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "terminal/output.h"
+#include "terminal/progress.h"
+#include "tester/remote_plan.h"
+#include "tester/tensor_parts.h"
+
+enum { RUNNER_WAIT_SECONDS = 3 };
+
+Status test_open(Test *test, Error *error) {
+    return remote_plan_read(test->client, test->order->reference, test->order->function,
+                            &test->arena, &test->manifest, &test->plan, error);
+}
+
+static json_t *json_of_order(const TestOrder *order) {
+    return json_pack("{s:I, s:o, s:o, s:s*, s:b, s:s*, s:I, s:f, s:f, s:i, s:b}", "seed",
+                     (json_int_t)order->seed, "on", json_of_texts(order->on), "without",
+                     json_of_texts(order->without), "baseline", order->baseline, "needs_baseline",
+                     order->needs_baseline, "promote", order->promote, "calls",
+                     (json_int_t)order->calls, "max_slowdown_percent", order->max_slowdown_percent,
+                     "max_drift", order->max_drift, "wait_seconds", RUNNER_WAIT_SECONDS, "force",
+                     order->force);
+}
+
+// Lists the inputs and then the expected results, and describes them in `request`.
+static Status read_values(Test *test, json_t *request, TensorList *tensors, Error *error) {
+    Arena *arena = &test->arena;
+    const Plan *plan = &test->plan;
+    NamedTypes inputs = ports_of_plan(arena, plan->inputs.items, plan->inputs.count);
+    NamedTypes results = ports_of_plan(arena, plan->results.items, plan->results.count);
+    TRY(call_values_read(&test->values, arena, &test->order->values, &inputs, &results, error));
+    for (int i = 0; i < inputs.count; i++) {
+        PUSH(arena, tensors, &test->values.inputs[i]);
+    }
+    json_t *input_types = tensor_parts_types(*tensors);
+    for (int i = 0; i < results.count; i++) {
+        PUSH(arena, tensors, test->values.expected[i]);
+    }
+    json_object_update_new(
+        request, json_pack("{s:o, s:o, s:o, s:f, s:I}", "function", json_of_text(plan->function),
+                           "inputs", input_types, "expected",
+                           tensor_parts_types((TensorList){test->values.expected, results.count}),
+                           "tolerance", test->values.tolerance, "parts",
+                           (json_int_t)tensor_parts_count(*tensors)));
+    return STATUS_OK;
+}
+
+static Status send_part(void *context, int64_t number, Message *part, Error *error) {
+    Test *test = context;
+    const char *path = arena_format(&test->arena, "/v1/tests/%lld/parts", test->id);
+    part->json = json_pack("{s:I}", "part", (json_int_t)number);
+    SCOPED(Message) reply = {0};
+    return client_call(test->client, "POST", path, part, &reply, error);
+}
+
+static Status start(Test *test, const Message *request, TensorList tensors, Error *error) {
+    const char *path = arena_format(&test->arena, "/v1/models/%s@%" PRId64 "/test",
+                                    test->manifest.name, test->manifest.build);
+    SCOPED(Message) reply = {0};
+    TRY(client_call(test->client, "POST", path, request, &reply, error));
+    json_t *skipped = NULL;
+    TRY(json_read(reply.json, "the farm's reply", error, "{s:I, s:o}", "test", &test->id, "skipped",
+                  &skipped));
+    for (size_t i = 0; i < json_array_size(skipped); i++) {
+        fprintf(stderr, "croft: warning: %s is left out: the build has no variant for it\n",
+                text_of(json_array_get(skipped, i)));
+    }
+    return tensor_parts_send(tensors, send_part, test, error);
+}
+
+static Status follow(Test *test, Error *error) {
+    const char *path = arena_format(&test->arena, "/v1/tests/%lld?wait=1", test->id);
+    SCOPED(Progress) progress = progress_begin();
+    for (json_int_t open_runs = 1; open_runs > 0;) {
+        TRY(client_call(test->client, "GET", path, NULL, &test->status, error));
+        json_t *runs = NULL;
+        TRY(json_read(test->status.json, "the farm's reply", error, "{s:I, s:o}", "open_runs",
+                      &open_runs, "runs", &runs));
+        int64_t count = (int64_t)json_array_size(runs);
+        progress_show(&progress, "testing", count - open_runs, count, false);
+    }
+    return STATUS_OK;
+}
+
+static Status check_speed(const Test *test, const json_t *run, Error *error) {
+    double percent = json_number_value(json_object_get(run, "slowdown_percent"));
+    if (test->order->max_slowdown_percent < 0 || percent <= test->order->max_slowdown_percent) {
+        return STATUS_OK;
+    }
+    SCOPED(Buffer) blame = {0};
+    const json_t *kernel = json_object_get(run, "slower_kernel");
+    if (json_is_object(kernel)) {
+        buffer_format(&blame, "; %s (line %lld) takes %.4g ms more", text_at(kernel, "name"),
+                      json_integer_value(json_object_get(kernel, "line")),
+                      json_number_value(json_object_get(kernel, "more_ms")));
+    }
+    return FAIL(error, STATUS_FAILED,
+                "it is %.1f%% slower than the baseline, and %g%% is allowed%s", percent,
+                test->order->max_slowdown_percent, buffer_text(&blame));
+}
+
+// The runners have checked their results.
+static Status judge(Test *test, Error *error) {
+    SCOPED(Json) faults = json_array();
+    const json_t *runs = json_object_get(test->status.json, "runs");
+    for (size_t i = 0; i < json_array_size(runs); i++) {
+        const json_t *run = json_array_get(runs, i);
+        Error fault;
+        if (!json_is_string(json_object_get(run, "failure")) &&
+            check_speed(test, run, &fault) != STATUS_OK) {
+            json_array_append_new(faults,
+                                  json_pack("{s:O, s:o}", "run", json_object_get(run, "run"),
+                                            "failure", json_of_text(fault.message)));
+        }
+    }
+    const char *path = arena_format(&test->arena, "/v1/tests/%lld/verdict", test->id);
+    return client_post(test->client, path,
+                       json_pack("{s:O, s:b}", "faults", faults, "force", test->order->force),
+                       &test->status, error);
+}
+
+Status test_run(Test *test, Error *error) {
+    SCOPED(Message) request = {.json = json_of_order(test->order)};
+    TensorList tensors = {0};
+    TRY(read_values(test, request.json, &tensors, error));
+    TRY(start(test, &request, tensors, error));
+    TRY(follow(test, error));
+    return judge(test, error);
+}
+
+void Test_release(Test *test) {
+    Message_release(&test->status);
+    CallValues_release(&test->values);
+    Arena_release(&test->arena);
+}

@@ -1,0 +1,1 @@
+croft_library(croft_values SOURCES *.c USES croft_runtime croft_terminal PACKAGES libzip)
