@@ -42,10 +42,14 @@ SELECT device, name, tag, build, target, who, downloaded_bytes,
        strftime('%Y-%m-%dT%H:%M:%SZ', time, 'unixepoch') AS time
 FROM farm.pulls JOIN farm.builds ON id = build;
 
+-- What a runner pulls for a test is not what its machine runs. device_kind is in
+-- coordinator/query.c.
 CREATE TEMP VIEW devices AS
 SELECT device, name, build, target, who,
        strftime('%Y-%m-%dT%H:%M:%SZ', time, 'unixepoch') AS time
-FROM farm.last_pulls;
+FROM (SELECT max(pull.rowid), device, name, build, target, who, time
+      FROM farm.pulls AS pull JOIN farm.builds ON id = build WHERE device NOT LIKE 'runner:%'
+      GROUP BY device, who, name, device_kind(target));
 
 CREATE TEMP VIEW runners AS
 SELECT name AS runner, device, hardware, offers, threads, labels, version, who,

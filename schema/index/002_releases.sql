@@ -20,6 +20,8 @@ ALTER TABLE runs ADD COLUMN drift REAL;
 
 -- The tag that the pull followed; NULL if it named none, or was made by croft 0.1.0.
 ALTER TABLE pulls ADD COLUMN tag TEXT;
+-- `devices` in views.sql takes its place.
+DROP VIEW last_pulls;
 
 -- The devices that have pulled each tag, with the last build that each got by it.
 CREATE TABLE followers (

@@ -34,7 +34,7 @@ FROM (SELECT *, row_number() OVER (PARTITION BY kind, matched
                 SELECT name, hardware, forced FROM runners WHERE expires > ?1)))
 WHERE place = 1 AND (matched != '[]' OR ?2 = '[]')
   AND kind NOT IN (SELECT kind FROM runners WHERE name IN (SELECT value FROM json_each(?3)))
-ORDER BY offers LIKE 'vulkan%', name;
+ORDER BY device != 'cpu', name;
 
 -- LABEL_UNMET: the same
 SELECT value FROM json_each(?2) WHERE value NOT IN (

@@ -82,6 +82,17 @@ def test_a_build_whose_weights_were_collected_cannot_be_rebuilt(site, network, t
     assert rows(machine, "SELECT build, state FROM builds") == [(1, "collected"), (2, "ready")]
 
 
+def test_a_device_has_one_row_for_its_cpu_and_one_for_its_gpu(farm, network):
+    farm.admin.submit(network)
+    for target in "x86-64-v2", "vulkan", "reference", "x86-64-v4+avx512bf16", "vulkan+f16":
+        farm.ask("/v1/builds/1/pulls", {"device": "till", "target": target, "downloaded_bytes": 0})
+    assert rows(farm.admin, "SELECT target FROM devices ORDER BY 1") == [
+        ("reference",),
+        ("vulkan+f16",),
+        ("x86-64-v4+avx512bf16",),
+    ]
+
+
 def test_query_says_what_is_where_and_who_put_it_there(farm, network, tmp_path):
     admin = farm.admin
     ci = farm.machine(
