@@ -184,10 +184,10 @@ Status chunk_store_fetch_objects(Store *store, const Digest *digests, int count,
     return status == STATUS_NOT_FOUND ? STATUS_OK : status;
 }
 
-static Status lock_objects(const Store *store, LockManner manner, FileLock *lock, Error *error) {
+static Status lock_objects(const Store *store, LockMode mode, FileLock *lock, Error *error) {
     Path path;
     TRY(path_format(&path, error, "%s/objects.lock", store->folder.text));
-    return file_lock(path.text, manner, lock, error);
+    return file_lock(path.text, mode, lock, error);
 }
 
 Status chunk_store_hold_objects(const Store *store, FileLock *lock, Error *error) {

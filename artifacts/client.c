@@ -353,7 +353,7 @@ static double silent_seconds(const Client *client) {
 }
 
 // How much silence ends the current try; INFINITY leaves that to libcurl.
-static double bearable_seconds(const Client *client) {
+static double timeout_seconds(const Client *client) {
     const FarmAddress *address = &client->address;
     const Transfer *transfer = &client->transfer;
     if (address->answer_seconds > 0) {
@@ -381,18 +381,19 @@ static Status go_on(Client *client, size_t wanted, Error *error) {
         if (unread_bytes(transfer) >= wanted) {
             return STATUS_OK;
         }
-        double bearable = bearable_seconds(client);
-        if (silent_seconds(client) > bearable) {
+        double timeout = timeout_seconds(client);
+        if (silent_seconds(client) > timeout) {
             return FAIL(error, STATUS_UNREACHABLE,
                         "the farm at %s is unreachable: no answer in %g seconds", client->shown,
-                        bearable);
+                        timeout);
         }
-        bool watchful = address->interruption.asked || isfinite(bearable);
-        int stirred = 0;
+        bool watchful = address->interruption.asked || isfinite(timeout);
+        int ready_sockets = 0;
         libcurl.multi_poll(client->session, NULL, 0,
-                           (int)(1000 * (watchful ? INTERRUPTION_POLL_SECONDS : 1)), &stirred);
+                           (int)(1000 * (watchful ? INTERRUPTION_POLL_SECONDS : 1)),
+                           &ready_sockets);
         // TLS hands over only whole records, each of which takes seconds on a slow link.
-        if (stirred > 0) {
+        if (ready_sockets > 0) {
             note_life(client);
         }
     }
@@ -544,7 +545,7 @@ Status client_post(Client *client, const char *path, json_t *json, Message *repl
     return client_call(client, "POST", path, &request, reply, error);
 }
 
-void client_bear_silence(Client *client) {
+void client_disable_timeout(Client *client) {
     libcurl.easy_setopt(client->curl, CURLOPT_LOW_SPEED_TIME, 0L);
     libcurl.easy_setopt(client->curl, CURLOPT_TCP_KEEPALIVE, 1L);
 }

@@ -69,7 +69,7 @@ Status client_call(Client *client, const char *method, const char *path, const M
 Status client_post(Client *client, const char *path, json_t *json, Message *reply, Error *error);
 // From now on, a request waits for its reply however long that takes: for the routes whose work
 // grows with the store, and that send nothing meanwhile.
-void client_bear_silence(Client *client);
+void client_disable_timeout(Client *client);
 // Appends "?KEY=VALUE" or "&KEY=VALUE" to a path, escaped. It needs no libcurl.
 void client_add_query(Buffer *path, const char *key, const char *value);
 

@@ -14,12 +14,12 @@ enum {
 };
 
 // Returns the size of the reserve, or -1 if it cannot be locked.
-static int64_t lock_reserve(const Store *store, LockManner manner, FileLock *lock) {
+static int64_t lock_reserve(const Store *store, LockMode mode, FileLock *lock) {
     Path path;
     Error ignored;
     struct stat facts;
     return path_format(&path, &ignored, "%s/reserve", store->folder.text) == STATUS_OK &&
-                   file_lock(path.text, manner, lock, &ignored) == STATUS_OK &&
+                   file_lock(path.text, mode, lock, &ignored) == STATUS_OK &&
                    fstat(lock->descriptor, &facts) == 0
                ? facts.st_size
                : -1;

@@ -306,7 +306,7 @@ Status file_make_shared_folder(const char *path, Error *error) {
     return STATUS_OK;
 }
 
-Status file_lock(const char *path, LockManner manner, FileLock *lock, Error *error) {
+Status file_lock(const char *path, LockMode mode, FileLock *lock, Error *error) {
     static const int OPERATIONS[] = {
         [LOCK_ALONE] = LOCK_EX, [LOCK_ALONE_IF_FREE] = LOCK_EX | LOCK_NB, [LOCK_SHARED] = LOCK_SH};
     *lock = (FileLock){.descriptor = file_open_shared(path)};
@@ -315,7 +315,7 @@ Status file_lock(const char *path, LockManner manner, FileLock *lock, Error *err
         lock->descriptor = open(path, O_RDONLY | O_CLOEXEC);
     }
     lock->held = lock->descriptor >= 0;
-    while (!lock->held || flock(lock->descriptor, OPERATIONS[manner]) != 0) {
+    while (!lock->held || flock(lock->descriptor, OPERATIONS[mode]) != 0) {
         if (!lock->held || errno != EINTR) {
             Status status = errno == EWOULDBLOCK
                                 ? FAIL(error, STATUS_CONFLICT, "%s is locked", path)

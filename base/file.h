@@ -82,8 +82,8 @@ typedef enum {
     LOCK_ALONE,
     LOCK_ALONE_IF_FREE, // it does not wait, and fails with STATUS_CONFLICT
     LOCK_SHARED,
-} LockManner;
+} LockMode;
 
 // Makes the file if need be, and waits for the lock.
-Status file_lock(const char *path, LockManner manner, FileLock *lock, Error *error);
+Status file_lock(const char *path, LockMode mode, FileLock *lock, Error *error);
 void FileLock_release(FileLock *lock);

@@ -4,7 +4,7 @@
 #include "base/integer.h"
 #include "coordinator/repair.h"
 
-enum { PIECE_BLOBS = 256 }; // the most that are read at once
+enum { SEGMENT_BLOBS = 256 }; // the most that are read at once
 
 typedef struct {
     Digest digest;
@@ -54,18 +54,18 @@ static const Part *find_part(const BlobStream *stream, int64_t offset) {
 
 // Chunks that are in S3, which are fetched side by side.
 typedef struct {
-    Buffer packed[PIECE_BLOBS];
+    Buffer packed[SEGMENT_BLOBS];
 } Fetched;
 
 static void Fetched_release(Fetched *fetched) {
-    for (int i = 0; i < PIECE_BLOBS; i++) {
+    for (int i = 0; i < SEGMENT_BLOBS; i++) {
         Buffer_release(&fetched->packed[i]);
     }
 }
 
 static Status fetch_ahead(const BlobStream *stream, const Part *first, int count, Fetched *fetched,
                           Error *error) {
-    Digest digests[PIECE_BLOBS];
+    Digest digests[SEGMENT_BLOBS];
     for (int i = 0; i < count; i++) {
         digests[i] = first[i].digest;
     }
@@ -76,21 +76,22 @@ static Status fetch_ahead(const BlobStream *stream, const Part *first, int count
 
 // Appends whole blobs, each checked, but for the `skipped` bytes of the first one's size.
 static Status read_whole(BlobStream *stream, const Part *first, int count, int64_t skipped,
-                         Buffer *piece, Error *error) {
+                         Buffer *segment, Error *error) {
     SCOPED(Fetched) fetched = {0};
     TRY(fetch_ahead(stream, first, count, &fetched, error));
     for (int i = 0; i < count; i++, skipped = 0) {
         const Part *part = stream->current = &first[i];
         uint32_t size = (uint32_t)part->packed_bytes;
-        buffer_append(piece, (uint8_t *)&size + skipped, (size_t)(stream->prefix_bytes - skipped));
-        size_t start = piece->size;
-        buffer_append(piece, fetched.packed[i].data, fetched.packed[i].size);
+        buffer_append(segment, (uint8_t *)&size + skipped,
+                      (size_t)(stream->prefix_bytes - skipped));
+        size_t start = segment->size;
+        buffer_append(segment, fetched.packed[i].data, fetched.packed[i].size);
         if (fetched.packed[i].size == 0) {
-            TRY(repair_read_blob(stream->coordinator, pool_of(stream, part), &part->digest, piece,
+            TRY(repair_read_blob(stream->coordinator, pool_of(stream, part), &part->digest, segment,
                                  error));
         }
-        TRY(buffer_status(piece, error));
-        if (piece->size - start != size) {
+        TRY(buffer_status(segment, error));
+        if (segment->size - start != size) {
             return FAIL(error, STATUS_UNREACHABLE, "the blob %s was stored anew: try again",
                         digest_text(&part->digest).text);
         }
@@ -99,32 +100,32 @@ static Status read_whole(BlobStream *stream, const Part *first, int count, int64
 }
 
 // The blob was checked when its start was read.
-static Status read_slice(const BlobStream *stream, const Part *part, BlobSlice slice, Buffer *piece,
-                         Error *error) {
+static Status read_slice(const BlobStream *stream, const Part *part, BlobSlice slice,
+                         Buffer *segment, Error *error) {
     if (part->is_chunk) {
-        return chunk_store_get_slice(stream->store, &part->digest, slice, piece, error);
+        return chunk_store_get_slice(stream->store, &part->digest, slice, segment, error);
     }
     SCOPED(BorrowedDatabase) index = NULL;
     TRY(database_borrow(stream->store->index, &index, error));
-    return blob_get_slice(index, &part->digest, slice, piece, error);
+    return blob_get_slice(index, &part->digest, slice, segment, error);
 }
 
-static Status read_stream(void *context, int64_t offset, int64_t wanted, Buffer *piece,
+static Status read_stream(void *context, int64_t offset, int64_t wanted, Buffer *segment,
                           Error *error) {
     BlobStream *stream = context;
     const Part *part = stream->current = find_part(stream, offset);
     int64_t inside = offset - part->start - stream->prefix_bytes;
     if (inside > 0) {
         BlobSlice slice = {inside, smaller(wanted, part->packed_bytes - inside)};
-        return read_slice(stream, part, slice, piece, error);
+        return read_slice(stream, part, slice, segment, error);
     }
     // As many as fit, so that none is read in vain.
     int count = 1;
-    while (count < PIECE_BLOBS && part + count < stream->parts + stream->count &&
+    while (count < SEGMENT_BLOBS && part + count < stream->parts + stream->count &&
            part[count].start + stream->prefix_bytes + part[count].packed_bytes <= offset + wanted) {
         count++;
     }
-    return read_whole(stream, part, count, offset - part->start, piece, error);
+    return read_whole(stream, part, count, offset - part->start, segment, error);
 }
 
 static Status begin_stream(Request *request, BlobStream *stream, Error *error) {

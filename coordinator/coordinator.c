@@ -34,7 +34,7 @@ Status coordinator_start(const CoordinatorOptions *options, Coordinator **starte
                                  .keyring = KEYRING_INITIALIZER,
                                  .mutex = PTHREAD_MUTEX_INITIALIZER,
                                  .stop_requested = PTHREAD_COND_INITIALIZER};
-    crews_init(&coordinator->crews, options->lease_seconds);
+    worker_groups_init(&coordinator->workers, options->lease_seconds);
     reserve_make_way(options->store);
     // A store from a newer release is refused before anything is written beside it.
     SCOPED(BorrowedDatabase) index = NULL;
@@ -58,9 +58,9 @@ void coordinator_stop(Coordinator *coordinator) {
         return;
     }
     coordinator->stopping = true;
-    if (coordinator->peers.bells) {
-        for (Bell bell = 0; bell < BELL_NONE; bell++) {
-            peers_ring(&coordinator->peers, bell);
+    if (coordinator->peers.counters) {
+        for (Event event = 0; event < EVENT_NONE; event++) {
+            peers_notify(&coordinator->peers, event);
         }
     }
     server_stop(coordinator->server);
@@ -101,7 +101,7 @@ Status coordinator_signer(Coordinator *coordinator, Database *index, const Signe
 }
 
 void coordinator_announce_work(Coordinator *coordinator) {
-    peers_ring(&coordinator->peers, BELL_JOBS);
+    peers_notify(&coordinator->peers, EVENT_JOBS);
     if (coordinator->options.on_work) {
         coordinator->options.on_work(coordinator->options.context);
     }

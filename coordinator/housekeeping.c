@@ -14,7 +14,7 @@ enum {
     // A job that takes down this many workers fails, so that it does not take down all of them.
     LOST_LEASE_LIMIT = 10,
     // Long enough for whoever waits for a served coordinator's unnamed build to see it end.
-    ERRAND_KEEP_SECONDS = 600,
+    UNNAMED_KEEP_SECONDS = 600,
 };
 
 // One look at everything. It reads first, so that a quiet farm writes nothing.
@@ -24,7 +24,7 @@ typedef struct {
     Arena arena;
     double clock; // the stopwatch, which leases go by
     double now;
-    double unstaffed_seconds; // since a worker was last alive
+    double seconds_without_workers;
     bool leaving;
     Transaction transaction;
 } Round;
@@ -93,11 +93,11 @@ typedef struct {
 static void find_workers(Round *round, const Flight *build) {
     Coordinator *coordinator = round->coordinator;
     const CoordinatorOptions *options = &coordinator->options;
-    if (crews_alive(&coordinator->crews, &build->compiler, round->clock)) {
+    if (worker_groups_alive(&coordinator->workers, &build->compiler, round->clock)) {
         return;
     }
     Digest other;
-    if (build->id > 0 && crews_newest(&coordinator->crews, round->clock, &other)) {
+    if (build->id > 0 && worker_groups_newest(&coordinator->workers, round->clock, &other)) {
         // After a restart, the workers that began it get time to come back.
         if (!build->begun || round->clock - coordinator->started > options->lease_seconds) {
             queue_repin_build(writing(round), build->id, &other);
@@ -105,7 +105,7 @@ static void find_workers(Round *round, const Flight *build) {
         return;
     }
     double waited = round->now - build->created;
-    waited = build->id > 0 ? fmin(waited, round->unstaffed_seconds) : waited;
+    waited = build->id > 0 ? fmin(waited, round->seconds_without_workers) : waited;
     if (waited > options->worker_wait_seconds) {
         Error cause;
         error_set(&cause, STATUS_FAILED,
@@ -140,7 +140,7 @@ static void delete_unnamed_builds(Round *round) {
     while (rows_next(&rows)) {
         int64_t owner = rows_integer(&rows, 1);
         if (owner ? has_gone(round, owner)
-                  : round->now - rows_real(&rows, 2) > ERRAND_KEEP_SECONDS) {
+                  : round->now - rows_real(&rows, 2) > UNNAMED_KEEP_SECONDS) {
             PUSH(&round->arena, &builds, rows_integer(&rows, 0));
         }
     }
@@ -164,8 +164,8 @@ static Status tidy(Round *round, double gap_seconds, Error *error) {
     delete_unnamed_builds(round);
     if (round->transaction.database) {
         TRY(transaction_commit(&round->transaction, error));
-        peers_ring(&coordinator->peers, BELL_JOBS);
-        peers_ring(&coordinator->peers, BELL_BUILDS);
+        peers_notify(&coordinator->peers, EVENT_JOBS);
+        peers_notify(&coordinator->peers, EVENT_BUILDS);
     }
     return round->leaving ? STATUS_OK : publish_drained_builds(coordinator, round->index, error);
 }
@@ -186,15 +186,15 @@ static bool rest(Coordinator *coordinator) {
 static void *keep_house(void *context) {
     Coordinator *coordinator = context;
     double last_round = coordinator->started;
-    double last_staffed = coordinator->started;
+    double worker_last_seen = coordinator->started;
     Status last_status = STATUS_OK;
     while (rest(coordinator)) {
         SCOPED(Round) round = {coordinator, .clock = stopwatch_seconds(), .now = time_now()};
         Digest any;
-        if (crews_newest(&coordinator->crews, round.clock, &any)) {
-            last_staffed = round.clock;
+        if (worker_groups_newest(&coordinator->workers, round.clock, &any)) {
+            worker_last_seen = round.clock;
         }
-        round.unstaffed_seconds = round.clock - last_staffed;
+        round.seconds_without_workers = round.clock - worker_last_seen;
         Error error;
         Status status = tidy(&round, round.clock - last_round, &error);
         if (status != STATUS_OK && status != last_status) {

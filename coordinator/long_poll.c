@@ -5,7 +5,7 @@
 
 #include "coordinator/server.h"
 
-// No bell rings when a runner's time or a token's runs out, so each poll also looks now and then:
+// No event comes when a runner's time or a token's runs out, so each poll also looks now and then:
 // less often when there are many.
 static const double SHORTEST_PAUSE_SECONDS = 0.5;
 static const double UNRUNG_LOOKS_PER_SECOND = 200;
@@ -26,26 +26,26 @@ static void look(Request *request, ParkingQueue *queue, double seconds) {
     poll->last = poll->abandoned || request->coordinator->stopping || now >= poll->deadline;
 }
 
-void long_poll_look(Request *request, Bell bell, double seconds) {
-    look(request, &request->coordinator->server->polls[bell], seconds);
+void long_poll_look(Request *request, Event event, double seconds) {
+    look(request, &request->coordinator->server->polls[event], seconds);
 }
 
-Status long_poll_read(Request *request, Bell bell, int64_t *number, Error *error) {
+Status long_poll_read(Request *request, Event event, int64_t *number, Error *error) {
     double seconds = 0;
     TRY(request_number(request, number, error));
     TRY(request_query_number(request, "wait", 0, LONGEST_WAIT_SECONDS, &seconds, error));
-    long_poll_look(request, bell, seconds);
+    long_poll_look(request, event, seconds);
     return STATUS_OK;
 }
 
-void long_poll_look_for_job(Request *request, Crew *crew, double seconds) {
-    request->poll.crew = crew;
-    look(request, &crew->polls, seconds);
+void long_poll_look_for_job(Request *request, WorkerGroup *group, double seconds) {
+    request->poll.group = group;
+    look(request, &group->polls, seconds);
 }
 
 Status long_poll_wait(Request *request) {
     LongPoll *poll = &request->poll;
-    poll->in_vain = true;
+    poll->found_nothing = true;
     if (!poll->last) {
         double pause =
             fmax(SHORTEST_PAUSE_SECONDS,
@@ -58,36 +58,36 @@ Status long_poll_wait(Request *request) {
 
 void long_poll_end(Request *request) {
     LongPoll *poll = &request->poll;
-    if (poll->crew) {
-        if (!poll->in_vain) {
+    if (poll->group) {
+        if (!poll->found_nothing) {
             parking_wake(parking_of(request->coordinator), poll->queue, 1);
         }
-        crews_end_idle(&request->coordinator->crews, poll->crew);
+        worker_groups_end_idle(&request->coordinator->workers, poll->group);
     }
-    poll->crew = NULL;
+    poll->group = NULL;
 }
 
-static void wake(Coordinator *coordinator, Bell bell) {
-    parking_wake(parking_of(coordinator), &coordinator->server->polls[bell], INT_MAX);
-    for (int i = 0; bell == BELL_JOBS && i < MAX_CREWS; i++) {
-        parking_wake(parking_of(coordinator), &coordinator->crews.items[i].polls, 1);
+static void wake(Coordinator *coordinator, Event event) {
+    parking_wake(parking_of(coordinator), &coordinator->server->polls[event], INT_MAX);
+    for (int i = 0; event == EVENT_JOBS && i < MAX_WORKER_GROUPS; i++) {
+        parking_wake(parking_of(coordinator), &coordinator->workers.items[i].polls, 1);
     }
 }
 
 void *long_poll_relay(void *context) {
     Coordinator *coordinator = context;
     const Peers *peers = &coordinator->peers;
-    unsigned heard[BELL_NONE] = {0};
+    unsigned heard[EVENT_NONE] = {0};
     for (;;) {
-        unsigned all = peers_all_rings(peers);
+        unsigned all = peers_count_all(peers);
         if (coordinator->stopping) {
             return NULL;
         }
-        for (Bell bell = 0; bell < BELL_NONE; bell++) {
-            unsigned rings = peers_rings(peers, bell);
-            if (rings != heard[bell]) {
-                heard[bell] = rings;
-                wake(coordinator, bell);
+        for (Event event = 0; event < EVENT_NONE; event++) {
+            unsigned count = peers_count(peers, event);
+            if (count != heard[event]) {
+                heard[event] = count;
+                wake(coordinator, event);
             }
         }
         peers_wait(peers, all);

@@ -7,7 +7,7 @@
 
 typedef struct {
     int64_t id;
-    char name[NAME_LIMIT_BYTES + 1]; // "" for an errand
+    char name[NAME_LIMIT_BYTES + 1]; // "" for an unnamed build
     char state[16];
     Digest manifest; // if it is ready
     Digest compiler;

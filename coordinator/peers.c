@@ -10,8 +10,8 @@
 #include "base/file.h"
 #include "base/random.h"
 
-// The file counts the rings of each bell, and in its last word those of all.
-enum { FILE_BYTES = 64, ALL_RINGS = (FILE_BYTES / sizeof(atomic_uint)) - 1 };
+// The file counts each kind of event, and in its last word all of them.
+enum { FILE_BYTES = 64, ALL_EVENTS = (FILE_BYTES / sizeof(atomic_uint)) - 1 };
 
 static struct flock byte_of(int64_t peer) {
     return (struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = peer, .l_len = 1};
@@ -33,13 +33,13 @@ Status peers_join(Peers *peers, const char *folder, Error *error) {
     peers->self = 1 + (random_integer() / 2);
     struct flock lock = byte_of(peers->self);
     int descriptor = file_open_shared(path.text);
-    void *bells = MAP_FAILED;
-    // With its block allocated now, a full disk cannot turn a ring into a SIGBUS.
+    void *counters = MAP_FAILED;
+    // With its block allocated now, a full disk cannot turn a notification into a SIGBUS.
     errno = descriptor < 0 ? errno : posix_fallocate(descriptor, 0, FILE_BYTES);
     if (descriptor >= 0 && errno == 0 && fcntl(descriptor, F_OFD_SETLK, &lock) == 0) {
-        bells = mmap(NULL, FILE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+        counters = mmap(NULL, FILE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
     }
-    if (bells == MAP_FAILED) {
+    if (counters == MAP_FAILED) {
         Status status = error_from_errno(error, "cannot use %s", path.text);
         if (descriptor >= 0) {
             close(descriptor);
@@ -47,16 +47,16 @@ Status peers_join(Peers *peers, const char *folder, Error *error) {
         return status;
     }
     peers->descriptor = descriptor;
-    peers->bells = bells;
+    peers->counters = counters;
     return STATUS_OK;
 }
 
 void peers_leave(Peers *peers) {
-    if (peers->bells) {
-        munmap((void *)peers->bells, FILE_BYTES);
+    if (peers->counters) {
+        munmap((void *)peers->counters, FILE_BYTES);
         close(peers->descriptor);
     }
-    peers->bells = NULL;
+    peers->counters = NULL;
 }
 
 bool peers_alive(const Peers *peers, int64_t peer) {
@@ -65,20 +65,20 @@ bool peers_alive(const Peers *peers, int64_t peer) {
            lock.l_type != F_UNLCK;
 }
 
-unsigned peers_rings(const Peers *peers, Bell bell) {
-    return atomic_load(&peers->bells[bell]);
+unsigned peers_count(const Peers *peers, Event event) {
+    return atomic_load(&peers->counters[event]);
 }
 
-unsigned peers_all_rings(const Peers *peers) {
-    return atomic_load(&peers->bells[ALL_RINGS]);
+unsigned peers_count_all(const Peers *peers) {
+    return atomic_load(&peers->counters[ALL_EVENTS]);
 }
 
-void peers_wait(const Peers *peers, unsigned all_rings) {
-    syscall(SYS_futex, &peers->bells[ALL_RINGS], FUTEX_WAIT, all_rings, NULL, NULL, 0);
+void peers_wait(const Peers *peers, unsigned all_events) {
+    syscall(SYS_futex, &peers->counters[ALL_EVENTS], FUTEX_WAIT, all_events, NULL, NULL, 0);
 }
 
-void peers_ring(const Peers *peers, Bell bell) {
-    atomic_fetch_add(&peers->bells[bell], 1);
-    atomic_fetch_add(&peers->bells[ALL_RINGS], 1);
-    syscall(SYS_futex, &peers->bells[ALL_RINGS], FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+void peers_notify(const Peers *peers, Event event) {
+    atomic_fetch_add(&peers->counters[event], 1);
+    atomic_fetch_add(&peers->counters[ALL_EVENTS], 1);
+    syscall(SYS_futex, &peers->counters[ALL_EVENTS], FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
 }

@@ -8,17 +8,17 @@
 #include "base/error.h"
 
 typedef enum {
-    BELL_JOBS,    // a job may be waiting
-    BELL_BUILDS,  // a build has ended
-    BELL_RUNS,    // a test's run may be waiting
-    BELL_RESULTS, // a run has ended, or a runner has come
-    BELL_NONE,
-} Bell;
+    EVENT_JOBS,    // a job may be waiting
+    EVENT_BUILDS,  // a build has ended
+    EVENT_RUNS,    // a test's run may be waiting
+    EVENT_RESULTS, // a run has ended, or a runner has come
+    EVENT_NONE,
+} Event;
 
 typedef struct {
     int64_t self; // positive, and new at each start
     int descriptor;
-    atomic_uint *bells; // NULL until it has joined
+    atomic_uint *counters; // NULL until it has joined
 } Peers;
 
 Status peers_join(Peers *peers, const char *folder, Error *error);
@@ -27,9 +27,9 @@ bool peers_have_met(const char *folder);
 void peers_leave(Peers *peers);
 bool peers_alive(const Peers *peers, int64_t peer);
 
-// To miss nothing: count all rings, then those of each bell, then wait for any to ring.
-unsigned peers_all_rings(const Peers *peers);
-unsigned peers_rings(const Peers *peers, Bell bell);
-void peers_wait(const Peers *peers, unsigned all_rings);
-// Ring after the commit.
-void peers_ring(const Peers *peers, Bell bell);
+// To miss nothing: count all events, then those of each kind, then wait for the next.
+unsigned peers_count_all(const Peers *peers);
+unsigned peers_count(const Peers *peers, Event event);
+void peers_wait(const Peers *peers, unsigned all_events);
+// Notify after the commit.
+void peers_notify(const Peers *peers, Event event);

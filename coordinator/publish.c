@@ -136,7 +136,7 @@ static Status settle(Coordinator *coordinator, Database *index, int64_t build, E
         coordinator_announce_work(coordinator);
         return STATUS_OK;
     }
-    peers_ring(&coordinator->peers, BELL_BUILDS);
+    peers_notify(&coordinator->peers, EVENT_BUILDS);
     coordinator_log(coordinator, status == STATUS_OK ? "build ready" : "build failed",
                     json_pack("{s:I}", "build", (json_int_t)build));
     return STATUS_OK;

@@ -88,8 +88,8 @@ void queue_delete_build(Database *index, int64_t build) {
     EXECUTE(index, QUERY_BUILD_DELETE, build);
 }
 
-int64_t queue_add_errand(Database *index, const Digest *compiler, int64_t owner,
-                         const Digest *source, double now) {
+int64_t queue_add_unnamed_build(Database *index, const Digest *compiler, int64_t owner,
+                                const Digest *source, double now) {
     // Small enough to be exact wherever JSON is read as doubles.
     int64_t build = -1 - (random_integer() >> 11);
     EXECUTE(index, QUERY_BUILD_ADD, build, NO_TEXT, compiler, owner, now, "farm", NO_TEXT, source,

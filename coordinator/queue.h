@@ -16,8 +16,8 @@ bool queue_abort_build(Database *index, int64_t build, const char *state, const 
                        double now);
 void queue_delete_build(Database *index, int64_t build);
 // A build with no name and no plans, for jobs that no submission asked for. Returns its id.
-int64_t queue_add_errand(Database *index, const Digest *compiler, int64_t owner,
-                         const Digest *source, double now);
+int64_t queue_add_unnamed_build(Database *index, const Digest *compiler, int64_t owner,
+                                const Digest *source, double now);
 
 typedef struct {
     int64_t id;

@@ -36,8 +36,9 @@ Status repair_read_blob(Coordinator *coordinator, DatabasePool *pool, const Dige
 }
 
 static bool has_workers(Coordinator *coordinator, const Digest *compiler) {
-    return coordinator->owner ? digest_equal(compiler, &coordinator->options.compiler)
-                              : crews_alive(&coordinator->crews, compiler, stopwatch_seconds());
+    return coordinator->owner
+               ? digest_equal(compiler, &coordinator->options.compiler)
+               : worker_groups_alive(&coordinator->workers, compiler, stopwatch_seconds());
 }
 
 Status repair_start(Coordinator *coordinator, Database *index, const Digest *digest,
@@ -59,8 +60,9 @@ Status repair_start(Coordinator *coordinator, Database *index, const Digest *dig
     Digest source = rows_digest(&rows, 3);
     Rows_release(&rows);
     SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_WRITE);
-    int64_t errand = queue_add_errand(index, &compiler, coordinator->owner, &source, time_now());
-    queue_need_job(index, errand, shard);
+    int64_t unnamed =
+        queue_add_unnamed_build(index, &compiler, coordinator->owner, &source, time_now());
+    queue_need_job(index, unnamed, shard);
     coordinator->had_builds = true;
     TRY(transaction_commit(&transaction, error));
     coordinator_announce_work(coordinator);

@@ -35,7 +35,7 @@ Status request_reserve(Request *request, int64_t bytes, Error *error) {
     return http_reserve(request->exchange, bytes, error);
 }
 
-void request_lighten(Request *request) {
+void request_free_body(Request *request) {
     Buffer_release(&request->body.wire);
     request->body.attachments.count = 0;
     http_give_back(request->exchange);

@@ -7,14 +7,14 @@
 
 // See coordinator/long_poll.h.
 typedef struct {
-    int looks;       // so far; once one has begun, with that one
-    bool abandoned;  // the client has hung up
-    bool last;       // for that reason, for the time, or since the coordinator is stopping
-    bool in_vain;    // this look found nothing
-    double deadline; // on the stopwatch
+    int looks;          // so far; once one has begun, with that one
+    bool abandoned;     // the client has hung up
+    bool last;          // for that reason, for the time, or since the coordinator is stopping
+    bool found_nothing; // in this look
+    double deadline;    // on the stopwatch
     ParkingQueue *queue;
     unsigned wakes;
-    Crew *crew; // that it counts as an idle worker of; or NULL
+    WorkerGroup *group; // that it counts as an idle worker of; or NULL
 } LongPoll;
 
 struct Request {
@@ -49,7 +49,7 @@ Status request_number(const Request *request, int64_t *number, Error *error);
 // while for it, so hold no database meanwhile.
 Status request_reserve(Request *request, int64_t bytes, Error *error);
 // Frees the body's attachments, and gives back all that was reserved: for a request that will wait.
-void request_lighten(Request *request);
+void request_free_body(Request *request);
 // Users' text must be short, and free of control characters, which a terminal would obey.
 Status text_check(const char *what, const char *text, size_t limit_bytes, Error *error);
 // Parses the first column of the next row, or of each row that is left. A missing row is NULL.

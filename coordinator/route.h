@@ -24,7 +24,7 @@ typedef struct {
         ROUTE_BULK,           // the same, and it moves blobs, so it may wait long for S3
         ROUTE_PUBLIC,         // it needs no token
         ROUTE_PAGE,           // it holds no data, and is also the body of a 401, to ask for a token
-    } manner;
+    } mode;
 } Route;
 
 // clang-format off

@@ -38,7 +38,7 @@ static bool is_bulk(void *context, HttpExchange *exchange) {
     Error ignored;
     return route_find(http_method(exchange), http_path(exchange), &request->arena, &request->route,
                       &request->operand, &ignored) == STATUS_OK &&
-           request->route->manner == ROUTE_BULK;
+           request->route->mode == ROUTE_BULK;
 }
 
 // Decides on the headers alone. It runs before each call of a handler, so a token that is revoked
@@ -51,7 +51,7 @@ static Status admit(void *context, HttpExchange *exchange, Error *error) {
     TRY(route_find(http_method(exchange), http_path(exchange), &request->arena, &request->route,
                    &request->operand, error));
     const Route *route = request->route;
-    if (route->manner != ROUTE_PUBLIC) {
+    if (route->mode != ROUTE_PUBLIC) {
         TRY(identify(request, error));
         if (!scope_allows(request->identity.scope, route->scope)) {
             return FAIL(error, STATUS_FORBIDDEN, "this needs the scope %s, and the token %s has %s",
@@ -86,7 +86,7 @@ static Status decode_body(Request *request, Error *error) {
 static Status call_handler(Request *request, Error *error) {
     TRY(request->poll.looks == 0 ? decode_body(request, error) : STATUS_OK);
     request->now = time_now();
-    if (request->route->manner == ROUTE_BORROWS_ITSELF || request->route->manner == ROUTE_BULK) {
+    if (request->route->mode == ROUTE_BORROWS_ITSELF || request->route->mode == ROUTE_BULK) {
         return request->route->handle(request, error);
     }
     TRY(database_borrow(request->store->index, &request->index, error));
@@ -129,10 +129,10 @@ static void respond(Request *request, Status status) {
 
 static Status handle(void *context, HttpExchange *exchange, Error *error) {
     Request *request = http_state(exchange);
-    request->poll.in_vain = false;
+    request->poll.found_nothing = false;
     TRY(admit(context, exchange, error));
     TRY(call_handler(request, error));
-    if (request->poll.in_vain && !request->poll.last) {
+    if (request->poll.found_nothing && !request->poll.last) {
         forget_reply(request);
         Arena_release(&request->arena);
         return STATUS_OK;
@@ -163,7 +163,7 @@ static void explain(void *context, HttpExchange *exchange, const Error *error) {
     request->coordinator = context;
     request->exchange = exchange;
     forget_reply(request);
-    if (error->status == STATUS_UNAUTHORIZED && request->route->manner == ROUTE_PAGE) {
+    if (error->status == STATUS_UNAUTHORIZED && request->route->mode == ROUTE_PAGE) {
         Error ignored;
         request->route->handle(request, &ignored);
     } else {
@@ -177,24 +177,25 @@ static void release(void *context, HttpExchange *exchange) {
     Arena_release(&((Request *)http_state(exchange))->arena);
 }
 
-static Status open_public_door(Server *server, const CoordinatorOptions *options, Error *error) {
+static Status open_public_endpoint(Server *server, const CoordinatorOptions *options,
+                                   Error *error) {
     TRY(listen_on_network(options->listen, options->certificate ? "https" : "http",
-                          &server->public_door, error));
+                          &server->public_endpoint, error));
     cpu_set_t cores;
     int count = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : INT_MAX;
-    HttpDoor door = {server->public_door, (int)smaller(count, EVENT_THREAD_LIMIT),
-                     options->certificate, options->private_key};
-    return http_server_open(server->http, &door, error);
+    HttpEndpoint endpoint = {server->public_endpoint, (int)smaller(count, EVENT_THREAD_LIMIT),
+                             options->certificate, options->private_key};
+    return http_server_open(server->http, &endpoint, error);
 }
 
 // An abstract Unix socket with a new name. It leaves no file behind, however the process ends.
-static Status open_private_door(Server *server, Error *error) {
-    Listening *door = &server->private_door;
-    snprintf(door->url, sizeof door->url, PRIVATE_SCHEME "croft-%.32s", random_text().text);
+static Status open_private_endpoint(Server *server, Error *error) {
+    Listening *endpoint = &server->private_endpoint;
+    snprintf(endpoint->url, sizeof endpoint->url, PRIVATE_SCHEME "croft-%.32s", random_text().text);
     struct sockaddr_un address;
-    socklen_t length = private_socket_address(door->url, &address);
-    TRY(listen_on_address((struct sockaddr *)&address, length, door, error));
-    return http_server_open(server->http, &(HttpDoor){*door, 1}, error);
+    socklen_t length = private_socket_address(endpoint->url, &address);
+    TRY(listen_on_address((struct sockaddr *)&address, length, endpoint, error));
+    return http_server_open(server->http, &(HttpEndpoint){*endpoint, 1}, error);
 }
 
 Status server_start(Coordinator *coordinator, Error *error) {
@@ -218,8 +219,8 @@ Status server_start(Coordinator *coordinator, Error *error) {
     if (code != 0) {
         return FAIL(error, STATUS_EXHAUSTED, "cannot start a thread: %s", strerror(code));
     }
-    TRY(options->listen ? open_public_door(server, options, error) : STATUS_OK);
-    return open_private_door(server, error);
+    TRY(options->listen ? open_public_endpoint(server, options, error) : STATUS_OK);
+    return open_private_endpoint(server, error);
 }
 
 void server_stop(Server *server) {
@@ -233,5 +234,5 @@ void server_stop(Server *server) {
 }
 
 const char *server_url(const Server *server, bool of_private_socket) {
-    return (of_private_socket ? &server->private_door : &server->public_door)->url;
+    return (of_private_socket ? &server->private_endpoint : &server->public_endpoint)->url;
 }

@@ -7,14 +7,14 @@
 
 struct Server {
     HttpServer *http;
-    Listening public_door, private_door;
-    ParkingQueue polls[BELL_NONE];
-    pthread_t relay; // from the bells to the polls
+    Listening public_endpoint, private_endpoint;
+    ParkingQueue polls[EVENT_NONE];
+    pthread_t relay; // from the events to the polls
     bool relaying;
 };
 
 // Sets coordinator->server, even if it fails.
 Status server_start(Coordinator *coordinator, Error *error);
-// Waits for the handlers. The coordinator is stopping by now, and has rung its bells.
+// Waits for the handlers. The coordinator is stopping by now, and has signalled every event.
 void server_stop(Server *server);
 const char *server_url(const Server *server, bool of_private_socket);

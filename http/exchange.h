@@ -8,17 +8,17 @@
 #include "http/microhttpd.h"
 #include "http/server.h"
 
-enum { DOOR_LIMIT = 2, SMALL_BYTES = 64 << 10 };
+enum { ENDPOINT_LIMIT = 2, SMALL_BYTES = 64 << 10 };
 
 struct HttpServer {
     HttpService service;
-    struct MHD_Daemon *daemons[DOOR_LIMIT];
-    int door_count;
+    struct MHD_Daemon *daemons[ENDPOINT_LIMIT];
+    int endpoint_count;
     Pool brief_work, bulk_work;
     Parking *parking;
     Budget budget;
     ParkingQueue short_of_memory;
-    _Atomic int64_t piece_bytes; // that all streams hold
+    _Atomic int64_t segment_bytes; // that all streams hold
     _Atomic int64_t sent_bytes;
     atomic_bool stopping;
     pthread_mutex_t mutex; // guards `suspended`
@@ -40,10 +40,10 @@ typedef struct {
     int64_t first, bytes; // the part of the whole that is sent
     int spool;            // holds the whole of a large body; or -1
     HttpStream stream;    // its `read` is NULL unless more is to be read
-    Buffer piece;         // of the stream, or the whole body
-    int64_t piece_offset, counted_bytes;
-    double piece_read;  // on the stopwatch
-    int64_t room_bytes; // for the next piece
+    Buffer segment;       // of the stream, or the whole body
+    int64_t segment_offset, counted_bytes;
+    double segment_read; // on the stopwatch
+    int64_t room_bytes;  // for the next segment
     bool failed;
 } Reply;
 

@@ -43,15 +43,15 @@ void pool_add(Pool *pool, Task *task) {
     if (pool->waiting_tasks >= pool->idle_threads && pool->thread_count < POOL_THREAD_LIMIT) {
         start_thread(pool);
     }
-    bool staffed = pool->thread_count > 0;
-    if (staffed) {
+    bool has_threads = pool->thread_count > 0;
+    if (has_threads) {
         task->next = NULL;
         *(pool->first ? &pool->last->next : &pool->first) = task;
         pool->last = task;
         pool->waiting_tasks++;
     }
     pthread_mutex_unlock(&pool->mutex);
-    if (staffed) {
+    if (has_threads) {
         pthread_cond_signal(&pool->arrived);
     } else {
         task->run(task);

@@ -14,15 +14,15 @@
 #include "base/stopwatch.h"
 #include "http/exchange.h"
 
-static const double PIECE_SECONDS = 0.25;
+static const double SEGMENT_SECONDS = 0.25;
 
 enum {
-    LEAST_PIECE_BYTES = 128 << 10,
-    LARGE_PIECE_BYTES = 4 << 20, // a peer that takes these gets whatever its stream reads
-    PIECE_GROWTH = 4,
-    // Buffers on the way make any peer look fast for this much, so until then pieces do not grow.
+    LEAST_SEGMENT_BYTES = 128 << 10,
+    LARGE_SEGMENT_BYTES = 4 << 20, // a peer that takes these gets whatever its stream reads
+    SEGMENT_GROWTH = 4,
+    // Buffers on the way make any peer look fast for this much, so until then segments do not grow.
     BUFFERED_BYTES = 512 << 10,
-    // While streams hold less than this, a new one starts with a large piece.
+    // While streams hold less than this, a new one starts with a large segment.
     TRUSTING_BYTES = 24 << 20,
     BLOCK_BYTES = 128 << 10,
     RESUMABLE_BYTES = 8 << 10,
@@ -88,48 +88,49 @@ static void begin_reply(HttpExchange *exchange, int code, const char *type, int6
 void http_reply(HttpExchange *exchange, int code, const char *type, Buffer *body) {
     Reply *reply = &exchange->reply;
     begin_reply(exchange, code, type, (int64_t)body->size);
-    reply->piece = *body;
+    reply->segment = *body;
     *body = (Buffer){0};
     if (code == MHD_HTTP_OK && reply->bytes > RESUMABLE_BYTES &&
         strcmp(exchange->method, MHD_HTTP_METHOD_GET) == 0) {
-        Digest digest = digest_of(buffer_bytes(&reply->piece));
+        Digest digest = digest_of(buffer_bytes(&reply->segment));
         choose_range(exchange, digest_text(&digest).text);
     }
     // If that fails, the reply stays in memory.
     if (reply->bytes > SPOOLED_BYTES) {
-        reply->spool = exchange_spool(exchange, buffer_bytes(&reply->piece));
+        reply->spool = exchange_spool(exchange, buffer_bytes(&reply->segment));
     }
     if (reply->spool >= 0) {
-        Buffer_release(&reply->piece);
+        Buffer_release(&reply->segment);
     }
 }
 
-static void count_piece(HttpExchange *exchange) {
+static void count_segment(HttpExchange *exchange) {
     Reply *reply = &exchange->reply;
-    exchange->server->piece_bytes += (int64_t)reply->piece.size - reply->counted_bytes;
-    reply->counted_bytes = (int64_t)reply->piece.size;
+    exchange->server->segment_bytes += (int64_t)reply->segment.size - reply->counted_bytes;
+    reply->counted_bytes = (int64_t)reply->segment.size;
 }
 
-// Replaces the piece with the one after it.
-static Status read_piece(HttpExchange *exchange, Error *error) {
+// Replaces the segment with the one after it.
+static Status read_segment(HttpExchange *exchange, Error *error) {
     Reply *reply = &exchange->reply;
-    reply->piece_offset += (int64_t)reply->piece.size;
-    buffer_clear(&reply->piece);
-    int64_t wanted = smaller(reply->room_bytes, reply->first + reply->bytes - reply->piece_offset);
-    TRY(reply->stream.read(reply->stream.context, reply->piece_offset, wanted, &reply->piece,
+    reply->segment_offset += (int64_t)reply->segment.size;
+    buffer_clear(&reply->segment);
+    int64_t wanted =
+        smaller(reply->room_bytes, reply->first + reply->bytes - reply->segment_offset);
+    TRY(reply->stream.read(reply->stream.context, reply->segment_offset, wanted, &reply->segment,
                            error));
-    TRY(buffer_status(&reply->piece, error));
-    if (reply->room_bytes < LARGE_PIECE_BYTES &&
-        (int64_t)reply->piece.capacity > 2 * reply->room_bytes + 1) {
+    TRY(buffer_status(&reply->segment, error));
+    if (reply->room_bytes < LARGE_SEGMENT_BYTES &&
+        (int64_t)reply->segment.capacity > 2 * reply->room_bytes + 1) {
         Buffer kept = {0};
-        buffer_append(&kept, reply->piece.data,
-                      (size_t)smaller((int64_t)reply->piece.size, reply->room_bytes));
-        Buffer_release(&reply->piece);
-        reply->piece = kept;
+        buffer_append(&kept, reply->segment.data,
+                      (size_t)smaller((int64_t)reply->segment.size, reply->room_bytes));
+        Buffer_release(&reply->segment);
+        reply->segment = kept;
     }
-    count_piece(exchange);
-    reply->piece_read = stopwatch_seconds();
-    return buffer_status(&reply->piece, error);
+    count_segment(exchange);
+    reply->segment_read = stopwatch_seconds();
+    return buffer_status(&reply->segment, error);
 }
 
 Status http_reply_with_stream(HttpExchange *exchange, const char *type, const HttpStream *stream,
@@ -139,26 +140,27 @@ Status http_reply_with_stream(HttpExchange *exchange, const char *type, const Ht
     choose_range(exchange, stream->tag);
     reply->stream = *stream;
     exchange->wait.pool = &exchange->server->bulk_work;
-    reply->piece_offset = reply->first;
+    reply->segment_offset = reply->first;
     // Counted beforehand, so that streams that begin together do not all find room.
-    reply->counted_bytes = smaller(reply->bytes, LARGE_PIECE_BYTES);
+    reply->counted_bytes = smaller(reply->bytes, LARGE_SEGMENT_BYTES);
     bool trusted =
-        atomic_fetch_add(&exchange->server->piece_bytes, reply->counted_bytes) < TRUSTING_BYTES;
-    reply->room_bytes = trusted ? LARGE_PIECE_BYTES : LEAST_PIECE_BYTES;
-    return reply->bytes > 0 ? read_piece(exchange, error) : STATUS_OK;
+        atomic_fetch_add(&exchange->server->segment_bytes, reply->counted_bytes) < TRUSTING_BYTES;
+    reply->room_bytes = trusted ? LARGE_SEGMENT_BYTES : LEAST_SEGMENT_BYTES;
+    return reply->bytes > 0 ? read_segment(exchange, error) : STATUS_OK;
 }
 
-static void read_next_piece(Task *task) {
+static void read_next_segment(Task *task) {
     HttpExchange *exchange = (HttpExchange *)task;
     Reply *reply = &exchange->reply;
-    double rate = (double)reply->piece.size / (stopwatch_seconds() - reply->piece_read);
-    bool proven = reply->piece_offset + (int64_t)reply->piece.size - reply->first > BUFFERED_BYTES;
+    double rate = (double)reply->segment.size / (stopwatch_seconds() - reply->segment_read);
+    bool proven =
+        reply->segment_offset + (int64_t)reply->segment.size - reply->first > BUFFERED_BYTES;
     double most =
-        (double)smaller((proven ? PIECE_GROWTH : 1) * reply->room_bytes, LARGE_PIECE_BYTES);
-    reply->room_bytes = (int64_t)fmax(LEAST_PIECE_BYTES, fmin(rate * PIECE_SECONDS, most));
+        (double)smaller((proven ? SEGMENT_GROWTH : 1) * reply->room_bytes, LARGE_SEGMENT_BYTES);
+    reply->room_bytes = (int64_t)fmax(LEAST_SEGMENT_BYTES, fmin(rate * SEGMENT_SECONDS, most));
     // A peer that asks for the rest is told the cause.
     Error ignored;
-    reply->failed = read_piece(exchange, &ignored) != STATUS_OK;
+    reply->failed = read_segment(exchange, &ignored) != STATUS_OK;
     exchange_resume(exchange);
 }
 
@@ -168,27 +170,27 @@ static ssize_t take_block(void *context, uint64_t position, char *block, size_t 
     if (reply->failed) {
         return MHD_CONTENT_READER_END_WITH_ERROR;
     }
-    int64_t start = reply->first + (int64_t)position - reply->piece_offset;
-    int64_t bytes = smaller((int64_t)most, (int64_t)reply->piece.size - start);
+    int64_t start = reply->first + (int64_t)position - reply->segment_offset;
+    int64_t bytes = smaller((int64_t)most, (int64_t)reply->segment.size - start);
     if (bytes <= 0) {
-        return exchange_hand_over(exchange, read_next_piece) ? 0
-                                                             : MHD_CONTENT_READER_END_WITH_ERROR;
+        return exchange_hand_over(exchange, read_next_segment) ? 0
+                                                               : MHD_CONTENT_READER_END_WITH_ERROR;
     }
-    memcpy(block, reply->piece.data + start, (size_t)bytes);
+    memcpy(block, reply->segment.data + start, (size_t)bytes);
     exchange->server->sent_bytes += bytes;
     return bytes;
 }
 
 static struct MHD_Response *create_response(HttpExchange *exchange) {
     Reply *reply = &exchange->reply;
-    if (reply->stream.read && (int64_t)reply->piece.size < reply->bytes) {
+    if (reply->stream.read && (int64_t)reply->segment.size < reply->bytes) {
         return microhttpd.create_response_from_callback((uint64_t)reply->bytes, BLOCK_BYTES,
                                                         take_block, exchange, NULL);
     }
     exchange->server->sent_bytes += reply->bytes;
     if (reply->spool < 0) {
         const uint8_t *start =
-            buffer_bytes(&reply->piece).data + reply->first - reply->piece_offset;
+            buffer_bytes(&reply->segment).data + reply->first - reply->segment_offset;
         return microhttpd.create_response_from_buffer((size_t)reply->bytes, (void *)start,
                                                       MHD_RESPMEM_PERSISTENT);
     }
@@ -219,8 +221,8 @@ enum MHD_Result reply_send(HttpExchange *exchange) {
 void reply_release(HttpExchange *exchange) {
     Reply *reply = &exchange->reply;
     Buffer_release(&reply->headers);
-    Buffer_release(&reply->piece);
-    exchange->server->piece_bytes -= reply->counted_bytes;
+    Buffer_release(&reply->segment);
+    exchange->server->segment_bytes -= reply->counted_bytes;
     if (reply->spool >= 0) {
         close(reply->spool);
     }

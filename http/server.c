@@ -204,35 +204,35 @@ static intptr_t connection_limit(void) {
     return smaller(CONNECTION_LIMIT, larger(most / 2, most - OTHER_FILES));
 }
 
-Status http_server_open(HttpServer *server, const HttpDoor *door, Error *error) {
+Status http_server_open(HttpServer *server, const HttpEndpoint *endpoint, Error *error) {
     struct MHD_OptionItem options[] = {
         {MHD_OPTION_NOTIFY_COMPLETED, (intptr_t)on_completed, server},
-        {MHD_OPTION_LISTEN_SOCKET, door->listening.socket},
+        {MHD_OPTION_LISTEN_SOCKET, endpoint->listening.socket},
         {MHD_OPTION_CONNECTION_LIMIT, connection_limit()},
         {MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_BUFFER_BYTES},
         {MHD_OPTION_CONNECTION_TIMEOUT, STALL_SECONDS},
-        {MHD_OPTION_THREAD_POOL_SIZE, door->event_threads},
+        {MHD_OPTION_THREAD_POOL_SIZE, endpoint->event_threads},
         {MHD_OPTION_END},
     };
     struct MHD_OptionItem secure[] = {
-        {door->certificate ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0,
-         (void *)door->certificate},
-        {MHD_OPTION_HTTPS_MEM_KEY, 0, (void *)door->private_key},
+        {endpoint->certificate ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0,
+         (void *)endpoint->certificate},
+        {MHD_OPTION_HTTPS_MEM_KEY, 0, (void *)endpoint->private_key},
         {MHD_OPTION_HTTPS_PRIORITIES, 0, "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1"},
         {MHD_OPTION_END},
     };
     unsigned flags = MHD_USE_EPOLL_INTERNAL_THREAD | MHD_ALLOW_SUSPEND_RESUME |
-                     (door->certificate ? MHD_USE_TLS : 0);
+                     (endpoint->certificate ? MHD_USE_TLS : 0);
     struct MHD_Daemon *daemon =
-        server->door_count == DOOR_LIMIT
+        server->endpoint_count == ENDPOINT_LIMIT
             ? NULL
             : microhttpd.start_daemon(flags, 0, NULL, NULL, on_request, server, MHD_OPTION_ARRAY,
                                       options, MHD_OPTION_ARRAY, secure, MHD_OPTION_END);
     if (!daemon) {
-        return FAIL(error, STATUS_FAILED, "cannot serve on %s%s", door->listening.url,
-                    door->certificate ? ": are the certificate and its key a PEM pair?" : "");
+        return FAIL(error, STATUS_FAILED, "cannot serve on %s%s", endpoint->listening.url,
+                    endpoint->certificate ? ": are the certificate and its key a PEM pair?" : "");
     }
-    server->daemons[server->door_count++] = daemon;
+    server->daemons[server->endpoint_count++] = daemon;
     return STATUS_OK;
 }
 
@@ -252,7 +252,7 @@ void http_server_destroy(HttpServer *server) {
         pthread_cond_wait(&server->resumed, &server->mutex);
     }
     pthread_mutex_unlock(&server->mutex);
-    for (int i = 0; i < server->door_count; i++) {
+    for (int i = 0; i < server->endpoint_count; i++) {
         microhttpd.stop_daemon(server->daemons[i]);
     }
     pool_close(&server->brief_work);

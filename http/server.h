@@ -37,10 +37,10 @@ typedef struct {
     int event_threads;
     const char *certificate; // PEM, as is the key; NULL for plain HTTP
     const char *private_key;
-} HttpDoor;
+} HttpEndpoint;
 
 // A server has up to two.
-Status http_server_open(HttpServer *server, const HttpDoor *door, Error *error);
+Status http_server_open(HttpServer *server, const HttpEndpoint *endpoint, Error *error);
 // Gives each parked exchange a last call, and waits for all calls. `server` may be NULL.
 void http_server_destroy(HttpServer *server);
 // For the queues that its exchanges are parked in.
@@ -80,15 +80,15 @@ void http_add_reply_header(HttpExchange *exchange, const char *name, const char 
 // Takes the body over. A large reply to a GET gets an ETag, and can be resumed with a Range.
 void http_reply(HttpExchange *exchange, int code, const char *type, Buffer *body);
 
-// A body that is read a piece at a time, as its peer takes it.
+// A body that is read a segment at a time, as its peer takes it.
 typedef struct {
     int64_t bytes;
     const char *tag; // an ETag, unquoted: it differs if the bytes do
     // Appends at least one byte from `offset` on. `wanted` is advice. A failure cuts the reply off.
-    Status (*read)(void *context, int64_t offset, int64_t wanted, Buffer *piece, Error *error);
+    Status (*read)(void *context, int64_t offset, int64_t wanted, Buffer *segment, Error *error);
     void *context; // lasts as long as the exchange
 } HttpStream;
 
-// Replies with 200, or to a Range with 206. It reads the first piece, and fails if that does.
+// Replies with 200, or to a Range with 206. It reads the first segment, and fails if that does.
 Status http_reply_with_stream(HttpExchange *exchange, const char *type, const HttpStream *stream,
                               Error *error);

@@ -21,9 +21,9 @@ typedef struct {
     int64_t offset;
     int64_t bytes;
     const Cache *begun; // of a pull that staged some of its object; or NULL
-} Piece;
+} Extent;
 
-typedef LIST(Piece) Pieces;
+typedef LIST(Extent) Extents;
 
 typedef struct Download Download;
 
@@ -35,9 +35,9 @@ struct Download {
     const PullSource *source;
     Bytes manifest;
     Arena arena;
-    DigestList objects; // that the wanted pieces make up
-    Pieces wanted;      // sorted, so that one fetch serves all places of a blob
-    Pieces known;       // sorted; in the weights of other builds
+    DigestList objects; // that the wanted extents make up
+    Extents wanted;     // sorted, so that one fetch serves all places of a blob
+    Extents known;      // sorted; in the weights of other builds
     bool *placed;       // for each of the wanted
     Buffer *blobs;      // likewise
     LIST(Batch) batches;
@@ -64,55 +64,55 @@ const Interruption *pull_source_interruption(const PullSource *source) {
     return source->address ? &source->address->interruption : &NEVER;
 }
 
-static void sort_pieces(Pieces *pieces) {
-    if (pieces->items) {
-        qsort(pieces->items, (size_t)pieces->count, sizeof(Piece), digest_compare);
+static void sort_extents(Extents *extents) {
+    if (extents->items) {
+        qsort(extents->items, (size_t)extents->count, sizeof(Extent), digest_compare);
     }
 }
 
-static const Piece *find_piece(const Pieces *sorted, const Digest *digest) {
-    return sorted->items ? bsearch(digest, sorted->items, (size_t)sorted->count, sizeof(Piece),
+static const Extent *find_extent(const Extents *sorted, const Digest *digest) {
+    return sorted->items ? bsearch(digest, sorted->items, (size_t)sorted->count, sizeof(Extent),
                                    digest_compare)
                          : NULL;
 }
 
 static void add_chunks(Arena *arena, const ManifestWeight *weight, const Cache *begun,
-                       Pieces *pieces) {
+                       Extents *extents) {
     Digest object = manifest_weight_digest(weight);
     for (int i = 0; i < weight->chunks.count; i++) {
         int64_t offset = (int64_t)i * CHUNK_BYTES;
         int64_t bytes = smaller(weight->bytes - offset, CHUNK_BYTES);
-        PUSH(arena, pieces, (Piece){weight->chunks.items[i], object, offset, bytes, begun});
+        PUSH(arena, extents, (Extent){weight->chunks.items[i], object, offset, bytes, begun});
     }
 }
 
-// Copies the piece into `plain` if the file is there, and holds it intact.
-static bool recover(const Cache *cache, CacheArea area, const Piece *piece, Buffer *plain) {
+// Copies the extent into `plain` if the file is there, and holds it intact.
+static bool recover(const Cache *cache, CacheArea area, const Extent *extent, Buffer *plain) {
     Error ignored;
     buffer_clear(plain);
-    if (file_read_part(cache_digest_path(cache, area, &piece->object).text, piece->offset,
-                       (size_t)piece->bytes, plain, &ignored) != STATUS_OK) {
+    if (file_read_part(cache_digest_path(cache, area, &extent->object).text, extent->offset,
+                       (size_t)extent->bytes, plain, &ignored) != STATUS_OK) {
         return false;
     }
     Digest found = digest_of(buffer_bytes(plain));
-    return digest_equal(&found, &piece->digest);
+    return digest_equal(&found, &extent->digest);
 }
 
 // Puts a blob in each place that wants it.
 static Status place(Download *download, const Digest *digest, Bytes plain, Error *error) {
-    const Pieces *wanted = &download->wanted;
-    int i = (int)(find_piece(wanted, digest) - wanted->items);
+    const Extents *wanted = &download->wanted;
+    int i = (int)(find_extent(wanted, digest) - wanted->items);
     while (i > 0 && digest_equal(&wanted->items[i - 1].digest, digest)) {
         i--;
     }
     for (; i < wanted->count && digest_equal(&wanted->items[i].digest, digest); i++) {
-        const Piece *piece = &wanted->items[i];
-        if (piece->bytes != ANY_SIZE && (size_t)piece->bytes != plain.size) {
+        const Extent *extent = &wanted->items[i];
+        if (extent->bytes != ANY_SIZE && (size_t)extent->bytes != plain.size) {
             return FAIL(error, STATUS_DAMAGED, "chunk %s is not as long as the manifest says",
                         digest_text(digest).text);
         }
         if (download->cache) {
-            TRY(cache_stage(download->cache, &piece->object, piece->offset, plain, error));
+            TRY(cache_stage(download->cache, &extent->object, extent->offset, plain, error));
         } else {
             buffer_append(&download->blobs[i], plain.data, plain.size);
             TRY(buffer_status(&download->blobs[i], error));
@@ -126,20 +126,20 @@ static Status place(Download *download, const Digest *digest, Bytes plain, Error
 static Status find_on_device(Download *download, int number, Client *client, Buffer *plain,
                              Error *error) {
     (void)client;
-    const Piece *piece = &download->wanted.items[number];
-    if (number > 0 && digest_compare(piece - 1, piece) == 0) {
+    const Extent *extent = &download->wanted.items[number];
+    if (number > 0 && digest_compare(extent - 1, extent) == 0) {
         return STATUS_OK;
     }
-    const Piece *elsewhere = find_piece(&download->known, &piece->digest);
-    if (!(piece->begun && recover(piece->begun, CACHE_STAGED, piece, plain)) &&
+    const Extent *elsewhere = find_extent(&download->known, &extent->digest);
+    if (!(extent->begun && recover(extent->begun, CACHE_STAGED, extent, plain)) &&
         !(elsewhere && recover(download->cache, CACHE_OBJECTS, elsewhere, plain))) {
         if (!download->source->bundle) {
             return STATUS_OK;
         }
         buffer_clear(plain);
-        TRY(bundle_read_blob(download->source->bundle, &piece->digest, plain, error));
+        TRY(bundle_read_blob(download->source->bundle, &extent->digest, plain, error));
     }
-    return place(download, &piece->digest, buffer_bytes(plain), error);
+    return place(download, &extent->digest, buffer_bytes(plain), error);
 }
 
 static void fail(Download *download, const Error *error) {
@@ -153,7 +153,7 @@ static bool has_failed(void *download) {
 }
 
 // For the pulling thread alone.
-static void attend(Download *download) {
+static void report_and_check(Download *download) {
     const PullSource *source = download->source;
     if (source->progress && download->total_bytes) {
         source->progress(download->done_bytes, download->total_bytes);
@@ -174,13 +174,13 @@ static Status fetch_batch(Download *download, int number, Client *client, Buffer
         TRY(batch_receive(client, &batch->blobs.items[i], plain, error));
         TRY(place(download, &batch->blobs.items[i].digest, buffer_bytes(plain), error));
         if (client == download->source->client) {
-            attend(download);
+            report_and_check(download);
         }
     }
     return STATUS_OK;
 }
 
-static void take_jobs(Download *download, Client *client, bool attends) {
+static void take_jobs(Download *download, Client *client, bool is_puller) {
     SCOPED(Buffer) plain = {0};
     int64_t before = client ? client_downloaded_bytes(client) : 0;
     for (int i = 0; !download->failed && (i = download->next++) < download->job_count;) {
@@ -188,8 +188,8 @@ static void take_jobs(Download *download, Client *client, bool attends) {
         if (download->job(download, i, client, &plain, &error) != STATUS_OK) {
             fail(download, &error);
         }
-        if (attends) {
-            attend(download);
+        if (is_puller) {
+            report_and_check(download);
         }
     }
     download->downloaded_bytes += client ? client_downloaded_bytes(client) - before : 0;
@@ -227,7 +227,7 @@ static Status do_jobs(Download *download, Job *job, int count, bool needs_client
     while (started > 0) {
         struct timespec soon = timespec_of_seconds(stopwatch_seconds() + INTERRUPTION_POLL_SECONDS);
         started -= pthread_clockjoin_np(helpers[started - 1], NULL, CLOCK_MONOTONIC, &soon) == 0;
-        attend(download);
+        report_and_check(download);
     }
     return download->failed ? download->error->status : STATUS_OK;
 }
@@ -260,7 +260,7 @@ static Status plan_batches(Download *download) {
 }
 
 static Status fetch_wanted(Download *download, int64_t *downloaded_bytes) {
-    sort_pieces(&download->wanted);
+    sort_extents(&download->wanted);
     download->placed = NEW_ARRAY(&download->arena, bool, download->wanted.count);
     TRY(do_jobs(download, find_on_device, download->wanted.count, false));
     TRY(plan_batches(download));
@@ -273,7 +273,7 @@ Status download_blobs(const PullSource *source, Bytes manifest, const DigestList
                       Arena *arena, Bytes *contents, int64_t *downloaded_bytes, Error *error) {
     SCOPED(Download) download = {NULL, source, manifest, .error = error};
     FOR_EACH (digest, *sorted) {
-        PUSH(&download.arena, &download.wanted, (Piece){*digest, *digest, 0, ANY_SIZE});
+        PUSH(&download.arena, &download.wanted, (Extent){*digest, *digest, 0, ANY_SIZE});
     }
     download.blobs = NEW_ARRAY(&download.arena, Buffer, sorted->count);
     TRY(fetch_wanted(&download, downloaded_bytes));
@@ -286,13 +286,13 @@ Status download_blobs(const PullSource *source, Bytes manifest, const DigestList
 static bool has_wanted_chunk(const Download *download, const ManifestWeight *weight) {
     bool found = false;
     FOR_EACH (chunk, weight->chunks) {
-        found |= find_piece(&download->wanted, chunk) != NULL;
+        found |= find_extent(&download->wanted, chunk) != NULL;
     }
     return found;
 }
 
 static Status list_known_chunks(Download *download) {
-    sort_pieces(&download->wanted);
+    sort_extents(&download->wanted);
     RecordFiles records = {0};
     TRY(record_list(download->cache, &download->arena, &records, download->error));
     DigestList manifests = record_manifests(&download->arena, &records);
@@ -313,7 +313,7 @@ static Status list_known_chunks(Download *download) {
             }
         }
     }
-    sort_pieces(&download->known);
+    sort_extents(&download->known);
     return STATUS_OK;
 }
 

@@ -7,11 +7,11 @@ enum { ASKING_SECONDS = 2 };
 
 Status build_ask_farm(const FarmAddress *address, const BuildRequest *request, Digest *manifest,
                       Error *error) {
-    FarmAddress hurried = *address;
-    hurried.answer_seconds = address->answer_seconds > 0 ? address->answer_seconds : ASKING_SECONDS;
-    hurried.patience_seconds = 0;
+    FarmAddress brief = *address;
+    brief.answer_seconds = address->answer_seconds > 0 ? address->answer_seconds : ASKING_SECONDS;
+    brief.patience_seconds = 0;
     SCOPED(OpenClient) client = NULL;
-    TRY(client_open(&hurried, &client, error));
+    TRY(client_open(&brief, &client, error));
     Question question = {&request->cache, client, address->url, &request->reference};
     return asking_poll(&question, manifest, error);
 }

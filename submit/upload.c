@@ -14,20 +14,20 @@ typedef struct {
     Bytes plain;
     int element_bytes;
     Digest *digest; // its place in the list of weights
-} Piece;
+} Chunk;
 
 typedef struct {
-    Piece *pieces;
+    Chunk *chunks;
     int count;
     int64_t bytes;
 } Batch;
 
 typedef struct {
     FarmAddress address;
-    LIST(Piece) pieces;
+    LIST(Chunk) chunks;
     int64_t total_bytes;
     pthread_mutex_t mutex; // guards the rest
-    int next_piece;
+    int next_chunk;
     int64_t done_bytes, uploaded_bytes;
     Progress progress;
     Error failure;
@@ -35,12 +35,12 @@ typedef struct {
 
 static Batch take_batch(Upload *upload) {
     pthread_mutex_lock(&upload->mutex);
-    Batch batch = {upload->pieces.items + upload->next_piece};
-    while (upload->failure.status == STATUS_OK && upload->next_piece < upload->pieces.count &&
+    Batch batch = {upload->chunks.items + upload->next_chunk};
+    while (upload->failure.status == STATUS_OK && upload->next_chunk < upload->chunks.count &&
            batch.count < BATCH_CHUNKS &&
-           batch.bytes + (int64_t)batch.pieces[batch.count].plain.size <= BATCH_BYTES) {
-        batch.bytes += (int64_t)batch.pieces[batch.count++].plain.size;
-        upload->next_piece++;
+           batch.bytes + (int64_t)batch.chunks[batch.count].plain.size <= BATCH_BYTES) {
+        batch.bytes += (int64_t)batch.chunks[batch.count++].plain.size;
+        upload->next_chunk++;
     }
     pthread_mutex_unlock(&upload->mutex);
     return batch;
@@ -48,7 +48,7 @@ static Batch take_batch(Upload *upload) {
 
 static bool repeats_earlier(Batch batch, int number) {
     for (int i = 0; i < number; i++) {
-        if (digest_equal(batch.pieces[i].digest, batch.pieces[number].digest)) {
+        if (digest_equal(batch.chunks[i].digest, batch.chunks[number].digest)) {
             return true;
         }
     }
@@ -65,10 +65,10 @@ static Status send_missing(Client *client, Batch batch, const json_t *missing, B
         if (number < 0 || number >= batch.count || repeats_earlier(batch, (int)number)) {
             continue;
         }
-        const Piece *piece = &batch.pieces[number];
+        const Chunk *chunk = &batch.chunks[number];
         size_t start = packed->size;
-        TRY(chunk_pack(piece->plain, piece->element_bytes, packed, error));
-        json_array_append_new(digests, json_of_digest(piece->digest));
+        TRY(chunk_pack(chunk->plain, chunk->element_bytes, packed, error));
+        json_array_append_new(digests, json_of_digest(chunk->digest));
         message_attach(&request, (Bytes){NULL, packed->size - start});
     }
     // The buffer has stopped moving.
@@ -86,8 +86,8 @@ static Status send_missing(Client *client, Batch batch, const json_t *missing, B
 static Status send_batch(Client *client, Batch batch, Buffer *packed, Error *error) {
     json_t *digests = json_array();
     for (int i = 0; i < batch.count; i++) {
-        *batch.pieces[i].digest = digest_of(batch.pieces[i].plain);
-        json_array_append_new(digests, json_of_digest(batch.pieces[i].digest));
+        *batch.chunks[i].digest = digest_of(batch.chunks[i].plain);
+        json_array_append_new(digests, json_of_digest(batch.chunks[i].digest));
     }
     SCOPED(Message) reply = {0};
     TRY(client_post(client, "/v1/chunks/missing", json_pack("{s:o}", "chunks", digests), &reply,
@@ -149,8 +149,8 @@ static ManifestWeight cut_weight(Arena *arena, const ModelTensor *tensor, Upload
         int64_t start = (int64_t)i * CHUNK_BYTES;
         Bytes plain = {tensor->data.data + start,
                        (size_t)smaller(weight.bytes - start, CHUNK_BYTES)};
-        PUSH(arena, &upload->pieces,
-             (Piece){plain, element_info(tensor->type.element)->bytes, &weight.chunks.items[i]});
+        PUSH(arena, &upload->chunks,
+             (Chunk){plain, element_info(tensor->type.element)->bytes, &weight.chunks.items[i]});
     }
     upload->total_bytes += weight.bytes;
     return weight;
@@ -164,7 +164,7 @@ Status upload_weights(Connection *connection, ModelFile *file, ManifestWeights *
     FOR_EACH (tensor, file->weights) {
         PUSH(&file->arena, weights, cut_weight(&file->arena, tensor, &upload));
     }
-    if (upload.pieces.count > 0) {
+    if (upload.chunks.count > 0) {
         // A farm that is down, or refuses the token, says so once and at once. After that the
         // threads wait for it if it goes away.
         SCOPED(Message) reply = {0};

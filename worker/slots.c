@@ -27,7 +27,7 @@ typedef struct {
     atomic_int busy_slots;
     _Atomic double last_busy;
     atomic_bool answered; // the farm has, ever
-    atomic_bool troubled; // its last answer was a failure, which has been reported
+    atomic_bool failing;  // its last answer was a failure, which has been reported
     atomic_flag failed;
     Error failure;
 } Worker;
@@ -131,7 +131,7 @@ static Status ask_for_job(Slot *slot, const Message *result, Message *job, Error
 }
 
 // Returns the failure if it is one to give up at.
-static Status bear_failure(Worker *worker, const Error *error) {
+static Status tolerate_failure(Worker *worker, const Error *error) {
     Status status = error->status;
     bool passing = status == STATUS_UNREACHABLE || worker->answered;
     bool expected = worker->answered || stopwatch_seconds() - worker->last_busy <
@@ -141,7 +141,7 @@ static Status bear_failure(Worker *worker, const Error *error) {
         status == STATUS_FORBIDDEN) {
         return status;
     }
-    if (!atomic_exchange(&worker->troubled, true)) {
+    if (!atomic_exchange(&worker->failing, true)) {
         fprintf(stderr, "croft-worker: %s; trying again\n", error->message);
     }
     usleep(RETRY_MICROSECONDS);
@@ -165,10 +165,10 @@ static Status work(Slot *slot, Error *error) {
             Message_release(&result);
         }
         if (status != STATUS_OK) {
-            TRY(bear_failure(worker, error));
+            TRY(tolerate_failure(worker, error));
         } else {
             worker->answered = true;
-            worker->troubled = false;
+            worker->failing = false;
         }
         if (status == STATUS_OK && json_object_get(job.json, "job")) {
             worker->busy_slots++;

@@ -2,27 +2,24 @@
 // such as "token create", is completed one word at a time.
 #include <string.h>
 
+#include "artifacts/target.h"
 #include "cli/command.h"
 
 typedef struct {
-    Flag flag;
-    const char *words;
+    char text[512];
 } Choices;
 
-// Any other flag's value, and any operand, is completed as a file.
-static const Choices CHOICES[] = {
-    {FLAG_DEVICE, "cpu vulkan reference"},
-    {FLAG_TARGET, "x86-64-v2 x86-64-v3 x86-64-v4 vulkan"},
-    {FLAG_SCOPE, "read submit work run admin"},
-};
-
-static const char *choices_of(Flag flag) {
-    for (size_t i = 0; i < COUNT_OF(CHOICES); i++) {
-        if (CHOICES[i].flag == flag) {
-            return CHOICES[i].words;
-        }
+// The words that a flag takes. With none, its value is completed as a file, as any operand is.
+static Choices choices_of(Flag flag) {
+    SCOPED(Buffer) words = {0};
+    for (int i = 0; flag == FLAG_TARGET && target_base(i); i++) {
+        buffer_format(&words, "%s%s", i ? " " : "", target_text(target_base(i)).text);
     }
-    return NULL;
+    buffer_format(&words, "%s%s", flag == FLAG_DEVICE ? "cpu vulkan reference" : "",
+                  flag == FLAG_SCOPE ? "read submit work run admin" : "");
+    Choices choices;
+    snprintf(choices.text, sizeof choices.text, "%s", buffer_text(&words));
+    return choices;
 }
 
 static int first_word_length(const Command *command) {
@@ -85,9 +82,11 @@ static void write_bash(Buffer *script) {
         buffer_format(script, "' ;;\n");
     }
     buffer_format(script, "    esac\n    case $flag in\n");
-    for (size_t i = 0; i < COUNT_OF(CHOICES); i++) {
-        buffer_format(script, "    --%s) words='%s' ;;\n", flag_info(CHOICES[i].flag)->name,
-                      CHOICES[i].words);
+    for (Flag flag = 0; (int)flag < FLAG_COUNT; flag++) {
+        if (choices_of(flag).text[0]) {
+            buffer_format(script, "    --%s) words='%s' ;;\n", flag_info(flag)->name,
+                          choices_of(flag).text);
+        }
     }
     buffer_format(script,
                   "    esac\n    mapfile -t COMPREPLY < <(compgen -W \"$words\" -- \"$2\")\n"
@@ -109,8 +108,8 @@ static void append_zsh_flags(Buffer *script, const Command *command) {
                       command_repeats(command, flag) ? "*" : "", info->name,
                       info->value ? "=" : "");
         append_quoted(script, info->help, "[]");
-        if (choices_of(flag)) {
-            buffer_format(script, "]:value:(%s)'", choices_of(flag));
+        if (choices_of(flag).text[0]) {
+            buffer_format(script, "]:value:(%s)'", choices_of(flag).text);
         } else {
             buffer_format(script, "]%s'", info->value ? ":value:_files" : "");
         }
@@ -173,8 +172,8 @@ static void write_fish(Buffer *script) {
             buffer_format(script, "complete -c croft -n '__croft_after \"%s *\"' -l %s%s",
                           command->name, flag_info(flag)->name,
                           flag_info(flag)->value ? " -r" : "");
-            if (choices_of(flag)) {
-                buffer_format(script, " -f -a '%s'", choices_of(flag));
+            if (choices_of(flag).text[0]) {
+                buffer_format(script, " -f -a '%s'", choices_of(flag).text);
             }
             buffer_format(script, " -d '");
             append_quoted(script, flag_info(flag)->help, "\\");

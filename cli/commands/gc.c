@@ -24,7 +24,7 @@ static Status collect_farm(const Invocation *invocation, const Rules *rules, jso
                                 "keep_days", (json_int_t)rules->keep_days, "max_bytes",
                                 (json_int_t)rules->max_bytes, "dry_run", rules->dry_run);
     SCOPED(Message) reply = {0};
-    client_bear_silence(connection.client);
+    client_disable_timeout(connection.client);
     Status status = client_post(connection.client, "/v1/gc", request, &reply, error);
     if (status == STATUS_FORBIDDEN) {
         return error_prefix(error, "cannot collect the farm (--local collects this machine)");

@@ -84,7 +84,7 @@ static Status command_verify(const Invocation *invocation, Error *error) {
     SCOPED(Connection) connection = {0};
     TRY(farm_connect(&connection, invocation, error));
     SCOPED(Message) reply = {0};
-    client_bear_silence(connection.client);
+    client_disable_timeout(connection.client);
     TRY(client_post(connection.client, "/v1/verify", json_object(), &reply, error));
     if (flag_given(invocation, FLAG_REBUILD)) {
         TRY(rebuild_sample(&connection, reply.json, error));

@@ -14,7 +14,7 @@ static json_t *describe_obstacle(Coordinator *coordinator, const FoundBuild *bui
     }
     // An embedded one's worker may take a while to start, and its client watches it.
     if (coordinator->owner ||
-        crews_alive(&coordinator->crews, &build->compiler, stopwatch_seconds())) {
+        worker_groups_alive(&coordinator->workers, &build->compiler, stopwatch_seconds())) {
         return json_null();
     }
     return json_string("the farm has no worker (`croft worker` starts one)");
@@ -43,7 +43,7 @@ static Status look_at_build(Request *request, int64_t id, bool last, Error *erro
 
 static Status handle_build_status(Request *request, Error *error) {
     int64_t build = 0;
-    TRY(long_poll_read(request, BELL_BUILDS, &build, error));
+    TRY(long_poll_read(request, EVENT_BUILDS, &build, error));
     TRY(look_at_build(request, build, request->poll.last, error));
     return request->reply.json ? STATUS_OK : long_poll_wait(request);
 }
@@ -63,7 +63,7 @@ static Status handle_cancel(Request *request, Error *error) {
                     build.state);
     }
     TRY(transaction_commit(&transaction, error));
-    peers_ring(&request->coordinator->peers, BELL_BUILDS);
+    peers_notify(&request->coordinator->peers, EVENT_BUILDS);
     request->reply.json =
         json_pack("{s:I, s:s}", "build", (json_int_t)build.id, "state", "cancelled");
     return STATUS_OK;

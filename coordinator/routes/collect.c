@@ -11,7 +11,7 @@
 
 enum {
     DELETE_BATCH = 64,
-    CRAMPED_BATCH = 8, // while the reserve is needed
+    DISK_FULL_BATCH = 8, // while the reserve is needed
     // A chunk that no build names yet is part of an upload, for this long.
     UPLOAD_SECONDS = 3600,
     DAY_SECONDS = 86400,
@@ -29,7 +29,7 @@ typedef struct {
     Database *database;
     Query is_live;
     LIST(Entry) entries;
-} Shelf;
+} BlobTable;
 
 typedef struct {
     int64_t id;
@@ -41,19 +41,19 @@ typedef struct {
     Request *request;
     json_int_t keep, keep_days, max_bytes;
     int dry_run;
-    bool cramped;
-    Shelf index, chunks;
+    bool disk_full;
+    BlobTable index, chunks;
     LIST(LiveBuild) builds;
     int64_t total_bytes, used_bytes, freed_bytes, freed_blobs;
     json_t *collected;
 } Collection;
 
-static void read_shelf(Collection *collection, Shelf *shelf) {
-    SCOPED(Rows) rows = SELECT(shelf->database, QUERY_BLOBS_BY_DIGEST);
+static void read_table(Collection *collection, BlobTable *table) {
+    SCOPED(Rows) rows = SELECT(table->database, QUERY_BLOBS_BY_DIGEST);
     while (rows_next(&rows)) {
         Entry entry = {rows_digest(&rows, 0), (int32_t)rows_integer(&rows, 1), 0,
                        rows_real(&rows, 2)};
-        PUSH(&collection->request->arena, &shelf->entries, entry);
+        PUSH(&collection->request->arena, &table->entries, entry);
         collection->total_bytes += entry.bytes;
     }
 }
@@ -62,11 +62,11 @@ static void read_shelf(Collection *collection, Shelf *shelf) {
 static void count_uses(Collection *collection, int64_t build, int change) {
     SCOPED(Rows) rows = SELECT(collection->index.database, QUERY_BLOBS_OF_BUILD, build);
     while (rows_next(&rows)) {
-        Shelf *shelf = rows_integer(&rows, 1) ? &collection->chunks : &collection->index;
+        BlobTable *table = rows_integer(&rows, 1) ? &collection->chunks : &collection->index;
         Digest digest = rows_digest(&rows, 0);
-        Entry *entry = shelf->entries.count == 0
+        Entry *entry = table->entries.count == 0
                            ? NULL
-                           : bsearch(&digest, shelf->entries.items, (size_t)shelf->entries.count,
+                           : bsearch(&digest, table->entries.items, (size_t)table->entries.count,
                                      sizeof *entry, digest_compare);
         if (entry) {
             bool was_used = entry->users > 0;
@@ -84,8 +84,8 @@ static void choose_builds(Collection *collection) {
     Database *index = collection->index.database;
     Arena *arena = &collection->request->arena;
     SCOPED(Transaction) snapshot = transaction_begin(index, TRANSACTION_READ);
-    read_shelf(collection, &collection->index);
-    read_shelf(collection, &collection->chunks);
+    read_table(collection, &collection->index);
+    read_table(collection, &collection->chunks);
     int64_t keep = collection->keep;
     SCOPED(Rows) rows = SELECT(index, QUERY_LIVE_BUILDS, keep, keep_since(collection));
     while (rows_next(&rows)) {
@@ -107,12 +107,12 @@ static void choose_builds(Collection *collection) {
 
 // Returns how many things the next transaction may delete.
 static int make_room_for_batch(const Collection *collection) {
-    if (!collection->cramped) {
+    if (!collection->disk_full) {
         return DELETE_BATCH;
     }
     database_empty_log(collection->chunks.database);
     database_empty_log(collection->index.database);
-    return CRAMPED_BATCH;
+    return DISK_FULL_BATCH;
 }
 
 static Status collect_batch(Collection *collection, int *next, Error *error) {
@@ -154,11 +154,11 @@ static bool is_being_uploaded(const Collection *collection, const Entry *chunk) 
 }
 
 // What the compiler made stays as a cache, while it is young and there is room.
-static bool is_spare(const Collection *collection, const Shelf *shelf, const Entry *entry) {
+static bool is_spare(const Collection *collection, const BlobTable *table, const Entry *entry) {
     if (entry->users > 0) {
         return false;
     }
-    if (shelf == &collection->chunks) {
+    if (table == &collection->chunks) {
         return !is_being_uploaded(collection, entry);
     }
     return entry->stored < keep_since(collection) ||
@@ -166,25 +166,25 @@ static bool is_spare(const Collection *collection, const Shelf *shelf, const Ent
 }
 
 // Builds are submitted under the index's lock, so it is held for chunks too.
-static Status sweep_batch(Collection *collection, Shelf *shelf, int *next, Error *error) {
+static Status sweep_batch(Collection *collection, BlobTable *table, int *next, Error *error) {
     Database *index = collection->index.database;
     TransactionKind kind = collection->dry_run ? TRANSACTION_READ : TRANSACTION_WRITE;
     int most = make_room_for_batch(collection);
     SCOPED(Transaction) outer = transaction_begin(index, kind);
     SCOPED(Transaction) inner = {0};
-    if (shelf->database != index) {
-        inner = transaction_begin(shelf->database, kind);
+    if (table->database != index) {
+        inner = transaction_begin(table->database, kind);
     }
-    for (int looked = 0; *next < shelf->entries.count && looked < most; ++*next) {
-        const Entry *entry = &shelf->entries.items[*next];
+    for (int looked = 0; *next < table->entries.count && looked < most; ++*next) {
+        const Entry *entry = &table->entries.items[*next];
         looked += entry->users == 0;
-        if (!is_spare(collection, shelf, entry) ||
-            (!collection->dry_run && SELECT_INTEGER(index, shelf->is_live, &entry->digest))) {
+        if (!is_spare(collection, table, entry) ||
+            (!collection->dry_run && SELECT_INTEGER(index, table->is_live, &entry->digest))) {
             continue;
         }
         // A question that failed is no answer that the blob is unused.
         TRY(database_status(index, error));
-        if (collection->dry_run || EXECUTE(shelf->database, QUERY_BLOB_DELETE, &entry->digest)) {
+        if (collection->dry_run || EXECUTE(table->database, QUERY_BLOB_DELETE, &entry->digest)) {
             collection->freed_bytes += entry->bytes;
             collection->freed_blobs++;
         }
@@ -193,9 +193,9 @@ static Status sweep_batch(Collection *collection, Shelf *shelf, int *next, Error
     return transaction_commit(&outer, error);
 }
 
-static Status sweep(Collection *collection, Shelf *shelf, Error *error) {
-    for (int next = 0; next < shelf->entries.count;) {
-        TRY(sweep_batch(collection, shelf, &next, error));
+static Status sweep(Collection *collection, BlobTable *table, Error *error) {
+    for (int next = 0; next < table->entries.count;) {
+        TRY(sweep_batch(collection, table, &next, error));
     }
     return STATUS_OK;
 }
@@ -211,7 +211,7 @@ static Status shrink(Database *database, Error *error) {
 static Status give_space_back(Collection *collection, Error *error) {
     Database *index = collection->index.database;
     TRY(shrink(collection->chunks.database, error));
-    TRY(collection->cramped ? shrink(index, error) : STATUS_OK);
+    TRY(collection->disk_full ? shrink(index, error) : STATUS_OK);
     SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_WRITE);
     EXECUTE(index, QUERY_FORGET_SHARD_PARTS);
     EXECUTE(index, QUERY_FORGET_JOBS);
@@ -227,13 +227,13 @@ static Status handle_collect(Request *request, Error *error) {
                   &collection.max_bytes, "dry_run", &collection.dry_run));
     Store *store = request->store;
     SCOPED(FileLock) spending = {0};
-    collection.cramped = !collection.dry_run && reserve_is_needed(store);
-    if (collection.cramped) {
+    collection.disk_full = !collection.dry_run && reserve_is_needed(store);
+    if (collection.disk_full) {
         reserve_spend(store, &spending);
     }
     SCOPED(BorrowedDatabase) weights = NULL;
     TRY(database_borrow(store->weights, &weights, error));
-    collection.chunks = (Shelf){weights, QUERY_CHUNK_IS_LIVE};
+    collection.chunks = (BlobTable){weights, QUERY_CHUNK_IS_LIVE};
     choose_builds(&collection);
     TRY(database_status(weights, error));
     TRY(database_status(request->index, error));

@@ -36,7 +36,8 @@ static Status check_description(json_t *description, Error *error) {
     return runner_labels_check(json_object_get(description, "labels"), error);
 }
 
-static Status greet(Request *request, const Digest *session, double wait_seconds, Error *error) {
+static Status register_runner(Request *request, const Digest *session, double wait_seconds,
+                              Error *error) {
     json_t *description = json_object_get(request->body.json, "runner");
     TRY(check_description(description, error));
     if (!json_is_true(json_object_get(request->body.json, "checks_results"))) {
@@ -52,12 +53,12 @@ static Status greet(Request *request, const Digest *session, double wait_seconds
     double now = request->now;
     EXECUTE(index, QUERY_RUNNERS_DROP_OLD, buffer_text(&text),
             now - coordinator->options.lease_seconds);
-    EXECUTE(index, QUERY_RUNNER_GREET, session, buffer_text(&text), request->identity.name, now,
+    EXECUTE(index, QUERY_RUNNER_REGISTER, session, buffer_text(&text), request->identity.name, now,
             now + wait_seconds + coordinator->options.lease_seconds);
     EXECUTE(index, QUERY_RUNS_DROP_WORN, session, (int)RUN_TRY_LIMIT);
     tests_abandon_expired(index, now);
     TRY(transaction_commit(&transaction, error));
-    peers_ring(&coordinator->peers, BELL_RESULTS);
+    peers_notify(&coordinator->peers, EVENT_RESULTS);
     return STATUS_OK;
 }
 
@@ -94,9 +95,9 @@ static Status handle_take_run(Request *request, Error *error) {
     wait_seconds = fmax(0, fmin(wait_seconds, LONGEST_WAIT_SECONDS));
     Digest session;
     TRY(read_session(request, &session, error));
-    bool greets = !leaving && request->poll.looks == 0;
-    TRY(greets ? greet(request, &session, wait_seconds, error) : STATUS_OK);
-    long_poll_look(request, BELL_RUNS, leaving ? 0 : wait_seconds);
+    bool registers = !leaving && request->poll.looks == 0;
+    TRY(registers ? register_runner(request, &session, wait_seconds, error) : STATUS_OK);
+    long_poll_look(request, EVENT_RUNS, leaving ? 0 : wait_seconds);
     if (request->coordinator->stopping) {
         return STATUS_OK;
     }
@@ -234,8 +235,8 @@ static Status handle_end_run(Request *request, Error *error) {
             failure ? failure_line(&request->arena, failure) : NO_TEXT, (const char *)types.data,
             drift);
     TRY(transaction_commit(&transaction, error));
-    peers_ring(&request->coordinator->peers, BELL_RESULTS);
-    peers_ring(&request->coordinator->peers, BELL_RUNS);
+    peers_notify(&request->coordinator->peers, EVENT_RESULTS);
+    peers_notify(&request->coordinator->peers, EVENT_RUNS);
     return STATUS_OK;
 }
 

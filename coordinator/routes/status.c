@@ -21,7 +21,7 @@ typedef struct {
 } Load;
 
 static Load measure_load(const Request *request) {
-    Load load = {.idle_workers = crews_count_idle(&request->coordinator->crews)};
+    Load load = {.idle_workers = worker_groups_count_idle(&request->coordinator->workers)};
     SCOPED(Rows) rows = SELECT(request->index, QUERY_LOAD, request->coordinator->owner);
     if (rows_next(&rows)) {
         load.builds = rows_integer(&rows, 0);

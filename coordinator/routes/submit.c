@@ -174,7 +174,8 @@ static Status add_weights(const Request *request, Database *index, ManifestWeigh
 // housekeeping starts the build again if another compiler turns up first.
 static Digest choose_compiler(Coordinator *coordinator, Database *index) {
     Digest compiler = coordinator->options.compiler;
-    if (coordinator->owner || crews_newest(&coordinator->crews, stopwatch_seconds(), &compiler)) {
+    if (coordinator->owner ||
+        worker_groups_newest(&coordinator->workers, stopwatch_seconds(), &compiler)) {
         return compiler;
     }
     SCOPED(Rows) last = SELECT(index, QUERY_LAST_COMPILER);
@@ -239,8 +240,8 @@ static Status add_build(Request *request, Database *index, const Submission *sub
         *build = SELECT_INTEGER(index, QUERY_BUILD_NEXT_ID);
         TRY(add_named_build(request, index, submission, &compiler, *build, error));
     } else {
-        *build = queue_add_errand(index, &compiler, coordinator->owner, &submission->source.digest,
-                                  request->now);
+        *build = queue_add_unnamed_build(index, &compiler, coordinator->owner,
+                                         &submission->source.digest, request->now);
     }
     TRY(add_plans(request, index, submission, *build, error));
     coordinator->had_builds = true;

@@ -240,7 +240,7 @@ static Status handle_start_test(Request *request, Error *error) {
     TestOrder order = {0};
     TRY(read_order(request, &order, error));
     TRY(read_manifests(request, &order, error));
-    long_poll_look(request, BELL_RESULTS, order.wait_seconds);
+    long_poll_look(request, EVENT_RESULTS, order.wait_seconds);
     SCOPED(BorrowedDatabase) index = NULL;
     TRY(database_borrow(request->store->index, &index, error));
     // Runners that were started a moment ago, or whose coordinator restarted, are given time.
@@ -256,7 +256,7 @@ static Status handle_start_test(Request *request, Error *error) {
                              error));
     }
     TRY(transaction_commit(&transaction, error));
-    peers_ring(&request->coordinator->peers, BELL_RUNS);
+    peers_notify(&request->coordinator->peers, EVENT_RUNS);
     request->reply.json = json_pack("{s:I, s:O}", "test", (json_int_t)test, "skipped", skipped);
     return STATUS_OK;
 }

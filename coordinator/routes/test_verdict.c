@@ -35,14 +35,14 @@ static Status look_at_test(Request *request, int64_t test, bool first, Error *er
     TRY(reply_with_test(request, index, test, error));
     TRY(transaction_commit(&transaction, error));
     if (dropped) {
-        peers_ring(&coordinator->peers, BELL_RUNS);
+        peers_notify(&coordinator->peers, EVENT_RUNS);
     }
     return STATUS_OK;
 }
 
 static Status handle_test_status(Request *request, Error *error) {
     int64_t test = 0;
-    TRY(long_poll_read(request, BELL_RESULTS, &test, error));
+    TRY(long_poll_read(request, EVENT_RESULTS, &test, error));
     TRY(look_at_test(request, test, request->poll.looks == 1, error));
     bool open = json_integer_value(json_object_get(request->reply.json, "open_runs")) > 0;
     return open ? long_poll_wait(request) : STATUS_OK;
@@ -58,7 +58,7 @@ static Status handle_test_part(Request *request, Error *error) {
     }
     TRY(test_put_part(request, test, 0, error));
     TRY(transaction_commit(&transaction, error));
-    peers_ring(&request->coordinator->peers, BELL_RUNS);
+    peers_notify(&request->coordinator->peers, EVENT_RUNS);
     return STATUS_OK;
 }
 

@@ -157,12 +157,14 @@ static Status handle_verify(Request *request, Error *error) {
 static Status handle_recheck(Request *request, Error *error) {
     Coordinator *coordinator = request->coordinator;
     Digest compiler = coordinator->options.compiler;
-    if (!coordinator->owner && !crews_newest(&coordinator->crews, stopwatch_seconds(), &compiler)) {
+    if (!coordinator->owner &&
+        !worker_groups_newest(&coordinator->workers, stopwatch_seconds(), &compiler)) {
         return FAIL(error, STATUS_CONFLICT, "the farm has no worker to compile anything again");
     }
     Database *index = request->index;
     SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_WRITE);
-    int64_t build = queue_add_errand(index, &compiler, coordinator->owner, NO_DIGEST, request->now);
+    int64_t build =
+        queue_add_unnamed_build(index, &compiler, coordinator->owner, NO_DIGEST, request->now);
     SCOPED(Rows) jobs = SELECT(index, QUERY_RECHECK_ADD, &compiler, RECHECK_SAMPLE);
     while (rows_next(&jobs)) {
         queue_need_job(index, build, rows_integer(&jobs, 0));

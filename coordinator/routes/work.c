@@ -74,14 +74,14 @@ static Status check_demands(const Job *job, const char *text, Error *error) {
                : FAIL(error, STATUS_INVALID, "the variant demands %s", text);
 }
 
-// Returns the bell to ring once this is committed, if any. The result of a lease that has ended is
-// dropped.
-static Bell take_result(const Visit *visit, Database *index, Result *result) {
+// Returns the event to signal once this is committed, if any. The result of a lease that has ended
+// is dropped.
+static Event take_result(const Visit *visit, Database *index, Result *result) {
     Request *request = visit->request;
     Coordinator *coordinator = request->coordinator;
     Job job;
     if (!queue_find_lease(index, result->lease, &job)) {
-        return BELL_NONE;
+        return EVENT_NONE;
     }
     if (result->failure.status != STATUS_OK ||
         check_demands(&job, result->demands, &result->failure) != STATUS_OK) {
@@ -90,7 +90,7 @@ static Bell take_result(const Visit *visit, Database *index, Result *result) {
         coordinator_log(coordinator, "job failed",
                         json_pack("{s:I, s:s, s:o}", "build", (json_int_t)job.build, "worker",
                                   visit->worker, "message", json_of_text(result->failure.message)));
-        return BELL_BUILDS;
+        return EVENT_BUILDS;
     }
     FOR_EACH (blob, result->blobs) {
         blob_put(index, blob, request->now);
@@ -98,7 +98,7 @@ static Bell take_result(const Visit *visit, Database *index, Result *result) {
     queue_finish_job(index, &job, &result->blobs.items[0].digest, &result->plan, result->demands,
                      result->seconds);
     coordinator->counters[COUNTER_JOBS_DONE]++;
-    return job.shard ? BELL_JOBS : BELL_NONE;
+    return job.shard ? EVENT_JOBS : EVENT_NONE;
 }
 
 static Status attach_blob(Database *index, const Digest *digest, Message *reply, Error *error) {
@@ -136,7 +136,7 @@ static void give_job(const Visit *visit, Database *index) {
         if (job.shard || !SELECT_INTEGER(index, QUERY_BUILD_WAITS_FOR_SHARD, job.build)) {
             error_prefix(&lack, "submit the model again");
             queue_abort_build(index, job.build, "failed", &lack, time_now());
-            peers_ring(&coordinator->peers, BELL_BUILDS);
+            peers_notify(&coordinator->peers, EVENT_BUILDS);
         } else {
             EXECUTE(index, QUERY_JOB_DEQUEUE_FROM, job.build, job.id);
         }
@@ -153,15 +153,15 @@ static Status exchange(const Visit *visit, Result *result, Error *error) {
         return database_status(index, error);
     }
     SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_WRITE);
-    Bell bell = result ? take_result(visit, index, result) : BELL_NONE;
+    Event event = result ? take_result(visit, index, result) : EVENT_NONE;
     give_job(visit, index);
     bool others_drained = result && SELECT_INTEGER(index, QUERY_OTHERS_DRAINED, coordinator->owner);
     TRY(transaction_commit(&transaction, error));
-    if (bell != BELL_NONE) {
-        peers_ring(&coordinator->peers, bell);
+    if (event != EVENT_NONE) {
+        peers_notify(&coordinator->peers, event);
     }
     if (others_drained) {
-        peers_ring(&coordinator->peers, BELL_BUILDS);
+        peers_notify(&coordinator->peers, EVENT_BUILDS);
     }
     // The job must reach the worker whatever happens here. Housekeeping tries again, and logs.
     Error later;
@@ -174,13 +174,14 @@ static Status exchange(const Visit *visit, Result *result, Error *error) {
 static Status wait_for_job(const Visit *visit, double seconds, Error *error) {
     Request *request = visit->request;
     Coordinator *coordinator = request->coordinator;
-    Crew *crew = request->poll.crew
-                     ? request->poll.crew
-                     : crews_begin_idle(&coordinator->crews, &visit->compiler, stopwatch_seconds());
-    if (!crew) {
+    WorkerGroup *group = request->poll.group
+                             ? request->poll.group
+                             : worker_groups_begin_idle(&coordinator->workers, &visit->compiler,
+                                                        stopwatch_seconds());
+    if (!group) {
         return FAIL(error, STATUS_UNREACHABLE, "the farm has workers of too many compilers");
     }
-    long_poll_look_for_job(request, crew, seconds);
+    long_poll_look_for_job(request, group, seconds);
     if (request->poll.abandoned || coordinator->stopping) {
         return STATUS_OK;
     }
@@ -188,14 +189,14 @@ static Status wait_for_job(const Visit *visit, double seconds, Error *error) {
     return request->reply.json ? STATUS_OK : long_poll_wait(request);
 }
 
-static Status greet(Request *request, Digest *compiler, Error *error) {
+static Status note_worker(Request *request, Digest *compiler, Error *error) {
     Coordinator *coordinator = request->coordinator;
     TRY(json_read_digest(json_object_get(request->body.json, "compiler"), compiler, error));
     if (coordinator->owner && !digest_equal(compiler, &coordinator->options.compiler)) {
         return FAIL(error, STATUS_CONFLICT,
                     "croft and croft-worker are of different versions: install both again");
     }
-    crews_see(&coordinator->crews, compiler, stopwatch_seconds());
+    worker_groups_see(&coordinator->workers, compiler, stopwatch_seconds());
     return STATUS_OK;
 }
 
@@ -206,7 +207,7 @@ static Status handle_work(Request *request, Error *error) {
     TRY(json_read(request->body.json, "the request", error, "{s:s, s?F, s?o}", "worker",
                   &visit.worker, "wait_seconds", &wait_seconds, "result", &handed_in));
     TRY(text_check("the worker's name", visit.worker, 256, error));
-    TRY(greet(request, &visit.compiler, error));
+    TRY(note_worker(request, &visit.compiler, error));
     if (request->poll.looks > 0) {
         return wait_for_job(&visit, wait_seconds, error);
     }
@@ -218,7 +219,7 @@ static Status handle_work(Request *request, Error *error) {
     if (request->reply.json || wait_seconds <= 0) {
         return STATUS_OK;
     }
-    request_lighten(request);
+    request_free_body(request);
     return wait_for_job(&visit, wait_seconds, error);
 }
 
@@ -226,7 +227,7 @@ static Status handle_heartbeat(Request *request, Error *error) {
     json_int_t lease = 0;
     TRY(json_read(request->body.json, "the heartbeat", error, "{s:I}", "lease", &lease));
     Digest compiler;
-    TRY(greet(request, &compiler, error));
+    TRY(note_worker(request, &compiler, error));
     SCOPED(Transaction) transaction = transaction_begin(request->index, TRANSACTION_WRITE);
     double expires = stopwatch_seconds() + request->coordinator->options.lease_seconds;
     bool held = EXECUTE(request->index, QUERY_LEASE_RENEW, (int64_t)lease, expires);

@@ -18,22 +18,22 @@ enum {
 
 // The properties to ask for: the better ones, and those that Vulkan promises. Memory that the host
 // does not cache is so slow to read that a copy is faster.
-typedef VkMemoryPropertyFlags Wishes[2];
-static const Wishes FOR_DEVICE = {LOCAL | READABLE, LOCAL};
-static const Wishes FOR_STAGING = {READABLE, MAPPABLE};
+typedef VkMemoryPropertyFlags Preferences[2];
+static const Preferences FOR_DEVICE = {LOCAL | READABLE, LOCAL};
+static const Preferences FOR_STAGING = {READABLE, MAPPABLE};
 
-static bool find_type(const Driver *driver, uint32_t allowed, VkMemoryPropertyFlags wish,
+static bool find_type(const Driver *driver, uint32_t allowed, VkMemoryPropertyFlags wanted,
                       uint32_t *type) {
     for (*type = 0; *type < driver->memory.memoryTypeCount; (*type)++) {
         VkMemoryPropertyFlags flags = driver->memory.memoryTypes[*type].propertyFlags;
-        if ((allowed >> *type & 1) && (flags & wish) == wish) {
+        if ((allowed >> *type & 1) && (flags & wanted) == wanted) {
             return true;
         }
     }
     return false;
 }
 
-static Status create_block(const Driver *driver, const Wishes wishes, int64_t bytes,
+static Status create_block(const Driver *driver, const Preferences preferences, int64_t bytes,
                            MemoryBlock *block, Error *error) {
     char action[64];
     snprintf(action, sizeof action, "allocating %" PRId64 " bytes", bytes);
@@ -54,9 +54,9 @@ static Status create_block(const Driver *driver, const Wishes wishes, int64_t by
     driver->GetBufferMemoryRequirements(device, block->buffer, &needs);
     VkMemoryAllocateInfo memory = {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
                                    .allocationSize = needs.size};
-    VkMemoryPropertyFlags granted = wishes[0];
+    VkMemoryPropertyFlags granted = preferences[0];
     if (!find_type(driver, needs.memoryTypeBits, granted, &memory.memoryTypeIndex)) {
-        granted = wishes[1];
+        granted = preferences[1];
         if (!find_type(driver, needs.memoryTypeBits, granted, &memory.memoryTypeIndex)) {
             return FAIL(error, STATUS_FAILED, "the Vulkan device has no memory for buffers");
         }
@@ -90,7 +90,7 @@ static int64_t footprint(const VulkanBuffer *buffer) {
 // Puts the buffer in the block's first gap that is long enough.
 static bool settle(MemoryBlock *block, VulkanBuffer *buffer) {
     int64_t offset = 0;
-    VulkanBuffer **link = &block->tenants;
+    VulkanBuffer **link = &block->buffers;
     for (; *link && (*link)->offset - offset < footprint(buffer); link = &(*link)->next) {
         offset = (*link)->offset + footprint(*link);
     }
@@ -129,8 +129,8 @@ static Status find_room(DeviceHeap *heap, VulkanBuffer *buffer, Error *error) {
         }
         held += block->bytes;
     }
-    int64_t roomy = smaller(larger(held, LEAST_BLOCK_BYTES), MOST_BLOCK_BYTES);
-    if (roomy <= footprint(buffer) || add_block(heap, roomy, error) != STATUS_OK) {
+    int64_t block_bytes = smaller(larger(held, LEAST_BLOCK_BYTES), MOST_BLOCK_BYTES);
+    if (block_bytes <= footprint(buffer) || add_block(heap, block_bytes, error) != STATUS_OK) {
         TRY(add_block(heap, footprint(buffer), error));
     }
     settle(heap->blocks, buffer);
@@ -154,13 +154,13 @@ Status device_heap_allocate(DeviceHeap *heap, int64_t bytes, VulkanBuffer **buff
 
 void device_heap_release(DeviceHeap *heap, VulkanBuffer *buffer) {
     MemoryBlock *block = buffer->block;
-    VulkanBuffer **tenant = &block->tenants;
-    while (*tenant != buffer) {
-        tenant = &(*tenant)->next;
+    VulkanBuffer **place = &block->buffers;
+    while (*place != buffer) {
+        place = &(*place)->next;
     }
-    *tenant = buffer->next;
+    *place = buffer->next;
     free(buffer);
-    if (block->tenants) {
+    if (block->buffers) {
         return;
     }
     MemoryBlock **link = &heap->blocks;

@@ -13,7 +13,7 @@ struct MemoryBlock {
     VkDeviceMemory memory;
     int64_t bytes;
     uint8_t *mapped;       // NULL if the host reaches it only by copies
-    VulkanBuffer *tenants; // in order of offset
+    VulkanBuffer *buffers; // in order of offset
     MemoryBlock *next;
 };
 

@@ -204,7 +204,7 @@ Status pipeline_create(const Driver *driver, const PipelineCache *cache, Bytes m
     Needs needs = {0};
     TRY(adapt_module(driver, module, &code, &needs, error));
     pipeline->binding_count = (uint32_t)needs.binding_count;
-    pipeline->pace = pace_of_kernel(needs.invocations, (double)needs.instructions);
+    pipeline->cost = cost_of_kernel(needs.invocations, (double)needs.instructions);
     TRY(create_layout(driver, pipeline, error));
 
     VkShaderModuleCreateInfo shader = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,

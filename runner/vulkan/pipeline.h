@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/file.h"
+#include "runner/vulkan/cost.h"
 #include "runner/vulkan/driver.h"
-#include "runner/vulkan/pace.h"
 
 // Start it as {0}.
 typedef struct {
@@ -11,7 +11,7 @@ typedef struct {
     VkPipelineLayout layout;
     VkPipeline pipeline;
     uint32_t binding_count; // views past the last that the module uses are not bound
-    Pace pace;
+    Cost cost;
 } Pipeline;
 
 // Start it as {0}.

@@ -13,7 +13,7 @@ enum {
     LONGEST_COPY_BYTES = 256 << 20,
     LONGEST_RUN_BYTES = 1 << 20, // several thousand commands
     GRID_SIDE = 65535,           // the least maxComputeWorkGroupCount that Vulkan allows
-    LEAST_PIECE_TILES = 32,      // a GPU runs about this many at once, so fewer would end no sooner
+    LEAST_SLICE_TILES = 32,      // a GPU runs about this many at once, so fewer would end no sooner
 };
 
 // Waking a thread can take a tenth of a millisecond, so a GPU is first polled for this long.
@@ -27,7 +27,7 @@ typedef struct {
 
 Status commands_open(CommandQueue *queue, Error *error) {
     const Driver *driver = queue->driver;
-    queue->copies = pace_of_copies();
+    queue->copies = cost_of_copies();
     VkCommandPoolCreateInfo pool = {VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
                                     .queueFamilyIndex = driver->queue_family};
     TRY(driver_check(driver->CreateCommandPool(driver->device, &pool, NULL, &queue->pool),
@@ -111,7 +111,7 @@ static Status execute(void *context, Error *error) {
     TRY(driver_check(driver->QueueSubmit(driver->queue, 1, &submission, queue->fence), action,
                      error));
     TRY(driver_check(wait_for_fence(queue), action, error));
-    estimate_settle(&queue->estimate, stopwatch_seconds() - start);
+    estimate_update(&queue->estimate, stopwatch_seconds() - start);
     TRY(driver_check(driver->ResetFences(driver->device, 1, &queue->fence), action, error));
     const Download *downloads = (const Download *)queue->downloads.data;
     for (size_t i = 0; i < queue->downloads.size / sizeof *downloads; i++) {
@@ -125,7 +125,7 @@ Status commands_finish(CommandQueue *queue, Error *error) {
     if (!queue->device->lost) {
         queue->device->lost = no_memory_catch(execute, queue, &queue->failure) != STATUS_OK;
     }
-    estimate_settle(&queue->estimate, 0);
+    estimate_update(&queue->estimate, 0);
     buffer_clear(&queue->run);
     buffer_clear(&queue->downloads);
     queue->staged_bytes = 0;
@@ -137,42 +137,42 @@ Status commands_finish(CommandQueue *queue, Error *error) {
 }
 
 // Finishes what is queued if it would become too long with this work.
-static Status make_time(CommandQueue *queue, const Pace *pace, double work, Error *error) {
-    bool fits = queue->estimate.seconds + (work * pace->seconds_per_work) <= SUBMISSION_SECONDS;
+static Status make_time(CommandQueue *queue, const Cost *cost, double work, Error *error) {
+    bool fits = queue->estimate.seconds + (work * cost->seconds_per_work) <= SUBMISSION_SECONDS;
     return fits && queue->run.size <= LONGEST_RUN_BYTES ? STATUS_OK : commands_finish(queue, error);
 }
 
-// Each piece is as many rows as fit a submission, by what the pieces before it have shown.
-static Status dispatch_in_pieces(CommandQueue *queue, Command command, const Range *ranges,
+// Each slice is as many rows as fit a submission, by what the slices before it have shown.
+static Status dispatch_in_slices(CommandQueue *queue, Command command, const Range *ranges,
                                  const int32_t *push_constants, double tile_work, Error *error) {
-    Pace *pace = &command.pipeline->pace;
-    command.width = (uint32_t)larger(ceil_divide(push_constants[0], GRID_SIDE), LEAST_PIECE_TILES);
+    Cost *cost = &command.pipeline->cost;
+    command.width = (uint32_t)larger(ceil_divide(push_constants[0], GRID_SIDE), LEAST_SLICE_TILES);
     double row_work = command.width * tile_work;
     for (int64_t left = ceil_divide(push_constants[0], command.width); left; left -= command.rows) {
         TRY(commands_finish(queue, error));
-        double fitting = SUBMISSION_SECONDS / (row_work * pace->seconds_per_work);
+        double fitting = SUBMISSION_SECONDS / (row_work * cost->seconds_per_work);
         command.first_row += command.rows;
         command.rows = (uint16_t)fmax(fmin(fitting, (double)left), 1);
         run_append(&queue->run, command, ranges, push_constants);
-        estimate_add(&queue->estimate, pace, command.rows * row_work);
+        estimate_add(&queue->estimate, cost, command.rows * row_work);
     }
     return STATUS_OK;
 }
 
 Status commands_dispatch(CommandQueue *queue, Command command, const Range *ranges,
                          const int32_t *push_constants, int64_t trips, Error *error) {
-    Pace *pace = &command.pipeline->pace;
+    Cost *cost = &command.pipeline->cost;
     int64_t tiles = push_constants[0];
     double tile_work = (double)trips + 1;
     double work = (double)tiles * tile_work;
-    TRY(make_time(queue, pace, work, error));
-    if (work * pace->seconds_per_work > SUBMISSION_SECONDS && tiles > LEAST_PIECE_TILES) {
-        return dispatch_in_pieces(queue, command, ranges, push_constants, tile_work, error);
+    TRY(make_time(queue, cost, work, error));
+    if (work * cost->seconds_per_work > SUBMISSION_SECONDS && tiles > LEAST_SLICE_TILES) {
+        return dispatch_in_slices(queue, command, ranges, push_constants, tile_work, error);
     }
     command.rows = (uint16_t)ceil_divide(tiles, GRID_SIDE);
     command.width = (uint32_t)ceil_divide(tiles, command.rows);
     run_append(&queue->run, command, ranges, push_constants);
-    estimate_add(&queue->estimate, pace, work);
+    estimate_add(&queue->estimate, cost, work);
     return STATUS_OK;
 }
 
@@ -183,12 +183,12 @@ static void add_copy(CommandQueue *queue, const Range ranges[2]) {
 
 Status commands_copy(CommandQueue *queue, const Range ranges[2], Error *error) {
     for (int64_t done = 0; done < ranges[0].length; done += LONGEST_COPY_BYTES) {
-        Range piece[] = {ranges[0], ranges[1]};
-        piece[0].offset += done;
-        piece[1].offset += done;
-        piece[0].length = piece[1].length = smaller(ranges[0].length - done, LONGEST_COPY_BYTES);
-        TRY(make_time(queue, &queue->copies, (double)piece[0].length, error));
-        add_copy(queue, piece);
+        Range slice[] = {ranges[0], ranges[1]};
+        slice[0].offset += done;
+        slice[1].offset += done;
+        slice[0].length = slice[1].length = smaller(ranges[0].length - done, LONGEST_COPY_BYTES);
+        TRY(make_time(queue, &queue->copies, (double)slice[0].length, error));
+        add_copy(queue, slice);
     }
     return STATUS_OK;
 }

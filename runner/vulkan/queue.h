@@ -19,7 +19,7 @@ typedef struct {
     int64_t staged_bytes;
     Buffer downloads;  // what to copy out of `staging` when the run is done
     Estimate estimate; // of the run
-    Pace copies;
+    Cost copies;
     Error failure; // that lost the device
 } CommandQueue;
 

@@ -24,17 +24,17 @@ static const Scope KERNELS_AND_COPIES = {VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT |
 static const Scope HOST = {VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_WRITE_BIT,
                            VK_ACCESS_HOST_READ_BIT};
 
-// Commands of one wave do not depend on each other, and each joins the earliest wave that it can.
+// Commands of one phase do not depend on each other, and each joins the earliest phase that it can.
 typedef struct {
     const Command *command;
-    int wave;
+    int phase;
 } Entry;
 
 typedef LIST(Entry) Entries;
 
 typedef struct {
     const Range *range;
-    int wave;
+    int phase;
 } Touch;
 
 typedef struct {
@@ -93,37 +93,37 @@ static bool conflict(const Range *a, const Range *b) {
 static int compare_entries(const void *a, const void *b) {
     const Entry *left = a;
     const Entry *right = b;
-    if (left->wave != right->wave) {
-        return left->wave - right->wave;
+    if (left->phase != right->phase) {
+        return left->phase - right->phase;
     }
     return (left->command > right->command) - (left->command < right->command);
 }
 
 // A command follows all whose ranges are too far back to be searched. One that is timed runs alone.
-static Entries sort_into_waves(const Recording *recording, Arena *arena) {
+static Entries sort_into_phases(const Recording *recording, Arena *arena) {
     Entries entries = {0};
     LIST(Touch) touches = {0};
     int forgotten = 0;
     int earliest = 0;
-    int waves = 0;
+    int phases = 0;
     for (const Command *command = NULL; (command = next_command(recording, command));) {
         for (; forgotten < touches.count - TRACKED_RANGES; forgotten++) {
-            earliest = (int)larger(earliest, touches.items[forgotten].wave + 1);
+            earliest = (int)larger(earliest, touches.items[forgotten].phase + 1);
         }
-        int wave = command->seconds ? waves : earliest;
+        int phase = command->seconds ? phases : earliest;
         const Range *ranges = ranges_of(command);
         for (int i = forgotten; i < touches.count; i++) {
-            for (uint32_t j = 0; j < command->range_count && touches.items[i].wave >= wave; j++) {
-                wave =
-                    conflict(touches.items[i].range, &ranges[j]) ? touches.items[i].wave + 1 : wave;
+            for (uint32_t j = 0; j < command->range_count && touches.items[i].phase >= phase; j++) {
+                phase = conflict(touches.items[i].range, &ranges[j]) ? touches.items[i].phase + 1
+                                                                     : phase;
             }
         }
         for (uint32_t j = 0; j < command->range_count; j++) {
-            PUSH(arena, &touches, (Touch){&ranges[j], wave});
+            PUSH(arena, &touches, (Touch){&ranges[j], phase});
         }
-        PUSH(arena, &entries, (Entry){command, wave});
-        waves = (int)larger(waves, wave + 1);
-        earliest = command->seconds ? waves : earliest;
+        PUSH(arena, &entries, (Entry){command, phase});
+        phases = (int)larger(phases, phase + 1);
+        earliest = command->seconds ? phases : earliest;
     }
     if (entries.items) {
         qsort(entries.items, (size_t)entries.count, sizeof(Entry), compare_entries);
@@ -131,9 +131,9 @@ static Entries sort_into_waves(const Recording *recording, Arena *arena) {
     return entries;
 }
 
-static bool wave_has_copies(const Entries *entries, const Entry *first) {
+static bool phase_has_copies(const Entries *entries, const Entry *first) {
     const Entry *end = entries->items + entries->count;
-    for (const Entry *entry = first; entry < end && entry->wave == first->wave; entry++) {
+    for (const Entry *entry = first; entry < end && entry->phase == first->phase; entry++) {
         if (!entry->command->pipeline) {
             return true;
         }
@@ -212,13 +212,13 @@ static Status record_commands(const Driver *driver, Recording *recording, Error 
         driver->CmdResetQueryPool(recording->commands, recording->timestamps, 0,
                                   recording->timestamp_count);
     }
-    Entries entries = sort_into_waves(recording, &arena);
+    Entries entries = sort_into_phases(recording, &arena);
     bool copied = true; // as far as is known of earlier submissions
     FOR_EACH (entry, entries) {
         const Command *command = entry->command;
-        if (entry == entries.items || entry[-1].wave != entry->wave) {
+        if (entry == entries.items || entry[-1].phase != entry->phase) {
             // A barrier among kernels alone costs less.
-            bool copies = wave_has_copies(&entries, entry);
+            bool copies = phase_has_copies(&entries, entry);
             Scope scope = copied || copies ? KERNELS_AND_COPIES : KERNELS;
             record_barrier(&recorder, scope, scope);
             copied = copies;

@@ -1,6 +1,6 @@
 -- Runners, and the tests that they run.
 
--- RUNNER_GREET: session, description as JSON, who, time, expires
+-- RUNNER_REGISTER: session, description as JSON, who, time, expires
 INSERT OR REPLACE INTO runners
 VALUES (?1, ?2 ->> 'name', ?2 ->> 'device', ?2 ->> 'hardware', ?2 ->> 'offers', ?2 ->> 'forced',
         ?2 ->> 'threads', ?2 -> 'labels', ?2 ->> 'version', ?3, ?4, ?5);

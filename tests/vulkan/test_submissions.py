@@ -63,7 +63,7 @@ def test_later_calls_record_nothing(vulkan):
 
 def test_independent_kernels_share_their_barriers(vulkan):
     done = call(vulkan, CHAINS, "run", "--expected_output=64x64xf32=3")
-    # Before the uploads, each of three waves of kernels, the download, and the host.
+    # Before the uploads, each of three phases of kernels, the download, and the host.
     assert events(done)["barrier"] == 6
 
 
