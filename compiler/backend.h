@@ -28,8 +28,7 @@ typedef struct {
     FusionLimits fusion;
     // Kernels that touch different memory run at the same time.
     bool overlaps_kernels;
-    Launch (*launch)(const Executable *executable, const Target *target);
-    Kernel *(*schedule)(const Executable *executable, const Target *target);
+    Scheduler *schedule;
 } Pipeline;
 
 extern const Pipeline CPU_PIPELINE, GPU_PIPELINE;

@@ -36,8 +36,8 @@ static bool is_wanted(const Listener *listener, const char *name) {
     return listener && listener->wants(listener->context, name);
 }
 
-Status compiler_shard(Graph *graph, const Target *target, const Listener *listener, Shard *shard,
-                      Error *error) {
+Status compiler_shard(Graph *graph, const Target *target, const StoredSchedules *stored,
+                      const Listener *listener, Shard *shard, Error *error) {
     SCOPED(Buffer) text = {0};
     TRY(graph_verify(graph, error));
     for (int i = 0; pass_at(target, i)->name; i++) {
@@ -53,7 +53,7 @@ Status compiler_shard(Graph *graph, const Target *target, const Listener *listen
         }
     }
     TRY(graph_verify(graph, error));
-    TRY(plan_emit(graph, target, shard, error));
+    TRY(plan_emit(graph, target, stored, shard, error));
     if (is_wanted(listener, PLAN_STAGE)) {
         plan_print(&shard->plan, &text);
         listener->receive(listener->context, PLAN_STAGE, buffer_bytes(&text));

@@ -35,7 +35,9 @@ Status compiler_variant(Bytes executable, const Target *target, const Listener *
     SCOPED(Arena) arena = {0};
     Executable parsed = {0};
     TRY(executable_parse(&arena, executable, &parsed, error));
-    const Kernel *kernel = pipeline_of(target)->schedule(&parsed, target);
+    Schedule schedule;
+    TRY(schedule_plan(&parsed, target, parsed.schedule, &schedule, error));
+    const Kernel *kernel = schedule_emit(&parsed, target, &schedule);
     if (is_wanted(listener, "loop")) {
         SCOPED(Buffer) text = {0};
         loop_print(kernel, &text);

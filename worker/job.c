@@ -48,7 +48,7 @@ static Status shard(Bytes input, Bytes packed_source, const Target *target, Mess
     TRY(model_import(&model, recipe.function, &arena, &graph, error));
     TRY(bind_weights(graph, &recipe, error));
     Shard made;
-    TRY(compiler_shard(graph, target, NULL, &made, error));
+    TRY(compiler_shard(graph, target, NULL, NULL, &made, error));
 
     SCOPED(Buffer) plan = {0};
     plan_encode(&made.plan, &plan);

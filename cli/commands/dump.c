@@ -4,15 +4,18 @@
 #include "cli/model_choice.h"
 #include "compiler/backend.h"
 #include "compiler/compiler.h"
+#include "compiler/schedule/alternatives.h"
 #include "embedded/worker_process.h"
 #include "runner/cpu/probe.h"
 
 static const char ALL[] = "all";
 static const char EXECUTABLES[] = "executables";
+static const char SCHEDULE[] = "schedule";
 static const char VARIANT[] = "variant";
 
 // The stages that each executable goes through on every target.
-static const Listing COMMON_STAGES[] = {{EXECUTABLES, "txt"}, {"loop", "loop"}};
+static const Listing COMMON_STAGES[] = {
+    {EXECUTABLES, "txt"}, {SCHEDULE, "schedule"}, {"loop", "loop"}};
 
 typedef struct {
     const Invocation *invocation;
@@ -107,6 +110,16 @@ static void emit_kernel_stage(Dump *dump, const Shard *shard, int number, const 
     }
 }
 
+static Status dump_schedule(Dump *dump, const Shard *shard, int number, Error *error) {
+    SCOPED(Arena) arena = {0};
+    SCOPED(Buffer) text = {0};
+    Executable executable;
+    TRY(executable_parse(&arena, shard->executables[number], &executable, error));
+    TRY(alternatives_print(&executable, &dump->target, &text, error));
+    emit_kernel_stage(dump, shard, number, SCHEDULE, buffer_bytes(&text));
+    return STATUS_OK;
+}
+
 static Status dump_variants(Dump *dump, const Shard *shard, Error *error) {
     SCOPED(Message) request = {0};
     request.json =
@@ -150,12 +163,16 @@ static Status command_dump(const Invocation *invocation, Error *error) {
     TRY(dump.folder ? file_make_folders(dump.folder, error) : STATUS_OK);
 
     Shard shard;
-    TRY(compiler_shard(function->graph, &dump.target, &(Listener){wants, receive_pass, &dump},
+    TRY(compiler_shard(function->graph, &dump.target, NULL, &(Listener){wants, receive_pass, &dump},
                        &shard, error));
     for (int i = 0; wants(&dump, EXECUTABLES) && i < shard.plan.executables.count; i++) {
         emit_kernel_stage(&dump, &shard, i, EXECUTABLES, shard.executables[i]);
     }
-    if (pass_number(&dump, dump.stage) < 0 && strcmp(dump.stage, EXECUTABLES) != 0) {
+    for (int i = 0; wants(&dump, SCHEDULE) && i < shard.plan.executables.count; i++) {
+        TRY(dump_schedule(&dump, &shard, i, error));
+    }
+    if (pass_number(&dump, dump.stage) < 0 && strcmp(dump.stage, EXECUTABLES) != 0 &&
+        strcmp(dump.stage, SCHEDULE) != 0) {
         TRY(dump_variants(&dump, &shard, error));
     }
     *error = dump.failure;

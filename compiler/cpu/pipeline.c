@@ -26,6 +26,5 @@ const Pipeline CPU_PIPELINE = {
             .most_ordered_fold_cost = 20, // it takes no vectors along such steps
             .row_bytes = 256 << 10,
         },
-    .launch = cpu_launch,
     .schedule = cpu_schedule,
 };

@@ -27,7 +27,7 @@ static bool suits_workgroup(Graph *graph, const Target *target, const Node *node
     bool fills_device = row_count >= ENOUGH_ROWS && !fold_factors(node, factors);
     return node_estimate(node) / row_count <= (fills_device ? ROW_POINTS : SMALL_ROW_POINTS) &&
            (node_estimate(node) <= ROW_POINTS ||
-            !gpu_contraction_choose(graph->pool, node, target, &contraction));
+            !gpu_contraction_find(graph->pool, node, target, &contraction));
 }
 
 const Pipeline GPU_PIPELINE = {
@@ -42,6 +42,5 @@ const Pipeline GPU_PIPELINE = {
             .suits_rows = suits_workgroup,
         },
     .overlaps_kernels = true,
-    .launch = gpu_launch,
     .schedule = gpu_schedule,
 };

@@ -7,6 +7,7 @@
 //     rows EXPR | repeat TURNS COUNTER PROCEEDS
 //     compute|ordered|scatter TILE_ROWS TILE_COLUMNS TILE_BYTES ADDRESS GUARD     (starts a stage)
 //     domain EXPR... | steps EXPR... | fold INITIAL NEXT [ITEM] | reach EXPR | store TENSOR EXPR
+//     schedule RECORD
 #include "compiler/graph/executable.h"
 
 #include <inttypes.h>
@@ -123,6 +124,9 @@ void executable_print(const Executable *executable, Buffer *text) {
     }
     FOR_EACH (stage, graph->body.nodes) {
         print_stage(&printer, *stage);
+    }
+    if (executable->schedule) {
+        buffer_format(text, "schedule %s\n", executable->schedule);
     }
 }
 
@@ -267,6 +271,10 @@ static void parse_line(Parser *parser) {
         parser->tensors.items[parser->tensors.count - 1]->padded = true;
     } else if (is_word(word, "rows")) {
         executable->rows = parse_reference(parser);
+    } else if (is_word(word, "schedule")) {
+        size_t length = strcspn(parser->next, "\n");
+        executable->schedule = arena_copy(parser->graph->arena, parser->next, length);
+        parser->next += length;
     } else if (is_word(word, "repeat")) {
         executable->repeat.turns = parse_reference(parser);
         executable->repeat.counter = parse_reference(parser);

@@ -29,6 +29,8 @@ typedef struct {
     TensorList bindings;
     TensorList locals;
     int scalar_count; // symbols 0 and up are the dispatch's scalars
+    // NULL, or the record that replaces the cost model's schedule: see schedule/settings.h.
+    const char *schedule;
 } Executable;
 
 // How many dimensions of each stage are the row: 0, 1 or 2.

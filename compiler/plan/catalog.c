@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "base/integer.h"
-#include "compiler/backend.h"
 #include "compiler/gpu/schedule/attention.h"
 #include "compiler/graph/fold.h"
 
@@ -83,20 +82,45 @@ static PlanExecutable describe(Graph *graph, const Executable *executable, const
     return described;
 }
 
-Status catalog_find(Catalog *catalog, const Outline *outline, int line, int *number, Error *error) {
+// The text gains the whole record, unless that is just what the cost model chooses.
+static Status apply_record(const Catalog *catalog, const char *record, CatalogEntry *entry,
+                           Error *error) {
     Arena *arena = catalog->graph->arena;
-    Digest digest = digest_of(outline->text);
+    Schedule schedule;
+    TRY(schedule_plan(&entry->executable, catalog->target, record, &schedule, error));
+    entry->launch = schedule.launch;
+    if (!decisions_record(arena, &schedule.decisions, false).count) {
+        return STATUS_OK;
+    }
+    Settings whole = decisions_record(arena, &schedule.decisions, true);
+    entry->executable.schedule = settings_text(arena, &whole);
+    SCOPED(Buffer) text = {0};
+    executable_print(&entry->executable, &text);
+    entry->text = buffer_keep(&text, arena);
+    return buffer_status(&text, error);
+}
+
+// Gives the number of the outline's executable. Only with `any_schedule` may it have a stored one.
+static Status find_entry(Catalog *catalog, const Outline *outline, bool any_schedule, int line,
+                         int *number, Error *error) {
+    Arena *arena = catalog->graph->arena;
+    CatalogEntry entry = {digest_of(outline->text), outline->text};
     for (*number = 0; *number < catalog->entries.count; ++*number) {
-        if (digest_equal(&catalog->plan->executables.items[*number].digest, &digest)) {
+        const CatalogEntry *known = &catalog->entries.items[*number];
+        if (digest_equal(&known->outlined, &entry.outlined) &&
+            (any_schedule || !known->executable.schedule)) {
             return STATUS_OK;
         }
     }
     // From the text, so that the launch sees just what the schedule will see.
-    CatalogEntry entry = {.text = outline->text};
     TRY(executable_parse(arena, outline->text, &entry.executable, error));
-    entry.launch = pipeline_of(catalog->target)->launch(&entry.executable, catalog->target);
     PlanExecutable described = describe(catalog->graph, &entry.executable, outline);
-    described.digest = digest;
+    const StoredSchedules *stored = any_schedule ? catalog->stored : NULL;
+    const char *record = stored ? stored->find(stored->context, outline->text) : NULL;
+    if (apply_record(catalog, record, &entry, error) != STATUS_OK) {
+        return error_prefix(error, "%s", described.name);
+    }
+    described.digest = entry.executable.schedule ? digest_of(entry.text) : entry.outlined;
     described.line = line;
     PUSH(arena, &catalog->entries, entry);
     PUSH(arena, &catalog->plan->executables, described);
@@ -124,7 +148,8 @@ static const Expr *import_size(void *context, const Expr *size) {
     return expr_apply(importer->pool, size->op, size->type, operands);
 }
 
-Launch catalog_launch(const Catalog *catalog, int number, const Outline *outline) {
+// An executable's launch in terms of the graph's sizes.
+static Launch import_launch(const Catalog *catalog, int number, const Outline *outline) {
     const CatalogEntry *entry = &catalog->entries.items[number];
     Importer importer = {catalog->graph->pool, &outline->scalars};
     importer.rewriter = expr_rewriter(entry->executable.graph->pool, import_size, &importer);
@@ -132,5 +157,32 @@ Launch catalog_launch(const Catalog *catalog, int number, const Outline *outline
     launch.scratch_bytes = entry->launch.scratch_bytes
                                ? expr_rewrite(&importer.rewriter, entry->launch.scratch_bytes)
                                : expr_size(importer.pool, 0);
+    launch.fits = entry->executable.schedule && entry->launch.fits
+                      ? expr_rewrite(&importer.rewriter, entry->launch.fits)
+                      : expr_boolean(importer.pool, true);
     return launch;
+}
+
+static Launch only_if(ExprPool *pool, const Expr *condition, Launch launch) {
+    launch.tiles = expr_select(pool, condition, launch.tiles, expr_size(pool, 0));
+    launch.trips = expr_select(pool, condition, launch.trips, expr_size(pool, 0));
+    return launch;
+}
+
+Status catalog_dispatches(Catalog *catalog, const Outline *outline, int line,
+                          Dispatches *dispatches, Error *error) {
+    Graph *graph = catalog->graph;
+    Dispatch dispatch;
+    TRY(find_entry(catalog, outline, true, line, &dispatch.number, error));
+    dispatch.launch = import_launch(catalog, dispatch.number, outline);
+    const Expr *fits = dispatch.launch.fits;
+    if (!expr_is(fits, 1)) {
+        dispatch.launch = only_if(graph->pool, fits, dispatch.launch);
+        PUSH(graph->arena, dispatches, dispatch);
+        TRY(find_entry(catalog, outline, false, line, &dispatch.number, error));
+        dispatch.launch = only_if(graph->pool, expr_unary(graph->pool, OP_NOT, fits),
+                                  import_launch(catalog, dispatch.number, outline));
+    }
+    PUSH(graph->arena, dispatches, dispatch);
+    return STATUS_OK;
 }

@@ -1,11 +1,12 @@
 // The distinct executables of a plan, and how each is launched.
 #pragma once
 
-#include "artifacts/plan.h"
+#include "compiler/compiler.h"
 #include "compiler/plan/outline.h"
 #include "compiler/schedule/schedule.h"
 
 typedef struct {
+    Digest outlined; // of its text without a schedule
     Bytes text;
     Executable executable;
     Launch launch;
@@ -15,10 +16,18 @@ typedef struct {
     Graph *graph;
     const Target *target;
     Plan *plan;
-    LIST(CatalogEntry) entries; // one for each of plan->executables
+    const StoredSchedules *stored; // or NULL
+    LIST(CatalogEntry) entries;    // one for each of plan->executables
 } Catalog;
 
-// Gives the number of the outline's executable, which is added if it is new.
-Status catalog_find(Catalog *catalog, const Outline *outline, int line, int *number, Error *error);
-// An executable's launch in terms of the graph's sizes.
-Launch catalog_launch(const Catalog *catalog, int number, const Outline *outline);
+typedef struct {
+    int number;    // of its executable
+    Launch launch; // in terms of the graph's sizes
+} Dispatch;
+
+typedef LIST(Dispatch) Dispatches;
+
+// How to run an outline. Its executable is added if it is new. Where a stored schedule fits only
+// some sizes, there is a second dispatch for the others, and in each call one of the two is empty.
+Status catalog_dispatches(Catalog *catalog, const Outline *outline, int line,
+                          Dispatches *dispatches, Error *error);

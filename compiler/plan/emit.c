@@ -129,27 +129,36 @@ static void add_binding(Emitter *emitter, PlanStep *step, const Executable *exec
     }
 }
 
+static PlanStep dispatch_step(Emitter *emitter, const Outline *outline, Dispatch dispatch,
+                              int line) {
+    PlanStep step = {.op = PLAN_DISPATCH, .number = dispatch.number, .line = line};
+    step.a = compute(emitter, dispatch.launch.tiles);
+    step.b = compute(emitter, dispatch.launch.scratch_bytes);
+    for (int i = 0; i < outline->bindings.count; i++) {
+        add_binding(emitter, &step, &emitter->catalog.entries.items[step.number].executable, i,
+                    outline->bindings.items[i]);
+    }
+    FOR_EACH (scalar, outline->scalars) {
+        PUSH(emitter->graph->arena, &step.scalars, compute(emitter, *scalar));
+    }
+    return step;
+}
+
 static Status emit_dispatch(Emitter *emitter, Node *const *stages, int count,
                             const Repeat *repeat) {
     Graph *graph = emitter->graph;
     Outline outline =
         outline_stages(graph, emitter->catalog.target, &emitter->storage, stages, count, repeat);
-    PlanStep step = {.op = PLAN_DISPATCH, .line = stages[0]->location.line};
-    TRY(catalog_find(&emitter->catalog, &outline, step.line, &step.number, emitter->error));
-    Launch launch = catalog_launch(&emitter->catalog, step.number, &outline);
-    step.a = compute(emitter, launch.tiles);
-    step.b = compute(emitter, launch.scratch_bytes);
-    for (int i = 0; i < outline.bindings.count; i++) {
-        add_binding(emitter, &step, &emitter->catalog.entries.items[step.number].executable, i,
-                    outline.bindings.items[i]);
-    }
-    FOR_EACH (scalar, outline.scalars) {
-        PUSH(graph->arena, &step.scalars, compute(emitter, *scalar));
-    }
-    if (stages[0]->fixed) {
-        PUSH(graph->arena, &emitter->plan->initializers, step);
-    } else {
-        append(emitter, step);
+    int line = stages[0]->location.line;
+    Dispatches dispatches = {0};
+    TRY(catalog_dispatches(&emitter->catalog, &outline, line, &dispatches, emitter->error));
+    FOR_EACH (dispatch, dispatches) {
+        PlanStep step = dispatch_step(emitter, &outline, *dispatch, line);
+        if (stages[0]->fixed) {
+            PUSH(graph->arena, &emitter->plan->initializers, step);
+        } else {
+            append(emitter, step);
+        }
     }
     return STATUS_OK;
 }
@@ -479,7 +488,8 @@ static void emit_results(Emitter *emitter) {
     }
 }
 
-Status plan_emit(Graph *graph, const Target *target, Shard *shard, Error *error) {
+Status plan_emit(Graph *graph, const Target *target, const StoredSchedules *stored, Shard *shard,
+                 Error *error) {
     Plan *plan = &shard->plan;
     *plan = (Plan){.function = graph->function};
     Emitter emitter = {
@@ -488,7 +498,7 @@ Status plan_emit(Graph *graph, const Target *target, Shard *shard, Error *error)
         .plan = plan,
         .storage = storage_assign(graph),
         .registers = registers_start(graph, plan),
-        .catalog = {graph, target, plan},
+        .catalog = {graph, target, plan, stored},
         .origins = NEW_ARRAY(graph->arena, const char *, graph->symbol_count),
         .error = error,
     };

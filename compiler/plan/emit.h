@@ -3,4 +3,5 @@
 
 #include "compiler/compiler.h"
 
-Status plan_emit(Graph *graph, const Target *target, Shard *shard, Error *error);
+Status plan_emit(Graph *graph, const Target *target, const StoredSchedules *stored, Shard *shard,
+                 Error *error);

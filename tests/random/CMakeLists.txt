@@ -1,4 +1,4 @@
 # `build/tests/test_random --help` tells how to run more graphs, or look into one.
 croft_test(random SOURCES test_random.c generator.c elementwise.c layouts.c folds.c control.c networks.c
-                          case_folder.c
+                          case_folder.c draw.c
            USES croft_variant croft_runtime)

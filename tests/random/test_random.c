@@ -13,14 +13,16 @@
 #include "compiler/variant.h"
 #include "runner/program.h"
 #include "tests/random/case_folder.h"
+#include "tests/random/draw.h"
 #include "tests/random/generator.h"
 
 static const char USAGE[] =
-    "usage: test_random [FIRST_SEED COUNT [TARGET...]]\n"
+    "usage: test_random [--draw] [FIRST_SEED COUNT [TARGET...]]\n"
     "       test_random --print SEED\n"
     "       test_random --save FIRST_SEED COUNT FOLDER\n"
     "Runs each graph on each target, with a guard page after every buffer on the CPU. For a wrong\n"
-    "result it names the first pass after which the reference device gives one too.\n";
+    "result it names the first pass after which the reference device gives one too.\n"
+    "With --draw, each executable gets a schedule drawn among its alternatives.\n";
 
 enum { CALLS = 2 };
 
@@ -37,6 +39,7 @@ typedef struct {
     Model model;
     Arena arena;
     Call calls[CALLS];
+    Draw draw; // if its arena is not NULL
 } Trial;
 
 static void free_results(const Trial *trial, ReferenceTensor *results) {
@@ -185,7 +188,8 @@ static Status check_target(Trial *trial, const Target *target, Device *device, E
     Graph *graph = NULL;
     Shard shard = {0};
     TRY(import_graph(trial, &graph, error));
-    TRY(compiler_shard(graph, target, NULL, &shard, error));
+    StoredSchedules drawn = draw_schedules(&trial->draw);
+    TRY(compiler_shard(graph, target, trial->draw.arena ? &drawn : NULL, NULL, &shard, error));
     TRY(plan_verify(&shard.plan, error));
     Bytes *variants = NEW_ARRAY(&trial->arena, Bytes, shard.plan.executables.count);
     for (int i = 0; i < shard.plan.executables.count; i++) {
@@ -245,13 +249,14 @@ static void blame_pass(Trial *trial, const Target *target) {
     Shard shard = {0};
     Error error = {0};
     if (import_graph(trial, &bisection.graph, &error) == STATUS_OK) {
-        compiler_shard(bisection.graph, target, &(Listener){check_pass, NULL, &bisection}, &shard,
-                       &error);
+        compiler_shard(bisection.graph, target, NULL, &(Listener){check_pass, NULL, &bisection},
+                       &shard, &error);
     }
 }
 
-static bool passes(uint64_t seed, const Target *target, Device *device) {
+static bool passes(uint64_t seed, const Target *target, Device *device, bool draws) {
     SCOPED(Trial) trial = {0};
+    trial.draw = (Draw){draws ? &trial.arena : NULL, target, {seed}};
     Error error = {0};
     bool prepared = prepare_trial(&trial, seed, &error) == STATUS_OK;
     if (prepared && check_target(&trial, target, device, &error) == STATUS_OK) {
@@ -259,6 +264,9 @@ static bool passes(uint64_t seed, const Target *target, Device *device) {
     }
     printf("seed %" PRIu64 " on %s: %s\n", seed, prepared ? target_text(target).text : "reference",
            error.message);
+    for (int i = 0; i < trial.draw.records.count; i++) {
+        printf("    schedule %d: %s\n", i, trial.draw.records.items[i]);
+    }
     if (prepared) {
         blame_pass(&trial, target);
     }
@@ -268,6 +276,7 @@ static bool passes(uint64_t seed, const Target *target, Device *device) {
 // Shared with the child that runs the graphs, so that a crash names its seed and loses no others.
 typedef struct {
     uint64_t seed, end;
+    bool draws;
     int failures;
 } Progress;
 
@@ -285,13 +294,13 @@ static void run_child(const Target *target, Progress *progress) {
     } else {
         for (; progress->seed < progress->end; progress->seed++) {
             alarm(SECONDS_PER_GRAPH);
-            progress->failures += !passes(progress->seed, target, device);
+            progress->failures += !passes(progress->seed, target, device, progress->draws);
         }
     }
     progress->seed = progress->end;
 }
 
-static int count_failures(const char *name, uint64_t first, uint64_t count) {
+static int count_failures(const char *name, uint64_t first, uint64_t count, bool draws) {
     Target target;
     Error error = {0};
     if (target_parse(name, &target, &error)) {
@@ -303,7 +312,7 @@ static int count_failures(const char *name, uint64_t first, uint64_t count) {
     if (progress == MAP_FAILED) {
         return 1;
     }
-    for (*progress = (Progress){first, first + count}; progress->seed < progress->end;
+    for (*progress = (Progress){first, first + count, draws}; progress->seed < progress->end;
          progress->seed++) {
         pid_t child = fork();
         if (child == 0) {
@@ -367,6 +376,9 @@ int main(int argc, char **argv) {
     if (argc == 5 && strcmp(argv[1], "--save") == 0) {
         return save_graphs(strtoull(argv[2], NULL, 10), strtoull(argv[3], NULL, 10), argv[4]);
     }
+    bool draws = argc > 1 && strcmp(argv[1], "--draw") == 0;
+    argc -= draws;
+    argv += draws;
     if (argc == 2) {
         fputs(USAGE, stderr);
         return 2;
@@ -375,12 +387,12 @@ int main(int argc, char **argv) {
     uint64_t count = argc > 1 ? strtoull(argv[2], NULL, 10) : 0;
     int failures = 0;
     for (int i = 3; i < argc; i++) {
-        failures += count_failures(argv[i], first, count);
+        failures += count_failures(argv[i], first, count, draws);
     }
     for (size_t i = 0; argc <= 3 && i < COUNT_OF(TARGETS); i++) {
-        failures += argc == 3 ? count_failures(TARGETS[i].target, first, count)
+        failures += argc == 3 ? count_failures(TARGETS[i].target, first, count, draws)
                               : count_failures(TARGETS[i].target, 1000 * i,
-                                               (uint64_t)TARGETS[i].brief_count);
+                                               (uint64_t)TARGETS[i].brief_count, draws);
     }
     return failures > 0;
 }

@@ -1,6 +1,7 @@
-// Chooses how a contraction is cut into blocks, and what it fetches ahead.
+// Decides on a contraction's register tile, its blocks, what it fetches ahead, and its epilogue.
 #include "base/integer.h"
 #include "compiler/cpu/schedule/contraction.h"
+#include "compiler/graph/fold.h"
 #include "compiler/graph/polynomial.h"
 
 enum {
@@ -8,8 +9,16 @@ enum {
     LARGE_GROUP_ROWS = 144, // and up to twice that, while they stay in cache
     ENOUGH_BLOCKS = 16,
     FEW_STEPS = 32,
-    LONGEST_PART_STEPS = 4096,
+    LONGEST_K_BLOCK = 4096,
     SPARE_ROW_SHARE = 64, // one row in so many may be done twice
+    MAX_TILE_VECTORS = 8,
+    MAX_GROUP = 512,
+    // After so few steps, so cheap an epilogue is worth a copy for each register.
+    SHORT_STEPS = 128,
+    DIRECT_EPILOGUE_COST = 8,
+    MANY_PANELS = 4, // and so is a second one, for a last panel that is not whole
+    UNROLLED_EPILOGUE_COST = 16,
+    MAX_EPILOGUE_COST = 2400, // of all its copies
 };
 
 static const Expr *right_factor(const Node *stage) {
@@ -24,23 +33,51 @@ const Expr *contraction_right_load(const Node *stage) {
     return load->op == OP_LOAD ? load : NULL;
 }
 
-int contraction_first_row(const Node *stage) {
-    int first = stage->domain.rank - 1;
-    while (first > 0 && !(right_factor(stage)->indices >> (first - 1) & 1)) {
-        first--;
-    }
-    return first;
-}
-
 static bool divides(ExprPool *pool, int64_t divisor, const Expr *size) {
     return expr_is(expr_remainder(pool, size, expr_size(pool, divisor)), 0);
 }
 
+static bool is_packed(const Node *stage) {
+    const Expr *load = contraction_right_load(stage);
+    return load && load->tensor->padded;
+}
+
+// The guess is packing's. Panels have fixed the columns, unless the right factor is read in place.
+static Node *choose_tile(Graph *graph, const Machine *machine, const Contraction *plan, bool shared,
+                         Chooser *chooser) {
+    Tile guess = plan->stage->tile;
+    bool in_place = shared && !guess.depth && !is_packed(plan->stage);
+    LIST(Tile) tiles = {0};
+    PUSH(graph->arena, &tiles, guess);
+    for (int vectors = 1; vectors <= MAX_TILE_VECTORS; vectors++) {
+        int columns = vectors * plan->lanes;
+        bool fits = columns == guess.columns || (in_place && columns <= plan->columns->min);
+        int64_t most = smaller(machine_tile_rows(machine, plan->stage, vectors), plan->rows->max);
+        for (int rows = 1; fits && rows <= most; rows++) {
+            if (rows != guess.rows || columns != guess.columns) {
+                PUSH(graph->arena, &tiles, (Tile){rows, columns, guess.depth});
+            }
+        }
+    }
+    Options options = {0};
+    FOR_EACH (tile, tiles) {
+        double count = (double)ceil_divide(expr_estimate(plan->rows), tile->rows) *
+                       (double)ceil_divide(expr_estimate(plan->columns), tile->columns);
+        PUSH(graph->arena, &options,
+             (Option){arena_format(graph->arena, "%dx%d", tile->rows, tile->columns),
+                      count * machine_tile_cycles(tile->rows, tile->columns / plan->lanes)});
+    }
+    Node *stage = node_copy(graph, plan->stage);
+    stage->tile = tiles.items[choose_option(chooser, "tile", 0, options)];
+    return stage;
+}
+
 // Few rows where the whole right operand stays in cache anyway, and else many, so that it is
 // fetched seldom. In both cases, enough blocks to share out evenly.
-static int64_t choose_group(const Contraction *contraction, int64_t right_bytes, int64_t others) {
+static int64_t guess_group(const Machine *machine, const Contraction *contraction,
+                           int64_t right_bytes, int64_t others) {
     int64_t tiles = expr_estimate(contraction->row_tiles);
-    int64_t cache_bytes = contraction->machine->cache_bytes;
+    int64_t cache_bytes = machine->cache_bytes;
     int64_t cached_rows = cache_bytes / larger(4 * shape_estimate(contraction->stage->steps), 1);
     int64_t rows = right_bytes <= cache_bytes ? SMALL_GROUP_ROWS
                                               : smaller(larger(cached_rows, LARGE_GROUP_ROWS),
@@ -60,8 +97,8 @@ static int64_t choose_group(const Contraction *contraction, int64_t right_bytes,
     return ceil_divide(tiles, groups);
 }
 
-// Streams cut the first step of a part into equal pieces, and each has its own registers.
-static int count_lone_streams(const Contraction *plan) {
+// Streams share the first step of a block equally, and each has its own registers.
+static int choose_gemv_streams(const Contraction *plan, Chooser *chooser) {
     const Tiling *steps = &plan->steps;
     if (expr_is_constant(plan->rows) || polynomial_divisor(plan->rows) > 1 || steps->split > 0 ||
         !expr_is_constant(steps->shape.dims[0])) {
@@ -69,62 +106,114 @@ static int count_lone_streams(const Contraction *plan) {
     }
     int64_t extent = steps->shape.dims[0]->value;
     int64_t length = steps->split == 0 ? steps->length : extent;
-    return length > 0 && extent % length == 0 ? machine_streams(length, plan->stage->tile.rows) : 0;
+    if (length <= 0 || extent % length != 0 || !choose_flag(chooser, "gemv", true)) {
+        return 0;
+    }
+    int guess = machine_streams(length, plan->stage->tile.rows);
+    return (int)choose_divisor(chooser, "gemv_streams", guess, length, 1, MAX_STREAMS);
 }
 
 // Tiles of two heights cover the rows with none to spare, at the price of a second inner loop.
-static const Expr *count_tall_tiles(ExprPool *pool, const Contraction *plan, int64_t steps) {
+static const Expr *choose_tall_tiles(ExprPool *pool, const Contraction *plan, int64_t steps,
+                                     Chooser *chooser) {
     int rows = plan->stage->tile.rows;
-    int vectors = plan->stage->tile.columns / plan->lanes;
     const Expr *tall = expr_subtract(pool, plan->rows, expr_times(pool, plan->row_tiles, rows - 1));
-    if (!machine_mixes_heights(rows, vectors, steps) || divides(pool, rows, plan->rows)) {
+    if (divides(pool, rows, plan->rows) || (expr_is_constant(tall) && tall->value <= 0)) {
         return NULL;
     }
-    if (!expr_is_constant(tall)) {
-        return expr_maximum(pool, tall, expr_size(pool, 0));
+    bool guess = machine_mixes_heights(rows, plan->stage->tile.columns / plan->lanes, steps);
+    if (expr_is_constant(tall)) {
+        guess &= (plan->row_tiles->value - tall->value) * SPARE_ROW_SHARE >= plan->rows->value;
     }
-    int64_t spare = plan->row_tiles->value - tall->value;
-    return tall->value > 0 && spare * SPARE_ROW_SHARE >= plan->rows->value ? tall : NULL;
+    return choose_flag(chooser, "mixed_heights", guess)
+               ? expr_maximum(pool, tall, expr_size(pool, 0))
+               : NULL;
 }
 
-Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage, bool shared) {
+static Epilogue choose_epilogue(ExprPool *pool, const Contraction *plan, Chooser *chooser) {
+    const Node *stage = plan->stage;
+    ExprList parts = {0};
+    expr_list_parts(pool, stage->values.items, stage->values.count, &parts);
+    int cost = expr_cost(&parts);
+    int vectors = stage->tile.columns / plan->lanes;
+    Epilogue epilogue = {0};
+    if (tiling_count(pool, &plan->steps)->max <= 1 && !plan->tall_tiles &&
+        cost * stage->tile.rows * vectors <= MAX_EPILOGUE_COST) {
+        bool guess =
+            shape_estimate(plan->steps.shape) <= SHORT_STEPS && cost <= DIRECT_EPILOGUE_COST &&
+            (!plan->ragged || expr_estimate(plan->columns) / stage->tile.columns >= MANY_PANELS);
+        epilogue.direct = choose_flag(chooser, "direct_epilogue", guess);
+    }
+    int interleave = machine_interleave(&parts);
+    epilogue.peels = plan->ragged && choose_flag(chooser, "peel_epilogue", interleave > 1);
+    if (plan->ragged ? !epilogue.peels : epilogue.direct) {
+        return epilogue;
+    }
+    int width = cost <= UNROLLED_EPILOGUE_COST && interleave == 1 ? vectors : interleave;
+    while (vectors % width != 0) {
+        width--;
+    }
+    int most = MAX_EPILOGUE_COST / (cost + 1);
+    epilogue.vectors = (int)choose_divisor(chooser, "epilogue_vectors", width, vectors, 1, most);
+    most = (int)smaller(smaller(most, MAX_INTERLEAVE) / epilogue.vectors, stage->tile.rows);
+    int64_t height = larger(smaller(interleave / epilogue.vectors, stage->tile.rows), 1);
+    epilogue.rows = (int)choose_power_of_two(chooser, "epilogue_rows", height, 1, most);
+    return epilogue;
+}
+
+static void count_blocks(Graph *graph, const Machine *machine, Contraction *plan) {
+    ExprPool *pool = graph->pool;
+    Tile tile = plan->stage->tile;
+    const Expr *dims[MAX_LOOPS + 1];
+    for (int i = 0; i < plan->first_row; i++) {
+        dims[i] = plan->stage->domain.dims[i];
+    }
+    dims[plan->first_row] = expr_ceil_divide(pool, plan->row_tiles, plan->group);
+    dims[plan->first_row + 1] = expr_ceil_divide(pool, plan->columns, tile.columns);
+    plan->blocks = shape_of(graph, plan->first_row + 2, dims);
+    int64_t sums = plan->group * tile.rows * tile.columns;
+    plan->block_cost = (double)sums * (double)(shape_estimate(plan->steps.shape) + 8) /
+                       plan->lanes * (plan->group == 1 ? 4 : 1);
+    plan->scratch_bytes = sums * machine->vector_bytes / plan->lanes;
+}
+
+Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage, bool shared,
+                             Chooser *chooser) {
     ExprPool *pool = graph->pool;
     int last = stage->domain.rank - 1;
-    Contraction plan = {stage, machine, machine_lanes(machine, stage),
-                        contraction_first_row(stage)};
+    Contraction plan = {stage, machine_lanes(machine, stage), tile_first_row(stage)};
     plan.rows =
         shape_count(pool, (Shape){last - plan.first_row, stage->domain.dims + plan.first_row});
     plan.columns = stage->domain.dims[last];
+    stage = plan.stage = choose_tile(graph, machine, &plan, shared, chooser);
     plan.row_tiles = expr_ceil_divide(pool, plan.rows, stage->tile.rows);
-    const Expr *panels = expr_ceil_divide(pool, plan.columns, stage->tile.columns);
+    plan.ragged = is_packed(stage) && !divides(pool, stage->tile.columns, plan.columns);
     Shape loops = {stage->steps.rank - (stage->tile.depth > 0), stage->steps.dims};
     int64_t steps = shape_estimate(loops);
-    plan.tall_tiles = count_tall_tiles(pool, &plan, steps);
-    int64_t step_bytes = (int64_t)stage->tile.columns * machine->vector_bytes / plan.lanes;
-    int64_t others =
-        shape_estimate((Shape){plan.first_row, stage->domain.dims}) * expr_estimate(panels);
-    plan.group = !shared ? plan.row_tiles->max
-                         : choose_group(&plan, steps * step_bytes * expr_estimate(panels), others);
-    int64_t part = machine->cache_bytes / 2 / step_bytes;
-    plan.steps = tiling_of(loops, plan.group == 1 ? LONGEST_PART_STEPS : part);
+    plan.tall_tiles = choose_tall_tiles(pool, &plan, steps, chooser);
 
-    const Expr *dims[MAX_LOOPS + 1];
-    for (int i = 0; i < plan.first_row; i++) {
-        dims[i] = stage->domain.dims[i];
+    int64_t step_bytes = (int64_t)stage->tile.columns * machine->vector_bytes / plan.lanes;
+    int64_t panels = expr_estimate(expr_ceil_divide(pool, plan.columns, stage->tile.columns));
+    int64_t others = shape_estimate((Shape){plan.first_row, stage->domain.dims}) * panels;
+    plan.group = plan.row_tiles->max;
+    if (shared) {
+        int64_t guess = guess_group(machine, &plan, steps * step_bytes * panels, others);
+        plan.group = choose_number(chooser, "row_tiles", guess, 1, smaller(plan.group, MAX_GROUP));
     }
-    dims[plan.first_row] = expr_ceil_divide(pool, plan.row_tiles, plan.group);
-    dims[plan.first_row + 1] = panels;
-    plan.blocks = shape_of(graph, plan.first_row + 2, dims);
-    int64_t sums = plan.group * stage->tile.rows * stage->tile.columns;
-    plan.block_cost = (double)sums * (double)(steps + 8) / plan.lanes * (plan.group == 1 ? 4 : 1);
-    plan.scratch_bytes = sums * machine->vector_bytes / plan.lanes;
+    int64_t k_block = plan.group == 1 ? LONGEST_K_BLOCK : machine->cache_bytes / 2 / step_bytes;
+    plan.steps =
+        tiling_choose(pool, chooser, "k_block", tiling_of(loops, k_block), LONGEST_K_BLOCK);
+    count_blocks(graph, machine, &plan);
+    plan.epilogue = choose_epilogue(pool, &plan, chooser);
+
     const Expr *load = contraction_right_load(stage);
-    bool packed = load && load->tensor->padded;
-    plan.ragged = packed && !divides(pool, stage->tile.columns, plan.columns);
-    if (shared && (packed || plan.group == 1) &&
-        steps * step_bytes * others > machine->cache_bytes / 4) {
+    if (shared && load && (is_packed(stage) || plan.group == 1) &&
+        choose_flag(chooser, "prefetch", steps * step_bytes * others > machine->cache_bytes / 4)) {
         plan.prefetched = load;
-        plan.lone_streams = packed ? count_lone_streams(&plan) : 0;
+        plan.prefetch_bytes = machine->prefetch_bytes;
+        if (is_packed(stage) && !plan.epilogue.direct) {
+            plan.gemv_streams = choose_gemv_streams(&plan, chooser);
+        }
     }
     return plan;
 }

@@ -5,9 +5,6 @@
 #include "compiler/graph/fold.h"
 
 enum {
-    // Steps are unrolled while they come to no more instructions than this.
-    UNROLLED_COST = 420,
-    MAX_UNROLLED_STEPS = 9,
     // A longer sum of floats is added up in blocks, which keeps its error small.
     LONG_SUM_STEPS = 2048,
     SUM_BLOCK_STEPS = 512,
@@ -96,19 +93,19 @@ static void step_across(Lowering *lowering, const Node *stage, const Points *poi
     lowering->mask = NULL;
 }
 
-// How many of the innermost loops to unroll.
-static int unrolled_rank(Lowering *lowering, const Node *stage, int point_count, Shape loops) {
+int unrolled_rank(ExprPool *pool, const Node *stage, int point_count, Unrolling unrolling) {
+    Shape loops = stage->steps;
     ExprList parts = {0};
     FOR_EACH (fold, stage->folds) {
-        expr_list_parts(lowering->pool, (const Expr *[]){fold->item, fold->next}, 2, &parts);
+        expr_list_parts(pool, (const Expr *[]){fold->item, fold->next}, 2, &parts);
     }
     int64_t cost = (int64_t)point_count * (expr_cost(&parts) < 12 ? 5 : expr_cost(&parts));
     int64_t steps = 1;
     int rank = 0;
     for (; rank < loops.rank; rank++) {
         const Expr *extent = loops.dims[loops.rank - 1 - rank];
-        if (!expr_is_constant(extent) || extent->value * steps > MAX_UNROLLED_STEPS ||
-            extent->value * steps * cost > UNROLLED_COST) {
+        if (!expr_is_constant(extent) || extent->value * steps > unrolling.steps ||
+            extent->value * steps * cost > unrolling.cost) {
             break;
         }
         steps *= extent->value;
@@ -145,7 +142,9 @@ static bool is_long_sum(ExprPool *pool, const Node *stage, Shape loops) {
 void points_sweep(Lowering *lowering, const Node *stage, const Points *points, const Sweep *sweep) {
     Kernel *kernel = lowering->kernel;
     Shape rolled = sweep->loops;
-    rolled.rank -= sweep->across < 0 ? unrolled_rank(lowering, stage, points->count, rolled) : 0;
+    rolled.rank -= sweep->across < 0
+                       ? unrolled_rank(lowering->pool, stage, points->count, sweep->unrolling)
+                       : 0;
     if (!is_long_sum(lowering->pool, stage, rolled)) {
         Tiling whole = tiling_whole(rolled);
         sweep_tile(lowering, stage, points, sweep, &whole, expr_size(lowering->pool, 0));

@@ -11,6 +11,11 @@ typedef struct {
 
 typedef LIST(Point) Points;
 
+// The innermost loops are unrolled while they come to no more steps and instructions than these.
+typedef struct {
+    int64_t steps, cost;
+} Unrolling;
+
 // Loops over a stage's steps. Where `across` is not -1, that step is `start + counter * stride`
 // plus each point's offset, and with `masked`, lanes past its extent do nothing.
 typedef struct {
@@ -19,8 +24,11 @@ typedef struct {
     const Expr *start;
     int64_t stride;
     bool masked;
+    Unrolling unrolling;
 } Sweep;
 
+// How many of a stage's innermost steps are unrolled, for a block of so many points.
+int unrolled_rank(ExprPool *pool, const Node *stage, int point_count, Unrolling unrolling);
 // Adds a point whose states have `lanes`, and start as the folds do or else as their identities.
 void points_add(Lowering *lowering, const Node *stage, Points *points, Point point, int lanes,
                 bool from_identity);

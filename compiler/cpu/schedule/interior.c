@@ -52,7 +52,8 @@ static void cover(Interior *interior, const Expr *test) {
     }
 }
 
-void interior_sweep(Lowering *lowering, const Node *stage, const Points *points, int lanes) {
+void interior_sweep(Lowering *lowering, const Node *stage, const Points *points, int lanes,
+                    const Sweep *sweep) {
     Graph *graph = lowering->executable->graph;
     ExprPool *pool = graph->pool;
     Interior interior = {graph, points, .inside = node_copy(graph, stage),
@@ -74,14 +75,13 @@ void interior_sweep(Lowering *lowering, const Node *stage, const Points *points,
             cover(&interior, (*part)->operands[1]);
         }
     }
-    Sweep sweep = {.loops = stage->steps, .across = -1};
     if (expr_is_constant(interior.condition)) {
-        points_sweep(lowering, stage, points, &sweep);
+        points_sweep(lowering, stage, points, sweep);
         return;
     }
     lower_if(lowering, interior.condition);
-    points_sweep(lowering, interior.inside, points, &sweep);
+    points_sweep(lowering, interior.inside, points, sweep);
     lower_else(lowering);
-    points_sweep(lowering, stage, points, &sweep);
+    points_sweep(lowering, stage, points, sweep);
     lower_end(lowering);
 }

@@ -5,4 +5,5 @@
 #include "compiler/cpu/schedule/folding.h"
 
 // As points_sweep over all of a stage's steps, with a second version for the interior.
-void interior_sweep(Lowering *lowering, const Node *stage, const Points *points, int lanes);
+void interior_sweep(Lowering *lowering, const Node *stage, const Points *points, int lanes,
+                    const Sweep *sweep);

@@ -2,17 +2,20 @@
 
 #include "base/integer.h"
 
-// Each row may need a general register for its address, and rows that lie whole pages apart must
-// all fit one set of the first level of cache.
-enum { MAX_TILE_ROWS = 8 };
-// Strands together cost no more than this, so that a kernel stays quick to compile.
-enum { STRANDS_COST = 600, LONG_CHAIN = 48 };
+// Interleaved vectors together cost no more than this, so that a kernel stays quick to compile.
+enum { INTERLEAVED_COST = 600, LONG_CHAIN = 48 };
 enum { MIXED_HEIGHT_STEPS = 192 };
 
+// What the x86-64 levels share. The costs are fitted to a Zen 3.
+#define X86_CORE                                                                         \
+    .tile_rows = 8, .multiply_adds = 8, .additions = 4, .prefetch_bytes = 1024,          \
+    .parallel_cost = 12000, .task_cost = 4000, .unrolled_cost = 420, .division_cost = 8, \
+    .horizontal_cost = 8
+
 static const Machine MACHINES[] = {
-    [2] = {16, 16, false, false, 128 << 10},
-    [3] = {32, 16, false, true, 256 << 10},
-    [4] = {64, 32, true, true, 512 << 10},
+    [2] = {16, 16, false, false, 128 << 10, X86_CORE},
+    [3] = {32, 16, false, true, 256 << 10, X86_CORE},
+    [4] = {64, 32, true, true, 512 << 10, X86_CORE},
 };
 
 Feature machine_byte_feature(const Target *target) {
@@ -42,10 +45,10 @@ int machine_lanes(const Machine *machine, const Node *node) {
     return machine->vector_bytes / (has_wide_lanes(node) ? 8 : 4);
 }
 
-int machine_strands(const ExprList *parts) {
+int machine_interleave(const ExprList *parts) {
     FOR_EACH (part, *parts) {
         if (element_is_float((*part)->type) ? (*part)->op > OP_SQRT : (*part)->depth > LONG_CHAIN) {
-            return (int)smaller(larger(STRANDS_COST / expr_cost(parts), 1), MAX_STRANDS);
+            return (int)smaller(larger(INTERLEAVED_COST / expr_cost(parts), 1), MAX_INTERLEAVE);
         }
     }
     return 1;
@@ -55,7 +58,7 @@ int machine_tile_rows(const Machine *machine, const Node *node, int vectors) {
     // A row of the right factor and an element of the left are in registers too.
     bool fused = machine->fused_multiply_add && element_is_float(node->folds.items[0].next->type);
     int registers = machine->registers - vectors - (fused ? 1 : 2);
-    return (int)smaller(larger(registers / vectors, 1), MAX_TILE_ROWS);
+    return (int)smaller(larger(registers / vectors, 1), machine->tile_rows);
 }
 
 // Two multiplications and two loads start in a cycle, and a sum is ready after four. The

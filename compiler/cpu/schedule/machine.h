@@ -1,11 +1,11 @@
-// What the CPU schedules assume of a target. Cache sizes are budgets that the processors of each
-// level meet, not those of any one machine.
+// The machine model of a CPU: all that its schedules assume of the hardware. Cache sizes are
+// budgets that the processors of each level meet, not those of any one machine.
 #pragma once
 
 #include "artifacts/target.h"
 #include "compiler/graph/graph.h"
 
-enum { CACHE_LINE_BYTES = 64, MAX_LANES = 16, MAX_STRANDS = 4 };
+enum { CACHE_LINE_BYTES = 64, MAX_LANES = 16, MAX_INTERLEAVE = 4 };
 // Memory gives more when one thread reads it in several places at once, up to this many.
 enum { MAX_STREAMS = 4 };
 
@@ -15,6 +15,19 @@ typedef struct {
     bool cheap_masks;
     bool fused_multiply_add;
     int64_t cache_bytes; // of the second level, that one operand may fill
+    // Each row of a register tile may need a general register for its address, and rows that lie
+    // whole pages apart must all fit one set of the first level of cache.
+    int tile_rows;
+    // Multiply-adds that are under way at once: those that start in a cycle, times their latency.
+    int multiply_adds;
+    int additions;      // independent sums that hide the latency of an addition
+    int prefetch_bytes; // how far ahead of its use a stream is fetched
+    // In rough instructions:
+    int parallel_cost;   // less work than this stays on the calling thread
+    int task_cost;       // the work that a thread takes at a time
+    int unrolled_cost;   // the most that an unrolled loop should come to
+    int division_cost;   // of a vector of positions
+    int horizontal_cost; // of folding a vector's lanes into one
 } Machine;
 
 // The feature with which one instruction multiplies unsigned by signed bytes and adds them up in
@@ -27,7 +40,7 @@ bool has_wide_lanes(const Node *node);
 int machine_lanes(const Machine *machine, const Node *node);
 // For how many vectors at once to work out a formula with these parts. That is more than one if it
 // is a long chain, which alone would leave the processor waiting.
-int machine_strands(const ExprList *parts);
+int machine_interleave(const ExprList *parts);
 // The most rows of a register tile that is this many vectors wide, and the cycles of one step of
 // one.
 int machine_tile_rows(const Machine *machine, const Node *node, int vectors);

@@ -87,19 +87,22 @@ static void emit_points(Lowering *lowering, const Nest *nest, const Expr **origi
             unroll(lowering, stage, i, &points);
         }
     }
-    if (stage->folds.count) {
-        interior_sweep(lowering, stage, &points, lanes);
+    Sweep sweep = {.loops = stage->steps, .across = -1, .unrolling = nest->unrolling};
+    if (nest->has_interior) {
+        interior_sweep(lowering, stage, &points, lanes, &sweep);
+    } else if (stage->folds.count) {
+        points_sweep(lowering, stage, &points, &sweep);
     }
     if (stage->kind == NODE_SCATTER) {
         emit_scatter(lowering, stage, &points);
         return;
     }
     if (nest->interleaved) {
-        Bindings strands[MAX_STRANDS];
+        Bindings *bindings = NEW_ARRAY(lowering->kernel->arena, Bindings, points.count);
         for (int i = 0; i < points.count; i++) {
-            strands[i] = (Bindings){points.items[i].indices};
+            bindings[i] = (Bindings){points.items[i].indices};
         }
-        lower_interleaved(lowering, stage, strands, points.count);
+        lower_interleaved(lowering, stage, bindings, points.count);
         return;
     }
     for (int i = 0; i < points.count; i++) {
@@ -135,8 +138,7 @@ static void emit_with_tail(Lowering *lowering, const Nest *nest, const Expr **or
         emit_points(lowering, nest, origin);
         return;
     }
-    if (nest->columns == 1 &&
-        (expr_is(full, 0) || (nest->machine->cheap_masks && !nest->shuffles))) {
+    if (nest->columns == 1 && (expr_is(full, 0) || nest->always_masked)) {
         emit_masked(lowering, nest, origin);
         return;
     }
@@ -180,15 +182,15 @@ static void emit_block(Lowering *lowering, const Nest *nest, const Expr *const *
     }
 }
 
-// Each piece has a loop of its own, over as much of it as the tile holds.
-static void emit_pieces(Lowering *lowering, const Nest *nest, const Tiling *tiling,
-                        const Expr *tile, const Expr **block) {
+// Each segment has a loop of its own, over as much of it as the tile holds.
+static void emit_segments(Lowering *lowering, const Nest *nest, const Tiling *tiling,
+                          const Expr *tile, const Expr **block) {
     ExprPool *pool = lowering->pool;
     int last = nest->blocks.rank - 1;
     const Expr *start = tiling_start(pool, tiling, tile)[last];
-    for (int i = 0; i < nest->piece_count; i++) {
-        int64_t first = i ? nest->piece_ends[i - 1] : 0;
-        const Expr *count = expr_size(pool, nest->piece_ends[i] - first);
+    for (int i = 0; i < nest->segment_count; i++) {
+        int64_t first = i ? nest->segment_ends[i - 1] : 0;
+        const Expr *count = expr_size(pool, nest->segment_ends[i] - first);
         const Expr *from = expr_maximum(pool, expr_plus(pool, start, -first), expr_size(pool, 0));
         const Expr *to = expr_minimum(pool, expr_plus(pool, start, tiling->length - first), count);
         const Expr *inside = tiling->split == last ? lower_for_range(lowering, from, to, 1, count)
@@ -200,11 +202,11 @@ static void emit_pieces(Lowering *lowering, const Nest *nest, const Tiling *tili
 }
 
 void nest_emit(Lowering *lowering, const Nest *nest, const Tiling *tiling, const Expr *tile) {
-    bool in_pieces = nest->piece_count > 1;
+    bool in_segments = nest->segment_count > 1;
     const Expr *block[MAX_LOOPS];
-    int loops = tiling_open_outer(lowering, tiling, tile, nest->blocks.rank - in_pieces, block);
-    if (in_pieces) {
-        emit_pieces(lowering, nest, tiling, tile, block);
+    int loops = tiling_open_outer(lowering, tiling, tile, nest->blocks.rank - in_segments, block);
+    if (in_segments) {
+        emit_segments(lowering, nest, tiling, tile, block);
     } else {
         emit_block(lowering, nest, block);
     }

@@ -1,4 +1,5 @@
-// Chooses the shape of a nest's blocks.
+// Decides on a nest's vectors and blocks. The guess_ functions are the cost model, and the choose_
+// functions say what else is valid.
 #include "base/integer.h"
 #include "compiler/cpu/schedule/nest.h"
 #include "compiler/graph/fold.h"
@@ -7,14 +8,27 @@
 enum {
     // A stage that costs more than this is not repeated across a block.
     CHEAP_STAGE_COST = 24,
-    PRODUCT_STATES = 8, // two multiply-adds start in a cycle, and take four
     MAX_SCATTER_VECTORS = 8,
     SPACED_ROW_VECTORS = 16,
     LONG_ROW_VECTORS = 64,
     MAX_SELECTOR_EXTENT = 6,
     MAX_UNROLLED_POINTS = 36,
-    PIECES_COST = 700, // of all the copies of a block
+    SEGMENTS_COST = 700, // of all the copies of a block
+    UNROLLED_STEPS = 9,
+    MIN_LANES = 4,
+    // The largest blocks that are valid: along one dimension, in vectors, and in instructions.
+    MAX_BLOCK_EXTENT = 8,
+    MAX_BLOCK_POINTS = 16,
+    MAX_BLOCK_COST = 2400,
 };
+
+typedef struct {
+    Graph *graph;
+    const Machine *machine;
+    Chooser *chooser;
+    ExprList parts; // of the stage
+    bool is_map, is_cheap;
+} Planner;
 
 static const Expr *counter_of(ExprPool *pool, const Node *stage, int dimension) {
     return expr_counter(pool, OP_INDEX, dimension, stage->domain.dims[dimension]);
@@ -34,20 +48,21 @@ static bool spans(const Expr *extent, int points) {
 }
 
 // Its vectors run along the result, since only loads are turned.
-static void plan_transposition(Graph *graph, Nest *nest, const ExprList *parts) {
+static void find_transposition(const Planner *planner, Nest *nest) {
+    Graph *graph = planner->graph;
     Node *stage = nest->stage;
     uint32_t scattering = 0;
     for (int i = 0; i < stage->domain.rank; i++) {
         const Expr *counter = counter_of(graph->pool, stage, i);
         scattering |= (uint32_t)!is_contiguous(graph->pool, stage->position.items[0], counter) << i;
     }
-    Vectors vectors = vectors_choose(graph, nest->machine, stage, scattering);
+    Vectors vectors = vectors_choose(graph, planner->machine, stage, scattering);
     if (vectors.lanes == 1) {
         return;
     }
     int lanes = vectors.lanes;
     const Expr *across = counter_of(graph->pool, stage, vectors.dimension);
-    FOR_EACH (part, *parts) {
+    FOR_EACH (part, planner->parts) {
         const Expr *load = *part;
         if (load->op != OP_LOAD || (load->operands[1]->uses & USES_TENSOR) ||
             (load->operands[0]->uses & USES_TENSOR) || !depends_on(load, across) ||
@@ -70,15 +85,15 @@ static void plan_transposition(Graph *graph, Nest *nest, const ExprList *parts) 
 }
 
 // Neighbouring rows of a window share their loads, and several states hide an addition's latency.
-static void plan_windows(Nest *nest) {
+static void guess_windows(const Machine *machine, Nest *nest) {
     const Node *stage = nest->stage;
     int across = nest->vectors.dimension;
     int last = stage->domain.rank - 1;
     int dimension = across == last ? last - 1 : last;
     const Expr *factors[2];
-    int most = fold_factors(stage, factors) ? PRODUCT_STATES
-                                            : nest->machine->registers / 4 / stage->folds.count;
-    if (dimension >= 0 && spans(stage->domain.dims[dimension], INDEPENDENT_STATES) && most > 1) {
+    int most = fold_factors(stage, factors) ? machine->multiply_adds
+                                            : machine->registers / 4 / stage->folds.count;
+    if (dimension >= 0 && spans(stage->domain.dims[dimension], machine->additions) && most > 1) {
         const Expr *extent = stage->domain.dims[dimension];
         nest->row_dimension = dimension;
         nest->rows = (int)ceil_divide(extent->value, ceil_divide(extent->value, most));
@@ -89,7 +104,7 @@ static void plan_windows(Nest *nest) {
 
 // Each step of a scatter goes elsewhere, so it takes a wide run of columns with it. Two runs
 // remain, for the threads.
-static void plan_scatter(Nest *nest) {
+static void guess_scatter(Nest *nest) {
     const Expr *extent = nest->stage->domain.dims[nest->vectors.dimension];
     int64_t vectors = expr_estimate(extent) / nest->vectors.lanes;
     nest->columns = largest_divisor(extent, nest->vectors.lanes,
@@ -104,22 +119,22 @@ static void plan_scatter(Nest *nest) {
     }
 }
 
-static void plan_reduction(Nest *nest, bool cheap) {
+static void guess_reduction(const Machine *machine, Nest *nest, bool cheap) {
     const Node *stage = nest->stage;
     int last = stage->domain.rank - 1;
     int64_t vectors =
         expr_estimate(stage->steps.dims[nest->vectors.dimension]) / nest->vectors.lanes;
-    int rows = (int)smaller(nest->vectors.lanes, nest->machine->registers / 4);
+    int rows = (int)smaller(nest->vectors.lanes, machine->registers / 4);
     if (cheap && last >= 0 &&
         (spans(stage->domain.dims[last], 2 * rows) || expr_is(stage->domain.dims[last], rows)) &&
         stage->folds.count == 1) {
         nest->row_dimension = last;
         nest->rows = rows;
-        if (node_estimate(stage) > nest->machine->cache_bytes && vectors >= SPACED_ROW_VECTORS) {
+        if (node_estimate(stage) > machine->cache_bytes && vectors >= SPACED_ROW_VECTORS) {
             nest->row_spacing = stage->domain.dims[last]->value / rows;
         }
     } else if (cheap) {
-        nest->columns = vectors >= 4 ? INDEPENDENT_STATES : (int)larger(vectors, 1);
+        nest->columns = (int)smaller(larger(vectors, 1), machine->additions);
     }
 }
 
@@ -164,18 +179,18 @@ static bool has_cheap_steps(Graph *graph, const Node *stage, const ExprList *par
     return expr_cost(&steps) <= CHEAP_STAGE_COST / 2 && expr_cost(parts) <= 3 * CHEAP_STAGE_COST;
 }
 
-// Strands are rows where those are short, since a run of several vectors would be mostly tail.
-static void plan_strands(Nest *nest, int strands) {
+// Rows are interleaved where those are short, since a run of several vectors would be mostly tail.
+static void guess_interleaving(Nest *nest, int interleave) {
     Shape domain = nest->stage->domain;
     int across = nest->vectors.dimension;
     int64_t vectors = expr_estimate(domain.dims[across]) / nest->vectors.lanes;
     const Expr *rows = across > 0 ? domain.dims[across - 1] : NULL;
-    if (rows && spans(rows, strands) && vectors < LONG_ROW_VECTORS &&
-        (rows->value % strands == 0 || spans(rows, 4 * strands))) {
+    if (rows && spans(rows, interleave) && vectors < LONG_ROW_VECTORS &&
+        (rows->value % interleave == 0 || spans(rows, 4 * interleave))) {
         nest->row_dimension = across - 1;
-        nest->rows = strands;
+        nest->rows = interleave;
     } else {
-        nest->columns = (int)larger(smaller(vectors, strands), 1);
+        nest->columns = (int)larger(smaller(vectors, interleave), 1);
     }
     nest->interleaved = true;
 }
@@ -217,7 +232,7 @@ static int64_t turning_point(ExprPool *pool, const Expr *test, const Expr *count
 }
 
 // The first block after `block` that is on another side of some test, or lies across one.
-static int64_t piece_end(ExprPool *pool, const Nest *nest, const ExprList *parts, int64_t block) {
+static int64_t segment_end(ExprPool *pool, const Nest *nest, const ExprList *parts, int64_t block) {
     int last = nest->blocks.rank - 1;
     int length = nest_block_extent(nest, last);
     int64_t end = nest->blocks.dims[last]->value;
@@ -230,63 +245,239 @@ static int64_t piece_end(ExprPool *pool, const Nest *nest, const ExprList *parts
     return end;
 }
 
-static void plan_pieces(ExprPool *pool, Nest *nest, const ExprList *parts) {
+static void choose_segments(const Planner *planner, Nest *nest) {
+    ExprPool *pool = planner->graph->pool;
+    const ExprList *parts = &planner->parts;
     int last = nest->blocks.rank - 1;
     if (last < 0 || nest->vectors.dimension != last || nest->unrolled || nest->transposed.count ||
         !expr_is_constant(nest->blocks.dims[last])) {
         return;
     }
     int64_t most =
-        smaller(PIECES_COST / (expr_cost(parts) + 1) / nest->rows / nest->columns, MAX_PIECES);
+        smaller(SEGMENTS_COST / (expr_cost(parts) + 1) / nest->rows / nest->columns, MAX_SEGMENTS);
     int count = 0;
     int64_t end = 0;
     for (; count < most && end < nest->blocks.dims[last]->value; count++) {
-        end = nest->piece_ends[count] = piece_end(pool, nest, parts, end);
+        end = nest->segment_ends[count] = segment_end(pool, nest, parts, end);
     }
-    nest->piece_count = end == nest->blocks.dims[last]->value ? count : 0;
+    if (end == nest->blocks.dims[last]->value && count > 1 &&
+        choose_flag(planner->chooser, "split_loop", true)) {
+        nest->segment_count = count;
+    }
 }
 
-Nest nest_plan(Graph *graph, const Machine *machine, Node *stage) {
-    Nest nest = {stage, machine, .row_dimension = -1, .rows = 1, .row_spacing = 1, .columns = 1};
-    ExprList parts = node_parts(graph, stage);
-    bool is_map = stage->kind == NODE_COMPUTE && !stage->folds.count;
-    nest.unrolled = is_map && is_plain_arithmetic(&parts) ? find_selectors(stage, &parts) : 0;
+static void choose_unrolled_axes(const Planner *planner, Nest *nest) {
+    const Node *stage = nest->stage;
+    if (!planner->is_map || !is_plain_arithmetic(&planner->parts)) {
+        return;
+    }
     int last = stage->domain.rank - 1;
-    if (is_map && !nest.unrolled && last > 0 && expr_is(stage->domain.dims[last], 2) &&
-        is_plain_arithmetic(&parts)) {
-        nest.unrolled = 1U << last; // its two halves are interleaved in registers
+    uint32_t axes = find_selectors(stage, &planner->parts);
+    if (!axes && last > 0 && expr_is(stage->domain.dims[last], 2)) {
+        axes = 1U << last; // its two halves are interleaved in registers
     }
-    nest.vectors = vectors_choose(graph, machine, stage, nest.unrolled);
-    bool cheap = expr_cost(&parts) <= CHEAP_STAGE_COST;
-    if (nest.vectors.op == OP_STEP) {
-        plan_reduction(&nest, cheap);
-    } else if (stage->folds.count && (cheap || has_cheap_steps(graph, stage, &parts))) {
-        plan_windows(&nest);
-    } else if (stage->kind == NODE_SCATTER && stage->steps.rank && nest.vectors.lanes > 1 &&
-               cheap) {
-        plan_scatter(&nest);
-    } else if (is_map && !nest.unrolled && nest.vectors.lanes > 1 && cheap) {
-        plan_transposition(graph, &nest, &parts);
+    nest->unrolled = axes && choose_flag(planner->chooser, "unroll_short_axes", true) ? axes : 0;
+}
+
+// "i2" is dimension 2 of the domain, and "k0" the first of the steps.
+static const char *axis_name(const Planner *planner, Op op, int dimension) {
+    return dimension < 0
+               ? "none"
+               : arena_format(planner->graph->arena, "%c%d", op == OP_STEP ? 'k' : 'i', dimension);
+}
+
+static void choose_vectors(const Planner *planner, Nest *nest, const VectorsList *list) {
+    Options options = {0};
+    FOR_EACH (each, *list) {
+        PUSH(planner->graph->arena, &options,
+             (Option){axis_name(planner, each->op, each->dimension), each->cost});
     }
-    if (is_map && !nest.unrolled && !nest.transposed.count && nest.vectors.lanes > 1 &&
-        machine_strands(&parts) > 1) {
-        plan_strands(&nest, machine_strands(&parts));
+    Vectors vectors = list->items[choose_option(planner->chooser, "vector_axis",
+                                                vectors_cheapest(list), options)];
+    nest->vectors = vectors;
+    nest->vectors.lanes = (int)choose_power_of_two(planner->chooser, "lanes", vectors.lanes,
+                                                   MIN_LANES, vectors.lanes);
+    nest->vectors.cost *= (double)vectors.lanes / nest->vectors.lanes;
+}
+
+static bool choose_transposition(const Planner *planner, Nest *nest, bool guess) {
+    Nest turned = *nest;
+    find_transposition(planner, &turned);
+    if (!turned.transposed.count || !choose_flag(planner->chooser, "transpose", guess)) {
+        return false;
     }
-    nest.shuffles = has_short_strides(graph->pool, &nest, &parts);
-    nest.blocks = shape_of(graph, stage->domain.rank, stage->domain.dims);
-    nest.block_cost = nest.vectors.cost;
-    for (int i = 0; i < nest.blocks.rank; i++) {
-        int extent = nest_block_extent(&nest, i);
-        if (!(nest.unrolled >> i & 1)) {
-            nest.block_cost *= (double)smaller(extent, expr_estimate(nest.blocks.dims[i]));
+    *nest = turned;
+    for (int i = 0; i < nest->transposed.count; i++) {
+        int bytes = element_info(nest->transposed.items[i]->type)->bytes;
+        bool large =
+            shape_estimate(nest->stage->domain) / 8 > planner->machine->cache_bytes / bytes;
+        nest->prefetched |= (uint32_t)large << i;
+    }
+    bool prefetches = choose_flag(planner->chooser, "prefetch", nest->prefetched);
+    if (prefetches != (nest->prefetched != 0)) {
+        nest->prefetched = prefetches ? UINT32_MAX : 0;
+    }
+    return true;
+}
+
+static void guess_block(const Planner *planner, Nest *nest) {
+    const Node *stage = nest->stage;
+    bool has_vectors = nest->vectors.lanes > 1;
+    if (nest->vectors.op == OP_STEP) {
+        guess_reduction(planner->machine, nest, planner->is_cheap);
+    } else if (stage->folds.count &&
+               (planner->is_cheap || has_cheap_steps(planner->graph, stage, &planner->parts))) {
+        guess_windows(planner->machine, nest);
+    } else if (stage->kind == NODE_SCATTER && stage->steps.rank && has_vectors &&
+               planner->is_cheap) {
+        guess_scatter(nest);
+    } else if (planner->is_map && !nest->unrolled && has_vectors &&
+               machine_interleave(&planner->parts) > 1) {
+        guess_interleaving(nest, machine_interleave(&planner->parts));
+    }
+}
+
+// Fills in the numbers of rows above 1 that a block may have along a dimension, and returns how
+// many there are. The last block of a scatter must not step back over its neighbour, and the rows
+// of a reduction end as the lanes of one vector.
+static int list_rows(const Nest *nest, int dimension, int64_t most_points,
+                     int64_t rows[MAX_BLOCK_EXTENT]) {
+    const Expr *extent = nest->stage->domain.dims[dimension];
+    bool reduces = nest->vectors.op == OP_STEP;
+    if ((!reduces && dimension == nest->vectors.dimension) || nest->unrolled >> dimension & 1) {
+        return 0;
+    }
+    int count = 0;
+    for (int each = 2; each <= smaller(most_points, MAX_BLOCK_EXTENT) && spans(extent, each);
+         each++) {
+        if (reduces ? nest->vectors.lanes % each == 0
+                    : nest->stage->kind != NODE_SCATTER || extent->value % each == 0) {
+            rows[count++] = each;
         }
-        nest.blocks.dims[i] =
-            i == nest.row_dimension && nest.row_spacing > 1
-                ? expr_plus(graph->pool, nest.blocks.dims[i], (1 - extent) * nest.row_spacing)
-                : expr_ceil_divide(graph->pool, nest.blocks.dims[i], extent);
     }
-    if (is_map) {
-        plan_pieces(graph->pool, &nest, &parts);
+    return count;
+}
+
+static void choose_rows(const Planner *planner, Nest *nest, int64_t most_points) {
+    Arena *arena = planner->graph->arena;
+    int64_t rows[MAX_BLOCK_EXTENT];
+    int dimensions[MAX_LOOPS + 1] = {0};
+    Options options = {0};
+    int guess = 0;
+    for (int i = -1; i < nest->stage->domain.rank; i++) {
+        if (i < 0 || i == nest->row_dimension || list_rows(nest, i, most_points, rows)) {
+            guess = i == nest->row_dimension ? options.count : guess;
+            dimensions[options.count] = i;
+            PUSH(arena, &options, (Option){axis_name(planner, OP_INDEX, i)});
+        }
+    }
+    int taken = options.count > 1 ? choose_option(planner->chooser, "row_axis", guess, options) : 0;
+    int dimension = nest->row_dimension = dimensions[taken];
+    int count = dimension < 0 ? 0 : list_rows(nest, dimension, most_points, rows);
+    if (taken != guess) {
+        nest->rows = count ? (int)rows[count / 2] : 1;
+    }
+    nest->rows = (int)choose_among(planner->chooser, "rows", nest->rows, rows, count);
+    int64_t spacing = dimension < 0 ? 1 : nest->stage->domain.dims[dimension]->value / nest->rows;
+    bool spaces = nest->vectors.op == OP_STEP && spacing > 1 &&
+                  choose_flag(planner->chooser, "spaced_rows", nest->row_spacing > 1);
+    nest->row_spacing = spaces ? spacing : 1;
+}
+
+static void choose_block(const Planner *planner, Nest *nest) {
+    const Node *stage = nest->stage;
+    int64_t cost = expr_cost(&planner->parts) + 1;
+    for (int i = 0; i < stage->domain.rank; i++) {
+        cost *= nest->unrolled >> i & 1 ? larger(stage->domain.dims[i]->value, 1) : 1;
+    }
+    int64_t most_points = smaller(MAX_BLOCK_COST / cost, MAX_BLOCK_POINTS);
+    guess_block(planner, nest);
+    int64_t guessed_points = (int64_t)nest->rows * nest->columns;
+    choose_rows(planner, nest, most_points);
+    if (nest->vectors.lanes > 1) {
+        Shape shape = nest->vectors.op == OP_STEP ? stage->steps : stage->domain;
+        int64_t vectors = shape.dims[nest->vectors.dimension]->max / nest->vectors.lanes;
+        int64_t most = smaller(smaller(vectors, most_points / nest->rows), MAX_BLOCK_EXTENT);
+        int64_t guess = smaller(nest->columns, larger(guessed_points / nest->rows, 1));
+        nest->columns = (int)choose_power_of_two(planner->chooser, "vectors", guess, 1, most);
+    }
+    if (planner->is_map && !nest->unrolled && nest->rows * nest->columns > 1) {
+        nest->interleaved = choose_flag(planner->chooser, "interleave", nest->interleaved);
+    }
+}
+
+// Short strides are fast only without a mask.
+static void choose_masks(const Planner *planner, Nest *nest) {
+    ExprPool *pool = planner->graph->pool;
+    if (nest->vectors.op == OP_STEP || nest->vectors.lanes == 1 || nest->columns > 1) {
+        return;
+    }
+    const Expr *extent = nest->stage->domain.dims[nest->vectors.dimension];
+    if (extent->max > nest->vectors.lanes &&
+        !expr_is(expr_remainder(pool, extent, expr_size(pool, nest->vectors.lanes)), 0)) {
+        bool guess =
+            planner->machine->cheap_masks && !has_short_strides(pool, nest, &planner->parts);
+        nest->always_masked = choose_flag(planner->chooser, "always_mask", guess);
+    }
+}
+
+// For vectors across the domain: how each block runs its steps.
+static void choose_steps(const Planner *planner, Nest *nest) {
+    ExprPool *pool = planner->graph->pool;
+    const Node *stage = nest->stage;
+    bool has_border = false;
+    FOR_EACH (part, planner->parts) {
+        const Expr *guard = (*part)->op == OP_LOAD ? (*part)->operands[1] : NULL;
+        has_border |= guard && guard->steps && guard->indices;
+    }
+    nest->has_interior = has_border && choose_flag(planner->chooser, "interior", true);
+    // Only the limits that unroll more or fewer loops than the guess are worth having.
+    int points = nest->rows * nest->columns;
+    Unrolling guess = {UNROLLED_STEPS, planner->machine->unrolled_cost};
+    Unrolling none = {1, guess.cost};
+    Unrolling more = {4 * guess.steps, MAX_BLOCK_COST};
+    int rank = unrolled_rank(pool, stage, points, guess);
+    int64_t limits[] = {unrolled_rank(pool, stage, points, none) < rank ? none.steps : guess.steps,
+                        unrolled_rank(pool, stage, points, more) > rank ? more.steps : guess.steps};
+    int64_t steps = choose_among(planner->chooser, "unroll_limit", guess.steps, limits, 2);
+    nest->unrolling = steps == more.steps ? more : (Unrolling){steps, guess.cost};
+}
+
+static void count_blocks(Graph *graph, Nest *nest) {
+    nest->blocks = shape_of(graph, nest->stage->domain.rank, nest->stage->domain.dims);
+    nest->block_cost = nest->vectors.cost;
+    for (int i = 0; i < nest->blocks.rank; i++) {
+        int extent = nest_block_extent(nest, i);
+        if (!(nest->unrolled >> i & 1)) {
+            nest->block_cost *= (double)smaller(extent, expr_estimate(nest->blocks.dims[i]));
+        }
+        nest->blocks.dims[i] =
+            i == nest->row_dimension && nest->row_spacing > 1
+                ? expr_plus(graph->pool, nest->blocks.dims[i], (1 - extent) * nest->row_spacing)
+                : expr_ceil_divide(graph->pool, nest->blocks.dims[i], extent);
+    }
+}
+
+Nest nest_plan(Graph *graph, const Machine *machine, Node *stage, Chooser *chooser) {
+    Planner planner = {graph, machine, chooser, node_parts(graph, stage)};
+    planner.is_map = stage->kind == NODE_COMPUTE && !stage->folds.count;
+    planner.is_cheap = expr_cost(&planner.parts) <= CHEAP_STAGE_COST;
+    Nest nest = {stage, .row_dimension = -1, .rows = 1, .row_spacing = 1, .columns = 1};
+    choose_unrolled_axes(&planner, &nest);
+    VectorsList list = vectors_list(graph, machine, stage, nest.unrolled);
+    bool has_vectors = list.items[vectors_cheapest(&list)].lanes > 1;
+    if (!planner.is_map || nest.unrolled ||
+        !choose_transposition(&planner, &nest, has_vectors && planner.is_cheap)) {
+        choose_vectors(&planner, &nest, &list);
+        choose_block(&planner, &nest);
+        choose_masks(&planner, &nest);
+    }
+    if (stage->folds.count && nest.vectors.op == OP_INDEX) {
+        choose_steps(&planner, &nest);
+    }
+    count_blocks(graph, &nest);
+    if (planner.is_map) {
+        choose_segments(&planner, &nest);
     }
     return nest;
 }

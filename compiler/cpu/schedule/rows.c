@@ -21,6 +21,7 @@ typedef struct {
     const Expr *batch_place, *bundle_place;
     const Expr *indices[MAX_LOOPS + 1]; // what its indices become
     Rewriter rewriter;
+    Chooser *chooser;
 } Planner;
 
 static bool is_local(const Executable *executable, const Tensor *tensor) {
@@ -74,7 +75,7 @@ static int best_tile_rows(const Machine *machine, const Node *stage, int64_t bat
     return best;
 }
 
-static int64_t choose_batch(const Planner *planner, const Expr *extent, int64_t row_bytes) {
+static int64_t guess_batch(const Planner *planner, const Expr *extent, int64_t row_bytes) {
     int64_t most = smaller(MAX_BATCH, planner->machine->cache_bytes / 2 / larger(row_bytes, 1));
     most = smaller(larger(most, MIN_BATCH), extent->max);
     int64_t best = most;
@@ -100,7 +101,7 @@ static int64_t choose_batch(const Planner *planner, const Expr *extent, int64_t 
     return best;
 }
 
-static int64_t choose_bundle(const Planner *planner) {
+static int64_t guess_bundle(const Planner *planner) {
     int64_t longest = 0;
     FOR_EACH (stage, planner->executable->graph->body.nodes) {
         Shape row = {planner->row_rank, (*stage)->domain.dims};
@@ -174,11 +175,16 @@ static void plan_ranges(Planner *planner) {
     const Expr *extent = graph->body.nodes.items[0]->domain.dims[planner->row_rank - 1];
     const Expr *outer = planner->row_rank == 2 ? executable->rows : expr_size(pool, 1);
     rows->extent = extent;
-    int64_t bundle = choose_bundle(planner);
-    int64_t batch = planner->row_rank == 2
-                        ? choose_batch(planner, extent, find_batched_locals(planner))
-                        : bundle;
-    bundle = batch >= bundle ? bundle : 1;
+    int64_t bundle = guess_bundle(planner);
+    int64_t batch = extent->max;
+    if (planner->row_rank == 2) {
+        batch = guess_batch(planner, extent, find_batched_locals(planner));
+        batch = choose_number(planner->chooser, "block_rows", batch, 1,
+                              smaller(2 * (int64_t)MAX_BATCH, extent->max));
+    }
+    bundle = choose_power_of_two(planner->chooser, "unrolled_rows", batch >= bundle ? bundle : 1, 1,
+                                 smaller(batch, 2 * (int64_t)BUNDLE_ROWS));
+    batch = planner->row_rank == 2 ? batch : bundle;
     rows->blocks =
         shape_of(graph, 2, (const Expr *[]){outer, expr_ceil_divide(pool, extent, batch)});
     int number = executable->scalar_count;
@@ -230,7 +236,8 @@ static void leave_keys_out(Planner *planner, Node *stage, int number) {
     if (number == 0) {
         rows->scoring = node_copy(graph, stage);
         // Whole blocks of the weights' sum, so that a row rounds alike in any batch.
-        int64_t block = (int64_t)INDEPENDENT_STATES * machine_lanes(planner->machine, stage);
+        int64_t block =
+            (int64_t)planner->machine->additions * machine_lanes(planner->machine, stage);
         rows->run_keys = round_up(stage->tile.columns, block);
         rows->kept_runs = expr_symbol(pool, planner->executable->scalar_count + 4, 1,
                                       larger(ceil_divide(keys->max, rows->run_keys), 1));
@@ -265,18 +272,22 @@ static void plan_scratch(const Planner *planner, int64_t sum_bytes) {
     rows->scratch_bytes = expr_plus(pool, offset, sum_bytes);
 }
 
-Rows rows_plan(const Executable *executable, const Machine *machine) {
+Rows rows_plan(const Executable *executable, const Machine *machine, Chooser *chooser) {
     Graph *graph = executable->graph;
     Rows rows = {NEW_ARRAY(graph->arena, RowStage, graph->body.nodes.count)};
-    Planner planner = {executable, machine, &rows,
+    Planner planner = {executable,
+                       machine,
+                       &rows,
                        stages_row_rank(graph->body.nodes.items, graph->body.nodes.count),
-                       NEW_ARRAY(graph->arena, bool, graph->tensor_count)};
+                       NEW_ARRAY(graph->arena, bool, graph->tensor_count),
+                       .chooser = chooser};
     plan_ranges(&planner);
     int64_t sum_bytes = 0;
     int attention = planner.row_rank == 2 ? find_masked_attention(executable) : -1;
     for (int i = 0; i < graph->body.nodes.count; i++) {
         const Node *original = graph->body.nodes.items[i];
         RowStage *plan = &rows.stages[i];
+        chooser_enter_stage(chooser, i);
         Node *stage =
             for_range(&planner, original, original->tile.rows ? &rows.batch : &rows.bundle);
         if (attention >= 0 && i >= attention && i < attention + ATTENTION_STAGES) {
@@ -285,16 +296,17 @@ Rows rows_plan(const Executable *executable, const Machine *machine) {
         if (original->tile.rows) {
             double cycles = 0;
             stage->tile.rows = best_tile_rows(machine, stage, rows.batch.most, &cycles);
-            plan->contraction = contraction_plan(graph, machine, stage, false);
+            plan->contraction = contraction_plan(graph, machine, stage, false, chooser);
             rows.block_cost +=
                 plan->contraction.block_cost * (double)shape_estimate(plan->contraction.blocks);
             sum_bytes = larger(sum_bytes, plan->contraction.scratch_bytes);
         } else {
-            plan->nest = nest_plan(graph, machine, stage);
+            plan->nest = nest_plan(graph, machine, stage, chooser);
             rows.block_cost += plan->nest.block_cost * (double)shape_estimate(plan->nest.blocks) *
                                (double)ceil_divide(rows.batch.most, rows.bundle.most);
         }
     }
+    chooser_enter_stage(chooser, -1);
     plan_scratch(&planner, sum_bytes);
     return rows;
 }

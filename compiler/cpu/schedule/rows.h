@@ -32,6 +32,6 @@ typedef struct {
     const Expr *scratch_bytes;
 } Rows;
 
-Rows rows_plan(const Executable *executable, const Machine *machine);
+Rows rows_plan(const Executable *executable, const Machine *machine, Chooser *chooser);
 // Emits the block at `position`.
 void rows_emit(Lowering *lowering, const Rows *rows, const Expr *const *position);

@@ -32,6 +32,14 @@ Tiling tiling_of(Shape shape, int64_t points) {
     return tiling_whole(shape);
 }
 
+Tiling tiling_choose(ExprPool *pool, Chooser *chooser, const char *name, Tiling guess,
+                     int64_t most) {
+    int64_t guessed = larger(tiling_points(&guess), 1);
+    most = smaller(most, shape_count(pool, guess.shape)->max);
+    int64_t points = choose_number(chooser, name, guessed, 1, most);
+    return points == guessed ? guess : tiling_of(guess.shape, points);
+}
+
 static Shape grid_of(ExprPool *pool, const Tiling *tiling) {
     Shape grid = {tiling->split + 1,
                   NEW_ARRAY(expr_pool_arena(pool), const Expr *, tiling->split + 1)};

@@ -1,6 +1,7 @@
 // Cuts a nest of loops into tiles of consecutive points.
 #pragma once
 
+#include "compiler/schedule/chooser.h"
 #include "compiler/schedule/lower.h"
 
 // A tile is one point of the dimensions before `split`, `length` points along that one, and all of
@@ -14,6 +15,9 @@ typedef struct {
 Tiling tiling_whole(Shape shape);
 // Tiles of about `points` points.
 Tiling tiling_of(Shape shape, int64_t points);
+// Decides on the points of a tile, up to `most`.
+Tiling tiling_choose(ExprPool *pool, Chooser *chooser, const char *name, Tiling guess,
+                     int64_t most);
 const Expr *tiling_count(ExprPool *pool, const Tiling *tiling);
 // How many points a full tile has, as expr_estimate sees it.
 int64_t tiling_points(const Tiling *tiling);

@@ -19,12 +19,11 @@ static void swap_squares(Kernel *kernel, Value *vectors, int lanes, int size) {
 }
 
 // A processor does not foresee loads that are whole rows apart. Later blocks need what follows.
-static void prefetch_along(Lowering *lowering, const Nest *nest, const Expr *load,
+static void prefetch_along(Lowering *lowering, const Nest *nest, int number, const Expr *load,
                            const Expr *lane) {
     ExprPool *pool = lowering->pool;
     int bytes = element_info(load->type)->bytes;
-    if (load->op == OP_LOAD &&
-        shape_estimate(nest->stage->domain) / 8 > nest->machine->cache_bytes / bytes) {
+    if (load->op == OP_LOAD && (nest->prefetched >> number & 1)) {
         const Expr *first = expr_replace(pool, load->operands[0], lane, expr_size(pool, 0));
         loop_prefetch(lowering->kernel, lowering->kernel->memories.items[load->tensor->id],
                       lower_expr(lowering, expr_plus(pool, first, CACHE_LINE_BYTES / bytes)), 2);
@@ -47,7 +46,7 @@ void nest_emit_transposition(Lowering *lowering, const Nest *nest, const Expr **
                 nest_shifted(lowering, stage, down, nest->vectors.dimension, expr_size(pool, i))};
             const Expr *row = expr_substitute(pool, load, column);
             vectors[number][i] = loop_splat(lowering->kernel, lower_expr(lowering, row), lanes);
-            prefetch_along(lowering, nest, row, lane);
+            prefetch_along(lowering, nest, number, row, lane);
         }
         for (int size = 1; size < lanes; size *= 2) {
             swap_squares(lowering->kernel, vectors[number], lanes, size);

@@ -7,8 +7,6 @@
 #include "compiler/graph/polynomial.h"
 #include "compiler/schedule/lower.h"
 
-enum { VECTOR_DIVISION_COST = 8, HORIZONTAL_COST = 8 };
-
 bool depends_on(const Expr *expr, const Expr *counter) {
     return (expr->indices & counter->indices) || (expr->steps & counter->steps);
 }
@@ -21,6 +19,7 @@ bool is_contiguous(ExprPool *pool, const Expr *address, const Expr *counter) {
 // One way to run a stage: across `counter`, or without vectors if that is NULL.
 typedef struct {
     ExprPool *pool;
+    const Machine *machine;
     const Expr *counter;
     int lanes;
 } Candidate;
@@ -47,7 +46,7 @@ static double cost_of(Candidate candidate, const ExprList *parts) {
             cost += access_cost(candidate, part->operands[0], part->operands[1], true);
         } else if (divides && part->type == ELEMENT_INDEX && candidate.counter &&
                    depends_on(part, candidate.counter)) {
-            cost += VECTOR_DIVISION_COST;
+            cost += candidate.machine->division_cost;
         }
     }
     return cost;
@@ -68,7 +67,8 @@ static double point_cost(Candidate candidate, const Work *work) {
     }
     double folding = steps * cost_of(candidate, &work->in_steps) / used;
     if (candidate.counter && candidate.counter->op == OP_STEP) {
-        return folding + HORIZONTAL_COST + cost_of((Candidate){candidate.pool}, &work->after_steps);
+        return folding + candidate.machine->horizontal_cost +
+               cost_of((Candidate){candidate.pool, candidate.machine}, &work->after_steps);
     }
     double stores = access_cost(candidate, stage->position.items[0], stage->guard, false);
     double storing =
@@ -88,7 +88,8 @@ static Work work_of(Graph *graph, const Node *stage) {
     return work;
 }
 
-static void consider(Graph *graph, const Work *work, Vectors vectors, Vectors *best) {
+static void consider(Graph *graph, const Machine *machine, const Work *work, Vectors vectors,
+                     VectorsList *list) {
     Shape shape = vectors.op == OP_INDEX ? work->stage->domain : work->stage->steps;
     const Expr *extent = shape.dims[vectors.dimension];
     if (expr_is(extent, 1)) {
@@ -99,24 +100,37 @@ static void consider(Graph *graph, const Work *work, Vectors vectors, Vectors *b
         vectors.lanes /= 2;
     }
     const Expr *counter = expr_counter(graph->pool, vectors.op, vectors.dimension, extent);
-    vectors.cost = point_cost((Candidate){graph->pool, counter, vectors.lanes}, work);
-    if (vectors.cost < best->cost) {
-        *best = vectors;
-    }
+    vectors.cost = point_cost((Candidate){graph->pool, machine, counter, vectors.lanes}, work);
+    PUSH(graph->arena, list, vectors);
 }
 
-Vectors vectors_choose(Graph *graph, const Machine *machine, Node *stage, uint32_t excluded) {
+VectorsList vectors_list(Graph *graph, const Machine *machine, Node *stage, uint32_t excluded) {
     Work work = work_of(graph, stage);
     int lanes = machine_lanes(machine, stage);
-    Vectors best = {OP_INDEX, -1, 1, point_cost((Candidate){graph->pool}, &work)};
+    VectorsList list = {0};
+    PUSH(graph->arena, &list,
+         (Vectors){OP_INDEX, -1, 1, point_cost((Candidate){graph->pool, machine}, &work)});
     for (int i = stage->domain.rank - 1; i >= 0; i--) {
         if (!(excluded >> i & 1)) {
-            consider(graph, &work, (Vectors){OP_INDEX, i, lanes}, &best);
+            consider(graph, machine, &work, (Vectors){OP_INDEX, i, lanes}, &list);
         }
     }
     bool reorders = stage->folds.count && folds_are_simple(graph->pool, stage);
     for (int i = stage->steps.rank - 1; reorders && i >= 0; i--) {
-        consider(graph, &work, (Vectors){OP_STEP, i, lanes}, &best);
+        consider(graph, machine, &work, (Vectors){OP_STEP, i, lanes}, &list);
+    }
+    return list;
+}
+
+int vectors_cheapest(const VectorsList *list) {
+    int best = 0;
+    for (int i = 1; i < list->count; i++) {
+        best = list->items[i].cost < list->items[best].cost ? i : best;
     }
     return best;
+}
+
+Vectors vectors_choose(Graph *graph, const Machine *machine, Node *stage, uint32_t excluded) {
+    VectorsList list = vectors_list(graph, machine, stage, excluded);
+    return list.items[vectors_cheapest(&list)];
 }

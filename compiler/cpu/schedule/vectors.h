@@ -10,7 +10,13 @@ typedef struct {
     double cost; // rough instructions for each point of the domain, with all its steps
 } Vectors;
 
-// `excluded` has a bit for each dimension of the domain that is not to be considered.
+typedef LIST(Vectors) VectorsList;
+
+// Every way to run a stage. `excluded` has a bit for each dimension of the domain that is not to be
+// considered.
+VectorsList vectors_list(Graph *graph, const Machine *machine, Node *stage, uint32_t excluded);
+int vectors_cheapest(const VectorsList *list);
+// The cheapest of that list.
 Vectors vectors_choose(Graph *graph, const Machine *machine, Node *stage, uint32_t excluded);
 
 bool depends_on(const Expr *expr, const Expr *counter);

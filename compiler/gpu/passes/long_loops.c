@@ -1,10 +1,10 @@
 // A kernel whose steps are dynamic may loop for longer than a driver allows. The calls for which it
 // would take another way: its stages run apart, and each takes several dispatches.
-#include "compiler/gpu/passes/passes.h"
-#include "compiler/schedule/schedule.h"
+#include <assert.h>
 
-// Lavapipe stops at 65,535. The margin covers a schedule that knows less of the sizes than this.
-enum { MOST_TRIPS = 60000 };
+#include "compiler/gpu/passes/passes.h"
+#include "compiler/gpu/schedule/machine.h"
+#include "compiler/schedule/schedule.h"
 
 typedef struct {
     Graph *graph;
@@ -46,7 +46,9 @@ static const Expr *trips_of(const Guard *guard, Node *const *stages, int count) 
             }
         }
     }
-    return is_dynamic ? gpu_launch(&executable, guard->target).trips : NULL;
+    return is_dynamic
+               ? gpu_schedule(&executable, guard->target, &(Chooser){graph->arena}).launch.trips
+               : NULL;
 }
 
 typedef struct {
@@ -89,6 +91,7 @@ static Block *copy_stages(Graph *graph, Node *const *stages, int count, TensorLi
         PUSH(graph->arena, &block->nodes, copy);
     }
     FOR_EACH (result, results) {
+        assert(copier.copies.items);
         PUSH(graph->arena, &block->yields,
              copier.copies.items[tensor_list_find(&copier.originals, *result)]);
     }
@@ -134,9 +137,9 @@ static void guard_block(const Guard *guard, Block *block) {
         }
         graph->block = block;
         const Expr *trips = trips_of(guard, stages, end - first);
-        if (trips && trips->max > MOST_TRIPS) {
+        if (trips && trips->max > GPU_MOST_TRIPS) {
             add_case(guard, stages, end - first,
-                     expr_less(pool, expr_size(pool, MOST_TRIPS), trips));
+                     expr_less(pool, expr_size(pool, GPU_MOST_TRIPS), trips));
             continue;
         }
         for (int i = first; i < end; i++) {

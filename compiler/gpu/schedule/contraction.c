@@ -1,6 +1,7 @@
 // Recognises contractions, and chooses their tiles.
 #include "compiler/gpu/schedule/contraction.h"
 
+#include <assert.h>
 #include <math.h>
 
 #include "base/integer.h"
@@ -9,94 +10,50 @@
 enum {
     LEAST_EXTENT = 8, // of the rows, the columns and the steps
     LONGEST_CHUNK = 128,
-    FETCHED_QUADS = 8,    // the most that an invocation holds of the next chunk
-    SPARE_REGISTERS = 64, // of an invocation, besides its sums
+    FETCHED_QUADS = 8, // the most that an invocation holds of the next chunk
     MOST_PIECES = 32,
-    PIECE_GRAIN = 16,     // steps
-    RESERVED_WORDS = 256, // of shared memory, for each workgroup
+    PIECE_GRAIN = 16, // steps
 };
 
 // Of work and waits, what the longer leaves unhidden of the shorter.
 static const double UNHIDDEN_SHARE = 0.03;
 
-static const GpuTile GPU_TILES[] = {
-    {128, 128, 8, 8, 256}, {128, 64, 8, 4, 256},
-    {64, 128, 4, 8, 256},  {64, 64, 8, 4, 256},
-    {64, 64, 4, 4, 256},   {128, 32, 4, 4, 256},
-    {64, 32, 4, 4, 256},   {32, 64, 4, 4, 256},
-    {64, 16, 4, 4, 256},   {16, 64, 4, 4, 256},
-    {32, 32, 4, 4, 256},   {32, 16, 4, 4, 256},
-    {16, 32, 4, 4, 256},   {16, 16, 4, 4, 256},
-    {64, 64, 8, 4, 128},   {64, 32, 4, 4, 128},
-    {32, 64, 4, 4, 128},   {32, 32, 4, 4, 128},
-    {32, 16, 4, 4, 128},   {16, 32, 4, 4, 128},
-    {16, 16, 4, 4, 128},   {0},
-};
+// A tile, and as a mask, the machine models whose costs were fitted with it, and so may guess it.
+typedef struct {
+    GpuTile tile;
+    unsigned fitted;
+} TileRow;
 
-static const GpuTile SOFTWARE_TILES[] = {
-    {128, 128, 8, 8, 256}, {128, 64, 8, 8, 128}, {64, 128, 8, 8, 128}, {64, 64, 8, 8, 64},
-    {128, 32, 8, 8, 64},   {32, 128, 8, 8, 64},  {64, 32, 8, 8, 32},   {32, 64, 8, 8, 32},
-    {64, 16, 8, 8, 16},    {32, 32, 8, 8, 16},   {16, 16, 4, 4, 16},   {0},
+enum { DISCRETE = 1 << GPU_DISCRETE, SOFTWARE = 1 << GPU_SOFTWARE, BOTH = DISCRETE | SOFTWARE };
+
+static const TileRow TILES[] = {
+    {{128, 128, 8, 8, 256}, BOTH},    {{128, 64, 8, 4, 256}, DISCRETE},
+    {{64, 128, 4, 8, 256}, DISCRETE}, {{64, 64, 8, 4, 256}, DISCRETE},
+    {{64, 64, 4, 4, 256}, DISCRETE},  {{128, 32, 4, 4, 256}, DISCRETE},
+    {{64, 32, 4, 4, 256}, DISCRETE},  {{32, 64, 4, 4, 256}, DISCRETE},
+    {{64, 16, 4, 4, 256}, DISCRETE},  {{16, 64, 4, 4, 256}, DISCRETE},
+    {{32, 32, 4, 4, 256}, DISCRETE},  {{32, 16, 4, 4, 256}, DISCRETE},
+    {{16, 32, 4, 4, 256}, DISCRETE},  {{16, 16, 4, 4, 256}, DISCRETE},
+    {{64, 64, 8, 4, 128}, DISCRETE},  {{64, 32, 4, 4, 128}, DISCRETE},
+    {{32, 64, 4, 4, 128}, DISCRETE},  {{32, 32, 4, 4, 128}, DISCRETE},
+    {{32, 16, 4, 4, 128}, DISCRETE},  {{16, 32, 4, 4, 128}, DISCRETE},
+    {{16, 16, 4, 4, 128}, DISCRETE},  {{128, 64, 8, 8, 128}, SOFTWARE},
+    {{64, 128, 8, 8, 128}, SOFTWARE}, {{64, 64, 8, 8, 64}, SOFTWARE},
+    {{128, 32, 8, 8, 64}, SOFTWARE},  {{32, 128, 8, 8, 64}, SOFTWARE},
+    {{64, 32, 8, 8, 32}, SOFTWARE},   {{32, 64, 8, 8, 32}, SOFTWARE},
+    {{64, 16, 8, 8, 16}, SOFTWARE},   {{32, 32, 8, 8, 16}, SOFTWARE},
+    {{16, 16, 4, 4, 16}, SOFTWARE},   {{0}},
 };
 
 // Their invocations count in subgroups.
-static const GpuTile MATRIX_TILES[] = {
-    {128, 128, 64, 32, 8},
-    {128, 64, 32, 32, 8},
-    {64, 64, 32, 32, 4},
-    {64, 32, 16, 16, 8},
-    {32, 32, 16, 16, 4},
-    {16, 64, 16, 16, 4},
-    {0},
-};
-
-// What tiles are chosen for. Costs are in cycles of one compute unit.
-typedef struct {
-    const GpuTile *tiles;
-    int units;
-    int registers, shared_words; // of a unit
-    int busy_invocations; // a workgroup of this many takes twice as long alone as among others
-    double multiply;      // one multiply-add
-    double matrix;        // the same within a matrix
-    double read;          // a word, from shared memory into a register
-    double matrix_read;   // the same into a matrix
-    double fetch;         // a word, from memory into shared memory
-    double chunk;         // an invocation's work for each chunk, besides those
-    double result;        // one sum's way out
-    double barrier;       // when no other workgroup hides it
-    double latency;       // of a fetch
-    double start;         // of a workgroup
-    double dispatch;      // that adds up pieces
-    double partial;       // one sum of a piece, written and read again
-} GpuCosts;
-
-// Targets do not say how large the GPU is. Tiles are chosen for a large one, which costs a small
-// one much less than the reverse would. These are fitted to an H100, as docs/vulkan.md describes.
-static const GpuCosts LARGE_GPU = {
-    GPU_TILES,
-    .units = 132,
-    .registers = 65536,
-    .shared_words = 25600,
-    .busy_invocations = 256,
-    .multiply = 1 / 128.0,
-    .matrix = 1 / 1200.0,
-    .read = 1 / 1400.0,
-    .matrix_read = 1 / 32.0,
-    .fetch = 0.046,
-    .chunk = 0.53,
-    .result = 0.23,
-    .barrier = 37,
-    .latency = 1170,
-    .start = 530,
-    .dispatch = 5700,
-    .partial = 0.003,
-};
-
-// There, every access to memory costs about the same, and far more than arithmetic.
-static const GpuCosts SOFTWARE = {
-    SOFTWARE_TILES, .units = 4,        .multiply = 0.2, .matrix = 1,
-    .read = 20,     .matrix_read = 20, .fetch = 40,     .result = 60,
-    .barrier = 500, .start = 5000,     .dispatch = 1e6, .partial = 20,
+static const TileRow MATRIX_TILES[] = {
+    {{128, 128, 64, 32, 8}, BOTH},
+    {{128, 64, 32, 32, 8}, BOTH},
+    {{64, 64, 32, 32, 4}, BOTH},
+    {{64, 32, 16, 16, 8}, BOTH},
+    {{32, 32, 16, 16, 4}, BOTH},
+    {{16, 64, 16, 16, 4}, BOTH},
+    {{0}},
 };
 
 // The padding puts neighbouring lines in different banks.
@@ -152,6 +109,13 @@ static int64_t fetched_quads(const GpuContraction *contraction, const GpuOperand
                        contraction->invocations);
 }
 
+static void set_buffers(GpuContraction *contraction, int buffers, int64_t most_words) {
+    int64_t sum_words = gpu_sum_words(contraction, (int)larger(contraction->matrix, GPU_LANES));
+    contraction->buffers = buffers;
+    contraction->shared_words =
+        smaller(most_words, larger(buffers * chunk_words(contraction), sum_words));
+}
+
 bool gpu_contraction_fit(GpuContraction *contraction, GpuTile tile, int most_steps,
                          int64_t shared_words) {
     contraction->rows.tile = tile.rows;
@@ -168,27 +132,25 @@ bool gpu_contraction_fit(GpuContraction *contraction, GpuTile tile, int most_ste
                                           FETCHED_QUADS)) {
         contraction->chunk /= 2;
     }
-    contraction->buffers = 2 * chunk_words(contraction) <= shared_words ? 2 : 1;
-    int64_t sum_words = gpu_sum_words(contraction, (int)larger(contraction->matrix, GPU_LANES));
-    contraction->shared_words =
-        smaller(shared_words, larger(contraction->buffers * chunk_words(contraction), sum_words));
+    set_buffers(contraction, 2 * chunk_words(contraction) <= shared_words ? 2 : 1, shared_words);
     return contraction->chunk >= contraction->slices * round_steps(contraction) &&
            gpu_sum_words(contraction, (int)larger(contraction->matrix, 1)) <= shared_words;
 }
 
 // How many of its workgroups a unit holds at once.
-static int64_t resident_tiles(const GpuContraction *contraction, const GpuCosts *costs) {
+static int64_t resident_tiles(const GpuContraction *contraction, const GpuMachine *machine) {
     int64_t sums =
         (int64_t)contraction->rows.tile * contraction->columns.tile * contraction->slices;
-    int64_t registers = sums + ((int64_t)SPARE_REGISTERS * contraction->invocations);
-    int64_t words = contraction->shared_words + RESERVED_WORDS;
-    return larger(smaller(costs->registers / registers, costs->shared_words / words), 1);
+    int64_t registers = sums + ((int64_t)machine->spare_registers * contraction->invocations);
+    int64_t words = contraction->shared_words + machine->reserved_words;
+    return larger(smaller(machine->registers / registers, machine->shared_words / words), 1);
 }
 
 // Of a contraction whose steps are cut into `pieces`. A unit takes as long as the work of all its
 // workgroups, or as the waits of those that it cannot hold at once.
-static double cost_of(ExprPool *pool, const GpuContraction *contraction, const GpuCosts *costs,
+static double cost_of(ExprPool *pool, const GpuContraction *contraction, const GpuMachine *machine,
                       int64_t pieces) {
+    const GpuCosts *costs = &machine->costs;
     const GpuOperand *rows = &contraction->rows;
     const GpuOperand *columns = &contraction->columns;
     int64_t tiles = expr_estimate(gpu_contraction_tiles(pool, contraction)) * pieces;
@@ -203,36 +165,97 @@ static double cost_of(ExprPool *pool, const GpuContraction *contraction, const G
     double chunk = (step * contraction->chunk) + (costs->chunk * contraction->invocations);
     double alone = chunk * (1 + ((double)costs->busy_invocations / contraction->invocations));
     double results = costs->result * area * contraction->slices;
-    int64_t queued = ceil_divide(tiles, costs->units);
+    int64_t queued = ceil_divide(tiles, machine->units);
     double busy = (double)queued * ((chunks * chunk) + results);
     double wait = fmax(alone, costs->latency) + (2 * costs->barrier / contraction->buffers);
-    double waits = (double)ceil_divide(queued, resident_tiles(contraction, costs)) *
+    double waits = (double)ceil_divide(queued, resident_tiles(contraction, machine)) *
                    ((chunks * wait) + results + costs->start);
     double cost = fmax(busy, waits) + (UNHIDDEN_SHARE * fmin(busy, waits));
     return cost + (pieces > 1 ? costs->dispatch + (costs->partial * area * (double)tiles) : 0);
 }
 
-// Gives it the cheapest tile and chunk, and returns the cost: infinity if none fits.
-static double choose_tile(ExprPool *pool, GpuContraction *best, const Target *target,
-                          int64_t pieces) {
+// Gives it this tile and the next chunk that fits: the longest, or with `shorter` one below its
+// own.
+static bool fit_next(GpuContraction *contraction, const TileRow *row, const Target *target,
+                     bool shorter) {
+    GpuTile tile = row->tile;
+    tile.invocations *= contraction->matrix ? (int)target->subgroup : 1;
+    return tile.invocations <= target->invocations &&
+           gpu_contraction_fit(contraction, tile, shorter ? contraction->chunk / 2 : LONGEST_CHUNK,
+                               target->shared_bytes / 4);
+}
+
+static const TileRow *tiles_for(const GpuContraction *contraction) {
+    return contraction->matrix ? MATRIX_TILES : TILES;
+}
+
+static bool any_tile_fits(GpuContraction trial, const Target *target) {
+    const TileRow *row = tiles_for(&trial);
+    while (row->fitted && !fit_next(&trial, row, target, false)) {
+        row++;
+    }
+    return row->fitted;
+}
+
+// With the best of its chunks. Infinity if none fits.
+static double tile_cost(ExprPool *pool, GpuContraction trial, const TileRow *row,
+                        const Target *target, const GpuMachine *machine, int64_t pieces) {
     double least = INFINITY;
-    GpuContraction trial = *best;
-    const GpuCosts *costs = target_has(target, FEATURE_SOFTWARE) ? &SOFTWARE : &LARGE_GPU;
-    for (const GpuTile *each = trial.matrix ? MATRIX_TILES : costs->tiles; each->rows; each++) {
-        GpuTile tile = *each;
-        tile.invocations *= trial.matrix ? (int)target->subgroup : 1;
-        for (int most = LONGEST_CHUNK;
-             tile.invocations <= target->invocations &&
-             gpu_contraction_fit(&trial, tile, most, target->shared_bytes / 4);
-             most = trial.chunk / 2) {
-            double cost = cost_of(pool, &trial, costs, pieces);
-            if (cost < least) {
-                least = cost;
-                *best = trial;
-            }
-        }
+    for (bool shorter = false; fit_next(&trial, row, target, shorter); shorter = true) {
+        least = fmin(least, cost_of(pool, &trial, machine, pieces));
     }
     return least;
+}
+
+static const TileRow *choose_tile(ExprPool *pool, const GpuContraction *contraction,
+                                  const Target *target, const GpuMachine *machine,
+                                  Chooser *chooser) {
+    LIST(const TileRow *) rows = {0};
+    Options options = {0};
+    int guess = 0;
+    double least = INFINITY;
+    for (const TileRow *row = tiles_for(contraction); row->fitted; row++) {
+        double cost = tile_cost(pool, *contraction, row, target, machine, 1);
+        if (cost == INFINITY) {
+            continue;
+        }
+        if (row->fitted >> machine->kind & 1 && cost < least) {
+            least = cost;
+            guess = options.count;
+        }
+        GpuTile tile = row->tile;
+        PUSH(chooser->arena, &rows, row);
+        PUSH(chooser->arena, &options,
+             (Option){arena_format(chooser->arena, "%dx%d/%dx%d/%d", tile.rows, tile.columns,
+                                   tile.owned_rows, tile.owned_columns, tile.invocations),
+                      cost});
+    }
+    assert(rows.items);
+    return rows.items[choose_option(chooser, "tile", guess, options)];
+}
+
+static void choose_chunk(ExprPool *pool, GpuContraction *contraction, const TileRow *row,
+                         const Target *target, const GpuMachine *machine, Chooser *chooser) {
+    LIST(GpuContraction) fitted = {0};
+    Options options = {0};
+    int guess = 0;
+    for (bool shorter = false; fit_next(contraction, row, target, shorter); shorter = true) {
+        PUSH(chooser->arena, &fitted, *contraction);
+        PUSH(chooser->arena, &options,
+             (Option){arena_format(chooser->arena, "%d", contraction->chunk),
+                      cost_of(pool, contraction, machine, 1)});
+        guess = options.items[options.count - 1].cost < options.items[guess].cost
+                    ? options.count - 1
+                    : guess;
+    }
+    assert(fitted.items);
+    *contraction = fitted.items[choose_option(chooser, "k_block", guess, options)];
+}
+
+bool gpu_contraction_unrolls(const GpuContraction *contraction, const GpuMachine *machine) {
+    int steps = contraction->chunk / contraction->slices;
+    return steps * contraction->rows.owned * contraction->columns.owned <=
+           machine->unrolled_multiplies;
 }
 
 // Returns the step along which the operand is contiguous, if any.
@@ -270,7 +293,8 @@ static bool is_long(ExprPool *pool, const Axis *axis) {
     return expr_estimate(axis_size(pool, axis)) >= LEAST_EXTENT;
 }
 
-static bool recognise(ExprPool *pool, const Node *stage, GpuContraction *contraction) {
+bool gpu_contraction_find(ExprPool *pool, const Node *stage, const Target *target,
+                          GpuContraction *contraction) {
     const Expr *factors[2];
     if (stage->kind != NODE_COMPUTE || !fold_factors(stage, factors) ||
         factors[0]->type == ELEMENT_INDEX || element_info(factors[0]->type)->bytes != 4) {
@@ -284,7 +308,8 @@ static bool recognise(ExprPool *pool, const Node *stage, GpuContraction *contrac
     *contraction = gpu_contraction_describe(
         pool, stage, left, right, left->indices & ~right->indices, right->indices & ~left->indices);
     return is_long(pool, &contraction->rows.points) &&
-           is_long(pool, &contraction->columns.points) && is_long(pool, &contraction->steps);
+           is_long(pool, &contraction->columns.points) && is_long(pool, &contraction->steps) &&
+           any_tile_fits(*contraction, target);
 }
 
 // The 16-bit value that a factor widens to f32, if the target has matrices of its type.
@@ -298,34 +323,54 @@ static const Expr *matrix_factor(const Expr *factor, const Target *target) {
                : NULL;
 }
 
-static double choose_schedule(ExprPool *pool, GpuContraction *contraction, const Target *target,
-                              int64_t pieces) {
-    GpuContraction narrow = *contraction;
-    narrow.rows.factor = matrix_factor(contraction->rows.factor, target);
-    narrow.columns.factor = matrix_factor(contraction->columns.factor, target);
-    narrow.matrix = (int)target->matrix;
-    narrow.lanes = 2 * GPU_LANES;
-    if (narrow.rows.factor && narrow.columns.factor &&
-        narrow.rows.factor->type == narrow.columns.factor->type) {
-        double cost = choose_tile(pool, &narrow, target, pieces);
-        if (cost < INFINITY) {
-            *contraction = narrow;
-            return cost;
-        }
-    }
-    return choose_tile(pool, contraction, target, pieces);
+// The same contraction on cooperative matrices. False if it cannot be.
+static bool with_matrices(const GpuContraction *contraction, const Target *target,
+                          GpuContraction *narrow) {
+    *narrow = *contraction;
+    narrow->rows.factor = matrix_factor(contraction->rows.factor, target);
+    narrow->columns.factor = matrix_factor(contraction->columns.factor, target);
+    narrow->matrix = (int)target->matrix;
+    narrow->lanes = 2 * GPU_LANES;
+    return narrow->rows.factor && narrow->columns.factor &&
+           narrow->rows.factor->type == narrow->columns.factor->type &&
+           any_tile_fits(*narrow, target);
 }
 
-bool gpu_contraction_choose(ExprPool *pool, const Node *stage, const Target *target,
-                            GpuContraction *contraction) {
-    return recognise(pool, stage, contraction) &&
-           choose_schedule(pool, contraction, target, 1) < INFINITY;
+void gpu_contraction_choose(ExprPool *pool, GpuContraction *contraction, const Target *target,
+                            const GpuMachine *machine, Chooser *chooser) {
+    GpuContraction narrow;
+    if (with_matrices(contraction, target, &narrow) && choose_flag(chooser, "matrices", true)) {
+        *contraction = narrow;
+    }
+    const TileRow *row = choose_tile(pool, contraction, target, machine, chooser);
+    choose_chunk(pool, contraction, row, target, machine, chooser);
+    if (contraction->buffers > 1 && !choose_flag(chooser, "double_buffer", true)) {
+        set_buffers(contraction, 1, contraction->shared_words);
+    }
+    contraction->unrolled =
+        !contraction->matrix &&
+        choose_flag(chooser, "unroll", gpu_contraction_unrolls(contraction, machine));
+}
+
+// Of the schedule that the target's model would guess.
+static double least_cost(ExprPool *pool, const GpuContraction *contraction, const Target *target,
+                         int64_t pieces) {
+    const GpuMachine *machine = gpu_machine_of(target);
+    GpuContraction narrow;
+    contraction = with_matrices(contraction, target, &narrow) ? &narrow : contraction;
+    double least = INFINITY;
+    for (const TileRow *row = tiles_for(contraction); row->fitted; row++) {
+        if (row->fitted >> machine->kind & 1) {
+            least = fmin(least, tile_cost(pool, *contraction, row, target, machine, pieces));
+        }
+    }
+    return least;
 }
 
 int64_t gpu_contraction_pieces(ExprPool *pool, const Node *node, int step, const Target *target) {
     GpuContraction whole;
     const Expr *extent = node->steps.dims[step];
-    if (!expr_is_constant(extent) || !recognise(pool, node, &whole)) {
+    if (!expr_is_constant(extent) || !gpu_contraction_find(pool, node, target, &whole)) {
         return 1;
     }
     // Sizes that are only guessed may be far larger, and the pieces would then cost memory.
@@ -335,9 +380,8 @@ int64_t gpu_contraction_pieces(ExprPool *pool, const Node *node, int step, const
     int64_t best = 1;
     double least = INFINITY;
     for (int64_t pieces = 1; pieces <= MOST_PIECES; pieces++) {
-        GpuContraction trial = whole;
         if (pieces == 1 || extent->value % (pieces * PIECE_GRAIN) == 0) {
-            double cost = choose_schedule(pool, &trial, target, pieces);
+            double cost = least_cost(pool, &whole, target, pieces);
             best = cost < least ? pieces : best;
             least = fmin(cost, least);
         }

@@ -1,11 +1,12 @@
 // Matrix products and convolutions on a GPU: how they are tiled through shared memory and
-// registers. gpu/product.h emits them.
+// registers. product.h emits them.
 //
 // A workgroup computes one tile of rows by columns, and walks the steps in chunks. Where tiles must
 // be small for there to be enough of them, its invocations form slices, which share each chunk.
 #pragma once
 
 #include "compiler/gpu/schedule/axis.h"
+#include "compiler/gpu/schedule/machine.h"
 
 // One of the two factors, with the dimensions that it alone depends on: the rows or the columns.
 typedef struct {
@@ -24,8 +25,9 @@ typedef struct {
     int lanes;  // elements of a factor in 128 bits
     int invocations;
     int slices;
-    int chunk;   // steps
-    int buffers; // of shared memory for chunks: 1 or 2
+    int chunk;     // steps
+    int buffers;   // of shared memory for chunks: 1 or 2
+    bool unrolled; // the loop over a chunk
     int64_t shared_words;
 } GpuContraction;
 
@@ -43,10 +45,15 @@ GpuContraction gpu_contraction_describe(ExprPool *pool, const Node *stage, const
 // False if none does.
 bool gpu_contraction_fit(GpuContraction *contraction, GpuTile tile, int most_steps,
                          int64_t shared_words);
+// The guess for `unrolled`, once it has a tile and a chunk.
+bool gpu_contraction_unrolls(const GpuContraction *contraction, const GpuMachine *machine);
 
 // False if the stage is no contraction, or too thin a one to gain from tiles.
-bool gpu_contraction_choose(ExprPool *pool, const Node *stage, const Target *target,
-                            GpuContraction *contraction);
+bool gpu_contraction_find(ExprPool *pool, const Node *stage, const Target *target,
+                          GpuContraction *contraction);
+// Decides on the rest of one that was found.
+void gpu_contraction_choose(ExprPool *pool, GpuContraction *contraction, const Target *target,
+                            const GpuMachine *machine, Chooser *chooser);
 // Into how many equal pieces to cut step dimension `step` of a node, so that
 // there are tiles enough. 1 if that does not pay, or it is no such contraction.
 int64_t gpu_contraction_pieces(ExprPool *pool, const Node *node, int step, const Target *target);

@@ -1,30 +1,42 @@
-// Chooses among the GPU schedules. A lone stage spreads over many workgroups; several stages run in
+// Decides among the GPU schedules. A lone stage spreads over many workgroups; several stages run in
 // one workgroup for each row, with their locals in shared memory, unless they are attention.
 #include "base/integer.h"
 #include "compiler/gpu/schedule/attention.h"
 #include "compiler/gpu/schedule/product.h"
-#include "compiler/gpu/schedule/team.h"
+#include "compiler/gpu/schedule/thread_map.h"
 #include "compiler/loop/arithmetic.h"
 #include "compiler/schedule/schedule.h"
 
 enum {
     LEAST_INVOCATIONS = 32,
-    MOST_INVOCATIONS = 256,
-    MOST_ROW_INVOCATIONS = 1024,
-    UNROLLED_TURNS = 4,
-    DEVICE_INVOCATIONS = 1 << 17, // that keep a large GPU busy
-    SOFTWARE_INVOCATIONS = 1 << 8,
-    SOFTWARE_LANES = 16,
+    ROW_INVOCATIONS = 256, // the most, unless rows are long
+    MOST_INVOCATIONS = 1024,
     MOST_ROW_SHARE = 16, // points or steps of one invocation, where more could be had
+    UNROLLED_ROUNDS = 4,
+    MOST_UNROLLED_ROUNDS = 8,
+    MUCH_WORK = 1 << 17, // more than any workgroup takes
 };
 
-static int invocations_for(int64_t work, int most, const Target *target) {
-    int invocations = 1;
-    while (invocations < larger(work, larger(LEAST_INVOCATIONS, target->subgroup)) &&
-           invocations <= smaller(target->invocations, most) / 2) {
-        invocations *= 2;
+// A stage, and in a kernel of rows, whether its loop over rounds is unrolled.
+typedef struct {
+    ThreadMap map;
+    bool unrolled;
+} StagePlan;
+
+typedef struct {
+    int invocations;
+    StagePlan *stages;
+} ThreadPlan;
+
+static int choose_invocations(int64_t work, int64_t most, const Target *target, Chooser *chooser) {
+    int64_t least = larger(LEAST_INVOCATIONS, target->subgroup);
+    int guess = 1;
+    while (guess < larger(work, least) &&
+           guess <= smaller(target->invocations, larger(most, least)) / 2) {
+        guess *= 2;
     }
-    return invocations;
+    return (int)choose_power_of_two(chooser, "workgroup", guess, least,
+                                    smaller(target->invocations, MOST_INVOCATIONS));
 }
 
 // The most points and steps of any stage, along these dimensions.
@@ -33,8 +45,8 @@ static int64_t work_of(const Executable *executable, uint32_t dimensions) {
     FOR_EACH (stage, executable->graph->body.nodes) {
         Axis axis = axis_of((*stage)->domain, dimensions, NO_DIMENSION);
         int64_t points = expr_estimate(axis_size(executable->graph->pool, &axis));
-        most = larger(most, smaller(points, DEVICE_INVOCATIONS) *
-                                smaller(shape_estimate((*stage)->steps), DEVICE_INVOCATIONS));
+        most = larger(most, smaller(points, MUCH_WORK) *
+                                smaller(shape_estimate((*stage)->steps), MUCH_WORK));
     }
     return most;
 }
@@ -47,111 +59,35 @@ static int64_t local_elements(const Tensor *local) {
     return local->shape.dims[0]->max;
 }
 
-static TeamBudget budget_of(const Executable *executable, const Target *target) {
-    bool is_software = target_has(target, FEATURE_SOFTWARE);
-    TeamBudget budget = {.dimensions = UINT32_MAX,
-                         .wanted = is_software ? SOFTWARE_INVOCATIONS : DEVICE_INVOCATIONS,
-                         .shared_bytes = target->shared_bytes,
-                         .subgroup = target->subgroup,
-                         .fold_lanes = GPU_LANES};
+static Workgroup choose_workgroup(const Executable *executable, const Target *target,
+                                  const GpuMachine *machine, Chooser *chooser) {
+    Workgroup workgroup = {machine,
+                           UINT32_MAX,
+                           .shared_bytes = target->shared_bytes,
+                           .subgroup = target->subgroup,
+                           .wanted = machine->invocations,
+                           .fold_lanes = machine->fold_lanes};
     if (!has_rows(executable)) {
-        int64_t work = work_of(executable, UINT32_MAX);
-        budget.invocations = invocations_for(is_software ? 0 : work, MOST_INVOCATIONS, target);
-        budget.fold_lanes = is_software ? SOFTWARE_LANES : GPU_LANES;
-        return budget;
+        workgroup.invocations = choose_invocations(work_of(executable, UINT32_MAX),
+                                                   machine->workgroup, target, chooser);
+        return workgroup;
     }
-    budget.dimensions = UINT32_MAX << 1;
-    int64_t work = work_of(executable, budget.dimensions);
+    workgroup.dimensions = UINT32_MAX << 1;
+    workgroup.fold_lanes = GPU_LANES;
+    int64_t work = work_of(executable, workgroup.dimensions);
     // With rows enough to fill the device, fewer invocations spend less on combining.
-    int64_t share = budget.wanted / larger(expr_estimate(executable->rows), 1);
-    int most = work / MOST_ROW_SHARE > MOST_INVOCATIONS ? MOST_ROW_INVOCATIONS : MOST_INVOCATIONS;
-    budget.wanted = budget.invocations =
-        invocations_for(larger(smaller(work, share), work / MOST_ROW_SHARE), most, target);
+    int64_t share = workgroup.wanted / larger(expr_estimate(executable->rows), 1);
+    int most = work / MOST_ROW_SHARE > ROW_INVOCATIONS ? MOST_INVOCATIONS : ROW_INVOCATIONS;
+    workgroup.wanted = workgroup.invocations = choose_invocations(
+        larger(smaller(work, share), work / MOST_ROW_SHARE), most, target, chooser);
     int64_t left = target->shared_bytes;
     FOR_EACH (local, executable->locals) {
         int bytes = element_info(loop_storage_type((*local)->type))->bytes;
         left -= round_up(larger(local_elements(*local), 1) * bytes, 16);
     }
     // One stage may fill the exchange's narrow memory, and another its wide one.
-    budget.shared_bytes = left / 2;
-    return budget;
-}
-
-static bool choose_contraction(const Executable *executable, const Target *target,
-                               GpuContraction *contraction) {
-    const Graph *graph = executable->graph;
-    return !has_rows(executable) &&
-           gpu_contraction_choose(graph->pool, graph->body.nodes.items[0], target, contraction);
-}
-
-static bool choose_attention(const Executable *executable, const Target *target,
-                             GpuAttention *attention) {
-    const Graph *graph = executable->graph;
-    Node *const *stages = graph->body.nodes.items;
-    return attention_has_form(executable) &&
-           attention_choose(graph->pool, stages[0], stages[1], target, attention);
-}
-
-Launch gpu_launch(const Executable *executable, const Target *target) {
-    ExprPool *pool = executable->graph->pool;
-    GpuContraction contraction;
-    if (choose_contraction(executable, target, &contraction)) {
-        const Expr *tiles = gpu_contraction_tiles(pool, &contraction);
-        return (Launch){tiles, .trips = gpu_contraction_trips(pool, &contraction)};
-    }
-    GpuAttention attention;
-    if (choose_attention(executable, target, &attention)) {
-        const Expr *tiles = attention_tiles(pool, &attention);
-        return (Launch){tiles, .trips = attention_trips(pool, &attention)};
-    }
-    TeamBudget budget = budget_of(executable, target);
-    Launch launch = {executable->rows, .trips = expr_size(pool, 0)};
-    FOR_EACH (stage, executable->graph->body.nodes) {
-        Teams teams = teams_choose(pool, *stage, budget);
-        const Expr *turns = teams_turns(pool, &teams);
-        const Expr *trips = teams_trips(pool, &teams);
-        if (has_rows(executable)) {
-            trips = expr_multiply(pool, trips, turns);
-        } else {
-            launch.tiles = turns;
-        }
-        launch.trips = expr_add(pool, launch.trips, trips);
-    }
-    return launch;
-}
-
-static void schedule_lone_stage(Lowering *lowering, TeamBudget budget) {
-    Teams teams =
-        teams_choose(lowering->pool, lowering->executable->graph->body.nodes.items[0], budget);
-    const Expr *indices[MAX_LOOPS] = {0};
-    const Expr *tile = gpu_tile(lowering, teams_turns(lowering->pool, &teams));
-    teams_emit(lowering, &teams, exchange_start(lowering->kernel), tile, indices);
-}
-
-static void schedule_rows(Lowering *lowering, TeamBudget budget) {
-    ExprPool *pool = lowering->pool;
-    const Executable *executable = lowering->executable;
-    FOR_EACH (local, executable->locals) {
-        lowering->kernel->memories.items[(*local)->id]->size = local_elements(*local);
-    }
-    Exchange exchange = exchange_start(lowering->kernel);
-    const Expr *row = gpu_tile(lowering, executable->rows);
-    FOR_EACH (stage, executable->graph->body.nodes) {
-        if (stage != executable->graph->body.nodes.items) {
-            gpu_barrier(lowering);
-        }
-        Teams teams = teams_choose(pool, *stage, budget);
-        const Expr *turns = teams_turns(pool, &teams);
-        const Expr *indices[MAX_LOOPS] = {row};
-        bool unrolls = expr_is_constant(turns) && turns->value <= UNROLLED_TURNS;
-        const Expr *turn =
-            unrolls ? gpu_unrolled_for(lowering, turns->value) : lower_for(lowering, turns);
-        teams_emit(lowering, &teams, exchange, turn, indices);
-        if (teams.members > teams.swappers && !expr_is(turns, 1)) {
-            gpu_barrier(lowering);
-        }
-        lower_end(lowering);
-    }
+    workgroup.shared_bytes = left / 2;
+    return workgroup;
 }
 
 // Whether a part is a value of another type, or is made from one of those that are `converted`.
@@ -189,20 +125,121 @@ static int64_t farthest_position(const Executable *executable) {
     return farthest;
 }
 
-Kernel *gpu_schedule(const Executable *executable, const Target *target) {
-    Lowering lowering = lower_start(executable, target);
-    lowering.kernel->farthest_position = farthest_position(executable);
-    GpuContraction contraction;
-    GpuAttention attention;
-    if (choose_contraction(executable, target, &contraction)) {
-        product_emit(&lowering, executable->graph->body.nodes.items[0], &contraction);
-    } else if (choose_attention(executable, target, &attention)) {
-        attention_emit(&lowering, &attention);
-    } else {
-        TeamBudget budget = budget_of(executable, target);
-        lowering.kernel->invocations = budget.invocations;
-        (has_rows(executable) ? schedule_rows : schedule_lone_stage)(&lowering, budget);
+static void start_kernel(Lowering *lowering, int invocations) {
+    lowering->kernel->farthest_position = farthest_position(lowering->executable);
+    lowering->kernel->invocations = invocations;
+}
+
+static void emit_lone_stage(Lowering *lowering, const Schedule *schedule) {
+    const ThreadPlan *plan = schedule->plan;
+    start_kernel(lowering, plan->invocations);
+    const Expr *indices[MAX_LOOPS] = {0};
+    const Expr *tile = gpu_tile(lowering, schedule->launch.tiles);
+    thread_map_emit(lowering, &plan->stages[0].map, exchange_start(lowering->kernel), tile,
+                    indices);
+}
+
+static void emit_rows(Lowering *lowering, const Schedule *schedule) {
+    const ThreadPlan *plan = schedule->plan;
+    const Executable *executable = lowering->executable;
+    start_kernel(lowering, plan->invocations);
+    FOR_EACH (local, executable->locals) {
+        lowering->kernel->memories.items[(*local)->id]->size = local_elements(*local);
     }
-    loop_finish(lowering.kernel);
-    return lowering.kernel;
+    Exchange exchange = exchange_start(lowering->kernel);
+    const Expr *row = gpu_tile(lowering, schedule->launch.tiles);
+    for (int i = 0; i < executable->graph->body.nodes.count; i++) {
+        if (i > 0) {
+            gpu_barrier(lowering);
+        }
+        const ThreadMap *map = &plan->stages[i].map;
+        const Expr *rounds = thread_map_rounds(lowering->pool, map);
+        const Expr *indices[MAX_LOOPS] = {row};
+        const Expr *round = plan->stages[i].unrolled ? gpu_unrolled_for(lowering, rounds->value)
+                                                     : lower_for(lowering, rounds);
+        thread_map_emit(lowering, map, exchange, round, indices);
+        if (map->reducers > map->subgroup_reducers && !expr_is(rounds, 1)) {
+            gpu_barrier(lowering);
+        }
+        lower_end(lowering);
+    }
+}
+
+static Schedule plan_threads(const Executable *executable, const Target *target,
+                             const GpuMachine *machine, Chooser *chooser) {
+    Graph *graph = executable->graph;
+    ExprPool *pool = graph->pool;
+    Workgroup workgroup = choose_workgroup(executable, target, machine, chooser);
+    ThreadPlan *plan = NEW(graph->arena, ThreadPlan);
+    *plan = (ThreadPlan){workgroup.invocations,
+                         NEW_ARRAY(graph->arena, StagePlan, graph->body.nodes.count)};
+    if (!has_rows(executable)) {
+        ThreadMap *map = &plan->stages[0].map;
+        *map = thread_map_choose(pool, graph->body.nodes.items[0], workgroup, chooser);
+        const Expr *tiles = thread_map_rounds(pool, map);
+        return (Schedule){{tiles, .trips = thread_map_trips(pool, map)}, emit_lone_stage, plan};
+    }
+    const Expr *trips = expr_size(pool, 0);
+    for (int i = 0; i < graph->body.nodes.count; i++) {
+        StagePlan *stage = &plan->stages[i];
+        chooser_enter_stage(chooser, i);
+        stage->map = thread_map_choose(pool, graph->body.nodes.items[i], workgroup, chooser);
+        const Expr *rounds = thread_map_rounds(pool, &stage->map);
+        stage->unrolled = expr_is_constant(rounds) && rounds->value <= MOST_UNROLLED_ROUNDS &&
+                          (rounds->value <= 1 ||
+                           choose_flag(chooser, "unroll_rounds", rounds->value <= UNROLLED_ROUNDS));
+        trips =
+            expr_add(pool, trips, expr_multiply(pool, thread_map_trips(pool, &stage->map), rounds));
+    }
+    return (Schedule){{executable->rows, .trips = trips}, emit_rows, plan};
+}
+
+static void emit_gemm(Lowering *lowering, const Schedule *schedule) {
+    const GpuContraction *contraction = schedule->plan;
+    start_kernel(lowering, contraction->invocations);
+    product_emit(lowering, lowering->executable->graph->body.nodes.items[0], contraction);
+}
+
+static void emit_attention(Lowering *lowering, const Schedule *schedule) {
+    const GpuAttention *attention = schedule->plan;
+    start_kernel(lowering, attention->mix.invocations);
+    attention_emit(lowering, attention);
+}
+
+static Schedule plan_by_kind(const Executable *executable, const Target *target, Chooser *chooser) {
+    const GpuMachine *machine = gpu_machine_choose(target, chooser);
+    Graph *graph = executable->graph;
+    ExprPool *pool = graph->pool;
+    Node *const *stages = graph->body.nodes.items;
+    GpuAttention *attention = NEW(graph->arena, GpuAttention);
+    if (attention_has_form(executable) &&
+        attention_choose(pool, stages[0], stages[1], target, attention)) {
+        choose_kind(chooser, "attention");
+        attention->scores.unrolled = gpu_contraction_unrolls(&attention->scores, machine);
+        attention->mix.unrolled = gpu_contraction_unrolls(&attention->mix, machine);
+        const Expr *tiles = attention_tiles(pool, attention);
+        return (Schedule){
+            {tiles, .trips = attention_trips(pool, attention)}, emit_attention, attention};
+    }
+    GpuContraction *gemm = NEW(graph->arena, GpuContraction);
+    if (has_rows(executable) || !gpu_contraction_find(pool, stages[0], target, gemm)) {
+        choose_kind(chooser, has_rows(executable) ? "rows" : "threads");
+    } else if (choose_option(chooser, "kind", 0, (Options){(Option[]){{"gemm"}, {"threads"}}, 2}) ==
+               0) {
+        gpu_contraction_choose(pool, gemm, target, machine, chooser);
+        const Expr *tiles = gpu_contraction_tiles(pool, gemm);
+        return (Schedule){{tiles, .trips = gpu_contraction_trips(pool, gemm)}, emit_gemm, gemm};
+    }
+    return plan_threads(executable, target, machine, chooser);
+}
+
+Schedule gpu_schedule(const Executable *executable, const Target *target, Chooser *chooser) {
+    ExprPool *pool = executable->graph->pool;
+    Schedule schedule = plan_by_kind(executable, target, chooser);
+    schedule.launch.fits =
+        expr_less(pool, schedule.launch.trips, expr_size(pool, GPU_MOST_TRIPS + 1));
+    if (expr_is(schedule.launch.fits, 0)) {
+        chooser_refuse(chooser, "an invocation would loop for longer than a driver allows");
+    }
+    return schedule;
 }

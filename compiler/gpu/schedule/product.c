@@ -2,7 +2,7 @@
 
 #include "base/integer.h"
 
-enum { OWNER_PAIR = 2, OWNER_WIDTH = 8, UNROLLED_MULTIPLIES = 2048 };
+enum { OWNER_PAIR = 2, OWNER_WIDTH = 8 };
 
 static const Expr *scale_add(const Product *product, const Expr *a, int64_t scale, const Expr *b) {
     return expr_add(product->pool, expr_times(product->pool, a, scale), b);
@@ -181,12 +181,9 @@ static void multiply_chunk(const Product *product, const Expr *buffer) {
     Kernel *kernel = product->kernel;
     const GpuContraction *contraction = product->contraction;
     int rounds = contraction->chunk / contraction->slices / GPU_LANES;
-    int multiplies = rounds * GPU_LANES * contraction->rows.owned * contraction->columns.owned;
-    // On a CPU, unrolling only lengthens the driver's compilation.
-    const Expr *round =
-        multiplies <= UNROLLED_MULTIPLIES && !target_has(&kernel->target, FEATURE_SOFTWARE)
-            ? gpu_unrolled_for(product->lowering, rounds)
-            : lower_for(product->lowering, expr_size(product->pool, rounds));
+    const Expr *round = contraction->unrolled
+                            ? gpu_unrolled_for(product->lowering, rounds)
+                            : lower_for(product->lowering, expr_size(product->pool, rounds));
     const Expr *first_step = expr_times(
         product->pool, scale_add(product, round, contraction->slices, product->slice), GPU_LANES);
     Value left[GPU_LANES][MOST_OWNED];
@@ -480,7 +477,6 @@ static void store_results(void *stage, const Product *product, const Expr *row, 
 }
 
 void product_emit(Lowering *lowering, const Node *stage, const GpuContraction *contraction) {
-    lowering->kernel->invocations = contraction->invocations;
     Memory *shared = loop_memory(lowering->kernel, MEMORY_LOCAL, stage->folds.items[0].next->type);
     shared->size = contraction->shared_words;
     Product product = product_start(lowering, contraction, shared);

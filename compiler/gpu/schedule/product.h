@@ -48,5 +48,5 @@ void product_scale_rows(const Product *product, const Memory *scales);
 // Shared memory must be free, and is so again after a barrier.
 void product_drain(Product *product, SumSink *sink, void *context);
 
-// The whole kernel of a stage that gpu_contraction_choose accepted.
+// The whole kernel of a stage that gpu_contraction_find accepted.
 void product_emit(Lowering *lowering, const Node *stage, const GpuContraction *contraction);

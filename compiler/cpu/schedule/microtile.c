@@ -1,0 +1,98 @@
+#include "compiler/cpu/schedule/microtile.h"
+
+#include "base/integer.h"
+#include "compiler/graph/polynomial.h"
+
+const Expr **microtile_indices(const Microtile *microtile, const Expr *row, const Expr *column,
+                               int lanes) {
+    const Contraction *plan = microtile->plan;
+    Shape domain = plan->stage->domain;
+    ExprPool *pool = microtile->lowering->pool;
+    const Expr **indices = NEW_ARRAY(expr_pool_arena(pool), const Expr *, domain.rank);
+    Shape rows = {domain.rank - 1 - plan->first_row, domain.dims + plan->first_row};
+    const Expr **position = shape_position(pool, rows, row);
+    for (int i = 0; i < domain.rank - 1; i++) {
+        indices[i] = i < plan->first_row ? microtile->batch[i] : position[i - plan->first_row];
+    }
+    const Expr *lane = expr_counter(pool, OP_LANE, 0, expr_size(pool, lanes));
+    indices[domain.rank - 1] =
+        expr_add(pool, expr_add(pool, microtile->first_column, column), lane);
+    return indices;
+}
+
+const Expr *microtile_address(ExprPool *pool, const Contraction *plan, const Expr *load,
+                              const Expr **indices, const Expr **steps) {
+    const Expr *all[MAX_LOOPS];
+    for (int i = 0; i < plan->stage->steps.rank; i++) {
+        all[i] = i < plan->steps.shape.rank ? steps[i] : expr_size(pool, 0);
+    }
+    return expr_substitute(pool, load->operands[0], (Bindings){indices, all});
+}
+
+Value microtile_sum_address(const Microtile *microtile, const Expr *offset) {
+    ExprPool *pool = microtile->lowering->pool;
+    Tile tile = microtile->plan->stage->tile;
+    int64_t tile_sums = expr_is(microtile->k_blocks, 1) ? 0 : (int64_t)tile.rows * tile.columns;
+    return lower_expr(microtile->lowering,
+                      expr_add(pool, expr_times(pool, microtile->place, tile_sums), offset));
+}
+
+// The elements of a panel that one step takes.
+static int64_t step_elements(const Node *stage) {
+    return (int64_t)stage->tile.columns * larger(stage->tile.depth, 1);
+}
+
+static const Expr *panel_address(const Microtile *microtile, const Expr **steps) {
+    ExprPool *pool = microtile->lowering->pool;
+    const Expr **indices =
+        microtile_indices(microtile, microtile->first_row, expr_size(pool, 0), 1);
+    indices[microtile->plan->stage->domain.rank - 1] = microtile->first_column;
+    return microtile_address(pool, microtile->plan, microtile->plan->prefetched, indices, steps);
+}
+
+static void prefetch_lines(const Microtile *microtile, const Expr *address, int64_t elements,
+                           int level) {
+    Lowering *lowering = microtile->lowering;
+    const Tensor *tensor = microtile->plan->prefetched->tensor;
+    for (int64_t i = 0; i < elements; i += CACHE_LINE_BYTES / element_info(tensor->type)->bytes) {
+        loop_prefetch(lowering->kernel, lowering->kernel->memories.items[tensor->id],
+                      lower_expr(lowering, expr_plus(lowering->pool, address, i)), level);
+    }
+}
+
+void microtile_prefetch_stream(const Microtile *microtile, const Expr **steps) {
+    ExprPool *pool = microtile->lowering->pool;
+    const Node *stage = microtile->plan->stage;
+    const Expr *load = microtile->plan->prefetched;
+    int last = microtile->plan->steps.shape.rank - 1;
+    const Expr *stride = polynomial_stride(
+        pool, load->operands[0], expr_counter(pool, OP_STEP, last, stage->steps.dims[last]));
+    if (stride && !(load->operands[0]->uses & USES_TENSOR) && expr_is_size(stride)) {
+        const Expr *ahead =
+            load->tensor->padded
+                ? expr_size(pool, microtile->plan->prefetch_bytes / element_info(load->type)->bytes)
+                : expr_times(pool, stride, microtile->plan->prefetch_bytes / CACHE_LINE_BYTES);
+        prefetch_lines(microtile, expr_add(pool, panel_address(microtile, steps), ahead),
+                       step_elements(stage), 1);
+    }
+}
+
+void microtile_prefetch_next_block(const Microtile *microtile, const Expr **steps) {
+    const Contraction *plan = microtile->plan;
+    const Node *stage = plan->stage;
+    ExprPool *pool = microtile->lowering->pool;
+    const Expr **start = tiling_start(pool, &plan->steps, microtile->k_block);
+    const Expr *block_steps = expr_size(pool, tiling_points(&plan->steps));
+    const Expr *step = expr_subtract(pool, shape_address(pool, plan->steps.shape, steps),
+                                     shape_address(pool, plan->steps.shape, start));
+    step = expr_add(pool, step, expr_multiply(pool, microtile->place, block_steps));
+    const Expr *tiles = expr_minimum(pool, plan->row_tiles, expr_size(pool, plan->group));
+    const Expr *stride = expr_divide(pool, expr_plus(pool, tiles, step_elements(stage) - 1), tiles);
+    // With dynamic rows, as many prefetches as two tiles would need.
+    int64_t most = ceil_divide(step_elements(stage), expr_is_constant(tiles) ? tiles->value : 2);
+    stride = expr_minimum(pool, stride, expr_size(pool, most));
+    const Expr *next = expr_add(pool, panel_address(microtile, start),
+                                expr_times(pool, block_steps, step_elements(stage)));
+    next = expr_add(pool, next, expr_multiply(pool, step, stride));
+    prefetch_lines(microtile, next, most, 2);
+}

@@ -1,0 +1,14 @@
+// Draws each executable's schedule at random, among all the records that apply to it.
+#pragma once
+
+#include "compiler/compiler.h"
+#include "tests/random.h"
+
+typedef struct {
+    Arena *arena;
+    const Target *target;
+    Random random;
+    LIST(const char *) records; // those that were drawn, for a failure's report
+} Draw;
+
+StoredSchedules draw_schedules(Draw *draw);
