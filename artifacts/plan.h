@@ -10,12 +10,12 @@
 typedef int32_t Register;
 
 typedef enum {
-    PLAN_BUFFER_INPUT,    // the caller's; never written
+    PLAN_BUFFER_INPUT,    // the caller's; written only as the result of a PlanState
     PLAN_BUFFER_WEIGHT,   // from the build, by name; never written
     PLAN_BUFFER_CONSTANT, // bytes inside the plan; never written
     PLAN_BUFFER_DERIVED,  // written by one initializer, and only read after that
     PLAN_BUFFER_WORK,     // sized by PLAN_ALLOCATE; a device may keep it between calls
-    PLAN_BUFFER_RESULT,   // sized by PLAN_ALLOCATE, and handed to the caller
+    PLAN_BUFFER_RESULT,   // sized by PLAN_ALLOCATE or PLAN_REUSE, and handed to the caller
 } PlanBufferKind;
 
 typedef struct {
@@ -26,7 +26,8 @@ typedef struct {
     bool looked_up;      // most calls read little of it, as of a table of embeddings
 } PlanBuffer;
 
-// An input or a result. Each has a buffer of its own, dense and in row-major order.
+// An input or a result. Each has a buffer of its own, in row-major order, and dense unless a
+// PlanState gives it spare room.
 typedef struct {
     const char *name; // "" if it has none
     TensorType type;
@@ -38,6 +39,22 @@ typedef struct {
 
 // A result whose rank varies has the largest in its type, and this size for the axes that it lacks.
 enum { PLAN_NO_AXIS = -1 };
+
+// An input, and a result that may take over its memory in a call that donates it. No port is in
+// two.
+typedef struct {
+    int32_t input, result;
+    // The axis along which the result grows, or PLAN_NO_AXIS. Both then lie in their buffers as if
+    // that axis were longer by their spare positions.
+    int32_t axis;
+    Register input_spare;  // written before the first step
+    Register result_spare; // written by PLAN_REUSE, and read after the last step
+    // The plan may change elements that the input has, and not only add to them. So no step writes
+    // the input's memory until the checks before that step have held.
+    bool overwrites;
+} PlanState;
+
+enum { PLAN_MAX_SPARE = 1 << 30 };
 
 // A range of a buffer, in bytes. It may be empty.
 typedef struct {
@@ -70,9 +87,14 @@ typedef enum {
     // {1} for c. The steps up to the next PLAN_READ may run first.
     PLAN_CHECK,
     PLAN_SEED, // a = word b of the call's seed: see base/seed.h
+    // The result of state `number` is sized like its input, but with b positions along the axis if
+    // there is one. If the input is donated and has the room, it gets the input's memory, and a =
+    // 0.
+    // Otherwise it gets other memory, whose contents are undefined, and a = 1.
+    PLAN_REUSE,
 } PlanOp;
 
-enum { PLAN_OP_COUNT = PLAN_SEED + 1 };
+enum { PLAN_OP_COUNT = PLAN_REUSE + 1 };
 
 // What a step's `number` stands for.
 typedef enum {
@@ -81,6 +103,7 @@ typedef enum {
     PLAN_NUMBER_ELEMENT,
     PLAN_NUMBER_EXECUTABLE,
     PLAN_NUMBER_STEP,
+    PLAN_NUMBER_STATE,
 } PlanNumber;
 
 typedef struct {
@@ -125,6 +148,7 @@ typedef struct {
     // weights, constants and derived buffers, and write derived buffers that no other step writes.
     PlanSteps initializers;
     PlanSteps steps;
+    LIST(PlanState) states;
 } Plan;
 
 void plan_encode(const Plan *plan, Buffer *bytes);

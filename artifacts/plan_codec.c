@@ -9,7 +9,7 @@
 static const char MAGIC[8] = {'c', 'r', 'o', 'f', 't', 'p', 'l', 'n'};
 
 // Each version only adds to the one before it.
-enum { OLDEST_PLAN_VERSION = 1, PLAN_VERSION = 2 };
+enum { OLDEST_PLAN_VERSION = 1, FIRST_VERSION_WITH_STATES = 3, PLAN_VERSION = 3 };
 
 // Writes to `output` if there is one, and otherwise reads `input`. After a failure it reads zeros.
 typedef struct {
@@ -170,7 +170,16 @@ static void code_step(Codec *codec, PlanStep *step) {
     CODE_LIST(codec, step->scalars, code_int32);
 }
 
-static void code_plan(Codec *codec, Plan *plan) {
+static void code_state(Codec *codec, PlanState *state) {
+    code_int32(codec, &state->input);
+    code_int32(codec, &state->result);
+    code_int32(codec, &state->axis);
+    code_int32(codec, &state->input_spare);
+    code_int32(codec, &state->result_spare);
+    CODE_INTEGER(codec, state->overwrites, 0, 1);
+}
+
+static void code_plan(Codec *codec, int64_t version, Plan *plan) {
     code_text(codec, &plan->function);
     CODE_LIST(codec, plan->inputs, code_port);
     CODE_LIST(codec, plan->results, code_port);
@@ -179,6 +188,9 @@ static void code_plan(Codec *codec, Plan *plan) {
     CODE_LIST(codec, plan->executables, code_executable);
     CODE_LIST(codec, plan->initializers, code_step);
     CODE_LIST(codec, plan->steps, code_step);
+    if (version >= FIRST_VERSION_WITH_STATES) {
+        CODE_LIST(codec, plan->states, code_state);
+    }
 }
 
 void plan_encode(const Plan *plan, Buffer *bytes) {
@@ -186,7 +198,7 @@ void plan_encode(const Plan *plan, Buffer *bytes) {
     write_integer(bytes, PLAN_VERSION);
     write_integer(bytes, KERNEL_ABI_VERSION);
     Plan copy = *plan;
-    code_plan(&(Codec){.output = bytes}, &copy);
+    code_plan(&(Codec){.output = bytes}, PLAN_VERSION, &copy);
 }
 
 static Status check_version(Codec *codec, const char *what, int oldest, int known, Error *error) {
@@ -209,7 +221,7 @@ Status plan_decode(Arena *arena, Bytes bytes, Plan *plan, Error *error) {
     TRY(check_version(&codec, "format", OLDEST_PLAN_VERSION, PLAN_VERSION, error));
     TRY(check_version(&codec, "kernel ABI", KERNEL_ABI_VERSION, KERNEL_ABI_VERSION, error));
     *plan = (Plan){0};
-    code_plan(&codec, plan);
+    code_plan(&codec, plan_format(bytes), plan);
     if (codec.failed || codec.input.size) {
         return FAIL(error, STATUS_INVALID, "the plan is malformed at byte %zu",
                     bytes.size - codec.input.size);

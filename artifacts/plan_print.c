@@ -42,6 +42,9 @@ static void print_number(const Printer *printer, const PlanStep *step) {
     case PLAN_NUMBER_STEP:
         buffer_format(printer->text, " @%d", step->number);
         break;
+    case PLAN_NUMBER_STATE:
+        buffer_format(printer->text, " s%d", step->number);
+        break;
     }
 }
 
@@ -101,6 +104,17 @@ static void print_port(const Printer *printer, const char *kind, const PlanPort 
     buffer_format(printer->text, "\n");
 }
 
+static void print_state(const Plan *plan, const PlanState *state, Buffer *text) {
+    buffer_format(text, "state s%td b%d -> b%d", state - plan->states.items,
+                  plan->inputs.items[state->input].buffer,
+                  plan->results.items[state->result].buffer);
+    if (state->axis != PLAN_NO_AXIS) {
+        buffer_format(text, ", grows along axis %d, spare r%d -> r%d", state->axis,
+                      state->input_spare, state->result_spare);
+    }
+    buffer_format(text, "%s\n", state->overwrites ? ", overwrites" : "");
+}
+
 static void print_buffer(const Plan *plan, const PlanBuffer *buffer, Buffer *text) {
     if (buffer->kind == PLAN_BUFFER_INPUT || buffer->kind == PLAN_BUFFER_RESULT) {
         return;
@@ -123,6 +137,11 @@ static void mark_varying_registers(const Plan *plan, bool *varies) {
             }
         }
     }
+    FOR_EACH (state, plan->states) {
+        if (state->axis != PLAN_NO_AXIS) {
+            varies[state->input_spare] = varies[state->result_spare] = true;
+        }
+    }
     FOR_EACH (step, plan->steps) {
         if (plan_op_info(step->op)->assigns) {
             varies[step->a] = true;
@@ -141,6 +160,9 @@ void plan_print(const Plan *plan, Buffer *text) {
     }
     FOR_EACH (port, plan->results) {
         print_port(&printer, BUFFER_KINDS[PLAN_BUFFER_RESULT], port);
+    }
+    FOR_EACH (state, plan->states) {
+        print_state(plan, state, text);
     }
     FOR_EACH (buffer, plan->buffers) {
         print_buffer(plan, buffer, text);

@@ -21,6 +21,7 @@ static const PlanOpInfo OPS[PLAN_OP_COUNT] = {
     [PLAN_JUMP_IF_ZERO] = {"jump_if_zero", 1, false, 0, PLAN_NUMBER_STEP},
     [PLAN_CHECK] = {"check", 3, false, 1},
     [PLAN_SEED] = {"seed", 2, true},
+    [PLAN_REUSE] = {"reuse", 2, true, 0, PLAN_NUMBER_STATE},
 };
 
 const PlanOpInfo *plan_op_info(PlanOp op) {
@@ -29,7 +30,8 @@ const PlanOpInfo *plan_op_info(PlanOp op) {
 
 typedef struct {
     const Plan *plan;
-    bool *claimed; // for each buffer: by a port, or by the initializer that writes it
+    bool *claimed;  // for each buffer: by a port, or by the initializer that writes it
+    bool *in_state; // for each buffer
     Error *error;
 } Verifier;
 
@@ -89,6 +91,8 @@ static Status check_number(const Verifier *verifier, const PlanStep *step) {
         return check_index(verifier, "executable", step->number, plan->executables.count);
     case PLAN_NUMBER_STEP:
         return check_index(verifier, "step", step->number, (int64_t)plan->steps.count + 1);
+    case PLAN_NUMBER_STATE:
+        return check_index(verifier, "state", step->number, plan->states.count);
     }
     return STATUS_OK;
 }
@@ -164,6 +168,27 @@ static Status check_result(const Verifier *verifier, const PlanPort *port) {
     return check_port(verifier, port, PLAN_BUFFER_RESULT);
 }
 
+static Status check_state(const Verifier *verifier, const PlanState *state) {
+    const Plan *plan = verifier->plan;
+    TRY(check_index(verifier, "input", state->input, plan->inputs.count));
+    TRY(check_index(verifier, "result", state->result, plan->results.count));
+    const PlanPort *input = &plan->inputs.items[state->input];
+    const PlanPort *result = &plan->results.items[state->result];
+    TRY(require(verifier, !verifier->in_state[input->buffer] && !verifier->in_state[result->buffer],
+                "its input or its result is in an earlier state"));
+    verifier->in_state[input->buffer] = verifier->in_state[result->buffer] = true;
+    if (state->axis == PLAN_NO_AXIS) {
+        return STATUS_OK;
+    }
+    TRY(require(verifier,
+                input->type.element == result->type.element &&
+                    input->type.rank == result->type.rank,
+                "its result grows from an input of another element or rank"));
+    TRY(check_index(verifier, "axis", state->axis, input->type.rank));
+    TRY(check_register(verifier, state->input_spare));
+    return check_register(verifier, state->result_spare);
+}
+
 #define CHECK_EACH(verifier, list, what, check)                                         \
     FOR_EACH (item, list) {                                                             \
         if (check(verifier, item) != STATUS_OK) {                                       \
@@ -174,10 +199,12 @@ static Status check_result(const Verifier *verifier, const PlanPort *port) {
 
 Status plan_verify(const Plan *plan, Error *error) {
     SCOPED(Arena) arena = {0};
-    Verifier verifier = {plan, NEW_ARRAY(&arena, bool, plan->buffers.count), error};
+    Verifier verifier = {plan, NEW_ARRAY(&arena, bool, plan->buffers.count),
+                         NEW_ARRAY(&arena, bool, plan->buffers.count), error};
     CHECK_EACH(&verifier, plan->buffers, "buffer", check_buffer)
     CHECK_EACH(&verifier, plan->inputs, "input", check_input)
     CHECK_EACH(&verifier, plan->results, "result", check_result)
+    CHECK_EACH(&verifier, plan->states, "state", check_state)
     CHECK_EACH(&verifier, plan->initializers, "initializer", check_initializer)
     CHECK_EACH(&verifier, plan->steps, "step", check_step)
     return STATUS_OK;

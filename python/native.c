@@ -107,6 +107,36 @@ static PyObject *read_buffer(PyObject *module, PyObject *arguments) {
     return status == CROFT_OK ? Py_NewRef(Py_None) : raise_error(&error);
 }
 
+static bool take_resident(const State *state, PyObject *pair, CroftTensor *tensor) {
+    BufferObject *object = NULL;
+    PyObject *shape = NULL;
+    if (!PyArg_ParseTuple(pair, "O!O!", state->buffer_type, &object, &PyTuple_Type, &shape)) {
+        return false;
+    }
+    tensor->buffer = object->buffer;
+    tensor->rank = (int)PyTuple_Size(shape);
+    for (int i = 0; i < tensor->rank && i < CROFT_MAX_RANK; i++) {
+        tensor->dims[i] = PyLong_AsLongLong(PyTuple_GetItem(shape, i));
+    }
+    return !PyErr_Occurred();
+}
+
+static PyObject *truncate_buffer(PyObject *module, PyObject *arguments) {
+    PyObject *pair = NULL;
+    int element = 0;
+    int axis = 0;
+    long long length = 0;
+    CroftTensor tensor = {0};
+    if (!PyArg_ParseTuple(arguments, "O!iiL", &PyTuple_Type, &pair, &element, &axis, &length) ||
+        !take_resident(PyModule_GetState(module), pair, &tensor)) {
+        return NULL;
+    }
+    tensor.element = (CroftElement)element;
+    CroftError error;
+    CroftStatus status = croft_tensor_truncate(&tensor, axis, length, &error);
+    return status == CROFT_OK ? Py_NewRef(Py_None) : raise_error(&error);
+}
+
 // ---- Devices and models
 
 static void close_device(PyObject *capsule) {
@@ -222,6 +252,21 @@ static PyObject *seed(PyObject *module, PyObject *arguments) {
     return Py_NewRef(Py_None);
 }
 
+static PyObject *state_result(PyObject *module, PyObject *arguments) {
+    (void)module;
+    CroftModel *model = NULL;
+    int input = 0;
+    return PyArg_ParseTuple(arguments, "O&i", unwrap_model, &model, &input)
+               ? PyLong_FromLong(croft_model_state_result(model, input))
+               : NULL;
+}
+
+static PyObject *copied_bytes(PyObject *module, PyObject *capsule) {
+    (void)module;
+    const CroftModel *model = PyCapsule_GetPointer(capsule, MODEL);
+    return model ? PyLong_FromUnsignedLongLong(croft_model_copied_bytes(model)) : NULL;
+}
+
 // ---- Calls
 
 // The inputs, and then the results.
@@ -229,6 +274,7 @@ typedef struct {
     Py_ssize_t count;
     CroftTensor *tensors;
     Py_buffer *views;
+    bool *donated;
 } Operands;
 
 static void Operands_release(const Operands *operands) {
@@ -237,6 +283,7 @@ static void Operands_release(const Operands *operands) {
     }
     PyMem_Free(operands->tensors);
     PyMem_Free(operands->views);
+    PyMem_Free(operands->donated);
 }
 
 // A rank that is too large is kept, for libcroft to refuse.
@@ -253,20 +300,6 @@ static bool take_array(PyObject *array, int flags, Py_buffer *view, CroftTensor 
     return true;
 }
 
-static bool take_resident(const State *state, PyObject *pair, CroftTensor *tensor) {
-    BufferObject *object = NULL;
-    PyObject *shape = NULL;
-    if (!PyArg_ParseTuple(pair, "O!O!", state->buffer_type, &object, &PyTuple_Type, &shape)) {
-        return false;
-    }
-    tensor->buffer = object->buffer;
-    tensor->rank = (int)PyTuple_Size(shape);
-    for (int i = 0; i < tensor->rank && i < CROFT_MAX_RANK; i++) {
-        tensor->dims[i] = PyLong_AsLongLong(PyTuple_GetItem(shape, i));
-    }
-    return !PyErr_Occurred();
-}
-
 static bool take_operands(const State *state, const CroftSignature *signature, PyObject *list,
                           Operands *operands) {
     if (PyList_Size(list) != signature->input_count + signature->result_count) {
@@ -276,7 +309,8 @@ static bool take_operands(const State *state, const CroftSignature *signature, P
     operands->count = PyList_Size(list);
     operands->tensors = PyMem_Calloc((size_t)operands->count, sizeof(CroftTensor));
     operands->views = PyMem_Calloc((size_t)operands->count, sizeof(Py_buffer));
-    if (!operands->tensors || !operands->views) {
+    operands->donated = PyMem_Calloc((size_t)operands->count, sizeof(bool));
+    if (!operands->tensors || !operands->views || !operands->donated) {
         PyErr_NoMemory();
         return false;
     }
@@ -293,6 +327,18 @@ static bool take_operands(const State *state, const CroftSignature *signature, P
                                     : take_array(item, PyBUF_ND, &operands->views[i], tensor);
     }
     return taken;
+}
+
+static bool take_donated(PyObject *numbers, int input_count, bool *donated) {
+    for (Py_ssize_t i = 0; i < PyTuple_Size(numbers); i++) {
+        long number = PyLong_AsLong(PyTuple_GetItem(numbers, i));
+        if (number < 0 || number >= input_count) {
+            PyErr_SetString(PyExc_TypeError, "a call donates inputs by their numbers");
+            return false;
+        }
+        donated[number] = true;
+    }
+    return true;
 }
 
 // Takes over every result's buffer.
@@ -317,19 +363,23 @@ static PyObject *list_results(PyObject *module, const CroftTensor *results, int 
 static PyObject *call(PyObject *module, PyObject *arguments) {
     PyObject *list = NULL;
     CroftModel *model = NULL;
-    if (!PyArg_ParseTuple(arguments, "O&O!", unwrap_model, &model, &PyList_Type, &list)) {
+    PyObject *donated = NULL;
+    if (!PyArg_ParseTuple(arguments, "O&O!O!", unwrap_model, &model, &PyList_Type, &list,
+                          &PyTuple_Type, &donated)) {
         return NULL;
     }
     const CroftSignature *signature = croft_model_signature(model);
     __attribute__((cleanup(Operands_release))) Operands operands = {0};
-    if (!take_operands(PyModule_GetState(module), signature, list, &operands)) {
+    if (!take_operands(PyModule_GetState(module), signature, list, &operands) ||
+        !take_donated(donated, signature->input_count, operands.donated)) {
         return NULL;
     }
     CroftTensor *results = operands.tensors + signature->input_count;
     CroftError error;
     PyThreadState *thread = PyEval_SaveThread();
-    CroftStatus status = croft_model_call(model, operands.tensors, signature->input_count, results,
-                                          signature->result_count, &error);
+    CroftStatus status =
+        croft_model_call_donating(model, operands.tensors, operands.donated, signature->input_count,
+                                  results, signature->result_count, &error);
     PyEval_RestoreThread(thread);
     return status == CROFT_OK ? list_results(module, results, signature->result_count)
                               : raise_error(&error);
@@ -362,6 +412,9 @@ PyMODINIT_FUNC PyInit__native(void) {
         {"seed", seed, METH_VARARGS},
         {"create_buffer", create_buffer, METH_VARARGS},
         {"read_buffer", read_buffer, METH_VARARGS},
+        {"truncate_buffer", truncate_buffer, METH_VARARGS},
+        {"state_result", state_result, METH_VARARGS},
+        {"copied_bytes", copied_bytes, METH_O},
         {"call", call, METH_VARARGS},
         {0},
     };

@@ -1,5 +1,5 @@
 # Running a plan on a device, apart from the cache and the network.
-croft_library(croft_runtime SOURCES device.c signature.c program*.c cpu/*.c vulkan/*.c
+croft_library(croft_runtime SOURCES device.c pitch.c signature.c program*.c cpu/*.c vulkan/*.c
               USES croft_formats ${CMAKE_DL_LIBS})
 
 # Pulling builds into a device's cache, and opening them.

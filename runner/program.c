@@ -73,6 +73,7 @@ Status program_resize(Program *program, Slot *slot, int64_t bytes, Error *error)
         TRY(device->methods->allocate(device, room, &slot->owned, error));
     }
     slot->buffer = slot->owned;
+    slot->state = NULL;
     slot->bytes = bytes;
     slot->peak_bytes = larger(slot->peak_bytes, bytes);
     return STATUS_OK;
@@ -283,6 +284,10 @@ static Status create_program(Device *device, const Plan *plan, Program **created
     }
     for (int i = 0; i < plan->results.count; i++) {
         program->result_numbers[plan->results.items[i].buffer] = i;
+    }
+    program->result_states = NEW_ARRAY(&arena, const PlanState *, plan->results.count);
+    FOR_EACH (state, plan->states) {
+        program->result_states[state->result] = state;
     }
     program->views = NEW_ARRAY(&arena, DeviceView, operands);
     program->scalars = NEW_ARRAY(&arena, int64_t, operands);

@@ -6,6 +6,7 @@
 #include "base/host_tensor.h"
 #include "base/seed.h"
 #include "runner/device.h"
+#include "runner/pitch.h"
 
 typedef struct Program Program;
 
@@ -61,6 +62,14 @@ typedef struct {
 Status program_call(Program *program, const HostTensor *inputs, HostTensor *results,
                     const ProgramWatch *watch, Error *error);
 
+// What a call may do with one of plan->states.
+typedef struct {
+    int64_t spare; // positions that the resident input has to spare along the state's axis
+    bool writable; // the input is resident, no other input shares it, and it may be written
+    bool grows;    // a result that gets other memory gets room to grow in
+    bool copied;   // set by the call if the result got other memory, and the input was copied there
+} Donation;
+
 // A call in parts, for callers that choose where tensors lie.
 typedef struct {
     const HostTensor *inputs;
@@ -73,13 +82,21 @@ typedef struct {
     void *context;
     const ProgramWatch *watch; // may be NULL
     Seed seed;
+    Donation *donations; // NULL, or one for each of plan->states
 } ProgramCall;
 
 // Runs the plan. Its work may still be queued, so program_finish follows unless this fails.
 Status program_start(Program *program, const ProgramCall *call, Error *error);
-// The type of a result of the last call, and where it lies.
-Status program_result(const Program *program, int number, TensorType *type, DeviceView *view,
-                      Error *error);
+
+typedef struct {
+    TensorType type;
+    DeviceView view; // with its spare room
+    Pitch pitch;     // it has spare room only if its donation allowed that
+    bool in_place;   // it lies in the buffer of its state's input, which was writable
+} ProgramResult;
+
+// A result of the last call, and where it lies.
+Status program_result(const Program *program, int number, ProgramResult *result, Error *error);
 // Waits for the device. Unless `results` is NULL, it fills them in as program_call does.
 Status program_finish(Program *program, HostTensor *results, Error *error);
 

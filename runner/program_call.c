@@ -153,8 +153,8 @@ static Status assign(int64_t *to, int64_t value) {
     return STATUS_OK;
 }
 
-static Status allocate(Program *program, int32_t number, int64_t bytes, const ProgramCall *call,
-                       Error *error) {
+Status program_allocate(Program *program, int32_t number, int64_t bytes, const ProgramCall *call,
+                        Error *error) {
     Slot *slot = &program->slots[number];
     DeviceBuffer *placed = NULL;
     if (call->place && program->result_numbers[number] >= 0) {
@@ -194,7 +194,7 @@ static inline Status run_step(Program *program, const PlanStep *step, const Prog
     case PLAN_ASSERT:
         return r[step->a] ? STATUS_OK : fail_assertion(program, step, error);
     case PLAN_ALLOCATE:
-        return allocate(program, step->number, larger(r[step->a], 0), call, error);
+        return program_allocate(program, step->number, larger(r[step->a], 0), call, error);
     case PLAN_COPY:
         return copy_views(program, step, usage ? usage + program->plan->executables.count : NULL,
                           error);
@@ -206,6 +206,8 @@ static inline Status run_step(Program *program, const PlanStep *step, const Prog
         return start_check(program, step, error);
     case PLAN_SEED:
         return assign(&r[step->a], seed_word(&program->seed, r[step->b]));
+    case PLAN_REUSE:
+        return program_reuse(program, step, call, error);
     case PLAN_JUMP:
     case PLAN_JUMP_IF_ZERO:
         *next = step->op == PLAN_JUMP || r[step->a] == 0 ? step->number : *next;
@@ -221,6 +223,16 @@ static void trace_step(const Program *program, int number, const ProgramWatch *w
     watch->trace(watch->context, buffer_text(&line));
 }
 
+static bool overwrites_input(const Program *program, const PlanStep *step) {
+    FOR_EACH (view, step->views) {
+        const PlanState *state = program->slots[view->buffer].state;
+        if (view->written && state && state->overwrites) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static Status run_steps(Program *program, const ProgramCall *call, Error *error) {
     const ProgramWatch *watch = call->watch;
     const PlanSteps *steps = &program->plan->steps;
@@ -229,6 +241,10 @@ static Status run_steps(Program *program, const ProgramCall *call, Error *error)
             trace_step(program, next, watch);
         }
         const PlanStep *step = &steps->items[next++];
+        // A position that a check refuses must not cost the caller an element.
+        if (program->checks.count && overwrites_input(program, step)) {
+            TRY(checks_finish(&program->checks, program->device, error));
+        }
         if (run_step(program, step, call, &next, error) != STATUS_OK) {
             // These may fail for an earlier check, whose message names its own node.
             bool settles_checks = step->op == PLAN_CHECK || step->op == PLAN_READ;
@@ -253,6 +269,7 @@ static Status bind_and_run(Program *program, const ProgramCall *call, Error *err
     for (int i = 0; i < plan->inputs.count; i++) {
         TRY(bind_input(program, i, call, error));
     }
+    TRY(program_bind_states(program, call, error));
     program->seed = call->seed;
     return run_steps(program, call, error);
 }
@@ -272,17 +289,22 @@ Status program_start(Program *program, const ProgramCall *call, Error *error) {
     return drain_if_failed(program, bind_and_run(program, call, error), error);
 }
 
-Status program_result(const Program *program, int number, TensorType *type, DeviceView *view,
-                      Error *error) {
+Status program_result(const Program *program, int number, ProgramResult *result, Error *error) {
     const PlanPort *port = &program->plan->results.items[number];
     const Slot *slot = &program->slots[port->buffer];
+    TensorType *type = &result->type;
     *type = port->type;
     for (int i = port->type.rank - 1; i >= 0; i--) {
         type->dims[i] = program->registers[port->sizes[i]];
         type->rank -= type->dims[i] == PLAN_NO_AXIS && type->rank == i + 1;
     }
-    *view = (DeviceView){slot->buffer, 0, tensor_type_bytes(type)};
-    if (view->length < 0 || view->length > slot->bytes) {
+    const PlanState *state = program->result_states[number];
+    bool grows = state && state->axis != PLAN_NO_AXIS;
+    result->pitch = grows ? pitch_of(type, state->axis, program->registers[state->result_spare])
+                          : pitch_dense(tensor_type_bytes(type));
+    result->in_place = slot->state != NULL;
+    result->view = (DeviceView){slot->buffer, 0, pitch_span_bytes(result->pitch)};
+    if (result->view.length < 0 || result->view.length > slot->bytes) {
         return FAIL(error, STATUS_INVALID, "result %d is a %s in a buffer of %" PRId64 " bytes",
                     number, tensor_type_text(type).text, slot->bytes);
     }
@@ -291,10 +313,11 @@ Status program_result(const Program *program, int number, TensorType *type, Devi
 
 static Status fetch_results(Program *program, HostTensor *results, Error *error) {
     for (int i = 0; results && i < program->plan->results.count; i++) {
-        DeviceView view;
-        TRY(program_result(program, i, &results[i].type, &view, error));
+        ProgramResult result;
+        TRY(program_result(program, i, &result, error));
+        results[i].type = result.type;
         TRY(program_fetch(program, &program->slots[program->plan->results.items[i].buffer],
-                          view.length, &program->host_results[i], &results[i].data, error));
+                          result.view.length, &program->host_results[i], &results[i].data, error));
     }
     return STATUS_OK;
 }

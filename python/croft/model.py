@@ -89,7 +89,11 @@ class Device:
 
 
 class Model:
-    """One function of a build, on a device. Any thread may call it, and a call releases the GIL."""
+    """One function of a build, on a device. Any thread may call it, and a call releases the GIL.
+
+    `state` has the number of each input that a result continues, such as a KV cache, and the
+    number of that result.
+    """
 
     def __init__(self, device: Device, source: str, function: str | None) -> None:
         self.device = device
@@ -99,6 +103,10 @@ class Model:
         inputs, results, self.warning = opened[5:]
         self.inputs = tuple(Port(name, dtype_of(kind), shape) for name, kind, shape in inputs)
         self.results = tuple(Port(name, dtype_of(kind), shape) for name, kind, shape in results)
+        continuing = (_native.state_result(self._handle, n) for n in range(len(inputs)))
+        self.state = {number: result for number, result in enumerate(continuing) if result >= 0}
+        self._input_numbers: dict[int | str, int] = {n: n for n in range(len(inputs))}
+        self._input_numbers |= {port.name: n for n, port in enumerate(self.inputs) if port.name}
         self._static_shapes: list[Any] = [
             None if None in port.shape else port.shape for port in self.results
         ]
@@ -114,11 +122,16 @@ class Model:
         *,
         keep: Collection[int] = (),
         out: Mapping[int, Array] | None = None,
+        donate: Collection[int | str] = (),
     ) -> list[Any]:
         """A list of the results. Those whose numbers are in `keep` stay on the device.
 
         `out` gives arrays, by the results' numbers, to write in place of new ones. For a result
         of dynamic size, that may be any array with the room, and a view of its start is returned.
+
+        `donate` gives inputs up, by their numbers or names. The result that continues one stays
+        on the device, and is made in its memory. A donated DeviceArray cannot be used again
+        unless the call fails. A numpy array is never written.
         """
         if not isinstance(inputs, (tuple, list)):
             if not isinstance(inputs, Mapping):
@@ -127,22 +140,37 @@ class Model:
         if len(inputs) != len(self.inputs):
             raise InvalidError(f"{self!r} takes {len(self.inputs)} inputs, not {len(inputs)}")
         operands = list(map(as_input, inputs, self.inputs, range(len(inputs))))
+        donated = self._donated_numbers(donate) if donate else ()
         keep = frozenset(keep) if keep else ()
+        if donated:
+            continued = {self.state[number] for number in donated if number in self.state}
+            keep = continued.difference(out or ()).union(keep)
         results: list[Any] = []
         for number, shape in enumerate(self._static_shapes):
             fresh = shape is not None and number not in keep and not (out and number in out)
             results.append(np.empty(shape, self.results[number].dtype) if fresh else None)
         if keep or out:
             self._place_results(results, keep, out or {})
-        if self._handle is None:
-            raise InvalidError(f"{self!r} is closed")
-        for number, (buffer, shape) in enumerate(_native.call(self._handle, operands + results)):
+        made = _native.call(self._open_handle(), operands + results, donated)
+        for number, (buffer, shape) in enumerate(made):
             if buffer is not None:
                 tensor = DeviceArray(buffer, shape, self.results[number].dtype)
                 results[number] = tensor if number in keep else on_host(tensor)
             elif out and results[number].shape != shape:
                 results[number] = np.ndarray(shape, results[number].dtype, results[number])
         return results
+
+    def _open_handle(self) -> object:
+        handle = self._handle
+        if handle is None:
+            raise InvalidError(f"{self!r} is closed")
+        return handle
+
+    def _donated_numbers(self, donate: Collection[int | str]) -> tuple[int, ...]:
+        try:
+            return tuple(map(self._input_numbers.__getitem__, donate))
+        except KeyError as unknown:
+            raise InvalidError(f"{self!r} has no input {unknown} to donate") from None
 
     def _place_results(
         self, results: list[Any], keep: Collection[int], out: Mapping[int, Array]
@@ -176,17 +204,18 @@ class Model:
 
     def is_replaced(self) -> bool:
         """Whether a pull, such as by `croft pull --watch`, has moved its reference on since."""
-        if self._handle is None:
-            raise InvalidError(f"{self!r} is closed")
-        return _native.is_replaced(self._handle)
+        return _native.is_replaced(self._open_handle())
+
+    @property
+    def copied_bytes(self) -> int:
+        """The bytes of state that its calls have copied so far. A call in place adds none."""
+        return _native.copied_bytes(self._open_handle())
 
     def seed(self, number: int) -> None:
         """Makes the calls that follow repeatable. The first draws as `croft run --seed` does."""
-        if self._handle is None:
-            raise InvalidError(f"{self!r} is closed")
         if not 0 <= operator.index(number) < 2**64:
             raise InvalidError(f"a seed is from 0 to 2**64 - 1, and not {number}")
-        _native.seed(self._handle, operator.index(number))
+        _native.seed(self._open_handle(), operator.index(number))
 
     def close(self) -> None:
         """Frees its memory, once the calls in progress end. So does dropping the model."""

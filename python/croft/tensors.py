@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+import operator
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,10 @@ def dtype_of(element: int) -> np.dtype[Any]:
 
 
 class DeviceArray:
-    """A tensor on a device, which any model of that device takes as an input. It never changes."""
+    """A tensor on a device, which any model of that device takes as an input.
+
+    No call changes it, unless it is donated to that call. It cannot be used after that.
+    """
 
     __slots__ = ("buffer", "dtype", "shape")
 
@@ -39,6 +43,21 @@ class DeviceArray:
         array = np.empty(self.shape, self.dtype)
         _native.read_buffer(self.buffer, array)
         return array
+
+    def truncate(self, length: int, axis: int) -> None:
+        """Keeps the first `length` positions along the axis, and the rest as room to grow in.
+
+        Nothing is copied. It takes a cache back to an earlier token, or with 0 reserves room.
+        """
+        length, axis = operator.index(length), operator.index(axis)
+        if not -len(self.shape) <= axis < len(self.shape) or not 0 <= length <= self.shape[axis]:
+            raise InvalidError(f"{self!r} cannot be truncated to {length} along axis {axis}")
+        if self.dtype.name not in ELEMENTS:
+            raise InvalidError(f"no model takes {self!r}")
+        axis %= len(self.shape)
+        element = ELEMENTS.index(self.dtype.name)
+        _native.truncate_buffer((self.buffer, self.shape), element, axis, length)
+        self.shape = (*self.shape[:axis], length, *self.shape[axis + 1 :])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:

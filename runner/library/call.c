@@ -11,11 +11,13 @@
 typedef struct {
     CroftModel *model;
     const CroftTensor *inputs;
+    const bool *donated; // may be NULL
     int input_count;
     CroftTensor *results;
     int result_count;
     Seat *seat;
     Device *device;
+    int entered; // so many inputs have their entry in seat->buffers
     bool too_small;
 } Call;
 
@@ -30,35 +32,91 @@ static Status check_alignment(const char *what, int number, const void *data, El
     return STATUS_OK;
 }
 
-// `span` is where the host has it.
-static Status take_input(const Call *call, int number, Span *span, Error *error) {
-    const CroftTensor *input = &call->inputs[number];
-    const PlanPort *port = &call->model->function.plan.inputs.items[number];
-    HostTensor *tensor = &call->seat->inputs[number];
-    if ((unsigned)input->element > CROFT_C128 || (unsigned)input->rank > CROFT_MAX_RANK) {
-        return FAIL(error, STATUS_INVALID, "input %d has no valid element or rank", number);
-    }
-    tensor->type.element = (ElementType)input->element;
-    tensor->type.rank = input->rank;
-    memcpy(tensor->type.dims, input->dims, sizeof input->dims);
-    TRY(signature_check_input(number, port->name, &port->type, &tensor->type, error));
+static bool is_donated(const Call *call, int number) {
+    return call->donated && call->donated[number];
+}
 
-    const CroftBuffer *buffer = input->buffer;
-    if (buffer && buffer->device != call->model->device) {
+// Leaves the buffers of a call's inputs at the end of a scope.
+typedef Call *EnteredInputs;
+
+static void EnteredInputs_release(const EnteredInputs *entered) {
+    const Call *call = *entered;
+    for (int i = 0; i < call->entered; i++) {
+        CroftBuffer *buffer = call->inputs[i].buffer;
+        if (call->seat->buffers[i] != buffer) {
+            croft_buffer_release(call->seat->buffers[i]);
+        }
+        if (buffer) {
+            buffer_leave(buffer);
+        }
+    }
+}
+
+static Status enter_buffer(const Call *call, int number, Error *error) {
+    const CroftBuffer *buffer = call->inputs[number].buffer;
+    if (buffer->device != call->model->device) {
         return FAIL(error, STATUS_INVALID, "input %d is on another device", number);
     }
-    if (buffer && buffer_check_kept(buffer, error) != STATUS_OK) {
+    if (buffer_enter(buffer, is_donated(call, number), error) == STATUS_OK) {
+        return STATUS_OK;
+    }
+    for (int i = 0; i < number; i++) {
+        if (call->inputs[i].buffer == buffer) {
+            return FAIL(error, STATUS_INVALID,
+                        "inputs %d and %d are one buffer, which is donated: give each its own", i,
+                        number);
+        }
+    }
+    return error_prefix(error, "input %d", number);
+}
+
+// Says what the plan may do with an input. Spare room that the plan cannot step over is removed.
+static Status offer_input(const Call *call, int number, Error *error) {
+    Seat *seat = call->seat;
+    const CroftBuffer *buffer = seat->buffers[number];
+    int state_number = call->model->input_states[number];
+    int64_t spare = -1;
+    if (state_number >= 0) {
+        const PlanState *state = &call->model->function.plan.states.items[state_number];
+        bool grows = is_donated(call, number) && !call->results[state->result].data;
+        spare = buffer ? pitch_spare(buffer->pitch, &seat->inputs[number].type, state->axis) : -1;
+        spare = spare <= PLAN_MAX_SPARE ? spare : -1;
+        seat->donations[state_number] = (Donation){larger(spare, 0), grows && buffer, grows};
+    }
+    if (buffer && spare < 0 && pitch_has_gaps(buffer->pitch)) {
+        call->model->copied_bytes += croft_buffer_bytes(buffer);
+        return buffer_copy_dense(buffer, call->device, &seat->buffers[number], error);
+    }
+    return STATUS_OK;
+}
+
+// `span` is where the host has it.
+static Status take_input(Call *call, int number, Span *span, Error *error) {
+    const CroftTensor *input = &call->inputs[number];
+    const PlanPort *port = &call->model->function.plan.inputs.items[number];
+    Seat *seat = call->seat;
+    HostTensor *tensor = &seat->inputs[number];
+    if (!tensor_read_type(input, &tensor->type)) {
+        return FAIL(error, STATUS_INVALID, "input %d has no valid element or rank", number);
+    }
+    TRY(signature_check_input(number, port->name, &port->type, &tensor->type, error));
+
+    TRY(input->buffer ? enter_buffer(call, number, error) : STATUS_OK);
+    seat->buffers[call->entered++] = input->buffer;
+    if (input->buffer && buffer_check_kept(input->buffer, error) != STATUS_OK) {
         return error_prefix(error, "input %d", number);
     }
     size_t bytes = (size_t)tensor_type_bytes(&tensor->type);
     size_t given = input->data ? input->bytes : 0;
-    given = buffer ? (size_t)buffer->bytes : given;
+    given = input->buffer ? croft_buffer_bytes(input->buffer) : given;
     if (bytes > given) {
         return FAIL(error, STATUS_INVALID, "input %d is %s, which takes %zu bytes, and has %zu",
                     number, tensor_type_text(&tensor->type).text, bytes, given);
     }
-    tensor->data = buffer ? buffer->memory->host : input->data;
-    call->seat->resident[number] = buffer ? buffer->memory : NULL;
+    TRY(offer_input(call, number, error));
+    DeviceBuffer *memory = input->buffer ? seat->buffers[number]->allocation->memory : NULL;
+    tensor->data = memory ? memory->host : input->data;
+    seat->resident[number] = memory;
     uintptr_t start = (uintptr_t)tensor->data;
     *span = (Span){start, start ? start + bytes : 0, number};
     return check_alignment("input", number, tensor->data, tensor->type.element, error);
@@ -113,30 +171,75 @@ static Status place_result(void *context, int number, int64_t bytes, DeviceBuffe
         *buffer = call->device->binds_host_memory && bytes <= borrowed->bytes ? borrowed : NULL;
         return STATUS_OK;
     }
-    if (!result->buffer || result->buffer->memory->bytes < bytes) {
-        croft_buffer_release(result->buffer);
-        result->buffer = NULL;
-        TRY(spares_take(call->model->device, bytes, &result->buffer, error));
+    CroftDevice *device = call->model->device;
+    TRY(result->buffer ? STATUS_OK : buffer_new(device, &result->buffer, error));
+    Allocation **allocation = &result->buffer->allocation;
+    if (!*allocation || (*allocation)->memory->bytes < bytes) {
+        spares_give(device, *allocation);
+        *allocation = NULL;
+        TRY(spares_take(device, bytes, allocation, error));
     }
-    *buffer = result->buffer->memory;
+    *buffer = (*allocation)->memory;
     return STATUS_OK;
+}
+
+// A result that lies in a donated input has no allocation until hand_over gives it that one.
+static Status keep_result(const Call *call, CroftTensor *result, const ProgramResult *made,
+                          Error *error) {
+    CroftDevice *device = call->model->device;
+    TRY(result->buffer ? STATUS_OK : buffer_new(device, &result->buffer, error));
+    CroftBuffer *buffer = result->buffer;
+    buffer->pitch = made->pitch;
+    if (made->in_place) {
+        spares_give(device, buffer->allocation);
+        buffer->allocation = NULL;
+        return STATUS_OK;
+    }
+    return buffer->allocation ? STATUS_OK : spares_take(device, 0, &buffer->allocation, error);
+}
+
+// Ends a call that has succeeded. Nothing here can fail.
+static void hand_over(const Call *call) {
+    FOR_EACH (state, call->model->function.plan.states) {
+        CroftBuffer *result = call->results[state->result].buffer;
+        if (result && !result->allocation) {
+            CroftBuffer *input = call->seat->buffers[state->input];
+            result->allocation = input->allocation;
+            input->allocation = NULL;
+        }
+    }
+    for (int i = 0; i < call->input_count; i++) {
+        CroftBuffer *buffer = call->inputs[i].buffer;
+        if (buffer && is_donated(call, i)) {
+            spares_give(buffer->device, buffer->allocation);
+            buffer->allocation = NULL;
+            buffer->pitch = pitch_dense(0);
+        }
+    }
+}
+
+static void count_copies(const Call *call) {
+    const Plan *plan = &call->model->function.plan;
+    for (int i = 0; i < plan->states.count; i++) {
+        if (call->seat->donations[i].copied) {
+            const HostTensor *input = &call->seat->inputs[plan->states.items[i].input];
+            call->model->copied_bytes += (uint64_t)tensor_type_bytes(&input->type);
+        }
+    }
 }
 
 // A result that does not fit is noted, and the others go on, so that all have their sizes.
 static Status deliver_result(Call *call, int number, Error *error) {
     CroftTensor *result = &call->results[number];
-    TensorType type;
-    DeviceView view;
-    TRY(program_result(call->seat->program, number, &type, &view, error));
+    ProgramResult made;
+    TRY(program_result(call->seat->program, number, &made, error));
+    TensorType type = made.type;
+    DeviceView view = made.view;
     result->element = (CroftElement)type.element;
     result->rank = type.rank;
     memcpy(result->dims, type.dims, sizeof result->dims);
     if (!result->data) {
-        if (!result->buffer) {
-            TRY(spares_take(call->model->device, 0, &result->buffer, error));
-        }
-        result->buffer->bytes = view.length;
-        return STATUS_OK;
+        return keep_result(call, result, &made, error);
     }
     if ((size_t)view.length > result->bytes && !call->too_small) {
         call->too_small = true;
@@ -152,6 +255,7 @@ static Status deliver_result(Call *call, int number, Error *error) {
 
 static Status run_seated(Call *call, Error *error) {
     Seat *seat = call->seat;
+    SCOPED(EnteredInputs) entered = call;
     for (int i = 0; i < call->input_count; i++) {
         TRY(take_input(call, i, &seat->spans[i], error));
     }
@@ -160,8 +264,12 @@ static Status run_seated(Call *call, Error *error) {
     }
     TRY(check_overlaps(seat->spans, call->input_count + call->result_count, error));
     CroftModel *model = call->model;
-    ProgramCall parts = {seat->inputs, seat->resident, place_result, call,
-                         .seed = {model->has_seed, model->seed, model->calls++}};
+    ProgramCall parts = {seat->inputs,
+                         seat->resident,
+                         place_result,
+                         call,
+                         .seed = {model->has_seed, model->seed, model->calls++},
+                         seat->donations};
     TRY(program_start(seat->program, &parts, error));
     Status status = STATUS_OK;
     for (int i = 0; i < call->result_count && status == STATUS_OK; i++) {
@@ -171,7 +279,10 @@ static Status run_seated(Call *call, Error *error) {
     Status finished = program_finish(seat->program, NULL, status == STATUS_OK ? error : &later);
     status = status == STATUS_OK ? finished : status;
     call->too_small &= status == STATUS_OK;
-    return call->too_small ? STATUS_INVALID : status;
+    TRY(call->too_small ? STATUS_INVALID : status);
+    count_copies(call);
+    hand_over(call);
+    return STATUS_OK;
 }
 
 static Status run(void *context, Error *error) {
@@ -210,10 +321,27 @@ void croft_model_seed(CroftModel *model, uint64_t seed) {
     model->calls = 0;
 }
 
+int croft_model_state_result(const CroftModel *model, int input) {
+    int state =
+        input >= 0 && input < model->signature.input_count ? model->input_states[input] : -1;
+    return state < 0 ? -1 : model->function.plan.states.items[state].result;
+}
+
+uint64_t croft_model_copied_bytes(const CroftModel *model) {
+    return model->copied_bytes;
+}
+
 CroftStatus croft_model_call(CroftModel *model, const CroftTensor *inputs, int input_count,
                              CroftTensor *results, int result_count, CroftError *error) {
+    return croft_model_call_donating(model, inputs, NULL, input_count, results, result_count,
+                                     error);
+}
+
+CroftStatus croft_model_call_donating(CroftModel *model, const CroftTensor *inputs,
+                                      const bool *donated, int input_count, CroftTensor *results,
+                                      int result_count, CroftError *error) {
     Error cause;
-    Call call = {model, inputs, input_count, results, result_count};
+    Call call = {model, inputs, donated, input_count, results, result_count};
     for (int i = 0; results && i < result_count; i++) {
         results[i].buffer = NULL;
     }

@@ -81,15 +81,16 @@ void croft_device_close(CroftDevice *device);
 
 // ---- Buffers
 
-// Memory of a device, which holds a tensor between calls. No call changes its contents, and every
-// model of the device can read it.
+// Memory of a device, which holds a tensor between calls. Every model of the device can read it,
+// and no call changes it unless it is donated: see "State" below.
 typedef struct CroftBuffer CroftBuffer;
 
 CroftStatus croft_buffer_create(CroftDevice *device, const void *contents, size_t bytes,
                                 CroftBuffer **buffer, CroftError *error);
 size_t croft_buffer_bytes(const CroftBuffer *buffer);
-// Where the host can read the contents. NULL if only croft_buffer_read can, which is never so on
-// the CPU.
+// Where the host can read the contents, until the buffer is released, donated or truncated. NULL if
+// only croft_buffer_read can. On the CPU that is so only for state with spare room between its
+// rows.
 const void *croft_buffer_data(const CroftBuffer *buffer);
 // Copies the first `bytes` to the host.
 CroftStatus croft_buffer_read(const CroftBuffer *buffer, void *contents, size_t bytes,
@@ -122,7 +123,7 @@ size_t croft_element_bytes(CroftElement element);
 
 enum { CROFT_MAX_RANK = 16, CROFT_DYNAMIC = -1 };
 
-// Its elements are dense and in row-major order, either at `data` or in `buffer`.
+// Its elements are in row-major order, either dense at `data` or in `buffer`.
 typedef struct {
     CroftElement element;
     int rank;
@@ -191,6 +192,38 @@ void croft_model_close(CroftModel *model);
 // CROFT_TOO_SMALL, every result has its `dims`.
 CroftStatus croft_model_call(CroftModel *model, const CroftTensor *inputs, int input_count,
                              CroftTensor *results, int result_count, CroftError *error);
+
+// ---- State
+
+// State is an input that a result continues: a KV cache that the model appends to or writes a slice
+// of, or a tensor that it returns unchanged. This gives the number of that result, or -1.
+int croft_model_state_result(const CroftModel *model, int input);
+
+// As croft_model_call, but the caller gives up each input whose entry in `donated` is true. Where
+// such an input is state, and its result stays on the device, the result takes over its memory and
+// only the new elements are written. A result that grows gets spare room for later calls, which
+// croft_buffer_bytes, croft_buffer_read and other models do not see. An input at `data` is never
+// written, even if it is donated.
+//
+// After a success, each donated buffer is empty. Release it as any other; to use it is an error.
+// After a failure it is still the caller's. A cache that the model appends to is then as it was.
+// In other state, the elements that the call updates may have their new values, and no others do.
+//
+// It is CROFT_INVALID to donate a buffer that is also another input, or that another thread is
+// using. `donated` has `input_count` entries, or is NULL.
+CroftStatus croft_model_call_donating(CroftModel *model, const CroftTensor *inputs,
+                                      const bool *donated, int input_count, CroftTensor *results,
+                                      int result_count, CroftError *error);
+
+// How many bytes of state the model's calls have had to copy to other memory so far. It stays the
+// same over calls that update their state in place.
+uint64_t croft_model_copied_bytes(const CroftModel *model);
+
+// Cuts a tensor in a buffer down to its first `length` positions along `axis`, and updates its
+// `dims`. Nothing is copied, and the rest becomes spare room. So it takes a cache back to an
+// earlier token, and with a length of 0 it reserves room. A buffer has spare room along one axis
+// only.
+CroftStatus croft_tensor_truncate(CroftTensor *tensor, int axis, int64_t length, CroftError *error);
 
 #ifdef __cplusplus
 }

@@ -126,6 +126,13 @@ static void prepare(CroftModel *model) {
         .inputs = describe_ports(arena, plan->inputs.items, plan->inputs.count),
         .results = describe_ports(arena, plan->results.items, plan->results.count),
     };
+    model->input_states = NEW_ARRAY(arena, int, plan->inputs.count);
+    for (int i = 0; i < plan->inputs.count; i++) {
+        model->input_states[i] = -1;
+    }
+    for (int i = 0; i < plan->states.count; i++) {
+        model->input_states[plan->states.items[i].input] = i;
+    }
     model->seats = NEW_ARRAY(arena, Seat, model->device->lane_count);
 }
 
@@ -158,6 +165,8 @@ Status model_take_seat(CroftModel *model, const TakenLane *lane, Error *error) {
     seat->resident = NEW_ARRAY(&seat->arena, DeviceBuffer *, plan->inputs.count);
     seat->borrowed = NEW_ARRAY(&seat->arena, DeviceBuffer, plan->results.count);
     seat->spans = NEW_ARRAY(&seat->arena, Span, plan->inputs.count + plan->results.count);
+    seat->buffers = NEW_ARRAY(&seat->arena, CroftBuffer *, plan->inputs.count);
+    seat->donations = NEW_ARRAY(&seat->arena, Donation, plan->states.count);
     // Several lanes share the mapped weights, where each would have a copy.
     ProgramParts parts = pulled_program_parts(&model->build, &model->function,
                                               device->copies_weights && device->lane_count == 1);

@@ -14,6 +14,7 @@ typedef struct {
 } Lane;
 
 typedef struct Waiter Waiter;
+typedef struct Allocation Allocation;
 
 struct CroftDevice {
     atomic_int holders; // its opener, its models and its buffers
@@ -31,17 +32,24 @@ struct CroftDevice {
 
     pthread_mutex_t mutex; // guards Lane.taken and the rest
     Waiter *waiters;       // in the order in which they came
-    CroftBuffer *spares;   // released buffers, the newest first
+    Allocation *spares;    // of released buffers, the newest first
+};
+
+struct Allocation {
+    DeviceBuffer *memory; // `host`, or that of `gpu`
+    OpenDevice gpu;       // the first lane's when it was made, which may since be lost
+    DeviceBuffer host;
+    Allocation *next; // among the spares
 };
 
 struct CroftBuffer {
     CroftDevice *device;
-    int64_t bytes;
-    DeviceBuffer *memory; // `host`, or that of `gpu`
-    OpenDevice gpu;       // the first lane's when the buffer was made, which may since be lost
-    DeviceBuffer host;
-    CroftBuffer *next; // among the spares
+    Allocation *allocation; // NULL once it was donated
+    Pitch pitch;
+    atomic_int users; // that read it now, or BUFFER_CHANGING
 };
+
+enum { BUFFER_CHANGING = -1 };
 
 // Memory that a call reads or writes.
 typedef struct {
@@ -59,6 +67,8 @@ typedef struct {
     DeviceBuffer **resident;
     DeviceBuffer *borrowed; // for each result: the caller's memory
     Span *spans;
+    CroftBuffer **buffers; // for each input: the caller's, a dense copy of that, or NULL
+    Donation *donations;   // for each of the plan's states
 } Seat;
 
 struct CroftModel {
@@ -69,6 +79,8 @@ struct CroftModel {
     CroftSignature signature;
     CroftError warning; // its status is CROFT_OK if there is none
     Seat *seats;        // for each lane
+    int *input_states;  // for each input: its number among the plan's states, or -1
+    _Atomic uint64_t copied_bytes;
     // As in Seed.
     atomic_bool has_seed;
     _Atomic uint64_t seed, calls;
@@ -96,11 +108,26 @@ static inline bool device_is_host(const CroftDevice *device) {
 }
 
 // On a GPU, the caller of these two has taken the lane. The contents are undefined.
-Status spares_take(CroftDevice *device, int64_t bytes, CroftBuffer **buffer, Error *error);
+Status spares_take(CroftDevice *device, int64_t bytes, Allocation **allocation, Error *error);
 // Frees all but the newest spares, up to `bytes` of them.
 void spares_keep(CroftDevice *device, int64_t bytes);
+// `allocation` may be NULL.
+void spares_give(CroftDevice *device, Allocation *allocation);
+
+// A buffer with no memory yet.
+Status buffer_new(CroftDevice *device, CroftBuffer **buffer, Error *error);
+// Starts to use a buffer that is not donated, alone if it `changes` it. It fails if another thread
+// is in the way. buffer_leave follows a success.
+Status buffer_enter(const CroftBuffer *buffer, bool changes, Error *error);
+void buffer_leave(const CroftBuffer *buffer);
 // Fails if the buffer's contents went with a lost device. The caller has taken a lane.
 Status buffer_check_kept(const CroftBuffer *buffer, Error *error);
+// A copy with no spare room, made on the device of a lane that the caller has taken. The caller
+// releases it, even after a failure.
+Status buffer_copy_dense(const CroftBuffer *buffer, Device *device, CroftBuffer **copy,
+                         Error *error);
+// False if the tensor has no valid element or rank.
+bool tensor_read_type(const CroftTensor *tensor, TensorType *type);
 
 // Opens the model's program on a lane that the caller has taken, unless it is open.
 Status model_take_seat(CroftModel *model, const TakenLane *lane, Error *error);

@@ -107,14 +107,14 @@ WHERE id = ?1 AND name IS NOT NULL;
 -- FOLLOWER_SET: build, tag or '', device, who, offers, forced. A device that does not say which tag
 -- it followed (NULL) has croft 0.1.0, and is taken to follow each that is on the build.
 INSERT OR REPLACE INTO followers
-SELECT name, tag, ?3, ?4, ?5, ?6, ?1, iif(?2 IS NULL, 1, 2) FROM tags
+SELECT name, tag, ?3, ?4, ?5, ?6, ?1, iif(?2 IS NULL, 1, 3) FROM tags
 WHERE name = (SELECT name FROM builds WHERE id = ?1) AND iif(?2 IS NULL, build = ?1, tag = ?2)
   AND ?3 NOT LIKE 'runner:%';
 
--- FOLLOWER_UPGRADE: build, device, who. It reads plan format 2, whichever tag of the model it follows.
-UPDATE followers SET plan_format = 2
+-- FOLLOWER_UPGRADE: build, device, who. It reads plan format 3, whichever tag of the model it follows.
+UPDATE followers SET plan_format = 3
 WHERE (name, tag) IN (SELECT name, tag FROM tags JOIN builds USING (name) WHERE builds.id = ?1)
-  AND device = ?2 AND who = ?3 AND plan_format < 2;
+  AND device = ?2 AND who = ?3 AND plan_format < 3;
 
 -- FOLLOWER_KINDS: name, tag, how many devices of each kind to name
 SELECT build, offers, forced, plan_format, count(*),

@@ -56,6 +56,38 @@ static void ignore_line(void *context, const char *line) {
     (void)line;
 }
 
+// Donates every state's input, with room to spare. Other inputs lie in buffers too, and must stay
+// as they are.
+static void call_donating(Device *device, Program *program, const Plan *plan,
+                          const HostTensor *inputs, Arena *arena) {
+    DeviceBuffer **resident = NEW_ARRAY(arena, DeviceBuffer *, plan->inputs.count);
+    Donation *donations = NEW_ARRAY(arena, Donation, plan->states.count);
+    bool *writable = NEW_ARRAY(arena, bool, plan->inputs.count);
+    for (int i = 0; i < plan->inputs.count; i++) {
+        if (tensor_type_bytes(&inputs[i].type) > MOST_BYTES) {
+            return;
+        }
+        resident[i] = NEW(arena, DeviceBuffer);
+        *resident[i] = (DeviceBuffer){MOST_BYTES, NEW_ARRAY(arena, uint8_t, MOST_BYTES)};
+    }
+    for (int i = 0; i < plan->states.count; i++) {
+        donations[i] = (Donation){.spare = 2, .writable = i % 2 == 0, .grows = true};
+        writable[plan->states.items[i].input] = donations[i].writable;
+    }
+    Error error;
+    ProgramCall call = {inputs, resident, .donations = donations};
+    bool ran = program_start(program, &call, &error) == STATUS_OK;
+    for (int i = 0; ran && i < plan->results.count; i++) {
+        ProgramResult result;
+        fuzz_require(program_result(program, i, &result, &error) != STATUS_OK ||
+                     result.view.length <= result.view.buffer->bytes);
+    }
+    device->methods->finish(device, &error);
+    for (int i = 0; i < plan->inputs.count; i++) {
+        fuzz_require(writable[i] || memcmp(resident[i]->host, ZEROS, MOST_BYTES) == 0);
+    }
+}
+
 static void call(Device *device, const Plan *plan, Arena *arena) {
     Bytes *contents = NEW_ARRAY(arena, Bytes, plan->buffers.count);
     for (int i = 0; i < plan->buffers.count; i++) {
@@ -74,12 +106,15 @@ static void call(Device *device, const Plan *plan, Arena *arena) {
     ProgramParts parts = {plan, NEW_ARRAY(arena, Bytes, plan->executables.count), contents};
     HostTensor *results = NEW_ARRAY(arena, HostTensor, plan->results.count);
     SCOPED(OpenProgram) program = NULL;
-    if (program_open(device, &parts, &program, &error) == STATUS_OK &&
-        program_call(program, inputs, results, &(ProgramWatch){ignore_line}, &error) == STATUS_OK) {
+    if (program_open(device, &parts, &program, &error) != STATUS_OK) {
+        return;
+    }
+    if (program_call(program, inputs, results, &(ProgramWatch){ignore_line}, &error) == STATUS_OK) {
         for (int i = 0; i < plan->results.count; i++) {
             digest_of(host_tensor_bytes(&results[i]));
         }
     }
+    call_donating(device, program, plan, inputs, arena);
 }
 
 // A plan may rightly loop for ever.

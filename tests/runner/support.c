@@ -111,3 +111,14 @@ Plan sample_plan(Arena *arena) {
          between(arena, &plan, PLAN_COPY, SAMPLE_DERIVED, SAMPLE_COPIED, sixteen));
     return plan;
 }
+
+Plan sample_plan_with_state(Arena *arena) {
+    Plan plan = sample_plan(arena);
+    PlanState state = {.overwrites = true};
+    state.input_spare = plan_add_register(arena, &plan, 0);
+    state.result_spare = plan_add_register(arena, &plan, 0);
+    PUSH(arena, &plan.states, state);
+    Register copies = plan_add_register(arena, &plan, 0);
+    plan.steps.items[3] = (PlanStep){PLAN_REUSE, copies, plan.inputs.items[0].sizes[0]};
+    return plan;
+}

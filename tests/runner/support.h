@@ -48,3 +48,5 @@ enum {
 // Takes x: ?xi32 and the weight w: 4xi32, and gives 3x and 35w, where 5w and then 35w are derived.
 // It asserts that x is shorter than 1,000,000. Its one executable is the kernel "scale".
 Plan sample_plan(Arena *arena);
+// The same, with x and 3x as a state. Its step 3 is the PLAN_REUSE that makes that result.
+Plan sample_plan_with_state(Arena *arena);

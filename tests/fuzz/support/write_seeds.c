@@ -66,6 +66,10 @@ int main(int argc, char **argv) {
     plan_encode(&plan, &bytes);
     folder_put(&folder, "plan/sample", buffer_bytes(&bytes));
     buffer_clear(&bytes);
+    Plan with_state = sample_plan_with_state(&arena);
+    plan_encode(&with_state, &bytes);
+    folder_put(&folder, "plan/state", buffer_bytes(&bytes));
+    buffer_clear(&bytes);
     write_build(&bytes, plan);
     folder_put(&folder, "request/build", buffer_bytes(&bytes));
     folder_put(&folder, "elf/scale", read_kernel(&arena, "scale"));
