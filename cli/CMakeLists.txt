@@ -1,6 +1,6 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c commands/*.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c commands/*.c run/*.c)
 add_executable(croft ${sources})
 croft_expose_headers(croft)
-target_link_libraries(croft PRIVATE croft_submit croft_tester)
+target_link_libraries(croft PRIVATE croft_api croft_submit croft_tester)
 target_link_options(croft PRIVATE -static-libgcc) # one library less to load at each start
 add_dependencies(croft croft-worker)

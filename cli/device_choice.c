@@ -4,36 +4,61 @@
 
 #include "submit/model_file.h"
 
-static Status force_target(DeviceChoice *choice, const char *name, const char *text, Error *error) {
+static Status force_target(DeviceChoice *choice, const Invocation *invocation, bool runs_file,
+                           Error *error) {
+    const char *text = flag_text(invocation, FLAG_TARGET, NULL);
+    if (!text) {
+        return STATUS_OK;
+    }
     const Device *device = choice->request.device;
     // The model's own target takes the place of this one once its file is open.
-    bool from_file = strcmp(text, TARGET_FROM_SOURCE) == 0 && choice->runs_file;
+    bool from_file = strcmp(text, TARGET_FROM_SOURCE) == 0 && runs_file;
     if (target_parse(from_file ? "vulkan" : text, &choice->forced, error) != STATUS_OK) {
         return error->status = STATUS_USAGE;
     }
     if (!device || !target_same_family(&device->target, &choice->forced)) {
-        return FAIL(error, STATUS_USAGE, "--device=%s does not run --target=%s", name, text);
+        return FAIL(error, STATUS_USAGE, "--device=%s does not run --target=%s", choice->name,
+                    text);
     }
     choice->request.forced = &choice->forced;
     return STATUS_OK;
 }
 
-Status device_choice_open(DeviceChoice *choice, const Invocation *invocation, Error *error) {
-    BuildRequest *request = &choice->request;
-    TRY(cache_open_at_home(&request->cache, error));
+static Status read_flags(DeviceChoice *choice, const Invocation *invocation, Error *error) {
+    Cache *cache = &choice->request.cache;
+    TRY(cache_open_at_home(cache, error));
     int64_t threads = 0;
     TRY(flag_integer(invocation, FLAG_THREADS, 1, DEVICE_MAX_THREADS, &threads, error));
+    choice->name = flag_text(invocation, FLAG_DEVICE, "cpu");
     choice->options = (DeviceOptions){
         .threads = (int)threads,
         .guard_pages = flag_given(invocation, FLAG_GUARD_PAGES),
-        .cache_folder = arena_format(invocation->arena, "%s/pipelines", request->cache.folder),
+        .cache_folder = arena_format(invocation->arena, "%s/pipelines", cache->folder),
     };
-    const char *name = choice->name = flag_text(invocation, FLAG_DEVICE, "cpu");
-    if (strcmp(name, "reference") != 0) {
-        TRY(device_open(name, &choice->options, &request->device, error));
+    return STATUS_OK;
+}
+
+static bool is_reference(const DeviceChoice *choice) {
+    return strcmp(choice->name, "reference") == 0;
+}
+
+Status device_choice_open(DeviceChoice *choice, const Invocation *invocation, Error *error) {
+    TRY(read_flags(choice, invocation, error));
+    if (!is_reference(choice)) {
+        TRY(device_open(choice->name, &choice->options, &choice->request.device, error));
     }
-    const char *target = flag_text(invocation, FLAG_TARGET, NULL);
-    return target ? force_target(choice, name, target, error) : STATUS_OK;
+    return force_target(choice, invocation, false, error);
+}
+
+Status device_choice_open_in_library(DeviceChoice *choice, const Invocation *invocation,
+                                     bool runs_file, bool copies_weights, Error *error) {
+    TRY(read_flags(choice, invocation, error));
+    if (!is_reference(choice)) {
+        CroftOptions options = {choice->name, choice->options.threads, copies_weights};
+        TRY(library_open_device(&options, choice->options.guard_pages, &choice->library, error));
+        choice->request.device = device_share(library_device(choice->library));
+    }
+    return force_target(choice, invocation, runs_file, error);
 }
 
 Status device_choice_renew(DeviceChoice *choice, Error *error) {
@@ -43,4 +68,5 @@ Status device_choice_renew(DeviceChoice *choice, Error *error) {
 
 void DeviceChoice_release(DeviceChoice *choice) {
     OpenDevice_release(&choice->request.device);
+    croft_device_close(choice->library);
 }

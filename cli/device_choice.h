@@ -2,22 +2,25 @@
 #pragma once
 
 #include "cli/command.h"
-#include "runner/pull.h"
+#include "runner/library/private.h"
 
 #define DEVICE_FLAGS (FLAG_BIT(DEVICE) | FLAG_BIT(TARGET) | FLAG_BIT(THREADS))
 
 // Start it as {0}, and do not move it.
 typedef struct {
-    bool runs_file; // the caller sets it first
     const char *name;
     DeviceOptions options;
     Target forced;
     // Its `device` is NULL for the reference device. Its `reference` is the caller's to fill.
     BuildRequest request;
+    CroftDevice *library; // the same device, if libcroft opened it
 } DeviceChoice;
 
 // Reads --device, --target, --threads and --guard-pages, and opens the device.
 Status device_choice_open(DeviceChoice *choice, const Invocation *invocation, Error *error);
+// The same, for calls through libcroft. If the command `runs_file`, the file may state the target.
+Status device_choice_open_in_library(DeviceChoice *choice, const Invocation *invocation,
+                                     bool runs_file, bool copies_weights, Error *error);
 // Opens the device again if it was lost.
 Status device_choice_renew(DeviceChoice *choice, Error *error);
 void DeviceChoice_release(DeviceChoice *choice);

@@ -1,8 +1,8 @@
 #include "cli/pulling.h"
 
+#include <inttypes.h>
 #include <unistd.h>
 
-#include "runner/opening.h"
 #include "terminal/streams.h"
 
 static void show_progress(int64_t done_bytes, int64_t total_bytes) {
@@ -38,4 +38,24 @@ Status pull_ask_farm(const Invocation *invocation, const BuildRequest *request, 
     }
     FarmAddress address = farm_address_from_environment(url);
     return build_ask_farm(&address, request, manifest, error);
+}
+
+static Status ask_farm(void *invocation, const BuildRequest *request, Digest *manifest,
+                       Error *error) {
+    return pull_ask_farm(invocation, request, manifest, error);
+}
+
+static Status pull(void *invocation, const BuildRequest *request, Error *error) {
+    return pull_from_farm(invocation, request, &(PullReport){0}, error);
+}
+
+static void warn_of_old_build(void *invocation, const PulledBuild *build, const Error *error) {
+    (void)invocation;
+    fprintf(stderr, "croft: warning: running %s@%" PRId64 " as it was pulled: %s\n",
+            build->manifest.name, build->manifest.build, error->message);
+}
+
+FarmAccess pull_farm_access(const Invocation *invocation) {
+    return (FarmAccess){farm_url(invocation), ask_farm, pull, warn_of_old_build,
+                        (void *)invocation};
 }

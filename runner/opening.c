@@ -35,10 +35,10 @@ bool build_came_from_elsewhere(const BuildRequest *request, Record *record) {
            !digest_equal(&record->farm, &embedded);
 }
 
-Status build_check_namesake(const BuildRequest *request, const Opener *opener,
-                            const Digest *manifest, Error *error) {
+Status build_check_name_clash(const BuildRequest *request, const FarmAccess *farm,
+                              const Digest *manifest, Error *error) {
     Digest own = *manifest;
-    return opener->ask(opener->context, request, &own, error) != STATUS_OK ||
+    return farm->ask(farm->context, request, &own, error) != STATUS_OK ||
                    digest_equal(&own, manifest)
                ? STATUS_OK
                : FAIL(error, STATUS_CONFLICT,
@@ -47,34 +47,34 @@ Status build_check_namesake(const BuildRequest *request, const Opener *opener,
                       reference_text(&request->reference).text);
 }
 
-static Status catch_up(const BuildRequest *request, const Opener *opener, PulledBuild *build,
+static Status catch_up(const BuildRequest *request, const FarmAccess *farm, PulledBuild *build,
                        Error *error) {
-    Digest farm = record_farm_name(opener->url);
-    bool same_farm = digest_equal(&farm, &build->farm);
+    Digest name = record_farm_name(farm->url);
+    bool same_farm = digest_equal(&name, &build->farm);
     if (same_farm && request->reference.build) {
         return STATUS_OK;
     }
-    if (!same_farm && !opener->url) {
-        if (opener->warn &&
-            build_check_namesake(request, opener, &build->digest, error) != STATUS_OK) {
-            opener->warn(opener->context, build, error);
+    if (!same_farm && !farm->url) {
+        if (farm->warn &&
+            build_check_name_clash(request, farm, &build->digest, error) != STATUS_OK) {
+            farm->warn(farm->context, build, error);
         }
         return STATUS_OK;
     }
     Digest newest = build->digest;
-    Status status = opener->ask(opener->context, request, &newest, error);
+    Status status = farm->ask(farm->context, request, &newest, error);
     if (status == STATUS_OK &&
         !(digest_equal(&newest, &build->digest) && pulled_is_best(request, build))) {
         BuildRequest update = *request;
         update.has_fallback = true;
-        status = opener->pull(opener->context, &update, error);
+        status = farm->pull(farm->context, &update, error);
         if (status == STATUS_OK) {
             PulledBuild_release(build);
             return pulled_open(request, build, error);
         }
     }
-    if (status != STATUS_OK && opener->warn) {
-        opener->warn(opener->context, build, error);
+    if (status != STATUS_OK && farm->warn) {
+        farm->warn(farm->context, build, error);
     }
     return STATUS_OK;
 }
@@ -83,7 +83,7 @@ static Status load_once(const BuildRequest *request, const Opener *opener, bool 
                         PulledBuild *build, Error *error) {
     PulledBuild_release(build);
     TRY(pulled_open(request, build, error));
-    TRY(asks ? catch_up(request, opener, build, error) : STATUS_OK);
+    TRY(asks ? catch_up(request, &opener->farm, build, error) : STATUS_OK);
     TRY(opener->load(opener->context, build, error));
     pulled_note_use(request, build);
     return STATUS_OK;
@@ -107,16 +107,16 @@ Status build_open(BuildRequest *request, const char *operand, const Opener *open
         return opener->load(opener->context, build, error);
     }
     TRY(reference_parse(operand, &request->reference, error));
-    Status status = load_pulled(request, opener, opener->ask != NULL, build, error);
-    if ((status != STATUS_NOT_FOUND && status != STATUS_DAMAGED) || !opener->pull) {
+    Status status = load_pulled(request, opener, opener->farm.ask != NULL, build, error);
+    if ((status != STATUS_NOT_FOUND && status != STATUS_DAMAGED) || !opener->farm.pull) {
         return status;
     }
-    if (!opener->url && build_came_from_elsewhere(request, &(Record){0})) {
+    if (!opener->farm.url && build_came_from_elsewhere(request, &(Record){0})) {
         return error_prefix(error, "%s came from a farm or a bundle, so pull it from there again",
                             operand);
     }
     Error damage = *error;
-    if (opener->pull(opener->context, request, error) != STATUS_OK) {
+    if (opener->farm.pull(opener->farm.context, request, error) != STATUS_OK) {
         return status == STATUS_DAMAGED ? error_prefix(error, "%s", damage.message) : error->status;
     }
     return load_pulled(request, opener, false, build, error);

@@ -12,6 +12,11 @@ typedef struct {
     Status (*pull)(void *context, const BuildRequest *request, Error *error);
     // Unless it is NULL, it hears why a build is not brought up to date.
     void (*warn)(void *context, const PulledBuild *build, const Error *error);
+    void *context;
+} FarmAccess;
+
+typedef struct {
+    FarmAccess farm;
     // Reads what the caller needs of the build. If it finds files missing or damaged, the build is
     // pulled, and it is called again.
     Status (*load)(void *context, PulledBuild *build, Error *error);
@@ -25,14 +30,14 @@ Status build_open(BuildRequest *request, const char *operand, const Opener *open
 // Whether the device has the reference from a farm or a bundle. The embedded farm never takes the
 // place of those by itself.
 bool build_came_from_elsewhere(const BuildRequest *request, Record *record);
-// STATUS_CONFLICT if the embedded farm, which `opener` asks, has another manifest for the
+// STATUS_CONFLICT if the embedded farm, which `farm` asks, has another manifest for the
 // reference.
-Status build_check_namesake(const BuildRequest *request, const Opener *opener,
-                            const Digest *manifest, Error *error);
+Status build_check_name_clash(const BuildRequest *request, const FarmAccess *farm,
+                              const Digest *manifest, Error *error);
 
 // Checks and decodes a bundle's manifest, and fills in request->reference. It chooses no target.
 Status build_open_bundle(BuildRequest *request, const char *path, PulledBuild *build, Error *error);
-// Serves as Opener.ask for a farm that is another process, whose silence it does not bear long,
+// Serves as FarmAccess.ask for a farm that is another process, whose silence it does not bear long,
 // unless the address says how long.
 Status build_ask_farm(const FarmAddress *address, const BuildRequest *request, Digest *manifest,
                       Error *error);

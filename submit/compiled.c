@@ -48,6 +48,27 @@ static Status read_or_compile(ModelFile *file, const ModelFunction *function, co
     return store_read_function(store, &recipe, target, &compiler, &file->arena, stored, error);
 }
 
+static void forget_weight(void *owner, int32_t buffer, Bytes contents) {
+    (void)buffer;
+    FOR_EACH (mapped, ((ModelFile *)owner)->checkpoint.files) {
+        file_forget(&mapped->file, contents);
+    }
+    file_forget(&((ModelFile *)owner)->file, contents);
+    model_forget(&((ModelFile *)owner)->model, contents);
+}
+
+static Status find_weights(ModelFile *file, const Plan *plan, Bytes *contents, Error *error) {
+    for (int i = 0; i < plan->buffers.count; i++) {
+        const PlanBuffer *buffer = &plan->buffers.items[i];
+        if (buffer->kind == PLAN_BUFFER_WEIGHT) {
+            ModelTensor weight;
+            TRY(model_file_weight(file, buffer->name, &weight, error));
+            contents[i] = weight.data;
+        }
+    }
+    return STATUS_OK;
+}
+
 Status compiled_function_get(ModelFile *file, const ModelFunction *function, const Target *target,
                              CompiledFunction *compiled, Error *error) {
     // What was just compiled may be collected, or found damaged, before it is read.
@@ -58,11 +79,14 @@ Status compiled_function_get(ModelFile *file, const ModelFunction *function, con
         status = read_or_compile(file, function, target, &stored, error);
     }
     TRY(status);
-    *compiled = (CompiledFunction){.variants = stored.variants, .demands = stored.demands};
-    TRY(plan_decode(&file->arena, stored.plan, &compiled->plan, error));
-    if (compiled->plan.executables.count != stored.variant_count) {
+    Plan *plan = NEW(&file->arena, Plan);
+    TRY(plan_decode(&file->arena, stored.plan, plan, error));
+    if (plan->executables.count != stored.variant_count) {
         return FAIL(error, STATUS_DAMAGED, "the store's index does not match a plan");
     }
-    map_lines(file, &compiled->plan);
-    return STATUS_OK;
+    map_lines(file, plan);
+    Bytes *contents = NEW_ARRAY(&file->arena, Bytes, plan->buffers.count);
+    *compiled =
+        (CompiledFunction){{plan, stored.variants, contents, forget_weight, file}, stored.demands};
+    return find_weights(file, plan, contents, error);
 }

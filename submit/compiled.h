@@ -1,14 +1,13 @@
 // A model's file as `run` and `bench` need it: compiled here, for one device.
 #pragma once
 
-#include "artifacts/plan.h"
+#include "runner/program.h"
 #include "submit/model_file.h"
 
 // A function compiled for one target. It lives in the model file's arena.
 typedef struct {
-    Plan plan;       // its lines are those of the user's file
-    Bytes *variants; // the code of each of plan.executables
-    Target demands;  // what they need, all together
+    ProgramParts parts; // with the file's weights; its plan's lines are those of the file
+    Target demands;     // what they need, all together
 } CompiledFunction;
 
 // Compiles through the embedded farm, which gets no weights and keeps no history of this. When all

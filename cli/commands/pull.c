@@ -27,24 +27,24 @@ Status pull_print_report(const Invocation *invocation, const char *name, const P
     return STATUS_OK;
 }
 
-static Status ask_for_namesake(void *context, const BuildRequest *request, Digest *manifest,
-                               Error *error) {
+static Status ask_embedded_farm(void *context, const BuildRequest *request, Digest *manifest,
+                                Error *error) {
     (void)context;
     return embedded_find_manifest(&request->reference, manifest, error);
 }
 
 static Status report_kept(const Invocation *invocation, const BuildRequest *request,
                           const Record *record, Error *error) {
-    Error namesake;
-    bool warns = build_check_namesake(request, &(Opener){.ask = ask_for_namesake},
-                                      &record->manifest, &namesake) != STATUS_OK;
+    Error clash;
+    bool warns = build_check_name_clash(request, &(FarmAccess){.ask = ask_embedded_farm},
+                                        &record->manifest, &clash) != STATUS_OK;
     if (invocation->json) {
         return print_json(json_pack("{s:I, s:s*}", "build", (json_int_t)record->build, "warning",
-                                    warns ? namesake.message : NULL),
+                                    warns ? clash.message : NULL),
                           error);
     }
     printf("%s@%" PRId64 " stays as it was pulled%s%s\n", request->reference.name, record->build,
-           warns ? ": " : "", warns ? namesake.message : "");
+           warns ? ": " : "", warns ? clash.message : "");
     return STATUS_OK;
 }
 

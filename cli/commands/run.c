@@ -1,4 +1,4 @@
-#include "cli/callable.h"
+#include "cli/run/callable.h"
 
 static json_t *describe_result(const Callable *callable, int number, const Buffer *printed) {
     return json_pack("{s:s, s:s, s:s*, s:s*, s:b}", "name",
@@ -34,9 +34,9 @@ static Status print_results(const Callable *callable, const TextList *outfeed, E
     if (!invocation->json) {
         return STATUS_OK;
     }
-    json_int_t build = callable->build.manifest.build;
+    json_int_t build = callable->build;
     return print_json(json_pack("{s:o?, s:s, s:O, s:O*}", "build",
-                                build ? json_integer(build) : NULL, "target", callable->target.text,
+                                build ? json_integer(build) : NULL, "target", callable->target,
                                 "results", results, "outfeed", items),
                       error);
 }

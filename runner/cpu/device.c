@@ -20,8 +20,8 @@ typedef struct {
     Pool *pool;
     Buffer bindings;
     int64_t scratch_bytes;
-    Block *scratch_blocks; // one for each thread
-    void **scratch;        // their addresses
+    HeapBlock *scratch_blocks; // one for each thread
+    void **scratch;            // their addresses
 } CpuDevice;
 
 static Status out_of_memory(Error *error) {
@@ -29,8 +29,8 @@ static Status out_of_memory(Error *error) {
 }
 
 // Keeps a copy of the block as a buffer that cpu_release frees.
-static Status keep_block(CpuDevice *cpu, Block block, DeviceBuffer **buffer, Error *error) {
-    Block *kept = malloc(sizeof *kept);
+static Status keep_block(CpuDevice *cpu, HeapBlock block, DeviceBuffer **buffer, Error *error) {
+    HeapBlock *kept = malloc(sizeof *kept);
     if (!kept) {
         heap_free(&cpu->heap, &block);
         return out_of_memory(error);
@@ -42,13 +42,13 @@ static Status keep_block(CpuDevice *cpu, Block block, DeviceBuffer **buffer, Err
 
 static Status cpu_allocate(Device *device, int64_t bytes, DeviceBuffer **buffer, Error *error) {
     CpuDevice *cpu = (CpuDevice *)device;
-    Block block;
+    HeapBlock block;
     TRY(heap_allocate(&cpu->heap, bytes, &block, error));
     return keep_block(cpu, block, buffer, error);
 }
 
 static void cpu_release(Device *device, DeviceBuffer *buffer) {
-    heap_free(&((CpuDevice *)device)->heap, (Block *)buffer);
+    heap_free(&((CpuDevice *)device)->heap, (HeapBlock *)buffer);
     free(buffer);
 }
 
@@ -93,7 +93,7 @@ static Status cpu_import(Device *device, Bytes contents, DeviceBuffer **buffer, 
     size_t widths = contents.size | 8;
     bool aligned = (uintptr_t)contents.data % (widths & (0 - widths)) == 0;
     if (aligned && device->binds_host_memory) {
-        Block borrowed = {{(int64_t)contents.size, (uint8_t *)contents.data}};
+        HeapBlock borrowed = {{(int64_t)contents.size, (uint8_t *)contents.data}};
         return keep_block((CpuDevice *)device, borrowed, buffer, error);
     }
     TRY(cpu_allocate(device, (int64_t)contents.size, buffer, error));
@@ -216,7 +216,7 @@ Status cpu_device_open(int number, const DeviceOptions *options, Device **device
                    .threads = threads},
         .heap.guard_pages = options->guard_pages,
         .pool = pool_create(threads),
-        .scratch_blocks = calloc((size_t)threads, sizeof(Block)),
+        .scratch_blocks = calloc((size_t)threads, sizeof(HeapBlock)),
         .scratch = (void **)calloc((size_t)threads, sizeof(void *)),
     };
     if (!cpu->pool || !cpu->scratch_blocks || !cpu->scratch) {

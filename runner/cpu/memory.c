@@ -39,7 +39,7 @@ static Slab *map_slab(int64_t bytes, int protection) {
     return NULL;
 }
 
-static void allocate_large(Heap *heap, Block *block) {
+static void allocate_large(Heap *heap, HeapBlock *block) {
     int64_t bytes = round_up(block->buffer.bytes, PAGE_BYTES);
     Slab *slab = heap->open;
     if (!slab || bytes > slab->bytes - slab->used_bytes) {
@@ -58,7 +58,7 @@ static void allocate_large(Heap *heap, Block *block) {
     slab->blocks++;
 }
 
-static void allocate_guarded(Heap *heap, Block *block) {
+static void allocate_guarded(Heap *heap, HeapBlock *block) {
     int64_t bytes = round_up(block->buffer.bytes, PAGE_BYTES);
     block->slab = map_slab(PAGE_BYTES + bytes + PAGE_BYTES, PROT_NONE);
     if (!block->slab) {
@@ -74,8 +74,8 @@ static void allocate_guarded(Heap *heap, Block *block) {
     block->buffer.host = start + bytes - block->buffer.bytes;
 }
 
-Status heap_allocate(Heap *heap, int64_t bytes, Block *block, Error *error) {
-    *block = (Block){.buffer.bytes = bytes};
+Status heap_allocate(Heap *heap, int64_t bytes, HeapBlock *block, Error *error) {
+    *block = (HeapBlock){.buffer.bytes = bytes};
     if (bytes <= MAX_BLOCK_BYTES && heap->guard_pages) {
         allocate_guarded(heap, block);
     } else if (bytes < LARGE_BYTES) {
@@ -85,14 +85,14 @@ Status heap_allocate(Heap *heap, int64_t bytes, Block *block, Error *error) {
         allocate_large(heap, block);
     }
     if (!block->buffer.host) {
-        *block = (Block){0};
+        *block = (HeapBlock){0};
         return FAIL(error, STATUS_EXHAUSTED, "out of memory for a buffer of %" PRId64 " bytes",
                     bytes);
     }
     return STATUS_OK;
 }
 
-void heap_free(Heap *heap, Block *block) {
+void heap_free(Heap *heap, HeapBlock *block) {
     Slab *slab = block->slab;
     if (slab && --slab->blocks == 0) {
         heap->open = heap->open == slab ? NULL : heap->open;
@@ -109,5 +109,5 @@ void heap_free(Heap *heap, Block *block) {
         }
     }
     free(block->allocation);
-    *block = (Block){0};
+    *block = (HeapBlock){0};
 }

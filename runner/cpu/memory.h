@@ -16,10 +16,10 @@ typedef struct {
     DeviceBuffer buffer;
     void *allocation; // of a small block
     Slab *slab;       // of a large or a guarded block
-} Block;
+} HeapBlock;
 
 // Aligned to KERNEL_ALIGNMENT; but with guard pages its end touches an unmapped page, whatever that
 // leaves of its alignment, and it is filled with ones.
-Status heap_allocate(Heap *heap, int64_t bytes, Block *block, Error *error);
+Status heap_allocate(Heap *heap, int64_t bytes, HeapBlock *block, Error *error);
 // Does nothing to a block that only borrows its memory.
-void heap_free(Heap *heap, Block *block);
+void heap_free(Heap *heap, HeapBlock *block);

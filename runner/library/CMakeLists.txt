@@ -1,5 +1,5 @@
 # libcroft, shared and static. Each shows only the names in croft.h.
-add_library(croft_api OBJECT buffer.c call.c device.c model.c outcome.c spares.c)
+add_library(croft_api OBJECT buffer.c call.c device.c model.c outcome.c profile.c spares.c)
 target_link_libraries(croft_api PRIVATE croft_runner)
 configure_file(croft.h ${CMAKE_BINARY_DIR}/include/public/croft.h COPYONLY)
 set(public_headers $<BUILD_INTERFACE:${CMAKE_BINARY_DIR}/include/public>)

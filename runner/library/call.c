@@ -15,9 +15,9 @@ typedef struct {
     int input_count;
     CroftTensor *results;
     int result_count;
-    Seat *seat;
+    Instance *instance;
     Device *device;
-    int entered; // so many inputs have their entry in seat->buffers
+    int entered; // so many inputs have their entry in instance->buffers
     bool too_small;
 } Call;
 
@@ -43,8 +43,8 @@ static void EnteredInputs_release(const EnteredInputs *entered) {
     const Call *call = *entered;
     for (int i = 0; i < call->entered; i++) {
         CroftBuffer *buffer = call->inputs[i].buffer;
-        if (call->seat->buffers[i] != buffer) {
-            croft_buffer_release(call->seat->buffers[i]);
+        if (call->instance->buffers[i] != buffer) {
+            croft_buffer_release(call->instance->buffers[i]);
         }
         if (buffer) {
             buffer_leave(buffer);
@@ -72,20 +72,21 @@ static Status enter_buffer(const Call *call, int number, Error *error) {
 
 // Says what the plan may do with an input. Spare room that the plan cannot step over is removed.
 static Status offer_input(const Call *call, int number, Error *error) {
-    Seat *seat = call->seat;
-    const CroftBuffer *buffer = seat->buffers[number];
+    Instance *instance = call->instance;
+    const CroftBuffer *buffer = instance->buffers[number];
     int state_number = call->model->input_states[number];
     int64_t spare = -1;
     if (state_number >= 0) {
         const PlanState *state = &call->model->function.plan.states.items[state_number];
         bool grows = is_donated(call, number) && !call->results[state->result].data;
-        spare = buffer ? pitch_spare(buffer->pitch, &seat->inputs[number].type, state->axis) : -1;
+        spare =
+            buffer ? pitch_spare(buffer->pitch, &instance->inputs[number].type, state->axis) : -1;
         spare = spare <= PLAN_MAX_SPARE ? spare : -1;
-        seat->donations[state_number] = (Donation){larger(spare, 0), grows && buffer, grows};
+        instance->donations[state_number] = (Donation){larger(spare, 0), grows && buffer, grows};
     }
     if (buffer && spare < 0 && pitch_has_gaps(buffer->pitch)) {
         call->model->copied_bytes += croft_buffer_bytes(buffer);
-        return buffer_copy_dense(buffer, call->device, &seat->buffers[number], error);
+        return buffer_copy_dense(buffer, call->device, &instance->buffers[number], error);
     }
     return STATUS_OK;
 }
@@ -94,15 +95,15 @@ static Status offer_input(const Call *call, int number, Error *error) {
 static Status take_input(Call *call, int number, Span *span, Error *error) {
     const CroftTensor *input = &call->inputs[number];
     const PlanPort *port = &call->model->function.plan.inputs.items[number];
-    Seat *seat = call->seat;
-    HostTensor *tensor = &seat->inputs[number];
+    Instance *instance = call->instance;
+    HostTensor *tensor = &instance->inputs[number];
     if (!tensor_read_type(input, &tensor->type)) {
         return FAIL(error, STATUS_INVALID, "input %d has no valid element or rank", number);
     }
     TRY(signature_check_input(number, port->name, &port->type, &tensor->type, error));
 
     TRY(input->buffer ? enter_buffer(call, number, error) : STATUS_OK);
-    seat->buffers[call->entered++] = input->buffer;
+    instance->buffers[call->entered++] = input->buffer;
     if (input->buffer && buffer_check_kept(input->buffer, error) != STATUS_OK) {
         return error_prefix(error, "input %d", number);
     }
@@ -114,9 +115,9 @@ static Status take_input(Call *call, int number, Span *span, Error *error) {
                     number, tensor_type_text(&tensor->type).text, bytes, given);
     }
     TRY(offer_input(call, number, error));
-    DeviceBuffer *memory = input->buffer ? seat->buffers[number]->allocation->memory : NULL;
+    DeviceBuffer *memory = input->buffer ? instance->buffers[number]->allocation->memory : NULL;
     tensor->data = memory ? memory->host : input->data;
-    seat->resident[number] = memory;
+    instance->resident[number] = memory;
     uintptr_t start = (uintptr_t)tensor->data;
     *span = (Span){start, start ? start + bytes : 0, number};
     return check_alignment("input", number, tensor->data, tensor->type.element, error);
@@ -130,7 +131,7 @@ static Status take_result(const Call *call, int number, Span *span, Error *error
     int64_t known = tensor_type_bytes(type);
     int64_t room = bytes > INT64_MAX ? INT64_MAX : (int64_t)bytes;
     room = known >= 0 ? smaller(room, known) : room;
-    call->seat->borrowed[number] = (DeviceBuffer){room, result->data};
+    call->instance->borrowed[number] = (DeviceBuffer){room, result->data};
     uintptr_t start = (uintptr_t)result->data;
     *span = (Span){start, start + (uintptr_t)room, number, true};
     return check_alignment("result", number, result->data, type->element, error);
@@ -167,14 +168,14 @@ static Status place_result(void *context, int number, int64_t bytes, DeviceBuffe
     const Call *call = context;
     CroftTensor *result = &call->results[number];
     if (result->data) {
-        DeviceBuffer *borrowed = &call->seat->borrowed[number];
+        DeviceBuffer *borrowed = &call->instance->borrowed[number];
         *buffer = call->device->binds_host_memory && bytes <= borrowed->bytes ? borrowed : NULL;
         return STATUS_OK;
     }
     CroftDevice *device = call->model->device;
     TRY(result->buffer ? STATUS_OK : buffer_new(device, &result->buffer, error));
     Allocation **allocation = &result->buffer->allocation;
-    if (!*allocation || (*allocation)->memory->bytes < bytes) {
+    if (!*allocation || (*allocation)->memory->bytes < bytes || device->facts.exact_buffers) {
         spares_give(device, *allocation);
         *allocation = NULL;
         TRY(spares_take(device, bytes, allocation, error));
@@ -203,7 +204,7 @@ static void hand_over(const Call *call) {
     FOR_EACH (state, call->model->function.plan.states) {
         CroftBuffer *result = call->results[state->result].buffer;
         if (result && !result->allocation) {
-            CroftBuffer *input = call->seat->buffers[state->input];
+            CroftBuffer *input = call->instance->buffers[state->input];
             result->allocation = input->allocation;
             input->allocation = NULL;
         }
@@ -221,8 +222,8 @@ static void hand_over(const Call *call) {
 static void count_copies(const Call *call) {
     const Plan *plan = &call->model->function.plan;
     for (int i = 0; i < plan->states.count; i++) {
-        if (call->seat->donations[i].copied) {
-            const HostTensor *input = &call->seat->inputs[plan->states.items[i].input];
+        if (call->instance->donations[i].copied) {
+            const HostTensor *input = &call->instance->inputs[plan->states.items[i].input];
             call->model->copied_bytes += (uint64_t)tensor_type_bytes(&input->type);
         }
     }
@@ -232,7 +233,7 @@ static void count_copies(const Call *call) {
 static Status deliver_result(Call *call, int number, Error *error) {
     CroftTensor *result = &call->results[number];
     ProgramResult made;
-    TRY(program_result(call->seat->program, number, &made, error));
+    TRY(program_result(call->instance->program, number, &made, error));
     TensorType type = made.type;
     DeviceView view = made.view;
     result->element = (CroftElement)type.element;
@@ -247,36 +248,34 @@ static Status deliver_result(Call *call, int number, Error *error) {
                   "result %d is %s, which takes %" PRId64 " bytes, and has %zu", number,
                   tensor_type_text(&type).text, view.length, result->bytes);
     }
-    if (call->too_small || !view.length || view.buffer == &call->seat->borrowed[number]) {
+    if (call->too_small || !view.length || view.buffer == &call->instance->borrowed[number]) {
         return STATUS_OK;
     }
     return call->device->methods->read(call->device, &view, result->data, error);
 }
 
-static Status run_seated(Call *call, Error *error) {
-    Seat *seat = call->seat;
+static Status run_instance(Call *call, Error *error) {
+    Instance *instance = call->instance;
     SCOPED(EnteredInputs) entered = call;
     for (int i = 0; i < call->input_count; i++) {
-        TRY(take_input(call, i, &seat->spans[i], error));
+        TRY(take_input(call, i, &instance->spans[i], error));
     }
     for (int i = 0; i < call->result_count; i++) {
-        TRY(take_result(call, i, &seat->spans[call->input_count + i], error));
+        TRY(take_result(call, i, &instance->spans[call->input_count + i], error));
     }
-    TRY(check_overlaps(seat->spans, call->input_count + call->result_count, error));
+    TRY(check_overlaps(instance->spans, call->input_count + call->result_count, error));
     CroftModel *model = call->model;
-    ProgramCall parts = {seat->inputs,
-                         seat->resident,
-                         place_result,
-                         call,
-                         .seed = {model->has_seed, model->seed, model->calls++},
-                         seat->donations};
-    TRY(program_start(seat->program, &parts, error));
+    ProgramCall parts = {instance->inputs,   instance->resident,
+                         place_result,       call,
+                         &instance->watch,   .seed = {model->has_seed, model->seed, model->calls++},
+                         instance->donations};
+    TRY(program_start(instance->program, &parts, error));
     Status status = STATUS_OK;
     for (int i = 0; i < call->result_count && status == STATUS_OK; i++) {
         status = deliver_result(call, i, error);
     }
     Error later;
-    Status finished = program_finish(seat->program, NULL, status == STATUS_OK ? error : &later);
+    Status finished = program_finish(instance->program, NULL, status == STATUS_OK ? error : &later);
     status = status == STATUS_OK ? finished : status;
     call->too_small &= status == STATUS_OK;
     TRY(call->too_small ? STATUS_INVALID : status);
@@ -289,11 +288,11 @@ static Status run(void *context, Error *error) {
     Call *call = context;
     CroftDevice *device = call->model->device;
     SCOPED(TakenLane) lane = lane_take(device, ANY_LANE);
-    TRY(model_take_seat(call->model, &lane, error));
-    call->seat = &call->model->seats[lane.number];
-    call->device = call->seat->device;
-    Status status = run_seated(call, error);
-    program_give_back(call->seat->program);
+    TRY(model_open_instance(call->model, &lane, error));
+    call->instance = &call->model->instances[lane.number];
+    call->device = call->instance->device;
+    Status status = run_instance(call, error);
+    program_give_back(call->instance->program);
     spares_keep(device, device->used_bytes + PROGRAM_KEPT_BYTES);
     return status;
 }

@@ -225,6 +225,26 @@ uint64_t croft_model_copied_bytes(const CroftModel *model);
 // only.
 CroftStatus croft_tensor_truncate(CroftTensor *tensor, int axis, int64_t length, CroftError *error);
 
+// ---- Profiles
+
+// What one of a model's kernels has done while the model was profiled.
+typedef struct {
+    const char *name; // it lasts as long as the model
+    char digest[65];  // of its executable, as `croft show` prints it
+    int line;         // of its first use in the model's file; for ONNX, the node's number, from 1
+    int64_t dispatches;
+    double seconds; // in all of those
+    double flops;   // 0 if the compiler could not count them, as with dynamic sizes
+    double bytes;   // read and written
+} CroftKernelProfile;
+
+// Starts to time each kernel of the model's calls, from zero, or stops. Calls are slower meanwhile.
+// Both functions wait for the device's calls that are running.
+void croft_model_profile(CroftModel *model, bool on);
+// Kernels are numbered from 0, and it returns false past the last. That one is "(copies)", which
+// stands for all copies between the device's buffers.
+bool croft_model_read_profile(CroftModel *model, int number, CroftKernelProfile *profile);
+
 #ifdef __cplusplus
 }
 #endif

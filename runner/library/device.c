@@ -83,11 +83,14 @@ static const char *keep_text(CroftDevice *device, const char *text) {
 typedef struct {
     CroftDevice *device;
     const CroftOptions *options;
+    bool guard_pages;
+    bool for_one_thread;
 } Setting;
 
-static Status set_up(void *setting, Error *error) {
-    CroftDevice *device = ((Setting *)setting)->device;
-    const CroftOptions *options = ((Setting *)setting)->options;
+static Status set_up(void *context, Error *error) {
+    const Setting *setting = context;
+    CroftDevice *device = setting->device;
+    const CroftOptions *options = setting->options;
     Path home;
     TRY(options->home && options->home[0] ? path_format(&home, error, "%s", options->home)
                                           : path_of_home(&home, error));
@@ -108,13 +111,14 @@ static Status set_up(void *setting, Error *error) {
     device->copies_weights = options->copy_weights;
     device->options = (DeviceOptions){
         .threads = options->threads,
+        .guard_pages = setting->guard_pages,
         .cache_folder = arena_format(&device->arena, "%s/pipelines", device->cache.folder),
     };
     SCOPED(OpenDevice) first = NULL;
     TRY(device_open(device->name, &device->options, &first, error));
     device->facts = *first;
     device->facts.methods = NULL;
-    bool shares_cores = first->threads && options->threads;
+    bool shares_cores = first->threads && options->threads && !setting->for_one_thread;
     int lane_count = shares_cores ? (int)larger(probe_threads() / first->threads, 1) : 1;
     device->lanes = NEW_ARRAY(&device->arena, Lane, lane_count);
     device->lane_count = lane_count;
@@ -122,21 +126,35 @@ static Status set_up(void *setting, Error *error) {
     return STATUS_OK;
 }
 
-CroftStatus croft_device_open(const CroftOptions *options, CroftDevice **device,
-                              CroftError *error) {
-    Error cause;
-    *device = malloc(sizeof **device);
+static Status open_device(Setting setting, CroftDevice **device, Error *error) {
+    *device = setting.device = malloc(sizeof **device);
     if (!*device) {
-        return conclude(FAIL(&cause, STATUS_EXHAUSTED, "out of memory"), &cause, error);
+        return FAIL(error, STATUS_EXHAUSTED, "out of memory");
     }
     **device = (CroftDevice){.holders = 1, .mutex = PTHREAD_MUTEX_INITIALIZER};
-    Setting setting = {*device, options ? options : &(CroftOptions){0}};
-    Status status = no_memory_catch(set_up, &setting, &cause);
+    Status status = no_memory_catch(set_up, &setting, error);
     if (status != STATUS_OK) {
         croft_device_close(*device);
         *device = NULL;
     }
-    return conclude(status, &cause, error);
+    return status;
+}
+
+CroftStatus croft_device_open(const CroftOptions *options, CroftDevice **device,
+                              CroftError *error) {
+    Error cause;
+    Setting setting = {.options = options ? options : &(CroftOptions){0}};
+    return conclude(open_device(setting, device, &cause), &cause, error);
+}
+
+Status library_open_device(const CroftOptions *options, bool guard_pages, CroftDevice **device,
+                           Error *error) {
+    return open_device((Setting){NULL, options, guard_pages, .for_one_thread = true}, device,
+                       error);
+}
+
+Device *library_device(CroftDevice *device) {
+    return device->lanes[0].device;
 }
 
 const char *croft_device_home(const CroftDevice *device) {

@@ -13,6 +13,10 @@ typedef struct {
     const char *source;
     const char *function;
     Interruption interruption; // the caller's
+    const FarmAccess *access;  // NULL for the device's own farm
+    const Target *forced;
+    const Target *target; // that a model of no build was compiled for
+    const ProgramParts *parts;
     double next_ask_seconds;
     bool interrupted;
     FarmAddress farm;
@@ -60,11 +64,11 @@ static Status ask_farm(void *context, const BuildRequest *request, Digest *manif
 }
 
 // Initializers run on a device of their own, so that no lane is kept from its calls.
-static Status open_aside(const CroftDevice *device, const BuildRequest *request,
-                         BuildRequest *aside, Device **opened, Error *error) {
+static Status open_side_device(const CroftDevice *device, const BuildRequest *request,
+                               BuildRequest *on_side, Device **opened, Error *error) {
     TRY(device_open(device->name, &device->options, opened, error));
-    *aside = *request;
-    aside->device = *opened;
+    *on_side = *request;
+    on_side->device = *opened;
     return STATUS_OK;
 }
 
@@ -73,11 +77,11 @@ static Status pull(void *context, const BuildRequest *request, Error *error) {
     SCOPED(SavedSignals) signals = hold_broken_pipes();
     SCOPED(OpenDevice) opened = NULL;
     SCOPED(OpenClient) client = NULL;
-    BuildRequest aside;
-    TRY(open_aside(opening->model->device, request, &aside, &opened, error));
+    BuildRequest on_side;
+    TRY(open_side_device(opening->model->device, request, &on_side, &opened, error));
     TRY(client_open(&opening->farm, &client, error));
     PullSource source = {&opening->farm, client, opening->farm.url};
-    return pull_build(&aside, &source, &(PullReport){0}, error);
+    return pull_build(&on_side, &source, &(PullReport){0}, error);
 }
 
 static void warn(void *context, const PulledBuild *build, const Error *error) {
@@ -94,8 +98,8 @@ static Status load(void *context, PulledBuild *build, Error *error) {
     BuildRequest request = model->request;
     TRY(interruption_check(&request.interruption, error));
     TRY(pulled_load_function(&request, build, opening->function, &model->function, error));
-    if (pulled_derives(&request, build, &model->function)) {
-        TRY(open_aside(model->device, &model->request, &request, &opened, error));
+    if (!opening->access && pulled_derives(&request, build, &model->function)) {
+        TRY(open_side_device(model->device, &model->request, &request, &opened, error));
     }
     return pulled_derive(&request, build, &model->function, error);
 }
@@ -113,13 +117,13 @@ static const CroftPort *describe_ports(Arena *arena, const PlanPort *ports, int 
     return described;
 }
 
-static void prepare(CroftModel *model) {
+static Status prepare(CroftModel *model, const char *name, const Target *target, Error *error) {
     Arena *arena = &model->build.arena;
     const Plan *plan = &model->function.plan;
     model->signature = (CroftSignature){
-        .name = model->build.manifest.name,
+        .name = name,
         .build = model->build.manifest.build,
-        .target = arena_format(arena, "%s", target_text(&model->build.target->target).text),
+        .target = arena_format(arena, "%s", target_text(target).text),
         .function = plan->function ? plan->function : "",
         .input_count = plan->inputs.count,
         .result_count = plan->results.count,
@@ -133,7 +137,13 @@ static void prepare(CroftModel *model) {
     for (int i = 0; i < plan->states.count; i++) {
         model->input_states[plan->states.items[i].input] = i;
     }
-    model->seats = NEW_ARRAY(arena, Seat, model->device->lane_count);
+    Instance *instances = NEW_ARRAY(arena, Instance, model->device->lane_count);
+    for (int i = 0; i < model->device->lane_count; i++) {
+        instances[i].usage = NEW_ARRAY(arena, ProgramUsage, plan->executables.count + 1);
+    }
+    model->instances = instances;
+    SCOPED(TakenLane) lane = lane_take(model->device, ANY_LANE);
+    return model_open_instance(model, &lane, error);
 }
 
 // A bundle's weights are forgotten once a GPU's initializers have read them.
@@ -147,33 +157,35 @@ static Status read_spent_weights(CroftModel *model, Error *error) {
     return STATUS_OK;
 }
 
-Status model_take_seat(CroftModel *model, const TakenLane *lane, Error *error) {
-    Seat *seat = &model->seats[lane->number];
+Status model_open_instance(CroftModel *model, const TakenLane *lane, Error *error) {
+    Instance *instance = &model->instances[lane->number];
     CroftDevice *device = model->device;
-    if (seat->program && !seat->device->lost) {
+    if (instance->program && !instance->device->lost) {
         return STATUS_OK;
     }
-    OpenProgram_release(&seat->program);
-    TRY(lane_open(lane, &seat->device, error));
+    OpenProgram_release(&instance->program);
+    TRY(lane_open(lane, &instance->device, error));
     if (!device_is_host(device)) {
-        TRY(model->was_seated ? read_spent_weights(model, error) : STATUS_OK);
-        model->was_seated = true;
+        TRY(model->was_opened ? read_spent_weights(model, error) : STATUS_OK);
+        model->was_opened = true;
     }
     const Plan *plan = &model->function.plan;
-    Arena_release(&seat->arena);
-    seat->inputs = NEW_ARRAY(&seat->arena, HostTensor, plan->inputs.count);
-    seat->resident = NEW_ARRAY(&seat->arena, DeviceBuffer *, plan->inputs.count);
-    seat->borrowed = NEW_ARRAY(&seat->arena, DeviceBuffer, plan->results.count);
-    seat->spans = NEW_ARRAY(&seat->arena, Span, plan->inputs.count + plan->results.count);
-    seat->buffers = NEW_ARRAY(&seat->arena, CroftBuffer *, plan->inputs.count);
-    seat->donations = NEW_ARRAY(&seat->arena, Donation, plan->states.count);
+    Arena_release(&instance->arena);
+    instance->inputs = NEW_ARRAY(&instance->arena, HostTensor, plan->inputs.count);
+    instance->resident = NEW_ARRAY(&instance->arena, DeviceBuffer *, plan->inputs.count);
+    instance->borrowed = NEW_ARRAY(&instance->arena, DeviceBuffer, plan->results.count);
+    instance->spans = NEW_ARRAY(&instance->arena, Span, plan->inputs.count + plan->results.count);
+    instance->buffers = NEW_ARRAY(&instance->arena, CroftBuffer *, plan->inputs.count);
+    instance->donations = NEW_ARRAY(&instance->arena, Donation, plan->states.count);
     // Several lanes share the mapped weights, where each would have a copy.
-    ProgramParts parts = pulled_program_parts(&model->build, &model->function,
-                                              device->copies_weights && device->lane_count == 1);
-    return program_open(seat->device, &parts, &seat->program, error);
+    bool copies = device->copies_weights && device->lane_count == 1;
+    ProgramParts parts = model->compiled;
+    parts.copies_weights = copies;
+    parts = parts.plan ? parts : pulled_program_parts(&model->build, &model->function, copies);
+    return program_open(instance->device, &parts, &instance->program, error);
 }
 
-static Status open_model(void *context, Error *error) {
+static Status open_build(void *context, Error *error) {
     Opening *opening = context;
     CroftModel *model = opening->model;
     const char *source = opening->source;
@@ -184,27 +196,64 @@ static Status open_model(void *context, Error *error) {
                     "it by its name",
                     source);
     }
-    model->request = (BuildRequest){.cache = device->cache, .device = &device->facts};
+    Device *own = opening->access ? library_device(device) : &device->facts;
+    model->request =
+        (BuildRequest){.cache = device->cache, .device = own, .forced = opening->forced};
     opening->farm = device->farm;
     if (opening->interruption.asked) {
         model->request.interruption = (Interruption){is_interrupted, opening};
         opening->farm.interruption = model->request.interruption;
     }
-    bool has_farm = device->farm.url != NULL;
-    Opener opener = {
-        device->farm.url, has_farm ? ask_farm : NULL, has_farm ? pull : NULL, warn, load, opening};
+    FarmAccess access = {device->farm.url, ask_farm, pull, warn, opening};
+    access = device->farm.url ? access : (FarmAccess){0};
+    Opener opener = {opening->access ? *opening->access : access, load, opening};
     Status status = build_open(&model->request, source, &opener, &model->build, error);
     model->request.interruption = (Interruption){0};
-    if (status == STATUS_NOT_FOUND && !has_farm && !bundle_is_path(source)) {
+    model->request.device = &device->facts;
+    if (status == STATUS_NOT_FOUND && !opener.farm.pull && !bundle_is_path(source)) {
         return FAIL(error, status,
                     "%s is not on this device, and no farm is named: run `croft pull %s "
                     "--device=%s`",
                     source, source, device->name);
     }
     TRY(status);
-    prepare(model);
-    SCOPED(TakenLane) lane = lane_take(device, ANY_LANE);
-    return model_take_seat(model, &lane, error);
+    return prepare(model, model->build.manifest.name, &model->build.target->target, error);
+}
+
+static Status open_compiled(void *context, Error *error) {
+    const Opening *opening = context;
+    opening->model->compiled = *opening->parts;
+    opening->model->function.plan = *opening->parts->plan;
+    return prepare(opening->model, opening->source, opening->target, error);
+}
+
+static Status create_model(CroftDevice *device, Opening *opening, CroftModel **model,
+                           Error *error) {
+    *model = opening->model = calloc(1, sizeof **model);
+    if (!*model) {
+        return FAIL(error, STATUS_EXHAUSTED, "out of memory");
+    }
+    device->holders++;
+    (*model)->device = device;
+    Status status = no_memory_catch(opening->parts ? open_compiled : open_build, opening, error);
+    if (status != STATUS_OK) {
+        croft_model_close(*model);
+        *model = NULL;
+    }
+    return status;
+}
+
+Status library_open_build(CroftDevice *device, const char *source, const char *function,
+                          const Target *forced, const FarmAccess *farm, CroftModel **model,
+                          Error *error) {
+    Opening opening = {.source = source, .function = function, .access = farm, .forced = forced};
+    return create_model(device, &opening, model, error);
+}
+
+Status library_open_compiled(CroftDevice *device, const char *name, const Target *target,
+                             const ProgramParts *parts, CroftModel **model, Error *error) {
+    return create_model(device, &(Opening){.source = name, .target = target, .parts = parts}, model,
+                        error);
 }
 
 CroftStatus croft_model_open(CroftDevice *device, const char *source, const char *function,
@@ -221,20 +270,8 @@ CroftStatus croft_model_open_interruptible(CroftDevice *device, const char *sour
         return conclude(FAIL(&cause, STATUS_INVALID, "the device or the source is NULL"), &cause,
                         error);
     }
-    CroftModel *opened = calloc(1, sizeof *opened);
-    if (!opened) {
-        return conclude(FAIL(&cause, STATUS_EXHAUSTED, "out of memory"), &cause, error);
-    }
-    device->holders++;
-    opened->device = device;
-    Opening opening = {opened, source, function, {interrupted, context}};
-    Status status = no_memory_catch(open_model, &opening, &cause);
-    if (status == STATUS_OK) {
-        *model = opened;
-    } else {
-        croft_model_close(opened);
-    }
-    return conclude(status, &cause, error);
+    Opening opening = {NULL, source, function, {interrupted, context}};
+    return conclude(create_model(device, &opening, model, &cause), &cause, error);
 }
 
 const CroftError *croft_model_warning(const CroftModel *model) {
@@ -262,13 +299,13 @@ void croft_model_close(CroftModel *model) {
         return;
     }
     CroftDevice *device = model->device;
-    for (int i = 0; model->seats && i < device->lane_count; i++) {
-        if (model->seats[i].program) {
+    for (int i = 0; model->instances && i < device->lane_count; i++) {
+        if (model->instances[i].program) {
             SCOPED(TakenLane) lane = lane_take(device, i);
-            OpenProgram_release(&model->seats[lane.number].program);
+            OpenProgram_release(&model->instances[lane.number].program);
             spares_keep(device, 0);
         }
-        Arena_release(&model->seats[i].arena);
+        Arena_release(&model->instances[i].arena);
     }
     PulledBuild_release(&model->build);
     free(model);

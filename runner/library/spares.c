@@ -2,6 +2,7 @@
 // sees the same few commands again.
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "artifacts/kernel_abi.h"
 #include "base/integer.h"
@@ -69,6 +70,16 @@ static Status out_of_memory(int64_t bytes, Error *error) {
     return FAIL(error, STATUS_EXHAUSTED, "out of memory for a buffer of %" PRId64 " bytes", bytes);
 }
 
+// A large result is written sooner on huge pages, which take fewer faults and TLB entries.
+static void *allocate_host(int64_t room) {
+    enum { PAGE_BYTES = 4096, LARGE_BYTES = 4 << 20 };
+    void *memory = aligned_alloc(room < LARGE_BYTES ? KERNEL_ALIGNMENT : PAGE_BYTES, (size_t)room);
+    if (memory && room >= LARGE_BYTES) {
+        madvise(memory, (size_t)room, MADV_HUGEPAGE);
+    }
+    return memory;
+}
+
 static Status allocate(CroftDevice *device, int64_t room, Allocation *allocation, Error *error) {
     if (!device_is_host(device)) {
         Device *gpu = device->lanes[0].device;
@@ -76,7 +87,7 @@ static Status allocate(CroftDevice *device, int64_t room, Allocation *allocation
         allocation->gpu = device_share(gpu);
         return STATUS_OK;
     }
-    allocation->host = (DeviceBuffer){room, aligned_alloc(KERNEL_ALIGNMENT, (size_t)room)};
+    allocation->host = (DeviceBuffer){room, allocate_host(room)};
     allocation->memory = &allocation->host;
     return allocation->host.host ? STATUS_OK : out_of_memory(room, error);
 }
@@ -85,7 +96,7 @@ Status spares_take(CroftDevice *device, int64_t bytes, Allocation **allocation, 
     if (bytes < 0 || bytes > MAX_BUFFER_BYTES) {
         return out_of_memory(bytes, error);
     }
-    int64_t room = room_for(bytes);
+    int64_t room = device->facts.exact_buffers ? bytes : room_for(bytes);
     Allocation *taken = find_spare(device, room);
     if (!taken) {
         spares_keep(device, device->used_bytes + room + SPARE_SLACK_BYTES);

@@ -4,8 +4,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "runner/library/croft.h"
-#include "runner/pulled.h"
+#include "runner/library/private.h"
 
 // One thread uses a Device at a time, so each call that may run at once has a lane of its own.
 typedef struct {
@@ -60,6 +59,8 @@ typedef struct {
 
 // A model on one lane, with room for the work of a call.
 typedef struct {
+    ProgramWatch watch;
+    ProgramUsage *usage; // see ProgramWatch; it lasts as long as the model
     Arena arena;
     Program *program; // NULL until it is needed
     Device *device;   // that the program is on
@@ -69,22 +70,23 @@ typedef struct {
     Span *spans;
     CroftBuffer **buffers; // for each input: the caller's, a dense copy of that, or NULL
     Donation *donations;   // for each of the plan's states
-} Seat;
+} Instance;
 
 struct CroftModel {
     CroftDevice *device;
     BuildRequest request;
     PulledBuild build;
-    PulledFunction function;
+    PulledFunction function; // a model of no build has only its plan
+    ProgramParts compiled;   // of such a model
     CroftSignature signature;
-    CroftError warning; // its status is CROFT_OK if there is none
-    Seat *seats;        // for each lane
-    int *input_states;  // for each input: its number among the plan's states, or -1
+    CroftError warning;  // its status is CROFT_OK if there is none
+    Instance *instances; // for each lane
+    int *input_states;   // for each input: its number among the plan's states, or -1
     _Atomic uint64_t copied_bytes;
     // As in Seed.
     atomic_bool has_seed;
     _Atomic uint64_t seed, calls;
-    bool was_seated; // on a GPU
+    bool was_opened; // on a GPU
 };
 
 enum { ANY_LANE = -1 };
@@ -130,7 +132,7 @@ Status buffer_copy_dense(const CroftBuffer *buffer, Device *device, CroftBuffer 
 bool tensor_read_type(const CroftTensor *tensor, TensorType *type);
 
 // Opens the model's program on a lane that the caller has taken, unless it is open.
-Status model_take_seat(CroftModel *model, const TakenLane *lane, Error *error);
+Status model_open_instance(CroftModel *model, const TakenLane *lane, Error *error);
 
 // Hands an outcome to the library's caller.
 CroftStatus conclude(Status status, const Error *error, CroftError *told);

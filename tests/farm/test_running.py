@@ -81,6 +81,24 @@ def test_bench_profiles_by_source_line_and_run_traces(site, network):
     assert slowest["executable"] in machine.attempt("run", *call, "--trace").stderr
 
 
+@pytest.mark.parametrize("device", ["--device=cpu", "--device=vulkan", "--guard-pages"])
+@pytest.mark.parametrize("flags", [[], ["--resident"]])
+def test_bench_checks_results_whose_size_only_a_call_tells(site, tmp_path, device, flags):
+    path = tmp_path / "top.mlir"
+    path.write_text("""
+func.func public @main(%x: tensor<?xf32>, %k: tensor<i32>) -> (tensor<?xf32>, tensor<i32>) {
+  %top:2 = stablehlo.custom_call @stablehlo.dynamic_top_k(%x, %k)
+      : (tensor<?xf32>, tensor<i32>) -> (tensor<?xf32>, tensor<?xi32>)
+  return %top#0, %k : tensor<?xf32>, tensor<i32>
+}""")
+    machine = site.machine()
+    bench = ["bench", path, device, *flags, "--calls=2", "--input=5xf32=3,9,1,7,5"]
+    machine.run(*bench, "--input=i32=0", "--expected_output=0xf32", "--expected_output=i32=0")
+    bench.append("--input=i32=3")
+    machine.run(*bench, "--expected_output=3xf32=9,7,5", "--expected_output=i32=3")
+    assert "element 2 is 5" in machine.refuse(*bench, "--expected_output=3xf32=9,7,3")
+
+
 def test_weights_cut_short_during_a_run_are_an_error(site, network, tmp_path):
     # An input that is a pipe holds the command still after it has mapped the weights.
     os.mkfifo(tmp_path / "pipe")

@@ -101,6 +101,49 @@ TEST(a_loop_carries_its_state_through_either_kind_of_result) {
     croft_model_close(model);
 }
 
+static void add_vectors(CroftModel *model, int calls) {
+    for (int i = 0; i < calls; i++) {
+        int32_t x[100] = {0};
+        int32_t y[100];
+        CroftTensor inputs[] = {vector(CROFT_I32, 100, x), vector(CROFT_I32, 100, x)};
+        CroftError error;
+        ASSERT_OK(croft_model_call(model, inputs, 2, &(CroftTensor){.data = y, .bytes = sizeof y},
+                                   1, &error));
+    }
+}
+
+static CroftKernelProfile sum_of_profile(CroftModel *model) {
+    CroftKernelProfile sum = {0};
+    CroftKernelProfile kernel;
+    for (int i = 0; croft_model_read_profile(model, i, &kernel); i++) {
+        sum.name = kernel.name;
+        sum.line = kernel.dispatches ? kernel.line : sum.line;
+        sum.dispatches += kernel.dispatches;
+        sum.seconds += kernel.seconds;
+        sum.bytes += kernel.bytes;
+    }
+    return sum;
+}
+
+TEST(a_profile_counts_the_calls_from_its_start_to_its_stop) {
+    CroftModel *model = open_model(device_name, "add", 1);
+    add_vectors(model, 1);
+    assert_int_equal(sum_of_profile(model).dispatches, 0);
+    for (int calls = 3; calls >= 2; calls--) {
+        croft_model_profile(model, true);
+        add_vectors(model, calls);
+        croft_model_profile(model, false);
+        add_vectors(model, 1);
+        CroftKernelProfile sum = sum_of_profile(model);
+        assert_int_equal(sum.dispatches, calls);
+        assert_int_equal(sum.line, 7);
+        assert_true(sum.seconds > 0 && sum.bytes == calls * 3 * 400.0);
+        assert_string_equal(sum.name, "(copies)");
+    }
+    assert_false(croft_model_read_profile(model, -1, &(CroftKernelProfile){0}));
+    croft_model_close(model);
+}
+
 TEST(a_result_of_unknown_size_says_what_it_needs) {
     CroftModel *model = open_model(device_name, "top", 0);
     float x[] = {3, 9, 1, 7, 5};
@@ -272,6 +315,7 @@ int main(int count, char **words) {
         cmocka_unit_test_prestate(a_signature_names_the_build_and_its_ports, device),
         cmocka_unit_test_prestate(results_land_in_the_callers_memory_and_nowhere_near_it, device),
         cmocka_unit_test_prestate(a_loop_carries_its_state_through_either_kind_of_result, device),
+        cmocka_unit_test_prestate(a_profile_counts_the_calls_from_its_start_to_its_stop, device),
         cmocka_unit_test_prestate(a_result_of_unknown_size_says_what_it_needs, device),
         cmocka_unit_test_prestate(a_tensor_stays_on_the_device_between_calls_and_models, device),
         cmocka_unit_test_prestate(a_wrong_call_is_refused_by_name_and_harms_nothing, device),

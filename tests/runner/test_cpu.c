@@ -92,7 +92,7 @@ TEST(blocks_are_aligned_and_outlive_their_neighbours) {
     static const int64_t SIZES[] = {0, 1, 200000, 3000001, 70000000, 131072, 1500000, 5};
     Error error;
     Heap heap = {0};
-    Block blocks[COUNT_OF(SIZES)];
+    HeapBlock blocks[COUNT_OF(SIZES)];
     for (size_t i = 0; i < COUNT_OF(SIZES); i++) {
         ASSERT_OK(heap_allocate(&heap, SIZES[i], &blocks[i], &error));
         assert_int_equal((uintptr_t)blocks[i].buffer.host % KERNEL_ALIGNMENT, 0);
@@ -113,7 +113,7 @@ TEST(blocks_are_aligned_and_outlive_their_neighbours) {
 TEST(a_guarded_block_ends_at_an_unmapped_page) {
     Error error;
     Heap heap = {.guard_pages = true};
-    Block block;
+    HeapBlock block;
     ASSERT_OK(heap_allocate(&heap, 12, &block, &error));
     int ends[2]; // the system reports an address that it cannot read, where we would crash
     assert_int_equal(pipe(ends), 0);

@@ -4,7 +4,8 @@
 
 #include "cli/device_choice.h"
 #include "cli/model_choice.h"
-#include "values/call_values.h"
+#include "cli/run/library_call.h"
+#include "cli/run/reference_call.h"
 #include "values/feeds.h"
 
 // The flags that callable_open reads, and those of them that repeat.
@@ -17,37 +18,32 @@
 
 // Start it as {0}, or with `copies_weights`, and do not move it.
 typedef struct {
-    bool copies_weights; // see ProgramParts
+    bool copies_weights; // see CroftOptions
     const Invocation *invocation;
     DeviceChoice choice;
     ModelFile file;
-    PulledBuild build;
-    Bytes *weights; // those of the build, on the reference device
-
-    // What runs: a program, or else a graph on the reference device.
-    Plan plan;
-    Program *program;
-    Graph *graph;
-    TargetText target; // "reference" for that device
-
+    // One of these two runs.
+    LibraryCall library;
+    ReferenceModel reference;
+    int64_t build;      // 0 for a file
+    const char *target; // "reference" for that device
     NamedTypes input_types;
     NamedTypes result_types;
     Seed seed;         // of every call
     CallValues values; // of the ports that are not feeds
     Feeds feeds;
-    HostTensor *results;     // of the last call
-    DeviceBuffer **resident; // for each input, once they are kept on the device
+    HostTensor *results; // see callable_fetch_results
 } Callable;
 
 // Compiles the first operand if it is a model's file, and pulls it if it is a reference and the
 // device is behind. If the farm fails, it warns and takes what was pulled before.
 Status callable_open(Callable *callable, const Invocation *invocation, Error *error);
-// `watch` may be NULL. The reference device ignores it.
-Status callable_call(Callable *callable, const ProgramWatch *watch, Error *error);
-// A first call, which --trace prints, and after which the files must not have changed.
+// A first call, which --trace prints, and after which the files must not have changed. It fetches
+// its results.
 Status callable_call_first(Callable *callable, Error *error);
+Status callable_call_again(Callable *callable, Error *error);
 // Later calls find their inputs on the device, and leave their results there.
 Status callable_keep_on_device(Callable *callable, Error *error);
-// Brings back results that were left on the device.
+// Sets `results` to those of the last call.
 Status callable_fetch_results(Callable *callable, Error *error);
 void Callable_release(Callable *callable);

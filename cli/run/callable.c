@@ -1,0 +1,177 @@
+#include "cli/run/callable.h"
+
+#include "cli/pulling.h"
+#include "submit/compiled.h"
+
+static void take_graph_signature(Callable *callable, const Graph *graph) {
+    Arena *arena = callable->invocation->arena;
+    FOR_EACH (port, graph->arguments) {
+        if (port->tensor->node->kind == NODE_INPUT) {
+            PUSH(arena, &callable->input_types, (NamedType){port->name, port->type});
+        }
+    }
+    FOR_EACH (port, graph->results) {
+        PUSH(arena, &callable->result_types, (NamedType){port->name, port->type});
+    }
+}
+
+static Status take_values(Callable *callable, Error *error) {
+    const Invocation *invocation = callable->invocation;
+    callable->results = NEW_ARRAY(invocation->arena, HostTensor, callable->result_types.count);
+    Feeds *feeds = &callable->feeds;
+    TRY(feeds_open(feeds, invocation->arena, invocation->flags[FLAG_INFEED],
+                   invocation->flags[FLAG_OUTFEED], &callable->input_types, &callable->result_types,
+                   error));
+    NamedTypes inputs = {callable->input_types.items, feeds->own_inputs};
+    NamedTypes results = {callable->result_types.items, feeds->own_results};
+    // The inputs of one replica stand for those of all.
+    const Model *model = callable->build ? &callable->reference.source : &callable->file.model;
+    int shared = inputs.count / model_replica_count(model);
+    if (invocation->flags[FLAG_INPUT].count == shared) {
+        inputs.count = shared;
+    }
+    CallTexts texts = flag_call_texts(invocation);
+    TRY(call_values_read(&callable->values, invocation->arena, &texts, &inputs, &results, error));
+    for (int i = 0; i < feeds->own_inputs; i++) {
+        feeds->inputs[i] = callable->values.inputs[i % inputs.count];
+    }
+    return STATUS_OK;
+}
+
+static Status compile_file(Callable *callable, const ModelFunction *function, Error *error) {
+    const BuildRequest *request = &callable->choice.request;
+    const Device *device = request->device;
+    const Target *target = request->forced ? request->forced : &device->target;
+    CompiledFunction compiled;
+    TRY(compiled_function_get(&callable->file, function, target, &compiled, error));
+    TargetText missing;
+    if (!target_fits(&compiled.demands, &device->target, &missing)) {
+        return FAIL(error, STATUS_UNSUPPORTED, "unsupported on %s, which lacks %s",
+                    device->hardware, missing.text);
+    }
+    return library_open_compiled(callable->choice.library, callable->file.path, target,
+                                 &compiled.parts, &callable->library.model, error);
+}
+
+static Status open_file(Callable *callable, Error *error) {
+    const ModelFunction *function = NULL;
+    TRY(model_choice_open(&callable->file, callable->invocation, error));
+    TRY(model_file_function(&callable->file, flag_text(callable->invocation, FLAG_FUNCTION, NULL),
+                            &function, error));
+    const char *target = flag_text(callable->invocation, FLAG_TARGET, NULL);
+    TRY(target ? model_file_target(&callable->file, target, &callable->choice.forced, error)
+               : STATUS_OK);
+    take_graph_signature(callable, function->graph);
+    TRY(take_values(callable, error));
+    if (callable->choice.request.device) {
+        return compile_file(callable, function, error);
+    }
+    callable->reference = (ReferenceModel){function->graph, &callable->file};
+    return STATUS_OK;
+}
+
+static Status open_build(Callable *callable, const char *operand, Error *error) {
+    const Invocation *invocation = callable->invocation;
+    BuildRequest *request = &callable->choice.request;
+    static const Flag OF_FILES[] = {FLAG_WEIGHTS, FLAG_DIM, FLAG_REPLICAS};
+    for (size_t i = 0; i < COUNT_OF(OF_FILES); i++) {
+        if (flag_given(invocation, OF_FILES[i])) {
+            return FAIL(error, STATUS_USAGE, "--%s is for a model's file; %s has its own",
+                        flag_info(OF_FILES[i])->name, operand);
+        }
+    }
+    if (!bundle_is_path(operand)) {
+        TRY(as_usage(reference_parse(operand, &request->reference, error), error));
+    }
+    const char *function = flag_text(invocation, FLAG_FUNCTION, NULL);
+    FarmAccess farm = pull_farm_access(invocation);
+    if (!request->device) {
+        TRY(reference_model_open_build(&callable->reference, request, operand, function, &farm,
+                                       error));
+        callable->build = callable->reference.build.manifest.build;
+        take_graph_signature(callable, callable->reference.graph);
+        return take_values(callable, error);
+    }
+    TRY(library_open_build(callable->choice.library, operand, function, request->forced, &farm,
+                           &callable->library.model, error));
+    const CroftSignature *signature = croft_model_signature(callable->library.model);
+    callable->build = signature->build;
+    callable->input_types =
+        library_ports(invocation->arena, signature->inputs, signature->input_count);
+    callable->result_types =
+        library_ports(invocation->arena, signature->results, signature->result_count);
+    return take_values(callable, error);
+}
+
+Status callable_open(Callable *callable, const Invocation *invocation, Error *error) {
+    const char *operand = invocation->operands.items[0];
+    bool is_file = reference_is_path(operand) && !bundle_is_path(operand);
+    callable->invocation = invocation;
+    int64_t seed = 0;
+    TRY(flag_integer(invocation, FLAG_SEED, 0, INT64_MAX, &seed, error));
+    callable->seed = (Seed){flag_given(invocation, FLAG_SEED), (uint64_t)seed};
+    TRY(device_choice_open_in_library(&callable->choice, invocation, is_file,
+                                      callable->copies_weights, error));
+    if (!callable->choice.library &&
+        (flag_given(invocation, FLAG_TRACE) || flag_given(invocation, FLAG_PROFILE))) {
+        return FAIL(error, STATUS_USAGE, "the reference device has no plan to trace or profile");
+    }
+    TRY(is_file ? open_file(callable, error) : open_build(callable, operand, error));
+    const CroftModel *model = callable->library.model;
+    callable->target = model ? croft_model_signature(model)->target : "reference";
+    return model ? library_call_prepare(&callable->library, invocation->arena, error) : STATUS_OK;
+}
+
+Status callable_call_again(Callable *callable, Error *error) {
+    return callable->library.model
+               ? library_call_make(&callable->library, callable->seed, error)
+               : reference_model_call(&callable->reference, callable->feeds.inputs,
+                                      callable->input_types.count, callable->seed,
+                                      callable->results, error);
+}
+
+Status callable_keep_on_device(Callable *callable, Error *error) {
+    return callable->library.model
+               ? library_call_keep_on_device(&callable->library, callable->choice.library, error)
+               : STATUS_OK;
+}
+
+Status callable_fetch_results(Callable *callable, Error *error) {
+    return callable->library.model
+               ? library_call_fetch(&callable->library, callable->results, error)
+               : STATUS_OK;
+}
+
+static void print_trace(void *context, const char *line) {
+    (void)context;
+    fprintf(stderr, "%s\n", line);
+}
+
+Status callable_call_first(Callable *callable, Error *error) {
+    CroftModel *model = callable->library.model;
+    bool traces = flag_given(callable->invocation, FLAG_TRACE);
+    if (traces) {
+        library_trace(model, print_trace, NULL);
+    }
+    for (bool again = true; again;) {
+        if (model) {
+            library_call_set_inputs(&callable->library, callable->feeds.inputs);
+        }
+        TRY(callable_call_again(callable, error));
+        TRY(callable_fetch_results(callable, error));
+        TRY(feeds_make_room(&callable->feeds, callable->results, &again, error));
+    }
+    if (traces) {
+        library_trace(model, NULL, NULL);
+    }
+    return checkpoint_check_unchanged(&callable->file.checkpoint, error);
+}
+
+void Callable_release(Callable *callable) {
+    Feeds_release(&callable->feeds);
+    CallValues_release(&callable->values);
+    LibraryCall_release(&callable->library);
+    ReferenceModel_release(&callable->reference);
+    ModelFile_release(&callable->file);
+    DeviceChoice_release(&callable->choice);
+}
