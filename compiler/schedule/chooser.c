@@ -131,6 +131,19 @@ int64_t choose_divisor(Chooser *chooser, const char *name, int64_t guess, int64_
     return choose_among(chooser, name, guess, values.items, values.count);
 }
 
+int64_t choose_in_range(Chooser *chooser, const char *name, int64_t guess, int64_t least,
+                        int64_t most, const int64_t *values, int count) {
+    const char *given = settings_find(&chooser->given, full_name(chooser, name));
+    Numbers valid = {0};
+    for (int i = 0; i < count + (given != NULL); i++) {
+        int64_t value = i < count ? values[i] : strtoll(given, NULL, 10);
+        if (value >= least && value <= most) {
+            PUSH(chooser->arena, &valid, value);
+        }
+    }
+    return choose_among(chooser, name, guess, valid.items, valid.count);
+}
+
 int64_t choose_number(Chooser *chooser, const char *name, int64_t guess, int64_t least,
                       int64_t most) {
     Numbers values = {0};
@@ -140,14 +153,12 @@ int64_t choose_number(Chooser *chooser, const char *name, int64_t guess, int64_t
         }
         return choose_among(chooser, name, guess, values.items, values.count);
     }
-    const char *given = settings_find(&chooser->given, full_name(chooser, name));
     int64_t near = smaller(guess, INT32_MAX);
-    int64_t wanted[] = {ceil_divide(near, 2), near * 2, ceil_divide(near, 4), near * 4,
-                        given ? strtoll(given, NULL, 10) : near * 4};
+    int64_t wanted[] = {ceil_divide(near, 2), near * 2, ceil_divide(near, 4), near * 4};
     for (size_t i = 0; i < COUNT_OF(wanted); i++) {
         wanted[i] = smaller(larger(wanted[i], least), most);
     }
-    return choose_among(chooser, name, guess, wanted, COUNT_OF(wanted));
+    return choose_in_range(chooser, name, guess, least, most, wanted, COUNT_OF(wanted));
 }
 
 Settings decisions_record(Arena *arena, const Decisions *decisions, bool with_guesses) {

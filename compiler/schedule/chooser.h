@@ -60,6 +60,9 @@ int64_t choose_divisor(Chooser *chooser, const char *name, int64_t guess, int64_
 // Any in the range is valid. Of a wide range, a few multiples of the guess are worth trying.
 int64_t choose_number(Chooser *chooser, const char *name, int64_t guess, int64_t least,
                       int64_t most);
+// The same, where the caller knows which values are worth trying.
+int64_t choose_in_range(Chooser *chooser, const char *name, int64_t guess, int64_t least,
+                        int64_t most, const int64_t *values, int count);
 
 // All that was decided, or only what the cost model would not have.
 Settings decisions_record(Arena *arena, const Decisions *decisions, bool with_guesses);

@@ -1,6 +1,8 @@
-"""A model's own target, and executables that were dumped."""
+"""A model's own target, its schedules, and executables that were dumped."""
 
+import json
 import pathlib
+import re
 import subprocess
 
 import numpy as np
@@ -39,6 +41,20 @@ def test_a_capability_that_the_environment_lacks_is_named(croft):
     flags = ["--target=from-source", "--after=spirv"]
     assert "Float64" in croft("dump", croft.write(doubles), *flags, status=1).stderr
     croft("dump", croft.write(doubles.replace("[Shader]", "[Shader, Float64]")), *flags)
+
+
+def test_each_executable_has_a_schedule_and_alternatives(croft):
+    path = croft.write(ENVIRONMENT)
+    for target in "x86-64-v3", "vulkan":
+        texts = [
+            json.loads(
+                croft("dump", path, f"--target={target}", f"--after={stage}", "--json").stdout
+            )
+            for stage in ("executables", "schedule")
+        ]
+        assert [name.replace(".txt", ".schedule") for name in texts[0]] == list(texts[1])
+        for text in texts[1].values():
+            assert re.fullmatch(r"schedule kind=\w+( \S+=\S+)*\n(alternative( \S+=\S+)+\n)+", text)
 
 
 def dump(croft, model):

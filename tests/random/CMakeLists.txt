@@ -2,3 +2,4 @@
 croft_test(random SOURCES test_random.c generator.c elementwise.c layouts.c folds.c control.c networks.c
                           case_folder.c draw.c
            USES croft_variant croft_runtime)
+add_test(NAME random_schedules COMMAND test_random --draw WORKING_DIRECTORY ${CMAKE_SOURCE_DIR})

@@ -35,8 +35,14 @@ Tiling tiling_of(Shape shape, int64_t points) {
 Tiling tiling_choose(ExprPool *pool, Chooser *chooser, const char *name, Tiling guess,
                      int64_t most) {
     int64_t guessed = larger(tiling_points(&guess), 1);
+    int64_t near = smaller(guessed, INT32_MAX);
+    int64_t sizes[] = {near / 2, near * 2, near / 4, near * 4, near / 16, near * 16};
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        Tiling tiling = tiling_of(guess.shape, smaller(sizes[i], most));
+        sizes[i] = tiling_points(&tiling);
+    }
     most = smaller(most, shape_count(pool, guess.shape)->max);
-    int64_t points = choose_number(chooser, name, guessed, 1, most);
+    int64_t points = choose_in_range(chooser, name, guessed, 1, most, sizes, COUNT_OF(sizes));
     return points == guessed ? guess : tiling_of(guess.shape, points);
 }
 

@@ -1,0 +1,1 @@
+croft_test(schedules SOURCES test_schedules.c USES croft_variant croft_runtime)
