@@ -2,7 +2,7 @@
 // target's row, and never asks which family it is.
 #pragma once
 
-#include "compiler/passes/passes.h"
+#include "compiler/passes/specialize.h"
 #include "compiler/schedule/schedule.h"
 
 // What the passes that join nodes into kernels may make, and what that gains.
@@ -24,7 +24,8 @@ typedef struct {
 
 // How one class of device is compiled for, whatever its instructions.
 typedef struct {
-    const NamedPass *passes; // after the general ones; the list ends in {0}
+    const NamedPass *passes;      // after the general ones; the list ends in {0}
+    const RowBucket *row_buckets; // by rising number of rows; the list ends in {0}
     FusionLimits fusion;
     // Kernels that touch different memory run at the same time.
     bool overlaps_kernels;

@@ -5,10 +5,15 @@
 
 // What every target starts with. Its pipeline has the rest.
 static const NamedPass GENERAL_PASSES[] = {
-    {"import", NULL},          {"simplify", pass_simplify},
-    {"loops", pass_loops},     {"half_products", pass_half_products},
-    {"windows", pass_windows}, {"layout", pass_layout},
-    {"affine", pass_affine},   {"fuse", pass_fuse},
+    {"import", NULL},
+    {"simplify", pass_simplify},
+    {"specialize", pass_specialize},
+    {"loops", pass_loops},
+    {"half_products", pass_half_products},
+    {"windows", pass_windows},
+    {"layout", pass_layout},
+    {"affine", pass_affine},
+    {"fuse", pass_fuse},
     {"merge", pass_merge},
 };
 

@@ -16,8 +16,12 @@ static const NamedPass PASSES[] = {
     {0},
 };
 
+// From a register tile's height on, the same kernels serve any number of rows.
+static const RowBucket ROW_BUCKETS[] = {{1, 1}, {4, 4}, {0}};
+
 const Pipeline CPU_PIPELINE = {
     .passes = PASSES,
+    .row_buckets = ROW_BUCKETS,
     .fusion =
         {
             .fused_bindings = 24,

@@ -9,14 +9,26 @@
 enum { ENOUGH_ROWS = 128, SMALL_ROW_POINTS = 32768, ROW_POINTS = 1 << 19 };
 
 static const NamedPass PASSES[] = {
-    {"gemv_layout", pass_gemv_layout},   {"gemv_fusion", pass_gemv_fusion},
-    {"scatter", pass_scatter},           {"split", pass_split_for_workgroups},
-    {"flatten", pass_flatten},           {"bindings", pass_bindings},
-    {"in_place", pass_in_place},         {"ordered_steps", pass_ordered_steps},
-    {"attention", pass_attention_gpu},   {"split_k", pass_split_k},
-    {"initializers", pass_initializers}, {"group", pass_group},
-    {"long_loops", pass_long_loops},     {0},
+    {"specialize_products", pass_specialize_products},
+    {"gemv_layout", pass_gemv_layout},
+    {"gemv_fusion", pass_gemv_fusion},
+    {"scatter", pass_scatter},
+    {"split", pass_split_for_workgroups},
+    {"flatten", pass_flatten},
+    {"bindings", pass_bindings},
+    {"in_place", pass_in_place},
+    {"ordered_steps", pass_ordered_steps},
+    {"attention", pass_attention_gpu},
+    {"split_k", pass_split_k},
+    {"initializers", pass_initializers},
+    {"group", pass_group},
+    {"gemv_rows", pass_gemv_rows},
+    {"long_loops", pass_long_loops},
+    {0},
 };
+
+// GEMVs of one row and of a few, and then GEMMs whose tiles are too few to fill the device.
+static const RowBucket ROW_BUCKETS[] = {{1, 1}, {8, 4}, {32, 16}, {256, 128}, {0}};
 
 // One workgroup takes a whole row, and has no tiles.
 static bool suits_workgroup(Graph *graph, const Target *target, const Node *node,
@@ -32,6 +44,7 @@ static bool suits_workgroup(Graph *graph, const Target *target, const Node *node
 
 const Pipeline GPU_PIPELINE = {
     .passes = PASSES,
+    .row_buckets = ROW_BUCKETS,
     .fusion =
         {
             .free_work = 1 << 14,

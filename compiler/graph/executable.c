@@ -3,7 +3,8 @@
 //
 //     executable SCALARS
 //     binding TYPE EXPR | local TYPE EXPR | padded     (the last marks the tensor before it)
-//     N = OP TYPE VALUE EXPR...       VALUE is a load's tensor; a symbol ends with its bounds
+//     N = OP TYPE VALUE EXPR...       VALUE is a load's tensor
+//     N = symbol index VALUE MIN MAX [TYPICAL]
 //     rows EXPR | repeat TURNS COUNTER PROCEEDS
 //     compute|ordered|scatter TILE_ROWS TILE_COLUMNS TILE_BYTES ADDRESS GUARD     (starts a stage)
 //     domain EXPR... | steps EXPR... | fold INITIAL NEXT [ITEM] | reach EXPR | store TENSOR EXPR
@@ -61,6 +62,9 @@ static int print_expr(Printer *printer, const Expr *expr) {
     }
     if (expr->op == OP_SYMBOL) {
         buffer_format(printer->text, " %" PRId64 " %" PRId64, expr->min, expr->max);
+    }
+    if (expr->typical) {
+        buffer_format(printer->text, " %" PRId64, expr->typical);
     }
     buffer_format(printer->text, "\n");
     printer->numbers[expr->id] = ++printer->count;
@@ -207,6 +211,7 @@ static void parse_expr(Parser *parser) {
     if (model.op == OP_SYMBOL) {
         model.min = parse_number(parser, INT64_MIN, INT64_MAX);
         model.max = parse_number(parser, model.min, INT64_MAX);
+        model.typical = at_line_end(parser) ? 0 : parse_number(parser, 1, INT64_MAX);
     }
     Shape operands = parse_references(parser, 3);
     model.count = operands.rank;

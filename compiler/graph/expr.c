@@ -4,7 +4,7 @@
 #include "compiler/graph/graph.h"
 #include "compiler/graph/intern.h"
 
-// What a dynamic size is taken to be when schedules are compared.
+// What a dynamic size that has no typical value is taken to be.
 enum { TYPICAL_SIZE = 64 };
 
 const Expr *expr_constant(ExprPool *pool, ElementType type, Scalar bits) {
@@ -35,7 +35,17 @@ const Expr *expr_boolean(ExprPool *pool, bool value) {
 }
 
 const Expr *expr_symbol(ExprPool *pool, int number, int64_t min, int64_t max) {
-    Expr model = {.op = OP_SYMBOL, .type = ELEMENT_INDEX, .value = number, .min = min, .max = max};
+    return expr_typical_symbol(pool, number, min, max, 0);
+}
+
+const Expr *expr_typical_symbol(ExprPool *pool, int number, int64_t min, int64_t max,
+                                int64_t typical) {
+    Expr model = {.op = OP_SYMBOL,
+                  .type = ELEMENT_INDEX,
+                  .value = number,
+                  .min = min,
+                  .max = max,
+                  .typical = typical};
     return intern(pool, model, NULL);
 }
 
@@ -154,7 +164,7 @@ bool expr_is_size(const Expr *expr) {
 
 // Gives up below `depth` levels, since parts may be shared many times over.
 static int64_t estimate(const Expr *size, int depth) {
-    int64_t guess = TYPICAL_SIZE;
+    int64_t guess = size->typical ? size->typical : TYPICAL_SIZE;
     if (size->op == OP_CONSTANT) {
         return size->value;
     }
@@ -169,4 +179,15 @@ static int64_t estimate(const Expr *size, int depth) {
 int64_t expr_estimate(const Expr *size) {
     int64_t guess = estimate(size, 12);
     return size->op == OP_CONSTANT ? guess : smaller(larger(guess, 1), INDEX_LIMIT);
+}
+
+bool expr_estimate_is_close(ExprPool *pool, const Expr *size) {
+    ExprList parts = {0};
+    expr_list_parts(pool, &size, 1, &parts);
+    FOR_EACH (part, parts) {
+        if ((*part)->op == OP_SYMBOL && !(*part)->typical) {
+            return false;
+        }
+    }
+    return true;
 }

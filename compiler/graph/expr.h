@@ -48,6 +48,7 @@ struct Expr {
     int64_t value;
     Tensor *tensor;
     int64_t min, max; // bounds, for type index
+    int64_t typical;  // of a symbol: what most calls make it, or 0 if nothing is known
     uint32_t indices; // bit N: it depends on index N
     uint32_t steps;   // bit N: it depends on step N
     uint32_t uses;
@@ -71,6 +72,8 @@ const Expr *expr_float(ExprPool *pool, ElementType type, double value);
 const Expr *expr_size(ExprPool *pool, int64_t value);
 const Expr *expr_boolean(ExprPool *pool, bool value);
 const Expr *expr_symbol(ExprPool *pool, int number, int64_t min, int64_t max);
+const Expr *expr_typical_symbol(ExprPool *pool, int number, int64_t min, int64_t max,
+                                int64_t typical);
 // An index, step, lane or value that lies below `extent`. With an extent of 1, it is 0.
 const Expr *expr_counter(ExprPool *pool, Op op, int number, const Expr *extent);
 // A state, item or value.
@@ -110,7 +113,10 @@ bool expr_is(const Expr *expr, int64_t bits);
 // Whether it is made of constants and symbols alone.
 bool expr_is_size(const Expr *expr);
 // A size's value if it is static, and otherwise a typical one, for choosing between schedules.
+// A call may have any other within the bounds, so no choice may repeat work in proportion to it.
 int64_t expr_estimate(const Expr *size);
+// Whether each of its symbols has a typical value, so that no call is far from the estimate.
+bool expr_estimate_is_close(ExprPool *pool, const Expr *size);
 
 // Returns what `expr` becomes, or NULL to rebuild it from its rewritten operands.
 typedef const Expr *ExprRule(void *context, const Expr *expr);

@@ -43,8 +43,10 @@ typedef struct {
     TensorList yields;
     // Few calls run it, so it takes no memory in the others, and no work of it is done ahead.
     bool rare;
-    bool one_kernel; // it is the body of a loop that a CPU runs whole, in one dispatch
-    ExprList sizes;  // in a case: what it makes of each of the node's `values`
+    bool unusual;     // few calls run it, so it is worth no copies for special sizes
+    const Expr *rows; // NULL, or the number of rows that it is such a copy for: see specialize.h
+    bool one_kernel;  // it is the body of a loop that a CPU runs whole, in one dispatch
+    ExprList sizes;   // in a case: what it makes of each of the node's `values`
 } Block;
 
 typedef enum {
@@ -154,6 +156,7 @@ typedef struct {
     // By the number of a symbol that no node defines: the size that it is short for, which follows
     // from the inputs' sizes. The entries of other symbols are NULL, or missing.
     ExprList abbreviations;
+    bool specialized; // it has copies of blocks for several sizes, which share their weights
 
     // Where new nodes go, and what they are blamed on.
     Block *block;

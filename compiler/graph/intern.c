@@ -126,7 +126,8 @@ static bool matches(const Expr *expr, const Expr *model, const Expr *const *oper
             return false;
         }
     }
-    return expr->op != OP_SYMBOL || (expr->min == model->min && expr->max == model->max);
+    return expr->op != OP_SYMBOL ||
+           (expr->min == model->min && expr->max == model->max && expr->typical == model->typical);
 }
 
 static void grow(ExprPool *pool) {

@@ -24,6 +24,6 @@ struct ExprPool {
 };
 
 // The one expression like `model` with these operands, which is not simplified. Of the model, only
-// op, type, count, value and tensor count, and the bounds of a symbol.
+// op, type, count, value and tensor count, and the bounds and typical value of a symbol.
 const Expr *intern(ExprPool *pool, Expr model, const Expr *const *operands);
 const Expr *intern_binary(ExprPool *pool, Op op, ElementType type, const Expr *a, const Expr *b);

@@ -3,12 +3,17 @@
 // columns, one after another. For weights, the device does that once.
 #include <stdlib.h>
 
+#include "base/integer.h"
 #include "compiler/cpu/passes/left_factor.h"
 #include "compiler/cpu/passes/pack_choice.h"
 #include "compiler/cpu/passes/passes.h"
 #include "compiler/graph/polynomial.h"
 
 enum { MIN_STREAMED_STEPS = 128 };
+
+static int panel_columns(const Choice *choice) {
+    return choice->shared_panel ? choice->shared_panel : choice->tile.columns;
+}
 
 // Puts the batch first, then the rows, then the columns.
 static void order_dimensions(Graph *graph, Node *node, const Choice *choice) {
@@ -94,7 +99,7 @@ static const Expr *pack(Graph *graph, const Node *node, const Choice *choice, co
     const Expr **indices = shape_counters(pool, OP_INDEX, node->domain);
     const Expr **steps = shape_counters(pool, OP_STEP, node->steps);
     const Expr *column = indices[last];
-    const Expr *width = expr_size(pool, node->tile.columns);
+    const Expr *width = expr_size(pool, panel_columns(choice));
     Layout layout = {0};
     const Expr *layer = layer_counter(graph, node, source, node_estimate(node) / choice->rows);
     const Expr *layers =
@@ -153,11 +158,11 @@ static ExprList packed_parts(ExprPool *pool, const Node *node, const Expr *right
     return loads;
 }
 
-// The steps take turns among several streams from memory.
-static void interleave_steps(Graph *graph, Node *node) {
+// The steps take turns among several streams from memory. Each of a tile's panels is one already.
+static void interleave_steps(Graph *graph, Node *node, int panels) {
     ExprPool *pool = graph->pool;
     const Expr *extent = node->steps.dims[0];
-    int64_t streams = machine_streams(polynomial_divisor(extent), MAX_STREAMS);
+    int64_t streams = machine_streams(polynomial_divisor(extent), larger(MAX_STREAMS / panels, 1));
     if (streams == 1 || shape_estimate(node->steps) < MIN_STREAMED_STEPS) {
         return;
     }
@@ -203,8 +208,25 @@ static bool pack_contraction(void *context, Node *node) {
     if (choice.packs && !node->tile.depth) {
         merge_dimensions(graph, node, OP_STEP);
     }
-    if (choice.rows == choice.fitted_rows && choice.rows <= node->tile.rows && choice.reused) {
-        interleave_steps(graph, node);
+    if (choice.rows <= node->tile.rows && choice.reused) {
+        interleave_steps(graph, node, node->tile.columns / panel_columns(&choice));
+    }
+    return true;
+}
+
+typedef struct {
+    const Packer *packer;
+    SharedPacking *packings;
+} PackingFinder;
+
+static bool note_packing(void *context, Node *node) {
+    const PackingFinder *finder = context;
+    Choice choice = {0};
+    bool is_tiled = pack_choose(finder->packer, node, &choice);
+    const Tensor *weight =
+        is_tiled ? largest_weight(finder->packer->graph->pool, choice.right) : NULL;
+    if (weight && choice.rows > finder->packings[weight->id].rows) {
+        finder->packings[weight->id] = (SharedPacking){choice.rows, choice.tile.columns};
     }
     return true;
 }
@@ -232,5 +254,11 @@ void pass_pack(Graph *graph, const Target *target) {
                      NEW_ARRAY(graph->arena, const Block *, graph->tensor_count),
                      NEW_ARRAY(graph->arena, Block *, graph->tensor_count)};
     note_homes(&packer, &graph->body, NULL);
+    if (graph->specialized) {
+        PackingFinder finder = {&packer,
+                                NEW_ARRAY(graph->arena, SharedPacking, graph->tensor_count)};
+        visit_nodes(graph, note_packing, &finder);
+        packer.packings = finder.packings;
+    }
     visit_nodes(graph, pack_contraction, &packer);
 }

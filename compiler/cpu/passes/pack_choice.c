@@ -68,11 +68,22 @@ static double tile_cycles(const Node *node, const Choice *choice, int rows, int 
     return step * (double)panels * (double)shape_estimate(node->steps);
 }
 
+// Whether tiles of this width take whole panels, and none past the last.
+static bool fits_panels(const Node *node, const Choice *choice, int columns) {
+    const Expr *extent = node->domain.dims[choice->column];
+    int panel = choice->shared_panel;
+    return !panel || columns == panel ||
+           (columns % panel == 0 && expr_is_constant(extent) &&
+            round_up(extent->value, panel) % columns == 0);
+}
+
 static void choose_tile(const Packer *packer, const Node *node, Choice *choice) {
     int lanes = machine_lanes(packer->machine, node);
-
     int64_t most_rows = choice->fitted_rows ? choice->fitted_rows : INT32_MAX;
     for (int vectors = 1; vectors <= MAX_TILE_VECTORS; vectors++) {
+        if (!fits_panels(node, choice, vectors * lanes)) {
+            continue;
+        }
         for (int rows = 1;
              rows <= smaller(most_rows, machine_tile_rows(packer->machine, node, vectors));
              rows++) {
@@ -116,12 +127,32 @@ static bool is_loop_invariant(const Packer *packer, const Node *node, const Choi
     return expr_is_constant(shape_count(packer->graph->pool, node->steps));
 }
 
+const Tensor *largest_weight(ExprPool *pool, const Expr *factor) {
+    ExprList parts = {0};
+    expr_list_parts(pool, &factor, 1, &parts);
+    const Tensor *largest = NULL;
+    FOR_EACH (part, parts) {
+        const Tensor *tensor = (*part)->tensor;
+        if (tensor && !tensor_is_fixed(tensor)) {
+            return NULL;
+        }
+        if (tensor &&
+            (!largest || shape_estimate(tensor->shape) > shape_estimate(largest->shape))) {
+            largest = tensor;
+        }
+    }
+    return largest;
+}
+
 static Choice weigh(const Packer *packer, const Node *node, Choice choice) {
     ExprPool *pool = packer->graph->pool;
     const Expr *extent = node->domain.dims[choice.column];
     const Expr *column = expr_counter(pool, OP_INDEX, choice.column, extent);
     find_rows(node, &choice);
-
+    const Tensor *weight = packer->packings ? largest_weight(pool, choice.right) : NULL;
+    int panel = weight ? packer->packings[weight->id].columns : 0;
+    int lanes = machine_lanes(packer->machine, node);
+    choice.shared_panel = panel % lanes == 0 && panel <= MAX_TILE_VECTORS * lanes ? panel : 0;
     choose_tile(packer, node, &choice);
     choice.hoists = is_loop_invariant(packer, node, &choice);
     choice.reused = choice.hoists || expr_is_fixed(pool, choice.right);
@@ -138,14 +169,13 @@ static Choice weigh(const Packer *packer, const Node *node, Choice choice) {
             (double)node_estimate(node) / (double)choice.rows * (contiguous ? 0.2 : 0.5);
     }
     if (!choice.reused && expr_is_fixed(pool, choice.left)) {
-        int lanes = machine_lanes(packer->machine, node);
         // The weights then stream in from memory as they lie.
         choice.cycles += STREAMED_VECTOR_CYCLES * (double)node_estimate(node) /
                          (double)(expr_estimate(extent) * lanes);
         choice.cycles *= expr_is_constant(extent) ? 1 : lanes; // it may be a batch of 1
     }
     if (choice.column == 0 && node->domain.rank > 2 && !expr_is_constant(extent)) {
-        choice.cycles *= machine_lanes(packer->machine, node); // a batch is often 1
+        choice.cycles *= lanes; // a batch is often 1
     }
     if (!is_contiguous(pool, node->position.items[0], column)) {
         choice.cycles += SCATTERED_STORE_CYCLES * (double)shape_estimate(node->domain);
@@ -168,6 +198,12 @@ static double dot_product_cycles(const Packer *packer, const Node *node, const E
     return (1.5 * vectors) + (3.0 * (double)shape_estimate(node->domain));
 }
 
+// No gain in speed is worth a second copy of the weights.
+static bool is_better(const Choice *choice, const Choice *other) {
+    return !choice->shared_panel != !other->shared_panel ? choice->shared_panel
+                                                         : choice->cycles < other->cycles;
+}
+
 bool pack_choose(const Packer *packer, const Node *node, Choice *best) {
     const Expr *factors[2];
     if (node->kind != NODE_COMPUTE || !fold_factors(node, factors) || node_estimate(node) == 0 ||
@@ -181,11 +217,11 @@ bool pack_choose(const Packer *packer, const Node *node, Choice *best) {
             Choice choice = {column, factors[1 - side], factors[side]};
             if ((choice.right->indices & ~choice.left->indices) >> column & 1) {
                 choice = weigh(packer, node, choice);
-                bool better = !best->right || choice.cycles < best->cycles;
+                bool better = !best->right || is_better(&choice, best);
                 *best = better && !choice.wasteful ? choice : *best;
             }
         }
     }
     double dots = dot_product_cycles(packer, node, factors);
-    return best->right && (dots < 0 || best->cycles < dots);
+    return best->right && (dots < 0 || best->shared_panel || best->cycles < dots);
 }

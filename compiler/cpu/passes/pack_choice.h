@@ -3,6 +3,12 @@
 
 #include "compiler/cpu/schedule/machine.h"
 
+// How a weight is packed for the product that has the most rows, and so for the others too.
+typedef struct {
+    int64_t rows;
+    int columns; // of a panel; 0 if each product chooses for itself
+} SharedPacking;
+
 typedef struct {
     Graph *graph;
     const Machine *machine;
@@ -10,6 +16,7 @@ typedef struct {
     // By tensor id: the block that defines it and, if that is a loop's, the one that has the loop.
     const Block **homes;
     Block **outsides;
+    const SharedPacking *packings; // NULL, or by the id of a weight
 } Packer;
 
 // One way to run a contraction.
@@ -21,6 +28,7 @@ typedef struct {
     int64_t fitted_rows; // a static number that divides the rows, or 0
 
     Tile tile;
+    int shared_panel; // if not 0, the columns of a panel, of which the tile may take several
     bool packs;
     bool hoists;   // the right factor is the same in each trip of a loop, and is packed before it
     bool reused;   // that, or it is the same in each call
@@ -30,6 +38,9 @@ typedef struct {
 
 // False if the node is no contraction, or runs better with no tile. `best` starts as {0}.
 bool pack_choose(const Packer *packer, const Node *node, Choice *best);
+
+// The largest tensor that a factor reads. NULL if it reads anything but weights.
+const Tensor *largest_weight(ExprPool *pool, const Expr *factor);
 
 const Expr *without_conversions(const Expr *factor);
 // Whether the factor is a load, converted or not, that runs along `counter` in memory.

@@ -216,6 +216,17 @@ static void place_rows(Microtile *microtile, const Expr *row_tile) {
     }
 }
 
+static void place_columns(Microtile *microtile, const Expr *panel) {
+    ExprPool *pool = microtile->lowering->pool;
+    const Contraction *plan = microtile->plan;
+    int columns = plan->stage->tile.columns;
+    microtile->first_column = expr_times(pool, panel, columns);
+    if (!plan->ragged) {
+        microtile->first_column =
+            expr_minimum(pool, microtile->first_column, expr_plus(pool, plan->columns, -columns));
+    }
+}
+
 void contraction_emit(Lowering *lowering, const Contraction *plan, const Tiling *tiling,
                       const Expr *tile, const Expr *scratch_offset) {
     ExprPool *pool = lowering->pool;
@@ -225,18 +236,25 @@ void contraction_emit(Lowering *lowering, const Contraction *plan, const Tiling 
     microtile.sums = loop_memory(lowering->kernel, MEMORY_LOCAL, stage->folds.items[0].next->type);
     microtile.sums->offset = lower_expr(lowering, scratch_offset);
     int loops = tiling_open(lowering, tiling, tile, position);
-    microtile.first_column = expr_times(pool, position[plan->first_row + 1], stage->tile.columns);
-    if (!plan->ragged) {
-        microtile.first_column = expr_minimum(pool, microtile.first_column,
-                                              expr_plus(pool, plan->columns, -stage->tile.columns));
-    }
     // With no steps there is still a result.
     microtile.k_blocks = expr_maximum(pool, tiling_count(pool, &plan->steps), expr_size(pool, 1));
     microtile.k_block = lower_for(lowering, microtile.k_blocks);
+    const Expr *panel = position[plan->first_row + 1];
+    const Expr *panel_place = expr_size(pool, 0);
+    if (plan->panel_group > 1) {
+        const Expr *panels = expr_ceil_divide(pool, plan->columns, stage->tile.columns);
+        const Expr *start = expr_times(pool, panel, plan->panel_group);
+        const Expr *stop = expr_minimum(pool, expr_plus(pool, start, plan->panel_group), panels);
+        panel = lower_for_range(lowering, start, stop, 1, panels);
+        panel_place = expr_subtract(pool, panel, start);
+        loops++;
+    }
+    place_columns(&microtile, panel);
     const Expr *first = expr_times(pool, position[plan->first_row], plan->group);
     const Expr *end = expr_minimum(pool, expr_plus(pool, first, plan->group), plan->row_tiles);
     const Expr *row_tile = lower_for_range(lowering, first, end, 1, plan->row_tiles);
     microtile.place = expr_is(plan->row_tiles, 1) ? row_tile : expr_subtract(pool, row_tile, first);
+    microtile.place = expr_add(pool, microtile.place, expr_times(pool, panel_place, plan->group));
     place_rows(&microtile, row_tile);
     emit_microtile(&microtile);
     tiling_close(lowering, loops + 2);

@@ -25,7 +25,10 @@ typedef struct {
     const Expr *tall_tiles;
     int64_t group; // register tiles that share a block of the steps of a panel while it is in cache
     Tiling steps;  // into those blocks
-    Shape blocks;  // the batch, the groups and the panels
+    // Neighbouring panels that take each block of the steps in turn. A GEMV whose matrix is not
+    // packed then reads long runs of a few of its rows.
+    int64_t panel_group;
+    Shape blocks; // the batch, the groups of rows and those of panels
     double block_cost;
     const Expr *prefetched; // the right factor's load, if its next block is worth fetching early
     int prefetch_bytes;     // ahead of its use, if it is used once

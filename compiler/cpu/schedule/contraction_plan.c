@@ -13,6 +13,10 @@ enum {
     SPARE_ROW_SHARE = 64, // one row in so many may be done twice
     MAX_TILE_VECTORS = 8,
     MAX_GROUP = 512,
+    // A matrix that streams in from memory is read in runs of so many bytes, of so many rows.
+    RUN_BYTES = 2048,
+    RUN_ROWS = 8,
+    MAX_PANEL_GROUP = 64,
     // After so few steps, so cheap an epilogue is worth a copy for each register.
     SHORT_STEPS = 128,
     DIRECT_EPILOGUE_COST = 8,
@@ -87,7 +91,7 @@ static int64_t guess_group(const Machine *machine, const Contraction *contractio
         most = 2; // the results are most of the traffic, and are written a few rows at a time
     }
     if (!expr_is_constant(contraction->row_tiles)) {
-        return most;
+        return tiles == 1 && contraction->row_tiles->max <= most ? 1 : most;
     }
     int64_t groups = ceil_divide(tiles, most);
     while (groups < tiles && groups * others < ENOUGH_BLOCKS &&
@@ -98,10 +102,10 @@ static int64_t guess_group(const Machine *machine, const Contraction *contractio
 }
 
 // Streams share the first step of a block equally, and each has its own registers.
-static int choose_gemv_streams(const Contraction *plan, Chooser *chooser) {
+static int choose_gemv_streams(ExprPool *pool, const Contraction *plan, Chooser *chooser) {
     const Tiling *steps = &plan->steps;
-    if (expr_is_constant(plan->rows) || polynomial_divisor(plan->rows) > 1 || steps->split > 0 ||
-        !expr_is_constant(steps->shape.dims[0])) {
+    if (expr_estimate_is_close(pool, plan->rows) || polynomial_divisor(plan->rows) > 1 ||
+        steps->split > 0 || !expr_is_constant(steps->shape.dims[0])) {
         return 0;
     }
     int64_t extent = steps->shape.dims[0]->value;
@@ -169,9 +173,10 @@ static void count_blocks(Graph *graph, const Machine *machine, Contraction *plan
         dims[i] = plan->stage->domain.dims[i];
     }
     dims[plan->first_row] = expr_ceil_divide(pool, plan->row_tiles, plan->group);
-    dims[plan->first_row + 1] = expr_ceil_divide(pool, plan->columns, tile.columns);
+    dims[plan->first_row + 1] =
+        expr_ceil_divide(pool, plan->columns, tile.columns * plan->panel_group);
     plan->blocks = shape_of(graph, plan->first_row + 2, dims);
-    int64_t sums = plan->group * tile.rows * tile.columns;
+    int64_t sums = plan->group * plan->panel_group * tile.rows * tile.columns;
     plan->block_cost = (double)sums * (double)(shape_estimate(plan->steps.shape) + 8) /
                        plan->lanes * (plan->group == 1 ? 4 : 1);
     plan->scratch_bytes = sums * machine->vector_bytes / plan->lanes;
@@ -200,7 +205,15 @@ Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage, 
         int64_t guess = guess_group(machine, &plan, steps * step_bytes * panels, others);
         plan.group = choose_number(chooser, "row_tiles", guess, 1, smaller(plan.group, MAX_GROUP));
     }
+    plan.panel_group = 1;
+    if (shared && plan.group == 1 && !is_packed(stage)) {
+        bool streams = steps * step_bytes * panels > machine->cache_bytes;
+        int64_t guess = streams ? larger(smaller(RUN_BYTES / step_bytes, panels / 2), 1) : 1;
+        int64_t most = smaller(plan.columns->max / stage->tile.columns, MAX_PANEL_GROUP);
+        plan.panel_group = choose_number(chooser, "panels", guess, 1, most);
+    }
     int64_t k_block = plan.group == 1 ? LONGEST_K_BLOCK : machine->cache_bytes / 2 / step_bytes;
+    k_block = plan.panel_group > 1 ? RUN_ROWS : k_block;
     plan.steps =
         tiling_choose(pool, chooser, "k_block", tiling_of(loops, k_block), LONGEST_K_BLOCK);
     count_blocks(graph, machine, &plan);
@@ -212,7 +225,7 @@ Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage, 
         plan.prefetched = load;
         plan.prefetch_bytes = machine->prefetch_bytes;
         if (is_packed(stage) && !plan.epilogue.direct) {
-            plan.gemv_streams = choose_gemv_streams(&plan, chooser);
+            plan.gemv_streams = choose_gemv_streams(pool, &plan, chooser);
         }
     }
     return plan;

@@ -42,11 +42,12 @@ static int64_t step_elements(const Node *stage) {
     return (int64_t)stage->tile.columns * larger(stage->tile.depth, 1);
 }
 
-static const Expr *panel_address(const Microtile *microtile, const Expr **steps) {
+static const Expr *panel_address(const Microtile *microtile, int64_t column, const Expr **steps) {
     ExprPool *pool = microtile->lowering->pool;
     const Expr **indices =
         microtile_indices(microtile, microtile->first_row, expr_size(pool, 0), 1);
-    indices[microtile->plan->stage->domain.rank - 1] = microtile->first_column;
+    indices[microtile->plan->stage->domain.rank - 1] =
+        expr_plus(pool, microtile->first_column, column);
     return microtile_address(pool, microtile->plan, microtile->plan->prefetched, indices, steps);
 }
 
@@ -72,8 +73,12 @@ void microtile_prefetch_stream(const Microtile *microtile, const Expr **steps) {
             load->tensor->padded
                 ? expr_size(pool, microtile->plan->prefetch_bytes / element_info(load->type)->bytes)
                 : expr_times(pool, stride, microtile->plan->prefetch_bytes / CACHE_LINE_BYTES);
-        prefetch_lines(microtile, expr_add(pool, panel_address(microtile, steps), ahead),
-                       step_elements(stage), 1);
+        // Column by column, since a tile may take several panels.
+        int64_t line = CACHE_LINE_BYTES / element_info(load->type)->bytes;
+        for (int64_t i = 0; i < step_elements(stage); i += line) {
+            const Expr *address = panel_address(microtile, i / larger(stage->tile.depth, 1), steps);
+            prefetch_lines(microtile, expr_add(pool, address, ahead), line, 1);
+        }
     }
 }
 
@@ -91,7 +96,7 @@ void microtile_prefetch_next_block(const Microtile *microtile, const Expr **step
     // With dynamic rows, as many prefetches as two tiles would need.
     int64_t most = ceil_divide(step_elements(stage), expr_is_constant(tiles) ? tiles->value : 2);
     stride = expr_minimum(pool, stride, expr_size(pool, most));
-    const Expr *next = expr_add(pool, panel_address(microtile, start),
+    const Expr *next = expr_add(pool, panel_address(microtile, 0, start),
                                 expr_times(pool, block_steps, step_elements(stage)));
     next = expr_add(pool, next, expr_multiply(pool, step, stride));
     prefetch_lines(microtile, next, most, 2);

@@ -3,27 +3,26 @@
 #include "compiler/gpu/passes/passes.h"
 #include "compiler/graph/fold.h"
 
-enum {
-    MOST_VECTORS = 7, // more are tiled
-    LEAST_WEIGHTS = 1 << 14,
-};
+enum { LEAST_WEIGHTS = 1 << 14 };
 
 typedef struct {
     Graph *graph;
     bool along_steps;
+    bool *streamed; // by id: whether some GEMV has it as its weights
 } Layout;
 
+static bool is_product(const Node *node, const Expr *factors[2]) {
+    return node->kind == NODE_COMPUTE && !node->fixed && fold_factors(node, factors) &&
+           node->domain.rank + node->steps.rank <= MAX_LOOPS;
+}
+
 int gemv_weight_side(ExprPool *pool, const Node *node, const Expr *factors[2]) {
-    if (node->kind != NODE_COMPUTE || node->fixed || !fold_factors(node, factors) ||
-        node->domain.rank + node->steps.rank > MAX_LOOPS) {
-        return -1;
-    }
-    for (int side = 0; side < 2; side++) {
+    for (int side = 0; side < 2 && is_product(node, factors); side++) {
         int64_t vectors = 1;
-        for (int i = 0; i < node->domain.rank && vectors <= MOST_VECTORS; i++) {
+        for (int i = 0; i < node->domain.rank && vectors <= GEMV_MOST_ROWS; i++) {
             vectors *= factors[side]->indices >> i & 1 ? 1 : expr_estimate(node->domain.dims[i]);
         }
-        if (vectors > 0 && vectors <= MOST_VECTORS &&
+        if (vectors > 0 && vectors <= GEMV_MOST_ROWS &&
             node_estimate(node) / vectors >= LEAST_WEIGHTS && expr_is_fixed(pool, factors[side])) {
             return side;
         }
@@ -78,11 +77,49 @@ static const Expr *lay_out_weights(Graph *graph, const Node *node, const Expr *w
     return weights;
 }
 
+// The weights that a factor reads along both the steps and the domain.
+static TensorList matrices_of(Graph *graph, const Expr *factor) {
+    ExprList parts = {0};
+    TensorList matrices = {0};
+    expr_list_parts(graph->pool, &factor, 1, &parts);
+    FOR_EACH (part, parts) {
+        if ((*part)->tensor && (*part)->steps && (*part)->indices) {
+            PUSH(graph->arena, &matrices, (*part)->tensor);
+        }
+    }
+    return matrices;
+}
+
+static bool note_streamed(void *context, Node *node) {
+    const Layout *layout = context;
+    const Expr *factors[2];
+    int side = gemv_weight_side(layout->graph->pool, node, factors);
+    TensorList matrices = side < 0 ? (TensorList){0} : matrices_of(layout->graph, factors[side]);
+    FOR_EACH (matrix, matrices) {
+        layout->streamed[(*matrix)->id] = true;
+    }
+    return true;
+}
+
+// A GEMM can read either order. It takes that of a GEMV with the same weights, to share its copy.
+static int shared_side(const Layout *layout, const Node *node, const Expr *factors[2]) {
+    for (int side = 0; side < 2 && is_product(node, factors); side++) {
+        TensorList matrices = matrices_of(layout->graph, factors[side]);
+        FOR_EACH (matrix, matrices) {
+            if (layout->streamed[(*matrix)->id] &&
+                expr_is_fixed(layout->graph->pool, factors[side])) {
+                return side;
+            }
+        }
+    }
+    return -1;
+}
+
 static bool lay_out_product(void *context, Node *node) {
     const Layout *layout = context;
     Graph *graph = layout->graph;
     const Expr *factors[2];
-    int side = gemv_weight_side(graph->pool, node, factors);
+    int side = shared_side(layout, node, factors);
     if (side >= 0) {
         const Expr *weights = lay_out_weights(graph, node, factors[side], layout->along_steps);
         node->folds.items[0].item = expr_multiply(graph->pool, factors[1 - side], weights);
@@ -93,5 +130,8 @@ static bool lay_out_product(void *context, Node *node) {
 void pass_gemv_layout(Graph *graph, const Target *target) {
     mark_fixed_nodes(graph);
     // A CPU gains more from lanes of neighbouring results, which share their reads of the vector.
-    visit_nodes(graph, lay_out_product, &(Layout){graph, !target_has(target, FEATURE_SOFTWARE)});
+    Layout layout = {graph, !target_has(target, FEATURE_SOFTWARE),
+                     NEW_ARRAY(graph->arena, bool, graph->tensor_count)};
+    visit_nodes(graph, note_streamed, &layout);
+    visit_nodes(graph, lay_out_product, &layout);
 }

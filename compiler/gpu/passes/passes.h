@@ -19,8 +19,12 @@ Pass pass_ordered_steps;
 Pass pass_attention_gpu;
 // Splits the reduction axis of contractions that have too few tiles.
 Pass pass_split_k;
+// Takes a dynamic few rows of matrix-vector products in blocks of a static size.
+Pass pass_gemv_rows;
 // Gives a kernel another way to take dynamic steps that turn out to be very many.
 Pass pass_long_loops;
+
+enum { GEMV_MOST_ROWS = 7 }; // more are tiled
 
 // Which factor is the weights, or -1 if the node is no product of weights with a few vectors.
 int gemv_weight_side(ExprPool *pool, const Node *node, const Expr *factors[2]);

@@ -374,7 +374,7 @@ int64_t gpu_contraction_pieces(ExprPool *pool, const Node *node, int step, const
         return 1;
     }
     // Sizes that are only guessed may be far larger, and the pieces would then cost memory.
-    if (!expr_is_constant(shape_count(pool, node->domain))) {
+    if (!expr_estimate_is_close(pool, shape_count(pool, node->domain))) {
         return 1;
     }
     int64_t best = 1;

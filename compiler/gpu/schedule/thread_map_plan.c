@@ -101,11 +101,14 @@ static void choose_tiles(ExprPool *pool, ThreadMap *map, int written, Workgroup 
 static uint32_t choose_copies(ExprPool *pool, const Node *stage, const Expr *read,
                               Workgroup workgroup, Chooser *chooser) {
     uint32_t mask = workgroup.dimensions & ~read->indices;
+    for (int i = 0; i < stage->domain.rank; i++) {
+        mask &= ~((uint32_t)!expr_is_constant(stage->domain.dims[i]) << i);
+    }
     Axis axis = axis_of(stage->domain, mask, NO_DIMENSION);
     const Expr *copies = axis_size(pool, &axis);
     bool fits =
         stage->folds.count > 0 && folds_are_simple(pool, stage) && read->indices &&
-        expr_is_constant(copies) && copies->value > 1 && copies->value <= MOST_COPIES &&
+        copies->value > 1 && copies->value <= MOST_COPIES &&
         copies->value * state_bytes(stage) * workgroup.invocations <= workgroup.shared_bytes;
     return fits && choose_flag(chooser, "share_loads", node_estimate(stage) >= LEAST_COPIED_POINTS)
                ? mask

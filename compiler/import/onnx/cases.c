@@ -304,6 +304,7 @@ Status cases_translate_with_usual(const Call *model, const Scope *scope, const E
     const Expr *taken = cases->usual;
     cases->usual = NULL;
     if (sides[1]->status == STATUS_OK && !expr_is_constant(taken)) {
+        sides[0]->block->unusual = true;
         join_or_fail(&whole, taken, sides, 1, symbols);
     } else if (sides[0]->status == STATUS_OK) {
         take_over(&whole, sides[0]);
