@@ -66,7 +66,7 @@ Status buffer_check_kept(const CroftBuffer *buffer, Error *error) {
                : STATUS_OK;
 }
 
-// On a GPU, the caller has taken the lane.
+// On a GPU, the caller has taken the stream.
 static Status create_dense(CroftDevice *device, int64_t bytes, CroftBuffer **buffer, Error *error) {
     TRY(buffer_new(device, buffer, error));
     (*buffer)->pitch = pitch_dense(bytes);
@@ -84,9 +84,9 @@ static Status create(CroftDevice *device, Bytes contents, CroftBuffer **buffer, 
         }
         return STATUS_OK;
     }
-    SCOPED(TakenLane) lane = lane_take(device, 0);
+    SCOPED(TakenStream) stream = stream_take(device, 0);
     Device *gpu = NULL;
-    TRY(lane_open(&lane, &gpu, error));
+    TRY(stream_open(&stream, &gpu, error));
     TRY(create_dense(device, (int64_t)contents.size, buffer, error));
     DeviceBuffer *memory = (*buffer)->allocation->memory;
     TRY(contents.size ? gpu->methods->write(gpu, memory, contents, error) : STATUS_OK);
@@ -176,7 +176,7 @@ static Status read_start(const CroftBuffer *buffer, void *contents, size_t bytes
     if (!gpu || !bytes) {
         return read_runs(buffer, NULL, contents, (int64_t)bytes, error);
     }
-    SCOPED(TakenLane) lane = lane_take(buffer->device, 0);
+    SCOPED(TakenStream) stream = stream_take(buffer->device, 0);
     TRY(buffer_check_kept(buffer, error));
     return finish_after(gpu, read_runs(buffer, gpu, contents, (int64_t)bytes, error), error);
 }

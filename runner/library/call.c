@@ -287,9 +287,9 @@ static Status run_instance(Call *call, Error *error) {
 static Status run(void *context, Error *error) {
     Call *call = context;
     CroftDevice *device = call->model->device;
-    SCOPED(TakenLane) lane = lane_take(device, ANY_LANE);
-    TRY(model_open_instance(call->model, &lane, error));
-    call->instance = &call->model->instances[lane.number];
+    SCOPED(TakenStream) stream = stream_take(device, ANY_STREAM);
+    TRY(model_open_instance(call->model, &stream, error));
+    call->instance = &call->model->instances[stream.number];
     call->device = call->instance->device;
     Status status = run_instance(call, error);
     program_give_back(call->instance->program);

@@ -1,4 +1,4 @@
-// Opening a device, and taking turns on its lanes.
+// Opening a device, and taking turns on its streams.
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -7,16 +7,16 @@
 #include "runner/cpu/probe.h"
 #include "runner/library/state.h"
 
-// A lane is handed straight to the first who waits for it, since a mutex would let a thread that
+// A stream is handed straight to the first who waits for it, since a mutex would let a thread that
 // calls in a loop keep the others out for ever.
 struct Waiter {
     pthread_cond_t handed;
-    int lane;
+    int stream;
     bool served;
     Waiter *next;
 };
 
-static int wait_for_lane(CroftDevice *device, int wanted) {
+static int wait_for_stream(CroftDevice *device, int wanted) {
     Waiter waiter = {PTHREAD_COND_INITIALIZER, wanted};
     Waiter **last = &device->waiters;
     while (*last) {
@@ -28,44 +28,44 @@ static int wait_for_lane(CroftDevice *device, int wanted) {
     }
     pthread_cond_destroy(&waiter.handed);
     // NOLINTNEXTLINE(clang-analyzer-core.StackAddressEscape): whoever serves it unlinks it.
-    return waiter.lane;
+    return waiter.stream;
 }
 
-TakenLane lane_take(CroftDevice *device, int wanted) {
-    int number = wanted == ANY_LANE ? 0 : wanted;
-    int end = wanted == ANY_LANE ? device->lane_count : wanted + 1;
+TakenStream stream_take(CroftDevice *device, int wanted) {
+    int number = wanted == ANY_STREAM ? 0 : wanted;
+    int end = wanted == ANY_STREAM ? device->stream_count : wanted + 1;
     pthread_mutex_lock(&device->mutex);
-    while (number < end && device->lanes[number].taken) {
+    while (number < end && device->streams[number].taken) {
         number++;
     }
-    number = number < end ? number : wait_for_lane(device, wanted);
-    device->lanes[number].taken = true;
+    number = number < end ? number : wait_for_stream(device, wanted);
+    device->streams[number].taken = true;
     pthread_mutex_unlock(&device->mutex);
-    return (TakenLane){device, number};
+    return (TakenStream){device, number};
 }
 
-void TakenLane_release(const TakenLane *lane) {
-    CroftDevice *device = lane->device;
+void TakenStream_release(const TakenStream *stream) {
+    CroftDevice *device = stream->device;
     pthread_mutex_lock(&device->mutex);
     Waiter **link = &device->waiters;
-    while (*link && (*link)->lane != ANY_LANE && (*link)->lane != lane->number) {
+    while (*link && (*link)->stream != ANY_STREAM && (*link)->stream != stream->number) {
         link = &(*link)->next;
     }
     Waiter *waiter = *link;
     if (waiter) {
         *link = waiter->next;
-        waiter->lane = lane->number;
+        waiter->stream = stream->number;
         waiter->served = true;
         pthread_cond_signal(&waiter->handed);
     } else {
-        device->lanes[lane->number].taken = false;
+        device->streams[stream->number].taken = false;
     }
     pthread_mutex_unlock(&device->mutex);
 }
 
-Status lane_open(const TakenLane *lane, Device **device, Error *error) {
-    CroftDevice *owner = lane->device;
-    Device **own = &owner->lanes[lane->number].device;
+Status stream_open(const TakenStream *stream, Device **device, Error *error) {
+    CroftDevice *owner = stream->device;
+    Device **own = &owner->streams[stream->number].device;
     if (*own && (*own)->lost) {
         spares_keep(owner, 0);
     }
@@ -119,10 +119,10 @@ static Status set_up(void *context, Error *error) {
     device->facts = *first;
     device->facts.methods = NULL;
     bool shares_cores = first->threads && options->threads && !setting->for_one_thread;
-    int lane_count = shares_cores ? (int)larger(probe_threads() / first->threads, 1) : 1;
-    device->lanes = NEW_ARRAY(&device->arena, Lane, lane_count);
-    device->lane_count = lane_count;
-    device->lanes[0].device = device_share(first);
+    int stream_count = shares_cores ? (int)larger(probe_threads() / first->threads, 1) : 1;
+    device->streams = NEW_ARRAY(&device->arena, Stream, stream_count);
+    device->stream_count = stream_count;
+    device->streams[0].device = device_share(first);
     return STATUS_OK;
 }
 
@@ -154,7 +154,7 @@ Status library_open_device(const CroftOptions *options, bool guard_pages, CroftD
 }
 
 Device *library_device(CroftDevice *device) {
-    return device->lanes[0].device;
+    return device->streams[0].device;
 }
 
 const char *croft_device_home(const CroftDevice *device) {
@@ -166,8 +166,8 @@ void croft_device_close(CroftDevice *device) {
         return;
     }
     spares_keep(device, 0);
-    for (int i = 0; i < device->lane_count; i++) {
-        OpenDevice_release(&device->lanes[i].device);
+    for (int i = 0; i < device->stream_count; i++) {
+        OpenDevice_release(&device->streams[i].device);
     }
     Arena_release(&device->arena);
     free(device);

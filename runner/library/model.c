@@ -1,4 +1,4 @@
-// Opening a model: pulling it if need be, and giving it a program on each lane that calls it.
+// Opening a model: pulling it if need be, and giving it a program on each stream that calls it.
 #include <inttypes.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -63,7 +63,7 @@ static Status ask_farm(void *context, const BuildRequest *request, Digest *manif
     return build_ask_farm(&((Opening *)context)->farm, request, manifest, error);
 }
 
-// Initializers run on a device of their own, so that no lane is kept from its calls.
+// Initializers run on a device of their own, so that no stream is kept from its calls.
 static Status open_side_device(const CroftDevice *device, const BuildRequest *request,
                                BuildRequest *on_side, Device **opened, Error *error) {
     TRY(device_open(device->name, &device->options, opened, error));
@@ -137,13 +137,13 @@ static Status prepare(CroftModel *model, const char *name, const Target *target,
     for (int i = 0; i < plan->states.count; i++) {
         model->input_states[plan->states.items[i].input] = i;
     }
-    Instance *instances = NEW_ARRAY(arena, Instance, model->device->lane_count);
-    for (int i = 0; i < model->device->lane_count; i++) {
+    Instance *instances = NEW_ARRAY(arena, Instance, model->device->stream_count);
+    for (int i = 0; i < model->device->stream_count; i++) {
         instances[i].usage = NEW_ARRAY(arena, ProgramUsage, plan->executables.count + 1);
     }
     model->instances = instances;
-    SCOPED(TakenLane) lane = lane_take(model->device, ANY_LANE);
-    return model_open_instance(model, &lane, error);
+    SCOPED(TakenStream) stream = stream_take(model->device, ANY_STREAM);
+    return model_open_instance(model, &stream, error);
 }
 
 // A bundle's weights are forgotten once a GPU's initializers have read them.
@@ -157,14 +157,14 @@ static Status read_spent_weights(CroftModel *model, Error *error) {
     return STATUS_OK;
 }
 
-Status model_open_instance(CroftModel *model, const TakenLane *lane, Error *error) {
-    Instance *instance = &model->instances[lane->number];
+Status model_open_instance(CroftModel *model, const TakenStream *stream, Error *error) {
+    Instance *instance = &model->instances[stream->number];
     CroftDevice *device = model->device;
     if (instance->program && !instance->device->lost) {
         return STATUS_OK;
     }
     OpenProgram_release(&instance->program);
-    TRY(lane_open(lane, &instance->device, error));
+    TRY(stream_open(stream, &instance->device, error));
     if (!device_is_host(device)) {
         TRY(model->was_opened ? read_spent_weights(model, error) : STATUS_OK);
         model->was_opened = true;
@@ -177,8 +177,8 @@ Status model_open_instance(CroftModel *model, const TakenLane *lane, Error *erro
     instance->spans = NEW_ARRAY(&instance->arena, Span, plan->inputs.count + plan->results.count);
     instance->buffers = NEW_ARRAY(&instance->arena, CroftBuffer *, plan->inputs.count);
     instance->donations = NEW_ARRAY(&instance->arena, Donation, plan->states.count);
-    // Several lanes share the mapped weights, where each would have a copy.
-    bool copies = device->copies_weights && device->lane_count == 1;
+    // Several streams share the mapped weights, where each would have a copy.
+    bool copies = device->copies_weights && device->stream_count == 1;
     ProgramParts parts = model->compiled;
     parts.copies_weights = copies;
     parts = parts.plan ? parts : pulled_program_parts(&model->build, &model->function, copies);
@@ -299,10 +299,10 @@ void croft_model_close(CroftModel *model) {
         return;
     }
     CroftDevice *device = model->device;
-    for (int i = 0; model->instances && i < device->lane_count; i++) {
+    for (int i = 0; model->instances && i < device->stream_count; i++) {
         if (model->instances[i].program) {
-            SCOPED(TakenLane) lane = lane_take(device, i);
-            OpenProgram_release(&model->instances[lane.number].program);
+            SCOPED(TakenStream) stream = stream_take(device, i);
+            OpenProgram_release(&model->instances[stream.number].program);
             spares_keep(device, 0);
         }
         Arena_release(&model->instances[i].arena);

@@ -9,9 +9,9 @@ static int usage_count(const CroftModel *model) {
 }
 
 void croft_model_profile(CroftModel *model, bool on) {
-    for (int i = 0; i < model->device->lane_count; i++) {
-        SCOPED(TakenLane) lane = lane_take(model->device, i);
-        Instance *instance = &model->instances[lane.number];
+    for (int i = 0; i < model->device->stream_count; i++) {
+        SCOPED(TakenStream) stream = stream_take(model->device, i);
+        Instance *instance = &model->instances[stream.number];
         if (on) {
             memset(instance->usage, 0, (size_t)usage_count(model) * sizeof *instance->usage);
         }
@@ -24,9 +24,9 @@ bool croft_model_read_profile(CroftModel *model, int number, CroftKernelProfile 
         return false;
     }
     ProgramUsage sum = {0};
-    for (int i = 0; i < model->device->lane_count; i++) {
-        SCOPED(TakenLane) lane = lane_take(model->device, i);
-        const ProgramUsage *usage = &model->instances[lane.number].usage[number];
+    for (int i = 0; i < model->device->stream_count; i++) {
+        SCOPED(TakenStream) stream = stream_take(model->device, i);
+        const ProgramUsage *usage = &model->instances[stream.number].usage[number];
         sum.seconds += usage->seconds;
         sum.count += usage->count;
         sum.view_bytes += usage->view_bytes;

@@ -82,7 +82,7 @@ static void *allocate_host(int64_t room) {
 
 static Status allocate(CroftDevice *device, int64_t room, Allocation *allocation, Error *error) {
     if (!device_is_host(device)) {
-        Device *gpu = device->lanes[0].device;
+        Device *gpu = device->streams[0].device;
         TRY(gpu->methods->allocate(gpu, room, &allocation->memory, error));
         allocation->gpu = device_share(gpu);
         return STATUS_OK;

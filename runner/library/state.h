@@ -6,11 +6,11 @@
 
 #include "runner/library/private.h"
 
-// One thread uses a Device at a time, so each call that may run at once has a lane of its own.
+// One thread uses a Device at a time, so each call that may run at once has a stream of its own.
 typedef struct {
-    Device *device; // see lane_open
+    Device *device; // see stream_open
     bool taken;
-} Lane;
+} Stream;
 
 typedef struct Waiter Waiter;
 typedef struct Allocation Allocation;
@@ -21,22 +21,22 @@ struct CroftDevice {
     const char *name;
     const char *home;
     DeviceOptions options;
-    Device facts; // of each lane's device, with no methods. Any thread may read them
+    Device facts; // of each stream's device, with no methods. Any thread may read them
     bool copies_weights;
     Cache cache;
     FarmAddress farm; // with no URL if there is none
-    int lane_count;
-    Lane *lanes;
+    int stream_count;
+    Stream *streams;
     _Atomic int64_t used_bytes; // in buffers that are not released
 
-    pthread_mutex_t mutex; // guards Lane.taken and the rest
+    pthread_mutex_t mutex; // guards Stream.taken and the rest
     Waiter *waiters;       // in the order in which they came
     Allocation *spares;    // of released buffers, the newest first
 };
 
 struct Allocation {
     DeviceBuffer *memory; // `host`, or that of `gpu`
-    OpenDevice gpu;       // the first lane's when it was made, which may since be lost
+    OpenDevice gpu;       // the first stream's when it was made, which may since be lost
     DeviceBuffer host;
     Allocation *next; // among the spares
 };
@@ -57,7 +57,7 @@ typedef struct {
     bool is_result;
 } Span;
 
-// A model on one lane, with room for the work of a call.
+// A model on one stream, with room for the work of a call.
 typedef struct {
     ProgramWatch watch;
     ProgramUsage *usage; // see ProgramWatch; it lasts as long as the model
@@ -80,7 +80,7 @@ struct CroftModel {
     ProgramParts compiled;   // of such a model
     CroftSignature signature;
     CroftError warning;  // its status is CROFT_OK if there is none
-    Instance *instances; // for each lane
+    Instance *instances; // for each stream
     int *input_states;   // for each input: its number among the plan's states, or -1
     _Atomic uint64_t copied_bytes;
     // As in Seed.
@@ -89,27 +89,27 @@ struct CroftModel {
     bool was_opened; // on a GPU
 };
 
-enum { ANY_LANE = -1 };
+enum { ANY_STREAM = -1 };
 
-// The use of a lane until the end of a scope. Start it with lane_take.
+// The use of a stream until the end of a scope. Start it with stream_take.
 typedef struct {
     CroftDevice *device;
     int number;
-} TakenLane;
+} TakenStream;
 
 // Waits its turn.
-TakenLane lane_take(CroftDevice *device, int wanted);
-void TakenLane_release(const TakenLane *lane);
-// The lane's device, which is opened when it is first needed, and again after it was lost.
-Status lane_open(const TakenLane *lane, Device **device, Error *error);
+TakenStream stream_take(CroftDevice *device, int wanted);
+void TakenStream_release(const TakenStream *stream);
+// The stream's device, which is opened when it is first needed, and again after it was lost.
+Status stream_open(const TakenStream *stream, Device **device, Error *error);
 
-// Whether buffers are plain memory of the host. If not, there is one lane, which its taker alone
+// Whether buffers are plain memory of the host. If not, there is one stream, which its taker alone
 // may allocate from.
 static inline bool device_is_host(const CroftDevice *device) {
     return device->facts.binds_host_memory;
 }
 
-// On a GPU, the caller of these two has taken the lane. The contents are undefined.
+// On a GPU, the caller of these two has taken the stream. The contents are undefined.
 Status spares_take(CroftDevice *device, int64_t bytes, Allocation **allocation, Error *error);
 // Frees all but the newest spares, up to `bytes` of them.
 void spares_keep(CroftDevice *device, int64_t bytes);
@@ -122,17 +122,17 @@ Status buffer_new(CroftDevice *device, CroftBuffer **buffer, Error *error);
 // is in the way. buffer_leave follows a success.
 Status buffer_enter(const CroftBuffer *buffer, bool changes, Error *error);
 void buffer_leave(const CroftBuffer *buffer);
-// Fails if the buffer's contents went with a lost device. The caller has taken a lane.
+// Fails if the buffer's contents went with a lost device. The caller has taken a stream.
 Status buffer_check_kept(const CroftBuffer *buffer, Error *error);
-// A copy with no spare room, made on the device of a lane that the caller has taken. The caller
+// A copy with no spare room, made on the device of a stream that the caller has taken. The caller
 // releases it, even after a failure.
 Status buffer_copy_dense(const CroftBuffer *buffer, Device *device, CroftBuffer **copy,
                          Error *error);
 // False if the tensor has no valid element or rank.
 bool tensor_read_type(const CroftTensor *tensor, TensorType *type);
 
-// Opens the model's program on a lane that the caller has taken, unless it is open.
-Status model_open_instance(CroftModel *model, const TakenLane *lane, Error *error);
+// Opens the model's program on a stream that the caller has taken, unless it is open.
+Status model_open_instance(CroftModel *model, const TakenStream *stream, Error *error);
 
 // Hands an outcome to the library's caller.
 CroftStatus conclude(Status status, const Error *error, CroftError *told);
