@@ -11,6 +11,7 @@ from pathlib import Path
 
 from bench import chart, commands, delivery, report
 from bench.engines import Settings
+from bench.hunt.command import hunt
 from bench.limits import (
     ROOT,
     SCRATCH,
@@ -41,6 +42,12 @@ def absolute(text: str) -> Path:
     return Path(text).absolute()
 
 
+def seeds(text: str) -> list[int]:
+    """From "7" or "0-99,250", for example."""
+    spans = [[*map(int, span.split("-", 1))] for span in text.split(",")]
+    return [seed for span in spans for seed in range(span[0], span[-1] + 1)]
+
+
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="scripts/bench",
@@ -49,7 +56,9 @@ def make_parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("--suite", action="append", choices=[*SUITES, *TASK_SUITES, "all"], help="default: models")
+    suites = [*SUITES, *TASK_SUITES, "all", "hunt"]
+    add("--suite", action="append", choices=suites, help="default: models")
+    add("--seeds", type=seeds, default="0-99", metavar="FIRST-LAST", help="of the hunt (0-99)")
     add("--match", type=re.compile, metavar="REGEX", help="only the cases whose name it finds")
     add("--peer", action="append", choices=[*PEER_FLAGS, "none"], help="repeats")
     add("--threads", type=positive, metavar="N", help="default: one for each core")
@@ -148,11 +157,11 @@ def main() -> int:
         if (parts := [part for part in known if wanted(name, part)])
     }
     cpus = one_cpu_per_core()
-    if not chosen and not tasks:
+    if not chosen and not tasks and "hunt" not in names:
         parser.error(f"--match finds no case in {', '.join(names)}")
     if options.threads and options.threads > len(cpus):
         parser.error(f"--threads is more than the {len(cpus)} cores here")
-    if not options.export_only and not options.croft.is_file():
+    if ("hunt" in names or not options.export_only) and not options.croft.is_file():
         parser.error(f"there is no {options.croft}: build it first, or name it with --croft")
     # Every process started from here inherits these CPUs, and sizes its threads by them.
     os.sched_setaffinity(0, cpus[: options.threads])
@@ -161,6 +170,7 @@ def main() -> int:
     for cases in chosen.values():
         for case in cases:
             exported(case, options.models)
+    right = "hunt" not in names or hunt(options, len(cpus[: options.threads]))
     if options.export_only:
         return 0
     for folder in ("iree", "logs"):
@@ -168,7 +178,7 @@ def main() -> int:
     rows = [row for name, cases in chosen.items() for row in run_suite(name, cases, options)]
     for name, parts in tasks.items():
         run_task_suite(name, parts, options)
-    return int(any(row.engines[CROFT].fault for row in rows))
+    return int(not right or any(row.engines[CROFT].fault for row in rows))
 
 
 sys.exit(main())
