@@ -2,14 +2,13 @@
 #include "compiler/import/decompose/compaction.h"
 
 #include "compiler/import/decompose/choice.h"
-#include "compiler/import/decompose/formula.h"
 #include "compiler/import/decompose/indexing.h"
+#include "compiler/import/decompose/last_axis.h"
 #include "compiler/import/decompose/ranking.h"
 #include "compiler/import/decompose/scan.h"
 #include "compiler/import/decompose/sizes.h"
 
 enum {
-    WORD_BITS = 32,
     // With fewer set than one in so many, a search for each beats a look at every flag.
     SPARSE = 24,
     LEAST_SEARCHED = 4096, // flags
@@ -71,28 +70,22 @@ static const Expr *set_up_to(Builder *builder, const Packed *packed, const Expr 
                     UNARY(POPULATION_COUNT, WITH(SHIFT_RIGHT_LOGICAL, from_bit, 1)));
 }
 
-// A flag's place is the number of places up to which too few are set, which a bisection finds.
+// A flag's place is the number of places up to which too few are set. Bisection finds its word, and
+// then its bit.
 static Tensor *search_each(Builder *builder, const Packed *packed, const Expr *count) {
     ExprPool *pool = builder->pool;
-    const Expr *length = packed->flags->shape.dims[0];
-    const Expr *bits = build_ceiling_log2(builder, length);
-    Node *node = graph_node(builder->graph, NODE_COMPUTE);
-    node->domain = line_of(builder, count);
-    node->steps = line_of(builder, bits);
-    node->ordered = true;
-    const Expr *rank = expr_convert(pool, ELEMENT_I32, build_indices(builder, node->domain)[0]);
-    const Expr *passed = expr_leaf(pool, OP_STATE, ELEMENT_I32, 0);
-    const Expr *power = SUBTRACT(expr_plus(pool, bits, -1), build_steps(builder, node->steps)[0]);
-    const Expr *tried = ADD(
-        passed, BINARY(SHIFT_LEFT, CONSTANT(passed, 1), expr_convert(pool, ELEMENT_I32, power)));
-    const Expr *last = MINIMUM(tried, expr_convert(pool, ELEMENT_I32, length));
-    last = PLUS(last, -1);
-    const Expr *set =
-        set_up_to(builder, packed, WITH(SHIFT_RIGHT_LOGICAL, last, __builtin_ctz(WORD_BITS)),
-                  WITH(AND, last, WORD_BITS - 1));
-    PUSH(builder->arena, &node->folds,
-         (Fold){CONSTANT(passed, 0), NULL, SELECT(LESS_EQUAL(set, rank), tried, passed)});
-    return node_add_value(builder->graph, node, passed);
+    Bisection search =
+        build_bisection(builder, line_of(builder, count), packed->words->shape.dims[0]);
+    const Expr *rank = expr_convert(pool, ELEMENT_I32, build_indices(builder, search.domain)[0]);
+    const Expr *too_few =
+        LESS_EQUAL(read_at(builder, packed->totals, PLUS(search.tried, -1)), rank);
+    const Expr *word = build_element(builder, build_bisection_end(builder, &search, too_few));
+    const Expr *bit = CONSTANT(word, 0);
+    for (int stride = WORD_BITS / 2; stride > 0; stride /= 2) {
+        too_few = LESS_EQUAL(set_up_to(builder, packed, word, PLUS(bit, stride - 1)), rank);
+        bit = SELECT(too_few, PLUS(bit, stride), bit);
+    }
+    return graph_map(builder->graph, search.domain, ADD(TIMES(word, WORD_BITS), bit));
 }
 
 // Over the words and their bits, so that each word is read once.

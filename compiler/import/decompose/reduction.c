@@ -4,6 +4,7 @@
 // Up to this many steps, an unusual combiner takes its items in order. Past it, the freedom that
 // every source format allows is worth more.
 enum { MAX_STEPS_KEPT_IN_ORDER = 256 };
+enum { LONG_ROW = 32 };
 
 static bool keeps_order(Builder *builder, Combiner combiner, Shape steps) {
     bool reads = false;
@@ -59,6 +60,50 @@ Array build_sum(Builder *builder, Shape domain, Shape steps, Number item) {
     return (Array){sums.items[0], item.imaginary ? sums.items[1] : NULL};
 }
 
+// OP_MAXIMUM or OP_MINIMUM, if the combiner is JAX's for a value and its index: it keeps a NaN, or
+// else the better value, or else the lower index. Otherwise OP_ADD.
+static Op extreme_with_index(Builder *builder, Combiner combiner) {
+    ExprPool *pool = builder->pool;
+    if (element_is_float(combiner.items[1]->type)) {
+        return OP_ADD;
+    }
+    const Expr **kept = combiner_leaves(builder, OP_STATE, combiner).items;
+    const Expr **met = combiner_leaves(builder, OP_ITEM, combiner).items;
+    for (int largest = 0; largest < 2; largest++) {
+        const Expr *better = largest ? LESS(met[0], kept[0]) : LESS(kept[0], met[0]);
+        const Expr *stays = OR(better, NOT_EQUAL(kept[0], kept[0]));
+        const Expr *earlier = AND(EQUAL(kept[0], met[0]), LESS(kept[1], met[1]));
+        if (combiner.items[0] == SELECT(stays, kept[0], met[0]) &&
+            combiner.items[1] == SELECT(OR(stays, earlier), kept[1], met[1])) {
+            return largest ? OP_MAXIMUM : OP_MINIMUM;
+        }
+    }
+    return OP_ADD;
+}
+
+const Expr *build_is_extreme(ExprPool *pool, const Expr *item, const Expr *extreme) {
+    const Expr *equal = EQUAL(item, extreme);
+    return element_is_float(item->type) ? OR(equal, NOT_EQUAL(item, item)) : equal;
+}
+
+// One fold for the value and one for its first index, since each of those can take vectors along
+// its steps.
+static TensorList find_extreme(Builder *builder, Shape domain, Shape steps, Op op, ExprList initial,
+                               ExprList items) {
+    ExprPool *pool = builder->pool;
+    Tensor *values =
+        graph_reduce(builder->graph, domain, steps, op, initial.items[0], items.items[0]);
+    const Expr *extreme = build_element(builder, values);
+    const Expr *none = reduction_identity(pool, OP_MINIMUM, items.items[1]->type);
+    Tensor *indices = graph_reduce(
+        builder->graph, domain, steps, OP_MINIMUM,
+        SELECT(build_is_extreme(pool, initial.items[0], extreme), initial.items[1], none),
+        SELECT(build_is_extreme(pool, items.items[0], extreme), items.items[1], none));
+    TensorList results = tensors_of(builder, values);
+    PUSH(builder->arena, &results, indices);
+    return results;
+}
+
 TensorList build_reduce(Builder *builder, TensorList tensors, Integers axes, Combiner combiner,
                         ExprList initial) {
     Shape shape = build_common_shape(builder, tensors);
@@ -72,8 +117,13 @@ TensorList build_reduce(Builder *builder, TensorList tensors, Integers axes, Com
             expr_counter(builder->pool, reduced ? OP_STEP : OP_INDEX, grown->rank, shape.dims[i]);
         *grown = build_shape_plus(builder, *grown, shape.dims[i]);
     }
-    return build_fold(builder, domain, steps, combiner, initial,
-                      build_read_each(builder, tensors, position));
+    ExprList items = build_read_each(builder, tensors, position);
+    Op op = initial.count == 2 ? extreme_with_index(builder, combiner) : OP_ADD;
+    bool has_long_rows =
+        integers_find(axes, shape.rank - 1) >= 0 && shape.dims[shape.rank - 1]->max >= LONG_ROW;
+    return op != OP_ADD && has_long_rows
+               ? find_extreme(builder, domain, steps, op, initial, items)
+               : build_fold(builder, domain, steps, combiner, initial, items);
 }
 
 Tensor *build_reduce_by(Builder *builder, Tensor *tensor, Integers axes, Op op) {

@@ -20,3 +20,5 @@ Node *build_ordered_node(Builder *builder, Shape domain, Shape steps, ExprList i
                          ExprList next);
 // Gives it these values.
 TensorList build_yield_states(Builder *builder, Node *node, ExprList states);
+// Whether an item is the one that a maximum or a minimum gave, where a NaN wins.
+const Expr *build_is_extreme(ExprPool *pool, const Expr *item, const Expr *extreme);

@@ -5,7 +5,7 @@
 #include "compiler/import/decompose/reduction.h"
 
 // Where the length is dynamic, wider blocks of totals keep the levels few.
-enum { DYNAMIC_SCAN_BLOCK = 64 };
+enum { DYNAMIC_SCAN_BLOCK = 64, COLUMN_SCAN_BLOCK = 6 };
 
 static TensorList map_each(Builder *builder, Shape domain, ExprList values) {
     TensorList tensors = LIST_WITH_ROOM(builder->arena, Tensor *, values.count);
@@ -46,10 +46,11 @@ static TensorList scan_forward(Builder *builder, TensorList tensors, int axis, C
         totals = build_fold(builder, whole, steps, combiner, identity,
                             build_read_each(builder, tensors, at));
         totals = scan_forward(builder, totals, axis, combiner, identity, most / block,
-                              expr_is_constant(length) ? block : DYNAMIC_SCAN_BLOCK);
+                              expr_is_constant(length) ? SCAN_BLOCK : DYNAMIC_SCAN_BLOCK);
     }
 
-    width = MINIMUM(length, width);
+    // Steps of a static number are unrolled, and most of the work is at the first level.
+    width = block == DYNAMIC_SCAN_BLOCK || most < block ? MINIMUM(length, width) : width;
     Shape steps = shape_of(builder->graph, 1, &width);
     Shape domain = build_shape_plus(builder, shape, width);
     for (int i = axis; i <= shape.rank; i++) {
@@ -82,6 +83,13 @@ static TensorList reverse_each(Builder *builder, TensorList tensors, int64_t axi
     return reversed;
 }
 
+// Vectors run within a block, unless the later axes are long enough for them.
+static int64_t block_along(Builder *builder, Shape shape, int axis) {
+    const Expr *later = shape_count(builder->pool, shape_part(shape, axis + 1, shape.rank));
+    return later->max >= SCAN_BLOCK && expr_estimate(later) >= SCAN_BLOCK ? COLUMN_SCAN_BLOCK
+                                                                          : SCAN_BLOCK;
+}
+
 TensorList build_scan(Builder *builder, TensorList tensors, int axis, bool backward,
                       Combiner combiner, ExprList identity) {
     Shape shape = build_common_shape(builder, tensors);
@@ -98,7 +106,7 @@ TensorList build_scan(Builder *builder, TensorList tensors, int axis, bool backw
     }
     tensors =
         scan_forward(builder, tensors, axis, wide, build_convert_each(builder, identity, wide),
-                     shape.dims[axis]->max, SCAN_BLOCK);
+                     shape.dims[axis]->max, block_along(builder, shape, axis));
     tensors = backward ? reverse_each(builder, tensors, axis) : tensors;
     return map_each(
         builder, shape,

@@ -4,6 +4,7 @@
 #include "compiler/import/decompose/formula.h"
 #include "compiler/import/decompose/movement.h"
 #include "compiler/import/decompose/ranking.h"
+#include "compiler/import/decompose/top_k.h"
 
 // Positions are i32, with room to round a length up.
 enum { MAX_SORTED_LENGTH = 1 << 29 };

@@ -1,5 +1,6 @@
 #include "compiler/import/onnx/reduction.h"
 
+#include "compiler/import/decompose/reduction.h"
 #include "compiler/import/decompose/scan.h"
 #include "compiler/import/onnx/operators.h"
 #include "compiler/import/onnx/pad.h"
@@ -58,8 +59,7 @@ Tensor *rows_mean(const Call *call, const Rows *rows, const Expr *item) {
 Tensor *rows_find(const Call *call, const Rows *rows, Op op, const Expr *item, bool last) {
     ExprPool *pool = call->pool;
     const Expr *best = rows_read(call, rows, rows_fold(call, rows, op, item));
-    const Expr *found = EQUAL(item, best);
-    found = element_is_float(item->type) ? OR(found, NOT_EQUAL(item, item)) : found;
+    const Expr *found = build_is_extreme(pool, item, best);
     ElementType type = rows->length->min > INT32_MAX ? ELEMENT_I64 : ELEMENT_I32;
     if (type == ELEMENT_I32) {
         build_check(call->builder, LESS_EQUAL(rows->length, SIZE(INT32_MAX)),

@@ -1,15 +1,20 @@
 // The operator NonMaxSuppression. A row is one class of one batch. Its candidates are sorted, and
 // then taken a word at a time: each is kept unless it overlaps one that was kept before it.
+#include "compiler/import/decompose/choice.h"
 #include "compiler/import/decompose/elementwise.h"
 #include "compiler/import/decompose/indexing.h"
 #include "compiler/import/decompose/ranking.h"
 #include "compiler/import/decompose/sizes.h"
+#include "compiler/import/decompose/top_k.h"
 #include "compiler/import/onnx/operators.h"
 #include "compiler/import/onnx/selection.h"
 #include "compiler/import/onnx/shape.h"
 #include "compiler/import/onnx/shorthand.h"
 
-enum { WORD_BITS = 32, ENDS = 4 }; // a box's ends are the low and the high one of each axis
+// A box's ends are the low one of each axis, and then the high ones negated.
+enum { WORD_BITS = 32, ENDS = 4 };
+// Where few boxes are wanted of many, a first attempt sorts only so many for each that is wanted.
+enum { TRIED_PER_WANTED = 4, GROUP = 8 };
 
 // The boxes whose scores are high enough, by row and then from the best.
 typedef struct {
@@ -17,18 +22,23 @@ typedef struct {
     Tensor *addresses; // in the scores
     Tensor *bounds;    // where each row starts, and the last one ends
     Shape rows;
+    const Expr *longest; // of the rows
 } Candidates;
 
 // What the loop carries.
 enum { KEPT_ENDS, KEPT_ADDRESSES, KEPT_COUNTS, TAKEN, CARRIED };
+
+// An i32 that falls as the score rises.
+static const Expr *key_of(ExprPool *pool, const Expr *score) {
+    return NOT(number_order_key(pool, SELECT(IS(score, 0), CONSTANT(score, 0), score)));
+}
 
 static Tensor *sort_addresses(const Call *call, Tensor *scores, Tensor *addresses,
                               const Expr *row_length) {
     ExprPool *pool = call->pool;
     const Expr *place = build_indices(call->builder, addresses->shape)[0];
     const Expr *address = selection_position(call, addresses, place);
-    const Expr *score = WIDEN(READ(call, scores, address));
-    const Expr *key = NOT(number_order_key(pool, SELECT(IS(score, 0), CONSTANT(score, 0), score)));
+    const Expr *key = key_of(pool, WIDEN(READ(call, scores, address)));
     const Expr *row = CONVERT(ELEMENT_I64, DIVIDE(address, row_length));
     key = ADD(WITH(SHIFT_LEFT, row, 32), CONVERT(ELEMENT_I64, key));
     Tensor *order =
@@ -37,20 +47,25 @@ static Tensor *sort_addresses(const Call *call, Tensor *scores, Tensor *addresse
                      READ(call, addresses, selection_position(call, order, place)));
 }
 
-static Candidates find_candidates(const Call *call) {
+static const Expr *least_score(const Call *call) {
     ExprPool *pool = call->pool;
-    Tensor *scores = call_ranked(call, 1, 3, 3);
-    Candidates candidates = {scores->shape};
-    const Expr *const *sizes = scores->shape.dims;
-    build_equal_shape(call->builder, call_ranked(call, 0, 3, 3)->shape,
-                      SHAPE(call, sizes[0], sizes[2], SIZE(ENDS)));
-    if (scores->type == ELEMENT_F64) {
-        call_unsupported(call, "scores in f64");
-    }
-    scores = shape_flatten(call, scores);
-    const Expr *score = WIDEN(own_element(call, scores));
-    const Expr *least = WIDEN(call_scalar(call, 4, CONSTANT(score, -INFINITY)));
-    Kept high = selection_keep(call, graph_map(call->graph, scores->shape, LESS(least, score)));
+    return WIDEN(call_scalar(call, 4, expr_float(pool, ELEMENT_F32, -INFINITY)));
+}
+
+// `least` is a scalar.
+static Kept scores_above(const Call *call, Tensor *least) {
+    ExprPool *pool = call->pool;
+    Tensor *scores = shape_flatten(call, call_tensor(call, 1));
+    const Expr *passes = LESS(own_element(call, least), WIDEN(own_element(call, scores)));
+    return selection_keep(call, graph_map(call->graph, scores->shape, passes));
+}
+
+static Candidates find_candidates(const Call *call, Tensor *least) {
+    ExprPool *pool = call->pool;
+    Candidates candidates = {call_tensor(call, 1)->shape};
+    const Expr *const *sizes = candidates.all.dims;
+    Tensor *scores = shape_flatten(call, call_tensor(call, 1));
+    Kept high = scores_above(call, least);
     candidates.addresses = sort_addresses(call, scores, high.positions, sizes[2]);
 
     candidates.rows = SHAPE(call, MULTIPLY(sizes[0], sizes[1]));
@@ -90,7 +105,7 @@ static Tensor *ends_of(const Call *call, const Candidates *candidates, Tensor *a
     return graph_map(call->graph, domain,
                      SELECT(LESS(at[0], SIZE(2)),
                             centered ? SUBTRACT(a, TIMES(b, 0.5)) : MINIMUM(a, b),
-                            centered ? ADD(a, TIMES(b, 0.5)) : MAXIMUM(a, b)));
+                            NEGATE(centered ? ADD(a, TIMES(b, 0.5)) : MAXIMUM(a, b))));
 }
 
 typedef struct {
@@ -109,9 +124,10 @@ static const Expr *overlaps(const Call *call, const Expr *row, Box first, Box se
             a[end] = READ(call, first.ends, SIZE(axis + (2 * end)), row, first.place);
             b[end] = READ(call, second.ends, SIZE(axis + (2 * end)), row, second.place);
         }
-        const Expr *const sides[] = {
-            SUBTRACT(a[1], a[0]), SUBTRACT(b[1], b[0]),
-            WITH(MAXIMUM, SUBTRACT(MINIMUM(a[1], b[1]), MAXIMUM(a[0], b[0])), 0)};
+        // A NaN that a peak drops is still in its box's area.
+        const Expr *gap = ADD(BINARY(PEAK, a[0], b[0]), BINARY(PEAK, a[1], b[1]));
+        const Expr *const sides[] = {ADD(a[0], a[1]), ADD(b[0], b[1]),
+                                     SELECT(BELOW(gap, 0), gap, CONSTANT(gap, 0))};
         for (int i = 0; i < 3; i++) {
             areas[i] = axis ? MULTIPLY(areas[i], sides[i]) : sides[i];
         }
@@ -126,7 +142,7 @@ static Tensor *keep_bits(const Call *call, const Candidates *candidates, Tensor 
                          Tensor *ends) {
     ExprPool *pool = call->pool;
     Builder *builder = call->builder;
-    Shape bits = SHAPE(call, SIZE(WORD_BITS));
+    Shape bits = SHAPE(call, MINIMUM(candidates->longest, SIZE(WORD_BITS)));
     Shape words = build_shape_plus(builder, candidates->rows, SIZE(WORD_BITS));
     const Expr **at = build_indices(builder, words);
     const Expr *bit = build_steps(builder, bits)[0];
@@ -220,24 +236,98 @@ static Tensor *keep_boxes(const Call *call, const Candidates *candidates, const 
         .items[KEPT_ADDRESSES];
 }
 
-static void translate_suppression(Call *call) {
+// Yields the addresses that are kept, of the boxes whose scores exceed `least`.
+static Tensor *suppress(const Call *call, Tensor *least, const Expr *wanted) {
     ExprPool *pool = call->pool;
     Builder *builder = call->builder;
-    Candidates candidates = find_candidates(call);
-    const Expr *length = row_length(call, &candidates, build_steps(builder, candidates.rows)[0]);
-    const Expr *wanted = WITH(MAXIMUM, CONVERT(ELEMENT_I64, call_scalar(call, 2, SIZE(0))), 0);
-    const Expr *most = read_largest(
-        call, candidates.rows, CONVERT(ELEMENT_I32, MINIMUM(wanted, CONVERT(ELEMENT_I64, length))));
-    Tensor *table = shape_flatten(call, keep_boxes(call, &candidates, most));
+    Candidates candidates = find_candidates(call, least);
+    candidates.longest =
+        read_largest(call, candidates.rows,
+                     row_length(call, &candidates, build_steps(builder, candidates.rows)[0]));
+    Tensor *table =
+        shape_flatten(call, keep_boxes(call, &candidates, MINIMUM(wanted, candidates.longest)));
     Tensor *kept = selection_keep(call, graph_map(call->graph, table->shape,
                                                   ABOVE(own_element(call, table), -1)))
                        .positions;
     const Expr *place = selection_position(call, kept, build_indices(builder, kept->shape)[0]);
-    Tensor *addresses = graph_map(call->graph, kept->shape, READ(call, table, place));
-    Shape domain = SHAPE(call, kept->shape.dims[0], SIZE(3));
+    return graph_map(call->graph, kept->shape, READ(call, table, place));
+}
+
+// A threshold that about `count` scores exceed, or the model's own if that is higher.
+static Tensor *raised_threshold(const Call *call, const Expr *count) {
+    ExprPool *pool = call->pool;
+    Builder *builder = call->builder;
+    Tensor *scores = shape_flatten(call, call_tensor(call, 1));
+    Tensor *keys = graph_map(call->graph, scores->shape,
+                             NOT(number_order_key(pool, WIDEN(own_element(call, scores)))));
+    Tensor *last = build_nth_smallest(builder, build_group_minima(builder, keys, GROUP), count);
+    // The order's key is its own inverse.
+    const Expr *bits = expr_bitcast(pool, ELEMENT_F32, NOT(READ(call, last, SIZE(0))));
+    const Expr *raised = expr_bitcast(pool, ELEMENT_F32, number_order_key(pool, bits));
+    const Expr *least = least_score(call);
+    return build_scalar(builder, SELECT(LESS(least, raised), raised, least));
+}
+
+// What the best boxes give if `worthwhile` holds, and otherwise nothing.
+static Tensor *suppress_best(const Call *call, const Expr *worthwhile, const Expr *tried,
+                             const Expr *wanted) {
+    ExprPool *pool = call->pool;
+    Block *outer = call->graph->block;
+    int symbols = call->graph->symbol_count;
+    Block *blocks[2];
+    for (int tries = 0; tries < 2; tries++) {
+        blocks[tries] = build_enter_block(call->builder, (TensorList){0});
+        Tensor *kept = tries ? suppress(call, raised_threshold(call, tried), wanted)
+                             : build_zeros(call->builder, ELEMENT_I32, SHAPE(call, SIZE(0)));
+        PUSH(call->arena, &blocks[tries]->yields, kept);
+    }
+    call->graph->block = outer;
+    return build_choice(call->builder, worthwhile, blocks, symbols)->results.items[0];
+}
+
+// If the best boxes give every row all that it wants, the others cannot matter.
+static Tensor *suppress_best_first(const Call *call, const Expr *wanted) {
+    ExprPool *pool = call->pool;
+    Builder *builder = call->builder;
+    const Expr *const *sizes = call_tensor(call, 1)->shape.dims;
+    const Expr *all_wanted = MULTIPLY(MULTIPLY(sizes[0], sizes[1]), wanted);
+    const Expr *tried = TIMES(all_wanted, TRIED_PER_WANTED);
+    Tensor *least = build_scalar(builder, least_score(call));
+    const Expr *count = scores_above(call, least).positions->shape.dims[0];
+    Tensor *best = suppress_best(call, LESS(TIMES(tried, GROUP), count), tried, wanted);
+
+    Block *outer = call->graph->block;
+    int symbols = call->graph->symbol_count;
+    Block *blocks[2];
+    for (int all = 0; all < 2; all++) {
+        blocks[all] = build_enter_block(builder, (TensorList){0});
+        Tensor *addresses = all ? suppress(call, least, wanted) : best;
+        PUSH(call->arena, &blocks[all]->yields, addresses);
+    }
+    call->graph->block = outer;
+    return build_choice(builder, LESS(best->shape.dims[0], all_wanted), blocks, symbols)
+        ->results.items[0];
+}
+
+static void translate_suppression(Call *call) {
+    ExprPool *pool = call->pool;
+    Builder *builder = call->builder;
+    Tensor *scores = call_ranked(call, 1, 3, 3);
+    const Expr *const *sizes = scores->shape.dims;
+    build_equal_shape(builder, call_ranked(call, 0, 3, 3)->shape,
+                      SHAPE(call, sizes[0], sizes[2], SIZE(ENDS)));
+    if (scores->type == ELEMENT_F64) {
+        call_unsupported(call, "scores in f64");
+    }
+    const Expr *most = WITH(MAXIMUM, CONVERT(ELEMENT_I64, call_scalar(call, 2, SIZE(0))), 0);
+    const Expr *wanted = build_read_count(
+        builder,
+        build_scalar(builder, CONVERT(ELEMENT_I32, MINIMUM(most, CONVERT(ELEMENT_I64, sizes[2])))));
+    Tensor *addresses = suppress_best_first(call, wanted);
+    Shape domain = SHAPE(call, addresses->shape.dims[0], SIZE(3));
     const Expr **at = build_indices(builder, domain);
     call_return_map(call, domain,
-                    selection_coordinate(call, candidates.all, addresses, at[0], at[1]));
+                    selection_coordinate(call, scores->shape, addresses, at[0], at[1]));
 }
 
 const Operator ONNX_SUPPRESSION_OPS[] = {
