@@ -1,6 +1,7 @@
 // A product of weights with one vector, or a few, does little but read the weights. They are stored
 // along the reduction axis, so that neighbouring threads read neighbouring words.
 #include "compiler/gpu/passes/passes.h"
+#include "compiler/gpu/schedule/machine.h"
 #include "compiler/graph/fold.h"
 
 enum { LEAST_WEIGHTS = 1 << 14 };
@@ -130,7 +131,7 @@ static bool lay_out_product(void *context, Node *node) {
 void pass_gemv_layout(Graph *graph, const Target *target) {
     mark_fixed_nodes(graph);
     // A CPU gains more from lanes of neighbouring results, which share their reads of the vector.
-    Layout layout = {graph, !target_has(target, FEATURE_SOFTWARE),
+    Layout layout = {graph, gpu_machine_of(target)->gemv_along_steps,
                      NEW_ARRAY(graph->arena, bool, graph->tensor_count)};
     visit_nodes(graph, note_streamed, &layout);
     visit_nodes(graph, lay_out_product, &layout);

@@ -11,8 +11,8 @@ enum {
     LEAST_EXTENT = 8, // of the rows, the columns and the steps
     LONGEST_CHUNK = 128,
     FETCHED_QUADS = 8, // the most that an invocation holds of the next chunk
-    MOST_PIECES = 32,
-    PIECE_GRAIN = 16, // steps
+    MOST_PARTS = 32,
+    PART_GRAIN = 16, // steps
 };
 
 // Of work and waits, what the longer leaves unhidden of the shorter.
@@ -146,16 +146,16 @@ static int64_t resident_tiles(const GpuContraction *contraction, const GpuMachin
     return larger(smaller(machine->registers / registers, machine->shared_words / words), 1);
 }
 
-// Of a contraction whose steps are cut into `pieces`. A unit takes as long as the work of all its
+// Of a contraction whose steps are cut into `parts`. A unit takes as long as the work of all its
 // workgroups, or as the waits of those that it cannot hold at once.
 static double cost_of(ExprPool *pool, const GpuContraction *contraction, const GpuMachine *machine,
-                      int64_t pieces) {
+                      int64_t parts) {
     const GpuCosts *costs = &machine->costs;
     const GpuOperand *rows = &contraction->rows;
     const GpuOperand *columns = &contraction->columns;
-    int64_t tiles = expr_estimate(gpu_contraction_tiles(pool, contraction)) * pieces;
-    double chunks = (double)ceil_divide(
-        expr_estimate(axis_size(pool, &contraction->steps)) / pieces, contraction->chunk);
+    int64_t tiles = expr_estimate(gpu_contraction_tiles(pool, contraction)) * parts;
+    double chunks = (double)ceil_divide(expr_estimate(axis_size(pool, &contraction->steps)) / parts,
+                                        contraction->chunk);
     double area = rows->tile * columns->tile;
     double words = (double)GPU_LANES / contraction->lanes; // of an element
     double reads = words * ((1.0 / rows->owned) + (1.0 / columns->owned));
@@ -171,7 +171,7 @@ static double cost_of(ExprPool *pool, const GpuContraction *contraction, const G
     double waits = (double)ceil_divide(queued, resident_tiles(contraction, machine)) *
                    ((chunks * wait) + results + costs->start);
     double cost = fmax(busy, waits) + (UNHIDDEN_SHARE * fmin(busy, waits));
-    return cost + (pieces > 1 ? costs->dispatch + (costs->partial * area * (double)tiles) : 0);
+    return cost + (parts > 1 ? costs->dispatch + (costs->partial * area * (double)tiles) : 0);
 }
 
 // Gives it this tile and the next chunk that fits: the longest, or with `shorter` one below its
@@ -199,10 +199,10 @@ static bool any_tile_fits(GpuContraction trial, const Target *target) {
 
 // With the best of its chunks. Infinity if none fits.
 static double tile_cost(ExprPool *pool, GpuContraction trial, const TileRow *row,
-                        const Target *target, const GpuMachine *machine, int64_t pieces) {
+                        const Target *target, const GpuMachine *machine, int64_t parts) {
     double least = INFINITY;
     for (bool shorter = false; fit_next(&trial, row, target, shorter); shorter = true) {
-        least = fmin(least, cost_of(pool, &trial, machine, pieces));
+        least = fmin(least, cost_of(pool, &trial, machine, parts));
     }
     return least;
 }
@@ -354,35 +354,35 @@ void gpu_contraction_choose(ExprPool *pool, GpuContraction *contraction, const T
 
 // Of the schedule that the target's model would guess.
 static double least_cost(ExprPool *pool, const GpuContraction *contraction, const Target *target,
-                         int64_t pieces) {
+                         int64_t parts) {
     const GpuMachine *machine = gpu_machine_of(target);
     GpuContraction narrow;
     contraction = with_matrices(contraction, target, &narrow) ? &narrow : contraction;
     double least = INFINITY;
     for (const TileRow *row = tiles_for(contraction); row->fitted; row++) {
         if (row->fitted >> machine->kind & 1) {
-            least = fmin(least, tile_cost(pool, *contraction, row, target, machine, pieces));
+            least = fmin(least, tile_cost(pool, *contraction, row, target, machine, parts));
         }
     }
     return least;
 }
 
-int64_t gpu_contraction_pieces(ExprPool *pool, const Node *node, int step, const Target *target) {
+int64_t gpu_contraction_parts(ExprPool *pool, const Node *node, int step, const Target *target) {
     GpuContraction whole;
     const Expr *extent = node->steps.dims[step];
     if (!expr_is_constant(extent) || !gpu_contraction_find(pool, node, target, &whole)) {
         return 1;
     }
-    // Sizes that are only guessed may be far larger, and the pieces would then cost memory.
+    // Sizes that are only guessed may be far larger, and the parts would then cost memory.
     if (!expr_estimate_is_close(pool, shape_count(pool, node->domain))) {
         return 1;
     }
     int64_t best = 1;
     double least = INFINITY;
-    for (int64_t pieces = 1; pieces <= MOST_PIECES; pieces++) {
-        if (pieces == 1 || extent->value % (pieces * PIECE_GRAIN) == 0) {
-            double cost = least_cost(pool, &whole, target, pieces);
-            best = cost < least ? pieces : best;
+    for (int64_t parts = 1; parts <= MOST_PARTS; parts++) {
+        if (parts == 1 || extent->value % (parts * PART_GRAIN) == 0) {
+            double cost = least_cost(pool, &whole, target, parts);
+            best = cost < least ? parts : best;
             least = fmin(cost, least);
         }
     }

@@ -54,9 +54,9 @@ bool gpu_contraction_find(ExprPool *pool, const Node *stage, const Target *targe
 // Decides on the rest of one that was found.
 void gpu_contraction_choose(ExprPool *pool, GpuContraction *contraction, const Target *target,
                             const GpuMachine *machine, Chooser *chooser);
-// Into how many equal pieces to cut step dimension `step` of a node, so that
-// there are tiles enough. 1 if that does not pay, or it is no such contraction.
-int64_t gpu_contraction_pieces(ExprPool *pool, const Node *node, int step, const Target *target);
+// Split-K: into how many equal parts to cut step dimension `step` of a node, so that there are
+// tiles enough. 1 if that does not pay, or it is no such contraction.
+int64_t gpu_contraction_parts(ExprPool *pool, const Node *node, int step, const Target *target);
 
 const Expr *gpu_operand_tiles(ExprPool *pool, const GpuOperand *operand);
 const Expr *gpu_contraction_tiles(ExprPool *pool, const GpuContraction *contraction);
