@@ -126,6 +126,9 @@ static void emit_trips(Emitter *emitter, Value loop, CarriedList carried) {
     LLVMValueRef next = LLVMBuildNSWAdd(builder, counter, emit_operand(emitter, loop, 2), "");
     LLVMValueRef again =
         LLVMBuildICmp(builder, LLVMIntSLT, next, emit_operand(emitter, loop, 1), "");
+    if (loop->body.last && loop->body.last->kind == LOOP_CONTINUE) {
+        again = LLVMBuildAnd(builder, again, emit_operand(emitter, loop->body.last, 0), "");
+    }
     LLVMBasicBlockRef bottom = LLVMGetInsertBlock(builder);
     LLVMBasicBlockRef after = new_block_after(emitter, bottom);
     LLVMBuildCondBr(builder, again, top, after);
@@ -219,6 +222,7 @@ static LLVMValueRef emit_instruction(Emitter *emitter, Value instruction) {
     case LOOP_IF:
         emit_if(emitter, instruction);
         break;
+    case LOOP_CONTINUE:
     case LOOP_BARRIER:
     case LOOP_SWAP:
     case LOOP_MATRIX_LOAD:

@@ -333,6 +333,10 @@ void loop_end(Kernel *kernel) {
     append(kernel->open_blocks[kernel->depth], owner);
 }
 
+void loop_continue_if(Kernel *kernel, Value condition) {
+    add_in_order(kernel, (Instruction){.kind = LOOP_CONTINUE, .lanes = 1, .operands = {condition}});
+}
+
 void loop_barrier(Kernel *kernel) {
     add_in_order(kernel, (Instruction){.kind = LOOP_BARRIER, .lanes = 1});
 }

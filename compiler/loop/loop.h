@@ -59,6 +59,7 @@ typedef enum {
     LOOP_SET,      // variable, value
     LOOP_FOR,      // its own value counts from operands[0], while below [1], by [2] > 0
     LOOP_IF,       // operands[0] has one lane; `body`, else `otherwise`
+    LOOP_CONTINUE, // CPU: see loop_continue_if
     LOOP_BARRIER,  // GPU: waits for the workgroup, and makes its stores visible within it
     // GPU: square matrices of the target's size, each held by a whole subgroup.
     LOOP_MATRIX_LOAD,     // address
@@ -189,6 +190,8 @@ Value loop_for(Kernel *kernel, Value first, Value end, Value stride);
 void loop_if(Kernel *kernel, Value condition);
 void loop_else(Kernel *kernel);
 void loop_end(Kernel *kernel);
+// CPU: the last instruction of a loop's body. The loop ends early unless the condition holds.
+void loop_continue_if(Kernel *kernel, Value condition);
 void loop_barrier(Kernel *kernel);
 
 // All the invocations of a workgroup must reach these together, and their number must be a multiple

@@ -19,6 +19,7 @@ static const char *const NAMES[] = {
     [LOOP_SET] = "set",
     [LOOP_FOR] = "for",
     [LOOP_IF] = "if",
+    [LOOP_CONTINUE] = "continue_if",
     [LOOP_BARRIER] = "barrier",
     [LOOP_DOT] = "dot",
     [LOOP_SWAP] = "swap",

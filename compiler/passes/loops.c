@@ -137,6 +137,7 @@ void pass_loops(Graph *graph, const Target *target) {
     for (int round = 0; round < 4; round++) {
         Loops loops = {graph, false};
         visit_nodes(graph, simplify_loop, &loops);
+        move_assertions_out_of_loops(graph);
         if (!loops.changed) {
             return;
         }

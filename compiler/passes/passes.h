@@ -46,6 +46,8 @@ typedef bool NodeVisitor(void *context, Node *node);
 void visit_nodes(Graph *graph, NodeVisitor *visitor, void *context);
 // Returns whether it added nodes that define the results of a loop, which is then to be dropped.
 bool unroll_if_short(Graph *graph, const Node *loop);
+// Drops the assertions of loops that earlier ones imply, and makes others once, before the loop.
+void move_assertions_out_of_loops(Graph *graph);
 // Removes the nodes and results that nothing uses.
 void remove_dead_nodes(Graph *graph);
 // By tensor id: how many nodes, ports and yields use it.

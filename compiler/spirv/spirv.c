@@ -251,6 +251,7 @@ static Lane emit_lane(Emitter *emitter, const Instruction *instruction, int lane
     case LOOP_SET:
     case LOOP_FOR:
     case LOOP_IF:
+    case LOOP_CONTINUE:
     case LOOP_BARRIER:
         break;
     }
