@@ -1,5 +1,7 @@
 #include "compiler/passes/specialize.h"
 
+#include <assert.h>
+
 #include "base/integer.h"
 #include "compiler/backend.h"
 #include "compiler/graph/fold.h"
@@ -169,6 +171,7 @@ static Block *copy_for_any(Graph *graph, const Block *source, const Rows *rows) 
 // every call, so the sizes are 1 in the calls for which `taken` is false.
 static Block *copy_for_bucket(Graph *graph, const Block *source, const Rows *rows, RowBucket bucket,
                               const Expr *taken) {
+    assert(rows->symbol_count <= MOST_ROW_SYMBOLS);
     const Expr *one = expr_size(graph->pool, 1);
     const Expr *sizes[MOST_ROW_SYMBOLS];
     for (int i = 0; i < rows->symbol_count; i++) {

@@ -21,6 +21,7 @@ typedef struct {
     Outline outline;
     LIST(Operand) operands;
     ExprList symbols; // the executable's, one for each scalar
+    bool folds;       // in some stage
     Executable executable;
     Rewriter rewriter;
 } Outliner;
@@ -55,11 +56,15 @@ static void find_operands(Outliner *outliner, Node *stage) {
     }
 }
 
-// Only a symbol's sign and width are kept, so that its exact range makes no new executable.
+// Only a symbol's sign and width are kept, so that its exact range makes no new executable. The
+// folds of a bucket of sizes are scheduled for that bucket, while its maps serve all buckets.
 static const Expr *add_scalar(Outliner *outliner, const Expr *size, int64_t min, int64_t max) {
     int64_t widest = max <= INT32_MAX && min >= INT32_MIN ? INT32_MAX : INT64_MAX;
-    const Expr *symbol = expr_symbol(outliner->executable.graph->pool, outliner->symbols.count,
-                                     min < 0 ? -widest - 1 : smaller(min, 1), widest);
+    int64_t typical = outliner->folds ? size->typical : 0;
+    min = min < 0 ? -widest - 1 : smaller(min, size->typical == typical);
+    const Expr *symbol =
+        expr_typical_symbol(outliner->executable.graph->pool, outliner->symbols.count, min,
+                            typical ? max : widest, typical);
     PUSH(outliner->graph->arena, &outliner->outline.scalars, size);
     PUSH(outliner->graph->arena, &outliner->symbols, symbol);
     return symbol;
@@ -184,6 +189,7 @@ Outline outline_stages(Graph *graph, const Target *target, const StoragePlan *st
     outliner.executable.graph = graph_create(&arena, "");
     for (int i = 0; i < count; i++) {
         find_operands(&outliner, stages[i]);
+        outliner.folds |= stages[i]->steps.rank > 0;
     }
     outliner.rewriter = expr_rewriter(graph->pool, move_rule, &outliner);
     if (repeat && repeat->proceeds->tensor) {

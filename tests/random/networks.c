@@ -75,14 +75,30 @@ static Term dense(Generator *generator, Term term) {
     return activate(generator, matrix_product(generator, term, pick_weights(generator, matrix)));
 }
 
+// Enough weights for the compiler to copy the whole function for each bucket of row counts.
+static Term wide_network(Generator *generator) {
+    TensorType type = {ELEMENT_F32, 2, {DYNAMIC_SIZE, 128}};
+    if (generator->dynamic_size <= 17 && chance(generator, 50)) {
+        type = (TensorType){
+            ELEMENT_F32, 3, {DYNAMIC_SIZE, chance(generator, 70) ? DYNAMIC_SIZE : 2, 128}};
+    }
+    Term term = argument(generator, type, 0);
+    term = chance(generator, 50) ? below_peak(generator, term) : term;
+    TensorType matrix = {ELEMENT_F32, 2, {128, 128 + below(generator, 40)}};
+    return activate(generator, matrix_product(generator, term, pick_weights(generator, matrix)));
+}
+
 Term move_network(Generator *generator, Term term) {
+    PUSH(&generator->arena, &generator->pool, term);
+    if (generator->dynamic_size && chance(generator, 70)) {
+        return wide_network(generator);
+    }
     bool has_images = chance(generator, 45);
     TensorType type = {ELEMENT_F32, has_images ? 4 : 2 + chance(generator, 30)};
     type.dims[0] = pick_shape(generator, ELEMENT_F32, 1, type.rank > 2 ? 2 : 300).dims[0];
     for (int i = 1; i < type.rank; i++) {
         type.dims[i] = i == type.rank - 1 ? pick_width(generator) : 3 + below(generator, 38);
     }
-    PUSH(&generator->arena, &generator->pool, term);
     term = chance(generator, 75)
                ? argument(generator, type, 0)
                : convert(generator, argument(generator, retyped(type, ELEMENT_U8), 0), ELEMENT_I32);
