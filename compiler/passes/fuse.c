@@ -4,6 +4,7 @@
 
 #include "compiler/backend.h"
 #include "compiler/graph/fold.h"
+#include "compiler/graph/polynomial.h"
 
 enum {
     MAX_KERNEL_COST = 400,
@@ -124,12 +125,33 @@ static double unseen_repeats(Shape shape, uint32_t seen) {
     return repeats;
 }
 
+// Whether the root may read one element at a dynamic number of its points, as a tiling does.
+static bool may_read_again(ExprPool *pool, const Node *node, const Use *use) {
+    const Expr *points = shape_count(pool, use->root->node->domain);
+    if (expr_is_constant(points) ||
+        polynomial_at_most(pool, points, shape_count(pool, node->domain))) {
+        return false;
+    }
+    for (int i = 0; i < use->site->count; i++) {
+        const Expr *position = use->site->operands[i];
+        int last = position->indices ? __builtin_ctz(position->indices) : -1;
+        const Expr *index =
+            last < 0 ? NULL
+                     : expr_counter(pool, OP_INDEX, last, use->root->node->domain.dims[last]);
+        if (index && !polynomial_stride(pool, position, index)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 // A reduction takes its user as an epilogue.
 static bool can_take_epilogue(const Fuser *fuser, const Node *node, const Use *use) {
     const Root *root = use->root;
     if (root->folding || root->node->kind != NODE_COMPUTE || use->in_steps ||
         shape_estimate(root->node->domain) > shape_estimate(node->domain) ||
-        unseen_repeats(root->node->domain, use->site->indices) > 1) {
+        unseen_repeats(root->node->domain, use->site->indices) > 1 ||
+        may_read_again(fuser->pool, node, use)) {
         return false;
     }
     for (int i = 0; i < use->site->count; i++) {

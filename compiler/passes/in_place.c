@@ -24,6 +24,18 @@ static bool is_known_before(Hoister *hoister, const Expr *load) {
     return !(load->uses & (USES_STATE | USES_ITEM));
 }
 
+// Beside a read of static size, a dynamic tensor may be far larger than its estimate.
+static bool is_small(Graph *graph, ExprList counters, const Tensor *tensor) {
+    bool is_static = true;
+    FOR_EACH (counter, counters) {
+        is_static &= expr_is_constant((*counter)->operands[0]);
+    }
+    int64_t whole =
+        is_static ? shape_count(graph->pool, tensor->shape)->max : shape_estimate(tensor->shape);
+    return counters.count <= MAX_LOOPS &&
+           LEAST_SAVING * counters_estimate(graph, counters) <= whole;
+}
+
 static const Expr *load_ahead(void *context, const Expr *expr) {
     Hoister *hoister = context;
     if (expr->op != OP_LOAD || tensor_list_find(&hoister->scatter->operands, expr->tensor) < 0) {
@@ -31,10 +43,9 @@ static const Expr *load_ahead(void *context, const Expr *expr) {
     }
     Graph *graph = hoister->graph;
     ExprList counters = counters_used(graph, hoister->reader, expr->indices, expr->steps);
-    bool is_small =
-        counters.count <= MAX_LOOPS &&
-        LEAST_SAVING * counters_estimate(graph, counters) <= shape_estimate(expr->tensor->shape);
-    return is_small && is_known_before(hoister, expr) ? add_flat_copy(graph, expr, counters) : NULL;
+    return is_small(graph, counters, expr->tensor) && is_known_before(hoister, expr)
+               ? add_flat_copy(graph, expr, counters)
+               : NULL;
 }
 
 // `nodes` start with the scatter. New nodes go into the current block.
