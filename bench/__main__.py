@@ -9,7 +9,7 @@ import signal
 import sys
 from pathlib import Path
 
-from bench import chart, commands, delivery, report
+from bench import chart, commands, delivery, report, sizes
 from bench.engines import Settings
 from bench.hunt.command import hunt
 from bench.limits import (
@@ -29,6 +29,7 @@ PEER_FLAGS = {name.lower().replace(" ", ""): name for name in PEERS}
 TASK_SUITES = {
     "delivery": ([*delivery.PARTS], delivery.markdown, ["XLA", "IREE", "ONNX Runtime"]),
     "commands": ([*commands.PARTS], commands.markdown, []),
+    "sizes": (sizes.PARTS, sizes.markdown, []),
 }
 
 
