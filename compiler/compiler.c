@@ -1,20 +1,15 @@
 #include "compiler/compiler.h"
 
 #include "compiler/backend.h"
+#include "compiler/passes/state.h"
 #include "compiler/plan/emit.h"
 
 // What every target starts with. Its pipeline has the rest.
 static const NamedPass GENERAL_PASSES[] = {
-    {"import", NULL},
-    {"simplify", pass_simplify},
-    {"specialize", pass_specialize},
-    {"loops", pass_loops},
-    {"half_products", pass_half_products},
-    {"windows", pass_windows},
-    {"layout", pass_layout},
-    {"affine", pass_affine},
-    {"fuse", pass_fuse},
-    {"merge", pass_merge},
+    {"import", NULL},          {"simplify", pass_simplify}, {"specialize", pass_specialize},
+    {"loops", pass_loops},     {"state", pass_state},       {"half_products", pass_half_products},
+    {"windows", pass_windows}, {"layout", pass_layout},     {"affine", pass_affine},
+    {"fuse", pass_fuse},       {"merge", pass_merge},
 };
 
 static const char PLAN_STAGE[] = "plan";

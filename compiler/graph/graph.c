@@ -54,6 +54,10 @@ const Expr *tensor_bytes(ExprPool *pool, const Tensor *tensor) {
     return expr_times(pool, shape_count(pool, tensor->shape), element_info(tensor->type)->bytes);
 }
 
+Shape port_shape(const Port *port) {
+    return port->shape.dims ? port->shape : port->tensor->shape;
+}
+
 bool shape_equal(Shape a, Shape b) {
     for (int i = 0; a.rank == b.rank && i < a.rank; i++) {
         if (a.dims[i] != b.dims[i]) {

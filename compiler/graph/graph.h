@@ -83,6 +83,10 @@ typedef enum {
     NODE_SEED,
     // Its result is operands[0], an input, with other expressions for the same sizes.
     NODE_ALIAS,
+    // Its result is the memory for that of a State whose input is operands[0], with `size` as its
+    // length. It defines `symbol`: 0 if that is the input's own memory, with the input's elements
+    // at their positions, and 1 if its elements are undefined.
+    NODE_REUSE,
 } NodeKind;
 
 // The register tile that packing laid a contraction's operands out for.
@@ -118,6 +122,11 @@ struct Node {
     int plane_rank;
     // It is a product that the model takes in f16, so its factors may be rounded to that precision.
     bool half_precision;
+    // It is a map select(c, input, 0) at its own indices. Where a call updates that input in place,
+    // it may have the input's elements for those zeros.
+    bool may_keep_input;
+    // It is a scatter that fills what NODE_REUSE left undefined, and changes nothing else.
+    bool appends;
     // It works on weights alone, so a device runs it once.
     bool fixed;
     // It is a later stage of the same executable as the node before it.
@@ -137,10 +146,19 @@ typedef struct {
     const char *name; // "" if it has none
     TensorType type;  // as declared
     Tensor *tensor;
-    Shape shape; // set by flattening, after which the tensor may have another
+    Shape shape; // set once the tensor may have another: see port_shape
     // NULL, or a result's rank in each call. Its tensor has more dimensions, of size 1, at the end.
     const Expr *rank;
 } Port;
+
+// A result that starts with an input, and that pass_state prepared to take over its memory.
+typedef struct {
+    Tensor *input;
+    int result;
+    int axis; // along which it grows; negative if it does not
+    // Symbols that no node defines. The tensors of both are so much longer than their ports.
+    const Expr *input_spare, *result_spare;
+} State;
 
 typedef struct {
     Arena *arena;
@@ -150,6 +168,7 @@ typedef struct {
     // An argument's node is a NODE_INPUT, until graph_bind_weight makes it a NODE_WEIGHT.
     LIST(Port) arguments;
     LIST(Port) results;
+    LIST(State *) states;
     Block body; // has no parameters or yields
     int tensor_count;
     int symbol_count;
@@ -170,6 +189,8 @@ typedef struct {
 Graph *graph_create(Arena *arena, const char *function);
 
 const Expr *tensor_bytes(ExprPool *pool, const Tensor *tensor);
+// The sizes that the caller sees.
+Shape port_shape(const Port *port);
 
 // Copies the sizes.
 Shape shape_of(Graph *graph, int rank, const Expr *const *dims);

@@ -116,7 +116,7 @@ static void print_heading(const Node *node, Buffer *text) {
         [NODE_INPUT] = "input",     [NODE_WEIGHT] = "weight", [NODE_COMPUTE] = "compute",
         [NODE_SCATTER] = "scatter", [NODE_WHILE] = "while",   [NODE_CASE] = "case",
         [NODE_SIZE] = "size",       [NODE_ASSERT] = "assert", [NODE_CHECK] = "check",
-        [NODE_SEED] = "seed",       [NODE_ALIAS] = "alias",
+        [NODE_SEED] = "seed",       [NODE_ALIAS] = "alias",   [NODE_REUSE] = "reuse",
     };
     print_tensors(&node->results, true, text);
     buffer_format(text, "%s%s%s", node->results.count ? " = " : "", KINDS[node->kind],

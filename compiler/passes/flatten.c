@@ -138,7 +138,7 @@ void pass_flatten(Graph *graph, const Target *target) {
     visit_nodes(graph, flatten_node, &flattener);
     visit_nodes(graph, space_planes, graph);
     FOR_EACH (result, graph->results) {
-        result->shape = result->tensor->shape;
+        result->shape = port_shape(result);
         result->tensor = original(&flattener, result->tensor);
     }
 }

@@ -215,6 +215,7 @@ static void simplify_compute(Simplifier *simplifier, Node *node) {
                          .location = node->location,
                          .domain = node->domain,
                          .plane_rank = node->plane_rank,
+                         .may_keep_input = node->may_keep_input,
                          .fixed = node->fixed};
         PUSH(graph->arena, &single->values, value);
         PUSH(graph->arena, &single->results, result);

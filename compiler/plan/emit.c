@@ -8,6 +8,7 @@
 #include "compiler/passes/passes.h"
 #include "compiler/plan/catalog.h"
 #include "compiler/plan/registers.h"
+#include "compiler/plan/state.h"
 #include "compiler/plan/turn.h"
 
 typedef struct {
@@ -85,33 +86,66 @@ static void define_symbol(Emitter *emitter, const Expr *symbol, Register value, 
     registers_define(&emitter->registers, symbol, value);
 }
 
-static void emit_copies(Emitter *emitter, const Copies *copies) {
-    FOR_EACH (copy, *copies) {
-        PlanStep step = {.op = PLAN_COPY};
-        add_view(emitter, &step, copy->from, 0, copy->to->bytes, false);
-        add_view(emitter, &step, copy->to, 0, copy->to->bytes, true);
-        append(emitter, step);
-    }
-}
-
 static void allocate(Emitter *emitter, int32_t buffer, const Expr *bytes) {
     append(emitter,
            (PlanStep){.op = PLAN_ALLOCATE, .a = compute(emitter, bytes), .number = buffer});
 }
 
-static void allocate_created(Emitter *emitter, const Moves *moves, bool sized_by_case) {
-    FOR_EACH (each, moves->created) {
-        const Storage *storage = *each;
-        if (!storage->merged && storage->kind >= PLAN_BUFFER_WORK &&
-            storage->buffer != emitter->arena_buffer && storage->sized_by_case == sized_by_case) {
-            allocate(emitter, storage->buffer, storage->bytes);
+static void allocate_storage(Emitter *emitter, Storage *storage) {
+    const Storage *whole = storage_resolve(storage);
+    if (whole->kind >= PLAN_BUFFER_WORK && whole->buffer != emitter->arena_buffer &&
+        storage_needs_memory(storage)) {
+        allocate(emitter, whole->buffer, storage->bytes);
+    }
+}
+
+// Whether storage that starts as `from`, which may be NULL, gets its memory by PLAN_REUSE.
+static bool may_reuse(Storage *to, const Storage *from) {
+    return from && from->heir == storage_resolve(to) && storage_needs_memory(to);
+}
+
+// Returns how often `from` is to be copied to `to`, which is 0 in a call that gives it the memory
+// of `from`. `length` is NULL unless it grows.
+static const Expr *reuse(Emitter *emitter, Storage *to, const Storage *from, const Expr *length) {
+    if (!may_reuse(to, from)) {
+        return expr_size(emitter->pool, 1);
+    }
+    PlanStep step = {.op = PLAN_REUSE, .number = from->state};
+    step.b = compute(emitter, length ? length : expr_size(emitter->pool, 0));
+    step.a = registers_new(&emitter->registers, 0);
+    append(emitter, step);
+    return unknown(emitter, step.a);
+}
+
+// `is_first` if the target holds nothing yet.
+static void emit_copy(Emitter *emitter, Copy copy, bool is_first) {
+    const Expr *bytes = copy.to->bytes;
+    if (is_first) {
+        bytes = expr_multiply(emitter->pool, bytes, reuse(emitter, copy.to, copy.from, NULL));
+    }
+    PlanStep step = {.op = PLAN_COPY};
+    add_view(emitter, &step, copy.from, 0, bytes, false);
+    add_view(emitter, &step, copy.to, 0, bytes, true);
+    append(emitter, step);
+}
+
+static void emit_copies(Emitter *emitter, const Copies *copies, bool are_first) {
+    FOR_EACH (copy, *copies) {
+        emit_copy(emitter, *copy, are_first);
+    }
+}
+
+static void allocate_created(Emitter *emitter, const Moves *moves) {
+    FOR_EACH (storage, moves->created) {
+        if (!storage_is_late(*storage) && !may_reuse(*storage, (*storage)->source)) {
+            allocate_storage(emitter, *storage);
         }
     }
 }
 
 static void emit_moves(Emitter *emitter, const Moves *moves) {
-    allocate_created(emitter, moves, false);
-    emit_copies(emitter, &moves->before);
+    allocate_created(emitter, moves);
+    emit_copies(emitter, &moves->before, true);
 }
 
 static void add_binding(Emitter *emitter, PlanStep *step, const Executable *executable, int number,
@@ -190,6 +224,12 @@ static void emit_seed(Emitter *emitter, const Node *node) {
     registers_define(&emitter->registers, node->symbol, step.a);
 }
 
+static void emit_reuse(Emitter *emitter, const Node *node) {
+    Storage *storage = emitter->storage.of_tensor.items[node->results.items[0]->id];
+    const Expr *copies = reuse(emitter, storage, storage->source, node->size);
+    registers_define(&emitter->registers, node->symbol, compute(emitter, copies));
+}
+
 static Status emit_block(Emitter *emitter, const Block *block);
 
 // With a condition, the kernel takes up to so many turns, and tests it after each.
@@ -204,7 +244,7 @@ static Status emit_turns(Emitter *emitter, const Node *loop, const Moves *moves,
     const Moves *own = &emitter->storage.of_node[emitter->next_node];
     emitter->next_node += body->nodes.count;
     for (int i = 0; i < body->nodes.count; i++) {
-        allocate_created(emitter, &own[i], false);
+        allocate_created(emitter, &own[i]);
     }
     Turn turn = {emitter->graph, &emitter->storage};
     turn_add_block(&turn, body, own);
@@ -245,7 +285,7 @@ static Status emit_loop(Emitter *emitter, const Node *loop, const Moves *moves) 
         TRY(emit_turns(emitter, loop, moves, tests));
     } else {
         TRY(emit_block(emitter, loop->blocks.items[1]));
-        emit_copies(emitter, &moves->after_blocks[1]);
+        emit_copies(emitter, &moves->after_blocks[1], false);
     }
     Register one = compute(emitter, expr_size(emitter->pool, 1));
     append(emitter, (PlanStep){.op = PLAN_ADD, .a = counter, .b = counter, .c = one});
@@ -264,8 +304,13 @@ static Status emit_case_block(Emitter *emitter, const Node *node, int number, co
         step.a = compute(emitter, node->values.items[i]);
         append(emitter, step);
     }
-    allocate_created(emitter, moves, true);
-    emit_copies(emitter, &moves->after_blocks[number]);
+    FOR_EACH (copy, moves->after_blocks[number]) {
+        bool is_first = storage_is_late(copy->to);
+        if (is_first && !may_reuse(copy->to, copy->from)) {
+            allocate_storage(emitter, copy->to);
+        }
+        emit_copy(emitter, *copy, is_first);
+    }
     registers_close_scope(&emitter->registers, outer);
     return STATUS_OK;
 }
@@ -334,6 +379,9 @@ static Status emit_nodes(Emitter *emitter, Node *const *nodes, int count) {
     case NODE_CHECK:
         emit_check(emitter, node);
         break;
+    case NODE_REUSE:
+        emit_reuse(emitter, node);
+        break;
     case NODE_SEED:
         emit_seed(emitter, node);
         break;
@@ -391,18 +439,38 @@ static void emit_input_sizes(Emitter *emitter, int input, Shape shape, bool *def
 
 static void emit_inputs(Emitter *emitter) {
     Graph *graph = emitter->graph;
-
+    LIST(Shape) shapes = {0};
     FOR_EACH (argument, graph->arguments) {
         if (argument->tensor->node->kind == NODE_INPUT) {
             PUSH(graph->arena, &emitter->plan->inputs, (PlanPort){argument->name, argument->type});
             PUSH(graph->arena, &emitter->inputs, argument->tensor);
+            PUSH(graph->arena, &shapes, port_shape(argument));
         }
     }
     bool *defines = NEW_ARRAY(graph->arena, bool, emitter->inputs.count *MAX_RANK);
     for (int round = 0; round < 2; round++) {
         for (int i = 0; i < emitter->inputs.count; i++) {
-            emit_input_sizes(emitter, i, emitter->inputs.items[i]->shape,
-                             &defines[(ptrdiff_t)i * MAX_RANK], round);
+            emit_input_sizes(emitter, i, shapes.items[i], &defines[(ptrdiff_t)i * MAX_RANK], round);
+        }
+    }
+}
+
+// A state that the plan leaves out has no spare room, so its registers stay 0.
+static void emit_states(Emitter *emitter) {
+    states_find(emitter->graph, &emitter->storage, emitter->inputs, emitter->plan);
+    FOR_EACH (each, emitter->graph->states) {
+        const State *state = *each;
+        if (state->axis == PLAN_NO_AXIS) {
+            continue;
+        }
+        Register input_spare = registers_new(&emitter->registers, 0);
+        Register result_spare = registers_new(&emitter->registers, 0);
+        registers_define(&emitter->registers, state->input_spare, input_spare);
+        registers_define(&emitter->registers, state->result_spare, result_spare);
+        const Storage *input = storage_of(&emitter->storage, state->input);
+        if (input->heir) {
+            emitter->plan->states.items[input->state].input_spare = input_spare;
+            emitter->plan->states.items[input->state].result_spare = result_spare;
         }
     }
 }
@@ -503,6 +571,7 @@ Status plan_emit(Graph *graph, const Target *target, const StoredSchedules *stor
         .error = error,
     };
     emit_inputs(&emitter);
+    emit_states(&emitter);
     assign_buffers(&emitter);
     TRY(emit_block(&emitter, &graph->body));
     emit_results(&emitter);

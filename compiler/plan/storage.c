@@ -95,6 +95,20 @@ Storage *storage_of(const StoragePlan *plan, const Tensor *tensor) {
     return storage_resolve(plan->of_tensor.items[tensor->id]);
 }
 
+bool storage_is_late(Storage *storage) {
+    return storage->of_case &&
+           (storage->sized_by_case || storage_resolve(storage)->kind == PLAN_BUFFER_RESULT);
+}
+
+bool storage_needs_memory(const Storage *storage) {
+    for (; storage->merged; storage = storage->merged) {
+        if (!storage->merged_by_case || !storage_is_late(storage->merged)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 Tensor *storage_stand_in(Graph *graph, StoragePlan *plan, Storage *storage) {
     storage = storage_resolve(storage);
     if (!storage->stand_in) {
@@ -127,6 +141,21 @@ static void place(Assigner *assigner, const Tensor *tensor, Storage *storage) {
     storage->last = (int)larger(storage->last, assigner->last_use[tensor->id]);
 }
 
+static void note_first_copy(Assigner *assigner, Copy copy) {
+    assert(copy.from);
+    if (copy.from->kind == PLAN_BUFFER_INPUT) {
+        PUSH(assigner->graph->arena, &assigner->plan.input_copies, copy);
+    }
+}
+
+static Storage *create_copy(Assigner *assigner, Moves *moves, const Tensor *tensor, int time) {
+    Copy copy = {storage_of(&assigner->plan, tensor), create(assigner, moves, tensor, time)};
+    copy.to->source = copy.from;
+    PUSH(assigner->graph->arena, &moves->before, copy);
+    note_first_copy(assigner, copy);
+    return copy.to;
+}
+
 static bool is_read_otherwise(Graph *graph, Node *node, int number) {
     const Tensor *operand = node->operands.items[number];
     bool read = false;
@@ -148,15 +177,13 @@ static Storage *take_over(Assigner *assigner, Node *node, int number, Moves *mov
         !is_read_otherwise(assigner->graph, node, number)) {
         return own;
     }
-    Storage *copy = create(assigner, moves, operand, time);
-    PUSH(assigner->graph->arena, &moves->before, (Copy){own, copy});
-    return copy;
+    return create_copy(assigner, moves, operand, time);
 }
 
 // Gets each yield into its target: by computing it there if the target is free by then, and else by
 // a copy. Storage made after `start` belongs to the block.
-static void deliver(Assigner *assigner, const Block *block, Storage *const *targets, Span span,
-                    Moves *moves, Copies *copies) {
+static void deliver(Assigner *assigner, const Block *block, bool of_case, Storage *const *targets,
+                    Span span, Moves *moves, Copies *copies) {
     Arena *arena = assigner->graph->arena;
     Copies last = {0};
     for (int i = 0; i < block->yields.count; i++) {
@@ -165,8 +192,9 @@ static void deliver(Assigner *assigner, const Block *block, Storage *const *targ
             continue;
         }
         if (source->kind == PLAN_BUFFER_WORK && source->first > span.start &&
-            source->first > targets[i]->last && !targets[i]->sized_by_case) {
+            source->first > targets[i]->last) {
             source->merged = targets[i];
+            source->merged_by_case = of_case;
             continue;
         }
         bool overwritten = false;
@@ -180,6 +208,9 @@ static void deliver(Assigner *assigner, const Block *block, Storage *const *targ
             source = spare;
         }
         PUSH(arena, &last, (Copy){source, targets[i]});
+        if (of_case) {
+            note_first_copy(assigner, (Copy){source, targets[i]});
+        }
     }
     FOR_EACH (copy, last) {
         PUSH(arena, copies, *copy);
@@ -208,6 +239,7 @@ static void assign_control_flow(Assigner *assigner, Node *node, Moves *moves, Sp
     for (int i = 0; i < node->results.count; i++) {
         targets[i] = loop ? take_over(assigner, node, i, moves, span.start)
                           : create(assigner, moves, node->results.items[i], span.start);
+        targets[i]->of_case |= !loop;
         targets[i]->sized_by_case |= is_sized_by(assigner->graph->pool, node, targets[i]->bytes);
     }
     moves->after_blocks = NEW_ARRAY(arena, Copies, node->blocks.count);
@@ -224,7 +256,7 @@ static void assign_control_flow(Assigner *assigner, Node *node, Moves *moves, Sp
         assign_block(assigner, block);
         assigner->rare_blocks -= block->rare;
         if (!loop || number == 1) {
-            deliver(assigner, block, targets, span, moves, &moves->after_blocks[number]);
+            deliver(assigner, block, !loop, targets, span, moves, &moves->after_blocks[number]);
         }
     }
     for (int i = 0; i < node->results.count; i++) {
@@ -259,6 +291,9 @@ static void assign_results(Assigner *assigner, Node *node, Moves *moves, int tim
             Storage *storage = create(assigner, moves, result, time);
             storage->kind = kind_of_results(node);
             storage->owner = node;
+            storage->source = node->kind == NODE_REUSE
+                                  ? storage_of(&assigner->plan, node->operands.items[i])
+                                  : NULL;
             place(assigner, result, storage);
         }
     }
@@ -286,9 +321,7 @@ static void assign_ports(Assigner *assigner, int end) {
         const Tensor *tensor = graph->results.items[i].tensor;
         Storage *storage = storage_of(plan, tensor);
         if (storage->kind != PLAN_BUFFER_WORK) {
-            Storage *copy = create(assigner, &plan->at_end, tensor, end);
-            PUSH(graph->arena, &plan->at_end.before, (Copy){storage, copy});
-            storage = copy;
+            storage = create_copy(assigner, &plan->at_end, tensor, end);
         }
         storage->kind = PLAN_BUFFER_RESULT;
         plan->of_result[i] = storage;

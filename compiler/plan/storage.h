@@ -14,12 +14,18 @@ typedef struct Storage {
     struct Storage *merged; // into which it was merged, or NULL
     bool gathered, scanned; // a map reads it at positions from data; anything else reads it
     bool rare;              // it belongs to a rare block
-    bool sized_by_case;     // it is a result of a case, whose block finds its size
+    bool of_case;           // it is a result of a case
+    bool sized_by_case;     // and the case's block finds its size
+    bool merged_by_case;    // it was merged into a result of a case
+    struct Storage *source; // that it starts as a copy of, or NULL
     int first, last;        // the times between which it is in use
 
     // Where the plan puts it.
     int32_t buffer;
     const Expr *offset;
+    int port;             // of an input or a result: its number
+    struct Storage *heir; // of an input: the result that may take over its memory, or NULL
+    int state;            // if it has a heir: their number among the plan's states
 } Storage;
 
 typedef struct {
@@ -41,12 +47,17 @@ typedef struct {
     Moves *of_node;            // in the order in which nodes start
     Moves at_end;
     Storage **of_result;
+    Copies input_copies; // those of an input, to storage that holds nothing yet
 } StoragePlan;
 
 StoragePlan storage_assign(Graph *graph);
 // Follows merges.
 Storage *storage_of(const StoragePlan *plan, const Tensor *tensor);
 Storage *storage_resolve(Storage *storage);
+// Whether each block of its case gives it memory, at the point where that block first writes it.
+bool storage_is_late(Storage *storage);
+// Whether no storage that it was merged into has memory by the time that it is first written.
+bool storage_needs_memory(const Storage *storage);
 // A vector that stands for whatever the storage holds.
 Tensor *storage_stand_in(Graph *graph, StoragePlan *plan, Storage *storage);
 

@@ -318,6 +318,18 @@ static Status run_case(Machine *machine, const Task *task) {
     return STATUS_OK;
 }
 
+// No input is donated here, so no state has spare room.
+static Status run_reuse(Machine *machine, const Node *node) {
+    const Tensor *result = node->results.items[0];
+    TensorView view = {0};
+    void *data = NULL;
+    TRY(evaluate_shape(machine, result->shape, &view));
+    TRY(allocate(machine, view_bytes(result, &view), NULL, &data));
+    machine->storages[result->id] = new_storage(machine, data, view_bytes(result, &view), true);
+    set_symbol(machine, node->symbol, 1);
+    return STATUS_OK;
+}
+
 static Status run_task(Machine *machine, const Task *task) {
     const Node *node = task->node;
     switch (node->kind) {
@@ -341,6 +353,8 @@ static Status run_task(Machine *machine, const Task *task) {
     case NODE_SEED:
         set_symbol(machine, node->symbol, seed_word(&machine->seed, node->size->value));
         break;
+    case NODE_REUSE:
+        return run_reuse(machine, node);
     case NODE_ALIAS:
         machine->storages[node->results.items[0]->id] =
             share(machine->storages[node->operands.items[0]->id]);
@@ -379,7 +393,7 @@ static Status bind_input(Machine *machine, const Port *port, int number, int *de
                     tensor_type_text(&input->type).text, tensor_type_text(&port->type).text);
     }
     for (int i = 0; i < input->type.rank; i++) {
-        const Expr *size = port->tensor->shape.dims[i];
+        const Expr *size = port_shape(port).dims[i];
         int64_t given = input->type.dims[i];
         if (size->op == OP_SYMBOL && !definers[size->value]) {
             definers[size->value] = number + 1;

@@ -1,7 +1,8 @@
 # test_c.py runs these, in a home that it has filled.
 add_executable(library_calls test_calls.c)
+add_executable(library_donation test_donation.c)
 add_executable(scarce_memory scarce_memory.c)
-foreach(program library_calls scarce_memory)
+foreach(program library_calls library_donation scarce_memory)
   target_link_libraries(${program} PRIVATE libcroft cmocka Threads::Threads)
   set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
   if(CROFT_SANITIZE)
@@ -25,7 +26,8 @@ add_test(NAME library_python COMMAND ${CMAKE_SOURCE_DIR}/build/onnx-venv/bin/pyt
          -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/test_python.py
          ${CMAKE_CURRENT_SOURCE_DIR}/test_examples.py ${CMAKE_CURRENT_SOURCE_DIR}/test_onnx_calls.py)
 set_tests_properties(library_c PROPERTIES TIMEOUT 300 ENVIRONMENT "${environment}")
-set_tests_properties(library_python PROPERTIES TIMEOUT 300 ENVIRONMENT "${environment};${preload}")
+set_tests_properties(library_python PROPERTIES TIMEOUT 300
+                     ENVIRONMENT "${environment};${preload}")
 
 add_executable(example_read ${CMAKE_SOURCE_DIR}/examples/digits/read.c)
 target_link_libraries(example_read PRIVATE libcroft_static)

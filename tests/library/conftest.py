@@ -28,6 +28,12 @@ def machine(site):
     return made
 
 
+@pytest.fixture(scope="session")
+def state_model(machine):
+    machine.run("submit", HERE / "state.mlir", "--name=state", TARGET, "--target=vulkan")
+    return "state"
+
+
 @pytest.fixture
 def own_process(machine, monkeypatch):
     """Makes this process one of the machine's."""

@@ -19,9 +19,11 @@ def symbols(*flags):
 
 
 @pytest.mark.parametrize("device", ["cpu", "vulkan"])
-def test_calls(machine, device):
-    machine.run("pull", "model", f"--device={device}")
-    command = [BUILD / "tests/library_calls", device]
+@pytest.mark.parametrize(("program", "model"), [("calls", "model"), ("donation", "state")])
+@pytest.mark.usefixtures("state_model")
+def test_calls(machine, program, model, device):
+    machine.run("pull", model, f"--device={device}")
+    command = [BUILD / f"tests/library_{program}", device]
     environment = {**machine.environment, **VALIDATION}
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -354,6 +354,12 @@ static const char *describe(Generator *generator, TermList terms, bool names, bo
     return text;
 }
 
+static void make_move(Generator *generator, Move *move) {
+    Term term = move(generator, pick_operand(generator));
+    term.used = false;
+    PUSH(&generator->arena, &generator->pool, term);
+}
+
 void generate(Generator *generator, uint64_t seed) {
     generator->random.state = seed;
     generator->random.state = random_bits(&generator->random);
@@ -363,10 +369,13 @@ void generate(Generator *generator, uint64_t seed) {
         argument(generator, (TensorType){ELEMENT_I8, 1, {DYNAMIC_SIZE}}, 0);
     }
     for (int moves = 1 + below(generator, 10); moves > 0; moves--) {
-        Move *move = pick_move(generator);
-        Term term = move(generator, pick_operand(generator));
-        term.used = false;
-        PUSH(&generator->arena, &generator->pool, term);
+        make_move(generator, pick_move(generator));
+    }
+    if (chance(generator, 30)) {
+        make_move(generator, move_state);
+        for (int moves = below(generator, 3); moves > 0; moves--) {
+            make_move(generator, pick_move(generator));
+        }
     }
     FOR_EACH (term, generator->pool) {
         if (!term->used || chance(generator, 8)) {

@@ -103,6 +103,8 @@ Move move_binary, move_unary, move_function, move_select, move_convert, move_sca
 // layouts.c
 Move move_transpose, move_reshape, move_broadcast, move_slice, move_pad, move_concatenate,
     move_reverse, move_dynamic_slice, move_update, move_gather, move_scatter, move_resize;
+// Returns a new argument that the term was appended to or that was updated, as a cache is.
+Move move_state;
 // folds.c
 Move move_reduce, move_argmax, move_window, move_running_sum, move_sort, move_dot, move_convolution,
     move_softmax, move_normalize, move_attention;

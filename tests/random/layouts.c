@@ -314,3 +314,24 @@ Term move_scatter(Generator *generator, Term term) {
                          term.error + (rows * updates.error), sqrt(rows) + 1)
                 : result;
 }
+
+Term move_state(Generator *generator, Term term) {
+    static Move *const UPDATES[] = {move_update, move_scatter, move_while, move_case};
+    Term state = argument(generator, term.type, 0);
+    int place = 0;
+    while (place < term.type.rank && term.type.dims[place] != DYNAMIC_SIZE) {
+        place++;
+    }
+    if (place < term.type.rank) {
+        Term longer = emit(generator, "concatenate", (Term[]){state, term}, 2,
+                           TEXT("{dimension = %d : i64}", place), term.type);
+        PUSH(&generator->arena, &generator->results, longer);
+        return slice_back(generator, longer, term.type, place, 0, 2);
+    }
+    Term old = state;
+    for (int updates = 1 + below(generator, 2); updates > 0; updates--) {
+        state = UPDATES[below(generator, COUNT_OF(UPDATES))](generator, state);
+    }
+    PUSH(&generator->arena, &generator->results, state);
+    return chance(generator, 30) ? old : state;
+}

@@ -13,6 +13,7 @@
 #include "compiler/variant.h"
 #include "runner/program.h"
 #include "tests/random/case_folder.h"
+#include "tests/random/donation.h"
 #include "tests/random/draw.h"
 #include "tests/random/generator.h"
 
@@ -170,16 +171,32 @@ static Status check_result(const Term *term, const ReferenceTensor *wanted, Host
     return STATUS_OK;
 }
 
-static Status check_call(Trial *trial, Program *program, const Call *call, Error *error) {
+static Status check_results(const Trial *trial, const Call *call, const HostTensor *results,
+                            Error *error) {
     const TermList *terms = &trial->generator.results;
+    for (int i = 0; i < terms->count; i++) {
+        TRY(check_result(&terms->items[i], &call->results[i], results[i], error));
+    }
+    return STATUS_OK;
+}
+
+// A plan with state is also called with that donated, with too little room and with enough.
+static Status check_call(Trial *trial, Device *device, Program *program, const Plan *plan,
+                         const Call *call, Error *error) {
+    static const int64_t SPARES[] = {1, 333};
     HostTensor *inputs = NEW_ARRAY(&trial->arena, HostTensor, call->input_count);
-    HostTensor *results = NEW_ARRAY(&trial->arena, HostTensor, terms->count);
+    HostTensor *results = NEW_ARRAY(&trial->arena, HostTensor, plan->results.count);
     for (int i = 0; i < call->input_count; i++) {
         inputs[i] = (HostTensor){call->inputs[i].type, call->inputs[i].data};
     }
     TRY(program_call(program, inputs, results, NULL, error));
-    for (int i = 0; i < terms->count; i++) {
-        TRY(check_result(&terms->items[i], &call->results[i], results[i], error));
+    TRY(check_results(trial, call, results, error));
+    for (size_t i = 0; plan->states.count && i < COUNT_OF(SPARES); i++) {
+        if (call_donating(&trial->arena, device, program, plan, inputs, SPARES[i], results,
+                          error) ||
+            check_results(trial, call, results, error)) {
+            return error_prefix(error, "with its state donated");
+        }
     }
     return STATUS_OK;
 }
@@ -208,7 +225,7 @@ static Status check_target(Trial *trial, const Target *target, Device *device, E
     SCOPED(OpenProgram) program = NULL;
     TRY(program_open(device, &(ProgramParts){&shard.plan, variants, contents}, &program, error));
     for (int i = 0; i < CALLS; i++) {
-        TRY(check_call(trial, program, nth_call(trial, i), error));
+        TRY(check_call(trial, device, program, &shard.plan, nth_call(trial, i), error));
     }
     return STATUS_OK;
 }

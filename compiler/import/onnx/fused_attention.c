@@ -1,5 +1,6 @@
 // The forms of attention that ONNX Runtime's optimiser and Optimum write.
 #include "compiler/import/decompose/bounds.h"
+#include "compiler/import/decompose/indexing.h"
 #include "compiler/import/onnx/attention.h"
 #include "compiler/import/onnx/broadcast.h"
 #include "compiler/import/onnx/operators.h"
@@ -74,6 +75,15 @@ static Tensor *run_masked(const Call *call, Attention *attention, Tensor *mask, 
     return attention_join_heads(call, attention_run(call, attention));
 }
 
+// The keys and then the values, each after its part of `past`, which may be NULL.
+static Tensor *stacked_cache(const Call *call, Tensor *past, Tensor *keys, Tensor *values) {
+    Tensor *parts[2];
+    parts[0] = shape_unsqueeze(call, keys, 0);
+    parts[1] = shape_unsqueeze(call, values, 0);
+    Tensor *fresh = shape_concatenate(call, (TensorList){parts, 2}, 0);
+    return past ? shape_concatenate(call, (TensorList){(Tensor *[]){past, fresh}, 2}, 3) : fresh;
+}
+
 // Each of the three projections is a product of its own, so that each can have its own layout.
 static void return_self_attention(Call *call, Tensor *const *projections, Tensor *mask,
                                   Tensor *past, Tensor *bias) {
@@ -82,17 +92,15 @@ static void return_self_attention(Call *call, Tensor *const *projections, Tensor
     Tensor *parts[3];
     for (int i = 0; i < 3; i++) {
         parts[i] = attention_split_heads(call, projections[i], heads);
-        if (i > 0 && past) {
-            parts[i] = attention_after_past(call, shape_take(call, past, 0, SIZE(i - 1)), parts[i]);
-        }
+    }
+    Tensor *present =
+        past || call_wants(call, 1) ? stacked_cache(call, past, parts[1], parts[2]) : NULL;
+    for (int i = 1; past && i < 3; i++) {
+        parts[i] = shape_take(call, present, 0, SIZE(i - 1));
     }
     call_return(call,
                 run_masked(call, &(Attention){parts[0], parts[1], parts[2]}, mask, bias, past));
-    if (call_wants(call, 1)) {
-        parts[1] = shape_unsqueeze(call, parts[1], 0);
-        parts[2] = shape_unsqueeze(call, parts[2], 0);
-        call_return(call, shape_concatenate(call, (TensorList){parts + 1, 2}, 0));
-    }
+    call_return(call, present);
 }
 
 static ExprList projection_sizes(const Call *call, const Expr *total) {
@@ -227,7 +235,8 @@ static void check_last_keys(const Call *call, const Expr *fresh, const Expr *tot
                                 room});
 }
 
-// A cache that has room keeps its size, and one that has not grows to the total.
+// A cache that has room keeps its size, and one that has not grows to the total. It has zeros after
+// the new tokens, unless it is updated in place.
 static Tensor *updated_cache(const Call *call, Tensor *past, Tensor *fresh, Tensor *lengths,
                              const Expr *total) {
     ExprPool *pool = call->pool;
@@ -239,12 +248,14 @@ static Tensor *updated_cache(const Call *call, Tensor *past, Tensor *fresh, Tens
     Shape domain =
         build_shape_with(call->builder, fresh->shape, 2, MAXIMUM(total, past->shape.dims[2]));
     const Expr **at = build_indices(call->builder, domain);
-    const Expr *offset = SUBTRACT(at[2], CONVERT(ELEMENT_INDEX, READ(call, lengths, at[0])));
     const Expr *old = build_read(call->builder, past, at);
-    const Expr *kept = SELECT(LESS(offset, SIZE(0)), old, CONSTANT(old, 0));
-    return graph_map(call->graph, domain,
-                     SELECT(expr_within(pool, offset, fresh->shape.dims[2]),
-                            READ(call, fresh, at[0], at[1], offset, at[3]), kept));
+    const Expr *counts = AND(LESS(at[2], past->shape.dims[2]),
+                             LESS(at[2], CONVERT(ELEMENT_INDEX, READ(call, lengths, at[0]))));
+    Tensor *kept = graph_map(call->graph, domain, SELECT(counts, old, CONSTANT(old, 0)));
+    kept->node->may_keep_input = true;
+    const Expr **place = build_indices(call->builder, fresh->shape);
+    place[2] = ADD(place[2], CONVERT(ELEMENT_INDEX, READ(call, lengths, place[0])));
+    return build_place(call->builder, kept, fresh, place);
 }
 
 // Whether a query sees a key. `places` has where each query stands among the keys.
