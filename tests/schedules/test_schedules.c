@@ -1,14 +1,17 @@
-// Records: how they are listed, checked and stored. tests/random checks their results.
+// Records: how they are listed, checked and stored, and that each decision keeps the results.
+// tests/random draws combinations of them.
 #include <setjmp.h>
 #include <stdarg.h>
 #include <string.h>
 
 #include <cmocka.h>
 
+#include "compiler/graph/scalar.h"
 #include "compiler/import/import.h"
 #include "compiler/schedule/alternatives.h"
 #include "compiler/variant.h"
 #include "runner/program.h"
+#include "tests/random.h"
 
 #define TEST(name) static void name(__attribute__((unused)) void **state)
 #define ASSERT_OK(call) assert_string_equal((call) == STATUS_OK ? "" : error.message, "")
@@ -23,10 +26,10 @@ static const char SUMS[] = ROW_SUMS("tensor<300x500xi32>", "tensor<300xi32>");
 static const char DYNAMIC_SUMS[] = ROW_SUMS("tensor<?x?xi32>", "tensor<?xi32>");
 
 static const char GEMM[] =
-    "func.func @main(%a: tensor<100x256xf32>, %b: tensor<256x96xf32>) -> tensor<100x96xf32> {\n"
-    "  %y = stablehlo.dot %a, %b : (tensor<100x256xf32>, tensor<256x96xf32>) -> "
-    "tensor<100x96xf32>\n"
-    "  return %y : tensor<100x96xf32>\n}";
+    "func.func @main(%a: tensor<37x72xf32>, %b: tensor<72x44xf32>) -> tensor<37x44xf32> {\n"
+    "  %y = stablehlo.dot %a, %b : (tensor<37x72xf32>, tensor<72x44xf32>) -> "
+    "tensor<37x44xf32>\n"
+    "  return %y : tensor<37x44xf32>\n}";
 
 static const char TRANSPOSE[] =
     "func.func @main(%x: tensor<200x300xf32>) -> tensor<300x200xf32> {\n"
@@ -46,14 +49,41 @@ static const char CENTRED_ROWS[] = CENTRE("tensor<256x384xf32>", "tensor<256xf32
 static const char LONG_ROWS[] =
     CENTRE("tensor<128x250x2000xf32>", "tensor<128x2000xf32>", "[0, 2]");
 
-static const char *const PROGRAMS[] = {SUMS, DYNAMIC_SUMS, GEMM, TRANSPOSE, CENTRED_ROWS};
+static const char SCATTER[] =
+    "!t = tensor<9x14x24xf32>\n"
+    "!u = tensor<9x14x20xf32>\n"
+    "func.func @main(%x: !t, %at: tensor<9x1xi32>, %u: !u) -> !t {\n"
+    "  %y = \"stablehlo.scatter\"(%x, %at, %u) ({\n"
+    "  ^bb0(%a: tensor<f32>, %b: tensor<f32>):\n"
+    "    %s = stablehlo.add %a, %b : tensor<f32>\n"
+    "    stablehlo.return %s : tensor<f32>\n"
+    "  }) {scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = [1, 2],\n"
+    "      inserted_window_dims = [0], scatter_dims_to_operand_dims = [0], index_vector_dim = 1>}\n"
+    "    : (!t, tensor<9x1xi32>, !u) -> !t\n"
+    "  return %y : !t\n}";
 
-// A program, sharded with `record` for the first of its executables.
+static const char POOL[] =
+    "!t = tensor<11x13x20xf32>\n"
+    "func.func @main(%x: !t) -> !t {\n"
+    "  %zero = stablehlo.constant dense<0.0> : tensor<f32>\n"
+    "  %y = \"stablehlo.reduce_window\"(%x, %zero) ({\n"
+    "  ^bb0(%a: tensor<f32>, %b: tensor<f32>):\n"
+    "    %s = stablehlo.add %a, %b : tensor<f32>\n"
+    "    stablehlo.return %s : tensor<f32>\n"
+    "  }) {window_dimensions = array<i64: 3, 3, 1>,\n"
+    "      padding = dense<[[1, 1], [1, 1], [0, 0]]> : tensor<3x2xi64>} : (!t, tensor<f32>) -> !t\n"
+    "  return %y : !t\n}";
+
+static const char *const PROGRAMS[] = {SUMS,         DYNAMIC_SUMS, GEMM, TRANSPOSE,
+                                       CENTRED_ROWS, SCATTER,      POOL};
+
+// A program, sharded with `record` for one of its executables.
 typedef struct {
     Arena arena;
     Model model;
     Target target;
     const char *record;
+    int skipped;                                        // executables before the one that gets it
     const char *(*find)(void *build, Bytes executable); // NULL, or what gives records instead
     Shard shard;
 } Build;
@@ -66,9 +96,7 @@ static void Build_release(Build *build) {
 static const char *give_once(void *context, Bytes executable) {
     (void)executable;
     Build *build = context;
-    const char *record = build->record;
-    build->record = NULL;
-    return record;
+    return build->skipped-- == 0 ? build->record : NULL;
 }
 
 static Status shard(Build *build, const char *program, const char *target, const char *record,
@@ -219,6 +247,85 @@ TEST(a_record_that_does_not_apply_is_refused_with_the_reason) {
     }
 }
 
+static void open_program(Build *build, Device *device, Program **program) {
+    const Plan *plan = &build->shard.plan;
+    Bytes *variants = NEW_ARRAY(&build->arena, Bytes, plan->executables.count);
+    for (int i = 0; i < plan->executables.count; i++) {
+        variants[i] = variant_of(build, i);
+    }
+    ProgramParts *parts = NEW(&build->arena, ProgramParts);
+    *parts = (ProgramParts){plan, variants, NEW_ARRAY(&build->arena, Bytes, plan->buffers.count)};
+    Error error;
+    ASSERT_OK(program_open(device, parts, program, &error));
+}
+
+// For inputs of small whole numbers, whose sums are exact in any order.
+static Bytes result_of(Build *build, Device *device) {
+    const Plan *plan = &build->shard.plan;
+    HostTensor *inputs = NEW_ARRAY(&build->arena, HostTensor, plan->inputs.count);
+    Random random = {0};
+    for (int i = 0; i < plan->inputs.count; i++) {
+        TensorType *type = &inputs[i].type;
+        *type = plan->inputs.items[i].type;
+        void *data = NEW_ARRAY(&build->arena, Scalar, host_tensor_count(&inputs[i]));
+        for (int64_t j = 0; j < host_tensor_count(&inputs[i]); j++) {
+            Scalar value = (Scalar)random_below(&random, 9);
+            scalar_store(type->element, data, j,
+                         scalar_apply(OP_CONVERT, type->element, ELEMENT_I64, &value));
+        }
+        inputs[i].data = data;
+    }
+    SCOPED(OpenProgram) program = NULL;
+    open_program(build, device, &program);
+    HostTensor result;
+    Error error;
+    ASSERT_OK(program_call(program, inputs, &result, NULL, &error));
+    Bytes bytes = host_tensor_bytes(&result);
+    return (Bytes){arena_copy(&build->arena, bytes.data, bytes.size), bytes.size};
+}
+
+static void check_each_change(const char *program, const char *target, Device *device) {
+    enum { MOST_TRIED = 6 }; // values of one decision
+    SCOPED(Build) plain = {0};
+    Error error;
+    ASSERT_OK(shard(&plain, program, target, NULL, &error));
+    Bytes expected = result_of(&plain, device);
+    for (int i = 0; i < plain.shard.plan.executables.count; i++) {
+        Executable executable = executable_of(&plain, i);
+        Schedule schedule;
+        ASSERT_OK(schedule_plan(&executable, &plain.target, NULL, &schedule, &error));
+        FOR_EACH (decision, schedule.decisions) {
+            int stride = 1 + (decision->others.count / MOST_TRIED);
+            for (int j = 0; j < decision->others.count; j += stride) {
+                const Option *other = &decision->others.items[j];
+                SCOPED(Build) changed = {.skipped = i};
+                const char *record =
+                    arena_format(&plain.arena, "%s=%s", decision->taken.name, other->value);
+                ASSERT_OK(shard(&changed, program, target, record, &error));
+                if (!same_bytes(result_of(&changed, device), expected)) {
+                    fail_msg("executable %d on %s is wrong with %s:\n%s", i, target, record,
+                             program);
+                }
+            }
+        }
+    }
+}
+
+TEST(other_values_of_each_decision_give_the_same_result) {
+    static const char *const DEVICES[][2] = {{"cpu", "x86-64-v2"}, {"vulkan", "vulkan"}};
+    static const char *const STATIC_PROGRAMS[] = {SUMS,         GEMM,    TRANSPOSE,
+                                                  CENTRED_ROWS, SCATTER, POOL};
+    for (size_t i = 0; i < COUNT_OF(DEVICES); i++) {
+        SCOPED(OpenDevice) device = NULL;
+        Error error;
+        ASSERT_OK(
+            device_open(DEVICES[i][0], &(DeviceOptions){2, .guard_pages = true}, &device, &error));
+        for (size_t j = 0; j < COUNT_OF(STATIC_PROGRAMS); j++) {
+            check_each_change(STATIC_PROGRAMS[j], DEVICES[i][1], device);
+        }
+    }
+}
+
 static void check_row_sums(Build *build, Program *program, int64_t length) {
     enum { ROWS = 100 };
     int32_t *x = NEW_ARRAY(&build->arena, int32_t, ROWS *length);
@@ -250,17 +357,11 @@ TEST(a_stored_schedule_leaves_the_sizes_that_it_cannot_run_to_the_guess) {
     SCOPED(Build) build = {.find = give_one_reducer};
     Error error;
     ASSERT_OK(shard(&build, DYNAMIC_SUMS, "vulkan", NULL, &error));
-    const Plan *plan = &build.shard.plan;
-    Bytes *variants = NEW_ARRAY(&build.arena, Bytes, plan->executables.count);
-    for (int i = 0; i < plan->executables.count; i++) {
-        variants[i] = variant_of(&build, i);
-    }
     assert_non_null(executable_of(&build, 0).schedule);
     SCOPED(OpenDevice) device = NULL;
     SCOPED(OpenProgram) program = NULL;
     ASSERT_OK(device_open("vulkan", &(DeviceOptions){0}, &device, &error));
-    Bytes *contents = NEW_ARRAY(&build.arena, Bytes, plan->buffers.count);
-    ASSERT_OK(program_open(device, &(ProgramParts){plan, variants, contents}, &program, &error));
+    open_program(&build, device, &program);
     check_row_sums(&build, program, 500);
     check_row_sums(&build, program, 70000);
 }
@@ -272,6 +373,7 @@ int main(void) {
         cmocka_unit_test(a_stored_record_gives_another_digest_and_variant),
         cmocka_unit_test(a_record_of_the_guesses_shares_the_plain_executable),
         cmocka_unit_test(a_record_that_does_not_apply_is_refused_with_the_reason),
+        cmocka_unit_test(other_values_of_each_decision_give_the_same_result),
         cmocka_unit_test(a_stored_schedule_leaves_the_sizes_that_it_cannot_run_to_the_guess),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
