@@ -1,6 +1,7 @@
 // A scatter updates its operand in place only if nothing reads the old elements meanwhile or later.
-// In a loop, a copy would cost the whole tensor in each turn. So small reads of it move before it.
-#include "compiler/passes/passes.h"
+// A copy would cost the whole tensor in each turn of a loop, or in each call that donates its
+// state. So small reads of the operand move before such a scatter.
+#include "compiler/passes/state.h"
 
 // A read that moves has at most this share of the tensor's elements.
 enum { LEAST_SAVING = 4 };
@@ -8,6 +9,7 @@ enum { LEAST_SAVING = 4 };
 typedef struct {
     Graph *graph;
     const Node *scatter;
+    int64_t most_points; // of a read that moves
     Node *reader;
     TensorList later; // defined by the scatter, or between it and the reader
     Rewriter rewriter;
@@ -43,15 +45,17 @@ static const Expr *load_ahead(void *context, const Expr *expr) {
     }
     Graph *graph = hoister->graph;
     ExprList counters = counters_used(graph, hoister->reader, expr->indices, expr->steps);
-    return is_small(graph, counters, expr->tensor) && is_known_before(hoister, expr)
+    return is_small(graph, counters, expr->tensor) &&
+                   counters_estimate(graph, counters) <= hoister->most_points &&
+                   is_known_before(hoister, expr)
                ? add_flat_copy(graph, expr, counters)
                : NULL;
 }
 
 // `nodes` start with the scatter. New nodes go into the current block.
-static void hoist_reads(Graph *graph, Node *const *nodes, int count) {
+static void hoist_reads(Graph *graph, Node *const *nodes, int count, int64_t most_points) {
     enum { MOST_READERS = 64 };
-    Hoister hoister = {graph, nodes[0]};
+    Hoister hoister = {graph, nodes[0], most_points};
     for (int i = 0; i < count && i < MOST_READERS; i++) {
         hoister.reader = nodes[i];
         TensorList inputs = node_inputs(graph, nodes[i]);
@@ -72,27 +76,32 @@ static void hoist_reads(Graph *graph, Node *const *nodes, int count) {
     }
 }
 
-static bool free_operands(void *context, Node *loop) {
-    Graph *graph = context;
-    if (loop->kind != NODE_WHILE) {
-        return true;
-    }
-    Block *outer = graph->block;
-    Block *body = graph->block = loop->blocks.items[1];
-    Block old = *body;
-    body->nodes = (__typeof__(body->nodes)){0};
+static void free_operands(Graph *graph, const bool *state_updates, Block *block,
+                          bool is_loop_body) {
+    Block old = *block;
+    block->nodes = (__typeof__(block->nodes)){0};
     for (int i = 0; i < old.nodes.count; i++) {
-        if (old.nodes.items[i]->kind == NODE_SCATTER) {
-            graph->location = old.nodes.items[i]->location;
-            hoist_reads(graph, old.nodes.items + i, old.nodes.count - i);
+        Node *node = old.nodes.items[i];
+        for (int k = 0; k < node->blocks.count; k++) {
+            if (node->blocks.items[k]) {
+                free_operands(graph, state_updates, node->blocks.items[k],
+                              node->kind == NODE_WHILE && k == 1);
+            }
         }
-        PUSH(graph->arena, &body->nodes, old.nodes.items[i]);
+        if (node->kind == NODE_SCATTER &&
+            (is_loop_body || state_updates[node->results.items[0]->id])) {
+            graph->block = block;
+            graph->location = node->location;
+            // A call that donates nothing pays for these reads as well as for its copy.
+            int64_t most = is_loop_body ? INT64_MAX : LEAST_SAVING * node_estimate(node);
+            hoist_reads(graph, old.nodes.items + i, old.nodes.count - i, most);
+        }
+        PUSH(graph->arena, &block->nodes, node);
     }
-    graph->block = outer;
-    return true;
 }
 
 void pass_in_place(Graph *graph, const Target *target) {
     (void)target;
-    visit_nodes(graph, free_operands, graph);
+    free_operands(graph, delay_state_updates(graph), &graph->body, false);
+    graph->block = &graph->body;
 }

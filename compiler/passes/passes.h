@@ -31,7 +31,7 @@ Pass pass_merge;
 // Turns positions into guarded addresses, and gives each node the fewest dimensions that keep its
 // addresses linear.
 Pass pass_flatten;
-// Lets the scatters of a loop update their operands in place.
+// Lets the scatters of a loop, and those of state, update their operands in place.
 Pass pass_in_place;
 // Moves work on weights alone to the front.
 Pass pass_initializers;
