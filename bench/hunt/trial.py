@@ -157,6 +157,7 @@ def build_and_check(net: Network, trial: Trial, model: Path, settings: Settings)
                 path.unlink()
     except (RuntimeError, WrongResult, subprocess.TimeoutExpired) as error:
         trial.faults[model.name] = str(error)
+    shutil.rmtree(home / "farm", ignore_errors=True)  # the device has pulled all that it needs
 
 
 def prepare(name: str, net: Network, root: Path, settings: Settings) -> Trial:
