@@ -5,7 +5,7 @@
 //     binding TYPE EXPR | local TYPE EXPR | padded     (the last marks the tensor before it)
 //     N = OP TYPE VALUE EXPR...       VALUE is a load's tensor
 //     N = symbol index VALUE MIN MAX [TYPICAL]
-//     rows EXPR | repeat TURNS COUNTER PROCEEDS
+//     rows EXPR | for|while|if|end|let VALUE SYMBOL     (controls stand among the stages)
 //     compute|ordered|scatter TILE_ROWS TILE_COLUMNS TILE_BYTES ADDRESS GUARD     (starts a stage)
 //     domain EXPR... | steps EXPR... | fold INITIAL NEXT [ITEM] | reach EXPR | store TENSOR EXPR
 //     schedule RECORD
@@ -17,6 +17,11 @@
 
 #include "base/integer.h"
 #include "compiler/graph/intern.h"
+
+static const char *const CONTROL_NAMES[] = {
+    [CONTROL_FOR] = "for", [CONTROL_WHILE] = "while", [CONTROL_IF] = "if",
+    [CONTROL_END] = "end", [CONTROL_LET] = "let",
+};
 
 int stages_row_rank(Node *const *stages, int count) {
     for (int i = 0; count > 1 && i < count; i++) {
@@ -121,16 +126,16 @@ void executable_print(const Executable *executable, Buffer *text) {
     print_tensors(&printer, "binding", &executable->bindings);
     print_tensors(&printer, "local", &executable->locals);
     print_line(&printer, "rows", &executable->rows, 1);
-    const Repeat *repeat = &executable->repeat;
-    if (repeat->turns) {
-        print_line(&printer, "repeat",
-                   (const Expr *[]){repeat->turns, repeat->counter, repeat->proceeds}, 3);
+    int stage = 0;
+    FOR_EACH (control, executable->controls) {
+        for (; stage < control->stage; stage++) {
+            print_stage(&printer, graph->body.nodes.items[stage]);
+        }
+        print_line(&printer, CONTROL_NAMES[control->kind],
+                   (const Expr *[]){control->value, control->symbol}, 2);
     }
-    FOR_EACH (stage, graph->body.nodes) {
-        print_stage(&printer, *stage);
-    }
-    if (executable->schedule) {
-        buffer_format(text, "schedule %s\n", executable->schedule);
+    for (; stage < graph->body.nodes.count; stage++) {
+        print_stage(&printer, graph->body.nodes.items[stage]);
     }
 }
 
@@ -262,9 +267,25 @@ static void parse_stage_part(Parser *parser, Bytes word, Node *stage) {
     }
 }
 
+static bool parse_control(Parser *parser, Bytes word) {
+    for (size_t kind = 0; kind < COUNT_OF(CONTROL_NAMES); kind++) {
+        if (is_word(word, CONTROL_NAMES[kind])) {
+            Control control = {(ControlKind)kind, parser->graph->body.nodes.count};
+            control.value = parse_reference(parser);
+            control.symbol = parse_reference(parser);
+            PUSH(parser->graph->arena, &parser->executable->controls, control);
+            return true;
+        }
+    }
+    return false;
+}
+
 static void parse_line(Parser *parser) {
     Executable *executable = parser->executable;
     Bytes word = parse_word(parser);
+    if (parse_control(parser, word)) {
+        return;
+    }
     if (word.data[0] >= '0' && word.data[0] <= '9') {
         parse_expr(parser);
     } else if (is_word(word, "executable")) {
@@ -280,10 +301,6 @@ static void parse_line(Parser *parser) {
         size_t length = strcspn(parser->next, "\n");
         executable->schedule = arena_copy(parser->graph->arena, parser->next, length);
         parser->next += length;
-    } else if (is_word(word, "repeat")) {
-        executable->repeat.turns = parse_reference(parser);
-        executable->repeat.counter = parse_reference(parser);
-        executable->repeat.proceeds = parse_reference(parser);
     } else if (is_word(word, "compute") || is_word(word, "ordered") || is_word(word, "scatter")) {
         parse_stage(parser, word.data[0] == 's' ? NODE_SCATTER : NODE_COMPUTE, word.data[0] == 'o');
     } else if (parser->stage) {

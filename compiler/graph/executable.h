@@ -3,13 +3,23 @@
 
 #include "compiler/graph/graph.h"
 
-// Makes an executable a whole loop. In each turn, its stages run one after another if `proceeds`
-// holds. They have no rows, and may read what any of them wrote.
+typedef enum {
+    CONTROL_FOR,   // what follows runs `value` times, which `symbol` counts from 0
+    CONTROL_WHILE, // it runs for as long as `value` holds
+    CONTROL_IF,    // it runs if `value` holds
+    CONTROL_END,   // of the innermost of those three that is open
+    CONTROL_LET,   // from here on, `symbol` stands for what `value` is now
+} ControlKind;
+
+// The control flow of an executable that is a whole loop. Its stages run one after another, have no
+// rows, and may read what any of them wrote.
 typedef struct {
-    const Expr *turns;    // NULL if it is no loop
-    const Expr *counter;  // the symbol that counts them from 0, or a constant if none does
-    const Expr *proceeds; // an i1
-} Repeat;
+    ControlKind kind;
+    int stage;                  // the number of stages before it
+    const Expr *value, *symbol; // the constant 0 where there is none
+} Control;
+
+typedef LIST(Control) Controls;
 
 // Its stages are flattened compute or scatter nodes: they hold loads and no reads, and store
 // values[N] into results[N] at position[0] where the guard holds. Guards make every access safe.
@@ -23,7 +33,7 @@ typedef struct {
 typedef struct {
     Graph *graph; // owns the expressions; its body lists the stages
     const Expr *rows;
-    Repeat repeat; // CPU only
+    Controls controls; // CPU only
     // Tensors of rank 1, whose ids count up through `bindings` and then `locals`. A binding's size
     // is 0 unless it is bound in pieces; a local's is its size for one row.
     TensorList bindings;

@@ -239,7 +239,7 @@ Status dumped_import(Bytes text, Arena *arena, Graph **graph, Error *error) {
     Rebuilder rebuilder = {0};
     Executable *executable = &rebuilder.executable;
     TRY(executable_parse(arena, text, executable, error));
-    if (executable->repeat.turns) {
+    if (executable->controls.count) {
         return FAIL(error, STATUS_UNSUPPORTED, "unsupported executable: it is a whole loop");
     }
     TRY(verify_stages(executable, error));

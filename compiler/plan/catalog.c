@@ -8,7 +8,7 @@
 
 static const char *kind_name(const Executable *executable, const Node *stage) {
     const Expr *factors[2];
-    if (executable->repeat.turns) {
+    if (executable->controls.count) {
         return "loop";
     }
     if (executable->graph->body.nodes.count > 1) {
@@ -68,7 +68,7 @@ static int64_t touched_bytes(const Outline *outline, int64_t points) {
 
 static PlanExecutable describe(Graph *graph, const Executable *executable, const Outline *outline) {
     PlanExecutable described = {.name = name_of(graph->arena, executable)};
-    bool is_static = !executable->repeat.turns;
+    bool is_static = !executable->controls.count;
     int64_t points = 0;
     FOR_EACH (stage, executable->graph->body.nodes) {
         ExprPool *pool = executable->graph->pool;

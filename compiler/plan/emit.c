@@ -9,7 +9,7 @@
 #include "compiler/plan/catalog.h"
 #include "compiler/plan/registers.h"
 #include "compiler/plan/state.h"
-#include "compiler/plan/turn.h"
+#include "compiler/plan/whole_loop.h"
 
 typedef struct {
     Graph *graph;
@@ -178,11 +178,10 @@ static PlanStep dispatch_step(Emitter *emitter, const Outline *outline, Dispatch
     return step;
 }
 
-static Status emit_dispatch(Emitter *emitter, Node *const *stages, int count,
-                            const Repeat *repeat) {
+static Status emit_dispatch(Emitter *emitter, Node *const *stages, int count, Controls controls) {
     Graph *graph = emitter->graph;
     Outline outline =
-        outline_stages(graph, emitter->catalog.target, &emitter->storage, stages, count, repeat);
+        outline_stages(graph, emitter->catalog.target, &emitter->storage, stages, count, controls);
     int line = stages[0]->location.line;
     Dispatches dispatches = {0};
     TRY(catalog_dispatches(&emitter->catalog, &outline, line, &dispatches, emitter->error));
@@ -232,41 +231,27 @@ static void emit_reuse(Emitter *emitter, const Node *node) {
 
 static Status emit_block(Emitter *emitter, const Block *block);
 
-// With a condition, the kernel takes up to so many turns, and tests it after each.
-enum { TURNS_IN_A_KERNEL = 1024 };
-
-// `tests` are the moves of the condition's nodes.
-static Status emit_turns(Emitter *emitter, const Node *loop, const Moves *moves,
-                         const Moves *tests) {
-    ExprPool *pool = emitter->pool;
-    const Block *condition = loop->blocks.items[0];
-    const Block *body = loop->blocks.items[1];
-    const Moves *own = &emitter->storage.of_node[emitter->next_node];
-    emitter->next_node += body->nodes.count;
-    for (int i = 0; i < body->nodes.count; i++) {
-        allocate_created(emitter, &own[i]);
+static Status emit_whole_loop(Emitter *emitter, const Node *loop, const Moves *moves) {
+    WholeLoop whole = whole_loop_of(emitter->graph, &emitter->storage, loop, moves);
+    for (int i = 1; i < whole.node_count; i++, emitter->next_node++) {
+        allocate_created(emitter, &moves[i]);
     }
-    Turn turn = {emitter->graph, &emitter->storage};
-    turn_add_block(&turn, body, own);
-    turn_add_copies(&turn, &moves->after_blocks[1]);
-    Repeat repeat = {loop->size, loop->symbol, expr_boolean(pool, true)};
-    if (condition) {
-        turn_add_block(&turn, condition, tests);
-        repeat = (Repeat){expr_size(pool, TURNS_IN_A_KERNEL), expr_size(pool, 0),
-                          turn_load(&turn, condition->yields.items[0])};
+    // The kernel defines these itself.
+    FOR_EACH (control, whole.controls) {
+        if (control->symbol->op == OP_SYMBOL) {
+            registers_define(&emitter->registers, control->symbol,
+                             compute(emitter, expr_size(emitter->pool, 0)));
+        }
     }
-    return emit_dispatch(emitter, turn.stages.items, turn.stages.count, &repeat);
+    return emit_dispatch(emitter, whole.stages.items, whole.stages.count, whole.controls);
 }
 
 static Status emit_loop(Emitter *emitter, const Node *loop, const Moves *moves) {
     const Block *condition = loop->blocks.items[0];
-    const Moves *tests = &emitter->storage.of_node[emitter->next_node];
-    bool one_kernel = loop->blocks.items[1]->one_kernel;
-    Register counter = registers_new(&emitter->registers, 0);
-    if (one_kernel && !condition) {
-        registers_define(&emitter->registers, loop->symbol, counter);
-        return emit_turns(emitter, loop, moves, NULL);
+    if (loop->blocks.items[1]->one_kernel) {
+        return emit_whole_loop(emitter, loop, moves);
     }
+    Register counter = registers_new(&emitter->registers, 0);
     Register proceed = registers_new(&emitter->registers, 0);
     Register trips = condition ? 0 : compute(emitter, loop->size);
     Register zero = compute(emitter, expr_size(emitter->pool, 0));
@@ -281,12 +266,8 @@ static Status emit_loop(Emitter *emitter, const Node *loop, const Moves *moves) 
         registers_define(&emitter->registers, loop->symbol, counter);
     }
     int leave = append(emitter, (PlanStep){.op = PLAN_JUMP_IF_ZERO, .a = proceed});
-    if (one_kernel) {
-        TRY(emit_turns(emitter, loop, moves, tests));
-    } else {
-        TRY(emit_block(emitter, loop->blocks.items[1]));
-        emit_copies(emitter, &moves->after_blocks[1], false);
-    }
+    TRY(emit_block(emitter, loop->blocks.items[1]));
+    emit_copies(emitter, &moves->after_blocks[1], false);
     Register one = compute(emitter, expr_size(emitter->pool, 1));
     append(emitter, (PlanStep){.op = PLAN_ADD, .a = counter, .b = counter, .c = one});
     append(emitter, (PlanStep){.op = PLAN_JUMP, .number = top});
@@ -364,7 +345,7 @@ static Status emit_nodes(Emitter *emitter, Node *const *nodes, int count) {
         break;
     case NODE_COMPUTE:
     case NODE_SCATTER:
-        return emit_dispatch(emitter, nodes, count, NULL);
+        return emit_dispatch(emitter, nodes, count, (Controls){0});
     case NODE_WHILE:
         return emit_loop(emitter, node, moves);
     case NODE_CASE:

@@ -44,13 +44,16 @@ static void note_access(Outliner *outliner, Tensor *tensor, const Expr *address)
     operand->least_constant = smaller(operand->least_constant, polynomial_constant(address));
 }
 
-static void find_operands(Outliner *outliner, Node *stage) {
-    ExprList parts = node_parts(outliner->graph, stage);
+static void note_loads(Outliner *outliner, ExprList parts) {
     FOR_EACH (part, parts) {
         if ((*part)->tensor) {
             note_access(outliner, (*part)->tensor, (*part)->operands[0]);
         }
     }
+}
+
+static void find_operands(Outliner *outliner, Node *stage) {
+    note_loads(outliner, node_parts(outliner->graph, stage));
     FOR_EACH (result, stage->results) {
         note_access(outliner, *result, stage->position.items[0]);
     }
@@ -183,7 +186,7 @@ static void add_stage(Outliner *outliner, const Node *stage) {
 }
 
 Outline outline_stages(Graph *graph, const Target *target, const StoragePlan *storage,
-                       Node *const *stages, int count, const Repeat *repeat) {
+                       Node *const *stages, int count, Controls controls) {
     SCOPED(Arena) arena = {0};
     Outliner outliner = {.graph = graph, .target = target};
     outliner.executable.graph = graph_create(&arena, "");
@@ -191,11 +194,13 @@ Outline outline_stages(Graph *graph, const Target *target, const StoragePlan *st
         find_operands(&outliner, stages[i]);
         outliner.folds |= stages[i]->steps.rank > 0;
     }
-    outliner.rewriter = expr_rewriter(graph->pool, move_rule, &outliner);
-    if (repeat && repeat->proceeds->tensor) {
-        operand_of(&outliner, repeat->proceeds->tensor);
+    FOR_EACH (control, controls) {
+        ExprList parts = {0};
+        expr_list_parts(graph->pool, &control->value, 1, &parts);
+        note_loads(&outliner, parts);
     }
-    Shape rows = {repeat ? 0 : stages_row_rank(stages, count), stages[0]->domain.dims};
+    outliner.rewriter = expr_rewriter(graph->pool, move_rule, &outliner);
+    Shape rows = {controls.count ? 0 : stages_row_rank(stages, count), stages[0]->domain.dims};
     outliner.executable.rows =
         move(&outliner, rows.rank ? rows.dims[0] : expr_size(graph->pool, 1));
     FOR_EACH (operand, outliner.operands) {
@@ -203,7 +208,7 @@ Outline outline_stages(Graph *graph, const Target *target, const StoragePlan *st
         const Node *writer = operand->tensor->node;
         if (storage_of(storage, operand->tensor)) {
             add_binding(&outliner, operand,
-                        !repeat && (writer != stages[0] || writer->results.count == 1));
+                        !controls.count && (writer != stages[0] || writer->results.count == 1));
         }
     }
     FOR_EACH (operand, outliner.operands) {
@@ -214,11 +219,11 @@ Outline outline_stages(Graph *graph, const Target *target, const StoragePlan *st
     for (int i = 0; i < count; i++) {
         add_stage(&outliner, stages[i]);
     }
-    if (repeat) {
-        Repeat *moved = &outliner.executable.repeat;
-        moved->turns = move(&outliner, repeat->turns);
-        moved->counter = move(&outliner, repeat->counter);
-        moved->proceeds = move(&outliner, repeat->proceeds);
+    FOR_EACH (control, controls) {
+        Control moved = *control;
+        moved.value = move(&outliner, control->value);
+        moved.symbol = move(&outliner, control->symbol);
+        PUSH(&arena, &outliner.executable.controls, moved);
     }
     outliner.executable.scalar_count = outliner.symbols.count;
     SCOPED(Buffer) text = {0};

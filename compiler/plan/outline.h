@@ -11,6 +11,6 @@ typedef struct {
     ExprList scalars;    // the graph's sizes, for the executable's symbols
 } Outline;
 
-// `stages` are flattened nodes. With no `repeat`, all but the first are joined.
+// `stages` are flattened nodes. With no `controls`, all but the first are joined.
 Outline outline_stages(Graph *graph, const Target *target, const StoragePlan *storage,
-                       Node *const *stages, int count, const Repeat *repeat);
+                       Node *const *stages, int count, Controls controls);

@@ -49,7 +49,7 @@ Lowering lower_start(const Executable *executable, const Target *target) {
     lowering.kernel->scalar_count = executable->scalar_count;
     add_memories(&lowering, &executable->bindings, MEMORY_BINDING);
     add_memories(&lowering, &executable->locals, MEMORY_LOCAL);
-    if (!executable->repeat.turns) {
+    if (!executable->controls.count) {
         pin_uniform_loads(&lowering);
     }
     return lowering;
@@ -332,6 +332,10 @@ static Value lower_strided_load(Lowering *lowering, const Expr *load) {
 
 static Value lower_load(Lowering *lowering, const Expr *load) {
     Kernel *kernel = lowering->kernel;
+    if (lowering->variables && lowering->variables[load->tensor->id]) {
+        return loop_from_storage(kernel, load->type,
+                                 loop_get(kernel, lowering->variables[load->tensor->id]));
+    }
     Value strided = lower_strided_load(lowering, load);
     if (strided) {
         return loop_from_storage(kernel, load->type, strided);
@@ -348,6 +352,11 @@ static Value lower_load(Lowering *lowering, const Expr *load) {
 static void store(Lowering *lowering, const Tensor *tensor, const Expr *address, const Expr *guard,
                   Value value) {
     Kernel *kernel = lowering->kernel;
+    if (lowering->variables && lowering->variables[tensor->id]) {
+        loop_set(kernel, lowering->variables[tensor->id],
+                 loop_to_storage(kernel, tensor->type, value));
+        return;
+    }
     Access access = lower_access(lowering, address, guard, lowering->mask);
     if (value->lanes > access.lanes) {
         // Lanes share an address only where it is outside the tensor, or the program lied.

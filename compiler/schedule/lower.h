@@ -11,6 +11,8 @@ typedef struct {
     const Executable *executable;
     // Where not NULL, an i1 expression over the lane: other lanes touch no memory.
     const Expr *mask;
+    // NULL, or by tensor id: NULL, or a variable that stands for the only element that is touched.
+    Value *variables;
 
     // What each expression became, by id, for as long as nothing is stored and no block closes.
     struct Lowered *lowered;

@@ -58,3 +58,70 @@ def test_a_loop_updates_its_array_in_place(croft, tmp_path, width, limit):
     if width < 100:
         assert croft.said.count("dispatch") < 8
     assert len(re.findall(rf"copy .*\b{x.nbytes}\b", croft.said)) <= 2
+
+
+# For each x, it counts the steps of Collatz's sequence, and keeps the most so far.
+COLLATZ = """
+!i = tensor<i32>
+!b = tensor<i1>
+!v = tensor<{size}xi32>
+func.func @main(%x: !v) -> !v {{
+  %zero = stablehlo.constant dense<0> : !i
+  %one = stablehlo.constant dense<1> : !i
+  %three = stablehlo.constant dense<3> : !i
+  %n = stablehlo.get_dimension_size %x, dim = 0 : (!v) -> !i
+  %r:3 = stablehlo.while(%i = %zero, %most = %zero, %y = %x) : !i, !i, !v
+  cond {{
+    %inside = stablehlo.compare LT, %i, %n : (!i, !i) -> !b
+    stablehlo.return %inside : !b
+  }} do {{
+    %slice = stablehlo.dynamic_slice %y, %i, sizes = [1] : (!v, !i) -> tensor<1xi32>
+    %start = stablehlo.reshape %slice : (tensor<1xi32>) -> !i
+    %s:2 = stablehlo.while(%v = %start, %steps = %zero) : !i, !i
+    cond {{
+      %above = stablehlo.compare GT, %v, %one : (!i, !i) -> !b
+      stablehlo.return %above : !b
+    }} do {{
+      %odd = stablehlo.and %v, %one : !i
+      %next = "stablehlo.case"(%odd) ({{
+        %half = stablehlo.shift_right_logical %v, %one : !i
+        stablehlo.return %half : !i
+      }}, {{
+        %thrice = stablehlo.multiply %v, %three : !i
+        %up = stablehlo.add %thrice, %one : !i
+        stablehlo.return %up : !i
+      }}) : (!i) -> !i
+      %more = stablehlo.add %steps, %one : !i
+      stablehlo.return %next, %more : !i, !i
+    }}
+    %larger = stablehlo.maximum %most, %s#1 : !i
+    %update = stablehlo.reshape %larger : (!i) -> tensor<1xi32>
+    %written = stablehlo.dynamic_update_slice %y, %update, %i : (!v, tensor<1xi32>, !i) -> !v
+    %after = stablehlo.add %i, %one : !i
+    stablehlo.return %after, %larger, %written : !i, !i, !v
+  }}
+  return %r#2 : !v
+}}
+"""
+
+
+def collatz_steps(number):
+    return 0 if number <= 1 else 1 + collatz_steps(3 * number + 1 if number % 2 else number // 2)
+
+
+@pytest.mark.parametrize(("size", "count"), [(40, 40), ("?", 40), ("?", 0)])
+def test_nested_loops_and_branches_are_one_kernel(croft, tmp_path, size, count):
+    croft.model.write_text(COLLATZ.format(size=size))
+    np.save(tmp_path / "x.npy", np.arange(count, dtype=np.int32))
+    files = f"--input=@{tmp_path}/x.npy", f"--output=@{tmp_path}/y.npy"
+    croft.call("run", croft.model, *files, "--trace", "--guard-pages")
+    expected = np.maximum.accumulate([*map(collatz_steps, range(count))])
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), expected)
+    assert croft.said.count("dispatch") <= 3
+
+
+def test_the_scalars_of_a_loop_stay_in_registers(croft):
+    croft.model.write_text(COLLATZ.format(size=40))
+    dump = croft.call("dump", croft.model, "--after=loop", "--target=x86-64-v3")
+    in_loops = re.findall(r"(?m)^ +(?:%\d+: \w+ = )?(load|store) ", dump.split("-loop")[1])
+    assert in_loops == ["load", "store"]

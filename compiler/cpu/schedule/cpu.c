@@ -1,6 +1,7 @@
 // Plans an executable by its kind, and cuts it into tiles for the threads.
 #include "compiler/cpu/schedule/concatenation.h"
 #include "compiler/cpu/schedule/rows.h"
+#include "compiler/cpu/schedule/whole_loop.h"
 #include "compiler/schedule/schedule.h"
 
 // One of the three plans is filled in.
@@ -46,34 +47,6 @@ static void emit_tiles(Lowering *lowering, const Schedule *schedule) {
     lower_end(lowering);
 }
 
-// Its one tile is all of the loop. The plan is a nest for each stage.
-static void emit_repeat(Lowering *lowering, const Schedule *schedule) {
-    const Executable *executable = lowering->executable;
-    const Nest *nests = schedule->plan;
-    const Expr *turn = lower_for(lowering, executable->repeat.turns);
-    if (executable->repeat.counter->op == OP_SYMBOL) {
-        lower_define(lowering, executable->repeat.counter, turn);
-    }
-    lower_if(lowering, executable->repeat.proceeds);
-    for (int i = 0; i < executable->graph->body.nodes.count; i++) {
-        Tiling whole = tiling_whole(nests[i].blocks);
-        nest_emit(lowering, &nests[i], &whole, expr_size(lowering->pool, 0));
-        lower_forget(lowering);
-    }
-    tiling_close(lowering, 2);
-}
-
-static Schedule plan_repeat(Graph *graph, const Machine *machine, Chooser *chooser) {
-    Nest *nests = NEW_ARRAY(graph->arena, Nest, graph->body.nodes.count);
-    choose_kind(chooser, "loop");
-    for (int i = 0; i < graph->body.nodes.count; i++) {
-        chooser_enter_stage(chooser, i);
-        nests[i] = nest_plan(graph, machine, graph->body.nodes.items[i], chooser);
-    }
-    Launch launch = {expr_size(graph->pool, 1), .scratch_bytes = expr_size(graph->pool, 0)};
-    return (Schedule){launch, emit_repeat, nests};
-}
-
 typedef LIST(CpuPlan) CpuPlans;
 
 // The tiles of each operand follow those of the one before.
@@ -112,8 +85,8 @@ Schedule cpu_schedule(const Executable *executable, const Target *target, Choose
     Graph *graph = executable->graph;
     ExprPool *pool = graph->pool;
     const Machine *machine = machine_of(target);
-    if (executable->repeat.turns) {
-        return plan_repeat(graph, machine, chooser);
+    if (executable->controls.count) {
+        return whole_loop_schedule(graph, machine, chooser);
     }
     Node *stage = graph->body.nodes.items[0];
     NodeList maps =
