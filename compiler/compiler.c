@@ -6,30 +6,38 @@
 
 // What every target starts with. Its pipeline has the rest.
 static const NamedPass GENERAL_PASSES[] = {
-    {"import", NULL},          {"simplify", pass_simplify}, {"specialize", pass_specialize},
-    {"loops", pass_loops},     {"state", pass_state},       {"half_products", pass_half_products},
-    {"windows", pass_windows}, {"layout", pass_layout},     {"affine", pass_affine},
-    {"fuse", pass_fuse},       {"merge", pass_merge},
+    {"import", NULL}, // so that it can be printed
+    {"simplify", pass_simplify},
+    {"specialize", pass_specialize},
+    {"loops", pass_loops},
+    {"state", pass_state},
+    {"quantized", pass_quantized},
+    {"half_products", pass_half_products},
+    {"windows", pass_windows},
+    {"layout", pass_layout},
+    {"affine", pass_affine},
+    {"fuse", pass_fuse},
+    {"merge", pass_merge},
 };
 
 static const char PLAN_STAGE[] = "plan";
 
 // Up to the {0} that ends the target's pipeline.
-static const NamedPass *pass_at(const Target *target, int number) {
-    int general = COUNT_OF(GENERAL_PASSES);
+static const NamedPass *pass_at(const Target *target, size_t number) {
+    size_t general = COUNT_OF(GENERAL_PASSES);
     return number < general ? &GENERAL_PASSES[number]
                             : &pipeline_of(target)->passes[number - general];
 }
 
 const char *compiler_pass_name(const Target *target, int number) {
-    int count = 0;
+    size_t count = 0;
     while (pass_at(target, count)->name) {
         count++;
     }
-    if (number < count) {
-        return pass_at(target, number)->name;
+    if ((size_t)number < count) {
+        return pass_at(target, (size_t)number)->name;
     }
-    return number == count ? PLAN_STAGE : NULL;
+    return (size_t)number == count ? PLAN_STAGE : NULL;
 }
 
 static bool is_wanted(const Listener *listener, const char *name) {
@@ -40,7 +48,7 @@ Status compiler_shard(Graph *graph, const Target *target, const StoredSchedules 
                       const Listener *listener, Shard *shard, Error *error) {
     SCOPED(Buffer) text = {0};
     TRY(graph_verify(graph, error));
-    for (int i = 0; pass_at(target, i)->name; i++) {
+    for (size_t i = 0; pass_at(target, i)->name; i++) {
         const NamedPass *pass = pass_at(target, i);
         if (pass->run) {
             pass->run(graph, target);

@@ -240,7 +240,7 @@ static void parse_stage(Parser *parser, NodeKind kind, bool ordered) {
     stage->ordered = ordered;
     stage->tile.rows = (int)parse_number(parser, 0, 64);
     stage->tile.columns = (int)parse_number(parser, 0, 1024);
-    stage->tile.depth = (int)parse_number(parser, 0, 4);
+    stage->tile.depth = (int)parse_number(parser, 0, 256);
     PUSH(parser->graph->arena, &stage->position, parse_reference(parser));
     stage->guard = parse_reference(parser);
     parser->stage = stage;

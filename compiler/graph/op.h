@@ -45,6 +45,8 @@
     X(CONVERT, "convert", 1, 1)                                                                  \
     /* From a type of the same width. */                                                         \
     X(BITCAST, "bitcast", 1, 0)                                                                  \
+    /* On i32, the first operand: an element of a quantised tensor. See block_format.h. */       \
+    X(CODE, "code", 3, 0)                                                                        \
     /* Integers, and i1 for the first four. A shift's amount is unsigned, and one of the */      \
     /* width or more shifts everything out. */                                                   \
     X(AND, "and", 2, 1)                                                                          \

@@ -252,7 +252,7 @@ Scalar scalar_apply(Op op, ElementType type, ElementType from, const Scalar *ope
     if (op == OP_CONVERT) {
         return convert(type, from, operands[0]);
     }
-    if (op == OP_BITCAST) {
+    if (op == OP_BITCAST || op == OP_CODE) {
         return scalar_wrap(type, operands[0]);
     }
     if (op_is_comparison(op)) {

@@ -23,6 +23,8 @@ static void verify_operation(Verifier *verifier, const Expr *expr) {
             wanted = expr->operands[0]->type;
         } else if (expr->op == OP_SELECT ? i == 0 : expr->op == OP_LOAD && i == 1) {
             wanted = ELEMENT_I1;
+        } else if (expr->op == OP_CODE && i == 2) {
+            wanted = ELEMENT_F32;
         } else if (expr->op < OP_ADD) {
             wanted = ELEMENT_INDEX;
         }

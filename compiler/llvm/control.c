@@ -280,9 +280,9 @@ static void start_function(Emitter *emitter) {
     }
 }
 
-void emit_kernel(const Kernel *kernel, LLVMModuleRef module) {
+void emit_kernel(const Kernel *kernel, const Architecture *architecture, LLVMModuleRef module) {
     LLVMContextRef context = LLVMGetModuleContext(module);
-    Emitter emitter = {kernel, context, module, LLVMCreateBuilderInContext(context)};
+    Emitter emitter = {kernel, architecture, context, module, LLVMCreateBuilderInContext(context)};
     emitter.values = NEW_ARRAY(kernel->arena, LLVMValueRef, kernel->instructions.count);
     emitter.marks = NEW_ARRAY(kernel->arena, int, kernel->instructions.count);
     emitter.bases = NEW_ARRAY(kernel->arena, LLVMValueRef, kernel->memories.count);

@@ -6,8 +6,11 @@
 
 #include "compiler/loop/loop.h"
 
+typedef struct Architecture Architecture;
+
 typedef struct {
     const Kernel *kernel;
+    const Architecture *architecture;
     LLVMContextRef context;
     LLVMModuleRef module;
     LLVMBuilderRef builder;
@@ -20,7 +23,7 @@ typedef struct {
 } Emitter;
 
 // control.c: adds the kernel's function to `module`.
-void emit_kernel(const Kernel *kernel, LLVMModuleRef module);
+void emit_kernel(const Kernel *kernel, const Architecture *architecture, LLVMModuleRef module);
 
 // Goes on in a block that runs if `condition` holds. `other`, unless it is NULL, receives a block
 // that runs if not. Returns the block where the ways are to join.

@@ -8,21 +8,11 @@
 #include <pthread.h>
 #include <string.h>
 
-#include "compiler/cpu/schedule/machine.h"
-#include "compiler/llvm/emitter.h"
+#include "compiler/llvm/architecture.h"
 
-#define TRIPLE "x86_64-unknown-linux-gnu"
+static const Architecture *const ARCHITECTURES[] = {[TARGET_X86] = &ARCHITECTURE_X86};
 
-// Each level's processor, and how its tuning is changed. The schedules choose vector widths and
-// gathers themselves, so LLVM is to emit them as they are.
-static const struct {
-    const char *processor;
-    const char *tuning;
-} LEVELS[] = {
-    [2] = {"x86-64-v2", ""},
-    [3] = {"x86-64-v3", "+fast-gather"},
-    [4] = {"x86-64-v4", "-prefer-256-bit"},
-};
+enum { MOST_LEVELS = 5 };
 
 typedef struct {
     LLVMContextRef context;
@@ -41,12 +31,14 @@ static void initialize_llvm(void) {
     // the loop before it, where they push a register tile out to the stack. Its scheduler would do
     // the same by starting loads early.
     static const char *const OPTIONS[] = {"croft", "-disable-machine-licm",
-                                          "-disable-postra-machine-licm", "-enable-misched=false"};
+                                          "-disable-postra-machine-licm", "-enable-misched=false",
+                                          "-x86-machine-combiner=false"};
     LLVMParseCommandLineOptions(COUNT_OF(OPTIONS), OPTIONS, NULL);
-    LLVMInitializeX86TargetInfo();
-    LLVMInitializeX86Target();
-    LLVMInitializeX86TargetMC();
-    LLVMInitializeX86AsmPrinter();
+    for (size_t i = 0; i < COUNT_OF(ARCHITECTURES); i++) {
+        if (ARCHITECTURES[i]) {
+            ARCHITECTURES[i]->initialize();
+        }
+    }
 }
 
 static Status fail_with(char *message, const char *what, Error *error) {
@@ -55,32 +47,33 @@ static Status fail_with(char *message, const char *what, Error *error) {
     return STATUS_FAILED;
 }
 
-static LLVMTargetMachineRef create_machine(LLVMTargetRef x86, const Target *target) {
+static LLVMTargetMachineRef create_machine(LLVMTargetRef llvm, const Target *target) {
     SCOPED(Arena) arena = {0};
-    const char *features = LEVELS[target->level].tuning;
-    // A target spells its features as LLVM does.
+    const Architecture *architecture = ARCHITECTURES[target->family];
+    const char *features = architecture->levels[target->level].tuning;
     TargetText name = target_text(target);
     for (const char *at = strchr(name.text, '+'); at; at = strchr(at + 1, '+')) {
         features = arena_format(&arena, "%s%s+%.*s", features, *features ? "," : "",
                                 (int)strcspn(at + 1, "+"), at + 1);
     }
-    return LLVMCreateTargetMachine(x86, TRIPLE, LEVELS[target->level].processor, features,
+    return LLVMCreateTargetMachine(llvm, architecture->triple,
+                                   architecture->levels[target->level].name, features,
                                    LLVMCodeGenLevelLess, LLVMRelocPIC, LLVMCodeModelSmall);
 }
 
 // A machine takes as long to make as a small kernel, and serves one thread. Each level keeps its
 // plain one, and its last with features.
-static LLVMTargetMachineRef machine_for(LLVMTargetRef x86, const Target *target) {
+static LLVMTargetMachineRef machine_for(LLVMTargetRef llvm, const Target *target) {
     static _Thread_local struct {
         LLVMTargetMachineRef machine;
         uint64_t features;
-    } kept[COUNT_OF(LEVELS)][2];
-    __auto_type slot = &kept[target->level][target->features != 0];
+    } kept[COUNT_OF(ARCHITECTURES)][MOST_LEVELS][2];
+    __auto_type slot = &kept[target->family][target->level][target->features != 0];
     if (!slot->machine || slot->features != target->features) {
         if (slot->machine) {
             LLVMDisposeTargetMachine(slot->machine);
         }
-        slot->machine = create_machine(x86, target);
+        slot->machine = create_machine(llvm, target);
         slot->features = target->features;
     }
     return slot->machine;
@@ -89,15 +82,16 @@ static LLVMTargetMachineRef machine_for(LLVMTargetRef x86, const Target *target)
 static Status start_compilation(const Target *target, Compilation *compilation, Error *error) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, initialize_llvm);
-    LLVMTargetRef x86 = NULL;
+    const char *triple = ARCHITECTURES[target->family]->triple;
+    LLVMTargetRef llvm = NULL;
     char *message = NULL;
-    if (LLVMGetTargetFromTriple(TRIPLE, &x86, &message)) {
-        return fail_with(message, "has no x86-64", error);
+    if (LLVMGetTargetFromTriple(triple, &llvm, &message)) {
+        return fail_with(message, "lacks the architecture", error);
     }
-    compilation->machine = machine_for(x86, target);
+    compilation->machine = machine_for(llvm, target);
     compilation->context = LLVMContextCreate();
     compilation->module = LLVMModuleCreateWithNameInContext("", compilation->context);
-    LLVMSetTarget(compilation->module, TRIPLE);
+    LLVMSetTarget(compilation->module, triple);
     LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(compilation->machine);
     LLVMSetModuleDataLayout(compilation->module, layout);
     LLVMDisposeTargetData(layout);
@@ -155,11 +149,11 @@ static Status check_self_contained(Bytes object, Error *error) {
     return STATUS_OK;
 }
 
-static Target x86_demands(const Kernel *kernel) {
-    Target demands = {.family = TARGET_X86, .level = kernel->target.level};
+static Target demands_of(const Kernel *kernel) {
+    Target demands = {.family = kernel->target.family, .level = kernel->target.level};
     FOR_EACH (instruction, kernel->instructions) {
-        if ((*instruction)->kind == LOOP_DOT && machine_multiplies_bytes(&kernel->target)) {
-            target_add(&demands, machine_byte_feature(&demands));
+        if ((*instruction)->kind == LOOP_DOT) {
+            demands.features |= (*instruction)->instruction->features;
         }
     }
     return demands;
@@ -168,9 +162,9 @@ static Target x86_demands(const Kernel *kernel) {
 Status llvm_emit(const Kernel *kernel, const Listener *listener, Buffer *code, Target *demands,
                  Error *error) {
     SCOPED(Compilation) compilation = {0};
-    *demands = x86_demands(kernel);
+    *demands = demands_of(kernel);
     TRY(start_compilation(demands, &compilation, error));
-    emit_kernel(kernel, compilation.module);
+    emit_kernel(kernel, ARCHITECTURES[demands->family], compilation.module);
     char *message = NULL;
     if (LLVMVerifyModule(compilation.module, LLVMReturnStatusAction, &message)) {
         return fail_with(message, "refused a kernel", error);

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/integer.h"
-#include "compiler/llvm/emitter.h"
+#include "compiler/llvm/architecture.h"
 
 typedef struct {
     LLVMTypeRef type;     // of the whole value
@@ -75,21 +75,16 @@ static LLVMValueRef access_by_lanes(Emitter *emitter, const Access *access) {
     return call;
 }
 
-// Whether one instruction does the masked access. If not, LLVM branches on each lane.
 static bool has_instruction(const Emitter *emitter, const Access *access) {
-    int level = emitter->kernel->target.level;
-    return access->element_bytes >= 4 ? level >= 3 : level >= 4 && !access->scattered;
+    return emitter->architecture->has_masks(&emitter->kernel->target, access->element_bytes,
+                                            access->scattered);
 }
 
-// LLVM 22 has two faults that follow from what it knows of a mask. With AVX-512 it fuses a
-// truncation into a store, and if one lane is set, stores that lane at its old width. With AVX2 it
-// cuts an access into registers, and may load the whole of one whose lanes are all off.
 static bool must_hide_mask(const Emitter *emitter, const Access *access) {
-    if (emitter->kernel->target.level < 4) {
-        return access->lanes * access->element_bytes > 32;
-    }
-    return access->value &&
-           LLVMGetTypeKind(LLVMGetElementType(access->type)) == LLVMIntegerTypeKind;
+    bool stores_integers =
+        access->value && LLVMGetTypeKind(LLVMGetElementType(access->type)) == LLVMIntegerTypeKind;
+    return emitter->architecture->must_hide_mask(
+        &emitter->kernel->target, access->lanes * access->element_bytes, stores_integers);
 }
 
 // An integer with one bit for each lane.

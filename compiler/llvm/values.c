@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/integer.h"
-#include "compiler/llvm/emitter.h"
+#include "compiler/llvm/architecture.h"
 
 static LLVMTypeRef element_type(const Emitter *emitter, ElementType type) {
     if (type == ELEMENT_F16) {
@@ -240,24 +240,14 @@ static LLVMValueRef apply_irregular(Emitter *emitter, Value instruction, int cla
 
 LLVMValueRef emit_dot(Emitter *emitter, Value instruction) {
     LLVMBuilderRef builder = emitter->builder;
-    int lanes = instruction->lanes;
-    LLVMValueRef b = emit_operand(emitter, instruction, 1);
-    LLVMValueRef sums = emit_operand(emitter, instruction, 2);
+    int columns = instruction->operands[1]->lanes / instruction->instruction->depth;
+    LLVMValueRef right = emit_operand(emitter, instruction, 1);
     LLVMValueRef word = LLVMBuildBitCast(builder, emit_operand(emitter, instruction, 0),
                                          element_type(emitter, ELEMENT_I32), "");
-    LLVMValueRef a = LLVMBuildBitCast(builder, emit_splat(emitter, word, lanes), LLVMTypeOf(b), "");
-    if (instruction->operands[0]->type == ELEMENT_I16) {
-        static const char *const NAMES[] = {"llvm.x86.sse2.pmadd.wd", "llvm.x86.avx2.pmadd.wd",
-                                            "llvm.x86.avx512.pmaddw.d.512"};
-        LLVMValueRef products =
-            emit_intrinsic(emitter, NAMES[lanes / 8], NULL, 0, (LLVMValueRef[]){a, b}, 2);
-        return LLVMBuildAdd(builder, sums, products, "");
-    }
-    const char *name =
-        lanes == 16 ? "llvm.x86.avx512.vpdpbusd.512" : "llvm.x86.avx512.vpdpbusd.256";
-    bool is_signed = instruction->operands[0]->type == ELEMENT_I8;
-    LLVMValueRef arguments[] = {sums, is_signed ? b : a, is_signed ? a : b};
-    return emit_intrinsic(emitter, name, NULL, 0, arguments, COUNT_OF(arguments));
+    LLVMValueRef left =
+        LLVMBuildBitCast(builder, emit_splat(emitter, word, columns), LLVMTypeOf(right), "");
+    return emitter->architecture->dot(emitter, instruction, left, right,
+                                      emit_operand(emitter, instruction, 2));
 }
 
 LLVMValueRef emit_apply(Emitter *emitter, Value instruction) {

@@ -302,6 +302,9 @@ Value loop_compute(Kernel *kernel, Op op, ElementType type, ElementType from,
     if (op == OP_SELECT) {
         return loop_select(kernel, operands[0], operands[1], operands[2]);
     }
+    if (op == OP_CODE) {
+        return operands[0];
+    }
     if (op == OP_CONVERT || op == OP_BITCAST) {
         return op == OP_CONVERT ? convert(kernel, type, from, operands[0])
                                 : bitcast(kernel, type, from, operands[0]);

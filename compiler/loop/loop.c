@@ -235,11 +235,21 @@ Value loop_shuffle(Kernel *kernel, Value a, Value b, const int *picks, int lanes
                     });
 }
 
-Value loop_dot(Kernel *kernel, Value a, Value b, Value sums) {
+Value loop_dot(Kernel *kernel, const MatrixInstruction *instruction, Value left, Value right,
+               Value sums) {
     return add_pure(kernel, (Instruction){.kind = LOOP_DOT,
-                                          .type = ELEMENT_I32,
+                                          .type = instruction->sum,
                                           .lanes = sums->lanes,
-                                          .operands = {a, b, sums}});
+                                          .operands = {left, right, sums},
+                                          .instruction = instruction});
+}
+
+Value loop_regroup(Kernel *kernel, ElementType type, Value a) {
+    int lanes = a->lanes * element_info(a->type)->bytes / element_info(type)->bytes;
+    return add_pure(
+        kernel,
+        (Instruction){
+            .kind = LOOP_APPLY, .op = OP_BITCAST, .type = type, .lanes = lanes, .operands = {a}});
 }
 
 static Value effective_mask(Value mask) {

@@ -8,6 +8,7 @@
 #include "artifacts/target.h"
 #include "base/arena.h"
 #include "compiler/graph/scalar.h"
+#include "compiler/loop/matrix_instructions.h"
 
 typedef struct Instruction Instruction;
 typedef Instruction *Value;
@@ -89,6 +90,7 @@ struct Instruction {
     int64_t immediate;
     const int *picks;
     const Memory *memory;
+    const MatrixInstruction *instruction;
     MatrixLayout matrix;
     LoopBlock body, otherwise;
     Instruction *next;
@@ -166,9 +168,12 @@ Value loop_ramp(Kernel *kernel, ElementType type, int lanes);
 // With one lane, the result is a scalar.
 Value loop_shuffle(Kernel *kernel, Value a, Value b, const int *picks, int lanes);
 
-// Adds to each i32 lane of `sums` the products of `a` and the next a->lanes lanes of `b`. Those are
-// two i16 each or, where the target has VNNI, four unsigned bytes and four signed ones.
-Value loop_dot(Kernel *kernel, Value a, Value b, Value sums);
+// Runs a matrix instruction that works in lanes. `left` has its depth in lanes, and `right` that
+// many for each column. Where sums have 16 bits, no two products may add up to more than they hold.
+Value loop_dot(Kernel *kernel, const MatrixInstruction *instruction, Value left, Value right,
+               Value sums);
+// The same bits as lanes of another width, the least significant first.
+Value loop_regroup(Kernel *kernel, ElementType type, Value a);
 
 // Addresses count elements. One with a single lane names `lanes` consecutive elements; otherwise
 // each lane has its own, as index or i32. The mask is NULL, or i1 with one lane or `lanes`: where

@@ -3,6 +3,10 @@
 
 #include "compiler/loop/loop.h"
 
+static int bits_in(const Instruction *value) {
+    return value->lanes * element_info(value->type)->bits;
+}
+
 static const char *check_apply(const Instruction *instruction) {
     Op op = instruction->op;
     if (!op_is_exact(op)) {
@@ -10,7 +14,8 @@ static const char *check_apply(const Instruction *instruction) {
     }
     for (int i = 0; i < op_info(op)->arity; i++) {
         const Instruction *operand = instruction->operands[i];
-        if (!operand || operand->lanes != instruction->lanes) {
+        if (!operand || (op == OP_BITCAST ? bits_in(operand) != bits_in(instruction)
+                                          : operand->lanes != instruction->lanes)) {
             return "an operand is missing, or has other lanes";
         }
         ElementType wanted = op == OP_SELECT && i == 0 ? ELEMENT_I1 : instruction->type;

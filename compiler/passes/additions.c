@@ -24,16 +24,22 @@ const Expr *expr_guard_loads(ExprPool *pool, const Expr *expr, const Expr *guard
     return expr_rewrite(&guarder.rewriter, expr);
 }
 
-Tensor *add_flat_map(Graph *graph, Shape domain, const Expr *value) {
+// `source` is all that the node reads.
+static void finish_flat_node(Graph *graph, Node *node, const Expr *source) {
     ExprPool *pool = graph->pool;
-    Tensor *result = graph_map(graph, domain, value);
-    Node *node = result->node;
     node->guard = expr_boolean(pool, true);
     PUSH(graph->arena, &node->position,
-         shape_address(pool, domain, shape_counters(pool, OP_INDEX, domain)));
-    node->fixed = expr_is_constant(shape_count(pool, domain)) && !(value->uses & USES_SYMBOL) &&
-                  expr_is_fixed(pool, value) && !graph->block->rare;
+         shape_address(pool, node->domain, shape_counters(pool, OP_INDEX, node->domain)));
+    node->fixed = expr_is_constant(shape_count(pool, node->domain)) &&
+                  expr_is_constant(shape_count(pool, node->steps)) &&
+                  !(source->uses & USES_SYMBOL) && expr_is_fixed(pool, source) &&
+                  !graph->block->rare;
     normalize_dimensions(graph, node);
+}
+
+Tensor *add_flat_map(Graph *graph, Shape domain, const Expr *value) {
+    Tensor *result = graph_map(graph, domain, value);
+    finish_flat_node(graph, result->node, value);
     return result;
 }
 
@@ -74,19 +80,46 @@ int64_t counters_estimate(Graph *graph, ExprList counters) {
     return shape_estimate(shape);
 }
 
-const Expr *add_flat_copy(Graph *graph, const Expr *value, ExprList counters) {
-    ExprPool *pool = graph->pool;
-    const Expr *indices[MAX_LOOPS] = {0};
-    const Expr *steps[MAX_LOOPS] = {0};
+// Makes `counters` the dimensions of a new node's domain or steps, and notes what each becomes.
+static Shape renumber(Graph *graph, ExprList counters, Op op, const Expr **indices,
+                      const Expr **steps) {
     Shape shape = shape_of(graph, counters.count, counters.items);
     for (int i = 0; i < counters.count; i++) {
         const Expr *counter = counters.items[i];
         shape.dims[i] = counter->operands[0];
         (counter->op == OP_STEP ? steps : indices)[counter->value] =
-            expr_counter(pool, OP_INDEX, i, shape.dims[i]);
+            expr_counter(graph->pool, op, i, shape.dims[i]);
     }
+    return shape;
+}
+
+const Expr *add_flat_copy(Graph *graph, const Expr *value, ExprList counters) {
+    ExprPool *pool = graph->pool;
+    const Expr *indices[MAX_LOOPS] = {0};
+    const Expr *steps[MAX_LOOPS] = {0};
+    Shape shape = renumber(graph, counters, OP_INDEX, indices, steps);
     Tensor *copy =
         add_flat_map(graph, shape, expr_substitute(pool, value, (Bindings){indices, steps}));
     return expr_load(pool, copy, shape_address(pool, shape, counters.items),
+                     expr_boolean(pool, true));
+}
+
+const Expr *add_flat_sum(Graph *graph, const Expr *item, ExprList counters, ExprList summed,
+                         const Expr *factor) {
+    ExprPool *pool = graph->pool;
+    const Expr *indices[MAX_LOOPS] = {0};
+    const Expr *steps[MAX_LOOPS] = {0};
+    Shape shape = renumber(graph, counters, OP_INDEX, indices, steps);
+    Shape along = renumber(graph, summed, OP_STEP, indices, steps);
+    item = expr_substitute(pool, item, (Bindings){indices, steps});
+    Tensor *sums =
+        graph_reduce(graph, shape, along, OP_ADD, expr_integer(pool, item->type, 0), item);
+    factor = expr_substitute(pool, factor, (Bindings){indices, steps});
+    sums->type = factor->type;
+    const Expr **value = &sums->node->values.items[0];
+    *value = expr_multiply(pool, expr_convert(pool, factor->type, *value), factor);
+    finish_flat_node(graph, sums->node,
+                     expr_multiply(pool, expr_convert(pool, factor->type, item), factor));
+    return expr_load(pool, sums, shape_address(pool, shape, counters.items),
                      expr_boolean(pool, true));
 }

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "compiler/graph/fold.h"
+#include "compiler/loop/matrix_instructions.h"
 #include "compiler/passes/passes.h"
 
 enum {
@@ -105,7 +106,7 @@ static bool narrow_if_worthwhile(void *context, Node *node) {
 
 void pass_half_products(Graph *graph, const Target *target) {
     Narrower narrower = {graph};
-    if (target->matrix) {
+    if (matrix_instruction_find(target, ELEMENT_F16, ELEMENT_F16, ELEMENT_F32)) {
         mark_fixed_nodes(graph);
         visit_nodes(graph, narrow_if_worthwhile, &narrower);
     }

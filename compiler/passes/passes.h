@@ -16,6 +16,8 @@ typedef struct {
 Pass pass_simplify;
 // Takes what does not change out of a loop's state, finds counted loops, and unrolls short ones.
 Pass pass_loops;
+// Moves the dequantisation of weights into the products that read them.
+Pass pass_quantized;
 // Gives the products of an f16 model factors in f16, where a matrix instruction takes those.
 Pass pass_half_products;
 // Folds wide pooling windows in several passes.
@@ -74,6 +76,9 @@ ExprList counters_used(Graph *graph, const Node *node, uint32_t indices, uint32_
 int64_t counters_estimate(Graph *graph, ExprList counters);
 // Stores `value` with a dimension for each of `counters`, and returns the load that replaces it.
 const Expr *add_flat_copy(Graph *graph, const Expr *value, ExprList counters);
+// Likewise for the sums of `item` over the counters in `summed`, times `factor` and in its type.
+const Expr *add_flat_sum(Graph *graph, const Expr *item, ExprList counters, ExprList summed,
+                         const Expr *factor);
 // Splits each dimension of the domain (OP_INDEX) or the steps (OP_STEP) whose counter is divided by
 // a divisor of its extent.
 void split_dimensions(Graph *graph, Node *node, Op op);

@@ -84,8 +84,7 @@ static bool is_defined(Op op, ElementType type, ElementType from) {
         return type != from &&
                (op == OP_CONVERT || element_info(type)->bits == element_info(from)->bits);
     }
-    if (op == OP_SELECT || op == OP_MULTIPLY_ADD ||
-        type != (op_is_comparison(op) ? ELEMENT_I1 : from)) {
+    if (op_info(op)->arity > 2 || type != (op_is_comparison(op) ? ELEMENT_I1 : from)) {
         return false;
     }
     return op < OP_AND || element_is_float(from) == (op > OP_LEADING_ZEROS);

@@ -3,6 +3,7 @@
 #include "base/integer.h"
 #include "compiler/cpu/schedule/vectors.h"
 #include "compiler/graph/polynomial.h"
+#include "compiler/loop/matrix_instructions.h"
 #include "compiler/passes/passes.h"
 
 enum {
@@ -38,28 +39,34 @@ static const Expr *narrow_left(ExprPool *pool, const Expr *factor) {
     return shifts ? expr_convert(pool, ELEMENT_I16, factor) : narrow_source(factor);
 }
 
-// The same elements as `type`. If a kernel writes them, it writes these as well.
-static Tensor *converted(Graph *graph, Tensor *tensor, ElementType type) {
+// A load that gives `value`, which is a function of `load` alone, from a tensor of the same shape.
+// If a kernel writes the old elements, it writes these as well.
+static const Expr *stored_ahead(Graph *graph, const Expr *load, const Expr *value) {
     ExprPool *pool = graph->pool;
+    Tensor *tensor = load->tensor;
     Node *writer = tensor->node;
-    if (tensor->type == type) {
-        return tensor;
+    if (value == load) {
+        return load;
     }
     if (!writer || writer->kind != NODE_COMPUTE || writer->fixed) {
         const Expr *count = shape_count(pool, tensor->shape);
         const Expr *element = expr_load(pool, tensor, expr_counter(pool, OP_INDEX, 0, count),
                                         expr_boolean(pool, true));
-        return add_flat_map(graph, shape_of(graph, 1, &count), expr_convert(pool, type, element));
+        tensor = add_flat_map(graph, shape_of(graph, 1, &count),
+                              expr_replace(pool, value, load, element));
+        return expr_load(pool, tensor, load->operands[0], load->operands[1]);
     }
-    const Expr *value =
-        expr_convert(pool, type, writer->values.items[tensor_list_find(&writer->results, tensor)]);
-    for (int i = 0; i < writer->values.count; i++) {
-        if (writer->values.items[i] == value) {
-            return writer->results.items[i];
-        }
+    value = expr_replace(pool, value, load,
+                         writer->values.items[tensor_list_find(&writer->results, tensor)]);
+    int place = 0;
+    while (place < writer->values.count && writer->values.items[place] != value) {
+        place++;
     }
-    PUSH(graph->arena, &writer->values, value);
-    return node_add_result(graph, writer, type, tensor->shape);
+    if (place == writer->values.count) {
+        PUSH(graph->arena, &writer->values, value);
+        node_add_result(graph, writer, value->type, tensor->shape);
+    }
+    return expr_load(pool, writer->results.items[place], load->operands[0], load->operands[1]);
 }
 
 // A load of a copy of `left`, with a dimension for each index that it has and for each step.
@@ -99,7 +106,43 @@ static void pad_steps(Graph *graph, Node *node, const Expr *extent, const Expr *
     factors[0] = expr_select(pool, inside, factors[0], expr_integer(pool, factors[0]->type, 0));
 }
 
-int left_factor_narrow(Graph *graph, Node *node, bool multiplies_bytes) {
+static bool is_stored_byte(const Expr *factor) {
+    return element_info(factor->type)->bytes == 1;
+}
+
+// The instruction for two factors of bytes. It may need one of them with the other sign: `flipped`
+// is then its side, and else -1.
+static const MatrixInstruction *byte_instruction(const Target *target, const Expr *const *factors,
+                                                 int *flipped) {
+    ElementType types[] = {factors[0]->type, factors[1]->type};
+    const MatrixInstruction *found =
+        matrix_instruction_find(target, types[0], types[1], ELEMENT_I32);
+    *flipped = -1;
+    if (!found && types[0] == types[1]) {
+        int side = types[0] == ELEMENT_U8;
+        types[side] = side ? ELEMENT_I8 : ELEMENT_U8;
+        found = matrix_instruction_find(target, types[0], types[1], ELEMENT_I32);
+        *flipped = found ? side : -1;
+    }
+    return found;
+}
+
+// Moves a factor by 128, from signed to unsigned bytes or back. The node starts from a sum that
+// makes up for that.
+static void flip_sign(Graph *graph, Node *node, const Expr **factors, int side) {
+    ExprPool *pool = graph->pool;
+    const Expr *other = expr_convert(pool, ELEMENT_I32, factors[1 - side]);
+    bool was_signed = factors[side]->type == ELEMENT_I8;
+    const Expr *moved = expr_integer(pool, ELEMENT_I32, was_signed ? -128 : 128);
+    const Expr *sums = add_flat_sum(graph, other, counters_used(graph, node, other->indices, 0),
+                                    counters_used(graph, node, 0, UINT32_MAX), moved);
+    node->folds.items[0].initial = expr_add(pool, node->folds.items[0].initial, sums);
+    const Expr *top = expr_constant(pool, factors[side]->type, 0x80);
+    factors[side] = expr_bitcast(pool, was_signed ? ELEMENT_U8 : ELEMENT_I8,
+                                 expr_binary(pool, OP_XOR, factors[side], top));
+}
+
+int left_factor_narrow(Graph *graph, Node *node, const Target *target) {
     ExprPool *pool = graph->pool;
     const Expr *item = node->folds.items[0].item;
     const Expr *factors[] = {narrow_left(pool, item->operands[0]),
@@ -110,10 +153,19 @@ int left_factor_narrow(Graph *graph, Node *node, bool multiplies_bytes) {
         expr_estimate(extent) < 3) {
         return 0;
     }
-    bool mixed = factors[0]->type != factors[1]->type && factors[0]->type != ELEMENT_I16 &&
-                 factors[1]->type != ELEMENT_I16;
-    int depth = multiplies_bytes && mixed && expr_estimate(extent) > 4 ? 4 : 2;
-    ElementType type = depth == 4 ? factors[0]->type : ELEMENT_I16;
+    int flipped = -1;
+    const MatrixInstruction *instruction =
+        is_stored_byte(factors[0]) && is_stored_byte(factors[1]) && expr_estimate(extent) > 4
+            ? byte_instruction(target, factors, &flipped)
+            : NULL;
+    instruction = instruction
+                      ? instruction
+                      : matrix_instruction_find(target, ELEMENT_I16, ELEMENT_I16, ELEMENT_I32);
+    if (!instruction) {
+        return 0;
+    }
+    int depth = instruction->depth;
+    ElementType type = instruction->left;
     const Expr *dims[] = {expr_ceil_divide(pool, extent, depth), expr_size(pool, depth)};
     const Expr *whole = expr_multiply(pool, dims[0], dims[1]);
     double read = 0;
@@ -121,18 +173,23 @@ int left_factor_narrow(Graph *graph, Node *node, bool multiplies_bytes) {
     count_elements(pool, node, factors[0], &read, &held);
 
     const Expr *left = factors[0];
-    if (whole == extent && left->op == OP_LOAD && expr_is(left->operands[1], 1) &&
+    bool in_place =
+        whole == extent && left->op == OP_LOAD && expr_is(left->operands[1], 1) &&
         (left->type == type || held <= 2 * read) &&
-        is_contiguous(pool, left->operands[0], expr_counter(pool, OP_STEP, last, extent))) {
-        left = expr_load(pool, converted(graph, left->tensor, type), left->operands[0],
-                         left->operands[1]);
-    } else if (read <= MAX_COPY_GROWTH * held) {
+        is_contiguous(pool, left->operands[0], expr_counter(pool, OP_STEP, last, extent));
+    if (!in_place && read > MAX_COPY_GROWTH * held) {
+        return 0;
+    }
+    if (flipped >= 0) {
+        flip_sign(graph, node, factors, flipped);
+    }
+    if (in_place) {
+        left = stored_ahead(graph, left, expr_convert(pool, type, factors[0]));
+    } else {
         if (whole != extent) {
             pad_steps(graph, node, whole, factors);
         }
         left = copied(graph, node, expr_convert(pool, type, factors[0]));
-    } else {
-        return 0;
     }
     node->folds.items[0].item = expr_multiply(pool, expr_convert(pool, ELEMENT_I32, left),
                                               expr_convert(pool, ELEMENT_I32, factors[1]));
@@ -163,8 +220,7 @@ void left_factor_prepare(Graph *graph, Node *node) {
     if (transposes ? read <= held : converts && 2 * read < held) {
         left = copied(graph, node, left);
     } else if (converts && held <= 2 * read) {
-        left = expr_load(pool, converted(graph, load->tensor, left->type), load->operands[0],
-                         load->operands[1]);
+        left = stored_ahead(graph, load, left);
     }
     fold->item = expr_multiply(pool, left, fold->item->operands[1]);
 }

@@ -2,11 +2,12 @@
 // it in the form that costs least. The node's item is its left factor times its right.
 #pragma once
 
+#include "artifacts/target.h"
 #include "compiler/graph/graph.h"
 
-// One instruction multiplies and adds several 8 or 16-bit integers. This splits a last step of 2 or
-// 4 off the node, and returns that number; or 0, if the factors are not narrow. The left factor is
-// then a widened load that is contiguous along that step. It is 4 only with `multiplies_bytes`.
-int left_factor_narrow(Graph *graph, Node *node, bool multiplies_bytes);
+// A matrix instruction multiplies and adds several 8 or 16-bit integers. This splits a last step of
+// its depth off the node, and returns that number; or 0, if the factors are not narrow. The left
+// factor is then a widened load that is contiguous along that step.
+int left_factor_narrow(Graph *graph, Node *node, const Target *target);
 // Converts or transposes it ahead, if enough panels share that work.
 void left_factor_prepare(Graph *graph, Node *node);

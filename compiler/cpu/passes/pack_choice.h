@@ -12,7 +12,7 @@ typedef struct {
 typedef struct {
     Graph *graph;
     const Machine *machine;
-    bool multiplies_bytes;
+    const Target *target;
     // By tensor id: the block that defines it and, if that is a loop's, the one that has the loop.
     const Block **homes;
     Block **outsides;

@@ -2,6 +2,7 @@
 
 #include "compiler/cpu/schedule/folding.h"
 #include "compiler/cpu/schedule/microtile.h"
+#include "compiler/cpu/schedule/quantized.h"
 
 // The elements of a narrow factor for one step of the loops, and so for `points` columns.
 static Value load_narrow(const Microtile *microtile, const Expr *load, const Expr **indices,
@@ -33,7 +34,10 @@ static void multiply_narrow(const Microtile *microtile, const Points *points, co
                 load_narrow(microtile, contraction_right_load(stage), point->indices, steps, lanes);
         }
         Value sum = loop_get(kernel, point->states[0]);
-        loop_set(kernel, point->states[0], loop_dot(kernel, row, columns[i % vectors], sum));
+        const MatrixInstruction *instruction =
+            matrix_instruction_find(&kernel->target, row->type, columns[0]->type, sum->type);
+        loop_set(kernel, point->states[0],
+                 loop_dot(kernel, instruction, row, columns[i % vectors], sum));
     }
 }
 
@@ -56,7 +60,10 @@ static Points start_sums(const Microtile *microtile, int rows) {
 }
 
 static void take_step(const Microtile *microtile, const Points *points, const Expr **steps) {
-    if (microtile->plan->stage->tile.depth) {
+    QuantizedElement right;
+    if (is_quantized_tile(microtile->plan->stage, &right)) {
+        quantized_multiply(microtile, points, steps);
+    } else if (microtile->plan->stage->tile.depth) {
         multiply_narrow(microtile, points, steps);
     } else {
         points_step(microtile->lowering, microtile->plan->stage, points, steps);
@@ -66,6 +73,11 @@ static void take_step(const Microtile *microtile, const Points *points, const Ex
 static Points multiply(const Microtile *microtile, int rows) {
     const Contraction *plan = microtile->plan;
     Points points = start_sums(microtile, rows);
+    QuantizedElement right;
+    bool is_quantized = is_quantized_tile(plan->stage, &right);
+    if (is_quantized) {
+        quantized_start(microtile, &points);
+    }
     const Expr *steps[MAX_LOOPS];
     int loops = tiling_open(microtile->lowering, &plan->steps, microtile->k_block, steps);
     if (plan->prefetched) {
@@ -74,6 +86,9 @@ static Points multiply(const Microtile *microtile, int rows) {
     }
     take_step(microtile, &points, steps);
     tiling_close(microtile->lowering, loops);
+    if (is_quantized) {
+        quantized_finish(microtile, &points);
+    }
     return points;
 }
 

@@ -35,11 +35,14 @@ typedef struct {
     int gemv_streams;       // if not 0, a dynamic number of rows has code of its own for being 1
     bool ragged; // the last panel runs past the columns, into the padding that packing gave it
     Epilogue epilogue;
+    int64_t sum_count; // the sums that it keeps in scratch; a quantised tile has its own after them
     int64_t scratch_bytes;
 } Contraction;
 
 // The load that the right factor starts from, or NULL.
 const Expr *contraction_right_load(const Node *stage);
+// The elements of that load that one step of the loops takes for each column.
+int contraction_step_elements(const Node *stage);
 // With `shared`, its blocks are for several threads.
 Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage, bool shared,
                              Chooser *chooser);

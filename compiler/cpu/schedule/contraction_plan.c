@@ -1,6 +1,7 @@
 // Decides on a contraction's register tile, its blocks, what it fetches ahead, and its epilogue.
 #include "base/integer.h"
 #include "compiler/cpu/schedule/contraction.h"
+#include "compiler/cpu/schedule/quantized.h"
 #include "compiler/graph/fold.h"
 #include "compiler/graph/polynomial.h"
 
@@ -35,6 +36,18 @@ const Expr *contraction_right_load(const Node *stage) {
         load = load->operands[0];
     }
     return load->op == OP_LOAD ? load : NULL;
+}
+
+int contraction_step_elements(const Node *stage) {
+    QuantizedElement right;
+    return is_quantized_tile(stage, &right) ? stage->tile.depth / codes_per_word(right.format)
+                                            : (int)larger(stage->tile.depth, 1);
+}
+
+// The vectors that a step of the loops loads for each vector of columns.
+static int step_vectors(const Node *stage) {
+    QuantizedElement right;
+    return is_quantized_tile(stage, &right) ? contraction_step_elements(stage) : 1;
 }
 
 static bool divides(ExprPool *pool, int64_t divisor, const Expr *size) {
@@ -177,8 +190,13 @@ static void count_blocks(Graph *graph, const Machine *machine, Contraction *plan
         expr_ceil_divide(pool, plan->columns, tile.columns * plan->panel_group);
     plan->blocks = shape_of(graph, plan->first_row + 2, dims);
     int64_t sums = plan->group * plan->panel_group * tile.rows * tile.columns;
-    plan->block_cost = (double)sums * (double)(shape_estimate(plan->steps.shape) + 8) /
-                       plan->lanes * (plan->group == 1 ? 4 : 1);
+    plan->block_cost =
+        (double)sums *
+        (double)((shape_estimate(plan->steps.shape) * step_vectors(plan->stage)) + 8) /
+        plan->lanes * (plan->group == 1 ? 4 : 1);
+    plan->sum_count = sums;
+    QuantizedElement right;
+    sums += is_quantized_tile(plan->stage, &right) ? tile.rows * tile.columns : 0;
     plan->scratch_bytes = sums * machine->vector_bytes / plan->lanes;
 }
 
@@ -197,7 +215,8 @@ Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage, 
     int64_t steps = shape_estimate(loops);
     plan.tall_tiles = choose_tall_tiles(pool, &plan, steps, chooser);
 
-    int64_t step_bytes = (int64_t)stage->tile.columns * machine->vector_bytes / plan.lanes;
+    int64_t step_bytes =
+        (int64_t)stage->tile.columns * step_vectors(stage) * machine->vector_bytes / plan.lanes;
     int64_t panels = expr_estimate(expr_ceil_divide(pool, plan.columns, stage->tile.columns));
     int64_t others = shape_estimate((Shape){plan.first_row, stage->domain.dims}) * panels;
     plan.group = plan.row_tiles->max;

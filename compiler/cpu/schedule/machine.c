@@ -18,14 +18,6 @@ static const Machine MACHINES[] = {
     [4] = {64, 32, true, true, 512 << 10, X86_CORE},
 };
 
-Feature machine_byte_feature(const Target *target) {
-    return target->level == 4 ? FEATURE_AVX512VNNI : FEATURE_AVXVNNI;
-}
-
-bool machine_multiplies_bytes(const Target *target) {
-    return target_has(target, machine_byte_feature(target));
-}
-
 const Machine *machine_of(const Target *target) {
     return &MACHINES[target->level];
 }

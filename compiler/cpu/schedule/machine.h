@@ -30,10 +30,6 @@ typedef struct {
     int horizontal_cost; // of folding a vector's lanes into one
 } Machine;
 
-// The feature with which one instruction multiplies unsigned by signed bytes and adds them up in
-// fours, and whether the target has it.
-Feature machine_byte_feature(const Target *target);
-bool machine_multiplies_bytes(const Target *target);
 const Machine *machine_of(const Target *target);
 // Whether a node's lanes have 64 bits and not 32: it has such a fold, or a result of f64.
 bool has_wide_lanes(const Node *node);

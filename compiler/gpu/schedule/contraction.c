@@ -312,28 +312,27 @@ bool gpu_contraction_find(ExprPool *pool, const Node *stage, const Target *targe
            any_tile_fits(*contraction, target);
 }
 
-// The 16-bit value that a factor widens to f32, if the target has matrices of its type.
-static const Expr *matrix_factor(const Expr *factor, const Target *target) {
-    if (!target->matrix || factor->op != OP_CONVERT || factor->type != ELEMENT_F32) {
-        return NULL;
-    }
-    ElementType type = factor->operands[0]->type;
-    return type == ELEMENT_F16 || (type == ELEMENT_BF16 && target_has(target, FEATURE_MATRIX_BF16))
-               ? factor->operands[0]
-               : NULL;
+// What a factor widens to f32, or the factor itself.
+static const Expr *narrow_factor(const Expr *factor) {
+    return factor->op == OP_CONVERT && factor->type == ELEMENT_F32 ? factor->operands[0] : factor;
 }
 
 // The same contraction on cooperative matrices. False if it cannot be.
 static bool with_matrices(const GpuContraction *contraction, const Target *target,
                           GpuContraction *narrow) {
     *narrow = *contraction;
-    narrow->rows.factor = matrix_factor(contraction->rows.factor, target);
-    narrow->columns.factor = matrix_factor(contraction->columns.factor, target);
-    narrow->matrix = (int)target->matrix;
+    narrow->rows.factor = narrow_factor(contraction->rows.factor);
+    narrow->columns.factor = narrow_factor(contraction->columns.factor);
+    const MatrixInstruction *instruction = matrix_instruction_find(
+        target, narrow->rows.factor->type, narrow->columns.factor->type, ELEMENT_F32);
+    // The tiles are made of squares.
+    if (!instruction || instruction->holder != MATRIX_IN_SUBGROUP ||
+        instruction->columns != instruction->rows || instruction->depth != instruction->rows) {
+        return false;
+    }
+    narrow->matrix = instruction->rows;
     narrow->lanes = 2 * GPU_LANES;
-    return narrow->rows.factor && narrow->columns.factor &&
-           narrow->rows.factor->type == narrow->columns.factor->type &&
-           any_tile_fits(*narrow, target);
+    return any_tile_fits(*narrow, target);
 }
 
 void gpu_contraction_choose(ExprPool *pool, GpuContraction *contraction, const Target *target,

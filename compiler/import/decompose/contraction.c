@@ -99,7 +99,8 @@ static Array pad_input(Builder *builder, Array input, const Convolution *convolu
         windows[i] = spatial < 0 ? build_unit_window(builder) : convolution->windows[spatial];
     }
     const Expr *zero = expr_constant(builder->pool, input.real->type, 0);
-    Array padded = {build_window_padding(builder, input.real, windows, zero)};
+    Array padded = {build_window_padding(builder, input.real, windows,
+                                         convolution->padding ? convolution->padding : zero)};
     if (input.imaginary) {
         padded.imaginary = build_window_padding(builder, input.imaginary, windows, zero);
     }
@@ -283,7 +284,7 @@ static Array convolve_by_phases(Builder *builder, Array input, Array kernel,
 Array build_convolution(Builder *builder, Array input, Array kernel, const Convolution *convolution,
                         ElementType type) {
     const Expr *weights = shape_count(builder->pool, kernel.real->shape);
-    bool fixed = expr_is_constant(weights) && weights->value > 0;
+    bool fixed = expr_is_constant(weights) && weights->value > 0 && !convolution->padding;
     for (int i = 0; fixed && i < convolution->input.spatial.count; i++) {
         const Window *window = &convolution->windows[i];
         const Expr *spacing = window->padding.spacing;

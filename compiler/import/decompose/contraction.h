@@ -20,6 +20,7 @@ typedef struct {
     Window *windows;   // for each spatial dimension; their sizes come from the kernel
     Integers reversed; // likewise: whether the window is read backwards
     int64_t feature_groups, batch_groups;
+    const Expr *padding; // the value around a real input; NULL for 0
 } Convolution;
 
 Array build_convolution(Builder *builder, Array input, Array kernel, const Convolution *convolution,

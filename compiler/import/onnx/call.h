@@ -6,20 +6,13 @@
 
 #include "compiler/import/decompose/formula.h"
 #include "compiler/import/decompose/movement.h"
+#include "compiler/import/decompose/quantized.h"
 #include "compiler/import/onnx/tensor_data.h"
 
 typedef struct Call Call;
 typedef struct OnnxImporter OnnxImporter;
 typedef struct Scope Scope;
 typedef struct Sequence Sequence;
-
-// The floats (integers - zero) * scale.
-typedef struct {
-    Tensor *integers, *scale;
-    Tensor *zero;  // NULL if there is none
-    int axis;      // that the scale varies along; -1 if it is one number
-    int64_t block; // how many elements along it share a scale; 0 if the scale is a vector
-} Quantized;
 
 // A tensor, a sequence, or neither: an optional that is empty.
 typedef struct {

@@ -25,27 +25,6 @@ static Tensor *stored_tensor(const Call *call, const TensorType *type, const voi
     return node_add_result(call->graph, node, type->element, shape);
 }
 
-const Expr *constant_unpack(const Call *call, Tensor *bytes, const Expr *const *position,
-                            const Expr *address, int bits, ElementType type) {
-    ExprPool *pool = call->pool;
-    int last = bytes->shape.rank - 1;
-    const Expr *count = SIZE(8 / bits);
-    const Expr *byte = build_read(
-        call->builder, bytes,
-        build_position_with(call->builder, last, position, last, DIVIDE(address, count)));
-    if (bits == 8) {
-        return CONVERT(type, byte);
-    }
-    const Expr *shift =
-        CONVERT(ELEMENT_I32, expr_times(pool, expr_remainder(pool, address, count), bits));
-    const Expr *field =
-        WITH(AND, BINARY(SHIFT_RIGHT_LOGICAL, CONVERT(ELEMENT_I32, byte), shift), (1 << bits) - 1);
-    if (element_is_signed(type)) {
-        field = WITH(SUBTRACT, WITH(XOR, field, 1 << (bits - 1)), 1 << (bits - 1));
-    }
-    return CONVERT(type, field);
-}
-
 const Value *constant_value(const Call *call, const Onnx__Tensor *tensor) {
     OnnxType type = call_type(call, tensor->type);
     TensorType stored = onnx_stored_type(tensor);
@@ -62,9 +41,11 @@ const Value *constant_value(const Call *call, const Onnx__Tensor *tensor) {
                                     : stored_tensor(call, &stored, tensor->raw.data, NULL);
     if (type.packed_bits) {
         const Expr *address = shape_address(call->pool, shape, build_indices(call->builder, shape));
-        value->tensor = graph_map(
-            call->graph, shape,
-            constant_unpack(call, value->tensor, NULL, address, type.packed_bits, type.element));
+        value->tensor =
+            graph_map(call->graph, shape,
+                      build_unpack(call->builder, value->tensor, NULL, address,
+                                   block_format_of_integers(type.packed_bits,
+                                                            element_is_signed(type.element))));
     }
     return value;
 }

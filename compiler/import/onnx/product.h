@@ -11,15 +11,14 @@ typedef struct {
     int axes_after;   // how many axes of the result follow that one
 } Product;
 
-// The sums of (lhs - lhs_zero) * (rhs - rhs_zero), in i32. The fold multiplies the operands as they
-// are stored, and the zero points come in afterwards. They may be NULL. That of `lhs` is broadcast
-// to the result, and so is that of `rhs` unless it is a vector, which is along the features.
+// The sums of (lhs - lhs_zero) * (rhs - rhs_zero), in i32. The zero points may be NULL. That of
+// `lhs` is broadcast to the result, and so is that of `rhs` unless it is a vector along the
+// features.
 Tensor *product_of_integers(const Call *call, const Product *product, Tensor *lhs, Tensor *lhs_zero,
                             Tensor *rhs, Tensor *rhs_zero);
 // A vector along the features, or a single number, shaped to be broadcast to the result.
 Tensor *product_per_feature(const Call *call, const Product *product, Tensor *tensor);
-// In integers where both values were dequantised from 8 bits. Where only `rhs` was, the fold itself
-// dequantises it. 16-bit floats come out widened.
+// In integers where both values were dequantised from 8 bits. 16-bit floats come out widened.
 Tensor *product_of_values(const Call *call, const Product *product, const Value *lhs,
                           const Value *rhs);
 

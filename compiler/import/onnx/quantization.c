@@ -3,7 +3,6 @@
 #include "base/integer.h"
 #include "compiler/import/onnx/activation.h"
 #include "compiler/import/onnx/broadcast.h"
-#include "compiler/import/onnx/constant.h"
 #include "compiler/import/onnx/indexing.h"
 #include "compiler/import/onnx/operators.h"
 #include "compiler/import/onnx/pooling.h"
@@ -42,38 +41,18 @@ static Quantized form_of(const Call *call, Shape data, Tensor *scale, Tensor *ze
     return form;
 }
 
-// Packed integers are unpacked where they are read, so that they are never stored wider.
-static const Expr *read_stored(const Call *call, Tensor *tensor, const Expr *const *position) {
-    const Expr *through = read_through(call, tensor, position);
-    bool unpacks = element_info(tensor->type)->bytes == 1 && through->op == OP_CONVERT &&
-                   through->operands[0]->type == ELEMENT_I32;
-    return unpacks ? through : build_read(call->builder, tensor, position);
-}
-
-static const Expr *read_parameter(const Call *call, const Quantized *form, Tensor *tensor,
-                                  Shape data) {
-    const Expr **at = build_indices(call->builder, data);
-    if (form->block) {
-        at[form->axis] =
-            expr_divide(call->pool, at[form->axis], expr_size(call->pool, form->block));
-    }
-    return read_stored(call, tensor, form->block || form->axis < 0 ? at : at + form->axis);
-}
-
-static Value *dequantize(const Call *call, Quantized form, Tensor *integers, ElementType type) {
-    ExprPool *pool = call->pool;
-    Shape shape = integers->shape;
-    form.integers = integers;
-    const Expr *scale = WIDEN(read_parameter(call, &form, form.scale, shape));
-    const Expr *x =
-        CONVERT(scale->type, read_stored(call, integers, build_indices(call->builder, shape)));
-    if (form.zero) {
-        x = SUBTRACT(x, CONVERT(x->type, read_parameter(call, &form, form.zero, shape)));
-    }
+static Value *dequantize(const Call *call, Quantized form, ElementType type) {
     Value *value = NEW(call->arena, Value);
-    value->tensor = graph_map(call->graph, shape, CONVERT(type, MULTIPLY(x, scale)));
+    value->tensor = build_dequantize(call->builder, &form, type);
     value->quantized = arena_copy(call->arena, &form, sizeof form);
     return value;
+}
+
+// The form with the codes of a value, which may be of fewer than 8 bits.
+static Quantized with_codes(Quantized form, const Value *codes) {
+    form.codes = codes->tensor;
+    form.format = block_format_of_integers(codes->packed_bits, element_is_signed(form.codes->type));
+    return form;
 }
 
 const Value *quantization_input(const Call *call, int integers, int scale, int zero, int64_t axis) {
@@ -81,20 +60,21 @@ const Value *quantization_input(const Call *call, int integers, int scale, int z
     call_require(call, tensor, "input %d is missing", integers);
     Quantized form =
         form_of(call, tensor->shape, call_tensor(call, scale), call_tensor(call, zero), axis, 0);
-    return dequantize(call, form, tensor, form.scale->type);
+    return dequantize(call, with_codes(form, call_value(call, integers)), form.scale->type);
 }
 
 static Value *quantize(const Call *call, const Quantized *form, Tensor *tensor, OnnxType type) {
     ExprPool *pool = call->pool;
     call_require(call, !element_is_float(type.element) && type.element != ELEMENT_I1,
                  "it must quantise to integers");
-    const Expr *scale = WIDEN(read_parameter(call, form, form->scale, tensor->shape));
+    const Expr *scale = WIDEN(quantized_parameter(call->builder, form, form->scale, tensor->shape));
     ElementType precision = call_element(call, "precision", scale->type);
     call_require(call, element_is_float(precision), "the attribute precision must name floats");
     const Expr *x = CONVERT(precision, own_element(call, tensor));
     x = UNARY(ROUND_EVEN, WIDEN(DIVIDE(x, CONVERT(precision, scale))));
     if (form->zero) {
-        x = ADD(x, CONVERT(x->type, read_parameter(call, form, form->zero, tensor->shape)));
+        x = ADD(x, CONVERT(x->type,
+                           quantized_parameter(call->builder, form, form->zero, tensor->shape)));
     }
     if (type.packed_bits) {
         double least = element_is_signed(type.element) ? -(1 << (type.packed_bits - 1)) : 0;
@@ -131,7 +111,7 @@ static void translate_dequantize(Call *call) {
     Quantized form = stated_form(call);
     ElementType type = call_element(call, "output_dtype", form.scale->type);
     call_require(call, element_is_float(type), "it must dequantise to floats");
-    call_return_value(call, dequantize(call, form, call_tensor(call, 0), type));
+    call_return_value(call, dequantize(call, with_codes(form, call_value(call, 0)), type));
 }
 
 // To ui8, over a range that holds every element and zero.
@@ -152,13 +132,13 @@ static Quantized quantize_dynamically(const Call *call, Tensor *tensor) {
     Quantized form = {.scale = least, .axis = -1};
     form.zero = node_add_value(call->graph, node,
                                CONVERT(ELEMENT_U8, UNARY(ROUND_EVEN, NEGATE(DIVIDE(low, scale)))));
-    form.integers = quantize(call, &form, tensor, (OnnxType){.element = ELEMENT_U8})->tensor;
+    form.codes = quantize(call, &form, tensor, (OnnxType){.element = ELEMENT_U8})->tensor;
     return form;
 }
 
 static void translate_dynamic_quantize(Call *call) {
     Quantized form = quantize_dynamically(call, call_tensor(call, 0));
-    call_return(call, form.integers);
+    call_return(call, form.codes);
     call_return(call, form.scale)->is_scale = true;
     call_return(call, form.zero);
 }
@@ -234,23 +214,26 @@ static void translate_linear_gemm(Call *call) {
     }
 }
 
-static void return_biased_product(Call *call, const Value *lhs, const Value *rhs, Tensor *bias) {
+static void return_biased_product(Call *call, const Value *lhs, const Value *rhs, Tensor *bias,
+                                  ElementType type) {
     Product product = product_of_matrices(rhs->tensor->shape.rank);
     Tensor *result =
         broadcast_apply(call, OP_ADD, product_of_values(call, &product, lhs, rhs), bias);
-    call_return(call, build_convert(call->builder, result, lhs->tensor->type));
+    call_return(call, build_convert(call->builder, result, type));
 }
 
 static void translate_dynamic_product(Call *call) {
     Tensor *tensor = call_tensor(call, 0);
     Quantized form = quantize_dynamically(call, tensor);
-    const Value *lhs = dequantize(call, form, form.integers, tensor->type);
-    return_biased_product(call, lhs, quantization_input(call, 1, 2, 3, -1), call_tensor(call, 4));
+    const Value *lhs = dequantize(call, form, tensor->type);
+    return_biased_product(call, lhs, quantization_input(call, 1, 2, 3, -1), call_tensor(call, 4),
+                          tensor->type);
 }
 
 static void translate_product_to_float(Call *call) {
     const Value *lhs = quantization_input(call, 0, 2, 4, -1);
-    return_biased_product(call, lhs, quantization_input(call, 1, 3, 5, -1), call_tensor(call, 6));
+    return_biased_product(call, lhs, quantization_input(call, 1, 3, 5, -1), call_tensor(call, 6),
+                          lhs->tensor->type);
 }
 
 static void translate_linear_binary(Call *call) {
@@ -296,67 +279,83 @@ static void translate_linear_concat(Call *call) {
     return_quantized(call, shape_concatenate(call, tensors, call_integer(call, "axis", 0)), 0);
 }
 
-// The integers that a ui8 tensor packs along its last axis, which then has `count` elements.
-static Tensor *unpacked(const Call *call, Tensor *bytes, const Expr *count, int bits) {
+// The codes that a ui8 tensor packs along its last axis, which then has `count` elements.
+static Tensor *unpacked(const Call *call, Tensor *bytes, const Expr *count,
+                        const BlockFormat *format) {
     call_require(call, bytes->type == ELEMENT_U8 && bytes->shape.rank > 0,
                  "packed integers must be uint8");
     int last = bytes->shape.rank - 1;
     build_equal_size(call->builder, bytes->shape.dims[last],
-                     expr_ceil_divide(call->pool, count, 8 / bits));
+                     expr_ceil_divide(call->pool, count, 8 / format->bits));
     Shape shape = build_shape_with(call->builder, bytes->shape, last, count);
     const Expr **at = build_indices(call->builder, shape);
-    return graph_map(call->graph, shape,
-                     constant_unpack(call, bytes, at, at[last], bits, ELEMENT_U8));
+    return graph_map(call->graph, shape, build_unpack(call->builder, bytes, at, at[last], format));
 }
 
-static int packed_bits(const Call *call) {
-    int64_t bits = call_integer(call, "bits", 4);
-    if (bits != 2 && bits != 4 && bits != 8) {
-        call_unsupported(call, "weights of %lld bits", (long long)bits);
+static const BlockFormat *packed_format(const Call *call) {
+    long long bits = call_integer(call, "bits", 4);
+    const BlockFormat *format = block_format_named(arena_format(call->arena, "nbits%lld", bits));
+    if (!format) {
+        call_unsupported(call, "weights of %lld bits", bits);
     }
-    return (int)bits;
+    return format;
 }
 
-// The weights are [N, blocks, bytes]. With no zero points, the middle of the range is zero.
-static void translate_packed_product(Call *call) {
+// As a matrix with `rows` rows, from one that has its transpose's elements and maybe more.
+static Tensor *turned(const Call *call, Tensor *tensor, const Expr *rows) {
+    Shape shape = SHAPE(call, rows, tensor->shape.dims[0]);
+    const Expr **at = build_indices(call->builder, shape);
+    return graph_map(call->graph, shape,
+                     read_through(call, tensor, (const Expr *[]){at[1], at[0]}));
+}
+
+// The weights of MatMulNBits, which are stored as [N, blocks, bytes], as a matrix of `rows` by N.
+static Quantized packed_weights(const Call *call, int64_t rows, int64_t block) {
     ExprPool *pool = call->pool;
     Builder *builder = call->builder;
-    int bits = packed_bits(call);
+    Quantized form = {packed_format(call), .axis = 0, .block = block};
+    int bits = form.format->bits;
+    const Expr *columns = SIZE(call_integer(call, "N", 0));
+    const Expr *blocks = SIZE(ceil_divide(rows, block));
+    Tensor *bytes = call_tensor(call, 1);
+    call_require(call, bytes->type == ELEMENT_U8, "the weights must be uint8");
+    const Expr *length = expr_times(pool, blocks, block);
+    bytes = build_reshape(builder, bytes, SHAPE(call, columns, DIVIDE(length, SIZE(8 / bits))));
+    form.codes = turned(call, unpacked(call, bytes, length, form.format), SIZE(rows));
+    Shape per_block = SHAPE(call, columns, blocks);
+    form.scale = turned(call, build_reshape(builder, call_tensor(call, 2), per_block), blocks);
+    Tensor *zero = call_tensor(call, 3);
+    if (zero && zero->type == ELEMENT_U8) {
+        Shape shape = SHAPE(call, columns, expr_ceil_divide(pool, blocks, 8 / bits));
+        zero = unpacked(call, build_reshape(builder, zero, shape), blocks, form.format);
+    } else if (zero) {
+        zero = build_reshape(builder, zero, per_block);
+    }
+    form.zero = zero ? turned(call, zero, blocks) : NULL;
+    return form;
+}
+
+static void translate_packed_product(Call *call) {
+    enum { ACCURACY_OF_INT8 = 4 };
     int64_t block = call_integer(call, "block_size", 0);
     int64_t inner = call_integer(call, "K", 0);
-    const Expr *columns = SIZE(call_integer(call, "N", 0));
-    call_require(call, block > 0 && block % 8 == 0 && inner > 0 && columns->value > 0,
+    call_require(call, block > 0 && block % 8 == 0 && inner > 0 && call_integer(call, "N", 0) > 0,
                  "K and N must be positive, and block_size a multiple of 8");
     if (call_value(call, 4) || call_integer(call, "weight_prepacked", 0)) {
         call_unsupported(call, "weights in another order: g_idx or weight_prepacked");
     }
-    const Expr *blocks = SIZE(ceil_divide(inner, block));
-    Tensor *bytes = call_tensor(call, 1);
-    call_require(call, bytes->type == ELEMENT_U8, "the weights must be uint8");
-    bytes = build_reshape(builder, bytes,
-                          SHAPE(call, columns, expr_times(pool, blocks, block * bits / 8)));
-    Shape shape = SHAPE(call, SIZE(inner), columns);
-    const Expr **at = build_indices(builder, shape);
-    Quantized form = {.axis = 0, .block = block};
-    form.scale = shape_move_axis(
-        call, build_reshape(builder, call_tensor(call, 2), SHAPE(call, columns, blocks)), 0, 1);
-    Shape per_block = form.scale->shape;
-    const Expr **own = build_indices(builder, per_block);
-    Tensor *zero = call_tensor(call, 3);
-    const Expr *zero_point = expr_integer(pool, ELEMENT_U8, 1 << (bits - 1));
-    if (zero && zero->type == ELEMENT_U8) {
-        zero = build_reshape(builder, zero,
-                             SHAPE(call, columns, expr_ceil_divide(pool, blocks, 8 / bits)));
-        zero_point = constant_unpack(call, zero, own + 1, own[0], bits, ELEMENT_U8);
-    } else if (zero) {
-        zero_point =
-            READ(call, build_reshape(builder, zero, SHAPE(call, columns, blocks)), own[1], own[0]);
+    Tensor *input = call_ranked(call, 0, 1, MAX_RANK);
+    const Value *lhs = call_value(call, 0);
+    if (call_integer(call, "accuracy_level", 0) == ACCURACY_OF_INT8) {
+        Shape shape = build_shape_with(call->builder, input->shape, input->shape.rank - 1,
+                                       expr_size(call->pool, inner));
+        Tensor *floats = build_conform(call->builder, input, shape);
+        lhs = dequantize(call, build_quantize_blocks(call->builder, floats, block), ELEMENT_F32);
+        inner = round_up(inner, block);
     }
-    form.zero = graph_map(call->graph, per_block, zero_point);
-    Tensor *integers = graph_map(call->graph, shape,
-                                 constant_unpack(call, bytes, at + 1, at[0], bits, ELEMENT_U8));
-    const Value *rhs = dequantize(call, form, integers, element_widened(form.scale->type));
-    return_biased_product(call, call_value(call, 0), rhs, call_tensor(call, 5));
+    Quantized form = packed_weights(call, inner, block);
+    const Value *rhs = dequantize(call, form, element_widened(form.scale->type));
+    return_biased_product(call, lhs, rhs, call_tensor(call, 5), input->type);
 }
 
 static void translate_packed_gather(Call *call) {
@@ -365,18 +364,21 @@ static void translate_packed_gather(Call *call) {
     Tensor *scale = call_ranked(call, 2, table->shape.rank, table->shape.rank);
     Tensor *zero = call_tensor(call, 3);
     int last = table->shape.rank - 1;
-    if (!call_value(call, 0)->packed_bits) {
-        int bits = packed_bits(call);
-        table = unpacked(call, table, expr_times(pool, table->shape.dims[last], 8 / bits), bits);
-        zero = zero ? unpacked(call, zero, scale->shape.dims[last], bits)
-                    : graph_map(call->graph, scale->shape,
-                                expr_integer(pool, ELEMENT_U8, 1 << (bits - 1)));
+    const BlockFormat *format = with_codes((Quantized){0}, call_value(call, 0)).format;
+    if (!format) {
+        format = packed_format(call);
+        const Expr *length = expr_times(pool, table->shape.dims[last], 8 / format->bits);
+        table = unpacked(call, table, length, format);
+        zero = zero ? unpacked(call, zero, scale->shape.dims[last], format) : NULL;
     }
     Quantized form =
         form_of(call, table->shape, scale, zero, call_integer(call, "quantize_axis", 1),
                 call_integer(call, "block_size", 128));
+    form.codes = table;
+    // A zero point that is given counts, even if it is 0.
+    form.format = zero ? block_format_of_integers(format->bits, format->is_signed) : format;
     int axis = call_axis(call, call_integer(call, "gather_axis", 0), table->shape.rank);
-    call_return(call, indexing_gather(call, dequantize(call, form, table, scale->type),
+    call_return(call, indexing_gather(call, dequantize(call, form, scale->type),
                                       call_tensor(call, 1), axis));
 }
 

@@ -172,7 +172,7 @@ static const Value *transposed(const Call *call, const Value *value, Integers or
     result->tensor = build_transpose(call->builder, value->tensor, order);
     if (value->quantized) {
         Quantized *quantized = arena_copy(call->arena, value->quantized, sizeof *quantized);
-        Tensor **parts[] = {&quantized->integers, &quantized->scale, &quantized->zero};
+        Tensor **parts[] = {&quantized->codes, &quantized->scale, &quantized->zero};
         for (int i = 0; i < (quantized->block ? 3 : 1); i++) {
             *parts[i] = *parts[i] ? build_transpose(call->builder, *parts[i], order) : NULL;
         }

@@ -2,6 +2,7 @@
 #include "compiler/import/decompose/contraction.h"
 #include "compiler/import/decompose/formula.h"
 #include "compiler/import/decompose/fourier.h"
+#include "compiler/import/decompose/quantized.h"
 #include "compiler/import/decompose/reduction.h"
 #include "compiler/import/tosa/tosa.h"
 
@@ -14,21 +15,70 @@ static ElementType sum_type(const Operation *op) {
     return narrow ? ELEMENT_I32 : element_widened(type);
 }
 
-// Operand `number`, less the zero point that is operand `zero` or the older attribute `name`.
-static Tensor *centered(Importer *importer, const Operation *op, int number, int zero,
-                        const char *name) {
-    Builder *builder = importer->builder;
-    ExprPool *pool = importer->pool;
-    Tensor *tensor = importer_tensor(importer, op, number);
+// The zero point that is operand `zero`, or the older attribute `name`.
+static const Expr *zero_point(Importer *importer, const Operation *op, int zero, const char *name) {
     const char *path = arena_format(importer->arena, "quantization_info.%s", name);
-    const Expr *point =
-        tosa_parameter(importer, op, zero, mlir_has(op, name) ? name : path, sum_type(op));
-    if (element_is_float(tensor->type) || expr_is(point, 0)) {
+    return tosa_parameter(importer, op, zero, mlir_has(op, name) ? name : path, sum_type(op));
+}
+
+static Tensor *centered(Builder *builder, Tensor *tensor, const Expr *zero) {
+    ExprPool *pool = builder->pool;
+    if (element_is_float(tensor->type) || expr_is(zero, 0)) {
         return tensor;
     }
     const Expr *element = build_element(builder, tensor);
     return graph_map(builder->graph, tensor->shape,
-                     SUBTRACT(expr_convert(pool, point->type, element), point));
+                     SUBTRACT(expr_convert(pool, zero->type, element), zero));
+}
+
+typedef struct {
+    Builder *builder;
+    const Convolution *convolution; // NULL for a matrix product
+} Sums;
+
+static Tensor *build_sums(const void *context, Tensor *lhs, Tensor *rhs, const Expr *padding,
+                          ElementType type) {
+    const Sums *sums = context;
+    if (!sums->convolution) {
+        return build_contraction(sums->builder, (Array){lhs}, INTEGER_LIST(0, 1, 3), (Array){rhs},
+                                 INTEGER_LIST(0, 3, 2), INTEGER_LIST(0, 1, 2), type)
+            .real;
+    }
+    Convolution padded = *sums->convolution;
+    padded.padding = padding;
+    return build_convolution(sums->builder, (Array){lhs}, (Array){rhs}, &padded, type).real;
+}
+
+static const Expr *read_zero(const void *context, Tensor *zero, Shape result) {
+    (void)result;
+    return build_element(((const Sums *)context)->builder, zero);
+}
+
+// Whether a zero point is surely a value of the operand's bytes. An attribute may be any number.
+static bool is_byte_of(ExprPool *pool, const Expr *zero, const Tensor *operand) {
+    const Expr *narrow =
+        zero->op == OP_CONVERT ? zero->operands[0] : expr_convert(pool, operand->type, zero);
+    return operand->type == ELEMENT_I8 && zero->type == ELEMENT_I32 && narrow->type == ELEMENT_I8 &&
+           expr_convert(pool, ELEMENT_I32, narrow) == zero;
+}
+
+// The sums of the products of two operands, each less its zero point. Bytes are multiplied as they
+// are stored, unless the input is spread out, which a transposed convolution does.
+static Tensor *centered_product(const Sums *sums, Tensor *const *operands, const Expr *const *zeros,
+                                bool spreads, ElementType type) {
+    Builder *builder = sums->builder;
+    if (spreads || !is_byte_of(builder->pool, zeros[0], operands[0]) ||
+        !is_byte_of(builder->pool, zeros[1], operands[1])) {
+        Tensor *lhs = centered(builder, operands[0], zeros[0]);
+        return build_sums(sums, lhs, centered(builder, operands[1], zeros[1]), NULL, type);
+    }
+    Tensor *points[2];
+    for (int i = 0; i < 2; i++) {
+        points[i] = expr_is(zeros[i], 0) ? NULL : build_scalar(builder, zeros[i]);
+    }
+    Tensor *product = build_integer_product(builder, &(IntegerProduct){sums, build_sums, read_zero},
+                                            operands[0], points[0], operands[1], points[1]);
+    return build_convert(builder, product, type);
 }
 
 static bool verify_product(const Operation *op) {
@@ -41,12 +91,11 @@ static bool verify_product(const Operation *op) {
 }
 
 static TensorList translate_matmul(Importer *importer, const Operation *op) {
-    Array lhs = {centered(importer, op, 0, 2, "a_zp")};
-    Array rhs = {centered(importer, op, 1, 3, "b_zp")};
-    return tensors_of_array(importer->builder,
-                            build_contraction(importer->builder, lhs, INTEGER_LIST(0, 1, 3), rhs,
-                                              INTEGER_LIST(0, 3, 2), INTEGER_LIST(0, 1, 2),
-                                              tosa_result_element(op)));
+    Tensor *operands[] = {importer_tensor(importer, op, 0), importer_tensor(importer, op, 1)};
+    const Expr *zeros[2] = {zero_point(importer, op, 2, "a_zp")};
+    zeros[1] = zero_point(importer, op, 3, "b_zp");
+    return tensors_of(importer->builder, centered_product(&(Sums){importer->builder}, operands,
+                                                          zeros, false, tosa_result_element(op)));
 }
 
 static bool check_list(const Operation *op, const char *name, int count, int64_t least) {
@@ -114,8 +163,10 @@ static Tensor *grouped_kernel(Builder *builder, Tensor *kernel) {
 static TensorList translate_convolution(Importer *importer, const Operation *op) {
     Builder *builder = importer->builder;
     ExprPool *pool = importer->pool;
-    Tensor *input = centered(importer, op, 0, 3, "input_zp");
-    Tensor *kernel = centered(importer, op, 1, 4, "weight_zp");
+    Tensor *input = importer_tensor(importer, op, 0);
+    Tensor *kernel = importer_tensor(importer, op, 1);
+    const Expr *zeros[2] = {zero_point(importer, op, 3, "input_zp")};
+    zeros[1] = zero_point(importer, op, 4, "weight_zp");
     const Expr *groups = expr_size(pool, 1);
     if (op->definition->variant == CONVOLUTION_DEPTHWISE) {
         groups = build_equal_size(builder, kernel->shape.dims[2], input->shape.dims[3]);
@@ -128,8 +179,8 @@ static TensorList translate_convolution(Importer *importer, const Operation *op)
     Convolution convolution = convolution_of(importer, op, kernel->shape);
     convolution.feature_groups = groups->value;
     Tensor *sum =
-        build_convolution(builder, (Array){input}, (Array){kernel}, &convolution, sum_type(op))
-            .real;
+        centered_product(&(Sums){builder, &convolution}, (Tensor *[]){input, kernel}, zeros,
+                         op->definition->variant == CONVOLUTION_TRANSPOSED, sum_type(op));
     Tensor *bias = build_broadcast(builder, importer_tensor(importer, op, 2), sum->shape,
                                    INTEGER_LIST(convolution.output.feature));
     const Expr **indices = build_indices(builder, sum->shape);
@@ -211,7 +262,9 @@ static const Expr *window_population(Importer *importer, const Operation *op, Sh
 static TensorList translate_average_pool(Importer *importer, const Operation *op) {
     Builder *builder = importer->builder;
     ExprPool *pool = importer->pool;
-    Tensor *input = build_convert(builder, centered(importer, op, 0, 1, "input_zp"), sum_type(op));
+    const Expr *input_zero = zero_point(importer, op, 1, "input_zp");
+    Tensor *input = centered(builder, importer_tensor(importer, op, 0), input_zero);
+    input = build_convert(builder, input, sum_type(op));
     Tensor *sums = reduce_plainly(importer, op, input, OP_ADD);
     const Expr *sum = build_element(builder, sums);
     const Expr *count = window_population(importer, op, sums->shape);

@@ -1,0 +1,24 @@
+// What the LLVM emitter needs to know of a processor's architecture. Each has a file of its own.
+#pragma once
+
+#include "compiler/llvm/emitter.h"
+
+struct Architecture {
+    const char *triple;
+    void (*initialize)(void); // LLVM's parts for it
+    // By level: the processor, and how its tuning is changed. LLVM's names for the features are a
+    // target's own.
+    const struct ProcessorLevel {
+        const char *name;
+        const char *tuning;
+    } *levels;
+    // A LOOP_DOT. `left` has been repeated in each lane.
+    LLVMValueRef (*dot)(Emitter *emitter, Value dot, LLVMValueRef left, LLVMValueRef right,
+                        LLVMValueRef sums);
+    // Whether one instruction does a masked access. If not, LLVM branches on each lane.
+    bool (*has_masks)(const Target *target, int element_bytes, bool scattered);
+    // Whether LLVM gets a masked access wrong where it can tell what the mask is.
+    bool (*must_hide_mask)(const Target *target, int vector_bytes, bool stores_integers);
+};
+
+extern const Architecture ARCHITECTURE_X86;

@@ -1,0 +1,52 @@
+#include "compiler/loop/matrix_instructions.h"
+
+#define WITH(feature) (UINT64_C(1) << FEATURE_##feature)
+#define LANES(name, depth, left, right, sum, family, ...)                                   \
+    {name,          MATRIX_IN_LANES, 1,          0, depth, ELEMENT_##left, ELEMENT_##right, \
+     ELEMENT_##sum, TARGET_##family, __VA_ARGS__}
+#define COOPERATIVE(m, n, k, left, right, sum, features) \
+    {"OpCooperativeMatrixMulAddKHR",                     \
+     MATRIX_IN_SUBGROUP,                                 \
+     m,                                                  \
+     n,                                                  \
+     k,                                                  \
+     ELEMENT_##left,                                     \
+     ELEMENT_##right,                                    \
+     ELEMENT_##sum,                                      \
+     TARGET_VULKAN,                                      \
+     0,                                                  \
+     features}
+
+static const MatrixInstruction INSTRUCTIONS[] = {
+    LANES("vpdpbusd", 4, U8, I8, I32, X86, 4, WITH(AVX512VNNI)),
+    LANES("vpdpbusd", 4, I8, U8, I32, X86, 4, WITH(AVX512VNNI)),
+    LANES("vpdpbusd", 4, U8, I8, I32, X86, 3, WITH(AVXVNNI)),
+    LANES("vpdpbusd", 4, I8, U8, I32, X86, 3, WITH(AVXVNNI)),
+    LANES("pmaddubsw", 4, I8, U8, I16, X86, 2),
+    LANES("pmaddwd", 2, I16, I16, I32, X86, 2),
+    COOPERATIVE(16, 16, 16, F16, F16, F32, 0),
+    COOPERATIVE(16, 16, 16, BF16, BF16, F32, WITH(MATRIX_BF16)),
+    COOPERATIVE(8, 8, 8, F16, F16, F32, 0),
+    COOPERATIVE(8, 8, 8, BF16, BF16, F32, WITH(MATRIX_BF16)),
+};
+
+// An x86-64 feature has the vectors of one level, so it counts at that level alone.
+static bool has_instruction(const Target *target, const MatrixInstruction *instruction) {
+    bool has_level = instruction->features ? target->level == instruction->level
+                                           : target->level >= instruction->level;
+    bool has_size = instruction->holder == MATRIX_IN_LANES || target->matrix == instruction->rows;
+    return target->family == instruction->family && has_level && has_size &&
+           (target->features & instruction->features) == instruction->features;
+}
+
+const MatrixInstruction *matrix_instruction_find(const Target *target, ElementType left,
+                                                 ElementType right, ElementType sum) {
+    for (size_t i = 0; i < COUNT_OF(INSTRUCTIONS); i++) {
+        const MatrixInstruction *each = &INSTRUCTIONS[i];
+        if (each->left == left && each->right == right && each->sum == sum &&
+            has_instruction(target, each)) {
+            return each;
+        }
+    }
+    return NULL;
+}
