@@ -37,6 +37,11 @@ MODELS = {
     "axes that are broadcast in unusual calls": """
         (float[batch, length, 128] x, float[batch, length, 128] b, float[128, 128] w_m) => (y) {
             s = Add(x, b)  y = MatMul(s, w_m) }""",
+    "heads with weights of their own": """
+        (float[batch, length, 128] x, float[128, 240] w_m, float[batch, 12, length, length] p)
+            => (y) {
+            v = MatMul(x, w_m)  shape = Constant<value_ints = [0, 0, 12, 20]>()
+            h = Reshape(v, shape)  t = Transpose<perm = [0, 2, 1, 3]>(h)  y = MatMul(p, t) }""",
     "weights of 8 bits": """
         q: -100 100
         (int8[batch, length, 128] q, int8[128, 136] w_m) => (y) { y = MatMulInteger(q, w_m) }""",
@@ -137,6 +142,13 @@ def test_the_buckets_share_one_copy_of_each_weight(croft, tmp_path, target, tran
     buffers = re.findall(r"^(?:weight|constant|derived) (b\d+) .*?(\d+) bytes", plan, re.MULTILINE)
     held = sum(int(size) for name, size in buffers if name in used)
     assert DECODER_WEIGHT_BYTES <= held <= 1.05 * DECODER_WEIGHT_BYTES
+
+
+@pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4"])
+def test_a_weight_is_packed_once_though_one_bucket_keeps_its_heads_apart(croft, tmp_path, target):
+    case = cases.parse(MODELS["heads with weights of their own"])
+    plan = croft("dump", case.save(tmp_path), f"--target={target}")
+    assert re.findall(r"^derived \S+ (\d+) bytes", plan, re.MULTILINE) == [str(4 * 128 * 240)]
 
 
 @pytest.mark.parametrize(

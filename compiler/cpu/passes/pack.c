@@ -11,7 +11,7 @@
 #include "compiler/graph/block_format.h"
 #include "compiler/graph/polynomial.h"
 
-enum { MIN_STREAMED_STEPS = 128 };
+enum { MIN_STREAMED_STEPS = 128, MIN_STREAM_ELEMENTS = 4096 };
 
 // Puts the batch first, then the rows, then the columns.
 static void order_dimensions(Graph *graph, Node *node, const Choice *choice) {
@@ -70,11 +70,21 @@ static ExprList packed_parts(ExprPool *pool, const Node *node, const Expr *right
     return packed;
 }
 
-// The steps take turns among several streams from memory. Each of a tile's panels is one already.
-static void interleave_steps(Graph *graph, Node *node, int panels) {
+// Each of a tile's panels is a stream already. Shared panels are narrow, and the start of a stream
+// is not prefetched, so they are not cut short.
+static int64_t most_streams(const Node *node, const Choice *choice) {
+    int panel = choice->shared_panel;
+    return !panel ? MAX_STREAMS
+                  : larger(smaller(MAX_STREAMS * panel / node->tile.columns,
+                                   shape_estimate(node->steps) * panel / MIN_STREAM_ELEMENTS),
+                           1);
+}
+
+// The steps take turns among several streams from memory.
+static void interleave_steps(Graph *graph, Node *node, int64_t most) {
     ExprPool *pool = graph->pool;
     const Expr *extent = node->steps.dims[0];
-    int64_t streams = machine_streams(polynomial_divisor(extent), larger(MAX_STREAMS / panels, 1));
+    int64_t streams = machine_streams(polynomial_divisor(extent), most);
     if (streams == 1 || shape_estimate(node->steps) < MIN_STREAMED_STEPS) {
         return;
     }
@@ -117,11 +127,37 @@ static void pack_factors(const Packer *packer, Node *node, const Choice *choice)
     }
 }
 
+// One product's epilogue may keep the heads of a weight apart, where another's has all its columns
+// as one dimension. This gives the node the dimension that the shared panels are cut from.
+static void match_columns(const Packer *packer, Node *node, const Choice *choice) {
+    ExprPool *pool = packer->graph->pool;
+    const Tensor *weight = largest_weight(pool, choice->right);
+    if (!weight || !packer->packings[weight->id].columns) {
+        return;
+    }
+    SharedPacking packing = packer->packings[weight->id];
+    uint32_t columns = choice->right->indices & ~choice->left->indices;
+    int last = 31 - __builtin_clz(columns);
+    const Expr **own = node->domain.dims + last;
+    const Expr *halves[] = {expr_divide(pool, *own, packing.extent), packing.extent};
+    if (last > 0 && columns >> (last - 1) & 1 &&
+        expr_multiply(pool, own[-1], *own) == packing.extent) {
+        reshape_dimensions(packer->graph, node, OP_INDEX, last - 1, 2, (Shape){1, &packing.extent});
+    } else if (!packing_serves(packing, *own) &&
+               expr_multiply(pool, halves[0], halves[1]) == *own) {
+        reshape_dimensions(packer->graph, node, OP_INDEX, last, 1, (Shape){2, halves});
+    }
+}
+
 static bool pack_contraction(void *context, Node *node) {
     const Packer *packer = context;
     Graph *graph = packer->graph;
     Choice choice = {0};
     merge_code_columns(graph, node);
+    if (packer->packings && pack_choose(packer, node, &choice)) {
+        match_columns(packer, node, &choice);
+        choice = (Choice){0};
+    }
     if (!pack_choose(packer, node, &choice)) {
         return true;
     }
@@ -130,7 +166,7 @@ static bool pack_contraction(void *context, Node *node) {
         pack_factors(packer, node, &choice);
     }
     if (choice.rows <= node->tile.rows && choice.reused) {
-        interleave_steps(graph, node, node->tile.columns / panel_columns(&choice));
+        interleave_steps(graph, node, most_streams(node, &choice));
     }
     return true;
 }
@@ -143,11 +179,13 @@ typedef struct {
 static bool note_packing(void *context, Node *node) {
     const PackingFinder *finder = context;
     Choice choice = {0};
+    merge_code_columns(finder->packer->graph, node);
     bool is_tiled = pack_choose(finder->packer, node, &choice);
     const Tensor *weight =
         is_tiled ? largest_weight(finder->packer->graph->pool, choice.right) : NULL;
     if (weight && choice.rows > finder->packings[weight->id].rows) {
-        finder->packings[weight->id] = (SharedPacking){choice.rows, choice.tile.columns};
+        finder->packings[weight->id] =
+            (SharedPacking){choice.rows, choice.tile.columns, node->domain.dims[choice.column]};
     }
     return true;
 }

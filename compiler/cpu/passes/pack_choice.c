@@ -97,7 +97,7 @@ static void choose_tile(const Packer *packer, const Node *node, Choice *choice) 
 }
 
 // Where some sizes are dynamic, the tile suits the static ones: a batch is often 1.
-static void find_rows(const Node *node, Choice *choice) {
+static void find_rows(ExprPool *pool, const Node *node, Choice *choice) {
     int64_t known = 1;
     choice->rows = 1;
     for (int i = 0; i < node->domain.rank; i++) {
@@ -105,7 +105,8 @@ static void find_rows(const Node *node, Choice *choice) {
         if (!(choice->right->indices >> i & 1)) {
             choice->row_dimensions |= 1U << i;
             choice->rows *= expr_estimate(extent);
-            known *= polynomial_divisor(extent);
+            known *= expr_estimate_is_close(pool, extent) ? expr_estimate(extent)
+                                                          : polynomial_divisor(extent);
         }
     }
     choice->fitted_rows = known >= MIN_FITTED_ROWS || known == choice->rows ? known : 0;
@@ -125,6 +126,12 @@ static bool is_loop_invariant(const Packer *packer, const Node *node, const Choi
         }
     }
     return expr_is_constant(shape_count(packer->graph->pool, node->steps));
+}
+
+bool packing_serves(SharedPacking packing, const Expr *extent) {
+    return packing.columns && (extent == packing.extent ||
+                               (polynomial_divisor(extent) % packing.columns == 0 &&
+                                polynomial_divisor(packing.extent) % packing.columns == 0));
 }
 
 const Tensor *largest_weight(ExprPool *pool, const Expr *factor) {
@@ -148,9 +155,10 @@ static Choice weigh(const Packer *packer, const Node *node, Choice choice) {
     ExprPool *pool = packer->graph->pool;
     const Expr *extent = node->domain.dims[choice.column];
     const Expr *column = expr_counter(pool, OP_INDEX, choice.column, extent);
-    find_rows(node, &choice);
+    find_rows(pool, node, &choice);
     const Tensor *weight = packer->packings ? largest_weight(pool, choice.right) : NULL;
-    int panel = weight ? packer->packings[weight->id].columns : 0;
+    SharedPacking packing = weight ? packer->packings[weight->id] : (SharedPacking){0};
+    int panel = packing_serves(packing, extent) ? packing.columns : 0;
     int lanes = machine_lanes(packer->machine, node);
     choice.shared_panel = panel % lanes == 0 && panel <= MAX_TILE_VECTORS * lanes ? panel : 0;
     choose_tile(packer, node, &choice);

@@ -6,7 +6,8 @@
 // How a weight is packed for the product that has the most rows, and so for the others too.
 typedef struct {
     int64_t rows;
-    int columns; // of a panel; 0 if each product chooses for itself
+    int columns;        // of a panel; 0 if each product chooses for itself
+    const Expr *extent; // of the dimension that is cut into panels
 } SharedPacking;
 
 typedef struct {
@@ -25,7 +26,7 @@ typedef struct {
     const Expr *left, *right;
     uint32_t row_dimensions;
     int64_t rows;
-    int64_t fitted_rows; // a static number that divides the rows, or 0
+    int64_t fitted_rows; // a static number that divides the rows, the typical number of a few, or 0
 
     Tile tile;
     int shared_panel; // if not 0, the columns of a panel, of which the tile may take several
@@ -39,6 +40,8 @@ typedef struct {
 // False if the node is no contraction, or runs better with no tile. `best` starts as {0}.
 bool pack_choose(const Packer *packer, const Node *node, Choice *best);
 
+// Whether columns of this extent, cut into such panels, lie in memory as the packing's do.
+bool packing_serves(SharedPacking packing, const Expr *extent);
 // The largest tensor that a factor reads. NULL if it reads anything but weights.
 const Tensor *largest_weight(ExprPool *pool, const Expr *factor);
 
