@@ -8,6 +8,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/integer.h"
+#include "compiler/backend.h"
 #include "compiler/import/import.h"
 #include "compiler/reference/reference.h"
 #include "compiler/variant.h"
@@ -25,7 +27,7 @@ static const char USAGE[] =
     "result it names the first pass after which the reference device gives one too.\n"
     "With --draw, each executable gets a schedule drawn among its alternatives.\n";
 
-enum { CALLS = 2 };
+enum { CALLS = 4, STATIC_CALLS = 2 };
 
 // The arguments of one call, and what the reference device makes of them.
 typedef struct {
@@ -118,7 +120,23 @@ static Status run_reference(Trial *trial, Graph *graph, const Call *call, Refere
                          *results, error);
 }
 
-// A static graph is called twice with the same inputs, and a dynamic one with two sizes.
+// The largest size, any other, one row, and a size at which a bucket of rows ends or starts.
+static int64_t size_of_call(Generator *generator, int number) {
+    if (number == 1) {
+        return chance(generator, 15) ? 0 : pick_size(generator, generator->dynamic_size);
+    }
+    if (number == 3) {
+        const RowBucket *bucket = (chance(generator, 50) ? CPU_PIPELINE : GPU_PIPELINE).row_buckets;
+        while (bucket[1].most_rows && bucket[1].most_rows < generator->dynamic_size &&
+               chance(generator, 70)) {
+            bucket++;
+        }
+        return smaller(bucket->most_rows + below(generator, 2), generator->dynamic_size);
+    }
+    return number == 2 ? 1 : generator->dynamic_size;
+}
+
+// A static graph is called twice with the same inputs, and a dynamic one with several sizes.
 static Status prepare_trial(Trial *trial, uint64_t seed, Error *error) {
     Generator *generator = &trial->generator;
     generate(generator, seed);
@@ -127,9 +145,7 @@ static Status prepare_trial(Trial *trial, uint64_t seed, Error *error) {
     TRY(import_graph(trial, &graph, error));
     for (int number = 0; number < (generator->dynamic_size ? CALLS : 1); number++) {
         Call *call = &trial->calls[number];
-        int64_t size =
-            number ? pick_size(generator, generator->dynamic_size) : generator->dynamic_size;
-        size = number && chance(generator, 15) ? 0 : size;
+        int64_t size = size_of_call(generator, number);
         call->arguments = NEW_ARRAY(&trial->arena, ReferenceTensor, generator->arguments.count);
         call->inputs = NEW_ARRAY(&trial->arena, ReferenceTensor, generator->arguments.count);
         for (int i = 0; i < generator->arguments.count; i++) {
@@ -224,7 +240,7 @@ static Status check_target(Trial *trial, const Target *target, Device *device, E
     }
     SCOPED(OpenProgram) program = NULL;
     TRY(program_open(device, &(ProgramParts){&shard.plan, variants, contents}, &program, error));
-    for (int i = 0; i < CALLS; i++) {
+    for (int i = 0; i < (trial->generator.dynamic_size ? CALLS : STATIC_CALLS); i++) {
         TRY(check_call(trial, device, program, &shard.plan, nth_call(trial, i), error));
     }
     return STATUS_OK;
