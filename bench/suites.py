@@ -6,7 +6,8 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from bench import export_jax, export_onnx
+from bench import export_jax, export_llama, export_onnx
+from bench.export_llama import LlamaCall
 from bench.export_onnx import HubModel
 from bench.measure import PEERS
 from bench.nets import matmul, others, standard, sweep
@@ -16,7 +17,7 @@ from bench.nets.layers import Program
 @dataclasses.dataclass(frozen=True)
 class Case:
     path: Path  # within the folder of models
-    source: Program | HubModel
+    source: Program | HubModel | LlamaCall
     original: "Case | None" = None  # whose model file this one runs, on other inputs
     static_twin: "Case | None" = None  # what the peers run in place of a symbolic module
 
@@ -59,6 +60,12 @@ def variations() -> list[Case]:
     return cases
 
 
+def quantized() -> list[Case]:
+    llamas = [Case(Path(name), call) for name, call in export_llama.CALLS.items()]
+    steps = [dataclasses.replace(case, original=llamas[0]) for case in llamas[1:]]
+    return [Case(Path("onnx_minilm_quantized"), export_onnx.QUANTIZED_MINILM), llamas[0], *steps]
+
+
 # IREE cannot compile the other two for Vulkan.
 IREE_VULKAN_MODELS = ("resnet50", "mobilenet_v2", "llama_step", "lstm")
 
@@ -66,9 +73,7 @@ SUITES = {
     "models": Suite([*MODELS.values()], headline=True),
     "variations": Suite(variations()),
     "avx2": Suite([*MODELS.values()], avx2=True),
-    "quantized": Suite(
-        [Case(Path("onnx_minilm_quantized"), export_onnx.QUANTIZED_MINILM)], ("ONNX Runtime",)
-    ),
+    "quantized": Suite(quantized(), ("ONNX Runtime",)),
     "vulkan": Suite([MODELS[name] for name in IREE_VULKAN_MODELS], ("IREE",), vulkan=True),
     "others": Suite([*cases_of("others", others.OTHERS).values()]),
     "matmul": Suite([*cases_of("matmul", matmul.MATMULS).values()], ("XLA",), 0.2),
@@ -88,6 +93,8 @@ def exported(case: Case, models: Path) -> Path:
     draft.mkdir(parents=True)
     if isinstance(case.source, Program):
         export_jax.export(case.source, draft)
+    elif isinstance(case.source, LlamaCall):
+        export_llama.export(case.source, original, draft)
     elif original:
         export_onnx.export_variation(case.source, original, draft)
     else:

@@ -1,4 +1,4 @@
-"""Small transformers with random weights, as ONNX files whose batch and lengths are all dynamic."""
+"""Transformers with random weights, as ONNX files whose batch and lengths are all dynamic."""
 
 import dataclasses
 import warnings
@@ -13,6 +13,7 @@ from bench.folder import Tensor
 
 POSITIONS = 4096
 HEAD = 64
+BLOCK = 32  # of 4-bit weights, which share a scale
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Widths:
     hidden: int
     layers: int
     vocabulary: int
+    heads_per_key: int = 2
 
     @property
     def heads(self) -> int:
@@ -28,7 +30,7 @@ class Widths:
 
     @property
     def key_heads(self) -> int:
-        return self.heads // 2
+        return self.heads // self.heads_per_key
 
 
 def cache_names(stem: str, widths: Widths) -> list[str]:
@@ -195,7 +197,7 @@ def write_llama(path: Path, widths: Widths) -> None:
     trace(Llama(), path, inputs, ["logits", *cache_names("present", widths)])
 
 
-def write_genai_llama(path: Path, widths: Widths) -> None:
+def write_genai_llama(path: Path, widths: Widths, quantized: bool = False) -> None:
     """In the fused ops of ONNX Runtime GenAI's builder. Only the last position gets logits."""
     generator = np.random.default_rng(0)
     width = widths.model
@@ -207,7 +209,7 @@ def write_genai_llama(path: Path, widths: Widths) -> None:
         return str(weights[-1].name)
 
     def node(op: str, *inputs: str, outputs: list[str] | None = None, **attributes: Any) -> str:
-        fused = op in ("GroupQueryAttention", "SkipSimplifiedLayerNormalization")
+        fused = op in ("GroupQueryAttention", "MatMulNBits", "SkipSimplifiedLayerNormalization")
         outputs = outputs or [f"t{len(nodes)}"]
         nodes.append(
             helper.make_node(op, inputs, outputs, domain="com.microsoft" * fused, **attributes)
@@ -215,6 +217,12 @@ def write_genai_llama(path: Path, widths: Widths) -> None:
         return outputs[0]
 
     def linear(x: str, depth: int, columns: int, outputs: list[str] | None = None) -> str:
+        if quantized:
+            halves = generator.integers(1, 16, (2, columns, depth // BLOCK, BLOCK // 2), np.uint8)
+            scales = generator.uniform(0.2, 0.3, columns * depth // BLOCK) * depth**-0.5
+            parts = weight(halves[0] | halves[1] << 4), weight(scales.astype(np.float32))
+            sizes = {"K": depth, "N": columns, "bits": 4, "block_size": BLOCK}
+            return node("MatMulNBits", x, *parts, outputs=outputs, accuracy_level=4, **sizes)
         matrix = generator.standard_normal((depth, columns), np.float32) * depth**-0.5
         return node("MatMul", x, weight(matrix), outputs=outputs)
 
@@ -261,4 +269,5 @@ def write_genai_llama(path: Path, widths: Widths) -> None:
     results += [port(name, real, ["batch", widths.key_heads, "total", HEAD]) for name in present]
     opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
     graph = helper.make_graph(nodes, "llama", inputs, results, weights)
-    onnx.save(helper.make_model(graph, ir_version=10, opset_imports=opsets), path)
+    model = helper.make_model(graph, ir_version=10, opset_imports=opsets)
+    onnx.save(model, path, save_as_external_data=quantized, location=f"{path.name}.data")

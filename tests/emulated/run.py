@@ -109,7 +109,8 @@ def may_use_vnni(case: Path) -> bool:
     """VNNI changes only the products of narrow integers."""
     dump = [CROFT, "dump", *cases.model_arguments(case), "--after=executables"]
     done = subprocess.run([*dump, f"--target={TARGETS[1]}"], capture_output=True, check=False)
-    return b"multiply i32" in done.stdout and bool(re.search(rb"binding u?i(8|16)", done.stdout))
+    multiplies_integers = re.search(rb"multiply i32|code i32", done.stdout)
+    return bool(multiplies_integers and re.search(rb"binding u?i(8|16)", done.stdout))
 
 
 def make_batches(options: argparse.Namespace) -> list[Batch]:
