@@ -14,6 +14,7 @@ static const NamedPass GENERAL_PASSES[] = {
     {"quantized", pass_quantized},
     {"half_products", pass_half_products},
     {"windows", pass_windows},
+    {"attention", pass_attention},
     {"layout", pass_layout},
     {"affine", pass_affine},
     {"fuse", pass_fuse},

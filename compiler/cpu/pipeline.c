@@ -1,13 +1,20 @@
 // How a CPU of any architecture is compiled for.
 #include "compiler/backend.h"
 #include "compiler/cpu/passes/passes.h"
+#include "compiler/passes/attention.h"
+
+static void pass_split_keys(Graph *graph, const Target *target) {
+    static const AttentionSplitting SPLITTING = {
+        .tile_queries = 64, .enough_tiles = 8, .least_keys = 512};
+    attention_split_keys(graph, target, &SPLITTING);
+}
 
 static const NamedPass PASSES[] = {
     {"winograd", pass_winograd},
     {"split", pass_split_for_threads},
     {"flatten", pass_flatten},
     {"in_place", pass_in_place},
-    {"attention", pass_attention_cpu},
+    {"split_keys", pass_split_keys},
     {"pack", pass_pack},
     {"vectors", pass_vectors},
     {"initializers", pass_initializers},

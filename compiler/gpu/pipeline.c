@@ -3,10 +3,20 @@
 
 #include "compiler/backend.h"
 #include "compiler/gpu/passes/passes.h"
+#include "compiler/gpu/schedule/attention.h"
 #include "compiler/gpu/schedule/contraction.h"
 #include "compiler/graph/fold.h"
+#include "compiler/passes/attention.h"
 
 enum { ENOUGH_ROWS = 128, SMALL_ROW_POINTS = 32768, ROW_POINTS = 1 << 19 };
+
+static void pass_split_keys(Graph *graph, const Target *target) {
+    static const AttentionSplitting SPLITTING = {.tile_queries = 16,
+                                                 .enough_tiles = 32,
+                                                 .least_keys = 256,
+                                                 .most_key_elements = GPU_KEY_ELEMENTS};
+    attention_split_keys(graph, target, &SPLITTING);
+}
 
 static const NamedPass PASSES[] = {
     {"specialize_products", pass_specialize_products},
@@ -18,7 +28,7 @@ static const NamedPass PASSES[] = {
     {"bindings", pass_bindings},
     {"in_place", pass_in_place},
     {"ordered_steps", pass_ordered_steps},
-    {"attention", pass_attention_gpu},
+    {"split_keys", pass_split_keys},
     {"split_k", pass_split_k},
     {"initializers", pass_initializers},
     {"group", pass_group},

@@ -7,7 +7,8 @@
 //     N = symbol index VALUE MIN MAX [TYPICAL]
 //     rows EXPR | for|while|if|end|let VALUE SYMBOL     (controls stand among the stages)
 //     compute|ordered|scatter TILE_ROWS TILE_COLUMNS TILE_BYTES ADDRESS GUARD     (starts a stage)
-//     domain EXPR... | steps EXPR... | fold INITIAL NEXT [ITEM] | reach EXPR | store TENSOR EXPR
+//     domain EXPR... | steps EXPR... | fold INITIAL NEXT [ITEM] | store TENSOR EXPR
+//     attention FEW_QUERIES QUERY KEY SCORE VALUE FIRST END SPAN     (makes the stage one)
 //     schedule RECORD
 #include "compiler/graph/executable.h"
 
@@ -16,6 +17,7 @@
 #include <string.h>
 
 #include "base/integer.h"
+#include "compiler/graph/attention.h"
 #include "compiler/graph/intern.h"
 
 static const char *const CONTROL_NAMES[] = {
@@ -110,8 +112,12 @@ static void print_stage(Printer *printer, const Node *stage) {
         print_line(printer, "fold", (const Expr *[]){fold->initial, fold->next, fold->item},
                    fold->item ? 3 : 2);
     }
-    if (stage->reach) {
-        print_line(printer, "reach", &stage->reach, 1);
+    if (stage->kind == NODE_ATTENTION) {
+        const Attention *terms = &stage->attention;
+        print_line(printer, arena_format(arena, "attention %d", terms->few_queries),
+                   (const Expr *[]){terms->query, terms->key, terms->score, terms->value,
+                                    terms->first, terms->end, terms->span},
+                   7);
     }
     for (int i = 0; i < stage->results.count; i++) {
         print_line(printer, arena_format(arena, "store %d", stage->results.items[i]->id),
@@ -246,6 +252,18 @@ static void parse_stage(Parser *parser, NodeKind kind, bool ordered) {
     parser->stage = stage;
 }
 
+static void parse_attention(Parser *parser, Node *stage) {
+    Attention *terms = &stage->attention;
+    stage->kind = NODE_ATTENTION;
+    terms->few_queries = parse_number(parser, 0, 1);
+    const Expr **slots[] = {&terms->query, &terms->key, &terms->score, &terms->value,
+                            &terms->first, &terms->end, &terms->span};
+    for (size_t i = 0; i < COUNT_OF(slots); i++) {
+        *slots[i] = parse_reference(parser);
+    }
+    parser->failed |= stage->domain.rank != ATTENTION_CHANNELS + 1 || stage->steps.rank != 2;
+}
+
 static void parse_stage_part(Parser *parser, Bytes word, Node *stage) {
     Arena *arena = parser->graph->arena;
     if (is_word(word, "domain")) {
@@ -257,8 +275,8 @@ static void parse_stage_part(Parser *parser, Bytes word, Node *stage) {
         fold.next = parse_reference(parser);
         fold.item = stage->ordered ? NULL : parse_reference(parser);
         PUSH(arena, &stage->folds, fold);
-    } else if (is_word(word, "reach")) {
-        stage->reach = parse_reference(parser);
+    } else if (is_word(word, "attention")) {
+        parse_attention(parser, stage);
     } else if (is_word(word, "store")) {
         PUSH(arena, &stage->results, parse_tensor_reference(parser));
         PUSH(arena, &stage->values, parse_reference(parser));

@@ -43,11 +43,15 @@ int64_t shape_estimate(Shape shape) {
 }
 
 int64_t node_estimate(const Node *node) {
+    if (node->kind == NODE_ATTENTION) {
+        return estimate_times(shape_estimate(node->domain),
+                              (Shape){1, (const Expr *[]){node->attention.span}});
+    }
     return estimate_times(shape_estimate(node->domain), node->steps);
 }
 
 bool node_is_kernel(const Node *node) {
-    return node->kind == NODE_COMPUTE || node->kind == NODE_SCATTER;
+    return node->kind == NODE_COMPUTE || node->kind == NODE_SCATTER || node->kind == NODE_ATTENTION;
 }
 
 const Expr *tensor_bytes(ExprPool *pool, const Tensor *tensor) {
@@ -185,7 +189,13 @@ void node_slots(Graph *graph, Node *node, ExprSlots *slots) {
         add_slot(graph, slots, position);
     }
     add_slot(graph, slots, &node->guard);
-    add_slot(graph, slots, &node->reach);
+    Attention *attention = &node->attention;
+    const Expr **terms[] = {&attention->query, &attention->key,   &attention->score,
+                            &attention->value, &attention->first, &attention->end,
+                            &attention->span};
+    for (size_t i = 0; node->kind == NODE_ATTENTION && i < COUNT_OF(terms); i++) {
+        add_slot(graph, slots, terms[i]);
+    }
 }
 
 // The parts of a node that had these expressions.

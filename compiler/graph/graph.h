@@ -62,6 +62,10 @@ typedef enum {
     // if `guard` holds and `position` is inside the results, the element there becomes values[N],
     // which sees the old elements as states. Different points of `domain` never meet.
     NODE_SCATTER,
+    // At each point of `domain`, sums values with the softmax of their keys' scores as weights, and
+    // result N is values[N], which sees the states of attention.h. It has two steps: the keys, and
+    // the depth along which a query and a key are multiplied.
+    NODE_ATTENTION,
     // Carries `operands` through blocks[1] for as long as blocks[0] yields true. Both blocks have a
     // parameter for each operand, and shapes do not change. A counted loop has no blocks[0]: it
     // runs `size` times (none if that is negative), with `symbol` counting from 0.
@@ -96,7 +100,17 @@ typedef struct {
     int depth;   // if not 0, the extent of a last step that one instruction multiplies and adds
 } Tile;
 
-enum { ATTENTION_STAGES = 5 };
+// The expressions of NODE_ATTENTION, all over its indices. The first four are f32.
+typedef struct {
+    const Expr *query; // over the depth too
+    const Expr *key;   // over both steps
+    const Expr *score; // over the keys, and item 0: the product of the query and the key
+    const Expr *value; // over the keys
+    // Only the keys from `first` and before `end` count. Others weigh nothing, or belong to another
+    // split of the keys. `span` is a size that no query's count is above.
+    const Expr *first, *end, *span;
+    bool few_queries; // the calls that run it have few, as a step of decoding has
+} Attention;
 
 struct Node {
     NodeKind kind;
@@ -114,9 +128,7 @@ struct Node {
     ExprList position;
     const Expr *guard;
     Tile tile;
-    // NULL, or in the first of attention's nodes on a CPU, an i32 over its rows: the keys from that
-    // one on weigh nothing, so a schedule that has all ATTENTION_STAGES may leave them out.
-    const Expr *reach;
+    Attention attention;
     // So many first dimensions of its results pick planes that are used side by side. Flattening
     // leaves gaps between those, so that they do not compete for one set of a cache.
     int plane_rank;
@@ -235,7 +247,7 @@ void node_substitute(Graph *graph, Node *node, Bindings bindings);
 TensorList node_inputs(Graph *graph, Node *node);
 // How many points a node visits, as expr_estimate sees it.
 int64_t node_estimate(const Node *node);
-bool node_is_kernel(const Node *node); // compute or scatter
+bool node_is_kernel(const Node *node); // compute, scatter or attention
 // A node in no block, with lists of its own and the same tensors.
 Node *node_copy(Graph *graph, const Node *node);
 

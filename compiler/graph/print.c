@@ -113,10 +113,11 @@ static void print_block(const Block *block, int indent, Buffer *text);
 
 static void print_heading(const Node *node, Buffer *text) {
     static const char *const KINDS[] = {
-        [NODE_INPUT] = "input",     [NODE_WEIGHT] = "weight", [NODE_COMPUTE] = "compute",
-        [NODE_SCATTER] = "scatter", [NODE_WHILE] = "while",   [NODE_CASE] = "case",
-        [NODE_SIZE] = "size",       [NODE_ASSERT] = "assert", [NODE_CHECK] = "check",
-        [NODE_SEED] = "seed",       [NODE_ALIAS] = "alias",   [NODE_REUSE] = "reuse",
+        [NODE_INPUT] = "input",     [NODE_WEIGHT] = "weight",       [NODE_COMPUTE] = "compute",
+        [NODE_SCATTER] = "scatter", [NODE_WHILE] = "while",         [NODE_CASE] = "case",
+        [NODE_SIZE] = "size",       [NODE_ASSERT] = "assert",       [NODE_CHECK] = "check",
+        [NODE_SEED] = "seed",       [NODE_ATTENTION] = "attention", [NODE_ALIAS] = "alias",
+        [NODE_REUSE] = "reuse",
     };
     print_tensors(&node->results, true, text);
     buffer_format(text, "%s%s%s", node->results.count ? " = " : "", KINDS[node->kind],
@@ -125,7 +126,7 @@ static void print_heading(const Node *node, Buffer *text) {
     if (node->name) {
         buffer_format(text, " \"%s\"", node->name);
     }
-    if (node->kind == NODE_COMPUTE || node->kind == NODE_SCATTER) {
+    if (node_is_kernel(node)) {
         print_exprs(" over ", node->domain.dims, node->domain.rank, text);
     }
     if (node->steps.rank) {
@@ -147,13 +148,18 @@ static void print_node(const Node *node, int indent, Buffer *text) {
         print_field("item", fold->item, indent, text);
         print_field("next", fold->next, indent, text);
     }
+    print_field("query", node->attention.query, indent, text);
+    print_field("key", node->attention.key, indent, text);
+    print_field("score", node->attention.score, indent, text);
+    print_field("weighs", node->attention.value, indent, text);
+    print_field("first key", node->attention.first, indent, text);
+    print_field("end of keys", node->attention.end, indent, text);
     FOR_EACH (value, node->values) {
         print_field("value", *value, indent, text);
     }
     FOR_EACH (position, node->position) {
         print_field("at", *position, indent, text);
     }
-    print_field("reach", node->reach, indent, text);
     print_field("if", node->guard && !expr_is(node->guard, 1) ? node->guard : NULL, indent, text);
     print_field("size", node->size, indent, text);
     print_field("defines", node->symbol, indent, text);

@@ -1,5 +1,5 @@
 // graph_verify: holds a graph to the rules of graph.h.
-#include "compiler/graph/graph.h"
+#include "compiler/graph/attention.h"
 
 typedef struct {
     Graph *graph;
@@ -43,6 +43,11 @@ static void verify_leaf(Verifier *verifier, const Node *node, const Expr *expr) 
                 expr->value < node->results.count &&
                     node->results.items[expr->value]->type == expr->type,
                 "a state does not match a result");
+    } else if ((expr->op == OP_STATE || expr->op == OP_ITEM) && node->kind == NODE_ATTENTION) {
+        require(verifier,
+                expr->value <= (expr->op == OP_STATE ? ATTENTION_MAXIMUM : 0) &&
+                    expr->type == ELEMENT_F32,
+                "a state or item is none of attention's");
     } else if (expr->op == OP_STATE || expr->op == OP_ITEM) {
         require(verifier,
                 expr->value < node->folds.count &&
@@ -61,9 +66,11 @@ static void verify_kernel_node(Verifier *verifier, const Node *node) {
         require(verifier, value->type == result->type, "a value has the wrong type");
         require(verifier, result->type != ELEMENT_INDEX, "a tensor holds index");
         require(verifier, node->kind == NODE_SCATTER || !value->steps, "a value uses a step");
-        require(verifier, node->kind == NODE_COMPUTE || node->operands.count == node->results.count,
+        require(verifier, node->kind != NODE_SCATTER || node->operands.count == node->results.count,
                 "operands do not match results");
     }
+    require(verifier, node->kind != NODE_ATTENTION || (node->steps.rank == 2 && !node->folds.count),
+            "attention has other steps than its keys and their depth");
     FOR_EACH (fold, node->folds) {
         require(verifier, fold->initial->type == fold->next->type && !fold->initial->steps,
                 "a fold starts wrongly");
@@ -95,7 +102,7 @@ static void verify_node(Verifier *verifier, Node *node) {
         require(verifier, !(*part)->tensor || verifier->defined[(*part)->tensor->id],
                 "a tensor is read out of its scope");
     }
-    if (node->kind == NODE_COMPUTE || node->kind == NODE_SCATTER) {
+    if (node_is_kernel(node)) {
         verify_kernel_node(verifier, node);
     }
     FOR_EACH (block, node->blocks) {

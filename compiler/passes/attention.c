@@ -1,44 +1,173 @@
+// Replaces attention in plain ops by one NODE_ATTENTION, which has no tensor of scores.
 #include "compiler/passes/attention.h"
 
-Node *attention_scoring(Graph *graph, const Attention *attention) {
-    ExprPool *pool = graph->pool;
-    Bindings moved = {attention->indices};
-    Node *scoring = node_copy(graph, attention->scoring);
-    scoring->domain = attention->scored;
-    scoring->results.count = scoring->values.count = 0;
-    Fold *fold = &scoring->folds.items[0];
-    fold->initial = expr_substitute(pool, attention->initial, moved);
-    fold->item =
-        expr_substitute(pool, expr_multiply(pool, attention->queries, attention->keys), moved);
-    scoring->position.items[0] =
-        shape_address(pool, scoring->domain, shape_counters(pool, OP_INDEX, scoring->domain));
-    scoring->guard = expr_boolean(pool, true);
-    node_add_value(graph, scoring, expr_substitute(pool, attention->score, moved));
-    return scoring;
+enum { MOST_FACTOR_COST = 8, MOST_FACTOR_MAPS = 4 };
+
+typedef struct {
+    AttentionFinder finder;
+    const Target *target;
+    const Expr **sole_reads; // by tensor id: how its one reader reads it, or NULL
+    bool changed;
+} Fuser;
+
+static bool varies_along(const Expr *expr, uint32_t indices, uint32_t steps) {
+    return (expr->indices & indices) || (expr->steps & steps);
 }
 
-Node *attention_mixing(Graph *graph, const Attention *attention, const Expr *sum,
-                       const Expr *weight) {
-    ExprPool *pool = graph->pool;
-    Node *mixing = node_copy(graph, attention->mixing);
-    replace_dimensions(graph, mixing, OP_INDEX, attention->mixed, attention->indices);
-    const Expr *zero = expr_float(pool, ELEMENT_F32, 0);
-    const Expr *mean = expr_divide(pool, sum, weight);
-    const Expr *counts = attention->clears_nan
-                             ? expr_less(pool, zero, weight)
-                             : expr_less(pool, expr_size(pool, 0), mixing->steps.dims[0]);
-    const Expr *state =
-        expr_add(pool, mixing->folds.items[0].initial, expr_select(pool, counts, mean, zero));
-    FOR_EACH (value, mixing->values) {
-        *value = expr_substitute(pool, *value, (Bindings){.states = &state});
+// The one read in `expr` that varies along a row of a factor, or NULL.
+static const Expr *row_read(ExprPool *pool, const Expr *expr, uint32_t indices, uint32_t steps) {
+    ExprList parts = {0};
+    expr_list_parts(pool, &expr, 1, &parts);
+    const Expr *found = NULL;
+    FOR_EACH (part, parts) {
+        if ((*part)->tensor && varies_along(*part, indices, steps)) {
+            if (found) {
+                return NULL;
+            }
+            found = *part;
+        }
     }
-    return mixing;
+    return expr_cost(&parts) <= MOST_FACTOR_COST ? found : NULL;
 }
 
-const Expr *attention_step_load(Graph *graph, const Attention *attention, Tensor *tensor) {
-    ExprPool *pool = graph->pool;
-    const Expr **point = shape_counters(pool, OP_INDEX, attention->scored);
-    point[ATTENTION_LAST] = expr_counter(pool, OP_STEP, 0, attention->scored.dims[ATTENTION_LAST]);
-    return expr_load(pool, tensor, shape_address(pool, attention->scored, point),
-                     expr_boolean(pool, true));
+// Takes in the maps that only scale or clear a factor, so that a KV cache is read where it lies.
+static const Expr *inline_factor(ExprPool *pool, const Expr *factor, uint32_t indices,
+                                 uint32_t steps) {
+    const Expr *read = row_read(pool, factor, indices, steps);
+    for (int maps = 0; read && maps < MOST_FACTOR_MAPS; maps++) {
+        const Expr *value = attention_read_through(pool, read);
+        const Expr *deeper = value ? expr_replace(pool, factor, read, value) : NULL;
+        const Expr *source = value ? row_read(pool, deeper, indices, steps) : NULL;
+        // A padding's test would be made for each element, and a rounding halves what is read.
+        if (!source || source->tensor->shape.rank == 0 ||
+            (value->op == OP_SELECT && varies_along(value->operands[0], indices, steps)) ||
+            element_info(source->type)->bytes > element_info(read->type)->bytes) {
+            break;
+        }
+        factor = deeper;
+        read = source;
+    }
+    return factor;
+}
+
+static uint32_t channel_dimensions(const Attention *attention) {
+    return ~(attention->query->indices | attention->key->indices | attention->score->indices);
+}
+
+static void inline_factors(Graph *graph, Node *node) {
+    Attention *attention = &node->attention;
+    uint32_t depth = 1U << ATTENTION_DEPTH;
+    attention->query = inline_factor(graph->pool, attention->query, 0, depth);
+    attention->key = inline_factor(graph->pool, attention->key, 0, depth);
+    attention->value =
+        inline_factor(graph->pool, attention->value, channel_dimensions(attention), 0);
+}
+
+// Keeps a change to the node only if the target can bind all that it then touches.
+static void improve(const Fuser *fuser, Node *node, void (*change)(Graph *graph, Node *node)) {
+    Graph *graph = fuser->finder.graph;
+    Node *trial = node_copy(graph, node);
+    change(graph, trial);
+    if (attention_fits(graph, fuser->target, trial)) {
+        node->attention = trial->attention;
+    }
+}
+
+// The results are stored in the order in which their reader goes through them, with the channels
+// last. The old results become views.
+static void store_results(const Fuser *fuser, Node *node, TensorList old) {
+    Graph *graph = fuser->finder.graph;
+    const Expr *read = fuser->sole_reads[old.items[0]->id];
+    int64_t keys[MAX_LOOPS];
+    for (int i = 0; i < node->domain.rank; i++) {
+        const Expr *at = read ? read->operands[i] : NULL;
+        uint64_t counters = at ? (uint64_t)at->steps << MAX_LOOPS | at->indices : 0;
+        keys[i] = counters ? 64 - __builtin_clzll(counters) : 0;
+        keys[i] = channel_dimensions(&node->attention) >> i & 1 ? INT64_MAX : keys[i];
+    }
+    const Expr **indices = shape_counters(graph->pool, OP_INDEX, node->domain);
+    int order[MAX_LOOPS];
+    sort_dimensions(graph, node, OP_INDEX, keys, order);
+    const Expr *position[MAX_LOOPS];
+    for (int i = 0; i < node->domain.rank; i++) {
+        position[i] = indices[order[i]];
+    }
+    PUSH(graph->arena, &graph->block->nodes, node);
+    FOR_EACH (result, old) {
+        Tensor *stored = node_add_result(graph, node, (*result)->type, node->domain);
+        graph_define(graph, *result, expr_read(graph->pool, stored, position));
+    }
+}
+
+static bool fuse_if_attention(void *context, Node *node) {
+    Fuser *fuser = context;
+    Graph *graph = fuser->finder.graph;
+    Node *fused = node->fixed ? NULL : attention_match(&fuser->finder, node);
+    // Between two products with weights, a softmax is no wider than a layer, and packing gains.
+    if (!fused || !attention_fits(graph, fuser->target, fused) ||
+        (expr_is_fixed(graph->pool, fused->attention.key) &&
+         expr_is_fixed(graph->pool, fused->attention.value))) {
+        return true;
+    }
+    improve(fuser, fused, attention_inline_masks);
+    improve(fuser, fused, inline_factors);
+    improve(fuser, fused, attention_bound_keys);
+    store_results(fuser, fused, node->results);
+    fuser->changed = true;
+    return false;
+}
+
+static bool note_reads(void *context, Node *node) {
+    const Fuser *fuser = context;
+    ExprList parts = node_parts(fuser->finder.graph, node);
+    FOR_EACH (part, parts) {
+        if ((*part)->tensor && fuser->finder.readers[(*part)->tensor->id] == 1) {
+            fuser->sole_reads[(*part)->tensor->id] = *part;
+        }
+    }
+    return true;
+}
+
+// A block's checks hold in the blocks inside it.
+static void fuse_block(Fuser *fuser, Block *block) {
+    Graph *graph = fuser->finder.graph;
+    int outer = fuser->finder.equalities.count;
+    Block old = *block;
+    block->nodes = (__typeof__(block->nodes)){0};
+    FOR_EACH (each, old.nodes) {
+        Node *node = *each;
+        if (node->kind == NODE_ASSERT && node->guard->op == OP_EQUAL) {
+            PUSH(graph->arena, &fuser->finder.equalities, node->guard);
+        }
+        FOR_EACH (inner, node->blocks) {
+            if (*inner) {
+                fuse_block(fuser, *inner);
+            }
+        }
+        graph->block = block;
+        graph->location = node->location;
+        if (fuse_if_attention(fuser, node)) {
+            PUSH(graph->arena, &block->nodes, node);
+        }
+    }
+    fuser->finder.equalities.count = outer;
+}
+
+bool attention_fits(Graph *graph, const Target *target, Node *node) {
+    return !target->bindings ||
+           node_inputs(graph, node).count + node->values.count <= target->bindings;
+}
+
+void pass_attention(Graph *graph, const Target *target) {
+    mark_fixed_nodes(graph);
+    Fuser fuser = {{graph, count_readers(graph)},
+                   target,
+                   NEW_ARRAY(graph->arena, const Expr *, graph->tensor_count)};
+    visit_nodes(graph, note_reads, &fuser);
+    fuse_block(&fuser, &graph->body);
+    graph->block = &graph->body;
+    if (fuser.changed) {
+        remove_dead_nodes(graph);
+        pass_simplify(graph, target);
+    }
 }

@@ -1,35 +1,39 @@
-// Attention is a contraction that scores keys for each query, a softmax of the scores, and a
-// contraction that mixes values with those weights. Each kind of device rebuilds it in its own way.
+// What the files of pass_attention share. In plain ops, attention is a contraction that scores keys
+// for each query, a softmax of the scores, and a contraction that sums values with those weights.
 #pragma once
 
-#include "compiler/gpu/schedule/attention.h"
+#include "compiler/graph/attention.h"
 #include "compiler/passes/passes.h"
 
-// The first contraction's parts are over the second one's indices, and one more for the key.
+// What the matcher knows of the graph as it was before the pass.
 typedef struct {
-    Node *mixing;
-    const Expr *key, *value;
-    const Tensor *shares, *powers; // the softmax, and the exponentials that it divides
-    bool clears_nan; // a row whose softmax is NaN weighs nothing, as in PyTorch's exports
-    const Node *scoring;
-    const Expr *score; // over its state
-    const Expr *initial, *queries, *keys;
+    Graph *graph;
+    const int *readers;  // as count_readers gives them
+    ExprList equalities; // of sizes, which the call has checked by now
+} AttentionFinder;
 
-    // The new nodes' domains, as AttentionDimension numbers them, and the old indices over those.
-    Shape scored, mixed;
-    const Expr *indices[MAX_LOOPS];
-} Attention;
+// If `node` is the second contraction, returns a NODE_ATTENTION with the same domain and values. It
+// is in no block, and has no results. NULL too if anything else needs the scores or the weights.
+Node *attention_match(const AttentionFinder *finder, Node *node);
 
-// Whether `node` is the second contraction.
-bool attention_find(Graph *graph, Node *node, Attention *attention);
-// These two make nodes in no block. The second leaves its caller to replace the fold: it takes
-// `sum` as the values summed with their weights, and `weight` as the sum of those.
-Node *attention_scoring(Graph *graph, const Attention *attention);
-Node *attention_mixing(Graph *graph, const Attention *attention, const Expr *sum,
-                       const Expr *weight);
-// The load of a score or a weight that the mixing node takes at each step.
-const Expr *attention_step_load(Graph *graph, const Attention *attention, Tensor *tensor);
+// Makes the score work out the masks and biases that would take memory for each query and key.
+void attention_inline_masks(Graph *graph, Node *node);
+// If the score masks keys, sets `first` and `end`, and adds any nodes that those need.
+void attention_bound_keys(Graph *graph, Node *node);
 
-// Each replaces the second contraction, if that gains. What else uses the old nodes keeps them.
-void attention_rebuild_for_cpu(Graph *graph, const Attention *attention);
-void attention_rebuild_for_gpu(Graph *graph, const Target *target, const Attention *attention);
+// What a read of a map's result stands for. NULL if it is anything else.
+const Expr *attention_read_through(ExprPool *pool, const Expr *read);
+// Whether the target can bind all that the node reads, and a result for each of its values.
+bool attention_fits(Graph *graph, const Target *target, Node *node);
+
+// When a device shares out the keys as well as the queries. No choice depends on its threads.
+typedef struct {
+    int64_t tile_queries, enough_tiles; // with fewer tiles of that many queries, keys are split
+    int64_t least_keys;                 // of a split
+    // If not 0, a kernel may take this many keys times depth, and more are split in any case.
+    int64_t most_key_elements;
+} AttentionSplitting;
+
+// For a flattened graph. Gives each NODE_ATTENTION the dimensions that AttentionDimension names,
+// and splits its keys where that is needed.
+void attention_split_keys(Graph *graph, const Target *target, const AttentionSplitting *splitting);

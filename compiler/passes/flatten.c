@@ -118,6 +118,9 @@ static bool flatten_node(void *context, Node *node) {
     flattener->rewriter = expr_rewriter(graph->pool, flatten_read, flattener);
     node_rewrite(graph, node, &flattener->rewriter);
     flatten_stores(graph, node);
+    if (node->kind == NODE_ATTENTION) {
+        return true; // attention_split_keys arranges its dimensions
+    }
     normalize_dimensions(graph, node);
     Tensor *copied = copied_tensor(graph->pool, node);
     flattener->originals[node->results.items[0]->id] = copied;

@@ -281,7 +281,11 @@ static void decide_block(Fuser *fuser, const Block *block) {
     for (int i = block->nodes.count - 1; i >= 0; i--) {
         Node *node = block->nodes.items[i];
         mark_shared(fuser, &node->operands);
-        if (node_is_kernel(node)) {
+        if (node->kind == NODE_ATTENTION) {
+            // It has taken in all that it gains by.
+            TensorList inputs = node_inputs(fuser->graph, node);
+            mark_shared(fuser, &inputs);
+        } else if (node_is_kernel(node)) {
             decide(fuser, block, node);
         }
         FOR_EACH (inner, node->blocks) {

@@ -297,10 +297,6 @@ static void group_block(const Grouper *grouper, const Block *block) {
     Group group = {0};
     for (int i = 0; i < block->nodes.count; i++) {
         Node *node = block->nodes.items[i];
-        if (node->joined || (i + 1 < block->nodes.count && block->nodes.items[i + 1]->joined)) {
-            close_group(graph, &group); // attention is whole already
-            continue;
-        }
         bool connected = reads_group(graph, &group, node);
         if (connected && try_to_join(grouper, &group, node)) {
             continue;

@@ -22,6 +22,8 @@ Pass pass_quantized;
 Pass pass_half_products;
 // Folds wide pooling windows in several passes.
 Pass pass_windows;
+// Makes one node of attention, however plain ops spell it, so that its scores are never stored.
+Pass pass_attention;
 // Stores tensors in the order that their products with weights run best in.
 Pass pass_layout;
 // Works out the scale and shift of a batch norm ahead.

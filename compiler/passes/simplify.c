@@ -234,7 +234,9 @@ static void simplify_node(Simplifier *simplifier, Node *node) {
         Inliner inliner = {simplifier};
         inliner.rewriter = expr_rewriter(graph->pool, inline_view, &inliner);
         node_rewrite(graph, node, &inliner.rewriter);
-        drop_unit_dimensions(graph, node, OP_STEP);
+        if (node->kind != NODE_ATTENTION) {
+            drop_unit_dimensions(graph, node, OP_STEP);
+        }
     }
     if (node->kind == NODE_COMPUTE) {
         simplify_compute(simplifier, node);

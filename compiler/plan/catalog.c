@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "base/integer.h"
-#include "compiler/gpu/schedule/attention.h"
+#include "compiler/graph/attention.h"
 #include "compiler/graph/fold.h"
 
 static const char *kind_name(const Executable *executable, const Node *stage) {
@@ -12,7 +12,10 @@ static const char *kind_name(const Executable *executable, const Node *stage) {
         return "loop";
     }
     if (executable->graph->body.nodes.count > 1) {
-        return attention_has_form(executable) ? "attention" : "rows";
+        return "rows";
+    }
+    if (stage->kind == NODE_ATTENTION) {
+        return stage->attention.few_queries ? "decode" : "attention";
     }
     if (stage->kind == NODE_SCATTER) {
         return "scatter";
@@ -53,7 +56,16 @@ static void add_stage_figures(const Executable *executable, Node *stage, PlanExe
     const Expr *factors[2];
     ExprList parts = node_parts(executable->graph, stage);
     figures->cost += expr_cost(&parts) + (stage->tile.rows ? 100 : 10);
-    figures->flops += node_estimate(stage) * (fold_factors(stage, factors) ? 2 : 1);
+    int64_t points = node_estimate(stage);
+    if (stage->kind == NODE_ATTENTION) {
+        // Two products, which masks may cut short.
+        int64_t scores = points / larger(expr_estimate(stage->domain.dims[ATTENTION_CHANNELS]), 1);
+        figures->cost += 200;
+        figures->flops +=
+            2 * (points + (scores * expr_estimate(stage->steps.dims[ATTENTION_DEPTH])));
+    } else {
+        figures->flops += points * (fold_factors(stage, factors) ? 2 : 1);
+    }
 }
 
 // No more of a tensor is counted than the executable has points to touch it from.

@@ -345,6 +345,7 @@ static Status emit_nodes(Emitter *emitter, Node *const *nodes, int count) {
         break;
     case NODE_COMPUTE:
     case NODE_SCATTER:
+    case NODE_ATTENTION:
         return emit_dispatch(emitter, nodes, count, (Controls){0});
     case NODE_WHILE:
         return emit_loop(emitter, node, moves);

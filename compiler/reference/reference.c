@@ -337,6 +337,8 @@ static Status run_task(Machine *machine, const Task *task) {
         break;
     case NODE_WEIGHT:
         return run_weight(machine, node);
+    case NODE_ATTENTION: // only passes make it
+        break;
     case NODE_COMPUTE:
     case NODE_SCATTER:
         return run_tape(machine, task);

@@ -112,58 +112,6 @@ def test_channels_first_is_transposed_only_at_the_ends(croft):
 
 
 @pytest.mark.parametrize(
-    ("length", "declared"), [(128, 128), (101, 101), (601, 601), (1, "?"), (17, "?"), (150, "?")]
-)
-def test_attention_keeps_its_scores_inside_one_kernel(croft, length, declared):
-    network = Network()
-    q, k, v = (network.input(network.numbers(8, length, 24), (8, declared, 24)) for _ in range(3))
-    batch = "batching_dims = [0] x [0], contracting_dims = [2] x"
-    scores = network.dot(q, k, f"{batch} [2]", (8, declared, declared))
-    kernels = croft.check(network, network.dot(network.softmax(scores), v, f"{batch} [1]", q.shape))
-    assert [name[:4] for name in kernels if not name.startswith("pack")] == ["rows"]
-
-
-def masked_attention(network, length, declared, keep):
-    """Three heads share each of four heads of keys. `keep` masks the scores."""
-    q = network.input(network.numbers(4, length, 3, 24), (4, declared, 3, 24))
-    k, v = (network.input(network.numbers(4, length, 24), (4, declared, 24)) for _ in range(2))
-    batch = "batching_dims = [0] x [0], contracting_dims = [3] x"
-    scores = keep(network.dot(q, k, f"{batch} [2]", (4, declared, 3, declared)))
-    return network.dot(network.softmax(scores), v, f"{batch} [1]", q.shape)
-
-
-@pytest.mark.parametrize("length", [64, 128, 203, 563])
-def test_causal_attention_leaves_out_the_keys_ahead(croft, length):
-    network = Network()
-
-    def keep(scores):
-        query, key = (network.emit(f"iota dim = {n} : RESULT", scores.shape, "i32") for n in (1, 3))
-        seen = network.operation("compare LE,", [key, query], "", scores.shape, "i1")
-        lowest = network.spread(network.weight(np.float32(-1e30)), [], scores)
-        return network.operation("select", [seen, scores, lowest], "", scores.shape)
-
-    kernels = croft.check(network, masked_attention(network, length, length, keep))
-    assert [name[:4] for name in kernels if not name.startswith("pack")] == ["rows"]
-    assert "reach" in croft.call("dump", croft.model, "--target=x86-64-v3", "--after=group")
-
-
-@pytest.mark.parametrize(("length", "declared"), [(150, 150), (150, "?"), (3, "?")])
-def test_a_mask_from_data_may_have_gaps_and_rows_with_no_key(croft, length, declared):
-    network = Network()
-    ends = network.random.integers(1, length + 1, (length, 1)) // 2
-    ends[: length // 2], ends[-1] = 2, 0
-    seen = (np.arange(length) < ends) & (network.numbers(length, length) < 1)
-    mask = np.where(seen, network.numbers(*seen.shape), np.finfo(np.float32).min)
-
-    def keep(scores):
-        given = network.input(mask, (declared, declared))
-        return network.map("add", scores, network.spread(given, [1, 3], scores))
-
-    croft.check(network, masked_attention(network, length, declared, keep))
-    assert "reach" in croft.call("dump", croft.model, "--target=x86-64-v3", "--after=group")
-
-
-@pytest.mark.parametrize(
     ("rows", "declared"), [(1, 1), (5, 5), (131, 131), (1, "?"), (7, "?"), (263, "?")]
 )
 def test_weights_are_packed_once_and_long_sums_run_in_parts(croft, rows, declared):

@@ -95,7 +95,7 @@ def test_attention_over_more_keys_than_an_invocation_may_take(vulkan):
     result = vulkan.run(attention(1, 16, "?", 8, 8, False), q, k, k, mask)
     shares = np.exp((q[0] @ k[0].T).astype(np.float64))
     np.testing.assert_allclose(result[0], shares / shares.sum(1, keepdims=True) @ k[0], 1e-3, 1e-3)
-    assert vulkan.dispatches().count("reduce") > 1
+    assert vulkan.dispatches()[-2:] == ["attention", "reduce"]
 
 
 def test_a_target_with_fewer_bindings_and_invocations_demands_no_more(vulkan):

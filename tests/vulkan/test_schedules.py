@@ -117,7 +117,7 @@ def softmax(scores):
         (3, 37, 203, 20, 70, False, "vulkan"),
         (130, 65, 70, 8, 32, False, ROOMY),
         (2, 19, 150, 16, 16, True, ROOMY),
-        (32, 16, 2048, 16, 16, False, ROOMY),  # alone, its second product would be cut in pieces
+        (32, 16, 2048, 16, 16, False, ROOMY),
     ],
 )
 def test_attention_is_one_kernel_and_keeps_what_masks_mean(
@@ -131,7 +131,9 @@ def test_attention_is_one_kernel_and_keeps_what_masks_mean(
     expected = (np.nan_to_num(shares) if exported else shares) @ v
     text = attention(heads, queries, "?" if exported else keys, depth, channels, exported)
     np.testing.assert_allclose(vulkan.run(text, q, k, v, mask, target=target), expected, 1e-5, 1e-5)
-    assert vulkan.dispatches() == ["attention"]
+    # Besides it, small kernels find where the mask's rows end, and combine splits of the keys.
+    assert vulkan.dispatches().count("attention") == 1
+    assert "contraction" not in vulkan.dispatches()
 
 
 @pytest.mark.parametrize("target", ["vulkan", "vulkan+software"])

@@ -7,8 +7,6 @@
 Pass pass_winograd;
 // Splits long reductions with few results, so that every thread has work.
 Pass pass_split_for_threads;
-// Rebuilds attention so that it can be one executable, with no matrix of scores.
-Pass pass_attention_cpu;
 // Chooses each contraction's register tile, and lays its operands out for it.
 Pass pass_pack;
 // Turns weights and splits reductions, so that the other nodes load whole vectors.

@@ -1,4 +1,5 @@
 // Plans an executable by its kind, and cuts it into tiles for the threads.
+#include "compiler/cpu/schedule/attention.h"
 #include "compiler/cpu/schedule/concatenation.h"
 #include "compiler/cpu/schedule/rows.h"
 #include "compiler/cpu/schedule/whole_loop.h"
@@ -93,6 +94,9 @@ Schedule cpu_schedule(const Executable *executable, const Target *target, Choose
         graph->body.nodes.count == 1 ? concatenation_split(graph, stage) : (NodeList){0};
     if (maps.count) {
         return plan_concatenation(graph, machine, maps, chooser);
+    }
+    if (stage->kind == NODE_ATTENTION) {
+        return cpu_attention_schedule(executable, machine, chooser);
     }
     CpuPlan *plan = NEW(graph->arena, CpuPlan);
     Launch launch = {.scratch_bytes = expr_size(pool, 0)};

@@ -38,6 +38,8 @@ void nest_emit(Lowering *lowering, const Nest *nest, const Tiling *tiling, const
 // The blocks, from the position of their first point.
 void nest_emit_reduction(Lowering *lowering, const Nest *nest, const Expr **origin);
 void nest_emit_transposition(Lowering *lowering, const Nest *nest, const Expr **origin);
+// Transposes as many vectors as each has lanes, in place.
+void transpose_vectors(Kernel *kernel, Value *vectors, int lanes);
 // A copy of `indices` in which `offset` is added to one of them.
 const Expr **nest_shifted(Lowering *lowering, const Node *stage, const Expr *const *indices,
                           int dimension, const Expr *offset);

@@ -196,61 +196,6 @@ static void plan_ranges(Planner *planner) {
         (RowRange){bundle, expr_symbol(pool, number + 3, 0, extent->max), expr_size(pool, bundle)};
 }
 
-// The keys are the last dimension of the scores and the weights, and the steps of the other stages.
-static Op key_loop(int attention_stage) {
-    return attention_stage == 0 || attention_stage == 2 ? OP_INDEX : OP_STEP;
-}
-
-static bool runs_over_keys(const Node *stage, Op loop, const Expr *keys) {
-    return loop == OP_INDEX ? stage->domain.rank == 3 && stage->domain.dims[2] == keys
-                            : stage->steps.rank == 1 && stage->steps.dims[0] == keys;
-}
-
-// The number of the stage that starts a whole attention with a reach, or -1.
-static int find_masked_attention(const Executable *executable) {
-    Node **stages = executable->graph->body.nodes.items;
-    for (int first = 0; first + ATTENTION_STAGES <= executable->graph->body.nodes.count; first++) {
-        const Node *scoring = stages[first];
-        const Expr *keys = scoring->domain.dims[scoring->domain.rank - 1];
-        bool whole = scoring->reach && scoring->tile.rows;
-        for (int i = 0; whole && i < ATTENTION_STAGES; i++) {
-            const Node *stage = stages[first + i];
-            whole = runs_over_keys(stage, key_loop(i), keys) &&
-                    (i == ATTENTION_STAGES - 1 || is_local(executable, stage->results.items[0]));
-        }
-        if (whole) {
-            return first;
-        }
-    }
-    return -1;
-}
-
-// Stops stage `number` of an attention at the keys that the batch needs.
-static void leave_keys_out(Planner *planner, Node *stage, int number) {
-    Graph *graph = planner->executable->graph;
-    ExprPool *pool = graph->pool;
-    Rows *rows = planner->rows;
-    Op op = key_loop(number);
-    Shape shape = op == OP_INDEX ? stage->domain : stage->steps;
-    const Expr *keys = shape.dims[shape.rank - 1];
-    if (number == 0) {
-        rows->scoring = node_copy(graph, stage);
-        // Whole blocks of the weights' sum, so that a row rounds alike in any batch.
-        int64_t block =
-            (int64_t)planner->machine->additions * machine_lanes(planner->machine, stage);
-        rows->run_keys = round_up(stage->tile.columns, block);
-        rows->kept_runs = expr_symbol(pool, planner->executable->scalar_count + 4, 1,
-                                      larger(ceil_divide(keys->max, rows->run_keys), 1));
-    }
-    shape = shape_of(graph, shape.rank, shape.dims);
-    shape.dims[shape.rank - 1] =
-        expr_minimum(pool, expr_times(pool, rows->kept_runs, rows->run_keys), keys);
-    *(op == OP_INDEX ? &stage->domain : &stage->steps) = shape;
-    const Expr **counters = shape_counters(pool, op, shape);
-    node_substitute(graph, stage,
-                    op == OP_INDEX ? (Bindings){counters} : (Bindings){.steps = counters});
-}
-
 static void plan_scratch(const Planner *planner, int64_t sum_bytes) {
     const Executable *executable = planner->executable;
     ExprPool *pool = executable->graph->pool;
@@ -283,16 +228,12 @@ Rows rows_plan(const Executable *executable, const Machine *machine, Chooser *ch
                        .chooser = chooser};
     plan_ranges(&planner);
     int64_t sum_bytes = 0;
-    int attention = planner.row_rank == 2 ? find_masked_attention(executable) : -1;
     for (int i = 0; i < graph->body.nodes.count; i++) {
         const Node *original = graph->body.nodes.items[i];
         RowStage *plan = &rows.stages[i];
         chooser_enter_stage(chooser, i);
         Node *stage =
             for_range(&planner, original, original->tile.rows ? &rows.batch : &rows.bundle);
-        if (attention >= 0 && i >= attention && i < attention + ATTENTION_STAGES) {
-            leave_keys_out(&planner, stage, i - attention);
-        }
         if (original->tile.rows) {
             double cycles = 0;
             stage->tile.rows = best_tile_rows(machine, stage, rows.batch.most, &cycles);
@@ -338,22 +279,6 @@ static int emit_bundles(Lowering *lowering, const Rows *rows, int number) {
     return number;
 }
 
-static void count_kept_runs(Lowering *lowering, const Rows *rows) {
-    ExprPool *pool = lowering->pool;
-    const Node *scoring = rows->scoring;
-    Value most = loop_variable(lowering->kernel, loop_integer(lowering->kernel, ELEMENT_I32, 1));
-    const Expr *indices[] = {lower_for(lowering, rows->batch.count), expr_size(pool, 0)};
-    const Expr *before = lower_wrap(lowering, ELEMENT_I32, loop_get(lowering->kernel, most));
-    const Expr *reach = expr_substitute(pool, scoring->reach, (Bindings){indices});
-    loop_set(lowering->kernel, most, lower_expr(lowering, expr_maximum(pool, before, reach)));
-    lower_end(lowering);
-    const Expr *keys = lower_wrap(lowering, ELEMENT_I32, loop_get(lowering->kernel, most));
-    const Expr *runs =
-        expr_ceil_divide(pool, expr_convert(pool, ELEMENT_INDEX, keys), rows->run_keys);
-    lower_define(lowering, rows->kept_runs,
-                 expr_minimum(pool, runs, expr_size(pool, rows->kept_runs->max)));
-}
-
 void rows_emit(Lowering *lowering, const Rows *rows, const Expr *const *position) {
     ExprPool *pool = lowering->pool;
     const Executable *executable = lowering->executable;
@@ -368,9 +293,6 @@ void rows_emit(Lowering *lowering, const Rows *rows, const Expr *const *position
         const Expr *left = expr_subtract(pool, rows->extent, first);
         lower_define(lowering, rows->batch.count,
                      expr_minimum(pool, left, expr_size(pool, rows->batch.most)));
-    }
-    if (rows->scoring) {
-        count_kept_runs(lowering, rows);
     }
     for (int number = 0; number < executable->graph->body.nodes.count;) {
         const Contraction *contraction = &rows->stages[number].contraction;

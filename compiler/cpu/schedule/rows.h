@@ -24,10 +24,6 @@ typedef struct {
     double block_cost;
     const Expr *outer; // a symbol for the first of those
     RowRange batch, bundle;
-    // If attention may leave keys out: its first stage, and a symbol for the runs that it keeps.
-    const Node *scoring;
-    const Expr *kept_runs;
-    int64_t run_keys;
     const Expr **local_offsets; // in scratch; the last is that of a contraction's sums
     const Expr *scratch_bytes;
 } Rows;

@@ -18,6 +18,12 @@ static void swap_squares(Kernel *kernel, Value *vectors, int lanes, int size) {
     }
 }
 
+void transpose_vectors(Kernel *kernel, Value *vectors, int lanes) {
+    for (int size = 1; size < lanes; size *= 2) {
+        swap_squares(kernel, vectors, lanes, size);
+    }
+}
+
 // A processor does not foresee loads that are whole rows apart. Later blocks need what follows.
 static void prefetch_along(Lowering *lowering, const Nest *nest, int number, const Expr *load,
                            const Expr *lane) {
@@ -48,9 +54,7 @@ void nest_emit_transposition(Lowering *lowering, const Nest *nest, const Expr **
             vectors[number][i] = loop_splat(lowering->kernel, lower_expr(lowering, row), lanes);
             prefetch_along(lowering, nest, number, row, lane);
         }
-        for (int size = 1; size < lanes; size *= 2) {
-            swap_squares(lowering->kernel, vectors[number], lanes, size);
-        }
+        transpose_vectors(lowering->kernel, vectors[number], lanes);
         FOR_EACH (value, stage->values) {
             *value = expr_replace(pool, *value, load, expr_leaf(pool, OP_ITEM, load->type, number));
         }

@@ -15,8 +15,6 @@ Pass pass_split_for_workgroups;
 Pass pass_bindings;
 // Takes very many ordered steps in several dispatches.
 Pass pass_ordered_steps;
-// Rebuilds attention so that it can be one executable, with no matrix of scores.
-Pass pass_attention_gpu;
 // Splits the reduction axis of contractions that have too few tiles.
 Pass pass_split_k;
 // Takes a dynamic few rows of matrix-vector products in blocks of a static size.

@@ -7,19 +7,7 @@
 typedef struct {
     Graph *graph;
     const Target *target;
-    bool *stays_whole; // by the id of a node's first result
 } Cutter;
-
-// The node before one that is joined to it has results that are never stored: attention's scores.
-static bool note_joined(void *context, Node *node) {
-    const Cutter *cutter = context;
-    const Block *block = cutter->graph->block;
-    if (node->joined) {
-        cutter->stays_whole[block->nodes.items[block->nodes.count - 1]->results.items[0]->id] =
-            true;
-    }
-    return true;
-}
 
 static void cut(Graph *graph, Node *node, int step, int64_t parts) {
     ExprPool *pool = graph->pool;
@@ -38,7 +26,7 @@ static void cut(Graph *graph, Node *node, int step, int64_t parts) {
 static bool cut_if_worthwhile(void *context, Node *node) {
     const Cutter *cutter = context;
     if (node->kind != NODE_COMPUTE || node->ordered || node->steps.rank == 0 ||
-        node->domain.rank == MAX_LOOPS || cutter->stays_whole[node->results.items[0]->id]) {
+        node->domain.rank == MAX_LOOPS) {
         return true;
     }
     int longest = 0;
@@ -53,7 +41,6 @@ static bool cut_if_worthwhile(void *context, Node *node) {
 }
 
 void pass_split_k(Graph *graph, const Target *target) {
-    Cutter cutter = {graph, target, NEW_ARRAY(graph->arena, bool, graph->tensor_count)};
-    visit_nodes(graph, note_joined, &cutter);
+    Cutter cutter = {graph, target};
     visit_nodes(graph, cut_if_worthwhile, &cutter);
 }

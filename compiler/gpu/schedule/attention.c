@@ -1,127 +1,152 @@
 #include "compiler/gpu/schedule/attention.h"
 
+#include <float.h>
 #include <math.h>
 
 #include "base/integer.h"
 #include "compiler/gpu/schedule/product.h"
-#include "compiler/graph/fold.h"
+#include "compiler/loop/arithmetic.h"
 
 enum {
     ENOUGH_TILES = 64,
     ATTENTION_CHUNK = 32,
-    MOST_QUADS = 8, // of a row of scores, for one invocation
+    MOST_QUADS = 16, // of a row of scores, for one invocation
 };
 
-// Each has its queries by the keys of a block, and its queries by channels. The largest come first.
+// Queries by the keys of a block, and queries by channels. Of each kind, the largest come first.
 static const struct {
+    GpuKind kind; // that it suits
     GpuTile scores, mix;
 } TILINGS[] = {
-    {{64, 64, 4, 4, 256}, {64, 128, 4, 8, 256}}, {{64, 64, 4, 4, 256}, {64, 64, 4, 4, 256}},
-    {{64, 64, 4, 4, 256}, {64, 32, 4, 4, 256}},  {{16, 128, 4, 4, 256}, {16, 128, 4, 4, 256}},
-    {{16, 128, 4, 4, 256}, {16, 64, 4, 4, 256}}, {{16, 128, 4, 4, 256}, {16, 32, 4, 4, 256}},
-    {{16, 64, 4, 4, 128}, {16, 64, 4, 4, 128}},  {{16, 64, 4, 4, 128}, {16, 32, 4, 4, 128}},
+    {GPU_SOFTWARE, {64, 64, 8, 8, 128}, {64, 128, 8, 8, 128}},
+    {GPU_SOFTWARE, {64, 64, 8, 8, 64}, {64, 64, 8, 8, 64}},
+    {GPU_SOFTWARE, {64, 64, 8, 8, 64}, {64, 32, 8, 8, 64}},
+    {GPU_SOFTWARE, {32, 64, 8, 8, 32}, {32, 64, 8, 8, 32}},
+    {GPU_SOFTWARE, {32, 64, 8, 8, 32}, {32, 32, 8, 8, 32}},
+    {GPU_DISCRETE, {64, 64, 4, 4, 256}, {64, 128, 4, 8, 256}},
+    {GPU_DISCRETE, {64, 64, 4, 4, 256}, {64, 64, 4, 4, 256}},
+    {GPU_DISCRETE, {64, 64, 4, 4, 256}, {64, 32, 4, 4, 256}},
+    {GPU_DISCRETE, {16, 128, 4, 4, 256}, {16, 128, 4, 4, 256}},
+    {GPU_DISCRETE, {16, 128, 4, 4, 256}, {16, 64, 4, 4, 256}},
+    {GPU_DISCRETE, {16, 128, 4, 4, 256}, {16, 32, 4, 4, 256}},
+    {GPU_DISCRETE, {16, 64, 4, 4, 128}, {16, 64, 4, 4, 128}},
+    {GPU_DISCRETE, {16, 64, 4, 4, 128}, {16, 32, 4, 4, 128}},
 };
 
-// What scores are lowered by: never -inf, so that those which are -inf weigh nothing.
-static const Expr *level_of(ExprPool *pool, const Expr *greatest) {
-    const Expr *lowest = expr_float(pool, ELEMENT_F32, -INFINITY);
-    const Expr *is_lowest = expr_binary(pool, OP_EQUAL, greatest, lowest);
-    return expr_select(pool, is_lowest, expr_float(pool, ELEMENT_F32, 0), greatest);
+typedef struct {
+    const Node *stage;
+    // Over the batch, the queries and the keys, with the product as item 0.
+    const Expr *score;
+    GpuContraction scores; // a block of keys is one of its tiles
+    GpuContraction mix;    // of one block; its factors come with the kernel
+} GpuAttention;
+
+static GpuAttention describe(Graph *graph, const Node *stage) {
+    ExprPool *pool = graph->pool;
+    const Attention *attention = &stage->attention;
+    Node *scoring = NEW(graph->arena, Node);
+    scoring->domain = shape_of(graph, stage->domain.rank, stage->domain.dims);
+    scoring->domain.dims[ATTENTION_CHANNELS] = stage->steps.dims[ATTENTION_KEYS];
+    scoring->steps = shape_of(graph, 1, &stage->steps.dims[ATTENTION_DEPTH]);
+    const Expr **indices = shape_counters(pool, OP_INDEX, scoring->domain);
+    PUSH(graph->arena, &scoring->position, shape_address(pool, scoring->domain, indices));
+    const Expr *steps[] = {indices[ATTENTION_CHANNELS],
+                           expr_counter(pool, OP_STEP, 0, scoring->steps.dims[0])};
+    Bindings moved = {.steps = steps};
+    GpuAttention plan = {stage, expr_substitute(pool, attention->score, moved)};
+    const Expr *query = expr_substitute(pool, attention->query, moved);
+    const Expr *key = expr_substitute(pool, attention->key, moved);
+    uint32_t rows = 1U << ATTENTION_QUERIES;
+    uint32_t columns = 1U << ATTENTION_CHANNELS;
+    plan.scores = gpu_contraction_describe(pool, scoring, query, key, rows, columns);
+
+    Node *mixing = node_copy(graph, stage);
+    mixing->steps = shape_of(graph, 1, &stage->steps.dims[ATTENTION_KEYS]);
+    plan.mix = gpu_contraction_describe(pool, mixing, expr_float(pool, ELEMENT_F32, 0),
+                                        attention->value, rows, columns);
+    plan.mix.rows.along_steps = true;
+    return plan;
 }
 
-static const Expr *weight_of(ExprPool *pool, const Expr *score, const Expr *level) {
-    return expr_unary(pool, OP_EXP, expr_subtract(pool, score, level));
+static int block_keys(const GpuAttention *plan) {
+    return plan->scores.columns.tile;
 }
 
-const Expr *attention_next(ExprPool *pool, AttentionFold fold) {
-    const Expr *before = expr_leaf(pool, OP_STATE, ELEMENT_F32, FOLD_GREATEST);
-    const Expr *score = expr_leaf(pool, OP_ITEM, ELEMENT_F32, FOLD_GREATEST);
-    const Expr *greatest = expr_maximum(pool, before, score);
-    if (fold == FOLD_GREATEST) {
-        return greatest;
-    }
-    const Expr *level = level_of(pool, greatest);
-    const Expr *state = expr_leaf(pool, OP_STATE, ELEMENT_F32, (int)fold);
-    const Expr *kept = expr_multiply(pool, state, weight_of(pool, before, level));
-    const Expr *item = expr_leaf(pool, OP_ITEM, ELEMENT_F32, (int)fold);
-    return expr_add(pool, kept, expr_multiply(pool, item, weight_of(pool, score, level)));
+static int block_pitch(const GpuAttention *plan) {
+    return block_keys(plan) + GPU_LANES;
 }
 
-bool attention_has_form(const Executable *executable) {
-    const Graph *graph = executable->graph;
-    if (graph->body.nodes.count != 2 || executable->locals.count != 1) {
-        return false;
-    }
-    const Node *scoring = graph->body.nodes.items[0];
-    const Node *mixing = graph->body.nodes.items[1];
-    if (scoring->domain.rank != ATTENTION_LAST + 1 || mixing->domain.rank != ATTENTION_LAST + 1 ||
-        !expr_is(mixing->domain.dims[0], 1) || mixing->steps.rank != 1 ||
-        mixing->folds.count != ATTENTION_FOLDS || scoring->results.count != 1) {
-        return false;
-    }
-    for (AttentionFold fold = FOLD_GREATEST; fold < ATTENTION_FOLDS; fold++) {
-        if (mixing->folds.items[fold].next != attention_next(graph->pool, fold)) {
-            return false;
-        }
-    }
-    return mixing->folds.items[FOLD_GREATEST].item->tensor == scoring->results.items[0];
+// The loop trips of one invocation for each block of keys.
+static const Expr *block_trips(ExprPool *pool, const GpuAttention *plan) {
+    int chunks = block_keys(plan) / plan->mix.chunk;
+    int rounds = plan->mix.chunk / plan->mix.slices / GPU_LANES;
+    return expr_plus(pool, gpu_contraction_trips(pool, &plan->scores), (chunks * (rounds + 2)) + 2);
 }
 
-static int block_pitch(const GpuAttention *attention) {
-    return attention->scores.columns.tile + GPU_LANES;
+static bool takes_enough_keys(Graph *graph, GpuAttention plan) {
+    const Expr *depth = plan.stage->steps.dims[ATTENTION_DEPTH];
+    depth = expr_is_constant(depth) ? depth : expr_size(graph->pool, ATTENTION_LEAST_DEPTH);
+    plan.scores.steps.shape.dims = &depth;
+    int64_t keys = smaller(plan.stage->attention.span->max,
+                           round_up(GPU_KEY_ELEMENTS / larger(depth->value, ATTENTION_LEAST_DEPTH),
+                                    ATTENTION_SPLIT_KEYS));
+    return ceil_divide(keys, block_keys(&plan)) * block_trips(graph->pool, &plan)->value <=
+           GPU_MOST_TRIPS;
 }
 
-static bool fit(GpuAttention *attention, GpuTile scores, GpuTile mix, const Target *target) {
+static bool fit(Graph *graph, GpuAttention *plan, size_t tiling, const Target *target) {
+    GpuTile scores = TILINGS[tiling].scores;
     // Besides the products': a block of scores, a word for each invocation, and one for each query.
     int64_t words = (target->shared_bytes / 4) - scores.invocations -
                     ((int64_t)scores.rows * (scores.columns + GPU_LANES + 1));
+    plan->mix.steps.shape =
+        shape_of(graph, 1, (const Expr *[]){expr_size(graph->pool, scores.columns)});
     return scores.invocations <= target->invocations &&
-           gpu_contraction_fit(&attention->scores, scores, ATTENTION_CHUNK, words) &&
-           gpu_contraction_fit(&attention->mix, mix, 2 * ATTENTION_CHUNK, words);
+           gpu_contraction_fit(&plan->scores, scores, ATTENTION_CHUNK, words) &&
+           gpu_contraction_fit(&plan->mix, TILINGS[tiling].mix, 2 * ATTENTION_CHUNK, words) &&
+           (tiling + 1 == COUNT_OF(TILINGS) || takes_enough_keys(graph, *plan));
 }
 
-bool attention_choose(ExprPool *pool, const Node *scoring, const Node *mixing, const Target *target,
-                      GpuAttention *attention) {
-    const Expr *factors[2];
-    if (!fold_factors(scoring, factors)) {
+// Whether a tiling that fits is worth taking, or the next should be tried.
+static bool suits(ExprPool *pool, const GpuAttention *plan, size_t tiling,
+                  const GpuMachine *machine) {
+    const Shape domain = plan->stage->domain;
+    GpuTile mix = TILINGS[tiling].mix;
+    const GpuTile *next = tiling + 1 < COUNT_OF(TILINGS) ? &TILINGS[tiling + 1].mix : NULL;
+    if (next && next->columns < mix.columns &&
+        next->columns >= expr_estimate(domain.dims[ATTENTION_CHANNELS])) {
         return false;
     }
-    uint32_t rows = 1U << ATTENTION_QUERY;
-    uint32_t columns = 1U << ATTENTION_LAST;
-    bool swaps = factors[0]->indices & columns;
-    const Fold *folds = mixing->folds.items;
-    *attention = (GpuAttention){scoring, mixing};
-    attention->scores =
-        gpu_contraction_describe(pool, scoring, factors[swaps], factors[!swaps], rows, columns);
-    attention->mix = gpu_contraction_describe(pool, mixing, folds[FOLD_GREATEST].item,
-                                              folds[FOLD_MIXED].item, rows, columns);
-    attention->mix.rows.along_steps = true;
-    int64_t channels = expr_estimate(mixing->domain.dims[ATTENTION_LAST]);
+    if (TILINGS[tiling].kind == GPU_SOFTWARE) {
+        return machine->kind == GPU_SOFTWARE &&
+               2 * expr_estimate(domain.dims[ATTENTION_QUERIES]) > mix.rows;
+    }
+    return mix.rows == TILINGS[COUNT_OF(TILINGS) - 1].mix.rows ||
+           expr_estimate(gpu_contraction_tiles(pool, &plan->mix)) >= ENOUGH_TILES;
+}
+
+static void choose_tiling(Graph *graph, GpuAttention *plan, const Target *target,
+                          const GpuMachine *machine, Chooser *chooser) {
+    Options options = {0};
+    size_t tilings[COUNT_OF(TILINGS)] = {0};
+    int guess = -1;
     for (size_t i = 0; i < COUNT_OF(TILINGS); i++) {
-        GpuTile mix = TILINGS[i].mix;
-        const GpuTile *next = i + 1 < COUNT_OF(TILINGS) ? &TILINGS[i + 1].mix : NULL;
-        bool too_wide = next && next->columns < mix.columns && next->columns >= channels;
-        bool is_lowest = mix.rows == TILINGS[COUNT_OF(TILINGS) - 1].mix.rows;
-        if (!too_wide && fit(attention, TILINGS[i].scores, mix, target) &&
-            (is_lowest || expr_estimate(attention_tiles(pool, attention)) >= ENOUGH_TILES)) {
-            const Expr **block = NEW(expr_pool_arena(pool), const Expr *);
-            *block = expr_size(pool, TILINGS[i].scores.columns);
-            attention->mix.steps.shape.dims = block;
-            return true;
+        if (fit(graph, plan, i, target)) {
+            guess = guess < 0 && suits(graph->pool, plan, i, machine) ? options.count : guess;
+            tilings[options.count] = i;
+            GpuTile mix = TILINGS[i].mix;
+            const char *name =
+                arena_format(graph->arena, "%dx%dx%d/%d", mix.rows, TILINGS[i].scores.columns,
+                             mix.columns, mix.invocations);
+            PUSH(graph->arena, &options, (Option){name});
         }
     }
-    return false;
-}
-
-const Expr *attention_tiles(ExprPool *pool, const GpuAttention *attention) {
-    return gpu_contraction_tiles(pool, &attention->mix);
-}
-
-const Expr *attention_trips(ExprPool *pool, const GpuAttention *attention) {
-    const Expr *mixing = gpu_contraction_trips(pool, &attention->mix);
-    const Expr *block = expr_add(pool, gpu_contraction_trips(pool, &attention->scores), mixing);
-    const Expr *blocks = gpu_operand_tiles(pool, &attention->scores.columns);
-    return expr_add(pool, expr_multiply(pool, blocks, block), mixing);
+    guess = guess < 0 ? options.count - 1 : guess;
+    fit(graph, plan, tilings[choose_option(chooser, "tile", guess, options)], target);
+    plan->scores.unrolled =
+        choose_flag(chooser, "unroll_scores", gpu_contraction_unrolls(&plan->scores, machine));
+    plan->mix.unrolled =
+        choose_flag(chooser, "unroll_values", gpu_contraction_unrolls(&plan->mix, machine));
 }
 
 // The kernel, as it is being emitted. The invocations that share a query's scores are its parts.
@@ -129,18 +154,44 @@ typedef struct {
     Lowering *lowering;
     ExprPool *pool;
     Kernel *kernel;
-    const GpuAttention *attention;
+    const GpuAttention *plan;
     Memory *block;    // scores, and then their weights
     Memory *partials; // one for each invocation
     Memory *scales;   // one for each query: what a block leaves of the earlier ones' weights
     int parts;
-    Value greatest, weight; // variables: of the query, and of this part of it
+    const Expr *query, *part; // of this invocation, within the tile
+    const Expr *end;          // of the keys that the tile needs
+    Value maximum, total;     // variables: of the query, and of this part of it
 } Attender;
 
-static Memory *add_local(Kernel *kernel, int64_t size) {
+Memory *attention_local(Kernel *kernel, int64_t words) {
     Memory *memory = loop_memory(kernel, MEMORY_LOCAL, ELEMENT_F32);
-    memory->size = size;
+    memory->size = words;
     return memory;
+}
+
+Value attention_weigh(Kernel *kernel, Value score, Value maximum) {
+    Value lowered[3] = {loop_binary(kernel, OP_SUBTRACT, score, maximum)};
+    return loop_compute(kernel, OP_DECAY, ELEMENT_F32, ELEMENT_F32, lowered);
+}
+
+Value attention_fold_lanes(Kernel *kernel, Op op, Value state, Value vector) {
+    for (int lane = 0; lane < vector->lanes; lane++) {
+        Value item = gpu_lane(kernel, vector, lane);
+        state = state ? loop_binary(kernel, op, item, state) : item;
+    }
+    return state;
+}
+
+const Expr *attention_for_range(Lowering *lowering, const Node *stage, int block_keys, Value first,
+                                Value end) {
+    ExprPool *pool = lowering->pool;
+    const Expr *keys = stage->steps.dims[ATTENTION_KEYS];
+    const Expr *from = lower_wrap_position(lowering, first, expr_plus(pool, keys, 1));
+    const Expr *to = lower_wrap_position(lowering, end, expr_plus(pool, keys, 1));
+    return lower_for_range(lowering, expr_divide(pool, from, expr_size(pool, block_keys)),
+                           expr_ceil_divide(pool, to, block_keys), 1,
+                           expr_ceil_divide(pool, keys, block_keys));
 }
 
 static const Expr *wrap(const Attender *attender, Value value) {
@@ -157,96 +208,89 @@ static void store(const Attender *attender, const Memory *memory, const Expr *ad
     loop_store(attender->kernel, memory, lower_expr(attender->lowering, address), NULL, value);
 }
 
-static Value fold_lanes(Kernel *kernel, Op op, Value state, Value vector) {
-    for (int lane = 0; lane < vector->lanes; lane++) {
-        Value item = gpu_lane(kernel, vector, lane);
-        state = state ? loop_binary(kernel, op, state, item) : item;
+static Value fold_partials(const Attender *attender, Op op, Value state, const Expr *query) {
+    int lanes = attender->parts < GPU_LANES ? 1 : GPU_LANES;
+    for (int part = 0; part < attender->parts; part += lanes) {
+        const Expr *first = expr_times(attender->pool, query, attender->parts);
+        Value some =
+            load(attender, attender->partials, expr_plus(attender->pool, first, part), lanes);
+        state = attention_fold_lanes(attender->kernel, op, state, some);
     }
     return state;
 }
 
-static Value fold_partials(const Attender *attender, Op op, Value state, const Expr *query) {
-    for (int part = 0; part < attender->parts; part += GPU_LANES) {
-        const Expr *first = expr_times(attender->pool, query, attender->parts);
-        Value quad =
-            load(attender, attender->partials, expr_plus(attender->pool, first, part), GPU_LANES);
-        state = fold_lanes(attender->kernel, op, state, quad);
-    }
-    return state;
+// Stores a number of the invocation's query, if this is its first part.
+static void store_for_query(const Attender *attender, const Memory *memory, int64_t start,
+                            Value value) {
+    ExprPool *pool = attender->pool;
+    lower_if(attender->lowering, expr_less(pool, attender->part, expr_size(pool, 1)));
+    store(attender, memory, expr_plus(pool, attender->query, start), value);
+    lower_end(attender->lowering);
 }
 
 static const Expr *block_address(const Attender *attender, const Expr *query, const Expr *key) {
-    return expr_add(attender->pool,
-                    expr_times(attender->pool, query, block_pitch(attender->attention)), key);
+    return expr_add(attender->pool, expr_times(attender->pool, query, block_pitch(attender->plan)),
+                    key);
 }
 
 static void keep_scores(void *context, const Product *product, const Expr *row, const Expr *column,
                         const Expr *sums) {
     const Attender *attender = context;
-    ExprPool *pool = attender->pool;
-    const Node *scoring = attender->attention->scoring;
-    const Expr *initial =
-        expr_substitute(pool, scoring->folds.items[0].initial, (Bindings){product->indices});
-    const Expr *state = expr_add(pool, initial, sums);
-    const Expr *scores = expr_substitute(pool, scoring->values.items[0],
-                                         (Bindings){product->indices, .states = &state});
+    const Expr *scores = expr_substitute(attender->pool, attender->plan->score,
+                                         (Bindings){product->indices, .items = &sums});
     int lanes = lower_expr(attender->lowering, sums)->lanes;
     Value value = loop_splat(attender->kernel, lower_expr(attender->lowering, scores), lanes);
     store(attender, attender->block, block_address(attender, row, column), value);
 }
 
-// Turns the block's scores into weights. A NaN need not become the greatest: its weight is NaN.
+// Turns the block's scores into weights. A NaN need not become the maximum: its weight is NaN.
 static void weigh_block(const Attender *attender, const Expr *first_key) {
     ExprPool *pool = attender->pool;
     Kernel *kernel = attender->kernel;
     Lowering *lowering = attender->lowering;
-    const Expr *invocation = gpu_invocation(lowering);
-    const Expr *query = invocation;
-    const Expr *part = gpu_take_digit(pool, &query, expr_size(pool, attender->parts));
     const Expr *lane = expr_counter(pool, OP_LANE, 0, expr_size(pool, GPU_LANES));
-    int quads = attender->attention->scores.columns.tile / GPU_LANES / attender->parts;
+    int quads = block_keys(attender->plan) / GPU_LANES / attender->parts;
     const Expr *addresses[MOST_QUADS];
-    const Expr *scores[MOST_QUADS];
-    Value greatest = NULL;
+    Value scores[MOST_QUADS];
+    Value before = loop_get(kernel, attender->maximum);
+    Value maximum = before;
     for (int i = 0; i < quads; i++) {
-        const Expr *key =
-            expr_times(pool, expr_plus(pool, part, (int64_t)i * attender->parts), GPU_LANES);
-        const Expr *exists = expr_less(pool, expr_add(pool, expr_add(pool, first_key, key), lane),
-                                       attender->attention->mixing->steps.dims[0]);
-        addresses[i] = block_address(attender, query, key);
-        scores[i] = wrap(attender, load(attender, attender->block, addresses[i], GPU_LANES));
-        scores[i] = expr_select(pool, exists, scores[i], expr_float(pool, ELEMENT_F32, -INFINITY));
-        greatest = fold_lanes(kernel, OP_MAXIMUM, greatest, lower_expr(lowering, scores[i]));
+        const Expr *key = expr_times(
+            pool, expr_plus(pool, attender->part, (int64_t)i * attender->parts), GPU_LANES);
+        const Expr *exists =
+            expr_less(pool, expr_add(pool, expr_add(pool, first_key, key), lane), attender->end);
+        addresses[i] = block_address(attender, attender->query, key);
+        const Expr *stored =
+            wrap(attender, load(attender, attender->block, addresses[i], GPU_LANES));
+        scores[i] = lower_expr(
+            lowering, expr_select(pool, exists, stored, expr_float(pool, ELEMENT_F32, -INFINITY)));
+        maximum = attention_fold_lanes(kernel, OP_MAXIMUM, maximum, scores[i]);
     }
-    store(attender, attender->partials, invocation, greatest);
-    gpu_barrier(lowering);
-
-    Value before = loop_get(kernel, attender->greatest);
-    greatest = fold_partials(attender, OP_MAXIMUM, before, query);
-    loop_set(kernel, attender->greatest, greatest);
-    const Expr *level = level_of(pool, wrap(attender, greatest));
-    Value scale = lower_expr(lowering, weight_of(pool, wrap(attender, before), level));
-    Value weight = loop_binary(kernel, OP_MULTIPLY, loop_get(kernel, attender->weight), scale);
+    if (attender->parts > 1) {
+        store(attender, attender->partials, gpu_invocation(lowering), maximum);
+        gpu_barrier(lowering);
+        maximum = fold_partials(attender, OP_MAXIMUM, NULL, attender->query);
+    }
+    loop_set(kernel, attender->maximum, maximum);
+    Value scale = attention_weigh(kernel, before, maximum);
+    Value total = loop_binary(kernel, OP_MULTIPLY, loop_get(kernel, attender->total), scale);
     for (int i = 0; i < quads; i++) {
-        Value weights = lower_expr(lowering, weight_of(pool, scores[i], level));
-        weights = loop_splat(kernel, weights, GPU_LANES);
+        Value weights = loop_splat(kernel, attention_weigh(kernel, scores[i], maximum), GPU_LANES);
         store(attender, attender->block, addresses[i], weights);
-        weight = fold_lanes(kernel, OP_ADD, weight, weights);
+        total = attention_fold_lanes(kernel, OP_ADD, total, weights);
     }
-    loop_set(kernel, attender->weight, weight);
-    lower_if(lowering, expr_less(pool, part, expr_size(pool, 1)));
-    store(attender, attender->scales, query, scale);
-    lower_end(lowering);
+    loop_set(kernel, attender->total, total);
+    store_for_query(attender, attender->scales, 0, scale);
     gpu_barrier(lowering);
 }
 
 // The factors of one block: its weights, and its values, which are zero past the last key.
 static void set_factors(const Attender *attender, const Expr *first_key, GpuContraction *mix) {
     ExprPool *pool = attender->pool;
-    const Node *mixing = attender->attention->mixing;
+    const Node *stage = attender->plan->stage;
     const Expr *step = expr_counter(pool, OP_STEP, 0, mix->steps.shape.dims[0]);
     const Expr *query =
-        expr_counter(pool, OP_INDEX, ATTENTION_QUERY, mixing->domain.dims[ATTENTION_QUERY]);
+        expr_counter(pool, OP_INDEX, ATTENTION_QUERIES, stage->domain.dims[ATTENTION_QUERIES]);
     query = expr_remainder(pool, query, expr_size(pool, mix->rows.tile));
     Tensor *block = NEW(attender->kernel->arena, Tensor);
     *block = (Tensor){attender->block->number, ELEMENT_F32};
@@ -254,10 +298,9 @@ static void set_factors(const Attender *attender, const Expr *first_key, GpuCont
         expr_load(pool, block, block_address(attender, query, step), expr_boolean(pool, true));
 
     const Expr *key = expr_add(pool, first_key, step);
-    const Expr *exists = expr_less(pool, key, mixing->steps.dims[0]);
-    key = expr_select(pool, exists, key, expr_size(pool, 0));
-    const Expr *value =
-        expr_substitute(pool, mixing->folds.items[FOLD_MIXED].item, (Bindings){.steps = &key});
+    const Expr *exists = expr_less(pool, key, attender->end);
+    const Expr *steps[] = {expr_select(pool, exists, key, expr_size(pool, 0)), NULL};
+    const Expr *value = expr_substitute(pool, stage->attention.value, (Bindings){.steps = steps});
     mix->columns.factor = expr_select(pool, exists, value, expr_float(pool, ELEMENT_F32, 0));
 }
 
@@ -265,18 +308,15 @@ static void store_results(void *context, const Product *product, const Expr *row
                           const Expr *column, const Expr *sums) {
     (void)column;
     const Attender *attender = context;
-    const Expr *states[ATTENTION_FOLDS] = {
-        [FOLD_WEIGHT] = wrap(attender, fold_partials(attender, OP_ADD, NULL, row)),
-        [FOLD_MIXED] = sums,
-    };
-    lower_results(attender->lowering, attender->attention->mixing,
+    const Expr *states[] = {[ATTENTION_SUM] = sums, [ATTENTION_MAXIMUM] = NULL};
+    states[ATTENTION_TOTAL] = wrap(attender, fold_partials(attender, OP_ADD, NULL, row));
+    states[ATTENTION_MAXIMUM] = wrap(attender, load(attender, attender->scales, row, 1));
+    lower_results(attender->lowering, attender->plan->stage,
                   (Bindings){product->indices, .states = states});
 }
 
 static void take_block(Attender *attender, const Expr *block, Product *mixer, GpuContraction *mix) {
-    const GpuContraction *scores = &attender->attention->scores;
-    Product scorer = product_start(attender->lowering, scores, mixer->shared);
-    scorer.indices[0] = mixer->indices[0];
+    Product scorer = product_start(attender->lowering, &attender->plan->scores, mixer->shared);
     scorer.indices[ATTENTION_BATCH] = mixer->indices[ATTENTION_BATCH];
     scorer.rows.tile = mixer->rows.tile;
     scorer.columns.tile = block;
@@ -284,33 +324,104 @@ static void take_block(Attender *attender, const Expr *block, Product *mixer, Gp
     product_drain(&scorer, keep_scores, attender);
     gpu_barrier(attender->lowering);
 
-    const Expr *first_key = expr_times(attender->pool, block, scores->columns.tile);
+    const Expr *first_key = expr_times(attender->pool, block, block_keys(attender->plan));
     weigh_block(attender, first_key);
     set_factors(attender, first_key, mix);
     product_scale_rows(mixer, attender->scales);
     product_walk(mixer);
 }
 
-void attention_emit(Lowering *lowering, const GpuAttention *attention) {
+// Finds the first key that any query of the tile needs, and the end of those.
+static void find_bounds(const Attender *attender, const Product *mixer, Value bounds[2]) {
+    ExprPool *pool = attender->pool;
+    Lowering *lowering = attender->lowering;
+    Kernel *kernel = attender->kernel;
+    const Attention *attention = &attender->plan->stage->attention;
+    const GpuOperand *rows = &attender->plan->mix.rows;
+    const Expr *query =
+        expr_add(pool, expr_times(pool, mixer->rows.tile, rows->tile), attender->query);
+    const Expr *indices[] = {
+        mixer->indices[ATTENTION_BATCH],
+        expr_minimum(pool, query, expr_plus(pool, axis_size(pool, &rows->points), -1)), NULL};
+    for (int side = 0; side < 2; side++) {
+        const Expr *bound = side ? attention->end : attention->first;
+        bounds[side] = lower_expr(lowering, expr_substitute(pool, bound, (Bindings){indices}));
+    }
+    if (!((attention->first->indices | attention->end->indices) >> ATTENTION_QUERIES & 1)) {
+        return;
+    }
+    const Memory *words = loop_memory_as(kernel, attender->block, ELEMENT_I32);
+    for (int side = 0; side < 2; side++) {
+        bounds[side] = loop_convert(kernel, ELEMENT_I32, bounds[side]);
+        store_for_query(attender, words, (int64_t)side * rows->tile, bounds[side]);
+        bounds[side] = loop_variable(kernel, bounds[side]);
+    }
+    gpu_barrier(lowering);
+    const Expr *first =
+        expr_times(pool, lower_for(lowering, expr_size(pool, rows->tile / GPU_LANES)), GPU_LANES);
+    for (int side = 0; side < 2; side++) {
+        Value quad =
+            load(attender, words, expr_plus(pool, first, (int64_t)side * rows->tile), GPU_LANES);
+        Value before = loop_get(kernel, bounds[side]);
+        loop_set(kernel, bounds[side],
+                 attention_fold_lanes(kernel, side ? OP_MAXIMUM : OP_MINIMUM, before, quad));
+    }
+    lower_end(lowering);
+    gpu_barrier(lowering);
+    for (int side = 0; side < 2; side++) {
+        bounds[side] = loop_convert(kernel, ELEMENT_INDEX, loop_get(kernel, bounds[side]));
+    }
+}
+
+static void emit_attention(Lowering *lowering, const Schedule *schedule) {
     ExprPool *pool = lowering->pool;
     Kernel *kernel = lowering->kernel;
-    GpuContraction mix = attention->mix;
-    kernel->invocations = mix.invocations;
-    Attender attender = {lowering, pool, kernel, attention};
+    const GpuAttention *plan = schedule->plan;
+    GpuContraction mix = plan->mix;
+    gpu_start_kernel(lowering, mix.invocations);
+    Attender attender = {lowering, pool, kernel, plan};
     attender.parts = mix.invocations / mix.rows.tile;
-    attender.block = add_local(kernel, (int64_t)mix.rows.tile * block_pitch(attention));
-    attender.partials = add_local(kernel, mix.invocations);
-    attender.scales = add_local(kernel, mix.rows.tile);
-    attender.greatest = loop_variable(kernel, loop_float(kernel, ELEMENT_F32, -INFINITY));
-    attender.weight = loop_variable(kernel, loop_float(kernel, ELEMENT_F32, 0));
-    Memory *shared = add_local(kernel, larger(attention->scores.shared_words, mix.shared_words));
+    attender.query = gpu_invocation(lowering);
+    attender.part = gpu_take_digit(pool, &attender.query, expr_size(pool, attender.parts));
+    attender.block = attention_local(kernel, (int64_t)mix.rows.tile * block_pitch(plan));
+    attender.partials = attention_local(kernel, mix.invocations);
+    attender.scales = attention_local(kernel, mix.rows.tile);
+    attender.maximum = loop_variable(kernel, loop_float(kernel, ELEMENT_F32, -FLT_MAX));
+    attender.total = loop_variable(kernel, loop_float(kernel, ELEMENT_F32, 0));
+    Memory *shared = attention_local(kernel, larger(plan->scores.shared_words, mix.shared_words));
 
     Product mixer = product_start(lowering, &mix, shared);
     product_take_tile(&mixer);
-    take_block(&attender, lower_for(lowering, gpu_operand_tiles(pool, &attention->scores.columns)),
+    Value bounds[2];
+    find_bounds(&attender, &mixer, bounds);
+    attender.end = lower_wrap_position(lowering, bounds[1],
+                                       expr_plus(pool, plan->stage->steps.dims[ATTENTION_KEYS], 1));
+    take_block(&attender,
+               attention_for_range(lowering, plan->stage, block_keys(plan), bounds[0], bounds[1]),
                &mixer, &mix);
     lower_end(lowering);
-    const Expr *invocation = gpu_invocation(lowering);
-    store(&attender, attender.partials, invocation, loop_get(kernel, attender.weight));
+    store(&attender, attender.partials, gpu_invocation(lowering), loop_get(kernel, attender.total));
+    store_for_query(&attender, attender.scales, 0, loop_get(kernel, attender.maximum));
     product_drain(&mixer, store_results, &attender);
+}
+
+Schedule gpu_attention_schedule(const Executable *executable, const Target *target,
+                                const GpuMachine *machine, Chooser *chooser) {
+    Graph *graph = executable->graph;
+    ExprPool *pool = graph->pool;
+    const Node *stage = graph->body.nodes.items[0];
+    choose_kind(chooser, "attention");
+    if (stage->attention.few_queries && choose_flag(chooser, "decode", true)) {
+        return gpu_decode_schedule(executable, machine, chooser);
+    }
+    GpuAttention *plan = NEW(graph->arena, GpuAttention);
+    *plan = describe(graph, stage);
+    choose_tiling(graph, plan, target, machine, chooser);
+    const Expr *blocks = expr_ceil_divide(pool, stage->attention.span, block_keys(plan));
+    const Expr *besides =
+        expr_plus(pool, gpu_contraction_trips(pool, &plan->mix), plan->mix.rows.tile);
+    const Expr *trips =
+        expr_add(pool, expr_multiply(pool, blocks, block_trips(pool, plan)), besides);
+    return (Schedule){
+        {gpu_contraction_tiles(pool, &plan->mix), .trips = trips}, emit_attention, plan};
 }

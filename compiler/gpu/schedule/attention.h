@@ -1,29 +1,27 @@
-// Attention on a GPU, with no matrix of scores. A workgroup takes a tile of queries, and walks the
-// keys in blocks: it scores a block, takes it into a running softmax, and mixes in its values.
+// Attention on a GPU. A workgroup takes a tile of queries and walks the keys in blocks: it scores a
+// block, takes it into each query's running softmax, and adds up its values.
 //
-// As an executable, it is two stages with one row. The first is a contraction that gives the
-// scores, over [1, batch, queries, keys]. The second is over [1, batch, queries, channels], and
-// folds over the keys: its items are a score, 1 and a value, and attention_next combines them.
+// attention.c has the method for many queries, in which both products are tiled as a GEMM is, and
+// attention_decode.c the one for a few.
 #pragma once
 
 #include "compiler/gpu/schedule/contraction.h"
+#include "compiler/graph/attention.h"
+#include "compiler/schedule/schedule.h"
 
-typedef enum { ATTENTION_BATCH = 1, ATTENTION_QUERY, ATTENTION_LAST } AttentionDimension;
-// The greatest score; the sum of exp(score - greatest); and the values, summed with those weights.
-typedef enum { FOLD_GREATEST, FOLD_WEIGHT, FOLD_MIXED, ATTENTION_FOLDS } AttentionFold;
+// A kernel takes up to this many keys times their depth, within its limit of loop trips.
+enum { GPU_KEY_ELEMENTS = 1 << 22 };
 
-typedef struct {
-    const Node *scoring, *mixing;
-    GpuContraction scores; // a block of keys is one of its tiles
-    GpuContraction mix;    // of one block; its factors come with the kernel
-} GpuAttention;
+Schedule gpu_attention_schedule(const Executable *executable, const Target *target,
+                                const GpuMachine *machine, Chooser *chooser);
+Schedule gpu_decode_schedule(const Executable *executable, const GpuMachine *machine,
+                             Chooser *chooser);
 
-const Expr *attention_next(ExprPool *pool, AttentionFold fold);
-bool attention_has_form(const Executable *executable);
-// False if no tile fits the target.
-bool attention_choose(ExprPool *pool, const Node *scoring, const Node *mixing, const Target *target,
-                      GpuAttention *attention);
-const Expr *attention_tiles(ExprPool *pool, const GpuAttention *attention);
-// The most loop trips of an invocation.
-const Expr *attention_trips(ExprPool *pool, const GpuAttention *attention);
-void attention_emit(Lowering *lowering, const GpuAttention *attention);
+Memory *attention_local(Kernel *kernel, int64_t words);
+// exp(score - maximum).
+Value attention_weigh(Kernel *kernel, Value score, Value maximum);
+// Combines the lanes of a vector, and `state` unless that is NULL.
+Value attention_fold_lanes(Kernel *kernel, Op op, Value state, Value vector);
+// Opens the loop over the blocks that hold the keys from `first` to `end`, and returns the block.
+const Expr *attention_for_range(Lowering *lowering, const Node *stage, int block_keys, Value first,
+                                Value end);

@@ -28,6 +28,8 @@ int gpu_contiguous_dimension(ExprPool *pool, const Expr *address, Op op, Shape s
 const Expr *gpu_largest_address(ExprPool *pool, const Node *stage, const Expr *const *roots,
                                 int count);
 
+// Every schedule calls it first. It is in gpu.c.
+void gpu_start_kernel(Lowering *lowering, int invocations);
 const Expr *gpu_tile(Lowering *lowering, const Expr *tiles);
 const Expr *gpu_invocation(Lowering *lowering);
 // Takes the lowest digit, of base `radix`, off a number.

@@ -1,5 +1,5 @@
 // Decides among the GPU schedules. A lone stage spreads over many workgroups; several stages run in
-// one workgroup for each row, with their locals in shared memory, unless they are attention.
+// one workgroup for each row, with their locals in shared memory.
 #include "base/integer.h"
 #include "compiler/gpu/schedule/attention.h"
 #include "compiler/gpu/schedule/product.h"
@@ -125,14 +125,14 @@ static int64_t farthest_position(const Executable *executable) {
     return farthest;
 }
 
-static void start_kernel(Lowering *lowering, int invocations) {
+void gpu_start_kernel(Lowering *lowering, int invocations) {
     lowering->kernel->farthest_position = farthest_position(lowering->executable);
     lowering->kernel->invocations = invocations;
 }
 
 static void emit_lone_stage(Lowering *lowering, const Schedule *schedule) {
     const ThreadPlan *plan = schedule->plan;
-    start_kernel(lowering, plan->invocations);
+    gpu_start_kernel(lowering, plan->invocations);
     const Expr *indices[MAX_LOOPS] = {0};
     const Expr *tile = gpu_tile(lowering, schedule->launch.tiles);
     thread_map_emit(lowering, &plan->stages[0].map, exchange_start(lowering->kernel), tile,
@@ -142,7 +142,7 @@ static void emit_lone_stage(Lowering *lowering, const Schedule *schedule) {
 static void emit_rows(Lowering *lowering, const Schedule *schedule) {
     const ThreadPlan *plan = schedule->plan;
     const Executable *executable = lowering->executable;
-    start_kernel(lowering, plan->invocations);
+    gpu_start_kernel(lowering, plan->invocations);
     FOR_EACH (local, executable->locals) {
         lowering->kernel->memories.items[(*local)->id]->size = local_elements(*local);
     }
@@ -196,14 +196,8 @@ static Schedule plan_threads(const Executable *executable, const Target *target,
 
 static void emit_gemm(Lowering *lowering, const Schedule *schedule) {
     const GpuContraction *contraction = schedule->plan;
-    start_kernel(lowering, contraction->invocations);
+    gpu_start_kernel(lowering, contraction->invocations);
     product_emit(lowering, lowering->executable->graph->body.nodes.items[0], contraction);
-}
-
-static void emit_attention(Lowering *lowering, const Schedule *schedule) {
-    const GpuAttention *attention = schedule->plan;
-    start_kernel(lowering, attention->mix.invocations);
-    attention_emit(lowering, attention);
 }
 
 static Schedule plan_by_kind(const Executable *executable, const Target *target, Chooser *chooser) {
@@ -211,15 +205,8 @@ static Schedule plan_by_kind(const Executable *executable, const Target *target,
     Graph *graph = executable->graph;
     ExprPool *pool = graph->pool;
     Node *const *stages = graph->body.nodes.items;
-    GpuAttention *attention = NEW(graph->arena, GpuAttention);
-    if (attention_has_form(executable) &&
-        attention_choose(pool, stages[0], stages[1], target, attention)) {
-        choose_kind(chooser, "attention");
-        attention->scores.unrolled = gpu_contraction_unrolls(&attention->scores, machine);
-        attention->mix.unrolled = gpu_contraction_unrolls(&attention->mix, machine);
-        const Expr *tiles = attention_tiles(pool, attention);
-        return (Schedule){
-            {tiles, .trips = attention_trips(pool, attention)}, emit_attention, attention};
+    if (stages[0]->kind == NODE_ATTENTION) {
+        return gpu_attention_schedule(executable, target, machine, chooser);
     }
     GpuContraction *gemm = NEW(graph->arena, GpuContraction);
     if (has_rows(executable) || !gpu_contraction_find(pool, stages[0], target, gemm)) {

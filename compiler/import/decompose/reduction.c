@@ -133,21 +133,3 @@ Tensor *build_reduce_by(Builder *builder, Tensor *tensor, Integers axes, Op op) 
                         (ExprList){&identity, 1})
         .items[0];
 }
-
-// Reduces along `axis`, and reads the result at each position of the tensor.
-static const Expr *reduce_along(Builder *builder, Tensor *tensor, int axis, Op op) {
-    Tensor *reduced = build_reduce_by(builder, tensor, INTEGER_LIST(axis), op);
-    return build_read(builder, reduced, build_indices_without(builder, tensor->shape, axis));
-}
-
-Tensor *build_softmax(Builder *builder, Tensor *input, int axis) {
-    ExprPool *pool = builder->pool;
-    Tensor *wide = build_convert(builder, input, element_widened(input->type));
-    const Expr **indices = build_indices(builder, input->shape);
-    const Expr *largest = reduce_along(builder, wide, axis, OP_MAXIMUM);
-    Tensor *powers = graph_map(builder->graph, input->shape,
-                               UNARY(EXP, SUBTRACT(build_read(builder, wide, indices), largest)));
-    const Expr *sum = reduce_along(builder, powers, axis, OP_ADD);
-    const Expr *share = DIVIDE(build_read(builder, powers, indices), sum);
-    return graph_map(builder->graph, input->shape, expr_convert(pool, input->type, share));
-}

@@ -12,9 +12,6 @@ TensorList build_reduce(Builder *builder, TensorList tensors, Integers axes, Com
 // The same for one tensor, where `op` has a reduction_identity.
 Tensor *build_reduce_by(Builder *builder, Tensor *tensor, Integers axes, Op op);
 
-// It computes in at least 32 bits, and divides each power by their sum.
-Tensor *build_softmax(Builder *builder, Tensor *input, int axis);
-
 // A node that takes its steps in order, and has no values yet. `next` is over states and steps.
 Node *build_ordered_node(Builder *builder, Shape domain, Shape steps, ExprList initial,
                          ExprList next);

@@ -1,6 +1,7 @@
 // The structured operations whose body is a region, those that only move elements, and softmax.
 
 #include "compiler/import/decompose/reduction.h"
+#include "compiler/import/decompose/softmax.h"
 #include "compiler/import/linalg/linalg.h"
 
 static void parse_generic(Parser *parser, Operation *op) {
@@ -211,9 +212,11 @@ static bool verify_softmax(const Operation *op) {
 }
 
 static TensorList translate_softmax(Importer *importer, const Operation *op) {
-    return tensors_of(importer->builder,
-                      build_softmax(importer->builder, importer_tensor(importer, op, 0),
-                                    (int)mlir_integer(op, "dimension")));
+    Builder *builder = importer->builder;
+    Tensor *input = importer_tensor(importer, op, 0);
+    Tensor *shares =
+        build_softmax(builder, input, INTEGER_LIST(mlir_integer(op, "dimension")), SOFTMAX_DIVIDES);
+    return tensors_of(builder, build_convert(builder, shares, input->type));
 }
 
 const OpDefinition LINALG_GENERIC_OPS[] = {

@@ -1,8 +1,6 @@
 // tm_tensor: the operations that torch-mlir writes beside linalg's, for what a loop nest cannot
 // say.
-#include <math.h>
-
-#include "compiler/import/decompose/contraction.h"
+#include "compiler/import/decompose/attention.h"
 #include "compiler/import/decompose/formula.h"
 #include "compiler/import/decompose/indexing.h"
 #include "compiler/import/decompose/reduction.h"
@@ -191,39 +189,18 @@ static bool verify_attention(const Operation *op) {
     return true;
 }
 
-// The product of two stacks of matrices, in at least 32 bits.
-static Tensor *multiply(Builder *builder, Tensor *a, Tensor *b, bool b_transposed) {
-    enum { ROW = MAX_RANK, INNER, COLUMN };
-    Arena *arena = builder->arena;
-    Integers batch = integers_range(arena, 0, a->shape.rank - 2);
-    Integers left = integers_join(arena, batch, INTEGER_LIST(ROW, INNER));
-    Integers right = integers_join(
-        arena, batch, b_transposed ? INTEGER_LIST(COLUMN, INNER) : INTEGER_LIST(INNER, COLUMN));
-    Integers result = integers_join(arena, batch, INTEGER_LIST(ROW, COLUMN));
-    return build_contraction(builder, (Array){a}, left, (Array){b}, right, result,
-                             element_widened(b->type))
-        .real;
-}
-
 static TensorList translate_attention(Importer *importer, const Operation *op) {
     Builder *builder = importer->builder;
-    ExprPool *pool = importer->pool;
-    Tensor *query = importer_tensor(importer, op, QUERY);
-    Tensor *scores = multiply(builder, query, importer_tensor(importer, op, KEY), true);
-    int last = scores->shape.rank - 1;
-    const Expr **indices = build_indices(builder, scores->shape);
-    const Expr *scale =
-        OVER(1, UNARY(SQRT, expr_convert(pool, scores->type, query->shape.dims[last])));
-    const Expr *score = MULTIPLY(build_read(builder, scores, indices), scale);
+    AttentionOperands operands = {importer_tensor(importer, op, QUERY),
+                                  importer_tensor(importer, op, KEY),
+                                  importer_tensor(importer, op, VALUE), .softmax = SOFTMAX_DIVIDES};
     if (op->operands.count > MASK + 1) {
-        Tensor *mask = build_conform(builder, importer_tensor(importer, op, MASK), scores->shape);
-        const Expr *entry = build_read(builder, mask, indices);
-        score = mask->type == ELEMENT_I1 ? SELECT(entry, score, CONSTANT(score, -INFINITY))
-                                         : ADD(score, expr_convert(pool, score->type, entry));
+        Tensor *mask = build_conform(builder, importer_tensor(importer, op, MASK),
+                                     build_score_shape(builder, &operands));
+        *(mask->type == ELEMENT_I1 ? &operands.allowed : &operands.bias) =
+            build_element(builder, mask);
     }
-    Tensor *shares = build_softmax(builder, graph_map(builder->graph, scores->shape, score), last);
-    Tensor *mixed = multiply(builder, shares, importer_tensor(importer, op, VALUE), false);
-    return tensors_of(builder, build_convert(builder, mixed, query->type));
+    return tensors_of(builder, build_attention(builder, &operands));
 }
 
 const OpDefinition TORCH_TENSOR_OPS[] = {

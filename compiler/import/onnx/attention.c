@@ -1,12 +1,10 @@
 #include "compiler/import/onnx/attention.h"
 
-#include "compiler/import/decompose/contraction.h"
 #include "compiler/import/onnx/broadcast.h"
 #include "compiler/import/onnx/operators.h"
 #include "compiler/import/onnx/pad.h"
 #include "compiler/import/onnx/shape.h"
 #include "compiler/import/onnx/slice.h"
-#include "compiler/import/onnx/softmax.h"
 
 Tensor *attention_split_heads(const Call *call, Tensor *tensor, int64_t heads) {
     ExprPool *pool = call->pool;
@@ -30,11 +28,6 @@ Tensor *attention_after_past(const Call *call, Tensor *past, Tensor *tensor) {
     return past ? shape_concatenate(call, (TensorList){(Tensor *[]){past, tensor}, 2}, 2) : tensor;
 }
 
-Shape attention_scores(const Call *call, const Attention *attention) {
-    return build_shape_with(call->builder, attention->query->shape, 3,
-                            attention->key->shape.dims[2]);
-}
-
 static Tensor *for_each_head(const Call *call, Tensor *tensor, const Expr *heads) {
     ExprPool *pool = call->pool;
     const Expr *sharing = DIVIDE(heads, tensor->shape.dims[1]);
@@ -48,51 +41,29 @@ static Tensor *for_each_head(const Call *call, Tensor *tensor, const Expr *heads
     return build_view(call->builder, tensor, domain, position);
 }
 
-static const Expr *masked(ExprPool *pool, const Attention *attention, const Expr *x) {
-    x = attention->bias ? ADD(x, CONVERT(x->type, attention->bias)) : x;
-    return attention->allowed ? SELECT(attention->allowed, x, CONSTANT(x, -INFINITY)) : x;
-}
-
-static const Expr *capped(const Call *call, const Expr *x) {
-    ExprPool *pool = call->pool;
-    double cap = call_real(call, "softcap", 0);
-    return cap > 0 ? TIMES(UNARY(TANH, WITH(DIVIDE, x, cap)), cap) : x;
-}
-
-Tensor *attention_run(const Call *call, Attention *attention) {
-    ExprPool *pool = call->pool;
-    Shape shape = attention_scores(call, attention);
-    Tensor *query = attention->query;
-    ElementType wide = element_widened(query->type);
-    Tensor *key = for_each_head(call, attention->key, shape.dims[1]);
-    Tensor *products =
-        build_contraction(call->builder, (Array){query}, INTEGER_LIST(0, 1, 2, 4), (Array){key},
-                          INTEGER_LIST(0, 1, 3, 4), INTEGER_LIST(0, 1, 2, 3), wide)
-            .real;
-    const Expr *x = build_read(call->builder, products, build_indices(call->builder, shape));
+Tensor *attention_run(const Call *call, AttentionOperands *attention) {
+    const Expr *heads = attention->query->shape.dims[1];
+    AttentionOperands operands = *attention;
+    operands.key = for_each_head(call, attention->key, heads);
+    operands.value = for_each_head(call, attention->value, heads);
     // To ONNX Runtime's own ops, a scale of 0 means the default.
     double scale = call_real(call, "scale", 0);
     bool stated =
         scale != 0 || (call_attribute(call, "scale") && !*onnx_domain(call->node->domain));
-    x = MULTIPLY(x, stated ? CONSTANT(x, scale)
-                           : OVER(1, UNARY(SQRT, CONVERT(wide, query->shape.dims[3]))));
-    Tensor **stages = attention->stages;
-    stages[0] = graph_map(call->graph, shape, x);
-    stages[1] = graph_map(call->graph, shape, capped(call, own_element(call, stages[0])));
-    stages[2] =
-        graph_map(call->graph, shape, masked(pool, attention, own_element(call, stages[1])));
-    stages[3] = softmax_along(call, stages[2], INTEGER_LIST(3), true);
-    Tensor *value = for_each_head(call, attention->value, shape.dims[1]);
-    return build_contraction(call->builder, (Array){stages[3]}, INTEGER_LIST(0, 1, 2, 3),
-                             (Array){value}, INTEGER_LIST(0, 1, 3, 4), INTEGER_LIST(0, 1, 2, 4),
-                             query->type)
-        .real;
+    operands.scale = stated ? &scale : NULL;
+    operands.cap = call_real(call, "softcap", 0);
+    operands.softmax = SOFTMAX_GUARDED;
+    Tensor *result = build_attention(call->builder, &operands);
+    for (size_t i = 0; i < COUNT_OF(operands.stages); i++) {
+        attention->stages[i] = operands.stages[i];
+    }
+    return result;
 }
 
 // A mask that is shorter than the keys allows none of those beyond it.
-static void apply_mask(const Call *call, Attention *attention, Tensor *mask) {
+static void apply_mask(const Call *call, AttentionOperands *attention, Tensor *mask) {
     ExprPool *pool = call->pool;
-    Shape scores = attention_scores(call, attention);
+    Shape scores = build_score_shape(call->builder, attention);
     int last = mask->shape.rank - 1;
     bool boolean = mask->type == ELEMENT_I1;
     const Expr *length = mask->shape.dims[last];
@@ -132,7 +103,7 @@ static void translate_attention(Call *call) {
     call_require(call, !call_value(call, 4) || !call_value(call, 6),
                  "nonpad_kv_seqlen cannot come with past_key");
     int64_t shared_heads = call_integer(call, "kv_num_heads", 0);
-    Attention attention = {
+    AttentionOperands attention = {
         attention_split_heads(call, call_tensor(call, 0), call_integer(call, "q_num_heads", 0))};
     attention.key =
         attention_after_past(call, call_ranked(call, 4, 4, 4),
@@ -143,7 +114,7 @@ static void translate_attention(Call *call) {
     if (call_ranked(call, 3, 1, 4)) {
         apply_mask(call, &attention, call_tensor(call, 3));
     }
-    const Expr *allowed = allowed_keys(call, attention_scores(call, &attention));
+    const Expr *allowed = allowed_keys(call, build_score_shape(call->builder, &attention));
     attention.allowed = attention.allowed ? AND(attention.allowed, allowed) : allowed;
     Tensor *result = attention_run(call, &attention);
     call_return(call, call_tensor(call, 0)->shape.rank == 3 ? attention_join_heads(call, result)

@@ -50,10 +50,10 @@ static const Expr *is_unmasked(const Call *call, Tensor *mask, Shape scores) {
 
 // A masked key only has a large number taken from its score, as in the models that these replace.
 // `past` is the cache before this call, or NULL.
-static Tensor *run_masked(const Call *call, Attention *attention, Tensor *mask, Tensor *bias,
-                          const Tensor *past) {
+static Tensor *run_masked(const Call *call, AttentionOperands *attention, Tensor *mask,
+                          Tensor *bias, const Tensor *past) {
     ExprPool *pool = call->pool;
-    Shape scores = attention_scores(call, attention);
+    Shape scores = build_score_shape(call->builder, attention);
     ElementType wide = element_widened(attention->query->type);
     const Expr **at = build_indices(call->builder, scores);
     attention->bias = bias ? CONVERT(wide, broadcast_read(call, bias, scores)) : NULL;
@@ -98,8 +98,8 @@ static void return_self_attention(Call *call, Tensor *const *projections, Tensor
     for (int i = 1; past && i < 3; i++) {
         parts[i] = shape_take(call, present, 0, SIZE(i - 1));
     }
-    call_return(call,
-                run_masked(call, &(Attention){parts[0], parts[1], parts[2]}, mask, bias, past));
+    call_return(call, run_masked(call, &(AttentionOperands){parts[0], parts[1], parts[2]}, mask,
+                                 bias, past));
     call_return(call, present);
 }
 
@@ -165,7 +165,7 @@ static void translate_multi_head(Call *call) {
         parts[i] =
             i ? attention_after_past(call, call_ranked(call, 5 + i, 4, 4), parts[i]) : parts[i];
     }
-    call_return(call, run_masked(call, &(Attention){parts[0], parts[1], parts[2]},
+    call_return(call, run_masked(call, &(AttentionOperands){parts[0], parts[1], parts[2]},
                                  call_tensor(call, 4), call_tensor(call, 5), call_tensor(call, 6)));
     call_return(call, parts[1]);
     call_return(call, parts[2]);
@@ -275,6 +275,17 @@ static const Expr *grouped_keys_in_sight(const Call *call, Shape scores, Tensor 
     return window >= 0 ? AND(seen, BELOW(SUBTRACT(place, key), (double)window)) : seen;
 }
 
+// A cache's spare room may hold anything, and even a weight of zero would let a NaN through.
+static Tensor *values_in_use(const Call *call, Tensor *values) {
+    ExprPool *pool = call->pool;
+    const Expr **at = build_indices(call->builder, values->shape);
+    Tensor *last_keys = build_reshape(call->builder, call_tensor(call, GROUPED_LAST_KEYS),
+                                      shape_part(values->shape, 0, 1));
+    const Expr *is_used = LESS_EQUAL(CONVERT(last_keys->type, at[2]), READ(call, last_keys, at[0]));
+    const Expr *value = build_read(call->builder, values, at);
+    return graph_map(call->graph, values->shape, SELECT(is_used, value, CONSTANT(value, 0)));
+}
+
 static void translate_grouped(Call *call) {
     ExprPool *pool = call->pool;
     refuse(call,
@@ -301,8 +312,8 @@ static void translate_grouped(Call *call) {
         parts[i] = updated_cache(call, call_ranked(call, GROUPED_PAST + i - 1, 4, 4), parts[i],
                                  lengths, total);
     }
-    Attention attention = {parts[0], parts[1], parts[2]};
-    Shape scores = attention_scores(call, &attention);
+    AttentionOperands attention = {parts[0], parts[1], values_in_use(call, parts[2])};
+    Shape scores = build_score_shape(call->builder, &attention);
     attention.allowed = grouped_keys_in_sight(call, scores, places);
     Tensor *bias = call_ranked(call, GROUPED_BIAS, 4, 4);
     if (bias) {

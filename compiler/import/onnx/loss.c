@@ -1,8 +1,9 @@
 // The losses of classifiers, whose classes are along axis 1.
+#include "compiler/import/decompose/softmax.h"
 #include "compiler/import/onnx/indexing.h"
 #include "compiler/import/onnx/operators.h"
+#include "compiler/import/onnx/reduction.h"
 #include "compiler/import/onnx/shorthand.h"
-#include "compiler/import/onnx/softmax.h"
 
 enum { REDUCTION_MEAN, REDUCTION_NONE, REDUCTION_SUM };
 
@@ -53,7 +54,7 @@ static void translate_likelihood(Call *call) {
 
 static void translate_cross_entropy(Call *call) {
     Tensor *scores = call_ranked(call, 0, 2, MAX_RANK);
-    Tensor *logs = softmax_log_along(call, scores, INTEGER_LIST(1));
+    Tensor *logs = build_log_softmax(call->builder, scores, INTEGER_LIST(1));
     return_loss(call, logs);
     call_return(call, build_convert(call->builder, logs, scores->type));
 }

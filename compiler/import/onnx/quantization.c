@@ -1,14 +1,15 @@
 #include "compiler/import/onnx/quantization.h"
 
 #include "base/integer.h"
+#include "compiler/import/decompose/softmax.h"
 #include "compiler/import/onnx/activation.h"
 #include "compiler/import/onnx/broadcast.h"
 #include "compiler/import/onnx/indexing.h"
 #include "compiler/import/onnx/operators.h"
 #include "compiler/import/onnx/pooling.h"
 #include "compiler/import/onnx/product.h"
+#include "compiler/import/onnx/reduction.h"
 #include "compiler/import/onnx/shape.h"
-#include "compiler/import/onnx/softmax.h"
 #include "compiler/import/onnx/window.h"
 
 // Checks a scale or a zero point against the data's shape. Single numbers lose their axes.
@@ -258,7 +259,8 @@ static void translate_linear_unary(Call *call) {
     } else if (call->variant == LINEAR_SOFTMAX) {
         int axis = call_axis(call, call_integer(call, "axis", -1), rank);
         int end = call_integer(call, "opset", 13) < 13 ? rank : axis + 1;
-        tensor = softmax_along(call, tensor, integers_range(call->arena, axis, end), false);
+        tensor = build_softmax(call->builder, tensor, integers_range(call->arena, axis, end),
+                               SOFTMAX_MULTIPLIES);
     } else {
         const Activation *function =
             activation_find(call->variant == LINEAR_SIGMOID ? "Sigmoid" : "LeakyRelu");

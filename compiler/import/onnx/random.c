@@ -2,10 +2,10 @@
 // of each loop around it, and its own address, so it is the same on every device.
 #include "base/seed.h"
 #include "compiler/import/decompose/scan.h"
+#include "compiler/import/decompose/softmax.h"
 #include "compiler/import/onnx/importer.h"
 #include "compiler/import/onnx/operators.h"
 #include "compiler/import/onnx/shorthand.h"
-#include "compiler/import/onnx/softmax.h"
 
 static const Expr *scramble(ExprPool *pool, const Expr *x) {
     static const uint32_t FACTORS[] = {0x85EBCA6BU, 0xC2B2AE35U}; // of MurmurHash3's last step
@@ -82,8 +82,9 @@ static void translate_multinomial(Call *call) {
     call_require(call, count > 0, "sample_size must be positive");
     build_check(call->builder, LESS(SIZE(0), logs->shape.dims[1]), "there is no class to draw",
                 (ExprList){0});
-    Tensor *sums = build_cumulative(
-        call->builder, softmax_along(call, logs, INTEGER_LIST(1), false), 1, OP_ADD, false);
+    Tensor *sums =
+        build_cumulative(call->builder, build_softmax(call->builder, logs, INTEGER_LIST(1), false),
+                         1, OP_ADD, SOFTMAX_MULTIPLIES);
     Shape domain = SHAPE(call, logs->shape.dims[0], SIZE(count));
     const Expr *batch = build_indices(call->builder, domain)[0];
     const Expr *whole = READ(call, sums, batch, expr_plus(pool, logs->shape.dims[1], -1));

@@ -1,43 +1,8 @@
-#include "compiler/import/onnx/softmax.h"
-
-#include <float.h>
-
+// Softmax, LogSoftmax and Hardmax.
+#include "compiler/import/decompose/softmax.h"
 #include "compiler/import/onnx/operators.h"
 #include "compiler/import/onnx/reduction.h"
 #include "compiler/import/onnx/shorthand.h"
-
-static Tensor *below_maximum(const Call *call, const Rows *rows, Tensor *tensor, bool guarded) {
-    ExprPool *pool = call->pool;
-    const Expr *item = rows_item(call, rows, tensor);
-    const Expr *lowest = CONSTANT(item, item->type == ELEMENT_F64 ? -DBL_MAX : -FLT_MAX);
-    Tensor *most = graph_reduce(call->graph, rows->rows, rows->steps, OP_MAXIMUM,
-                                guarded ? lowest : CONSTANT(item, -INFINITY), item);
-    return graph_map(call->graph, rows->whole,
-                     SUBTRACT(WIDEN(own_element(call, tensor)), rows_read(call, rows, most)));
-}
-
-Tensor *softmax_along(const Call *call, Tensor *tensor, Integers axes, bool guarded) {
-    ExprPool *pool = call->pool;
-    Rows rows = rows_along(call, tensor->shape, axes);
-    Tensor *shifted = below_maximum(call, &rows, tensor, guarded);
-    Tensor *powers = graph_map(call->graph, rows.whole, UNARY(EXP, own_element(call, shifted)));
-    const Expr *sum =
-        rows_read(call, &rows, rows_fold(call, &rows, OP_ADD, rows_item(call, &rows, powers)));
-    Tensor *shares =
-        graph_map(call->graph, rows.rows, OVER(1, guarded ? WITH(MAXIMUM, sum, 1) : sum));
-    return graph_map(call->graph, rows.whole,
-                     MULTIPLY(own_element(call, powers), rows_read(call, &rows, shares)));
-}
-
-Tensor *softmax_log_along(const Call *call, Tensor *tensor, Integers axes) {
-    ExprPool *pool = call->pool;
-    Rows rows = rows_along(call, tensor->shape, axes);
-    Tensor *shifted = below_maximum(call, &rows, tensor, false);
-    Tensor *sums = rows_fold(call, &rows, OP_ADD, UNARY(EXP, rows_item(call, &rows, shifted)));
-    Tensor *logs = graph_map(call->graph, rows.rows, UNARY(LOG, rows_read(call, &rows, sums)));
-    return graph_map(call->graph, rows.whole,
-                     SUBTRACT(own_element(call, shifted), rows_read(call, &rows, logs)));
-}
 
 // Before opset 13, a row is all the axes from `axis` on.
 static Integers softmax_axes(const Call *call) {
@@ -49,12 +14,13 @@ static Integers softmax_axes(const Call *call) {
 }
 
 static void translate_softmax(Call *call) {
-    call_return_like_input(call,
-                           softmax_along(call, call_tensor(call, 0), softmax_axes(call), false));
+    call_return_like_input(call, build_softmax(call->builder, call_tensor(call, 0),
+                                               softmax_axes(call), SOFTMAX_MULTIPLIES));
 }
 
 static void translate_log_softmax(Call *call) {
-    call_return_like_input(call, softmax_log_along(call, call_tensor(call, 0), softmax_axes(call)));
+    call_return_like_input(
+        call, build_log_softmax(call->builder, call_tensor(call, 0), softmax_axes(call)));
 }
 
 static void translate_hardmax(Call *call) {
