@@ -57,11 +57,21 @@ static Value float_to_integer(Kernel *kernel, ElementType type, Value a) {
         inside = replace(kernel, is_nan(kernel, a), 0, inside);
     }
     if (value_bits <= float_format(a->type)->fraction_bits) {
-        return loop_convert(kernel, type, with_float(kernel, OP_MINIMUM, inside, limit - 1));
+        inside = with_float(kernel, OP_MINIMUM, inside, limit - 1);
+        return value_bits < 31
+                   ? loop_narrow_exactly(kernel, type, loop_convert(kernel, ELEMENT_I32, inside))
+                   : loop_convert(kernel, type, inside);
     }
     Value converted = loop_convert(kernel, type, inside);
     Value largest = loop_constant(kernel, type, UINT64_MAX >> (64 - value_bits));
     return loop_select(kernel, with_float(kernel, OP_LESS, inside, limit), converted, largest);
+}
+
+// The i32 that float_to_integer narrowed to `a`, which therefore equals it; or else `a`. Quantised
+// layers widen such a byte again at once, and vectors are slow to narrow.
+static Value before_narrowing(Value a) {
+    bool narrows = a->kind == LOOP_APPLY && a->op == OP_CONVERT && a->immediate == LOOP_EXACT;
+    return narrows ? a->operands[0] : a;
 }
 
 static Value convert(Kernel *kernel, ElementType type, ElementType from, Value a) {
@@ -80,7 +90,7 @@ static Value convert(Kernel *kernel, ElementType type, ElementType from, Value a
     if (element_is_float(from) && !element_is_float(type) && type != ELEMENT_I1) {
         return float_to_integer(kernel, type, a);
     }
-    return loop_convert(kernel, type, a);
+    return loop_convert(kernel, type, before_narrowing(a));
 }
 
 static Value bitcast(Kernel *kernel, ElementType type, ElementType from, Value a) {

@@ -204,6 +204,18 @@ Value loop_convert(Kernel *kernel, ElementType type, Value a) {
     return loop_apply(kernel, OP_CONVERT, type, a, NULL, NULL);
 }
 
+Value loop_narrow_exactly(Kernel *kernel, ElementType type, Value a) {
+    if (a->kind == LOOP_CONSTANT) {
+        return loop_convert(kernel, type, a);
+    }
+    return add_pure(kernel, (Instruction){.kind = LOOP_APPLY,
+                                          .op = OP_CONVERT,
+                                          .type = type,
+                                          .lanes = a->lanes,
+                                          .operands = {a},
+                                          .immediate = LOOP_EXACT});
+}
+
 Value loop_bitcast(Kernel *kernel, ElementType type, Value a) {
     return loop_apply(kernel, OP_BITCAST, type, a, NULL, NULL);
 }

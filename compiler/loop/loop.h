@@ -100,6 +100,8 @@ struct Instruction {
 enum { LOOP_UNROLLED = 1 };
 // As a load's: see loop_load_anywhere.
 enum { LOOP_ANYWHERE = 1 };
+// As a conversion's: see loop_narrow_exactly.
+enum { LOOP_EXACT = 1 };
 
 enum { MAX_LOOP_DEPTH = 96 };
 
@@ -160,6 +162,8 @@ Value loop_unary(Kernel *kernel, Op op, Value a);
 Value loop_binary(Kernel *kernel, Op op, Value a, Value b);
 Value loop_select(Kernel *kernel, Value condition, Value a, Value b);
 Value loop_convert(Kernel *kernel, ElementType type, Value a);
+// The same for an integer that is known to fit a narrower type.
+Value loop_narrow_exactly(Kernel *kernel, ElementType type, Value a);
 Value loop_bitcast(Kernel *kernel, ElementType type, Value a);
 
 // A value that already has `lanes` is returned as it is.

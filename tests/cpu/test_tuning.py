@@ -126,8 +126,8 @@ def test_weights_are_packed_once_and_long_sums_run_in_parts(croft, rows, declare
     [
         ((np.uint8, np.int8), 72, "18x4"),
         ((np.int8, np.uint8), 71, "18x4"),
-        ((np.int8, np.int8), 72, "36x2"),
-        ((np.uint8, np.uint8), 73, "37x2"),
+        ((np.int8, np.int8), 72, "18x4"),
+        ((np.uint8, np.uint8), 73, "19x4"),
         ((np.int16, np.int16), 72, "36x2"),
     ],
 )

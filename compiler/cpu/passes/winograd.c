@@ -6,52 +6,19 @@
 #include "base/integer.h"
 #include "compiler/cpu/passes/outliers.h"
 #include "compiler/cpu/passes/passes.h"
+#include "compiler/cpu/passes/winograd_transforms.h"
 #include "compiler/graph/fold.h"
 #include "compiler/graph/polynomial.h"
+#include "compiler/loop/matrix_instructions.h"
 
-enum { MAX_PATCH = 6, WINDOW = 3, MIN_CHANNELS = 16 };
+enum { MIN_CHANNELS = 16 };
 enum { TYPICAL_SIDE = 26 }; // of an image whose size is dynamic
-
-typedef struct {
-    int rows, columns;
-    double entries[MAX_PATCH][MAX_PATCH];
-} Matrix;
-
-typedef struct {
-    Matrix input, filter, output;
-    double transform_cycles; // for one patch of one channel, in or out
-} Method;
-
-// From interpolation at 0, 1, -1 and infinity, and for the second also at 2 and -2.
-static const Method METHODS[] = {
-    {{4, 4, {{1, 0, -1, 0}, {0, 1, 1, 0}, {0, -1, 1, 0}, {0, 1, 0, -1}}},
-     {4, 3, {{1, 0, 0}, {0.5, 0.5, 0.5}, {0.5, -0.5, 0.5}, {0, 0, 1}}},
-     {2, 4, {{1, 1, 1, 0}, {0, 1, -1, -1}}},
-     5},
-    {{6,
-      6,
-      {{4, 0, -5, 0, 1, 0},
-       {0, -4, -4, 1, 1, 0},
-       {0, 4, -4, -1, 1, 0},
-       {0, -2, -1, 2, 1, 0},
-       {0, 2, -1, -2, 1, 0},
-       {0, 4, 0, -5, 0, 1}}},
-     {6,
-      3,
-      {{1 / 4.0, 0, 0},
-       {-1 / 6.0, -1 / 6.0, -1 / 6.0},
-       {-1 / 6.0, 1 / 6.0, -1 / 6.0},
-       {1 / 24.0, 1 / 12.0, 1 / 6.0},
-       {1 / 24.0, -1 / 12.0, 1 / 6.0},
-       {0, 0, 1}}},
-     {4, 6, {{1, 1, 1, 1, 1, 0}, {0, 1, -1, 2, -2, 0}, {0, 1, 1, 4, 4, 0}, {0, 1, -1, 8, -8, 1}}},
-     12},
-};
 
 typedef struct {
     Graph *graph;
     Node *node;
-    const Expr *image, *filter; // the factors
+    const Expr *image, *filter; // the factors, before any widening of bytes
+    ElementType type;           // of the transforms
     int axes[2], windows[2];    // the dimensions of the domain and of the steps that slide
     int channel;                // among the steps
     int feature;                // in the domain
@@ -93,11 +60,24 @@ static bool find_windows(Convolution *convolution) {
            !(convolution->filter->indices & convolution->image->indices);
 }
 
+static bool widens_byte(const Expr *factor) {
+    return factor->op == OP_CONVERT && factor->type == ELEMENT_I32 &&
+           element_info(factor->operands[0]->type)->bits == 8;
+}
+
 static bool recognize(Convolution *convolution) {
     const Node *node = convolution->node;
     const Expr *factors[2];
     if (node->kind != NODE_COMPUTE || node->fixed || !fold_factors(node, factors) ||
-        node->steps.rank != 3 || node->domain.rank > MAX_RANK || factors[0]->type != ELEMENT_F32) {
+        node->steps.rank != 3 || node->domain.rank > MAX_RANK) {
+        return false;
+    }
+    convolution->type = ELEMENT_F32;
+    if (widens_byte(factors[0]) && widens_byte(factors[1])) {
+        factors[0] = factors[0]->operands[0];
+        factors[1] = factors[1]->operands[0];
+        convolution->type = ELEMENT_I16;
+    } else if (factors[0]->type != ELEMENT_F32) {
         return false;
     }
     for (int side = 0; side < 2; side++) {
@@ -114,11 +94,20 @@ static bool recognize(Convolution *convolution) {
     return false;
 }
 
-// Products run at 32 a cycle and weights arrive at 2 a cycle, and the two mostly overlap.
-static double pair_cycles(double weights, double points) {
-    double computing = weights * points / 32;
-    double loading = weights / 2;
+// Products run at 32 a cycle, or 48 in integers, and weights arrive at 8 bytes a cycle. The two
+// mostly overlap.
+static double pair_cycles(ElementType type, double weights, double points) {
+    double computing = weights * points / (element_is_float(type) ? 32 : 48);
+    double loading = weights * (element_is_float(type) ? 4 : element_info(type)->bytes) / 8;
     return computing > loading ? computing + (0.4 * loading) : loading + (0.4 * computing);
+}
+
+// Integers must keep the bits that the shift drops.
+static bool suits(const Convolution *convolution, const Method *method) {
+    double channels = (double)convolution->node->steps.dims[convolution->channel]->max;
+    double largest_sum = WINDOW * WINDOW * channels * UINT8_MAX * UINT8_MAX;
+    return method->type == convolution->type &&
+           (!method->shift || largest_sum < (double)(INT32_MAX >> method->shift));
 }
 
 static void choose_method(Convolution *convolution) {
@@ -139,70 +128,23 @@ static void choose_method(Convolution *convolution) {
     if (channels < MIN_CHANNELS || features < MIN_CHANNELS || shape_estimate(node->domain) == 0) {
         return;
     }
-    double least = pair_cycles(WINDOW * WINDOW, batch * (double)sides[0] * (double)sides[1]);
-    for (size_t i = 0; i < COUNT_OF(METHODS); i++) {
-        const Matrix *output = &METHODS[i].output;
+    double least = pair_cycles(convolution->filter->type, WINDOW * WINDOW,
+                               batch * (double)sides[0] * (double)sides[1]);
+    for (const Method *method = WINOGRAD_METHODS; method->output.rows; method++) {
+        const Matrix *output = &method->output;
         double patches = batch * (double)ceil_divide(sides[0], output->rows) *
                          (double)ceil_divide(sides[1], output->rows);
         double numbers = output->columns * output->columns;
-        double cycles =
-            pair_cycles(numbers, patches) + (patches * METHODS[i].transform_cycles *
-                                             ((1.0 / (double)channels) + (1.0 / (double)features)));
+        double cycles = pair_cycles(method->type, numbers, patches) +
+                        (patches * method->transform_cycles *
+                         ((1.0 / (double)channels) + (1.0 / (double)features)));
         // A filter that changes is transformed and packed in each call.
         cycles += convolution->fixed ? 0 : 2 * numbers;
-        if (cycles < least) {
+        if (cycles < least && suits(convolution, method)) {
             least = cycles;
-            convolution->method = &METHODS[i];
+            convolution->method = method;
         }
     }
-}
-
-static const Expr *combine(ExprPool *pool, const double *weights, const Expr *const *terms,
-                           int count) {
-    assert(count > 0 && count <= MAX_PATCH);
-    const Expr *sum = NULL;
-    for (int i = count - 1; i >= 0; i--) {
-        if (weights[i] == -1 && sum) {
-            sum = expr_subtract(pool, sum, terms[i]);
-        } else if (weights[i] != 0) {
-            const Expr *term =
-                expr_multiply(pool, terms[i], expr_float(pool, ELEMENT_F32, weights[i]));
-            sum = sum ? expr_add(pool, sum, term) : term;
-        }
-    }
-    return sum;
-}
-
-// Element `row` of the matrix times a vector. A schedule unrolls the rows, and so drops the
-// selects.
-static const Expr *multiply(ExprPool *pool, const Matrix *matrix, const Expr *row,
-                            const Expr *const *vector) {
-    assert(matrix->rows > 0 && matrix->rows <= MAX_PATCH);
-    const Expr *result = NULL;
-    for (int i = matrix->rows - 1; i >= 0; i--) {
-        const Expr *sum = combine(pool, matrix->entries[i], vector, matrix->columns);
-        const Expr *chosen = expr_binary(pool, OP_EQUAL, row, expr_size(pool, i));
-        result = result ? expr_select(pool, chosen, sum, result) : sum;
-    }
-    return result;
-}
-
-// Element `at` of M X M', where X is `patch` with steps `windows` running over its rows and
-// columns.
-static const Expr *transform(ExprPool *pool, const Matrix *matrix, const Expr *const at[2],
-                             const Expr *patch, const int windows[2]) {
-    const Expr *rows[MAX_PATCH];
-    for (int i = 0; i < matrix->columns; i++) {
-        const Expr *row[MAX_PATCH];
-        for (int j = 0; j < matrix->columns; j++) {
-            const Expr *steps[WINDOW] = {0};
-            steps[windows[0]] = expr_size(pool, i);
-            steps[windows[1]] = expr_size(pool, j);
-            row[j] = expr_substitute(pool, patch, (Bindings){.steps = steps});
-        }
-        rows[i] = multiply(pool, matrix, at[1], row);
-    }
-    return multiply(pool, matrix, at[0], rows);
 }
 
 static int patch_dimension(const Convolution *convolution, int dimension) {
@@ -241,9 +183,10 @@ static Tensor *transform_filter(const Convolution *convolution) {
     steps[convolution->channel] = at[2];
     const Expr *patch =
         expr_substitute(graph->pool, convolution->filter, (Bindings){indices, steps});
-    Tensor *result = graph_map(
-        graph, shape,
-        transform(graph->pool, &convolution->method->filter, at, patch, convolution->windows));
+    patch = expr_convert(graph->pool, convolution->type, patch);
+    Tensor *result = graph_map(graph, shape,
+                               winograd_transform(graph->pool, &convolution->method->filter, at,
+                                                  patch, convolution->windows));
     result->node->fixed = convolution->fixed && expr_is_constant(shape_count(graph->pool, shape));
     return result;
 }
@@ -272,7 +215,7 @@ static const Expr *image_element(ExprPool *pool, const Expr *read) {
         inside = expr_and(pool, inside,
                           expr_within(pool, read->operands[i], read->tensor->shape.dims[i]));
     }
-    return expr_select(pool, inside, element, expr_float(pool, ELEMENT_F32, 0));
+    return expr_select(pool, inside, element, expr_float(pool, element->type, 0));
 }
 
 static Tensor *transform_image(const Convolution *convolution) {
@@ -295,9 +238,9 @@ static Tensor *transform_image(const Convolution *convolution) {
     }
     steps[convolution->channel] = at[shape.rank - 1];
     const Expr *read = expr_substitute(pool, convolution->image, (Bindings){indices, steps});
-    return graph_map(
-        graph, shape,
-        transform(pool, &method->input, at, image_element(pool, read), convolution->windows));
+    const Expr *patch = expr_convert(pool, convolution->type, image_element(pool, read));
+    return graph_map(graph, shape,
+                     winograd_transform(pool, &method->input, at, patch, convolution->windows));
 }
 
 static Tensor *multiply_patches(const Convolution *convolution, Tensor *image, Tensor *filter) {
@@ -309,13 +252,15 @@ static Tensor *multiply_patches(const Convolution *convolution, Tensor *image, T
     const Expr *right =
         expr_read(pool, filter, (const Expr *[]){at[0], at[1], channel, at[shape.rank - 1]});
     at[shape.rank - 1] = channel;
-    const Expr *item = expr_multiply(pool, expr_read(pool, image, at), right);
+    ElementType type = convolution->node->folds.items[0].next->type;
+    const Expr *left = expr_convert(pool, type, expr_read(pool, image, at));
+    const Expr *item = expr_multiply(pool, left, expr_convert(pool, type, right));
     return graph_reduce(graph, shape, shape_of(graph, 1, filter->shape.dims + 2), OP_ADD,
-                        expr_float(pool, ELEMENT_F32, 0), item);
+                        expr_float(pool, type, 0), item);
 }
 
-// The epilogue runs over whole patches, and the block yields its results.
-static void transform_products(const Convolution *convolution, Tensor *products) {
+// The epilogue runs over whole patches. Returns its results.
+static TensorList transform_products(const Convolution *convolution, Tensor *products) {
     Graph *graph = convolution->graph;
     ExprPool *pool = graph->pool;
     const Node *node = convolution->node;
@@ -341,28 +286,31 @@ static void transform_products(const Convolution *convolution, Tensor *products)
             expr_divide(pool, index, size);
     }
     const Expr *sum =
-        transform(pool, matrix, at, expr_read(pool, products, position), (int[]){0, 1});
+        winograd_transform(pool, matrix, at, expr_read(pool, products, position), (int[]){0, 1});
+    if (convolution->method->shift) {
+        const Expr *shift = expr_integer(pool, sum->type, convolution->method->shift);
+        sum = expr_binary(pool, OP_SHIFT_RIGHT_ARITHMETIC, sum, shift);
+    }
     const Expr *initial = node->folds.items[0].initial;
     if (!expr_is(initial, 0)) {
         sum = expr_add(pool, sum, expr_substitute(pool, initial, (Bindings){indices}));
     }
+    TensorList results = {0};
     for (int i = 0; i < node->results.count; i++) {
         const Expr *value =
             expr_substitute(pool, node->values.items[i], (Bindings){indices, .states = &sum});
         Tensor *whole = graph_map(graph, domain, value);
-        PUSH(graph->arena, &graph->block->yields, whole);
+        PUSH(graph->arena, &results, whole);
     }
+    return results;
 }
 
-static Block *by_transforms(const Convolution *convolution) {
-    Graph *graph = convolution->graph;
-    Block *block = graph->block = NEW(graph->arena, Block);
+static TensorList by_transforms(const Convolution *convolution) {
     Tensor *filter = transform_filter(convolution);
     Tensor *image = transform_image(convolution);
     Tensor *products = multiply_patches(convolution, image, filter);
     image->node->plane_rank = products->node->plane_rank = 2;
-    transform_products(convolution, products);
-    return block;
+    return transform_products(convolution, products);
 }
 
 // The convolution as it was, with its own padding. Its results are as large as `whole`.
@@ -405,49 +353,59 @@ static const Expr *has_outliers(const Convolution *convolution) {
     return add_outlier_test(convolution->graph, read->tensor, channel_axes);
 }
 
-// The old results become views of those of a case.
-static void add_both_ways(const Convolution *convolution) {
+// Returns the results of a case that has both.
+static TensorList add_both_ways(const Convolution *convolution) {
     Graph *graph = convolution->graph;
     const Node *node = convolution->node;
     Block *outer = graph->block;
     const Expr *outliers = has_outliers(convolution);
     Node *choice = graph_node(graph, NODE_CASE);
     choice->size = outliers;
-    Block *fast = by_transforms(convolution);
+    Block *fast = graph->block = NEW(graph->arena, Block);
+    fast->yields = by_transforms(convolution);
+    assert(fast->yields.items);
     Shape whole = fast->yields.items[0]->shape;
     Block *exact = by_definition(convolution, whole);
     PUSH(graph->arena, &choice->blocks, fast);
     PUSH(graph->arena, &choice->blocks, exact);
     graph->block = outer;
     FOR_EACH (result, node->results) {
-        Tensor *chosen = node_add_result(graph, choice, (*result)->type, whole);
-        graph_define(
-            graph, *result,
-            expr_read(graph->pool, chosen, shape_counters(graph->pool, OP_INDEX, node->domain)));
+        node_add_result(graph, choice, (*result)->type, whole);
     }
+    return choice->results;
 }
 
 typedef struct {
     Graph *graph;
+    bool takes_bytes; // the target multiplies them no faster than 16-bit integers
     bool changed;
 } Winograd;
 
 static bool replace_convolution(void *context, Node *node) {
     Winograd *winograd = context;
     Convolution convolution = {winograd->graph, node};
-    if (recognize(&convolution)) {
+    if (recognize(&convolution) && (convolution.type == ELEMENT_F32 || winograd->takes_bytes)) {
         choose_method(&convolution);
     }
     if (!convolution.method) {
         return true;
     }
-    add_both_ways(&convolution);
+    // Integers have no outliers, and no rounding.
+    Graph *graph = winograd->graph;
+    TensorList whole =
+        convolution.type == ELEMENT_F32 ? add_both_ways(&convolution) : by_transforms(&convolution);
+    const Expr **indices = shape_counters(graph->pool, OP_INDEX, node->domain);
+    for (int i = 0; i < whole.count; i++) {
+        graph_define(graph, node->results.items[i],
+                     expr_read(graph->pool, whole.items[i], indices));
+    }
     winograd->changed = true;
     return false;
 }
 
 void pass_winograd(Graph *graph, const Target *target) {
-    Winograd winograd = {graph, false};
+    Winograd winograd = {graph,
+                         !matrix_instruction_find(target, ELEMENT_U8, ELEMENT_I8, ELEMENT_I32)};
     visit_nodes(graph, replace_convolution, &winograd);
     if (winograd.changed) {
         remove_dead_nodes(graph); // or a rare block would share the padding from outside it

@@ -39,7 +39,9 @@ int machine_lanes(const Machine *machine, const Node *node) {
 
 int machine_interleave(const ExprList *parts) {
     FOR_EACH (part, *parts) {
-        if (element_is_float((*part)->type) ? (*part)->op > OP_SQRT : (*part)->depth > LONG_CHAIN) {
+        // Requantising divides, rounds, clamps and converts.
+        bool is_slow = (*part)->op > OP_SQRT || (*part)->op == OP_ROUND_EVEN;
+        if (element_is_float((*part)->type) ? is_slow : (*part)->depth > LONG_CHAIN) {
             return (int)smaller(larger(INTERLEAVED_COST / expr_cost(parts), 1), MAX_INTERLEAVE);
         }
     }
