@@ -47,15 +47,18 @@ static bool is_map(const Node *node) {
     return node && node->kind == NODE_COMPUTE && !node->folds.count && node->results.count == 1;
 }
 
-// Whether a read takes each element of its tensor once.
-static bool only_reorders(const Expr *read) {
-    for (int i = 0; i < read->count; i++) {
+bool read_only_reorders(const Expr *read) {
+    int moving = 0;
+    for (int i = 0; read->op == OP_READ && i < read->count; i++) {
         const Expr *position = read->operands[i];
-        if (position->op != OP_INDEX || position->operands[0] != read->tensor->shape.dims[i]) {
+        const Expr *size = read->tensor->shape.dims[i];
+        bool is_whole = position->op == OP_INDEX && position->operands[0] == size;
+        if (!is_whole && !(expr_is(size, 1) && expr_is(position, 0))) {
             return false;
         }
+        moving += is_whole;
     }
-    return __builtin_popcount(read->indices) == read->count;
+    return read->op == OP_READ && __builtin_popcount(read->indices) == moving;
 }
 
 // The tensor's value at `extent` positions along the axis, from `start` on.
@@ -104,7 +107,7 @@ static bool find_append(const Grower *grower, Tensor *tensor, Append *append) {
         return false;
     }
     const Expr *value = tensor->node->values.items[0];
-    bool is_view = value->op == OP_READ && is_map(value->tensor->node) && only_reorders(value);
+    bool is_view = read_only_reorders(value) && is_map(value->tensor->node);
     const Expr *read = is_view ? value : read_in_place(grower->pool, tensor);
     *append = (Append){tensor, read->tensor->node, read};
     append->value = expr_substitute(grower->pool, append->map->values.items[0],
@@ -320,6 +323,9 @@ static void lengthen_port(const Grower *grower, Port *port, const State *state) 
 }
 
 void pass_state(Graph *graph, const Target *target) {
+    if (update_slices_in_place(graph)) {
+        pass_simplify(graph, target);
+    }
     Grower grower = {graph, graph->pool, NEW_ARRAY(graph->arena, Facts, graph->tensor_count)};
     visit_nodes(graph, note_block, &grower);
     for (int i = 0; i < graph->results.count; i++) {

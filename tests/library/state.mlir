@@ -85,6 +85,62 @@ module attributes {
     return %end#1, %sum : tensor<2x64x3xi32>, tensor<i32>
   }
 
+  func.func private @put_layer(%from: tensor<2x64x3xi32>, %to: tensor<2x64x3xi32>,
+                               %new: tensor<2x1x3xi32>, %layer: tensor<i32>, %at: tensor<i32>)
+      -> tensor<2x64x3xi32> {
+    %zero = stablehlo.constant dense<0> : tensor<i32>
+    %old = stablehlo.dynamic_slice %from, %layer, %zero, %zero, sizes = [1, 64, 3]
+        : (tensor<2x64x3xi32>, tensor<i32>, tensor<i32>, tensor<i32>) -> tensor<1x64x3xi32>
+    %token = stablehlo.dynamic_slice %new, %layer, %zero, %zero, sizes = [1, 1, 3]
+        : (tensor<2x1x3xi32>, tensor<i32>, tensor<i32>, tensor<i32>) -> tensor<1x1x3xi32>
+    %put = stablehlo.dynamic_update_slice %old, %token, %zero, %at, %zero
+        : (tensor<1x64x3xi32>, tensor<1x1x3xi32>, tensor<i32>, tensor<i32>, tensor<i32>)
+        -> tensor<1x64x3xi32>
+    %back = stablehlo.dynamic_update_slice %to, %put, %layer, %zero, %zero
+        : (tensor<2x64x3xi32>, tensor<1x64x3xi32>, tensor<i32>, tensor<i32>, tensor<i32>)
+        -> tensor<2x64x3xi32>
+    return %back : tensor<2x64x3xi32>
+  }
+
+  // It takes each of two layers out, and writes it back.
+  func.func public @layers(%cache: tensor<2x64x3xi32> {tf.aliasing_output = 0 : i32},
+                           %new: tensor<2x1x3xi32>, %at: tensor<i32>)
+      -> (tensor<2x64x3xi32>, tensor<i32>) {
+    %zero = stablehlo.constant dense<0> : tensor<i32>
+    %one = stablehlo.constant dense<1> : tensor<i32>
+    %half = call @put_layer(%cache, %cache, %new, %zero, %at)
+        : (tensor<2x64x3xi32>, tensor<2x64x3xi32>, tensor<2x1x3xi32>, tensor<i32>, tensor<i32>)
+        -> tensor<2x64x3xi32>
+    %put = call @put_layer(%half, %half, %new, %one, %at)
+        : (tensor<2x64x3xi32>, tensor<2x64x3xi32>, tensor<2x1x3xi32>, tensor<i32>, tensor<i32>)
+        -> tensor<2x64x3xi32>
+    %sum = call @sum(%put) : (tensor<2x64x3xi32>) -> tensor<i32>
+    return %put, %sum : tensor<2x64x3xi32>, tensor<i32>
+  }
+
+  // The same as jax.lax.scan does it, into a new tensor.
+  func.func public @scan(%cache: tensor<2x64x3xi32> {tf.aliasing_output = 0 : i32},
+                         %new: tensor<2x1x3xi32>, %at: tensor<i32>)
+      -> (tensor<2x64x3xi32>, tensor<i32>) {
+    %zero = stablehlo.constant dense<0> : tensor<i32>
+    %one = stablehlo.constant dense<1> : tensor<i32>
+    %two = stablehlo.constant dense<2> : tensor<i32>
+    %zeros = stablehlo.constant dense<0> : tensor<2x64x3xi32>
+    %end:2 = stablehlo.while(%i = %zero, %held = %zeros) : tensor<i32>, tensor<2x64x3xi32>
+    cond {
+      %more = stablehlo.compare LT, %i, %two : (tensor<i32>, tensor<i32>) -> tensor<i1>
+      stablehlo.return %more : tensor<i1>
+    } do {
+      %put = func.call @put_layer(%cache, %held, %new, %i, %at)
+          : (tensor<2x64x3xi32>, tensor<2x64x3xi32>, tensor<2x1x3xi32>, tensor<i32>, tensor<i32>)
+          -> tensor<2x64x3xi32>
+      %next = stablehlo.add %i, %one : tensor<i32>
+      stablehlo.return %next, %put : tensor<i32>, tensor<2x64x3xi32>
+    }
+    %sum = call @sum(%end#1) : (tensor<2x64x3xi32>) -> tensor<i32>
+    return %end#1, %sum : tensor<2x64x3xi32>, tensor<i32>
+  }
+
   // It writes nothing at position 1.
   func.func public @branch(%cache: tensor<2x64x3xi32> {tf.aliasing_output = 0 : i32},
                            %new: tensor<2x1x3xi32>, %at: tensor<i32>)

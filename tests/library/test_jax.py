@@ -56,6 +56,24 @@ def test_an_exported_function_keeps_its_dynamic_sizes():
         assert_agrees(build, params, np.ones((count, 8), np.float32))
 
 
+def test_a_scan_over_layers_updates_a_donated_cache_in_place():
+    def step(cache, x, at):
+        def layer(x, own):
+            own = own.at[at].set(x)
+            return x + own.mean(0), own
+
+        return jax.lax.scan(layer, x, cache)
+
+    cache, x = np.ones((3, 50, 8), np.float32), np.arange(8, dtype=np.float32)
+    lowered = jax.jit(step, donate_argnums=0).lower(cache, x, np.int32(7))
+    model = croft.load(croft.submit(lowered, name="step"))
+    got = model.run([model.device.put(cache), x, 7], donate=[0])
+    for result, wanted in zip(got, step(cache, x, 7), strict=True):
+        np.testing.assert_allclose(result, wanted, 1e-5)
+    assert model.state[0] == 1
+    assert model.copied_bytes < cache[0].nbytes
+
+
 def test_the_example_says_what_transformers_says_with_the_same_model():
     folder = ROOT / "examples/generate"
     subprocess.run([sys.executable, folder / "export.py", "--target=x86-64-v2"], check=True)

@@ -315,8 +315,26 @@ Term move_scatter(Generator *generator, Term term) {
                 : result;
 }
 
+// Takes a window out, updates that, and puts it back.
+static Term write_back(Generator *generator, Term term) {
+    TensorType type = pick_window(generator, term.type);
+    Term operands[MAX_RANK] = {term, term};
+    add_starts(generator, &term.type, operands + 2);
+    Term window =
+        emit(generator, "dynamic_slice", operands + 1, 1 + type.rank,
+             TEXT("{slice_sizes = %s}", array_text(generator, type.dims, type.rank)), type);
+    for (int updates = 1 + below(generator, 2); updates > 0; updates--) {
+        window = (chance(generator, 50) ? move_update : move_scatter)(generator, window);
+    }
+    if (chance(generator, 30)) {
+        PUSH(&generator->arena, &generator->results, move_reduce(generator, window));
+    }
+    operands[1] = window;
+    return emit(generator, "dynamic_update_slice", operands, 2 + type.rank, "", term.type);
+}
+
 Term move_state(Generator *generator, Term term) {
-    static Move *const UPDATES[] = {move_update, move_scatter, move_while, move_case};
+    static Move *const UPDATES[] = {move_update, move_scatter, move_while, move_case, write_back};
     Term state = argument(generator, term.type, 0);
     int place = 0;
     while (place < term.type.rank && term.type.dims[place] != DYNAMIC_SIZE) {
