@@ -49,9 +49,9 @@ typedef struct {
     int32_t axis;
     Register input_spare;  // written before the first step
     Register result_spare; // written by PLAN_REUSE, and read after the last step
-    // The plan may change elements that the input has, and not only add to them. So no step writes
-    // the input's memory until the checks before that step have held.
-    bool overwrites;
+    // A value that a check refuses could make the plan overwrite the wrong elements of the input.
+    // So no step writes the input's memory until the checks before that step have held.
+    bool awaits_checks;
 } PlanState;
 
 enum { PLAN_MAX_SPARE = 1 << 30 };

@@ -176,7 +176,7 @@ static void code_state(Codec *codec, PlanState *state) {
     code_int32(codec, &state->axis);
     code_int32(codec, &state->input_spare);
     code_int32(codec, &state->result_spare);
-    CODE_INTEGER(codec, state->overwrites, 0, 1);
+    CODE_INTEGER(codec, state->awaits_checks, 0, 1);
 }
 
 static void code_plan(Codec *codec, int64_t version, Plan *plan) {

@@ -112,7 +112,7 @@ static void print_state(const Plan *plan, const PlanState *state, Buffer *text) 
         buffer_format(text, ", grows along axis %d, spare r%d -> r%d", state->axis,
                       state->input_spare, state->result_spare);
     }
-    buffer_format(text, "%s\n", state->overwrites ? ", overwrites" : "");
+    buffer_format(text, "%s\n", state->awaits_checks ? ", awaits checks" : "");
 }
 
 static void print_buffer(const Plan *plan, const PlanBuffer *buffer, Buffer *text) {

@@ -223,10 +223,10 @@ static void trace_step(const Program *program, int number, const ProgramWatch *w
     watch->trace(watch->context, buffer_text(&line));
 }
 
-static bool overwrites_input(const Program *program, const PlanStep *step) {
+static bool must_await_checks(const Program *program, const PlanStep *step) {
     FOR_EACH (view, step->views) {
         const PlanState *state = program->slots[view->buffer].state;
-        if (view->written && state && state->overwrites) {
+        if (view->written && state && state->awaits_checks) {
             return true;
         }
     }
@@ -242,7 +242,7 @@ static Status run_steps(Program *program, const ProgramCall *call, Error *error)
         }
         const PlanStep *step = &steps->items[next++];
         // A position that a check refuses must not cost the caller an element.
-        if (program->checks.count && overwrites_input(program, step)) {
+        if (program->checks.count && must_await_checks(program, step)) {
             TRY(checks_finish(&program->checks, program->device, error));
         }
         if (run_step(program, step, call, &next, error) != STATUS_OK) {

@@ -139,6 +139,8 @@ struct Node {
     bool may_keep_input;
     // It is a scatter that fills what NODE_REUSE left undefined, and changes nothing else.
     bool appends;
+    // It is a scatter that writes at no wrong position even in a call that fails a check.
+    bool guards_position;
     // It works on weights alone, so a device runs it once.
     bool fixed;
     // It is a later stage of the same executable as the node before it.

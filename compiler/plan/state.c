@@ -4,7 +4,7 @@
 typedef struct {
     int result; // negative if it has none
     int axis;
-    bool overwritten;
+    bool awaits_checks;
     bool needed; // its elements are read after some were overwritten, so the result must be a copy
 } Pair;
 
@@ -33,11 +33,12 @@ static void note_use(const Finder *finder, const Tensor *tensor, bool *live) {
     }
 }
 
-static void note_overwrite(const Finder *finder, const Tensor *tensor, const bool *live) {
+static void note_overwrite(const Finder *finder, const Node *node, const Tensor *tensor,
+                           const bool *live) {
     const Storage *storage = storage_of(finder->storage, tensor);
     int input = storage->kind == PLAN_BUFFER_RESULT ? finder->donors[storage->port] : -1;
     if (input >= 0) {
-        finder->pairs[input].overwritten = true;
+        finder->pairs[input].awaits_checks |= !node->guards_position;
         finder->pairs[input].needed |= live[input];
     }
 }
@@ -77,7 +78,7 @@ static void walk_back(const Finder *finder, const Block *block, bool *live) {
         }
         if ((node->kind == NODE_SCATTER && !node->appends) || node->kind == NODE_WHILE) {
             FOR_EACH (result, node->results) {
-                note_overwrite(finder, *result, live);
+                note_overwrite(finder, node, *result, live);
             }
         }
         // Operands are copied before the node writes anything, and an alias reads nothing.
@@ -124,7 +125,7 @@ void states_find(Graph *graph, const StoragePlan *storage, TensorList inputs, Pl
             input->heir = storage->of_result[pair->result];
             input->state = plan->states.count;
             PUSH(graph->arena, &plan->states,
-                 (PlanState){i, pair->result, pair->axis, .overwrites = pair->overwritten});
+                 (PlanState){i, pair->result, pair->axis, .awaits_checks = pair->awaits_checks});
         }
     }
 }

@@ -114,7 +114,7 @@ Plan sample_plan(Arena *arena) {
 
 Plan sample_plan_with_state(Arena *arena) {
     Plan plan = sample_plan(arena);
-    PlanState state = {.overwrites = true};
+    PlanState state = {.awaits_checks = true};
     state.input_spare = plan_add_register(arena, &plan, 0);
     state.result_spare = plan_add_register(arena, &plan, 0);
     PUSH(arena, &plan.states, state);

@@ -20,7 +20,7 @@ TEST(a_plan_survives_encoding) {
     assert_non_null(strstr(buffer_text(&after),
                            "dispatch e0 scale tiles=r0 scratch=4 b0[0 +r1] b4[0 +r1]! (1)"));
     assert_non_null(strstr(buffer_text(&after), "state s0 b0 -> b4, grows along axis 0, spare r"));
-    assert_true(decoded.states.items[0].overwrites);
+    assert_true(decoded.states.items[0].awaits_checks);
     assert_memory_equal(decoded.buffers.items[plan.buffers.count - 1].data, "abc", 3);
     assert_true(decoded.registers.items[plan.registers.count - 1] == INT64_MIN);
 }

@@ -118,3 +118,31 @@ void build_data_check(Builder *builder, Shape domain, const Expr *holds, const c
     build_bounds_check(builder, domain, expr_convert(pool, ELEMENT_I32, NOT(holds)),
                        (Bounds){zero, expr_size(pool, 1), message, zero});
 }
+
+static bool needs_no_check(Graph *graph, const Tensor *tensor, int *nodes_left) {
+    Node *node = tensor->node;
+    if (!node || --*nodes_left < 0 || node->kind != NODE_COMPUTE) {
+        return node &&
+               (node->kind == NODE_INPUT || node->kind == NODE_ALIAS || node->kind == NODE_WEIGHT);
+    }
+    ExprList parts = node_parts(graph, node);
+    FOR_EACH (each, parts) {
+        const Expr *part = *each;
+        bool divides =
+            (part->op == OP_DIVIDE || part->op == OP_REMAINDER) && !element_is_float(part->type);
+        for (int i = divides ? 1 : 0; (divides || part->tensor) && i < part->count; i++) {
+            if (part->operands[i]->uses & USES_TENSOR) {
+                return false;
+            }
+        }
+        if (part->tensor && !needs_no_check(graph, part->tensor, nodes_left)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+bool tensor_needs_no_check(Builder *builder, const Tensor *tensor) {
+    enum { MOST_NODES = 32 };
+    return needs_no_check(builder->graph, tensor, &(int){MOST_NODES});
+}

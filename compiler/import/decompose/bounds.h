@@ -16,3 +16,6 @@ void build_bounds_check(Builder *builder, Shape domain, const Expr *index, Bound
 void build_data_check(Builder *builder, Shape domain, const Expr *holds, const char *message);
 // The element, as an expression that reads no tensor, if views and ranges make it.
 const Expr *build_computed_index(Builder *builder, const Expr *element);
+// Whether it surely comes from inputs and weights by no op that has a check, as a gather and an
+// integer division do. Its elements are then right even in a call that fails.
+bool tensor_needs_no_check(Builder *builder, const Tensor *tensor);

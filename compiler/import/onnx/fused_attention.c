@@ -253,9 +253,18 @@ static Tensor *updated_cache(const Call *call, Tensor *past, Tensor *fresh, Tens
                              LESS(at[2], CONVERT(ELEMENT_INDEX, READ(call, lengths, at[0]))));
     Tensor *kept = graph_map(call->graph, domain, SELECT(counts, old, CONSTANT(old, 0)));
     kept->node->may_keep_input = true;
+    Tensor *last_keys =
+        build_reshape(call->builder, call_tensor(call, GROUPED_LAST_KEYS), lengths->shape);
     const Expr **place = build_indices(call->builder, fresh->shape);
     place[2] = ADD(place[2], CONVERT(ELEMENT_INDEX, READ(call, lengths, place[0])));
-    return build_place(call->builder, kept, fresh, place);
+    Tensor *cache = build_place(call->builder, kept, fresh, place);
+    // A seqlens_k that is too small must not cost a donated cache its first tokens. With this
+    // guard, a GPU need not wait for each layer's check of it.
+    const Expr *last = CONVERT(ELEMENT_INDEX, READ(call, last_keys, place[0]));
+    const Expr *count = fresh->shape.dims[2];
+    cache->node->guard = OR(EQUAL(count, total), LESS_EQUAL(expr_plus(pool, count, -1), last));
+    cache->node->guards_position = tensor_needs_no_check(call->builder, last_keys);
+    return cache;
 }
 
 // Whether a query sees a key. `places` has where each query stands among the keys.
