@@ -1,8 +1,8 @@
 """Whether croft decodes the same tokens as ONNX Runtime, from Optimum's export of a model.
 
 FOLDER holds encoder_model.onnx and decoder_model_merged.onnx, and INPUTS is an .npz file of the
-encoder's inputs. Decoding is greedy, and its first step has an empty cache. It needs the croft
-package, as in PYTHONPATH=build/python, and `croft` on the PATH.
+encoder's inputs. Decoding is greedy, and its first step has an empty cache. croft's cache is donated
+to each step. It needs the croft package, as in PYTHONPATH=build/python, and `croft` on the PATH.
 """
 
 import argparse
@@ -29,7 +29,9 @@ def peer_engine(session: Any) -> Engine:
 def own_engine(path: pathlib.Path, device: str) -> Engine:
     model = croft.load(croft.submit(path, name=path.stem), device)
     names = [port.name for port in model.results]
-    return lambda feed: dict(zip(names, model.run(feed), strict=True))
+    caches = [port.name for port in model.inputs if ".decoder." in port.name]
+    kept = [number for number, name in enumerate(names) if name.startswith("present")]
+    return lambda feed: dict(zip(names, model.run(feed, keep=kept, donate=caches), strict=True))
 
 
 def fitted(session: Any, offered: Arrays) -> Arrays:
@@ -40,7 +42,8 @@ def fitted(session: Any, offered: Arrays) -> Arrays:
         dtype = np.dtype(port.type.removeprefix("tensor(")[:-1].replace("float16", "half"))
         dtype = np.dtype(np.float32) if dtype == np.float64 else dtype
         if port.name in offered:
-            feed[port.name] = offered[port.name].astype(dtype, copy=False)
+            array = offered[port.name]
+            feed[port.name] = array if array.dtype == dtype else array.astype(dtype)
         else:
             feed[port.name] = np.zeros((batch, port.shape[1], 0, port.shape[3]), dtype)
     return feed

@@ -1,4 +1,4 @@
-"""Answers a prompt with the model that export.py submitted. Its cache never leaves the device.
+"""Answers a prompt with the model that export.py submitted. Its cache grows in place.
 
 It needs tokenizers before version 1, and no JAX. docs/libraries.md has the commands.
 """
@@ -18,12 +18,9 @@ END = "<|im_end|>"
 
 def generate(model: croft.Model, tokens: list[int]) -> Iterator[int]:
     """The likeliest next token, again and again."""
-    cache = [
-        model.device.put(np.zeros([size or 1 for size in port.shape], port.dtype))
-        for port in model.inputs[1:]
-    ]
+    cache = [np.zeros([size or 1 for size in port.shape], port.dtype) for port in model.inputs[1:]]
     while True:
-        logits, *cache = model.run([tokens, *cache], keep=range(1, len(model.results)))
+        logits, *cache = model.run([tokens, *cache], donate=range(1, len(model.inputs)))
         tokens = [int(logits.argmax())]
         yield tokens[0]
 

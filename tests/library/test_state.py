@@ -1,12 +1,16 @@
 """Donated state is updated in place, and gives the results of calls that donate nothing."""
 
+import re
+
 import croft
 import numpy as np
 import onnx
 import onnxruntime
+import pages
 import pytest
 from conftest import HERE
-from harness import TARGET
+from harness import BUILD, ROOT, TARGET
+from test_examples import save_onnx
 
 pytestmark = pytest.mark.usefixtures("own_process")
 HEADS, SIZE, WORDS = 2, 8, 11
@@ -84,9 +88,10 @@ class Decoder:
             if weight in text
         )
         self.name, self.dtype = f"{name}_{real}", dtype
-        onnx.save(model, path := folder / f"{self.name}.onnx")
-        machine.run("submit", path, f"--name={self.name}", TARGET, "--target=vulkan")
-        self.session = onnxruntime.InferenceSession(path)
+        self.path = folder / f"{self.name}.onnx"
+        onnx.save(model, self.path)
+        machine.run("submit", self.path, f"--name={self.name}", TARGET, "--target=vulkan")
+        self.session = onnxruntime.InferenceSession(self.path)
         self.names = [port.name for port in model.graph.input]
         self.pasts = [name for name in self.names if name.startswith("past")]
 
@@ -202,7 +207,7 @@ def test_a_shared_buffer_takes_sequences_of_different_lengths_in_place(decoders,
     wanted_caches = [
         zeros + known * random.random(zeros.shape, "f4") for zeros in decoder.zeros(2, 20)
     ]
-    caches = [model.device.put(np.where(known, cache, 1e4)) for cache in wanted_caches]
+    caches = [model.device.put(np.where(known, cache, np.nan)) for cache in wanted_caches]
     for step in range(15):
         lengths += 1
         mask = {"mask": (np.arange(lengths[0]) < lengths[:, None]).astype(np.int64)}
@@ -213,7 +218,7 @@ def test_a_shared_buffer_takes_sequences_of_different_lengths_in_place(decoders,
         )
         known = (np.arange(20) < lengths[:, None])[:, None, :, None]
         decoder.assert_close(
-            [y, *caches], [wanted, *(np.where(known, c, 1e4) for c in wanted_caches)]
+            [y, *caches], [wanted, *(np.where(known, c, np.nan) for c in wanted_caches)]
         )
     assert model.copied_bytes == 0
 
@@ -242,6 +247,33 @@ def test_a_failed_call_leaves_the_cache_whole_and_with_its_caller(decoders, devi
     assert model.copied_bytes == copied
 
 
+def test_a_position_that_a_failed_check_made_up_is_not_written(machine, tmp_path, device):
+    save_onnx(
+        tmp_path / "model.onnx",
+        """(float[6, 4] cache, float[1, 4] new, int64[3, 1] slots, int64[1] slot) => (updated) {
+            position = Gather(slots, slot)
+            updated = ScatterND(cache, position, new)
+        }""",
+    )
+    machine.run("submit", tmp_path / "model.onnx", "--name=slots", TARGET, "--target=vulkan")
+    model = croft.load("slots", device)
+    wanted, new = np.ones((6, 4), np.float32), np.zeros((1, 4), np.float32)
+    cache = model.device.put(wanted)
+    with pytest.raises(croft.InvalidError, match="index 3 is outside"):
+        model.run([cache, new, [[3], [4], [5]], [3]], donate=[0])
+    [cache] = model.run([cache, new, [[3], [4], [5]], [1]], donate=[0])
+    wanted[4] = 0
+    np.testing.assert_array_equal(cache, wanted)
+    assert model.copied_bytes == 0
+
+
+def test_a_gpu_does_not_wait_for_each_layers_check_of_its_lengths(machine, decoders):
+    plan = machine.run("dump", decoders("grouped").path, "--after=plan", "--target=vulkan")
+    states = re.findall("^state .*", plan, re.M)
+    assert len(states) == 2
+    assert not any("awaits checks" in state for state in states)
+
+
 @pytest.fixture
 def load(machine, state_model, device):
     return lambda function: croft.load(state_model, device, function=function)
@@ -257,9 +289,19 @@ def updated(function, cache, new, at):
     return after, {"sum_before": cache, "sum_changes": after - cache}.get(function, after).sum()
 
 
-@pytest.mark.parametrize(
-    "function", ["slice", "scatter", "loop", "branch", "accumulate", "sum_before", "sum_changes"]
-)
+IN_PLACE = ["slice", "scatter", "loop", "layers", "scan", "branch", "accumulate", "sum_before"]
+
+
+@pytest.mark.parametrize("function", IN_PLACE)
+def test_no_part_of_a_cache_of_fixed_size_goes_through_working_memory(machine, function):
+    plan = machine.run(
+        "dump", HERE / "state.mlir", f"--function={function}", "--after=plan", TARGET
+    )
+    assert re.findall(r"^work (\w+)", plan, re.M) == ["b0"]
+    assert all(int(length) < 64 * 3 * 4 for length in re.findall(r" b0\[\w+ \+(\w+)\]", plan))
+
+
+@pytest.mark.parametrize("function", [*IN_PLACE, "sum_changes"])
 def test_a_cache_of_fixed_size_is_written_in_place_unless_its_old_elements_are_needed(
     load, function
 ):
@@ -325,3 +367,38 @@ def test_a_donated_array_cannot_be_two_inputs(load, donate):
     with pytest.raises(croft.InvalidError, match="inputs 0 and 1 are one buffer"):
         model.run([cache, cache], donate=donate)
     np.testing.assert_array_equal(model(cache, cache)[0], np.tile(numbers(2), (1, 2, 1)))
+
+
+C_PROGRAM = """#include <croft.h>
+#include <stdio.h>
+int main(void) {
+    CroftDevice *device;
+    CroftModel *model;
+    CroftError error;
+    float logits[16];
+    CroftTensor keys = {CROFT_F32, 4, {1, 2, 0, 8}}, values = keys;
+    if (croft_device_open(NULL, &device, &error) ||
+        croft_model_open(device, "decoder", NULL, &model, &error)) {
+        return 1;
+    }
+    for (int64_t word = 0; word < 5; word++) {
+        CroftTensor token = {CROFT_I64, 2, {1, 1}, &word, sizeof word};
+        EXAMPLE
+    }
+    printf("%d", (int)keys.dims[2]);
+}"""
+
+
+def test_the_manuals_examples_grow_a_cache(machine, decoders, tmp_path):
+    machine.run("submit", decoders("concat").path, "--name=decoder", TARGET)
+    growing, reserving = pages.blocks("docs/state", "python")
+    exec(growing, names := {"croft": croft, "np": np})
+    assert names["cache"][0].shape == (1, HEADS, 5, SIZE)
+    exec(reserving, names)
+    assert names["cache"][0].shape == (1, HEADS, 0, SIZE)
+
+    [example] = pages.blocks("docs/state", "c")
+    (tmp_path / "main.c").write_text(C_PROGRAM.replace("EXAMPLE", example))
+    flags = f"-I'{ROOT}/runner/library' -L'{BUILD}' -Wl,-rpath,'{BUILD}' -lcroft"
+    script = f"LD_PRELOAD= cc -Wall -Werror main.c {flags} && ./a.out"
+    assert pages.shell(machine, script, tmp_path) == "5"
