@@ -5,8 +5,8 @@
 enum {
     MIN_BATCH = 6,
     MAX_BATCH = 48,
-    // Short rows go in bundles, which hides the latency of folding each one's lanes.
-    BUNDLE_ROWS = 8,
+    // Short rows go in strips, which hides the latency of folding each one's lanes.
+    STRIP_ROWS = 8,
     SHORT_ROW_POINTS = 512,
 };
 
@@ -17,8 +17,8 @@ typedef struct {
     int row_rank;
     // By tensor id: a contraction touches this local or runs while it lives, so it holds a batch.
     bool *batched;
-    // The row's place in its batch and in its bundle, for the stage that is being moved.
-    const Expr *batch_place, *bundle_place;
+    // The row's place in its batch and in its strip, for the stage that is being moved.
+    const Expr *batch_place, *strip_place;
     const Expr *indices[MAX_LOOPS + 1]; // what its indices become
     Rewriter rewriter;
     Chooser *chooser;
@@ -89,8 +89,8 @@ static int64_t guess_batch(const Planner *planner, const Expr *extent, int64_t r
             }
             cycles += step * (double)node_estimate(*stage) / larger((*stage)->tile.columns, 1);
         }
-        // Bundles that overhang a batch are wasted work.
-        cycles *= 1 + (0.25 * (double)(round_up(batch, BUNDLE_ROWS) - batch) / (double)batch);
+        // Strips that overhang a batch are wasted work.
+        cycles *= 1 + (0.25 * (double)(round_up(batch, STRIP_ROWS) - batch) / (double)batch);
         cycles *= expr_is_constant(extent) ? (double)ceil_divide(extent->value, batch)
                                            : 1.0 / (double)batch;
         if (batch == most || cycles < least) {
@@ -101,7 +101,7 @@ static int64_t guess_batch(const Planner *planner, const Expr *extent, int64_t r
     return best;
 }
 
-static int64_t guess_bundle(const Planner *planner) {
+static int64_t guess_strip(const Planner *planner) {
     int64_t longest = 0;
     FOR_EACH (stage, planner->executable->graph->body.nodes) {
         Shape row = {planner->row_rank, (*stage)->domain.dims};
@@ -109,10 +109,9 @@ static int64_t guess_bundle(const Planner *planner) {
             longest = larger(longest, node_estimate(*stage) / larger(shape_estimate(row), 1));
         }
     }
-    int64_t least = planner->row_rank == 2 ? BUNDLE_ROWS : 4 * BUNDLE_ROWS;
-    return longest <= SHORT_ROW_POINTS && expr_estimate(planner->rows->extent) >= least
-               ? BUNDLE_ROWS
-               : 1;
+    int64_t least = planner->row_rank == 2 ? STRIP_ROWS : 4 * STRIP_ROWS;
+    return longest <= SHORT_ROW_POINTS && expr_estimate(planner->rows->extent) >= least ? STRIP_ROWS
+                                                                                        : 1;
 }
 
 static const Expr *move_address(Planner *planner, const Tensor *tensor, const Expr *address) {
@@ -121,7 +120,7 @@ static const Expr *move_address(Planner *planner, const Tensor *tensor, const Ex
     if (!is_local(planner->executable, tensor)) {
         return address;
     }
-    const Expr *place = planner->batched[tensor->id] ? planner->batch_place : planner->bundle_place;
+    const Expr *place = planner->batched[tensor->id] ? planner->batch_place : planner->strip_place;
     return expr_add(pool, address, expr_multiply(pool, place, tensor->shape.dims[0]));
 }
 
@@ -150,9 +149,9 @@ static Node *for_range(Planner *planner, const Node *original, const RowRange *r
         planner->indices[i + skipped] = counters[i];
     }
     const Expr *row = expr_add(pool, range->first, counters[0]);
-    planner->bundle_place = counters[0];
-    if (!expr_is_constant(rows->extent) && range == &rows->bundle && range->most > 1) {
-        // A bundle that runs past the end does the last row again.
+    planner->strip_place = counters[0];
+    if (!expr_is_constant(rows->extent) && range == &rows->strip && range->most > 1) {
+        // A strip that runs past the end does the last row again.
         const Expr *end = expr_add(pool, rows->batch.first, rows->batch.count);
         row = expr_minimum(pool, row, expr_plus(pool, end, -1));
     }
@@ -175,16 +174,20 @@ static void plan_ranges(Planner *planner) {
     const Expr *extent = graph->body.nodes.items[0]->domain.dims[planner->row_rank - 1];
     const Expr *outer = planner->row_rank == 2 ? executable->rows : expr_size(pool, 1);
     rows->extent = extent;
-    int64_t bundle = guess_bundle(planner);
+    int64_t strip = guess_strip(planner);
     int64_t batch = extent->max;
     if (planner->row_rank == 2) {
         batch = guess_batch(planner, extent, find_batched_locals(planner));
         batch = choose_number(planner->chooser, "block_rows", batch, 1,
                               smaller(2 * (int64_t)MAX_BATCH, extent->max));
     }
-    bundle = choose_power_of_two(planner->chooser, "unrolled_rows", batch >= bundle ? bundle : 1, 1,
-                                 smaller(batch, 2 * (int64_t)BUNDLE_ROWS));
-    batch = planner->row_rank == 2 ? batch : bundle;
+    bool has_strips = false;
+    FOR_EACH (stage, graph->body.nodes) {
+        has_strips |= !(*stage)->tile.rows;
+    }
+    strip = choose_power_of_two(planner->chooser, "unrolled_rows", batch >= strip ? strip : 1, 1,
+                                has_strips ? smaller(batch, 2 * (int64_t)STRIP_ROWS) : 0);
+    batch = planner->row_rank == 2 ? batch : strip;
     rows->blocks =
         shape_of(graph, 2, (const Expr *[]){outer, expr_ceil_divide(pool, extent, batch)});
     int number = executable->scalar_count;
@@ -192,8 +195,8 @@ static void plan_ranges(Planner *planner) {
     rows->batch = (RowRange){batch, expr_symbol(pool, number + 1, 0, extent->max),
                              expr_is_constant(extent) ? expr_size(pool, batch)
                                                       : expr_symbol(pool, number + 2, 1, batch)};
-    rows->bundle =
-        (RowRange){bundle, expr_symbol(pool, number + 3, 0, extent->max), expr_size(pool, bundle)};
+    rows->strip =
+        (RowRange){strip, expr_symbol(pool, number + 3, 0, extent->max), expr_size(pool, strip)};
 }
 
 static void plan_scratch(const Planner *planner, int64_t sum_bytes) {
@@ -207,7 +210,7 @@ static void plan_scratch(const Planner *planner, int64_t sum_bytes) {
         const Tensor *local = executable->locals.items[i];
         const Expr *bytes =
             expr_times(pool, tensor_bytes(pool, local),
-                       planner->batched[local->id] ? rows->batch.most : rows->bundle.most);
+                       planner->batched[local->id] ? rows->batch.most : rows->strip.most);
         rows->local_offsets[i] = offset;
         offset = expr_add(
             pool, offset,
@@ -233,7 +236,7 @@ Rows rows_plan(const Executable *executable, const Machine *machine, Chooser *ch
         RowStage *plan = &rows.stages[i];
         chooser_enter_stage(chooser, i);
         Node *stage =
-            for_range(&planner, original, original->tile.rows ? &rows.batch : &rows.bundle);
+            for_range(&planner, original, original->tile.rows ? &rows.batch : &rows.strip);
         if (original->tile.rows) {
             double cycles = 0;
             stage->tile.rows = best_tile_rows(machine, stage, rows.batch.most, &cycles);
@@ -244,7 +247,7 @@ Rows rows_plan(const Executable *executable, const Machine *machine, Chooser *ch
         } else {
             plan->nest = nest_plan(graph, machine, stage, chooser);
             rows.block_cost += plan->nest.block_cost * (double)shape_estimate(plan->nest.blocks) *
-                               (double)ceil_divide(rows.batch.most, rows.bundle.most);
+                               (double)ceil_divide(rows.batch.most, rows.strip.most);
         }
     }
     chooser_enter_stage(chooser, -1);
@@ -262,12 +265,12 @@ static const Expr *range_start(ExprPool *pool, const RowRange *range, const Expr
 }
 
 // Emits the stages from `number` up to the next contraction. Returns where it stopped.
-static int emit_bundles(Lowering *lowering, const Rows *rows, int number) {
+static int emit_strips(Lowering *lowering, const Rows *rows, int number) {
     ExprPool *pool = lowering->pool;
-    const Expr *bundle =
-        lower_for(lowering, expr_ceil_divide(pool, rows->batch.count, rows->bundle.most));
-    const Expr *start = range_start(pool, &rows->bundle, bundle, rows->batch.count);
-    lower_define(lowering, rows->bundle.first, expr_add(pool, rows->batch.first, start));
+    const Expr *strip =
+        lower_for(lowering, expr_ceil_divide(pool, rows->batch.count, rows->strip.most));
+    const Expr *start = range_start(pool, &rows->strip, strip, rows->batch.count);
+    lower_define(lowering, rows->strip.first, expr_add(pool, rows->batch.first, start));
     for (;
          number < lowering->executable->graph->body.nodes.count && rows->stages[number].nest.stage;
          number++) {
@@ -297,7 +300,7 @@ void rows_emit(Lowering *lowering, const Rows *rows, const Expr *const *position
     for (int number = 0; number < executable->graph->body.nodes.count;) {
         const Contraction *contraction = &rows->stages[number].contraction;
         if (!contraction->stage) {
-            number = emit_bundles(lowering, rows, number);
+            number = emit_strips(lowering, rows, number);
             continue;
         }
         Tiling whole = tiling_whole(contraction->blocks);

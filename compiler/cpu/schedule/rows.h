@@ -1,6 +1,6 @@
 // The CPU's schedule for an executable of several stages. A few rows at a time pass through all of
 // them while they are in cache. Contractions take a batch of rows, and the stages between them a
-// bundle, whose rows are worked on side by side.
+// strip, whose rows are worked on side by side.
 #pragma once
 
 #include "compiler/cpu/schedule/contraction.h"
@@ -23,7 +23,7 @@ typedef struct {
     Shape blocks;       // the dimension before that one, and the batches
     double block_cost;
     const Expr *outer; // a symbol for the first of those
-    RowRange batch, bundle;
+    RowRange batch, strip;
     const Expr **local_offsets; // in scratch; the last is that of a contraction's sums
     const Expr *scratch_bytes;
 } Rows;

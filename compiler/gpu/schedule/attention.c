@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "base/integer.h"
-#include "compiler/gpu/schedule/product.h"
+#include "compiler/gpu/schedule/gemm.h"
 #include "compiler/loop/arithmetic.h"
 
 enum {
@@ -233,11 +233,11 @@ static const Expr *block_address(const Attender *attender, const Expr *query, co
                     key);
 }
 
-static void keep_scores(void *context, const Product *product, const Expr *row, const Expr *column,
+static void keep_scores(void *context, const Gemm *gemm, const Expr *row, const Expr *column,
                         const Expr *sums) {
     const Attender *attender = context;
     const Expr *scores = expr_substitute(attender->pool, attender->plan->score,
-                                         (Bindings){product->indices, .items = &sums});
+                                         (Bindings){gemm->indices, .items = &sums});
     int lanes = lower_expr(attender->lowering, sums)->lanes;
     Value value = loop_splat(attender->kernel, lower_expr(attender->lowering, scores), lanes);
     store(attender, attender->block, block_address(attender, row, column), value);
@@ -304,35 +304,35 @@ static void set_factors(const Attender *attender, const Expr *first_key, GpuCont
     mix->columns.factor = expr_select(pool, exists, value, expr_float(pool, ELEMENT_F32, 0));
 }
 
-static void store_results(void *context, const Product *product, const Expr *row,
-                          const Expr *column, const Expr *sums) {
+static void store_results(void *context, const Gemm *gemm, const Expr *row, const Expr *column,
+                          const Expr *sums) {
     (void)column;
     const Attender *attender = context;
     const Expr *states[] = {[ATTENTION_SUM] = sums, [ATTENTION_MAXIMUM] = NULL};
     states[ATTENTION_TOTAL] = wrap(attender, fold_partials(attender, OP_ADD, NULL, row));
     states[ATTENTION_MAXIMUM] = wrap(attender, load(attender, attender->scales, row, 1));
     lower_results(attender->lowering, attender->plan->stage,
-                  (Bindings){product->indices, .states = states});
+                  (Bindings){gemm->indices, .states = states});
 }
 
-static void take_block(Attender *attender, const Expr *block, Product *mixer, GpuContraction *mix) {
-    Product scorer = product_start(attender->lowering, &attender->plan->scores, mixer->shared);
+static void take_block(Attender *attender, const Expr *block, Gemm *mixer, GpuContraction *mix) {
+    Gemm scorer = gemm_start(attender->lowering, &attender->plan->scores, mixer->shared);
     scorer.indices[ATTENTION_BATCH] = mixer->indices[ATTENTION_BATCH];
     scorer.rows.tile = mixer->rows.tile;
     scorer.columns.tile = block;
-    product_walk(&scorer);
-    product_drain(&scorer, keep_scores, attender);
+    gemm_walk(&scorer);
+    gemm_drain(&scorer, keep_scores, attender);
     gpu_barrier(attender->lowering);
 
     const Expr *first_key = expr_times(attender->pool, block, block_keys(attender->plan));
     weigh_block(attender, first_key);
     set_factors(attender, first_key, mix);
-    product_scale_rows(mixer, attender->scales);
-    product_walk(mixer);
+    gemm_scale_rows(mixer, attender->scales);
+    gemm_walk(mixer);
 }
 
 // Finds the first key that any query of the tile needs, and the end of those.
-static void find_bounds(const Attender *attender, const Product *mixer, Value bounds[2]) {
+static void find_bounds(const Attender *attender, const Gemm *mixer, Value bounds[2]) {
     ExprPool *pool = attender->pool;
     Lowering *lowering = attender->lowering;
     Kernel *kernel = attender->kernel;
@@ -390,8 +390,8 @@ static void emit_attention(Lowering *lowering, const Schedule *schedule) {
     attender.total = loop_variable(kernel, loop_float(kernel, ELEMENT_F32, 0));
     Memory *shared = attention_local(kernel, larger(plan->scores.shared_words, mix.shared_words));
 
-    Product mixer = product_start(lowering, &mix, shared);
-    product_take_tile(&mixer);
+    Gemm mixer = gemm_start(lowering, &mix, shared);
+    gemm_take_tile(&mixer);
     Value bounds[2];
     find_bounds(&attender, &mixer, bounds);
     attender.end = lower_wrap_position(lowering, bounds[1],
@@ -402,7 +402,7 @@ static void emit_attention(Lowering *lowering, const Schedule *schedule) {
     lower_end(lowering);
     store(&attender, attender.partials, gpu_invocation(lowering), loop_get(kernel, attender.total));
     store_for_query(&attender, attender.scales, 0, loop_get(kernel, attender.maximum));
-    product_drain(&mixer, store_results, &attender);
+    gemm_drain(&mixer, store_results, &attender);
 }
 
 Schedule gpu_attention_schedule(const Executable *executable, const Target *target,

@@ -70,8 +70,8 @@ int gpu_operand_elements(const GpuContraction *contraction, const GpuOperand *op
 }
 
 int64_t gpu_sum_words(const GpuContraction *contraction, int height) {
-    int64_t owners = contraction->rows.tile / contraction->rows.owned;
-    return contraction->slices * owners * height * contraction->columns.tile;
+    int64_t threads = contraction->rows.tile / contraction->rows.thread_tile;
+    return contraction->slices * threads * height * contraction->columns.tile;
 }
 
 static int64_t chunk_words(const GpuContraction *contraction) {
@@ -100,7 +100,7 @@ const Expr *gpu_contraction_trips(ExprPool *pool, const GpuContraction *contract
         expr_ceil_divide(pool, axis_size(pool, &contraction->steps), contraction->chunk);
     int64_t rounds = contraction->chunk / contraction->slices / round_steps(contraction);
     int64_t stores = contraction->rows.tile * contraction->columns.tile / contraction->invocations;
-    int64_t epilogue = stores + (3 * (int64_t)contraction->rows.owned);
+    int64_t epilogue = stores + (3 * (int64_t)contraction->rows.thread_tile);
     return expr_plus(pool, expr_times(pool, chunks, rounds + 2), epilogue + 2);
 }
 
@@ -119,12 +119,12 @@ static void set_buffers(GpuContraction *contraction, int buffers, int64_t most_w
 bool gpu_contraction_fit(GpuContraction *contraction, GpuTile tile, int most_steps,
                          int64_t shared_words) {
     contraction->rows.tile = tile.rows;
-    contraction->rows.owned = tile.owned_rows;
+    contraction->rows.thread_tile = tile.thread_rows;
     contraction->columns.tile = tile.columns;
-    contraction->columns.owned = tile.owned_columns;
+    contraction->columns.thread_tile = tile.thread_columns;
     contraction->invocations = tile.invocations;
-    int owners = (tile.rows / tile.owned_rows) * (tile.columns / tile.owned_columns);
-    contraction->slices = contraction->matrix ? 1 : tile.invocations / owners;
+    int threads = (tile.rows / tile.thread_rows) * (tile.columns / tile.thread_columns);
+    contraction->slices = contraction->matrix ? 1 : tile.invocations / threads;
     contraction->chunk = most_steps;
     while (contraction->chunk > 0 && (chunk_words(contraction) > shared_words ||
                                       fetched_quads(contraction, &contraction->rows) +
@@ -158,7 +158,7 @@ static double cost_of(ExprPool *pool, const GpuContraction *contraction, const G
                                         contraction->chunk);
     double area = rows->tile * columns->tile;
     double words = (double)GPU_LANES / contraction->lanes; // of an element
-    double reads = words * ((1.0 / rows->owned) + (1.0 / columns->owned));
+    double reads = words * ((1.0 / rows->thread_tile) + (1.0 / columns->thread_tile));
     double product = contraction->matrix ? costs->matrix + (costs->matrix_read * reads)
                                          : costs->multiply + (costs->read * reads);
     double step = (area * product) + (costs->fetch * words * (rows->tile + columns->tile));
@@ -227,7 +227,7 @@ static const TileRow *choose_tile(ExprPool *pool, const GpuContraction *contract
         PUSH(chooser->arena, &rows, row);
         PUSH(chooser->arena, &options,
              (Option){arena_format(chooser->arena, "%dx%d/%dx%d/%d", tile.rows, tile.columns,
-                                   tile.owned_rows, tile.owned_columns, tile.invocations),
+                                   tile.thread_rows, tile.thread_columns, tile.invocations),
                       cost});
     }
     assert(rows.items);
@@ -254,7 +254,7 @@ static void choose_chunk(ExprPool *pool, GpuContraction *contraction, const Tile
 
 bool gpu_contraction_unrolls(const GpuContraction *contraction, const GpuMachine *machine) {
     int steps = contraction->chunk / contraction->slices;
-    return steps * contraction->rows.owned * contraction->columns.owned <=
+    return steps * contraction->rows.thread_tile * contraction->columns.thread_tile <=
            machine->unrolled_multiplies;
 }
 

@@ -1,8 +1,9 @@
 // Matrix products and convolutions on a GPU: how they are tiled through shared memory and
-// registers. product.h emits them.
+// registers. gemm.h emits them.
 //
 // A workgroup computes one tile of rows by columns, and walks the steps in chunks. Where tiles must
-// be small for there to be enough of them, its invocations form slices, which share each chunk.
+// be small for there to be enough of them, its invocations form slices, which share each chunk
+// (sliced-K).
 #pragma once
 
 #include "compiler/gpu/schedule/axis.h"
@@ -14,8 +15,8 @@ typedef struct {
     Axis points;
     // Neighbouring steps, and not points, are neighbours in memory. So they stay in shared memory.
     bool along_steps;
-    int tile;  // points of a workgroup
-    int owned; // points of an owner: an invocation or, with matrices, a subgroup
+    int tile;        // points of a workgroup
+    int thread_tile; // points of an invocation or, with matrices, of a subgroup
 } GpuOperand;
 
 typedef struct {
@@ -33,7 +34,7 @@ typedef struct {
 
 typedef struct {
     int rows, columns;
-    int owned_rows, owned_columns;
+    int thread_rows, thread_columns;
     int invocations;
 } GpuTile;
 
@@ -65,5 +66,5 @@ const Expr *gpu_contraction_trips(ExprPool *pool, const GpuContraction *contract
 // The elements between an operand's lines in shared memory, and those of a whole chunk of it.
 int gpu_operand_pitch(const GpuContraction *contraction, const GpuOperand *operand);
 int gpu_operand_elements(const GpuContraction *contraction, const GpuOperand *operand);
-// The words that hold `height` rows of each owner's sums.
+// The words that hold `height` rows of each thread's sums.
 int64_t gpu_sum_words(const GpuContraction *contraction, int height);

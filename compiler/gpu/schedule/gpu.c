@@ -2,7 +2,7 @@
 // one workgroup for each row, with their locals in shared memory.
 #include "base/integer.h"
 #include "compiler/gpu/schedule/attention.h"
-#include "compiler/gpu/schedule/product.h"
+#include "compiler/gpu/schedule/gemm.h"
 #include "compiler/gpu/schedule/thread_map.h"
 #include "compiler/loop/arithmetic.h"
 #include "compiler/schedule/schedule.h"
@@ -197,7 +197,7 @@ static Schedule plan_threads(const Executable *executable, const Target *target,
 static void emit_gemm(Lowering *lowering, const Schedule *schedule) {
     const GpuContraction *contraction = schedule->plan;
     gpu_start_kernel(lowering, contraction->invocations);
-    product_emit(lowering, lowering->executable->graph->body.nodes.items[0], contraction);
+    gemm_emit(lowering, lowering->executable->graph->body.nodes.items[0], contraction);
 }
 
 static Schedule plan_by_kind(const Executable *executable, const Target *target, Chooser *chooser) {

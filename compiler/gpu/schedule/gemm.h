@@ -4,15 +4,15 @@
 
 #include "compiler/gpu/schedule/contraction.h"
 
-enum { MOST_OWNED = 8, MOST_FETCHES = 8 };
+enum { MOST_THREAD_TILE = 8, MOST_FETCHES = 8 };
 
 // An operand, as one invocation sees it. Shared memory is read and written in quads: 128 bits of
 // neighbouring steps of one point, or of neighbouring points of one step.
 typedef struct {
     const GpuOperand *operand;
-    const Expr *tile;  // the workgroup's number along the points
-    const Expr *owner; // the invocation's
-    int owners;
+    const Expr *tile;   // the workgroup's number along the points
+    const Expr *thread; // its number among the `threads` along the points
+    int threads;
     int64_t start; // in a buffer of shared memory
     // Its share of the next chunk.
     int fetch_count;
@@ -29,24 +29,24 @@ typedef struct {
     const Expr *invocation, *slice;
     const Expr *indices[MAX_LOOPS];
     Side rows, columns;
-    Value sums[MOST_OWNED][MOST_OWNED]; // each a number or a matrix
-} Product;
+    Value sums[MOST_THREAD_TILE][MOST_THREAD_TILE]; // each a number or a matrix
+} Gemm;
 
 // Takes the finished sums of a run of columns, which start at `row` and `column` of the tile. The
-// product's indices name their points.
-typedef void SumSink(void *context, const Product *product, const Expr *row, const Expr *column,
+// GEMM's indices name their points.
+typedef void SumSink(void *context, const Gemm *gemm, const Expr *row, const Expr *column,
                      const Expr *sums);
 
 // The sums start at zero. `shared` is a local of their type, with the contraction's shared words.
-Product product_start(Lowering *lowering, const GpuContraction *contraction, const Memory *shared);
+Gemm gemm_start(Lowering *lowering, const GpuContraction *contraction, const Memory *shared);
 // Sets both sides' tiles and the batch's indices, from the workgroup's number.
-void product_take_tile(Product *product);
+void gemm_take_tile(Gemm *gemm);
 // Adds all the steps to the sums. Shared memory must be free, and is so again afterwards.
-void product_walk(Product *product);
+void gemm_walk(Gemm *gemm);
 // Multiplies the sums of each row of the tile by that element of `scales`. Not with matrices.
-void product_scale_rows(const Product *product, const Memory *scales);
+void gemm_scale_rows(const Gemm *gemm, const Memory *scales);
 // Shared memory must be free, and is so again after a barrier.
-void product_drain(Product *product, SumSink *sink, void *context);
+void gemm_drain(Gemm *gemm, SumSink *sink, void *context);
 
 // The whole kernel of a stage that gpu_contraction_find accepted.
-void product_emit(Lowering *lowering, const Node *stage, const GpuContraction *contraction);
+void gemm_emit(Lowering *lowering, const Node *stage, const GpuContraction *contraction);

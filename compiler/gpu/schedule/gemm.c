@@ -1,0 +1,475 @@
+#include "compiler/gpu/schedule/gemm.h"
+
+#include "base/integer.h"
+
+enum { PAIRED_ROWS = 2, PAIRED_COLUMNS = 8 };
+
+static const Expr *scale_add(const Gemm *gemm, const Expr *a, int64_t scale, const Expr *b) {
+    return expr_add(gemm->pool, expr_times(gemm->pool, a, scale), b);
+}
+
+static const Expr *take_digit(const Gemm *gemm, const Expr **number, int64_t radix) {
+    return gpu_take_digit(gemm->pool, number, expr_size(gemm->pool, radix));
+}
+
+static Value load_quad(const Gemm *gemm, const Expr *address) {
+    return loop_load(gemm->kernel, gemm->shared, lower_expr(gemm->lowering, address), NULL,
+                     GPU_LANES);
+}
+
+static void store_shared(const Gemm *gemm, const Expr *address, Value value) {
+    loop_store(gemm->kernel, gemm->shared, lower_expr(gemm->lowering, address), NULL, value);
+}
+
+// Where a point and a step of a chunk lie in shared memory.
+static const Expr *shared_address(const Gemm *gemm, const Side *side, const Expr *buffer,
+                                  const Expr *point, const Expr *step) {
+    const GpuOperand *operand = side->operand;
+    int64_t pitch = gpu_operand_pitch(gemm->contraction, operand);
+    const Expr *offset = operand->along_steps ? scale_add(gemm, point, pitch, step)
+                                              : scale_add(gemm, step, pitch, point);
+    return scale_add(gemm, buffer, gemm->buffer_elements,
+                     expr_plus(gemm->pool, offset, side->start));
+}
+
+// A quad of a chunk, by the numbers of its runs of points and of steps.
+typedef struct {
+    int point_lanes, step_lanes;
+    const Expr *point, *step;
+    const Expr *exists;
+} Quad;
+
+static int quads_of_chunk(const Gemm *gemm, const Side *side) {
+    return side->operand->tile * gemm->contraction->chunk / gemm->contraction->lanes;
+}
+
+static Quad quad_to_fetch(const Gemm *gemm, const Side *side, int number) {
+    ExprPool *pool = gemm->pool;
+    const GpuContraction *contraction = gemm->contraction;
+    bool along_steps = side->operand->along_steps;
+    Quad quad = {along_steps ? 1 : contraction->lanes, along_steps ? contraction->lanes : 1};
+    const Expr *count = expr_size(pool, quads_of_chunk(gemm, side));
+    const Expr *place =
+        expr_plus(pool, gemm->invocation, (int64_t)number * contraction->invocations);
+    quad.exists = expr_less(pool, place, count);
+    const Expr *high = expr_remainder(pool, place, count);
+    const Expr *low = take_digit(
+        gemm, &high, (along_steps ? contraction->chunk : side->operand->tile) / contraction->lanes);
+    quad.point = along_steps ? high : low;
+    quad.step = along_steps ? low : high;
+    return quad;
+}
+
+// The bits of a 16-bit float. What comes straight from memory is never widened on the way.
+static const Expr *bits_of_half(Gemm *gemm, const Expr *half) {
+    ExprPool *pool = gemm->pool;
+    if (half->op == OP_SELECT && half->operands[2]->op == OP_CONSTANT) {
+        const Expr *chosen = bits_of_half(gemm, half->operands[1]);
+        return expr_select(pool, half->operands[0], chosen, bits_of_half(gemm, half->operands[2]));
+    }
+    if (half->op != OP_LOAD) {
+        return expr_bitcast(pool, ELEMENT_U16, half);
+    }
+    Tensor *bits = arena_copy(gemm->kernel->arena, half->tensor, sizeof *bits);
+    bits->type = ELEMENT_U16;
+    return expr_load(pool, bits, half->operands[0], half->operands[1]);
+}
+
+static void declare_fetches(const Gemm *gemm, Side *side) {
+    Kernel *kernel = gemm->kernel;
+    Value zero = loop_splat(kernel, loop_integer(kernel, gemm->quads->type, 0), GPU_LANES);
+    side->fetch_count =
+        (int)ceil_divide(quads_of_chunk(gemm, side), gemm->contraction->invocations);
+    for (int i = 0; i < side->fetch_count; i++) {
+        side->fetched[i] = loop_variable(kernel, zero);
+    }
+}
+
+// A variable of words takes what was loaded as it is, so that nothing waits for the load.
+static Value pair_halves(Kernel *kernel, Value halves) {
+    static const int PICKS[2][GPU_LANES] = {{0, 2, 4, 6}, {1, 3, 5, 7}};
+    Value parts[2];
+    for (int i = 0; i < 2; i++) {
+        parts[i] = loop_convert(kernel, ELEMENT_U32,
+                                loop_shuffle(kernel, halves, NULL, PICKS[i], GPU_LANES));
+    }
+    Value high =
+        loop_binary(kernel, OP_SHIFT_LEFT, parts[1], loop_integer(kernel, ELEMENT_U32, 16));
+    return loop_binary(kernel, OP_OR, parts[0], high);
+}
+
+// From memory into registers. Steps past the last are zero.
+static void fetch_chunk(Gemm *gemm, const Side *side, const Expr *chunk) {
+    ExprPool *pool = gemm->pool;
+    Kernel *kernel = gemm->kernel;
+    const GpuContraction *contraction = gemm->contraction;
+    const GpuOperand *operand = side->operand;
+    for (int i = 0; i < side->fetch_count; i++) {
+        Quad quad = quad_to_fetch(gemm, side, i);
+        const Expr *steps[MAX_LOOPS] = {0};
+        const Expr *point =
+            scale_add(gemm, side->tile, operand->tile / quad.point_lanes, quad.point);
+        axis_place(pool, &operand->points, point, quad.point_lanes, gemm->indices);
+        const Expr *step = scale_add(gemm, chunk, contraction->chunk / quad.step_lanes, quad.step);
+        const Expr *has_steps = axis_place(pool, &contraction->steps, step, quad.step_lanes, steps);
+        const Expr *factor =
+            expr_substitute(pool, operand->factor, (Bindings){gemm->indices, steps});
+        Value value =
+            lower_expr(gemm->lowering, contraction->matrix ? bits_of_half(gemm, factor) : factor);
+        value = loop_select(kernel, lower_expr(gemm->lowering, has_steps), value,
+                            loop_integer(kernel, gemm->chunks->type, 0));
+        value = loop_splat(kernel, value, contraction->lanes);
+        loop_set(kernel, side->fetched[i],
+                 contraction->matrix ? pair_halves(kernel, value) : value);
+    }
+}
+
+// From registers into shared memory.
+static void share_chunk(const Gemm *gemm, const Side *side, const Expr *buffer) {
+    ExprPool *pool = gemm->pool;
+    Kernel *kernel = gemm->kernel;
+    for (int i = 0; i < side->fetch_count; i++) {
+        Quad quad = quad_to_fetch(gemm, side, i);
+        const Expr *point = expr_times(pool, quad.point, quad.point_lanes);
+        const Expr *step = expr_times(pool, quad.step, quad.step_lanes);
+        const Expr *word = expr_divide(pool, shared_address(gemm, side, buffer, point, step),
+                                       expr_size(pool, gemm->contraction->lanes / GPU_LANES));
+        loop_store(kernel, gemm->quads, lower_expr(gemm->lowering, word),
+                   lower_expr(gemm->lowering, quad.exists), loop_get(kernel, side->fetched[i]));
+    }
+}
+
+// The point of its tile that is number `number` of a thread. Neighbours own neighbouring quads.
+static const Expr *thread_point(const Gemm *gemm, const Side *side, const Expr *thread,
+                                const Expr *number) {
+    int run = side->operand->along_steps ? 1 : GPU_LANES;
+    run = gemm->contraction->matrix ? gemm->contraction->matrix : run;
+    const Expr *inside = take_digit(gemm, &number, run);
+    return scale_add(gemm, scale_add(gemm, number, side->threads, thread), run, inside);
+}
+
+// Reads a thread's points of GPU_LANES steps.
+static void read_fragment(const Gemm *gemm, const Side *side, const Expr *buffer,
+                          const Expr *first_step, Value fragment[GPU_LANES][MOST_THREAD_TILE]) {
+    bool along_steps = side->operand->along_steps;
+    for (int step = 0; step < GPU_LANES; step += along_steps ? GPU_LANES : 1) {
+        for (int i = 0; i < side->operand->thread_tile; i += along_steps ? 1 : GPU_LANES) {
+            const Expr *point = thread_point(gemm, side, side->thread, expr_size(gemm->pool, i));
+            const Expr *at = expr_plus(gemm->pool, first_step, step);
+            Value quad = load_quad(gemm, shared_address(gemm, side, buffer, point, at));
+            for (int lane = 0; lane < GPU_LANES; lane++) {
+                *(along_steps ? &fragment[lane][i] : &fragment[step][i + lane]) =
+                    gpu_lane(gemm->kernel, quad, lane);
+            }
+        }
+    }
+}
+
+static Value multiply_add(Kernel *kernel, Value a, Value b, Value c) {
+    if (element_is_float(c->type)) {
+        return loop_apply(kernel, OP_MULTIPLY_ADD, c->type, a, b, c);
+    }
+    return loop_binary(kernel, OP_ADD, loop_binary(kernel, OP_MULTIPLY, a, b), c);
+}
+
+static void multiply_chunk(const Gemm *gemm, const Expr *buffer) {
+    Kernel *kernel = gemm->kernel;
+    const GpuContraction *contraction = gemm->contraction;
+    int rounds = contraction->chunk / contraction->slices / GPU_LANES;
+    const Expr *round = contraction->unrolled
+                            ? gpu_unrolled_for(gemm->lowering, rounds)
+                            : lower_for(gemm->lowering, expr_size(gemm->pool, rounds));
+    const Expr *first_step =
+        expr_times(gemm->pool, scale_add(gemm, round, contraction->slices, gemm->slice), GPU_LANES);
+    Value left[GPU_LANES][MOST_THREAD_TILE];
+    Value right[GPU_LANES][MOST_THREAD_TILE];
+    read_fragment(gemm, &gemm->rows, buffer, first_step, left);
+    read_fragment(gemm, &gemm->columns, buffer, first_step, right);
+    for (int step = 0; step < GPU_LANES; step++) {
+        for (int row = 0; row < contraction->rows.thread_tile; row++) {
+            for (int column = 0; column < contraction->columns.thread_tile; column++) {
+                Value sum = gemm->sums[row][column];
+                Value before = loop_get(kernel, sum);
+                loop_set(kernel, sum,
+                         multiply_add(kernel, left[step][row], right[step][column], before));
+            }
+        }
+    }
+    lower_end(gemm->lowering);
+}
+
+// How many sums, or matrices of them, a thread has along a side.
+static int sums_along(const Gemm *gemm, const Side *side) {
+    return side->operand->thread_tile / (int)larger(gemm->contraction->matrix, 1);
+}
+
+static Value load_matrix(const Gemm *gemm, const Side *side, const Expr *buffer, int number,
+                         const Expr *step) {
+    const GpuContraction *contraction = gemm->contraction;
+    const Expr *first = expr_size(gemm->pool, (int64_t)number * contraction->matrix);
+    const Expr *point = thread_point(gemm, side, side->thread, first);
+    bool is_left = side == &gemm->rows;
+    MatrixLayout layout = {is_left ? MATRIX_LEFT : MATRIX_RIGHT,
+                           gpu_operand_pitch(contraction, side->operand),
+                           side->operand->along_steps != is_left};
+    Value address = lower_expr(gemm->lowering, shared_address(gemm, side, buffer, point, step));
+    return loop_matrix_load(gemm->kernel, side->operand->factor->type, gemm->chunks, address,
+                            layout);
+}
+
+static void multiply_matrices(const Gemm *gemm, const Expr *buffer) {
+    const GpuContraction *contraction = gemm->contraction;
+    const Expr *round = gpu_unrolled_for(gemm->lowering, contraction->chunk / contraction->matrix);
+    const Expr *step = expr_times(gemm->pool, round, contraction->matrix);
+    int columns = sums_along(gemm, &gemm->columns);
+    Value right[MOST_THREAD_TILE];
+    for (int column = 0; column < columns; column++) {
+        right[column] = load_matrix(gemm, &gemm->columns, buffer, column, step);
+    }
+    for (int row = 0; row < sums_along(gemm, &gemm->rows); row++) {
+        Value left = load_matrix(gemm, &gemm->rows, buffer, row, step);
+        for (int column = 0; column < columns; column++) {
+            loop_matrix_multiply(gemm->kernel, gemm->sums[row][column], left, right[column]);
+        }
+    }
+    lower_end(gemm->lowering);
+}
+
+static void fetch_if_any(Gemm *gemm, const Expr *chunk, const Expr *chunks) {
+    Lowering *lowering = gemm->lowering;
+    lower_if(lowering, expr_less(gemm->pool, chunk, chunks));
+    if (!expr_is_constant(chunk)) {
+        chunk = lower_wrap_position(lowering, lower_expr(lowering, chunk), chunks);
+    }
+    fetch_chunk(gemm, &gemm->rows, chunk);
+    fetch_chunk(gemm, &gemm->columns, chunk);
+    lower_end(lowering);
+}
+
+// Each chunk is fetched while the one before it is multiplied. The fetch has a branch of its own
+// and comes before the barrier, or a driver would move its loads to the end of the products.
+void gemm_walk(Gemm *gemm) {
+    ExprPool *pool = gemm->pool;
+    Lowering *lowering = gemm->lowering;
+    const GpuContraction *contraction = gemm->contraction;
+    const Expr *chunks =
+        expr_ceil_divide(pool, axis_size(pool, &contraction->steps), contraction->chunk);
+    declare_fetches(gemm, &gemm->rows);
+    declare_fetches(gemm, &gemm->columns);
+    fetch_if_any(gemm, expr_size(pool, 0), chunks);
+
+    const Expr *chunk = lower_for(lowering, chunks);
+    const Expr *buffer = expr_remainder(pool, chunk, expr_size(pool, contraction->buffers));
+    share_chunk(gemm, &gemm->rows, buffer);
+    share_chunk(gemm, &gemm->columns, buffer);
+    if (!expr_is(chunks, 1)) {
+        fetch_if_any(gemm, expr_plus(pool, chunk, 1), chunks);
+    }
+    gpu_barrier(lowering);
+    (contraction->matrix ? multiply_matrices : multiply_chunk)(gemm, buffer);
+    if (contraction->buffers == 1) {
+        gpu_barrier(lowering);
+    }
+    lower_end(lowering);
+    if (contraction->buffers > 1) {
+        gpu_barrier(lowering);
+    }
+}
+
+void gemm_scale_rows(const Gemm *gemm, const Memory *scales) {
+    Kernel *kernel = gemm->kernel;
+    const Side *rows = &gemm->rows;
+    for (int row = 0; row < rows->operand->thread_tile; row++) {
+        const Expr *point = thread_point(gemm, rows, rows->thread, expr_size(gemm->pool, row));
+        Value scale = loop_load(kernel, scales, lower_expr(gemm->lowering, point), NULL, 1);
+        for (int column = 0; column < gemm->columns.operand->thread_tile; column++) {
+            Value sum = gemm->sums[row][column];
+            loop_set(kernel, sum, loop_binary(kernel, OP_MULTIPLY, loop_get(kernel, sum), scale));
+        }
+    }
+}
+
+// The sums leave through shared memory, `height` of each invocation's rows at a time. That adds up
+// the slices, and lets one copy of the epilogue store whole lines.
+static const Expr *sum_address(const Gemm *gemm, int height, const Expr *slice, const Expr *line,
+                               const Expr *column) {
+    const Expr *lines = scale_add(gemm, slice, (int64_t)height * gemm->rows.threads, line);
+    return scale_add(gemm, lines, gemm->contraction->columns.tile, column);
+}
+
+static void share_sums(const Gemm *gemm, int first_row, int height) {
+    ExprPool *pool = gemm->pool;
+    Kernel *kernel = gemm->kernel;
+    const Side *columns = &gemm->columns;
+    int run = columns->operand->along_steps ? 1 : GPU_LANES;
+    for (int row = 0; row < height; row++) {
+        const Expr *line = expr_plus(pool, gemm->rows.thread, (int64_t)row * gemm->rows.threads);
+        for (int column = 0; column < columns->operand->thread_tile; column += run) {
+            const Value *sums = &gemm->sums[first_row + row][column];
+            Value value = loop_get(kernel, sums[0]);
+            for (int lanes = 2; lanes <= run; lanes++) {
+                static const int IN_ORDER[GPU_LANES] = {0, 1, 2, 3};
+                value =
+                    loop_shuffle(kernel, value, loop_get(kernel, sums[lanes - 1]), IN_ORDER, lanes);
+            }
+            const Expr *point =
+                thread_point(gemm, columns, columns->thread, expr_size(pool, column));
+            store_shared(gemm, sum_address(gemm, height, gemm->slice, line, point), value);
+        }
+    }
+}
+
+// `height` is that of a matrix.
+static void share_matrices(const Gemm *gemm, int first_row, int height) {
+    const Side *columns = &gemm->columns;
+    for (int column = 0; column < sums_along(gemm, columns); column++) {
+        const Expr *first = expr_size(gemm->pool, (int64_t)column * height);
+        const Expr *address = sum_address(gemm, height, gemm->slice, gemm->rows.thread,
+                                          thread_point(gemm, columns, columns->thread, first));
+        loop_matrix_store(gemm->kernel, gemm->shared, lower_expr(gemm->lowering, address),
+                          gemm->rows.threads * columns->operand->tile,
+                          gemm->sums[first_row / height][column]);
+    }
+}
+
+static const Expr *add_slices(const Gemm *gemm, int height, const Expr *line, const Expr *column,
+                              int lanes) {
+    ExprPool *pool = gemm->pool;
+    Kernel *kernel = gemm->kernel;
+    Value total = NULL;
+    for (int slice = 0; slice < gemm->contraction->slices; slice++) {
+        const Expr *address = sum_address(gemm, height, expr_size(pool, slice), line, column);
+        Value part =
+            loop_load(kernel, gemm->shared, lower_expr(gemm->lowering, address), NULL, lanes);
+        total = total ? loop_binary(kernel, OP_ADD, total, part) : part;
+    }
+    return lower_wrap(gemm->lowering, gemm->shared->type, total);
+}
+
+static void drain_lines(Gemm *gemm, const Expr *round, int height, SumSink *sink, void *context) {
+    ExprPool *pool = gemm->pool;
+    const GpuContraction *contraction = gemm->contraction;
+    const Side *rows = &gemm->rows;
+    int lanes = axis_has_runs(pool, &contraction->columns.points, GPU_LANES) ? GPU_LANES : 1;
+    int64_t runs_of_line = contraction->columns.tile / lanes;
+    int64_t runs = runs_of_line * height * rows->threads;
+    const Expr *turn =
+        lower_for(gemm->lowering, expr_size(pool, ceil_divide(runs, contraction->invocations)));
+    const Expr *place = scale_add(gemm, turn, contraction->invocations, gemm->invocation);
+    const Expr *inside = expr_less(pool, place, expr_size(pool, runs));
+    const Expr *run = take_digit(gemm, &place, runs_of_line);
+    const Expr *line = place;
+    const Expr *thread = take_digit(gemm, &place, rows->threads);
+    const Expr *row = thread_point(gemm, rows, thread, scale_add(gemm, round, height, place));
+
+    const Expr *point = scale_add(gemm, rows->tile, contraction->rows.tile, row);
+    inside = expr_and(pool, inside,
+                      axis_place(pool, &contraction->rows.points, point, 1, gemm->indices));
+    const Expr *column = scale_add(gemm, gemm->columns.tile, runs_of_line, run);
+    inside = expr_and(pool, inside,
+                      axis_place(pool, &contraction->columns.points, column, lanes, gemm->indices));
+    lower_if(gemm->lowering, inside);
+    column = expr_times(pool, run, lanes);
+    sink(context, gemm, row, column, add_slices(gemm, height, line, column, lanes));
+    lower_end(gemm->lowering);
+    lower_end(gemm->lowering);
+}
+
+void gemm_drain(Gemm *gemm, SumSink *sink, void *context) {
+    ExprPool *pool = gemm->pool;
+    const GpuContraction *contraction = gemm->contraction;
+    int height = contraction->matrix ? contraction->matrix : contraction->rows.thread_tile;
+    while (gpu_sum_words(contraction, height) > gemm->shared->size) {
+        height /= 2;
+    }
+    int rounds = contraction->rows.thread_tile / height;
+    const Expr *round = lower_for(gemm->lowering, expr_size(pool, rounds));
+    for (int i = 0; i < rounds; i++) {
+        lower_if(gemm->lowering, expr_binary(pool, OP_EQUAL, round, expr_size(pool, i)));
+        (contraction->matrix ? share_matrices : share_sums)(gemm, i * height, height);
+        lower_end(gemm->lowering);
+    }
+    gpu_barrier(gemm->lowering);
+    drain_lines(gemm, round, height, sink, context);
+    if (rounds > 1) {
+        gpu_barrier(gemm->lowering);
+    }
+    lower_end(gemm->lowering);
+}
+
+static Side start_side(Gemm *gemm, const GpuOperand *operand) {
+    Side side = {operand, .threads = operand->tile / operand->thread_tile};
+    side.start = gemm->buffer_elements;
+    gemm->buffer_elements += gpu_operand_elements(gemm->contraction, operand);
+    return side;
+}
+
+// Neighbouring invocations own blocks of 4 by 8, in pairs that share their columns. Shared memory
+// then sends a quad to two of them at once, for either operand.
+static void place_thread(Gemm *gemm) {
+    Side *rows = &gemm->rows;
+    Side *columns = &gemm->columns;
+    const Expr *rest = gemm->invocation;
+    int pair = 1;
+    int width = columns->threads;
+    if (gemm->contraction->matrix) {
+        take_digit(gemm, &rest, gemm->kernel->target.subgroup);
+    } else {
+        pair = (int)smaller(rows->threads, PAIRED_ROWS);
+        width = (int)smaller(width, PAIRED_COLUMNS);
+    }
+    const Expr *low_row = take_digit(gemm, &rest, pair);
+    const Expr *low_column = take_digit(gemm, &rest, width);
+    rows->thread = scale_add(gemm, take_digit(gemm, &rest, rows->threads / pair), pair, low_row);
+    columns->thread =
+        scale_add(gemm, take_digit(gemm, &rest, columns->threads / width), width, low_column);
+    gemm->slice = rest;
+}
+
+Gemm gemm_start(Lowering *lowering, const GpuContraction *contraction, const Memory *shared) {
+    Kernel *kernel = lowering->kernel;
+    Gemm gemm = {lowering, lowering->pool, kernel, contraction, shared};
+    gemm.chunks = contraction->matrix ? loop_memory_as(kernel, shared, ELEMENT_U16) : shared;
+    gemm.quads = contraction->matrix ? loop_memory_as(kernel, shared, ELEMENT_U32) : shared;
+    gemm.invocation = gpu_invocation(lowering);
+    gemm.columns = start_side(&gemm, &contraction->columns);
+    gemm.rows = start_side(&gemm, &contraction->rows);
+    place_thread(&gemm);
+    for (int row = 0; row < sums_along(&gemm, &gemm.rows); row++) {
+        for (int column = 0; column < sums_along(&gemm, &gemm.columns); column++) {
+            gemm.sums[row][column] =
+                contraction->matrix ? loop_matrix_sums(kernel)
+                                    : loop_variable(kernel, loop_integer(kernel, shared->type, 0));
+        }
+    }
+    return gemm;
+}
+
+void gemm_take_tile(Gemm *gemm) {
+    ExprPool *pool = gemm->pool;
+    const GpuContraction *contraction = gemm->contraction;
+    const Expr *tile = gpu_tile(gemm->lowering, gpu_contraction_tiles(pool, contraction));
+    gemm->columns.tile =
+        gpu_take_digit(pool, &tile, gpu_operand_tiles(pool, &contraction->columns));
+    gemm->rows.tile = gpu_take_digit(pool, &tile, gpu_operand_tiles(pool, &contraction->rows));
+    axis_place(pool, &contraction->batch, tile, 1, gemm->indices);
+}
+
+static void store_results(void *stage, const Gemm *gemm, const Expr *row, const Expr *column,
+                          const Expr *sums) {
+    (void)row;
+    (void)column;
+    const Expr *initial = expr_substitute(gemm->pool, ((Node *)stage)->folds.items[0].initial,
+                                          (Bindings){gemm->indices});
+    const Expr *state = expr_add(gemm->pool, initial, sums);
+    lower_results(gemm->lowering, stage, (Bindings){gemm->indices, .states = &state});
+}
+
+void gemm_emit(Lowering *lowering, const Node *stage, const GpuContraction *contraction) {
+    Memory *shared = loop_memory(lowering->kernel, MEMORY_LOCAL, stage->folds.items[0].next->type);
+    shared->size = contraction->shared_words;
+    Gemm gemm = gemm_start(lowering, contraction, shared);
+    gemm_take_tile(&gemm);
+    gemm_walk(&gemm);
+    gemm_drain(&gemm, store_results, (void *)stage);
+}
