@@ -74,8 +74,40 @@ static const char POOL[] =
     "      padding = dense<[[1, 1], [1, 1], [0, 0]]> : tensor<3x2xi64>} : (!t, tensor<f32>) -> !t\n"
     "  return %y : !t\n}";
 
-static const char *const PROGRAMS[] = {SUMS,         DYNAMIC_SUMS, GEMM, TRANSPOSE,
-                                       CENTRED_ROWS, SCATTER,      POOL};
+// Its scores lie so far apart that every weight is 0 or 1. Query N sees the keys up to N + `past`.
+#define ATTENTION(queries, keys, past)                                                     \
+    "!q = tensor<" queries "x12xf32>\n!k = tensor<" keys "x12xf32>\n!r = tensor<" queries  \
+    "xf32>\n"                                                                              \
+    "!s = tensor<" queries "x" keys "xf32>\n!i = tensor<" queries "x" keys "xi32>\n"       \
+    "!b = tensor<" queries "x" keys "xi1>\n"                                               \
+    "func.func @main(%q: !q, %k: !k, %v: !k) -> !q {\n"                                    \
+    "  %zero = stablehlo.constant dense<0.0> : tensor<f32>\n"                              \
+    "  %least = stablehlo.constant dense<0xFF800000> : tensor<f32>\n"                      \
+    "  %masked = stablehlo.constant dense<0xFF800000> : !s\n"                              \
+    "  %scale = stablehlo.constant dense<200.0> : !s\n"                                    \
+    "  %past = stablehlo.constant dense<" past "> : !i\n"                                  \
+    "  %query = stablehlo.iota dim = 0 : !i\n  %key = stablehlo.iota dim = 1 : !i\n"       \
+    "  %last = stablehlo.add %query, %past : !i\n"                                         \
+    "  %seen = stablehlo.compare LE, %key, %last : (!i, !i) -> !b\n"                       \
+    "  %p = stablehlo.dot_general %q, %k, contracting_dims = [1] x [1] : (!q, !k) -> !s\n" \
+    "  %scaled = stablehlo.multiply %p, %scale : !s\n"                                     \
+    "  %s = stablehlo.select %seen, %scaled, %masked : !b, !s\n"                           \
+    "  %m = stablehlo.reduce(%s init: %least) applies stablehlo.maximum\n"                 \
+    "      across dimensions = [1] : (!s, tensor<f32>) -> !r\n"                            \
+    "  %most = stablehlo.broadcast_in_dim %m, dims = [0] : (!r) -> !s\n"                   \
+    "  %lowered = stablehlo.subtract %s, %most : !s\n"                                     \
+    "  %e = stablehlo.exponential %lowered : !s\n"                                         \
+    "  %t = stablehlo.reduce(%e init: %zero) applies stablehlo.add\n"                      \
+    "      across dimensions = [1] : (!s, tensor<f32>) -> !r\n"                            \
+    "  %total = stablehlo.broadcast_in_dim %t, dims = [0] : (!r) -> !s\n"                  \
+    "  %w = stablehlo.divide %e, %total : !s\n"                                            \
+    "  %y = stablehlo.dot %w, %v : (!s, !k) -> !q\n"                                       \
+    "  return %y : !q\n}"
+static const char PREFILL[] = ATTENTION("70", "200", "100");
+static const char DECODE[] = ATTENTION("5", "600", "550");
+
+static const char *const PROGRAMS[] = {SUMS,    DYNAMIC_SUMS, GEMM,    TRANSPOSE, CENTRED_ROWS,
+                                       SCATTER, POOL,         PREFILL, DECODE};
 
 // A program, sharded with `record` for one of its executables.
 typedef struct {
@@ -313,8 +345,8 @@ static void check_each_change(const char *program, const char *target, Device *d
 
 TEST(other_values_of_each_decision_give_the_same_result) {
     static const char *const DEVICES[][2] = {{"cpu", "x86-64-v2"}, {"vulkan", "vulkan"}};
-    static const char *const STATIC_PROGRAMS[] = {SUMS,         GEMM,    TRANSPOSE,
-                                                  CENTRED_ROWS, SCATTER, POOL};
+    static const char *const STATIC_PROGRAMS[] = {SUMS,    GEMM, TRANSPOSE, CENTRED_ROWS,
+                                                  SCATTER, POOL, PREFILL,   DECODE};
     for (size_t i = 0; i < COUNT_OF(DEVICES); i++) {
         SCOPED(OpenDevice) device = NULL;
         Error error;

@@ -2,7 +2,10 @@
 
 #include "compiler/loop/arithmetic.h"
 
-enum { COPIED_VECTORS = 8 }; // in one turn of a loop
+enum {
+    COPIED_VECTORS = 8, // in one turn of a loop
+    PREFETCH_LEVEL = 2,
+};
 
 const Expr *panel_at(const AttentionTile *tile, Panel panel, const Expr *line, const Expr *offset) {
     return expr_add(tile->pool, panel_from(tile, panel, line).start, offset);
@@ -127,6 +130,19 @@ bool vector_loop_next(const AttentionTile *tile, VectorLoop *loop) {
         }
     }
     return false;
+}
+
+void attention_prefetch(const AttentionTile *tile, const Expr *factor, const Expr *key,
+                        const VectorLoop *loop, int number) {
+    const Expr *load = attention_source(tile->pool, tile->plan->stage, factor);
+    if (!load || (load->operands[0]->uses & USES_TENSOR) ||
+        number * tile->plan->lanes * element_info(load->type)->bytes % CACHE_LINE_BYTES != 0) {
+        return;
+    }
+    AttentionPoint point = {.key = key, .feature = vector_loop_start(tile, loop, number)};
+    loop_prefetch(tile->kernel, tile->kernel->memories.items[load->tensor->id],
+                  lower_expr(tile->lowering, attention_at(tile, load->operands[0], point)),
+                  PREFETCH_LEVEL);
 }
 
 void attention_copy_row(const AttentionTile *tile, const Expr *expr, AttentionPoint point,

@@ -28,6 +28,7 @@ typedef struct {
     int64_t most_groups; // of a tile
     const Expr *groups, *tile_groups, *query_tiles;
     bool keys_transposed, values_transposed; // in memory, neighbouring keys are neighbours
+    bool prefetches;                         // the next block, where there are many queries
     // Parts of the score that lie along the keys in memory, and are transposed a block at a time.
     ExprList masks;
 
@@ -98,6 +99,9 @@ bool vector_loop_next(const AttentionTile *tile, VectorLoop *loop);
 const Expr *vector_loop_start(const AttentionTile *tile, const VectorLoop *loop, int vector);
 const Expr *vector_loop_lanes(const AttentionTile *tile, const VectorLoop *loop, int vector);
 
+// Fetches what `factor` has at the place of vector `number` of a loop's body, once for each line.
+void attention_prefetch(const AttentionTile *tile, const Expr *factor, const Expr *key,
+                        const VectorLoop *loop, int number);
 // Copies a query, a key or a value to `address`, in whole vectors. With `first_key`, the copy runs
 // along `extent` keys from that one, and not along the features.
 void attention_copy_row(const AttentionTile *tile, const Expr *expr, AttentionPoint point,

@@ -7,7 +7,7 @@
 #include "compiler/cpu/schedule/attention.h"
 #include "compiler/cpu/schedule/tiling.h"
 
-enum { MOST_GROUP = 4, MOST_KEYS = 4, UNROLLED_VECTORS = 8, PREFETCH_LEVEL = 2 };
+enum { MOST_GROUP = 4, MOST_KEYS = 4, UNROLLED_VECTORS = 8 };
 
 // Lane N of the result is the sum of the lanes of vectors[N].
 static Value add_across(Kernel *kernel, Value *vectors, int lanes) {
@@ -39,20 +39,6 @@ static Value fold_lanes(Kernel *kernel, Op op, Value vector) {
                              loop_shuffle(kernel, vector, vector, picks, vector->lanes));
     }
     return vector;
-}
-
-// Fetches what `factor` has at the place of vector `number` of a loop's body, once for each line.
-static void prefetch(const AttentionTile *tile, const Expr *factor, const Expr *key,
-                     const VectorLoop *loop, int number) {
-    const Expr *load = attention_source(tile->pool, tile->plan->stage, factor);
-    if (!load || (load->operands[0]->uses & USES_TENSOR) ||
-        number * tile->plan->lanes * element_info(load->type)->bytes % CACHE_LINE_BYTES != 0) {
-        return;
-    }
-    AttentionPoint point = {.key = key, .feature = vector_loop_start(tile, loop, number)};
-    loop_prefetch(tile->kernel, tile->kernel->memories.items[load->tensor->id],
-                  lower_expr(tile->lowering, attention_at(tile, load->operands[0], point)),
-                  PREFETCH_LEVEL);
 }
 
 static void add_product(Kernel *kernel, Value sum, Value a, Value b) {
@@ -94,7 +80,7 @@ static void multiply_keys(const AttentionTile *tile, const Expr *first_row, KeyB
                 for (int r = 0; r < plan->group; r++) {
                     add_product(kernel, sums[k][r], queries[r], key);
                 }
-                prefetch(tile, attention->value, keys[k], &loop, i);
+                attention_prefetch(tile, attention->value, keys[k], &loop, i);
             }
         }
     }
@@ -201,7 +187,7 @@ static void multiply_values(const AttentionTile *tile, const Expr *first_row, Ke
         for (int r = 0; r < plan->group; r++) {
             add_product(kernel, sums[r][i], weights[r], value);
         }
-        prefetch(tile, attention->key, expr_plus(pool, key, plan->block_keys), loop, i);
+        attention_prefetch(tile, attention->key, expr_plus(pool, key, plan->block_keys), loop, i);
     }
     lower_end(tile->lowering);
     for (int r = 0; r < plan->group; r++) {

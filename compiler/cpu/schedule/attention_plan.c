@@ -113,6 +113,9 @@ static void choose_prefill(CpuAttention *plan, const Machine *machine, Chooser *
     plan->most_groups =
         choose_power_of_two(chooser, "tile_queries", tile, plan->group, MOST_TILE_QUERIES) /
         plan->group;
+    bool has_blocks = stage->attention.span->max > 4 * plan->block_keys;
+    plan->prefetches = choose_flag(
+        chooser, "prefetch", has_blocks && !plan->keys_transposed && !plan->values_transposed);
 }
 
 typedef struct {

@@ -6,7 +6,7 @@
 #include "compiler/cpu/schedule/attention.h"
 #include "compiler/cpu/schedule/nest.h"
 
-enum { MOST_VECTORS = 2, INTERLEAVED_KEYS = 2 };
+enum { MOST_VECTORS = 2, INTERLEAVED_KEYS = 2, PREFETCHED_VECTORS = 8 };
 
 static int group_vectors(const AttentionTile *tile) {
     return tile->plan->group / tile->plan->lanes;
@@ -112,22 +112,65 @@ static void copy_block(const AttentionTile *tile, KeyBlock block, const Expr *fa
     lower_end(tile->lowering);
 }
 
-static void multiply_keys(const AttentionTile *tile, const Expr *group, KeyBlock block) {
+static void prefetch_row(const AttentionTile *tile, const Expr *factor, const Expr *features,
+                         const Expr *key) {
+    for (VectorLoop loop = {features, PREFETCHED_VECTORS}; vector_loop_next(tile, &loop);) {
+        for (int i = 0; i < loop.count; i++) {
+            attention_prefetch(tile, factor, key, &loop, i);
+        }
+    }
+}
+
+// While the last group works on `rows` keys from `first`, the next block's come into the cache.
+static void prefetch_next(const AttentionTile *tile, const Expr *group, const Expr *first,
+                          int rows) {
+    ExprPool *pool = tile->pool;
+    const CpuAttention *plan = tile->plan;
+    const Node *stage = plan->stage;
+    if (!plan->prefetches) {
+        return;
+    }
+    lower_if(tile->lowering, expr_less(pool, tile->groups, expr_plus(pool, group, 2)));
+    const Expr *key = expr_add(pool, expr_plus(pool, first, plan->block_keys),
+                               lower_for(tile->lowering, expr_size(pool, rows)));
+    prefetch_row(tile, stage->attention.key, stage->steps.dims[ATTENTION_DEPTH], key);
+    prefetch_row(tile, stage->attention.value, stage->domain.dims[ATTENTION_CHANNELS], key);
+    tiling_close(tile->lowering, 2);
+}
+
+// Multiplies a group's queries by the keys of `turns` register tiles, from key `first` of a block.
+static void multiply_key_tiles(const AttentionTile *tile, const Expr *group, KeyBlock block,
+                               int64_t first, const Expr *turns, int rows) {
     ExprPool *pool = tile->pool;
     const CpuAttention *plan = tile->plan;
     const Expr *depth = plan->stage->steps.dims[ATTENTION_DEPTH];
-    Sums sums = {plan->score_tile};
-    const Expr *first = expr_times(
-        pool, lower_for(tile->lowering, expr_ceil_divide(pool, block.count, sums.rows)), sums.rows);
-    for (int r = 0; r < sums.rows; r++) {
+    const Expr *row =
+        expr_plus(pool, expr_times(pool, lower_for(tile->lowering, turns), rows), first);
+    prefetch_next(tile, group, expr_add(pool, block.first, row), rows);
+    Sums sums = {rows};
+    for (int r = 0; r < rows; r++) {
         for (int v = 0; v < group_vectors(tile); v++) {
             sums.sums[r][v] = loop_variable(tile->kernel, attention_splat(tile, 0));
         }
     }
-    multiply(tile, &sums, (LeftFactor){plan->keys, plan->keys_transposed, first},
+    multiply(tile, &sums, (LeftFactor){plan->keys, plan->keys_transposed, row},
              of_group(tile, plan->queries, group, depth), depth);
-    store_sums(tile, &sums, plan->scores, first);
+    store_sums(tile, &sums, plan->scores, row);
     lower_end(tile->lowering);
+}
+
+// A shorter register tile takes the end of a whole block.
+static void multiply_keys(const AttentionTile *tile, const Expr *group, KeyBlock block) {
+    ExprPool *pool = tile->pool;
+    int rows = tile->plan->score_tile;
+    int64_t whole = tile->plan->block_keys / rows;
+    const Expr *turns = expr_ceil_divide(pool, block.count, rows);
+    const Expr *tall = expr_minimum(pool, turns, expr_size(pool, whole));
+    multiply_key_tiles(tile, group, block, 0, tall, rows);
+    if (whole * rows < tile->plan->block_keys) {
+        multiply_key_tiles(tile, group, block, whole * rows, expr_subtract(pool, turns, tall),
+                           (int)(tile->plan->block_keys % rows));
+    }
 }
 
 static void stage_masks(const AttentionTile *tile, const Expr *group, KeyBlock block) {

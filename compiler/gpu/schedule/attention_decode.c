@@ -1,18 +1,26 @@
-// Attention for a few queries, as in a step of decoding. Each invocation scores one key of a block.
+// Attention for a few queries, as in a step of decoding. Each invocation scores keys of a block.
 // Then they form slices: each slice has a softmax of its own over its share of every block, and an
 // invocation for each run of channels. The slices are combined at the end.
 #include <float.h>
 #include <math.h>
 
+#include "base/integer.h"
 #include "compiler/gpu/schedule/attention.h"
 
-enum { MOST_GROUP = 4, LEAST_INVOCATIONS = 64, MOST_INVOCATIONS = 128, MOST_UNROLLED = 64 };
+enum {
+    MOST_GROUP = 4,
+    MOST_KEYS = 4,
+    LEAST_INVOCATIONS = 64,
+    MOST_INVOCATIONS = 128,
+    MOST_UNROLLED = 64
+};
 
 typedef struct {
     const Node *stage;
-    int invocations; // and keys of a block
-    int group;       // queries of a workgroup
-    int width;       // invocations of a slice
+    int invocations;
+    int keys;  // of a block, that one invocation scores
+    int group; // queries of a workgroup
+    int width; // invocations of a slice
     int depth_lanes, channel_lanes;
     bool unrolled;
     const Expr *groups, *channel_tiles;
@@ -27,7 +35,7 @@ typedef struct {
     const Expr *batch, *first_query, *queries[MOST_GROUP];
     const Expr *channel, *has_channel;
     const Expr *end;          // of the keys that the queries need
-    Memory *scores, *weights; // a word for each query and invocation; at the end, maxima and totals
+    Memory *scores, *weights; // for each query and key; at the end, maxima and totals
     Value maxima[MOST_GROUP], totals[MOST_GROUP], sums[MOST_GROUP]; // variables
 } Decoder;
 
@@ -39,10 +47,15 @@ static Value evaluate(const Decoder *decoder, const Expr *expr, const Expr *quer
                       expr_substitute(decoder->pool, expr, (Bindings){indices, steps}));
 }
 
-static Value word_of(const Decoder *decoder, const Expr *row, const Expr *invocation, int words) {
+static int block_keys(const GpuDecode *plan) {
+    return plan->invocations * plan->keys;
+}
+
+// The address of `words` for a query and an invocation, or a key of the block.
+static Value word_of(const Decoder *decoder, const Expr *row, const Expr *number, int words) {
     ExprPool *pool = decoder->pool;
-    const Expr *place =
-        expr_add(pool, expr_times(pool, row, decoder->plan->invocations), invocation);
+    int pitch = words > 1 ? decoder->plan->invocations : block_keys(decoder->plan);
+    const Expr *place = expr_add(pool, expr_times(pool, row, pitch), number);
     return lower_expr(decoder->lowering, expr_times(pool, place, words));
 }
 
@@ -81,41 +94,81 @@ static const Expr *safe_key(const Decoder *decoder, const Expr *key, Value *exis
                                decoder->plan->stage->steps.dims[ATTENTION_KEYS]);
 }
 
-static void score_key(const Decoder *decoder, const Expr *first_key, Value *scores) {
+// Where one of the invocation's keys lies in a block: within the share of its slice.
+static const Expr *own_key(const Decoder *decoder, int number) {
     ExprPool *pool = decoder->pool;
-    Kernel *kernel = decoder->kernel;
+    const GpuDecode *plan = decoder->plan;
+    const Expr *run = expr_plus(pool, expr_times(pool, decoder->slice, plan->keys), number);
+    const Expr *place = expr_remainder(pool, decoder->invocation, expr_size(pool, plan->width));
+    return expr_add(pool, expr_times(pool, run, plan->width), place);
+}
+
+static void store_for_key(const Decoder *decoder, const Memory *memory, int row, int key,
+                          Value value) {
+    Value word = word_of(decoder, expr_size(decoder->pool, row), own_key(decoder, key), 1);
+    loop_store(decoder->kernel, memory, word, NULL, value);
+}
+
+// By key, and then by query.
+typedef struct {
+    Value of[MOST_KEYS][MOST_GROUP];
+} Scores;
+
+// Gives variables whose lanes add up to the products.
+static Scores multiply_keys(const Decoder *decoder, const Expr *const *keys) {
+    ExprPool *pool = decoder->pool;
     const GpuDecode *plan = decoder->plan;
     const Attention *attention = &plan->stage->attention;
-    Value exists = NULL;
-    const Expr *key = safe_key(decoder, expr_add(pool, first_key, decoder->invocation), &exists);
-    for (int r = 0; r < plan->group; r++) {
-        scores[r] = zeros(kernel, plan->depth_lanes);
+    Scores sums = {0};
+    for (int i = 0; i < plan->keys * plan->group; i++) {
+        sums.of[i / plan->group][i % plan->group] = zeros(decoder->kernel, plan->depth_lanes);
     }
     const Expr *runs = expr_divide(pool, plan->stage->steps.dims[ATTENTION_DEPTH],
                                    expr_size(pool, plan->depth_lanes));
     const Expr *depth = run_lanes(pool, open_loop(decoder, runs), plan->depth_lanes);
-    Value element = evaluate(decoder, attention->key, NULL, key, depth);
-    for (int r = 0; r < plan->group; r++) {
-        Value query = evaluate(decoder, attention->query, decoder->queries[r], NULL, depth);
-        add_product(kernel, scores[r], query, element);
+    for (int k = 0; k < plan->keys; k++) {
+        Value key = evaluate(decoder, attention->key, NULL, keys[k], depth);
+        for (int r = 0; r < plan->group; r++) {
+            Value query = evaluate(decoder, attention->query, decoder->queries[r], NULL, depth);
+            add_product(decoder->kernel, sums.of[k][r], query, key);
+        }
     }
     lower_end(decoder->lowering);
-    for (int r = 0; r < plan->group; r++) {
-        Value product = attention_fold_lanes(kernel, OP_ADD, NULL, loop_get(kernel, scores[r]));
-        const Expr *item = lower_wrap(decoder->lowering, ELEMENT_F32, product);
-        const Expr *score = expr_substitute(pool, attention->score, (Bindings){.items = &item});
-        Value value = evaluate(decoder, score, decoder->queries[r], key, NULL);
-        scores[r] = loop_select(kernel, exists, value, loop_float(kernel, ELEMENT_F32, -INFINITY));
-        loop_store(kernel, decoder->scores, own_word(decoder, r, 1), NULL, scores[r]);
+    return sums;
+}
+
+static Scores score_keys(const Decoder *decoder, const Expr *first_key) {
+    ExprPool *pool = decoder->pool;
+    Kernel *kernel = decoder->kernel;
+    const GpuDecode *plan = decoder->plan;
+    Value exists[MOST_KEYS] = {0};
+    const Expr *keys[MOST_KEYS] = {0};
+    for (int k = 0; k < plan->keys; k++) {
+        keys[k] = safe_key(decoder, expr_add(pool, first_key, own_key(decoder, k)), &exists[k]);
     }
+    Scores scores = multiply_keys(decoder, keys);
+    Value lowest = loop_float(kernel, ELEMENT_F32, -INFINITY);
+    for (int k = 0; k < plan->keys; k++) {
+        for (int r = 0; r < plan->group; r++) {
+            Value product =
+                attention_fold_lanes(kernel, OP_ADD, NULL, loop_get(kernel, scores.of[k][r]));
+            const Expr *item = lower_wrap(decoder->lowering, ELEMENT_F32, product);
+            const Expr *score =
+                expr_substitute(pool, plan->stage->attention.score, (Bindings){.items = &item});
+            Value value = evaluate(decoder, score, decoder->queries[r], keys[k], NULL);
+            scores.of[k][r] = loop_select(kernel, exists[k], value, lowest);
+            store_for_key(decoder, decoder->scores, r, k, scores.of[k][r]);
+        }
+    }
+    return scores;
 }
 
 // Opens a loop over the slice's share of a block, and returns the first of GPU_LANES keys.
 static const Expr *for_share(const Decoder *decoder) {
     ExprPool *pool = decoder->pool;
-    int width = decoder->plan->width;
-    const Expr *quad = open_loop(decoder, expr_size(pool, width / GPU_LANES));
-    return expr_add(pool, expr_times(pool, decoder->slice, width),
+    int share = decoder->plan->width * decoder->plan->keys;
+    const Expr *quad = open_loop(decoder, expr_size(pool, share / GPU_LANES));
+    return expr_add(pool, expr_times(pool, decoder->slice, share),
                     expr_times(pool, quad, GPU_LANES));
 }
 
@@ -129,8 +182,8 @@ static void scale(Kernel *kernel, Value variable, Value factor) {
              loop_binary(kernel, OP_MULTIPLY, loop_get(kernel, variable), factor));
 }
 
-// Raises the slice's maxima, and stores the weights of the invocation's key.
-static void weigh_key(const Decoder *decoder, const Value *scores) {
+// Raises the slice's maxima, and stores the weights of the invocation's keys.
+static void weigh_keys(const Decoder *decoder, const Scores *scores) {
     Kernel *kernel = decoder->kernel;
     int group = decoder->plan->group;
     Value before[MOST_GROUP];
@@ -150,8 +203,10 @@ static void weigh_key(const Decoder *decoder, const Value *scores) {
         Value kept = attention_weigh(kernel, before[r], maximum);
         scale(kernel, decoder->totals[r], kept);
         scale(kernel, decoder->sums[r], kept);
-        Value weight = attention_weigh(kernel, scores[r], maximum);
-        loop_store(kernel, decoder->weights, own_word(decoder, r, 1), NULL, weight);
+        for (int k = 0; k < decoder->plan->keys; k++) {
+            store_for_key(decoder, decoder->weights, r, k,
+                          attention_weigh(kernel, scores->of[k][r], maximum));
+        }
     }
 }
 
@@ -226,7 +281,8 @@ static void store_results(const Decoder *decoder) {
     Kernel *kernel = decoder->kernel;
     const GpuDecode *plan = decoder->plan;
     int lanes = plan->channel_lanes;
-    Memory *sums = attention_local(kernel, (int64_t)plan->group * plan->invocations * lanes);
+    Memory *sums = attention_local(kernel, (int64_t)plan->group * plan->invocations *
+                                               larger(lanes, plan->keys));
     gpu_barrier(decoder->lowering);
     for (int r = 0; r < plan->group; r++) {
         Value word = own_word(decoder, r, 1);
@@ -273,8 +329,8 @@ static void emit_decode(Lowering *lowering, const Schedule *schedule) {
     gpu_start_kernel(lowering, plan->invocations);
     Decoder decoder = {lowering, pool, kernel, plan};
     take_place(&decoder, schedule->launch.tiles);
-    decoder.scores = attention_local(kernel, (int64_t)plan->group * plan->invocations);
-    decoder.weights = attention_local(kernel, (int64_t)plan->group * plan->invocations);
+    decoder.scores = attention_local(kernel, (int64_t)plan->group * block_keys(plan));
+    decoder.weights = attention_local(kernel, (int64_t)plan->group * block_keys(plan));
     Value first = NULL;
     Value end = NULL;
     for (int r = 0; r < plan->group; r++) {
@@ -290,12 +346,11 @@ static void emit_decode(Lowering *lowering, const Schedule *schedule) {
     }
     decoder.end = lower_wrap_position(lowering, end,
                                       expr_plus(pool, plan->stage->steps.dims[ATTENTION_KEYS], 1));
-    const Expr *block = attention_for_range(lowering, plan->stage, plan->invocations, first, end);
-    const Expr *first_key = expr_times(pool, block, plan->invocations);
-    Value scores[MOST_GROUP];
-    score_key(&decoder, first_key, scores);
+    const Expr *block = attention_for_range(lowering, plan->stage, block_keys(plan), first, end);
+    const Expr *first_key = expr_times(pool, block, block_keys(plan));
+    Scores scores = score_keys(&decoder, first_key);
     gpu_barrier(lowering);
-    weigh_key(&decoder, scores);
+    weigh_keys(&decoder, &scores);
     gpu_barrier(lowering);
     add_values(&decoder, first_key);
     lower_end(lowering);
@@ -318,11 +373,17 @@ Schedule gpu_decode_schedule(const Executable *executable, const GpuMachine *mac
     GpuDecode *plan = NEW(graph->arena, GpuDecode);
     *plan = (GpuDecode){stage, .depth_lanes = lanes_along(pool, depth),
                         .channel_lanes = lanes_along(pool, channels), .width = GPU_LANES};
-    plan->invocations = (int)choose_power_of_two(chooser, "block_keys",
+    plan->invocations = (int)choose_power_of_two(chooser, "invocations",
                                                  is_software ? LEAST_INVOCATIONS : MOST_INVOCATIONS,
                                                  LEAST_INVOCATIONS, MOST_INVOCATIONS);
     plan->group = (int)choose_number(chooser, "group_queries",
                                      attention_group_size(queries, MOST_GROUP), 1, MOST_GROUP);
+    // Where every load is dear, keys share the loads of the queries.
+    bool is_long = expr_estimate(stage->attention.span) >= ATTENTION_SPLIT_KEYS;
+    plan->keys = (int)choose_power_of_two(
+        chooser, "thread_keys",
+        is_software ? smaller(MOST_KEYS >> !is_long, ATTENTION_SPLIT_KEYS / plan->invocations) : 1,
+        1, ATTENTION_SPLIT_KEYS / plan->invocations);
     plan->unrolled = choose_flag(chooser, "unroll", !is_software);
     while (plan->width < plan->invocations &&
            (int64_t)plan->width * plan->channel_lanes < expr_estimate(channels)) {
@@ -334,8 +395,8 @@ Schedule gpu_decode_schedule(const Executable *executable, const GpuMachine *mac
     const Expr *tiles = expr_multiply(pool, stage->domain.dims[ATTENTION_BATCH],
                                       expr_multiply(pool, plan->groups, plan->channel_tiles));
     const Expr *block = expr_plus(pool, expr_ceil_divide(pool, depth, plan->depth_lanes),
-                                  (2 * plan->width / GPU_LANES) + 4);
-    const Expr *blocks = expr_ceil_divide(pool, stage->attention.span, plan->invocations);
+                                  (2 * plan->keys * plan->width / GPU_LANES) + 4);
+    const Expr *blocks = expr_ceil_divide(pool, stage->attention.span, block_keys(plan));
     const Expr *trips = expr_plus(pool, expr_multiply(pool, blocks, block),
                                   (int64_t)MOST_GROUP * plan->invocations);
     return (Schedule){{tiles, .trips = trips}, emit_decode, plan};
