@@ -143,6 +143,9 @@ void executable_print(const Executable *executable, Buffer *text) {
     for (; stage < graph->body.nodes.count; stage++) {
         print_stage(&printer, graph->body.nodes.items[stage]);
     }
+    if (executable->schedule) {
+        buffer_format(text, "schedule %s\n", executable->schedule);
+    }
 }
 
 typedef struct {
