@@ -157,7 +157,9 @@ static bool is_worthwhile(ExprPool *pool, const Group *group, const Expr *rows) 
         const Node *node = group->nodes[i];
         points += node_estimate(node);
         most = larger(most, node_estimate(node));
-        is_static &= expr_is_constant(shape_count(pool, node->domain)) &&
+        // The rows of a bucket are few too, and a call that has more spreads them out.
+        const Expr *row = expr_divide(pool, shape_count(pool, node->domain), rows);
+        is_static &= expr_is_constant(row) && expr_estimate_is_close(pool, rows) &&
                      expr_is_constant(shape_count(pool, node->steps));
     }
     int64_t row_count = expr_estimate(rows);
