@@ -186,8 +186,18 @@ static Block *copy_for_bucket(Graph *graph, const Block *source, const Rows *row
 }
 
 static bool bucket_applies(RowBucket bucket, const Rows *rows) {
-    return rows->multiple <= bucket.typical_rows && rows->count->min <= bucket.most_rows &&
-           bucket.most_rows < rows->count->max;
+    return rows->multiple <= bucket.typical_rows && rows->count->min <= bucket.most_rows;
+}
+
+// The copy for the calls that no other takes. Within a copy for a bucket, those are few rows too.
+static Block *copy_for_rest(Graph *graph, const RowBucket *buckets, const Block *source,
+                            const Rows *rows) {
+    for (; buckets->most_rows && rows->count->min > 0; buckets++) {
+        if (bucket_applies(*buckets, rows) && buckets->most_rows >= rows->count->max) {
+            return copy_for_bucket(graph, source, rows, *buckets, expr_boolean(graph->pool, true));
+        }
+    }
+    return copy_for_any(graph, source, rows);
 }
 
 // Adds a case whose blocks are copies of `source`, and which defines its yields and its sizes.
@@ -195,21 +205,21 @@ static bool bucket_applies(RowBucket bucket, const Rows *rows) {
 static bool add_case(Graph *graph, const RowBucket *buckets, const Block *source,
                      const Rows *rows) {
     ExprPool *pool = graph->pool;
-    Block *general = copy_for_any(graph, source, rows);
-    if (!general) {
+    Block *rest = copy_for_rest(graph, buckets, source, rows);
+    if (!rest) {
         return false;
     }
     Node *node = graph_node(graph, NODE_CASE);
-    PUSH(graph->arena, &node->blocks, general);
+    PUSH(graph->arena, &node->blocks, rest);
     node->size = expr_size(pool, 0);
     const Expr *below = expr_size(pool, 0);
-    for (const RowBucket *bucket = buckets; bucket->most_rows; bucket++) {
-        const Expr *most = expr_size(pool, bucket->most_rows);
+    for (; buckets->most_rows && buckets->most_rows < rows->count->max; buckets++) {
+        const Expr *most = expr_size(pool, buckets->most_rows);
         const Expr *above = expr_less(pool, below, rows->count);
         const Expr *taken =
             expr_and(pool, above, expr_binary(pool, OP_LESS_EQUAL, rows->count, most));
-        Block *copy = bucket_applies(*bucket, rows)
-                          ? copy_for_bucket(graph, source, rows, *bucket, taken)
+        Block *copy = bucket_applies(*buckets, rows)
+                          ? copy_for_bucket(graph, source, rows, *buckets, taken)
                           : NULL;
         if (copy) {
             node->size = expr_select(pool, taken, expr_size(pool, node->blocks.count), node->size);
@@ -229,7 +239,7 @@ static bool add_case(Graph *graph, const RowBucket *buckets, const Block *source
 // Whether a bucket takes these rows in some calls, and not in all.
 static bool has_choice(const RowBucket *buckets, const Rows *rows) {
     for (; rows->count && rows->weights >= LEAST_WEIGHTS && buckets->most_rows; buckets++) {
-        if (bucket_applies(*buckets, rows)) {
+        if (bucket_applies(*buckets, rows) && buckets->most_rows < rows->count->max) {
             return true;
         }
     }

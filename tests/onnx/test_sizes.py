@@ -123,6 +123,7 @@ def test_the_last_token_of_a_long_prompt_takes_a_gemv(croft, tmp_path):
     case = cases.parse(DECODER)
     path, flags = case.save(tmp_path), ["--target=vulkan", "--device=vulkan"]
     assert "contraction_200_128" in dispatched(croft, path, feed_of(case, 1, 300), *flags)[-1]
+    assert "contraction_nx4x200_128" in dispatched(croft, path, feed_of(case, 4, 1), *flags)[-1]
     assert "contraction_nx200_128" in dispatched(croft, path, feed_of(case, 40, 2), *flags)[-1]
 
 
