@@ -6,6 +6,8 @@
 
 typedef enum { TARGET_X86, TARGET_VULKAN } TargetFamily;
 
+enum { TARGET_LEVELS = 5 }; // every level is below this
+
 // Name, spelling, family, and the least x86-64 level that may have it. An x86-64 feature is spelled
 // as in LLVM.
 #define TARGET_FEATURES(X)                                                                     \

@@ -12,8 +12,6 @@
 
 static const Architecture *const ARCHITECTURES[] = {[TARGET_X86] = &ARCHITECTURE_X86};
 
-enum { MOST_LEVELS = 5 };
-
 typedef struct {
     LLVMContextRef context;
     LLVMModuleRef module;
@@ -67,7 +65,7 @@ static LLVMTargetMachineRef machine_for(LLVMTargetRef llvm, const Target *target
     static _Thread_local struct {
         LLVMTargetMachineRef machine;
         uint64_t features;
-    } kept[COUNT_OF(ARCHITECTURES)][MOST_LEVELS][2];
+    } kept[COUNT_OF(ARCHITECTURES)][TARGET_LEVELS][2];
     __auto_type slot = &kept[target->family][target->level][target->features != 0];
     if (!slot->machine || slot->features != target->features) {
         if (slot->machine) {

@@ -70,6 +70,18 @@ def test_the_tour_quotes_what_the_compiler_writes(site, tmp_path):
         assert excerpt.startswith("$ ") or excerpt in written, excerpt
 
 
+def test_the_page_of_the_compiler_quotes_what_it_writes(site, tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    [script] = blocks("docs/compiler", "sh")
+    shell(site.machine(), script, tmp_path)
+    written = "".join(path.read_text(errors="replace") for path in tmp_path.glob("[cg]pu/*"))
+    for excerpt in blocks("docs/compiler", ""):
+        assert excerpt.rstrip() in written, excerpt
+    [plan] = tmp_path.glob("gpu/*-plan.txt")
+    kinds = re.findall(r"dispatch \w+ ([a-z]+)", plan.read_text())
+    assert kinds == [*["contraction"] * 3, "attention", "contraction"]
+
+
 @pytest.fixture
 def folder(network):
     """With the files that the manual names."""

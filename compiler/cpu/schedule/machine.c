@@ -12,14 +12,14 @@ enum { MIXED_HEIGHT_STEPS = 192 };
     .parallel_cost = 12000, .task_cost = 4000, .unrolled_cost = 420, .division_cost = 8, \
     .horizontal_cost = 8
 
-static const Machine MACHINES[] = {
-    [2] = {16, 16, false, false, 128 << 10, X86_CORE},
-    [3] = {32, 16, false, true, 256 << 10, X86_CORE},
-    [4] = {64, 32, true, true, 512 << 10, X86_CORE},
+static const Machine MACHINES[][TARGET_LEVELS] = {
+    [TARGET_X86][2] = {16, 16, false, false, 128 << 10, X86_CORE},
+    [TARGET_X86][3] = {32, 16, false, true, 256 << 10, X86_CORE},
+    [TARGET_X86][4] = {64, 32, true, true, 512 << 10, X86_CORE},
 };
 
 const Machine *machine_of(const Target *target) {
-    return &MACHINES[target->level];
+    return &MACHINES[target->family][target->level];
 }
 
 bool has_wide_lanes(const Node *node) {
