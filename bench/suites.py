@@ -6,7 +6,8 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from bench import export_jax, export_llama, export_onnx
+from bench import export_attention, export_jax, export_llama, export_onnx
+from bench.export_attention import AttentionCall
 from bench.export_llama import LlamaCall
 from bench.export_onnx import HubModel
 from bench.measure import PEERS
@@ -17,7 +18,7 @@ from bench.nets.layers import Program
 @dataclasses.dataclass(frozen=True)
 class Case:
     path: Path  # within the folder of models
-    source: Program | HubModel | LlamaCall
+    source: Program | HubModel | LlamaCall | AttentionCall
     original: "Case | None" = None  # whose model file this one runs, on other inputs
     static_twin: "Case | None" = None  # what the peers run in place of a symbolic module
 
@@ -40,7 +41,9 @@ class Suite:
     headline: bool = False  # also shows memory and one thread, and has a chart
 
 
-def cases_of(folder: str, sources: Mapping[str, Program | HubModel]) -> dict[str, Case]:
+def cases_of(
+    folder: str, sources: Mapping[str, Program | HubModel | AttentionCall]
+) -> dict[str, Case]:
     return {name: Case(Path(folder, name), source) for name, source in sources.items()}
 
 
@@ -66,6 +69,11 @@ def quantized() -> list[Case]:
     return [Case(Path("onnx_minilm_quantized"), export_onnx.QUANTIZED_MINILM), llamas[0], *steps]
 
 
+def attention() -> list[Case]:
+    spellings = (export_attention.PROGRAMS, export_attention.OPERATORS)
+    return [case for sources in spellings for case in cases_of("attention", sources).values()]
+
+
 # IREE cannot compile the other two for Vulkan.
 IREE_VULKAN_MODELS = ("resnet50", "mobilenet_v2", "llama_step", "lstm")
 
@@ -76,6 +84,7 @@ SUITES = {
     "quantized": Suite(quantized(), ("ONNX Runtime",)),
     "vulkan": Suite([MODELS[name] for name in IREE_VULKAN_MODELS], ("IREE",), vulkan=True),
     "others": Suite([*cases_of("others", others.OTHERS).values()]),
+    "attention": Suite(attention(), ("XLA", "ONNX Runtime")),
     "matmul": Suite([*cases_of("matmul", matmul.MATMULS).values()], ("XLA",), 0.2),
     "sweep": Suite([*cases_of("sweep", sweep.SWEEP).values()], ("XLA",), 0.1),
 }
@@ -95,6 +104,8 @@ def exported(case: Case, models: Path) -> Path:
         export_jax.export(case.source, draft)
     elif isinstance(case.source, LlamaCall):
         export_llama.export(case.source, original, draft)
+    elif isinstance(case.source, AttentionCall):
+        export_attention.export(case.source, draft)
     elif original:
         export_onnx.export_variation(case.source, original, draft)
     else:

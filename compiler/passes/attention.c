@@ -1,7 +1,13 @@
 // Replaces attention in plain ops by one NODE_ATTENTION, which has no tensor of scores.
 #include "compiler/passes/attention.h"
 
-enum { MOST_FACTOR_COST = 8, MOST_FACTOR_MAPS = 4 };
+enum {
+    MOST_FACTOR_COST = 8,
+    MOST_FACTOR_MAPS = 4,
+    // Of a workgroup, where the target has those. Every Vulkan device offers as much.
+    LEAST_INVOCATIONS = 128,
+    LEAST_SHARED_BYTES = 16 << 10,
+};
 
 typedef struct {
     AttentionFinder finder;
@@ -159,6 +165,10 @@ bool attention_fits(Graph *graph, const Target *target, Node *node) {
 }
 
 void pass_attention(Graph *graph, const Target *target) {
+    if (target->invocations &&
+        (target->invocations < LEAST_INVOCATIONS || target->shared_bytes < LEAST_SHARED_BYTES)) {
+        return;
+    }
     mark_fixed_nodes(graph);
     Fuser fuser = {{graph, count_readers(graph)},
                    target,
