@@ -14,7 +14,8 @@ static void pass_split_keys(Graph *graph, const Target *target) {
     static const AttentionSplitting SPLITTING = {.tile_queries = 16,
                                                  .enough_tiles = 32,
                                                  .least_keys = 256,
-                                                 .most_key_elements = GPU_KEY_ELEMENTS};
+                                                 .most_key_elements = GPU_KEY_ELEMENTS,
+                                                 .groups_tokens = true};
     attention_split_keys(graph, target, &SPLITTING);
 }
 

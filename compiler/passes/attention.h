@@ -32,6 +32,7 @@ typedef struct {
     int64_t least_keys;                 // of a split
     // If not 0, a kernel may take this many keys times depth, and more are split in any case.
     int64_t most_key_elements;
+    bool groups_tokens; // a kernel for a typical few tokens takes them together
 } AttentionSplitting;
 
 // For a flattened graph. Gives each NODE_ATTENTION the dimensions that AttentionDimension names,

@@ -242,7 +242,14 @@ static bool split_if_attention(void *context, Node *node) {
     const Expr *most = most_keys(splitter, node);
     int64_t splits = wanted_splits(splitter, node);
     const Expr *always = expr_boolean(pool, true);
+    // The rows of a bucket may be a batch of single tokens, for which groups of tokens would be
+    // waste.
+    bool expects_several = splitter->splitting->groups_tokens && !expr_is_constant(tokens) &&
+                           expr_estimate_is_close(pool, tokens) && few->value > 1;
+    const Expr *is_one = expr_binary(pool, OP_EQUAL, tokens, expr_size(pool, 1));
     const Way ways[] = {
+        {expects_several ? is_one : expr_boolean(pool, false), MOST_SPLITS, expr_size(pool, heads),
+         true},
         {expr_binary(pool, OP_LESS_EQUAL, tokens, few), MOST_SPLITS,
          expr_times(pool, expr_minimum(pool, tokens, few), heads), heads <= FEW_QUERIES},
         {expr_boolean(pool, splits > 1), splits},

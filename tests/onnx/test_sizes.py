@@ -42,6 +42,15 @@ MODELS = {
             => (y) {
             v = MatMul(x, w_m)  shape = Constant<value_ints = [0, 0, 12, 20]>()
             h = Reshape(v, shape)  t = Transpose<perm = [0, 2, 1, 3]>(h)  y = MatMul(p, t) }""",
+    "attention over a cache": """
+        opset: 23
+        w_m: -0.1 0.1
+        (float[batch, length, 128] x, float[batch, 2, past, 32] keys, float[128, 256] w_m)
+            => (y, new_keys) {
+            p = MatMul(x, w_m)  widths = Constant<value_ints = [128, 64, 64]>()
+            q, k, v = Split<axis = 2>(p, widths)
+            y, new_keys, new_values =
+                Attention<q_num_heads = 4, kv_num_heads = 2>(q, k, v, , keys, keys) }""",
     "weights of 8 bits": """
         q: -100 100
         (int8[batch, length, 128] q, int8[128, 136] w_m) => (y) { y = MatMulInteger(q, w_m) }""",
@@ -51,7 +60,7 @@ CALLS = [(1, 1), (1, 2), (2, 2), (5, 1), (1, 8), (3, 3), (2, 16), (33, 1), (1, 2
 
 
 def feed_of(case, batch, length):
-    case.settings["sizes"] = f"batch={batch} length={length}"
+    case.settings["sizes"] = f"batch={batch} length={length} past=300"
     return next(case.feeds(case.model()))
 
 
@@ -62,7 +71,7 @@ def test_every_bucket_gives_the_right_results(croft, tmp_path, title, device):
     path, peer = case.save(tmp_path), cases.onnx_runtime(case.model())
     assert "case" in croft("dump", path, "--after=specialize")
     flags = ["--guard-pages"] if device == "cpu" else ["--device=vulkan"]
-    for batch, length in CALLS if title == "a decoder" else CALLS[::3]:
+    for batch, length in CALLS if title == "a decoder" else [(1, 1), (1, 3), (5, 1), (3, 12)]:
         feed = feed_of(case, batch, length)
         expected = peer.run(None, feed)
         results = croft.run(path, feed, *flags, results=len(expected))

@@ -376,8 +376,10 @@ Schedule gpu_decode_schedule(const Executable *executable, const GpuMachine *mac
     plan->invocations = (int)choose_power_of_two(chooser, "invocations",
                                                  is_software ? LEAST_INVOCATIONS : MOST_INVOCATIONS,
                                                  LEAST_INVOCATIONS, MOST_INVOCATIONS);
+    const Expr *typical =
+        expr_estimate_is_close(pool, queries) ? expr_size(pool, expr_estimate(queries)) : queries;
     plan->group = (int)choose_number(chooser, "group_queries",
-                                     attention_group_size(queries, MOST_GROUP), 1, MOST_GROUP);
+                                     attention_group_size(typical, MOST_GROUP), 1, MOST_GROUP);
     // Where every load is dear, keys share the loads of the queries.
     bool is_long = expr_estimate(stage->attention.span) >= ATTENTION_SPLIT_KEYS;
     plan->keys = (int)choose_power_of_two(

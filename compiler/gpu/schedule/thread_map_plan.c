@@ -67,7 +67,7 @@ static bool wants_more_reducers(const ThreadMap *map, Workgroup workgroup, int64
 static int guess_reducers(ExprPool *pool, const ThreadMap *map, Workgroup workgroup, int64_t runs) {
     const Expr *steps = axis_size(pool, &map->steps);
     int64_t trips = expr_estimate(steps) / map->step_lanes;
-    bool fills_device = !map->reducers_adjoin && runs >= workgroup.wanted &&
+    bool fills_device = !map->reducers_adjoin && runs * map->point_lanes >= workgroup.wanted &&
                         expr_estimate_is_close(pool, axis_size(pool, &map->points));
     int least = steps->max > UINT16_MAX / 4 && !fills_device ? UNBOUNDED_REDUCERS : 1;
     int reducers = 1;
