@@ -155,6 +155,27 @@ static void update_softmax(const AttentionTile *tile, const Expr *group, KeyBloc
     lower_end(tile->lowering);
 }
 
+// Fetches some of the next block's keys, while a loop's body works on value `number` of this one.
+// Where the bodies are alike, they together go through the keys in the order of memory.
+static void prefetch_keys(const AttentionTile *tile, KeyBlock block, VectorLoop loop,
+                          const Expr *number) {
+    ExprPool *pool = tile->pool;
+    const CpuAttention *plan = tile->plan;
+    const Expr *width = expr_size(pool, (int64_t)loop.width * plan->lanes);
+    if (expr_is(expr_remainder(pool, loop.extent, width), 0)) {
+        const Expr *bodies = expr_divide(pool, loop.extent, width);
+        const Expr *before =
+            expr_times(pool, expr_divide(pool, loop.first, width), plan->block_keys);
+        const Expr *turn = expr_add(pool, before, number);
+        number = expr_divide(pool, turn, bodies);
+        loop.first = expr_multiply(pool, expr_remainder(pool, turn, bodies), width);
+    }
+    const Expr *key = expr_add(pool, expr_plus(pool, block.first, plan->block_keys), number);
+    for (int i = 0; i < loop.count; i++) {
+        attention_prefetch(tile, plan->stage->attention.key, key, &loop, i);
+    }
+}
+
 // Adds a block's values to the sums of a group, for the channels of a loop's body.
 static void multiply_values(const AttentionTile *tile, const Expr *first_row, KeyBlock block,
                             const VectorLoop *loop) {
@@ -187,8 +208,8 @@ static void multiply_values(const AttentionTile *tile, const Expr *first_row, Ke
         for (int r = 0; r < plan->group; r++) {
             add_product(kernel, sums[r][i], weights[r], value);
         }
-        attention_prefetch(tile, attention->key, expr_plus(pool, key, plan->block_keys), loop, i);
     }
+    prefetch_keys(tile, block, *loop, number);
     lower_end(tile->lowering);
     for (int r = 0; r < plan->group; r++) {
         for (int i = 0; i < loop->count; i++) {
