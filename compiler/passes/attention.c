@@ -105,14 +105,20 @@ static void store_results(const Fuser *fuser, Node *node, TensorList old) {
     }
 }
 
+// Whether its scores are a layer's product with weights, as a router's are. Those gain by packing,
+// and take no more memory than a layer's result.
+static bool is_gate(ExprPool *pool, const Node *node) {
+    const Expr *const *steps = node->steps.dims;
+    return expr_is_fixed(pool, node->attention.key) &&
+           (expr_is_fixed(pool, node->attention.value) ||
+            steps[ATTENTION_KEYS]->max <= steps[ATTENTION_DEPTH]->min);
+}
+
 static bool fuse_if_attention(void *context, Node *node) {
     Fuser *fuser = context;
     Graph *graph = fuser->finder.graph;
     Node *fused = node->fixed ? NULL : attention_match(&fuser->finder, node);
-    // Between two products with weights, a softmax is no wider than a layer, and packing gains.
-    if (!fused || !attention_fits(graph, fuser->target, fused) ||
-        (expr_is_fixed(graph->pool, fused->attention.key) &&
-         expr_is_fixed(graph->pool, fused->attention.value))) {
+    if (!fused || !attention_fits(graph, fuser->target, fused) || is_gate(graph->pool, fused)) {
         return true;
     }
     improve(fuser, fused, attention_inline_masks);

@@ -7,7 +7,7 @@ enum {
     LINE_ELEMENTS = CACHE_LINE_BYTES / sizeof(float),
     PREFILL_VECTORS = 2, // of queries, in a register tile
     DECODE_GROUP = 4,
-    DECODE_TILE_QUERIES = 8,
+    DECODE_TILE_QUERIES = 12,
     // A tile has more queries than the least only while there are enough tiles, and while its
     // queries and sums take no more than this share of the cache.
     LEAST_TILE_QUERIES = 64,

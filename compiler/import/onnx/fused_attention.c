@@ -281,7 +281,7 @@ static const Expr *grouped_keys_in_sight(const Call *call, Shape scores, Tensor 
     int64_t window = call_integer(call, "local_window_size", -1);
     call_require(call, window < 0 || call_integer(call, "causal", 1),
                  "local_window_size must be -1 unless causal is 1");
-    return window >= 0 ? AND(seen, BELOW(SUBTRACT(place, key), (double)window)) : seen;
+    return window >= 0 ? AND(seen, LESS(WITH(SUBTRACT, place, (double)window), key)) : seen;
 }
 
 // A cache's spare room may hold anything, and even a weight of zero would let a NaN through.
