@@ -59,6 +59,22 @@ def write_tuned_suite(suite: Path, build: Path) -> None:
             (case / "tolerances.txt").write_text(f"{2e-5 * np.abs(np.load(expected)).max()}\n")
 
 
+def write_blocks_suite(suite: Path, build: Path) -> None:
+    """Takes the quantised products that a test leaves behind, with this processor's results."""
+    pytest = [build / "onnx-venv/bin/python", "-B", "-m", "pytest", "-q", "-p", "no:cacheprovider"]
+    tests = [TESTS / "onnx/test_block_products.py", "-k", "exact_sums or f16 or nibbles"]
+    subprocess.run([*pytest, *tests, f"--basetemp={suite}"], check=True)
+    for case in list(suite.iterdir()):
+        if case.is_symlink():
+            case.unlink()
+        elif (case / "output0.npy").exists():
+            result = np.load((case / "output0.npy").rename(case / "expected0.npy"))
+            tolerance = 16 * np.finfo(result.dtype).eps * np.abs(result).max()
+            (case / "tolerances.txt").write_text(f"{tolerance}\n")
+        else:
+            shutil.rmtree(case)
+
+
 def elements_of(array: np.ndarray) -> np.ndarray:
     array = array.ravel()
     is_bf16 = array.dtype.kind == "V"

@@ -2,8 +2,9 @@
 
 The host compiles each case into one CROFT_HOME. A guest with `croft` and no compiler runs them all
 in one boot, and the host judges what comes back. A suite is `tuned` (the networks of tests/cpu),
-`random` (graphs of tests/random), or a zip file or folder of conformance cases. The suite `numbers`
-is the programs of tests/numbers, whose kernels are so small that they compile them in the guest.
+`blocks` (products with weights quantised in blocks), `random` (graphs of tests/random), or a zip file
+or folder of conformance cases. The suite `numbers` is the programs of tests/numbers, whose kernels
+are so small that they compile them in the guest.
 """
 
 import argparse
@@ -33,7 +34,7 @@ CONFORMANCE = ROOT.parent / "shared/conformance"
 # tangent, which Bochs computes less exactly than the kernels do.
 NUMBERS = {BUILD / "tests/test_operations": "*v4", BUILD / "tests/test_math": "f32*v4"}
 
-GENERATED_SUITES = ("tuned", "random")
+GENERATED_SUITES = ("tuned", "blocks", "random")
 CONFORMANCE_SUITES = ("spec", "jax", "exports", "onnx", "tosa", "linalg")
 TARGETS = ("x86-64-v4", "x86-64-v4+avx512vnni", "x86-64-v3+avxvnni")
 
@@ -96,6 +97,8 @@ def write_suite(source: Path, options: argparse.Namespace) -> Path:
     suite.parent.mkdir(exist_ok=True)
     if source.name == "tuned":
         cases.write_tuned_suite(suite, BUILD)
+    elif source.name == "blocks":
+        cases.write_blocks_suite(suite, BUILD)
     elif source.name == "random":
         cases.write_random_suite(suite, BUILD, options.first_seed, options.graphs)
     elif source.is_dir():
