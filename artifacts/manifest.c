@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "artifacts/chunk.h"
+#include "artifacts/recipe.h"
 #include "base/integer.h"
 
 static const char WHAT[] = "the manifest";
@@ -141,6 +142,7 @@ Status manifest_encode(const Manifest *manifest, const Signer *signer, Buffer *b
                      "compiler", json_of_digest(&manifest->compiler), "lines",
                      json_of_lines(manifest->lines), "weights", json_of_weights(manifest->weights),
                      "targets", targets);
+    json_add_quantization(&json, &manifest->quantization);
     return signer_sign(signer, MANIFEST_KIND, json, bytes, error);
 }
 
@@ -157,6 +159,7 @@ Status manifest_decode(Arena *arena, Bytes bytes, Manifest *manifest, Error *err
     TRY(json_read_digest(json_object_get(json, "compiler"), &manifest->compiler, error));
     TRY(json_read_lines(arena, json_object_get(json, "lines"), &manifest->lines, error));
     TRY(json_read_weights(arena, json_object_get(json, "weights"), &manifest->weights, error));
+    TRY(json_read_quantization(arena, json, &manifest->quantization, error));
     for (size_t i = 0; i < json_array_size(targets); i++) {
         ManifestTarget target = {0};
         TRY(read_target(arena, json_array_get(targets, i), &target, error));

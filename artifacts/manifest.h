@@ -1,6 +1,7 @@
 // The manifest of a build names all that a device needs by digest, and the farm signs it.
 #pragma once
 
+#include "artifacts/quantization.h"
 #include "artifacts/signing.h"
 #include "artifacts/target.h"
 
@@ -46,6 +47,7 @@ typedef struct {
     LineRuns lines;
     ManifestWeights weights;
     ManifestTargets targets;
+    Quantization quantization;
 } Manifest;
 
 // Does not check the signature. The manifest lives in `arena`, and does not point into `bytes`.

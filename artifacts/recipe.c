@@ -3,7 +3,55 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "artifacts/message.h"
+void json_add_quantization(json_t **object, const Quantization *quantization) {
+    if (!quantization->format) {
+        return;
+    }
+    json_t *list = json_array();
+    FOR_EACH (weight, quantization->weights) {
+        json_t *axes = json_array();
+        FOR_EACH (axis, weight->row_axes) {
+            json_array_append_new(axes, json_integer(*axis));
+        }
+        if (json_array_append_new(list,
+                                  json_pack("[s, s, o]", weight->name, weight->format, axes))) {
+            Json_release(&list);
+        }
+    }
+    json_t *json = json_pack("{s:s, s:o}", "format", quantization->format, "weights", list);
+    if (json_object_set_new(*object, "quantize", json) != 0) {
+        Json_release(object);
+    }
+}
+
+Status json_read_quantization(Arena *arena, const json_t *object, Quantization *quantization,
+                              Error *error) {
+    static const char WHAT[] = "a quantization";
+    *quantization = (Quantization){0};
+    json_t *json = json_object_get(object, "quantize");
+    if (!json) {
+        return STATUS_OK;
+    }
+    json_t *list = NULL;
+    TRY(json_read(json, WHAT, error, "{s:s, s:o !}", "format", &quantization->format, "weights",
+                  &list));
+    quantization->format = arena_format(arena, "%s", quantization->format);
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        QuantizedWeight weight = {0};
+        json_t *axes = NULL;
+        TRY(json_read(json_array_get(list, i), WHAT, error, "[s, s, o !]", &weight.name,
+                      &weight.format, &axes));
+        weight.name = arena_format(arena, "%s", weight.name);
+        weight.format = arena_format(arena, "%s", weight.format);
+        for (size_t j = 0; j < json_array_size(axes); j++) {
+            int axis = 0;
+            TRY(json_read(json_array_get(axes, j), WHAT, error, "i", &axis));
+            PUSH(arena, &weight.row_axes, axis);
+        }
+        PUSH(arena, &quantization->weights, weight);
+    }
+    return STATUS_OK;
+}
 
 Status recipe_encode(const Recipe *recipe, Buffer *bytes, Error *error) {
     json_t *weights = json_array();
@@ -16,6 +64,7 @@ Status recipe_encode(const Recipe *recipe, Buffer *bytes, Error *error) {
     SCOPED(Json) json = NULL;
     json = json_pack("{s:o, s:s, s:o}", "source", json_of_digest(&recipe->source), "function",
                      recipe->function, "weights", weights);
+    json_add_quantization(&json, &recipe->quantization);
     return json_append(json, bytes, error);
 }
 
@@ -24,9 +73,10 @@ Status recipe_decode(Arena *arena, Bytes bytes, Recipe *recipe, Error *error) {
     TRY(json_parse(bytes, "a recipe", &json, error));
     json_t *source = NULL;
     json_t *weights = NULL;
+    json_t *quantize = NULL;
     const char *function = NULL;
-    TRY(json_read(json, "a recipe", error, "{s:o, s:s, s:o !}", "source", &source, "function",
-                  &function, "weights", &weights));
+    TRY(json_read(json, "a recipe", error, "{s:o, s:s, s:o, s?o !}", "source", &source, "function",
+                  &function, "weights", &weights, "quantize", &quantize));
     *recipe = (Recipe){.function = arena_format(arena, "%s", function)};
     for (size_t i = 0; i < json_array_size(weights); i++) {
         RecipeWeight weight;
@@ -35,6 +85,7 @@ Status recipe_decode(Arena *arena, Bytes bytes, Recipe *recipe, Error *error) {
         weight.name = arena_format(arena, "%s", weight.name);
         PUSH(arena, &recipe->weights, weight);
     }
+    TRY(json_read_quantization(arena, json, &recipe->quantization, error));
     return json_read_digest(source, &recipe->source, error);
 }
 

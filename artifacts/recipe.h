@@ -1,8 +1,10 @@
-// What a shard job starts from: one function of a canonical source, and which of its arguments are
-// weights. It holds none of their values, so a retrained model has the same recipe.
+// What a shard job starts from: one function of a canonical source, which of its arguments are
+// weights, and how weights are quantised. It holds none of their values, so a retrained model has
+// the same recipe.
 #pragma once
 
-#include "base/arena.h"
+#include "artifacts/message.h"
+#include "artifacts/quantization.h"
 #include "base/digest.h"
 
 // What a worker calls the canonical source in its messages, as in "source:12:5: error: ...".
@@ -17,10 +19,17 @@ typedef struct {
     Digest source;
     const char *function;
     LIST(RecipeWeight) weights;
+    Quantization quantization;
 } Recipe;
 
 Status recipe_encode(const Recipe *recipe, Buffer *bytes, Error *error);
 Status recipe_decode(Arena *arena, Bytes bytes, Recipe *recipe, Error *error);
+
+// The key "quantize" of a JSON object, which it has only if the model is quantised. After a failure
+// to add that, the object is released.
+void json_add_quantization(json_t **object, const Quantization *quantization);
+Status json_read_quantization(Arena *arena, const json_t *object, Quantization *quantization,
+                              Error *error);
 
 typedef struct {
     int line;

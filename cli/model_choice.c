@@ -12,6 +12,6 @@ Status model_choice_open(ModelFile *file, const Invocation *invocation, Error *e
     int64_t replicas = 0;
     TRY(flag_integer(invocation, FLAG_REPLICAS, 1, MAX_REPLICAS, &replicas, error));
     ModelOptions options = {path, invocation->flags[FLAG_WEIGHTS], invocation->flags[FLAG_DIM],
-                            (int)replicas};
+                            (int)replicas, flag_text(invocation, FLAG_QUANTIZE, NULL)};
     return model_file_open(file, &options, error);
 }

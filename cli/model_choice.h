@@ -5,7 +5,7 @@
 #include "submit/model_file.h"
 
 // The flags that model_choice_open reads, and those of them that repeat.
-#define MODEL_FLAGS (MODEL_LISTS | FLAG_BIT(REPLICAS))
+#define MODEL_FLAGS (MODEL_LISTS | FLAG_BIT(REPLICAS) | FLAG_BIT(QUANTIZE))
 #define MODEL_LISTS (FLAG_BIT(WEIGHTS) | FLAG_BIT(DIM))
 
 Status model_choice_open(ModelFile *file, const Invocation *invocation, Error *error);

@@ -8,7 +8,7 @@
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
-typedef enum { HOLDS_TEXTS, HOLDS_PATHS, HOLDS_PAIRS, HOLDS_NUMBER } Shape;
+typedef enum { HOLDS_TEXTS, HOLDS_PATHS, HOLDS_PAIRS, HOLDS_NUMBER, HOLDS_TEXT } Shape;
 
 // The keys of a model that stand for flags. At the top of the file, those that are `shared` hold
 // for each model that does not have them.
@@ -21,6 +21,7 @@ static const struct {
     {"weights", FLAG_WEIGHTS, HOLDS_PATHS},    {"dims", FLAG_DIM, HOLDS_PAIRS},
     {"replicas", FLAG_REPLICAS, HOLDS_NUMBER}, {"targets", FLAG_TARGET, HOLDS_TEXTS, true},
     {"tags", FLAG_TAG, HOLDS_TEXTS, true},     {"labels", FLAG_LABEL, HOLDS_PAIRS, true},
+    {"quantize", FLAG_QUANTIZE, HOLDS_TEXT},
 };
 
 typedef struct {
@@ -39,9 +40,10 @@ static Status check_keys(json_t *object, bool of_model, Error *error) {
             known |= (of_model || KEYS[i].shared) && strcmp(key, KEYS[i].key) == 0;
         }
         if (!known) {
-            return FAIL(error, STATUS_INVALID, "there is no key \"%s\": use %s", key,
-                        of_model ? "name, model, weights, dims, replicas, targets, tags or labels"
-                                 : "models, targets, tags or labels");
+            return FAIL(
+                error, STATUS_INVALID, "there is no key \"%s\": use %s", key,
+                of_model ? "name, model, weights, dims, replicas, quantize, targets, tags or labels"
+                         : "models, targets, tags or labels");
         }
     }
     return STATUS_OK;
@@ -97,6 +99,9 @@ static Status add_values(const Project *project, Shape shape, json_t *given, Tex
         PUSH(arena, values, spell(arena, given));
         return json_is_integer(given) ? STATUS_OK
                                       : FAIL(error, STATUS_INVALID, "it takes a whole number");
+    }
+    if (shape == HOLDS_TEXT && json_string_length(given) == 0) {
+        return FAIL(error, STATUS_INVALID, "it takes a text");
     }
     size_t count = json_is_array(given) ? json_array_size(given) : 1;
     for (size_t i = 0; i < count; i++) {

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "artifacts/recipe.h"
 #include "coordinator/followers.h"
 #include "coordinator/queue.h"
 
@@ -48,6 +49,20 @@ Status publish_read_weights(Database *index, const Digest *list, Arena *arena,
     return json_read_weights(arena, json, weights, error);
 }
 
+// Each of a build's recipes has the same.
+static Status read_quantization(Database *index, Arena *arena, Manifest *manifest, Error *error) {
+    SCOPED(Rows) recipes = SELECT(index, QUERY_RECIPES_OF_BUILD, manifest->build);
+    Recipe recipe = {0};
+    if (rows_next(&recipes)) {
+        Digest digest = rows_digest(&recipes, 1);
+        Bytes bytes;
+        TRY(blob_keep(index, &digest, arena, &bytes, error));
+        TRY(recipe_decode(arena, bytes, &recipe, error));
+    }
+    manifest->quantization = recipe.quantization;
+    return STATUS_OK;
+}
+
 static Status read_manifest(Database *index, Arena *arena, Manifest *manifest, Error *error) {
     SCOPED(Rows) build = SELECT(index, QUERY_BUILD_TO_PUBLISH, manifest->build);
     if (!rows_next(&build)) {
@@ -61,6 +76,7 @@ static Status read_manifest(Database *index, Arena *arena, Manifest *manifest, E
 
     Digest list = rows_digest(&build, 3);
     TRY(publish_read_weights(index, &list, arena, &manifest->weights, error));
+    TRY(read_quantization(index, arena, manifest, error));
     return read_targets(index, arena, manifest, error);
 }
 

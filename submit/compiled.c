@@ -50,11 +50,7 @@ static Status read_or_compile(ModelFile *file, const ModelFunction *function, co
 
 static void forget_weight(void *owner, int32_t buffer, Bytes contents) {
     (void)buffer;
-    FOR_EACH (mapped, ((ModelFile *)owner)->checkpoint.files) {
-        file_forget(&mapped->file, contents);
-    }
-    file_forget(&((ModelFile *)owner)->file, contents);
-    model_forget(&((ModelFile *)owner)->model, contents);
+    model_file_forget(owner, contents);
 }
 
 static Status find_weights(ModelFile *file, const Plan *plan, Bytes *contents, Error *error) {

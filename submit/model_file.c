@@ -5,6 +5,8 @@
 
 #include "compiler/import/environment.h"
 #include "compiler/import/weights.h"
+#include "compiler/quantize/quantize.h"
+#include "submit/quantization.h"
 
 static Status bind_weights(ModelFile *file, Error *error) {
     Arena *arena = &file->arena;
@@ -42,17 +44,9 @@ static int compare_tensors(const void *a, const void *b) {
     return strcmp(((const ModelTensor *)a)->name, ((const ModelTensor *)b)->name);
 }
 
-// Several arguments may share a tensor, which is listed once.
-static void list_weights(ModelFile *file) {
-    FOR_EACH (tensor, file->model.tensors) {
+void model_file_add_weights(ModelFile *file, ModelTensors tensors) {
+    FOR_EACH (tensor, tensors) {
         PUSH(&file->arena, &file->weights, *tensor);
-    }
-    FOR_EACH (function, file->functions) {
-        FOR_EACH (weight, function->recipe.weights) {
-            const CheckpointTensor *tensor = checkpoint_find(&file->checkpoint, weight->name);
-            PUSH(&file->arena, &file->weights,
-                 (ModelTensor){tensor->key, tensor->type, tensor->bytes});
-        }
     }
     if (file->weights.count == 0) {
         return;
@@ -68,6 +62,21 @@ static void list_weights(ModelFile *file) {
     file->weights.count = kept;
 }
 
+// Several arguments may share a tensor.
+static void list_weights(ModelFile *file) {
+    ModelTensors tensors = {0};
+    FOR_EACH (tensor, file->model.tensors) {
+        PUSH(&file->arena, &tensors, *tensor);
+    }
+    FOR_EACH (function, file->functions) {
+        FOR_EACH (weight, function->recipe.weights) {
+            const CheckpointTensor *tensor = checkpoint_find(&file->checkpoint, weight->name);
+            PUSH(&file->arena, &tensors, (ModelTensor){tensor->key, tensor->type, tensor->bytes});
+        }
+    }
+    model_file_add_weights(file, tensors);
+}
+
 static Status fix_dimension(ModelFile *file, const char *setting, Error *error) {
     const char *equals = strrchr(setting, '=');
     char *end = NULL;
@@ -81,6 +90,8 @@ static Status fix_dimension(ModelFile *file, const char *setting, Error *error) 
 }
 
 Status model_file_open(ModelFile *file, const ModelOptions *options, Error *error) {
+    const BlockFormat *format = NULL;
+    TRY(options->quantize ? quantize_format(options->quantize, &format, error) : STATUS_OK);
     file->path = options->path;
     TRY(file_map(file->path, &file->file, error));
     TRY(model_parse(file->path, file->file.bytes, &file->model, error));
@@ -105,7 +116,7 @@ Status model_file_open(ModelFile *file, const ModelOptions *options, Error *erro
     }
     TRY(bind_weights(file, error));
     list_weights(file);
-    return STATUS_OK;
+    return format ? model_file_quantize(file, format, error) : STATUS_OK;
 }
 
 Status model_file_target(const ModelFile *file, const char *text, Target *target, Error *error) {
@@ -128,13 +139,24 @@ Status model_file_function(const ModelFile *file, const char *wanted,
     return STATUS_OK;
 }
 
+ModelTensor *model_file_find_weight(const ModelFile *file, const char *name) {
+    return file->weights.count == 0
+               ? NULL
+               : bsearch(&(ModelTensor){name}, file->weights.items, (size_t)file->weights.count,
+                         sizeof(ModelTensor), compare_tensors);
+}
+
+void model_file_forget(const ModelFile *file, Bytes part) {
+    FOR_EACH (mapped, file->checkpoint.files) {
+        file_forget(&mapped->file, part);
+    }
+    file_forget(&file->file, part);
+    model_forget(&file->model, part);
+}
+
 Status model_file_weight(const ModelFile *file, const char *name, ModelTensor *weight,
                          Error *error) {
-    const ModelTensor *found =
-        file->weights.count == 0
-            ? NULL
-            : bsearch(&(ModelTensor){name}, file->weights.items, (size_t)file->weights.count,
-                      sizeof *found, compare_tensors);
+    const ModelTensor *found = model_file_find_weight(file, name);
     if (!found) {
         return FAIL(error, STATUS_NOT_FOUND, "%s has no weight called %s", file->path, name);
     }
@@ -188,6 +210,9 @@ Status model_file_locate(const ModelFile *file, Error *error) {
 }
 
 void ModelFile_release(ModelFile *file) {
+    FOR_EACH (memory, file->rounded) {
+        free(*memory);
+    }
     Arena_release(&file->arena);
     Checkpoint_release(&file->checkpoint);
     Model_release(&file->model);

@@ -12,14 +12,17 @@
 #define TARGET_FROM_SOURCE "from-source"
 
 typedef struct {
-    const char *path;    // it must outlive the ModelFile
-    TextList weights;    // the paths of checkpoints
-    TextList dimensions; // NAME=SIZE for each dynamic axis to fix
-    int replicas;        // 0 for as many as the model names
+    const char *path;     // it must outlive the ModelFile
+    TextList weights;     // the paths of checkpoints
+    TextList dimensions;  // NAME=SIZE for each dynamic axis to fix
+    int replicas;         // 0 for as many as the model names
+    const char *quantize; // NULL, or the format to round weights to
 } ModelOptions;
 
+typedef LIST(ModelTensor) ModelTensors;
+
 typedef struct {
-    Graph *graph; // as imported, with its weights bound
+    Graph *graph; // as imported, with its weights bound and quantised
     Recipe recipe;
 } ModelFunction;
 
@@ -32,7 +35,8 @@ typedef struct {
     Source source;
     Checkpoint checkpoint;
     LIST(ModelFunction) functions; // the public ones
-    LIST(ModelTensor) weights;     // all that they use, sorted by name
+    ModelTensors weights;          // all that they use, sorted by name
+    LIST(void *) rounded;          // the memory of those that are quantised
 } ModelFile;
 
 Status model_file_open(ModelFile *file, const ModelOptions *options, Error *error);
@@ -45,6 +49,12 @@ Status model_file_function(const ModelFile *file, const char *wanted,
 // is not always aligned.
 Status model_file_weight(const ModelFile *file, const char *name, ModelTensor *weight,
                          Error *error);
+// Likewise; NULL if there is none.
+ModelTensor *model_file_find_weight(const ModelFile *file, const char *name);
+// A name that the file has already is listed once.
+void model_file_add_weights(ModelFile *file, ModelTensors tensors);
+// Stops charging this process for the memory of `part`, if that lies in a file.
+void model_file_forget(const ModelFile *file, Bytes part);
 // The line of the user's file that a line of the canonical source came from; 0 if none.
 int model_file_line(const ModelFile *file, int source_line);
 // Rewrites a failure of the farm, if it names a line of the canonical source, to name and show

@@ -5,6 +5,7 @@
 #include "artifacts/chunk.h"
 #include "artifacts/recipe.h"
 #include "compiler/import/import.h"
+#include "compiler/quantize/quantize.h"
 #include "compiler/variant.h"
 
 static Status attach_packed(Message *result, Bytes plain, Error *error) {
@@ -47,6 +48,10 @@ static Status shard(Bytes input, Bytes packed_source, const Target *target, Mess
     Graph *graph = NULL;
     TRY(model_import(&model, recipe.function, &arena, &graph, error));
     TRY(bind_weights(graph, &recipe, error));
+    if (recipe.quantization.format) {
+        quantize_prepare(graph);
+        TRY(quantize_rewrite(graph, &recipe.quantization, error));
+    }
     Shard made;
     TRY(compiler_shard(graph, target, NULL, NULL, &made, error));
 

@@ -19,11 +19,19 @@ static void print_targets(const json_t *diff, const char *key, const char *title
     }
 }
 
+static const char *quantization_at(const json_t *diff, const char *key) {
+    return text_at(diff, key)[0] ? text_at(diff, key) : "none";
+}
+
 static void print_diff(const json_t *diff) {
     printf("from %s to %s: the source %s, and the compiler %s\n", text_at(diff, "from"),
            text_at(diff, "to"),
            json_is_true(json_object_get(diff, "source_changed")) ? "changed" : "is the same",
            json_is_true(json_object_get(diff, "compiler_changed")) ? "changed" : "is the same");
+    if (json_is_true(json_object_get(diff, "quantize_changed"))) {
+        printf("the quantization changed from %s to %s\n", quantization_at(diff, "quantize_before"),
+               quantization_at(diff, "quantize"));
+    }
     print_targets(diff, "targets_added", "added the target");
     print_targets(diff, "targets_removed", "removed the target");
     const char *const executables[] = {"name", "line", "targets", "digest", NULL};

@@ -55,6 +55,9 @@ static void print_build(json_t *build) {
                                  "cached", "tags", "labels", NULL},
                 "");
     printf("\nsource    %s\ncompiler  %s\n", text_at(build, "source"), text_at(build, "compiler"));
+    if (text_at(build, "quantize")[0]) {
+        printf("quantize  %s\n", text_at(build, "quantize"));
+    }
     const char *failure = text_at(json_object_get(build, "failure"), "message");
     if (failure[0]) {
         printf("failure   %s\n", failure);

@@ -95,7 +95,7 @@ static void warn_of_forgotten_weights(const Invocation *invocation, const ModelF
     FOR_EACH (function, file->functions) {
         FOR_EACH (argument, function->graph->arguments) {
             if (!flag_given(invocation, FLAG_WEIGHTS) && argument->name &&
-                argument->tensor->node->kind != NODE_WEIGHT &&
+                argument->tensor->node->kind == NODE_INPUT &&
                 name_looks_like_weight(argument->name)) {
                 fprintf(stderr, "croft: warning: %s takes %s as an input: is --weights missing?\n",
                         file->path, argument->name);

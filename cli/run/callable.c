@@ -73,7 +73,7 @@ static Status open_file(Callable *callable, Error *error) {
 static Status open_build(Callable *callable, const char *operand, Error *error) {
     const Invocation *invocation = callable->invocation;
     BuildRequest *request = &callable->choice.request;
-    static const Flag OF_FILES[] = {FLAG_WEIGHTS, FLAG_DIM, FLAG_REPLICAS};
+    static const Flag OF_FILES[] = {FLAG_WEIGHTS, FLAG_DIM, FLAG_REPLICAS, FLAG_QUANTIZE};
     for (size_t i = 0; i < COUNT_OF(OF_FILES); i++) {
         if (flag_given(invocation, OF_FILES[i])) {
             return FAIL(error, STATUS_USAGE, "--%s is for a model's file; %s has its own",

@@ -4,22 +4,34 @@
 #include <string.h>
 
 #include "compiler/import/weights.h"
+#include "compiler/quantize/quantize.h"
 
-// The build's weights are the model's own constants, and those that a checkpoint gave it. The
-// latter bind now as they did then, to all of its functions.
+static void mark_weight(const Manifest *manifest, const char *name, bool *marks) {
+    const ManifestWeight *weight = manifest_weight(manifest, name);
+    if (weight) {
+        marks[weight - manifest->weights.items] = true;
+    }
+}
+
+// The build's weights are the model's own constants, the scales of quantised weights, and those
+// that a checkpoint gave it. The last bind now as they did then, to all of its functions.
 static Status bind_checkpoint(PulledBuild *build, const Model *model, Graph *const *graphs,
                               Error *error) {
     const Manifest *manifest = &build->manifest;
     bool *constant = NEW_ARRAY(&build->arena, bool, manifest->weights.count);
+    bool *quantized = NEW_ARRAY(&build->arena, bool, manifest->weights.count);
     FOR_EACH (tensor, model->tensors) {
-        const ManifestWeight *weight = manifest_weight(manifest, tensor->name);
-        if (weight) {
-            constant[weight - manifest->weights.items] = true;
-        }
+        mark_weight(manifest, tensor->name, constant);
+    }
+    FOR_EACH (weight, manifest->quantization.weights) {
+        mark_weight(manifest, weight->name, quantized);
+        mark_weight(manifest, quantize_scales_name(&build->arena, weight->name), constant);
     }
     LIST(WeightOffer) tensors = {0};
     FOR_EACH (weight, manifest->weights) {
-        WeightOffer tensor = {.key = weight->name, .file = manifest->name};
+        WeightOffer tensor = {.key = weight->name,
+                              .file = manifest->name,
+                              .quantized = quantized[weight - manifest->weights.items]};
         if (!tensor_type_parse(bytes_of_text(weight->type), &tensor.type)) {
             return FAIL(error, STATUS_INVALID, "weight '%s' has no valid type", weight->name);
         }
@@ -60,7 +72,12 @@ static Status load_source(void *context, PulledBuild *build, Error *error) {
             opened->graph = graphs[i];
         }
     }
-    return bind_checkpoint(build, model, graphs, error);
+    TRY(bind_checkpoint(build, model, graphs, error));
+    if (manifest->quantization.format) {
+        quantize_prepare(opened->graph);
+        TRY(quantize_rewrite(opened->graph, &manifest->quantization, error));
+    }
+    return STATUS_OK;
 }
 
 Status reference_model_open_build(ReferenceModel *model, BuildRequest *request, const char *operand,

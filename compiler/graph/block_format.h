@@ -1,20 +1,61 @@
 // How quantised tensors are stored, and how the graph spells their elements.
 //
-// An element is (code - zero) * scale. The code is a small integer, and neighbours in a block share
-// a zero point and a scale. In an expression, OP_CODE marks the code with its format, so that the
-// format outlasts fusion, and a back end can keep the codes packed and multiply them as integers.
-// Its operands are the code, the format's number, and an f32 that only a schedule reads.
+// An element is (code - zero) * scale - minimum. The code is a small integer, and neighbours in a
+// block share the other three. In an expression, OP_CODE marks the code with its format, so that
+// the format outlasts fusion, and a back end can keep the codes packed and multiply them as
+// integers. Its operands are the code, the format's number, and an f32 that only a schedule reads.
 #pragma once
 
 #include "compiler/graph/expr.h"
 
+enum { MAX_BLOCK = 256, MAX_BLOCK_GROUPS = 16, MAX_FIELD_PARTS = 3 };
+
+// Where a block has some bits of each of a list of integers. The first `span` integers lie in as
+// many bytes, the next ones in the bits above those, and so on until those bytes are full. Then the
+// next `span` bytes begin.
+typedef struct {
+    int offset; // of the first byte
+    int bits;   // of each integer; 0 if there is no such part
+    int span;
+    int shift; // of the first integer in its byte
+    int place; // of these bits in the integer
+    // The integers from `first` up to `end` have bits here. All do if `end` is 0.
+    int first, end;
+} FieldPart;
+
+typedef struct {
+    FieldPart parts[MAX_FIELD_PARTS];
+} BlockField;
+
+// What a block holds. The scale and the minimum of an element are those of the block, which are
+// stored as f16, times those of its group.
+typedef struct {
+    float scale, minimum;
+    int8_t scales[MAX_BLOCK_GROUPS], minimums[MAX_BLOCK_GROUPS];
+    int8_t codes[MAX_BLOCK];
+} BlockNumbers;
+
+// Chooses the numbers for one block of finite values.
+typedef void BlockRounding(const float *values, BlockNumbers *block);
+
 typedef struct {
     const char *name;
-    int bits;
+    int bits; // of a code
     bool is_signed;
     // The zero point where a tensor has none of its own.
     int zero;
+
+    // The rest is for formats that keep their scales among their codes, as ggml's do.
+    int block, bytes; // the elements of a block, and its size
+    int group;        // so many elements share one of `scales` and `minimums`; 0 if there are none
+    int scale_offset, minimum_offset; // the latter only if there are `minimums`
+    BlockField codes, scales, minimums;
+    BlockRounding *round; // NULL if croft only reads the format
+    const char *fallback; // NULL, or the format for rows that the block does not divide
 } BlockFormat;
+
+// NULL past the last.
+const BlockFormat *block_format_at(int number);
 
 // NULL if there is none such.
 const BlockFormat *block_format_named(const char *name);
@@ -22,13 +63,16 @@ const BlockFormat *block_format_named(const char *name);
 const BlockFormat *block_format_of_integers(int bits, bool is_signed);
 // The narrowest element that holds a code.
 ElementType block_format_element(const BlockFormat *format);
+// Rounds `count` finite values, which are whole blocks, and writes those blocks.
+void block_format_encode(const BlockFormat *format, const float *values, int64_t count,
+                         uint8_t *bytes);
 
-// An element's parts. The zero point and the scale are floats of one type, and either may be NULL.
+// An element's parts. The last three are floats of one type, and each may be NULL.
 typedef struct {
     const BlockFormat *format; // NULL if the code is not marked
     const Expr *code;          // an integer
     const Expr *offset;        // NULL, or that f32, which is the same throughout a block
-    const Expr *zero, *scale;
+    const Expr *zero, *scale, *minimum;
 } QuantizedElement;
 
 const Expr *expr_dequantize(ExprPool *pool, ElementType type, const QuantizedElement *element);

@@ -69,7 +69,7 @@ static Status check_type(const Port *argument, const WeightOffer *offer, Error *
                     offer->file, offer->key, argument->name,
                     tensor_type_text(&argument->type).text);
     }
-    if (!tensor_type_equal(&argument->type, &offer->type)) {
+    if (!offer->quantized && !tensor_type_equal(&argument->type, &offer->type)) {
         return FAIL(error, STATUS_INVALID, "%s: the tensor %s is %s, and the argument %s is %s",
                     offer->file, offer->key, tensor_type_text(&offer->type).text, argument->name,
                     tensor_type_text(&argument->type).text);

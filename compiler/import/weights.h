@@ -9,6 +9,7 @@ typedef struct {
     const char *file; // as the user named it: each such file must bind something
     // The name of its element type if croft has none such, and so cannot bind it; otherwise NULL.
     const char *foreign_type;
+    bool quantized; // it was bound before, and no longer has its argument's type
 } WeightOffer;
 
 typedef struct {

@@ -34,6 +34,10 @@ static const Expr *mark_code(ExprPool *pool, const Expr *conversion) {
 // The same floats, worked out from their marked codes. NULL if they are not dequantised.
 static const Expr *from_codes(ExprPool *pool, const Expr *floats, int steps) {
     floats = read_through(pool, floats);
+    QuantizedElement element;
+    if (expr_as_quantized(floats, &element) && element.format) {
+        return floats;
+    }
     if (floats->op == OP_CONVERT && !element_is_float(floats->operands[0]->type)) {
         return mark_code(pool, floats);
     }

@@ -33,6 +33,7 @@ typedef struct {
     LineRuns lines;
     json_t *tags;
     json_t *labels;
+    const char *quantize; // as its recipes say, or NULL
 } Submission;
 
 static Status check_count(size_t count, size_t least, size_t most, const char *what, Error *error) {
@@ -101,6 +102,9 @@ static Status read_attachments(Request *request, Submission *submission, Error *
         if (!digest_equal(&recipe.source, &submission->source.digest)) {
             return FAIL(error, STATUS_INVALID, "a recipe is for another source");
         }
+        const char *format = recipe.quantization.format;
+        TRY(format ? name_check("quantization", format, error) : STATUS_OK);
+        submission->quantize = format;
         PUSH(&request->arena, &submission->recipes,
              (SubmittedRecipe){recipe.function, bytes, digest_of(bytes)});
     }
@@ -213,6 +217,7 @@ static Status add_named_build(Request *request, Database *index, const Submissio
     EXECUTE(index, QUERY_BUILD_ADD, build, submission->name, compiler, request->coordinator->owner,
             request->now, who, request->key, &submission->source.digest, &weights,
             (const char *)tags.data, buffer_text(&lines));
+    EXECUTE(index, QUERY_BUILD_SET_QUANTIZE, build, submission->quantize);
     const json_t *asked = request->body.json;
     EXECUTE(index, QUERY_BUILD_SET_TAGGING, build, json_is_true(json_object_get(asked, "force")),
             json_is_true(json_object_get(asked, "tags_wait")));
@@ -293,6 +298,7 @@ static Status read_stored_parts(Request *request, Database *index, int64_t build
         PUSH(arena, &submission->recipes,
              (SubmittedRecipe){arena_format(arena, "%s", rows_text(&recipes, 0)), recipe, digest});
     }
+    submission->quantize = json_string_value(json_object_get(stored, "quantize"));
     Digest list;
     TRY(json_read_digest(json_object_get(stored, "weights"), &list, error));
     return publish_read_weights(index, &list, arena, &submission->weights, error);

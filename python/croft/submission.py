@@ -61,6 +61,7 @@ def submit(
     targets: str | Iterable[str] = (),
     labels: Mapping[str, str] | None = None,
     dims: Mapping[str, int] | None = None,
+    quantize: str | None = None,
     force: bool = False,
     home: FilePath | None = None,
     farm: str | None = None,
@@ -79,6 +80,7 @@ def submit(
         words += [f"--{flag}={os.fspath(value)}" for value in several]
     words += [f"--label={key}={value}" for key, value in (labels or {}).items()]
     words += [f"--dim={key}={size}" for key, size in (dims or {}).items()]
+    words += [] if quantize is None else [f"--quantize={quantize}"]
     words += ["--force"] if force else []
     variables = {
         "CROFT_HOME": None if home is None else os.fspath(home),

@@ -50,6 +50,8 @@ ALTER TABLE builds ADD COLUMN force INTEGER NOT NULL DEFAULT 0;
 -- 1 while its tags wait for its client's word. Otherwise they move as it is published.
 ALTER TABLE builds ADD COLUMN tags_wait INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX builds_whose_tags_wait ON builds (finished) WHERE tags_wait;
+-- What --quantize said, as its recipes have it; NULL if it was not given.
+ALTER TABLE builds ADD COLUMN quantize TEXT;
 
 -- The builds that have a tag, or whose client has ten minutes to give them one.
 CREATE VIEW tagged_builds AS

@@ -11,6 +11,9 @@ INSERT INTO builds (id, name, state, compiler, owner, created, submitter, reques
                     wanted_tags, lines)
 VALUES (?1, ?2, 'building', ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11);
 
+-- BUILD_SET_QUANTIZE: build, format
+UPDATE builds SET quantize = ?2 WHERE id = ?1;
+
 -- LABEL_ADD: build, key, value
 INSERT INTO labels VALUES (?1, ?2, ?3);
 
@@ -23,7 +26,7 @@ INSERT OR IGNORE INTO weight_tensors VALUES (?1, ?2, ?3, ?4, ?5);
 -- BUILD_TO_REBUILD: build
 SELECT json_object(
            'name', name, 'source', lower(hex(source)), 'weights', lower(hex(weights)),
-           'lines', json(lines),
+           'lines', json(lines), 'quantize', quantize,
            'labels', (SELECT json_group_object(key, value) FROM labels WHERE build = ?1),
            'targets', (SELECT json_group_array(target) FROM (
                SELECT target FROM build_plans WHERE build = ?1

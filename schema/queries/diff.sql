@@ -26,6 +26,8 @@ SELECT json_object(
     'from', first.name || '@' || first.id, 'to', second.name || '@' || second.id,
     'source_changed', json(iif(first.source = second.source, 'false', 'true')),
     'compiler_changed', json(iif(first.compiler = second.compiler, 'false', 'true')),
+    'quantize_changed', json(iif(first.quantize IS second.quantize, 'false', 'true')),
+    'quantize_before', first.quantize, 'quantize', second.quantize,
     'targets_added', (SELECT json_group_array(target) FROM (
         SELECT target FROM build_plans WHERE build = ?2
         EXCEPT SELECT target FROM build_plans WHERE build = ?1)),

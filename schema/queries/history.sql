@@ -34,7 +34,7 @@ SELECT unixepoch(?1) WHERE ?1 GLOB '[0-9][0-9][0-9][0-9]-*';
 
 -- SHOW_BUILD: build
 SELECT json_object(
-    'source', lower(hex(source)), 'compiler', lower(hex(compiler)),
+    'source', lower(hex(source)), 'compiler', lower(hex(compiler)), 'quantize', quantize,
     'targets', (SELECT json_group_array(target) FROM (
         SELECT target FROM build_plans WHERE build = ?1 GROUP BY target ORDER BY min(position))))
 FROM builds WHERE id = ?1;

@@ -129,6 +129,17 @@ def test_int8_activations_are_as_accurate_as_onnx_runtime_s(croft, tmp_path):
     assert 0 < np.linalg.norm(ours - exact) <= 1.01 * np.linalg.norm(theirs - exact)
 
 
+def test_a_long_sum_that_threads_share_unevenly(croft, tmp_path):
+    codes = RANDOM.integers(-127, 128, (70001, 2)).astype(np.int8)
+    nodes = [
+        helper.make_node("DequantizeLinear", ["codes", "scales"], ["w"]),
+        helper.make_node("MatMul", ["x", "w"], ["y"]),
+    ]
+    weights = {"codes": codes, "scales": np.float32([0.5, 2])}
+    x = RANDOM.standard_normal((1, 70001)).astype(np.float32)
+    check(croft, save(tmp_path, nodes, weights, 70001, 1), x, x, codes * weights["scales"])
+
+
 def test_what_is_not_finite_reaches_its_row_alone(croft, tmp_path):
     path, _ = nbits(tmp_path, 4, 32, None, 4, 256, 80)
     x = activations(5, 256)

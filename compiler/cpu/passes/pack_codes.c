@@ -49,7 +49,7 @@ typedef struct {
     QuantizedElement right;
     QuantizedElement left; // with no format unless the product is taken in integers
     const Expr *left_load; // that the left factor starts from
-    uint32_t scaled_steps; // those that a scale or a zero point varies along
+    uint32_t scaled_steps; // those that a scale, a zero point or a minimum varies along
 } Factors;
 
 static bool read_factors(const Node *node, Factors *factors) {
@@ -60,11 +60,12 @@ static bool read_factors(const Node *node, Factors *factors) {
     }
     bool is_coded = as_coded(sides[0], left);
     factors->left_load = without_conversions(is_coded ? left->code : sides[0]);
-    if (!is_coded || left->zero || left->format != block_format_of_integers(8, true)) {
+    if (!is_coded || left->zero || left->minimum ||
+        left->format != block_format_of_integers(8, true)) {
         *left = (QuantizedElement){0};
     }
-    factors->scaled_steps =
-        steps_of(factors->right.scale) | steps_of(factors->right.zero) | steps_of(left->scale);
+    factors->scaled_steps = steps_of(factors->right.scale) | steps_of(factors->right.zero) |
+                            steps_of(factors->right.minimum) | steps_of(left->scale);
     // Floats gain nothing from words of bytes.
     return factors->left_load->op == OP_LOAD && (left->format || factors->right.format->bits < 8);
 }
@@ -142,11 +143,17 @@ static const Expr *pack_words(Graph *graph, const Node *node, const Choice *choi
                        word, spare);
 }
 
-// A scale or a zero point, in the type that it was widened from.
+// A scale, a zero point or a minimum, with each of its factors in the type that it was widened
+// from.
 static const Expr *pack_parameter(Graph *graph, const Node *node, const Choice *choice,
                                   const Expr *parameter) {
     if (!parameter || !(parameter->indices >> (node->domain.rank - 1))) {
         return parameter;
+    }
+    if (parameter->op == OP_MULTIPLY) {
+        const Expr *first = pack_parameter(graph, node, choice, parameter->operands[0]);
+        return expr_multiply(graph->pool, first,
+                             pack_parameter(graph, node, choice, parameter->operands[1]));
     }
     const Expr *narrow = parameter->op == OP_CONVERT ? parameter->operands[0] : parameter;
     narrow = narrow->type == ELEMENT_INDEX ? parameter : narrow;
@@ -173,6 +180,7 @@ static QuantizedElement pack_right(Graph *graph, const Node *node, const Choice 
     QuantizedElement packed = {
         block_format_of_integers(bits, bias ? bias < 0 : right.format->is_signed), .zero = zero};
     packed.scale = pack_parameter(graph, node, choice, right.scale);
+    packed.minimum = pack_parameter(graph, node, choice, right.minimum);
     packed.code = pack_words(graph, node, choice, right.code, bias, packed.format,
                              instruction ? instruction->depth : 1);
     return packed;
@@ -186,15 +194,17 @@ static const Expr *plain_load(Graph *graph, const Node *node, const Expr *value)
                                counters_used(graph, node, value->indices, UINT32_MAX));
 }
 
-// `zero` is that of the right factor.
+// If the right factor has a zero point or a minimum, the left one gets an offset: see quantized.h.
 static const Expr *prepare_left_codes(Graph *graph, const Node *node, QuantizedElement left,
-                                      const MatrixInstruction *instruction, const Expr *zero) {
+                                      const MatrixInstruction *instruction,
+                                      const QuantizedElement *right) {
     ExprPool *pool = graph->pool;
     left.code = plain_load(graph, node, expr_convert(pool, instruction->left, left.code));
     left.format = block_format_of_integers(element_info(instruction->left)->bits, true);
-    if (zero) {
+    if (right->zero || right->minimum) {
         int last = node->steps.rank - 1;
-        const Expr *factor = expr_is_constant(zero) ? zero : expr_float(pool, ELEMENT_F32, 1);
+        const Expr *factor =
+            offset_has_zero_point(right) ? right->zero : expr_float(pool, ELEMENT_F32, 1);
         factor = expr_unary(pool, OP_NEGATE, factor);
         factor = left.scale ? expr_multiply(pool, left.scale, factor) : factor;
         ExprList runs =
@@ -239,7 +249,7 @@ bool pack_codes(const Packer *packer, Node *node, Choice *choice) {
     QuantizedElement right = pack_right(graph, node, choice, factors.right, instruction);
     Fold *fold = &node->folds.items[0];
     const Expr *left = instruction
-                           ? prepare_left_codes(graph, node, factors.left, instruction, right.zero)
+                           ? prepare_left_codes(graph, node, factors.left, instruction, &right)
                            : plain_load(graph, node, fold->item->operands[0]);
     fold->item =
         expr_multiply(graph->pool, left, expr_dequantize(graph->pool, ELEMENT_F32, &right));

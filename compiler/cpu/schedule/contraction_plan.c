@@ -30,8 +30,19 @@ static const Expr *right_factor(const Node *stage) {
     return stage->folds.items[0].item->operands[1];
 }
 
+// Codes may lie under a scale, and under the select that ends a split reduction.
+static const Expr *marked_code(const Expr *expr, int depth) {
+    const Expr *found = expr->op == OP_CODE ? expr : NULL;
+    for (int i = 0; !found && depth > 0 && element_is_float(expr->type) && i < expr->count; i++) {
+        found = marked_code(expr->operands[i], depth - 1);
+    }
+    return found;
+}
+
 const Expr *contraction_right_load(const Node *stage) {
-    const Expr *load = right_factor(stage);
+    enum { DEEPEST_CODE = 10 };
+    const Expr *code = marked_code(right_factor(stage), DEEPEST_CODE);
+    const Expr *load = code ? code : right_factor(stage);
     while (load->op != OP_LOAD && load->count > 0) {
         load = load->operands[0];
     }

@@ -50,6 +50,10 @@ bool is_quantized_tile(const Node *stage, QuantizedElement *right) {
            right->format;
 }
 
+bool offset_has_zero_point(const QuantizedElement *right) {
+    return right->zero && expr_is_constant(right->zero) && !right->minimum;
+}
+
 // One run of a tile.
 typedef struct {
     const Microtile *microtile;
@@ -126,12 +130,11 @@ void quantized_finish(const Microtile *microtile, const Points *points) {
     }
 }
 
-// Adds a run's sums to a state. They lack only the right factor's scale.
-static void add_to_state(Run *run, int point, Value sums) {
+// Adds a run's sums to a state, times `scale` if that is not NULL.
+static void add_to_state(Run *run, int point, Value sums, Value scale) {
     Kernel *kernel = run->kernel;
     const Microtile *microtile = run->microtile;
     bool in_scratch = keeps_states_in_scratch(microtile, run->points);
-    Value scale = lower_shared(run, run->right.scale, 0, point % run->vectors);
     Value state = run->points->items[point].states[0];
     Value before = in_scratch ? load_state(microtile, point) : loop_get(kernel, state);
     Value after = scale ? multiply_add(kernel, sums, scale, before)
@@ -181,10 +184,10 @@ static Value finish_integers(Run *run, int row, int vector, Value sums) {
     Value scale = lower_shared(run, run->left.scale, row, vector);
     scale = scale ? scale : loop_float(kernel, ELEMENT_F32, 1);
     Value offset = lower_shared(run, run->left.offset, row, vector);
-    if (!offset) {
+    if (!offset || !run->right.zero) {
         return loop_binary(kernel, OP_MULTIPLY, sums, scale);
     }
-    if (!expr_is_constant(run->right.zero)) {
+    if (!offset_has_zero_point(&run->right)) {
         offset =
             loop_binary(kernel, OP_MULTIPLY, offset, lower_shared(run, run->right.zero, 0, vector));
     }
@@ -213,11 +216,19 @@ static void multiply_integers(Run *run, int length) {
         }
     }
     for (int i = 0; i < run->points->count; i++) {
-        add_to_state(run, i, finish_integers(run, i / run->vectors, i % run->vectors, sums[i]));
+        int row = i / run->vectors;
+        int vector = i % run->vectors;
+        Value sum = finish_integers(run, row, vector, sums[i]);
+        add_to_state(run, i, sum, lower_shared(run, run->right.scale, 0, vector));
+        if (run->right.minimum) {
+            Value offset = lower_shared(run, run->left.offset, row, vector);
+            add_to_state(run, i, lower_shared(run, run->right.minimum, 0, vector), offset);
+        }
     }
 }
 
-// Code `number` of each word, less its zero point.
+// Code `number` of each word, less its zero point. A minimum has to follow the scale, so then both
+// are applied here, in one multiply-add.
 static Value unpack_floats(Run *run, Value words, int vector, int number) {
     Kernel *kernel = run->kernel;
     const BlockFormat *format = run->right.format;
@@ -226,9 +237,16 @@ static Value unpack_floats(Run *run, Value words, int vector, int number) {
     words = shifted(kernel, format->is_signed ? OP_SHIFT_RIGHT_ARITHMETIC : OP_SHIFT_RIGHT_LOGICAL,
                     words, spare);
     Value codes = loop_convert(kernel, ELEMENT_F32, words);
-    return run->right.zero ? loop_binary(kernel, OP_SUBTRACT, codes,
-                                         lower_shared(run, run->right.zero, 0, vector))
-                           : codes;
+    if (run->right.zero) {
+        codes =
+            loop_binary(kernel, OP_SUBTRACT, codes, lower_shared(run, run->right.zero, 0, vector));
+    }
+    if (!run->right.minimum) {
+        return codes;
+    }
+    const Expr *shift = expr_unary(run->microtile->lowering->pool, OP_NEGATE, run->right.minimum);
+    Value scale = lower_shared(run, run->right.scale, 0, vector);
+    return multiply_add(kernel, codes, scale, lower_shared(run, shift, 0, vector));
 }
 
 static void multiply_floats(Run *run, int length) {
@@ -266,7 +284,8 @@ static void multiply_floats(Run *run, int length) {
         for (int turn = 1; turn < turns; turn++) {
             sum = loop_binary(kernel, OP_ADD, sum, loop_get(kernel, sums[(turn * points) + i]));
         }
-        add_to_state(run, i, sum);
+        const Expr *scale = run->right.minimum ? NULL : run->right.scale;
+        add_to_state(run, i, sum, lower_shared(run, scale, 0, i % run->vectors));
     }
 }
 

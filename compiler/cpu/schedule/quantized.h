@@ -27,6 +27,9 @@ int quantized_tile_rows(const Machine *machine, int vectors);
 
 // Whether a stage with a tile is of this kind. If so, this is its right factor.
 bool is_quantized_tile(const Node *stage, QuantizedElement *right);
+// The offset of a left factor in integers is minus the sum of its run's values. This tells whether
+// it has been multiplied by the right factor's zero point.
+bool offset_has_zero_point(const QuantizedElement *right);
 // These stand before and after the loops over the runs, unless the tile has one row.
 void quantized_start(const Microtile *microtile, const Points *points);
 void quantized_finish(const Microtile *microtile, const Points *points);

@@ -101,6 +101,107 @@ Quantized build_quantize_blocks(Builder *builder, Tensor *floats, int64_t block)
     return form;
 }
 
+// As an i32.
+static const Expr *block_byte(ExprPool *pool, const Blocks *blocks, const Expr *row,
+                              const Expr *block, const Expr *offset) {
+    const Expr *at[] = {row, ADD(expr_times(pool, block, blocks->format->bytes), offset)};
+    return expr_convert(pool, ELEMENT_I32, expr_read(pool, blocks->bytes, at));
+}
+
+// Integer `place` of a row, where each block has `count` in the field. It is an i32.
+static const Expr *read_field(ExprPool *pool, const Blocks *blocks, const BlockField *field,
+                              int count, const Expr *row, const Expr *place) {
+    const Expr *block = DIVIDE(place, expr_size(pool, count));
+    const Expr *number = expr_remainder(pool, place, expr_size(pool, count));
+    const Expr *integer = NULL;
+    for (int i = 0; i < MAX_FIELD_PARTS && field->parts[i].bits; i++) {
+        FieldPart part = field->parts[i];
+        const Expr *own = expr_plus(pool, number, -part.first);
+        const Expr *length = expr_size(pool, part.end ? part.end - part.first : count);
+        const Expr *inside = expr_within(pool, own, length);
+        own = expr_remainder(pool, own, length);
+        const Expr *run = DIVIDE(own, expr_size(pool, part.span));
+        const Expr *layers = expr_size(pool, 8 / part.bits);
+        const Expr *offset = expr_times(pool, DIVIDE(run, layers), part.span);
+        offset = ADD(offset, expr_remainder(pool, own, expr_size(pool, part.span)));
+        const Expr *bits =
+            block_byte(pool, blocks, row, block, expr_plus(pool, offset, part.offset));
+        if (part.bits < 8) {
+            const Expr *shift = expr_times(pool, expr_remainder(pool, run, layers), part.bits);
+            shift = expr_convert(pool, ELEMENT_I32, expr_plus(pool, shift, part.shift));
+            bits = WITH(AND, BINARY(SHIFT_RIGHT_LOGICAL, bits, shift), (1 << part.bits) - 1);
+        }
+        bits = part.place ? WITH(SHIFT_LEFT, bits, part.place) : bits;
+        bits = SELECT(inside, bits, CONSTANT(bits, 0));
+        integer = integer ? OR(integer, bits) : bits;
+    }
+    return integer;
+}
+
+static Shape per_block(Builder *builder, const Blocks *blocks, int count) {
+    Shape shape = blocks->bytes->shape;
+    int64_t length = shape.dims[1]->value / blocks->format->bytes * count;
+    return build_shape_with(builder, shape, 1, expr_size(builder->pool, length));
+}
+
+static Tensor *unpack_f16(Builder *builder, const Blocks *blocks, int offset) {
+    ExprPool *pool = builder->pool;
+    Shape shape = per_block(builder, blocks, 1);
+    const Expr **at = build_indices(builder, shape);
+    const Expr *low = block_byte(pool, blocks, at[0], at[1], expr_size(pool, offset));
+    const Expr *high = block_byte(pool, blocks, at[0], at[1], expr_size(pool, offset + 1));
+    const Expr *bits = expr_convert(pool, ELEMENT_U16, OR(low, WITH(SHIFT_LEFT, high, 8)));
+    return graph_map(builder->graph, shape, expr_bitcast(pool, ELEMENT_F16, bits));
+}
+
+// NULL if the format lacks the field.
+static Tensor *unpack_groups(Builder *builder, const Blocks *blocks, const BlockField *field) {
+    if (!field->parts[0].bits) {
+        return NULL;
+    }
+    int count = blocks->format->block / blocks->format->group;
+    Shape shape = per_block(builder, blocks, count);
+    const Expr **at = build_indices(builder, shape);
+    const Expr *integer = read_field(builder->pool, blocks, field, count, at[0], at[1]);
+    return graph_map(builder->graph, shape, expr_convert(builder->pool, ELEMENT_I8, integer));
+}
+
+Blocks build_blocks(Builder *builder, Tensor *bytes, const BlockFormat *format) {
+    Blocks blocks = {format, bytes};
+    blocks.scale = unpack_f16(builder, &blocks, format->scale_offset);
+    blocks.scales = unpack_groups(builder, &blocks, &format->scales);
+    blocks.minimums = unpack_groups(builder, &blocks, &format->minimums);
+    blocks.minimum = blocks.minimums ? unpack_f16(builder, &blocks, format->minimum_offset) : NULL;
+    return blocks;
+}
+
+// A block's number times its group's, of which either may be missing.
+static const Expr *shared_by_group(ExprPool *pool, const BlockFormat *format, Tensor *of_blocks,
+                                   Tensor *of_groups, const Expr *row, const Expr *place) {
+    const Expr *at[] = {row, DIVIDE(place, expr_size(pool, format->block))};
+    const Expr *shared =
+        of_blocks ? expr_convert(pool, ELEMENT_F32, expr_read(pool, of_blocks, at)) : NULL;
+    if (!of_groups) {
+        return shared;
+    }
+    at[1] = DIVIDE(place, expr_size(pool, format->group));
+    return MULTIPLY(shared, expr_convert(pool, ELEMENT_F32, expr_read(pool, of_groups, at)));
+}
+
+const Expr *blocks_element(Builder *builder, const Blocks *blocks, const Expr *row,
+                           const Expr *place) {
+    ExprPool *pool = builder->pool;
+    const BlockFormat *format = blocks->format;
+    QuantizedElement element = {format};
+    element.code =
+        expr_convert(pool, block_format_element(format),
+                     read_field(pool, blocks, &format->codes, format->block, row, place));
+    element.zero = format->zero ? expr_integer(pool, ELEMENT_F32, format->zero) : NULL;
+    element.scale = shared_by_group(pool, format, blocks->scale, blocks->scales, row, place);
+    element.minimum = shared_by_group(pool, format, blocks->minimum, blocks->minimums, row, place);
+    return expr_dequantize(pool, ELEMENT_F32, &element);
+}
+
 static Tensor *ones_like(Builder *builder, const Tensor *tensor) {
     return graph_map(builder->graph, tensor->shape, expr_integer(builder->pool, tensor->type, 1));
 }

@@ -27,6 +27,20 @@ Tensor *build_dequantize(Builder *builder, const Quantized *form, ElementType ty
 // magnitude becomes 127.
 Quantized build_quantize_blocks(Builder *builder, Tensor *floats, int64_t block);
 
+// Rows of blocks, in a format that keeps its scales among its codes.
+typedef struct {
+    const BlockFormat *format;
+    Tensor *bytes; // ui8, of [rows, bytes]
+    // The other numbers of BlockNumbers, which a device unpacks once, or NULL: [rows, blocks] of
+    // f16, and [rows, groups] of bytes.
+    Tensor *scale, *minimum, *scales, *minimums;
+} Blocks;
+
+Blocks build_blocks(Builder *builder, Tensor *bytes, const BlockFormat *format);
+// The f32 at a place in a row.
+const Expr *blocks_element(Builder *builder, const Blocks *blocks, const Expr *row,
+                           const Expr *place);
+
 // A matrix product or a convolution, less its operands.
 typedef struct {
     const void *context;

@@ -1,0 +1,65 @@
+"""--quantize on a farm: what is recorded, cached and rebuilt. tests/onnx has its arithmetic."""
+
+import json
+
+import numpy as np
+import pytest
+from models import Network
+
+WIDTHS = (256, 64, 16)
+
+
+def result(machine, network, *words):
+    path = network.path.with_name("output.npy")
+    machine.run("run", *words, f"--input=@{network.input_path}", f"--output=@{path}")
+    return np.load(path)
+
+
+@pytest.mark.parametrize("name", ["int8", "q4_k"])
+def test_a_quantised_build_is_recorded_cached_and_reproduced(farm, tmp_path, name):
+    admin, network = farm.admin, Network(tmp_path, WIDTHS)
+    plain = admin.submit(network)
+    built = admin.submit(network, f"--quantize={name}")
+    assert built["uploaded_bytes"] < plain["uploaded_bytes"] / 3
+    assert [admin.json("show", f"net@{n}")["quantize"] for n in (1, 2)] == [None, name]
+    assert f"quantize  {name}" in admin.run("show", "net")
+    diff = admin.json("diff", "net@1", "net@2")
+    assert diff["quantize_changed"] and not diff["source_changed"]
+    assert f"quantization changed from none to {name}" in admin.run("diff", "net@1", "net@2")
+    first = result(admin, network, "net@2")
+    assert 1e-4 < np.abs(first - network.expected()).max() < 0.2
+
+    assert admin.json("rebuild", "net@2")["compiled"] == 0
+    assert not admin.json("diff", "net@2", "net@3")["quantize_changed"]
+    assert (result(admin, network, "net@3") == first).all()
+    reference = result(admin, network, "net@3", "--device=reference")
+    np.testing.assert_allclose(reference, first, atol=1e-5)
+    farm.host.run("verify", "--rebuild")
+
+    retrained = admin.submit(Network(tmp_path, WIDTHS, seed=1), f"--quantize={name}")
+    assert retrained["compiled"] == 0 and retrained["uploaded_bytes"] > 0
+
+
+def test_a_baseline_shows_what_quantising_cost(farm, tmp_path):
+    network = Network(tmp_path, WIDTHS)
+    farm.runner("cpu")
+    farm.admin.submit(network)
+    test = ["test", "net", "--baseline=net@1", f"--input=@{network.input_path}", "--calls=2"]
+    drifts = []
+    for name in "q8_0", "q4_0":
+        farm.admin.submit(network, f"--quantize={name}")
+        drifts.append(farm.admin.json(*test)[0]["drift"])
+    assert 0 < drifts[0] < 0.02 < drifts[1]
+    assert "drift" in farm.admin.refuse(*test, "--max-drift=2%")
+
+
+def test_a_project_names_each_model_s_format(site, tmp_path):
+    machine, network = site.machine(), Network(tmp_path, WIDTHS)
+    model = {"name": "net", "model": network.path.name, "weights": network.weights_path.name}
+    project = tmp_path / "croft.json"
+    project.write_text(json.dumps({"models": [model | {"quantize": "q4_0"}]}))
+    machine.run("submit", project, "--target=x86-64-v2")
+    assert machine.json("show", "net")["quantize"] == "q4_0"
+    assert "is for a model's file" in machine.refuse("run", "net", "--quantize=int8", status=2)
+    project.write_text(json.dumps({"models": [model | {"quantize": ["q4_0", "int8"]}]}))
+    assert "takes a text" in machine.refuse("submit", project)
