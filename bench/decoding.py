@@ -1,8 +1,9 @@
 """Whether croft decodes the same tokens as ONNX Runtime, from Optimum's export of a model.
 
 FOLDER holds encoder_model.onnx and decoder_model_merged.onnx, and INPUTS is an .npz file of the
-encoder's inputs. Decoding is greedy, and its first step has an empty cache. croft's cache is donated
-to each step. It needs the croft package, as in PYTHONPATH=build/python, and `croft` on the PATH.
+encoder's inputs. Decoding is greedy, and its first step has an empty cache. croft's cache is
+donated to each step. It needs the croft package, as in PYTHONPATH=build/python, and `croft` on the
+PATH.
 """
 
 import argparse
