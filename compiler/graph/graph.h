@@ -137,7 +137,8 @@ struct Node {
     // It is a map select(c, input, 0) at its own indices. Where a call updates that input in place,
     // it may have the input's elements for those zeros.
     bool may_keep_input;
-    // It is a scatter that fills what NODE_REUSE left undefined, and changes nothing else.
+    // It is a scatter that fills what NODE_REUSE left undefined, and changes nothing else. If it
+    // has a `size`, that is the NODE_REUSE's symbol, and it is skipped when that is 0.
     bool appends;
     // It is a scatter that writes at no wrong position even in a call that fails a check.
     bool guards_position;

@@ -195,17 +195,14 @@ static Tensor *add_scatter(Graph *graph, Tensor *operand, Shape domain, const Ex
     return node_add_result(graph, node, operand->type, operand->shape);
 }
 
-// The domain starts with a dimension of `times`, which is 0 or 1.
-static Tensor *copy_past(Graph *graph, const Append *append, Tensor *room, const Expr *times) {
-    ExprPool *pool = graph->pool;
-    Shape past = append->past->shape;
-    Shape domain = {past.rank + 1, NEW_ARRAY(graph->arena, const Expr *, past.rank + 1)};
-    for (int i = 0; i < domain.rank; i++) {
-        domain.dims[i] = i ? past.dims[i - 1] : times;
-    }
-    const Expr **position = shape_counters(pool, OP_INDEX, domain) + 1;
-    return add_scatter(graph, room, domain, position,
-                       expr_substitute(pool, append->value, (Bindings){.indices = position}));
+static Tensor *copy_past(Graph *graph, const Append *append, Tensor *room) {
+    Shape domain = append->past->shape;
+    const Expr **position = shape_counters(graph->pool, OP_INDEX, domain);
+    const Expr *value =
+        expr_substitute(graph->pool, append->value, (Bindings){.indices = position});
+    Tensor *copy = add_scatter(graph, room, domain, position, value);
+    copy->node->size = room->node->symbol;
+    return copy;
 }
 
 static Tensor *write_new(Graph *graph, const Append *append, Tensor *room) {
@@ -232,7 +229,7 @@ static void replace_map(const Grower *grower, const Append *append) {
     Tensor *twin =
         node_add_result(graph, reuse, tensor->type,
                         with_spare(graph, tensor->shape, state->axis, state->result_spare));
-    twin = copy_past(graph, append, twin, reuse->symbol);
+    twin = copy_past(graph, append, twin);
     twin = grows ? write_new(graph, append, twin) : twin;
     facts_of(grower, tensor)->twin = twin;
 

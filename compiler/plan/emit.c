@@ -229,6 +229,16 @@ static void emit_reuse(Emitter *emitter, const Node *node) {
     registers_define(&emitter->registers, node->symbol, compute(emitter, copies));
 }
 
+static Status emit_unless_reused(Emitter *emitter, Node *const *copy) {
+    int skip =
+        append(emitter, (PlanStep){.op = PLAN_JUMP_IF_ZERO, .a = compute(emitter, (*copy)->size)});
+    int outer = registers_open_scope(&emitter->registers);
+    TRY(emit_dispatch(emitter, copy, 1, (Controls){0}));
+    registers_close_scope(&emitter->registers, outer);
+    land(emitter, skip);
+    return STATUS_OK;
+}
+
 static Status emit_block(Emitter *emitter, const Block *block);
 
 static Status emit_whole_loop(Emitter *emitter, const Node *loop, const Moves *moves) {
@@ -344,9 +354,11 @@ static Status emit_nodes(Emitter *emitter, Node *const *nodes, int count) {
     case NODE_ALIAS:
         break;
     case NODE_COMPUTE:
-    case NODE_SCATTER:
     case NODE_ATTENTION:
         return emit_dispatch(emitter, nodes, count, (Controls){0});
+    case NODE_SCATTER:
+        return node->size ? emit_unless_reused(emitter, nodes)
+                          : emit_dispatch(emitter, nodes, count, (Controls){0});
     case NODE_WHILE:
         return emit_loop(emitter, node, moves);
     case NODE_CASE:

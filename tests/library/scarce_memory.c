@@ -6,8 +6,8 @@
 // Only what the named libraries allocate counts, since a Vulkan driver does not itself survive
 // this. The model takes and gives one f32 matrix of two rows, and the files hold their raw
 // elements. Each step must succeed or say that memory ran out, and then succeed when it is tried
-// again. With a farm, each process pulls into a home of its own. It prints how many allocations
-// there were.
+// again. An input that is state is also donated. With a farm, each process pulls into a home of its
+// own. It prints how many allocations there were.
 #include <croft.h>
 #include <dlfcn.h>
 #include <errno.h>
@@ -121,6 +121,29 @@ static int count_descriptors(void) {
     return count;
 }
 
+static void check_result(const Job *job, const float *got) {
+    for (size_t i = 0; i < job->expected_bytes / sizeof(float); i++) {
+        require(fabsf(got[i] - job->expected[i]) < 1e-4F, "the result is wrong");
+    }
+}
+
+// The call that is tried again needs the buffer that the failed one was given.
+static void donate(const Job *job, CroftDevice *device, CroftModel *model, CroftTensor input) {
+    CroftError error;
+    CroftTensor result = {0};
+    float got[MOST_ELEMENTS];
+    while (ran_out(croft_buffer_create(device, input.data, input.bytes, &input.buffer, &error),
+                   &error)) {
+    }
+    while (ran_out(croft_model_call_donating(model, &input, &(bool){true}, 1, &result, 1, &error),
+                   &error)) {
+    }
+    require(!croft_buffer_read(result.buffer, got, job->expected_bytes, &error), error.message);
+    check_result(job, got);
+    croft_buffer_release(input.buffer);
+    croft_buffer_release(result.buffer);
+}
+
 static void use_model(const Job *job) {
     CroftDevice *device = NULL;
     CroftModel *model = NULL;
@@ -144,8 +167,9 @@ static void use_model(const Job *job) {
         CroftTensor again = {.data = got, .bytes = sizeof got};
         require(!croft_model_call(model, &input, 1, &again, 1, &error), error.message);
     }
-    for (size_t i = 0; i < job->expected_bytes / sizeof(float); i++) {
-        require(fabsf(got[i] - job->expected[i]) < 1e-4F, "the result is wrong");
+    check_result(job, got);
+    if (croft_model_state_result(model, 0) == 0) {
+        donate(job, device, model, input);
     }
     croft_buffer_release(result.buffer);
     croft_model_close(model);

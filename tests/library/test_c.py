@@ -3,6 +3,7 @@
 import os
 import subprocess
 
+import numpy as np
 import pytest
 from harness import BUILD, ROOT, TARGET
 from models import Network
@@ -55,6 +56,25 @@ def test_each_allocation_may_fail(farm, tmp_path, source, device, libraries):
     operand = tmp_path / "net.zip" if source == "bundle" else "net"
     allocations = machine.run(operand, device, tmp_path / "input", tmp_path / "result", *libraries)
     assert int(allocations) > 30
+
+
+def test_a_donated_buffer_outlives_each_allocation_that_fails(site, tmp_path):
+    (tmp_path / "double.mlir").write_text(
+        """func.func @main(%x: tensor<2x?xf32>) -> tensor<2x?xf32> {
+          %y = stablehlo.concatenate %x, %x, dim = 1
+              : (tensor<2x?xf32>, tensor<2x?xf32>) -> tensor<2x?xf32>
+          return %y : tensor<2x?xf32>
+        }"""
+    )
+    x = np.arange(600, dtype=np.float32).reshape(2, 300)
+    x.tofile(tmp_path / "input")
+    np.tile(x, 2).tofile(tmp_path / "result")
+    machine = site.machine()
+    assert "\nstate s0" in machine.run("dump", tmp_path / "double.mlir", "--after=plan")
+    machine.run("submit", tmp_path / "double.mlir", "--name=double", TARGET)
+    machine.run("pull", "double")
+    machine.program = BUILD / "tests/scarce_memory"
+    machine.run("double", "cpu", tmp_path / "input", tmp_path / "result", "libcroft")
 
 
 def test_the_libraries_show_only_their_own_names_and_cannot_print_or_exit():
