@@ -62,9 +62,45 @@ static const Expr *expand(Graph *graph, const Expr *expr, Pairs pairs, Expansion
     return expr;
 }
 
+// What a read stands for, if it is of a scatter that only assigns to a corner of its operand, as
+// `mask[..., :length] = x` does. Otherwise NULL.
+static const Expr *read_through_assignment(ExprPool *pool, const Expr *read) {
+    const Node *node = read->tensor->node;
+    if (!node || node->kind != NODE_SCATTER || node->results.count != 1) {
+        return NULL;
+    }
+    const Expr *counters[2][MAX_LOOPS] = {0};
+    const Expr *is_inside = expr_boolean(pool, true);
+    int found = 0;
+    for (int i = 0; i < read->count; i++) {
+        const Expr *at = node->position.items[i];
+        const Expr *extent = expr_size(pool, 1);
+        if ((at->op == OP_INDEX || at->op == OP_STEP) && !counters[at->op == OP_STEP][at->value]) {
+            counters[at->op == OP_STEP][at->value] = read->operands[i];
+            extent = at->operands[0];
+            found++;
+        } else if (!expr_is(at, 0)) {
+            return NULL;
+        }
+        if (extent != read->tensor->shape.dims[i]) {
+            is_inside = expr_and(pool, is_inside, expr_less(pool, read->operands[i], extent));
+        }
+    }
+    if (found != node->domain.rank + node->steps.rank) {
+        return NULL;
+    }
+    const Expr *old = expr_read(pool, node->operands.items[0], read->operands);
+    Bindings moved = {counters[0], counters[1], &old};
+    if (node->guard) {
+        is_inside = expr_and(pool, is_inside, expr_substitute(pool, node->guard, moved));
+    }
+    return expr_select(pool, is_inside, expr_substitute(pool, node->values.items[0], moved), old);
+}
+
 static const Expr *expand_map(Graph *graph, const Expr *read, Pairs pairs) {
     (void)pairs;
-    return attention_read_through(graph->pool, read);
+    const Expr *value = attention_read_through(graph->pool, read);
+    return value ? value : read_through_assignment(graph->pool, read);
 }
 
 // If a costly map depends on two of its dimensions only through their difference, as T5's bias
@@ -106,7 +142,7 @@ static const Expr *tabulate(Graph *graph, const Expr *read, int query, int key, 
 }
 
 static const Expr *expand_or_tabulate(Graph *graph, const Expr *read, Pairs pairs) {
-    const Expr *value = attention_read_through(graph->pool, read);
+    const Expr *value = expand_map(graph, read, pairs);
     const Expr *lookup = NULL;
     for (int key = 0; value && key < read->count; key++) {
         for (int query = 0; !lookup && query < read->count; query++) {

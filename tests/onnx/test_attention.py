@@ -217,6 +217,30 @@ def test_a_bias_by_distance_takes_no_memory_for_each_pair(croft, device):
     assert model.allocated < 300 * 300
 
 
+@on_each_device
+def test_a_mask_that_is_assigned_in_slices_is_not_stored(croft, device):
+    """As transformers 4 adds padding to a causal mask: `mask[:, :m] = mask[:, :m] + padding`."""
+    mask = """shape = Shape(q) two = Constant<value_int = 2>() n = Gather(shape, two)
+        zero = Constant<value_int = 0>() one = Constant<value_int = 1>() times = Range(zero, n, one)
+        axes = Constant<value_ints = [1]>() queries = Unsqueeze(times, axes)
+        ahead = Less(queries, times) lowest = Constant<value_float = -3e38>()
+        none = Constant<value_float = 0.0>() causal = Where(ahead, lowest, none)
+        start = Constant<value_ints = [0]>() m = Shape(padding)
+        corner = Slice(causal, start, m, axes)
+        padded = Add(corner, padding) size = Shape(padded) count = Gather(size, one)
+        columns = Range(zero, count, one) at = Expand(columns, size)
+        mask = ScatterElements<axis = 1>(causal, at, padded)"""
+    text = DYNAMIC.replace("m, 8", "n, 8").format(
+        ", float[m] padding", f"{mask} {PLAIN.format('y = MatMul(w, v)')}"
+    )
+    model = Model(croft, device, text, opset=23)
+    q, k, padding = numbers(1, 2, 300, 8), numbers(1, 1, 300, 8), numbers(200)
+    padding[50:90] = -1e30
+    expected = attend(q, k, k, window(300, 300) + np.pad(padding, (0, 100)), scale=1)
+    np.testing.assert_allclose(model(q=q, k=k, v=k, padding=padding), expected, 0, 2e-5)
+    assert model.allocated < 300 * 300
+
+
 def test_weights_that_are_a_result_too_are_computed_once(croft):
     text = DYNAMIC.replace("(y)", "(y, w)").format(
         ", float[n, m] mask", PLAIN.format("y = MatMul(w, v)")
