@@ -15,6 +15,8 @@ typedef struct {
     bool pads_tiles;
     // The most that a fold with no identity, such as an argmax, may cost for each step.
     int most_ordered_fold_cost;
+    // A product stores runs of at least so many neighbouring columns, or takes no epilogue.
+    int least_epilogue_run;
     // The memory for what lies between the stages of one row, and whether its size must be static.
     int64_t row_bytes;
     bool static_rows;

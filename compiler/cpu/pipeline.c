@@ -35,6 +35,7 @@ const Pipeline CPU_PIPELINE = {
             .merged_bindings = 16,
             .grouped_bindings = 32,
             .most_ordered_fold_cost = 20, // it takes no vectors along such steps
+            .least_epilogue_run = 8,
             .row_bytes = 256 << 10,
         },
     .schedule = cpu_schedule,

@@ -163,6 +163,16 @@ bool expr_is_size(const Expr *expr) {
 }
 
 // Gives up below `depth` levels, since parts may be shared many times over.
+enum { LONG_STRIDE = 64, TYPICAL_FRAMES = 32 };
+
+// Whether it adds up to a symbol that has no typical value, and not to a multiple of one.
+static bool is_unknown(const Expr *size, int depth) {
+    if (size->op == OP_ADD && depth > 0) {
+        return is_unknown(size->operands[0], depth - 1) || is_unknown(size->operands[1], depth - 1);
+    }
+    return size->op == OP_SYMBOL && !size->typical;
+}
+
 static int64_t estimate(const Expr *size, int depth) {
     int64_t guess = size->typical ? size->typical : TYPICAL_SIZE;
     if (size->op == OP_CONSTANT) {
@@ -172,6 +182,11 @@ static int64_t estimate(const Expr *size, int depth) {
         Scalar operands[] = {(Scalar)estimate(size->operands[0], depth - 1),
                              (Scalar)estimate(size->operands[1], depth - 1)};
         guess = (int64_t)scalar_apply(size->op, ELEMENT_INDEX, ELEMENT_INDEX, operands);
+        // What a long stride divides, such as samples into frames, is itself long.
+        if (size->op == OP_DIVIDE && size->operands[1]->min > LONG_STRIDE &&
+            expr_is_constant(size->operands[1]) && is_unknown(size->operands[0], depth)) {
+            guess = larger(guess, TYPICAL_FRAMES);
+        }
     }
     return larger(smaller(guess, size->max), size->min);
 }

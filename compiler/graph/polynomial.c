@@ -349,6 +349,11 @@ static const Expr *divide_in_symbolic_units(ExprPool *pool, Op op, const Expr *d
         !expr_is_size(divisor)) {
         return NULL;
     }
+    Division whole = take_multiples(pool, dividend, by.terms[0].coefficient);
+    if (by.terms[0].coefficient > 1 && !expr_is_size(dividend) && whole.rest->min >= 0 &&
+        whole.rest->max < by.terms[0].coefficient) {
+        return divide_high(pool, op, whole, expr_size(pool, by.terms[0].coefficient), divisor);
+    }
     Factors factors = factors_of(by.terms[0].product);
     for (int i = 0; i < factors.count; i++) {
         const Expr *unit = factors.items[i];

@@ -5,6 +5,8 @@
 // Work on weights may give a result this large, however small its inputs are. Past it, a result
 // that outgrows its inputs is computed at each call, so that narrow weights stay narrow.
 enum { SMALL_FIXED_BYTES = 64 << 10 };
+// A table of sines or the like is worth more memory.
+enum { COSTLY_FIXED_BYTES = 4 << 20 };
 
 bool tensor_is_fixed(const Tensor *tensor) {
     return tensor->node && (tensor->node->kind == NODE_WEIGHT || tensor->node->fixed);
@@ -32,16 +34,19 @@ static bool mark_fixed(void *context, Node *node) {
     for (int i = 0; i < node->results.items[0]->shape.rank; i++) {
         fixed &= expr_is_constant(node->results.items[0]->shape.dims[i]);
     }
-    int64_t input_bytes = 0;
+    int64_t most_bytes = SMALL_FIXED_BYTES;
     ExprList parts = node_parts(graph, node);
     FOR_EACH (part, parts) {
         const Tensor *input = (*part)->tensor;
         fixed &= !((*part)->uses & USES_SYMBOL) && (!input || tensor_is_fixed(input));
         if (fixed && input) {
-            input_bytes = larger(input_bytes, tensor_bytes(graph->pool, input)->value);
+            most_bytes = larger(most_bytes, tensor_bytes(graph->pool, input)->value);
+        }
+        if ((*part)->op > OP_RSQRT && __builtin_popcount((*part)->indices) == node->domain.rank) {
+            most_bytes = larger(most_bytes, COSTLY_FIXED_BYTES);
         }
     }
-    node->fixed = fixed && bytes->value <= larger(input_bytes, SMALL_FIXED_BYTES);
+    node->fixed = fixed && bytes->value <= most_bytes;
     return true;
 }
 

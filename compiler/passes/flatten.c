@@ -4,6 +4,8 @@
 
 enum { CACHE_LINE_BYTES = 64 };
 
+enum { LONG_ROW = 16 };
+
 typedef struct {
     Graph *graph;
     Tensor **originals; // by id: the tensor that it is a plain copy of, or NULL
@@ -58,6 +60,17 @@ static const Expr *address_of(Graph *graph, const Tensor *tensor, const Expr *co
     return shape_address(pool, spaced_shape(graph, tensor), halves);
 }
 
+static bool has_division(ExprPool *pool, const Expr *const *positions, int count) {
+    ExprList parts = {0};
+    expr_list_parts(pool, positions, count, &parts);
+    FOR_EACH (part, parts) {
+        if ((*part)->op == OP_DIVIDE && !expr_is_size(*part)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static const Expr *flatten_read(void *context, const Expr *expr) {
     Flattener *flattener = context;
     ExprPool *pool = flattener->graph->pool;
@@ -71,7 +84,11 @@ static const Expr *flatten_read(void *context, const Expr *expr) {
     Shape shape = expr->tensor->shape;
     const Expr *address = address_of(flattener->graph, expr->tensor, position);
     const Expr *guard = expr_within(pool, address, shape_count(pool, shape));
-    bool as_vector = false; // the position is only the address, taken apart by dynamic sizes
+    // The position is only the address, taken apart by dynamic sizes or into short rows.
+    bool has_long_rows = expr->count && expr_is_constant(shape_count(pool, shape)) &&
+                         shape.dims[expr->count - 1]->value >= LONG_ROW;
+    bool as_vector = !has_long_rows && has_division(pool, position, expr->count) &&
+                     !has_division(pool, &address, 1);
     for (int i = 0; i < expr->count; i++) {
         as_vector |= position[i]->op == OP_DIVIDE && position[i]->operands[0] == address &&
                      !expr_is_constant(position[i]->operands[1]);

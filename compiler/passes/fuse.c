@@ -145,10 +145,29 @@ static bool may_read_again(ExprPool *pool, const Node *node, const Use *use) {
     return false;
 }
 
+// Whether a product's user deals its columns out in short runs, as a pixel shuffle does.
+static bool scatters_columns(const Fuser *fuser, const Node *node, const Use *use) {
+    const Expr *factors[2];
+    if (!fold_factors(node, factors) || !use->site->count) {
+        return false;
+    }
+    ExprList parts = {0};
+    expr_list_parts(fuser->pool, &use->site->operands[use->site->count - 1], 1, &parts);
+    FOR_EACH (part, parts) {
+        if ((*part)->op == OP_REMAINDER &&
+            (*part)->indices >> (use->root->node->domain.rank - 1) == 1 &&
+            (*part)->operands[1]->max < fuser->limits->least_epilogue_run) {
+            return true;
+        }
+    }
+    return false;
+}
+
 // A reduction takes its user as an epilogue.
 static bool can_take_epilogue(const Fuser *fuser, const Node *node, const Use *use) {
     const Root *root = use->root;
     if (root->folding || root->node->kind != NODE_COMPUTE || use->in_steps ||
+        scatters_columns(fuser, node, use) ||
         shape_estimate(root->node->domain) > shape_estimate(node->domain) ||
         unseen_repeats(root->node->domain, use->site->indices) > 1 ||
         may_read_again(fuser->pool, node, use)) {

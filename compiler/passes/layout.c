@@ -106,28 +106,30 @@ static bool move_last(Graph *graph, Node *node, Op op, uint32_t last, int *order
     return sort_dimensions(graph, node, op, keys, order);
 }
 
-// Gives the order in which a map's first whole operand lies in memory, if it has one.
-static bool operand_order(Graph *graph, Node *node, int64_t *keys) {
+// Gives the order in which a node's first whole operand lies in memory along its domain (OP_INDEX)
+// or its steps (OP_STEP), if it has one.
+static bool operand_order(Graph *graph, Node *node, Op op, int64_t *keys) {
     ExprPool *pool = graph->pool;
-    const Expr **indices = shape_counters(pool, OP_INDEX, node->domain);
+    Shape loops = op == OP_INDEX ? node->domain : node->steps;
+    const Expr **indices = shape_counters(pool, op, loops);
     ExprList parts = node_parts(graph, node);
     FOR_EACH (part, parts) {
         Tensor *tensor = (*part)->tensor;
         if (!tensor || tensor_is_fixed(tensor) ||
-            __builtin_popcount((*part)->indices) != node->domain.rank) {
+            __builtin_popcount(op == OP_INDEX ? (*part)->indices : (*part)->steps) != loops.rank) {
             continue;
         }
         const Expr *address = shape_address(pool, tensor->shape, (*part)->operands);
         bool linear = true;
         int contiguous = -1;
-        for (int i = 0; i < node->domain.rank; i++) {
+        for (int i = 0; i < loops.rank; i++) {
             const Expr *stride = polynomial_stride(pool, address, indices[i]);
             linear &= stride && stride->min >= 0 && expr_is_size(stride);
             keys[i] = linear ? -expr_estimate(stride) : 0;
             contiguous = stride && expr_is(stride, 1) ? i : contiguous;
         }
         // Where positions are looked up, as in a resize, only the innermost dimension is known.
-        for (int i = 0; !linear && i < node->domain.rank; i++) {
+        for (int i = 0; !linear && i < loops.rank; i++) {
             keys[i] = i == contiguous;
         }
         return linear || contiguous >= 0;
@@ -171,13 +173,29 @@ static bool straddles(const Expr *read, Op op) {
 // A map that follows a reshape, as a group norm does, may have an order once it is cut finer.
 static void cut_for_order(Graph *graph, Node *node) {
     int64_t keys[MAX_LOOPS];
-    if (operand_order(graph, node, keys)) {
+    if (operand_order(graph, node, OP_INDEX, keys)) {
         return;
     }
     Node *trial = node_copy(graph, node);
     split_dimensions(graph, trial, OP_INDEX);
-    if (trial->domain.rank <= MAX_RANK && operand_order(graph, trial, keys) &&
+    if (trial->domain.rank <= MAX_RANK && operand_order(graph, trial, OP_INDEX, keys) &&
         !is_sorted(keys, trial->domain.rank)) {
+        *node = *trial;
+    }
+}
+
+// A reduction of a transposed view takes its steps as they lie in memory.
+static void order_steps(Graph *graph, Node *node) {
+    const Expr *factors[2];
+    if (node->ordered || !node->folds.count || fold_factors(node, factors)) {
+        return;
+    }
+    Node *trial = node_copy(graph, node);
+    split_dimensions(graph, trial, OP_STEP);
+    int64_t keys[MAX_LOOPS];
+    int order[MAX_LOOPS];
+    if (operand_order(graph, trial, OP_STEP, keys) &&
+        sort_dimensions(graph, trial, OP_STEP, keys, order)) {
         *node = *trial;
     }
 }
@@ -195,6 +213,9 @@ static bool lay_out(void *context, Node *node) {
     } else if (!node->ordered && straddles(leading_read(layouts, node), OP_STEP)) {
         split_dimensions(graph, node, OP_STEP);
     }
+    if (!leading_read(layouts, node)) {
+        order_steps(graph, node);
+    }
     const Expr *read = leading_read(layouts, node);
     uint32_t last = weight_dimensions(graph->pool, node);
     last = last ? last : column_dimensions(node);
@@ -204,7 +225,7 @@ static bool lay_out(void *context, Node *node) {
         move_last(graph, node, OP_STEP, innermost(read, OP_STEP), moved.order);
     }
     int64_t keys[MAX_LOOPS];
-    bool follows = !node->folds.count && operand_order(graph, node, keys);
+    bool follows = !node->folds.count && operand_order(graph, node, OP_INDEX, keys);
     if (!(follows ? sort_dimensions(graph, node, OP_INDEX, keys, moved.order)
                   : move_last(graph, node, OP_INDEX, last, moved.order))) {
         return true;

@@ -1,5 +1,6 @@
 #include "compiler/passes/split.h"
 
+#include "base/integer.h"
 #include "compiler/graph/fold.h"
 #include "compiler/passes/passes.h"
 
@@ -126,6 +127,38 @@ bool can_split(const Node *node) {
         can &= fold->next->type != ELEMENT_INDEX;
     }
     return can;
+}
+
+bool split_rows(Graph *graph, Node *node, int64_t length) {
+    ExprPool *pool = graph->pool;
+    Shape old = node->steps;
+    int cut = old.rank - 1;
+    for (; cut > 0 && expr_is_constant(old.dims[cut]) && old.dims[cut]->value <= length; cut--) {
+        length /= larger(old.dims[cut]->value, 1);
+    }
+    if (cut <= 0 || !folds_are_simple(pool, node)) {
+        return false;
+    }
+    const Expr *extent = old.dims[cut];
+    if (expr_is_constant(extent)) {
+        length = ceil_divide(extent->value, ceil_divide(extent->value, length));
+    }
+    Shape parts = shape_of(graph, cut + 1, old.dims);
+    parts.dims[cut] = expr_ceil_divide(pool, extent, length);
+    Split split = {shape_count(pool, parts),
+                   .steps = shape_of(graph, old.rank - cut, old.dims + cut)};
+    split.steps.dims[0] = expr_minimum(pool, extent, expr_size(pool, length));
+    const Expr **part = shape_position(pool, parts, split_part(graph, node, &split));
+    const Expr **inner = shape_counters(pool, OP_STEP, split.steps);
+    const Expr **steps = NEW_ARRAY(graph->arena, const Expr *, old.rank);
+    for (int i = 0; i < old.rank; i++) {
+        steps[i] = i < cut ? part[i] : inner[i - cut];
+    }
+    steps[cut] = expr_add(pool, expr_times(pool, part[cut], length), inner[0]);
+    split.valid = expr_less(pool, steps[cut], extent);
+    split.old_steps = steps;
+    split_reduction(graph, node, &split);
+    return true;
 }
 
 void split_into_runs(Graph *graph, Node *node, int64_t length) {

@@ -23,3 +23,6 @@ Node *split_reduction(Graph *graph, Node *node, const Split *split);
 bool can_split(const Node *node);
 // Splits all the steps, in their order, into parts of `length` or somewhat fewer.
 void split_into_runs(Graph *graph, Node *node, int64_t length);
+// The same where an inner step is dynamic or long. A part then stays within one row of that step,
+// so that no step is divided. False if there is none such, or the folds have no identities.
+bool split_rows(Graph *graph, Node *node, int64_t length);

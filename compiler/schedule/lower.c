@@ -25,8 +25,11 @@ static void add_memories(Lowering *lowering, const TensorList *tensors, MemoryKi
 }
 
 // Loads that are the same everywhere happen once, so that what follows from them leaves the loops.
+// Very many would only be spilled, and take a compiler quadratic time.
 static void pin_uniform_loads(Lowering *lowering) {
+    enum { MOST_PINNED = 64 };
     Graph *graph = lowering->executable->graph;
+    ExprList loads = {0};
     FOR_EACH (stage, graph->body.nodes) {
         ExprList parts = node_parts(graph, *stage);
         FOR_EACH (part, parts) {
@@ -34,10 +37,13 @@ static void pin_uniform_loads(Lowering *lowering) {
             if (load->op == OP_LOAD && expr_is_size(load->operands[0]) &&
                 expr_is_size(load->operands[1]) &&
                 !lowering->kernel->memories.items[load->tensor->id]->written) {
-                lower_expr(lowering, load);
-                lowering->lowered[load->id].epoch = PINNED;
+                PUSH(graph->arena, &loads, load);
             }
         }
+    }
+    for (int i = 0; i < loads.count && loads.count <= MOST_PINNED; i++) {
+        lower_expr(lowering, loads.items[i]);
+        lowering->lowered[loads.items[i]->id].epoch = PINNED;
     }
 }
 
@@ -153,6 +159,54 @@ static Value lower_sum(Lowering *lowering, const Expr *expr, const Polynomial *s
     return add_values(kernel, varying, uniform);
 }
 
+static const Expr *find_lane(const Expr *expr) {
+    for (int i = 0; i < expr->count && expr->op != OP_LANE; i++) {
+        if (expr->operands[i]->uses & USES_LANE) {
+            return find_lane(expr->operands[i]);
+        }
+    }
+    return expr->op == OP_LANE ? expr : NULL;
+}
+
+// No processor divides vectors. Where the lanes are near neighbours, one scalar division does for
+// the first, and a multiplication finds how far the others have got. NULL if they are not.
+static Value lower_lane_division(Lowering *lowering, const Expr *expr) {
+    enum { LEAST_LANES = 8, MOST_SPAN = 127, FRACTION_BITS = 16 };
+    ExprPool *pool = lowering->pool;
+    Kernel *kernel = lowering->kernel;
+    const Expr *lane = find_lane(expr->operands[0]);
+    const Expr *stride = lane ? polynomial_stride(pool, expr->operands[0], lane) : NULL;
+    if (!stride || lane->max + 1 < LEAST_LANES || !expr_is_constant(stride) || stride->value < 1 ||
+        stride->value > MOST_SPAN / lane->max || !expr_is_size(expr->operands[1]) ||
+        expr_is_constant(expr->operands[1]) || (expr->operands[0]->uses & USES_TENSOR)) {
+        return NULL;
+    }
+    const Expr *offset = expr_multiply(pool, lane, stride);
+    const Expr *first = expr_subtract(pool, expr->operands[0], offset);
+    if (lower_expr(lowering, first)->lanes > 1) {
+        return NULL;
+    }
+    const Expr *divisor = expr_maximum(pool, expr->operands[1], expr_size(pool, 1));
+    const Expr *rest = expr_remainder(pool, first, divisor);
+    // A divisor past the lanes' span is crossed once at most, so it acts as the least such does.
+    const Expr *cap = expr_size(pool, offset->max + 1);
+    const Expr *small = expr_minimum(pool, divisor, cap);
+    const Expr *gap = expr_minimum(pool, expr_subtract(pool, divisor, rest), cap);
+    const Expr *inverse =
+        expr_divide(pool, expr_plus(pool, small, (1 << FRACTION_BITS) - 1), small);
+    Value passed = lower_as(lowering, expr_subtract(pool, small, gap), ELEMENT_I32);
+    passed = loop_binary(kernel, OP_ADD, passed, lower_as(lowering, offset, ELEMENT_I32));
+    passed = loop_binary(kernel, OP_MULTIPLY, passed, lower_as(lowering, inverse, ELEMENT_I32));
+    passed = loop_binary(kernel, OP_SHIFT_RIGHT_LOGICAL, passed,
+                         loop_integer(kernel, ELEMENT_I32, FRACTION_BITS));
+    const Expr *crossings = lower_wrap_position(lowering, passed, cap);
+    const Expr *result = expr->op == OP_DIVIDE
+                             ? expr_add(pool, expr_divide(pool, first, divisor), crossings)
+                             : expr_subtract(pool, expr_add(pool, rest, offset),
+                                             expr_multiply(pool, crossings, divisor));
+    return lower_as(lowering, result, is_narrow(expr) ? ELEMENT_I32 : ELEMENT_INDEX);
+}
+
 static Value lower_division(Lowering *lowering, const Expr *expr) {
     Kernel *kernel = lowering->kernel;
     const Expr *dividend = expr->operands[0];
@@ -187,15 +241,6 @@ static Value lower_division(Lowering *lowering, const Expr *expr) {
     return loop_select(kernel, negative, loop_binary(kernel, OP_ADD, result, correction), result);
 }
 
-static const Expr *find_lane(const Expr *expr) {
-    for (int i = 0; i < expr->count && expr->op != OP_LANE; i++) {
-        if (expr->operands[i]->uses & USES_LANE) {
-            return find_lane(expr->operands[i]);
-        }
-    }
-    return expr->op == OP_LANE ? expr : NULL;
-}
-
 // Compares the lane's share of a < b with a scalar that holds the rest. NULL if it is not linear.
 static Value lower_lane_comparison(Lowering *lowering, const Expr *a, const Expr *b) {
     ExprPool *pool = lowering->pool;
@@ -218,7 +263,8 @@ static Value lower_lane_comparison(Lowering *lowering, const Expr *a, const Expr
 
 static Value lower_index_operation(Lowering *lowering, const Expr *expr) {
     if (expr->op == OP_DIVIDE || expr->op == OP_REMAINDER) {
-        return lower_division(lowering, expr);
+        Value by_lanes = lower_lane_division(lowering, expr);
+        return by_lanes ? by_lanes : lower_division(lowering, expr);
     }
     if (expr->op == OP_ADD || (expr->op == OP_MULTIPLY && expr_is_constant(expr->operands[1]))) {
         Polynomial sum = polynomial_of(expr);

@@ -4,16 +4,20 @@
 #include "compiler/passes/passes.h"
 
 enum { MOST_OPERANDS = 16, MOST_COST = 700 }; // of all the maps
+enum { MAX_UNROLLED_EXTENT = 6 };             // a nest unrolls such a dimension
 
-// If the part is a choice by whether `counter` lies below some size, that size. Otherwise NULL.
-static const Expr *boundary_of(ExprPool *pool, const Expr *part, const Expr *counter) {
-    const Expr *test = part->op == OP_SELECT ? part->operands[0] : NULL;
-    if (!test || test->op != OP_LESS || test->operands[0]->type != ELEMENT_INDEX) {
+// If the part tests on which side of some size `counter` lies, that size. Otherwise NULL.
+static const Expr *boundary_of(ExprPool *pool, const Expr *test, const Expr *counter) {
+    if (test->op != OP_LESS || test->operands[0]->type != ELEMENT_INDEX) {
         return NULL;
     }
     const Expr *room = expr_subtract(pool, test->operands[1], test->operands[0]);
-    const Expr *boundary = expr_add(pool, room, counter);
-    return expr_is_size(boundary) ? boundary : NULL;
+    const Expr *end = expr_add(pool, room, counter);
+    const Expr *start = expr_plus(pool, expr_subtract(pool, counter, room), 1);
+    if (expr_is_size(end)) {
+        return end;
+    }
+    return expr_is_size(start) ? start : NULL;
 }
 
 // Where the operands start and end along a dimension, in order. A boundary whose place among the
@@ -55,8 +59,20 @@ static Node *restricted(Graph *graph, const Node *stage, int dimension, const Ex
     indices[dimension] =
         expr_add(pool, start, expr_counter(pool, OP_INDEX, dimension, map->domain.dims[dimension]));
     node_substitute(graph, map, (Bindings){indices});
-    merge_dimensions(graph, map, OP_INDEX);
+    normalize_dimensions(graph, map);
     return map;
+}
+
+// A processor masks those lane by lane, if at all.
+static bool masks_narrow_loads(Graph *graph, Node *stage, int dimension) {
+    ExprList parts = node_parts(graph, stage);
+    FOR_EACH (part, parts) {
+        if ((*part)->op == OP_LOAD && element_info((*part)->type)->bytes < 4 &&
+            (*part)->operands[1]->indices >> dimension & 1) {
+            return true;
+        }
+    }
+    return false;
 }
 
 NodeList concatenation_split(Graph *graph, Node *stage) {
@@ -64,7 +80,9 @@ NodeList concatenation_split(Graph *graph, Node *stage) {
     for (int i = stage->domain.rank - 1;
          i >= 0 && stage->kind == NODE_COMPUTE && !stage->folds.count; i--) {
         is_dynamic |= !expr_is_constant(stage->domain.dims[i]);
-        ExprList ends = is_dynamic ? find_boundaries(graph, stage, i) : (ExprList){0};
+        bool is_long = stage->domain.dims[i]->min > MAX_UNROLLED_EXTENT;
+        bool splits = is_dynamic || (is_long && masks_narrow_loads(graph, stage, i));
+        ExprList ends = splits ? find_boundaries(graph, stage, i) : (ExprList){0};
         NodeList maps = {0};
         int cost = 0;
         for (int j = 1; ends.count > 2 && j < ends.count; j++) {

@@ -1,4 +1,5 @@
-// A concatenation of dynamic sizes runs as one map for each operand, so that none tests its side.
+// A concatenation of dynamic sizes or narrow elements runs as one map for each operand, so that
+// none tests its side.
 #pragma once
 
 #include "compiler/graph/graph.h"

@@ -72,7 +72,8 @@ static void find_transposition(const Planner *planner, Nest *nest) {
         for (int i = 0; i < stage->domain.rank; i++) {
             if ((!nest->transposed.count || i == nest->row_dimension) &&
                 nest->transposed.count < MAX_TRANSPOSED_LOADS &&
-                spans(stage->domain.dims[i], lanes) && spans(across->operands[0], lanes) &&
+                may_span(graph->pool, stage->domain.dims[i], lanes) &&
+                may_span(graph->pool, across->operands[0], lanes) &&
                 is_contiguous(graph->pool, load->operands[0], counter_of(graph->pool, stage, i))) {
                 PUSH(graph->arena, &nest->transposed, load);
                 nest->row_dimension = i;
@@ -85,7 +86,7 @@ static void find_transposition(const Planner *planner, Nest *nest) {
 }
 
 // Neighbouring rows of a window share their loads, and several states hide an addition's latency.
-static void guess_windows(const Machine *machine, Nest *nest) {
+static void guess_windows(ExprPool *pool, const Machine *machine, Nest *nest) {
     const Node *stage = nest->stage;
     int across = nest->vectors.dimension;
     int last = stage->domain.rank - 1;
@@ -98,7 +99,12 @@ static void guess_windows(const Machine *machine, Nest *nest) {
         nest->row_dimension = dimension;
         nest->rows = (int)ceil_divide(extent->value, ceil_divide(extent->value, most));
     } else if (across >= 0) {
-        nest->columns = largest_divisor(stage->domain.dims[across], nest->vectors.lanes, most);
+        const Expr *extent = stage->domain.dims[across];
+        nest->columns = largest_divisor(extent, nest->vectors.lanes, most);
+        if (nest->columns == 1 &&
+            may_span(pool, extent, 2L * machine->additions * nest->vectors.lanes)) {
+            nest->columns = (int)larger(smaller(most, machine->additions), 1);
+        }
     }
 }
 
@@ -200,7 +206,7 @@ static bool has_short_strides(ExprPool *pool, const Nest *nest, const ExprList *
         return false;
     }
     const Expr *across = counter_of(pool, nest->stage, nest->vectors.dimension);
-    bool found = short_stride(pool, nest->stage->position.items[0], across) == 2;
+    bool found = short_stride(pool, nest->stage->position.items[0], across) > 1;
     FOR_EACH (part, *parts) {
         found |= (*part)->op == OP_LOAD && short_stride(pool, (*part)->operands[0], across);
     }
@@ -266,16 +272,41 @@ static void choose_segments(const Planner *planner, Nest *nest) {
     }
 }
 
+// The last dimensions, if together they are narrower than any vector, or are whole only together.
+// Vectors then run along the dimension before them, and are interleaved in registers.
+static uint32_t find_short_axes(const Planner *planner, const Node *stage) {
+    ExprPool *pool = planner->graph->pool;
+    int outer = stage->domain.rank - 1;
+    int64_t points = 1;
+    for (; outer > 0 && stage->domain.dims[outer]->max * points <= MIN_LANES &&
+           expr_is_constant(stage->domain.dims[outer]) && points < MIN_LANES;
+         outer--) {
+        points *= stage->domain.dims[outer]->value;
+    }
+    int last = stage->domain.rank - 1;
+    if (points < 2 || expr_is(stage->domain.dims[last], MIN_LANES)) {
+        return 0;
+    }
+    const Expr *counter = counter_of(pool, stage, outer);
+    bool whole = short_stride(pool, stage->position.items[0], counter) == points;
+    FOR_EACH (part, planner->parts) {
+        const Expr *address = (*part)->op == OP_LOAD ? (*part)->operands[0] : NULL;
+        whole &= !address || !depends_on(address, counter) ||
+                 is_contiguous(pool, address, counter) || short_stride(pool, address, counter);
+    }
+    if (whole && may_span(pool, stage->domain.dims[outer], MIN_LANES)) {
+        return (2U << last) - (2U << outer);
+    }
+    return expr_is(stage->domain.dims[last], 2) ? 1U << last : 0;
+}
+
 static void choose_unrolled_axes(const Planner *planner, Nest *nest) {
     const Node *stage = nest->stage;
     if (!planner->is_map || !is_plain_arithmetic(&planner->parts)) {
         return;
     }
-    int last = stage->domain.rank - 1;
     uint32_t axes = find_selectors(stage, &planner->parts);
-    if (!axes && last > 0 && expr_is(stage->domain.dims[last], 2)) {
-        axes = 1U << last; // its two halves are interleaved in registers
-    }
+    axes = axes ? axes : find_short_axes(planner, stage);
     nest->unrolled = axes && choose_flag(planner->chooser, "unroll_short_axes", true) ? axes : 0;
 }
 
@@ -327,7 +358,7 @@ static void guess_block(const Planner *planner, Nest *nest) {
         guess_reduction(planner->machine, nest, planner->is_cheap);
     } else if (stage->folds.count &&
                (planner->is_cheap || has_cheap_steps(planner->graph, stage, &planner->parts))) {
-        guess_windows(planner->machine, nest);
+        guess_windows(planner->graph->pool, planner->machine, nest);
     } else if (stage->kind == NODE_SCATTER && stage->steps.rank && has_vectors &&
                planner->is_cheap) {
         guess_scatter(nest);

@@ -16,6 +16,11 @@ bool is_contiguous(ExprPool *pool, const Expr *address, const Expr *counter) {
     return stride && expr_is(stride, 1) && !(address->uses & USES_STATE);
 }
 
+bool may_span(ExprPool *pool, const Expr *extent, int64_t points) {
+    return extent->max >= points &&
+           (expr_estimate(extent) >= points || !expr_estimate_is_close(pool, extent));
+}
+
 // One way to run a stage: across `counter`, or without vectors if that is NULL.
 typedef struct {
     ExprPool *pool;
@@ -55,6 +60,7 @@ static double cost_of(Candidate candidate, const ExprList *parts) {
 typedef struct {
     const Node *stage;
     ExprList in_steps, after_steps;
+    bool interleaves; // the unrolled points fill the gaps that a short stride leaves
 } Work;
 
 static double point_cost(Candidate candidate, const Work *work) {
@@ -63,6 +69,9 @@ static double point_cost(Candidate candidate, const Work *work) {
     double used = 1;
     if (candidate.counter) {
         int64_t extent = larger(expr_estimate(candidate.counter->operands[0]), 1);
+        if (may_span(candidate.pool, candidate.counter->operands[0], candidate.lanes)) {
+            extent = larger(extent, candidate.lanes);
+        }
         used = (double)extent / (double)ceil_divide(extent, candidate.lanes);
     }
     double folding = steps * cost_of(candidate, &work->in_steps) / used;
@@ -70,7 +79,12 @@ static double point_cost(Candidate candidate, const Work *work) {
         return folding + candidate.machine->horizontal_cost +
                cost_of((Candidate){candidate.pool, candidate.machine}, &work->after_steps);
     }
-    double stores = access_cost(candidate, stage->position.items[0], stage->guard, false);
+    const Expr *address = stage->position.items[0];
+    double stores = access_cost(candidate, address, stage->guard, false);
+    if (work->interleaves && candidate.counter &&
+        short_stride(candidate.pool, address, candidate.counter) > 1) {
+        stores = 2;
+    }
     double storing =
         (cost_of(candidate, &work->after_steps) + (2 * stores * stage->results.count)) / used;
     return folding + (stage->kind == NODE_SCATTER ? steps * storing : storing);
@@ -106,6 +120,7 @@ static void consider(Graph *graph, const Machine *machine, const Work *work, Vec
 
 VectorsList vectors_list(Graph *graph, const Machine *machine, Node *stage, uint32_t excluded) {
     Work work = work_of(graph, stage);
+    work.interleaves = stage->domain.rank && excluded >> (stage->domain.rank - 1) & 1;
     int lanes = machine_lanes(machine, stage);
     VectorsList list = {0};
     PUSH(graph->arena, &list,

@@ -22,3 +22,5 @@ Vectors vectors_choose(Graph *graph, const Machine *machine, Node *stage, uint32
 bool depends_on(const Expr *expr, const Expr *counter);
 // Whether neighbours along `counter` are neighbours in memory.
 bool is_contiguous(ExprPool *pool, const Expr *address, const Expr *counter);
+// Whether an extent is likely to be at least so long. A mere guess, after a stride, is far too low.
+bool may_span(ExprPool *pool, const Expr *extent, int64_t points);

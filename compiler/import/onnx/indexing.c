@@ -14,6 +14,19 @@ static const Expr *from_start(ExprPool *pool, const Expr *index, const Expr *siz
     return SELECT(LESS(index, SIZE(0)), ADD(index, size), index);
 }
 
+// The same for a read. A check fails the call if the index is outside, so one from data may be cut
+// to 32 bits and clamped, which leaves the read no guard.
+static const Expr *read_position(const Call *call, const Expr *element, const Expr *size) {
+    ExprPool *pool = call->pool;
+    const Expr *index = build_computed_index(call->builder, element);
+    if (!(index->uses & USES_TENSOR) || size->max > INT32_MAX) {
+        return from_start(pool, index, size);
+    }
+    index = CONVERT(ELEMENT_I32, element);
+    index = SELECT(BELOW(index, 0), ADD(index, CONVERT(ELEMENT_I32, size)), index);
+    return MAXIMUM(MINIMUM(CONVERT(ELEMENT_INDEX, index), expr_plus(pool, size, -1)), SIZE(0));
+}
+
 void indexing_check(const Call *call, Shape domain, const Expr *index, const Expr *size,
                     bool may_count_from_end) {
     ExprPool *pool = call->pool;
@@ -61,15 +74,14 @@ Tensor *indexing_take(const Call *call, const Value *table, Tensor *indices, int
     const Expr *index = expr_is(shape_count(pool, indices->shape), 1)
                             ? build_known_size(call->builder, indices, 0)
                             : NULL;
-    index =
-        index ? index
-              : build_computed_index(call->builder, build_read(call->builder, indices, at + axis));
     const Expr *position[MAX_RANK];
     for (int i = 0; i < shape.rank; i++) {
         position[i] = i < axis ? at[i] : at[i + count - (i > axis)];
     }
     assert(axis >= 0 && axis < shape.rank);
-    position[axis] = from_start(pool, index, shape.dims[axis]);
+    position[axis] = index ? from_start(pool, index, shape.dims[axis])
+                           : read_position(call, build_read(call->builder, indices, at + axis),
+                                           shape.dims[axis]);
     return graph_map(call->graph, domain,
                      table->quantized || table->packed_bits
                          ? read_through(call, table->tensor, position)
@@ -96,7 +108,7 @@ static void translate_gather_elements(Call *call) {
     int axis = data_axis(call);
     check_element_indices(call, indices, data->shape, axis);
     const Expr **position = build_indices(call->builder, indices->shape);
-    position[axis] = from_start(call->pool, own_element(call, indices), data->shape.dims[axis]);
+    position[axis] = read_position(call, own_element(call, indices), data->shape.dims[axis]);
     call_return(call, build_view(call->builder, data, indices->shape, position));
 }
 
@@ -133,9 +145,8 @@ static void translate_gather_nd(Call *call) {
         } else if (i < end) {
             const Expr **entry =
                 build_position_with(call->builder, outer, at, outer, SIZE(i - batch));
-            const Expr *index =
-                build_computed_index(call->builder, build_read(call->builder, indices, entry));
-            position[i] = from_start(pool, index, data->shape.dims[i]);
+            position[i] =
+                read_position(call, build_read(call->builder, indices, entry), data->shape.dims[i]);
         } else {
             position[i] = at[outer + i - end];
         }

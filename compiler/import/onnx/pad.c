@@ -35,7 +35,11 @@ static Tensor *pad_from_inside(const Call *call, Tensor *tensor, int axis, Paddi
                 "an empty axis cannot be padded from its own elements", (ExprList){0});
     Shape domain = build_shape_with(call->builder, tensor->shape, axis, total);
     const Expr **position = build_indices(call->builder, domain);
-    const Expr *offset = SUBTRACT(position[axis], MAXIMUM(pad.low, SIZE(0)));
+    const Expr *own = position[axis];
+    const Expr *start = MAXIMUM(pad.low, SIZE(0));
+    const Expr *offset = SUBTRACT(own, start);
+    position[axis] = ADD(cut, offset);
+    const Expr *inside = build_read(call->builder, tensor, position);
     if (mode == PAD_REFLECT) {
         const Expr *period = expr_times(pool, last, 2);
         bool once = expr_is(LESS(MAXIMUM(pad.low, pad.high), kept), 1);
@@ -45,7 +49,14 @@ static Tensor *pad_from_inside(const Call *call, Tensor *tensor, int axis, Paddi
     offset = mode == PAD_WRAP ? expr_remainder(pool, offset, kept)
                               : MAXIMUM(MINIMUM(offset, last), SIZE(0));
     position[axis] = ADD(cut, offset);
-    return build_view(call->builder, tensor, domain, position);
+    const Expr *border = build_read(call->builder, tensor, position);
+    if (axis < domain.rank - 1) {
+        return graph_map(call->graph, domain, border);
+    }
+    // Along a row, it is a concatenation, so that the middle is copied in whole vectors.
+    return graph_map(
+        call->graph, domain,
+        SELECT(LESS(own, start), border, SELECT(LESS(own, ADD(start, kept)), inside, border)));
 }
 
 static void translate_pad(Call *call) {
