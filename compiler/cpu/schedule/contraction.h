@@ -34,6 +34,9 @@ typedef struct {
     int prefetch_bytes;     // ahead of its use, if it is used once
     int gemv_streams;       // if not 0, a dynamic number of rows has code of its own for being 1
     bool ragged; // the last panel runs past the columns, into the padding that packing gave it
+    // Where the right factor is quantised: a tile of this many rows or more keeps its states in
+    // scratch, and a small one takes turns among this many sums of floats.
+    int spilled_rows, partial_sums;
     Epilogue epilogue;
     int64_t sum_count; // the sums that it keeps in scratch; a quantised tile has its own after them
     int64_t scratch_bytes;

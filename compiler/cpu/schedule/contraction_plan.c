@@ -247,6 +247,10 @@ Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage, 
     plan.steps =
         tiling_choose(pool, chooser, "k_block", tiling_of(loops, k_block), LONGEST_K_BLOCK);
     count_blocks(graph, machine, &plan);
+    QuantizedElement right;
+    if (is_quantized_tile(stage, &right)) {
+        quantized_choose(&plan, machine, chooser);
+    }
     plan.epilogue = choose_epilogue(pool, &plan, chooser);
 
     const Expr *load = contraction_right_load(stage);
@@ -254,7 +258,7 @@ Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage, 
         choose_flag(chooser, "prefetch", steps * step_bytes * others > machine->cache_bytes / 4)) {
         plan.prefetched = load;
         plan.prefetch_bytes = machine->prefetch_bytes;
-        if (is_packed(stage) && !plan.epilogue.direct) {
+        if (is_packed(stage) && !plan.epilogue.direct && plan.spilled_rows != 1) {
             plan.gemv_streams = choose_gemv_streams(pool, &plan, chooser);
         }
     }

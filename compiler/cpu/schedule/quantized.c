@@ -98,11 +98,9 @@ static Value zeros(const Run *run, ElementType type) {
     return loop_splat(run->kernel, loop_integer(run->kernel, type, 0), lanes);
 }
 
-// The sums of a run take the registers, so the states of a large tile stay in scratch.
 static bool keeps_states_in_scratch(const Microtile *microtile, const Points *points) {
     int vectors = microtile->plan->stage->tile.columns / microtile->plan->lanes;
-    return (2 * (points->count + vectors)) + 4 >
-           machine_of(&microtile->lowering->kernel->target)->registers;
+    return points->count >= microtile->plan->spilled_rows * vectors;
 }
 
 static Value scratch_address(const Microtile *microtile, int point) {
@@ -257,7 +255,7 @@ static void multiply_floats(Run *run, int length) {
     int points = run->points->count;
     int count = codes_per_word(run->right.format);
     // A small tile takes turns among several sums, so as not to wait for each.
-    int turns = (int)larger(machine_of(&kernel->target)->multiply_adds / points, 1);
+    int turns = (int)larger(run->microtile->plan->partial_sums / points, 1);
     Value *sums = NEW_ARRAY(kernel->arena, Value, (size_t)points * turns);
     Value *codes = NEW_ARRAY(kernel->arena, Value, run->vectors);
     for (int i = 0; i < points * turns; i++) {
@@ -289,6 +287,25 @@ static void multiply_floats(Run *run, int length) {
     }
 }
 
+static bool is_quantized_left(const Node *stage, QuantizedElement *left) {
+    return expr_as_quantized(stage->folds.items[0].item->operands[0], left) && left->format;
+}
+
+void quantized_choose(Contraction *plan, const Machine *machine, Chooser *chooser) {
+    int rows = plan->stage->tile.rows;
+    int vectors = plan->stage->tile.columns / plan->lanes;
+    // The sums of a run take as many registers as the states do.
+    int guess = (int)larger((machine->registers - 4) / 2 / vectors, 1);
+    plan->spilled_rows =
+        choose_flag(chooser, "spill_states", rows >= guess) ? (int)smaller(guess, rows) : rows + 1;
+    QuantizedElement left;
+    if (!is_quantized_left(plan->stage, &left)) {
+        plan->partial_sums =
+            (int)choose_power_of_two(chooser, "partial_sums", machine->multiply_adds,
+                                     (int64_t)rows * vectors, 2 * (int64_t)machine->multiply_adds);
+    }
+}
+
 void quantized_multiply(const Microtile *microtile, const Points *points, const Expr **steps) {
     const Contraction *plan = microtile->plan;
     const Node *stage = plan->stage;
@@ -299,7 +316,7 @@ void quantized_multiply(const Microtile *microtile, const Points *points, const 
         run.steps[i] = steps[i];
     }
     is_quantized_tile(stage, &run.right);
-    if (expr_as_quantized(stage->folds.items[0].item->operands[0], &run.left) && run.left.format) {
+    if (is_quantized_left(stage, &run.left)) {
         multiply_integers(&run, stage->tile.depth);
     } else {
         run.left = (QuantizedElement){0};

@@ -30,7 +30,9 @@ bool is_quantized_tile(const Node *stage, QuantizedElement *right);
 // The offset of a left factor in integers is minus the sum of its run's values. This tells whether
 // it has been multiplied by the right factor's zero point.
 bool offset_has_zero_point(const QuantizedElement *right);
-// These stand before and after the loops over the runs, unless the tile has one row.
+// Makes the decisions that only such a tile has.
+void quantized_choose(Contraction *plan, const Machine *machine, Chooser *chooser);
+// These stand before and after the loops over the runs, unless the states stay in registers.
 void quantized_start(const Microtile *microtile, const Points *points);
 void quantized_finish(const Microtile *microtile, const Points *points);
 // Adds one run's products to the states of `points`. `steps` are those of the loops.

@@ -369,24 +369,24 @@ Schedule gpu_decode_schedule(const Executable *executable, const GpuMachine *mac
     const Expr *queries = stage->domain.dims[ATTENTION_QUERIES];
     const Expr *depth = stage->steps.dims[ATTENTION_DEPTH];
     const Expr *channels = stage->domain.dims[ATTENTION_CHANNELS];
-    bool is_software = machine->kind == GPU_SOFTWARE;
     GpuDecode *plan = NEW(graph->arena, GpuDecode);
     *plan = (GpuDecode){stage, .depth_lanes = lanes_along(pool, depth),
                         .channel_lanes = lanes_along(pool, channels), .width = GPU_LANES};
-    plan->invocations = (int)choose_power_of_two(chooser, "invocations",
-                                                 is_software ? LEAST_INVOCATIONS : MOST_INVOCATIONS,
-                                                 LEAST_INVOCATIONS, MOST_INVOCATIONS);
+    plan->invocations = (int)choose_power_of_two(
+        chooser, "invocations",
+        smaller(larger(machine->workgroup, LEAST_INVOCATIONS), MOST_INVOCATIONS), LEAST_INVOCATIONS,
+        MOST_INVOCATIONS);
     const Expr *typical =
         expr_estimate_is_close(pool, queries) ? expr_size(pool, expr_estimate(queries)) : queries;
     plan->group = (int)choose_number(chooser, "group_queries",
                                      attention_group_size(typical, MOST_GROUP), 1, MOST_GROUP);
     // Where every load is dear, keys share the loads of the queries.
     bool is_long = expr_estimate(stage->attention.span) >= ATTENTION_SPLIT_KEYS;
-    plan->keys = (int)choose_power_of_two(
-        chooser, "thread_keys",
-        is_software ? smaller(MOST_KEYS >> !is_long, ATTENTION_SPLIT_KEYS / plan->invocations) : 1,
-        1, ATTENTION_SPLIT_KEYS / plan->invocations);
-    plan->unrolled = choose_flag(chooser, "unroll", !is_software);
+    plan->keys = (int)choose_power_of_two(chooser, "thread_keys",
+                                          smaller(larger(machine->thread_keys >> !is_long, 1),
+                                                  ATTENTION_SPLIT_KEYS / plan->invocations),
+                                          1, ATTENTION_SPLIT_KEYS / plan->invocations);
+    plan->unrolled = choose_flag(chooser, "unroll", machine->unrolled_multiplies > 0);
     while (plan->width < plan->invocations &&
            (int64_t)plan->width * plan->channel_lanes < expr_estimate(channels)) {
         plan->width *= 2;

@@ -39,8 +39,9 @@ typedef struct {
     int line_elements;           // neighbours that use a whole cache line
     int sector_elements;         // the fewest neighbours that use all that memory sends
     int fold_lanes;              // the most points that an invocation folds at once
-    int unrolled_multiplies;     // the most of a GEMM's inner loop
-    bool gemv_along_steps;       // a GEMV reads its weights fastest if they lie along the steps
+    int thread_keys; // the most keys that share an invocation's loads of the queries, in decoding
+    int unrolled_multiplies; // the most of a GEMM's inner loop
+    bool gemv_along_steps;   // a GEMV reads its weights fastest if they lie along the steps
     GpuCosts costs;
 } GpuMachine;
 
