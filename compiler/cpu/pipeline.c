@@ -10,6 +10,7 @@ static void pass_split_keys(Graph *graph, const Target *target) {
 }
 
 static const NamedPass PASSES[] = {
+    {"specialize_products", pass_specialize_products},
     {"winograd", pass_winograd},
     {"split", pass_split_for_threads},
     {"flatten", pass_flatten},

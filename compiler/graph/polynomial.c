@@ -488,6 +488,22 @@ static const Expr *without_quotients(ExprPool *pool, const Expr *size) {
     return size;
 }
 
+// Whether a size is at most 0, given that a maximum which it subtracts is no less than an operand.
+static bool is_covered_by_maximum(ExprPool *pool, const Expr *size) {
+    Polynomial sum = polynomial_of(size);
+    for (int i = 0; !sum.overflowed && i < sum.count; i++) {
+        Term term = sum.terms[i];
+        for (int j = 0; term.coefficient < 0 && term.product->op == OP_MAXIMUM && j < 2; j++) {
+            const Expr *rest = expr_subtract(pool, size, expr_of_term(pool, term));
+            if (expr_add(pool, rest, expr_times(pool, term.product->operands[j], term.coefficient))
+                    ->max <= 0) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
 bool polynomial_at_most(ExprPool *pool, const Expr *a, const Expr *b) {
     if (a->op == OP_CONSTANT && b->op == OP_CONSTANT) {
         return a->value <= b->value;
@@ -496,7 +512,8 @@ bool polynomial_at_most(ExprPool *pool, const Expr *a, const Expr *b) {
     if (excess->max <= 0 || excess->min > 0 || !(excess->uses & USES_SYMBOL)) {
         return excess->max <= 0;
     }
-    return upper_bound(pool, excess, false)->max <= 0 ||
+    const Expr *bound = upper_bound(pool, excess, false);
+    return bound->max <= 0 || is_covered_by_maximum(pool, bound) ||
            without_quotients(pool, upper_bound(pool, excess, true))->max <= 0;
 }
 

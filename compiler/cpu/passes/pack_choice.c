@@ -68,12 +68,12 @@ static double tile_cycles(const Node *node, const Choice *choice, int rows, int 
     return step * (double)panels * (double)shape_estimate(node->steps);
 }
 
-// Whether tiles of this width take whole panels, and none past the last.
+// Whether tiles of this width, which may lie across panels, read nothing past the last panel.
 static bool fits_panels(const Node *node, const Choice *choice, int columns) {
     const Expr *extent = node->domain.dims[choice->column];
     int panel = choice->shared_panel;
     return !panel || columns == panel ||
-           (columns % panel == 0 && expr_is_constant(extent) &&
+           (columns > panel && expr_is_constant(extent) &&
             round_up(extent->value, panel) % columns == 0);
 }
 
