@@ -81,7 +81,9 @@ def agreeing(result: Tensor, expected: Tensor) -> Any:
     result, expected = result.astype(wide), expected.astype(wide)
     sizes = np.abs(expected)
     typical = np.median(sizes[sizes > 0]) if sizes.any() else 0
-    return np.abs(result - expected) <= tolerance * np.maximum(sizes, typical)
+    return (result == expected) | (
+        np.abs(result - expected) <= tolerance * np.maximum(sizes, typical)
+    )
 
 
 def relative_error(result: Tensor, expected: Tensor) -> float:

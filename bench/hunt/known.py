@@ -49,7 +49,7 @@ def frames_then(net: Network, kind: str) -> None:
     net.add(f"frames, then a {kind} over time", None, in_onnx, audio, filters)
 
 
-@known(4000, "recurrence", "histogram", "rows")
+@known(4000, "recurrence", "histogram", "rows", "branch")
 def loop_updates(net: Network, kind: str) -> None:
     """Each turn reads a carried array, and writes a little of it."""
 
@@ -57,6 +57,8 @@ def loop_updates(net: Network, kind: str) -> None:
         if kind == "histogram":
             place = (abs(x[t]) * 100).astype(np.int32)
             return y.at[place].set(y[place] * 0.5 + 1)
+        if kind == "branch":
+            return lax.cond(x[t] > 0, lambda y: y.at[t].set(y[t - 1] + x[t]), lambda y: y, y)
         return y.at[t].set(0.7 * y[t - 1] + x[t])
 
     x = net.input([N, 16] if kind == "rows" else [N])

@@ -70,6 +70,7 @@ def integer_division(net: Network, x: Value) -> Value:
 @maker(2, "fiu")
 def mask(net: Network, x: Value) -> Value:
     dims, fill = broadcast_dims(net, x), np.array(2, x.dtype)
+    require(set(dims) != {1})  # one flag may leave a peer nothing to do
     return net.add(
         f"where {dims}",
         lambda x, keep: jnp.where(keep, x, fill),

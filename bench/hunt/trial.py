@@ -114,13 +114,12 @@ def target(settings: Settings) -> str:
 
 
 def distance(result: Tensor, expected: Tensor) -> float:
-    if result.shape != expected.shape:
-        return np.inf
     return files.relative_error(result.astype(float), expected.astype(float))
 
 
 def check(net: Network, case: Path, results: Sequence[Tensor]) -> None:
-    """Beyond the usual tolerance, it allows what tells the two peers apart, and a few jumps."""
+    """Beyond the usual tolerance, it allows the other peer's result, the distance between the
+    peers, and a few jumps."""
     try:
         files.check_results(case, results)
     except WrongResult:
@@ -129,7 +128,10 @@ def check(net: Network, case: Path, results: Sequence[Tensor]) -> None:
             raise
         error = max(map(distance, results, wanted))
         twins = case.parent.glob(f"*_{case.name.split('_')[1]}/expected0.npy")
-        spread = max(distance(np.load(path), wanted[0]) for path in twins)
+        firsts = [first for path in twins if (first := np.load(path)).shape == wanted[0].shape]
+        if len(results) == 1 and any(np.all(files.agreeing(results[0], first)) for first in firsts):
+            return
+        spread = max(distance(first, wanted[0]) for first in firsts)
         values = [*net.inputs, *(layer.result for layer in net.layers)]
         jumps = net.jumps or any(value.dtype == np.float16 for value in values)
         jumped = max(
