@@ -72,10 +72,10 @@ static ExprList packed_parts(ExprPool *pool, const Node *node, const Expr *right
 
 // Each of a tile's panels is a stream already. Shared panels are narrow, and the start of a stream
 // is not prefetched, so they are not cut short.
-static int64_t most_streams(const Node *node, const Choice *choice) {
+static int64_t most_streams(const Machine *machine, const Node *node, const Choice *choice) {
     int panel = choice->shared_panel;
-    return !panel ? MAX_STREAMS
-                  : larger(smaller(MAX_STREAMS * panel / node->tile.columns,
+    return !panel ? machine->streams
+                  : larger(smaller(machine->streams * panel / node->tile.columns,
                                    shape_estimate(node->steps) * panel / MIN_STREAM_ELEMENTS),
                            1);
 }
@@ -166,7 +166,7 @@ static bool pack_contraction(void *context, Node *node) {
         pack_factors(packer, node, &choice);
     }
     if (choice.rows <= node->tile.rows && choice.reused) {
-        interleave_steps(graph, node, most_streams(node, &choice));
+        interleave_steps(graph, node, most_streams(packer->machine, node, &choice));
     }
     return true;
 }

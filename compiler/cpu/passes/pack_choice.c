@@ -13,8 +13,6 @@ enum {
     REPACKED_ROWS = 192,
     LARGE_REPACKED_ROWS = 32,
     LARGE_FACTOR_ELEMENTS = 32 << 10,
-    SCATTERED_STORE_CYCLES = 8,
-    STREAMED_VECTOR_CYCLES = 3,
     MIN_PACKED_ROWS = 4,
     MIN_FITTED_ROWS = 16,
 };
@@ -36,7 +34,8 @@ static double larger_of(double a, double b) {
 }
 
 // In tiles of full height.
-static double count_row_tiles(const Node *node, const Choice *choice, int rows, int vectors) {
+static double count_row_tiles(const Machine *machine, const Node *node, const Choice *choice,
+                              int rows, int vectors) {
     int64_t known = choice->fitted_rows ? choice->fitted_rows : choice->rows;
     int64_t tiles = ceil_divide(known, rows);
     double spare = (double)((tiles * rows) - known);
@@ -44,22 +43,22 @@ static double count_row_tiles(const Node *node, const Choice *choice, int rows, 
         // Lengths are often round numbers, as the estimate is, and else any.
         spare = (spare + (0.25 * rows)) / 2;
     }
-    if (machine_mixes_heights(rows, vectors, shape_estimate(node->steps)) &&
+    if (machine_mixes_heights(machine, rows, vectors, shape_estimate(node->steps)) &&
         spare < (double)tiles) {
         spare *= 0.25; // what the shorter tiles lose by their loads
     }
     return (double)choice->rows * (1 + (spare / (double)known)) / rows;
 }
 
-static double tile_cycles(const Node *node, const Choice *choice, int rows, int vectors,
-                          int lanes) {
+static double tile_cycles(const Machine *machine, const Node *node, const Choice *choice, int rows,
+                          int vectors, int lanes) {
     int64_t columns = expr_estimate(node->domain.dims[choice->column]);
     int64_t batch = larger(shape_estimate(node->domain) / columns / choice->rows, 1);
     int64_t panels = batch * ceil_divide(columns, (int64_t)vectors * lanes);
-    double row_tiles = count_row_tiles(node, choice, rows, vectors);
+    double row_tiles = count_row_tiles(machine, node, choice, rows, vectors);
     // The panel streams in from memory meanwhile, and the two mostly overlap.
-    double step = larger_of(row_tiles, 1) * machine_tile_cycles(rows, vectors);
-    double streaming = STREAMED_VECTOR_CYCLES * (double)vectors;
+    double step = larger_of(row_tiles, 1) * machine_tile_cycles(machine, rows, vectors);
+    double streaming = machine->streamed_cycles * (double)vectors;
     step = larger_of(step, streaming) + (0.1 * (step + streaming - larger_of(step, streaming)));
     if (row_tiles <= 2 || choice->rows <= MIN_PACKED_ROWS) {
         // The panels are all that threads can share out.
@@ -87,7 +86,7 @@ static void choose_tile(const Packer *packer, const Node *node, Choice *choice) 
         for (int rows = 1;
              rows <= smaller(most_rows, machine_tile_rows(packer->machine, node, vectors));
              rows++) {
-            double cycles = tile_cycles(node, choice, rows, vectors, lanes);
+            double cycles = tile_cycles(packer->machine, node, choice, rows, vectors, lanes);
             if (!choice->tile.rows || cycles < choice->cycles) {
                 choice->tile = (Tile){rows, vectors * lanes};
                 choice->cycles = cycles;
@@ -178,7 +177,7 @@ static Choice weigh(const Packer *packer, const Node *node, Choice choice) {
     }
     if (!choice.reused && expr_is_fixed(pool, choice.left)) {
         // The weights then stream in from memory as they lie.
-        choice.cycles += STREAMED_VECTOR_CYCLES * (double)node_estimate(node) /
+        choice.cycles += packer->machine->streamed_cycles * (double)node_estimate(node) /
                          (double)(expr_estimate(extent) * lanes);
         choice.cycles *= expr_is_constant(extent) ? 1 : lanes; // it may be a batch of 1
     }
@@ -186,7 +185,7 @@ static Choice weigh(const Packer *packer, const Node *node, Choice choice) {
         choice.cycles *= lanes; // a batch is often 1
     }
     if (!is_contiguous(pool, node->position.items[0], column)) {
-        choice.cycles += SCATTERED_STORE_CYCLES * (double)shape_estimate(node->domain);
+        choice.cycles += packer->machine->scattered_cycles * (double)shape_estimate(node->domain);
     }
     return choice;
 }

@@ -14,8 +14,7 @@ enum {
     SPARE_ROW_SHARE = 64, // one row in so many may be done twice
     MAX_TILE_VECTORS = 8,
     MAX_GROUP = 512,
-    // A matrix that streams in from memory is read in runs of so many bytes, of so many rows.
-    RUN_BYTES = 2048,
+    // A matrix that streams in from memory is read in long runs of so many rows.
     RUN_ROWS = 8,
     MAX_PANEL_GROUP = 64,
     // After so few steps, so cheap an epilogue is worth a copy for each register.
@@ -93,7 +92,8 @@ static Node *choose_tile(Graph *graph, const Machine *machine, const Contraction
                        (double)ceil_divide(expr_estimate(plan->columns), tile->columns);
         PUSH(graph->arena, &options,
              (Option){arena_format(graph->arena, "%dx%d", tile->rows, tile->columns),
-                      count * machine_tile_cycles(tile->rows, tile->columns / plan->lanes)});
+                      count *
+                          machine_tile_cycles(machine, tile->rows, tile->columns / plan->lanes)});
     }
     Node *stage = node_copy(graph, plan->stage);
     stage->tile = tiles.items[choose_option(chooser, "tile", 0, options)];
@@ -126,7 +126,8 @@ static int64_t guess_group(const Machine *machine, const Contraction *contractio
 }
 
 // Streams share the first step of a block equally, and each has its own registers.
-static int choose_gemv_streams(ExprPool *pool, const Contraction *plan, Chooser *chooser) {
+static int choose_gemv_streams(ExprPool *pool, const Machine *machine, const Contraction *plan,
+                               Chooser *chooser) {
     const Tiling *steps = &plan->steps;
     if (expr_estimate_is_close(pool, plan->rows) || polynomial_divisor(plan->rows) > 1 ||
         steps->split > 0 || !expr_is_constant(steps->shape.dims[0])) {
@@ -137,19 +138,20 @@ static int choose_gemv_streams(ExprPool *pool, const Contraction *plan, Chooser 
     if (length <= 0 || extent % length != 0 || !choose_flag(chooser, "gemv", true)) {
         return 0;
     }
-    int guess = machine_streams(length, plan->stage->tile.rows);
+    int guess = machine_streams(length, smaller(plan->stage->tile.rows, machine->streams));
     return (int)choose_divisor(chooser, "gemv_streams", guess, length, 1, MAX_STREAMS);
 }
 
 // Tiles of two heights cover the rows with none to spare, at the price of a second inner loop.
-static const Expr *choose_tall_tiles(ExprPool *pool, const Contraction *plan, int64_t steps,
-                                     Chooser *chooser) {
+static const Expr *choose_tall_tiles(ExprPool *pool, const Machine *machine,
+                                     const Contraction *plan, int64_t steps, Chooser *chooser) {
     int rows = plan->stage->tile.rows;
     const Expr *tall = expr_subtract(pool, plan->rows, expr_times(pool, plan->row_tiles, rows - 1));
     if (divides(pool, rows, plan->rows) || (expr_is_constant(tall) && tall->value <= 0)) {
         return NULL;
     }
-    bool guess = machine_mixes_heights(rows, plan->stage->tile.columns / plan->lanes, steps);
+    bool guess =
+        machine_mixes_heights(machine, rows, plan->stage->tile.columns / plan->lanes, steps);
     if (expr_is_constant(tall)) {
         guess &= (plan->row_tiles->value - tall->value) * SPARE_ROW_SHARE >= plan->rows->value;
     }
@@ -224,7 +226,7 @@ Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage, 
     plan.ragged = is_packed(stage) && !divides(pool, stage->tile.columns, plan.columns);
     Shape loops = {stage->steps.rank - (stage->tile.depth > 0), stage->steps.dims};
     int64_t steps = shape_estimate(loops);
-    plan.tall_tiles = choose_tall_tiles(pool, &plan, steps, chooser);
+    plan.tall_tiles = choose_tall_tiles(pool, machine, &plan, steps, chooser);
 
     int64_t step_bytes =
         (int64_t)stage->tile.columns * step_vectors(stage) * machine->vector_bytes / plan.lanes;
@@ -238,7 +240,8 @@ Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage, 
     plan.panel_group = 1;
     if (shared && plan.group == 1 && !is_packed(stage)) {
         bool streams = steps * step_bytes * panels > machine->cache_bytes;
-        int64_t guess = streams ? larger(smaller(RUN_BYTES / step_bytes, panels / 2), 1) : 1;
+        int64_t guess =
+            streams ? larger(smaller(machine->run_bytes / step_bytes, panels / 2), 1) : 1;
         int64_t most = smaller(plan.columns->max / stage->tile.columns, MAX_PANEL_GROUP);
         plan.panel_group = choose_number(chooser, "panels", guess, 1, most);
     }
@@ -259,7 +262,7 @@ Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage, 
         plan.prefetched = load;
         plan.prefetch_bytes = machine->prefetch_bytes;
         if (is_packed(stage) && !plan.epilogue.direct && plan.spilled_rows != 1) {
-            plan.gemv_streams = choose_gemv_streams(pool, &plan, chooser);
+            plan.gemv_streams = choose_gemv_streams(pool, machine, &plan, chooser);
         }
     }
     return plan;

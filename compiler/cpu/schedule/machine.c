@@ -1,5 +1,7 @@
 #include "compiler/cpu/schedule/machine.h"
 
+#include <math.h>
+
 #include "base/integer.h"
 
 // Interleaved vectors together cost no more than this, so that a kernel stays quick to compile.
@@ -7,10 +9,11 @@ enum { INTERLEAVED_COST = 600, LONG_CHAIN = 48 };
 enum { MIXED_HEIGHT_STEPS = 192 };
 
 // What the x86-64 levels share. The costs are fitted to a Zen 3.
-#define X86_CORE                                                                         \
-    .tile_rows = 8, .multiply_adds = 8, .additions = 4, .prefetch_bytes = 1024,          \
-    .parallel_cost = 12000, .task_cost = 4000, .unrolled_cost = 420, .division_cost = 8, \
-    .horizontal_cost = 8
+#define X86_CORE                                                                            \
+    .tile_rows = 8, .multiplies = 2, .loads = 2, .multiply_adds = 8, .additions = 4,        \
+    .prefetch_bytes = 1024, .streams = 4, .run_bytes = 2048, .streamed_cycles = 3,          \
+    .scattered_cycles = 8, .parallel_cost = 12000, .task_cost = 4000, .unrolled_cost = 420, \
+    .division_cost = 8, .horizontal_cost = 8
 
 static const Machine MACHINES[][TARGET_LEVELS] = {
     [TARGET_X86][2] = {16, 16, false, false, 128 << 10, X86_CORE},
@@ -55,16 +58,17 @@ int machine_tile_rows(const Machine *machine, const Node *node, int vectors) {
     return (int)smaller(larger(registers / vectors, 1), machine->tile_rows);
 }
 
-// Two multiplications and two loads start in a cycle, and a sum is ready after four. The
-// vectors come from the second level of cache.
-double machine_tile_cycles(int rows, int vectors) {
+// It waits for its multiplications, their latency or its loads. The vectors come from the second
+// level of cache.
+double machine_tile_cycles(const Machine *machine, int rows, int vectors) {
     int loads = rows + vectors;
-    return ((double)larger(larger((int64_t)rows * vectors, loads), 8) / 2) + (loads / 16.0) +
-           (vectors / 8.0);
+    double multiplying =
+        (double)larger((int64_t)rows * vectors, machine->multiply_adds) / machine->multiplies;
+    return fmax(multiplying, (double)loads / machine->loads) + (loads / 16.0) + (vectors / 8.0);
 }
 
-bool machine_mixes_heights(int rows, int vectors, int64_t steps) {
-    return (rows - 1) * vectors >= 9 && steps >= MIXED_HEIGHT_STEPS;
+bool machine_mixes_heights(const Machine *machine, int rows, int vectors, int64_t steps) {
+    return (rows - 1) * vectors > machine->multiply_adds && steps >= MIXED_HEIGHT_STEPS;
 }
 
 int machine_streams(int64_t steps, int64_t most) {

@@ -6,8 +6,7 @@
 #include "compiler/graph/graph.h"
 
 enum { CACHE_LINE_BYTES = 64, MAX_LANES = 16, MAX_INTERLEAVE = 4 };
-// Memory gives more when one thread reads it in several places at once, up to this many.
-enum { MAX_STREAMS = 4 };
+enum { MAX_STREAMS = 4 }; // that any model may ask for
 
 typedef struct {
     int vector_bytes;
@@ -18,10 +17,16 @@ typedef struct {
     // Each row of a register tile may need a general register for its address, and rows that lie
     // whole pages apart must all fit one set of the first level of cache.
     int tile_rows;
+    int multiplies, loads; // that start in a cycle
     // Multiply-adds that are under way at once: those that start in a cycle, times their latency.
     int multiply_adds;
     int additions;      // independent sums that hide the latency of an addition
     int prefetch_bytes; // how far ahead of its use a stream is fetched
+    int streams;        // memory gives more when one thread reads so many places at once
+    int run_bytes;      // and in runs at least this long
+    // In cycles:
+    double streamed_cycles;  // for a vector to come in from memory
+    double scattered_cycles; // for an element that is stored alone
     // In rough instructions:
     int parallel_cost;   // less work than this stays on the calling thread
     int task_cost;       // the work that a thread takes at a time
@@ -40,8 +45,8 @@ int machine_interleave(const ExprList *parts);
 // The most rows of a register tile that is this many vectors wide, and the cycles of one step of
 // one.
 int machine_tile_rows(const Machine *machine, const Node *node, int vectors);
-double machine_tile_cycles(int rows, int vectors);
+double machine_tile_cycles(const Machine *machine, int rows, int vectors);
 // Whether tiles one row shorter are worth their code, as a way to fit any number of rows.
-bool machine_mixes_heights(int rows, int vectors, int64_t steps);
+bool machine_mixes_heights(const Machine *machine, int rows, int vectors, int64_t steps);
 // Into how many equal streams to cut so many steps, if there are registers for `most`.
 int machine_streams(int64_t steps, int64_t most);
