@@ -21,12 +21,13 @@ typedef struct {
     bool too_small;
 } Call;
 
-static Status check_alignment(const char *what, int number, const void *data, ElementType element,
+// A tensor with no elements may lie anywhere.
+static Status check_alignment(const char *what, const Span *span, ElementType element,
                               Error *error) {
     const ElementInfo *info = element_info(element);
     uintptr_t alignment = (uintptr_t)info->bytes >> (info->kind == KIND_COMPLEX);
-    if ((uintptr_t)data & (alignment - 1)) {
-        return FAIL(error, STATUS_INVALID, "%s %d is not aligned to %d bytes", what, number,
+    if (span->end > span->start && (span->start & (alignment - 1))) {
+        return FAIL(error, STATUS_INVALID, "%s %d is not aligned to %d bytes", what, span->number,
                     (int)alignment);
     }
     return STATUS_OK;
@@ -120,7 +121,7 @@ static Status take_input(Call *call, int number, Span *span, Error *error) {
     instance->resident[number] = memory;
     uintptr_t start = (uintptr_t)tensor->data;
     *span = (Span){start, start ? start + bytes : 0, number};
-    return check_alignment("input", number, tensor->data, tensor->type.element, error);
+    return check_alignment("input", span, tensor->type.element, error);
 }
 
 // A result of a static size is written no further than that.
@@ -134,7 +135,7 @@ static Status take_result(const Call *call, int number, Span *span, Error *error
     call->instance->borrowed[number] = (DeviceBuffer){room, result->data};
     uintptr_t start = (uintptr_t)result->data;
     *span = (Span){start, start + (uintptr_t)room, number, true};
-    return check_alignment("result", number, result->data, type->element, error);
+    return check_alignment("result", span, type->element, error);
 }
 
 static int compare_spans(const void *a, const void *b) {

@@ -117,8 +117,11 @@ def test_channels_first_is_transposed_only_at_the_ends(croft):
 def test_weights_are_packed_once_and_long_sums_run_in_parts(croft, rows, declared):
     network = Network()
     x = network.input(network.numbers(rows, 4500), (declared, 4500))
-    kernels = croft.check(network, network.map("tanh", network.dense(x, 75)))
-    assert [name.partition("_")[0] for name in kernels] == ["contraction"]
+    croft.check(network, network.map("tanh", network.dense(x, 75)))
+    kernels = croft.dispatched(network)
+    assert [name.partition("_")[0] for name in kernels if not name.startswith("pack")] == [
+        "contraction"
+    ]
 
 
 @pytest.mark.parametrize(

@@ -167,7 +167,7 @@ def test_dump_prints_each_stage_and_the_variants_that_the_farm_makes(farm, netwo
     )
     farm.admin.run("dump", *network.files, TARGET, f"--to={tmp_path / 'stages'}")
     endings = {path.suffix for path in (tmp_path / "stages").iterdir()}
-    assert endings == {".txt", ".loop", ".ll", ".s", ".o"}
+    assert endings == {".txt", ".schedule", ".loop", ".ll", ".s", ".o"}
     farm.admin.submit(network)
     dumped = {hashlib.sha256(path.read_bytes()).hexdigest() for path in tmp_path.glob("*/*.o")}
     assert dumped == {item["variant"] for item in executables(farm.admin.json("show", "net"))}
