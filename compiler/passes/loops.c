@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/integer.h"
+#include "compiler/passes/optional_updates.h"
 #include "compiler/passes/passes.h"
 
 typedef struct {
@@ -113,6 +114,9 @@ static bool simplify_loop(void *context, Node *loop) {
         return true;
     }
     const Block *body = loop->blocks.items[1];
+    FOR_EACH (node, body->nodes) {
+        loops->changed |= loop_over_optional_update(loops->graph, *node);
+    }
     if (loop->blocks.items[0]) {
         count_trips(loops, loop);
     }

@@ -125,3 +125,48 @@ def test_the_scalars_of_a_loop_stay_in_registers(croft):
     dump = croft.call("dump", croft.model, "--after=loop", "--target=x86-64-v3")
     in_loops = re.findall(r"(?m)^ +(?:%\d+: \w+ = )?(load|store) ", dump.split("-loop")[1])
     assert in_loops == ["load", "store"]
+
+
+# Where an element is above its left neighbour, it gains that neighbour.
+RISES = """
+!i = tensor<i32>
+!f = tensor<1xf32>
+!v = tensor<5000xf32>
+func.func @main(%x: !v) -> !v {
+  %one = stablehlo.constant dense<1> : !i
+  %n = stablehlo.constant dense<5000> : !i
+  %r:2 = stablehlo.while(%i = %one, %y = %x) : !i, !v
+  cond {
+    %inside = stablehlo.compare LT, %i, %n : (!i, !i) -> tensor<i1>
+    stablehlo.return %inside : tensor<i1>
+  } do {
+    %before = stablehlo.subtract %i, %one : !i
+    %left = stablehlo.dynamic_slice %y, %before, sizes = [1] : (!v, !i) -> !f
+    %own = stablehlo.dynamic_slice %y, %i, sizes = [1] : (!v, !i) -> !f
+    %above = stablehlo.compare GT, %own, %left : (!f, !f) -> tensor<1xi1>
+    %rises = stablehlo.reshape %above : (tensor<1xi1>) -> tensor<i1>
+    %next = "stablehlo.if"(%rises) ({
+      %sum = stablehlo.add %own, %left : !f
+      %written = stablehlo.dynamic_update_slice %y, %sum, %i : (!v, !f, !i) -> !v
+      stablehlo.return %written : !v
+    }, {
+      stablehlo.return %y : !v
+    }) : (tensor<i1>) -> !v
+    %after = stablehlo.add %i, %one : !i
+    stablehlo.return %after, %next : !i, !v
+  }
+  return %r#1 : !v
+}
+"""
+
+
+def test_a_branch_of_a_loop_updates_its_array_in_place(croft, tmp_path):
+    croft.model.write_text(RISES)
+    x = np.random.default_rng(0).integers(0, 9, 5000).astype(np.float32)
+    np.save(tmp_path / "x.npy", x)
+    croft.call("run", croft.model, f"--input=@{tmp_path}/x.npy", f"--output=@{tmp_path}/y.npy")
+    for i in range(1, len(x)):
+        x[i] += x[i - 1] if x[i] > x[i - 1] else 0
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), x)
+    kernel = croft.call("dump", croft.model, "--after=loop", "--target=x86-64-v3")
+    assert "-loop" in kernel and "f32x8" not in kernel.split("-loop")[1]  # as a copy would have
