@@ -1,6 +1,9 @@
 """Donated state is updated in place, and gives the results of calls that donate nothing."""
 
+import os
 import re
+import subprocess
+import sys
 
 import croft
 import numpy as np
@@ -367,6 +370,31 @@ def test_a_donated_array_cannot_be_two_inputs(load, donate):
     with pytest.raises(croft.InvalidError, match="inputs 0 and 1 are one buffer"):
         model.run([cache, cache], donate=donate)
     np.testing.assert_array_equal(model(cache, cache)[0], np.tile(numbers(2), (1, 2, 1)))
+
+
+DISCRETE_GPU = """
+import os, croft, numpy as np, pytest
+append, negate = (croft.load("state", "vulkan", function=name) for name in ("append", "negate"))
+tokens = np.arange(2 * 9 * 3, dtype=np.int32).reshape(2, 9, 3)
+cache = tokens[:, :0]
+for length in range(1, 9):
+    cache, _ = append.run([cache, tokens[:, length - 1 : length]], donate=[0])
+    np.testing.assert_array_equal(cache.numpy(), tokens[:, :length])
+    np.testing.assert_array_equal(negate(cache), -tokens[:, :length])
+os.environ["LOSE_DEVICE"] = "1"
+with pytest.raises(croft.Error, match="device was lost"):
+    append.run([cache, tokens[:, 8:]], donate=[0])
+del os.environ["LOSE_DEVICE"]
+with pytest.raises(croft.Error, match="contents went when the device was lost"):
+    append.run([cache, tokens[:, 8:]], donate=[0])
+np.testing.assert_array_equal(append.run([tokens[:, :8], tokens[:, 8:]], donate=[0])[0], tokens)
+"""
+
+
+@pytest.mark.usefixtures("state_model")
+def test_a_cache_grows_in_memory_that_the_host_cannot_see_until_the_gpu_is_reset():
+    environment = {**os.environ, "LD_LIBRARY_PATH": str(BUILD / "tests/vulkan/separate_memory")}
+    subprocess.run([sys.executable, "-c", DISCRETE_GPU], env=environment, check=True)
 
 
 C_PROGRAM = """#include <croft.h>
