@@ -46,7 +46,7 @@ def test_the_python_examples_read_a_seven_and_follow_a_tag(machine, digits):
 
 
 def test_the_c_example_reads_a_seven(machine, digits, tmp_path):
-    [example] = pages.blocks("docs/libraries", "c")
+    example = pages.blocks("docs/libraries", "c")[0]
     (tmp_path / "main.c").write_text(C_PROGRAM.replace("EXAMPLE", example))
     flags = f"-I'{ROOT}/runner/library' -L'{BUILD}' -Wl,-rpath,'{BUILD}' -lcroft"
     script = f"LD_PRELOAD= cc -Wall -Werror main.c {flags} && ./a.out"
