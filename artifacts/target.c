@@ -59,6 +59,14 @@ const Target *target_base(int number) {
     return (size_t)number < COUNT_OF(BASES) ? &BASES[number].target : NULL;
 }
 
+const Target *target_for_bytes(int number) {
+    static const Target TARGETS[] = {
+        {TARGET_X86, 3, UINT64_C(1) << FEATURE_AVXVNNI},
+        {TARGET_X86, 4, UINT64_C(1) << FEATURE_AVX512VNNI},
+    };
+    return (size_t)number < COUNT_OF(TARGETS) ? &TARGETS[number] : NULL;
+}
+
 static int64_t limit_of(const Target *target, size_t limit) {
     int64_t value = 0;
     memcpy(&value, (const char *)target + LIMITS[limit].offset, sizeof value);

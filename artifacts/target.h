@@ -54,6 +54,8 @@ typedef struct {
 
 // The targets with nothing added, from 0; NULL past the last.
 const Target *target_base(int number);
+// Likewise for the targets that multiply bytes faster than those do.
+const Target *target_for_bytes(int number);
 // Reads "x86-64-v4+avx512bf16" or "vulkan+f64+bindings=12".
 Status target_parse(const char *text, Target *target, Error *error);
 // The one spelling of a target, which target_parse reads back.

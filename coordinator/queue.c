@@ -131,11 +131,19 @@ bool queue_find_lease(Database *index, int64_t lease, Job *job) {
     return read_job(&rows, job);
 }
 
-static void add_parts(Database *index, const Job *shard, const Plan *plan) {
+static void add_parts(Database *index, const Job *shard, const ShardResult *made) {
+    const Plan *plan = &made->plan;
+    TargetText plain = shard->target;
+    Target target;
+    if (target_parse(plain.text, &target, &(Error){0}) == STATUS_OK) {
+        target.features = 0;
+        plain = target_text(&target);
+    }
     EXECUTE(index, QUERY_SHARD_FORGET_PARTS, shard->id);
     for (int i = 0; i < plan->executables.count; i++) {
         const PlanExecutable *executable = &plan->executables.items[i];
-        int64_t job = find_or_add_job(index, &executable->digest, shard->target.text,
+        int64_t job = find_or_add_job(index, &executable->digest,
+                                      made->featureless[i] ? plain.text : shard->target.text,
                                       &shard->compiler, "compile", executable->cost);
         EXECUTE(index, QUERY_SHARD_ADD_PART, shard->id, i, job, executable->name, executable->line);
     }
@@ -146,12 +154,12 @@ static void add_parts(Database *index, const Job *shard, const Plan *plan) {
     }
 }
 
-void queue_finish_job(Database *index, const Job *job, const Digest *output, const Plan *plan,
-                      const char *demands, double seconds) {
+void queue_finish_job(Database *index, const Job *job, const Digest *output,
+                      const ShardResult *made, const char *demands, double seconds) {
     EXECUTE(index, QUERY_JOB_END, job->id, "done", seconds, output, demands);
     EXECUTE(index, QUERY_JOB_CREDIT, job->build, job->id);
     if (job->shard) {
-        add_parts(index, job, plan);
+        add_parts(index, job, made);
     }
     EXECUTE(index, QUERY_JOB_DEQUEUE, job->id);
 }

@@ -38,8 +38,16 @@ int64_t queue_lease(Database *index, const Job *job, const char *worker, int64_t
 // False if the lease has ended.
 bool queue_find_lease(Database *index, int64_t lease, Job *job);
 
-// The caller has put the output's blobs. `plan` is a shard job's, and `demands` a compile job's.
-void queue_finish_job(Database *index, const Job *job, const Digest *output, const Plan *plan,
-                      const char *demands, double seconds);
+// What a shard job made.
+typedef struct {
+    Plan plan;
+    // For each executable: its code is the same without the target's features. It is then compiled
+    // without them, so that the targets of one level share it.
+    bool *featureless;
+} ShardResult;
+
+// The caller has put the output's blobs. `made` is a shard job's, and `demands` a compile job's.
+void queue_finish_job(Database *index, const Job *job, const Digest *output,
+                      const ShardResult *made, const char *demands, double seconds);
 // Fails the builds that wait for the job, and no others. The next build to need it tries again.
 void queue_fail_job(Database *index, int64_t job, const Error *cause, double now);

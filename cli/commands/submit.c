@@ -9,6 +9,7 @@
 #include "cli/project.h"
 #include "submit/ci_labels.h"
 #include "submit/submission.h"
+#include "submit/targets.h"
 
 // What the command line says of the build, checked before any work is done.
 static Status read_order(const Invocation *invocation, const char *name, BuildOrder *order,
@@ -36,20 +37,6 @@ static Status read_order(const Invocation *invocation, const char *name, BuildOr
 
 static void BuildOrder_release(BuildOrder *order) {
     Json_release(&order->labels);
-}
-
-// Spells out the targets that the order leaves to the model's file, or to the default.
-static Status settle_targets(ModelFile *file, BuildOrder *order, Error *error) {
-    TextList given = order->targets;
-    order->targets = (TextList){0};
-    for (int i = 0; given.count ? i < given.count : target_base(i) != NULL; i++) {
-        Target target;
-        TRY(model_file_target(file, given.count ? given.items[i] : target_text(target_base(i)).text,
-                              &target, error));
-        PUSH(&file->arena, &order->targets,
-             arena_format(&file->arena, "%s", target_text(&target).text));
-    }
-    return STATUS_OK;
 }
 
 // A CI job's log gets it even when a script takes the JSON.
@@ -111,7 +98,7 @@ static Status verify(Candidate *candidate, Error *error) {
     ci_labels_add(candidate->order.labels);
     TRY(model_choice_open(&candidate->file, invocation, error));
     warn_of_forgotten_weights(invocation, &candidate->file);
-    return settle_targets(&candidate->file, &candidate->order, error);
+    return targets_settle(&candidate->file, &candidate->order.targets, error);
 }
 
 static Status submit(Candidate *candidate, json_t *summaries, Error *error) {
@@ -183,6 +170,7 @@ const Command COMMAND_SUBMIT = {
     .summary =
         "Build a model on the farm, under a name.\n"
         "It builds for x86-64-v2, x86-64-v3, x86-64-v4 and vulkan unless --target names others.\n"
+        "A model that multiplies integers is also built for the CPUs that have VNNI.\n"
         "MODEL may be a croft.json, which lists several; that is also the default.",
     .example = "croft submit model.mlir --weights=model.safetensors --name=resnet --tag=staging",
     .flags = BUILD_FLAGS | MODEL_FLAGS | FLAG_BIT(NAME),

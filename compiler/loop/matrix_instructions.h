@@ -27,3 +27,5 @@ typedef struct {
 // The first, and so the fastest, that the target has for these types. NULL if it has none.
 const MatrixInstruction *matrix_instruction_find(const Target *target, ElementType left,
                                                  ElementType right, ElementType sum);
+// The features that give nothing but instructions in lanes, which only a tile with a depth uses.
+uint64_t matrix_instruction_lane_features(void);

@@ -19,7 +19,7 @@ typedef struct {
     double seconds;
     Error failure;       // its status is STATUS_OK if there is none
     const char *demands; // NULL for a shard job's
-    Plan plan;
+    ShardResult shard;
     LIST(PackedBlob) blobs; // the output, and then a plan's executables
 } Result;
 
@@ -28,16 +28,16 @@ static Status check_blobs(Request *request, json_t *output, Result *result, Erro
     TRY(json_read_digest(output, &digest, error));
     int count = request->body.attachments.count;
     SCOPED(Buffer) plain = {0};
-    for (int i = 0; i <= result->plan.executables.count; i++) {
+    for (int i = 0; i <= result->shard.plan.executables.count; i++) {
         if (i == count) {
             return FAIL(error, STATUS_INVALID, "a blob is missing");
         }
-        PackedBlob blob = {i == 0 ? digest : result->plan.executables.items[i - 1].digest,
+        PackedBlob blob = {i == 0 ? digest : result->shard.plan.executables.items[i - 1].digest,
                            request->body.attachments.items[i]};
         buffer_clear(&plain);
         TRY(chunk_unpack(blob.packed, &blob.digest, &plain, error));
         if (i == 0 && !result->demands) {
-            TRY(plan_decode(&request->arena, buffer_bytes(&plain), &result->plan, error));
+            TRY(plan_decode(&request->arena, buffer_bytes(&plain), &result->shard.plan, error));
         }
         PUSH(&request->arena, &result->blobs, blob);
     }
@@ -56,6 +56,12 @@ static Status read_result(Request *request, json_t *json, Result *result, Error 
         json_read_error(failure, &result->failure);
     } else if (check_blobs(request, output, result, &result->failure) != STATUS_OK) {
         error_prefix(&result->failure, "the worker's result is wrong");
+    }
+    int count = result->shard.plan.executables.count;
+    const json_t *featureless = json_object_get(json, "featureless");
+    result->shard.featureless = NEW_ARRAY(&request->arena, bool, count);
+    for (int i = 0; i < count; i++) {
+        result->shard.featureless[i] = json_is_true(json_array_get(featureless, (size_t)i));
     }
     return STATUS_OK;
 }
@@ -95,7 +101,7 @@ static Event take_result(const Visit *visit, Database *index, Result *result) {
     FOR_EACH (blob, result->blobs) {
         blob_put(index, blob, request->now);
     }
-    queue_finish_job(index, &job, &result->blobs.items[0].digest, &result->plan, result->demands,
+    queue_finish_job(index, &job, &result->blobs.items[0].digest, &result->shard, result->demands,
                      result->seconds);
     coordinator->counters[COUNTER_JOBS_DONE]++;
     return job.shard ? EVENT_JOBS : EVENT_NONE;

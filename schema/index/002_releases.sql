@@ -58,6 +58,24 @@ CREATE VIEW tagged_builds AS
 SELECT build FROM tags
 UNION ALL SELECT id FROM builds WHERE tags_wait AND finished > unixepoch() - 600;
 
+-- As before, except that a job may serve targets that have more features than its own.
+DROP VIEW miss_causes;
+CREATE VIEW miss_causes AS
+SELECT used.build, used.job, other.id AS other,
+       CASE WHEN EXISTS (SELECT 1 FROM build_jobs AS before
+                         WHERE before.job = used.job AND before.build > 0
+                           AND before.build < used.build AND before.fresh) THEN 'evicted'
+            WHEN other.compiler != jobs.compiler THEN 'new compiler'
+            WHEN NOT EXISTS (SELECT 1 FROM build_plans
+                             WHERE build = other.id AND target = jobs.target)
+             AND NOT EXISTS (SELECT 1 FROM build_plans AS plan
+                             JOIN build_executables AS listed USING (target)
+                             WHERE plan.build = other.id AND listed.build = used.build
+                               AND listed.job = used.job) THEN 'new target'
+            ELSE 'new executable' END AS cause
+FROM build_jobs AS used JOIN jobs ON jobs.id = used.job, builds AS other
+WHERE used.fresh AND jobs.kind = 'compile';
+
 -- One row, about the farm itself.
 CREATE TABLE farm (
     key BLOB,                 -- the public half of signing.key; NULL until the farm has used one

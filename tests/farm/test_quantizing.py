@@ -1,5 +1,6 @@
 """--quantize on a farm: what is recorded, cached and rebuilt. tests/onnx has its arithmetic."""
 
+import hashlib
 import json
 
 import numpy as np
@@ -63,3 +64,42 @@ def test_a_project_names_each_model_s_format(site, tmp_path):
     assert "is for a model's file" in machine.refuse("run", "net", "--quantize=int8", status=2)
     project.write_text(json.dumps({"models": [model | {"quantize": ["q4_0", "int8"]}]}))
     assert "takes a text" in machine.refuse("submit", project)
+
+
+BASES = ["x86-64-v2", "x86-64-v3", "x86-64-v4", "vulkan"]
+VNNI = ["x86-64-v3+avxvnni", "x86-64-v4+avx512vnni"]
+
+
+def variants(machine, build, target):
+    sql = f"SELECT executable, variant FROM executables WHERE build = {build} AND target = '{target}'"
+    return {(row["executable"], row["variant"]) for row in machine.json("query", sql)}
+
+
+def test_integer_products_get_vnni_by_default_and_other_kernels_are_compiled_once(site, tmp_path):
+    machine, network = site.machine(), Network(tmp_path, WIDTHS)
+    machine.run("submit", *network.files, "--name=net")
+    assert machine.json("show", "net")["targets"] == BASES
+    assert machine.json("rebuild", "net", *(f"--target={name}" for name in VNNI))["compiled"] == 0
+
+    built = machine.json("submit", *network.files, "--name=net", "--quantize=int8")
+    assert machine.json("show", "net")["targets"] == BASES + VNNI
+    found = {target: variants(machine, built["build"], target) for target in BASES + VNNI}
+    assert built["compiled"] + built["cached"] == len(set().union(*found.values()))
+    for plain, target in zip(BASES[1:3], VNNI, strict=True):
+        assert found[target] & found[plain] and found[target] - found[plain]
+        # What the farm shares is what a compiler told of the features makes.
+        folder = tmp_path / target
+        flags = ["--quantize=int8", f"--target={target}", "--after=all", f"--to={folder}"]
+        machine.run("dump", *network.files, *flags)
+        made = {hashlib.sha256(path.read_bytes()).hexdigest() for path in folder.rglob("*.o")}
+        assert made == {variant for _, variant in found[target]}
+        assert any("vpdpbusd" in path.read_text() for path in folder.rglob("*.s"))
+
+
+def test_a_shared_kernel_s_miss_is_not_blamed_on_its_target(site, tmp_path):
+    machine = site.machine()
+    for edits in {}, {1: "abs"}:
+        network = Network(tmp_path, edits=edits)
+        machine.run("submit", *network.files, "--name=net", f"--target={VNNI[0]}")
+    misses = machine.json("diff", "net@1", "net@2")["misses"]
+    assert [miss["reason"] for miss in misses] == ["new executable"]
