@@ -9,7 +9,7 @@ import signal
 import sys
 from pathlib import Path
 
-from bench import chart, commands, delivery, report, sizes
+from bench import chart, commands, delivery, int8, report, sizes
 from bench.engines import Settings
 from bench.hunt.command import hunt
 from bench.limits import (
@@ -30,6 +30,7 @@ TASK_SUITES = {
     "delivery": ([*delivery.PARTS], delivery.markdown, ["XLA", "IREE", "ONNX Runtime"]),
     "commands": ([*commands.PARTS], commands.markdown, []),
     "sizes": (sizes.PARTS, sizes.markdown, []),
+    "int8": (int8.PARTS, int8.markdown, int8.PEERS),
 }
 
 

@@ -17,6 +17,7 @@ from bench.engines import Settings
 CROFT = "croft"
 CROFT_STATIC = "croft, static"  # on the static twin of a symbolic module
 CROFT_ALONE = "croft, 1 thread"
+CROFT_INT8 = "croft, int8"
 
 
 class Peer(NamedTuple):
@@ -38,6 +39,7 @@ class Measurement:
     turns_ms: list[float] = dataclasses.field(default_factory=list)
     compile_seconds: float | None = None
     peak_bytes: int | None = None
+    error: float = 0.0  # of a quantised run, relative to the norm of its first result
     flags: str = ""  # those chosen for this case, if the engine has a choice
     fault: str = ""  # "failed", "wrong" or "too slow"
     reason: str = ""
@@ -61,6 +63,8 @@ class Contestant:
         module = PEERS[name].module if name in PEERS else "croft"
         if name == CROFT_ALONE:
             settings = dataclasses.replace(settings, threads=1)
+        if name == CROFT_INT8:
+            settings = dataclasses.replace(settings, quantize="int8")
         arguments = [module, str(folder), json.dumps(dataclasses.asdict(settings))]
         with open(logs / f"{folder.name}.{module}.log", "w") as log:
             self.process = subprocess.Popen(

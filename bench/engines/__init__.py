@@ -24,6 +24,7 @@ class Settings:
     vulkan: bool = False
     turn_seconds: float = 1.0
     time_compile: bool = False
+    quantize: str = ""  # croft's flag; its error is then reported, and not checked
 
 
 def peak_resident_bytes(process: int) -> int:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.engines import Library, Settings, peak_resident_bytes
-from bench.folder import WrongResult, check_results
+from bench.folder import WrongResult, check_results, load_arrays, relative_error
 
 
 def answers(module: str, folder: Path, settings: Settings) -> Iterator[dict[str, Any]]:
@@ -24,7 +24,10 @@ def answers(module: str, folder: Path, settings: Settings) -> Iterator[dict[str,
     if isinstance(engine, Library):
         # Taken before the check, which needs memory too.
         engine.facts["peak_bytes"] = peak_resident_bytes(os.getpid()) - python_bytes
-    check_results(folder, results)
+    if settings.quantize:
+        engine.facts["error"] = relative_error(results[0], load_arrays(folder, "expected")[0])
+    else:
+        check_results(folder, results)
     yield engine.facts
     for _ in sys.stdin:
         yield {"median_ms": engine.median_ms()} | engine.facts

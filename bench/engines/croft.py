@@ -22,6 +22,8 @@ class Runner(Engine):
         # The temporary folder is this process's own, and is removed when it ends.
         self.scratch = Path(tempfile.gettempdir())
         self.model = model_words(folder)
+        if settings.quantize:
+            self.model.append(f"--quantize={settings.quantize}")
         self.bench = ["bench", *self.model, f"--threads={settings.threads}", *input_flags(folder)]
         if settings.avx2:
             self.bench.append("--target=x86-64-v3")

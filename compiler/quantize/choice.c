@@ -1,6 +1,7 @@
 // A weight is quantised if products multiply by it along the same axes, and nothing else uses it
 // but look-ups, as in a tied embedding. Any other use, such as a step of training, needs its
 // values.
+// A large embedding is quantised even with no product.
 #include "compiler/import/names.h"
 #include "compiler/passes/passes.h"
 #include "compiler/quantize/product.h"
@@ -9,11 +10,15 @@
 // A shorter row would save little beside its scale.
 enum { SHORTEST_ROW = 16, SHORTEST_BLOCK = 32 };
 
+// A smaller table may hold positions, such as the sines of a rotary embedding, and saves little.
+enum { FEWEST_TABLE_ROWS = 8192, SHORTEST_TABLE_ROW = 384 };
+
 typedef struct {
     const char *name;
     TensorType type;
-    uint32_t summed; // the axes that products sum along; 0 if there is no product
-    bool needed;     // as it is
+    uint32_t summed; // the axes of a row, which products sum along; 0 if there is no product
+    bool looked_up;
+    bool needed; // as it is
 } Usage;
 
 typedef struct {
@@ -98,9 +103,11 @@ static bool note_uses(void *context, Node *node) {
     }
     ExprList parts = node_parts(chooser->graph, node);
     FOR_EACH (part, parts) {
-        if ((*part)->op == OP_READ && !is_look_up(*part) &&
-            !(multiplies && weight_read_behind(pool, *part) == product.weights)) {
-            note_need(chooser, (*part)->tensor);
+        const Expr *read = (*part)->op == OP_READ ? weight_read_behind(pool, *part) : NULL;
+        if (read && !(multiplies && read == product.weights)) {
+            Usage *usage = usage_of(chooser, read->tensor);
+            usage->needed |= !is_look_up(read);
+            usage->looked_up |= read->count == 2 && read->operands[0]->uses & USES_TENSOR;
         }
     }
     return true;
@@ -137,6 +144,11 @@ Quantization quantize_choose(Arena *arena, Graph *const *graphs, int graph_count
     }
     Quantization chosen = {format->name};
     FOR_EACH (usage, chooser.usages) {
+        const int64_t *dims = (*usage)->type.dims;
+        if (!(*usage)->summed && (*usage)->looked_up && dims[0] >= FEWEST_TABLE_ROWS &&
+            dims[1] >= SHORTEST_TABLE_ROW) {
+            (*usage)->summed = 1 << 1;
+        }
         const BlockFormat *tried = (*usage)->summed && !(*usage)->needed ? format : NULL;
         for (; tried; tried = tried->fallback ? block_format_named(tried->fallback) : NULL) {
             QuantizedWeight weight = lay_out(arena, *usage, tried);

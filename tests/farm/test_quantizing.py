@@ -71,12 +71,13 @@ VNNI = ["x86-64-v3+avxvnni", "x86-64-v4+avx512vnni"]
 
 
 def variants(machine, build, target):
-    sql = f"SELECT executable, variant FROM executables WHERE build = {build} AND target = '{target}'"
-    return {(row["executable"], row["variant"]) for row in machine.json("query", sql)}
+    sql = f"SELECT digest, variant FROM executables WHERE build = {build} AND target = '{target}'"
+    return {(row["digest"], row["variant"]) for row in machine.json("query", sql)}
 
 
 def test_integer_products_get_vnni_by_default_and_other_kernels_are_compiled_once(site, tmp_path):
     machine, network = site.machine(), Network(tmp_path, WIDTHS)
+    network.path.write_text(network.path.read_text().replace("<2x", "<32x"))
     machine.run("submit", *network.files, "--name=net")
     assert machine.json("show", "net")["targets"] == BASES
     assert machine.json("rebuild", "net", *(f"--target={name}" for name in VNNI))["compiled"] == 0
@@ -84,7 +85,9 @@ def test_integer_products_get_vnni_by_default_and_other_kernels_are_compiled_onc
     built = machine.json("submit", *network.files, "--name=net", "--quantize=int8")
     assert machine.json("show", "net")["targets"] == BASES + VNNI
     found = {target: variants(machine, built["build"], target) for target in BASES + VNNI}
-    assert built["compiled"] + built["cached"] == len(set().union(*found.values()))
+    levels = [found[BASES[1]] | found[VNNI[0]], found[BASES[2]] | found[VNNI[1]]]
+    levels += [found[BASES[0]], found["vulkan"]]
+    assert built["compiled"] + built["cached"] == sum(map(len, levels))
     for plain, target in zip(BASES[1:3], VNNI, strict=True):
         assert found[target] & found[plain] and found[target] - found[plain]
         # What the farm shares is what a compiler told of the features makes.

@@ -56,6 +56,24 @@ def test_an_exported_function_keeps_its_dynamic_sizes():
         assert_agrees(build, params, np.ones((count, 8), np.float32))
 
 
+@pytest.mark.parametrize("name", ["int8", "q8_0"])
+def test_stacked_weights_are_quantised_through_a_scan_and_a_cast(name):
+    def apply_layers(params, x):
+        def layer(x, w):
+            return jnp.tanh(x.astype(jnp.bfloat16) @ w.astype(jnp.bfloat16)).astype(x.dtype), None
+
+        return jax.lax.scan(layer, x, params["w"])[0]
+
+    random = np.random.default_rng(0)
+    params = {"w": random.normal(0, 0.125, (20, 64, 64)).astype(np.float32)}
+    x = random.normal(size=(9, 64)).astype(np.float32)
+    lowered = jax.jit(apply_layers).lower(params, x)
+    build = croft.submit(lowered, params, name="scan", targets="x86-64-v2", quantize=name)
+    assert build.uploaded_bytes < params["w"].nbytes / 3
+    exact = np.asarray(apply_layers(params, x))
+    assert np.linalg.norm(croft.load(build)(x) - exact) < 0.08 * np.linalg.norm(exact)
+
+
 def test_a_scan_over_layers_updates_a_donated_cache_in_place():
     def step(cache, x, at):
         def layer(x, own):

@@ -221,6 +221,13 @@ def test_a_tied_embedding_is_stored_once_and_never_widened(croft, tmp_path, name
     assert max(map(int, re.findall(r"(\d+) bytes", plan))) < w.nbytes / 3
 
 
+def test_a_large_embedding_is_quantised_with_no_product(croft, tmp_path):
+    w, i = normal(8192, 384), np.array([8191, 0, 77])
+    path = save(tmp_path, "(int64[n] i) => (float[n, 384] y) { y = Gather(w, i) }", w=w)
+    (y,) = croft.run(path, {"i": i}, "--quantize=q4_0")
+    assert (y == gguf.dequantize(gguf.quantize(w[i], GGML["q4_0"]), GGML["q4_0"])).all()
+
+
 @pytest.mark.parametrize(
     "nodes",
     [
