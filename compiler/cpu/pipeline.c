@@ -5,7 +5,7 @@
 
 static void pass_split_keys(Graph *graph, const Target *target) {
     static const AttentionSplitting SPLITTING = {
-        .tile_queries = 64, .enough_tiles = 8, .least_keys = 512};
+        .few_queries = 12, .tile_queries = 64, .enough_tiles = 8, .least_keys = 512};
     attention_split_keys(graph, target, &SPLITTING);
 }
 

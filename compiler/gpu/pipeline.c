@@ -11,7 +11,8 @@
 enum { ENOUGH_ROWS = 128, SMALL_ROW_POINTS = 32768, ROW_POINTS = 1 << 19 };
 
 static void pass_split_keys(Graph *graph, const Target *target) {
-    static const AttentionSplitting SPLITTING = {.tile_queries = 16,
+    static const AttentionSplitting SPLITTING = {.few_queries = 8,
+                                                 .tile_queries = 16,
                                                  .enough_tiles = 32,
                                                  .least_keys = 256,
                                                  .most_key_elements = GPU_KEY_ELEMENTS,

@@ -28,6 +28,7 @@ bool attention_fits(Graph *graph, const Target *target, Node *node);
 
 // When a device shares out the keys as well as the queries. No choice depends on its threads.
 typedef struct {
+    int64_t few_queries;                // of a batch: up to this many are decoded
     int64_t tile_queries, enough_tiles; // with fewer tiles of that many queries, keys are split
     int64_t least_keys;                 // of a split
     // If not 0, a kernel may take this many keys times depth, and more are split in any case.

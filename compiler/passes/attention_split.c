@@ -6,7 +6,7 @@
 #include "compiler/graph/polynomial.h"
 #include "compiler/passes/attention.h"
 
-enum { FEW_QUERIES = 8, MOST_SPLITS = 64 };
+enum { MOST_SPLITS = 64 };
 
 typedef struct {
     Graph *graph;
@@ -237,8 +237,9 @@ static bool split_if_attention(void *context, Node *node) {
     const Expr *keys = node->steps.dims[ATTENTION_KEYS];
     // One token has a query for each head that shares its keys.
     int64_t heads = expr_is_constant(queries) ? 1 : polynomial_divisor(queries);
+    int64_t few_queries = splitter->splitting->few_queries;
     const Expr *tokens = expr_divide(pool, queries, expr_size(pool, heads));
-    const Expr *few = expr_size(pool, larger(FEW_QUERIES / heads, 1));
+    const Expr *few = expr_size(pool, larger(few_queries / heads, 1));
     const Expr *most = most_keys(splitter, node);
     int64_t splits = wanted_splits(splitter, node);
     const Expr *always = expr_boolean(pool, true);
@@ -251,7 +252,7 @@ static bool split_if_attention(void *context, Node *node) {
         {expects_several ? is_one : expr_boolean(pool, false), MOST_SPLITS, expr_size(pool, heads),
          true},
         {expr_binary(pool, OP_LESS_EQUAL, tokens, few), MOST_SPLITS,
-         expr_times(pool, expr_minimum(pool, tokens, few), heads), heads <= FEW_QUERIES},
+         expr_times(pool, expr_minimum(pool, tokens, few), heads), heads <= few_queries},
         {expr_boolean(pool, splits > 1), splits},
         {most ? expr_less(pool, keys, expr_plus(pool, most, 1)) : always},
         {always, 1, .rare = true},

@@ -142,6 +142,20 @@ def test_masked_blocks_are_not_read(croft, device):
     np.testing.assert_allclose(found[:, :, 192:512], expected[:, :, 192:512], 0, 2e-5)
 
 
+@on_each_device
+def test_a_window_over_16384_tokens_takes_memory_for_its_result_alone(croft, device):
+    call = "y = Attention<is_causal = 1, left_window_size = 30>(q, k, v)"
+    model, q, k = (
+        Model(croft, device, DYNAMIC.format("", call)),
+        numbers(1, 2, 16384, 8),
+        numbers(1, 1, 16384, 8),
+    )
+    expected = attend(q[:, :, -100:], k, -k, window(100, 16384, 30, 0, 16284))
+    np.testing.assert_allclose(model(q=q, k=k, v=-k)[:, :, -100:], expected, 0, 2e-5)
+    assert model.kernels == ["attention"]
+    assert model.allocated <= q.nbytes + (64 << 10)
+
+
 PLAIN = (
     """t = Transpose<perm = [0, 1, 3, 2]>(k) p = MatMul(q, t) s = Add(p, mask) w = Softmax(s) {}"""
 )
