@@ -5,7 +5,10 @@
 #include "compiler/import/decompose/reduction.h"
 
 // Where the length is dynamic, wider blocks of totals keep the levels few.
-enum { DYNAMIC_SCAN_BLOCK = 64, COLUMN_SCAN_BLOCK = 6 };
+enum { DYNAMIC_SCAN_BLOCK = 64 };
+// Where the later axes are long enough for vectors, the first levels take blocks so short that a
+// schedule unrolls them, and their points share their sums.
+enum { COLUMN_SCAN_BLOCK = 4, COLUMN_SCAN_LEVELS = 3 };
 
 static TensorList map_each(Builder *builder, Shape domain, ExprList values) {
     TensorList tensors = LIST_WITH_ROOM(builder->arena, Tensor *, values.count);
@@ -28,13 +31,22 @@ static TensorList join_blocks(Builder *builder, TensorList blocked, Shape shape,
     return map_each(builder, shape, build_read_each(builder, blocked, indices));
 }
 
+static int64_t block_at(Builder *builder, Shape shape, int axis, int level) {
+    const Expr *later = shape_count(builder->pool, shape_part(shape, axis + 1, shape.rank));
+    if (level < COLUMN_SCAN_LEVELS && expr_estimate(later) >= SCAN_BLOCK) {
+        return COLUMN_SCAN_BLOCK;
+    }
+    return level == 0 || expr_is_constant(shape.dims[axis]) ? SCAN_BLOCK : DYNAMIC_SCAN_BLOCK;
+}
+
 // The tensors and the identity have the combiner's types, and the axis is no longer than `most`.
 // Each block starts from the scanned totals of those before it.
 static TensorList scan_forward(Builder *builder, TensorList tensors, int axis, Combiner combiner,
-                               ExprList identity, int64_t most, int64_t block) {
+                               ExprList identity, int64_t most, int level) {
     ExprPool *pool = builder->pool;
     Shape shape = tensors.items[0]->shape;
     const Expr *length = shape.dims[axis];
+    int64_t block = block_at(builder, shape, axis, level);
     const Expr *blocks = most <= block ? expr_size(pool, 1) : expr_ceil_divide(pool, length, block);
     const Expr *width = expr_size(pool, block);
     TensorList totals = {0};
@@ -45,8 +57,7 @@ static TensorList scan_forward(Builder *builder, TensorList tensors, int axis, C
         at[axis] = ADD(MULTIPLY(at[axis], width), build_steps(builder, steps)[0]);
         totals = build_fold(builder, whole, steps, combiner, identity,
                             build_read_each(builder, tensors, at));
-        totals = scan_forward(builder, totals, axis, combiner, identity, most / block,
-                              expr_is_constant(length) ? SCAN_BLOCK : DYNAMIC_SCAN_BLOCK);
+        totals = scan_forward(builder, totals, axis, combiner, identity, most / block, level + 1);
     }
 
     // Steps of a static number are unrolled, and most of the work is at the first level.
@@ -83,13 +94,6 @@ static TensorList reverse_each(Builder *builder, TensorList tensors, int64_t axi
     return reversed;
 }
 
-// Vectors run within a block, unless the later axes are long enough for them.
-static int64_t block_along(Builder *builder, Shape shape, int axis) {
-    const Expr *later = shape_count(builder->pool, shape_part(shape, axis + 1, shape.rank));
-    return later->max >= SCAN_BLOCK && expr_estimate(later) >= SCAN_BLOCK ? COLUMN_SCAN_BLOCK
-                                                                          : SCAN_BLOCK;
-}
-
 TensorList build_scan(Builder *builder, TensorList tensors, int axis, bool backward,
                       Combiner combiner, ExprList identity) {
     Shape shape = build_common_shape(builder, tensors);
@@ -106,7 +110,7 @@ TensorList build_scan(Builder *builder, TensorList tensors, int axis, bool backw
     }
     tensors =
         scan_forward(builder, tensors, axis, wide, build_convert_each(builder, identity, wide),
-                     shape.dims[axis]->max, block_along(builder, shape, axis));
+                     shape.dims[axis]->max, 0);
     tensors = backward ? reverse_each(builder, tensors, axis) : tensors;
     return map_each(
         builder, shape,
