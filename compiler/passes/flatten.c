@@ -60,11 +60,13 @@ static const Expr *address_of(Graph *graph, const Tensor *tensor, const Expr *co
     return shape_address(pool, spaced_shape(graph, tensor), halves);
 }
 
-static bool has_division(ExprPool *pool, const Expr *const *positions, int count) {
+static bool has_division(ExprPool *pool, const Expr *const *positions, int count,
+                         bool by_constants) {
     ExprList parts = {0};
     expr_list_parts(pool, positions, count, &parts);
     FOR_EACH (part, parts) {
-        if ((*part)->op == OP_DIVIDE && !expr_is_size(*part)) {
+        if ((*part)->op == OP_DIVIDE && !expr_is_size(*part) &&
+            (by_constants || !expr_is_constant((*part)->operands[1]))) {
             return true;
         }
     }
@@ -85,10 +87,9 @@ static const Expr *flatten_read(void *context, const Expr *expr) {
     const Expr *address = address_of(flattener->graph, expr->tensor, position);
     const Expr *guard = expr_within(pool, address, shape_count(pool, shape));
     // The position is only the address, taken apart by dynamic sizes or into short rows.
-    bool has_long_rows = expr->count && expr_is_constant(shape_count(pool, shape)) &&
-                         shape.dims[expr->count - 1]->value >= LONG_ROW;
-    bool as_vector = !has_long_rows && has_division(pool, position, expr->count) &&
-                     !has_division(pool, &address, 1);
+    bool has_short_rows = expr->count && shape.dims[expr->count - 1]->max < LONG_ROW;
+    bool as_vector = has_division(pool, position, expr->count, has_short_rows) &&
+                     !has_division(pool, &address, 1, true);
     for (int i = 0; i < expr->count; i++) {
         as_vector |= position[i]->op == OP_DIVIDE && position[i]->operands[0] == address &&
                      !expr_is_constant(position[i]->operands[1]);

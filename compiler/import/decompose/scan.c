@@ -108,9 +108,8 @@ TensorList build_scan(Builder *builder, TensorList tensors, int axis, bool backw
                              combiner_leaves(builder, OP_STATE, wide));
         tensors = reverse_each(builder, tensors, axis);
     }
-    tensors =
-        scan_forward(builder, tensors, axis, wide, build_convert_each(builder, identity, wide),
-                     shape.dims[axis]->max, 0);
+    tensors = scan_forward(builder, tensors, axis, wide,
+                           build_convert_each(builder, identity, wide), shape.dims[axis]->max, 0);
     tensors = backward ? reverse_each(builder, tensors, axis) : tensors;
     return map_each(
         builder, shape,
