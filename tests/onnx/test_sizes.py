@@ -51,6 +51,8 @@ MODELS = {
             q, k, v = Split<axis = 2>(p, widths)
             y, new_keys, new_values =
                 Attention<q_num_heads = 4, kv_num_heads = 2>(q, k, v, , keys, keys) }""",
+    "columns that end inside a tile": """
+        (float[batch, length, 24] x, float[24, 1033] w_m) => (y) { y = MatMul(x, w_m) }""",
     "weights of 8 bits": """
         q: -100 100
         (int8[batch, length, 128] q, int8[128, 136] w_m) => (y) { y = MatMulInteger(q, w_m) }""",

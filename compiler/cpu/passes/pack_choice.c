@@ -15,6 +15,7 @@ enum {
     LARGE_FACTOR_ELEMENTS = 32 << 10,
     MIN_PACKED_ROWS = 4,
     MIN_FITTED_ROWS = 16,
+    SPARE_PANEL_SHARE = 64, // one panel in so many may be spare
 };
 
 const Expr *without_conversions(const Expr *factor) {
@@ -72,8 +73,10 @@ static bool fits_panels(const Node *node, const Choice *choice, int columns) {
     const Expr *extent = node->domain.dims[choice->column];
     int panel = choice->shared_panel;
     return !panel || columns == panel ||
-           (columns > panel && expr_is_constant(extent) &&
-            round_up(extent->value, panel) % columns == 0);
+           (columns > panel && (columns % panel == 0 || choice->rows > 1) &&
+            expr_is_constant(extent) &&
+            round_up(extent->value, columns) <=
+                round_up(extent->value, panel) + (choice->spare_panel ? panel : 0));
 }
 
 static void choose_tile(const Packer *packer, const Node *node, Choice *choice) {
@@ -160,6 +163,8 @@ static Choice weigh(const Packer *packer, const Node *node, Choice choice) {
     int panel = packing_serves(packing, extent) ? packing.columns : 0;
     int lanes = machine_lanes(packer->machine, node);
     choice.shared_panel = panel % lanes == 0 && panel <= MAX_TILE_VECTORS * lanes ? panel : 0;
+    choice.spare_panel = choice.shared_panel && extent == packing.extent &&
+                         extent->min >= (int64_t)SPARE_PANEL_SHARE * panel;
     choose_tile(packer, node, &choice);
     choice.hoists = is_loop_invariant(packer, node, &choice);
     choice.reused = choice.hoists || expr_is_fixed(pool, choice.right);

@@ -30,6 +30,7 @@ typedef struct {
 
     Tile tile;
     int shared_panel; // if not 0, the columns of a panel, of which the tile may take several
+    bool spare_panel; // shared panels end in one of zeros, so that more widths of tile fit them
     bool packs;
     bool hoists;   // the right factor is the same in each trip of a loop, and is packed before it
     bool reused;   // that, or it is the same in each call

@@ -71,6 +71,7 @@ const Expr *pack_panels(Graph *graph, const Node *node, const Choice *choice, co
         }
     }
     const Expr *panels = expr_ceil_divide(pool, node->domain.dims[last], width->value);
+    panels = expr_plus(pool, panels, choice->shared_panel && choice->spare_panel);
     const Expr *panel = add_dimension(pool, &layout, panels, expr_divide(pool, column, width));
     const Expr *lane = NULL;
     for (int i = 0; i <= node->steps.rank; i++) {
