@@ -5,6 +5,8 @@
 #include "compiler/graph/polynomial.h"
 #include "compiler/passes/passes.h"
 
+enum { FEW_COLUMNS = 3 };
+
 // A tensor that is stored in another order. Its dimensions are cut into `digits`, and dimension N
 // of `stored` is digit order[N].
 typedef struct {
@@ -218,6 +220,10 @@ static bool lay_out(void *context, Node *node) {
     }
     const Expr *read = leading_read(layouts, node);
     uint32_t last = weight_dimensions(graph->pool, node);
+    if (!read && last &&
+        counters_estimate(graph, counters_used(graph, node, last, 0)) <= FEW_COLUMNS) {
+        return true; // they would fill no vector, so the activations' order is better kept
+    }
     last = last ? last : column_dimensions(node);
     last = last ? last : innermost(read, OP_INDEX);
     Moved moved = {.digits = node->domain};

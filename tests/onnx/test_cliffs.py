@@ -74,6 +74,11 @@ MODELS = {
         y = ConvTranspose<strides = [2, 2]>(x, w_f) }""",
         ("group", r"(16|64)\] steps \[8\] tile", None),
     ),
+    "a convolution with two outputs takes its vectors along the image": (
+        """(float[1, 8, 9, 64] x, float[8, 2, 3, 3] w_f) => (y) {
+        y = ConvTranspose<strides = [2, 2], pads = [1, 1, 1, 1]>(x, w_f) }""",
+        ("group", " tile ", r", 2\] steps .* tile"),
+    ),
     "a filter of sines is worked out once, and tiled whatever the length": (
         """sizes: n=400; n=3000
         (float[1, 1, n] x, float[160, 1, 1] w_phase, float[1, 1, 171] w_tap) => (y) {
