@@ -193,3 +193,15 @@ def test_no_sum_is_repeated_for_a_size_that_is_typically_1(croft, tmp_path, targ
         sums = ReduceSum<keepdims = 0>(z, axes)  t = Tile(sums, count)  tiled = Neg(t) }"""
     graph = croft("dump", cases.parse(text).save(tmp_path), f"--target={target}", "--after=fuse")
     assert len(set(re.findall(r"over (\[.*\]) steps \[500\]", graph))) == 1
+
+
+@pytest.mark.parametrize("result", ["Neg(joined)", "Identity(joined)"], ids=["a map", "an append"])
+def test_each_operand_of_a_dynamic_concatenation_has_its_own_loop(croft, tmp_path, result):
+    case = cases.parse(f"""sizes: n=3 a=20 b=33 c=9; n=2 a=1 b=0 c=8; n=1 a=0 b=7 c=0
+        (float[n, a] x, float[n, b] y, float[n, c] z) => (w) {{
+            joined = Concat<axis = 1>(x, y, z)  w = {result} }}""")
+    path, model = case.save(tmp_path), case.model()
+    assert "kind=concatenation" in croft("dump", path, "--target=x86-64-v3", "--after=schedule")
+    for feed in case.feeds(model):
+        (found,) = croft.run(path, feed, "--guard-pages")
+        np.testing.assert_array_equal(found, cases.onnx_runtime(model).run(None, feed)[0])

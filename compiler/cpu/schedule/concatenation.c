@@ -78,7 +78,7 @@ static bool masks_narrow_loads(Graph *graph, Node *stage, int dimension) {
 NodeList concatenation_split(Graph *graph, Node *stage) {
     bool is_dynamic = false; // from this dimension on; a nest splits static loops itself
     for (int i = stage->domain.rank - 1;
-         i >= 0 && stage->kind == NODE_COMPUTE && !stage->folds.count; i--) {
+         i >= 0 && node_is_kernel(stage) && !stage->steps.rank && !stage->folds.count; i--) {
         is_dynamic |= !expr_is_constant(stage->domain.dims[i]);
         bool is_long = stage->domain.dims[i]->min > MAX_UNROLLED_EXTENT;
         bool splits = is_dynamic || (is_long && masks_narrow_loads(graph, stage, i));
