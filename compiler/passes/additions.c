@@ -80,9 +80,8 @@ int64_t counters_estimate(Graph *graph, ExprList counters) {
     return shape_estimate(shape);
 }
 
-// Makes `counters` the dimensions of a new node's domain or steps, and notes what each becomes.
-static Shape renumber(Graph *graph, ExprList counters, Op op, const Expr **indices,
-                      const Expr **steps) {
+Shape renumber_counters(Graph *graph, ExprList counters, Op op, const Expr **indices,
+                        const Expr **steps) {
     Shape shape = shape_of(graph, counters.count, counters.items);
     for (int i = 0; i < counters.count; i++) {
         const Expr *counter = counters.items[i];
@@ -97,7 +96,7 @@ const Expr *add_flat_copy(Graph *graph, const Expr *value, ExprList counters) {
     ExprPool *pool = graph->pool;
     const Expr *indices[MAX_LOOPS] = {0};
     const Expr *steps[MAX_LOOPS] = {0};
-    Shape shape = renumber(graph, counters, OP_INDEX, indices, steps);
+    Shape shape = renumber_counters(graph, counters, OP_INDEX, indices, steps);
     Tensor *copy =
         add_flat_map(graph, shape, expr_substitute(pool, value, (Bindings){indices, steps}));
     return expr_load(pool, copy, shape_address(pool, shape, counters.items),
@@ -109,8 +108,8 @@ const Expr *add_flat_sum(Graph *graph, const Expr *item, ExprList counters, Expr
     ExprPool *pool = graph->pool;
     const Expr *indices[MAX_LOOPS] = {0};
     const Expr *steps[MAX_LOOPS] = {0};
-    Shape shape = renumber(graph, counters, OP_INDEX, indices, steps);
-    Shape along = renumber(graph, summed, OP_STEP, indices, steps);
+    Shape shape = renumber_counters(graph, counters, OP_INDEX, indices, steps);
+    Shape along = renumber_counters(graph, summed, OP_STEP, indices, steps);
     item = expr_substitute(pool, item, (Bindings){indices, steps});
     Tensor *sums =
         graph_reduce(graph, shape, along, OP_ADD, expr_integer(pool, item->type, 0), item);

@@ -3,13 +3,19 @@
 #include "compiler/graph/polynomial.h"
 #include "compiler/passes/attention.h"
 
-enum { LEAST_BOUNDED_KEYS = 65 }; // fewer are one block
+enum {
+    LEAST_BOUNDED_KEYS = 65, // fewer are one block
+    // For fewer queries, a look at all the keys would cost as much as skipping some saves.
+    LEAST_CHECKED_QUERIES = 16,
+    MOST_MASK_MAPS = 64,
+};
 
-// A key weighs nothing if its mask is at most the first of these, or the second, which is the
-// lowest f16, while another's is above the third.
+// A key weighs nothing if its mask is at most the first of these while another's is above the
+// second. The lowest f16 is so near that the scores must also be checked, against the fourth.
 static const double MASKED = -0.9e9;
-static const double MASKED_HALF = -65504;
 static const double UNMASKED = -1000;
+static const double MASKED_HALF = -65504;
+static const double LARGEST_HALF_SCORE = 32000;
 
 // What the score has besides the product, which is the part that masks. NULL if that is not plain.
 static const Expr *mask_of(ExprPool *pool, const Expr *score) {
@@ -32,12 +38,24 @@ static const Expr *mask_of(ExprPool *pool, const Expr *score) {
                    : expr_binary(pool, score->op, a, b);
 }
 
-static const Expr *is_masked(ExprPool *pool, const Expr *mask) {
-    const Expr *is_low =
-        expr_binary(pool, OP_LESS_EQUAL, mask, expr_float(pool, mask->type, MASKED));
-    return expr_binary(
-        pool, OP_OR, is_low,
-        expr_binary(pool, OP_EQUAL, mask, expr_float(pool, mask->type, MASKED_HALF)));
+// Whether the mask may hold the lowest f16.
+static bool has_halves(ExprPool *pool, const Expr *mask, int *budget) {
+    ExprList parts = {0};
+    expr_list_parts(pool, &mask, 1, &parts);
+    FOR_EACH (each, parts) {
+        const Expr *part = *each;
+        const Expr *value = attention_read_through(pool, part);
+        if (part->type == ELEMENT_F16 ||
+            (element_is_float(part->type) && part == expr_float(pool, part->type, MASKED_HALF)) ||
+            (value && --*budget > 0 && has_halves(pool, value, budget))) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static const Expr *is_masked(ExprPool *pool, const Expr *mask, double limit) {
+    return expr_binary(pool, OP_LESS_EQUAL, mask, expr_float(pool, mask->type, limit));
 }
 
 static const Expr *is_unmasked(ExprPool *pool, const Expr *mask) {
@@ -105,7 +123,8 @@ static bool narrow(ExprPool *pool, const Expr *key, const Expr *condition, bool 
 }
 
 // Solves for the bounds of a mask that only compares positions, as a causal one or a window does.
-static bool solve_bounds(ExprPool *pool, const Expr *key, const Expr *mask, Attention *attention) {
+static bool solve_bounds(ExprPool *pool, const Expr *key, const Expr *mask, double limit,
+                         Attention *attention) {
     const Expr *condition = innermost_choice(pool, mask);
     if (!condition) {
         return false;
@@ -118,7 +137,7 @@ static bool solve_bounds(ExprPool *pool, const Expr *key, const Expr *mask, Atte
     const Expr *keys = key->operands[0];
     KeyRange range = {expr_size(pool, 0), keys};
     if (!expr_is(is_unmasked(pool, outcomes[truth]), 1) ||
-        !expr_is(is_masked(pool, outcomes[!truth]), 1) ||
+        !expr_is(is_masked(pool, outcomes[!truth], limit), 1) ||
         !narrow(pool, key, condition, truth, &range)) {
         return false;
     }
@@ -143,12 +162,13 @@ static const Expr *add_fold(Graph *graph, Node *node, Op op, int64_t initial, co
 }
 
 // For each row of the mask, the first key that counts and the end of those, along a last dimension.
-static Tensor *add_bounds(Graph *graph, Shape rows, const Expr *key, const Expr *mask) {
+static Tensor *add_bounds(Graph *graph, Shape rows, const Expr *key, const Expr *mask,
+                          double limit) {
     ExprPool *pool = graph->pool;
     Node *node = graph_node(graph, NODE_COMPUTE);
     node->domain = rows;
     node->steps = shape_of(graph, 1, key->operands);
-    const Expr *counts = expr_unary(pool, OP_NOT, is_masked(pool, mask));
+    const Expr *counts = expr_unary(pool, OP_NOT, is_masked(pool, mask, limit));
     const Expr *first = add_fold(graph, node, OP_MINIMUM, INT32_MAX, counts, key);
     const Expr *end = add_fold(graph, node, OP_MAXIMUM, 0, counts, expr_plus(pool, key, 1));
     const Expr *any =
@@ -174,15 +194,11 @@ static Tensor *add_bounds(Graph *graph, Shape rows, const Expr *key, const Expr 
                      expr_select(pool, is_first, bound, read_in_place(pool, ends)));
 }
 
-void attention_bound_keys(Graph *graph, Node *node) {
+// Sets the bounds from a pass over the mask.
+static void search_bounds(Graph *graph, Node *node, const Expr *key, const Expr *mask,
+                          double limit) {
     ExprPool *pool = graph->pool;
-    const Expr *keys = node->steps.dims[ATTENTION_KEYS];
-    const Expr *mask = mask_of(pool, node->attention.score);
-    const Expr *key = expr_counter(pool, OP_STEP, ATTENTION_KEYS, keys);
-    if (!mask || !mask->steps || keys->max < LEAST_BOUNDED_KEYS ||
-        solve_bounds(pool, key, mask, &node->attention)) {
-        return;
-    }
+    const Expr *keys = key->operands[0];
     ExprList counters = counters_used(graph, node, mask->indices, 0);
     Shape rows = shape_of(graph, counters.count, counters.items);
     const Expr *indices[MAX_LOOPS] = {0};
@@ -190,7 +206,8 @@ void attention_bound_keys(Graph *graph, Node *node) {
         rows.dims[i] = counters.items[i]->operands[0];
         indices[counters.items[i]->value] = expr_counter(pool, OP_INDEX, i, rows.dims[i]);
     }
-    Tensor *bounds = add_bounds(graph, rows, key, expr_substitute(pool, mask, (Bindings){indices}));
+    Tensor *bounds =
+        add_bounds(graph, rows, key, expr_substitute(pool, mask, (Bindings){indices}), limit);
     const Expr *zero = expr_size(pool, 0);
     PUSH(graph->arena, &counters, zero);
     const Expr *first = expr_convert(pool, ELEMENT_INDEX, expr_read(pool, bounds, counters.items));
@@ -198,4 +215,72 @@ void attention_bound_keys(Graph *graph, Node *node) {
     const Expr *end = expr_convert(pool, ELEMENT_INDEX, expr_read(pool, bounds, counters.items));
     node->attention.first = expr_maximum(pool, first, zero);
     node->attention.end = expr_minimum(pool, end, keys);
+}
+
+// The largest magnitude of a query's or a key's elements.
+static const Expr *add_largest(Graph *graph, const Node *node, const Expr *factor) {
+    ExprPool *pool = graph->pool;
+    const Expr *indices[MAX_LOOPS] = {0};
+    const Expr *steps[MAX_LOOPS] = {0};
+    ExprList counters = counters_used(graph, node, factor->indices, factor->steps);
+    Shape all = renumber_counters(graph, counters, OP_STEP, indices, steps);
+    const Expr *size =
+        expr_unary(pool, OP_ABS, expr_substitute(pool, factor, (Bindings){indices, steps}));
+    const Expr *zero = expr_float(pool, ELEMENT_F32, 0);
+    return read_in_place(pool, graph_reduce(graph, (Shape){0}, all, OP_MAXIMUM, zero, size));
+}
+
+// Whether the parts of a score that are not its mask stay small for products up to `largest`.
+static const Expr *stays_small(ExprPool *pool, const Expr *score, const Expr *largest) {
+    const Expr *small = expr_boolean(pool, true);
+    for (int i = 0; score->steps && i < score->count; i++) {
+        small = score->operands[i]->uses & USES_ITEM
+                    ? expr_and(pool, small, stays_small(pool, score->operands[i], largest))
+                    : small;
+    }
+    const Expr *ends[] = {largest, expr_unary(pool, OP_NEGATE, largest)};
+    for (int i = 0; !score->steps && i < 2; i++) {
+        const Expr *size =
+            expr_unary(pool, OP_ABS, expr_substitute(pool, score, (Bindings){.items = &ends[i]}));
+        small = expr_and(pool, small,
+                         expr_less(pool, size, expr_float(pool, size->type, LARGEST_HALF_SCORE)));
+    }
+    return small;
+}
+
+// Takes all the keys in the calls whose scores could make up for a mask of the lowest f16.
+static void check_scores(Graph *graph, Node *node) {
+    ExprPool *pool = graph->pool;
+    Attention *attention = &node->attention;
+    const Expr *query = add_largest(graph, node, attention->query);
+    const Expr *product = expr_multiply(pool, query, add_largest(graph, node, attention->key));
+    product = expr_multiply(pool, product,
+                            expr_convert(pool, ELEMENT_F32, node->steps.dims[ATTENTION_DEPTH]));
+    const Expr *largest = read_in_place(pool, graph_map(graph, (Shape){0}, product));
+    const Expr *small = stays_small(pool, attention->score, largest);
+    attention->first = expr_select(pool, small, attention->first, expr_size(pool, 0));
+    attention->end = expr_select(pool, small, attention->end, node->steps.dims[ATTENTION_KEYS]);
+}
+
+void attention_bound_keys(Graph *graph, Node *node) {
+    ExprPool *pool = graph->pool;
+    Attention *attention = &node->attention;
+    const Expr *keys = node->steps.dims[ATTENTION_KEYS];
+    const Expr *mask = mask_of(pool, attention->score);
+    const Expr *key = expr_counter(pool, OP_STEP, ATTENTION_KEYS, keys);
+    if (!mask || !mask->steps || keys->max < LEAST_BOUNDED_KEYS ||
+        solve_bounds(pool, key, mask, MASKED, attention)) {
+        return;
+    }
+    uint32_t queries = attention->query->indices & ~attention->key->indices;
+    int budget = MOST_MASK_MAPS;
+    bool halves =
+        counters_estimate(graph, counters_used(graph, node, queries, 0)) >= LEAST_CHECKED_QUERIES &&
+        has_halves(pool, mask, &budget);
+    if (!halves || !solve_bounds(pool, key, mask, MASKED_HALF, attention)) {
+        search_bounds(graph, node, key, mask, halves ? MASKED_HALF : MASKED);
+    }
+    if (halves) {
+        check_scores(graph, node);
+    }
 }

@@ -76,6 +76,9 @@ Tensor *add_flat_map(Graph *graph, Shape domain, const Expr *value);
 ExprList counters_used(Graph *graph, const Node *node, uint32_t indices, uint32_t steps);
 // How many points those counters run over, as shape_estimate sees it.
 int64_t counters_estimate(Graph *graph, ExprList counters);
+// Makes `counters` a new node's domain (OP_INDEX) or steps (OP_STEP), and notes what each becomes.
+Shape renumber_counters(Graph *graph, ExprList counters, Op op, const Expr **indices,
+                        const Expr **steps);
 // Stores `value` with a dimension for each of `counters`, and returns the load that replaces it.
 const Expr *add_flat_copy(Graph *graph, const Expr *value, ExprList counters);
 // Likewise for the sums of `item` over the counters in `summed`, times `factor` and in its type.

@@ -143,6 +143,22 @@ def test_masked_blocks_are_not_read(croft, device):
 
 
 @on_each_device
+def test_the_lowest_f16_masks_only_scores_that_cannot_make_up_for_it(croft, device):
+    shape = (1, 1, 256, 8)
+    text = typed("float16", "Attention<scale = 1.0>(Q, K, V, mask)", q=shape, k=shape, v=shape)
+    model = Model(croft, device, text.replace(") =>", ", float16[256, 256] mask) =>"), opset=23)
+    mask = np.maximum(window(256, 256), -65504).astype(np.float16)
+    q, v = rounded("float16", *shape), rounded("float16", *shape)
+    spoiled = v.copy()
+    spoiled[:, :, 128:] = np.nan
+    found = model(q=q, k=-q, v=spoiled, mask=mask)[:, :, :64]
+    np.testing.assert_allclose(found, attend(q, -q, v, mask, scale=1)[:, :, :64], 0, 2e-3)
+    large, k = np.full(shape, 128, np.float32), np.zeros(shape, np.float32)
+    k[:, :, -1] = 128
+    assert (model(q=large, k=k, v=v, mask=mask) == v[:, :, -1:]).all()
+
+
+@on_each_device
 def test_a_window_over_16384_tokens_takes_memory_for_its_result_alone(croft, device):
     call = "y = Attention<is_causal = 1, left_window_size = 30>(q, k, v)"
     model, q, k = (
