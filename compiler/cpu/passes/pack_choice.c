@@ -207,7 +207,10 @@ static double dot_product_cycles(const Packer *packer, const Node *node, const E
     int64_t length = expr_estimate(node->steps.dims[last]);
     double vectors = (double)node_estimate(node) / (double)length *
                      (double)ceil_divide(length, machine_lanes(packer->machine, node));
-    return (1.5 * vectors) + (3.0 * (double)shape_estimate(node->domain));
+    // Only a tile has the instructions that multiply several bytes of weights in each lane.
+    bool has_bytes = factors[0]->type == ELEMENT_I32 &&
+                     (expr_is_fixed(pool, factors[0]) || expr_is_fixed(pool, factors[1]));
+    return ((has_bytes ? 4.5 : 1.5) * vectors) + (3.0 * (double)shape_estimate(node->domain));
 }
 
 // No gain in speed is worth a second copy of the weights.
