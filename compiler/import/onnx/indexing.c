@@ -8,10 +8,14 @@
 #include "compiler/import/onnx/operators.h"
 #include "compiler/import/onnx/shorthand.h"
 
-// An index that may count from the end, as a position.
+// An index that may count from the end, as one from the start.
+static const Expr *from_start_in_type(ExprPool *pool, const Expr *index, const Expr *size) {
+    return SELECT(BELOW(index, 0), ADD(index, CONVERT(index->type, size)), index);
+}
+
+// The same as a position.
 static const Expr *from_start(ExprPool *pool, const Expr *index, const Expr *size) {
-    index = CONVERT(ELEMENT_INDEX, index);
-    return SELECT(LESS(index, SIZE(0)), ADD(index, size), index);
+    return from_start_in_type(pool, CONVERT(ELEMENT_INDEX, index), size);
 }
 
 // The same for a read. A check fails the call if the index is outside, so one from data may be cut
@@ -22,8 +26,7 @@ static const Expr *read_position(const Call *call, const Expr *element, const Ex
     if (!(index->uses & USES_TENSOR) || size->max > INT32_MAX) {
         return from_start(pool, index, size);
     }
-    index = CONVERT(ELEMENT_I32, element);
-    index = SELECT(BELOW(index, 0), ADD(index, CONVERT(ELEMENT_I32, size)), index);
+    index = from_start_in_type(pool, CONVERT(ELEMENT_I32, element), size);
     return MAXIMUM(MINIMUM(CONVERT(ELEMENT_INDEX, index), expr_plus(pool, size, -1)), SIZE(0));
 }
 
@@ -208,9 +211,8 @@ static void translate_scatter_nd(Call *call) {
     if (length > 0) {
         const Expr *size = pick_entry(pool, (ExprList){data->shape.dims, length},
                                       build_indices(call->builder, indices->shape)[outer]);
-        indices =
-            graph_map(call->graph, indices->shape,
-                      CONVERT(indices->type, from_start(pool, own_element(call, indices), size)));
+        indices = graph_map(call->graph, indices->shape,
+                            from_start_in_type(pool, own_element(call, indices), size));
     }
     Integers addressed = integers_range(call->arena, 0, length);
     return_scatter(call, indices,
