@@ -82,9 +82,9 @@ static void translate_multinomial(Call *call) {
     call_require(call, count > 0, "sample_size must be positive");
     build_check(call->builder, LESS(SIZE(0), logs->shape.dims[1]), "there is no class to draw",
                 (ExprList){0});
-    Tensor *sums =
-        build_cumulative(call->builder, build_softmax(call->builder, logs, INTEGER_LIST(1), false),
-                         1, OP_ADD, SOFTMAX_MULTIPLIES);
+    Tensor *sums = build_cumulative(
+        call->builder, build_softmax(call->builder, logs, INTEGER_LIST(1), SOFTMAX_MULTIPLIES), 1,
+        OP_ADD, false);
     Shape domain = SHAPE(call, logs->shape.dims[0], SIZE(count));
     const Expr *batch = build_indices(call->builder, domain)[0];
     const Expr *whole = READ(call, sums, batch, expr_plus(pool, logs->shape.dims[1], -1));
