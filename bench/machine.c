@@ -52,7 +52,7 @@ struct Member {
 typedef struct {
     Member *members;
     int count;
-} Team;
+} Threads;
 
 static float total(const Vector *vectors, int count) {
     Vector sum = {0};
@@ -127,43 +127,43 @@ static void require(int holds, const char *what) {
 }
 
 // The shortest time, over the trials, from the first member's start to the last one's end.
-static double best_seconds(const Team *team, Work *work, int trials) {
+static double best_seconds(const Threads *threads, Work *work, int trials) {
     pthread_barrier_t barrier;
-    pthread_barrier_init(&barrier, NULL, (unsigned)team->count);
-    for (Member *member = team->members; member < team->members + team->count; member++) {
+    pthread_barrier_init(&barrier, NULL, (unsigned)threads->count);
+    for (Member *member = threads->members; member < threads->members + threads->count; member++) {
         member->barrier = &barrier;
         member->work = work;
         member->trials = trials;
         require(pthread_create(&member->thread, NULL, run_member, member) == 0, "start a thread");
     }
-    for (int i = 0; i < team->count; i++) {
-        pthread_join(team->members[i].thread, NULL);
+    for (int i = 0; i < threads->count; i++) {
+        pthread_join(threads->members[i].thread, NULL);
     }
     pthread_barrier_destroy(&barrier);
     double best = INFINITY;
     for (int trial = 0; trial < trials; trial++) {
         double start = INFINITY;
         double end = 0;
-        for (int i = 0; i < team->count; i++) {
-            start = fmin(start, team->members[i].starts[trial]);
-            end = fmax(end, team->members[i].ends[trial]);
+        for (int i = 0; i < threads->count; i++) {
+            start = fmin(start, threads->members[i].starts[trial]);
+            end = fmax(end, threads->members[i].ends[trial]);
         }
         best = fmin(best, end - start);
     }
     return best;
 }
 
-static double read_bytes_per_second(const Team *team, const Vector *memory, int64_t bytes) {
-    int64_t count = bytes / (int64_t)sizeof(Vector) / team->count / MOST_STREAMS * MOST_STREAMS;
+static double read_bytes_per_second(const Threads *threads, const Vector *memory, int64_t bytes) {
+    int64_t count = bytes / (int64_t)sizeof(Vector) / threads->count / MOST_STREAMS * MOST_STREAMS;
     int64_t passes = bytes < TRIAL_BYTES ? TRIAL_BYTES / bytes : 1;
-    for (int i = 0; i < team->count; i++) {
-        team->members[i].vectors = memory + i * count;
-        team->members[i].count = count;
-        team->members[i].passes = passes;
+    for (int i = 0; i < threads->count; i++) {
+        threads->members[i].vectors = memory + i * count;
+        threads->members[i].count = count;
+        threads->members[i].passes = passes;
     }
-    double one = best_seconds(team, read_one_stream, READ_TRIALS);
-    double many = best_seconds(team, read_many_streams, READ_TRIALS);
-    return (double)(count * passes * team->count) * sizeof(Vector) / fmin(one, many);
+    double one = best_seconds(threads, read_one_stream, READ_TRIALS);
+    double many = best_seconds(threads, read_many_streams, READ_TRIALS);
+    return (double)(count * passes * threads->count) * sizeof(Vector) / fmin(one, many);
 }
 
 int main(void) {
@@ -171,23 +171,23 @@ int main(void) {
     require(sched_getaffinity(0, sizeof allowed, &allowed) == 0, "list the CPUs");
     Vector *memory =
         mmap(NULL, LARGEST_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    Team team = {.members = calloc(CPU_SETSIZE, sizeof(Member))};
-    require(memory != MAP_FAILED && team.members, "allocate memory");
+    Threads threads = {.members = calloc(CPU_SETSIZE, sizeof(Member))};
+    require(memory != MAP_FAILED && threads.members, "allocate memory");
     madvise(memory, LARGEST_BYTES, MADV_HUGEPAGE);
     // Not zeros, which a hypervisor may back with one shared page.
     memset(memory, 0x3c, LARGEST_BYTES);
     for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
         if (CPU_ISSET(cpu, &allowed)) {
-            team.members[team.count++] = (Member){.cpu = cpu, .vectors = memory};
+            threads.members[threads.count++] = (Member){.cpu = cpu, .vectors = memory};
         }
     }
-    double flops = 2.0 * LANES * CHAINS * STEPS * team.count;
+    double flops = 2.0 * LANES * CHAINS * STEPS * threads.count;
     printf("{\"flops_per_second\": %g, \"reads\": [",
-           flops / best_seconds(&team, multiply_and_add, FMA_TRIALS));
+           flops / best_seconds(&threads, multiply_and_add, FMA_TRIALS));
     for (int64_t bytes = SMALLEST_BYTES; bytes <= LARGEST_BYTES; bytes *= 2) {
-        printf("[%lld, %g]%s", (long long)bytes, read_bytes_per_second(&team, memory, bytes),
+        printf("[%lld, %g]%s", (long long)bytes, read_bytes_per_second(&threads, memory, bytes),
                bytes < LARGEST_BYTES ? ", " : "]}\n");
     }
-    free(team.members);
+    free(threads.members);
     return 0;
 }

@@ -4,7 +4,7 @@
 #include "base/integer.h"
 #include "runner/program_state.h"
 
-enum { UNUSED = -1, KEPT = INT32_MAX, COPY_PIECE_BYTES = 8 << 20 };
+enum { UNUSED = -1, KEPT = INT32_MAX, COPY_CHUNK_BYTES = 8 << 20 };
 
 typedef struct {
     Program *program;
@@ -222,11 +222,11 @@ static Status copy_buffer(const Setup *setup, int32_t number, Error *error) {
     }
     release_slot(program, slot);
     TRY(program_resize(program, slot, (int64_t)contents.size, error));
-    // In pieces, so that the process never holds a large weight twice.
+    // In chunks, so that the process never holds a large weight twice.
     Device *device = program->device;
     DeviceBuffer original = {slot->bytes, (uint8_t *)contents.data};
-    for (int64_t offset = 0; offset < slot->bytes; offset += COPY_PIECE_BYTES) {
-        int64_t length = smaller(slot->bytes - offset, COPY_PIECE_BYTES);
+    for (int64_t offset = 0; offset < slot->bytes; offset += COPY_CHUNK_BYTES) {
+        int64_t length = smaller(slot->bytes - offset, COPY_CHUNK_BYTES);
         TRY(device->methods->copy(device, &(DeviceView){&original, offset, length},
                                   &(DeviceView){slot->buffer, offset, length, true}, error));
         TRY(device->methods->finish(device, error));

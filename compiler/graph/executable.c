@@ -43,7 +43,7 @@ bool executable_writes(const Executable *executable, const Tensor *tensor) {
     return false;
 }
 
-int executable_pieces(const Tensor *binding, int64_t binding_bytes) {
+int executable_segments(const Tensor *binding, int64_t binding_bytes) {
     int64_t bytes = binding->shape.dims[0]->value * element_info(binding->type)->bytes;
     return binding_bytes > 0 ? (int)larger(ceil_divide(bytes, binding_bytes), 1) : 1;
 }

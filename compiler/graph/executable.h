@@ -35,7 +35,7 @@ typedef struct {
     const Expr *rows;
     Controls controls; // CPU only
     // Tensors of rank 1, whose ids count up through `bindings` and then `locals`. A binding's size
-    // is 0 unless it is bound in pieces; a local's is its size for one row.
+    // is 0 unless it is bound in segments; a local's is its size for one row.
     TensorList bindings;
     TensorList locals;
     int scalar_count; // symbols 0 and up are the dispatch's scalars
@@ -49,7 +49,7 @@ int stages_row_rank(Node *const *stages, int count);
 bool executable_writes(const Executable *executable, const Tensor *tensor);
 // How many consecutive views hold a binding: all but the last are `binding_bytes` long. It is more
 // than 1 only where a tensor is past the target's limit.
-int executable_pieces(const Tensor *binding, int64_t binding_bytes);
+int executable_segments(const Tensor *binding, int64_t binding_bytes);
 
 void executable_print(const Executable *executable, Buffer *text);
 Status executable_parse(Arena *arena, Bytes text, Executable *executable, Error *error);

@@ -26,7 +26,7 @@ const Expr *fold_identity(ExprPool *pool, const Node *node, int number, Op *op) 
     if (*op == OP_ADD || *op == OP_OR || *op == OP_XOR) {
         return expr_float(pool, type, -0.0);
     }
-    if (*op == OP_MAXIMUM || *op == OP_MINIMUM || *op == OP_PEAK) {
+    if (*op == OP_MAXIMUM || *op == OP_MINIMUM || *op == OP_FAST_MAX) {
         return extreme(pool, type, *op == OP_MINIMUM);
     }
     if (*op == OP_AND || *op == OP_MULTIPLY) {

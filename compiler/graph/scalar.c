@@ -156,8 +156,8 @@ static const struct {
     [OP_TANH] = {tanh},
     [OP_ERF] = {erf},
     [OP_ERFC] = {erfc},
-    [OP_PEAK] = {NULL, maximum},
-    [OP_DECAY] = {exp},
+    [OP_FAST_MAX] = {NULL, maximum},
+    [OP_FAST_EXP] = {exp},
 };
 
 static Scalar apply_float(Op op, ElementType type, const Scalar *operands) {

@@ -229,7 +229,7 @@ static Value extreme(Kernel *kernel, Op op, Value a, Value b) {
     return flip_sign(kernel, either, sign_bit(kernel, differing));
 }
 
-static Value peak(Kernel *kernel, Value a, Value b) {
+static Value fast_max(Kernel *kernel, Value a, Value b) {
     return loop_binary(kernel, OP_MAXIMUM, a, b);
 }
 
@@ -286,8 +286,8 @@ static const struct {
     [OP_TANH] = {math_tanh},
     [OP_ERF] = {math_erf},
     [OP_ERFC] = {math_erfc},
-    [OP_PEAK] = {.binary = peak},
-    [OP_DECAY] = {math_decay},
+    [OP_FAST_MAX] = {.binary = fast_max},
+    [OP_FAST_EXP] = {math_fast_exp},
 };
 
 static Value compute_float(Kernel *kernel, Op op, ElementType type, const Value *operands) {

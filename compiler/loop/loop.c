@@ -19,7 +19,7 @@ Kernel *loop_kernel(Arena *arena, const Target *target) {
 
 Memory *loop_memory(Kernel *kernel, MemoryKind kind, ElementType type) {
     Memory *memory = NEW(kernel->arena, Memory);
-    *memory = (Memory){.kind = kind, .number = kernel->memories.count, .type = type, .pieces = 1};
+    *memory = (Memory){.kind = kind, .number = kernel->memories.count, .type = type, .segments = 1};
     memory->written = kind == MEMORY_LOCAL;
     PUSH(kernel->arena, &kernel->memories, memory);
     return memory;
@@ -98,7 +98,7 @@ static int outermost_depth(const Kernel *kernel, const Instruction *model) {
         depth = (int)larger(depth, model->operands[i]->depth);
     }
     for (int open = kernel->depth; model->operands[0] && open > depth; open--) {
-        if (kernel->open_owners[open]->kind == LOOP_IF) {
+        if (kernel->open_controls[open]->kind == LOOP_IF) {
             return open;
         }
     }
@@ -331,7 +331,7 @@ static Value open_block(Kernel *kernel, Instruction model) {
     Value owner = create(kernel, model, kernel->depth);
     owner->depth = ++kernel->depth;
     kernel->open_blocks[kernel->depth] = &owner->body;
-    kernel->open_owners[kernel->depth] = owner;
+    kernel->open_controls[kernel->depth] = owner;
     return owner;
 }
 
@@ -347,11 +347,11 @@ void loop_if(Kernel *kernel, Value condition) {
 }
 
 void loop_else(Kernel *kernel) {
-    kernel->open_blocks[kernel->depth] = &kernel->open_owners[kernel->depth]->otherwise;
+    kernel->open_blocks[kernel->depth] = &kernel->open_controls[kernel->depth]->otherwise;
 }
 
 void loop_end(Kernel *kernel) {
-    Instruction *owner = kernel->open_owners[kernel->depth--];
+    Instruction *owner = kernel->open_controls[kernel->depth--];
     append(kernel->open_blocks[kernel->depth], owner);
 }
 
@@ -407,13 +407,13 @@ Value loop_mark(const Kernel *kernel) {
     return kernel->open_blocks[kernel->depth]->last;
 }
 
-// What remains of a strand. Ids rise along a block.
+// What remains of a chain. Ids rise along a block.
 typedef struct {
     Instruction *next;
     int last_id;
-} Strand;
+} Chain;
 
-static bool waits(const Instruction *instruction, const Strand *earlier, int count) {
+static bool waits(const Instruction *instruction, const Chain *earlier, int count) {
     for (int i = 0; i < 3; i++) {
         const Instruction *operand = instruction->operands[i];
         for (int j = 0; operand && operand->block == instruction->block && j < count; j++) {
@@ -434,18 +434,18 @@ void loop_interleave(Kernel *kernel, const Value *marks, int count) {
             return;
         }
     }
-    Strand *strands = NEW_ARRAY(kernel->arena, Strand, count);
+    Chain *chains = NEW_ARRAY(kernel->arena, Chain, count);
     for (int i = 0; i < count; i++) {
         Value last = i + 1 < count ? marks[i + 1] : block->last;
         if (last != marks[i]) {
-            strands[i] = (Strand){marks[i] ? marks[i]->next : block->first, last->id};
+            chains[i] = (Chain){marks[i] ? marks[i]->next : block->first, last->id};
         }
     }
     block->last = marks[0];
     for (int turn = 0; left > 0; turn = (turn + 1) % count) {
-        Instruction *next = strands[turn].next;
-        if (next && !waits(next, strands, turn)) {
-            strands[turn].next = next->id == strands[turn].last_id ? NULL : next->next;
+        Instruction *next = chains[turn].next;
+        if (next && !waits(next, chains, turn)) {
+            chains[turn].next = next->id == chains[turn].last_id ? NULL : next->next;
             next->next = NULL;
             append(block, next);
             left--;

@@ -27,7 +27,7 @@ typedef struct {
     int number; // its place in Kernel.memories; the bindings come first, in order
     ElementType type;
     bool written;
-    int pieces;   // of a binding: see executable_pieces
+    int segments; // of a binding: see executable_segments
     int64_t size; // of a local on a GPU, in elements
     Value offset; // of a local on a CPU, in bytes from the start of scratch; from the top block
 } Memory;
@@ -129,7 +129,7 @@ typedef struct {
 
     // The builder's own.
     LoopBlock *open_blocks[MAX_LOOP_DEPTH];
-    Instruction *open_owners[MAX_LOOP_DEPTH];
+    Instruction *open_controls[MAX_LOOP_DEPTH];
     int depth;
     Instruction **shared;
     int shared_capacity;
@@ -217,7 +217,7 @@ void loop_matrix_store(Kernel *kernel, const Memory *memory, Value address, int 
 
 // The last instruction of the open block, or NULL.
 Value loop_mark(const Kernel *kernel);
-// Lets strands of instructions take turns, so that a processor overlaps their latencies. Strand N
+// Lets chains of instructions take turns, so that a processor overlaps their latencies. Chain N
 // is what the open block gained after marks[N]. Nothing moves if one of them stores or branches.
 void loop_interleave(Kernel *kernel, const Value *marks, int count);
 

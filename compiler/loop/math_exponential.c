@@ -41,7 +41,7 @@ Value math_exp(Kernel *kernel, Value x) {
     return exp_of_sum(kernel, x, NULL);
 }
 
-Value math_decay(Kernel *kernel, Value x) {
+Value math_fast_exp(Kernel *kernel, Value x) {
     int bias = float_format(x->type)->bias;
     // At this limit the scale is zero.
     x = float_with(kernel, OP_MAXIMUM, -bias * M_LN2, x);

@@ -6,8 +6,8 @@
 
 // math_exponential.c
 Value math_exp(Kernel *kernel, Value x);
-// See OP_DECAY.
-Value math_decay(Kernel *kernel, Value x);
+// See OP_FAST_EXP.
+Value math_fast_exp(Kernel *kernel, Value x);
 // Of a finite number or NaN.
 Value math_wide_exp(Kernel *kernel, Wide x);
 Value math_expm1(Kernel *kernel, Value x);

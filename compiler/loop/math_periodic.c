@@ -26,20 +26,20 @@ static Unpacked unpack(Kernel *kernel, Value a) {
                       exponent};
 }
 
-// While the number of quarter turns is below this, its products with the pieces of pi are exact.
+// While the number of quarter turns is below this, its products with the parts of pi are exact.
 static double modest_limit(ElementType type) {
     return type == ELEMENT_F32 ? 0x1p12 : 0x1p23;
 }
 
 static Angle reduce_modest(Kernel *kernel, Value a) {
-    const double *pieces = float_format(a->type)->tables->half_pi_pieces;
+    const double *parts = float_format(a->type)->tables->half_pi_parts;
     Value shift = number(kernel, a, rounding_shift(a->type));
     Value shifted = times_plus(kernel, a, M_2_PI, shift);
     Value n = subtract(kernel, shifted, shift);
-    Wide rest = {times_plus(kernel, n, -pieces[0], a)};
-    rest.low = with_float(kernel, OP_MULTIPLY, n, -pieces[HALF_PI_PIECES - 1]);
-    for (int i = 1; i < HALF_PI_PIECES - 1; i++) {
-        rest = wide_add(kernel, rest, with_float(kernel, OP_MULTIPLY, n, -pieces[i]));
+    Wide rest = {times_plus(kernel, n, -parts[0], a)};
+    rest.low = with_float(kernel, OP_MULTIPLY, n, -parts[HALF_PI_PARTS - 1]);
+    for (int i = 1; i < HALF_PI_PARTS - 1; i++) {
+        rest = wide_add(kernel, rest, with_float(kernel, OP_MULTIPLY, n, -parts[i]));
     }
     Value quarters = bits_of(kernel, shifted);
     return (Angle){quarters, add(kernel, rest.high, rest.low)};

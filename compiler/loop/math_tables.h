@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-enum { MAX_COEFFICIENTS = 26, HALF_PI_PIECES = 5, TWO_OVER_PI_WORDS = 38 };
+enum { MAX_COEFFICIENTS = 26, HALF_PI_PARTS = 5, TWO_OVER_PI_WORDS = 38 };
 
 // From the constant term up.
 typedef struct {
@@ -16,7 +16,7 @@ typedef struct {
     double ln2[2]; // the first times any exponent is exact
     double two_thirds[2];
     double half_pi[2];
-    double half_pi_pieces[HALF_PI_PIECES]; // all but the last have 12 bits, or 30 in f64
+    double half_pi_parts[HALF_PI_PARTS]; // all but the last have 12 bits, or 30 in f64
 
     Coefficients exp;      // exp(r) = 1 + r + r^2 P(r), for |r| <= ln(2) / 2
     Coefficients log;      // log((1 + s) / (1 - s)) = 2s + s^3 P(s^2), for |s| <= 3 - sqrt(8)

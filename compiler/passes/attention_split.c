@@ -122,11 +122,12 @@ static void combine_splits(Graph *graph, Node *node, const Node *partial, const 
                                       shape_count(pool, node->domain));
     const Expr *maxima[] = {expr_leaf(pool, OP_STATE, ELEMENT_F32, ATTENTION_MAXIMUM),
                             expr_leaf(pool, OP_ITEM, ELEMENT_F32, ATTENTION_MAXIMUM)};
-    const Expr *maximum = expr_binary(pool, OP_PEAK, maxima[0], maxima[1]);
+    const Expr *maximum = expr_binary(pool, OP_FAST_MAX, maxima[0], maxima[1]);
     for (AttentionState state = ATTENTION_SUM; state <= ATTENTION_MAXIMUM; state++) {
         const Expr *terms[2];
         for (int i = 0; i < 2; i++) {
-            const Expr *scale = expr_unary(pool, OP_DECAY, expr_subtract(pool, maxima[i], maximum));
+            const Expr *scale =
+                expr_unary(pool, OP_FAST_EXP, expr_subtract(pool, maxima[i], maximum));
             terms[i] = expr_multiply(
                 pool, expr_leaf(pool, i ? OP_ITEM : OP_STATE, ELEMENT_F32, (int)state), scale);
         }

@@ -1,13 +1,13 @@
 // Moves the inputs, the weights and the work on weights alone to the front of the function. Blocks
 // that did the same work, as the cases of one model do, then share it.
+#include "compiler/passes/common_nodes.h"
 #include "compiler/passes/passes.h"
-#include "compiler/passes/twins.h"
 
 typedef struct {
     Graph *graph;
     Block front;
     Tensor **shared; // by id: the tensor that stands for it, or NULL
-    Twins twins;
+    CommonNodes common;
     Rewriter rewriter;
 } Mover;
 
@@ -29,13 +29,13 @@ static bool has_same_results(ExprPool *pool, const Node *a, const Node *b) {
 
 // The node that is replaced stays, for the uses of it that are not loads.
 static void share_if_repeated(Mover *mover, Node *node) {
-    const Node *twin = twins_find(&mover->twins, node);
-    if (!twin || !has_same_results(mover->graph->pool, node, twin)) {
-        twins_add(&mover->twins, node, NULL);
+    const Node *equal = common_nodes_find(&mover->common, node);
+    if (!equal || !has_same_results(mover->graph->pool, node, equal)) {
+        common_nodes_add(&mover->common, node, NULL);
         return;
     }
     for (int i = 0; i < node->results.count; i++) {
-        mover->shared[node->results.items[i]->id] = twin->results.items[i];
+        mover->shared[node->results.items[i]->id] = equal->results.items[i];
     }
 }
 
@@ -58,7 +58,7 @@ void pass_initializers(Graph *graph, const Target *target) {
     remove_dead_nodes(graph);
     mark_fixed_nodes(graph);
     Mover mover = {graph, .shared = NEW_ARRAY(graph->arena, Tensor *, graph->tensor_count),
-                   .twins = twins_start(graph)};
+                   .common = common_nodes_start(graph)};
     visit_nodes(graph, move_if_fixed, &mover);
     FOR_EACH (node, graph->body.nodes) {
         PUSH(graph->arena, &mover.front.nodes, *node);

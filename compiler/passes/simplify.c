@@ -1,7 +1,7 @@
 // One walk in order: views are substituted into their readers, and each other node is cut down to
 // the dimensions that it varies along, and shared with any equal one before it.
+#include "compiler/passes/common_nodes.h"
 #include "compiler/passes/passes.h"
-#include "compiler/passes/twins.h"
 
 // A view is a map that costs less to repeat at each use than to store.
 enum { MAX_VIEW_DEPTH = 20, MAX_VIEW_COST = 8 };
@@ -11,7 +11,7 @@ typedef struct {
     ExprPool *pool;
     int tensor_count;   // before the pass
     const Expr **views; // by tensor id: its elements, over its own indices
-    Twins twins;        // the compute nodes and checks so far
+    CommonNodes common; // the compute nodes and checks so far
 } Simplifier;
 
 static const Expr *view_of(const Simplifier *simplifier, const Tensor *tensor) {
@@ -147,16 +147,16 @@ static void unfold(Graph *graph, Node *node) {
 // results.
 static Node *share(Simplifier *simplifier, Node *node) {
     Graph *graph = simplifier->graph;
-    Node *twin = twins_find(&simplifier->twins, node);
-    if (twin) {
-        return twin;
+    Node *equal = common_nodes_find(&simplifier->common, node);
+    if (equal) {
+        return equal;
     }
     node->results = (TensorList){0};
     for (int i = 0; node->kind == NODE_COMPUTE && i < node->values.count; i++) {
         node_add_result(graph, node, node->values.items[i]->type, node->domain);
     }
     PUSH(graph->arena, &graph->block->nodes, node);
-    twins_add(&simplifier->twins, node, graph->block);
+    common_nodes_add(&simplifier->common, node, graph->block);
     return node;
 }
 
@@ -264,12 +264,12 @@ static void simplify_block(Simplifier *simplifier, Block *block) {
     Block old = *block;
     block->nodes = (__typeof__(block->nodes)){0};
     simplifier->graph->block = block;
-    PUSH(simplifier->graph->arena, &simplifier->twins.open_blocks, block);
+    PUSH(simplifier->graph->arena, &simplifier->common.open_blocks, block);
     FOR_EACH (node, old.nodes) {
         simplify_node(simplifier, *node);
     }
     resolve_all(simplifier, &block->yields);
-    simplifier->twins.open_blocks.count--;
+    simplifier->common.open_blocks.count--;
 }
 
 void pass_simplify(Graph *graph, const Target *target) {
@@ -279,7 +279,7 @@ void pass_simplify(Graph *graph, const Target *target) {
         .pool = graph->pool,
         .tensor_count = graph->tensor_count,
         .views = NEW_ARRAY(graph->arena, const Expr *, graph->tensor_count),
-        .twins = twins_start(graph),
+        .common = common_nodes_start(graph),
     };
     simplify_block(&simplifier, &graph->body);
     FOR_EACH (result, graph->results) {

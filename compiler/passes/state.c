@@ -2,7 +2,8 @@
 // get spare room along that axis, and the concatenation becomes two scatters: a copy of the input,
 // which a call skips if the result has the input's memory, and then the new positions.
 //
-// A tensor with spare room is a longer twin. The tensor itself becomes a view of that.
+// A tensor with spare room is extended: it has a longer tensor. The tensor itself becomes a view of
+// that.
 #include "compiler/passes/state.h"
 
 #include "artifacts/plan.h"
@@ -23,7 +24,7 @@ typedef struct {
     const Block *block;   // that defines it
     const State *state;   // if it is to have spare room
     const Append *append; // whose map defines it
-    Tensor *twin;
+    Tensor *extended;
 } Facts;
 
 typedef struct {
@@ -225,13 +226,13 @@ static void replace_map(const Grower *grower, const Append *append) {
     Node *reuse = graph_node(graph, NODE_REUSE);
     reuse->size = grows ? tensor->shape.dims[state->axis] : NULL;
     reuse->symbol = graph_symbol(graph, 0, 1);
-    PUSH(graph->arena, &reuse->operands, facts_of(grower, append->past)->twin);
-    Tensor *twin =
+    PUSH(graph->arena, &reuse->operands, facts_of(grower, append->past)->extended);
+    Tensor *extended =
         node_add_result(graph, reuse, tensor->type,
                         with_spare(graph, tensor->shape, state->axis, state->result_spare));
-    twin = copy_past(graph, append, twin);
-    twin = grows ? write_new(graph, append, twin) : twin;
-    facts_of(grower, tensor)->twin = twin;
+    extended = copy_past(graph, append, extended);
+    extended = grows ? write_new(graph, append, extended) : extended;
+    facts_of(grower, tensor)->extended = extended;
 
     const Expr *position[MAX_LOOPS];
     for (int i = 0; i < tensor->shape.rank; i++) {
@@ -243,15 +244,15 @@ static void replace_map(const Grower *grower, const Append *append) {
                 expr_counter(graph->pool, OP_INDEX, i, append->map->domain.dims[i]);
         }
     }
-    graph_define(graph, append->read->tensor, expr_read(graph->pool, twin, position));
+    graph_define(graph, append->read->tensor, expr_read(graph->pool, extended, position));
 }
 
-static void use_twin(const Grower *grower, Tensor **tensor, const State *state) {
+static void use_extended(const Grower *grower, Tensor **tensor, const State *state) {
     const Facts *facts = facts_of(grower, *tensor);
-    *tensor = facts->state == state ? facts->twin : *tensor;
+    *tensor = facts->state == state ? facts->extended : *tensor;
 }
 
-// The node, which is in the graph by now, gives the twin in place of result `number`.
+// The node, which is in the graph by now, gives the extended tensor in place of result `number`.
 static void lengthen_result(const Grower *grower, Node *node, int number) {
     Graph *graph = grower->graph;
     Tensor *tensor = node->results.items[number];
@@ -259,18 +260,18 @@ static void lengthen_result(const Grower *grower, Node *node, int number) {
     const State *state = facts->state;
     bool is_input = node->kind == NODE_INPUT || node->kind == NODE_ALIAS;
     const Expr *spare = is_input ? state->input_spare : state->result_spare;
-    facts->twin =
+    facts->extended =
         graph_tensor(graph, tensor->type, with_spare(graph, tensor->shape, state->axis, spare));
-    facts->twin->node = node;
-    node->results.items[number] = facts->twin;
-    graph_define(
-        graph, tensor,
-        expr_read(graph->pool, facts->twin, shape_counters(graph->pool, OP_INDEX, tensor->shape)));
+    facts->extended->node = node;
+    node->results.items[number] = facts->extended;
+    graph_define(graph, tensor,
+                 expr_read(graph->pool, facts->extended,
+                           shape_counters(graph->pool, OP_INDEX, tensor->shape)));
     FOR_EACH (operand, node->operands) {
-        use_twin(grower, operand, state);
+        use_extended(grower, operand, state);
     }
     FOR_EACH (block, node->blocks) {
-        use_twin(grower, &(*block)->yields.items[number], state);
+        use_extended(grower, &(*block)->yields.items[number], state);
     }
     if (node->kind == NODE_SCATTER && state->axis != PLAN_NO_AXIS) {
         node->guard = expr_and(graph->pool, node->guard,
@@ -316,7 +317,7 @@ static bool follow_alias(void *context, Node *node) {
 
 static void lengthen_port(const Grower *grower, Port *port, const State *state) {
     port->shape = port->tensor->shape;
-    use_twin(grower, &port->tensor, state);
+    use_extended(grower, &port->tensor, state);
 }
 
 void pass_state(Graph *graph, const Target *target) {
@@ -345,7 +346,7 @@ void pass_state(Graph *graph, const Target *target) {
         }
     }
     FOR_EACH (state, graph->states) {
-        (*state)->input = facts_of(&grower, (*state)->input)->twin;
+        (*state)->input = facts_of(&grower, (*state)->input)->extended;
         lengthen_port(&grower, &graph->results.items[(*state)->result], *state);
     }
     pass_simplify(graph, target);

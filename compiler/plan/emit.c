@@ -153,12 +153,13 @@ static void add_binding(Emitter *emitter, PlanStep *step, const Executable *exec
     const Tensor *binding = executable->bindings.items[number];
     int64_t limit = emitter->catalog.target->binding_bytes;
     const Expr *bytes = tensor_bytes(emitter->pool, tensor);
-    int pieces = executable_pieces(binding, limit);
-    for (int64_t piece = 0; piece < pieces; piece++) {
+    int segments = executable_segments(binding, limit);
+    for (int64_t segment = 0; segment < segments; segment++) {
         const Expr *length =
-            pieces == 1 ? bytes
-                        : expr_size(emitter->pool, smaller(limit, bytes->value - (piece * limit)));
-        add_view(emitter, step, storage_of(&emitter->storage, tensor), piece * limit, length,
+            segments == 1
+                ? bytes
+                : expr_size(emitter->pool, smaller(limit, bytes->value - (segment * limit)));
+        add_view(emitter, step, storage_of(&emitter->storage, tensor), segment * limit, length,
                  executable_writes(executable, binding));
     }
 }

@@ -9,7 +9,7 @@ enum { START_UNIT = 16 };
 // A tensor that the stages touch.
 typedef struct {
     Tensor *tensor;
-    Tensor *twin;                            // in the executable
+    Tensor *outlined;                        // in the executable
     int64_t lowest, highest, least_constant; // over its addresses
     // Added to its addresses before they move into the executable, and after.
     const Expr *shift_before, *shift_after;
@@ -109,7 +109,7 @@ static const Expr *move_rule(void *context, const Expr *expr) {
     if (expr->op == OP_LOAD) {
         const Operand *operand = operand_of(outliner, expr->tensor);
         const Expr *address = move_address(outliner, operand, expr->operands[0]);
-        return expr_load(pool, operand->twin, address, move(outliner, expr->operands[1]));
+        return expr_load(pool, operand->outlined, address, move(outliner, expr->operands[1]));
     }
     if (expr->count == 0) {
         return expr_leaf(pool, expr->op, expr->type, (int)expr->value);
@@ -130,13 +130,14 @@ static Shape move_shape(Outliner *outliner, Shape shape) {
     return moved;
 }
 
-static Tensor *add_twin(Outliner *outliner, Operand *operand, const Expr *size, TensorList *list) {
+static Tensor *add_outlined(Outliner *outliner, Operand *operand, const Expr *size,
+                            TensorList *list) {
     Graph *inner = outliner->executable.graph;
-    operand->twin =
+    operand->outlined =
         graph_tensor(inner, operand->tensor->type, move_shape(outliner, (Shape){1, &size}));
-    operand->twin->padded = operand->tensor->padded;
-    PUSH(inner->arena, list, operand->twin);
-    return operand->twin;
+    operand->outlined->padded = operand->tensor->padded;
+    PUSH(inner->arena, list, operand->outlined);
+    return operand->outlined;
 }
 
 // Where a small part of a tensor is touched, the part's start becomes a scalar.
@@ -145,9 +146,9 @@ static void add_binding(Outliner *outliner, Operand *operand, bool may_shift) {
     const Expr *count = shape_count(pool, operand->tensor->shape);
     const Expr *bytes = tensor_bytes(pool, operand->tensor);
     int64_t limit = outliner->target->binding_bytes;
-    bool in_pieces = limit && expr_is_constant(bytes) && bytes->value > limit;
-    add_twin(outliner, operand, in_pieces ? count : expr_size(pool, 0),
-             &outliner->executable.bindings);
+    bool in_segments = limit && expr_is_constant(bytes) && bytes->value > limit;
+    add_outlined(outliner, operand, in_segments ? count : expr_size(pool, 0),
+                 &outliner->executable.bindings);
     PUSH(outliner->graph->arena, &outliner->outline.bindings, operand->tensor);
     int64_t start = operand->least_constant;
     if (may_shift && expr_is_constant(count) && start >= 0 &&
@@ -166,7 +167,7 @@ static void add_local(Outliner *outliner, Operand *operand, Shape rows) {
     const Expr *row = shape_address(pool, rows, shape_counters(pool, OP_INDEX, rows));
     const Expr *start = expr_multiply(pool, row, length);
     operand->shift_before = expr_times(pool, start, -1);
-    add_twin(outliner, operand, length, &outliner->executable.locals);
+    add_outlined(outliner, operand, length, &outliner->executable.locals);
 }
 
 static void add_stage(Outliner *outliner, const Node *stage) {
@@ -180,7 +181,7 @@ static void add_stage(Outliner *outliner, const Node *stage) {
          move_address(outliner, operand_of(outliner, stage->results.items[0]),
                       stage->position.items[0]));
     FOR_EACH (result, moved->results) {
-        *result = operand_of(outliner, *result)->twin;
+        *result = operand_of(outliner, *result)->outlined;
     }
     PUSH(inner->arena, &inner->body.nodes, moved);
 }
@@ -212,7 +213,7 @@ Outline outline_stages(Graph *graph, const Target *target, const StoragePlan *st
         }
     }
     FOR_EACH (operand, outliner.operands) {
-        if (!operand->twin) {
+        if (!operand->outlined) {
             add_local(&outliner, operand, rows);
         }
     }

@@ -4,7 +4,7 @@ typedef struct {
     Graph *graph;
     // By tensor: the routine that defines it, and the list that will drop it.
     Routine **owners;
-    TensorList **graves;
+    TensorList **dead_lists;
 } Preparer;
 
 // A routine being prepared, and the list that will drop the tensors last used where it now stands.
@@ -21,7 +21,7 @@ static void note_uses(Preparer *preparer, const Scope *scope, TensorList tensors
             owner = owner->outer;
         }
         if (owner) {
-            preparer->graves[(*tensor)->id] = owner->current;
+            preparer->dead_lists[(*tensor)->id] = owner->current;
         }
     }
 }
@@ -29,13 +29,13 @@ static void note_uses(Preparer *preparer, const Scope *scope, TensorList tensors
 static void note_definitions(Preparer *preparer, const Scope *scope, TensorList tensors) {
     FOR_EACH (tensor, tensors) {
         preparer->owners[(*tensor)->id] = scope->routine;
-        preparer->graves[(*tensor)->id] = scope->current;
+        preparer->dead_lists[(*tensor)->id] = scope->current;
     }
 }
 
 static void schedule_drops(Preparer *preparer, TensorList tensors) {
     FOR_EACH (tensor, tensors) {
-        PUSH(preparer->graph->arena, preparer->graves[(*tensor)->id], *tensor);
+        PUSH(preparer->graph->arena, preparer->dead_lists[(*tensor)->id], *tensor);
     }
 }
 

@@ -19,7 +19,7 @@ static void add_memories(Lowering *lowering, const TensorList *tensors, MemoryKi
         Memory *memory = loop_memory(lowering->kernel, kind, loop_storage_type((*tensor)->type));
         memory->written = executable_writes(lowering->executable, *tensor);
         if (kind == MEMORY_BINDING) {
-            memory->pieces = executable_pieces(*tensor, lowering->kernel->target.binding_bytes);
+            memory->segments = executable_segments(*tensor, lowering->kernel->target.binding_bytes);
         }
     }
 }

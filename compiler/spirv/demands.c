@@ -15,12 +15,12 @@ static Status check_limit(const char *what, int64_t needed, int64_t limit, Error
     return STATUS_OK;
 }
 
-// The positions that a kernel's largest binding in pieces surely has.
+// The positions that a kernel's largest binding in segments surely has.
 static int64_t largest_tensor(const Kernel *kernel) {
     int64_t largest = 0;
     FOR_EACH (memory, kernel->memories) {
         int64_t length = kernel->target.binding_bytes / element_info((*memory)->type)->bytes;
-        largest = larger(largest, (*memory)->pieces > 1 ? (*memory)->pieces * length : 0);
+        largest = larger(largest, (*memory)->segments > 1 ? (*memory)->segments * length : 0);
     }
     return largest;
 }

@@ -8,20 +8,20 @@ enum { WORD_BYTES = 4 };
 // locals cannot overlap, so each has one, of its widest access.
 typedef struct {
     Id variables[TYPE_COUNT];
-} Piece;
+} Segment;
 
 typedef struct Region {
     int first_binding;
     int widest; // access, in words
     bool loaded;
-    Piece *pieces;
+    Segment *segments;
 } Region;
 
-// A run of elements inside one piece, which one instruction reaches.
+// A run of elements inside one segment, which one instruction reaches.
 typedef struct {
     const Memory *memory;
-    int piece;
-    Term *element; // the first, counted from the start of the piece
+    int segment;
+    Term *element; // the first, counted from the start of the segment
     Term *mask;    // NULL: always
     int words;
 } Run;
@@ -30,8 +30,8 @@ static int element_bytes(const Memory *memory) {
     return element_info(memory->type)->bytes;
 }
 
-static int piece_count(const Memory *memory) {
-    return memory->kind == MEMORY_BINDING ? (int)larger(memory->pieces, 1) : 1;
+static int segment_count(const Memory *memory) {
+    return memory->kind == MEMORY_BINDING ? (int)larger(memory->segments, 1) : 1;
 }
 
 static int lanes_of(const Instruction *access) {
@@ -83,10 +83,10 @@ Storage storage_start(Module *module, const Kernel *kernel, const Facts *facts) 
     FOR_EACH (item, kernel->memories) {
         const Memory *memory = *item;
         Region *region = &storage.regions[memory->number];
-        region->pieces = NEW_ARRAY(module->arena, Piece, piece_count(memory));
+        region->segments = NEW_ARRAY(module->arena, Segment, segment_count(memory));
         region->first_binding = (int)storage.bindings;
         if (memory->kind == MEMORY_BINDING) {
-            storage.bindings += piece_count(memory);
+            storage.bindings += segment_count(memory);
             storage.rereads_bindings |= memory->written && region->loaded;
         } else if (region->widest > 0) {
             int64_t words = local_length(memory, region->widest) * region->widest;
@@ -119,7 +119,7 @@ static Id declare_binding(Storage *storage, Run run, Type type, int bytes) {
         module_variable(module, SpvStorageClassStorageBuffer, block_type(storage, type, bytes));
     WRITE(module, SECTION_DECORATIONS, SpvOpDecorate, variable, SpvDecorationDescriptorSet, 0);
     WRITE(module, SECTION_DECORATIONS, SpvOpDecorate, variable, SpvDecorationBinding,
-          region->first_binding + run.piece);
+          region->first_binding + run.segment);
     if (!run.memory->written) {
         WRITE(module, SECTION_DECORATIONS, SpvOpDecorate, variable, SpvDecorationNonWritable);
     } else if (region->loaded) {
@@ -152,7 +152,7 @@ static Id point_at(Storage *storage, Run run, int word) {
     bool local = run.memory->kind == MEMORY_LOCAL;
     int words = item_words(storage, run);
     Id *variable =
-        &storage->regions[run.memory->number].pieces[run.piece].variables[type_of_words(words)];
+        &storage->regions[run.memory->number].segments[run.segment].variables[type_of_words(words)];
     if (!*variable) {
         *variable =
             local
@@ -203,20 +203,20 @@ static Term *load_words(Storage *storage, Run run, int first, int count) {
     return term_placed(module, type_of_words(count), words[1]);
 }
 
-// The run of an access that starts at `lane`, as far as it lies in `piece`.
-static Run run_at(const Storage *storage, Access access, int lane, int piece) {
+// The run of an access that starts at `lane`, as far as it lies in `segment`.
+static Run run_at(const Storage *storage, Access access, int lane, int segment) {
     Module *module = storage->module;
     const Instruction *instruction = access.instruction;
-    Run run = {instruction->memory, piece, .words = run_words(storage, instruction)};
+    Run run = {instruction->memory, segment, .words = run_words(storage, instruction)};
     run.element = instruction->operands[0]->lanes > 1
                       ? access.address[lane].low
                       : term_with(module, SpvOpIAdd, access.address[0].low, (uint32_t)lane);
     if (access.mask) {
         run.mask = access.mask[instruction->operands[1]->lanes > 1 ? lane : 0].low;
     }
-    if (piece_count(run.memory) > 1) {
+    if (segment_count(run.memory) > 1) {
         int64_t length = storage->kernel->target.binding_bytes / element_bytes(run.memory);
-        run.element = term_with(module, SpvOpISub, run.element, (uint32_t)(length * piece));
+        run.element = term_with(module, SpvOpISub, run.element, (uint32_t)(length * segment));
         Term *inside =
             term_compare(module, SpvOpULessThan, run.element, term_word(module, (uint32_t)length));
         run.mask = term_and(module, run.mask, inside);
@@ -230,7 +230,7 @@ static Term *bit_offset(Module *module, Run run) {
     return term_with(module, SpvOpBitwiseAnd, bit, 31);
 }
 
-// Replaces `words` where the mask holds. Elsewhere it reads the start of the piece, which always
+// Replaces `words` where the mask holds. Elsewhere it reads the start of the segment, which always
 // exists: a branch would keep the device from overlapping its loads.
 static void load_run(Storage *storage, Run run, Term **words) {
     Module *module = storage->module;
@@ -253,8 +253,8 @@ void storage_load(Storage *storage, Access access, Lane *values) {
     for (int first = 0; first < access.instruction->lanes; first += lanes) {
         Term *zero = term_word(module, 0);
         Term *words[WIDEST_ACCESS + 1] = {zero, zero, zero, zero, zero};
-        for (int piece = 0; piece < piece_count(memory); piece++) {
-            load_run(storage, run_at(storage, access, first, piece), words);
+        for (int segment = 0; segment < segment_count(memory); segment++) {
+            load_run(storage, run_at(storage, access, first, segment), words);
         }
         if (lanes * bytes < WORD_BYTES) {
             Term *offset = bit_offset(module, run_at(storage, access, first, 0));
@@ -287,7 +287,7 @@ static uint32_t element_mask(const Memory *memory) {
 
 static void store_narrow(Storage *storage, Run run, Type type, Term *bits) {
     Module *module = storage->module;
-    Id *variable = &storage->regions[run.memory->number].pieces[run.piece].variables[type];
+    Id *variable = &storage->regions[run.memory->number].segments[run.segment].variables[type];
     if (!*variable) {
         *variable = declare_binding(storage, run, type, element_bytes(run.memory));
     }
@@ -351,10 +351,10 @@ void storage_store(Storage *storage, Access access, const Lane *values) {
     const Memory *memory = access.instruction->memory;
     int lanes = run_lanes(storage, access.instruction);
     for (int first = 0; first < lanes_of(access.instruction); first += lanes) {
-        for (int piece = 0; piece < piece_count(memory); piece++) {
+        for (int segment = 0; segment < segment_count(memory); segment++) {
             Term *words[WIDEST_ACCESS + 1] = {0};
             pack_words(module, memory, &values[first], lanes, words);
-            Run run = run_at(storage, access, first, piece);
+            Run run = run_at(storage, access, first, segment);
             Id merge = run.mask ? module_if(module, run.mask) : 0;
             if (lanes * element_bytes(memory) < WORD_BYTES) {
                 store_part_of_word(storage, run, words[0]);

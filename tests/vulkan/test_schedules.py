@@ -74,7 +74,9 @@ def test_a_padded_and_strided_convolution_with_an_epilogue(vulkan, channels):
     ("shape", "axis", "dtype"),
     [((300, 1001), 1, np.float32), ((1001, 300), 0, np.int64), ((77, 5), 0, np.int8)],
 )
-def test_a_team_counts_the_initial_value_and_each_item_once(vulkan, target, shape, axis, dtype):
+def test_a_shared_reduction_counts_the_initial_value_and_each_item_once(
+    vulkan, target, shape, axis, dtype
+):
     values = whole_numbers(*shape, dtype=dtype)
     expected = values.sum(axis, dtype, initial=5)
     text = sum_along(type_of(values), [axis], type_of(expected), type_of(dtype(5))[7:-1])
@@ -82,7 +84,7 @@ def test_a_team_counts_the_initial_value_and_each_item_once(vulkan, target, shap
 
 
 @pytest.mark.parametrize("columns", [20, 4000])
-def test_a_team_needs_no_identity(vulkan, target, columns):
+def test_a_shared_reduction_needs_no_identity(vulkan, target, columns):
     values = whole_numbers(40, columns) - np.arange(40, dtype=np.float32)[:, None]
     np.testing.assert_array_equal(
         vulkan.run(first_maximum(40, columns), values, target=target), values.argmax(1)

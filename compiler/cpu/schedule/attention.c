@@ -40,7 +40,7 @@ void attention_fill(const AttentionTile *tile, Panel panel, const Expr *rows, do
 
 Value attention_weight(const AttentionTile *tile, Value score, Value maximum) {
     Value lowered[3] = {loop_binary(tile->kernel, OP_SUBTRACT, score, maximum)};
-    return loop_compute(tile->kernel, OP_DECAY, ELEMENT_F32, ELEMENT_F32, lowered);
+    return loop_compute(tile->kernel, OP_FAST_EXP, ELEMENT_F32, ELEMENT_F32, lowered);
 }
 
 const Expr *attention_let(const AttentionTile *tile, const Expr *number, const Expr *extent) {

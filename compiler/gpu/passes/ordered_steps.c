@@ -23,32 +23,31 @@ static Node *open_loop(Graph *graph, const Node *node, TensorList operands) {
 }
 
 // A copy of the node, with no results yet, that takes the steps of one trip of the loop.
-static Node *add_installment(Graph *graph, const Node *node, const Node *loop) {
+static Node *add_chunk(Graph *graph, const Node *node, const Node *loop) {
     ExprPool *pool = graph->pool;
     const Expr *first = expr_times(pool, loop->symbol, DISPATCH_STEPS);
     const Expr *left = expr_subtract(pool, shape_count(pool, node->steps), first);
     const Expr *length = expr_minimum(pool, expr_maximum(pool, left, expr_size(pool, 0)),
                                       expr_size(pool, DISPATCH_STEPS));
     const Expr *step = expr_add(pool, first, expr_counter(pool, OP_STEP, 0, length));
-    Node *installment = node_copy(graph, node);
-    node_substitute(graph, installment,
-                    (Bindings){.steps = shape_position(pool, node->steps, step)});
-    installment->steps = shape_of(graph, 1, &length);
-    installment->results = (TensorList){0};
+    Node *chunk = node_copy(graph, node);
+    node_substitute(graph, chunk, (Bindings){.steps = shape_position(pool, node->steps, step)});
+    chunk->steps = shape_of(graph, 1, &length);
+    chunk->results = (TensorList){0};
     FOR_EACH (operand, loop->operands) {
         PUSH(graph->arena, &graph->block->yields,
-             node_add_result(graph, installment, (*operand)->type, (*operand)->shape));
+             node_add_result(graph, chunk, (*operand)->type, (*operand)->shape));
     }
-    PUSH(graph->arena, &graph->block->nodes, installment);
-    return installment;
+    PUSH(graph->arena, &graph->block->nodes, chunk);
+    return chunk;
 }
 
 static void replace_scatter(Graph *graph, const Node *scatter) {
     Node *loop = open_loop(graph, scatter, scatter->operands);
-    Node *installment = add_installment(graph, scatter, loop);
-    installment->operands.count = 0;
+    Node *chunk = add_chunk(graph, scatter, loop);
+    chunk->operands.count = 0;
     FOR_EACH (parameter, graph->block->parameters) {
-        PUSH(graph->arena, &installment->operands, *parameter);
+        PUSH(graph->arena, &chunk->operands, *parameter);
     }
     FOR_EACH (result, scatter->results) {
         (*result)->node = loop;
@@ -69,19 +68,18 @@ void fold_over_dispatches(Graph *graph, Node *node) {
     }
     Block *outer = graph->block;
     Node *loop = open_loop(graph, node, initial);
-    Node *installment = add_installment(graph, node, loop);
-    installment->values.count = 0;
-    const Expr *point = installment->position.items[0] =
+    Node *chunk = add_chunk(graph, node, loop);
+    chunk->values.count = 0;
+    const Expr *point = chunk->position.items[0] =
         shape_address(pool, node->domain, shape_counters(pool, OP_INDEX, node->domain));
-    const Expr *always = installment->guard = expr_boolean(pool, true);
+    const Expr *always = chunk->guard = expr_boolean(pool, true);
     const Expr **states = NEW_ARRAY(graph->arena, const Expr *, node->folds.count);
     for (int i = 0; i < node->folds.count; i++) {
         ElementType type = node->folds.items[i].next->type;
         Tensor *before = graph->block->parameters.items[i];
-        installment->folds.items[i].initial =
+        chunk->folds.items[i].initial =
             expr_convert(pool, type, expr_load(pool, before, point, always));
-        PUSH(graph->arena, &installment->values,
-             storable(pool, expr_leaf(pool, OP_STATE, type, i)));
+        PUSH(graph->arena, &chunk->values, storable(pool, expr_leaf(pool, OP_STATE, type, i)));
         Tensor *after = node_add_result(graph, loop, before->type, before->shape);
         states[i] = expr_convert(pool, type, expr_load(pool, after, point, always));
     }

@@ -172,7 +172,7 @@ Memory *attention_local(Kernel *kernel, int64_t words) {
 
 Value attention_weigh(Kernel *kernel, Value score, Value maximum) {
     Value lowered[3] = {loop_binary(kernel, OP_SUBTRACT, score, maximum)};
-    return loop_compute(kernel, OP_DECAY, ELEMENT_F32, ELEMENT_F32, lowered);
+    return loop_compute(kernel, OP_FAST_EXP, ELEMENT_F32, ELEMENT_F32, lowered);
 }
 
 Value attention_fold_lanes(Kernel *kernel, Op op, Value state, Value vector) {

@@ -115,7 +115,7 @@ const Expr *gpu_invocation(Lowering *lowering) {
 const Expr *gpu_unrolled_for(Lowering *lowering, int64_t count) {
     const Expr *counter = lower_for(lowering, expr_size(lowering->pool, count));
     Kernel *kernel = lowering->kernel;
-    kernel->open_owners[kernel->depth]->immediate = LOOP_UNROLLED;
+    kernel->open_controls[kernel->depth]->immediate = LOOP_UNROLLED;
     return counter;
 }
 

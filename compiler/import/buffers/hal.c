@@ -172,7 +172,7 @@ static bool lower_workgroup(Lowering *lowering, const Operation *op) {
     }
     Attribute *value = NEW(editor->arena, Attribute);
     *value = (Attribute){ATTRIBUTE_INTEGER, op->definition->variant};
-    Operation *copy = edit_named(editor, "arith.constant", (ValueList){0});
+    Operation *copy = edit_named(editor, "arith.constant", (MlirValueList){0});
     PUSH(editor->arena, &copy->attributes, (Entry){"value", value});
     *lowering_binding(lowering, op->results.items[0]) =
         (Binding){edit_add_result(editor, copy, result_type(op, 0))};
@@ -214,10 +214,10 @@ static bool lower_subspan(Lowering *lowering, const Operation *op) {
         edit_unsupported(editor, "within a loop or branch: move it out");
         return false;
     }
-    ValueList sizes = lowering_read_operands(lowering, op, 0, op->operands.count);
-    Value *first =
+    MlirValueList sizes = lowering_read_operands(lowering, op, 0, op->operands.count);
+    MlirValue *first =
         edit_add_result(editor, edit_named(editor, "tensor.empty", sizes), memory->contents);
-    Value *argument = edit_value(editor, memory->contents);
+    MlirValue *argument = edit_value(editor, memory->contents);
     if (!memory->write_only) {
         Operation *sized = edit_operation(editor, &SIZED, VALUES(argument));
         FOR_EACH (size, sizes) {

@@ -24,8 +24,8 @@ static bool check_buffer_arguments(const Operation *op, const Region *region) {
 
 // Runs a region whose first arguments hold `inputs`, and returns what it leaves in the others.
 static bool run_region(Lowering *lowering, const Operation *op, const Region *region,
-                       ValueList inputs, ValueList *outputs) {
-    ValueList arguments = region->arguments;
+                       MlirValueList inputs, MlirValueList *outputs) {
+    MlirValueList arguments = region->arguments;
     for (int i = 0; i < arguments.count; i++) {
         const Type *type = arguments.items[i]->type;
         REQUIRE(i >= inputs.count ||
@@ -51,7 +51,7 @@ static bool lower_computation(Lowering *lowering, const Operation *op, Operation
         PUSH(editor->arena, &editor->region->arguments,
              edit_value(editor, region->arguments.items[i]->type->memory->contents));
     }
-    ValueList outputs = {0};
+    MlirValueList outputs = {0};
     bool lowered = run_region(lowering, op, region, editor->region->arguments, &outputs);
     edit_named(editor, "mhlo.return", outputs);
     editor->region = outer;
@@ -68,7 +68,8 @@ static Operation *start_operation(Lowering *lowering, const Operation *op, const
     if (!lowering_check_buffers(op, 0, op->operands.count)) {
         return NULL;
     }
-    ValueList inputs = lowering_read_operands(lowering, op, 0, op->operands.count - output_count);
+    MlirValueList inputs =
+        lowering_read_operands(lowering, op, 0, op->operands.count - output_count);
     Operation *copy = edit_named(&lowering->editor, name, inputs);
     copy->attributes = op->attributes;
     FOR_EACH (region, op->regions) {
@@ -149,7 +150,7 @@ static bool lower_reduce(Lowering *lowering, const Operation *op) {
         int64_t elements = mlir_element_count(output->dims);
         bool reshaped = output->dims.count != dims.count && elements == mlir_element_count(dims) &&
                         elements >= 0;
-        Value *result = edit_add_result(
+        MlirValue *result = edit_add_result(
             &lowering->editor, copy,
             reshaped ? mlir_tensor_type(lowering->editor.arena, dims, output->element) : output);
         lowering_write(lowering, op->operands.items[i],
@@ -193,7 +194,7 @@ static bool lower_bitcast(Lowering *lowering, const Operation *op) {
     const Type *result = lowering_contents(op, 1);
     REQUIRE(bytes_of(result) >= 0 && bytes_of(lowering_contents(op, 0)) == bytes_of(result),
             "its buffers must have static shapes, and the same number of bytes");
-    Value *source = lowering_read(lowering, op->operands.items[0]);
+    MlirValue *source = lowering_read(lowering, op->operands.items[0]);
     lowering_write(lowering, op->operands.items[1], view_reinterpret(lowering, source, result));
     return true;
 }
@@ -208,7 +209,7 @@ static bool lower_case(Lowering *lowering, const Operation *op) {
     Editor *editor = &lowering->editor;
     REQUIRE(op->operands.count > 0, "it must have an index");
     CHECK(lowering_check_buffers(op, 0, op->operands.count));
-    Value *index = lowering_read(lowering, op->operands.items[0]);
+    MlirValue *index = lowering_read(lowering, op->operands.items[0]);
     bool is_boolean = index->type->element->number == KIND_BOOLEAN;
     Operation *copy = edit_named(editor, is_boolean ? "mhlo.if" : "mhlo.case", VALUES(index));
     for (int i = 0; i < op->regions.count; i++) {
@@ -222,16 +223,16 @@ static bool lower_case(Lowering *lowering, const Operation *op) {
         }
         Region *outer = edit_open_region(editor, copy);
         CHECK(lowering_inline(lowering, op, region));
-        edit_named(editor, "mhlo.return", (ValueList){0});
+        edit_named(editor, "mhlo.return", (MlirValueList){0});
         editor->region = outer;
     }
     return true;
 }
 
 // Runs the condition on `state`, and appends its verdict to that.
-static bool add_verdict(Lowering *lowering, const Operation *op, ValueList *state) {
+static bool add_verdict(Lowering *lowering, const Operation *op, MlirValueList *state) {
     const Region *condition = op->regions.items[0];
-    ValueList verdict = {0};
+    MlirValueList verdict = {0};
     CHECK(run_region(lowering, op, condition, *state, &verdict));
     PUSH(lowering->editor.arena, state,
          verdict.count ? verdict.items[0] : lowering_read(lowering, op->operands.items[0]));
@@ -258,21 +259,21 @@ static bool lower_while(Lowering *lowering, const Operation *op) {
         "its regions must take a buffer for each value that it carries, and those that they write");
     CHECK(lowering_check_buffers(op, 0, op->operands.count) &&
           check_buffer_arguments(op, op->regions.items[0]) && check_buffer_arguments(op, body));
-    ValueList state = lowering_read_operands(lowering, op, 0, count);
+    MlirValueList state = lowering_read_operands(lowering, op, 0, count);
     CHECK(add_verdict(lowering, op, &state));
     Operation *loop = edit_named(editor, "mhlo.while", state);
     Region *outer = editor->region;
     add_loop_region(editor, loop);
     edit_named(editor, "mhlo.return", VALUES(editor->region->arguments.items[count]));
     add_loop_region(editor, loop);
-    ValueList next = {0};
-    CHECK(run_region(lowering, op, body, (ValueList){editor->region->arguments.items, count},
+    MlirValueList next = {0};
+    CHECK(run_region(lowering, op, body, (MlirValueList){editor->region->arguments.items, count},
                      &next) &&
           add_verdict(lowering, op, &next));
     edit_named(editor, "mhlo.return", next);
     editor->region = outer;
     for (int i = 0; i <= count; i++) {
-        Value *result = edit_add_result(editor, loop, state.items[i]->type);
+        MlirValue *result = edit_add_result(editor, loop, state.items[i]->type);
         if (i < count) {
             lowering_write(lowering, op->operands.items[count + i], result);
         }
@@ -282,14 +283,15 @@ static bool lower_while(Lowering *lowering, const Operation *op) {
 
 static const Type TOKEN = {TYPE_TOKEN, "!mhlo.token"};
 
-static Value *new_token(Editor *editor) {
-    return edit_add_result(editor, edit_named(editor, "mhlo.create_token", (ValueList){0}), &TOKEN);
+static MlirValue *new_token(Editor *editor) {
+    return edit_add_result(editor, edit_named(editor, "mhlo.create_token", (MlirValueList){0}),
+                           &TOKEN);
 }
 
 static bool lower_infeed(Lowering *lowering, const Operation *op) {
     Editor *editor = &lowering->editor;
     CHECK(lowering_check_buffers(op, 0, op->operands.count));
-    Value *token = new_token(editor);
+    MlirValue *token = new_token(editor);
     Operation *copy = edit_named(editor, "mhlo.infeed", VALUES(token));
     for (int i = 0; i < op->operands.count; i++) {
         lowering_write(lowering, op->operands.items[i],
@@ -302,7 +304,7 @@ static bool lower_infeed(Lowering *lowering, const Operation *op) {
 static bool lower_outfeed(Lowering *lowering, const Operation *op) {
     Editor *editor = &lowering->editor;
     CHECK(lowering_check_buffers(op, 0, op->operands.count));
-    ValueList operands = lowering_read_operands(lowering, op, 0, op->operands.count);
+    MlirValueList operands = lowering_read_operands(lowering, op, 0, op->operands.count);
     PUSH(editor->arena, &operands, new_token(editor));
     edit_add_result(editor, edit_named(editor, "mhlo.outfeed", operands), &TOKEN);
     return true;
@@ -334,7 +336,7 @@ static bool lower_random_state(Lowering *lowering, const Operation *op) {
                 (words == 1 || words == 2),
             "its state must be one or two ui64");
     mlir_attribute(op, "delta", ATTRIBUTE_INTEGER);
-    Value *state = lowering_read(lowering, op->operands.items[0]);
+    MlirValue *state = lowering_read(lowering, op->operands.items[0]);
     Operation *copy = edit_operation(&lowering->editor, &ADVANCE, VALUES(state));
     copy->attributes = op->attributes;
     lowering_write(lowering, op->operands.items[0], edit_add_result(&lowering->editor, copy, type));

@@ -5,11 +5,11 @@ static bool has_trait(const Operation *op, unsigned trait) {
     return op->definition && (op->definition->traits & trait);
 }
 
-Binding *lowering_binding(const Lowering *lowering, const Value *value) {
+Binding *lowering_binding(const Lowering *lowering, const MlirValue *value) {
     return &lowering->frame[value->id];
 }
 
-Value *lowering_read(Lowering *lowering, const Value *value) {
+MlirValue *lowering_read(Lowering *lowering, const MlirValue *value) {
     const Binding *binding = lowering_binding(lowering, value);
     if (!binding->storage) {
         return binding->value;
@@ -18,15 +18,16 @@ Value *lowering_read(Lowering *lowering, const Value *value) {
                          : edit_read(&lowering->editor, binding->storage->cell);
 }
 
-ValueList lowering_read_operands(Lowering *lowering, const Operation *op, int first, int count) {
-    ValueList values = {0};
+MlirValueList lowering_read_operands(Lowering *lowering, const Operation *op, int first,
+                                     int count) {
+    MlirValueList values = {0};
     for (int i = first; i < first + count; i++) {
         PUSH(lowering->editor.arena, &values, lowering_read(lowering, op->operands.items[i]));
     }
     return values;
 }
 
-void lowering_write(Lowering *lowering, const Value *buffer, Value *contents) {
+void lowering_write(Lowering *lowering, const MlirValue *buffer, MlirValue *contents) {
     const Binding *binding = lowering_binding(lowering, buffer);
     const Type *type = buffer->type->memory->contents;
     binding->storage->written = true;
@@ -41,10 +42,10 @@ void lowering_write(Lowering *lowering, const Value *buffer, Value *contents) {
     }
 }
 
-Storage *lowering_allocate(Lowering *lowering, const Value *buffer, Value *initial) {
+Storage *lowering_allocate(Lowering *lowering, const MlirValue *buffer, MlirValue *initial) {
     Editor *editor = &lowering->editor;
     if (!initial) {
-        initial = edit_add_result(editor, edit_named(editor, "tensor.empty", (ValueList){0}),
+        initial = edit_add_result(editor, edit_named(editor, "tensor.empty", (MlirValueList){0}),
                                   buffer->type->memory->contents);
     }
     Storage *storage = NEW(editor->arena, Storage);
@@ -66,7 +67,7 @@ bool lowering_check_buffers(const Operation *op, int first, int count) {
     return true;
 }
 
-static bool any_is_buffer(ValueList values) {
+static bool any_is_buffer(MlirValueList values) {
     FOR_EACH (value, values) {
         if ((*value)->type->memory) {
             return true;
@@ -106,7 +107,7 @@ void lowering_copy_region(Lowering *lowering, Operation *copy, const Region *reg
         edit_unsupported(editor, "whose region takes buffers: write it over tensors");
     }
     FOR_EACH (argument, region->arguments) {
-        Value *value = edit_value(editor, (*argument)->type);
+        MlirValue *value = edit_value(editor, (*argument)->type);
         *lowering_binding(lowering, *argument) = (Binding){value};
         PUSH(editor->arena, &editor->region->arguments, value);
     }
@@ -156,7 +157,7 @@ static bool inline_call(Lowering *lowering, const Operation *op, const Region *b
     bool lowered = lowering_inline(lowering, op, body);
     lowering->frame = outer;
     CHECK(lowered);
-    ValueList returned = mlir_region_yields(body);
+    MlirValueList returned = mlir_region_yields(body);
     REQUIRE(mlir_type_lists_agree(mlir_value_types(arena, op->results),
                                   mlir_value_types(arena, returned)),
             "its results are not what the function returns");
@@ -187,11 +188,11 @@ static void lower_operation(Lowering *lowering, const Operation *op) {
     edit_leave(&lowering->editor, outer);
 }
 
-static void bind_arguments(Lowering *lowering, ValueList arguments) {
+static void bind_arguments(Lowering *lowering, MlirValueList arguments) {
     Editor *editor = &lowering->editor;
     FOR_EACH (argument, arguments) {
         const Memory *memory = (*argument)->type->memory;
-        Value *value =
+        MlirValue *value =
             edit_value(editor, memory && memory->contents ? memory->contents : (*argument)->type);
         value->name = (*argument)->name;
         Storage *port = NEW(editor->arena, Storage);
@@ -248,7 +249,7 @@ static Operation lower_function(const Operation *function) {
     }
     const Operation *terminator = body->operations.items[body->operations.count - 1];
     check_returned(function, terminator);
-    ValueList results =
+    MlirValueList results =
         lowering_read_operands(&lowering, terminator, 0, terminator->operands.count);
     FOR_EACH (port, lowering.ports) {
         if ((*port)->written) {

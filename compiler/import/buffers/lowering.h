@@ -7,18 +7,18 @@
 
 // Memory with contents of its own.
 typedef struct {
-    Value *cell;
-    Value *argument; // its first contents, if a caller may give them
+    MlirValue *cell;
+    MlirValue *argument; // its first contents, if a caller may give them
     bool written;
     int64_t order; // among the function's arguments and results
 } Storage;
 
 // What a value of the source stands for: a plain value, or some of a storage.
 typedef struct {
-    Value *value;
+    MlirValue *value;
     Storage *storage;
     const Operation *cast; // that made it a view; NULL for the storage as it is
-    ValueList layout;      // what that took besides the buffer
+    MlirValueList layout;  // what that took besides the buffer
 } Binding;
 
 typedef struct {
@@ -26,7 +26,7 @@ typedef struct {
     const Operation *function;
     Binding *frame; // by the id of a value of the function in hand
     LIST(Storage *) ports;
-    ValueList push_constants;
+    MlirValueList push_constants;
 } Lowering;
 
 // The `detail` of an operation with TRAIT_BUFFERS. It runs once the counts hold, and returns false
@@ -46,13 +46,13 @@ typedef struct {
      __VA_ARGS__}
 
 // lowering.c
-Binding *lowering_binding(const Lowering *lowering, const Value *value);
+Binding *lowering_binding(const Lowering *lowering, const MlirValue *value);
 // What a buffer holds, and any other value itself.
-Value *lowering_read(Lowering *lowering, const Value *value);
-ValueList lowering_read_operands(Lowering *lowering, const Operation *op, int first, int count);
-void lowering_write(Lowering *lowering, const Value *buffer, Value *contents);
+MlirValue *lowering_read(Lowering *lowering, const MlirValue *value);
+MlirValueList lowering_read_operands(Lowering *lowering, const Operation *op, int first, int count);
+void lowering_write(Lowering *lowering, const MlirValue *buffer, MlirValue *contents);
 // Binds `buffer` to new memory that holds `initial`, or zeros if that is NULL.
-Storage *lowering_allocate(Lowering *lowering, const Value *buffer, Value *initial);
+Storage *lowering_allocate(Lowering *lowering, const MlirValue *buffer, MlirValue *initial);
 // Lowers all but the terminator into the editor's region. False if there was a fault.
 bool lowering_inline(Lowering *lowering, const Operation *op, const Region *region);
 // Gives `copy` a region like this one over plain values.
@@ -70,10 +70,10 @@ bool lhlo_lower_copy(Lowering *lowering, const Operation *op);
 // views.c
 bool view_lower_cast(Lowering *lowering, const Operation *op);
 void view_parse_cast(Parser *parser, Operation *op);
-Value *view_read(Lowering *lowering, const Binding *view);
-void view_write(Lowering *lowering, const Binding *view, Value *contents);
+MlirValue *view_read(Lowering *lowering, const Binding *view);
+void view_write(Lowering *lowering, const Binding *view, MlirValue *contents);
 // The same bytes as a tensor of this static type.
-Value *view_reinterpret(Lowering *lowering, Value *contents, const Type *type);
+MlirValue *view_reinterpret(Lowering *lowering, MlirValue *contents, const Type *type);
 
 typedef enum { CAST_STATIC, CAST_DYNAMIC, CAST_RESHAPE } CastKind;
 

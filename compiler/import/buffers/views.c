@@ -156,10 +156,10 @@ static TensorList translate_reinterpret(Importer *importer, const Operation *op)
     Array array = importer_array(importer, op, 0);
     Tensor *tensor = array.imaginary ? build_join_pairs(builder, array) : array.real;
     ElementType part = element_part(type->element->stored);
-    int pieces = element_info(part)->bytes / element_info(tensor->type)->bytes;
-    if (pieces > 1) {
-        const Expr *dims[] = {DIVIDE(shape_count(pool, tensor->shape), expr_size(pool, pieces)),
-                              expr_size(pool, pieces)};
+    int parts = element_info(part)->bytes / element_info(tensor->type)->bytes;
+    if (parts > 1) {
+        const Expr *dims[] = {DIVIDE(shape_count(pool, tensor->shape), expr_size(pool, parts)),
+                              expr_size(pool, parts)};
         tensor = build_reshape(builder, tensor, shape_of(builder->graph, 2, dims));
     }
     // In memory, an i1 is a byte.
@@ -179,14 +179,14 @@ static const OpDefinition WRITE_VIEW = {"write_view", ANY_COUNT, 1, .move = move
                                         .traits = TRAIT_SCALARS};
 static const OpDefinition REINTERPRET = {"reinterpret", 1, 1, .translate = translate_reinterpret};
 
-Value *view_reinterpret(Lowering *lowering, Value *contents, const Type *type) {
+MlirValue *view_reinterpret(Lowering *lowering, MlirValue *contents, const Type *type) {
     return edit_result(&lowering->editor, &REINTERPRET, VALUES(contents), type);
 }
 
 static Operation *add_access(Lowering *lowering, const Binding *view,
                              const OpDefinition *definition) {
     Editor *editor = &lowering->editor;
-    Value *whole = edit_read(editor, view->storage->cell);
+    MlirValue *whole = edit_read(editor, view->storage->cell);
     Operation *op = edit_operation(editor, definition, VALUES(whole));
     FOR_EACH (value, view->layout) {
         PUSH(editor->arena, &op->operands, *value);
@@ -199,13 +199,13 @@ static Operation *add_access(Lowering *lowering, const Binding *view,
     return op;
 }
 
-Value *view_read(Lowering *lowering, const Binding *view) {
+MlirValue *view_read(Lowering *lowering, const Binding *view) {
     const Type *type = result_type(view->cast, 0);
     return edit_add_result(&lowering->editor, add_access(lowering, view, &READ_VIEW),
                            type->memory->contents ? type->memory->contents : type);
 }
 
-void view_write(Lowering *lowering, const Binding *view, Value *contents) {
+void view_write(Lowering *lowering, const Binding *view, MlirValue *contents) {
     Editor *editor = &lowering->editor;
     const Memory *memory = result_type(view->cast, 0)->memory;
     const Type *type = view->storage->cell->type;

@@ -111,8 +111,8 @@ Tensor *build_concatenate(Builder *builder, TensorList tensors, int axis) {
 
 const Expr *build_spread_size(Builder *builder, const Expr *count, const Expr *spacing) {
     ExprPool *pool = builder->pool;
-    const Expr *reach = expr_plus(pool, MULTIPLY(expr_plus(pool, count, -1), spacing), 1);
-    return MAXIMUM(reach, expr_size(pool, 0));
+    const Expr *extent = expr_plus(pool, MULTIPLY(expr_plus(pool, count, -1), spacing), 1);
+    return MAXIMUM(extent, expr_size(pool, 0));
 }
 
 Tensor *build_pad(Builder *builder, Tensor *tensor, const Padding *padding, const Expr *value) {
@@ -156,10 +156,10 @@ static Tensor *split_elements(Builder *builder, Tensor *tensor, ElementType type
     const Expr *whole = unsigned_bits(pool, build_read(builder, tensor, position));
     const Expr *shift =
         expr_convert(pool, whole->type, expr_times(pool, position[shape.rank - 1], bits));
-    const Expr *piece = BINARY(SHIFT_RIGHT_LOGICAL, whole, shift);
-    piece = type == ELEMENT_I1 ? expr_convert(pool, type, WITH(AND, piece, 1))
-                               : expr_convert(pool, element_as_integer(type, false), piece);
-    return graph_map(builder->graph, shape, expr_bitcast(pool, type, piece));
+    const Expr *part = BINARY(SHIFT_RIGHT_LOGICAL, whole, shift);
+    part = type == ELEMENT_I1 ? expr_convert(pool, type, WITH(AND, part, 1))
+                              : expr_convert(pool, element_as_integer(type, false), part);
+    return graph_map(builder->graph, shape, expr_bitcast(pool, type, part));
 }
 
 static Tensor *merge_elements(Builder *builder, Tensor *tensor, ElementType type) {
@@ -173,8 +173,8 @@ static Tensor *merge_elements(Builder *builder, Tensor *tensor, ElementType type
     const Expr *whole = expr_constant(pool, element_as_integer(type, false), 0);
     for (int i = 0; i < count; i++) {
         position[last] = expr_size(pool, i);
-        const Expr *piece = unsigned_bits(pool, build_read(builder, tensor, position));
-        whole = OR(whole, WITH(SHIFT_LEFT, expr_convert(pool, whole->type, piece), i * bits));
+        const Expr *part = unsigned_bits(pool, build_read(builder, tensor, position));
+        whole = OR(whole, WITH(SHIFT_LEFT, expr_convert(pool, whole->type, part), i * bits));
     }
     return graph_map(builder->graph, shape, expr_bitcast(pool, type, whole));
 }

@@ -28,5 +28,5 @@ Tensor *build_pad(Builder *builder, Tensor *tensor, const Padding *padding, cons
 const Expr *build_spread_size(Builder *builder, const Expr *count, const Expr *spacing);
 
 // Reads the same bytes as another real type. Where the widths differ, the last dimension of the
-// narrower tensor holds the pieces of each wider element, the least significant first.
+// narrower tensor holds the parts of each wider element, the least significant first.
 Tensor *build_bitcast(Builder *builder, Tensor *tensor, ElementType type);

@@ -12,8 +12,8 @@ Window build_unit_window(Builder *builder) {
 
 const Expr *build_window_count(Builder *builder, const Window *window, const Expr *size) {
     ExprPool *pool = builder->pool;
-    const Expr *reach = build_spread_size(builder, window->size, window->dilation);
-    const Expr *count = expr_plus(pool, DIVIDE(SUBTRACT(size, reach), window->stride), 1);
+    const Expr *extent = build_spread_size(builder, window->size, window->dilation);
+    const Expr *count = expr_plus(pool, DIVIDE(SUBTRACT(size, extent), window->stride), 1);
     return expr_is(size, 0) ? size : MAXIMUM(count, expr_size(pool, 0));
 }
 

@@ -118,8 +118,8 @@ static TensorList reduce_group(const Exchange *exchange, Integers group) {
     return total;
 }
 
-// Piece `number` of `count` equal ones, along the operation's dimension.
-static Tensor *piece_of(const Exchange *exchange, Tensor *tensor, int number, int count) {
+// Shard `number` of `count` equal ones, along the operation's dimension.
+static Tensor *shard_of(const Exchange *exchange, Tensor *tensor, int number, int count) {
     Builder *builder = exchange->importer->builder;
     ExprPool *pool = builder->pool;
     int axis = (int)mlir_integer(exchange->op, exchange->op->definition->detail);
@@ -134,17 +134,17 @@ static Tensor *piece_of(const Exchange *exchange, Tensor *tensor, int number, in
     return build_view(builder, tensor, shape, position);
 }
 
-// Joins one part of each member's operand, or for all_to_all its piece for member `number`.
+// Joins one part of each member's operand, or for all_to_all its shard for member `number`.
 static Tensor *join_group(const Exchange *exchange, Integers group, int part, int number) {
     const Operation *op = exchange->op;
     bool splits = kind_of(op) == EXCHANGE;
-    TensorList pieces = {0};
+    TensorList shards = {0};
     FOR_EACH (member, group) {
         Tensor *tensor = parts_of(exchange, *member).items[part];
-        PUSH(exchange->importer->arena, &pieces,
-             splits ? piece_of(exchange, tensor, number, group.count) : tensor);
+        PUSH(exchange->importer->arena, &shards,
+             splits ? shard_of(exchange, tensor, number, group.count) : tensor);
     }
-    return build_concatenate(exchange->importer->builder, pieces,
+    return build_concatenate(exchange->importer->builder, shards,
                              (int)mlir_integer(op, splits ? "concat_dimension" : "all_gather_dim"));
 }
 
@@ -162,7 +162,7 @@ static void run_group(const Exchange *exchange, Integers group) {
             Tensor *tensor =
                 kind == EXCHANGE ? join_group(exchange, group, part, i) : shared.items[part];
             PUSH(exchange->importer->arena, &own,
-                 kind == REDUCE_SCATTER ? piece_of(exchange, tensor, i, group.count) : tensor);
+                 kind == REDUCE_SCATTER ? shard_of(exchange, tensor, i, group.count) : tensor);
         }
         exchange->results[group.items[i]] = own;
     }

@@ -142,9 +142,9 @@ static bool verify_bitcast(const Operation *op) {
             "it cannot turn complex numbers into real ones, or real ones into complex");
     const Type *wide = from->element->bits > to->element->bits ? from : to;
     const Type *narrow = wide == from ? to : from;
-    int64_t pieces = wide->element->bits / narrow->element->bits;
-    Integers dims = integers_join(op->module->arena, wide->dims, (Integers){&pieces, pieces > 1});
-    REQUIRE(pieces * narrow->element->bits == wide->element->bits &&
+    int64_t parts = wide->element->bits / narrow->element->bits;
+    Integers dims = integers_join(op->module->arena, wide->dims, (Integers){&parts, parts > 1});
+    REQUIRE(parts * narrow->element->bits == wide->element->bits &&
                 mlir_shapes_agree(dims, narrow->dims),
             "%s and %s do not have the same bits in each position", type_text(op, from),
             type_text(op, to));

@@ -34,11 +34,11 @@ bool hlo_check_window(const Operation *op, Integers sizes, WindowNames names, In
         bool negative = false;
         int64_t padded = hlo_padded_size(input.items[i], window.base_dilations.items[i],
                                          margins[0] + margins[1], &negative);
-        int64_t reach = hlo_padded_size(sizes.items[i], window.dilations.items[i], 0, &negative);
+        int64_t extent = hlo_padded_size(sizes.items[i], window.dilations.items[i], 0, &negative);
         REQUIRE(padded <= MAX_ELEMENTS, "dimension %d is padded past the limit of 2^44", i);
-        if (padded != DYNAMIC_SIZE && reach != DYNAMIC_SIZE) {
+        if (padded != DYNAMIC_SIZE && extent != DYNAMIC_SIZE) {
             counts->items[i] =
-                !padded || reach > padded ? 0 : ((padded - reach) / window.strides.items[i]) + 1;
+                !padded || extent > padded ? 0 : ((padded - extent) / window.strides.items[i]) + 1;
         }
     }
     return true;

@@ -27,7 +27,7 @@ static void parse_packing(Parser *parser, Operation *op) {
     parser_expect(parser, "into");
     parse_operand(parser, op);
     for (int i = op->operands.count - 1; i > 1; i--) {
-        Value *destination = op->operands.items[i];
+        MlirValue *destination = op->operands.items[i];
         op->operands.items[i] = op->operands.items[i - 1];
         op->operands.items[i - 1] = destination;
     }

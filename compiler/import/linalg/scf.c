@@ -30,8 +30,8 @@ static void parse_for(Parser *parser, Operation *op) {
     parse_region_ending(parser, op, arguments, "scf.yield");
 }
 
-static TypeList types_from(Arena *arena, ValueList values, int first) {
-    return mlir_value_types(arena, (ValueList){values.items + first, values.count - first});
+static TypeList types_from(Arena *arena, MlirValueList values, int first) {
+    return mlir_value_types(arena, (MlirValueList){values.items + first, values.count - first});
 }
 
 static bool check_results(const Operation *op, TypeList types) {

@@ -54,20 +54,20 @@ void edit_unsupported(Editor *editor, const char *format, ...) {
                "unsupported %s %s", editor->origin->name, message);
 }
 
-Value *edit_value(Editor *editor, const Type *type) {
-    Value *value = NEW(editor->arena, Value);
-    *value = (Value){.type = type, .id = editor->value_count++};
+MlirValue *edit_value(Editor *editor, const Type *type) {
+    MlirValue *value = NEW(editor->arena, MlirValue);
+    *value = (MlirValue){.type = type, .id = editor->value_count++};
     return value;
 }
 
-Value *edit_add_result(Editor *editor, Operation *op, const Type *type) {
-    Value *value = edit_value(editor, type);
+MlirValue *edit_add_result(Editor *editor, Operation *op, const Type *type) {
+    MlirValue *value = edit_value(editor, type);
     value->op = op;
     PUSH(editor->arena, &op->results, value);
     return value;
 }
 
-Operation *edit_operation(Editor *editor, const OpDefinition *definition, ValueList operands) {
+Operation *edit_operation(Editor *editor, const OpDefinition *definition, MlirValueList operands) {
     const Operation *origin = editor->origin;
     Operation *op = NEW(editor->arena, Operation);
     *op = (Operation){editor->module, definition,       origin->name, origin->at,
@@ -80,12 +80,12 @@ Operation *edit_operation(Editor *editor, const OpDefinition *definition, ValueL
     return op;
 }
 
-Operation *edit_named(Editor *editor, const char *name, ValueList operands) {
+Operation *edit_named(Editor *editor, const char *name, MlirValueList operands) {
     return edit_operation(editor, mlir_find_definition(name), operands);
 }
 
-Value *edit_result(Editor *editor, const OpDefinition *definition, ValueList operands,
-                   const Type *type) {
+MlirValue *edit_result(Editor *editor, const OpDefinition *definition, MlirValueList operands,
+                       const Type *type) {
     return edit_add_result(editor, edit_operation(editor, definition, operands), type);
 }
 
@@ -96,30 +96,30 @@ Region *edit_open_region(Editor *editor, Operation *op) {
     return outer;
 }
 
-Value *edit_cell(Editor *editor, Value *initial) {
+MlirValue *edit_cell(Editor *editor, MlirValue *initial) {
     return edit_result(editor, &CREATE_CELL, VALUES(initial), initial->type);
 }
 
-Value *edit_read(Editor *editor, Value *cell) {
+MlirValue *edit_read(Editor *editor, MlirValue *cell) {
     return edit_result(editor, &READ_CELL, VALUES(cell), cell->type);
 }
 
-void edit_write(Editor *editor, Value *cell, Value *value) {
+void edit_write(Editor *editor, MlirValue *cell, MlirValue *value) {
     edit_operation(editor, &WRITE_CELL, VALUES(cell, value));
 }
 
 typedef struct {
     Editor *editor;
     // By id: what a cell holds now, and what a read of one came to.
-    Value **contents;
+    MlirValue **contents;
     const void **listed_by; // for a cell, the last list of written cells that it is in
 } Promotion;
 
 // Lists the cells that the region writes and that exist outside it.
 static void list_written(Promotion *promotion, const Region *region, const void *list_name,
-                         ValueList *cells) {
+                         MlirValueList *cells) {
     FOR_EACH (each, region->operations) {
-        Value *cell = (*each)->definition == &WRITE_CELL ? (*each)->operands.items[0] : NULL;
+        MlirValue *cell = (*each)->definition == &WRITE_CELL ? (*each)->operands.items[0] : NULL;
         if (cell && promotion->contents[cell->id] && promotion->listed_by[cell->id] != list_name) {
             promotion->listed_by[cell->id] = list_name;
             PUSH(promotion->editor->arena, cells, cell);
@@ -141,16 +141,16 @@ static const Passage *find_passage(const Operation *op) {
 
 static void promote_region(Promotion *promotion, Region *region);
 
-static void append_contents(Promotion *promotion, ValueList cells, ValueList *values) {
+static void append_contents(Promotion *promotion, MlirValueList cells, MlirValueList *values) {
     FOR_EACH (cell, cells) {
         PUSH(promotion->editor->arena, values, promotion->contents[(*cell)->id]);
     }
 }
 
 static void pass_cells_through(Promotion *promotion, Operation *op, const Passage *passage,
-                               ValueList cells) {
+                               MlirValueList cells) {
     Editor *editor = promotion->editor;
-    ValueList before = {0};
+    MlirValueList before = {0};
     append_contents(promotion, cells, &before);
     if (passage->loops) {
         append_contents(promotion, cells, &op->operands);
@@ -158,7 +158,7 @@ static void pass_cells_through(Promotion *promotion, Operation *op, const Passag
     for (int number = 0; number < op->regions.count; number++) {
         Region *region = op->regions.items[number];
         for (int i = 0; i < cells.count; i++) {
-            Value *start = before.items[i];
+            MlirValue *start = before.items[i];
             if (passage->loops) {
                 start = edit_value(editor, cells.items[i]->type);
                 PUSH(editor->arena, &region->arguments, start);
@@ -178,7 +178,7 @@ static void pass_cells_through(Promotion *promotion, Operation *op, const Passag
 
 static void promote_within(Promotion *promotion, Operation *op) {
     const Passage *passage = find_passage(op);
-    ValueList cells = {0};
+    MlirValueList cells = {0};
     for (int i = 0; i < op->regions.count; i++) {
         list_written(promotion, op->regions.items[i], op, &cells);
         if (cells.count && (!passage || i < passage->first_writer)) {
@@ -217,11 +217,11 @@ static void promote_region(Promotion *promotion, Region *region) {
     region->operations.count = kept;
 }
 
-void edit_finish(Editor *editor, ValueList results) {
+void edit_finish(Editor *editor, MlirValueList results) {
     editor->region = editor->body;
     edit_named(editor, "func.return", results);
     if (editor->module->report.status == STATUS_OK) {
-        Promotion promotion = {editor, NEW_ARRAY(editor->arena, Value *, editor->value_count),
+        Promotion promotion = {editor, NEW_ARRAY(editor->arena, MlirValue *, editor->value_count),
                                NEW_ARRAY(editor->arena, const void *, editor->value_count)};
         promote_region(&promotion, editor->body);
     }

@@ -26,24 +26,25 @@ void edit_leave(Editor *editor, const Operation *outer);
 void edit_unsupported(Editor *editor, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
-Value *edit_value(Editor *editor, const Type *type);
-Value *edit_add_result(Editor *editor, Operation *op, const Type *type);
+MlirValue *edit_value(Editor *editor, const Type *type);
+MlirValue *edit_add_result(Editor *editor, Operation *op, const Type *type);
 // These append an operation, with a copy of `operands`.
-Operation *edit_operation(Editor *editor, const OpDefinition *definition, ValueList operands);
-Operation *edit_named(Editor *editor, const char *name, ValueList operands);
-Value *edit_result(Editor *editor, const OpDefinition *definition, ValueList operands,
-                   const Type *type);
+Operation *edit_operation(Editor *editor, const OpDefinition *definition, MlirValueList operands);
+Operation *edit_named(Editor *editor, const char *name, MlirValueList operands);
+MlirValue *edit_result(Editor *editor, const OpDefinition *definition, MlirValueList operands,
+                       const Type *type);
 // Adds a region to `op`, where new operations then go. Returns where they went before.
 Region *edit_open_region(Editor *editor, Operation *op);
 
-Value *edit_cell(Editor *editor, Value *initial);
-Value *edit_read(Editor *editor, Value *cell);
-void edit_write(Editor *editor, Value *cell, Value *value);
+MlirValue *edit_cell(Editor *editor, MlirValue *initial);
+MlirValue *edit_read(Editor *editor, MlirValue *cell);
+void edit_write(Editor *editor, MlirValue *cell, MlirValue *value);
 
 // Ends the body by returning `results`, and removes its cells.
-void edit_finish(Editor *editor, ValueList results);
+void edit_finish(Editor *editor, MlirValueList results);
 // `function` with the finished body, and with the type that this has.
 Operation edit_function(Editor *editor, const Operation *function);
 
-#define VALUES(...) \
-    ((ValueList){(Value *[]){__VA_ARGS__}, sizeof((Value *[]){__VA_ARGS__}) / sizeof(Value *)})
+#define VALUES(...)                                \
+    ((MlirValueList){(MlirValue *[]){__VA_ARGS__}, \
+                     sizeof((MlirValue *[]){__VA_ARGS__}) / sizeof(MlirValue *)})

@@ -147,9 +147,9 @@ static void take_names_from_callee(Module *module, const Operation *call) {
         return;
     }
     const Operation *function = mlir_find_function(module, callee->text);
-    ValueList inner = function ? function->regions.items[0]->arguments : (ValueList){0};
+    MlirValueList inner = function ? function->regions.items[0]->arguments : (MlirValueList){0};
     for (int i = 0; i < inner.count && i < call->operands.count; i++) {
-        Value *outer = call->operands.items[i];
+        MlirValue *outer = call->operands.items[i];
         if (!outer->op && !outer->name) {
             outer->name = mlir_location_name(module, inner.items[i]->location);
         }

@@ -45,7 +45,7 @@ TensorList importer_unsupported(Importer *importer, const Operation *op, const c
 }
 
 // Reports each type that croft cannot compute with once, where it first appears.
-static bool types_are_supported(Importer *importer, const Operation *op, ValueList values) {
+static bool types_are_supported(Importer *importer, const Operation *op, MlirValueList values) {
     bool supported = true;
     FOR_EACH (value, values) {
         const Type *type = mlir_unsupported_part((*value)->type);
@@ -85,7 +85,7 @@ static void list_parts(Importer *importer, const Type *type, PartList *parts) {
     }
 }
 
-static PartList parts_of(Importer *importer, ValueList values) {
+static PartList parts_of(Importer *importer, MlirValueList values) {
     PartList parts = {0};
     FOR_EACH (value, values) {
         list_parts(importer, (*value)->type, &parts);
@@ -103,7 +103,7 @@ int importer_part_count(Importer *importer, const Type *type) {
 }
 
 // Tensors that no node defines: a region's parameters, or stand-ins after a refusal.
-static TensorList undefined_tensors(Importer *importer, ValueList values) {
+static TensorList undefined_tensors(Importer *importer, MlirValueList values) {
     Graph *graph = importer->builder->graph;
     PartList parts = parts_of(importer, values);
     TensorList tensors = LIST_WITH_ROOM(importer->arena, Tensor *, parts.count);
@@ -132,7 +132,7 @@ static Tensor *refine(Importer *importer, Tensor *tensor, Integers dims) {
 }
 
 // Shares `tensors` out among `values`. A translation that gave up returns too few.
-static void bind(Importer *importer, ValueList values, TensorList tensors) {
+static void bind(Importer *importer, MlirValueList values, TensorList tensors) {
     PartList parts = parts_of(importer, values);
     if (tensors.count != parts.count) {
         tensors = undefined_tensors(importer, values);
@@ -149,7 +149,7 @@ static void bind(Importer *importer, ValueList values, TensorList tensors) {
     }
 }
 
-TensorList importer_value(const Importer *importer, const Value *value) {
+TensorList importer_value(const Importer *importer, const MlirValue *value) {
     return importer->values[value->id];
 }
 
@@ -260,7 +260,7 @@ TensorList importer_region(Importer *importer, const Operation *op, const Region
                            TensorList arguments) {
     if (!may_enter(importer, op, region)) {
         return undefined_tensors(importer, region->operations.count ? mlir_region_yields(region)
-                                                                    : (ValueList){0});
+                                                                    : (MlirValueList){0});
     }
     Importer outer = *importer;
     Caller caller = {op, region, importer->caller};
@@ -368,10 +368,10 @@ static TensorList add_input(Importer *importer, const Type *type, const char *na
 }
 
 static TensorList add_inputs(Importer *importer, const Operation *function, InputSizes *sizes) {
-    ValueList arguments = function->regions.items[0]->arguments;
+    MlirValueList arguments = function->regions.items[0]->arguments;
     TensorList tensors = {0};
     for (int i = 0; i < arguments.count; i++) {
-        const Value *argument = arguments.items[i];
+        const MlirValue *argument = arguments.items[i];
         TypeList types = {0};
         mlir_list_tensors(importer->arena, argument->type, &types);
         const char *constant = port_attribute(function, "arg_attrs", i, "jax.global_constant");

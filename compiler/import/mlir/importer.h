@@ -28,7 +28,7 @@ struct Importer {
 // NULL if the module's report says why not.
 Graph *mlir_import(Module *module, const Operation *function, Arena *arena);
 
-TensorList importer_value(const Importer *importer, const Value *value);
+TensorList importer_value(const Importer *importer, const MlirValue *value);
 // The tensors of `count` operands together, in a new list.
 TensorList importer_operands(Importer *importer, const Operation *op, int first, int count);
 TensorList importer_all_operands(Importer *importer, const Operation *op);

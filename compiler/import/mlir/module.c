@@ -50,7 +50,7 @@ bool mlir_function_is_public(const Operation *function) {
     return !visibility || !visibility->text || strcmp(visibility->text, "public") == 0;
 }
 
-TypeList mlir_value_types(Arena *arena, ValueList values) {
+TypeList mlir_value_types(Arena *arena, MlirValueList values) {
     TypeList types = {0};
     FOR_EACH (value, values) {
         PUSH(arena, &types, (*value)->type);
@@ -58,7 +58,7 @@ TypeList mlir_value_types(Arena *arena, ValueList values) {
     return types;
 }
 
-ValueList mlir_region_yields(const Region *region) {
+MlirValueList mlir_region_yields(const Region *region) {
     return region->operations.items[region->operations.count - 1]->operands;
 }
 

@@ -55,13 +55,13 @@ typedef struct {
     const Operation *op;  // that defines it; NULL for a region's argument
     const char *location; // the text inside its `loc(`, or NULL
     const char *name;     // of a public function's argument
-} Value;
+} MlirValue;
 
-typedef LIST(Value *) ValueList;
+typedef LIST(MlirValue *) MlirValueList;
 
 // A region of one block.
 typedef struct {
-    ValueList arguments;
+    MlirValueList arguments;
     LIST(Operation *) operations;
     int frame_size; // in a function's body, how many values the function has; otherwise 0
 } Region;
@@ -74,8 +74,8 @@ struct Operation {
     Location place;
     const char *location; // the text inside its `loc(`, or NULL
     int id;               // dense within the module
-    ValueList operands;
-    ValueList results;
+    MlirValueList operands;
+    MlirValueList results;
     EntryList attributes;
     LIST(Region *) regions;
     int replica; // that runs it
@@ -84,8 +84,8 @@ struct Operation {
 // A stretch of the text that the canonical source leaves out or replaces.
 typedef struct {
     const char *start, *end;
-    const Value *argument;  // it is this value's location
-    const Attribute *dense; // it is this literal
+    const MlirValue *argument; // it is this value's location
+    const Attribute *dense;    // it is this literal
 } Cut;
 
 struct Module {
@@ -118,9 +118,9 @@ const Operation *mlir_find_function(const Module *module, const char *name);
 // The type of a function that was verified.
 const Type *mlir_function_type(const Operation *function);
 bool mlir_function_is_public(const Operation *function);
-TypeList mlir_value_types(Arena *arena, ValueList values);
+TypeList mlir_value_types(Arena *arena, MlirValueList values);
 // What a verified region returns.
-ValueList mlir_region_yields(const Region *region);
+MlirValueList mlir_region_yields(const Region *region);
 
 // Reports that an operation is invalid, and returns false.
 bool mlir_invalid(const Operation *op, const char *format, ...)

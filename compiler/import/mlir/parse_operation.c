@@ -7,14 +7,14 @@
 typedef struct {
     Bytes name;
     int64_t count;
-    Value *const *values;
+    MlirValue *const *values;
 } NamedValues;
 
 typedef LIST(NamedValues) NamedValuesList;
 
-Value *parser_new_value(Parser *parser, const Type *type, const Operation *op) {
-    Value *value = NEW(parser->arena, Value);
-    *value = (Value){.type = type, .id = parser->value_count++, .op = op};
+MlirValue *parser_new_value(Parser *parser, const Type *type, const Operation *op) {
+    MlirValue *value = NEW(parser->arena, MlirValue);
+    *value = (MlirValue){.type = type, .id = parser->value_count++, .op = op};
     return value;
 }
 
@@ -36,7 +36,8 @@ static void define(Parser *parser, const NamedValues *named) {
 }
 
 // Returns the text inside a `loc(...)`, or NULL if none is next.
-static const char *parse_location(Parser *parser, const char *cut_start, const Value *argument) {
+static const char *parse_location(Parser *parser, const char *cut_start,
+                                  const MlirValue *argument) {
     if (!parser_accept(parser, "loc")) {
         return NULL;
     }
@@ -53,7 +54,7 @@ static const char *parse_location(Parser *parser, const char *cut_start, const V
 Argument parse_argument(Parser *parser, EntryList *attributes) {
     Bytes name = parse_value_name(parser);
     parser_expect(parser, ":");
-    Value *value = parser_new_value(parser, parse_type(parser), NULL);
+    MlirValue *value = parser_new_value(parser, parse_type(parser), NULL);
     if (attributes) {
         parse_dictionary(parser, attributes);
     }
@@ -198,7 +199,7 @@ static void define_results(Parser *parser, const Operation *op, NamedValuesList 
         parser_fail_at(parser, STATUS_INVALID, op->at, "%s has %d results, and names for %lld",
                        op->name, op->results.count, (long long)count);
     }
-    Value *const *values = op->results.items;
+    MlirValue *const *values = op->results.items;
     for (int i = 0; i < names.count && !parser->failed; i++) {
         names.items[i].values = values;
         values += names.items[i].count;

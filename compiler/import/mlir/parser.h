@@ -122,12 +122,12 @@ void parser_resolve_resources(Parser *parser);
 // parse_operation.c
 typedef struct {
     Bytes name;
-    Value *value;
+    MlirValue *value;
 } Argument;
 
 typedef LIST(Argument) ArgumentList;
 
-Value *parser_new_value(Parser *parser, const Type *type, const Operation *op);
+MlirValue *parser_new_value(Parser *parser, const Type *type, const Operation *op);
 // An operation of this name at the cursor, with nothing in it.
 Operation *parser_new_operation(Parser *parser, const char *name, const char *at);
 // `%name`, for a definition.

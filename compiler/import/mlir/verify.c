@@ -39,7 +39,7 @@ static bool verify_region(const Operation *parent, const Region *region) {
 }
 
 // Sets `opaque` if a type is one that no verifier can judge.
-static bool verify_value_types(const Operation *op, const char *what, ValueList values,
+static bool verify_value_types(const Operation *op, const char *what, MlirValueList values,
                                bool *opaque) {
     for (int i = 0; i < values.count; i++) {
         const Type *type = values.items[i]->type;

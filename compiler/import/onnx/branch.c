@@ -8,14 +8,14 @@
 
 typedef struct {
     Block *block;
-    ValueList outputs;
+    OnnxValueList outputs;
     TensorList tensors; // all that are in the outputs
 } Branch;
 
 // Number 0 is the one for false.
-static ValueList translate_branch(const Call *call, int number) {
+static OnnxValueList translate_branch(const Call *call, int number) {
     return importer_subgraph(call, call_graph(call, number ? "then_branch" : "else_branch"),
-                             (ValueList){0});
+                             (OnnxValueList){0});
 }
 
 static void list_tensors(const Call *call, Branch *branch) {
@@ -30,7 +30,7 @@ static void list_tensors(const Call *call, Branch *branch) {
     }
 }
 
-static bool values_match(const Value *a, const Value *b) {
+static bool values_match(const OnnxValue *a, const OnnxValue *b) {
     if (a->sequence && b->sequence) {
         return !a->sequence->stack == !b->sequence->stack &&
                a->sequence->items.count == b->sequence->items.count;
@@ -71,8 +71,8 @@ static void open_branches(const Call *call, Branch *branches) {
     call_require(call, branches[0].outputs.count == branches[1].outputs.count,
                  "the branches must have as many outputs");
     for (int i = 0; i < branches[0].outputs.count; i++) {
-        const Value *no = branches[0].outputs.items[i];
-        const Value *yes = branches[1].outputs.items[i];
+        const OnnxValue *no = branches[0].outputs.items[i];
+        const OnnxValue *yes = branches[1].outputs.items[i];
         if (no->sequence && yes->sequence &&
             (no->sequence->joined || yes->sequence->joined || !values_match(no, yes))) {
             stack_output(call, branches, i, symbols);
@@ -100,7 +100,7 @@ static bool branches_match(const Call *call, const Branch *a, const Branch *b) {
     return true;
 }
 
-static void return_like(Call *call, ValueList like, Tensor *const *tensors) {
+static void return_like(Call *call, OnnxValueList like, Tensor *const *tensors) {
     FOR_EACH (each, like) {
         const Sequence *model = (*each)->sequence;
         if (!model) {

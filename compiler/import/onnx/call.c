@@ -31,12 +31,12 @@ void call_check_rank(const Call *call, int rank) {
     }
 }
 
-const Value *call_value(const Call *call, int number) {
+const OnnxValue *call_value(const Call *call, int number) {
     return number >= 0 && number < call->inputs.count ? call->inputs.items[number] : NULL;
 }
 
 Tensor *call_tensor(const Call *call, int number) {
-    const Value *value = call_value(call, number);
+    const OnnxValue *value = call_value(call, number);
     return value ? value->tensor : NULL;
 }
 
@@ -57,7 +57,7 @@ static const char *type_fault(char letter, ElementType type) {
 }
 
 static void check_input(const Call *call, int number, char letter, const Tensor **common) {
-    const Value *value = call->inputs.items[number];
+    const OnnxValue *value = call->inputs.items[number];
     if (letter == 'v' || letter == 's') {
         call_require(call, letter == 'v' || value->sequence, "input %d must be a sequence", number);
         return;
@@ -368,12 +368,12 @@ Integers call_axes_from(const Call *call, int64_t axis, int rank) {
     return integers_range(call->arena, call_axis(call, axis, rank), rank);
 }
 
-void call_return_value(Call *call, const Value *value) {
+void call_return_value(Call *call, const OnnxValue *value) {
     PUSH(call->arena, &call->results, value);
 }
 
-Value *call_value_of(const Call *call, Tensor *tensor) {
-    Value *value = NEW(call->arena, Value);
+OnnxValue *call_value_of(const Call *call, Tensor *tensor) {
+    OnnxValue *value = NEW(call->arena, OnnxValue);
     value->tensor = tensor;
     return value;
 }
@@ -388,15 +388,15 @@ static bool is_view_of(const Tensor *tensor, const Tensor *whole) {
     return tensor == whole;
 }
 
-Value *call_return(Call *call, Tensor *tensor) {
-    Value *value = call_value_of(call, tensor);
-    const Value *first = call_value(call, 0);
+OnnxValue *call_return(Call *call, Tensor *tensor) {
+    OnnxValue *value = call_value_of(call, tensor);
+    const OnnxValue *first = call_value(call, 0);
     value->is_cast = first && first->is_cast && is_view_of(tensor, first->tensor);
     call_return_value(call, value);
     return value;
 }
 
-Value *call_return_map(Call *call, Shape domain, const Expr *element) {
+OnnxValue *call_return_map(Call *call, Shape domain, const Expr *element) {
     return call_return(call, graph_map(call->graph, domain, element));
 }
 

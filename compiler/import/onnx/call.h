@@ -22,9 +22,9 @@ typedef struct {
     int packed_bits;            // as in OnnxType
     bool is_scale;              // it is a quantisation scale that the model computes
     bool is_cast;               // a Cast made it from another type, or made what it is a view of
-} Value;
+} OnnxValue;
 
-typedef LIST(const Value *) ValueList;
+typedef LIST(const OnnxValue *) OnnxValueList;
 
 // `inputs` has a letter for each input. Those after '|' may be left out, and '*' repeats the last.
 //   T any tensor    N numbers    F floats    I integers    B booleans    v any value    s sequence
@@ -48,8 +48,8 @@ struct Call {
     const Onnx__Node *node; // NULL for the model itself
     int64_t opset;
     int variant;
-    ValueList inputs; // NULL where one is left out
-    ValueList results;
+    OnnxValueList inputs; // NULL where one is left out
+    OnnxValueList results;
 };
 
 _Noreturn void call_stop(const Call *call, Status status, const char *format, ...)
@@ -63,7 +63,7 @@ _Noreturn void call_stop(const Call *call, Status status, const char *format, ..
 void call_check_rank(const Call *call, int rank);
 void call_check_inputs(const Call *call, const char *letters);
 // These are NULL for an input that is left out.
-const Value *call_value(const Call *call, int number);
+const OnnxValue *call_value(const Call *call, int number);
 Tensor *call_tensor(const Call *call, int number);
 // Also checks that its rank is in this range.
 Tensor *call_ranked(const Call *call, int number, int least, int most);
@@ -111,12 +111,12 @@ Integers call_axes(const Call *call, Integers axes, int rank);
 // That axis, and all after it.
 Integers call_axes_from(const Call *call, int64_t axis, int rank);
 
-Value *call_value_of(const Call *call, Tensor *tensor);
+OnnxValue *call_value_of(const Call *call, Tensor *tensor);
 // Each appends a result. Those that the node does not name are dropped.
-Value *call_return(Call *call, Tensor *tensor);
-Value *call_return_map(Call *call, Shape domain, const Expr *element);
+OnnxValue *call_return(Call *call, Tensor *tensor);
+OnnxValue *call_return_map(Call *call, Shape domain, const Expr *element);
 // Converted to the type of input 0.
 void call_return_like_input(Call *call, Tensor *tensor);
-void call_return_value(Call *call, const Value *value);
+void call_return_value(Call *call, const OnnxValue *value);
 // Whether the node names result `number`.
 bool call_wants(const Call *call, int number);

@@ -17,7 +17,7 @@ static bool grows(const Carried *carried, int axis) {
     return carried->growth && carried->axis == axis;
 }
 
-Carried carried_from(const Value *initial) {
+Carried carried_from(const OnnxValue *initial) {
     return (Carried){initial->tensor ? CARRY_TENSOR : CARRY_APPENDED, initial, initial->tensor};
 }
 
@@ -31,7 +31,7 @@ void carried_make_elastic(Carried *carried) {
 }
 
 // Whether the sequence is still the one that the turn was given, perhaps with more at its end.
-static bool is_extended(const Carried *carried, const Value *after) {
+static bool is_extended(const Carried *carried, const OnnxValue *after) {
     return after->sequence && after->sequence->inspected == &carried->inspected;
 }
 
@@ -42,7 +42,7 @@ static TensorList appended_items(const Carried *carried, const Passage *passage)
                  : (TensorList){0};
 }
 
-bool carried_is_reworked(const Carried *carried, const Value *after) {
+bool carried_is_reworked(const Carried *carried, const OnnxValue *after) {
     return carried->initial->sequence && carried->kind != CARRY_STACK &&
            (!is_extended(carried, after) || (carried->inspected && carried->appended));
 }
@@ -133,7 +133,7 @@ static Fit carry_as_stack(const Call *call, const Trial *trial, Carried *carried
 }
 
 Fit carried_adapt(const Call *call, const Trial *trial, Carried *carried, const Passage *passage) {
-    const Value *after = passage->after;
+    const OnnxValue *after = passage->after;
     if (!carried->initial->tensor != !after->tensor ||
         !carried->initial->sequence != !after->sequence) {
         return FIT_NONE;
@@ -319,8 +319,8 @@ static Tensor *interleave(const Call *call, TensorList stacks) {
     return build_reshape(call->builder, table, shape);
 }
 
-const Value *carried_end(const Call *call, Carried *carried, const Expr *count,
-                         Tensor *const **state, TensorList stacks) {
+const OnnxValue *carried_end(const Call *call, Carried *carried, const Expr *count,
+                             Tensor *const **state, TensorList stacks) {
     Passage last = carried_enter(call, carried, count, state);
     if (carried->kind == CARRY_TENSOR || carried->kind == CARRY_STACK) {
         return last.before;

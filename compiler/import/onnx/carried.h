@@ -19,7 +19,7 @@ typedef enum {
 
 typedef struct {
     CarryKind kind;
-    const Value *initial;
+    const OnnxValue *initial;
     Tensor *start;      // what its room holds at first; NULL if it has no state
     const Expr *growth; // along `axis` in each turn, or at most that for a stack; or NULL
     int axis;
@@ -40,18 +40,18 @@ typedef struct {
 // A carried value in one turn.
 typedef struct {
     Tensor *room, *held; // NULL if it has no state
-    const Value *before, *after;
+    const OnnxValue *before, *after;
 } Passage;
 
 typedef enum { FIT_SAME, FIT_CHANGED, FIT_NONE } Fit;
 
-Carried carried_from(const Value *initial);
+Carried carried_from(const OnnxValue *initial);
 // Whether the size of its room is only found by running the loop.
 bool carried_is_elastic(const Carried *carried);
 // Gives up the fixed growth, if it has one.
 void carried_make_elastic(Carried *carried);
 // Whether the body does more to a sequence without a stack than either read it or append to it.
-bool carried_is_reworked(const Carried *carried, const Value *after);
+bool carried_is_reworked(const Carried *carried, const OnnxValue *after);
 // Changes how it is carried, to follow what a trial did to it.
 Fit carried_adapt(const Call *call, const Trial *trial, Carried *carried, const Passage *passage);
 // The shape in the first turn. Returns whether it is known before the loop starts.
@@ -72,5 +72,5 @@ void carried_gather(const Call *call, Carried *carried, const Passage *passage,
 void carried_leave(const Call *call, const Carried *carried, const Passage *passage,
                    const Expr *number, TensorList *state);
 // Its value after `count` turns. `stacks` has one for each tensor that a turn gathered for it.
-const Value *carried_end(const Call *call, Carried *carried, const Expr *count,
-                         Tensor *const **state, TensorList stacks);
+const OnnxValue *carried_end(const Call *call, Carried *carried, const Expr *count,
+                             Tensor *const **state, TensorList stacks);

@@ -110,7 +110,7 @@ static void translate_rest(Case *open) {
         importer_node(model, &open->scope, source->nodes[open->next]);
     }
     model->graph->location = (Location){0};
-    ValueList outputs = importer_outputs(model, &open->scope, source);
+    OnnxValueList outputs = importer_outputs(model, &open->scope, source);
     for (int i = 0; i < outputs.count; i++) {
         Tensor *tensor = outputs.items[i]->tensor;
         if (!tensor) {

@@ -25,13 +25,13 @@ static Tensor *stored_tensor(const Call *call, const TensorType *type, const voi
     return node_add_result(call->graph, node, type->element, shape);
 }
 
-const Value *constant_value(const Call *call, const Onnx__Tensor *tensor) {
+const OnnxValue *constant_value(const Call *call, const Onnx__Tensor *tensor) {
     OnnxType type = call_type(call, tensor->type);
     TensorType stored = onnx_stored_type(tensor);
     Shape shape = build_shape(call->builder, (Integers){tensor->dims, (int)tensor->n_dims});
     call_require(call, tensor->has_raw || *tensor->weight || tensor->zeros,
                  "the tensor \"%s\" has no data", onnx_printable(call->arena, tensor->name));
-    Value *value = NEW(call->arena, Value);
+    OnnxValue *value = NEW(call->arena, OnnxValue);
     value->packed_bits = type.packed_bits;
     if (tensor->zeros) {
         value->tensor = build_zeros(call->builder, type.element, shape);

@@ -3,4 +3,4 @@
 
 #include "compiler/import/onnx/call.h"
 
-const Value *constant_value(const Call *call, const Onnx__Tensor *tensor);
+const OnnxValue *constant_value(const Call *call, const Onnx__Tensor *tensor);

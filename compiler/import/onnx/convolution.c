@@ -119,7 +119,7 @@ static Shape transposed_sizes(const Call *call, Shape spatial, Window *windows) 
     for (int i = 0; i < spatial.rank; i++) {
         Padding *pad = &windows[i].padding;
         const Expr *full = ADD(MULTIPLY(expr_plus(pool, spatial.dims[i], -1), windows[i].stride),
-                               expr_plus(pool, window_reach(call, &windows[i]), extra.items[i]));
+                               expr_plus(pool, window_extent(call, &windows[i]), extra.items[i]));
         const Expr *size = SUBTRACT(full, ADD(pad->low, pad->high));
         if (wanted.count || mode == AUTO_PAD_SAME_UPPER || mode == AUTO_PAD_SAME_LOWER) {
             size = wanted.count ? SIZE(wanted.items[wanted.count - spatial.rank + i])
@@ -158,7 +158,7 @@ static void translate_transposed(Call *call) {
     check_result(call, spatial_of(input), sizes);
     for (int i = 0; i < sizes.rank; i++) {
         Window *window = &windows[i];
-        const Expr *overhang = expr_plus(pool, window_reach(call, window), -1);
+        const Expr *overhang = expr_plus(pool, window_extent(call, window), -1);
         const Expr *spread =
             build_spread_size(call->builder, input->shape.dims[2 + i], window->stride);
         const Expr *cut = window->padding.low;
@@ -187,7 +187,7 @@ static void translate_causal_convolution(Call *call) {
     call_require(call,
                  window.dilation->value > 0 && expr_is_constant(channels) && channels->value > 0,
                  "the dilation and the number of channels must be positive constants");
-    const Expr *history = MAXIMUM(expr_plus(pool, window_reach(call, &window), -1), SIZE(0));
+    const Expr *history = MAXIMUM(expr_plus(pool, window_extent(call, &window), -1), SIZE(0));
     Shape state = build_shape_with(call->builder, input->shape, 2, history);
     Tensor *past = call_ranked(call, 3, 3, 3);
     past = past ? build_conform(call->builder, past, state)

@@ -197,13 +197,13 @@ static void translate_is_infinite(Call *call) {
 }
 
 static void translate_cast(Call *call) {
-    const Value *like = call_value(call, 1);
+    const OnnxValue *like = call_value(call, 1);
     OnnxType type = like ? (OnnxType){"", true, like->tensor->type, like->packed_bits}
                          : call_type(call, call_integer(call, "to", 0));
     if (type.packed_bits) {
         call_unsupported(call, "cast to integers of %d bits", type.packed_bits);
     }
-    const Value *value = call_value(call, 0);
+    const OnnxValue *value = call_value(call, 0);
     call_return(call, half_precision_cast(call, value, type.element))->is_cast =
         value->tensor->type != type.element;
 }

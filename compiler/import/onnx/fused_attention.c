@@ -136,7 +136,7 @@ static void translate_quantized_attention(Call *call) {
     call_ranked(call, 0, 3, 3);
     call_ranked(call, 1, 2, 2);
     Product product = product_of_matrices(2);
-    const Value *input = quantization_input(call, 0, 3, 6, -1);
+    const OnnxValue *input = quantization_input(call, 0, 3, 6, -1);
     Tensor *sums = product_of_values(call, &product, input, quantization_input(call, 1, 4, 7, -1));
     sums = build_convert(call->builder, broadcast_apply(call, OP_ADD, sums, call_tensor(call, 2)),
                          input->tensor->type);

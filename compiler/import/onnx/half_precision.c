@@ -27,7 +27,7 @@ Tensor *half_precision_round(const Call *call, Tensor *tensor) {
     return copy;
 }
 
-Tensor *half_precision_cast(const Call *call, const Value *value, ElementType type) {
+Tensor *half_precision_cast(const Call *call, const OnnxValue *value, ElementType type) {
     // Two casts in a row are how a model asks for a rounding.
     Tensor *tensor = value->is_cast ? half_precision_round(call, value->tensor) : value->tensor;
     if (type == ELEMENT_F16 && !element_is_float(tensor->type)) {

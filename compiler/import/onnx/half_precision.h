@@ -11,4 +11,4 @@ void half_precision_widen(Graph *graph, TensorList rounded);
 // The tensor, rounded to its type whatever made it.
 Tensor *half_precision_round(const Call *call, Tensor *tensor);
 // As the operator Cast, with the roundings that a model may rely on.
-Tensor *half_precision_cast(const Call *call, const Value *value, ElementType type);
+Tensor *half_precision_cast(const Call *call, const OnnxValue *value, ElementType type);

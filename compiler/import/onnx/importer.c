@@ -29,18 +29,18 @@ void importer_spend(const Call *call, int64_t work) {
     }
 }
 
-void importer_define(const Call *call, Scope *scope, const char *name, const Value *value) {
+void importer_define(const Call *call, Scope *scope, const char *name, const OnnxValue *value) {
     if (*name) {
         names_set(call->arena, &scope->values, bytes_of_text(name), value);
     }
 }
 
 // A function's input that its caller leaves out.
-static const Value LEFT_OUT;
+static const OnnxValue LEFT_OUT;
 
-static const Value *look_up(const Call *call, const Scope *scope, const char *name) {
+static const OnnxValue *look_up(const Call *call, const Scope *scope, const char *name) {
     for (; *name && scope; scope = scope->outer) {
-        const Value *value = names_find(&scope->values, bytes_of_text(name));
+        const OnnxValue *value = names_find(&scope->values, bytes_of_text(name));
         if (value) {
             return value == &LEFT_OUT ? NULL : value;
         }
@@ -58,7 +58,7 @@ static void translate_function(Call *call, const Onnx__Function *function) {
     call_require(call, (size_t)call->inputs.count <= function->n_inputs, "it has too many inputs");
     importer_spend(call, (int64_t)(function->n_inputs + function->n_outputs));
     for (size_t i = 0; i < function->n_inputs; i++) {
-        const Value *value = call_value(call, (int)i);
+        const OnnxValue *value = call_value(call, (int)i);
         importer_define(call, &scope, function->inputs[i], value ? value : &LEFT_OUT);
     }
     translate_nodes(call, &scope, function->nodes, function->n_nodes);
@@ -150,7 +150,7 @@ void importer_node(const Call *outer, Scope *scope, const Onnx__Node *node) {
     importer_spend(&call, 1 + call.inputs.count + call.graph->tensor_count - first_tensor);
     name_checks(&call, call.graph->block, first_node);
     for (int i = 0; (size_t)i < node->n_outputs; i++) {
-        const Value *result = i < call.results.count ? call.results.items[i] : NULL;
+        const OnnxValue *result = i < call.results.count ? call.results.items[i] : NULL;
         if (!result && call_wants(&call, i)) {
             call_unsupported(&call, "output %d", i);
         }
@@ -183,17 +183,18 @@ void importer_define_initializers(const Call *call, Scope *scope, const Onnx__Gr
     }
 }
 
-ValueList importer_outputs(const Call *call, const Scope *scope, const Onnx__Graph *graph) {
-    ValueList outputs = {0};
+OnnxValueList importer_outputs(const Call *call, const Scope *scope, const Onnx__Graph *graph) {
+    OnnxValueList outputs = {0};
     FOR_EACH_FIELD(output, graph, outputs) {
-        const Value *value = look_up(call, scope, (*output)->name);
+        const OnnxValue *value = look_up(call, scope, (*output)->name);
         call_require(call, value, "an output has no name");
         PUSH(call->arena, &outputs, value);
     }
     return outputs;
 }
 
-ValueList importer_subgraph(const Call *call, const Onnx__Graph *graph, ValueList arguments) {
+OnnxValueList importer_subgraph(const Call *call, const Onnx__Graph *graph,
+                                OnnxValueList arguments) {
     Scope scope = {
         .outer = call->scope, .function = call->scope->function, .caller = call->scope->caller};
     importer_spend(call, (int64_t)(1 + graph->n_initializers + graph->n_outputs) + arguments.count);

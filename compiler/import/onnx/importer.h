@@ -33,13 +33,14 @@ void importer_start(OnnxImporter *importer);
 // Counts towards that limit.
 void importer_spend(const Call *call, int64_t work);
 
-void importer_define(const Call *call, Scope *scope, const char *name, const Value *value);
+void importer_define(const Call *call, Scope *scope, const char *name, const OnnxValue *value);
 void importer_define_initializers(const Call *call, Scope *scope, const Onnx__Graph *graph);
 // Translates a node into the current block, and defines its outputs.
 void importer_node(const Call *outer, Scope *scope, const Onnx__Node *node);
 // Of a graph whose nodes are translated.
-ValueList importer_outputs(const Call *call, const Scope *scope, const Onnx__Graph *graph);
+OnnxValueList importer_outputs(const Call *call, const Scope *scope, const Onnx__Graph *graph);
 // Translates a subgraph of the call's node into the current block, and returns its outputs.
-ValueList importer_subgraph(const Call *call, const Onnx__Graph *graph, ValueList arguments);
+OnnxValueList importer_subgraph(const Call *call, const Onnx__Graph *graph,
+                                OnnxValueList arguments);
 // Refuses a tensor that is past a limit.
 void importer_check_tensor(const Call *call, const Tensor *tensor);

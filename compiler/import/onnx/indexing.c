@@ -67,7 +67,7 @@ static void check_element_indices(const Call *call, Tensor *indices, Shape data,
     check_indices(call, indices, data.dims[axis]);
 }
 
-Tensor *indexing_take(const Call *call, const Value *table, Tensor *indices, int axis) {
+Tensor *indexing_take(const Call *call, const OnnxValue *table, Tensor *indices, int axis) {
     ExprPool *pool = call->pool;
     Shape shape = table->tensor->shape;
     int count = indices->shape.rank;
@@ -91,7 +91,7 @@ Tensor *indexing_take(const Call *call, const Value *table, Tensor *indices, int
                          : build_read(call->builder, table->tensor, position));
 }
 
-Tensor *indexing_gather(const Call *call, const Value *table, Tensor *indices, int axis) {
+Tensor *indexing_gather(const Call *call, const OnnxValue *table, Tensor *indices, int axis) {
     check_indices(call, indices, table->tensor->shape.dims[axis]);
     return indexing_take(call, table, indices, axis);
 }

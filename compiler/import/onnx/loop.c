@@ -39,9 +39,9 @@ typedef struct {
 // What one turn gave.
 typedef struct {
     Tensor *condition;
-    ValueList carried;   // what it passes on
-    Passage *passages;   // for each of those, in a rolled loop
-    TensorList gathered; // for the sequences that it appended to, and then its scan outputs
+    OnnxValueList carried; // what it passes on
+    Passage *passages;     // for each of those, in a rolled loop
+    TensorList gathered;   // for the sequences that it appended to, and then its scan outputs
 } Turn;
 
 // An axis of a carried value whose room is found by running the loop.
@@ -54,10 +54,10 @@ typedef struct {
 typedef LIST(ElasticAxis) ElasticAxes;
 
 // Translates the body. Each of `carried` is a value as the turn sees it.
-static Turn translate_turn(const Loop *loop, const Expr *number, ValueList carried) {
+static Turn translate_turn(const Loop *loop, const Expr *number, OnnxValueList carried) {
     const Call *call = loop->call;
     ExprPool *pool = call->pool;
-    ValueList arguments = {0};
+    OnnxValueList arguments = {0};
     if (!loop->is_scan) {
         PUSH(call->arena, &arguments,
              call_value_of(call, build_scalar(call->builder, CONVERT(ELEMENT_I64, number))));
@@ -71,7 +71,7 @@ static Turn translate_turn(const Loop *loop, const Expr *number, ValueList carri
         PUSH(call->arena, &arguments, call_value_of(call, shape_take(call, *tensor, 0, number)));
     }
     PUSH(call->arena, &call->importer->turns, number);
-    ValueList outputs = importer_subgraph(call, loop->body, arguments);
+    OnnxValueList outputs = importer_subgraph(call, loop->body, arguments);
     call->importer->turns.count--;
     int first = loop->is_scan ? 0 : 1;
     call_require(call, outputs.count >= first + carried.count, "its body has too few outputs");
@@ -79,7 +79,7 @@ static Turn translate_turn(const Loop *loop, const Expr *number, ValueList carri
     call_require(call, !first || (turn.condition && turn.condition->type == ELEMENT_I1),
                  "its body's first output must be a boolean");
     for (int i = first; i < outputs.count; i++) {
-        const Value *output = outputs.items[i];
+        const OnnxValue *output = outputs.items[i];
         if (turn.carried.count < carried.count) {
             PUSH(call->arena, &turn.carried, output);
         } else {
@@ -94,7 +94,7 @@ static Turn translate_turn(const Loop *loop, const Expr *number, ValueList carri
 static Turn translate_rolled_turn(const Loop *loop, const Expr *number, Tensor *const *state) {
     const Call *call = loop->call;
     Passage *passages = NEW_ARRAY(call->arena, Passage, loop->carried.count);
-    ValueList values = {0};
+    OnnxValueList values = {0};
     for (int i = 0; i < loop->carried.count; i++) {
         passages[i] = carried_enter(call, &loop->carried.items[i], number, &state);
         PUSH(call->arena, &values, passages[i].before);
@@ -336,7 +336,7 @@ static TensorList run_counted(const Loop *loop, const Expr *count, ExprList capa
     return build_loop_end(builder, &open, next);
 }
 
-static ValueList run_rolled(const Loop *loop, const Expr *count) {
+static OnnxValueList run_rolled(const Loop *loop, const Expr *count) {
     const Call *call = loop->call;
     TensorList state = {0};
     ExprList capacities = {0};
@@ -350,7 +350,7 @@ static ValueList run_rolled(const Loop *loop, const Expr *count) {
     if (!state.count || loop->gathered.count) {
         state = run_counted(loop, count, capacities);
     }
-    ValueList results = {0};
+    OnnxValueList results = {0};
     Tensor *const *next = state.items;
     int gathered = state.count - loop->gathered.count;
     FOR_EACH (carried, loop->carried) {
@@ -366,14 +366,14 @@ static ValueList run_rolled(const Loop *loop, const Expr *count) {
     return results;
 }
 
-static ValueList run_unrolled(const Loop *loop, const Expr *count) {
+static OnnxValueList run_unrolled(const Loop *loop, const Expr *count) {
     const Call *call = loop->call;
     if (!can_unroll(loop) || count != loop->most) {
         call_unsupported(call,
                          "loop of a dynamic number of turns, in which a value changes its rank, "
                          "or the elements of a sequence or scan output differ in shape");
     }
-    ValueList values = {0};
+    OnnxValueList values = {0};
     FOR_EACH (carried, loop->carried) {
         PUSH(call->arena, &values, carried->initial);
     }
@@ -392,7 +392,7 @@ static ValueList run_unrolled(const Loop *loop, const Expr *count) {
     return values;
 }
 
-static ValueList run(Loop *loop) {
+static OnnxValueList run(Loop *loop) {
     const Call *call = loop->call;
     ExprPool *pool = call->pool;
     // A Scan may not change its shapes.
@@ -408,7 +408,7 @@ static ValueList run(Loop *loop) {
     return rolls ? run_rolled(loop, count) : run_unrolled(loop, count);
 }
 
-static void carry(Loop *loop, const Value *value) {
+static void carry(Loop *loop, const OnnxValue *value) {
     call_require(loop->call, value, "an input is missing");
     PUSH(loop->call->arena, &loop->carried, carried_from(value));
 }
@@ -442,7 +442,7 @@ static Tensor *oriented(const Call *call, Tensor *tensor, int64_t axis, bool bac
     return is_input ? tensor : shape_move_axis(call, tensor, 0, place);
 }
 
-static ValueList scan(const Call *call, TensorList inputs) {
+static OnnxValueList scan(const Call *call, TensorList inputs) {
     int count = (int)call_integer(call, "num_scan_inputs", 0);
     call_require(call, count > 0 && count <= inputs.count, "num_scan_inputs is out of range");
     int states = inputs.count - count;
@@ -460,7 +460,7 @@ static ValueList scan(const Call *call, TensorList inputs) {
                                      tensor->shape.dims[0]);
         PUSH(call->arena, &loop.scanned, tensor);
     }
-    ValueList results = run(&loop);
+    OnnxValueList results = run(&loop);
     axes = call_integers(call, "scan_output_axes", results.count - states, -MAX_RANK, 0);
     backward = call_integers(call, "scan_output_directions", results.count - states, 0, 0);
     for (int i = 0; i < axes.count; i++) {
@@ -481,7 +481,7 @@ static void scan_batches(Call *call, TensorList inputs) {
                          "sequence_lens or dynamic batch: convert the model to opset 9 or later");
     }
     Sequence *stacks = NEW_ARRAY(call->arena, Sequence, call_graph(call, "body")->n_outputs);
-    ValueList results = {0};
+    OnnxValueList results = {0};
     for (int64_t number = 0; number < batch->value; number++) {
         TensorList parts = {0};
         FOR_EACH (input, inputs) {

@@ -60,7 +60,7 @@ static Tensor *scaled(const Call *call, Tensor *tensor, double factor) {
 
 // Of the first two inputs, as MatMul, Gemm and FusedMatMul take them.
 static void translate_product(Call *call) {
-    const Value *sides[] = {call_value(call, 0), call_value(call, 1)};
+    const OnnxValue *sides[] = {call_value(call, 0), call_value(call, 1)};
     for (int i = 0; i < 2; i++) {
         int rank = sides[i]->tensor->shape.rank;
         if (call_integer(call, i ? "transBatchB" : "transBatchA", 0) && rank > 2) {

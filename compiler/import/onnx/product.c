@@ -56,8 +56,8 @@ static bool is_byte_sized(const Quantized *quantized, int axis) {
            (quantized->axis < 0 || quantized->axis == axis);
 }
 
-Tensor *product_of_values(const Call *call, const Product *product, const Value *lhs,
-                          const Value *rhs) {
+Tensor *product_of_values(const Call *call, const Product *product, const OnnxValue *lhs,
+                          const OnnxValue *rhs) {
     ExprPool *pool = call->pool;
     ElementType type = element_widened(lhs->tensor->type);
     const Quantized *left = lhs->quantized;

@@ -19,8 +19,8 @@ Tensor *product_of_integers(const Call *call, const Product *product, Tensor *lh
 // A vector along the features, or a single number, shaped to be broadcast to the result.
 Tensor *product_per_feature(const Call *call, const Product *product, Tensor *tensor);
 // In integers where both values were dequantised from 8 bits. 16-bit floats come out widened.
-Tensor *product_of_values(const Call *call, const Product *product, const Value *lhs,
-                          const Value *rhs);
+Tensor *product_of_values(const Call *call, const Product *product, const OnnxValue *lhs,
+                          const OnnxValue *rhs);
 
 // As NumPy's matmul, with the right operand of this rank.
 Product product_of_matrices(int rhs_rank);

@@ -42,21 +42,22 @@ static Quantized form_of(const Call *call, Shape data, Tensor *scale, Tensor *ze
     return form;
 }
 
-static Value *dequantize(const Call *call, Quantized form, ElementType type) {
-    Value *value = NEW(call->arena, Value);
+static OnnxValue *dequantize(const Call *call, Quantized form, ElementType type) {
+    OnnxValue *value = NEW(call->arena, OnnxValue);
     value->tensor = build_dequantize(call->builder, &form, type);
     value->quantized = arena_copy(call->arena, &form, sizeof form);
     return value;
 }
 
 // The form with the codes of a value, which may be of fewer than 8 bits.
-static Quantized with_codes(Quantized form, const Value *codes) {
+static Quantized with_codes(Quantized form, const OnnxValue *codes) {
     form.codes = codes->tensor;
     form.format = block_format_of_integers(codes->packed_bits, element_is_signed(form.codes->type));
     return form;
 }
 
-const Value *quantization_input(const Call *call, int integers, int scale, int zero, int64_t axis) {
+const OnnxValue *quantization_input(const Call *call, int integers, int scale, int zero,
+                                    int64_t axis) {
     Tensor *tensor = call_tensor(call, integers);
     call_require(call, tensor, "input %d is missing", integers);
     Quantized form =
@@ -64,7 +65,7 @@ const Value *quantization_input(const Call *call, int integers, int scale, int z
     return dequantize(call, with_codes(form, call_value(call, integers)), form.scale->type);
 }
 
-static Value *quantize(const Call *call, const Quantized *form, Tensor *tensor, OnnxType type) {
+static OnnxValue *quantize(const Call *call, const Quantized *form, Tensor *tensor, OnnxType type) {
     ExprPool *pool = call->pool;
     call_require(call, !element_is_float(type.element) && type.element != ELEMENT_I1,
                  "it must quantise to integers");
@@ -81,13 +82,13 @@ static Value *quantize(const Call *call, const Quantized *form, Tensor *tensor, 
         double least = element_is_signed(type.element) ? -(1 << (type.packed_bits - 1)) : 0;
         x = WITH(MINIMUM, WITH(MAXIMUM, x, least), least + (1 << type.packed_bits) - 1);
     }
-    Value *value = NEW(call->arena, Value);
-    *value = (Value){graph_map(call->graph, tensor->shape, CONVERT(type.element, x)),
-                     .packed_bits = type.packed_bits};
+    OnnxValue *value = NEW(call->arena, OnnxValue);
+    *value = (OnnxValue){graph_map(call->graph, tensor->shape, CONVERT(type.element, x)),
+                         .packed_bits = type.packed_bits};
     return value;
 }
 
-static OnnxType type_of(const Value *value) {
+static OnnxType type_of(const OnnxValue *value) {
     return (OnnxType){"", true, value->tensor->type, value->packed_bits};
 }
 
@@ -164,7 +165,7 @@ static void translate_integer_product(Call *call) {
 // Quantises with the scale in input `scale` and the zero point after it; to the type of input 0 if
 // that is left out.
 static void return_quantized(Call *call, Tensor *tensor, int scale) {
-    const Value *zero = call_value(call, scale + 1);
+    const OnnxValue *zero = call_value(call, scale + 1);
     Quantized form =
         form_of(call, tensor->shape, call_tensor(call, scale), call_tensor(call, scale + 1), -2, 0);
     call_return_value(call,
@@ -173,7 +174,7 @@ static void return_quantized(Call *call, Tensor *tensor, int scale) {
 
 // Inputs 0 to 5 are the operands, each with its scale and zero point.
 static Tensor *quantized_product(const Call *call, const Product *product, Tensor *bias) {
-    const Value *sides[] = {
+    const OnnxValue *sides[] = {
         quantization_input(call, 0, 1, 2, call_integer(call, "transA", 0) ? -1 : -2), NULL};
     sides[1] = quantization_input(call, 3, 4, 5,
                                   call_integer(call, "transB", 0) ? 0 : product->feature_axis);
@@ -215,8 +216,8 @@ static void translate_linear_gemm(Call *call) {
     }
 }
 
-static void return_biased_product(Call *call, const Value *lhs, const Value *rhs, Tensor *bias,
-                                  ElementType type) {
+static void return_biased_product(Call *call, const OnnxValue *lhs, const OnnxValue *rhs,
+                                  Tensor *bias, ElementType type) {
     Product product = product_of_matrices(rhs->tensor->shape.rank);
     Tensor *result =
         broadcast_apply(call, OP_ADD, product_of_values(call, &product, lhs, rhs), bias);
@@ -226,13 +227,13 @@ static void return_biased_product(Call *call, const Value *lhs, const Value *rhs
 static void translate_dynamic_product(Call *call) {
     Tensor *tensor = call_tensor(call, 0);
     Quantized form = quantize_dynamically(call, tensor);
-    const Value *lhs = dequantize(call, form, tensor->type);
+    const OnnxValue *lhs = dequantize(call, form, tensor->type);
     return_biased_product(call, lhs, quantization_input(call, 1, 2, 3, -1), call_tensor(call, 4),
                           tensor->type);
 }
 
 static void translate_product_to_float(Call *call) {
-    const Value *lhs = quantization_input(call, 0, 2, 4, -1);
+    const OnnxValue *lhs = quantization_input(call, 0, 2, 4, -1);
     return_biased_product(call, lhs, quantization_input(call, 1, 3, 5, -1), call_tensor(call, 6),
                           lhs->tensor->type);
 }
@@ -347,7 +348,7 @@ static void translate_packed_product(Call *call) {
         call_unsupported(call, "weights in another order: g_idx or weight_prepacked");
     }
     Tensor *input = call_ranked(call, 0, 1, MAX_RANK);
-    const Value *lhs = call_value(call, 0);
+    const OnnxValue *lhs = call_value(call, 0);
     if (call_integer(call, "accuracy_level", 0) == ACCURACY_OF_INT8) {
         Shape shape = build_shape_with(call->builder, input->shape, input->shape.rank - 1,
                                        expr_size(call->pool, inner));
@@ -356,7 +357,7 @@ static void translate_packed_product(Call *call) {
         inner = round_up(inner, block);
     }
     Quantized form = packed_weights(call, inner, block);
-    const Value *rhs = dequantize(call, form, element_widened(form.scale->type));
+    const OnnxValue *rhs = dequantize(call, form, element_widened(form.scale->type));
     return_biased_product(call, lhs, rhs, call_tensor(call, 5), input->type);
 }
 

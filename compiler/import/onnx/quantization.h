@@ -5,4 +5,5 @@
 
 // The floats that input `integers` stands for, with the scale and the zero point in other inputs.
 // A vector of scales runs along `axis`.
-const Value *quantization_input(const Call *call, int integers, int scale, int zero, int64_t axis);
+const OnnxValue *quantization_input(const Call *call, int integers, int scale, int zero,
+                                    int64_t axis);

@@ -9,8 +9,8 @@
 #include "compiler/import/onnx/shape.h"
 #include "compiler/import/onnx/slice.h"
 
-const Value *sequence_value(const Call *call, Sequence sequence) {
-    Value *value = NEW(call->arena, Value);
+const OnnxValue *sequence_value(const Call *call, Sequence sequence) {
+    OnnxValue *value = NEW(call->arena, OnnxValue);
     value->sequence = arena_copy(call->arena, &sequence, sizeof sequence);
     return value;
 }
@@ -39,7 +39,7 @@ static const Expr *even_end(const Call *call, Shape count, const Expr *size) {
     return CONVERT(ELEMENT_I64, MULTIPLY(expr_plus(pool, index, 1), size));
 }
 
-static const Value *joined_value(const Call *call, Joined joined) {
+static const OnnxValue *joined_value(const Call *call, Joined joined) {
     ExprPool *pool = call->pool;
     Shape whole = joined.tensor->shape;
     const Expr *count = joined.ends->shape.dims[0];
@@ -111,7 +111,7 @@ static Joined join_all(const Call *call, const Sequence *sequence, int axis, con
     return (Joined){tensor, axis, shape_concatenate(call, ends, 0)};
 }
 
-const Value *sequence_extended(const Call *call, const Sequence *first, Joined more) {
+const OnnxValue *sequence_extended(const Call *call, const Sequence *first, Joined more) {
     return joined_value(call, join_all(call, first, more.axis, &more));
 }
 
@@ -343,13 +343,13 @@ static void translate_map(Call *call) {
     }
     TensorList *outputs = NEW_ARRAY(call->arena, TensorList, body->n_outputs);
     for (int turn = 0; turn < inputs[0].count; turn++) {
-        ValueList arguments = {0};
+        OnnxValueList arguments = {0};
         for (int i = 0; i < call->inputs.count; i++) {
             PUSH(call->arena, &arguments,
                  inputs[i].count ? call_value_of(call, inputs[i].items[turn])
                                  : call_value(call, i));
         }
-        ValueList results = importer_subgraph(call, body, arguments);
+        OnnxValueList results = importer_subgraph(call, body, arguments);
         for (int i = 0; i < results.count; i++) {
             call_require(call, results.items[i]->tensor, "its body must give tensors");
             PUSH(call->arena, &outputs[i], results.items[i]->tensor);
@@ -361,7 +361,7 @@ static void translate_map(Call *call) {
 }
 
 static bool has_element(const Call *call) {
-    const Value *value = call_value(call, 0);
+    const OnnxValue *value = call_value(call, 0);
     return value && (value->tensor || value->sequence);
 }
 

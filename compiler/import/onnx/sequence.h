@@ -22,9 +22,9 @@ struct Sequence {
     const Joined *joined;
 };
 
-const Value *sequence_value(const Call *call, Sequence sequence);
+const OnnxValue *sequence_value(const Call *call, Sequence sequence);
 // The elements of `first`, and then those of `more`.
-const Value *sequence_extended(const Call *call, const Sequence *first, Joined more);
+const OnnxValue *sequence_extended(const Call *call, const Sequence *first, Joined more);
 // Raises the flag `inspected`, if it has one.
 const Sequence *sequence_inspect(const Sequence *sequence);
 // All the elements, which must have one shape, along a new first axis. NULL if there are none.

@@ -167,8 +167,8 @@ static void translate_unsqueeze(Call *call) {
 }
 
 // It keeps what is known of its quantisation.
-static const Value *transposed(const Call *call, const Value *value, Integers order) {
-    Value *result = NEW(call->arena, Value);
+static const OnnxValue *transposed(const Call *call, const OnnxValue *value, Integers order) {
+    OnnxValue *result = NEW(call->arena, OnnxValue);
     result->tensor = build_transpose(call->builder, value->tensor, order);
     if (value->quantized) {
         Quantized *quantized = arena_copy(call->arena, value->quantized, sizeof *quantized);
@@ -195,7 +195,7 @@ static Integers moving_order(const Call *call, int rank, int from, int to) {
     return order;
 }
 
-const Value *shape_transpose_matrices(const Call *call, const Value *value) {
+const OnnxValue *shape_transpose_matrices(const Call *call, const OnnxValue *value) {
     int rank = value->tensor->shape.rank;
     return rank < 2 ? value : transposed(call, value, moving_order(call, rank, rank - 1, rank - 2));
 }

@@ -4,7 +4,7 @@
 #include "compiler/import/onnx/call.h"
 
 // Swaps the last two axes, and keeps what is known of its quantisation.
-const Value *shape_transpose_matrices(const Call *call, const Value *value);
+const OnnxValue *shape_transpose_matrices(const Call *call, const OnnxValue *value);
 
 // With a new dimension of 1 at `axis`, and without the one there, whose element `index` is kept.
 Tensor *shape_unsqueeze(const Call *call, Tensor *tensor, int axis);

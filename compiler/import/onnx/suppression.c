@@ -125,7 +125,7 @@ static const Expr *overlaps(const Call *call, const Expr *row, Box first, Box se
             b[end] = READ(call, second.ends, SIZE(axis + (2 * end)), row, second.place);
         }
         // A NaN that a peak drops is still in its box's area.
-        const Expr *gap = ADD(BINARY(PEAK, a[0], b[0]), BINARY(PEAK, a[1], b[1]));
+        const Expr *gap = ADD(BINARY(FAST_MAX, a[0], b[0]), BINARY(FAST_MAX, a[1], b[1]));
         const Expr *const sides[] = {ADD(a[0], a[1]), ADD(b[0], b[1]),
                                      SELECT(BELOW(gap, 0), gap, CONSTANT(gap, 0))};
         for (int i = 0; i < 3; i++) {

@@ -40,7 +40,7 @@ void window_check_kernel(const Call *call, Shape sizes) {
     }
 }
 
-const Expr *window_reach(const Call *call, const Window *window) {
+const Expr *window_extent(const Call *call, const Window *window) {
     return build_spread_size(call->builder, window->size, window->dilation);
 }
 
@@ -52,7 +52,7 @@ Window *window_over(const Call *call, Shape sizes, Shape spatial) {
          i++) {
         int64_t stride = windows[i].stride->value;
         const Expr *last = expr_plus(pool, expr_ceil_divide(pool, spatial.dims[i], stride), -1);
-        const Expr *needed = ADD(expr_times(pool, last, stride), window_reach(call, &windows[i]));
+        const Expr *needed = ADD(expr_times(pool, last, stride), window_extent(call, &windows[i]));
         const Expr *total = MAXIMUM(SUBTRACT(needed, spatial.dims[i]), SIZE(0));
         windows[i].padding.low =
             DIVIDE(expr_plus(pool, total, mode == AUTO_PAD_SAME_LOWER), SIZE(2));

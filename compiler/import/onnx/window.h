@@ -16,6 +16,6 @@ void window_check_kernel(const Call *call, Shape sizes);
 // As window_attributes, with the padding that auto_pad asks for over axes of the sizes `spatial`.
 Window *window_over(const Call *call, Shape sizes, Shape spatial);
 // From the window's first element to its last.
-const Expr *window_reach(const Call *call, const Window *window);
+const Expr *window_extent(const Call *call, const Window *window);
 // Pads the axes from 2 on.
 Tensor *window_pad(const Call *call, Tensor *tensor, const Window *windows, const Expr *value);

@@ -78,7 +78,7 @@ static Queue find_queue(Feeds *feeds, bool outward, const Type *item, int replic
     editor->region = &feeds->start;
     const Type *count =
         mlir_single_type(editor->arena, mlir_scalar_type(editor->arena, ELEMENT_I32));
-    queue.count = edit_cell(editor, edit_result(editor, &COUNT, (ValueList){0}, count));
+    queue.count = edit_cell(editor, edit_result(editor, &COUNT, (MlirValueList){0}, count));
     queue.items = edit_cell(editor, queue.argument);
     editor->region = region;
     PUSH(editor->arena, &feeds->queues, queue);
@@ -86,11 +86,11 @@ static Queue find_queue(Feeds *feeds, bool outward, const Type *item, int replic
 }
 
 // Puts `item`, or else takes one and returns it.
-static Value *transfer(Feeds *feeds, const Type *type, Value *item, int replica) {
+static MlirValue *transfer(Feeds *feeds, const Type *type, MlirValue *item, int replica) {
     Editor *editor = feeds->editor;
     Queue queue = find_queue(feeds, item != NULL, type, replica);
-    Value *items = edit_read(editor, queue.items);
-    Value *count = edit_read(editor, queue.count);
+    MlirValue *items = edit_read(editor, queue.items);
+    MlirValue *count = edit_read(editor, queue.count);
     if (item) {
         edit_write(editor, queue.items,
                    edit_result(editor, &PUT, VALUES(items, count, item), items->type));
@@ -101,7 +101,7 @@ static Value *transfer(Feeds *feeds, const Type *type, Value *item, int replica)
     return item;
 }
 
-static TypeList tensors_within(Arena *arena, ValueList values) {
+static TypeList tensors_within(Arena *arena, MlirValueList values) {
     TypeList tensors = {0};
     FOR_EACH (value, values) {
         mlir_list_tensors(arena, (*value)->type, &tensors);
@@ -109,14 +109,14 @@ static TypeList tensors_within(Arena *arena, ValueList values) {
     return tensors;
 }
 
-ValueList feeds_expand(Feeds *feeds, const Operation *op, ValueList operands, int replica) {
+MlirValueList feeds_expand(Feeds *feeds, const Operation *op, MlirValueList operands, int replica) {
     Editor *editor = feeds->editor;
     Operation *split = edit_operation(editor, &REGROUP, operands);
     TypeList sent = tensors_within(editor->arena, operands);
     FOR_EACH (type, sent) {
         transfer(feeds, *type, edit_add_result(editor, split, *type), replica);
     }
-    ValueList items = {0};
+    MlirValueList items = {0};
     TypeList received = tensors_within(editor->arena, op->results);
     FOR_EACH (type, received) {
         PUSH(editor->arena, &items, transfer(feeds, *type, NULL, replica));
@@ -128,7 +128,7 @@ ValueList feeds_expand(Feeds *feeds, const Operation *op, ValueList operands, in
     return join->results;
 }
 
-void feeds_finish(Feeds *feeds, ValueList *results) {
+void feeds_finish(Feeds *feeds, MlirValueList *results) {
     Editor *editor = feeds->editor;
     FOR_EACH (op, editor->body->operations) {
         PUSH(editor->arena, &feeds->start.operations, *op);

@@ -16,7 +16,7 @@ typedef struct {
     Editor editor;
     Feeds feeds;
     int replica_count;
-    Value **frame;        // by the id of a value of the function in hand, and then by replica
+    MlirValue **frame;    // by the id of a value of the function in hand, and then by replica
     Names callee_effects; // a function's name to an `unsigned`
 } Expansion;
 
@@ -51,14 +51,14 @@ static unsigned effects_of(Expansion *expansion, const Operation *op, int depth)
     return *found;
 }
 
-static Value **copy_of(const Expansion *expansion, const Value *value, int replica) {
+static MlirValue **copy_of(const Expansion *expansion, const MlirValue *value, int replica) {
     return &expansion
                 ->frame[((size_t)value->id * (size_t)expansion->replica_count) + (size_t)replica];
 }
 
 // The copies of `values` for each of the replicas in turn.
-static ValueList gather(Expansion *expansion, ValueList values, Replicas replicas) {
-    ValueList copies = {0};
+static MlirValueList gather(Expansion *expansion, MlirValueList values, Replicas replicas) {
+    MlirValueList copies = {0};
     for (int replica = replicas.first; replica < replicas.first + replicas.count; replica++) {
         FOR_EACH (value, values) {
             PUSH(expansion->editor.arena, &copies, *copy_of(expansion, *value, replica));
@@ -67,7 +67,8 @@ static ValueList gather(Expansion *expansion, ValueList values, Replicas replica
     return copies;
 }
 
-static void bind(Expansion *expansion, ValueList values, Replicas replicas, ValueList copies) {
+static void bind(Expansion *expansion, MlirValueList values, Replicas replicas,
+                 MlirValueList copies) {
     for (int i = 0; i < copies.count; i++) {
         *copy_of(expansion, values.items[i % values.count], replicas.first + (i / values.count)) =
             copies.items[i];
@@ -75,11 +76,11 @@ static void bind(Expansion *expansion, ValueList values, Replicas replicas, Valu
 }
 
 // New copies of `values`, which `op` defines unless it is NULL.
-static ValueList define(Expansion *expansion, ValueList values, Replicas replicas,
-                        const Operation *op) {
-    ValueList copies = {0};
+static MlirValueList define(Expansion *expansion, MlirValueList values, Replicas replicas,
+                            const Operation *op) {
+    MlirValueList copies = {0};
     for (int i = 0; i < values.count * replicas.count; i++) {
-        Value *copy = edit_value(&expansion->editor, values.items[i % values.count]->type);
+        MlirValue *copy = edit_value(&expansion->editor, values.items[i % values.count]->type);
         copy->op = op;
         copy->name = values.items[i % values.count]->name;
         PUSH(expansion->editor.arena, &copies, copy);
@@ -91,26 +92,26 @@ static ValueList define(Expansion *expansion, ValueList values, Replicas replica
 static void expand_operation(Expansion *expansion, const Operation *op, Replicas replicas);
 
 // Expands all but the terminator, and returns the copies of what that yields.
-static ValueList expand_body(Expansion *expansion, const Region *region, Replicas replicas) {
+static MlirValueList expand_body(Expansion *expansion, const Region *region, Replicas replicas) {
     for (int i = 0; i < region->operations.count - 1; i++) {
         expand_operation(expansion, region->operations.items[i], replicas);
     }
     return region->operations.count ? gather(expansion, mlir_region_yields(region), replicas)
-                                    : (ValueList){0};
+                                    : (MlirValueList){0};
 }
 
-static Value **new_frame(const Expansion *expansion, const Region *body) {
-    return NEW_ARRAY(expansion->editor.arena, Value *,
+static MlirValue **new_frame(const Expansion *expansion, const Region *body) {
+    return NEW_ARRAY(expansion->editor.arena, MlirValue *,
                      (size_t)body->frame_size * (size_t)expansion->replica_count);
 }
 
 static void inline_call(Expansion *expansion, const Operation *op, const Region *body,
                         Replicas replicas) {
-    ValueList arguments = gather(expansion, op->operands, replicas);
-    Value **outer = expansion->frame;
+    MlirValueList arguments = gather(expansion, op->operands, replicas);
+    MlirValue **outer = expansion->frame;
     expansion->frame = new_frame(expansion, body);
     bind(expansion, body->arguments, replicas, arguments);
-    ValueList results = expand_body(expansion, body, replicas);
+    MlirValueList results = expand_body(expansion, body, replicas);
     expansion->frame = outer;
     bind(expansion, op->results, replicas, results);
 }
@@ -132,7 +133,7 @@ static Tensor *move_agreed(Importer *importer, const Operation *op) {
     return first;
 }
 
-static ValueList agree(Expansion *expansion, ValueList choices) {
+static MlirValueList agree(Expansion *expansion, MlirValueList choices) {
     static const OpDefinition AGREE = {"agree", .move = move_agreed};
     Operation *op = edit_operation(&expansion->editor, &AGREE, choices);
     edit_add_result(&expansion->editor, op, choices.items[0]->type);
@@ -149,7 +150,7 @@ static void copy_region(Expansion *expansion, const Operation *op, int number, O
     const Region *region = op->regions.items[number];
     Region *outer = edit_open_region(editor, copy);
     editor->region->arguments = define(expansion, region->arguments, replicas, NULL);
-    ValueList yields = expand_body(expansion, region, replicas);
+    MlirValueList yields = expand_body(expansion, region, replicas);
     if (region->operations.count && editor->module->report.status == STATUS_OK) {
         bool decides = replicas.count > 1 && number == 0 && is_named(op, "stablehlo.while");
         edit_named(editor, "func.return", decides ? agree(expansion, yields) : yields);
@@ -160,7 +161,7 @@ static void copy_region(Expansion *expansion, const Operation *op, int number, O
 static void copy_operation(Expansion *expansion, const Operation *op, Replicas replicas) {
     Editor *editor = &expansion->editor;
     bool collective = op->definition && (op->definition->traits & TRAIT_COLLECTIVE);
-    ValueList operands = gather(expansion, op->operands, replicas);
+    MlirValueList operands = gather(expansion, op->operands, replicas);
     if (replicas.count > 1 && (is_named(op, "stablehlo.case") || is_named(op, "stablehlo.if"))) {
         operands = agree(expansion, operands);
     } else if (replicas.count > 1 && !collective && !is_named(op, "stablehlo.while")) {
@@ -188,7 +189,7 @@ static void expand_operation(Expansion *expansion, const Operation *op, Replicas
                 expand_operation(expansion, op, (Replicas){replicas.first + i, 1});
             }
         } else if (effects && op->definition && (op->definition->traits & TRAIT_FEED)) {
-            ValueList operands = gather(expansion, op->operands, replicas);
+            MlirValueList operands = gather(expansion, op->operands, replicas);
             bind(expansion, op->results, replicas,
                  feeds_expand(&expansion->feeds, op, operands, replicas.first));
         } else if ((effects & TRAIT_COLLECTIVE) && replicas.count < expansion->replica_count) {
@@ -249,7 +250,7 @@ const Operation *replicas_expand(const Operation *function) {
     Expansion expansion = {edit_start(function), {&expansion.editor}, all.count};
     expansion.frame = new_frame(&expansion, body);
     expansion.editor.body->arguments = define(&expansion, body->arguments, all, NULL);
-    ValueList results = expand_body(&expansion, body, all);
+    MlirValueList results = expand_body(&expansion, body, all);
     if (module->report.status != STATUS_OK) {
         return function;
     }

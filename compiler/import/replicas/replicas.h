@@ -15,9 +15,9 @@ typedef struct {
     bool outward;
     const Type *item;
     int replica;
-    Value *argument;
-    Value *items; // an outfeed's cell
-    Value *count; // the cell that counts what was taken or put
+    MlirValue *argument;
+    MlirValue *items; // an outfeed's cell
+    MlirValue *count; // the cell that counts what was taken or put
 } Queue;
 
 typedef struct {
@@ -27,6 +27,6 @@ typedef struct {
 } Feeds;
 
 // What `op`, an infeed or an outfeed, does for one replica. Returns the results.
-ValueList feeds_expand(Feeds *feeds, const Operation *op, ValueList operands, int replica);
+MlirValueList feeds_expand(Feeds *feeds, const Operation *op, MlirValueList operands, int replica);
 // Adds the ports of the queues to the editor's arguments and to `results`.
-void feeds_finish(Feeds *feeds, ValueList *results);
+void feeds_finish(Feeds *feeds, MlirValueList *results);

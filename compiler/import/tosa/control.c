@@ -66,7 +66,7 @@ static bool verify_if(const Operation *op) {
     Arena *arena = op->module->arena;
     REQUIRE(op->operands.count > 0, "it must have a condition");
     TypeList inputs =
-        mlir_value_types(arena, (ValueList){op->operands.items + 1, op->operands.count - 1});
+        mlir_value_types(arena, (MlirValueList){op->operands.items + 1, op->operands.count - 1});
     FOR_EACH (region, op->regions) {
         CHECK(mlir_check_region(op, "a branch", *region, inputs,
                                 mlir_value_types(arena, op->results)));

@@ -3,16 +3,16 @@
 
 #include "compiler/graph/graph.h"
 
-typedef struct Twin Twin;
+typedef struct CommonNode CommonNode;
 
 typedef struct {
     Graph *graph;
-    Twin **buckets; // by hash
+    CommonNode **buckets; // by hash
     uint64_t bucket_count;
     LIST(const Block *) open_blocks; // the caller keeps this
-} Twins;
+} CommonNodes;
 
-Twins twins_start(Graph *graph);
+CommonNodes common_nodes_start(Graph *graph);
 // Only the nodes of open blocks are found, and those that were added with NULL for a block.
-Node *twins_find(const Twins *twins, Node *node);
-void twins_add(Twins *twins, Node *node, const Block *block);
+Node *common_nodes_find(const CommonNodes *common, Node *node);
+void common_nodes_add(CommonNodes *common, Node *node, const Block *block);
