@@ -9,11 +9,12 @@
 #include "values/feeds.h"
 
 // The flags that callable_open reads, and those of them that repeat.
-#define RUN_FLAGS                                                                   \
-    (RUN_LISTS | MODEL_FLAGS | DEVICE_FLAGS | FLAG_BIT(FARM) | FLAG_BIT(FUNCTION) | \
+#define RUN_FLAGS                                                                     \
+    (VALUE_LISTS | MODEL_FLAGS | DEVICE_FLAGS | FLAG_BIT(FARM) | FLAG_BIT(FUNCTION) | \
      FLAG_BIT(TOLERANCE) | FLAG_BIT(SEED) | FLAG_BIT(TRACE) | FLAG_BIT(GUARD_PAGES))
-#define RUN_LISTS                                                                              \
-    (MODEL_LISTS | FLAG_BIT(INFEED) | FLAG_BIT(OUTFEED) | FLAG_BIT(INPUT) | FLAG_BIT(OUTPUT) | \
+#define RUN_LISTS (MODEL_LISTS | VALUE_LISTS)
+#define VALUE_LISTS                                                              \
+    (FLAG_BIT(INFEED) | FLAG_BIT(OUTFEED) | FLAG_BIT(INPUT) | FLAG_BIT(OUTPUT) | \
      FLAG_BIT(EXPECTED_OUTPUT))
 
 // Start it as {0}, or with `copies_weights`, and do not move it.

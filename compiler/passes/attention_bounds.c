@@ -1,21 +1,25 @@
 // Finds the first and the last key that each query's mask lets through, so that a kernel can skip
 // the blocks outside them.
+#include <math.h>
+
 #include "compiler/graph/polynomial.h"
 #include "compiler/passes/attention.h"
 
 enum {
     LEAST_BOUNDED_KEYS = 65, // fewer are one block
-    // For fewer queries, a look at all the keys would cost as much as skipping some saves.
+    // With fewer, a look at all the queries and keys would cost as much as skipping saves.
     LEAST_CHECKED_QUERIES = 16,
+    LEAST_CHECKED_KEYS = 256,
     MOST_MASK_MAPS = 64,
 };
 
 // A key weighs nothing if its mask is at most the first of these while another's is above the
-// second. The lowest f16 is so near that the scores must also be checked, against the fourth.
-static const double MASKED = -0.9e9;
+// second. So it does with a mask up to the third, the lowest f16, if all the scores are smaller
+// than this share of that mask.
+static const double MASKED = -1e30;
 static const double UNMASKED = -1000;
-static const double MASKED_HALF = -65504;
-static const double LARGEST_HALF_SCORE = 32000;
+static const double WEAKLY_MASKED = -65504;
+static const double SCORE_SHARE = 0.49;
 
 // What the score has besides the product, which is the part that masks. NULL if that is not plain.
 static const Expr *mask_of(ExprPool *pool, const Expr *score) {
@@ -38,20 +42,23 @@ static const Expr *mask_of(ExprPool *pool, const Expr *score) {
                    : expr_binary(pool, score->op, a, b);
 }
 
-// Whether the mask may hold the lowest f16.
-static bool has_halves(ExprPool *pool, const Expr *mask, int *budget) {
+// The highest number that the mask seems to mask with: one of its constants, or the lowest f16.
+static double masking_value(ExprPool *pool, const Expr *mask, int *budget) {
     ExprList parts = {0};
     expr_list_parts(pool, &mask, 1, &parts);
+    double highest = MASKED;
     FOR_EACH (each, parts) {
         const Expr *part = *each;
         const Expr *value = attention_read_through(pool, part);
-        if (part->type == ELEMENT_F16 ||
-            (element_is_float(part->type) && part == expr_float(pool, part->type, MASKED_HALF)) ||
-            (value && --*budget > 0 && has_halves(pool, value, budget))) {
-            return true;
+        double found = part->type == ELEMENT_F16 ? WEAKLY_MASKED : MASKED;
+        if (expr_is_constant(part) && element_is_float(part->type)) {
+            found = -fabs(element_to_double(part->type, (uint64_t)part->value));
+        } else if (value && --*budget > 0) {
+            found = fmax(found, masking_value(pool, value, budget));
         }
+        highest = found <= WEAKLY_MASKED ? fmax(highest, found) : highest;
     }
-    return false;
+    return highest;
 }
 
 static const Expr *is_masked(ExprPool *pool, const Expr *mask, double limit) {
@@ -230,26 +237,27 @@ static const Expr *add_largest(Graph *graph, const Node *node, const Expr *facto
     return read_in_place(pool, graph_reduce(graph, (Shape){0}, all, OP_MAXIMUM, zero, size));
 }
 
-// Whether the parts of a score that are not its mask stay small for products up to `largest`.
-static const Expr *stays_small(ExprPool *pool, const Expr *score, const Expr *largest) {
+// Whether the parts of a score that are not its mask stay below `limit`, for products up to
+// `largest`.
+static const Expr *stays_small(ExprPool *pool, const Expr *score, const Expr *largest,
+                               double limit) {
     const Expr *small = expr_boolean(pool, true);
     for (int i = 0; score->steps && i < score->count; i++) {
         small = score->operands[i]->uses & USES_ITEM
-                    ? expr_and(pool, small, stays_small(pool, score->operands[i], largest))
+                    ? expr_and(pool, small, stays_small(pool, score->operands[i], largest, limit))
                     : small;
     }
     const Expr *ends[] = {largest, expr_unary(pool, OP_NEGATE, largest)};
     for (int i = 0; !score->steps && i < 2; i++) {
         const Expr *size =
             expr_unary(pool, OP_ABS, expr_substitute(pool, score, (Bindings){.items = &ends[i]}));
-        small = expr_and(pool, small,
-                         expr_less(pool, size, expr_float(pool, size->type, LARGEST_HALF_SCORE)));
+        small = expr_and(pool, small, expr_less(pool, size, expr_float(pool, size->type, limit)));
     }
     return small;
 }
 
-// Takes all the keys in the calls whose scores could make up for a mask of the lowest f16.
-static void check_scores(Graph *graph, Node *node) {
+// Takes all the keys in the calls whose scores could make up for a mask of `limit`.
+static void check_scores(Graph *graph, Node *node, double limit) {
     ExprPool *pool = graph->pool;
     Attention *attention = &node->attention;
     const Expr *query = add_largest(graph, node, attention->query);
@@ -257,7 +265,7 @@ static void check_scores(Graph *graph, Node *node) {
     product = expr_multiply(pool, product,
                             expr_convert(pool, ELEMENT_F32, node->steps.dims[ATTENTION_DEPTH]));
     const Expr *largest = read_in_place(pool, graph_map(graph, (Shape){0}, product));
-    const Expr *small = stays_small(pool, attention->score, largest);
+    const Expr *small = stays_small(pool, attention->score, largest, -limit * SCORE_SHARE);
     attention->first = expr_select(pool, small, attention->first, expr_size(pool, 0));
     attention->end = expr_select(pool, small, attention->end, node->steps.dims[ATTENTION_KEYS]);
 }
@@ -274,13 +282,18 @@ void attention_bound_keys(Graph *graph, Node *node) {
     }
     uint32_t queries = attention->query->indices & ~attention->key->indices;
     int budget = MOST_MASK_MAPS;
-    bool halves =
-        counters_estimate(graph, counters_used(graph, node, queries, 0)) >= LEAST_CHECKED_QUERIES &&
-        has_halves(pool, mask, &budget);
-    if (!halves || !solve_bounds(pool, key, mask, MASKED_HALF, attention)) {
-        search_bounds(graph, node, key, mask, halves ? MASKED_HALF : MASKED);
+    bool checks =
+        keys->max >= LEAST_CHECKED_KEYS &&
+        counters_estimate(graph, counters_used(graph, node, queries, 0)) >= LEAST_CHECKED_QUERIES;
+    double highest = masking_value(pool, mask, &budget);
+    if (highest > MASKED && !checks && !(mask->uses & USES_TENSOR)) {
+        return;
     }
-    if (halves) {
-        check_scores(graph, node);
+    double limit = checks ? highest : MASKED;
+    if (!solve_bounds(pool, key, mask, limit, attention)) {
+        search_bounds(graph, node, key, mask, limit);
+    }
+    if (limit > MASKED) {
+        check_scores(graph, node, limit);
     }
 }

@@ -76,7 +76,7 @@ def test_each_job_goes_to_one_of_many_idle_workers_and_none_to_one_that_left(bar
     jobs = 3
     bare_farm.admin.submit(network, "--detach", "--target=x86-64-v3", "--target=x86-64-v4")
     wait_until(lambda: bare_farm.metric("leased_jobs") == jobs)
-    assert bare_farm.metric("idle_workers") <= 100 - jobs
+    wait_until(lambda: bare_farm.metric("idle_workers") <= 100 - jobs)
     bare_farm.stop()
 
 

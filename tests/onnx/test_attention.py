@@ -158,6 +158,21 @@ def test_the_lowest_f16_masks_only_scores_that_cannot_make_up_for_it(croft, devi
     assert (model(q=large, k=k, v=v, mask=mask) == v[:, :, -1:]).all()
 
 
+@pytest.mark.parametrize("mask", ["low = Constant<value_float = -1e9>()", "low = Identity(given)"])
+def test_a_score_can_make_up_for_a_mask_of_a_billion(croft, mask):
+    call = f"""{mask} none = Constant<value_float = 0.0>() mask = Where(seen, none, low)
+        y = Attention<scale = 1.0>(q, k, v, mask)"""
+    model = Model(croft, "cpu", DYNAMIC.format(", bool[n, m] seen, float given", call), opset=23)
+    q, k, v = (
+        np.full((1, 2, 256, 8), 3e4, "f4"),
+        np.zeros((1, 1, 256, 8), "f4"),
+        numbers(1, 1, 256, 8),
+    )
+    k[:, :, -1] = 3e4
+    found = model(q=q, k=k, v=v, seen=window(256, 256) == 0, given=np.float32(-1e9))
+    assert (found == v[:, :, -1:]).all()
+
+
 @on_each_device
 def test_a_window_over_16384_tokens_takes_memory_for_its_result_alone(croft, device):
     call = "y = Attention<is_causal = 1, left_window_size = 30>(q, k, v)"
