@@ -35,7 +35,7 @@ static void destroy(Allocation *allocation) {
 void spares_keep(CroftDevice *device, int64_t bytes) {
     pthread_mutex_lock(&device->mutex);
     Allocation **link = &device->spares;
-    for (; *link && (*link)->memory->bytes <= bytes; link = &(*link)->next) {
+    for (; *link && bytes > 0 && (*link)->memory->bytes <= bytes; link = &(*link)->next) {
         bytes -= (*link)->memory->bytes;
     }
     Allocation *old = *link;

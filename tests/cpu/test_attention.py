@@ -154,4 +154,5 @@ def test_a_softmax_in_16_bits_is_one_kernel_too(croft, element, tolerance):
             return %d : {q.type} }}""")
     expected = croft.run(network, "--device=reference")
     np.testing.assert_allclose(croft.run(network), expected, 0, tolerance)
+    (croft.folder / "tolerances.txt").write_text(f"{tolerance}\n")  # for the emulator
     assert kinds(croft.dispatched(network)) == {"map", "attention"}

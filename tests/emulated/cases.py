@@ -56,7 +56,8 @@ def write_tuned_suite(suite: Path, build: Path) -> None:
             expected = case / "expected0.npy"
             reference = ["--device=reference", f"--output=@{expected}"]
             subprocess.run([croft, *run_arguments(case), *reference], check=True)
-            (case / "tolerances.txt").write_text(f"{2e-5 * np.abs(np.load(expected)).max()}\n")
+            if not (stated := case / "tolerances.txt").exists():
+                stated.write_text(f"{2e-5 * np.abs(np.load(expected)).max()}\n")
 
 
 def write_blocks_suite(suite: Path, build: Path) -> None:

@@ -294,6 +294,6 @@ def test_a_runs_memory_is_its_own_and_not_that_of_the_run_before(farm, tmp_path)
     farm.runner("cpu")
     large, small = (
         farm.admin.json("test", "abs", f"--input={size}xf32=-1", "--calls=1")[0]["memory_bytes"]
-        for size in (4_000_000, 0)
+        for size in (16_000_000, 0)
     )
-    assert large - small > 30e6  # the input and the result
+    assert large - small > 120e6  # the input and the result
