@@ -182,13 +182,13 @@ TEST(a_tensor_stays_on_the_device_between_calls_and_models) {
     for (int i = 0; i < COUNT; i++) {
         x[i] = i;
     }
-    CroftBuffer *earlier[CALLS];
+    const void *earlier[CALLS]; // their memory is reused
     for (int call = 0; call < CALLS; call++) {
         CroftTensor result = {0};
         ASSERT_OK(croft_model_call(models[call % 2], inputs, 2, &result, 1, &error));
         croft_buffer_release(inputs[0].buffer);
         inputs[0] = result;
-        earlier[call] = result.buffer;
+        earlier[call] = croft_buffer_data(result.buffer);
         assert_true(call < 2 || earlier[call] == earlier[call - 2]);
     }
     CroftModel *foreign = open_model(device_name, "add", 0);

@@ -278,8 +278,8 @@ static uint32_t find_short_axes(const Planner *planner, const Node *stage) {
     ExprPool *pool = planner->graph->pool;
     int outer = stage->domain.rank - 1;
     int64_t points = 1;
-    for (; outer > 0 && stage->domain.dims[outer]->max * points <= MIN_LANES &&
-           expr_is_constant(stage->domain.dims[outer]) && points < MIN_LANES;
+    for (; outer > 0 && expr_is_constant(stage->domain.dims[outer]) && points < MIN_LANES &&
+           stage->domain.dims[outer]->value * points <= MIN_LANES;
          outer--) {
         points *= stage->domain.dims[outer]->value;
     }
