@@ -84,7 +84,8 @@ def measure(part: str, options: argparse.Namespace) -> list[list[str]]:
     path = exported(part, options.models)
     lines = []
     with temporary_site(options.croft) as site:
-        machine = site.machine()
+        # With two of lavapipe's threads, short calls differ by 1.7x from one process to the next.
+        machine = site.machine(LP_NUM_THREADS="1")
         found = next(each for each in machine.json("devices") if each["device"].startswith(device))
         submit = ["submit", str(path), f"--target={found['targets'][-1]}"]
         machine.run(*submit, "--name=dynamic")
