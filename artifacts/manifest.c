@@ -179,6 +179,29 @@ const ManifestWeight *manifest_weight(const Manifest *manifest, const char *name
                                          sizeof(ManifestWeight), compare_to_weight);
 }
 
+const char *manifest_file_name(const char *weight) {
+    size_t length = strlen(MANIFEST_FILE_PREFIX);
+    return strncmp(weight, MANIFEST_FILE_PREFIX, length) == 0 ? weight + length : NULL;
+}
+
+json_t *json_take_files(json_t *weights) {
+    json_t *files = json_array();
+    for (size_t i = 0; i < json_array_size(weights);) {
+        json_t *weight = json_array_get(weights, i);
+        const char *name = manifest_file_name(json_string_value(json_object_get(weight, "name")));
+        if (!name) {
+            i++;
+            continue;
+        }
+        json_object_set_new(weight, "name", json_string(name));
+        json_object_del(weight, "type");
+        json_object_del(weight, "type_before");
+        json_array_append(files, weight);
+        json_array_remove(weights, i);
+    }
+    return files;
+}
+
 Digest manifest_weight_digest(const ManifestWeight *weight) {
     return digest_of((Bytes){(const uint8_t *)weight->chunks.items,
                              (size_t)weight->chunks.count * sizeof(Digest)});

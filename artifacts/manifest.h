@@ -6,6 +6,8 @@
 #include "artifacts/target.h"
 
 #define MANIFEST_KIND "manifest"
+// A file that travels with the build is listed as a weight of bytes, whose name starts with this.
+#define MANIFEST_FILE_PREFIX "#file/"
 
 typedef struct {
     const char *name; // as plans call it
@@ -54,6 +56,8 @@ typedef struct {
 Status manifest_decode(Arena *arena, Bytes bytes, Manifest *manifest, Error *error);
 // NULL if there is none.
 const ManifestWeight *manifest_weight(const Manifest *manifest, const char *name);
+// The name of the file that a weight stands for; NULL if it is a tensor.
+const char *manifest_file_name(const char *weight);
 // Names the weight's contents.
 Digest manifest_weight_digest(const ManifestWeight *weight);
 // The line of the submitted file that a plan's line stands for, or the ONNX node's number; 0 if
@@ -61,6 +65,9 @@ Digest manifest_weight_digest(const ManifestWeight *weight);
 int lines_map(LineRuns lines, int source_line);
 // Does that to the "line" of each object in a JSON list.
 void lines_map_json(LineRuns lines, const json_t *list);
+
+// Moves the files out of a JSON list of weights, each an object with a "name", into a new list.
+json_t *json_take_files(json_t *weights);
 
 // The parts of a manifest that a client submits. Reading checks them.
 json_t *json_of_weights(ManifestWeights weights);

@@ -9,7 +9,7 @@
 #define DIGITS "0123456789"
 #define ALPHANUMERICS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ" DIGITS
 
-static const char *const MODEL_ENDINGS[] = {".mlir", ".onnx", ".zip", ".mlirbc"};
+static const char *const MODEL_ENDINGS[] = {".mlir", ".onnx", ".zip", ".mlirbc", ".gguf"};
 
 bool reference_is_path(const char *text) {
     const char *ending = strrchr(text, '.');
@@ -18,7 +18,7 @@ bool reference_is_path(const char *text) {
             return true;
         }
     }
-    return strchr(text, '/') != NULL;
+    return text[0] == '.' || strchr(text, '/') != NULL;
 }
 
 Status name_check(const char *what, const char *text, Error *error) {

@@ -18,7 +18,7 @@ typedef struct {
 Status name_check(const char *what, const char *text, Error *error);
 Status reference_parse(const char *text, Reference *reference, Error *error);
 // Whether an operand that may be either is the path of a model, and not a reference. A model's name
-// cannot end as a model's file does.
+// cannot end as a model's file does. It never looks at the disk, so no folder shadows a name.
 bool reference_is_path(const char *text);
 
 typedef struct {

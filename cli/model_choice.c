@@ -11,7 +11,11 @@ Status model_choice_open(ModelFile *file, const Invocation *invocation, Error *e
     }
     int64_t replicas = 0;
     TRY(flag_integer(invocation, FLAG_REPLICAS, 1, MAX_REPLICAS, &replicas, error));
-    ModelOptions options = {path, invocation->flags[FLAG_WEIGHTS], invocation->flags[FLAG_DIM],
-                            (int)replicas, flag_text(invocation, FLAG_QUANTIZE, NULL)};
+    ModelOptions options = {path,
+                            invocation->flags[FLAG_WEIGHTS],
+                            invocation->flags[FLAG_DIM],
+                            (int)replicas,
+                            flag_text(invocation, FLAG_QUANTIZE, NULL),
+                            invocation->flags[FLAG_FILE]};
     return model_file_open(file, &options, error);
 }

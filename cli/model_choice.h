@@ -6,6 +6,6 @@
 
 // The flags that model_choice_open reads, and those of them that repeat.
 #define MODEL_FLAGS (MODEL_LISTS | FLAG_BIT(REPLICAS) | FLAG_BIT(QUANTIZE))
-#define MODEL_LISTS (FLAG_BIT(WEIGHTS) | FLAG_BIT(DIM))
+#define MODEL_LISTS (FLAG_BIT(WEIGHTS) | FLAG_BIT(DIM) | FLAG_BIT(FILE))
 
 Status model_choice_open(ModelFile *file, const Invocation *invocation, Error *error);

@@ -21,7 +21,7 @@ static const struct {
     {"weights", FLAG_WEIGHTS, HOLDS_PATHS},    {"dims", FLAG_DIM, HOLDS_PAIRS},
     {"replicas", FLAG_REPLICAS, HOLDS_NUMBER}, {"targets", FLAG_TARGET, HOLDS_TEXTS, true},
     {"tags", FLAG_TAG, HOLDS_TEXTS, true},     {"labels", FLAG_LABEL, HOLDS_PAIRS, true},
-    {"quantize", FLAG_QUANTIZE, HOLDS_TEXT},
+    {"quantize", FLAG_QUANTIZE, HOLDS_TEXT},   {"files", FLAG_FILE, HOLDS_PATHS},
 };
 
 typedef struct {
@@ -40,10 +40,10 @@ static Status check_keys(json_t *object, bool of_model, Error *error) {
             known |= (of_model || KEYS[i].shared) && strcmp(key, KEYS[i].key) == 0;
         }
         if (!known) {
-            return FAIL(
-                error, STATUS_INVALID, "there is no key \"%s\": use %s", key,
-                of_model ? "name, model, weights, dims, replicas, quantize, targets, tags or labels"
-                         : "models, targets, tags or labels");
+            return FAIL(error, STATUS_INVALID, "there is no key \"%s\": use %s", key,
+                        of_model ? "name, model, weights, files, dims, replicas, quantize, "
+                                   "targets, tags or labels"
+                                 : "models, targets, tags or labels");
         }
     }
     return STATUS_OK;

@@ -237,6 +237,35 @@ static PyObject *is_replaced(PyObject *module, PyObject *capsule) {
     return model ? PyBool_FromLong(croft_model_is_replaced(model)) : NULL;
 }
 
+static PyObject *file_names(PyObject *module, PyObject *capsule) {
+    (void)module;
+    const CroftModel *model = PyCapsule_GetPointer(capsule, MODEL);
+    int count = 0;
+    while (model && croft_model_file_at(model, count)) {
+        count++;
+    }
+    PyObject *names = model ? PyTuple_New(count) : NULL;
+    for (int i = 0; names && i < count; i++) {
+        PyObject *name = PyUnicode_FromString(croft_model_file_at(model, i)->name);
+        if (!name || PyTuple_SetItem(names, i, name) != 0) {
+            Py_CLEAR(names);
+        }
+    }
+    return names;
+}
+
+static PyObject *read_file(PyObject *module, PyObject *arguments) {
+    (void)module;
+    CroftModel *model = NULL;
+    const char *name = NULL;
+    if (!PyArg_ParseTuple(arguments, "O&s", unwrap_model, &model, &name)) {
+        return NULL;
+    }
+    const CroftFile *file = croft_model_file(model, name);
+    return file ? PyBytes_FromStringAndSize(file->data, (Py_ssize_t)file->bytes)
+                : Py_NewRef(Py_None);
+}
+
 static PyObject *seed(PyObject *module, PyObject *arguments) {
     (void)module;
     PyObject *capsule = NULL;
@@ -409,6 +438,8 @@ PyMODINIT_FUNC PyInit__native(void) {
         {"open_device", open_device, METH_VARARGS},
         {"open_model", open_model, METH_VARARGS},
         {"is_replaced", is_replaced, METH_O},
+        {"file_names", file_names, METH_O},
+        {"read_file", read_file, METH_VARARGS},
         {"seed", seed, METH_VARARGS},
         {"create_buffer", create_buffer, METH_VARARGS},
         {"read_buffer", read_buffer, METH_VARARGS},

@@ -7,7 +7,7 @@
 #include "runner/packing.h"
 #include "runner/salvage.h"
 
-// A weight, or a derived buffer that calls read.
+// A weight, a file of the build, or a derived buffer that calls read.
 typedef struct {
     CachedTensor cached; // first, to be sorted by its key
     MappedFile file;     // its data is NULL until it is here and right
@@ -168,10 +168,11 @@ static Status list_tensors(Install *install) {
             }
         }
     }
-    for (int i = 0; !build->target && i < build->manifest.weights.count; i++) {
-        PUSH(&build->arena, &install->tensors,
-             (Tensor){pulled_weight_tensor(&build->manifest.weights.items[i]),
-                      .read_by_calls = true});
+    FOR_EACH (weight, build->manifest.weights) {
+        if (!build->target || manifest_file_name(weight->name)) {
+            PUSH(&build->arena, &install->tensors,
+                 (Tensor){pulled_weight_tensor(weight), .read_by_calls = true});
+        }
     }
     sort_tensors(install);
     return claim(install);

@@ -35,7 +35,13 @@ JOIN farm.jobs ON jobs.id = job WHERE made.id > 0;
 
 CREATE TEMP VIEW weights AS
 SELECT id AS build, made.name, tensor.name AS weight, type, bytes, lower(hex(digest)) AS digest
-FROM farm.builds AS made JOIN farm.weight_tensors AS tensor USING (weights);
+FROM farm.builds AS made JOIN farm.weight_tensors AS tensor USING (weights)
+WHERE tensor.name NOT GLOB '#file/*';
+
+CREATE TEMP VIEW files AS
+SELECT id AS build, made.name, substr(tensor.name, 7) AS file, bytes, lower(hex(digest)) AS digest
+FROM farm.builds AS made JOIN farm.weight_tensors AS tensor USING (weights)
+WHERE tensor.name GLOB '#file/*';
 
 CREATE TEMP VIEW pulls AS
 SELECT device, name, tag, build, target, who, downloaded_bytes,

@@ -6,6 +6,7 @@
 #include "compiler/import/environment.h"
 #include "compiler/import/weights.h"
 #include "compiler/quantize/quantize.h"
+#include "submit/attachments.h"
 #include "submit/quantization.h"
 
 static Status bind_weights(ModelFile *file, Error *error) {
@@ -116,6 +117,7 @@ Status model_file_open(ModelFile *file, const ModelOptions *options, Error *erro
     }
     TRY(bind_weights(file, error));
     list_weights(file);
+    TRY(model_file_attach_paths(file, options->files, error));
     return format ? model_file_quantize(file, format, error) : STATUS_OK;
 }
 
@@ -212,6 +214,9 @@ Status model_file_locate(const ModelFile *file, Error *error) {
 void ModelFile_release(ModelFile *file) {
     FOR_EACH (memory, file->rounded) {
         free(*memory);
+    }
+    FOR_EACH (attached, file->attached) {
+        MappedFile_release(&attached->file);
     }
     Arena_release(&file->arena);
     Checkpoint_release(&file->checkpoint);

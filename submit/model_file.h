@@ -17,6 +17,7 @@ typedef struct {
     TextList dimensions;  // NAME=SIZE for each dynamic axis to fix
     int replicas;         // 0 for as many as the model names
     const char *quantize; // NULL, or the format to round weights to
+    TextList files;       // the paths of files to attach
 } ModelOptions;
 
 typedef LIST(ModelTensor) ModelTensors;
@@ -25,6 +26,11 @@ typedef struct {
     Graph *graph; // as imported, with its weights bound and quantised
     Recipe recipe;
 } ModelFunction;
+
+typedef struct {
+    const char *path;
+    MappedFile file;
+} AttachedFile;
 
 // Start it as {0}, and do not move it.
 typedef struct {
@@ -35,7 +41,8 @@ typedef struct {
     Source source;
     Checkpoint checkpoint;
     LIST(ModelFunction) functions; // the public ones
-    ModelTensors weights;          // all that they use, sorted by name
+    ModelTensors weights;          // all that they use, and the attached files, sorted by name
+    LIST(AttachedFile) attached;   // see submit/attachments.h
     LIST(void *) rounded;          // the memory of those that are quantised
 } ModelFile;
 

@@ -6,6 +6,7 @@
 #include "artifacts/chunk.h"
 #include "base/integer.h"
 #include "runner/cpu/probe.h"
+#include "submit/attachments.h"
 #include "terminal/progress.h"
 
 enum { BATCH_BYTES = 2 * CHUNK_BYTES, BATCH_CHUNKS = 512, MAX_THREADS = 8 };
@@ -179,6 +180,7 @@ Status upload_weights(Connection *connection, ModelFile *file, ManifestWeights *
     TRY(checkpoint_check_unchanged(&file->checkpoint, error));
     TRY(file_check_unchanged(file->path, &file->file, error));
     TRY(model_check_unchanged(&file->model, error));
+    TRY(model_file_check_attached(file, error));
     *error = upload.failure;
     return error->status;
 }

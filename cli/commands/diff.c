@@ -38,6 +38,8 @@ static void print_diff(const json_t *diff) {
     print_section(diff, "labels", "labels", (const char *[]){"key", "before", "after", NULL});
     print_section(diff, "tensors", "tensors that changed",
                   (const char *[]){"name", "change", "type_before", "type", "bytes", NULL});
+    print_section(diff, "files", "files that changed",
+                  (const char *[]){"name", "change", "bytes", NULL});
     print_section(diff, "executables_removed", "executables removed", executables);
     print_section(diff, "executables_added", "executables added", executables);
     print_section(diff, "misses", "cache misses",

@@ -77,6 +77,7 @@ static void print_build(json_t *build) {
             "  ");
     }
     print_section(build, "weights", "weights", (const char *[]){"name", "type", "digest", NULL});
+    print_section(build, "files", "files", (const char *[]){"name", "bytes", "digest", NULL});
     print_section(build, "runs", "runs",
                   (const char *[]){"time", "runner", "target", "passed", "median_ms",
                                    "memory_bytes", "failure", NULL});
@@ -107,7 +108,7 @@ const Command COMMAND_SHOW = {
     .name = "show",
     .operands = "REF",
     .run = command_show,
-    .summary = "Describe a build: its signature, executables, weights, pulls and runs.",
+    .summary = "Describe a build: its signature, executables, weights, files, pulls and runs.",
     .example = "croft show resnet:prod",
     .flags = FLAG_BIT(FARM),
 };

@@ -49,8 +49,16 @@ static Status compile_file(Callable *callable, const ModelFunction *function, Er
         return FAIL(error, STATUS_UNSUPPORTED, "unsupported on %s, which lacks %s",
                     device->hardware, missing.text);
     }
-    return library_open_compiled(callable->choice.library, callable->file.path, target,
-                                 &compiled.parts, &callable->library.model, error);
+    TRY(library_open_compiled(callable->choice.library, callable->file.path, target,
+                              &compiled.parts, &callable->library.model, error));
+    FOR_EACH (weight, callable->file.weights) {
+        const char *name = manifest_file_name(weight->name);
+        if (name) {
+            library_add_file(callable->library.model,
+                             (CroftFile){name, weight->data.data, weight->data.size});
+        }
+    }
+    return STATUS_OK;
 }
 
 static Status open_file(Callable *callable, Error *error) {
@@ -73,7 +81,8 @@ static Status open_file(Callable *callable, Error *error) {
 static Status open_build(Callable *callable, const char *operand, Error *error) {
     const Invocation *invocation = callable->invocation;
     BuildRequest *request = &callable->choice.request;
-    static const Flag OF_FILES[] = {FLAG_WEIGHTS, FLAG_DIM, FLAG_REPLICAS, FLAG_QUANTIZE};
+    static const Flag OF_FILES[] = {FLAG_WEIGHTS, FLAG_DIM, FLAG_REPLICAS, FLAG_QUANTIZE,
+                                    FLAG_FILE};
     for (size_t i = 0; i < COUNT_OF(OF_FILES); i++) {
         if (flag_given(invocation, OF_FILES[i])) {
             return FAIL(error, STATUS_USAGE, "--%s is for a model's file; %s has its own",

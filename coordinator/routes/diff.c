@@ -36,7 +36,8 @@ static Status handle_diff(Request *request, Error *error) {
     json_t *added = add_list(request, "executables_added", QUERY_DIFF_EXECUTABLES, from, to);
     json_t *removed = add_list(request, "executables_removed", QUERY_DIFF_EXECUTABLES, to, from);
     json_t *misses = add_list(request, "misses", QUERY_DIFF_MISSES, from, to);
-    const json_t *tensors = add_list(request, "tensors", QUERY_DIFF_TENSORS, from, to);
+    json_t *tensors = add_list(request, "tensors", QUERY_DIFF_TENSORS, from, to);
+    json_object_set_new(request->reply.json, "files", json_take_files(tensors));
     json_t *names = json_array();
     for (size_t i = 0; i < json_array_size(tensors); i++) {
         json_array_append(names, json_object_get(json_array_get(tensors, i), "name"));

@@ -80,8 +80,9 @@ static Status handle_show(Request *request, Error *error) {
     json_object_set_new(shown, "tag_moves",
                         rows_json_list(SELECT(index, QUERY_SHOW_TAG_MOVES, build.id)));
     json_object_set_new(shown, "pulls", rows_json_list(SELECT(index, QUERY_SHOW_PULLS, build.id)));
-    json_object_set_new(shown, "weights",
-                        rows_json_list(SELECT(index, QUERY_SHOW_WEIGHTS, build.id)));
+    json_t *weights = rows_json_list(SELECT(index, QUERY_SHOW_WEIGHTS, build.id));
+    json_object_set_new(shown, "weights", weights);
+    json_object_set_new(shown, "files", json_take_files(weights));
     json_object_set_new(shown, "runs",
                         rows_json_list(SELECT(index, QUERY_RUN_REPORTS, 0, build.id)));
     return STATUS_OK;

@@ -92,7 +92,7 @@ class Model:
     """One function of a build, on a device. Any thread may call it, and a call releases the GIL.
 
     `state` has the number of each input that a result continues, such as a KV cache, and the
-    number of that result.
+    number of that result. `files` has the names of the files that came with the build.
     """
 
     def __init__(self, device: Device, source: str, function: str | None) -> None:
@@ -103,6 +103,7 @@ class Model:
         inputs, results, self.warning = opened[5:]
         self.inputs = tuple(Port(name, dtype_of(kind), shape) for name, kind, shape in inputs)
         self.results = tuple(Port(name, dtype_of(kind), shape) for name, kind, shape in results)
+        self.files = _native.file_names(self._handle)
         continuing = (_native.state_result(self._handle, n) for n in range(len(inputs)))
         self.state = {number: result for number, result in enumerate(continuing) if result >= 0}
         self._input_numbers: dict[int | str, int] = {n: n for n in range(len(inputs))}
@@ -201,6 +202,14 @@ class Model:
             raise InvalidError(f"{self!r} also takes {unnamed}, and has {len(inputs)} for them")
         rest = iter(inputs)
         return [named[name] if name in named else next(rest) for name in names]
+
+    def read_file(self, name: str) -> bytes:
+        """One of `files`, such as "tokenizer.json"."""
+        contents = _native.read_file(self._open_handle(), name)
+        if contents is None:
+            has = ", ".join(self.files) or "none"
+            raise NotFoundError(f"{self.name}@{self.build} has no file {name}; it has {has}")
+        return contents
 
     def is_replaced(self) -> bool:
         """Whether a pull, such as by `croft pull --watch`, has moved its reference on since."""

@@ -57,6 +57,7 @@ def submit(
     *,
     name: str,
     weights: FilePath | Iterable[FilePath] = (),
+    files: FilePath | Iterable[FilePath] = (),
     tags: str | Iterable[str] = (),
     targets: str | Iterable[str] = (),
     labels: Mapping[str, str] | None = None,
@@ -67,7 +68,7 @@ def submit(
     farm: str | None = None,
     token: str | None = None,
 ) -> Build:
-    """Builds a .mlir or .onnx file, or a lowered or exported JAX function, and waits for it.
+    """Builds a model's file or folder, or a lowered or exported JAX function, and waits for it.
 
     `params` become weights: the tree of arrays that a JAX function takes, or for a file a dict of
     arrays by key. `weights` are safetensors files. The others are the flags of `croft submit`.
@@ -75,7 +76,7 @@ def submit(
     if isinstance(params, (str, os.PathLike)):
         raise TypeError("params takes arrays: give a file of them as weights=")
     words = ["submit", f"--name={name}"]
-    for flag, values in [("weights", weights), ("tag", tags), ("target", targets)]:
+    for flag, values in [("weights", weights), ("file", files), ("tag", tags), ("target", targets)]:
         several = [values] if isinstance(values, (str, os.PathLike)) else values
         words += [f"--{flag}={os.fspath(value)}" for value in several]
     words += [f"--label={key}={value}" for key, value in (labels or {}).items()]

@@ -193,6 +193,20 @@ void croft_model_close(CroftModel *model);
 CroftStatus croft_model_call(CroftModel *model, const CroftTensor *inputs, int input_count,
                              CroftTensor *results, int result_count, CroftError *error);
 
+// ---- Files
+
+// A file that was submitted with the build, such as its tokenizer. It lasts as long as the model.
+typedef struct {
+    const char *name;
+    const void *data;
+    size_t bytes;
+} CroftFile;
+
+// NULL if the build has none of that name.
+const CroftFile *croft_model_file(const CroftModel *model, const char *name);
+// Files are numbered from 0, in order of name. NULL past the last.
+const CroftFile *croft_model_file_at(const CroftModel *model, int number);
+
 // ---- State
 
 // State is an input that a result continues: a KV cache that the model appends to or writes a slice

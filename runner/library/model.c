@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/no_memory.h"
 #include "base/stopwatch.h"
@@ -91,6 +92,24 @@ static void warn(void *context, const PulledBuild *build, const Error *error) {
     conclude(told.status, &told, &((Opening *)context)->model->warning);
 }
 
+void library_add_file(CroftModel *model, CroftFile file) {
+    PUSH(&model->build.arena, &model->files, file);
+}
+
+// They are mapped now, since a later pull may sweep them from the cache.
+static Status load_files(CroftModel *model, Error *error) {
+    model->files = (__typeof__(model->files)){0};
+    FOR_EACH (weight, model->build.manifest.weights) {
+        const char *name = manifest_file_name(weight->name);
+        if (name) {
+            Bytes contents;
+            TRY(pulled_load_weight(&model->request.cache, &model->build, weight, &contents, error));
+            library_add_file(model, (CroftFile){name, contents.data, contents.size});
+        }
+    }
+    return STATUS_OK;
+}
+
 static Status load(void *context, PulledBuild *build, Error *error) {
     const Opening *opening = context;
     CroftModel *model = opening->model;
@@ -98,6 +117,7 @@ static Status load(void *context, PulledBuild *build, Error *error) {
     BuildRequest request = model->request;
     TRY(interruption_check(&request.interruption, error));
     TRY(pulled_load_function(&request, build, opening->function, &model->function, error));
+    TRY(load_files(model, error));
     if (!opening->access && pulled_derives(&request, build, &model->function)) {
         TRY(open_side_device(model->device, &model->request, &request, &opened, error));
     }
@@ -280,6 +300,19 @@ const CroftError *croft_model_warning(const CroftModel *model) {
 
 const CroftSignature *croft_model_signature(const CroftModel *model) {
     return &model->signature;
+}
+
+const CroftFile *croft_model_file(const CroftModel *model, const char *name) {
+    FOR_EACH (file, model->files) {
+        if (name && strcmp(file->name, name) == 0) {
+            return file;
+        }
+    }
+    return NULL;
+}
+
+const CroftFile *croft_model_file_at(const CroftModel *model, int number) {
+    return number >= 0 && number < model->files.count ? &model->files.items[number] : NULL;
 }
 
 static Status check_current(void *context, Error *error) {

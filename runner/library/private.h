@@ -20,6 +20,8 @@ Status library_open_build(CroftDevice *device, const char *source, const char *f
 // A model of no build, called `name`. All that `parts` points to must outlive it.
 Status library_open_compiled(CroftDevice *device, const char *name, const Target *target,
                              const ProgramParts *parts, CroftModel **model, Error *error);
+// Gives a model of no build a file, which must outlive it. They come in order of name.
+void library_add_file(CroftModel *model, CroftFile file);
 
 // Unless it is NULL, `trace` hears each step of later calls as a line of text.
 void library_trace(CroftModel *model, void (*trace)(void *context, const char *line),

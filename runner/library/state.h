@@ -79,6 +79,7 @@ struct CroftModel {
     PulledFunction function; // a model of no build has only its plan
     ProgramParts compiled;   // of such a model
     CroftSignature signature;
+    LIST(CroftFile) files;
     CroftError warning;  // its status is CROFT_OK if there is none
     Instance *instances; // for each stream
     int *input_states;   // for each input: its number among the plan's states, or -1

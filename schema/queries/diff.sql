@@ -11,6 +11,7 @@ GROUP BY digest ORDER BY min(line), name, digest;
 SELECT json_object(
     'name', name,
     'change', CASE WHEN count(*) = 1 THEN iif(max(later), 'added', 'removed')
+                   WHEN name GLOB '#file/*' THEN 'contents'
                    WHEN min(type) != max(type) THEN 'type' ELSE 'values' END,
     'type_before', max(iif(later, NULL, type)), 'type', max(iif(later, type, NULL)),
     'bytes', max(iif(later, bytes, NULL)))

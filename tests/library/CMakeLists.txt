@@ -24,7 +24,8 @@ add_test(NAME library_c COMMAND /usr/bin/python3 -B -m pytest -q -p no:cacheprov
 # This Python has ml_dtypes.
 add_test(NAME library_python COMMAND ${CMAKE_SOURCE_DIR}/build/onnx-venv/bin/python -B -m pytest -q
          -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/test_python.py
-         ${CMAKE_CURRENT_SOURCE_DIR}/test_examples.py ${CMAKE_CURRENT_SOURCE_DIR}/test_onnx_calls.py)
+         ${CMAKE_CURRENT_SOURCE_DIR}/test_examples.py ${CMAKE_CURRENT_SOURCE_DIR}/test_onnx_calls.py
+         ${CMAKE_CURRENT_SOURCE_DIR}/test_files.py)
 add_test(NAME library_state COMMAND ${CMAKE_SOURCE_DIR}/build/onnx-venv/bin/python -B -m pytest -q
          -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/test_state.py)
 set_tests_properties(library_c PROPERTIES TIMEOUT 300 ENVIRONMENT "${environment}")

@@ -1,0 +1,14 @@
+// The files that travel with a build, such as a tokenizer. Each becomes one of the model's weights,
+// under MANIFEST_FILE_PREFIX, and so is stored, signed and pulled as those are.
+#pragma once
+
+#include "submit/model_file.h"
+
+// `contents` must last as long as the model. It takes the place of an earlier file of that name.
+Status model_file_attach(ModelFile *file, const char *name, Bytes contents, Error *error);
+// Each is attached under the last part of its path.
+Status model_file_attach_paths(ModelFile *file, TextList paths, Error *error);
+// The tokenizer, the chat template and the settings that a published model's folder has.
+Status model_file_attach_folder(ModelFile *file, const char *folder, Error *error);
+// STATUS_CONFLICT if one was written since it was attached.
+Status model_file_check_attached(const ModelFile *file, Error *error);
