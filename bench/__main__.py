@@ -82,7 +82,8 @@ def measure_case(
     static = exported(case.static_twin, options.models) if case.static_twin else folder
     folders = {CROFT: folder} | ({CROFT_STATIC: static} if case.static_twin else {})
     folders |= {CROFT_ALONE: folder} if suite.headline and machine.threads > 1 else {}
-    chosen = [PEER_FLAGS.get(flag) for flag in options.peer] if options.peer else suite.peers
+    usual = suite.peers + case.more_peers
+    chosen = [PEER_FLAGS.get(flag) for flag in options.peer] if options.peer else usual
     folders |= {
         n: static for n, peer in PEERS.items() if n in chosen and peer.format == case.format
     }

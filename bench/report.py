@@ -41,6 +41,7 @@ class Quantity(NamedTuple):
 
 RUN = Quantity("run_ms", "Time of a call, ms", 1)
 MEMORY = Quantity("peak_bytes", "Peak memory, MB", 1e6)
+ERROR = Quantity("error", "Error, % of the result's norm", 0.01)
 
 
 def number(value: float) -> str:
@@ -126,6 +127,8 @@ def markdown(rows: Sequence[Row], machine: Machine, rounds: int, headline: bool)
     parts = [conditions(rows, machine, rounds), table(rows, RUN), "\n".join(run_summary(rows))]
     if headline:
         parts.append(table(rows, MEMORY))
+    if inexact := [row for row in rows if row.figure(CROFT, ERROR.name)]:
+        parts.append(table(inexact, ERROR))
     return "\n\n".join(part for part in parts if part)
 
 

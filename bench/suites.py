@@ -6,8 +6,9 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from bench import export_attention, export_jax, export_llama, export_onnx
+from bench import export_attention, export_int8, export_jax, export_llama, export_onnx
 from bench.export_attention import AttentionCall
+from bench.export_int8 import Int8Model
 from bench.export_llama import LlamaCall
 from bench.export_onnx import HubModel
 from bench.measure import PEERS
@@ -18,9 +19,10 @@ from bench.nets.layers import Program
 @dataclasses.dataclass(frozen=True)
 class Case:
     path: Path  # within the folder of models
-    source: Program | HubModel | LlamaCall | AttentionCall
-    original: "Case | None" = None  # whose model file this one runs, on other inputs
+    source: Program | HubModel | LlamaCall | AttentionCall | Int8Model
+    original: "Case | None" = None  # whose model file this one runs on other inputs, or quantises
     static_twin: "Case | None" = None  # what the peers run in place of a symbolic module
+    more_peers: tuple[str, ...] = ()  # than its suite has
 
     @property
     def name(self) -> str:
@@ -63,6 +65,13 @@ def variations() -> list[Case]:
     return cases
 
 
+def int8_files() -> list[Case]:
+    return [
+        Case(Path(name), model, None if model.side else MODELS[model.network], None, ("OpenVINO",))
+        for name, model in export_int8.MODELS.items()
+    ]
+
+
 def quantized() -> list[Case]:
     llamas = [Case(Path(name), call) for name, call in export_llama.CALLS.items()]
     steps = [dataclasses.replace(case, original=llamas[0]) for case in llamas[1:]]
@@ -81,7 +90,7 @@ SUITES = {
     "models": Suite([*MODELS.values()], headline=True),
     "variations": Suite(variations()),
     "avx2": Suite([*MODELS.values()], avx2=True),
-    "quantized": Suite(quantized(), ("ONNX Runtime",)),
+    "quantized": Suite([*int8_files(), *quantized()], ("ONNX Runtime",)),
     "vulkan": Suite([MODELS[name] for name in IREE_VULKAN_MODELS], ("IREE",), vulkan=True),
     "others": Suite([*cases_of("others", others.OTHERS).values()]),
     "attention": Suite(attention(), ("XLA", "ONNX Runtime")),
@@ -106,6 +115,8 @@ def exported(case: Case, models: Path) -> Path:
         export_llama.export(case.source, original, draft)
     elif isinstance(case.source, AttentionCall):
         export_attention.export(case.source, draft)
+    elif isinstance(case.source, Int8Model):
+        export_int8.export(case.source, original, draft)
     elif original:
         export_onnx.export_variation(case.source, original, draft)
     else:

@@ -14,7 +14,13 @@ from pathlib import Path
 from typing import Any
 
 from bench.engines import Library, Settings, peak_resident_bytes
-from bench.folder import WrongResult, check_results, load_arrays, relative_error
+from bench.folder import (
+    QUANTIZATION_ERROR,
+    WrongResult,
+    check_results,
+    load_arrays,
+    relative_error,
+)
 
 
 def answers(module: str, folder: Path, settings: Settings) -> Iterator[dict[str, Any]]:
@@ -24,9 +30,11 @@ def answers(module: str, folder: Path, settings: Settings) -> Iterator[dict[str,
     if isinstance(engine, Library):
         # Taken before the check, which needs memory too.
         engine.facts["peak_bytes"] = peak_resident_bytes(os.getpid()) - python_bytes
-    if settings.quantize:
+    is_quantized = (folder / QUANTIZATION_ERROR).exists()
+    if settings.quantize or is_quantized:
         engine.facts["error"] = relative_error(results[0], load_arrays(folder, "expected")[0])
-    else:
+    # A peer whose sums saturate is timed all the same, and the report shows its error.
+    if not (settings.quantize or (is_quantized and module != "croft")):
         check_results(folder, results)
     yield engine.facts
     for _ in sys.stdin:
