@@ -163,7 +163,9 @@ def test_dequantize_linear_keeps_signed_nibbles_packed(croft, tmp_path, block):
     path = save(tmp_path, nodes, {"q": nibbles, "s": scales}, 256, "n")
     x = activations(11, 256)
     check(croft, path, x, x, codes * (scales.repeat(block, 0) if block else scales).astype(float))
-    assert "i32[6, 8, 4, 16] = compute" in croft("dump", path, "--after=pack", "--target=x86-64-v3")
+    assert "i32[2, 6, 8, 4, 8] = compute" in croft(
+        "dump", path, "--after=pack", "--target=x86-64-v3"
+    )
 
 
 @pytest.mark.parametrize(

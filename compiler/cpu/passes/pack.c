@@ -162,9 +162,10 @@ static bool pack_contraction(void *context, Node *node) {
         return true;
     }
     order_dimensions(graph, node, &choice);
-    if (!pack_codes(packer, node, &choice)) {
-        pack_factors(packer, node, &choice);
+    if (pack_codes(packer, node, &choice)) {
+        return true;
     }
+    pack_factors(packer, node, &choice);
     if (choice.rows <= node->tile.rows && choice.reused) {
         interleave_steps(graph, node, most_streams(packer->machine, node, &choice));
     }

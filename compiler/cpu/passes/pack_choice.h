@@ -31,6 +31,9 @@ typedef struct {
     Tile tile;
     int shared_panel; // if not 0, the columns of a panel, of which the tile may take several
     bool spare_panel; // shared panels end in one of zeros, so that more widths of tile fit them
+    // If not 0, each run of so many of a panel's columns lies with the same run of all other
+    // panels. A tile then reads several streams from memory, and the next tile goes on with each.
+    int stream_columns;
     bool packs;
     bool hoists;   // the right factor is the same in each trip of a loop, and is packed before it
     bool reused;   // that, or it is the same in each call

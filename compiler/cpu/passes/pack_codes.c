@@ -2,6 +2,7 @@
 
 #include "base/integer.h"
 #include "compiler/cpu/passes/panels.h"
+#include "compiler/cpu/schedule/code_layout.h"
 #include "compiler/cpu/schedule/quantized.h"
 #include "compiler/cpu/schedule/vectors.h"
 #include "compiler/graph/fold.h"
@@ -48,9 +49,15 @@ void merge_code_columns(Graph *graph, Node *node) {
 typedef struct {
     QuantizedElement right;
     QuantizedElement left; // with no format unless the product is taken in integers
-    const Expr *left_load; // that the left factor starts from
     uint32_t scaled_steps; // those that a scale, a zero point or a minimum varies along
 } Factors;
+
+// What the left factor starts from.
+static const Expr *left_load(const Node *node) {
+    const Expr *factor = node->folds.items[0].item->operands[0];
+    QuantizedElement left;
+    return without_conversions(as_coded(factor, &left) ? left.code : factor);
+}
 
 static bool read_factors(const Node *node, Factors *factors) {
     const Expr *const *sides = node->folds.items[0].item->operands;
@@ -58,50 +65,75 @@ static bool read_factors(const Node *node, Factors *factors) {
     if (!as_coded(sides[1], &factors->right) || factors->right.format->bits > 8) {
         return false;
     }
-    bool is_coded = as_coded(sides[0], left);
-    factors->left_load = without_conversions(is_coded ? left->code : sides[0]);
-    if (!is_coded || left->zero || left->minimum ||
+    if (!as_coded(sides[0], left) || left->zero || left->minimum ||
         left->format != block_format_of_integers(8, true)) {
         *left = (QuantizedElement){0};
     }
     factors->scaled_steps = steps_of(factors->right.scale) | steps_of(factors->right.zero) |
                             steps_of(factors->right.minimum) | steps_of(left->scale);
     // Floats gain nothing from words of bytes.
-    return factors->left_load->op == OP_LOAD && (left->format || factors->right.format->bits < 8);
+    return left_load(node)->op == OP_LOAD && (left->format || factors->right.format->bits < 8);
 }
 
-// Makes the last step a run of whole words, along which the left factor lies in memory and no scale
-// changes.
-static bool shape_steps(Graph *graph, Node *node, Factors *factors) {
+// Whether the left factor lies in memory along step `inner` and the one before it.
+static bool left_continues(ExprPool *pool, const Node *node, int inner) {
+    const Expr **steps = shape_counters(pool, OP_STEP, node->steps);
+    return inner > 0 &&
+           continues(pool, left_load(node)->operands[0], steps[inner - 1], steps[inner]);
+}
+
+static void merge_last_steps(Graph *graph, Node *node) {
+    int first = node->steps.rank - 2;
+    const Expr *both = shape_count(graph->pool, (Shape){2, node->steps.dims + first});
+    reshape_dimensions(graph, node, OP_STEP, first, 2, (Shape){1, &both});
+}
+
+static void split_last_step(Graph *graph, Node *node, int64_t length) {
+    int last = node->steps.rank - 1;
+    const Expr *dims[] = {expr_size(graph->pool, node->steps.dims[last]->value / length),
+                          expr_size(graph->pool, length)};
+    reshape_dimensions(graph, node, OP_STEP, last, 1, (Shape){2, dims});
+}
+
+// Makes the last step a group: the left factor lies in memory along it, and no scale changes.
+// Returns the length of a run, which is whole groups and a multiple of `least`. 0 if there is none.
+static int64_t shape_groups(Graph *graph, Node *node, Factors *factors, int least) {
+    enum { GROUP_UNIT = 8 };
     ExprPool *pool = graph->pool;
     int last = node->steps.rank - 1;
-    for (; last > 0 && !(factors->scaled_steps >> (last - 1)); last--) {
-        const Expr **pair = shape_counters(pool, OP_STEP, node->steps) + last - 1;
-        if (!continues(pool, factors->left_load->operands[0], pair[0], pair[1])) {
-            break;
-        }
-        const Expr *both = shape_count(pool, (Shape){2, node->steps.dims + last - 1});
-        reshape_dimensions(graph, node, OP_STEP, last - 1, 2, (Shape){1, &both});
+    for (; left_continues(pool, node, last) && !(factors->scaled_steps >> (last - 1)); last--) {
+        merge_last_steps(graph, node);
         if (!read_factors(node, factors)) {
-            return false;
+            return 0;
         }
     }
     const Expr *extent = node->steps.dims[last];
-    int word = codes_per_word(factors->right.format);
-    int64_t run = LONGEST_CODE_RUN;
-    while (run >= word && extent->value % run != 0) {
-        run -= word;
+    if (!expr_is_constant(extent) || factors->scaled_steps >> last ||
+        !is_contiguous_load(pool, left_load(node), expr_counter(pool, OP_STEP, last, extent))) {
+        return 0;
     }
-    if (!expr_is_constant(extent) || extent->value < run || run < word ||
-        factors->scaled_steps >> last ||
-        !is_contiguous_load(pool, factors->left_load, expr_counter(pool, OP_STEP, last, extent))) {
-        return false;
+    int64_t unit = larger(least, GROUP_UNIT);
+    for (int64_t run = LONGEST_CODE_RUN; run >= unit && extent->value; run -= unit) {
+        if (extent->value % run == 0) {
+            if (extent->value > run) {
+                split_last_step(graph, node, run);
+            }
+            return read_factors(node, factors) ? run : 0;
+        }
     }
-    if (extent->value > run || last == 0) {
-        const Expr *dims[] = {expr_size(pool, extent->value / run), expr_size(pool, run)};
-        reshape_dimensions(graph, node, OP_STEP, last, 1, (Shape){2, dims});
+    bool joins = extent->value == unit / 2 && extent->value >= GROUP_UNIT &&
+                 left_continues(pool, node, last) && expr_is_constant(node->steps.dims[last - 1]) &&
+                 node->steps.dims[last - 1]->value % 2 == 0;
+    return joins ? unit : 0;
+}
+
+// Leaves the last step a run, and as few steps before it as there can be.
+static void shape_runs(Graph *graph, Node *node, int64_t run) {
+    while (left_continues(graph->pool, node, node->steps.rank - 1) &&
+           expr_is_constant(node->steps.dims[node->steps.rank - 2])) {
+        merge_last_steps(graph, node);
     }
-    return read_factors(node, factors);
+    split_last_step(graph, node, run);
 }
 
 static const Expr *at_last_step(ExprPool *pool, const Node *node, const Expr *expr,
@@ -111,36 +143,53 @@ static const Expr *at_last_step(ExprPool *pool, const Node *node, const Expr *ex
     return expr_substitute(pool, expr, (Bindings){.steps = steps});
 }
 
-// Stores the codes plus `bias` as `stored` has them, and returns their loads.
-static const Expr *pack_words(Graph *graph, const Node *node, const Choice *choice,
-                              const Expr *code, int bias, const BlockFormat *stored, int depth) {
+// Stores the low bits of `field`, an i32, in a plane's words. Returns them again, at the top of an
+// i32.
+static const Expr *pack_plane(Graph *graph, const Node *node, const Choice *choice,
+                              const CodeLayout *layout, int plane, const Expr *field) {
     ExprPool *pool = graph->pool;
     int last = node->steps.rank - 1;
-    int count = codes_per_word(stored);
+    int bits = layout->planes[plane];
+    const Expr *count = expr_size(pool, WORD_BITS / bits);
     Node *by_words = node_copy(graph, node);
     by_words->steps = shape_of(graph, node->steps.rank, node->steps.dims);
-    by_words->steps.dims[last] = expr_size(pool, node->steps.dims[last]->value / count);
+    by_words->steps.dims[last] = expr_divide(pool, node->steps.dims[last], count);
     const Expr *first =
-        expr_times(pool, expr_counter(pool, OP_STEP, last, by_words->steps.dims[last]), count);
-    const Expr *mask = expr_integer(pool, ELEMENT_I32, (1 << stored->bits) - 1);
-    code = expr_convert(pool, ELEMENT_I32, code);
-    code = expr_and(pool, expr_add(pool, code, expr_integer(pool, ELEMENT_I32, bias)), mask);
+        expr_multiply(pool, expr_counter(pool, OP_STEP, last, by_words->steps.dims[last]), count);
+    field = expr_and(pool, field, expr_integer(pool, ELEMENT_I32, (1 << bits) - 1));
     const Expr *word = expr_integer(pool, ELEMENT_I32, 0);
-    for (int i = 0; i < count; i++) {
-        const Expr *shift = code_shift(pool, stored, depth, expr_size(pool, i));
-        const Expr *field = at_last_step(pool, node, code, expr_plus(pool, first, i));
-        word = expr_binary(pool, OP_OR, expr_binary(pool, OP_SHIFT_LEFT, field, shift), word);
+    for (int i = 0; i < count->value; i++) {
+        const Expr *shift =
+            expr_convert(pool, ELEMENT_I32, code_shift(pool, layout, plane, expr_size(pool, i)));
+        const Expr *own = at_last_step(pool, node, field, expr_plus(pool, first, i));
+        word = expr_binary(pool, OP_OR, expr_binary(pool, OP_SHIFT_LEFT, own, shift), word);
     }
     const Expr *step = expr_counter(pool, OP_STEP, last, node->steps.dims[last]);
     word = at_last_step(pool, node, pack_panels(graph, by_words, choice, word),
-                        expr_divide(pool, step, expr_size(pool, count)));
+                        expr_divide(pool, step, count));
+    const Expr *shift = code_shift(pool, layout, plane, expr_remainder(pool, step, count));
+    shift = expr_subtract(pool, expr_size(pool, WORD_BITS - bits), shift);
+    return expr_binary(pool, OP_SHIFT_LEFT, word, expr_convert(pool, ELEMENT_I32, shift));
+}
 
-    const Expr *spare = expr_integer(pool, ELEMENT_I32, 32 - stored->bits);
-    const Expr *shift =
-        code_shift(pool, stored, depth, expr_remainder(pool, step, expr_size(pool, count)));
-    word = expr_binary(pool, OP_SHIFT_LEFT, word, expr_subtract(pool, spare, shift));
-    return expr_binary(pool, stored->is_signed ? OP_SHIFT_RIGHT_ARITHMETIC : OP_SHIFT_RIGHT_LOGICAL,
-                       word, spare);
+// Returns the code again, as it is read from the packed words.
+static const Expr *pack_code(Graph *graph, const Node *node, const Choice *choice,
+                             const CodeLayout *layout, const Expr *code) {
+    ExprPool *pool = graph->pool;
+    const Expr *bias = expr_integer(pool, ELEMENT_I32, layout->bias);
+    const Expr *stored = expr_add(pool, expr_convert(pool, ELEMENT_I32, code), bias);
+    const Expr *read = expr_integer(pool, ELEMENT_I32, 0);
+    for (int plane = 0; plane < MAX_PLANES && layout->planes[plane]; plane++) {
+        const Expr *place = expr_integer(pool, ELEMENT_I32, plane ? layout->planes[0] : 0);
+        const Expr *spare = expr_integer(pool, ELEMENT_I32, WORD_BITS - layout->planes[plane]);
+        const Expr *field = expr_binary(pool, OP_SHIFT_RIGHT_LOGICAL, stored, place);
+        field = pack_plane(graph, node, choice, layout, plane, field);
+        field = expr_binary(pool,
+                            layout->is_signed ? OP_SHIFT_RIGHT_ARITHMETIC : OP_SHIFT_RIGHT_LOGICAL,
+                            field, spare);
+        read = expr_binary(pool, OP_OR, expr_binary(pool, OP_SHIFT_LEFT, field, place), read);
+    }
+    return expr_subtract(pool, read, bias);
 }
 
 // A scale, a zero point or a minimum, with each of its factors in the type that it was widened
@@ -160,32 +209,6 @@ static const Expr *pack_parameter(Graph *graph, const Node *node, const Choice *
     return expr_convert(graph->pool, parameter->type, pack_panels(graph, node, choice, narrow));
 }
 
-// Matrix instructions take unsigned codes. Floats are had soonest from signed ones, which need no
-// zero point if it is the middle of their range.
-static QuantizedElement pack_right(Graph *graph, const Node *node, const Choice *choice,
-                                   QuantizedElement right, const MatrixInstruction *instruction) {
-    ExprPool *pool = graph->pool;
-    int bits = stored_code_bits(right.format);
-    int middle = 1 << (bits - 1);
-    const Expr *zero = pack_parameter(graph, node, choice, right.zero);
-    int bias = instruction && right.format->is_signed ? middle : 0;
-    if (!instruction && !right.format->is_signed &&
-        zero == expr_integer(pool, ELEMENT_F32, middle)) {
-        bias = -middle;
-        zero = NULL;
-    } else if (bias) {
-        const Expr *moved = expr_integer(pool, ELEMENT_F32, bias);
-        zero = zero ? expr_add(pool, zero, moved) : moved;
-    }
-    QuantizedElement packed = {
-        block_format_of_integers(bits, bias ? bias < 0 : right.format->is_signed), .zero = zero};
-    packed.scale = pack_parameter(graph, node, choice, right.scale);
-    packed.minimum = pack_parameter(graph, node, choice, right.minimum);
-    packed.code = pack_words(graph, node, choice, right.code, bias, packed.format,
-                             instruction ? instruction->depth : 1);
-    return packed;
-}
-
 // A load of `value` that needs no guard, and so can be taken several steps at a time.
 static const Expr *plain_load(Graph *graph, const Node *node, const Expr *value) {
     return value->op == OP_LOAD && expr_is(value->operands[1], 1)
@@ -194,22 +217,22 @@ static const Expr *plain_load(Graph *graph, const Node *node, const Expr *value)
                                counters_used(graph, node, value->indices, UINT32_MAX));
 }
 
-// If the right factor has a zero point or a minimum, the left one gets an offset: see quantized.h.
+// If the operands have a zero point or a minimum, the left factor gets an offset: see quantized.h.
 static const Expr *prepare_left_codes(Graph *graph, const Node *node, QuantizedElement left,
-                                      const MatrixInstruction *instruction,
-                                      const QuantizedElement *right) {
+                                      const CodeLayout *layout, const QuantizedElement *right) {
     ExprPool *pool = graph->pool;
-    left.code = plain_load(graph, node, expr_convert(pool, instruction->left, left.code));
-    left.format = block_format_of_integers(element_info(instruction->left)->bits, true);
-    if (right->zero || right->minimum) {
+    ElementType type = layout->instruction->left;
+    left.code = plain_load(graph, node, expr_convert(pool, type, left.code));
+    left.format = block_format_of_integers(element_info(type)->bits, true);
+    const Expr *factor =
+        quantized_offset_factor(pool, code_zero(pool, layout, right), right->minimum);
+    if (factor) {
         int last = node->steps.rank - 1;
-        const Expr *factor =
-            offset_has_zero_point(right) ? right->zero : expr_float(pool, ELEMENT_F32, 1);
         factor = expr_unary(pool, OP_NEGATE, factor);
         factor = left.scale ? expr_multiply(pool, left.scale, factor) : factor;
-        ExprList runs =
+        ExprList groups =
             counters_used(graph, node, left.code->indices | factor->indices, (1U << last) - 1);
-        left.offset = add_flat_sum(graph, expr_convert(pool, ELEMENT_I32, left.code), runs,
+        left.offset = add_flat_sum(graph, expr_convert(pool, ELEMENT_I32, left.code), groups,
                                    counters_used(graph, node, 0, 1U << last), factor);
     }
     return expr_dequantize(pool, ELEMENT_F32, &left);
@@ -237,22 +260,33 @@ bool pack_codes(const Packer *packer, Node *node, Choice *choice) {
         !read_factors(node, &factors)) {
         return false;
     }
+    ExprPool *pool = graph->pool;
+    CodeLayout layout = code_layout(packer->target, &factors.right, factors.left.format);
     Node *shaped = node_copy(graph, node);
-    if (!shape_steps(graph, shaped, &factors)) {
+    int64_t run = shape_groups(graph, shaped, &factors, code_layout_run(&layout));
+    if (!run) {
         return false;
     }
     *node = *shaped;
-    const MatrixInstruction *instruction =
-        factors.left.format ? quantized_instruction(packer->target, factors.right.format) : NULL;
     choice->shared_panel = 0; // every number of rows gets the same width
     node->tile = choice->tile = choose_tile(packer, node, choice);
-    QuantizedElement right = pack_right(graph, node, choice, factors.right, instruction);
+    QuantizedElement right = factors.right;
+    right.zero = pack_parameter(graph, node, choice, right.zero);
+    right.scale = pack_parameter(graph, node, choice, right.scale);
+    right.minimum = pack_parameter(graph, node, choice, right.minimum);
     Fold *fold = &node->folds.items[0];
-    const Expr *left = instruction
-                           ? prepare_left_codes(graph, node, factors.left, instruction, &right)
+    const Expr *left = layout.instruction
+                           ? prepare_left_codes(graph, node, factors.left, &layout, &right)
                            : plain_load(graph, node, fold->item->operands[0]);
+    fold->item = expr_multiply(pool, left, expr_dequantize(pool, ELEMENT_F32, &right));
+
+    shape_runs(graph, node, run);
+    choice->stream_columns = machine_lanes(packer->machine, node);
+    fold = &node->folds.items[0];
+    expr_as_quantized(fold->item->operands[1], &right);
+    right.code = pack_code(graph, node, choice, &layout, right.code);
     fold->item =
-        expr_multiply(graph->pool, left, expr_dequantize(graph->pool, ELEMENT_F32, &right));
-    node->tile.depth = (int)node->steps.dims[node->steps.rank - 1]->value;
+        expr_multiply(pool, fold->item->operands[0], expr_dequantize(pool, ELEMENT_F32, &right));
+    node->tile.depth = (int)run;
     return true;
 }

@@ -72,17 +72,25 @@ const Expr *pack_panels(Graph *graph, const Node *node, const Choice *choice, co
     }
     const Expr *panels = expr_ceil_divide(pool, node->domain.dims[last], width->value);
     panels = expr_plus(pool, panels, choice->shared_panel && choice->spare_panel);
+    const Expr *run = choice->stream_columns ? expr_size(pool, choice->stream_columns) : width;
+    const Expr *first = expr_size(pool, 0);
+    if (run != width) {
+        const Expr *stream = expr_divide(pool, expr_remainder(pool, column, width), run);
+        stream = add_dimension(pool, &layout, expr_divide(pool, width, run), stream);
+        first = expr_multiply(pool, stream, run);
+    }
     const Expr *panel = add_dimension(pool, &layout, panels, expr_divide(pool, column, width));
+    first = expr_add(pool, first, expr_multiply(pool, panel, width));
     const Expr *lane = NULL;
     for (int i = 0; i <= node->steps.rank; i++) {
         if (i == node->steps.rank - (node->tile.depth > 0)) {
-            lane = add_dimension(pool, &layout, width, expr_remainder(pool, column, width));
+            lane = add_dimension(pool, &layout, run, expr_remainder(pool, column, run));
         }
         if (i < node->steps.rank && (source->steps >> i & 1 || node->tile.depth)) {
             steps[i] = add_dimension(pool, &layout, node->steps.dims[i], steps[i]);
         }
     }
-    indices[last] = expr_add(pool, expr_multiply(pool, panel, width), lane);
+    indices[last] = expr_add(pool, first, lane);
     source = expr_substitute(pool, source, (Bindings){indices, steps});
     source = layer ? expr_replace(pool, source, layer, layers) : source;
     const Expr *inside = expr_less(pool, indices[last], node->domain.dims[last]);

@@ -60,10 +60,7 @@ static Points start_sums(const Microtile *microtile, int rows) {
 }
 
 static void take_step(const Microtile *microtile, const Points *points, const Expr **steps) {
-    QuantizedElement right;
-    if (is_quantized_tile(microtile->plan->stage, &right)) {
-        quantized_multiply(microtile, points, steps);
-    } else if (microtile->plan->stage->tile.depth) {
+    if (microtile->plan->stage->tile.depth) {
         multiply_narrow(microtile, points, steps);
     } else {
         points_step(microtile->lowering, microtile->plan->stage, points, steps);
@@ -73,10 +70,9 @@ static void take_step(const Microtile *microtile, const Points *points, const Ex
 static Points multiply(const Microtile *microtile, int rows) {
     const Contraction *plan = microtile->plan;
     Points points = start_sums(microtile, rows);
-    QuantizedElement right;
-    bool is_quantized = is_quantized_tile(plan->stage, &right);
-    if (is_quantized) {
-        quantized_start(microtile, &points);
+    if (is_quantized_tile(plan->stage)) {
+        quantized_multiply(microtile, &points);
+        return points;
     }
     const Expr *steps[MAX_LOOPS];
     int loops = tiling_open(microtile->lowering, &plan->steps, microtile->k_block, steps);
@@ -86,9 +82,6 @@ static Points multiply(const Microtile *microtile, int rows) {
     }
     take_step(microtile, &points, steps);
     tiling_close(microtile->lowering, loops);
-    if (is_quantized) {
-        quantized_finish(microtile, &points);
-    }
     return points;
 }
 
@@ -97,6 +90,9 @@ static Points multiply_one_row(const Microtile *microtile) {
     Lowering *lowering = microtile->lowering;
     ExprPool *pool = lowering->pool;
     const Contraction *plan = microtile->plan;
+    if (is_quantized_tile(plan->stage)) {
+        return multiply(microtile, 1);
+    }
     Points sums[MAX_STREAMS] = {start_sums(microtile, 1)};
     for (int i = 1; i < plan->gemv_streams; i++) {
         sums[i] = start_sums(microtile, 1);
@@ -265,6 +261,9 @@ void contraction_emit(Lowering *lowering, const Contraction *plan, const Tiling 
         loops++;
     }
     place_columns(&microtile, panel);
+    if (plan->quantized.unpacked_vectors) {
+        quantized_unpack(&microtile);
+    }
     const Expr *first = expr_times(pool, position[plan->first_row], plan->group);
     const Expr *end = expr_minimum(pool, expr_plus(pool, first, plan->group), plan->row_tiles);
     const Expr *row_tile = lower_for_range(lowering, first, end, 1, plan->row_tiles);

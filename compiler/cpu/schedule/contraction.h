@@ -15,6 +15,15 @@ typedef struct {
     bool peels; // where panels are ragged, whole ones have code of their own
 } Epilogue;
 
+// Where the right factor is quantised in blocks.
+typedef struct {
+    int spilled_rows; // a tile of this many rows or more keeps its states in scratch
+    int partial_sums; // a small one takes turns among this many sums of floats
+    // If not 0, a group of tiles shares operands that are unpacked into scratch. Each step of the
+    // loops has this many for each vector of columns, with the scales.
+    int unpacked_vectors;
+} QuantizedTile;
+
 typedef struct {
     Node *stage; // with the register tile that was chosen
     int lanes;
@@ -34,9 +43,7 @@ typedef struct {
     int prefetch_bytes;     // ahead of its use, if it is used once
     int gemv_streams;       // if not 0, a dynamic number of rows has code of its own for being 1
     bool ragged; // the last panel runs past the columns, into the padding that packing gave it
-    // Where the right factor is quantised: a tile of this many rows or more keeps its states in
-    // scratch, and a small one takes turns among this many sums of floats.
-    int spilled_rows, partial_sums;
+    QuantizedTile quantized;
     Epilogue epilogue;
     int64_t sum_count; // the sums that it keeps in scratch; a quantised tile has its own after them
     int64_t scratch_bytes;
@@ -44,8 +51,6 @@ typedef struct {
 
 // The load that the right factor starts from, or NULL.
 const Expr *contraction_right_load(const Node *stage);
-// The elements of that load that one step of the loops takes for each column.
-int contraction_step_elements(const Node *stage);
 // With `shared`, its blocks are for several threads.
 Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage, bool shared,
                              Chooser *chooser);

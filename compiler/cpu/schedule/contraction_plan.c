@@ -48,16 +48,9 @@ const Expr *contraction_right_load(const Node *stage) {
     return load->op == OP_LOAD ? load : NULL;
 }
 
-int contraction_step_elements(const Node *stage) {
-    QuantizedElement right;
-    return is_quantized_tile(stage, &right) ? stage->tile.depth / codes_per_word(right.format)
-                                            : (int)larger(stage->tile.depth, 1);
-}
-
 // The vectors that a step of the loops loads for each vector of columns.
 static int step_vectors(const Node *stage) {
-    QuantizedElement right;
-    return is_quantized_tile(stage, &right) ? contraction_step_elements(stage) : 1;
+    return is_quantized_tile(stage) ? quantized_step_bytes(stage) / 4 : 1;
 }
 
 static bool divides(ExprPool *pool, int64_t divisor, const Expr *size) {
@@ -138,6 +131,9 @@ static int choose_gemv_streams(ExprPool *pool, const Machine *machine, const Con
     if (length <= 0 || extent % length != 0 || !choose_flag(chooser, "gemv", true)) {
         return 0;
     }
+    if (is_quantized_tile(plan->stage)) {
+        return 1;
+    }
     int guess = machine_streams(length, smaller(plan->stage->tile.rows, machine->streams));
     return (int)choose_divisor(chooser, "gemv_streams", guess, length, 1, MAX_STREAMS);
 }
@@ -208,8 +204,7 @@ static void count_blocks(Graph *graph, const Machine *machine, Contraction *plan
         (double)((shape_estimate(plan->steps.shape) * step_vectors(plan->stage)) + 8) /
         plan->lanes * (plan->group == 1 ? 4 : 1);
     plan->sum_count = sums;
-    QuantizedElement right;
-    sums += is_quantized_tile(plan->stage, &right) ? tile.rows * tile.columns : 0;
+    sums += is_quantized_tile(plan->stage) ? quantized_scratch(plan) : 0;
     plan->scratch_bytes = sums * machine->vector_bytes / plan->lanes;
 }
 
@@ -247,13 +242,12 @@ Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage, 
     }
     int64_t k_block = plan.group == 1 ? LONGEST_K_BLOCK : machine->cache_bytes / 2 / step_bytes;
     k_block = plan.panel_group > 1 ? RUN_ROWS : k_block;
+    if (is_quantized_tile(stage)) {
+        k_block = smaller(k_block, quantized_choose(pool, &plan, machine, chooser));
+    }
     plan.steps =
         tiling_choose(pool, chooser, "k_block", tiling_of(loops, k_block), LONGEST_K_BLOCK);
     count_blocks(graph, machine, &plan);
-    QuantizedElement right;
-    if (is_quantized_tile(stage, &right)) {
-        quantized_choose(&plan, machine, chooser);
-    }
     plan.epilogue = choose_epilogue(pool, &plan, chooser);
 
     const Expr *load = contraction_right_load(stage);
@@ -261,7 +255,7 @@ Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage, 
         choose_flag(chooser, "prefetch", steps * step_bytes * others > machine->cache_bytes / 4)) {
         plan.prefetched = load;
         plan.prefetch_bytes = machine->prefetch_bytes;
-        if (is_packed(stage) && !plan.epilogue.direct && plan.spilled_rows != 1) {
+        if (is_packed(stage) && !plan.epilogue.direct) {
             plan.gemv_streams = choose_gemv_streams(pool, machine, &plan, chooser);
         }
     }

@@ -39,7 +39,7 @@ Value microtile_sum_address(const Microtile *microtile, const Expr *offset) {
 
 // The elements of a panel that one step takes.
 static int64_t step_elements(const Node *stage) {
-    return (int64_t)stage->tile.columns * contraction_step_elements(stage);
+    return (int64_t)stage->tile.columns * larger(stage->tile.depth, 1);
 }
 
 static const Expr *panel_address(const Microtile *microtile, int64_t column, const Expr **steps) {
@@ -76,8 +76,7 @@ void microtile_prefetch_stream(const Microtile *microtile, const Expr **steps) {
         // Column by column, since a tile may take several panels.
         int64_t line = CACHE_LINE_BYTES / element_info(load->type)->bytes;
         for (int64_t i = 0; i < step_elements(stage); i += line) {
-            const Expr *address =
-                panel_address(microtile, i / contraction_step_elements(stage), steps);
+            const Expr *address = panel_address(microtile, i / larger(stage->tile.depth, 1), steps);
             prefetch_lines(microtile, expr_add(pool, address, ahead), line, 1);
         }
     }

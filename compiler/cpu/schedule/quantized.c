@@ -1,325 +1,284 @@
 #include "compiler/cpu/schedule/quantized.h"
 
 #include "base/integer.h"
+#include "compiler/cpu/schedule/code_operands.h"
 
-enum { WORD_BITS = 32 };
+// Unpacked operands take this share of the cache. Integers are used up four times as fast as
+// floats, so their block stays in the first level.
+enum { FLOATS_CACHE_SHARE = 2, INTEGERS_CACHE_SHARE = 12 };
 
-int stored_code_bits(const BlockFormat *format) {
-    return format->bits <= 2 ? 2 : (int)round_up(format->bits, 4);
+static const BlockFormat *format_of(const Node *stage, int side) {
+    QuantizedElement factor;
+    return expr_as_quantized(stage->folds.items[0].item->operands[side], &factor) ? factor.format
+                                                                                  : NULL;
 }
 
-int codes_per_word(const BlockFormat *format) {
-    return WORD_BITS / stored_code_bits(format);
-}
-
-// So one shift and one mask leave an instruction's codes, each in its own part of the lane.
-static int shift_of(const BlockFormat *format, int depth, int number) {
-    return (WORD_BITS / depth * (number % depth)) + (stored_code_bits(format) * (number / depth));
-}
-
-const Expr *code_shift(ExprPool *pool, const BlockFormat *format, int depth, const Expr *number) {
-    const Expr *part = expr_remainder(pool, number, expr_size(pool, depth));
-    const Expr *turn = expr_divide(pool, number, expr_size(pool, depth));
-    part = expr_times(pool, part, shift_of(format, depth, 1));
-    return expr_convert(
-        pool, ELEMENT_I32,
-        expr_add(pool, part, expr_times(pool, turn, shift_of(format, depth, depth))));
-}
-
-const MatrixInstruction *quantized_instruction(const Target *target, const BlockFormat *format) {
-    const MatrixInstruction *found =
-        matrix_instruction_find(target, ELEMENT_I8, ELEMENT_U8, ELEMENT_I32);
-    // Each sum of 16 bits takes half of a run.
-    int64_t largest_sum =
-        (int64_t)LONGEST_CODE_RUN / 2 * -INT8_MIN * ((1 << stored_code_bits(format)) - 1);
-    if (!found && largest_sum <= INT16_MAX) {
-        found = matrix_instruction_find(target, ELEMENT_I8, ELEMENT_U8, ELEMENT_I16);
-    }
-    return found ? found : matrix_instruction_find(target, ELEMENT_I16, ELEMENT_I16, ELEMENT_I32);
+bool is_quantized_tile(const Node *stage) {
+    return stage->tile.depth && format_of(stage, 1);
 }
 
 int quantized_tile_rows(const Machine *machine, int vectors) {
-    // Beside the sums: the words, their codes, an element of the left factor, and a mask or a
-    // product.
-    int registers = machine->registers - (2 * vectors) - 2;
+    // Beside the sums: the operands, an element of the left factor, and a product.
+    int registers = machine->registers - vectors - 2;
     return (int)smaller(larger(registers / vectors, 1), machine->tile_rows);
 }
 
-bool is_quantized_tile(const Node *stage, QuantizedElement *right) {
-    return stage->tile.depth && expr_as_quantized(stage->folds.items[0].item->operands[1], right) &&
-           right->format;
+const Expr *quantized_offset_factor(ExprPool *pool, const Expr *zero, const Expr *minimum) {
+    if (!minimum && (!zero || expr_is_constant(zero))) {
+        return zero;
+    }
+    return expr_float(pool, ELEMENT_F32, 1);
 }
 
-bool offset_has_zero_point(const QuantizedElement *right) {
-    return right->zero && expr_is_constant(right->zero) && !right->minimum;
+int quantized_step_bytes(const Node *stage) {
+    return (int)round_up(stage->tile.depth * format_of(stage, 1)->bits / 8, 4);
 }
 
-// One run of a tile.
+int64_t quantized_choose(ExprPool *pool, Contraction *plan, const Machine *machine,
+                         Chooser *chooser) {
+    Tile tile = plan->stage->tile;
+    int vectors = tile.columns / plan->lanes;
+    const BlockFormat *left = format_of(plan->stage, 0);
+    QuantizedTile *own = &plan->quantized;
+    if (tile.rows > 1 && choose_flag(chooser, "unpack", plan->group > 1)) {
+        int groups = tile.depth / code_group_length(pool, plan->stage);
+        own->unpacked_vectors =
+            left ? (tile.depth * left->bits / WORD_BITS) + (2 * groups) : tile.depth;
+    }
+    // The sums of a group take as many registers as the states do.
+    int guess = (int)larger((machine->registers - 4) / 2 / vectors, 1);
+    bool spills = (left || !own->unpacked_vectors) &&
+                  choose_flag(chooser, "spill_states", tile.rows >= guess);
+    own->spilled_rows = spills ? (int)smaller(guess, tile.rows) : tile.rows + 1;
+    if (!left) {
+        own->partial_sums = (int)choose_power_of_two(
+            chooser, "partial_sums", machine->multiply_adds, (int64_t)tile.rows * vectors,
+            2 * (int64_t)machine->multiply_adds);
+    }
+    int64_t step_bytes = (int64_t)own->unpacked_vectors * vectors * machine->vector_bytes;
+    int64_t block_bytes = machine->cache_bytes / (left ? INTEGERS_CACHE_SHARE : FLOATS_CACHE_SHARE);
+    return step_bytes ? larger(block_bytes / step_bytes, 1) : INT32_MAX;
+}
+
+int64_t quantized_scratch(const Contraction *plan) {
+    int64_t unpacked = tiling_points(&plan->steps) * plan->quantized.unpacked_vectors;
+    return (plan->stage->tile.rows + unpacked) * plan->stage->tile.columns;
+}
+
+void quantized_unpack(const Microtile *microtile) {
+    Lowering *lowering = microtile->lowering;
+    const Contraction *plan = microtile->plan;
+    lower_if(lowering,
+             expr_less(lowering->pool, expr_size(lowering->pool, plan->gemv_streams), plan->rows));
+    CodeRun run = code_run(microtile, CODES_TO_SCRATCH);
+    int loops = tiling_open(lowering, &plan->steps, microtile->k_block, run.steps);
+    code_run_unpack(&run);
+    tiling_close(lowering, loops + 1);
+}
+
+// A tile at one run.
 typedef struct {
-    const Microtile *microtile;
-    Kernel *kernel;
+    CodeRun run;
     const Points *points;
-    int rows, vectors, lanes;
-    const Expr *steps[MAX_LOOPS];
-    QuantizedElement left, right;
-} Run;
-
-// The expression at a row, a vector of columns, and an element of the run.
-static const Expr *at(Run *run, const Expr *expr, int row, int vector, const Expr *element) {
-    run->steps[run->microtile->plan->stage->steps.rank - 1] = element;
-    const Point *point = &run->points->items[(row * run->vectors) + vector];
-    return expr_substitute(run->microtile->lowering->pool, expr,
-                           (Bindings){point->indices, run->steps});
-}
-
-// A part of a factor that is the same throughout the run. NULL stays NULL.
-static Value lower_shared(Run *run, const Expr *expr, int row, int vector) {
-    Lowering *lowering = run->microtile->lowering;
-    return expr ? lower_expr(lowering, at(run, expr, row, vector, expr_size(lowering->pool, 0)))
-                : NULL;
-}
-
-static Value load_words(Run *run, int vector, const Expr *first) {
-    const Expr *load = contraction_right_load(run->microtile->plan->stage);
-    Value words = lower_expr(run->microtile->lowering, at(run, load, 0, vector, first));
-    return loop_splat(run->kernel, words, run->lanes);
-}
-
-static Value shifted(Kernel *kernel, Op op, Value words, int bits) {
-    return bits ? loop_binary(kernel, op, words, loop_integer(kernel, words->type, bits)) : words;
-}
+    int rows;
+    bool spills; // its states are in scratch
+} TileRun;
 
 static Value multiply_add(Kernel *kernel, Value a, Value b, Value c) {
     return loop_apply(kernel, OP_MULTIPLY_ADD, c->type, a, b, c);
 }
 
-static Value zeros(const Run *run, ElementType type) {
+static Value zeros(const CodeRun *run, ElementType type) {
     int lanes = run->lanes * (WORD_BITS / element_info(type)->bits);
     return loop_splat(run->kernel, loop_integer(run->kernel, type, 0), lanes);
 }
 
-static bool keeps_states_in_scratch(const Microtile *microtile, const Points *points) {
-    int vectors = microtile->plan->stage->tile.columns / microtile->plan->lanes;
-    return points->count >= microtile->plan->spilled_rows * vectors;
+static Value spill_address(const CodeRun *run, int point) {
+    return loop_index(run->kernel, run->microtile->plan->sum_count + ((int64_t)point * run->lanes));
 }
 
-static Value scratch_address(const Microtile *microtile, int point) {
-    const Contraction *plan = microtile->plan;
-    return loop_index(microtile->lowering->kernel,
-                      plan->sum_count + ((int64_t)point * plan->lanes));
+static Value get_state(const TileRun *tile, int point, bool spilled) {
+    const CodeRun *run = &tile->run;
+    return spilled ? loop_load(run->kernel, run->microtile->sums, spill_address(run, point), NULL,
+                               run->lanes)
+                   : loop_get(run->kernel, tile->points->items[point].states[0]);
 }
 
-static Value load_state(const Microtile *microtile, int point) {
-    return loop_load(microtile->lowering->kernel, microtile->sums,
-                     scratch_address(microtile, point), NULL, microtile->plan->lanes);
-}
-
-void quantized_start(const Microtile *microtile, const Points *points) {
-    Kernel *kernel = microtile->lowering->kernel;
-    for (int i = 0; keeps_states_in_scratch(microtile, points) && i < points->count; i++) {
-        loop_store(kernel, microtile->sums, scratch_address(microtile, i), NULL,
-                   loop_get(kernel, points->items[i].states[0]));
-    }
-}
-
-void quantized_finish(const Microtile *microtile, const Points *points) {
-    for (int i = 0; keeps_states_in_scratch(microtile, points) && i < points->count; i++) {
-        loop_set(microtile->lowering->kernel, points->items[i].states[0], load_state(microtile, i));
-    }
-}
-
-// Adds a run's sums to a state, times `scale` if that is not NULL.
-static void add_to_state(Run *run, int point, Value sums, Value scale) {
-    Kernel *kernel = run->kernel;
-    const Microtile *microtile = run->microtile;
-    bool in_scratch = keeps_states_in_scratch(microtile, run->points);
-    Value state = run->points->items[point].states[0];
-    Value before = in_scratch ? load_state(microtile, point) : loop_get(kernel, state);
-    Value after = scale ? multiply_add(kernel, sums, scale, before)
-                        : loop_binary(kernel, OP_ADD, sums, before);
-    if (in_scratch) {
-        loop_store(kernel, microtile->sums, scratch_address(microtile, point), NULL, after);
+static void set_state(const TileRun *tile, int point, bool spilled, Value value) {
+    const CodeRun *run = &tile->run;
+    if (spilled) {
+        loop_store(run->kernel, run->microtile->sums, spill_address(run, point), NULL, value);
     } else {
-        loop_set(kernel, state, after);
+        loop_set(run->kernel, tile->points->items[point].states[0], value);
     }
 }
 
-// The codes from number `first` of the run on that one instruction takes, as its right operand.
-static Value unpack_integers(Run *run, const MatrixInstruction *instruction, int vector,
-                             int first) {
+static const Expr *left_at(TileRun *tile, const Expr *expr, int row, const Expr *element) {
+    const Point *point = &tile->points->items[(ptrdiff_t)row * tile->run.vectors];
+    return code_run_at(&tile->run, expr, point->indices, element);
+}
+
+// A part of the left factor. NULL stays NULL.
+static Value lower_left(TileRun *tile, const Expr *expr, int row, int element) {
+    return expr ? lower_expr(tile->run.microtile->lowering,
+                             left_at(tile, expr, row, expr_size(tile->run.pool, element)))
+                : NULL;
+}
+
+// Adds the products from `element` on that one multiplication takes.
+static void take_turn(TileRun *tile, int element, Value *sums) {
+    CodeRun *run = &tile->run;
     Kernel *kernel = run->kernel;
-    const BlockFormat *format = run->right.format;
-    int number = first % codes_per_word(format);
-    uint32_t mask = 0;
-    for (int i = 0; i < instruction->depth; i++) {
-        mask |= ((1U << format->bits) - 1) << shift_of(format, instruction->depth, i);
+    const MatrixInstruction *instruction = run->layout.instruction;
+    Value *operands = NEW_ARRAY(kernel->arena, Value, run->vectors);
+    for (int vector = 0; vector < run->vectors; vector++) {
+        operands[vector] = code_operand(run, vector, element);
     }
-    Value words =
-        load_words(run, vector, expr_size(run->microtile->lowering->pool, first - number));
-    words = shifted(kernel, OP_SHIFT_RIGHT_LOGICAL, words,
-                    shift_of(format, instruction->depth, number));
-    words = loop_binary(kernel, OP_AND, words, loop_constant(kernel, words->type, mask));
-    return loop_regroup(kernel, instruction->right, words);
-}
-
-static Value load_left_codes(Run *run, int row, int first, int count) {
-    Lowering *lowering = run->microtile->lowering;
-    const Expr *load = run->left.code;
-    const Expr *address = at(run, load->operands[0], row, 0, expr_size(lowering->pool, first));
-    return loop_load(run->kernel, run->kernel->memories.items[load->tensor->id],
-                     lower_expr(lowering, address), NULL, count);
-}
-
-static Value finish_integers(Run *run, int row, int vector, Value sums) {
-    Kernel *kernel = run->kernel;
-    if (sums->type == ELEMENT_I16) {
-        const MatrixInstruction *widening =
-            matrix_instruction_find(&kernel->target, ELEMENT_I16, ELEMENT_I16, ELEMENT_I32);
-        Value ones = loop_splat(kernel, loop_integer(kernel, ELEMENT_I16, 1), widening->depth);
-        sums = loop_dot(kernel, widening, ones, sums, zeros(run, ELEMENT_I32));
-    }
-    sums = loop_convert(kernel, ELEMENT_F32, sums);
-    Value scale = lower_shared(run, run->left.scale, row, vector);
-    scale = scale ? scale : loop_float(kernel, ELEMENT_F32, 1);
-    Value offset = lower_shared(run, run->left.offset, row, vector);
-    if (!offset || !run->right.zero) {
-        return loop_binary(kernel, OP_MULTIPLY, sums, scale);
-    }
-    if (!offset_has_zero_point(&run->right)) {
-        offset =
-            loop_binary(kernel, OP_MULTIPLY, offset, lower_shared(run, run->right.zero, 0, vector));
-    }
-    return multiply_add(kernel, sums, scale, offset);
-}
-
-static void multiply_integers(Run *run, int length) {
-    Kernel *kernel = run->kernel;
-    const MatrixInstruction *instruction =
-        quantized_instruction(&kernel->target, run->right.format);
-    Value *sums = NEW_ARRAY(kernel->arena, Value, run->points->count);
-    Value *codes = NEW_ARRAY(kernel->arena, Value, run->vectors);
-    for (int i = 0; i < run->points->count; i++) {
-        sums[i] = zeros(run, instruction->sum);
-    }
-    for (int first = 0; first < length; first += instruction->depth) {
+    const Expr *floats = run->microtile->plan->stage->folds.items[0].item->operands[0];
+    const Expr *codes = run->left.code;
+    for (int row = 0; row < tile->rows; row++) {
+        Value left = lower_left(tile, instruction ? codes->operands[0] : floats, row, element);
+        if (instruction) {
+            left = loop_load(kernel, kernel->memories.items[codes->tensor->id], left, NULL,
+                             instruction->depth);
+        }
         for (int vector = 0; vector < run->vectors; vector++) {
-            codes[vector] = unpack_integers(run, instruction, vector, first);
-        }
-        for (int row = 0; row < run->rows; row++) {
-            Value left = load_left_codes(run, row, first, instruction->depth);
-            for (int vector = 0; vector < run->vectors; vector++) {
-                Value *sum = &sums[(row * run->vectors) + vector];
-                *sum = loop_dot(kernel, instruction, left, codes[vector], *sum);
-            }
+            Value *sum = &sums[(row * run->vectors) + vector];
+            *sum = instruction ? loop_dot(kernel, instruction, left, operands[vector], *sum)
+                               : multiply_add(kernel, left, operands[vector], *sum);
         }
     }
-    for (int i = 0; i < run->points->count; i++) {
+}
+
+static Value *start_sums(const TileRun *tile, ElementType type, int sets) {
+    Value *sums = NEW_ARRAY(tile->run.kernel->arena, Value, (size_t)sets * tile->points->count);
+    for (int i = 0; i < sets * tile->points->count; i++) {
+        sums[i] = zeros(&tile->run, type);
+    }
+    return sums;
+}
+
+// A small tile takes turns among several sums, so as not to wait for each.
+static Value *sum_floats(TileRun *tile, int first) {
+    int points = tile->points->count;
+    int sets = (int)larger(tile->run.microtile->plan->quantized.partial_sums / points, 1);
+    Value *sums = start_sums(tile, ELEMENT_F32, sets);
+    for (int i = 0; i < tile->run.group; i++) {
+        take_turn(tile, first + i, sums + ((ptrdiff_t)(i % sets) * points));
+    }
+    for (int i = points; i < sets * points; i++) {
+        sums[i % points] = loop_binary(tile->run.kernel, OP_ADD, sums[i % points], sums[i]);
+    }
+    return sums;
+}
+
+// Sums of 16 bits are widened before they could overflow.
+static Value *sum_integers(TileRun *tile, int first) {
+    CodeRun *run = &tile->run;
+    Kernel *kernel = run->kernel;
+    int end = first + run->group;
+    int length = run->layout.most_turns ? run->layout.most_turns * run->layout.depth : run->group;
+    Value *totals = start_sums(tile, ELEMENT_I32, 1);
+    for (; first < end; first += length) {
+        Value *sums = run->layout.most_turns ? start_sums(tile, ELEMENT_I16, 1) : totals;
+        for (int i = first; i < smaller(first + length, end); i += run->layout.depth) {
+            take_turn(tile, i, sums);
+        }
+        for (int i = 0; sums != totals && i < tile->points->count; i++) {
+            const MatrixInstruction *widening =
+                matrix_instruction_find(&kernel->target, ELEMENT_I16, ELEMENT_I16, ELEMENT_I32);
+            Value ones = loop_splat(kernel, loop_integer(kernel, ELEMENT_I16, 1), widening->depth);
+            totals[i] = loop_dot(kernel, widening, ones, sums[i], totals[i]);
+        }
+    }
+    return totals;
+}
+
+static void multiply_group(TileRun *tile, int first) {
+    CodeRun *run = &tile->run;
+    Kernel *kernel = run->kernel;
+    Value *sums = (run->layout.instruction ? sum_integers : sum_floats)(tile, first);
+    GroupFactors *factors = NEW_ARRAY(kernel->arena, GroupFactors, run->vectors);
+    for (int i = 0; i < tile->points->count; i++) {
         int row = i / run->vectors;
-        int vector = i % run->vectors;
-        Value sum = finish_integers(run, row, vector, sums[i]);
-        add_to_state(run, i, sum, lower_shared(run, run->right.scale, 0, vector));
-        if (run->right.minimum) {
-            Value offset = lower_shared(run, run->left.offset, row, vector);
-            add_to_state(run, i, lower_shared(run, run->right.minimum, 0, vector), offset);
+        if (row == 0) {
+            factors[i] = code_group_factors(run, i, first);
         }
+        GroupFactors right = factors[i % run->vectors];
+        Value sum = loop_convert(kernel, ELEMENT_F32, sums[i]);
+        Value scale = lower_left(tile, run->left.scale, row, first);
+        Value offset = lower_left(tile, run->left.offset, row, first);
+        if (offset && !right.correction) {
+            sum = multiply_add(kernel, sum, scale ? scale : loop_float(kernel, ELEMENT_F32, 1),
+                               offset);
+        } else if (scale) {
+            sum = loop_binary(kernel, OP_MULTIPLY, sum, scale);
+        }
+        Value state = get_state(tile, i, tile->spills);
+        state = right.scale ? multiply_add(kernel, sum, right.scale, state)
+                            : loop_binary(kernel, OP_ADD, sum, state);
+        state = right.correction ? multiply_add(kernel, right.correction, offset, state) : state;
+        set_state(tile, i, tile->spills, state);
     }
 }
 
-// Code `number` of each word, less its zero point. A minimum has to follow the scale, so then both
-// are applied here, in one multiply-add.
-static Value unpack_floats(Run *run, Value words, int vector, int number) {
-    Kernel *kernel = run->kernel;
-    const BlockFormat *format = run->right.format;
-    int spare = WORD_BITS - format->bits;
-    words = shifted(kernel, OP_SHIFT_LEFT, words, spare - shift_of(format, 1, number));
-    words = shifted(kernel, format->is_signed ? OP_SHIFT_RIGHT_ARITHMETIC : OP_SHIFT_RIGHT_LOGICAL,
-                    words, spare);
-    Value codes = loop_convert(kernel, ELEMENT_F32, words);
-    if (run->right.zero) {
-        codes =
-            loop_binary(kernel, OP_SUBTRACT, codes, lower_shared(run, run->right.zero, 0, vector));
-    }
-    if (!run->right.minimum) {
-        return codes;
-    }
-    const Expr *shift = expr_unary(run->microtile->lowering->pool, OP_NEGATE, run->right.minimum);
-    Value scale = lower_shared(run, run->right.scale, 0, vector);
-    return multiply_add(kernel, codes, scale, lower_shared(run, shift, 0, vector));
-}
-
-static void multiply_floats(Run *run, int length) {
+static void multiply_unpacked_floats(TileRun *tile) {
+    CodeRun *run = &tile->run;
     Lowering *lowering = run->microtile->lowering;
-    ExprPool *pool = lowering->pool;
-    Kernel *kernel = run->kernel;
-    const Expr *left = run->microtile->plan->stage->folds.items[0].item->operands[0];
-    int points = run->points->count;
-    int count = codes_per_word(run->right.format);
-    // A small tile takes turns among several sums, so as not to wait for each.
-    int turns = (int)larger(run->microtile->plan->partial_sums / points, 1);
-    Value *sums = NEW_ARRAY(kernel->arena, Value, (size_t)points * turns);
-    Value *codes = NEW_ARRAY(kernel->arena, Value, run->vectors);
-    for (int i = 0; i < points * turns; i++) {
-        sums[i] = loop_variable(kernel, zeros(run, ELEMENT_F32));
+    const Node *stage = run->microtile->plan->stage;
+    const Expr *floats = stage->folds.items[0].item->operands[0];
+    const Expr *element = lower_for(lowering, expr_size(run->pool, stage->tile.depth));
+    Value *operands = NEW_ARRAY(run->kernel->arena, Value, run->vectors);
+    for (int vector = 0; vector < run->vectors; vector++) {
+        operands[vector] = code_unpacked_floats(run, vector, element);
     }
-    const Expr *first =
-        expr_times(pool, lower_for(lowering, expr_size(pool, length / count)), count);
-    for (int number = 0; number < count; number++) {
-        for (int vector = 0; vector < run->vectors; vector++) {
-            codes[vector] = unpack_floats(run, load_words(run, vector, first), vector, number);
-        }
-        for (int i = 0; i < points; i++) {
-            const Expr *element =
-                at(run, left, i / run->vectors, 0, expr_plus(pool, first, number));
-            Value factor = lower_expr(lowering, element);
-            Value sum = sums[(number % turns * points) + i];
-            loop_set(kernel, sum,
-                     multiply_add(kernel, factor, codes[i % run->vectors], loop_get(kernel, sum)));
-        }
+    for (int i = 0; i < tile->points->count; i++) {
+        Value left = lower_expr(lowering, left_at(tile, floats, i / run->vectors, element));
+        Value before = get_state(tile, i, false);
+        set_state(tile, i, false,
+                  multiply_add(run->kernel, left, operands[i % run->vectors], before));
     }
     lower_end(lowering);
-    for (int i = 0; i < points; i++) {
-        Value sum = loop_get(kernel, sums[i]);
-        for (int turn = 1; turn < turns; turn++) {
-            sum = loop_binary(kernel, OP_ADD, sum, loop_get(kernel, sums[(turn * points) + i]));
-        }
-        const Expr *scale = run->right.minimum ? NULL : run->right.scale;
-        add_to_state(run, i, sum, lower_shared(run, scale, 0, i % run->vectors));
-    }
 }
 
-static bool is_quantized_left(const Node *stage, QuantizedElement *left) {
-    return expr_as_quantized(stage->folds.items[0].item->operands[0], left) && left->format;
-}
-
-void quantized_choose(Contraction *plan, const Machine *machine, Chooser *chooser) {
-    int rows = plan->stage->tile.rows;
-    int vectors = plan->stage->tile.columns / plan->lanes;
-    // The sums of a run take as many registers as the states do.
-    int guess = (int)larger((machine->registers - 4) / 2 / vectors, 1);
-    plan->spilled_rows =
-        choose_flag(chooser, "spill_states", rows >= guess) ? (int)smaller(guess, rows) : rows + 1;
-    QuantizedElement left;
-    if (!is_quantized_left(plan->stage, &left)) {
-        plan->partial_sums =
-            (int)choose_power_of_two(chooser, "partial_sums", machine->multiply_adds,
-                                     (int64_t)rows * vectors, 2 * (int64_t)machine->multiply_adds);
-    }
-}
-
-void quantized_multiply(const Microtile *microtile, const Points *points, const Expr **steps) {
+// A panel that is used once is fetched a little ahead. Otherwise the first tile of a group fetches
+// the next block.
+static void prefetch(TileRun *tile) {
+    CodeRun *run = &tile->run;
+    const Microtile *microtile = run->microtile;
     const Contraction *plan = microtile->plan;
-    const Node *stage = plan->stage;
-    int vectors = stage->tile.columns / plan->lanes;
-    Run run = {microtile,  microtile->lowering->kernel, points, points->count / vectors, vectors,
-               plan->lanes};
-    for (int i = 0; i < plan->steps.shape.rank; i++) {
-        run.steps[i] = steps[i];
+    if (plan->group == 1 || tile->rows == 1) {
+        int64_t bytes = (int64_t)quantized_step_bytes(plan->stage) * plan->stage->tile.columns;
+        code_run_prefetch(run, ceil_divide(2 * (int64_t)plan->prefetch_bytes, bytes), 1);
+        return;
     }
-    is_quantized_tile(stage, &run.right);
-    if (is_quantized_left(stage, &run.left)) {
-        multiply_integers(&run, stage->tile.depth);
+    lower_if(microtile->lowering, expr_less(run->pool, microtile->place, expr_size(run->pool, 1)));
+    code_run_prefetch(run, tiling_points(&plan->steps), 2);
+    lower_end(microtile->lowering);
+}
+
+void quantized_multiply(const Microtile *microtile, const Points *points) {
+    const Contraction *plan = microtile->plan;
+    int rows = points->count * plan->lanes / plan->stage->tile.columns;
+    bool is_unpacked = plan->quantized.unpacked_vectors && rows > 1;
+    TileRun tile = {code_run(microtile, is_unpacked ? CODES_FROM_SCRATCH : CODES_FROM_WORDS),
+                    points, rows, rows >= plan->quantized.spilled_rows};
+    for (int i = 0; tile.spills && i < points->count; i++) {
+        set_state(&tile, i, true, get_state(&tile, i, false));
+    }
+    int loops = tiling_open(microtile->lowering, &plan->steps, microtile->k_block, tile.run.steps);
+    if (plan->prefetched) {
+        prefetch(&tile);
+    }
+    if (is_unpacked && !tile.run.layout.instruction) {
+        multiply_unpacked_floats(&tile);
     } else {
-        run.left = (QuantizedElement){0};
-        multiply_floats(&run, stage->tile.depth);
+        for (int first = 0; first < plan->stage->tile.depth; first += tile.run.group) {
+            multiply_group(&tile, first);
+        }
+    }
+    tiling_close(microtile->lowering, loops);
+    for (int i = 0; tile.spills && i < points->count; i++) {
+        set_state(&tile, i, false, get_state(&tile, i, true));
     }
 }

@@ -1,0 +1,248 @@
+#include "compiler/cpu/schedule/code_operands.h"
+
+#include "base/integer.h"
+#include "compiler/cpu/schedule/quantized.h"
+
+int code_group_length(ExprPool *pool, const Node *stage) {
+    const Expr *steps[MAX_LOOPS] = {0};
+    int length = stage->tile.depth;
+    for (int side = 0; side < 2; side++) {
+        QuantizedElement factor;
+        if (!expr_as_quantized(stage->folds.items[0].item->operands[side], &factor) ||
+            !factor.format) {
+            continue;
+        }
+        const Expr *parts[] = {factor.scale, factor.zero, factor.minimum, factor.offset};
+        for (size_t i = 0; i < COUNT_OF(parts); i++) {
+            const Expr *halves[2];
+            for (int half = 0; parts[i] && half < 2; half++) {
+                steps[stage->steps.rank - 1] = expr_size(pool, half * stage->tile.depth / 2);
+                halves[half] = expr_substitute(pool, parts[i], (Bindings){.steps = steps});
+            }
+            length = parts[i] && halves[0] != halves[1] ? stage->tile.depth / 2 : length;
+        }
+    }
+    return length;
+}
+
+// How far from the first column of a load another one lies.
+static int64_t column_distance(ExprPool *pool, const Node *stage, const Expr *load, int column) {
+    const Expr *indices[MAX_LOOPS] = {0};
+    const Expr *addresses[2];
+    for (int i = 0; i < 2; i++) {
+        indices[stage->domain.rank - 1] = expr_size(pool, i ? column : 0);
+        addresses[i] = expr_substitute(pool, load->operands[0], (Bindings){indices});
+    }
+    return expr_estimate(expr_subtract(pool, addresses[1], addresses[0]));
+}
+
+static ExprList packed_loads(ExprPool *pool, const Expr *expr) {
+    ExprList parts = {0};
+    ExprList loads = {0};
+    expr_list_parts(pool, &expr, 1, &parts);
+    FOR_EACH (part, parts) {
+        if ((*part)->op == OP_LOAD && (*part)->tensor->padded) {
+            PUSH(expr_pool_arena(pool), &loads, *part);
+        }
+    }
+    return loads;
+}
+
+CodeRun code_run(const Microtile *microtile, CodeWay way) {
+    const Node *stage = microtile->plan->stage;
+    const Expr *const *factors = stage->folds.items[0].item->operands;
+    CodeRun run = {microtile, microtile->lowering->pool, microtile->lowering->kernel};
+    if (!expr_as_quantized(factors[0], &run.left) || !run.left.format) {
+        run.left = (QuantizedElement){0};
+    }
+    expr_as_quantized(factors[1], &run.right);
+    run.layout = code_layout(&run.kernel->target, &run.right, run.left.format);
+    ExprList loads = packed_loads(run.pool, run.right.code);
+    // The low plane is the wider one.
+    int low = shape_estimate(loads.items[loads.count - 1]->tensor->shape) >
+              shape_estimate(loads.items[0]->tensor->shape);
+    run.planes[0] = loads.items[low];
+    run.planes[1] = loads.items[loads.count - 1 - low];
+    run.group = code_group_length(run.pool, stage);
+    run.lanes = microtile->plan->lanes;
+    run.vectors = stage->tile.columns / run.lanes;
+    run.way = way;
+    return run;
+}
+
+const Expr *code_run_at(CodeRun *run, const Expr *expr, const Expr **indices, const Expr *element) {
+    run->steps[run->microtile->plan->stage->steps.rank - 1] = element;
+    return expr_substitute(run->pool, expr, (Bindings){indices, run->steps});
+}
+
+// A part of the right factor. NULL stays NULL.
+static Value lower_part(CodeRun *run, const Expr *expr, int vector, int element) {
+    if (!expr) {
+        return NULL;
+    }
+    const Expr *zero = expr_size(run->pool, 0);
+    const Expr **indices = microtile_indices(
+        run->microtile, zero, expr_size(run->pool, (int64_t)vector * run->lanes), run->lanes);
+    expr = code_run_at(run, expr, indices, expr_size(run->pool, element));
+    return loop_splat(run->kernel, lower_expr(run->microtile->lowering, expr), run->lanes);
+}
+
+// To the left, or to the right if `bits` is negative.
+static Value shifted(Kernel *kernel, Value words, int bits, bool is_signed) {
+    Op right = is_signed ? OP_SHIFT_RIGHT_ARITHMETIC : OP_SHIFT_RIGHT_LOGICAL;
+    return bits ? loop_binary(kernel, bits > 0 ? OP_SHIFT_LEFT : right, words,
+                              loop_integer(kernel, words->type, bits > 0 ? bits : -bits))
+                : words;
+}
+
+// The stored bits of the codes that one multiplication takes, each in its own part of a lane.
+static Value unpack_fields(CodeRun *run, int vector, int element) {
+    Kernel *kernel = run->kernel;
+    const CodeLayout *layout = &run->layout;
+    int part_bits = WORD_BITS / layout->depth;
+    Value fields = NULL;
+    for (int plane = 0; plane < MAX_PLANES && layout->planes[plane]; plane++) {
+        int bits = layout->planes[plane];
+        int number = element % (WORD_BITS / bits);
+        int shift = (int)code_shift(run->pool, layout, plane, expr_size(run->pool, number))->value;
+        Value words = lower_part(run, run->planes[plane], vector, element - number);
+        if (layout->is_signed && layout->depth == 1) {
+            words = shifted(kernel, words, WORD_BITS - bits - shift, true);
+            return shifted(kernel, words, bits - WORD_BITS, true);
+        }
+        int place = plane ? layout->planes[0] : 0;
+        uint32_t mask = 0;
+        for (int part = 0; part < WORD_BITS; part += part_bits) {
+            mask |= ((1U << bits) - 1) << (part + place);
+        }
+        words = shifted(kernel, words, place - shift, false);
+        words = loop_binary(kernel, OP_AND, words, loop_constant(kernel, words->type, mask));
+        fields = fields ? loop_binary(kernel, OP_OR, fields, words) : words;
+    }
+    return fields;
+}
+
+// A minimum has to follow the scale, so then both are applied to each element.
+static bool scales_each_float(const CodeRun *run) {
+    return !run->layout.instruction && (run->right.minimum || run->way != CODES_FROM_WORDS);
+}
+
+static Value unpack_floats(CodeRun *run, int vector, int element) {
+    Kernel *kernel = run->kernel;
+    int first = element - (element % run->group);
+    Value floats = loop_convert(kernel, ELEMENT_F32, unpack_fields(run, vector, element));
+    Value zero = lower_part(run, code_zero(run->pool, &run->layout, &run->right), vector, first);
+    floats = zero ? loop_binary(kernel, OP_SUBTRACT, floats, zero) : floats;
+    Value scale = scales_each_float(run) ? lower_part(run, run->right.scale, vector, first) : NULL;
+    if (!run->right.minimum) {
+        return scale ? loop_binary(kernel, OP_MULTIPLY, floats, scale) : floats;
+    }
+    Value shift = loop_unary(kernel, OP_NEGATE, lower_part(run, run->right.minimum, vector, first));
+    return loop_apply(kernel, OP_MULTIPLY_ADD, ELEMENT_F32, floats, scale, shift);
+}
+
+// Scratch has a run's operands, and then two places for each of its groups.
+static Value scratch_address(CodeRun *run, int vector, const Expr *place) {
+    ExprPool *pool = run->pool;
+    const Contraction *plan = run->microtile->plan;
+    const Expr **start = tiling_start(pool, &plan->steps, run->microtile->k_block);
+    const Expr *step = expr_subtract(pool, shape_address(pool, plan->steps.shape, run->steps),
+                                     shape_address(pool, plan->steps.shape, start));
+    place = expr_add(pool, expr_times(pool, step, plan->quantized.unpacked_vectors), place);
+    Tile tile = plan->stage->tile;
+    int64_t first = plan->sum_count + ((int64_t)tile.rows * tile.columns);
+    return lower_expr(run->microtile->lowering,
+                      expr_plus(pool, expr_times(pool, place, tile.columns),
+                                first + ((int64_t)vector * run->lanes)));
+}
+
+static Value load_scratch(CodeRun *run, int vector, const Expr *place) {
+    return loop_load(run->kernel, run->microtile->sums, scratch_address(run, vector, place), NULL,
+                     run->lanes);
+}
+
+static void store_scratch(CodeRun *run, int vector, int place, Value value) {
+    if (value) {
+        loop_store(run->kernel, run->microtile->sums,
+                   scratch_address(run, vector, expr_size(run->pool, place)), NULL,
+                   loop_regroup(run->kernel, ELEMENT_F32, value));
+    }
+}
+
+static int group_place(const CodeRun *run, int element) {
+    return (run->microtile->plan->stage->tile.depth / run->layout.depth) +
+           (2 * (element / run->group));
+}
+
+Value code_unpacked_floats(CodeRun *run, int vector, const Expr *element) {
+    return load_scratch(run, vector, element);
+}
+
+Value code_operand(CodeRun *run, int vector, int element) {
+    if (!run->layout.instruction) {
+        return unpack_floats(run, vector, element);
+    }
+    Value operand =
+        run->way == CODES_FROM_SCRATCH
+            ? load_scratch(run, vector, expr_size(run->pool, element / run->layout.depth))
+            : unpack_fields(run, vector, element);
+    return loop_regroup(run->kernel, run->layout.instruction->right, operand);
+}
+
+GroupFactors code_group_factors(CodeRun *run, int vector, int element) {
+    ExprPool *pool = run->pool;
+    const Expr *scale = scales_each_float(run) ? NULL : run->right.scale;
+    const Expr *correction = NULL;
+    const Expr *zero = code_zero(pool, &run->layout, &run->right);
+    if (run->left.offset && quantized_offset_factor(pool, zero, run->right.minimum) != zero) {
+        correction = zero && scale ? expr_multiply(pool, zero, scale) : zero;
+        if (run->right.minimum) {
+            correction =
+                correction ? expr_add(pool, correction, run->right.minimum) : run->right.minimum;
+        }
+    }
+    if (run->way != CODES_FROM_SCRATCH) {
+        Value scales = lower_part(run, scale, vector, element);
+        return (GroupFactors){scales, lower_part(run, correction, vector, element)};
+    }
+    int place = group_place(run, element);
+    Value scales = scale ? load_scratch(run, vector, expr_size(pool, place)) : NULL;
+    return (GroupFactors){scales, correction ? load_scratch(run, vector, expr_size(pool, place + 1))
+                                             : NULL};
+}
+
+void code_run_unpack(CodeRun *run) {
+    for (int vector = 0; vector < run->vectors; vector++) {
+        for (int i = 0; i < run->microtile->plan->stage->tile.depth; i += run->layout.depth) {
+            store_scratch(run, vector, i / run->layout.depth, code_operand(run, vector, i));
+            if (i % run->group == 0) {
+                GroupFactors factors = code_group_factors(run, vector, i);
+                store_scratch(run, vector, group_place(run, i), factors.scale);
+                store_scratch(run, vector, group_place(run, i) + 1, factors.correction);
+            }
+        }
+    }
+}
+
+void code_run_prefetch(CodeRun *run, int64_t ahead, int level) {
+    ExprPool *pool = run->pool;
+    const Contraction *plan = run->microtile->plan;
+    const Expr *zero = expr_size(pool, 0);
+    const Expr **indices = microtile_indices(run->microtile, zero, zero, 1);
+    int64_t runs = larger(shape_estimate(plan->steps.shape), 1);
+    ExprList loads = packed_loads(pool, plan->stage->folds.items[0].item->operands[1]);
+    FOR_EACH (load, loads) {
+        int64_t panel = column_distance(pool, plan->stage, *load, plan->stage->tile.columns);
+        int64_t vector = column_distance(pool, plan->stage, *load, run->lanes);
+        const Expr *address = code_run_at(run, (*load)->operands[0], indices, zero);
+        int64_t line = CACHE_LINE_BYTES / element_info((*load)->type)->bytes;
+        for (int stream = 0; stream < (vector > run->lanes ? run->vectors : 1); stream++) {
+            for (int64_t i = 0; i * runs < panel; i += line) {
+                const Expr *later =
+                    expr_plus(pool, address, (stream * vector) + (ahead * panel / runs) + i);
+                loop_prefetch(run->kernel, run->kernel->memories.items[(*load)->tensor->id],
+                              lower_expr(run->microtile->lowering, later), level);
+            }
+        }
+    }
+}
