@@ -6,6 +6,7 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 option(CROFT_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(CROFT_FUZZ "Build tests/fuzz with libFuzzer and the sanitizers; needs clang" OFF)
+option(CROFT_DEVICE_ONLY "Build croft and libcroft, and neither the worker nor Python's package" OFF)
 
 set(CMAKE_C_STANDARD 17)
 set(CMAKE_C_FLAGS_RELWITHDEBINFO "-O2 -g")
@@ -16,6 +17,9 @@ add_compile_definitions(_GNU_SOURCE CROFT_VERSION="${PROJECT_VERSION}")
 # With -fexceptions, SCOPED variables are released as base/no_memory.c unwinds the stack.
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -Werror
                     -fexceptions -ffp-contract=off -ffunction-sections -fdata-sections)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+  add_compile_options(-fsigned-char) # as on x86-64, so that all workers give the same bytes
+endif()
 add_link_options(-Wl,--gc-sections -Wl,--as-needed)
 if(CROFT_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link)
@@ -30,9 +34,15 @@ find_package(Threads REQUIRED)
 include(cmake/Library.cmake)
 enable_testing()
 
-foreach(folder base schema artifacts compiler runner http coordinator worker terminal embedded
-               submit values tester cli python bench tests)
-  if(EXISTS ${CMAKE_SOURCE_DIR}/${folder}/CMakeLists.txt)
+set(folders base schema artifacts compiler runner http coordinator worker terminal embedded submit
+            values tester cli python bench tests)
+if(CROFT_DEVICE_ONLY)
+  list(REMOVE_ITEM folders python)
+endif()
+foreach(folder ${folders})
+  if(CROFT_DEVICE_ONLY AND folder MATCHES "^(compiler|worker|tests)$")
+    add_subdirectory(${folder} EXCLUDE_FROM_ALL)
+  elseif(EXISTS ${CMAKE_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()
 endforeach()

@@ -1,7 +1,8 @@
 // How a device calls a variant.
 //
-// x86-64: a relocatable ELF object whose one global symbol, KERNEL_SYMBOL, is a KernelFunction.
-// It has no undefined symbols, and no relocations but R_X86_64_PC32 and R_X86_64_PLT32.
+// x86-64 and AArch64: a relocatable ELF object whose one global symbol, KERNEL_SYMBOL, is a
+// KernelFunction. It has no undefined symbols, and no relocations but those of
+// runner/cpu/relocation.c.
 //
 // Vulkan: a SPIR-V module with the entry point "main". View N of a dispatch is the storage buffer
 // at set 0, binding N. The push constants are 32-bit integers: the number of tiles, then the

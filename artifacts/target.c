@@ -14,6 +14,7 @@ static const struct {
 } FAMILIES[] = {
     [TARGET_X86] = {"x86-64", "cpu"},
     [TARGET_VULKAN] = {"vulkan", "vulkan", true},
+    [TARGET_AARCH64] = {"aarch64", "cpu"},
 };
 
 // Each family's least comes first.
@@ -25,6 +26,7 @@ static const struct {
     {"x86-64-v2", {TARGET_X86, 2}, "SSE4.2 and POPCNT"},
     {"x86-64-v3", {TARGET_X86, 3}, "AVX2, FMA, F16C and BMI2"},
     {"x86-64-v4", {TARGET_X86, 4}, "AVX-512 F, BW, CD, DQ and VL"},
+    {"aarch64", {TARGET_AARCH64}, "NEON"},
     {"vulkan",
      {TARGET_VULKAN, .bindings = 8, .binding_bytes = 128 << 20, .shared_bytes = 16 << 10,
       .invocations = 256, .push_bytes = 128}},

@@ -1,19 +1,23 @@
-// What generated code may assume: an x86-64 level and features, or Vulkan features and limits.
+// What generated code may assume: a processor's level and features, or Vulkan features and limits.
 // A device's abilities and a variant's demands are targets too.
 #pragma once
 
 #include "base/buffer.h"
 
-typedef enum { TARGET_X86, TARGET_VULKAN } TargetFamily;
+typedef enum { TARGET_X86, TARGET_VULKAN, TARGET_AARCH64 } TargetFamily;
 
 enum { TARGET_LEVELS = 5 }; // every level is below this
 
-// Name, spelling, family, and the least x86-64 level that may have it. An x86-64 feature is spelled
-// as in LLVM.
+// Name, spelling, family, and the least level that may have it. A processor's feature is spelled as
+// its C compilers spell it.
 #define TARGET_FEATURES(X)                                                                     \
     X(AVX512BF16, "avx512bf16", X86, 4)                                                        \
     X(AVX512VNNI, "avx512vnni", X86, 4)                                                        \
     X(AVXVNNI, "avxvnni", X86, 3)                                                              \
+    X(DOTPROD, "dotprod", AARCH64, 0)                                                          \
+    X(I8MM, "i8mm", AARCH64, 0)                                                                \
+    X(FP16, "fp16", AARCH64, 0)                                                                \
+    X(BF16, "bf16", AARCH64, 0)                                                                \
     X(F16, "f16", VULKAN, 0)                                                                   \
     X(F64, "f64", VULKAN, 0)                                                                   \
     X(INT64, "int64", VULKAN, 0)                                                               \
@@ -35,9 +39,9 @@ typedef enum {
 
 typedef struct {
     TargetFamily family;
-    int level; // x86-64: 2, 3 or 4
+    int level; // x86-64: 2, 3 or 4; the others have only 0
     uint64_t features;
-    // Vulkan's limits; 0 on x86-64.
+    // Vulkan's limits; 0 on a processor.
     int64_t bindings;
     int64_t binding_bytes;
     int64_t shared_bytes;

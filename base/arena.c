@@ -6,13 +6,14 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/no_memory.h"
 
 enum { CHUNK_BYTES = 64 << 10, ALIGNMENT = 16 };
 // An arena that is no longer small goes on in large chunks, on huge pages: walks over a large
 // graph would otherwise miss the TLB at each node.
-enum { LARGE_CHUNK_BYTES = 32 << 20, SMALL_ARENA_BYTES = 8 << 20, PAGE_BYTES = 4096 };
+enum { LARGE_CHUNK_BYTES = 32 << 20, SMALL_ARENA_BYTES = 8 << 20 };
 
 struct ArenaChunk {
     ArenaChunk *next;
@@ -25,7 +26,8 @@ static char *add_chunk(Arena *arena, size_t bytes) {
         no_memory_raise();
     }
     if (bytes >= SMALL_ARENA_BYTES) {
-        madvise(chunk->data - ((uintptr_t)chunk->data % PAGE_BYTES), bytes, MADV_HUGEPAGE);
+        madvise(chunk->data - ((uintptr_t)chunk->data % (size_t)getpagesize()), bytes,
+                MADV_HUGEPAGE);
     }
     arena->held_bytes += bytes;
     chunk->next = arena->chunks;

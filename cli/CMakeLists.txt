@@ -3,4 +3,6 @@ add_executable(croft ${sources})
 croft_expose_headers(croft)
 target_link_libraries(croft PRIVATE croft_api croft_submit croft_tester)
 target_link_options(croft PRIVATE -static-libgcc) # one library less to load at each start
-add_dependencies(croft croft-worker)
+if(NOT CROFT_DEVICE_ONLY)
+  add_dependencies(croft croft-worker)
+endif()

@@ -19,7 +19,7 @@
     X(OUTFEED, "outfeed", "@FILE", "write the outfeed's next item here, or all stacked")         \
     X(DEVICE, "device", "DEVICE", "cpu (default), vulkan, vulkan:N or reference")                \
     X(TARGET, "target", "TARGET",                                                                \
-      "x86-64-v2, -v3, -v4 or vulkan, +FEATURE...; for a file, also from-source")                \
+      "x86-64-v2, -v3, -v4, aarch64 or vulkan, +FEATURE...; for a file, also from-source")       \
     X(BUNDLE, "output", "BUNDLE.zip", "or -o: write a bundle, for machines with no network")     \
     X(WATCH, "watch", NULL, "keep running, and pull whenever the reference moves")               \
     X(INTERVAL, "interval", "SECONDS", "how often --watch asks the farm (default: 2)")           \

@@ -32,7 +32,6 @@ add_custom_target(documents ALL DEPENDS ${documents})
 install(TARGETS croft COMPONENT device)
 install(FILES README.md ARCHITECTURE.md CHANGELOG.md CONTRIBUTING.md TYPE DOC COMPONENT device)
 install(DIRECTORY docs deploy TYPE DOC USE_SOURCE_PERMISSIONS COMPONENT device)
-install(TARGETS croft-worker COMPONENT worker)
 
 # libcroft.
 set_target_properties(libcroft PROPERTIES EXPORT_NAME croft)
@@ -62,9 +61,12 @@ Libs.private: -l@needs@
 ]])
 install(FILES ${made}/croft.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig COMPONENT development)
 
-install(DIRECTORY python/croft DESTINATION ${CROFT_INSTALL_PYTHONDIR} COMPONENT python
-        PATTERN __pycache__ EXCLUDE)
-install(TARGETS croft_python DESTINATION ${CROFT_INSTALL_PYTHONDIR}/croft COMPONENT python)
+if(NOT CROFT_DEVICE_ONLY)
+  install(TARGETS croft-worker COMPONENT worker)
+  install(DIRECTORY python/croft DESTINATION ${CROFT_INSTALL_PYTHONDIR} COMPONENT python
+          PATTERN __pycache__ EXCLUDE)
+  install(TARGETS croft_python DESTINATION ${CROFT_INSTALL_PYTHONDIR}/croft COMPONENT python)
+endif()
 
 # deb(COMPONENT NAME SUMMARY DEPENDS RECOMMENDS): DEPENDS names the libraries that are loaded lazily,
 # and those that are linked are added to it.

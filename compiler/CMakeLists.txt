@@ -19,9 +19,15 @@ target_include_directories(croft_compiler SYSTEM PRIVATE ${generated})
 find_program(LLVM_CONFIG llvm-config-22 REQUIRED)
 execute_process(COMMAND ${LLVM_CONFIG} --includedir OUTPUT_VARIABLE llvm_headers
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
-execute_process(COMMAND ${LLVM_CONFIG} --link-static --libfiles x86codegen
+execute_process(COMMAND ${LLVM_CONFIG} --link-static --libfiles x86codegen aarch64codegen
                 OUTPUT_VARIABLE llvm_libraries COMMAND_ERROR_IS_FATAL ANY)
 separate_arguments(llvm_libraries UNIX_COMMAND "${llvm_libraries}")
+find_program(LLD ld.lld HINTS ${llvm_headers}/../bin)
+# In a cross build, this machine's llvm-config says where things lie in the other's root.
+if(NOT CROFT_DEVICE_ONLY)
+  string(PREPEND llvm_headers "${CMAKE_SYSROOT}")
+  list(TRANSFORM llvm_libraries PREPEND "${CMAKE_SYSROOT}")
+endif()
 
 # The compiler's identity covers every source that can change a plan or a variant.
 file(GLOB_RECURSE identity_sources CONFIGURE_DEPENDS *.[ch] ${CMAKE_SOURCE_DIR}/base/*.[ch])
@@ -45,7 +51,6 @@ croft_library(croft_variant SOURCES variant.c llvm/*.c USES croft_identity Threa
 target_include_directories(croft_variant SYSTEM PRIVATE ${llvm_headers})
 target_link_libraries(croft_variant PRIVATE ${llvm_libraries} -l:libstdc++.a m z zstd)
 
-find_program(LLD ld.lld HINTS ${llvm_headers}/../bin)
 if(LLD)
   get_filename_component(lld_folder ${LLD} DIRECTORY)
   target_link_options(croft_variant INTERFACE -B${lld_folder} -fuse-ld=lld)

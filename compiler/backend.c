@@ -11,6 +11,18 @@ static InstructionSet x86_instructions(const Target *target) {
     };
 }
 
+static InstructionSet aarch64_instructions(const Target *target) {
+    (void)target;
+    return (InstructionSet){
+        .index_bits = 64,
+        .fused_multiply_add = true,
+        .widens_f16 = true,
+        .rounds_to_f16 = true,
+        .rounds_f64 = true,
+        .cheap_shuffles = true,
+    };
+}
+
 // With a GPU's conversions to f16, NVIDIA's driver does not give the results of operations that are
 // each rounded. Without AVX-512, lavapipe rounds an f64 wrongly, though it takes its floor rightly.
 static InstructionSet vulkan_instructions(const Target *target) {
@@ -20,6 +32,7 @@ static InstructionSet vulkan_instructions(const Target *target) {
 static const Backend BACKENDS[] = {
     [TARGET_X86] = {&CPU_PIPELINE, EMITTER_LLVM, x86_instructions},
     [TARGET_VULKAN] = {&GPU_PIPELINE, EMITTER_SPIRV, vulkan_instructions},
+    [TARGET_AARCH64] = {&CPU_PIPELINE, EMITTER_LLVM, aarch64_instructions},
 };
 
 static const Listing LISTINGS[][4] = {

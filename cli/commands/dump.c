@@ -6,7 +6,7 @@
 #include "compiler/compiler.h"
 #include "compiler/schedule/alternatives.h"
 #include "embedded/worker_process.h"
-#include "runner/cpu/probe.h"
+#include "runner/cpu/processor.h"
 
 static const char ALL[] = "all";
 static const char EXECUTABLES[] = "executables";

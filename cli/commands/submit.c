@@ -169,7 +169,7 @@ const Command COMMAND_SUBMIT = {
     .run = command_submit,
     .summary =
         "Build a model on the farm, under a name.\n"
-        "It builds for x86-64-v2, x86-64-v3, x86-64-v4 and vulkan unless --target names others.\n"
+        "It builds for x86-64-v2, -v3, -v4, aarch64 and vulkan unless --target names others.\n"
         "A model that multiplies integers is also built for the CPUs that have VNNI.\n"
         "MODEL may be a croft.json, which lists several; that is also the default.",
     .example = "croft submit model.mlir --weights=model.safetensors --name=resnet --tag=staging",

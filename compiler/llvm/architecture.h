@@ -6,8 +6,7 @@
 struct Architecture {
     const char *triple;
     void (*initialize)(void); // LLVM's parts for it
-    // By level: the processor, and how its tuning is changed. LLVM's names for the features are a
-    // target's own.
+    // By level: the processor, and how its tuning is changed.
     const struct ProcessorLevel {
         const char *name;
         const char *tuning;
@@ -17,8 +16,13 @@ struct Architecture {
                         LLVMValueRef sums);
     // Whether one instruction does a masked access. If not, LLVM branches on each lane.
     bool (*has_masks)(const Target *target, int element_bytes, bool scattered);
-    // Whether LLVM gets a masked access wrong where it can tell what the mask is.
+    // Whether LLVM gets a masked access wrong where it can tell what the mask is. It is asked
+    // only of those that have an instruction.
     bool (*must_hide_mask)(const Target *target, int vector_bytes, bool stores_integers);
+    // LLVM's name for a feature, where it is not the target's own.
+    struct {
+        const char *ours, *llvms;
+    } renamed;
 };
 
-extern const Architecture ARCHITECTURE_X86;
+extern const Architecture ARCHITECTURE_X86, ARCHITECTURE_AARCH64;

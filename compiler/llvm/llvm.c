@@ -10,7 +10,10 @@
 
 #include "compiler/llvm/architecture.h"
 
-static const Architecture *const ARCHITECTURES[] = {[TARGET_X86] = &ARCHITECTURE_X86};
+static const Architecture *const ARCHITECTURES[] = {
+    [TARGET_X86] = &ARCHITECTURE_X86,
+    [TARGET_AARCH64] = &ARCHITECTURE_AARCH64,
+};
 
 typedef struct {
     LLVMContextRef context;
@@ -51,8 +54,11 @@ static LLVMTargetMachineRef create_machine(LLVMTargetRef llvm, const Target *tar
     const char *features = architecture->levels[target->level].tuning;
     TargetText name = target_text(target);
     for (const char *at = strchr(name.text, '+'); at; at = strchr(at + 1, '+')) {
-        features = arena_format(&arena, "%s%s+%.*s", features, *features ? "," : "",
-                                (int)strcspn(at + 1, "+"), at + 1);
+        const char *feature = arena_copy(&arena, at + 1, strcspn(at + 1, "+"));
+        if (architecture->renamed.ours && strcmp(feature, architecture->renamed.ours) == 0) {
+            feature = architecture->renamed.llvms;
+        }
+        features = arena_format(&arena, "%s%s+%s", features, *features ? "," : "", feature);
     }
     return LLVMCreateTargetMachine(llvm, architecture->triple,
                                    architecture->levels[target->level].name, features,

@@ -24,6 +24,13 @@ static const MatrixInstruction INSTRUCTIONS[] = {
     LANES("vpdpbusd", 4, I8, U8, I32, X86, 3, WITH(AVXVNNI)),
     LANES("pmaddubsw", 4, I8, U8, I16, X86, 2),
     LANES("pmaddwd", 2, I16, I16, I32, X86, 2),
+    LANES("sdot", 4, I8, I8, I32, AARCH64, 0, WITH(DOTPROD)),
+    LANES("udot", 4, U8, U8, I32, AARCH64, 0, WITH(DOTPROD)),
+    LANES("usdot", 4, U8, I8, I32, AARCH64, 0, WITH(I8MM)),
+    LANES("usdot", 4, I8, U8, I32, AARCH64, 0, WITH(I8MM)),
+    LANES("smull", 4, I8, I8, I32, AARCH64, 0), // and sadalp
+    LANES("umull", 4, U8, U8, I32, AARCH64, 0), // and uadalp
+    LANES("smlal", 2, I16, I16, I32, AARCH64, 0),
     COOPERATIVE(16, 16, 16, F16, F16, F32, 0),
     COOPERATIVE(16, 16, 16, BF16, BF16, F32, WITH(MATRIX_BF16)),
     COOPERATIVE(8, 8, 8, F16, F16, F32, 0),

@@ -11,6 +11,7 @@
 #include "runner/cpu/memory.h"
 #include "runner/cpu/pool.h"
 #include "runner/cpu/probe.h"
+#include "runner/cpu/processor.h"
 
 enum { COPY_TILE_BYTES = 64 << 10 };
 
@@ -223,8 +224,7 @@ Status cpu_device_open(int number, const DeviceOptions *options, Device **device
         cpu_close(&cpu->device);
         return out_of_memory(error);
     }
-    snprintf(cpu->device.hardware, sizeof cpu->device.hardware, "%s",
-             processor.brand + strspn(processor.brand, " "));
+    snprintf(cpu->device.hardware, sizeof cpu->device.hardware, "%s", processor.brand);
     *device = &cpu->device;
     return STATUS_OK;
 }

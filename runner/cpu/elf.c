@@ -5,6 +5,8 @@
 #include <sys/mman.h>
 
 #include "base/integer.h"
+#include "runner/cpu/processor.h"
+#include "runner/cpu/relocation.h"
 
 enum { MAX_SECTIONS = 256, MAX_ALIGNMENT = 4096, MAX_IMAGE_BYTES = 1 << 30, NOT_LOADED = -1 };
 
@@ -33,8 +35,8 @@ static Status read_sections(Linker *linker) {
         memcpy(&header, linker->object.data, sizeof header);
     }
     if (memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 || header.e_ident[EI_CLASS] != ELFCLASS64 ||
-        header.e_type != ET_REL || header.e_machine != EM_X86_64) {
-        return refuse(linker, "it is not an x86-64 ELF object");
+        header.e_type != ET_REL || header.e_machine != PROCESSOR_ELF_MACHINE) {
+        return refuse(linker, "it is not an ELF object for this processor");
     }
     size_t table_bytes = header.e_shnum * sizeof(Elf64_Shdr);
     if (header.e_shentsize != sizeof(Elf64_Shdr) || header.e_shnum > MAX_SECTIONS ||
@@ -116,24 +118,25 @@ static Status place_of_symbol(const Linker *linker, const Elf64_Sym *symbol, int
 static Status relocate(const Linker *linker, const Elf64_Rela *relocation, uint32_t section,
                        uint8_t *image) {
     uint32_t type = ELF64_R_TYPE(relocation->r_info);
-    if (type != R_X86_64_PC32 && type != R_X86_64_PLT32) {
+    const Relocation *rule = relocation_find(PROCESSOR_ELF_MACHINE, type);
+    if (!rule) {
         return FAIL(linker->error, STATUS_INVALID,
                     "cannot load the kernel: it has a relocation of type %u", type);
     }
     Elf64_Sym symbol;
-    int32_t distance = 0;
     if (!read_record(linker, linker->symbols, ELF64_R_SYM(relocation->r_info), &symbol,
                      sizeof symbol) ||
-        !is_inside(relocation->r_offset, sizeof distance, linker->sections[section].sh_size)) {
+        !is_inside(relocation->r_offset, RELOCATED_BYTES, linker->sections[section].sh_size)) {
         return refuse(linker, "a relocation is malformed");
     }
     int64_t target = 0;
     TRY(place_of_symbol(linker, &symbol, &target));
     int64_t place = linker->places[section] + (int64_t)relocation->r_offset;
-    if (__builtin_add_overflow(target - place, relocation->r_addend, &distance)) {
+    int32_t reached = 0;
+    if (__builtin_add_overflow(target, relocation->r_addend, &reached) ||
+        !relocation_apply(rule, image, place, reached)) {
         return refuse(linker, "a relocation is out of reach");
     }
-    memcpy(image + place, &distance, sizeof distance);
     return STATUS_OK;
 }
 
@@ -184,6 +187,7 @@ Status elf_kernel_load(Bytes object, ElfKernel *kernel, Error *error) {
     }
     loaded.image = image;
     TRY(fill_image(&linker, image));
+    __builtin___clear_cache(image, (char *)image + loaded.image_bytes);
     if (mprotect(image, loaded.image_bytes, PROT_READ | PROT_EXEC) != 0) {
         return error_from_errno(error, "cannot make the kernel executable");
     }

@@ -1,4 +1,4 @@
-// Links an x86-64 variant (see artifacts/kernel_abi.h) and maps it for running.
+// Links a variant for this processor (see artifacts/kernel_abi.h) and maps it for running.
 #pragma once
 
 #include "artifacts/kernel_abi.h"

@@ -4,12 +4,12 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "artifacts/kernel_abi.h"
 #include "base/integer.h"
 
 enum {
-    PAGE_BYTES = 4 << 10,
     HUGE_PAGE_BYTES = 2 << 20,
     LARGE_BYTES = 128 << 10, // below this, clearing a huge page would cost a small model too much
     SLAB_BYTES = 64 << 20,   // of address space: only what is touched takes memory
@@ -40,7 +40,7 @@ static Slab *map_slab(int64_t bytes, int protection) {
 }
 
 static void allocate_large(Heap *heap, HeapBlock *block) {
-    int64_t bytes = round_up(block->buffer.bytes, PAGE_BYTES);
+    int64_t bytes = round_up(block->buffer.bytes, getpagesize());
     Slab *slab = heap->open;
     if (!slab || bytes > slab->bytes - slab->used_bytes) {
         int64_t usable = round_up(larger(bytes, SLAB_BYTES), HUGE_PAGE_BYTES);
@@ -59,14 +59,14 @@ static void allocate_large(Heap *heap, HeapBlock *block) {
 }
 
 static void allocate_guarded(Heap *heap, HeapBlock *block) {
-    int64_t bytes = round_up(block->buffer.bytes, PAGE_BYTES);
-    block->slab = map_slab(PAGE_BYTES + bytes + PAGE_BYTES, PROT_NONE);
+    int64_t bytes = round_up(block->buffer.bytes, getpagesize());
+    block->slab = map_slab(getpagesize() + bytes + getpagesize(), PROT_NONE);
     if (!block->slab) {
         return;
     }
     block->slab->blocks = 1;
-    uint8_t *start = block->slab->mapping + PAGE_BYTES;
-    if (mprotect(start, (size_t)bytes, PROT_READ | PROT_WRITE) != 0) {
+    uint8_t *start = block->slab->mapping + getpagesize();
+    if (bytes && mprotect(start, (size_t)bytes, PROT_READ | PROT_WRITE) != 0) {
         heap_free(heap, block);
         return;
     }
@@ -99,7 +99,7 @@ void heap_free(Heap *heap, HeapBlock *block) {
         munmap(slab->mapping, (size_t)slab->bytes);
         free(slab);
     } else if (slab) {
-        int64_t bytes = round_up(block->buffer.bytes, PAGE_BYTES);
+        int64_t bytes = round_up(block->buffer.bytes, getpagesize());
         if (block->buffer.host + bytes == slab->mapping + slab->used_bytes) {
             slab->used_bytes -= bytes;
         }

@@ -4,7 +4,6 @@
 // that has claimed nothing, so one that is asleep or descheduled holds nobody up.
 #include "runner/cpu/pool.h"
 
-#include <immintrin.h>
 #include <linux/futex.h>
 #include <pthread.h>
 #include <sched.h>
@@ -18,6 +17,7 @@
 
 #include "base/integer.h"
 #include "base/stopwatch.h"
+#include "runner/cpu/processor.h"
 
 enum {
     LINE_PAIR_BYTES = 128, // prefetchers fetch cache lines in pairs
@@ -70,7 +70,7 @@ typedef struct {
 
 // Passes a moment. Returns false once the wait is long.
 static bool keep_spinning(Wait *wait) {
-    _mm_pause();
+    processor_pause();
     if (++wait->spins % SPINS_PER_CLOCK) {
         return true;
     }
@@ -108,6 +108,7 @@ static uint32_t drain(Pool *pool, int owner, int thread) {
     uint32_t units = 0;
     for (Range range; claim(share, owner == thread, &range); units += range.end - range.first) {
         const PoolJob *job = &share->job;
+        processor_see_new_code();
         int64_t end = (int64_t)((uint64_t)range.end << share->shift);
         job->function(job->bindings, job->scalars, (int64_t)range.first << share->shift,
                       end < 0 ? job->tiles : smaller(end, job->tiles), job->scratch[thread]);
@@ -199,6 +200,7 @@ static uint32_t deal_shares(Pool *pool, const PoolJob *job, int sharers) {
 void pool_run(Pool *pool, const PoolJob *job) {
     int sharers = (int)smaller(job->tiles, pool->threads);
     if (sharers <= 1) {
+        processor_see_new_code();
         job->function(job->bindings, job->scalars, 0, job->tiles, job->scratch[0]);
         return;
     }

@@ -1,103 +1,12 @@
 #include "runner/cpu/probe.h"
 
-#include <cpuid.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/file.h"
 #include "base/integer.h"
 
-enum {
-    STATE_AVX = 0x06,    // XMM and YMM
-    STATE_AVX512 = 0xE6, // and the masks, and all of 32 ZMM
-};
-
-// What each level of the x86-64 psABI adds, from v2.
-static const uint32_t LEVELS[][CPUID_WORD_COUNT] = {
-    {
-        [CPUID_1_ECX] =
-            bit_SSE3 | bit_SSSE3 | bit_SSE4_1 | bit_SSE4_2 | bit_POPCNT | bit_CMPXCHG16B,
-        [CPUID_EXTENDED_ECX] = bit_LAHF_LM,
-    },
-    {
-        [CPUID_1_ECX] = bit_AVX | bit_FMA | bit_F16C | bit_MOVBE | bit_OSXSAVE,
-        [CPUID_7_EBX] = bit_AVX2 | bit_BMI | bit_BMI2,
-        [CPUID_EXTENDED_ECX] = bit_LZCNT,
-        [CPUID_SAVED_STATE] = STATE_AVX,
-    },
-    {
-        [CPUID_7_EBX] = bit_AVX512F | bit_AVX512BW | bit_AVX512CD | bit_AVX512DQ | bit_AVX512VL,
-        [CPUID_SAVED_STATE] = STATE_AVX512,
-    },
-};
-
-static const struct {
-    Feature feature;
-    CpuidWord word;
-    uint32_t bit;
-} FEATURES[] = {
-    {FEATURE_AVX512BF16, CPUID_7_1_EAX, 1U << 5},
-    {FEATURE_AVX512VNNI, CPUID_7_ECX, 1U << 11},
-    {FEATURE_AVXVNNI, CPUID_7_1_EAX, 1U << 4},
-};
-
-typedef struct {
-    uint32_t eax, ebx, ecx, edx;
-} Leaf;
-
-// A hypervisor takes microseconds over each, so none is asked twice.
-static Leaf read_leaf(uint32_t leaf, uint32_t subleaf) {
-    Leaf result;
-    __cpuid_count(leaf, subleaf, result.eax, result.ebx, result.ecx, result.edx);
-    return result;
-}
-
-Processor processor_probe(void) {
-    Processor processor = {0};
-    uint32_t *words = processor.words;
-    words[CPUID_1_ECX] = read_leaf(1, 0).ecx;
-    words[CPUID_EXTENDED_ECX] = read_leaf(0x80000001, 0).ecx;
-    if (read_leaf(0, 0).eax >= 7) {
-        Leaf features = read_leaf(7, 0);
-        words[CPUID_7_EBX] = features.ebx;
-        words[CPUID_7_ECX] = features.ecx;
-        words[CPUID_7_1_EAX] = features.eax >= 1 ? read_leaf(7, 1).eax : 0;
-    }
-    if (words[CPUID_1_ECX] & bit_OSXSAVE) {
-        __asm__("xgetbv" : "=a"(words[CPUID_SAVED_STATE]) : "c"(0) : "edx");
-    }
-    for (uint32_t i = 0; (i + 1) * sizeof(Leaf) < sizeof processor.brand; i++) {
-        Leaf text = read_leaf(0x80000002 + i, 0);
-        memcpy(processor.brand + (i * sizeof text), &text, sizeof text);
-    }
-    for (size_t end = strlen(processor.brand); end && processor.brand[end - 1] == ' '; end--) {
-        processor.brand[end - 1] = 0;
-    }
-    return processor;
-}
-
-static bool has_all(const Processor *processor, const uint32_t *needed) {
-    for (int i = 0; i < CPUID_WORD_COUNT; i++) {
-        if (needed[i] & ~processor->words[i]) {
-            return false;
-        }
-    }
-    return true;
-}
-
-Target processor_target(const Processor *processor) {
-    Target target = {TARGET_X86, 1};
-    for (size_t i = 0; i < COUNT_OF(LEVELS) && has_all(processor, LEVELS[i]); i++) {
-        target.level++;
-    }
-    for (size_t i = 0; i < COUNT_OF(FEATURES); i++) {
-        if (processor->words[FEATURES[i].word] & FEATURES[i].bit) {
-            target_add(&target, FEATURES[i].feature);
-        }
-    }
-    return target;
-}
+enum { FULL_CAPACITY = 1024 }; // what Linux gives a machine's fastest core
 
 static void append_setting(const char *folder, const char *name, Buffer *text) {
     Error ignored;
@@ -157,11 +66,46 @@ int probe_cpu_quota(const char *membership, const char *root) {
     return (int)least;
 }
 
+int64_t probe_cpu_number(const char *root, int cpu, const char *name) {
+    Error ignored;
+    Path folder;
+    SCOPED(Buffer) text = {0};
+    if (path_format(&folder, &ignored, "%s/cpu%d", root, cpu) == STATUS_OK) {
+        append_setting(folder.text, name, &text);
+    }
+    return strtoll(buffer_text(&text), NULL, 0);
+}
+
+int probe_fast_cpus(const CpuSet *allowed, const char *root, int *fastest) {
+    int64_t greatest = 0;
+    int counts[FULL_CAPACITY + 1] = {0};
+    *fastest = -1;
+    for (int cpu = 0; cpu < (int)(CHAR_BIT * sizeof *allowed); cpu++) {
+        if (!CPU_ISSET_S(cpu, sizeof *allowed, allowed->bits)) {
+            continue;
+        }
+        int64_t capacity = probe_cpu_number(root, cpu, "cpu_capacity");
+        if (capacity <= 0 || capacity > FULL_CAPACITY) {
+            *fastest = cpu;
+            return CPU_COUNT_S(sizeof *allowed, allowed->bits);
+        }
+        counts[capacity]++;
+        *fastest = capacity > greatest ? cpu : *fastest;
+        greatest = larger(greatest, capacity);
+    }
+    int fast = 0;
+    for (int64_t capacity = ceil_divide(greatest, 2); capacity <= greatest; capacity++) {
+        fast += counts[capacity];
+    }
+    return fast;
+}
+
 int probe_threads(void) {
-    cpu_set_t allowed[8]; // room for as many CPUs as Linux supports
-    if (sched_getaffinity(0, sizeof allowed, allowed) != 0) {
+    CpuSet allowed;
+    if (sched_getaffinity(0, sizeof allowed, allowed.bits) != 0) {
         return 1;
     }
-    return (int)smaller(CPU_COUNT_S(sizeof allowed, allowed),
+    int fastest = 0;
+    return (int)smaller(probe_fast_cpus(&allowed, CPU_FOLDER, &fastest),
                         probe_cpu_quota("/proc/self/cgroup", "/sys/fs/cgroup"));
 }

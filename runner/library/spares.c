@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "artifacts/kernel_abi.h"
 #include "base/integer.h"
@@ -72,8 +73,9 @@ static Status out_of_memory(int64_t bytes, Error *error) {
 
 // A large result is written sooner on huge pages, which take fewer faults and TLB entries.
 static void *allocate_host(int64_t room) {
-    enum { PAGE_BYTES = 4096, LARGE_BYTES = 4 << 20 };
-    void *memory = aligned_alloc(room < LARGE_BYTES ? KERNEL_ALIGNMENT : PAGE_BYTES, (size_t)room);
+    enum { LARGE_BYTES = 4 << 20 };
+    size_t alignment = room < LARGE_BYTES ? KERNEL_ALIGNMENT : (size_t)getpagesize();
+    void *memory = aligned_alloc(alignment, (size_t)room);
     if (memory && room >= LARGE_BYTES) {
         madvise(memory, (size_t)room, MADV_HUGEPAGE);
     }

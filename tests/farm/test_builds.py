@@ -15,10 +15,10 @@ from models import Network
 MANY_WIDTHS = range(8, 40)
 
 
-def test_a_build_has_four_targets_and_runs_on_a_device_with_no_compiler(farm, network, tmp_path):
+def test_a_build_has_five_targets_and_runs_on_a_device_with_no_compiler(farm, network, tmp_path):
     built = farm.admin.json("submit", *network.files, "--name=net")
     shown = farm.admin.json("show", "net")
-    assert shown["targets"] == ["x86-64-v2", "x86-64-v3", "x86-64-v4", "vulkan"]
+    assert shown["targets"] == ["x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64", "vulkan"]
     assert built["compiled"] == len(executables(shown)) > 0
     assert built["executables"] == max(len(plan["executables"]) for plan in shown["plans"])
     assert shown["functions"][0]["inputs"] == [{"name": "x", "type": "2x8xf32"}]

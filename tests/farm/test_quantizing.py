@@ -66,7 +66,7 @@ def test_a_project_names_each_model_s_format(site, tmp_path):
     assert "takes a text" in machine.refuse("submit", project)
 
 
-BASES = ["x86-64-v2", "x86-64-v3", "x86-64-v4", "vulkan"]
+BASES = ["x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64", "vulkan"]
 VNNI = ["x86-64-v3+avxvnni", "x86-64-v4+avx512vnni"]
 
 
@@ -86,7 +86,7 @@ def test_integer_products_get_vnni_by_default_and_other_kernels_are_compiled_onc
     assert machine.json("show", "net")["targets"] == BASES + VNNI
     found = {target: variants(machine, built["build"], target) for target in BASES + VNNI}
     levels = [found[BASES[1]] | found[VNNI[0]], found[BASES[2]] | found[VNNI[1]]]
-    levels += [found[BASES[0]], found["vulkan"]]
+    levels += [found[BASES[0]], found["aarch64"], found["vulkan"]]
     assert built["compiled"] + built["cached"] == sum(map(len, levels))
     for plain, target in zip(BASES[1:3], VNNI, strict=True):
         assert found[target] & found[plain] and found[target] - found[plain]

@@ -3,8 +3,10 @@
 #include <stdlib.h>
 
 #include "compiler/backend.h"
+#include "compiler/cpu/schedule/machine.h"
 #include "compiler/loop/arithmetic.h"
 #include "compiler/variant.h"
+#include "tests/emulated/remote_device.h"
 
 enum { TILE_ELEMENTS = 64, ARRAY_BYTES = RIG_ELEMENTS * sizeof(Scalar) };
 
@@ -20,9 +22,8 @@ int rig_open(void **state) {
     Rig rig = {.name = *state};
     CHECK(target_parse(rig.name, &rig.target, &error));
     rig.on_gpu = pipeline_of(&rig.target) == &GPU_PIPELINE;
-    rig.lanes = rig.on_gpu ? 1 : 1 << rig.target.level;
-    CHECK(device_open(target_device_kind(&rig.target), &(DeviceOptions){.threads = 1}, &rig.device,
-                      &error));
+    rig.lanes = rig.on_gpu ? 1 : machine_of(&rig.target)->vector_bytes / 4;
+    CHECK(test_device_open(&rig.target, &(DeviceOptions){.threads = 1}, &rig.device, &error));
     TargetText missing;
     if (!target_fits(&rig.target, &rig.device->target, &missing)) {
         OpenDevice_release(&rig.device);

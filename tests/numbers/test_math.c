@@ -213,10 +213,8 @@ static void f64_functions_are_within_5_ulp(void **state) {
 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
-        TESTS_ON("x86-64-v2"),
-        TESTS_ON("x86-64-v3"),
-        TESTS_ON("x86-64-v4"),
-        TESTS_ON("vulkan+f64"),
+        TESTS_ON("x86-64-v2"), TESTS_ON("x86-64-v3"),  TESTS_ON("x86-64-v4"),
+        TESTS_ON("aarch64"),   TESTS_ON("vulkan+f64"),
     };
     cmocka_set_test_filter(argc > 1 ? argv[1] : "*");
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -209,6 +209,7 @@ int main(int argc, char **argv) {
         TESTS_ON("x86-64-v2"),
         TESTS_ON("x86-64-v3"),
         TESTS_ON("x86-64-v4"),
+        TESTS_ON("aarch64"),
         TESTS_ON("vulkan+f64"),
         RIG_TEST(a_masked_narrowing_store_leaves_its_neighbours, "x86-64-v2"),
         RIG_TEST(a_masked_narrowing_store_leaves_its_neighbours, "x86-64-v3"),

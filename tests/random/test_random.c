@@ -14,6 +14,7 @@
 #include "compiler/reference/reference.h"
 #include "compiler/variant.h"
 #include "runner/program.h"
+#include "tests/emulated/remote_device.h"
 #include "tests/random/case_folder.h"
 #include "tests/random/donation.h"
 #include "tests/random/draw.h"
@@ -319,7 +320,7 @@ static void run_child(const Target *target, Progress *progress) {
     DeviceOptions options = {.threads = 2, .guard_pages = true};
     Error error = {0};
     TargetText missing;
-    if (device_open(target_device_kind(target), &options, &device, &error)) {
+    if (test_device_open(target, &options, &device, &error)) {
         printf("%s\n", error.message);
         progress->failures++;
     } else if (!target_fits(target, &device->target, &missing)) {
@@ -398,6 +399,9 @@ int main(int argc, char **argv) {
         {"x86-64-v3+avxvnni", 15},
         {"x86-64-v4+avx512vnni", 25},
         {"vulkan", 15},
+        {"aarch64", 30},
+        {"aarch64+dotprod+fp16", 15},
+        {"aarch64+dotprod+i8mm+fp16+bf16", 25},
     };
     setvbuf(stdout, NULL, _IOLBF, 0);
     if (argc == 3 && strcmp(argv[1], "--print") == 0) {

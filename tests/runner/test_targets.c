@@ -1,7 +1,7 @@
-#include <cpuid.h>
 #include <string.h>
 
 #include "runner/cpu/probe.h"
+#include "runner/cpu/processor.h"
 #include "tests/runner/support.h"
 
 static Target parsed(const char *text) {
@@ -50,6 +50,9 @@ TEST(a_device_is_told_all_that_it_lacks) {
     assert_non_null(strstr(missing.text, "AVX-512"));
 }
 
+#ifdef __x86_64__
+#include <cpuid.h>
+
 TEST(the_probe_agrees_with_the_c_compiler) {
     Processor processor = processor_probe();
     Target target = processor_target(&processor);
@@ -71,6 +74,28 @@ TEST(registers_that_the_system_does_not_save_are_not_used) {
     assert_spelled(processor_target(&processor), "x86-64-v2");
     processor.words[CPUID_1_ECX] &= ~(uint32_t)bit_POPCNT;
     assert_spelled(processor_target(&processor), "x86-64");
+}
+#endif
+
+TEST(little_cores_get_no_thread_unless_they_are_all_there_is) {
+    static const char *const CAPACITIES[] = {"414\n", "414\n", "1024\n", "870\n", "1024\n"};
+    static const struct {
+        unsigned allowed;
+        int fast, fastest;
+    } CASES[] = {{0x1F, 3, 2}, {0x03, 2, 0}, {0x09, 1, 3}, {0x60, 2, 5}};
+    SCOPED(Folder) root = folder_create();
+    SCOPED(Arena) arena = {0};
+    for (size_t i = 0; i < COUNT_OF(CAPACITIES); i++) {
+        folder_put(&root, arena_format(&arena, "cpu%zu/cpu_capacity", i),
+                   bytes_of_text(CAPACITIES[i]));
+    }
+    for (size_t i = 0; i < COUNT_OF(CASES); i++) {
+        CpuSet allowed = {0};
+        memcpy(&allowed, &CASES[i].allowed, sizeof CASES[i].allowed);
+        int fastest = -1;
+        assert_int_equal(probe_fast_cpus(&allowed, root.path.text, &fastest), CASES[i].fast);
+        assert_int_equal(fastest, CASES[i].fastest);
+    }
 }
 
 TEST(the_tightest_quota_of_either_kind_of_cgroup_counts) {
@@ -100,8 +125,11 @@ int main(void) {
         cmocka_unit_test(a_target_has_one_spelling),
         cmocka_unit_test(a_bad_target_is_refused_with_the_choices),
         cmocka_unit_test(a_device_is_told_all_that_it_lacks),
+#ifdef __x86_64__
         cmocka_unit_test(the_probe_agrees_with_the_c_compiler),
         cmocka_unit_test(registers_that_the_system_does_not_save_are_not_used),
+#endif
+        cmocka_unit_test(little_cores_get_no_thread_unless_they_are_all_there_is),
         cmocka_unit_test(the_tightest_quota_of_either_kind_of_cgroup_counts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,0 +1,88 @@
+// AArch64, with NEON.
+#include <llvm-c/Target.h>
+#include <string.h>
+
+#include "compiler/llvm/architecture.h"
+
+enum { VECTOR_BYTES = 16 };
+
+static const struct ProcessorLevel LEVELS[] = {{"generic", "+fix-cortex-a53-835769"}};
+
+static void initialize(void) {
+    LLVMInitializeAArch64TargetInfo();
+    LLVMInitializeAArch64Target();
+    LLVMInitializeAArch64TargetMC();
+    LLVMInitializeAArch64AsmPrinter();
+}
+
+static const char *intrinsic_name(const Emitter *emitter, const char *instruction) {
+    return arena_format(emitter->kernel->arena, "llvm.aarch64.neon.%s", instruction);
+}
+
+// Of a vector of words, the first halves of all of them, or the second halves.
+static LLVMValueRef halves_of_words(Emitter *emitter, LLVMValueRef words, ElementType type,
+                                    int which) {
+    enum { WORDS = VECTOR_BYTES / 4 };
+    LLVMBuilderRef builder = emitter->builder;
+    LLVMValueRef picks[WORDS];
+    for (int i = 0; i < WORDS; i++) {
+        picks[i] = emit_integer(emitter, ELEMENT_I32, (2 * i) + which);
+    }
+    LLVMValueRef all =
+        LLVMBuildBitCast(builder, words, emit_type(emitter, ELEMENT_I16, 2 * WORDS), "");
+    LLVMValueRef halves =
+        LLVMBuildShuffleVector(builder, all, all, LLVMConstVector(picks, WORDS), "");
+    int lanes = VECTOR_BYTES / 2 / element_info(type)->bytes;
+    return LLVMBuildBitCast(builder, halves, emit_type(emitter, type, lanes), "");
+}
+
+// Without dot products, each half of the words has a multiplication that widens. The products of
+// bytes are then added in pairs.
+static LLVMValueRef widening_dot(Emitter *emitter, const MatrixInstruction *instruction,
+                                 LLVMValueRef left, LLVMValueRef right, LLVMValueRef sums) {
+    ElementType type = instruction->left;
+    bool is_signed = element_is_signed(type);
+    bool of_bytes = element_info(type)->bytes == 1;
+    LLVMTypeRef types[] = {LLVMTypeOf(sums), emit_type(emitter, ELEMENT_I16, VECTOR_BYTES / 2)};
+    for (int half = 0; half < 2; half++) {
+        LLVMValueRef factors[2] = {halves_of_words(emitter, right, type, half)};
+        factors[1] = halves_of_words(emitter, left, type, half);
+        LLVMValueRef products =
+            emit_intrinsic(emitter, intrinsic_name(emitter, is_signed ? "smull" : "umull"),
+                           &types[of_bytes], 1, factors, 2);
+        if (of_bytes) {
+            const char *name = intrinsic_name(emitter, is_signed ? "saddlp" : "uaddlp");
+            products = emit_intrinsic(emitter, name, types, 2, &products, 1);
+        }
+        sums = LLVMBuildAdd(emitter->builder, sums, products, "");
+    }
+    return sums;
+}
+
+static LLVMValueRef dot(Emitter *emitter, Value dot, LLVMValueRef left, LLVMValueRef right,
+                        LLVMValueRef sums) {
+    const MatrixInstruction *instruction = dot->instruction;
+    if (!instruction->features) {
+        return widening_dot(emitter, instruction, left, right, sums);
+    }
+    // Only the second factor can be a lane. Of two signs, the unsigned bytes come first.
+    bool swaps = instruction->left == instruction->right || instruction->right == ELEMENT_U8;
+    LLVMValueRef arguments[] = {sums, swaps ? right : left, swaps ? left : right};
+    LLVMTypeRef types[] = {LLVMTypeOf(sums), LLVMTypeOf(left)};
+    return emit_intrinsic(emitter, intrinsic_name(emitter, instruction->name), types, 2, arguments,
+                          3);
+}
+
+static bool has_masks(const Target *target, int element_bytes, bool scattered) {
+    (void)target, (void)element_bytes, (void)scattered;
+    return false;
+}
+
+const Architecture ARCHITECTURE_AARCH64 = {
+    .triple = "aarch64-unknown-linux-gnu",
+    .initialize = initialize,
+    .levels = LEVELS,
+    .dot = dot,
+    .has_masks = has_masks,
+    .renamed = {"fp16", "fullfp16"},
+};
