@@ -71,7 +71,7 @@ Status as_usage(Status status, Error *error);
     /* From CI. */ \
     X(SUBMIT) X(REBUILD) X(TEST) X(CHECK) X(DUMP) X(TAG) X(ROLLBACK) X(CANCEL) \
     /* On a device. */ \
-    X(PULL) X(RUN) X(BENCH) X(DEVICES) X(TRUST) X(RUNNER) X(FORGET) \
+    X(PULL) X(RUN) X(GENERATE) X(BENCH) X(DEVICES) X(TRUST) X(RUNNER) X(FORGET) \
     /* History. */ \
     X(HISTORY) X(SHOW) X(DIFF) X(QUERY) X(AUDIT) \
     /* Running a farm. */ \

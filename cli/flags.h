@@ -14,7 +14,20 @@
     X(OUTPUT, "output", "@FILE", "write the next result to this file")                           \
     X(EXPECTED_OUTPUT, "expected_output", "VALUE", "fail unless the next result is this")        \
     X(TOLERANCE, "tolerance", "RELATIVE", "for expected floats (default for f32: 1e-4)")         \
-    X(SEED, "seed", "N", "make the model's random ops draw the same numbers each time")          \
+    X(TOKENS, "tokens", "1,2,3", "a language model's prompt, or @ids.npy with one in each row")  \
+    X(NEW_TOKENS, "new-tokens", "N", "the most tokens to generate for each prompt")              \
+    X(TEMPERATURE, "temperature", "T", "0 takes the likeliest token; above 0, tokens are drawn") \
+    X(TOP_K, "top-k", "N", "draw from the likeliest N tokens; 0 for all")                        \
+    X(TOP_P, "top-p", "P", "draw from the likeliest tokens whose chances add up to P")           \
+    X(MIN_P, "min-p", "P", "draw no token less than P times as likely as the likeliest")         \
+    X(REPETITION_PENALTY, "repetition-penalty", "X", "divide the logits of tokens so far by X")  \
+    X(PRESENCE_PENALTY, "presence-penalty", "X", "subtract X from the logits of new tokens")     \
+    X(FREQUENCY_PENALTY, "frequency-penalty", "X", "the same, for each time that one came")      \
+    X(STOP_TOKENS, "stop-tokens", "1,2", "also end a sequence at these")                         \
+    X(NO_STOP, "no-stop", NULL, "do not end a sequence at the model's stop tokens")              \
+    X(CONTEXT, "context", "N", "the most tokens in a sequence (default: the model's)")           \
+    X(LOGITS, "logits", "@FILE", "write the logits after the prompt, in f32")                    \
+    X(SEED, "seed", "N", "make random ops and sampling draw the same numbers each time")         \
     X(INFEED, "infeed", "@FILE", "the next item of the infeed, or several stacked")              \
     X(OUTFEED, "outfeed", "@FILE", "write the outfeed's next item here, or all stacked")         \
     X(DEVICE, "device", "DEVICE", "cpu (default), vulkan, vulkan:N or reference")                \

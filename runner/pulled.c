@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "artifacts/generation.h"
+
 const char *build_request_kind(const BuildRequest *request) {
     return request->device ? target_device_kind(&request->device->target) : "reference";
 }
@@ -177,6 +179,9 @@ Status pulled_find_function(const PulledBuild *build, const char *wanted,
             return STATUS_OK;
         }
         buffer_format(&names, "%s%s", names.size ? ", " : "", listed->name);
+    }
+    if (function_is_optional(wanted)) {
+        return pulled_find_function(build, NULL, function, error);
     }
     return FAIL(error, STATUS_INVALID, "%s has no function '%s': it has %s", build->manifest.name,
                 wanted ? wanted : "main", buffer_text(&names));

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "artifacts/generation.h"
 #include "compiler/import/environment.h"
 #include "compiler/import/weights.h"
 #include "compiler/quantize/quantize.h"
@@ -133,7 +134,10 @@ Status model_file_target(const ModelFile *file, const char *text, Target *target
 Status model_file_function(const ModelFile *file, const char *wanted,
                            const ModelFunction **function, Error *error) {
     const char *name = NULL;
-    TRY(model_choose_function(&file->model, wanted, &name, error));
+    Status status = model_choose_function(&file->model, wanted, &name, error);
+    TRY(status != STATUS_OK && function_is_optional(wanted)
+            ? model_choose_function(&file->model, NULL, &name, error)
+            : status);
     *function = file->functions.items;
     while (strcmp((*function)->recipe.function, name) != 0) {
         ++*function;

@@ -60,13 +60,17 @@ static Status report(const Callable *callable, const Timings *timings, int64_t m
     double median_ms = (seconds[count / 2] + seconds[(count - 1) / 2]) * 1e3 / 2;
     const Device *device = callable->choice.request.device;
     int threads = device ? device->threads : 1;
+    const Generation *generation = &callable->generation;
     if (callable->invocation->json) {
-        return print_json(
+        json_t *figures =
             json_pack("{s:f, s:f, s:f, s:i, s:s, s:i, s:I, s:o*}", "median_ms", median_ms, "min_ms",
                       seconds[0] * 1e3, "max_ms", seconds[count - 1] * 1e3, "calls", count,
                       "target", callable->target, "threads", threads, "memory_bytes",
-                      (json_int_t)memory_bytes, "profile", profile ? profile_json(profile) : NULL),
-            error);
+                      (json_int_t)memory_bytes, "profile", profile ? profile_json(profile) : NULL);
+        if (generation->generator) {
+            json_object_update_new(figures, generation_rates(generation));
+        }
+        return print_json(figures, error);
     }
     printf("median %.4g ms, min %.4g ms, max %.4g ms; %d calls; %s", median_ms, seconds[0] * 1e3,
            seconds[count - 1] * 1e3, count, callable->target);
@@ -74,6 +78,9 @@ static Status report(const Callable *callable, const Timings *timings, int64_t m
         printf("; %d thread%s", threads, threads == 1 ? "" : "s");
     }
     putchar('\n');
+    if (generation->generator) {
+        generation_print_rates(generation, stdout);
+    }
     if (profile) {
         profile_print(profile);
     }
@@ -97,7 +104,9 @@ static Status command_bench(const Invocation *invocation, Error *error) {
     // Before the timings, which take memory themselves.
     int64_t memory_bytes = peak_memory_bytes();
     Timings timings = {0};
+    generation_start_timing(&callable.generation);
     TRY(time_calls(&callable, calls, MEASURE_SECONDS, &timings, error));
+    generation_stop_timing(&callable.generation);
     // Timing each dispatch takes time itself, so the profile has calls of its own.
     Profile profile = {0};
     bool profiled = flag_given(invocation, FLAG_PROFILE);
@@ -114,9 +123,10 @@ const Command COMMAND_BENCH = {
     .name = "bench",
     .operands = "REF|MODEL",
     .run = command_bench,
-    .summary = "Time a build, a bundle or a model's file.",
+    .summary = "Time a build, a bundle or a model's file.\n"
+               "With a prompt, each call reads it and generates --new-tokens, by default 32.",
     .example = "croft bench resnet:prod --input=1x224x224x3xf32 --profile",
     .flags = RUN_FLAGS | FLAG_BIT(CALLS) | FLAG_BIT(MAP_WEIGHTS) | FLAG_BIT(RESIDENT) |
-             FLAG_BIT(PROFILE),
-    .repeats = RUN_LISTS,
+             FLAG_BIT(PROFILE) | FLAG_BIT(TOKENS) | SAMPLING_FLAGS,
+    .repeats = RUN_LISTS | FLAG_BIT(TOKENS),
 };

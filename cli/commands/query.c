@@ -23,10 +23,10 @@ const Command COMMAND_QUERY = {
     .name = "query",
     .operands = "SQL",
     .run = command_query,
-    .summary = "Run one SELECT, in SQLite's dialect, over the farm's history.\n"
-               "The views are builds, labels, tags, tag_moves, executables, weights, files, pulls, "
-               "devices,\n"
-               "runners, runs, kernel_times and latency.",
+    .summary =
+        "Run one SELECT, in SQLite's dialect, over the farm's history.\n"
+        "The views are builds, labels, tags, tag_moves, executables, weights, files, pulls,\n"
+        "devices, runners, runs, kernel_times and latency.",
     .example = "croft query \"SELECT name, build, who, time FROM tags WHERE tag = 'prod'\"",
     .flags = FLAG_BIT(FARM),
 };

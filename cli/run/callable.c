@@ -15,6 +15,11 @@ static void take_graph_signature(Callable *callable, const Graph *graph) {
     }
 }
 
+static const char *wanted_function(const Invocation *invocation) {
+    return flag_text(invocation, FLAG_FUNCTION,
+                     prompts_are_given(invocation) ? CROFT_GENERATE : NULL);
+}
+
 static Status take_values(Callable *callable, Error *error) {
     const Invocation *invocation = callable->invocation;
     callable->results = NEW_ARRAY(invocation->arena, HostTensor, callable->result_types.count);
@@ -64,11 +69,14 @@ static Status compile_file(Callable *callable, const ModelFunction *function, Er
 static Status open_file(Callable *callable, Error *error) {
     const ModelFunction *function = NULL;
     TRY(model_choice_open(&callable->file, callable->invocation, error));
-    TRY(model_file_function(&callable->file, flag_text(callable->invocation, FLAG_FUNCTION, NULL),
-                            &function, error));
+    TRY(model_file_function(&callable->file, wanted_function(callable->invocation), &function,
+                            error));
     const char *target = flag_text(callable->invocation, FLAG_TARGET, NULL);
     TRY(target ? model_file_target(&callable->file, target, &callable->choice.forced, error)
                : STATUS_OK);
+    if (prompts_are_given(callable->invocation)) {
+        return compile_file(callable, function, error);
+    }
     take_graph_signature(callable, function->graph);
     TRY(take_values(callable, error));
     if (callable->choice.request.device) {
@@ -92,7 +100,7 @@ static Status open_build(Callable *callable, const char *operand, Error *error) 
     if (!bundle_is_path(operand)) {
         TRY(as_usage(reference_parse(operand, &request->reference, error), error));
     }
-    const char *function = flag_text(invocation, FLAG_FUNCTION, NULL);
+    const char *function = wanted_function(invocation);
     FarmAccess farm = pull_farm_access(invocation);
     if (!request->device) {
         TRY(reference_model_open_build(&callable->reference, request, operand, function, &farm,
@@ -109,7 +117,26 @@ static Status open_build(Callable *callable, const char *operand, Error *error) 
         library_ports(invocation->arena, signature->inputs, signature->input_count);
     callable->result_types =
         library_ports(invocation->arena, signature->results, signature->result_count);
-    return take_values(callable, error);
+    return prompts_are_given(invocation) ? STATUS_OK : take_values(callable, error);
+}
+
+static Status open_generation(Callable *callable, Error *error) {
+    const Invocation *invocation = callable->invocation;
+    Generation *generation = &callable->generation;
+    TRY(generation_open(generation, invocation, callable->library.model, callable->stops, error));
+    generation->wants_logits =
+        flag_given(invocation, FLAG_OUTPUT) || flag_given(invocation, FLAG_EXPECTED_OUTPUT);
+    callable->input_types = callable->result_types = (NamedTypes){0};
+    PUSH(invocation->arena, &callable->result_types,
+         (NamedType){"logits", generation->logits.type});
+    TRY(take_values(callable, error));
+    callable->results[0] = generation->logits;
+    return STATUS_OK;
+}
+
+// Whether it runs through `library`, one call at a time.
+static bool calls_library(const Callable *callable) {
+    return callable->library.model && !callable->generation.generator;
 }
 
 Status callable_open(Callable *callable, const Invocation *invocation, Error *error) {
@@ -125,13 +152,23 @@ Status callable_open(Callable *callable, const Invocation *invocation, Error *er
         (flag_given(invocation, FLAG_TRACE) || flag_given(invocation, FLAG_PROFILE))) {
         return FAIL(error, STATUS_USAGE, "the reference device has no plan to trace or profile");
     }
+    if (!callable->choice.library && prompts_are_given(invocation)) {
+        return FAIL(error, STATUS_USAGE,
+                    "the reference device does not generate: use cpu or vulkan");
+    }
     TRY(is_file ? open_file(callable, error) : open_build(callable, operand, error));
     const CroftModel *model = callable->library.model;
     callable->target = model ? croft_model_signature(model)->target : "reference";
+    if (prompts_are_given(invocation)) {
+        return open_generation(callable, error);
+    }
     return model ? library_call_prepare(&callable->library, invocation->arena, error) : STATUS_OK;
 }
 
 Status callable_call_again(Callable *callable, Error *error) {
+    if (callable->generation.generator) {
+        return generation_run(&callable->generation, error);
+    }
     return callable->library.model
                ? library_call_make(&callable->library, callable->seed, error)
                : reference_model_call(&callable->reference, callable->feeds.inputs,
@@ -140,13 +177,13 @@ Status callable_call_again(Callable *callable, Error *error) {
 }
 
 Status callable_keep_on_device(Callable *callable, Error *error) {
-    return callable->library.model
+    return calls_library(callable)
                ? library_call_keep_on_device(&callable->library, callable->choice.library, error)
                : STATUS_OK;
 }
 
 Status callable_fetch_results(Callable *callable, Error *error) {
-    return callable->library.model
+    return calls_library(callable)
                ? library_call_fetch(&callable->library, callable->results, error)
                : STATUS_OK;
 }
@@ -163,7 +200,7 @@ Status callable_call_first(Callable *callable, Error *error) {
         library_trace(model, print_trace, NULL);
     }
     for (bool again = true; again;) {
-        if (model) {
+        if (calls_library(callable)) {
             library_call_set_inputs(&callable->library, callable->feeds.inputs);
         }
         TRY(callable_call_again(callable, error));
@@ -179,6 +216,7 @@ Status callable_call_first(Callable *callable, Error *error) {
 void Callable_release(Callable *callable) {
     Feeds_release(&callable->feeds);
     CallValues_release(&callable->values);
+    Generation_release(&callable->generation);
     LibraryCall_release(&callable->library);
     ReferenceModel_release(&callable->reference);
     ModelFile_release(&callable->file);

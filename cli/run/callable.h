@@ -1,9 +1,11 @@
 // One function of a model's file or of a build, on the chosen device, with the inputs that the
-// flags give it: what `run` and `bench` call.
+// flags give it: what `run`, `generate` and `bench` call. Given prompts, a call is a whole
+// generation, whose one result is the logits after them.
 #pragma once
 
 #include "cli/device_choice.h"
 #include "cli/model_choice.h"
+#include "cli/run/generation.h"
 #include "cli/run/library_call.h"
 #include "cli/run/reference_call.h"
 #include "values/feeds.h"
@@ -17,17 +19,19 @@
     (FLAG_BIT(INFEED) | FLAG_BIT(OUTFEED) | FLAG_BIT(INPUT) | FLAG_BIT(OUTPUT) | \
      FLAG_BIT(EXPECTED_OUTPUT))
 
-// Start it as {0}, or with `copies_weights`, and do not move it.
+// Start it as {0}, or with its first two members, and do not move it.
 typedef struct {
     bool copies_weights; // see CroftOptions
+    bool stops;          // see generation_open
     const Invocation *invocation;
     DeviceChoice choice;
     ModelFile file;
     // One of these two runs.
     LibraryCall library;
     ReferenceModel reference;
-    int64_t build;      // 0 for a file
-    const char *target; // "reference" for that device
+    Generation generation; // with the library's model, if there are prompts
+    int64_t build;         // 0 for a file
+    const char *target;    // "reference" for that device
     NamedTypes input_types;
     NamedTypes result_types;
     Seed seed;         // of every call

@@ -2,8 +2,7 @@
 
 #include <string.h>
 
-// Every failure of a call has the same exit status.
-static Status take_failure(CroftStatus status, const CroftError *told, Error *error) {
+Status library_outcome(CroftStatus status, const CroftError *told, Error *error) {
     return status == CROFT_OK ? STATUS_OK : FAIL(error, STATUS_FAILED, "%s", told->message);
 }
 
@@ -74,7 +73,7 @@ Status library_call_make(LibraryCall *call, Seed seed, Error *error) {
     CroftStatus status = call_once(call, seed, !call->resident, &told);
     // A result's size may differ from call to call, if random ops decide it.
     status = status == CROFT_TOO_SMALL ? call_once(call, seed, false, &told) : status;
-    return take_failure(status, &told, error);
+    return library_outcome(status, &told, error);
 }
 
 Status library_call_keep_on_device(LibraryCall *call, CroftDevice *device, Error *error) {
@@ -82,7 +81,7 @@ Status library_call_keep_on_device(LibraryCall *call, CroftDevice *device, Error
     for (int i = 0; i < croft_model_signature(call->model)->input_count; i++) {
         CroftTensor *input = &call->inputs[i];
         CroftError told;
-        TRY(take_failure(
+        TRY(library_outcome(
             croft_buffer_create(device, input->data, input->bytes, &input->buffer, &told), &told,
             error));
     }
@@ -100,8 +99,9 @@ Status library_call_fetch(LibraryCall *call, HostTensor *results, Error *error) 
             TRY(make_memory(call, i, (int64_t)bytes, error));
             results[i].data = call->memory[i].buffer.host;
             CroftError told;
-            TRY(take_failure(croft_buffer_read(buffer, call->memory[i].buffer.host, bytes, &told),
-                             &told, error));
+            TRY(library_outcome(
+                croft_buffer_read(buffer, call->memory[i].buffer.host, bytes, &told), &told,
+                error));
         }
     }
     return STATUS_OK;

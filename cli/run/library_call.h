@@ -18,6 +18,8 @@ typedef struct {
 
 // Once `model` is set.
 Status library_call_prepare(LibraryCall *call, Arena *arena, Error *error);
+// Every failure of a call has the same exit status.
+Status library_outcome(CroftStatus status, const CroftError *told, Error *error);
 NamedTypes library_ports(Arena *arena, const CroftPort *ports, int count);
 // The data is borrowed.
 void library_call_set_inputs(LibraryCall *call, const HostTensor *inputs);

@@ -1,5 +1,6 @@
 # libcroft, shared and static. Each shows only the names in croft.h.
-add_library(croft_api OBJECT buffer.c call.c device.c model.c outcome.c profile.c spares.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c generate/*.c)
+add_library(croft_api OBJECT ${sources})
 target_link_libraries(croft_api PRIVATE croft_runner)
 configure_file(croft.h ${CMAKE_BINARY_DIR}/include/public/croft.h COPYONLY)
 set(public_headers $<BUILD_INTERFACE:${CMAKE_BINARY_DIR}/include/public>)

@@ -162,7 +162,7 @@ static Status read_runs(const CroftBuffer *buffer, Device *gpu, uint8_t *content
     return STATUS_OK;
 }
 
-static Status read_start(const CroftBuffer *buffer, void *contents, size_t bytes, Error *error) {
+Status buffer_read(const CroftBuffer *buffer, void *contents, size_t bytes, Error *error) {
     if (!buffer || (bytes && !contents)) {
         return FAIL(error, STATUS_INVALID, "the buffer, or the memory to read it into, is NULL");
     }
@@ -184,7 +184,7 @@ static Status read_start(const CroftBuffer *buffer, void *contents, size_t bytes
 CroftStatus croft_buffer_read(const CroftBuffer *buffer, void *contents, size_t bytes,
                               CroftError *error) {
     Error cause;
-    return conclude(read_start(buffer, contents, bytes, &cause), &cause, error);
+    return conclude(buffer_read(buffer, contents, bytes, &cause), &cause, error);
 }
 
 bool tensor_read_type(const CroftTensor *tensor, TensorType *type) {

@@ -315,6 +315,27 @@ static Status check_counts(const Call *call, Error *error) {
     return STATUS_OK;
 }
 
+static Status make_call(Call *call, Error *error) {
+    CroftTensor *results = call->results;
+    for (int i = 0; results && i < call->result_count; i++) {
+        results[i].buffer = NULL;
+    }
+    Status status = check_counts(call, error);
+    status = status == STATUS_OK ? no_memory_catch(run, call, error) : status;
+    for (int i = 0; status != STATUS_OK && results && i < call->result_count; i++) {
+        croft_buffer_release(results[i].buffer);
+        results[i].buffer = NULL;
+    }
+    return status;
+}
+
+Status model_call(CroftModel *model, const CroftTensor *inputs, const bool *donated,
+                  CroftTensor *results, Error *error) {
+    const CroftSignature *ports = &model->signature;
+    return make_call(
+        &(Call){model, inputs, donated, ports->input_count, results, ports->result_count}, error);
+}
+
 void croft_model_seed(CroftModel *model, uint64_t seed) {
     model->seed = seed;
     model->has_seed = true;
@@ -342,15 +363,7 @@ CroftStatus croft_model_call_donating(CroftModel *model, const CroftTensor *inpu
                                       int result_count, CroftError *error) {
     Error cause;
     Call call = {model, inputs, donated, input_count, results, result_count};
-    for (int i = 0; results && i < result_count; i++) {
-        results[i].buffer = NULL;
-    }
-    Status status = check_counts(&call, &cause);
-    status = status == STATUS_OK ? no_memory_catch(run, &call, &cause) : status;
-    for (int i = 0; status != STATUS_OK && results && i < result_count; i++) {
-        croft_buffer_release(results[i].buffer);
-        results[i].buffer = NULL;
-    }
+    Status status = make_call(&call, &cause);
     CroftStatus outcome = conclude(status, &cause, error);
     if (call.too_small && error) {
         error->status = CROFT_TOO_SMALL;

@@ -239,6 +239,97 @@ uint64_t croft_model_copied_bytes(const CroftModel *model);
 // only.
 CroftStatus croft_tensor_truncate(CroftTensor *tensor, int axis, int64_t length, CroftError *error);
 
+// ---- Generation
+
+// The `function` to open a language model with. A build that has none of this name opens its
+// default one.
+#define CROFT_GENERATE "generate"
+
+// Continues prompts with a language model, a token at a time. It keeps the KV cache on the model's
+// device, and several sequences share each call. One thread uses a generator at a time.
+typedef struct CroftGenerator CroftGenerator;
+
+// A member that is zero has its default.
+typedef struct {
+    int sequences;        // that run together, while others wait their turn; by default 8
+    int64_t context;      // the most tokens in one; by default as many as the model can take
+    int64_t chunk_tokens; // of a prompt, in one call; by default 512
+} CroftGeneratorOptions;
+
+// How a sequence's tokens are chosen. A member that is zero has no effect, so {0} takes the
+// likeliest token until the context is full. The penalties apply first, and then the rest in order.
+typedef struct {
+    float temperature;
+    int32_t top_k; // keeps the likeliest tokens
+    float top_p;   // keeps the likeliest tokens whose chances add up to this
+    float min_p;   // drops a token whose chance is below this share of the likeliest's
+    // Divides the positive logits, and multiplies the negative ones, of all tokens so far.
+    float repetition_penalty;
+    float presence_penalty;  // is taken from the logit of each token that was generated
+    float frequency_penalty; // the same, for each time that it was
+    bool has_seed;           // otherwise each sequence draws other numbers
+    uint64_t seed;
+    int64_t new_tokens; // the most to generate
+    const int32_t *stop_tokens;
+    int stop_count;
+} CroftSampling;
+
+typedef struct {
+    int64_t context;
+    int64_t vocabulary;
+    CroftSampling sampling; // as the build's generation_config.json has it, with its stop tokens
+    // The rest change as the generator is used.
+    int64_t running;       // sequences that were added and have not ended
+    int64_t reused_tokens; // of prompts, which the cache held already
+    int64_t prompt_tokens; // the others. Reading a prompt also gives its first new token
+    int64_t step_tokens;   // all later new tokens
+    double prompt_seconds, step_seconds;
+} CroftGeneratorFacts;
+
+typedef struct {
+    const int32_t *prompt;
+    int64_t prompt_count;
+    const CroftSampling *sampling; // NULL for the model's
+    // NULL, or room for a float for each token of the vocabulary, which must last until the first
+    // new token has come. It gets the logits after the prompt.
+    float *logits;
+} CroftRequest;
+
+typedef enum {
+    CROFT_NOT_ENDED,
+    CROFT_AT_STOP_TOKEN, // this token is one
+    CROFT_AT_LIMIT,      // of `new_tokens`
+    CROFT_CONTEXT_FULL,  // the sequence is cut short, since the context has no room for this token
+} CroftEnding;
+
+typedef struct {
+    int64_t sequence;
+    int32_t token;
+    CroftEnding ending;
+} CroftToken;
+
+// `options` may be NULL. It is CROFT_INVALID if the model is no decoder with a KV cache.
+CroftStatus croft_generator_open(CroftModel *model, const CroftGeneratorOptions *options,
+                                 CroftGenerator **generator, CroftError *error);
+// They last as long as the generator.
+const CroftGeneratorFacts *croft_generator_facts(const CroftGenerator *generator);
+// Adds a sequence, at any time between steps, and gives it the next number from 1. `sequence` may
+// be NULL. The prompt and the sampling are copied. Where the prompt starts as an earlier sequence
+// did, whose cache is still there, that part is not read again. It is CROFT_INVALID if the prompt
+// does not fit the context.
+CroftStatus croft_generator_add(CroftGenerator *generator, const CroftRequest *request,
+                                int64_t *sequence, CroftError *error);
+// Reads a chunk of one prompt, or gives a token to each sequence whose prompt is read. So `count`
+// may be 0. The tokens last until the next step. A failure ends all sequences, as
+// croft_generator_clear.
+CroftStatus croft_generator_step(CroftGenerator *generator, const CroftToken **tokens, int *count,
+                                 CroftError *error);
+// Ends a sequence early. It does nothing if that has ended.
+void croft_generator_remove(CroftGenerator *generator, int64_t sequence);
+// Ends all sequences, and releases the cache.
+void croft_generator_clear(CroftGenerator *generator);
+void croft_generator_close(CroftGenerator *generator);
+
 // ---- Profiles
 
 // What one of a model's kernels has done while the model was profiled.

@@ -328,7 +328,7 @@ bool croft_model_is_replaced(const CroftModel *model) {
 }
 
 void croft_model_close(CroftModel *model) {
-    if (!model) {
+    if (!model || model->sharers-- > 0) {
         return;
     }
     CroftDevice *device = model->device;

@@ -73,6 +73,7 @@ typedef struct {
 } Instance;
 
 struct CroftModel {
+    atomic_int sharers; // its generators: each adds one croft_model_close before it goes
     CroftDevice *device;
     BuildRequest request;
     PulledBuild build;
@@ -129,6 +130,10 @@ Status buffer_check_kept(const CroftBuffer *buffer, Error *error);
 // releases it, even after a failure.
 Status buffer_copy_dense(const CroftBuffer *buffer, Device *device, CroftBuffer **copy,
                          Error *error);
+// These two are croft_buffer_read and croft_model_call_donating, for the library's own use.
+Status buffer_read(const CroftBuffer *buffer, void *contents, size_t bytes, Error *error);
+Status model_call(CroftModel *model, const CroftTensor *inputs, const bool *donated,
+                  CroftTensor *results, Error *error);
 // False if the tensor has no valid element or rank.
 bool tensor_read_type(const CroftTensor *tensor, TensorType *type);
 

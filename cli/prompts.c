@@ -1,0 +1,68 @@
+#include "cli/prompts.h"
+
+#include <stdlib.h>
+
+#include "base/value.h"
+
+bool prompts_are_given(const Invocation *invocation) {
+    return flag_given(invocation, FLAG_TOKENS);
+}
+
+Status prompt_parse(Arena *arena, Flag flag, const char *text, Prompt *tokens, Error *error) {
+    for (const char *at = text;; at++) {
+        char *end = NULL;
+        long long token = strtoll(at, &end, 10);
+        if (end == at || token < 0 || token > INT32_MAX || (*end && *end != ',')) {
+            return FAIL(error, STATUS_USAGE,
+                        "--%s takes tokens' numbers, as in 1,2,3, not \"%.80s\"",
+                        flag_info(flag)->name, text);
+        }
+        PUSH(arena, tokens, (int32_t)token);
+        at = end;
+        if (!*at) {
+            return STATUS_OK;
+        }
+    }
+}
+
+// A matrix has a prompt in each row.
+static Status read_array(Arena *arena, const char *text, Prompts *prompts, Error *error) {
+    SCOPED(NamedTensor) value = {0};
+    TRY(value_parse(text, &value, error));
+    const TensorType *type = &value.tensor.type;
+    const ElementInfo *element = element_info(type->element);
+    int64_t count = host_tensor_count(&value.tensor);
+    if ((element->kind != KIND_SIGNED && element->kind != KIND_UNSIGNED) || type->rank < 1 ||
+        type->rank > 2 || count == 0 || count > INT32_MAX) {
+        return FAIL(error, STATUS_INVALID, "%s holds a %s, and a prompt is a vector of integers",
+                    text + 1, tensor_type_text(type).text);
+    }
+    uint64_t most = element->bits > 32
+                        ? INT32_MAX
+                        : (UINT64_C(1) << (element->bits - (element->kind == KIND_SIGNED))) - 1;
+    for (int64_t i = 0; i < count; i++) {
+        uint64_t token = host_tensor_part(&value.tensor, i);
+        if (token > most || token > INT32_MAX) {
+            return FAIL(error, STATUS_INVALID, "%s holds a token that is negative or too large",
+                        text + 1);
+        }
+        if (i % type->dims[type->rank - 1] == 0) {
+            PUSH(arena, prompts, (Prompt){0});
+        }
+        PUSH(arena, &prompts->items[prompts->count - 1], (int32_t)token);
+    }
+    return STATUS_OK;
+}
+
+Status prompts_read(const Invocation *invocation, Prompts *prompts, Error *error) {
+    FOR_EACH (text, invocation->flags[FLAG_TOKENS]) {
+        if (**text == '@') {
+            TRY(read_array(invocation->arena, *text, prompts, error));
+            continue;
+        }
+        Prompt prompt = {0};
+        TRY(prompt_parse(invocation->arena, FLAG_TOKENS, *text, &prompt, error));
+        PUSH(invocation->arena, prompts, prompt);
+    }
+    return STATUS_OK;
+}
