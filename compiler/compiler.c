@@ -2,6 +2,7 @@
 
 #include "compiler/backend.h"
 #include "compiler/loop/matrix_instructions.h"
+#include "compiler/passes/bytes.h"
 #include "compiler/passes/state.h"
 #include "compiler/plan/emit.h"
 
@@ -18,6 +19,7 @@ static const NamedPass GENERAL_PASSES[] = {
     {"attention", pass_attention},
     {"layout", pass_layout},
     {"affine", pass_affine},
+    {"dequantize", pass_dequantize},
     {"fuse", pass_fuse},
     {"merge", pass_merge},
 };

@@ -11,12 +11,14 @@ static void pass_split_keys(Graph *graph, const Target *target) {
 
 static const NamedPass PASSES[] = {
     {"specialize_products", pass_specialize_products},
+    {"requantize", pass_requantize},
     {"winograd", pass_winograd},
     {"split", pass_split_for_threads},
     {"flatten", pass_flatten},
     {"in_place", pass_in_place},
     {"split_keys", pass_split_keys},
     {"pack", pass_pack},
+    {"byte_parameters", pass_byte_parameters},
     {"vectors", pass_vectors},
     {"initializers", pass_initializers},
     {"small_loops", pass_small_loops},

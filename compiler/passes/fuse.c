@@ -5,6 +5,7 @@
 #include "compiler/backend.h"
 #include "compiler/graph/fold.h"
 #include "compiler/graph/polynomial.h"
+#include "compiler/passes/bytes.h"
 
 enum {
     MAX_KERNEL_COST = 400,
@@ -22,6 +23,7 @@ typedef struct {
     const Block *block;
     Node *folding; // the node whose folds it runs, or NULL
     const Expr *folding_site;
+    const Node *awaited; // NULL, or a product of integers whose requantisation it has taken in
     TensorList inputs;
     int cost;
     int depth;
@@ -42,6 +44,8 @@ typedef struct {
     int max_bindings;
     const FusionLimits *limits;
     Use *uses; // by tensor id
+    // By tensor id: NULL, or the last product of integers that it follows from, point by point.
+    const Node **products;
     LIST(Root *) roots;
     Rewriter rewriter;
 } Fuser;
@@ -237,9 +241,15 @@ static bool repeats_little_work(const Fuser *fuser, const Node *node, const Use 
     if (expr_is_padding(root->node->values.items[0])) {
         return false; // so that the producer keeps its epilogue, and the padding stays a plain copy
     }
+    const Expr *factors[2];
+    if (node_dequantizes(node)) {
+        return !use->in_steps || !fold_factors(root->folding ? root->folding : root->node, factors);
+    }
     if (expr_is_padding(node->values.items[0])) {
+        // Bytes are copied at a fraction of what testing each of their reads would cost.
         return fuser->limits->pads_tiles || repeats <= FEW_REPEATS ||
-               (repeats <= MAX_PADDING_READS && is_plain_window(fuser, node, use));
+               (repeats <= MAX_PADDING_READS && !element_is_byte(node->results.items[0]->type) &&
+                is_plain_window(fuser, node, use));
     }
     return repeats <= (cost <= CHEAP_COST && !use->in_steps ? 2 : 1);
 }
@@ -258,11 +268,48 @@ static bool lacks_identity(const Fuser *fuser, const Root *root) {
            !folds_are_simple(fuser->pool, root->folding);
 }
 
+// The product whose sums a map makes bytes of, or NULL.
+static const Node *requantized_product(const Fuser *fuser, const Node *node) {
+    const Tensor *result = node->results.items[0];
+    return element_is_byte(result->type) ? fuser->products[result->id] : NULL;
+}
+
+// If a product cannot join the root, its bytes are what it stores, and not its sums.
+static bool parts_from_product(const Fuser *fuser, const Node *node, const Use *use) {
+    const Node *product = requantized_product(fuser, node);
+    return product && ((use->root->awaited && use->root->awaited != product) ||
+                       !can_take_epilogue(fuser, node, use));
+}
+
+static bool note_product(void *context, Node *node) {
+    Fuser *fuser = context;
+    const Expr *factors[2];
+    if (node->kind != NODE_COMPUTE || node->results.count != 1) {
+        return true;
+    }
+    const Node **product = &fuser->products[node->results.items[0]->id];
+    if (node->folds.count) {
+        *product = fold_factors(node, factors) && factors[0]->type == ELEMENT_I32 ? node : NULL;
+        return true;
+    }
+    ExprList parts = node_parts(fuser->graph, node);
+    FOR_EACH (part, parts) {
+        const Tensor *tensor = (*part)->tensor;
+        const Node *behind = tensor ? fuser->products[tensor->id] : NULL;
+        if (behind && shape_equal(tensor->shape, node->domain) &&
+            (!*product || behind->results.items[0]->id > (*product)->results.items[0]->id)) {
+            *product = behind;
+        }
+    }
+    return true;
+}
+
 static bool can_inline(const Fuser *fuser, const Block *block, Node *node) {
     const Use *use = &fuser->uses[node->results.items[0]->id];
     const Root *root = use->root;
     if (node->kind != NODE_COMPUTE || node->results.count != 1 || !root || use->shared ||
-        root->block != block || node->fixed != root->node->fixed) {
+        root->block != block || node->fixed != root->node->fixed ||
+        parts_from_product(fuser, node, use)) {
         return false;
     }
     ExprList parts = node_parts(fuser->graph, node);
@@ -286,6 +333,8 @@ static void decide(Fuser *fuser, const Block *block, Node *node) {
         int place = tensor_list_find(inputs, node->results.items[0]);
         inputs->items[place] = inputs->items[--inputs->count];
         use->inlined = true;
+        const Node *product = requantized_product(fuser, node);
+        use->root->awaited = product ? product : use->root->awaited;
         absorb(fuser, use->root, node, use->site, use->in_steps);
         return;
     }
@@ -353,7 +402,9 @@ void pass_fuse(Graph *graph, const Target *target) {
         .max_bindings = target->bindings ? (int)target->bindings : limits->fused_bindings,
         .limits = limits,
         .uses = NEW_ARRAY(graph->arena, Use, graph->tensor_count),
+        .products = NEW_ARRAY(graph->arena, const Node *, graph->tensor_count),
     };
+    visit_nodes(graph, note_product, &fuser);
     FOR_EACH (result, graph->results) {
         fuser.uses[result->tensor->id].shared = true;
     }

@@ -107,6 +107,7 @@ static bool suits(const Convolution *convolution, const Method *method) {
     double channels = (double)convolution->node->steps.dims[convolution->channel]->max;
     double largest_sum = WINDOW * WINDOW * channels * UINT8_MAX * UINT8_MAX;
     return method->type == convolution->type &&
+           (!method->needs_signed_filter || element_is_signed(convolution->filter->type)) &&
            (!method->shift || largest_sum < (double)(INT32_MAX >> method->shift));
 }
 
@@ -287,6 +288,9 @@ static TensorList transform_products(const Convolution *convolution, Tensor *pro
     }
     const Expr *sum =
         winograd_transform(pool, matrix, at, expr_read(pool, products, position), (int[]){0, 1});
+    if (convolution->method->inverse) {
+        sum = expr_multiply(pool, sum, expr_integer(pool, sum->type, convolution->method->inverse));
+    }
     if (convolution->method->shift) {
         const Expr *shift = expr_integer(pool, sum->type, convolution->method->shift);
         sum = expr_binary(pool, OP_SHIFT_RIGHT_ARITHMETIC, sum, shift);

@@ -14,9 +14,12 @@ typedef struct {
     Matrix input, filter, output;
     double transform_cycles; // for one patch of one channel, in or out
     // Of the transformed image and filter. In i16 they are exact for bytes, and the results come
-    // out 2^shift times too large.
+    // out too large by 2^shift, and by an odd number if `inverse` is not 0: times that, it is 1 in
+    // an i32.
     ElementType type;
     int shift;
+    uint32_t inverse;
+    bool needs_signed_filter; // or its transform would not fit
 } Method;
 
 // They end in {0}.

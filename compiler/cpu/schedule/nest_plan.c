@@ -317,6 +317,38 @@ static const char *axis_name(const Planner *planner, Op op, int dimension) {
                : arena_format(planner->graph->arena, "%c%d", op == OP_STEP ? 'k' : 'i', dimension);
 }
 
+// A map of bytes or 16-bit integers alone fills its vectors with more of them, where its rows are
+// that long and need no masks.
+static int count_narrow_lanes(const Planner *planner, const Nest *nest) {
+    ExprPool *pool = planner->graph->pool;
+    const Node *stage = nest->stage;
+    if (!planner->is_map || nest->vectors.lanes == 1) {
+        return nest->vectors.lanes;
+    }
+    const Expr *across = counter_of(pool, stage, nest->vectors.dimension);
+    bool is_plain =
+        is_contiguous(pool, stage->position.items[0], across) && !depends_on(stage->guard, across);
+    int bytes = 1;
+    FOR_EACH (each, planner->parts) {
+        const Expr *part = *each;
+        if (part->type == ELEMENT_INDEX || !depends_on(part, across)) {
+            continue;
+        }
+        bytes = (int)larger(bytes, element_info(part->type)->bytes);
+        is_plain &= element_info(part->type)->kind != KIND_FLOAT && part->type != ELEMENT_I1 &&
+                    (part->op == OP_LOAD ? is_contiguous(pool, part->operands[0], across)
+                                         : part->operands[0]->type != ELEMENT_INDEX);
+    }
+    FOR_EACH (result, stage->results) {
+        bytes = (int)larger(bytes, element_info((*result)->type)->bytes);
+    }
+    int lanes = planner->machine->vector_bytes / bytes;
+    while (lanes > nest->vectors.lanes && !(is_plain && spans(across->operands[0], lanes))) {
+        lanes /= 2;
+    }
+    return (int)larger(lanes, nest->vectors.lanes);
+}
+
 static void choose_vectors(const Planner *planner, Nest *nest, const VectorsList *list) {
     Options options = {0};
     FOR_EACH (each, *list) {
@@ -326,8 +358,9 @@ static void choose_vectors(const Planner *planner, Nest *nest, const VectorsList
     Vectors vectors = list->items[choose_option(planner->chooser, "vector_axis",
                                                 vectors_cheapest(list), options)];
     nest->vectors = vectors;
-    nest->vectors.lanes = (int)choose_power_of_two(planner->chooser, "lanes", vectors.lanes,
-                                                   MIN_LANES, vectors.lanes);
+    int lanes = count_narrow_lanes(planner, nest);
+    nest->vectors.lanes =
+        (int)choose_power_of_two(planner->chooser, "lanes", lanes, MIN_LANES, lanes);
     nest->vectors.cost *= (double)vectors.lanes / nest->vectors.lanes;
 }
 
