@@ -5,6 +5,17 @@
 
 #include "compiler/graph/block_rounding.h"
 
+static const int8_t IQ4_LEVELS[BLOCK_LEVELS] = {-127, -104, -83, -65, -49, -35, -22, -10,
+                                                1,    13,   25,  38,  53,  69,  89,  113};
+static const int8_t DOUBLED_FP4[BLOCK_LEVELS] = {0, 1,  2,  3,  4,  6,  8,  12,
+                                                 0, -1, -2, -3, -4, -6, -8, -12};
+
+// The start of a block whose eight groups each have a scale and a minimum.
+#define SIX_BIT_GROUPS \
+    .group = 32, .scale = {BLOCK_F16}, .minimum = {BLOCK_F16, 2}, \
+    .scales = {{{4, 6, 4, .end = 4}, {12, 4, 4, 0, 0, 4, 8}, {4, 2, 4, 6, 4, 4, 8}}}, \
+    .minimums = {{{8, 6, 4, .end = 4}, {12, 4, 4, 4, 0, 4, 8}, {8, 2, 4, 6, 4, 4, 8}}}
+
 static const BlockFormat FORMATS[] = {
     {"int2", 2, true},
     {"uint2", 2, false},
@@ -19,14 +30,37 @@ static const BlockFormat FORMATS[] = {
     {"nbits4", 4, false, .zero = 8},
     {"nbits8", 8, false, .zero = 128},
     // ggml's.
-    {"q8_0", 8, true, .block = 32, .bytes = 34, .codes = {{{2, 8, 32}}}, .round = round_q8_0},
-    {"q4_0", 4, false, .zero = 8, .block = 32, .bytes = 18, .codes = {{{2, 4, 16}}},
-     .round = round_q4_0},
-    {"q4_k", 4, false, .block = 256, .bytes = 144, .group = 32, .minimum_offset = 2,
-     .codes = {{{16, 4, 32}}},
-     .scales = {{{4, 6, 4, .end = 4}, {12, 4, 4, 0, 0, 4, 8}, {4, 2, 4, 6, 4, 4, 8}}},
-     .minimums = {{{8, 6, 4, .end = 4}, {12, 4, 4, 4, 0, 4, 8}, {8, 2, 4, 6, 4, 4, 8}}},
-     .round = round_q4_k, .fallback = "q8_0"},
+    {"q8_0", 8, true, .block = 32, .bytes = 34, .scale = {BLOCK_F16}, .codes = {{{2, 8, 32}}},
+     .ggml_type = 8, .round = round_q8_0},
+    {"q4_0", 4, false, .zero = 8, .block = 32, .bytes = 18, .scale = {BLOCK_F16},
+     .codes = {{{2, 4, 16}}}, .ggml_type = 2, .round = round_q4_0},
+    {"q4_k", 4, false, .block = 256, .bytes = 144, SIX_BIT_GROUPS, .codes = {{{16, 4, 32}}},
+     .ggml_type = 12, .round = round_q4_k, .fallback = "q8_0"},
+    {"q4_1", 4, false, .block = 32, .bytes = 20, .scale = {BLOCK_F16},
+     .minimum = {BLOCK_NEGATED_F16, 2}, .codes = {{{4, 4, 16}}}, .ggml_type = 3},
+    {"q5_0", 5, false, .zero = 16, .block = 32, .bytes = 22, .scale = {BLOCK_F16},
+     .codes = {{{6, 4, 16}, {2, 1, 1, .place = 4}}}, .ggml_type = 6},
+    {"q5_1", 5, false, .block = 32, .bytes = 24, .scale = {BLOCK_F16},
+     .minimum = {BLOCK_NEGATED_F16, 2}, .codes = {{{8, 4, 16}, {4, 1, 1, .place = 4}}},
+     .ggml_type = 7},
+    {"q2_k", 2, false, .block = 256, .bytes = 84, .group = 16, .scale = {BLOCK_F16, 80},
+     .minimum = {BLOCK_F16, 82}, .codes = {{{16, 2, 32}}}, .scales = {{{0, 4, 16}}},
+     .minimums = {{{0, 4, 16, .shift = 4}}}, .ggml_type = 10},
+    {"q3_k", 3, false, .zero = 4, .block = 256, .bytes = 110, .group = 16,
+     .scale = {BLOCK_F16, 108}, .codes = {{{32, 2, 32}, {0, 1, 32, .place = 2}}},
+     .scales = {{{96, 4, 8}, {104, 2, 4, .place = 4}}}, .scales_zero = 32, .ggml_type = 11},
+    {"q5_k", 5, false, .block = 256, .bytes = 176, SIX_BIT_GROUPS,
+     .codes = {{{48, 4, 32}, {16, 1, 32, .place = 4}}}, .ggml_type = 13},
+    {"q6_k", 6, false, .zero = 32, .block = 256, .bytes = 210, .group = 16,
+     .scale = {BLOCK_F16, 208}, .codes = {{{0, 4, 64}, {128, 2, 32, .place = 4}}},
+     .scales = {{{192, 8, 16}}}, .ggml_type = 14},
+    {"iq4_nl", 8, true, .block = 32, .bytes = 18, .scale = {BLOCK_F16}, .codes = {{{2, 4, 16}}},
+     .levels = IQ4_LEVELS, .ggml_type = 20},
+    {"iq4_xs", 8, true, .block = 256, .bytes = 136, .group = 32, .scale = {BLOCK_F16},
+     .codes = {{{8, 4, 16}}}, .scales = {{{4, 4, 1}, {2, 2, 1, .place = 4}}}, .scales_zero = 32,
+     .levels = IQ4_LEVELS, .ggml_type = 23},
+    {"mxfp4", 8, true, .block = 32, .bytes = 17, .scale = {BLOCK_EXPONENT},
+     .codes = {{{1, 4, 16}}}, .levels = DOUBLED_FP4, .ggml_type = 39},
 };
 
 const BlockFormat *block_format_at(int number) {
@@ -36,6 +70,15 @@ const BlockFormat *block_format_at(int number) {
 const BlockFormat *block_format_named(const char *name) {
     for (size_t i = 0; i < COUNT_OF(FORMATS); i++) {
         if (strcmp(FORMATS[i].name, name) == 0) {
+            return &FORMATS[i];
+        }
+    }
+    return NULL;
+}
+
+const BlockFormat *block_format_of_ggml(int64_t type) {
+    for (size_t i = 0; i < COUNT_OF(FORMATS); i++) {
+        if (FORMATS[i].block && FORMATS[i].ggml_type == type) {
             return &FORMATS[i];
         }
     }
@@ -86,14 +129,31 @@ void block_format_encode(const BlockFormat *format, const float *values, int64_t
         BlockNumbers numbers = {0};
         format->round(values + first, &numbers);
         memset(bytes, 0, (size_t)format->bytes);
-        write_f16(numbers.scale, bytes + format->scale_offset);
-        if (format->minimums.parts[0].bits) {
-            write_f16(numbers.minimum, bytes + format->minimum_offset);
+        write_f16(numbers.scale, bytes + format->scale.offset);
+        if (format->minimum.kind) {
+            write_f16(numbers.minimum, bytes + format->minimum.offset);
         }
         write_field(&format->codes, numbers.codes, format->block, bytes);
         write_field(&format->scales, numbers.scales, groups, bytes);
         write_field(&format->minimums, numbers.minimums, groups, bytes);
     }
+}
+
+// Each four levels are the bytes of a word.
+const Expr *expr_level(ExprPool *pool, const BlockFormat *format, const Expr *number) {
+    const Expr *word = NULL;
+    for (int first = BLOCK_LEVELS - 4; first >= 0; first -= 4) {
+        int32_t bytes = 0;
+        memcpy(&bytes, format->levels + first, sizeof bytes);
+        const Expr *own = expr_integer(pool, ELEMENT_I32, bytes);
+        const Expr *is_here = expr_less(pool, number, expr_integer(pool, ELEMENT_I32, first + 4));
+        word = word ? expr_select(pool, is_here, own, word) : own;
+    }
+    const Expr *three = expr_integer(pool, ELEMENT_I32, 3);
+    const Expr *top = expr_integer(pool, ELEMENT_I32, 24);
+    const Expr *shift = expr_binary(pool, OP_SHIFT_LEFT, expr_and(pool, number, three), three);
+    word = expr_binary(pool, OP_SHIFT_LEFT, word, expr_subtract(pool, top, shift));
+    return expr_binary(pool, OP_SHIFT_RIGHT_ARITHMETIC, word, top);
 }
 
 const Expr *expr_dequantize(ExprPool *pool, ElementType type, const QuantizedElement *element) {

@@ -8,7 +8,7 @@
 
 #include "compiler/graph/expr.h"
 
-enum { MAX_BLOCK = 256, MAX_BLOCK_GROUPS = 16, MAX_FIELD_PARTS = 3 };
+enum { MAX_BLOCK = 256, MAX_BLOCK_GROUPS = 16, MAX_FIELD_PARTS = 3, BLOCK_LEVELS = 16 };
 
 // Where a block has some bits of each of a list of integers. The first `span` integers lie in as
 // many bytes, the next ones in the bits above those, and so on until those bytes are full. Then the
@@ -27,8 +27,21 @@ typedef struct {
     FieldPart parts[MAX_FIELD_PARTS];
 } BlockField;
 
-// What a block holds. The scale and the minimum of an element are those of the block, which are
-// stored as f16, times those of its group.
+// How a block stores a float.
+typedef enum {
+    BLOCK_NO_FLOAT,
+    BLOCK_F16,
+    BLOCK_NEGATED_F16,
+    BLOCK_EXPONENT, // a byte, for 2 to the power of that less 128
+} BlockFloatKind;
+
+typedef struct {
+    BlockFloatKind kind;
+    int offset;
+} BlockFloat;
+
+// What a block holds. The scale and the minimum of an element are those of the block times those of
+// its group.
 typedef struct {
     float scale, minimum;
     int8_t scales[MAX_BLOCK_GROUPS], minimums[MAX_BLOCK_GROUPS];
@@ -48,8 +61,12 @@ typedef struct {
     // The rest is for formats that keep their scales among their codes, as ggml's do.
     int block, bytes; // the elements of a block, and its size
     int group;        // so many elements share one of `scales` and `minimums`; 0 if there are none
-    int scale_offset, minimum_offset; // the latter only if there are `minimums`
+    BlockFloat scale, minimum;
     BlockField codes, scales, minimums;
+    int scales_zero; // is taken from each of `scales`
+    // NULL, or the BLOCK_LEVELS codes that there are. The field `codes` then holds their numbers.
+    const int8_t *levels;
+    int ggml_type; // its number in a GGUF file
     BlockRounding *round; // NULL if croft only reads the format
     const char *fallback; // NULL, or the format for rows that the block does not divide
 } BlockFormat;
@@ -59,6 +76,7 @@ const BlockFormat *block_format_at(int number);
 
 // NULL if there is none such.
 const BlockFormat *block_format_named(const char *name);
+const BlockFormat *block_format_of_ggml(int64_t type);
 // The format of plain integers, whose zero point is 0. NULL if they are too wide to need one.
 const BlockFormat *block_format_of_integers(int bits, bool is_signed);
 // The narrowest element that holds a code.
@@ -75,6 +93,8 @@ typedef struct {
     const Expr *zero, *scale, *minimum;
 } QuantizedElement;
 
+// The code that an i32 numbers among a format's `levels`, as an i32.
+const Expr *expr_level(ExprPool *pool, const BlockFormat *format, const Expr *number);
 const Expr *expr_dequantize(ExprPool *pool, ElementType type, const QuantizedElement *element);
 // The inverse of that, whether the code is marked or not.
 bool expr_as_quantized(const Expr *expr, QuantizedElement *element);

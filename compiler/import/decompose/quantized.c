@@ -144,34 +144,51 @@ static Shape per_block(Builder *builder, const Blocks *blocks, int count) {
     return build_shape_with(builder, shape, 1, expr_size(builder->pool, length));
 }
 
-static Tensor *unpack_f16(Builder *builder, const Blocks *blocks, int offset) {
+// NULL if the format lacks it. A power of two takes the range of bf16.
+static Tensor *unpack_float(Builder *builder, const Blocks *blocks, BlockFloat stored) {
+    if (stored.kind == BLOCK_NO_FLOAT) {
+        return NULL;
+    }
     ExprPool *pool = builder->pool;
     Shape shape = per_block(builder, blocks, 1);
     const Expr **at = build_indices(builder, shape);
-    const Expr *low = block_byte(pool, blocks, at[0], at[1], expr_size(pool, offset));
-    const Expr *high = block_byte(pool, blocks, at[0], at[1], expr_size(pool, offset + 1));
-    const Expr *bits = expr_convert(pool, ELEMENT_U16, OR(low, WITH(SHIFT_LEFT, high, 8)));
-    return graph_map(builder->graph, shape, expr_bitcast(pool, ELEMENT_F16, bits));
+    const Expr *bits = block_byte(pool, blocks, at[0], at[1], expr_size(pool, stored.offset));
+    if (stored.kind == BLOCK_EXPONENT) {
+        const Expr *subnormal = TIMES(PLUS(bits, 1), 1 << 5);
+        const Expr *normal = TIMES(PLUS(bits, -1), 1 << 7);
+        bits = SELECT(BELOW(bits, 2), subnormal, normal);
+    } else {
+        const Expr *high =
+            block_byte(pool, blocks, at[0], at[1], expr_size(pool, stored.offset + 1));
+        bits = OR(bits, WITH(SHIFT_LEFT, high, 8));
+        bits = stored.kind == BLOCK_NEGATED_F16 ? WITH(XOR, bits, 1 << 15) : bits;
+    }
+    return graph_map(builder->graph, shape,
+                     expr_bitcast(pool, stored.kind == BLOCK_EXPONENT ? ELEMENT_BF16 : ELEMENT_F16,
+                                  expr_convert(pool, ELEMENT_U16, bits)));
 }
 
 // NULL if the format lacks the field.
-static Tensor *unpack_groups(Builder *builder, const Blocks *blocks, const BlockField *field) {
+static Tensor *unpack_groups(Builder *builder, const Blocks *blocks, const BlockField *field,
+                             int zero) {
     if (!field->parts[0].bits) {
         return NULL;
     }
+    ExprPool *pool = builder->pool;
     int count = blocks->format->block / blocks->format->group;
     Shape shape = per_block(builder, blocks, count);
     const Expr **at = build_indices(builder, shape);
-    const Expr *integer = read_field(builder->pool, blocks, field, count, at[0], at[1]);
-    return graph_map(builder->graph, shape, expr_convert(builder->pool, ELEMENT_I8, integer));
+    const Expr *integer = read_field(pool, blocks, field, count, at[0], at[1]);
+    integer = zero ? PLUS(integer, -zero) : integer;
+    return graph_map(builder->graph, shape, expr_convert(pool, ELEMENT_I8, integer));
 }
 
 Blocks build_blocks(Builder *builder, Tensor *bytes, const BlockFormat *format) {
     Blocks blocks = {format, bytes};
-    blocks.scale = unpack_f16(builder, &blocks, format->scale_offset);
-    blocks.scales = unpack_groups(builder, &blocks, &format->scales);
-    blocks.minimums = unpack_groups(builder, &blocks, &format->minimums);
-    blocks.minimum = blocks.minimums ? unpack_f16(builder, &blocks, format->minimum_offset) : NULL;
+    blocks.scale = unpack_float(builder, &blocks, format->scale);
+    blocks.scales = unpack_groups(builder, &blocks, &format->scales, format->scales_zero);
+    blocks.minimums = unpack_groups(builder, &blocks, &format->minimums, 0);
+    blocks.minimum = unpack_float(builder, &blocks, format->minimum);
     return blocks;
 }
 
@@ -193,9 +210,9 @@ const Expr *blocks_element(Builder *builder, const Blocks *blocks, const Expr *r
     ExprPool *pool = builder->pool;
     const BlockFormat *format = blocks->format;
     QuantizedElement element = {format};
-    element.code =
-        expr_convert(pool, block_format_element(format),
-                     read_field(pool, blocks, &format->codes, format->block, row, place));
+    const Expr *code = read_field(pool, blocks, &format->codes, format->block, row, place);
+    code = format->levels ? expr_level(pool, format, code) : code;
+    element.code = expr_convert(pool, block_format_element(format), code);
     element.zero = format->zero ? expr_integer(pool, ELEMENT_F32, format->zero) : NULL;
     element.scale = shared_by_group(pool, format, blocks->scale, blocks->scales, row, place);
     element.minimum = shared_by_group(pool, format, blocks->minimum, blocks->minimums, row, place);

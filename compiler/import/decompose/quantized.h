@@ -32,7 +32,7 @@ typedef struct {
     const BlockFormat *format;
     Tensor *bytes; // ui8, of [rows, bytes]
     // The other numbers of BlockNumbers, which a device unpacks once, or NULL: [rows, blocks] of
-    // f16, and [rows, groups] of bytes.
+    // 16-bit floats, and [rows, groups] of bytes.
     Tensor *scale, *minimum, *scales, *minimums;
 } Blocks;
 

@@ -232,3 +232,10 @@ const Expr *special_bessel_i1e(ExprPool *pool, const Expr *x) {
     const Expr *far = MULTIPLY(TIMES(series, M_2_SQRTPI * M_SQRT1_2 / 2), UNARY(RSQRT, size));
     return special_copy_sign(pool, SELECT(ABOVE(size, precise ? 20 : 9), far, near), x);
 }
+
+const Expr *special_gelu(ExprPool *pool, const Expr *x, bool by_tanh) {
+    const Expr *inner = MULTIPLY(
+        x, PLUS(TIMES(MULTIPLY(x, x), 0.044715 * M_2_SQRTPI * M_SQRT1_2), M_2_SQRTPI * M_SQRT1_2));
+    const Expr *curve = by_tanh ? UNARY(TANH, inner) : UNARY(ERF, TIMES(x, M_SQRT1_2));
+    return MULTIPLY(TIMES(x, 0.5), PLUS(curve, 1));
+}

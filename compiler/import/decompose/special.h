@@ -6,6 +6,7 @@
 // The size of `x` with the sign of `y`.
 const Expr *special_copy_sign(ExprPool *pool, const Expr *x, const Expr *y);
 const Expr *special_logistic(ExprPool *pool, const Expr *x);
+const Expr *special_gelu(ExprPool *pool, const Expr *x, bool by_tanh);
 const Expr *special_asin(ExprPool *pool, const Expr *x);
 const Expr *special_acos(ExprPool *pool, const Expr *x);
 const Expr *special_atan(ExprPool *pool, const Expr *x);

@@ -13,13 +13,6 @@ static const Expr *ramp(ExprPool *pool, const Expr *x, double alpha, double beta
     return WITH(MAXIMUM, WITH(MINIMUM, PLUS(TIMES(x, alpha), beta), 1), 0);
 }
 
-const Expr *activation_gelu(ExprPool *pool, const Expr *x, bool by_tanh) {
-    const Expr *inner = MULTIPLY(
-        x, PLUS(TIMES(MULTIPLY(x, x), 0.044715 * M_2_SQRTPI * M_SQRT1_2), M_2_SQRTPI * M_SQRT1_2));
-    const Expr *curve = by_tanh ? UNARY(TANH, inner) : UNARY(ERF, TIMES(x, M_SQRT1_2));
-    return MULTIPLY(TIMES(x, 0.5), PLUS(curve, 1));
-}
-
 // Name, number of parameters, their defaults, and the formula.
 #define ACTIVATIONS(X)                                                                           \
     X(Affine, 2, 1, 0, PLUS(TIMES(x, alpha), beta))                                              \

@@ -12,4 +12,3 @@ typedef struct {
 
 // By the name of its operator, in any case; or NULL. They take f32 or f64.
 const Activation *activation_find(const char *name);
-const Expr *activation_gelu(ExprPool *pool, const Expr *x, bool by_tanh);

@@ -4,6 +4,7 @@
 #include <assert.h>
 
 #include "compiler/import/decompose/bounds.h"
+#include "compiler/import/decompose/special.h"
 #include "compiler/import/onnx/activation.h"
 #include "compiler/import/onnx/broadcast.h"
 #include "compiler/import/onnx/half_precision.h"
@@ -259,7 +260,7 @@ static void translate_gelu(Call *call) {
     assert(x.of[0] && (x.of[1] || !gated));
     const Expr *sum = WIDEN(x.of[0]);
     sum = x.of[1] && !gated ? ADD(sum, WIDEN(x.of[1])) : sum;
-    const Expr *result = activation_gelu(pool, sum, by_tanh);
+    const Expr *result = special_gelu(pool, sum, by_tanh);
     return_map_like_input(call, x.domain, gated ? MULTIPLY(result, WIDEN(x.of[1])) : result);
 }
 
@@ -281,7 +282,7 @@ static void translate_bias_split_gelu(Call *call) {
     const Expr **at = build_indices(call->builder, domain);
     const Expr *gate = WIDEN(READ(call, sum, at[0], at[1], ADD(at[2], half)));
     const Expr *gated = WIDEN(build_read(call->builder, sum, at));
-    return_map_like_input(call, domain, MULTIPLY(gated, activation_gelu(pool, gate, false)));
+    return_map_like_input(call, domain, MULTIPLY(gated, special_gelu(pool, gate, false)));
 }
 
 #define OLD_BROADCAST "axis:i-6 broadcast:i-6"

@@ -1,6 +1,7 @@
 #include "compiler/import/onnx/rotary.h"
 
 #include "compiler/import/decompose/bounds.h"
+#include "compiler/import/decompose/rotary.h"
 #include "compiler/import/onnx/attention.h"
 #include "compiler/import/onnx/broadcast.h"
 #include "compiler/import/onnx/operators.h"
@@ -36,34 +37,11 @@ Tensor *rotary_turn(const Call *call, Tensor *tensor, Tensor *cosines, Tensor *s
     build_check(call->builder, LESS_EQUAL(turned, shape.dims[3]),
                 "the tables turn {0} features, and a head has {1}",
                 (ExprList){(const Expr *[]){turned, shape.dims[3]}, 2});
-    Shape domain = SHAPE(call, shape.dims[0], shape.dims[1], shape.dims[2],
-                         interleaved ? pairs : SIZE(2), interleaved ? SIZE(2) : pairs);
-    const Expr **at = build_indices(call->builder, domain);
-    const Expr *pair = at[interleaved ? 3 : 4];
-    const Expr *side = at[interleaved ? 4 : 3];
+    Rotary rotary = build_rotary_begin(call->builder, tensor, pairs, interleaved);
     Shape angles = SHAPE(call, shape.dims[0], shape.dims[2], pairs);
-    const Expr *const place[] = {at[0], at[2], pair};
-    const Expr *cosine = read_table(call, cosines, positions, angles, place);
-    const Expr *sine = read_table(call, sines, positions, angles, place);
-    const Expr *elements[2];
-    for (int i = 0; i < 2; i++) {
-        const Expr *which = i ? SUBTRACT(SIZE(1), side) : side;
-        const Expr *feature =
-            interleaved ? ADD(expr_times(pool, pair, 2), which) : ADD(MULTIPLY(which, pairs), pair);
-        elements[i] = WIDEN(READ(call, tensor, at[0], at[1], at[2], feature));
-    }
-    sine = SELECT(LESS(side, SIZE(1)), NEGATE(sine), sine);
-    const Expr *rotated = ADD(MULTIPLY(elements[0], cosine), MULTIPLY(elements[1], sine));
-    Tensor *parts[] = {build_reshape(call->builder,
-                                     graph_map(call->graph, domain, CONVERT(tensor->type, rotated)),
-                                     build_shape_with(call->builder, shape, 3, turned)),
-                       NULL};
-    if (turned == shape.dims[3]) {
-        return parts[0];
-    }
-    parts[1] =
-        slice_along(call, tensor, 3, turned, MAXIMUM(SUBTRACT(shape.dims[3], turned), SIZE(0)));
-    return build_concatenate(call->builder, (TensorList){parts, 2}, 3);
+    const Expr *cosine = read_table(call, cosines, positions, angles, rotary.place);
+    const Expr *sine = read_table(call, sines, positions, angles, rotary.place);
+    return build_rotary_end(call->builder, &rotary, cosine, sine);
 }
 
 static void return_rotated(Call *call, Tensor *heads, int tables, Tensor *positions) {
