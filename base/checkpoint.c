@@ -3,9 +3,11 @@
 // "weight_map".
 #include "base/checkpoint.h"
 
+#include <fcntl.h>
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { LENGTH_BYTES = 8, MAX_HEADER_BYTES = 100 * 1000 * 1000 }; // the format's own limit
 
@@ -131,8 +133,8 @@ static Status add_tensors(Checkpoint *checkpoint, const char *path, Bytes file, 
     return STATUS_OK;
 }
 
-static Status map_file(Checkpoint *checkpoint, const char *path, CheckpointFile *mapped,
-                       Error *error) {
+Status checkpoint_map(Checkpoint *checkpoint, const char *path, CheckpointFile *mapped,
+                      Error *error) {
     *mapped = (CheckpointFile){.path = keep_text(checkpoint, path)};
     Status status = file_map(path, &mapped->file, error);
     PUSH(&checkpoint->arena, &checkpoint->files, *mapped);
@@ -156,7 +158,7 @@ static Status add_shards(Checkpoint *checkpoint, const char *path, json_t *weigh
             Path shard;
             CheckpointFile mapped;
             TRY(path_format(&shard, error, "%s/%s", path_parent(path).text, name));
-            TRY(map_file(checkpoint, shard.text, &mapped, error));
+            TRY(checkpoint_map(checkpoint, shard.text, &mapped, error));
             TRY(add_tensors(checkpoint, mapped.path, mapped.file.bytes, error));
         }
     }
@@ -212,7 +214,7 @@ Status checkpoint_add_bytes(Checkpoint *checkpoint, const char *path, Bytes file
 
 Status checkpoint_add(Checkpoint *checkpoint, const char *path, Error *error) {
     CheckpointFile mapped;
-    TRY(map_file(checkpoint, path, &mapped, error));
+    TRY(checkpoint_map(checkpoint, path, &mapped, error));
     Bytes text = skip_blank_start(mapped.file.bytes);
     if (header_length(mapped.file.bytes) || !starts_with(text, "{")) {
         return checkpoint_add_bytes(checkpoint, path, mapped.file.bytes, error);
@@ -231,9 +233,38 @@ const CheckpointTensor *checkpoint_find(const Checkpoint *checkpoint, const char
                    sizeof wanted, compare_keys);
 }
 
+Status checkpoint_join(Checkpoint *checkpoint, const Bytes *parts, int count, Bytes *joined,
+                       Error *error) {
+    const char *folder = getenv("TMPDIR");
+    folder = folder && *folder ? folder : "/var/tmp";
+    Path path;
+    TRY(path_format(&path, error, "%s/" FILE_TEMPORARY_PREFIX "XXXXXX", folder));
+    int descriptor = mkostemp(path.text, O_CLOEXEC);
+    if (descriptor < 0) {
+        return error_from_errno(error, "cannot make a file in %s", folder);
+    }
+    close(descriptor);
+    CheckpointFile mapped = {0};
+    Status status = file_write(path.text, parts, count, error);
+    status = status == STATUS_OK ? file_map(path.text, &mapped.file, error) : status;
+    unlink(path.text);
+    for (int i = 0; i < count; i++) {
+        checkpoint_forget(checkpoint, parts[i]);
+    }
+    PUSH(&checkpoint->arena, &checkpoint->files, mapped);
+    *joined = mapped.file.bytes;
+    return status;
+}
+
+void checkpoint_forget(const Checkpoint *checkpoint, Bytes part) {
+    FOR_EACH (mapped, checkpoint->files) {
+        file_forget(&mapped->file, part);
+    }
+}
+
 Status checkpoint_check_unchanged(const Checkpoint *checkpoint, Error *error) {
     FOR_EACH (mapped, checkpoint->files) {
-        TRY(file_check_unchanged(mapped->path, &mapped->file, error));
+        TRY(mapped->path ? file_check_unchanged(mapped->path, &mapped->file, error) : STATUS_OK);
     }
     return STATUS_OK;
 }

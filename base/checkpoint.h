@@ -17,7 +17,7 @@ typedef struct {
 } CheckpointTensor;
 
 typedef struct {
-    const char *path;
+    const char *path; // NULL if checkpoint_join made it
     MappedFile file;
 } CheckpointFile;
 
@@ -34,6 +34,14 @@ typedef struct {
 Status checkpoint_add(Checkpoint *checkpoint, const char *path, Error *error);
 // Adds the tensors of a safetensors file that stays in memory. `path` is for messages.
 Status checkpoint_add_bytes(Checkpoint *checkpoint, const char *path, Bytes file, Error *error);
+// Maps a file of any kind for as long as the checkpoint lasts.
+Status checkpoint_map(Checkpoint *checkpoint, const char *path, CheckpointFile *mapped,
+                      Error *error);
+// Copies tensors, one after another, to a file with no name in $TMPDIR or /var/tmp, and maps that.
+Status checkpoint_join(Checkpoint *checkpoint, const Bytes *parts, int count, Bytes *joined,
+                       Error *error);
+// Stops charging this process for the memory of `part`, if that lies in one of the files.
+void checkpoint_forget(const Checkpoint *checkpoint, Bytes part);
 // NULL if there is none.
 const CheckpointTensor *checkpoint_find(const Checkpoint *checkpoint, const char *key);
 // STATUS_CONFLICT if a file was written since it was added. Call it after reading tensors.

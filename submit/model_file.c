@@ -5,6 +5,7 @@
 
 #include "artifacts/generation.h"
 #include "compiler/import/environment.h"
+#include "compiler/import/language/language.h"
 #include "compiler/import/weights.h"
 #include "compiler/quantize/quantize.h"
 #include "submit/attachments.h"
@@ -91,12 +92,29 @@ static Status fix_dimension(ModelFile *file, const char *setting, Error *error) 
     return model_fix_dimension(&file->model, name, size, error);
 }
 
+static Status parse(ModelFile *file, Error *error) {
+    if (language_is_folder(file->path)) {
+        model_start_folder(file->path, &file->model);
+        return STATUS_OK;
+    }
+    TRY(file_map(file->path, &file->file, error));
+    return model_parse(file->path, file->file.bytes, &file->model, error);
+}
+
+static Status attach_own_files(ModelFile *file, Error *error) {
+    FOR_EACH (attachment, file->model.attachments) {
+        TRY(model_file_attach(file, attachment->name, attachment->contents, error));
+    }
+    return language_is_folder(file->path) ? model_file_attach_folder(file, file->path, error)
+                                          : STATUS_OK;
+}
+
 Status model_file_open(ModelFile *file, const ModelOptions *options, Error *error) {
     const BlockFormat *format = NULL;
     TRY(options->quantize ? quantize_format(options->quantize, &format, error) : STATUS_OK);
     file->path = options->path;
-    TRY(file_map(file->path, &file->file, error));
-    TRY(model_parse(file->path, file->file.bytes, &file->model, error));
+    TRY(parse(file, error));
+    model_expect_quantization(&file->model, format);
     FOR_EACH (setting, options->dimensions) {
         TRY(fix_dimension(file, *setting, error));
     }
@@ -118,6 +136,7 @@ Status model_file_open(ModelFile *file, const ModelOptions *options, Error *erro
     }
     TRY(bind_weights(file, error));
     list_weights(file);
+    TRY(attach_own_files(file, error));
     TRY(model_file_attach_paths(file, options->files, error));
     return format ? model_file_quantize(file, format, error) : STATUS_OK;
 }
@@ -153,9 +172,7 @@ ModelTensor *model_file_find_weight(const ModelFile *file, const char *name) {
 }
 
 void model_file_forget(const ModelFile *file, Bytes part) {
-    FOR_EACH (mapped, file->checkpoint.files) {
-        file_forget(&mapped->file, part);
-    }
+    checkpoint_forget(&file->checkpoint, part);
     file_forget(&file->file, part);
     model_forget(&file->model, part);
 }

@@ -11,8 +11,8 @@ static const int8_t DOUBLED_FP4[BLOCK_LEVELS] = {0, 1,  2,  3,  4,  6,  8,  12,
                                                  0, -1, -2, -3, -4, -6, -8, -12};
 
 // The start of a block whose eight groups each have a scale and a minimum.
-#define SIX_BIT_GROUPS \
-    .group = 32, .scale = {BLOCK_F16}, .minimum = {BLOCK_F16, 2}, \
+#define SIX_BIT_GROUPS                                                                \
+    .group = 32, .scale = {BLOCK_F16}, .minimum = {BLOCK_F16, 2},                     \
     .scales = {{{4, 6, 4, .end = 4}, {12, 4, 4, 0, 0, 4, 8}, {4, 2, 4, 6, 4, 4, 8}}}, \
     .minimums = {{{8, 6, 4, .end = 4}, {12, 4, 4, 4, 0, 4, 8}, {8, 2, 4, 6, 4, 4, 8}}}
 
@@ -59,8 +59,8 @@ static const BlockFormat FORMATS[] = {
     {"iq4_xs", 8, true, .block = 256, .bytes = 136, .group = 32, .scale = {BLOCK_F16},
      .codes = {{{8, 4, 16}}}, .scales = {{{4, 4, 1}, {2, 2, 1, .place = 4}}}, .scales_zero = 32,
      .levels = IQ4_LEVELS, .ggml_type = 23},
-    {"mxfp4", 8, true, .block = 32, .bytes = 17, .scale = {BLOCK_EXPONENT},
-     .codes = {{{1, 4, 16}}}, .levels = DOUBLED_FP4, .ggml_type = 39},
+    {"mxfp4", 8, true, .block = 32, .bytes = 17, .scale = {BLOCK_EXPONENT}, .codes = {{{1, 4, 16}}},
+     .levels = DOUBLED_FP4, .ggml_type = 39},
 };
 
 const BlockFormat *block_format_at(int number) {

@@ -66,7 +66,7 @@ typedef struct {
     int scales_zero; // is taken from each of `scales`
     // NULL, or the BLOCK_LEVELS codes that there are. The field `codes` then holds their numbers.
     const int8_t *levels;
-    int ggml_type; // its number in a GGUF file
+    int ggml_type;        // its number in a GGUF file
     BlockRounding *round; // NULL if croft only reads the format
     const char *fallback; // NULL, or the format for rows that the block does not divide
 } BlockFormat;

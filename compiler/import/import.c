@@ -5,6 +5,8 @@
 
 #include "compiler/import/buffers/buffers.h"
 #include "compiler/import/dumped.h"
+#include "compiler/import/language/gguf.h"
+#include "compiler/import/language/language.h"
 #include "compiler/import/mlir/importer.h"
 #include "compiler/import/mlir/parser.h"
 #include "compiler/import/onnx/file.h"
@@ -97,12 +99,34 @@ static void list_public_functions(Model *model) {
     }
 }
 
+static void start_language_model(Model *model, LanguageModel language) {
+    model->language = arena_copy(&model->arena, &language, sizeof language);
+    PUSH(&model->arena, &model->functions, "main");
+}
+
+void model_start_folder(const char *path, Model *model) {
+    model->path = path;
+    start_language_model(model, (LanguageModel){0});
+}
+
 Status model_parse(const char *path, Bytes file, Model *model, Error *error) {
     model->path = path;
     file = file.size ? file : bytes_of_text("");
     if (model_is_lfs_pointer(file)) {
         return FAIL(error, STATUS_INVALID,
                     "%s: this is a Git LFS pointer, and not the model: run `git lfs pull`", path);
+    }
+    if (gguf_is_file(file)) {
+        start_language_model(model, (LanguageModel){.gguf = file});
+        return STATUS_OK;
+    }
+    if (decoder_is_source(file)) {
+        start_language_model(model, (LanguageModel){.source = file});
+        return language_read_source(model, error);
+    }
+    const char *suffix = strrchr(path, '.');
+    if (suffix && strcasecmp(suffix, ".gguf") == 0) {
+        return FAIL(error, STATUS_INVALID, "%s: this is not a GGUF file", path);
     }
     if (onnx_is_file(path, file)) {
         return onnx_parse(path, file, model, error);
@@ -150,6 +174,12 @@ Status model_choose_replicas(Model *model, int count, Error *error) {
     return STATUS_OK;
 }
 
+void model_expect_quantization(Model *model, const BlockFormat *format) {
+    if (model->language) {
+        model->language->quantize = format;
+    }
+}
+
 int model_replica_count(const Model *model) {
     return model->module ? mlir_replica_count(model->module) : 1;
 }
@@ -178,18 +208,25 @@ Status model_check_unchanged(const Model *model, Error *error) {
         const DataFile *data = model->onnx->data_files.items[i];
         TRY(file_check_unchanged(data->path, &data->file, error));
     }
-    return STATUS_OK;
+    return model->language ? checkpoint_check_unchanged(&model->language->checkpoint, error)
+                           : STATUS_OK;
 }
 
 void model_forget(const Model *model, Bytes part) {
     for (int i = 0; model->onnx && i < model->onnx->data_files.count; i++) {
         file_forget(&model->onnx->data_files.items[i]->file, part);
     }
+    if (model->language) {
+        checkpoint_forget(&model->language->checkpoint, part);
+    }
 }
 
 Status model_verify(Model *model, Error *error) {
     if (model->onnx) {
         return onnx_load_data(model, error);
+    }
+    if (model->language) {
+        return language_load(model, error);
     }
     if (model->dumped.size) {
         SCOPED(Arena) arena = {0};
@@ -238,6 +275,8 @@ Status model_import(Model *model, const char *function, Arena *arena, Graph **gr
     TRY(model_choose_function(model, function, &function, error));
     if (model->onnx) {
         TRY(onnx_import(model, arena, graph, error));
+    } else if (model->language) {
+        TRY(language_import(model, arena, graph, error));
     } else if (model->dumped.size) {
         TRY(dumped_import(model->dumped, arena, graph, error));
     } else {
@@ -254,6 +293,9 @@ Status model_import(Model *model, const char *function, Arena *arena, Graph **gr
 void Model_release(Model *model) {
     if (model->onnx) {
         onnx_release(model->onnx);
+    }
+    if (model->language) {
+        Checkpoint_release(&model->language->checkpoint);
     }
     if (model->module) {
         FOR_EACH (data, model->module->allocations) {

@@ -1,6 +1,7 @@
 // Reads a model's file, and translates its functions into graphs.
 #pragma once
 
+#include "compiler/graph/block_format.h"
 #include "compiler/graph/graph.h"
 
 // A large constant of the model. Graphs hold it as a NODE_WEIGHT with this name and no data.
@@ -10,11 +11,18 @@ typedef struct {
     Bytes data; // row-major; NULL in a canonical source, which only names it
 } ModelTensor;
 
+// A file that is to travel with the model's builds.
+typedef struct {
+    const char *name;
+    Bytes contents;
+} ModelAttachment;
+
 // A constant of more bytes is kept apart from the source, like a weight.
 enum { MODEL_LARGE_CONSTANT_BYTES = 1024 };
 
 enum { MAX_REPLICAS = 256 };
 
+typedef struct LanguageModel LanguageModel;
 typedef struct Module Module;
 typedef struct OnnxFile OnnxFile;
 
@@ -23,18 +31,22 @@ typedef struct {
     Arena arena;
     LIST(const char *) functions; // the public ones, sorted by name
     LIST(ModelTensor) tensors;
+    LIST(ModelAttachment) attachments; // what a GGUF holds besides its model
     // Every fault that the last failed call found. The Error holds as many as fit.
     Buffer report;
     // One of these is set, by the format.
     const char *path;
     Module *module;
     OnnxFile *onnx;
+    LanguageModel *language;
     Bytes dumped; // the text of an executable, which is a model too
 } Model;
 
 // Parses a user's file or a canonical source. `path` is only for messages. Both it and `file`
 // must outlive the model, and the model must outlive its graphs.
 Status model_parse(const char *path, Bytes file, Model *model, Error *error);
+// Takes the place of that for a folder of which language_is_folder holds.
+void model_start_folder(const char *path, Model *model);
 bool model_is_lfs_pointer(Bytes file);
 // Gives a dynamic axis of an ONNX model's inputs a static size, in its graphs and in its source.
 // `name` is the axis's own, or INPUT.AXIS.
@@ -42,11 +54,14 @@ Status model_fix_dimension(Model *model, const char *name, int64_t size, Error *
 // Has each function do the work of this many replicas, in place of as many as the model names. Call
 // it before model_verify.
 Status model_choose_replicas(Model *model, int count, Error *error);
+// Says that the weights are going to be rounded to this format. Call it before model_verify.
+void model_expect_quantization(Model *model, const BlockFormat *format);
 // Of a verified model.
 int model_replica_count(const Model *model);
 // Checks every function, private ones too, and that every constant has its data. Reports the
 // first thing that is invalid, or else everything that is unsupported. Call it once, on a user's
-// file. For ONNX it maps the external data, and leaves the one function to model_import.
+// file. For ONNX and language models it maps their other files, and leaves the one function to
+// model_import.
 Status model_verify(Model *model, Error *error);
 // The node of an ONNX model that a line of its graphs stands for, in words; otherwise NULL.
 const char *model_describe_node(const Model *model, Arena *arena, int line);

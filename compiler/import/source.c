@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "compiler/import/language/language.h"
 #include "compiler/import/mlir/module.h"
 #include "compiler/import/onnx/file.h"
 
@@ -107,6 +108,10 @@ static void write_cut(Writer *writer, const Cut *cut) {
 }
 
 Status model_source(Model *model, Source *source, Error *error) {
+    if (model->language) {
+        *source = (Source){model->language->source};
+        return STATUS_OK;
+    }
     if (!model->module) {
         *source = (Source){model->onnx ? onnx_source(model->onnx) : model->dumped};
         return STATUS_OK;
