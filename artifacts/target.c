@@ -42,19 +42,35 @@ static const struct {
 #undef X
 };
 
+// All but the first kind must match between code and device.
+typedef enum { LIMIT_LEAST, LIMIT_SUBGROUP, LIMIT_SHAPE } LimitKind;
+
+enum { LEAST_SUBGROUP = 2, MOST_SUBGROUP = 128 };
+
 static const struct {
     const char *name;
     size_t offset;
-    // Unless these are 0, it is a size that must match, and a power of two between them.
-    int64_t least, most;
+    LimitKind kind;
 } LIMITS[] = {
     {"bindings", offsetof(Target, bindings)},
     {"binding_bytes", offsetof(Target, binding_bytes)},
     {"shared_bytes", offsetof(Target, shared_bytes)},
     {"invocations", offsetof(Target, invocations)},
     {"push_bytes", offsetof(Target, push_bytes)},
-    {"subgroup", offsetof(Target, subgroup), 2, 128},
-    {"matrix", offsetof(Target, matrix), 8, 16},
+    {"subgroup", offsetof(Target, subgroup), LIMIT_SUBGROUP},
+    {"matrix", offsetof(Target, matrix), LIMIT_SHAPE},
+    {"matrix_i8", offsetof(Target, matrix_i8), LIMIT_SHAPE},
+};
+
+// A cube is spelled as its side.
+static const struct {
+    int64_t shape;
+    const char *name, *side;
+} SHAPES[] = {
+#define X(m, n, k) \
+    {MATRIX_SHAPE(m, n, k), #m "x" #n "x" #k, (m) == (n) && (n) == (k) ? #m : #m "x" #n "x" #k},
+    MATRIX_SHAPES(X)
+#undef X
 };
 
 const Target *target_base(int number) {
@@ -92,12 +108,41 @@ static bool is_word(const char *text, size_t length, const char *word) {
     return strlen(word) == length && strncmp(text, word, length) == 0;
 }
 
-static Status parse_limit(const char *digits, size_t limit, Target *target, Error *error) {
+static TargetText limit_text(const Target *target, size_t limit) {
+    TargetText text = {0};
+    for (size_t i = 0; LIMITS[limit].kind == LIMIT_SHAPE && i < COUNT_OF(SHAPES); i++) {
+        if (SHAPES[i].shape == limit_of(target, limit)) {
+            append(&text, "%s", SHAPES[i].side);
+            return text;
+        }
+    }
+    append(&text, "%" PRId64, limit_of(target, limit));
+    return text;
+}
+
+static Status parse_shape(const char *text, size_t length, size_t limit, Target *target,
+                          Error *error) {
+    TargetText known = {0};
+    for (size_t i = 0; i < COUNT_OF(SHAPES); i++) {
+        if (is_word(text, length, SHAPES[i].name) || is_word(text, length, SHAPES[i].side)) {
+            set_limit(target, limit, SHAPES[i].shape);
+            return STATUS_OK;
+        }
+        append(&known, "%s%s", i ? ", " : "", SHAPES[i].side);
+    }
+    return FAIL(error, STATUS_INVALID, "%s must be one of %s", LIMITS[limit].name, known.text);
+}
+
+static Status parse_limit(const char *digits, size_t length, size_t limit, Target *target,
+                          Error *error) {
+    if (LIMITS[limit].kind == LIMIT_SHAPE && strspn(digits, "0") < length) {
+        return parse_shape(digits, length, limit, target, error);
+    }
     int64_t value = strtoll(digits, NULL, 10);
-    if (LIMITS[limit].most && value &&
-        (value < LIMITS[limit].least || value > LIMITS[limit].most || (value & (value - 1)))) {
-        return FAIL(error, STATUS_INVALID, "%s must be a power of two from %" PRId64 " to %" PRId64,
-                    LIMITS[limit].name, LIMITS[limit].least, LIMITS[limit].most);
+    if (LIMITS[limit].kind == LIMIT_SUBGROUP && value &&
+        (value < LEAST_SUBGROUP || value > MOST_SUBGROUP || (value & (value - 1)))) {
+        return FAIL(error, STATUS_INVALID, "%s must be a power of two from %d to %d",
+                    LIMITS[limit].name, LEAST_SUBGROUP, MOST_SUBGROUP);
     }
     set_limit(target, limit, value);
     return STATUS_OK;
@@ -126,11 +171,12 @@ static Status parse_addition(const char *text, size_t length, Target *target, Er
         append(&known, " +%s", FEATURES[i].name);
     }
     size_t name_length = strcspn(text, "=+");
-    size_t digits = name_length < length ? strspn(text + name_length + 1, "0123456789") : 0;
     for (size_t i = 0; FAMILIES[target->family].has_limits && i < COUNT_OF(LIMITS); i++) {
+        const char *allowed = LIMITS[i].kind == LIMIT_SHAPE ? "0123456789x" : "0123456789";
+        size_t digits = name_length < length ? strspn(text + name_length + 1, allowed) : 0;
         if (is_word(text, name_length, LIMITS[i].name) && digits > 0 && digits <= 15 &&
             name_length + 1 + digits == length) {
-            return parse_limit(text + name_length + 1, i, target, error);
+            return parse_limit(text + name_length + 1, digits, i, target, error);
         }
         append(&known, " +%s=N", LIMITS[i].name);
     }
@@ -155,7 +201,7 @@ Status target_parse(const char *text, Target *target, Error *error) {
             return error_prefix(error, "target %s", BASES[base].name);
         }
     }
-    if (target->matrix && !target->subgroup) {
+    if ((target->matrix || target->matrix_i8) && !target->subgroup) {
         return FAIL(error, STATUS_INVALID, "target %s: +matrix needs +subgroup", text);
     }
     if (target->subgroup && target_has(target, FEATURE_SPIRV_1_0)) {
@@ -189,7 +235,7 @@ TargetText target_text(const Target *target) {
     }
     for (size_t i = 0; base && i < COUNT_OF(LIMITS); i++) {
         if (limit_of(target, i) != limit_of(base, i)) {
-            append(&text, "+%s=%" PRId64, LIMITS[i].name, limit_of(target, i));
+            append(&text, "+%s=%s", LIMITS[i].name, limit_text(target, i).text);
         }
     }
     return text;
@@ -216,11 +262,11 @@ static void list_missing(const Target *demands, const Target *device, TargetText
         }
     }
     for (size_t i = 0; i < COUNT_OF(LIMITS); i++) {
-        bool must_match = LIMITS[i].most && limit_of(demands, i);
+        bool must_match = LIMITS[i].kind != LIMIT_LEAST && limit_of(demands, i);
         if (must_match ? limit_of(demands, i) != limit_of(device, i)
                        : limit_of(demands, i) > limit_of(device, i)) {
-            append(missing, ", %s=%" PRId64 " (it has %" PRId64 ")", LIMITS[i].name,
-                   limit_of(demands, i), limit_of(device, i));
+            append(missing, ", %s=%s (it has %s)", LIMITS[i].name, limit_text(demands, i).text,
+                   limit_text(device, i).text);
         }
     }
 }

@@ -18,6 +18,7 @@ enum { TARGET_LEVELS = 5 }; // every level is below this
     X(I8MM, "i8mm", AARCH64, 0)                                                                \
     X(FP16, "fp16", AARCH64, 0)                                                                \
     X(BF16, "bf16", AARCH64, 0)                                                                \
+    X(DOT, "dot", VULKAN, 0)                                                                   \
     X(F16, "f16", VULKAN, 0)                                                                   \
     X(F64, "f64", VULKAN, 0)                                                                   \
     X(INT64, "int64", VULKAN, 0)                                                               \
@@ -29,6 +30,15 @@ enum { TARGET_LEVELS = 5 }; // every level is below this
     /* These two hold the compiler back, so no variant demands them and no device has them. */ \
     X(NO_F64, "no_f64", VULKAN, 0)                                                             \
     X(SPIRV_1_0, "spirv1.0", VULKAN, 0)
+
+// The shapes of cooperative matrices, as rows, columns and depth. A device's target has the first
+// that its driver lists for each type.
+#define MATRIX_SHAPES(X)                                                                      \
+    X(16, 16, 32)                                                                             \
+    X(16, 16, 16) X(16, 8, 32) X(8, 16, 32) X(16, 8, 16) X(8, 16, 16) X(8, 8, 32) X(8, 8, 16) \
+        X(16, 8, 8) X(8, 8, 8)
+#define MATRIX_SHAPE(rows, columns, depth) \
+    (((int64_t)(rows) << 32) | ((int64_t)(columns) << 16) | (depth))
 
 // Bit numbers in Target.features. Only their spellings are stored.
 typedef enum {
@@ -48,8 +58,9 @@ typedef struct {
     int64_t invocations;
     int64_t push_bytes;
     // Code for one of these sizes runs with no other. 0: there are none such.
-    int64_t subgroup; // invocations of a subgroup, which is always full and can shuffle
-    int64_t matrix;   // the side of a cooperative matrix, with factors in f16 and sums in f32
+    int64_t subgroup;  // invocations of a subgroup, which is always full and can shuffle
+    int64_t matrix;    // the MATRIX_SHAPE of cooperative matrices of f16, with sums in f32
+    int64_t matrix_i8; // that of signed bytes, with sums in i32
 } Target;
 
 typedef struct {

@@ -5,6 +5,7 @@
 #include "compiler/gpu/passes/passes.h"
 #include "compiler/gpu/schedule/attention.h"
 #include "compiler/gpu/schedule/contraction.h"
+#include "compiler/gpu/schedule/packed_gemv.h"
 #include "compiler/graph/fold.h"
 #include "compiler/passes/attention.h"
 
@@ -27,6 +28,7 @@ static const NamedPass PASSES[] = {
     {"scatter", pass_scatter},
     {"split", pass_split_for_workgroups},
     {"flatten", pass_flatten},
+    {"pack_weights", pass_pack_weights},
     {"bindings", pass_bindings},
     {"in_place", pass_in_place},
     {"ordered_steps", pass_ordered_steps},
@@ -47,6 +49,13 @@ static bool suits_workgroup(Graph *graph, const Target *target, const Node *node
                             const Expr *rows) {
     const Expr *factors[2];
     GpuContraction contraction;
+    // Several vectors must share their loads of packed weights.
+    const Expr *packed = packed_gemv_address(graph->pool, node);
+    for (int i = 0; packed && i < node->domain.rank; i++) {
+        if (!(packed->indices >> i & 1) && !expr_is(node->domain.dims[i], 1)) {
+            return false;
+        }
+    }
     int64_t row_count = expr_estimate(rows);
     bool fills_device = row_count >= ENOUGH_ROWS && !fold_factors(node, factors);
     return node_estimate(node) / row_count <= (fills_device ? ROW_POINTS : SMALL_ROW_POINTS) &&

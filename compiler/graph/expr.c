@@ -68,10 +68,15 @@ const Expr *expr_read(ExprPool *pool, Tensor *tensor, const Expr *const *positio
 }
 
 const Expr *expr_load(ExprPool *pool, Tensor *tensor, const Expr *address, const Expr *guard) {
+    return expr_load_as(pool, tensor->type, tensor, address, guard);
+}
+
+const Expr *expr_load_as(ExprPool *pool, ElementType type, Tensor *tensor, const Expr *address,
+                         const Expr *guard) {
     if (expr_is(guard, 0)) {
-        return expr_constant(pool, tensor->type, 0);
+        return expr_constant(pool, type, 0);
     }
-    Expr model = {.op = OP_LOAD, .type = tensor->type, .count = 2, .tensor = tensor};
+    Expr model = {.op = OP_LOAD, .type = type, .count = 2, .tensor = tensor};
     return intern(pool, model, (const Expr *[]){address, guard});
 }
 

@@ -80,6 +80,9 @@ const Expr *expr_counter(ExprPool *pool, Op op, int number, const Expr *extent);
 const Expr *expr_leaf(ExprPool *pool, Op op, ElementType type, int number);
 const Expr *expr_read(ExprPool *pool, Tensor *tensor, const Expr *const *position);
 const Expr *expr_load(ExprPool *pool, Tensor *tensor, const Expr *address, const Expr *guard);
+// In a GPU's schedule: the same, where the tensor's memory is taken as elements of another type.
+const Expr *expr_load_as(ExprPool *pool, ElementType type, Tensor *tensor, const Expr *address,
+                         const Expr *guard);
 
 // `op` is OP_ADD or later, and `type` is the result's.
 const Expr *expr_apply(ExprPool *pool, Op op, ElementType type, const Expr *const *operands);

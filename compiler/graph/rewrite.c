@@ -22,7 +22,7 @@ static const Expr *rebuild(Rewriter *rewriter, const Expr *expr) {
     }
     if (expr->op == OP_LOAD) {
         assert(expr->count == 2);
-        return expr_load(rewriter->pool, expr->tensor, operands[0], operands[1]);
+        return expr_load_as(rewriter->pool, expr->type, expr->tensor, operands[0], operands[1]);
     }
     if (expr->op < OP_ADD) {
         return expr_counter(rewriter->pool, expr->op, (int)expr->value, operands[0]);

@@ -228,6 +228,7 @@ static LLVMValueRef emit_instruction(Emitter *emitter, Value instruction) {
     case LOOP_MATRIX_LOAD:
     case LOOP_MATRIX_SUMS:
     case LOOP_MATRIX_MULTIPLY:
+    case LOOP_MATRIX_UPDATE:
     case LOOP_MATRIX_STORE:
         break;
     }

@@ -363,6 +363,12 @@ void loop_barrier(Kernel *kernel) {
     add_in_order(kernel, (Instruction){.kind = LOOP_BARRIER, .lanes = 1});
 }
 
+void loop_subgroup_barrier(Kernel *kernel) {
+    kernel->has_subgroups = true;
+    add_in_order(kernel,
+                 (Instruction){.kind = LOOP_BARRIER, .lanes = 1, .immediate = LOOP_IN_SUBGROUP});
+}
+
 Value loop_swap(Kernel *kernel, Value value, int bits) {
     kernel->has_subgroups = true;
     return add_in_order(kernel, (Instruction){.kind = LOOP_SWAP,
@@ -373,7 +379,8 @@ Value loop_swap(Kernel *kernel, Value value, int bits) {
 }
 
 static Value add_matrix(Kernel *kernel, Instruction model) {
-    kernel->has_subgroups = kernel->has_matrices = true;
+    assert(kernel->matrices);
+    kernel->has_subgroups = true;
     model.lanes = 1;
     return add_in_order(kernel, model);
 }
@@ -387,13 +394,18 @@ Value loop_matrix_load(Kernel *kernel, ElementType type, const Memory *memory, V
                                             .matrix = layout});
 }
 
-Value loop_matrix_sums(Kernel *kernel) {
-    return add_matrix(kernel, (Instruction){.kind = LOOP_MATRIX_SUMS, .type = ELEMENT_F32});
+Value loop_matrix_sums(Kernel *kernel, ElementType type) {
+    return add_matrix(kernel, (Instruction){.kind = LOOP_MATRIX_SUMS, .type = type});
 }
 
 void loop_matrix_multiply(Kernel *kernel, Value sums, Value left, Value right) {
     add_matrix(kernel,
                (Instruction){.kind = LOOP_MATRIX_MULTIPLY, .operands = {sums, left, right}});
+}
+
+void loop_matrix_update(Kernel *kernel, Op op, Value sums, Value other) {
+    add_matrix(kernel,
+               (Instruction){.kind = LOOP_MATRIX_UPDATE, .op = op, .operands = {sums, other}});
 }
 
 void loop_matrix_store(Kernel *kernel, const Memory *memory, Value address, int pitch, Value sums) {

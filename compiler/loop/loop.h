@@ -49,7 +49,7 @@ typedef enum {
     LOOP_SPLAT,    // operands[0] in every lane
     LOOP_RAMP,     // 0, 1, 2 ...
     LOOP_SHUFFLE,  // lane N is lane picks[N] of operands[0] followed by operands[1]
-    LOOP_DOT,      // CPU: see loop_dot
+    LOOP_DOT,      // see loop_dot
     // In order.
     LOOP_SWAP,     // GPU: see loop_swap
     LOOP_LOAD,     // address, mask: see loop_load
@@ -62,16 +62,18 @@ typedef enum {
     LOOP_IF,       // operands[0] has one lane; `body`, else `otherwise`
     LOOP_CONTINUE, // CPU: see loop_continue_if
     LOOP_BARRIER,  // GPU: waits for the workgroup, and makes its stores visible within it
-    // GPU: square matrices of the target's size, each held by a whole subgroup.
+    // GPU: the matrices of the kernel's matrix instruction, each held by a whole subgroup.
     LOOP_MATRIX_LOAD,     // address
-    LOOP_MATRIX_SUMS,     // declares a variable of f32 zeros
+    LOOP_MATRIX_SUMS,     // declares a variable of zeros
     LOOP_MATRIX_MULTIPLY, // sums, left, right
+    LOOP_MATRIX_UPDATE,   // sums, other: see loop_matrix_update
     LOOP_MATRIX_STORE,    // address, sums
 } LoopOp;
 
 typedef enum { MATRIX_LEFT, MATRIX_RIGHT, MATRIX_SUMS } MatrixRole;
 
-// How a matrix lies in a local. Its address and its pitch are multiples of 16 bytes.
+// How a matrix lies in a local. Its address and its pitch are multiples of 16 bytes, or of a line
+// that is shorter. With a pitch of 0, a load repeats one line.
 typedef struct {
     MatrixRole role;
     int pitch; // in elements, between rows or, if `by_columns`, between columns
@@ -102,6 +104,8 @@ enum { LOOP_UNROLLED = 1 };
 enum { LOOP_ANYWHERE = 1 };
 // As a conversion's: see loop_narrow_exactly.
 enum { LOOP_EXACT = 1 };
+// As a barrier's: see loop_subgroup_barrier.
+enum { LOOP_IN_SUBGROUP = 1 };
 
 enum { MAX_LOOP_DEPTH = 96 };
 
@@ -120,10 +124,10 @@ typedef struct {
     InstructionSet has;
     LIST(Memory *) memories;
     int scalar_count;
-    int invocations;    // GPU: the size of a workgroup
-    bool has_subgroups; // GPU: it swaps, or has matrices
-    bool has_matrices;
-    int64_t farthest_position; // GPU: the largest magnitude that static positions reach
+    int invocations;                   // GPU: the size of a workgroup
+    bool has_subgroups;                // GPU: it swaps, or has matrices
+    const MatrixInstruction *matrices; // GPU: NULL, or what its cooperative matrices are for
+    int64_t farthest_position;         // GPU: the largest magnitude that static positions reach
     LoopBlock body;
     LIST(Instruction *) instructions; // by id
 
@@ -138,7 +142,7 @@ typedef struct {
 Kernel *loop_kernel(Arena *arena, const Target *target);
 Memory *loop_memory(Kernel *kernel, MemoryKind kind, ElementType type);
 
-// GPU: the same local as elements of another type.
+// GPU: the same memory as elements of another type.
 const Memory *loop_memory_as(Kernel *kernel, const Memory *memory, ElementType type);
 
 Value loop_constant(Kernel *kernel, ElementType type, Scalar bits);
@@ -174,9 +178,11 @@ Value loop_shuffle(Kernel *kernel, Value a, Value b, const int *picks, int lanes
 
 // Runs a matrix instruction that works in lanes. `left` has its depth in lanes, and `right` that
 // many for each column. Where sums have 16 bits, no two products may add up to more than they hold.
+// For one that works in words, each operand is an i32, with as many lanes as the others.
 Value loop_dot(Kernel *kernel, const MatrixInstruction *instruction, Value left, Value right,
                Value sums);
-// The same bits as lanes of another width, the least significant first.
+// The same bits as lanes of another width, the least significant first. On a GPU it only makes
+// words of f16 that were just converted, in which the device rounds as it likes.
 Value loop_regroup(Kernel *kernel, ElementType type, Value a);
 
 // Addresses count elements. One with a single lane names `lanes` consecutive elements; otherwise
@@ -208,11 +214,17 @@ void loop_barrier(Kernel *kernel);
 
 // The value of the invocation in this subgroup whose number is this one's xor `bits`.
 Value loop_swap(Kernel *kernel, Value value, int bits);
-// `type` is f16 or bf16. All of a subgroup gives the same address.
+// As loop_barrier, within each subgroup.
+void loop_subgroup_barrier(Kernel *kernel);
+// These need Kernel.matrices to be set. A factor has that instruction's type, and sums have its
+// type or f32. All of a subgroup gives the same address.
 Value loop_matrix_load(Kernel *kernel, ElementType type, const Memory *memory, Value address,
                        MatrixLayout layout);
-Value loop_matrix_sums(Kernel *kernel);
+Value loop_matrix_sums(Kernel *kernel, ElementType type);
 void loop_matrix_multiply(Kernel *kernel, Value sums, Value left, Value right);
+// Element by element, sums of f32 become `sums op other` for OP_ADD and OP_MULTIPLY, and for
+// OP_CONVERT the integers of `other`. That is a variable of sums, or was loaded in their role.
+void loop_matrix_update(Kernel *kernel, Op op, Value sums, Value other);
 void loop_matrix_store(Kernel *kernel, const Memory *memory, Value address, int pitch, Value sums);
 
 // The last instruction of the open block, or NULL.

@@ -31,17 +31,23 @@ static const MatrixInstruction INSTRUCTIONS[] = {
     LANES("smull", 4, I8, I8, I32, AARCH64, 0), // and sadalp
     LANES("umull", 4, U8, U8, I32, AARCH64, 0), // and uadalp
     LANES("smlal", 2, I16, I16, I32, AARCH64, 0),
-    COOPERATIVE(16, 16, 16, F16, F16, F32, 0),
-    COOPERATIVE(16, 16, 16, BF16, BF16, F32, WITH(MATRIX_BF16)),
-    COOPERATIVE(8, 8, 8, F16, F16, F32, 0),
-    COOPERATIVE(8, 8, 8, BF16, BF16, F32, WITH(MATRIX_BF16)),
+    {"OpSDot", MATRIX_IN_WORDS, 1, 1, 4, ELEMENT_I8, ELEMENT_I8, ELEMENT_I32, TARGET_VULKAN, 0,
+     WITH(DOT)},
+#define X(m, n, k)                                                \
+    COOPERATIVE(m, n, k, F16, F16, F32, 0),                       \
+        COOPERATIVE(m, n, k, BF16, BF16, F32, WITH(MATRIX_BF16)), \
+        COOPERATIVE(m, n, k, I8, I8, I32, 0),
+    MATRIX_SHAPES(X)
+#undef X
 };
 
 // An x86-64 feature has the vectors of one level, so it counts at that level alone.
 static bool has_instruction(const Target *target, const MatrixInstruction *instruction) {
     bool has_level = instruction->features ? target->level == instruction->level
                                            : target->level >= instruction->level;
-    bool has_size = instruction->holder == MATRIX_IN_LANES || target->matrix == instruction->rows;
+    bool has_size = instruction->holder != MATRIX_IN_SUBGROUP ||
+                    MATRIX_SHAPE(instruction->rows, instruction->columns, instruction->depth) ==
+                        (instruction->left == ELEMENT_I8 ? target->matrix_i8 : target->matrix);
     return target->family == instruction->family && has_level && has_size &&
            (target->features & instruction->features) == instruction->features;
 }
@@ -51,6 +57,18 @@ const MatrixInstruction *matrix_instruction_find(const Target *target, ElementTy
     for (size_t i = 0; i < COUNT_OF(INSTRUCTIONS); i++) {
         const MatrixInstruction *each = &INSTRUCTIONS[i];
         if (each->left == left && each->right == right && each->sum == sum &&
+            has_instruction(target, each)) {
+            return each;
+        }
+    }
+    return NULL;
+}
+
+const MatrixInstruction *matrix_instruction_held(const Target *target, MatrixHolder holder,
+                                                 ElementType factors) {
+    for (size_t i = 0; i < COUNT_OF(INSTRUCTIONS); i++) {
+        const MatrixInstruction *each = &INSTRUCTIONS[i];
+        if (each->holder == holder && each->left == factors && each->right == factors &&
             has_instruction(target, each)) {
             return each;
         }

@@ -9,6 +9,8 @@ typedef enum {
     // One row. Each 32-bit lane of a vector is a column, which holds `depth` elements of the right
     // matrix side by side. Sums of 16 bits take half of those each, and are two to a lane.
     MATRIX_IN_LANES,
+    // One row and one column, each in a word of one invocation.
+    MATRIX_IN_WORDS,
     // A subgroup holds each matrix, in a layout of the driver's own.
     MATRIX_IN_SUBGROUP,
 } MatrixHolder;
@@ -27,5 +29,8 @@ typedef struct {
 // The first, and so the fastest, that the target has for these types. NULL if it has none.
 const MatrixInstruction *matrix_instruction_find(const Target *target, ElementType left,
                                                  ElementType right, ElementType sum);
+// The same for one holder, and factors of one type. Integers are summed in i32, and floats in f32.
+const MatrixInstruction *matrix_instruction_held(const Target *target, MatrixHolder holder,
+                                                 ElementType factors);
 // The features that give nothing but instructions in lanes, which only a tile with a depth uses.
 uint64_t matrix_instruction_lane_features(void);

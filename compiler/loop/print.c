@@ -26,6 +26,7 @@ static const char *const NAMES[] = {
     [LOOP_MATRIX_LOAD] = "matrix_load",
     [LOOP_MATRIX_SUMS] = "matrix_sums",
     [LOOP_MATRIX_MULTIPLY] = "matrix_multiply",
+    [LOOP_MATRIX_UPDATE] = "matrix_update",
     [LOOP_MATRIX_STORE] = "matrix_store",
 };
 
@@ -50,6 +51,12 @@ static void print_instruction(const Instruction *instruction, Buffer *text) {
         buffer_format(text, " = ");
     }
     buffer_format(text, "%s", kind == LOOP_APPLY ? op_info(instruction->op)->name : NAMES[kind]);
+    if (kind == LOOP_MATRIX_UPDATE) {
+        buffer_format(text, " %s", op_info(instruction->op)->name);
+    }
+    if (kind == LOOP_BARRIER && instruction->immediate == LOOP_IN_SUBGROUP) {
+        buffer_format(text, " in subgroup");
+    }
     if (instruction->memory) {
         buffer_format(text, " memory%d", instruction->memory->number);
     }

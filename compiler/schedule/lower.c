@@ -388,10 +388,13 @@ static Value lower_load(Lowering *lowering, const Expr *load) {
     }
     Access access = lower_access(lowering, load->operands[0], load->operands[1],
                                  load->tensor->padded ? NULL : lowering->mask);
+    const Memory *memory = kernel->memories.items[load->tensor->id];
+    if (memory->type != loop_storage_type(load->type)) {
+        memory = loop_memory_as(kernel, memory, loop_storage_type(load->type));
+    }
     // A guard picks a side of a concatenation or a padding.
     Value stored = (expr_is(load->operands[1], 1) ? loop_load : loop_load_anywhere)(
-        kernel, kernel->memories.items[load->tensor->id], access.address, access.mask,
-        access.lanes);
+        kernel, memory, access.address, access.mask, access.lanes);
     return loop_from_storage(kernel, load->type, stored);
 }
 

@@ -25,12 +25,14 @@ static int64_t largest_tensor(const Kernel *kernel) {
     return largest;
 }
 
-static uint64_t features_of(const Module *module) {
+static uint64_t features_of(const Module *module, const Target *target) {
     const struct {
-        Id type;
+        bool used;
         Feature feature;
     } uses[] = {
-        {module->types[TYPE_F16_PAIR], FEATURE_F16},
+        {module_has(module, SpvCapabilityDotProductKHR), FEATURE_DOT},
+        // Matrices bring the type too, which is all that rounding to it needs.
+        {module->types[TYPE_F16_PAIR] && target_has(target, FEATURE_F16), FEATURE_F16},
         {module->types[TYPE_F64], FEATURE_F64},
         {module->bf16, FEATURE_MATRIX_BF16},
         {module->types[TYPE_BYTE], FEATURE_STORAGE8},
@@ -38,7 +40,7 @@ static uint64_t features_of(const Module *module) {
     };
     uint64_t features = 0;
     for (size_t i = 0; i < COUNT_OF(uses); i++) {
-        features |= uses[i].type ? UINT64_C(1) << uses[i].feature : 0;
+        features |= uses[i].used ? UINT64_C(1) << uses[i].feature : 0;
     }
     return features;
 }
@@ -49,16 +51,20 @@ Status demands_find(const Storage *storage, int64_t farthest_index, Target *dema
     Target used = {
         .family = TARGET_VULKAN,
         // No GPU is to take what was scheduled for a CPU.
-        .features =
-            features_of(storage->module) | (target->features & UINT64_C(1) << FEATURE_SOFTWARE),
+        .features = features_of(storage->module, target) |
+                    (target->features & UINT64_C(1) << FEATURE_SOFTWARE),
         .bindings = storage->bindings,
         .binding_bytes = target->binding_bytes,
         .shared_bytes = storage->shared_bytes,
         .invocations = kernel->invocations,
         .push_bytes = 4 * (1 + (int64_t)kernel->scalar_count),
         .subgroup = kernel->has_subgroups ? target->subgroup : 0,
-        .matrix = kernel->has_matrices ? target->matrix : 0,
     };
+    if (kernel->matrices && kernel->matrices->left == ELEMENT_I8) {
+        used.matrix_i8 = target->matrix_i8;
+    } else if (kernel->matrices) {
+        used.matrix = target->matrix;
+    }
     if (target_has(&used, FEATURE_F64) && target_has(target, FEATURE_NO_F64)) {
         return FAIL(error, STATUS_UNSUPPORTED,
                     "unsupported f64: the target lacks the capability Float64");

@@ -132,6 +132,9 @@ static Lane convert(Module *module, ElementType type, ElementType from, Lane a) 
     if (from == ELEMENT_F16) {
         return (Lane){widen_f16(module, a.low)};
     }
+    if (type == ELEMENT_F16) { // for loop_regroup alone
+        return (Lane){term_unary(module, SpvOpFConvert, TYPE_F16, a.low)};
+    }
     if (type == ELEMENT_I1) {
         Lane operands[] = {a, lane_constant(module, from, 0)};
         return lane_apply(module, OP_NOT_EQUAL, type, from, operands);

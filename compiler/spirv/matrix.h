@@ -6,7 +6,8 @@
 // Start it with the storage alone.
 typedef struct {
     Storage *storage;
-    Id types[MATRIX_SUMS + 1]; // by role; a kernel has factors of one type
+    // By role. A kernel has one matrix instruction, whose integer sums may be turned into floats.
+    Id types[MATRIX_SUMS + 1], integer_sums;
 } Matrices;
 
 // Emits one of the LOOP_MATRIX instructions, and returns its value, if it has one.

@@ -12,6 +12,7 @@ static const struct {
     {"SPV_KHR_storage_buffer_storage_class", SpvCapabilityShader, true},
     {"SPV_KHR_16bit_storage", SpvCapabilityStorageBuffer16BitAccess, true},
     {"SPV_KHR_8bit_storage", SpvCapabilityStorageBuffer8BitAccess},
+    {"SPV_KHR_integer_dot_product", SpvCapabilityDotProductKHR},
     {"SPV_KHR_vulkan_memory_model", SpvCapabilityVulkanMemoryModel},
     {"SPV_KHR_cooperative_matrix", CAPABILITY_MATRIX},
     {"SPV_KHR_bfloat16", CAPABILITY_BF16},
@@ -46,7 +47,7 @@ void module_write(Module *module, Section section, uint32_t op, const uint32_t *
     }
 }
 
-static bool module_has(const Module *module, uint32_t capability) {
+bool module_has(const Module *module, uint32_t capability) {
     FOR_EACH (each, module->capabilities) {
         if (*each == capability) {
             return true;
@@ -140,6 +141,13 @@ Id module_type(Module *module, Type type) {
         break;
     case TYPE_F16_PAIR:
         WRITE(module, SECTION_GLOBALS, SpvOpTypeVector, id, half, 2);
+        break;
+    case TYPE_SIGNED_BYTE:
+        module_require(module, SpvCapabilityInt8);
+        WRITE(module, SECTION_GLOBALS, SpvOpTypeInt, id, 8, 1);
+        break;
+    case TYPE_SIGNED_WORD:
+        WRITE(module, SECTION_GLOBALS, SpvOpTypeInt, id, 32, 1);
         break;
     case TYPE_F32:
         WRITE(module, SECTION_GLOBALS, SpvOpTypeFloat, id, 32);
@@ -246,7 +254,7 @@ Id module_place(Module *module, Term *term) {
     for (int i = 0; i < TERM_OPERANDS && term->operands[i]; i++) {
         words[count++] = module_place(module, term->operands[i]);
     }
-    if (term->op == SpvOpCompositeExtract) {
+    if (term->op == SpvOpCompositeExtract || term->op == SpvOpSDotKHR) {
         words[count++] = (uint32_t)term->literal;
     }
     term->id = words[1] = module_id(module);

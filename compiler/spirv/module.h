@@ -26,6 +26,9 @@ typedef enum {
     TYPE_SHORT,
     TYPE_F16,
     TYPE_F16_PAIR,
+    // Only of matrices.
+    TYPE_SIGNED_BYTE,
+    TYPE_SIGNED_WORD,
 
     TYPE_F32,
     TYPE_F64,
@@ -59,7 +62,7 @@ typedef struct Term Term;
 struct Term {
     SpvOp op;
     Type type;
-    uint64_t literal; // a constant's bits, a component's number, or a GLSLstd450
+    uint64_t literal; // a constant's bits, a component's number, a GLSLstd450 or a packed format
     Term *operands[TERM_OPERANDS];
     Id id; // 0 until it is placed
 };
@@ -85,6 +88,7 @@ void module_finish(Module *module, bool oldest, Buffer *code);
 Id module_id(Module *module);
 // Declares a capability, and the extension that brings it.
 void module_require(Module *module, uint32_t capability);
+bool module_has(const Module *module, uint32_t capability);
 void module_write(Module *module, Section section, uint32_t op, const uint32_t *words,
                   size_t count);
 #define WRITE(module, section, op, ...)                                      \
@@ -122,6 +126,10 @@ Term *term_select(Module *module, Term *condition, Term *a, Term *b);
 Term *term_and(Module *module, Term *a, Term *b);
 // Unused operands are NULL.
 Term *term_library(Module *module, enum GLSLstd450 function, Term *a, Term *b, Term *c);
+// The sum of the products of two words' signed bytes.
+Term *term_dot(Module *module, Term *a, Term *b);
+// The word of two f16.
+Term *term_pair(Module *module, Term *low, Term *high);
 Term *term_component(Module *module, Term *composite, int number);
 // Of 1 to 4 words; one word stays as it is.
 Term *term_vector(Module *module, Term *const *words, int count);

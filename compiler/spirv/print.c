@@ -40,11 +40,11 @@ static const Syntax SYNTAXES[] = {
     PURE(FOrdGreaterThan), PURE(FOrdLessThanEqual),
     PURE(ShiftRightLogical), PURE(ShiftRightArithmetic), PURE(ShiftLeftLogical), PURE(BitwiseOr),
     PURE(BitwiseXor), PURE(BitwiseAnd), PURE(Not), PURE(BitCount), PURE(UConvert),
-    PURE(GroupNonUniformShuffleXor),
+    PURE(GroupNonUniformShuffleXor), OP(SDot, "iRiie"),
     {OP_TYPE_MATRIX, "TypeCooperativeMatrixKHR", "Ri"},
     {OP_MATRIX_LOAD, "CooperativeMatrixLoadKHR", "iRiiie"},
     {OP_MATRIX_STORE, "CooperativeMatrixStoreKHR", "iiiie"},
-    {OP_MATRIX_MULTIPLY_ADD, "CooperativeMatrixMulAddKHR", "iRi"},
+    {OP_MATRIX_MULTIPLY_ADD, "CooperativeMatrixMulAddKHR", "iRiiie"},
 };
 // clang-format on
 

@@ -55,6 +55,10 @@ static Term *builtin(Emitter *emitter, Builtin which) {
 
 static Lane apply(const Emitter *emitter, const Instruction *instruction, int lane) {
     ElementType from = instruction->operands[0]->type;
+    if (instruction->operands[0]->lanes != instruction->lanes) {
+        const Lane *halves = lanes_of(emitter, instruction->operands[0]) + (2 * (ptrdiff_t)lane);
+        return (Lane){term_pair(emitter->module, halves[0].low, halves[1].low)};
+    }
     Lane operands[3] = {0};
     for (int i = 0; i < 3 && instruction->operands[i]; i++) {
         operands[i] = lane_of(emitter, instruction->operands[i], lane);
@@ -64,6 +68,13 @@ static Lane apply(const Emitter *emitter, const Instruction *instruction, int la
         from = ELEMENT_U32; // which divides faster
     }
     return lane_apply(emitter->module, instruction->op, instruction->type, from, operands);
+}
+
+static Lane dot(const Emitter *emitter, const Instruction *instruction, int lane) {
+    Term *products = term_dot(emitter->module, lane_of(emitter, instruction->operands[0], lane).low,
+                              lane_of(emitter, instruction->operands[1], lane).low);
+    Term *sum = lane_of(emitter, instruction->operands[2], lane).low;
+    return (Lane){term_binary(emitter->module, SpvOpIAdd, products, sum)};
 }
 
 static Lane shuffle(const Emitter *emitter, const Instruction *instruction, int lane) {
@@ -155,16 +166,17 @@ static void emit_if(Emitter *emitter, const Instruction *branch) {
     module_end_if(module, merge);
 }
 
-static void emit_barrier(const Emitter *emitter) {
+static void emit_barrier(const Emitter *emitter, const Instruction *barrier) {
     Module *module = emitter->module;
     uint32_t order = SpvMemorySemanticsAcquireReleaseMask | SpvMemorySemanticsWorkgroupMemoryMask;
     if (emitter->storage.rereads_bindings) {
         order |= SpvMemorySemanticsUniformMemoryMask;
     }
-    if (emitter->kernel->has_matrices) {
+    if (emitter->kernel->matrices) {
         order |= SpvMemorySemanticsMakeAvailableMask | SpvMemorySemanticsMakeVisibleMask;
     }
-    Id scope = module_word(module, SpvScopeWorkgroup);
+    Id scope = module_word(module, barrier->immediate == LOOP_IN_SUBGROUP ? SpvScopeSubgroup
+                                                                          : SpvScopeWorkgroup);
     Id semantics = module_word(module, order);
     WRITE(module, SECTION_CODE, SpvOpControlBarrier, scope, scope, semantics);
 }
@@ -233,6 +245,8 @@ static Lane emit_lane(Emitter *emitter, const Instruction *instruction, int lane
             module, type, element_is_float(type) ? element_from_double(type, lane) : (Scalar)lane);
     case LOOP_SHUFFLE:
         return shuffle(emitter, instruction, lane);
+    case LOOP_DOT:
+        return dot(emitter, instruction, lane);
     case LOOP_VARIABLE:
         return declare_lane(module, type);
     case LOOP_GET:
@@ -242,11 +256,11 @@ static Lane emit_lane(Emitter *emitter, const Instruction *instruction, int lane
     case LOOP_MATRIX_LOAD:
     case LOOP_MATRIX_SUMS:
     case LOOP_MATRIX_MULTIPLY:
+    case LOOP_MATRIX_UPDATE:
     case LOOP_MATRIX_STORE:
         return emit_matrix(emitter, instruction);
     case LOOP_LOAD:
     case LOOP_STORE:
-    case LOOP_DOT:
     case LOOP_PREFETCH:
     case LOOP_SET:
     case LOOP_FOR:
@@ -277,7 +291,7 @@ static void emit_instruction(Emitter *emitter, const Instruction *instruction) {
     } else if (kind == LOOP_IF) {
         emit_if(emitter, instruction);
     } else if (kind == LOOP_BARRIER) {
-        emit_barrier(emitter);
+        emit_barrier(emitter, instruction);
     }
     for (int i = 0; i < instruction->lanes && lanes[i].low; i++) {
         module_place(emitter->module, lanes[i].low);
@@ -360,7 +374,7 @@ static void emit_function(Emitter *emitter) {
     if (emitter->kernel->has_subgroups) {
         module_require(module, SpvCapabilityGroupNonUniform);
     }
-    if (emitter->kernel->has_matrices) {
+    if (emitter->kernel->matrices) {
         module_require(module, SpvCapabilityVulkanMemoryModel);
         module_require(module, CAPABILITY_MATRIX);
     }

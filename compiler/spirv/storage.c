@@ -38,6 +38,16 @@ static int lanes_of(const Instruction *access) {
     return access->kind == LOOP_STORE ? access->operands[2]->lanes : access->lanes;
 }
 
+// In words. A matrix is loaded from the start of an array's item, so no item outgrows its lines.
+static int widest_access(const Kernel *kernel, const Memory *memory) {
+    const MatrixInstruction *matrices = kernel->matrices;
+    if (!matrices || memory->kind != MEMORY_LOCAL) {
+        return WIDEST_ACCESS;
+    }
+    return (int)smaller(matrices->depth * element_info(matrices->left)->bytes / WORD_BYTES,
+                        WIDEST_ACCESS);
+}
+
 // How many lanes of an access go together, as whole and aligned words.
 static int run_lanes(const Storage *storage, const Instruction *access) {
     const Instruction *address = access->operands[0];
@@ -48,7 +58,8 @@ static int run_lanes(const Storage *storage, const Instruction *access) {
     int bytes = element_bytes(access->memory);
     int bits = (int)smaller(storage->facts[address->id].zero_bits,
                             __builtin_ctz((unsigned)lanes_of(access)));
-    int lanes = (int)smaller(1 << bits, WIDEST_ACCESS * WORD_BYTES / bytes);
+    int lanes = (int)smaller(1 << bits,
+                             widest_access(storage->kernel, access->memory) * WORD_BYTES / bytes);
     return lanes * bytes < WORD_BYTES ? 1 : lanes;
 }
 
@@ -64,7 +75,8 @@ static void survey_block(Storage *storage, const LoopBlock *block) {
             region->widest = (int)larger(region->widest, run_words(storage, each));
             region->loaded |= each->kind == LOOP_LOAD;
         } else if (each->memory) {
-            storage->regions[each->memory->number].widest = WIDEST_ACCESS;
+            storage->regions[each->memory->number].widest =
+                widest_access(storage->kernel, each->memory);
         }
         survey_block(storage, &each->body);
         survey_block(storage, &each->otherwise);
@@ -124,7 +136,7 @@ static Id declare_binding(Storage *storage, Run run, Type type, int bytes) {
         WRITE(module, SECTION_DECORATIONS, SpvOpDecorate, variable, SpvDecorationNonWritable);
     } else if (region->loaded) {
         // Vulkan's memory model bans it, and no kernel with matrices reads what another wrote.
-        if (!storage->kernel->has_matrices) {
+        if (!storage->kernel->matrices) {
             WRITE(module, SECTION_DECORATIONS, SpvOpDecorate, variable, SpvDecorationCoherent);
         }
         WRITE(module, SECTION_DECORATIONS, SpvOpDecorate, variable, SpvDecorationAliased);
@@ -185,13 +197,15 @@ static Id point_at(Storage *storage, Run run, int word) {
     return chain[1];
 }
 
-Id storage_point_at_quad(Storage *storage, const Memory *memory, Term *element) {
-    return point_at(storage, (Run){memory, .element = element, .words = WIDEST_ACCESS}, 0);
+Id storage_point_at_item(Storage *storage, const Memory *memory, Term *element, int *item_bytes) {
+    int words = storage->regions[memory->number].widest;
+    *item_bytes = words * WORD_BYTES;
+    return point_at(storage, (Run){memory, .element = element, .words = words}, 0);
 }
 
 // Matrices come with Vulkan's memory model, where barriers order only the accesses that ask for it.
 static bool is_marked_shared(const Storage *storage, Run run) {
-    return storage->kernel->has_matrices && run.memory->kind == MEMORY_LOCAL;
+    return storage->kernel->matrices && run.memory->kind == MEMORY_LOCAL;
 }
 
 static Term *load_words(Storage *storage, Run run, int first, int count) {
@@ -274,7 +288,7 @@ static void update_atomically(Storage *storage, Run run, SpvOp op, Id pointer, T
     Id value = module_place(module, operand);
     Id type = module_type(module, TYPE_WORD);
     // Under Vulkan's memory model, the scope of the device would take one more capability.
-    SpvScope widest = storage->kernel->has_matrices ? SpvScopeQueueFamily : SpvScopeDevice;
+    SpvScope widest = storage->kernel->matrices ? SpvScopeQueueFamily : SpvScopeDevice;
     Id scope = module_word(module, run.memory->kind == MEMORY_LOCAL ? SpvScopeWorkgroup : widest);
     Id relaxed = module_word(module, SpvMemorySemanticsMaskNone);
     Id result = module_id(module);

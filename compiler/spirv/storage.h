@@ -31,5 +31,5 @@ typedef struct {
 Storage storage_start(Module *module, const Kernel *kernel, const Facts *facts);
 void storage_load(Storage *storage, Access access, Lane *values);
 void storage_store(Storage *storage, Access access, const Lane *values);
-// Points at the four words of a local that start with this element.
-Id storage_point_at_quad(Storage *storage, const Memory *memory, Term *element);
+// Points at the item of a local's array that starts with this element, and gives its size.
+Id storage_point_at_item(Storage *storage, const Memory *memory, Term *element, int *item_bytes);

@@ -67,6 +67,18 @@ Term *term_library(Module *module, enum GLSLstd450 function, Term *a, Term *b, T
     return new_term(module, (Term){SpvOpExtInst, a->type, function, {a, b, c}});
 }
 
+Term *term_dot(Module *module, Term *a, Term *b) {
+    module_require(module, SpvCapabilityDotProductKHR);
+    module_require(module, SpvCapabilityDotProductInput4x8BitPackedKHR);
+    uint64_t format = SpvPackedVectorFormatPackedVectorFormat4x8BitKHR;
+    return new_term(module, (Term){SpvOpSDotKHR, TYPE_WORD, format, {a, b}});
+}
+
+Term *term_pair(Module *module, Term *low, Term *high) {
+    Term pair = {SpvOpCompositeConstruct, TYPE_F16_PAIR, .operands = {low, high}};
+    return term_unary(module, SpvOpBitcast, TYPE_WORD, new_term(module, pair));
+}
+
 Term *term_component(Module *module, Term *composite, int number) {
     if (composite->type == TYPE_WORD) {
         return composite;

@@ -13,6 +13,8 @@ enum {
     STRUCTURE_BF16_FEATURES = 1000141000,
     COMPONENT_F16 = 0,
     COMPONENT_F32 = 1,
+    COMPONENT_I8 = 3,
+    COMPONENT_I32 = 5,
     COMPONENT_BF16 = 1000141000,
     SCOPE_SUBGROUP = 3,
 };
@@ -56,6 +58,7 @@ typedef struct {
     VkPhysicalDeviceShaderFloat16Int8Features halves;
     VkPhysicalDeviceSubgroupSizeControlFeatures full_subgroups;
     VkPhysicalDeviceVulkanMemoryModelFeatures memory_model;
+    VkPhysicalDeviceShaderIntegerDotProductFeatures dots;
     MatrixFeatures matrices;
     Bf16Features bf16;
     VkPhysicalDeviceFloatControlsProperties floats;
@@ -93,6 +96,8 @@ static void read_features(Probe *probe) {
             VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_FLOAT16_INT8_FEATURES);
     ask_for(probe, "VK_EXT_subgroup_size_control", &probe->full_subgroups,
             VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES);
+    ask_for(probe, "VK_KHR_shader_integer_dot_product", &probe->dots,
+            VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES);
     if (ask_for(probe, "VK_KHR_cooperative_matrix", &probe->matrices, STRUCTURE_MATRIX_FEATURES)) {
         ask_for(probe, "VK_KHR_vulkan_memory_model", &probe->memory_model,
                 VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_MEMORY_MODEL_FEATURES);
@@ -142,8 +147,14 @@ static int64_t subgroup_size(const Probe *probe) {
     return usable && probe->subgroups.subgroupSize > 1 ? probe->subgroups.subgroupSize : 0;
 }
 
-// The side of the largest square matrices of this component whose products are summed in f32.
-static int64_t matrix_size(const Probe *probe, uint32_t component) {
+// The first of MATRIX_SHAPES that the driver has for these factors and sums, or 0. Unless `wanted`
+// is 0, only that shape counts.
+static int64_t matrix_shape(const Probe *probe, uint32_t factors, uint32_t sums, int64_t wanted) {
+    static const int64_t KNOWN[] = {
+#define X(rows, columns, depth) MATRIX_SHAPE(rows, columns, depth),
+        MATRIX_SHAPES(X)
+#undef X
+    };
     const Driver *driver = probe->driver;
     ListMatrixShapes list = (ListMatrixShapes)driver->GetInstanceProcAddr(
         driver->instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR");
@@ -156,20 +167,34 @@ static int64_t matrix_size(const Probe *probe, uint32_t component) {
         shapes[i].header.structure = STRUCTURE_MATRIX_SHAPE;
     }
     list(driver->physical, &count, shapes);
-    int64_t size = 0;
-    for (const MatrixShape *shape = shapes; shape < shapes + count; shape++) {
-        if (shape->rows == shape->columns && shape->rows == shape->steps &&
-            shape->left == component && shape->right == component && shape->sums == COMPONENT_F32 &&
-            shape->result == COMPONENT_F32 && !shape->saturates && shape->scope == SCOPE_SUBGROUP &&
-            (shape->rows == 8 || shape->rows == 16)) {
-            size = larger(size, shape->rows);
+    for (size_t i = 0; i < COUNT_OF(KNOWN); i++) {
+        for (const MatrixShape *shape = shapes; shape < shapes + count; shape++) {
+            if (MATRIX_SHAPE(shape->rows, shape->columns, shape->steps) == KNOWN[i] &&
+                (!wanted || KNOWN[i] == wanted) && shape->left == factors &&
+                shape->right == factors && shape->sums == sums && shape->result == sums &&
+                !shape->saturates && shape->scope == SCOPE_SUBGROUP) {
+                return KNOWN[i];
+            }
         }
     }
-    return size;
+    return 0;
 }
 
 static uint64_t feature_if(bool offered, Feature feature) {
     return offered ? UINT64_C(1) << feature : 0;
+}
+
+static void add_matrices(const Probe *probe, Target *target) {
+    if (probe->halves.shaderFloat16) {
+        target->matrix = matrix_shape(probe, COMPONENT_F16, COMPONENT_F32, 0);
+    }
+    if (probe->halves.shaderInt8) {
+        target->matrix_i8 = matrix_shape(probe, COMPONENT_I8, COMPONENT_I32, 0);
+    }
+    if (target->matrix && probe->bf16.matrices &&
+        matrix_shape(probe, COMPONENT_BF16, COMPONENT_F32, target->matrix)) {
+        target_add(target, FEATURE_MATRIX_BF16);
+    }
 }
 
 static Target target_of(const Probe *probe) {
@@ -181,6 +206,7 @@ static Target target_of(const Probe *probe) {
         .features = feature_if(probe->chain.features.shaderFloat64, FEATURE_F64) |
                     feature_if(probe->chain.features.shaderInt64, FEATURE_INT64) |
                     feature_if(widens_f16_exactly(probe), FEATURE_F16) |
+                    feature_if(probe->dots.shaderIntegerDotProduct, FEATURE_DOT) |
                     feature_if(is_software, FEATURE_SOFTWARE) |
                     feature_if(probe->storage8.storageBuffer8BitAccess, FEATURE_STORAGE8) |
                     feature_if(probe->storage16.storageBuffer16BitAccess, FEATURE_STORAGE16),
@@ -193,13 +219,9 @@ static Target target_of(const Probe *probe) {
         .push_bytes = limits->maxPushConstantsSize,
         .subgroup = subgroup_size(probe),
     };
-    if (target.subgroup && probe->matrices.matrices && probe->halves.shaderFloat16 &&
-        probe->memory_model.vulkanMemoryModel) {
-        target.matrix = matrix_size(probe, COMPONENT_F16);
+    if (target.subgroup && probe->matrices.matrices && probe->memory_model.vulkanMemoryModel) {
+        add_matrices(probe, &target);
     }
-    target.features |= feature_if(target.matrix && probe->bf16.matrices &&
-                                      matrix_size(probe, COMPONENT_BF16) == target.matrix,
-                                  FEATURE_MATRIX_BF16);
     return target;
 }
 

@@ -15,7 +15,11 @@ target_link_libraries(separate_memory PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(separate_memory PROPERTIES OUTPUT_NAME vulkan SUFFIX .so.1 NO_SONAME ON
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/separate_memory)
 
-add_test(NAME vulkan_programs
-         COMMAND /usr/bin/python3 -B -m pytest -q -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR})
-set_tests_properties(vulkan_programs PROPERTIES
-  ENVIRONMENT "CROFT=$<TARGET_FILE:croft>;SEPARATE_MEMORY=$<TARGET_FILE_DIR:separate_memory>")
+set(pytest -B -m pytest -q -p no:cacheprovider)
+add_test(NAME vulkan_programs COMMAND /usr/bin/python3 ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}
+                                      --ignore=${CMAKE_CURRENT_SOURCE_DIR}/narrow)
+# These build their models with the onnx package.
+add_test(NAME vulkan_narrow COMMAND ${CROFT_ONNX_PYTHON} ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/narrow)
+set_tests_properties(vulkan_programs vulkan_narrow PROPERTIES
+  ENVIRONMENT "CROFT=$<TARGET_FILE:croft>;SEPARATE_MEMORY=$<TARGET_FILE_DIR:separate_memory>;\
+NEWER_MESA=${CMAKE_SOURCE_DIR}/build/mesa")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pathlib
 import re
 import shutil
 import subprocess
@@ -18,14 +19,16 @@ VALIDATION = {
 
 
 class Vulkan:
-    def __init__(self, folder):
+    def __init__(self, folder, driver=None):
         self.folder = folder
         self.model = folder / "model.mlir"
+        self.environment = os.environ | VALIDATION | {"CROFT_HOME": str(folder / "home")}
+        self.environment |= driver or {}
 
     def croft(self, *arguments, **environment):
         done = subprocess.run(
             [os.environ["CROFT"], *map(str, arguments)],
-            env=os.environ | VALIDATION | {"CROFT_HOME": str(self.folder / "home")} | environment,
+            env=self.environment | environment,
             capture_output=True,
             text=True,
             check=False,
@@ -33,31 +36,54 @@ class Vulkan:
         assert "Validation" not in done.stdout + done.stderr
         return done
 
-    def call(self, text, inputs, *flags):
-        self.model.write_text(text)
+    def richest(self):
+        """The target that states all that vulkan:0 offers."""
+        devices = json.loads(self.croft("devices", "--json").stdout)
+        return next(each["targets"][-1] for each in devices if each["device"] == "vulkan:0")
+
+    def write(self, model):
+        """A model is the text of StableHLO, or the bytes of ONNX."""
+        is_text = isinstance(model, str)
+        self.model = self.folder / ("model.mlir" if is_text else "model.onnx")
+        self.model.write_bytes(model.encode() if is_text else model)
+
+    def call(self, model, inputs, *flags):
+        self.write(model)
         for number, value in enumerate(inputs):
             np.save(self.folder / f"input{number}.npy", value)
             flags += (f"--input=@{self.folder}/input{number}.npy",)
         return self.croft("run", self.model, "--device=vulkan", *flags)
 
-    def run(self, text, *inputs, results=1, target="vulkan"):
-        """Returns the results, once every module has passed spirv-val."""
-        paths = [self.folder / f"result{number}.npy" for number in range(results)]
-        done = self.call(
-            text, inputs, f"--target={target}", "--trace", *(f"--output=@{p}" for p in paths)
-        )
-        assert done.returncode == 0, done.stderr
-        self.trace = done.stderr
+    def compile(self, model, target, *flags):
+        """Dumps it, and passes its modules through spirv-val."""
+        self.write(model)
         dump = self.folder / "dump"
         shutil.rmtree(dump, ignore_errors=True)
-        done = self.croft("dump", self.model, f"--target={target}", f"--to={dump}")
+        done = self.croft("dump", self.model, f"--target={target}", f"--to={dump}", *flags)
         assert done.returncode == 0, done.stderr
         modules = sorted(dump.glob("*.spv"))
         assert modules
         for module in modules:
-            subprocess.run(["spirv-val", "--target-env", "vulkan1.1", module], check=True)
+            command = ["spirv-val", "--target-env", "vulkan1.1", module]
+            subprocess.run(command, env=self.environment, check=True)
+
+    def run(self, model, *inputs, results=1, target="vulkan", flags=()):
+        """Returns the results, once every module has passed spirv-val."""
+        paths = [self.folder / f"result{number}.npy" for number in range(results)]
+        outputs = (f"--output=@{path}" for path in paths)
+        done = self.call(model, inputs, f"--target={target}", "--trace", *outputs, *flags)
+        assert done.returncode == 0, done.stderr
+        self.trace = done.stderr
+        self.compile(model, target, *flags)
         values = [np.load(path) for path in paths]
         return values[0] if results == 1 else values
+
+    def listing(self, kind="", ending="spvasm"):
+        """The text of the kernels of this kind that the last run dispatched."""
+        numbers = sorted(set(re.findall(rf"dispatch e(\d+) {kind}", self.trace)))
+        assert numbers, self.trace
+        paths = (next(self.folder.glob(f"dump/e{int(n):03}-*.{ending}")) for n in numbers)
+        return "".join(path.read_text() for path in paths)
 
     def dispatches(self):
         """The kind of each kernel that the last run dispatched, such as "contraction"."""
@@ -66,11 +92,7 @@ class Vulkan:
 
 @pytest.fixture(scope="session")
 def richest(tmp_path_factory):
-    """The target that states all that vulkan:0 offers."""
-    devices = json.loads(
-        Vulkan(tmp_path_factory.mktemp("devices")).croft("devices", "--json").stdout
-    )
-    return next(each["targets"][-1] for each in devices if each["device"] == "vulkan:0")
+    return Vulkan(tmp_path_factory.mktemp("devices")).richest()
 
 
 @pytest.fixture(params=["baseline", "richest"])
@@ -82,3 +104,27 @@ def target(request, richest):
 @pytest.fixture
 def vulkan(tmp_path):
     return Vulkan(tmp_path)
+
+
+@pytest.fixture
+def gpu(request, tmp_path):
+    """A device and its target, scheduled for a GPU. The parameter is "baseline", "richest", or the
+    shapes of cooperative matrices that the newer lavapipe is to list, as separate_memory.c takes them."""
+    mesa, driver = pathlib.Path(os.environ["NEWER_MESA"]), {}
+    if request.param[0].isdigit():
+        if not mesa.exists():
+            pytest.skip("scripts/install adds a lavapipe with matrices where there is micromamba")
+        driver = {
+            "VK_ICD_FILENAMES": str(next(mesa.glob("share/vulkan/icd.d/lvp*.json"))),
+            "VK_LAYER_PATH": f"{mesa}/share/vulkan/explicit_layer.d",
+            "LD_LIBRARY_PATH": f"{mesa}/lib",
+            "PATH": f"{mesa}/bin:{os.environ['PATH']}",
+        }
+        if request.param != "8x8x8,8x8x8":
+            driver["MATRIX_SHAPES"] = request.param
+            driver["LD_LIBRARY_PATH"] = f"{os.environ['SEPARATE_MEMORY']}:{mesa}/lib"
+    device = Vulkan(tmp_path, driver)
+    device.has_matrices = bool(driver)
+    richest = "vulkan" if request.param == "baseline" else device.richest()
+    device.target = richest.replace("+software", "")
+    return device

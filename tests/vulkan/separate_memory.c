@@ -2,7 +2,8 @@
 // cannot read quickly, so that all data is staged, and prints a line for each recording, barrier
 // and submission. While LOSE_DEVICE is set, submissions fail as they do after a reset. With
 // TILE_SECONDS, each workgroup takes that much longer, and a watchdog like amdgpu's resets the
-// device if that comes to 2 s in one submission.
+// device if that comes to 2 s in one submission. With MATRIX_SHAPES, as in "16x8x16,16x8x32", it
+// lists those shapes for f16 and for bytes. Lavapipe runs them as multiples of its own.
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -77,9 +78,54 @@ static VkResult submit(VkQueue queue, uint32_t count, const VkSubmitInfo *work, 
     return REAL(vkQueueSubmit)(queue, count, work, fence);
 }
 
+typedef struct {
+    uint32_t structure;
+    void *next;
+    uint32_t sides[3], components[4];
+    VkBool32 saturates;
+    uint32_t scope;
+} MatrixShape;
+
+static VkResult list_shapes(VkPhysicalDevice device, uint32_t *count, MatrixShape *shapes) {
+    enum { F16 = 0, F32 = 1, I8 = 3, I32 = 5, SUBGROUP = 3 };
+    (void)device;
+    char *text = getenv("MATRIX_SHAPES");
+    *count = 2;
+    for (int i = 0; shapes && text && i < 2; i++) {
+        shapes[i] =
+            (MatrixShape){shapes[i].structure, .scope = SUBGROUP,
+                          .components = {i ? I8 : F16, i ? I8 : F16, i ? I32 : F32, i ? I32 : F32}};
+        for (int side = 0; side < 3; side++) {
+            shapes[i].sides[side] = (uint32_t)strtoul(text, &text, 10);
+            text++;
+        }
+    }
+    return VK_SUCCESS;
+}
+
+// Enables the flexible dimensions of VK_NV_cooperative_matrix2.
+static VkResult create_flexible(VkPhysicalDevice physical, const VkDeviceCreateInfo *wanted,
+                                const VkAllocationCallbacks *allocator, VkDevice *device) {
+    enum { MATRIX_2_FEATURES = 1000593000, MOST_EXTENSIONS = 64 };
+    struct {
+        uint32_t structure;
+        const void *next;
+        VkBool32 in_workgroups, flexible, others[5];
+    } features = {MATRIX_2_FEATURES, wanted->pNext, .flexible = VK_TRUE};
+    const char *extensions[MOST_EXTENSIONS] = {"VK_NV_cooperative_matrix2"};
+    memcpy((void *)&extensions[1], (const void *)wanted->ppEnabledExtensionNames,
+           wanted->enabledExtensionCount * sizeof *extensions);
+    VkDeviceCreateInfo info = *wanted;
+    info.pNext = &features;
+    info.enabledExtensionCount++;
+    info.ppEnabledExtensionNames = extensions;
+    return REAL(vkCreateDevice)(physical, &info, allocator, device);
+}
+
 static const struct {
     const char *name;
     PFN_vkVoidFunction function;
+    const char *variable; // NULL, or what must be set
 } REPLACED[] = {
     {"vkGetPhysicalDeviceMemoryProperties", (PFN_vkVoidFunction)get_memory},
     {"vkBeginCommandBuffer", (PFN_vkVoidFunction)begin},
@@ -87,12 +133,16 @@ static const struct {
     {"vkCmdDispatch", (PFN_vkVoidFunction)dispatch},
     {"vkCmdDispatchBase", (PFN_vkVoidFunction)dispatch_from},
     {"vkQueueSubmit", (PFN_vkVoidFunction)submit},
+    {"vkCreateDevice", (PFN_vkVoidFunction)create_flexible, "MATRIX_SHAPES"},
+    {"vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR", (PFN_vkVoidFunction)list_shapes,
+     "MATRIX_SHAPES"},
 };
 
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
 PFN_vkVoidFunction vkGetInstanceProcAddr(VkInstance instance, const char *name) {
     for (size_t i = 0; i < sizeof REPLACED / sizeof *REPLACED; i++) {
-        if (strcmp(name, REPLACED[i].name) == 0) {
+        if (strcmp(name, REPLACED[i].name) == 0 &&
+            (!REPLACED[i].variable || getenv(REPLACED[i].variable))) {
             return REPLACED[i].function;
         }
     }

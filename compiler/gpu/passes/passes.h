@@ -11,6 +11,8 @@ Pass pass_gemv_fusion;
 Pass pass_scatter;
 // Splits long reductions, so that many workgroups take part and none loops for long.
 Pass pass_split_for_workgroups;
+// Lays out quantised weights and integer products for words of four signed bytes.
+Pass pass_pack_weights;
 // Splits the nodes that have more operands than the target has bindings.
 Pass pass_bindings;
 // Takes very many ordered steps in several dispatches.

@@ -6,14 +6,25 @@
 
 enum {
     LONG_STEPS = 8192,
+    LONG_CODED_STEPS = 28672, // of a product of quantised weights, whose parts would cut its blocks
     PART_STEPS = 2048,
     ORDERED_PART_STEPS = 64, // which one thread takes alone
     FEW_RESULTS = 4,
 };
 
+static bool is_coded_product(Graph *graph, Node *node) {
+    ExprList parts = node_parts(graph, node);
+    FOR_EACH (part, parts) {
+        if ((*part)->op == OP_CODE && (*part)->steps) {
+            return shape_count(graph->pool, node->steps)->max <= LONG_CODED_STEPS;
+        }
+    }
+    return false;
+}
+
 static bool split_if_long(void *context, Node *node) {
     Graph *graph = context;
-    if (!can_split(node)) {
+    if (!can_split(node) || is_coded_product(graph, node)) {
         return true;
     }
     bool simple = folds_are_simple(graph->pool, node);

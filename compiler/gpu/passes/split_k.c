@@ -9,7 +9,7 @@ typedef struct {
     const Target *target;
 } Cutter;
 
-static void cut(Graph *graph, Node *node, int step, int64_t parts) {
+static void cut(Graph *graph, const Target *target, Node *node, int step, int64_t parts) {
     ExprPool *pool = graph->pool;
     Split split = {expr_size(pool, parts),
                    .steps = shape_of(graph, node->steps.rank, node->steps.dims)};
@@ -19,7 +19,11 @@ static void cut(Graph *graph, Node *node, int step, int64_t parts) {
     const Expr *start = expr_times(pool, split_part(graph, node, &split), length);
     steps[step] = expr_add(pool, start, steps[step]);
     split.old_steps = steps;
-    split_reduction(graph, node, &split);
+    bool in_words = gpu_contraction_has_words(pool, node, target);
+    Node *partial = split_reduction(graph, node, &split);
+    if (in_words) { // whose steps must not be cut at each shift
+        reshape_dimensions(graph, partial, OP_STEP, 0, partial->steps.rank, split.steps);
+    }
     normalize_dimensions(graph, node);
 }
 
@@ -35,7 +39,7 @@ static bool cut_if_worthwhile(void *context, Node *node) {
     }
     int64_t parts = gpu_contraction_parts(cutter->graph->pool, node, longest, cutter->target);
     if (parts > 1) {
-        cut(cutter->graph, node, longest, parts);
+        cut(cutter->graph, cutter->target, node, longest, parts);
     }
     return true;
 }

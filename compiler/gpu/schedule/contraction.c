@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "base/integer.h"
+#include "compiler/gpu/schedule/words.h"
 #include "compiler/graph/fold.h"
 
 enum {
@@ -12,7 +13,9 @@ enum {
     LONGEST_CHUNK = 128,
     FETCHED_QUADS = 8, // the most that an invocation holds of the next chunk
     MOST_PARTS = 32,
-    PART_GRAIN = 16, // steps
+    PART_GRAIN = 16,  // steps
+    CODED_GRAIN = 64, // the same where they come in words or in blocks
+    SCALING_COST = 3, // of a block's sum, in multiply-adds
 };
 
 // Of work and waits, what the longer leaves unhidden of the shorter.
@@ -64,9 +67,29 @@ int gpu_operand_pitch(const GpuContraction *contraction, const GpuOperand *opera
     return operand->tile + (contraction->matrix ? contraction->lanes : 0);
 }
 
+int gpu_scale_elements(const GpuContraction *contraction, const GpuOperand *operand) {
+    int blocks = contraction->block ? contraction->chunk / contraction->block : 0;
+    return contraction->scale_terms * blocks * operand->tile;
+}
+
 int gpu_operand_elements(const GpuContraction *contraction, const GpuOperand *operand) {
-    return gpu_operand_pitch(contraction, operand) *
-           (operand->along_steps ? operand->tile : contraction->chunk);
+    int lines = operand->along_steps ? operand->tile : contraction->chunk;
+    return (gpu_operand_pitch(contraction, operand) * lines) +
+           gpu_scale_elements(contraction, operand);
+}
+
+int gpu_matrix_points(const GpuContraction *contraction, const GpuOperand *operand) {
+    const MatrixInstruction *matrix = contraction->matrix;
+    if (!matrix) {
+        return 1;
+    }
+    return operand == &contraction->rows ? matrix->rows : matrix->columns;
+}
+
+int gpu_matrix_steps(const GpuContraction *contraction) {
+    return contraction->matrix
+               ? contraction->matrix->depth / (contraction->in_words ? WORD_BYTES : 1)
+               : 1;
 }
 
 int64_t gpu_sum_words(const GpuContraction *contraction, int height) {
@@ -80,9 +103,11 @@ static int64_t chunk_words(const GpuContraction *contraction) {
     return elements * GPU_LANES / contraction->lanes;
 }
 
-// The steps that a slice multiplies at once.
-static int round_steps(const GpuContraction *contraction) {
-    return contraction->matrix ? contraction->matrix : GPU_LANES;
+int gpu_round_steps(const GpuContraction *contraction) {
+    if (contraction->block) {
+        return contraction->block;
+    }
+    return contraction->matrix ? gpu_matrix_steps(contraction) : GPU_LANES;
 }
 
 const Expr *gpu_operand_tiles(ExprPool *pool, const GpuOperand *operand) {
@@ -98,7 +123,7 @@ const Expr *gpu_contraction_tiles(ExprPool *pool, const GpuContraction *contract
 const Expr *gpu_contraction_trips(ExprPool *pool, const GpuContraction *contraction) {
     const Expr *chunks =
         expr_ceil_divide(pool, axis_size(pool, &contraction->steps), contraction->chunk);
-    int64_t rounds = contraction->chunk / contraction->slices / round_steps(contraction);
+    int64_t rounds = contraction->chunk / contraction->slices / gpu_round_steps(contraction);
     int64_t stores = contraction->rows.tile * contraction->columns.tile / contraction->invocations;
     int64_t epilogue = stores + (3 * (int64_t)contraction->rows.thread_tile);
     return expr_plus(pool, expr_times(pool, chunks, rounds + 2), epilogue + 2);
@@ -110,7 +135,8 @@ static int64_t fetched_quads(const GpuContraction *contraction, const GpuOperand
 }
 
 static void set_buffers(GpuContraction *contraction, int buffers, int64_t most_words) {
-    int64_t sum_words = gpu_sum_words(contraction, (int)larger(contraction->matrix, GPU_LANES));
+    int64_t sum_words = gpu_sum_words(
+        contraction, (int)larger(gpu_matrix_points(contraction, &contraction->rows), GPU_LANES));
     contraction->buffers = buffers;
     contraction->shared_words =
         smaller(most_words, larger(buffers * chunk_words(contraction), sum_words));
@@ -133,14 +159,16 @@ bool gpu_contraction_fit(GpuContraction *contraction, GpuTile tile, int most_ste
         contraction->chunk /= 2;
     }
     set_buffers(contraction, 2 * chunk_words(contraction) <= shared_words ? 2 : 1, shared_words);
-    return contraction->chunk >= contraction->slices * round_steps(contraction) &&
-           gpu_sum_words(contraction, (int)larger(contraction->matrix, 1)) <= shared_words;
+    return contraction->chunk >= contraction->slices * gpu_round_steps(contraction) &&
+           gpu_sum_words(contraction, gpu_matrix_points(contraction, &contraction->rows)) <=
+               shared_words;
 }
 
 // How many of its workgroups a unit holds at once.
 static int64_t resident_tiles(const GpuContraction *contraction, const GpuMachine *machine) {
     int64_t sums =
         (int64_t)contraction->rows.tile * contraction->columns.tile * contraction->slices;
+    sums *= contraction->block && !contraction->matrix ? 2 : 1; // a block has its own
     int64_t registers = sums + ((int64_t)machine->spare_registers * contraction->invocations);
     int64_t words = contraction->shared_words + machine->reserved_words;
     return larger(smaller(machine->registers / registers, machine->shared_words / words), 1);
@@ -159,8 +187,10 @@ static double cost_of(ExprPool *pool, const GpuContraction *contraction, const G
     double area = rows->tile * columns->tile;
     double words = (double)GPU_LANES / contraction->lanes; // of an element
     double reads = words * ((1.0 / rows->thread_tile) + (1.0 / columns->thread_tile));
-    double product = contraction->matrix ? costs->matrix + (costs->matrix_read * reads)
-                                         : costs->multiply + (costs->read * reads);
+    double passes = contraction->in_words ? 2 : 1; // four bytes take as long as two floats
+    double product = contraction->matrix ? (passes * costs->matrix) + (costs->matrix_read * reads)
+                                         : (passes * costs->multiply) + (costs->read * reads);
+    product += contraction->block ? SCALING_COST * costs->multiply / contraction->block : 0;
     double step = (area * product) + (costs->fetch * words * (rows->tile + columns->tile));
     double chunk = (step * contraction->chunk) + (costs->chunk * contraction->invocations);
     double alone = chunk * (1 + ((double)costs->busy_invocations / contraction->invocations));
@@ -268,6 +298,11 @@ static int describe_operand(ExprPool *pool, const Node *stage, const Expr *facto
         fastest = point;
     }
     *operand = (GpuOperand){factor, axis_of(stage->domain, dimensions, fastest)};
+    operand->packed = gpu_packed_word(pool, factor);
+    if (operand->packed) {
+        operand->along_steps = true;
+        return stage->steps.rank - 1;
+    }
     // A window slides along a step and a point alike.
     operand->along_steps = step != NO_DIMENSION && point == NO_DIMENSION;
     return operand->along_steps ? step : NO_DIMENSION;
@@ -293,6 +328,61 @@ static bool is_long(ExprPool *pool, const Axis *axis) {
     return expr_estimate(axis_size(pool, axis)) >= LEAST_EXTENT;
 }
 
+// Gives a contraction of quantised floats the scales of its blocks. False if it has none such.
+static bool find_scales(ExprPool *pool, const QuantizedElement sides[2], int weights,
+                        const Expr *step, GpuContraction *contraction) {
+    const QuantizedElement pair[] = {sides[1 - weights], sides[weights]};
+    const Expr *subtrahend = gpu_subtrahend(pool, &pair[1]);
+    contraction->block = gpu_scaled_block(pool, pair, step) / WORD_BYTES;
+    contraction->scale_terms = subtrahend ? 2 : 1;
+    GpuOperand *operands[] = {&contraction->rows, &contraction->columns};
+    for (int side = 0; side < 2; side++) {
+        operands[side]->scales[0] =
+            sides[side].scale ? sides[side].scale : expr_float(pool, ELEMENT_F32, 1);
+    }
+    if (subtrahend) {
+        operands[weights]->scales[1] = expr_unary(pool, OP_NEGATE, subtrahend);
+        operands[1 - weights]->scales[1] = pair[0].offset;
+    }
+    return contraction->block && !pair[0].zero && !pair[0].minimum &&
+           (!subtrahend || pair[0].offset);
+}
+
+// The same contraction in words of four bytes. False if it cannot be.
+static bool in_words(ExprPool *pool, GpuContraction *contraction) {
+    GpuOperand *operands[] = {&contraction->rows, &contraction->columns};
+    QuantizedElement sides[2];
+    Shape steps = contraction->steps.shape;
+    int last = steps.rank - 1;
+    contraction->steps = axis_of(steps, UINT32_MAX, NO_DIMENSION);
+    if (!gpu_as_bytes(operands[0]->factor, &sides[0]) ||
+        !gpu_as_bytes(operands[1]->factor, &sides[1]) ||
+        !axis_has_runs(pool, &contraction->steps, WORD_BYTES)) {
+        return false;
+    }
+    const Expr *step = expr_counter(pool, OP_STEP, last, steps.dims[last]);
+    if (sides[0].format && !find_scales(pool, sides, !operands[0]->packed, step, contraction)) {
+        return false;
+    }
+    const Expr **dims = arena_copy(expr_pool_arena(pool), (const void *)steps.dims,
+                                   (size_t)steps.rank * sizeof *dims);
+    dims[last] = expr_divide(pool, dims[last], expr_size(pool, WORD_BYTES));
+    contraction->steps.shape.dims = dims;
+    const Expr *first = expr_times(pool, expr_counter(pool, OP_STEP, last, dims[last]), WORD_BYTES);
+    const Expr *place = gpu_place(pool, WORD_BYTES);
+    for (int side = 0; side < 2; side++) {
+        const Expr *byte = expr_replace(pool, sides[side].code, step, expr_add(pool, first, place));
+        operands[side]->factor = gpu_word(pool, byte, place);
+        operands[side]->along_steps = true;
+        for (int term = 0; term < contraction->scale_terms; term++) {
+            operands[side]->scales[term] =
+                expr_replace(pool, operands[side]->scales[term], step, first);
+        }
+    }
+    contraction->in_words = true;
+    return true;
+}
+
 bool gpu_contraction_find(ExprPool *pool, const Node *stage, const Target *target,
                           GpuContraction *contraction) {
     const Expr *factors[2];
@@ -307,9 +397,15 @@ bool gpu_contraction_find(ExprPool *pool, const Node *stage, const Target *targe
     const Expr *right = factors[!swaps];
     *contraction = gpu_contraction_describe(
         pool, stage, left, right, left->indices & ~right->indices, right->indices & ~left->indices);
-    return is_long(pool, &contraction->rows.points) &&
-           is_long(pool, &contraction->columns.points) && is_long(pool, &contraction->steps) &&
-           any_tile_fits(*contraction, target);
+    if (!is_long(pool, &contraction->rows.points) || !is_long(pool, &contraction->columns.points) ||
+        !is_long(pool, &contraction->steps)) {
+        return false;
+    }
+    GpuContraction words = *contraction;
+    if (in_words(pool, &words) && any_tile_fits(words, target)) {
+        *contraction = words;
+    }
+    return any_tile_fits(*contraction, target);
 }
 
 // What a factor widens to f32, or the factor itself.
@@ -321,18 +417,25 @@ static const Expr *narrow_factor(const Expr *factor) {
 static bool with_matrices(const GpuContraction *contraction, const Target *target,
                           GpuContraction *narrow) {
     *narrow = *contraction;
-    narrow->rows.factor = narrow_factor(contraction->rows.factor);
-    narrow->columns.factor = narrow_factor(contraction->columns.factor);
-    const MatrixInstruction *instruction = matrix_instruction_find(
-        target, narrow->rows.factor->type, narrow->columns.factor->type, ELEMENT_F32);
-    // The tiles are made of squares.
-    if (!instruction || instruction->holder != MATRIX_IN_SUBGROUP ||
-        instruction->columns != instruction->rows || instruction->depth != instruction->rows) {
-        return false;
+    if (contraction->in_words) {
+        narrow->matrix = matrix_instruction_held(target, MATRIX_IN_SUBGROUP, ELEMENT_I8);
+        return narrow->matrix && contraction->block % gpu_matrix_steps(narrow) == 0 &&
+               any_tile_fits(*narrow, target);
     }
-    narrow->matrix = instruction->rows;
+    // Packed weights stay f32 until they are rounded to the type of the activations.
+    GpuOperand *weights = contraction->rows.packed ? &narrow->rows : &narrow->columns;
+    GpuOperand *other = contraction->rows.packed ? &narrow->columns : &narrow->rows;
+    other->factor = narrow_factor(other->factor);
+    weights->factor = narrow_factor(weights->factor);
+    ElementType type = other->factor->type;
+    if (weights->packed && weights->factor->type == type && weights->factor->op == OP_CONVERT) {
+        weights->factor = weights->factor->operands[0];
+    }
+    narrow->matrix = matrix_instruction_held(target, MATRIX_IN_SUBGROUP, type);
     narrow->lanes = 2 * GPU_LANES;
-    return any_tile_fits(*narrow, target);
+    return narrow->matrix && element_is_float(type) && !other->packed &&
+           weights->factor->type == (weights->packed ? ELEMENT_F32 : type) &&
+           any_tile_fits(*narrow, target);
 }
 
 void gpu_contraction_choose(ExprPool *pool, GpuContraction *contraction, const Target *target,
@@ -366,6 +469,12 @@ static double least_cost(ExprPool *pool, const GpuContraction *contraction, cons
     return least;
 }
 
+bool gpu_contraction_has_words(ExprPool *pool, const Node *node, const Target *target) {
+    GpuContraction found;
+    return gpu_contraction_find(pool, node, target, &found) &&
+           (found.in_words || found.rows.packed || found.columns.packed);
+}
+
 int64_t gpu_contraction_parts(ExprPool *pool, const Node *node, int step, const Target *target) {
     GpuContraction whole;
     const Expr *extent = node->steps.dims[step];
@@ -376,10 +485,11 @@ int64_t gpu_contraction_parts(ExprPool *pool, const Node *node, int step, const 
     if (!expr_estimate_is_close(pool, shape_count(pool, node->domain))) {
         return 1;
     }
+    int64_t grain = gpu_contraction_has_words(pool, node, target) ? CODED_GRAIN : PART_GRAIN;
     int64_t best = 1;
     double least = INFINITY;
     for (int64_t parts = 1; parts <= MOST_PARTS; parts++) {
-        if (parts == 1 || extent->value % (parts * PART_GRAIN) == 0) {
+        if (parts == 1 || extent->value % (parts * grain) == 0) {
             double cost = least_cost(pool, &whole, target, parts);
             best = cost < least ? parts : best;
             least = fmin(cost, least);

@@ -15,6 +15,10 @@ typedef struct {
     Axis points;
     // Neighbouring steps, and not points, are neighbours in memory. So they stay in shared memory.
     bool along_steps;
+    bool packed; // its codes are unpacked on their way into shared memory
+    // Where blocks of steps have scales: that which multiplies a block's sum, and a term whose
+    // product with the other operand's is added to that. They are over a block's first step.
+    const Expr *scales[2];
     int tile;        // points of a workgroup
     int thread_tile; // points of an invocation or, with matrices, of a subgroup
 } GpuOperand;
@@ -22,8 +26,11 @@ typedef struct {
 typedef struct {
     GpuOperand rows, columns;
     Axis batch, steps;
-    int matrix; // the side of the cooperative matrices that multiply 16-bit factors, or 0
-    int lanes;  // elements of a factor in 128 bits
+    const MatrixInstruction *matrix; // NULL, or the cooperative matrices that multiply the factors
+    bool in_words;                   // a factor is an i32 of four signed bytes, so a step is four
+    int block;                       // steps that share scales; 0 if there are no scales
+    int scale_terms;                 // how many of an operand's `scales` there are
+    int lanes;                       // elements of a factor in 128 bits
     int invocations;
     int slices;
     int chunk;     // steps
@@ -55,6 +62,8 @@ bool gpu_contraction_find(ExprPool *pool, const Node *stage, const Target *targe
 // Decides on the rest of one that was found.
 void gpu_contraction_choose(ExprPool *pool, GpuContraction *contraction, const Target *target,
                             const GpuMachine *machine, Chooser *chooser);
+// Whether it is one whose factors come in words of several steps.
+bool gpu_contraction_has_words(ExprPool *pool, const Node *node, const Target *target);
 // Split-K: into how many equal parts to cut step dimension `step` of a node, so that there are
 // tiles enough. 1 if that does not pay, or it is no such contraction.
 int64_t gpu_contraction_parts(ExprPool *pool, const Node *node, int step, const Target *target);
@@ -63,8 +72,15 @@ const Expr *gpu_operand_tiles(ExprPool *pool, const GpuOperand *operand);
 const Expr *gpu_contraction_tiles(ExprPool *pool, const GpuContraction *contraction);
 // The most loop trips of an invocation.
 const Expr *gpu_contraction_trips(ExprPool *pool, const GpuContraction *contraction);
-// The elements between an operand's lines in shared memory, and those of a whole chunk of it.
+// An operand's points, and the steps, of one cooperative matrix. Without those, they are 1.
+int gpu_matrix_points(const GpuContraction *contraction, const GpuOperand *operand);
+int gpu_matrix_steps(const GpuContraction *contraction);
+// The steps that a slice multiplies at once.
+int gpu_round_steps(const GpuContraction *contraction);
+// The elements between an operand's lines in shared memory, and those of a whole chunk of it, which
+// end with its scales.
 int gpu_operand_pitch(const GpuContraction *contraction, const GpuOperand *operand);
 int gpu_operand_elements(const GpuContraction *contraction, const GpuOperand *operand);
+int gpu_scale_elements(const GpuContraction *contraction, const GpuOperand *operand);
 // The words that hold `height` rows of each thread's sums.
 int64_t gpu_sum_words(const GpuContraction *contraction, int height);

@@ -1,6 +1,7 @@
 #include "compiler/gpu/schedule/gemm.h"
 
 #include "base/integer.h"
+#include "compiler/gpu/schedule/words.h"
 
 enum { PAIRED_ROWS = 2, PAIRED_COLUMNS = 8 };
 
@@ -13,7 +14,7 @@ static const Expr *take_digit(const Gemm *gemm, const Expr **number, int64_t rad
 }
 
 static Value load_quad(const Gemm *gemm, const Expr *address) {
-    return loop_load(gemm->kernel, gemm->shared, lower_expr(gemm->lowering, address), NULL,
+    return loop_load(gemm->kernel, gemm->chunks, lower_expr(gemm->lowering, address), NULL,
                      GPU_LANES);
 }
 
@@ -43,6 +44,10 @@ static int quads_of_chunk(const Gemm *gemm, const Side *side) {
     return side->operand->tile * gemm->contraction->chunk / gemm->contraction->lanes;
 }
 
+static int quads_of_invocation(const Gemm *gemm, const Side *side) {
+    return (int)ceil_divide(quads_of_chunk(gemm, side), gemm->contraction->invocations);
+}
+
 static Quad quad_to_fetch(const Gemm *gemm, const Side *side, int number) {
     ExprPool *pool = gemm->pool;
     const GpuContraction *contraction = gemm->contraction;
@@ -70,16 +75,13 @@ static const Expr *bits_of_half(Gemm *gemm, const Expr *half) {
     if (half->op != OP_LOAD) {
         return expr_bitcast(pool, ELEMENT_U16, half);
     }
-    Tensor *bits = arena_copy(gemm->kernel->arena, half->tensor, sizeof *bits);
-    bits->type = ELEMENT_U16;
-    return expr_load(pool, bits, half->operands[0], half->operands[1]);
+    return expr_load_as(pool, ELEMENT_U16, half->tensor, half->operands[0], half->operands[1]);
 }
 
 static void declare_fetches(const Gemm *gemm, Side *side) {
     Kernel *kernel = gemm->kernel;
     Value zero = loop_splat(kernel, loop_integer(kernel, gemm->quads->type, 0), GPU_LANES);
-    side->fetch_count =
-        (int)ceil_divide(quads_of_chunk(gemm, side), gemm->contraction->invocations);
+    side->fetch_count = side->operand->packed ? 0 : quads_of_invocation(gemm, side);
     for (int i = 0; i < side->fetch_count; i++) {
         side->fetched[i] = loop_variable(kernel, zero);
     }
@@ -90,60 +92,147 @@ static Value pair_halves(Kernel *kernel, Value halves) {
     static const int PICKS[2][GPU_LANES] = {{0, 2, 4, 6}, {1, 3, 5, 7}};
     Value parts[2];
     for (int i = 0; i < 2; i++) {
-        parts[i] = loop_convert(kernel, ELEMENT_U32,
+        parts[i] = loop_convert(kernel, ELEMENT_I32,
                                 loop_shuffle(kernel, halves, NULL, PICKS[i], GPU_LANES));
     }
     Value high =
-        loop_binary(kernel, OP_SHIFT_LEFT, parts[1], loop_integer(kernel, ELEMENT_U32, 16));
+        loop_binary(kernel, OP_SHIFT_LEFT, parts[1], loop_integer(kernel, ELEMENT_I32, 16));
     return loop_binary(kernel, OP_OR, parts[0], high);
+}
+
+static bool has_halves(const Gemm *gemm) {
+    return gemm->contraction->lanes > GPU_LANES;
+}
+
+// `expr`, of a side's factor or scales, at a quad of a chunk. `has_steps` is false past the last.
+static const Expr *at_quad(Gemm *gemm, const Side *side, const Expr *expr, Quad quad,
+                           const Expr *chunk, const Expr **has_steps) {
+    ExprPool *pool = gemm->pool;
+    const GpuContraction *contraction = gemm->contraction;
+    const GpuOperand *operand = side->operand;
+    const Expr *steps[MAX_LOOPS] = {0};
+    const Expr *point = scale_add(gemm, side->tile, operand->tile / quad.point_lanes, quad.point);
+    axis_place(pool, &operand->points, point, quad.point_lanes, gemm->indices);
+    const Expr *step = scale_add(gemm, chunk, contraction->chunk / quad.step_lanes, quad.step);
+    *has_steps = axis_place(pool, &contraction->steps, step, quad.step_lanes, steps);
+    return expr_substitute(pool, expr, (Bindings){gemm->indices, steps});
 }
 
 // From memory into registers. Steps past the last are zero.
 static void fetch_chunk(Gemm *gemm, const Side *side, const Expr *chunk) {
-    ExprPool *pool = gemm->pool;
     Kernel *kernel = gemm->kernel;
-    const GpuContraction *contraction = gemm->contraction;
-    const GpuOperand *operand = side->operand;
     for (int i = 0; i < side->fetch_count; i++) {
-        Quad quad = quad_to_fetch(gemm, side, i);
-        const Expr *steps[MAX_LOOPS] = {0};
-        const Expr *point =
-            scale_add(gemm, side->tile, operand->tile / quad.point_lanes, quad.point);
-        axis_place(pool, &operand->points, point, quad.point_lanes, gemm->indices);
-        const Expr *step = scale_add(gemm, chunk, contraction->chunk / quad.step_lanes, quad.step);
-        const Expr *has_steps = axis_place(pool, &contraction->steps, step, quad.step_lanes, steps);
-        const Expr *factor =
-            expr_substitute(pool, operand->factor, (Bindings){gemm->indices, steps});
+        const Expr *has_steps = NULL;
+        const Expr *factor = at_quad(gemm, side, side->operand->factor,
+                                     quad_to_fetch(gemm, side, i), chunk, &has_steps);
         Value value =
-            lower_expr(gemm->lowering, contraction->matrix ? bits_of_half(gemm, factor) : factor);
+            lower_expr(gemm->lowering, has_halves(gemm) ? bits_of_half(gemm, factor) : factor);
         value = loop_select(kernel, lower_expr(gemm->lowering, has_steps), value,
                             loop_integer(kernel, gemm->chunks->type, 0));
-        value = loop_splat(kernel, value, contraction->lanes);
-        loop_set(kernel, side->fetched[i],
-                 contraction->matrix ? pair_halves(kernel, value) : value);
+        value = loop_splat(kernel, value, gemm->contraction->lanes);
+        loop_set(kernel, side->fetched[i], has_halves(gemm) ? pair_halves(kernel, value) : value);
     }
+}
+
+// In words.
+static const Expr *quad_address(const Gemm *gemm, const Side *side, Quad quad, const Expr *buffer) {
+    ExprPool *pool = gemm->pool;
+    const Expr *point = expr_times(pool, quad.point, quad.point_lanes);
+    const Expr *step = expr_times(pool, quad.step, quad.step_lanes);
+    return expr_divide(pool, shared_address(gemm, side, buffer, point, step),
+                       expr_size(pool, gemm->contraction->lanes / GPU_LANES));
 }
 
 // From registers into shared memory.
 static void share_chunk(const Gemm *gemm, const Side *side, const Expr *buffer) {
-    ExprPool *pool = gemm->pool;
     Kernel *kernel = gemm->kernel;
     for (int i = 0; i < side->fetch_count; i++) {
         Quad quad = quad_to_fetch(gemm, side, i);
-        const Expr *point = expr_times(pool, quad.point, quad.point_lanes);
-        const Expr *step = expr_times(pool, quad.step, quad.step_lanes);
-        const Expr *word = expr_divide(pool, shared_address(gemm, side, buffer, point, step),
-                                       expr_size(pool, gemm->contraction->lanes / GPU_LANES));
-        loop_store(kernel, gemm->quads, lower_expr(gemm->lowering, word),
-                   lower_expr(gemm->lowering, quad.exists), loop_get(kernel, side->fetched[i]));
+        Value word = lower_expr(gemm->lowering, quad_address(gemm, side, quad, buffer));
+        Value exists = lower_expr(gemm->lowering, quad.exists);
+        loop_store(kernel, gemm->quads, word, exists, loop_get(kernel, side->fetched[i]));
     }
+}
+
+// `expr` at a quad of the prefetched chunk, or zero past the last step.
+static const Expr *to_stage(Gemm *gemm, const Side *side, const Expr *expr, Quad quad) {
+    const Expr *has_steps = NULL;
+    expr = at_quad(gemm, side, expr, quad, gemm->prefetch.trip, &has_steps);
+    return expr_select(gemm->pool, has_steps, expr, expr_integer(gemm->pool, expr->type, 0));
+}
+
+// Each lane is worked out alone, so that those which share a word or a scale share its load.
+static void stage_packed(Gemm *gemm, const Side *side) {
+    ExprPool *pool = gemm->pool;
+    int lanes = gemm->contraction->lanes;
+    const Expr *lane = expr_counter(pool, OP_LANE, 0, expr_size(pool, lanes));
+    const Expr *place = gpu_place(pool, WORD_BYTES);
+    for (int i = 0; side->operand->packed && i < quads_of_invocation(gemm, side); i++) {
+        Quad quad = quad_to_fetch(gemm, side, i);
+        const Expr *factor = to_stage(gemm, side, side->operand->factor, quad);
+        Staged staged = {
+            .count = lanes, quad_address(gemm, side, quad, expr_size(pool, 0)), quad.exists};
+        for (int j = 0; j < lanes; j++) {
+            const Expr *bytes =
+                expr_replace(pool, factor, lane, expr_plus(pool, place, j - (j % WORD_BYTES)));
+            staged.values[j] =
+                prefetch_add(&gemm->prefetch, gpu_packed_float(pool, bytes, place, j % WORD_BYTES));
+        }
+        PUSH(gemm->kernel->arena, &gemm->staged, staged);
+    }
+}
+
+// Scales lie by terms, then by blocks, and then by points.
+static const Expr *scale_address(const Gemm *gemm, const Side *side, const Expr *buffer, int term,
+                                 const Expr *block, const Expr *point) {
+    const GpuContraction *contraction = gemm->contraction;
+    int64_t count = gpu_scale_elements(contraction, side->operand);
+    int64_t start = side->start + gpu_operand_elements(contraction, side->operand) - count +
+                    (term * count / contraction->scale_terms);
+    const Expr *offset = scale_add(gemm, block, side->operand->tile, point);
+    return scale_add(gemm, buffer, gemm->buffer_elements, expr_plus(gemm->pool, offset, start));
+}
+
+static void stage_scales(Gemm *gemm, const Side *side, int term) {
+    ExprPool *pool = gemm->pool;
+    const GpuContraction *contraction = gemm->contraction;
+    const Expr *count =
+        expr_size(pool, gpu_scale_elements(contraction, side->operand) / contraction->scale_terms);
+    for (int first = 0; first < count->value; first += contraction->invocations) {
+        const Expr *number = expr_plus(pool, gemm->invocation, first);
+        const Expr *block = expr_remainder(pool, number, count);
+        Quad quad = {1, 1, take_digit(gemm, &block, side->operand->tile)};
+        quad.step = expr_times(pool, block, contraction->block);
+        const Expr *scale = to_stage(gemm, side, side->operand->scales[term], quad);
+        Staged staged = {{prefetch_add(&gemm->prefetch, scale)}, 1};
+        staged.address = scale_address(gemm, side, expr_size(pool, 0), term, block, quad.point);
+        staged.exists = expr_less(pool, number, count);
+        PUSH(gemm->kernel->arena, &gemm->staged, staged);
+    }
+}
+
+static void share_staged(const Gemm *gemm, const Staged *staged, const Expr *chunk,
+                         const Expr *buffer) {
+    Kernel *kernel = gemm->kernel;
+    const GpuContraction *contraction = gemm->contraction;
+    Value values[COUNT_OF(staged->values)];
+    for (int i = 0; i < staged->count; i++) {
+        values[i] = prefetch_take(&gemm->prefetch, staged->values[i], chunk);
+    }
+    Value words = gpu_join(kernel, values, staged->count);
+    words = has_halves(gemm) ? gpu_round_to_words(kernel, contraction->matrix->left, words)
+                             : loop_bitcast(kernel, gemm->quads->type, words);
+    int64_t buffer_words = gemm->buffer_elements * GPU_LANES / contraction->lanes;
+    Value address =
+        lower_expr(gemm->lowering, scale_add(gemm, buffer, buffer_words, staged->address));
+    loop_store(kernel, gemm->quads, address, lower_expr(gemm->lowering, staged->exists), words);
 }
 
 // The point of its tile that is number `number` of a thread. Neighbours own neighbouring quads.
 static const Expr *thread_point(const Gemm *gemm, const Side *side, const Expr *thread,
                                 const Expr *number) {
     int run = side->operand->along_steps ? 1 : GPU_LANES;
-    run = gemm->contraction->matrix ? gemm->contraction->matrix : run;
+    run = gemm->contraction->matrix ? gpu_matrix_points(gemm->contraction, side->operand) : run;
     const Expr *inside = take_digit(gemm, &number, run);
     return scale_add(gemm, scale_add(gemm, number, side->threads, thread), run, inside);
 }
@@ -165,62 +254,77 @@ static void read_fragment(const Gemm *gemm, const Side *side, const Expr *buffer
     }
 }
 
-static Value multiply_add(Kernel *kernel, Value a, Value b, Value c) {
+static Value multiply_add(const Gemm *gemm, Value a, Value b, Value c) {
+    Kernel *kernel = gemm->kernel;
     if (element_is_float(c->type)) {
         return loop_apply(kernel, OP_MULTIPLY_ADD, c->type, a, b, c);
     }
-    return loop_binary(kernel, OP_ADD, loop_binary(kernel, OP_MULTIPLY, a, b), c);
+    return gemm->contraction->in_words
+               ? gpu_dot(kernel, a, b, c)
+               : loop_binary(kernel, OP_ADD, loop_binary(kernel, OP_MULTIPLY, a, b), c);
 }
 
-static void multiply_chunk(const Gemm *gemm, const Expr *buffer) {
+// How many sums, or matrices of them, a thread has along a side.
+static int sums_along(const Gemm *gemm, const Side *side) {
+    return side->operand->thread_tile / gpu_matrix_points(gemm->contraction, side->operand);
+}
+
+// Where a thread's sum, or matrix of sums, starts along a side.
+static const Expr *first_point(const Gemm *gemm, const Side *side, int number) {
+    int64_t first = (int64_t)number * gpu_matrix_points(gemm->contraction, side->operand);
+    return thread_point(gemm, side, side->thread, expr_size(gemm->pool, first));
+}
+
+// A term of a block's scales, for each of a thread's sums along a side: a number, or a matrix that
+// repeats a line.
+static void read_scales(const Gemm *gemm, const Side *side, const Expr *buffer, const Expr *block,
+                        Value scales[2][MOST_THREAD_TILE]) {
+    for (int term = 0; term < gemm->contraction->scale_terms; term++) {
+        for (int i = 0; i < sums_along(gemm, side); i++) {
+            const Expr *at =
+                scale_address(gemm, side, buffer, term, block, first_point(gemm, side, i));
+            Value address = lower_expr(gemm->lowering, at);
+            MatrixLayout repeated = {MATRIX_SUMS, 0, side == &gemm->rows};
+            scales[term][i] =
+                gemm->contraction->matrix
+                    ? loop_matrix_load(gemm->kernel, ELEMENT_F32, gemm->shared, address, repeated)
+                    : loop_load(gemm->kernel, gemm->shared, address, NULL, 1);
+        }
+    }
+}
+
+static void multiply_quads(const Gemm *gemm, const Expr *buffer, const Expr *first_step,
+                           const Sums *sums) {
     Kernel *kernel = gemm->kernel;
-    const GpuContraction *contraction = gemm->contraction;
-    int rounds = contraction->chunk / contraction->slices / GPU_LANES;
-    const Expr *round = contraction->unrolled
-                            ? gpu_unrolled_for(gemm->lowering, rounds)
-                            : lower_for(gemm->lowering, expr_size(gemm->pool, rounds));
-    const Expr *first_step =
-        expr_times(gemm->pool, scale_add(gemm, round, contraction->slices, gemm->slice), GPU_LANES);
     Value left[GPU_LANES][MOST_THREAD_TILE];
     Value right[GPU_LANES][MOST_THREAD_TILE];
     read_fragment(gemm, &gemm->rows, buffer, first_step, left);
     read_fragment(gemm, &gemm->columns, buffer, first_step, right);
     for (int step = 0; step < GPU_LANES; step++) {
-        for (int row = 0; row < contraction->rows.thread_tile; row++) {
-            for (int column = 0; column < contraction->columns.thread_tile; column++) {
-                Value sum = gemm->sums[row][column];
-                Value before = loop_get(kernel, sum);
-                loop_set(kernel, sum,
-                         multiply_add(kernel, left[step][row], right[step][column], before));
+        for (int row = 0; row < sums_along(gemm, &gemm->rows); row++) {
+            for (int column = 0; column < sums_along(gemm, &gemm->columns); column++) {
+                Value before = loop_get(kernel, sums->at[row][column]);
+                loop_set(kernel, sums->at[row][column],
+                         multiply_add(gemm, left[step][row], right[step][column], before));
             }
         }
     }
-    lower_end(gemm->lowering);
-}
-
-// How many sums, or matrices of them, a thread has along a side.
-static int sums_along(const Gemm *gemm, const Side *side) {
-    return side->operand->thread_tile / (int)larger(gemm->contraction->matrix, 1);
 }
 
 static Value load_matrix(const Gemm *gemm, const Side *side, const Expr *buffer, int number,
                          const Expr *step) {
     const GpuContraction *contraction = gemm->contraction;
-    const Expr *first = expr_size(gemm->pool, (int64_t)number * contraction->matrix);
-    const Expr *point = thread_point(gemm, side, side->thread, first);
+    const Expr *point = first_point(gemm, side, number);
     bool is_left = side == &gemm->rows;
     MatrixLayout layout = {is_left ? MATRIX_LEFT : MATRIX_RIGHT,
                            gpu_operand_pitch(contraction, side->operand),
                            side->operand->along_steps != is_left};
     Value address = lower_expr(gemm->lowering, shared_address(gemm, side, buffer, point, step));
-    return loop_matrix_load(gemm->kernel, side->operand->factor->type, gemm->chunks, address,
-                            layout);
+    return loop_matrix_load(gemm->kernel, contraction->matrix->left, gemm->chunks, address, layout);
 }
 
-static void multiply_matrices(const Gemm *gemm, const Expr *buffer) {
-    const GpuContraction *contraction = gemm->contraction;
-    const Expr *round = gpu_unrolled_for(gemm->lowering, contraction->chunk / contraction->matrix);
-    const Expr *step = expr_times(gemm->pool, round, contraction->matrix);
+static void multiply_matrices(const Gemm *gemm, const Expr *buffer, const Expr *step,
+                              const Sums *sums) {
     int columns = sums_along(gemm, &gemm->columns);
     Value right[MOST_THREAD_TILE];
     for (int column = 0; column < columns; column++) {
@@ -229,10 +333,90 @@ static void multiply_matrices(const Gemm *gemm, const Expr *buffer) {
     for (int row = 0; row < sums_along(gemm, &gemm->rows); row++) {
         Value left = load_matrix(gemm, &gemm->rows, buffer, row, step);
         for (int column = 0; column < columns; column++) {
-            loop_matrix_multiply(gemm->kernel, gemm->sums[row][column], left, right[column]);
+            loop_matrix_multiply(gemm->kernel, sums->at[row][column], left, right[column]);
         }
     }
+}
+
+static void declare_sums(const Gemm *gemm, ElementType type, Sums *sums) {
+    Kernel *kernel = gemm->kernel;
+    for (int row = 0; row < sums_along(gemm, &gemm->rows); row++) {
+        for (int column = 0; column < sums_along(gemm, &gemm->columns); column++) {
+            sums->at[row][column] = gemm->contraction->matrix
+                                        ? loop_matrix_sums(kernel, type)
+                                        : loop_variable(kernel, loop_integer(kernel, type, 0));
+        }
+    }
+}
+
+// Adds a * b to a sum, times the variable `integers` unless that is NULL.
+static void add_scaled(const Gemm *gemm, Value sum, Value integers, Value a, Value b) {
+    Kernel *kernel = gemm->kernel;
+    if (gemm->contraction->matrix) {
+        Value term = loop_matrix_sums(kernel, ELEMENT_F32);
+        if (integers) {
+            loop_matrix_update(kernel, OP_CONVERT, term, integers);
+        }
+        loop_matrix_update(kernel, integers ? OP_MULTIPLY : OP_ADD, term, a);
+        loop_matrix_update(kernel, OP_MULTIPLY, term, b);
+        loop_matrix_update(kernel, OP_ADD, sum, term);
+        return;
+    }
+    if (integers) {
+        a = loop_binary(kernel, OP_MULTIPLY,
+                        loop_convert(kernel, ELEMENT_F32, loop_get(kernel, integers)), a);
+    }
+    loop_set(kernel, sum, multiply_add(gemm, a, b, loop_get(kernel, sum)));
+}
+
+static void add_block(const Gemm *gemm, const Expr *buffer, const Expr *block,
+                      const Sums *integers) {
+    Value rows[2][MOST_THREAD_TILE];
+    Value columns[2][MOST_THREAD_TILE];
+    read_scales(gemm, &gemm->rows, buffer, block, rows);
+    read_scales(gemm, &gemm->columns, buffer, block, columns);
+    for (int row = 0; row < sums_along(gemm, &gemm->rows); row++) {
+        for (int column = 0; column < sums_along(gemm, &gemm->columns); column++) {
+            for (int term = 0; term < gemm->contraction->scale_terms; term++) {
+                add_scaled(gemm, gemm->sums.at[row][column],
+                           term ? NULL : integers->at[row][column], rows[term][row],
+                           columns[term][column]);
+            }
+        }
+    }
+}
+
+// Where there are scales, a round is a block, whose integers have sums of their own.
+static void multiply_chunk(const Gemm *gemm, const Expr *buffer) {
+    const GpuContraction *contraction = gemm->contraction;
+    int steps = gpu_round_steps(contraction);
+    int rounds = contraction->chunk / contraction->slices / steps;
+    const Expr *round = contraction->unrolled || contraction->matrix
+                            ? gpu_unrolled_for(gemm->lowering, rounds)
+                            : lower_for(gemm->lowering, expr_size(gemm->pool, rounds));
+    round = scale_add(gemm, round, contraction->slices, gemm->slice);
+    Sums integers = {0};
+    if (contraction->block) {
+        declare_sums(gemm, ELEMENT_I32, &integers);
+    }
+    for (int step = 0; step < steps;
+         step += contraction->matrix ? gpu_matrix_steps(contraction) : GPU_LANES) {
+        const Expr *first = expr_plus(gemm->pool, expr_times(gemm->pool, round, steps), step);
+        (contraction->matrix ? multiply_matrices : multiply_quads)(
+            gemm, buffer, first, contraction->block ? &integers : &gemm->sums);
+    }
+    if (contraction->block) {
+        add_block(gemm, buffer, round, &integers);
+    }
     lower_end(gemm->lowering);
+}
+
+static void start_fetches(Gemm *gemm, Side *side) {
+    declare_fetches(gemm, side);
+    stage_packed(gemm, side);
+    for (int term = 0; term < gemm->contraction->scale_terms; term++) {
+        stage_scales(gemm, side, term);
+    }
 }
 
 static void fetch_if_any(Gemm *gemm, const Expr *chunk, const Expr *chunks) {
@@ -243,6 +427,7 @@ static void fetch_if_any(Gemm *gemm, const Expr *chunk, const Expr *chunks) {
     }
     fetch_chunk(gemm, &gemm->rows, chunk);
     fetch_chunk(gemm, &gemm->columns, chunk);
+    prefetch_issue(&gemm->prefetch, chunk);
     lower_end(lowering);
 }
 
@@ -254,19 +439,24 @@ void gemm_walk(Gemm *gemm) {
     const GpuContraction *contraction = gemm->contraction;
     const Expr *chunks =
         expr_ceil_divide(pool, axis_size(pool, &contraction->steps), contraction->chunk);
-    declare_fetches(gemm, &gemm->rows);
-    declare_fetches(gemm, &gemm->columns);
+    gemm->prefetch = prefetch_start(lowering, chunks);
+    gemm->staged.count = 0;
+    start_fetches(gemm, &gemm->rows);
+    start_fetches(gemm, &gemm->columns);
     fetch_if_any(gemm, expr_size(pool, 0), chunks);
 
     const Expr *chunk = lower_for(lowering, chunks);
     const Expr *buffer = expr_remainder(pool, chunk, expr_size(pool, contraction->buffers));
     share_chunk(gemm, &gemm->rows, buffer);
     share_chunk(gemm, &gemm->columns, buffer);
+    FOR_EACH (staged, gemm->staged) {
+        share_staged(gemm, staged, chunk, buffer);
+    }
     if (!expr_is(chunks, 1)) {
         fetch_if_any(gemm, expr_plus(pool, chunk, 1), chunks);
     }
     gpu_barrier(lowering);
-    (contraction->matrix ? multiply_matrices : multiply_chunk)(gemm, buffer);
+    multiply_chunk(gemm, buffer);
     if (contraction->buffers == 1) {
         gpu_barrier(lowering);
     }
@@ -283,7 +473,7 @@ void gemm_scale_rows(const Gemm *gemm, const Memory *scales) {
         const Expr *point = thread_point(gemm, rows, rows->thread, expr_size(gemm->pool, row));
         Value scale = loop_load(kernel, scales, lower_expr(gemm->lowering, point), NULL, 1);
         for (int column = 0; column < gemm->columns.operand->thread_tile; column++) {
-            Value sum = gemm->sums[row][column];
+            Value sum = gemm->sums.at[row][column];
             loop_set(kernel, sum, loop_binary(kernel, OP_MULTIPLY, loop_get(kernel, sum), scale));
         }
     }
@@ -305,7 +495,7 @@ static void share_sums(const Gemm *gemm, int first_row, int height) {
     for (int row = 0; row < height; row++) {
         const Expr *line = expr_plus(pool, gemm->rows.thread, (int64_t)row * gemm->rows.threads);
         for (int column = 0; column < columns->operand->thread_tile; column += run) {
-            const Value *sums = &gemm->sums[first_row + row][column];
+            const Value *sums = &gemm->sums.at[first_row + row][column];
             Value value = loop_get(kernel, sums[0]);
             for (int lanes = 2; lanes <= run; lanes++) {
                 static const int IN_ORDER[GPU_LANES] = {0, 1, 2, 3};
@@ -323,12 +513,11 @@ static void share_sums(const Gemm *gemm, int first_row, int height) {
 static void share_matrices(const Gemm *gemm, int first_row, int height) {
     const Side *columns = &gemm->columns;
     for (int column = 0; column < sums_along(gemm, columns); column++) {
-        const Expr *first = expr_size(gemm->pool, (int64_t)column * height);
         const Expr *address = sum_address(gemm, height, gemm->slice, gemm->rows.thread,
-                                          thread_point(gemm, columns, columns->thread, first));
+                                          first_point(gemm, columns, column));
         loop_matrix_store(gemm->kernel, gemm->shared, lower_expr(gemm->lowering, address),
                           gemm->rows.threads * columns->operand->tile,
-                          gemm->sums[first_row / height][column]);
+                          gemm->sums.at[first_row / height][column]);
     }
 }
 
@@ -378,7 +567,7 @@ static void drain_lines(Gemm *gemm, const Expr *round, int height, SumSink *sink
 void gemm_drain(Gemm *gemm, SumSink *sink, void *context) {
     ExprPool *pool = gemm->pool;
     const GpuContraction *contraction = gemm->contraction;
-    int height = contraction->matrix ? contraction->matrix : contraction->rows.thread_tile;
+    int height = contraction->matrix ? contraction->matrix->rows : contraction->rows.thread_tile;
     while (gpu_sum_words(contraction, height) > gemm->shared->size) {
         height /= 2;
     }
@@ -429,19 +618,15 @@ static void place_thread(Gemm *gemm) {
 Gemm gemm_start(Lowering *lowering, const GpuContraction *contraction, const Memory *shared) {
     Kernel *kernel = lowering->kernel;
     Gemm gemm = {lowering, lowering->pool, kernel, contraction, shared};
-    gemm.chunks = contraction->matrix ? loop_memory_as(kernel, shared, ELEMENT_U16) : shared;
-    gemm.quads = contraction->matrix ? loop_memory_as(kernel, shared, ELEMENT_U32) : shared;
+    kernel->matrices = contraction->matrix;
+    bool is_narrow = has_halves(&gemm) || contraction->in_words;
+    gemm.quads = is_narrow ? loop_memory_as(kernel, shared, ELEMENT_I32) : shared;
+    gemm.chunks = has_halves(&gemm) ? loop_memory_as(kernel, shared, ELEMENT_U16) : gemm.quads;
     gemm.invocation = gpu_invocation(lowering);
     gemm.columns = start_side(&gemm, &contraction->columns);
     gemm.rows = start_side(&gemm, &contraction->rows);
     place_thread(&gemm);
-    for (int row = 0; row < sums_along(&gemm, &gemm.rows); row++) {
-        for (int column = 0; column < sums_along(&gemm, &gemm.columns); column++) {
-            gemm.sums[row][column] =
-                contraction->matrix ? loop_matrix_sums(kernel)
-                                    : loop_variable(kernel, loop_integer(kernel, shared->type, 0));
-        }
-    }
+    declare_sums(&gemm, shared->type, &gemm.sums);
     return gemm;
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "compiler/gpu/schedule/contraction.h"
+#include "compiler/gpu/schedule/prefetch.h"
 
 enum { MOST_THREAD_TILE = 8, MOST_FETCHES = 8 };
 
@@ -16,8 +17,20 @@ typedef struct {
     int64_t start; // in a buffer of shared memory
     // Its share of the next chunk.
     int fetch_count;
-    Value fetched[MOST_FETCHES]; // variables
+    Value fetched[MOST_FETCHES]; // variables, unless the operand is packed
 } Side;
+
+// A thread's variables, by row and column: each a number or a matrix.
+typedef struct {
+    Value at[MOST_THREAD_TILE][MOST_THREAD_TILE];
+} Sums;
+
+// A quad of packed weights, or a scale, on its way into shared memory.
+typedef struct {
+    const Expr *values[2 * GPU_LANES]; // which are prefetched
+    int count;
+    const Expr *address, *exists; // in a buffer
+} Staged;
 
 typedef struct {
     Lowering *lowering;
@@ -29,7 +42,9 @@ typedef struct {
     const Expr *invocation, *slice;
     const Expr *indices[MAX_LOOPS];
     Side rows, columns;
-    Value sums[MOST_THREAD_TILE][MOST_THREAD_TILE]; // each a number or a matrix
+    Prefetch prefetch;
+    LIST(Staged) staged;
+    Sums sums;
 } Gemm;
 
 // Takes the finished sums of a run of columns, which start at `row` and `column` of the tile. The

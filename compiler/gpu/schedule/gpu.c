@@ -3,6 +3,7 @@
 #include "base/integer.h"
 #include "compiler/gpu/schedule/attention.h"
 #include "compiler/gpu/schedule/gemm.h"
+#include "compiler/gpu/schedule/packed_gemv.h"
 #include "compiler/gpu/schedule/thread_map.h"
 #include "compiler/loop/arithmetic.h"
 #include "compiler/schedule/schedule.h"
@@ -61,6 +62,7 @@ static int64_t local_elements(const Tensor *local) {
 
 static Workgroup choose_workgroup(const Executable *executable, const Target *target,
                                   const GpuMachine *machine, Chooser *chooser) {
+    ExprPool *pool = executable->graph->pool;
     Workgroup workgroup = {machine,
                            UINT32_MAX,
                            .shared_bytes = target->shared_bytes,
@@ -68,18 +70,16 @@ static Workgroup choose_workgroup(const Executable *executable, const Target *ta
                            .wanted = machine->invocations,
                            .fold_lanes = machine->fold_lanes};
     if (!has_rows(executable)) {
-        workgroup.invocations = choose_invocations(work_of(executable, UINT32_MAX),
-                                                   machine->workgroup, target, chooser);
+        const Node *stage = executable->graph->body.nodes.items[0];
+        // Half as many leave twice the workgroups to share out a layer's few columns.
+        int most = machine->workgroup / (packed_gemv_address(pool, stage) ? 2 : 1);
+        most = thread_map_invocations(pool, stage, most, target->shared_bytes);
+        workgroup.invocations =
+            choose_invocations(work_of(executable, UINT32_MAX), most, target, chooser);
         return workgroup;
     }
     workgroup.dimensions = UINT32_MAX << 1;
     workgroup.fold_lanes = GPU_LANES;
-    int64_t work = work_of(executable, workgroup.dimensions);
-    // With rows enough to fill the device, fewer invocations spend less on combining.
-    int64_t share = workgroup.wanted / larger(expr_estimate(executable->rows), 1);
-    int most = work / MOST_ROW_SHARE > ROW_INVOCATIONS ? MOST_INVOCATIONS : ROW_INVOCATIONS;
-    workgroup.wanted = workgroup.invocations = choose_invocations(
-        larger(smaller(work, share), work / MOST_ROW_SHARE), most, target, chooser);
     int64_t left = target->shared_bytes;
     FOR_EACH (local, executable->locals) {
         int bytes = element_info(loop_storage_type((*local)->type))->bytes;
@@ -87,6 +87,15 @@ static Workgroup choose_workgroup(const Executable *executable, const Target *ta
     }
     // One stage may fill the exchange's narrow memory, and another its wide one.
     workgroup.shared_bytes = left / 2;
+    int64_t work = work_of(executable, workgroup.dimensions);
+    // With rows enough to fill the device, fewer invocations spend less on combining.
+    int64_t share = workgroup.wanted / larger(expr_estimate(executable->rows), 1);
+    int most = work / MOST_ROW_SHARE > ROW_INVOCATIONS ? MOST_INVOCATIONS : ROW_INVOCATIONS;
+    FOR_EACH (stage, executable->graph->body.nodes) {
+        most = thread_map_invocations(pool, *stage, most, workgroup.shared_bytes);
+    }
+    workgroup.wanted = workgroup.invocations = choose_invocations(
+        larger(smaller(work, share), work / MOST_ROW_SHARE), most, target, chooser);
     return workgroup;
 }
 

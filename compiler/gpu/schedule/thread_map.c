@@ -1,6 +1,7 @@
 #include "compiler/gpu/schedule/thread_map.h"
 
 #include "base/integer.h"
+#include "compiler/gpu/schedule/packed_gemv.h"
 #include "compiler/graph/fold.h"
 #include "compiler/loop/arithmetic.h"
 
@@ -64,6 +65,21 @@ static void advance(const Round *round, const Expr **items, const Expr *counts, 
     }
 }
 
+static void take_packed_step(const Round *round, const Expr *inside) {
+    ExprPool *pool = round->pool;
+    const Node *stage = round->stage;
+    const Expr *lane = expr_counter(pool, OP_LANE, 0, expr_size(pool, round->map->step_lanes));
+    const Expr **items = new_exprs(round, stage->folds.count);
+    for (int i = 0; i < stage->folds.count; i++) {
+        const Fold *fold = &stage->folds.items[i];
+        const Expr *item =
+            expr_substitute(pool, fold->item, (Bindings){round->indices, round->steps});
+        items[i] =
+            wrap_state(round, i, packed_gemv_item(round->lowering, fold->next->op, item, lane));
+    }
+    advance(round, items, inside, NULL);
+}
+
 // Reducer 0 starts from the initial states. Where a fold has no identity, the others start from
 // their first items.
 static void take_step(const Round *round, const Expr *trip) {
@@ -74,6 +90,10 @@ static void take_step(const Round *round, const Expr *trip) {
     const Expr *inside = axis_place(pool, &map->steps, run, map->step_lanes, round->steps);
     if (stage->ordered) {
         advance(round, NULL, inside, NULL);
+        return;
+    }
+    if (map->packed) {
+        take_packed_step(round, inside);
         return;
     }
     Value *vectors = NEW_ARRAY(round->kernel->arena, Value, stage->folds.count);

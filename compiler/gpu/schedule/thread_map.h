@@ -18,7 +18,8 @@ typedef struct {
     int height;
     // An output is all of the few points that share its largest read, such as a small batch.
     Axis copies;
-    int point_lanes, step_lanes; // at most one of them is above 1
+    int point_lanes, step_lanes; // at most one of them is above 1, unless it is `packed`
+    bool packed;                 // its steps are those of packed_gemv.h
     int outputs;                 // of a workgroup
     int reducers;                // of an output: a power of two
     int subgroup_reducers;       // those of them that combine by shuffles
@@ -46,6 +47,8 @@ typedef struct {
 // thread_map_plan.c
 bool exchange_is_wide(ElementType type);
 ElementType thread_map_state_type(const Node *stage, int fold);
+// The most invocations, up to `most`, with which a stage can take packed weights as such.
+int thread_map_invocations(ExprPool *pool, const Node *stage, int most, int64_t shared_bytes);
 ThreadMap thread_map_choose(ExprPool *pool, const Node *stage, Workgroup workgroup,
                             Chooser *chooser);
 // How many rounds a workgroup would need for all the points.

@@ -1,5 +1,6 @@
 // Decides how a stage is dealt out to the invocations of a workgroup.
 #include "base/integer.h"
+#include "compiler/gpu/schedule/packed_gemv.h"
 #include "compiler/gpu/schedule/thread_map.h"
 #include "compiler/graph/fold.h"
 
@@ -11,7 +12,8 @@ enum {
     MOST_POINT_LANES = 16,
     UNROLLED_TRIPS = 12,
     MOST_UNROLLED_TRIPS = 16,
-    UNROLLED_COST = 64, // of a step, beyond which its loop stays rolled
+    PACKED_PRODUCTS = 256, // that an invocation has loads under way for
+    UNROLLED_COST = 64,    // of a step, beyond which its loop stays rolled
 };
 
 bool exchange_is_wide(ElementType type) {
@@ -52,7 +54,8 @@ static bool has_narrow_result(const Node *stage) {
 static bool wants_more_reducers(const ThreadMap *map, Workgroup workgroup, int64_t runs,
                                 int reducers) {
     if (map->reducers_adjoin) {
-        return reducers * map->step_lanes < workgroup.machine->line_elements ||
+        int words = map->packed ? GPU_LANES : map->step_lanes;
+        return reducers * words < workgroup.machine->line_elements ||
                runs * reducers < workgroup.wanted;
     }
     // Each doubling halves the neighbouring points of a workgroup.
@@ -99,14 +102,44 @@ static void choose_tiles(ExprPool *pool, ThreadMap *map, int written, Workgroup 
     map->across = axis_of(stage->domain, across, NO_DIMENSION);
 }
 
+// The static dimensions that the read does not run along.
+static Axis copies_of(const Node *stage, const Expr *read, uint32_t *mask) {
+    *mask &= ~read->indices;
+    for (int i = 0; i < stage->domain.rank; i++) {
+        *mask &= ~((uint32_t)!expr_is_constant(stage->domain.dims[i]) << i);
+    }
+    return axis_of(stage->domain, *mask, NO_DIMENSION);
+}
+
+// The address of a stage's packed weights, if its last dimension is their four columns.
+static const Expr *packed_read(ExprPool *pool, const Node *stage) {
+    int last = stage->domain.rank - 1;
+    const Expr *read = packed_gemv_address(pool, stage);
+    Axis steps = axis_of(stage->steps, UINT32_MAX, NO_DIMENSION);
+    return read && folds_are_simple(pool, stage) && expr_is(stage->domain.dims[last], GPU_LANES) &&
+                   gpu_contiguous_dimension(pool, read, OP_INDEX, stage->domain) == last &&
+                   axis_has_runs(pool, &steps, 2 * GPU_LANES)
+               ? read
+               : NULL;
+}
+
+// Each invocation has the states of four columns for each row, and those pass through the exchange.
+int thread_map_invocations(ExprPool *pool, const Node *stage, int most, int64_t shared_bytes) {
+    const Expr *read = packed_read(pool, stage);
+    if (!read) {
+        return most;
+    }
+    Axis copies = copies_of(stage, read, &(uint32_t){UINT32_MAX});
+    int64_t bytes =
+        smaller(axis_size(pool, &copies)->value, MOST_COPIES) * GPU_LANES * state_bytes(stage);
+    return (int)smaller(most, shared_bytes / larger(bytes, 1));
+}
+
 // As a mask, the dimensions whose points make one output.
 static uint32_t choose_copies(ExprPool *pool, const Node *stage, const Expr *read,
                               Workgroup workgroup, Chooser *chooser) {
-    uint32_t mask = workgroup.dimensions & ~read->indices;
-    for (int i = 0; i < stage->domain.rank; i++) {
-        mask &= ~((uint32_t)!expr_is_constant(stage->domain.dims[i]) << i);
-    }
-    Axis axis = axis_of(stage->domain, mask, NO_DIMENSION);
+    uint32_t mask = workgroup.dimensions;
+    Axis axis = copies_of(stage, read, &mask);
     const Expr *copies = axis_size(pool, &axis);
     bool fits =
         stage->folds.count > 0 && folds_are_simple(pool, stage) && read->indices &&
@@ -168,6 +201,10 @@ static int choose_unrolling(ExprPool *pool, const ThreadMap *map, Chooser *choos
         cost += (*part)->type == ELEMENT_INDEX ? 0 : op_info((*part)->op)->cost;
     }
     int guess = cost <= UNROLLED_COST ? UNROLLED_TRIPS : 1;
+    if (map->packed) {
+        int products = map->stage->folds.count * map->step_lanes * GPU_LANES;
+        guess = (int)larger(PACKED_PRODUCTS / products, 1);
+    }
     while (trips->value % guess != 0) {
         guess--;
     }
@@ -189,10 +226,35 @@ static void choose_reducers(ExprPool *pool, ThreadMap *map, Workgroup workgroup,
     }
 }
 
+// The guess is the steps of one word, or of two where codes are bytes.
+static void choose_packed_lanes(ExprPool *pool, ThreadMap *map, const Expr *read,
+                                Chooser *chooser) {
+    int last = map->stage->steps.rank - 1;
+    const Expr *step = shape_counters(pool, OP_STEP, map->stage->steps)[last];
+    const Expr *first = expr_replace(pool, read, step, expr_size(pool, 0));
+    int64_t valid[3];
+    int count = 0;
+    int64_t guess = 2 * (int64_t)GPU_LANES;
+    for (int lanes = 2 * GPU_LANES; count < 3 && axis_has_runs(pool, &map->steps, lanes);
+         lanes *= 2) {
+        valid[count++] = lanes;
+        guess = expr_replace(pool, read, step, expr_size(pool, lanes - 1)) == first ? lanes : guess;
+    }
+    map->point_lanes = GPU_LANES;
+    map->step_lanes = (int)choose_among(chooser, "step_lanes", guess, valid, count);
+}
+
 ThreadMap thread_map_choose(ExprPool *pool, const Node *stage, Workgroup workgroup,
                             Chooser *chooser) {
     ExprList roots = step_roots(pool, stage);
-    const Expr *read = gpu_largest_address(pool, stage, roots.items, roots.count);
+    const Expr *packed = packed_read(pool, stage);
+    if (packed &&
+        state_bytes(stage) * GPU_LANES * workgroup.invocations <= workgroup.shared_bytes) {
+        workgroup.shared_bytes /= GPU_LANES;
+    } else {
+        packed = NULL;
+    }
+    const Expr *read = packed ? packed : gpu_largest_address(pool, stage, roots.items, roots.count);
     uint32_t copied = choose_copies(pool, stage, read, workgroup, chooser);
     ThreadMap map = {.copies = axis_of(stage->domain, copied, NO_DIMENSION),
                      .point_lanes = 1,
@@ -209,7 +271,8 @@ ThreadMap thread_map_choose(ExprPool *pool, const Node *stage, Workgroup workgro
         point = gpu_contiguous_dimension(pool, stage->position.items[0], OP_INDEX, stage->domain);
     }
     map.steps = axis_of(stage->steps, UINT32_MAX, step);
-    map.reducers_adjoin = step != NO_DIMENSION;
+    map.packed = packed;
+    map.reducers_adjoin = packed || step != NO_DIMENSION;
     choose_tiles(pool, &map, point, workgroup, chooser);
 
     Axis all = axis_of(stage->domain, workgroup.dimensions, NO_DIMENSION);
@@ -217,7 +280,11 @@ ThreadMap thread_map_choose(ExprPool *pool, const Node *stage, Workgroup workgro
     int64_t steps = expr_estimate(axis_size(pool, &map.steps));
     double work = (double)points * (double)(shares && steps > UNROLLED_TRIPS ? steps : 1);
     bool plenty = work >= (double)workgroup.wanted * 2;
-    if (map.reducers_adjoin && axis_has_runs(pool, &map.steps, GPU_LANES)) {
+    if (packed) {
+        choose_packed_lanes(pool, &map, packed, chooser);
+        // Each has four loads' worth of weights. A row's workgroup is all that there is to fill.
+        workgroup.wanted = larger(workgroup.wanted / GPU_LANES, workgroup.invocations);
+    } else if (map.reducers_adjoin && axis_has_runs(pool, &map.steps, GPU_LANES)) {
         map.step_lanes = (int)choose_among(chooser, "step_lanes", plenty ? GPU_LANES : 1,
                                            (const int64_t[]){1, GPU_LANES}, 2);
     } else if (!map.reducers_adjoin && point != NO_DIMENSION) {
