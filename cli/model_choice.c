@@ -1,5 +1,6 @@
 #include "cli/model_choice.h"
 
+#include "cli/prompts.h"
 #include "runner/bundle.h"
 
 Status model_choice_open(ModelFile *file, const Invocation *invocation, Error *error) {
@@ -16,6 +17,7 @@ Status model_choice_open(ModelFile *file, const Invocation *invocation, Error *e
                             invocation->flags[FLAG_DIM],
                             (int)replicas,
                             flag_text(invocation, FLAG_QUANTIZE, NULL),
-                            invocation->flags[FLAG_FILE]};
+                            invocation->flags[FLAG_FILE],
+                            prompts_are_given(invocation)};
     return model_file_open(file, &options, error);
 }

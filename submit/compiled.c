@@ -6,9 +6,9 @@
 
 static void map_lines(const ModelFile *file, Plan *plan) {
     FOR_EACH (executable, plan->executables) {
-        // ONNX has no lines, and keeps the numbers of its nodes.
+        // Only MLIR has lines. ONNX keeps the numbers of its nodes.
         executable->line =
-            file->model.onnx ? executable->line : model_file_line(file, executable->line);
+            file->model.module ? model_file_line(file, executable->line) : executable->line;
     }
     FOR_EACH (step, plan->initializers) {
         step->line = model_file_line(file, step->line);

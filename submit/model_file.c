@@ -9,6 +9,7 @@
 #include "compiler/import/weights.h"
 #include "compiler/quantize/quantize.h"
 #include "submit/attachments.h"
+#include "submit/onnx_folder.h"
 #include "submit/quantization.h"
 
 static Status bind_weights(ModelFile *file, Error *error) {
@@ -93,9 +94,18 @@ static Status fix_dimension(ModelFile *file, const char *setting, Error *error) 
 }
 
 static Status parse(ModelFile *file, Error *error) {
+    if (onnx_folder_is_one(file->path)) {
+        return onnx_folder_parse(file, error);
+    }
     if (language_is_folder(file->path)) {
         model_start_folder(file->path, &file->model);
         return STATUS_OK;
+    }
+    if (file->folder) {
+        return FAIL(error, STATUS_INVALID,
+                    "%s holds no model: a folder needs ONNX files, or config.json and "
+                    "model.safetensors",
+                    file->folder);
     }
     TRY(file_map(file->path, &file->file, error));
     return model_parse(file->path, file->file.bytes, &file->model, error);
@@ -105,14 +115,52 @@ static Status attach_own_files(ModelFile *file, Error *error) {
     FOR_EACH (attachment, file->model.attachments) {
         TRY(model_file_attach(file, attachment->name, attachment->contents, error));
     }
-    return language_is_folder(file->path) ? model_file_attach_folder(file, file->path, error)
-                                          : STATUS_OK;
+    return file->folder ? model_file_attach_folder(file, file->folder, error) : STATUS_OK;
+}
+
+static Status add_function(ModelFile *file, const Digest *source, const char *name, Error *error) {
+    ModelFunction function = {.recipe = {*source, name}};
+    TRY(model_import(&file->model, name, &file->arena, &function.graph, error));
+    PUSH(&file->arena, &file->functions, function);
+    return STATUS_OK;
+}
+
+static bool has_port(const Port *ports, int count, const char *start) {
+    bool found = false;
+    for (const Port *port = ports; port < ports + count; port++) {
+        found |= strncmp(port->name, start, strlen(start)) == 0;
+    }
+    return found;
+}
+
+static bool is_decoder(const Graph *graph) {
+    return has_port(graph->arguments.items, graph->arguments.count, "input_ids") &&
+           has_port(graph->arguments.items, graph->arguments.count, "past") &&
+           has_port(graph->results.items, graph->results.count, "logits");
+}
+
+// A bare ONNX file gets none for a generator, since it may as well be called by hand.
+static Status add_functions(ModelFile *file, const ModelOptions *options, Error *error) {
+    Digest source = digest_of(file->source.text);
+    FOR_EACH (name, file->model.functions) {
+        TRY(add_function(file, &source, *name, error));
+    }
+    if (file->functions.count == 0) {
+        return FAIL(error, STATUS_INVALID, "%s has no public function", file->path);
+    }
+    bool is_onnx_decoder = file->model.onnx && is_decoder(file->functions.items[0].graph) &&
+                           (file->folder || options->files.count || options->generates);
+    TRY(is_onnx_decoder ? add_function(file, &source, GENERATE_FUNCTION, error) : STATUS_OK);
+    return is_onnx_decoder || file->model.language
+               ? add_function(file, &source, SAMPLER_FUNCTION, error)
+               : STATUS_OK;
 }
 
 Status model_file_open(ModelFile *file, const ModelOptions *options, Error *error) {
     const BlockFormat *format = NULL;
     TRY(options->quantize ? quantize_format(options->quantize, &format, error) : STATUS_OK);
     file->path = options->path;
+    file->folder = file_exists(arena_format(&file->arena, "%s/.", file->path)) ? file->path : NULL;
     TRY(parse(file, error));
     model_expect_quantization(&file->model, format);
     FOR_EACH (setting, options->dimensions) {
@@ -122,15 +170,7 @@ Status model_file_open(ModelFile *file, const ModelOptions *options, Error *erro
                           : STATUS_OK);
     TRY(model_verify(&file->model, error));
     TRY(model_source(&file->model, &file->source, error));
-    Digest source = digest_of(file->source.text);
-    FOR_EACH (name, file->model.functions) {
-        ModelFunction function = {.recipe = {source, *name}};
-        TRY(model_import(&file->model, *name, &file->arena, &function.graph, error));
-        PUSH(&file->arena, &file->functions, function);
-    }
-    if (file->functions.count == 0) {
-        return FAIL(error, STATUS_INVALID, "%s has no public function", file->path);
-    }
+    TRY(add_functions(file, options, error));
     FOR_EACH (path, options->weights) {
         TRY(checkpoint_add(&file->checkpoint, *path, error));
     }
@@ -152,16 +192,16 @@ Status model_file_target(const ModelFile *file, const char *text, Target *target
 
 Status model_file_function(const ModelFile *file, const char *wanted,
                            const ModelFunction **function, Error *error) {
-    const char *name = NULL;
-    Status status = model_choose_function(&file->model, wanted, &name, error);
-    TRY(status != STATUS_OK && function_is_optional(wanted)
-            ? model_choose_function(&file->model, NULL, &name, error)
-            : status);
-    *function = file->functions.items;
-    while (strcmp((*function)->recipe.function, name) != 0) {
-        ++*function;
+    FOR_EACH (each, file->functions) {
+        if (wanted && strcmp(each->recipe.function, wanted) == 0) {
+            *function = each;
+            return STATUS_OK;
+        }
     }
-    return STATUS_OK;
+    const char *name = NULL;
+    TRY(model_choose_function(&file->model, function_is_optional(wanted) ? NULL : wanted, &name,
+                              error));
+    return model_file_function(file, name, function, error);
 }
 
 ModelTensor *model_file_find_weight(const ModelFile *file, const char *name) {

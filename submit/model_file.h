@@ -18,6 +18,7 @@ typedef struct {
     int replicas;         // 0 for as many as the model names
     const char *quantize; // NULL, or the format to round weights to
     TextList files;       // the paths of files to attach
+    bool generates;       // a generator is going to run it
 } ModelOptions;
 
 typedef LIST(ModelTensor) ModelTensors;
@@ -36,11 +37,12 @@ typedef struct {
 typedef struct {
     Arena arena;
     const char *path;
+    const char *folder; // NULL unless the user named one
     MappedFile file;
     Model model;
     Source source;
     Checkpoint checkpoint;
-    LIST(ModelFunction) functions; // the public ones
+    LIST(ModelFunction) functions; // the public ones, and then those of artifacts/generation.h
     ModelTensors weights;          // all that they use, and the attached files, sorted by name
     LIST(AttachedFile) attached;   // see submit/attachments.h
     LIST(void *) rounded;          // the memory of those that are quantised

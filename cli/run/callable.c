@@ -1,5 +1,6 @@
 #include "cli/run/callable.h"
 
+#include "artifacts/generation.h"
 #include "cli/pulling.h"
 #include "submit/compiled.h"
 
@@ -43,19 +44,37 @@ static Status take_values(Callable *callable, Error *error) {
     return STATUS_OK;
 }
 
-static Status compile_file(Callable *callable, const ModelFunction *function, Error *error) {
+static const Target *chosen_target(const Callable *callable) {
     const BuildRequest *request = &callable->choice.request;
-    const Device *device = request->device;
-    const Target *target = request->forced ? request->forced : &device->target;
-    CompiledFunction compiled;
-    TRY(compiled_function_get(&callable->file, function, target, &compiled, error));
+    return request->forced ? request->forced : &request->device->target;
+}
+
+static Status compile_function(Callable *callable, const ModelFunction *function,
+                               CompiledFunction *compiled, Error *error) {
+    const Device *device = callable->choice.request.device;
+    TRY(compiled_function_get(&callable->file, function, chosen_target(callable), compiled, error));
     TargetText missing;
-    if (!target_fits(&compiled.demands, &device->target, &missing)) {
+    if (!target_fits(&compiled->demands, &device->target, &missing)) {
         return FAIL(error, STATUS_UNSUPPORTED, "unsupported on %s, which lacks %s",
                     device->hardware, missing.text);
     }
-    TRY(library_open_compiled(callable->choice.library, callable->file.path, target,
-                              &compiled.parts, &callable->library.model, error));
+    return STATUS_OK;
+}
+
+static Status compile_file(Callable *callable, const ModelFunction *function, Error *error) {
+    CompiledFunction compiled;
+    TRY(compile_function(callable, function, &compiled, error));
+    TRY(library_open_compiled(callable->choice.library, callable->file.path,
+                              chosen_target(callable), &compiled.parts, &callable->library.model,
+                              error));
+    bool samples_on_gpu = prompts_are_given(callable->invocation) &&
+                          !callable->choice.request.device->binds_host_memory;
+    FOR_EACH (other, callable->file.functions) {
+        if (samples_on_gpu && strcmp(other->recipe.function, SAMPLER_FUNCTION) == 0) {
+            TRY(compile_function(callable, other, &compiled, error));
+            library_set_sampler(callable->library.model, &compiled.parts);
+        }
+    }
     FOR_EACH (weight, callable->file.weights) {
         const char *name = manifest_file_name(weight->name);
         if (name) {

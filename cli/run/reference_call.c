@@ -35,7 +35,7 @@ static Status bind_checkpoint(PulledBuild *build, const Model *model, Graph *con
         if (!tensor_type_parse(bytes_of_text(weight->type), &tensor.type)) {
             return FAIL(error, STATUS_INVALID, "weight '%s' has no valid type", weight->name);
         }
-        if (!constant[weight - manifest->weights.items]) {
+        if (!constant[weight - manifest->weights.items] && !manifest_file_name(weight->name)) {
             PUSH(&build->arena, &tensors, tensor);
         }
     }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "artifacts/generation.h"
 #include "compiler/import/buffers/buffers.h"
 #include "compiler/import/dumped.h"
 #include "compiler/import/language/gguf.h"
@@ -10,7 +11,9 @@
 #include "compiler/import/mlir/importer.h"
 #include "compiler/import/mlir/parser.h"
 #include "compiler/import/onnx/file.h"
+#include "compiler/import/parts.h"
 #include "compiler/import/replicas/replicas.h"
+#include "compiler/import/sampler.h"
 #include "compiler/passes/passes.h"
 
 enum { SNIFFED_BYTES = 4096 };
@@ -116,6 +119,9 @@ Status model_parse(const char *path, Bytes file, Model *model, Error *error) {
         return FAIL(error, STATUS_INVALID,
                     "%s: this is a Git LFS pointer, and not the model: run `git lfs pull`", path);
     }
+    if (parts_is_source(file)) {
+        return parts_parse(file, model, error);
+    }
     if (gguf_is_file(file)) {
         start_language_model(model, (LanguageModel){.gguf = file});
         return STATUS_OK;
@@ -192,6 +198,9 @@ static Graph *import_function(const Operation *function, Arena *arena) {
 }
 
 Status model_fix_dimension(Model *model, const char *name, int64_t size, Error *error) {
+    if (model->parts.count) {
+        return parts_fix_dimension(model, name, size, error);
+    }
     if (!model->onnx) {
         return FAIL(error, STATUS_USAGE, "--dim is for ONNX models, whose axes have names");
     }
@@ -208,6 +217,10 @@ Status model_check_unchanged(const Model *model, Error *error) {
         const DataFile *data = model->onnx->data_files.items[i];
         TRY(file_check_unchanged(data->path, &data->file, error));
     }
+    FOR_EACH (part, model->parts) {
+        TRY(file_check_unchanged((*part)->model.path, &(*part)->file, error));
+        TRY(model_check_unchanged(&(*part)->model, error));
+    }
     return model->language ? checkpoint_check_unchanged(&model->language->checkpoint, error)
                            : STATUS_OK;
 }
@@ -215,6 +228,10 @@ Status model_check_unchanged(const Model *model, Error *error) {
 void model_forget(const Model *model, Bytes part) {
     for (int i = 0; model->onnx && i < model->onnx->data_files.count; i++) {
         file_forget(&model->onnx->data_files.items[i]->file, part);
+    }
+    FOR_EACH (each, model->parts) {
+        file_forget(&(*each)->file, part);
+        model_forget(&(*each)->model, part);
     }
     if (model->language) {
         checkpoint_forget(&model->language->checkpoint, part);
@@ -224,6 +241,9 @@ void model_forget(const Model *model, Bytes part) {
 Status model_verify(Model *model, Error *error) {
     if (model->onnx) {
         return onnx_load_data(model, error);
+    }
+    if (model->parts.count) {
+        return parts_verify(model, error);
     }
     if (model->language) {
         return language_load(model, error);
@@ -271,10 +291,20 @@ Status model_choose_function(const Model *model, const char *wanted, const char 
                 buffer_text(&names));
 }
 
-Status model_import(Model *model, const char *function, Arena *arena, Graph **graph, Error *error) {
+static Status translate(Model *model, const char *function, Arena *arena, Graph **graph,
+                        Error *error) {
+    if (function && (model->onnx || model->language) && strcmp(function, SAMPLER_FUNCTION) == 0) {
+        *graph = sampler_graph(arena);
+        return STATUS_OK;
+    }
+    if (function && model->onnx && strcmp(function, GENERATE_FUNCTION) == 0) {
+        return onnx_import_for_generation(model, arena, graph, error);
+    }
     TRY(model_choose_function(model, function, &function, error));
     if (model->onnx) {
         TRY(onnx_import(model, arena, graph, error));
+    } else if (model->parts.count) {
+        TRY(parts_import(model, function, arena, graph, error));
     } else if (model->language) {
         TRY(language_import(model, arena, graph, error));
     } else if (model->dumped.size) {
@@ -284,6 +314,11 @@ Status model_import(Model *model, const char *function, Arena *arena, Graph **gr
         *graph = import_function(mlir_find_function(model->module, function), arena);
         TRY(report_finish(&model->module->report, error));
     }
+    return STATUS_OK;
+}
+
+Status model_import(Model *model, const char *function, Arena *arena, Graph **graph, Error *error) {
+    TRY(translate(model, function, arena, graph, error));
     (*graph)->path = model->path;
     // Splats are read as constants, and the reference device would expand those that are left.
     remove_dead_nodes(*graph);
@@ -293,6 +328,10 @@ Status model_import(Model *model, const char *function, Arena *arena, Graph **gr
 void Model_release(Model *model) {
     if (model->onnx) {
         onnx_release(model->onnx);
+    }
+    FOR_EACH (part, model->parts) {
+        Model_release(&(*part)->model);
+        MappedFile_release(&(*part)->file);
     }
     if (model->language) {
         Checkpoint_release(&model->language->checkpoint);

@@ -23,6 +23,7 @@ enum { MODEL_LARGE_CONSTANT_BYTES = 1024 };
 enum { MAX_REPLICAS = 256 };
 
 typedef struct LanguageModel LanguageModel;
+typedef struct ModelPart ModelPart;
 typedef struct Module Module;
 typedef struct OnnxFile OnnxFile;
 
@@ -39,6 +40,7 @@ typedef struct {
     Module *module;
     OnnxFile *onnx;
     LanguageModel *language;
+    LIST(ModelPart *) parts;
     Bytes dumped; // the text of an executable, which is a model too
 } Model;
 
@@ -74,6 +76,7 @@ Status model_choose_function(const Model *model, const char *wanted, const char 
                              Error *error);
 // Translates a public function. Its arguments are named as the source names them, such as
 // "params['blocks'][0].kernel". It checks whatever it translates, so it is safe without
-// model_verify. The graph lives in `arena`.
+// model_verify. The graph lives in `arena`. It also takes the functions of artifacts/generation.h,
+// which `functions` does not list.
 Status model_import(Model *model, const char *function, Arena *arena, Graph **graph, Error *error);
 void Model_release(Model *model);

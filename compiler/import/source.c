@@ -5,6 +5,7 @@
 #include "compiler/import/language/language.h"
 #include "compiler/import/mlir/module.h"
 #include "compiler/import/onnx/file.h"
+#include "compiler/import/parts.h"
 
 // Copies text with each run of spaces and comments as one space, or one line break if it has any.
 typedef struct {
@@ -108,6 +109,10 @@ static void write_cut(Writer *writer, const Cut *cut) {
 }
 
 Status model_source(Model *model, Source *source, Error *error) {
+    if (model->parts.count) {
+        *source = (Source){0};
+        return parts_source(model, &source->text, error);
+    }
     if (model->language) {
         *source = (Source){model->language->source};
         return STATUS_OK;

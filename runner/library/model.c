@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "artifacts/generation.h"
 #include "base/no_memory.h"
 #include "base/stopwatch.h"
 #include "runner/library/state.h"
@@ -110,18 +111,36 @@ static Status load_files(CroftModel *model, Error *error) {
     return STATUS_OK;
 }
 
-static Status load(void *context, PulledBuild *build, Error *error) {
-    const Opening *opening = context;
+void library_set_sampler(CroftModel *model, const ProgramParts *parts) {
+    model->sampler = *parts;
+}
+
+static Status load_function(const Opening *opening, const char *name, PulledFunction *function,
+                            Error *error) {
     CroftModel *model = opening->model;
     SCOPED(OpenDevice) opened = NULL;
     BuildRequest request = model->request;
     TRY(interruption_check(&request.interruption, error));
-    TRY(pulled_load_function(&request, build, opening->function, &model->function, error));
-    TRY(load_files(model, error));
-    if (!opening->access && pulled_derives(&request, build, &model->function)) {
+    TRY(pulled_load_function(&request, &model->build, name, function, error));
+    if (!opening->access && pulled_derives(&request, &model->build, function)) {
         TRY(open_side_device(model->device, &model->request, &request, &opened, error));
     }
-    return pulled_derive(&request, build, &model->function, error);
+    return pulled_derive(&request, &model->build, function, error);
+}
+
+static Status load(void *context, PulledBuild *build, Error *error) {
+    const Opening *opening = context;
+    CroftModel *model = opening->model;
+    TRY(load_function(opening, opening->function, &model->function, error));
+    model->sampler = (ProgramParts){0};
+    FOR_EACH (listed, build->target->functions) {
+        if (!device_is_host(model->device) && strcmp(listed->name, SAMPLER_FUNCTION) == 0) {
+            PulledFunction *sampler = NEW(&build->arena, PulledFunction);
+            TRY(load_function(opening, listed->name, sampler, error));
+            model->sampler = pulled_program_parts(build, sampler, false);
+        }
+    }
+    return load_files(model, error);
 }
 
 static const CroftPort *describe_ports(Arena *arena, const PlanPort *ports, int count) {

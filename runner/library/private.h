@@ -22,6 +22,8 @@ Status library_open_compiled(CroftDevice *device, const char *name, const Target
                              const ProgramParts *parts, CroftModel **model, Error *error);
 // Gives a model of no build a file, which must outlive it. They come in order of name.
 void library_add_file(CroftModel *model, CroftFile file);
+// Gives such a model, on a GPU, its SAMPLER_FUNCTION. All that `parts` points to must outlive it.
+void library_set_sampler(CroftModel *model, const ProgramParts *parts);
 
 // Unless it is NULL, `trace` hears each step of later calls as a line of text.
 void library_trace(CroftModel *model, void (*trace)(void *context, const char *line),

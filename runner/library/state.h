@@ -79,6 +79,7 @@ struct CroftModel {
     PulledBuild build;
     PulledFunction function; // a model of no build has only its plan
     ProgramParts compiled;   // of such a model
+    ProgramParts sampler;    // of SAMPLER_FUNCTION, on a GPU; it has no plan if there is none
     CroftSignature signature;
     LIST(CroftFile) files;
     CroftError warning;  // its status is CROFT_OK if there is none

@@ -125,11 +125,12 @@ static char *weight_name(Model *model, Names *taken, const Onnx__Tensor *tensor)
     for (const char *at = name; *at; at++) {
         plain &= *at >= ' ' && *at <= '~';
     }
+    const char *prefix = model->onnx->weight_prefix ? model->onnx->weight_prefix : "";
     if (!plain || names_find(taken, bytes_of_text(name))) {
-        return arena_format(&model->arena, "#constant.%d", model->tensors.count);
+        return arena_format(&model->arena, "%s#constant.%d", prefix, model->tensors.count);
     }
     names_set(&model->arena, taken, bytes_of_text(name), tensor);
-    return name;
+    return arena_format(&model->arena, "%s%s", prefix, name);
 }
 
 static Status load(Model *model, Names *mapped, Names *taken, Onnx__Tensor *tensor, Error *error) {

@@ -20,6 +20,7 @@ struct OnnxFile {
     LIST(Onnx__Tensor *) tensors; // likewise
     Names functions;              // by onnx_function_key
     LIST(DataFile *) data_files;
+    const char *weight_prefix; // NULL, or what its weights' names start with
 };
 
 // Visits each item of a repeated field through the pointer `item`.
@@ -36,6 +37,12 @@ Status onnx_fix_dimension(OnnxFile *file, const char *name, int64_t size, Error 
 Bytes onnx_source(OnnxFile *file);
 Status onnx_import(Model *model, Arena *arena, Graph **graph, Error *error);
 void onnx_release(OnnxFile *file);
+
+// Translates GENERATE_FUNCTION. It computes all logits where the product that makes them is not
+// found.
+Status onnx_import_for_generation(Model *model, Arena *arena, Graph **graph, Error *error);
+// NULL unless only the result "logits" depends on it, position by position.
+const Onnx__Node *onnx_logits_product(const OnnxFile *file);
 
 // Such as `node "/encoder/Add" (Add)`.
 const char *onnx_describe_node(Arena *arena, const Onnx__Node *node);

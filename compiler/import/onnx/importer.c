@@ -6,6 +6,7 @@
 #include "compiler/import/onnx/attributes.h"
 #include "compiler/import/onnx/constant.h"
 #include "compiler/import/onnx/operators.h"
+#include "compiler/import/onnx/slice.h"
 
 enum {
     MAX_DEPTH = 64,
@@ -128,6 +129,15 @@ static void name_checks(const Call *call, const Block *block, int first) {
     }
 }
 
+static void keep_last_row(Call *call) {
+    Tensor *rows = call_ranked(call, 0, 3, 3);
+    call_require(call, rows, "input 0 is missing");
+    const Expr *length = rows->shape.dims[1];
+    const Expr *last = expr_plus(call->pool, length, -1);
+    call->inputs.items[0] =
+        call_value_of(call, slice_along(call, rows, 1, last, expr_size(call->pool, 1)));
+}
+
 void importer_node(const Call *outer, Scope *scope, const Onnx__Node *node) {
     Call call = {outer->builder,  outer->graph, outer->pool, outer->arena,
                  outer->importer, scope,        node};
@@ -136,6 +146,9 @@ void importer_node(const Call *outer, Scope *scope, const Onnx__Node *node) {
     call.graph->location = (Location){node->number};
     FOR_EACH_FIELD(input, node, inputs) {
         PUSH(call.arena, &call.inputs, look_up(&call, scope, *input));
+    }
+    if (node == call.importer->last_row_only) {
+        keep_last_row(&call);
     }
     const Operator *definition = operators_find(call.arena, &call.importer->operators, node);
     const Onnx__Function *function = operators_function(call.arena, call.importer->file, node);

@@ -26,6 +26,7 @@ struct OnnxImporter {
     TensorList rounded; // f16 tensors whose rounding the model asks for: see half_precision.h
     int depth;
     int64_t work_left;
+    const Onnx__Node *last_row_only; // NULL, or a product that gets only its last position
 };
 
 // Sets the limit on what the model may expand to.

@@ -1,6 +1,7 @@
 // onnx_import: the inputs and results of a model, around the translation of its nodes.
 #include <string.h>
 
+#include "artifacts/generation.h"
 #include "compiler/import/onnx/half_precision.h"
 #include "compiler/import/onnx/importer.h"
 #include "compiler/import/onnx/operators.h"
@@ -176,13 +177,48 @@ static Status translate(Translation *translation) {
     return STATUS_OK;
 }
 
-Status onnx_import(Model *model, Arena *arena, Graph **graph, Error *error) {
+static Status import(Model *model, const Onnx__Node *last_row_only, Arena *arena, Graph **graph,
+                     Error *error) {
     *graph = graph_create(arena, "main");
-    Translation translation = {{model->onnx, error, .operators = operators_index(arena)}, *graph};
+    Translation translation = {
+        {model->onnx, error, .operators = operators_index(arena), .last_row_only = last_row_only},
+        *graph};
     if (operators_check_all(arena, &translation.importer.operators, model->onnx, error) !=
             STATUS_OK ||
         translate(&translation) != STATUS_OK) {
         return onnx_locate(model->onnx->path, error);
     }
     return STATUS_OK;
+}
+
+Status onnx_import(Model *model, Arena *arena, Graph **graph, Error *error) {
+    return import(model, NULL, arena, graph, error);
+}
+
+static Port *find_logits(const Graph *graph) {
+    FOR_EACH (port, graph->results) {
+        if (strcmp(port->name, "logits") == 0 && port->type.rank == 3 &&
+            element_is_float(port->type.element)) {
+            return port;
+        }
+    }
+    return NULL;
+}
+
+Status onnx_import_for_generation(Model *model, Arena *arena, Graph **graph, Error *error) {
+    const Onnx__Node *product = onnx_logits_product(model->onnx);
+    Status status = import(model, product, arena, graph, error);
+    Port *logits = status == STATUS_OK ? find_logits(*graph) : NULL;
+    // An operand with all the positions may have met the last one, and stretched it.
+    if (product && (!logits || logits->type.dims[1] != 1)) {
+        status = import(model, NULL, arena, graph, error);
+        logits = status == STATUS_OK ? find_logits(*graph) : NULL;
+    }
+    if (logits) {
+        Builder builder = builder_start(*graph);
+        logits->tensor = build_convert(&builder, logits->tensor, ELEMENT_F32);
+        logits->type.element = ELEMENT_F32;
+    }
+    (*graph)->function = GENERATE_FUNCTION;
+    return status;
 }

@@ -200,22 +200,114 @@ static Status choose_here(Sampler *sampler, const CroftTensor *logits, int row, 
                : STATUS_OK;
 }
 
-Status sampler_choose(Sampler *sampler, const CroftTensor *logits, Choice *choices, Error *error) {
-    const uint8_t *elements = NULL;
-    for (int row = 0; row < logits->dims[0]; row++) {
-        TRY(elements ? STATUS_OK : fetch(sampler, logits->buffer, &elements, error));
-        if (choices[row].logits) {
-            widen(logits, elements, row, choices[row].logits);
+// The steps of a search among keys below `end`, as an input.
+static CroftTensor search_steps(int32_t *steps, int64_t end) {
+    int count = 0;
+    for (int64_t left = end; left > 1; count++) {
+        left = ceil_divide(left, SAMPLER_BRANCHES);
+        steps[count] = (int32_t)left;
+    }
+    return (CroftTensor){CROFT_I32, 1, {count}, steps, (size_t)count * sizeof *steps};
+}
+
+static void fill_settings(const Choice *choice, int64_t vocabulary, float *settings) {
+    const CroftSampling *sampling = choice->sampling;
+    bool draws = sampling->temperature > 0;
+    settings[SAMPLER_TEMPERATURE] = sampling->temperature;
+    settings[SAMPLER_TOP_K] = draws && sampling->top_k < vocabulary ? (float)sampling->top_k : 0;
+    settings[SAMPLER_TOP_P] = draws && has_top_p(sampling) ? sampling->top_p : 0;
+    settings[SAMPLER_DISTANCE] = min_p_distance(sampling);
+    settings[SAMPLER_DRAW] = choice->draw;
+    settings[SAMPLER_REPETITION_PENALTY] = repetition_penalty(sampling);
+}
+
+static Status fill_penalties(Sampler *sampler, const Choice *choices, int64_t rows,
+                             CroftTensor *inputs, Error *error) {
+    int64_t width = 0;
+    for (int64_t row = 0; row < rows; row++) {
+        width = larger(width, choices[row].seen_count);
+    }
+    int32_t *tokens = room_in(&sampler->seen, rows * width, sizeof *tokens);
+    float *penalties = room_in(&sampler->penalties, rows * width, sizeof *penalties);
+    if (!tokens || !penalties) {
+        return no_memory(error);
+    }
+    for (int64_t i = 0; i < rows * width; i++) {
+        const Choice *choice = &choices[i / width];
+        const SeenToken *seen = i % width < choice->seen_count ? &choice->seen[i % width] : NULL;
+        tokens[i] = seen ? seen->token : -1;
+        penalties[i] = seen ? count_penalty(choice->sampling, seen) : 0;
+    }
+    inputs[SAMPLER_SEEN] = (CroftTensor){CROFT_I32, 2, {rows, width}, tokens, sampler->seen.size};
+    inputs[SAMPLER_PENALTIES] =
+        (CroftTensor){CROFT_F32, 2, {rows, width}, penalties, sampler->penalties.size};
+    return STATUS_OK;
+}
+
+static Status choose_on_gpu(Sampler *sampler, const CroftTensor *logits, Choice *choices,
+                            Error *error) {
+    enum { MAX_ROUNDS = 8 };
+    int64_t rows = logits->dims[0];
+    CroftTensor inputs[SAMPLER_INPUT_COUNT] = {[SAMPLER_LOGITS] = *logits};
+    float *settings = room_in(&sampler->settings, rows * SAMPLER_SETTING_COUNT, sizeof *settings);
+    int32_t *tokens = room_in(&sampler->tokens, rows, sizeof *tokens);
+    TRY(settings && tokens ? fill_penalties(sampler, choices, rows, inputs, error)
+                           : no_memory(error));
+    inputs[SAMPLER_SETTINGS] = (CroftTensor){
+        CROFT_F32, 2, {rows, SAMPLER_SETTING_COUNT}, settings, sampler->settings.size};
+    bool is_set[SAMPLER_SETTING_COUNT] = {0};
+    for (int64_t row = 0; row < rows; row++, settings += SAMPLER_SETTING_COUNT) {
+        fill_settings(&choices[row], logits->dims[2], settings);
+        for (int i = 0; i < SAMPLER_SETTING_COUNT; i++) {
+            is_set[i] |= settings[i] > 0;
         }
-        TRY(choose_here(sampler, logits, row, &choices[row], elements, error));
+    }
+    int32_t steps[3][MAX_ROUNDS];
+    inputs[SAMPLER_TOP_K_STEPS] = search_steps(steps[0], is_set[SAMPLER_TOP_K] ? INT32_MAX : 0);
+    inputs[SAMPLER_TOP_P_STEPS] = search_steps(steps[1], is_set[SAMPLER_TOP_P] ? INT32_MAX : 0);
+    inputs[SAMPLER_DRAW_STEPS] =
+        search_steps(steps[2], is_set[SAMPLER_TEMPERATURE] ? logits->dims[2] : 0);
+    CroftTensor result = {.data = tokens, .bytes = sampler->tokens.size};
+    TRY(model_call(sampler->gpu_function, inputs, NULL, &result, error));
+    for (int64_t row = 0; row < rows; row++) {
+        choices[row].token = tokens[row] < logits->dims[2] ? tokens[row] : -1;
     }
     return STATUS_OK;
 }
 
+Status sampler_open(Sampler *sampler, const CroftModel *model, Error *error) {
+    const Plan *plan = model->sampler.plan;
+    if (plan && (plan->inputs.count != SAMPLER_INPUT_COUNT || plan->results.count != 1)) {
+        return FAIL(error, STATUS_INVALID, "the function " SAMPLER_FUNCTION " of %s is not croft's",
+                    model->signature.name);
+    }
+    return plan ? library_open_compiled(model->device, SAMPLER_FUNCTION,
+                                        &model->device->facts.target, &model->sampler,
+                                        &sampler->gpu_function, error)
+                : STATUS_OK;
+}
+
+Status sampler_choose(Sampler *sampler, const CroftTensor *logits, Choice *choices, Error *error) {
+    bool on_gpu = sampler->gpu_function && logits->element == CROFT_F32;
+    const uint8_t *elements = NULL;
+    for (int row = 0; row < logits->dims[0]; row++) {
+        if (!elements && (!on_gpu || choices[row].logits)) {
+            TRY(fetch(sampler, logits->buffer, &elements, error));
+        }
+        if (choices[row].logits) {
+            widen(logits, elements, row, choices[row].logits);
+        }
+        TRY(on_gpu ? STATUS_OK : choose_here(sampler, logits, row, &choices[row], elements, error));
+    }
+    return on_gpu ? choose_on_gpu(sampler, logits, choices, error) : STATUS_OK;
+}
+
 void Sampler_release(Sampler *sampler) {
-    Buffer_release(&sampler->fetched);
-    Buffer_release(&sampler->logits);
-    Buffer_release(&sampler->candidates);
-    Buffer_release(&sampler->boundary);
-    Buffer_release(&sampler->inputs);
+    croft_model_close(sampler->gpu_function);
+    Buffer *buffers[] = {&sampler->fetched,   &sampler->logits,   &sampler->candidates,
+                         &sampler->boundary,  &sampler->settings, &sampler->seen,
+                         &sampler->penalties, &sampler->tokens};
+    for (size_t i = 0; i < COUNT_OF(buffers); i++) {
+        Buffer_release(buffers[i]);
+    }
 }

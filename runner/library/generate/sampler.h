@@ -24,12 +24,15 @@ typedef struct {
     int32_t token; // the outcome; negative if the logits are NaN, or have no finite greatest
 } Choice;
 
-// Start it with its first member.
+// Start it as {0}.
 typedef struct {
-    CroftModel *gpu_function; // may be NULL
-    Buffer fetched, logits, candidates, boundary, inputs;
+    CroftModel *gpu_function; // NULL if logits are read on the host
+    Buffer fetched, logits, candidates, boundary;
+    Buffer settings, seen, penalties, tokens; // the GPU's inputs and result
 } Sampler;
 
+// `model` must outlive it.
+Status sampler_open(Sampler *sampler, const CroftModel *model, Error *error);
 // There is a choice for each row of the logits, and it goes by the row's last position.
 Status sampler_choose(Sampler *sampler, const CroftTensor *logits, Choice *choices, Error *error);
 void Sampler_release(Sampler *sampler);
