@@ -24,7 +24,9 @@ def convolve(network, x, kernel):
     borders = ", low = [0, 1, 1, 0], high = [0, 1, 1, 0], interior = [0, 0, 0, 0]"
     padded = (shape[0], shape[1] + 2, shape[2] + 2, x.shape[3])
     zero = network.emit("constant dense<0> : RESULT", (), x.element)
-    x, kernel = widened(network, network.operation("pad", [x, zero], borders, padded, x.element), kernel)
+    x, kernel = widened(
+        network, network.operation("pad", [x, zero], borders, padded, x.element), kernel
+    )
     text = f"""convolution({x.name}, {kernel.name})
         dim_numbers = [b, 0, 1, f]x[o, 0, 1, i]->[b, 0, 1, f], window = {{}}
         {{batch_group_count = 1 : i64, feature_group_count = 1 : i64}}

@@ -1,6 +1,7 @@
 #include "compiler/cpu/passes/left_factor.h"
 
 #include "base/integer.h"
+#include "compiler/cpu/passes/byte_rows.h"
 #include "compiler/cpu/schedule/vectors.h"
 #include "compiler/graph/polynomial.h"
 #include "compiler/loop/matrix_instructions.h"
@@ -111,20 +112,25 @@ static bool is_stored_byte(const Expr *factor) {
 }
 
 // The instruction for two factors of bytes. It may need one of them with the other sign: `flipped`
-// is then its side, and else -1.
-static const MatrixInstruction *byte_instruction(const Target *target, const Expr *const *factors,
-                                                 int *flipped) {
-    ElementType types[] = {factors[0]->type, factors[1]->type};
-    const MatrixInstruction *found =
-        matrix_instruction_find(target, types[0], types[1], ELEMENT_I32);
-    *flipped = -1;
-    if (!found && types[0] == types[1]) {
-        int side = types[0] == ELEMENT_U8;
-        types[side] = side ? ELEMENT_I8 : ELEMENT_U8;
-        found = matrix_instruction_find(target, types[0], types[1], ELEMENT_I32);
-        *flipped = found ? side : -1;
+// is then its side, and else -1. What makes up for that is a sum of the other factor, so that had
+// better be the weights.
+static const MatrixInstruction *byte_instruction(ExprPool *pool, const Target *target,
+                                                 const Expr *const *factors, int *flipped) {
+    int weights = expr_is_fixed(pool, factors[0]) ? 0 : 1;
+    const int sides[] = {-1, 1 - weights, weights};
+    for (size_t i = 0; i < COUNT_OF(sides); i++) {
+        ElementType types[] = {factors[0]->type, factors[1]->type};
+        if (sides[i] >= 0) {
+            types[sides[i]] = types[sides[i]] == ELEMENT_U8 ? ELEMENT_I8 : ELEMENT_U8;
+        }
+        const MatrixInstruction *found =
+            matrix_instruction_find(target, types[0], types[1], ELEMENT_I32);
+        if (found) {
+            *flipped = sides[i];
+            return found;
+        }
     }
-    return found;
+    return NULL;
 }
 
 // Moves a factor by 128, from signed to unsigned bytes or back. The node starts from a sum that
@@ -142,59 +148,86 @@ static void flip_sign(Graph *graph, Node *node, const Expr **factors, int side) 
                                  expr_binary(pool, OP_XOR, factors[side], top));
 }
 
+// Whether the instruction can take the left factor where it lies, or from a second result of the
+// kernel that writes it.
+static bool suits_in_place(ExprPool *pool, const Node *node, const Expr *left,
+                           const MatrixInstruction *instruction) {
+    int last = node->steps.rank - 1;
+    const Expr *extent = node->steps.dims[last];
+    double read = 0;
+    double held = 0;
+    count_elements(pool, node, left, &read, &held);
+    return expr_is(expr_remainder(pool, extent, expr_size(pool, instruction->depth)), 0) &&
+           left->op == OP_LOAD && expr_is(left->operands[1], 1) &&
+           (left->type == instruction->left || held <= 2 * read) &&
+           is_contiguous(pool, left->operands[0], expr_counter(pool, OP_STEP, last, extent));
+}
+
+// Stores the left factor as the instruction takes it. `load` is NULL, or the place to store it in.
+static void store_left(Graph *graph, Node *node, const Expr **factors, const Expr *load,
+                       const MatrixInstruction *instruction) {
+    ExprPool *pool = graph->pool;
+    int last = node->steps.rank - 1;
+    const Expr *dims[] = {expr_ceil_divide(pool, node->steps.dims[last], instruction->depth),
+                          expr_size(pool, instruction->depth)};
+    const Expr *whole = expr_multiply(pool, dims[0], dims[1]);
+    if (!load && whole != node->steps.dims[last]) {
+        pad_steps(graph, node, whole, factors);
+    }
+    const Expr *left = expr_convert(pool, instruction->left, factors[0]);
+    left = load ? stored_ahead(graph, load, left) : copied(graph, node, left);
+    node->folds.items[0].item = expr_multiply(pool, expr_convert(pool, ELEMENT_I32, left),
+                                              expr_convert(pool, ELEMENT_I32, factors[1]));
+    reshape_dimensions(graph, node, OP_STEP, last, 1, (Shape){2, dims});
+}
+
+static bool copy_is_too_large(ExprPool *pool, const Node *node, const Expr *left) {
+    double read = 0;
+    double held = 0;
+    count_elements(pool, node, left, &read, &held);
+    return read > MAX_COPY_GROWTH * held;
+}
+
 int left_factor_narrow(Graph *graph, Node *node, const Target *target) {
     ExprPool *pool = graph->pool;
     const Expr *item = node->folds.items[0].item;
     const Expr *factors[] = {narrow_left(pool, item->operands[0]),
                              narrow_source(item->operands[1])};
-    int last = node->steps.rank - 1;
-    const Expr *extent = node->steps.dims[last];
-    if (item->type != ELEMENT_I32 || has_wide_lanes(node) || !factors[0] || !factors[1] ||
-        expr_estimate(extent) < 3) {
+    if (item->type != ELEMENT_I32 || has_wide_lanes(node) || !factors[0] || !factors[1]) {
         return 0;
     }
+    const Expr *left = factors[0];
+    bool kernel_copies = byte_rows_can_be_copied(pool, node, left);
+    int64_t run = kernel_copies ? shape_estimate(node->steps)
+                                : expr_estimate(node->steps.dims[node->steps.rank - 1]);
     int flipped = -1;
     const MatrixInstruction *instruction =
-        is_stored_byte(factors[0]) && is_stored_byte(factors[1]) && expr_estimate(extent) > 4
-            ? byte_instruction(target, factors, &flipped)
+        is_stored_byte(left) && is_stored_byte(factors[1]) && run > 4
+            ? byte_instruction(pool, target, factors, &flipped)
             : NULL;
+    int depth = kernel_copies && !instruction ? byte_rows_center(graph, node, factors, target) : 0;
     instruction = instruction
                       ? instruction
                       : matrix_instruction_find(target, ELEMENT_I16, ELEMENT_I16, ELEMENT_I32);
-    if (!instruction) {
-        return 0;
+    if (depth || !instruction || run < 3) {
+        return depth;
     }
-    int depth = instruction->depth;
-    ElementType type = instruction->left;
-    const Expr *dims[] = {expr_ceil_divide(pool, extent, depth), expr_size(pool, depth)};
-    const Expr *whole = expr_multiply(pool, dims[0], dims[1]);
-    double read = 0;
-    double held = 0;
-    count_elements(pool, node, factors[0], &read, &held);
-
-    const Expr *left = factors[0];
-    bool in_place =
-        whole == extent && left->op == OP_LOAD && expr_is(left->operands[1], 1) &&
-        (left->type == type || held <= 2 * read) &&
-        is_contiguous(pool, left->operands[0], expr_counter(pool, OP_STEP, last, extent));
-    if (!in_place && read > MAX_COPY_GROWTH * held) {
+    // Bytes stay bytes between kernels.
+    bool in_place = suits_in_place(pool, node, left, instruction) &&
+                    (!kernel_copies || element_info(instruction->left)->bytes == 1);
+    if (!in_place && !kernel_copies && copy_is_too_large(pool, node, left)) {
         return 0;
     }
     if (flipped >= 0) {
         flip_sign(graph, node, factors, flipped);
     }
-    if (in_place) {
-        left = stored_ahead(graph, left, expr_convert(pool, type, factors[0]));
+    if (kernel_copies && !in_place) {
+        factors[0] = expr_convert(pool, instruction->left, factors[0]);
+        byte_rows_multiply(graph, node, factors, instruction->depth);
     } else {
-        if (whole != extent) {
-            pad_steps(graph, node, whole, factors);
-        }
-        left = copied(graph, node, expr_convert(pool, type, factors[0]));
+        store_left(graph, node, factors, in_place ? left : NULL, instruction);
     }
-    node->folds.items[0].item = expr_multiply(pool, expr_convert(pool, ELEMENT_I32, left),
-                                              expr_convert(pool, ELEMENT_I32, factors[1]));
-    reshape_dimensions(graph, node, OP_STEP, last, 1, (Shape){2, dims});
-    return depth;
+    return instruction->depth;
 }
 
 void left_factor_prepare(Graph *graph, Node *node) {

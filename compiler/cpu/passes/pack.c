@@ -8,6 +8,7 @@
 #include "compiler/cpu/passes/pack_codes.h"
 #include "compiler/cpu/passes/panels.h"
 #include "compiler/cpu/passes/passes.h"
+#include "compiler/cpu/schedule/left_block.h"
 #include "compiler/graph/block_format.h"
 #include "compiler/graph/polynomial.h"
 
@@ -45,7 +46,11 @@ static void order_steps(Graph *graph, Node *node) {
 // What to pack of the right factor. Quantised weights would grow if they were dequantised ahead, so
 // their codes and their scales are packed apart.
 static ExprList packed_parts(ExprPool *pool, const Node *node, const Expr *right) {
-    const Expr *source = node->tile.depth ? right->operands[0] : without_conversions(right);
+    const Expr *source = without_conversions(right);
+    if (node->tile.depth) {
+        // A signed byte may be an unsigned one less 128.
+        source = (right->op == OP_SUBTRACT ? right->operands[0] : right)->operands[0];
+    }
     ExprList parts = {0};
     ExprList packed = {0};
     const Expr *rest = source;
@@ -99,6 +104,16 @@ static void interleave_steps(Graph *graph, Node *node, int64_t most) {
     replace_dimensions(graph, node, OP_STEP, steps, counters + 1);
 }
 
+// An instruction may take registers that the choice did not count.
+static void fit_rows(const Machine *machine, Node *node, const Choice *choice) {
+    int vectors = node->tile.columns / machine_lanes(machine, node);
+    int64_t most = machine_tile_rows(machine, node, vectors);
+    int64_t rows = choice->fitted_rows ? choice->fitted_rows : choice->rows;
+    if (node->tile.rows > most) {
+        node->tile.rows = (int)ceil_divide(rows, ceil_divide(rows, most));
+    }
+}
+
 static void pack_factors(const Packer *packer, Node *node, const Choice *choice) {
     Graph *graph = packer->graph;
     if (choice->packs) {
@@ -108,6 +123,8 @@ static void pack_factors(const Packer *packer, Node *node, const Choice *choice)
     node->tile.depth = left_factor_narrow(graph, node, packer->target);
     if (!node->tile.depth) {
         left_factor_prepare(graph, node);
+    } else {
+        fit_rows(packer->machine, node, choice);
     }
     if (choice->packs || node->tile.depth) {
         Fold *fold = &node->folds.items[0];
@@ -166,7 +183,7 @@ static bool pack_contraction(void *context, Node *node) {
         return true;
     }
     pack_factors(packer, node, &choice);
-    if (choice.rows <= node->tile.rows && choice.reused) {
+    if (choice.rows <= node->tile.rows && choice.reused && !has_left_block(graph->pool, node)) {
         interleave_steps(graph, node, most_streams(packer->machine, node, &choice));
     }
     return true;

@@ -1,22 +1,10 @@
 #include "compiler/cpu/schedule/contraction.h"
 
+#include "compiler/cpu/schedule/centered_bytes.h"
 #include "compiler/cpu/schedule/folding.h"
+#include "compiler/cpu/schedule/left_block.h"
 #include "compiler/cpu/schedule/microtile.h"
 #include "compiler/cpu/schedule/quantized.h"
-
-// The elements of a narrow factor for one step of the loops, and so for `points` columns.
-static Value load_narrow(const Microtile *microtile, const Expr *load, const Expr **indices,
-                         const Expr **steps, int points) {
-    Lowering *lowering = microtile->lowering;
-    ExprPool *pool = lowering->pool;
-    const Expr *lane = expr_counter(pool, OP_LANE, 0, expr_size(pool, microtile->plan->lanes));
-    const Expr *address = microtile_address(pool, microtile->plan, load, indices, steps);
-    Value first = lower_expr(lowering, expr_replace(pool, address, lane, expr_size(pool, 0)));
-    int depth = microtile->plan->stage->tile.depth;
-    Value loaded = loop_load(lowering->kernel, lowering->kernel->memories.items[load->tensor->id],
-                             first, NULL, points * depth);
-    return depth == 2 ? loop_convert(lowering->kernel, ELEMENT_I16, loaded) : loaded;
-}
 
 static void multiply_narrow(const Microtile *microtile, const Points *points, const Expr **steps) {
     Kernel *kernel = microtile->lowering->kernel;
@@ -28,12 +16,21 @@ static void multiply_narrow(const Microtile *microtile, const Points *points, co
     Value row = NULL;
     for (int i = 0; i < points->count; i++) {
         const Point *point = &points->items[i];
-        row = i % vectors ? row : load_narrow(microtile, left, point->indices, steps, 1);
+        if (i % vectors == 0) {
+            row = microtile->left
+                      ? left_block_load(microtile, i / vectors, steps[0])
+                      : microtile_load_narrow(microtile, left, point->indices, steps, 1);
+        }
         if (i < vectors) {
-            columns[i] =
-                load_narrow(microtile, contraction_right_load(stage), point->indices, steps, lanes);
+            columns[i] = microtile_load_narrow(microtile, contraction_right_load(stage),
+                                               point->indices, steps, lanes);
         }
         Value sum = loop_get(kernel, point->states[0]);
+        if (microtile->excess) {
+            loop_set(kernel, point->states[0],
+                     centered_dot(kernel, row, columns[i % vectors], sum));
+            continue;
+        }
         const MatrixInstruction *instruction =
             matrix_instruction_find(&kernel->target, row->type, columns[0]->type, sum->type);
         loop_set(kernel, point->states[0],
@@ -74,6 +71,9 @@ static Points multiply(const Microtile *microtile, int rows) {
         quantized_multiply(microtile, &points);
         return points;
     }
+    if (microtile->excess) {
+        centered_start_sums(microtile, &points);
+    }
     const Expr *steps[MAX_LOOPS];
     int loops = tiling_open(microtile->lowering, &plan->steps, microtile->k_block, steps);
     if (plan->prefetched) {
@@ -94,6 +94,9 @@ static Points multiply_one_row(const Microtile *microtile) {
         return multiply(microtile, 1);
     }
     Points sums[MAX_STREAMS] = {start_sums(microtile, 1)};
+    if (microtile->excess) {
+        centered_start_sums(microtile, &sums[0]);
+    }
     for (int i = 1; i < plan->gemv_streams; i++) {
         sums[i] = start_sums(microtile, 1);
     }
@@ -238,6 +241,40 @@ static void place_columns(Microtile *microtile, const Expr *panel) {
     }
 }
 
+// Whether a block of the tiling has other rows than the one before it in this call of the kernel.
+static const Expr *has_new_rows(const Microtile *microtile, const Tiling *tiling, const Expr *tile,
+                                const Expr *panel) {
+    Lowering *lowering = microtile->lowering;
+    ExprPool *pool = lowering->pool;
+    const Expr *start = tiling_start(pool, tiling, tile)[microtile->plan->first_row + 1];
+    const Expr *first_tile =
+        lower_wrap(lowering, ELEMENT_INDEX, loop_builtin(lowering->kernel, BUILTIN_FIRST_TILE));
+    const Expr *is_first = expr_binary(pool, OP_EQUAL, tile, first_tile);
+    return expr_binary(pool, OP_EQUAL, panel,
+                       expr_select(pool, is_first, start, expr_size(pool, 0)));
+}
+
+// For the row tiles from `first` and before `end`.
+static void prepare_left_block(Microtile *microtile, const Expr *first, const Expr *end,
+                               const Expr *is_new) {
+    Lowering *lowering = microtile->lowering;
+    ExprPool *pool = lowering->pool;
+    const Contraction *plan = microtile->plan;
+    place_rows(microtile, first);
+    microtile->block_row =
+        lower_wrap_position(lowering, lower_expr(lowering, microtile->first_row), plan->rows);
+    lower_if(lowering, is_new);
+    place_rows(microtile, expr_plus(pool, end, -1));
+    const Expr *stop = expr_add(pool, microtile->first_row, microtile->height);
+    // Only a direct epilogue stores the sums of rows past the last.
+    stop = plan->epilogue.direct ? stop : expr_minimum(pool, stop, plan->rows);
+    left_block_fill(microtile, expr_subtract(pool, stop, microtile->block_row));
+    lower_end(lowering);
+    if (microtile->excess) {
+        centered_multiply_excess(microtile);
+    }
+}
+
 void contraction_emit(Lowering *lowering, const Contraction *plan, const Tiling *tiling,
                       const Expr *tile, const Expr *scratch_offset) {
     ExprPool *pool = lowering->pool;
@@ -246,6 +283,9 @@ void contraction_emit(Lowering *lowering, const Contraction *plan, const Tiling 
     Microtile microtile = {lowering, plan, .batch = position};
     microtile.sums = loop_memory(lowering->kernel, MEMORY_LOCAL, stage->folds.items[0].next->type);
     microtile.sums->offset = lower_expr(lowering, scratch_offset);
+    if (plan->left.element) {
+        left_block_open(&microtile, scratch_offset);
+    }
     int loops = tiling_open(lowering, tiling, tile, position);
     // With no steps there is still a result.
     microtile.k_blocks = expr_maximum(pool, tiling_count(pool, &plan->steps), expr_size(pool, 1));
@@ -266,10 +306,19 @@ void contraction_emit(Lowering *lowering, const Contraction *plan, const Tiling 
     }
     const Expr *first = expr_times(pool, position[plan->first_row], plan->group);
     const Expr *end = expr_minimum(pool, expr_plus(pool, first, plan->group), plan->row_tiles);
+    if (microtile.left) {
+        prepare_left_block(&microtile, first, end, has_new_rows(&microtile, tiling, tile, panel));
+    }
     const Expr *row_tile = lower_for_range(lowering, first, end, 1, plan->row_tiles);
     microtile.place = expr_is(plan->row_tiles, 1) ? row_tile : expr_subtract(pool, row_tile, first);
     microtile.place = expr_add(pool, microtile.place, expr_times(pool, panel_place, plan->group));
     place_rows(&microtile, row_tile);
+    if (microtile.left) {
+        microtile.block_place = lower_wrap_position(
+            lowering,
+            lower_expr(lowering, expr_subtract(pool, microtile.first_row, microtile.block_row)),
+            expr_size(pool, plan->group * stage->tile.rows));
+    }
     emit_microtile(&microtile);
     tiling_close(lowering, loops + 2);
 }

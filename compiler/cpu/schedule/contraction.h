@@ -24,6 +24,17 @@ typedef struct {
     int unpacked_vectors;
 } QuantizedTile;
 
+// Where the left factor is copied into scratch: see left_block.h.
+typedef struct {
+    const Expr *element; // NULL if it is not; else what is copied, with `runs` for steps
+    Shape runs;          // a row, whose last dimension lies together in memory
+    const Expr *center;  // NULL, or what is then taken from each byte: see centered_bytes.h
+    // In elements: of a vector, of a row in whole vectors, and from one row to the next.
+    int lanes;
+    int64_t length, pitch;
+    int64_t offset, end; // in bytes of scratch
+} LeftBlock;
+
 typedef struct {
     Node *stage; // with the register tile that was chosen
     int lanes;
@@ -39,11 +50,13 @@ typedef struct {
     int64_t panel_group;
     Shape blocks; // the batch, the groups of rows and those of panels
     double block_cost;
-    const Expr *prefetched; // the right factor's load, if its next block is worth fetching early
-    int prefetch_bytes;     // ahead of its use, if it is used once
-    int gemv_streams;       // if not 0, a dynamic number of rows has code of its own for being 1
+    int64_t least_task_blocks; // that a thread should take at a time
+    const Expr *prefetched;    // the right factor's load, if its next block is worth fetching early
+    int prefetch_bytes;        // ahead of its use, if it is used once
+    int gemv_streams;          // if not 0, a dynamic number of rows has code of its own for being 1
     bool ragged; // the last panel runs past the columns, into the padding that packing gave it
     QuantizedTile quantized;
+    LeftBlock left;
     Epilogue epilogue;
     int64_t sum_count; // the sums that it keeps in scratch; a quantised tile has its own after them
     int64_t scratch_bytes;

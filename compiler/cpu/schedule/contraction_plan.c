@@ -1,6 +1,7 @@
 // Decides on a contraction's register tile, its blocks, what it fetches ahead, and its epilogue.
 #include "base/integer.h"
 #include "compiler/cpu/schedule/contraction.h"
+#include "compiler/cpu/schedule/left_block.h"
 #include "compiler/cpu/schedule/quantized.h"
 #include "compiler/graph/fold.h"
 #include "compiler/graph/polynomial.h"
@@ -12,6 +13,9 @@ enum {
     FEW_STEPS = 32,
     LONGEST_K_BLOCK = 4096,
     SPARE_ROW_SHARE = 64, // one row in so many may be done twice
+    LEAST_COPIED_ROWS = 15,
+    RESULTS_PER_COPIED_ROW = 8000,
+    COPY_SHARING_COLUMNS = 64, // of one task
     MAX_TILE_VECTORS = 8,
     MAX_GROUP = 512,
     // A matrix that streams in from memory is read in long runs of so many rows.
@@ -20,7 +24,8 @@ enum {
     // After so few steps, so cheap an epilogue is worth a copy for each register.
     SHORT_STEPS = 128,
     DIRECT_EPILOGUE_COST = 8,
-    MANY_PANELS = 4, // and so is a second one, for a last panel that is not whole
+    MANY_PANELS = 4,                   // and so is a second one, for a last panel that is not whole
+    DIRECT_INTEGER_EPILOGUE_COST = 60, // with its scales and zero points, which leave the loops
     UNROLLED_EPILOGUE_COST = 16,
     MAX_EPILOGUE_COST = 2400, // of all its copies
 };
@@ -93,6 +98,18 @@ static Node *choose_tile(Graph *graph, const Machine *machine, const Contraction
     return stage;
 }
 
+// A left block stays in cache. A thread also fills it anew each time it claims more work, so it is
+// a small part of the whole, unless the right operand would then be fetched too often.
+static int64_t guess_copied_rows(const Machine *machine, const Contraction *plan,
+                                 int64_t right_bytes) {
+    int64_t rows = polynomial_divisor(plan->rows);
+    rows = rows >= LEAST_COPIED_ROWS ? rows : expr_estimate(plan->rows);
+    rows = larger(rows * expr_estimate(plan->columns) / RESULTS_PER_COPIED_ROW,
+                  right_bytes <= machine->cache_bytes ? LEAST_COPIED_ROWS : 2 * LEAST_COPIED_ROWS);
+    int64_t row_bytes = plan->left.pitch * element_info(plan->left.element->type)->bytes;
+    return smaller(rows, machine->cache_bytes / row_bytes);
+}
+
 // Few rows where the whole right operand stays in cache anyway, and else many, so that it is
 // fetched seldom. In both cases, enough blocks to share out evenly.
 static int64_t guess_group(const Machine *machine, const Contraction *contraction,
@@ -103,6 +120,9 @@ static int64_t guess_group(const Machine *machine, const Contraction *contractio
     int64_t rows = right_bytes <= cache_bytes ? SMALL_GROUP_ROWS
                                               : smaller(larger(cached_rows, LARGE_GROUP_ROWS),
                                                         2 * (int64_t)LARGE_GROUP_ROWS);
+    if (contraction->left.element) {
+        rows = smaller(rows, guess_copied_rows(machine, contraction, right_bytes));
+    }
     int64_t most = larger(rows / contraction->stage->tile.rows, 1);
     if (shape_estimate(contraction->stage->steps) <= FEW_STEPS && right_bytes <= cache_bytes / 2) {
         most = 2; // the results are most of the traffic, and are written a few rows at a time
@@ -122,8 +142,11 @@ static int64_t guess_group(const Machine *machine, const Contraction *contractio
 static int choose_gemv_streams(ExprPool *pool, const Machine *machine, const Contraction *plan,
                                Chooser *chooser) {
     const Tiling *steps = &plan->steps;
-    if (expr_estimate_is_close(pool, plan->rows) || polynomial_divisor(plan->rows) > 1 ||
-        steps->split > 0 || !expr_is_constant(steps->shape.dims[0])) {
+    // Packing has interleaved the steps of a few rows, unless they run along a left block.
+    bool is_one = plan->left.element && expr_is(plan->rows, 1);
+    if ((expr_estimate_is_close(pool, plan->rows) && !is_one) ||
+        polynomial_divisor(plan->rows) > 1 || steps->split > 0 ||
+        !expr_is_constant(steps->shape.dims[0])) {
         return 0;
     }
     int64_t extent = steps->shape.dims[0]->value;
@@ -134,7 +157,10 @@ static int choose_gemv_streams(ExprPool *pool, const Machine *machine, const Con
     if (is_quantized_tile(plan->stage)) {
         return 1;
     }
-    int guess = machine_streams(length, smaller(plan->stage->tile.rows, machine->streams));
+    int rows =
+        is_one ? machine_tile_rows(machine, plan->stage, plan->stage->tile.columns / plan->lanes)
+               : plan->stage->tile.rows;
+    int guess = machine_streams(length, smaller(rows, machine->streams));
     return (int)choose_divisor(chooser, "gemv_streams", guess, length, 1, MAX_STREAMS);
 }
 
@@ -165,8 +191,10 @@ static Epilogue choose_epilogue(ExprPool *pool, const Contraction *plan, Chooser
     Epilogue epilogue = {0};
     if (tiling_count(pool, &plan->steps)->max <= 1 && !plan->tall_tiles &&
         cost * stage->tile.rows * vectors <= MAX_EPILOGUE_COST) {
+        bool is_integer = stage->folds.items[0].next->type == ELEMENT_I32;
+        int most_cost = is_integer ? DIRECT_INTEGER_EPILOGUE_COST : DIRECT_EPILOGUE_COST;
         bool guess =
-            shape_estimate(plan->steps.shape) <= SHORT_STEPS && cost <= DIRECT_EPILOGUE_COST &&
+            shape_estimate(plan->steps.shape) <= SHORT_STEPS && cost <= most_cost &&
             (!plan->ragged || expr_estimate(plan->columns) / stage->tile.columns >= MANY_PANELS);
         epilogue.direct = choose_flag(chooser, "direct_epilogue", guess);
     }
@@ -206,6 +234,10 @@ static void count_blocks(Graph *graph, const Machine *machine, Contraction *plan
     plan->sum_count = sums;
     sums += is_quantized_tile(plan->stage) ? quantized_scratch(plan) : 0;
     plan->scratch_bytes = sums * machine->vector_bytes / plan->lanes;
+    if (plan->left.element) {
+        left_block_reserve(plan);
+        plan->least_task_blocks = COPY_SHARING_COLUMNS / tile.columns;
+    }
 }
 
 Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage, bool shared,
@@ -228,6 +260,9 @@ Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage, 
     int64_t panels = expr_estimate(expr_ceil_divide(pool, plan.columns, stage->tile.columns));
     int64_t others = shape_estimate((Shape){plan.first_row, stage->domain.dims}) * panels;
     plan.group = plan.row_tiles->max;
+    if (has_left_block(pool, stage)) {
+        plan.left = left_block_plan(graph, machine, stage);
+    }
     if (shared) {
         int64_t guess = guess_group(machine, &plan, steps * step_bytes * panels, others);
         plan.group = choose_number(chooser, "row_tiles", guess, 1, smaller(plan.group, MAX_GROUP));
@@ -245,8 +280,9 @@ Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage, 
     if (is_quantized_tile(stage)) {
         k_block = smaller(k_block, quantized_choose(pool, &plan, machine, chooser));
     }
-    plan.steps =
-        tiling_choose(pool, chooser, "k_block", tiling_of(loops, k_block), LONGEST_K_BLOCK);
+    plan.steps = plan.left.element ? tiling_whole(loops)
+                                   : tiling_choose(pool, chooser, "k_block",
+                                                   tiling_of(loops, k_block), LONGEST_K_BLOCK);
     count_blocks(graph, machine, &plan);
     plan.epilogue = choose_epilogue(pool, &plan, chooser);
 

@@ -1,4 +1,5 @@
 // Plans an executable by its kind, and cuts it into tiles for the threads.
+#include "base/integer.h"
 #include "compiler/cpu/schedule/attention.h"
 #include "compiler/cpu/schedule/concatenation.h"
 #include "compiler/cpu/schedule/rows.h"
@@ -14,11 +15,13 @@ typedef struct {
 } CpuPlan;
 
 static Tiling choose_tiling(ExprPool *pool, const Machine *machine, Shape blocks, double block_cost,
-                            Chooser *chooser) {
+                            int64_t least_blocks, Chooser *chooser) {
     bool is_small = expr_is_constant(shape_count(pool, blocks)) &&
                     block_cost * (double)shape_estimate(blocks) < machine->parallel_cost;
-    Tiling guess = is_small ? tiling_whole(blocks)
-                            : tiling_of(blocks, (int64_t)(machine->task_cost / (block_cost + 1)));
+    Tiling guess = is_small
+                       ? tiling_whole(blocks)
+                       : tiling_of(blocks, larger((int64_t)(machine->task_cost / (block_cost + 1)),
+                                                  least_blocks));
     return tiling_choose(pool, chooser, "task_blocks", guess, INT32_MAX);
 }
 
@@ -75,7 +78,8 @@ static Schedule plan_concatenation(Graph *graph, const Machine *machine, NodeLis
     for (int i = 0; i < maps.count; i++) {
         chooser_enter_stage(chooser, i);
         CpuPlan plan = {.nest = nest_plan(graph, machine, maps.items[i], chooser)};
-        plan.tiling = choose_tiling(pool, machine, plan.nest.blocks, plan.nest.block_cost, chooser);
+        plan.tiling =
+            choose_tiling(pool, machine, plan.nest.blocks, plan.nest.block_cost, 1, chooser);
         launch.tiles = expr_add(pool, launch.tiles, tiling_count(pool, &plan.tiling));
         PUSH(graph->arena, plans, plan);
     }
@@ -104,19 +108,20 @@ Schedule cpu_schedule(const Executable *executable, const Target *target, Choose
         choose_kind(chooser, "rows");
         plan->rows = rows_plan(executable, machine, chooser);
         plan->tiling =
-            choose_tiling(pool, machine, plan->rows.blocks, plan->rows.block_cost, chooser);
+            choose_tiling(pool, machine, plan->rows.blocks, plan->rows.block_cost, 1, chooser);
         launch.scratch_bytes = plan->rows.scratch_bytes;
     } else if (stage->tile.rows) {
         choose_kind(chooser, "gemm");
         plan->contraction = contraction_plan(graph, machine, stage, true, chooser);
-        plan->tiling = choose_tiling(pool, machine, plan->contraction.blocks,
-                                     plan->contraction.block_cost, chooser);
+        plan->tiling =
+            choose_tiling(pool, machine, plan->contraction.blocks, plan->contraction.block_cost,
+                          plan->contraction.least_task_blocks, chooser);
         launch.scratch_bytes = expr_size(pool, plan->contraction.scratch_bytes);
     } else {
         choose_kind(chooser, "nest");
         plan->nest = nest_plan(graph, machine, stage, chooser);
         plan->tiling =
-            choose_tiling(pool, machine, plan->nest.blocks, plan->nest.block_cost, chooser);
+            choose_tiling(pool, machine, plan->nest.blocks, plan->nest.block_cost, 1, chooser);
     }
     launch.tiles = tiling_count(pool, &plan->tiling);
     return (Schedule){launch, emit_tiles, plan};

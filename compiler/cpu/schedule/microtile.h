@@ -13,6 +13,10 @@ typedef struct {
     const Expr *height; // how many rows it finishes
     const Expr *place;  // in its group
     const Expr *k_block, *k_blocks;
+    // With a left block: it, and the stage's row that it starts with.
+    Memory *left, *excess;
+    const Expr *block_row;
+    const Expr *block_place; // of the microtile's first row
 } Microtile;
 
 // microtile.c
@@ -23,6 +27,9 @@ const Expr **microtile_indices(const Microtile *microtile, const Expr *row, cons
 // `steps` are those of the loops, and so leave out a last step of the tile's depth.
 const Expr *microtile_address(ExprPool *pool, const Contraction *plan, const Expr *load,
                               const Expr **indices, const Expr **steps);
+// The elements of a narrow factor for one step of the loops, and so for `points` columns.
+Value microtile_load_narrow(const Microtile *microtile, const Expr *load, const Expr **indices,
+                            const Expr **steps, int points);
 Value microtile_sum_address(const Microtile *microtile, const Expr *offset);
 // A panel that is used once is fetched a little ahead of its use.
 void microtile_prefetch_stream(const Microtile *microtile, const Expr **steps);

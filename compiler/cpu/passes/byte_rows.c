@@ -1,0 +1,117 @@
+#include "compiler/cpu/passes/byte_rows.h"
+
+#include "compiler/cpu/passes/pack_choice.h"
+#include "compiler/cpu/schedule/centered_bytes.h"
+#include "compiler/cpu/schedule/left_block.h"
+#include "compiler/passes/bytes.h"
+
+// With shorter rows or fewer columns, centering takes what it saves. The number of rows has no say,
+// since all of them share the packed weights.
+enum { LEAST_CENTERED_STEPS = 32, LEAST_CENTERED_COLUMNS = 32, LEAST_RUN = 2, SIGN = 128 };
+
+bool byte_rows_can_be_copied(ExprPool *pool, const Node *node, const Expr *left) {
+    int last = node->steps.rank - 1;
+    const Expr *count = shape_count(pool, node->steps);
+    return left->op == OP_LOAD && element_is_byte(left->type) && expr_is(left->operands[1], 1) &&
+           !(left->operands[0]->uses & USES_TENSOR) && !tensor_is_fixed(left->tensor) &&
+           expr_is_constant(count) && count->value <= LONGEST_BLOCK_ROW &&
+           node->steps.dims[last]->value >= LEAST_RUN &&
+           is_contiguous_load(pool, left,
+                              expr_counter(pool, OP_STEP, last, node->steps.dims[last]));
+}
+
+// Returns the factors over the new steps.
+static const Expr **join_steps(Graph *graph, Node *node, const Expr *const *factors, int depth) {
+    ExprPool *pool = graph->pool;
+    Shape old = node->steps;
+    const Expr *length = shape_count(pool, old);
+    node->steps = shape_of(
+        graph, 2, (const Expr *[]){expr_ceil_divide(pool, length, depth), expr_size(pool, depth)});
+    const Expr *place =
+        shape_address(pool, node->steps, shape_counters(pool, OP_STEP, node->steps));
+    const Expr *inside = expr_less(pool, place, length);
+    Bindings bindings = {.steps = shape_position(pool, old, place)};
+    const Expr **joined = NEW_ARRAY(graph->arena, const Expr *, 2);
+    for (int i = 0; i < 2; i++) {
+        joined[i] = expr_guard_loads(pool, expr_substitute(pool, factors[i], bindings), inside);
+    }
+    joined[1] = expr_select(pool, inside, joined[1], expr_integer(pool, joined[1]->type, 0));
+    return joined;
+}
+
+void byte_rows_multiply(Graph *graph, Node *node, const Expr *const factors[2], int depth) {
+    ExprPool *pool = graph->pool;
+    const Expr **joined = join_steps(graph, node, factors, depth);
+    node->folds.items[0].item = expr_multiply(pool, expr_convert(pool, ELEMENT_I32, joined[0]),
+                                              expr_convert(pool, ELEMENT_I32, joined[1]));
+}
+
+// The left factor's zero point, as an i32. The values take it, times each column's sum of weights,
+// from the sums. It only steers the speed, so anything that looks like it will do.
+static const Expr *find_zero_point(ExprPool *pool, const Node *node) {
+    uint32_t column = 1U << (node->domain.rank - 1);
+    ExprList parts = {0};
+    expr_list_parts(pool, node->values.items, node->values.count, &parts);
+    FOR_EACH (each, parts) {
+        const Expr *part = *each;
+        if (part->op != OP_SUBTRACT || part->type != ELEMENT_I32 ||
+            !(part->operands[0]->uses & USES_STATE) || part->operands[1]->op != OP_MULTIPLY) {
+            continue;
+        }
+        const Expr *zero = part->operands[1]->operands[0];
+        const Expr *sums = part->operands[1]->operands[1];
+        if (!(zero->indices & column) && !(zero->uses & USES_STATE) && (sums->indices & column) &&
+            expr_is_fixed(pool, sums)) {
+            return zero;
+        }
+    }
+    return expr_integer(pool, ELEMENT_I32, 0);
+}
+
+// After a ReLU or the like, bytes crowd the bottom of their range. Others lie around their zero
+// point, or between it and the middle.
+static const Expr *center_for(ExprPool *pool, const Expr *zero) {
+    const Expr *least = expr_integer(pool, ELEMENT_I32, LEAST_CENTER);
+    zero = expr_minimum(pool, zero, expr_integer(pool, ELEMENT_I32, UINT8_MAX));
+    const Expr *half =
+        expr_binary(pool, OP_SHIFT_RIGHT_ARITHMETIC, zero, expr_integer(pool, ELEMENT_I32, 1));
+    return expr_select(pool, expr_less(pool, zero, least), least, expr_add(pool, half, least));
+}
+
+// The byte plus 128 if it is signed.
+static const Expr *as_unsigned(ExprPool *pool, const Expr *byte) {
+    if (byte->type == ELEMENT_U8) {
+        return byte;
+    }
+    return expr_binary(pool, OP_XOR, expr_bitcast(pool, ELEMENT_U8, byte),
+                       expr_integer(pool, ELEMENT_U8, SIGN));
+}
+
+int byte_rows_center(Graph *graph, Node *node, const Expr *const factors[2], const Target *target) {
+    ExprPool *pool = graph->pool;
+    const MatrixInstruction *instruction = centered_instruction(target);
+    if (!instruction || !element_is_byte(factors[1]->type) || !expr_is_fixed(pool, factors[1]) ||
+        (factors[1]->uses & USES_SYMBOL) || shape_estimate(node->steps) < LEAST_CENTERED_STEPS ||
+        expr_estimate(node->domain.dims[node->domain.rank - 1]) < LEAST_CENTERED_COLUMNS) {
+        return 0;
+    }
+    const Expr *lift = expr_integer(pool, ELEMENT_I32, factors[0]->type == ELEMENT_I8 ? SIGN : 0);
+    const Expr *center = center_for(pool, expr_add(pool, find_zero_point(pool, node), lift));
+    const Expr *weights = expr_convert(pool, ELEMENT_I32, factors[1]);
+    const Expr *sums =
+        add_flat_sum(graph, weights, counters_used(graph, node, weights->indices, 0),
+                     counters_used(graph, node, 0, UINT32_MAX), expr_integer(pool, ELEMENT_I32, 1));
+    Fold *fold = &node->folds.items[0];
+    fold->initial =
+        expr_add(pool, fold->initial, expr_multiply(pool, expr_subtract(pool, center, lift), sums));
+
+    const Expr **joined = join_steps(graph, node, factors, instruction->depth);
+    const Expr *left =
+        expr_subtract(pool, expr_convert(pool, ELEMENT_I16, as_unsigned(pool, joined[0])),
+                      expr_convert(pool, ELEMENT_I16, center));
+    const Expr *right =
+        expr_subtract(pool, expr_convert(pool, ELEMENT_I32, as_unsigned(pool, joined[1])),
+                      expr_integer(pool, ELEMENT_I32, factors[1]->type == ELEMENT_I8 ? SIGN : 0));
+    fold->item = expr_multiply(pool, expr_convert(pool, ELEMENT_I32, left), right);
+    return instruction->depth;
+}
