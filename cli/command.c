@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -57,10 +58,13 @@ static Status parse_flag(Invocation *invocation, int count, char *const *words, 
     if (!info->value && value) {
         return FAIL(error, STATUS_USAGE, "--%s takes no value", info->name);
     }
-    if (info->value && !value && *next < count && strncmp(words[*next], "--", 2) != 0) {
+    bool is_optional = info->value && info->value[0] == '[';
+    // Before the operand, the word after such a flag is that operand.
+    if (info->value && !value && *next < count && strncmp(words[*next], "--", 2) != 0 &&
+        (!is_optional || invocation->operands.count > 0)) {
         value = words[(*next)++];
     }
-    if (info->value && (!value || !value[0])) {
+    if (info->value && (value ? !value[0] : !is_optional)) {
         return FAIL(error, STATUS_USAGE, "--%s needs a value: --%s=%s", info->name, info->name,
                     info->value);
     }
@@ -167,6 +171,16 @@ Status flag_integer(const Invocation *invocation, Flag flag, int64_t least, int6
     }
     *value = number;
     return STATUS_OK;
+}
+
+Status flag_real(const Invocation *invocation, Flag flag, float *value, Error *error) {
+    const char *text = flag_text(invocation, flag, NULL);
+    char *end = NULL;
+    *value = text ? strtof(text, &end) : *value;
+    return !text || (end != text && !*end && isfinite(*value))
+               ? STATUS_OK
+               : FAIL(error, STATUS_USAGE, "--%s takes a number, not \"%s\"", flag_info(flag)->name,
+                      text);
 }
 
 Status flag_labels(const Invocation *invocation, json_t *labels, Error *error) {

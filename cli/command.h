@@ -56,6 +56,7 @@ const char *flag_text(const Invocation *invocation, Flag flag, const char *other
 // Leaves `value` alone if the flag was not given. BYTES and SECONDS may have a unit.
 Status flag_integer(const Invocation *invocation, Flag flag, int64_t least, int64_t most,
                     int64_t *value, Error *error);
+Status flag_real(const Invocation *invocation, Flag flag, float *value, Error *error);
 
 // Adds each --label=KEY=VALUE to a JSON object.
 Status flag_labels(const Invocation *invocation, json_t *labels, Error *error);
@@ -71,7 +72,7 @@ Status as_usage(Status status, Error *error);
     /* From CI. */ \
     X(SUBMIT) X(REBUILD) X(TEST) X(CHECK) X(DUMP) X(TAG) X(ROLLBACK) X(CANCEL) \
     /* On a device. */ \
-    X(PULL) X(RUN) X(GENERATE) X(BENCH) X(DEVICES) X(TRUST) X(RUNNER) X(FORGET) \
+    X(PULL) X(RUN) X(GENERATE) X(CHAT) X(BENCH) X(DEVICES) X(TRUST) X(RUNNER) X(FORGET) \
     /* History. */ \
     X(HISTORY) X(SHOW) X(DIFF) X(QUERY) X(AUDIT) \
     /* Running a farm. */ \

@@ -1,7 +1,8 @@
 // Every flag of every command. --help lists a command's flags in this order.
 #pragma once
 
-// Name, spelling, what --help calls its value (NULL if it takes none), and its help.
+// Name, spelling, what --help calls its value (NULL if it takes none, and in brackets if it may
+// be left out), and its help.
 #define FLAG_ROWS(X)                                                                             \
     X(NAME, "name", "NAME", "what to call it")                                                   \
     X(WEIGHTS, "weights", "FILE", "a safetensors file, or a sharded checkpoint's index")         \
@@ -14,7 +15,9 @@
     X(OUTPUT, "output", "@FILE", "write the next result to this file")                           \
     X(EXPECTED_OUTPUT, "expected_output", "VALUE", "fail unless the next result is this")        \
     X(TOLERANCE, "tolerance", "RELATIVE", "for expected floats (default for f32: 1e-4)")         \
-    X(TOKENS, "tokens", "1,2,3", "a language model's prompt, or @ids.npy with one in each row")  \
+    X(PROMPT, "prompt", "TEXT", "a language model's prompt")                                     \
+    X(SYSTEM, "system", "TEXT", "the conversation's system message")                             \
+    X(TOKENS, "tokens", "1,2,3", "a prompt of tokens, or @ids.npy with one in each row")         \
     X(NEW_TOKENS, "new-tokens", "N", "the most tokens to generate for each prompt")              \
     X(TEMPERATURE, "temperature", "T", "0 takes the likeliest token; above 0, tokens are drawn") \
     X(TOP_K, "top-k", "N", "draw from the likeliest N tokens; 0 for all")                        \
@@ -62,6 +65,8 @@
     X(IF_AT, "if-at", "BUILD", "only if the tag is on this build now; 0 if it is new")           \
     X(FORCE, "force", NULL, "move the tag even if that hurts devices that follow it")            \
     X(LISTEN, "listen", "ADDRESS:PORT", "default: 127.0.0.1:7420; port 0 picks one")             \
+    X(CHAT_LISTEN, "listen", "[ADDRESS:PORT]", "serve OpenAI's API (default: 127.0.0.1:8000)")   \
+    X(SEQUENCES, "sequences", "N", "replies to generate together (default: 8)")                  \
     X(WORKERS, "workers", "N", "jobs to compile at once here (default: one for each core)")      \
     X(BLOBS, "blobs", "s3://BUCKET/PREFIX", "keep new weights there; see AWS_ENDPOINT_URL")      \
     X(CERTIFICATE, "certificate", "FILE", "serve HTTPS with this PEM certificate chain")         \

@@ -21,3 +21,15 @@ Status model_choice_open(ModelFile *file, const Invocation *invocation, Error *e
                             prompts_are_given(invocation)};
     return model_file_open(file, &options, error);
 }
+
+Status model_choice_refuse_flags(const Invocation *invocation, Error *error) {
+    static const Flag OF_FILES[] = {FLAG_WEIGHTS, FLAG_DIM, FLAG_REPLICAS, FLAG_QUANTIZE,
+                                    FLAG_FILE};
+    for (size_t i = 0; i < COUNT_OF(OF_FILES); i++) {
+        if (flag_given(invocation, OF_FILES[i])) {
+            return FAIL(error, STATUS_USAGE, "--%s is for a model's file; %s has its own",
+                        flag_info(OF_FILES[i])->name, invocation->operands.items[0]);
+        }
+    }
+    return STATUS_OK;
+}

@@ -9,3 +9,5 @@
 #define MODEL_LISTS (FLAG_BIT(WEIGHTS) | FLAG_BIT(DIM) | FLAG_BIT(FILE))
 
 Status model_choice_open(ModelFile *file, const Invocation *invocation, Error *error);
+// STATUS_USAGE if one of those flags is given, for an operand that is built already.
+Status model_choice_refuse_flags(const Invocation *invocation, Error *error);

@@ -3,9 +3,15 @@
 #include <stdlib.h>
 
 #include "base/value.h"
+#include "cli/python.h"
 
 bool prompts_are_given(const Invocation *invocation) {
-    return flag_given(invocation, FLAG_TOKENS);
+    return flag_given(invocation, FLAG_TOKENS) || flag_given(invocation, FLAG_PROMPT);
+}
+
+const char *prompts_function(const Invocation *invocation) {
+    return flag_text(invocation, FLAG_FUNCTION,
+                     prompts_are_given(invocation) ? CROFT_GENERATE : NULL);
 }
 
 Status prompt_parse(Arena *arena, Flag flag, const char *text, Prompt *tokens, Error *error) {
@@ -54,7 +60,38 @@ static Status read_array(Arena *arena, const char *text, Prompts *prompts, Error
     return STATUS_OK;
 }
 
-Status prompts_read(const Invocation *invocation, Prompts *prompts, Error *error) {
+static Status tokenize(const Invocation *invocation, CroftFiles files, const char *text,
+                       Prompt *prompt, Error *error) {
+    json_t *listed = json_array();
+    SCOPED(Buffer) contents = {0};
+    FOR_EACH (file, files) {
+        json_array_append_new(listed, json_pack("[s, I]", file->name, (json_int_t)file->bytes));
+        buffer_append(&contents, file->data, file->bytes);
+    }
+    SCOPED(Json)
+    order = json_pack("{s:o, s:s, s:o}", "files", listed, "prompt", text, "source",
+                      json_of_text(invocation->operands.items[0]));
+    SCOPED(Buffer) printed = {0};
+    SCOPED(Json) tokens = NULL;
+    TRY(buffer_status(&contents, error));
+    TRY(python_call(order, buffer_bytes(&contents), &printed, error));
+    TRY(json_parse(buffer_bytes(&printed), "what Python printed", &tokens, error));
+    for (size_t i = 0; i < json_array_size(tokens); i++) {
+        PUSH(invocation->arena, prompt, (int32_t)json_integer_value(json_array_get(tokens, i)));
+    }
+    return STATUS_OK;
+}
+
+Status prompts_read(const Invocation *invocation, CroftFiles files, Prompts *prompts,
+                    Error *error) {
+    FOR_EACH (text, invocation->flags[FLAG_PROMPT]) {
+        Prompt prompt = {0};
+        if (tokenize(invocation, files, *text, &prompt, error) != STATUS_OK) {
+            return error_prefix(error,
+                                "cannot turn --prompt into tokens, which --tokens also takes");
+        }
+        PUSH(invocation->arena, prompts, prompt);
+    }
     FOR_EACH (text, invocation->flags[FLAG_TOKENS]) {
         if (**text == '@') {
             TRY(read_array(invocation->arena, *text, prompts, error));

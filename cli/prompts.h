@@ -1,16 +1,23 @@
-// The prompts that --tokens gives a language model.
+// The prompts that --tokens and --prompt give a language model.
 #pragma once
 
 #include "cli/command.h"
+#include "runner/library/croft.h"
+
+#define PROMPT_FLAGS (FLAG_BIT(TOKENS) | FLAG_BIT(PROMPT))
 
 // What `bench` and `test` generate.
 enum { DEFAULT_NEW_TOKENS = 32 };
 
 typedef LIST(int32_t) Prompt;
 typedef LIST(Prompt) Prompts;
+typedef LIST(CroftFile) CroftFiles;
 
 bool prompts_are_given(const Invocation *invocation);
-// They live in the invocation's arena.
-Status prompts_read(const Invocation *invocation, Prompts *prompts, Error *error);
+// --function, or else the one that suits the prompts; NULL for the default.
+const char *prompts_function(const Invocation *invocation);
+// They live in the invocation's arena. A text goes through the tokenizer among the build's `files`,
+// with no chat template.
+Status prompts_read(const Invocation *invocation, CroftFiles files, Prompts *prompts, Error *error);
 // Appends those of "1,2,3".
 Status prompt_parse(Arena *arena, Flag flag, const char *text, Prompt *tokens, Error *error);

@@ -1,8 +1,6 @@
-// croft._native: libcroft as Python objects, for croft/model.py alone. It keeps to the stable ABI
-// of Python 3.11, and knows arrays only by the buffer protocol. croft/_native.pyi has the types.
-#define Py_LIMITED_API 0x030B0000
-#include <Python.h>
-#include <croft.h>
+// croft._native: libcroft as Python objects, for croft/model.py alone. It knows arrays only by the
+// buffer protocol. croft/_native.pyi has the types.
+#include "native.h"
 
 static const char DEVICE[] = "croft device";
 static const char MODEL[] = "croft model";
@@ -16,7 +14,7 @@ typedef struct {
     PyTypeObject *buffer_type;
 } State;
 
-static PyObject *raise_error(const CroftError *error) {
+PyObject *native_raise(const CroftError *error) {
     PyObject *errors = PyImport_ImportModule("croft.errors");
     PyObject *made = errors ? PyObject_CallMethod(errors, "error_of", "iN", (int)error->status,
                                                   PyUnicode_DecodeFSDefault(error->message))
@@ -35,7 +33,7 @@ static int unwrap_device(PyObject *capsule, CroftDevice **device) {
     return *device != NULL;
 }
 
-static int unwrap_model(PyObject *capsule, CroftModel **model) {
+int native_unwrap_model(PyObject *capsule, CroftModel **model) {
     *model = PyCapsule_GetPointer(capsule, MODEL);
     return *model != NULL;
 }
@@ -87,7 +85,7 @@ static PyObject *create_buffer(PyObject *module, PyObject *arguments) {
     CroftStatus status = croft_buffer_create(device, view.buf, (size_t)view.len, &buffer, &error);
     PyEval_RestoreThread(thread);
     PyBuffer_Release(&view);
-    return status == CROFT_OK ? wrap_buffer(module, buffer) : raise_error(&error);
+    return status == CROFT_OK ? wrap_buffer(module, buffer) : native_raise(&error);
 }
 
 static PyObject *read_buffer(PyObject *module, PyObject *arguments) {
@@ -104,7 +102,7 @@ static PyObject *read_buffer(PyObject *module, PyObject *arguments) {
     CroftStatus status = croft_buffer_read(object->buffer, view.buf, (size_t)view.len, &error);
     PyEval_RestoreThread(thread);
     PyBuffer_Release(&view);
-    return status == CROFT_OK ? Py_NewRef(Py_None) : raise_error(&error);
+    return status == CROFT_OK ? Py_NewRef(Py_None) : native_raise(&error);
 }
 
 static bool take_resident(const State *state, PyObject *pair, CroftTensor *tensor) {
@@ -134,7 +132,7 @@ static PyObject *truncate_buffer(PyObject *module, PyObject *arguments) {
     tensor.element = (CroftElement)element;
     CroftError error;
     CroftStatus status = croft_tensor_truncate(&tensor, axis, length, &error);
-    return status == CROFT_OK ? Py_NewRef(Py_None) : raise_error(&error);
+    return status == CROFT_OK ? Py_NewRef(Py_None) : native_raise(&error);
 }
 
 // ---- Devices and models
@@ -163,7 +161,7 @@ static PyObject *open_device(PyObject *module, PyObject *arguments) {
     PyEval_RestoreThread(thread);
     return status == CROFT_OK ? Py_BuildValue("Ny", PyCapsule_New(device, DEVICE, close_device),
                                               croft_device_home(device))
-                              : raise_error(&error);
+                              : native_raise(&error);
 }
 
 static PyObject *shape_of(const int64_t *dims, int rank) {
@@ -220,7 +218,7 @@ static PyObject *open_model(PyObject *module, PyObject *arguments) {
         return NULL;
     }
     if (status != CROFT_OK) {
-        return raise_error(&error);
+        return native_raise(&error);
     }
     const CroftSignature *facts = croft_model_signature(model);
     const CroftError *warning = croft_model_warning(model);
@@ -258,7 +256,7 @@ static PyObject *read_file(PyObject *module, PyObject *arguments) {
     (void)module;
     CroftModel *model = NULL;
     const char *name = NULL;
-    if (!PyArg_ParseTuple(arguments, "O&s", unwrap_model, &model, &name)) {
+    if (!PyArg_ParseTuple(arguments, "O&s", native_unwrap_model, &model, &name)) {
         return NULL;
     }
     const CroftFile *file = croft_model_file(model, name);
@@ -285,7 +283,7 @@ static PyObject *state_result(PyObject *module, PyObject *arguments) {
     (void)module;
     CroftModel *model = NULL;
     int input = 0;
-    return PyArg_ParseTuple(arguments, "O&i", unwrap_model, &model, &input)
+    return PyArg_ParseTuple(arguments, "O&i", native_unwrap_model, &model, &input)
                ? PyLong_FromLong(croft_model_state_result(model, input))
                : NULL;
 }
@@ -393,7 +391,7 @@ static PyObject *call(PyObject *module, PyObject *arguments) {
     PyObject *list = NULL;
     CroftModel *model = NULL;
     PyObject *donated = NULL;
-    if (!PyArg_ParseTuple(arguments, "O&O!O!", unwrap_model, &model, &PyList_Type, &list,
+    if (!PyArg_ParseTuple(arguments, "O&O!O!", native_unwrap_model, &model, &PyList_Type, &list,
                           &PyTuple_Type, &donated)) {
         return NULL;
     }
@@ -411,7 +409,7 @@ static PyObject *call(PyObject *module, PyObject *arguments) {
                                   results, signature->result_count, &error);
     PyEval_RestoreThread(thread);
     return status == CROFT_OK ? list_results(module, results, signature->result_count)
-                              : raise_error(&error);
+                              : native_raise(&error);
 }
 
 // ---- The module
@@ -422,7 +420,8 @@ static int set_up(PyObject *module) {
                           Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
     State *state = PyModule_GetState(module);
     state->buffer_type = (PyTypeObject *)PyType_FromSpec(&buffer);
-    if (!state->buffer_type || PyModule_AddType(module, state->buffer_type) != 0) {
+    if (!state->buffer_type || PyModule_AddType(module, state->buffer_type) != 0 ||
+        native_add_generators(module) != 0) {
         return -1;
     }
     return PyModule_AddStringConstant(module, "version", croft_version());

@@ -66,7 +66,8 @@ FROM farm.runners;
 CREATE TEMP VIEW runs AS
 SELECT run.id AS run, test, tests.build, name, runner, hardware, threads, target,
        iif(tests.state IN ('passed', 'failed'), run.failure IS NULL, NULL) AS passed, run.failure,
-       median_ms, min_ms, memory_bytes, baseline, drift, who,
+       median_ms, min_ms, memory_bytes, prompt_tokens_per_second, new_tokens_per_second,
+       baseline, drift, who,
        strftime('%Y-%m-%dT%H:%M:%SZ', tests.created, 'unixepoch') AS time
 FROM farm.runs AS run JOIN farm.tests ON tests.id = test
 JOIN farm.builds AS made ON made.id = tests.build
@@ -80,6 +81,7 @@ JOIN farm.builds AS made ON made.id = build;
 
 CREATE TEMP VIEW latency AS
 SELECT name, build, hardware, threads, target, function, inputs, median_ms, memory_bytes,
+       prompt_tokens_per_second, new_tokens_per_second,
        earlier_build, change ->> 0 AS earlier_ms, change ->> 1 AS slowdown_percent,
        change ->> '$[2].name' AS kernel, change ->> '$[2].line' AS kernel_line,
        change ->> '$[2].more_ms' AS kernel_more_ms

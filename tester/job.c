@@ -7,6 +7,7 @@
 
 #include "artifacts/reference.h"
 #include "base/file.h"
+#include "base/npy.h"
 #include "base/stopwatch.h"
 #include "tester/child.h"
 #include "tester/remote_plan.h"
@@ -23,6 +24,7 @@ typedef struct {
     const Runner *runner;
     Arena arena;
     json_int_t run, calls, seed;
+    json_int_t new_tokens;                   // 0 unless the one input is a prompt
     const char *build, *baseline, *function; // `baseline` may be NULL
     int needs_baseline;                      // otherwise one that cannot be run is left out
     double max_slowdown_percent;             // negative if any will do
@@ -70,6 +72,7 @@ static Status read_job(Job *job, json_t *offer, Error *error) {
                   &job->max_slowdown_percent, "max_drift", &job->checks.max_drift, "agreed",
                   &job->agreed, "shares_results", &job->shares_results));
     job->baseline = json_string_value(baseline);
+    job->new_tokens = json_integer_value(json_object_get(fields, "new_tokens"));
     // They become operands, where they must not pass for a flag or a file.
     TRY(reference_parse(job->build, &(Reference){0}, error));
     return job->baseline ? reference_parse(job->baseline, &(Reference){0}, error) : STATUS_OK;
@@ -134,6 +137,14 @@ static Status send_part(void *context, int64_t number, Message *part, Error *err
                        error);
 }
 
+static Status write_prompt(Job *job, const HostTensor *prompt, Error *error) {
+    const char *path = add_file(job, "prompt", 0, "npy");
+    PUSH(&job->arena, &job->input_flags, arena_format(&job->arena, "--tokens=@%s", path));
+    PUSH(&job->arena, &job->input_flags,
+         arena_format(&job->arena, "--new-tokens=%lld", job->new_tokens));
+    return npy_write(path, prompt, error);
+}
+
 static Status fetch_given(Job *job, Error *error) {
     SCOPED(Json) types = json_copy(job->input_types);
     json_array_extend(types, job->expected_types);
@@ -149,6 +160,10 @@ static Status fetch_given(Job *job, Error *error) {
             return FAIL(error, STATUS_INVALID, "input %d has no type", i);
         }
         PUSH(&job->arena, &job->checks.inputs, tensor);
+        if (job->new_tokens) {
+            TRY(write_prompt(job, tensor, error));
+            continue;
+        }
         const char *path = add_file(job, "input", i, "bin");
         Bytes elements = host_tensor_bytes(tensor);
         TRY(file_write(path, &elements, 1, error));
@@ -248,7 +263,8 @@ static Status measure_baseline(Job *job, Error *error) {
         Plan plan;
         TRY(remote_plan_read(job->runner->client, job->baseline, job->function, &arena, &manifest,
                              &plan, error));
-        job->baseline_output_flags = output_flags(job, "baseline", (size_t)plan.results.count);
+        job->baseline_output_flags =
+            output_flags(job, "baseline", job->new_tokens ? 1 : (size_t)plan.results.count);
     }
     return measure(job, job->baseline, "baseline", &job->baseline_output_flags, error);
 }

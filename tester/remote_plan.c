@@ -17,3 +17,15 @@ Status remote_plan_read(Client *client, const char *reference, const char *funct
     TRY(client_get_blob(client, &found->plan, &bytes, error));
     return plan_decode(arena, buffer_keep(&bytes, arena), plan, error);
 }
+
+Status remote_file_read(Client *client, const ManifestWeight *file, Arena *arena, Bytes *contents,
+                        Error *error) {
+    SCOPED(Buffer) whole = {0};
+    FOR_EACH (chunk, file->chunks) {
+        SCOPED(Buffer) part = {0};
+        TRY(client_get_blob(client, chunk, &part, error));
+        buffer_append(&whole, part.data, part.size);
+    }
+    *contents = buffer_keep(&whole, arena);
+    return buffer_status(&whole, error);
+}

@@ -9,3 +9,6 @@
 // `function` may be NULL, as for pulled_find_function. No signature is checked.
 Status remote_plan_read(Client *client, const char *reference, const char *function, Arena *arena,
                         Manifest *manifest, Plan *plan, Error *error);
+// The contents of one of the manifest's files, in `arena`.
+Status remote_file_read(Client *client, const ManifestWeight *file, Arena *arena, Bytes *contents,
+                        Error *error);

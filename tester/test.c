@@ -31,7 +31,14 @@ static Status read_values(Test *test, json_t *request, TensorList *tensors, Erro
     const Plan *plan = &test->plan;
     NamedTypes inputs = ports_of_plan(arena, plan->inputs.items, plan->inputs.count);
     NamedTypes results = ports_of_plan(arena, plan->results.items, plan->results.count);
-    TRY(call_values_read(&test->values, arena, &test->order->values, &inputs, &results, error));
+    const TestOrder *order = test->order;
+    if (order->new_tokens) {
+        inputs = results = (NamedTypes){0};
+        PUSH(arena, &results, (NamedType){"logits", {ELEMENT_F32, 1, {DYNAMIC_SIZE}}});
+        PUSH(arena, tensors, &order->prompt);
+        json_object_set_new(request, "new_tokens", json_integer(order->new_tokens));
+    }
+    TRY(call_values_read(&test->values, arena, &order->values, &inputs, &results, error));
     for (int i = 0; i < inputs.count; i++) {
         PUSH(arena, tensors, &test->values.inputs[i]);
     }
@@ -40,7 +47,8 @@ static Status read_values(Test *test, json_t *request, TensorList *tensors, Erro
         PUSH(arena, tensors, test->values.expected[i]);
     }
     json_object_update_new(
-        request, json_pack("{s:o, s:o, s:o, s:f, s:I}", "function", json_of_text(plan->function),
+        request, json_pack("{s:o, s:o, s:o, s:f, s:I}", "function",
+                           json_of_text(order->new_tokens ? order->function : plan->function),
                            "inputs", input_types, "expected",
                            tensor_parts_types((TensorList){test->values.expected, results.count}),
                            "tolerance", test->values.tolerance, "parts",

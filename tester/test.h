@@ -12,6 +12,8 @@ typedef struct {
     const char *reference;
     const char *function; // NULL for the default
     CallTexts values;
+    int64_t new_tokens; // 0 unless each call is a generation,
+    HostTensor prompt;  // from these tokens
     int64_t calls, seed;
     TextList on, without; // the labels that runners must have, and the runners to leave out
     const char *baseline; // may be NULL

@@ -90,6 +90,7 @@ static Status report(const Callable *callable, const Timings *timings, int64_t m
 static Status command_bench(const Invocation *invocation, Error *error) {
     int64_t calls = 0;
     TRY(flag_integer(invocation, FLAG_CALLS, 1, MOST_CALLS, &calls, error));
+    TRY(generation_check_flags(invocation, error));
     SCOPED(Callable) callable = {.copies_weights = !flag_given(invocation, FLAG_MAP_WEIGHTS)};
     TRY(callable_open(&callable, invocation, error));
     double start = stopwatch_seconds();
@@ -127,6 +128,6 @@ const Command COMMAND_BENCH = {
                "With a prompt, each call reads it and generates --new-tokens, by default 32.",
     .example = "croft bench resnet:prod --input=1x224x224x3xf32 --profile",
     .flags = RUN_FLAGS | FLAG_BIT(CALLS) | FLAG_BIT(MAP_WEIGHTS) | FLAG_BIT(RESIDENT) |
-             FLAG_BIT(PROFILE) | FLAG_BIT(TOKENS) | SAMPLING_FLAGS,
-    .repeats = RUN_LISTS | FLAG_BIT(TOKENS),
+             FLAG_BIT(PROFILE) | PROMPT_FLAGS | SAMPLING_FLAGS,
+    .repeats = RUN_LISTS | PROMPT_FLAGS,
 };

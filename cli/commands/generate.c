@@ -44,7 +44,7 @@ static Status print_lines(const Generation *generation, const Profile *profile, 
 static Status command_generate(const Invocation *invocation, Error *error) {
     const char *logits = flag_text(invocation, FLAG_LOGITS, NULL);
     if (!prompts_are_given(invocation) || !flag_given(invocation, FLAG_NEW_TOKENS)) {
-        return FAIL(error, STATUS_USAGE, "generate needs --tokens and --new-tokens");
+        return FAIL(error, STATUS_USAGE, "generate needs --new-tokens, and --tokens or --prompt");
     }
     if (logits && (logits[0] != '@' || !logits[1])) {
         return FAIL(error, STATUS_USAGE, "--logits takes a file, as in @last.npy");
@@ -67,11 +67,11 @@ const Command COMMAND_GENERATE = {
     .name = "generate",
     .operands = "REF|MODEL",
     .run = command_generate,
-    .summary = "Continue a prompt of tokens with a language model, and print the new tokens.\n"
-               "Several prompts run together. `croft chat` takes text.",
+    .summary = "Continue a prompt with a language model, and print the new tokens.\n"
+               "Several prompts run together. `croft chat` gives text.",
     .example = "croft generate smollm --tokens=1,4093,198 --new-tokens=32",
-    .flags = MODEL_FLAGS | DEVICE_FLAGS | SAMPLING_FLAGS | FLAG_BIT(TOKENS) |
-             FLAG_BIT(STOP_TOKENS) | FLAG_BIT(NO_STOP) | FLAG_BIT(LOGITS) | FLAG_BIT(FARM) |
-             FLAG_BIT(FUNCTION) | FLAG_BIT(TRACE) | FLAG_BIT(GUARD_PAGES) | FLAG_BIT(PROFILE),
-    .repeats = MODEL_LISTS | FLAG_BIT(TOKENS) | FLAG_BIT(STOP_TOKENS),
+    .flags = MODEL_FLAGS | DEVICE_FLAGS | SAMPLING_FLAGS | PROMPT_FLAGS | FLAG_BIT(STOP_TOKENS) |
+             FLAG_BIT(NO_STOP) | FLAG_BIT(LOGITS) | FLAG_BIT(FARM) | FLAG_BIT(FUNCTION) |
+             FLAG_BIT(TRACE) | FLAG_BIT(GUARD_PAGES) | FLAG_BIT(PROFILE),
+    .repeats = MODEL_LISTS | PROMPT_FLAGS | FLAG_BIT(STOP_TOKENS),
 };

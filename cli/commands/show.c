@@ -80,7 +80,7 @@ static void print_build(json_t *build) {
     print_section(build, "files", "files", (const char *[]){"name", "bytes", "digest", NULL});
     print_section(build, "runs", "runs",
                   (const char *[]){"time", "runner", "target", "passed", "median_ms",
-                                   "memory_bytes", "failure", NULL});
+                                   "new_tokens_per_second", "memory_bytes", "failure", NULL});
     print_section(build, "tag_moves", "tags that moved here",
                   (const char *[]){"time", "tag", "cause", "who", NULL});
     print_section(build, "pulls", "pulls",

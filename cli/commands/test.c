@@ -5,6 +5,8 @@
 
 #include "artifacts/reference.h"
 #include "cli/farm_choice.h"
+#include "cli/run/generation.h"
+#include "tester/remote_plan.h"
 #include "tester/test.h"
 
 enum { MOST_CALLS = 1 << 20 };
@@ -36,7 +38,7 @@ static Status read_drift(const Invocation *invocation, double *share, Error *err
 // What the command line asks of the farm, checked before any work is done.
 static Status read_order(const Invocation *invocation, TestOrder *order, Error *error) {
     *order = (TestOrder){.reference = invocation->operands.items[0],
-                         .function = flag_text(invocation, FLAG_FUNCTION, NULL),
+                         .function = prompts_function(invocation),
                          .values = flag_call_texts(invocation),
                          .on = invocation->flags[FLAG_ON],
                          .without = invocation->flags[FLAG_WITHOUT],
@@ -59,8 +61,32 @@ static Status read_order(const Invocation *invocation, TestOrder *order, Error *
     }
     TRY(order->baseline ? as_usage(reference_parse(order->baseline, &reference, error), error)
                         : STATUS_OK);
+    TRY(generation_check_flags(invocation, error));
+    order->new_tokens = prompts_are_given(invocation) ? DEFAULT_NEW_TOKENS : 0;
+    TRY(flag_integer(invocation, FLAG_NEW_TOKENS, 1, INT32_MAX, &order->new_tokens, error));
     TRY(flag_integer(invocation, FLAG_CALLS, 1, MOST_CALLS, &order->calls, error));
     return flag_integer(invocation, FLAG_SEED, 0, INT64_MAX, &order->seed, error);
+}
+
+static Status read_prompt(const Invocation *invocation, const Test *test, HostTensor *prompt,
+                          Error *error) {
+    Arena *arena = invocation->arena;
+    CroftFiles files = {0};
+    FOR_EACH (weight, test->manifest.weights) {
+        const char *name = manifest_file_name(weight->name);
+        if (name && flag_given(invocation, FLAG_PROMPT)) {
+            Bytes contents;
+            TRY(remote_file_read(test->client, weight, arena, &contents, error));
+            PUSH(arena, &files, (CroftFile){name, contents.data, contents.size});
+        }
+    }
+    Prompts prompts = {0};
+    TRY(prompts_read(invocation, files, &prompts, error));
+    if (prompts.count != 1) {
+        return FAIL(error, STATUS_USAGE, "a test takes one prompt");
+    }
+    *prompt = (HostTensor){{ELEMENT_I32, 1, {prompts.items[0].count}}, prompts.items[0].items};
+    return STATUS_OK;
 }
 
 // Names each run that failed.
@@ -104,11 +130,18 @@ static Status report(const Invocation *invocation, const Test *test, Error *erro
     }
     json_t *runs = json_object_get(status, "runs");
     warn_of_unused_baseline(compared ? runs : NULL);
-    TRY(print_rows(runs,
-                   (const char *[]){"runner", "target", "passed", "median_ms", "memory_bytes",
-                                    compared ? "baseline_ms" : NULL, "slowdown_percent", "drift",
-                                    NULL},
-                   invocation->json, error));
+    const char *columns[11] = {"runner", "target", "passed", "median_ms", "memory_bytes"};
+    const char **column = &columns[5];
+    if (test->order->new_tokens) {
+        *column++ = "prompt_tokens_per_second";
+        *column++ = "new_tokens_per_second";
+    }
+    if (compared) {
+        *column++ = "baseline_ms";
+        *column++ = "slowdown_percent";
+        *column++ = "drift";
+    }
+    TRY(print_rows(runs, columns, invocation->json, error));
     if (strcmp(text_at(status, "state"), "passed") != 0) {
         return explain_failure(test, runs, build, error);
     }
@@ -131,6 +164,7 @@ static Status command_test(const Invocation *invocation, Error *error) {
     TRY(farm_connect(&connection, invocation, error));
     SCOPED(Test) test = {connection.client, &order};
     TRY(connection_explain(&connection, test_open(&test, error), error));
+    TRY(order.new_tokens ? read_prompt(invocation, &test, &order.prompt, error) : STATUS_OK);
     TRY(test_run(&test, error));
     return report(invocation, &test, error);
 }
@@ -144,10 +178,12 @@ const Command COMMAND_TEST = {
     .summary = "Run and time a build on one of the farm's runners of each kind.\n"
                "It fails if a kind that the farm saw in the last week is offline.\n"
                "A result with no --expected_output must be the same on all of them,\n"
-               "not NaN, and finite wherever the baseline's is.",
+               "not NaN, and finite wherever the baseline's is.\n"
+               "With a prompt, the one result is the logits after it.",
     .example = "croft test resnet@42 --input=@cat.npy --max-slowdown=10% --promote=prod",
     .flags = TEST_LISTS | FLAG_BIT(FUNCTION) | FLAG_BIT(TOLERANCE) | FLAG_BIT(CALLS) |
              FLAG_BIT(SEED) | FLAG_BIT(BASELINE) | FLAG_BIT(MAX_SLOWDOWN) | FLAG_BIT(MAX_DRIFT) |
-             FLAG_BIT(PROMOTE) | FLAG_BIT(FORCE) | FLAG_BIT(FARM),
+             FLAG_BIT(PROMOTE) | FLAG_BIT(FORCE) | FLAG_BIT(FARM) | PROMPT_FLAGS |
+             FLAG_BIT(NEW_TOKENS),
     .repeats = TEST_LISTS,
 };

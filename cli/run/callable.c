@@ -16,11 +16,6 @@ static void take_graph_signature(Callable *callable, const Graph *graph) {
     }
 }
 
-static const char *wanted_function(const Invocation *invocation) {
-    return flag_text(invocation, FLAG_FUNCTION,
-                     prompts_are_given(invocation) ? CROFT_GENERATE : NULL);
-}
-
 static Status take_values(Callable *callable, Error *error) {
     const Invocation *invocation = callable->invocation;
     callable->results = NEW_ARRAY(invocation->arena, HostTensor, callable->result_types.count);
@@ -88,7 +83,7 @@ static Status compile_file(Callable *callable, const ModelFunction *function, Er
 static Status open_file(Callable *callable, Error *error) {
     const ModelFunction *function = NULL;
     TRY(model_choice_open(&callable->file, callable->invocation, error));
-    TRY(model_file_function(&callable->file, wanted_function(callable->invocation), &function,
+    TRY(model_file_function(&callable->file, prompts_function(callable->invocation), &function,
                             error));
     const char *target = flag_text(callable->invocation, FLAG_TARGET, NULL);
     TRY(target ? model_file_target(&callable->file, target, &callable->choice.forced, error)
@@ -108,18 +103,11 @@ static Status open_file(Callable *callable, Error *error) {
 static Status open_build(Callable *callable, const char *operand, Error *error) {
     const Invocation *invocation = callable->invocation;
     BuildRequest *request = &callable->choice.request;
-    static const Flag OF_FILES[] = {FLAG_WEIGHTS, FLAG_DIM, FLAG_REPLICAS, FLAG_QUANTIZE,
-                                    FLAG_FILE};
-    for (size_t i = 0; i < COUNT_OF(OF_FILES); i++) {
-        if (flag_given(invocation, OF_FILES[i])) {
-            return FAIL(error, STATUS_USAGE, "--%s is for a model's file; %s has its own",
-                        flag_info(OF_FILES[i])->name, operand);
-        }
-    }
+    TRY(model_choice_refuse_flags(invocation, error));
     if (!bundle_is_path(operand)) {
         TRY(as_usage(reference_parse(operand, &request->reference, error), error));
     }
-    const char *function = wanted_function(invocation);
+    const char *function = prompts_function(invocation);
     FarmAccess farm = pull_farm_access(invocation);
     if (!request->device) {
         TRY(reference_model_open_build(&callable->reference, request, operand, function, &farm,

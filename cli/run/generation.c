@@ -1,19 +1,17 @@
 #include "cli/run/generation.h"
 
 #include <inttypes.h>
-#include <math.h>
-#include <stdlib.h>
 
 #include "cli/run/library_call.h"
 
-static Status read_real(const Invocation *invocation, Flag flag, float *value, Error *error) {
-    const char *text = flag_text(invocation, flag, NULL);
-    char *end = NULL;
-    *value = text ? strtof(text, &end) : *value;
-    return !text || (end != text && !*end && isfinite(*value))
-               ? STATUS_OK
-               : FAIL(error, STATUS_USAGE, "--%s takes a number, not \"%s\"", flag_info(flag)->name,
-                      text);
+Status generation_check_flags(const Invocation *invocation, Error *error) {
+    for (Flag flag = 0; (int)flag < FLAG_COUNT && !prompts_are_given(invocation); flag++) {
+        if (flag != FLAG_SEED && ((SAMPLING_FLAGS >> flag) & 1) && flag_given(invocation, flag)) {
+            return FAIL(error, STATUS_USAGE, "--%s needs --prompt or --tokens",
+                        flag_info(flag)->name);
+        }
+    }
+    return STATUS_OK;
 }
 
 // What the flags do not say is as the model's settings have it, but for the temperature.
@@ -28,12 +26,12 @@ static Status read_sampling(const Invocation *invocation, CroftSampling *samplin
     sampling->top_k = (int32_t)top_k;
     sampling->seed = (uint64_t)seed;
     sampling->has_seed = flag_given(invocation, FLAG_SEED);
-    TRY(read_real(invocation, FLAG_TEMPERATURE, &sampling->temperature, error));
-    TRY(read_real(invocation, FLAG_TOP_P, &sampling->top_p, error));
-    TRY(read_real(invocation, FLAG_MIN_P, &sampling->min_p, error));
-    TRY(read_real(invocation, FLAG_REPETITION_PENALTY, &sampling->repetition_penalty, error));
-    TRY(read_real(invocation, FLAG_PRESENCE_PENALTY, &sampling->presence_penalty, error));
-    return read_real(invocation, FLAG_FREQUENCY_PENALTY, &sampling->frequency_penalty, error);
+    TRY(flag_real(invocation, FLAG_TEMPERATURE, &sampling->temperature, error));
+    TRY(flag_real(invocation, FLAG_TOP_P, &sampling->top_p, error));
+    TRY(flag_real(invocation, FLAG_MIN_P, &sampling->min_p, error));
+    TRY(flag_real(invocation, FLAG_REPETITION_PENALTY, &sampling->repetition_penalty, error));
+    TRY(flag_real(invocation, FLAG_PRESENCE_PENALTY, &sampling->presence_penalty, error));
+    return flag_real(invocation, FLAG_FREQUENCY_PENALTY, &sampling->frequency_penalty, error);
 }
 
 static Status read_stop_tokens(const Invocation *invocation, bool stops, CroftSampling *sampling,
@@ -53,7 +51,11 @@ static Status read_stop_tokens(const Invocation *invocation, bool stops, CroftSa
 Status generation_open(Generation *generation, const Invocation *invocation, CroftModel *model,
                        bool stops, Error *error) {
     Arena *arena = generation->arena = invocation->arena;
-    TRY(prompts_read(invocation, &generation->prompts, error));
+    CroftFiles files = {0};
+    for (int i = 0; croft_model_file_at(model, i); i++) {
+        PUSH(arena, &files, *croft_model_file_at(model, i));
+    }
+    TRY(prompts_read(invocation, files, &generation->prompts, error));
     int count = generation->prompts.count;
     CroftGeneratorOptions options = {.sequences = count};
     TRY(flag_integer(invocation, FLAG_CONTEXT, 1, INT32_MAX, &options.context, error));

@@ -23,6 +23,8 @@ typedef struct {
     CroftGeneratorFacts at_start, at_stop; // of timing
 } Generation;
 
+// STATUS_USAGE for a flag of sampling with no prompt.
+Status generation_check_flags(const Invocation *invocation, Error *error);
 // Reads the prompts and the flags of sampling. Unless it `stops`, no token ends a sequence.
 Status generation_open(Generation *generation, const Invocation *invocation, CroftModel *model,
                        bool stops, Error *error);

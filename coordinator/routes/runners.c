@@ -195,13 +195,17 @@ static Status add_measurement(Request *request, const HeldRun *run, bool of_base
     json_int_t memory_bytes = 0;
     TRY(json_read(json, "the measurement", error, "{s:s, s:F, s:F, s:I}", "target", &target,
                   "median_ms", &median_ms, "min_ms", &min_ms, "memory_bytes", &memory_bytes));
+    double prompt_rate = 0;
+    double new_rate = 0;
+    TRY(json_read(json, "the measurement", error, "{s?F, s?F}", "prompt_tokens_per_second",
+                  &prompt_rate, "new_tokens_per_second", &new_rate));
     TRY(target_parse(target, &(Target){0}, error));
     if (!(min_ms >= 0 && median_ms >= min_ms && median_ms < 1e12)) {
         return FAIL(error, STATUS_INVALID, "the measurement's times cannot be");
     }
     EXECUTE(request->index, QUERY_MEASUREMENT_ADD, run->id, of_baseline,
             of_baseline ? run->baseline : run->build, request->now, target, median_ms, min_ms,
-            (int64_t)memory_bytes);
+            (int64_t)memory_bytes, prompt_rate, new_rate);
     return add_kernel_times(request->index, database_last_row(request->index),
                             json_object_get(json, "profile"), error);
 }

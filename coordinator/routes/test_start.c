@@ -78,6 +78,11 @@ static Status read_job(Request *request, TestOrder *order, Error *error) {
                     "tolerance", tolerance, "max_slowdown_percent", max_slowdown, "max_drift",
                     max_drift, "needs_baseline", needs_baseline, "needs_agreement", needs_agreement,
                     "seed", seed);
+    json_int_t new_tokens = 0;
+    TRY(json_read(json, "the test", error, "{s?I}", "new_tokens", &new_tokens));
+    if (new_tokens > 0) {
+        json_object_set_new(job, "new_tokens", json_integer(new_tokens));
+    }
     return json_to_text(&request->arena, job, &order->job, error);
 }
 

@@ -6,6 +6,7 @@ logits = croft.load("resnet:prod")(image)
 
 from croft._native import version as __version__
 from croft.errors import (
+    ContextFullError,
     DamagedError,
     DeniedError,
     Error,
@@ -16,22 +17,26 @@ from croft.errors import (
     UnreachableError,
     UnsupportedError,
 )
+from croft.generation import Generator, Sampling
 from croft.model import Device, Model, load
 from croft.submission import Build, submit
 from croft.tensors import DeviceArray, Port
 
 __all__ = [
     "Build",
+    "ContextFullError",
     "DamagedError",
     "DeniedError",
     "Device",
     "DeviceArray",
     "Error",
     "ExhaustedError",
+    "Generator",
     "InvalidError",
     "Model",
     "NotFoundError",
     "Port",
+    "Sampling",
     "StaleBuildWarning",
     "UnreachableError",
     "UnsupportedError",

@@ -39,3 +39,23 @@ def copied_bytes(model: object, /) -> int: ...
 def call(
     model: object, operands: list[Any], donated: tuple[int, ...], /
 ) -> list[tuple[Buffer | None, Shape]]: ...
+
+# With the generator come its context, its vocabulary, the first five fields of its Sampling, and
+# its stop tokens. All tokens travel as int32 in a buffer.
+def open_generator(
+    model: object, sequences: int, context: int, chunk_tokens: int, /
+) -> tuple[object, int, int, tuple[float, int, float, float, float], bytes]: ...
+def add_sequence(
+    generator: object,
+    prompt: Any,
+    numbers: tuple[Any, ...],
+    has_seed: bool,
+    seed: int,
+    new_tokens: int,
+    stop_tokens: Any,
+    logits: Any,
+    /,
+) -> int: ...
+def step(generator: object, /) -> list[tuple[int, int, int]]: ...
+def remove_sequence(generator: object, sequence: int, /) -> None: ...
+def generator_counts(generator: object, /) -> tuple[int, int, int, int, float, float]: ...

@@ -9,6 +9,10 @@ class InvalidError(Error, ValueError):
     """An argument is wrong, or an input does not suit the model."""
 
 
+class ContextFullError(InvalidError):
+    """A prompt, or its reply, is longer than the model's context."""
+
+
 class UnsupportedError(Error):
     """The build has no variant that the device can run."""
 

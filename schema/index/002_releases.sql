@@ -89,3 +89,16 @@ CREATE TABLE farm (
     unserved INTEGER NOT NULL -- 1 if only embedded coordinators have seen the last restore
 ) STRICT;
 INSERT INTO farm (epoch, unserved) VALUES (0, 0);
+
+-- NULL unless a call was a generation.
+ALTER TABLE measurements ADD COLUMN prompt_tokens_per_second REAL;
+ALTER TABLE measurements ADD COLUMN new_tokens_per_second REAL;
+
+-- As before, except that generations of different lengths are not compared.
+DROP VIEW settings;
+CREATE VIEW settings AS
+SELECT measurements.*, test, runner, hardware, threads, job ->> 'function' AS function,
+       job ->> 'inputs' AS inputs,
+       json_array(hardware, threads, target, job -> 'function', job -> 'inputs',
+                  job -> 'new_tokens') AS setting
+FROM measurements JOIN runs ON runs.id = run JOIN tests ON tests.id = test;

@@ -113,9 +113,11 @@ WHERE id = ?1;
 -- RUN_FAULT: test, run, failure
 UPDATE runs SET failure = coalesce(failure, ?3) WHERE test = ?1 AND id = ?2;
 
--- MEASUREMENT_ADD: run, is it of the baseline, build, time, target, median, least, memory
-INSERT INTO measurements (run, of_baseline, build, time, target, median_ms, min_ms, memory_bytes)
-VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8);
+-- MEASUREMENT_ADD: run, is it of the baseline, build, time, target, median, least, memory, and the
+-- rates of a prompt's and of new tokens or 0
+INSERT INTO measurements (run, of_baseline, build, time, target, median_ms, min_ms, memory_bytes,
+                          prompt_tokens_per_second, new_tokens_per_second)
+VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, nullif(?9, 0), nullif(?10, 0));
 
 -- KERNEL_TIME_ADD: measurement, position, name, digest, line, dispatches, milliseconds
 INSERT INTO kernel_times VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7);
@@ -157,6 +159,8 @@ SELECT json_object(
                         WHEN tests.state IN ('passed', 'failed') THEN 'true' END),
     'failure', failure, 'median_ms', own.median_ms, 'min_ms', own.min_ms,
     'memory_bytes', own.memory_bytes, 'baseline', baseline, 'baseline_ms', other.median_ms,
+    'prompt_tokens_per_second', own.prompt_tokens_per_second,
+    'new_tokens_per_second', own.new_tokens_per_second,
     'drift', drift, 'slowdown_percent',
     (SELECT slowdown_percent FROM comparisons WHERE earlier = other.id AND later = own.id),
     'slower_kernel',

@@ -1,0 +1,118 @@
+#include "cli/python.h"
+
+#include <errno.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "artifacts/message.h"
+#include "base/environment.h"
+#include "base/file.h"
+
+#define ADVICE "run `pip install 'croft[text]'`, or set CROFT_PYTHON to a Python that has it"
+
+// Its arguments are croft's folder, in which a build has the package, and the order. The package
+// runs `croft` in its turn.
+static const char START[] =
+    "import os, sys\n"
+    "sys.path.insert(0, sys.argv[1] + '/python')\n"
+    "os.environ['PATH'] = os.pathsep.join([sys.argv[1], *os.get_exec_path()])\n"
+    "try:\n"
+    "    from croft.text.command import main\n"
+    "except ModuleNotFoundError as lack:\n"
+    "    sys.exit(f'croft: error: text needs the package {lack.name}, which {sys.executable} '\n"
+    "             \"lacks: " ADVICE "\")\n"
+    "sys.exit(main(sys.argv[2]))\n";
+
+typedef struct {
+    Path folder, beside;
+    Buffer order;
+    const char *words[7];
+} Launch;
+
+static void Launch_release(Launch *launch) {
+    Buffer_release(&launch->order);
+}
+
+static Status prepare(Launch *launch, const json_t *order, Error *error) {
+    Path self = {0};
+    if (readlink("/proc/self/exe", self.text, sizeof self.text - 1) < 0) {
+        return error_from_errno(error, "cannot find croft's own folder");
+    }
+    launch->folder = path_parent(self.text);
+    TRY(path_format(&launch->beside, error, "%s/python3", launch->folder.text));
+    TRY(order ? json_append(order, &launch->order, error)
+              : FAIL(error, STATUS_INVALID, "a text or a path is not UTF-8"));
+    const char *usual = file_exists(launch->beside.text) ? launch->beside.text : "python3";
+    // With -P, no file of the current folder is taken for a module.
+    const char *words[] = {environment_text("CROFT_PYTHON", usual),
+                           "-P",
+                           "-c",
+                           START,
+                           launch->folder.text,
+                           buffer_text(&launch->order)};
+    for (size_t i = 0; i < COUNT_OF(words); i++) {
+        launch->words[i] = words[i];
+    }
+    return STATUS_OK;
+}
+
+static Status refuse_start(const Launch *launch, Error *error) {
+    return errno == ENOENT
+               ? FAIL(error, STATUS_NOT_FOUND,
+                      "text needs Python 3.11, and there is no %s: install it and " ADVICE,
+                      launch->words[0])
+               : error_from_errno(error, "cannot start %s", launch->words[0]);
+}
+
+Status python_become(const json_t *order, Error *error) {
+    SCOPED(Launch) launch = {0};
+    TRY(prepare(&launch, order, error));
+    fflush(NULL);
+    execvp(launch.words[0], (char *const *)launch.words);
+    return refuse_start(&launch, error);
+}
+
+// A file with no name, which a path of this process reaches.
+typedef struct {
+    int descriptor;
+    char path[32];
+} MemoryFile;
+
+static MemoryFile memory_file_create(void) {
+    MemoryFile file = {memfd_create("croft-text", MFD_CLOEXEC)};
+    snprintf(file.path, sizeof file.path, "/proc/self/fd/%d", file.descriptor);
+    return file;
+}
+
+static void MemoryFile_release(const MemoryFile *file) {
+    close(file->descriptor);
+}
+
+Status python_call(const json_t *order, Bytes input, Buffer *output, Error *error) {
+    SCOPED(Launch) launch = {0};
+    TRY(prepare(&launch, order, error));
+    SCOPED(MemoryFile) given = memory_file_create();
+    SCOPED(MemoryFile) printed = memory_file_create();
+    TRY(file_write(given.path, &input, 1, error));
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, given.descriptor, STDIN_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, printed.descriptor, STDOUT_FILENO);
+    pid_t pid = 0;
+    int code =
+        posix_spawnp(&pid, launch.words[0], &actions, NULL, (char *const *)launch.words, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    if (code != 0) {
+        errno = code;
+        return refuse_start(&launch, error);
+    }
+    int ending = 0;
+    if (waitpid(pid, &ending, 0) < 0 || ending != 0) {
+        return FAIL(error, STATUS_FAILED, "Python has failed");
+    }
+    return file_read(printed.path, output, error);
+}

@@ -1,0 +1,109 @@
+"""The Python half of `croft chat` and of --prompt. The program checks their flags, and hands them
+over as one JSON object."""
+
+import asyncio
+import contextlib
+import importlib.util
+import json
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import croft
+from croft.text.files import Files
+from croft.text.model import GENERATE, TextModel
+from croft.text.terminal import log, printable
+from croft.text.tokenizer import Tokenizer
+
+Order = dict[str, Any]
+
+
+def tokenize(order: Order) -> None:
+    """The files follow each other on standard input."""
+    contents = {name: sys.stdin.buffer.read(size) for name, size in order["files"]}
+    tokenizer = Tokenizer(Files(order["source"], contents.keys(), contents.__getitem__))
+    print(json.dumps(tokenizer.encode(order["prompt"])))
+
+
+def show(pieces: Iterator[str], as_json: bool) -> str:
+    text = []
+    try:
+        for piece in pieces:
+            text.append(piece)
+            if not as_json:
+                print(printable(piece), end="", flush=True)
+    finally:
+        if not as_json:
+            print(flush=True)
+    if as_json:
+        print(json.dumps({"text": "".join(text)}), flush=True)
+    return "".join(text)
+
+
+def lines_of_user() -> Iterator[str]:
+    is_terminal = sys.stdin.isatty()
+    if is_terminal and importlib.util.find_spec("readline"):
+        importlib.import_module("readline")  # lets input() edit lines
+    with contextlib.suppress(EOFError):
+        while True:
+            if line := input("> " if is_terminal else "").strip("\ufeff\r"):
+                yield line
+
+
+def converse(order: Order, device: croft.Device) -> None:
+    model = TextModel(device.load(order["source"], GENERATE), sequences=1, **order["options"])
+    settings, as_json = order["settings"], order["json"]
+    if "prompt" in order and "system" not in order and model.tokenizer.template is None:
+        log("warning: the model has no chat template, so it continues the prompt as it is")
+        show(model.complete(order["prompt"], **settings), as_json)
+        return
+    messages = [{"role": "system", "content": order["system"]}] if "system" in order else []
+    for line in [order["prompt"]] if "prompt" in order else lines_of_user():
+        messages.append({"role": "user", "content": line})
+        try:
+            reply = show(model.chat(messages, **settings), as_json)
+        except KeyboardInterrupt:
+            if "prompt" in order or not sys.stdin.isatty():
+                raise
+            messages.pop()
+        else:
+            messages.append({"role": "assistant", "content": reply})
+
+
+def listen(order: Order, device: croft.Device) -> None:
+    if not importlib.util.find_spec("aiohttp"):
+        raise croft.NotFoundError("--listen needs aiohttp: run `pip install 'croft[text]'`")
+    from croft.text import server
+    from croft.text.following import Follower
+
+    def ready(url: str) -> None:
+        print(json.dumps({"url": url}) if order["json"] else f"listening on {url}", flush=True)
+
+    key = os.environ.get(server.KEY_VARIABLE)
+    with server.bind(order["listen"], key) as listener:
+        follower = Follower(device, order["source"], order["options"])
+        routes = server.Server(follower, key, order["settings"])
+        asyncio.run(server.serve(listener, routes, follower, ready))
+
+
+def main(word: str) -> int:
+    """Returns the exit status."""
+    order = json.loads(word)
+    warnings.showwarning = lambda message, *place: log(f"warning: {message}")  # type: ignore[assignment]
+    try:
+        if "files" in order:
+            tokenize(order)
+        else:
+            device = croft.Device(order["device"], threads=order["threads"], farm=order["farm"])
+            (listen if "listen" in order else converse)(order, device)
+    except croft.Error as failure:
+        log(f"error: {failure}")
+        return 3 if isinstance(failure, croft.UnreachableError) else 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
+        return 1
+    return 0
