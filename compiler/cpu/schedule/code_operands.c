@@ -59,8 +59,9 @@ CodeRun code_run(const Microtile *microtile, CodeWay way) {
     run.layout = code_layout(&run.kernel->target, &run.right, run.left.format);
     ExprList loads = packed_loads(run.pool, run.right.code);
     // The low plane is the wider one.
-    int low = shape_estimate(loads.items[loads.count - 1]->tensor->shape) >
-              shape_estimate(loads.items[0]->tensor->shape);
+    int64_t tile = stage->tile.columns;
+    int low = column_distance(run.pool, stage, loads.items[loads.count - 1], tile) >
+              column_distance(run.pool, stage, loads.items[0], tile);
     run.planes[0] = loads.items[low];
     run.planes[1] = loads.items[loads.count - 1 - low];
     run.group = code_group_length(run.pool, stage);
