@@ -8,11 +8,17 @@ set(public_headers $<BUILD_INTERFACE:${CMAKE_BINARY_DIR}/include/public>)
 add_library(libcroft SHARED $<TARGET_OBJECTS:croft_api>)
 target_link_libraries(libcroft PRIVATE croft_runner)
 target_include_directories(libcroft INTERFACE ${public_headers})
-target_link_options(libcroft PRIVATE -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
-                    -Wl,--compress-debug-sections=zlib)
+target_link_options(libcroft PRIVATE -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(libcroft PROPERTIES OUTPUT_NAME croft VERSION ${PROJECT_VERSION} SOVERSION 0
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}
                       LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+# Programs ship this file, so its debug information goes in one beside it, where debuggers look.
+set(shared $<TARGET_FILE:libcroft>)
+add_custom_command(
+  TARGET libcroft POST_BUILD
+  COMMAND ${CMAKE_OBJCOPY} --only-keep-debug ${shared} ${shared}.debug
+  COMMAND ${CMAKE_OBJCOPY} --strip-debug --add-gnu-debuglink=${shared}.debug ${shared}
+  VERBATIM)
 
 # One object, whose inner names are local, so that none can clash with a name of the program.
 set(parts croft_runner croft_runtime croft_client croft_formats croft_base)
