@@ -11,7 +11,7 @@ import tempfile
 import cases
 import numpy as np
 import onnx
-from conftest import Croft
+from croft_command import Croft
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 from random_graphs import makers
 from random_graphs.graph import DiscardError, Graph, RefusedError, type_code
