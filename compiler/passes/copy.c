@@ -124,7 +124,15 @@ static Node *copy_node(Copier *copier, const Node *node) {
     copy->steps = copy_shape(copier, node->steps);
     node_rewrite(graph, copy, &copier->rewriter);
     copy->blocks = (__typeof__(copy->blocks)){0};
-    FOR_EACH (block, node->blocks) {
+    LIST(Block *) blocks = {node->blocks.items, node->blocks.count};
+    if (node->kind == NODE_CASE && copy->size != node->size && expr_is_constant(copy->size)) {
+        // The new sizes settle the choice, so the other blocks would only cost kernels and memory.
+        bool is_named = copy->size->value >= 0 && copy->size->value < blocks.count;
+        blocks.items += is_named ? copy->size->value : blocks.count - 1;
+        blocks.count = 1;
+        copy->size = expr_size(graph->pool, 0);
+    }
+    FOR_EACH (block, blocks) {
         Block *inner = *block ? copy_nodes(copier, *block) : NULL;
         PUSH(graph->arena, &copy->blocks, inner);
     }

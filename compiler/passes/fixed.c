@@ -23,6 +23,30 @@ bool expr_is_fixed(ExprPool *pool, const Expr *expr) {
     return true;
 }
 
+const Expr *expr_weights_pick(ExprPool *pool, const Expr *expr) {
+    ExprList parts = {0};
+    expr_list_parts(pool, &expr, 1, &parts);
+    const Expr *pick = NULL;
+    int64_t elements = 0;
+    FOR_EACH (each, parts) {
+        const Expr *part = *each;
+        if (part->tensor && tensor_is_fixed(part->tensor)) {
+            elements = larger(elements, shape_estimate(part->tensor->shape));
+        } else if (!pick && part->op == OP_MINIMUM && part->type == ELEMENT_INDEX &&
+                   part->min == 0 && !part->steps && !expr_is_fixed(pool, part)) {
+            pick = part;
+        }
+    }
+    return pick && pick->max < elements &&
+                   expr_is_fixed(pool, expr_replace(pool, expr, pick, expr_size(pool, 0)))
+               ? pick
+               : NULL;
+}
+
+bool expr_is_weights(ExprPool *pool, const Expr *expr) {
+    return expr_is_fixed(pool, expr) || expr_weights_pick(pool, expr);
+}
+
 static bool mark_fixed(void *context, Node *node) {
     Graph *graph = context;
     if (node->kind != NODE_COMPUTE || node->fixed || graph->block->rare) {

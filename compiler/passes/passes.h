@@ -62,6 +62,11 @@ void mark_fixed_nodes(Graph *graph);
 bool tensor_is_fixed(const Tensor *tensor);
 // Whether it reads no other tensors than those.
 bool expr_is_fixed(ExprPool *pool, const Expr *expr);
+// The position, from 0 to its `max`, with which a call picks one matrix of a stack of weights, as a
+// token picks an expert. NULL unless the expression is fixed but for that.
+const Expr *expr_weights_pick(ExprPool *pool, const Expr *expr);
+// Whether it is fixed, or has such a pick.
+bool expr_is_weights(ExprPool *pool, const Expr *expr);
 // Whether it is a shifted read where a condition on positions holds, and one value elsewhere.
 bool expr_is_padding(const Expr *value);
 // Makes each load in it depend on `guard` as well.

@@ -64,7 +64,7 @@ static bool take_codes(void *context, Node *node) {
     bool has_weights = false;
     for (int side = 0; side < 2; side++) {
         coded[side] = from_codes(pool, factors[side], MOST_STEPS);
-        has_weights |= coded[side] && expr_is_fixed(pool, coded[side]);
+        has_weights |= coded[side] && expr_is_weights(pool, coded[side]);
     }
     if (has_weights) {
         node->folds.items[0].item =

@@ -205,7 +205,9 @@ def gguf_settings(config):
     }
     if kind in ("linear", "yarn"):
         keys |= {"rope.scaling.type": kind, "rope.scaling.factor": float(rope["factor"])}
-        keys |= {f"rope.scaling.yarn_{k}": rope.get(k) for k in ("beta_fast", "beta_slow", "truncate")}
+        keys |= {
+            f"rope.scaling.yarn_{k}": rope.get(k) for k in ("beta_fast", "beta_slow", "truncate")
+        }
         keys["rope.scaling.yarn_attn_factor"] = rope.get("attention_factor")
     if kind == "longrope":
         stretch = math.log(keys["context_length"], config[FIRST_CONTEXT])

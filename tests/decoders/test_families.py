@@ -12,10 +12,10 @@ import gguf
 import ml_dtypes
 import numpy as np
 import pytest
-from families import RECORDED, TOKENS
+from families import TOKENS
+from session import Session, recorded_logits, relative_error
 
 EXPECTED = np.load(families.LOGITS)
-CAPACITY = 80
 DEVICES = os.environ.get("CROFT_TEST_DEVICES", "reference").split()
 ALL = [(name, "folder") for name in families.CASES] + [(n, "gguf") for n in families.GGUF_CASES]
 # Between them, these have every part that the builder makes.
@@ -28,45 +28,6 @@ COMPILED = [
     ("gemma3_text", "folder", "vulkan"),
 ]
 RUNS = list(dict.fromkeys([(*case, device) for case in ALL for device in DEVICES] + COMPILED))
-
-
-class Session:
-    """Calls a model, and keeps its caches. They start as NaN, which nothing may read."""
-
-    def __init__(self, croft, path, config, *flags, cache_type=np.float32):
-        self.croft, self.path, self.config, self.flags = croft, path, config, flags
-        shape = (1, config["num_key_value_heads"], CAPACITY, families.head_size(config))
-        self.caches = [np.full(shape, np.nan, cache_type)] * (2 * families.LAYERS)
-
-    def feed(self, tokens, starts, kept):
-        tokens = np.array(tokens)
-        feed = {
-            "input_ids": tokens,
-            "position_ids": np.array(starts)[:, None] + np.arange(tokens.shape[1]),
-            "logits_to_keep": np.array(kept, np.int64),
-        }
-        if "long_factor" in families.rope_of(self.config):
-            is_long = len(TOKENS) > self.config[families.FIRST_CONTEXT]
-            feed["long_context"] = np.full(len(tokens), is_long)
-        for i, cache in enumerate(self.caches):
-            name = f"past_key_values.{i // 2}.{('key', 'value')[i % 2]}"
-            feed[name] = np.repeat(cache[:1], len(tokens), 0)
-        return feed
-
-    def __call__(self, tokens, starts, kept):
-        feed, count = self.feed(tokens, starts, kept), 1 + len(self.caches)
-        logits, *self.caches = self.croft.run(self.path, feed, *self.flags, results=count)
-        return logits
-
-
-def recorded_logits(session):
-    """A prompt, then two sequences that go back to different prefixes of it, then one token."""
-    wrong = (TOKENS[:10] + 1) % families.VOCABULARY
-    found = dict(zip([0, 5, 59], session([[*TOKENS[:60], *wrong]], [0], [[0, 5, 59]])[0], strict=True))
-    both = session([TOKENS[60:64], TOKENS[30:34]], [60, 30], [[0, 3], [0, 3]])
-    found |= zip([60, 63, 30, 33], both.reshape(4, -1), strict=True)
-    found[64] = session([TOKENS[64:]], [64], [[0]])[0, 0]
-    return np.stack([found[position] for position in RECORDED])
 
 
 def assert_agrees(croft, path, name, device="reference"):
@@ -130,7 +91,9 @@ def test_16_bit_weights_are_multiplied_in_f32(croft, tmp_path, narrow):
     kind = gguf.GGMLQuantizationType["F16" if narrow == np.float16 else "BF16"]
     weights = {key: w.astype(narrow) for key, w in families.weights_of(config).items()}
     wide = {key: w.astype(np.float32) for key, w in weights.items()}
-    tensors = {k: (w.astype(narrow).view(np.uint8), kind) for k, w in families.gguf_tensors(config).items()}
+    tensors = {
+        k: (w.astype(narrow).view(np.uint8), kind) for k, w in families.gguf_tensors(config).items()
+    }
     exact, *others = (
         Session(croft, path, config, "--device=reference")([TOKENS[:9]], [0], [[8]])
         for path in (
@@ -149,8 +112,7 @@ def test_a_folder_can_be_quantized(croft, tmp_path, name, format_name):
     config = families.config_of(name)
     path, flag = families.write_folder(tmp_path / "m", config), f"--quantize={format_name}"
     session = Session(croft, path, config, flag, "--device=reference", cache_type=np.float16)
-    errors = np.linalg.norm(recorded_logits(session) - EXPECTED[name], axis=1)
-    assert 1e-3 < np.median(errors / np.linalg.norm(EXPECTED[name], axis=1)) < 0.05
+    assert 1e-3 < relative_error(session, name) < 0.05
 
 
 @pytest.mark.parametrize(

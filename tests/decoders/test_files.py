@@ -47,7 +47,9 @@ def write_llama(path, settings=None, tensors=None, architecture="llama", **optio
 )
 def test_a_folder_is_refused_by_name(croft, tmp_path, settings, weights, message):
     weights = changed(families.weights_of(LLAMA), weights)
-    assert message in croft.refusal("dump", families.write_folder(tmp_path, LLAMA | settings, weights))
+    assert message in croft.refusal(
+        "dump", families.write_folder(tmp_path, LLAMA | settings, weights)
+    )
 
 
 IQ2 = (np.zeros((48, 66), np.uint8), gguf.GGMLQuantizationType.IQ2_XXS)
@@ -57,7 +59,10 @@ IQ2 = (np.zeros((48, 66), np.uint8), gguf.GGMLQuantizationType.IQ2_XXS)
     ("options", "message"),
     [
         ({"architecture": "mamba"}, 'unsupported architecture "mamba": croft builds llama, '),
-        ({"settings": {"attention.clamp_kqv": 8.0}}, "unsupported setting llama.attention.clamp_kqv"),
+        (
+            {"settings": {"attention.clamp_kqv": 8.0}},
+            "unsupported setting llama.attention.clamp_kqv",
+        ),
         ({"settings": {"attention.causal": False}}, "it is not causal"),
         ({"settings": {"rope.scaling.type": "spiral"}}, 'unsupported rope_type "spiral"'),
         ({"settings": {"block_count": None}}, "is missing"),

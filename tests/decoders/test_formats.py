@@ -1,11 +1,13 @@
 """Each block format of GGUF, against the gguf package."""
 
 import os
+import re
 
 import families
 import gguf
 import numpy as np
 import pytest
+from session import Session, relative_error
 
 NAMES = "Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS MXFP4".split()
 ROWS, WIDTH = 40, 512
@@ -15,7 +17,9 @@ def random_blocks(name, rows, least, most):
     """Rows of random bytes, whose blocks have their largest magnitudes between the two limits."""
     kind = gguf.GGMLQuantizationType[name]
     length, size = gguf.GGML_QUANT_SIZES[kind]
-    blocks = np.random.default_rng(0).integers(256, size=(20000 * 32 // length, size), dtype=np.uint8)
+    blocks = np.random.default_rng(0).integers(
+        256, size=(20000 * 32 // length, size), dtype=np.uint8
+    )
     with np.errstate(all="ignore"):
         peaks = abs(gguf.dequantize(blocks, kind)).max(1)
     blocks = blocks[(peaks >= least) & (peaks <= most)]
@@ -26,7 +30,9 @@ def random_blocks(name, rows, least, most):
 def logits_of(croft, embedding, output, gain, epsilon, device, tokens):
     """The logits of a model whose one layer adds nothing."""
     narrow = ["attn_q", "attn_k", "attn_v", "ffn_gate", "ffn_up"]
-    shapes = dict.fromkeys(narrow, (2, WIDTH)) | dict.fromkeys(["attn_output", "ffn_down"], (WIDTH, 2))
+    shapes = dict.fromkeys(narrow, (2, WIDTH)) | dict.fromkeys(
+        ["attn_output", "ffn_down"], (WIDTH, 2)
+    )
     shapes |= dict.fromkeys(["attn_norm", "ffn_norm"], (WIDTH,))
     tensors = {f"blk.0.{k}.weight": np.zeros(shape, np.float32) for k, shape in shapes.items()}
     tensors |= {"token_embd.weight": embedding, "output.weight": output}
@@ -79,3 +85,17 @@ def test_a_product_takes_8_bit_activations(croft, name, device):
     for logits in logits_of(croft, table, matrix, 2.0**40, 2.0**80, device, [1, 3, ROWS]):
         rounded = (codes * scales)[: len(logits)]
         assert (abs(logits - rounded @ weights.T) < 1e-6 * abs(rounded) @ abs(weights.T)).all()
+
+
+@pytest.mark.parametrize("device", devices("cpu"))
+def test_experts_stay_in_their_blocks_and_are_packed_once(croft, tmp_path, device):
+    config, kind = families.config_of("qwen3_moe"), gguf.GGMLQuantizationType.Q8_0
+    tensors = families.gguf_tensors(config)
+    tensors |= {name: (gguf.quantize(w, kind), kind) for name, w in tensors.items() if w.ndim == 3}
+    path = families.write_gguf(tmp_path / "m", "qwen3moe", families.gguf_settings(config), tensors)
+    session = Session(croft, path, config, f"--device={device}", cache_type=np.float16)
+    assert 1e-3 < relative_error(session, "qwen3_moe") < 0.02
+    lines = croft("dump", path, "--target=x86-64-v3", "--after=initializers").splitlines()
+    products = [lines[i - 2] for i, line in enumerate(lines) if re.search(r"item .*code\(", line)]
+    assert products
+    assert all(" tile " in product for product in products)

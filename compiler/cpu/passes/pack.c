@@ -56,7 +56,7 @@ static ExprList packed_parts(ExprPool *pool, const Node *node, const Expr *right
     const Expr *rest = source;
     expr_list_parts(pool, &source, 1, &parts);
     FOR_EACH (part, parts) {
-        if ((*part)->op == OP_CODE && expr_is_fixed(pool, source)) {
+        if ((*part)->op == OP_CODE && expr_is_weights(pool, source)) {
             PUSH(expr_pool_arena(pool), &packed, code_integer(*part));
             rest = expr_replace(pool, rest, *part, (*part)->operands[1]);
         }

@@ -142,15 +142,30 @@ const Tensor *largest_weight(ExprPool *pool, const Expr *factor) {
     const Tensor *largest = NULL;
     FOR_EACH (part, parts) {
         const Tensor *tensor = (*part)->tensor;
-        if (tensor && !tensor_is_fixed(tensor)) {
-            return NULL;
-        }
-        if (tensor &&
+        if (tensor && tensor_is_fixed(tensor) &&
             (!largest || shape_estimate(tensor->shape) > shape_estimate(largest->shape))) {
             largest = tensor;
         }
     }
-    return largest;
+    return expr_is_weights(pool, factor) ? largest : NULL;
+}
+
+// Whether the right factor is a matrix of a stack, whose packed copy is about as large as itself.
+static bool picks_matrix(ExprPool *pool, const Node *node, const Choice *choice) {
+    enum { MOST_CODES_IN_A_BYTE = 4 };
+    const Expr *pick = expr_weights_pick(pool, choice->right);
+    uint32_t column = 1U << choice->column;
+    const Expr *columns = node->domain.dims[choice->column];
+    const Expr *steps = shape_count(pool, node->steps);
+    if (!pick || pick->indices & column || !expr_is_constant(columns) || !expr_is_constant(steps)) {
+        return false;
+    }
+    const Expr *first = expr_replace(pool, choice->right, pick, expr_size(pool, 0));
+    const Tensor *stack = largest_weight(pool, first);
+    double packed = (double)(pick->max + 1) *
+                    (double)round_up(columns->value, choice->tile.columns) * (double)steps->value;
+    return first->indices == column && !(first->uses & USES_SYMBOL) &&
+           packed <= (double)shape_estimate(stack->shape) * MOST_CODES_IN_A_BYTE;
 }
 
 static Choice weigh(const Packer *packer, const Node *node, Choice choice) {
@@ -167,7 +182,8 @@ static Choice weigh(const Packer *packer, const Node *node, Choice choice) {
                          extent->min >= (int64_t)SPARE_PANEL_SHARE * panel;
     choose_tile(packer, node, &choice);
     choice.hoists = is_loop_invariant(packer, node, &choice);
-    choice.reused = choice.hoists || expr_is_fixed(pool, choice.right);
+    choice.picks = picks_matrix(pool, node, &choice);
+    choice.reused = choice.hoists || choice.picks || expr_is_fixed(pool, choice.right);
     bool contiguous = is_contiguous_load(pool, choice.right, column);
     // Read in place, the last panel steps back over its neighbour.
     bool whole_panels = extent->min >= choice.tile.columns;

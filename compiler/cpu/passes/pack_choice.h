@@ -36,7 +36,8 @@ typedef struct {
     int stream_columns;
     bool packs;
     bool hoists;   // the right factor is the same in each trip of a loop, and is packed before it
-    bool reused;   // that, or it is the same in each call
+    bool picks;    // it is picked from a stack of weights, all of which are packed ahead
+    bool reused;   // one of those, or it is the same in each call
     bool wasteful; // it would copy in every call what few rows use
     double cycles;
 } Choice;
@@ -46,7 +47,7 @@ bool pack_choose(const Packer *packer, const Node *node, Choice *best);
 
 // Whether columns of this extent, cut into such panels, lie in memory as the packing's do.
 bool packing_serves(SharedPacking packing, const Expr *extent);
-// The largest tensor that a factor reads. NULL if it reads anything but weights.
+// The largest tensor that a factor reads. NULL if it is no weight, nor picked from some.
 const Tensor *largest_weight(ExprPool *pool, const Expr *factor);
 
 const Expr *without_conversions(const Expr *factor);

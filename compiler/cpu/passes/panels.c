@@ -62,9 +62,18 @@ const Expr *pack_panels(Graph *graph, const Node *node, const Choice *choice, co
     const Expr *column = indices[last];
     const Expr *width = expr_size(pool, panel_columns(choice));
     Layout layout = {0};
-    const Expr *layer = layer_counter(graph, node, source, node_estimate(node) / choice->rows);
-    const Expr *layers =
-        layer ? add_dimension(pool, &layout, expr_size(pool, layer->max + 1), layer) : NULL;
+    const Expr *layer =
+        choice->picks ? expr_weights_pick(pool, source)
+                      : layer_counter(graph, node, source, node_estimate(node) / choice->rows);
+    const Expr *layers = NULL;
+    if (layer) {
+        // It stands aside while the other counters are bound.
+        const Expr *count = expr_size(pool, layer->max + 1);
+        layers = add_dimension(pool, &layout, count, layer);
+        const Expr *aside = expr_counter(pool, OP_VALUE, 0, count);
+        source = expr_replace(pool, source, layer, aside);
+        layer = aside;
+    }
     for (int i = 0; i < last; i++) {
         if (source->indices >> i & 1) {
             indices[i] = add_dimension(pool, &layout, node->domain.dims[i], indices[i]);

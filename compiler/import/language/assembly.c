@@ -107,16 +107,26 @@ static Tensor *factor_for(Assembly *assembly, const Weight *matrix, Activations 
     return inputs->rounded;
 }
 
-// `expert` is over the indices of `rows`, or NULL.
-static Tensor *project(Assembly *assembly, const Projection *projection, Activations *inputs,
-                       Shape rows, const Expr *expert) {
+// With its range stated, no read of a weight needs a guard, and back ends see that it picks one.
+static const Expr *expert_at(Builder *builder, const Weight *stack, Tensor *experts) {
+    ExprPool *pool = builder->pool;
+    const Expr *expert = expr_convert(pool, ELEMENT_INDEX, build_element(builder, experts));
+    expert = MAXIMUM(expert, expr_size(pool, 0));
+    return MINIMUM(expert, expr_size(pool, stack->type.dims[0] - 1));
+}
+
+Tensor *assembly_project(Assembly *assembly, const Projection *projection, Activations *inputs,
+                         Tensor *experts) {
     Builder *builder = &assembly->builder;
     ExprPool *pool = builder->pool;
     Tensor *factor = factor_for(assembly, &projection->matrix, inputs);
     int last = factor->shape.rank - 1;
     Shape steps = shape_part(factor->shape, last, last + 1);
     const Expr *step = build_steps(builder, steps)[0];
+    Shape rows =
+        experts && experts->shape.rank > last ? experts->shape : shape_part(factor->shape, 0, last);
     Shape domain = build_shape_plus(builder, rows, expr_size(pool, projection->count));
+    const Expr *expert = experts ? expert_at(builder, &projection->matrix, experts) : NULL;
     const Expr **at = build_indices(builder, domain);
     const Expr *place[] = {expert, expr_plus(pool, at[rows.rank], projection->first), step};
     const Expr *input =
@@ -129,22 +139,6 @@ static Tensor *project(Assembly *assembly, const Projection *projection, Activat
     }
     const Expr *bias = weight_element(assembly, &projection->bias, place + !expert);
     return graph_map(builder->graph, domain, ADD(build_element(builder, sums), bias));
-}
-
-Tensor *assembly_project(Assembly *assembly, const Projection *projection, Activations *inputs) {
-    Shape shape = inputs->floats->shape;
-    return project(assembly, projection, inputs, shape_part(shape, 0, shape.rank - 1), NULL);
-}
-
-Tensor *assembly_project_experts(Assembly *assembly, const Projection *projection,
-                                 Activations *inputs, Tensor *experts) {
-    ExprPool *pool = assembly->builder.pool;
-    const Expr *expert =
-        expr_convert(pool, ELEMENT_INDEX, build_element(&assembly->builder, experts));
-    // With its range stated, no read of a weight needs a guard.
-    expert = MAXIMUM(expert, expr_size(pool, 0));
-    expert = MINIMUM(expert, expr_size(pool, projection->matrix.type.dims[0] - 1));
-    return project(assembly, projection, inputs, experts->shape, expert);
 }
 
 Tensor *assembly_norm(Assembly *assembly, Part part, Tensor *tensor) {

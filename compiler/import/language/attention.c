@@ -84,7 +84,7 @@ static void project_heads(Assembly *assembly, Tensor *hidden, Tensor **parts) {
                 assembly_projection(assembly, PART_QUERY + i, INTEGER_LIST(rows, decoder->width));
         }
         projection.count = rows;
-        Tensor *part = assembly_project(assembly, &projection, &inputs);
+        Tensor *part = assembly_project(assembly, &projection, &inputs, NULL);
         projection.first += rows;
         Shape split = build_shape_with(builder, part->shape, 2, expr_size(builder->pool, heads));
         split = build_shape_plus(builder, split, expr_size(builder->pool, decoder->head_size));

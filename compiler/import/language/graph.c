@@ -3,6 +3,7 @@
 #include "compiler/import/decompose/bounds.h"
 #include "compiler/import/decompose/formula.h"
 #include "compiler/import/language/layers.h"
+#include "compiler/import/language/network.h"
 
 static const char *const CACHE_NAMES[] = {"key", "value"};
 
@@ -10,7 +11,7 @@ typedef struct {
     Tensor *tokens, *positions, *kept;
     Tensor *is_long; // NULL unless long sequences have rotary frequencies of their own
     const Expr *capacity;
-    TensorList caches; // the keys and the values of each layer
+    Tensor **caches; // the keys and the values of each layer
 } Inputs;
 
 static Port port_of(const char *name, Tensor *tensor) {
@@ -46,12 +47,12 @@ static Inputs add_inputs(Assembly *assembly) {
     sizes[1] = expr_size(graph->pool, decoder->kv_heads);
     sizes[2] = inputs.capacity = graph_symbol(graph, 0, MAX_DYNAMIC_SIZE);
     sizes[3] = expr_size(graph->pool, decoder->head_size);
+    inputs.caches = NEW_ARRAY(graph->arena, Tensor *, 2 * decoder->windows.count);
     for (int i = 0; i < 2 * decoder->windows.count; i++) {
         const char *name =
             arena_format(graph->arena, "past_key_values.%d.%s", i / 2, CACHE_NAMES[i % 2]);
-        PUSH(graph->arena, &inputs.caches,
-             add_input(graph, name, decoder->half_cache ? ELEMENT_F16 : ELEMENT_F32,
-                       (Shape){4, sizes}));
+        inputs.caches[i] = add_input(graph, name, decoder->half_cache ? ELEMENT_F16 : ELEMENT_F32,
+                                     (Shape){4, sizes});
     }
     return inputs;
 }
@@ -124,6 +125,14 @@ static Tensor *add_residual(Assembly *assembly, Tensor *hidden, Tensor *change, 
     return graph_map(builder->graph, hidden->shape, ADD(old, build_element(builder, change)));
 }
 
+static Tensor *feed_forward(Assembly *assembly, Tensor *hidden) {
+    if (assembly->decoder->family->experts && !assembly_has_part(assembly, PART_DOWN)) {
+        return layer_experts(assembly, hidden);
+    }
+    Network network = network_take(assembly, PART_GATE, (Integers){0});
+    return network_run(assembly, &network, &(Activations){hidden}, NULL);
+}
+
 // Once the last layer has attended, only the tokens in `kept` matter. It is NULL in the others.
 static Tensor *run_layer(Assembly *assembly, Tensor *hidden, Tensor **caches, Tensor *kept) {
     const Decoder *decoder = assembly->decoder;
@@ -136,12 +145,12 @@ static Tensor *run_layer(Assembly *assembly, Tensor *hidden, Tensor **caches, Te
     Projection output =
         assembly_projection(assembly, PART_ATTENTION_OUTPUT,
                             INTEGER_LIST(decoder->width, decoder->heads * decoder->head_size));
-    hidden =
-        add_residual(assembly, hidden, assembly_project(assembly, &output, &(Activations){heads}),
-                     PART_ATTENTION_OUTPUT_NORM);
+    hidden = add_residual(assembly, hidden,
+                          assembly_project(assembly, &output, &(Activations){heads}, NULL),
+                          PART_ATTENTION_OUTPUT_NORM);
     Part norm = decoder->family->output_norms ? PART_NETWORK_INPUT_NORM : PART_NETWORK_NORM;
     return add_residual(assembly, hidden,
-                        layer_network(assembly, assembly_norm(assembly, norm, hidden)),
+                        feed_forward(assembly, assembly_norm(assembly, norm, hidden)),
                         PART_NETWORK_OUTPUT_NORM);
 }
 
@@ -156,7 +165,7 @@ static Tensor *find_logits(Assembly *assembly, const Weight *table, Tensor *hidd
                                   INTEGER_LIST(table->type.dims[0], decoder->width))
             : (Projection){*table, .count = table->type.dims[0]};
     Activations inputs = {assembly_norm(assembly, PART_FINAL_NORM, hidden)};
-    Tensor *logits = assembly_project(assembly, &projection, &inputs);
+    Tensor *logits = assembly_project(assembly, &projection, &inputs, NULL);
     if (decoder->logit_cap <= 0) {
         return logits;
     }
@@ -168,7 +177,7 @@ static void assemble(Assembly *assembly) {
     Builder *builder = &assembly->builder;
     Graph *graph = builder->graph;
     Inputs inputs = add_inputs(assembly);
-    Tensor **caches = inputs.caches.items;
+    Tensor **caches = inputs.caches;
     const Expr *length = inputs.tokens->shape.dims[1];
     Weight table = assembly_take(assembly, assembly_name(assembly, PART_EMBEDDING, "weight").text,
                                  INTEGER_LIST(ANY_SIZE, assembly->decoder->width));
@@ -186,7 +195,7 @@ static void assemble(Assembly *assembly) {
     }
     graph->location = (Location){0};
     PUSH(graph->arena, &graph->results, port_of("logits", find_logits(assembly, &table, hidden)));
-    for (int i = 0; i < inputs.caches.count; i++) {
+    for (int i = 0; i < 2 * layers; i++) {
         const char *name = arena_format(graph->arena, "present.%d.%s", i / 2, CACHE_NAMES[i % 2]);
         PUSH(graph->arena, &graph->results, port_of(name, caches[i]));
     }

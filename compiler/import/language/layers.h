@@ -1,4 +1,4 @@
-// The two halves of a decoder's layer, less their norms and residuals. They take and give f32 of
+// Attention and experts, less their norms and residuals. They take and give f32 of
 // [batch, length, features].
 #pragma once
 
@@ -9,5 +9,5 @@ void layer_prepare_angles(Assembly *assembly, const Expr *length, Tensor *is_lon
 // Returns the heads side by side, before their projection. `caches` are the keys and the values,
 // which it replaces by those that have the new tokens too.
 Tensor *layer_attention(Assembly *assembly, Tensor *hidden, Tensor **caches);
-// A gated feed-forward network, or a mixture of such.
-Tensor *layer_network(Assembly *assembly, Tensor *hidden);
+// A mixture of feed-forward networks.
+Tensor *layer_experts(Assembly *assembly, Tensor *hidden);
