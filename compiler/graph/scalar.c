@@ -160,20 +160,24 @@ static const struct {
     [OP_FAST_EXP] = {exp},
 };
 
+static double compute_float(Op op, ElementType type, const Scalar *operands) {
+    double a = element_to_double(type, operands[0]);
+    if (FLOAT_FUNCTIONS[op].unary) {
+        return FLOAT_FUNCTIONS[op].unary(a);
+    }
+    double b = element_to_double(type, operands[1]);
+    return op == OP_MULTIPLY_ADD ? fma(a, b, element_to_double(type, operands[2]))
+                                 : FLOAT_FUNCTIONS[op].binary(a, b);
+}
+
 static Scalar apply_float(Op op, ElementType type, const Scalar *operands) {
     if (op == OP_NEGATE || op == OP_ABS) {
         Scalar sign = (Scalar)1 << (element_info(type)->bits - 1);
         return op == OP_NEGATE ? operands[0] ^ sign : operands[0] & ~sign;
     }
-    double a = element_to_double(type, operands[0]);
-    if (FLOAT_FUNCTIONS[op].unary) {
-        return element_from_double(type, FLOAT_FUNCTIONS[op].unary(a));
-    }
-    double b = element_to_double(type, operands[1]);
-    if (op == OP_MULTIPLY_ADD) {
-        return element_from_double(type, fma(a, b, element_to_double(type, operands[2])));
-    }
-    return element_from_double(type, FLOAT_FUNCTIONS[op].binary(a, b));
+    // Processors differ in which NaN they give, and every worker must fold to the same constant.
+    double result = compute_float(op, type, operands);
+    return element_from_double(type, isnan(result) ? NAN : result);
 }
 
 // --- Integers, whose results are yet to be wrapped ---
