@@ -12,9 +12,12 @@ static InstructionSet x86_instructions(const Target *target) {
 }
 
 static InstructionSet aarch64_instructions(const Target *target) {
-    (void)target;
     return (InstructionSet){
         .index_bits = 64,
+        .computes_f16 = target_has(target, FEATURE_FP16),
+        .saturates = true,
+        .exact_extremes = true,
+        .multiplies_by_lane = true,
         .fused_multiply_add = true,
         .widens_f16 = true,
         .rounds_to_f16 = true,

@@ -19,19 +19,23 @@ static const char *intrinsic_name(const Emitter *emitter, const char *instructio
     return arena_format(emitter->kernel->arena, "llvm.aarch64.neon.%s", instruction);
 }
 
-// Of a vector of words, the first halves of all of them, or the second halves.
-static LLVMValueRef halves_of_words(Emitter *emitter, LLVMValueRef words, ElementType type,
-                                    int which) {
+// Of a vector of words, the first halves of all of them, or the second halves. Each way is the one
+// that becomes one instruction, given whether the words are all the same.
+static LLVMValueRef halves_of_words(Emitter *emitter, LLVMValueRef words, bool are_same, int which,
+                                    ElementType type) {
     enum { WORDS = VECTOR_BYTES / 4 };
     LLVMBuilderRef builder = emitter->builder;
-    LLVMValueRef picks[WORDS];
-    for (int i = 0; i < WORDS; i++) {
-        picks[i] = emit_integer(emitter, ELEMENT_I32, (2 * i) + which);
+    LLVMValueRef halves = NULL;
+    if (are_same) {
+        words = LLVMBuildBitCast(builder, words, emit_type(emitter, ELEMENT_I16, 2 * WORDS), "");
+        LLVMValueRef picks = emit_splat(emitter, emit_integer(emitter, ELEMENT_I32, which), WORDS);
+        halves = LLVMBuildShuffleVector(builder, words, words, picks, "");
+    } else {
+        LLVMValueRef shift = emit_integer(emitter, ELEMENT_I32, (int64_t)16 * which);
+        words = LLVMBuildBitCast(builder, words, emit_type(emitter, ELEMENT_I32, WORDS), "");
+        words = LLVMBuildLShr(builder, words, emit_splat(emitter, shift, WORDS), "");
+        halves = LLVMBuildTrunc(builder, words, emit_type(emitter, ELEMENT_I16, WORDS), "");
     }
-    LLVMValueRef all =
-        LLVMBuildBitCast(builder, words, emit_type(emitter, ELEMENT_I16, 2 * WORDS), "");
-    LLVMValueRef halves =
-        LLVMBuildShuffleVector(builder, all, all, LLVMConstVector(picks, WORDS), "");
     int lanes = VECTOR_BYTES / 2 / element_info(type)->bytes;
     return LLVMBuildBitCast(builder, halves, emit_type(emitter, type, lanes), "");
 }
@@ -45,8 +49,8 @@ static LLVMValueRef widening_dot(Emitter *emitter, const MatrixInstruction *inst
     bool of_bytes = element_info(type)->bytes == 1;
     LLVMTypeRef types[] = {LLVMTypeOf(sums), emit_type(emitter, ELEMENT_I16, VECTOR_BYTES / 2)};
     for (int half = 0; half < 2; half++) {
-        LLVMValueRef factors[2] = {halves_of_words(emitter, right, type, half)};
-        factors[1] = halves_of_words(emitter, left, type, half);
+        LLVMValueRef factors[2] = {halves_of_words(emitter, right, false, half, type)};
+        factors[1] = halves_of_words(emitter, left, true, half, type);
         LLVMValueRef products =
             emit_intrinsic(emitter, intrinsic_name(emitter, is_signed ? "smull" : "umull"),
                            &types[of_bytes], 1, factors, 2);
@@ -66,7 +70,8 @@ static LLVMValueRef dot(Emitter *emitter, Value dot, LLVMValueRef left, LLVMValu
         return widening_dot(emitter, instruction, left, right, sums);
     }
     // Only the second factor can be a lane. Of two signs, the unsigned bytes come first.
-    bool swaps = instruction->left == instruction->right || instruction->right == ELEMENT_U8;
+    bool swaps = instruction->holder == MATRIX_IN_LANES &&
+                 (instruction->left == instruction->right || instruction->right == ELEMENT_U8);
     LLVMValueRef arguments[] = {sums, swaps ? right : left, swaps ? left : right};
     LLVMTypeRef types[] = {LLVMTypeOf(sums), LLVMTypeOf(left)};
     return emit_intrinsic(emitter, intrinsic_name(emitter, instruction->name), types, 2, arguments,

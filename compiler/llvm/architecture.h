@@ -11,7 +11,7 @@ struct Architecture {
         const char *name;
         const char *tuning;
     } *levels;
-    // A LOOP_DOT. `left` has been repeated in each lane.
+    // A LOOP_DOT. For one in lanes, `left` has been repeated in each.
     LLVMValueRef (*dot)(Emitter *emitter, Value dot, LLVMValueRef left, LLVMValueRef right,
                         LLVMValueRef sums);
     // Whether one instruction does a masked access. If not, LLVM branches on each lane.

@@ -153,11 +153,15 @@ static Status check_self_contained(Bytes object, Error *error) {
     return STATUS_OK;
 }
 
-static Target demands_of(const Kernel *kernel) {
+Target llvm_demands(const Kernel *kernel) {
     Target demands = {.family = kernel->target.family, .level = kernel->target.level};
     FOR_EACH (instruction, kernel->instructions) {
         if ((*instruction)->kind == LOOP_DOT) {
             demands.features |= (*instruction)->instruction->features;
+        }
+        if ((*instruction)->kind == LOOP_APPLY && (*instruction)->type == ELEMENT_F16 &&
+            (*instruction)->op != OP_CONVERT && (*instruction)->op != OP_BITCAST) {
+            target_add(&demands, FEATURE_FP16);
         }
     }
     return demands;
@@ -166,7 +170,7 @@ static Target demands_of(const Kernel *kernel) {
 Status llvm_emit(const Kernel *kernel, const Listener *listener, Buffer *code, Target *demands,
                  Error *error) {
     SCOPED(Compilation) compilation = {0};
-    *demands = demands_of(kernel);
+    *demands = llvm_demands(kernel);
     TRY(start_compilation(demands, &compilation, error));
     emit_kernel(kernel, ARCHITECTURES[demands->family], compilation.module);
     char *message = NULL;

@@ -1,4 +1,5 @@
 // The pure instructions.
+#include <math.h>
 #include <string.h>
 
 #include "base/integer.h"
@@ -88,7 +89,12 @@ LLVMValueRef emit_ramp(Emitter *emitter, Value instruction) {
 
 // LLVM shuffles only vectors of one length.
 static LLVMValueRef lengthen(Emitter *emitter, Value value, int lanes) {
-    LLVMValueRef vector = as_vector(emitter, emitter->values[value->id]);
+    if (value->lanes == 1) {
+        LLVMValueRef empty = LLVMGetPoison(emit_type(emitter, value->type, lanes));
+        return LLVMBuildInsertElement(emitter->builder, empty, emitter->values[value->id],
+                                      emit_integer(emitter, ELEMENT_I32, 0), "");
+    }
+    LLVMValueRef vector = emitter->values[value->id];
     if (value->lanes == lanes) {
         return vector;
     }
@@ -111,7 +117,8 @@ LLVMValueRef emit_shuffle(Emitter *emitter, Value instruction) {
             emitter->builder, as_vector(emitter, emitter->values[source->id]),
             emit_integer(emitter, ELEMENT_I32, pick < a->lanes ? pick : pick - a->lanes), "");
     }
-    int length = (int)larger(a->lanes, b->lanes);
+    int length =
+        a->lanes == 1 && b->lanes == 1 ? instruction->lanes : (int)larger(a->lanes, b->lanes);
     LLVMValueRef *picks = NEW_ARRAY(emitter->kernel->arena, LLVMValueRef, instruction->lanes);
     for (int i = 0; i < instruction->lanes; i++) {
         int pick = instruction->picks[i];
@@ -186,6 +193,11 @@ static LLVMValueRef convert(Emitter *emitter, Value instruction, LLVMValueRef va
     if (from == FOR_FLOAT && to == FOR_FLOAT) {
         return LLVMBuildFPCast(builder, value, type, "");
     }
+    if (from == FOR_FLOAT && emitter->kernel->has.saturates) {
+        const char *name = to == FOR_SIGNED ? "llvm.fptosi.sat" : "llvm.fptoui.sat";
+        return emit_intrinsic(emitter, name, (LLVMTypeRef[]){type, LLVMTypeOf(value)}, 2, &value,
+                              1);
+    }
     if (from == FOR_FLOAT) {
         LLVMOpcode opcode = to == FOR_SIGNED ? LLVMFPToSI : LLVMFPToUI;
         return LLVMBuildFreeze(builder, LLVMBuildCast(builder, opcode, value, type, ""), "");
@@ -206,6 +218,14 @@ static bool may_be_poison(Value instruction) {
     amount = amount->kind == LOOP_SPLAT ? amount->operands[0] : amount;
     return amount->kind != LOOP_CONSTANT ||
            (uint64_t)amount->immediate >= (uint64_t)element_info(amount->type)->bits;
+}
+
+// The two meanings differ only where the first operand is a NaN or a zero.
+static bool is_exact_extreme(Value instruction) {
+    Value first = instruction->operands[0];
+    return instruction->immediate == LOOP_EXACT ||
+           (first->kind == LOOP_CONSTANT &&
+            fabs(element_to_double(first->type, (Scalar)first->immediate)) > 0);
 }
 
 static LLVMValueRef apply_irregular(Emitter *emitter, Value instruction, int class,
@@ -233,6 +253,11 @@ static LLVMValueRef apply_irregular(Emitter *emitter, Value instruction, int cla
         return operands[0];
     }
     // A float's maximum or minimum, in the form that becomes one instruction.
+    if (emitter->kernel->has.exact_extremes && is_exact_extreme(instruction)) {
+        LLVMTypeRef type = LLVMTypeOf(operands[0]);
+        const char *name = op == OP_MAXIMUM ? "llvm.maximum" : "llvm.minimum";
+        return emit_intrinsic(emitter, name, &type, 1, operands, 2);
+    }
     LLVMRealPredicate predicate = op == OP_MAXIMUM ? LLVMRealOGT : LLVMRealOLT;
     LLVMValueRef first_wins = LLVMBuildFCmp(builder, predicate, operands[0], operands[1], "");
     return LLVMBuildSelect(builder, first_wins, operands[0], operands[1], "");
@@ -242,10 +267,11 @@ LLVMValueRef emit_dot(Emitter *emitter, Value instruction) {
     LLVMBuilderRef builder = emitter->builder;
     int columns = instruction->operands[1]->lanes / instruction->instruction->depth;
     LLVMValueRef right = emit_operand(emitter, instruction, 1);
-    LLVMValueRef word = LLVMBuildBitCast(builder, emit_operand(emitter, instruction, 0),
-                                         element_type(emitter, ELEMENT_I32), "");
-    LLVMValueRef left =
-        LLVMBuildBitCast(builder, emit_splat(emitter, word, columns), LLVMTypeOf(right), "");
+    LLVMValueRef left = emit_operand(emitter, instruction, 0);
+    if (instruction->instruction->holder == MATRIX_IN_LANES) {
+        LLVMValueRef word = LLVMBuildBitCast(builder, left, element_type(emitter, ELEMENT_I32), "");
+        left = LLVMBuildBitCast(builder, emit_splat(emitter, word, columns), LLVMTypeOf(right), "");
+    }
     return emitter->architecture->dot(emitter, instruction, left, right,
                                       emit_operand(emitter, instruction, 2));
 }

@@ -51,6 +51,15 @@ static Value float_to_integer(Kernel *kernel, ElementType type, Value a) {
     bool is_signed = element_is_signed(type);
     int value_bits = element_info(type)->bits - is_signed;
     double limit = ldexp(1, value_bits);
+    if (kernel->has.saturates && value_bits >= 31) {
+        return loop_convert(kernel, type, a);
+    }
+    if (kernel->has.saturates) {
+        Value whole = loop_convert(kernel, ELEMENT_I32, a);
+        whole = with_integer(kernel, OP_MAXIMUM, whole, is_signed ? (int64_t)-limit : 0);
+        whole = with_integer(kernel, OP_MINIMUM, whole, (int64_t)limit - 1);
+        return loop_narrow_exactly(kernel, type, whole);
+    }
     // This maximum turns a NaN into the lower limit.
     Value inside = with_float(kernel, OP_MAXIMUM, a, is_signed ? -limit : 0);
     if (is_signed) {
@@ -215,6 +224,9 @@ static Value limit_by_constant(Kernel *kernel, Op op, Value a, Value constant) {
 // The machine's operation in both orders gives both operands where they are zeros or unordered.
 // The or of their bits is NaN if either is, and only its sign may be wrong.
 static Value extreme(Kernel *kernel, Op op, Value a, Value b) {
+    if (kernel->has.exact_extremes) {
+        return loop_exact_extreme(kernel, op, a, b);
+    }
     if (a->kind == LOOP_CONSTANT || b->kind == LOOP_CONSTANT) {
         return b->kind == LOOP_CONSTANT ? limit_by_constant(kernel, op, a, b)
                                         : limit_by_constant(kernel, op, b, a);
@@ -230,7 +242,8 @@ static Value extreme(Kernel *kernel, Op op, Value a, Value b) {
 }
 
 static Value fast_max(Kernel *kernel, Value a, Value b) {
-    return loop_binary(kernel, OP_MAXIMUM, a, b);
+    return (kernel->has.exact_extremes ? loop_exact_extreme : loop_binary)(kernel, OP_MAXIMUM, a,
+                                                                           b);
 }
 
 // Dividing by zero or a power of two is the same as multiplying by its reciprocal. That is faster,
@@ -290,7 +303,17 @@ static const struct {
     [OP_FAST_EXP] = {math_fast_exp},
 };
 
+// An f32 has enough bits that rounding its result to f16 gives the same.
+static Value compute_in_f16(Kernel *kernel, Op op, const Value *operands) {
+    Value a = loop_convert(kernel, ELEMENT_F16, operands[0]);
+    Value b = op == OP_SQRT ? NULL : loop_convert(kernel, ELEMENT_F16, operands[1]);
+    return loop_convert(kernel, ELEMENT_F32, loop_apply(kernel, op, ELEMENT_F16, a, b, NULL));
+}
+
 static Value compute_float(Kernel *kernel, Op op, ElementType type, const Value *operands) {
+    if (type == ELEMENT_F16 && kernel->has.computes_f16 && (op <= OP_DIVIDE || op == OP_SQRT)) {
+        return compute_in_f16(kernel, op, operands);
+    }
     if (op == OP_MAXIMUM || op == OP_MINIMUM) {
         return extreme(kernel, op, operands[0], operands[1]);
     }

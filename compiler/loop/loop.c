@@ -216,6 +216,14 @@ Value loop_narrow_exactly(Kernel *kernel, ElementType type, Value a) {
                                           .immediate = LOOP_EXACT});
 }
 
+Value loop_exact_extreme(Kernel *kernel, Op op, Value a, Value b) {
+    Instruction model = {LOOP_APPLY, op, a->type, (int)larger(a->lanes, b->lanes)};
+    model.operands[0] = loop_splat(kernel, a, model.lanes);
+    model.operands[1] = loop_splat(kernel, b, model.lanes);
+    model.immediate = LOOP_EXACT;
+    return add_pure(kernel, model);
+}
+
 Value loop_bitcast(Kernel *kernel, ElementType type, Value a) {
     return loop_apply(kernel, OP_BITCAST, type, a, NULL, NULL);
 }
@@ -478,6 +486,19 @@ static void sweep(LoopBlock *block, const bool *used) {
         }
         instruction = next;
     }
+}
+
+LoopBlock loop_restart(Kernel *kernel) {
+    LoopBlock old = kernel->body;
+    kernel->body = (LoopBlock){0};
+    memset(&kernel->instructions, 0, sizeof kernel->instructions);
+    kernel->shared = NEW_ARRAY(kernel->arena, Instruction *, kernel->shared_capacity);
+    return old;
+}
+
+Value loop_repeat(Kernel *kernel, Instruction model) {
+    model.next = NULL;
+    return model.kind < LOOP_SWAP ? add_pure(kernel, model) : add_in_order(kernel, model);
 }
 
 void loop_finish(Kernel *kernel) {

@@ -102,7 +102,7 @@ struct Instruction {
 enum { LOOP_UNROLLED = 1 };
 // As a load's: see loop_load_anywhere.
 enum { LOOP_ANYWHERE = 1 };
-// As a conversion's: see loop_narrow_exactly.
+// As an operation's: see loop_narrow_exactly and loop_exact_extreme.
 enum { LOOP_EXACT = 1 };
 // As a barrier's: see loop_subgroup_barrier.
 enum { LOOP_IN_SUBGROUP = 1 };
@@ -114,8 +114,12 @@ typedef struct {
     int index_bits;
     bool fused_multiply_add; // OP_MULTIPLY_ADD surely rounds once
     bool widens_f16, rounds_to_f16;
-    bool rounds_f64;     // OP_ROUND_EVEN is right on f64
-    bool cheap_shuffles; // whole vectors and shuffles beat a gather at a short stride
+    bool rounds_f64;         // OP_ROUND_EVEN is right on f64
+    bool cheap_shuffles;     // whole vectors and shuffles beat a gather at a short stride
+    bool computes_f16;       // it adds, subtracts, multiplies and divides in f16, and takes roots
+    bool saturates;          // a float that does not fit 32 or 64 bits converts as op.h says
+    bool exact_extremes;     // see loop_exact_extreme
+    bool multiplies_by_lane; // see lane_loads.h
 } InstructionSet;
 
 typedef struct {
@@ -168,6 +172,8 @@ Value loop_select(Kernel *kernel, Value condition, Value a, Value b);
 Value loop_convert(Kernel *kernel, ElementType type, Value a);
 // The same for an integer that is known to fit a narrower type.
 Value loop_narrow_exactly(Kernel *kernel, ElementType type, Value a);
+// The maximum or minimum of floats as op.h means it, where the target has that.
+Value loop_exact_extreme(Kernel *kernel, Op op, Value a, Value b);
 Value loop_bitcast(Kernel *kernel, ElementType type, Value a);
 
 // A value that already has `lanes` is returned as it is.
@@ -178,6 +184,7 @@ Value loop_shuffle(Kernel *kernel, Value a, Value b, const int *picks, int lanes
 
 // Runs a matrix instruction that works in lanes. `left` has its depth in lanes, and `right` that
 // many for each column. Where sums have 16 bits, no two products may add up to more than they hold.
+// For one that works in pairs, each operand is a whole vector.
 // For one that works in words, each operand is an i32, with as many lanes as the others.
 Value loop_dot(Kernel *kernel, const MatrixInstruction *instruction, Value left, Value right,
                Value sums);
@@ -232,6 +239,11 @@ Value loop_mark(const Kernel *kernel);
 // Lets chains of instructions take turns, so that a processor overlaps their latencies. Chain N
 // is what the open block gained after marks[N]. Nothing moves if one of them stores or branches.
 void loop_interleave(Kernel *kernel, const Value *marks, int count);
+
+// To build a kernel again: this empties it, and returns its old body.
+LoopBlock loop_restart(Kernel *kernel);
+// Adds an instruction like `model`, which is neither a loop nor a branch.
+Value loop_repeat(Kernel *kernel, Instruction model);
 
 // Drops what nothing uses. Call it once, when the kernel is whole.
 void loop_finish(Kernel *kernel);

@@ -4,6 +4,9 @@
 #define LANES(name, depth, left, right, sum, family, ...)                                   \
     {name,          MATRIX_IN_LANES, 1,          0, depth, ELEMENT_##left, ELEMENT_##right, \
      ELEMENT_##sum, TARGET_##family, __VA_ARGS__}
+#define PAIRS(name, depth, left, right, sum, family, features)                           \
+    {name,          MATRIX_IN_PAIRS, 2, 2,       depth, ELEMENT_##left, ELEMENT_##right, \
+     ELEMENT_##sum, TARGET_##family, 0, features}
 #define COOPERATIVE(m, n, k, left, right, sum, features) \
     {"OpCooperativeMatrixMulAddKHR",                     \
      MATRIX_IN_SUBGROUP,                                 \
@@ -24,6 +27,9 @@ static const MatrixInstruction INSTRUCTIONS[] = {
     LANES("vpdpbusd", 4, I8, U8, I32, X86, 3, WITH(AVXVNNI)),
     LANES("pmaddubsw", 4, I8, U8, I16, X86, 2),
     LANES("pmaddwd", 2, I16, I16, I32, X86, 2),
+    PAIRS("smmla", 8, I8, I8, I32, AARCH64, WITH(I8MM)),
+    PAIRS("ummla", 8, U8, U8, I32, AARCH64, WITH(I8MM)),
+    PAIRS("usmmla", 8, U8, I8, I32, AARCH64, WITH(I8MM)),
     LANES("sdot", 4, I8, I8, I32, AARCH64, 0, WITH(DOTPROD)),
     LANES("udot", 4, U8, U8, I32, AARCH64, 0, WITH(DOTPROD)),
     LANES("usdot", 4, U8, I8, I32, AARCH64, 0, WITH(I8MM)),
@@ -57,7 +63,7 @@ const MatrixInstruction *matrix_instruction_find(const Target *target, ElementTy
     for (size_t i = 0; i < COUNT_OF(INSTRUCTIONS); i++) {
         const MatrixInstruction *each = &INSTRUCTIONS[i];
         if (each->left == left && each->right == right && each->sum == sum &&
-            has_instruction(target, each)) {
+            each->holder != MATRIX_IN_PAIRS && has_instruction(target, each)) {
             return each;
         }
     }
@@ -69,6 +75,18 @@ const MatrixInstruction *matrix_instruction_held(const Target *target, MatrixHol
     for (size_t i = 0; i < COUNT_OF(INSTRUCTIONS); i++) {
         const MatrixInstruction *each = &INSTRUCTIONS[i];
         if (each->holder == holder && each->left == factors && each->right == factors &&
+            has_instruction(target, each)) {
+            return each;
+        }
+    }
+    return NULL;
+}
+
+const MatrixInstruction *matrix_instruction_in_pairs(const Target *target, ElementType left,
+                                                     ElementType right) {
+    for (size_t i = 0; i < COUNT_OF(INSTRUCTIONS); i++) {
+        const MatrixInstruction *each = &INSTRUCTIONS[i];
+        if (each->holder == MATRIX_IN_PAIRS && each->left == left && each->right == right &&
             has_instruction(target, each)) {
             return each;
         }

@@ -9,6 +9,9 @@ typedef enum {
     // One row. Each 32-bit lane of a vector is a column, which holds `depth` elements of the right
     // matrix side by side. Sums of 16 bits take half of those each, and are two to a lane.
     MATRIX_IN_LANES,
+    // Two rows and two columns. Each operand is a vector with the `depth` elements of one and then
+    // those of the other, and a vector of sums has the first row's two and then the second's.
+    MATRIX_IN_PAIRS,
     // One row and one column, each in a word of one invocation.
     MATRIX_IN_WORDS,
     // A subgroup holds each matrix, in a layout of the driver's own.
@@ -32,5 +35,8 @@ const MatrixInstruction *matrix_instruction_find(const Target *target, ElementTy
 // The same for one holder, and factors of one type. Integers are summed in i32, and floats in f32.
 const MatrixInstruction *matrix_instruction_held(const Target *target, MatrixHolder holder,
                                                  ElementType factors);
+// The one that works in pairs, for bytes of these types. matrix_instruction_find returns none such.
+const MatrixInstruction *matrix_instruction_in_pairs(const Target *target, ElementType left,
+                                                     ElementType right);
 // The features that give nothing but instructions in lanes, which only a tile with a depth uses.
 uint64_t matrix_instruction_lane_features(void);

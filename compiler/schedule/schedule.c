@@ -1,6 +1,7 @@
 #include "compiler/schedule/schedule.h"
 
 #include "compiler/backend.h"
+#include "compiler/loop/lane_loads.h"
 
 Schedule schedule_choose(const Executable *executable, const Target *target, Chooser *chooser) {
     Schedule schedule = pipeline_of(target)->schedule(executable, target, chooser);
@@ -31,6 +32,9 @@ Kernel *schedule_emit(const Executable *executable, const Target *target,
                       const Schedule *schedule) {
     Lowering lowering = lower_start(executable, target);
     schedule->emit(&lowering, schedule);
+    if (lowering.kernel->has.multiplies_by_lane) {
+        loop_load_lanes(lowering.kernel);
+    }
     loop_finish(lowering.kernel);
     return lowering.kernel;
 }

@@ -238,9 +238,10 @@ static const Expr *prepare_left_codes(Graph *graph, const Node *node, QuantizedE
     return expr_dequantize(pool, ELEMENT_F32, &left);
 }
 
-static Tile choose_tile(const Packer *packer, const Node *node, const Choice *choice) {
+static Tile choose_tile(const Packer *packer, const Node *node, const Choice *choice,
+                        const CodeLayout *layout) {
     int lanes = machine_lanes(packer->machine, node);
-    int vectors = packer->machine->registers / 8;
+    int vectors = quantized_tile_vectors(packer->target, layout->instruction);
     while (vectors > 1 &&
            (int64_t)(vectors - 1) * lanes >= node->domain.dims[node->domain.rank - 1]->max) {
         vectors--;
@@ -269,7 +270,7 @@ bool pack_codes(const Packer *packer, Node *node, Choice *choice) {
     }
     *node = *shaped;
     choice->shared_panel = 0; // every number of rows gets the same width
-    node->tile = choice->tile = choose_tile(packer, node, choice);
+    node->tile = choice->tile = choose_tile(packer, node, choice, &layout);
     QuantizedElement right = factors.right;
     right.zero = pack_parameter(graph, node, choice, right.zero);
     right.scale = pack_parameter(graph, node, choice, right.scale);

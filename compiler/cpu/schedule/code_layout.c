@@ -20,8 +20,8 @@ static int turns_in_16_bits(CodeRange range) {
 
 static const MatrixInstruction *best_instruction(const Target *target, CodeRange range) {
     static const ElementType CHOICES[][3] = {
-        {ELEMENT_I8, ELEMENT_U8, ELEMENT_I32},
         {ELEMENT_I8, ELEMENT_I8, ELEMENT_I32},
+        {ELEMENT_I8, ELEMENT_U8, ELEMENT_I32},
         {ELEMENT_I8, ELEMENT_U8, ELEMENT_I16},
         {ELEMENT_I16, ELEMENT_I16, ELEMENT_I32},
     };

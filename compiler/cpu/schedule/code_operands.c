@@ -1,6 +1,7 @@
 #include "compiler/cpu/schedule/code_operands.h"
 
 #include "base/integer.h"
+#include "compiler/cpu/schedule/pairs.h"
 #include "compiler/cpu/schedule/quantized.h"
 
 int code_group_length(ExprPool *pool, const Node *stage) {
@@ -48,6 +49,18 @@ static ExprList packed_loads(ExprPool *pool, const Expr *expr) {
     return loads;
 }
 
+// Where the instruction takes signed bytes, operands below 128 have room for that. 0 if they have
+// not.
+static int zero_to_subtract(const CodeRun *run) {
+    const Expr *zero = code_zero(run->pool, &run->layout, &run->right);
+    if (run->layout.instruction->right != ELEMENT_I8 || run->layout.is_signed ||
+        run->right.minimum || !zero || !expr_is_constant(zero)) {
+        return 0;
+    }
+    double value = element_to_double(ELEMENT_F32, (uint64_t)zero->value);
+    return value > 0 && value <= INT8_MAX && value == (int)value ? (int)value : 0;
+}
+
 CodeRun code_run(const Microtile *microtile, CodeWay way) {
     const Node *stage = microtile->plan->stage;
     const Expr *const *factors = stage->folds.items[0].item->operands;
@@ -68,6 +81,12 @@ CodeRun code_run(const Microtile *microtile, CodeWay way) {
     run.lanes = microtile->plan->lanes;
     run.vectors = stage->tile.columns / run.lanes;
     run.way = way;
+    const MatrixInstruction *instruction = run.layout.instruction;
+    if (way != CODES_FROM_WORDS && instruction) {
+        run.pairs =
+            matrix_instruction_in_pairs(&run.kernel->target, instruction->left, instruction->right);
+        run.subtracted = zero_to_subtract(&run);
+    }
     return run;
 }
 
@@ -142,7 +161,8 @@ static Value unpack_floats(CodeRun *run, int vector, int element) {
     return loop_apply(kernel, OP_MULTIPLY_ADD, ELEMENT_F32, floats, scale, shift);
 }
 
-// Scratch has a run's operands, and then two places for each of its groups.
+// Scratch has a run's operands, and then the places of each of its groups: those of its scale and
+// its correction, for each half of the columns.
 static Value scratch_address(CodeRun *run, int vector, const Expr *place) {
     ExprPool *pool = run->pool;
     const Contraction *plan = run->microtile->plan;
@@ -170,9 +190,9 @@ static void store_scratch(CodeRun *run, int vector, int place, Value value) {
     }
 }
 
-static int group_place(const CodeRun *run, int element) {
+static int group_place(const CodeRun *run, int element, int half) {
     return (run->microtile->plan->stage->tile.depth / run->layout.depth) +
-           (2 * (element / run->group));
+           ((run->pairs ? 4 : 2) * (element / run->group)) + (2 * half);
 }
 
 Value code_unpacked_floats(CodeRun *run, int vector, const Expr *element) {
@@ -187,10 +207,14 @@ Value code_operand(CodeRun *run, int vector, int element) {
         run->way == CODES_FROM_SCRATCH
             ? load_scratch(run, vector, expr_size(run->pool, element / run->layout.depth))
             : unpack_fields(run, vector, element);
-    return loop_regroup(run->kernel, run->layout.instruction->right, operand);
+    operand = loop_regroup(run->kernel, run->layout.instruction->right, operand);
+    return run->way == CODES_TO_SCRATCH && run->subtracted
+               ? loop_binary(run->kernel, OP_SUBTRACT, operand,
+                             loop_integer(run->kernel, operand->type, run->subtracted))
+               : operand;
 }
 
-GroupFactors code_group_factors(CodeRun *run, int vector, int element) {
+GroupFactors code_group_factors(CodeRun *run, int vector, int element, int half) {
     ExprPool *pool = run->pool;
     const Expr *scale = scales_each_float(run) ? NULL : run->right.scale;
     const Expr *correction = NULL;
@@ -206,20 +230,43 @@ GroupFactors code_group_factors(CodeRun *run, int vector, int element) {
         Value scales = lower_part(run, scale, vector, element);
         return (GroupFactors){scales, lower_part(run, correction, vector, element)};
     }
-    int place = group_place(run, element);
+    int place = group_place(run, element, half);
     Value scales = scale ? load_scratch(run, vector, expr_size(pool, place)) : NULL;
     return (GroupFactors){scales, correction ? load_scratch(run, vector, expr_size(pool, place + 1))
                                              : NULL};
 }
 
+static void store_operands(CodeRun *run, int vector, int element) {
+    int place = element / run->layout.depth;
+    Value first = code_operand(run, vector, element);
+    if (!run->pairs) {
+        store_scratch(run, vector, place, first);
+        return;
+    }
+    Value second = code_operand(run, vector, element + run->layout.depth);
+    for (int half = 0; half < 2; half++) {
+        store_scratch(run, vector, place + half,
+                      pairs_of_columns(run->kernel, first, second, half));
+    }
+}
+
+static void store_group_factors(CodeRun *run, int vector, int element) {
+    GroupFactors factors = code_group_factors(run, vector, element, 0);
+    Value both[] = {factors.scale, factors.correction};
+    for (int i = 0; i < (run->pairs ? 4 : 2); i++) {
+        Value factor = both[i % 2];
+        factor = factor && run->pairs ? pairs_spread_columns(run->kernel, factor, i / 2) : factor;
+        store_scratch(run, vector, group_place(run, element, 0) + i, factor);
+    }
+}
+
 void code_run_unpack(CodeRun *run) {
+    int depth = run->pairs ? run->pairs->depth : run->layout.depth;
     for (int vector = 0; vector < run->vectors; vector++) {
-        for (int i = 0; i < run->microtile->plan->stage->tile.depth; i += run->layout.depth) {
-            store_scratch(run, vector, i / run->layout.depth, code_operand(run, vector, i));
+        for (int i = 0; i < run->microtile->plan->stage->tile.depth; i += depth) {
+            store_operands(run, vector, i);
             if (i % run->group == 0) {
-                GroupFactors factors = code_group_factors(run, vector, i);
-                store_scratch(run, vector, group_place(run, i), factors.scale);
-                store_scratch(run, vector, group_place(run, i) + 1, factors.correction);
+                store_group_factors(run, vector, i);
             }
         }
     }

@@ -18,6 +18,10 @@ typedef struct {
     int group;                      // elements that share their scales
     int vectors, lanes;
     CodeWay way;
+    // Scratch may have the operands of this instruction, which works in pairs, in place of the
+    // layout's. Each two operands, and each factor of a group, are then the halves of the columns.
+    const MatrixInstruction *pairs;
+    int subtracted;               // a zero point that the operands in scratch are already less
     const Expr *steps[MAX_LOOPS]; // the caller opens their loops
 } CodeRun;
 
@@ -36,7 +40,8 @@ const Expr *code_run_at(CodeRun *run, const Expr *expr, const Expr **indices, co
 Value code_operand(CodeRun *run, int vector, int element);
 // The same for floats in scratch, which need no scale.
 Value code_unpacked_floats(CodeRun *run, int vector, const Expr *element);
-GroupFactors code_group_factors(CodeRun *run, int vector, int element);
+// `half` is 0 but for pairs.
+GroupFactors code_group_factors(CodeRun *run, int vector, int element, int half);
 // Stores all of those for the run.
 void code_run_unpack(CodeRun *run);
 // Fetches the words and the scales that lie so many runs ahead, into a level of cache.

@@ -21,13 +21,13 @@ enum { MIXED_HEIGHT_STEPS = 192 };
     .tile_rows = 8, .multiplies = 4, .loads = 3, .multiply_adds = 16, .additions = 8,       \
     .prefetch_bytes = 1024, .streams = 4, .run_bytes = 2048, .streamed_cycles = 1.5,        \
     .scattered_cycles = 8, .parallel_cost = 12000, .task_cost = 4000, .unrolled_cost = 420, \
-    .division_cost = 8, .horizontal_cost = 6
+    .division_cost = 8, .horizontal_cost = 6, .step_cycles = 0.75
 
 static const Machine MACHINES[][TARGET_LEVELS] = {
     [TARGET_X86][2] = {16, 16, false, false, 128 << 10, X86_CORE},
     [TARGET_X86][3] = {32, 16, false, true, 256 << 10, X86_CORE},
     [TARGET_X86][4] = {64, 32, true, true, 512 << 10, X86_CORE},
-    [TARGET_AARCH64][0] = {16, 32, false, true, 256 << 10, ARM_CORE},
+    [TARGET_AARCH64][0] = {16, 32, false, true, 256 << 10, true, ARM_CORE},
 };
 
 const Machine *machine_of(const Target *target) {
@@ -64,16 +64,18 @@ int machine_tile_rows(const Machine *machine, const Node *node, int vectors) {
     // A row of the right factor and an element of the left are in registers too.
     bool fused = machine->fused_multiply_add && element_is_float(node->folds.items[0].next->type);
     int registers = machine->registers - vectors - (fused ? 1 : 2);
-    return (int)smaller(larger(registers / vectors, 1), machine->tile_rows);
+    int rows = machine->rows_in_lanes ? (registers + 1) / (vectors + 1) : registers / vectors;
+    return (int)smaller(larger(rows, 1), machine->tile_rows);
 }
 
 // It waits for its multiplications, their latency or its loads. The vectors come from the second
 // level of cache.
 double machine_tile_cycles(const Machine *machine, int rows, int vectors) {
-    int loads = rows + vectors;
+    double loads = (machine->rows_in_lanes ? rows / 4.0 : rows) + vectors;
     double multiplying =
         (double)larger((int64_t)rows * vectors, machine->multiply_adds) / machine->multiplies;
-    return fmax(multiplying, (double)loads / machine->loads) + (loads / 16.0) + (vectors / 8.0);
+    return fmax(multiplying, loads / machine->loads) + (loads / 16.0) + (vectors / 8.0) +
+           machine->step_cycles;
 }
 
 bool machine_mixes_heights(const Machine *machine, int rows, int vectors, int64_t steps) {

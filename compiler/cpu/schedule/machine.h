@@ -14,6 +14,8 @@ typedef struct {
     bool cheap_masks;
     bool fused_multiply_add;
     int64_t cache_bytes; // of the second level, that one operand may fill
+    // Each row of a register tile keeps a vector of its next elements: see lane_loads.h.
+    bool rows_in_lanes;
     // Each row of a register tile may need a general register for its address, and rows that lie
     // whole pages apart must all fit one set of the first level of cache.
     int tile_rows;
@@ -25,6 +27,7 @@ typedef struct {
     int streams;        // memory gives more when one thread reads so many places at once
     int run_bytes;      // and in runs at least this long
     // In cycles:
+    double step_cycles;      // for a register tile's loop to count and fetch ahead
     double streamed_cycles;  // for a vector to come in from memory
     double scattered_cycles; // for an element that is stored alone
     // In rough instructions:

@@ -2,10 +2,13 @@
 
 #include "base/integer.h"
 #include "compiler/cpu/schedule/code_operands.h"
+#include "compiler/cpu/schedule/pairs.h"
 
 // Unpacked operands take this share of the cache. Integers are used up four times as fast as
 // floats, so their block stays in the first level.
 enum { FLOATS_CACHE_SHARE = 2, INTEGERS_CACHE_SHARE = 12 };
+// Each such row keeps a group's codes in registers, beside its states.
+enum { MOST_ROWS_IN_LANES = 4 };
 
 static const BlockFormat *format_of(const Node *stage, int side) {
     QuantizedElement factor;
@@ -17,7 +20,25 @@ bool is_quantized_tile(const Node *stage) {
     return stage->tile.depth && format_of(stage, 1);
 }
 
+// See multiply_by_columns. An instruction of the base takes more registers for each row than that
+// has.
+static bool goes_by_columns(const Target *target, const MatrixInstruction *instruction) {
+    return machine_of(target)->rows_in_lanes && instruction &&
+           (instruction->features ||
+            matrix_instruction_in_pairs(target, instruction->left, instruction->right));
+}
+
+int quantized_tile_vectors(const Target *target, const MatrixInstruction *instruction) {
+    // Rows that are not in pairs take a register each for their scales.
+    bool is_tight = goes_by_columns(target, instruction) &&
+                    !matrix_instruction_in_pairs(target, instruction->left, instruction->right);
+    return (machine_of(target)->registers / 8) - is_tight;
+}
+
 int quantized_tile_rows(const Machine *machine, int vectors) {
+    if (machine->rows_in_lanes) {
+        return MOST_ROWS_IN_LANES;
+    }
     // Beside the sums: the operands, an element of the left factor, and a product.
     int registers = machine->registers - vectors - 2;
     return (int)smaller(larger(registers / vectors, 1), machine->tile_rows);
@@ -42,8 +63,9 @@ int64_t quantized_choose(ExprPool *pool, Contraction *plan, const Machine *machi
     QuantizedTile *own = &plan->quantized;
     if (tile.rows > 1 && choose_flag(chooser, "unpack", plan->group > 1)) {
         int groups = tile.depth / code_group_length(pool, plan->stage);
+        int places = machine->rows_in_lanes ? 4 : 2; // which leaves room for pairs
         own->unpacked_vectors =
-            left ? (tile.depth * left->bits / WORD_BITS) + (2 * groups) : tile.depth;
+            left ? (tile.depth * left->bits / WORD_BITS) + (places * groups) : tile.depth;
     }
     // The sums of a group take as many registers as the states do.
     int guess = (int)larger((machine->registers - 4) / 2 / vectors, 1);
@@ -72,6 +94,9 @@ void quantized_unpack(const Microtile *microtile) {
              expr_less(lowering->pool, expr_size(lowering->pool, plan->gemv_streams), plan->rows));
     CodeRun run = code_run(microtile, CODES_TO_SCRATCH);
     int loops = tiling_open(lowering, &plan->steps, microtile->k_block, run.steps);
+    if (plan->prefetched && goes_by_columns(&run.kernel->target, run.layout.instruction)) {
+        code_run_prefetch(&run, tiling_points(&plan->steps), 2); // such a tile has no time to
+    }
     code_run_unpack(&run);
     tiling_close(lowering, loops + 1);
 }
@@ -81,7 +106,9 @@ typedef struct {
     CodeRun run;
     const Points *points;
     int rows;
-    bool spills; // its states are in scratch
+    bool by_columns; // see multiply_by_columns
+    bool spills;     // its states are in scratch
+    Value *states;   // their variables. With pairs, there is an even number of rows.
 } TileRun;
 
 static Value multiply_add(Kernel *kernel, Value a, Value b, Value c) {
@@ -101,7 +128,7 @@ static Value get_state(const TileRun *tile, int point, bool spilled) {
     const CodeRun *run = &tile->run;
     return spilled ? loop_load(run->kernel, run->microtile->sums, spill_address(run, point), NULL,
                                run->lanes)
-                   : loop_get(run->kernel, tile->points->items[point].states[0]);
+                   : loop_get(run->kernel, tile->states[point]);
 }
 
 static void set_state(const TileRun *tile, int point, bool spilled, Value value) {
@@ -109,7 +136,7 @@ static void set_state(const TileRun *tile, int point, bool spilled, Value value)
     if (spilled) {
         loop_store(run->kernel, run->microtile->sums, spill_address(run, point), NULL, value);
     } else {
-        loop_set(run->kernel, tile->points->items[point].states[0], value);
+        loop_set(run->kernel, tile->states[point], value);
     }
 }
 
@@ -125,6 +152,13 @@ static Value lower_left(TileRun *tile, const Expr *expr, int row, int element) {
                 : NULL;
 }
 
+static Value load_left_codes(TileRun *tile, int row, int element, int count) {
+    Kernel *kernel = tile->run.kernel;
+    const Expr *codes = tile->run.left.code;
+    return loop_load(kernel, kernel->memories.items[codes->tensor->id],
+                     lower_left(tile, codes->operands[0], row, element), NULL, count);
+}
+
 // Adds the products from `element` on that one multiplication takes.
 static void take_turn(TileRun *tile, int element, Value *sums) {
     CodeRun *run = &tile->run;
@@ -135,13 +169,9 @@ static void take_turn(TileRun *tile, int element, Value *sums) {
         operands[vector] = code_operand(run, vector, element);
     }
     const Expr *floats = run->microtile->plan->stage->folds.items[0].item->operands[0];
-    const Expr *codes = run->left.code;
     for (int row = 0; row < tile->rows; row++) {
-        Value left = lower_left(tile, instruction ? codes->operands[0] : floats, row, element);
-        if (instruction) {
-            left = loop_load(kernel, kernel->memories.items[codes->tensor->id], left, NULL,
-                             instruction->depth);
-        }
+        Value left = instruction ? load_left_codes(tile, row, element, instruction->depth)
+                                 : lower_left(tile, floats, row, element);
         for (int vector = 0; vector < run->vectors; vector++) {
             Value *sum = &sums[(row * run->vectors) + vector];
             *sum = instruction ? loop_dot(kernel, instruction, left, operands[vector], *sum)
@@ -194,31 +224,107 @@ static Value *sum_integers(TileRun *tile, int first) {
     return totals;
 }
 
+// A row's scale and offset for a group. Either may be NULL.
+static GroupFactors left_factors(TileRun *tile, int row, int first) {
+    const CodeRun *run = &tile->run;
+    Value scale = lower_left(tile, run->left.scale, row, first);
+    return (GroupFactors){scale,
+                          lower_left(tile, run->subtracted ? NULL : run->left.offset, row, first)};
+}
+
+static void add_to_state(const TileRun *tile, int point, Value sum, GroupFactors left,
+                         GroupFactors right) {
+    Kernel *kernel = tile->run.kernel;
+    Value offset = left.correction;
+    if (offset && !right.correction) {
+        sum = multiply_add(kernel, sum,
+                           left.scale ? left.scale : loop_float(kernel, ELEMENT_F32, 1), offset);
+    } else if (left.scale) {
+        sum = loop_binary(kernel, OP_MULTIPLY, sum, left.scale);
+    }
+    Value state = get_state(tile, point, tile->spills);
+    state = right.scale ? multiply_add(kernel, sum, right.scale, state)
+                        : loop_binary(kernel, OP_ADD, sum, state);
+    state = right.correction ? multiply_add(kernel, right.correction, offset, state) : state;
+    set_state(tile, point, tile->spills, state);
+}
+
 static void multiply_group(TileRun *tile, int first) {
     CodeRun *run = &tile->run;
-    Kernel *kernel = run->kernel;
     Value *sums = (run->layout.instruction ? sum_integers : sum_floats)(tile, first);
-    GroupFactors *factors = NEW_ARRAY(kernel->arena, GroupFactors, run->vectors);
+    GroupFactors *factors = NEW_ARRAY(run->kernel->arena, GroupFactors, run->vectors);
     for (int i = 0; i < tile->points->count; i++) {
         int row = i / run->vectors;
         if (row == 0) {
-            factors[i] = code_group_factors(run, i, first);
+            factors[i] = code_group_factors(run, i, first, 0);
         }
-        GroupFactors right = factors[i % run->vectors];
-        Value sum = loop_convert(kernel, ELEMENT_F32, sums[i]);
-        Value scale = lower_left(tile, run->left.scale, row, first);
-        Value offset = lower_left(tile, run->left.offset, row, first);
-        if (offset && !right.correction) {
-            sum = multiply_add(kernel, sum, scale ? scale : loop_float(kernel, ELEMENT_F32, 1),
-                               offset);
-        } else if (scale) {
-            sum = loop_binary(kernel, OP_MULTIPLY, sum, scale);
+        Value sum = loop_convert(run->kernel, ELEMENT_F32, sums[i]);
+        add_to_state(tile, i, sum, left_factors(tile, row, first), factors[i % run->vectors]);
+    }
+}
+
+// A group of the left factor, for one row or for a pair of them.
+typedef struct {
+    Value codes[LONGEST_CODE_RUN / 4]; // for each turn
+    GroupFactors factors;
+} LeftGroup;
+
+static LeftGroup load_left_group(TileRun *tile, int row, int first, int depth) {
+    Kernel *kernel = tile->run.kernel;
+    LeftGroup both[2] = {0};
+    for (int i = 0; i < (tile->run.pairs ? 2 : 1); i++) {
+        int own = (int)smaller(row + i, tile->rows - 1);
+        for (int turn = 0; turn * depth < tile->run.group; turn++) {
+            both[i].codes[turn] = load_left_codes(tile, own, first + (turn * depth), depth);
         }
-        Value state = get_state(tile, i, tile->spills);
-        state = right.scale ? multiply_add(kernel, sum, right.scale, state)
-                            : loop_binary(kernel, OP_ADD, sum, state);
-        state = right.correction ? multiply_add(kernel, right.correction, offset, state) : state;
-        set_state(tile, i, tile->spills, state);
+        both[i].factors = left_factors(tile, own, first);
+    }
+    if (!tile->run.pairs) {
+        return both[0];
+    }
+    for (int turn = 0; turn * depth < tile->run.group; turn++) {
+        both[0].codes[turn] = pairs_of_rows(kernel, both[0].codes[turn], both[1].codes[turn]);
+    }
+    Value *upper[] = {&both[0].factors.scale, &both[0].factors.correction};
+    Value lower[] = {both[1].factors.scale, both[1].factors.correction};
+    for (size_t i = 0; i < COUNT_OF(lower); i++) {
+        *upper[i] = lower[i] ? pairs_spread_rows(kernel, *upper[i], lower[i]) : NULL;
+    }
+    return both[0];
+}
+
+// Where the rows' codes stay in registers, one vector of columns, or half of one, is summed and
+// scaled at a time. Its sums take few registers, which leaves enough for all the states.
+static void multiply_by_columns(TileRun *tile, int first) {
+    CodeRun *run = &tile->run;
+    Kernel *kernel = run->kernel;
+    const MatrixInstruction *instruction = run->pairs ? run->pairs : run->layout.instruction;
+    int height = instruction->rows;
+    LeftGroup *lefts = NEW_ARRAY(kernel->arena, LeftGroup, tile->rows);
+    Value *sums = NEW_ARRAY(kernel->arena, Value, tile->rows);
+    for (int row = 0; row < tile->rows; row += height) {
+        lefts[row] = load_left_group(tile, row, first, instruction->depth);
+    }
+    // A sum that starts from this float's bits is a float itself, so a subtraction converts it.
+    Value origin = loop_splat(kernel, loop_float(kernel, ELEMENT_F32, 0x1.8p23), run->lanes);
+    Value start = loop_bitcast(kernel, ELEMENT_I32, origin);
+    for (int part = 0; part < run->vectors * height; part++) {
+        int vector = part / height;
+        int half = part % height;
+        for (int turn = 0; turn * instruction->depth < run->group; turn++) {
+            int element = first + (turn * instruction->depth) + (half * run->layout.depth);
+            Value operand = code_operand(run, vector, element);
+            for (int row = 0; row < tile->rows; row += height) {
+                sums[row] = loop_dot(kernel, instruction, lefts[row].codes[turn], operand,
+                                     turn ? sums[row] : start);
+            }
+        }
+        GroupFactors right = code_group_factors(run, vector, first, half);
+        for (int row = 0; row < tile->rows; row += height) {
+            Value sum = loop_bitcast(kernel, ELEMENT_F32, sums[row]);
+            add_to_state(tile, ((row + half) * run->vectors) + vector,
+                         loop_binary(kernel, OP_SUBTRACT, sum, origin), lefts[row].factors, right);
+        }
     }
 }
 
@@ -257,27 +363,45 @@ static void prefetch(TileRun *tile) {
     lower_end(microtile->lowering);
 }
 
-void quantized_multiply(const Microtile *microtile, const Points *points) {
+static TileRun start_tile(const Microtile *microtile, const Points *points) {
     const Contraction *plan = microtile->plan;
     int rows = points->count * plan->lanes / plan->stage->tile.columns;
     bool is_unpacked = plan->quantized.unpacked_vectors && rows > 1;
     TileRun tile = {code_run(microtile, is_unpacked ? CODES_FROM_SCRATCH : CODES_FROM_WORDS),
-                    points, rows, rows >= plan->quantized.spilled_rows};
+                    points, rows};
+    Kernel *kernel = tile.run.kernel;
+    tile.by_columns = is_unpacked && goes_by_columns(&kernel->target, tile.run.layout.instruction);
+    tile.spills = !tile.by_columns && rows >= plan->quantized.spilled_rows;
+    int count = (int)round_up(rows, tile.run.pairs ? 2 : 1) * tile.run.vectors;
+    tile.states = NEW_ARRAY(kernel->arena, Value, count);
+    for (int i = 0; i < count; i++) {
+        tile.states[i] = i < points->count ? points->items[i].states[0]
+                                           : loop_variable(kernel, zeros(&tile.run, ELEMENT_F32));
+    }
+    return tile;
+}
+
+void quantized_multiply(const Microtile *microtile, const Points *points) {
+    const Contraction *plan = microtile->plan;
+    TileRun tile = start_tile(microtile, points);
+    CodeRun *run = &tile.run;
     for (int i = 0; tile.spills && i < points->count; i++) {
         set_state(&tile, i, true, get_state(&tile, i, false));
     }
-    int loops = tiling_open(microtile->lowering, &plan->steps, microtile->k_block, tile.run.steps);
-    if (plan->prefetched) {
+    pairs_transpose(run->kernel, tile.states, run->pairs ? tile.rows : 0, run->vectors);
+    int loops = tiling_open(microtile->lowering, &plan->steps, microtile->k_block, run->steps);
+    if (plan->prefetched && !tile.by_columns) {
         prefetch(&tile);
     }
-    if (is_unpacked && !tile.run.layout.instruction) {
+    if (run->way == CODES_FROM_SCRATCH && !run->layout.instruction) {
         multiply_unpacked_floats(&tile);
     } else {
-        for (int first = 0; first < plan->stage->tile.depth; first += tile.run.group) {
-            multiply_group(&tile, first);
+        for (int first = 0; first < plan->stage->tile.depth; first += run->group) {
+            (tile.by_columns ? multiply_by_columns : multiply_group)(&tile, first);
         }
     }
     tiling_close(microtile->lowering, loops);
+    pairs_transpose(run->kernel, tile.states, run->pairs ? tile.rows : 0, run->vectors);
     for (int i = 0; tile.spills && i < points->count; i++) {
         set_state(&tile, i, false, get_state(&tile, i, true));
     }
