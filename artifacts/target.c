@@ -81,6 +81,8 @@ const Target *target_for_bytes(int number) {
     static const Target TARGETS[] = {
         {TARGET_X86, 3, UINT64_C(1) << FEATURE_AVXVNNI},
         {TARGET_X86, 4, UINT64_C(1) << FEATURE_AVX512VNNI},
+        {TARGET_AARCH64, 0, UINT64_C(1) << FEATURE_DOTPROD},
+        {TARGET_AARCH64, 0, UINT64_C(1) << FEATURE_DOTPROD | UINT64_C(1) << FEATURE_I8MM},
     };
     return (size_t)number < COUNT_OF(TARGETS) ? &TARGETS[number] : NULL;
 }

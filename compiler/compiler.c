@@ -1,7 +1,6 @@
 #include "compiler/compiler.h"
 
 #include "compiler/backend.h"
-#include "compiler/loop/matrix_instructions.h"
 #include "compiler/passes/bytes.h"
 #include "compiler/passes/state.h"
 #include "compiler/plan/emit.h"
@@ -42,21 +41,6 @@ const char *compiler_pass_name(const Target *target, int number) {
         return pass_at(target, (size_t)number)->name;
     }
     return (size_t)number == count ? PLAN_STAGE : NULL;
-}
-
-bool compiler_needs_no_features(Bytes executable, const Target *target) {
-    SCOPED(Arena) arena = {0};
-    Executable parsed;
-    if (!target->features || (target->features & ~matrix_instruction_lane_features()) ||
-        executable_parse(&arena, executable, &parsed, &(Error){0}) != STATUS_OK) {
-        return false;
-    }
-    FOR_EACH (stage, parsed.graph->body.nodes) {
-        if ((*stage)->tile.depth) {
-            return false;
-        }
-    }
-    return true;
 }
 
 static bool is_wanted(const Listener *listener, const char *name) {

@@ -31,7 +31,5 @@ typedef struct {
 // record from it has that record in its text, and so has another digest and other variants.
 Status compiler_shard(Graph *graph, const Target *target, const StoredSchedules *stored,
                       const Listener *listener, Shard *shard, Error *error);
-// Whether the target has features, and an executable's variant would be the same without them.
-bool compiler_needs_no_features(Bytes executable, const Target *target);
 // The names that compiler_shard tells a listener, in order; NULL past the last.
 const char *compiler_pass_name(const Target *target, int number);

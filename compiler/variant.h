@@ -11,6 +11,9 @@ Status compiler_variant(Bytes executable, const Target *target, const Listener *
 // The last step of that, for a finished kernel.
 Status compiler_emit(const Kernel *kernel, const Listener *listener, Buffer *code, Target *demands,
                      Error *error);
+// A CPU's target without the features that make no difference to an executable's variant. Any other
+// target is returned as it is.
+Target compiler_least_target(Bytes executable, const Target *target);
 // Names this compiler: a digest of its sources and of LLVM's version. It is in croft_identity,
 // which does not link LLVM.
 Digest compiler_identity(void);

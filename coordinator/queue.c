@@ -131,20 +131,25 @@ bool queue_find_lease(Database *index, int64_t lease, Job *job) {
     return read_job(&rows, job);
 }
 
+// A worker's word counts only for a target that the shard's own offers.
+static TargetText part_target(const Job *shard, const char *named) {
+    Target own;
+    Target least;
+    Error ignored;
+    bool fits = named && target_parse(shard->target.text, &own, &ignored) == STATUS_OK &&
+                target_parse(named, &least, &ignored) == STATUS_OK &&
+                target_fits(&least, &own, NULL);
+    return fits ? target_text(&least) : shard->target;
+}
+
 static void add_parts(Database *index, const Job *shard, const ShardResult *made) {
     const Plan *plan = &made->plan;
-    TargetText plain = shard->target;
-    Target target;
-    if (target_parse(plain.text, &target, &(Error){0}) == STATUS_OK) {
-        target.features = 0;
-        plain = target_text(&target);
-    }
     EXECUTE(index, QUERY_SHARD_FORGET_PARTS, shard->id);
     for (int i = 0; i < plan->executables.count; i++) {
         const PlanExecutable *executable = &plan->executables.items[i];
-        int64_t job = find_or_add_job(index, &executable->digest,
-                                      made->featureless[i] ? plain.text : shard->target.text,
-                                      &shard->compiler, "compile", executable->cost);
+        int64_t job =
+            find_or_add_job(index, &executable->digest, part_target(shard, made->targets[i]).text,
+                            &shard->compiler, "compile", executable->cost);
         EXECUTE(index, QUERY_SHARD_ADD_PART, shard->id, i, job, executable->name, executable->line);
     }
     SCOPED(Arena) arena = {0};

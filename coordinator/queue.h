@@ -41,9 +41,9 @@ bool queue_find_lease(Database *index, int64_t lease, Job *job);
 // What a shard job made.
 typedef struct {
     Plan plan;
-    // For each executable: its code is the same without the target's features. It is then compiled
-    // without them, so that the targets of one level share it.
-    bool *featureless;
+    // For each executable, NULL or a target with fewer features that gives the same code. It is
+    // then compiled for that one, so that the targets of one level share it.
+    const char **targets;
 } ShardResult;
 
 // The caller has put the output's blobs. `made` is a shard job's, and `demands` a compile job's.

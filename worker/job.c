@@ -58,11 +58,11 @@ static Status shard(Bytes input, Bytes packed_source, const Target *target, Mess
     SCOPED(Buffer) plan = {0};
     plan_encode(&made.plan, &plan);
     TRY(set_output(result, &plan, error));
-    json_t *featureless = json_array();
-    json_object_set_new(result->json, "featureless", featureless);
+    json_t *targets = json_array();
+    json_object_set_new(result->json, "targets", targets);
     for (int i = 0; i < made.plan.executables.count; i++) {
-        json_array_append_new(
-            featureless, json_boolean(compiler_needs_no_features(made.executables[i], target)));
+        Target least = compiler_least_target(made.executables[i], target);
+        json_array_append_new(targets, json_string(target_text(&least).text));
         TRY(attach_packed(result, made.executables[i], error));
     }
     return STATUS_OK;

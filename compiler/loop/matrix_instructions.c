@@ -93,11 +93,3 @@ const MatrixInstruction *matrix_instruction_in_pairs(const Target *target, Eleme
     }
     return NULL;
 }
-
-uint64_t matrix_instruction_lane_features(void) {
-    uint64_t features = 0;
-    for (size_t i = 0; i < COUNT_OF(INSTRUCTIONS); i++) {
-        features |= INSTRUCTIONS[i].holder == MATRIX_IN_LANES ? INSTRUCTIONS[i].features : 0;
-    }
-    return features;
-}

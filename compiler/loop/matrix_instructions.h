@@ -38,5 +38,3 @@ const MatrixInstruction *matrix_instruction_held(const Target *target, MatrixHol
 // The one that works in pairs, for bytes of these types. matrix_instruction_find returns none such.
 const MatrixInstruction *matrix_instruction_in_pairs(const Target *target, ElementType left,
                                                      ElementType right);
-// The features that give nothing but instructions in lanes, which only a tile with a depth uses.
-uint64_t matrix_instruction_lane_features(void);

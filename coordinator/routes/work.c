@@ -58,10 +58,10 @@ static Status read_result(Request *request, json_t *json, Result *result, Error 
         error_prefix(&result->failure, "the worker's result is wrong");
     }
     int count = result->shard.plan.executables.count;
-    const json_t *featureless = json_object_get(json, "featureless");
-    result->shard.featureless = NEW_ARRAY(&request->arena, bool, count);
+    const json_t *targets = json_object_get(json, "targets");
+    result->shard.targets = NEW_ARRAY(&request->arena, const char *, count);
     for (int i = 0; i < count; i++) {
-        result->shard.featureless[i] = json_is_true(json_array_get(featureless, (size_t)i));
+        result->shard.targets[i] = json_string_value(json_array_get(targets, (size_t)i));
     }
     return STATUS_OK;
 }

@@ -68,6 +68,7 @@ def test_a_project_names_each_model_s_format(site, tmp_path):
 
 BASES = ["x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64", "vulkan"]
 VNNI = ["x86-64-v3+avxvnni", "x86-64-v4+avx512vnni"]
+ARM = ["aarch64+dotprod", "aarch64+dotprod+i8mm"]
 
 
 def variants(machine, build, target):
@@ -83,10 +84,10 @@ def test_integer_products_get_vnni_by_default_and_other_kernels_are_compiled_onc
     assert machine.json("rebuild", "net", *(f"--target={name}" for name in VNNI))["compiled"] == 0
 
     built = machine.json("submit", *network.files, "--name=net", "--quantize=int8")
-    assert machine.json("show", "net")["targets"] == BASES + VNNI
-    found = {target: variants(machine, built["build"], target) for target in BASES + VNNI}
+    assert machine.json("show", "net")["targets"] == BASES + VNNI + ARM
+    found = {target: variants(machine, built["build"], target) for target in BASES + VNNI + ARM}
     levels = [found[BASES[1]] | found[VNNI[0]], found[BASES[2]] | found[VNNI[1]]]
-    levels += [found[BASES[0]], found["aarch64"], found["vulkan"]]
+    levels += [found[BASES[0]], found["aarch64"] | found[ARM[0]] | found[ARM[1]], found["vulkan"]]
     assert built["compiled"] + built["cached"] == sum(map(len, levels))
     for plain, target in zip(BASES[1:3], VNNI, strict=True):
         assert found[target] & found[plain] and found[target] - found[plain]
