@@ -88,7 +88,17 @@ deb(PYTHON python3-croft "The Python package."
 set(CPACK_GENERATOR DEB)
 set(CPACK_DEB_COMPONENT_INSTALL ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
-set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+if(CMAKE_CROSSCOMPILING)
+  # dpkg-shlibdeps knows only the packages that this machine has installed.
+  set(linked "libc6 (>= 2.36), libgcc-s1, libjansson4, libssl3, libzstd1")
+  string(APPEND CPACK_DEBIAN_DEVICE_PACKAGE_DEPENDS
+         ", ${linked}, libprotobuf-c1, libsqlite3-0, libzip4")
+  string(APPEND CPACK_DEBIAN_WORKER_PACKAGE_DEPENDS ", libseccomp2, zlib1g")
+  string(APPEND CPACK_DEBIAN_LIBRARY_PACKAGE_DEPENDS ", ${linked}, libzip4")
+  string(APPEND CPACK_DEBIAN_PYTHON_PACKAGE_DEPENDS ", ${linked}, libzip4")
+else()
+  set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+endif()
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_PACKAGE_CONTACT "The croft project" CACHE STRING "The packages' maintainer")
