@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import json
 import os
+import platform
 import re
 import signal
 import sys
@@ -153,6 +154,7 @@ def main() -> int:
         name: cases
         for name, suite in SUITES.items()
         if (cases := [case for case in suite.cases if wanted(name, case.name)])
+        and (not suite.avx2 or platform.machine() == "x86_64")
     }
     tasks = {
         name: parts

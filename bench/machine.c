@@ -14,12 +14,15 @@
 
 #ifdef __AVX512F__
 enum { LANES = 16 };
+#elif defined(__aarch64__)
+enum { LANES = 4 };
 #else
 enum { LANES = 8 };
 #endif
 
 enum {
-    CHAINS = 12, // more than the latency of a multiply-add times the number of its units
+    // More than the latency of a multiply-add times the number of its units.
+    CHAINS = LANES == 4 ? 24 : 12,
     STEPS = 1 << 22,
     MOST_STREAMS = 8,
     SMALLEST_BYTES = 1 << 15,
@@ -74,7 +77,11 @@ static float multiply_and_add(const Member *member) {
     for (int step = 0; step < STEPS; step++) {
 #pragma GCC unroll CHAINS
         for (int i = 0; i < CHAINS; i++) {
+#ifdef __aarch64__ // its multiply-add can replace only the addend
+            __asm__("fmla %0.4s, %1.4s, %2.4s" : "+w"(chains[i]) : "w"(scale), "w"(shift));
+#else
             chains[i] = chains[i] * scale + shift;
+#endif
         }
     }
     return total(chains, CHAINS);

@@ -143,7 +143,7 @@ class Runner(Library):
         if self.settings.vulkan:
             flags, tunings = VULKAN_FLAGS, VULKAN_TUNINGS
         flags = ["--iree-input-type=stablehlo", *flags]
-        features = re.findall(r"flags.*", Path("/proc/cpuinfo").read_text())[0]
+        features = re.findall(r"(?:flags|Features).*", Path("/proc/cpuinfo").read_text())[0]
         key = repr(
             (text, flags, tunings, features, importlib.metadata.version("iree-base-compiler"))
         )
