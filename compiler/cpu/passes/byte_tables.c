@@ -44,7 +44,9 @@ static int function_cost(ExprPool *pool, const Analysis *analysis, const Expr *e
     expr_list_parts(pool, &expr, 1, &parts);
     int cost = 0;
     FOR_EACH (part, parts) {
-        cost += variation_of(analysis, *part).byte == byte ? op_info((*part)->op)->cost : 0;
+        if (*part != byte && variation_of(analysis, *part).byte == byte) {
+            cost += op_info((*part)->op)->cost;
+        }
     }
     return cost;
 }
@@ -63,27 +65,11 @@ static const Expr *looked_up(Graph *graph, const Expr *expr, const Expr *byte) {
     return expr_convert(pool, expr->type, expr_read(pool, table, &place));
 }
 
-// Returns whether it found one. The last is the outermost.
-static bool tabulate_last(Graph *graph, Node *node) {
-    ExprPool *pool = graph->pool;
-    Analysis analysis = {0};
-    expr_list_parts(pool, node->values.items, node->values.count, &analysis.parts);
-    if (expr_cost(&analysis.parts) < GATHER_COST) {
-        return false;
-    }
-    analysis.variations = NEW_ARRAY(graph->arena, Variation, analysis.parts.count);
-    for (int i = 0; i < analysis.parts.count; i++) {
-        analysis.variations[i] = combine(&analysis, analysis.parts.items[i]);
-    }
-    for (int i = analysis.parts.count - 1; i >= 0; i--) {
-        const Expr *part = analysis.parts.items[i];
-        const Expr *byte = analysis.variations[i].byte;
-        if (byte && (part->type == ELEMENT_F32 || element_is_byte(part->type)) &&
-            function_cost(pool, &analysis, part, byte) >= GATHER_COST) {
-            const Expr *read = looked_up(graph, part, byte);
-            FOR_EACH (value, node->values) {
-                *value = expr_replace(pool, *value, part, read);
-            }
+static bool node_computes(ExprPool *pool, const Node *node, const Expr *expr) {
+    ExprList parts = {0};
+    expr_list_parts(pool, node->values.items, node->values.count, &parts);
+    FOR_EACH (part, parts) {
+        if (*part == expr) {
             return true;
         }
     }
@@ -91,6 +77,27 @@ static bool tabulate_last(Graph *graph, Node *node) {
 }
 
 void tabulate_byte_functions(Graph *graph, Node *node) {
-    while (!graph->block->rare && tabulate_last(graph, node)) {
+    ExprPool *pool = graph->pool;
+    Analysis analysis = {0};
+    expr_list_parts(pool, node->values.items, node->values.count, &analysis.parts);
+    if (graph->block->rare || expr_cost(&analysis.parts) < GATHER_COST) {
+        return;
+    }
+    analysis.variations = NEW_ARRAY(graph->arena, Variation, analysis.parts.count);
+    for (int i = 0; i < analysis.parts.count; i++) {
+        analysis.variations[i] = combine(&analysis, analysis.parts.items[i]);
+    }
+    // From the outermost inwards, so that a replacement changes none of the parts still to come.
+    for (int i = analysis.parts.count - 1; i >= 0; i--) {
+        const Expr *part = analysis.parts.items[i];
+        const Expr *byte = analysis.variations[i].byte;
+        if (byte && (part->type == ELEMENT_F32 || element_is_byte(part->type)) &&
+            function_cost(pool, &analysis, part, byte) >= GATHER_COST &&
+            node_computes(pool, node, part)) {
+            const Expr *read = looked_up(graph, part, byte);
+            FOR_EACH (value, node->values) {
+                *value = expr_replace(pool, *value, part, read);
+            }
+        }
     }
 }
