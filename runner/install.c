@@ -355,11 +355,15 @@ static Status initialize(Install *install, PulledFunction *function) {
 }
 
 static void drop_packed_weights(const Install *install, const PulledFunction *function) {
-    const int32_t *forms = packing_find_forms(function, &install->build->arena);
+    const PackedForms *forms = packing_find_forms(function, &install->build->arena);
     for (int32_t i = 0; i < function->plan.buffers.count; i++) {
-        Tensor *raw = forms[i] < 0 ? NULL : tensor_of(install, function, i);
-        if (raw && raw->kept && !raw->read_by_calls) {
-            const MappedFile *packed = &tensor_of(install, function, forms[i])->file;
+        Tensor *raw = forms[i].bytes ? tensor_of(install, function, i) : NULL;
+        if (!raw || !raw->kept || raw->read_by_calls) {
+            continue;
+        }
+        raw->kept = !packing_replaces_codes(raw->cached.weight, forms[i]);
+        if (raw->kept && forms[i].whole >= 0) {
+            const MappedFile *packed = &tensor_of(install, function, forms[i].whole)->file;
             raw->kept = !packing_holds(raw->cached.weight, raw->file.bytes, packed->bytes);
             file_forget(&raw->file, raw->file.bytes);
             file_forget(packed, packed->bytes);

@@ -13,14 +13,14 @@ static int32_t join_origins(int32_t a, int32_t b) {
     return b == NO_WEIGHT ? a : SEVERAL_WEIGHTS;
 }
 
-int32_t *packing_find_forms(const PulledFunction *function, Arena *arena) {
+PackedForms *packing_find_forms(const PulledFunction *function, Arena *arena) {
     const Plan *plan = &function->plan;
     const PlanBuffer *buffers = plan->buffers.items;
     int32_t *origins = NEW_ARRAY(arena, int32_t, plan->buffers.count);
-    int32_t *forms = NEW_ARRAY(arena, int32_t, plan->buffers.count);
+    PackedForms *forms = NEW_ARRAY(arena, PackedForms, plan->buffers.count);
     for (int32_t i = 0; i < plan->buffers.count; i++) {
         origins[i] = buffers[i].kind == PLAN_BUFFER_WEIGHT ? i : NO_WEIGHT;
-        forms[i] = -1;
+        forms[i].whole = -1;
     }
     FOR_EACH (step, plan->initializers) {
         int32_t origin = NO_WEIGHT;
@@ -28,13 +28,15 @@ int32_t *packing_find_forms(const PulledFunction *function, Arena *arena) {
             origin = view->written ? origin : join_origins(origin, origins[view->buffer]);
         }
         FOR_EACH (view, step->views) {
-            if (!view->written) {
-                continue;
-            }
-            origins[view->buffer] = origin;
-            if (origin >= 0 && forms[origin] < 0 && function->used[view->buffer] &&
-                buffers[view->buffer].bytes >= buffers[origin].bytes) {
-                forms[origin] = view->buffer;
+            origins[view->buffer] = view->written ? origin : origins[view->buffer];
+        }
+    }
+    for (int32_t i = 0; i < plan->buffers.count; i++) {
+        int32_t origin = origins[i];
+        if (origin >= 0 && origin != i && function->used[i]) {
+            forms[origin].bytes += buffers[i].bytes;
+            if (forms[origin].whole < 0 && buffers[i].bytes >= buffers[origin].bytes) {
+                forms[origin].whole = i;
             }
         }
     }
@@ -74,6 +76,10 @@ static uint64_t fingerprint(Bytes tensor, size_t unit) {
         total += mixed ^ (mixed >> 29);
     }
     return total;
+}
+
+bool packing_replaces_codes(const ManifestWeight *weight, PackedForms forms) {
+    return unit_of(weight) == 1 && forms.bytes >= weight->bytes;
 }
 
 bool packing_holds(const ManifestWeight *weight, Bytes raw, Bytes packed) {

@@ -7,9 +7,17 @@
 
 #include "runner/pulled.h"
 
-// For each of the plan's buffers: for a weight, a derived buffer that calls read, is made from that
-// weight alone, and is large enough to hold it. Negative for any other.
-int32_t *packing_find_forms(const PulledFunction *function, Arena *arena);
+// The derived buffers that calls read and that are made from one weight alone.
+typedef struct {
+    int64_t bytes; // of them all
+    int32_t whole; // one that is large enough to hold the weight; negative if there is none
+} PackedForms;
+
+// For each of the plan's buffers. Only a weight has any.
+PackedForms *packing_find_forms(const PulledFunction *function, Arena *arena);
+// Whether it is a weight of bytes, as quantised ones are, whose forms take its whole size. Devices
+// that run such models are short of room, so they drop it even if its bits cannot be got back.
+bool packing_replaces_codes(const ManifestWeight *weight, PackedForms forms);
 // Whether `packed` has each element of the weight once, and otherwise zeros.
 bool packing_holds(const ManifestWeight *weight, Bytes raw, Bytes packed);
 

@@ -74,22 +74,23 @@ static Status salvage_function(const Salvage *salvage, PulledBuild *build,
         return STATUS_OK;
     }
     const PlanBuffer *buffers = function.plan.buffers.items;
-    const int32_t *forms = packing_find_forms(&function, &build->arena);
+    const PackedForms *forms = packing_find_forms(&function, &build->arena);
     for (int32_t i = 0; i < function.plan.buffers.count; i++) {
+        int32_t form = forms[i].whole;
         const ManifestWeight *weight =
-            forms[i] < 0 ? NULL : manifest_weight(&build->manifest, buffers[i].name);
+            form < 0 ? NULL : manifest_weight(&build->manifest, buffers[i].name);
         if (!weight || !is_worth_unpacking(salvage, weight)) {
             continue;
         }
         TRY(interruption_check(salvage->interruption, salvage->error));
         SCOPED(MappedFile) packed = {0};
         SCOPED(Buffer) raw = {0};
-        if (cache_map_tensor(salvage->cache, &function.keys[forms[i]], buffers[forms[i]].bytes,
-                             &packed, &ignored) == STATUS_OK &&
+        if (cache_map_tensor(salvage->cache, &function.keys[form], buffers[form].bytes, &packed,
+                             &ignored) == STATUS_OK &&
             (*device || device_open_fitting(&build->target->demands, salvage->device, device,
                                             &ignored) == STATUS_OK) &&
-            packing_undo(*device, &(PackedWeight){&function, weight, i, forms[i], packed.bytes},
-                         &raw, &ignored) == STATUS_OK) {
+            packing_undo(*device, &(PackedWeight){&function, weight, i, form, packed.bytes}, &raw,
+                         &ignored) == STATUS_OK) {
             TRY(stage_chunks(salvage, weight, buffer_bytes(&raw)));
         }
     }

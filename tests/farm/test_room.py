@@ -48,6 +48,26 @@ def test_a_device_keeps_only_the_packed_form_of_a_weight_and_still_fetches_nothi
         machine.check(network, "net", f"--device={kind}")
 
 
+@pytest.mark.parametrize("name", ["q4_0", "q4_k", "q8_0"])
+def test_a_quantised_model_takes_its_own_size_and_a_changed_layer_comes_alone(farm, tmp_path, name):
+    network = Network(tmp_path, (2048, 2048, 256))
+    size = farm.admin.submit(network, f"--quantize={name}")["uploaded_bytes"]
+    device = farm.machine()
+    device.run("pull", "net")
+    assert size < cache_bytes(device) < 1.35 * size  # what is sent is compressed
+
+    network.weights["layers.1"] *= -1
+    network.save_weights()
+    farm.admin.submit(network, f"--quantize={name}")
+    assert 0 < device.json("pull", "net")["downloaded_bytes"] < size / 6
+    results = []
+    for kind in "cpu", "reference":
+        words = f"--input=@{network.input_path}", f"--output=@{tmp_path}/y.npy", f"--device={kind}"
+        device.run("run", "net", *words)
+        results.append(np.load(tmp_path / "y.npy"))
+    np.testing.assert_allclose(*results, atol=1e-4)
+
+
 @pytest.mark.parametrize(("element", "width"), [("i8", 1), ("bf16", 2), ("f16", 2), ("f64", 8)])
 def test_a_weight_of_any_width_is_unpacked_bit_for_bit(farm, tmp_path, element, width):
     """Its bits are random, so it has NaNs of all kinds."""
