@@ -73,6 +73,8 @@ DECODERS = {
             num_heads = {2 * HEADS}, kv_num_heads = {HEADS}>(
             q, x, v, past_keys, past_values, last_keys, total32) }}""",
 }
+# As ONNX Runtime GenAI's builder declares it.
+DECODERS["unsized"] = DECODERS["grouped"].replace(f"past, {SIZE}]", "past, size]")
 
 
 class Decoder:

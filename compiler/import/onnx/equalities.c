@@ -33,7 +33,16 @@ const Expr *equalities_simplest(const Equalities *equalities, const Expr *size) 
 }
 
 static bool is_simpler(const Expr *a, const Expr *b) {
+    if (expr_is_constant(a) != expr_is_constant(b)) {
+        return expr_is_constant(a);
+    }
     return a->op == OP_SYMBOL && b->op == OP_SYMBOL ? a->value < b->value : a->depth < b->depth;
+}
+
+static bool is_of_an_axis(const Equalities *equalities, const Equality *equality) {
+    return equality->size->op == OP_SYMBOL &&
+           equality->size->value < equalities->abbreviations.count &&
+           !equalities->abbreviations.items[equality->size->value];
 }
 
 void equalities_add(Equalities *equalities, Arena *arena, const Expr *a, const Expr *b) {
@@ -41,8 +50,11 @@ void equalities_add(Equalities *equalities, Arena *arena, const Expr *a, const E
     a = equalities_simplest(equalities, a);
     b = equalities_simplest(equalities, b);
     Equality equality = is_simpler(a, b) ? (Equality){b, a, when} : (Equality){a, b, when};
+    // An axis that can have only one size, as a head's in a KV cache, is static.
+    bool fixes_axis =
+        when == equalities->conditions.items[0] && is_of_an_axis(equalities, &equality);
     if (when && is_simpler(equality.simpler, equality.size) &&
-        !expr_is_constant(equality.simpler) && equality.simpler->min >= 0 &&
+        (!expr_is_constant(equality.simpler) || fixes_axis) && equality.simpler->min >= 0 &&
         equalities->known.count < MAX_EQUALITIES) {
         PUSH(arena, &equalities->known, equality);
     }
@@ -59,23 +71,17 @@ void equalities_learn(Equalities *equalities, ExprPool *pool, const Block *block
     }
 }
 
-static bool is_between_axes(const Equalities *equalities, const Equality *equality) {
-    return equality->size->op == OP_SYMBOL &&
-           equality->size->value < equalities->abbreviations.count &&
-           !equalities->abbreviations.items[equality->size->value];
-}
-
 void equalities_drop_stale(Equalities *equalities) {
     int count = 0;
     FOR_EACH (equality, equalities->known) {
-        count += is_between_axes(equalities, equality);
+        count += is_of_an_axis(equalities, equality);
     }
     if (count == equalities->between_axes) {
         return;
     }
     Equality *kept = equalities->known.items;
     FOR_EACH (equality, equalities->known) {
-        if (is_between_axes(equalities, equality)) {
+        if (is_of_an_axis(equalities, equality)) {
             *kept++ = *equality;
         }
     }
