@@ -10,7 +10,7 @@ import signal
 import sys
 from pathlib import Path
 
-from bench import chart, commands, delivery, int8, report, sizes
+from bench import chart, commands, delivery, int8, language, report, sizes
 from bench.engines import Settings
 from bench.hunt.command import hunt
 from bench.limits import (
@@ -32,6 +32,7 @@ TASK_SUITES = {
     "commands": ([*commands.PARTS], commands.markdown, []),
     "sizes": (sizes.PARTS, sizes.markdown, []),
     "int8": (int8.PARTS, int8.markdown, int8.PEERS),
+    "language": (language.PARTS, language.markdown, []),
 }
 
 

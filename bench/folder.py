@@ -87,7 +87,8 @@ def agreeing(result: Tensor, expected: Tensor) -> Any:
 
 
 def relative_error(result: Tensor, expected: Tensor) -> float:
-    return float(np.linalg.norm(result - expected) / np.linalg.norm(expected))
+    wide = expected.astype(np.promote_types(expected.dtype, np.float32))
+    return float(np.linalg.norm(result - wide) / np.linalg.norm(wide))
 
 
 def check_results(folder: Path, results: Sequence[Tensor]) -> None:

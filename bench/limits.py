@@ -15,9 +15,10 @@ import openvino
 from jax.extend.core import jaxprs_in_params
 from safetensors import safe_open
 
+from bench import export_decoder
 from bench.engines.open_vino import read_static_model
 from bench.export_attention import AttentionCall
-from bench.export_llama import LlamaCall
+from bench.export_decoder import DecoderCall
 from bench.folder import WEIGHTS, load_arrays
 from bench.nets.layers import Program
 from bench.suites import Case
@@ -125,9 +126,8 @@ def onnx_work(folder: Path) -> Work:
 
 
 def work_of(case: Case, folder: Path) -> Work:
-    if isinstance(case.source, LlamaCall):
-        caches = sum(array.nbytes for array in load_arrays(folder, "input"))
-        return Work(case.source.flops, case.source.weight_bytes + caches)
+    if isinstance(case.source, DecoderCall):
+        return Work(*export_decoder.work(case.source, folder))
     if isinstance(case.source, AttentionCall):
         return Work(case.source.flops, sum(array.nbytes for array in load_arrays(folder, "input")))
     return jax_work(case.source, folder) if isinstance(case.source, Program) else onnx_work(folder)

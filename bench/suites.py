@@ -6,10 +6,10 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from bench import export_attention, export_int8, export_jax, export_llama, export_onnx
+from bench import export_attention, export_decoder, export_int8, export_jax, export_onnx
 from bench.export_attention import AttentionCall
+from bench.export_decoder import DecoderCall
 from bench.export_int8 import Int8Model
-from bench.export_llama import LlamaCall
 from bench.export_onnx import HubModel
 from bench.measure import PEERS
 from bench.nets import matmul, others, standard, sweep
@@ -19,7 +19,7 @@ from bench.nets.layers import Program
 @dataclasses.dataclass(frozen=True)
 class Case:
     path: Path  # within the folder of models
-    source: Program | HubModel | LlamaCall | AttentionCall | Int8Model
+    source: Program | HubModel | DecoderCall | AttentionCall | Int8Model
     original: "Case | None" = None  # whose model file this one runs on other inputs, or quantises
     static_twin: "Case | None" = None  # what the peers run in place of a symbolic module
     more_peers: tuple[str, ...] = ()  # than its suite has
@@ -51,6 +51,8 @@ def cases_of(
 
 MODELS = cases_of("", standard.MODELS) | cases_of("", export_onnx.MODELS)
 
+HUB_QUANTIZED = Case(Path("onnx_minilm_quantized"), export_onnx.QUANTIZED_MINILM)
+
 
 def variations() -> list[Case]:
     static = cases_of("variations", standard.VARIATIONS)
@@ -72,10 +74,12 @@ def int8_files() -> list[Case]:
     ]
 
 
-def quantized() -> list[Case]:
-    llamas = [Case(Path(name), call) for name, call in export_llama.CALLS.items()]
-    steps = [dataclasses.replace(case, original=llamas[0]) for case in llamas[1:]]
-    return [Case(Path("onnx_minilm_quantized"), export_onnx.QUANTIZED_MINILM), llamas[0], *steps]
+def decoders() -> list[Case]:
+    cases = []
+    for calls in export_decoder.CALLS:
+        first = Case(Path(calls[0].name), calls[0])
+        cases += [first, *(Case(Path(call.name), call, original=first) for call in calls[1:])]
+    return cases
 
 
 def attention() -> list[Case]:
@@ -90,7 +94,8 @@ SUITES = {
     "models": Suite([*MODELS.values()], headline=True),
     "variations": Suite(variations()),
     "avx2": Suite([*MODELS.values()], avx2=True),
-    "quantized": Suite([*int8_files(), *quantized()], ("ONNX Runtime",)),
+    "quantized": Suite([*int8_files(), HUB_QUANTIZED], ("ONNX Runtime",)),
+    "decoders": Suite(decoders(), ("ONNX Runtime",)),
     "vulkan": Suite([MODELS[name] for name in IREE_VULKAN_MODELS], ("IREE",), vulkan=True),
     "others": Suite([*cases_of("others", others.OTHERS).values()]),
     "attention": Suite(attention(), ("XLA", "ONNX Runtime")),
@@ -111,8 +116,8 @@ def exported(case: Case, models: Path) -> Path:
     draft.mkdir(parents=True)
     if isinstance(case.source, Program):
         export_jax.export(case.source, draft)
-    elif isinstance(case.source, LlamaCall):
-        export_llama.export(case.source, original, draft)
+    elif isinstance(case.source, DecoderCall):
+        export_decoder.export(case.source, original, draft)
     elif isinstance(case.source, AttentionCall):
         export_attention.export(case.source, draft)
     elif isinstance(case.source, Int8Model):

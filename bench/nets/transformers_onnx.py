@@ -50,7 +50,8 @@ def example(path: Path, widths: Widths, dims: dict[str, int]) -> dict[str, Tenso
         elif port.name == "position_ids":
             inputs[port.name] = np.tile(np.arange(dims["past"], dims["total"]), (shape[0], 1))
         else:
-            inputs[port.name] = generator.standard_normal(shape, np.float32)
+            element = helper.tensor_dtype_to_np_dtype(port.type.tensor_type.elem_type)
+            inputs[port.name] = generator.standard_normal(shape, np.float32).astype(element)
     return inputs
 
 
@@ -195,6 +196,51 @@ def write_llama(path: Path, widths: Widths) -> None:
     for name in cache_names("past_key_values", widths):
         inputs[name] = torch.zeros((2, widths.key_heads, 5, HEAD)), {0: "batch", 2: "past"}
     trace(Llama(), path, inputs, ["logits", *cache_names("present", widths)])
+
+
+def write_whisper_step(path: Path, name: str) -> None:
+    """Its decoder with both caches, which Optimum exports as decoder_with_past_model.onnx."""
+    import torch
+    import transformers
+    from torch import nn
+
+    decoder = transformers.WhisperModel.from_pretrained(name).decoder
+    heads = decoder.config.decoder_attention_heads
+
+    def split(x: Any) -> Any:
+        return x.view(x.shape[0], x.shape[1], heads, HEAD).transpose(1, 2)
+
+    def attend(attention: Any, x: Any, keys: Any, values: Any) -> Any:
+        mixed = nn.functional.scaled_dot_product_attention(split(attention.q_proj(x)), keys, values)
+        return attention.out_proj(mixed.transpose(1, 2).flatten(2))
+
+    class Step(nn.Module):  # type: ignore[misc]
+        def __init__(self) -> None:
+            super().__init__()
+            self.decoder = decoder
+
+        def forward(self, tokens: Any, *past: Any) -> Any:
+            x = decoder.embed_tokens(tokens) + decoder.embed_positions.weight[past[0].shape[2]]
+            cache = []
+            for number, layer in enumerate(decoder.layers):
+                keys, values, *heard = past[4 * number : 4 * number + 4]
+                y = layer.self_attn_layer_norm(x)
+                cache.append(torch.cat((keys, split(layer.self_attn.k_proj(y))), 2))
+                cache.append(torch.cat((values, split(layer.self_attn.v_proj(y))), 2))
+                x = x + attend(layer.self_attn, y, *cache[-2:])
+                x = x + attend(layer.encoder_attn, layer.encoder_attn_layer_norm(x), *heard)
+                x = x + layer.fc2(nn.functional.gelu(layer.fc1(layer.final_layer_norm(x))))
+            return decoder.layer_norm(x) @ decoder.embed_tokens.weight.T, *cache
+
+    inputs = {"input_ids": (torch.ones((2, 1), dtype=torch.int64), {0: "batch"})}
+    results = ["logits"]
+    for layer in range(len(decoder.layers)):
+        results += [f"present.{layer}.decoder.{part}" for part in ("key", "value")]
+        for side, axis in ("decoder", "past"), ("encoder", "frames"):
+            for part in "key", "value":
+                cache = torch.zeros((2, heads, 5, HEAD)), {0: "batch", 2: axis}
+                inputs[f"past_key_values.{layer}.{side}.{part}"] = cache
+    trace(Step(), path, inputs, results)
 
 
 def write_genai_llama(path: Path, widths: Widths, quantized: bool = False) -> None:

@@ -72,7 +72,7 @@ CodeRun code_run(const Microtile *microtile, CodeWay way) {
     run.layout = code_layout(&run.kernel->target, &run.right, run.left.format);
     ExprList loads = packed_loads(run.pool, run.right.code);
     // The low plane is the wider one.
-    int64_t tile = stage->tile.columns;
+    int tile = stage->tile.columns;
     int low = column_distance(run.pool, stage, loads.items[loads.count - 1], tile) >
               column_distance(run.pool, stage, loads.items[0], tile);
     run.planes[0] = loads.items[low];
