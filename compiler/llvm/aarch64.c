@@ -78,6 +78,11 @@ static LLVMValueRef dot(Emitter *emitter, Value dot, LLVMValueRef left, LLVMValu
                           3);
 }
 
+static LLVMValueRef look_up(Emitter *emitter, LLVMValueRef operands[2]) {
+    LLVMTypeRef type = LLVMTypeOf(operands[1]);
+    return emit_intrinsic(emitter, intrinsic_name(emitter, "tbl1"), &type, 1, operands, 2);
+}
+
 static bool has_masks(const Target *target, int element_bytes, bool scattered) {
     (void)target, (void)element_bytes, (void)scattered;
     return false;
@@ -88,6 +93,7 @@ const Architecture ARCHITECTURE_AARCH64 = {
     .initialize = initialize,
     .levels = LEVELS,
     .dot = dot,
+    .look_up = look_up,
     .has_masks = has_masks,
     .renamed = {"fp16", "fullfp16"},
 };

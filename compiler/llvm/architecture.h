@@ -23,6 +23,8 @@ struct Architecture {
     struct {
         const char *ours, *llvms;
     } renamed;
+    // A LOOP_LOOK_UP.
+    LLVMValueRef (*look_up)(Emitter *emitter, LLVMValueRef operands[2]);
 };
 
 extern const Architecture ARCHITECTURE_X86, ARCHITECTURE_AARCH64;

@@ -200,6 +200,8 @@ static LLVMValueRef emit_instruction(Emitter *emitter, Value instruction) {
         return emit_shuffle(emitter, instruction);
     case LOOP_DOT:
         return emit_dot(emitter, instruction);
+    case LOOP_LOOK_UP:
+        return emit_look_up(emitter, instruction);
     case LOOP_LOAD:
         return emit_load(emitter, instruction);
     case LOOP_STORE:

@@ -45,6 +45,7 @@ LLVMValueRef emit_constant(Emitter *emitter, Value instruction);
 LLVMValueRef emit_ramp(Emitter *emitter, Value instruction);
 LLVMValueRef emit_shuffle(Emitter *emitter, Value instruction);
 LLVMValueRef emit_dot(Emitter *emitter, Value instruction);
+LLVMValueRef emit_look_up(Emitter *emitter, Value instruction);
 LLVMValueRef emit_apply(Emitter *emitter, Value instruction);
 
 // memory.c

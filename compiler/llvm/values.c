@@ -276,6 +276,12 @@ LLVMValueRef emit_dot(Emitter *emitter, Value instruction) {
                                       emit_operand(emitter, instruction, 2));
 }
 
+LLVMValueRef emit_look_up(Emitter *emitter, Value instruction) {
+    LLVMValueRef operands[] = {emit_operand(emitter, instruction, 0),
+                               emit_operand(emitter, instruction, 1)};
+    return emitter->architecture->look_up(emitter, operands);
+}
+
 LLVMValueRef emit_apply(Emitter *emitter, Value instruction) {
     Op op = instruction->op;
     int class = type_class(instruction->operands[0]->type);

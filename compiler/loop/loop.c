@@ -255,6 +255,24 @@ Value loop_shuffle(Kernel *kernel, Value a, Value b, const int *picks, int lanes
                     });
 }
 
+Value loop_look_up(Kernel *kernel, const uint8_t table[LOOK_UP_BYTES], Value numbers) {
+    Scalar halves[2];
+    memcpy(halves, table, sizeof halves);
+    int count = numbers->lanes / (int)sizeof(Scalar);
+    int *picks = NEW_ARRAY(kernel->arena, int, count);
+    for (int i = 0; i < count; i++) {
+        picks[i] = i % 2;
+    }
+    Value low = loop_constant(kernel, ELEMENT_I64, halves[0]);
+    Value tables =
+        loop_shuffle(kernel, low, loop_constant(kernel, ELEMENT_I64, halves[1]), picks, count);
+    tables = loop_regroup(kernel, numbers->type, tables);
+    return add_pure(kernel, (Instruction){.kind = LOOP_LOOK_UP,
+                                          .type = numbers->type,
+                                          .lanes = numbers->lanes,
+                                          .operands = {tables, numbers}});
+}
+
 Value loop_dot(Kernel *kernel, const MatrixInstruction *instruction, Value left, Value right,
                Value sums) {
     return add_pure(kernel, (Instruction){.kind = LOOP_DOT,
@@ -265,7 +283,7 @@ Value loop_dot(Kernel *kernel, const MatrixInstruction *instruction, Value left,
 }
 
 Value loop_regroup(Kernel *kernel, ElementType type, Value a) {
-    int lanes = a->lanes * element_info(a->type)->bytes / element_info(type)->bytes;
+    int lanes = a->lanes * element_info(a->type)->bits / element_info(type)->bits;
     return add_pure(
         kernel,
         (Instruction){

@@ -50,6 +50,7 @@ typedef enum {
     LOOP_RAMP,     // 0, 1, 2 ...
     LOOP_SHUFFLE,  // lane N is lane picks[N] of operands[0] followed by operands[1]
     LOOP_DOT,      // see loop_dot
+    LOOP_LOOK_UP,  // CPU: see loop_look_up; the table repeats along operands[0]
     // In order.
     LOOP_SWAP,     // GPU: see loop_swap
     LOOP_LOAD,     // address, mask: see loop_load
@@ -181,6 +182,9 @@ Value loop_splat(Kernel *kernel, Value value, int lanes);
 Value loop_ramp(Kernel *kernel, ElementType type, int lanes);
 // With one lane, the result is a scalar.
 Value loop_shuffle(Kernel *kernel, Value a, Value b, const int *picks, int lanes);
+enum { LOOK_UP_BYTES = 16 };
+// CPU: the table's entry for each byte of a whole vector. They must be below LOOK_UP_BYTES.
+Value loop_look_up(Kernel *kernel, const uint8_t table[LOOK_UP_BYTES], Value numbers);
 
 // Runs a matrix instruction that works in lanes. `left` has its depth in lanes, and `right` that
 // many for each column. Where sums have 16 bits, no two products may add up to more than they hold.

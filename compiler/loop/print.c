@@ -22,6 +22,7 @@ static const char *const NAMES[] = {
     [LOOP_CONTINUE] = "continue_if",
     [LOOP_BARRIER] = "barrier",
     [LOOP_DOT] = "dot",
+    [LOOP_LOOK_UP] = "look_up",
     [LOOP_SWAP] = "swap",
     [LOOP_MATRIX_LOAD] = "matrix_load",
     [LOOP_MATRIX_SUMS] = "matrix_sums",

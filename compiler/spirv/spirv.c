@@ -267,6 +267,7 @@ static Lane emit_lane(Emitter *emitter, const Instruction *instruction, int lane
     case LOOP_IF:
     case LOOP_CONTINUE:
     case LOOP_BARRIER:
+    case LOOP_LOOK_UP:
         break;
     }
     return (Lane){0};
