@@ -98,7 +98,7 @@ class Generator:
                     self._handle, tokens, numbers, *seed, chosen.new_tokens, stops, room
                 )
             except OverflowError:
-                raise InvalidError("top_k or new_tokens is too large") from None
+                raise InvalidError("a setting of the sampling is too large") from None
             if logits is not None:
                 self._awaited_logits[sequence] = logits
         return sequence

@@ -91,7 +91,7 @@ def listen(order: Order, device: croft.Device) -> None:
 def main(word: str) -> int:
     """Returns the exit status."""
     order = json.loads(word)
-    warnings.showwarning = lambda message, *place: log(f"warning: {message}")  # type: ignore[assignment]
+    warnings.showwarning = lambda message, *place: log(f"warning: {message}")
     try:
         if "files" in order:
             tokenize(order)

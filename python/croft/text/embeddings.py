@@ -89,8 +89,9 @@ class Embedder:
         given = {"input_ids": tokens, "attention_mask": mask, "position_ids": positions}
         inputs = [given.get(p.name, tokens * 0).astype(p.dtype) for p in self.model.inputs]
         states: Array = self.model.run(inputs)[result_number(self.model) or 0].astype(np.float32)
-        if states.ndim == 2:
-            return states
-        if self._pooling == "mean_tokens":
-            return np.sum(states, axis=1, where=mask[..., None])  # type: ignore[no-any-return]
-        return states[np.arange(len(prompts)), 0 if self._pooling == "cls_token" else lengths - 1]
+        if states.ndim == 3 and self._pooling == "mean_tokens":
+            states = np.sum(states, axis=1, where=mask[..., None])
+        elif states.ndim == 3:
+            chosen = 0 if self._pooling == "cls_token" else lengths - 1
+            states = states[np.arange(len(prompts)), chosen]
+        return states

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import time
 from collections.abc import Iterator
 
@@ -9,6 +10,7 @@ import croft
 from croft.text.batcher import Batcher
 from croft.text.embeddings import Embedder, is_encoder
 from croft.text.model import GENERATE, TextModel
+from croft.text.template import compile_template
 from croft.text.terminal import log
 
 POLL_SECONDS = 0.2
@@ -24,6 +26,8 @@ class Served:
         self.opened = int(time.time())
         self.embedder = Embedder(self.model) if is_encoder(self.model) else None
         self.text = None if self.embedder else TextModel(self.model, **options)
+        if self.text and self.text.tokenizer.template:
+            compile_template(self.text.tokenizer.template)  # or else every chat would fail
         self.batcher = Batcher(self.text.generator) if self.text else None
         self.requests = 0
 
@@ -37,7 +41,7 @@ class Follower:
     answers until then, and goes on answering if the new one cannot be opened."""
 
     def __init__(self, device: croft.Device, source: str, options: dict[str, int]) -> None:
-        self._open = lambda: Served(device, source, options)
+        self._open = functools.partial(Served, device, source, options)
         self.current = self._open()
         self._old: list[Served] = []
 
@@ -67,7 +71,7 @@ class Follower:
                 await asyncio.to_thread(self._switch)
                 retry_seconds = 1
                 log(f"serving {self.current.reference}")
-            except croft.Error as failure:
+            except Exception as failure:  # whatever a build holds, the next is still followed
                 log(f"warning: still serving {self.current.reference}: {failure}")
                 retry_at = time.monotonic() + retry_seconds
                 retry_seconds = min(2 * retry_seconds, LONGEST_RETRY_SECONDS)

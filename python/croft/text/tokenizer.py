@@ -57,6 +57,19 @@ class Guard:
         return self._firsts.sub(swap, value)
 
 
+def read_settings(files: Files, name: str) -> dict[str, Any]:
+    """Those that are set. Each named token, and the default chat template, becomes a text."""
+    settings = {key: value for key, value in files.settings(name).items() if value}
+    for key in settings.keys() & {*NAMED_TOKENS, "chat_template"}:
+        value = settings[key]
+        if isinstance(value, list) and all(isinstance(each, dict) for each in value):
+            value = next((v.get("template") for v in value if v.get("name") == "default"), "")
+        settings[key] = value.get("content") if isinstance(value, dict) else value
+        if not isinstance(settings[key], str):
+            raise files.fault(name, f"its {key} is no text")
+    return settings
+
+
 def read_tokenizer(files: Files) -> tuple[Any, dict[str, Any]]:
     """With its settings. A file that was given with a GGUF counts before what that holds."""
     name = "tokenizer.json" if "tokenizer.json" in files.names else "gguf_tokenizer.json"
@@ -74,18 +87,10 @@ def read_tokenizer(files: Files) -> tuple[Any, dict[str, Any]]:
     except Exception as cause:  # `tokenizers` raises nothing narrower
         raise files.fault(name, repr(cause)) from None
     for other in ("special_tokens_map.json", "tokenizer_config.json", "chat_template.json"):
-        settings |= {key: value for key, value in files.settings(other).items() if value}
+        settings |= read_settings(files, other)
     if "chat_template.jinja" in files.names:
         settings["chat_template"] = files.text("chat_template.jinja")
     return made, settings
-
-
-def default_template(given: Any) -> str | None:
-    if isinstance(given, list):
-        given = next(
-            (each.get("template") for each in given if each.get("name") == "default"), None
-        )
-    return given if isinstance(given, str) else None
 
 
 class Tokenizer:
@@ -96,12 +101,8 @@ class Tokenizer:
         self._tokenizer, self.settings = read_tokenizer(files)
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
-        self.template = default_template(self.settings.get("chat_template"))
-        named = {key: self.settings[key] for key in NAMED_TOKENS if self.settings.get(key)}
-        self.named_tokens = {
-            key: token["content"] if isinstance(token, dict) else token
-            for key, token in named.items()
-        }
+        self.template: str | None = self.settings.get("chat_template") or None
+        self.named_tokens = {k: self.settings[k] for k in NAMED_TOKENS if self.settings.get(k)}
         self._guard_special_tokens()
 
     def _guard_special_tokens(self) -> None:
