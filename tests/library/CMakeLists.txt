@@ -12,13 +12,6 @@ foreach(program library_calls library_donation scarce_memory)
 endforeach()
 
 set(environment CROFT_BUILD=${CMAKE_BINARY_DIR})
-if(CROFT_SANITIZE)
-  # Python has no sanitizer of its own, and never frees all that it holds.
-  execute_process(COMMAND ${CMAKE_C_COMPILER} -print-file-name=libasan.so OUTPUT_VARIABLE runtime
-                  OUTPUT_STRIP_TRAILING_WHITESPACE)
-  set(preload LD_PRELOAD=${runtime}:libstdc++.so.6 ASAN_OPTIONS=detect_leaks=0)
-endif()
-
 add_test(NAME library_c COMMAND /usr/bin/python3 -B -m pytest -q -p no:cacheprovider
          ${CMAKE_CURRENT_SOURCE_DIR}/test_c.py ${CMAKE_CURRENT_SOURCE_DIR}/test_documents.py)
 # This Python has ml_dtypes.

@@ -1,0 +1,5 @@
+# Generation, text and the server. One process runs them all, so that they share their builds.
+add_test(NAME generation COMMAND ${CMAKE_SOURCE_DIR}/build/onnx-venv/bin/python -B -m pytest -q
+         -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR})
+set_tests_properties(generation PROPERTIES TIMEOUT 600
+                     ENVIRONMENT "CROFT_BUILD=${CMAKE_BINARY_DIR};ORT_DISABLE_TELEMETRY=1;${preload}")

@@ -1,0 +1,100 @@
+"""croft generate and croft chat, and the other commands on a language model."""
+
+import json
+import os
+import shutil
+
+import croft
+import exports
+import numpy as np
+from exports import END, SAYING, VOCABULARY, tokens_of
+from harness import TARGET, finish
+
+RATES = ["prompt_tokens_per_second", "new_tokens_per_second"]
+
+
+def test_generate_takes_tokens_arrays_and_text(farm, folders, load, tmp_path):
+    prompts, logits = [tokens_of("Why?"), tokens_of("How?")], np.zeros(VOCABULARY, np.float32)
+    generator = croft.Generator(load("llama"))
+    expected = [list(generator.generate(p, new_tokens=6, logits=logits)) for p in prompts]
+    np.save(tmp_path / "ids.npy", prompts)
+    words = ["generate", "llama", "--new-tokens=6"]
+    report = farm.admin.json(*words, f"--tokens=@{tmp_path}/ids.npy")
+    assert report["sequences"] == expected and all(report[rate] > 0 for rate in RATES)
+    report = farm.admin.json(*words, "--prompt=How?", f"--logits=@{tmp_path}/last.npy")
+    assert report["tokens"] == expected[1]
+    np.testing.assert_allclose(np.load(tmp_path / "last.npy"), logits, atol=1e-5, strict=True)
+
+
+def test_generate_stops_unless_told_and_says_when_the_context_is_full(farm, folders):
+    words = ["generate", "parrot", "--tokens=1,2", "--new-tokens=30"]
+    said = farm.admin.json(*words)["tokens"]
+    assert said[-1] == END and len(said) < 15
+    assert farm.admin.run(*words) == ",".join(map(str, said)) + "\n"
+    assert farm.admin.json(*words, "--no-stop")["tokens"] == (said * 3)[:30]
+    assert "context is full: it holds 9 tokens" in farm.admin.refuse(*words, "--context=9")
+    assert "as in 1,2,3" in farm.admin.refuse(*words, "--tokens=1;2", status=2)
+
+
+def test_a_folder_is_a_path_only_if_it_starts_as_one(farm, folders, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(folders["optimum"], "parrot")
+    named, by_path, other = (
+        farm.admin.json("generate", source, "--tokens=1,2", "--new-tokens=3")
+        for source in ("parrot", "./parrot", "optimum")
+    )
+    assert named["tokens"] != by_path["tokens"] == other["tokens"]
+
+
+def test_the_files_of_a_folder_are_the_functions_of_one_build(farm, folders, load, tmp_path):
+    exports.optimum(exports.encoder(tmp_path, "encoder_model"), "decoder_model")
+    farm.admin.run("submit", tmp_path, "--name=pair", TARGET)
+    encoder, decoder = (load("pair", function=f"{part}_model") for part in ("encoder", "decoder"))
+    assert encoder.build == decoder.build and "tokenizer.json" in encoder.files
+    table = exports.normal(8, VOCABULARY, exports.WIDTH)
+    np.testing.assert_array_equal(encoder([[3, 4]], [[1, 1]])[0], table[[3, 4]])
+    words = ["--tokens=1,2", "--new-tokens=3"]
+    assert farm.admin.run("generate", "pair", "--function=decoder_model", *words) == (
+        farm.admin.run("generate", "optimum", *words)
+    )
+    refusal = farm.admin.refuse("generate", "pair", "--function=encoder_model", *words)
+    assert "pair cannot generate tokens" in refusal
+
+
+def test_bench_test_and_history_need_only_a_prompt(farm, folders):
+    words = ["llama", "--new-tokens=4", "--calls=2"]
+    report = farm.admin.json("bench", *words, "--tokens=1,2,3", "--profile")
+    assert all(report[rate] > 0 for rate in RATES) and report["profile"]
+    runner = farm.runner("a")
+    [run] = farm.admin.json("test", *words, "--prompt=Why?", "--promote=tested")
+    runner.terminate()
+    runner.wait()
+    [kept] = farm.admin.json("query", f"SELECT {', '.join(RATES)} FROM latency")
+    assert run["passed"] and all(kept[rate] == run[rate] > 0 for rate in RATES)
+
+
+def test_chat_answers_a_prompt_and_keeps_a_terminal_safe(farm, folders):
+    assert farm.admin.json("chat", "parrot", "--prompt=Hi") == {"text": "Hello" + SAYING}
+    shown = farm.machine().run("chat", folders["parrot"], "--prompt=Hi")
+    assert shown == "Hello é😀\\u001b END!\n"
+
+
+def test_each_line_is_a_turn_of_one_conversation(farm, load, tmp_path):
+    (tmp_path / "lines").write_text("Why?\r\n\r\nHow?\r\n", "utf-8-sig")
+    with (tmp_path / "lines").open() as lines:
+        words = ["chat", "llama", "--system=Be brief.", "--new-tokens=8", "--json"]
+        done = finish(farm.admin.start(*words, stdin=lines))
+    generator, history = croft.Generator(load("llama")), "<|start|>system\nBe brief.<|end|>"
+    for question, line in zip(["Why?", "How?"], done.stdout.splitlines(), strict=True):
+        history += f"<|start|>user\n{question}<|end|><|start|>assistant"
+        new = generator.generate(tokens_of(f"{history}:"), new_tokens=8, stop_tokens=[END])
+        assert json.loads(line)["text"] == (reply := exports.TOKENIZER.decode(list(new)))
+        history += f"\n{reply}<|end|>"
+
+
+def test_chat_says_what_to_install(farm, folders, tmp_path):
+    os.symlink("/usr/bin/python3", tmp_path / "python3")
+    (tmp_path / "pyvenv.cfg").write_text("home = /usr/bin\ninclude-system-site-packages = false\n")
+    for python in "python3", "absent":
+        machine = farm.machine(CROFT_PYTHON=str(tmp_path / python))
+        assert "pip install 'croft[text]'" in machine.refuse("chat", "parrot", "--prompt=Hi")
