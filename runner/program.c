@@ -238,6 +238,14 @@ static Status copy_buffer(const Setup *setup, int32_t number, Error *error) {
     return STATUS_OK;
 }
 
+// A GPU has a copy of its own. Where that lies in the host's memory too, both would fill it.
+static void spend_copied(const Setup *setup, int32_t number) {
+    if (setup->parts->spent &&
+        setup->parts->plan->buffers.items[number].kind != PLAN_BUFFER_CONSTANT) {
+        setup->parts->spent(setup->parts->owner, number, given_contents(setup->parts, number));
+    }
+}
+
 static Status prepare_steps(const Setup *setup, Error *error) {
     const Plan *plan = setup->program->plan;
     for (int32_t i = 0; i < plan->buffers.count; i++) {
@@ -245,8 +253,9 @@ static Status prepare_steps(const Setup *setup, Error *error) {
         if (setup->used[i] && (kind == PLAN_BUFFER_WEIGHT || kind == PLAN_BUFFER_CONSTANT ||
                                kind == PLAN_BUFFER_DERIVED)) {
             TRY(place_buffer(setup, i, error));
-            if (setup->parts->copies_weights && setup->program->device->binds_host_memory &&
-                !plan->buffers.items[i].looked_up) {
+            if (!setup->program->device->binds_host_memory) {
+                spend_copied(setup, i);
+            } else if (setup->parts->copies_weights && !plan->buffers.items[i].looked_up) {
                 TRY(copy_buffer(setup, i, error));
             }
         }

@@ -19,7 +19,8 @@ typedef struct {
     // has NULL data here. Other entries are ignored. NULL stands for an array of empty entries.
     const Bytes *contents;
     // Unless it is NULL, it hears of each of the contents that initializers read and calls read
-    // little of, once they have, so that the owner can give its memory back.
+    // little of, once they have, and of those that a GPU has copied, so that the owner can give
+    // their memory back.
     void (*spent)(void *owner, int32_t buffer, Bytes part);
     void *owner;
     // Gives a CPU its own copy of the weights, and tells `spent`. Huge pages stream faster than a

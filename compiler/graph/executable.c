@@ -114,10 +114,12 @@ static void print_stage(Printer *printer, const Node *stage) {
     }
     if (stage->kind == NODE_ATTENTION) {
         const Attention *terms = &stage->attention;
-        print_line(printer, arena_format(arena, "attention %d", terms->few_queries),
-                   (const Expr *[]){terms->query, terms->key, terms->score, terms->value,
-                                    terms->first, terms->end, terms->span},
-                   7);
+        print_line(
+            printer,
+            arena_format(arena, "attention %d", terms->few_queries + (2 * stage->half_precision)),
+            (const Expr *[]){terms->query, terms->key, terms->score, terms->value, terms->first,
+                             terms->end, terms->span},
+            7);
     }
     for (int i = 0; i < stage->results.count; i++) {
         print_line(printer, arena_format(arena, "store %d", stage->results.items[i]->id),
@@ -258,7 +260,9 @@ static void parse_stage(Parser *parser, NodeKind kind, bool ordered) {
 static void parse_attention(Parser *parser, Node *stage) {
     Attention *terms = &stage->attention;
     stage->kind = NODE_ATTENTION;
-    terms->few_queries = parse_number(parser, 0, 1);
+    int64_t flags = parse_number(parser, 0, 3);
+    terms->few_queries = flags & 1;
+    stage->half_precision = flags & 2;
     const Expr **slots[] = {&terms->query, &terms->key, &terms->score, &terms->value,
                             &terms->first, &terms->end, &terms->span};
     for (size_t i = 0; i < COUNT_OF(slots); i++) {

@@ -9,7 +9,7 @@ static int bits_in(const Instruction *value) {
 
 static const char *check_apply(const Instruction *instruction) {
     Op op = instruction->op;
-    if (!op_is_exact(op)) {
+    if (!op_is_exact(op) && op != OP_FAST_EXP) { // which a GPU has
         return "it is no machine operation";
     }
     for (int i = 0; i < op_info(op)->arity; i++) {

@@ -311,6 +311,7 @@ static bool take_product(Matcher *matcher, const Expr *score, const Expr *read, 
     moved.states = &dot;
     const Expr *value = product->values.items[tensor_list_find(&product->results, read->tensor)];
     score = expr_replace(pool, score, read, expr_substitute(pool, value, moved));
+    node->half_precision = product->half_precision;
     node->attention.query = factors[swaps];
     node->attention.key = factors[!swaps];
     node->attention.score = expr_convert(pool, ELEMENT_F32, score);

@@ -243,6 +243,9 @@ Lane lane_apply(Module *module, Op op, ElementType type, ElementType from, const
     if (op == OP_BITCAST) {
         return lane_from_words(module, type, lane_to_words(module, from, operands[0]));
     }
+    if (op == OP_FAST_EXP) {
+        return (Lane){term_library(module, GLSLstd450Exp, operands[0].low, NULL, NULL)};
+    }
     Domain domain = domain_of(from);
     if (lane_is_wide(from)) {
         return wide_apply(module, op, domain == ON_SIGNED, operands[0], operands[1]);

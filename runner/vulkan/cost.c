@@ -9,7 +9,13 @@ static const double SLOWEST_BYTES_PER_SECOND = 1e9;
 static const double LEAST_GAIN = 1.25;
 
 // A shorter submission says more about the host's delays than about the device.
-static const double TELLING_SECONDS = SUBMISSION_SECONDS / 8;
+static const double TELLING_SECONDS = 0.06;
+
+// The watchdog of amdgpu allows 2 s. Those of Mali's panfrost and Adreno's msm allow 0.5 s, and
+// such a GPU may have a single core.
+Pace pace_of(bool is_integrated) {
+    return is_integrated ? (Pace){0.125, 1} : (Pace){0.5, 32};
+}
 
 Cost cost_of_kernel(double invocations, double instructions) {
     return (Cost){invocations * instructions / SLOWEST_INSTRUCTIONS_PER_SECOND};

@@ -1,5 +1,5 @@
 // How long queued work may take. A GPU's watchdog resets the device when one submission runs too
-// long, which on amdgpu is 2 s, so the queue submits before its estimate passes SUBMISSION_SECONDS.
+// long, so the queue submits before its estimate passes a quarter of that.
 //
 // Estimates are upper bounds. Each kernel starts at the cost of a very slow GPU. It cannot have
 // taken longer than a whole submission that it was in, so each submission may tighten its bound.
@@ -7,7 +7,13 @@
 
 #include <stdbool.h>
 
-static const double SUBMISSION_SECONDS = 0.5;
+typedef struct {
+    double submission_seconds;
+    int least_tiles; // of a part of a dispatch: the GPU runs so many at once, so fewer end no
+                     // sooner
+} Pace;
+
+Pace pace_of(bool is_integrated);
 
 // Of one kernel, or of copies. Its work has any unit that time grows in step with.
 typedef struct Cost Cost;

@@ -2,9 +2,13 @@
 
 #include <dlfcn.h>
 
+#include "base/stopwatch.h"
 #include "runner/vulkan/features.h"
 
 enum { MAX_DEVICES = 64, MAX_QUEUE_FAMILIES = 32 };
+
+// Waking a thread can take a tenth of a millisecond, so a GPU is first polled for this long.
+static const double POLL_SECONDS = 0.005;
 
 static const struct {
     VkResult result;
@@ -38,6 +42,23 @@ Status driver_check(VkResult result, const char *action, Error *error) {
         }
     }
     return FAIL(error, STATUS_FAILED, "the Vulkan driver gave error %d while %s", result, action);
+}
+
+// A device that runs on the CPU needs the core.
+Status driver_wait(const Driver *driver, VkFence fence, const char *action, Error *error) {
+    double end =
+        stopwatch_seconds() + (target_has(&driver->target, FEATURE_SOFTWARE) ? 0 : POLL_SECONDS);
+    VkResult result = VK_TIMEOUT;
+    while (result == VK_TIMEOUT) {
+        uint64_t nanoseconds = stopwatch_seconds() < end ? 0 : UINT64_MAX;
+        result = driver->WaitForFences(driver->device, 1, &fence, VK_TRUE, nanoseconds);
+    }
+    TRY(driver_check(result, action, error));
+    return driver_check(driver->ResetFences(driver->device, 1, &fence), action, error);
+}
+
+bool driver_is_integrated(const Driver *driver) {
+    return driver->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU;
 }
 
 static Status create_instance(Driver *driver, Error *error) {

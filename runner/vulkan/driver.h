@@ -91,5 +91,10 @@ typedef struct {
 Status driver_open(Driver *driver, int number, Error *error);
 void Driver_release(Driver *driver);
 
+// Waits for a fence, and resets it.
+Status driver_wait(const Driver *driver, VkFence fence, const char *action, Error *error);
+// Whether it is a GPU that has only the host's memory, as those of Arm boards have.
+bool driver_is_integrated(const Driver *driver);
+
 // Turns a result into a status. `action` completes "while ...".
 Status driver_check(VkResult result, const char *action, Error *error);

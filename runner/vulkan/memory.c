@@ -16,10 +16,12 @@ enum {
     READABLE = MAPPABLE | VK_MEMORY_PROPERTY_HOST_CACHED_BIT,
 };
 
-// The properties to ask for: the better ones, and those that Vulkan promises. Memory that the host
-// does not cache is so slow to read that a copy is faster.
-typedef VkMemoryPropertyFlags Preferences[2];
+// The properties to ask for: the better ones first, and last those that Vulkan promises. Memory
+// that the host does not cache is so slow to read that a copy is faster.
+typedef VkMemoryPropertyFlags Preferences[3]; // 0 past the last
 static const Preferences FOR_DEVICE = {LOCAL | READABLE, LOCAL};
+// An integrated GPU's staging memory would be no better than its own, which the host then writes.
+static const Preferences FOR_INTEGRATED = {LOCAL | READABLE, LOCAL | MAPPABLE, LOCAL};
 static const Preferences FOR_STAGING = {READABLE, MAPPABLE};
 
 static bool find_type(const Driver *driver, uint32_t allowed, VkMemoryPropertyFlags wanted,
@@ -54,12 +56,14 @@ static Status create_block(const Driver *driver, const Preferences preferences, 
     driver->GetBufferMemoryRequirements(device, block->buffer, &needs);
     VkMemoryAllocateInfo memory = {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
                                    .allocationSize = needs.size};
-    VkMemoryPropertyFlags granted = preferences[0];
-    if (!find_type(driver, needs.memoryTypeBits, granted, &memory.memoryTypeIndex)) {
-        granted = preferences[1];
-        if (!find_type(driver, needs.memoryTypeBits, granted, &memory.memoryTypeIndex)) {
-            return FAIL(error, STATUS_FAILED, "the Vulkan device has no memory for buffers");
-        }
+    VkMemoryPropertyFlags granted = 0;
+    for (size_t i = 0; !granted && i < sizeof(Preferences) / sizeof *preferences; i++) {
+        granted = find_type(driver, needs.memoryTypeBits, preferences[i], &memory.memoryTypeIndex)
+                      ? preferences[i]
+                      : 0;
+    }
+    if (!granted) {
+        return FAIL(error, STATUS_FAILED, "the Vulkan device has no memory for buffers");
     }
     TRY(driver_check(driver->AllocateMemory(device, &memory, NULL, &block->memory), action, error));
     TRY(driver_check(driver->BindBufferMemory(device, block->buffer, block->memory, 0), action,
@@ -69,6 +73,7 @@ static Status create_block(const Driver *driver, const Preferences preferences, 
         TRY(driver_check(driver->MapMemory(device, block->memory, 0, VK_WHOLE_SIZE, 0, &mapped),
                          action, error));
         block->mapped = mapped;
+        block->is_cached = (granted & READABLE) == READABLE;
     }
     return STATUS_OK;
 }
@@ -97,7 +102,7 @@ static bool settle(MemoryBlock *block, VulkanBuffer *buffer) {
     if (block->bytes - offset < footprint(buffer)) {
         return false;
     }
-    buffer->base.host = block->mapped ? block->mapped + offset : NULL;
+    buffer->base.host = block->is_cached ? block->mapped + offset : NULL;
     buffer->block = block;
     buffer->offset = offset;
     buffer->next = *link;
@@ -110,7 +115,9 @@ static Status add_block(DeviceHeap *heap, int64_t bytes, Error *error) {
     if (!block) {
         return FAIL(error, STATUS_EXHAUSTED, "out of memory");
     }
-    Status status = create_block(heap->driver, FOR_DEVICE, bytes, block, error);
+    Status status =
+        create_block(heap->driver, driver_is_integrated(heap->driver) ? FOR_INTEGRATED : FOR_DEVICE,
+                     bytes, block, error);
     if (status != STATUS_OK) {
         block_destroy(heap->driver, block);
         free(block);

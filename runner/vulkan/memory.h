@@ -13,6 +13,7 @@ struct MemoryBlock {
     VkDeviceMemory memory;
     int64_t bytes;
     uint8_t *mapped;       // NULL if the host reaches it only by copies
+    bool is_cached;        // so the host may work in it, and not only copy to and from it
     VulkanBuffer *buffers; // in order of offset
     MemoryBlock *next;
 };

@@ -13,11 +13,7 @@ enum {
     LONGEST_COPY_BYTES = 256 << 20,
     LONGEST_RUN_BYTES = 1 << 20, // several thousand commands
     GRID_SIDE = 65535,           // the least maxComputeWorkGroupCount that Vulkan allows
-    LEAST_SLICE_TILES = 32,      // a GPU runs about this many at once, so fewer would end no sooner
 };
-
-// Waking a thread can take a tenth of a millisecond, so a GPU is first polled for this long.
-static const double POLL_SECONDS = 0.005;
 
 typedef struct {
     uint8_t *contents;
@@ -28,10 +24,12 @@ typedef struct {
 Status commands_open(CommandQueue *queue, Error *error) {
     const Driver *driver = queue->driver;
     queue->copies = cost_of_copies();
+    queue->pace = pace_of(driver_is_integrated(driver));
     VkCommandPoolCreateInfo pool = {VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
                                     .queueFamilyIndex = driver->queue_family};
     TRY(driver_check(driver->CreateCommandPool(driver->device, &pool, NULL, &queue->pool),
                      "opening the device", error));
+    queue->ring = (Ring){driver, queue->pool};
     VkFenceCreateInfo fence = {VK_STRUCTURE_TYPE_FENCE_CREATE_INFO};
     return driver_check(driver->CreateFence(driver->device, &fence, NULL, &queue->fence),
                         "opening the device", error);
@@ -48,6 +46,9 @@ void commands_forget(CommandQueue *queue) {
 void commands_trim(CommandQueue *queue) {
     commands_forget(queue);
     block_destroy(queue->driver, &queue->staging);
+    if (queue->ring.driver) {
+        ring_trim(&queue->ring);
+    }
 }
 
 void commands_close(CommandQueue *queue) {
@@ -82,26 +83,13 @@ static Status find_recording(CommandQueue *queue, Error *error) {
     return STATUS_OK;
 }
 
-// A device that runs on the CPU needs the core.
-static VkResult wait_for_fence(const CommandQueue *queue) {
-    const Driver *driver = queue->driver;
-    double end =
-        stopwatch_seconds() + (target_has(&driver->target, FEATURE_SOFTWARE) ? 0 : POLL_SECONDS);
-    VkResult result = VK_TIMEOUT;
-    while (result == VK_TIMEOUT) {
-        uint64_t nanoseconds = stopwatch_seconds() < end ? 0 : UINT64_MAX;
-        result = driver->WaitForFences(driver->device, 1, &queue->fence, VK_TRUE, nanoseconds);
-    }
-    return result;
-}
-
 static Status execute(void *context, Error *error) {
     CommandQueue *queue = context;
     const Driver *driver = queue->driver;
     TRY(buffer_status(&queue->run, error));
     TRY(buffer_status(&queue->downloads, error));
     if (queue->run.size == 0) {
-        return STATUS_OK;
+        return ring_finish(&queue->ring, error);
     }
     TRY(find_recording(queue, error));
     VkSubmitInfo submission = {VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 1,
@@ -110,13 +98,13 @@ static Status execute(void *context, Error *error) {
     double start = stopwatch_seconds();
     TRY(driver_check(driver->QueueSubmit(driver->queue, 1, &submission, queue->fence), action,
                      error));
-    TRY(driver_check(wait_for_fence(queue), action, error));
+    TRY(driver_wait(driver, queue->fence, action, error));
     estimate_update(&queue->estimate, stopwatch_seconds() - start);
-    TRY(driver_check(driver->ResetFences(driver->device, 1, &queue->fence), action, error));
+    TRY(ring_finish(&queue->ring, error));
     const Download *downloads = (const Download *)queue->downloads.data;
     for (size_t i = 0; i < queue->downloads.size / sizeof *downloads; i++) {
-        memcpy(downloads[i].contents, queue->staging.mapped + downloads[i].offset,
-               (size_t)downloads[i].length);
+        ring_copy(&queue->ring, downloads[i].contents, queue->staging.mapped + downloads[i].offset,
+                  downloads[i].length);
     }
     return recording_add_times(driver, &queue->recordings[0], error);
 }
@@ -138,7 +126,8 @@ Status commands_finish(CommandQueue *queue, Error *error) {
 
 // Finishes what is queued if it would become too long with this work.
 static Status make_time(CommandQueue *queue, const Cost *cost, double work, Error *error) {
-    bool fits = queue->estimate.seconds + (work * cost->seconds_per_work) <= SUBMISSION_SECONDS;
+    bool fits =
+        queue->estimate.seconds + (work * cost->seconds_per_work) <= queue->pace.submission_seconds;
     return fits && queue->run.size <= LONGEST_RUN_BYTES ? STATUS_OK : commands_finish(queue, error);
 }
 
@@ -146,11 +135,12 @@ static Status make_time(CommandQueue *queue, const Cost *cost, double work, Erro
 static Status dispatch_in_slices(CommandQueue *queue, Command command, const Range *ranges,
                                  const int32_t *push_constants, double tile_work, Error *error) {
     Cost *cost = &command.pipeline->cost;
-    command.width = (uint32_t)larger(ceil_divide(push_constants[0], GRID_SIDE), LEAST_SLICE_TILES);
+    command.width =
+        (uint32_t)larger(ceil_divide(push_constants[0], GRID_SIDE), queue->pace.least_tiles);
     double row_work = command.width * tile_work;
     for (int64_t left = ceil_divide(push_constants[0], command.width); left; left -= command.rows) {
         TRY(commands_finish(queue, error));
-        double fitting = SUBMISSION_SECONDS / (row_work * cost->seconds_per_work);
+        double fitting = queue->pace.submission_seconds / (row_work * cost->seconds_per_work);
         command.first_row += command.rows;
         command.rows = (uint16_t)fmax(fmin(fitting, (double)left), 1);
         run_append(&queue->run, command, ranges, push_constants);
@@ -166,7 +156,8 @@ Status commands_dispatch(CommandQueue *queue, Command command, const Range *rang
     double tile_work = (double)trips + 1;
     double work = (double)tiles * tile_work;
     TRY(make_time(queue, cost, work, error));
-    if (work * cost->seconds_per_work > SUBMISSION_SECONDS && tiles > LEAST_SLICE_TILES) {
+    if (work * cost->seconds_per_work > queue->pace.submission_seconds &&
+        tiles > queue->pace.least_tiles) {
         return dispatch_in_slices(queue, command, ranges, push_constants, tile_work, error);
     }
     command.rows = (uint16_t)ceil_divide(tiles, GRID_SIDE);
@@ -212,12 +203,38 @@ static Status stage(CommandQueue *queue, Range *rest, Range *staged, Range *part
     return STATUS_OK;
 }
 
+typedef struct {
+    Ring *ring;
+    Range range; // is written by an upload
+    uint8_t *contents;
+} Transfer;
+
+static Status run_transfer(void *context, Error *error) {
+    const Transfer *transfer = context;
+    return transfer->range.written
+               ? ring_upload(transfer->ring, transfer->range, transfer->contents, error)
+               : ring_download(transfer->ring, transfer->range, transfer->contents, error);
+}
+
+// One that fails leaves a buffer half written, so the device is lost.
+static Status ring_transfer(CommandQueue *queue, Transfer transfer, Error *error) {
+    if (queue->run.size > 0 || queue->device->lost) {
+        TRY(commands_finish(queue, error));
+    }
+    TRY(ring_open(&queue->ring, error));
+    queue->device->lost = no_memory_catch(run_transfer, &transfer, &queue->failure) != STATUS_OK;
+    return queue->device->lost ? commands_finish(queue, error) : STATUS_OK;
+}
+
 Status commands_upload(CommandQueue *queue, Range range, const uint8_t *contents, Error *error) {
     range.written = true;
+    if (range.length > RING_PIECE_BYTES) {
+        return ring_transfer(queue, (Transfer){&queue->ring, range, (uint8_t *)contents}, error);
+    }
     while (range.length > 0) {
         Range copy[2];
         TRY(stage(queue, &range, &copy[0], &copy[1], error));
-        memcpy(queue->staging.mapped + copy[0].offset, contents, (size_t)copy[0].length);
+        ring_copy(&queue->ring, queue->staging.mapped + copy[0].offset, contents, copy[0].length);
         contents += copy[0].length;
         add_copy(queue, copy);
     }
@@ -226,6 +243,9 @@ Status commands_upload(CommandQueue *queue, Range range, const uint8_t *contents
 
 Status commands_download(CommandQueue *queue, Range range, uint8_t *contents, Error *error) {
     range.written = false;
+    if (range.length > RING_PIECE_BYTES) {
+        return ring_transfer(queue, (Transfer){&queue->ring, range, contents}, error);
+    }
     while (range.length > 0) {
         Range copy[2];
         TRY(stage(queue, &range, &copy[1], &copy[0], error));

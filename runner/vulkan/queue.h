@@ -2,8 +2,7 @@
 // when the same work is queued later.
 #pragma once
 
-#include "runner/vulkan/memory.h"
-#include "runner/vulkan/recording.h"
+#include "runner/vulkan/ring.h"
 
 enum { KEPT_RECORDINGS = 16 };
 
@@ -17,9 +16,11 @@ typedef struct {
     Recording recordings[KEPT_RECORDINGS]; // the last one used comes first
     MemoryBlock staging;
     int64_t staged_bytes;
+    Ring ring;
     Buffer downloads;  // what to copy out of `staging` when the run is done
     Estimate estimate; // of the run
     Cost copies;
+    Pace pace;
     Error failure; // that lost the device
 } CommandQueue;
 
@@ -32,7 +33,7 @@ Status commands_dispatch(CommandQueue *queue, Command command, const Range *rang
                          const int32_t *push_constants, int64_t trips, Error *error);
 // From the first range to the second.
 Status commands_copy(CommandQueue *queue, const Range ranges[2], Error *error);
-// The contents are copied at once.
+// The contents are copied at once. Large ones are streamed, after what is queued is finished.
 Status commands_upload(CommandQueue *queue, Range range, const uint8_t *contents, Error *error);
 // The contents are there after commands_finish.
 Status commands_download(CommandQueue *queue, Range range, uint8_t *contents, Error *error);

@@ -2,7 +2,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "artifacts/kernel_abi.h"
 #include "base/integer.h"
@@ -28,6 +27,12 @@ static Range range_of(const DeviceView *view) {
                    view->written};
 }
 
+// NULL if the host reaches the buffer only through the GPU's copies.
+static uint8_t *mapping_of(const DeviceBuffer *base) {
+    const VulkanBuffer *buffer = (const VulkanBuffer *)base;
+    return buffer->block->mapped ? buffer->block->mapped + buffer->offset : NULL;
+}
+
 static Status vulkan_allocate(Device *device, int64_t bytes, DeviceBuffer **buffer, Error *error) {
     return device_heap_allocate(&((VulkanDevice *)device)->heap, bytes, (VulkanBuffer **)buffer,
                                 error);
@@ -43,8 +48,9 @@ static void vulkan_release(Device *device, DeviceBuffer *buffer) {
 }
 
 static Status vulkan_write(Device *device, DeviceBuffer *buffer, Bytes contents, Error *error) {
-    if (buffer->host && contents.size > 0) {
-        memcpy(buffer->host, contents.data, contents.size);
+    if (mapping_of(buffer) && contents.size > 0) {
+        ring_copy(&((VulkanDevice *)device)->queue.ring, mapping_of(buffer), contents.data,
+                  (int64_t)contents.size);
         return STATUS_OK;
     }
     DeviceView view = {buffer, 0, (int64_t)contents.size};
@@ -68,9 +74,10 @@ static Status vulkan_finish(Device *device, Error *error) {
 }
 
 static Status vulkan_read(Device *device, const DeviceView *view, void *contents, Error *error) {
-    if (view->buffer->host && view->length > 0) {
+    if (mapping_of(view->buffer) && view->length > 0) {
         TRY(vulkan_finish(device, error));
-        memcpy(contents, view->buffer->host + view->offset, (size_t)view->length);
+        ring_copy(&((VulkanDevice *)device)->queue.ring, contents,
+                  mapping_of(view->buffer) + view->offset, view->length);
         return STATUS_OK;
     }
     return commands_download(&((VulkanDevice *)device)->queue, range_of(view), contents, error);

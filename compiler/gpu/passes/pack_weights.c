@@ -11,7 +11,9 @@
 #include "compiler/graph/fold.h"
 #include "compiler/graph/polynomial.h"
 
-enum { LEAST_WEIGHTS = 1 << 10, BYTE_BITS = 8, LONGEST_GROUP = 1024 };
+enum { LEAST_WEIGHTS = 1 << 10, BYTE_BITS = 8, LEVEL_BITS = 4, LONGEST_GROUP = 1024 };
+
+static const int64_t EVERY_BYTE = 0x01010101;
 
 // Where an element of the weights lies.
 typedef struct {
@@ -263,10 +265,10 @@ static const Expr *pack_plane(const Packer *packer, const Expr *field, int bits,
         return word;
     }
     word = expr_binary(pool, OP_SHIFT_RIGHT_LOGICAL, word, shift_in_byte(pool, place.step, bits));
-    return with_word(pool, OP_AND, word, ((1 << bits) - 1) * INT64_C(0x01010101));
+    return with_word(pool, OP_AND, word, ((1 << bits) - 1) * EVERY_BYTE);
 }
 
-// The signed byte at `place` that has a restated code's `bits`, from bit number `lowest` up.
+// The word whose bytes have a restated code's `bits`, from bit number `lowest` up.
 static const Expr *pack_code(const Packer *packer, const Expr *code, int bits, int lowest,
                              Place place) {
     ExprPool *pool = packer->pool;
@@ -280,8 +282,41 @@ static const Expr *pack_code(const Packer *packer, const Expr *code, int bits, i
             done += plane;
         }
     }
+    return word;
+}
+
+static const Expr *byte_at(ExprPool *pool, const Expr *word, Place place) {
     return gpu_packed_byte(pool, word,
                            expr_remainder(pool, place.step, expr_size(pool, WORD_BYTES)));
+}
+
+// The number that a code has among its format's levels, or NULL.
+static const Expr *level_number(ExprPool *pool, const BlockFormat *format, const Expr *code) {
+    ExprList parts = {0};
+    expr_list_parts(pool, &code, format->levels != NULL, &parts);
+    FOR_EACH (part, parts) {
+        const Expr *number = (*part)->op == OP_LESS ? (*part)->operands[0] : NULL;
+        if (number && number->type == ELEMENT_I32 &&
+            expr_convert(pool, code->type, expr_level(pool, format, number)) == code) {
+            return number;
+        }
+    }
+    return NULL;
+}
+
+// Looks up four bytes at once among `count` levels: each bit of their numbers picks a half.
+static const Expr *look_up(ExprPool *pool, const Expr *numbers, const int8_t *levels, int count) {
+    if (count == 1) {
+        return expr_integer(pool, ELEMENT_I32, (uint8_t)*levels * EVERY_BYTE);
+    }
+    const Expr *low = look_up(pool, numbers, levels, count / 2);
+    const Expr *high = look_up(pool, numbers, levels + (count / 2), count / 2);
+    const Expr *bit =
+        with_word(pool, OP_SHIFT_RIGHT_LOGICAL, numbers, __builtin_ctz((unsigned)count / 2));
+    const Expr *mask =
+        with_word(pool, OP_MULTIPLY, with_word(pool, OP_AND, bit, EVERY_BYTE), UINT8_MAX);
+    return expr_binary(pool, OP_XOR, expr_and(pool, mask, expr_binary(pool, OP_XOR, high, low)),
+                       low);
 }
 
 // The same weights at `place`, from packed bytes. Signed codes fill the top of their byte, so they
@@ -290,7 +325,8 @@ static const Expr *pack_element(const Packer *packer, QuantizedElement element, 
     ExprPool *pool = packer->pool;
     const Expr *code = expr_convert(pool, ELEMENT_I32, restated(packer, element.code));
     if (!element.format) {
-        return expr_convert(pool, ELEMENT_I32, pack_code(packer, code, BYTE_BITS, 0, place));
+        return expr_convert(pool, ELEMENT_I32,
+                            byte_at(pool, pack_code(packer, code, BYTE_BITS, 0, place), place));
     }
     int bits = element.format->bits;
     const Expr *middle = expr_integer(pool, ELEMENT_F32, 1 << (bits - 1));
@@ -306,7 +342,11 @@ static const Expr *pack_element(const Packer *packer, QuantizedElement element, 
         is_signed = true;
     }
     int lowest = is_signed ? BYTE_BITS - bits : 0;
-    packed.code = pack_code(packer, code, bits, lowest, place);
+    const Expr *number = level_number(pool, element.format, element.code);
+    const Expr *word = number ? pack_code(packer, restated(packer, number), LEVEL_BITS, 0, place)
+                              : pack_code(packer, code, bits, lowest, place);
+    word = number ? look_up(pool, word, element.format->levels, BLOCK_LEVELS) : word;
+    packed.code = byte_at(pool, word, place);
     const Expr *unit = expr_float(pool, ELEMENT_F32, 1.0 / (1 << lowest));
     packed.scale = packed.scale ? expr_multiply(pool, packed.scale, unit) : unit;
     packed.zero = packed.zero && !expr_is(packed.zero, 0)

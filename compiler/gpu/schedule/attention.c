@@ -331,37 +331,42 @@ static void take_block(Attender *attender, const Expr *block, Gemm *mixer, GpuCo
     gemm_walk(mixer);
 }
 
-// Finds the first key that any query of the tile needs, and the end of those.
-static void find_bounds(const Attender *attender, const Gemm *mixer, Value bounds[2]) {
-    ExprPool *pool = attender->pool;
-    Lowering *lowering = attender->lowering;
-    Kernel *kernel = attender->kernel;
-    const Attention *attention = &attender->plan->stage->attention;
-    const GpuOperand *rows = &attender->plan->mix.rows;
-    const Expr *query =
-        expr_add(pool, expr_times(pool, mixer->rows.tile, rows->tile), attender->query);
-    const Expr *indices[] = {
-        mixer->indices[ATTENTION_BATCH],
-        expr_minimum(pool, query, expr_plus(pool, axis_size(pool, &rows->points), -1)), NULL};
-    for (int side = 0; side < 2; side++) {
-        const Expr *bound = side ? attention->end : attention->first;
-        bounds[side] = lower_expr(lowering, expr_substitute(pool, bound, (Bindings){indices}));
+void attention_tile_bounds(Lowering *lowering, const Node *stage, const Memory *scratch,
+                           const Expr *batch, const Expr *first_query, int count, Value bounds[2]) {
+    ExprPool *pool = lowering->pool;
+    Kernel *kernel = lowering->kernel;
+    const Expr *sides[] = {stage->attention.first, stage->attention.end};
+    const Expr *last = expr_plus(pool, stage->domain.dims[ATTENTION_QUERIES], -1);
+    const Memory *words = loop_memory_as(kernel, scratch, ELEMENT_I32);
+    bool varies = (sides[0]->indices | sides[1]->indices) >> ATTENTION_QUERIES & 1;
+    for (int done = 0; done < count; done += kernel->invocations) {
+        const Expr *number = expr_plus(pool, gpu_invocation(lowering), done);
+        const Expr *query = expr_remainder(pool, number, expr_size(pool, count));
+        const Expr *indices[] = {
+            batch, expr_minimum(pool, expr_add(pool, first_query, query), last), NULL};
+        Value stores = lower_expr(lowering, expr_less(pool, number, expr_size(pool, count)));
+        for (int side = 0; side < 2; side++) {
+            bounds[side] =
+                lower_expr(lowering, expr_substitute(pool, sides[side], (Bindings){indices}));
+            if (varies) {
+                Value address = lower_expr(lowering, expr_plus(pool, query, (int64_t)side * count));
+                loop_store(kernel, words, address, stores,
+                           loop_convert(kernel, ELEMENT_I32, bounds[side]));
+            }
+        }
     }
-    if (!((attention->first->indices | attention->end->indices) >> ATTENTION_QUERIES & 1)) {
+    if (!varies) {
         return;
     }
-    const Memory *words = loop_memory_as(kernel, attender->block, ELEMENT_I32);
     for (int side = 0; side < 2; side++) {
-        bounds[side] = loop_convert(kernel, ELEMENT_I32, bounds[side]);
-        store_for_query(attender, words, (int64_t)side * rows->tile, bounds[side]);
-        bounds[side] = loop_variable(kernel, bounds[side]);
+        bounds[side] = loop_variable(kernel, loop_convert(kernel, ELEMENT_I32, bounds[side]));
     }
     gpu_barrier(lowering);
     const Expr *first =
-        expr_times(pool, lower_for(lowering, expr_size(pool, rows->tile / GPU_LANES)), GPU_LANES);
+        expr_times(pool, lower_for(lowering, expr_size(pool, count / GPU_LANES)), GPU_LANES);
     for (int side = 0; side < 2; side++) {
-        Value quad =
-            load(attender, words, expr_plus(pool, first, (int64_t)side * rows->tile), GPU_LANES);
+        Value address = lower_expr(lowering, expr_plus(pool, first, (int64_t)side * count));
+        Value quad = loop_load(kernel, words, address, NULL, GPU_LANES);
         Value before = loop_get(kernel, bounds[side]);
         loop_set(kernel, bounds[side],
                  attention_fold_lanes(kernel, side ? OP_MAXIMUM : OP_MINIMUM, before, quad));
@@ -393,7 +398,8 @@ static void emit_attention(Lowering *lowering, const Schedule *schedule) {
     Gemm mixer = gemm_start(lowering, &mix, shared);
     gemm_take_tile(&mixer);
     Value bounds[2];
-    find_bounds(&attender, &mixer, bounds);
+    attention_tile_bounds(lowering, plan->stage, attender.block, mixer.indices[ATTENTION_BATCH],
+                          expr_times(pool, mixer.rows.tile, mix.rows.tile), mix.rows.tile, bounds);
     attender.end = lower_wrap_position(lowering, bounds[1],
                                        expr_plus(pool, plan->stage->steps.dims[ATTENTION_KEYS], 1));
     take_block(&attender,
@@ -413,6 +419,10 @@ Schedule gpu_attention_schedule(const Executable *executable, const Target *targ
     choose_kind(chooser, "attention");
     if (stage->attention.few_queries && choose_flag(chooser, "decode", true)) {
         return gpu_decode_schedule(executable, machine, chooser);
+    }
+    Schedule on_matrices;
+    if (gpu_matrix_attention_schedule(executable, target, machine, chooser, &on_matrices)) {
+        return on_matrices;
     }
     GpuAttention *plan = NEW(graph->arena, GpuAttention);
     *plan = describe(graph, stage);

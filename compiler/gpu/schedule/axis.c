@@ -81,11 +81,11 @@ static double estimate_of(Shape shape, uint32_t mask) {
     return elements;
 }
 
-const Expr *gpu_largest_address(ExprPool *pool, const Node *stage, const Expr *const *roots,
-                                int count) {
+const Expr *gpu_largest_load(ExprPool *pool, const Node *stage, const Expr *const *roots,
+                             int count) {
     ExprList parts = {0};
     expr_list_parts(pool, roots, count, &parts);
-    const Expr *largest = expr_size(pool, 0);
+    const Expr *largest = NULL;
     double most = 0;
     FOR_EACH (part, parts) {
         if ((*part)->op != OP_LOAD) {
@@ -96,10 +96,16 @@ const Expr *gpu_largest_address(ExprPool *pool, const Node *stage, const Expr *c
                           estimate_of(stage->steps, address->steps);
         if (elements > most) {
             most = elements;
-            largest = address;
+            largest = *part;
         }
     }
     return largest;
+}
+
+const Expr *gpu_largest_address(ExprPool *pool, const Node *stage, const Expr *const *roots,
+                                int count) {
+    const Expr *load = gpu_largest_load(pool, stage, roots, count);
+    return load ? load->operands[0] : expr_size(pool, 0);
 }
 
 const Expr *gpu_tile(Lowering *lowering, const Expr *tiles) {

@@ -24,7 +24,9 @@ const Expr *axis_place(ExprPool *pool, const Axis *axis, const Expr *run, int la
 
 // The dimension along which `address` moves by one element. `op` is OP_INDEX or OP_STEP.
 int gpu_contiguous_dimension(ExprPool *pool, const Expr *address, Op op, Shape shape);
-// The address of the load among `roots` that touches most elements; 0 if there is none.
+// The load among `roots` that touches most elements, or NULL; and its address, or 0.
+const Expr *gpu_largest_load(ExprPool *pool, const Node *stage, const Expr *const *roots,
+                             int count);
 const Expr *gpu_largest_address(ExprPool *pool, const Node *stage, const Expr *const *roots,
                                 int count);
 

@@ -5,6 +5,7 @@
 #include "compiler/gpu/schedule/gemm.h"
 #include "compiler/gpu/schedule/packed_gemv.h"
 #include "compiler/gpu/schedule/thread_map.h"
+#include "compiler/gpu/schedule/window.h"
 #include "compiler/loop/arithmetic.h"
 #include "compiler/schedule/schedule.h"
 
@@ -209,6 +210,11 @@ static void emit_gemm(Lowering *lowering, const Schedule *schedule) {
     gemm_emit(lowering, lowering->executable->graph->body.nodes.items[0], contraction);
 }
 
+// Whether to take this kind of schedule, and not the general one.
+static bool replaces_threads(Chooser *chooser, const char *kind, bool guess) {
+    return !choose_option(chooser, "kind", !guess, (Options){(Option[]){{kind}, {"threads"}}, 2});
+}
+
 static Schedule plan_by_kind(const Executable *executable, const Target *target, Chooser *chooser) {
     const GpuMachine *machine = gpu_machine_choose(target, chooser);
     Graph *graph = executable->graph;
@@ -218,13 +224,19 @@ static Schedule plan_by_kind(const Executable *executable, const Target *target,
         return gpu_attention_schedule(executable, target, machine, chooser);
     }
     GpuContraction *gemm = NEW(graph->arena, GpuContraction);
-    if (has_rows(executable) || !gpu_contraction_find(pool, stages[0], target, gemm)) {
-        choose_kind(chooser, has_rows(executable) ? "rows" : "threads");
-    } else if (choose_option(chooser, "kind", 0, (Options){(Option[]){{"gemm"}, {"threads"}}, 2}) ==
-               0) {
-        gpu_contraction_choose(pool, gemm, target, machine, chooser);
-        const Expr *tiles = gpu_contraction_tiles(pool, gemm);
-        return (Schedule){{tiles, .trips = gpu_contraction_trips(pool, gemm)}, emit_gemm, gemm};
+    GpuWindow window;
+    if (has_rows(executable)) {
+        choose_kind(chooser, "rows");
+    } else if (gpu_contraction_find(pool, stages[0], target, gemm)) {
+        if (replaces_threads(chooser, "gemm", true)) {
+            gpu_contraction_choose(pool, gemm, target, machine, chooser);
+            const Expr *tiles = gpu_contraction_tiles(pool, gemm);
+            return (Schedule){{tiles, .trips = gpu_contraction_trips(pool, gemm)}, emit_gemm, gemm};
+        }
+    } else if (!gpu_window_find(pool, stages[0], &window)) {
+        choose_kind(chooser, "threads");
+    } else if (replaces_threads(chooser, "window", gpu_window_gains(&window, machine))) {
+        return gpu_window_schedule(pool, window, target, machine, chooser);
     }
     return plan_threads(executable, target, machine, chooser);
 }

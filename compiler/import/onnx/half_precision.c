@@ -1,5 +1,6 @@
 #include "compiler/import/onnx/half_precision.h"
 
+#include "compiler/graph/block_format.h"
 #include "compiler/graph/fold.h"
 #include "compiler/import/onnx/importer.h"
 #include "compiler/import/onnx/shorthand.h"
@@ -118,13 +119,22 @@ static bool stays_narrow(const Widener *widener, Node *node) {
     return only_moves(widener, node, leaves && reads_narrow(widener, node));
 }
 
+static bool is_half(const Expr *factor) {
+    return factor->op == OP_CONVERT && factor->operands[0]->type == ELEMENT_F16;
+}
+
+static bool is_dequantized(const Expr *factor) {
+    const Node *map = factor->op == OP_READ ? factor->tensor->node : NULL;
+    QuantizedElement element;
+    return map && map->kind == NODE_COMPUTE && !map->folds.count &&
+           expr_as_quantized(map->values.items[0], &element) && element.format;
+}
+
+// MatMulNBits dequantises to f32, though its weights count as being of its activations' type.
 static bool multiplies_halves(const Node *node) {
     const Expr *factors[2];
-    bool halves = fold_factors(node, factors);
-    for (int i = 0; halves && i < 2; i++) {
-        halves = factors[i]->op == OP_CONVERT && factors[i]->operands[0]->type == ELEMENT_F16;
-    }
-    return halves;
+    return fold_factors(node, factors) && is_half(factors[0]) &&
+           (is_half(factors[1]) || is_dequantized(factors[1]));
 }
 
 static Tensor *converted(Graph *graph, Tensor *tensor, ElementType type) {

@@ -5,14 +5,16 @@ import re
 import numpy as np
 import pytest
 from onnx import helper
-from onnx_models import RANDOM, as_int8, assert_product, convolve, model, nbits
-
-# The shapes of f16 and of bytes that Mesa's lavapipe, NVIDIA and Intel list.
-LAVAPIPE, NVIDIA, NARROW, INTEL = (
-    "8x8x8,8x8x8",
-    "16x16x16,16x16x32",
-    "16x8x8,16x8x32",
-    "8x16x16,8x16x32",
+from onnx_models import (
+    LAVAPIPE,
+    NARROW,
+    NVIDIA,
+    RANDOM,
+    as_int8,
+    assert_product,
+    convolve,
+    model,
+    nbits,
 )
 
 
