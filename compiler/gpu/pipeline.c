@@ -28,6 +28,7 @@ static const NamedPass PASSES[] = {
     {"scatter", pass_scatter},
     {"split", pass_split_for_workgroups},
     {"flatten", pass_flatten},
+    {"signed_bytes", pass_signed_bytes},
     {"pack_weights", pass_pack_weights},
     {"bindings", pass_bindings},
     {"in_place", pass_in_place},

@@ -112,14 +112,15 @@ static void print_stage(Printer *printer, const Node *stage) {
         print_line(printer, "fold", (const Expr *[]){fold->initial, fold->next, fold->item},
                    fold->item ? 3 : 2);
     }
+    if (stage->half_precision) {
+        print_line(printer, "half_precision", NULL, 0);
+    }
     if (stage->kind == NODE_ATTENTION) {
         const Attention *terms = &stage->attention;
-        print_line(
-            printer,
-            arena_format(arena, "attention %d", terms->few_queries + (2 * stage->half_precision)),
-            (const Expr *[]){terms->query, terms->key, terms->score, terms->value, terms->first,
-                             terms->end, terms->span},
-            7);
+        print_line(printer, arena_format(arena, "attention %d", terms->few_queries),
+                   (const Expr *[]){terms->query, terms->key, terms->score, terms->value,
+                                    terms->first, terms->end, terms->span},
+                   7);
     }
     for (int i = 0; i < stage->results.count; i++) {
         print_line(printer, arena_format(arena, "store %d", stage->results.items[i]->id),
@@ -260,9 +261,7 @@ static void parse_stage(Parser *parser, NodeKind kind, bool ordered) {
 static void parse_attention(Parser *parser, Node *stage) {
     Attention *terms = &stage->attention;
     stage->kind = NODE_ATTENTION;
-    int64_t flags = parse_number(parser, 0, 3);
-    terms->few_queries = flags & 1;
-    stage->half_precision = flags & 2;
+    terms->few_queries = parse_number(parser, 0, 1);
     const Expr **slots[] = {&terms->query, &terms->key, &terms->score, &terms->value,
                             &terms->first, &terms->end, &terms->span};
     for (size_t i = 0; i < COUNT_OF(slots); i++) {
@@ -275,6 +274,8 @@ static void parse_stage_part(Parser *parser, Bytes word, Node *stage) {
     Arena *arena = parser->graph->arena;
     if (is_word(word, "domain")) {
         stage->domain = parse_references(parser, MAX_LOOPS);
+    } else if (is_word(word, "half_precision")) {
+        stage->half_precision = true;
     } else if (is_word(word, "steps")) {
         stage->steps = parse_references(parser, MAX_LOOPS);
     } else if (is_word(word, "fold")) {

@@ -387,6 +387,7 @@ static void build(Fuser *fuser, const Root *root) {
         node->folds = moved->folds;
         node->steps = moved->steps;
         node->ordered = moved->ordered;
+        node->half_precision = moved->half_precision;
         node->location = moved->location;
     }
     fuser->rewriter = expr_rewriter(fuser->pool, substitute_producer, fuser);

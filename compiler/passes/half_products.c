@@ -1,6 +1,7 @@
 // A GPU's matrix instructions take f16, and the activations of an f16 model are kept in f32 for
-// their range. So a product with weights gets a copy of its activations in f16. Each row is scaled
-// by a power of two that makes it fit, and the sums are scaled back.
+// their range. A product may round them as it reads them. Where it would read them many times, it
+// gets a copy in f16: each row is scaled by a power of two that makes it fit, and the sums are
+// scaled back.
 #include <math.h>
 
 #include "compiler/graph/fold.h"
@@ -9,6 +10,10 @@
 
 enum {
     LEAST_EXTENT = 8, // of the rows and the columns of a product that gains
+    // A product with no more than either of these gains less from a copy than the copy costs.
+    FEW_COLUMNS = 768,
+    FEW_PRODUCTS = 1 << 29,
+    NORM_MAPS = 6, // the most between a norm's reduction and its result
     MANTISSA_BITS = 23,
     EXPONENT_BIAS = 127,
     PEAK_EXPONENT = 14, // of a row's largest number, once it is scaled
@@ -46,7 +51,7 @@ static const Expr *read_scale(ExprPool *pool, Tensor *scales, uint32_t stepped, 
     return expr_read(pool, scales, row);
 }
 
-static void narrow_factors(Graph *graph, Node *node, const Expr *read, const Expr *weight) {
+static void narrow_factors(Graph *graph, Node *node, const Expr *read, const Expr *halves) {
     ExprPool *pool = graph->pool;
     Shape shape = read->tensor->shape;
     uint32_t stepped = 0;
@@ -61,8 +66,7 @@ static void narrow_factors(Graph *graph, Node *node, const Expr *read, const Exp
                                        expr_bitcast(pool, ELEMENT_F32, inverse));
     Tensor *narrow = graph_map(graph, shape, expr_convert(pool, ELEMENT_F16, scaled));
     node->folds.items[0].item = expr_multiply(
-        pool, expr_convert(pool, ELEMENT_F32, expr_read(pool, narrow, read->operands)),
-        expr_convert(pool, ELEMENT_F32, expr_convert(pool, ELEMENT_F16, weight)));
+        pool, expr_convert(pool, ELEMENT_F32, expr_read(pool, narrow, read->operands)), halves);
     const Expr *sum = expr_multiply(pool, expr_leaf(pool, OP_STATE, ELEMENT_F32, 0),
                                     read_scale(pool, scales, stepped, read));
     FOR_EACH (value, node->values) {
@@ -70,46 +74,82 @@ static void narrow_factors(Graph *graph, Node *node, const Expr *read, const Exp
     }
 }
 
-// Whether the first factor has enough points that the second does not depend on.
-static bool is_long(const Node *node, const Expr *factor, const Expr *other) {
+// The points of the first factor that the second does not depend on.
+static double own_points(const Node *node, const Expr *factor, const Expr *other) {
     double points = 1;
     for (int i = 0; i < node->domain.rank; i++) {
         if ((factor->indices & ~other->indices) >> i & 1) {
             points *= (double)expr_estimate(node->domain.dims[i]);
         }
     }
-    return points >= LEAST_EXTENT;
+    return points;
+}
+
+// Whether it comes of a reduction along its rows, whose kernel can make the copy too.
+static bool is_normed(Graph *graph, const Tensor *tensor, Shape row, int maps) {
+    Node *node = tensor->node;
+    if (!node || node->kind != NODE_COMPUTE || node->fixed || node->folds.count) {
+        const Expr *factors[2];
+        return node && node->folds.count && !fold_factors(node, factors) &&
+               shape_equal(node->steps, row);
+    }
+    TensorList inputs = maps ? node_inputs(graph, node) : (TensorList){0};
+    FOR_EACH (input, inputs) {
+        if (is_normed(graph, *input, row, maps - 1)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+// The windows of a convolution would need a scale for each image, and so several kernels.
+static bool gains_by_copy(Graph *graph, const Node *node, const Expr *read, double columns) {
+    for (int i = 0; i < read->count; i++) {
+        if (read->operands[i]->indices && read->operands[i]->steps) {
+            return false;
+        }
+    }
+    return (columns > FEW_COLUMNS && node_estimate(node) > FEW_PRODUCTS) ||
+           is_normed(graph, read->tensor, node->steps, NORM_MAPS);
 }
 
 typedef struct {
     Graph *graph;
-    bool changed;
+    bool has_matrices, changed;
 } Narrower;
 
 static bool narrow_if_worthwhile(void *context, Node *node) {
     Narrower *narrower = context;
     ExprPool *pool = narrower->graph->pool;
     const Expr *factors[2];
+    node->half_precision &= narrower->has_matrices;
     if (!node->half_precision || !fold_factors(node, factors) ||
-        !expr_is(node->folds.items[0].initial, 0) || !is_long(node, factors[0], factors[1]) ||
-        !is_long(node, factors[1], factors[0])) {
+        own_points(node, factors[0], factors[1]) < LEAST_EXTENT ||
+        own_points(node, factors[1], factors[0]) < LEAST_EXTENT) {
         return true;
     }
     int side = expr_is_fixed(pool, factors[0]);
-    if (factors[side]->op == OP_READ && !expr_is_fixed(pool, factors[side]) &&
-        expr_is_fixed(pool, factors[1 - side])) {
-        narrow_factors(narrower->graph, node, factors[side], factors[1 - side]);
-        narrower->changed = true;
+    const Expr *activations = factors[side];
+    const Expr *weights = factors[1 - side];
+    if (expr_is_fixed(pool, activations) || !expr_is_fixed(pool, weights)) {
+        return true;
     }
+    const Expr *halves = expr_convert(pool, ELEMENT_F32, expr_convert(pool, ELEMENT_F16, weights));
+    node->folds.items[0].item = expr_replace(pool, node->folds.items[0].item, weights, halves);
+    if (activations->op == OP_READ && expr_is(node->folds.items[0].initial, 0) &&
+        gains_by_copy(narrower->graph, node, activations, own_points(node, weights, activations))) {
+        narrow_factors(narrower->graph, node, activations, halves);
+    }
+    narrower->changed = true;
     return true;
 }
 
 void pass_half_products(Graph *graph, const Target *target) {
-    Narrower narrower = {graph};
-    if (matrix_instruction_find(target, ELEMENT_F16, ELEMENT_F16, ELEMENT_F32)) {
+    Narrower narrower = {graph, matrix_instruction_held(target, MATRIX_IN_SUBGROUP, ELEMENT_F16)};
+    if (narrower.has_matrices) {
         mark_fixed_nodes(graph);
-        visit_nodes(graph, narrow_if_worthwhile, &narrower);
     }
+    visit_nodes(graph, narrow_if_worthwhile, &narrower);
     if (narrower.changed) {
         pass_simplify(graph, target);
     }

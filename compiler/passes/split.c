@@ -70,6 +70,7 @@ static Node *add_partial_node(Graph *graph, const Node *node, const Split *split
     Node *partial = graph_node(graph, NODE_COMPUTE);
     partial->domain = shape_of(graph, node->domain.rank + 1, dims);
     partial->fixed = node->fixed;
+    partial->half_precision = node->half_precision;
     partial->steps = shape_of(graph, split->steps.rank, split->steps.dims);
     Bindings moved = {shape_counters(pool, OP_INDEX, partial->domain) + first, split->old_steps};
     bool simple = folds_are_simple(pool, node);

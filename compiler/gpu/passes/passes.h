@@ -11,7 +11,9 @@ Pass pass_gemv_fusion;
 Pass pass_scatter;
 // Splits long reductions, so that many workgroups take part and none loops for long.
 Pass pass_split_for_workgroups;
-// Lays out quantised weights and integer products for words of four signed bytes.
+// Gives products of bytes signed ones on both sides.
+Pass pass_signed_bytes;
+// Packs quantised weights into words, for the products and the look-ups that read them.
 Pass pass_pack_weights;
 // Splits the nodes that have more operands than the target has bindings.
 Pass pass_bindings;

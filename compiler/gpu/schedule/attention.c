@@ -175,14 +175,6 @@ Value attention_weigh(Kernel *kernel, Value score, Value maximum) {
     return loop_compute(kernel, OP_FAST_EXP, ELEMENT_F32, ELEMENT_F32, lowered);
 }
 
-Value attention_fold_lanes(Kernel *kernel, Op op, Value state, Value vector) {
-    for (int lane = 0; lane < vector->lanes; lane++) {
-        Value item = gpu_lane(kernel, vector, lane);
-        state = state ? loop_binary(kernel, op, item, state) : item;
-    }
-    return state;
-}
-
 const Expr *attention_for_range(Lowering *lowering, const Node *stage, int block_keys, Value first,
                                 Value end) {
     ExprPool *pool = lowering->pool;
@@ -214,7 +206,7 @@ static Value fold_partials(const Attender *attender, Op op, Value state, const E
         const Expr *first = expr_times(attender->pool, query, attender->parts);
         Value some =
             load(attender, attender->partials, expr_plus(attender->pool, first, part), lanes);
-        state = attention_fold_lanes(attender->kernel, op, state, some);
+        state = gpu_fold_lanes(attender->kernel, op, state, some);
     }
     return state;
 }
@@ -264,7 +256,7 @@ static void weigh_block(const Attender *attender, const Expr *first_key) {
             wrap(attender, load(attender, attender->block, addresses[i], GPU_LANES));
         scores[i] = lower_expr(
             lowering, expr_select(pool, exists, stored, expr_float(pool, ELEMENT_F32, -INFINITY)));
-        maximum = attention_fold_lanes(kernel, OP_MAXIMUM, maximum, scores[i]);
+        maximum = gpu_fold_lanes(kernel, OP_MAXIMUM, maximum, scores[i]);
     }
     if (attender->parts > 1) {
         store(attender, attender->partials, gpu_invocation(lowering), maximum);
@@ -277,7 +269,7 @@ static void weigh_block(const Attender *attender, const Expr *first_key) {
     for (int i = 0; i < quads; i++) {
         Value weights = loop_splat(kernel, attention_weigh(kernel, scores[i], maximum), GPU_LANES);
         store(attender, attender->block, addresses[i], weights);
-        total = attention_fold_lanes(kernel, OP_ADD, total, weights);
+        total = gpu_fold_lanes(kernel, OP_ADD, total, weights);
     }
     loop_set(kernel, attender->total, total);
     store_for_query(attender, attender->scales, 0, scale);
@@ -369,7 +361,7 @@ void attention_tile_bounds(Lowering *lowering, const Node *stage, const Memory *
         Value quad = loop_load(kernel, words, address, NULL, GPU_LANES);
         Value before = loop_get(kernel, bounds[side]);
         loop_set(kernel, bounds[side],
-                 attention_fold_lanes(kernel, side ? OP_MAXIMUM : OP_MINIMUM, before, quad));
+                 gpu_fold_lanes(kernel, side ? OP_MAXIMUM : OP_MINIMUM, before, quad));
     }
     lower_end(lowering);
     gpu_barrier(lowering);

@@ -23,8 +23,6 @@ bool gpu_matrix_attention_schedule(const Executable *executable, const Target *t
 Memory *attention_local(Kernel *kernel, int64_t words);
 // exp(score - maximum).
 Value attention_weigh(Kernel *kernel, Value score, Value maximum);
-// Combines the lanes of a vector, and `state` unless that is NULL.
-Value attention_fold_lanes(Kernel *kernel, Op op, Value state, Value vector);
 // Finds the first key that any of `count` queries needs, and the end of those. It uses two words of
 // `scratch` for each query, which are free again afterwards.
 void attention_tile_bounds(Lowering *lowering, const Node *stage, const Memory *scratch,

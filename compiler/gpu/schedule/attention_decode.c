@@ -150,8 +150,7 @@ static Scores score_keys(const Decoder *decoder, const Expr *first_key) {
     Value lowest = loop_float(kernel, ELEMENT_F32, -INFINITY);
     for (int k = 0; k < plan->keys; k++) {
         for (int r = 0; r < plan->group; r++) {
-            Value product =
-                attention_fold_lanes(kernel, OP_ADD, NULL, loop_get(kernel, scores.of[k][r]));
+            Value product = gpu_fold_lanes(kernel, OP_ADD, NULL, loop_get(kernel, scores.of[k][r]));
             const Expr *item = lower_wrap(decoder->lowering, ELEMENT_F32, product);
             const Expr *score =
                 expr_substitute(pool, plan->stage->attention.score, (Bindings){.items = &item});
@@ -194,8 +193,7 @@ static void weigh_keys(const Decoder *decoder, const Scores *scores) {
     for (int r = 0; r < group; r++) {
         Value quad = load_quad(decoder, decoder->scores, r, first);
         Value so_far = loop_get(kernel, decoder->maxima[r]);
-        loop_set(kernel, decoder->maxima[r],
-                 attention_fold_lanes(kernel, OP_MAXIMUM, so_far, quad));
+        loop_set(kernel, decoder->maxima[r], gpu_fold_lanes(kernel, OP_MAXIMUM, so_far, quad));
     }
     lower_end(decoder->lowering);
     for (int r = 0; r < group; r++) {
@@ -219,8 +217,7 @@ static void add_values(const Decoder *decoder, const Expr *first_key) {
     for (int r = 0; r < plan->group; r++) {
         weights[r] = load_quad(decoder, decoder->weights, r, first);
         Value before = loop_get(kernel, decoder->totals[r]);
-        loop_set(kernel, decoder->totals[r],
-                 attention_fold_lanes(kernel, OP_ADD, before, weights[r]));
+        loop_set(kernel, decoder->totals[r], gpu_fold_lanes(kernel, OP_ADD, before, weights[r]));
     }
     for (int lane = 0; lane < GPU_LANES; lane++) {
         Value exists = NULL;
@@ -337,12 +334,11 @@ static void emit_decode(Lowering *lowering, const Schedule *schedule) {
         decoder.maxima[r] = loop_variable(kernel, loop_float(kernel, ELEMENT_F32, -FLT_MAX));
         decoder.totals[r] = zeros(kernel, 1);
         decoder.sums[r] = zeros(kernel, plan->channel_lanes);
-        first = attention_fold_lanes(
-            kernel, OP_MINIMUM, first,
-            evaluate(&decoder, attention->first, decoder.queries[r], NULL, NULL));
-        end = attention_fold_lanes(
-            kernel, OP_MAXIMUM, end,
-            evaluate(&decoder, attention->end, decoder.queries[r], NULL, NULL));
+        first =
+            gpu_fold_lanes(kernel, OP_MINIMUM, first,
+                           evaluate(&decoder, attention->first, decoder.queries[r], NULL, NULL));
+        end = gpu_fold_lanes(kernel, OP_MAXIMUM, end,
+                             evaluate(&decoder, attention->end, decoder.queries[r], NULL, NULL));
     }
     decoder.end = lower_wrap_position(lowering, end,
                                       expr_plus(pool, plan->stage->steps.dims[ATTENTION_KEYS], 1));

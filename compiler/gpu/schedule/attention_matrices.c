@@ -1,75 +1,20 @@
-// Attention in f16 or bf16, on cooperative matrices. Each subgroup keeps 16 queries and their sums
-// in registers, and the workgroup shares each block of keys and values. No kernel knows which
-// invocation holds which element of a matrix, so scores and weights pass through shared memory.
-//
-// Factors that are held in f32 may not fit f16. A workgroup notes their largest magnitudes as it
-// goes, and if one was too large, starts again with that factor scaled by a power of two.
+#include "compiler/gpu/schedule/attention_matrices.h"
+
 #include <float.h>
 #include <math.h>
 
 #include "base/integer.h"
-#include "compiler/gpu/schedule/attention.h"
+#include "compiler/gpu/schedule/half_range.h"
 #include "compiler/gpu/schedule/prefetch.h"
 #include "compiler/gpu/schedule/words.h"
 #include "compiler/passes/passes.h"
 
 enum {
-    SUBGROUP_QUERIES = 16,
-    QUAD_HALVES = 2 * GPU_LANES,
-    MOST_DEPTH = 256,
-    MOST_CHANNELS = 128, // of a tile
-    MOST_KEYS = 64,      // of a block
-    LEAST_SIDE = 8,      // of a matrix, and the fewest invocations of a subgroup
     MOST_ROWS =
-        SUBGROUP_QUERIES / LEAST_SIDE, // of matrices in a subgroup, or queries of an invocation
-    HELD_QUADS = 4,                    // of keys, that an invocation has registers to fetch ahead
-    MANTISSA_BITS = 23,
-    EXPONENT_BIAS = 127,
-    PEAK_EXPONENT = 14, // of the largest number that surely fits
+        SUBGROUP_QUERIES / LEAST_SIDE, // of a subgroup's matrices, or an invocation's queries
 };
 
 typedef enum { FACTOR_QUERY, FACTOR_KEY, FACTOR_VALUE, FACTOR_COUNT } Factor;
-
-// The best come first.
-static const struct {
-    int queries, keys;
-} TILINGS[] = {{128, 32}, {64, 64}, {64, 32}, {32, 32}, {16, 32}};
-
-typedef struct {
-    const Node *stage;
-    const MatrixInstruction *matrix;
-    int queries, keys;   // of a tile and of a block
-    int depth, channels; // filled up to whole matrices
-    int invocations;
-} Plan;
-
-// Shared memory, in words. The queries and the results pass through it too, at other times.
-typedef struct {
-    int key_pitch, value_pitch, score_pitch;
-    int64_t values, scores, scales, totals, words;
-} Layout;
-
-static Layout layout_of(const Plan *plan) {
-    Layout layout = {(plan->depth / 2) + GPU_LANES, (plan->channels / 2) + GPU_LANES,
-                     plan->keys + GPU_LANES};
-    layout.values = (int64_t)plan->keys * layout.key_pitch;
-    layout.scores = layout.values + ((int64_t)plan->keys * layout.value_pitch);
-    layout.scales = layout.scores + ((int64_t)plan->queries * layout.score_pitch);
-    layout.totals = layout.scales + plan->queries;
-    layout.words = larger(layout.totals + plan->queries, (int64_t)plan->queries * layout.key_pitch);
-    return layout;
-}
-
-static const Expr *tiles_along(ExprPool *pool, const Plan *plan, AttentionDimension dimension) {
-    int tile = dimension == ATTENTION_QUERIES ? plan->queries : plan->channels;
-    return expr_ceil_divide(pool, plan->stage->domain.dims[dimension], tile);
-}
-
-static const Expr *tiles_of(ExprPool *pool, const Plan *plan) {
-    const Expr *tiles = tiles_along(pool, plan, ATTENTION_QUERIES);
-    tiles = expr_multiply(pool, tiles, tiles_along(pool, plan, ATTENTION_CHANNELS));
-    return expr_multiply(pool, tiles, plan->stage->domain.dims[ATTENTION_BATCH]);
-}
 
 // A quad of a factor, on its way into shared memory: four words, or eight floats to be rounded.
 typedef struct {
@@ -83,16 +28,14 @@ typedef struct {
     Lowering *lowering;
     ExprPool *pool;
     Kernel *kernel;
-    const Plan *plan;
-    Layout layout;
+    const MatrixAttention *plan;
+    AttentionLayout layout;
     const Memory *floats, *words, *halves; // one memory
     const Expr *batch, *first_query, *first_channel, *end;
     const Expr *first_row; // of the subgroup, in the tile
     const Expr *member;    // of the subgroup
     int parts, turns;      // invocations that share a query, and queries of an invocation
-    // Variables, or NULL where a factor surely fits: its largest magnitude, in the form that
-    // note_peak gives it, and the power of two that it is divided by.
-    Value peaks[FACTOR_COUNT], shifts[FACTOR_COUNT];
+    HalfRange ranges[FACTOR_COUNT];
     Value queries[MOST_ROWS][MOST_DEPTH / LEAST_SIDE];
     Value sums[MOST_ROWS][MOST_CHANNELS / LEAST_SIDE];
     Value maxima[MOST_ROWS], totals[MOST_ROWS]; // variables, by turn; a total is of one part
@@ -125,7 +68,7 @@ static const Expr *halves_behind(ExprPool *pool, const Expr *factor, ElementType
                                                                          : NULL;
 }
 
-static const Expr *factor_of(const Plan *plan, Factor factor) {
+static const Expr *factor_of(const MatrixAttention *plan, Factor factor) {
     const Attention *attention = &plan->stage->attention;
     return (const Expr *[]){attention->query, attention->key, attention->value}[factor];
 }
@@ -169,7 +112,7 @@ static const Expr *factor_run(const Attender *attender, Factor factor, const Exp
 static void stage_factor(const Attender *attender, Factor factor, const Expr *first,
                          Prefetch *prefetch, StagedQuads *quads) {
     ExprPool *pool = attender->pool;
-    const Plan *plan = attender->plan;
+    const MatrixAttention *plan = attender->plan;
     bool is_value = factor == FACTOR_VALUE;
     int runs = (is_value ? plan->channels : plan->depth) / QUAD_HALVES;
     int pitch = is_value ? attender->layout.value_pitch : attender->layout.key_pitch;
@@ -190,46 +133,14 @@ static void stage_factor(const Attender *attender, Factor factor, const Expr *fi
     }
 }
 
-static Value with_bits(Kernel *kernel, Op op, Value bits, int64_t constant) {
-    return loop_binary(kernel, op, bits, loop_integer(kernel, bits->type, constant));
-}
-
-// 2^shift of a factor, or its inverse.
-static Value power_of(const Attender *attender, Factor factor, Op sign) {
-    Kernel *kernel = attender->kernel;
-    Value shift = loop_get(kernel, attender->shifts[factor]);
-    shift = loop_binary(kernel, sign, loop_integer(kernel, shift->type, EXPONENT_BIAS), shift);
-    return loop_bitcast(kernel, ELEMENT_F32,
-                        with_bits(kernel, OP_SHIFT_LEFT, shift, MANTISSA_BITS));
-}
-
-// Multiplies by that power, for a factor that has one.
-static Value rescale(const Attender *attender, Factor factor, Op sign, Value value) {
-    return attender->shifts[factor]
-               ? loop_binary(attender->kernel, OP_MULTIPLY, value, power_of(attender, factor, sign))
-               : value;
-}
-
-// The top byte of a peak is its exponent plus one, so what is not finite counts for nothing.
-static void note_peak(const Attender *attender, Value peak, Value floats) {
-    Kernel *kernel = attender->kernel;
-    Value bits = with_bits(kernel, OP_SHIFT_LEFT, loop_bitcast(kernel, ELEMENT_U32, floats), 1);
-    bits = with_bits(kernel, OP_ADD, bits, 1 << (MANTISSA_BITS + 1));
-    loop_set(kernel, peak, attention_fold_lanes(kernel, OP_MAXIMUM, loop_get(kernel, peak), bits));
-}
-
 static void share_quads(const Attender *attender, const Prefetch *prefetch, StagedQuads quads,
                         const Expr *trip) {
     Kernel *kernel = attender->kernel;
     FOR_EACH (quad, quads) {
         Value value = prefetch_take(prefetch, quad->value, trip);
         if (value->type == ELEMENT_F32) {
-            if (attender->peaks[quad->factor]) {
-                note_peak(attender, attender->peaks[quad->factor], value);
-            }
-            value = loop_splat(kernel, rescale(attender, quad->factor, OP_SUBTRACT, value),
-                               QUAD_HALVES);
-            value = gpu_round_to_words(kernel, attender->plan->matrix->left, value);
+            value = half_range_round(kernel, attender->ranges[quad->factor],
+                                     loop_splat(kernel, value, QUAD_HALVES));
         }
         Value address = lower_expr(attender->lowering, quad->address);
         Value exists = lower_expr(attender->lowering, quad->exists);
@@ -257,7 +168,7 @@ static const Expr *matrix_row(const Attender *attender, int row) {
 }
 
 static void load_queries(Attender *attender) {
-    const Plan *plan = attender->plan;
+    const MatrixAttention *plan = attender->plan;
     Prefetch prefetch = prefetch_start(attender->lowering, size(attender, 1));
     StagedQuads quads = {0};
     stage_factor(attender, FACTOR_QUERY, attender->first_query, &prefetch, &quads);
@@ -276,14 +187,14 @@ static void load_queries(Attender *attender) {
 
 // Stores sums where the subgroup's scores go, from `column` on.
 static void store_matrix(const Attender *attender, int row, int column, Value sums) {
-    const Layout *layout = &attender->layout;
+    const AttentionLayout *layout = &attender->layout;
     Value address = address_of(attender, layout->scores, matrix_row(attender, row),
                                layout->score_pitch, size(attender, column));
     loop_matrix_store(attender->kernel, attender->floats, address, layout->score_pitch, sums);
 }
 
 static void multiply_keys(const Attender *attender) {
-    const Plan *plan = attender->plan;
+    const MatrixAttention *plan = attender->plan;
     for (int key = 0; key < plan->keys; key += plan->matrix->columns) {
         Value sums[MOST_ROWS];
         for (int row = 0; row < matrix_rows(attender); row++) {
@@ -379,11 +290,12 @@ static Value weigh(Kernel *kernel, Value score, Value maximum) {
 static void weigh_row(const Attender *attender, int turn, const Expr *first_key) {
     ExprPool *pool = attender->pool;
     Kernel *kernel = attender->kernel;
-    const Layout *layout = &attender->layout;
+    const AttentionLayout *layout = &attender->layout;
     const Expr *row = own_row(attender, turn);
     int count = attender->plan->keys / attender->parts;
-    Value unit = rescale(attender, FACTOR_KEY, OP_ADD, loop_float(kernel, ELEMENT_F32, 1));
-    unit = rescale(attender, FACTOR_QUERY, OP_ADD, unit);
+    Value unit = half_range_restore(kernel, attender->ranges[FACTOR_KEY],
+                                    loop_float(kernel, ELEMENT_F32, 1));
+    unit = half_range_restore(kernel, attender->ranges[FACTOR_QUERY], unit);
     Value scores[MOST_KEYS];
     Value before = loop_get(kernel, attender->maxima[turn]);
     Value maximum = before;
@@ -394,7 +306,7 @@ static void weigh_row(const Attender *attender, int turn, const Expr *first_key)
                                NULL, GPU_LANES);
         quad = unit->kind == LOOP_CONSTANT ? quad : loop_binary(kernel, OP_MULTIPLY, quad, unit);
         quad = score_quad(attender, row, expr_add(pool, first_key, key), quad);
-        maximum = attention_fold_lanes(kernel, OP_MAXIMUM, maximum, quad);
+        maximum = gpu_fold_lanes(kernel, OP_MAXIMUM, maximum, quad);
         for (int lane = 0; lane < GPU_LANES; lane++) {
             scores[i + lane] = gpu_lane(kernel, quad, lane);
         }
@@ -409,7 +321,7 @@ static void weigh_row(const Attender *attender, int turn, const Expr *first_key)
     int run = (int)smaller(count, QUAD_HALVES);
     for (int i = 0; i < count; i += run) {
         Value weights = weigh(kernel, gpu_join(kernel, &scores[i], run), maximum);
-        total = attention_fold_lanes(kernel, OP_ADD, total, weights);
+        total = gpu_fold_lanes(kernel, OP_ADD, total, weights);
         const Expr *word =
             expr_divide(pool, expr_plus(pool, own_key(attender), i), size(attender, 2));
         Value address = address_of(attender, layout->scores, row, layout->score_pitch, word);
@@ -422,8 +334,8 @@ static void weigh_row(const Attender *attender, int turn, const Expr *first_key)
 
 static void multiply_values(const Attender *attender) {
     Kernel *kernel = attender->kernel;
-    const Plan *plan = attender->plan;
-    const Layout *layout = &attender->layout;
+    const MatrixAttention *plan = attender->plan;
+    const AttentionLayout *layout = &attender->layout;
     int columns = plan->channels / plan->matrix->columns;
     for (int row = 0; row < matrix_rows(attender); row++) {
         Value address =
@@ -463,7 +375,7 @@ static void fetch_if_any(const Attender *attender, const Prefetch *prefetch, con
 static void walk_keys(const Attender *attender, const Value bounds[2]) {
     ExprPool *pool = attender->pool;
     Lowering *lowering = attender->lowering;
-    const Plan *plan = attender->plan;
+    const MatrixAttention *plan = attender->plan;
     const Expr *keys = plan->stage->steps.dims[ATTENTION_KEYS];
     Prefetch prefetch = prefetch_start(lowering, expr_ceil_divide(pool, keys, plan->keys));
     StagedQuads quads = {0};
@@ -495,7 +407,7 @@ static void store_channels(const Attender *attender, int first, int count) {
     Lowering *lowering = attender->lowering;
     Kernel *kernel = attender->kernel;
     const Node *stage = attender->plan->stage;
-    const Layout *layout = &attender->layout;
+    const AttentionLayout *layout = &attender->layout;
     Axis queries = axis_of(stage->domain, 1U << ATTENTION_QUERIES, NO_DIMENSION);
     Axis channels = axis_of(stage->domain, 1U << ATTENTION_CHANNELS, NO_DIMENSION);
     int lanes = axis_has_runs(pool, &channels, GPU_LANES) ? GPU_LANES : 1;
@@ -520,7 +432,8 @@ static void store_channels(const Attender *attender, int first, int count) {
     held[ATTENTION_SUM] = loop_load(
         kernel, attender->floats,
         address_of(attender, layout->scores, row, layout->score_pitch, column), NULL, lanes);
-    held[ATTENTION_SUM] = rescale(attender, FACTOR_VALUE, OP_ADD, held[ATTENTION_SUM]);
+    held[ATTENTION_SUM] =
+        half_range_restore(kernel, attender->ranges[FACTOR_VALUE], held[ATTENTION_SUM]);
     held[ATTENTION_TOTAL] =
         loop_load(kernel, attender->floats,
                   address_of(attender, layout->totals, row, 1, size(attender, 0)), NULL, 1);
@@ -539,7 +452,7 @@ static void store_channels(const Attender *attender, int first, int count) {
 // The sums leave where the scores were, as many channels at a time as a block has keys.
 static void store_results(const Attender *attender) {
     Kernel *kernel = attender->kernel;
-    const Plan *plan = attender->plan;
+    const MatrixAttention *plan = attender->plan;
     for (int turn = 0; turn < attender->turns; turn++) {
         Value total = fold_parts(attender, OP_ADD, loop_get(kernel, attender->totals[turn]));
         store_for_query(attender, attender->layout.totals, turn, total);
@@ -576,68 +489,15 @@ static void attend(Attender *attender, const Value bounds[2]) {
     walk_keys(attender, bounds);
 }
 
-// Sets the shift that the workgroup's peak of a factor asks for. Returns whether that is a new one.
-static Value fit_factor(const Attender *attender, Factor factor) {
-    Kernel *kernel = attender->kernel;
-    int subgroups = attender->plan->queries / SUBGROUP_QUERIES;
-    Value peak = with_bits(kernel, OP_SHIFT_RIGHT_LOGICAL,
-                           loop_get(kernel, attender->peaks[factor]), MANTISSA_BITS + 1);
-    peak = loop_convert(kernel, ELEMENT_I32, peak);
-    for (int distance = 1; distance < kernel->target.subgroup; distance *= 2) {
-        peak = loop_binary(kernel, OP_MAXIMUM, loop_swap(kernel, peak, distance), peak);
-    }
-    int64_t start = (int64_t)factor * subgroups;
-    const Expr *own =
-        expr_divide(attender->pool, attender->first_row, size(attender, SUBGROUP_QUERIES));
-    Value address = address_of(attender, start, own, 1, size(attender, 0));
-    loop_store(kernel, attender->words, address,
-               lower_expr(attender->lowering,
-                          expr_less(attender->pool, attender->member, size(attender, 1))),
-               peak);
-    gpu_barrier(attender->lowering);
-    Value all = loop_load(kernel, attender->words, loop_index(kernel, start), NULL, subgroups);
-    Value shift =
-        with_bits(kernel, OP_SUBTRACT, attention_fold_lanes(kernel, OP_MAXIMUM, NULL, all),
-                  1 + EXPONENT_BIAS + PEAK_EXPONENT);
-    shift = with_bits(kernel, OP_MAXIMUM, shift, 0);
-    Value changes =
-        loop_binary(kernel, OP_NOT_EQUAL, loop_get(kernel, attender->shifts[factor]), shift);
-    loop_set(kernel, attender->shifts[factor], shift);
-    return changes;
-}
-
-// A second attempt finds the same peaks, and so is the last.
-static void attend_within_range(Attender *attender, const Value bounds[2]) {
-    Kernel *kernel = attender->kernel;
-    Value again = loop_variable(kernel, loop_integer(kernel, ELEMENT_I1, 1));
-    lower_for(attender->lowering, size(attender, 2));
-    loop_if(kernel, loop_get(kernel, again));
-    attend(attender, bounds);
-    Value changed = loop_integer(kernel, ELEMENT_I1, 0);
-    for (Factor factor = 0; factor < FACTOR_COUNT; factor++) {
-        changed = attender->peaks[factor]
-                      ? loop_binary(kernel, OP_OR, fit_factor(attender, factor), changed)
-                      : changed;
-    }
-    loop_set(kernel, again, changed);
-    loop_if(kernel, changed);
-    gpu_barrier(attender->lowering);
-    lower_else(attender->lowering);
-    store_results(attender);
-    for (int open = 0; open < 3; open++) {
-        lower_end(attender->lowering);
-    }
-}
-
 // Tiles of the last queries come first, since a causal mask gives them the most keys.
-static void take_tile(Attender *attender) {
+static void take_tile(Attender *attender, const Expr *tiles) {
     ExprPool *pool = attender->pool;
-    const Plan *plan = attender->plan;
-    const Expr *tile = gpu_tile(attender->lowering, tiles_of(pool, plan));
-    const Expr *queries = tiles_along(pool, plan, ATTENTION_QUERIES);
-    attender->first_channel =
-        expr_times(pool, gpu_take_digit(pool, &tile, tiles_along(pool, plan, ATTENTION_CHANNELS)),
-                   plan->channels);
+    const MatrixAttention *plan = attender->plan;
+    const Expr *tile = gpu_tile(attender->lowering, tiles);
+    const Expr *queries = matrix_attention_tiles(pool, plan, ATTENTION_QUERIES);
+    attender->first_channel = expr_times(
+        pool, gpu_take_digit(pool, &tile, matrix_attention_tiles(pool, plan, ATTENTION_CHANNELS)),
+        plan->channels);
     const Expr *number =
         expr_subtract(pool, expr_plus(pool, queries, -1), gpu_take_digit(pool, &tile, queries));
     number =
@@ -650,109 +510,31 @@ static void take_tile(Attender *attender) {
     attender->first_row = expr_times(pool, subgroup, SUBGROUP_QUERIES);
 }
 
-static void emit_attention(Lowering *lowering, const Schedule *schedule) {
+void matrix_attention_emit(Lowering *lowering, const Schedule *schedule) {
     Kernel *kernel = lowering->kernel;
-    const Plan *plan = schedule->plan;
+    const MatrixAttention *plan = schedule->plan;
     gpu_start_kernel(lowering, plan->invocations);
     kernel->matrices = plan->matrix;
-    Attender attender = {lowering, lowering->pool, kernel, plan, layout_of(plan)};
+    Attender attender = {lowering, lowering->pool, kernel, plan, matrix_attention_layout(plan)};
     attender.floats = attention_local(kernel, attender.layout.words);
     attender.words = loop_memory_as(kernel, attender.floats, ELEMENT_I32);
     attender.halves = loop_memory_as(kernel, attender.floats, ELEMENT_U16);
     attender.parts = (int)ceil_divide(kernel->target.subgroup, SUBGROUP_QUERIES);
     attender.turns = (int)ceil_divide(SUBGROUP_QUERIES, kernel->target.subgroup);
-    take_tile(&attender);
+    take_tile(&attender, schedule->launch.tiles);
     Value bounds[2];
     attention_tile_bounds(lowering, plan->stage, attender.floats, attender.batch,
                           attender.first_query, plan->queries, bounds);
     attender.end = lower_wrap_position(
         lowering, bounds[1], expr_plus(lowering->pool, plan->stage->steps.dims[ATTENTION_KEYS], 1));
-    bool may_overflow = false;
     for (Factor factor = 0; factor < FACTOR_COUNT && plan->matrix->left == ELEMENT_F16; factor++) {
         if (!halves_behind(lowering->pool, factor_of(plan, factor), ELEMENT_F16)) {
-            attender.peaks[factor] = loop_variable(kernel, loop_integer(kernel, ELEMENT_U32, 0));
-            attender.shifts[factor] = loop_variable(kernel, loop_integer(kernel, ELEMENT_I32, 0));
-            may_overflow = true;
+            attender.ranges[factor] = half_range_start(kernel);
         }
     }
-    if (may_overflow) {
-        attend_within_range(&attender, bounds);
-    } else {
-        attend(&attender, bounds);
-        store_results(&attender);
-    }
-}
-
-// The type of the largest tensor that a factor is read from.
-static ElementType stored_type(ExprPool *pool, const Node *stage, const Expr *factor) {
-    const Expr *load = gpu_largest_load(pool, stage, &factor, 1);
-    return load ? load->type : factor->type;
-}
-
-// NULL unless the model computes it in 16 bits, or keeps its keys and values in those.
-static const MatrixInstruction *instruction_for(ExprPool *pool, const Node *stage,
-                                                const Target *target) {
-    ElementType type = stored_type(pool, stage, stage->attention.key);
-    if (stage->half_precision) {
-        type = ELEMENT_F16;
-    } else if (!element_is_float(type) ||
-               type != stored_type(pool, stage, stage->attention.value)) {
-        return NULL;
-    }
-    return target->subgroup < LEAST_SIDE
-               ? NULL
-               : matrix_instruction_held(target, MATRIX_IN_SUBGROUP, type);
-}
-
-static bool suits(ExprPool *pool, const Plan *plan, const GpuMachine *machine) {
-    return plan->keys * plan->depth <= HELD_QUADS * QUAD_HALVES * plan->invocations &&
-           2 * expr_estimate(plan->stage->domain.dims[ATTENTION_QUERIES]) > plan->queries &&
-           expr_estimate(tiles_of(pool, plan)) >= machine->units;
-}
-
-bool gpu_matrix_attention_schedule(const Executable *executable, const Target *target,
-                                   const GpuMachine *machine, Chooser *chooser,
-                                   Schedule *schedule) {
-    Graph *graph = executable->graph;
-    ExprPool *pool = graph->pool;
-    const Node *stage = graph->body.nodes.items[0];
-    const Expr *depth = stage->steps.dims[ATTENTION_DEPTH];
-    Plan plan = {stage, instruction_for(pool, stage, target)};
-    if (!plan.matrix || depth->max > MOST_DEPTH || depth->max < 1 ||
-        stage->domain.dims[ATTENTION_CHANNELS]->max < 1) {
-        return false;
-    }
-    plan.depth = (int)round_up(depth->max, plan.matrix->depth);
-    plan.channels = (int)round_up(
-        smaller(stage->domain.dims[ATTENTION_CHANNELS]->max, MOST_CHANNELS), plan.matrix->columns);
-    Plan fitting[COUNT_OF(TILINGS)];
-    Options options = {0};
-    int guess = -1;
-    int fallback = 0; // the smallest tile that keeps two subgroups
-    for (size_t i = 0; i < COUNT_OF(TILINGS); i++) {
-        plan.queries = TILINGS[i].queries;
-        plan.keys = TILINGS[i].keys;
-        plan.invocations = plan.queries / SUBGROUP_QUERIES * (int)target->subgroup;
-        if (plan.invocations <= target->invocations &&
-            4 * layout_of(&plan).words <= target->shared_bytes) {
-            guess = guess < 0 && suits(pool, &plan, machine) ? options.count : guess;
-            fallback = plan.queries > SUBGROUP_QUERIES ? options.count : fallback;
-            fitting[options.count] = plan;
-            PUSH(graph->arena, &options,
-                 (Option){arena_format(graph->arena, "%dx%dx%d/%d", plan.queries, plan.keys,
-                                       plan.channels, plan.queries / SUBGROUP_QUERIES)});
-        }
-    }
-    if (!options.count || !choose_flag(chooser, "matrices", true)) {
-        return false;
-    }
-    plan = fitting[choose_option(chooser, "tile", guess < 0 ? fallback : guess, options)];
-    const Expr *blocks = expr_ceil_divide(pool, stage->attention.span, plan.keys);
-    const Expr *trips =
-        expr_plus(pool, expr_times(pool, blocks, 2),
-                  plan.queries + ((int64_t)SUBGROUP_QUERIES * plan.channels / target->subgroup));
-    *schedule = (Schedule){{tiles_of(pool, &plan), .trips = trips},
-                           emit_attention,
-                           arena_copy(graph->arena, &plan, sizeof plan)};
-    return true;
+    Value again = half_ranges_attempt(lowering, attender.ranges, FACTOR_COUNT);
+    attend(&attender, bounds);
+    half_ranges_accept(lowering, attender.ranges, FACTOR_COUNT, again, attender.words);
+    store_results(&attender);
+    half_ranges_end(lowering, again);
 }

@@ -133,3 +133,11 @@ void gpu_barrier(Lowering *lowering) {
 Value gpu_lane(Kernel *kernel, Value vector, int lane) {
     return vector->lanes == 1 ? vector : loop_shuffle(kernel, vector, NULL, &lane, 1);
 }
+
+Value gpu_fold_lanes(Kernel *kernel, Op op, Value state, Value vector) {
+    for (int lane = 0; lane < vector->lanes; lane++) {
+        Value item = gpu_lane(kernel, vector, lane);
+        state = state ? loop_binary(kernel, op, item, state) : item;
+    }
+    return state;
+}

@@ -40,3 +40,5 @@ const Expr *gpu_take_digit(ExprPool *pool, const Expr **number, const Expr *radi
 const Expr *gpu_unrolled_for(Lowering *lowering, int64_t count);
 void gpu_barrier(Lowering *lowering);
 Value gpu_lane(Kernel *kernel, Value vector, int lane);
+// Combines the lanes of a vector, and `state` unless that is NULL.
+Value gpu_fold_lanes(Kernel *kernel, Op op, Value state, Value vector);

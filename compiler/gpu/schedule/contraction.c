@@ -126,12 +126,15 @@ const Expr *gpu_contraction_trips(ExprPool *pool, const GpuContraction *contract
     int64_t rounds = contraction->chunk / contraction->slices / gpu_round_steps(contraction);
     int64_t stores = contraction->rows.tile * contraction->columns.tile / contraction->invocations;
     int64_t epilogue = stores + (3 * (int64_t)contraction->rows.thread_tile);
-    return expr_plus(pool, expr_times(pool, chunks, rounds + 2), epilogue + 2);
+    int64_t attempts = 1 + (contraction->rows.rounded || contraction->columns.rounded);
+    return expr_plus(pool, expr_times(pool, chunks, attempts * (rounds + 2)),
+                     epilogue + (2 * attempts));
 }
 
 static int64_t fetched_quads(const GpuContraction *contraction, const GpuOperand *operand) {
-    return ceil_divide(operand->tile * contraction->chunk / contraction->lanes,
-                       contraction->invocations);
+    int64_t quads = ceil_divide(operand->tile * contraction->chunk / contraction->lanes,
+                                contraction->invocations);
+    return quads * (1 + operand->rounded);
 }
 
 static void set_buffers(GpuContraction *contraction, int buffers, int64_t most_words) {
@@ -191,7 +194,8 @@ static double cost_of(ExprPool *pool, const GpuContraction *contraction, const G
     double product = contraction->matrix ? (passes * costs->matrix) + (costs->matrix_read * reads)
                                          : (passes * costs->multiply) + (costs->read * reads);
     product += contraction->block ? SCALING_COST * costs->multiply / contraction->block : 0;
-    double step = (area * product) + (costs->fetch * words * (rows->tile + columns->tile));
+    double fetched = (rows->tile * (1 + rows->rounded)) + (columns->tile * (1 + columns->rounded));
+    double step = (area * product) + (costs->fetch * words * fetched);
     double chunk = (step * contraction->chunk) + (costs->chunk * contraction->invocations);
     double alone = chunk * (1 + ((double)costs->busy_invocations / contraction->invocations));
     double results = costs->result * area * contraction->slices;
@@ -314,7 +318,7 @@ static int stored_dimension(ExprPool *pool, const Node *stage) {
 
 GpuContraction gpu_contraction_describe(ExprPool *pool, const Node *stage, const Expr *left,
                                         const Expr *right, uint32_t rows, uint32_t columns) {
-    GpuContraction contraction = {.lanes = GPU_LANES};
+    GpuContraction contraction = {.half_precision = stage->half_precision, .lanes = GPU_LANES};
     int stored = stored_dimension(pool, stage);
     int row_step = describe_operand(pool, stage, left, rows, stored, &contraction.rows);
     int column_step = describe_operand(pool, stage, right, columns, stored, &contraction.columns);
@@ -333,7 +337,8 @@ static bool find_scales(ExprPool *pool, const QuantizedElement sides[2], int wei
                         const Expr *step, GpuContraction *contraction) {
     const QuantizedElement pair[] = {sides[1 - weights], sides[weights]};
     const Expr *subtrahend = gpu_subtrahend(pool, &pair[1]);
-    contraction->block = gpu_scaled_block(pool, pair, step) / WORD_BYTES;
+    int block = gpu_scaled_block(pool, pair, step);
+    contraction->block = block / WORD_BYTES;
     contraction->scale_terms = subtrahend ? 2 : 1;
     GpuOperand *operands[] = {&contraction->rows, &contraction->columns};
     for (int side = 0; side < 2; side++) {
@@ -342,10 +347,23 @@ static bool find_scales(ExprPool *pool, const QuantizedElement sides[2], int wei
     }
     if (subtrahend) {
         operands[weights]->scales[1] = expr_unary(pool, OP_NEGATE, subtrahend);
-        operands[1 - weights]->scales[1] = pair[0].offset;
+        // It must be the sum over this very block, and not over a longer one.
+        const Expr *pairs = gpu_place(pool, 2);
+        const Expr *offset =
+            expr_replace(pool, pair[0].offset, step, expr_times(pool, pairs, block));
+        bool fits = expr_is(step->operands[0], block) || gpu_varies(pool, offset, pairs);
+        operands[1 - weights]->scales[1] = fits ? pair[0].offset : NULL;
     }
     return contraction->block && !pair[0].zero && !pair[0].minimum &&
-           (!subtrahend || pair[0].offset);
+           (!subtrahend || operands[1 - weights]->scales[1]);
+}
+
+// Returns the new step.
+static const Expr *resize_last_step(ExprPool *pool, Shape *steps, const Expr *extent) {
+    steps->dims = arena_copy(expr_pool_arena(pool), (const void *)steps->dims,
+                             (size_t)steps->rank * sizeof *steps->dims);
+    steps->dims[steps->rank - 1] = extent;
+    return expr_counter(pool, OP_STEP, steps->rank - 1, extent);
 }
 
 // The same contraction in words of four bytes. False if it cannot be.
@@ -364,11 +382,9 @@ static bool in_words(ExprPool *pool, GpuContraction *contraction) {
     if (sides[0].format && !find_scales(pool, sides, !operands[0]->packed, step, contraction)) {
         return false;
     }
-    const Expr **dims = arena_copy(expr_pool_arena(pool), (const void *)steps.dims,
-                                   (size_t)steps.rank * sizeof *dims);
-    dims[last] = expr_divide(pool, dims[last], expr_size(pool, WORD_BYTES));
-    contraction->steps.shape.dims = dims;
-    const Expr *first = expr_times(pool, expr_counter(pool, OP_STEP, last, dims[last]), WORD_BYTES);
+    const Expr *words = expr_divide(pool, steps.dims[last], expr_size(pool, WORD_BYTES));
+    const Expr *first =
+        expr_times(pool, resize_last_step(pool, &contraction->steps.shape, words), WORD_BYTES);
     const Expr *place = gpu_place(pool, WORD_BYTES);
     for (int side = 0; side < 2; side++) {
         const Expr *byte = expr_replace(pool, sides[side].code, step, expr_add(pool, first, place));
@@ -413,35 +429,73 @@ static const Expr *narrow_factor(const Expr *factor) {
     return factor->op == OP_CONVERT && factor->type == ELEMENT_F32 ? factor->operands[0] : factor;
 }
 
+// Whether an operand is of this 16-bit type, or may become so. Packed weights take the type of
+// their activations, and stay f32 until they are rounded to it.
+static bool take_halves(GpuOperand *operand, ElementType type, bool may_round) {
+    const Expr *narrow = narrow_factor(operand->factor);
+    if (narrow->type == type && !operand->packed) {
+        operand->factor = narrow;
+        return true;
+    }
+    if (narrow->type == type && narrow->op == OP_CONVERT) {
+        operand->factor = narrow->operands[0];
+    }
+    operand->rounded = !operand->packed;
+    return operand->factor->type == ELEMENT_F32 && (operand->packed || may_round);
+}
+
+// Fills each block up to a matrix's steps with zeros. That wastes products, which cost less than
+// the scaling that follows them.
+static void pad_blocks(ExprPool *pool, GpuContraction *contraction) {
+    const Expr *block = expr_size(pool, contraction->block);
+    contraction->block = gpu_matrix_steps(contraction);
+    Shape *steps = &contraction->steps.shape;
+    const Expr *old = shape_counters(pool, OP_STEP, *steps)[steps->rank - 1];
+    const Expr *blocks = expr_divide(pool, old->operands[0], block);
+    const Expr *number =
+        resize_last_step(pool, steps, expr_times(pool, blocks, contraction->block));
+    const Expr *place = gpu_take_digit(pool, &number, expr_size(pool, contraction->block));
+    const Expr *step =
+        expr_add(pool, expr_multiply(pool, number, block), expr_remainder(pool, place, block));
+    GpuOperand *operands[] = {&contraction->rows, &contraction->columns};
+    for (int side = 0; side < 2; side++) {
+        const Expr **parts[] = {&operands[side]->factor, &operands[side]->scales[0],
+                                &operands[side]->scales[1]};
+        for (size_t i = 0; i < COUNT_OF(parts); i++) {
+            *parts[i] = expr_replace(pool, *parts[i], old, step);
+        }
+    }
+    operands[1]->factor = expr_select(pool, expr_less(pool, place, block), operands[1]->factor,
+                                      expr_integer(pool, ELEMENT_I32, 0));
+}
+
 // The same contraction on cooperative matrices. False if it cannot be.
-static bool with_matrices(const GpuContraction *contraction, const Target *target,
+static bool with_matrices(ExprPool *pool, const GpuContraction *contraction, const Target *target,
                           GpuContraction *narrow) {
     *narrow = *contraction;
     if (contraction->in_words) {
         narrow->matrix = matrix_instruction_held(target, MATRIX_IN_SUBGROUP, ELEMENT_I8);
-        return narrow->matrix && contraction->block % gpu_matrix_steps(narrow) == 0 &&
-               any_tile_fits(*narrow, target);
+        if (narrow->block && narrow->block < gpu_matrix_steps(narrow)) {
+            pad_blocks(pool, narrow);
+        }
+        return narrow->matrix && any_tile_fits(*narrow, target);
     }
-    // Packed weights stay f32 until they are rounded to the type of the activations.
-    GpuOperand *weights = contraction->rows.packed ? &narrow->rows : &narrow->columns;
-    GpuOperand *other = contraction->rows.packed ? &narrow->columns : &narrow->rows;
-    other->factor = narrow_factor(other->factor);
-    weights->factor = narrow_factor(weights->factor);
-    ElementType type = other->factor->type;
-    if (weights->packed && weights->factor->type == type && weights->factor->op == OP_CONVERT) {
-        weights->factor = weights->factor->operands[0];
-    }
+    GpuOperand *operands[] = {&narrow->rows, &narrow->columns};
+    ElementType type = narrow_factor(operands[operands[0]->packed]->factor)->type;
+    type = contraction->half_precision ? ELEMENT_F16 : type;
     narrow->matrix = matrix_instruction_held(target, MATRIX_IN_SUBGROUP, type);
     narrow->lanes = 2 * GPU_LANES;
-    return narrow->matrix && element_is_float(type) && !other->packed &&
-           weights->factor->type == (weights->packed ? ELEMENT_F32 : type) &&
+    return narrow->matrix && element_is_float(type) &&
+           take_halves(operands[0], type, contraction->half_precision) &&
+           take_halves(operands[1], type, contraction->half_precision) &&
            any_tile_fits(*narrow, target);
 }
 
 void gpu_contraction_choose(ExprPool *pool, GpuContraction *contraction, const Target *target,
                             const GpuMachine *machine, Chooser *chooser) {
     GpuContraction narrow;
-    if (with_matrices(contraction, target, &narrow) && choose_flag(chooser, "matrices", true)) {
+    if (with_matrices(pool, contraction, target, &narrow) &&
+        choose_flag(chooser, "matrices", true)) {
         *contraction = narrow;
     }
     const TileRow *row = choose_tile(pool, contraction, target, machine, chooser);
@@ -459,7 +513,7 @@ static double least_cost(ExprPool *pool, const GpuContraction *contraction, cons
                          int64_t parts) {
     const GpuMachine *machine = gpu_machine_of(target);
     GpuContraction narrow;
-    contraction = with_matrices(contraction, target, &narrow) ? &narrow : contraction;
+    contraction = with_matrices(pool, contraction, target, &narrow) ? &narrow : contraction;
     double least = INFINITY;
     for (const TileRow *row = tiles_for(contraction); row->fitted; row++) {
         if (row->fitted >> machine->kind & 1) {

@@ -15,7 +15,8 @@ typedef struct {
     Axis points;
     // Neighbouring steps, and not points, are neighbours in memory. So they stay in shared memory.
     bool along_steps;
-    bool packed; // its codes are unpacked on their way into shared memory
+    bool rounded; // it is f32, and becomes f16 on its way into shared memory: see half_range.h
+    bool packed;  // its codes are unpacked on their way into shared memory
     // Where blocks of steps have scales: that which multiplies a block's sum, and a term whose
     // product with the other operand's is added to that. They are over a block's first step.
     const Expr *scales[2];
@@ -26,6 +27,7 @@ typedef struct {
 typedef struct {
     GpuOperand rows, columns;
     Axis batch, steps;
+    bool half_precision;             // as in Node
     const MatrixInstruction *matrix; // NULL, or the cooperative matrices that multiply the factors
     bool in_words;                   // a factor is an i32 of four signed bytes, so a step is four
     int block;                       // steps that share scales; 0 if there are no scales

@@ -1,17 +1,10 @@
 #include "compiler/gpu/schedule/gemm.h"
 
 #include "base/integer.h"
+#include "compiler/gpu/schedule/gemm_fetch.h"
 #include "compiler/gpu/schedule/words.h"
 
 enum { PAIRED_ROWS = 2, PAIRED_COLUMNS = 8 };
-
-static const Expr *scale_add(const Gemm *gemm, const Expr *a, int64_t scale, const Expr *b) {
-    return expr_add(gemm->pool, expr_times(gemm->pool, a, scale), b);
-}
-
-static const Expr *take_digit(const Gemm *gemm, const Expr **number, int64_t radix) {
-    return gpu_take_digit(gemm->pool, number, expr_size(gemm->pool, radix));
-}
 
 static Value load_quad(const Gemm *gemm, const Expr *address) {
     return loop_load(gemm->kernel, gemm->chunks, lower_expr(gemm->lowering, address), NULL,
@@ -22,219 +15,13 @@ static void store_shared(const Gemm *gemm, const Expr *address, Value value) {
     loop_store(gemm->kernel, gemm->shared, lower_expr(gemm->lowering, address), NULL, value);
 }
 
-// Where a point and a step of a chunk lie in shared memory.
-static const Expr *shared_address(const Gemm *gemm, const Side *side, const Expr *buffer,
-                                  const Expr *point, const Expr *step) {
-    const GpuOperand *operand = side->operand;
-    int64_t pitch = gpu_operand_pitch(gemm->contraction, operand);
-    const Expr *offset = operand->along_steps ? scale_add(gemm, point, pitch, step)
-                                              : scale_add(gemm, step, pitch, point);
-    return scale_add(gemm, buffer, gemm->buffer_elements,
-                     expr_plus(gemm->pool, offset, side->start));
-}
-
-// A quad of a chunk, by the numbers of its runs of points and of steps.
-typedef struct {
-    int point_lanes, step_lanes;
-    const Expr *point, *step;
-    const Expr *exists;
-} Quad;
-
-static int quads_of_chunk(const Gemm *gemm, const Side *side) {
-    return side->operand->tile * gemm->contraction->chunk / gemm->contraction->lanes;
-}
-
-static int quads_of_invocation(const Gemm *gemm, const Side *side) {
-    return (int)ceil_divide(quads_of_chunk(gemm, side), gemm->contraction->invocations);
-}
-
-static Quad quad_to_fetch(const Gemm *gemm, const Side *side, int number) {
-    ExprPool *pool = gemm->pool;
-    const GpuContraction *contraction = gemm->contraction;
-    bool along_steps = side->operand->along_steps;
-    Quad quad = {along_steps ? 1 : contraction->lanes, along_steps ? contraction->lanes : 1};
-    const Expr *count = expr_size(pool, quads_of_chunk(gemm, side));
-    const Expr *place =
-        expr_plus(pool, gemm->invocation, (int64_t)number * contraction->invocations);
-    quad.exists = expr_less(pool, place, count);
-    const Expr *high = expr_remainder(pool, place, count);
-    const Expr *low = take_digit(
-        gemm, &high, (along_steps ? contraction->chunk : side->operand->tile) / contraction->lanes);
-    quad.point = along_steps ? high : low;
-    quad.step = along_steps ? low : high;
-    return quad;
-}
-
-// The bits of a 16-bit float. What comes straight from memory is never widened on the way.
-static const Expr *bits_of_half(Gemm *gemm, const Expr *half) {
-    ExprPool *pool = gemm->pool;
-    if (half->op == OP_SELECT && half->operands[2]->op == OP_CONSTANT) {
-        const Expr *chosen = bits_of_half(gemm, half->operands[1]);
-        return expr_select(pool, half->operands[0], chosen, bits_of_half(gemm, half->operands[2]));
-    }
-    if (half->op != OP_LOAD) {
-        return expr_bitcast(pool, ELEMENT_U16, half);
-    }
-    return expr_load_as(pool, ELEMENT_U16, half->tensor, half->operands[0], half->operands[1]);
-}
-
-static void declare_fetches(const Gemm *gemm, Side *side) {
-    Kernel *kernel = gemm->kernel;
-    Value zero = loop_splat(kernel, loop_integer(kernel, gemm->quads->type, 0), GPU_LANES);
-    side->fetch_count = side->operand->packed ? 0 : quads_of_invocation(gemm, side);
-    for (int i = 0; i < side->fetch_count; i++) {
-        side->fetched[i] = loop_variable(kernel, zero);
-    }
-}
-
-// A variable of words takes what was loaded as it is, so that nothing waits for the load.
-static Value pair_halves(Kernel *kernel, Value halves) {
-    static const int PICKS[2][GPU_LANES] = {{0, 2, 4, 6}, {1, 3, 5, 7}};
-    Value parts[2];
-    for (int i = 0; i < 2; i++) {
-        parts[i] = loop_convert(kernel, ELEMENT_I32,
-                                loop_shuffle(kernel, halves, NULL, PICKS[i], GPU_LANES));
-    }
-    Value high =
-        loop_binary(kernel, OP_SHIFT_LEFT, parts[1], loop_integer(kernel, ELEMENT_I32, 16));
-    return loop_binary(kernel, OP_OR, parts[0], high);
-}
-
-static bool has_halves(const Gemm *gemm) {
-    return gemm->contraction->lanes > GPU_LANES;
-}
-
-// `expr`, of a side's factor or scales, at a quad of a chunk. `has_steps` is false past the last.
-static const Expr *at_quad(Gemm *gemm, const Side *side, const Expr *expr, Quad quad,
-                           const Expr *chunk, const Expr **has_steps) {
-    ExprPool *pool = gemm->pool;
-    const GpuContraction *contraction = gemm->contraction;
-    const GpuOperand *operand = side->operand;
-    const Expr *steps[MAX_LOOPS] = {0};
-    const Expr *point = scale_add(gemm, side->tile, operand->tile / quad.point_lanes, quad.point);
-    axis_place(pool, &operand->points, point, quad.point_lanes, gemm->indices);
-    const Expr *step = scale_add(gemm, chunk, contraction->chunk / quad.step_lanes, quad.step);
-    *has_steps = axis_place(pool, &contraction->steps, step, quad.step_lanes, steps);
-    return expr_substitute(pool, expr, (Bindings){gemm->indices, steps});
-}
-
-// From memory into registers. Steps past the last are zero.
-static void fetch_chunk(Gemm *gemm, const Side *side, const Expr *chunk) {
-    Kernel *kernel = gemm->kernel;
-    for (int i = 0; i < side->fetch_count; i++) {
-        const Expr *has_steps = NULL;
-        const Expr *factor = at_quad(gemm, side, side->operand->factor,
-                                     quad_to_fetch(gemm, side, i), chunk, &has_steps);
-        Value value =
-            lower_expr(gemm->lowering, has_halves(gemm) ? bits_of_half(gemm, factor) : factor);
-        value = loop_select(kernel, lower_expr(gemm->lowering, has_steps), value,
-                            loop_integer(kernel, gemm->chunks->type, 0));
-        value = loop_splat(kernel, value, gemm->contraction->lanes);
-        loop_set(kernel, side->fetched[i], has_halves(gemm) ? pair_halves(kernel, value) : value);
-    }
-}
-
-// In words.
-static const Expr *quad_address(const Gemm *gemm, const Side *side, Quad quad, const Expr *buffer) {
-    ExprPool *pool = gemm->pool;
-    const Expr *point = expr_times(pool, quad.point, quad.point_lanes);
-    const Expr *step = expr_times(pool, quad.step, quad.step_lanes);
-    return expr_divide(pool, shared_address(gemm, side, buffer, point, step),
-                       expr_size(pool, gemm->contraction->lanes / GPU_LANES));
-}
-
-// From registers into shared memory.
-static void share_chunk(const Gemm *gemm, const Side *side, const Expr *buffer) {
-    Kernel *kernel = gemm->kernel;
-    for (int i = 0; i < side->fetch_count; i++) {
-        Quad quad = quad_to_fetch(gemm, side, i);
-        Value word = lower_expr(gemm->lowering, quad_address(gemm, side, quad, buffer));
-        Value exists = lower_expr(gemm->lowering, quad.exists);
-        loop_store(kernel, gemm->quads, word, exists, loop_get(kernel, side->fetched[i]));
-    }
-}
-
-// `expr` at a quad of the prefetched chunk, or zero past the last step.
-static const Expr *to_stage(Gemm *gemm, const Side *side, const Expr *expr, Quad quad) {
-    const Expr *has_steps = NULL;
-    expr = at_quad(gemm, side, expr, quad, gemm->prefetch.trip, &has_steps);
-    return expr_select(gemm->pool, has_steps, expr, expr_integer(gemm->pool, expr->type, 0));
-}
-
-// Each lane is worked out alone, so that those which share a word or a scale share its load.
-static void stage_packed(Gemm *gemm, const Side *side) {
-    ExprPool *pool = gemm->pool;
-    int lanes = gemm->contraction->lanes;
-    const Expr *lane = expr_counter(pool, OP_LANE, 0, expr_size(pool, lanes));
-    const Expr *place = gpu_place(pool, WORD_BYTES);
-    for (int i = 0; side->operand->packed && i < quads_of_invocation(gemm, side); i++) {
-        Quad quad = quad_to_fetch(gemm, side, i);
-        const Expr *factor = to_stage(gemm, side, side->operand->factor, quad);
-        Staged staged = {
-            .count = lanes, quad_address(gemm, side, quad, expr_size(pool, 0)), quad.exists};
-        for (int j = 0; j < lanes; j++) {
-            const Expr *bytes =
-                expr_replace(pool, factor, lane, expr_plus(pool, place, j - (j % WORD_BYTES)));
-            staged.values[j] =
-                prefetch_add(&gemm->prefetch, gpu_packed_float(pool, bytes, place, j % WORD_BYTES));
-        }
-        PUSH(gemm->kernel->arena, &gemm->staged, staged);
-    }
-}
-
-// Scales lie by terms, then by blocks, and then by points.
-static const Expr *scale_address(const Gemm *gemm, const Side *side, const Expr *buffer, int term,
-                                 const Expr *block, const Expr *point) {
-    const GpuContraction *contraction = gemm->contraction;
-    int64_t count = gpu_scale_elements(contraction, side->operand);
-    int64_t start = side->start + gpu_operand_elements(contraction, side->operand) - count +
-                    (term * count / contraction->scale_terms);
-    const Expr *offset = scale_add(gemm, block, side->operand->tile, point);
-    return scale_add(gemm, buffer, gemm->buffer_elements, expr_plus(gemm->pool, offset, start));
-}
-
-static void stage_scales(Gemm *gemm, const Side *side, int term) {
-    ExprPool *pool = gemm->pool;
-    const GpuContraction *contraction = gemm->contraction;
-    const Expr *count =
-        expr_size(pool, gpu_scale_elements(contraction, side->operand) / contraction->scale_terms);
-    for (int first = 0; first < count->value; first += contraction->invocations) {
-        const Expr *number = expr_plus(pool, gemm->invocation, first);
-        const Expr *block = expr_remainder(pool, number, count);
-        Quad quad = {1, 1, take_digit(gemm, &block, side->operand->tile)};
-        quad.step = expr_times(pool, block, contraction->block);
-        const Expr *scale = to_stage(gemm, side, side->operand->scales[term], quad);
-        Staged staged = {{prefetch_add(&gemm->prefetch, scale)}, 1};
-        staged.address = scale_address(gemm, side, expr_size(pool, 0), term, block, quad.point);
-        staged.exists = expr_less(pool, number, count);
-        PUSH(gemm->kernel->arena, &gemm->staged, staged);
-    }
-}
-
-static void share_staged(const Gemm *gemm, const Staged *staged, const Expr *chunk,
-                         const Expr *buffer) {
-    Kernel *kernel = gemm->kernel;
-    const GpuContraction *contraction = gemm->contraction;
-    Value values[COUNT_OF(staged->values)];
-    for (int i = 0; i < staged->count; i++) {
-        values[i] = prefetch_take(&gemm->prefetch, staged->values[i], chunk);
-    }
-    Value words = gpu_join(kernel, values, staged->count);
-    words = has_halves(gemm) ? gpu_round_to_words(kernel, contraction->matrix->left, words)
-                             : loop_bitcast(kernel, gemm->quads->type, words);
-    int64_t buffer_words = gemm->buffer_elements * GPU_LANES / contraction->lanes;
-    Value address =
-        lower_expr(gemm->lowering, scale_add(gemm, buffer, buffer_words, staged->address));
-    loop_store(kernel, gemm->quads, address, lower_expr(gemm->lowering, staged->exists), words);
-}
-
 // The point of its tile that is number `number` of a thread. Neighbours own neighbouring quads.
 static const Expr *thread_point(const Gemm *gemm, const Side *side, const Expr *thread,
                                 const Expr *number) {
     int run = side->operand->along_steps ? 1 : GPU_LANES;
     run = gemm->contraction->matrix ? gpu_matrix_points(gemm->contraction, side->operand) : run;
-    const Expr *inside = take_digit(gemm, &number, run);
-    return scale_add(gemm, scale_add(gemm, number, side->threads, thread), run, inside);
+    const Expr *inside = gemm_take_digit(gemm, &number, run);
+    return gemm_scale_add(gemm, gemm_scale_add(gemm, number, side->threads, thread), run, inside);
 }
 
 // Reads a thread's points of GPU_LANES steps.
@@ -245,7 +32,7 @@ static void read_fragment(const Gemm *gemm, const Side *side, const Expr *buffer
         for (int i = 0; i < side->operand->thread_tile; i += along_steps ? 1 : GPU_LANES) {
             const Expr *point = thread_point(gemm, side, side->thread, expr_size(gemm->pool, i));
             const Expr *at = expr_plus(gemm->pool, first_step, step);
-            Value quad = load_quad(gemm, shared_address(gemm, side, buffer, point, at));
+            Value quad = load_quad(gemm, gemm_shared_address(gemm, side, buffer, point, at));
             for (int lane = 0; lane < GPU_LANES; lane++) {
                 *(along_steps ? &fragment[lane][i] : &fragment[step][i + lane]) =
                     gpu_lane(gemm->kernel, quad, lane);
@@ -282,7 +69,7 @@ static void read_scales(const Gemm *gemm, const Side *side, const Expr *buffer, 
     for (int term = 0; term < gemm->contraction->scale_terms; term++) {
         for (int i = 0; i < sums_along(gemm, side); i++) {
             const Expr *at =
-                scale_address(gemm, side, buffer, term, block, first_point(gemm, side, i));
+                gemm_scale_address(gemm, side, buffer, term, block, first_point(gemm, side, i));
             Value address = lower_expr(gemm->lowering, at);
             MatrixLayout repeated = {MATRIX_SUMS, 0, side == &gemm->rows};
             scales[term][i] =
@@ -319,7 +106,8 @@ static Value load_matrix(const Gemm *gemm, const Side *side, const Expr *buffer,
     MatrixLayout layout = {is_left ? MATRIX_LEFT : MATRIX_RIGHT,
                            gpu_operand_pitch(contraction, side->operand),
                            side->operand->along_steps != is_left};
-    Value address = lower_expr(gemm->lowering, shared_address(gemm, side, buffer, point, step));
+    Value address =
+        lower_expr(gemm->lowering, gemm_shared_address(gemm, side, buffer, point, step));
     return loop_matrix_load(gemm->kernel, contraction->matrix->left, gemm->chunks, address, layout);
 }
 
@@ -394,7 +182,7 @@ static void multiply_chunk(const Gemm *gemm, const Expr *buffer) {
     const Expr *round = contraction->unrolled || contraction->matrix
                             ? gpu_unrolled_for(gemm->lowering, rounds)
                             : lower_for(gemm->lowering, expr_size(gemm->pool, rounds));
-    round = scale_add(gemm, round, contraction->slices, gemm->slice);
+    round = gemm_scale_add(gemm, round, contraction->slices, gemm->slice);
     Sums integers = {0};
     if (contraction->block) {
         declare_sums(gemm, ELEMENT_I32, &integers);
@@ -411,26 +199,6 @@ static void multiply_chunk(const Gemm *gemm, const Expr *buffer) {
     lower_end(gemm->lowering);
 }
 
-static void start_fetches(Gemm *gemm, Side *side) {
-    declare_fetches(gemm, side);
-    stage_packed(gemm, side);
-    for (int term = 0; term < gemm->contraction->scale_terms; term++) {
-        stage_scales(gemm, side, term);
-    }
-}
-
-static void fetch_if_any(Gemm *gemm, const Expr *chunk, const Expr *chunks) {
-    Lowering *lowering = gemm->lowering;
-    lower_if(lowering, expr_less(gemm->pool, chunk, chunks));
-    if (!expr_is_constant(chunk)) {
-        chunk = lower_wrap_position(lowering, lower_expr(lowering, chunk), chunks);
-    }
-    fetch_chunk(gemm, &gemm->rows, chunk);
-    fetch_chunk(gemm, &gemm->columns, chunk);
-    prefetch_issue(&gemm->prefetch, chunk);
-    lower_end(lowering);
-}
-
 // Each chunk is fetched while the one before it is multiplied. The fetch has a branch of its own
 // and comes before the barrier, or a driver would move its loads to the end of the products.
 void gemm_walk(Gemm *gemm) {
@@ -439,21 +207,14 @@ void gemm_walk(Gemm *gemm) {
     const GpuContraction *contraction = gemm->contraction;
     const Expr *chunks =
         expr_ceil_divide(pool, axis_size(pool, &contraction->steps), contraction->chunk);
-    gemm->prefetch = prefetch_start(lowering, chunks);
-    gemm->staged.count = 0;
-    start_fetches(gemm, &gemm->rows);
-    start_fetches(gemm, &gemm->columns);
-    fetch_if_any(gemm, expr_size(pool, 0), chunks);
+    gemm_start_fetches(gemm, chunks);
+    gemm_fetch_if_any(gemm, expr_size(pool, 0), chunks);
 
     const Expr *chunk = lower_for(lowering, chunks);
     const Expr *buffer = expr_remainder(pool, chunk, expr_size(pool, contraction->buffers));
-    share_chunk(gemm, &gemm->rows, buffer);
-    share_chunk(gemm, &gemm->columns, buffer);
-    FOR_EACH (staged, gemm->staged) {
-        share_staged(gemm, staged, chunk, buffer);
-    }
+    gemm_share(gemm, chunk, buffer);
     if (!expr_is(chunks, 1)) {
-        fetch_if_any(gemm, expr_plus(pool, chunk, 1), chunks);
+        gemm_fetch_if_any(gemm, expr_plus(pool, chunk, 1), chunks);
     }
     gpu_barrier(lowering);
     multiply_chunk(gemm, buffer);
@@ -483,8 +244,8 @@ void gemm_scale_rows(const Gemm *gemm, const Memory *scales) {
 // the slices, and lets one copy of the epilogue store whole lines.
 static const Expr *sum_address(const Gemm *gemm, int height, const Expr *slice, const Expr *line,
                                const Expr *column) {
-    const Expr *lines = scale_add(gemm, slice, (int64_t)height * gemm->rows.threads, line);
-    return scale_add(gemm, lines, gemm->contraction->columns.tile, column);
+    const Expr *lines = gemm_scale_add(gemm, slice, (int64_t)height * gemm->rows.threads, line);
+    return gemm_scale_add(gemm, lines, gemm->contraction->columns.tile, column);
 }
 
 static void share_sums(const Gemm *gemm, int first_row, int height) {
@@ -532,6 +293,8 @@ static const Expr *add_slices(const Gemm *gemm, int height, const Expr *line, co
             loop_load(kernel, gemm->shared, lower_expr(gemm->lowering, address), NULL, lanes);
         total = total ? loop_binary(kernel, OP_ADD, total, part) : part;
     }
+    total = half_range_restore(kernel, gemm->rows.range, total);
+    total = half_range_restore(kernel, gemm->columns.range, total);
     return lower_wrap(gemm->lowering, gemm->shared->type, total);
 }
 
@@ -544,17 +307,17 @@ static void drain_lines(Gemm *gemm, const Expr *round, int height, SumSink *sink
     int64_t runs = runs_of_line * height * rows->threads;
     const Expr *turn =
         lower_for(gemm->lowering, expr_size(pool, ceil_divide(runs, contraction->invocations)));
-    const Expr *place = scale_add(gemm, turn, contraction->invocations, gemm->invocation);
+    const Expr *place = gemm_scale_add(gemm, turn, contraction->invocations, gemm->invocation);
     const Expr *inside = expr_less(pool, place, expr_size(pool, runs));
-    const Expr *run = take_digit(gemm, &place, runs_of_line);
+    const Expr *run = gemm_take_digit(gemm, &place, runs_of_line);
     const Expr *line = place;
-    const Expr *thread = take_digit(gemm, &place, rows->threads);
-    const Expr *row = thread_point(gemm, rows, thread, scale_add(gemm, round, height, place));
+    const Expr *thread = gemm_take_digit(gemm, &place, rows->threads);
+    const Expr *row = thread_point(gemm, rows, thread, gemm_scale_add(gemm, round, height, place));
 
-    const Expr *point = scale_add(gemm, rows->tile, contraction->rows.tile, row);
+    const Expr *point = gemm_scale_add(gemm, rows->tile, contraction->rows.tile, row);
     inside = expr_and(pool, inside,
                       axis_place(pool, &contraction->rows.points, point, 1, gemm->indices));
-    const Expr *column = scale_add(gemm, gemm->columns.tile, runs_of_line, run);
+    const Expr *column = gemm_scale_add(gemm, gemm->columns.tile, runs_of_line, run);
     inside = expr_and(pool, inside,
                       axis_place(pool, &contraction->columns.points, column, lanes, gemm->indices));
     lower_if(gemm->lowering, inside);
@@ -602,16 +365,17 @@ static void place_thread(Gemm *gemm) {
     int pair = 1;
     int width = columns->threads;
     if (gemm->contraction->matrix) {
-        take_digit(gemm, &rest, gemm->kernel->target.subgroup);
+        gemm_take_digit(gemm, &rest, gemm->kernel->target.subgroup);
     } else {
         pair = (int)smaller(rows->threads, PAIRED_ROWS);
         width = (int)smaller(width, PAIRED_COLUMNS);
     }
-    const Expr *low_row = take_digit(gemm, &rest, pair);
-    const Expr *low_column = take_digit(gemm, &rest, width);
-    rows->thread = scale_add(gemm, take_digit(gemm, &rest, rows->threads / pair), pair, low_row);
-    columns->thread =
-        scale_add(gemm, take_digit(gemm, &rest, columns->threads / width), width, low_column);
+    const Expr *low_row = gemm_take_digit(gemm, &rest, pair);
+    const Expr *low_column = gemm_take_digit(gemm, &rest, width);
+    rows->thread =
+        gemm_scale_add(gemm, gemm_take_digit(gemm, &rest, rows->threads / pair), pair, low_row);
+    columns->thread = gemm_scale_add(gemm, gemm_take_digit(gemm, &rest, columns->threads / width),
+                                     width, low_column);
     gemm->slice = rest;
 }
 
@@ -619,9 +383,9 @@ Gemm gemm_start(Lowering *lowering, const GpuContraction *contraction, const Mem
     Kernel *kernel = lowering->kernel;
     Gemm gemm = {lowering, lowering->pool, kernel, contraction, shared};
     kernel->matrices = contraction->matrix;
-    bool is_narrow = has_halves(&gemm) || contraction->in_words;
+    bool is_narrow = gemm_has_halves(&gemm) || contraction->in_words;
     gemm.quads = is_narrow ? loop_memory_as(kernel, shared, ELEMENT_I32) : shared;
-    gemm.chunks = has_halves(&gemm) ? loop_memory_as(kernel, shared, ELEMENT_U16) : gemm.quads;
+    gemm.chunks = gemm_has_halves(&gemm) ? loop_memory_as(kernel, shared, ELEMENT_U16) : gemm.quads;
     gemm.invocation = gpu_invocation(lowering);
     gemm.columns = start_side(&gemm, &contraction->columns);
     gemm.rows = start_side(&gemm, &contraction->rows);
@@ -653,8 +417,19 @@ static void store_results(void *stage, const Gemm *gemm, const Expr *row, const 
 void gemm_emit(Lowering *lowering, const Node *stage, const GpuContraction *contraction) {
     Memory *shared = loop_memory(lowering->kernel, MEMORY_LOCAL, stage->folds.items[0].next->type);
     shared->size = contraction->shared_words;
+    HalfRange ranges[2] = {0};
+    for (int side = 0; side < 2; side++) {
+        if ((side ? contraction->columns : contraction->rows).rounded) {
+            ranges[side] = half_range_start(lowering->kernel);
+        }
+    }
+    Value again = half_ranges_attempt(lowering, ranges, 2);
     Gemm gemm = gemm_start(lowering, contraction, shared);
+    gemm.rows.range = ranges[0];
+    gemm.columns.range = ranges[1];
     gemm_take_tile(&gemm);
     gemm_walk(&gemm);
+    half_ranges_accept(lowering, ranges, 2, again, gemm.quads);
     gemm_drain(&gemm, store_results, (void *)stage);
+    half_ranges_end(lowering, again);
 }

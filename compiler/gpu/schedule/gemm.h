@@ -3,6 +3,7 @@
 #pragma once
 
 #include "compiler/gpu/schedule/contraction.h"
+#include "compiler/gpu/schedule/half_range.h"
 #include "compiler/gpu/schedule/prefetch.h"
 
 enum { MOST_THREAD_TILE = 8, MOST_FETCHES = 8 };
@@ -17,7 +18,8 @@ typedef struct {
     int64_t start; // in a buffer of shared memory
     // Its share of the next chunk.
     int fetch_count;
-    Value fetched[MOST_FETCHES]; // variables, unless the operand is packed
+    Value fetched[MOST_FETCHES]; // variables, unless the operand is packed or rounded
+    HalfRange range;
 } Side;
 
 // A thread's variables, by row and column: each a number or a matrix.
@@ -25,11 +27,12 @@ typedef struct {
     Value at[MOST_THREAD_TILE][MOST_THREAD_TILE];
 } Sums;
 
-// A quad of packed weights, or a scale, on its way into shared memory.
+// A quad of a packed or rounded operand, or a scale, on its way into shared memory.
 typedef struct {
     const Expr *values[2 * GPU_LANES]; // which are prefetched
     int count;
     const Expr *address, *exists; // in a buffer
+    HalfRange range;
 } Staged;
 
 typedef struct {

@@ -4,7 +4,7 @@
 #include "compiler/graph/polynomial.h"
 #include "compiler/loop/arithmetic.h"
 
-enum { BYTE_BITS = 8, MANTISSA_BITS = 23, EXPONENT_BIAS = 127, MOST_JOINED = 32 };
+enum { MANTISSA_BITS = 23, EXPONENT_BIAS = 127, MOST_JOINED = 32 };
 
 bool gpu_varies(ExprPool *pool, const Expr *expr, const Expr *counter) {
     return expr && expr_replace(pool, expr, counter, expr_size(pool, 0)) != expr;
@@ -14,8 +14,11 @@ const Expr *gpu_place(ExprPool *pool, int count) {
     return expr_counter(pool, OP_LANE, 1, expr_size(pool, count));
 }
 
-static const Expr *with_word(ExprPool *pool, Op op, const Expr *word, int64_t constant) {
-    return expr_binary(pool, op, word, expr_integer(pool, ELEMENT_I32, constant));
+const Expr *gpu_with_word(ExprPool *pool, Op op, const Expr *word, int64_t constant) {
+    bool shifts = op == OP_SHIFT_LEFT || op == OP_SHIFT_RIGHT_LOGICAL;
+    return shifts && !constant
+               ? word
+               : expr_binary(pool, op, word, expr_integer(pool, ELEMENT_I32, constant));
 }
 
 static const Expr *shift_of(ExprPool *pool, const Expr *number, int bits) {
@@ -102,20 +105,21 @@ const Expr *gpu_word(ExprPool *pool, const Expr *narrow, const Expr *place) {
     word = expr_replace(pool, narrow, place, expr_size(pool, 0));
     for (int64_t i = 1; i <= place->max; i++) {
         const Expr *element = expr_replace(pool, narrow, place, expr_size(pool, i));
-        word = expr_binary(pool, OP_OR, word, with_word(pool, OP_SHIFT_LEFT, element, i * bits));
+        word =
+            expr_binary(pool, OP_OR, word, gpu_with_word(pool, OP_SHIFT_LEFT, element, i * bits));
     }
     return word;
 }
 
 // The byte, plus 128, becomes the low bits of a float whose unit lies where the byte starts.
 static const Expr *byte_as_float(ExprPool *pool, const Expr *word, int number) {
-    word = with_word(pool, OP_XOR, word, 0x80808080);
-    word =
-        number < 2 ? word : with_word(pool, OP_SHIFT_RIGHT_LOGICAL, word, 2 * (int64_t)BYTE_BITS);
+    word = gpu_with_word(pool, OP_XOR, word, 0x80808080);
+    word = number < 2 ? word
+                      : gpu_with_word(pool, OP_SHIFT_RIGHT_LOGICAL, word, 2 * (int64_t)BYTE_BITS);
     int start = number % 2 * BYTE_BITS;
     int64_t exponent = MANTISSA_BITS - start;
-    word = with_word(pool, OP_AND, word, UINT8_MAX << start);
-    word = with_word(pool, OP_OR, word, (exponent + EXPONENT_BIAS) << MANTISSA_BITS);
+    word = gpu_with_word(pool, OP_AND, word, UINT8_MAX << start);
+    word = gpu_with_word(pool, OP_OR, word, (exponent + EXPONENT_BIAS) << MANTISSA_BITS);
     return expr_subtract(pool, expr_bitcast(pool, ELEMENT_F32, word),
                          expr_float(pool, ELEMENT_F32, (1 << exponent) - INT8_MIN));
 }
@@ -167,7 +171,8 @@ int gpu_scaled_block(ExprPool *pool, const QuantizedElement sides[2], const Expr
         const Expr *blocks = expr_divide(pool, step->operands[0], place->operands[0]);
         const Expr *first =
             expr_times(pool, expr_counter(pool, OP_STEP, (int)step->value, blocks), block);
-        const Expr *parts[] = {sides[0].scale, sides[1].scale, sides[1].zero, sides[1].minimum};
+        const Expr *parts[] = {sides[0].scale, sides[0].offset, sides[1].scale, sides[1].zero,
+                               sides[1].minimum};
         bool shared = expr_times(pool, blocks, block) == step->operands[0];
         for (size_t i = 0; i < COUNT_OF(parts); i++) {
             const Expr *part = expr_replace(pool, parts[i], step, expr_add(pool, first, place));

@@ -5,9 +5,11 @@
 #include "compiler/graph/block_format.h"
 #include "compiler/schedule/lower.h"
 
-enum { WORD_BYTES = 4 };
+enum { WORD_BYTES = 4, BYTE_BITS = 8 };
 
 bool gpu_varies(ExprPool *pool, const Expr *expr, const Expr *counter);
+// `word op constant`, in i32.
+const Expr *gpu_with_word(ExprPool *pool, Op op, const Expr *word, int64_t constant);
 // A counter over the `count` elements of a word or a block, which no other counter equals.
 const Expr *gpu_place(ExprPool *pool, int count);
 // The i32 that holds `narrow` at each `place`, the least significant first.
