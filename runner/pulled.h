@@ -66,6 +66,7 @@ typedef struct {
     bool *used; // by the steps
     Bytes *contents;
     MappedFile *files; // where the contents lie; the build owns them
+    bool is_copied;    // to a GPU, so that calls read none of the contents
 } PulledFunction;
 
 // The function called `wanted`; if that is NULL, `main` or the only one.

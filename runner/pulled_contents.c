@@ -174,7 +174,8 @@ ProgramParts pulled_program_parts(const PulledBuild *build, PulledFunction *func
     return (ProgramParts){.plan = &function->plan,
                           .variants = function->variants,
                           .contents = function->contents,
-                          .spent = build->bundle ? forget_unless_used : forget,
+                          .spent =
+                              build->bundle && !function->is_copied ? forget_unless_used : forget,
                           .owner = function,
                           .copies_weights = copies_weights && !build->bundle};
 }
@@ -236,6 +237,7 @@ Status pulled_load_function(const BuildRequest *request, PulledBuild *build, con
     const ManifestFunction *listed = NULL;
     TRY(pulled_find_function(build, wanted, &listed, error));
     TRY(pulled_read_function(&request->cache, build, listed, function, error));
+    function->is_copied = !request->device->binds_host_memory;
     for (int i = 0; i < function->plan.buffers.count; i++) {
         PlanBufferKind kind = function->plan.buffers.items[i].kind;
         bool cached =

@@ -185,11 +185,11 @@ static Status prepare(CroftModel *model, const char *name, const Target *target,
     return model_open_instance(model, &stream, error);
 }
 
-// A bundle's weights are forgotten once a GPU's initializers have read them.
+// A bundle's weights are forgotten once a GPU has them.
 static Status read_spent_weights(CroftModel *model, Error *error) {
     PulledFunction *function = &model->function;
     for (int i = 0; model->build.bundle && i < function->plan.buffers.count; i++) {
-        if (function->plan.buffers.items[i].kind == PLAN_BUFFER_WEIGHT && !function->used[i]) {
+        if (function->plan.buffers.items[i].kind == PLAN_BUFFER_WEIGHT) {
             TRY(pulled_load_buffer(&model->request.cache, &model->build, function, i, error));
         }
     }
