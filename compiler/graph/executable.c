@@ -8,6 +8,7 @@
 //     rows EXPR | for|while|if|end|let VALUE SYMBOL     (controls stand among the stages)
 //     compute|ordered|scatter TILE_ROWS TILE_COLUMNS TILE_BYTES ADDRESS GUARD     (starts a stage)
 //     domain EXPR... | steps EXPR... | fold INITIAL NEXT [ITEM] | store TENSOR EXPR
+//     half_precision
 //     attention FEW_QUERIES QUERY KEY SCORE VALUE FIRST END SPAN     (makes the stage one)
 //     schedule RECORD
 #include "compiler/graph/executable.h"

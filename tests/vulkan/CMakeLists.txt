@@ -9,7 +9,7 @@ VK_LAYER_MESSAGE_ID_FILTER=0x7f1922d7;\
 VK_LAYER_ENABLES=VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT")
 
 find_library(VULKAN_LOADER libvulkan.so.1 REQUIRED)
-add_library(separate_memory MODULE separate_memory.c)
+add_library(separate_memory MODULE separate_memory.c wide_subgroups.c)
 target_compile_definitions(separate_memory PRIVATE REAL_LOADER="${VULKAN_LOADER}")
 target_link_libraries(separate_memory PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(separate_memory PROPERTIES OUTPUT_NAME vulkan SUFFIX .so.1 NO_SONAME ON

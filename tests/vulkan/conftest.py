@@ -108,8 +108,9 @@ def vulkan(tmp_path):
 
 @pytest.fixture
 def gpu(request, tmp_path):
-    """A device and its target, scheduled for a GPU. The parameter is "baseline", "richest", or the
-    shapes of cooperative matrices that the newer lavapipe is to list, as separate_memory.c takes them."""
+    """A device and its target, scheduled for a GPU. The parameter is "baseline", "richest", a
+    target of integrated GPUs, or the shapes of cooperative matrices that the newer lavapipe is to
+    list, as separate_memory.c takes them."""
     mesa, driver = pathlib.Path(os.environ["NEWER_MESA"]), {}
     if request.param[0].isdigit():
         if not mesa.exists():
@@ -123,8 +124,13 @@ def gpu(request, tmp_path):
         if request.param != "8x8x8,8x8x8":
             driver["MATRIX_SHAPES"] = request.param
             driver["LD_LIBRARY_PATH"] = f"{os.environ['SEPARATE_MEMORY']}:{mesa}/lib"
-    device = Vulkan(tmp_path, driver)
-    device.has_matrices = bool(driver)
-    richest = "vulkan" if request.param == "baseline" else device.richest()
-    device.target = richest.replace("+software", "")
+    if request.param.startswith("vulkan"):
+        driver = {"LD_LIBRARY_PATH": os.environ["SEPARATE_MEMORY"], "INTEGRATED": "1"}
+        if width := re.search(r"subgroup=(\d+)", request.param):
+            driver["SUBGROUP"] = width[1]
+    # Lavapipe would spend most of these tests optimising kernels that run once.
+    device = Vulkan(tmp_path, driver | {"GALLIVM_PERF": "nopt"})
+    device.target = request.param.replace("baseline", "vulkan")
+    if not device.target.startswith("vulkan"):
+        device.target = device.richest().replace("+software", "")
     return device

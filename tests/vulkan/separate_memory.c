@@ -1,15 +1,19 @@
 // Stands before the Vulkan loader. It makes every device look like a GPU whose memory the host
-// cannot read quickly, so that all data is staged, and prints a line for each recording, barrier
-// and submission. While LOSE_DEVICE is set, submissions fail as they do after a reset. With
+// cannot read quickly, so that all data is staged, and prints a line for each recording, barrier,
+// copy and submission. While LOSE_DEVICE is set, submissions fail as they do after a reset. With
 // TILE_SECONDS, each workgroup takes that much longer, and a watchdog like amdgpu's resets the
 // device if that comes to 2 s in one submission. With MATRIX_SHAPES, as in "16x8x16,16x8x32", it
-// lists those shapes for f16 and for bytes. Lavapipe runs them as multiples of its own.
+// lists those shapes for f16 and for bytes. Lavapipe runs them as multiples of its own. With
+// INTEGRATED, the device is a GPU that has only the host's memory, and a watchdog like Mali's.
+// With SUBGROUP, its subgroups have so many invocations.
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 #include <vulkan/vulkan_core.h>
+
+#include "wide_subgroups.h"
 
 static void *real_function(const char *name) {
     return dlsym(dlopen(REAL_LOADER, RTLD_NOW | RTLD_LOCAL), name);
@@ -24,35 +28,44 @@ static void get_memory(VkPhysicalDevice device, VkPhysicalDeviceMemoryProperties
     }
 }
 
-enum { MOST_RECORDINGS = 256, WATCHDOG_SECONDS = 2 };
+static void get_properties(VkPhysicalDevice device, VkPhysicalDeviceProperties *properties) {
+    REAL(vkGetPhysicalDeviceProperties)(device, properties);
+    properties->deviceType = VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU;
+}
 
-// The count of workgroups in a command buffer.
-static double *tiles_of(VkCommandBuffer commands) {
+enum { MOST_RECORDINGS = 256 };
+
+// What a command buffer holds.
+typedef struct {
+    double tiles, copied_bytes;
+} Contents;
+
+static Contents *contents_of(VkCommandBuffer commands) {
     static VkCommandBuffer known[MOST_RECORDINGS];
-    static double tiles[MOST_RECORDINGS];
+    static Contents contents[MOST_RECORDINGS];
     int place = 0;
     while (place < MOST_RECORDINGS - 1 && known[place] && known[place] != commands) {
         place++;
     }
     known[place] = commands;
-    return &tiles[place];
+    return &contents[place];
 }
 
 static void dispatch(VkCommandBuffer commands, uint32_t x, uint32_t y, uint32_t z) {
-    *tiles_of(commands) += (double)x * y * z;
+    contents_of(commands)->tiles += (double)x * y * z;
     REAL(vkCmdDispatch)(commands, x, y, z);
 }
 
 static void dispatch_from(VkCommandBuffer commands, uint32_t first_x, uint32_t first_y,
                           uint32_t first_z, uint32_t x, uint32_t y, uint32_t z) {
     fputs("piece\n", stderr);
-    *tiles_of(commands) += (double)x * y * z;
+    contents_of(commands)->tiles += (double)x * y * z;
     REAL(vkCmdDispatchBase)(commands, first_x, first_y, first_z, x, y, z);
 }
 
 static VkResult begin(VkCommandBuffer commands, const VkCommandBufferBeginInfo *info) {
     fputs("recording\n", stderr);
-    *tiles_of(commands) = 0;
+    *contents_of(commands) = (Contents){0};
     return REAL(vkBeginCommandBuffer)(commands, info);
 }
 
@@ -67,11 +80,19 @@ static void barrier(VkCommandBuffer commands, VkPipelineStageFlags before,
            images);
 }
 
+static void copy(VkCommandBuffer commands, VkBuffer from, VkBuffer to, uint32_t count,
+                 const VkBufferCopy *regions) {
+    fputs("copy\n", stderr);
+    contents_of(commands)->copied_bytes += (double)regions->size;
+    REAL(vkCmdCopyBuffer)(commands, from, to, count, regions);
+}
+
 static VkResult submit(VkQueue queue, uint32_t count, const VkSubmitInfo *work, VkFence fence) {
-    fputs("submission\n", stderr);
+    const Contents *contents = contents_of(work->pCommandBuffers[0]);
+    fprintf(stderr, "submission\n%.0f bytes\n", contents->copied_bytes);
     const char *slowness = getenv("TILE_SECONDS");
-    double seconds = slowness ? strtod(slowness, NULL) * *tiles_of(work->pCommandBuffers[0]) : 0;
-    if (getenv("LOSE_DEVICE") || seconds >= WATCHDOG_SECONDS) {
+    double seconds = slowness ? strtod(slowness, NULL) * contents->tiles : 0;
+    if (getenv("LOSE_DEVICE") || seconds >= (getenv("INTEGRATED") ? 0.5 : 2)) {
         return VK_ERROR_DEVICE_LOST;
     }
     usleep((useconds_t)(seconds * 1e6));
@@ -122,6 +143,34 @@ static VkResult create_flexible(VkPhysicalDevice physical, const VkDeviceCreateI
     return REAL(vkCreateDevice)(physical, &info, allocator, device);
 }
 
+static uint32_t subgroup_width(void) {
+    const char *text = getenv("SUBGROUP");
+    return text ? (uint32_t)strtoul(text, NULL, 10) : 0;
+}
+
+static void get_subgroups(VkPhysicalDevice device, VkPhysicalDeviceProperties2 *properties) {
+    REAL(vkGetPhysicalDeviceProperties2)(device, properties);
+    for (VkBaseOutStructure *part = properties->pNext; part; part = part->pNext) {
+        if (part->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES) {
+            ((VkPhysicalDeviceSubgroupProperties *)part)->subgroupSize = subgroup_width();
+        }
+    }
+}
+
+static VkResult create_wide(VkDevice device, const VkShaderModuleCreateInfo *wanted,
+                            const VkAllocationCallbacks *allocator, VkShaderModule *module) {
+    uint32_t *code = malloc(WIDE_GROWTH * wanted->codeSize);
+    VkShaderModuleCreateInfo info = *wanted;
+    size_t count = wanted->codeSize / sizeof *code;
+    count = code ? widen_subgroups(wanted->pCode, count, subgroup_width(), code) : 0;
+    info.pCode = code;
+    info.codeSize = count * sizeof *code;
+    VkResult result =
+        count ? REAL(vkCreateShaderModule)(device, &info, allocator, module) : VK_ERROR_UNKNOWN;
+    free(code);
+    return result;
+}
+
 static const struct {
     const char *name;
     PFN_vkVoidFunction function;
@@ -133,6 +182,10 @@ static const struct {
     {"vkCmdDispatch", (PFN_vkVoidFunction)dispatch},
     {"vkCmdDispatchBase", (PFN_vkVoidFunction)dispatch_from},
     {"vkQueueSubmit", (PFN_vkVoidFunction)submit},
+    {"vkGetPhysicalDeviceProperties", (PFN_vkVoidFunction)get_properties, "INTEGRATED"},
+    {"vkCmdCopyBuffer", (PFN_vkVoidFunction)copy},
+    {"vkGetPhysicalDeviceProperties2", (PFN_vkVoidFunction)get_subgroups, "SUBGROUP"},
+    {"vkCreateShaderModule", (PFN_vkVoidFunction)create_wide, "SUBGROUP"},
     {"vkCreateDevice", (PFN_vkVoidFunction)create_flexible, "MATRIX_SHAPES"},
     {"vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR", (PFN_vkVoidFunction)list_shapes,
      "MATRIX_SHAPES"},

@@ -73,9 +73,31 @@ def test_a_lost_device_is_named(vulkan):
     assert "the Vulkan device was lost" in done.stderr
 
 
-@pytest.mark.parametrize(("products", "rows"), [(1, 2000), (8, 250)])
-def test_a_slow_gpu_ends_each_submission_before_its_watchdog_does(vulkan, products, rows):
-    """The work takes 2.4 s, in one dispatch, or in several."""
+def test_an_integrated_gpu_stages_nothing(vulkan):
+    flags = ["run", "--expected_output=64x64xf32=3"]
+    assert events(call(vulkan, CHAINS, *flags))["copy"] == 3
+    assert events(call(vulkan, CHAINS, *flags, INTEGRATED="1"))["copy"] == 0
+
+
+def test_a_large_input_and_result_go_in_pieces(vulkan):
+    values = np.arange(5_000_001, dtype=np.int32)
+    kind = tensor(values.shape, "i32")
+    vulkan.model.write_text(function([kind], kind, f"%result = stablehlo.negate %a0 : {kind}"))
+    np.save(vulkan.folder / "x.npy", values)
+    flags = [f"--input=@{vulkan.folder}/x.npy", f"--output=@{vulkan.folder}/y.npy"]
+    assert events(watch(vulkan, "run", *flags))["copy"] == 2 * 3
+    np.testing.assert_array_equal(np.load(vulkan.folder / "y.npy"), -values)
+    assert "the Vulkan device was lost" in watch(vulkan, "run", *flags, LOSE_DEVICE="1").stderr
+
+
+@pytest.mark.parametrize(
+    ("products", "rows", "seconds", "device"),
+    [(1, 2000, 2.4, {}), (8, 250, 2.4, {}), (1, 250, 0.6, {"INTEGRATED": "1"})],
+)
+def test_a_slow_gpu_ends_each_submission_before_its_watchdog_does(
+    vulkan, products, rows, seconds, device
+):
+    """The work takes longer than the watchdog allows, in one dispatch, or in several."""
     x, w = tensor([rows, 512]), tensor([512, 512])
     names = ["%a0", *(f"%p{i}" for i in range(1, products)), "%result"]
     body = "\n".join(
@@ -91,6 +113,6 @@ def test_a_slow_gpu_ends_each_submission_before_its_watchdog_does(vulkan, produc
     flags += ["--target=vulkan", f"--output=@{vulkan.folder}/y.npy"]
     plan = vulkan.croft("dump", vulkan.model, "--target=vulkan", "--after=plan").stdout
     tiles = sum(map(int, re.findall(r"tiles=(\d+)", plan)))
-    counts = events(watch(vulkan, "run", *flags, TILE_SECONDS=str(2.4 / tiles)))
+    counts = events(watch(vulkan, "run", *flags, TILE_SECONDS=str(seconds / tiles), **device))
     assert counts["submission"] > 2 and (counts["piece"] > 0 or products > 1)
     np.testing.assert_array_equal(np.load(vulkan.folder / "y.npy"), np.roll(values, products, 1))

@@ -389,7 +389,7 @@ static void emit_attention(Lowering *lowering, const Schedule *schedule) {
 
     Gemm mixer = gemm_start(lowering, &mix, shared);
     gemm_take_tile(&mixer);
-    Value bounds[2];
+    Value bounds[2] = {0};
     attention_tile_bounds(lowering, plan->stage, attender.block, mixer.indices[ATTENTION_BATCH],
                           expr_times(pool, mixer.rows.tile, mix.rows.tile), mix.rows.tile, bounds);
     attender.end = lower_wrap_position(lowering, bounds[1],

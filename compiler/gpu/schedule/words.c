@@ -223,7 +223,7 @@ Value gpu_round_to_words(Kernel *kernel, ElementType type, Value floats) {
     }
     Value rounded = loop_compute(kernel, OP_CONVERT, type, ELEMENT_F32, (Value[3]){floats});
     rounded = loop_bitcast(kernel, ELEMENT_I32, rounded);
-    Value words[MOST_JOINED];
+    Value words[MOST_JOINED] = {0};
     for (int i = 0; i < floats->lanes; i += 2) {
         Value low = gpu_lane(kernel, rounded, i);
         low = loop_binary(kernel, OP_SHIFT_RIGHT_LOGICAL, low, loop_integer(kernel, low->type, 16));

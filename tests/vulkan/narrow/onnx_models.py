@@ -1,6 +1,9 @@
 """Small ONNX models with narrow weights, and what they compute in f64."""
 
+import os
+
 import numpy as np
+import pytest
 from onnx import helper, numpy_helper
 
 RANDOM = np.random.default_rng(0)
@@ -10,6 +13,12 @@ LAVAPIPE = "8x8x8,8x8x8"
 NVIDIA = "16x16x16,16x16x32"
 NARROW = "16x8x8,16x8x32"
 INTEL = "8x16x16,8x16x32"
+
+
+def slow(*values):
+    """A case whose matrices take lavapipe several seconds to compile."""
+    skip = pytest.mark.skipif("CROFT_TEST_SLOW" not in os.environ, reason="set CROFT_TEST_SLOW")
+    return pytest.param(*values, marks=skip)
 
 
 def model(nodes, inputs, weights):
