@@ -2,10 +2,7 @@
 
 #include "compiler/loop/arithmetic.h"
 
-enum {
-    COPIED_VECTORS = 8, // in one turn of a loop
-    PREFETCH_LEVEL = 2,
-};
+enum { COPIED_VECTORS = 8 }; // in one turn of a loop
 
 const Expr *panel_at(const AttentionTile *tile, Panel panel, const Expr *line, const Expr *offset) {
     return expr_add(tile->pool, panel_from(tile, panel, line).start, offset);
@@ -142,7 +139,7 @@ void attention_prefetch(const AttentionTile *tile, const Expr *factor, const Exp
     AttentionPoint point = {.key = key, .feature = vector_loop_start(tile, loop, number)};
     loop_prefetch(tile->kernel, tile->kernel->memories.items[load->tensor->id],
                   lower_expr(tile->lowering, attention_at(tile, load->operands[0], point)),
-                  PREFETCH_LEVEL);
+                  tile->plan->decodes ? 1 : 2);
 }
 
 void attention_copy_row(const AttentionTile *tile, const Expr *expr, AttentionPoint point,

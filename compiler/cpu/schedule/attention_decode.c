@@ -176,13 +176,24 @@ static void prefetch_keys(const AttentionTile *tile, KeyBlock block, VectorLoop 
     }
 }
 
+// If whole values are zero unless a condition holds, as those past a sequence's end are, returns it
+// and takes it out of `value`.
+static const Expr *take_condition(ExprPool *pool, const Expr **value) {
+    const Expr *inner = (*value)->op == OP_CONVERT ? (*value)->operands[0] : *value;
+    if (inner->op != OP_SELECT || inner->operands[0]->indices >> ATTENTION_CHANNELS & 1 ||
+        inner->operands[2] != expr_float(pool, inner->type, 0)) {
+        return expr_boolean(pool, true);
+    }
+    *value = expr_convert(pool, (*value)->type, inner->operands[1]);
+    return inner->operands[0];
+}
+
 // Adds a block's values to the sums of a group, for the channels of a loop's body.
 static void multiply_values(const AttentionTile *tile, const Expr *first_row, KeyBlock block,
                             const VectorLoop *loop) {
     ExprPool *pool = tile->pool;
     Kernel *kernel = tile->kernel;
     const CpuAttention *plan = tile->plan;
-    const Attention *attention = &plan->stage->attention;
     const Expr *addresses[MOST_GROUP][MOST_ATTENTION_SUMS];
     Value sums[MOST_GROUP][MOST_ATTENTION_SUMS];
     for (int r = 0; r < plan->group; r++) {
@@ -197,6 +208,10 @@ static void multiply_values(const AttentionTile *tile, const Expr *first_row, Ke
     }
     const Expr *number = lower_for(tile->lowering, block.count);
     const Expr *key = expr_add(pool, block.first, number);
+    prefetch_keys(tile, block, *loop, number);
+    const Expr *values = plan->stage->attention.value;
+    const Expr *counts = take_condition(pool, &values);
+    lower_if(tile->lowering, attention_at(tile, counts, (AttentionPoint){.key = key}));
     Value weights[MOST_GROUP];
     for (int r = 0; r < plan->group; r++) {
         weights[r] =
@@ -204,13 +219,12 @@ static void multiply_values(const AttentionTile *tile, const Expr *first_row, Ke
     }
     for (int i = 0; i < loop->count; i++) {
         AttentionPoint point = {NULL, key, vector_loop_lanes(tile, loop, i)};
-        Value value = attention_vector(tile, attention->value, point);
+        Value value = attention_vector(tile, values, point);
         for (int r = 0; r < plan->group; r++) {
             add_product(kernel, sums[r][i], weights[r], value);
         }
     }
-    prefetch_keys(tile, block, *loop, number);
-    lower_end(tile->lowering);
+    tiling_close(tile->lowering, 2);
     for (int r = 0; r < plan->group; r++) {
         for (int i = 0; i < loop->count; i++) {
             attention_store(tile, addresses[r][i], loop_get(kernel, sums[r][i]));

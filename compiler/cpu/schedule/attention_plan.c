@@ -88,8 +88,9 @@ static void choose_decoding(CpuAttention *plan, const Machine *machine, Chooser 
     int group = attention_group_size(queries, DECODE_GROUP);
     plan->group = (int)choose_number(chooser, "group_queries", group, 1, DECODE_GROUP);
     int most = sums_beside(machine, plan->group) / plan->group;
-    plan->score_tile = most >= 4 ? 4 : 2;
-    plan->value_tile = (int)smaller(most >= 8 ? 8 : plan->score_tile, most);
+    // The loop over a key's features is unrolled, and spills unless it has registers to spare.
+    plan->score_tile = machine->registers >= (4 + 2) * plan->group ? 4 : 2;
+    plan->value_tile = 1 << (31 - __builtin_clz((unsigned)smaller(most, 8)));
     plan->most_groups = ceil_divide(DECODE_TILE_QUERIES, plan->group);
 }
 
