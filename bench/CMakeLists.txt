@@ -1,5 +1,5 @@
-# The benchmark compiles this itself, for the machine at hand. It is listed here for the linter.
-add_library(bench_machine OBJECT EXCLUDE_FROM_ALL machine.c)
+# The benchmarks compile these themselves, for the machine at hand. They are here for the linter.
+add_library(bench_machine OBJECT EXCLUDE_FROM_ALL machine.c arm_blocks.c)
 target_include_directories(bench_machine PRIVATE ${CMAKE_SOURCE_DIR})
 
 add_executable(bench-library library.c)

@@ -55,8 +55,11 @@ def one_cpu_per_core() -> list[int]:
 
 
 def processor_name() -> str:
-    facts = dict(re.findall(r"(?m)^(.*?)\s*: (.*)$", Path("/proc/cpuinfo").read_text()))
-    return f"{facts['model name']} (family {facts['cpu family']}, model {facts['model']})"
+    """On Arm, /proc/cpuinfo has no name, and there are no families."""
+    text = subprocess.check_output(["lscpu"], env={**os.environ, "LC_ALL": "C"}, text=True)
+    facts = dict(re.findall(r"(?m)^ *(.*?): +(.*)$", text))
+    numbers = "CPU family" in facts and f" (family {facts['CPU family']}, model {facts['Model']})"
+    return f"{facts['Model name']}{numbers or ''}"
 
 
 def measure_machine(avx2: bool) -> Machine:
