@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import subprocess
@@ -37,7 +38,7 @@ class Croft:
         """Compares every target that this CPU runs, and returns the kernels that a call runs."""
         self.model.write_text(network.text(result))
         expected = self.run(network, "--device=reference")
-        levels = re.findall(r"x86-64-v\d[\w+]*", self.call("devices", "--json"))
+        levels = json.loads(self.call("devices", "--json"))[0]["targets"]
         assert levels
         for target in levels:
             found = self.run(network, f"--target={target}", "--guard-pages", "--threads=3")

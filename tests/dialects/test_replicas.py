@@ -91,7 +91,7 @@ def test_replicas_that_part_ways_or_do_not_exist_are_errors(croft):
 
 
 def test_a_build_keeps_its_replicas(croft):
-    croft("submit", croft.write(LOOP), "--name=ring", "--replicas=2", "--target=x86-64-v2")
+    croft("submit", croft.write(LOOP), "--name=ring", "--replicas=2")
     for device in ("cpu", "reference"):
         inputs = [f"--input={value}" for value in ("2x4xf32=1", "i32=1", "2x4xf32=2", "i32=1")]
         printed = croft("run", "ring", f"--device={device}", *inputs).stdout

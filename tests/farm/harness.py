@@ -5,6 +5,7 @@ import http.client
 import json
 import os
 import pathlib
+import platform
 import re
 import shutil
 import socket
@@ -21,7 +22,9 @@ ROOT = pathlib.Path(__file__).resolve().parents[2]
 BUILD = pathlib.Path(os.environ.get("CROFT_BUILD", ROOT / "build"))
 CROFT = BUILD / "croft"
 os.environ["PATH"] += f":{ROOT}/build/tools/bin"  # see scripts/install
-TARGET = "--target=x86-64-v2"  # every machine runs it, and one target keeps the tests short
+# Every machine of this architecture runs it, and one target keeps the tests short.
+CPU = "aarch64" if platform.machine() == "aarch64" else "x86-64-v2"
+TARGET = f"--target={CPU}"
 
 
 def preloading(module):

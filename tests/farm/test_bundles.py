@@ -6,7 +6,7 @@ import subprocess
 import zipfile
 
 import pytest
-from harness import TARGET
+from harness import CPU, TARGET
 from models import Network
 
 
@@ -29,7 +29,7 @@ def rewrite(bundle, path, change):
 def bundle(farm, network, tmp_path):
     farm.admin.submit(network, "--target=vulkan", "--tag=prod")
     path = tmp_path / "my net.zip"
-    assert farm.machine().json("pull", "net:prod", "-o", path)["target"] == "x86-64-v2,vulkan"
+    assert farm.machine().json("pull", "net:prod", "-o", path)["target"] == f"{CPU},vulkan"
     return path
 
 
@@ -66,7 +66,7 @@ def test_a_bundle_holds_the_targets_that_were_named(site, farm, bundle, network,
     assert "It holds vulkan." in device.refuse("run", path)
     assert "no source" in device.refuse("run", path, "--device=reference")
     assert [row["target"] for row in device.json("devices", path)[:2]] == [None, "vulkan"]
-    assert farm.admin.json("pull", "net", "-o", path, "--device=cpu")["target"] == "x86-64-v2"
+    assert farm.admin.json("pull", "net", "-o", path, "--device=cpu")["target"] == CPU
     before = path.read_bytes()
     assert "--target=x86-64-v4" in farm.admin.refuse(
         "pull", "net", "-o", path, TARGET, "--target=x86-64-v4"

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from harness import ROOT, finish, submission
+from harness import CPU, ROOT, TARGET, finish, submission
 from models import Network
 
 GITHUB = {
@@ -94,9 +94,7 @@ def project(folder, **changes):
         for name, place in [("small", "small one"), ("other", "other")]
     ]
     models[1] |= {"targets": ["x86-64-v3"], "tags": ["edge"], "labels": {"team": "b"}, **changes}
-    text = json.dumps(
-        {"targets": ["x86-64-v2"], "labels": {"team": "a"}, "models": models}, indent=1
-    )
+    text = json.dumps({"targets": [CPU], "labels": {"team": "a"}, "models": models}, indent=1)
     (folder / "croft.json").write_text(text, encoding="utf-8-sig", newline="\r\n")
     return networks
 
@@ -107,15 +105,15 @@ def test_a_croft_json_submits_each_of_its_models(farm, tmp_path):
     assert [row["name"] for row in json.loads(done.stdout)] == ["small", "other"]
     shown = [farm.admin.json("show", name) for name in ("small", "other")]
     assert [(row["targets"], row["tags"], row["labels"]) for row in shown] == [
-        (["x86-64-v2"], ["staging"], {"team": "a"}),
+        ([CPU], ["staging"], {"team": "a"}),
         (["x86-64-v3"], ["edge", "staging"], {"team": "b"}),
     ]
     farm.machine().check(small, "small:staging")
 
-    flags = "--name=other", "--target=x86-64-v2", "--label=team=c"
+    flags = "--name=other", TARGET, "--label=team=c"
     [built] = farm.admin.json("submit", tmp_path / "croft.json", *flags)
     shown = farm.admin.json("show", f"other@{built['build']}")
-    assert (shown["targets"], shown["labels"]) == (["x86-64-v2"], {"team": "c"})
+    assert (shown["targets"], shown["labels"]) == ([CPU], {"team": "c"})
 
 
 @pytest.mark.parametrize(
@@ -135,7 +133,7 @@ def test_a_fault_in_one_model_of_a_croft_json_submits_none(site, tmp_path, chang
 
 
 def test_the_example_croft_json_builds(site):
-    built = site.machine().json("submit", ROOT / "examples/ci/croft.json", "--target=x86-64-v2")
+    built = site.machine().json("submit", ROOT / "examples/ci/croft.json", TARGET)
     assert [(row["name"], row["state"]) for row in built] == [
         ("digits", "ready"),
         ("simple_mul", "ready"),

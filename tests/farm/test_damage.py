@@ -6,6 +6,7 @@ import shutil
 import subprocess
 
 import pytest
+from harness import CPU
 from models import Biased, Network
 
 CHUNK_BYTES = 4 << 20
@@ -126,7 +127,7 @@ def test_verify_finds_what_left_no_trace_and_repairs_it_from_the_farm(farm, bias
     assert done.returncode == 1 and len(json.loads(done.stdout)["problems"]) == 2
     assert "is damaged" in unplugged(device).refuse(*run_words(biased))
     farm.admin.submit(Network(biased.path.parent / "newer"))
-    assert device.json("verify", "--local")["repaired"] == ["net@1 for x86-64-v2"]
+    assert device.json("verify", "--local")["repaired"] == [f"net@1 for {CPU}"]
     unplugged(device).check(biased, "net")
     assert device.json("verify", "--local") == clean
 

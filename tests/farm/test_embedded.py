@@ -123,5 +123,5 @@ def test_the_body_of_a_custom_call_is_not_a_function_of_the_model(site, tmp_path
       }""")
     machine = site.machine()
     assert [item["name"] for item in machine.json("check", path)["functions"]] == ["pairs"]
-    machine.run("submit", path, "--name=net", "--target=x86-64-v2")
+    machine.run("submit", path, "--name=net", TARGET)
     assert machine.run("run", "net", "--input=3xf32=1,2,4") == "result[0]: 3xf32=1 3 6\n"

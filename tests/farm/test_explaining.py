@@ -2,7 +2,7 @@
 
 import re
 
-from harness import ROOT, executables
+from harness import CPU, ROOT, executables
 from models import Network
 
 
@@ -54,7 +54,7 @@ def test_rebuild_uploads_nothing_and_each_kind_of_miss_is_explained(farm, networ
     assert (wider["build"], wider["uploaded_bytes"], wider["cached"]) == (2, 0, first["compiled"])
     assert wider["saved_seconds"] > 0 == first["saved_seconds"]
     shown = admin.json("show", "net:gpu")
-    assert shown["targets"] == ["x86-64-v2", "vulkan"]
+    assert shown["targets"] == [CPU, "vulkan"]
     assert shown["labels"] == {"commit": "a", "why": "gpu", "rebuild_of": "net@1"}
     farm.machine().check(network, "net:gpu", "--device=vulkan")
     assert reasons(admin, "net@1", "net@2") == {"new target"}
@@ -84,7 +84,7 @@ def test_a_build_whose_weights_were_collected_cannot_be_rebuilt(site, network, t
 
 def test_a_device_has_one_row_for_its_cpu_and_one_for_its_gpu(farm, network):
     farm.admin.submit(network)
-    for target in "x86-64-v2", "vulkan", "reference", "x86-64-v4+avx512bf16", "vulkan+f16":
+    for target in CPU, "vulkan", "reference", "x86-64-v4+avx512bf16", "vulkan+f16":
         farm.ask("/v1/builds/1/pulls", {"device": "till", "target": target, "downloaded_bytes": 0})
     assert rows(farm.admin, "SELECT target FROM devices ORDER BY 1") == [
         ("reference",),

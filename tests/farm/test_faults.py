@@ -12,6 +12,7 @@ import signal
 import time
 
 from harness import (
+    CPU,
     Puppet,
     children,
     executables,
@@ -52,7 +53,7 @@ def test_a_silent_workers_job_moves_on_and_its_late_answer_does_no_harm(bare_far
 
     forged = hashlib.sha256(b"forged").hexdigest()
     for lease in job, {"lease": 12345}:
-        puppet.hand_in(lease, pack(b"forged"), output=forged, demands="x86-64-v2")
+        puppet.hand_in(lease, pack(b"forged"), output=forged, demands=CPU)
     assert bare_farm.call("GET", f"/v1/blobs/{forged}")[0] == 404
     bare_farm.machine().check(network, "net")
 
@@ -111,7 +112,7 @@ def test_a_failed_job_fails_only_its_builds_and_names_the_users_line(bare_farm, 
     assert done.returncode == 1 and blamed["line"] > 100
     assert done.stderr.splitlines() == [
         f"{network.path}:{blamed['line']}:3: error: "
-        f"cannot compile {blamed['name']} for x86-64-v2: out of cheese",
+        f"cannot compile {blamed['name']} for {CPU}: out of cheese",
         network.path.read_text().splitlines()[blamed["line"] - 1][:200],
     ]
     bare_farm.worker()
@@ -123,7 +124,7 @@ def test_a_result_that_is_not_what_it_claims_is_never_stored(bare_farm, network)
     with_variants_lost(bare_farm, network)
     build = bare_farm.admin.submit(network, "--detach")["build"]
     puppet = puppet_for(bare_farm, build)
-    puppet.hand_in(puppet.take(), pack(b"code"), output="cd" * 32, demands="x86-64-v2")
+    puppet.hand_in(puppet.take(), pack(b"code"), output="cd" * 32, demands=CPU)
     assert bare_farm.state(build) == "failed"
     assert bare_farm.call("GET", f"/v1/blobs/{'cd' * 32}")[0] == 404
 

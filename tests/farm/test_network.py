@@ -1,7 +1,7 @@
 """What lies between a client and its farm."""
 
 import pytest
-from harness import finish, submission
+from harness import TARGET, finish, submission
 from models import Network
 from proxy import Proxy
 
@@ -68,7 +68,7 @@ def test_https_is_suggested_only_if_the_farm_has_never_answered(farm, network, r
 
     with Proxy(farm, hang_up) as proxy:
         proxy.machine.environment["CROFT_PATIENCE"] = "0"
-        words = "submit", *network.files, "--name=net", "--target=x86-64-v2"
+        words = "submit", *network.files, "--name=net", TARGET
         message = proxy.machine.refuse(*words, status=3)
     assert "Empty reply" in message and ("does it serve https?" in message) == suspects_tls
 

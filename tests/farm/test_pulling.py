@@ -7,7 +7,7 @@ import signal
 import subprocess
 
 import pytest
-from harness import TARGET, finish, result_of, wait_until
+from harness import CPU, TARGET, finish, result_of, wait_until
 from models import Network
 from proxy import Proxy
 
@@ -33,11 +33,11 @@ def test_a_device_takes_its_best_target_and_fetches_nothing_twice(farm, tmp_path
     device = farm.machine()
     offered = device.json("devices")[0]["targets"]
     first = device.json("pull", "net")
-    assert first["target"] == ("x86-64-v3" if "x86-64-v3" in offered else "x86-64-v2")
+    assert first["target"] == ("x86-64-v3" if "x86-64-v3" in offered else CPU)
     assert first["downloaded_bytes"] > 800_000
     assert device.json("pull", "net:prod")["downloaded_bytes"] == 0
     other = device.json("pull", "net", TARGET)
-    assert other["target"] == "x86-64-v2"
+    assert other["target"] == CPU
     assert other["downloaded_bytes"] < 100_000
     device.check(network, "net", TARGET)
     device.check(network, "net", "--device=reference")

@@ -4,7 +4,7 @@ import re
 import subprocess
 
 import pytest
-from harness import TARGET, submission
+from harness import CPU, TARGET, submission
 
 
 def assert_nothing_stored(farm):
@@ -82,16 +82,16 @@ def test_units_and_a_key_saved_on_windows(site):
 
 def test_a_device_that_fits_no_variant(farm, network):
     farm.admin.run("submit", *network.files, "--name=net", "--target=vulkan")
-    assert "--target=x86-64-v" in farm.machine().refuse("pull", "net")
+    assert TARGET.removesuffix("2") in farm.machine().refuse("pull", "net")
 
 
 def test_a_device_is_told_the_features_that_it_lacks(farm, network):
     farm.admin.run("submit", *network.files, "--name=net", "--target=x86-64-v4")
     device = farm.machine()
     has_v4 = "x86-64-v4" in device.json("devices")[0]["targets"]
-    message = device.refuse("pull", "net", "--target=x86-64-v2")
-    assert "built for x86-64-v4" in message and "--target=x86-64-v2" in message
-    assert ("lacks x86-64-v4 (AVX-512 F" in message) != has_v4
+    message = device.refuse("pull", "net", TARGET)
+    assert "built for x86-64-v4" in message and TARGET in message
+    assert ("lacks x86-64-v4 (AVX-512 F" in message) != has_v4 or CPU == "aarch64"
 
 
 def test_an_unknown_model(farm):

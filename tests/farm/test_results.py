@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import TARGET, message
+from harness import CPU, TARGET, message
 from models import write_safetensors
 
 SCALE = """
@@ -191,7 +191,7 @@ def test_masked_elements_do_not_widen_the_tolerance_of_the_rest(
 
 def test_a_runner_or_a_client_of_the_last_release_is_told_to_upgrade(farm):
     submit(farm, DIFFERENCE)
-    runner = {"name": "a", "hardware": "a", "device": "cpu", "threads": 1, "offers": "x86-64-v2"}
+    runner = {"name": "a", "hardware": "a", "device": "cpu", "threads": 1, "offers": CPU}
     runner |= {"forced": "", "labels": [], "version": "0.1.0"}
     order = {"function": "main", "inputs": ["1xf32"], "results": 1, "on": []}
     for path, body in [

@@ -6,7 +6,7 @@ import os
 import pathlib
 import signal
 
-from harness import TARGET, children, finish, message, wait_until
+from harness import CPU, TARGET, children, finish, message, wait_until
 from models import Network
 
 ENDLESS = """
@@ -51,7 +51,7 @@ class PuppetRunner:
         self.farm = farm
         self.session = {"session": os.urandom(32).hex()}
         self.description = {"name": hardware, "hardware": hardware, "device": "cpu", "threads": 1}
-        self.description |= {"offers": "x86-64-v2", "forced": "", "labels": [], "version": "0"}
+        self.description |= {"offers": CPU, "forced": "", "labels": [], "version": "0"}
         self.description |= description
         self.take(0)
 
@@ -65,7 +65,7 @@ class PuppetRunner:
 
     def hand_in(self, job, shared=None):
         path = f"/v1/runs/{job['run']}"
-        times = {"target": "x86-64-v2", "median_ms": 1, "min_ms": 1, "memory_bytes": 1}
+        times = {"target": CPU, "median_ms": 1, "min_ms": 1, "memory_bytes": 1}
         body = {**self.session, "measured": times}
         if shared is not None:
             part = shared.tobytes().ljust(64, b"\0")
@@ -86,7 +86,7 @@ def test_one_runner_of_each_kind_runs_it_and_labels_choose(farm, network):
     assert done.returncode == 0 and "gpu is left out" in done.stderr
     first, second = json.loads(done.stdout)
     assert first["runner"] in "ab" and second["runner"] == "c"
-    assert first["passed"] and first["target"] == "x86-64-v2" and first["median_ms"] > 0
+    assert first["passed"] and first["target"] == CPU and first["median_ms"] > 0
     assert 1 << 20 < first["memory_bytes"] < 1 << 30
     shown = farm.admin.json("show", "net")["runs"]
     assert shown == [first, second]

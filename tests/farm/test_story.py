@@ -2,7 +2,7 @@
 
 import json
 
-from harness import TARGET, finish
+from harness import CPU, TARGET, finish
 from models import Network
 
 
@@ -26,7 +26,7 @@ def test_a_model_is_released_retrained_guarded_rolled_back_and_outlives_the_farm
     # It is tested on a CPU and on Vulkan, and promoted. A device that follows the tag gets it.
     _, tested = release(first, first.test_flags())
     runs = [(run["runner"], run["target"], run["passed"]) for run in json.loads(tested.stdout)]
-    assert runs == [("cpu", "x86-64-v2", True), ("gpu", "vulkan", True)], tested.stderr
+    assert runs == [("cpu", CPU, True), ("gpu", "vulkan", True)], tested.stderr
     watcher = device.start("pull", "net:prod", TARGET, "--watch", "--interval=0.05", "--json")
     whole = json.loads(watcher.stdout.readline())
     assert whole["build"] == 1 and whole["downloaded_bytes"] > 2e6

@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from harness import TARGET, finish, submission, wait_until
+from harness import CPU, TARGET, finish, submission, wait_until
 from models import Network
 from proxy import Proxy
 
@@ -113,7 +113,7 @@ def test_a_device_that_is_held_to_a_target_needs_that_one(farm, network):
 
 def test_a_device_that_does_not_name_its_tag_follows_those_on_its_build(farm, network, tmp_path):
     farm.admin.submit(network, "--tag=prod")
-    farm.ask("/v1/builds/1/pulls", {"device": "old", "target": "x86-64-v2", "downloaded_bytes": 0})
+    farm.ask("/v1/builds/1/pulls", {"device": "old", "target": CPU, "downloaded_bytes": 0})
     farm.admin.submit(network, "--tag=prod")
     other = Network(tmp_path / "other", (7, 4))
     assert "old: " in farm.admin.refuse(*submission(other, "--tag=prod"))

@@ -8,7 +8,7 @@ import pathlib
 import re
 
 import pytest
-from harness import ROOT, executables, submission, wait_until
+from harness import CPU, ROOT, executables, submission, wait_until
 from models import Network
 
 FIXTURES = pathlib.Path(__file__).with_name("stores")
@@ -148,7 +148,7 @@ def test_a_tag_stays_on_a_plan_format_that_its_followers_read(site, serve, netwo
     host.run("key", "--replace")
     farm = serve("--workers=1", host=host)
     wait_until(lambda: farm.admin.json("status")["idle_workers"])
-    farm.ask("/v1/builds/1/pulls", {"device": "old", "target": "x86-64-v2", "downloaded_bytes": 0})
+    farm.ask("/v1/builds/1/pulls", {"device": "old", "target": CPU, "downloaded_bytes": 0})
     text = farm.admin.refuse(*submission(network, "--tag=prod"))
     assert "old: its last pull was by a croft too old for plan format 3" in text
     farm.machine(CROFT_DEVICE_NAME="old").run("pull", "net:prod")

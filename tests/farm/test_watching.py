@@ -2,7 +2,7 @@
 
 import json
 
-from harness import finish
+from harness import CPU, TARGET, finish
 from models import Network
 
 
@@ -61,11 +61,11 @@ def test_devices_names_each_variant_or_what_is_lacking(site, tmp_path):
         "  %y = stablehlo.add %x, %x : tensor<4xf32>\n  return %y : tensor<4xf32>\n}\n"
     )
     machine = site.machine()
-    machine.run("submit", model, "--name=add", "--target=x86-64-v2", "--target=x86-64-v4")
+    machine.run("submit", model, "--name=add", TARGET, "--target=x86-64-v4")
     has_v4 = "x86-64-v4" in machine.json("devices")[0]["targets"]
     cpu, gpu = machine.json("devices", "add")[:2]
-    assert cpu["target"] == ("x86-64-v4" if has_v4 else "x86-64-v2")
-    assert has_v4 or "AVX-512" in cpu["lacks"]["x86-64-v4"]
+    assert cpu["target"] == ("x86-64-v4" if has_v4 else CPU)
+    assert has_v4 or CPU == "aarch64" or "AVX-512" in cpu["lacks"]["x86-64-v4"]
     assert cpu["target"] == machine.json("pull", "add")["target"]
     assert gpu["target"] is None
     assert "--target=vulkan" in gpu["reason"]

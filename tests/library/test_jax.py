@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pages
 import pytest
-from harness import ROOT
+from harness import CPU, ROOT, TARGET
 
 pytestmark = pytest.mark.usefixtures("own_process")
 
@@ -68,7 +68,7 @@ def test_stacked_weights_are_quantised_through_a_scan_and_a_cast(name):
     params = {"w": random.normal(0, 0.125, (20, 64, 64)).astype(np.float32)}
     x = random.normal(size=(9, 64)).astype(np.float32)
     lowered = jax.jit(apply_layers).lower(params, x)
-    build = croft.submit(lowered, params, name="scan", targets="x86-64-v2", quantize=name)
+    build = croft.submit(lowered, params, name="scan", targets=CPU, quantize=name)
     assert build.uploaded_bytes < params["w"].nbytes / 3
     exact = np.asarray(apply_layers(params, x))
     assert np.linalg.norm(croft.load(build)(x) - exact) < 0.08 * np.linalg.norm(exact)
@@ -94,7 +94,7 @@ def test_a_scan_over_layers_updates_a_donated_cache_in_place():
 
 def test_the_example_says_what_transformers_says_with_the_same_model():
     folder = ROOT / "examples/generate"
-    subprocess.run([sys.executable, folder / "export.py", "--target=x86-64-v2"], check=True)
+    subprocess.run([sys.executable, folder / "export.py", TARGET], check=True)
     command = [folder / "generate.py", "What is the capital of France?", "--tokens=30"]
     assert subprocess.check_output([sys.executable, *command], text=True) == (
         "The capital of France is Paris. Paris is a city located in the northern part of the "

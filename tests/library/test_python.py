@@ -14,12 +14,12 @@ import croft
 import ml_dtypes
 import numpy as np
 import pytest
-from harness import BUILD, finish, wait_until
+from harness import BUILD, CPU, finish, wait_until
 from link import Link
 from models import Network
 
 X = np.arange(4, dtype=np.float32)
-TARGETS = ["x86-64-v2"]
+TARGETS = [CPU]
 pytestmark = pytest.mark.usefixtures("own_process")
 
 

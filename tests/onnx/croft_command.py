@@ -2,12 +2,16 @@
 
 import os
 import pathlib
+import platform
 import subprocess
 
 import numpy as np
 import pytest
 
 BUILD = pathlib.Path(os.environ.get("CROFT_BUILD", pathlib.Path(__file__).parents[2] / "build"))
+CROFT = os.environ.get("CROFT", BUILD / "croft")
+# Every machine of this architecture runs it.
+CPU = "--target=aarch64" if platform.machine() == "aarch64" else "--target=x86-64-v2"
 
 
 class Croft:
@@ -17,7 +21,7 @@ class Croft:
         self.scratch = scratch
 
     def attempt(self, *words):
-        command = [BUILD / "croft", *map(str, words)]
+        command = [CROFT, *map(str, words)]
         return subprocess.run(
             command, env=self.environment, capture_output=True, text=True, timeout=120, check=False
         )

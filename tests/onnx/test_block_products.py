@@ -6,6 +6,7 @@ import cases
 import numpy as np
 import onnx
 import pytest
+from croft_command import CPU
 from onnx import helper, numpy_helper
 
 RANDOM = np.random.default_rng(0)
@@ -105,7 +106,7 @@ def test_packed_weights_give_the_exact_sums(croft, tmp_path, shape, accuracy):
         check(croft, path, x, as_int8(x, block) if accuracy else x, weights)
 
 
-@pytest.mark.parametrize("flag", ["--target=x86-64-v2", "--device=vulkan", "--device=reference"])
+@pytest.mark.parametrize("flag", [CPU, "--device=vulkan", "--device=reference"])
 @pytest.mark.parametrize("rows", [1, 5])
 def test_every_device_quantises_activations_alike(croft, tmp_path, flag, rows):
     path, weights = nbits(tmp_path, 4, 32, "packed", 4, 256, 72, rows)
@@ -175,10 +176,15 @@ def test_dequantize_linear_keeps_signed_nibbles_packed(croft, tmp_path, block):
         ("x86-64-v3", 8, "vpmaddwd"),
         ("x86-64-v3+avxvnni", 4, "vpdpbusd"),
         ("x86-64-v4+avx512vnni", 8, "vpdpbusd"),
+        ("aarch64", 4, "smull"),
+        ("aarch64+dotprod", 4, "sdot"),
+        ("aarch64+dotprod", 8, "sdot"),
+        ("aarch64+dotprod+i8mm", 4, "smmla"),
+        ("aarch64+dotprod+i8mm", 8, "smmla"),
     ],
 )
 def test_each_target_takes_its_best_instruction(croft, tmp_path, target, bits, instruction):
     path, _ = nbits(tmp_path, bits, 32, None, 4, 256, 128, 8)
     code = croft("dump", path, "--after=assembly", f"--target={target}")
-    used = re.findall(r"\b(vpmaddubsw|vpmaddwd|vpdpbusd)\b", code)
+    used = re.findall(r"\b(vpmaddubsw|vpmaddwd|vpdpbusd|smull|sdot|smmla)\b", code)
     assert max(set(used), key=used.count) == instruction

@@ -7,6 +7,7 @@ import cases
 import numpy as np
 import onnx
 import pytest
+from croft_command import CPU
 
 LAYER = """(float[batch,32] x, float[32,32] w_a) => (y) { y = MatMul(x, w_a) }"""
 
@@ -36,7 +37,7 @@ def check_layer(croft, model, *flags, batch=3):
 
 def test_external_data_is_submitted_and_one_build_takes_any_batch(croft, tmp_path):
     path = save_with_data(tmp_path / "with space")
-    croft("submit", path, "--name=layer", "--target=x86-64-v2")
+    croft("submit", path, "--name=layer", CPU)
     path.with_name("model.onnx.data").unlink()
     for batch in (1, 5):
         check_layer(croft, "layer", batch=batch)
@@ -195,7 +196,7 @@ def test_names_and_notes_that_croft_does_not_read_change_nothing(croft, tmp_path
         model.graph.node[0].metadata_props.add(key="stack_trace", value="/home/someone/model.py")
         model.graph.output[0].type.CopyFrom(onnx.helper.make_tensor_type_proto(1, ["lie", 7]))
 
-    submit = ("--name=notes", "--target=x86-64-v2", "--json")
+    submit = ("--name=notes", CPU, "--json")
     croft("submit", save_with_data(tmp_path / "first"), *submit)
     again = json.loads(croft("submit", save(tmp_path / "second", LAYER, annotate), *submit))
     assert (again["compiled"], again["uploaded_bytes"]) == (0, 0)
@@ -256,7 +257,7 @@ def test_quantised_layers_compute_in_integers_and_share_their_kernels(croft, tmp
         return save(tmp_path / str(count), text)
 
     assert re.search(r"i32\(%\d+\[.*\]\) \* i32\(", croft("dump", layers(1), "--after=fuse"))
-    submit = ("--name=layers", "--target=x86-64-v2", "--json")
+    submit = ("--name=layers", CPU, "--json")
     croft("submit", layers(3), *submit)
     assert json.loads(croft("submit", layers(6), *submit))["compiled"] == 0
 
@@ -276,7 +277,7 @@ def test_random_numbers_have_their_distributions(croft, tmp_path):
 def test_a_profile_says_which_node_a_kernel_came_from(croft, tmp_path):
     text = "(float[n, 4] x) => (y) { same = Identity(x) [curve] y = Sin(same) }"
     path = cases.parse(text).save(tmp_path)
-    croft("submit", path, "--name=profiled", "--target=x86-64-v2")
+    croft("submit", path, "--name=profiled", CPU)
 
     def row(model, *flags):
         flags = "--input=3x4xf32=1", "--calls=1", "--profile", "--json", *flags

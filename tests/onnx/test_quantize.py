@@ -9,13 +9,13 @@ import gguf
 import numpy as np
 import onnx
 import pytest
+from croft_command import CPU
 from onnx import numpy_helper
 from onnxruntime.quantization import QuantType, quantize_dynamic
 
 RANDOM = np.random.default_rng(0)
 GGML = {name: gguf.GGMLQuantizationType[name.upper()] for name in ("q8_0", "q4_0", "q4_k")}
 FORMATS = ["int8", *GGML]
-CPU = "--target=x86-64-v2"
 
 
 def normal(*shape):

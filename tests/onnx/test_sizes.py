@@ -5,6 +5,7 @@ import re
 import cases
 import numpy as np
 import pytest
+from croft_command import CPU
 
 # A gated block, and then logits for the last token of each text.
 DECODER = """
@@ -93,7 +94,7 @@ def dispatched(croft, path, feed, *flags):
 @pytest.mark.parametrize(
     ("flags", "buckets"),
     [
-        (["--target=x86-64-v2"], [(1, 1), (2, 4), (5, 300)]),
+        ([CPU], [(1, 1), (2, 4), (5, 300)]),
         (["--target=vulkan", "--device=vulkan"], [(1, 1), (2, 8), (9, 32), (33, 256), (257, 300)]),
     ],
 )

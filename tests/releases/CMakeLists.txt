@@ -1,4 +1,7 @@
-# Each folder here holds what one release stored, and its croft.h.
+# Each folder here holds what one release stored on x86-64, and its croft.h.
+if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  return()
+endif()
 file(GLOB headers CONFIGURE_DEPENDS */croft.h)
 foreach(header ${headers})
   get_filename_component(folder ${header} DIRECTORY)

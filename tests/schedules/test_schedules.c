@@ -10,6 +10,7 @@
 #include "compiler/import/import.h"
 #include "compiler/schedule/alternatives.h"
 #include "compiler/variant.h"
+#include "runner/cpu/processor.h"
 #include "runner/program.h"
 #include "tests/random.h"
 
@@ -344,7 +345,9 @@ static void check_each_change(const char *program, const char *target, Device *d
 }
 
 TEST(other_values_of_each_decision_give_the_same_result) {
-    static const char *const DEVICES[][2] = {{"cpu", "x86-64-v2"}, {"vulkan", "vulkan"}};
+    static const char *const DEVICES[][2] = {
+        {"cpu", PROCESSOR_ELF_MACHINE == EM_AARCH64 ? "aarch64" : "x86-64-v2"},
+        {"vulkan", "vulkan"}};
     static const char *const STATIC_PROGRAMS[] = {SUMS,    GEMM, TRANSPOSE, CENTRED_ROWS,
                                                   SCATTER, POOL, PREFILL,   DECODE};
     for (size_t i = 0; i < COUNT_OF(DEVICES); i++) {
