@@ -31,6 +31,16 @@ bool node_dequantizes(const Node *node) {
            element_is_byte(element.code->type) && !tensor_is_fixed(element.code->tensor);
 }
 
+bool sums_only_in(ExprPool *pool, const Node *node, const Expr *part) {
+    const Expr *stand_in = expr_leaf(pool, OP_ITEM, part->type, 0);
+    FOR_EACH (value, node->values) {
+        if (expr_replace(pool, *value, part, stand_in)->uses & USES_STATE) {
+            return false;
+        }
+    }
+    return true;
+}
+
 static bool copy_dequantizations(void *context, Node *node) {
     Graph *graph = context;
     const Expr *factors[2];

@@ -11,6 +11,8 @@ bool node_has_bytes(Graph *graph, Node *node);
 bool node_dequantizes(const Node *node);
 // Whether it is the same in each call and in each step, as a scale or a bias is.
 bool expr_is_parameter(ExprPool *pool, const Expr *expr);
+// Whether a node's values have its state only within this part.
+bool sums_only_in(ExprPool *pool, const Node *node, const Expr *part);
 
 // Gives each read of dequantised activations a map of its own, which fusion then takes in.
 Pass pass_dequantize;

@@ -108,6 +108,7 @@ def spread_bytes(random, dtype, rows, length, zero):
     return (x + np.iinfo(dtype).min).astype(dtype)
 
 
+@pytest.mark.parametrize("rows", [1, 3, 7, 203])
 @pytest.mark.parametrize(
     ("dtype", "weight_dtype", "zero", "length", "columns"),
     [
@@ -118,13 +119,32 @@ def spread_bytes(random, dtype, rows, length, zero):
         (np.int8, np.uint8, 7, 13, 20),
     ],
 )
-def test_no_sum_of_bytes_saturates(croft, tmp_path, dtype, weight_dtype, zero, length, columns):
+def test_no_sum_of_bytes_saturates(
+    croft, tmp_path, dtype, weight_dtype, zero, length, columns, rows
+):
     graph = Graph()
     weights = spread_bytes(graph.random, weight_dtype, columns, length, 128).T
     point = dtype(zero + np.iinfo(dtype).min)
     result = graph.node("MatMulInteger", "x", graph.weight(weights), graph.weight(point))
     path = graph.save(tmp_path, point, ["n", length], result)
-    for rows in (1, 3, 7, 203):
-        x = spread_bytes(graph.random, dtype, rows, length, zero)
-        found = croft.run(path, {"x": x}, "--guard-pages", "--threads=3")[0]
-        np.testing.assert_array_equal(found, (x.astype(np.int64) - point) @ weights)
+    x = spread_bytes(graph.random, dtype, rows, length, zero)
+    found = croft.run(path, {"x": x}, "--guard-pages", "--threads=3")[0]
+    np.testing.assert_array_equal(found, (x.astype(np.int64) - point) @ weights)
+
+
+@pytest.mark.parametrize("share", [0.002, 0.02, 0.05])
+@pytest.mark.parametrize("rows", [1, 50])
+def test_a_few_outliers_among_bytes_are_exact(croft, tmp_path, share, rows):
+    """Extremes lie side by side, at the ends of rows, and under the largest weights."""
+    graph = Graph()
+    weights = graph.random.choice(np.int8([-128, 127, 126]), (1000, 72))
+    result = graph.node("MatMulInteger", "x", graph.weight(weights), graph.weight(np.uint8(128)))
+    path = graph.save(tmp_path, np.uint8(0), ["n", 1000], result)
+    pairs = graph.random.integers(100, 156, (rows, 500, 2), np.uint8)
+    chosen = graph.random.random(pairs.shape[:2]) < share
+    chosen[::3, [0, -1]] = True
+    edges = np.uint8([0, 63, 64, 65, 191, 192, 193, 255])
+    pairs[chosen] = graph.random.choice(edges, (chosen.sum(), 2))
+    x = pairs.reshape(rows, -1)
+    found = croft.run(path, {"x": x}, "--guard-pages", "--threads=3")[0]
+    np.testing.assert_array_equal(found, (x.astype(np.int64) - 128) @ weights)

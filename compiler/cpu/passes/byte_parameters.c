@@ -19,22 +19,15 @@ static void start_from_offset(ExprPool *pool, Node *node) {
     const Expr *state = expr_leaf(pool, OP_STATE, ELEMENT_I32, 0);
     ExprList parts = {0};
     expr_list_parts(pool, node->values.items, node->values.count, &parts);
-    const Expr *user = NULL;
-    int uses = 0;
-    FOR_EACH (value, node->values) {
-        uses += *value == state;
-    }
-    FOR_EACH (part, parts) {
-        for (int i = 0; i < (*part)->count; i++) {
-            user = (*part)->operands[i] == state ? *part : user;
-            uses += (*part)->operands[i] == state;
-        }
-    }
-    if (uses == 1 && user && user->op == OP_SUBTRACT &&
-        expr_is_parameter(pool, user->operands[1])) {
-        fold->initial = expr_subtract(pool, fold->initial, user->operands[1]);
-        FOR_EACH (value, node->values) {
-            *value = expr_replace(pool, *value, user, state);
+    FOR_EACH (each, parts) {
+        const Expr *part = *each;
+        if (part->op == OP_SUBTRACT && part->operands[0] == state &&
+            expr_is_parameter(pool, part->operands[1]) && sums_only_in(pool, node, part)) {
+            fold->initial = expr_subtract(pool, fold->initial, part->operands[1]);
+            FOR_EACH (value, node->values) {
+                *value = expr_replace(pool, *value, part, state);
+            }
+            return;
         }
     }
 }

@@ -8,6 +8,8 @@
 // With shorter rows or fewer columns, centering takes what it saves. The number of rows has no say,
 // since all of them share the packed weights.
 enum { LEAST_CENTERED_STEPS = 32, LEAST_CENTERED_COLUMNS = 32, LEAST_RUN = 2, SIGN = 128 };
+// Two bytes of 0 are outliers for any higher center.
+enum { LEAST_CENTER = 64 };
 
 bool byte_rows_can_be_copied(ExprPool *pool, const Node *node, const Expr *left) {
     int last = node->steps.rank - 1;
@@ -46,9 +48,9 @@ void byte_rows_multiply(Graph *graph, Node *node, const Expr *const factors[2], 
                                               expr_convert(pool, ELEMENT_I32, joined[1]));
 }
 
-// The left factor's zero point, as an i32. The values take it, times each column's sum of weights,
+// NULL, or the left factor's zero point times each column's sum of weights, which the values take
 // from the sums. It only steers the speed, so anything that looks like it will do.
-static const Expr *find_zero_point(ExprPool *pool, const Node *node) {
+static const Expr *find_correction(ExprPool *pool, const Node *node) {
     uint32_t column = 1U << (node->domain.rank - 1);
     ExprList parts = {0};
     expr_list_parts(pool, node->values.items, node->values.count, &parts);
@@ -62,10 +64,50 @@ static const Expr *find_zero_point(ExprPool *pool, const Node *node) {
         const Expr *sums = part->operands[1]->operands[1];
         if (!(zero->indices & column) && !(zero->uses & USES_STATE) && (sums->indices & column) &&
             expr_is_fixed(pool, sums)) {
-            return zero;
+            return part->operands[1];
         }
     }
-    return expr_integer(pool, ELEMENT_I32, 0);
+    return NULL;
+}
+
+static bool loads_same_sums(const Expr *a, const Expr *b) {
+    const Node *first = a->op == OP_LOAD ? a->tensor->node : NULL;
+    const Node *other = b->tensor->node;
+    if (!first || first->folds.count != 1 || first->results.count != 1 || first->ordered) {
+        return false;
+    }
+    Fold fold = first->folds.items[0];
+    Fold twin = other->folds.items[0];
+    return a->operands[0] == b->operands[0] && a->operands[1] == b->operands[1] &&
+           shape_equal(first->domain, other->domain) && shape_equal(first->steps, other->steps) &&
+           fold.initial == twin.initial && fold.item == twin.item && fold.next == twin.next &&
+           first->values.items[0] == other->values.items[0] &&
+           first->position.items[0] == other->position.items[0];
+}
+
+// Makes up for `taken` being taken from each element of the left factor.
+static void add_back(Graph *graph, Node *node, const Expr *right, const Expr *taken,
+                     const Expr *correction) {
+    ExprPool *pool = graph->pool;
+    right = expr_convert(pool, ELEMENT_I32, right);
+    const Expr *sums =
+        add_flat_sum(graph, right, counters_used(graph, node, right->indices, 0),
+                     counters_used(graph, node, 0, UINT32_MAX), expr_integer(pool, ELEMENT_I32, 1));
+    Fold *fold = &node->folds.items[0];
+    const Expr *state = expr_leaf(pool, OP_STATE, ELEMENT_I32, 0);
+    if (correction && loads_same_sums(correction->operands[1], sums)) {
+        // One product serves for both, if the values have the sums in that difference alone.
+        const Expr *rest = expr_subtract(pool, correction->operands[0], taken);
+        const Expr *before = expr_subtract(pool, state, correction);
+        if (sums_only_in(pool, node, before)) {
+            const Expr *after = expr_subtract(pool, state, expr_multiply(pool, rest, sums));
+            FOR_EACH (value, node->values) {
+                *value = expr_replace(pool, *value, before, after);
+            }
+            return;
+        }
+    }
+    fold->initial = expr_add(pool, fold->initial, expr_multiply(pool, taken, sums));
 }
 
 // After a ReLU or the like, bytes crowd the bottom of their range. Others lie around their zero
@@ -96,14 +138,10 @@ int byte_rows_center(Graph *graph, Node *node, const Expr *const factors[2], con
         return 0;
     }
     const Expr *lift = expr_integer(pool, ELEMENT_I32, factors[0]->type == ELEMENT_I8 ? SIGN : 0);
-    const Expr *center = center_for(pool, expr_add(pool, find_zero_point(pool, node), lift));
-    const Expr *weights = expr_convert(pool, ELEMENT_I32, factors[1]);
-    const Expr *sums =
-        add_flat_sum(graph, weights, counters_used(graph, node, weights->indices, 0),
-                     counters_used(graph, node, 0, UINT32_MAX), expr_integer(pool, ELEMENT_I32, 1));
-    Fold *fold = &node->folds.items[0];
-    fold->initial =
-        expr_add(pool, fold->initial, expr_multiply(pool, expr_subtract(pool, center, lift), sums));
+    const Expr *correction = find_correction(pool, node);
+    const Expr *center =
+        center_for(pool, correction ? expr_add(pool, correction->operands[0], lift) : lift);
+    add_back(graph, node, factors[1], expr_subtract(pool, center, lift), correction);
 
     const Expr **joined = join_steps(graph, node, factors, instruction->depth);
     const Expr *left =
@@ -112,6 +150,6 @@ int byte_rows_center(Graph *graph, Node *node, const Expr *const factors[2], con
     const Expr *right =
         expr_subtract(pool, expr_convert(pool, ELEMENT_I32, as_unsigned(pool, joined[1])),
                       expr_integer(pool, ELEMENT_I32, factors[1]->type == ELEMENT_I8 ? SIGN : 0));
-    fold->item = expr_multiply(pool, expr_convert(pool, ELEMENT_I32, left), right);
+    node->folds.items[0].item = expr_multiply(pool, expr_convert(pool, ELEMENT_I32, left), right);
     return instruction->depth;
 }

@@ -11,18 +11,6 @@ static bool widens_byte(const Expr *expr) {
            element_is_byte(expr->operands[0]->type);
 }
 
-// Whether the values use the sums only as floats.
-static bool converts_sums(ExprPool *pool, const Node *node, const Expr *sums) {
-    FOR_EACH (value, node->values) {
-        const Expr *rest = expr_replace(pool, *value, expr_convert(pool, ELEMENT_F32, sums),
-                                        expr_leaf(pool, OP_ITEM, ELEMENT_F32, 0));
-        if (rest->uses & USES_STATE) {
-            return false;
-        }
-    }
-    return true;
-}
-
 // Whether the sums start from 0, or from what makes up for a zero point.
 static bool starts_small(const Expr *initial) {
     return expr_is(initial, 0) || (initial->op == OP_SUBTRACT && expr_is(initial->operands[0], 0) &&
@@ -55,7 +43,8 @@ void take_byte_window_in_floats(Graph *graph, Node *node) {
     Fold *fold = &node->folds.items[0];
     const Expr *integers = expr_leaf(pool, OP_STATE, ELEMENT_I32, 0);
     const Expr *floats = expr_leaf(pool, OP_STATE, ELEMENT_F32, 0);
-    bool stays_float = starts_small(fold->initial) && converts_sums(pool, node, integers);
+    bool stays_float = starts_small(fold->initial) &&
+                       sums_only_in(pool, node, expr_convert(pool, ELEMENT_F32, integers));
     const Expr *from = stays_float ? expr_convert(pool, ELEMENT_F32, integers) : integers;
     const Expr *to = stays_float
                          ? floats

@@ -3,39 +3,48 @@
 #include "base/integer.h"
 #include "compiler/cpu/schedule/left_block.h"
 
-enum { WORD_BYTES = 4, MOST_PAIR = 128, EXCESS_STEPS = 2 };
-
-// The words of an entry of the list.
 enum {
-    ENTRY_BYTES, // four of the left factor
-    ENTRY_STEP,
+    WORD_BYTES = 4,
+    SIGN = 128,
+    OUTLIER_SHARE = 10, // a list is faster while no more than one word in so many is on it
+    FLAG_BYTES = 8,     // that are searched at once
+};
+
+// The words of an entry of the list. The first two are its halves: see half_of.
+enum {
+    ENTRY_STEP = 2,
     ENTRY_ROW,
     ENTRY_KEEPS, // all ones if the entry before it is of the same row, and else 0
     ENTRY_WORDS,
 };
 
-// Where things lie in the microtile's `excess`, in words. At 0, each row has the sums that its
-// columns start from.
+// Where things lie in the microtile's `words`. At 0, each row has the sums of its outliers.
 typedef struct {
-    int64_t spare;   // room for one vector
-    int64_t offsets; // for each row, what the 128 in the right factor takes from its sums
-    int64_t count;   // of entries
-    int64_t entries, end;
+    int64_t centers, offsets; // one for each row
+    int64_t count;            // of entries, or -1 if the block is wide
+    int64_t entries;          // or the wide block, where each row has its two halves in turn
+    int64_t end;
+    int64_t flags; // in the left block's own memory: a bit for each word that is an outlier
 } Places;
+
+static int64_t flag_bits(const Contraction *plan) {
+    return round_up(plan->lanes, 8);
+}
 
 static Places places_of(const Contraction *plan) {
     int64_t rows = plan->group * plan->stage->tile.rows;
     Places places = {rows * plan->stage->tile.columns};
-    places.offsets = places.spare + plan->lanes;
+    places.offsets = places.centers + rows;
     places.count = places.offsets + rows;
-    places.entries = round_up(places.count + 1, ENTRY_WORDS);
-    places.end =
-        places.entries + (rows * (plan->left.length / WORD_BYTES) * EXCESS_STEPS * ENTRY_WORDS);
+    places.entries = round_up(places.count + 1, CACHE_LINE_BYTES / WORD_BYTES);
+    places.end = places.entries + (2 * rows * plan->left.pitch / WORD_BYTES);
+    places.flags = plan->left.end - plan->left.offset + (places.end * WORD_BYTES);
     return places;
 }
 
 int64_t centered_scratch_bytes(const Contraction *plan) {
-    return places_of(plan).end * WORD_BYTES;
+    int64_t vectors = plan->group * plan->stage->tile.rows * plan->left.length / plan->left.lanes;
+    return (places_of(plan).end * WORD_BYTES) + (vectors * flag_bits(plan) / 8) + FLAG_BYTES;
 }
 
 const MatrixInstruction *centered_instruction(const Target *target) {
@@ -60,32 +69,44 @@ static Value with_number(Kernel *kernel, Op op, Value a, int64_t number) {
     return loop_binary(kernel, op, a, loop_integer(kernel, a->type, number));
 }
 
-// Adds each pair of 16-bit integers to its sum.
-static Value add_pairs(Kernel *kernel, Value pairs, Value sums) {
-    const MatrixInstruction *instruction =
-        matrix_instruction_find(&kernel->target, ELEMENT_I16, ELEMENT_I16, ELEMENT_I32);
-    Value ones = loop_splat(kernel, loop_integer(kernel, ELEMENT_I16, 1), instruction->depth);
-    return loop_dot(kernel, instruction, ones, pairs, sums);
-}
-
-Value centered_dot(Kernel *kernel, Value left, Value right, Value sums) {
-    Value zeros = loop_splat(kernel, loop_integer(kernel, ELEMENT_I16, 0), 2 * sums->lanes);
-    left = loop_bitcast(kernel, ELEMENT_I8, left);
-    return add_pairs(
-        kernel, loop_dot(kernel, centered_instruction(&kernel->target), left, right, zeros), sums);
+static Value filled(Kernel *kernel, ElementType type, int64_t number, int lanes) {
+    return loop_splat(kernel, loop_integer(kernel, type, number), lanes);
 }
 
 static Value load_words(const Microtile *microtile, Value address, int64_t offset, int lanes) {
     Kernel *kernel = microtile->lowering->kernel;
-    return loop_load(kernel, microtile->excess, with_number(kernel, OP_ADD, address, offset), NULL,
-                     lanes);
+    address = with_number(kernel, OP_ADD, address, offset);
+    return loop_load(kernel, microtile->words, address, NULL, lanes);
+}
+
+static Value load_index(const Microtile *microtile, Value address, int64_t offset) {
+    return loop_convert(microtile->lowering->kernel, ELEMENT_INDEX,
+                        load_words(microtile, address, offset, 1));
 }
 
 static void store_words(const Microtile *microtile, Value address, int64_t offset, Value words) {
     Kernel *kernel = microtile->lowering->kernel;
     words = loop_convert(kernel, ELEMENT_I32, words);
-    loop_store(kernel, microtile->excess, with_number(kernel, OP_ADD, address, offset), NULL,
-               words);
+    address = with_number(kernel, OP_ADD, address, offset);
+    loop_store(kernel, microtile->words, address, NULL, words);
+}
+
+// Adds the products of a word of two 16-bit integers with each pair of `right` to its sum.
+static Value wide_dot(Kernel *kernel, Value word, Value right, Value sums) {
+    const MatrixInstruction *instruction =
+        matrix_instruction_find(&kernel->target, ELEMENT_I16, ELEMENT_I16, ELEMENT_I32);
+    return loop_dot(kernel, instruction, loop_regroup(kernel, ELEMENT_I16, word), right, sums);
+}
+
+static Value add_pairs(Kernel *kernel, Value pairs, Value sums) {
+    return wide_dot(kernel, loop_integer(kernel, ELEMENT_I32, 0x10001), pairs, sums);
+}
+
+// Of unsigned bytes, as i16: half 0 is the first of each pair, and half 1 the second.
+static Value half_of(Kernel *kernel, Value bytes, int half) {
+    Value pairs = loop_regroup(kernel, ELEMENT_I16, bytes);
+    return half ? with_number(kernel, OP_SHIFT_RIGHT_LOGICAL, pairs, 8)
+                : with_number(kernel, OP_AND, pairs, UINT8_MAX);
 }
 
 static Value sum_of_lanes(Kernel *kernel, Value vector) {
@@ -95,222 +116,315 @@ static Value sum_of_lanes(Kernel *kernel, Value vector) {
             picks[i] = i;
         }
         Value low = loop_shuffle(kernel, vector, NULL, picks, half);
-        vector = loop_binary(kernel, OP_ADD, low,
-                             loop_shuffle(kernel, vector, NULL, picks + half, half));
+        Value high = loop_shuffle(kernel, vector, NULL, picks + half, half);
+        vector = loop_binary(kernel, OP_ADD, low, high);
     }
     return vector;
 }
 
-// A bit for each 32 of the vector, which is set where those are not 0.
-static Value nonzero_words(Kernel *kernel, Value vector) {
-    Value set = with_number(kernel, OP_NOT_EQUAL, loop_regroup(kernel, ELEMENT_I32, vector), 0);
-    Value bits = loop_binary(kernel, OP_SHIFT_LEFT, loop_convert(kernel, ELEMENT_U32, set),
-                             loop_ramp(kernel, ELEMENT_U32, set->lanes));
-    return sum_of_lanes(kernel, bits);
-}
+// --- Filling the block ---
 
-// One row, as it is split.
-typedef struct {
-    const Microtile *microtile;
-    Kernel *kernel;
-    Places places;
-    Value place; // in the block
-    Value count; // the variable that counts entries
-    Value first; // the number of its first entry
-} Row;
-
-// Variables for what is left of the first and the second element of each pair, in i16.
-typedef struct {
-    Value first, second;
-} Pairs;
-
-// Takes as much from the pairs as cannot saturate, and returns it as bytes.
-static Value take_safe_part(Kernel *kernel, Pairs rest) {
-    Value first = loop_get(kernel, rest.first);
-    Value second = loop_get(kernel, rest.second);
-    Value low =
-        with_number(kernel, OP_MINIMUM, with_number(kernel, OP_MAXIMUM, first, INT8_MIN), INT8_MAX);
-    Value most =
-        loop_binary(kernel, OP_SUBTRACT, loop_integer(kernel, ELEMENT_I16, MOST_PAIR), low);
-    Value least = with_number(kernel, OP_SUBTRACT, most, 2L * MOST_PAIR);
-    Value high =
-        loop_binary(kernel, OP_MAXIMUM, second, with_number(kernel, OP_MAXIMUM, least, INT8_MIN));
-    high = loop_binary(kernel, OP_MINIMUM, high, with_number(kernel, OP_MINIMUM, most, INT8_MAX));
-    loop_set(kernel, rest.first, loop_binary(kernel, OP_SUBTRACT, first, low));
-    loop_set(kernel, rest.second, loop_binary(kernel, OP_SUBTRACT, second, high));
-    low = with_number(kernel, OP_AND, low, UINT8_MAX);
-    high = with_number(kernel, OP_SHIFT_LEFT, high, 8);
-    return loop_regroup(kernel, ELEMENT_U8, loop_binary(kernel, OP_OR, low, high));
-}
-
-// Lists each word of the bytes that is not 0. The first is at `step`.
-static void list_words(const Row *row, Value bytes, Value step) {
-    Kernel *kernel = row->kernel;
-    Value zero = loop_index(kernel, 0);
-    store_words(row->microtile, zero, row->places.spare, loop_regroup(kernel, ELEMENT_I32, bytes));
-    Value bits = nonzero_words(kernel, bytes);
-    Value unlisted = loop_variable(kernel, bits);
-    Value first = loop_get(kernel, row->count);
-    Value end = loop_binary(
-        kernel, OP_ADD, first,
-        loop_convert(kernel, ELEMENT_INDEX, loop_unary(kernel, OP_POPULATION_COUNT, bits)));
-    loop_set(kernel, row->count, end);
-    Value number = loop_for(kernel, first, end, loop_index(kernel, 1));
-    bits = loop_get(kernel, unlisted);
-    Value top = with_number(kernel, OP_XOR, loop_unary(kernel, OP_LEADING_ZEROS, bits), 31);
-    Value bit = loop_binary(kernel, OP_SHIFT_LEFT, loop_integer(kernel, bits->type, 1), top);
-    loop_set(kernel, unlisted, loop_binary(kernel, OP_XOR, bits, bit));
-    top = loop_convert(kernel, ELEMENT_INDEX, top);
-    Value words[ENTRY_WORDS] = {[ENTRY_ROW] = row->place};
-    words[ENTRY_BYTES] = load_words(row->microtile, top, row->places.spare, 1);
-    words[ENTRY_STEP] = loop_binary(kernel, OP_ADD, step, top);
-    Value follows = loop_binary(kernel, OP_LESS, row->first, number);
-    words[ENTRY_KEEPS] = loop_unary(kernel, OP_NEGATE, loop_convert(kernel, ELEMENT_I32, follows));
-    Value entry = with_number(kernel, OP_MULTIPLY, number, ENTRY_WORDS);
-    for (int i = 0; i < ENTRY_WORDS; i++) {
-        store_words(row->microtile, entry, row->places.entries + i, words[i]);
+// A bit for each word of which a 16-bit half has anything in its upper byte.
+static Value flags_of(Kernel *kernel, const Contraction *plan, Value halves) {
+    Value upper =
+        loop_regroup(kernel, ELEMENT_I32, with_number(kernel, OP_AND, halves, ~UINT8_MAX));
+    Value flags = with_number(kernel, OP_NOT_EQUAL, upper, 0);
+    if (flags->lanes < flag_bits(plan)) {
+        flags = loop_shuffle(kernel, flags, filled(kernel, ELEMENT_I1, 0, flags->lanes),
+                             (int[]){0, 1, 2, 3, 4, 5, 6, 7}, (int)flag_bits(plan));
     }
-    loop_end(kernel);
+    return loop_regroup(kernel, ELEMENT_U8, flags);
 }
 
-// Stores a vector of bytes less their center at `address`, and lists its excess. Returns the sum of
-// each pair, plus 128.
-static Value split_vector(const Row *row, Value bytes, Value center, Value address, Value step) {
-    Kernel *kernel = row->kernel;
-    const Memory *block = row->microtile->left;
-    Value centers = loop_convert(kernel, ELEMENT_U8, center);
-    loop_store(kernel, block, address, NULL, loop_binary(kernel, OP_SUBTRACT, bytes, centers));
-    // With 128 added, what fits a signed byte has nothing in its upper one.
-    Value lift =
-        loop_binary(kernel, OP_SUBTRACT, loop_integer(kernel, ELEMENT_I16, MOST_PAIR), center);
-    Value pairs = loop_regroup(kernel, ELEMENT_I16, bytes);
-    Value first = loop_binary(kernel, OP_ADD, with_number(kernel, OP_AND, pairs, UINT8_MAX), lift);
-    Value second =
-        loop_binary(kernel, OP_ADD, with_number(kernel, OP_SHIFT_RIGHT_LOGICAL, pairs, 8), lift);
-    Value both =
-        with_number(kernel, OP_SUBTRACT, loop_binary(kernel, OP_ADD, first, second), MOST_PAIR);
-    Value all = loop_binary(kernel, OP_OR, loop_binary(kernel, OP_OR, first, second), both);
-    Value exceeding = nonzero_words(kernel, with_number(kernel, OP_AND, all, ~UINT8_MAX));
-    loop_if(kernel, with_number(kernel, OP_NOT_EQUAL, exceeding, 0));
-    Pairs rest = {loop_variable(kernel, with_number(kernel, OP_SUBTRACT, first, MOST_PAIR))};
-    rest.second = loop_variable(kernel, with_number(kernel, OP_SUBTRACT, second, MOST_PAIR));
-    loop_store(kernel, block, address, NULL, take_safe_part(kernel, rest));
-    Value zero = loop_index(kernel, 0);
-    Value most = loop_index(kernel, EXCESS_STEPS);
-    loop_for(kernel, zero, most, loop_index(kernel, 1));
-    list_words(row, take_safe_part(kernel, rest), step);
-    Value left = loop_get(kernel, rest.first);
-    left = nonzero_words(kernel, loop_binary(kernel, OP_OR, left, loop_get(kernel, rest.second)));
-    loop_continue_if(kernel, with_number(kernel, OP_NOT_EQUAL, left, 0));
-    loop_end(kernel);
-    loop_end(kernel);
-    return both;
-}
-
-static void split_row(Row row, const Expr *place, bool is_copied) {
-    const Microtile *microtile = row.microtile;
+// Stores each byte less the center, wrapped, and the flags of the outliers.
+static void center_row(const Microtile *microtile, const Expr *place, bool is_copied) {
     Lowering *lowering = microtile->lowering;
-    Kernel *kernel = row.kernel;
+    Kernel *kernel = lowering->kernel;
     ExprPool *pool = lowering->pool;
     const Contraction *plan = microtile->plan;
     const LeftBlock *block = &plan->left;
+    Places places = places_of(plan);
     const Expr **indices = left_block_indices(microtile, place);
     Value center = lower_expr(lowering, expr_substitute(pool, block->center, (Bindings){indices}));
-    Value zeros = loop_splat(kernel, loop_integer(kernel, ELEMENT_I32, 0), plan->lanes);
-    row.place = lower_expr(lowering, place);
-    row.first = loop_get(kernel, row.count);
-    Value sums = loop_variable(kernel, zeros);
-    const Expr *vector = lower_for(lowering, expr_size(pool, block->length / block->lanes));
+    Value sums = loop_variable(kernel, filled(kernel, ELEMENT_I32, 0, plan->lanes));
+    int64_t vectors = block->length / block->lanes;
+    const Expr *vector = lower_for(lowering, expr_size(pool, vectors));
     const Expr *first = expr_times(pool, vector, block->lanes);
     Value address =
         lower_expr(lowering, expr_add(pool, expr_times(pool, place, block->pitch), first));
     Value bytes = is_copied ? loop_load(kernel, microtile->left, address, NULL, block->lanes)
                             : left_block_read(microtile, indices, &first, block->lanes);
-    Value step = lower_expr(lowering, expr_times(pool, vector, plan->lanes));
-    Value pairs = split_vector(&row, bytes, center, address, step);
+    loop_store(kernel, microtile->left, address, NULL,
+               loop_binary(kernel, OP_SUBTRACT, bytes, loop_convert(kernel, ELEMENT_U8, center)));
+    // With 128 added, what fits a signed byte has nothing in its upper one.
+    Value lowered = with_number(kernel, OP_SUBTRACT, center, SIGN);
+    Value low = loop_binary(kernel, OP_SUBTRACT, half_of(kernel, bytes, 0), lowered);
+    Value high = loop_binary(kernel, OP_SUBTRACT, half_of(kernel, bytes, 1), lowered);
+    Value both = with_number(kernel, OP_SUBTRACT, loop_binary(kernel, OP_ADD, low, high), SIGN);
+    Value flags = flags_of(kernel, plan,
+                           loop_binary(kernel, OP_OR, loop_binary(kernel, OP_OR, low, high), both));
+    const Expr *number = expr_add(pool, expr_times(pool, place, vectors), vector);
+    address =
+        lower_expr(lowering, expr_plus(pool, expr_times(pool, number, flags->lanes), places.flags));
+    loop_store(kernel, microtile->left, address, NULL, flags);
     if (has_offset(plan)) {
-        loop_set(kernel, sums, add_pairs(kernel, pairs, loop_get(kernel, sums)));
+        loop_set(kernel, sums, add_pairs(kernel, both, loop_get(kernel, sums)));
     }
     lower_end(lowering);
+
+    Value row = lower_expr(lowering, place);
+    store_words(microtile, row, places.centers, center);
     if (has_offset(plan)) {
-        Value sum = with_number(kernel, OP_SUBTRACT, sum_of_lanes(kernel, loop_get(kernel, sums)),
-                                block->length / 2 * MOST_PAIR);
-        store_words(microtile, row.place, row.places.offsets,
-                    with_number(kernel, OP_MULTIPLY, sum, INT8_MIN));
+        Value sum = sum_of_lanes(kernel, loop_get(kernel, sums));
+        sum = with_number(kernel, OP_SUBTRACT, sum, block->length / 2 * SIGN);
+        store_words(microtile, row, places.offsets, with_number(kernel, OP_MULTIPLY, sum, -SIGN));
     }
-    // Each panel writes over the starts of those rows that have entries.
-    Value starts = with_number(kernel, OP_MULTIPLY, row.place, plan->stage->tile.columns);
+    // Each panel writes over the sums of those rows that have outliers.
     for (int column = 0; column < plan->stage->tile.columns; column += plan->lanes) {
-        store_words(microtile, starts, column, zeros);
+        store_words(microtile, with_number(kernel, OP_MULTIPLY, row, plan->stage->tile.columns),
+                    column, filled(kernel, ELEMENT_I32, 0, plan->lanes));
     }
 }
 
-void centered_split_rows(const Microtile *microtile, const Expr *count, bool is_copied) {
+// Stores `lanes` bytes of a row of the block as their two halves, unwrapped, so many words `apart`.
+static void store_halves(const Microtile *microtile, Value row, Value from, Value to, int lanes,
+                         int64_t apart) {
+    Kernel *kernel = microtile->lowering->kernel;
+    Places places = places_of(microtile->plan);
+    Value center = load_words(microtile, row, places.centers, 1);
+    Value bytes = loop_load(kernel, microtile->left, from, NULL, lanes);
+    bytes = loop_binary(kernel, OP_ADD, bytes, loop_convert(kernel, ELEMENT_U8, center));
+    center = loop_convert(kernel, ELEMENT_I16, center);
+    for (int64_t half = 0; half < 2; half++) {
+        Value centered =
+            loop_binary(kernel, OP_SUBTRACT, half_of(kernel, bytes, (int)half), center);
+        store_words(microtile, to, places.entries + (half * apart),
+                    loop_regroup(kernel, ELEMENT_I32, centered));
+    }
+}
+
+static void widen_block(const Microtile *microtile, Value rows) {
+    Kernel *kernel = microtile->lowering->kernel;
+    const LeftBlock *block = &microtile->plan->left;
+    Value zero = loop_index(kernel, 0);
+    Value row = loop_for(kernel, zero, rows, loop_index(kernel, 1));
+    Value length = loop_index(kernel, block->length / WORD_BYTES);
+    Value step = loop_for(kernel, zero, length, loop_index(kernel, microtile->plan->lanes));
+    Value start = with_number(kernel, OP_MULTIPLY, row, block->pitch / WORD_BYTES);
+    Value word = loop_binary(kernel, OP_ADD, start, step);
+    store_halves(microtile, row, with_number(kernel, OP_MULTIPLY, word, WORD_BYTES),
+                 loop_binary(kernel, OP_ADD, start, word), block->lanes, block->pitch / WORD_BYTES);
+    loop_end(kernel);
+    loop_end(kernel);
+}
+
+// Moves the word that has flag number `flag` from the block to an entry. `last_row` is a variable.
+static void list_outlier(const Microtile *microtile, Value flag, Value number, Value last_row) {
     Lowering *lowering = microtile->lowering;
     Kernel *kernel = lowering->kernel;
+    ExprPool *pool = lowering->pool;
     const Contraction *plan = microtile->plan;
-    Value zero = loop_index(kernel, 0);
-    Row row = {microtile, kernel, places_of(plan), .count = loop_variable(kernel, zero)};
-    const Expr *most = expr_size(lowering->pool, plan->group * plan->stage->tile.rows);
-    split_row(row, lower_for_range(lowering, expr_size(lowering->pool, 0), count, 1, most),
-              is_copied);
-    lower_end(lowering);
-    store_words(microtile, zero, row.places.count, loop_get(kernel, row.count));
+    const Expr *dims[] = {expr_size(pool, plan->group * plan->stage->tile.rows),
+                          expr_size(pool, plan->left.length / plan->left.lanes),
+                          expr_size(pool, flag_bits(plan))};
+    Shape flags = {COUNT_OF(dims), dims};
+    const Expr **at =
+        shape_position(pool, flags, lower_wrap_position(lowering, flag, shape_count(pool, flags)));
+    const Expr *step = expr_add(pool, expr_times(pool, at[1], plan->lanes), at[2]);
+    Value row = lower_expr(lowering, at[0]);
+    const Expr *start = expr_times(pool, at[0], plan->left.pitch);
+    Value address = lower_expr(lowering, expr_add(pool, start, expr_times(pool, step, WORD_BYTES)));
+    Value entry = with_number(kernel, OP_MULTIPLY, number, ENTRY_WORDS);
+    store_halves(microtile, row, address, entry, WORD_BYTES, 1);
+    loop_store(kernel, microtile->left, address, NULL, filled(kernel, ELEMENT_U8, 0, WORD_BYTES));
+
+    int64_t entries = places_of(plan).entries;
+    Value keeps = loop_binary(kernel, OP_EQUAL, row, loop_get(kernel, last_row));
+    keeps = loop_unary(kernel, OP_NEGATE, loop_convert(kernel, ELEMENT_I32, keeps));
+    store_words(microtile, entry, entries + ENTRY_STEP, lower_expr(lowering, step));
+    store_words(microtile, entry, entries + ENTRY_ROW, row);
+    store_words(microtile, entry, entries + ENTRY_KEEPS, keeps);
+    loop_set(kernel, last_row, row);
 }
 
-void centered_multiply_excess(const Microtile *microtile) {
+// Goes through `bytes` of flags, and returns how many are set.
+static Value scan_flags(const Microtile *microtile, Value bytes, bool lists) {
+    Lowering *lowering = microtile->lowering;
+    Kernel *kernel = lowering->kernel;
+    Value zero = loop_index(kernel, 0);
+    Value count = loop_variable(kernel, zero);
+    Value last_row = loop_variable(kernel, zero);
+    Value byte = loop_for(kernel, zero, bytes, loop_index(kernel, FLAG_BYTES));
+    Value address = with_number(kernel, OP_ADD, byte, places_of(microtile->plan).flags);
+    Value flags = loop_load(kernel, microtile->left, address, NULL, FLAG_BYTES);
+    flags = loop_regroup(kernel, ELEMENT_U64, flags);
+    Value set = loop_convert(kernel, ELEMENT_INDEX, loop_unary(kernel, OP_POPULATION_COUNT, flags));
+    Value first = loop_get(kernel, count);
+    Value end = loop_binary(kernel, OP_ADD, first, set);
+    loop_set(kernel, count, end);
+    if (lists) {
+        Value unlisted = loop_variable(kernel, flags);
+        Value number = loop_for(kernel, first, end, loop_index(kernel, 1));
+        flags = loop_get(kernel, unlisted);
+        Value less = with_number(kernel, OP_SUBTRACT, flags, 1);
+        loop_set(kernel, unlisted, loop_binary(kernel, OP_AND, flags, less));
+        Value below = loop_binary(kernel, OP_AND, loop_unary(kernel, OP_NOT, flags), less);
+        Value bit =
+            loop_convert(kernel, ELEMENT_INDEX, loop_unary(kernel, OP_POPULATION_COUNT, below));
+        list_outlier(microtile,
+                     loop_binary(kernel, OP_ADD, with_number(kernel, OP_MULTIPLY, byte, 8), bit),
+                     number, last_row);
+        lower_end(lowering);
+    }
+    loop_end(kernel);
+    return loop_get(kernel, count);
+}
+
+void centered_fill(const Microtile *microtile, const Expr *count, bool is_copied) {
     Lowering *lowering = microtile->lowering;
     Kernel *kernel = lowering->kernel;
     ExprPool *pool = lowering->pool;
     const Contraction *plan = microtile->plan;
     Places places = places_of(plan);
+    const Expr *most = expr_size(pool, plan->group * plan->stage->tile.rows);
+    center_row(microtile, lower_for_range(lowering, expr_size(pool, 0), count, 1, most), is_copied);
+    lower_end(lowering);
+
+    Value rows = lower_expr(lowering, count);
+    Value bytes = with_number(kernel, OP_MULTIPLY, rows,
+                              plan->left.length / plan->left.lanes * flag_bits(plan) / 8);
+    loop_store(kernel, microtile->left, with_number(kernel, OP_ADD, bytes, places.flags), NULL,
+               filled(kernel, ELEMENT_U8, 0, FLAG_BYTES));
+    Value outliers = scan_flags(microtile, bytes, false);
+    Value words = with_number(kernel, OP_MULTIPLY, rows, plan->left.length / WORD_BYTES);
+    Value is_wide = loop_binary(kernel, OP_LESS, words,
+                                with_number(kernel, OP_MULTIPLY, outliers, OUTLIER_SHARE));
+    Value zero = loop_index(kernel, 0);
+    store_words(microtile, zero, places.count,
+                loop_select(kernel, is_wide, loop_index(kernel, -1), outliers));
+    loop_if(kernel, is_wide);
+    widen_block(microtile, rows);
+    lower_else(lowering);
+    scan_flags(microtile, bytes, true);
+    lower_end(lowering);
+}
+
+// --- Multiplying ---
+
+static Value load_count(const Microtile *microtile) {
+    return load_index(microtile, loop_index(microtile->lowering->kernel, 0),
+                      places_of(microtile->plan).count);
+}
+
+const Expr *centered_is_wide(const Microtile *microtile) {
+    Value is_wide = with_number(microtile->lowering->kernel, OP_LESS, load_count(microtile), 0);
+    return lower_wrap(microtile->lowering, ELEMENT_I1, is_wide);
+}
+
+// One step of vector number `vector` of the panel.
+static Value load_right(const Microtile *microtile, int64_t vector, const Expr *step) {
+    ExprPool *pool = microtile->lowering->pool;
+    const Contraction *plan = microtile->plan;
+    const Expr **indices = microtile_indices(microtile, expr_size(pool, 0),
+                                             expr_size(pool, vector * plan->lanes), plan->lanes);
+    return microtile_load_narrow(microtile, contraction_right_load(plan->stage), indices, &step,
+                                 plan->lanes);
+}
+
+// A row's sums stay in registers from entry to entry, since a store and a load would take longer.
+void centered_multiply_outliers(const Microtile *microtile) {
+    Lowering *lowering = microtile->lowering;
+    Kernel *kernel = lowering->kernel;
+    const Contraction *plan = microtile->plan;
+    int64_t entries = places_of(plan).entries;
     int64_t vectors = plan->stage->tile.columns / plan->lanes;
     Value *sums = NEW_ARRAY(kernel->arena, Value, vectors);
     for (int i = 0; i < vectors; i++) {
-        sums[i] = loop_variable(
-            kernel, loop_splat(kernel, loop_integer(kernel, ELEMENT_I32, 0), plan->lanes));
+        sums[i] = loop_variable(kernel, filled(kernel, ELEMENT_I32, 0, plan->lanes));
     }
+    Value end = with_number(kernel, OP_MULTIPLY, load_count(microtile), ENTRY_WORDS);
     Value zero = loop_index(kernel, 0);
-    Value count = loop_convert(kernel, ELEMENT_INDEX, load_words(microtile, zero, places.count, 1));
-    Value end = with_number(kernel, OP_MULTIPLY, count, ENTRY_WORDS);
     Value entry = loop_for(kernel, zero, end, loop_index(kernel, ENTRY_WORDS));
-    Value words[ENTRY_WORDS];
-    for (int i = 0; i < ENTRY_WORDS; i++) {
-        words[i] = load_words(microtile, entry, places.entries + i, 1);
-    }
-    Value left = loop_regroup(kernel, ELEMENT_I8, words[ENTRY_BYTES]);
-    const Expr *step =
-        lower_wrap_position(lowering, loop_convert(kernel, ELEMENT_INDEX, words[ENTRY_STEP]),
-                            plan->stage->steps.dims[0]);
-    Value starts =
-        with_number(kernel, OP_MULTIPLY, loop_convert(kernel, ELEMENT_INDEX, words[ENTRY_ROW]),
-                    plan->stage->tile.columns);
+    Value halves[] = {load_words(microtile, entry, entries, 1), NULL};
+    halves[1] = load_words(microtile, entry, entries + 1, 1);
+    Value keeps = load_words(microtile, entry, entries + ENTRY_KEEPS, 1);
+    const Expr *step = lower_wrap_position(
+        lowering, load_index(microtile, entry, entries + ENTRY_STEP), plan->stage->steps.dims[0]);
+    Value row = load_index(microtile, entry, entries + ENTRY_ROW);
     for (int64_t i = 0; i < vectors; i++) {
-        const Expr **indices = microtile_indices(microtile, expr_size(pool, 0),
-                                                 expr_size(pool, i * plan->lanes), plan->lanes);
-        Value right = microtile_load_narrow(microtile, contraction_right_load(plan->stage), indices,
-                                            &step, plan->lanes);
-        Value sum = loop_binary(kernel, OP_AND, loop_get(kernel, sums[i]), words[ENTRY_KEEPS]);
-        sum = centered_dot(kernel, left, right, sum);
+        Value right = load_right(microtile, i, step);
+        Value sum = filled(kernel, ELEMENT_I32, 0, plan->lanes);
+        for (int half = 0; half < 2; half++) {
+            sum = wide_dot(kernel, halves[half], half_of(kernel, right, half), sum);
+        }
+        sum = loop_binary(kernel, OP_ADD, sum,
+                          loop_binary(kernel, OP_AND, loop_get(kernel, sums[i]), keeps));
         loop_set(kernel, sums[i], sum);
-        store_words(microtile, starts, i * plan->lanes, sum);
+        store_words(microtile, with_number(kernel, OP_MULTIPLY, row, plan->stage->tile.columns),
+                    i * plan->lanes, sum);
     }
     lower_end(lowering);
 }
 
-void centered_start_sums(const Microtile *microtile, const Points *points) {
+// Half -1 is the whole word, in bytes.
+static void multiply_half(const Microtile *microtile, const Points *points, const Expr *step,
+                          int half) {
+    Lowering *lowering = microtile->lowering;
+    Kernel *kernel = lowering->kernel;
+    ExprPool *pool = lowering->pool;
+    const Contraction *plan = microtile->plan;
+    int vectors = plan->stage->tile.columns / plan->lanes;
+    int64_t pitch = plan->left.pitch / WORD_BYTES;
+    Value *right = NEW_ARRAY(kernel->arena, Value, vectors);
+    Value left = NULL;
+    for (int i = 0; i < points->count; i++) {
+        int64_t row = i / vectors;
+        if (i % vectors == 0 && half < 0) {
+            left = loop_bitcast(kernel, ELEMENT_I8, left_block_load(microtile, (int)row, step));
+        } else if (i % vectors == 0) {
+            const Expr *first =
+                expr_add(pool, expr_times(pool, microtile->block_place, 2 * pitch), step);
+            left = load_words(microtile, lower_expr(lowering, first),
+                              places_of(plan).entries + (((2 * row) + half) * pitch), 1);
+        }
+        if (row == 0) {
+            right[i] = load_right(microtile, i, step);
+            right[i] = half < 0 ? right[i] : half_of(kernel, right[i], half);
+        }
+        Value sums = loop_get(kernel, points->items[i].states[0]);
+        if (half < 0) {
+            Value pairs =
+                loop_dot(kernel, centered_instruction(&kernel->target), left, right[i % vectors],
+                         filled(kernel, ELEMENT_I16, 0, 2 * plan->lanes));
+            sums = add_pairs(kernel, pairs, sums);
+        } else {
+            sums = wide_dot(kernel, left, right[i % vectors], sums);
+        }
+        loop_set(kernel, points->items[i].states[0], sums);
+    }
+}
+
+void centered_multiply(const Microtile *microtile, const Points *points, const Expr *step) {
+    multiply_half(microtile, points, step, microtile->is_wide ? 0 : -1);
+    if (microtile->is_wide) {
+        multiply_half(microtile, points, step, 1);
+    }
+}
+
+void centered_complete(const Microtile *microtile, const Points *points) {
     Kernel *kernel = microtile->lowering->kernel;
     const Contraction *plan = microtile->plan;
     int vectors = plan->stage->tile.columns / plan->lanes;
     Value place = lower_expr(microtile->lowering, microtile->block_place);
-    Value starts = with_number(kernel, OP_MULTIPLY, place, plan->stage->tile.columns);
+    Value first = with_number(kernel, OP_MULTIPLY, place, plan->stage->tile.columns);
     Value offset = NULL;
     for (int i = 0; i < points->count; i++) {
-        Value sum = load_words(microtile, starts, (int64_t)i * plan->lanes, plan->lanes);
         if (has_offset(plan) && i % vectors == 0) {
             offset = load_words(microtile, place, places_of(plan).offsets + (i / vectors), 1);
         }
-        loop_set(kernel, points->items[i].states[0],
-                 offset ? loop_binary(kernel, OP_ADD, sum, offset) : sum);
+        Value added = load_words(microtile, first, (int64_t)i * plan->lanes, plan->lanes);
+        added = offset ? loop_binary(kernel, OP_ADD, added, offset) : added;
+        Value sums = points->items[i].states[0];
+        loop_set(kernel, sums, loop_binary(kernel, OP_ADD, loop_get(kernel, sums), added));
     }
 }

@@ -2,9 +2,9 @@
 // saturates. It takes twice as many as one that multiplies 16-bit integers.
 //
 // The right factor is unsigned. The left one is a byte less a center that most bytes lie near. No
-// pair can saturate while its two left elements add up to at most 128 in magnitude, and nearly all
-// do in a network. The left block keeps that much of each pair. The rest, its excess, goes on a
-// list, as further steps for that row alone. Sums start from the products of those.
+// pair can saturate while its two left elements and their sum each fit a signed byte, and in a
+// network nearly all do. A word of four with any other pair is an outlier. It is 0 in the left
+// block, and is listed, to be multiplied in 16 bits. If there are many, so is the whole block.
 //
 // The stage's item is i32(i16(byte) - center) * i32(unsigned byte), perhaps with 128 taken from the
 // right factor.
@@ -13,9 +13,6 @@
 #include "compiler/cpu/schedule/folding.h"
 #include "compiler/cpu/schedule/microtile.h"
 
-// No center is nearer than this to either end of the range, so no pair has over two further steps.
-enum { LEAST_CENTER = 64 };
-
 // NULL if the target has no such instruction.
 const MatrixInstruction *centered_instruction(const Target *target);
 bool is_centered_tile(const Node *stage);
@@ -23,10 +20,13 @@ bool is_centered_tile(const Node *stage);
 const Expr *centered_left(const Expr *factor, const Expr **byte);
 int64_t centered_scratch_bytes(const Contraction *plan);
 
-// Fills the left block and the list. With `is_copied`, the block holds the bytes already.
-void centered_split_rows(const Microtile *microtile, const Expr *count, bool is_copied);
+// Centers `count` rows, and lists their outliers. With `is_copied`, the left block holds the bytes.
+void centered_fill(const Microtile *microtile, const Expr *count, bool is_copied);
+// Whether the block had too many outliers for a list.
+const Expr *centered_is_wide(const Microtile *microtile);
 // Multiplies the list by the microtile's panel, for all the tiles of the group.
-void centered_multiply_excess(const Microtile *microtile);
-void centered_start_sums(const Microtile *microtile, const Points *points);
-// As loop_dot, for a word of the left block and sums in i32.
-Value centered_dot(Kernel *kernel, Value left, Value right, Value sums);
+void centered_multiply_outliers(const Microtile *microtile);
+// One step of the loops, in 16 bits if the microtile says so.
+void centered_multiply(const Microtile *microtile, const Points *points, const Expr *step);
+// Adds the products of outliers, and what the 128 in the right factor comes to.
+void centered_complete(const Microtile *microtile, const Points *points);

@@ -26,13 +26,11 @@ static void multiply_narrow(const Microtile *microtile, const Points *points, co
                                                point->indices, steps, lanes);
         }
         Value sum = loop_get(kernel, point->states[0]);
-        if (microtile->excess) {
-            loop_set(kernel, point->states[0],
-                     centered_dot(kernel, row, columns[i % vectors], sum));
-            continue;
-        }
+        // The loop IR holds 16-bit floats as integers.
+        bool has_floats = element_is_float(left->type);
         const MatrixInstruction *instruction =
-            matrix_instruction_find(&kernel->target, row->type, columns[0]->type, sum->type);
+            matrix_instruction_find(&kernel->target, has_floats ? left->type : row->type,
+                                    has_floats ? left->type : columns[0]->type, sum->type);
         loop_set(kernel, point->states[0],
                  loop_dot(kernel, instruction, row, columns[i % vectors], sum));
     }
@@ -57,46 +55,33 @@ static Points start_sums(const Microtile *microtile, int rows) {
 }
 
 static void take_step(const Microtile *microtile, const Points *points, const Expr **steps) {
-    if (microtile->plan->stage->tile.depth) {
+    if (microtile->words) {
+        centered_multiply(microtile, points, steps[0]);
+    } else if (microtile->plan->stage->tile.depth) {
         multiply_narrow(microtile, points, steps);
     } else {
         points_step(microtile->lowering, microtile->plan->stage, points, steps);
     }
 }
 
-static Points multiply(const Microtile *microtile, int rows) {
+static void sweep_block(const Microtile *microtile, const Points *points) {
     const Contraction *plan = microtile->plan;
-    Points points = start_sums(microtile, rows);
-    if (is_quantized_tile(plan->stage)) {
-        quantized_multiply(microtile, &points);
-        return points;
-    }
-    if (microtile->excess) {
-        centered_start_sums(microtile, &points);
-    }
     const Expr *steps[MAX_LOOPS];
     int loops = tiling_open(microtile->lowering, &plan->steps, microtile->k_block, steps);
     if (plan->prefetched) {
         (plan->group == 1 ? microtile_prefetch_stream : microtile_prefetch_next_block)(microtile,
                                                                                        steps);
     }
-    take_step(microtile, &points, steps);
+    take_step(microtile, points, steps);
     tiling_close(microtile->lowering, loops);
-    return points;
 }
 
 // A GEMV, as in each call that decodes a token. It reads its block in several streams.
-static Points multiply_one_row(const Microtile *microtile) {
+static void sweep_streams(const Microtile *microtile, const Points *points) {
     Lowering *lowering = microtile->lowering;
     ExprPool *pool = lowering->pool;
     const Contraction *plan = microtile->plan;
-    if (is_quantized_tile(plan->stage)) {
-        return multiply(microtile, 1);
-    }
-    Points sums[MAX_STREAMS] = {start_sums(microtile, 1)};
-    if (microtile->excess) {
-        centered_start_sums(microtile, &sums[0]);
-    }
+    Points sums[MAX_STREAMS] = {*points};
     for (int i = 1; i < plan->gemv_streams; i++) {
         sums[i] = start_sums(microtile, 1);
     }
@@ -124,7 +109,40 @@ static Points multiply_one_row(const Microtile *microtile) {
                      fold_combine(lowering, plan->stage, 0, before, added));
         }
     }
-    return sums[0];
+}
+
+// Adds the products of one block of the steps to the sums of `points`.
+typedef void BlockSweep(const Microtile *microtile, const Points *points);
+
+static void sweep_centered(const Microtile *microtile, const Points *points, BlockSweep *sweep) {
+    // A lone tile takes its outliers last, when its panel has streamed into the cache.
+    bool is_alone = microtile->plan->group == 1;
+    if (!is_alone) {
+        centered_complete(microtile, points);
+    }
+    Microtile wide = *microtile;
+    wide.is_wide = true;
+    lower_if(microtile->lowering, centered_is_wide(microtile));
+    sweep(&wide, points);
+    lower_else(microtile->lowering);
+    sweep(microtile, points);
+    lower_end(microtile->lowering);
+    if (is_alone) {
+        centered_multiply_outliers(microtile);
+        centered_complete(microtile, points);
+    }
+}
+
+static Points multiply(const Microtile *microtile, int rows, BlockSweep *sweep) {
+    Points points = start_sums(microtile, rows);
+    if (is_quantized_tile(microtile->plan->stage)) {
+        quantized_multiply(microtile, &points);
+    } else if (microtile->words) {
+        sweep_centered(microtile, &points, sweep);
+    } else {
+        sweep(microtile, &points);
+    }
+    return points;
 }
 
 static void store_sums(const Microtile *microtile, const Points *points, bool adding) {
@@ -145,7 +163,7 @@ static void store_sums(const Microtile *microtile, const Points *points, bool ad
 static void emit_direct_microtile(const Microtile *microtile) {
     Lowering *lowering = microtile->lowering;
     const Contraction *plan = microtile->plan;
-    Points points = multiply(microtile, plan->stage->tile.rows);
+    Points points = multiply(microtile, plan->stage->tile.rows, sweep_block);
     if (plan->ragged) {
         lower_if(lowering, microtile_is_whole(microtile));
     }
@@ -186,17 +204,17 @@ static void emit_microtile(const Microtile *microtile) {
     int branches = 0;
     if (microtile->plan->gemv_streams) {
         lower_if(lowering, expr_less(pool, microtile->plan->rows, expr_size(pool, 2)));
-        add_to_sums(microtile, multiply_one_row(microtile));
+        add_to_sums(microtile, multiply(microtile, 1, sweep_streams));
         lower_else(lowering);
         branches++;
     }
     if (!expr_is_constant(microtile->height)) {
         lower_if(lowering, expr_less(pool, microtile->height, expr_size(pool, rows)));
-        add_to_sums(microtile, multiply(microtile, rows - 1));
+        add_to_sums(microtile, multiply(microtile, rows - 1, sweep_block));
         lower_else(lowering);
         branches++;
     }
-    add_to_sums(microtile, multiply(microtile, rows));
+    add_to_sums(microtile, multiply(microtile, rows, sweep_block));
     tiling_close(lowering, branches);
     if (expr_is(microtile->k_blocks, 1)) {
         microtile_finish(microtile);
@@ -270,8 +288,8 @@ static void prepare_left_block(Microtile *microtile, const Expr *first, const Ex
     stop = plan->epilogue.direct ? stop : expr_minimum(pool, stop, plan->rows);
     left_block_fill(microtile, expr_subtract(pool, stop, microtile->block_row));
     lower_end(lowering);
-    if (microtile->excess) {
-        centered_multiply_excess(microtile);
+    if (microtile->words && plan->group > 1) {
+        centered_multiply_outliers(microtile);
     }
 }
 

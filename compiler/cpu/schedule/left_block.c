@@ -92,8 +92,8 @@ void left_block_open(Microtile *microtile, const Expr *scratch_offset) {
     microtile->left->offset =
         lower_expr(lowering, expr_plus(lowering->pool, scratch_offset, block->offset));
     if (block->center) {
-        microtile->excess = loop_memory(lowering->kernel, MEMORY_LOCAL, ELEMENT_I32);
-        microtile->excess->offset =
+        microtile->words = loop_memory(lowering->kernel, MEMORY_LOCAL, ELEMENT_I32);
+        microtile->words->offset =
             lower_expr(lowering, expr_plus(lowering->pool, scratch_offset, block->end));
     }
 }
@@ -235,7 +235,7 @@ void left_block_fill(const Microtile *microtile, const Expr *count) {
         lower_end(lowering);
     }
     if (plan->left.center) {
-        centered_split_rows(microtile, count, is_copied);
+        centered_fill(microtile, count, is_copied);
     }
 }
 

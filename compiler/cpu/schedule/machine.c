@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/integer.h"
+#include "compiler/cpu/schedule/centered_bytes.h"
 
 // Interleaved vectors together cost no more than this, so that a kernel stays quick to compile.
 enum { INTERLEAVED_COST = 600, LONG_CHAIN = 48 };
@@ -64,6 +65,7 @@ int machine_tile_rows(const Machine *machine, const Node *node, int vectors) {
     // A row of the right factor and an element of the left are in registers too.
     bool fused = machine->fused_multiply_add && element_is_float(node->folds.items[0].next->type);
     int registers = machine->registers - vectors - (fused ? 1 : 2);
+    registers -= is_centered_tile(node); // for the ones that add its pairs up
     int rows = machine->rows_in_lanes ? (registers + 1) / (vectors + 1) : registers / vectors;
     return (int)smaller(larger(rows, 1), machine->tile_rows);
 }

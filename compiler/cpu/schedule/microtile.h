@@ -13,9 +13,10 @@ typedef struct {
     const Expr *height; // how many rows it finishes
     const Expr *place;  // in its group
     const Expr *k_block, *k_blocks;
-    // With a left block: it, and the stage's row that it starts with.
-    Memory *left, *excess;
-    const Expr *block_row;
+    Memory *left;            // NULL, or the left block
+    Memory *words;           // NULL, or the rest of what centered bytes keep in scratch
+    bool is_wide;            // they are being multiplied in 16 bits
+    const Expr *block_row;   // of the stage, that the left block starts with
     const Expr *block_place; // of the microtile's first row
 } Microtile;
 
