@@ -60,17 +60,17 @@ def write_tuned_suite(suite: Path, build: Path) -> None:
                 stated.write_text(f"{2e-5 * np.abs(np.load(expected)).max()}\n")
 
 
-def write_blocks_suite(suite: Path, build: Path) -> None:
-    """Takes the quantised products that a test leaves behind, with this processor's results."""
+def write_onnx_suite(suite: Path, build: Path, topic: str, chosen: str, roundings: int) -> None:
+    """Takes the models that the tests of a topic leave behind, with this processor's results."""
     pytest = [build / "onnx-venv/bin/python", "-B", "-m", "pytest", "-q", "-p", "no:cacheprovider"]
-    tests = [TESTS / "onnx/test_block_products.py", "-k", "exact_sums or f16 or nibbles"]
+    tests = [TESTS / f"onnx/test_{topic}.py", "-k", chosen]
     subprocess.run([*pytest, *tests, f"--basetemp={suite}"], check=True)
     for case in list(suite.iterdir()):
         if case.is_symlink():
             case.unlink()
         elif (case / "output0.npy").exists():
             result = np.load((case / "output0.npy").rename(case / "expected0.npy"))
-            tolerance = 16 * np.finfo(result.dtype).eps * np.abs(result).max()
+            tolerance = roundings and roundings * np.finfo(result.dtype).eps * np.abs(result).max()
             (case / "tolerances.txt").write_text(f"{tolerance}\n")
         else:
             shutil.rmtree(case)

@@ -2,9 +2,9 @@
 
 The host compiles each case into one CROFT_HOME. A guest with `croft` and no compiler runs them all
 in one boot, and the host judges what comes back. A suite is `tuned` (the networks of tests/cpu),
-`blocks` (products with weights quantised in blocks), `random` (graphs of tests/random), or a zip file
-or folder of conformance cases. The suite `numbers` is the programs of tests/numbers, whose kernels
-are so small that they compile them in the guest.
+`blocks` (products with weights quantised in blocks), `bytes` (int8 networks), `random` (graphs of
+tests/random), or a zip file or folder of conformance cases. The suite `numbers` is the programs of
+tests/numbers, whose kernels are so small that they compile them in the guest.
 """
 
 import argparse
@@ -34,9 +34,18 @@ CONFORMANCE = ROOT.parent / "shared/conformance"
 # tangent, which Bochs computes less exactly than the kernels do.
 NUMBERS = {BUILD / "tests/test_operations": "*v4", BUILD / "tests/test_math": "f32*v4"}
 
-GENERATED_SUITES = ("tuned", "blocks", "random")
+GENERATED_SUITES = ("tuned", "blocks", "bytes", "random")
 CONFORMANCE_SUITES = ("spec", "jax", "exports", "onnx", "tosa", "linalg")
-TARGETS = ("x86-64-v4", "x86-64-v4+avx512vnni", "x86-64-v3+avxvnni")
+
+# VNNI changes only the products of narrow integers, and avx512bf16 only those of bf16. So each
+# target has the patterns that a case's executables must hold for it to be worth a run.
+INTEGER_PRODUCTS = (rb"multiply i32|code i32", rb"binding u?i(8|16)")
+TARGETS = {
+    "x86-64-v4": (),
+    "x86-64-v4+avx512vnni": INTEGER_PRODUCTS,
+    "x86-64-v3+avxvnni": INTEGER_PRODUCTS,
+    "x86-64-v4+avx512bf16": (rb"multiply f32", rb"binding bf16"),
+}
 
 
 @dataclasses.dataclass
@@ -98,7 +107,9 @@ def write_suite(source: Path, options: argparse.Namespace) -> Path:
     if source.name == "tuned":
         cases.write_tuned_suite(suite, BUILD)
     elif source.name == "blocks":
-        cases.write_blocks_suite(suite, BUILD)
+        cases.write_onnx_suite(suite, BUILD, "block_products", "exact_sums or f16 or nibbles", 16)
+    elif source.name == "bytes":
+        cases.write_onnx_suite(suite, BUILD, "int8_networks", "", 0)
     elif source.name == "random":
         cases.write_random_suite(suite, BUILD, options.first_seed, options.graphs)
     elif source.is_dir():
@@ -108,12 +119,10 @@ def write_suite(source: Path, options: argparse.Namespace) -> Path:
     return suite
 
 
-def may_use_vnni(case: Path) -> bool:
-    """VNNI changes only the products of narrow integers."""
+def executables_of(case: Path) -> bytes:
     dump = [CROFT, "dump", *cases.model_arguments(case), "--after=executables"]
-    done = subprocess.run([*dump, f"--target={TARGETS[1]}"], capture_output=True, check=False)
-    multiplies_integers = re.search(rb"multiply i32|code i32", done.stdout)
-    return bool(multiplies_integers and re.search(rb"binding u?i(8|16)", done.stdout))
+    target = "--target=x86-64-v4+avx512vnni"
+    return subprocess.run([*dump, target], capture_output=True, check=False).stdout
 
 
 def make_batches(options: argparse.Namespace) -> list[Batch]:
@@ -123,9 +132,11 @@ def make_batches(options: argparse.Namespace) -> list[Batch]:
             continue
         suite = write_suite(source, options)
         chosen = [case for case in cases.cases_of(suite) if re.search(options.match, case.name)]
-        narrow = list(filter(may_use_vnni, chosen))
+        texts = {case: executables_of(case) for case in chosen}
         for target in options.target or TARGETS:
-            batches.append(Batch(suite, target, narrow if "vnni" in target else chosen))
+            patterns = TARGETS.get(target, ())
+            fit = [case for case in chosen if all(re.search(p, texts[case]) for p in patterns)]
+            batches.append(Batch(suite, target, fit))
     return [batch for batch in batches if batch.cases]
 
 
