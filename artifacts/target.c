@@ -87,6 +87,13 @@ const Target *target_for_bytes(int number) {
     return (size_t)number < COUNT_OF(TARGETS) ? &TARGETS[number] : NULL;
 }
 
+const Target *target_for_bf16(int number) {
+    static const Target TARGETS[] = {
+        {TARGET_X86, 4, UINT64_C(1) << FEATURE_AVX512VNNI | UINT64_C(1) << FEATURE_AVX512BF16},
+    };
+    return (size_t)number < COUNT_OF(TARGETS) ? &TARGETS[number] : NULL;
+}
+
 static int64_t limit_of(const Target *target, size_t limit) {
     int64_t value = 0;
     memcpy(&value, (const char *)target + LIMITS[limit].offset, sizeof value);

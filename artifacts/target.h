@@ -33,10 +33,11 @@ enum { TARGET_LEVELS = 5 }; // every level is below this
 
 // The shapes of cooperative matrices, as rows, columns and depth. A device's target has the first
 // that its driver lists for each type.
-#define MATRIX_SHAPES(X)                                                                      \
-    X(16, 16, 32)                                                                             \
-    X(16, 16, 16) X(16, 8, 32) X(8, 16, 32) X(16, 8, 16) X(8, 16, 16) X(8, 8, 32) X(8, 8, 16) \
-        X(16, 8, 8) X(8, 8, 8)
+#define MATRIX_SHAPES(X)                                                                    \
+    X(16, 16, 32)                                                                           \
+    X(16, 16, 16)                                                                           \
+    X(16, 8, 32) X(8, 16, 32) X(16, 8, 16) X(8, 16, 16) X(8, 8, 32) X(8, 8, 16) X(16, 8, 8) \
+        X(8, 8, 8)
 #define MATRIX_SHAPE(rows, columns, depth) \
     (((int64_t)(rows) << 32) | ((int64_t)(columns) << 16) | (depth))
 
@@ -71,6 +72,8 @@ typedef struct {
 const Target *target_base(int number);
 // Likewise for the targets that multiply bytes faster than those do.
 const Target *target_for_bytes(int number);
+// And for those that multiply bf16 faster. They are no slower with bytes.
+const Target *target_for_bf16(int number);
 // Reads "x86-64-v4+avx512bf16" or "vulkan+f64+bindings=12".
 Status target_parse(const char *text, Target *target, Error *error);
 // The one spelling of a target, which target_parse reads back.

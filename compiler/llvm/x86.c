@@ -30,6 +30,7 @@ static const struct {
      {"llvm.x86.ssse3.pmadd.ub.sw.128", "llvm.x86.avx2.pmadd.ub.sw",
       "llvm.x86.avx512.pmaddubs.w.512"}},
     {"vpdpbusd", {NULL, "llvm.x86.avx512.vpdpbusd.256", "llvm.x86.avx512.vpdpbusd.512"}, true},
+    {"vdpbf16ps", {NULL, NULL, "llvm.x86.avx512bf16.dpbf16ps.512"}, true},
 };
 
 static LLVMValueRef dot(Emitter *emitter, Value dot, LLVMValueRef left, LLVMValueRef right,
@@ -39,6 +40,12 @@ static LLVMValueRef dot(Emitter *emitter, Value dot, LLVMValueRef left, LLVMValu
         row++;
     }
     const char *name = INTRINSICS[row].names[dot->lanes * element_info(dot->type)->bytes / 32];
+    if (dot->instruction->left == ELEMENT_BF16) {
+        LLVMTypeRef halves = LLVMVectorType(LLVMBFloatTypeInContext(emitter->context),
+                                            LLVMGetVectorSize(LLVMTypeOf(right)));
+        left = LLVMBuildBitCast(emitter->builder, left, halves, "");
+        right = LLVMBuildBitCast(emitter->builder, right, halves, "");
+    }
     // Unsigned bytes come first.
     bool swaps = dot->instruction->right == ELEMENT_U8;
     LLVMValueRef arguments[] = {sums, swaps ? right : left, swaps ? left : right};

@@ -25,6 +25,7 @@ static const MatrixInstruction INSTRUCTIONS[] = {
     LANES("vpdpbusd", 4, I8, U8, I32, X86, 4, WITH(AVX512VNNI)),
     LANES("vpdpbusd", 4, U8, I8, I32, X86, 3, WITH(AVXVNNI)),
     LANES("vpdpbusd", 4, I8, U8, I32, X86, 3, WITH(AVXVNNI)),
+    LANES("vdpbf16ps", 2, BF16, BF16, F32, X86, 4, WITH(AVX512BF16)),
     LANES("pmaddubsw", 4, I8, U8, I16, X86, 2),
     LANES("pmaddwd", 2, I16, I16, I32, X86, 2),
     PAIRS("smmla", 8, I8, I8, I32, AARCH64, WITH(I8MM)),

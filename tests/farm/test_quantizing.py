@@ -76,6 +76,18 @@ def variants(machine, build, target):
     return {(row["digest"], row["variant"]) for row in machine.json("query", sql)}
 
 
+@pytest.mark.parametrize("element", ["bf16", "f16"])
+def test_bf16_products_get_avx512bf16_by_default(site, tmp_path, element):
+    machine, path, matrix = site.machine(), tmp_path / "square.mlir", f"tensor<4x4x{element}>"
+    path.write_text(f"""func.func @main(%x: {matrix}) -> {matrix} {{
+        %y = stablehlo.dot %x, %x : ({matrix}, {matrix}) -> {matrix}
+        return %y : {matrix}
+    }}""")
+    machine.run("submit", path, "--name=square")
+    added = ["x86-64-v4+avx512bf16+avx512vnni"] if element == "bf16" else []
+    assert machine.json("show", "square")["targets"] == BASES + added
+
+
 def test_integer_products_get_vnni_by_default_and_other_kernels_are_compiled_once(site, tmp_path):
     machine, network = site.machine(), Network(tmp_path, WIDTHS)
     network.path.write_text(network.path.read_text().replace("<2x", "<32x"))

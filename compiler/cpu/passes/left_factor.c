@@ -91,7 +91,8 @@ static void count_elements(ExprPool *pool, const Node *node, const Expr *left, d
     *held = (double)most;
 }
 
-// Rounds the last step up to `extent`. The left factor is zero in the added steps.
+// Rounds the last step up to `extent`. The left factor is zero in the added steps, and so is a
+// right one that could be a NaN there.
 static void pad_steps(Graph *graph, Node *node, const Expr *extent, const Expr **factors) {
     ExprPool *pool = graph->pool;
     int last = node->steps.rank - 1;
@@ -103,8 +104,10 @@ static void pad_steps(Graph *graph, Node *node, const Expr *extent, const Expr *
     for (int i = 0; i < 2; i++) {
         const Expr *factor = expr_substitute(pool, factors[i], (Bindings){.steps = steps});
         factors[i] = expr_guard_loads(pool, factor, inside);
+        if (i == 0 || element_is_float(factor->type)) {
+            factors[i] = expr_select(pool, inside, factors[i], expr_integer(pool, factor->type, 0));
+        }
     }
-    factors[0] = expr_select(pool, inside, factors[0], expr_integer(pool, factors[0]->type, 0));
 }
 
 static bool is_stored_byte(const Expr *factor) {
@@ -176,16 +179,16 @@ static void store_left(Graph *graph, Node *node, const Expr **factors, const Exp
     }
     const Expr *left = expr_convert(pool, instruction->left, factors[0]);
     left = load ? stored_ahead(graph, load, left) : copied(graph, node, left);
-    node->folds.items[0].item = expr_multiply(pool, expr_convert(pool, ELEMENT_I32, left),
-                                              expr_convert(pool, ELEMENT_I32, factors[1]));
+    node->folds.items[0].item = expr_multiply(pool, expr_convert(pool, instruction->sum, left),
+                                              expr_convert(pool, instruction->sum, factors[1]));
     reshape_dimensions(graph, node, OP_STEP, last, 1, (Shape){2, dims});
 }
 
-static bool copy_is_too_large(ExprPool *pool, const Node *node, const Expr *left) {
+static bool copy_grows_over(ExprPool *pool, const Node *node, const Expr *left, double factor) {
     double read = 0;
     double held = 0;
     count_elements(pool, node, left, &read, &held);
-    return read > MAX_COPY_GROWTH * held;
+    return read > factor * held;
 }
 
 int left_factor_narrow(Graph *graph, Node *node, const Target *target) {
@@ -215,7 +218,7 @@ int left_factor_narrow(Graph *graph, Node *node, const Target *target) {
     // Bytes stay bytes between kernels.
     bool in_place = suits_in_place(pool, node, left, instruction) &&
                     (!kernel_copies || element_info(instruction->left)->bytes == 1);
-    if (!in_place && !kernel_copies && copy_is_too_large(pool, node, left)) {
+    if (!in_place && !kernel_copies && copy_grows_over(pool, node, left, MAX_COPY_GROWTH)) {
         return 0;
     }
     if (flipped >= 0) {
@@ -227,6 +230,30 @@ int left_factor_narrow(Graph *graph, Node *node, const Target *target) {
     } else {
         store_left(graph, node, factors, in_place ? left : NULL, instruction);
     }
+    return instruction->depth;
+}
+
+int left_factor_halves(Graph *graph, Node *node, const Target *target) {
+    ExprPool *pool = graph->pool;
+    const Expr *item = node->folds.items[0].item;
+    const Expr *factors[2];
+    for (int i = 0; i < 2; i++) {
+        const Expr *factor = item->operands[i];
+        if (factor->op != OP_CONVERT || factor->operands[0]->op != OP_LOAD) {
+            return 0;
+        }
+        factors[i] = factor->operands[0];
+    }
+    const MatrixInstruction *instruction =
+        matrix_instruction_find(target, factors[0]->type, factors[1]->type, item->type);
+    if (!instruction || !element_is_float(item->type) || has_wide_lanes(node)) {
+        return 0;
+    }
+    bool in_place = suits_in_place(pool, node, factors[0], instruction);
+    if (!in_place && copy_grows_over(pool, node, factors[0], 1)) {
+        return 0;
+    }
+    store_left(graph, node, factors, in_place ? factors[0] : NULL, instruction);
     return instruction->depth;
 }
 

@@ -121,6 +121,9 @@ static void pack_factors(const Packer *packer, Node *node, const Choice *choice)
     }
     node->tile = choice->tile;
     node->tile.depth = left_factor_narrow(graph, node, packer->target);
+    if (!node->tile.depth && choice->packs) {
+        node->tile.depth = left_factor_halves(graph, node, packer->target);
+    }
     if (!node->tile.depth) {
         left_factor_prepare(graph, node);
     } else {

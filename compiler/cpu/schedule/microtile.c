@@ -39,7 +39,8 @@ Value microtile_load_narrow(const Microtile *microtile, const Expr *load, const 
     int depth = microtile->plan->stage->tile.depth;
     Value loaded = loop_load(lowering->kernel, lowering->kernel->memories.items[load->tensor->id],
                              first, NULL, points * depth);
-    return depth == 2 ? loop_convert(lowering->kernel, ELEMENT_I16, loaded) : loaded;
+    bool widens = depth == 2 && !element_is_float(load->type);
+    return widens ? loop_convert(lowering->kernel, ELEMENT_I16, loaded) : loaded;
 }
 
 Value microtile_sum_address(const Microtile *microtile, const Expr *offset) {
