@@ -48,7 +48,7 @@ static Status open_parts(void *context, Error *error) {
     options->sequences = options->sequences ? options->sequences : DEFAULT_SEQUENCES;
     options->chunk_tokens = options->chunk_tokens ? options->chunk_tokens : DEFAULT_CHUNK_TOKENS;
     TRY(decoder_open(&generator->decoder, generator->model, error));
-    TRY(sampler_open(&generator->sampler, generator->model, error));
+    TRY(sampler_open(&generator->sampler, generator->model, generator->decoder.vocabulary, error));
     Settings settings;
     TRY(settings_read(generator->model, arena, &settings, error));
     int64_t most = settings.context ? smaller(settings.context, MAX_CONTEXT) : MAX_CONTEXT;

@@ -1,24 +1,10 @@
 #include "runner/library/generate/sampler.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "artifacts/generation.h"
 #include "base/integer.h"
-
-enum { BUCKETS_PER_UNIT = 32, BUCKETS = (SAMPLER_MAX_DISTANCE * BUCKETS_PER_UNIT) + 1 };
-
-typedef struct {
-    int32_t token;
-    float distance;
-    float weight;
-} Candidate;
-
-typedef struct {
-    Candidate *items;
-    int64_t count;
-} Candidates;
 
 // Empties the buffer, and gives it room for that many bytes.
 static void *room_in(Buffer *buffer, int64_t count, size_t item_bytes) {
@@ -44,8 +30,12 @@ static float min_p_distance(const CroftSampling *sampling) {
                                : SAMPLER_MAX_DISTANCE;
 }
 
-static bool has_top_p(const CroftSampling *sampling) {
-    return sampling->top_p > 0 && sampling->top_p < 1;
+static DrawSettings settings_of(const Choice *choice, int64_t vocabulary) {
+    const CroftSampling *sampling = choice->sampling;
+    bool draws = sampling->temperature > 0;
+    return (DrawSettings){
+        sampling->temperature, draws && sampling->top_k < vocabulary ? sampling->top_k : 0,
+        draws && sampling->top_p < 1 ? sampling->top_p : 0, min_p_distance(sampling), choice->draw};
 }
 
 static void penalize(const Choice *choice, float *logits) {
@@ -55,106 +45,6 @@ static void penalize(const Choice *choice, float *logits) {
         logits[seen->token] =
             (logit > 0 ? logit / factor : logit * factor) - count_penalty(choice->sampling, seen);
     }
-}
-
-// The first of the greatest, or -1.
-static int32_t find_greatest(const float *logits, int32_t count) {
-    int32_t best = -1;
-    float greatest = -INFINITY;
-    for (int32_t i = 0; i < count; i++) {
-        if (__builtin_expect(!(logits[i] <= greatest), 0)) {
-            if (!isfinite(logits[i])) {
-                return -1;
-            }
-            greatest = logits[i];
-            best = i;
-        }
-    }
-    return best;
-}
-
-static void keep_within(Candidates *candidates, float distance) {
-    int64_t kept = 0;
-    for (int64_t i = 0; i < candidates->count; i++) {
-        candidates->items[kept] = candidates->items[i];
-        kept += candidates->items[kept].distance <= distance;
-    }
-    candidates->count = kept;
-}
-
-static double total_weight(Candidates candidates) {
-    double total = 0;
-    for (int64_t i = 0; i < candidates.count; i++) {
-        total += candidates.items[i].weight;
-    }
-    return total;
-}
-
-static int bucket_of(const Candidate *candidate) {
-    return (int)(candidate->distance * BUCKETS_PER_UNIT);
-}
-
-static int nearest_first(const void *a, const void *b) {
-    float first = ((const Candidate *)a)->distance;
-    float second = ((const Candidate *)b)->distance;
-    return (first > second) - (first < second);
-}
-
-// Keeps the nearest candidates whose weights reach `goal`. Only the bucket of distances in which
-// they do so is sorted, in `boundary`.
-static void keep_nearest(Candidates *candidates, double goal, Candidate *boundary) {
-    double weights[BUCKETS] = {0};
-    for (int64_t i = 0; i < candidates->count; i++) {
-        weights[bucket_of(&candidates->items[i])] += candidates->items[i].weight;
-    }
-    int bucket = 0;
-    for (; bucket < BUCKETS && weights[bucket] < goal; bucket++) {
-        goal -= weights[bucket];
-    }
-    size_t count = 0;
-    for (int64_t i = 0; i < candidates->count; i++) {
-        if (bucket_of(&candidates->items[i]) == bucket) {
-            boundary[count++] = candidates->items[i];
-        }
-    }
-    qsort(boundary, count, sizeof *boundary, nearest_first);
-    size_t last = 0;
-    for (; last + 1 < count && boundary[last].weight < goal; last++) {
-        goal -= boundary[last].weight;
-    }
-    keep_within(candidates, count ? boundary[last].distance : SAMPLER_MAX_DISTANCE);
-}
-
-static Status draw(Sampler *sampler, const float *logits, int32_t count, Choice *choice,
-                   Error *error) {
-    const CroftSampling *sampling = choice->sampling;
-    Candidates kept = {room_in(&sampler->candidates, count, sizeof(Candidate))};
-    Candidate *boundary = room_in(&sampler->boundary, count, sizeof(Candidate));
-    if (!kept.items || !boundary) {
-        return no_memory(error);
-    }
-    float greatest = logits[choice->token];
-    for (int32_t i = 0; i < count; i++) {
-        kept.items[kept.count] = (Candidate){i, (greatest - logits[i]) / sampling->temperature, 1};
-        kept.count += kept.items[kept.count].distance <= SAMPLER_MAX_DISTANCE;
-    }
-    if (sampling->top_k > 0) {
-        keep_nearest(&kept, sampling->top_k, boundary);
-    }
-    for (int64_t i = 0; i < kept.count; i++) {
-        kept.items[i].weight = expf(-kept.items[i].distance);
-    }
-    if (has_top_p(sampling)) {
-        keep_nearest(&kept, sampling->top_p * total_weight(kept), boundary);
-    }
-    keep_within(&kept, min_p_distance(sampling));
-    double goal = choice->draw * total_weight(kept);
-    const Candidate *chosen = kept.items;
-    for (; chosen + 1 < kept.items + kept.count && chosen->weight < goal; chosen++) {
-        goal -= chosen->weight;
-    }
-    choice->token = chosen->token;
-    return STATUS_OK;
 }
 
 // The last position of a row, in f32.
@@ -185,19 +75,12 @@ static Status fetch(Sampler *sampler, const CroftBuffer *buffer, const uint8_t *
     return copy ? buffer_read(buffer, copy, bytes, error) : no_memory(error);
 }
 
-static Status choose_here(Sampler *sampler, const CroftTensor *logits, int row, Choice *choice,
-                          const uint8_t *elements, Error *error) {
-    int32_t count = (int32_t)logits->dims[2];
-    float *wide = room_in(&sampler->logits, count, sizeof(float));
-    if (!wide) {
-        return no_memory(error);
-    }
-    widen(logits, elements, row, wide);
-    penalize(choice, wide);
-    choice->token = find_greatest(wide, count);
-    return choice->token >= 0 && choice->sampling->temperature > 0
-               ? draw(sampler, wide, count, choice, error)
-               : STATUS_OK;
+static void choose_here(Sampler *sampler, const CroftTensor *logits, int row, Choice *choice,
+                        const uint8_t *elements) {
+    DrawSettings settings = settings_of(choice, logits->dims[2]);
+    widen(logits, elements, row, draw_logits(sampler->draw));
+    penalize(choice, draw_logits(sampler->draw));
+    choice->token = draw_token(sampler->draw, &settings);
 }
 
 // The steps of a search among keys below `end`, as an input.
@@ -211,14 +94,13 @@ static CroftTensor search_steps(int32_t *steps, int64_t end) {
 }
 
 static void fill_settings(const Choice *choice, int64_t vocabulary, float *settings) {
-    const CroftSampling *sampling = choice->sampling;
-    bool draws = sampling->temperature > 0;
-    settings[SAMPLER_TEMPERATURE] = sampling->temperature;
-    settings[SAMPLER_TOP_K] = draws && sampling->top_k < vocabulary ? (float)sampling->top_k : 0;
-    settings[SAMPLER_TOP_P] = draws && has_top_p(sampling) ? sampling->top_p : 0;
-    settings[SAMPLER_DISTANCE] = min_p_distance(sampling);
-    settings[SAMPLER_DRAW] = choice->draw;
-    settings[SAMPLER_REPETITION_PENALTY] = repetition_penalty(sampling);
+    DrawSettings draw = settings_of(choice, vocabulary);
+    settings[SAMPLER_TEMPERATURE] = draw.temperature;
+    settings[SAMPLER_TOP_K] = (float)draw.top_k;
+    settings[SAMPLER_TOP_P] = draw.top_p;
+    settings[SAMPLER_DISTANCE] = draw.distance;
+    settings[SAMPLER_DRAW] = draw.uniform;
+    settings[SAMPLER_REPETITION_PENALTY] = repetition_penalty(choice->sampling);
 }
 
 static Status fill_penalties(Sampler *sampler, const Choice *choices, int64_t rows,
@@ -275,7 +157,8 @@ static Status choose_on_gpu(Sampler *sampler, const CroftTensor *logits, Choice 
     return STATUS_OK;
 }
 
-Status sampler_open(Sampler *sampler, const CroftModel *model, Error *error) {
+Status sampler_open(Sampler *sampler, const CroftModel *model, int64_t vocabulary, Error *error) {
+    sampler->draw = draw_create(&sampler->arena, vocabulary);
     const Plan *plan = model->sampler.plan;
     if (plan && (plan->inputs.count != SAMPLER_INPUT_COUNT || plan->results.count != 1)) {
         return FAIL(error, STATUS_INVALID, "the function " SAMPLER_FUNCTION " of %s is not croft's",
@@ -297,16 +180,18 @@ Status sampler_choose(Sampler *sampler, const CroftTensor *logits, Choice *choic
         if (choices[row].logits) {
             widen(logits, elements, row, choices[row].logits);
         }
-        TRY(on_gpu ? STATUS_OK : choose_here(sampler, logits, row, &choices[row], elements, error));
+        if (!on_gpu) {
+            choose_here(sampler, logits, row, &choices[row], elements);
+        }
     }
     return on_gpu ? choose_on_gpu(sampler, logits, choices, error) : STATUS_OK;
 }
 
 void Sampler_release(Sampler *sampler) {
     croft_model_close(sampler->gpu_function);
-    Buffer *buffers[] = {&sampler->fetched,   &sampler->logits,   &sampler->candidates,
-                         &sampler->boundary,  &sampler->settings, &sampler->seen,
-                         &sampler->penalties, &sampler->tokens};
+    Arena_release(&sampler->arena);
+    Buffer *buffers[] = {&sampler->fetched, &sampler->settings, &sampler->seen, &sampler->penalties,
+                         &sampler->tokens};
     for (size_t i = 0; i < COUNT_OF(buffers); i++) {
         Buffer_release(buffers[i]);
     }

@@ -6,6 +6,7 @@
 // within some distance, and the draw picks among those in order of token.
 #pragma once
 
+#include "runner/library/generate/draw.h"
 #include "runner/library/state.h"
 
 // A token that the sequence holds.
@@ -26,13 +27,15 @@ typedef struct {
 
 // Start it as {0}.
 typedef struct {
+    Arena arena;
+    Draw *draw;
     CroftModel *gpu_function; // NULL if logits are read on the host
-    Buffer fetched, logits, candidates, boundary;
+    Buffer fetched;
     Buffer settings, seen, penalties, tokens; // the GPU's inputs and result
 } Sampler;
 
 // `model` must outlive it.
-Status sampler_open(Sampler *sampler, const CroftModel *model, Error *error);
+Status sampler_open(Sampler *sampler, const CroftModel *model, int64_t vocabulary, Error *error);
 // There is a choice for each row of the logits, and it goes by the row's last position.
 Status sampler_choose(Sampler *sampler, const CroftTensor *logits, Choice *choices, Error *error);
 void Sampler_release(Sampler *sampler);
