@@ -14,12 +14,12 @@
 
 #define ADVICE "run `pip install 'croft[text]'`, or set CROFT_PYTHON to a Python that has it"
 
-// Its arguments are croft's folder, in which a build has the package, and the order. The package
-// runs `croft` in its turn.
+// Its arguments are croft's folder, in which a build has the package, and the order. The threads
+// of numpy's OpenBLAS would spin on the kernels' cores.
 static const char START[] =
     "import os, sys\n"
     "sys.path.insert(0, sys.argv[1] + '/python')\n"
-    "os.environ['PATH'] = os.pathsep.join([sys.argv[1], *os.get_exec_path()])\n"
+    "os.environ.setdefault('OPENBLAS_NUM_THREADS', '1')\n"
     "try:\n"
     "    from croft.text.command import main\n"
     "except ModuleNotFoundError as lack:\n"
@@ -40,7 +40,7 @@ static void Launch_release(Launch *launch) {
 static Status prepare(Launch *launch, const json_t *order, Error *error) {
     Path self = {0};
     if (readlink("/proc/self/exe", self.text, sizeof self.text - 1) < 0) {
-        return error_from_errno(error, "cannot find croft's own folder");
+        return FAIL(error, STATUS_FAILED, "cannot find croft's own folder, since /proc is missing");
     }
     launch->folder = path_parent(self.text);
     TRY(path_format(&launch->beside, error, "%s/python3", launch->folder.text));

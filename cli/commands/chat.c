@@ -1,5 +1,5 @@
-// croft chat: a conversation with a language model, or a server of such. This half settles which
-// build that is, and the Python package does the rest.
+// croft chat: a conversation with a language model, or a server of such. This half brings the
+// build to the device, and the Python package does the rest.
 #include <ctype.h>
 #include <signal.h>
 #include <string.h>
@@ -9,6 +9,7 @@
 #include "cli/device_choice.h"
 #include "cli/farm_choice.h"
 #include "cli/model_choice.h"
+#include "cli/pulling.h"
 #include "cli/python.h"
 #include "cli/run/generation.h"
 #include "submit/submission.h"
@@ -74,14 +75,15 @@ static const char *name_for_file(Arena *arena, const char *path) {
 }
 
 // The package opens only builds, so a model's file becomes one, for this device alone.
-static Status build_file(const Invocation *invocation, const Target *target, const char **source,
+static Status build_file(const Invocation *invocation, BuildRequest *request, const char **source,
                          Error *error) {
     Arena *arena = invocation->arena;
     SCOPED(ModelFile) file = {0};
     TRY(model_choice_open(&file, invocation, error));
     SCOPED(Json) labels = json_object();
     BuildOrder order = {name_for_file(arena, invocation->operands.items[0]), .labels = labels};
-    PUSH(arena, &order.targets, arena_format(arena, "%s", target_text(target).text));
+    PUSH(arena, &order.targets,
+         arena_format(arena, "%s", target_text(&request->device->target).text));
     SCOPED(Connection) connection = {0};
     SCOPED(Json) summary = NULL;
     TRY(connection_open(&connection, NULL, error));
@@ -89,11 +91,17 @@ static Status build_file(const Invocation *invocation, const Target *target, con
     *source = arena_format(arena, "%s@%lld", order.name,
                            json_integer_value(json_object_get(summary, "build")));
     fprintf(stderr, "croft: it is built as %s, which starts sooner\n", *source);
-    return STATUS_OK;
+    TRY(reference_parse(*source, &request->reference, error));
+    SCOPED(ShownSource) farm = pull_source_of(&connection);
+    return pull_build(request, &farm, &(PullReport){0}, error);
 }
 
-// Leaves `source` a reference or a bundle. `moves` says whether a farm may move it to another
-// build.
+static Status load_function(void *request, PulledBuild *build, Error *error) {
+    return pulled_load_function(request, build, CROFT_GENERATE, &(PulledFunction){0}, error);
+}
+
+// Leaves `source` a bundle, or a reference that the device has. `moves` says whether a farm may
+// move it to another build.
 static Status settle_source(const Invocation *invocation, json_t *order, const char **source,
                             bool *moves, Error *error) {
     SCOPED(DeviceChoice) choice = {0};
@@ -103,21 +111,21 @@ static Status settle_source(const Invocation *invocation, json_t *order, const c
         return FAIL(error, STATUS_USAGE,
                     "the reference device does not generate: use cpu or vulkan");
     }
-    bool is_file = reference_is_path(*source) && !bundle_is_path(*source);
-    const char *farm = is_file ? NULL : farm_url(invocation);
-    json_object_update_new(order, json_pack("{s:s, s:i, s:o}", "device", choice.name, "threads",
-                                            choice.options.threads, "farm",
-                                            json_of_text(farm ? farm : "")));
-    if (is_file) {
-        return build_file(invocation, &request->device->target, source, error);
+    json_object_update_new(
+        order, json_pack("{s:s, s:i}", "device", choice.name, "threads", choice.options.threads));
+    if (reference_is_path(*source) && !bundle_is_path(*source)) {
+        return build_file(invocation, request, source, error);
     }
     TRY(model_choice_refuse_flags(invocation, error));
-    if (!bundle_is_path(*source)) {
-        TRY(as_usage(reference_parse(*source, &request->reference, error), error));
-        *moves = !request->reference.build &&
-                 (farm || !build_came_from_elsewhere(request, &(Record){0}));
+    if (bundle_is_path(*source)) {
+        return STATUS_OK;
     }
-    return STATUS_OK;
+    TRY(as_usage(reference_parse(*source, &request->reference, error), error));
+    *moves = !request->reference.build &&
+             (farm_url(invocation) || !build_came_from_elsewhere(request, &(Record){0}));
+    SCOPED(PulledBuild) build = {0};
+    Opener opener = {pull_farm_access(invocation), load_function, request};
+    return build_open(request, *source, &opener, &build, error);
 }
 
 // `croft pull --watch`, which ends when this process does. The server sees what it has pulled.

@@ -1,14 +1,14 @@
 """The Python half of `croft chat` and of --prompt. The program checks their flags, and hands them
 over as one JSON object."""
 
-import asyncio
 import contextlib
+import functools
+import gc
 import importlib.util
 import json
 import os
 import sys
-import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import croft
@@ -52,8 +52,8 @@ def lines_of_user() -> Iterator[str]:
                 yield line
 
 
-def converse(order: Order, device: croft.Device) -> None:
-    model = TextModel(device.load(order["source"], GENERATE), sequences=1, **order["options"])
+def converse(order: Order, open_model: Callable[[], croft.Model]) -> None:
+    model = TextModel(open_model(), sequences=1, **order["options"])
     settings, as_json = order["settings"], order["json"]
     if "prompt" in order and "system" not in order and model.tokenizer.template is None:
         log("warning: the model has no chat template, so it continues the prompt as it is")
@@ -72,9 +72,11 @@ def converse(order: Order, device: croft.Device) -> None:
             messages.append({"role": "assistant", "content": reply})
 
 
-def listen(order: Order, device: croft.Device) -> None:
+def listen(order: Order, open_model: Callable[[], croft.Model]) -> None:
     if not importlib.util.find_spec("aiohttp"):
         raise croft.NotFoundError("--listen needs aiohttp: run `pip install 'croft[text]'`")
+    import asyncio
+
     from croft.text import server
     from croft.text.following import Follower
 
@@ -83,7 +85,7 @@ def listen(order: Order, device: croft.Device) -> None:
 
     key = os.environ.get(server.KEY_VARIABLE)
     with server.bind(order["listen"], key) as listener:
-        follower = Follower(device, order["source"], order["options"])
+        follower = Follower(open_model, order["options"])
         routes = server.Server(follower, key, order["settings"])
         asyncio.run(server.serve(listener, routes, follower, ready))
 
@@ -91,16 +93,18 @@ def listen(order: Order, device: croft.Device) -> None:
 def main(word: str) -> int:
     """Returns the exit status."""
     order = json.loads(word)
-    warnings.showwarning = lambda message, *place: log(f"warning: {message}")
+    gc.freeze()  # so that reading a vocabulary does not search the modules for garbage
     try:
         if "files" in order:
             tokenize(order)
         else:
-            device = croft.Device(order["device"], threads=order["threads"], farm=order["farm"])
-            (listen if "listen" in order else converse)(order, device)
+            # The program does all the pulling.
+            device = croft.Device(order["device"], threads=order["threads"], farm="")
+            open_model = functools.partial(croft.Model, device, order["source"], GENERATE)
+            (listen if "listen" in order else converse)(order, open_model)
     except croft.Error as failure:
         log(f"error: {failure}")
-        return 3 if isinstance(failure, croft.UnreachableError) else 1
+        return 1
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:

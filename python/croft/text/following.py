@@ -4,12 +4,12 @@ import asyncio
 import contextlib
 import functools
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import croft
 from croft.text.batcher import Batcher
 from croft.text.embeddings import Embedder, is_encoder
-from croft.text.model import GENERATE, TextModel
+from croft.text.model import TextModel
 from croft.text.template import compile_template
 from croft.text.terminal import log
 
@@ -20,8 +20,8 @@ LONGEST_RETRY_SECONDS = 60
 class Served:
     """One build, as a decoder or as an encoder."""
 
-    def __init__(self, device: croft.Device, source: str, options: dict[str, int]) -> None:
-        self.model = device.load(source, GENERATE)
+    def __init__(self, open_model: Callable[[], croft.Model], options: dict[str, int]) -> None:
+        self.model = open_model()
         self.reference = f"{self.model.name}@{self.model.build}"
         self.opened = int(time.time())
         self.embedder = Embedder(self.model) if is_encoder(self.model) else None
@@ -40,8 +40,8 @@ class Follower:
     """A request ends on the build that it began on. A new build is opened beside the old one, which
     answers until then, and goes on answering if the new one cannot be opened."""
 
-    def __init__(self, device: croft.Device, source: str, options: dict[str, int]) -> None:
-        self._open = functools.partial(Served, device, source, options)
+    def __init__(self, open_model: Callable[[], croft.Model], options: dict[str, int]) -> None:
+        self._open = functools.partial(Served, open_model, options)
         self.current = self._open()
         self._old: list[Served] = []
 
