@@ -128,6 +128,6 @@ const Command COMMAND_BENCH = {
                "With a prompt, each call reads it and generates --new-tokens, by default 32.",
     .example = "croft bench resnet:prod --input=1x224x224x3xf32 --profile",
     .flags = RUN_FLAGS | FLAG_BIT(CALLS) | FLAG_BIT(MAP_WEIGHTS) | FLAG_BIT(RESIDENT) |
-             FLAG_BIT(PROFILE) | PROMPT_FLAGS | SAMPLING_FLAGS,
+             FLAG_BIT(PROFILE) | PROMPT_FLAGS | (SAMPLING_FLAGS & ~RUN_FLAGS),
     .repeats = RUN_LISTS | PROMPT_FLAGS,
 };

@@ -147,7 +147,7 @@ void importer_node(const Call *outer, Scope *scope, const Onnx__Node *node) {
     FOR_EACH_FIELD(input, node, inputs) {
         PUSH(call.arena, &call.inputs, look_up(&call, scope, *input));
     }
-    if (node == call.importer->last_row_only) {
+    if (node == call.importer->last_row_only && call.inputs.count > 0) {
         keep_last_row(&call);
     }
     const Operator *definition = operators_find(call.arena, &call.importer->operators, node);

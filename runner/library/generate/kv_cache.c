@@ -24,6 +24,13 @@ static void OwnedBuffer_release(OwnedBuffer *buffer) {
     croft_buffer_release(*buffer);
 }
 
+static Status mover_open(Mover *mover, Error *error) {
+    Device *device = NULL;
+    TRY(stream_open(&mover->stream, &device, error));
+    mover->device = device;
+    return STATUS_OK;
+}
+
 static void Mover_release(const Mover *mover) {
     if (mover->device) {
         Error reported_earlier;
@@ -72,7 +79,7 @@ static Status grow_tensor(KvCache *cache, int number, int rows, int64_t capacity
                           const int64_t *lengths, Error *error) {
     const TensorType *type = &cache->types.items[number];
     SCOPED(Mover) mover = {stream_take(cache->device, ANY_STREAM)};
-    TRY(stream_open(&mover.stream, &mover.device, error));
+    TRY(mover_open(&mover, error));
     SCOPED(OwnedBuffer) other = NULL;
     TRY(allocate(&mover, type, rows, capacity, &other, error));
     for (int row = 0; row < cache->rows; row++) {
@@ -90,7 +97,7 @@ static Status grow_tensor(KvCache *cache, int number, int rows, int64_t capacity
 
 Status kv_cache_grow(KvCache *cache, int rows, int64_t capacity, const int64_t *lengths,
                      Error *error) {
-    if (!cache->buffers) {
+    if (cache->rows == 0) {
         cache->buffers = (CroftBuffer **)calloc((size_t)cache->types.count, sizeof(CroftBuffer *));
     }
     if (!cache->buffers) {
@@ -106,7 +113,7 @@ Status kv_cache_grow(KvCache *cache, int rows, int64_t capacity, const int64_t *
 
 Status kv_cache_copy(CacheRow from, CacheRow to, Error *error) {
     SCOPED(Mover) mover = {stream_take(from.cache->device, ANY_STREAM)};
-    TRY(stream_open(&mover.stream, &mover.device, error));
+    TRY(mover_open(&mover, error));
     for (int i = 0; i < from.cache->types.count; i++) {
         TRY(move(&mover, &from.cache->types.items[i], place_of(from, i), place_of(to, i),
                  from.length, error));
@@ -118,7 +125,7 @@ Status kv_cache_swap(CacheRow first, CacheRow second, Error *error) {
     CacheRow shorter = first.length < second.length ? first : second;
     CacheRow longer = first.length < second.length ? second : first;
     SCOPED(Mover) mover = {stream_take(first.cache->device, ANY_STREAM)};
-    TRY(stream_open(&mover.stream, &mover.device, error));
+    TRY(mover_open(&mover, error));
     for (int i = 0; i < first.cache->types.count; i++) {
         const TensorType *type = &first.cache->types.items[i];
         SCOPED(OwnedBuffer) spare = NULL;
