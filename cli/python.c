@@ -12,7 +12,9 @@
 #include "base/environment.h"
 #include "base/file.h"
 
-#define ADVICE "run `pip install 'croft[text]'`, or set CROFT_PYTHON to a Python that has it"
+#define ADVICE                                                                 \
+    "install croft[text], as `pip install '.[text]'` does in croft's source, " \
+    "or set CROFT_PYTHON to a Python that has it"
 
 // Its arguments are croft's folder, in which a build has the package, and the order. The threads
 // of numpy's OpenBLAS would spin on the kernels' cores.
@@ -63,7 +65,7 @@ static Status prepare(Launch *launch, const json_t *order, Error *error) {
 static Status refuse_start(const Launch *launch, Error *error) {
     return errno == ENOENT
                ? FAIL(error, STATUS_NOT_FOUND,
-                      "text needs Python 3.11, and there is no %s: install it and " ADVICE,
+                      "text needs Python 3.11, and there is no %s: install it, and then " ADVICE,
                       launch->words[0])
                : error_from_errno(error, "cannot start %s", launch->words[0]);
 }

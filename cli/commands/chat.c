@@ -96,8 +96,15 @@ static Status build_file(const Invocation *invocation, BuildRequest *request, co
     return pull_build(request, &farm, &(PullReport){0}, error);
 }
 
-static Status load_function(void *request, PulledBuild *build, Error *error) {
-    return pulled_load_function(request, build, CROFT_GENERATE, &(PulledFunction){0}, error);
+typedef struct {
+    const BuildRequest *request;
+    const char *function;
+} Wanted;
+
+static Status load_function(void *context, PulledBuild *build, Error *error) {
+    const Wanted *wanted = context;
+    return pulled_load_function(wanted->request, build, wanted->function, &(PulledFunction){0},
+                                error);
 }
 
 // Leaves `source` a bundle, or a reference that the device has. `moves` says whether a farm may
@@ -111,8 +118,10 @@ static Status settle_source(const Invocation *invocation, json_t *order, const c
         return FAIL(error, STATUS_USAGE,
                     "the reference device does not generate: use cpu or vulkan");
     }
-    json_object_update_new(
-        order, json_pack("{s:s, s:i}", "device", choice.name, "threads", choice.options.threads));
+    const char *function = flag_text(invocation, FLAG_FUNCTION, CROFT_GENERATE);
+    json_object_update_new(order,
+                           json_pack("{s:s, s:i, s:o}", "device", choice.name, "threads",
+                                     choice.options.threads, "function", json_of_text(function)));
     if (reference_is_path(*source) && !bundle_is_path(*source)) {
         return build_file(invocation, request, source, error);
     }
@@ -124,7 +133,7 @@ static Status settle_source(const Invocation *invocation, json_t *order, const c
     *moves = !request->reference.build &&
              (farm_url(invocation) || !build_came_from_elsewhere(request, &(Record){0}));
     SCOPED(PulledBuild) build = {0};
-    Opener opener = {pull_farm_access(invocation), load_function, request};
+    Opener opener = {pull_farm_access(invocation), load_function, &(Wanted){request, function}};
     return build_open(request, *source, &opener, &build, error);
 }
 
@@ -182,10 +191,10 @@ const Command COMMAND_CHAT = {
     .summary = "Talk with a language model, or serve it with OpenAI's API.\n"
                "With no --prompt, each line of standard input is a turn.\n"
                "A server follows its tag, and needs CROFT_API_KEY unless it is on loopback.\n"
-               "This needs the Python package with its extra: pip install 'croft[text]'.",
+               "This needs the Python package with its extra, croft[text].",
     .example = "croft chat smollm:prod --prompt='Why is the sky blue?'",
     .flags = MODEL_FLAGS | SAMPLING_FLAGS | FLAG_BIT(PROMPT) | FLAG_BIT(SYSTEM) |
              FLAG_BIT(CHAT_LISTEN) | FLAG_BIT(SEQUENCES) | FLAG_BIT(DEVICE) | FLAG_BIT(THREADS) |
-             FLAG_BIT(FARM),
+             FLAG_BIT(FARM) | FLAG_BIT(FUNCTION),
     .repeats = MODEL_LISTS,
 };

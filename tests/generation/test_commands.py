@@ -57,6 +57,10 @@ def test_the_files_of_a_folder_are_the_functions_of_one_build(farm, folders, loa
     assert farm.admin.run("generate", "pair", "--function=decoder_model", *words) == (
         farm.admin.run("generate", "optimum", *words)
     )
+    chat = ["--prompt=Hi", "--new-tokens=3"]
+    assert farm.admin.run("chat", "pair", "--function=decoder_model", *chat) == (
+        farm.admin.run("chat", "optimum", *chat)
+    )
     refusal = farm.admin.refuse("generate", "pair", "--function=encoder_model", *words)
     assert "pair cannot generate tokens" in refusal
 
@@ -97,4 +101,4 @@ def test_chat_says_what_to_install(farm, folders, tmp_path):
     (tmp_path / "pyvenv.cfg").write_text("home = /usr/bin\ninclude-system-site-packages = false\n")
     for python in "python3", "absent":
         machine = farm.machine(CROFT_PYTHON=str(tmp_path / python))
-        assert "pip install 'croft[text]'" in machine.refuse("chat", "parrot", "--prompt=Hi")
+        assert "install croft[text]" in machine.refuse("chat", "parrot", "--prompt=Hi")

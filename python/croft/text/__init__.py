@@ -9,7 +9,7 @@ import importlib.util
 MISSING = [name for name in ("tokenizers", "jinja2") if not importlib.util.find_spec(name)]
 if MISSING:
     raise ModuleNotFoundError(
-        f"text needs {' and '.join(MISSING)}: run `pip install 'croft[text]'`", name=MISSING[0]
+        f"text needs {' and '.join(MISSING)}, of the extra croft[text]", name=MISSING[0]
     )
 
 from croft.text.embeddings import Embedder  # noqa: E402

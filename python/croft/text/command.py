@@ -13,7 +13,7 @@ from typing import Any
 
 import croft
 from croft.text.files import Files
-from croft.text.model import GENERATE, TextModel
+from croft.text.model import TextModel
 from croft.text.terminal import log, printable
 from croft.text.tokenizer import Tokenizer
 
@@ -35,7 +35,7 @@ def show(pieces: Iterator[str], as_json: bool) -> str:
             if not as_json:
                 print(printable(piece), end="", flush=True)
     finally:
-        if not as_json:
+        if text and not as_json:
             print(flush=True)
     if as_json:
         print(json.dumps({"text": "".join(text)}), flush=True)
@@ -74,7 +74,7 @@ def converse(order: Order, open_model: Callable[[], croft.Model]) -> None:
 
 def listen(order: Order, open_model: Callable[[], croft.Model]) -> None:
     if not importlib.util.find_spec("aiohttp"):
-        raise croft.NotFoundError("--listen needs aiohttp: run `pip install 'croft[text]'`")
+        raise croft.NotFoundError("--listen needs aiohttp, which the extra croft[text] installs")
     import asyncio
 
     from croft.text import server
@@ -100,7 +100,7 @@ def main(word: str) -> int:
         else:
             # The program does all the pulling.
             device = croft.Device(order["device"], threads=order["threads"], farm="")
-            open_model = functools.partial(croft.Model, device, order["source"], GENERATE)
+            open_model = functools.partial(croft.Model, device, order["source"], order["function"])
             (listen if "listen" in order else converse)(order, open_model)
     except croft.Error as failure:
         log(f"error: {failure}")
