@@ -6,7 +6,7 @@
 
 enum {
     COPIER_TILE_WORDS = 256,
-    COPIER_MOST_BYTES = 65535 * COPIER_TILE_WORDS * 4, // one row of workgroups
+    COPIER_MOST_BYTES = 64 << 20, // past this, the change of engines hardly counts
 };
 
 // A variant, as artifacts/kernel_abi.h describes. It reads its first binding and writes its second,

@@ -9,6 +9,7 @@
 
 #include "artifacts/kernel_abi.h"
 #include "base/arena.h"
+#include "runner/vulkan/copier.h"
 #include "runner/vulkan/queue.h"
 
 typedef struct {
@@ -73,6 +74,34 @@ static void the_same_work_reuses_its_command_buffer_with_new_contents(void **sta
     release_both(fixture, buffers);
 }
 
+static void a_copying_kernel_that_is_cut_into_slices_copies_everything(void **state) {
+    enum { TILES = 70, WORDS = (TILES * COPIER_TILE_WORDS) - 5 };
+    Fixture *fixture = *state;
+    CommandQueue *queue = &fixture->queue;
+    Error *error = &fixture->error;
+    VulkanBuffer *buffers[] = {allocate(fixture, 4L * WORDS), allocate(fixture, 4L * WORDS)};
+    uint32_t sent[WORDS];
+    uint32_t received[WORDS];
+    for (uint32_t i = 0; i < WORDS; i++) {
+        sent[i] = ~i;
+    }
+    Pipeline copier = {0};
+    assert_int_equal(
+        pipeline_create(&fixture->driver, &(PipelineCache){0}, copier_module(), &copier, error),
+        STATUS_OK);
+    copier.cost.seconds_per_work = 1;
+    Range ranges[] = {whole(buffers[0], false), whole(buffers[1], true)};
+    Command command = {&copier, .range_count = 2, .push_count = 2};
+    assert_int_equal(commands_upload(queue, ranges[0], (uint8_t *)sent, error), STATUS_OK);
+    assert_int_equal(commands_dispatch(queue, command, ranges, (int32_t[]){TILES, WORDS}, 0, error),
+                     STATUS_OK);
+    assert_int_equal(commands_download(queue, ranges[1], (uint8_t *)received, error), STATUS_OK);
+    assert_int_equal(commands_finish(queue, error), STATUS_OK);
+    assert_true(memcmp(sent, received, sizeof sent) == 0);
+    release_both(fixture, buffers);
+    pipeline_destroy(&fixture->driver, &copier);
+}
+
 static void buffers_share_a_block_and_refill_its_gaps(void **state) {
     Fixture *fixture = *state;
     VulkanBuffer *first = allocate(fixture, 1000);
@@ -106,6 +135,8 @@ int main(void) {
         cmocka_unit_test_prestate(a_transfer_larger_than_the_staging_memory_arrives_whole,
                                   &fixture),
         cmocka_unit_test_prestate(the_same_work_reuses_its_command_buffer_with_new_contents,
+                                  &fixture),
+        cmocka_unit_test_prestate(a_copying_kernel_that_is_cut_into_slices_copies_everything,
                                   &fixture),
         cmocka_unit_test_prestate(buffers_share_a_block_and_refill_its_gaps, &fixture),
         cmocka_unit_test_prestate(running_out_of_memory_names_the_size, &fixture),
