@@ -239,12 +239,12 @@ def net_table(parts: list[str], options: argparse.Namespace) -> str:
 
 
 def llama_cpp_rates(path: Path) -> list[float]:
-    """Of the prompt and of new tokens. None without a llama-bench that has Vulkan on the PATH."""
+    """Of the prompt and of new tokens. Empty unless llama-bench is there and finds a Vulkan GPU."""
     if not shutil.which("llama-bench"):
         return []
     sizes = ["-p", str(PROMPT_TOKENS), "-n", str(NEW_TOKENS), "-ub", f"512,{PROMPT_TOKENS}"]
     rows = json_of("llama-bench", "-m", path, *sizes, "-fa", "0,1", "-o", "json")
-    rows = [row for row in rows if "Vulkan" in row["backends"]]
+    rows = [row for row in rows if "Vulkan" in row["backends"] and row["gpu_info"]]
     return [max(row["avg_ts"] for row in rows if row[key]) for key in ("n_prompt", "n_gen") if rows]
 
 
