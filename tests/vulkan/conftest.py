@@ -110,7 +110,7 @@ def vulkan(tmp_path):
 def gpu(request, tmp_path):
     """A device and its target, scheduled for a GPU. The parameter is "baseline", "richest", a
     target of integrated GPUs, or the shapes of cooperative matrices that the newer lavapipe is to
-    list, as separate_memory.c takes them."""
+    list, as separate_memory.c takes them. The last two may name a size of subgroup."""
     mesa, driver = pathlib.Path(os.environ["NEWER_MESA"]), {}
     if request.param[0].isdigit():
         if not mesa.exists():
@@ -126,8 +126,8 @@ def gpu(request, tmp_path):
             driver["LD_LIBRARY_PATH"] = f"{os.environ['SEPARATE_MEMORY']}:{mesa}/lib"
     if request.param.startswith("vulkan"):
         driver = {"LD_LIBRARY_PATH": os.environ["SEPARATE_MEMORY"], "INTEGRATED": "1"}
-        if width := re.search(r"subgroup=(\d+)", request.param):
-            driver["SUBGROUP"] = width[1]
+    if width := re.search(r"subgroup=(\d+)", request.param):
+        driver["SUBGROUP"] = width[1]
     # Lavapipe would spend most of these tests optimising kernels that run once.
     device = Vulkan(tmp_path, driver | {"GALLIVM_PERF": "nopt"})
     device.target = request.param.replace("baseline", "vulkan")

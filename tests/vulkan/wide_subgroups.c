@@ -101,6 +101,8 @@ static void rewrite(Rewriter *rewriter, SpvOp op, const uint32_t *operands, size
         uint32_t invocation = add_invocation(rewriter);
         APPEND(rewriter, operands[2] == rewriter->member ? SpvOpUMod : SpvOpUDiv, operands[0],
                operands[1], invocation, rewriter->width_constant);
+    } else if (op == SpvOpControlBarrier && rewriter->member) {
+        APPEND(rewriter, op, rewriter->scope, rewriter->scope, operands[2]);
     } else if (op == SpvOpGroupNonUniformShuffleXor) {
         add_shuffle(rewriter, operands[1], operands[3], operands[4]);
     } else {

@@ -1,5 +1,6 @@
 // Lavapipe's subgroups have at most 16 invocations. This rewrites a module so that it computes as
-// it would with wider ones: shuffles go through shared memory.
+// it would with wider ones: shuffles go through shared memory, and a subgroup's barriers hold the
+// whole workgroup. Each of the real subgroups in a wide one computes the same matrices.
 #pragma once
 
 #include <stddef.h>

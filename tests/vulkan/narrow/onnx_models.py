@@ -10,9 +10,9 @@ RANDOM = np.random.default_rng(0)
 
 # Shapes of cooperative matrices, for f16 and for bytes, as the fixture `gpu` takes them.
 LAVAPIPE = "8x8x8,8x8x8"
-NVIDIA = "16x16x16,16x16x32"
+NVIDIA = "16x16x16,16x16x32,subgroup=32"
 NARROW = "16x8x8,16x8x32"
-INTEL = "8x16x16,8x16x32"
+INTEL = "8x16x16,8x16x32,subgroup=16"
 
 
 def slow(*values):

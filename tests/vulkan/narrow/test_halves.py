@@ -41,7 +41,7 @@ def ports(feed):
 
 @pytest.mark.parametrize(
     ("gpu", "depth", "channels", "causal"),
-    [slow(LAVAPIPE, 8, 40, True), slow(INTEL, 12, 10, False)],
+    [slow(LAVAPIPE, 8, 40, True), slow(INTEL, 12, 10, False), slow(NVIDIA, 32, 16, True)],
     indirect=["gpu"],
 )
 def test_attention_with_a_mask_and_shared_keys(gpu, depth, channels, causal):
