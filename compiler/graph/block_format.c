@@ -94,6 +94,10 @@ const BlockFormat *block_format_of_integers(int bits, bool is_signed) {
     return NULL;
 }
 
+int block_format_stored_bits(const BlockFormat *format) {
+    return format->levels ? __builtin_ctz(BLOCK_LEVELS) : format->bits;
+}
+
 ElementType block_format_element(const BlockFormat *format) {
     if (format->bits > 8) {
         return format->is_signed ? ELEMENT_I16 : ELEMENT_U16;
@@ -154,6 +158,22 @@ const Expr *expr_level(ExprPool *pool, const BlockFormat *format, const Expr *nu
     const Expr *shift = expr_binary(pool, OP_SHIFT_LEFT, expr_and(pool, number, three), three);
     word = expr_binary(pool, OP_SHIFT_LEFT, word, expr_subtract(pool, top, shift));
     return expr_binary(pool, OP_SHIFT_RIGHT_ARITHMETIC, word, top);
+}
+
+const Expr *expr_level_number(ExprPool *pool, const BlockFormat *format, const Expr *code) {
+    if (!format->levels) {
+        return NULL;
+    }
+    ExprList parts = {0};
+    expr_list_parts(pool, &code, 1, &parts);
+    FOR_EACH (part, parts) {
+        const Expr *number = (*part)->op == OP_LESS ? (*part)->operands[0] : NULL;
+        if (number && number->type == ELEMENT_I32 &&
+            expr_convert(pool, code->type, expr_level(pool, format, number)) == code) {
+            return number;
+        }
+    }
+    return NULL;
 }
 
 const Expr *expr_dequantize(ExprPool *pool, ElementType type, const QuantizedElement *element) {

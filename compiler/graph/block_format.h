@@ -79,6 +79,8 @@ const BlockFormat *block_format_named(const char *name);
 const BlockFormat *block_format_of_ggml(int64_t type);
 // The format of plain integers, whose zero point is 0. NULL if they are too wide to need one.
 const BlockFormat *block_format_of_integers(int bits, bool is_signed);
+// The bits that a code takes in memory: those of its number, where the format has levels.
+int block_format_stored_bits(const BlockFormat *format);
 // The narrowest element that holds a code.
 ElementType block_format_element(const BlockFormat *format);
 // Rounds `count` finite values, which are whole blocks, and writes those blocks.
@@ -95,6 +97,9 @@ typedef struct {
 
 // The code that an i32 numbers among a format's `levels`, as an i32.
 const Expr *expr_level(ExprPool *pool, const BlockFormat *format, const Expr *number);
+// The inverse of that, for a code of any integer type. NULL if it is spelled in another way, or the
+// format has no levels.
+const Expr *expr_level_number(ExprPool *pool, const BlockFormat *format, const Expr *code);
 const Expr *expr_dequantize(ExprPool *pool, ElementType type, const QuantizedElement *element);
 // The inverse of that, whether the code is marked or not.
 bool expr_as_quantized(const Expr *expr, QuantizedElement *element);

@@ -7,13 +7,14 @@
 #include "compiler/gpu/schedule/words.h"
 #include "compiler/graph/fold.h"
 #include "compiler/graph/polynomial.h"
+#include "compiler/passes/look_ups.h"
 
 enum { LEAST_WEIGHTS = 1 << 10 };
 
 typedef struct {
     Graph *graph;
     ExprPool *pool;
-    LIST(WeightMatrix) packed;
+    PackedMatrices packed;
     // The product that is being packed.
     Node *node;
     uint32_t batch_mask, column_mask; // of its domain
@@ -162,6 +163,22 @@ static Shape columns_in_fours(const Packer *packer, const Expr **old, const Expr
     return shape;
 }
 
+// For the look-ups in the same weights.
+static void note_matrix(Packer *packer) {
+    ExprPool *pool = packer->pool;
+    const WeightMatrix *matrix = &packer->matrix;
+    if (matrix->batches > 1 || matrix->element->type != ELEMENT_F32) {
+        return;
+    }
+    const Expr *dims[] = {expr_size(pool, matrix->columns), expr_size(pool, matrix->steps)};
+    const Expr **at = shape_counters(pool, OP_INDEX, (Shape){2, dims});
+    const Expr *indices[] = {matrix->own.batch, at[0], at[1]};
+    PackedMatrix noted = {matrix->columns, matrix->steps,
+                          expr_substitute(pool, matrix->element, (Bindings){indices})};
+    noted.packed = packed_element(matrix, (Place){indices[0], indices[1], indices[2]});
+    PUSH(packer->graph->arena, &packer->packed, noted);
+}
+
 static void pack_folds(Packer *packer, bool few_rows) {
     Graph *graph = packer->graph;
     ExprPool *pool = packer->pool;
@@ -186,7 +203,7 @@ static void pack_folds(Packer *packer, bool few_rows) {
             continue;
         }
         packer->matrix.element = restated(packer, product.core);
-        PUSH(graph->arena, &packer->packed, packer->matrix);
+        note_matrix(packer);
         const Expr *weights = packed_element(&packer->matrix, place);
         weights = expr_replace(pool, product.factor, product.core, weights);
         const Expr *activations = expr_substitute(pool, product.activations, (Bindings){old});
@@ -235,100 +252,11 @@ static bool pack_product(void *context, Node *node) {
     return true;
 }
 
-// The counters that a look-up's element has and its row lacks, as one number.
-static const Expr *place_in_row(Graph *graph, const Node *node, const Expr *element,
-                                const Expr *row) {
-    ExprList counters =
-        counters_used(graph, node, element->indices & ~row->indices, element->steps & ~row->steps);
-    const Expr *place = expr_size(graph->pool, 0);
-    FOR_EACH (counter, counters) {
-        place = expr_add(graph->pool, expr_multiply(graph->pool, place, (*counter)->operands[0]),
-                         *counter);
-    }
-    return place;
-}
-
-static const Tensor *codes_of(ExprPool *pool, const Expr *element) {
-    QuantizedElement parts;
-    ExprList reads = {0};
-    if (expr_as_quantized(element, &parts) && parts.format) {
-        expr_list_parts(pool, &parts.code, 1, &reads);
-    }
-    const Tensor *last = NULL; // a look-up's indices come before it
-    FOR_EACH (read, reads) {
-        last = (*read)->tensor ? (*read)->tensor : last;
-    }
-    return last;
-}
-
-// The same element from packed weights, if it is theirs in the column that `row` numbers. Outside
-// them it is zero, as its loads are.
-static const Expr *in_column(const WeightMatrix *matrix, const Node *node, const Expr *element,
-                             const Expr *row) {
-    ExprPool *pool = matrix->pool;
-    const Expr *columns = expr_size(pool, matrix->columns);
-    const Expr *inside = expr_within(pool, row, columns);
-    Place place = {matrix->own.batch, expr_minimum(pool, row, expr_plus(pool, columns, -1))};
-    place.column = expr_maximum(pool, place.column, expr_size(pool, 0));
-    place.step = place_in_row(matrix->graph, node, element, row);
-    const Expr *indices[] = {place.batch, place.column, place.step};
-    if (matrix->batches > 1 || place.step->max >= matrix->steps ||
-        expr_substitute(pool, matrix->element, (Bindings){indices}) !=
-            expr_replace(pool, element, row, place.column)) {
-        return NULL;
-    }
-    return expr_select(pool, inside, packed_element(matrix, place),
-                       expr_float(pool, ELEMENT_F32, 0));
-}
-
-// The same for any packed weights, and any number that is read from a tensor.
-static const Expr *look_up_packed(const Packer *packer, const Node *node, const Expr *element) {
-    ExprPool *pool = packer->pool;
-    const Tensor *codes = codes_of(pool, element);
-    FOR_EACH (matrix, packer->packed) {
-        ExprList parts = {0};
-        expr_list_parts(pool, &element, codes && codes == codes_of(pool, matrix->element), &parts);
-        FOR_EACH (row, parts) {
-            bool is_looked_up = (*row)->type == ELEMENT_INDEX && ((*row)->uses & USES_TENSOR);
-            const Expr *packed = is_looked_up ? in_column(matrix, node, element, *row) : NULL;
-            if (packed) {
-                return packed;
-            }
-        }
-    }
-    return NULL;
-}
-
-typedef struct {
-    const Packer *packer;
-    const Node *node;
-} LookUp;
-
-static const Expr *redirect(void *context, const Expr *expr) {
-    const LookUp *look_up = context;
-    if (!(expr->uses & USES_TENSOR) || expr->op == OP_LOAD) {
-        return expr;
-    }
-    return expr->type == ELEMENT_F32 ? look_up_packed(look_up->packer, look_up->node, expr) : NULL;
-}
-
-// A tied embedding is then held once.
-static bool redirect_look_ups(void *context, Node *node) {
-    const Packer *packer = context;
-    if (node->kind == NODE_COMPUTE && !node->fixed && !packer->graph->block->rare) {
-        Rewriter rewriter = expr_rewriter(packer->pool, redirect, &(LookUp){packer, node});
-        node_rewrite(packer->graph, node, &rewriter);
-    }
-    return true;
-}
-
 void pass_pack_weights(Graph *graph, const Target *target) {
     (void)target;
     mark_fixed_nodes(graph);
     Packer packer = {graph, graph->pool};
     visit_nodes(graph, pack_product, &packer);
-    if (packer.packed.count) {
-        visit_nodes(graph, redirect_look_ups, &packer);
-    }
+    redirect_look_ups(graph, packer.packed);
     remove_dead_nodes(graph);
 }

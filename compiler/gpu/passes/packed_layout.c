@@ -4,7 +4,7 @@
 #include "compiler/gpu/schedule/axis.h"
 #include "compiler/gpu/schedule/words.h"
 
-enum { LEVEL_BITS = 4, LONGEST_GROUP = 1024 };
+enum { LONGEST_GROUP = 1024 };
 
 static const int64_t EVERY_BYTE = 0x01010101;
 
@@ -143,20 +143,6 @@ static const Expr *byte_at(ExprPool *pool, const Expr *word, Place place) {
                            expr_remainder(pool, place.step, expr_size(pool, WORD_BYTES)));
 }
 
-// The number that a code has among its format's levels, or NULL.
-static const Expr *level_number(ExprPool *pool, const BlockFormat *format, const Expr *code) {
-    ExprList parts = {0};
-    expr_list_parts(pool, &code, format->levels != NULL, &parts);
-    FOR_EACH (part, parts) {
-        const Expr *number = (*part)->op == OP_LESS ? (*part)->operands[0] : NULL;
-        if (number && number->type == ELEMENT_I32 &&
-            expr_convert(pool, code->type, expr_level(pool, format, number)) == code) {
-            return number;
-        }
-    }
-    return NULL;
-}
-
 // Looks up four bytes at once among `count` levels: each bit of their numbers picks a half.
 static const Expr *look_up(ExprPool *pool, const Expr *numbers, const int8_t *levels, int count) {
     if (count == 1) {
@@ -197,9 +183,10 @@ const Expr *packed_element(const WeightMatrix *matrix, Place place) {
         is_signed = true;
     }
     int lowest = is_signed ? BYTE_BITS - bits : 0;
-    const Expr *number = level_number(pool, element.format, element.code);
-    const Expr *word = number ? pack_code(matrix, number, LEVEL_BITS, 0, place)
-                              : pack_code(matrix, code, bits, lowest, place);
+    const Expr *number = expr_level_number(pool, element.format, element.code);
+    const Expr *word =
+        number ? pack_code(matrix, number, block_format_stored_bits(element.format), 0, place)
+               : pack_code(matrix, code, bits, lowest, place);
     word = number ? look_up(pool, word, element.format->levels, BLOCK_LEVELS) : word;
     packed.code = byte_at(pool, word, place);
     const Expr *unit = expr_float(pool, ELEMENT_F32, 1.0 / (1 << lowest));
