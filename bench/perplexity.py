@@ -32,8 +32,9 @@ def peer_logits(peer: llama_cpp.Llama, windows: np.ndarray) -> Iterator[np.ndarr
         yield peer.scores[SCORED]
 
 
-def own_logits(path: str, device: str, windows: np.ndarray) -> Iterator[np.ndarray]:
-    model = croft.load(path, device=device)
+def own_logits(path: str, target: str, windows: np.ndarray) -> Iterator[np.ndarray]:
+    build = croft.submit(path, name="perplexity", targets=target)
+    model = croft.load(build, device="vulkan" if target.startswith("vulkan") else "cpu")
     caches = [
         np.zeros((1, port.shape[1] or 1, WINDOW, port.shape[3] or 1), port.dtype)
         for port in model.inputs
@@ -48,7 +49,7 @@ def main() -> None:
     parser.add_argument("text", type=pathlib.Path)
     parser.add_argument("models", nargs="+")
     parser.add_argument("--windows", type=int, default=8)
-    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--target", default="x86-64-v3")
     arguments = parser.parse_args()
     print("| file | llama.cpp | croft | ratio |\n|---|---:|---:|---:|")
     for path in arguments.models:
@@ -57,7 +58,7 @@ def main() -> None:
         count = min(arguments.windows, len(tokens) // WINDOW)
         windows = tokens[: count * WINDOW].reshape(count, WINDOW)
         theirs = perplexity(windows, peer_logits(peer, windows))
-        ours = perplexity(windows, own_logits(path, arguments.device, windows))
+        ours = perplexity(windows, own_logits(path, arguments.target, windows))
         name = pathlib.Path(path).name
         print(f"| {name} | {theirs:.3f} | {ours:.3f} | {ours / theirs:.4f} |", flush=True)
 
