@@ -246,7 +246,7 @@ static Tile choose_tile(const Packer *packer, const Node *node, const Choice *ch
            (int64_t)(vectors - 1) * lanes >= node->domain.dims[node->domain.rank - 1]->max) {
         vectors--;
     }
-    int64_t rows = quantized_tile_rows(packer->machine, vectors);
+    int64_t rows = quantized_tile_rows(packer->machine, layout->instruction, vectors);
     if (choice->fitted_rows || choice->rows < rows) {
         int64_t known = choice->fitted_rows ? choice->fitted_rows : choice->rows;
         rows = ceil_divide(known, ceil_divide(known, rows));

@@ -7,6 +7,8 @@
 // Unpacked operands take this share of the cache. Integers are used up four times as fast as
 // floats, so their block stays in the first level.
 enum { FLOATS_CACHE_SHARE = 2, INTEGERS_CACHE_SHARE = 12 };
+// A taller tile of integers is no faster, and would waste rows on eight sequences.
+enum { INTEGER_TILE_ROWS = 4 };
 // Each such row keeps a group's codes in registers, beside its states.
 enum { MOST_ROWS_IN_LANES = 4 };
 
@@ -35,9 +37,12 @@ int quantized_tile_vectors(const Target *target, const MatrixInstruction *instru
     return (machine_of(target)->registers / 8) - is_tight;
 }
 
-int quantized_tile_rows(const Machine *machine, int vectors) {
+int quantized_tile_rows(const Machine *machine, const MatrixInstruction *instruction, int vectors) {
     if (machine->rows_in_lanes) {
         return MOST_ROWS_IN_LANES;
+    }
+    if (instruction) {
+        return INTEGER_TILE_ROWS;
     }
     // Beside the sums: the operands, an element of the left factor, and a product.
     int registers = machine->registers - vectors - 2;

@@ -20,8 +20,8 @@ enum { LONGEST_CODE_RUN = 32 };
 bool is_quantized_tile(const Node *stage);
 // The usual width of a tile that multiplies with this instruction, or in floats if it is NULL.
 int quantized_tile_vectors(const Target *target, const MatrixInstruction *instruction);
-// The most rows of a tile that is this many vectors wide.
-int quantized_tile_rows(const Machine *machine, int vectors);
+// The most rows of a tile that is this many vectors wide. `instruction` is NULL for floats.
+int quantized_tile_rows(const Machine *machine, const MatrixInstruction *instruction, int vectors);
 // What an offset has been multiplied by, given the zero point of the operands and the minimum. NULL
 // if there is no offset.
 const Expr *quantized_offset_factor(ExprPool *pool, const Expr *zero, const Expr *minimum);
