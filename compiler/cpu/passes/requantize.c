@@ -31,34 +31,46 @@ static bool as_rounding(ExprPool *pool, const Expr *byte, Rounding *rounding) {
     return rounding->exact;
 }
 
-// x / scale with no division but of weights, if x is integer sums that weights scale and shift.
+// Whether it is integer sums or a byte, perhaps less a zero point, as a float.
+static bool is_integer(ExprPool *pool, const Expr *x) {
+    if (x->op == OP_SUBTRACT && expr_is_parameter(pool, x->operands[1])) {
+        x = x->operands[0];
+    }
+    return x->op == OP_CONVERT &&
+           (x->operands[0]->type == ELEMENT_I32 || element_is_byte(x->operands[0]->type));
+}
+
+// x / scale with no division but of weights, if x adds up weights and integers that weights scale.
 // Otherwise NULL.
-static const Expr *scaled_down(ExprPool *pool, const Expr *x, const Expr *scale) {
-    for (int side = 0; side < 2 && (x->op == OP_ADD || x->op == OP_MULTIPLY); side++) {
-        const Expr *sums = x->operands[side];
-        if (!(sums->uses & USES_STATE) || !expr_is_parameter(pool, x->operands[1 - side])) {
-            continue;
+static const Expr *scaled_down(Requantizer *requantizer, const Expr *x, const Expr *scale) {
+    ExprPool *pool = requantizer->pool;
+    if (expr_is_parameter(pool, x)) {
+        return expr_divide(pool, x, scale);
+    }
+    if (x->op == OP_ADD) {
+        const Expr *first = scaled_down(requantizer, x->operands[0], scale);
+        const Expr *second = first ? scaled_down(requantizer, x->operands[1], scale) : NULL;
+        return second ? expr_add(pool, first, second) : NULL;
+    }
+    for (int side = 0; side < 2 && x->op == OP_MULTIPLY; side++) {
+        if (is_integer(pool, x->operands[side]) && expr_is_parameter(pool, x->operands[1 - side])) {
+            const Expr *integer = expr_rewrite(&requantizer->rewriter, x->operands[side]);
+            return expr_multiply(pool, integer, expr_divide(pool, x->operands[1 - side], scale));
         }
-        if (x->op == OP_ADD) {
-            sums = scaled_down(pool, sums, scale);
-        } else if (sums->op != OP_CONVERT || sums->operands[0]->type != ELEMENT_I32) {
-            sums = NULL;
-        }
-        return sums
-                   ? expr_binary(pool, x->op, sums, expr_divide(pool, x->operands[1 - side], scale))
-                   : NULL;
     }
     return NULL;
 }
 
-// One multiplier takes the sums to the result's scale, as in the definition of QLinearConv.
+// In an epilogue, one multiplier takes each term to the result's scale, as in QLinearConv.
 static const Expr *fold_scales(void *context, const Expr *expr) {
-    ExprPool *pool = ((Requantizer *)context)->pool;
+    Requantizer *requantizer = context;
+    ExprPool *pool = requantizer->pool;
     const Expr *quotient = expr->op == OP_ROUND_EVEN ? expr->operands[0] : NULL;
-    if (!quotient || quotient->op != OP_DIVIDE || !expr_is_parameter(pool, quotient->operands[1])) {
+    if (!quotient || quotient->op != OP_DIVIDE || !(quotient->uses & USES_STATE) ||
+        !expr_is_parameter(pool, quotient->operands[1])) {
         return NULL;
     }
-    const Expr *folded = scaled_down(pool, quotient->operands[0], quotient->operands[1]);
+    const Expr *folded = scaled_down(requantizer, quotient->operands[0], quotient->operands[1]);
     return folded ? expr_unary(pool, OP_ROUND_EVEN, folded) : NULL;
 }
 

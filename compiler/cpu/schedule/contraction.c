@@ -1,5 +1,6 @@
 #include "compiler/cpu/schedule/contraction.h"
 
+#include "base/integer.h"
 #include "compiler/cpu/schedule/centered_bytes.h"
 #include "compiler/cpu/schedule/folding.h"
 #include "compiler/cpu/schedule/left_block.h"
@@ -167,10 +168,16 @@ static void emit_direct_microtile(const Microtile *microtile) {
     if (plan->ragged) {
         lower_if(lowering, microtile_is_whole(microtile));
     }
-    FOR_EACH (point, points) {
-        Value sum = loop_get(lowering->kernel, point->states[0]);
-        lower_results(lowering, plan->stage,
-                      microtile_final_bindings(microtile, point->indices, sum));
+    int together = plan->epilogue.together;
+    for (int first = 0; first < points.count; first += together) {
+        Bindings bindings[MAX_INTERLEAVE];
+        int count = (int)smaller(together, points.count - first);
+        for (int i = 0; i < count; i++) {
+            const Point *point = &points.items[first + i];
+            Value sum = loop_get(lowering->kernel, point->states[0]);
+            bindings[i] = microtile_final_bindings(microtile, point->indices, sum);
+        }
+        lower_interleaved(lowering, plan->stage, bindings, count);
     }
     if (plan->ragged) {
         lower_else(lowering);

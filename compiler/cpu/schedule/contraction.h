@@ -10,6 +10,7 @@
 typedef struct {
     // It is worked out straight from the registers, with a copy of its code for each.
     bool direct;
+    int together; // the registers whose instructions then take turns
     // Or else from the stored sums, for so many rows by vectors at a time.
     int rows, vectors;
     bool peels; // where panels are ragged, whole ones have code of their own

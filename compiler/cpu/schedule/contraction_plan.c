@@ -14,7 +14,7 @@ enum {
     LONGEST_K_BLOCK = 4096,
     SPARE_ROW_SHARE = 64, // one row in so many may be done twice
     LEAST_COPIED_ROWS = 15,
-    RESULTS_PER_COPIED_ROW = 8000,
+    REREAD_CACHES = 16,        // for each so many caches of right operand, that many rows more
     COPY_SHARING_COLUMNS = 64, // of one task
     MAX_TILE_VECTORS = 8,
     MAX_GROUP = 512,
@@ -98,14 +98,11 @@ static Node *choose_tile(Graph *graph, const Machine *machine, const Contraction
     return stage;
 }
 
-// A left block stays in cache. A thread also fills it anew each time it claims more work, so it is
-// a small part of the whole, unless the right operand would then be fetched too often.
+// A left block stays in cache, and a thread fills it anew each time it claims more work. Short ones
+// also give a thread the same rows in each layer. Only a large right operand needs longer ones.
 static int64_t guess_copied_rows(const Machine *machine, const Contraction *plan,
                                  int64_t right_bytes) {
-    int64_t rows = polynomial_divisor(plan->rows);
-    rows = rows >= LEAST_COPIED_ROWS ? rows : expr_estimate(plan->rows);
-    rows = larger(rows * expr_estimate(plan->columns) / RESULTS_PER_COPIED_ROW,
-                  right_bytes <= machine->cache_bytes ? LEAST_COPIED_ROWS : 2 * LEAST_COPIED_ROWS);
+    int64_t rows = LEAST_COPIED_ROWS * (1 + (right_bytes / (REREAD_CACHES * machine->cache_bytes)));
     int64_t row_bytes = plan->left.pitch * element_info(plan->left.element->type)->bytes;
     return smaller(rows, machine->cache_bytes / row_bytes);
 }
@@ -188,22 +185,27 @@ static Epilogue choose_epilogue(ExprPool *pool, const Contraction *plan, Chooser
     expr_list_parts(pool, stage->values.items, stage->values.count, &parts);
     int cost = expr_cost(&parts);
     int vectors = stage->tile.columns / plan->lanes;
-    Epilogue epilogue = {0};
+    bool is_integer = stage->folds.items[0].next->type == ELEMENT_I32;
+    Epilogue epilogue = {.together = 1};
     if (tiling_count(pool, &plan->steps)->max <= 1 && !plan->tall_tiles &&
         cost * stage->tile.rows * vectors <= MAX_EPILOGUE_COST) {
-        bool is_integer = stage->folds.items[0].next->type == ELEMENT_I32;
         int most_cost = is_integer ? DIRECT_INTEGER_EPILOGUE_COST : DIRECT_EPILOGUE_COST;
         bool guess =
             shape_estimate(plan->steps.shape) <= SHORT_STEPS && cost <= most_cost &&
             (!plan->ragged || expr_estimate(plan->columns) / stage->tile.columns >= MANY_PANELS);
         epilogue.direct = choose_flag(chooser, "direct_epilogue", guess);
+        if (epilogue.direct && is_integer) { // requantising is one long chain
+            epilogue.together =
+                (int)choose_number(chooser, "interleave", MAX_INTERLEAVE, 1, MAX_INTERLEAVE);
+        }
     }
     int interleave = machine_interleave(&parts);
     epilogue.peels = plan->ragged && choose_flag(chooser, "peel_epilogue", interleave > 1);
     if (plan->ragged ? !epilogue.peels : epilogue.direct) {
         return epilogue;
     }
-    int width = cost <= UNROLLED_EPILOGUE_COST && interleave == 1 ? vectors : interleave;
+    bool unrolls = cost <= (is_integer ? DIRECT_INTEGER_EPILOGUE_COST : UNROLLED_EPILOGUE_COST);
+    int width = unrolls && interleave == 1 ? vectors : interleave;
     while (vectors % width != 0) {
         width--;
     }

@@ -1,6 +1,7 @@
 #include "compiler/cpu/schedule/rows.h"
 
 #include "base/integer.h"
+#include "compiler/graph/polynomial.h"
 
 enum {
     MIN_BATCH = 6,
@@ -76,6 +77,22 @@ static int best_tile_rows(const Machine *machine, const Node *stage, int64_t bat
     return best;
 }
 
+// What threads lose by sharing out a few batches. The layers of a network of bytes are short, and
+// its batch of images is often 1.
+static double imbalance(const Planner *planner, const Expr *extent, int64_t batch) {
+    bool has_bytes = false;
+    FOR_EACH (stage, planner->executable->graph->body.nodes) {
+        has_bytes |= (*stage)->tile.depth && (*stage)->folds.items[0].next->type == ELEMENT_I32;
+    }
+    int64_t rows = polynomial_divisor(extent);
+    if (!has_bytes || rows < MAX_BATCH || !expr_is(planner->executable->rows, 1)) {
+        return 1;
+    }
+    int64_t batches = ceil_divide(rows, batch);
+    double shared = (double)(round_up(batches, 2) + round_up(batches, 4)) / 2;
+    return shared * (double)batch / (double)rows;
+}
+
 static int64_t guess_batch(const Planner *planner, const Expr *extent, int64_t row_bytes) {
     int64_t most = smaller(MAX_BATCH, planner->machine->cache_bytes / 2 / larger(row_bytes, 1));
     most = smaller(larger(most, MIN_BATCH), extent->max);
@@ -94,6 +111,7 @@ static int64_t guess_batch(const Planner *planner, const Expr *extent, int64_t r
         cycles *= 1 + (0.25 * (double)(round_up(batch, STRIP_ROWS) - batch) / (double)batch);
         cycles *= expr_is_constant(extent) ? (double)ceil_divide(extent->value, batch)
                                            : 1.0 / (double)batch;
+        cycles *= imbalance(planner, extent, batch);
         if (batch == most || cycles < least) {
             best = batch;
             least = cycles;
