@@ -56,6 +56,13 @@ static LLVMValueRef dot(Emitter *emitter, Value dot, LLVMValueRef left, LLVMValu
     return LLVMBuildAdd(emitter->builder, sums, products, "");
 }
 
+static LLVMValueRef look_up(Emitter *emitter, LLVMValueRef operands[2]) {
+    static const char *const NAMES[] = {"llvm.x86.ssse3.pshuf.b.128", "llvm.x86.avx2.pshuf.b",
+                                        "llvm.x86.avx512.pshuf.b.512"};
+    const char *name = NAMES[LLVMGetVectorSize(LLVMTypeOf(operands[1])) / 32];
+    return emit_intrinsic(emitter, name, NULL, 0, operands, 2);
+}
+
 static bool has_masks(const Target *target, int element_bytes, bool scattered) {
     return element_bytes >= 4 ? target->level >= 3 : target->level >= 4 && !scattered;
 }
@@ -69,4 +76,5 @@ static bool must_hide_mask(const Target *target, int vector_bytes, bool stores_i
 
 const Architecture ARCHITECTURE_X86 = {
     "x86_64-unknown-linux-gnu", initialize, LEVELS, dot, has_masks, must_hide_mask,
+    .look_up = look_up,
 };

@@ -176,6 +176,13 @@ static const Expr *pack_plane(Graph *graph, const Node *node, const Choice *choi
 static const Expr *pack_code(Graph *graph, const Node *node, const Choice *choice,
                              const CodeLayout *layout, const Expr *code) {
     ExprPool *pool = graph->pool;
+    if (layout->format->levels) {
+        const Expr *number = expr_level_number(pool, layout->format, code);
+        const Expr *spare = expr_integer(pool, ELEMENT_I32, WORD_BITS - layout->planes[0]);
+        number = pack_plane(graph, node, choice, layout, 0, number);
+        return expr_level(pool, layout->format,
+                          expr_binary(pool, OP_SHIFT_RIGHT_LOGICAL, number, spare));
+    }
     const Expr *bias = expr_integer(pool, ELEMENT_I32, layout->bias);
     const Expr *stored = expr_add(pool, expr_convert(pool, ELEMENT_I32, code), bias);
     const Expr *read = expr_integer(pool, ELEMENT_I32, 0);
@@ -262,6 +269,10 @@ bool pack_codes(const Packer *packer, Node *node, Choice *choice) {
         return false;
     }
     ExprPool *pool = graph->pool;
+    const BlockFormat *format = factors.right.format;
+    if (format->levels && !expr_level_number(pool, format, factors.right.code)) {
+        return false;
+    }
     CodeLayout layout = code_layout(packer->target, &factors.right, factors.left.format);
     Node *shaped = node_copy(graph, node);
     int64_t run = shape_groups(graph, shaped, &factors, code_layout_run(&layout));

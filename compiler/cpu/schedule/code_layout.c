@@ -7,6 +7,14 @@ typedef struct {
 } CodeRange;
 
 static CodeRange range_of(const BlockFormat *format) {
+    if (format->levels) {
+        CodeRange range = {INT8_MAX, INT8_MIN};
+        for (int i = 0; i < BLOCK_LEVELS; i++) {
+            range.least = (int)smaller(range.least, format->levels[i]);
+            range.most = (int)larger(range.most, format->levels[i]);
+        }
+        return range;
+    }
     int count = 1 << format->bits;
     CodeRange range = {format->is_signed ? -count / 2 : 0};
     range.most = range.least + count - 1;
@@ -37,22 +45,23 @@ static const MatrixInstruction *best_instruction(const Target *target, CodeRange
 CodeLayout code_layout(const Target *target, const QuantizedElement *right, bool in_integers) {
     const BlockFormat *format = right->format;
     CodeRange range = range_of(format);
-    int bits = format->bits;
+    int bits = block_format_stored_bits(format);
     int low = 1 << (31 - __builtin_clz((unsigned)bits));
     CodeLayout layout = {format, NULL, 1, {low, bits - low}};
     if (in_integers) {
         layout.instruction = best_instruction(target, range);
         layout.depth = layout.instruction->depth;
-        layout.is_signed =
-            layout.instruction->right == ELEMENT_I8 && range.most - range.least > INT8_MAX;
+        layout.is_signed = layout.instruction->right == ELEMENT_I8 &&
+                           (format->levels || range.most - range.least > INT8_MAX);
         layout.most_turns = layout.instruction->sum == ELEMENT_I16 ? turns_in_16_bits(range) : 0;
-    } else {
+    } else if (!format->levels) {
         // Signed operands need no zero point if it is the middle of their range.
         bool is_centered = right->zero && expr_is_constant(right->zero) &&
                            element_to_double(ELEMENT_F32, right->zero->value) == 1 << (bits - 1);
         layout.is_signed = bits == low && (format->is_signed || is_centered);
     }
-    layout.bias = -range.least - (layout.is_signed ? 1 << (bits - 1) : 0);
+    int middle = format->levels ? -range.least : 1 << (bits - 1);
+    layout.bias = -range.least - (layout.is_signed ? middle : 0);
     return layout;
 }
 

@@ -1,5 +1,7 @@
 #include "compiler/cpu/schedule/code_operands.h"
 
+#include <limits.h>
+
 #include "base/integer.h"
 #include "compiler/cpu/schedule/pairs.h"
 #include "compiler/cpu/schedule/quantized.h"
@@ -115,7 +117,29 @@ static Value shifted(Kernel *kernel, Value words, int bits, bool is_signed) {
                 : words;
 }
 
-// The stored bits of the codes that one multiplication takes, each in its own part of a lane.
+static Value masked(Kernel *kernel, Value words, uint32_t mask, int part_bits) {
+    for (int width = part_bits; width < WORD_BITS; width *= 2) {
+        mask |= mask << width;
+    }
+    return loop_binary(kernel, OP_AND, words, loop_constant(kernel, words->type, mask));
+}
+
+// The operands of the levels whose numbers start at bit `shift` of each part. Those in all four
+// bytes are looked up together, however few a multiplication takes.
+static Value unpack_levels(CodeRun *run, Value words, int shift) {
+    Kernel *kernel = run->kernel;
+    uint8_t operands[BLOCK_LEVELS];
+    for (int i = 0; i < BLOCK_LEVELS; i++) {
+        operands[i] = (uint8_t)(run->layout.format->levels[i] + run->layout.bias);
+    }
+    int within = shift % CHAR_BIT;
+    words = masked(kernel, shifted(kernel, words, -within, false), BLOCK_LEVELS - 1, CHAR_BIT);
+    Value bytes = loop_look_up(kernel, operands, loop_regroup(kernel, ELEMENT_U8, words));
+    words = shifted(kernel, loop_regroup(kernel, words->type, bytes), within - shift, false);
+    return masked(kernel, words, UINT8_MAX, WORD_BITS / run->layout.depth);
+}
+
+// The operands that one multiplication takes, each in its own part of a lane.
 static Value unpack_fields(CodeRun *run, int vector, int element) {
     Kernel *kernel = run->kernel;
     const CodeLayout *layout = &run->layout;
@@ -126,17 +150,16 @@ static Value unpack_fields(CodeRun *run, int vector, int element) {
         int number = element % (WORD_BITS / bits);
         int shift = (int)code_shift(run->pool, layout, plane, expr_size(run->pool, number))->value;
         Value words = lower_part(run, run->planes[plane], vector, element - number);
+        if (layout->format->levels) {
+            return unpack_levels(run, words, shift);
+        }
         if (layout->is_signed && layout->depth == 1) {
             words = shifted(kernel, words, WORD_BITS - bits - shift, true);
             return shifted(kernel, words, bits - WORD_BITS, true);
         }
         int place = plane ? layout->planes[0] : 0;
-        uint32_t mask = 0;
-        for (int part = 0; part < WORD_BITS; part += part_bits) {
-            mask |= ((1U << bits) - 1) << (part + place);
-        }
         words = shifted(kernel, words, place - shift, false);
-        words = loop_binary(kernel, OP_AND, words, loop_constant(kernel, words->type, mask));
+        words = masked(kernel, words, ((1U << bits) - 1) << place, part_bits);
         fields = fields ? loop_binary(kernel, OP_OR, fields, words) : words;
     }
     return fields;

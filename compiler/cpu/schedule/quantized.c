@@ -57,7 +57,7 @@ const Expr *quantized_offset_factor(ExprPool *pool, const Expr *zero, const Expr
 }
 
 int quantized_step_bytes(const Node *stage) {
-    return (int)round_up(stage->tile.depth * format_of(stage, 1)->bits / 8, 4);
+    return (int)round_up(stage->tile.depth * block_format_stored_bits(format_of(stage, 1)) / 8, 4);
 }
 
 int64_t quantized_choose(ExprPool *pool, Contraction *plan, const Machine *machine,
