@@ -136,8 +136,9 @@ static void pack_factors(const Packer *packer, Node *node, const Choice *choice)
         Block *block = graph->block;
         graph->block = choice->hoists ? packer->outsides[node->results.items[0]->id] : block;
         FOR_EACH (source, sources) {
-            right = expr_replace(graph->pool, right, *source,
-                                 pack_panels(graph, node, choice, *source));
+            const Expr *packed = pack_panels(graph, node, choice, *source);
+            note_packed_matrix(graph, node, *source, node, packed, packer->packed);
+            right = expr_replace(graph->pool, right, *source, packed);
         }
         graph->block = block;
         fold->item = expr_multiply(graph->pool, fold->item->operands[0], right);
@@ -182,7 +183,10 @@ static bool pack_contraction(void *context, Node *node) {
         return true;
     }
     order_dimensions(graph, node, &choice);
+    const Node *raw = node_copy(graph, node);
     if (pack_codes(packer, node, &choice)) {
+        note_packed_matrix(graph, raw, raw->folds.items[0].item->operands[1], node,
+                           node->folds.items[0].item->operands[1], packer->packed);
         return true;
     }
     pack_factors(packer, node, &choice);
@@ -230,9 +234,12 @@ static void note_homes(const Packer *packer, Block *block, Block *outside) {
 
 void pass_pack(Graph *graph, const Target *target) {
     mark_fixed_nodes(graph);
-    Packer packer = {graph, machine_of(target), target,
+    Packer packer = {graph,
+                     machine_of(target),
+                     target,
                      NEW_ARRAY(graph->arena, const Block *, graph->tensor_count),
-                     NEW_ARRAY(graph->arena, Block *, graph->tensor_count)};
+                     NEW_ARRAY(graph->arena, Block *, graph->tensor_count),
+                     .packed = &(PackedMatrices){0}};
     note_homes(&packer, &graph->body, NULL);
     if (graph->specialized) {
         PackingFinder finder = {&packer,
@@ -241,4 +248,5 @@ void pass_pack(Graph *graph, const Target *target) {
         packer.packings = finder.packings;
     }
     visit_nodes(graph, pack_contraction, &packer);
+    redirect_look_ups(graph, *packer.packed);
 }

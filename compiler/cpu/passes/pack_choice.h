@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/cpu/schedule/machine.h"
+#include "compiler/passes/look_ups.h"
 
 // How a weight is packed for the product that has the most rows, and so for the others too.
 typedef struct {
@@ -18,6 +19,7 @@ typedef struct {
     const Block **homes;
     Block **outsides;
     const SharedPacking *packings; // NULL, or by the id of a weight
+    PackedMatrices *packed;        // so far
 } Packer;
 
 // One way to run a contraction.
