@@ -7,6 +7,7 @@ enum {
     WORD_BYTES = 4,
     LINE_BYTES = 64,
     LEAST_UNROLLED_SUMS = 8,
+    MOST_DOUBLED_SUMS = 16, // so small a tile would spend a tenth of its time on counting
     MOST_TERMS = 12,
 };
 
@@ -206,10 +207,13 @@ static int count_copies(const Copier *copier, Value loop) {
     }
     Value stride = loop->operands[2];
     int copies = VECTOR_BYTES / least_bytes;
-    return sums >= LEAST_UNROLLED_SUMS && products == sums && stride->kind == LOOP_CONSTANT &&
-                   stride->immediate == 1 && join_loads(list_loads(copier, loop, copies), loop)
-               ? copies
-               : 1;
+    if (sums < LEAST_UNROLLED_SUMS || products != sums || stride->kind != LOOP_CONSTANT ||
+        stride->immediate != 1 || !join_loads(list_loads(copier, loop, copies), loop)) {
+        return 1;
+    }
+    bool doubles = sums <= MOST_DOUBLED_SUMS && is_multiple(loop->operands[0], 2L * copies) &&
+                   is_multiple(loop->operands[1], 2L * copies);
+    return doubles ? 2 * copies : copies;
 }
 
 static Instruction with_new_operands(const Copier *copier, Value old) {
