@@ -90,6 +90,9 @@ const Target *target_for_bytes(int number) {
 const Target *target_for_bf16(int number) {
     static const Target TARGETS[] = {
         {TARGET_X86, 4, UINT64_C(1) << FEATURE_AVX512VNNI | UINT64_C(1) << FEATURE_AVX512BF16},
+        {TARGET_AARCH64, 0,
+         UINT64_C(1) << FEATURE_DOTPROD | UINT64_C(1) << FEATURE_I8MM |
+             UINT64_C(1) << FEATURE_BF16},
     };
     return (size_t)number < COUNT_OF(TARGETS) ? &TARGETS[number] : NULL;
 }

@@ -63,8 +63,9 @@ class Loop(NamedTuple):
     def kind(self) -> str:
         """Only products and attention use each operand often enough to fill the pipes."""
         loads = sum(2 if line.startswith("ldp") else line.startswith("ld") for line in self.lines)
-        unpacks = any(re.match(r"(ushr|and|tbl) v", line) for line in self.lines)
-        if "decode" in self.kernel or unpacks:
+        # Such a tile unpacks its weights for itself, or streams them from memory as it goes.
+        is_alone = any(re.match(r"(ushr|and|tbl) v|prfm pldl1", line) for line in self.lines)
+        if "decode" in self.kernel or is_alone:
             return "few rows"
         if self.product == "fmla" and loads >= self.multiplies:
             return "unshared"  # a depthwise convolution, or a weighted sum

@@ -171,7 +171,7 @@ const Command COMMAND_SUBMIT = {
         "Build a model on the farm, under a name.\n"
         "It builds for x86-64-v2, -v3, -v4, aarch64 and vulkan unless --target names others.\n"
         "A model that multiplies integers is also built for CPUs with VNNI, dotprod or i8mm,\n"
-        "and one that multiplies bf16 for those with avx512bf16.\n"
+        "and one that multiplies bf16 for those with avx512bf16 or bf16.\n"
         "MODEL may be a croft.json, which lists several; that is also the default.",
     .example = "croft submit model.mlir --weights=model.safetensors --name=resnet --tag=staging",
     .flags = BUILD_FLAGS | MODEL_FLAGS | FLAG_BIT(NAME),

@@ -272,6 +272,12 @@ LLVMValueRef emit_dot(Emitter *emitter, Value instruction) {
         LLVMValueRef word = LLVMBuildBitCast(builder, left, element_type(emitter, ELEMENT_I32), "");
         left = LLVMBuildBitCast(builder, emit_splat(emitter, word, columns), LLVMTypeOf(right), "");
     }
+    if (instruction->instruction->left == ELEMENT_BF16) {
+        LLVMTypeRef halves = LLVMVectorType(LLVMBFloatTypeInContext(emitter->context),
+                                            LLVMGetVectorSize(LLVMTypeOf(right)));
+        left = LLVMBuildBitCast(builder, left, halves, "");
+        right = LLVMBuildBitCast(builder, right, halves, "");
+    }
     return emitter->architecture->dot(emitter, instruction, left, right,
                                       emit_operand(emitter, instruction, 2));
 }

@@ -40,12 +40,6 @@ static LLVMValueRef dot(Emitter *emitter, Value dot, LLVMValueRef left, LLVMValu
         row++;
     }
     const char *name = INTRINSICS[row].names[dot->lanes * element_info(dot->type)->bytes / 32];
-    if (dot->instruction->left == ELEMENT_BF16) {
-        LLVMTypeRef halves = LLVMVectorType(LLVMBFloatTypeInContext(emitter->context),
-                                            LLVMGetVectorSize(LLVMTypeOf(right)));
-        left = LLVMBuildBitCast(emitter->builder, left, halves, "");
-        right = LLVMBuildBitCast(emitter->builder, right, halves, "");
-    }
     // Unsigned bytes come first.
     bool swaps = dot->instruction->right == ELEMENT_U8;
     LLVMValueRef arguments[] = {sums, swaps ? right : left, swaps ? left : right};

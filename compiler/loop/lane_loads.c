@@ -7,7 +7,7 @@ enum {
     WORD_BYTES = 4,
     LINE_BYTES = 64,
     LEAST_UNROLLED_SUMS = 8,
-    MOST_DOUBLED_SUMS = 16, // so small a tile would spend a tenth of its time on counting
+    MOST_DOUBLED_SUMS = 18, // so small a tile would spend a tenth of its time on counting
     MOST_TERMS = 12,
 };
 

@@ -31,6 +31,7 @@ static const MatrixInstruction INSTRUCTIONS[] = {
     PAIRS("smmla", 8, I8, I8, I32, AARCH64, WITH(I8MM)),
     PAIRS("ummla", 8, U8, U8, I32, AARCH64, WITH(I8MM)),
     PAIRS("usmmla", 8, U8, I8, I32, AARCH64, WITH(I8MM)),
+    LANES("bfdot", 2, BF16, BF16, F32, AARCH64, 0, WITH(BF16)),
     LANES("sdot", 4, I8, I8, I32, AARCH64, 0, WITH(DOTPROD)),
     LANES("udot", 4, U8, U8, I32, AARCH64, 0, WITH(DOTPROD)),
     LANES("usdot", 4, U8, I8, I32, AARCH64, 0, WITH(I8MM)),

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from network import Network
 
-TARGET = "--target=x86-64-v4+avx512bf16"
+INSTRUCTIONS = {"x86-64-v4+avx512bf16": "vdpbf16ps", "aarch64+bf16": "bfdot"}
 
 
 def rounded(network, x):
@@ -18,7 +18,11 @@ def halves(network, *shape):
 
 
 def uses_instruction(croft):
-    return "vdpbf16ps" in croft.call("dump", croft.model, TARGET, "--after=assembly")
+    (used,) = {
+        name in croft.call("dump", croft.model, f"--target={target}", "--after=assembly")
+        for target, name in INSTRUCTIONS.items()
+    }
+    return used
 
 
 @pytest.mark.parametrize(

@@ -77,14 +77,18 @@ def variants(machine, build, target):
 
 
 @pytest.mark.parametrize("element", ["bf16", "f16"])
-def test_bf16_products_get_avx512bf16_by_default(site, tmp_path, element):
+def test_bf16_products_get_their_instructions_by_default(site, tmp_path, element):
     machine, path, matrix = site.machine(), tmp_path / "square.mlir", f"tensor<4x4x{element}>"
     path.write_text(f"""func.func @main(%x: {matrix}) -> {matrix} {{
         %y = stablehlo.dot %x, %x : ({matrix}, {matrix}) -> {matrix}
         return %y : {matrix}
     }}""")
     machine.run("submit", path, "--name=square")
-    added = ["x86-64-v4+avx512bf16+avx512vnni"] if element == "bf16" else []
+    added = (
+        ["x86-64-v4+avx512bf16+avx512vnni", "aarch64+dotprod+i8mm+bf16"]
+        if element == "bf16"
+        else []
+    )
     assert machine.json("show", "square")["targets"] == BASES + added
 
 

@@ -148,3 +148,16 @@ def test_a_few_outliers_among_bytes_are_exact(croft, tmp_path, share, rows):
     x = pairs.reshape(rows, -1)
     found = croft.run(path, {"x": x}, "--guard-pages", "--threads=3")[0]
     np.testing.assert_array_equal(found, (x.astype(np.int64) - 128) @ weights)
+
+
+@pytest.mark.parametrize(
+    ("target", "instruction"),
+    [("aarch64", "smull"), ("aarch64+dotprod", "sdot"), ("aarch64+dotprod+i8mm", "usmmla")],
+)
+def test_each_arm_target_takes_its_best_instruction(croft, tmp_path, target, instruction):
+    graph = Graph()
+    weights = graph.weight(graph.random.integers(-128, 128, (64, 48), np.int8))
+    path = graph.save(tmp_path, np.uint8(0), [24, 64], graph.node("MatMulInteger", "x", weights))
+    code = croft("dump", path, "--after=assembly", f"--target={target}")
+    used = re.findall(r"\b(smull|\w+dot|\w+mmla)\b", code)
+    assert max(set(used), key=used.count) == instruction

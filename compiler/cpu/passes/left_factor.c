@@ -10,6 +10,7 @@
 enum {
     // A copy of narrow integers may repeat overlapping windows up to this many times.
     MAX_COPY_GROWTH = 32,
+    LEAST_PADDED_TURNS = 3, // of a deeper instruction, which then gains more than it wastes
     CONVERTED_PANELS = 3,
     TRANSPOSED_PANELS = 4,
     // A factor no larger than this stays in cache, in whatever order it is read.
@@ -214,6 +215,12 @@ int left_factor_narrow(Graph *graph, Node *node, const Target *target) {
                       : matrix_instruction_find(target, ELEMENT_I16, ELEMENT_I16, ELEMENT_I32);
     if (depth || !instruction || run < 3) {
         return depth;
+    }
+    const MatrixInstruction *pairs =
+        matrix_instruction_in_pairs(target, instruction->left, instruction->right);
+    if (pairs && (run % pairs->depth == 0 || run >= LEAST_PADDED_TURNS * (int64_t)pairs->depth) &&
+        suits_in_place(pool, node, left, pairs) == suits_in_place(pool, node, left, instruction)) {
+        instruction = pairs;
     }
     // Bytes stay bytes between kernels.
     bool in_place = suits_in_place(pool, node, left, instruction) &&

@@ -126,9 +126,8 @@ static void pack_factors(const Packer *packer, Node *node, const Choice *choice)
     }
     if (!node->tile.depth) {
         left_factor_prepare(graph, node);
-    } else {
-        fit_rows(packer->machine, node, choice);
     }
+    fit_rows(packer->machine, node, choice);
     if (choice->packs || node->tile.depth) {
         Fold *fold = &node->folds.items[0];
         const Expr *right = fold->item->operands[1];

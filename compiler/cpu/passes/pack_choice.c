@@ -4,6 +4,7 @@
 #include "compiler/cpu/schedule/vectors.h"
 #include "compiler/graph/fold.h"
 #include "compiler/graph/polynomial.h"
+#include "compiler/loop/matrix_instructions.h"
 #include "compiler/passes/passes.h"
 
 enum {
@@ -51,14 +52,23 @@ static double count_row_tiles(const Machine *machine, const Node *node, const Ch
     return (double)choice->rows * (1 + (spare / (double)known)) / rows;
 }
 
-static double tile_cycles(const Machine *machine, const Node *node, const Choice *choice, int rows,
+// Whether the product's factors, if they turn out to be bytes, are multiplied in pairs of rows.
+static bool may_pair(const Packer *packer, const Choice *choice) {
+    return choice->left->type == ELEMENT_I32 &&
+           matrix_instruction_in_pairs(packer->target, ELEMENT_I8, ELEMENT_I8);
+}
+
+static double tile_cycles(const Packer *packer, const Node *node, const Choice *choice, int rows,
                           int vectors, int lanes) {
+    const Machine *machine = packer->machine;
     int64_t columns = expr_estimate(node->domain.dims[choice->column]);
     int64_t batch = larger(shape_estimate(node->domain) / columns / choice->rows, 1);
     int64_t panels = batch * ceil_divide(columns, (int64_t)vectors * lanes);
     double row_tiles = count_row_tiles(machine, node, choice, rows, vectors);
     // The panel streams in from memory meanwhile, and the two mostly overlap.
-    double step = larger_of(row_tiles, 1) * machine_tile_cycles(machine, rows, vectors);
+    double step = larger_of(row_tiles, 1) * (may_pair(packer, choice)
+                                                 ? machine_paired_cycles(machine, rows, vectors)
+                                                 : machine_tile_cycles(machine, rows, vectors));
     double streaming = machine->streamed_cycles * (double)vectors;
     step = larger_of(step, streaming) + (0.1 * (step + streaming - larger_of(step, streaming)));
     if (row_tiles <= 2 || choice->rows <= MIN_PACKED_ROWS) {
@@ -86,10 +96,10 @@ static void choose_tile(const Packer *packer, const Node *node, Choice *choice) 
         if (!fits_panels(node, choice, vectors * lanes)) {
             continue;
         }
-        for (int rows = 1;
-             rows <= smaller(most_rows, machine_tile_rows(packer->machine, node, vectors));
-             rows++) {
-            double cycles = tile_cycles(packer->machine, node, choice, rows, vectors, lanes);
+        int tallest = may_pair(packer, choice) ? machine_paired_rows(packer->machine, vectors)
+                                               : machine_tile_rows(packer->machine, node, vectors);
+        for (int rows = 1; rows <= smaller(most_rows, tallest); rows++) {
+            double cycles = tile_cycles(packer, node, choice, rows, vectors, lanes);
             if (!choice->tile.rows || cycles < choice->cycles) {
                 choice->tile = (Tile){rows, vectors * lanes};
                 choice->cycles = cycles;

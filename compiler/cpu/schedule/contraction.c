@@ -5,7 +5,28 @@
 #include "compiler/cpu/schedule/folding.h"
 #include "compiler/cpu/schedule/left_block.h"
 #include "compiler/cpu/schedule/microtile.h"
+#include "compiler/cpu/schedule/paired_bytes.h"
 #include "compiler/cpu/schedule/quantized.h"
+
+static Value load_narrow_row(const Microtile *microtile, const Points *points, int row,
+                             const Expr **steps) {
+    const Node *stage = microtile->plan->stage;
+    const Expr *left = stage->folds.items[0].item->operands[0]->operands[0];
+    int first = row * (stage->tile.columns / microtile->plan->lanes);
+    return microtile->left
+               ? left_block_load(microtile, row, steps[0])
+               : microtile_load_narrow(microtile, left, points->items[first].indices, steps, 1);
+}
+
+static void multiply_in_pairs(const Microtile *microtile, const Points *points,
+                              const Expr **steps) {
+    int height = points->count * microtile->plan->lanes / microtile->plan->stage->tile.columns;
+    Value *rows = NEW_ARRAY(microtile->lowering->kernel->arena, Value, height);
+    for (int row = 0; row < height; row++) {
+        rows[row] = load_narrow_row(microtile, points, row, steps);
+    }
+    paired_multiply(microtile, points, steps, rows);
+}
 
 static void multiply_narrow(const Microtile *microtile, const Points *points, const Expr **steps) {
     Kernel *kernel = microtile->lowering->kernel;
@@ -18,9 +39,7 @@ static void multiply_narrow(const Microtile *microtile, const Points *points, co
     for (int i = 0; i < points->count; i++) {
         const Point *point = &points->items[i];
         if (i % vectors == 0) {
-            row = microtile->left
-                      ? left_block_load(microtile, i / vectors, steps[0])
-                      : microtile_load_narrow(microtile, left, point->indices, steps, 1);
+            row = load_narrow_row(microtile, points, i / vectors, steps);
         }
         if (i < vectors) {
             columns[i] = microtile_load_narrow(microtile, contraction_right_load(stage),
@@ -58,6 +77,8 @@ static Points start_sums(const Microtile *microtile, int rows) {
 static void take_step(const Microtile *microtile, const Points *points, const Expr **steps) {
     if (microtile->words) {
         centered_multiply(microtile, points, steps[0]);
+    } else if (is_paired_tile(microtile->plan->stage)) {
+        multiply_in_pairs(microtile, points, steps);
     } else if (microtile->plan->stage->tile.depth) {
         multiply_narrow(microtile, points, steps);
     } else {
@@ -140,6 +161,10 @@ static Points multiply(const Microtile *microtile, int rows, BlockSweep *sweep) 
         quantized_multiply(microtile, &points);
     } else if (microtile->words) {
         sweep_centered(microtile, &points, sweep);
+    } else if (is_paired_tile(microtile->plan->stage)) {
+        paired_transpose(microtile, &points);
+        sweep(microtile, &points);
+        paired_transpose(microtile, &points);
     } else {
         sweep(microtile, &points);
     }

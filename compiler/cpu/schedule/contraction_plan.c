@@ -2,6 +2,7 @@
 #include "base/integer.h"
 #include "compiler/cpu/schedule/contraction.h"
 #include "compiler/cpu/schedule/left_block.h"
+#include "compiler/cpu/schedule/paired_bytes.h"
 #include "compiler/cpu/schedule/quantized.h"
 #include "compiler/graph/fold.h"
 #include "compiler/graph/polynomial.h"
@@ -170,6 +171,7 @@ static const Expr *choose_tall_tiles(ExprPool *pool, const Machine *machine,
         return NULL;
     }
     bool guess =
+        !is_paired_tile(plan->stage) &&
         machine_mixes_heights(machine, rows, plan->stage->tile.columns / plan->lanes, steps);
     if (expr_is_constant(tall)) {
         guess &= (plan->row_tiles->value - tall->value) * SPARE_ROW_SHARE >= plan->rows->value;

@@ -4,6 +4,7 @@
 
 #include "base/integer.h"
 #include "compiler/cpu/schedule/centered_bytes.h"
+#include "compiler/cpu/schedule/paired_bytes.h"
 
 // Interleaved vectors together cost no more than this, so that a kernel stays quick to compile.
 enum { INTERLEAVED_COST = 600, LONG_CHAIN = 48 };
@@ -61,7 +62,15 @@ int machine_interleave(const ExprList *parts) {
     return 1;
 }
 
+int machine_paired_rows(const Machine *machine, int vectors) {
+    // Only the two halves of one vector of columns are in registers at a time.
+    return (int)smaller((machine->registers - 2) / (vectors + 1), machine->tile_rows) / 2 * 2;
+}
+
 int machine_tile_rows(const Machine *machine, const Node *node, int vectors) {
+    if (is_paired_tile(node)) {
+        return machine_paired_rows(machine, vectors);
+    }
     // A row of the right factor and an element of the left are in registers too.
     bool fused = machine->fused_multiply_add && element_is_float(node->folds.items[0].next->type);
     int registers = machine->registers - vectors - (fused ? 1 : 2);
@@ -78,6 +87,12 @@ double machine_tile_cycles(const Machine *machine, int rows, int vectors) {
         (double)larger((int64_t)rows * vectors, machine->multiply_adds) / machine->multiplies;
     return fmax(multiplying, loads / machine->loads) + (loads / 16.0) + (vectors / 8.0) +
            machine->step_cycles;
+}
+
+// An odd row costs as much as two, and a shuffle joins each pair.
+double machine_paired_cycles(const Machine *machine, int rows, int vectors) {
+    int pairs = (rows + 1) / 2;
+    return machine_tile_cycles(machine, 2 * pairs, vectors) + ((double)pairs / machine->multiplies);
 }
 
 bool machine_mixes_heights(const Machine *machine, int rows, int vectors, int64_t steps) {

@@ -49,6 +49,9 @@ int machine_interleave(const ExprList *parts);
 // one.
 int machine_tile_rows(const Machine *machine, const Node *node, int vectors);
 double machine_tile_cycles(const Machine *machine, int rows, int vectors);
+// The same for a tile that multiplies its rows in pairs: see paired_bytes.h.
+int machine_paired_rows(const Machine *machine, int vectors);
+double machine_paired_cycles(const Machine *machine, int rows, int vectors);
 // Whether tiles one row shorter are worth their code, as a way to fit any number of rows.
 bool machine_mixes_heights(const Machine *machine, int rows, int vectors, int64_t steps);
 // Into how many equal streams to cut so many steps, if there are registers for `most`.

@@ -29,13 +29,19 @@ const Expr *microtile_address(ExprPool *pool, const Contraction *plan, const Exp
     return expr_substitute(pool, load->operands[0], (Bindings){indices, all});
 }
 
-Value microtile_load_narrow(const Microtile *microtile, const Expr *load, const Expr **indices,
-                            const Expr **steps, int points) {
+Value microtile_narrow_address(const Microtile *microtile, const Expr *load, const Expr **indices,
+                               const Expr **steps) {
     Lowering *lowering = microtile->lowering;
     ExprPool *pool = lowering->pool;
     const Expr *lane = expr_counter(pool, OP_LANE, 0, expr_size(pool, microtile->plan->lanes));
     const Expr *address = microtile_address(pool, microtile->plan, load, indices, steps);
-    Value first = lower_expr(lowering, expr_replace(pool, address, lane, expr_size(pool, 0)));
+    return lower_expr(lowering, expr_replace(pool, address, lane, expr_size(pool, 0)));
+}
+
+Value microtile_load_narrow(const Microtile *microtile, const Expr *load, const Expr **indices,
+                            const Expr **steps, int points) {
+    Lowering *lowering = microtile->lowering;
+    Value first = microtile_narrow_address(microtile, load, indices, steps);
     int depth = microtile->plan->stage->tile.depth;
     Value loaded = loop_load(lowering->kernel, lowering->kernel->memories.items[load->tensor->id],
                              first, NULL, points * depth);

@@ -31,6 +31,9 @@ const Expr *microtile_address(ExprPool *pool, const Contraction *plan, const Exp
 // The elements of a narrow factor for one step of the loops, and so for `points` columns.
 Value microtile_load_narrow(const Microtile *microtile, const Expr *load, const Expr **indices,
                             const Expr **steps, int points);
+// Where those start.
+Value microtile_narrow_address(const Microtile *microtile, const Expr *load, const Expr **indices,
+                               const Expr **steps);
 Value microtile_sum_address(const Microtile *microtile, const Expr *offset);
 // A panel that is used once is fetched a little ahead of its use.
 void microtile_prefetch_stream(const Microtile *microtile, const Expr **steps);
