@@ -32,7 +32,7 @@ static const char START[] =
 typedef struct {
     Path folder, beside;
     Buffer order;
-    const char *words[7];
+    const char *words[8];
 } Launch;
 
 static void Launch_release(Launch *launch) {
@@ -49,9 +49,10 @@ static Status prepare(Launch *launch, const json_t *order, Error *error) {
     TRY(order ? json_append(order, &launch->order, error)
               : FAIL(error, STATUS_INVALID, "a text or a path is not UTF-8"));
     const char *usual = file_exists(launch->beside.text) ? launch->beside.text : "python3";
-    // With -P, no file of the current folder is taken for a module.
+    // With -P, no file of the current folder is taken for a module. Texts are UTF-8 in any locale.
     const char *words[] = {environment_text("CROFT_PYTHON", usual),
                            "-P",
+                           "-Xutf8",
                            "-c",
                            START,
                            launch->folder.text,

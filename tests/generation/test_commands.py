@@ -7,6 +7,7 @@ import shutil
 import croft
 import exports
 import numpy as np
+import pytest
 from exports import END, SAYING, VOCABULARY, tokens_of
 from harness import TARGET, finish
 
@@ -34,6 +35,20 @@ def test_generate_stops_unless_told_and_says_when_the_context_is_full(farm, fold
     assert farm.admin.json(*words, "--no-stop")["tokens"] == (said * 3)[:30]
     assert "context is full: it holds 9 tokens" in farm.admin.refuse(*words, "--context=9")
     assert "as in 1,2,3" in farm.admin.refuse(*words, "--tokens=1;2", status=2)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"do_sample": true, "temperature": "0.7"}', "temperature in generation_config.json of"),
+        ('{"eos_token_id": [2, "</s>"]}', "must be a token, or a list of them"),
+        ('{"do_sample": true,}', "is not JSON: line 1"),
+    ],
+)
+def test_a_wrong_setting_is_refused_by_name(farm, folders, tmp_path, text, message):
+    (path := tmp_path / "generation_config.json").write_text(text, "utf-8-sig")
+    farm.admin.run("submit", folders["parrot"], "--name=wrong", f"--file={path}", TARGET)
+    assert message in farm.admin.refuse("generate", "wrong", "--tokens=1", "--new-tokens=1")
 
 
 def test_a_folder_is_a_path_only_if_it_starts_as_one(farm, folders, tmp_path, monkeypatch):
@@ -73,7 +88,9 @@ def test_bench_test_and_history_need_only_a_prompt(farm, folders):
     [run] = farm.admin.json("test", *words, "--prompt=Why?", "--promote=tested")
     runner.terminate()
     runner.wait()
-    [kept] = farm.admin.json("query", f"SELECT {', '.join(RATES)} FROM latency")
+    [kept] = farm.admin.json(
+        "query", f"SELECT {', '.join(RATES)} FROM latency WHERE name = 'llama'"
+    )
     assert run["passed"] and all(kept[rate] == run[rate] > 0 for rate in RATES)
 
 
@@ -84,12 +101,12 @@ def test_chat_answers_a_prompt_and_keeps_a_terminal_safe(farm, folders):
 
 
 def test_each_line_is_a_turn_of_one_conversation(farm, load, tmp_path):
-    (tmp_path / "lines").write_text("Why?\r\n\r\nHow?\r\n", "utf-8-sig")
+    (tmp_path / "lines").write_text("Why é? \r\n \r\nHow?\r\n", "utf-8-sig")
     with (tmp_path / "lines").open() as lines:
         words = ["chat", "llama", "--system=Be brief.", "--new-tokens=8", "--json"]
-        done = finish(farm.admin.start(*words, stdin=lines))
+        done = finish(farm.machine(LC_ALL="C", PYTHONUTF8="0").start(*words, stdin=lines))
     generator, history = croft.Generator(load("llama")), "<|start|>system\nBe brief.<|end|>"
-    for question, line in zip(["Why?", "How?"], done.stdout.splitlines(), strict=True):
+    for question, line in zip(["Why é?", "How?"], done.stdout.splitlines(), strict=True):
         history += f"<|start|>user\n{question}<|end|><|start|>assistant"
         new = generator.generate(tokens_of(f"{history}:"), new_tokens=8, stop_tokens=[END])
         assert json.loads(line)["text"] == (reply := exports.TOKENIZER.decode(list(new)))

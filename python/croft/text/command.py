@@ -48,8 +48,8 @@ def lines_of_user() -> Iterator[str]:
         importlib.import_module("readline")  # lets input() edit lines
     with contextlib.suppress(EOFError):
         while True:
-            if line := input("> " if is_terminal else "").strip("\ufeff\r"):
-                yield line
+            lines = input("> " if is_terminal else "").removeprefix("\ufeff").split("\r")
+            yield from filter(None, map(str.strip, lines))
 
 
 def converse(order: Order, open_model: Callable[[], croft.Model]) -> None:

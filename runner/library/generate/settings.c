@@ -1,5 +1,6 @@
 #include "runner/library/generate/settings.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "artifacts/message.h"
@@ -41,36 +42,69 @@ static Status parse_files(const CroftModel *model, json_t *files, Error *error) 
     return STATUS_OK;
 }
 
-static const json_t *find(const json_t *files, const char *key) {
+// The first fault sticks.
+typedef struct {
+    const json_t *files;
+    const char *wrong_file, *wrong_key, *wanted;
+} Reader;
+
+static bool is_number(const json_t *value) {
+    return json_is_number(value);
+}
+
+static bool is_boolean(const json_t *value) {
+    return json_is_boolean(value);
+}
+
+static bool is_integer(const json_t *value) {
+    double number = json_number_value(value);
+    return json_is_number(value) && number == floor(number);
+}
+
+static bool is_tokens(const json_t *value) {
+    bool all = json_is_array(value) || is_integer(value);
+    for (size_t i = 0; i < json_array_size(value); i++) {
+        all &= is_integer(json_array_get(value, i));
+    }
+    return all;
+}
+
+static const json_t *find(Reader *reader, const char *key, bool (*fits)(const json_t *value),
+                          const char *wanted) {
     for (size_t i = 0; i < COUNT_OF(PLACES); i++) {
-        const json_t *object = json_object_get(files, PLACES[i].file);
+        const json_t *object = json_object_get(reader->files, PLACES[i].file);
         object = PLACES[i].outer ? json_object_get(object, PLACES[i].outer) : object;
         object = PLACES[i].inner ? json_object_get(object, PLACES[i].inner) : object;
         const json_t *value = json_object_get(object, key);
-        if (value && !json_is_null(value)) {
-            return value;
+        if (!value || json_is_null(value)) {
+            continue;
         }
+        if (!fits(value) && !reader->wrong_key) {
+            *reader = (Reader){reader->files, PLACES[i].file, key, wanted};
+        }
+        return value;
     }
     return NULL;
 }
 
-// 0 unless it is a number that an int32_t holds, and not negative.
-static int32_t count_of(const json_t *value) {
-    double number = json_number_value(value);
-    return number >= 0 && number <= INT32_MAX ? (int32_t)number : 0;
+// Some files spell "none" as -1.
+static int32_t count_at(Reader *reader, const char *key) {
+    double number = json_number_value(find(reader, key, is_integer, "a whole number"));
+    return (int32_t)fmin(fmax(number, 0), INT32_MAX);
 }
 
-static float real_at(const json_t *files, const char *key, float otherwise) {
-    const json_t *value = find(files, key);
-    return json_is_number(value) ? (float)json_number_value(value) : otherwise;
+static float real_at(Reader *reader, const char *key, float otherwise) {
+    const json_t *value = find(reader, key, is_number, "a number");
+    return value ? (float)json_number_value(value) : otherwise;
 }
 
-static void read_stop_tokens(const json_t *given, Arena *arena, CroftSampling *sampling) {
+static void read_stop_tokens(Reader *reader, Arena *arena, CroftSampling *sampling) {
+    const json_t *given = find(reader, "eos_token_id", is_tokens, "a token, or a list of them");
     LIST(int32_t) tokens = {0};
-    for (size_t i = 0; i < (json_is_array(given) ? json_array_size(given) : 1); i++) {
-        const json_t *token = json_is_array(given) ? json_array_get(given, i) : given;
-        if (json_is_number(token) && json_number_value(token) == count_of(token)) {
-            PUSH(arena, &tokens, count_of(token));
+    for (size_t i = 0; given && i < (json_is_array(given) ? json_array_size(given) : 1); i++) {
+        double token = json_number_value(json_is_array(given) ? json_array_get(given, i) : given);
+        if (token >= 0 && token <= INT32_MAX) {
+            PUSH(arena, &tokens, (int32_t)token);
         }
     }
     sampling->stop_tokens = tokens.items;
@@ -80,19 +114,24 @@ static void read_stop_tokens(const json_t *given, Arena *arena, CroftSampling *s
 Status settings_read(const CroftModel *model, Arena *arena, Settings *settings, Error *error) {
     SCOPED(Json) files = json_object();
     TRY(parse_files(model, files, error));
-    bool samples = json_is_true(find(files, "do_sample"));
-    *settings = (Settings){
-        .short_context = count_of(find(files, "original_max_position_embeddings")),
-        .sampling = {.temperature = samples ? real_at(files, "temperature", 1) : 0,
-                     // GenAI's builder writes a top_k of 1 for a model that does not sample.
-                     .top_k = samples ? count_of(find(files, "top_k")) : 0,
-                     .top_p = real_at(files, "top_p", 0),
-                     .min_p = real_at(files, "min_p", 0),
-                     .repetition_penalty = real_at(files, "repetition_penalty", 0)},
-    };
-    for (size_t i = 0; i < COUNT_OF(CONTEXT_KEYS) && !settings->context; i++) {
-        settings->context = count_of(find(files, CONTEXT_KEYS[i]));
+    Reader reader = {files};
+    *settings = (Settings){.short_context = count_at(&reader, "original_max_position_embeddings")};
+    CroftSampling *sampling = &settings->sampling;
+    // GenAI's builder writes a top_k of 1 for a model that does not sample.
+    const json_t *samples = find(&reader, "do_sample", is_boolean, "true or false");
+    if (json_is_true(samples)) {
+        sampling->temperature = real_at(&reader, "temperature", 1);
+        sampling->top_k = count_at(&reader, "top_k");
     }
-    read_stop_tokens(find(files, "eos_token_id"), arena, &settings->sampling);
-    return STATUS_OK;
+    sampling->top_p = real_at(&reader, "top_p", 0);
+    sampling->min_p = real_at(&reader, "min_p", 0);
+    sampling->repetition_penalty = real_at(&reader, "repetition_penalty", 0);
+    for (size_t i = 0; i < COUNT_OF(CONTEXT_KEYS) && !settings->context; i++) {
+        settings->context = count_at(&reader, CONTEXT_KEYS[i]);
+    }
+    read_stop_tokens(&reader, arena, sampling);
+    return reader.wrong_key
+               ? FAIL(error, STATUS_INVALID, "%s in %s of %s must be %s", reader.wrong_key,
+                      reader.wrong_file, model->signature.name, reader.wanted)
+               : STATUS_OK;
 }
