@@ -119,3 +119,6 @@ def test_chat_says_what_to_install(farm, folders, tmp_path):
     for python in "python3", "absent":
         machine = farm.machine(CROFT_PYTHON=str(tmp_path / python))
         assert "install croft[text]" in machine.refuse("chat", "parrot", "--prompt=Hi")
+    (tmp_path / "tokenizers.py").write_text("__version__ = '1.0.1'")
+    machine = farm.machine(PYTHONPATH=str(tmp_path))
+    assert "needs the package tokenizers<1" in machine.refuse("chat", "parrot", "--prompt=Hi")

@@ -4,16 +4,18 @@ model = croft.text.load("smollm")
 print("".join(model.chat([{"role": "user", "content": "Why is the sky blue?"}])))
 """
 
-import importlib.util
-
-MISSING = [name for name in ("tokenizers", "jinja2") if not importlib.util.find_spec(name)]
-if MISSING:
+try:
+    import jinja2  # noqa: F401
+    import tokenizers
+except ModuleNotFoundError as lack:
     raise ModuleNotFoundError(
-        f"text needs {' and '.join(MISSING)}, of the extra croft[text]", name=MISSING[0]
-    )
+        f"text needs {lack.name}, of the extra croft[text]", name=lack.name
+    ) from None
+if not tokenizers.__version__.startswith("0."):
+    raise ModuleNotFoundError("text needs tokenizers<1, as croft[text] has it", name="tokenizers<1")
 
-from croft.text.embeddings import Embedder  # noqa: E402
-from croft.text.model import TextModel, load  # noqa: E402
-from croft.text.tokenizer import Tokenizer  # noqa: E402
+from croft.text.embeddings import Embedder
+from croft.text.model import TextModel, load
+from croft.text.tokenizer import Tokenizer
 
 __all__ = ["Embedder", "TextModel", "Tokenizer", "load"]
