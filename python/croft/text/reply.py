@@ -20,6 +20,7 @@ class Reply:
         self._decode = tokenizer.decode
         self._stop = [text for text in stop if text]
         self._before = list(before[-MOST_PENDING_TOKENS:])
+        self._before_length = len(self._decode(self._before))
         self._pending: list[int] = []
         self._held = ""
 
@@ -29,13 +30,14 @@ class Reply:
         text = self._decode(self._before + self._pending)
         if text.endswith("\ufffd") and not last and len(self._pending) < MOST_PENDING_TOKENS:
             return ""
-        fresh = text[len(self._decode(self._before)) :]
-        if self._decode(self._pending):
-            self._before = self._pending
+        fresh = text[self._before_length :]
+        if alone := self._decode(self._pending):
+            self._before, self._before_length = self._pending, len(alone)
         elif fresh or not self._before:
             self._before = (self._before + self._pending)[-MOST_PENDING_TOKENS:]
+            self._before_length = len(self._decode(self._before))
         self._pending = []
-        return self._release(self._held + fresh, last)
+        return self._release(self._held + fresh, last) if self._stop else fresh
 
     def _release(self, text: str, last: bool) -> str:
         found = [at for at in map(text.find, self._stop) if at >= 0]
