@@ -9,8 +9,7 @@
 
 typedef enum {
     KEY_SETTING,
-    KEY_ROPE, // a rotary parameter
-
+    KEY_ROPE,    // a rotary parameter
     KEY_IGNORED, // it changes no result, or says what the tensors' sizes do
 } KeyUse;
 
@@ -49,6 +48,7 @@ static const struct {
     {"attention.value_length", KEY_IGNORED},
     {"expert_count", KEY_IGNORED},
     {"expert_feed_forward_length", KEY_IGNORED},
+    {"expert_shared_feed_forward_length", KEY_IGNORED},
     {"feed_forward_length", KEY_IGNORED},
     {"rope.scaling.finetuned", KEY_IGNORED},
     {"tensor_data_layout", KEY_IGNORED},
