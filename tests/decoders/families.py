@@ -63,7 +63,8 @@ CASES = {
         },
     },
     "qwen3_moe": MOE | {"norm_topk_prob": True},
-    "qwen3_moe mixed": MOE | {"mlp_only_layers": [0]},
+    "qwen3_moe mixed": MOE
+    | {"mlp_only_layers": [0], "sliding_window": 9, "use_sliding_window": True},
     "gemma2": GEMMA | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0},
     "gemma2 scalar": GEMMA | {"query_pre_attn_scalar": 40},
     "gemma3_text": GEMMA
@@ -189,6 +190,7 @@ def gguf_settings(config):
         "block_count": LAYERS,
         "expert_count": config.get("num_experts"),
         "expert_used_count": config.get("num_experts_per_tok"),
+        "expert_shared_feed_forward_length": 0 if family == "qwen3_moe" else None,
         "attn_logit_softcapping": config.get("attn_logit_softcapping"),
         "final_logit_softcapping": config.get("final_logit_softcapping"),
         "attention.head_count": config["num_attention_heads"],

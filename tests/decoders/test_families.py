@@ -24,8 +24,7 @@ COMPILED = [
     ("gemma2", "gguf", "cpu"),
     ("phi3 long", "folder", "cpu"),
     ("llama biases", "gguf", "cpu"),
-    ("qwen3_moe", "gguf", "vulkan"),
-    ("gemma3_text", "folder", "vulkan"),
+    ("qwen3_moe mixed", "folder", "vulkan"),
 ]
 RUNS = list(dict.fromkeys([(*case, device) for case in ALL for device in DEVICES] + COMPILED))
 
