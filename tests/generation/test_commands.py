@@ -121,4 +121,4 @@ def test_chat_says_what_to_install(farm, folders, tmp_path):
         assert "install croft[text]" in machine.refuse("chat", "parrot", "--prompt=Hi")
     (tmp_path / "tokenizers.py").write_text("__version__ = '1.0.1'")
     machine = farm.machine(PYTHONPATH=str(tmp_path))
-    assert "needs the package tokenizers<1" in machine.refuse("chat", "parrot", "--prompt=Hi")
+    assert "package tokenizers>=0.22,<1" in machine.refuse("chat", "parrot", "--prompt=Hi")

@@ -11,11 +11,12 @@ except ModuleNotFoundError as lack:
     raise ModuleNotFoundError(
         f"text needs {lack.name}, of the extra croft[text]", name=lack.name
     ) from None
-if not tokenizers.__version__.startswith("0."):
-    raise ModuleNotFoundError("text needs tokenizers<1, as croft[text] has it", name="tokenizers<1")
+TOKENIZERS = "tokenizers>=0.22,<1"  # see pyproject.toml
+if not (0, 22) <= tuple(map(int, tokenizers.__version__.split(".")[:2])) < (1, 0):
+    raise ModuleNotFoundError(f"text needs {TOKENIZERS}, as croft[text] has it", name=TOKENIZERS)
 
-from croft.text.embeddings import Embedder
-from croft.text.model import TextModel, load
-from croft.text.tokenizer import Tokenizer
+from croft.text.embeddings import Embedder  # noqa: E402
+from croft.text.model import TextModel, load  # noqa: E402
+from croft.text.tokenizer import Tokenizer  # noqa: E402
 
 __all__ = ["Embedder", "TextModel", "Tokenizer", "load"]
