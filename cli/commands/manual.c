@@ -11,6 +11,8 @@ static const struct {
     {"CROFT_TOKEN", "The token for that farm."},
     {"CROFT_CA_FILE", "A PEM file of the authorities to trust, in place of the system's."},
     {"CROFT_INSECURE_HTTP", "If it is 1, the token may go to another host over plain HTTP."},
+    {"CROFT_PYTHON", "The Python with croft[text] that chat and --prompt run."},
+    {"CROFT_API_KEY", "The key that the clients of chat --listen must give."},
     {"CROFT_PATIENCE", "For how many seconds a farm that stops answering is tried again (30)."},
 };
 
