@@ -60,7 +60,7 @@ class Graph:
 
 
 def blocks_of_vision(graph):
-    """A stem, and a block each of ResNet, MobileNet and YOLO."""
+    """A stem, and a block each of ResNet, MobileNet, YOLO and ResNeXt."""
     x = graph.convolve(graph.rounded("x"), 3, 32, 7, 2, zero=0)
     x = graph.layer("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
     body = graph.convolve(graph.convolve(x, 32, 40, 3, 2, zero=0), 40, 48)
@@ -72,7 +72,7 @@ def blocks_of_vision(graph):
     ]
     added = graph.layer("Add", halves[1], graph.convolve(halves[1], 32, 32, 5, groups=32))
     x = graph.rounded(graph.node("Concat", *halves, added, axis=1), 100, 2**-4)
-    return graph.convolve(x, 96, 24)
+    return graph.convolve(graph.convolve(x, 96, 24), 24, 24, 3, groups=3)
 
 
 def by_onnx_runtime(path, x):

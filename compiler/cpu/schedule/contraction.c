@@ -330,7 +330,7 @@ void contraction_emit(Lowering *lowering, const Contraction *plan, const Tiling 
     ExprPool *pool = lowering->pool;
     const Node *stage = plan->stage;
     const Expr *position[MAX_LOOPS + 1];
-    Microtile microtile = {lowering, plan, .batch = position};
+    Microtile microtile = {lowering, plan, .batch = position + plan->rows_first};
     microtile.sums = loop_memory(lowering->kernel, MEMORY_LOCAL, stage->folds.items[0].next->type);
     microtile.sums->offset = lower_expr(lowering, scratch_offset);
     if (plan->left.element) {
@@ -354,7 +354,8 @@ void contraction_emit(Lowering *lowering, const Contraction *plan, const Tiling 
     if (plan->quantized.unpacked_vectors) {
         quantized_unpack(&microtile);
     }
-    const Expr *first = expr_times(pool, position[plan->first_row], plan->group);
+    const Expr *first =
+        expr_times(pool, position[plan->rows_first ? 0 : plan->first_row], plan->group);
     const Expr *end = expr_minimum(pool, expr_plus(pool, first, plan->group), plan->row_tiles);
     if (microtile.left) {
         prepare_left_block(&microtile, first, end, has_new_rows(&microtile, tiling, tile, panel));

@@ -50,6 +50,9 @@ typedef struct {
     // packed then reads long runs of a few of its rows.
     int64_t panel_group;
     Shape blocks; // the batch, the groups of rows and those of panels
+    // The groups of rows come before the batch. In a grouped convolution the batch lies along a
+    // row, and threads that shared it out would write the same cache lines.
+    bool rows_first;
     double block_cost;
     int64_t least_task_blocks; // that a thread should take at a time
     const Expr *prefetched;    // the right factor's load, if its next block is worth fetching early

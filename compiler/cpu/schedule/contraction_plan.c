@@ -219,14 +219,22 @@ static Epilogue choose_epilogue(ExprPool *pool, const Contraction *plan, Chooser
     return epilogue;
 }
 
+static bool has_batch_along_rows(ExprPool *pool, const Contraction *plan) {
+    const Node *stage = plan->stage;
+    const Expr *batch = expr_counter(pool, OP_INDEX, 0, stage->domain.dims[0]);
+    return plan->first_row == 1 &&
+           polynomial_stride(pool, stage->position.items[0], batch) == plan->columns;
+}
+
 static void count_blocks(Graph *graph, const Machine *machine, Contraction *plan) {
     ExprPool *pool = graph->pool;
     Tile tile = plan->stage->tile;
     const Expr *dims[MAX_LOOPS + 1];
     for (int i = 0; i < plan->first_row; i++) {
-        dims[i] = plan->stage->domain.dims[i];
+        dims[i + plan->rows_first] = plan->stage->domain.dims[i];
     }
-    dims[plan->first_row] = expr_ceil_divide(pool, plan->row_tiles, plan->group);
+    dims[plan->rows_first ? 0 : plan->first_row] =
+        expr_ceil_divide(pool, plan->row_tiles, plan->group);
     dims[plan->first_row + 1] =
         expr_ceil_divide(pool, plan->columns, tile.columns * plan->panel_group);
     plan->blocks = shape_of(graph, plan->first_row + 2, dims);
@@ -287,6 +295,8 @@ Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage, 
     plan.steps = plan.left.element ? tiling_whole(loops)
                                    : tiling_choose(pool, chooser, "k_block",
                                                    tiling_of(loops, k_block), LONGEST_K_BLOCK);
+    plan.rows_first = shared && stage->folds.items[0].next->type == ELEMENT_I32 &&
+                      has_batch_along_rows(pool, &plan) && choose_flag(chooser, "rows_first", true);
     count_blocks(graph, machine, &plan);
     plan.epilogue = choose_epilogue(pool, &plan, chooser);
 
