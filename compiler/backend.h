@@ -9,6 +9,8 @@
 typedef struct {
     // Bindings of a kernel after fusing, merging and grouping, unless the target has a limit.
     int fused_bindings, merged_bindings, grouped_bindings;
+    // If more than that, those of a product of integers with its many scales and zero points.
+    int requantized_bindings;
     // Doing this much work a few times over costs less than a dispatch.
     int64_t free_work;
     // Padding is checked once for a whole tile, and not at each read.

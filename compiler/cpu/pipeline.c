@@ -37,6 +37,7 @@ const Pipeline CPU_PIPELINE = {
             .fused_bindings = 24,
             .merged_bindings = 16,
             .grouped_bindings = 32,
+            .requantized_bindings = 48,
             .most_ordered_fold_cost = 20, // it takes no vectors along such steps
             .least_epilogue_run = 8,
             .row_bytes = 256 << 10,

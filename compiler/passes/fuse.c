@@ -2,6 +2,7 @@
 // starts a kernel of its own. Decisions come first and substitution last, so time stays linear.
 #include <math.h>
 
+#include "base/integer.h"
 #include "compiler/backend.h"
 #include "compiler/graph/fold.h"
 #include "compiler/graph/polynomial.h"
@@ -263,6 +264,11 @@ static int bindings_with(const Fuser *fuser, const Root *root, Node *node) {
     return count;
 }
 
+static int most_bindings(const Fuser *fuser, const Root *root) {
+    return (int)larger(fuser->max_bindings,
+                       root->awaited ? fuser->limits->requantized_bindings : 0);
+}
+
 static bool lacks_identity(const Fuser *fuser, const Root *root) {
     return root->folding && !root->folding->ordered &&
            !folds_are_simple(fuser->pool, root->folding);
@@ -315,7 +321,7 @@ static bool can_inline(const Fuser *fuser, const Block *block, Node *node) {
     ExprList parts = node_parts(fuser->graph, node);
     int cost = expr_cost(&parts);
     if (root->cost + cost > MAX_KERNEL_COST || root->depth + use->site->depth > MAX_KERNEL_DEPTH ||
-        use->site->depth > 40 || bindings_with(fuser, root, node) > fuser->max_bindings) {
+        use->site->depth > 40 || bindings_with(fuser, root, node) > most_bindings(fuser, root)) {
         return false;
     }
     if (use->in_steps && root->cost + cost > fuser->limits->most_ordered_fold_cost &&

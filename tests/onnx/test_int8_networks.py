@@ -54,7 +54,8 @@ class Graph:
             [onnx.ValueInfoProto(name=result)],
         )
         graph = helper.make_graph(self.nodes, "network", *ports, self.weights)
-        model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 21)])
+        opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+        model = helper.make_model(graph, ir_version=10, opset_imports=opsets)
         onnx.save(onnx.shape_inference.infer_shapes(model), folder / "model.onnx")
         return folder / "model.onnx"
 
@@ -75,6 +76,11 @@ def blocks_of_vision(graph):
     return graph.convolve(graph.convolve(x, 96, 24), 24, 24, 3, groups=3)
 
 
+def activation_types(text):
+    """Activations are the tensors that have the batch, but for the input and the result."""
+    return re.findall(r"%\d+: (\w+)\[[^]]*\bn0\b", text)[1:-1]
+
+
 def by_onnx_runtime(path, x):
     """Unoptimised, it works in floats, and so no sum saturates."""
     options = onnxruntime.SessionOptions()
@@ -92,11 +98,37 @@ def test_a_qdq_network_is_exact_and_stays_in_bytes(croft, tmp_path, dtype):
     np.testing.assert_array_equal(croft.run(path, {"x": x}, "--guard-pages")[0], expected)
     for target in TARGETS:
         text = croft("dump", path, f"--target={target}", "--after=group")
-        # Activations are the tensors that have the batch. The input and the result are floats.
-        types = re.findall(r"%\d+: (\w+)\[[^]]*\bn0\b", text)
-        assert set(types[1:-1]) <= {"ui8", "i8"}, target
+        assert set(activation_types(text)) <= {"ui8", "i8"}, target
         assert len(re.findall(r"\bexp\(", text)) == 1
         assert re.search(r"\[256\] = compute over \[256\].*\n.*exp\(", text)
+
+
+def test_a_qoperator_network_is_exact_and_stays_in_bytes(croft, tmp_path):
+    """YOLO's bottleneck, where each op has scales and zero points of its own."""
+    graph = Graph()
+
+    def form(scale=2**-5, zero=128, dtype=np.uint8):
+        return graph.weight(np.float32(scale)), graph.weight(dtype(zero))
+
+    def contributed(kind, *inputs):
+        return graph.node(f"QLinear{kind}", *inputs, domain="com.microsoft")
+
+    x = y = graph.node("QuantizeLinear", "x", *form())
+    for _ in range(2):
+        # Of 7 bits, so that ONNX Runtime's own sums do not saturate.
+        codes = graph.weight(graph.random.integers(-64, 64, (32, 32, 3, 3), np.int8))
+        bias = graph.weight(graph.random.integers(-999, 999, 32, np.int32))
+        kernel = codes, *form(2**-9, 0, np.int8)
+        y = graph.node("QLinearConv", y, *form(), *kernel, *form(), bias, pads=[1] * 4)
+        gate = contributed("Sigmoid", y, *form(), *form(2**-8, 0))
+        y = contributed("Mul", y, *form(), gate, *form(2**-8, 0), *form())
+    y = contributed("Add", x, *form(), y, *form(), *form(2**-4))
+    result = graph.node("DequantizeLinear", graph.node("MaxPool", y, kernel_shape=[2, 2]), *form())
+    x = graph.random.standard_normal((2, 32, 20, 20), np.float32)
+    path = graph.save(tmp_path, x, ["n", *x.shape[1:]], result)
+    np.testing.assert_array_equal(croft.run(path, {"x": x})[0], by_onnx_runtime(path, x))
+    types = activation_types(croft("dump", path, "--target=x86-64-v3+avxvnni", "--after=group"))
+    assert set(types) == {"ui8"}
 
 
 def spread_bytes(random, dtype, rows, length, zero):
