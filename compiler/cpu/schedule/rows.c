@@ -1,6 +1,7 @@
 #include "compiler/cpu/schedule/rows.h"
 
 #include "base/integer.h"
+#include "compiler/cpu/schedule/paired_bytes.h"
 #include "compiler/graph/polynomial.h"
 
 enum {
@@ -67,8 +68,9 @@ static int best_tile_rows(const Machine *machine, const Node *stage, int64_t bat
     int vectors = stage->tile.columns / machine_lanes(machine, stage);
     int best = 0;
     for (int rows = 1; rows <= smaller(machine_tile_rows(machine, stage, vectors), batch); rows++) {
-        double taken =
-            (double)ceil_divide(batch, rows) * machine_tile_cycles(machine, rows, vectors);
+        double taken = (double)ceil_divide(batch, rows) *
+                       (is_paired_tile(stage) ? machine_paired_cycles
+                                              : machine_tile_cycles)(machine, rows, vectors);
         if (!best || taken < *cycles) {
             best = rows;
             *cycles = taken;
