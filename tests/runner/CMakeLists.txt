@@ -1,7 +1,8 @@
 # Kernels from the host's C compiler, with none of the build's flags: sanitizers would call out.
 foreach(kernel scale calls_out)
   add_library(kernel_${kernel} OBJECT kernels/${kernel}.c)
-  set_target_properties(kernel_${kernel} PROPERTIES COMPILE_OPTIONS "-O1;-g0;-fno-stack-protector")
+  set_target_properties(kernel_${kernel} PROPERTIES COMPILE_OPTIONS
+                        "-O1;-g0;-fno-stack-protector;-fno-sanitize=all")
   target_include_directories(kernel_${kernel} PRIVATE ${CMAKE_SOURCE_DIR})
   add_custom_command(OUTPUT ${kernel}.o DEPENDS kernel_${kernel} $<TARGET_OBJECTS:kernel_${kernel}>
     COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_OBJECTS:kernel_${kernel}> ${kernel}.o)
