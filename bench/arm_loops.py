@@ -67,7 +67,8 @@ class Loop(NamedTuple):
         is_alone = any(re.match(r"(ushr|and|tbl) v|prfm pldl1", line) for line in self.lines)
         if "decode" in self.kernel or is_alone:
             return "few rows"
-        if self.product == "fmla" and loads >= self.multiplies:
+        by_lane = any(re.match(r"fmla .*\]$", line) for line in self.lines)
+        if self.product == "fmla" and (loads >= self.multiplies or not by_lane):
             return "unshared"  # a depthwise convolution, or a weighted sum
         return "attention" if "attention" in self.kernel else "products"
 
