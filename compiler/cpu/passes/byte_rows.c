@@ -111,9 +111,13 @@ static void add_back(Graph *graph, Node *node, const Expr *right, const Expr *ta
 }
 
 // After a ReLU or the like, bytes crowd the bottom of their range. Others lie around their zero
-// point, or between it and the middle.
+// point if it is their own row's, and else there or between it and the middle.
 static const Expr *center_for(ExprPool *pool, const Expr *zero) {
     const Expr *least = expr_integer(pool, ELEMENT_I32, LEAST_CENTER);
+    if (zero->indices) {
+        const Expr *most = expr_integer(pool, ELEMENT_I32, SIGN + LEAST_CENTER);
+        return expr_maximum(pool, expr_minimum(pool, zero, most), least);
+    }
     zero = expr_minimum(pool, zero, expr_integer(pool, ELEMENT_I32, UINT8_MAX));
     const Expr *half =
         expr_binary(pool, OP_SHIFT_RIGHT_ARITHMETIC, zero, expr_integer(pool, ELEMENT_I32, 1));
