@@ -274,28 +274,49 @@ typedef struct {
     GroupFactors factors;
 } LeftGroup;
 
-static LeftGroup load_left_group(TileRun *tile, int row, int first, int depth) {
-    Kernel *kernel = tile->run.kernel;
+// A number of the left factor's group, for one row or for a pair of them. NULL if `expr` is.
+static Value lower_for_rows(TileRun *tile, const Expr *expr, int row, int first) {
+    Value upper = lower_left(tile, expr, row, first);
+    if (!upper || !tile->run.pairs) {
+        return upper;
+    }
+    Value lower = lower_left(tile, expr, (int)smaller(row + 1, tile->rows - 1), first);
+    return pairs_spread_rows(tile->run.kernel, upper, lower);
+}
+
+static LeftGroup load_left_group(TileRun *tile, int row, int first, int depth, const Expr *offset) {
     LeftGroup both[2] = {0};
     for (int i = 0; i < (tile->run.pairs ? 2 : 1); i++) {
         int own = (int)smaller(row + i, tile->rows - 1);
         for (int turn = 0; turn * depth < tile->run.group; turn++) {
             both[i].codes[turn] = load_left_codes(tile, own, first + (turn * depth), depth);
         }
-        both[i].factors = left_factors(tile, own, first);
     }
-    if (!tile->run.pairs) {
-        return both[0];
+    for (int turn = 0; tile->run.pairs && turn * depth < tile->run.group; turn++) {
+        both[0].codes[turn] =
+            pairs_of_rows(tile->run.kernel, both[0].codes[turn], both[1].codes[turn]);
     }
-    for (int turn = 0; turn * depth < tile->run.group; turn++) {
-        both[0].codes[turn] = pairs_of_rows(kernel, both[0].codes[turn], both[1].codes[turn]);
-    }
-    Value *upper[] = {&both[0].factors.scale, &both[0].factors.correction};
-    Value lower[] = {both[1].factors.scale, both[1].factors.correction};
-    for (size_t i = 0; i < COUNT_OF(lower); i++) {
-        *upper[i] = lower[i] ? pairs_spread_rows(kernel, *upper[i], lower[i]) : NULL;
-    }
+    both[0].factors.scale = lower_for_rows(tile, tile->run.left.scale, row, first);
+    both[0].factors.correction = lower_for_rows(tile, offset, row, first);
     return both[0];
+}
+
+// This comes last, when the rows' codes have left their registers to the offsets.
+static void correct_by_columns(TileRun *tile, int first, int height) {
+    CodeRun *run = &tile->run;
+    Value *offsets = NEW_ARRAY(run->kernel->arena, Value, tile->rows);
+    for (int row = 0; row < tile->rows; row += height) {
+        offsets[row] = lower_for_rows(tile, run->left.offset, row, first);
+    }
+    for (int part = 0; part < run->vectors * height; part++) {
+        Value correction = code_group_factors(run, part / height, first, part % height).correction;
+        for (int row = 0; row < tile->rows; row += height) {
+            int point = ((row + (part % height)) * run->vectors) + (part / height);
+            Value state = get_state(tile, point, false);
+            set_state(tile, point, false,
+                      multiply_add(run->kernel, correction, offsets[row], state));
+        }
+    }
 }
 
 // Where the rows' codes stay in registers, one vector of columns, or half of one, is summed and
@@ -307,8 +328,10 @@ static void multiply_by_columns(TileRun *tile, int first) {
     int height = instruction->rows;
     LeftGroup *lefts = NEW_ARRAY(kernel->arena, LeftGroup, tile->rows);
     Value *sums = NEW_ARRAY(kernel->arena, Value, tile->rows);
+    bool corrects = code_group_factors(run, 0, first, 0).correction != NULL;
+    const Expr *offset = corrects || run->subtracted ? NULL : run->left.offset;
     for (int row = 0; row < tile->rows; row += height) {
-        lefts[row] = load_left_group(tile, row, first, instruction->depth);
+        lefts[row] = load_left_group(tile, row, first, instruction->depth, offset);
     }
     // A sum that starts from this float's bits is a float itself, so a subtraction converts it.
     Value origin = loop_splat(kernel, loop_float(kernel, ELEMENT_F32, 0x1.8p23), run->lanes);
@@ -324,12 +347,15 @@ static void multiply_by_columns(TileRun *tile, int first) {
                                      turn ? sums[row] : start);
             }
         }
-        GroupFactors right = code_group_factors(run, vector, first, half);
+        GroupFactors right = {code_group_factors(run, vector, first, half).scale};
         for (int row = 0; row < tile->rows; row += height) {
             Value sum = loop_bitcast(kernel, ELEMENT_F32, sums[row]);
             add_to_state(tile, ((row + half) * run->vectors) + vector,
                          loop_binary(kernel, OP_SUBTRACT, sum, origin), lefts[row].factors, right);
         }
+    }
+    if (corrects) {
+        correct_by_columns(tile, first, height);
     }
 }
 
