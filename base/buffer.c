@@ -4,6 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+Bytes bytes_without_mark(Bytes text) {
+    bool has_mark = text.size >= 3 && memcmp(text.data, "\xef\xbb\xbf", 3) == 0;
+    return has_mark ? (Bytes){text.data + 3, text.size - 3} : text;
+}
+
 Bytes bytes_of_text(const char *text) {
     return (Bytes){(const uint8_t *)text, strlen(text)};
 }

@@ -22,6 +22,8 @@ typedef struct {
 } Buffer;
 
 Bytes bytes_of_text(const char *text);
+// A text file's contents without the byte-order mark that some editors start it with.
+Bytes bytes_without_mark(Bytes text);
 
 // Adds `bytes` uninitialised bytes and returns them, or NULL if there is no memory.
 uint8_t *buffer_extend(Buffer *buffer, size_t bytes);

@@ -166,7 +166,8 @@ static Status add_shards(Checkpoint *checkpoint, const char *path, json_t *weigh
 }
 
 static Bytes skip_blank_start(Bytes text) {
-    size_t start = starts_with(text, "\xEF\xBB\xBF") ? 3 : 0;
+    text = bytes_without_mark(text);
+    size_t start = 0;
     while (start < text.size && text.data[start] && strchr(" \t\r\n", text.data[start])) {
         start++;
     }

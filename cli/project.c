@@ -6,8 +6,6 @@
 #include "artifacts/reference.h"
 #include "base/file.h"
 
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
-
 typedef enum { HOLDS_TEXTS, HOLDS_PATHS, HOLDS_PAIRS, HOLDS_NUMBER, HOLDS_TEXT } Shape;
 
 // The keys of a model that stand for flags. At the top of the file, those that are `shared` hold
@@ -178,11 +176,11 @@ Status project_read(const char *path, const Invocation *invocation, Invocations 
     }
     SCOPED(Buffer) contents = {0};
     TRY(file_read(path, &contents, error));
-    const char *text = buffer_text(&contents);
-    size_t start = strncmp(text, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0 ? 3 : 0;
+    Bytes text =
+        bytes_without_mark((Bytes){(const uint8_t *)buffer_text(&contents), contents.size});
     json_error_t fault;
     SCOPED(Json)
-    root = json_loadb(text + start, contents.size - start, JSON_REJECT_DUPLICATES, &fault);
+    root = json_loadb((const char *)text.data, text.size, JSON_REJECT_DUPLICATES, &fault);
     if (!root) {
         error_set(error, STATUS_INVALID, "%s:%d:%d: error: %s", path, fault.line, fault.column,
                   fault.text);

@@ -137,9 +137,7 @@ Status model_parse(const char *path, Bytes file, Model *model, Error *error) {
     if (onnx_is_file(path, file)) {
         return onnx_parse(path, file, model, error);
     }
-    if (starts_with(file, "\xef\xbb\xbf")) {
-        file = (Bytes){file.data + 3, file.size - 3};
-    }
+    file = bytes_without_mark(file);
     if (dumped_is_executable(file)) {
         model->dumped = file;
         PUSH(&model->arena, &model->functions, "main");

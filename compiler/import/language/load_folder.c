@@ -40,10 +40,9 @@ static Status read_config(Model *model, json_t **config, Error *error) {
     CheckpointFile mapped;
     TRY(path_format(&path, error, "%s/config.json", model->path));
     TRY(checkpoint_map(&model->language->checkpoint, path.text, &mapped, error));
-    Bytes text = mapped.file.bytes;
-    size_t mark = text.size >= 3 && memcmp(text.data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    Bytes text = bytes_without_mark(mapped.file.bytes);
     json_error_t fault;
-    *config = json_loadb((const char *)text.data + mark, text.size - mark, 0, &fault);
+    *config = json_loadb((const char *)text.data, text.size, 0, &fault);
     return *config ? STATUS_OK
                    : FAIL(error, STATUS_INVALID, "config.json is malformed in line %d: %s",
                           fault.line, fault.text);

@@ -30,10 +30,10 @@ static Status parse_files(const CroftModel *model, json_t *files, Error *error) 
         if (!file || json_object_get(files, file->name)) {
             continue;
         }
-        size_t mark = file->bytes >= 3 && memcmp(file->data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+        Bytes text = bytes_without_mark((Bytes){file->data, file->bytes});
         json_error_t fault;
-        json_t *json = json_loadb((const char *)file->data + mark, file->bytes - mark,
-                                  JSON_DECODE_INT_AS_REAL, &fault);
+        json_t *json =
+            json_loadb((const char *)text.data, text.size, JSON_DECODE_INT_AS_REAL, &fault);
         if (json_object_set_new(files, file->name, json) != 0) {
             return FAIL(error, STATUS_INVALID, "%s of %s is not JSON: line %d: %s", file->name,
                         model->signature.name, fault.line, fault.text);
