@@ -51,7 +51,7 @@ static inline void processor_see_new_code(void) {
 
 typedef struct {
     uint32_t words[FEATURE_WORD_COUNT];
-    char brand[49];
+    char brand[80];
 } Processor;
 
 Processor processor_probe(void);

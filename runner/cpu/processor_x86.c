@@ -4,6 +4,7 @@
 #ifdef __x86_64__
 
 #include <cpuid.h>
+#include <stdio.h>
 #include <string.h>
 
 enum {
@@ -65,7 +66,7 @@ Processor processor_probe(void) {
     if (words[CPUID_1_ECX] & bit_OSXSAVE) {
         __asm__("xgetbv" : "=a"(words[CPUID_SAVED_STATE]) : "c"(0) : "edx");
     }
-    for (uint32_t i = 0; (i + 1) * sizeof(Leaf) < sizeof processor.brand; i++) {
+    for (uint32_t i = 0; i < 3; i++) {
         Leaf text = read_leaf(0x80000002 + i, 0);
         memcpy(processor.brand + (i * sizeof text), &text, sizeof text);
     }
@@ -73,6 +74,13 @@ Processor processor_probe(void) {
     memmove(processor.brand, processor.brand + blanks, sizeof processor.brand - blanks);
     for (size_t end = strlen(processor.brand); end && processor.brand[end - 1] == ' '; end--) {
         processor.brand[end - 1] = 0;
+    }
+    // A cloud gives one name with no number to several generations, which tune differently.
+    if (strcspn(processor.brand, "0123456789") >= strcspn(processor.brand, "@")) {
+        uint32_t id = read_leaf(1, 0).eax;
+        size_t end = strlen(processor.brand);
+        snprintf(processor.brand + end, sizeof processor.brand - end, " (family %u, model %u)",
+                 (id >> 8 & 0xF) + (id >> 20 & 0xFF), (id >> 4 & 0xF) | (id >> 12 & 0xF0));
     }
     return processor;
 }
