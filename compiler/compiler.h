@@ -24,6 +24,7 @@ typedef struct {
 typedef struct {
     Plan plan;
     Bytes *executables; // the canonical text of each of plan.executables
+    Digest *keys;       // of each one's text without a stored record
 } Shard;
 
 // Runs the passes, which use up `graph`. The shard lives in the graph's arena. A listener hears

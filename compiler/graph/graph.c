@@ -1,5 +1,6 @@
 #include "compiler/graph/graph.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 Graph *graph_create(Arena *arena, const char *function) {
@@ -40,6 +41,25 @@ static int64_t estimate_times(int64_t count, Shape shape) {
 
 int64_t shape_estimate(Shape shape) {
     return estimate_times(1, shape);
+}
+
+static void append_sizes(Buffer *name, Shape shape) {
+    for (int i = 0; i < shape.rank; i++) {
+        buffer_format(name, "%s", i ? "x" : "_");
+        if (expr_is_constant(shape.dims[i])) {
+            buffer_format(name, "%" PRId64, shape.dims[i]->value);
+        } else {
+            buffer_format(name, "n");
+        }
+    }
+}
+
+const char *node_name(Arena *arena, const char *kind, const Node *node) {
+    SCOPED(Buffer) name = {0};
+    buffer_format(&name, "%s", kind);
+    append_sizes(&name, node->domain);
+    append_sizes(&name, node->steps);
+    return arena_copy(arena, name.data, name.size);
 }
 
 int64_t node_estimate(const Node *node) {

@@ -4,6 +4,7 @@
 #include "compiler/graph/expr.h"
 
 typedef struct Node Node;
+typedef struct PassChoices PassChoices;
 typedef struct Survey Survey;
 typedef LIST(const Expr **) ExprSlots;
 
@@ -190,7 +191,8 @@ typedef struct {
     // By the number of a symbol that no node defines: the size that it is short for, which follows
     // from the inputs' sizes. The entries of other symbols are NULL, or missing.
     ExprList abbreviations;
-    bool specialized; // it has copies of blocks for several sizes, which share their weights
+    bool specialized;     // it has copies of blocks for several sizes, which share their weights
+    PassChoices *choices; // NULL if passes take their guesses
 
     // Where new nodes go, and what they are blamed on.
     Block *block;
@@ -212,6 +214,8 @@ Shape shape_of(Graph *graph, int rank, const Expr *const *dims);
 const Expr *shape_count(ExprPool *pool, Shape shape);
 // As expr_estimate, and never above INDEX_LIMIT.
 int64_t shape_estimate(Shape shape);
+// `kind`, and then the sizes of the node's domain and steps, as in "contraction_nx768_64".
+const char *node_name(Arena *arena, const char *kind, const Node *node);
 bool shape_equal(Shape a, Shape b);
 // The OP_INDEX or OP_STEP of each dimension, in a new array.
 const Expr **shape_counters(ExprPool *pool, Op op, Shape shape);

@@ -5,6 +5,7 @@
 #include "base/integer.h"
 #include "compiler/backend.h"
 #include "compiler/graph/fold.h"
+#include "compiler/passes/choices.h"
 #include "compiler/passes/copy.h"
 
 enum {
@@ -356,9 +357,30 @@ static bool specialize_block(Graph *graph, const RowBucket *buckets, Block *bloc
     return false;
 }
 
+// Each bucket but that of one row may end at half or twice its usual number.
+static const RowBucket *choose_buckets(Graph *graph, const Target *target) {
+    LIST(RowBucket) buckets = {0};
+    int64_t last = 0;
+    for (const RowBucket *usual = pipeline_of(target)->row_buckets; usual->most_rows; usual++) {
+        RowBucket bucket = *usual;
+        if (last && graph->symbol_count) {
+            const char *name = arena_format(graph->arena, "bucket_%d", buckets.count);
+            int64_t others[] = {usual->most_rows / 2, usual->most_rows * 2};
+            bucket.most_rows = pass_choose_among(graph, NULL, name, usual->most_rows, others, 2);
+            bucket.typical_rows = usual->typical_rows * bucket.most_rows / usual->most_rows;
+        }
+        if (bucket.most_rows > last) {
+            last = bucket.most_rows;
+            PUSH(graph->arena, &buckets, bucket);
+        }
+    }
+    PUSH(graph->arena, &buckets, (RowBucket){0});
+    return buckets.items;
+}
+
 void pass_specialize(Graph *graph, const Target *target) {
     mark_fixed_nodes(graph);
-    if (specialize_block(graph, pipeline_of(target)->row_buckets, &graph->body)) {
+    if (specialize_block(graph, choose_buckets(graph, target), &graph->body)) {
         pass_simplify(graph, target);
     }
 }
@@ -387,6 +409,6 @@ static void specialize_products(Graph *graph, const RowBucket *buckets, Block *b
 }
 
 void pass_specialize_products(Graph *graph, const Target *target) {
-    specialize_products(graph, pipeline_of(target)->row_buckets, &graph->body, NULL);
+    specialize_products(graph, choose_buckets(graph, target), &graph->body, NULL);
     graph->block = &graph->body;
 }

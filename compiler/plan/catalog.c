@@ -1,7 +1,5 @@
 #include "compiler/plan/catalog.h"
 
-#include <inttypes.h>
-
 #include "base/integer.h"
 #include "compiler/graph/attention.h"
 #include "compiler/graph/fold.h"
@@ -29,27 +27,12 @@ static const char *kind_name(const Executable *executable, const Node *stage) {
     return stage->results.items[0]->padded ? "pack" : "map";
 }
 
-static void append_sizes(Buffer *name, Shape shape) {
-    for (int i = 0; i < shape.rank; i++) {
-        buffer_format(name, "%s", i ? "x" : "_");
-        if (expr_is_constant(shape.dims[i])) {
-            buffer_format(name, "%" PRId64, shape.dims[i]->value);
-        } else {
-            buffer_format(name, "n");
-        }
-    }
-}
-
 static const char *name_of(Arena *arena, const Executable *executable) {
     const Node *heaviest = executable->graph->body.nodes.items[0];
     FOR_EACH (stage, executable->graph->body.nodes) {
         heaviest = node_estimate(*stage) > node_estimate(heaviest) ? *stage : heaviest;
     }
-    SCOPED(Buffer) name = {0};
-    buffer_format(&name, "%s", kind_name(executable, heaviest));
-    append_sizes(&name, heaviest->domain);
-    append_sizes(&name, heaviest->steps);
-    return arena_copy(arena, name.data, name.size);
+    return node_name(arena, kind_name(executable, heaviest), heaviest);
 }
 
 static void add_stage_figures(const Executable *executable, Node *stage, PlanExecutable *figures) {

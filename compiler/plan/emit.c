@@ -577,9 +577,11 @@ Status plan_emit(Graph *graph, const Target *target, const StoredSchedules *stor
         return error->status;
     }
     shard->executables = NEW_ARRAY(graph->arena, Bytes, plan->executables.count);
+    shard->keys = NEW_ARRAY(graph->arena, Digest, plan->executables.count);
     for (int i = 0; i < plan->executables.count; i++) {
         assert(i < emitter.catalog.entries.count);
         shard->executables[i] = emitter.catalog.entries.items[i].text;
+        shard->keys[i] = emitter.catalog.entries.items[i].outlined;
     }
     return plan_verify(plan, error);
 }

@@ -1,5 +1,6 @@
 #include "tests/random/draw.h"
 
+#include "compiler/passes/choices.h"
 #include "compiler/schedule/alternatives.h"
 
 enum { FIRST_ALTERNATIVES = 16 };
@@ -42,6 +43,23 @@ static const char *draw_record(void *context, Bytes text) {
     const char *record = settings_text(draw->arena, &settings);
     PUSH(draw->arena, &draw->records, record);
     return record;
+}
+
+Status draw_passes(Draw *draw, Graph *twin, Graph *graph, Error *error) {
+    twin->choices = NEW(draw->arena, PassChoices);
+    graph->choices = NEW(draw->arena, PassChoices);
+    twin->choices->chooser.arena = graph->choices->chooser.arena = draw->arena;
+    TRY(compiler_shard(twin, draw->target, NULL, NULL, &(Shard){0}, error));
+    Settings *given = &graph->choices->chooser.given;
+    FOR_EACH (decision, twin->choices->chooser.decisions) {
+        int drawn = random_below(&draw->random, decision->others.count + 1);
+        if (drawn < decision->others.count && !settings_find(given, decision->taken.name)) {
+            PUSH(draw->arena, given,
+                 (Setting){decision->taken.name, decision->others.items[drawn].value});
+        }
+    }
+    PUSH(draw->arena, &draw->records, settings_text(draw->arena, given));
+    return STATUS_OK;
 }
 
 StoredSchedules draw_schedules(Draw *draw) {

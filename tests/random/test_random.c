@@ -222,6 +222,11 @@ static Status check_target(Trial *trial, const Target *target, Device *device, E
     Graph *graph = NULL;
     Shard shard = {0};
     TRY(import_graph(trial, &graph, error));
+    if (trial->draw.arena) {
+        Graph *twin = NULL;
+        TRY(import_graph(trial, &twin, error));
+        TRY(draw_passes(&trial->draw, twin, graph, error));
+    }
     StoredSchedules drawn = draw_schedules(&trial->draw);
     TRY(compiler_shard(graph, target, trial->draw.arena ? &drawn : NULL, NULL, &shard, error));
     TRY(plan_verify(&shard.plan, error));

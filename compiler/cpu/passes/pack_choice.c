@@ -5,6 +5,7 @@
 #include "compiler/graph/fold.h"
 #include "compiler/graph/polynomial.h"
 #include "compiler/loop/matrix_instructions.h"
+#include "compiler/passes/choices.h"
 #include "compiler/passes/passes.h"
 
 enum {
@@ -89,11 +90,14 @@ static bool fits_panels(const Node *node, const Choice *choice, int columns) {
                 round_up(extent->value, panel) + (choice->spare_panel ? panel : 0));
 }
 
-static void choose_tile(const Packer *packer, const Node *node, Choice *choice) {
+// With `columns` other than 0, among the tiles that are so wide.
+static void choose_tile(const Packer *packer, const Node *node, int columns, Choice *choice) {
+    choice->tile = (Tile){0};
     int lanes = machine_lanes(packer->machine, node);
     int64_t most_rows = choice->fitted_rows ? choice->fitted_rows : INT32_MAX;
     for (int vectors = 1; vectors <= MAX_TILE_VECTORS; vectors++) {
-        if (!fits_panels(node, choice, vectors * lanes)) {
+        if ((columns && columns != vectors * lanes) ||
+            !fits_panels(node, choice, vectors * lanes)) {
             continue;
         }
         int tallest = may_pair(packer, choice) ? machine_paired_rows(packer->machine, vectors)
@@ -190,7 +194,7 @@ static Choice weigh(const Packer *packer, const Node *node, Choice choice) {
     choice.shared_panel = panel % lanes == 0 && panel <= MAX_TILE_VECTORS * lanes ? panel : 0;
     choice.spare_panel = choice.shared_panel && extent == packing.extent &&
                          extent->min >= (int64_t)SPARE_PANEL_SHARE * panel;
-    choose_tile(packer, node, &choice);
+    choose_tile(packer, node, 0, &choice);
     choice.hoists = is_loop_invariant(packer, node, &choice);
     choice.picks = picks_matrix(pool, node, &choice);
     choice.reused = choice.hoists || choice.picks || expr_is_fixed(pool, choice.right);
@@ -245,6 +249,22 @@ static bool is_better(const Choice *choice, const Choice *other) {
                                                          : choice->cycles < other->cycles;
 }
 
+// The width of the panels of weights, which no schedule can change afterwards.
+static void choose_panel(const Packer *packer, const Node *node, Choice *choice) {
+    enum { MOST_VECTORS = 4 };
+    int lanes = machine_lanes(packer->machine, node);
+    int64_t widths[MOST_VECTORS];
+    int count = 0;
+    for (int vectors = 1; vectors <= MOST_VECTORS; vectors++) {
+        if (machine_tile_rows(packer->machine, node, vectors) > 0) {
+            widths[count++] = (int64_t)vectors * lanes;
+        }
+    }
+    int64_t columns =
+        pass_choose_among(packer->graph, node, "panel", choice->tile.columns, widths, count);
+    choose_tile(packer, node, (int)columns, choice);
+}
+
 bool pack_choose(const Packer *packer, const Node *node, Choice *best) {
     const Expr *factors[2];
     if (node->kind != NODE_COMPUTE || !fold_factors(node, factors) || node_estimate(node) == 0 ||
@@ -264,5 +284,13 @@ bool pack_choose(const Packer *packer, const Node *node, Choice *best) {
         }
     }
     double dots = dot_product_cycles(packer, node, factors);
-    return best->right && (dots < 0 || best->shared_panel || best->cycles < dots);
+    if (!best->right || (dots >= 0 && !best->shared_panel && best->cycles >= dots)) {
+        return false;
+    }
+    if (best->reused && !best->shared_panel) {
+        double cycles = best->cycles;
+        choose_panel(packer, node, best);
+        best->cycles = cycles;
+    }
+    return true;
 }

@@ -10,6 +10,7 @@
 #include "compiler/graph/fold.h"
 #include "compiler/graph/polynomial.h"
 #include "compiler/loop/matrix_instructions.h"
+#include "compiler/passes/choices.h"
 
 enum { MIN_CHANNELS = 16 };
 enum { TYPICAL_SIDE = 26 }; // of an image whose size is dynamic
@@ -131,8 +132,15 @@ static void choose_method(Convolution *convolution) {
     }
     double least = pair_cycles(convolution->filter->type, WINDOW * WINDOW,
                                batch * (double)sides[0] * (double)sides[1]);
+    int64_t guess = 0; // the side of a patch of results
+    LIST(int64_t) valid = {0};
+    PUSH(convolution->graph->arena, &valid, 0);
     for (const Method *method = WINOGRAD_METHODS; method->output.rows; method++) {
+        if (!suits(convolution, method)) {
+            continue;
+        }
         const Matrix *output = &method->output;
+        PUSH(convolution->graph->arena, &valid, output->rows);
         double patches = batch * (double)ceil_divide(sides[0], output->rows) *
                          (double)ceil_divide(sides[1], output->rows);
         double numbers = output->columns * output->columns;
@@ -141,8 +149,15 @@ static void choose_method(Convolution *convolution) {
                          ((1.0 / (double)channels) + (1.0 / (double)features)));
         // A filter that changes is transformed and packed in each call.
         cycles += convolution->fixed ? 0 : 2 * numbers;
-        if (cycles < least && suits(convolution, method)) {
+        if (cycles < least) {
             least = cycles;
+            guess = output->rows;
+        }
+    }
+    int64_t side =
+        pass_choose_among(convolution->graph, node, "winograd", guess, valid.items, valid.count);
+    for (const Method *method = WINOGRAD_METHODS; method->output.rows; method++) {
+        if (method->output.rows == side && suits(convolution, method)) {
             convolution->method = method;
         }
     }

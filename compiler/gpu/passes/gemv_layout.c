@@ -3,6 +3,7 @@
 #include "compiler/gpu/passes/passes.h"
 #include "compiler/gpu/schedule/machine.h"
 #include "compiler/graph/fold.h"
+#include "compiler/passes/choices.h"
 
 enum { LEAST_WEIGHTS = 1 << 14 };
 
@@ -131,8 +132,9 @@ static bool lay_out_product(void *context, Node *node) {
 void pass_gemv_layout(Graph *graph, const Target *target) {
     mark_fixed_nodes(graph);
     // A CPU gains more from lanes of neighbouring results, which share their reads of the vector.
-    Layout layout = {graph, gpu_machine_of(target)->gemv_along_steps,
-                     NEW_ARRAY(graph->arena, bool, graph->tensor_count)};
+    bool along_steps = pass_choose_flag(graph, NULL, "weights_along_steps",
+                                        gpu_machine_of(target)->gemv_along_steps);
+    Layout layout = {graph, along_steps, NEW_ARRAY(graph->arena, bool, graph->tensor_count)};
     visit_nodes(graph, note_streamed, &layout);
     visit_nodes(graph, lay_out_product, &layout);
 }

@@ -37,7 +37,7 @@ static bool cut_if_worthwhile(void *context, Node *node) {
     for (int i = 1; i < node->steps.rank; i++) {
         longest = node->steps.dims[i]->min > node->steps.dims[longest]->min ? i : longest;
     }
-    int64_t parts = gpu_contraction_parts(cutter->graph->pool, node, longest, cutter->target);
+    int64_t parts = gpu_contraction_parts(cutter->graph, node, longest, cutter->target);
     if (parts > 1) {
         cut(cutter->graph, cutter->target, node, longest, parts);
     }

@@ -7,6 +7,7 @@
 #include "base/integer.h"
 #include "compiler/gpu/schedule/words.h"
 #include "compiler/graph/fold.h"
+#include "compiler/passes/choices.h"
 
 enum {
     LEAST_EXTENT = 8, // of the rows, the columns and the steps
@@ -529,7 +530,8 @@ bool gpu_contraction_has_words(ExprPool *pool, const Node *node, const Target *t
            (found.in_words || found.rows.packed || found.columns.packed);
 }
 
-int64_t gpu_contraction_parts(ExprPool *pool, const Node *node, int step, const Target *target) {
+int64_t gpu_contraction_parts(Graph *graph, const Node *node, int step, const Target *target) {
+    ExprPool *pool = graph->pool;
     GpuContraction whole;
     const Expr *extent = node->steps.dims[step];
     if (!expr_is_constant(extent) || !gpu_contraction_find(pool, node, target, &whole)) {
@@ -542,12 +544,15 @@ int64_t gpu_contraction_parts(ExprPool *pool, const Node *node, int step, const 
     int64_t grain = gpu_contraction_has_words(pool, node, target) ? CODED_GRAIN : PART_GRAIN;
     int64_t best = 1;
     double least = INFINITY;
+    int64_t valid[MOST_PARTS];
+    int count = 0;
     for (int64_t parts = 1; parts <= MOST_PARTS; parts++) {
         if (parts == 1 || extent->value % (parts * grain) == 0) {
+            valid[count++] = parts;
             double cost = least_cost(pool, &whole, target, parts);
             best = cost < least ? parts : best;
             least = fmin(cost, least);
         }
     }
-    return best;
+    return pass_choose_among(graph, node, "split_k", best, valid, count);
 }

@@ -68,7 +68,7 @@ void gpu_contraction_choose(ExprPool *pool, GpuContraction *contraction, const T
 bool gpu_contraction_has_words(ExprPool *pool, const Node *node, const Target *target);
 // Split-K: into how many equal parts to cut step dimension `step` of a node, so that there are
 // tiles enough. 1 if that does not pay, or it is no such contraction.
-int64_t gpu_contraction_parts(ExprPool *pool, const Node *node, int step, const Target *target);
+int64_t gpu_contraction_parts(Graph *graph, const Node *node, int step, const Target *target);
 
 const Expr *gpu_operand_tiles(ExprPool *pool, const GpuOperand *operand);
 const Expr *gpu_contraction_tiles(ExprPool *pool, const GpuContraction *contraction);
