@@ -12,13 +12,11 @@ static void add(Arena *arena, Batch *all, const Digest *digest, int64_t chunk_by
     PUSH(arena, &all->blobs, (BatchBlob){*digest, all->blobs.count, chunk_bytes});
 }
 
-Status batch_of_manifest(Arena *arena, Bytes signed_manifest, Batch *all, Error *error) {
-    SCOPED(Arena) scratch = {0};
-    Manifest manifest;
-    TRY(manifest_decode(&scratch, signed_manifest, &manifest, error));
-    *all = (Batch){digest_of(signed_manifest)};
-    add(arena, all, &manifest.source, 0);
-    FOR_EACH (target, manifest.targets) {
+static void add_code(Arena *arena, Batch *all, const Manifest *manifest, bool tuned) {
+    FOR_EACH (target, manifest->targets) {
+        if ((target->hardware != NULL) != tuned) {
+            continue;
+        }
         FOR_EACH (function, target->functions) {
             add(arena, all, &function->plan, 0);
             FOR_EACH (variant, function->variants) {
@@ -26,12 +24,22 @@ Status batch_of_manifest(Arena *arena, Bytes signed_manifest, Batch *all, Error 
             }
         }
     }
+}
+
+Status batch_of_manifest(Arena *arena, Bytes signed_manifest, Batch *all, Error *error) {
+    SCOPED(Arena) scratch = {0};
+    Manifest manifest;
+    TRY(manifest_decode(&scratch, signed_manifest, &manifest, error));
+    *all = (Batch){digest_of(signed_manifest)};
+    add(arena, all, &manifest.source, 0);
+    add_code(arena, all, &manifest, false);
     FOR_EACH (weight, manifest.weights) {
         for (int i = 0; i < weight->chunks.count; i++) {
             add(arena, all, &weight->chunks.items[i],
                 smaller(weight->bytes - ((int64_t)i * CHUNK_BYTES), CHUNK_BYTES));
         }
     }
+    add_code(arena, all, &manifest, true);
     return STATUS_OK;
 }
 

@@ -5,8 +5,8 @@
 //   name  = MANIFEST "." FIRST "." HEX{1..}    bit N of digit D, from the least, is blob FIRST + 4D
 //   + N reply = (size:u32 packed){1..}             in order of number; little-endian
 //
-// The source is blob 0. Then come, for each function of each target, its plan and its variants; and
-// then the chunks of each weight.
+// The source is blob 0. Then come, for each function of each target, its plan and its variants;
+// then the chunks of each weight; and last the plans and variants of tuned targets.
 #pragma once
 
 #include "artifacts/client.h"

@@ -96,8 +96,9 @@ static json_t *json_of_target(const ManifestTarget *target) {
                               target_text(&function->demands).text, "variants",
                               json_of_digests(function->variants.items, function->variants.count)));
     }
-    return json_pack("{s:s, s:s, s:o}", "target", target_text(&target->target).text, "demands",
-                     target_text(&target->demands).text, "functions", functions);
+    return json_pack("{s:s, s:s, s:o, s:s*}", "target", target_text(&target->target).text,
+                     "demands", target_text(&target->demands).text, "functions", functions,
+                     "hardware", target->hardware);
 }
 
 static Status read_function(Arena *arena, json_t *json, ManifestFunction *function, Error *error) {
@@ -120,6 +121,8 @@ static Status read_target(Arena *arena, json_t *json, ManifestTarget *target, Er
     json_t *functions = NULL;
     TRY(json_read(json, WHAT, error, "{s:s, s:s, s:o}", "target", &asked, "demands", &demands,
                   "functions", &functions));
+    const char *hardware = json_string_value(json_object_get(json, "hardware"));
+    target->hardware = hardware ? arena_format(arena, "%s", hardware) : NULL;
     TRY(target_parse(asked, &target->target, error));
     TRY(target_parse(demands, &target->demands, error));
     for (size_t i = 0; i < json_array_size(functions); i++) {
@@ -133,8 +136,9 @@ static Status read_target(Arena *arena, json_t *json, ManifestTarget *target, Er
 Status manifest_encode(const Manifest *manifest, const Signer *signer, Buffer *bytes,
                        Error *error) {
     json_t *targets = json_array();
+    SCOPED(Json) tuned = json_array();
     FOR_EACH (target, manifest->targets) {
-        append_item(&targets, json_of_target(target));
+        append_item(target->hardware ? &tuned : &targets, json_of_target(target));
     }
     SCOPED(Json) json = NULL;
     json = json_pack("{s:s, s:I, s:o, s:o, s:o, s:o, s:o}", "name", manifest->name, "build",
@@ -143,6 +147,10 @@ Status manifest_encode(const Manifest *manifest, const Signer *signer, Buffer *b
                      json_of_lines(manifest->lines), "weights", json_of_weights(manifest->weights),
                      "targets", targets);
     json_add_quantization(&json, &manifest->quantization);
+    // Apart from the others, since croft 0.1.0 would take them on any hardware.
+    if (json_array_size(tuned) > 0) {
+        json_object_set(json, "tuned", tuned);
+    }
     return signer_sign(signer, MANIFEST_KIND, json, bytes, error);
 }
 
@@ -160,6 +168,7 @@ Status manifest_decode(Arena *arena, Bytes bytes, Manifest *manifest, Error *err
     TRY(json_read_lines(arena, json_object_get(json, "lines"), &manifest->lines, error));
     TRY(json_read_weights(arena, json_object_get(json, "weights"), &manifest->weights, error));
     TRY(json_read_quantization(arena, json, &manifest->quantization, error));
+    json_array_extend(targets, json_object_get(json, "tuned"));
     for (size_t i = 0; i < json_array_size(targets); i++) {
         ManifestTarget target = {0};
         TRY(read_target(arena, json_array_get(targets, i), &target, error));

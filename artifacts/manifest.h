@@ -29,6 +29,7 @@ typedef struct {
     Target target;  // as it was asked for
     Target demands; // what a device needs to run all of the functions
     LIST(ManifestFunction) functions;
+    const char *hardware; // that it was tuned for; NULL if it is for any
 } ManifestTarget;
 
 typedef LIST(ManifestTarget) ManifestTargets;
@@ -48,7 +49,7 @@ typedef struct {
     Digest compiler;
     LineRuns lines;
     ManifestWeights weights;
-    ManifestTargets targets;
+    ManifestTargets targets; // the tuned ones come last
     Quantization quantization;
 } Manifest;
 

@@ -140,6 +140,13 @@ static size_t feed_part(void *part, size_t room, void *context) {
     return size;
 }
 
+Status json_to_text(Arena *arena, const json_t *json, const char **text, Error *error) {
+    SCOPED(Buffer) buffer = {0};
+    TRY(json_append(json, &buffer, error));
+    *text = arena_format(arena, "%s", buffer_text(&buffer));
+    return STATUS_OK;
+}
+
 Status json_parse(Bytes text, const char *what, json_t **json, Error *error) {
     // An allocation that succeeds at its second try sets errno too, so one is not yet a failure.
     for (int tries = 0; tries < 2; tries++) {

@@ -40,6 +40,7 @@ json_t *json_of_text(const char *text);
 json_t *json_of_texts(TextList texts);
 // Appends the one compact spelling of the value. NULL is a failure.
 Status json_append(const json_t *json, Buffer *text, Error *error);
+Status json_to_text(Arena *arena, const json_t *json, const char **text, Error *error);
 Status json_parse(Bytes text, const char *what, json_t **json, Error *error);
 
 // An error as it travels. Reading one returns its status.

@@ -53,6 +53,53 @@ Status json_read_quantization(Arena *arena, const json_t *object, Quantization *
     return STATUS_OK;
 }
 
+json_t *json_of_schedules(RecipeSchedules schedules) {
+    json_t *list = json_array();
+    FOR_EACH (schedule, schedules) {
+        json_array_append_new(list, json_pack("[o, s, i]", json_of_digest(&schedule->key),
+                                              schedule->record, schedule->listed));
+    }
+    return list;
+}
+
+Status json_read_schedules(Arena *arena, const json_t *json, RecipeSchedules *schedules,
+                           Error *error) {
+    *schedules = (RecipeSchedules){0};
+    for (size_t i = 0; i < json_array_size(json); i++) {
+        RecipeSchedule schedule;
+        json_t *key = NULL;
+        TRY(json_read(json_array_get(json, i), "a schedule", error, "[o, s, i !]", &key,
+                      &schedule.record, &schedule.listed));
+        TRY(json_read_digest(key, &schedule.key, error));
+        if (schedule.listed < 0 || schedule.listed > RECIPE_MOST_LISTED) {
+            return FAIL(error, STATUS_INVALID, "a worker lists at most %d alternatives",
+                        RECIPE_MOST_LISTED);
+        }
+        schedule.record = arena_format(arena, "%s", schedule.record);
+        PUSH(arena, schedules, schedule);
+    }
+    if (schedules->items) {
+        qsort(schedules->items, (size_t)schedules->count, sizeof(RecipeSchedule), digest_compare);
+    }
+    return STATUS_OK;
+}
+
+const RecipeSchedule *recipe_find_schedule(const Recipe *recipe, const Digest *key) {
+    const RecipeSchedules *all = &recipe->schedules;
+    return all->items
+               ? bsearch(key, all->items, (size_t)all->count, sizeof *all->items, digest_compare)
+               : NULL;
+}
+
+Status recipe_key(const Recipe *recipe, Digest *key, Error *error) {
+    Recipe general = *recipe;
+    general.is_tuned = false;
+    SCOPED(Buffer) bytes = {0};
+    TRY(recipe_encode(&general, &bytes, error));
+    *key = digest_of(buffer_bytes(&bytes));
+    return STATUS_OK;
+}
+
 Status recipe_encode(const Recipe *recipe, Buffer *bytes, Error *error) {
     json_t *weights = json_array();
     FOR_EACH (weight, recipe->weights) {
@@ -65,6 +112,9 @@ Status recipe_encode(const Recipe *recipe, Buffer *bytes, Error *error) {
     json = json_pack("{s:o, s:s, s:o}", "source", json_of_digest(&recipe->source), "function",
                      recipe->function, "weights", weights);
     json_add_quantization(&json, &recipe->quantization);
+    if (recipe->is_tuned) {
+        json_object_set_new(json, "schedules", json_of_schedules(recipe->schedules));
+    }
     return json_append(json, bytes, error);
 }
 
@@ -74,10 +124,14 @@ Status recipe_decode(Arena *arena, Bytes bytes, Recipe *recipe, Error *error) {
     json_t *source = NULL;
     json_t *weights = NULL;
     json_t *quantize = NULL;
+    json_t *schedules = NULL;
     const char *function = NULL;
-    TRY(json_read(json, "a recipe", error, "{s:o, s:s, s:o, s?o !}", "source", &source, "function",
-                  &function, "weights", &weights, "quantize", &quantize));
-    *recipe = (Recipe){.function = arena_format(arena, "%s", function)};
+    TRY(json_read(json, "a recipe", error, "{s:o, s:s, s:o, s?o, s?o !}", "source", &source,
+                  "function", &function, "weights", &weights, "quantize", &quantize, "schedules",
+                  &schedules));
+    *recipe =
+        (Recipe){.function = arena_format(arena, "%s", function), .is_tuned = schedules != NULL};
+    TRY(json_read_schedules(arena, schedules, &recipe->schedules, error));
     for (size_t i = 0; i < json_array_size(weights); i++) {
         RecipeWeight weight;
         TRY(json_read(json_array_get(weights, i), "a recipe", error, "[i, s !]", &weight.argument,

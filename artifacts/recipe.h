@@ -1,6 +1,6 @@
 // What a shard job starts from: one function of a canonical source, which of its arguments are
-// weights, and how weights are quantised. It holds none of their values, so a retrained model has
-// the same recipe.
+// weights, how weights are quantised, and any tuned schedules. It holds no weight's values, so a
+// retrained model has the same recipe.
 #pragma once
 
 #include "artifacts/message.h"
@@ -15,15 +15,36 @@ typedef struct {
     const char *name;
 } RecipeWeight;
 
+enum { RECIPE_MOST_LISTED = 256 };
+
+typedef struct {
+    Digest key;         // an executable's digest, or recipe_key's for the decisions of the passes
+    const char *record; // see compiler/schedule/settings.h; "" for the cost model's
+    int listed;         // how many alternatives the worker is to report
+} RecipeSchedule;
+
+typedef LIST(RecipeSchedule) RecipeSchedules;
+
 typedef struct {
     Digest source;
     const char *function;
     LIST(RecipeWeight) weights;
     Quantization quantization;
+    bool is_tuned;
+    RecipeSchedules schedules; // if it is tuned; sorted by key
 } Recipe;
 
 Status recipe_encode(const Recipe *recipe, Buffer *bytes, Error *error);
 Status recipe_decode(Arena *arena, Bytes bytes, Recipe *recipe, Error *error);
+// The digest that the recipe has when it is not tuned.
+Status recipe_key(const Recipe *recipe, Digest *key, Error *error);
+// NULL if there is none.
+const RecipeSchedule *recipe_find_schedule(const Recipe *recipe, const Digest *key);
+
+json_t *json_of_schedules(RecipeSchedules schedules);
+// Sorts them.
+Status json_read_schedules(Arena *arena, const json_t *json, RecipeSchedules *schedules,
+                           Error *error);
 
 // The key "quantize" of a JSON object, which it has only if the model is quantised. After a failure
 // to add that, the object is released.

@@ -41,7 +41,8 @@ Status reference_parse(const char *text, Reference *reference, Error *error) {
     size_t length = strcspn(text, ":@");
     char name[NAME_LIMIT_BYTES + 2];
     snprintf(name, sizeof name, "%.*s", (int)length, text);
-    TRY(name_check("model's name", name, error));
+    bool is_trial = strcmp(name, TRIAL_NAME) == 0 && text[length] == '@';
+    TRY(is_trial ? STATUS_OK : name_check("model's name", name, error));
     memcpy(reference->name, name, length);
     if (!text[length]) {
         return STATUS_OK;

@@ -7,6 +7,10 @@
 
 enum { NAME_LIMIT_BYTES = 128 };
 
+// The name by which a runner pulls the short-lived builds that it times while tuning. No model can
+// have it.
+#define TRIAL_NAME "_trial"
+
 typedef struct {
     char name[NAME_LIMIT_BYTES + 1];
     char tag[NAME_LIMIT_BYTES + 1]; // "" if there is none

@@ -10,7 +10,7 @@ import signal
 import sys
 from pathlib import Path
 
-from bench import chart, commands, delivery, gpu_narrow, int8, language, report, sizes
+from bench import chart, commands, delivery, gpu_narrow, int8, language, report, sizes, tuning
 from bench.engines import Settings
 from bench.hunt.command import hunt
 from bench.limits import (
@@ -34,6 +34,7 @@ TASK_SUITES = {
     "int8": (int8.PARTS, int8.markdown, int8.PEERS),
     "language": (language.PARTS, language.markdown, []),
     "gpu": (gpu_narrow.PARTS, gpu_narrow.markdown, []),
+    "tuning": (tuning.PARTS, tuning.markdown, []),
 }
 
 
@@ -148,7 +149,7 @@ def main() -> int:
     names = options.suite or ["models"]
 
     def wanted(suite: str, case: str) -> bool:
-        is_in_all = suite != "gpu"  # that needs a real GPU
+        is_in_all = suite not in ("gpu", "tuning")  # these need a real GPU, and over an hour
         return (suite in names or ("all" in names and is_in_all)) and (
             not options.match or options.match.search(case)
         )

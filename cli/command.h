@@ -70,11 +70,11 @@ Status as_usage(Status status, Error *error);
 // clang-format off
 #define COMMAND_NAMES(X) \
     /* From CI. */ \
-    X(SUBMIT) X(REBUILD) X(TEST) X(CHECK) X(DUMP) X(TAG) X(ROLLBACK) X(CANCEL) \
+    X(SUBMIT) X(REBUILD) X(TEST) X(TUNE) X(CHECK) X(DUMP) X(TAG) X(ROLLBACK) X(CANCEL) \
     /* On a device. */ \
     X(PULL) X(RUN) X(GENERATE) X(CHAT) X(BENCH) X(DEVICES) X(TRUST) X(RUNNER) X(FORGET) \
     /* History. */ \
-    X(HISTORY) X(SHOW) X(DIFF) X(QUERY) X(AUDIT) \
+    X(HISTORY) X(SHOW) X(DIFF) X(QUERY) X(WINNERS) X(AUDIT) \
     /* Running a farm. */ \
     X(SERVE) X(WORKER) X(TOKEN_CREATE) X(TOKEN_LIST) X(TOKEN_REVOKE) \
     X(STATUS) X(KEY) X(GC) X(VERIFY) X(BACKUP) \

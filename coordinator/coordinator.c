@@ -100,6 +100,16 @@ Status coordinator_signer(Coordinator *coordinator, Database *index, const Signe
     return keyring_signer(&coordinator->keyring, coordinator->options.store, index, signer, error);
 }
 
+Digest coordinator_choose_compiler(Coordinator *coordinator, Database *index) {
+    Digest compiler = coordinator->options.compiler;
+    if (coordinator->owner ||
+        worker_groups_newest(&coordinator->workers, stopwatch_seconds(), &compiler)) {
+        return compiler;
+    }
+    SCOPED(Rows) last = SELECT(index, QUERY_LAST_COMPILER);
+    return rows_next(&last) ? rows_digest(&last, 0) : compiler;
+}
+
 void coordinator_announce_work(Coordinator *coordinator) {
     peers_notify(&coordinator->peers, EVENT_JOBS);
     if (coordinator->options.on_work) {

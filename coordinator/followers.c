@@ -14,7 +14,7 @@ bool device_has_variant(const Manifest *manifest, const char *offers, const char
     bool found = false;
     if (target_parse(offers, &offered, &unused) == STATUS_OK) {
         FOR_EACH (built, manifest->targets) {
-            found |= target_fits(&built->demands, &offered, NULL) &&
+            found |= !built->hardware && target_fits(&built->demands, &offered, NULL) &&
                      (!forced[0] || strcmp(forced, target_text(&built->target).text) == 0);
         }
     }

@@ -46,6 +46,13 @@ Status reference_resolve(Database *index, const Reference *reference, FoundBuild
                 name, name, rows_integer(&last, 0), rows_text(&last, 1));
 }
 
+Status reference_resolve_pull(Database *index, const Reference *reference, FoundBuild *build,
+                              Error *error) {
+    return strcmp(reference->name, TRIAL_NAME) == 0 && build_find(index, -reference->build, build)
+               ? STATUS_OK
+               : reference_resolve(index, reference, build, error);
+}
+
 Status build_resolve(Database *index, const char *text, FoundBuild *build, Error *error) {
     Reference reference;
     TRY(reference_parse(text, &reference, error));

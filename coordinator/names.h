@@ -17,7 +17,10 @@ bool build_find(Database *index, int64_t id, FoundBuild *build);
 // NAME@BUILD may be in any state.
 Status reference_resolve(Database *index, const Reference *reference, FoundBuild *build,
                          Error *error);
-// The same, for the text of a reference.
+// The same for a pull, which may also be of a trial.
+Status reference_resolve_pull(Database *index, const Reference *reference, FoundBuild *build,
+                              Error *error);
+// The same as reference_resolve, for the text of a reference.
 Status build_resolve(Database *index, const char *text, FoundBuild *build, Error *error);
 // STATUS_CONFLICT, saying why, unless devices can have the build.
 Status build_check_ready(const FoundBuild *build, Error *error);

@@ -1,10 +1,12 @@
 #include "coordinator/publish.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "artifacts/recipe.h"
 #include "coordinator/followers.h"
 #include "coordinator/queue.h"
+#include "coordinator/tuned_plans.h"
 
 static Status add_function(Database *index, Arena *arena, const Rows *plan, ManifestTarget *target,
                            Error *error) {
@@ -24,12 +26,16 @@ static Status add_function(Database *index, Arena *arena, const Rows *plan, Mani
 }
 
 // The plans of one target come together.
-static Status read_targets(Database *index, Arena *arena, Manifest *manifest, Error *error) {
-    SCOPED(Rows) plans = SELECT(index, QUERY_PLANS_TO_PUBLISH, manifest->build);
+static Status read_targets(Database *index, int64_t id, Arena *arena, Manifest *manifest,
+                           Error *error) {
+    SCOPED(Rows) plans = SELECT(index, QUERY_PLANS_TO_PUBLISH, id);
     ManifestTarget *target = NULL;
     while (rows_next(&plans)) {
-        if (!target || strcmp(target_text(&target->target).text, rows_text(&plans, 0)) != 0) {
-            ManifestTarget added = {0};
+        const char *hardware = rows_text(&plans, 4);
+        if (!target || strcmp(target_text(&target->target).text, rows_text(&plans, 0)) != 0 ||
+            strcmp(target->hardware ? target->hardware : "", hardware) != 0) {
+            ManifestTarget added = {.hardware =
+                                        hardware[0] ? arena_format(arena, "%s", hardware) : NULL};
             TRY(target_parse(rows_text(&plans, 0), &added.target, error));
             added.demands = target_least(&added.target);
             PUSH(arena, &manifest->targets, added);
@@ -50,8 +56,9 @@ Status publish_read_weights(Database *index, const Digest *list, Arena *arena,
 }
 
 // Each of a build's recipes has the same.
-static Status read_quantization(Database *index, Arena *arena, Manifest *manifest, Error *error) {
-    SCOPED(Rows) recipes = SELECT(index, QUERY_RECIPES_OF_BUILD, manifest->build);
+static Status read_quantization(Database *index, int64_t id, Arena *arena, Manifest *manifest,
+                                Error *error) {
+    SCOPED(Rows) recipes = SELECT(index, QUERY_RECIPES_OF_BUILD, id);
     Recipe recipe = {0};
     if (rows_next(&recipes)) {
         Digest digest = rows_digest(&recipes, 1);
@@ -63,12 +70,14 @@ static Status read_quantization(Database *index, Arena *arena, Manifest *manifes
     return STATUS_OK;
 }
 
-static Status read_manifest(Database *index, Arena *arena, Manifest *manifest, Error *error) {
-    SCOPED(Rows) build = SELECT(index, QUERY_BUILD_TO_PUBLISH, manifest->build);
+static Status read_manifest(Database *index, int64_t id, Arena *arena, Manifest *manifest,
+                            Error *error) {
+    SCOPED(Rows) build = SELECT(index, QUERY_BUILD_TO_PUBLISH, id);
     if (!rows_next(&build)) {
         return FAIL(error, STATUS_NOT_FOUND, "the build has gone");
     }
-    manifest->name = arena_format(arena, "%s", rows_text(&build, 0));
+    manifest->name = id < 0 ? TRIAL_NAME : arena_format(arena, "%s", rows_text(&build, 0));
+    manifest->build = llabs(id);
     manifest->source = rows_digest(&build, 1);
     manifest->compiler = rows_digest(&build, 2);
     SCOPED(Json) lines = json_loads(rows_text(&build, 4), 0, NULL);
@@ -76,8 +85,8 @@ static Status read_manifest(Database *index, Arena *arena, Manifest *manifest, E
 
     Digest list = rows_digest(&build, 3);
     TRY(publish_read_weights(index, &list, arena, &manifest->weights, error));
-    TRY(read_quantization(index, arena, manifest, error));
-    return read_targets(index, arena, manifest, error);
+    TRY(read_quantization(index, id, arena, manifest, error));
+    return read_targets(index, id, arena, manifest, error);
 }
 
 Status publish_move_tags(Database *index, int64_t build, bool by_client, double now, Error *error) {
@@ -110,8 +119,8 @@ Status publish_move_tags(Database *index, int64_t build, bool by_client, double 
 static Status publish(Coordinator *coordinator, Database *index, int64_t build, double now,
                       Error *error) {
     SCOPED(Arena) arena = {0};
-    Manifest manifest = {.build = build};
-    TRY(read_manifest(index, &arena, &manifest, error));
+    Manifest manifest = {0};
+    TRY(read_manifest(index, build, &arena, &manifest, error));
     const Signer *signer = NULL;
     TRY(coordinator_signer(coordinator, index, &signer, error));
     signing_key_note(index, signer);
@@ -128,6 +137,12 @@ static Status publish(Coordinator *coordinator, Database *index, int64_t build, 
     return STATUS_OK;
 }
 
+// A named build has one, and so does a trial.
+static bool has_manifest(Database *index, int64_t build) {
+    SCOPED(Rows) rows = SELECT(index, QUERY_BUILD_TO_PUBLISH, build);
+    return rows_next(&rows);
+}
+
 static Status settle(Coordinator *coordinator, Database *index, int64_t build, Error *error) {
     bool named = build > 0;
     TransactionKind kind = named ? TRANSACTION_DURABLE : TRANSACTION_WRITE;
@@ -137,11 +152,11 @@ static Status settle(Coordinator *coordinator, Database *index, int64_t build, E
     }
     // What was a cache hit when the build began may have been found damaged since.
     queue_plan_build(index, build);
-    bool waits = SELECT_INTEGER(index, QUERY_BUILD_WAITS, build);
-    Status status = STATUS_OK;
-    if (!waits && named) {
+    Status status = named ? tuned_plans_add(index, build, time_now(), error) : STATUS_OK;
+    bool waits = status == STATUS_OK && SELECT_INTEGER(index, QUERY_BUILD_WAITS, build);
+    if (status == STATUS_OK && !waits && has_manifest(index, build)) {
         status = publish(coordinator, index, build, time_now(), error);
-    } else if (!waits) {
+    } else if (status == STATUS_OK && !waits) {
         EXECUTE(index, QUERY_BUILD_END, build, "ready", time_now(), NO_TEXT, NO_DIGEST);
     }
     if (status != STATUS_OK) {

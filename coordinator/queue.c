@@ -144,6 +144,7 @@ static TargetText part_target(const Job *shard, const char *named) {
 
 static void add_parts(Database *index, const Job *shard, const ShardResult *made) {
     const Plan *plan = &made->plan;
+    EXECUTE(index, QUERY_JOB_SET_SCHEDULES, shard->id, made->schedules);
     EXECUTE(index, QUERY_SHARD_FORGET_PARTS, shard->id);
     for (int i = 0; i < plan->executables.count; i++) {
         const PlanExecutable *executable = &plan->executables.items[i];

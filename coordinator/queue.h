@@ -44,6 +44,7 @@ typedef struct {
     // For each executable, NULL or a target with fewer features that gives the same code. It is
     // then compiled for that one, so that the targets of one level share it.
     const char **targets;
+    const char *schedules; // JSON: the report on a tuned recipe, or NULL
 } ShardResult;
 
 // The caller has put the output's blobs. `made` is a shard job's, and `demands` a compile job's.

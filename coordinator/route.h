@@ -30,7 +30,8 @@ typedef struct {
 // clang-format off
 #define ROUTE_FILES(X) \
     X(BLOBS) X(BUILDS) X(COLLECT) X(DASHBOARD) X(DIFF) X(HISTORY) X(KEY) X(PULLS) X(RUNNERS) \
-    X(STATUS) X(SUBMIT) X(TAGS) X(TEST_START) X(TEST_VERDICT) X(TOKENS) X(VERIFY) X(WORK)
+    X(STATUS) X(SUBMIT) X(TAGS) X(TEST_START) X(TEST_VERDICT) X(TOKENS) X(TUNING) X(VERIFY) \
+    X(WORK)
 // clang-format on
 
 // Each ends with {0}.

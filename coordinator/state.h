@@ -51,6 +51,9 @@ struct Coordinator {
 // That of the key that `index` names. A farm that has none yet gets one.
 Status coordinator_signer(Coordinator *coordinator, Database *index, const Signer **signer,
                           Error *error);
+// The compiler of a new build. With no worker about, it is the last one's: what that compiled can
+// be published at once, and housekeeping starts the build again if another compiler turns up first.
+Digest coordinator_choose_compiler(Coordinator *coordinator, Database *index);
 // Wakes the workers and, if there are none yet, has them started.
 void coordinator_announce_work(Coordinator *coordinator);
 // Writes {"time": ..., "event": event} and the fields, which it takes over.

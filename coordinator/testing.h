@@ -20,7 +20,26 @@ Status runner_labels_check(const json_t *labels, Error *error);
 // Another machine's account of a failure, as one line that is safe on a terminal.
 const char *failure_line(Arena *arena, const char *text);
 
+Status runner_read_session(const Request *request, Digest *session, Error *error);
+
 // These run inside the caller's transaction.
+
+// A runner sends no heartbeats while it moves or reads tensors, so it gets the time for that.
+void runner_renew(const Request *request, Database *index, const Digest *session, double now,
+                  double busy_bytes);
+
+typedef struct {
+    int64_t id, test, build, baseline;
+    bool held;
+    Digest session;
+    bool tunes;
+    const char *hardware;
+} HeldRun;
+
+// Notes the runner's sign of life, and says in the reply whether the run is still its own.
+Status run_find_held(Request *request, HeldRun *run, Error *error);
+// STATUS_CONFLICT if it is not.
+Status run_require_held(Request *request, HeldRun *run, Error *error);
 
 // Stores the request's attachment as its "part" of a run's results, or of the test's own tensors if
 // `run` is 0.

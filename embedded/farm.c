@@ -115,7 +115,7 @@ Status embedded_find_manifest(const Reference *reference, Digest *manifest, Erro
     FoundBuild build = {0};
     TRY(store_open(&store, home.text, error));
     TRY(database_borrow(store.index, &index, error));
-    TRY(database_outcome(index, reference_resolve(index, reference, &build, error), error));
+    TRY(database_outcome(index, reference_resolve_pull(index, reference, &build, error), error));
     *manifest = build.manifest;
     return STATUS_OK;
 }

@@ -39,10 +39,6 @@ static void Install_release(Install *install) {
     OpenDevice_release(&install->device);
 }
 
-static const Target *chosen_target(const Install *install) {
-    return install->build->target ? &install->build->target->target : NULL;
-}
-
 static int count_functions(const Install *install) {
     return install->build->target ? install->build->target->functions.count : 0;
 }
@@ -408,8 +404,7 @@ static Status keep_manifest(const Install *install) {
 // Whether it lists all that calls need. A sweep takes whatever a damaged one leaves out.
 static bool has_whole_hold(const Install *install) {
     PulledBuild *build = install->build;
-    DigestList held =
-        hold_read(install->cache, &build->digest, chosen_target(install), &build->arena);
+    DigestList held = hold_read(install->cache, &build->digest, build->target, &build->arena);
     bool whole = true;
     FOR_EACH (blob, install->blobs) {
         whole &= digest_list_has(&held, blob);
@@ -446,14 +441,13 @@ static Status make_whole(Install *install, FileLock *lock) {
         return STATUS_OK;
     }
     TRY(is_as_it_was ? choose_held(install, &held) : STATUS_OK);
-    return hold_write(install->cache, &build->digest, chosen_target(install), &held,
-                      install->error);
+    return hold_write(install->cache, &build->digest, build->target, &held, install->error);
 }
 
 Status install_build(Installation *installation, FileLock *lock, Error *error) {
     PulledBuild *build = installation->build;
     SCOPED(Install) install = {installation, &installation->staging->cache, build, .error = error};
-    install.was_held = hold_exists(install.cache, &build->digest, chosen_target(&install));
+    install.was_held = hold_exists(install.cache, &build->digest, build->target);
     Status status = make_whole(&install, lock);
     if (status == STATUS_OK) {
         return status;

@@ -11,7 +11,12 @@ const char *build_request_kind(const BuildRequest *request) {
 }
 
 // A target that may assume more is taken to give faster code.
-static bool is_better(const Target *a, const Target *b) {
+static bool is_better(const ManifestTarget *built, const ManifestTarget *other) {
+    const Target *a = &built->target;
+    const Target *b = &other->target;
+    if (strcmp(target_text(a).text, target_text(b).text) == 0) {
+        return built->hardware != NULL;
+    }
     if (a->level != b->level) {
         return a->level > b->level;
     }
@@ -19,7 +24,11 @@ static bool is_better(const Target *a, const Target *b) {
     return more ? more > 0 : !target_fits(a, b, NULL);
 }
 
-static bool is_candidate(const BuildRequest *request, const Target *target) {
+static bool is_candidate(const BuildRequest *request, const ManifestTarget *built) {
+    const Target *target = &built->target;
+    if (built->hardware && strcmp(built->hardware, request->device->hardware) != 0) {
+        return false;
+    }
     return request->forced ? !strcmp(target_text(target).text, target_text(request->forced).text)
                            : target_same_family(target, &request->device->target);
 }
@@ -29,6 +38,9 @@ static Status refuse_targets(const BuildRequest *request, const PulledBuild *bui
     const Device *device = request->device;
     SCOPED(Buffer) list = {0};
     FOR_EACH (built, manifest->targets) {
+        if (built->hardware) {
+            break;
+        }
         TargetText missing;
         buffer_format(&list, "%s%s", list.size ? ", " : "", target_text(&built->target).text);
         if (target_same_family(&built->target, &device->target) &&
@@ -70,10 +82,10 @@ Status pulled_choose_target(const BuildRequest *request, bool held_only, PulledB
         return STATUS_OK;
     }
     FOR_EACH (built, build->manifest.targets) {
-        if (is_candidate(request, &built->target) &&
+        if (is_candidate(request, built) &&
             target_fits(&built->demands, &request->device->target, NULL) &&
-            (!build->target || is_better(&built->target, &build->target->target)) &&
-            (!held_only || hold_exists(&request->cache, &build->digest, &built->target))) {
+            (!build->target || is_better(built, build->target)) &&
+            (!held_only || hold_exists(&request->cache, &build->digest, built))) {
             build->target = built;
         }
     }

@@ -36,8 +36,9 @@ typedef struct {
 const char *build_request_kind(const BuildRequest *request);
 // Sets the build's digest and manifest, which keeps only the targets that its bundle has, if any.
 Status pulled_decode(Bytes manifest, PulledBuild *build, Error *error);
-// Sets build->target to the best that fits; with `held_only`, among those that have been pulled.
-// If none fits, the message says what the device lacks and what --target would do.
+// Sets build->target to the best that fits, as tuned for the device's hardware if it was; with
+// `held_only`, among those that have been pulled. If none fits, the message says what the device
+// lacks and what --target would do.
 Status pulled_choose_target(const BuildRequest *request, bool held_only, PulledBuild *build,
                             Error *error);
 // Sets the build's digest and manifest, from the cache.

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/stopwatch.h"
 #include "runner/headroom.h"
@@ -122,18 +123,23 @@ DigestList record_manifests(Arena *arena, const RecordFiles *files) {
     return manifests;
 }
 
-static Path hold_path(const Cache *cache, const Digest *manifest, const Target *target) {
-    Digest digest = digest_of(bytes_of_text(target ? target_text(target).text : "reference"));
+static Path hold_path(const Cache *cache, const Digest *manifest, const ManifestTarget *target) {
+    SCOPED(Buffer) text = {0};
+    buffer_format(&text, "%s", target ? target_text(&target->target).text : "reference");
+    if (target && target->hardware) {
+        buffer_format(&text, " %s", target->hardware);
+    }
+    Digest digest = digest_of(buffer_bytes(&text));
     char name[2 * sizeof(DigestText)];
     snprintf(name, sizeof name, "%s+%.16s", digest_text(manifest).text, digest_text(&digest).text);
     return cache_path(cache, CACHE_HOLDS, name);
 }
 
-bool hold_exists(const Cache *cache, const Digest *manifest, const Target *target) {
+bool hold_exists(const Cache *cache, const Digest *manifest, const ManifestTarget *target) {
     return file_exists(hold_path(cache, manifest, target).text);
 }
 
-DigestList hold_read(const Cache *cache, const Digest *manifest, const Target *target,
+DigestList hold_read(const Cache *cache, const Digest *manifest, const ManifestTarget *target,
                      Arena *arena) {
     SCOPED(Buffer) contents = {0};
     Error ignored;
@@ -154,7 +160,7 @@ static Status write_if_changed(const Cache *cache, const Path *path, Bytes conte
     return headroom_replace_file(cache, path, contents, error);
 }
 
-Status hold_write(const Cache *cache, const Digest *manifest, const Target *target,
+Status hold_write(const Cache *cache, const Digest *manifest, const ManifestTarget *target,
                   const DigestList *objects, Error *error) {
     Path path = hold_path(cache, manifest, target);
     Bytes contents = {(const uint8_t *)objects->items, (size_t)objects->count * sizeof(Digest)};
@@ -181,6 +187,10 @@ void record_note_use(const Cache *cache, const Reference *reference, const char 
     if (stat(path.text, &facts) == 0 && time_now() - (double)facts.st_mtim.tv_sec > GRAIN_SECONDS) {
         utimensat(AT_FDCWD, path.text, NULL, 0);
     }
+}
+
+void record_remove(const Cache *cache, const Reference *reference, const char *kind) {
+    unlink(record_path(cache, reference, kind, NULL, 0).text);
 }
 
 Status record_switch(const Cache *cache, const Reference *reference, const char *kind,

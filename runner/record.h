@@ -2,8 +2,8 @@
 // of each build and target that is complete.
 #pragma once
 
+#include "artifacts/manifest.h"
 #include "artifacts/reference.h"
-#include "artifacts/target.h"
 #include "runner/cache.h"
 
 typedef struct {
@@ -27,16 +27,19 @@ Status record_find(const Cache *cache, const Reference *reference, const char *k
 Status record_switch(const Cache *cache, const Reference *reference, const char *kind,
                      Record record, Error *error);
 
+// The caller holds the lock.
+void record_remove(const Cache *cache, const Reference *reference, const char *kind);
+
 // NAME@BUILD is collected when it has gone unused for long. This notes a use, where the disk
 // allows.
 void record_note_use(const Cache *cache, const Reference *reference, const char *kind);
 
 // `target` is NULL for the reference device.
-bool hold_exists(const Cache *cache, const Digest *manifest, const Target *target);
+bool hold_exists(const Cache *cache, const Digest *manifest, const ManifestTarget *target);
 // Sorted. None if it cannot be read.
-DigestList hold_read(const Cache *cache, const Digest *manifest, const Target *target,
+DigestList hold_read(const Cache *cache, const Digest *manifest, const ManifestTarget *target,
                      Arena *arena);
-Status hold_write(const Cache *cache, const Digest *manifest, const Target *target,
+Status hold_write(const Cache *cache, const Digest *manifest, const ManifestTarget *target,
                   const DigestList *objects, Error *error);
 
 typedef struct {

@@ -108,7 +108,7 @@ static Status salvage_build(const Salvage *salvage, const Digest *manifest) {
         worthwhile = worthwhile || is_worth_unpacking(salvage, weight);
     }
     FOR_EACH (target, build.manifest.targets) {
-        if (!worthwhile || !hold_exists(salvage->cache, manifest, &target->target)) {
+        if (!worthwhile || !hold_exists(salvage->cache, manifest, target)) {
             continue;
         }
         SCOPED(OpenDevice) device = NULL;

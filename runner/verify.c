@@ -43,13 +43,13 @@ static Status verify_targets(const Verifier *verifier, Bytes manifest, Error *er
     SCOPED(PulledBuild) build = {0};
     TRY(pulled_decode(manifest, &build, error));
     for (int i = -1; i < build.manifest.targets.count; i++) {
-        const Target *target = i < 0 ? NULL : &build.manifest.targets.items[i].target;
+        const ManifestTarget *target = i < 0 ? NULL : &build.manifest.targets.items[i];
         if (!hold_exists(verifier->cache, &build.digest, target)) {
             continue;
         }
-        const char *name =
-            arena_format(verifier->arena, "%s@%" PRId64 " for %s", build.manifest.name,
-                         build.manifest.build, target ? target_text(target).text : "reference");
+        const char *name = arena_format(verifier->arena, "%s@%" PRId64 " for %s",
+                                        build.manifest.name, build.manifest.build,
+                                        target ? target_text(&target->target).text : "reference");
         health->builds++;
         if (mend(verifier, manifest, i, name, error) != STATUS_OK) {
             PUSH(verifier->arena, &health->problems,

@@ -36,12 +36,12 @@ JOIN farm.jobs ON jobs.id = job WHERE made.id > 0;
 CREATE TEMP VIEW weights AS
 SELECT id AS build, made.name, tensor.name AS weight, type, bytes, lower(hex(digest)) AS digest
 FROM farm.builds AS made JOIN farm.weight_tensors AS tensor USING (weights)
-WHERE tensor.name NOT GLOB '#file/*';
+WHERE id > 0 AND tensor.name NOT GLOB '#file/*';
 
 CREATE TEMP VIEW files AS
 SELECT id AS build, made.name, substr(tensor.name, 7) AS file, bytes, lower(hex(digest)) AS digest
 FROM farm.builds AS made JOIN farm.weight_tensors AS tensor USING (weights)
-WHERE tensor.name GLOB '#file/*';
+WHERE id > 0 AND tensor.name GLOB '#file/*';
 
 CREATE TEMP VIEW pulls AS
 SELECT device, name, tag, build, target, who, downloaded_bytes,
@@ -71,13 +71,23 @@ SELECT run.id AS run, test, tests.build, name, runner, hardware, threads, target
        strftime('%Y-%m-%dT%H:%M:%SZ', tests.created, 'unixepoch') AS time
 FROM farm.runs AS run JOIN farm.tests ON tests.id = test
 JOIN farm.builds AS made ON made.id = tests.build
-LEFT JOIN farm.measurements AS measured ON measured.run = run.id AND NOT of_baseline;
+LEFT JOIN farm.measurements AS measured ON measured.run = run.id AND NOT of_baseline
+WHERE phase IS NULL;
 
 CREATE TEMP VIEW kernel_times AS
 SELECT run, build, made.name, runner, hardware, target, kernel.name AS executable,
        lower(hex(digest)) AS digest, line, dispatches, ms
 FROM farm.kernel_times AS kernel JOIN farm.settings ON settings.id = measurement
 JOIN farm.builds AS made ON made.id = build;
+
+CREATE TEMP VIEW tuned_kernels AS
+SELECT build, made.name, hardware, target, used.name AS executable, lower(hex(key)) AS digest,
+       schedule, default_ms, ms, default_ms / ms AS gain
+FROM farm.build_winners AS used JOIN farm.builds AS made ON made.id = build;
+
+CREATE TEMP VIEW timings AS
+SELECT hardware, target, lower(hex(key)) AS digest, schedule, outcome, default_ms, ms
+FROM farm.timings;
 
 CREATE TEMP VIEW latency AS
 SELECT name, build, hardware, threads, target, function, inputs, median_ms, memory_bytes,

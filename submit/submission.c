@@ -125,6 +125,7 @@ Status submit_model(Connection *connection, const BuildOrder *order, ModelFile *
 Status submit_rebuild(Connection *connection, const BuildOrder *order, const char *reference,
                       json_t **summary, Error *error) {
     SCOPED(Submission) submission = submission_begin(connection, order);
+    json_object_set_new(submission.fields, "retuned", json_of_texts(order->retuned));
     const char *path = arena_format(&submission.arena, "/v1/models/%s/rebuild", reference);
     SCOPED(Message) reply = {0};
     TRY(connection_explain(

@@ -10,9 +10,10 @@ typedef struct {
     const char *name;
     TextList targets; // a rebuild adds these to the old ones
     TextList tags;
-    json_t *labels; // an object
-    bool force;     // moves tags even where that hurts their followers
-    bool detach;    // does not wait, and leaves the tags to the farm
+    json_t *labels;   // an object
+    bool force;       // moves tags even where that hurts their followers
+    bool detach;      // does not wait, and leaves the tags to the farm
+    TextList retuned; // the hardware for which a rebuild takes the farm's winners, not the old ones
 } BuildOrder;
 
 // Both leave in `summary` what `croft submit --json` prints, which the caller releases even after a

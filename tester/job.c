@@ -1,5 +1,3 @@
-#include "tester/job.h"
-
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -9,39 +7,15 @@
 #include "base/file.h"
 #include "base/npy.h"
 #include "base/stopwatch.h"
-#include "tester/child.h"
+#include "tester/job_state.h"
 #include "tester/remote_plan.h"
-#include "tester/result_checks.h"
-#include "values/archive.h"
+#include "tester/search.h"
 
 enum {
     // A build that looks too slow is timed again, in turn with its baseline.
     MOST_ROUNDS = 5,
     LOCK_PAUSE_MICROSECONDS = 20000,
 };
-
-typedef struct {
-    const Runner *runner;
-    Arena arena;
-    json_int_t run, calls, seed;
-    json_int_t new_tokens;                   // 0 unless the one input is a prompt
-    const char *build, *baseline, *function; // `baseline` may be NULL
-    int needs_baseline;                      // otherwise one that cannot be run is left out
-    double max_slowdown_percent;             // negative if any will do
-    json_t *input_types, *expected_types;
-    json_t *agreed;      // the run whose results this one's must agree with, or null
-    int shares_results;  // other runs must agree with this one
-    json_int_t fetching; // the run whose parts are being fetched, or 0 for the test's own
-    double lease_seconds, last_beat, deadline;
-    bool lost; // the farm no longer wants it
-    FileLock turn;
-    TextList files; // that it made
-    TextList input_flags, output_flags, baseline_output_flags;
-    FetchedTensors given, agreed_results;
-    NamedTensors outputs; // the files of both builds' results
-    ResultChecks checks;
-    Message result;
-} Job;
 
 static void Job_release(Job *job) {
     FOR_EACH (path, job->files) {
@@ -92,7 +66,7 @@ static void beat(Job *job, size_t busy_bytes) {
     job->last_beat = stopwatch_seconds();
 }
 
-static Status keep_lease(Job *job, Error *error) {
+Status job_keep_lease(Job *job, Error *error) {
     if (stopwatch_seconds() - job->last_beat >= job->lease_seconds / 4) {
         beat(job, 0);
     }
@@ -104,7 +78,7 @@ static Status wait_for_turn(Job *job, Error *error) {
     const char *path = arena_format(&job->arena, "%s/turn", job->runner->home);
     Status status = STATUS_OK;
     while ((status = file_lock(path, LOCK_ALONE_IF_FREE, &job->turn, error)) == STATUS_CONFLICT) {
-        TRY(keep_lease(job, error));
+        TRY(job_keep_lease(job, error));
         usleep(LOCK_PAUSE_MICROSECONDS);
     }
     return status;
@@ -117,13 +91,18 @@ static const char *add_file(Job *job, const char *stem, int number, const char *
     return path;
 }
 
+Status job_post(Job *job, const char *route, json_t *request, Message *reply, Error *error) {
+    json_object_set_new(request, "session", json_of_digest(&job->runner->session));
+    return client_post(job->runner->client,
+                       arena_format(&job->arena, "/v1/runs/%lld/%s", job->run, route), request,
+                       reply, error);
+}
+
 static Status fetch_part(void *context, int64_t number, Message *part, Error *error) {
     Job *job = context;
-    return client_post(
-        job->runner->client, arena_format(&job->arena, "/v1/runs/%lld/fetch", job->run),
-        json_pack("{s:o, s:I, s:I}", "session", json_of_digest(&job->runner->session), "of_run",
-                  job->fetching, "part", (json_int_t)number),
-        part, error);
+    return job_post(job, "fetch",
+                    json_pack("{s:I, s:I}", "of_run", job->fetching, "part", (json_int_t)number),
+                    part, error);
 }
 
 static Status send_part(void *context, int64_t number, Message *part, Error *error) {
@@ -184,7 +163,7 @@ static Status fetch_agreed(Job *job, Error *error) {
     return STATUS_OK;
 }
 
-static TextList output_flags(Job *job, const char *stem, size_t count) {
+TextList job_output_flags(Job *job, const char *stem, size_t count) {
     TextList flags = {0};
     for (int i = 0; (size_t)i < count; i++) {
         PUSH(&job->arena, &flags,
@@ -200,22 +179,42 @@ static void add_words(Job *job, TextList *words, const TextList *more) {
 }
 
 static Status run_child(Job *job, const char *command, const char *build, const TextList *flags,
-                        Child *child, Error *error) {
+                        json_t **report, Error *error) {
+    SCOPED(Child) child = {0};
     TextList words = {0};
     add_words(job, &words, &(TextList){(const char *[]){command, build, "--json"}, 3});
     add_words(job, &words, &job->runner->device_flags);
     add_words(job, &words, flags);
-    TRY(child_start(child, &words, add_file(job, "messages", 0, "txt"), error));
-    while (!child_wait(child, fmin(job->lease_seconds / 8, 0.5))) {
-        TRY(keep_lease(job, error));
+    TRY(child_start(&child, &words, add_file(job, "messages", 0, "txt"), error));
+    while (!child_wait(&child, fmin(job->lease_seconds / 8, 0.5))) {
+        TRY(job_keep_lease(job, error));
         if (stopwatch_seconds() > job->deadline) {
             return FAIL(error, STATUS_FAILED,
                         "it was stopped after %" PRId64 " seconds: see the runner's --job-seconds",
                         job->runner->job_seconds);
         }
     }
-    TRY(child_outcome(child, error));
-    return keep_lease(job, error);
+    TRY(child_outcome(&child, error));
+    TRY(json_parse(buffer_bytes(&child.output), "the report of a child process", report, error));
+    return job_keep_lease(job, error);
+}
+
+Status job_pull(Job *job, const char *build, json_t **report, Error *error) {
+    return run_child(job, "pull", build, &(TextList){0}, report, error);
+}
+
+Status job_bench(Job *job, const char *build, int64_t calls, const TextList *outputs,
+                 json_t **report, Error *error) {
+    TextList flags = {0};
+    PUSH(&job->arena, &flags, "--profile");
+    PUSH(&job->arena, &flags, arena_format(&job->arena, "--function=%s", job->function));
+    PUSH(&job->arena, &flags, arena_format(&job->arena, "--seed=%lld", job->seed));
+    if (calls > 0) {
+        PUSH(&job->arena, &flags, arena_format(&job->arena, "--calls=%" PRId64, calls));
+    }
+    add_words(job, &flags, &job->input_flags);
+    add_words(job, &flags, outputs);
+    return run_child(job, "bench", build, &flags, report, error);
 }
 
 static double median_of(const Job *job, const char *key) {
@@ -227,22 +226,11 @@ static double median_of(const Job *job, const char *key) {
 static Status measure(Job *job, const char *build, const char *key, const TextList *outputs,
                       Error *error) {
     if (!json_object_get(job->result.json, key)) {
-        SCOPED(Child) pull = {0};
-        TRY(run_child(job, "pull", build, &(TextList){0}, &pull, error));
+        SCOPED(Json) pulled = NULL;
+        TRY(job_pull(job, build, &pulled, error));
     }
-    TextList flags = {0};
-    PUSH(&job->arena, &flags, "--profile");
-    PUSH(&job->arena, &flags, arena_format(&job->arena, "--function=%s", job->function));
-    PUSH(&job->arena, &flags, arena_format(&job->arena, "--seed=%lld", job->seed));
-    if (job->calls > 0) {
-        PUSH(&job->arena, &flags, arena_format(&job->arena, "--calls=%lld", job->calls));
-    }
-    add_words(job, &flags, &job->input_flags);
-    add_words(job, &flags, outputs);
-    SCOPED(Child) bench = {0};
-    TRY(run_child(job, "bench", build, &flags, &bench, error));
     SCOPED(Json) report = NULL;
-    TRY(json_parse(buffer_bytes(&bench.output), "the report of `croft bench`", &report, error));
+    TRY(job_bench(job, build, job->calls, outputs, &report, error));
     if (json_number_value(json_object_get(report, "median_ms")) < median_of(job, key)) {
         json_object_set(job->result.json, key, report);
     }
@@ -264,13 +252,13 @@ static Status measure_baseline(Job *job, Error *error) {
         TRY(remote_plan_read(job->runner->client, job->baseline, job->function, &arena, &manifest,
                              &plan, error));
         job->baseline_output_flags =
-            output_flags(job, "baseline", job->new_tokens ? 1 : (size_t)plan.results.count);
+            job_output_flags(job, "baseline", job->new_tokens ? 1 : (size_t)plan.results.count);
     }
     return measure(job, job->baseline, "baseline", &job->baseline_output_flags, error);
 }
 
 static Status measure_both(Job *job, Error *error) {
-    job->output_flags = output_flags(job, "result", json_array_size(job->expected_types));
+    job->output_flags = job_output_flags(job, "result", json_array_size(job->expected_types));
     for (int round = 0; round == 0 || (round < MOST_ROUNDS && looks_too_slow(job)); round++) {
         TRY(measure(job, job->build, "measured", &job->output_flags, error));
         if (job->baseline && measure_baseline(job, error) != STATUS_OK) {
@@ -284,10 +272,11 @@ static Status measure_both(Job *job, Error *error) {
     return STATUS_OK;
 }
 
-static Status read_outputs(Job *job, const TextList *flags, TensorList *tensors, Error *error) {
+Status job_read_outputs(Job *job, const TextList *flags, NamedTensors *files, TensorList *tensors,
+                        Error *error) {
     FOR_EACH (flag, *flags) {
-        PUSH(&job->arena, &job->outputs, (NamedTensor){0});
-        NamedTensor *output = &job->outputs.items[job->outputs.count - 1];
+        PUSH(&job->arena, files, (NamedTensor){0});
+        NamedTensor *output = &files->items[files->count - 1];
         TRY(value_parse(strchr(*flag, '@'), output, error));
         HostTensor *tensor = NEW(&job->arena, HostTensor);
         *tensor = output->tensor;
@@ -320,17 +309,24 @@ static Status share_results(Job *job, TensorList results, Error *error) {
     return STATUS_OK;
 }
 
-static Status perform(Job *job, Error *error) {
-    TRY(wait_for_turn(job, error));
-    TRY(fetch_given(job, error));
+static Status test(Job *job, Error *error) {
     TRY(json_is_object(job->agreed) ? fetch_agreed(job, error) : STATUS_OK);
     job->deadline = stopwatch_seconds() + (double)job->runner->job_seconds;
     TRY(measure_both(job, error));
     TensorList results = {0};
-    TRY(read_outputs(job, &job->output_flags, &results, error));
-    TRY(read_outputs(job, &job->baseline_output_flags, &job->checks.baseline, error));
+    TRY(job_read_outputs(job, &job->output_flags, &job->outputs, &results, error));
+    TRY(job_read_outputs(job, &job->baseline_output_flags, &job->outputs, &job->checks.baseline,
+                         error));
     TRY(check_results(job, results, error));
-    return job->shares_results ? share_results(job, results, error) : STATUS_OK;
+    TRY(job->shares_results ? share_results(job, results, error) : STATUS_OK);
+    fprintf(stderr, "%s: median %.4g ms\n", job->build, median_of(job, "measured"));
+    return STATUS_OK;
+}
+
+static Status perform(Job *job, json_t *fields, Error *error) {
+    TRY(wait_for_turn(job, error));
+    TRY(fetch_given(job, error));
+    return json_object_get(fields, "tuning") ? search_run(job, fields, error) : test(job, error);
 }
 
 Status runner_do_job(const Runner *runner, const Message *offer, Error *error) {
@@ -338,10 +334,10 @@ Status runner_do_job(const Runner *runner, const Message *offer, Error *error) {
     TRY(read_job(&job, offer->json, error));
     job.result.json = json_pack("{s:o}", "session", json_of_digest(&runner->session));
     Error failure;
-    if (perform(&job, &failure) == STATUS_OK) {
-        fprintf(stderr, "%s: median %.4g ms\n", job.build, median_of(&job, "measured"));
-    } else {
-        fprintf(stderr, "%s: %s\n", job.build, failure.message);
+    if (perform(&job, json_object_get(offer->json, "job"), &failure) != STATUS_OK) {
+        if (!runner->is_quiet) {
+            fprintf(stderr, "%s: %s\n", job.build, failure.message);
+        }
         json_object_set_new(job.result.json, "failure", json_of_text(failure.message));
     }
     SCOPED(Message) reply = {0};

@@ -11,6 +11,8 @@ typedef struct {
     const char *home;      // of its children: apart from what the device itself has pulled
     TextList device_flags; // for `pull` and `bench`
     int64_t job_seconds;
+    const char *hardware;
+    bool is_quiet; // it leaves failures to the test's client to tell
 } Runner;
 
 // Does the job of a reply to /v1/runs, and hands in its measurements or its failure. A failure here

@@ -4,6 +4,8 @@
 #include <math.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/random.h"
@@ -13,6 +15,8 @@
 #include "tester/job.h"
 
 enum { POLL_SECONDS = 10, EXIT_NOTICE_SECONDS = 2 };
+
+static const double LOCAL_POLL_SECONDS = 0.25;
 
 // Builds under test get a cache of their own, so that they never crowd out what the device runs.
 // The two share their trusted keys.
@@ -27,7 +31,15 @@ static Status make_home(Arena *arena, const char **folder, Error *error) {
     return trust_share(&own, &shared, "../../device", error);
 }
 
-// Tells the farm that the runner has gone, so that no test waits for it.
+// So that no test waits for it. Without this, the farm finds out a lease later.
+static void tell_of_leaving(Client *client, const Digest *session) {
+    SCOPED(Message) reply = {0};
+    Error ignored;
+    client_post(client, "/v1/runs",
+                json_pack("{s:o, s:b}", "session", json_of_digest(session), "leaving", true),
+                &reply, &ignored);
+}
+
 typedef struct {
     FarmAddress address;
     Digest session;
@@ -41,14 +53,9 @@ static void *await_signal(void *context) {
     int number = 0;
     sigwait(&notice->signals, &number);
     SCOPED(OpenClient) client = NULL;
-    SCOPED(Message) reply = {0};
-    // Without this, the farm finds out a lease later.
     Error ignored;
     if (client_open(&notice->address, &client, &ignored) == STATUS_OK) {
-        client_post(
-            client, "/v1/runs",
-            json_pack("{s:o, s:b}", "session", json_of_digest(&notice->session), "leaving", true),
-            &reply, &ignored);
+        tell_of_leaving(client, &notice->session);
     }
     if (number != SIGUSR1) {
         _exit(0);
@@ -82,6 +89,13 @@ typedef struct {
     double last_busy;
 } Service;
 
+static Service service_begin(Client *client, const RunnerOptions *options) {
+    Runner runner = {client, random_digest(), .device_flags = options->device_flags,
+                     .job_seconds = options->job_seconds};
+    runner.hardware = json_string_value(json_object_get(options->description, "hardware"));
+    return (Service){runner, options};
+}
+
 static Status take_job(Service *service, double wait_seconds, Error *error) {
     const Runner *runner = &service->runner;
     SCOPED(Message) offer = {0};
@@ -106,7 +120,7 @@ static Status serve(Service *service, Error *error) {
     TRY(take_job(service, 0, error));
     fprintf(stderr, "%s takes tests on %s\n",
             json_string_value(json_object_get(service->options->description, "name")),
-            json_string_value(json_object_get(service->options->description, "hardware")));
+            service->runner.hardware);
     Status last = STATUS_OK;
     for (;;) {
         double left =
@@ -131,9 +145,7 @@ static Status serve(Service *service, Error *error) {
 Status runner_serve(const FarmAddress *address, Client *client, const RunnerOptions *options,
                     int64_t *runs, Error *error) {
     SCOPED(Arena) arena = {0};
-    Service service = {{client, random_digest(), .device_flags = options->device_flags,
-                        .job_seconds = options->job_seconds},
-                       options};
+    Service service = service_begin(client, options);
     TRY(make_home(&arena, &service.runner.home, error));
     const char *name = json_string_value(json_object_get(options->description, "name"));
     setenv("CROFT_HOME", service.runner.home, 1);
@@ -143,4 +155,58 @@ Status runner_serve(const FarmAddress *address, Client *client, const RunnerOpti
     TRY(serve(&service, error));
     *runs = service.runs;
     return STATUS_OK;
+}
+
+struct LocalRunner {
+    Arena arena;
+    OpenClient client;
+    Service service;
+    pthread_t thread;
+    bool started;
+    atomic_bool stops;
+};
+
+// If it fails, the farm fails its runs for the lack of a runner.
+static void *serve_locally(void *context) {
+    LocalRunner *local = context;
+    Error failure;
+    while (!local->stops) {
+        if (take_job(&local->service, LOCAL_POLL_SECONDS, &failure) != STATUS_OK) {
+            fprintf(stderr, "croft: warning: %s\n", failure.message);
+            break;
+        }
+    }
+    tell_of_leaving(local->client, &local->service.runner.session);
+    return NULL;
+}
+
+Status local_runner_start(const FarmAddress *address, const RunnerOptions *options,
+                          LocalRunner **runner, Error *error) {
+    LocalRunner *local = *runner = calloc(1, sizeof *local);
+    if (!local) {
+        return FAIL(error, STATUS_EXHAUSTED, "out of memory");
+    }
+    TRY(client_open(address, &local->client, error));
+    local->service = service_begin(local->client, options);
+    local->service.runner.is_quiet = true;
+    TRY(make_home(&local->arena, &local->service.runner.home, error));
+    TRY(take_job(&local->service, 0, error));
+    errno = pthread_create(&local->thread, NULL, serve_locally, local);
+    local->started = errno == 0;
+    return local->started ? STATUS_OK : error_from_errno(error, "cannot start a thread");
+}
+
+void OpenLocalRunner_release(OpenLocalRunner *runner) {
+    LocalRunner *local = *runner;
+    if (!local) {
+        return;
+    }
+    local->stops = true;
+    if (local->started) {
+        pthread_join(local->thread, NULL);
+    }
+    OpenClient_release(&local->client);
+    Arena_release(&local->arena);
+    free(local);
+    *runner = NULL;
 }

@@ -1,8 +1,13 @@
 #include "tester/test.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
+#include <string.h>
 
+#include "base/integer.h"
+#include "base/seed.h"
+#include "base/stopwatch.h"
 #include "terminal/output.h"
 #include "terminal/progress.h"
 #include "tester/remote_plan.h"
@@ -25,6 +30,32 @@ static json_t *json_of_order(const TestOrder *order) {
                      order->force);
 }
 
+// Floats are spread over (-1, 1), and all else is 0, which is a valid index.
+static Status make_up_inputs(Arena *arena, const NamedTypes *inputs, TensorList *tensors,
+                             Error *error) {
+    Seed seed = {true};
+    FOR_EACH (input, *inputs) {
+        int64_t bytes = tensor_type_bytes(&input->type);
+        if (bytes < 0) {
+            return FAIL(error, STATUS_USAGE,
+                        "input %d (%s) has dynamic sizes: give a typical --input for each input",
+                        tensors->count, tensor_type_text(&input->type).text);
+        }
+        ElementType type = input->type.element;
+        int width = element_info(type)->bytes;
+        uint8_t *data = NEW_ARRAY(arena, uint8_t, bytes);
+        for (int64_t i = 0; element_is_float(type) && i < bytes; i += width) {
+            uint64_t bits = element_from_double(type, (int16_t)seed_word(&seed, i) / 32768.0);
+            memcpy(data + i, &bits, (size_t)width);
+        }
+        HostTensor *tensor = NEW(arena, HostTensor);
+        *tensor = (HostTensor){input->type, data};
+        PUSH(arena, tensors, tensor);
+        seed.call++;
+    }
+    return STATUS_OK;
+}
+
 // Lists the inputs and then the expected results, and describes them in `request`.
 static Status read_values(Test *test, json_t *request, TensorList *tensors, Error *error) {
     Arena *arena = &test->arena;
@@ -37,6 +68,15 @@ static Status read_values(Test *test, json_t *request, TensorList *tensors, Erro
         PUSH(arena, &results, (NamedType){"logits", {ELEMENT_F32, 1, {DYNAMIC_SIZE}}});
         PUSH(arena, tensors, &order->prompt);
         json_object_set_new(request, "new_tokens", json_integer(order->new_tokens));
+    }
+    if (order->tuning_seconds) {
+        json_object_set_new(request, "tuning",
+                            json_pack("{s:I, s:b}", "seconds", (json_int_t)order->tuning_seconds,
+                                      "again", order->tunes_again));
+    }
+    if (order->tuning_seconds && order->values.inputs.count == 0) {
+        TRY(make_up_inputs(arena, &inputs, tensors, error));
+        inputs.count = 0;
     }
     TRY(call_values_read(&test->values, arena, &order->values, &inputs, &results, error));
     for (int i = 0; i < inputs.count; i++) {
@@ -79,16 +119,35 @@ static Status start(Test *test, const Message *request, TensorList tensors, Erro
     return tensor_parts_send(tensors, send_part, test, error);
 }
 
+// The gain is that of the kind of runner that has found most.
+static void show_tuning(const Test *test, Progress *progress, double seconds) {
+    const json_t *kinds = json_object_get(test->status.json, "tuning");
+    double saved = 0;
+    for (size_t i = 0; i < json_array_size(kinds); i++) {
+        saved = fmax(saved,
+                     json_number_value(json_object_get(json_array_get(kinds, i), "saved_share")));
+    }
+    char doing[64];
+    snprintf(doing, sizeof doing, "tuning, %.2fx so far", 1 / (1 - fmin(saved, 0.99)));
+    int64_t whole = test->order->tuning_seconds;
+    progress_show(progress, doing, smaller((int64_t)seconds, whole), whole, false);
+}
+
 static Status follow(Test *test, Error *error) {
     const char *path = arena_format(&test->arena, "/v1/tests/%lld?wait=1", test->id);
     SCOPED(Progress) progress = progress_begin();
+    double started = stopwatch_seconds();
     for (json_int_t open_runs = 1; open_runs > 0;) {
         TRY(client_call(test->client, "GET", path, NULL, &test->status, error));
         json_t *runs = NULL;
         TRY(json_read(test->status.json, "the farm's reply", error, "{s:I, s:o}", "open_runs",
                       &open_runs, "runs", &runs));
         int64_t count = (int64_t)json_array_size(runs);
-        progress_show(&progress, "testing", count - open_runs, count, false);
+        if (test->order->tuning_seconds) {
+            show_tuning(test, &progress, stopwatch_seconds() - started);
+        } else {
+            progress_show(&progress, "testing", count - open_runs, count, false);
+        }
     }
     return STATUS_OK;
 }

@@ -22,6 +22,10 @@ typedef struct {
     double max_slowdown_percent, max_drift;
     const char *promote; // a tag, or NULL
     bool force;
+    // Unless this is 0, the runners tune for so long, and do not test. If no input is given, they
+    // are then made up.
+    int64_t tuning_seconds;
+    bool tunes_again; // even what has been tuned
 } TestOrder;
 
 // Start it with its first two members.

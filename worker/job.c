@@ -7,6 +7,7 @@
 #include "compiler/import/import.h"
 #include "compiler/quantize/quantize.h"
 #include "compiler/variant.h"
+#include "worker/schedules.h"
 
 static Status attach_packed(Message *result, Bytes plain, Error *error) {
     SCOPED(Buffer) packed = {0};
@@ -53,11 +54,15 @@ static Status shard(Bytes input, Bytes packed_source, const Target *target, Mess
         TRY(quantize_rewrite(graph, &recipe.quantization, error));
     }
     Shard made;
-    TRY(compiler_shard(graph, target, NULL, NULL, &made, error));
+    SCOPED(Json) report = NULL;
+    TRY(schedules_shard(graph, target, &recipe, &made, &report, error));
 
     SCOPED(Buffer) plan = {0};
     plan_encode(&made.plan, &plan);
     TRY(set_output(result, &plan, error));
+    if (report) {
+        json_object_set(result->json, "schedules", report);
+    }
     json_t *targets = json_array();
     json_object_set_new(result->json, "targets", targets);
     for (int i = 0; i < made.plan.executables.count; i++) {

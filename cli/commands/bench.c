@@ -1,3 +1,4 @@
+#include <glob.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -52,7 +53,29 @@ static int64_t peak_memory_bytes(void) {
     return line ? strtoll(line + strlen(KEY), NULL, 10) * 1024 : 0;
 }
 
-static Status report(const Callable *callable, const Timings *timings, int64_t memory_bytes,
+// How long this process's threads have been ready to run with no processor free. It is 0 where the
+// kernel does not count that.
+static double waited_seconds(void) {
+    glob_t found = {0};
+    double nanoseconds = 0;
+    glob("/proc/self/task/*/schedstat", GLOB_NOSORT, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        SCOPED(Buffer) facts = {0};
+        Error ignored;
+        file_read(found.gl_pathv[i], &facts, &ignored);
+        const char *second = strchr(buffer_text(&facts), ' ');
+        nanoseconds += second ? strtod(second, NULL) : 0;
+    }
+    globfree(&found);
+    return nanoseconds / 1e9;
+}
+
+typedef struct {
+    int64_t memory_bytes;
+    double waiting_threads; // on average, while it timed
+} Usage;
+
+static Status report(const Callable *callable, const Timings *timings, Usage usage,
                      const Profile *profile, Error *error) {
     double *seconds = timings->items;
     int count = timings->count;
@@ -63,10 +86,11 @@ static Status report(const Callable *callable, const Timings *timings, int64_t m
     const Generation *generation = &callable->generation;
     if (callable->invocation->json) {
         json_t *figures =
-            json_pack("{s:f, s:f, s:f, s:i, s:s, s:i, s:I, s:o*}", "median_ms", median_ms, "min_ms",
-                      seconds[0] * 1e3, "max_ms", seconds[count - 1] * 1e3, "calls", count,
-                      "target", callable->target, "threads", threads, "memory_bytes",
-                      (json_int_t)memory_bytes, "profile", profile ? profile_json(profile) : NULL);
+            json_pack("{s:f, s:f, s:f, s:i, s:s, s:i, s:I, s:f, s:o*}", "median_ms", median_ms,
+                      "min_ms", seconds[0] * 1e3, "max_ms", seconds[count - 1] * 1e3, "calls",
+                      count, "target", callable->target, "threads", threads, "memory_bytes",
+                      (json_int_t)usage.memory_bytes, "waiting_threads", usage.waiting_threads,
+                      "profile", profile ? profile_json(profile) : NULL);
         if (generation->generator) {
             json_object_update_new(figures, generation_rates(generation));
         }
@@ -103,7 +127,9 @@ static Status command_bench(const Invocation *invocation, Error *error) {
         TRY(callable_call_again(&callable, error));
     }
     // Before the timings, which take memory themselves.
-    int64_t memory_bytes = peak_memory_bytes();
+    Usage usage = {peak_memory_bytes()};
+    double waited = waited_seconds();
+    start = stopwatch_seconds();
     Timings timings = {0};
     generation_start_timing(&callable.generation);
     TRY(time_calls(&callable, calls, MEASURE_SECONDS, &timings, error));
@@ -114,10 +140,11 @@ static Status command_bench(const Invocation *invocation, Error *error) {
     if (profiled) {
         TRY(take_profile(&callable, timings.count, &profile, error));
     }
+    usage.waiting_threads = (waited_seconds() - waited) / (stopwatch_seconds() - start);
     TRY(callable_fetch_results(&callable, error));
     TRY(call_values_deliver(&callable.values, callable.results, callable.feeds.own_results, error));
     TRY(feeds_deliver(&callable.feeds, callable.results, &(TextList){0}, error));
-    return report(&callable, &timings, memory_bytes, profiled ? &profile : NULL, error);
+    return report(&callable, &timings, usage, profiled ? &profile : NULL, error);
 }
 
 const Command COMMAND_BENCH = {

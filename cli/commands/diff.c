@@ -32,6 +32,9 @@ static void print_diff(const json_t *diff) {
         printf("the quantization changed from %s to %s\n", quantization_at(diff, "quantize_before"),
                quantization_at(diff, "quantize"));
     }
+    if (json_is_true(json_object_get(diff, "tuning_changed"))) {
+        printf("the tuning changed\n");
+    }
     print_targets(diff, "targets_added", "added the target");
     print_targets(diff, "targets_removed", "removed the target");
     const char *const executables[] = {"name", "line", "targets", "digest", NULL};
@@ -40,6 +43,8 @@ static void print_diff(const json_t *diff) {
                   (const char *[]){"name", "change", "type_before", "type", "bytes", NULL});
     print_section(diff, "files", "files that changed",
                   (const char *[]){"name", "change", "bytes", NULL});
+    print_section(diff, "winners", "tuned schedules that changed",
+                  (const char *[]){"hardware", "target", "name", "gain", "after", NULL});
     print_section(diff, "executables_removed", "executables removed", executables);
     print_section(diff, "executables_added", "executables added", executables);
     print_section(diff, "misses", "cache misses",

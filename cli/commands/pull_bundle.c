@@ -8,10 +8,33 @@
 static const char *list_targets(Arena *arena, ManifestTargets targets, const char *separator) {
     const char *list = "";
     FOR_EACH (built, targets) {
-        list = arena_format(arena, "%s%s%s", list, list[0] ? separator : "",
-                            target_text(&built->target).text);
+        if (!built->hardware) {
+            list = arena_format(arena, "%s%s%s", list, list[0] ? separator : "",
+                                target_text(&built->target).text);
+        }
     }
     return list;
+}
+
+// Marks the target, and its tuned forms. Returns whether the build has it.
+static bool mark_target(ManifestTargets all, const Target *target, bool *marks) {
+    bool found = false;
+    for (int i = 0; i < all.count; i++) {
+        if (strcmp(target_text(&all.items[i].target).text, target_text(target).text) == 0) {
+            found = marks[i] = true;
+        }
+    }
+    return found;
+}
+
+static void keep_marked(ManifestTargets *targets, const bool *marks) {
+    int kept = 0;
+    for (int i = 0; i < targets->count; i++) {
+        if (marks[i]) {
+            targets->items[kept++] = targets->items[i];
+        }
+    }
+    targets->count = kept;
 }
 
 // They need not suit any device of this machine.
@@ -21,25 +44,14 @@ static Status keep_named_targets(const Invocation *invocation, Manifest *manifes
     FOR_EACH (text, invocation->flags[FLAG_TARGET]) {
         Target target;
         TRY(as_usage(target_parse(*text, &target, error), error));
-        int i = 0;
-        while (i < all.count &&
-               strcmp(target_text(&all.items[i].target).text, target_text(&target).text) != 0) {
-            i++;
-        }
-        if (i == all.count) {
+        if (!mark_target(all, &target, named)) {
             return FAIL(error, STATUS_CONFLICT,
                         "%s@%" PRId64 " was built for %s. Submit it with --target=%s",
                         manifest->name, manifest->build, list_targets(invocation->arena, all, ", "),
                         *text);
         }
-        named[i] = true;
     }
-    manifest->targets.count = 0;
-    for (int i = 0; i < all.count; i++) {
-        if (named[i]) {
-            all.items[manifest->targets.count++] = all.items[i];
-        }
-    }
+    keep_marked(&manifest->targets, named);
     return STATUS_OK;
 }
 
@@ -51,7 +63,11 @@ static Status choose_contents(const Invocation *invocation, const BuildRequest *
     }
     TRY(pulled_choose_target(request, false, build, error));
     *with_source = !build->target;
-    build->manifest.targets = (ManifestTargets){(ManifestTarget *)build->target, !*with_source};
+    bool *marks = NEW_ARRAY(invocation->arena, bool, build->manifest.targets.count);
+    if (build->target) {
+        mark_target(build->manifest.targets, &build->target->target, marks);
+    }
+    keep_marked(&build->manifest.targets, marks);
     return STATUS_OK;
 }
 

@@ -26,7 +26,7 @@ const Command COMMAND_QUERY = {
     .summary =
         "Run one SELECT, in SQLite's dialect, over the farm's history.\n"
         "The views are builds, labels, tags, tag_moves, executables, weights, files, pulls,\n"
-        "devices, runners, runs, kernel_times and latency.",
+        "devices, runners, runs, kernel_times, latency, tuned_kernels and timings.",
     .example = "croft query \"SELECT name, build, who, time FROM tags WHERE tag = 'prod'\"",
     .flags = FLAG_BIT(FARM),
 };

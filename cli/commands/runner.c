@@ -1,15 +1,13 @@
 // croft runner: offers one device to a farm, and takes the runs of `croft test` from it.
+#include "cli/commands/runner.h"
+
 #include <unistd.h>
 
 #include "cli/device_choice.h"
 #include "cli/farm_choice.h"
 #include "tester/service.h"
 
-enum { DEFAULT_JOB_SECONDS = 600 };
-
-static const int64_t DEFAULT_CACHE_BYTES = INT64_C(10) << 30;
-
-static Status describe_runner(const Invocation *invocation, json_t **description, Error *error) {
+Status runner_describe(const Invocation *invocation, json_t **description, Error *error) {
     SCOPED(DeviceChoice) choice = {0};
     TRY(device_choice_open(&choice, invocation, error));
     const Device *device = choice.request.device;
@@ -31,8 +29,7 @@ static Status describe_runner(const Invocation *invocation, json_t **description
     return STATUS_OK;
 }
 
-// The flags that choose the device and the farm, for the runner's own `pull` and `bench`.
-static TextList flags_passed_on(const Invocation *invocation) {
+TextList runner_child_flags(const Invocation *invocation) {
     static const Flag PASSED_ON[] = {FLAG_DEVICE, FLAG_TARGET, FLAG_THREADS, FLAG_FARM};
     TextList words = {0};
     for (size_t i = 0; i < COUNT_OF(PASSED_ON); i++) {
@@ -48,13 +45,13 @@ static Status command_runner(const Invocation *invocation, Error *error) {
     if (!farm_url(invocation)) {
         return FAIL(error, STATUS_USAGE, "a runner needs a farm: give --farm or set CROFT_FARM");
     }
-    RunnerOptions options = {NULL, flags_passed_on(invocation), DEFAULT_JOB_SECONDS, INT64_MAX,
-                             DEFAULT_CACHE_BYTES};
+    RunnerOptions options = {NULL, runner_child_flags(invocation), RUNNER_JOB_SECONDS, INT64_MAX,
+                             RUNNER_CACHE_BYTES};
     TRY(flag_integer(invocation, FLAG_JOB_SECONDS, 1, INT32_MAX, &options.job_seconds, error));
     TRY(flag_integer(invocation, FLAG_EXIT_WHEN_IDLE, 0, INT32_MAX, &options.idle_seconds, error));
     TRY(flag_integer(invocation, FLAG_CACHE_SIZE, 0, INT64_MAX, &options.cache_bytes, error));
     SCOPED(Json) description = NULL;
-    TRY(describe_runner(invocation, &description, error));
+    TRY(runner_describe(invocation, &description, error));
     options.description = description;
     SCOPED(Connection) connection = {0};
     TRY(farm_connect(&connection, invocation, error));

@@ -16,7 +16,8 @@ static Status add_signatures(Client *client, json_t *build, Error *error) {
     const json_t *plans = json_object_get(build, "plans");
     const char *first_target = text_at(json_array_get(plans, 0), "target");
     for (size_t i = 0; i < json_array_size(plans) &&
-                       strcmp(text_at(json_array_get(plans, i), "target"), first_target) == 0;
+                       strcmp(text_at(json_array_get(plans, i), "target"), first_target) == 0 &&
+                       !text_at(json_array_get(plans, i), "hardware")[0];
          i++) {
         Digest digest;
         TRY(json_read_digest(json_object_get(json_array_get(plans, i), "plan"), &digest, error));
@@ -70,12 +71,16 @@ static void print_build(json_t *build) {
     const json_t *plans = json_object_get(build, "plans");
     for (size_t i = 0; i < json_array_size(plans); i++) {
         const json_t *plan = json_array_get(plans, i);
-        printf("\n%s for %s\n", text_at(plan, "function"), text_at(plan, "target"));
+        const char *hardware = text_at(plan, "hardware");
+        printf("\n%s for %s%s%s\n", text_at(plan, "function"), text_at(plan, "target"),
+               hardware[0] ? ", tuned on " : "", hardware);
         print_table(
             json_object_get(plan, "executables"),
             (const char *[]){"name", "line", "cached", "miss", "seconds", "worker", "digest", NULL},
             "  ");
     }
+    print_section(build, "winners", "tuned schedules",
+                  (const char *[]){"hardware", "target", "name", "gain", "schedule", NULL});
     print_section(build, "weights", "weights", (const char *[]){"name", "type", "digest", NULL});
     print_section(build, "files", "files", (const char *[]){"name", "bytes", "digest", NULL});
     print_section(build, "runs", "runs",

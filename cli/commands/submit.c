@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "artifacts/reference.h"
+#include "cli/commands/tune.h"
 #include "cli/farm_choice.h"
 #include "cli/model_choice.h"
 #include "cli/project.h"
@@ -92,21 +93,56 @@ static void warn_of_forgotten_weights(const Invocation *invocation, const ModelF
     }
 }
 
+static Status check_tuning_flags(const Invocation *invocation, Error *error) {
+    bool tunes = flag_given(invocation, FLAG_TUNE);
+    for (Flag flag = 0; !tunes && (int)flag < FLAG_COUNT; flag++) {
+        if ((TUNING_FLAGS >> flag & 1) && flag_given(invocation, flag)) {
+            return FAIL(error, STATUS_USAGE, "--%s needs --tune", flag_info(flag)->name);
+        }
+    }
+    return tunes && flag_given(invocation, FLAG_DETACH)
+               ? FAIL(error, STATUS_USAGE, "--tune waits for the build, so it cannot --detach")
+               : STATUS_OK;
+}
+
 static Status verify(Candidate *candidate, Error *error) {
     const Invocation *invocation = candidate->invocation;
     TRY(read_order(invocation, flag_text(invocation, FLAG_NAME, NULL), &candidate->order, error));
+    TRY(check_tuning_flags(invocation, error));
     ci_labels_add(candidate->order.labels);
     TRY(model_choice_open(&candidate->file, invocation, error));
     warn_of_forgotten_weights(invocation, &candidate->file);
     return targets_settle(&candidate->file, &candidate->order.targets, error);
 }
 
-static Status submit(Candidate *candidate, json_t *summaries, Error *error) {
+static Status build(Candidate *candidate, json_t **summary, Error *error) {
     SCOPED(Connection) connection = {0};
-    SCOPED(Json) summary = NULL;
     TRY(farm_connect(&connection, candidate->invocation, error));
-    TRY(submit_model(&connection, &candidate->order, &candidate->file, &summary, error));
-    print_summary(candidate->invocation, summary);
+    BuildOrder order = candidate->order;
+    order.tags = flag_given(candidate->invocation, FLAG_TUNE) ? (TextList){0} : order.tags;
+    return submit_model(&connection, &order, &candidate->file, summary, error);
+}
+
+// The summary gets the tuned build's number, and the figures of tuning.
+static Status tune_new_build(const Invocation *submitted, json_t *summary, Error *error) {
+    const char *reference = arena_format(submitted->arena, "%s@%lld", text_at(summary, "name"),
+                                         json_integer_value(json_object_get(summary, "build")));
+    Invocation invocation = *submitted;
+    invocation.flags[FLAG_TARGET] = (TextList){0};
+    SCOPED(Json) tuned = NULL;
+    if (tune_build(&invocation, reference, &tuned, error) != STATUS_OK) {
+        return error_prefix(error, "%s is built, and not tuned", reference);
+    }
+    json_object_update(summary, tuned);
+    return STATUS_OK;
+}
+
+static Status submit(Candidate *candidate, json_t *summaries, Error *error) {
+    const Invocation *invocation = candidate->invocation;
+    SCOPED(Json) summary = NULL;
+    TRY(build(candidate, &summary, error));
+    print_summary(invocation, summary);
+    TRY(flag_given(invocation, FLAG_TUNE) ? tune_new_build(invocation, summary, error) : STATUS_OK);
     json_array_append(summaries, summary);
     return STATUS_OK;
 }
@@ -174,8 +210,8 @@ const Command COMMAND_SUBMIT = {
         "and one that multiplies bf16 for those with avx512bf16 or bf16.\n"
         "MODEL may be a croft.json, which lists several; that is also the default.",
     .example = "croft submit model.mlir --weights=model.safetensors --name=resnet --tag=staging",
-    .flags = BUILD_FLAGS | MODEL_FLAGS | FLAG_BIT(NAME),
-    .repeats = BUILD_LISTS | MODEL_LISTS,
+    .flags = BUILD_FLAGS | MODEL_FLAGS | FLAG_BIT(NAME) | FLAG_BIT(TUNE) | TUNING_FLAGS,
+    .repeats = BUILD_LISTS | MODEL_LISTS | TUNING_LISTS,
 };
 
 const Command COMMAND_REBUILD = {

@@ -1,4 +1,6 @@
 // croft test: has the farm's runners run and check a build, and gives the verdict.
+#include "cli/commands/test.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -7,7 +9,6 @@
 #include "cli/farm_choice.h"
 #include "cli/run/generation.h"
 #include "tester/remote_plan.h"
-#include "tester/test.h"
 
 enum { MOST_CALLS = 1 << 20 };
 
@@ -68,8 +69,8 @@ static Status read_order(const Invocation *invocation, TestOrder *order, Error *
     return flag_integer(invocation, FLAG_SEED, 0, INT64_MAX, &order->seed, error);
 }
 
-static Status read_prompt(const Invocation *invocation, const Test *test, HostTensor *prompt,
-                          Error *error) {
+Status test_read_prompt(const Invocation *invocation, const Test *test, HostTensor *prompt,
+                        Error *error) {
     Arena *arena = invocation->arena;
     CroftFiles files = {0};
     FOR_EACH (weight, test->manifest.weights) {
@@ -164,7 +165,7 @@ static Status command_test(const Invocation *invocation, Error *error) {
     TRY(farm_connect(&connection, invocation, error));
     SCOPED(Test) test = {connection.client, &order};
     TRY(connection_explain(&connection, test_open(&test, error), error));
-    TRY(order.new_tokens ? read_prompt(invocation, &test, &order.prompt, error) : STATUS_OK);
+    TRY(order.new_tokens ? test_read_prompt(invocation, &test, &order.prompt, error) : STATUS_OK);
     TRY(test_run(&test, error));
     return report(invocation, &test, error);
 }

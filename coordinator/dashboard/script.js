@@ -248,6 +248,15 @@ const drawBuilds = (builds, chosen) => table(builds, [
   ["Labels", (build) => labelChips(build.labels)],
 ], "Nothing has been submitted.", (build) => (referenceOf(build) === chosen ? "chosen" : ""));
 
+const drawWinners = (winners) => table(winners, [
+  ["Hardware", (winner) => winner.hardware],
+  ["Kernel", (winner) => winner.name],
+  ["Before, ms", (winner) => winner.default_ms.toPrecision(3), "number"],
+  ["After, ms", (winner) => winner.ms.toPrecision(3), "number"],
+  ["Gain", (winner) => (winner.gain ? `${winner.gain.toFixed(2)}x` : ""), "number"],
+  ["Schedule", (winner) => winner.schedule],
+], "The chosen build has none: `croft tune` finds them.");
+
 const drawQueue = (queue) => table(queue, [
   ["Build", (build) => (build.name ? buildLink(build) : "(upkeep)")],
   ["Waiting", (build) => build.waiting, "number"],
@@ -337,6 +346,7 @@ async function load(refreshNumber) {
   update("latency", drawLatency, overview.latency, byId("latency").clientWidth);
   update("timeline", drawTimeline, build, byId("timeline").clientWidth);
   update("builds", drawBuilds, builds, chosen);
+  update("winners", drawWinners, build?.winners ?? []);
   update("queue", drawQueue, overview.queue);
   update("workers", drawWorkers, overview.workers);
   update("runners", drawRunners, overview.runners);

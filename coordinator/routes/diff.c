@@ -43,6 +43,9 @@ static Status handle_diff(Request *request, Error *error) {
         json_array_append(names, json_object_get(json_array_get(tensors, i), "name"));
     }
     json_object_set_new(request->reply.json, "tensors_changed", names);
+    json_t *winners = add_list(request, "winners", QUERY_DIFF_WINNERS, from, to);
+    json_object_set_new(request->reply.json, "tuning_changed",
+                        json_boolean(json_array_size(winners) > 0));
     add_list(request, "labels", QUERY_DIFF_LABELS, from, to);
     add_list(request, "latency", QUERY_DIFF_LATENCY, from, to);
     TRY(map_lines(request, to, added, error));

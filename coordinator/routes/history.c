@@ -77,6 +77,8 @@ static Status handle_show(Request *request, Error *error) {
     add_fields(shown, SELECT(index, QUERY_BUILD_STATUS, build.id));
     add_fields(shown, SELECT(index, QUERY_SHOW_BUILD, build.id));
     json_object_set_new(shown, "plans", rows_json_list(SELECT(index, QUERY_SHOW_PLANS, build.id)));
+    json_object_set_new(shown, "winners",
+                        rows_json_list(SELECT(index, QUERY_SHOW_WINNERS, build.id)));
     json_object_set_new(shown, "tag_moves",
                         rows_json_list(SELECT(index, QUERY_SHOW_TAG_MOVES, build.id)));
     json_object_set_new(shown, "pulls", rows_json_list(SELECT(index, QUERY_SHOW_PULLS, build.id)));

@@ -27,7 +27,7 @@ static Status handle_get_manifest(Request *request, Error *error) {
     TRY(reference_parse(request->operand, &reference, error));
     SCOPED(Transaction) transaction = transaction_begin(request->index, TRANSACTION_READ);
     FoundBuild build;
-    TRY(reference_resolve(request->index, &reference, &build, error));
+    TRY(reference_resolve_pull(request->index, &reference, &build, error));
     TRY(build_check_ready(&build, error));
     const char *nonce = request_query(request, "nonce");
     TRY(nonce ? add_answer(request, &reference, &build, nonce, error) : STATUS_OK);

@@ -5,19 +5,7 @@
 #include "artifacts/chunk.h"
 #include "coordinator/testing.h"
 
-enum { TEXT_LIMIT_BYTES = 256, SLOWEST_BYTES_PER_SECOND = 100000 };
-
-// A runner sends no heartbeats while it moves or reads tensors, so it gets the time for that.
-static void renew(const Request *request, Database *index, const Digest *session, double now,
-                  double busy_bytes) {
-    double seconds = fmax(0, fmin(busy_bytes, BLOB_LIMIT_BYTES)) / SLOWEST_BYTES_PER_SECOND;
-    EXECUTE(index, QUERY_RUNNER_RENEW, session, now,
-            now + request->coordinator->options.lease_seconds + seconds);
-}
-
-static Status read_session(const Request *request, Digest *session, Error *error) {
-    return json_read_digest(json_object_get(request->body.json, "session"), session, error);
-}
+enum { TEXT_LIMIT_BYTES = 256 };
 
 static Status check_description(json_t *description, Error *error) {
     static const char *const TEXTS[] = {"name",    "device", "hardware",
@@ -78,7 +66,7 @@ static Status take_run(Request *request, const Digest *session, bool gone, int64
         EXECUTE(index, QUERY_RUNNER_RENEW, session, now, now);
     }
     if (*run) {
-        renew(request, index, session, now, 0);
+        runner_renew(request, index, session, now, 0);
         EXECUTE(index, QUERY_RUN_TAKE, *run, session);
         SCOPED(Rows) job = SELECT(index, QUERY_RUN_JOB, *run);
         request->reply.json = json_pack("{s:o, s:f}", "job", rows_next_json(&job), "lease_seconds",
@@ -94,7 +82,7 @@ static Status handle_take_run(Request *request, Error *error) {
                   &wait_seconds, "leaving", &leaving));
     wait_seconds = fmax(0, fmin(wait_seconds, LONGEST_WAIT_SECONDS));
     Digest session;
-    TRY(read_session(request, &session, error));
+    TRY(runner_read_session(request, &session, error));
     bool registers = !leaving && request->poll.looks == 0;
     TRY(registers ? register_runner(request, &session, wait_seconds, error) : STATUS_OK);
     long_poll_look(request, EVENT_RUNS, leaving ? 0 : wait_seconds);
@@ -106,38 +94,10 @@ static Status handle_take_run(Request *request, Error *error) {
     return run ? STATUS_OK : long_poll_wait(request);
 }
 
-typedef struct {
-    int64_t id, test, build, baseline;
-    bool held;
-    Digest session;
-} HeldRun;
-
-// Notes the runner's sign of life, and says in the reply whether the run is still its own.
-static Status find_held(Request *request, HeldRun *run, Error *error) {
-    Digest session;
-    TRY(request_number(request, &run->id, error));
-    TRY(read_session(request, &session, error));
-    renew(request, request->index, &session, request->now,
-          json_number_value(json_object_get(request->body.json, "busy_bytes")));
-    SCOPED(Rows) rows = SELECT(request->index, QUERY_RUN_HELD, run->id, &session, request->now);
-    if (rows_next(&rows)) {
-        *run = (HeldRun){
-            run->id, rows_integer(&rows, 0), rows_integer(&rows, 1), rows_integer(&rows, 2), true,
-            session};
-    }
-    request->reply.json = json_pack("{s:b}", "held", run->held);
-    return STATUS_OK;
-}
-
 static Status handle_run_heartbeat(Request *request, Error *error) {
     SCOPED(Transaction) transaction = transaction_begin(request->index, TRANSACTION_WRITE);
-    TRY(find_held(request, &(HeldRun){0}, error));
+    TRY(run_find_held(request, &(HeldRun){0}, error));
     return transaction_commit(&transaction, error);
-}
-
-static Status require_held(Request *request, HeldRun *run, Error *error) {
-    TRY(find_held(request, run, error));
-    return run->held ? STATUS_OK : FAIL(error, STATUS_CONFLICT, "the farm no longer wants it");
 }
 
 static Status handle_fetch_part(Request *request, Error *error) {
@@ -148,7 +108,7 @@ static Status handle_fetch_part(Request *request, Error *error) {
     Database *index = request->index;
     SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_WRITE);
     HeldRun run = {0};
-    TRY(require_held(request, &run, error));
+    TRY(run_require_held(request, &run, error));
     SCOPED(Rows) rows = SELECT(index, QUERY_PART_GET, run.test, (int64_t)of_run, (int64_t)part);
     if (!rows_next(&rows)) {
         return FAIL(error, STATUS_NOT_FOUND, "the test has no such part");
@@ -156,14 +116,14 @@ static Status handle_fetch_part(Request *request, Error *error) {
     Bytes bytes = rows_bytes(&rows, 0);
     message_attach_copy(&request->reply, bytes);
     Rows_release(&rows);
-    renew(request, index, &run.session, request->now, (double)bytes.size);
+    runner_renew(request, index, &run.session, request->now, (double)bytes.size);
     return transaction_commit(&transaction, error);
 }
 
 static Status handle_share_part(Request *request, Error *error) {
     SCOPED(Transaction) transaction = transaction_begin(request->index, TRANSACTION_WRITE);
     HeldRun run = {0};
-    TRY(require_held(request, &run, error));
+    TRY(run_require_held(request, &run, error));
     TRY(test_put_part(request, run.test, run.id, error));
     return transaction_commit(&transaction, error);
 }
@@ -225,11 +185,11 @@ static Status handle_end_run(Request *request, Error *error) {
     Database *index = request->index;
     SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_WRITE);
     HeldRun run = {0};
-    TRY(find_held(request, &run, error));
+    TRY(run_find_held(request, &run, error));
     if (!run.held) {
         return transaction_commit(&transaction, error);
     }
-    if (measured || !failure) {
+    if (!run.tunes && (measured || !failure)) {
         TRY(add_measurement(request, &run, false, measured, error));
     }
     if (run.baseline && baseline) {

@@ -34,6 +34,8 @@ typedef struct {
     json_t *tags;
     json_t *labels;
     const char *quantize; // as its recipes say, or NULL
+    int64_t rebuilt;      // the build whose winners it keeps, or 0;
+    const char *retuned;  // but for this hardware, as JSON
 } Submission;
 
 static Status check_count(size_t count, size_t least, size_t most, const char *what, Error *error) {
@@ -174,18 +176,6 @@ static Status add_weights(const Request *request, Database *index, ManifestWeigh
     return STATUS_OK;
 }
 
-// With no worker about, it is the last one's: what that compiled can be published at once, and
-// housekeeping starts the build again if another compiler turns up first.
-static Digest choose_compiler(Coordinator *coordinator, Database *index) {
-    Digest compiler = coordinator->options.compiler;
-    if (coordinator->owner ||
-        worker_groups_newest(&coordinator->workers, stopwatch_seconds(), &compiler)) {
-        return compiler;
-    }
-    SCOPED(Rows) last = SELECT(index, QUERY_LAST_COMPILER);
-    return rows_next(&last) ? rows_digest(&last, 0) : compiler;
-}
-
 static Status add_plans(const Request *request, Database *index, const Submission *submission,
                         int64_t build, Error *error) {
     blob_put(index, &submission->source, request->now);
@@ -218,6 +208,8 @@ static Status add_named_build(Request *request, Database *index, const Submissio
             request->now, who, request->key, &submission->source.digest, &weights,
             (const char *)tags.data, buffer_text(&lines));
     EXECUTE(index, QUERY_BUILD_SET_QUANTIZE, build, submission->quantize);
+    EXECUTE(index, QUERY_BUILD_SET_TAKES_WINNERS, build, submission->retuned);
+    EXECUTE(index, QUERY_BUILD_INHERIT_WINNERS, build, submission->rebuilt, submission->retuned);
     const json_t *asked = request->body.json;
     EXECUTE(index, QUERY_BUILD_SET_TAGGING, build, json_is_true(json_object_get(asked, "force")),
             json_is_true(json_object_get(asked, "tags_wait")));
@@ -240,7 +232,7 @@ static Status add_build(Request *request, Database *index, const Submission *sub
     if (*build) {
         return STATUS_OK;
     }
-    Digest compiler = choose_compiler(coordinator, index);
+    Digest compiler = coordinator_choose_compiler(coordinator, index);
     if (submission->name) {
         *build = SELECT_INTEGER(index, QUERY_BUILD_NEXT_ID);
         TRY(add_named_build(request, index, submission, &compiler, *build, error));
@@ -311,6 +303,7 @@ static Status read_stored(Request *request, json_t **stored, Submission *submiss
     SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_READ);
     FoundBuild build;
     TRY(database_outcome(index, build_resolve(index, request->operand, &build, error), error));
+    submission->rebuilt = build.id;
     SCOPED(Rows) rows = SELECT(index, QUERY_BUILD_TO_REBUILD, build.id);
     *stored = rows_next_json(&rows);
     submission->name = json_string_value(json_object_get(*stored, "name"));
@@ -324,12 +317,16 @@ static Status read_stored(Request *request, json_t **stored, Submission *submiss
                               request->operand);
 }
 
-// It submits a stored build again, with its labels, and with the request's targets after its own.
+// It submits a stored build again, with its labels and winners, and with the request's targets
+// after its own.
 static Status handle_rebuild(Request *request, Error *error) {
     json_t *json = request->body.json;
-    TRY(json_read(json, "the request", error, "{s?[], s?[], s?{}}", "targets", "tags", "labels"));
+    TRY(json_read(json, "the request", error, "{s?[], s?[], s?{}, s?[]}", "targets", "tags",
+                  "labels", "retuned"));
     SCOPED(Json) stored = NULL;
-    Submission submission = {.tags = json_object_get(json, "tags")};
+    Submission submission = {.tags = json_object_get(json, "tags"), .retuned = "[]"};
+    const json_t *retuned = json_object_get(json, "retuned");
+    TRY(retuned ? json_to_text(&request->arena, retuned, &submission.retuned, error) : STATUS_OK);
     TRY(read_stored(request, &stored, &submission, error));
     json_object_update(submission.labels, json_object_get(json, "labels"));
     TRY(check_tags_and_labels(&submission, error));

@@ -2,11 +2,13 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "artifacts/tuning.h"
 #include "base/element.h"
+#include "base/integer.h"
 #include "coordinator/followers.h"
 #include "coordinator/testing.h"
 
-enum { PORT_LIMIT = 4096 };
+enum { PORT_LIMIT = 4096, MOST_SHARERS = 8 };
 
 typedef struct {
     Reference reference;
@@ -14,19 +16,13 @@ typedef struct {
     const char *labels, *without;   // JSON
     bool labelled;
     int force;
+    bool tunes;
     const char *job; // JSON
     double wait_seconds;
     Manifest manifest;    // of the build that `reference` named when the request came
     int64_t promote_from; // the build on the tag to promote to, or 0
     Manifest replaced;    // of that one; it has no targets if there is none
 } TestOrder;
-
-static Status json_to_text(Arena *arena, const json_t *json, const char **text, Error *error) {
-    SCOPED(Buffer) buffer = {0};
-    TRY(json_append(json, &buffer, error));
-    *text = arena_format(arena, "%s", buffer_text(&buffer));
-    return STATUS_OK;
-}
 
 static Status check_types(const json_t *types, const char *noun, bool optional, Error *error) {
     if (!json_is_array(types) || json_array_size(types) > PORT_LIMIT) {
@@ -68,8 +64,10 @@ static Status read_job(Request *request, TestOrder *order, Error *error) {
     TRY(text_check("the function's name", function, 1024, error));
     TRY(check_types(inputs, "input", false, error));
     TRY(check_types(expected, "result", true, error));
+    json_t *tuning = json_object_get(json, "tuning");
+    order->tunes = tuning != NULL;
     bool needs_agreement = false;
-    for (size_t i = 0; i < json_array_size(expected); i++) {
+    for (size_t i = 0; !tuning && i < json_array_size(expected); i++) {
         needs_agreement |= json_is_null(json_array_get(expected, i));
     }
     SCOPED(Json)
@@ -82,6 +80,9 @@ static Status read_job(Request *request, TestOrder *order, Error *error) {
     TRY(json_read(json, "the test", error, "{s?I}", "new_tokens", &new_tokens));
     if (new_tokens > 0) {
         json_object_set_new(job, "new_tokens", json_integer(new_tokens));
+    }
+    if (tuning) {
+        json_object_set(job, "tuning", tuning);
     }
     return json_to_text(&request->arena, job, &order->job, error);
 }
@@ -147,6 +148,9 @@ enum {
 // A runner that was asked for by a label, or whose kind can run the build that is to be replaced,
 // gets a run even with no variant, and then says what it lacks.
 static bool needs_kind(const TestOrder *order, const Rows *kind) {
+    if (order->tunes && !rows_integer(kind, KIND_ONLINE)) {
+        return false; // it keeps the general plan
+    }
     const char *offers = rows_text(kind, KIND_OFFERS);
     const char *forced = rows_text(kind, KIND_FORCED);
     return order->labelled || device_has_variant(&order->manifest, offers, forced) ||
@@ -160,7 +164,8 @@ static Status check_runners(Database *index, const TestOrder *order, Error *erro
     int known = 0;
     int needed = 0;
     SCOPED(Rows) kinds = SELECT(index, QUERY_RUNNER_KINDS, now, order->labels, order->without);
-    for (; rows_next(&kinds); known++) {
+    while (rows_next(&kinds)) {
+        known += !order->tunes || rows_integer(&kinds, KIND_ONLINE);
         bool is_needed = needs_kind(order, &kinds);
         needed += is_needed;
         if (is_needed && !rows_integer(&kinds, KIND_ONLINE)) {
@@ -193,15 +198,30 @@ static Status check_runners(Database *index, const TestOrder *order, Error *erro
                              order->manifest.name, order->manifest.build);
 }
 
+static void add_tuning_runs(Database *index, int64_t test, const Rows *kind) {
+    const char *key = rows_text(kind, KIND_KEY);
+    const char *labels = rows_text(kind, KIND_LABELS);
+    int64_t runners = SELECT_INTEGER(index, QUERY_RUNNERS_OF_KIND, key, labels, time_now());
+    for (int phase = 0; phase < TUNING_PHASES; phase++) {
+        int64_t parts = phase == TUNING_VERDICT ? 1 : smaller(larger(runners, 1), MOST_SHARERS);
+        for (int part = 0; part < parts; part++) {
+            EXECUTE(index, QUERY_TUNING_RUN_ADD, test, key, labels, rows_text(kind, KIND_HARDWARE),
+                    rows_integer(kind, KIND_THREADS), rows_text(kind, KIND_RUNNER), phase, part);
+        }
+    }
+}
+
 static void add_runs(Database *index, const TestOrder *order, int64_t test, json_t *skipped) {
     SCOPED(Rows)
     kinds = SELECT(index, QUERY_RUNNER_KINDS, time_now(), order->labels, order->without);
     while (rows_next(&kinds)) {
-        if (needs_kind(order, &kinds)) {
+        if (needs_kind(order, &kinds) && order->tunes) {
+            add_tuning_runs(index, test, &kinds);
+        } else if (needs_kind(order, &kinds)) {
             EXECUTE(index, QUERY_RUN_ADD, test, rows_text(&kinds, KIND_KEY),
                     rows_text(&kinds, KIND_LABELS), rows_text(&kinds, KIND_HARDWARE),
                     rows_integer(&kinds, KIND_THREADS), rows_text(&kinds, KIND_RUNNER));
-        } else {
+        } else if (!order->tunes || rows_integer(&kinds, KIND_ONLINE)) {
             json_array_append_new(skipped, json_string(rows_text(&kinds, KIND_RUNNER)));
         }
     }

@@ -15,6 +15,8 @@ static Status reply_with_test(Request *request, Database *index, int64_t test, E
     }
     json_object_set_new(request->reply.json, "runs",
                         rows_json_list(SELECT(index, QUERY_RUN_REPORTS, test, 0)));
+    json_object_set_new(request->reply.json, "tuning",
+                        rows_json_list(SELECT(index, QUERY_TUNING_REPORTS, test)));
     return database_status(index, error);
 }
 

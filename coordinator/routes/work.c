@@ -63,7 +63,9 @@ static Status read_result(Request *request, json_t *json, Result *result, Error 
     for (int i = 0; i < count; i++) {
         result->shard.targets[i] = json_string_value(json_array_get(targets, (size_t)i));
     }
-    return STATUS_OK;
+    const json_t *report = json_object_get(json, "schedules");
+    return report ? json_to_text(&request->arena, report, &result->shard.schedules, error)
+                  : STATUS_OK;
 }
 
 // Whatever a variant demands, the target that it was compiled for must offer.

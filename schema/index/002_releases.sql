@@ -102,3 +102,57 @@ SELECT measurements.*, test, runner, hardware, threads, job ->> 'function' AS fu
        json_array(hardware, threads, target, job -> 'function', job -> 'inputs',
                   job -> 'new_tokens') AS setting
 FROM measurements JOIN runs ON runs.id = run JOIN tests ON tests.id = test;
+
+-- A key is an executable's digest, or that of a recipe for the decisions of its passes. Each timing
+-- is of one schedule, beside the cost model's in the same minute.
+CREATE TABLE timings (
+    key BLOB NOT NULL,
+    target TEXT NOT NULL,
+    hardware TEXT NOT NULL,
+    schedule TEXT NOT NULL,
+    outcome TEXT NOT NULL,    -- see tester/timings.h
+    default_ms REAL NOT NULL,
+    ms REAL NOT NULL,
+    test INTEGER NOT NULL,    -- that timed it first
+    PRIMARY KEY (key, target, hardware, schedule)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX timings_by_test ON timings (test);
+
+-- What each key was tuned to.
+CREATE TABLE winners (
+    key BLOB NOT NULL,
+    target TEXT NOT NULL,
+    hardware TEXT NOT NULL,
+    name TEXT NOT NULL,
+    schedule TEXT NOT NULL,   -- '' if none beat the cost model's
+    default_ms REAL NOT NULL,
+    ms REAL NOT NULL,
+    share REAL NOT NULL,      -- of its model's time
+    time REAL NOT NULL,
+    PRIMARY KEY (key, target, hardware)
+) STRICT, WITHOUT ROWID;
+
+-- The winners that a build was made with, as they were then.
+CREATE TABLE build_winners (
+    build INTEGER NOT NULL,
+    target TEXT NOT NULL,
+    hardware TEXT NOT NULL,
+    key BLOB NOT NULL,
+    name TEXT NOT NULL,
+    schedule TEXT NOT NULL,
+    default_ms REAL NOT NULL,
+    ms REAL NOT NULL,
+    PRIMARY KEY (build, target, hardware, key)
+) STRICT, WITHOUT ROWID;
+
+-- JSON: the hardware whose stored winners it takes up; NULL for all.
+ALTER TABLE builds ADD COLUMN takes_winners TEXT;
+-- What the plan is tuned for, or ''.
+ALTER TABLE build_plans ADD COLUMN hardware TEXT NOT NULL DEFAULT '';
+-- JSON: what became of a tuned recipe's schedules.
+ALTER TABLE jobs ADD COLUMN schedules TEXT;
+-- A test that tunes has several runs of a kind, in phases: see artifacts/tuning.h. Those of one
+-- phase share its work. `report` is JSON.
+ALTER TABLE runs ADD COLUMN phase INTEGER;
+ALTER TABLE runs ADD COLUMN part INTEGER;
+ALTER TABLE runs ADD COLUMN report TEXT;

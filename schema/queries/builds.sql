@@ -34,7 +34,8 @@ SELECT json_object(
 FROM builds WHERE id = ?1;
 
 -- RECIPES_OF_BUILD: build
-SELECT function, recipe FROM build_plans WHERE build = ?1 GROUP BY function ORDER BY min(position);
+SELECT function, recipe FROM build_plans WHERE build = ?1 AND hardware = ''
+GROUP BY function ORDER BY min(position);
 
 -- PLAN_ADD: build, position, target, function, recipe
 INSERT INTO build_plans (build, position, target, function, recipe) VALUES (?1, ?2, ?3, ?4, ?5);
@@ -53,6 +54,8 @@ SELECT json_object(
                     FROM build_plans AS plan WHERE build = ?1),
     'saved_seconds', (SELECT total(seconds) FROM build_jobs JOIN jobs ON jobs.id = job
                       WHERE build_jobs.build = ?1 AND NOT fresh AND state = 'done'),
+    'schedules', json((SELECT max(schedules) FROM build_plans AS plan JOIN jobs ON jobs.id = shard
+                       WHERE plan.build = ?1 AND ?1 < 0)),
     'compiled', compiled, 'cached', variants - compiled)
 FROM builds, (SELECT coalesce(sum(fresh), 0) AS compiled, count(*) AS variants
               FROM build_jobs JOIN jobs ON jobs.id = job
@@ -60,11 +63,11 @@ FROM builds, (SELECT coalesce(sum(fresh), 0) AS compiled, count(*) AS variants
 WHERE id = ?1;
 
 -- BUILD_TO_PUBLISH: build
-SELECT name, source, compiler, weights, lines FROM builds WHERE id = ?1;
+SELECT name, source, compiler, weights, lines FROM builds WHERE id = ?1 AND weights IS NOT NULL;
 
 -- PLANS_TO_PUBLISH: build
-SELECT build_plans.target, function, shard, output FROM build_plans JOIN jobs ON jobs.id = shard
-WHERE build_plans.build = ?1 ORDER BY position;
+SELECT build_plans.target, function, shard, output, hardware
+FROM build_plans JOIN jobs ON jobs.id = shard WHERE build_plans.build = ?1 ORDER BY position;
 
 -- BUILD_UNPUBLISH: build. Only for the transaction that published it.
 UPDATE builds SET state = 'building', manifest = NULL WHERE id = ?1;

@@ -41,7 +41,8 @@ FROM builds WHERE id = ?1;
 
 -- SHOW_PLANS: build
 SELECT json_object(
-    'target', plan.target, 'function', function, 'plan', nullif(lower(hex(output)), ''),
+    'target', plan.target, 'hardware', nullif(hardware, ''), 'function', function,
+    'plan', nullif(lower(hex(output)), ''),
     'worker', worker, 'started', started, 'seconds', seconds,
     'cached', json(iif(fresh, 'false', 'true')),
     'executables', (SELECT json_group_array(json(executable)) FROM (

@@ -79,6 +79,9 @@ WHERE lease = ?1 AND expires = ?2;
 -- JOB_END: job, state, seconds, output, demands
 UPDATE jobs SET state = ?2, lease = NULL, seconds = ?3, output = ?4, demands = ?5 WHERE id = ?1;
 
+-- JOB_SET_SCHEDULES: job, report
+UPDATE jobs SET schedules = ?2 WHERE id = ?1;
+
 -- JOB_CREDIT: build, job
 UPDATE build_jobs SET fresh = 1 WHERE build = ?1 AND job = ?2;
 

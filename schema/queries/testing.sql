@@ -22,9 +22,10 @@ SELECT count(*) FROM runners WHERE name = ?1;
 
 -- RUNNER_KINDS: time, the labels wanted, the runners whose kinds are left out; both as JSON. One
 -- runner of each kind and of each set of those labels: one that is online if there is any, and else
--- the last to go. Earlier starts of a runner that is online do not count.
+-- the last to go. Earlier starts of a runner that is online do not count. The runner inside
+-- `croft tune` is found only by its label.
 SELECT name, offers, forced, kind, matched, hardware, threads, online, iso_time(seen)
-FROM (SELECT *, row_number() OVER (PARTITION BY kind, matched
+FROM (SELECT *, row_number() OVER (PARTITION BY kind, matched, name GLOB 'tune:*'
                                    ORDER BY online DESC, iif(online, 0, seen) DESC, name) AS place
       FROM (SELECT *, expires > ?1 AS online,
                    (SELECT json_group_array(wanted.value) FROM json_each(?2) AS wanted
@@ -32,7 +33,7 @@ FROM (SELECT *, row_number() OVER (PARTITION BY kind, matched
             FROM runners
             WHERE expires > ?1 OR expires > ?1 - 7 * 86400 AND (name, hardware, forced) NOT IN (
                 SELECT name, hardware, forced FROM runners WHERE expires > ?1)))
-WHERE place = 1 AND (matched != '[]' OR ?2 = '[]')
+WHERE place = 1 AND (matched != '[]' OR ?2 = '[]' AND name NOT GLOB 'tune:*')
   AND kind NOT IN (SELECT kind FROM runners WHERE name IN (SELECT value FROM json_each(?3)))
 ORDER BY device != 'cpu', name;
 
@@ -68,6 +69,9 @@ WHERE runners.session = ?1 AND runners.expires > ?2
   AND NOT EXISTS (SELECT 1 FROM json_each(runs.labels)
                   WHERE value NOT IN (SELECT value FROM json_each(runners.labels)))
   AND (SELECT count(*) FROM test_parts WHERE test = tests.id AND run = 0) >= job ->> 'parts'
+  AND NOT EXISTS (SELECT 1 FROM runs AS other
+                  WHERE test = tests.id AND other.kind = runs.kind AND other.phase < runs.phase
+                    AND other.state != 'done')
   AND (NOT job ->> 'needs_agreement'
        OR EXISTS (SELECT 1 FROM runs AS other WHERE test = tests.id AND shared IS NOT NULL)
        OR runs.id = (SELECT min(id) FROM runs AS other WHERE test = tests.id AND state != 'done'))
@@ -81,6 +85,12 @@ WHERE id = ?1;
 -- RUN_JOB: run
 SELECT json_set(
     job, '$.run', runs.id, '$.build', name || '@' || build,
+    '$.phase', phase, '$.part', part,
+    '$.sharers', (SELECT count(*) FROM runs AS other
+                  WHERE test = tests.id AND (kind, labels, phase) = (runs.kind, runs.labels, runs.phase)),
+    '$.spent_seconds', (SELECT total(most) FROM (
+        SELECT max(report ->> 'seconds') AS most FROM runs AS other
+        WHERE test = tests.id AND kind = runs.kind AND phase < runs.phase GROUP BY phase)),
     '$.baseline', (SELECT name || '@' || id FROM builds WHERE id = baseline),
     '$.agreed', json((SELECT json_object('run', id, 'runner', runner, 'results', json(shared))
                       FROM runs AS other WHERE test = tests.id AND shared IS NOT NULL)),
@@ -90,7 +100,7 @@ SELECT json_set(
 FROM runs JOIN tests ON tests.id = test JOIN builds ON builds.id = build WHERE runs.id = ?1;
 
 -- RUN_HELD: run, session, time
-SELECT test, build, baseline FROM runs JOIN tests ON tests.id = test
+SELECT test, build, baseline, phase IS NOT NULL, hardware FROM runs JOIN tests ON tests.id = test
 WHERE runs.id = ?1 AND session = ?2 AND runs.state = 'running' AND expires > ?3;
 
 -- RUNS_DROP_WORN: session, most tries. It asks for work, and so no longer has these.
@@ -168,5 +178,5 @@ SELECT json_object(
 FROM tests JOIN runs ON test = tests.id
 LEFT JOIN measurements AS own ON own.run = runs.id AND NOT own.of_baseline
 LEFT JOIN measurements AS other ON other.run = runs.id AND other.of_baseline
-WHERE tests.id = ?1 OR tests.build = ?2
+WHERE tests.id = ?1 OR tests.build = ?2 AND phase IS NULL
 ORDER BY tests.id DESC, runs.id LIMIT iif(?1, -1, 100);
