@@ -1,4 +1,4 @@
-"""The suite `tuning`: what `croft tune` gains, timed afresh beside the build that it started from."""
+"""The suite `tuning`: what `croft tune` gains, timed afresh beside the untuned build."""
 
 import argparse
 import contextlib

@@ -52,7 +52,7 @@
     X(TUNE, "tune", NULL, "tune the build, as `croft tune` does, before its tags move")          \
     X(SECONDS, "seconds", "SECONDS", "how long each kind of runner tunes (default: 60)")         \
     X(AGAIN, "again", NULL, "search further where earlier tuning has settled")                   \
-    X(IMPORT, "import", "FILE", "add the winners that `croft winners --json` printed")           \
+    X(IMPORT, "import", "FILE", "add the winners that another farm listed as JSON")              \
     X(ON, "on", "LABEL", "only on runners with this label, and fail if there is none")           \
     X(WITHOUT, "without", "RUNNER", "leave out this runner's kind, as when it is offline")       \
     X(BASELINE, "baseline", "REF", "compare with this build (default: the one on --promote)")    \

@@ -124,12 +124,11 @@ DigestList record_manifests(Arena *arena, const RecordFiles *files) {
 }
 
 static Path hold_path(const Cache *cache, const Digest *manifest, const ManifestTarget *target) {
-    SCOPED(Buffer) text = {0};
-    buffer_format(&text, "%s", target ? target_text(&target->target).text : "reference");
-    if (target && target->hardware) {
-        buffer_format(&text, " %s", target->hardware);
-    }
-    Digest digest = digest_of(buffer_bytes(&text));
+    const char *hardware = target ? target->hardware : NULL;
+    char text[2 * sizeof(TargetText)];
+    snprintf(text, sizeof text, "%s%s%s", target ? target_text(&target->target).text : "reference",
+             hardware ? " " : "", hardware ? hardware : "");
+    Digest digest = digest_of(bytes_of_text(text));
     char name[2 * sizeof(DigestText)];
     snprintf(name, sizeof name, "%s+%.16s", digest_text(manifest).text, digest_text(&digest).text);
     return cache_path(cache, CACHE_HOLDS, name);

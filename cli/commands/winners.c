@@ -46,7 +46,8 @@ const Command COMMAND_WINNERS = {
     .name = "winners",
     .operands = "",
     .run = command_winners,
-    .summary = "List the schedules that tuning has found, or import those of another farm.",
-    .example = "croft winners --json >winners.json",
+    .summary = "List the schedules that tuning has found, or import those of another farm.\n"
+               "Its JSON output is the export.",
+    .example = "croft winners --import=winners.json",
     .flags = FLAG_BIT(IMPORT) | FLAG_BIT(FARM),
 };
