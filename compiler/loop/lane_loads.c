@@ -195,23 +195,27 @@ static bool join_loads(LaneLoads loads, Value loop) {
 static int count_copies(const Copier *copier, Value loop) {
     int sums = 0;
     int products = 0;
+    int dots = 0;
     int least_bytes = VECTOR_BYTES;
     for (Value each = loop->body.first; each; each = each->next) {
         if (each->kind == LOOP_STORE || each->kind >= LOOP_FOR) {
             return 1;
         }
         sums += each->kind == LOOP_SET;
-        products += each->kind == LOOP_DOT || is_apply(each, OP_MULTIPLY_ADD);
+        // A dot that needs no feature is several instructions, and gains too little for its code.
+        dots += each->kind == LOOP_DOT && each->instruction->features;
+        products += is_apply(each, OP_MULTIPLY_ADD);
         least_bytes =
             copier->is_factor[each->id] ? (int)smaller(least_bytes, bytes_of(each)) : least_bytes;
     }
     Value stride = loop->operands[2];
     int copies = VECTOR_BYTES / least_bytes;
-    if (sums < LEAST_UNROLLED_SUMS || products != sums || stride->kind != LOOP_CONSTANT ||
+    if (sums < LEAST_UNROLLED_SUMS || products + dots != sums || stride->kind != LOOP_CONSTANT ||
         stride->immediate != 1 || !join_loads(list_loads(copier, loop, copies), loop)) {
         return 1;
     }
-    bool doubles = sums <= MOST_DOUBLED_SUMS && is_multiple(loop->operands[0], 2L * copies) &&
+    bool doubles = !dots && sums <= MOST_DOUBLED_SUMS &&
+                   is_multiple(loop->operands[0], 2L * copies) &&
                    is_multiple(loop->operands[1], 2L * copies);
     return doubles ? 2 * copies : copies;
 }
