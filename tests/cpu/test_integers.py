@@ -58,3 +58,6 @@ def test_winograd_is_exact_for_bytes_or_else_not_used(
     assert (croft.run(network) == croft.run(network, "--device=reference")).all()
     graph = croft.call("dump", croft.model, "--target=x86-64-v3", "--after=winograd")
     assert {int(size) for size in re.findall(r"i16\[(\d), \1, ", graph)} == {patch} - {None}
+    for target in "x86-64-v3+avxvnni", "aarch64+dotprod":
+        graph = croft.call("dump", croft.model, f"--target={target}", "--after=winograd")
+        assert "i16[" not in graph

@@ -422,9 +422,16 @@ static bool replace_convolution(void *context, Node *node) {
     return false;
 }
 
+// With no feature, the table's row for bytes stands for several instructions, which work in i16.
+static bool multiplies_bytes_at_once(const Target *target) {
+    const MatrixInstruction *found =
+        matrix_instruction_find(target, ELEMENT_U8, ELEMENT_I8, ELEMENT_I32);
+    found = found ? found : matrix_instruction_find(target, ELEMENT_I8, ELEMENT_I8, ELEMENT_I32);
+    return found && found->features;
+}
+
 void pass_winograd(Graph *graph, const Target *target) {
-    Winograd winograd = {graph,
-                         !matrix_instruction_find(target, ELEMENT_U8, ELEMENT_I8, ELEMENT_I32)};
+    Winograd winograd = {graph, !multiplies_bytes_at_once(target)};
     visit_nodes(graph, replace_convolution, &winograd);
     if (winograd.changed) {
         remove_dead_nodes(graph); // or a rare block would share the padding from outside it
