@@ -245,6 +245,19 @@ static void translate_linear_binary(Call *call) {
     return_quantized(call, broadcast_apply(call, (Op)call->variant, lhs, rhs), 6);
 }
 
+static void translate_linear_where(Call *call) {
+    Tensor *condition = call_tensor(call, 0);
+    Tensor *chosen = quantization_input(call, 1, 2, 3, 0)->tensor;
+    Tensor *other = quantization_input(call, 4, 5, 6, 0)->tensor;
+    Shape shape = broadcast_shapes(call, chosen->shape, other->shape);
+    shape = broadcast_shapes(call, condition->shape, shape);
+    const Expr *test = broadcast_read(call, condition, shape);
+    const Expr *yes = broadcast_read(call, chosen, shape);
+    const Expr *no = broadcast_read(call, build_convert(call->builder, other, chosen->type), shape);
+    return_quantized(call, graph_map(call->graph, shape, expr_select(call->pool, test, yes, no)),
+                     7);
+}
+
 enum { LINEAR_AVERAGE, LINEAR_LEAKY_RELU, LINEAR_SIGMOID, LINEAR_SOFTMAX };
 
 static void translate_linear_unary(Call *call) {
@@ -419,6 +432,7 @@ const Operator ONNX_QUANTIZATION_OPS[] = {
     {"com.microsoft.QLinearSigmoid", "If|IfI", translate_linear_unary, LINEAR_SIGMOID},
     {"com.microsoft.QLinearSoftmax", "If|IfI", translate_linear_unary, LINEAR_SOFTMAX,
      .attributes = "axis:i opset:i!"},
+    {"com.microsoft.QLinearWhere", "BIfIIfIfI", translate_linear_where},
     {"com.microsoft.QuantizeLinear", "nf|i", translate_quantize, .attributes = "axis:i"},
     {0},
 };
