@@ -86,6 +86,11 @@ def test_wrong_settings_are_refused_with_the_name_of_their_file(settings):
         tokenizer_of(tokenizer=TOKENIZER.to_str(), tokenizer_config=settings)
 
 
+def test_a_tokenizer_that_is_cut_short_is_refused_in_words():
+    with pytest.raises(croft.InvalidError, match="tokenizer.json of m@1: .* is cut short: EOF"):
+        tokenizer_of(tokenizer=TOKENIZER.to_str()[:99])
+
+
 def test_the_byte_level_tokenizer_of_a_gguf():
     words = [*exports.BYTES, "12", "123", "1234", "<s>"]
     keys = {"merges": ["1 2", "12 3", "123 4"], "token_type": [1] * 259 + [3], "bos_token_id": 259}

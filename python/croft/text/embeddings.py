@@ -1,6 +1,7 @@
 """Sentence embeddings, from an ONNX encoder that carries its tokenizer."""
 
 from collections.abc import Sequence
+from typing import NoReturn
 
 import numpy as np
 
@@ -12,7 +13,9 @@ from croft.text.files import Files
 from croft.text.tokenizer import Tokenizer
 
 INPUTS = {"input_ids", "attention_mask", "token_type_ids", "position_ids"}
-POOLINGS = ("mean_tokens", "cls_token", "lasttoken")  # as sentence-transformers calls them
+# As sentence-transformers calls them, by the ends of the keys that its older versions write.
+POOLINGS = {"mean_tokens": "mean", "cls_token": "cls", "lasttoken": "lasttoken"}
+MODULES = ("Transformer", "Pooling", "Normalize", "Dropout")
 CALL_TOKENS = 4096  # with padding
 
 
@@ -28,15 +31,48 @@ def result_number(model: Model) -> int | None:
     return 0 if len(model.results[0].shape) == 3 and names[0] != "logits" else None
 
 
+def refuse(files: Files, what: str) -> NoReturn:
+    raise UnsupportedError(
+        f"unsupported {what} in {files.owner}: export a graph with the result sentence_embedding, "
+        "as `optimum-cli export onnx` does for a model of sentence-transformers"
+    )
+
+
+def find_pooling(files: Files) -> str:
+    """The name of its settings. Any module that would change an embedding is refused."""
+    for folder, slash, _ in (name.partition("/") for name in files.names):
+        if slash and folder != "1_Pooling":
+            refuse(files, f"module {folder}")
+    if "modules.json" not in files.names:
+        return "1_Pooling/config.json"
+    modules, name = files.json("modules.json"), None
+    if not isinstance(modules, list) or not all(isinstance(each, dict) for each in modules):
+        raise files.fault("modules.json", "it is not a list of objects")
+    for module in modules:
+        kind = str(module.get("type"))
+        if not kind.startswith("sentence_transformers.") or kind.split(".")[-1] not in MODULES:
+            refuse(files, f"module {kind}")
+        if kind.endswith(".Pooling"):
+            name = f"{module.get('path')}/config.json"
+    if name is None:
+        raise files.fault("modules.json", "it lists no pooling")
+    if name not in files.names:
+        raise files.fault("modules.json", f"the build lacks {name}: submit it with --file={name}")
+    return name
+
+
 def read_pooling(files: Files) -> str:
-    chosen = [
+    settings = files.settings(find_pooling(files))
+    older = [
         key.removeprefix("pooling_mode_")
-        for key, value in files.settings("1_Pooling/config.json").items()
+        for key, value in settings.items()
         if key.startswith("pooling_mode_") and value
-    ] or ["mean_tokens"]
-    if len(chosen) > 1 or chosen[0] not in POOLINGS:
-        raise UnsupportedError(f"unsupported pooling in {files.owner}: {' and '.join(chosen)}")
-    return chosen[0]
+    ]
+    given = settings.get("pooling_mode", [POOLINGS.get(key, key) for key in older] or "mean")
+    pooling = " and ".join(map(str, given)) if isinstance(given, list) else str(given)
+    if pooling not in POOLINGS.values():
+        refuse(files, f"pooling {pooling}")
+    return pooling
 
 
 class Embedder:
@@ -49,7 +85,8 @@ class Embedder:
         files = Files.of(model)
         self.model = model
         self.tokenizer = Tokenizer(files)
-        self._pooling = read_pooling(files)
+        is_pooled = len(model.results[result_number(model) or 0].shape) < 3
+        self._pooling = None if is_pooled else read_pooling(files)
         limits = [
             files.settings("config.json").get("max_position_embeddings"),
             self.tokenizer.settings.get("model_max_length"),
@@ -89,9 +126,9 @@ class Embedder:
         given = {"input_ids": tokens, "attention_mask": mask, "position_ids": positions}
         inputs = [given.get(p.name, tokens * 0).astype(p.dtype) for p in self.model.inputs]
         states: Array = self.model.run(inputs)[result_number(self.model) or 0].astype(np.float32)
-        if states.ndim == 3 and self._pooling == "mean_tokens":
+        if self._pooling == "mean":
             states = np.sum(states, axis=1, where=mask[..., None])
-        elif states.ndim == 3:
-            chosen = 0 if self._pooling == "cls_token" else lengths - 1
+        elif self._pooling:
+            chosen = 0 if self._pooling == "cls" else lengths - 1
             states = states[np.arange(len(prompts)), chosen]
         return states

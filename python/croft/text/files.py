@@ -24,12 +24,15 @@ class Files:
         except UnicodeDecodeError:
             raise self.fault(name, "it is not UTF-8") from None
 
-    def settings(self, name: str) -> dict[str, Any]:
-        """Empty if there is no such file."""
+    def json(self, name: str) -> Any:
         try:
-            value = json.loads(self.text(name)) if name in self.names else {}
+            return json.loads(self.text(name))
         except json.JSONDecodeError as cause:
             raise self.fault(name, f"it is not JSON: {cause}") from None
+
+    def settings(self, name: str) -> dict[str, Any]:
+        """Empty if there is no such file."""
+        value = self.json(name) if name in self.names else {}
         if not isinstance(value, dict):
             raise self.fault(name, "it is not a JSON object")
         return value

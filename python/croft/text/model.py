@@ -39,9 +39,11 @@ class TextModel:
         prompt = self.tokenizer.encode_chat(messages, variables)
         return self._stream(prompt, Reply(self.tokenizer, texts_of(stop)), settings)
 
-    def complete(self, text: str, *, stop: Sequence[str] = (), **settings: Any) -> Iterator[str]:
-        """What follows a text, in pieces."""
-        prompt = self.tokenizer.encode(text)
+    def complete(
+        self, text: str | Sequence[int], *, stop: Sequence[str] = (), **settings: Any
+    ) -> Iterator[str]:
+        """What follows a text, in pieces. Only a list of tokens can hold special ones."""
+        prompt = self.tokenizer.encode(text) if isinstance(text, str) else list(map(int, text))
         return self._stream(prompt, Reply(self.tokenizer, texts_of(stop), prompt), settings)
 
     def _stream(self, prompt: list[int], reply: Reply, settings: dict[str, Any]) -> Iterator[str]:

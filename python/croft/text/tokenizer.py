@@ -85,7 +85,7 @@ def read_tokenizer(files: Files) -> tuple[Any, dict[str, Any]]:
     except Error:
         raise
     except Exception as cause:  # `tokenizers` raises nothing narrower
-        raise files.fault(name, repr(cause)) from None
+        raise files.fault(name, f"it is not a valid tokenizer, or is cut short: {cause}") from None
     for other in ("special_tokens_map.json", "tokenizer_config.json", "chat_template.json"):
         settings |= read_settings(files, other)
     if "chat_template.jinja" in files.names:
