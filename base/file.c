@@ -87,6 +87,11 @@ Status file_map(const char *path, MappedFile *file, Error *error) {
     SCOPED(Descriptor) descriptor = open(path, O_RDONLY | O_CLOEXEC);
     struct stat facts;
     if (descriptor < 0 || fstat(descriptor, &facts) != 0) {
+        int cause = errno;
+        if (cause == ENOENT && lstat(path, &facts) == 0 && S_ISLNK(facts.st_mode)) {
+            return FAIL(error, STATUS_NOT_FOUND, "%s is a link to a file that is missing", path);
+        }
+        errno = cause;
         return error_from_errno(error, "cannot open %s", path);
     }
     *file = (MappedFile){.changed_nanoseconds = change_time(&facts)};

@@ -1,30 +1,44 @@
 #include "submit/attachments.h"
 
+#include <fnmatch.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "artifacts/manifest.h"
 #include "base/text.h"
+#include "submit/model_folder.h"
 
-static const char *const PUBLISHED_NAMES[] = {
-    "added_tokens.json",
-    "chat_template.jinja",
-    "chat_template.json",
-    "config.json",
-    "genai_config.json",
-    "generation_config.json",
-    "merges.txt",
-    "normalizer.json",
-    "preprocessor_config.json",
-    "processor_config.json",
-    "sentence_bert_config.json",
-    "special_tokens_map.json",
-    "spiece.model",
-    "tokenizer.json",
-    "tokenizer.model",
-    "tokenizer_config.json",
-    "vocab.json",
-    "vocab.txt",
-    "1_Pooling/config.json",
+typedef enum {
+    USE_NONE,           // croft only carries it
+    USE_JSON,           // croft reads it
+    USE_SLOW_TOKENIZER, // transformers can make a tokenizer.json of it
+} Use;
+
+static const struct {
+    const char *name;
+    Use use;
+} PUBLISHED[] = {
+    {"added_tokens.json"},
+    {"chat_template.jinja"},
+    {"chat_template.json", USE_JSON},
+    {"config.json", USE_JSON},
+    {"genai_config.json", USE_JSON},
+    {"generation_config.json", USE_JSON},
+    {"merges.txt"},
+    {"modules.json", USE_JSON},
+    {"normalizer.json"},
+    {"preprocessor_config.json"},
+    {"processor_config.json"},
+    {"sentence_bert_config.json"},
+    {"special_tokens_map.json", USE_JSON},
+    {"spiece.model", USE_SLOW_TOKENIZER},
+    {"tokenizer.json", USE_JSON},
+    {"tokenizer.model", USE_SLOW_TOKENIZER},
+    {"tokenizer_config.json", USE_JSON},
+    {"vocab.json", USE_SLOW_TOKENIZER},
+    {"vocab.txt", USE_SLOW_TOKENIZER},
+    {"1_Pooling/config.json", USE_JSON},
+    {"2_Dense/config.json"},
 };
 
 static Status check_name(const char *name, Error *error) {
@@ -53,7 +67,7 @@ Status model_file_attach(ModelFile *file, const char *name, Bytes contents, Erro
 }
 
 static Status attach_path(ModelFile *file, const char *path, const char *name, Error *error) {
-    PUSH(&file->arena, &file->attached, (AttachedFile){path});
+    PUSH(&file->arena, &file->attached, (AttachedFile){path, name});
     MappedFile *mapped = &file->attached.items[file->attached.count - 1].file;
     TRY(file_map(path, mapped, error));
     if (model_is_lfs_pointer(mapped->bytes)) {
@@ -65,24 +79,86 @@ static Status attach_path(ModelFile *file, const char *path, const char *name, E
                : error_prefix(error, "%s", path);
 }
 
+static const char *name_in_build(Arena *arena, const char *path) {
+    const char *folder = folder_own_name(arena, path_parent(path).text);
+    bool is_of_module =
+        fnmatch("[0-9]_Pooling", folder, 0) == 0 || fnmatch("[0-9]_Dense", folder, 0) == 0;
+    return is_of_module ? arena_format(arena, "%s/%s", folder, basename(path)) : basename(path);
+}
+
 Status model_file_attach_paths(ModelFile *file, TextList paths, Error *error) {
-    for (int i = 0; i < paths.count; i++) {
-        const char *name = basename(paths.items[i]);
-        for (int j = 0; j < i; j++) {
-            if (strcmp(basename(paths.items[j]), name) == 0) {
+    int first = file->attached.count;
+    FOR_EACH (path, paths) {
+        const char *name = name_in_build(&file->arena, *path);
+        for (int i = first; i < file->attached.count; i++) {
+            if (strcmp(file->attached.items[i].name, name) == 0) {
                 return FAIL(error, STATUS_USAGE, "%s and %s would both be called %s in the build",
-                            paths.items[j], paths.items[i], name);
+                            file->attached.items[i].path, *path, name);
             }
         }
-        TRY(attach_path(file, paths.items[i], name, error));
+        TRY(attach_path(file, *path, name, error));
     }
     return STATUS_OK;
 }
 
 Status model_file_attach_folder(ModelFile *file, const char *folder, Error *error) {
-    for (size_t i = 0; i < COUNT_OF(PUBLISHED_NAMES); i++) {
-        const char *path = arena_format(&file->arena, "%s/%s", folder, PUBLISHED_NAMES[i]);
-        TRY(file_exists(path) ? attach_path(file, path, PUBLISHED_NAMES[i], error) : STATUS_OK);
+    Arena *arena = &file->arena;
+    for (size_t i = 0; i < COUNT_OF(PUBLISHED); i++) {
+        const char *name = PUBLISHED[i].name;
+        Path inner = path_parent(name);
+        bool is_cut_off = folder_has(arena, folder, inner.text) &&
+                          !file_exists(arena_format(arena, "%s/%s", folder, inner.text));
+        if (is_cut_off || folder_has(arena, folder, name)) {
+            const char *path = arena_format(arena, "%s/%s", folder, is_cut_off ? inner.text : name);
+            TRY(attach_path(file, path, name, error));
+        }
+    }
+    return STATUS_OK;
+}
+
+// The one that the build gets; NULL if there is none.
+static const AttachedFile *find_attached(const ModelFile *file, const char *name) {
+    const AttachedFile *last = NULL;
+    FOR_EACH (attached, file->attached) {
+        last = strcmp(attached->name, name) == 0 ? attached : last;
+    }
+    return last;
+}
+
+// Python writes and reads a few things that Jansson refuses, so a copy is checked without them.
+static Status check_json(const AttachedFile *attached, Error *error) {
+    static const char *const SWAPS[][2] = {
+        {"\xef\xbb\xbf", "   "}, {"\\u0000", "\\u0001"}, {"Infinity", "10000000"}, {"NaN", "100"}};
+    SCOPED(Arena) arena = {0};
+    size_t size = attached->file.bytes.size;
+    char *text = arena_copy(&arena, attached->file.bytes.data, size);
+    for (size_t i = 0; i < COUNT_OF(SWAPS); i++) {
+        size_t length = strlen(SWAPS[i][0]);
+        for (char *at = text; (at = memmem(at, (size_t)(text + size - at), SWAPS[i][0], length));
+             at += length) {
+            memcpy(at, SWAPS[i][1], length);
+        }
+    }
+    json_error_t fault;
+    SCOPED(Json) json = json_loadb(text, size, JSON_DECODE_INT_AS_REAL, &fault);
+    return json ? STATUS_OK
+                : FAIL(error, STATUS_INVALID, "%s is not JSON, or is cut short: line %d: %s",
+                       attached->path, fault.line, fault.text);
+}
+
+Status model_file_check_contents(const ModelFile *file, Error *error) {
+    const AttachedFile *slow = NULL;
+    for (size_t i = 0; i < COUNT_OF(PUBLISHED); i++) {
+        const AttachedFile *attached = find_attached(file, PUBLISHED[i].name);
+        TRY(attached && PUBLISHED[i].use == USE_JSON ? check_json(attached, error) : STATUS_OK);
+        slow = attached && PUBLISHED[i].use == USE_SLOW_TOKENIZER ? attached : slow;
+    }
+    if (slow && !find_attached(file, "tokenizer.json")) {
+        fprintf(stderr,
+                "warning: the model will take tokens but no text, since croft reads tokenizer.json "
+                "and not %s. This writes it: "
+                "transformers.AutoTokenizer.from_pretrained(folder).save_pretrained(folder)\n",
+                slow->name);
     }
     return STATUS_OK;
 }

@@ -6,9 +6,13 @@
 
 // `contents` must last as long as the model. It takes the place of an earlier file of that name.
 Status model_file_attach(ModelFile *file, const char *name, Bytes contents, Error *error);
-// Each is attached under the last part of its path.
+// Each is attached under the last part of its path. The settings of a module of
+// sentence-transformers keep their folder, as in 1_Pooling/config.json.
 Status model_file_attach_paths(ModelFile *file, TextList paths, Error *error);
 // The tokenizer, the chat template and the settings that a published model's folder has.
 Status model_file_attach_folder(ModelFile *file, const char *folder, Error *error);
+// Refuses a file that croft is going to read as JSON, and cannot. Warns of a tokenizer that it
+// cannot read.
+Status model_file_check_contents(const ModelFile *file, Error *error);
 // STATUS_CONFLICT if one was written since it was attached.
 Status model_file_check_attached(const ModelFile *file, Error *error);

@@ -1,5 +1,6 @@
 #include "submit/model_file.h"
 
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,6 +10,7 @@
 #include "compiler/import/weights.h"
 #include "compiler/quantize/quantize.h"
 #include "submit/attachments.h"
+#include "submit/model_folder.h"
 #include "submit/onnx_folder.h"
 #include "submit/quantization.h"
 
@@ -93,29 +95,71 @@ static Status fix_dimension(ModelFile *file, const char *setting, Error *error) 
     return model_fix_dimension(&file->model, name, size, error);
 }
 
-static Status parse(ModelFile *file, Error *error) {
-    if (onnx_folder_is_one(file->path)) {
-        return onnx_folder_parse(file, error);
+// `folder` holds the model itself.
+static void list_folders(ModelFile *file, const char *folder, bool is_named) {
+    const char *top = folder_above_onnx(&file->arena, folder);
+    if (top) {
+        PUSH(&file->arena, &file->folders, top);
     }
-    if (language_is_folder(file->path)) {
-        model_start_folder(file->path, &file->model);
+    if (top || is_named) {
+        PUSH(&file->arena, &file->folders, folder);
+    }
+}
+
+static Status parse_folder(ModelFile *file, Error *error) {
+    const char *folder = file->path;
+    const char *inner = arena_format(&file->arena, "%s/onnx", folder);
+    list_folders(file, folder, true);
+    if (onnx_folder_is_one(folder)) {
+        return onnx_folder_parse(file, folder, error);
+    }
+    if (language_is_folder(folder)) {
+        model_start_folder(folder, &file->model);
         return STATUS_OK;
     }
-    if (file->folder) {
-        return FAIL(error, STATUS_INVALID,
-                    "%s holds no model: a folder needs ONNX files, or config.json and "
-                    "model.safetensors",
-                    file->folder);
+    if (!onnx_folder_is_one(inner)) {
+        return folder_refuse(&file->arena, folder, error);
     }
+    PUSH(&file->arena, &file->folders, inner);
+    return onnx_folder_parse(file, inner, error);
+}
+
+static Status parse(ModelFile *file, Error *error) {
+    if (file_exists(arena_format(&file->arena, "%s/.", file->path))) {
+        return parse_folder(file, error);
+    }
+    const char *folder = arena_format(&file->arena, "%s", path_parent(file->path).text);
     TRY(file_map(file->path, &file->file, error));
+    if (fnmatch("*.safetensors", file->path, 0) == 0 ||
+        fnmatch("*.safetensors.index.json", file->path, 0) == 0) {
+        return FAIL(error, STATUS_INVALID,
+                    "%s holds only weights: name its folder, %s, or give it as a model's --weights",
+                    file->path, folder);
+    }
+    list_folders(file, folder, false);
     return model_parse(file->path, file->file.bytes, &file->model, error);
 }
 
-static Status attach_own_files(ModelFile *file, Error *error) {
+// A folder of a family that croft does not build may hold an export as well.
+static Status verify(ModelFile *file, Error *error) {
+    Status status = model_verify(&file->model, error);
+    const char *inner = arena_format(&file->arena, "%s/onnx", file->path);
+    if (status == STATUS_UNSUPPORTED && file->model.language && onnx_folder_is_one(inner)) {
+        const char *cause = arena_format(&file->arena, "%s", error->message);
+        return FAIL(error, status, "%s\nIt has an ONNX export: name %s", cause, inner);
+    }
+    return status;
+}
+
+static Status attach_files(ModelFile *file, TextList paths, Error *error) {
     FOR_EACH (attachment, file->model.attachments) {
         TRY(model_file_attach(file, attachment->name, attachment->contents, error));
     }
-    return file->folder ? model_file_attach_folder(file, file->folder, error) : STATUS_OK;
+    FOR_EACH (folder, file->folders) {
+        TRY(model_file_attach_folder(file, *folder, error));
+    }
+    TRY(model_file_attach_paths(file, paths, error));
+    return model_file_check_contents(file, error);
 }
 
 static Status add_function(ModelFile *file, const Digest *source, const char *name, Error *error) {
@@ -149,7 +193,7 @@ static Status add_functions(ModelFile *file, const ModelOptions *options, Error 
         return FAIL(error, STATUS_INVALID, "%s has no public function", file->path);
     }
     bool is_onnx_decoder = file->model.onnx && is_decoder(file->functions.items[0].graph) &&
-                           (file->folder || options->files.count || options->generates);
+                           (file->folders.count || options->files.count || options->generates);
     TRY(is_onnx_decoder ? add_function(file, &source, GENERATE_FUNCTION, error) : STATUS_OK);
     return is_onnx_decoder || file->model.language
                ? add_function(file, &source, SAMPLER_FUNCTION, error)
@@ -160,7 +204,6 @@ Status model_file_open(ModelFile *file, const ModelOptions *options, Error *erro
     const BlockFormat *format = NULL;
     TRY(options->quantize ? quantize_format(options->quantize, &format, error) : STATUS_OK);
     file->path = options->path;
-    file->folder = file_exists(arena_format(&file->arena, "%s/.", file->path)) ? file->path : NULL;
     TRY(parse(file, error));
     model_expect_quantization(&file->model, format);
     FOR_EACH (setting, options->dimensions) {
@@ -168,7 +211,7 @@ Status model_file_open(ModelFile *file, const ModelOptions *options, Error *erro
     }
     TRY(options->replicas ? model_choose_replicas(&file->model, options->replicas, error)
                           : STATUS_OK);
-    TRY(model_verify(&file->model, error));
+    TRY(verify(file, error));
     TRY(model_source(&file->model, &file->source, error));
     TRY(add_functions(file, options, error));
     FOR_EACH (path, options->weights) {
@@ -176,8 +219,7 @@ Status model_file_open(ModelFile *file, const ModelOptions *options, Error *erro
     }
     TRY(bind_weights(file, error));
     list_weights(file);
-    TRY(attach_own_files(file, error));
-    TRY(model_file_attach_paths(file, options->files, error));
+    TRY(attach_files(file, options->files, error));
     return format ? model_file_quantize(file, format, error) : STATUS_OK;
 }
 

@@ -30,6 +30,7 @@ typedef struct {
 
 typedef struct {
     const char *path;
+    const char *name; // in the build
     MappedFile file;
 } AttachedFile;
 
@@ -37,7 +38,7 @@ typedef struct {
 typedef struct {
     Arena arena;
     const char *path;
-    const char *folder; // NULL unless the user named one
+    TextList folders; // those whose tokenizer and settings it takes; the last counts most
     MappedFile file;
     Model model;
     Source source;

@@ -1,50 +1,49 @@
 #include "submit/onnx_folder.h"
 
-#include <dirent.h>
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 #include "artifacts/reference.h"
 #include "compiler/import/parts.h"
+#include "submit/model_folder.h"
 
 static const char ENDING[] = ".onnx";
 
-// macOS leaves a hidden "._" file beside each that it copies.
-static int is_model(const struct dirent *entry) {
-    const char *ending = strrchr(entry->d_name, '.');
-    return entry->d_name[0] != '.' && ending && strcasecmp(ending, ENDING) == 0;
-}
-
-static int compare_names(const void *a, const void *b) {
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
-// None if it is no folder.
-static TextList list_models(Arena *arena, const char *folder) {
-    TextList names = {0};
-    struct dirent **entries = NULL;
-    int count = scandir(folder, &entries, is_model, NULL);
-    for (int i = 0; i < count; i++) {
-        PUSH(arena, &names, arena_format(arena, "%s", entries[i]->d_name));
-        free(entries[i]);
-    }
-    free((void *)entries);
-    if (names.count) {
-        qsort((void *)names.items, (size_t)names.count, sizeof(const char *), compare_names);
-    }
-    return names;
-}
-
 bool onnx_folder_is_one(const char *path) {
     SCOPED(Arena) arena = {0};
-    return list_models(&arena, path).count > 0;
+    return folder_list(&arena, path, ENDING).count > 0;
 }
 
-Status onnx_folder_parse(ModelFile *file, Error *error) {
+// A file's name less its variant, such as _fp16 or _qint8_avx512.
+static const char *part_of(Arena *arena, const char *name) {
+    static const char *const LAST_WORDS[] = {"model_merged", "model"};
+    for (size_t i = 0; i < COUNT_OF(LAST_WORDS); i++) {
+        const char *found = strstr(name, LAST_WORDS[i]);
+        if (found) {
+            return arena_copy(arena, name, (size_t)(found - name) + strlen(LAST_WORDS[i]));
+        }
+    }
+    return name;
+}
+
+// Sorting puts the variants of a part side by side, and the plain one first.
+static Status refuse_variants(Arena *arena, const char *folder, TextList names, Error *error) {
+    for (int i = 1; i < names.count; i++) {
+        if (strcmp(part_of(arena, names.items[i - 1]), part_of(arena, names.items[i])) == 0) {
+            return FAIL(error, STATUS_INVALID,
+                        "there are several variants of the model: name one, such as %s/%s, or "
+                        "download only one variant of each file",
+                        folder, names.items[i - 1]);
+        }
+    }
+    return STATUS_OK;
+}
+
+Status onnx_folder_parse(ModelFile *file, const char *folder, Error *error) {
     Arena *arena = &file->arena;
-    const char *folder = file->path;
-    TextList names = list_models(arena, folder);
+    TextList names = folder_list(arena, folder, ENDING);
+    TRY(folder_above_onnx(arena, folder) ? refuse_variants(arena, folder, names, error)
+                                         : STATUS_OK);
     if (names.count == 1) {
         file->path = arena_format(arena, "%s/%s", folder, names.items[0]);
         TRY(file_map(file->path, &file->file, error));

@@ -6,5 +6,5 @@
 
 // Whether the path is a folder that holds ONNX files.
 bool onnx_folder_is_one(const char *path);
-// Takes the place of model_parse, for the folder at the file's path.
-Status onnx_folder_parse(ModelFile *file, Error *error);
+// Takes the place of model_parse.
+Status onnx_folder_parse(ModelFile *file, const char *folder, Error *error);
