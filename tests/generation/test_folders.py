@@ -74,6 +74,15 @@ def test_a_single_file_is_given_its_pooling(submit, hub, tmp_path):
     assert_embeds_as(model, 5)
 
 
+def test_a_text_gets_the_default_prompt_and_the_case_that_the_folder_asks_for(submit, hub):
+    write_pooling(hub, "mean")
+    expected = Embedder(submit(hub))(["query: cat"])
+    prompts = {"prompts": {"query": "query: "}, "default_prompt_name": "query"}
+    (hub / "config_sentence_transformers.json").write_text(json.dumps(prompts))
+    (hub / "sentence_bert_config.json").write_text(json.dumps({"do_lower_case": True}))
+    np.testing.assert_array_equal(Embedder(submit(hub))(["CAT"]), expected)
+
+
 def test_a_folder_with_a_dense_module_gives_no_embeddings(submit, hub):
     (hub / "modules.json").write_text(json.dumps(modules("Pooling", "Dense")))
     with pytest.raises(croft.UnsupportedError, match="module sentence_transformers.models.Dense"):

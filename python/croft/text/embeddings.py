@@ -75,6 +75,15 @@ def read_pooling(files: Files) -> str:
     return pooling
 
 
+def read_prompt(files: Files) -> str:
+    """What sentence-transformers puts before each text by default."""
+    settings = files.settings("config_sentence_transformers.json")
+    prompt = str((settings.get("prompts") or {}).get(settings.get("default_prompt_name")) or "")
+    if prompt and not files.settings("1_Pooling/config.json").get("include_prompt", True):
+        raise UnsupportedError(f"unsupported pooling that leaves out the prompt in {files.owner}")
+    return prompt
+
+
 class Embedder:
     """It takes the result "sentence_embedding", or else pools the first result. Any thread may use
     it."""
@@ -87,6 +96,8 @@ class Embedder:
         self.tokenizer = Tokenizer(files)
         is_pooled = len(model.results[result_number(model) or 0].shape) < 3
         self._pooling = None if is_pooled else read_pooling(files)
+        self._prompt = read_prompt(files)
+        self._lowers = files.settings("sentence_bert_config.json").get("do_lower_case")
         limits = [
             files.settings("config.json").get("max_position_embeddings"),
             self.tokenizer.settings.get("model_max_length"),
@@ -96,10 +107,7 @@ class Embedder:
 
     def __call__(self, texts: Sequence[str | Sequence[int]]) -> Array:
         """A row of length 1 for each text, or list of tokens."""
-        prompts = [
-            token_array(self.tokenizer.encode(text) if isinstance(text, str) else text)
-            for text in texts
-        ]
+        prompts = [token_array(self._encode(t) if isinstance(t, str) else t) for t in texts]
         if not prompts or not all(map(len, prompts)):
             raise InvalidError("there is nothing to embed")
         if (longest := max(map(len, prompts))) > self.context:
@@ -115,6 +123,10 @@ class Embedder:
         embeddings: Array = np.concatenate(parts)[np.argsort(order)]
         embeddings /= np.maximum(np.linalg.norm(embeddings, axis=1, keepdims=True), 1e-12)
         return embeddings
+
+    def _encode(self, text: str) -> Sequence[int]:
+        text = self._prompt + text
+        return self.tokenizer.encode(text.lower() if self._lowers else text)
 
     def _embed(self, prompts: list[Array]) -> Array:
         """The longest comes first."""
