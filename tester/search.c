@@ -103,7 +103,12 @@ static Status find_kernels(Search *search, const Trial *trial, const Sample *sam
         PUSH(&search->job->arena, &search->kernels,
              (Subject){executable->digest, executable->name, .share = ms > 0 ? ms / total_ms : 0});
     }
-    return ask_known(search, search->kernels.items, search->kernels.count, error);
+    TRY(ask_known(search, search->kernels.items, search->kernels.count, error));
+    // In a function that has been tuned itself, a larger share is only noise.
+    FOR_EACH (kernel, search->kernels) {
+        kernel->is_settled |= search->passes.is_settled && kernel->winner.schedule;
+    }
+    return STATUS_OK;
 }
 
 // Those of `base`.
@@ -125,6 +130,36 @@ static Status build_batch(Search *search, Candidates batch, Trial *trial, Error 
              (RecipeSchedule){candidate->subject->key, candidate->schedule});
     }
     return trial_build(&search->bench, schedules, trial, error);
+}
+
+static Candidates best_of_kernels(Search *search) {
+    Candidates best = {0};
+    FOR_EACH (kernel, search->kernels) {
+        const char *schedule = subject_best(kernel, &search->job->arena).schedule;
+        if (schedule[0]) {
+            PUSH(&search->job->arena, &best, (Candidate){kernel, schedule});
+        }
+    }
+    return best;
+}
+
+// A kernel whose winner no longer applies, as after a change of compiler, is open again.
+static Status drop_stale_winners(Search *search, Error *error) {
+    Candidates best = best_of_kernels(search);
+    SCOPED(Trial) trial = {0};
+    TRY(build_batch(search, best, &trial, error));
+    SCOPED(Json) timings = json_array();
+    FOR_EACH (candidate, best) {
+        Subject *subject = candidate->subject;
+        if (!trial_took(&trial, &subject->key)) {
+            subject->is_settled = false;
+            subject->winner = (Timing){0};
+            json_array_append_new(timings,
+                                  subject_note(subject, (Timing){candidate->schedule, OUTCOME_LOST},
+                                               &search->job->arena));
+        }
+    }
+    return tell_farm(search, "timings", timings, NULL, error);
 }
 
 // Runners of one kind take the alternatives by turns.
@@ -345,15 +380,8 @@ static void count_outcomes(Search *search, int *reused, bool *was_busy) {
 
 // Times the model with all that is best against the general one. `first` is a sample of that.
 static Status judge(Search *search, const Sample *first, Error *error) {
-    Candidates best = {0};
-    FOR_EACH (kernel, search->kernels) {
-        const char *schedule = subject_best(kernel, &search->job->arena).schedule;
-        if (schedule[0]) {
-            PUSH(&search->job->arena, &best, (Candidate){kernel, schedule});
-        }
-    }
     SCOPED(Trial) tuned = {0};
-    TRY(build_batch(search, best, &tuned, error));
+    TRY(build_batch(search, best_of_kernels(search), &tuned, error));
     Turns calm = {0};
     Turns all = {0};
     Error fault;
@@ -414,6 +442,7 @@ Status search_run(Job *job, json_t *fields, Error *error) {
     }
     if (search.phase != TUNING_PASSES) {
         TRY(find_kernels(&search, &search.base, &search.usual, error));
+        TRY(drop_stale_winners(&search, error));
     }
     return search.phase == TUNING_VERDICT ? judge(&search, &first, error) : explore(&search, error);
 }

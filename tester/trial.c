@@ -89,6 +89,17 @@ Status trial_build(TrialBench *bench, RecipeSchedules schedules, Trial *trial, E
     return STATUS_OK;
 }
 
+bool trial_took(const Trial *trial, const Digest *key) {
+    const char *digest = NULL;
+    json_t *taken = NULL;
+    json_object_foreach((json_t *)reported(trial, "keys"), digest, taken) {
+        if (json_is_string(taken) && strcmp(json_string_value(taken), digest_text(key).text) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
 TextList trial_alternatives(const Trial *trial, const Digest *key, Arena *arena) {
     const json_t *listed = json_object_get(reported(trial, "alternatives"), digest_text(key).text);
     TextList alternatives = {0};

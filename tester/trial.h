@@ -32,6 +32,8 @@ typedef struct {
 } Trial;
 
 Status trial_build(TrialBench *bench, RecipeSchedules schedules, Trial *trial, Error *error);
+// Whether an executable with this key took the record that it was given.
+bool trial_took(const Trial *trial, const Digest *key);
 // Those that its schedules asked to have listed, best guess first. They live in `arena`.
 TextList trial_alternatives(const Trial *trial, const Digest *key, Arena *arena);
 // Removes it from the device's cache.

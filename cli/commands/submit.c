@@ -105,6 +105,25 @@ static Status check_tuning_flags(const Invocation *invocation, Error *error) {
                : STATUS_OK;
 }
 
+// Tuning would refuse this only once the build is made.
+static Status check_tuning_inputs(const Invocation *invocation, const ModelFile *file,
+                                  Error *error) {
+    if (!flag_given(invocation, FLAG_TUNE) || flag_given(invocation, FLAG_INPUT) ||
+        prompts_are_given(invocation)) {
+        return STATUS_OK;
+    }
+    const ModelFunction *function = NULL;
+    TRY(model_file_function(file, prompts_function(invocation), &function, error));
+    FOR_EACH (argument, function->graph->arguments) {
+        if (tensor_type_bytes(&argument->type) < 0) {
+            return FAIL(error, STATUS_USAGE,
+                        "--tune needs a typical --input for each input, or a --prompt, since the "
+                        "model has dynamic sizes");
+        }
+    }
+    return STATUS_OK;
+}
+
 static Status verify(Candidate *candidate, Error *error) {
     const Invocation *invocation = candidate->invocation;
     TRY(read_order(invocation, flag_text(invocation, FLAG_NAME, NULL), &candidate->order, error));
@@ -112,6 +131,7 @@ static Status verify(Candidate *candidate, Error *error) {
     ci_labels_add(candidate->order.labels);
     TRY(model_choice_open(&candidate->file, invocation, error));
     warn_of_forgotten_weights(invocation, &candidate->file);
+    TRY(check_tuning_inputs(invocation, &candidate->file, error));
     return targets_settle(&candidate->file, &candidate->order.targets, error);
 }
 

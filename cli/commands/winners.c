@@ -19,7 +19,8 @@ static Status import(const Invocation *invocation, const char *path, Error *erro
     if (invocation->json) {
         return print_json(json_incref(reply.json), error);
     }
-    printf("imported the winners of %zu kernels\n", json_array_size(winners));
+    printf("imported the outcome of tuning %zu kernels; `croft winners` lists those that gained\n",
+           json_array_size(winners));
     return STATUS_OK;
 }
 

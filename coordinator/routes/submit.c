@@ -208,7 +208,7 @@ static Status add_named_build(Request *request, Database *index, const Submissio
             request->now, who, request->key, &submission->source.digest, &weights,
             (const char *)tags.data, buffer_text(&lines));
     EXECUTE(index, QUERY_BUILD_SET_QUANTIZE, build, submission->quantize);
-    EXECUTE(index, QUERY_BUILD_SET_TAKES_WINNERS, build, submission->retuned);
+    EXECUTE(index, QUERY_BUILD_SET_TUNING, build, submission->rebuilt, submission->retuned);
     EXECUTE(index, QUERY_BUILD_INHERIT_WINNERS, build, submission->rebuilt, submission->retuned);
     const json_t *asked = request->body.json;
     EXECUTE(index, QUERY_BUILD_SET_TAGGING, build, json_is_true(json_object_get(asked, "force")),

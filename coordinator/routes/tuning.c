@@ -108,8 +108,10 @@ static Status put_winner(Request *request, json_t *winner, Error *error) {
                   &hardware, "target", &text, "share", &(double){0}));
     TRY(text_check("a kernel's name", name, TEXT_LIMIT_BYTES, error));
     TRY(text_check("a winner's hardware", hardware, TEXT_LIMIT_BYTES, error));
-    if (!hardware[0]) {
-        return FAIL(error, STATUS_INVALID, "a winner names no hardware");
+    const char *schedule = json_string_value(json_object_get(winner, "schedule"));
+    if (!hardware[0] || (schedule[0] && !strchr(schedule, '='))) {
+        return FAIL(error, STATUS_INVALID,
+                    "a winner names its hardware, and its schedule is a list of NAME=VALUE");
     }
     TargetText target;
     TRY(read_target(text, &target, error));

@@ -147,6 +147,8 @@ CREATE TABLE build_winners (
 
 -- JSON: the hardware whose stored winners it takes up; NULL for all.
 ALTER TABLE builds ADD COLUMN takes_winners TEXT;
+-- The submitted build that this one is a tuned form of, or NULL.
+ALTER TABLE builds ADD COLUMN tuned_from INTEGER;
 -- What the plan is tuned for, or ''.
 ALTER TABLE build_plans ADD COLUMN hardware TEXT NOT NULL DEFAULT '';
 -- JSON: what became of a tuned recipe's schedules.

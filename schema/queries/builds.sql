@@ -83,8 +83,12 @@ SELECT value FROM builds, json_each(wanted_tags)
 WHERE builds.id = ?1 AND NOT EXISTS (
     SELECT 1 FROM tags WHERE tags.name = builds.name AND tag = value AND tags.build >= ?1);
 
--- NEWEST_BUILD: name
-SELECT id FROM builds WHERE name = ?1 AND state = 'ready' ORDER BY id DESC LIMIT 1;
+-- NEWEST_BUILD: name. Tuning an older build does not make it the newest.
+SELECT id FROM builds WHERE name = ?1 AND state = 'ready' AND NOT EXISTS (
+    SELECT 1 FROM builds AS later
+    WHERE later.name = ?1 AND later.id > builds.tuned_from AND later.state = 'ready'
+      AND coalesce(later.tuned_from, later.id) > builds.tuned_from)
+ORDER BY id DESC LIMIT 1;
 
 -- LAST_BUILD: name
 SELECT id, state FROM builds WHERE name = ?1 ORDER BY id DESC LIMIT 1;

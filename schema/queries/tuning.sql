@@ -55,8 +55,10 @@ INSERT INTO build_winners
 SELECT ?1, target, hardware, key, name, schedule, default_ms, ms FROM build_winners
 WHERE build = ?2 AND hardware NOT IN (SELECT value FROM json_each(?3));
 
--- BUILD_SET_TAKES_WINNERS: build, hardware as JSON
-UPDATE builds SET takes_winners = ?2 WHERE id = ?1;
+-- BUILD_SET_TUNING: build, the one that it rebuilds, the hardware to tune anew as JSON
+UPDATE builds SET takes_winners = ?3, tuned_from = (
+    SELECT coalesce(tuned_from, id) FROM builds WHERE id = ?2 AND ?3 != '[]')
+WHERE id = ?1;
 
 -- BUILD_TAKE_WINNERS: build. A tuned plan may have executables that the general one lacks.
 INSERT OR IGNORE INTO build_winners

@@ -14,7 +14,8 @@ PRAGMA integrity_check(10);
 SELECT id, state = 'building' OR id < 0 OR id IN (SELECT build FROM tagged_builds),
        rank > ?1 AND created < ?2 AND NOT fallback, name
 FROM (SELECT id, name, state, created,
-             row_number() OVER (PARTITION BY name, state ORDER BY id DESC) AS rank,
+             row_number() OVER (PARTITION BY name, state
+                                ORDER BY coalesce(tuned_from, id) DESC, id DESC) AS rank,
              id IN (SELECT earlier.build FROM tags JOIN tag_moves AS last ON last.id = move
                     JOIN tag_moves AS earlier ON earlier.id = last.earlier) AS fallback
       FROM builds WHERE state IN ('building', 'ready'))

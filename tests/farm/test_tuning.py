@@ -98,6 +98,20 @@ def test_a_rebuild_keeps_the_winners_that_its_build_had(farm, network):
     farm.machine().check(network, "net")
 
 
+def test_tuning_an_older_build_does_not_bring_its_weights_back(farm, tmp_path):
+    admin = farm.admin
+    old, new = (Network(tmp_path / str(seed), seed=seed) for seed in (1, 2))
+    for network in old, new:
+        admin.submit(network)
+    add_winners(admin, winner(products(admin, "net")[0], "task_blocks=2", own_hardware(admin)))
+    for tuned, newest in (1, 2), (2, 4), (3, 4):
+        made = farm.ask(f"/v1/models/net@{tuned}/rebuild", {"retuned": [own_hardware(admin)]})
+        farm.wait_for(made["build"])
+        assert admin.json("show", "net")["build"] == newest
+    farm.host.run("gc", "--keep=1", "--keep-days=0")
+    farm.machine().check(new, "net")
+
+
 def write_network(folder):
     """A convolution, and a product with a dynamic number of rows."""
     random = np.random.default_rng(0)
@@ -169,6 +183,11 @@ def test_this_machine_is_tuned_once_and_its_winners_serve_another(site, tmp_path
     add_winners(other, *machine.json("winners"))
     assert other.submit(Network(tmp_path, WIDTHS, seed=1), "--tune", *flags)["measured"] == 0
 
+    stale = "a_decision_that_is_gone=1"
+    add_winners(other, *(winner(key, stale, run["hardware"]) for key in products(other, "net")))
+    assert other.json("tune", "net", *flags)["measured"] > len(WIDTHS)
+    assert stale not in other.run("winners")
+
 
 def timings(farm):
     return {tuple(row) for row in farm.host.sql("SELECT key, schedule FROM timings")}
@@ -215,7 +234,9 @@ def test_what_cannot_be_tuned_says_why(farm, network, tmp_path):
     assert "--on and --without" in admin.refuse("tune", "net", "--device=vulkan", status=2)
     assert "needs --tune" in admin.refuse("submit", *network.files, "--name=n", "--again", status=2)
     assert "no model called _trial" in admin.refuse("tag", "_trial@1", "prod")
-    admin.run("submit", *write_network(tmp_path)[0], "--name=dynamic", TARGET)
+    dynamic = "submit", *write_network(tmp_path)[0], "--name=dynamic", TARGET
+    assert "needs a typical --input" in admin.refuse(*dynamic, "--tune", status=2)
+    assert admin.json(*dynamic)["build"] == 2
     assert "give a typical --input" in admin.refuse("tune", "dynamic", status=2)
 
     path = tmp_path / "winners.json"
