@@ -19,7 +19,9 @@ static Status check_embedded_is_meant(const Invocation *invocation, Error *error
     if (flag_given(invocation, FLAG_LOCAL)) {
         return STATUS_OK;
     }
-    if (has_token && (is_empty || !command_takes(invocation->command, FLAG_DEVICE))) {
+    bool is_for_devices = command_takes(invocation->command, FLAG_DEVICE) &&
+                          !command_takes(invocation->command, FLAG_TAG);
+    if (has_token && (is_empty || !is_for_devices)) {
         return FAIL(error, STATUS_USAGE,
                     "CROFT_TOKEN is set, and CROFT_FARM is %s: name the farm, or unset both to use "
                     "the embedded one",

@@ -9,8 +9,8 @@ int dlclose(void *library) {
 }
 
 // The validation layers leak their record of each submission. A Vulkan object that croft leaks is
-// still found, by the layers themselves.
+// still found, by the layers themselves. The newer lavapipe leaks a listener for each shader.
 // NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,misc-use-internal-linkage)
 const char *__lsan_default_suppressions(void) {
-    return "leak:libVkLayer_khronos_validation.so";
+    return "leak:libVkLayer_khronos_validation.so\nleak:createIntelJITEventListener";
 }

@@ -55,7 +55,8 @@ def test_submit_labels_a_build_from_the_environment_and_sums_it_up(farm, network
 )
 def test_a_job_that_lost_its_farm_does_not_release_into_its_own_disk(site, network, variables):
     job = site.machine(**variables)
-    for words in submission(network, "--tag=prod"), ["tag", "net@1", "prod"], ["history"]:
+    others = ["tag", "net@1", "prod"], ["tune", "net"], ["history"]
+    for words in submission(network, "--tag=prod"), *others:
         assert "name the farm" in job.refuse(*words, status=2)
     assert not (job.home / "farm").exists()
     job.check(network)
