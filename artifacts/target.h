@@ -33,11 +33,11 @@ enum { TARGET_LEVELS = 5 }; // every level is below this
 
 // The shapes of cooperative matrices, as rows, columns and depth. A device's target has the first
 // that its driver lists for each type.
-#define MATRIX_SHAPES(X)                                                                    \
-    X(16, 16, 32)                                                                           \
-    X(16, 16, 16)                                                                           \
-    X(16, 8, 32) X(8, 16, 32) X(16, 8, 16) X(8, 16, 16) X(8, 8, 32) X(8, 8, 16) X(16, 8, 8) \
-        X(8, 8, 8)
+// clang-format off
+#define MATRIX_SHAPES(X) \
+    X(16, 16, 32) X(16, 16, 16) X(16, 8, 32) X(8, 16, 32) X(16, 8, 16) \
+    X(8, 16, 16) X(8, 8, 32) X(8, 8, 16) X(16, 8, 8) X(8, 8, 8)
+// clang-format on
 #define MATRIX_SHAPE(rows, columns, depth) \
     (((int64_t)(rows) << 32) | ((int64_t)(columns) << 16) | (depth))
 
