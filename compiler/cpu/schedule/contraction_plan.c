@@ -295,6 +295,7 @@ Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage, 
     plan.steps = plan.left.element ? tiling_whole(loops)
                                    : tiling_choose(pool, chooser, "k_block",
                                                    tiling_of(loops, k_block), LONGEST_K_BLOCK);
+    plan.steps.opens_when_empty = true; // an empty sum still has results to store
     plan.rows_first = shared && stage->folds.items[0].next->type == ELEMENT_I32 &&
                       has_batch_along_rows(pool, &plan) && choose_flag(chooser, "rows_first", true);
     count_blocks(graph, machine, &plan);

@@ -86,6 +86,10 @@ int tiling_open_outer(Lowering *lowering, const Tiling *tiling, const Expr *tile
         const Expr *extent = tiling->shape.dims[i];
         if (i < tiling->split || (i == tiling->split && tiling->length == 1) ||
             expr_is(extent, 1)) {
+            if (tiling->opens_when_empty && extent->min < 1) {
+                lower_for(lowering, expr_minimum(pool, extent, expr_size(pool, 1)));
+                loops++;
+            }
             position[i] = lower_wrap_position(lowering, lower_expr(lowering, start[i]), extent);
             continue;
         }

@@ -10,6 +10,7 @@ typedef struct {
     Shape shape;
     int split; // -1: there is one tile
     int64_t length;
+    bool opens_when_empty; // its first tile is opened even if it has none
 } Tiling;
 
 Tiling tiling_whole(Shape shape);
