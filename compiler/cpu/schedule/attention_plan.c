@@ -16,6 +16,7 @@ enum {
     CACHE_SHARE = 2,
     BLOCK_KEYS = 64,
     LEAST_BLOCK_KEYS = 16,
+    MOST_BLOCK_BYTES = 64 << 10, // of the keys and values that are copied to scratch
 };
 
 static const Expr *key_counter(ExprPool *pool, const Node *stage) {
@@ -94,6 +95,12 @@ static void choose_decoding(CpuAttention *plan, const Machine *machine, Chooser 
     plan->most_groups = ceil_divide(DECODE_TILE_QUERIES, plan->group);
 }
 
+// A key and its value, or a query and its sums.
+static int64_t row_bytes(const Node *stage) {
+    return (int64_t)sizeof(float) * (expr_estimate(stage->steps.dims[ATTENTION_DEPTH]) +
+                                     expr_estimate(stage->domain.dims[ATTENTION_CHANNELS]));
+}
+
 static void choose_prefill(CpuAttention *plan, const Machine *machine, Chooser *chooser) {
     const Node *stage = plan->stage;
     plan->group = PREFILL_VECTORS * plan->lanes;
@@ -101,14 +108,11 @@ static void choose_prefill(CpuAttention *plan, const Machine *machine, Chooser *
     plan->score_tile = plan->value_tile = (int)choose_number(chooser, "tile_rows", most, 1, most);
     int64_t queries = expr_estimate(stage->domain.dims[ATTENTION_QUERIES]);
     int64_t batch = expr_estimate(stage->domain.dims[ATTENTION_BATCH]);
-    int64_t row_bytes =
-        (int64_t)sizeof(float) * (expr_estimate(stage->steps.dims[ATTENTION_DEPTH]) +
-                                  expr_estimate(stage->domain.dims[ATTENTION_CHANNELS]));
     bool is_known = expr_is_constant(stage->domain.dims[ATTENTION_QUERIES]);
     int64_t tile = is_known ? MOST_TILE_QUERIES : 2 * LEAST_TILE_QUERIES;
     while (tile > LEAST_TILE_QUERIES &&
            ((is_known && ceil_divide(queries, tile) < ceil_divide(ENOUGH_TILES, batch)) ||
-            row_bytes > machine->cache_bytes / CACHE_SHARE / tile)) {
+            row_bytes(stage) > machine->cache_bytes / CACHE_SHARE / tile)) {
         tile /= 2;
     }
     plan->most_groups =
@@ -197,8 +201,9 @@ Schedule cpu_attention_schedule(const Executable *executable, const Machine *mac
     plan->decodes = choose_flag(chooser, "decode",
                                 stage->attention.few_queries && !plan->keys_transposed &&
                                     !plan->values_transposed);
-    plan->block_keys = choose_power_of_two(chooser, "block_keys", BLOCK_KEYS, LEAST_BLOCK_KEYS,
-                                           ATTENTION_SPLIT_KEYS);
+    bool is_wide = !plan->decodes && row_bytes(stage) > MOST_BLOCK_BYTES / BLOCK_KEYS;
+    plan->block_keys = choose_power_of_two(chooser, "block_keys", BLOCK_KEYS >> is_wide,
+                                           LEAST_BLOCK_KEYS, ATTENTION_SPLIT_KEYS);
     (plan->decodes ? choose_decoding : choose_prefill)(plan, machine, chooser);
     if (!plan->decodes) {
         find_masks(graph, plan, stage->attention.score, 0);
