@@ -12,10 +12,10 @@ import gguf
 import numpy as np
 
 from bench import export_gguf
-from bench.engines.llama_cpp_rates import LONG_PROMPT, NEW_TOKENS, PROMPT, SEQUENCES, SHORT_PROMPT
 from bench.limits import Work, measure_machine
 from bench.processes import Machine, temporary_site
 from bench.report import aligned, number
+from bench.text_lengths import LONG_PROMPT, NEW_TOKENS, PROMPT, SEQUENCES, SHORT_PROMPT
 
 PARTS = [f"{model}-{kind}" for model in export_gguf.MODELS for kind in ("Q4_0", "Q4_K_M", "Q8_0")]
 

@@ -13,12 +13,7 @@ from typing import Any
 import llama_cpp as llama
 
 from bench.engines import peak_resident_bytes
-
-PROMPT = 500
-LONG_PROMPT = 4000
-SHORT_PROMPT = 16
-SEQUENCES = 8
-NEW_TOKENS = 32
+from bench.text_lengths import LONG_PROMPT, NEW_TOKENS, PROMPT, SEQUENCES, SHORT_PROMPT
 
 
 class Context:
