@@ -13,6 +13,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "artifacts/reference.h"
 #include "base/file.h"
 #include "base/integer.h"
 
@@ -158,6 +159,18 @@ static void allocate_room(Database *database) {
     }
 }
 
+static void covers(sqlite3_context *context, int count, sqlite3_value **values) {
+    (void)count;
+    const char *prefix = (const char *)sqlite3_value_text(values[0]);
+    const char *name = (const char *)sqlite3_value_text(values[1]);
+    sqlite3_result_int(context, prefix && prefix_covers(prefix, name ? name : ""));
+}
+
+bool database_define_covers(sqlite3 *handle) {
+    return sqlite3_create_function(handle, "covers", 2, SQLITE_UTF8 | SQLITE_DETERMINISTIC, NULL,
+                                   covers, NULL, NULL) == SQLITE_OK;
+}
+
 static void iso_time(sqlite3_context *context, int count, sqlite3_value **values) {
     (void)count;
     time_t seconds = (time_t)sqlite3_value_double(values[0]);
@@ -260,6 +273,7 @@ static Status open_connection(DatabasePool *pool, Database **opened, Error *erro
         sqlite3_busy_handler(database->handle, wait_for_lock, NULL);
         sqlite3_create_function(database->handle, "iso_time", 1, SQLITE_UTF8, NULL, iso_time, NULL,
                                 NULL);
+        database_define_covers(database->handle);
     }
     Status status = migrate(database, error);
     run_text(database, "PRAGMA synchronous = NORMAL; PRAGMA secure_delete = OFF;"

@@ -132,6 +132,11 @@ int64_t database_last_row(Database *database);
 void database_read_packed(Database *database, int64_t row, int64_t offset, uint8_t *to,
                           size_t size);
 
+struct sqlite3;
+
+// Gives a connection that is in no pool the SQL function covers(PREFIX, NAME): see prefix_covers.
+bool database_define_covers(struct sqlite3 *handle);
+
 // Moves the write-ahead log into the database, and gives its room back to the file system.
 void database_empty_log(Database *database);
 // Gives some free pages back to the file system. Returns whether there are more.

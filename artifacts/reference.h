@@ -17,12 +17,19 @@ typedef struct {
     int64_t build;                  // 0 if there is none
 } Reference;
 
-// A name or a tag starts with an ASCII letter or digit, and goes on with those and ". _ -", so it
-// is safe as it stands in a path or a URL. `what` is for the message.
+// A tag, or the name of anything but a model, starts with an ASCII letter or digit, and goes on
+// with those and ". _ -", so it is safe as it stands in a path or a URL. `what` is for the message.
 Status name_check(const char *what, const char *text, Error *error);
+// A model's name is one such name, or several with a slash between two, as in "vision/resnet".
+Status model_name_check(const char *text, Error *error);
+// A prefix is a model's name, or the start of one up to and with a slash.
+Status prefix_check(const char *text, Error *error);
+// "vision/" covers the names that start so, "vision" also that name itself, and "" all.
+bool prefix_covers(const char *prefix, const char *name);
 Status reference_parse(const char *text, Reference *reference, Error *error);
 // Whether an operand that may be either is the path of a model, and not a reference. A model's name
-// cannot end as a model's file does. It never looks at the disk, so no folder shadows a name.
+// cannot end as a model's file does. It looks at the disk only for a text such as "vision/resnet",
+// which is a path if there is one, so no folder shadows a name that has no slash, or has a tag.
 bool reference_is_path(const char *text);
 
 typedef struct {

@@ -83,6 +83,8 @@
     X(JOB_SECONDS, "job-seconds", "N", "fail a job that takes longer (default: 600)")            \
     X(JOB_MEMORY, "job-memory", "BYTES", "fail a job that needs more (default: 8G)")             \
     X(SCOPE, "scope", "SCOPE", "read, submit, work, run or admin")                               \
+    X(PREFIX, "prefix", "TEAM/", "only for the models whose names start so")                     \
+    X(TOKEN_TAG, "tag", "TAG", "it may move this tag, and none that is not given")               \
     X(EXPIRES, "expires", "SECONDS", "its life, as 3600 or 90d (default: until revoked)")        \
     X(ROTATE, "rotate", NULL, "make a new key, which devices follow by themselves")              \
     X(REPLACE, "replace", NULL, "make a new key, which each device must be told to trust")       \

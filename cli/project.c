@@ -119,7 +119,7 @@ static Status read_model(const Project *project, json_t *entry, Invocation *mode
     const char *path = NULL;
     TRY(check_keys(entry, true, error));
     TRY(json_read(entry, "it", error, "{s:s, s:s}", "name", &name, "model", &path));
-    TRY(name_check("model's name", name, error));
+    TRY(model_name_check(name, error));
     *model = *project->invocation;
     model->operands = model->flags[FLAG_NAME] = (TextList){0};
     PUSH(arena, &model->operands, resolve(project, path));

@@ -8,6 +8,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "artifacts/database.h"
 #include "artifacts/target.h"
 #include "base/random.h"
 #include "base/stopwatch.h"
@@ -30,6 +31,7 @@ enum {
 typedef struct {
     sqlite3 *handle;
     sqlite3_stmt *statement;
+    const char *prefix;
     double seconds, deadline;
     size_t result_bytes;
     int call_cost;
@@ -116,12 +118,58 @@ static bool make_views(Session *session, const char *path) {
            !script.failed && run_text(session, buffer_text(&script));
 }
 
+// The rows that a prefix leaves of the views in which `name` is not a model's.
+static const struct {
+    const char *view, *condition;
+} LIMITS[] = {
+    {"runners", "prefix IS NULL OR covers(team, prefix) OR covers(prefix, team)"},
+    {"timings", "0"},
+};
+
+typedef struct {
+    const char *prefix;
+    Buffer script;
+} Limiting;
+
+// The OFFSET keeps SQLite from running a user's condition on a row before this one has hidden it:
+// an error from that condition would tell of the row.
+static int limit_view(void *context, int count, char **values, char **columns) {
+    (void)count;
+    (void)columns;
+    Limiting *limiting = context;
+    const char *name = values[0];
+    const char *condition = "covers(team, name)";
+    for (size_t i = 0; i < COUNT_OF(LIMITS); i++) {
+        condition = strcmp(name, LIMITS[i].view) == 0 ? LIMITS[i].condition : condition;
+    }
+    // A prefix holds no quotes.
+    buffer_format(&limiting->script,
+                  "DROP VIEW temp.%s; CREATE TEMP VIEW %s AS SELECT whole.* FROM (%s) AS whole, "
+                  "(SELECT '%s' AS team) WHERE %s LIMIT -1 OFFSET 0;",
+                  name, name, strstr(values[1], " AS") + strlen(" AS"), limiting->prefix,
+                  condition);
+    return 0;
+}
+
+static bool limit_views(Session *session) {
+    Limiting limiting = {session->prefix};
+    bool done =
+        database_define_covers(session->handle) &&
+        sqlite3_exec(session->handle,
+                     "SELECT name, sql FROM sqlite_temp_schema WHERE NOT instr(sql, '" HIDDEN "')",
+                     limit_view, &limiting, NULL) == SQLITE_OK &&
+        !limiting.script.failed && run_text(session, buffer_text(&limiting.script));
+    Buffer_release(&limiting.script);
+    return done;
+}
+
 static Status open_session(Session *session, const char *path, Error *error) {
     int flags = SQLITE_OPEN_READONLY | SQLITE_OPEN_NOMUTEX;
     bool ready = sqlite3_open_v2(":memory:", &session->handle, flags, NULL) == SQLITE_OK &&
                  sqlite3_busy_timeout(session->handle, 1000 * QUERY_LIMIT_SECONDS) == SQLITE_OK &&
                  // A large sort then goes to disk, and takes little memory.
                  run_text(session, "PRAGMA temp_store = FILE") && make_views(session, path) &&
+                 (!session->prefix[0] || limit_views(session)) &&
                  // Their first use declares them, which the authorizer would refuse.
                  run_text(session, "SELECT 1 FROM json_each('1'), json_tree('1');"
                                    "PRAGMA query_only = ON");
@@ -237,8 +285,9 @@ static Status add_row(Session *session, const json_t *columns, json_t *rows, Err
     return STATUS_OK;
 }
 
-Status query_run(const char *path, const char *sql, double seconds, json_t **result, Error *error) {
-    SCOPED(Session) session = {.seconds = seconds};
+Status query_run(const char *path, const char *prefix, const char *sql, double seconds,
+                 json_t **result, Error *error) {
+    SCOPED(Session) session = {.prefix = prefix, .seconds = seconds};
     TRY(open_session(&session, path, error));
     TRY(prepare(&session, sql, error));
     json_t *columns = json_array();

@@ -1,6 +1,7 @@
 // A request as its handler sees it.
 #pragma once
 
+#include "coordinator/access.h"
 #include "coordinator/route.h"
 #include "coordinator/state.h"
 #include "http/server.h"

@@ -14,7 +14,8 @@ typedef Status Handler(Request *request, Error *error);
 
 typedef struct {
     const char *method;
-    const char *path; // one of its parts may be in braces, and then matches any
+    const char
+        *path; // one of its parts may be in braces, and then matches any; {reference} also several
     Handler *handle;
     Scope scope;
     int64_t body_limit_bytes;
@@ -25,6 +26,8 @@ typedef struct {
         ROUTE_PUBLIC,         // it needs no token
         ROUTE_PAGE,           // it holds no data, and is also the body of a 401, to ask for a token
     } mode;
+    // The handler shows and changes only what the token's prefix covers: see coordinator/access.h.
+    bool filters;
 } Route;
 
 // clang-format off
@@ -39,6 +42,7 @@ typedef struct {
 ROUTE_FILES(X)
 #undef X
 
-// STATUS_NOT_FOUND if there is none. The operand lives in `arena`.
+// Of several, it takes that with the shortest operand. STATUS_NOT_FOUND if there is none. The
+// operand lives in `arena`.
 Status route_find(const char *method, const char *path, Arena *arena, const Route **route,
                   const char **operand, Error *error);

@@ -58,6 +58,7 @@ static Status admit(void *context, HttpExchange *exchange, Error *error) {
                         scope_name(route->scope), request->identity.name,
                         scope_name(request->identity.scope));
         }
+        TRY(access_check_route(&request->identity, route, request->operand, request->store, error));
     }
     if (http_body_bytes(exchange) > route->body_limit_bytes) {
         return FAIL(error, STATUS_TOO_LARGE,

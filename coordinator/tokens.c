@@ -43,10 +43,40 @@ Status token_identify(Database *index, const char *secret, double now, Identity 
                     rows_integer(&rows, 2) ? "was revoked" : "has expired");
     }
     snprintf(identity->name, sizeof identity->name, "%s", rows_text(&rows, 0));
+    snprintf(identity->prefix, sizeof identity->prefix, "%s", rows_text(&rows, 4));
+    snprintf(identity->tags, sizeof identity->tags, "%s", rows_text(&rows, 5));
     return scope_parse(rows_text(&rows, 1), &identity->scope, error);
 }
 
+Status token_check_limits(const NewToken *token, Error *error) {
+    if (token->prefix && (token->scope == SCOPE_WORK || token->scope == SCOPE_ADMIN)) {
+        return FAIL(error, STATUS_INVALID,
+                    "the scope %s is for the whole farm: a prefix needs read, run or submit",
+                    scope_name(token->scope));
+    }
+    if (token->tags.count > 0 && token->scope != SCOPE_SUBMIT) {
+        return FAIL(error, STATUS_INVALID,
+                    "a token's tags are those that it may move, so they need the scope submit");
+    }
+    size_t bytes = 0;
+    FOR_EACH (tag, token->tags) {
+        TRY(name_check("tag", *tag, error));
+        bytes += strlen(*tag) + 1;
+    }
+    if (bytes > TOKEN_TAGS_LIMIT_BYTES) {
+        return FAIL(error, STATUS_INVALID, "a token's tags take at most %d bytes together",
+                    TOKEN_TAGS_LIMIT_BYTES);
+    }
+    return token->prefix ? prefix_check(token->prefix, error) : STATUS_OK;
+}
+
 Status token_create(Database *index, NewToken *token, const char *who, double now, Error *error) {
+    TRY(token_check_limits(token, error));
+    SCOPED(Buffer) tags = {0};
+    FOR_EACH (tag, token->tags) {
+        buffer_format(&tags, "%s%s", tags.size ? " " : "", *tag);
+    }
+    TRY(buffer_status(&tags, error));
     // The prefix lets scanners of leaked secrets find it.
     snprintf(token->secret, sizeof token->secret, "croft_%s", random_text().text);
     Digest digest = digest_of(bytes_of_text(token->secret));
@@ -57,7 +87,7 @@ Status token_create(Database *index, NewToken *token, const char *who, double no
     const char *chosen = token->name ? token->name : name;
     TRY(name_check("token's name", chosen, error));
     EXECUTE(index, QUERY_TOKEN_ADD, token->id, &digest, chosen, scope_name(token->scope), now,
-            token->lifetime_seconds);
+            token->lifetime_seconds, token->prefix ? token->prefix : "", buffer_text(&tags));
     EXECUTE(index, QUERY_AUDIT_ADD, now, who, "create token", chosen);
     return transaction_commit(&transaction, error);
 }

@@ -31,19 +31,30 @@ static ChoiceText choice_text(const char *tag, int64_t build) {
     return text;
 }
 
+// A file's name has "~" for each slash of a model's.
+static ModelName replace_letter(ModelName name, char old, char new) {
+    for (char *found = NULL; (found = strchr(name.text, old));) {
+        *found = new;
+    }
+    return name;
+}
+
 static Path record_path(const Cache *cache, const Reference *reference, const char *kind,
                         char *prefix, size_t prefix_bytes) {
+    ModelName model;
+    snprintf(model.text, sizeof model.text, "%s", reference->name);
+    model = replace_letter(model, '/', '~');
     char name[400];
-    snprintf(name, sizeof name, "%s+%s+%s", reference->name, kind,
+    snprintf(name, sizeof name, "%s+%s+%s", model.text, kind,
              choice_text(reference->tag, reference->build).text);
-    snprintf(prefix, prefix_bytes, "%s+%s+", reference->name, kind);
+    snprintf(prefix, prefix_bytes, "%s+%s+", model.text, kind);
     return cache_path(cache, CACHE_RECORDS, name);
 }
 
 ModelName record_model(const RecordFile *file) {
     ModelName model;
     snprintf(model.text, sizeof model.text, "%.*s", (int)strcspn(file->name, "+"), file->name);
-    return model;
+    return replace_letter(model, '~', '/');
 }
 
 static Status read_record(const Path *path, Record *record, Error *error) {

@@ -1,5 +1,7 @@
 -- All that `croft query` can see. docs/history.md describes each view. They last only as long as a
 -- query's own connection, and so change with no migration. "farm." stands for the index.
+--
+-- A token with a prefix sees the rows whose `name` that covers: see limit_view in coordinator/query.c.
 
 CREATE TEMP VIEW builds AS
 SELECT id AS build, name, state, submitter,
@@ -59,6 +61,7 @@ FROM (SELECT max(pull.rowid), device, name, build, target, who, time
 
 CREATE TEMP VIEW runners AS
 SELECT name AS runner, device, hardware, offers, threads, labels, version, who,
+       nullif(prefix, '') AS prefix,
        expires > (julianday() - 2440587.5) * 86400 AS online,
        strftime('%Y-%m-%dT%H:%M:%SZ', seen, 'unixepoch') AS seen
 FROM farm.runners;

@@ -100,7 +100,7 @@ static Status read_build(const Invocation *invocation, PulledBuild *build, Error
             client_get_manifest(connection.client, operand, NULL, NULL, &manifest, error), error));
     }
     TRY(pulled_decode(buffer_bytes(&manifest), build, error));
-    return name_check("model's name", build->manifest.name, error);
+    return model_name_check(build->manifest.name, error);
 }
 
 static Status command_devices(const Invocation *invocation, Error *error) {

@@ -30,7 +30,7 @@ static Status command_history(const Invocation *invocation, Error *error) {
     SCOPED(Buffer) path = {0};
     buffer_format(&path, "/v1/builds");
     FOR_EACH (name, invocation->operands) {
-        TRY(as_usage(name_check("model's name", *name, error), error));
+        TRY(as_usage(model_name_check(*name, error), error));
         client_add_query(&path, "name", *name);
     }
     FOR_EACH (digest, invocation->flags[FLAG_DIGEST]) {

@@ -3,7 +3,7 @@
 
 static Status command_status(const Invocation *invocation, Error *error) {
     SCOPED(Message) reply = {0};
-    TRY(farm_request(invocation, "/v1/farm", NULL, &reply, error));
+    TRY(farm_request(invocation, "/v1/farm?teams=1", NULL, &reply, error));
     if (invocation->json) {
         return print_json(json_incref(reply.json), error);
     }

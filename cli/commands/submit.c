@@ -21,7 +21,7 @@ static Status read_order(const Invocation *invocation, const char *name, BuildOr
     if (!name) {
         return FAIL(error, STATUS_USAGE, "submit needs --name");
     }
-    TRY(as_usage(name_check("model's name", name, error), error));
+    TRY(as_usage(model_name_check(name, error), error));
     if (order->detach && !farm_url(invocation)) {
         return FAIL(error, STATUS_USAGE, "--detach needs a farm that outlives this command");
     }

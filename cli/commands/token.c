@@ -3,45 +3,61 @@
 #include "coordinator/tokens.h"
 
 // Prints the whole reply as JSON, or else one text of it, after `before`.
-static Status ask_and_print(const Invocation *invocation, const char *path, json_t *request,
-                            const char *before, const char *key, Error *error) {
-    SCOPED(Message) reply = {0};
-    TRY(farm_request(invocation, path, request, &reply, error));
+static Status print_reply(const Invocation *invocation, const Message *reply, const char *before,
+                          const char *key, Error *error) {
     if (invocation->json) {
-        return print_json(json_incref(reply.json), error);
+        return print_json(json_incref(reply->json), error);
     }
     const char *text = NULL;
-    TRY(json_read(reply.json, "the farm's reply", error, "{s:s}", key, &text));
+    TRY(json_read(reply->json, "the farm's reply", error, "{s:s}", key, &text));
     printf("%s%s\n", before, text);
     return STATUS_OK;
 }
 
-static Status command_token_create(const Invocation *invocation, Error *error) {
+static Status read_token(const Invocation *invocation, NewToken *token, Error *error) {
     if (!flag_given(invocation, FLAG_SCOPE)) {
         return FAIL(error, STATUS_USAGE, "token create needs --scope");
     }
-    Scope scope = SCOPE_READ;
-    TRY(as_usage(scope_parse(flag_text(invocation, FLAG_SCOPE, ""), &scope, error), error));
-    const char *name = flag_text(invocation, FLAG_NAME, NULL);
-    TRY(name ? as_usage(name_check("token's name", name, error), error) : STATUS_OK);
-    int64_t lifetime = 0;
-    TRY(flag_integer(invocation, FLAG_EXPIRES, 1, INT32_MAX, &lifetime, error));
-    json_t *request = json_pack("{s:s, s:s*, s:I}", "scope", scope_name(scope), "name", name,
-                                "lifetime_seconds", (json_int_t)lifetime);
-    return ask_and_print(invocation, "/v1/tokens", request, "", "token", error);
+    *token = (NewToken){.name = flag_text(invocation, FLAG_NAME, NULL),
+                        .prefix = flag_text(invocation, FLAG_PREFIX, NULL),
+                        .tags = invocation->flags[FLAG_TOKEN_TAG]};
+    TRY(scope_parse(flag_text(invocation, FLAG_SCOPE, ""), &token->scope, error));
+    TRY(token->name ? name_check("token's name", token->name, error) : STATUS_OK);
+    TRY(token_check_limits(token, error));
+    return flag_integer(invocation, FLAG_EXPIRES, 1, INT32_MAX, &token->lifetime_seconds, error);
+}
+
+static Status command_token_create(const Invocation *invocation, Error *error) {
+    NewToken token = {0};
+    TRY(as_usage(read_token(invocation, &token, error), error));
+    json_t *request =
+        json_pack("{s:s, s:s*, s:I, s:s*, s:o}", "scope", scope_name(token.scope), "name",
+                  token.name, "lifetime_seconds", (json_int_t)token.lifetime_seconds, "prefix",
+                  token.prefix, "tags", json_of_texts(token.tags));
+    SCOPED(Message) reply = {0};
+    TRY(farm_request(invocation, "/v1/tokens", request, &reply, error));
+    if ((token.prefix || token.tags.count > 0) && !json_object_get(reply.json, "tags")) {
+        return FAIL(
+            error, STATUS_UNSUPPORTED,
+            "the farm is too old to limit a token, so the new one is not shown: upgrade it");
+    }
+    return print_reply(invocation, &reply, "", "token", error);
 }
 
 static Status command_token_list(const Invocation *invocation, Error *error) {
     SCOPED(Message) reply = {0};
     TRY(farm_request(invocation, "/v1/tokens", NULL, &reply, error));
     return print_rows(reply.json,
-                      (const char *[]){"id", "name", "scope", "state", "created", "expires", NULL},
+                      (const char *[]){"id", "name", "scope", "state", "created", "expires",
+                                       "prefix", "tags", NULL},
                       invocation->json, error);
 }
 
 static Status command_token_revoke(const Invocation *invocation, Error *error) {
     json_t *request = json_pack("{s:o}", "token", json_of_text(invocation->operands.items[0]));
-    return ask_and_print(invocation, "/v1/tokens/revoke", request, "revoked ", "name", error);
+    SCOPED(Message) reply = {0};
+    TRY(farm_request(invocation, "/v1/tokens/revoke", request, &reply, error));
+    return print_reply(invocation, &reply, "revoked ", "name", error);
 }
 
 static Status command_key(const Invocation *invocation, Error *error) {
@@ -52,7 +68,7 @@ static Status command_key(const Invocation *invocation, Error *error) {
     }
     json_t *change = replaces || rotates ? json_pack("{s:b}", "replace", replaces) : NULL;
     SCOPED(Message) reply = {0};
-    TRY(farm_request(invocation, change ? "/v1/key" : "/v1/farm", change, &reply, error));
+    TRY(farm_request(invocation, change ? "/v1/key" : "/v1/farm?teams=1", change, &reply, error));
     json_t *key = json_object_get(reply.json, "key");
     if (!json_is_string(key)) {
         return FAIL(error, STATUS_FAILED, "the farm's reply has no key");
@@ -69,8 +85,10 @@ const Command COMMAND_TOKEN_CREATE = {
     .operands = "",
     .run = command_token_create,
     .summary = "Make a token, and print it. It is shown only this once.",
-    .example = "croft token create --scope=submit --name=ci",
-    .flags = FLAG_BIT(SCOPE) | FLAG_BIT(NAME) | FLAG_BIT(EXPIRES) | FLAG_BIT(FARM),
+    .example = "croft token create --scope=submit --name=ci --prefix=vision/ --tag=staging",
+    .flags = FLAG_BIT(SCOPE) | FLAG_BIT(NAME) | FLAG_BIT(EXPIRES) | FLAG_BIT(PREFIX) |
+             FLAG_BIT(TOKEN_TAG) | FLAG_BIT(FARM),
+    .repeats = FLAG_BIT(TOKEN_TAG),
 };
 
 const Command COMMAND_TOKEN_LIST = {

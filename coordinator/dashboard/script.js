@@ -99,7 +99,8 @@ function drawFigures({ farm, builds, runners, index_bytes, weights_bytes }) {
   return [
     ["Hit rate", variants ? `${Math.round((100 * cached) / variants)}%` : "–",
       `${cached} of ${variants} variants, ${counted(builds.length, "build")}`],
-    ["Store size", sizeText(index_bytes + weights_bytes), `${sizeText(weights_bytes)} of weights`],
+    index_bytes === undefined ? ["Store size", "–", "not shown to a team"] :
+      ["Store size", sizeText(index_bytes + weights_bytes), `${sizeText(weights_bytes)} of weights`],
     ["Queue", counted(farm.waiting_jobs, "job"), `${counted(farm.builds_in_flight, "build")} in flight`],
     ["Workers", `${farm.leased_jobs} busy`, `${farm.idle_workers} idle`],
     ["Runners", `${online} online`, `${runners.length - online} offline`],
@@ -323,7 +324,7 @@ let shownBuild = null;
 async function load(refreshNumber) {
   const model = view().get("model") ?? "";
   const [farm, overview] = await Promise.all([
-    ask("v1/farm"), ask(`v1/overview${model && `?name=${encodeURIComponent(model)}`}`),
+    ask("v1/farm?teams=1"), ask(`v1/overview${model && `?name=${encodeURIComponent(model)}`}`),
   ]);
   const { builds } = overview;
   const usual = builds.find((build) => build.compiled > 0) ?? builds[0];

@@ -6,15 +6,45 @@
 // The most that one upload may unpack to.
 enum { UPLOAD_PLAIN_LIMIT_BYTES = 4 * CHUNK_BYTES };
 
+typedef enum { FOR_BLOB, FOR_BATCH } Reading;
+
+// `digest` is that of the blob, or of the batch's manifest.
+static Status check_access(const Request *request, Reading reading, const Digest *digest,
+                           Error *error) {
+    const Identity *identity = &request->identity;
+    if (!access_is_limited(identity)) {
+        return STATUS_OK;
+    }
+    SCOPED(BorrowedDatabase) index = NULL;
+    TRY(database_borrow(request->store->index, &index, error));
+    bool allowed = reading == FOR_BATCH ? access_has_manifest(index, identity, digest)
+                                        : access_has_code(index, identity, digest) ||
+                                              access_has_chunk(index, identity, digest);
+    TRY(database_status(index, error));
+    return allowed ? STATUS_OK
+                   : FAIL(error, STATUS_FORBIDDEN, "no build of %s has the %s %s", identity->prefix,
+                          reading == FOR_BATCH ? "manifest" : "blob", digest_text(digest).text);
+}
+
+// For a cache, which asks before it serves what it holds.
+static Status handle_may_read(Request *request, Error *error) {
+    Digest digest;
+    TRY(digest_read(request->operand, &digest, error));
+    const char *kind = request_query(request, "batch");
+    return check_access(request, kind && kind[0] ? FOR_BATCH : FOR_BLOB, &digest, error);
+}
+
 static Status handle_get_blob(Request *request, Error *error) {
     Digest digest;
     TRY(digest_read(request->operand, &digest, error));
+    TRY(check_access(request, FOR_BLOB, &digest, error));
     return reply_with_blob(request, &digest, error);
 }
 
 static Status handle_get_batch(Request *request, Error *error) {
     Digest digest;
     TRY(batch_read_manifest(request->operand, &digest, error));
+    TRY(check_access(request, FOR_BATCH, &digest, error));
     SCOPED(BorrowedDatabase) index = NULL;
     SCOPED(Buffer) manifest = {0};
     TRY(database_borrow(request->store->index, &index, error));
@@ -35,6 +65,9 @@ static Status handle_missing_chunks(Request *request, Error *error) {
     json_t *chunks = json_object_get(request->body.json, "chunks");
     json_t *missing = json_array();
     request->reply.json = json_pack("{s:o}", "missing", missing);
+    const Identity *identity = &request->identity;
+    SCOPED(BorrowedDatabase) index = NULL;
+    TRY(database_borrow(request->store->index, &index, error));
     SCOPED(BorrowedDatabase) weights = NULL;
     TRY(database_borrow(request->store->weights, &weights, error));
     SCOPED(Transaction) transaction = transaction_begin(weights, TRANSACTION_READ);
@@ -42,10 +75,11 @@ static Status handle_missing_chunks(Request *request, Error *error) {
         Digest digest;
         TRY(json_read_digest(json_array_get(chunks, i), &digest, error));
         BlobSizes sizes;
-        if (!blob_find(weights, &digest, &sizes)) {
+        if (!access_has_chunk(index, identity, &digest) || !blob_find(weights, &digest, &sizes)) {
             json_array_append_new(missing, json_integer((json_int_t)i));
         }
     }
+    TRY(database_status(index, error));
     return database_status(weights, error);
 }
 
@@ -82,14 +116,19 @@ static Status handle_put_chunks(Request *request, Error *error) {
     TRY(database_borrow(store->weights, &weights, error));
     TRY(check_chunks(&request->body, blobs, error));
     BorrowedDatabase_release(&weights);
-    return chunk_store_put(store, blobs, count, request->now, error);
+    TRY(chunk_store_put(store, blobs, count, request->now, error));
+    return access_note_chunks(store, &request->identity, blobs, count, request->now, error);
 }
 
 const Route BLOBS_ROUTES[] = {
-    {"GET", "/v1/blobs/{digest}", handle_get_blob, SCOPE_READ, 0, ROUTE_BULK},
-    {"GET", "/v1/blobs/batch/{batch}", handle_get_batch, SCOPE_READ, 0, ROUTE_BULK},
+    {"GET", "/v1/blobs/{digest}", handle_get_blob, SCOPE_READ, 0, ROUTE_BULK, .filters = true},
+    {"GET", "/v1/blobs/batch/{batch}", handle_get_batch, SCOPE_READ, 0, ROUTE_BULK,
+     .filters = true},
+    {"GET", "/v1/may-read/{digest}", handle_may_read, SCOPE_READ, 0, ROUTE_BORROWS_ITSELF,
+     .filters = true},
     {"POST", "/v1/chunks/missing", handle_missing_chunks, SCOPE_SUBMIT, SMALL_BODY,
-     ROUTE_BORROWS_ITSELF},
-    {"POST", "/v1/chunks", handle_put_chunks, SCOPE_SUBMIT, MEDIUM_BODY, ROUTE_BULK},
+     ROUTE_BORROWS_ITSELF, .filters = true},
+    {"POST", "/v1/chunks", handle_put_chunks, SCOPE_SUBMIT, MEDIUM_BODY, ROUTE_BULK,
+     .filters = true},
     {0},
 };

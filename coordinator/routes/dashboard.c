@@ -32,13 +32,14 @@ static Status handle_dashboard(Request *request, Error *error) {
     return buffer_status(&request->raw, error);
 }
 
-static json_t *list_builds(Database *index, const char *name) {
+static json_t *list_builds(Database *index, const char *name, const char *prefix) {
     json_t *list = json_array();
     SCOPED(Rows)
-    ids = name ? SELECT(index, QUERY_HISTORY_BY_NAME, name) : SELECT(index, QUERY_HISTORY_ALL);
+    ids = name ? SELECT(index, QUERY_HISTORY_BY_NAME, name)
+               : SELECT(index, QUERY_HISTORY_ALL, prefix);
     while (json_array_size(list) < SHOWN_BUILDS && rows_next(&ids)) {
         int64_t id = rows_integer(&ids, 0);
-        SCOPED(Rows) row = SELECT(index, QUERY_HISTORY_ROW, id, NO_TEXT, "{}", 0.0);
+        SCOPED(Rows) row = SELECT(index, QUERY_HISTORY_ROW, id, NO_TEXT, "{}", 0.0, prefix);
         SCOPED(Rows) counts = SELECT(index, QUERY_OVERVIEW_BUILD, id);
         json_t *build = rows_next_json(&row);
         json_object_update_new(build, rows_next_json(&counts));
@@ -50,24 +51,32 @@ static json_t *list_builds(Database *index, const char *name) {
 static Status handle_overview(Request *request, Error *error) {
     Database *index = request->index;
     const char *name = request_query(request, "name");
+    const char *prefix = request->identity.prefix;
+    TRY(name ? access_check_name(&request->identity, name, error) : STATUS_OK);
     SCOPED(BorrowedDatabase) weights = NULL;
     TRY(database_borrow(request->store->weights, &weights, error));
     SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_READ);
     double now = request->now;
     request->reply.json = json_pack(
-        "{s:o, s:o, s:o, s:o, s:o, s:o, s:I, s:I}", "builds", list_builds(index, name), "models",
-        rows_json_list(SELECT(index, QUERY_OVERVIEW_MODELS)), "queue",
-        rows_json_list(SELECT(index, QUERY_OVERVIEW_QUEUE)), "workers",
+        "{s:o, s:o, s:o, s:o, s:o, s:o}", "builds", list_builds(index, name, prefix), "models",
+        rows_json_list(SELECT(index, QUERY_OVERVIEW_MODELS, prefix)), "queue",
+        rows_json_list(SELECT(index, QUERY_OVERVIEW_QUEUE, prefix)), "workers",
         rows_json_list(SELECT(index, QUERY_OVERVIEW_WORKERS, now - WORKER_MEMORY_SECONDS)),
-        "runners", rows_json_list(SELECT(index, QUERY_OVERVIEW_RUNNERS, now)), "latency",
-        rows_json_list(SELECT(index, QUERY_OVERVIEW_LATENCY, name)), "index_bytes",
-        (json_int_t)SELECT_INTEGER(index, QUERY_DATABASE_BYTES), "weights_bytes",
-        (json_int_t)SELECT_INTEGER(weights, QUERY_CHUNK_BYTES));
+        "runners", rows_json_list(SELECT(index, QUERY_OVERVIEW_RUNNERS, now, prefix)), "latency",
+        rows_json_list(SELECT(index, QUERY_OVERVIEW_LATENCY, name, prefix)));
+    // Their growth would tell a team whether the farm already had a chunk.
+    if (!access_is_limited(&request->identity)) {
+        json_object_update_new(request->reply.json,
+                               json_pack("{s:I, s:I}", "index_bytes",
+                                         (json_int_t)SELECT_INTEGER(index, QUERY_DATABASE_BYTES),
+                                         "weights_bytes",
+                                         (json_int_t)SELECT_INTEGER(weights, QUERY_CHUNK_BYTES)));
+    }
     return database_status(weights, error);
 }
 
 const Route DASHBOARD_ROUTES[] = {
-    {"GET", "/", handle_dashboard, SCOPE_READ, 0, ROUTE_PAGE},
-    {"GET", "/v1/overview", handle_overview, SCOPE_READ},
+    {"GET", "/", handle_dashboard, SCOPE_READ, 0, ROUTE_PAGE, .filters = true},
+    {"GET", "/v1/overview", handle_overview, SCOPE_READ, .filters = true},
     {0},
 };

@@ -24,6 +24,7 @@ static Status handle_diff(Request *request, Error *error) {
     if (!other) {
         return FAIL(error, STATUS_INVALID, "a diff needs ?to=REF");
     }
+    TRY(access_check_reference(&request->identity, other, error));
     SCOPED(Transaction) transaction = transaction_begin(request->index, TRANSACTION_READ);
     FoundBuild first;
     FoundBuild second;

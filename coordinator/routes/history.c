@@ -25,8 +25,9 @@ static Status read_range(const Request *request, double *since, int64_t *limit, 
 }
 
 // The builds that may pass the filters, through the narrowest index. `digest` may be NULL.
-static Rows select_candidates(Database *index, const char *name, json_t *labels,
+static Rows select_candidates(const Request *request, const char *name, json_t *labels,
                               const Digest *digest) {
+    Database *index = request->index;
     if (digest) {
         return SELECT(index, QUERY_HISTORY_BY_DIGEST, digest);
     }
@@ -35,7 +36,8 @@ static Rows select_candidates(Database *index, const char *name, json_t *labels,
         return SELECT(index, QUERY_HISTORY_BY_LABEL, json_object_iter_key(label),
                       json_string_value(json_object_iter_value(label)));
     }
-    return name ? SELECT(index, QUERY_HISTORY_BY_NAME, name) : SELECT(index, QUERY_HISTORY_ALL);
+    return name ? SELECT(index, QUERY_HISTORY_BY_NAME, name)
+                : SELECT(index, QUERY_HISTORY_ALL, request->identity.prefix);
 }
 
 static Status handle_history(Request *request, Error *error) {
@@ -43,6 +45,7 @@ static Status handle_history(Request *request, Error *error) {
     int64_t limit = 0;
     TRY(read_range(request, &since, &limit, error));
     const char *name = request_query(request, "name");
+    TRY(name ? access_check_name(&request->identity, name, error) : STATUS_OK);
     const char *labels_text = request_query(request, "labels");
     labels_text = labels_text ? labels_text : "{}";
     SCOPED(Json) labels = NULL;
@@ -53,10 +56,12 @@ static Status handle_history(Request *request, Error *error) {
 
     Database *index = request->index;
     json_t *list = request->reply.json = json_array();
-    SCOPED(Rows) candidates = select_candidates(index, name, labels, digest_hex ? &digest : NULL);
+    SCOPED(Rows) candidates = select_candidates(request, name, labels, digest_hex ? &digest : NULL);
     while ((int64_t)json_array_size(list) < limit && rows_next(&candidates)) {
         int64_t build = rows_integer(&candidates, 0);
-        SCOPED(Rows) row = SELECT(index, QUERY_HISTORY_ROW, build, name, labels_text, since);
+        SCOPED(Rows)
+        row = SELECT(index, QUERY_HISTORY_ROW, build, name, labels_text, since,
+                     request->identity.prefix);
         json_array_append_new(list, rows_next_json(&row));
     }
     return STATUS_OK;
@@ -73,7 +78,7 @@ static Status handle_show(Request *request, Error *error) {
     FoundBuild build;
     TRY(build_resolve(index, request->operand, &build, error));
     json_t *shown = request->reply.json = json_object();
-    add_fields(shown, SELECT(index, QUERY_HISTORY_ROW, build.id, NO_TEXT, "{}", 0.0));
+    add_fields(shown, SELECT(index, QUERY_HISTORY_ROW, build.id, NO_TEXT, "{}", 0.0, ""));
     add_fields(shown, SELECT(index, QUERY_BUILD_STATUS, build.id));
     add_fields(shown, SELECT(index, QUERY_SHOW_BUILD, build.id));
     json_object_set_new(shown, "plans", rows_json_list(SELECT(index, QUERY_SHOW_PLANS, build.id)));
@@ -97,9 +102,10 @@ static Status handle_query(Request *request, Error *error) {
     TRY(request_query_number(request, "seconds", 0, QUERY_LIMIT_SECONDS, &seconds, error));
     Coordinator *coordinator = request->coordinator;
     const char *path = database_pool_path(coordinator->options.store->index);
-    Status status = ++coordinator->queries <= MOST_QUERIES
-                        ? query_run(path, sql, seconds, &request->reply.json, error)
-                        : FAIL(error, STATUS_UNREACHABLE, "the farm is busy with other queries");
+    Status status =
+        ++coordinator->queries <= MOST_QUERIES
+            ? query_run(path, request->identity.prefix, sql, seconds, &request->reply.json, error)
+            : FAIL(error, STATUS_UNREACHABLE, "the farm is busy with other queries");
     coordinator->queries--;
     return status;
 }
@@ -113,9 +119,10 @@ static Status handle_audit(Request *request, Error *error) {
 }
 
 const Route HISTORY_ROUTES[] = {
-    {"GET", "/v1/builds", handle_history, SCOPE_READ},
+    {"GET", "/v1/builds", handle_history, SCOPE_READ, .filters = true},
     {"GET", "/v1/models/{reference}", handle_show, SCOPE_READ},
-    {"POST", "/v1/query", handle_query, SCOPE_READ, SMALL_BODY, ROUTE_BORROWS_ITSELF},
+    {"POST", "/v1/query", handle_query, SCOPE_READ, SMALL_BODY, ROUTE_BORROWS_ITSELF,
+     .filters = true},
     {"GET", "/v1/audit", handle_audit, SCOPE_ADMIN},
     {0},
 };

@@ -40,9 +40,9 @@ static Status register_runner(Request *request, const Digest *session, double wa
     SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_WRITE);
     double now = request->now;
     EXECUTE(index, QUERY_RUNNERS_DROP_OLD, buffer_text(&text),
-            now - coordinator->options.lease_seconds);
+            now - coordinator->options.lease_seconds, request->identity.prefix);
     EXECUTE(index, QUERY_RUNNER_REGISTER, session, buffer_text(&text), request->identity.name, now,
-            now + wait_seconds + coordinator->options.lease_seconds);
+            now + wait_seconds + coordinator->options.lease_seconds, request->identity.prefix);
     EXECUTE(index, QUERY_RUNS_DROP_WORN, session, (int)RUN_TRY_LIMIT);
     tests_abandon_expired(index, now);
     TRY(transaction_commit(&transaction, error));
@@ -211,8 +211,9 @@ static Status handle_forget_runner(Request *request, Error *error) {
     TRY(text_check("a runner's name", name, TEXT_LIMIT_BYTES, error));
     Database *index = request->index;
     SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_DURABLE);
-    if (!EXECUTE(index, QUERY_RUNNER_FORGET, name, request->now)) {
-        bool known = SELECT_INTEGER(index, QUERY_RUNNERS_NAMED, name) > 0;
+    const char *prefix = request->identity.prefix;
+    if (!EXECUTE(index, QUERY_RUNNER_FORGET, name, request->now, prefix)) {
+        bool known = SELECT_INTEGER(index, QUERY_RUNNERS_NAMED, name, prefix) > 0;
         TRY(database_status(index, error));
         return known ? FAIL(error, STATUS_CONFLICT, "%s is connected: stop it first", name)
                      : FAIL(error, STATUS_NOT_FOUND, "the farm knows no runner called %s", name);
@@ -223,11 +224,13 @@ static Status handle_forget_runner(Request *request, Error *error) {
 }
 
 const Route RUNNERS_ROUTES[] = {
-    {"POST", "/v1/runs", handle_take_run, SCOPE_RUN, SMALL_BODY, ROUTE_BORROWS_ITSELF},
-    {"POST", "/v1/runs/{run}/heartbeat", handle_run_heartbeat, SCOPE_RUN, SMALL_BODY},
-    {"POST", "/v1/runs/{run}/fetch", handle_fetch_part, SCOPE_RUN, SMALL_BODY},
-    {"POST", "/v1/runs/{run}/parts", handle_share_part, SCOPE_RUN, MEDIUM_BODY},
-    {"POST", "/v1/runs/{run}", handle_end_run, SCOPE_RUN, MEDIUM_BODY},
-    {"POST", "/v1/runners/forget", handle_forget_runner, SCOPE_SUBMIT, SMALL_BODY},
+    {"POST", "/v1/runs", handle_take_run, SCOPE_RUN, SMALL_BODY, ROUTE_BORROWS_ITSELF,
+     .filters = true},
+    {"POST", "/v1/runs/{run}/heartbeat", handle_run_heartbeat, SCOPE_RUN, SMALL_BODY,
+     .filters = true},
+    {"POST", "/v1/runs/{run}/fetch", handle_fetch_part, SCOPE_RUN, SMALL_BODY, .filters = true},
+    {"POST", "/v1/runs/{run}/parts", handle_share_part, SCOPE_RUN, MEDIUM_BODY, .filters = true},
+    {"POST", "/v1/runs/{run}", handle_end_run, SCOPE_RUN, MEDIUM_BODY, .filters = true},
+    {"POST", "/v1/runners/forget", handle_forget_runner, SCOPE_SUBMIT, SMALL_BODY, .filters = true},
     {0},
 };

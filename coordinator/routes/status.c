@@ -32,6 +32,10 @@ static Load measure_load(const Request *request) {
 }
 
 static Status handle_farm(Request *request, Error *error) {
+    // The deploy/nginx.conf of 0.1.0 asks this route, and then serves any blob that it holds.
+    if (access_is_limited(&request->identity) && !request_query(request, "teams")) {
+        return FAIL(error, STATUS_FORBIDDEN, "a token with a prefix must add ?teams=1");
+    }
     const Signer *signer = NULL;
     TRY(coordinator_signer(request->coordinator, request->index, &signer, error));
     FarmKey key = signer_key(signer);
@@ -91,7 +95,7 @@ static Status handle_metrics(Request *request, Error *error) {
 const Route STATUS_ROUTES[] = {
     {"GET", "/healthz", handle_health, SCOPE_READ, 0, ROUTE_PUBLIC},
     {"GET", "/metrics", handle_metrics, SCOPE_READ},
-    {"GET", "/v1/openapi.json", handle_openapi, SCOPE_READ},
-    {"GET", "/v1/farm", handle_farm, SCOPE_READ},
+    {"GET", "/v1/openapi.json", handle_openapi, SCOPE_READ, .filters = true},
+    {"GET", "/v1/farm", handle_farm, SCOPE_READ, .filters = true},
     {0},
 };

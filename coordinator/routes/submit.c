@@ -64,12 +64,14 @@ static Status read_targets(Arena *arena, const json_t *list, Submission *submiss
     return STATUS_OK;
 }
 
-static Status check_tags_and_labels(const Submission *submission, Error *error) {
+static Status check_tags_and_labels(const Request *request, const Submission *submission,
+                                    Error *error) {
     TRY(check_count(json_array_size(submission->tags), 0, TAG_LIMIT, "tags", error));
     for (size_t i = 0; i < json_array_size(submission->tags); i++) {
         const char *tag = NULL;
         TRY(json_read(json_array_get(submission->tags, i), "a tag", error, "s", &tag));
         TRY(name_check("tag", tag, error));
+        TRY(access_check_tag(&request->identity, tag, error));
     }
     TRY(check_count(json_object_size(submission->labels), 0, LABEL_LIMIT, "labels", error));
     const char *key = NULL;
@@ -118,10 +120,11 @@ static Status read_submission(Request *request, Submission *submission, Error *e
     TRY(json_read(json, "the build", error, "{s?s, s?[], s?{}, s?[], s?[]}", "name",
                   &submission->name, "tags", "labels", "weights", "lines"));
     if (submission->name) {
-        TRY(name_check("model's name", submission->name, error));
+        TRY(model_name_check(submission->name, error));
+        TRY(access_check_name(&request->identity, submission->name, error));
         submission->tags = json_object_get(json, "tags");
         submission->labels = json_object_get(json, "labels");
-        TRY(check_tags_and_labels(submission, error));
+        TRY(check_tags_and_labels(request, submission, error));
     }
     Arena *arena = &request->arena;
     TRY(read_targets(arena, json_object_get(json, "targets"), submission, error));
@@ -133,15 +136,17 @@ static Status read_submission(Request *request, Submission *submission, Error *e
 
 // Collection deletes chunks only while it holds the index's lock, as the caller now does. So those
 // that are here now stay until the build names them.
-static Status check_chunks(const Store *store, ManifestWeights weights, Error *error) {
+static Status check_chunks(const Request *request, Database *index, ManifestWeights weights,
+                           Error *error) {
     SCOPED(BorrowedDatabase) database = NULL;
-    TRY(database_borrow(store->weights, &database, error));
+    TRY(database_borrow(request->store->weights, &database, error));
     SCOPED(Transaction) transaction = transaction_begin(database, TRANSACTION_READ);
     FOR_EACH (weight, weights) {
         int64_t left = weight->bytes;
         FOR_EACH (chunk, weight->chunks) {
             BlobSizes sizes;
-            if (!blob_find(database, chunk, &sizes)) {
+            if (!access_has_chunk(index, &request->identity, chunk) ||
+                !blob_find(database, chunk, &sizes)) {
                 TRY(database_status(database, error));
                 return FAIL(error, STATUS_CONFLICT, "the farm lacks a chunk of the weight %s",
                             weight->name);
@@ -159,7 +164,7 @@ static Status check_chunks(const Store *store, ManifestWeights weights, Error *e
 static Status add_weights(const Request *request, Database *index, ManifestWeights weights,
                           Digest *list, Error *error) {
     if (weights.count > 0) {
-        TRY(check_chunks(request->store, weights, error));
+        TRY(check_chunks(request, index, weights, error));
     }
     SCOPED(Json) json = json_of_weights(weights);
     SCOPED(Buffer) text = {0};
@@ -239,6 +244,7 @@ static Status add_build(Request *request, Database *index, const Submission *sub
     } else {
         *build = queue_add_unnamed_build(index, &compiler, coordinator->owner,
                                          &submission->source.digest, request->now);
+        EXECUTE(index, QUERY_BUILD_SET_MADE_FOR, *build, request->identity.prefix);
     }
     TRY(add_plans(request, index, submission, *build, error));
     coordinator->had_builds = true;
@@ -329,7 +335,7 @@ static Status handle_rebuild(Request *request, Error *error) {
     TRY(retuned ? json_to_text(&request->arena, retuned, &submission.retuned, error) : STATUS_OK);
     TRY(read_stored(request, &stored, &submission, error));
     json_object_update(submission.labels, json_object_get(json, "labels"));
-    TRY(check_tags_and_labels(&submission, error));
+    TRY(check_tags_and_labels(request, &submission, error));
     json_t *targets = json_object_get(stored, "targets");
     json_array_extend(targets, json_object_get(json, "targets"));
     TRY(read_targets(&request->arena, targets, &submission, error));
@@ -339,7 +345,8 @@ static Status handle_rebuild(Request *request, Error *error) {
 }
 
 const Route SUBMIT_ROUTES[] = {
-    {"POST", "/v1/builds", handle_submit, SCOPE_SUBMIT, LARGE_BODY, ROUTE_BORROWS_ITSELF},
+    {"POST", "/v1/builds", handle_submit, SCOPE_SUBMIT, LARGE_BODY, ROUTE_BORROWS_ITSELF,
+     .filters = true},
     {"POST", "/v1/models/{reference}/rebuild", handle_rebuild, SCOPE_SUBMIT, MEDIUM_BODY,
      ROUTE_BORROWS_ITSELF},
     {0},

@@ -18,6 +18,7 @@ static Status handle_tag(Request *request, Error *error) {
     TRY(json_read(request->body.json, "the request", error, "{s:s, s?I, s?b}", "tag", &tag, "if_at",
                   &expected, "force", &force));
     TRY(name_check("tag", tag, error));
+    TRY(access_check_tag(&request->identity, tag, error));
     Database *index = request->index;
     SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_DURABLE);
     FoundBuild build;
@@ -44,6 +45,10 @@ static Status handle_wanted_tags(Request *request, Error *error) {
     FoundBuild build;
     TRY(build_resolve(request->index, request->operand, &build, error));
     TRY(build_check_ready(&build, error));
+    SCOPED(Rows) tags = SELECT(request->index, QUERY_TAGS_WANTED, build.id);
+    while (rows_next(&tags)) {
+        TRY(access_check_tag(&request->identity, rows_text(&tags, 0), error));
+    }
     TRY(publish_move_tags(request->index, build.id, true, request->now, error));
     return transaction_commit(&transaction, error);
 }
@@ -72,6 +77,7 @@ static Status commit_rollback(Request *request, Error *error) {
     if (!reference.tag[0]) {
         return FAIL(error, STATUS_INVALID, "a rollback needs NAME:TAG, not %s", request->operand);
     }
+    TRY(access_check_tag(&request->identity, reference.tag, error));
     SCOPED(Transaction) transaction = transaction_begin(request->index, TRANSACTION_DURABLE);
     int64_t build = SELECT_INTEGER(request->index, QUERY_TAG_MOVE_OF_REQUEST, request->key);
     if (!build) {

@@ -95,6 +95,11 @@ static Status read_order(Request *request, TestOrder *order, Error *error) {
                   &labels, "without", &without, "baseline", &order->baseline, "promote",
                   &order->promote, "wait_seconds", &order->wait_seconds, "force", &order->force));
     TRY(order->promote ? name_check("tag", order->promote, error) : STATUS_OK);
+    const Identity *identity = &request->identity;
+    TRY(order->promote ? access_check_tag(identity, order->promote, error) : STATUS_OK);
+    if (order->baseline && access_check_reference(identity, order->baseline, error) != STATUS_OK) {
+        return error_prefix(error, "the baseline");
+    }
     TRY(runner_labels_check(labels, error));
     order->labelled = json_array_size(labels) > 0;
     TRY(json_to_text(&request->arena, labels, &order->labels, error));
@@ -163,7 +168,9 @@ static Status check_runners(Database *index, const TestOrder *order, Error *erro
     SCOPED(Buffer) offline = {0};
     int known = 0;
     int needed = 0;
-    SCOPED(Rows) kinds = SELECT(index, QUERY_RUNNER_KINDS, now, order->labels, order->without);
+    SCOPED(Rows)
+    kinds = SELECT(index, QUERY_RUNNER_KINDS, now, order->labels, order->without,
+                   order->reference.name);
     while (rows_next(&kinds)) {
         known += !order->tunes || rows_integer(&kinds, KIND_ONLINE);
         bool is_needed = needs_kind(order, &kinds);
@@ -181,7 +188,9 @@ static Status check_runners(Database *index, const TestOrder *order, Error *erro
             "with --without=RUNNER, or retire it with `croft forget RUNNER`%s",
             buffer_text(&offline));
     }
-    SCOPED(Rows) unmet = SELECT(index, QUERY_LABEL_UNMET, now, order->labels, order->without);
+    SCOPED(Rows)
+    unmet =
+        SELECT(index, QUERY_LABEL_UNMET, now, order->labels, order->without, order->reference.name);
     if (rows_next(&unmet)) {
         return FAIL(error, STATUS_CONFLICT, "no runner with the label %s is connected to the farm",
                     rows_text(&unmet, 0));
@@ -201,7 +210,7 @@ static Status check_runners(Database *index, const TestOrder *order, Error *erro
 static void add_tuning_runs(Database *index, int64_t test, const Rows *kind) {
     const char *key = rows_text(kind, KIND_KEY);
     const char *labels = rows_text(kind, KIND_LABELS);
-    int64_t runners = SELECT_INTEGER(index, QUERY_RUNNERS_OF_KIND, key, labels, time_now());
+    int64_t runners = SELECT_INTEGER(index, QUERY_RUNNERS_OF_KIND, key, labels, time_now(), test);
     for (int phase = 0; phase < TUNING_PHASES; phase++) {
         int64_t parts = phase == TUNING_VERDICT ? 1 : smaller(larger(runners, 1), MOST_SHARERS);
         for (int part = 0; part < parts; part++) {
@@ -213,7 +222,8 @@ static void add_tuning_runs(Database *index, int64_t test, const Rows *kind) {
 
 static void add_runs(Database *index, const TestOrder *order, int64_t test, json_t *skipped) {
     SCOPED(Rows)
-    kinds = SELECT(index, QUERY_RUNNER_KINDS, time_now(), order->labels, order->without);
+    kinds = SELECT(index, QUERY_RUNNER_KINDS, time_now(), order->labels, order->without,
+                   order->reference.name);
     while (rows_next(&kinds)) {
         if (needs_kind(order, &kinds) && order->tunes) {
             add_tuning_runs(index, test, &kinds);

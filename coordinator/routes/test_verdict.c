@@ -114,6 +114,7 @@ static Status conclude(Request *request, int64_t test, Error *error) {
     bool passed = rows_integer(&found, 6) == 0 &&
                   json_array_size(json_object_get(request->body.json, "faults")) == 0;
     Rows_release(&found);
+    TRY(move.tag ? access_check_tag(&request->identity, move.tag, error) : STATUS_OK);
     TRY(add_faults(request, test, error));
     bool promoted = false;
     TRY(passed && move.tag ? promote(request, &move, expected, &promoted, error) : STATUS_OK);

@@ -5,13 +5,21 @@ static Status handle_create_token(Request *request, Error *error) {
     NewToken token = {0};
     const char *scope = NULL;
     json_int_t lifetime = 0;
-    TRY(json_read(request->body.json, "the token", error, "{s:s, s?s, s?I}", "scope", &scope,
-                  "name", &token.name, "lifetime_seconds", &lifetime));
+    TRY(json_read(request->body.json, "the token", error, "{s:s, s?s, s?I, s?s, s?[]}", "scope",
+                  &scope, "name", &token.name, "lifetime_seconds", &lifetime, "prefix",
+                  &token.prefix, "tags"));
+    const json_t *tags = json_object_get(request->body.json, "tags");
+    for (size_t i = 0; i < json_array_size(tags); i++) {
+        const char *tag = NULL;
+        TRY(json_read(json_array_get(tags, i), "a tag", error, "s", &tag));
+        PUSH(&request->arena, &token.tags, tag);
+    }
     TRY(scope_parse(scope, &token.scope, error));
     token.lifetime_seconds = lifetime;
     TRY(token_create(request->index, &token, request->identity.name, request->now, error));
-    request->reply.json = json_pack("{s:I, s:s, s:s}", "id", (json_int_t)token.id, "scope", scope,
-                                    "token", token.secret);
+    request->reply.json =
+        json_pack("{s:I, s:s, s:s, s:s?, s:o}", "id", (json_int_t)token.id, "scope", scope, "token",
+                  token.secret, "prefix", token.prefix, "tags", json_of_texts(token.tags));
     return STATUS_OK;
 }
 

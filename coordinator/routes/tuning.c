@@ -86,10 +86,18 @@ static Status read_timed(json_t *json, const char *what, Digest *key, Error *err
                : FAIL(error, STATUS_INVALID, "the times of %s cannot be", what);
 }
 
+static Status check_key(const Request *request, const Digest *key, Error *error) {
+    return access_has_code(request->index, &request->identity, key)
+               ? STATUS_OK
+               : FAIL(error, STATUS_FORBIDDEN, "no build of %s has the kernel %s",
+                      request->identity.prefix, digest_text(key).text);
+}
+
 static Status put_timing(Request *request, const Tuner *tuner, json_t *timing, Error *error) {
     Digest key;
     const char *text = NULL;
     TRY(read_timed(timing, "a timing", &key, error));
+    TRY(check_key(request, &key, error));
     TRY(json_read(timing, "a timing", error, "{s:s}", "outcome", &text));
     TRY(name_check("timing's outcome", text, error));
     TRY(json_to_text(&request->arena, timing, &text, error));
@@ -104,6 +112,7 @@ static Status put_winner(Request *request, json_t *winner, Error *error) {
     const char *hardware = NULL;
     const char *text = NULL;
     TRY(read_timed(winner, "a winner", &key, error));
+    TRY(check_key(request, &key, error));
     TRY(json_read(winner, "a winner", error, "{s:s, s:s, s:s, s:F}", "name", &name, "hardware",
                   &hardware, "target", &text, "share", &(double){0}));
     TRY(text_check("a kernel's name", name, TEXT_LIMIT_BYTES, error));
@@ -127,6 +136,7 @@ static Status add_known(Request *request, const Tuner *tuner, const json_t *keys
     for (size_t i = 0; i < json_array_size(keys); i++) {
         Digest key;
         TRY(json_read_digest(json_array_get(keys, i), &key, error));
+        TRY(check_key(request, &key, error));
         const char *hardware = tuner->run.hardware;
         SCOPED(Rows)
         winner = SELECT(request->index, QUERY_WINNERS, &key, tuner->target.text, hardware);
@@ -163,8 +173,17 @@ static Status handle_timings(Request *request, Error *error) {
 }
 
 static Status handle_list_winners(Request *request, Error *error) {
-    request->reply.json =
-        rows_json_list(SELECT(request->index, QUERY_WINNERS, NO_DIGEST, NO_TEXT, NO_TEXT));
+    SCOPED(Json)
+    all = rows_json_list(SELECT(request->index, QUERY_WINNERS, NO_DIGEST, NO_TEXT, NO_TEXT));
+    request->reply.json = json_array();
+    for (size_t i = 0; i < json_array_size(all); i++) {
+        json_t *winner = json_array_get(all, i);
+        Digest key;
+        TRY(json_read_digest(json_object_get(winner, "key"), &key, error));
+        if (access_has_code(request->index, &request->identity, &key)) {
+            json_array_append(request->reply.json, winner);
+        }
+    }
     return database_status(request->index, error);
 }
 
@@ -185,9 +204,9 @@ static Status handle_import_winners(Request *request, Error *error) {
 }
 
 const Route TUNING_ROUTES[] = {
-    {"POST", "/v1/runs/{run}/trials", handle_trial, SCOPE_RUN, MEDIUM_BODY},
-    {"POST", "/v1/runs/{run}/timings", handle_timings, SCOPE_RUN, MEDIUM_BODY},
-    {"GET", "/v1/winners", handle_list_winners, SCOPE_READ},
+    {"POST", "/v1/runs/{run}/trials", handle_trial, SCOPE_RUN, MEDIUM_BODY, .filters = true},
+    {"POST", "/v1/runs/{run}/timings", handle_timings, SCOPE_RUN, MEDIUM_BODY, .filters = true},
+    {"GET", "/v1/winners", handle_list_winners, SCOPE_READ, .filters = true},
     {"POST", "/v1/winners", handle_import_winners, SCOPE_SUBMIT, LARGE_BODY},
     {0},
 };

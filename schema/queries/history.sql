@@ -1,8 +1,8 @@
 -- Reading history. Each HISTORY_ query finds the builds that pass one filter through an index,
 -- newest first, and HISTORY_ROW applies all of the filters.
 
--- HISTORY_ALL:
-SELECT id FROM builds WHERE id > 0 ORDER BY id DESC;
+-- HISTORY_ALL: prefix
+SELECT id FROM builds WHERE id > 0 AND covers(?1, name) ORDER BY id DESC;
 
 -- HISTORY_BY_NAME: name
 SELECT id FROM builds WHERE name = ?1 ORDER BY id DESC;
@@ -17,14 +17,14 @@ UNION SELECT id FROM weight_tensors JOIN builds USING (weights) WHERE digest = ?
 UNION SELECT id FROM builds WHERE source = ?1
 ORDER BY 1 DESC;
 
--- HISTORY_ROW: build, name or NULL, labels as a JSON object, since
+-- HISTORY_ROW: build, name or NULL, labels as a JSON object, since, prefix
 SELECT json_object(
     'build', id, 'name', name, 'state', state,
     'tags', (SELECT json_group_array(tag) FROM tags WHERE build = ?1),
     'labels', (SELECT json_group_object(key, value) FROM labels WHERE build = ?1),
     'created', iso_time(created), 'submitter', submitter)
 FROM builds
-WHERE id = ?1 AND name = coalesce(?2, name) AND created >= ?4 AND NOT EXISTS (
+WHERE id = ?1 AND name = coalesce(?2, name) AND covers(?5, name) AND created >= ?4 AND NOT EXISTS (
     SELECT 1 FROM json_each(?3) AS wanted WHERE NOT EXISTS (
         SELECT 1 FROM labels
         WHERE build = ?1 AND labels.key = wanted.key AND labels.value = wanted.value));

@@ -107,8 +107,11 @@ SELECT id FROM builds
 WHERE state = 'building' AND owner = ?1 AND NOT EXISTS (SELECT 1 FROM queue WHERE build = id)
 LIMIT 1;
 
--- UNNAMED_BUILDS_ENDED:
-SELECT id, owner, finished FROM builds WHERE id < 0 AND state != 'building';
+-- UNNAMED_BUILDS_ENDED: A trial shows that a team's runner may time its kernels, so it stays while
+-- that runner tunes.
+SELECT id, owner, finished FROM builds WHERE id < 0 AND state != 'building' AND NOT EXISTS (
+    SELECT 1 FROM runs JOIN runners USING (session)
+    WHERE runs.state != 'done' AND phase IS NOT NULL AND prefix != '' AND covers(prefix, made_for));
 
 -- BUILD_FORGET_PLANS: build
 DELETE FROM build_plans WHERE build = ?1;

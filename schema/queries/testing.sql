@@ -1,29 +1,30 @@
 -- Runners, and the tests that they run.
 
--- RUNNER_REGISTER: session, description as JSON, who, time, expires
+-- RUNNER_REGISTER: session, description as JSON, who, time, expires, prefix
 INSERT OR REPLACE INTO runners
 VALUES (?1, ?2 ->> 'name', ?2 ->> 'device', ?2 ->> 'hardware', ?2 ->> 'offers', ?2 ->> 'forced',
-        ?2 ->> 'threads', ?2 -> 'labels', ?2 ->> 'version', ?3, ?4, ?5);
+        ?2 ->> 'threads', ?2 -> 'labels', ?2 ->> 'version', ?3, ?4, ?5, ?6);
 
 -- RUNNER_RENEW: session, time, expires
 UPDATE runners SET seen = ?2, expires = ?3 WHERE session = ?1;
 
--- RUNNERS_DROP_OLD: description as JSON, time. Its earlier starts, and any runner that has been
--- gone for a week. A name alone does not tell one device from another.
+-- RUNNERS_DROP_OLD: description as JSON, time, prefix. Its earlier starts, and any runner that has
+-- been gone for a week. A name alone does not tell one device from another.
 DELETE FROM runners
-WHERE (name, hardware, forced) = (?1 ->> 'name', ?1 ->> 'hardware', ?1 ->> 'forced')
+WHERE (name, hardware, forced, prefix) = (?1 ->> 'name', ?1 ->> 'hardware', ?1 ->> 'forced', ?3)
   AND expires < ?2 OR expires < ?2 - 7 * 86400;
 
--- RUNNER_FORGET: name, time
-DELETE FROM runners WHERE name = ?1 AND expires <= ?2;
+-- RUNNER_FORGET: name, time, prefix
+DELETE FROM runners WHERE name = ?1 AND expires <= ?2 AND covers(?3, prefix);
 
--- RUNNERS_NAMED: name
-SELECT count(*) FROM runners WHERE name = ?1;
+-- RUNNERS_NAMED: name, prefix
+SELECT count(*) FROM runners WHERE name = ?1 AND covers(?2, prefix);
 
--- RUNNER_KINDS: time, the labels wanted, the runners whose kinds are left out; both as JSON. One
--- runner of each kind and of each set of those labels: one that is online if there is any, and else
--- the last to go. Earlier starts of a runner that is online do not count. The runner inside
--- `croft tune` is found only by its label.
+-- RUNNER_KINDS: time, the labels wanted, the runners whose kinds are left out, both as JSON, and
+-- the model. One runner of each kind and of each set of those labels: one that is online if there
+-- is any, and else the last to go. Earlier starts of a runner that is online do not count. The
+-- runner inside `croft tune` is found only by its label.
+WITH runners AS (SELECT * FROM main.runners WHERE covers(prefix, ?4))
 SELECT name, offers, forced, kind, matched, hardware, threads, online, iso_time(seen)
 FROM (SELECT *, row_number() OVER (PARTITION BY kind, matched, name GLOB 'tune:*'
                                    ORDER BY online DESC, iif(online, 0, seen) DESC, name) AS place
@@ -38,6 +39,7 @@ WHERE place = 1 AND (matched != '[]' OR ?2 = '[]' AND name NOT GLOB 'tune:*')
 ORDER BY device != 'cpu', name;
 
 -- LABEL_UNMET: the same
+WITH runners AS (SELECT * FROM main.runners WHERE covers(prefix, ?4))
 SELECT value FROM json_each(?2) WHERE value NOT IN (
     SELECT held.value FROM runners, json_each(labels) AS held
     WHERE expires > ?1
@@ -63,6 +65,7 @@ SELECT bytes FROM test_parts WHERE (test, run, part) = (?1, ?2, ?3);
 -- Runs that must agree go in turn, until one has passed and shared its results.
 SELECT runs.id FROM runners JOIN runs ON runs.kind = runners.kind JOIN tests ON tests.id = test
 WHERE runners.session = ?1 AND runners.expires > ?2
+  AND covers(prefix, (SELECT name FROM builds WHERE id = tests.build))
   AND runs.state != 'done' AND tests.expires > ?2 AND tries < ?3
   AND (runs.state = 'waiting' OR runs.session = ?1 OR NOT EXISTS (
       SELECT 1 FROM runners AS holder WHERE holder.session = runs.session AND holder.expires > ?2))
@@ -113,6 +116,7 @@ UPDATE runs SET state = 'done', failure = iif(tries >= ?3,
 WHERE test = ?1 AND state != 'done' AND NOT EXISTS (
     SELECT 1 FROM runners
     WHERE runners.kind = runs.kind AND expires > ?2 AND (tries < ?3 OR session = runs.session)
+      AND covers(prefix, (SELECT name FROM tests JOIN builds ON builds.id = build WHERE tests.id = ?1))
       AND NOT EXISTS (SELECT 1 FROM json_each(runs.labels)
                       WHERE value NOT IN (SELECT value FROM json_each(runners.labels))));
 

@@ -4,8 +4,10 @@
 INSERT INTO runs (test, kind, labels, hardware, threads, runner, phase, part)
 VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8);
 
--- RUNNERS_OF_KIND: kind, labels as JSON, time
-SELECT count(*) FROM runners WHERE kind = ?1 AND expires > ?3 AND NOT EXISTS (
+-- RUNNERS_OF_KIND: kind, labels as JSON, time, test
+SELECT count(*) FROM runners
+WHERE covers(prefix, (SELECT name FROM tests JOIN builds ON builds.id = build WHERE tests.id = ?4))
+  AND kind = ?1 AND expires > ?3 AND NOT EXISTS (
     SELECT 1 FROM json_each(?2) WHERE value NOT IN (SELECT value FROM json_each(labels)));
 
 -- RUN_SET_REPORT: run, report
@@ -25,7 +27,8 @@ SELECT json_patch(json_object(
 FROM runs WHERE test = ?1 AND phase IS NOT NULL GROUP BY kind, labels ORDER BY min(id);
 
 -- TRIAL_INHERIT: trial, build
-UPDATE builds SET (weights, lines) = (SELECT weights, lines FROM builds WHERE id = ?2) WHERE id = ?1;
+UPDATE builds SET (weights, lines, made_for) = (SELECT weights, lines, name FROM builds WHERE id = ?2)
+WHERE id = ?1;
 
 -- TIMING_PUT: key, target, hardware, test, the timing as JSON
 INSERT INTO timings VALUES (?1, ?2, ?3, ?5 ->> 'schedule', ?5 ->> 'outcome', ?5 ->> 'default_ms',

@@ -27,6 +27,11 @@ ROUTES = [
     for method, operation in operations.items()
     if method != "parameters"
 ]
+TEAMS = {
+    (method, path): API["paths"][path][method.lower()]["x-teams"]
+    for method, path, scope in ROUTES
+    if scope
+}
 MAY = {
     "read": {"read"},
     "submit": {"read", "submit"},
@@ -46,6 +51,10 @@ def test_the_openapi_description_has_the_routes_of_the_code(bare_farm):
     coded = [(m, p, None if "PUBLIC" in rest else scope.lower()) for m, p, scope, rest in rows]
     assert sorted(coded, key=str) == sorted(ROUTES, key=str)
     assert bare_farm.ask("/v1/openapi.json") == API
+    for method, path, _, rest in (row for row in rows if "PUBLIC" not in row[3]):
+        kind = "filters" if "filters" in rest else "refused"
+        named = re.search("{(reference|build|test)}", path)
+        assert TEAMS[method, path] == ("operand" if named else kind), path
 
 
 def test_every_route_takes_its_scopes_and_no_others(bare_farm):
@@ -62,6 +71,48 @@ def test_every_route_takes_its_scopes_and_no_others(bare_farm):
             allowed = needed is None or needed in MAY[scope]
             assert status in ((200, 400, 404, 409) if allowed else (403,)), (path, scope)
             assert b"has no route" not in reply
+
+
+def test_every_route_keeps_a_token_to_its_prefix(farm, network):
+    farm.runner("shared")
+    operands = {}
+    for team in "vision", "visionary":
+        name = f"{team}/net"
+        build = farm.admin.submit(network, "--tag=prod", name=name)["build"]
+        [run] = farm.admin.json("test", name, *network.test_flags())
+        farm.machine().run("pull", f"{name}:prod")
+        operands[team] = {"reference": f"{name}:prod", "build": build, "test": run["test"]}
+    operands["absent"] = {"reference": "visionary/absent:prod", "build": 77, "test": 77}
+
+    def call(method, pattern, team, token):
+        path = re.sub(r"\{(\w+)\}", lambda key: str(operands[team].get(key[1], 1)), pattern)
+        status, reply = farm.call(
+            method, f"{path}?teams=1", {} if method == "POST" else None, token
+        )
+        return status, re.sub(rb"\d+|absent|net", b"", reply)
+
+    for scope in "read", "submit", "run":
+        token = new_token(farm, scope, "--prefix=vision")
+        for method, pattern, needed in (route for route in ROUTES if route[2]):
+            kind = TEAMS[method, pattern]
+            status, reply = call(method, pattern, "vision", token)
+            assert b"visionary" not in reply, pattern
+            if needed not in MAY[scope] or kind == "refused":
+                assert status == 403, (pattern, scope)
+                continue
+            assert status in (200, 400, 409) or b"has no route" not in reply and status == 404
+            if kind == "operand":
+                assert b"vision has no" not in reply, pattern
+                foreign = call(method, pattern, "visionary", token)
+                assert foreign[0] in (403, 404), pattern
+                assert foreign == call(method, pattern, "absent", token), pattern
+
+
+def test_no_name_can_be_taken_for_a_route(bare_farm):
+    words = [re.fullmatch(r"/v1/models/\{reference\}/(.+)", p) for m, p, _ in ROUTES if m == "GET"]
+    assert any(words)
+    for word in filter(None, words):
+        assert "reserves the ending" in bare_farm.admin.refuse("show", f"a/{word[1]}", status=2)
 
 
 def test_tokens_are_private_stored_hashed_and_can_expire(bare_farm):

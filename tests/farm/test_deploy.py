@@ -128,15 +128,26 @@ def test_nginx_caches_blobs_and_still_asks_for_a_token(serve, site, network, tmp
         link.machine().check(large, "large")
         assert len(list((tmp_path / "cache").iterdir())) == before and link.down < 1.1 * uploaded
 
-    def fetch(**headers):
+    def fetch(path=f"/v1/blobs/{variant}", **headers):
         context = ssl.create_default_context(cafile=certificate)
         link = http.client.HTTPSConnection("127.0.0.1", port, context=context)
-        link.request("GET", f"/v1/blobs/{variant}", headers=headers)
+        link.request("GET", path, headers=headers)
         reply = link.getresponse()
         return reply.status, reply.getheader("Cache-Status")
 
     assert [fetch(Authorization=f"Bearer {token}") for _ in "12"] == [(200, "MISS"), (200, "HIT")]
     assert fetch()[0] == 401
+
+    def team(prefix):
+        return farm.admin.run("token", "create", "--scope=read", f"--prefix={prefix}").strip()
+
+    farm.machine(CROFT_FARM=cache.url, CROFT_TOKEN=team("large")).check(large, "large")
+    assert fetch(Authorization=f"Bearer {team('net')}") == (200, "HIT")
+    assert fetch(Authorization=f"Bearer {team('other')}")[0] == 403
+    stored = [path.read_bytes() for path in (tmp_path / "cache").iterdir()]
+    batch = next(filter(None, (re.search(rb"KEY: (\S+/batch/\S+)", text) for text in stored)))
+    assert fetch(batch[1].decode(), Authorization=f"Bearer {token}") == (200, "HIT")
+    assert fetch(batch[1].decode(), Authorization=f"Bearer {team('other')}")[0] == 403
     farm.admin.run("token", "revoke", token)
     assert fetch(Authorization=f"Bearer {token}")[0] == 401
     farm.stop()

@@ -154,7 +154,7 @@ def test_query_prints_every_kind_of_value(site):
 FORBIDDEN = [
     "DELETE FROM builds",
     "UPDATE tags SET build = 9",
-    "INSERT INTO tokens VALUES (9, x'00', 'a', 'admin', 0, NULL, NULL)",
+    "INSERT INTO tokens VALUES (9, x'00', 'a', 'admin', 0, NULL, NULL, '', '')",
     "DROP VIEW tokens",
     "CREATE TEMP TABLE t (a)",
     "SELECT 1; DELETE FROM tags",

@@ -52,7 +52,7 @@ def test_a_label_stays_text(farm, network):
     assert "control character" in farm.admin.refuse(*words)
 
 
-@pytest.mark.parametrize("name", ["../up", "a/b", "a b", "<b>", "naïve", "a:b", "x" * 129])
+@pytest.mark.parametrize("name", ["../up", "a//b", "a b", "<b>", "naïve", "a:b", "x" * 129])
 def test_a_name_outside_the_rule_is_refused(site, network, name):
     message = site.machine().refuse("submit", *network.files, f"--name={name}", status=2)
     assert "cannot be a model's name" in message
