@@ -8,6 +8,10 @@
 #define MANIFEST_KIND "manifest"
 // A file that travels with the build is listed as a weight of bytes, whose name starts with this.
 #define MANIFEST_FILE_PREFIX "#file/"
+// The files that croft writes for itself are in this folder.
+#define MANIFEST_OWN_FOLDER "croft/"
+// The names of a model's axes, and its metadata: see docs/formats.md.
+#define MANIFEST_DECLARED_FILE MANIFEST_OWN_FOLDER "declared.json"
 
 typedef struct {
     const char *name; // as plans call it

@@ -10,6 +10,7 @@
     X(REPLICAS, "replicas", "N", "how many replicas; default: as many as the model names")       \
     X(QUANTIZE, "quantize", "FORMAT", "int8 products, or weights in q8_0, q4_0 or q4_k")         \
     X(FILE, "file", "PATH", "a file to carry with the build, such as a tokenizer")               \
+    X(DECLARED, "declared", NULL, "only print what the file says about itself, as JSON")         \
     X(FUNCTION, "function", "NAME", "default: main, or the only public function")                \
     X(INPUT, "input", "VALUE", "[NAME=]4xf32=1,2,3,4, [NAME=]@a.npy, or all in @a.npz")          \
     X(OUTPUT, "output", "@FILE", "write the next result to this file")                           \

@@ -1,18 +1,9 @@
-// croft._native: libcroft as Python objects, for croft/model.py alone. It knows arrays only by the
+// croft._native: libcroft as Python objects, for the package alone. It knows arrays only by the
 // buffer protocol. croft/_native.pyi has the types.
 #include "native.h"
 
 static const char DEVICE[] = "croft device";
 static const char MODEL[] = "croft model";
-
-typedef struct {
-    PyObject base;
-    CroftBuffer *buffer;
-} BufferObject;
-
-typedef struct {
-    PyTypeObject *buffer_type;
-} State;
 
 PyObject *native_raise(const CroftError *error) {
     PyObject *errors = PyImport_ImportModule("croft.errors");
@@ -59,8 +50,7 @@ static int buffer_export(PyObject *self, Py_buffer *view, int flags) {
                              (Py_ssize_t)croft_buffer_bytes(buffer), 0, flags);
 }
 
-// Takes over the buffer.
-static PyObject *wrap_buffer(PyObject *module, CroftBuffer *buffer) {
+PyObject *native_wrap_buffer(PyObject *module, CroftBuffer *buffer) {
     BufferObject *object =
         PyObject_New(BufferObject, ((State *)PyModule_GetState(module))->buffer_type);
     if (!object) {
@@ -85,27 +75,36 @@ static PyObject *create_buffer(PyObject *module, PyObject *arguments) {
     CroftStatus status = croft_buffer_create(device, view.buf, (size_t)view.len, &buffer, &error);
     PyEval_RestoreThread(thread);
     PyBuffer_Release(&view);
-    return status == CROFT_OK ? wrap_buffer(module, buffer) : native_raise(&error);
+    return status == CROFT_OK ? native_wrap_buffer(module, buffer) : native_raise(&error);
+}
+
+bool native_read_into(const CroftBuffer *buffer, PyObject *array) {
+    Py_buffer view;
+    if (PyObject_GetBuffer(array, &view, PyBUF_CONTIG) != 0) {
+        return false;
+    }
+    CroftError error;
+    PyThreadState *thread = PyEval_SaveThread();
+    CroftStatus status = croft_buffer_read(buffer, view.buf, (size_t)view.len, &error);
+    PyEval_RestoreThread(thread);
+    PyBuffer_Release(&view);
+    if (status != CROFT_OK) {
+        native_raise(&error);
+    }
+    return status == CROFT_OK;
 }
 
 static PyObject *read_buffer(PyObject *module, PyObject *arguments) {
     BufferObject *object = NULL;
     PyObject *array = NULL;
-    Py_buffer view;
-    if (!PyArg_ParseTuple(arguments, "O!O", ((State *)PyModule_GetState(module))->buffer_type,
-                          &object, &array) ||
-        PyObject_GetBuffer(array, &view, PyBUF_CONTIG) != 0) {
-        return NULL;
-    }
-    CroftError error;
-    PyThreadState *thread = PyEval_SaveThread();
-    CroftStatus status = croft_buffer_read(object->buffer, view.buf, (size_t)view.len, &error);
-    PyEval_RestoreThread(thread);
-    PyBuffer_Release(&view);
-    return status == CROFT_OK ? Py_NewRef(Py_None) : native_raise(&error);
+    return PyArg_ParseTuple(arguments, "O!O", ((State *)PyModule_GetState(module))->buffer_type,
+                            &object, &array) &&
+                   native_read_into(object->buffer, array)
+               ? Py_NewRef(Py_None)
+               : NULL;
 }
 
-static bool take_resident(const State *state, PyObject *pair, CroftTensor *tensor) {
+bool native_take_resident(const State *state, PyObject *pair, CroftTensor *tensor) {
     BufferObject *object = NULL;
     PyObject *shape = NULL;
     if (!PyArg_ParseTuple(pair, "O!O!", state->buffer_type, &object, &PyTuple_Type, &shape)) {
@@ -126,7 +125,7 @@ static PyObject *truncate_buffer(PyObject *module, PyObject *arguments) {
     long long length = 0;
     CroftTensor tensor = {0};
     if (!PyArg_ParseTuple(arguments, "O!iiL", &PyTuple_Type, &pair, &element, &axis, &length) ||
-        !take_resident(PyModule_GetState(module), pair, &tensor)) {
+        !native_take_resident(PyModule_GetState(module), pair, &tensor)) {
         return NULL;
     }
     tensor.element = (CroftElement)element;
@@ -159,12 +158,13 @@ static PyObject *open_device(PyObject *module, PyObject *arguments) {
     PyThreadState *thread = PyEval_SaveThread();
     CroftStatus status = croft_device_open(&options, &device, &error);
     PyEval_RestoreThread(thread);
-    return status == CROFT_OK ? Py_BuildValue("Ny", PyCapsule_New(device, DEVICE, close_device),
-                                              croft_device_home(device))
-                              : native_raise(&error);
+    return status == CROFT_OK
+               ? Py_BuildValue("Nys", PyCapsule_New(device, DEVICE, close_device),
+                               croft_device_home(device), croft_device_target(device))
+               : native_raise(&error);
 }
 
-static PyObject *shape_of(const int64_t *dims, int rank) {
+PyObject *native_shape_of(const int64_t *dims, int rank) {
     PyObject *shape = PyTuple_New(rank);
     for (int i = 0; shape && i < rank; i++) {
         PyObject *size =
@@ -176,12 +176,24 @@ static PyObject *shape_of(const int64_t *dims, int rank) {
     return shape;
 }
 
-static PyObject *describe_ports(const CroftPort *ports, int count) {
+static PyObject *name_axes(const CroftModel *model, const CroftPort *port) {
+    PyObject *names = PyTuple_New(port->rank);
+    for (int i = 0; names && i < port->rank; i++) {
+        const char *text = croft_model_axis_name(model, port, i);
+        PyObject *name = *text ? PyUnicode_FromString(text) : Py_NewRef(Py_None);
+        if (!name || PyTuple_SetItem(names, i, name) != 0) {
+            Py_CLEAR(names);
+        }
+    }
+    return names;
+}
+
+static PyObject *describe_ports(const CroftModel *model, const CroftPort *ports, int count) {
     PyObject *list = PyList_New(count);
     for (int i = 0; list && i < count; i++) {
-        PyObject *port =
-            Py_BuildValue("NiN", PyUnicode_DecodeFSDefault(ports[i].name), (int)ports[i].element,
-                          shape_of(ports[i].dims, ports[i].rank));
+        PyObject *port = Py_BuildValue(
+            "NiNN", PyUnicode_DecodeFSDefault(ports[i].name), (int)ports[i].element,
+            native_shape_of(ports[i].dims, ports[i].rank), name_axes(model, &ports[i]));
         if (!port || PyList_SetItem(list, i, port) != 0) {
             Py_CLEAR(list);
         }
@@ -202,16 +214,18 @@ static PyObject *open_model(PyObject *module, PyObject *arguments) {
     const char *source = NULL;
     const char *function = NULL;
     CroftDevice *device = NULL;
+    const char *home = NULL;
     int takes_signals = 0;
-    if (!PyArg_ParseTuple(arguments, "O&yzp", unwrap_device, &device, &source, &function,
+    if (!PyArg_ParseTuple(arguments, "O&yyzp", unwrap_device, &device, &home, &source, &function,
                           &takes_signals)) {
         return NULL;
     }
     CroftModel *model = NULL;
     CroftError error;
     PyThreadState *thread = PyEval_SaveThread();
-    CroftStatus status = croft_model_open_interruptible(
-        device, source, function, takes_signals ? handler_raised : NULL, thread, &model, &error);
+    CroftStatus status =
+        croft_model_open_in_home(device, *home ? home : NULL, source, function,
+                                 takes_signals ? handler_raised : NULL, thread, &model, &error);
     PyEval_RestoreThread(thread);
     if (PyErr_Occurred()) {
         croft_model_close(model);
@@ -224,8 +238,8 @@ static PyObject *open_model(PyObject *module, PyObject *arguments) {
     const CroftError *warning = croft_model_warning(model);
     return Py_BuildValue(
         "NsLssNNN", PyCapsule_New(model, MODEL, close_model), facts->name, (long long)facts->build,
-        facts->target, facts->function, describe_ports(facts->inputs, facts->input_count),
-        describe_ports(facts->results, facts->result_count),
+        facts->target, facts->function, describe_ports(model, facts->inputs, facts->input_count),
+        describe_ports(model, facts->results, facts->result_count),
         warning ? PyUnicode_DecodeFSDefault(warning->message) : Py_NewRef(Py_None));
 }
 
@@ -294,124 +308,6 @@ static PyObject *copied_bytes(PyObject *module, PyObject *capsule) {
     return model ? PyLong_FromUnsignedLongLong(croft_model_copied_bytes(model)) : NULL;
 }
 
-// ---- Calls
-
-// The inputs, and then the results.
-typedef struct {
-    Py_ssize_t count;
-    CroftTensor *tensors;
-    Py_buffer *views;
-    bool *donated;
-} Operands;
-
-static void Operands_release(const Operands *operands) {
-    for (Py_ssize_t i = 0; operands->views && i < operands->count; i++) {
-        PyBuffer_Release(&operands->views[i]);
-    }
-    PyMem_Free(operands->tensors);
-    PyMem_Free(operands->views);
-    PyMem_Free(operands->donated);
-}
-
-// A rank that is too large is kept, for libcroft to refuse.
-static bool take_array(PyObject *array, int flags, Py_buffer *view, CroftTensor *tensor) {
-    if (PyObject_GetBuffer(array, view, flags) != 0) {
-        return false;
-    }
-    tensor->rank = view->ndim;
-    for (int i = 0; i < view->ndim && i < CROFT_MAX_RANK; i++) {
-        tensor->dims[i] = view->shape[i];
-    }
-    tensor->data = view->buf;
-    tensor->bytes = (size_t)view->len;
-    return true;
-}
-
-static bool take_operands(const State *state, const CroftSignature *signature, PyObject *list,
-                          Operands *operands) {
-    if (PyList_Size(list) != signature->input_count + signature->result_count) {
-        PyErr_SetString(PyExc_TypeError, "a call takes a list of each input and result");
-        return false;
-    }
-    operands->count = PyList_Size(list);
-    operands->tensors = PyMem_Calloc((size_t)operands->count, sizeof(CroftTensor));
-    operands->views = PyMem_Calloc((size_t)operands->count, sizeof(Py_buffer));
-    operands->donated = PyMem_Calloc((size_t)operands->count, sizeof(bool));
-    if (!operands->tensors || !operands->views || !operands->donated) {
-        PyErr_NoMemory();
-        return false;
-    }
-    bool taken = true;
-    for (Py_ssize_t i = 0; taken && i < operands->count; i++) {
-        PyObject *item = PyList_GetItem(list, i);
-        CroftTensor *tensor = &operands->tensors[i];
-        if (i >= signature->input_count) {
-            taken = item == Py_None || take_array(item, PyBUF_CONTIG, &operands->views[i], tensor);
-            continue;
-        }
-        tensor->element = signature->inputs[i].element;
-        taken = PyTuple_Check(item) ? take_resident(state, item, tensor)
-                                    : take_array(item, PyBUF_ND, &operands->views[i], tensor);
-    }
-    return taken;
-}
-
-static bool take_donated(PyObject *numbers, int input_count, bool *donated) {
-    for (Py_ssize_t i = 0; i < PyTuple_Size(numbers); i++) {
-        long number = PyLong_AsLong(PyTuple_GetItem(numbers, i));
-        if (number < 0 || number >= input_count) {
-            PyErr_SetString(PyExc_TypeError, "a call donates inputs by their numbers");
-            return false;
-        }
-        donated[number] = true;
-    }
-    return true;
-}
-
-// Takes over every result's buffer.
-static PyObject *list_results(PyObject *module, const CroftTensor *results, int count) {
-    PyObject *list = PyList_New(count);
-    for (int i = 0; i < count; i++) {
-        const CroftTensor *result = &results[i];
-        if (!list) {
-            croft_buffer_release(result->buffer);
-            continue;
-        }
-        PyObject *pair = Py_BuildValue(
-            "NN", result->buffer ? wrap_buffer(module, result->buffer) : Py_NewRef(Py_None),
-            shape_of(result->dims, result->rank));
-        if (!pair || PyList_SetItem(list, i, pair) != 0) {
-            Py_CLEAR(list);
-        }
-    }
-    return list;
-}
-
-static PyObject *call(PyObject *module, PyObject *arguments) {
-    PyObject *list = NULL;
-    CroftModel *model = NULL;
-    PyObject *donated = NULL;
-    if (!PyArg_ParseTuple(arguments, "O&O!O!", native_unwrap_model, &model, &PyList_Type, &list,
-                          &PyTuple_Type, &donated)) {
-        return NULL;
-    }
-    const CroftSignature *signature = croft_model_signature(model);
-    __attribute__((cleanup(Operands_release))) Operands operands = {0};
-    if (!take_operands(PyModule_GetState(module), signature, list, &operands) ||
-        !take_donated(donated, signature->input_count, operands.donated)) {
-        return NULL;
-    }
-    CroftTensor *results = operands.tensors + signature->input_count;
-    CroftError error;
-    PyThreadState *thread = PyEval_SaveThread();
-    CroftStatus status =
-        croft_model_call_donating(model, operands.tensors, operands.donated, signature->input_count,
-                                  results, signature->result_count, &error);
-    PyEval_RestoreThread(thread);
-    return status == CROFT_OK ? list_results(module, results, signature->result_count)
-                              : native_raise(&error);
-}
-
 // ---- The module
 
 static int set_up(PyObject *module) {
@@ -421,14 +317,18 @@ static int set_up(PyObject *module) {
     State *state = PyModule_GetState(module);
     state->buffer_type = (PyTypeObject *)PyType_FromSpec(&buffer);
     if (!state->buffer_type || PyModule_AddType(module, state->buffer_type) != 0 ||
-        native_add_generators(module) != 0) {
+        native_add_calls(module) != 0 || native_add_generators(module) != 0 ||
+        native_add_dlpack(module) != 0) {
         return -1;
     }
     return PyModule_AddStringConstant(module, "version", croft_version());
 }
 
 static void tear_down(void *module) {
-    Py_CLEAR(((State *)PyModule_GetState(module))->buffer_type);
+    State *state = PyModule_GetState(module);
+    Py_CLEAR(state->buffer_type);
+    Py_CLEAR(state->array_type);
+    Py_CLEAR(state->dtype_name);
 }
 
 // NOLINTNEXTLINE(misc-use-internal-linkage): Python finds it by its name.
@@ -445,7 +345,6 @@ PyMODINIT_FUNC PyInit__native(void) {
         {"truncate_buffer", truncate_buffer, METH_VARARGS},
         {"state_result", state_result, METH_VARARGS},
         {"copied_bytes", copied_bytes, METH_O},
-        {"call", call, METH_VARARGS},
         {0},
     };
     static PyModuleDef_Slot slots[] = {{Py_mod_exec, set_up}, {0}};

@@ -117,6 +117,12 @@ Status model_file_attach_folder(ModelFile *file, const char *folder, Error *erro
     return STATUS_OK;
 }
 
+void attachments_list_published(Arena *arena, const char *folder, TextList *paths) {
+    for (size_t i = 0; i < COUNT_OF(PUBLISHED); i++) {
+        PUSH(arena, paths, arena_format(arena, "%s/%s", folder, PUBLISHED[i].name));
+    }
+}
+
 // The one that the build gets; NULL if there is none.
 static const AttachedFile *find_attached(const ModelFile *file, const char *name) {
     const AttachedFile *last = NULL;

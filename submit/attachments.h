@@ -11,6 +11,8 @@ Status model_file_attach(ModelFile *file, const char *name, Bytes contents, Erro
 Status model_file_attach_paths(ModelFile *file, TextList paths, Error *error);
 // The tokenizer, the chat template and the settings that a published model's folder has.
 Status model_file_attach_folder(ModelFile *file, const char *folder, Error *error);
+// Adds the path of each file that it looks for there.
+void attachments_list_published(Arena *arena, const char *folder, TextList *paths);
 // Refuses a file that croft is going to read as JSON, and cannot. Warns of a tokenizer that it
 // cannot read.
 Status model_file_check_contents(const ModelFile *file, Error *error);

@@ -10,6 +10,7 @@
 #include "compiler/import/weights.h"
 #include "compiler/quantize/quantize.h"
 #include "submit/attachments.h"
+#include "submit/declared.h"
 #include "submit/model_folder.h"
 #include "submit/onnx_folder.h"
 #include "submit/quantization.h"
@@ -159,6 +160,7 @@ static Status attach_files(ModelFile *file, TextList paths, Error *error) {
         TRY(model_file_attach_folder(file, *folder, error));
     }
     TRY(model_file_attach_paths(file, paths, error));
+    TRY(declared_attach(file, error));
     return model_file_check_contents(file, error);
 }
 
@@ -200,11 +202,15 @@ static Status add_functions(ModelFile *file, const ModelOptions *options, Error 
                : STATUS_OK;
 }
 
+Status model_file_parse(ModelFile *file, const char *path, Error *error) {
+    file->path = path;
+    return parse(file, error);
+}
+
 Status model_file_open(ModelFile *file, const ModelOptions *options, Error *error) {
     const BlockFormat *format = NULL;
     TRY(options->quantize ? quantize_format(options->quantize, &format, error) : STATUS_OK);
-    file->path = options->path;
-    TRY(parse(file, error));
+    TRY(model_file_parse(file, options->path, error));
     model_expect_quantization(&file->model, format);
     FOR_EACH (setting, options->dimensions) {
         TRY(fix_dimension(file, *setting, error));

@@ -50,6 +50,8 @@ typedef struct {
 } ModelFile;
 
 Status model_file_open(ModelFile *file, const ModelOptions *options, Error *error);
+// In place of that, it only reads the model's own file, and verifies nothing.
+Status model_file_parse(ModelFile *file, const char *path, Error *error);
 // Reads the value of a --target, which may ask for the one that the model states.
 Status model_file_target(const ModelFile *file, const char *text, Target *target, Error *error);
 // The function called `wanted`; if that is NULL, `main` or the only one.

@@ -3,6 +3,7 @@
 
 #include "cli/model_choice.h"
 #include "runner/opening.h"
+#include "submit/declared.h"
 #include "values/ports.h"
 
 static const char *weight_key(const Port *port) {
@@ -86,8 +87,19 @@ static Status check_file(const Invocation *invocation, json_t *functions, Error 
     return STATUS_OK;
 }
 
+static Status print_declared(const char *path, Error *error) {
+    SCOPED(ModelFile) file = {0};
+    SCOPED(Json) declared = NULL;
+    TRY(model_file_parse(&file, path, error));
+    TRY(declared_describe(&file, &declared, error));
+    return print_json(json_incref(declared), error);
+}
+
 static Status command_check(const Invocation *invocation, Error *error) {
     const char *path = invocation->operands.items[0];
+    if (flag_given(invocation, FLAG_DECLARED)) {
+        return print_declared(path, error);
+    }
     SCOPED(Json) functions = json_array();
     TRY(bundle_is_path(path) ? check_bundle(path, functions, error)
                              : check_file(invocation, functions, error));
@@ -107,6 +119,6 @@ const Command COMMAND_CHECK = {
     .summary = "Verify a model or a bundle, and print its functions, inputs and results.\n"
                "It lists everything in the model that croft cannot run, with a way round each.",
     .example = "croft check model.mlir --weights=model.safetensors",
-    .flags = MODEL_FLAGS,
+    .flags = MODEL_FLAGS | FLAG_BIT(DECLARED),
     .repeats = MODEL_LISTS,
 };

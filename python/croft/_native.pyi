@@ -1,7 +1,10 @@
 from typing import Any
 
 Shape = tuple[int, ...]
-Port = tuple[str, int, tuple[int | None, ...]]
+Port = tuple[str, int, tuple[int | None, ...], tuple[str | None, ...]]
+
+# The inputs' names, the dtypes of the inputs and then the results, and each result's static shape.
+Layout = tuple[tuple[str, ...], tuple[Any, ...], tuple[Any, ...]]
 
 version: str
 
@@ -16,11 +19,11 @@ def open_device(
     farm: str | None,
     token: str | None,
     /,
-) -> tuple[object, bytes]: ...
+) -> tuple[object, bytes, str]: ...
 
-# The last of the tuple is the model's warning.
+# An empty home is the device's own. The last of the tuple is the model's warning.
 def open_model(
-    device: object, source: bytes, function: str | None, takes_signals: bool, /
+    device: object, home: bytes, source: bytes, function: str | None, takes_signals: bool, /
 ) -> tuple[object, str, int, str, str, list[Port], list[Port], str | None]: ...
 def is_replaced(model: object, /) -> bool: ...
 def file_names(model: object, /) -> tuple[str, ...]: ...
@@ -39,6 +42,13 @@ def copied_bytes(model: object, /) -> int: ...
 def call(
     model: object, operands: list[Any], donated: tuple[int, ...], /
 ) -> list[tuple[Buffer | None, Shape]]: ...
+
+# The results as arrays. It returns None, and calls nothing, unless `inputs` is a dict, a list or a
+# tuple of just the model's inputs, each a dense numpy array of its port's type.
+def call_plain(model: object, layout: Layout, inputs: object, /) -> list[Any] | None: ...
+
+# If the elements in a DLPack capsule have 16 bits and the first code, it gives them the second.
+def recode_dlpack(capsule: object, old_code: int, new_code: int, /) -> bool: ...
 
 # With the generator come its context, its vocabulary, the first five fields of its Sampling, and
 # its stop tokens. All tokens travel as int32 in a buffer.

@@ -14,11 +14,15 @@ class ContextFullError(InvalidError):
 
 
 class UnsupportedError(Error):
-    """The build has no variant that the device can run."""
+    """croft lacks what was asked for, or the build has no variant that the device can run."""
 
 
 class NotFoundError(Error, LookupError):
     """There is no such device, build or file."""
+
+
+class MissingFileError(NotFoundError, FileNotFoundError):
+    """There is no model at this path."""
 
 
 class DeniedError(Error):

@@ -1,19 +1,32 @@
 """Devices, and the models that run on them."""
 
+import functools
+import json
 import operator
 import os
 import threading
 import warnings
 import weakref
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from croft import _native, command
+from croft import _native, command, dlpack, model_file
 from croft.errors import Error, InvalidError, NotFoundError, StaleBuildWarning
-from croft.submission import Build, FilePath
-from croft.tensors import Array, DeviceArray, Port, as_input, dense, dtype_of, on_host
+from croft.submission import Build, FilePath, paths_of
+from croft.tensors import (
+    DeviceArray,
+    Port,
+    as_array,
+    as_input,
+    check_shape,
+    dense,
+    dtype_of,
+    on_host,
+)
+
+DECLARED_FILE = "croft/declared.json"
 
 
 class Device:
@@ -37,21 +50,51 @@ class Device:
     ) -> None:
         self.name = name
         self.farm = os.environ.get("CROFT_FARM", "") if farm is None else farm
-        self._handle, found_home = _native.open_device(
+        self._handle, found_home, self.target = _native.open_device(
             name, threads or 0, copy_weights, os.fsencode(home or ""), self.farm, token
         )
         self.home = os.fsdecode(found_home)
 
-    def load(self, source: FilePath | Build, function: str | None = None) -> "Model":
-        """Opens NAME, NAME:TAG, NAME@BUILD or a bundle's path, as `croft run` would.
+    def load(
+        self,
+        source: FilePath | Build,
+        function: str | None = None,
+        *,
+        weights: FilePath | Iterable[FilePath] = (),
+        dims: Mapping[str, int] | None = None,
+        quantize: str | None = None,
+    ) -> "Model":
+        """Opens NAME, NAME:TAG, NAME@BUILD, a bundle or a model's file, as `croft run` does.
 
         A build is pulled if the device lacks it or is behind. If that fails, what was pulled
         before is opened, with a StaleBuildWarning.
-        """
-        return self._load(source, function)
 
-    def _load(self, source: FilePath | Build, function: str | None) -> "Model":
+        A model's file or folder is compiled on this machine the first time, with the keywords as
+        `submit` takes them, and is never uploaded.
+        """
+        return self._load(source, function, model_file.Choices(paths_of(weights), dims, quantize))
+
+    def _open_file(
+        self, file: model_file.ModelFile, function: str | None, choices: model_file.Choices
+    ) -> "Model":
+        def open_build(name: str) -> Model:
+            return Model(self, name, function, file.cache)
+
+        model = file.open(self.name, self.target, choices, open_build)
+        model.name, model.build = file.label, 0
+        return model
+
+    def _load(
+        self, source: FilePath | Build, function: str | None, choices: model_file.Choices
+    ) -> "Model":
+        if not isinstance(source, (str, os.PathLike, Build)):
+            kind = type(source).__name__
+            raise TypeError(f"load takes a reference, a path or a Build, and not a {kind}")
         text = source.reference if isinstance(source, Build) else os.fspath(source)
+        if model_file.is_meant(text):
+            return self._open_file(model_file.ModelFile(text, self.home), function, choices)
+        if any(choices):
+            raise InvalidError(f"weights, dims and quantize are for a file, and {text} is a build")
         failure, namesake = self._pull_from_embedded_farm(text)
         try:
             model = Model(self, text, function)
@@ -79,7 +122,7 @@ class Device:
 
     def put(self, array: Any) -> DeviceArray:
         """Copies an array to the device."""
-        host = dense(np.asarray(array))
+        host = dense(as_array(array))
         if host.dtype.hasobject:
             raise InvalidError("a device holds arrays of numbers, and not of objects")
         return DeviceArray(_native.create_buffer(self._handle, host), host.shape, host.dtype)
@@ -95,22 +138,44 @@ class Model:
     number of that result. `files` has the names of the files that came with the build.
     """
 
-    def __init__(self, device: Device, source: str, function: str | None) -> None:
+    def __init__(self, device: Device, source: str, function: str | None, home: str = "") -> None:
         self.device = device
         takes_signals = threading.current_thread() is threading.main_thread()
-        opened = _native.open_model(device._handle, os.fsencode(source), function, takes_signals)
+        opened = _native.open_model(
+            device._handle, os.fsencode(home), os.fsencode(source), function, takes_signals
+        )
         self._handle, self.name, self.build, self.target, self.function = opened[:5]
         inputs, results, self.warning = opened[5:]
-        self.inputs = tuple(Port(name, dtype_of(kind), shape) for name, kind, shape in inputs)
-        self.results = tuple(Port(name, dtype_of(kind), shape) for name, kind, shape in results)
+        self.inputs = tuple(Port(name, dtype_of(e), shape, axes) for name, e, shape, axes in inputs)
+        self.results = tuple(
+            Port(name, dtype_of(e), shape, axes) for name, e, shape, axes in results
+        )
         self.files = _native.file_names(self._handle)
         continuing = (_native.state_result(self._handle, n) for n in range(len(inputs)))
         self.state = {number: result for number, result in enumerate(continuing) if result >= 0}
         self._input_numbers: dict[int | str, int] = {n: n for n in range(len(inputs))}
         self._input_numbers |= {port.name: n for n, port in enumerate(self.inputs) if port.name}
-        self._static_shapes: list[Any] = [
+        self._result_numbers: dict[int | str, int] = {n: n for n in range(len(results))}
+        self._result_numbers |= {port.name: n for n, port in enumerate(self.results) if port.name}
+        self._static_shapes: tuple[Any, ...] = tuple(
             None if None in port.shape else port.shape for port in self.results
-        ]
+        )
+        self._layout = (
+            tuple(port.name for port in self.inputs),
+            tuple(port.dtype for port in self.inputs + self.results),
+            self._static_shapes,
+        )
+
+    @functools.cached_property
+    def _declared(self) -> dict[str, Any]:
+        """What an ONNX file said about itself. It is empty for other models."""
+        text = _native.read_file(self._open_handle(), DECLARED_FILE)
+        return dict(json.loads(text).get(self.function, {})) if text else {}
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """An ONNX model's metadata_props."""
+        return dict(self._declared.get("metadata", {}))
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """The result as an array, or a tuple of them if there is not just one."""
@@ -121,43 +186,71 @@ class Model:
         self,
         inputs: Sequence[Any] | Mapping[str, Any],
         *,
-        keep: Collection[int] = (),
-        out: Mapping[int, Array] | None = None,
+        keep: Collection[int | str] = (),
+        out: Mapping[Any, Any] | None = None,
         donate: Collection[int | str] = (),
     ) -> list[Any]:
-        """A list of the results. Those whose numbers are in `keep` stay on the device.
+        """A list of the results. Those in `keep`, by their names or numbers, stay on the device.
 
-        `out` gives arrays, by the results' numbers, to write in place of new ones. For a result
-        of dynamic size, that may be any array with the room, and a view of its start is returned.
+        `out` gives arrays, by the results' names or numbers, to write in place of new ones. For a
+        result of dynamic size, that may be any array with the room, and a view of its start is
+        returned.
 
         `donate` gives inputs up, by their numbers or names. The result that continues one stays
         on the device, and is made in its memory. A donated DeviceArray cannot be used again
         unless the call fails. A numpy array is never written.
         """
+        try:
+            if not (keep or out or donate):
+                results = _native.call_plain(self._open_handle(), self._layout, inputs)
+                if results is not None:
+                    return results
+            return self._call(self._operands(inputs), keep, out or {}, donate)
+        except InvalidError as failure:
+            raise self._explain(failure, inputs) from None
+
+    def _explain(self, failure: InvalidError, inputs: Any) -> InvalidError:
+        """The failure, or a plainer one if an input has the wrong shape."""
+        try:
+            for number, operand in enumerate(self._operands(inputs)):
+                check_shape(operand, self.inputs[number], number)
+        except InvalidError as plainer:
+            return plainer
+        return failure
+
+    def _operands(self, inputs: Sequence[Any] | Mapping[str, Any]) -> list[Any]:
         if not isinstance(inputs, (tuple, list)):
             if not isinstance(inputs, Mapping):
                 raise TypeError("run takes a list of the inputs, or a dict of them by name")
             inputs = self._in_order((), inputs)
         if len(inputs) != len(self.inputs):
             raise InvalidError(f"{self!r} takes {len(self.inputs)} inputs, not {len(inputs)}")
-        operands = list(map(as_input, inputs, self.inputs, range(len(inputs))))
+        return list(map(as_input, inputs, self.inputs, range(len(inputs))))
+
+    def _call(
+        self,
+        operands: list[Any],
+        keep: Collection[int | str],
+        out: Mapping[Any, Any],
+        donate: Collection[int | str],
+    ) -> list[Any]:
         donated = self._donated_numbers(donate) if donate else ()
-        keep = frozenset(keep) if keep else ()
-        if donated:
-            continued = {self.state[number] for number in donated if number in self.state}
-            keep = continued.difference(out or ()).union(keep)
+        kept = set(self._numbers_of_results(keep)) if keep else set()
+        placed = dict(zip(self._numbers_of_results(out), out.values(), strict=True)) if out else {}
+        kept.update(self.state[n] for n in donated if self.state.get(n) not in (None, *placed))
         results: list[Any] = []
         for number, shape in enumerate(self._static_shapes):
-            fresh = shape is not None and number not in keep and not (out and number in out)
-            results.append(np.empty(shape, self.results[number].dtype) if fresh else None)
-        if keep or out:
-            self._place_results(results, keep, out or {})
+            if number in placed:
+                results.append(self._as_output(placed[number], number, number in kept))
+            else:
+                fresh = shape is not None and number not in kept
+                results.append(np.empty(shape, self.results[number].dtype) if fresh else None)
         made = _native.call(self._open_handle(), operands + results, donated)
         for number, (buffer, shape) in enumerate(made):
             if buffer is not None:
                 tensor = DeviceArray(buffer, shape, self.results[number].dtype)
-                results[number] = tensor if number in keep else on_host(tensor)
-            elif out and results[number].shape != shape:
+                results[number] = tensor if number in kept else on_host(tensor)
+            elif placed and results[number].shape != shape:
                 results[number] = np.ndarray(shape, results[number].dtype, results[number])
         return results
 
@@ -169,37 +262,44 @@ class Model:
 
     def _donated_numbers(self, donate: Collection[int | str]) -> tuple[int, ...]:
         try:
-            return tuple(map(self._input_numbers.__getitem__, donate))
+            return tuple(map(self._input_numbers.__getitem__, one_or_several(donate)))
         except KeyError as unknown:
             raise InvalidError(f"{self!r} has no input {unknown} to donate") from None
 
-    def _place_results(
-        self, results: list[Any], keep: Collection[int], out: Mapping[int, Array]
-    ) -> None:
-        for number in (*keep, *out):
-            if number not in range(len(results)):
-                raise InvalidError(f"{self!r} has no result {number!r}")
-        for number, array in out.items():
-            port = self.results[number]
-            if number in keep:
-                raise InvalidError(f"result {number} is in both keep and out")
-            fits = isinstance(array, np.ndarray) and array.dtype == port.dtype
-            if not (
-                fits and array.flags.carray and self._static_shapes[number] in (None, array.shape)
-            ):
-                raise InvalidError(
-                    f"out[{number}] must be a writable, contiguous {port.dtype}{list(port.shape)}"
-                )
-            results[number] = array
+    def _numbers_of_results(self, results: Collection[int | str]) -> list[int]:
+        try:
+            return list(map(self._result_numbers.__getitem__, one_or_several(results)))
+        except KeyError as unknown:
+            has = describe(self.results)
+            raise InvalidError(f"{self!r} has no result {unknown}: it has {has}") from None
+
+    def _as_output(self, value: Any, number: int, is_kept: bool) -> Any:
+        port = self.results[number]
+        key = port.name or number
+        if is_kept:
+            raise InvalidError(f"result {key!r} is in both keep and out")
+        array = value if isinstance(value, np.ndarray) else dlpack.take_to_write(value)
+        if not (
+            array is not None
+            and array.dtype == port.dtype
+            and array.flags.carray
+            and self._static_shapes[number] in (None, array.shape)
+        ):
+            raise InvalidError(f"out[{key!r}] must be a writable, contiguous {port.type_text}")
+        return array
 
     def _in_order(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
         """The named inputs at their places, and the others filling the rest."""
-        names = [port.name for port in self.inputs]
+        names = self._layout[0]
         if unknown := named.keys() - set(names):
-            raise InvalidError(f"{self!r} has no input {min(unknown)!r}")
-        unnamed = [name for name in names if name not in named]
-        if len(inputs) != len(unnamed):
-            raise InvalidError(f"{self!r} also takes {unnamed}, and has {len(inputs)} for them")
+            raise InvalidError(f"{self!r} has no input {min(map(repr, unknown))}")
+        unnamed = [port for port in self.inputs if port.name not in named]
+        if len(inputs) < len(unnamed):
+            missing = unnamed[len(inputs) :]
+            raise InvalidError(f"missing input{'s' * (len(missing) > 1)} {describe(missing)}")
+        if len(inputs) > len(unnamed):
+            given = len(inputs) + len(named)
+            raise InvalidError(f"{self!r} takes {len(names)} inputs, not {given}")
         rest = iter(inputs)
         return [named[name] if name in named else next(rest) for name in names]
 
@@ -237,8 +337,16 @@ class Model:
         self.close()
 
     def __repr__(self) -> str:
-        inputs = ", ".join(f"{p.name or '_'}: {p.dtype}{list(p.shape)}" for p in self.inputs)
-        return f"{self.name}@{self.build}({inputs})"
+        inputs = ", ".join(f"{port.name or '_'}: {port.type_text}" for port in self.inputs)
+        return f"{self.name}@{self.build}({inputs})" if self.build else f"{self.name}({inputs})"
+
+
+def describe(ports: Iterable[Port]) -> str:
+    return ", ".join(f'"{port.name}" ({port.type_text})' for port in ports)
+
+
+def one_or_several(keys: Collection[int | str]) -> Collection[int | str]:
+    return [keys] if isinstance(keys, str) else keys
 
 
 SHARED_DEVICES: weakref.WeakValueDictionary[object, Device] = weakref.WeakValueDictionary()
@@ -260,12 +368,15 @@ def load(
     function: str | None = None,
     threads: int | None = None,
     seed: int | None = None,
+    weights: FilePath | Iterable[FilePath] = (),
+    dims: Mapping[str, int] | None = None,
+    quantize: str | None = None,
 ) -> Model:
     """Device.load, on a device that models with the same settings share, and then Model.seed."""
     if isinstance(device, Device) and threads is not None:
         raise InvalidError("a Device has its own number of threads")
     chosen = device if isinstance(device, Device) else shared_device(device, threads)
-    model = chosen._load(source, function)
+    model = chosen._load(source, function, model_file.Choices(paths_of(weights), dims, quantize))
     if seed is not None:
         model.seed(seed)
     return model

@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import os
-import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Protocol
@@ -51,6 +50,11 @@ class Build:
         return f"{self.name}@{self.build}"
 
 
+def paths_of(values: FilePath | Iterable[FilePath]) -> list[str]:
+    several = [values] if isinstance(values, (str, os.PathLike)) else values
+    return [os.fspath(value) for value in several]
+
+
 def submit(
     model: FilePath | Lowered | Exported,
     params: Any = None,
@@ -73,12 +77,13 @@ def submit(
     `params` become weights: the tree of arrays that a JAX function takes, or for a file a dict of
     arrays by key. `weights` are safetensors files. The others are the flags of `croft submit`.
     """
+    import tempfile  # which a start from the cache does without
+
     if isinstance(params, (str, os.PathLike)):
         raise TypeError("params takes arrays: give a file of them as weights=")
     words = ["submit", f"--name={name}"]
     for flag, values in [("weights", weights), ("file", files), ("tag", tags), ("target", targets)]:
-        several = [values] if isinstance(values, (str, os.PathLike)) else values
-        words += [f"--{flag}={os.fspath(value)}" for value in several]
+        words += [f"--{flag}={value}" for value in paths_of(values)]
     words += [f"--label={key}={value}" for key, value in (labels or {}).items()]
     words += [f"--dim={key}={size}" for key, size in (dims or {}).items()]
     words += [] if quantize is None else [f"--quantize={quantize}"]

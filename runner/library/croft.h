@@ -77,6 +77,8 @@ typedef struct CroftDevice CroftDevice;
 CroftStatus croft_device_open(const CroftOptions *options, CroftDevice **device, CroftError *error);
 // The folder that `home` came to, as an absolute path. It lasts as long as the device.
 const char *croft_device_home(const CroftDevice *device);
+// All that the device can run, as --target spells it. It lasts as long as the device.
+const char *croft_device_target(const CroftDevice *device);
 void croft_device_close(CroftDevice *device);
 
 // ---- Buffers
@@ -167,6 +169,10 @@ CroftStatus croft_model_open(CroftDevice *device, const char *source, const char
 CroftStatus croft_model_open_interruptible(CroftDevice *device, const char *source,
                                            const char *function, bool (*interrupted)(void *context),
                                            void *context, CroftModel **model, CroftError *error);
+// The same, for a build that was pulled into another `home` than the device's. It asks no farm.
+CroftStatus croft_model_open_in_home(CroftDevice *device, const char *home, const char *source,
+                                     const char *function, bool (*interrupted)(void *context),
+                                     void *context, CroftModel **model, CroftError *error);
 // NULL if the model is the build that the farm names, or if the device has no farm. Otherwise the
 // model may be out of date, and this is why it could not be updated: show it to someone. It lasts
 // as long as the model.
@@ -193,6 +199,23 @@ void croft_model_close(CroftModel *model);
 CroftStatus croft_model_call(CroftModel *model, const CroftTensor *inputs, int input_count,
                              CroftTensor *results, int result_count, CroftError *error);
 
+// ---- What a model's file declared
+
+// The name that an ONNX file gives a dynamic axis of an input or a result, such as "batch"; "" if
+// there is none. `port` is one of the model's signature. It lasts as long as the model.
+const char *croft_model_axis_name(const CroftModel *model, const CroftPort *port, int axis);
+
+// One of an ONNX model's metadata_props. It lasts as long as the model.
+typedef struct {
+    const char *key;
+    const char *value;
+} CroftMetadata;
+
+// NULL if the model has no such key.
+const char *croft_model_metadata(const CroftModel *model, const char *key);
+// Entries are numbered from 0, in the file's order. NULL past the last.
+const CroftMetadata *croft_model_metadata_at(const CroftModel *model, int number);
+
 // ---- Files
 
 // A file that was submitted with the build, such as its tokenizer. It lasts as long as the model.
@@ -204,7 +227,7 @@ typedef struct {
 
 // NULL if the build has none of that name.
 const CroftFile *croft_model_file(const CroftModel *model, const char *name);
-// Files are numbered from 0, in order of name. NULL past the last.
+// Files are numbered from 0, in order of name, less croft's own in "croft/". NULL past the last.
 const CroftFile *croft_model_file_at(const CroftModel *model, int number);
 
 // ---- State

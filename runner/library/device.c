@@ -118,6 +118,7 @@ static Status set_up(void *context, Error *error) {
     TRY(device_open(device->name, &device->options, &first, error));
     device->facts = *first;
     device->facts.methods = NULL;
+    device->target = arena_format(&device->arena, "%s", target_text(&first->target).text);
     bool shares_cores = first->threads && options->threads && !setting->for_one_thread;
     int stream_count = shares_cores ? (int)larger(probe_threads() / first->threads, 1) : 1;
     device->streams = NEW_ARRAY(&device->arena, Stream, stream_count);
@@ -159,6 +160,10 @@ Device *library_device(CroftDevice *device) {
 
 const char *croft_device_home(const CroftDevice *device) {
     return device->home;
+}
+
+const char *croft_device_target(const CroftDevice *device) {
+    return device->target;
 }
 
 void croft_device_close(CroftDevice *device) {

@@ -15,6 +15,7 @@ typedef struct {
     const char *source;
     const char *function;
     Interruption interruption; // the caller's
+    const char *home;          // NULL for the device's own
     const FarmAccess *access;  // NULL for the device's own farm
     const Target *forced;
     const Target *target; // that a model of no build was compiled for
@@ -94,12 +95,16 @@ static void warn(void *context, const PulledBuild *build, const Error *error) {
 }
 
 void library_add_file(CroftModel *model, CroftFile file) {
-    PUSH(&model->build.arena, &model->files, file);
+    if (strncmp(file.name, MANIFEST_OWN_FOLDER, strlen(MANIFEST_OWN_FOLDER)) == 0) {
+        PUSH(&model->build.arena, &model->own_files, file);
+    } else {
+        PUSH(&model->build.arena, &model->files, file);
+    }
 }
 
 // They are mapped now, since a later pull may sweep them from the cache.
 static Status load_files(CroftModel *model, Error *error) {
-    model->files = (__typeof__(model->files)){0};
+    model->files = model->own_files = (CroftFileList){0};
     FOR_EACH (weight, model->build.manifest.weights) {
         const char *name = manifest_file_name(weight->name);
         if (name) {
@@ -169,6 +174,7 @@ static Status prepare(CroftModel *model, const char *name, const Target *target,
         .inputs = describe_ports(arena, plan->inputs.items, plan->inputs.count),
         .results = describe_ports(arena, plan->results.items, plan->results.count),
     };
+    TRY(model_read_declared(model, error));
     model->input_states = NEW_ARRAY(arena, int, plan->inputs.count);
     for (int i = 0; i < plan->inputs.count; i++) {
         model->input_states[i] = -1;
@@ -238,13 +244,14 @@ static Status open_build(void *context, Error *error) {
     Device *own = opening->access ? library_device(device) : &device->facts;
     model->request =
         (BuildRequest){.cache = device->cache, .device = own, .forced = opening->forced};
+    TRY(opening->home ? cache_open(opening->home, &model->request.cache, error) : STATUS_OK);
     opening->farm = device->farm;
     if (opening->interruption.asked) {
         model->request.interruption = (Interruption){is_interrupted, opening};
         opening->farm.interruption = model->request.interruption;
     }
     FarmAccess access = {device->farm.url, ask_farm, pull, warn, opening};
-    access = device->farm.url ? access : (FarmAccess){0};
+    access = device->farm.url && !opening->home ? access : (FarmAccess){0};
     Opener opener = {opening->access ? *opening->access : access, load, opening};
     Status status = build_open(&model->request, source, &opener, &model->build, error);
     model->request.interruption = (Interruption){0};
@@ -303,13 +310,20 @@ CroftStatus croft_model_open(CroftDevice *device, const char *source, const char
 CroftStatus croft_model_open_interruptible(CroftDevice *device, const char *source,
                                            const char *function, bool (*interrupted)(void *context),
                                            void *context, CroftModel **model, CroftError *error) {
+    return croft_model_open_in_home(device, NULL, source, function, interrupted, context, model,
+                                    error);
+}
+
+CroftStatus croft_model_open_in_home(CroftDevice *device, const char *home, const char *source,
+                                     const char *function, bool (*interrupted)(void *context),
+                                     void *context, CroftModel **model, CroftError *error) {
     Error cause;
     *model = NULL;
     if (!device || !source) {
         return conclude(FAIL(&cause, STATUS_INVALID, "the device or the source is NULL"), &cause,
                         error);
     }
-    Opening opening = {NULL, source, function, {interrupted, context}};
+    Opening opening = {NULL, source, function, {interrupted, context}, home};
     return conclude(create_model(device, &opening, model, &cause), &cause, error);
 }
 
@@ -321,13 +335,18 @@ const CroftSignature *croft_model_signature(const CroftModel *model) {
     return &model->signature;
 }
 
-const CroftFile *croft_model_file(const CroftModel *model, const char *name) {
-    FOR_EACH (file, model->files) {
+static const CroftFile *find_file(CroftFileList files, const char *name) {
+    FOR_EACH (file, files) {
         if (name && strcmp(file->name, name) == 0) {
             return file;
         }
     }
     return NULL;
+}
+
+const CroftFile *croft_model_file(const CroftModel *model, const char *name) {
+    const CroftFile *file = find_file(model->files, name);
+    return file ? file : find_file(model->own_files, name);
 }
 
 const CroftFile *croft_model_file_at(const CroftModel *model, int number) {

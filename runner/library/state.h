@@ -20,6 +20,7 @@ struct CroftDevice {
     Arena arena;
     const char *name;
     const char *home;
+    const char *target;
     DeviceOptions options;
     Device facts; // of each stream's device, with no methods. Any thread may read them
     bool copies_weights;
@@ -72,6 +73,14 @@ typedef struct {
     Donation *donations;   // for each of the plan's states
 } Instance;
 
+typedef LIST(CroftFile) CroftFileList;
+
+// What MANIFEST_DECLARED_FILE says of one function.
+typedef struct {
+    const char *(*axis_names)[CROFT_MAX_RANK]; // of each input, and then each result; may be NULL
+    LIST(CroftMetadata) metadata;
+} Declared;
+
 struct CroftModel {
     atomic_int sharers; // its generators: each adds one croft_model_close before it goes
     CroftDevice *device;
@@ -81,7 +90,9 @@ struct CroftModel {
     ProgramParts compiled;   // of such a model
     ProgramParts sampler;    // of SAMPLER_FUNCTION, on a GPU; it has no plan if there is none
     CroftSignature signature;
-    LIST(CroftFile) files;
+    CroftFileList files;
+    CroftFileList own_files; // those in MANIFEST_OWN_FOLDER
+    Declared declared;
     CroftError warning;  // its status is CROFT_OK if there is none
     Instance *instances; // for each stream
     int *input_states;   // for each input: its number among the plan's states, or -1
@@ -140,6 +151,9 @@ bool tensor_read_type(const CroftTensor *tensor, TensorType *type);
 
 // Opens the model's program on a stream that the caller has taken, unless it is open.
 Status model_open_instance(CroftModel *model, const TakenStream *stream, Error *error);
+
+// Fills in model->declared, once the model has its signature and its files.
+Status model_read_declared(CroftModel *model, Error *error);
 
 // Hands an outcome to the library's caller.
 CroftStatus conclude(Status status, const Error *error, CroftError *told);

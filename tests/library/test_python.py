@@ -65,12 +65,13 @@ def test_nothing_is_converted_or_cut_without_a_word():
     cases = [
         (lambda: model(X.astype(np.float64)), r"input 0 \(x\) must be float32, and is float64"),
         (lambda: model(X.astype(">f4")), "must be float32"),
-        (lambda: model(X[:3]), "must be 4xf32, and is 3xf32"),
+        (lambda: model(X[:3]), r"must be float32\[4\], and is float32\[3\]"),
         (lambda: model(["1", "2", "3", "4"]), "must be float32"),
         (lambda: model(np.zeros((1,) * 20, np.float32)), "rank"),
         (lambda: model(X, X), "takes 1 inputs, not 2"),
         (lambda: model(y=X), "no input 'y'"),
-        (lambda: model(X, x=X), "has 1 for them"),
+        (lambda: model(X, x=X), "takes 1 inputs, not 2"),
+        (lambda: add(x=[1]), r'missing input "total" \(int32\[\?\]\)'),
         (lambda: add([1.5], [1]), "must be int32"),
         (lambda: add([2**31], [1]), "must be int32"),
         (lambda: add([1, 2], [1]), "is 1, but must equal dimension 0"),
@@ -346,3 +347,30 @@ def test_models_go_on_after_their_gpu_is_reset(machine, tmp_path):
     command = [sys.executable, "-c", RESET, *operands]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
+
+
+class Foreign:
+    """An array that has only DLPack's methods."""
+
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+def test_arrays_go_in_and_out_through_dlpack(device):
+    echo = croft.load("model", device, function="echo")
+    halves = echo.device.put(np.array([1.5, -3], ml_dtypes.bfloat16))
+    x, _, twice, _ = echo.run([Foreign(np.int8([3, 2, 1])[::-1]), Foreign(halves), True], keep=[0])
+    assert twice.tolist() == [3, -6]
+    assert np.from_dlpack(x).tolist() == [1, 2, 3]
+    with pytest.raises(croft.InvalidError, match="writable"):
+        echo.run([[1, 2, 3], halves, True], out={0: x})
+
+
+def test_a_donation_leaves_memory_that_dlpack_has_lent():
+    add = croft.load("model", function="add")
+    total = add.device.put(np.int32([1, 2]))
+    lent = np.from_dlpack(total)
+    assert np.shares_memory(lent, np.from_dlpack(total))
+    for _ in range(3):
+        add.run([total, [5, 5]], donate=["total"], keep=[0])
+    assert lent.tolist() == [1, 2]

@@ -139,15 +139,31 @@ static void release(void *arena, void *memory) {
     (void)memory;
 }
 
-Status onnx_unpack(Arena *arena, Bytes file, Onnx__Model **message, Error *error) {
+static Status unpack(Arena *arena, Bytes file, const ProtobufCMessageDescriptor *type,
+                     ProtobufCMessage **message, Error *error) {
     SCOPED(Buffer) copy = {0};
-    TRY(copy_message(&(Copier){file, &copy, error}, &onnx__model__descriptor, 0, file.size, 0));
+    TRY(copy_message(&(Copier){file, &copy, error}, type, 0, file.size, 0));
     TRY(buffer_status(&copy, error));
     ProtobufCAllocator allocator = {allocate, release, arena};
-    *message = onnx__model__unpack(&allocator, copy.size, (const uint8_t *)buffer_text(&copy));
+    *message =
+        protobuf_c_message_unpack(type, &allocator, copy.size, (const uint8_t *)buffer_text(&copy));
     if (!*message) {
         return FAIL(error, STATUS_INVALID,
                     "this is not an ONNX model, or it is damaged: a field has the wrong type");
     }
+    return STATUS_OK;
+}
+
+Status onnx_unpack(Arena *arena, Bytes file, Onnx__Model **message, Error *error) {
+    ProtobufCMessage *unpacked = NULL;
+    TRY(unpack(arena, file, &onnx__model__descriptor, &unpacked, error));
+    *message = (Onnx__Model *)unpacked;
+    return STATUS_OK;
+}
+
+Status onnx_unpack_declared(Arena *arena, Bytes file, Onnx__DeclaredModel **message, Error *error) {
+    ProtobufCMessage *unpacked = NULL;
+    TRY(unpack(arena, file, &onnx__declared_model__descriptor, &unpacked, error));
+    *message = (Onnx__DeclaredModel *)unpacked;
     return STATUS_OK;
 }
