@@ -84,16 +84,56 @@ static void list_weights(ModelFile *file) {
     model_file_add_weights(file, tensors);
 }
 
-static Status fix_dimension(ModelFile *file, const char *setting, Error *error) {
+// Splits NAME=NUMBER. False unless it is that, with a number from 0 to `most`.
+static bool split_setting(Arena *arena, const char *setting, int most, const char **name,
+                          int *number) {
     const char *equals = strrchr(setting, '=');
     char *end = NULL;
-    long long size = equals ? strtoll(equals + 1, &end, 10) : -1;
-    if (size < 0 || size > INT32_MAX || end == equals + 1 || *end) {
-        return FAIL(error, STATUS_USAGE, "--dim takes a name and a size, such as batch=1, not %s",
-                    setting);
+    long long parsed = equals ? strtoll(equals + 1, &end, 10) : -1;
+    if (parsed < 0 || parsed > most || end == equals + 1 || *end) {
+        return false;
     }
-    const char *name = arena_copy(&file->arena, setting, (size_t)(equals - setting));
-    return model_fix_dimension(&file->model, name, size, error);
+    *name = arena_copy(arena, setting, (size_t)(equals - setting));
+    *number = (int)parsed;
+    return true;
+}
+
+static Status change_inputs(ModelFile *file, const ModelOptions *options, Error *error) {
+    const char *name = NULL;
+    int number = 0;
+    TRY(options->overrides.count
+            ? model_override_initializers(&file->model, options->overrides, error)
+            : STATUS_OK);
+    FOR_EACH (setting, options->ranks) {
+        if (!split_setting(&file->arena, *setting, MAX_RANK, &name, &number)) {
+            return FAIL(error, STATUS_USAGE,
+                        "--rank takes an input's name and a rank up to %d, such as x=2, not %s",
+                        MAX_RANK, *setting);
+        }
+        TRY(model_declare_rank(&file->model, name, number, error));
+    }
+    if (options->call.list && file->model.onnx) {
+        GivenInputs given = {0};
+        TRY(options->call.list(options->call.context, &given, error));
+        model_expect_inputs(&file->model, given);
+    }
+    FOR_EACH (setting, options->dimensions) {
+        if (!split_setting(&file->arena, *setting, INT32_MAX, &name, &number)) {
+            return FAIL(error, STATUS_USAGE,
+                        "--dim takes a name and a size, such as batch=1, not %s", *setting);
+        }
+        TRY(model_fix_dimension(&file->model, name, number, error));
+    }
+    return STATUS_OK;
+}
+
+// The block of channels that ONNX Runtime would take a file to have, if it ran the file here.
+static int native_channel_block(void) {
+#ifdef __x86_64__
+    return __builtin_cpu_supports("avx512f") ? 16 : 8;
+#else
+    return 16;
+#endif
 }
 
 // `folder` holds the model itself.
@@ -131,7 +171,8 @@ static Status parse(ModelFile *file, Error *error) {
     }
     const char *folder = arena_format(&file->arena, "%s", path_parent(file->path).text);
     TRY(file_map(file->path, &file->file, error));
-    if (fnmatch("*.safetensors", file->path, 0) == 0 ||
+    bool has_settings = file_exists(arena_format(&file->arena, "%s/config.json", folder));
+    if ((fnmatch("*.safetensors", file->path, 0) == 0 && has_settings) ||
         fnmatch("*.safetensors.index.json", file->path, 0) == 0) {
         return FAIL(error, STATUS_INVALID,
                     "%s holds only weights: name its folder, %s, or give it as a model's --weights",
@@ -212,9 +253,8 @@ Status model_file_open(ModelFile *file, const ModelOptions *options, Error *erro
     TRY(options->quantize ? quantize_format(options->quantize, &format, error) : STATUS_OK);
     TRY(model_file_parse(file, options->path, error));
     model_expect_quantization(&file->model, format);
-    FOR_EACH (setting, options->dimensions) {
-        TRY(fix_dimension(file, *setting, error));
-    }
+    TRY(change_inputs(file, options, error));
+    file->assumes_machine = model_assume_channel_block(&file->model, native_channel_block());
     TRY(options->replicas ? model_choose_replicas(&file->model, options->replicas, error)
                           : STATUS_OK);
     TRY(verify(file, error));

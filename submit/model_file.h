@@ -11,6 +11,12 @@
 // The --target that stands for the one in a model's file.
 #define TARGET_FROM_SOURCE "from-source"
 
+// Tells what a call is going to pass. It is asked only for a model whose inputs may depend on that.
+typedef struct {
+    void *context;
+    Status (*list)(void *context, GivenInputs *given, Error *error);
+} CallPreview;
+
 typedef struct {
     const char *path;     // it must outlive the ModelFile
     TextList weights;     // the paths of checkpoints
@@ -19,6 +25,9 @@ typedef struct {
     const char *quantize; // NULL, or the format to round weights to
     TextList files;       // the paths of files to attach
     bool generates;       // a generator is going to run it
+    TextList ranks;       // NAME=RANK for each input that declares no shape
+    TextList overrides;   // the initializers that are to be inputs
+    CallPreview call;     // stands for both of those, if it has a function
 } ModelOptions;
 
 typedef LIST(ModelTensor) ModelTensors;
@@ -40,6 +49,7 @@ typedef struct {
     const char *path;
     TextList folders; // those whose tokenizer and settings it takes; the last counts most
     MappedFile file;
+    bool assumes_machine; // it is right only if it was optimised on a processor like this one
     Model model;
     Source source;
     Checkpoint checkpoint;

@@ -52,23 +52,28 @@ static bool has_port(const NamedTypes *ports, const char *name) {
 
 // numpy.savez calls what it is given with no name arr_0, arr_1 and so on. And the one value for a
 // function's one port needs no name, if that has none.
-static void drop_idle_names(NamedTensor *values, int count, const NamedTypes *ports) {
-    for (int i = 0; i < count; i++) {
-        const char *name = (const char *)values[i].name.data;
+static void drop_idle_names(const GivenValues *given, const NamedTypes *ports) {
+    FOR_EACH (number, given->archived) {
+        NamedTensor *value = &given->tensors.items[*number];
+        const char *name = (const char *)value->name.data;
         if ((strncmp(name, "arr_", strlen("arr_")) == 0 && !has_port(ports, name)) ||
             (ports->count == 1 && !ports->items[0].name[0])) {
-            values[i].name.size = 0;
+            value->name.size = 0;
         }
     }
 }
 
-static Status parse_values(Arena *arena, const TextList *texts, const NamedTypes *ports,
-                           const char *noun, NamedTensors *values, Error *error) {
+static Status parse_values(Arena *arena, const TextList *texts, const char *noun,
+                           GivenValues *given, Error *error) {
+    NamedTensors *values = &given->tensors;
+    given->is_parsed = true;
     FOR_EACH (text, *texts) {
         int first = values->count;
         if (value_is_archive(*text)) {
             TRY(value_archive_read(*text + 1, arena, values, error));
-            drop_idle_names(&values->items[first], values->count - first, ports);
+            for (int i = first; i < values->count; i++) {
+                PUSH(arena, &given->archived, i);
+            }
             continue;
         }
         PUSH(arena, values, (NamedTensor){0});
@@ -79,11 +84,17 @@ static Status parse_values(Arena *arena, const TextList *texts, const NamedTypes
     return STATUS_OK;
 }
 
+Status call_values_parse_inputs(CallValues *values, Arena *arena, TextList texts, Error *error) {
+    return parse_values(arena, &texts, "input", &values->given_inputs, error);
+}
+
 // Parses a flag's texts, and finds each value its place.
 static Status place_values(Arena *arena, const TextList *texts, const NamedTypes *ports,
-                           const char *noun, NamedTensors *values, const HostTensor **places,
+                           const char *noun, GivenValues *given, const HostTensor **places,
                            Error *error) {
-    TRY(parse_values(arena, texts, ports, noun, values, error));
+    TRY(given->is_parsed ? STATUS_OK : parse_values(arena, texts, noun, given, error));
+    drop_idle_names(given, ports);
+    const NamedTensors *values = &given->tensors;
     FOR_EACH (value, *values) {
         TRY(value->name.size ? place_by_name(value, ports, noun, places, error) : STATUS_OK);
     }
@@ -119,7 +130,7 @@ static Status read_inputs(CallValues *values, Arena *arena, const CallTexts *tex
                           const NamedTypes *ports, Error *error) {
     const HostTensor **places = NEW_ARRAY(arena, const HostTensor *, ports->count);
     TRY(place_values(arena, &texts->inputs, ports, "input", &values->given_inputs, places, error));
-    int given = values->given_inputs.count;
+    int given = values->given_inputs.tensors.count;
     if (given < ports->count) {
         bool looks_like_weights = !texts->has_weights && look_like_weights(ports, given);
         error_set(error, STATUS_INVALID, "inputs are missing: %d %s given with --input%s", given,
@@ -213,10 +224,10 @@ Status call_values_deliver(const CallValues *values, const HostTensor *results, 
 }
 
 void CallValues_release(CallValues *values) {
-    FOR_EACH (value, values->given_inputs) {
+    FOR_EACH (value, values->given_inputs.tensors) {
         NamedTensor_release(value);
     }
-    FOR_EACH (value, values->given_results) {
+    FOR_EACH (value, values->given_results.tensors) {
         NamedTensor_release(value);
     }
 }

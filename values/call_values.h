@@ -12,9 +12,16 @@ typedef struct {
     bool has_weights;      // a checkpoint was given, so none is suggested for missing inputs
 } CallTexts;
 
+// The values of one flag, before they are matched with ports.
+typedef struct {
+    NamedTensors tensors;
+    LIST(int) archived; // the numbers of those that came from an archive
+    bool is_parsed;
+} GivenValues;
+
 // Start it as {0}.
 typedef struct {
-    NamedTensors given_inputs, given_results;
+    GivenValues given_inputs, given_results;
     HostTensor *inputs;
     // For each result; NULL where the flags give none.
     const HostTensor **expected;
@@ -25,6 +32,8 @@ typedef struct {
 // JAX names the leaves of a tree of parameters by their paths, such as params['dense'].kernel.
 bool name_looks_like_weight(const char *name);
 
+// Reads `given_inputs` ahead of call_values_read, for a model whose ports depend on them.
+Status call_values_parse_inputs(CallValues *values, Arena *arena, TextList texts, Error *error);
 // A value with a name goes to the input or result of that name, and the others fill the rest in
 // order. Every input must get one, of its type.
 Status call_values_read(CallValues *values, Arena *arena, const CallTexts *given,

@@ -2,6 +2,7 @@
 
 #include "artifacts/generation.h"
 #include "cli/pulling.h"
+#include "compiler/import/foreign.h"
 #include "submit/compiled.h"
 
 static void take_graph_signature(Callable *callable, const Graph *graph) {
@@ -80,9 +81,23 @@ static Status compile_file(Callable *callable, const ModelFunction *function, Er
     return STATUS_OK;
 }
 
+static Status list_given_inputs(void *context, GivenInputs *given, Error *error) {
+    Callable *callable = context;
+    const Invocation *invocation = callable->invocation;
+    Arena *arena = invocation->arena;
+    TRY(call_values_parse_inputs(&callable->values, arena, invocation->flags[FLAG_INPUT], error));
+    FOR_EACH (value, callable->values.given_inputs.tensors) {
+        const char *name =
+            value->name.size ? arena_copy(arena, value->name.data, value->name.size) : "";
+        PUSH(arena, given, (GivenInput){name, value->tensor.type.rank});
+    }
+    return STATUS_OK;
+}
+
 static Status open_file(Callable *callable, Error *error) {
     const ModelFunction *function = NULL;
-    TRY(model_choice_open(&callable->file, callable->invocation, error));
+    TRY(model_choice_open_for(&callable->file, callable->invocation,
+                              (CallPreview){callable, list_given_inputs}, error));
     TRY(model_file_function(&callable->file, prompts_function(callable->invocation), &function,
                             error));
     const char *target = flag_text(callable->invocation, FLAG_TARGET, NULL);
@@ -148,7 +163,8 @@ static bool calls_library(const Callable *callable) {
 
 Status callable_open(Callable *callable, const Invocation *invocation, Error *error) {
     const char *operand = invocation->operands.items[0];
-    bool is_file = reference_is_path(operand) && !bundle_is_path(operand);
+    bool is_file = (reference_is_path(operand) && !bundle_is_path(operand)) ||
+                   (foreign_has_ending(operand) && file_exists(operand));
     callable->invocation = invocation;
     int64_t seed = 0;
     TRY(flag_integer(invocation, FLAG_SEED, 0, INT64_MAX, &seed, error));

@@ -6,6 +6,7 @@
 #include "artifacts/generation.h"
 #include "compiler/import/buffers/buffers.h"
 #include "compiler/import/dumped.h"
+#include "compiler/import/foreign.h"
 #include "compiler/import/language/gguf.h"
 #include "compiler/import/language/language.h"
 #include "compiler/import/mlir/importer.h"
@@ -130,6 +131,7 @@ Status model_parse(const char *path, Bytes file, Model *model, Error *error) {
         start_language_model(model, (LanguageModel){.source = file});
         return language_read_source(model, error);
     }
+    TRY(foreign_refuse(path, file, error));
     const char *suffix = strrchr(path, '.');
     if (suffix && strcasecmp(suffix, ".gguf") == 0) {
         return FAIL(error, STATUS_INVALID, "%s: this is not a GGUF file", path);
@@ -203,6 +205,37 @@ Status model_fix_dimension(Model *model, const char *name, int64_t size, Error *
         return FAIL(error, STATUS_USAGE, "--dim is for ONNX models, whose axes have names");
     }
     return onnx_fix_dimension(model->onnx, name, size, error);
+}
+
+Status model_declare_rank(Model *model, const char *name, int rank, Error *error) {
+    bool found = false;
+    FOR_EACH (part, model->parts) {
+        found |= model_declare_rank(&(*part)->model, name, rank, error) == STATUS_OK;
+    }
+    if (model->parts.count) {
+        return found ? STATUS_OK : error->status;
+    }
+    return model->onnx ? onnx_declare_rank(model->onnx, name, rank, error)
+                       : FAIL(error, STATUS_USAGE, "--rank is for ONNX models");
+}
+
+Status model_override_initializers(Model *model, TextList names, Error *error) {
+    return model->onnx ? onnx_override_initializers(model->onnx, names, error)
+                       : FAIL(error, STATUS_USAGE, "--override is for a model in one ONNX file");
+}
+
+void model_expect_inputs(Model *model, GivenInputs given) {
+    if (model->onnx && given.count) {
+        onnx_expect_inputs(model->onnx, given);
+    }
+}
+
+bool model_assume_channel_block(Model *model, int block) {
+    bool matters = model->onnx && onnx_assume_channel_block(model->onnx, block);
+    FOR_EACH (part, model->parts) {
+        matters |= model_assume_channel_block(&(*part)->model, block);
+    }
+    return matters;
 }
 
 const char *model_describe_node(const Model *model, Arena *arena, int line) {

@@ -1,6 +1,7 @@
 // Reads a model's file, and translates its functions into graphs.
 #pragma once
 
+#include "base/text_list.h"
 #include "compiler/graph/block_format.h"
 #include "compiler/graph/graph.h"
 
@@ -16,6 +17,14 @@ typedef struct {
     const char *name;
     Bytes contents;
 } ModelAttachment;
+
+// A value that a call is going to pass.
+typedef struct {
+    const char *name; // one that no input has stands for the next input that gets no other
+    int rank;
+} GivenInput;
+
+typedef LIST(GivenInput) GivenInputs;
 
 // A constant of more bytes is kept apart from the source, like a weight.
 enum { MODEL_LARGE_CONSTANT_BYTES = 1024 };
@@ -53,6 +62,15 @@ bool model_is_lfs_pointer(Bytes file);
 // Gives a dynamic axis of an ONNX model's inputs a static size, in its graphs and in its source.
 // `name` is the axis's own, or INPUT.AXIS.
 Status model_fix_dimension(Model *model, const char *name, int64_t size, Error *error);
+// These four change an ONNX model, and come before model_verify too.
+// Gives an input that declares no shape so many dynamic axes.
+Status model_declare_rank(Model *model, const char *name, int rank, Error *error);
+// Makes real inputs of initializers that the graph lists among its inputs.
+Status model_override_initializers(Model *model, TextList names, Error *error);
+// Does both of those, as far as these values call for it.
+void model_expect_inputs(Model *model, GivenInputs given);
+// Says how many channels ONNX Runtime's optimiser put in a block. Returns whether that matters.
+bool model_assume_channel_block(Model *model, int block);
 // Has each function do the work of this many replicas, in place of as many as the model names. Call
 // it before model_verify.
 Status model_choose_replicas(Model *model, int count, Error *error);

@@ -158,11 +158,33 @@ static const Expr *state_of(const Matcher *matcher, AttentionState state) {
     return expr_leaf(matcher->pool, OP_STATE, ELEMENT_F32, (int)state);
 }
 
-// The weighted mean of the values, if `total` is the sum of `power` over the keys. Otherwise NULL.
+// If `power` is the exponential of a row's sink less its greatest score, returns it over the
+// states.
+static const Expr *match_sink(Matcher *matcher, const Expr *power) {
+    ExprPool *pool = matcher->pool;
+    power = peel(matcher, power);
+    const Expr *lowered = power->op == OP_EXP ? peel(matcher, power->operands[0]) : power;
+    Fold most;
+    if (power->op != OP_EXP || power->type != ELEMENT_F32 || lowered->op != OP_SUBTRACT ||
+        lowered->operands[0]->steps ||
+        !read_fold(matcher, peel(matcher, lowered->operands[1]), &most) ||
+        most.next->op != OP_MAXIMUM || !is_number(most.initial, -FLT_MAX) ||
+        peel(matcher, most.item) != peel(matcher, matcher->score)) {
+        return NULL;
+    }
+    const Expr *sink = expr_convert(pool, ELEMENT_F32, lowered->operands[0]);
+    return expr_unary(pool, OP_EXP,
+                      expr_subtract(pool, sink, state_of(matcher, ATTENTION_MAXIMUM)));
+}
+
+// The weighted mean of the values, if `total` is the sum of `power` over the keys, and perhaps of a
+// sink's. Otherwise NULL.
 static const Expr *match_quotient(Matcher *matcher, const Expr *power, const Expr *total) {
     ExprPool *pool = matcher->pool;
     const Expr *divisor = state_of(matcher, ATTENTION_TOTAL);
     total = peel(matcher, total);
+    const Expr *sink = total->op == OP_ADD ? total->operands[1] : NULL;
+    total = sink ? peel(matcher, total->operands[0]) : total;
     bool is_bounded = total->op == OP_MAXIMUM && is_number(total->operands[1], 1);
     if (is_bounded) {
         total = peel(matcher, total->operands[0]);
@@ -174,6 +196,13 @@ static const Expr *match_quotient(Matcher *matcher, const Expr *power, const Exp
         peel_kept(matcher, sum.item, 0) != power || !match_power(matcher, power) ||
         (is_bounded && !matcher->has_floor)) {
         return NULL;
+    }
+    if (sink) {
+        sink = matcher->has_floor ? match_sink(matcher, sink) : NULL;
+        if (!sink) {
+            return NULL;
+        }
+        divisor = expr_add(pool, divisor, sink);
     }
     return expr_divide(pool, state_of(matcher, ATTENTION_SUM), divisor);
 }

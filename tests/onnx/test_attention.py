@@ -243,6 +243,24 @@ def test_grouped_query_attention_reads_no_spare_room(croft, device):
 
 
 @on_each_device
+def test_sinks_are_part_of_the_one_kernel(croft, device):
+    text = """(float[1, n, 32] q, float[1, n, 16] k, float[1, 2, p, 8] past, int32[1] last,
+            int32 total, float[4] sinks) => (y) {
+        y, keys, values = com.microsoft.GroupQueryAttention<num_heads = 4, kv_num_heads = 2>(
+            q, k, k, past, past, last, total, "", "", "", "", sinks) }"""
+    model, sinks = Model(croft, device, text), np.float32([-np.inf, 0, 4, 7])
+    for fresh, total in [(70, 70), (1, 1100)]:
+        q, k = numbers(1, 4, fresh, 8), numbers(1, 2, total, 8)
+        feed = {"q": joined(q), "k": joined(k[:, :, -fresh:]), "past": k[:, :, :-fresh]}
+        found = model(**feed, last=np.int32([total - 1]), total=np.int32(total), sinks=sinks)
+        mask = np.zeros((4, fresh, total + 1))
+        mask[..., :-1] = window(fresh, total, past=total - fresh)
+        mask[..., -1] = sinks[:, None]
+        k = np.pad(k, [(0, 0), (0, 0), (0, 1), (0, 0)])
+        np.testing.assert_allclose(found, joined(attend(q, k, k, mask)), 0, 2e-5)
+
+
+@on_each_device
 def test_a_bias_by_distance_takes_no_memory_for_each_pair(croft, device):
     """As T5's is, it is looked up by the logarithm of the distance."""
     bias = """shape = Shape(q) two = Constant<value_int = 2>() n = Gather(shape, two)

@@ -46,7 +46,9 @@ Tensor *build_attention(Builder *builder, AttentionOperands *operands) {
     x = operands->bias ? ADD(x, expr_convert(pool, x->type, operands->bias)) : x;
     x = operands->allowed ? SELECT(operands->allowed, x, CONSTANT(x, -INFINITY)) : x;
     stages[2] = graph_map(builder->graph, shape, x);
-    stages[3] = build_softmax(builder, stages[2], INTEGER_LIST(shape.rank - 1), operands->softmax);
+    stages[3] = operands->sink ? build_softmax_with_sink(builder, stages[2], operands->sink)
+                               : build_softmax(builder, stages[2], INTEGER_LIST(shape.rank - 1),
+                                               operands->softmax);
     Tensor *query = operands->query;
     return build_contraction(builder, (Array){stages[3]}, labels(builder, query, QUERY, KEY),
                              (Array){operands->value}, labels(builder, query, KEY, FEATURE),

@@ -13,6 +13,7 @@ typedef struct {
     const double *scale; // NULL: one over the root of the number of features
     double cap;          // if positive, tanh keeps the scaled scores within this
     SoftmaxForm softmax;
+    const Expr *sink; // NULL, or as in build_softmax_with_sink
     // Set by build_attention: the scores as scaled, as capped, as masked, and after the softmax.
     // They are stored only if something reads them.
     Tensor *stages[4];

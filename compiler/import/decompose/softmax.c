@@ -15,7 +15,12 @@ static const Expr *read_row(Builder *builder, Tensor *rows, Shape whole, Integer
     return build_read(builder, rows, position);
 }
 
-static Tensor *below_maximum(Builder *builder, Tensor *input, Integers axes, bool guarded) {
+typedef struct {
+    Tensor *maxima;  // of each row
+    Tensor *lowered; // each element, less that
+} Lowering;
+
+static Lowering below_maximum(Builder *builder, Tensor *input, Integers axes, bool guarded) {
     ExprPool *pool = builder->pool;
     Tensor *wide = build_convert(builder, input, element_widened(input->type));
     double lowest = wide->type == ELEMENT_F64 ? -DBL_MAX : -FLT_MAX;
@@ -25,8 +30,8 @@ static Tensor *below_maximum(Builder *builder, Tensor *input, Integers axes, boo
                      build_combiner(builder, OP_MAXIMUM, wide->type, 1), (ExprList){&initial, 1})
             .items[0];
     const Expr *element = build_element(builder, wide);
-    return graph_map(builder->graph, wide->shape,
-                     SUBTRACT(element, read_row(builder, most, wide->shape, axes)));
+    element = SUBTRACT(element, read_row(builder, most, wide->shape, axes));
+    return (Lowering){most, graph_map(builder->graph, wide->shape, element)};
 }
 
 static Tensor *exponentials(Builder *builder, Tensor *tensor) {
@@ -38,7 +43,7 @@ Tensor *build_softmax(Builder *builder, Tensor *input, Integers axes, SoftmaxFor
     ExprPool *pool = builder->pool;
     Shape shape = input->shape;
     Tensor *powers =
-        exponentials(builder, below_maximum(builder, input, axes, form == SOFTMAX_GUARDED));
+        exponentials(builder, below_maximum(builder, input, axes, form == SOFTMAX_GUARDED).lowered);
     Tensor *rows = build_reduce_by(builder, powers, axes, OP_ADD);
     if (form != SOFTMAX_DIVIDES) {
         const Expr *sum = build_element(builder, rows);
@@ -51,9 +56,24 @@ Tensor *build_softmax(Builder *builder, Tensor *input, Integers axes, SoftmaxFor
                                  read_row(builder, rows, shape, axes)));
 }
 
+Tensor *build_softmax_with_sink(Builder *builder, Tensor *input, const Expr *sink) {
+    ExprPool *pool = builder->pool;
+    Integers last = INTEGER_LIST(input->shape.rank - 1);
+    Lowering found = below_maximum(builder, input, last, true);
+    Tensor *powers = exponentials(builder, found.lowered);
+    Tensor *sums = build_reduce_by(builder, powers, last, OP_ADD);
+    const Expr *most = build_element(builder, found.maxima);
+    const Expr *drained = UNARY(EXP, SUBTRACT(expr_convert(pool, most->type, sink), most));
+    const Expr *total = ADD(WITH(MAXIMUM, build_element(builder, sums), 1), drained);
+    Tensor *inverses = graph_map(builder->graph, sums->shape, OVER(1, total));
+    const Expr *power = build_element(builder, powers);
+    return graph_map(builder->graph, input->shape,
+                     MULTIPLY(power, read_row(builder, inverses, input->shape, last)));
+}
+
 Tensor *build_log_softmax(Builder *builder, Tensor *input, Integers axes) {
     ExprPool *pool = builder->pool;
-    Tensor *lowered = below_maximum(builder, input, axes, false);
+    Tensor *lowered = below_maximum(builder, input, axes, false).lowered;
     Tensor *sums = build_reduce_by(builder, exponentials(builder, lowered), axes, OP_ADD);
     Tensor *logs = graph_map(builder->graph, sums->shape, UNARY(LOG, build_element(builder, sums)));
     const Expr *element = build_element(builder, lowered);

@@ -12,4 +12,7 @@ typedef enum {
 
 // A row is all that lies along `axes`.
 Tensor *build_softmax(Builder *builder, Tensor *input, Integers axes, SoftmaxForm form);
+// Along the last axis, where each row has one more score that takes its share and gives nothing.
+// `sink` is that score, over the indices of the other axes.
+Tensor *build_softmax_with_sink(Builder *builder, Tensor *input, const Expr *sink);
 Tensor *build_log_softmax(Builder *builder, Tensor *input, Integers axes);

@@ -122,10 +122,10 @@ static TensorList translate_top_k(Importer *importer, const Operation *op) {
                        true);
 }
 
-static const char FOR_TPU[] =
-    "export with jax.export.export(f, platforms=(\"tpu\",)), which writes plain StableHLO for it";
-static const char OUTSIDE[] = "compute this factorization outside the model, or use "
-                              "jnp.linalg.cholesky and export for the platform \"tpu\"";
+static const char FOR_CPU[] =
+    "export with jax.export.export(f, platforms=(\"cpu\",)), from a current JAX";
+static const char OUTSIDE[] =
+    "compute this factorization outside the model, or use solve, inv, det or cholesky";
 
 // The names are shell patterns. The first row that fits counts, and the last fits all.
 const OpDefinition HLO_CUSTOM_CALL_TARGETS[] = {
@@ -138,13 +138,18 @@ const OpDefinition HLO_CUSTOM_CALL_TARGETS[] = {
     {"LayoutConstraint", .verify = mlir_verify_identity, mlir_translate_identity},
     {"annotate_device_placement", .verify = mlir_verify_identity, mlir_translate_identity},
     {"xla.sdy.FuncResultSharding", .verify = mlir_verify_identity, mlir_translate_identity},
-    {"lapack_?potrf*", .advice = FOR_TPU},
-    {"lapack_?trsm*", .advice = FOR_TPU},
-    {"blas_?trsm*", .advice = FOR_TPU},
-    {"cusolver_potrf*", .advice = FOR_TPU},
+    {"lapack_?getrf_ffi", .verify = hlo_verify_lu, hlo_translate_lu},
+    {"lapack_?potrf_ffi", .verify = hlo_verify_potrf, hlo_translate_potrf},
+    {"lapack_?trsm_ffi", .verify = hlo_verify_trsm, hlo_translate_trsm},
+    {"LuDecomposition", .verify = hlo_verify_lu, hlo_translate_lu},
+    {"lapack_?getrf", .advice = FOR_CPU},
+    {"lapack_?potrf", .advice = FOR_CPU},
+    {"blas_?trsm*", .advice = FOR_CPU},
+    {"cu_lu_pivots_to_permutation", .advice = FOR_CPU},
+    {"cusolver_getrf*", .advice = FOR_CPU},
+    {"cusolver_potrf*", .advice = FOR_CPU},
     {"lapack_*", .advice = OUTSIDE},
     {"cusolver*", .advice = OUTSIDE},
-    {"LuDecomposition", .advice = OUTSIDE},
     {"Qr", .advice = OUTSIDE},
     {"ProductOfElementaryHouseholderReflectors", .advice = OUTSIDE},
     {"Eigh", .advice = OUTSIDE},
@@ -155,7 +160,7 @@ const OpDefinition HLO_CUSTOM_CALL_TARGETS[] = {
     {0},
 };
 
-static const char *target_name(const Operation *op) {
+const char *hlo_call_target(const Operation *op) {
     const Attribute *target = mlir_find(op->attributes, "call_target_name");
     bool symbol = target && target->kind == ATTRIBUTE_SYMBOL;
     return mlir_attribute(op, "call_target_name", symbol ? ATTRIBUTE_SYMBOL : ATTRIBUTE_STRING)
@@ -164,7 +169,7 @@ static const char *target_name(const Operation *op) {
 
 static const OpDefinition *find_target(const Operation *op) {
     const OpDefinition *target = HLO_CUSTOM_CALL_TARGETS;
-    while (target[1].name && fnmatch(target->name, target_name(op), 0) != 0) {
+    while (target[1].name && fnmatch(target->name, hlo_call_target(op), 0) != 0) {
         target++;
     }
     return target;
@@ -182,11 +187,11 @@ static TensorList translate_custom_call(Importer *importer, const Operation *op)
     }
     // Older exports carry MHLO's own operations this way.
     TensorList results = {0};
-    if (strncmp(target_name(op), "mhlo.", strlen("mhlo.")) == 0 &&
-        hlo_translate_wrapped(importer, op, target_name(op), "mhlo.attributes", &results)) {
+    if (strncmp(hlo_call_target(op), "mhlo.", strlen("mhlo.")) == 0 &&
+        hlo_translate_wrapped(importer, op, hlo_call_target(op), "mhlo.attributes", &results)) {
         return results;
     }
-    return importer_unsupported(importer, op, "custom call @%s: %s", target_name(op),
+    return importer_unsupported(importer, op, "custom call @%s: %s", hlo_call_target(op),
                                 target->advice);
 }
 

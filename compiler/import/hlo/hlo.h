@@ -51,6 +51,14 @@ bool hlo_check_window(const Operation *op, Integers sizes, WindowNames names, In
                       Integers *counts);
 Window *hlo_windows(Importer *importer, const WindowAttributes *attributes);
 
+// lapack.c: the custom calls that JAX writes for linear algebra.
+bool hlo_verify_lu(const Operation *op);
+TensorList hlo_translate_lu(Importer *importer, const Operation *op);
+bool hlo_verify_potrf(const Operation *op);
+TensorList hlo_translate_potrf(Importer *importer, const Operation *op);
+bool hlo_verify_trsm(const Operation *op);
+TensorList hlo_translate_trsm(Importer *importer, const Operation *op);
+
 // Shared between files.
 bool hlo_parse_convolution_layouts(Parser *parser, Attribute *attribute);
 // The shape of a variadic reduction's operands and of its body, but not of its results.
@@ -61,6 +69,10 @@ TensorList hlo_reduce_windows(Importer *importer, const Operation *op, int count
 bool hlo_verify_bit_generator(const Operation *op);
 TensorList hlo_translate_bit_generator(Importer *importer, const Operation *op);
 bool hlo_check_top_k(const Operation *op, int64_t k);
+const char *hlo_call_target(const Operation *op);
+// That operand 0 holds square matrices of floats or complex numbers.
+bool hlo_check_square(const Operation *op);
+bool hlo_check_triangular_system(const Operation *op, bool left_side);
 // Translates `op` as the operation `name`, whose attributes are the fields of `attributes`. False
 // if croft has no such operation, or the operands and results do not suit it.
 bool hlo_translate_wrapped(Importer *importer, const Operation *op, const char *name,

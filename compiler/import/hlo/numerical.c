@@ -53,16 +53,17 @@ static TensorList translate_fft(Importer *importer, const Operation *op) {
         array = build_real_fourier(builder, array.real, last, last_length);
     }
     for (int back = type == RFFT || type == IRFFT; back < lengths.count; back++) {
-        array = build_fourier(builder, array, last - back, lengths.items[lengths.count - 1 - back],
-                              type == IFFT || type == IRFFT);
+        const Expr *length = expr_size(builder->pool, lengths.items[lengths.count - 1 - back]);
+        array = build_fourier(builder, array, last - back, length, type == IFFT || type == IRFFT);
     }
     if (type == IRFFT) {
-        array = (Array){build_inverse_real_fourier(builder, array, last, last_length)};
+        array = (Array){build_inverse_real_fourier(builder, array, last,
+                                                   expr_size(builder->pool, last_length))};
     }
     return tensors_of_array(builder, array);
 }
 
-static bool check_square(const Operation *op) {
+bool hlo_check_square(const Operation *op) {
     Integers dims = operand_type(op, 0)->dims;
     REQUIRE(dims.count >= 2 &&
                 mlir_sizes_agree(dims.items[dims.count - 2], dims.items[dims.count - 1]),
@@ -73,7 +74,7 @@ static bool check_square(const Operation *op) {
 
 static bool verify_cholesky(const Operation *op) {
     mlir_integer_or(op, "lower", 0);
-    return check_square(op) && mlir_verify_identity(op);
+    return hlo_check_square(op) && mlir_verify_identity(op);
 }
 
 static TensorList translate_cholesky(Importer *importer, const Operation *op) {
@@ -92,17 +93,20 @@ static TriangularSystem system_of(const Operation *op) {
     return system;
 }
 
-static bool verify_triangular_solve(const Operation *op) {
+bool hlo_check_triangular_system(const Operation *op, bool left_side) {
     const Type *a = operand_type(op, 0);
     const Type *b = operand_type(op, 1);
-    bool left_side = system_of(op).left_side;
-    CHECK(check_square(op) && mlir_check_same_element(op, 0, 1));
+    CHECK(hlo_check_square(op) && mlir_check_same_element(op, 0, 1));
     Integers dims = integers_copy(op->module->arena, a->dims);
     dims.items[dims.count - (left_side ? 1 : 2)] = DYNAMIC_SIZE;
     REQUIRE(mlir_shapes_agree(dims, b->dims), "b is %s, and with a of %s it must be %s",
             type_text(op, b), type_text(op, a),
             type_text(op, mlir_tensor_type(op->module->arena, dims, b->element)));
     return mlir_check_result_type(op, 0, b);
+}
+
+static bool verify_triangular_solve(const Operation *op) {
+    return hlo_check_triangular_system(op, system_of(op).left_side);
 }
 
 static TensorList translate_triangular_solve(Importer *importer, const Operation *op) {

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "compiler/import/decompose/experts.h"
 #include "compiler/import/decompose/formula.h"
 
 // So many activations share a scale in a product with quantised weights.
@@ -107,38 +108,18 @@ static Tensor *factor_for(Assembly *assembly, const Weight *matrix, Activations 
     return inputs->rounded;
 }
 
-// With its range stated, no read of a weight needs a guard, and back ends see that it picks one.
-static const Expr *expert_at(Builder *builder, const Weight *stack, Tensor *experts) {
-    ExprPool *pool = builder->pool;
-    const Expr *expert = expr_convert(pool, ELEMENT_INDEX, build_element(builder, experts));
-    expert = MAXIMUM(expert, expr_size(pool, 0));
-    return MINIMUM(expert, expr_size(pool, stack->type.dims[0] - 1));
-}
-
 Tensor *assembly_project(Assembly *assembly, const Projection *projection, Activations *inputs,
                          Tensor *experts) {
     Builder *builder = &assembly->builder;
-    ExprPool *pool = builder->pool;
     Tensor *factor = factor_for(assembly, &projection->matrix, inputs);
-    int last = factor->shape.rank - 1;
-    Shape steps = shape_part(factor->shape, last, last + 1);
-    const Expr *step = build_steps(builder, steps)[0];
-    Shape rows =
-        experts && experts->shape.rank > last ? experts->shape : shape_part(factor->shape, 0, last);
-    Shape domain = build_shape_plus(builder, rows, expr_size(pool, projection->count));
-    const Expr *expert = experts ? expert_at(builder, &projection->matrix, experts) : NULL;
-    const Expr **at = build_indices(builder, domain);
-    const Expr *place[] = {expert, expr_plus(pool, at[rows.rank], projection->first), step};
-    const Expr *input =
-        build_read(builder, factor, build_position_with(builder, last, at, last, step));
-    const Expr *weight = weight_element(assembly, &projection->matrix, place + !expert);
-    Tensor *sums = graph_reduce(builder->graph, domain, steps, OP_ADD, CONSTANT(input, 0),
-                                MULTIPLY(input, weight));
-    if (projection->bias.type.rank == 0) {
-        return sums;
-    }
-    const Expr *bias = weight_element(assembly, &projection->bias, place + !expert);
-    return graph_map(builder->graph, domain, ADD(build_element(builder, sums), bias));
+    ExpertProduct product = build_expert_product_begin(
+        builder, factor, experts, projection->matrix.type.dims[0], projection->count);
+    product.place[1] = expr_plus(builder->pool, product.place[1], projection->first);
+    const Expr *const *place = product.place + !experts;
+    const Expr *weight = weight_element(assembly, &projection->matrix, place);
+    const Expr *bias =
+        projection->bias.type.rank ? weight_element(assembly, &projection->bias, place) : NULL;
+    return build_expert_product_end(builder, &product, weight, bias);
 }
 
 Tensor *assembly_norm(Assembly *assembly, Part part, Tensor *tensor) {

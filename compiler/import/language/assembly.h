@@ -56,9 +56,7 @@ const Expr *weight_element(Assembly *assembly, const Weight *weight, const Expr 
 
 // All the rows of a part, whose last two sizes are its outputs and its inputs.
 Projection assembly_projection(Assembly *assembly, Part part, Integers sizes);
-// `experts` is NULL, or has the i32 that picks a matrix of the stack. Either its axes or those of
-// the inputs' rows are the first ones of the other, and the result has a row for each point of
-// those.
+// `experts` is as in build_expert_product_begin.
 Tensor *assembly_project(Assembly *assembly, const Projection *projection, Activations *inputs,
                          Tensor *experts);
 // An RMS norm along the last axis.

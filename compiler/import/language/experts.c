@@ -1,154 +1,21 @@
-// A mixture of experts, in which a token reads only the weights of those that it chose. The tokens
-// of a prompt are first sorted by expert, so that several share each reading of a weight.
-#include "compiler/import/decompose/choice.h"
-#include "compiler/import/decompose/formula.h"
-#include "compiler/import/decompose/indexing.h"
-#include "compiler/import/decompose/movement.h"
-#include "compiler/import/decompose/softmax.h"
+// A decoder's mixture of experts: its router, and a stack of gated networks.
+#include "compiler/import/decompose/experts.h"
+
 #include "compiler/import/language/layers.h"
 #include "compiler/import/language/network.h"
 
-// A group is so many tokens of one expert. Each expert's last group is padded, which pays once an
-// expert is chosen this often on average.
-enum { GROUP_TOKENS = 8, FEWEST_SORTED_CHOICES = 3 };
+typedef struct {
+    Assembly *assembly;
+    const Network *network;
+} Stack;
 
-// At each point of `domain`, the sum of an integer or a condition over `steps`, as an i32.
-static Tensor *add_up(Builder *builder, Shape domain, Shape steps, const Expr *item) {
-    item = expr_convert(builder->pool, ELEMENT_I32, item);
-    return graph_reduce(builder->graph, domain, steps, OP_ADD,
-                        expr_integer(builder->pool, ELEMENT_I32, 0), item);
-}
-
-static const Expr *read_index(Builder *builder, Tensor *integers, const Expr *const *position) {
-    return expr_convert(builder->pool, ELEMENT_INDEX, build_read(builder, integers, position));
-}
-
-// For each token, the experts with the highest scores, as i32. Of equal ones, the first counts.
-static Tensor *choose_experts(Builder *builder, Tensor *scores, int64_t count) {
-    ExprPool *pool = builder->pool;
-    Shape all = shape_part(scores->shape, 2, 3);
-    const Expr **at = build_indices(builder, scores->shape);
-    const Expr *other[] = {at[0], at[1], build_steps(builder, all)[0]};
-    const Expr *own = build_read(builder, scores, at);
-    const Expr *rival = build_read(builder, scores, other);
-    const Expr *is_tied = EQUAL(own, rival);
-    is_tied = AND(is_tied, LESS(other[2], at[2]));
-    const Expr *zero = expr_integer(pool, ELEMENT_I32, 0);
-    Tensor *ranks = add_up(builder, scores->shape, all, OR(LESS(own, rival), is_tied));
-    Shape chosen = build_shape_with(builder, scores->shape, 2, expr_size(pool, count));
-    const Expr *rank = expr_convert(pool, ELEMENT_I32, build_indices(builder, chosen)[2]);
-    const Expr *has_rank = EQUAL(build_read(builder, ranks, other), rank);
-    return graph_reduce(builder->graph, chosen, all, OP_MAXIMUM, zero,
-                        SELECT(has_rank, expr_convert(pool, ELEMENT_I32, other[2]), zero));
-}
-
-// What the result of each chosen expert is multiplied by.
-static Tensor *shares_of(Assembly *assembly, Tensor *scores, Tensor *experts) {
-    Builder *builder = &assembly->builder;
-    bool among_chosen = assembly->decoder->normalizes_experts;
-    Tensor *all =
-        among_chosen ? scores : build_softmax(builder, scores, INTEGER_LIST(2), SOFTMAX_DIVIDES);
-    const Expr **at = build_indices(builder, experts->shape);
-    at[2] = read_index(builder, experts, at);
-    Tensor *chosen = build_view(builder, all, experts->shape, at);
-    return among_chosen ? build_softmax(builder, chosen, INTEGER_LIST(2), SOFTMAX_DIVIDES) : chosen;
-}
-
-// For each expert, the end of its groups, which follow those of the experts before it.
-static Tensor *find_group_ends(Builder *builder, Tensor *choices, Shape all) {
-    ExprPool *pool = builder->pool;
-    const Expr *expert = build_indices(builder, all)[0];
-    const Expr *choice = build_read(builder, choices, build_steps(builder, choices->shape));
-    Tensor *counts = add_up(builder, all, choices->shape,
-                            EQUAL(choice, expr_convert(pool, ELEMENT_I32, expert)));
-    const Expr **other = build_steps(builder, all);
-    const Expr *groups = PLUS(build_read(builder, counts, other), GROUP_TOKENS - 1);
-    groups = WITH(DIVIDE, groups, GROUP_TOKENS);
-    return add_up(builder, all, all,
-                  SELECT(LESS_EQUAL(other[0], expert), groups, CONSTANT(groups, 0)));
-}
-
-// For each choice, its place among the tokens of all groups. An expert's fill them from the end.
-static Tensor *find_places(Builder *builder, Tensor *choices, Tensor *ends) {
-    ExprPool *pool = builder->pool;
-    const Expr **own = build_indices(builder, choices->shape);
-    const Expr **other = build_steps(builder, choices->shape);
-    const Expr *choice = build_read(builder, choices, own);
-    const Expr *is_same = EQUAL(choice, build_read(builder, choices, other));
-    Tensor *later =
-        add_up(builder, choices->shape, choices->shape, AND(is_same, LESS_EQUAL(own[0], other[0])));
-    const Expr *expert = expr_convert(pool, ELEMENT_INDEX, choice);
-    const Expr *end = TIMES(build_read(builder, ends, &expert), GROUP_TOKENS);
-    return graph_map(builder->graph, choices->shape, SUBTRACT(end, build_element(builder, later)));
-}
-
-// The input of each place. Padding takes that of the first token.
-static Tensor *gather_groups(Builder *builder, Tensor *hidden, Tensor *places, const Expr *groups,
-                             int64_t chosen) {
-    ExprPool *pool = builder->pool;
-    const Expr *count = expr_times(pool, groups, GROUP_TOKENS);
-    const Expr **at = build_indices(builder, places->shape);
-    Tensor *tokens =
-        graph_map(builder->graph, places->shape,
-                  expr_convert(pool, ELEMENT_I32, DIVIDE(at[0], expr_size(pool, chosen))));
-    Tensor *none = build_zeros(builder, ELEMENT_I32, shape_of(builder->graph, 1, &count));
-    at[0] = read_index(builder, places, at);
-    tokens = build_place(builder, none, tokens, at);
-
-    const Expr *sizes[] = {groups, expr_size(pool, GROUP_TOKENS), hidden->shape.dims[2]};
-    Shape domain = shape_of(builder->graph, 3, sizes);
-    at = build_indices(builder, domain);
-    const Expr *place = ADD(expr_times(pool, at[0], GROUP_TOKENS), at[1]);
-    at[1] = read_index(builder, tokens, &place);
-    sizes[1] = shape_count(pool, shape_part(hidden->shape, 0, 2));
-    Tensor *rows = build_reshape(builder, hidden, shape_of(builder->graph, 2, sizes + 1));
-    return build_view(builder, rows, domain, at + 1);
-}
-
-// Gives the results of each token's experts, as network_run would.
-static Tensor *run_sorted(Assembly *assembly, const Network *network, Tensor *hidden,
-                          Tensor *experts, int64_t expert_count) {
-    Builder *builder = &assembly->builder;
-    ExprPool *pool = builder->pool;
-    Shape all = build_shape(builder, INTEGER_LIST(expert_count));
-    const Expr *count = shape_count(pool, experts->shape);
-    Tensor *choices = build_reshape(builder, experts, shape_of(builder->graph, 1, &count));
-    Tensor *ends = find_group_ends(builder, choices, all);
-    Tensor *places = find_places(builder, choices, ends);
-    const Expr *padded = expr_plus(pool, count, expert_count * (GROUP_TOKENS - 1));
-    const Expr *most = DIVIDE(padded, expr_size(pool, GROUP_TOKENS));
-    Shape groups = shape_of(builder->graph, 1, &most);
-    const Expr *group = expr_convert(pool, ELEMENT_I32, build_indices(builder, groups)[0]);
-    Tensor *owners =
-        add_up(builder, groups, all,
-               LESS_EQUAL(build_read(builder, ends, build_steps(builder, all)), group));
-    Activations inputs = {
-        gather_groups(builder, hidden, places, most, experts->shape.dims[2]->value)};
-    Tensor *results = network_run(assembly, network, &inputs, owners);
-
-    const Expr *sizes[] = {expr_times(pool, most, GROUP_TOKENS), hidden->shape.dims[2]};
-    results = build_reshape(builder, results, shape_of(builder->graph, 2, sizes));
-    Shape domain = build_shape_plus(builder, experts->shape, sizes[1]);
-    const Expr **at = build_indices(builder, domain);
-    at[2] = read_index(builder, build_reshape(builder, places, experts->shape), at);
-    return build_view(builder, results, domain, at + 2);
-}
-
-static Tensor *mix(Builder *builder, Tensor *results, Tensor *shares) {
-    ExprPool *pool = builder->pool;
-    Shape domain = build_shape_without(builder, results->shape, 2);
-    Shape steps = shape_part(shares->shape, 2, 3);
-    const Expr **at = build_indices(builder, domain);
-    const Expr *place[] = {at[0], at[1], build_steps(builder, steps)[0], at[2]};
-    const Expr *result = build_read(builder, results, place);
-    const Expr *share = build_read(builder, shares, place);
-    return graph_reduce(builder->graph, domain, steps, OP_ADD, CONSTANT(result, 0),
-                        MULTIPLY(share, result));
+static Tensor *run_stack(void *context, Tensor *inputs, Tensor *experts) {
+    const Stack *stack = context;
+    return network_run(stack->assembly, stack->network, &(Activations){inputs}, experts);
 }
 
 Tensor *layer_experts(Assembly *assembly, Tensor *hidden) {
     Builder *builder = &assembly->builder;
-    ExprPool *pool = builder->pool;
     const Decoder *decoder = assembly->decoder;
     Projection router =
         assembly_projection(assembly, PART_ROUTER, INTEGER_LIST(ANY_SIZE, decoder->width));
@@ -161,20 +28,8 @@ Tensor *layer_experts(Assembly *assembly, Tensor *hidden) {
     }
     Network network = network_take(assembly, PART_EXPERT_GATE, INTEGER_LIST(router.count));
     Tensor *scores = assembly_project(assembly, &router, &(Activations){hidden}, NULL);
-    Tensor *experts = choose_experts(builder, scores, decoder->chosen_experts);
-    Tensor *shares = shares_of(assembly, scores, experts);
-    Block *outer = builder->graph->block;
-    int symbols = builder->graph->symbol_count;
-    Block *blocks[2];
-    for (int is_sorted = 0; is_sorted < 2; is_sorted++) {
-        blocks[is_sorted] = build_enter_block(builder, (TensorList){0});
-        Tensor *results = is_sorted
-                              ? run_sorted(assembly, &network, hidden, experts, router.count)
-                              : network_run(assembly, &network, &(Activations){hidden}, experts);
-        blocks[is_sorted]->yields = tensors_of(builder, mix(builder, results, shares));
-    }
-    builder->graph->block = outer;
-    const Expr *enough = expr_size(pool, FEWEST_SORTED_CHOICES * router.count);
-    const Expr *sorts = LESS_EQUAL(enough, shape_count(pool, experts->shape));
-    return build_choice(builder, sorts, blocks, symbols)->results.items[0];
+    Tensor *experts = build_expert_choice(builder, scores, decoder->chosen_experts);
+    Tensor *shares = build_expert_shares(builder, scores, experts, decoder->normalizes_experts);
+    Experts networks = {router.count, &(Stack){assembly, &network}, run_stack};
+    return build_mixture(builder, &networks, hidden, experts, shares);
 }

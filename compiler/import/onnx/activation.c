@@ -22,6 +22,7 @@ static const Expr *ramp(ExprPool *pool, const Expr *x, double alpha, double beta
     X(HardSwish, 0, 0, 0, MULTIPLY(x, ramp(pool, x, 1.0 / 6, 0.5)))                              \
     X(LeakyRelu, 1, 0.01, 0, SELECT(BELOW(x, 0), TIMES(x, alpha), x))                            \
     X(Mish, 0, 0, 0, MULTIPLY(x, UNARY(TANH, softplus_of(pool, x))))                             \
+    X(ParametricSoftplus, 2, 1, 1, TIMES(softplus_of(pool, TIMES(x, beta)), alpha))              \
     X(QuickGelu, 1, 1.702, 0, MULTIPLY(x, special_logistic(pool, TIMES(x, alpha))))              \
     X(Reciprocal, 0, 0, 0, OVER(1, x))                                                           \
     X(Relu, 0, 0, 0, WITH(MAXIMUM, x, 0))                                                        \

@@ -155,6 +155,12 @@ Tensor *call_as_weight(const Call *call, Tensor *tensor) {
     return node_add_result(call->graph, node, tensor->type, tensor->shape);
 }
 
+Tensor *call_floats(const Call *call, const float *numbers, Shape shape) {
+    Node *node = graph_node(call->graph, NODE_WEIGHT);
+    node->data = (const uint8_t *)numbers;
+    return node_add_result(call->graph, node, ELEMENT_F32, shape);
+}
+
 bool call_is_zero(const Call *call, Tensor *tensor) {
     const Node *node = tensor->node;
     if (expr_is(shape_count(call->pool, tensor->shape), 1)) {

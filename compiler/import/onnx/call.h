@@ -19,6 +19,7 @@ typedef struct {
     Tensor *tensor;
     const Sequence *sequence;
     const Quantized *quantized; // what the tensor was made from, if anything
+    Tensor *unblocked;          // NULL, or the image that it holds in blocks: see channels.c
     int packed_bits;            // as in OnnxType
     bool is_scale;              // it is a quantisation scale that the model computes
     bool is_cast;               // a Cast made it from another type, or made what it is a view of
@@ -76,6 +77,8 @@ double call_known_real(const Call *call, int number, double otherwise);
 // The same tensor, but a float constant of one element stays a weight, so that no kernel depends on
 // its value.
 Tensor *call_as_weight(const Call *call, Tensor *tensor);
+// A constant of a static shape, whose numbers must last as long as the graph.
+Tensor *call_floats(const Call *call, const float *numbers, Shape shape);
 bool call_is_zero(const Call *call, Tensor *tensor);
 
 // The elements of an integer input of static shape, as sizes. Those that depend on data are read

@@ -174,6 +174,16 @@ Status onnx_fix_dimension(OnnxFile *file, const char *name, int64_t size, Error 
     return STATUS_OK;
 }
 
+bool onnx_assume_channel_block(OnnxFile *file, int block) {
+    bool needs_one = false;
+    FOR_EACH (node, file->nodes) {
+        needs_one |= strcmp((*node)->domain, "com.microsoft.nchwc") == 0;
+    }
+    file->message->has_channel_block = needs_one;
+    file->message->channel_block = block;
+    return needs_one;
+}
+
 Bytes onnx_source(OnnxFile *file) {
     uint8_t *packed = NEW_ARRAY(file->arena, uint8_t, onnx__model__get_packed_size(file->message));
     return (Bytes){packed, onnx__model__pack(file->message, packed)};

@@ -3,6 +3,7 @@
 #include "compiler/import/decompose/indexing.h"
 #include "compiler/import/onnx/attention.h"
 #include "compiler/import/onnx/broadcast.h"
+#include "compiler/import/onnx/normalization.h"
 #include "compiler/import/onnx/operators.h"
 #include "compiler/import/onnx/pad.h"
 #include "compiler/import/onnx/product.h"
@@ -145,6 +146,22 @@ static void translate_quantized_attention(Call *call) {
                           NULL);
 }
 
+// The query, the key or the value. An input of rank 5 packs it and those after it, as
+// [batch, time, head, operand, feature].
+static Tensor *multi_head_operand(const Call *call, int number) {
+    ExprPool *pool = call->pool;
+    for (int input = 0; input <= number && input < 2; input++) {
+        Tensor *packed = call_tensor(call, input);
+        if (packed && packed->shape.rank == 5) {
+            build_equal_size(call->builder, packed->shape.dims[3], SIZE(3 - input));
+            Tensor *heads = shape_take(call, packed, 3, SIZE(number - input));
+            return attention_join_heads(call, shape_move_axis(call, heads, 2, 1));
+        }
+    }
+    call_require(call, call_tensor(call, number), "input %d is missing", number);
+    return call_tensor(call, number);
+}
+
 static void translate_multi_head(Call *call) {
     ExprPool *pool = call->pool;
     refuse(call, (const char *[]){NULL}, 8);
@@ -152,10 +169,7 @@ static void translate_multi_head(Call *call) {
     const Expr *start = SIZE(0);
     Tensor *parts[3];
     for (int i = 0; i < 3; i++) {
-        Tensor *tensor = call_tensor(call, i);
-        if (!tensor || tensor->shape.rank == 5) {
-            call_unsupported(call, "packed query, key and value");
-        }
+        Tensor *tensor = multi_head_operand(call, i);
         if (bias && tensor->shape.rank == 3) {
             tensor = broadcast_apply(call, OP_ADD, tensor,
                                      slice_along(call, bias, 0, start, tensor->shape.dims[2]));
@@ -165,10 +179,12 @@ static void translate_multi_head(Call *call) {
         parts[i] =
             i ? attention_after_past(call, call_ranked(call, 5 + i, 4, 4), parts[i]) : parts[i];
     }
-    call_return(call, run_masked(call, &(AttentionOperands){parts[0], parts[1], parts[2]},
-                                 call_tensor(call, 4), call_tensor(call, 5), call_tensor(call, 6)));
+    AttentionOperands attention = {parts[0], parts[1], parts[2]};
+    call_return(call, run_masked(call, &attention, call_tensor(call, 4), call_tensor(call, 5),
+                                 call_tensor(call, 6)));
     call_return(call, parts[1]);
     call_return(call, parts[2]);
+    call_return_like_input(call, attention.stages[2]);
 }
 
 enum {
@@ -179,6 +195,9 @@ enum {
     GROUPED_SINES = 8,
     GROUPED_POSITIONS = 9,
     GROUPED_BIAS = 10,
+    GROUPED_SINKS = 11,
+    GROUPED_CACHE_SCALES = 12,
+    GROUPED_NORMS = 14,
 };
 
 static void split_grouped(const Call *call, Tensor **parts) {
@@ -295,15 +314,57 @@ static Tensor *values_in_use(const Call *call, Tensor *values) {
     return graph_map(call->graph, values->shape, SELECT(is_used, value, CONSTANT(value, 0)));
 }
 
+// An RMS norm of each head of the queries and of the keys, if they have weights for one.
+static void normalize_heads(const Call *call, Tensor **parts) {
+    double epsilon = call_real(call, "qk_norm_epsilon", 1e-6);
+    for (int i = 0; i < 2; i++) {
+        Tensor *gains = call_ranked(call, GROUPED_NORMS + i, 1, 1);
+        double own = call_real(call, i ? "k_norm_epsilon" : "q_norm_epsilon", epsilon);
+        parts[i] = gains ? normalization_rms(call, parts[i], gains, own) : parts[i];
+    }
+}
+
+// A smooth softmax has a sink of 0.
+static const Expr *grouped_sink(const Call *call, Shape scores) {
+    if (call_ranked(call, GROUPED_SINKS, 1, 1)) {
+        Tensor *sinks = build_conform(call->builder, call_tensor(call, GROUPED_SINKS),
+                                      shape_part(scores, 1, 2));
+        return READ(call, sinks, build_indices(call->builder, scores)[1]);
+    }
+    return call_integer(call, "smooth_softmax", 0) == 1 ? expr_float(call->pool, ELEMENT_F32, 0)
+                                                        : NULL;
+}
+
+// `parts` are the queries and the two caches.
+static void return_grouped(Call *call, Tensor *const *parts, Tensor *places) {
+    ExprPool *pool = call->pool;
+    AttentionOperands attention = {parts[0], parts[1], values_in_use(call, parts[2])};
+    Shape scores = build_score_shape(call->builder, &attention);
+    attention.allowed = grouped_keys_in_sight(call, scores, places);
+    attention.sink = grouped_sink(call, scores);
+    Tensor *bias = call_ranked(call, GROUPED_BIAS, 4, 4);
+    if (bias) {
+        bias = pad_along(call, bias, 3, SIZE(0), SUBTRACT(scores.dims[3], bias->shape.dims[3]),
+                         expr_constant(pool, bias->type, 0));
+        attention.bias = broadcast_read(call, bias, scores);
+    }
+    call_return(call, attention_join_heads(call, attention_run(call, &attention)));
+    call_return(call, parts[1]);
+    call_return(call, parts[2]);
+}
+
 static void translate_grouped(Call *call) {
     ExprPool *pool = call->pool;
-    refuse(call,
-           (const char *[]){"smooth_softmax", "sliding_window_cache", "kv_cache_bit_width", NULL},
-           GROUPED_BIAS + 1);
+    refuse(call, (const char *[]){"sliding_window_cache", "kv_cache_bit_width", NULL},
+           GROUPED_NORMS + 2);
+    if (call_value(call, GROUPED_CACHE_SCALES) || call_value(call, GROUPED_CACHE_SCALES + 1)) {
+        call_unsupported(call, "quantised cache");
+    }
     call_require(call, call_tensor(call, GROUPED_LAST_KEYS), "input %d is missing",
                  GROUPED_LAST_KEYS);
     Tensor *parts[3];
     split_grouped(call, parts);
+    normalize_heads(call, parts);
     const Expr *total = MAXIMUM(call_size(call, GROUPED_TOTAL), SIZE(0));
     check_last_keys(call, parts[0]->shape.dims[2], total);
     Tensor *lengths = past_lengths(call, parts[0]->shape, total);
@@ -321,18 +382,7 @@ static void translate_grouped(Call *call) {
         parts[i] = updated_cache(call, call_ranked(call, GROUPED_PAST + i - 1, 4, 4), parts[i],
                                  lengths, total);
     }
-    AttentionOperands attention = {parts[0], parts[1], values_in_use(call, parts[2])};
-    Shape scores = build_score_shape(call->builder, &attention);
-    attention.allowed = grouped_keys_in_sight(call, scores, places);
-    Tensor *bias = call_ranked(call, GROUPED_BIAS, 4, 4);
-    if (bias) {
-        bias = pad_along(call, bias, 3, SIZE(0), SUBTRACT(scores.dims[3], bias->shape.dims[3]),
-                         expr_constant(pool, bias->type, 0));
-        attention.bias = broadcast_read(call, bias, scores);
-    }
-    call_return(call, attention_join_heads(call, attention_run(call, &attention)));
-    call_return(call, parts[1]);
-    call_return(call, parts[2]);
+    return_grouped(call, parts, places);
 }
 
 #define FUSED_ATTRIBUTES "mask_filter_value:f num_heads:i! scale:f unidirectional:b"
@@ -341,7 +391,7 @@ const Operator ONNX_FUSED_ATTENTION_OPS[] = {
     {"com.microsoft.Attention", "FF|FiFFv", translate_self_attention,
      .attributes = FUSED_ATTRIBUTES " do_rotary:b past_present_share_buffer:i qkv_hidden_sizes:I "
                                     "rotary_embedding_dim:i"},
-    {"com.microsoft.GroupQueryAttention", "F|FFFFiiFFiFv*", translate_grouped,
+    {"com.microsoft.GroupQueryAttention", "F|FFFFiiFFiFFvvFFv*", translate_grouped,
      .attributes = "causal:b do_rotary:b k_norm_epsilon:f k_quant_type:s kv_cache_bit_width:i "
                    "kv_num_heads:i! local_window_size:i num_heads:i! q_norm_epsilon:f "
                    "qk_norm_epsilon:f qk_output:i rotary_interleaved:b scale:f "

@@ -244,5 +244,6 @@ const Operator ONNX_INDEXING_OPS[] = {
     {"Scatter", "TiT", translate_scatter_elements, .attributes = "axis:i"},
     {"ScatterElements", "TiT", translate_scatter_elements, .attributes = "axis:i reduction:s16-"},
     {"ScatterND", "TiT", translate_scatter_nd, .attributes = "reduction:s16-"},
+    {"com.microsoft.GatherND", "Ti", translate_gather_nd},
     {0},
 };

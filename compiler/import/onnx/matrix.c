@@ -1,6 +1,9 @@
-// Matrix products.
+// Matrix products, determinants and inverses.
 
 #include "compiler/import/decompose/contraction.h"
+#include "compiler/import/decompose/lu.h"
+#include "compiler/import/decompose/special.h"
+#include "compiler/import/onnx/activation.h"
 #include "compiler/import/onnx/broadcast.h"
 #include "compiler/import/onnx/operators.h"
 #include "compiler/import/onnx/product.h"
@@ -58,8 +61,21 @@ static Tensor *scaled(const Call *call, Tensor *tensor, double factor) {
     return graph_map(call->graph, tensor->shape, CONVERT(x->type, TIMES(wide, factor)));
 }
 
+// FusedGemm's activation has the attributes of its own operator, each after "activation_".
+static Tensor *activated(const Call *call, Tensor *tensor, const char *name) {
+    const Activation *function = activation_find(name);
+    if (!function) {
+        call_unsupported(call, "activation %s", onnx_printable(call->arena, name));
+    }
+    double alpha = call_real(call, "activation_alpha", function->alpha);
+    double beta = call_real(call, "activation_gamma", function->beta);
+    beta = call_real(call, "activation_beta", beta);
+    return graph_map(call->graph, tensor->shape,
+                     function->apply(call->pool, own_element(call, tensor), alpha, beta));
+}
+
 // Of the first two inputs, as MatMul, Gemm and FusedMatMul take them.
-static void translate_product(Call *call) {
+static Tensor *product_with_bias(const Call *call) {
     const OnnxValue *sides[] = {call_value(call, 0), call_value(call, 1)};
     for (int i = 0; i < 2; i++) {
         int rank = sides[i]->tensor->shape.rank;
@@ -78,7 +94,13 @@ static void translate_product(Call *call) {
     if (call_tensor(call, 2) && beta != 0) {
         result = broadcast_apply(call, OP_ADD, result, scaled(call, call_tensor(call, 2), beta));
     }
-    call_return(call, build_convert(call->builder, result, sides[0]->tensor->type));
+    return result;
+}
+
+static void translate_product(Call *call) {
+    Tensor *result = product_with_bias(call);
+    const char *activation = call_text(call, "activation", NULL);
+    call_return_like_input(call, activation ? activated(call, result, activation) : result);
 }
 
 static void translate_gemm(Call *call) {
@@ -87,11 +109,54 @@ static void translate_gemm(Call *call) {
     translate_product(call);
 }
 
+static void translate_product_and_gelu(Call *call) {
+    ExprPool *pool = call->pool;
+    Tensor *sums = product_with_bias(call);
+    call_return_like_input(call,
+                           graph_map(call->graph, sums->shape,
+                                     special_gelu(pool, WIDEN(own_element(call, sums)), true)));
+}
+
+// The distance of each row of the first input from each of the second.
+static void translate_distances(Call *call) {
+    ExprPool *pool = call->pool;
+    Tensor *a = call_ranked(call, 0, 2, 2);
+    Tensor *b = call_ranked(call, 1, 2, 2);
+    Shape domain = SHAPE(call, a->shape.dims[0], b->shape.dims[0]);
+    Shape steps = SHAPE(call, build_equal_size(call->builder, a->shape.dims[1], b->shape.dims[1]));
+    const Expr **at = build_indices(call->builder, domain);
+    const Expr *step = build_steps(call->builder, steps)[0];
+    const Expr *gap = WIDEN(READ(call, a, at[0], step));
+    gap = SUBTRACT(gap, WIDEN(READ(call, b, at[1], step)));
+    const Expr *sum = own_element(call, graph_reduce(call->graph, domain, steps, OP_ADD,
+                                                     CONSTANT(gap, 0), MULTIPLY(gap, gap)));
+    bool takes_root = call_choice(call, "metric", "sqeuclidean|euclidean");
+    call_return_map(call, domain, CONVERT(a->type, takes_root ? UNARY(SQRT, sum) : sum));
+}
+
+static void translate_determinant(Call *call) {
+    call_return_like_input(call,
+                           build_determinant(call->builder, call_ranked(call, 0, 2, MAX_RANK)));
+}
+
+static void translate_inverse(Call *call) {
+    call_return_like_input(call, build_inverse(call->builder, call_ranked(call, 0, 2, MAX_RANK)));
+}
+
 const Operator ONNX_MATRIX_OPS[] = {
+    {"Det", "F", translate_determinant},
     {"Gemm", "NN|N", translate_gemm,
      .attributes = "alpha:f beta:f broadcast:i-6 transA:i transB:i"},
     {"MatMul", "NN", translate_product},
+    {"com.microsoft.CDist", "FF", translate_distances, .attributes = "metric:s"},
+    {"com.microsoft.FusedGemm", "FF|F", translate_gemm,
+     .attributes = "activation:s activation_alpha:f activation_beta:f activation_gamma:f alpha:f "
+                   "beta:f transA:i transB:i"},
     {"com.microsoft.FusedMatMul", "FF", translate_product,
      .attributes = "alpha:f transA:i transB:i transBatchA:i transBatchB:i"},
+    {"com.microsoft.GemmFastGelu", "FF|F", translate_product_and_gelu},
+    {"com.microsoft.Inverse", "F", translate_inverse},
+    {"com.microsoft.TransposeMatMul", "FF", translate_product,
+     .attributes = "alpha:f transA:i transB:i"},
     {0},
 };

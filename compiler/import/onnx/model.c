@@ -53,9 +53,11 @@ static Tensor *add_input(Translation *translation, const Call *model, const Onnx
                          Names *named) {
     const Onnx__TensorType *type = port->type ? port->type->tensor : NULL;
     const char *name = onnx_printable(model->arena, port->name);
-    if (!type || !type->shape) {
-        call_unsupported(model, "input \"%s\": it must be a tensor with a declared rank", name);
+    if (!type) {
+        call_unsupported(model, "input \"%s\": it must be a tensor", name);
     }
+    call_require(model, type->shape, "input \"%s\" declares no rank: give it with --rank=%s=N",
+                 name, name);
     OnnxType element = onnx_type(type->element);
     if (!element.supported || element.packed_bits) {
         call_unsupported(model, "input \"%s\": its element type is %s", name, element.name);

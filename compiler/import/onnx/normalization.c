@@ -1,4 +1,5 @@
-// Operators that scale rows, channels or groups by their statistics.
+#include "compiler/import/onnx/normalization.h"
+
 #include <assert.h>
 
 #include "compiler/import/decompose/special.h"
@@ -6,6 +7,7 @@
 #include "compiler/import/onnx/broadcast.h"
 #include "compiler/import/onnx/indexing.h"
 #include "compiler/import/onnx/operators.h"
+#include "compiler/import/onnx/quantization.h"
 #include "compiler/import/onnx/reduction.h"
 #include "compiler/import/onnx/shape.h"
 
@@ -39,6 +41,12 @@ static Statistics standardize(const Call *call, Tensor *tensor, Integers axes, b
 static Tensor *scale_and_shift(const Call *call, Tensor *normal, Tensor *scale, Tensor *shift) {
     Tensor *scaled = broadcast_apply(call, OP_MULTIPLY, normal, scale);
     return build_convert(call->builder, broadcast_apply(call, OP_ADD, scaled, shift), scale->type);
+}
+
+Tensor *normalization_rms(const Call *call, Tensor *tensor, Tensor *gains, double epsilon) {
+    Integers last = call_axes_from(call, -1, tensor->shape.rank);
+    return scale_and_shift(call, standardize(call, tensor, last, false, epsilon).normal, gains,
+                           NULL);
 }
 
 // The variant says whether rows are centred.
@@ -105,6 +113,19 @@ static void translate_embed_normalization(Call *call) {
     call_return(call, sum);
 }
 
+// Its tables, its scale and its shift are inputs 2 to 6, and each has a scale and a zero point.
+static void translate_quantized_embedding(Call *call) {
+    enum { FIRST = 2, COUNT = 5, SCALES = 8, ZEROS = SCALES + COUNT };
+    for (int i = 0; i < COUNT; i++) {
+        if (call_value(call, FIRST + i)) {
+            call->inputs.items[FIRST + i] =
+                quantization_input(call, FIRST + i, SCALES + i, ZEROS + i, 0);
+        }
+    }
+    call->inputs.count = call->inputs.count < SCALES ? call->inputs.count : SCALES;
+    translate_embed_normalization(call);
+}
+
 // Inputs 1 and 2 are the scale and the shift of each channel.
 static Tensor *scale_channels(const Call *call, Tensor *normal, int axis) {
     ExprPool *pool = call->pool;
@@ -146,16 +167,32 @@ static void translate_group_normalization(Call *call) {
                                             call_integer(call, "num_groups", 0), call->opset < 21));
 }
 
+static Tensor *over_pixels(const Call *call, Tensor *tensor) {
+    int rank = tensor->shape.rank;
+    return shape_unsqueeze(call, shape_unsqueeze(call, tensor, rank), rank);
+}
+
+// SkipGroupNorm first adds inputs 3 and 4.
 static void translate_fused_group_normalization(Call *call) {
     ExprPool *pool = call->pool;
     int channels = call_integer(call, "channels_last", 1) ? 3 : 1;
     Tensor *tensor = shape_move_axis(call, call_ranked(call, 0, 4, 4), channels, 1);
-    tensor = normalize_groups(call, tensor, call_integer(call, "groups", 0), false);
+    Tensor *skip = call_ranked(call, 3, 2, 4);
+    if (skip) {
+        call_require(call, skip->shape.rank != 3, "input 3 must have rank 2 or 4");
+        skip = skip->shape.rank == 4 ? shape_move_axis(call, skip, channels, 1)
+                                     : over_pixels(call, skip);
+        tensor = broadcast_apply(call, OP_ADD, tensor, skip);
+    }
+    Tensor *bias = call_ranked(call, 4, 1, 1);
+    Tensor *sum = broadcast_apply(call, OP_ADD, tensor, bias ? over_pixels(call, bias) : NULL);
+    tensor = normalize_groups(call, sum, call_integer(call, "groups", 0), false);
     if (call_integer(call, "activation", 0)) {
         const Expr *x = own_element(call, tensor);
         tensor = graph_map(call->graph, tensor->shape, MULTIPLY(x, special_logistic(pool, x)));
     }
     call_return_like_input(call, shape_move_axis(call, tensor, 1, channels));
+    call_return_like_input(call, shape_move_axis(call, sum, 1, channels));
 }
 
 static void return_running_mean(Call *call, Tensor *old, Tensor *current) {
@@ -282,6 +319,10 @@ const Operator ONNX_NORMALIZATION_OPS[] = {
     {"com.microsoft.EmbedLayerNormalization", "i|iFFFFFii", translate_embed_normalization,
      .attributes = "epsilon:f mask_index_type:i"},
     {"com.microsoft.GroupNorm", "Fff", translate_fused_group_normalization,
+     .attributes = "activation:b! channels_last:b epsilon:f groups:i!"},
+    {"com.microsoft.QEmbedLayerNormalization", "i|iiiiiiiFFFFFiiiii", translate_quantized_embedding,
+     .attributes = "epsilon:f"},
+    {"com.microsoft.SkipGroupNorm", "FffF|F", translate_fused_group_normalization,
      .attributes = "activation:b! channels_last:b epsilon:f groups:i!"},
     {"com.microsoft.SkipLayerNormalization", "FFF|FF", translate_skip_normalization, true,
      .attributes = "epsilon:f"},

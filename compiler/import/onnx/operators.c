@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "compiler/import/onnx/importer.h"
 #include "compiler/import/supported.h"
 
 #define X(family) ONNX_##family##_OPS,
@@ -18,6 +19,7 @@ static const struct {
     {"ai.onnx.preview.training", 1},
     {"ai.onnx.training", 1},
     {"com.microsoft", 1},
+    {"com.microsoft.nchwc", 1},
 };
 
 const char *onnx_domain(const char *domain) {
@@ -61,6 +63,22 @@ const Onnx__Function *operators_function(Arena *arena, const OnnxFile *file,
                ? names_find(&file->functions,
                             onnx_function_key(arena, node->domain, node->op, node->overload))
                : NULL;
+}
+
+Tensor *operators_apply(const Call *call, const char *name, TensorList first_inputs) {
+    const Operator *definition = names_find(&call->importer->operators, bytes_of_text(name));
+    Call inner = *call;
+    inner.variant = definition->variant;
+    inner.inputs = inner.results = (OnnxValueList){0};
+    FOR_EACH (tensor, first_inputs) {
+        PUSH(call->arena, &inner.inputs, *tensor ? call_value_of(call, *tensor) : NULL);
+    }
+    for (int i = first_inputs.count; i < call->inputs.count; i++) {
+        PUSH(call->arena, &inner.inputs, call_value(call, i));
+    }
+    call_check_inputs(&inner, definition->inputs);
+    definition->translate(&inner);
+    return inner.results.items[0]->tensor;
 }
 
 // A newer opset may give any op another meaning.

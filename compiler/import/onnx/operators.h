@@ -7,24 +7,28 @@
 #define ONNX_FAMILIES(X) \
     X(ATTENTION)         \
     X(BRANCH)            \
+    X(CHANNELS)          \
     X(CONSTANT)          \
     X(CONVOLUTION)       \
-    X(DETERMINANT)       \
     X(EINSUM)            \
     X(ELEMENTWISE)       \
+    X(EXPERTS)           \
     X(FUSED_ATTENTION)   \
     X(INDEXING)          \
     X(LOOP)              \
     X(LOSS)              \
     X(MATRIX)            \
     X(NORMALIZATION)     \
+    X(PACKED_PRODUCT)    \
     X(PAD)               \
     X(POOLING)           \
+    X(POSITION_BIAS)     \
     X(QUANTIZATION)      \
     X(RANDOM)            \
     X(RECURRENT)         \
     X(REDUCTION)         \
     X(RESIZE)            \
+    X(RETIRED)           \
     X(ROTARY)            \
     X(SAMPLING)          \
     X(SELECTION)         \
@@ -48,5 +52,7 @@ Names operators_index(Arena *arena);
 const Operator *operators_find(Arena *arena, const Names *index, const Onnx__Node *node);
 const Onnx__Function *operators_function(Arena *arena, const OnnxFile *file,
                                          const Onnx__Node *node);
+// The first result of another operator, which gets the call's attributes and its other inputs.
+Tensor *operators_apply(const Call *call, const char *name, TensorList first_inputs);
 // Fails on an opset that is too new, or with one message that lists every op that is neither.
 Status operators_check_all(Arena *arena, const Names *index, const OnnxFile *file, Error *error);

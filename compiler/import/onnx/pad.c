@@ -103,5 +103,6 @@ static void translate_center_crop_pad(Call *call) {
 const Operator ONNX_PAD_OPS[] = {
     {"CenterCropPad", "Ti", translate_center_crop_pad, .attributes = "axes:I"},
     {"Pad", "T|iTi", translate_pad, .since = 2, .attributes = "mode:s pads:I-10! value:f-10"},
+    {"com.microsoft.Pad", "Ti|T", translate_pad, .attributes = "mode:s"},
     {0},
 };

@@ -1,10 +1,8 @@
 #include "compiler/import/onnx/quantization.h"
 
-#include "base/integer.h"
 #include "compiler/import/decompose/softmax.h"
 #include "compiler/import/onnx/activation.h"
 #include "compiler/import/onnx/broadcast.h"
-#include "compiler/import/onnx/indexing.h"
 #include "compiler/import/onnx/operators.h"
 #include "compiler/import/onnx/pooling.h"
 #include "compiler/import/onnx/product.h"
@@ -28,8 +26,8 @@ static Tensor *parameter(const Call *call, const Quantized *form, Shape data, Te
     return build_conform(call->builder, tensor, shape);
 }
 
-static Quantized form_of(const Call *call, Shape data, Tensor *scale, Tensor *zero, int64_t axis,
-                         int64_t block) {
+Quantized quantization_form(const Call *call, Shape data, Tensor *scale, Tensor *zero, int64_t axis,
+                            int64_t block) {
     call_require(call, scale && block >= 0,
                  "it needs a scale, and a block size that is not negative");
     Quantized form = {.axis = -1};
@@ -42,15 +40,14 @@ static Quantized form_of(const Call *call, Shape data, Tensor *scale, Tensor *ze
     return form;
 }
 
-static OnnxValue *dequantize(const Call *call, Quantized form, ElementType type) {
+OnnxValue *quantization_value(const Call *call, Quantized form, ElementType type) {
     OnnxValue *value = NEW(call->arena, OnnxValue);
     value->tensor = build_dequantize(call->builder, &form, type);
     value->quantized = arena_copy(call->arena, &form, sizeof form);
     return value;
 }
 
-// The form with the codes of a value, which may be of fewer than 8 bits.
-static Quantized with_codes(Quantized form, const OnnxValue *codes) {
+Quantized quantization_with_codes(Quantized form, const OnnxValue *codes) {
     form.codes = codes->tensor;
     form.format = block_format_of_integers(codes->packed_bits, element_is_signed(form.codes->type));
     return form;
@@ -60,9 +57,10 @@ const OnnxValue *quantization_input(const Call *call, int integers, int scale, i
                                     int64_t axis) {
     Tensor *tensor = call_tensor(call, integers);
     call_require(call, tensor, "input %d is missing", integers);
-    Quantized form =
-        form_of(call, tensor->shape, call_tensor(call, scale), call_tensor(call, zero), axis, 0);
-    return dequantize(call, with_codes(form, call_value(call, integers)), form.scale->type);
+    Quantized form = quantization_form(call, tensor->shape, call_tensor(call, scale),
+                                       call_tensor(call, zero), axis, 0);
+    return quantization_value(call, quantization_with_codes(form, call_value(call, integers)),
+                              form.scale->type);
 }
 
 static OnnxValue *quantize(const Call *call, const Quantized *form, Tensor *tensor, OnnxType type) {
@@ -93,8 +91,9 @@ static OnnxType type_of(const OnnxValue *value) {
 }
 
 static Quantized stated_form(const Call *call) {
-    return form_of(call, call_tensor(call, 0)->shape, call_tensor(call, 1), call_tensor(call, 2),
-                   call_integer(call, "axis", 1), call_integer(call, "block_size", 0));
+    return quantization_form(call, call_tensor(call, 0)->shape, call_tensor(call, 1),
+                             call_tensor(call, 2), call_integer(call, "axis", 1),
+                             call_integer(call, "block_size", 0));
 }
 
 static void translate_quantize(Call *call) {
@@ -113,11 +112,11 @@ static void translate_dequantize(Call *call) {
     Quantized form = stated_form(call);
     ElementType type = call_element(call, "output_dtype", form.scale->type);
     call_require(call, element_is_float(type), "it must dequantise to floats");
-    call_return_value(call, dequantize(call, with_codes(form, call_value(call, 0)), type));
+    call_return_value(
+        call, quantization_value(call, quantization_with_codes(form, call_value(call, 0)), type));
 }
 
-// To ui8, over a range that holds every element and zero.
-static Quantized quantize_dynamically(const Call *call, Tensor *tensor) {
+Quantized quantization_dynamic(const Call *call, Tensor *tensor) {
     ExprPool *pool = call->pool;
     Rows rows = rows_along(call, tensor->shape, integers_range(call->arena, 0, tensor->shape.rank));
     const Expr *item = rows_item(call, &rows, tensor);
@@ -139,7 +138,7 @@ static Quantized quantize_dynamically(const Call *call, Tensor *tensor) {
 }
 
 static void translate_dynamic_quantize(Call *call) {
-    Quantized form = quantize_dynamically(call, call_tensor(call, 0));
+    Quantized form = quantization_dynamic(call, call_tensor(call, 0));
     call_return(call, form.codes);
     call_return(call, form.scale)->is_scale = true;
     call_return(call, form.zero);
@@ -166,8 +165,8 @@ static void translate_integer_product(Call *call) {
 // that is left out.
 static void return_quantized(Call *call, Tensor *tensor, int scale) {
     const OnnxValue *zero = call_value(call, scale + 1);
-    Quantized form =
-        form_of(call, tensor->shape, call_tensor(call, scale), call_tensor(call, scale + 1), -2, 0);
+    Quantized form = quantization_form(call, tensor->shape, call_tensor(call, scale),
+                                       call_tensor(call, scale + 1), -2, 0);
     call_return_value(call,
                       quantize(call, &form, tensor, type_of(zero ? zero : call_value(call, 0))));
 }
@@ -216,8 +215,8 @@ static void translate_linear_gemm(Call *call) {
     }
 }
 
-static void return_biased_product(Call *call, const OnnxValue *lhs, const OnnxValue *rhs,
-                                  Tensor *bias, ElementType type) {
+void quantization_return_product(Call *call, const OnnxValue *lhs, const OnnxValue *rhs,
+                                 Tensor *bias, ElementType type) {
     Product product = product_of_matrices(rhs->tensor->shape.rank);
     Tensor *result =
         broadcast_apply(call, OP_ADD, product_of_values(call, &product, lhs, rhs), bias);
@@ -226,16 +225,16 @@ static void return_biased_product(Call *call, const OnnxValue *lhs, const OnnxVa
 
 static void translate_dynamic_product(Call *call) {
     Tensor *tensor = call_tensor(call, 0);
-    Quantized form = quantize_dynamically(call, tensor);
-    const OnnxValue *lhs = dequantize(call, form, tensor->type);
-    return_biased_product(call, lhs, quantization_input(call, 1, 2, 3, -1), call_tensor(call, 4),
-                          tensor->type);
+    Quantized form = quantization_dynamic(call, tensor);
+    const OnnxValue *lhs = quantization_value(call, form, tensor->type);
+    quantization_return_product(call, lhs, quantization_input(call, 1, 2, 3, -1),
+                                call_tensor(call, 4), tensor->type);
 }
 
 static void translate_product_to_float(Call *call) {
     const OnnxValue *lhs = quantization_input(call, 0, 2, 4, -1);
-    return_biased_product(call, lhs, quantization_input(call, 1, 3, 5, -1), call_tensor(call, 6),
-                          lhs->tensor->type);
+    quantization_return_product(call, lhs, quantization_input(call, 1, 3, 5, -1),
+                                call_tensor(call, 6), lhs->tensor->type);
 }
 
 static void translate_linear_binary(Call *call) {
@@ -295,109 +294,6 @@ static void translate_linear_concat(Call *call) {
     return_quantized(call, shape_concatenate(call, tensors, call_integer(call, "axis", 0)), 0);
 }
 
-// The codes that a ui8 tensor packs along its last axis, which then has `count` elements.
-static Tensor *unpacked(const Call *call, Tensor *bytes, const Expr *count,
-                        const BlockFormat *format) {
-    call_require(call, bytes->type == ELEMENT_U8 && bytes->shape.rank > 0,
-                 "packed integers must be uint8");
-    int last = bytes->shape.rank - 1;
-    build_equal_size(call->builder, bytes->shape.dims[last],
-                     expr_ceil_divide(call->pool, count, 8 / format->bits));
-    Shape shape = build_shape_with(call->builder, bytes->shape, last, count);
-    const Expr **at = build_indices(call->builder, shape);
-    return graph_map(call->graph, shape, build_unpack(call->builder, bytes, at, at[last], format));
-}
-
-static const BlockFormat *packed_format(const Call *call) {
-    long long bits = call_integer(call, "bits", 4);
-    const BlockFormat *format = block_format_named(arena_format(call->arena, "nbits%lld", bits));
-    if (!format) {
-        call_unsupported(call, "weights of %lld bits", bits);
-    }
-    return format;
-}
-
-// As a matrix with `rows` rows, from one that has its transpose's elements and maybe more.
-static Tensor *turned(const Call *call, Tensor *tensor, const Expr *rows) {
-    Shape shape = SHAPE(call, rows, tensor->shape.dims[0]);
-    const Expr **at = build_indices(call->builder, shape);
-    return graph_map(call->graph, shape,
-                     read_through(call, tensor, (const Expr *[]){at[1], at[0]}));
-}
-
-// The weights of MatMulNBits, which are stored as [N, blocks, bytes], as a matrix of `rows` by N.
-static Quantized packed_weights(const Call *call, int64_t rows, int64_t block) {
-    ExprPool *pool = call->pool;
-    Builder *builder = call->builder;
-    Quantized form = {packed_format(call), .axis = 0, .block = block};
-    int bits = form.format->bits;
-    const Expr *columns = SIZE(call_integer(call, "N", 0));
-    const Expr *blocks = SIZE(ceil_divide(rows, block));
-    Tensor *bytes = call_tensor(call, 1);
-    call_require(call, bytes->type == ELEMENT_U8, "the weights must be uint8");
-    const Expr *length = expr_times(pool, blocks, block);
-    bytes = build_reshape(builder, bytes, SHAPE(call, columns, DIVIDE(length, SIZE(8 / bits))));
-    form.codes = turned(call, unpacked(call, bytes, length, form.format), SIZE(rows));
-    Shape per_block = SHAPE(call, columns, blocks);
-    form.scale = turned(call, build_reshape(builder, call_tensor(call, 2), per_block), blocks);
-    Tensor *zero = call_tensor(call, 3);
-    if (zero && zero->type == ELEMENT_U8) {
-        Shape shape = SHAPE(call, columns, expr_ceil_divide(pool, blocks, 8 / bits));
-        zero = unpacked(call, build_reshape(builder, zero, shape), blocks, form.format);
-    } else if (zero) {
-        zero = build_reshape(builder, zero, per_block);
-    }
-    form.zero = zero ? turned(call, zero, blocks) : NULL;
-    return form;
-}
-
-static void translate_packed_product(Call *call) {
-    enum { ACCURACY_OF_INT8 = 4 };
-    int64_t block = call_integer(call, "block_size", 0);
-    int64_t inner = call_integer(call, "K", 0);
-    call_require(call, block > 0 && block % 8 == 0 && inner > 0 && call_integer(call, "N", 0) > 0,
-                 "K and N must be positive, and block_size a multiple of 8");
-    if (call_value(call, 4) || call_integer(call, "weight_prepacked", 0)) {
-        call_unsupported(call, "weights in another order: g_idx or weight_prepacked");
-    }
-    Tensor *input = call_ranked(call, 0, 1, MAX_RANK);
-    const OnnxValue *lhs = call_value(call, 0);
-    if (call_integer(call, "accuracy_level", 0) == ACCURACY_OF_INT8) {
-        Shape shape = build_shape_with(call->builder, input->shape, input->shape.rank - 1,
-                                       expr_size(call->pool, inner));
-        Tensor *floats = build_conform(call->builder, input, shape);
-        lhs = dequantize(call, build_quantize_blocks(call->builder, floats, block), ELEMENT_F32);
-        inner = round_up(inner, block);
-    }
-    Quantized form = packed_weights(call, inner, block);
-    const OnnxValue *rhs = dequantize(call, form, element_widened(form.scale->type));
-    return_biased_product(call, lhs, rhs, call_tensor(call, 5), input->type);
-}
-
-static void translate_packed_gather(Call *call) {
-    ExprPool *pool = call->pool;
-    Tensor *table = call_ranked(call, 0, 1, MAX_RANK);
-    Tensor *scale = call_ranked(call, 2, table->shape.rank, table->shape.rank);
-    Tensor *zero = call_tensor(call, 3);
-    int last = table->shape.rank - 1;
-    const BlockFormat *format = with_codes((Quantized){0}, call_value(call, 0)).format;
-    if (!format) {
-        format = packed_format(call);
-        const Expr *length = expr_times(pool, table->shape.dims[last], 8 / format->bits);
-        table = unpacked(call, table, length, format);
-        zero = zero ? unpacked(call, zero, scale->shape.dims[last], format) : NULL;
-    }
-    Quantized form =
-        form_of(call, table->shape, scale, zero, call_integer(call, "quantize_axis", 1),
-                call_integer(call, "block_size", 128));
-    form.codes = table;
-    // A zero point that is given counts, even if it is 0.
-    form.format = zero ? block_format_of_integers(format->bits, format->is_signed) : format;
-    int axis = call_axis(call, call_integer(call, "gather_axis", 0), table->shape.rank);
-    call_return(call, indexing_gather(call, dequantize(call, form, scale->type),
-                                      call_tensor(call, 1), axis));
-}
-
 const Operator ONNX_QUANTIZATION_OPS[] = {
     {"ConvInteger", "ii|ii", translate_integer_product, true,
      .attributes = ONNX_CONVOLUTION_ATTRIBUTES},
@@ -412,11 +308,7 @@ const Operator ONNX_QUANTIZATION_OPS[] = {
      .attributes = "axis:i13- block_size:i21- output_dtype:i21- precision:i23- saturate:i19-"},
     {"com.microsoft.DequantizeLinear", "If|I", translate_dequantize, .attributes = "axis:i"},
     {"com.microsoft.DynamicQuantizeMatMul", "FiF|iF", translate_dynamic_product},
-    {"com.microsoft.GatherBlockQuantized", "Iif|I", translate_packed_gather,
-     .attributes = "bits:i block_size:i gather_axis:i quantize_axis:i"},
     {"com.microsoft.MatMulIntegerToFloat", "iiFF|iiF", translate_product_to_float},
-    {"com.microsoft.MatMulNBits", "FiF|niF", translate_packed_product,
-     .attributes = "K:i! N:i! accuracy_level:i bits:i block_size:i! weight_prepacked:i"},
     {"com.microsoft.QGemm", "iF|iiFiiFi", translate_linear_gemm,
      .attributes = "alpha:f transA:i transB:i"},
     {"com.microsoft.QLinearAdd", "If|IIfIfI", translate_linear_binary, OP_ADD},

@@ -7,6 +7,8 @@
 #include "compiler/import/onnx/activation.h"
 #include "compiler/import/onnx/broadcast.h"
 #include "compiler/import/onnx/operators.h"
+#include "compiler/import/onnx/product.h"
+#include "compiler/import/onnx/quantization.h"
 #include "compiler/import/onnx/shape.h"
 #include "compiler/import/onnx/slice.h"
 
@@ -19,7 +21,8 @@ enum {
     INPUT_BIAS = 3,
     INPUT_LENGTHS = 4,
     INPUT_STATES = 5,
-    INPUT_PEEPHOLES = 7
+    INPUT_PEEPHOLES = 7,
+    INPUT_SCALES = 8, // and the zero points, of the weights and then of the recurrence
 };
 enum { DIRECTION_FORWARD, DIRECTION_REVERSE, DIRECTION_BOTH };
 
@@ -29,7 +32,8 @@ typedef struct {
     Activation functions[3];
     Shape state;   // batch, hidden
     Tensor *gates; // from the inputs, with the biases: time, batch, gate and hidden
-    Tensor *recurrence, *bias, *peepholes;
+    const OnnxValue *recurrence;
+    Tensor *bias, *peepholes;
     const Expr *time;
     const Expr *length; // of the row at index 0; NULL if all rows are whole
 } Layer;
@@ -78,13 +82,23 @@ static const Expr *activate(const Layer *layer, int number, const Expr *x, bool 
                            function->beta);
 }
 
-// The rows of `x` times those of `weights`.
-static Tensor *project(const Call *call, Tensor *x, Tensor *weights) {
+// Whether it is DynamicQuantizeLSTM, whose matrices are bytes and have a column for each gate.
+static bool is_quantized(const Call *call) {
+    return !element_is_float(call_tensor(call, INPUT_WEIGHTS)->type);
+}
+
+// The rows of `x` times the weights of each gate.
+static Tensor *project(const Call *call, Tensor *x, const OnnxValue *weights) {
+    if (is_quantized(call)) {
+        Product product = product_of_matrices(2);
+        const OnnxValue *bytes = quantization_value(call, quantization_dynamic(call, x), x->type);
+        return product_of_values(call, &product, bytes, weights);
+    }
     int rank = x->shape.rank;
     Integers result =
         integers_join(call->arena, integers_range(call->arena, 0, rank - 1), INTEGER_LIST(rank));
     return build_contraction(call->builder, (Array){x}, integers_range(call->arena, 0, rank),
-                             (Array){weights}, INTEGER_LIST(rank, rank - 1), result,
+                             (Array){weights->tensor}, INTEGER_LIST(rank, rank - 1), result,
                              element_widened(x->type))
         .real;
 }
@@ -103,11 +117,11 @@ static const Expr *gate_sum(const Layer *layer, Tensor *recurrent, int number) {
                     gate(layer, recurrent, number));
 }
 
-static Tensor *gate_weights(const Layer *layer, int first, int count) {
-    ExprPool *pool = layer->call->pool;
-    return slice_along(layer->call, layer->recurrence, 0,
-                       expr_times(pool, layer->state.dims[1], first),
-                       expr_times(pool, layer->state.dims[1], count));
+static const OnnxValue *gate_weights(const Layer *layer, int first, int count) {
+    const Call *call = layer->call;
+    const Expr *start = expr_times(call->pool, layer->state.dims[1], first);
+    const Expr *rows = expr_times(call->pool, layer->state.dims[1], count);
+    return call_value_of(call, slice_along(call, layer->recurrence->tensor, 0, start, rows));
 }
 
 static const Expr *step_gru(const Layer *layer, Tensor *hidden) {
@@ -197,6 +211,27 @@ static Tensor *part_of(const Call *call, int input, int axis, int direction, Sha
     return shape_take(call, tensor, axis, expr_size(call->pool, direction));
 }
 
+// One direction's weights or recurrence, from `inputs` numbers to `width`.
+static const OnnxValue *matrix_of(const Call *call, int input, int direction, const Expr *inputs,
+                                  const Expr *width) {
+    if (!is_quantized(call)) {
+        return call_value_of(call, part_of(call, input, 0, direction, SHAPE(call, width, inputs)));
+    }
+    Tensor *codes = part_of(call, input, 0, direction, SHAPE(call, inputs, width));
+    Tensor *numbers[2];
+    for (int i = 0; i < 2; i++) {
+        int number = INPUT_SCALES + (2 * (input - INPUT_WEIGHTS)) + i;
+        const Tensor *given = call_ranked(call, number, 1, 2);
+        call_require(call, given, "input %d is missing", number);
+        numbers[i] = part_of(call, number, 0, direction,
+                             shape_part(SHAPE(call, width), 0, given->shape.rank - 1));
+        numbers[i] = i && call_is_zero(call, call_tensor(call, number)) ? NULL : numbers[i];
+    }
+    Quantized form = quantization_form(call, codes->shape, numbers[0], numbers[1], 1, 0);
+    return quantization_value(call, quantization_with_codes(form, call_value_of(call, codes)),
+                              numbers[0]->type);
+}
+
 static void prepare(Layer *layer, Tensor *x, int direction) {
     const Call *call = layer->call;
     ExprPool *pool = call->pool;
@@ -210,7 +245,7 @@ static void prepare(Layer *layer, Tensor *x, int direction) {
     }
     call_require(call, call_real(call, "clip", 1) > 0, "the attribute clip must be positive");
     choose_functions(call, direction, layer->functions);
-    layer->recurrence = part_of(call, INPUT_RECURRENCE, 0, direction, SHAPE(call, width, hidden));
+    layer->recurrence = matrix_of(call, INPUT_RECURRENCE, direction, hidden, width);
     layer->peepholes =
         part_of(call, INPUT_PEEPHOLES, 0, direction, SHAPE(call, expr_times(pool, hidden, 3)));
     Shape biases = SHAPE(call, expr_times(pool, width, 2));
@@ -225,8 +260,7 @@ static void prepare(Layer *layer, Tensor *x, int direction) {
                  : second;
     Tensor *bias =
         graph_map(call->graph, line, ADD(WIDEN(READ(call, layer->bias, column)), second));
-    Tensor *weights =
-        part_of(call, INPUT_WEIGHTS, 0, direction, SHAPE(call, width, x->shape.dims[2]));
+    const OnnxValue *weights = matrix_of(call, INPUT_WEIGHTS, direction, x->shape.dims[2], width);
     layer->gates = broadcast_apply(call, OP_ADD, project(call, x, weights), bias);
 }
 
@@ -235,8 +269,9 @@ static TensorList run_direction(const Call *call, Tensor *x, int direction, bool
                                 int layout) {
     ExprPool *pool = call->pool;
     ElementType wide = element_widened(x->type);
-    Layer layer = {call, .state = SHAPE(call, x->shape.dims[1],
-                                        call_ranked(call, INPUT_RECURRENCE, 3, 3)->shape.dims[2])};
+    Shape recurrence = call_ranked(call, INPUT_RECURRENCE, 3, 3)->shape;
+    Layer layer = {
+        call, .state = SHAPE(call, x->shape.dims[1], recurrence.dims[is_quantized(call) ? 1 : 2])};
     prepare(&layer, x, direction);
     const Expr *length = x->shape.dims[0];
     Tensor *lengths = call_tensor(call, INPUT_LENGTHS);
@@ -283,9 +318,9 @@ static void translate_recurrent(Call *call) {
     }
 }
 
-#define CELL_ATTRIBUTES                                                                    \
-    "activation_alpha:F activation_beta:F activations:S clip:f direction:s hidden_size:i " \
-    "layout:b14- output_sequence:i-6"
+#define SHARED_ATTRIBUTES \
+    "activation_alpha:F activation_beta:F activations:S clip:f direction:s hidden_size:i"
+#define CELL_ATTRIBUTES SHARED_ATTRIBUTES " layout:b14- output_sequence:i-6"
 
 const Operator ONNX_RECURRENT_OPS[] = {
     {"GRU", "FFF|FiF", translate_recurrent, CELL_GRU, 3,
@@ -293,5 +328,7 @@ const Operator ONNX_RECURRENT_OPS[] = {
     {"LSTM", "FFF|FiFFF", translate_recurrent, CELL_LSTM,
      .attributes = CELL_ATTRIBUTES " input_forget:b"},
     {"RNN", "FFF|FiF", translate_recurrent, CELL_PLAIN, .attributes = CELL_ATTRIBUTES},
+    {"com.microsoft.DynamicQuantizeLSTM", "Fii|FiFFFFiFi", translate_recurrent, CELL_LSTM,
+     .attributes = SHARED_ATTRIBUTES " input_forget:b"},
     {0},
 };

@@ -303,6 +303,13 @@ static void apply_sizes(const Call *call, Axis *axes, int count) {
     }
 }
 
+// Those of com.microsoft.nchwc are integers.
+static double listed_scale(const Onnx__Attribute *listed, int number) {
+    return (size_t)number < listed->n_reals
+               ? listed->reals[number]
+               : (double)listed->integers[(size_t)number - listed->n_reals];
+}
+
 static int describe_axes(const Call *call, Shape shape, Axis *axes) {
     ExprPool *pool = call->pool;
     Integers numbers = call_attribute(call, "axes")
@@ -310,7 +317,7 @@ static int describe_axes(const Call *call, Shape shape, Axis *axes) {
                            : integers_range(call->arena, 0, shape.rank);
     int count = numbers.count;
     const Onnx__Attribute *listed = call_attribute(call, "scales");
-    call_require(call, !listed || listed->n_reals == (size_t)count,
+    call_require(call, !listed || listed->n_reals + listed->n_integers == (size_t)count,
                  "it needs a scale for each axis");
     Tensor *scales = given_vector(call, call->opset < 11 ? 1 : 2, count);
     call_require(call, !scales || !given_vector(call, 3, count),
@@ -323,7 +330,7 @@ static int describe_axes(const Call *call, Shape shape, Axis *axes) {
             region ? real_entry(call, region, count + i) : expr_float(pool, ELEMENT_F32, 1);
         if (scales || listed) {
             apply_scale(call, &axes[i],
-                        listed ? expr_float(pool, ELEMENT_F32, listed->reals[i])
+                        listed ? expr_float(pool, ELEMENT_F32, listed_scale(listed, i))
                                : real_entry(call, scales, i));
         }
     }

@@ -294,5 +294,6 @@ const Operator ONNX_SHAPE_OPS[] = {
     {"Tile", "Ti", translate_tile, .since = 6},
     {"Transpose", "T", translate_transpose, .attributes = "perm:I"},
     {"Unsqueeze", "T|i", translate_unsqueeze, .attributes = "axes:I-12!"},
+    {"com.microsoft.ExpandDims", "Ti", translate_unsqueeze},
     {0},
 };

@@ -31,6 +31,9 @@ static inline const Expr *read_through(const Call *call, Tensor *tensor,
              (const Expr *[]){__VA_ARGS__})
 // READ(call, tensor, i, j) is the element at i and j.
 #define READ(call, tensor, ...) build_read((call)->builder, (tensor), (const Expr *[]){__VA_ARGS__})
+// It lasts as long as the block that it is written in.
+#define TENSORS(...) \
+    ((TensorList){(Tensor *[]){__VA_ARGS__}, (int)COUNT_OF(((Tensor *[]){__VA_ARGS__}))})
 // Entry `position` of the list, as a chain of selects.
 const Expr *pick_entry(ExprPool *pool, ExprList entries, const Expr *position);
 

@@ -21,31 +21,35 @@ static Array split_parts(const Call *call, Tensor *tensor) {
 }
 
 // Cuts the axis off at `length`, or fills it up with zeros.
-static Array with_length(const Call *call, Array array, int axis, int64_t length) {
+static Array with_length(const Call *call, Array array, int axis, const Expr *length) {
     ExprPool *pool = call->pool;
     Tensor **parts[] = {&array.real, &array.imaginary};
     for (int i = 0; i < 2 && *parts[i]; i++) {
         Tensor *part = *parts[i];
-        *parts[i] =
-            pad_along(call, part, axis, SIZE(0), SUBTRACT(SIZE(length), part->shape.dims[axis]),
-                      expr_constant(pool, part->type, 0));
+        *parts[i] = pad_along(call, part, axis, SIZE(0), SUBTRACT(length, part->shape.dims[axis]),
+                              expr_constant(pool, part->type, 0));
     }
     return array;
 }
 
-static int64_t static_length(const Call *call, const Expr *length) {
-    if (!expr_is_constant(length)) {
-        call_unsupported(call, "transform of dynamic length: fix it with --dim");
-    }
-    call_require(call, length->value > 0 && length->value <= INT32_MAX,
-                 "the length is out of range");
-    return length->value;
+static const Expr *checked_length(const Call *call, const Expr *length) {
+    ExprPool *pool = call->pool;
+    build_check(call->builder, AND(LESS(SIZE(0), length), LESS_EQUAL(length, SIZE(INT32_MAX))),
+                "the length is out of range: it is {0}", (ExprList){&length, 1});
+    call_require(call, !call->builder->contradiction, "%s", call->builder->contradiction);
+    return build_valid_size(call->builder, length);
 }
 
-static void return_transform(Call *call, Array array, int axis, int64_t length, bool one_sided) {
+// Of the transform of real numbers, whose other entries follow from these.
+static const Expr *distinct_bins(ExprPool *pool, const Expr *length) {
+    return expr_plus(pool, DIVIDE(length, SIZE(2)), 1);
+}
+
+static void return_transform(Call *call, Array array, int axis, const Expr *length,
+                             bool one_sided) {
     array = build_fourier(call->builder, with_length(call, array, axis, length), axis, length,
                           call_integer(call, "inverse", 0));
-    array = one_sided ? with_length(call, array, axis, (length / 2) + 1) : array;
+    array = one_sided ? with_length(call, array, axis, distinct_bins(call->pool, length)) : array;
     call_return_like_input(call, build_join_pairs(call->builder, array));
 }
 
@@ -62,14 +66,14 @@ static void translate_transform(Call *call) {
     bool to_real = one_sided && call_integer(call, "inverse", 0);
     const Expr *size = tensor->shape.dims[axis];
     size = to_real ? expr_times(pool, expr_plus(pool, size, -1), 2) : size;
-    int64_t length = static_length(call, call_value(call, 1) ? call_size(call, 1) : size);
+    const Expr *length = checked_length(call, call_value(call, 1) ? call_size(call, 1) : size);
     if (!to_real) {
         return_transform(call, array, axis, length, one_sided);
         return;
     }
     call_require(call, array.imaginary, "the input must be complex");
     Tensor *real = build_inverse_real_fourier(
-        call->builder, with_length(call, array, axis, (length / 2) + 1), axis, length);
+        call->builder, with_length(call, array, axis, distinct_bins(pool, length)), axis, length);
     call_return(call, build_convert(call->builder, shape_unsqueeze(call, real, real->shape.rank),
                                     tensor->type));
 }
@@ -96,16 +100,15 @@ static void translate_short_time(Call *call) {
         split_parts(call, signal->shape.rank == 2 ? shape_unsqueeze(call, signal, 2) : signal);
     Tensor *window = call_ranked(call, 2, 1, 1);
     call_require(call, window || call_value(call, 3), "it needs a window or a frame length");
-    int64_t length = static_length(call, window ? window->shape.dims[0] : call_size(call, 3));
+    const Expr *length = checked_length(call, window ? window->shape.dims[0] : call_size(call, 3));
     if (window && call_value(call, 3)) {
         build_equal_size(call->builder, window->shape.dims[0], call_size(call, 3));
     }
     const Expr *step = call_size(call, 1);
     build_check(call->builder, LESS(SIZE(0), step), "the frame step must be positive",
                 (ExprList){0});
-    const Expr *frames =
-        expr_plus(pool, DIVIDE(expr_plus(pool, signal->shape.dims[1], -length), step), 1);
-    Shape domain = SHAPE(call, signal->shape.dims[0], MAXIMUM(frames, SIZE(0)), SIZE(length));
+    const Expr *frames = expr_plus(pool, DIVIDE(SUBTRACT(signal->shape.dims[1], length), step), 1);
+    Shape domain = SHAPE(call, signal->shape.dims[0], MAXIMUM(frames, SIZE(0)), length);
     const Expr **at = build_indices(call->builder, domain);
     Number sample = build_read_array(call->builder, array,
                                      (const Expr *[]){at[0], ADD(MULTIPLY(at[1], step), at[2])});
@@ -116,8 +119,9 @@ static void translate_short_time(Call *call) {
     }
     array = build_map_array(call->builder, domain, sample);
     bool one_sided = call_integer(call, "onesided", 1);
-    if (!array.imaginary && length <= MAX_DIRECT_LENGTH) {
-        return_direct_transform(call, array.real, length, one_sided ? (length / 2) + 1 : length);
+    if (!array.imaginary && expr_is_constant(length) && length->value <= MAX_DIRECT_LENGTH) {
+        const Expr *bins = one_sided ? distinct_bins(pool, length) : length;
+        return_direct_transform(call, array.real, length->value, bins->value);
     } else {
         return_transform(call, array, 2, length, one_sided);
     }
@@ -163,7 +167,7 @@ static void translate_mel_matrix(Call *call) {
         call->graph, line,
         UNARY(FLOOR,
               DIVIDE(MULTIPLY(CONVERT(ELEMENT_F32, expr_plus(pool, length, 1)), hertz), rate)));
-    Shape domain = SHAPE(call, expr_plus(pool, DIVIDE(length, SIZE(2)), 1), bands);
+    Shape domain = SHAPE(call, distinct_bins(pool, length), bands);
     const Expr **at = build_indices(call->builder, domain);
     const Expr *bin = CONVERT(ELEMENT_F32, at[0]);
     const Expr *peak = READ(call, corners, expr_plus(pool, at[1], 1));

@@ -295,6 +295,7 @@ static void translate_tensor_scatter(Call *call) {
 }
 
 const Operator ONNX_SLICE_OPS[] = {
+    {"DynamicSlice", "Tii|i", translate_slice},
     {"ReverseSequence", "Ti", translate_reverse_sequence, .attributes = "batch_axis:i time_axis:i"},
     {"Slice", "T|iiii", translate_slice, .attributes = "axes:I-9 ends:I-9! starts:I-9!"},
     {"Split", "T|i", translate_split, .since = 2,

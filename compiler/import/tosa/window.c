@@ -339,11 +339,11 @@ static TensorList translate_fourier(Importer *importer, const Operation *op) {
         Tensor *other =
             build_conform(builder, importer_tensor(importer, op, !inverse), array.real->shape);
         array.imaginary = build_convert(builder, other, element_widened(type));
-        array = build_fourier(builder, array, 2, dims.items[2], false);
+        array = build_fourier(builder, array, 2, expr_size(builder->pool, dims.items[2]), false);
     } else {
         array = build_real_fourier(builder, array.real, 2, dims.items[2]);
     }
-    array = build_fourier(builder, array, 1, dims.items[1], false);
+    array = build_fourier(builder, array, 1, expr_size(builder->pool, dims.items[1]), false);
     Tensor *first = build_convert(builder, inverse ? array.imaginary : array.real, type);
     Tensor *second = build_convert(builder, inverse ? array.real : array.imaginary, type);
     return tensors_of_array(builder, (Array){first, second});
