@@ -13,6 +13,7 @@
     X(QUANTIZE, "quantize", "FORMAT", "int8 products, or weights in q8_0, q4_0 or q4_k")         \
     X(FILE, "file", "PATH", "a file to carry with the build, such as a tokenizer")               \
     X(DECLARED, "declared", NULL, "only print what the file says about itself, as JSON")         \
+    X(SAMPLE, "sample", "VALUE", "an input, as for --input, that devices try the build on")      \
     X(FUNCTION, "function", "NAME", "default: main, or the only public function")                \
     X(INPUT, "input", "VALUE", "[NAME=]4xf32=1,2,3,4, [NAME=]@a.npy, or all in @a.npz")          \
     X(OUTPUT, "output", "@FILE", "write the next result to this file")                           \

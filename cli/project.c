@@ -6,7 +6,14 @@
 #include "artifacts/reference.h"
 #include "base/file.h"
 
-typedef enum { HOLDS_TEXTS, HOLDS_PATHS, HOLDS_PAIRS, HOLDS_NUMBER, HOLDS_TEXT } Shape;
+typedef enum {
+    HOLDS_TEXTS,
+    HOLDS_PATHS,
+    HOLDS_ARCHIVE,
+    HOLDS_PAIRS,
+    HOLDS_NUMBER,
+    HOLDS_TEXT
+} Shape;
 
 // The keys of a model that stand for flags. At the top of the file, those that are `shared` hold
 // for each model that does not have them.
@@ -20,6 +27,7 @@ static const struct {
     {"replicas", FLAG_REPLICAS, HOLDS_NUMBER}, {"targets", FLAG_TARGET, HOLDS_TEXTS, true},
     {"tags", FLAG_TAG, HOLDS_TEXTS, true},     {"labels", FLAG_LABEL, HOLDS_PAIRS, true},
     {"quantize", FLAG_QUANTIZE, HOLDS_TEXT},   {"files", FLAG_FILE, HOLDS_PATHS},
+    {"sample", FLAG_SAMPLE, HOLDS_ARCHIVE},
 };
 
 typedef struct {
@@ -39,8 +47,8 @@ static Status check_keys(json_t *object, bool of_model, Error *error) {
         }
         if (!known) {
             return FAIL(error, STATUS_INVALID, "there is no key \"%s\": use %s", key,
-                        of_model ? "name, model, weights, files, dims, replicas, quantize, "
-                                   "targets, tags or labels"
+                        of_model ? "name, model, weights, files, sample, dims, replicas, "
+                                   "quantize, targets, tags or labels"
                                  : "models, targets, tags or labels");
         }
     }
@@ -98,8 +106,12 @@ static Status add_values(const Project *project, Shape shape, json_t *given, Tex
         return json_is_integer(given) ? STATUS_OK
                                       : FAIL(error, STATUS_INVALID, "it takes a whole number");
     }
-    if (shape == HOLDS_TEXT && json_string_length(given) == 0) {
+    if ((shape == HOLDS_TEXT || shape == HOLDS_ARCHIVE) && json_string_length(given) == 0) {
         return FAIL(error, STATUS_INVALID, "it takes a text");
+    }
+    if (shape == HOLDS_ARCHIVE) {
+        PUSH(arena, values, arena_format(arena, "@%s", resolve(project, spell(arena, given))));
+        return STATUS_OK;
     }
     size_t count = json_is_array(given) ? json_array_size(given) : 1;
     for (size_t i = 0; i < count; i++) {

@@ -133,8 +133,9 @@ static Status read_inputs(CallValues *values, Arena *arena, const CallTexts *tex
     int given = values->given_inputs.tensors.count;
     if (given < ports->count) {
         bool looks_like_weights = !texts->has_weights && look_like_weights(ports, given);
-        error_set(error, STATUS_INVALID, "inputs are missing: %d %s given with --input%s", given,
-                  given == 1 ? "is" : "are", looks_like_weights ? " (is --weights missing?)" : "");
+        error_set(error, STATUS_INVALID, "inputs are missing: %d %s given with %s%s", given,
+                  given == 1 ? "is" : "are", texts->inputs_flag ? texts->inputs_flag : "--input",
+                  looks_like_weights ? " (is --weights missing?)" : "");
         return list_ports(ports, "input", error);
     }
     values->inputs = NEW_ARRAY(arena, HostTensor, ports->count);

@@ -8,8 +8,9 @@
 // As the user spells them.
 typedef struct {
     TextList inputs, outputs, expected;
-    const char *tolerance; // NULL for what suits each result
-    bool has_weights;      // a checkpoint was given, so none is suggested for missing inputs
+    const char *tolerance;   // NULL for what suits each result
+    bool has_weights;        // a checkpoint was given, so none is suggested for missing inputs
+    const char *inputs_flag; // for messages; NULL for --input
 } CallTexts;
 
 // The values of one flag, before they are matched with ports.

@@ -9,6 +9,7 @@
 #include "cli/model_choice.h"
 #include "cli/project.h"
 #include "submit/ci_labels.h"
+#include "submit/sample.h"
 #include "submit/submission.h"
 #include "submit/targets.h"
 
@@ -96,7 +97,8 @@ static void warn_of_forgotten_weights(const Invocation *invocation, const ModelF
 static Status check_tuning_flags(const Invocation *invocation, Error *error) {
     bool tunes = flag_given(invocation, FLAG_TUNE);
     for (Flag flag = 0; !tunes && (int)flag < FLAG_COUNT; flag++) {
-        if ((TUNING_FLAGS >> flag & 1) && flag_given(invocation, flag)) {
+        bool is_of_sample = flag == FLAG_FUNCTION && flag_given(invocation, FLAG_SAMPLE);
+        if ((TUNING_FLAGS >> flag & 1) && flag_given(invocation, flag) && !is_of_sample) {
             return FAIL(error, STATUS_USAGE, "--%s needs --tune", flag_info(flag)->name);
         }
     }
@@ -132,6 +134,10 @@ static Status verify(Candidate *candidate, Error *error) {
     TRY(model_choice_open(&candidate->file, invocation, error));
     warn_of_forgotten_weights(invocation, &candidate->file);
     TRY(check_tuning_inputs(invocation, &candidate->file, error));
+    if (flag_given(invocation, FLAG_SAMPLE)) {
+        TRY(model_file_attach_sample(&candidate->file, flag_text(invocation, FLAG_FUNCTION, NULL),
+                                     invocation->flags[FLAG_SAMPLE], error));
+    }
     return targets_settle(&candidate->file, &candidate->order.targets, error);
 }
 
@@ -230,8 +236,9 @@ const Command COMMAND_SUBMIT = {
         "and one that multiplies bf16 for those with avx512bf16 or bf16.\n"
         "MODEL may be a croft.json, which lists several; that is also the default.",
     .example = "croft submit model.mlir --weights=model.safetensors --name=resnet --tag=staging",
-    .flags = BUILD_FLAGS | MODEL_FLAGS | FLAG_BIT(NAME) | FLAG_BIT(TUNE) | TUNING_FLAGS,
-    .repeats = BUILD_LISTS | MODEL_LISTS | TUNING_LISTS,
+    .flags = BUILD_FLAGS | MODEL_FLAGS | FLAG_BIT(NAME) | FLAG_BIT(SAMPLE) | FLAG_BIT(TUNE) |
+             TUNING_FLAGS,
+    .repeats = BUILD_LISTS | MODEL_LISTS | FLAG_BIT(SAMPLE) | TUNING_LISTS,
 };
 
 const Command COMMAND_REBUILD = {
