@@ -149,6 +149,12 @@ typedef struct {
     PlanSteps initializers;
     PlanSteps steps;
     LIST(PlanState) states;
+    // Empty, unless the compiler has proved that the rows of a call are independent. Then it has
+    // the axis of the rows for each input and then each result, or PLAN_NO_AXIS for a port that all
+    // rows share. Calls may be joined along those axes if they differ in no other size and in no
+    // shared input, each has one number of rows for all its inputs, and no input is empty. A result
+    // then holds the same number of positions for each row, in order of row.
+    LIST(int32_t) row_axes;
 } Plan;
 
 void plan_encode(const Plan *plan, Buffer *bytes);

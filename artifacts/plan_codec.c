@@ -9,7 +9,12 @@
 static const char MAGIC[8] = {'c', 'r', 'o', 'f', 't', 'p', 'l', 'n'};
 
 // Each version only adds to the one before it.
-enum { OLDEST_PLAN_VERSION = 1, FIRST_VERSION_WITH_STATES = 3, PLAN_VERSION = 3 };
+enum {
+    OLDEST_PLAN_VERSION = 1,
+    FIRST_VERSION_WITH_STATES = 3,
+    FIRST_VERSION_WITH_ROWS = 4,
+    PLAN_VERSION = 4
+};
 
 // Writes to `output` if there is one, and otherwise reads `input`. After a failure it reads zeros.
 typedef struct {
@@ -190,6 +195,9 @@ static void code_plan(Codec *codec, int64_t version, Plan *plan) {
     CODE_LIST(codec, plan->steps, code_step);
     if (version >= FIRST_VERSION_WITH_STATES) {
         CODE_LIST(codec, plan->states, code_state);
+    }
+    if (version >= FIRST_VERSION_WITH_ROWS) {
+        CODE_LIST(codec, plan->row_axes, code_int32);
     }
 }
 

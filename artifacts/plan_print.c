@@ -104,6 +104,19 @@ static void print_port(const Printer *printer, const char *kind, const PlanPort 
     buffer_format(printer->text, "\n");
 }
 
+static void print_row_axes(const Plan *plan, Buffer *text) {
+    if (plan->row_axes.count == 0) {
+        return;
+    }
+    buffer_format(text, "independent rows along");
+    for (int i = 0; i < plan->row_axes.count; i++) {
+        int32_t axis = plan->row_axes.items[i];
+        buffer_format(text, "%s", i == plan->inputs.count ? " ->" : "");
+        buffer_format(text, axis == PLAN_NO_AXIS ? " none" : " %d", axis);
+    }
+    buffer_format(text, "\n");
+}
+
 static void print_state(const Plan *plan, const PlanState *state, Buffer *text) {
     buffer_format(text, "state s%td b%d -> b%d", state - plan->states.items,
                   plan->inputs.items[state->input].buffer,
@@ -161,6 +174,7 @@ void plan_print(const Plan *plan, Buffer *text) {
     FOR_EACH (port, plan->results) {
         print_port(&printer, BUFFER_KINDS[PLAN_BUFFER_RESULT], port);
     }
+    print_row_axes(plan, text);
     FOR_EACH (state, plan->states) {
         print_state(plan, state, text);
     }

@@ -189,6 +189,18 @@ static Status check_state(const Verifier *verifier, const PlanState *state) {
     return check_register(verifier, state->result_spare);
 }
 
+static Status check_row_axis(const Verifier *verifier, const int32_t *axis) {
+    const Plan *plan = verifier->plan;
+    int inputs = plan->inputs.count;
+    TRY(require(verifier, plan->row_axes.count == inputs + plan->results.count,
+                "there is not one for each port"));
+    ptrdiff_t number = axis - plan->row_axes.items;
+    const PlanPort *port =
+        number < inputs ? &plan->inputs.items[number] : &plan->results.items[number - inputs];
+    return *axis == PLAN_NO_AXIS ? STATUS_OK
+                                 : check_index(verifier, "axis", *axis, port->type.rank);
+}
+
 #define CHECK_EACH(verifier, list, what, check)                                         \
     FOR_EACH (item, list) {                                                             \
         if (check(verifier, item) != STATUS_OK) {                                       \
@@ -205,6 +217,7 @@ Status plan_verify(const Plan *plan, Error *error) {
     CHECK_EACH(&verifier, plan->inputs, "input", check_input)
     CHECK_EACH(&verifier, plan->results, "result", check_result)
     CHECK_EACH(&verifier, plan->states, "state", check_state)
+    CHECK_EACH(&verifier, plan->row_axes, "axis of rows", check_row_axis)
     CHECK_EACH(&verifier, plan->initializers, "initializer", check_initializer)
     CHECK_EACH(&verifier, plan->steps, "step", check_step)
     return STATUS_OK;

@@ -5,9 +5,10 @@
 //            each input attached
 #pragma once
 
+#include "artifacts/manifest.h"
 #include "base/value.h"
 
-#define SAMPLE_FILE "croft/sample"
+#define SAMPLE_FILE MANIFEST_OWN_FOLDER "sample"
 
 enum { SAMPLE_LIMIT_BYTES = 256 << 20 };
 

@@ -9,6 +9,7 @@
 static const NamedPass GENERAL_PASSES[] = {
     {"import", NULL}, // so that it can be printed
     {"simplify", pass_simplify},
+    {"independence", pass_independence},
     {"specialize", pass_specialize},
     {"loops", pass_loops},
     {"state", pass_state},

@@ -191,8 +191,10 @@ typedef struct {
     // By the number of a symbol that no node defines: the size that it is short for, which follows
     // from the inputs' sizes. The entries of other symbols are NULL, or missing.
     ExprList abbreviations;
-    bool specialized;     // it has copies of blocks for several sizes, which share their weights
-    PassChoices *choices; // NULL if passes take their guesses
+    bool specialized;       // it has copies of blocks for several sizes, which share their weights
+    PassChoices *choices;   // NULL if passes take their guesses
+    LIST(int32_t) row_axes; // as in a plan
+    int mixing_line;        // of a node that kept rows from being proved independent; or 0
 
     // Where new nodes go, and what they are blamed on.
     Block *block;

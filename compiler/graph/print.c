@@ -187,6 +187,9 @@ static void print_block(const Block *block, int indent, Buffer *text) {
 
 void graph_print(const Graph *graph, Buffer *text) {
     buffer_format(text, "function %s\n", graph->function);
+    if (graph->mixing_line) {
+        buffer_format(text, "  rows may depend on each other at line %d\n", graph->mixing_line);
+    }
     for (int i = 0; i < graph->abbreviations.count; i++) {
         if (graph->abbreviations.items[i]) {
             buffer_format(text, "  n%d", i);

@@ -14,6 +14,8 @@ typedef struct {
 
 // Inlines views, shrinks broadcasts, drops dimensions of 1, and shares equal nodes.
 Pass pass_simplify;
+// Changes nothing, and sets the graph's `row_axes` if it can prove that its rows are independent.
+Pass pass_independence;
 // Takes what does not change out of a loop's state, finds counted loops, and unrolls short ones.
 Pass pass_loops;
 // Moves the dequantisation of weights into the products that read them.

@@ -570,6 +570,9 @@ Status plan_emit(Graph *graph, const Target *target, const StoredSchedules *stor
     assign_buffers(&emitter);
     TRY(emit_block(&emitter, &graph->body));
     emit_results(&emitter);
+    FOR_EACH (axis, graph->row_axes) {
+        PUSH(graph->arena, &plan->row_axes, *axis);
+    }
     if (emitter.registers.failed) {
         error_set(error, STATUS_UNSUPPORTED, "%s:%d:1: error: unsupported arithmetic on a size",
                   graph->path, emitter.registers.failed_line);

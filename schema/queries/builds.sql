@@ -122,9 +122,9 @@ WHERE name = (SELECT name FROM builds WHERE id = ?1) AND iif(?2 IS NULL, build =
   AND ?3 NOT LIKE 'runner:%';
 
 -- FOLLOWER_UPGRADE: build, device, who. It reads plan format 3, whichever tag of the model it follows.
-UPDATE followers SET plan_format = 3
+UPDATE followers SET plan_format = 4
 WHERE (name, tag) IN (SELECT name, tag FROM tags JOIN builds USING (name) WHERE builds.id = ?1)
-  AND device = ?2 AND who = ?3 AND plan_format < 3;
+  AND device = ?2 AND who = ?3 AND plan_format < 4;
 
 -- FOLLOWER_KINDS: name, tag, how many devices of each kind to name
 SELECT build, offers, forced, plan_format, count(*),

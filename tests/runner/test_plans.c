@@ -40,15 +40,18 @@ TEST(a_plan_that_is_cut_short_or_newer_is_refused) {
     assert_non_null(strstr(error.message, "runs version"));
 }
 
-TEST(a_plan_of_format_2_has_no_list_of_states) {
+TEST(older_formats_lack_the_last_lists) {
     Error error;
     SCOPED(Arena) arena = {0};
     Plan plan = sample_plan(&arena);
     SCOPED(Buffer) bytes = {0};
     plan_encode(&plan, &bytes);
-    bytes.data[8] = 2 * 2;
-    ASSERT_FAILS(plan_decode(&arena, buffer_bytes(&bytes), &plan, &error), "malformed");
-    ASSERT_OK(plan_decode(&arena, (Bytes){bytes.data, bytes.size - 1}, &plan, &error));
+    for (uint8_t version = 3; version >= 2; version--) {
+        bytes.data[8] = 2 * version;
+        ASSERT_FAILS(plan_decode(&arena, buffer_bytes(&bytes), &plan, &error), "malformed");
+        bytes.size--;
+        ASSERT_OK(plan_decode(&arena, buffer_bytes(&bytes), &plan, &error));
+    }
 }
 
 #define ASSERT_REFUSED(change, words)                    \
@@ -81,13 +84,17 @@ TEST(the_verifier_refuses_each_kind_of_fault) {
     ASSERT_REFUSED(plan.states.items[0].result_spare = 99, "no register 99");
     ASSERT_REFUSED(plan.results.items[0].type.element = ELEMENT_I8, "another element or rank");
     ASSERT_REFUSED(PUSH(&arena, &plan.states, ((PlanState){.result = 1})), "in an earlier state");
+    ASSERT_REFUSED(PUSH(&arena, &plan.row_axes, 0), "not one for each port");
+    int32_t axes[] = {0, PLAN_NO_AXIS, 5};
+    ASSERT_REFUSED(plan.row_axes = ((__typeof__(plan.row_axes)){axes, 3}),
+                   "rows 2: there is no axis");
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_plan_survives_encoding),
         cmocka_unit_test(a_plan_that_is_cut_short_or_newer_is_refused),
-        cmocka_unit_test(a_plan_of_format_2_has_no_list_of_states),
+        cmocka_unit_test(older_formats_lack_the_last_lists),
         cmocka_unit_test(the_verifier_refuses_each_kind_of_fault),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
