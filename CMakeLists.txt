@@ -35,7 +35,7 @@ include(cmake/Library.cmake)
 enable_testing()
 
 set(folders base schema artifacts compiler runner http coordinator worker terminal embedded submit
-            values tester cli python bench tests)
+            values tester follower cli python bench tests)
 if(CROFT_DEVICE_ONLY)
   list(REMOVE_ITEM folders python)
 endif()

@@ -4,12 +4,39 @@
 
 #include "artifacts/manifest.h"
 
+#define LABEL_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-=:/"
+
+Status label_check(const char *text, Error *error) {
+    return text[0] && !text[strspn(text, LABEL_LETTERS)]
+               ? STATUS_OK
+               : FAIL(error, STATUS_INVALID,
+                      "\"%.100s\" is not a label, which has ASCII letters, digits and . _ - = : /",
+                      text);
+}
+
+Status asker_parse(const char *text, Asker *asker, Error *error) {
+    *asker = (Asker){""};
+    if (!text || !text[0]) {
+        return STATUS_OK;
+    }
+    if (strspn(text, "0123456789abcdef") != LOT_DIGITS || strcspn(text, ",") != LOT_DIGITS ||
+        text[strspn(text, LABEL_LETTERS ",")] || strlen(text) >= sizeof asker->text) {
+        return FAIL(error, STATUS_INVALID, "an asker is %d hex digits, and labels after commas",
+                    LOT_DIGITS);
+    }
+    memcpy(asker->text, text, strlen(text));
+    return STATUS_OK;
+}
+
 Status answer_encode(const Answer *answer, const Signer *signer, Buffer *reply, Error *error) {
     SCOPED(Json)
     json = json_pack("{s:s, s:o, s:I, s:I, s:o}", "reference", answer->reference, "manifest",
                      json_of_digest(&answer->manifest), "epoch", (json_int_t)answer->order.epoch,
                      "counter", (json_int_t)answer->order.counter, "nonce",
                      json_of_digest(&answer->nonce));
+    if (answer->asker.text[0]) {
+        json_object_set_new(json, "asker", json_string(answer->asker.text));
+    }
     TRY(signer_sign(signer, ANSWER_KIND, json, reply, error));
     buffer_format(reply, "\n");
     return buffer_status(reply, error);
@@ -43,6 +70,7 @@ Status answer_decode(Arena *arena, Bytes document, Answer *answer, Error *error)
     TRY(json_read(json, "the farm's answer", error, "{s:s, s:I, s:I}", "reference", &reference,
                   "epoch", &epoch, "counter", &counter));
     *answer = (Answer){arena_format(arena, "%s", reference), .order = {epoch, counter}};
+    TRY(asker_parse(json_string_value(json_object_get(json, "asker")), &answer->asker, error));
     TRY(json_read_digest(json_object_get(json, "manifest"), &answer->manifest, error));
     return json_read_digest(json_object_get(json, "nonce"), &answer->nonce, error);
 }

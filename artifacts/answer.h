@@ -15,11 +15,30 @@ typedef struct {
     int64_t counter; // 0 unless the reference names a tag
 } MoveOrder;
 
+enum {
+    DEVICE_NAME_LIMIT_BYTES = 256,
+    LOT_DIGITS = 16,
+    LABELS_LIMIT_BYTES = 256,
+    FOLLOW_LIMIT = 64, // references in one long poll
+};
+
+// All that decides whether a device is in a tag's stage: its lot, in hex, and then a comma before
+// each of its labels. "" asks for the tag's own build.
+typedef struct {
+    char text[LOT_DIGITS + 1 + LABELS_LIMIT_BYTES + 1];
+} Asker;
+
+// `text` may be NULL.
+Status asker_parse(const char *text, Asker *asker, Error *error);
+// A device's label has ASCII letters, digits and ". _ - = : /".
+Status label_check(const char *text, Error *error);
+
 typedef struct {
     const char *reference;
     Digest manifest;
     MoveOrder order;
     Digest nonce;
+    Asker asker; // signed too, so that no proxy can ask in another's place
 } Answer;
 
 // Appends the start of a reply.

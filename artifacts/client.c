@@ -7,7 +7,6 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "artifacts/chunk.h"
 #include "artifacts/http.h"
@@ -561,6 +560,12 @@ void client_add_query(Buffer *path, const char *key, const char *value) {
 
 Status client_get_manifest(Client *client, const char *reference, const Digest *unless,
                            const Digest *nonce, Buffer *manifest, Error *error) {
+    return client_get_manifest_for(client, reference, unless, nonce, "", manifest, error);
+}
+
+Status client_get_manifest_for(Client *client, const char *reference, const Digest *unless,
+                               const Digest *nonce, const char *asker, Buffer *manifest,
+                               Error *error) {
     Reference checked;
     TRY(reference_parse(reference, &checked, error));
     SCOPED(Buffer) path = {0};
@@ -570,6 +575,9 @@ Status client_get_manifest(Client *client, const char *reference, const Digest *
     }
     if (nonce) {
         client_add_query(&path, "nonce", digest_text(nonce).text);
+    }
+    if (asker[0]) {
+        client_add_query(&path, "asker", asker);
     }
     TRY(buffer_status(&path, error));
     TRY(begin_prompt_transfer(client, "GET", buffer_text(&path), (Bytes){0}, error));
@@ -588,13 +596,9 @@ Status client_get_blob(Client *client, const Digest *digest, Buffer *plain, Erro
 }
 
 Status client_report_pull(Client *client, int64_t build, json_t *pull, Error *error) {
-    char host[256] = {0};
-    gethostname(host, sizeof host - 1);
-    const char *name = environment_text("CROFT_DEVICE_NAME", NULL);
     char path[64];
     snprintf(path, sizeof path, "/v1/builds/%" PRId64 "/pulls", build);
     SCOPED(Message) request = {.json = pull};
-    json_object_set_new(pull, "device", json_of_text(name ? name : host));
     buffer_clear(&client->sent);
     TRY(message_encode(&request, &client->sent, error));
     TRY(begin_prompt_transfer(client, "POST", path, buffer_bytes(&client->sent), error));

@@ -47,6 +47,10 @@ void client_join(Client *client, Client *first);
 // in the reply of artifacts/answer.h. Either may be NULL.
 Status client_get_manifest(Client *client, const char *reference, const Digest *unless,
                            const Digest *nonce, Buffer *manifest, Error *error);
+// The same, for the build that is meant for one device: see Asker.
+Status client_get_manifest_for(Client *client, const char *reference, const Digest *unless,
+                               const Digest *nonce, const char *asker, Buffer *manifest,
+                               Error *error);
 // Appends a blob's plain bytes, which it has checked against the digest.
 Status client_get_blob(Client *client, const Digest *digest, Buffer *plain, Error *error);
 // A GET whose reply is read in parts, which wait for it. Any other request ends it.
@@ -56,8 +60,7 @@ Status client_read(Client *client, size_t bytes, Bytes *part, Error *error);
 // chunk_unpack, for a blob that counts as downloaded.
 Status client_unpack_blob(Client *client, Bytes packed, const Digest *digest, Buffer *plain,
                           Error *error);
-// Tells the farm that this machine now has a build. It adds the machine's name to `pull`, which it
-// takes over.
+// Tells the farm that this machine now has a build. It takes `pull` over.
 Status client_report_pull(Client *client, int64_t build, json_t *pull, Error *error);
 // The bytes of blobs that it has received, as they were sent.
 int64_t client_downloaded_bytes(const Client *client);

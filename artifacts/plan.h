@@ -162,6 +162,8 @@ void plan_encode(const Plan *plan, Buffer *bytes);
 Status plan_decode(Arena *arena, Bytes bytes, Plan *plan, Error *error);
 // The version of the format that a plan which plan_decode accepts is written in.
 int64_t plan_format(Bytes bytes);
+// The newest that this croft reads.
+int plan_newest_format(void);
 // Checks all that can be known without running it.
 Status plan_verify(const Plan *plan, Error *error);
 void plan_print(const Plan *plan, Buffer *text);

@@ -237,6 +237,10 @@ Status plan_decode(Arena *arena, Bytes bytes, Plan *plan, Error *error) {
     return plan_verify(plan, error);
 }
 
+int plan_newest_format(void) {
+    return PLAN_VERSION;
+}
+
 int64_t plan_format(Bytes bytes) {
     Codec codec = {.input = bytes};
     take(&codec, sizeof MAGIC);

@@ -86,7 +86,7 @@ static Status check_operands(const Invocation *invocation, Error *error) {
         }
         name += length + (name[length] == ' ');
     }
-    if (invocation->operands.count > seen) {
+    if (invocation->operands.count > seen && !strstr(command->operands, "...")) {
         return FAIL(error, STATUS_USAGE, "%s does not expect \"%s\"", command->name,
                     invocation->operands.items[seen]);
     }
@@ -181,6 +181,15 @@ Status flag_real(const Invocation *invocation, Flag flag, float *value, Error *e
                ? STATUS_OK
                : FAIL(error, STATUS_USAGE, "--%s takes a number, not \"%s\"", flag_info(flag)->name,
                       text);
+}
+
+Status flag_read_percent(Flag flag, const char *text, double most, double *percent, Error *error) {
+    char *end = NULL;
+    *percent = strtod(text, &end);
+    return end != text && !end[*end == '%'] && *percent >= 0 && *percent <= most
+               ? STATUS_OK
+               : FAIL(error, STATUS_USAGE, "--%s takes a percentage from 0 to %g, not \"%s\"",
+                      flag_info(flag)->name, most, text);
 }
 
 Status flag_labels(const Invocation *invocation, json_t *labels, Error *error) {

@@ -26,7 +26,7 @@ typedef Status CommandFunction(const Invocation *invocation, Error *error);
 
 struct Command {
     const char *name;     // one word, or two such as "token create"
-    const char *operands; // as --help shows them: "REF TAG", or "[NAME]" for an optional one
+    const char *operands; // as in --help: "REF TAG", an optional "[NAME]", or several "REF..."
     CommandFunction *run;
     const char *summary;
     const char *example;
@@ -57,6 +57,8 @@ const char *flag_text(const Invocation *invocation, Flag flag, const char *other
 Status flag_integer(const Invocation *invocation, Flag flag, int64_t least, int64_t most,
                     int64_t *value, Error *error);
 Status flag_real(const Invocation *invocation, Flag flag, float *value, Error *error);
+// One value of a flag, from 0 to `most`, with or without a "%".
+Status flag_read_percent(Flag flag, const char *text, double most, double *percent, Error *error);
 
 // Adds each --label=KEY=VALUE to a JSON object.
 Status flag_labels(const Invocation *invocation, json_t *labels, Error *error);
@@ -70,11 +72,12 @@ Status as_usage(Status status, Error *error);
 // clang-format off
 #define COMMAND_NAMES(X) \
     /* From CI. */ \
-    X(SUBMIT) X(REBUILD) X(TEST) X(TUNE) X(CHECK) X(DUMP) X(TAG) X(ROLLBACK) X(CANCEL) \
+    X(SUBMIT) X(REBUILD) X(TEST) X(TUNE) X(CHECK) X(DUMP) X(TAG) X(ROLLOUT) X(ROLLBACK) \
+    X(CANCEL) \
     /* On a device. */ \
     X(PULL) X(RUN) X(GENERATE) X(CHAT) X(BENCH) X(DEVICES) X(TRUST) X(RUNNER) X(FORGET) \
     /* History. */ \
-    X(HISTORY) X(SHOW) X(DIFF) X(QUERY) X(WINNERS) X(AUDIT) \
+    X(FLEET) X(HISTORY) X(SHOW) X(DIFF) X(QUERY) X(WINNERS) X(AUDIT) \
     /* Running a farm. */ \
     X(SERVE) X(WORKER) X(TOKEN_CREATE) X(TOKEN_LIST) X(TOKEN_REVOKE) \
     X(STATUS) X(KEY) X(GC) X(VERIFY) X(BACKUP) \

@@ -61,9 +61,16 @@ Status device_choice_open_in_library(DeviceChoice *choice, const Invocation *inv
     return force_target(choice, invocation, runs_file, error);
 }
 
-Status device_choice_renew(DeviceChoice *choice, Error *error) {
-    Device **device = &choice->request.device;
-    return *device ? device_renew(choice->name, &choice->options, device, error) : STATUS_OK;
+TextList device_choice_flags(const Invocation *invocation) {
+    static const Flag PASSED_ON[] = {FLAG_DEVICE, FLAG_TARGET, FLAG_THREADS};
+    TextList words = {0};
+    for (size_t i = 0; i < COUNT_OF(PASSED_ON); i++) {
+        FOR_EACH (value, invocation->flags[PASSED_ON[i]]) {
+            PUSH(invocation->arena, &words,
+                 arena_format(invocation->arena, "--%s=%s", flag_info(PASSED_ON[i])->name, *value));
+        }
+    }
+    return words;
 }
 
 void DeviceChoice_release(DeviceChoice *choice) {

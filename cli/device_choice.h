@@ -21,6 +21,6 @@ Status device_choice_open(DeviceChoice *choice, const Invocation *invocation, Er
 // The same, for calls through libcroft. If the command `runs_file`, the file may state the target.
 Status device_choice_open_in_library(DeviceChoice *choice, const Invocation *invocation,
                                      bool runs_file, bool copies_weights, Error *error);
-// Opens the device again if it was lost.
-Status device_choice_renew(DeviceChoice *choice, Error *error);
+// Those of DEVICE_FLAGS that were given, for another process.
+TextList device_choice_flags(const Invocation *invocation);
 void DeviceChoice_release(DeviceChoice *choice);

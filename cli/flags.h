@@ -42,7 +42,8 @@
       "x86-64-v2, -v3, -v4, aarch64 or vulkan, +FEATURE...; for a file, also from-source")       \
     X(BUNDLE, "output", "BUNDLE.zip", "or -o: write a bundle, for machines with no network")     \
     X(WATCH, "watch", NULL, "keep running, and pull whenever the reference moves")               \
-    X(INTERVAL, "interval", "SECONDS", "how often --watch asks the farm (default: 2)")           \
+    X(INTERVAL, "interval", "SECONDS", "the pause between two questions, at least (default: 2)") \
+    X(TRY, "try", "DIGEST", "only try this cached manifest, as a watcher does in a process")     \
     X(THREADS, "threads", "N", "default: one for each core")                                     \
     X(TRACE, "trace", NULL, "print each step as it runs")                                        \
     X(GUARD_PAGES, "guard-pages", NULL, "crash if a CPU kernel runs past a buffer's end")        \
@@ -70,6 +71,16 @@
     X(SINCE, "since", "DATE", "not before 2030-01-31 or 2030-01-31T12:00:00, in UTC")            \
     X(DIGEST, "digest", "DIGEST", "only builds that hold this executable, variant or weight")    \
     X(LIMIT, "limit", "N", "the most rows to list (default: 100, or all with --json)")           \
+    X(SHARE, "share", "PERCENT", "only for this share of the devices; 0 takes it back")          \
+    X(STAGES, "stages", "PERCENT,...", "the share of devices at each stage (default: 5,25,100)") \
+    X(DEVICES_ON, "on", "LABEL", "for devices with this label, besides any share")               \
+    X(SOAK, "soak", "SECONDS", "how long each stage runs the build (default: 10m)")              \
+    X(MAX_FAILURES, "max-failures", "PERCENT", "halt if more of one kind go wrong (default: 1)") \
+    X(FLEET_SLOWDOWN, "max-slowdown", "PERCENT", "halt if hosts get slower by more (25)")        \
+    X(SILENCE, "silence", "SECONDS", "a device has gone wrong if this much overdue (90)")        \
+    X(UPDATE_TIME, "update-time", "SECONDS", "or if it takes longer to switch (default: 1h)")    \
+    X(ROLLOUT_DETACH, "detach", NULL, "return once the rollout has started")                     \
+    X(DELETE, "delete", NULL, "delete NAME:TAG; its devices keep what they have")                \
     X(IF_AT, "if-at", "BUILD", "only if the tag is on this build now; 0 if it is new")           \
     X(FORCE, "force", NULL, "move the tag even if that hurts devices that follow it")            \
     X(LISTEN, "listen", "ADDRESS:PORT", "default: 127.0.0.1:7420; port 0 picks one")             \

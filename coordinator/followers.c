@@ -146,9 +146,12 @@ static const char *find_harm(Database *index, Arena *arena, const Rows *kind, co
     return NULL;
 }
 
-Status followers_check_move(Database *index, const TagMove *move, Error *error) {
+// `members` is a JSON list of the ids of some of the tag's followers, or NULL for all.
+static Status check_followers(Database *index, const TagMove *move, const char *members,
+                              Error *error) {
     int64_t present = tag_find(index, move->name, move->tag).build;
-    SCOPED(Rows) kinds = SELECT(index, QUERY_FOLLOWER_KINDS, move->name, move->tag, NAMED_DEVICES);
+    SCOPED(Rows)
+    kinds = SELECT(index, QUERY_FOLLOWER_KINDS, move->name, move->tag, NAMED_DEVICES, members);
     if (!present || present == move->build || !rows_next(&kinds)) {
         return STATUS_OK;
     }
@@ -183,4 +186,23 @@ Status followers_check_move(Database *index, const TagMove *move, Error *error) 
                       " of the devices that follow it. --force moves it all the same%s",
                       move->name, move->tag, present, move->name, move->build, devices,
                       buffer_text(&harms));
+}
+
+Status followers_check_move(Database *index, const TagMove *move, Error *error) {
+    return check_followers(index, move, NULL, error);
+}
+
+Status followers_check_stage(Database *index, const TagMove *move, const Stage *stage,
+                             Error *error) {
+    SCOPED(Buffer) members = {0};
+    buffer_format(&members, "[0");
+    SCOPED(Rows) rows = SELECT(index, QUERY_FOLLOWER_ASKERS, move->name, move->tag);
+    while (rows_next(&rows)) {
+        if (stage_includes(stage, move->name, move->tag, rows_text(&rows, 1))) {
+            buffer_format(&members, ",%" PRId64, rows_integer(&rows, 0));
+        }
+    }
+    buffer_format(&members, "]");
+    TRY(buffer_status(&members, error));
+    return check_followers(index, move, buffer_text(&members), error);
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "artifacts/manifest.h"
-#include "coordinator/names.h"
+#include "coordinator/stages.h"
 
 // `offers` is the target of a device, and `forced` the one target that it runs, or "".
 bool device_has_variant(const Manifest *manifest, const char *offers, const char *forced);
@@ -11,3 +11,6 @@ bool device_has_variant(const Manifest *manifest, const char *offers, const char
 // other inputs or results, or with no variant for them. What an earlier move did to them already
 // does not count again.
 Status followers_check_move(Database *index, const TagMove *move, Error *error);
+// The same, for only the devices of a stage.
+Status followers_check_stage(Database *index, const TagMove *move, const Stage *stage,
+                             Error *error);

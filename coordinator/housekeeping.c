@@ -7,6 +7,7 @@
 #include "base/stopwatch.h"
 #include "coordinator/publish.h"
 #include "coordinator/queue.h"
+#include "coordinator/rollouts.h"
 
 static const double ROUND_SECONDS = 0.1;
 
@@ -26,6 +27,7 @@ typedef struct {
     double now;
     double seconds_without_workers;
     bool leaving;
+    FleetWatch *fleet; // NULL in an embedded coordinator, which no device follows
     Transaction transaction;
 } Round;
 
@@ -153,6 +155,10 @@ static void delete_unnamed_builds(Round *round) {
 static Status tidy(Round *round, double gap_seconds, Error *error) {
     Coordinator *coordinator = round->coordinator;
     TRY(database_borrow(coordinator->options.store->index, &round->index, error));
+    // It comes first, so that devices hear of a rollback even when nothing else can be written.
+    if (round->fleet) {
+        fleet_watch_round(round->fleet, coordinator, round->index, round->clock, round->now);
+    }
     double lease_seconds = coordinator->options.lease_seconds;
     if (gap_seconds > lease_seconds / 2) {
         // This process was paused, and could hear no heartbeats.
@@ -188,8 +194,10 @@ static void *keep_house(void *context) {
     double last_round = coordinator->started;
     double worker_last_seen = coordinator->started;
     Status last_status = STATUS_OK;
+    FleetWatch fleet = {0};
     while (rest(coordinator)) {
         SCOPED(Round) round = {coordinator, .clock = stopwatch_seconds(), .now = time_now()};
+        round.fleet = coordinator->owner ? NULL : &fleet;
         Digest any;
         if (worker_groups_newest(&coordinator->workers, round.clock, &any)) {
             worker_last_seen = round.clock;

@@ -18,6 +18,7 @@ static void look(Request *request, ParkingQueue *queue, double seconds) {
     LongPoll *poll = &request->poll;
     double now = stopwatch_seconds();
     if (poll->looks++ == 0) {
+        poll->began = request->now;
         poll->deadline = now + fmax(0, fmin(seconds, LONGEST_WAIT_SECONDS));
     }
     poll->queue = queue;

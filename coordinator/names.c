@@ -84,14 +84,26 @@ TagPlace tag_find(Database *index, const char *name, const char *tag) {
                             : (TagPlace){0};
 }
 
-void tag_move(Database *index, const TagMove *move, int64_t earlier, double now) {
+int64_t tag_note_move(Database *index, const TagMove *move, int64_t earlier, double now) {
     EXECUTE(index, QUERY_TAG_MOVE_ADD, move->name, move->tag, move->build, earlier, move->cause,
-            move->who, now, move->request);
+            move->who, now, move->request, 0.0, NO_TEXT);
     int64_t id = database_last_row(index);
+    EXECUTE(index, QUERY_STAGE_DELETE, move->name, move->tag);
+    EXECUTE(index, QUERY_ROLLOUT_OVERTAKE, move->name, move->tag, move->build, move->cause,
+            move->who, now);
+    return id;
+}
+
+void tag_audit(Database *index, const TagMove *move, const char *detail, double now) {
+    SCOPED(Arena) arena = {0};
+    bool is_plain = strcmp(move->cause, "submit") == 0 || strcmp(move->cause, "test") == 0;
+    EXECUTE(index, QUERY_AUDIT_ADD, now, move->who, is_plain ? "tag" : move->cause,
+            arena_format(&arena, "%s:%s to build %" PRId64 "%s", move->name, move->tag, move->build,
+                         detail));
+}
+
+void tag_move(Database *index, const TagMove *move, int64_t earlier, double now) {
+    int64_t id = tag_note_move(index, move, earlier, now);
     EXECUTE(index, QUERY_TAG_SET, move->name, move->tag, move->build, id);
-    char subject[(2 * NAME_LIMIT_BYTES) + 64];
-    snprintf(subject, sizeof subject, "%s:%s to build %" PRId64, move->name, move->tag,
-             move->build);
-    bool back = strcmp(move->cause, "rollback") == 0;
-    EXECUTE(index, QUERY_AUDIT_ADD, now, move->who, back ? "rollback" : "tag", subject);
+    tag_audit(index, move, "", now);
 }

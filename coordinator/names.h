@@ -40,10 +40,16 @@ typedef struct {
     const char *name;
     const char *tag;
     int64_t build;
-    const char *cause; // "submit", "tag", "test" or "rollback"
+    const char *cause; // "submit", "tag", "test", "rollback", "rollout", "halt" or "delete"
     const char *who;
     const char *request; // may be NULL
 } TagMove;
 
-// A rollback will go back to the move `earlier`. It runs inside the caller's transaction.
+// These run inside the caller's transaction.
+
+// For all of the tag's devices, so it ends any stage and rollout. A rollback will go back to the
+// move `earlier`.
 void tag_move(Database *index, const TagMove *move, int64_t earlier, double now);
+// Its parts. The first ends those and writes history, and returns the id of the move.
+int64_t tag_note_move(Database *index, const TagMove *move, int64_t earlier, double now);
+void tag_audit(Database *index, const TagMove *move, const char *detail, double now);

@@ -12,6 +12,7 @@ typedef enum {
     EVENT_BUILDS,  // a build has ended
     EVENT_RUNS,    // a test's run may be waiting
     EVENT_RESULTS, // a run has ended, or a runner has come
+    EVENT_TAGS,    // the devices of some tag have something to hear; EVENT_BUILDS comes with it
     EVENT_NONE,
 } Event;
 

@@ -12,6 +12,7 @@ typedef struct {
     bool abandoned;     // the client has hung up
     bool last;          // for that reason, for the time, or since the coordinator is stopping
     bool found_nothing; // in this look
+    double began;       // the time of day of the first look
     double deadline;    // on the stopwatch
     ParkingQueue *queue;
     unsigned wakes;

@@ -9,6 +9,7 @@
 #include "coordinator/coordinator.h"
 #include "coordinator/keyring.h"
 #include "coordinator/peers.h"
+#include "coordinator/pulses.h"
 #include "coordinator/worker_groups.h"
 
 // Totals since the start, for /metrics.
@@ -31,6 +32,7 @@ struct Coordinator {
     CoordinatorOptions options;
     Peers peers;
     WorkerGroups workers;
+    Pulses pulses;
     int64_t owner;  // of the builds that it works on: its peers.self if it is embedded, or else 0
     double started; // on the stopwatch
     DigestText private_token;

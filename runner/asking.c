@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "artifacts/answer.h"
 #include "base/random.h"
 #include "runner/headroom.h"
+#include "runner/identity.h"
 #include "runner/record.h"
 #include "runner/trust.h"
 
@@ -45,8 +45,7 @@ static MoveText move_text(MoveOrder order) {
     return line;
 }
 
-// All zeros if the device has taken none, or its note is damaged.
-static MoveOrder last_move(const Question *question) {
+MoveOrder asking_last_move(const Question *question) {
     SCOPED(Buffer) text = {0};
     Error none;
     file_read(move_path(question).text, &text, &none);
@@ -60,28 +59,30 @@ static bool is_earlier(MoveOrder a, MoveOrder b) {
     return a.epoch != b.epoch ? a.epoch < b.epoch : a.counter < b.counter;
 }
 
-static Status ask(const Question *question, const Digest *unless, Reply *reply, Error *error) {
+Status asking_check(const Question *question, const Expectation *expected, Bytes reply,
+                    Arena *arena, Answer *answer, Error *error) {
     ReferenceText reference = reference_text(question->reference);
-    // It is read first, since another process may take a later answer while this one travels.
-    MoveOrder last = last_move(question);
-    Digest nonce = random_digest();
-    TRY(client_get_manifest(question->client, reference.text, unless, &nonce, &reply->wire, error));
-    reply->document = (SignedDocument){ANSWER_KIND, .url = question->url};
-    TRY(answer_split(buffer_bytes(&reply->wire), &reply->document.bytes, &reply->manifest, error));
-    TRY(trust_check(question->cache, &reply->document, error));
-    const Answer *answer = &reply->answer;
-    TRY(answer_decode(&reply->arena, reply->document.bytes, &reply->answer, error));
+    SignedDocument document = {ANSWER_KIND, .url = question->url};
+    TRY(answer_split(reply, &document.bytes, &(Bytes){0}, error));
+    TRY(trust_check(question->cache, &document, error));
+    TRY(answer_decode(arena, document.bytes, answer, error));
     if (strcmp(answer->reference, reference.text) != 0) {
         return FAIL(error, STATUS_DAMAGED, "the farm sent %s, which is not what was asked for",
                     answer->reference);
     }
-    if (!digest_equal(&answer->nonce, &nonce)) {
+    if (!digest_equal(&answer->nonce, &expected->nonce)) {
         return FAIL(
             error, STATUS_CONFLICT,
             "the answer for %s is not fresh: a cache or a proxy before %s repeats an old one",
             reference.text, question->url);
     }
-    if (is_earlier(answer->order, last)) {
+    if (strcmp(answer->asker.text, expected->asker.text) != 0) {
+        return FAIL(error, STATUS_CONFLICT,
+                    "the answer for %s is meant for another device: a proxy before %s changes the "
+                    "question",
+                    reference.text, question->url);
+    }
+    if (is_earlier(answer->order, expected->last_move)) {
         return FAIL(error, STATUS_CONFLICT,
                     "the answer for %s is older than one that this device has had, so %s is an old "
                     "copy of the farm. If that is to be the farm now, start it once with `croft "
@@ -91,18 +92,27 @@ static Status ask(const Question *question, const Digest *unless, Reply *reply, 
     return STATUS_OK;
 }
 
+static Status ask(const Question *question, const Digest *unless, Reply *reply, Error *error) {
+    DeviceIdentity identity = {0};
+    TRY(question->for_others ? STATUS_OK : identity_read(question->cache, &identity, error));
+    Expectation expected = {random_digest(), identity.asker, asking_last_move(question)};
+    TRY(client_get_manifest_for(question->client, reference_text(question->reference).text, unless,
+                                &expected.nonce, expected.asker.text, &reply->wire, error));
+    Bytes wire = buffer_bytes(&reply->wire);
+    TRY(asking_check(question, &expected, wire, &reply->arena, &reply->answer, error));
+    reply->document = (SignedDocument){ANSWER_KIND, .url = question->url};
+    return answer_split(wire, &reply->document.bytes, &reply->manifest, error);
+}
+
 Status asking_poll(const Question *question, Digest *manifest, Error *error) {
     SCOPED(Reply) reply = {0};
     TRY(ask(question, manifest, &reply, error));
     *manifest = reply.answer.manifest;
-    if (question->epoch) {
-        *question->epoch = reply.answer.order.epoch;
-    }
     return STATUS_OK;
 }
 
 static Status note_move(const Question *question, MoveOrder order, Error *error) {
-    if (question->reference->build || !is_earlier(last_move(question), order)) {
+    if (question->reference->build || !is_earlier(asking_last_move(question), order)) {
         return STATUS_OK;
     }
     MoveText line = move_text(order);

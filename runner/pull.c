@@ -6,7 +6,9 @@
 
 #include "runner/asking.h"
 #include "runner/collect.h"
+#include "runner/identity.h"
 #include "runner/install.h"
+#include "runner/sample.h"
 #include "runner/trust.h"
 
 // For a caller that has a fallback: how long it waits for another pull, and for a silent farm.
@@ -35,7 +37,8 @@ static Status take_manifest(const BuildRequest *request, const PullSource *sourc
         document.bundle = bundle_path(source->bundle);
         TRY(bundle_read_manifest(source->bundle, manifest, error));
     } else if (source->url) {
-        Question question = {&request->cache, source->client, source->url, &request->reference};
+        Question question = {&request->cache, source->client, source->url, &request->reference,
+                             request->for_others};
         return asking_take(&question, manifest, error);
     } else {
         TRY(client_get_manifest(source->client, reference_text(&request->reference).text, NULL,
@@ -110,15 +113,54 @@ static Status take_turn(Pull *pull) {
 
 // The build is here and runs, whether or not the farm hears of it.
 static void tell_farm(const BuildRequest *request, Client *client, const PullReport *report) {
-    TargetText offers = request->device ? target_text(&request->device->target) : report->target;
-    TargetText forced = request->forced ? target_text(request->forced) : (TargetText){""};
+    DeviceIdentity identity;
     Error ignored;
-    client_report_pull(client, report->build,
-                       json_pack("{s:s, s:s, s:s, s:s, s:I}", "tag", request->reference.tag,
-                                 "offers", offers.text, "forced", forced.text, "target",
-                                 report->target.text, "downloaded_bytes",
-                                 (json_int_t)report->downloaded_bytes),
-                       &ignored);
+    if (identity_read(&request->cache, &identity, &ignored) != STATUS_OK) {
+        return;
+    }
+    json_t *pull = identity_describe(&identity, request);
+    const Reference *reference = &request->reference;
+    json_object_update_new(pull,
+                           json_pack("{s:s, s:b, s:s, s:I}", "tag", reference->tag, "pinned",
+                                     reference->build != 0, "target", report->target.text,
+                                     "downloaded_bytes", (json_int_t)report->downloaded_bytes));
+    client_report_pull(client, report->build, pull, &ignored);
+}
+
+// A build that the reference has been on is not tried again, so nothing holds up a rollback.
+static bool needs_trial(const Pull *pull) {
+    const BuildRequest *request = pull->request;
+    const Digest *manifest = &pull->build.digest;
+    Record record;
+    Error none;
+    bool replaces = record_find(&request->cache, &request->reference, build_request_kind(request),
+                                &record, &none) == STATUS_OK;
+    if (!request->device || (replaces && (digest_equal(manifest, &record.manifest) ||
+                                          digest_equal(manifest, &record.previous)))) {
+        return false;
+    }
+    return request->trial.run || (replaces && (pull->source->url || pull->source->bundle));
+}
+
+// Others may have the lock meanwhile. The pull's claim keeps the build's objects, if not its hold.
+static Status try_build(Pull *pull, Installation *installation, FileLock *lock) {
+    const BuildRequest *request = pull->request;
+    const PulledBuild *build = &pull->build;
+    FileLock_release(lock);
+    Status status = request->trial.run ? request->trial.run(request->trial.context, request,
+                                                            &build->digest, pull->error)
+                                       : sample_try_build(request, &build->digest, pull->error);
+    if (status != STATUS_OK) {
+        pull->error->status = STATUS_FAILED;
+        return error_prefix(pull->error, "%s@%" PRId64 " does not work on this device",
+                            build->manifest.name, build->manifest.build);
+    }
+    TRY(cache_lock(&request->cache, lock, pull->error));
+    if (hold_exists(&request->cache, &build->digest, build->target)) {
+        return STATUS_OK;
+    }
+    FileLock_release(lock);
+    return install_build(installation, lock, pull->error);
 }
 
 Status pull_build(const BuildRequest *request, const PullSource *source, PullReport *report,
@@ -128,11 +170,15 @@ Status pull_build(const BuildRequest *request, const PullSource *source, PullRep
         client_limit_patience(source->client, FALLBACK_PATIENCE_SECONDS);
     }
     TRY(take_turn(&pull));
+    if (source->url && !source->bundle) {
+        identity_create(&request->cache);
+    }
     TRY(choose_build(&pull));
     SCOPED(FileLock) lock = {0};
     Installation installation = {&pull.staging, source, request->device, &pull.build,
                                  buffer_bytes(&pull.manifest)};
     TRY(install_build(&installation, &lock, error));
+    TRY(needs_trial(&pull) ? try_build(&pull, &installation, &lock) : STATUS_OK);
     TRY(switch_to_build(&pull));
     staging_end(&pull.staging);
     TRY(cache_sweep(&request->cache, error));
@@ -140,7 +186,7 @@ Status pull_build(const BuildRequest *request, const PullSource *source, PullRep
     const Target *target = chosen_target(&pull);
     *report = (PullReport){pull.build.manifest.build,
                            target ? target_text(target) : (TargetText){"reference"},
-                           installation.downloaded_bytes};
+                           installation.downloaded_bytes, request->reference};
     if (!source->bundle) {
         tell_farm(request, source->client, report);
     }

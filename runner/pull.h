@@ -9,10 +9,12 @@ typedef struct {
     int64_t build;
     TargetText target; // "reference" for the reference device
     int64_t downloaded_bytes;
+    Reference reference;
 } PullReport;
 
-// Checks the manifest's signature, fetches what is missing or damaged, runs the initializers, and
-// then switches the reference to the build. A bundle's reference is its model's name.
+// Checks the manifest's signature, fetches what is missing or damaged, runs the initializers,
+// tries a build that replaces another, and then switches the reference to it. A bundle's reference
+// is its model's name.
 Status pull_build(const BuildRequest *request, const PullSource *source, PullReport *report,
                   Error *error);
 // Gets the source's manifest and the trust of the device for it, and decodes it into `build`.

@@ -7,15 +7,26 @@
 #include "runner/record.h"
 #include "runner/sums.h"
 
-// A build, as one device wants it.
+typedef struct BuildRequest BuildRequest;
+
+// Stands in for sample_try_build, and is also called where a pull would try nothing: for a
+// reference's first build, and for one of the embedded farm.
 typedef struct {
+    Status (*run)(void *context, const BuildRequest *request, const Digest *manifest, Error *error);
+    void *context;
+} BuildTrial;
+
+// A build, as one device wants it.
+struct BuildRequest {
     Cache cache;
     Reference reference;
     Device *device;       // NULL for the reference device, which needs the source and no variants
     const Target *forced; // NULL to take the best target that fits
     Interruption interruption; // of loading; that of a pull is its farm's
     bool has_fallback;         // the caller can run an older build, so a pull does not wait long
-} BuildRequest;
+    bool for_others;           // see Question
+    BuildTrial trial;          // {0} for the usual one
+};
 
 // Start it as {0}.
 typedef struct {

@@ -51,7 +51,7 @@ Status sample_try_build(const BuildRequest *request, const Digest *manifest, Err
     SCOPED(PulledBuild) build = {0};
     SCOPED(Sample) sample = {0};
     TRY(pulled_read_manifest(&request->cache, manifest, &build, error));
-    TRY(pulled_choose_target(request, true, &build, error));
+    TRY(pulled_choose_target(request, false, &build, error));
     TRY(read_sample(&request->cache, &build, &sample, error));
     const char *name = sample.function ? sample.function : usual_function(&build);
     PulledFunction function;

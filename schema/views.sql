@@ -20,12 +20,29 @@ SELECT build, name, key, value FROM farm.labels JOIN farm.builds ON id = build;
 
 CREATE TEMP VIEW tag_moves AS
 SELECT id AS move, name, tag, build, cause, who,
-       strftime('%Y-%m-%dT%H:%M:%SZ', time, 'unixepoch') AS time
+       strftime('%Y-%m-%dT%H:%M:%SZ', time, 'unixepoch') AS time, share, labels
 FROM farm.tag_moves;
 
 CREATE TEMP VIEW tags AS
 SELECT placed.name, placed.tag, placed.build, cause, who, time
 FROM farm.tags AS placed JOIN temp.tag_moves USING (move);
+
+CREATE TEMP VIEW stages AS
+SELECT name, tag, build, share, nullif(labels, '') AS labels FROM farm.stages;
+
+CREATE TEMP VIEW rollouts AS
+SELECT id AS rollout, name, tag, build, earlier AS earlier_build, state,
+       plan ->> ('$.shares[' || stage || ']') AS share, reason, who,
+       strftime('%Y-%m-%dT%H:%M:%SZ', created, 'unixepoch') AS created,
+       strftime('%Y-%m-%dT%H:%M:%SZ', ended, 'unixepoch') AS ended
+FROM farm.rollouts;
+
+CREATE TEMP VIEW fleet AS
+SELECT device, name, iif(tag IN ('', '@'), NULL, tag) AS tag, build, target, state,
+       strftime('%Y-%m-%dT%H:%M:%SZ', seen, 'unixepoch') AS last_seen, error, last_error, coming,
+       nullif(hardware, '') AS hardware, nullif(labels, '') AS labels,
+       nullif(version, '') AS version, who, requests, failures, latency_ms
+FROM farm.standings;
 
 CREATE TEMP VIEW executables AS
 SELECT listed.build, made.name, listed.target, function, listed.name AS executable,
@@ -50,13 +67,12 @@ SELECT device, name, tag, build, target, who, downloaded_bytes,
        strftime('%Y-%m-%dT%H:%M:%SZ', time, 'unixepoch') AS time
 FROM farm.pulls JOIN farm.builds ON id = build;
 
--- What a runner pulls for a test is not what its machine runs. device_kind is in
--- coordinator/query.c.
+-- It leaves out runners, and devices that were forgotten. device_kind is in coordinator/query.c.
 CREATE TEMP VIEW devices AS
 SELECT device, name, build, target, who,
        strftime('%Y-%m-%dT%H:%M:%SZ', time, 'unixepoch') AS time
 FROM (SELECT max(pull.rowid), device, name, build, target, who, time
-      FROM farm.pulls AS pull JOIN farm.builds ON id = build WHERE device NOT LIKE 'runner:%'
+      FROM farm.pulls AS pull JOIN farm.builds ON id = build WHERE device IN (SELECT name FROM farm.devices)
       GROUP BY device, who, name, device_kind(target));
 
 CREATE TEMP VIEW runners AS

@@ -14,13 +14,18 @@ static Status pull_from_bundle(const Invocation *invocation, BuildRequest *reque
     return pull_build(request, &source, report, error);
 }
 
-Status pull_print_report(const Invocation *invocation, const char *name, const PullReport *report,
-                         Error *error) {
+Status pull_print_report(const Invocation *invocation, const PullReport *report, Error *error) {
+    const char *name = report->reference.name;
     if (invocation->json) {
-        return print_json(json_pack("{s:I, s:s, s:I}", "build", (json_int_t)report->build, "target",
-                                    report->target.text, "downloaded_bytes",
-                                    (json_int_t)report->downloaded_bytes),
-                          error);
+        json_t *line = json_pack("{s:I, s:s, s:I}", "build", (json_int_t)report->build, "target",
+                                 report->target.text, "downloaded_bytes",
+                                 (json_int_t)report->downloaded_bytes);
+        if (flag_given(invocation, FLAG_WATCH)) {
+            const char *tag = report->reference.tag;
+            json_object_update_new(
+                line, json_pack("{s:s, s:s?}", "name", name, "tag", tag[0] ? tag : NULL));
+        }
+        return print_json(line, error);
     }
     printf("%s@%" PRId64 " is ready for %s; downloaded %s\n", name, report->build,
            report->target.text, size_text(report->downloaded_bytes).text);
@@ -56,6 +61,10 @@ static Status check_usage(const Invocation *invocation, Error *error) {
         return FAIL(error, STATUS_USAGE,
                     "pull takes only one of --watch, -o, --local and a bundle to read");
     }
+    if (!watches && invocation->operands.count > 1) {
+        return FAIL(error, STATUS_USAGE, "pull does not expect \"%s\": only --watch takes several",
+                    invocation->operands.items[1]);
+    }
     if (!watches && flag_given(invocation, FLAG_INTERVAL)) {
         return FAIL(error, STATUS_USAGE, "--interval is for --watch");
     }
@@ -71,6 +80,12 @@ static Status command_pull(const Invocation *invocation, Error *error) {
     if (flag_given(invocation, FLAG_BUNDLE)) {
         return pull_to_bundle(invocation, error);
     }
+    if (flag_given(invocation, FLAG_WATCH)) {
+        return pull_watch(invocation, error);
+    }
+    if (flag_given(invocation, FLAG_TRY)) {
+        return pull_try(invocation, error);
+    }
     const char *operand = invocation->operands.items[0];
     SCOPED(DeviceChoice) choice = {0};
     BuildRequest *request = &choice.request;
@@ -78,9 +93,6 @@ static Status command_pull(const Invocation *invocation, Error *error) {
         TRY(as_usage(reference_parse(operand, &request->reference, error), error));
     }
     TRY(device_choice_open(&choice, invocation, error));
-    if (flag_given(invocation, FLAG_WATCH)) {
-        return pull_watch(invocation, &choice, error);
-    }
     Record record;
     if (flag_given(invocation, FLAG_LOCAL) && build_came_from_elsewhere(request, &record)) {
         return report_kept(invocation, request, &record, error);
@@ -88,20 +100,21 @@ static Status command_pull(const Invocation *invocation, Error *error) {
     PullReport report;
     TRY(bundle_is_path(operand) ? pull_from_bundle(invocation, request, &report, error)
                                 : pull_from_farm(invocation, request, &report, error));
-    return pull_print_report(invocation, request->reference.name, &report, error);
+    return pull_print_report(invocation, &report, error);
 }
 
 const Command COMMAND_PULL = {
     .name = "pull",
-    .operands = "REF|BUNDLE",
+    .operands = "REF|BUNDLE...",
     .run = command_pull,
     .summary =
         "Fetch the variant of a build that suits this device.\n"
         "REF is NAME, NAME:TAG or NAME@BUILD. Only what the device lacks is downloaded.\n"
         "With -o it writes a bundle of all targets, or of those that --target or --device choose.\n"
+        "With --watch it follows any number of references, and tells the farm how they fare.\n"
         "With --local it pulls from the embedded farm, but keeps what came from any other.",
     .example = "croft pull resnet:prod --farm=https://farm.example",
     .flags = DEVICE_FLAGS | FLAG_BIT(FARM) | FLAG_BIT(LOCAL) | FLAG_BIT(BUNDLE) | FLAG_BIT(WATCH) |
-             FLAG_BIT(INTERVAL),
+             FLAG_BIT(INTERVAL) | FLAG_BIT(TRY),
     .repeats = FLAG_BIT(TARGET),
 };

@@ -126,6 +126,7 @@ Status pull_to_bundle(const Invocation *invocation, Error *error) {
     SCOPED(Connection) connection = {0};
     SCOPED(PulledBuild) build = {0};
     TRY(open_request(invocation, &choice, error));
+    choice.request.for_others = true;
     TRY(farm_connect(&connection, invocation, error));
     TRY(connection_explain(
         &connection, write_bundle(invocation, &connection, &choice.request, &build, error), error));

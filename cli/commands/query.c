@@ -25,8 +25,9 @@ const Command COMMAND_QUERY = {
     .run = command_query,
     .summary =
         "Run one SELECT, in SQLite's dialect, over the farm's history.\n"
-        "The views are builds, labels, tags, tag_moves, executables, weights, files, pulls,\n"
-        "devices, runners, runs, kernel_times, latency, tuned_kernels and timings.",
+        "The views are builds, labels, tags, tag_moves, stages, rollouts, executables, weights,\n"
+        "files, pulls, devices, fleet, runners, runs, kernel_times, latency, tuned_kernels and\n"
+        "timings.",
     .example = "croft query \"SELECT name, build, who, time FROM tags WHERE tag = 'prod'\"",
     .flags = FLAG_BIT(FARM),
 };

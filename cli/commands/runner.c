@@ -30,13 +30,9 @@ Status runner_describe(const Invocation *invocation, json_t **description, Error
 }
 
 TextList runner_child_flags(const Invocation *invocation) {
-    static const Flag PASSED_ON[] = {FLAG_DEVICE, FLAG_TARGET, FLAG_THREADS, FLAG_FARM};
-    TextList words = {0};
-    for (size_t i = 0; i < COUNT_OF(PASSED_ON); i++) {
-        FOR_EACH (value, invocation->flags[PASSED_ON[i]]) {
-            PUSH(invocation->arena, &words,
-                 arena_format(invocation->arena, "--%s=%s", flag_info(PASSED_ON[i])->name, *value));
-        }
+    TextList words = device_choice_flags(invocation);
+    FOR_EACH (url, invocation->flags[FLAG_FARM]) {
+        PUSH(invocation->arena, &words, arena_format(invocation->arena, "--farm=%s", *url));
     }
     return words;
 }

@@ -87,7 +87,7 @@ static void print_build(json_t *build) {
                   (const char *[]){"time", "runner", "target", "passed", "median_ms",
                                    "new_tokens_per_second", "memory_bytes", "failure", NULL});
     print_section(build, "tag_moves", "tags that moved here",
-                  (const char *[]){"time", "tag", "cause", "who", NULL});
+                  (const char *[]){"time", "tag", "cause", "share", "labels", "who", NULL});
     print_section(build, "pulls", "pulls",
                   (const char *[]){"time", "device", "who", "target", "downloaded_bytes", NULL});
 }

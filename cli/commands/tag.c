@@ -19,19 +19,54 @@ static Status move_tag(const Invocation *invocation, const char *route, json_t *
     json_int_t build = 0;
     TRY(json_read(reply.json, "the farm's reply", error, "{s:s, s:s, s:I}", "name", &name, "tag",
                   &tag, "build", &build));
-    printf("%s:%s is now %s@%lld\n", name, tag, name, build);
+    const json_t *share = json_object_get(reply.json, "share");
+    const char *labels = text_at(reply.json, "labels");
+    if (flag_given(invocation, FLAG_DELETE)) {
+        printf("%s:%s is deleted; it was %s@%lld\n", name, tag, name, build);
+    } else if (share) {
+        printf("%s:%s is now %s@%lld for %g%% of its devices%s%s\n", name, tag, name, build,
+               json_number_value(share), labels[0] ? ", and those labelled " : "", labels);
+    } else {
+        printf("%s:%s is now %s@%lld\n", name, tag, name, build);
+    }
     return STATUS_OK;
 }
 
+static Status delete_tag(const Invocation *invocation, Error *error) {
+    Reference reference;
+    TRY(as_usage(reference_parse(invocation->operands.items[0], &reference, error), error));
+    if (!reference.tag[0] || invocation->operands.count > 1 || flag_given(invocation, FLAG_SHARE) ||
+        flag_given(invocation, FLAG_DEVICES_ON) || flag_given(invocation, FLAG_IF_AT)) {
+        return FAIL(error, STATUS_USAGE, "--delete takes NAME:TAG, and nothing else");
+    }
+    return move_tag(invocation, "/untag", json_object(), error);
+}
+
 static Status command_tag(const Invocation *invocation, Error *error) {
+    if (flag_given(invocation, FLAG_DELETE)) {
+        return delete_tag(invocation, error);
+    }
+    if (invocation->operands.count < 2) {
+        return FAIL(error, STATUS_USAGE, "tag needs TAG");
+    }
     const char *tag = invocation->operands.items[1];
     TRY(as_usage(name_check("tag", tag, error), error));
     int64_t expected = -1;
     TRY(flag_integer(invocation, FLAG_IF_AT, 0, INT64_MAX, &expected, error));
-    return move_tag(invocation, "/tag",
-                    json_pack("{s:s, s:I, s:b}", "tag", tag, "if_at", (json_int_t)expected, "force",
-                              flag_given(invocation, FLAG_FORCE)),
-                    error);
+    SCOPED(Json)
+    request = json_pack("{s:s, s:I, s:b}", "tag", tag, "if_at", (json_int_t)expected, "force",
+                        flag_given(invocation, FLAG_FORCE));
+    FOR_EACH (text, invocation->flags[FLAG_SHARE]) {
+        double share = 0;
+        TRY(flag_read_percent(FLAG_SHARE, *text, 100, &share, error));
+        json_object_set_new(request, "share", json_real(share));
+    }
+    if (flag_given(invocation, FLAG_DEVICES_ON)) {
+        json_object_set_new(request, "labels", json_of_texts(invocation->flags[FLAG_DEVICES_ON]));
+    }
+    // A farm that knows no stages would move the tag for all, so they have a route of their own.
+    bool is_whole = !flag_given(invocation, FLAG_SHARE) && !flag_given(invocation, FLAG_DEVICES_ON);
+    return move_tag(invocation, is_whole ? "/tag" : "/stage", json_incref(request), error);
 }
 
 static Status command_rollback(const Invocation *invocation, Error *error) {
@@ -62,20 +97,23 @@ static Status command_cancel(const Invocation *invocation, Error *error) {
 
 const Command COMMAND_TAG = {
     .name = "tag",
-    .operands = "REF TAG",
+    .operands = "REF [TAG]",
     .run = command_tag,
-    .summary = "Move a tag to a build.\n"
+    .summary = "Move a tag to a build, for all of its devices or for some; or delete a tag.\n"
                "It is refused if devices that follow the tag would get other inputs or results,\n"
                "or no variant.",
     .example = "croft tag resnet@42 prod --if-at=37",
-    .flags = FLAG_BIT(IF_AT) | FLAG_BIT(FORCE) | FLAG_BIT(FARM),
+    .flags = FLAG_BIT(SHARE) | FLAG_BIT(DEVICES_ON) | FLAG_BIT(DELETE) | FLAG_BIT(IF_AT) |
+             FLAG_BIT(FORCE) | FLAG_BIT(FARM),
+    .repeats = FLAG_BIT(DEVICES_ON),
 };
 
 const Command COMMAND_ROLLBACK = {
     .name = "rollback",
     .operands = "NAME:TAG",
     .run = command_rollback,
-    .summary = "Move a tag back to where it was. Each use goes one step further.",
+    .summary = "Move a tag back to where it was. Each use goes one step further.\n"
+               "If the tag has a stage or a rollout, the first step ends that.",
     .example = "croft rollback resnet:prod",
     .flags = FLAG_BIT(FARM),
 };

@@ -2,6 +2,7 @@
 "use strict";
 
 const REFRESH_MILLISECONDS = 3000;
+const TYPING_MILLISECONDS = 250;
 const HUES = 6;
 const SHAPES = new Set(["svg", "line", "polyline", "circle", "rect", "text", "title"]);
 // The path tells apart the farms behind one proxy.
@@ -74,6 +75,13 @@ function table(rows, columns, whenEmpty, classOf = () => "") {
 
 // The model and the build that are shown stand in the address, so a view can be linked to.
 const view = () => new URLSearchParams(location.hash.slice(1));
+
+const showsFleet = () => view().get("page") === "fleet";
+
+// It leaves out the chosen build.
+function addressOfPage(isFleet, model = view().get("model")) {
+  return `#${new URLSearchParams({ ...(isFleet && { page: "fleet" }), ...(model && { model }) })}`;
+}
 
 function addressOf(build) {
   const address = view();
@@ -306,7 +314,12 @@ async function ask(path) {
 
 function showSignedIn(signedIn) {
   byId("sign-in").hidden = signedIn;
-  byId("farm").hidden = byId("controls").hidden = !signedIn;
+  byId("pages").hidden = byId("controls").hidden = !signedIn;
+  for (const [page, link, isFleet] of [["farm", "to-builds", false], ["fleet", "to-fleet", true]]) {
+    byId(page).hidden = !signedIn || isFleet !== showsFleet();
+    byId(link).setAttribute("href", addressOfPage(isFleet));
+    byId(link).setAttribute("aria-current", isFleet === showsFleet() ? "page" : "false");
+  }
 }
 
 function signOut(notice) {
@@ -358,7 +371,7 @@ async function refresh() {
   clearTimeout(timer);
   if (!sessionStorage.getItem(TOKEN_KEY)) return signOut("");
   try {
-    await load(number);
+    await (showsFleet() ? loadFleet : load)(number);
   } catch (error) {
     if (number !== latestRefresh) return;
     if (error.status === 401 || error.status === 403) return signOut(error.message);
@@ -379,7 +392,11 @@ byId("sign-out").addEventListener("click", () => {
   refresh();
 });
 byId("model").addEventListener("change", ({ target }) => {
-  location.hash = new URLSearchParams(target.value ? { model: target.value } : {}).toString();
+  location.hash = addressOfPage(showsFleet(), target.value);
+});
+byId("search").addEventListener("input", () => {
+  clearTimeout(timer);
+  timer = setTimeout(refresh, TYPING_MILLISECONDS);
 });
 addEventListener("hashchange", refresh);
 document.addEventListener("visibilitychange", () => document.hidden || refresh());

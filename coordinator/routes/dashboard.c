@@ -12,6 +12,7 @@ enum { SHOWN_BUILDS = 50, WORKER_MEMORY_SECONDS = 86400 };
 
 EMBED(DASHBOARD_BODY, "body.html");
 EMBED(DASHBOARD_STYLE, "style.css");
+EMBED(DASHBOARD_FLEET_SCRIPT, "fleet.js");
 EMBED(DASHBOARD_SCRIPT, "script.js");
 
 // The policy lets the page load nothing, ask only its own farm, and never parse a text as markup.
@@ -26,9 +27,9 @@ static Status handle_dashboard(Request *request, Error *error) {
                   "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
                   "<title>croft</title>\n<link rel=\"icon\" href=\"data:,\">\n"
                   "<style nonce=\"%s\">\n%s</style>\n</head>\n<body>\n%s"
-                  "<script nonce=\"%s\">\n%s</script>\n</body>\n</html>\n",
+                  "<script nonce=\"%s\">\n%s%s</script>\n</body>\n</html>\n",
                   nonce.text, nonce.text, nonce.text, DASHBOARD_STYLE, DASHBOARD_BODY, nonce.text,
-                  DASHBOARD_SCRIPT);
+                  DASHBOARD_FLEET_SCRIPT, DASHBOARD_SCRIPT);
     return buffer_status(&request->raw, error);
 }
 

@@ -2,35 +2,26 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "artifacts/answer.h"
-#include "coordinator/names.h"
-#include "coordinator/request.h"
+#include "coordinator/answering.h"
+#include "coordinator/devices.h"
+#include "coordinator/stages.h"
+
+#define RUNNER_PREFIX "runner:"
 
 enum { TEXT_LIMIT_BYTES = 256 };
 
-static Status add_answer(Request *request, const Reference *reference, const FoundBuild *build,
-                         const char *nonce, Error *error) {
-    Database *index = request->index;
-    ReferenceText text = reference_text(reference);
-    Answer answer = {text.text,
-                     build->manifest,
-                     {SELECT_INTEGER(index, QUERY_FARM_EPOCH),
-                      tag_find(index, reference->name, reference->tag).move}};
-    TRY(digest_read(nonce, &answer.nonce, error));
-    const Signer *signer = NULL;
-    TRY(coordinator_signer(request->coordinator, index, &signer, error));
-    return answer_encode(&answer, signer, &request->raw, error);
-}
-
 static Status handle_get_manifest(Request *request, Error *error) {
     Reference reference;
+    Asker asker;
     TRY(reference_parse(request->operand, &reference, error));
+    TRY(asker_parse(request_query(request, "asker"), &asker, error));
     SCOPED(Transaction) transaction = transaction_begin(request->index, TRANSACTION_READ);
     FoundBuild build;
-    TRY(reference_resolve_pull(request->index, &reference, &build, error));
+    TRY(stage_resolve(request->index, &reference, &asker, &build, error));
     TRY(build_check_ready(&build, error));
     const char *nonce = request_query(request, "nonce");
-    TRY(nonce ? add_answer(request, &reference, &build, nonce, error) : STATUS_OK);
+    TRY(nonce ? answer_append(request, &reference, &build, nonce, &asker, &request->raw, error)
+              : STATUS_OK);
     request->raw_type = "application/octet-stream";
     const char *unless = request_query(request, "unless");
     if (unless && strcmp(unless, digest_text(&build.manifest).text) == 0) {
@@ -41,35 +32,51 @@ static Status handle_get_manifest(Request *request, Error *error) {
                : error_prefix(error, "cannot read the manifest of %s", request->operand);
 }
 
+// Returns the name under which the device is listed. One that does not say which tag it followed
+// has croft 0.1.0, and is taken to follow each that is on the build.
+static const char *note_follower(Request *request, const DeviceReport *device,
+                                 FollowReport follow) {
+    KnownDevice known = device_claim(request, device);
+    if (follow.tag) {
+        follow_write(request, known.id, device, &follow, true);
+        return known.name;
+    }
+    SCOPED(Rows) tags = SELECT(request->index, QUERY_TAGS_ON_BUILD, follow.build);
+    while (rows_next(&tags)) {
+        follow.tag = rows_text(&tags, 0);
+        follow_write(request, known.id, device, &follow, true);
+    }
+    return known.name;
+}
+
 static Status handle_pull(Request *request, Error *error) {
-    int64_t build = 0;
-    TRY(request_number(request, &build, error));
-    const char *device = NULL;
-    const char *target = NULL;
+    FollowReport follow = {.error = ""};
+    TRY(request_number(request, &follow.build, error));
     const char *tag = NULL;
-    const char *offers = NULL;
-    const char *forced = "";
+    int is_pinned = 0;
     json_int_t bytes = 0;
-    TRY(json_read(request->body.json, "the pull", error, "{s:s, s:s, s:I, s?s, s?s, s?s}", "device",
-                  &device, "target", &target, "downloaded_bytes", &bytes, "tag", &tag, "offers",
-                  &offers, "forced", &forced));
-    offers = offers ? offers : target;
-    TRY(text_check("the device's name", device, TEXT_LIMIT_BYTES, error));
-    TRY(text_check("the target", target, TEXT_LIMIT_BYTES, error));
-    TRY(text_check("the device's target", offers, TEXT_LIMIT_BYTES, error));
-    TRY(text_check("the forced target", forced, TEXT_LIMIT_BYTES, error));
+    TRY(json_read(request->body.json, "the pull", error, "{s:s, s:I, s?s, s?b}", "target",
+                  &follow.target, "downloaded_bytes", &bytes, "tag", &tag, "pinned", &is_pinned));
+    TRY(text_check("the target", follow.target, TEXT_LIMIT_BYTES, error));
     TRY(tag && tag[0] ? name_check("tag", tag, error) : STATUS_OK);
+    DeviceReport device;
+    TRY(device_report_read(request, follow.target, &device, error));
+    // What a runner pulls for a test is not what its machine runs.
+    bool is_runner = strncmp(device.name, RUNNER_PREFIX, strlen(RUNNER_PREFIX)) == 0;
+    if (is_runner && !scope_allows(request->identity.scope, SCOPE_RUN)) {
+        return FAIL(error, STATUS_FORBIDDEN, "only a runner may report as " RUNNER_PREFIX "NAME");
+    }
     Database *index = request->index;
-    const char *who = request->identity.name;
     SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_WRITE);
-    if (!EXECUTE(index, QUERY_PULL_ADD, build, request->now, who, device, target, (int64_t)bytes,
-                 tag)) {
-        return FAIL(error, STATUS_NOT_FOUND, "the farm has no build %" PRId64, build);
+    FoundBuild build;
+    if (!build_find(index, follow.build, &build) || !build.name[0]) {
+        return FAIL(error, STATUS_NOT_FOUND, "the farm has no build %" PRId64, follow.build);
     }
-    EXECUTE(index, QUERY_FOLLOWER_SET, build, tag, device, who, offers, forced);
-    if (tag) {
-        EXECUTE(index, QUERY_FOLLOWER_UPGRADE, build, device, who);
-    }
+    follow.name = build.name;
+    follow.tag = follow_tag(tag, is_pinned);
+    EXECUTE(index, QUERY_PULL_ADD, build.id, request->now, request->identity.name,
+            is_runner ? device.name : note_follower(request, &device, follow), follow.target,
+            (int64_t)bytes, tag);
     return transaction_commit(&transaction, error);
 }
 

@@ -1,6 +1,7 @@
 // The routes that describe the farm itself.
 #include <inttypes.h>
 
+#include "coordinator/fleet_metrics.h"
 #include "coordinator/request.h"
 #include "coordinator/server.h"
 
@@ -89,7 +90,9 @@ static Status handle_metrics(Request *request, Error *error) {
                database_pool_bytes(store->index));
     add_metric(text, "weights_bytes", "gauge", "Size of weights.db, with its log.",
                database_pool_bytes(store->weights));
-    return buffer_status(text, error);
+    // On a full disk, the devices' series are only a little behind.
+    pulses_write(&coordinator->pulses, request->index, &(Error){0});
+    return fleet_metrics_append(request->index, text, error);
 }
 
 const Route STATUS_ROUTES[] = {

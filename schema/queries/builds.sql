@@ -103,9 +103,16 @@ FROM tag_moves AS move JOIN tag_moves AS earlier ON earlier.id = move.earlier WH
 -- TAG_MOVE_OF_REQUEST: request
 SELECT build FROM tag_moves WHERE request = ?1;
 
--- TAG_MOVE_ADD: name, tag, build, earlier, cause, who, time, request
-INSERT INTO tag_moves (name, tag, build, earlier, cause, who, time, request)
-VALUES (?1, ?2, ?3, nullif(?4, 0), ?5, ?6, ?7, ?8);
+-- TAG_LAST_MOVE: name, tag. It may have set or ended a stage.
+SELECT max(id) FROM tag_moves WHERE name = ?1 AND tag = ?2;
+
+-- TAG_MOVE_ADD: name, tag, build, earlier, cause, who, time, request, a stage's share, its labels
+-- or NULL if there is no stage
+INSERT INTO tag_moves (name, tag, build, earlier, cause, who, time, request, share, labels)
+VALUES (?1, ?2, ?3, nullif(?4, 0), ?5, ?6, ?7, ?8, iif(?10 IS NULL, NULL, ?9), nullif(?10, ''));
+
+-- TAG_DELETE: name, tag
+DELETE FROM tags WHERE name = ?1 AND tag = ?2;
 
 -- TAG_SET: name, tag, build, move
 INSERT OR REPLACE INTO tags VALUES (?1, ?2, ?3, ?4);
@@ -113,23 +120,3 @@ INSERT OR REPLACE INTO tags VALUES (?1, ?2, ?3, ?4);
 -- PULL_ADD: build, time, who, device, target, downloaded bytes, tag or '' or NULL
 INSERT INTO pulls SELECT id, ?2, ?3, ?4, ?5, ?6, nullif(?7, '') FROM builds
 WHERE id = ?1 AND name IS NOT NULL;
-
--- FOLLOWER_SET: build, tag or '', device, who, offers, forced. A device that does not say which tag
--- it followed (NULL) has croft 0.1.0, and is taken to follow each that is on the build.
-INSERT OR REPLACE INTO followers
-SELECT name, tag, ?3, ?4, ?5, ?6, ?1, iif(?2 IS NULL, 1, 3) FROM tags
-WHERE name = (SELECT name FROM builds WHERE id = ?1) AND iif(?2 IS NULL, build = ?1, tag = ?2)
-  AND ?3 NOT LIKE 'runner:%';
-
--- FOLLOWER_UPGRADE: build, device, who. It reads plan format 3, whichever tag of the model it follows.
-UPDATE followers SET plan_format = 4
-WHERE (name, tag) IN (SELECT name, tag FROM tags JOIN builds USING (name) WHERE builds.id = ?1)
-  AND device = ?2 AND who = ?3 AND plan_format < 4;
-
--- FOLLOWER_KINDS: name, tag, how many devices of each kind to name
-SELECT build, offers, forced, plan_format, count(*),
-       group_concat(iif(place <= ?3, device, NULL), ', ')
-FROM (SELECT *, row_number() OVER (PARTITION BY build, offers, forced, plan_format
-                                   ORDER BY device) AS place
-      FROM followers WHERE name = ?1 AND tag = ?2)
-GROUP BY build, offers, forced, plan_format ORDER BY build DESC, offers, forced, plan_format;

@@ -60,7 +60,8 @@ JOIN build_jobs ON build_jobs.build = ?1 AND build_jobs.job = plan.shard
 WHERE plan.build = ?1 ORDER BY plan.position;
 
 -- SHOW_TAG_MOVES: build
-SELECT json_object('tag', tag, 'cause', cause, 'who', who, 'time', iso_time(time))
+SELECT json_object('tag', tag, 'cause', cause, 'share', share, 'labels', labels, 'who', who,
+                   'time', iso_time(time))
 FROM tag_moves WHERE build = ?1 ORDER BY id DESC LIMIT 100;
 
 -- SHOW_PULLS: build

@@ -2,7 +2,8 @@
 
 import pytest
 from browser import Browser
-from harness import finish
+from devices import Puppet, await_row, watch
+from harness import finish, wait_until
 from models import Network
 
 MARKUP = "<img src=x onerror=\"document.title='taken'\"></td><b>&amp;語"
@@ -72,3 +73,53 @@ def test_the_dashboard_shows_the_farm_to_a_token_and_keeps_text_as_text(
     assert all("401" in event["entry"]["text"] for event in browser.heard("Log.entryAdded"))
     asked = [event["request"]["url"] for event in browser.heard("Network.requestWillBeSent")]
     assert all(url.startswith((farm.url, "data:")) and token not in url for url in asked)
+
+
+def test_the_page_of_the_fleet_puts_trouble_first_and_keeps_text_as_text(farm, browser, network):
+    farm.admin.submit(network, "--tag=prod")
+    farm.admin.submit(network)
+    watch(farm, MARKUP, CROFT_DEVICE_LABELS="site=ulm")
+    await_row(farm, MARKUP, state="ok", build=1)
+    hostile = "</script><script>document.title='taken'</script>\u202e" + "W" * 180
+    broken = Puppet(farm, hostile, MARKUP)
+    broken.poll(build=1)
+    farm.admin.run("rollout", "net@2", "prod", "--detach")
+    broken.poll(build=1, coming=2, failed=True, error=MARKUP)
+    wait_until(lambda: farm.ask("/v1/rollouts")[0]["state"] == "halted")
+    await_row(farm, MARKUP, state="ok", build=1)
+    farm.admin.run("tag", "net@2", "prod", "--on=lab")
+    for i in range(120):
+        usage = {"requests": 500, "failures": 1, "latency_ms": 2.5}
+        Puppet(farm, f"kiosk-{i}", labels=["lab"] * (i < 30)).obey({1: usage, 2: usage})
+
+    browser.resize(1280, 900)
+    browser.send("Page.navigate", url=farm.url)
+    browser.sign_in(farm.token)
+    browser.wait_for("#builds a")
+    browser.click("#to-fleet")
+    browser.wait_for("#devices td")
+    browser.screenshot(farm.site.folder / "fleet.png")
+
+    assert browser.texts("#fleet-figures strong") == ["121", "0", "1", "0", "0"]
+    assert browser.texts("#spread .legend span") == ["@2: 30", "@1: 92"]
+    assert browser.texts("#spread td")[2] == "@2 for those labelled lab"
+    reason = f"{MARKUP}. {hostile}: {MARKUP}".replace("\u202e", "\ufffd")
+    assert browser.texts("#rollouts td")[-1].endswith(reason)
+    names = browser.texts("#devices td:first-child")
+    assert names[:2] == [hostile, MARKUP] and len(names) == 100
+    first = browser.texts("#devices tr:first-child td")
+    assert (first[1], first[3], first[5], first[10]) == ("failing", "@1 → @2", MARKUP, MARKUP)
+    assert browser.texts("#devices tr:last-child td")[8:10] == ["2.5 ms", "1 of 500"]
+    assert browser.texts("img, b, body script:not([nonce])") == []
+    assert browser.texts("head title") == ["croft"]
+    assert browser.evaluate("document.getElementById('farm').hidden")
+    assert browser.evaluate("document.documentElement.scrollWidth") <= 1280
+
+    browser.evaluate("document.getElementById('search').focus()")
+    browser.send("Input.insertText", text="SITE=ulm")
+    wait_until(lambda: browser.texts("#devices td:first-child") == [MARKUP])
+    browser.resize(400, 800)
+    assert browser.evaluate("document.documentElement.scrollWidth") <= 400
+    browser.click("#sign-out")
+    assert browser.texts("#devices td") == []
+    assert browser.heard("Runtime.exceptionThrown") == []

@@ -9,10 +9,11 @@ import subprocess
 
 import numpy as np
 import pytest
+from devices import Puppet
 from harness import BUILD, ROOT, finish, make_certificate
 from pages import blocks, check_transcripts, shell
 
-PAGES = "ci", "devices", "history", "farm", "security", "vulkan"
+PAGES = "ci", "devices", "history", "farm", "fleet", "security", "vulkan"
 # These go on until they are stopped: the stream that says that each has started.
 SERVICES = {"croft serve": "stdout", "--watch": "stdout", "croft runner": "stderr"}
 # What these need is not here, and each must say just that.
@@ -105,6 +106,7 @@ def test_the_commands_of_the_pages(farm, site, network, folder):
         )
         for _ in range(1 if number == 36 else 3):
             farm.admin.submit(network, "--target=vulkan", "--target=x86-64-v3", name="resnet")
+    Puppet(farm, "kiosk").poll(reference="resnet:prod")
     stand_ins = {
         "0.0.0.0:7420": "127.0.0.1:0",
         "--blobs=s3://models/croft": "--listen=127.0.0.1:0",  # see test_s3.py

@@ -15,7 +15,8 @@ LARGE = (2048, 4096)  # 32 MiB
 
 
 def cache_bytes(device):
-    return sum(path.stat().st_size for path in device.home.rglob("*") if path.is_file())
+    files = (path for path in device.home.rglob("*") if path.is_file())
+    return sum(path.stat().st_size for path in files if path.name != "identity")
 
 
 def device_on(disk, farm, **variables):

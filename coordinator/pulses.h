@@ -1,0 +1,31 @@
+// When each watcher was last heard, and how its requests fare. They wait in memory and are written
+// together, so that a large fleet costs a few pages every few seconds.
+#pragma once
+
+#include <pthread.h>
+
+#include "artifacts/database.h"
+
+// A latency counts once it is that of this many requests.
+enum { FEWEST_TIMED_REQUESTS = 20 };
+
+typedef struct {
+    int64_t follow;
+    double heard, due;
+    bool has_ended; // the poll that was heard then, so only `due` is new
+    int64_t build;
+    int64_t requests; // -1 if the device does not count them
+    int64_t failures;
+    double latency_ms;
+} Pulse;
+
+typedef struct {
+    pthread_mutex_t mutex;
+    Buffer waiting;
+} Pulses;
+
+#define PULSES_INITIALIZER {PTHREAD_MUTEX_INITIALIZER}
+
+void pulses_add(Pulses *pulses, const Pulse *pulse);
+// It is a transaction. If it fails, those that waited are lost.
+Status pulses_write(Pulses *pulses, Database *index, Error *error);

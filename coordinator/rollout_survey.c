@@ -1,0 +1,207 @@
+#include "coordinator/rollout_survey.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+// Less than this is the noise of a machine, whatever share of a quick call it is.
+static const double LEAST_SLOWDOWN_MS = 0.1;
+
+// The columns of QUERY_ROLLOUT_DEVICES.
+enum {
+    HARDWARE,
+    OFFERS,
+    DEVICE,
+    ASKER,
+    BUILD,
+    COMING,
+    BLAMED,
+    ERROR_TEXT,
+    HEARD,
+    DUE,
+    REQUESTS,
+    LATENCY_MS,
+    EARLIER_BUILD,
+    EARLIER_MS,
+};
+
+typedef LIST(double) Latencies;
+
+typedef struct {
+    const char *hardware, *offers;
+    int64_t devices, troubled;
+    const char *example; // of trouble
+    Latencies of_new, of_old;
+    Latencies before; // of the devices that run the new build, when they ran the old one
+} Kind;
+
+typedef struct {
+    const Rollout *rollout;
+    Stage stage;
+    double listening_since, now;
+    Arena *arena;
+    Survey survey;
+} Surveyor;
+
+static bool is_of_kind(const Rows *row, const Kind *kind) {
+    return kind->hardware && strcmp(kind->hardware, rows_text(row, HARDWARE)) == 0 &&
+           strcmp(kind->offers, rows_text(row, OFFERS)) == 0;
+}
+
+static Kind kind_of(const Rows *row, Arena *arena) {
+    return (Kind){arena_format(arena, "%s", rows_text(row, HARDWARE)),
+                  arena_format(arena, "%s", rows_text(row, OFFERS))};
+}
+
+// A device that was off before the stage began, and never had the build, says nothing about it.
+static bool takes_part(const Surveyor *surveyor, const Rows *row) {
+    const Rollout *rollout = surveyor->rollout;
+    return stage_includes(&surveyor->stage, rollout->name, rollout->tag, rows_text(row, ASKER)) &&
+           (rows_real(row, DUE) >= rollout->began || rows_integer(row, BUILD) == rollout->build ||
+            rows_integer(row, COMING) == rollout->build);
+}
+
+// NULL if there is none.
+static const char *find_trouble(const Surveyor *surveyor, const Rows *row) {
+    const Rollout *rollout = surveyor->rollout;
+    const char *error = rows_text(row, ERROR_TEXT);
+    double since = surveyor->listening_since;
+    if (rows_integer(row, BLAMED) == rollout->build) {
+        return error ? error : "it failed";
+    }
+    if (surveyor->now - fmax(rows_real(row, DUE), since) > rollout->plan.silence_seconds) {
+        return "it fell silent";
+    }
+    if (rows_integer(row, BUILD) != rollout->build &&
+        surveyor->now - fmax(rollout->began, since) > rollout->plan.update_seconds) {
+        return error ? error : "it did not take the build in time";
+    }
+    return NULL;
+}
+
+static void note_latency(const Surveyor *surveyor, const Rows *row, bool is_member, Kind *kind) {
+    const Rollout *rollout = surveyor->rollout;
+    int64_t build = rows_integer(row, BUILD);
+    if (rows_integer(row, REQUESTS) < FEWEST_TIMED_REQUESTS) {
+        return;
+    }
+    if (build == rollout->earlier) {
+        PUSH(surveyor->arena, &kind->of_old, rows_real(row, LATENCY_MS));
+    } else if (build == rollout->build && is_member) {
+        PUSH(surveyor->arena, &kind->of_new, rows_real(row, LATENCY_MS));
+        if (rows_integer(row, EARLIER_BUILD) == rollout->earlier) {
+            PUSH(surveyor->arena, &kind->before, rows_real(row, EARLIER_MS));
+        }
+    }
+}
+
+static void count_member(Surveyor *surveyor, const Rows *row, Kind *kind) {
+    Survey *survey = &surveyor->survey;
+    survey->devices++;
+    kind->devices++;
+    const char *trouble = find_trouble(surveyor, row);
+    if (trouble) {
+        if (kind->troubled++ == 0) {
+            kind->example =
+                arena_format(surveyor->arena, "%s: %s", rows_text(row, DEVICE), trouble);
+        }
+    } else if (rows_integer(row, BUILD) != surveyor->rollout->build) {
+        survey->waiting++;
+    } else {
+        survey->updated++;
+        survey->unheard += rows_real(row, HEARD) < surveyor->rollout->called;
+    }
+}
+
+static int compare_reals(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+// 0 if there are none.
+static double median(const Latencies *list) {
+    if (list->count == 0) {
+        return 0;
+    }
+    qsort(list->items, (size_t)list->count, sizeof(double), compare_reals);
+    return (list->items[(list->count - 1) / 2] + list->items[list->count / 2]) / 2;
+}
+
+static void judge_kind(Surveyor *surveyor, const Kind *kind) {
+    const RolloutPlan *plan = &surveyor->rollout->plan;
+    Survey *survey = &surveyor->survey;
+    if (100 * (double)kind->troubled > plan->max_failures_percent * (double)kind->devices) {
+        survey->fault = arena_format(
+            surveyor->arena, "it went wrong on %" PRId64 " of %" PRId64 " devices with %s. %s",
+            kind->troubled, kind->devices, kind->hardware, kind->example);
+    }
+    // Devices that have always been the slow ones are no reason to halt.
+    double old_ms = fmax(median(&kind->of_old), median(&kind->before));
+    double new_ms = median(&kind->of_new);
+    if (old_ms > 0 && new_ms > old_ms * (1 + (plan->max_slowdown_percent / 100)) &&
+        new_ms > old_ms + LEAST_SLOWDOWN_MS) {
+        survey->slowness = arena_format(
+            surveyor->arena, "it is slower on %s: a request takes %.3g ms, against %.3g ms",
+            kind->hardware, new_ms, old_ms);
+    }
+}
+
+Survey rollout_survey(Database *index, const Rollout *rollout, double listening_since, double now,
+                      Arena *arena) {
+    Surveyor surveyor = {rollout, stage_find(index, rollout->name, rollout->tag, arena),
+                         listening_since, now, arena};
+    SCOPED(Rows)
+    rows = SELECT(index, QUERY_ROLLOUT_DEVICES, rollout->name, rollout->tag, rollout->created);
+    Kind kind = {0};
+    while (rows_next(&rows)) {
+        if (!is_of_kind(&rows, &kind)) {
+            judge_kind(&surveyor, &kind);
+            kind = kind_of(&rows, arena);
+        }
+        bool is_member = takes_part(&surveyor, &rows);
+        note_latency(&surveyor, &rows, is_member, &kind);
+        if (is_member) {
+            count_member(&surveyor, &rows, &kind);
+        }
+    }
+    judge_kind(&surveyor, &kind);
+    return surveyor.survey;
+}
+
+typedef struct {
+    Kind kind;
+    double rank; // the lowest is chosen
+    const char *asker;
+} Scout;
+
+bool rollout_choose_scouts(Database *index, const Rollout *rollout, Stage *stage, double now,
+                           Arena *arena) {
+    LIST(Scout) scouts = {0};
+    SCOPED(Rows)
+    rows = SELECT(index, QUERY_ROLLOUT_DEVICES, rollout->name, rollout->tag,
+                  now - rollout->plan.silence_seconds);
+    while (rows_next(&rows)) {
+        if (scouts.count == 0 || !is_of_kind(&rows, &scouts.items[scouts.count - 1].kind)) {
+            PUSH(arena, &scouts, (Scout){kind_of(&rows, arena), INFINITY});
+        }
+        // One that is connected, and among those, one that is in the stage or would be soonest.
+        const char *asker = rows_text(&rows, ASKER);
+        double rank = stage_includes(stage, rollout->name, rollout->tag, asker)
+                          ? 0
+                          : stage_place(rollout->name, rollout->tag, asker);
+        rank += rows_real(&rows, DUE) < now ? 100 : 0;
+        Scout *scout = &scouts.items[scouts.count - 1];
+        if (rank < scout->rank) {
+            *scout = (Scout){scout->kind, rank, arena_format(arena, "%s", asker)};
+        }
+    }
+    SCOPED(Buffer) lots = {0};
+    buffer_format(&lots, "%s", stage->scouts);
+    FOR_EACH (scout, scouts) {
+        if (!stage_includes(stage, rollout->name, rollout->tag, scout->asker)) {
+            buffer_format(&lots, "%s%.*s", lots.size ? "," : "", LOT_DIGITS, scout->asker);
+        }
+    }
+    stage->scouts = arena_format(arena, "%s", buffer_text(&lots));
+    return scouts.count > 0;
+}

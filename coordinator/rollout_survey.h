@@ -1,0 +1,22 @@
+// How the devices of a rollout's stage fare. Each kind of device is judged apart, so that a fault
+// on a rare one is not lost among the others. Only watchers count: other devices do not report.
+#pragma once
+
+#include "coordinator/rollouts.h"
+
+typedef struct {
+    int64_t devices;      // in the stage
+    int64_t updated;      // that run the build, and are well
+    int64_t waiting;      // that have yet to take it
+    int64_t unheard;      // that run it, and have not answered the roll call
+    const char *fault;    // why the rollout must halt; or NULL
+    const char *slowness; // the same, for when the stage has soaked
+} Survey;
+
+// No device is held to be silent or stuck for the time before `listening_since`. The texts live in
+// `arena`.
+Survey rollout_survey(Database *index, const Rollout *rollout, double listening_since, double now,
+                      Arena *arena);
+// Gives the stage one device of each kind that it lacks. Returns whether the tag has any watcher.
+bool rollout_choose_scouts(Database *index, const Rollout *rollout, Stage *stage, double now,
+                           Arena *arena);

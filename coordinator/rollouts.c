@@ -1,0 +1,226 @@
+#include "coordinator/rollouts.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "coordinator/long_poll.h"
+#include "coordinator/rollout_survey.h"
+
+static const double WRITE_SECONDS = 5;
+static const double SHORTEST_LOOK_GAP_SECONDS = 0.25;
+static const double LOOK_GAP_FACTOR = 20; // times as long as the last look took
+// A longer gap between rounds means that the process was paused, or that the clock jumped.
+static const double LONGEST_ROUND_SECONDS = 5;
+
+static Status read_shares(const json_t *shares, RolloutPlan *plan, Error *error) {
+    size_t count = json_array_size(shares);
+    bool is_valid = count > 0 && count <= STAGE_LIMIT;
+    double last = -1;
+    for (size_t i = 0; is_valid && i < count; i++) {
+        const json_t *share = json_array_get(shares, i);
+        plan->shares[i] = json_number_value(share);
+        is_valid = json_is_number(share) && plan->shares[i] >= 0 && plan->shares[i] > last;
+        last = plan->shares[i];
+    }
+    plan->share_count = (int)count;
+    return is_valid && last == 100
+               ? STATUS_OK
+               : FAIL(error, STATUS_INVALID,
+                      "a rollout has up to %d stages, whose shares rise and end at 100",
+                      STAGE_LIMIT);
+}
+
+Status rollout_plan_read(json_t *json, RolloutPlan *plan, Error *error) {
+    json_t *shares = NULL;
+    TRY(json_read(json, "the rollout", error, "{s:o, s:F, s:F, s:F, s:F, s:F}", "shares", &shares,
+                  "soak_seconds", &plan->soak_seconds, "silence_seconds", &plan->silence_seconds,
+                  "update_seconds", &plan->update_seconds, "max_failures_percent",
+                  &plan->max_failures_percent, "max_slowdown_percent",
+                  &plan->max_slowdown_percent));
+    if (plan->soak_seconds < 0 || plan->silence_seconds < 1 || plan->update_seconds < 1 ||
+        plan->max_failures_percent < 0 || plan->max_slowdown_percent < 0) {
+        return FAIL(error, STATUS_INVALID, "one of the rollout's limits is too low");
+    }
+    return read_shares(shares, plan, error);
+}
+
+json_t *rollout_plan_json(const RolloutPlan *plan) {
+    json_t *shares = json_array();
+    for (int i = 0; i < plan->share_count; i++) {
+        json_array_append_new(shares, json_real(plan->shares[i]));
+    }
+    return json_pack("{s:o, s:f, s:f, s:f, s:f, s:f}", "shares", shares, "soak_seconds",
+                     plan->soak_seconds, "silence_seconds", plan->silence_seconds, "update_seconds",
+                     plan->update_seconds, "max_failures_percent", plan->max_failures_percent,
+                     "max_slowdown_percent", plan->max_slowdown_percent);
+}
+
+typedef struct {
+    Coordinator *coordinator;
+    Database *index;
+    Arena *arena;
+    double listening_since, now;
+} Look;
+
+// From a row of QUERY_ROLLOUTS_RUNNING.
+static Status read_rollout(const Rows *row, Arena *arena, Rollout *rollout, Error *error) {
+    *rollout = (Rollout){.id = rows_integer(row, 0),
+                         .name = arena_format(arena, "%s", rows_text(row, 1)),
+                         .tag = arena_format(arena, "%s", rows_text(row, 2)),
+                         .build = rows_integer(row, 3),
+                         .earlier = rows_integer(row, 4),
+                         .stage = (int)rows_integer(row, 6),
+                         .who = arena_format(arena, "%s", rows_text(row, 7)),
+                         .created = rows_real(row, 8),
+                         .began = rows_real(row, 9),
+                         .settled = rows_real(row, 10),
+                         .called = rows_real(row, 11),
+                         .devices = rows_integer(row, 12),
+                         .updated = rows_integer(row, 13)};
+    SCOPED(Json) plan = NULL;
+    TRY(json_parse(bytes_of_text(rows_text(row, 5)), "a rollout's plan", &plan, error));
+    return rollout_plan_read(plan, &rollout->plan, error);
+}
+
+static void halt(const Look *look, const Rollout *rollout, const char *reason) {
+    TagMove move = {rollout->name, rollout->tag, rollout->earlier, "halt", rollout->who};
+    EXECUTE(look->index, QUERY_ROLLOUT_END, move.name, move.tag, "halted", reason, look->now);
+    tag_note_move(look->index, &move, 0, look->now);
+    tag_audit(look->index, &move,
+              arena_format(look->arena, " again, since build %" PRId64 " was halted at %g%%: %s",
+                           rollout->build, rollout->plan.shares[rollout->stage], reason),
+              look->now);
+}
+
+static void step(const Look *look, const Rollout *rollout) {
+    Database *index = look->index;
+    TagMove move = {rollout->name, rollout->tag, rollout->build, "rollout", rollout->who};
+    if (rollout->stage + 1 >= rollout->plan.share_count) {
+        tag_move(index, &move, tag_find(index, move.name, move.tag).move, look->now);
+        return;
+    }
+    Stage stage = stage_find(index, move.name, move.tag, look->arena);
+    stage.share = rollout->plan.shares[rollout->stage + 1];
+    rollout_choose_scouts(index, rollout, &stage, look->now, look->arena);
+    stage_set(index, &move, &stage, look->now);
+    EXECUTE(index, QUERY_ROLLOUT_STEP, rollout->id, look->now);
+}
+
+// What comes of a survey. It may set the times of `rollout`.
+typedef struct {
+    const char *halts_for;
+    bool steps;
+} Verdict;
+
+static Verdict decide(const Look *look, const Survey *survey, Rollout *rollout) {
+    const RolloutPlan *plan = &rollout->plan;
+    if (survey->fault) {
+        return (Verdict){survey->fault};
+    }
+    if (survey->updated == 0) {
+        double waited = look->now - fmax(rollout->began, look->listening_since);
+        return (Verdict){waited > plan->update_seconds ? "no device runs it" : NULL};
+    }
+    if (survey->waiting > 0) {
+        return (Verdict){0};
+    }
+    if (rollout->settled == 0) {
+        rollout->settled = look->now;
+    } else if (rollout->called < rollout->settled) {
+        bool has_soaked = look->now >= rollout->settled + plan->soak_seconds;
+        rollout->called = has_soaked ? look->now : rollout->called;
+    } else if (survey->unheard == 0) {
+        return (Verdict){survey->slowness, !survey->slowness};
+    }
+    return (Verdict){0};
+}
+
+static Status take_on(const Look *look, const Rollout *before, Error *error) {
+    Database *index = look->index;
+    Rollout rollout = *before;
+    Survey survey = rollout_survey(index, &rollout, look->listening_since, look->now, look->arena);
+    TRY(database_status(index, error));
+    Verdict verdict = decide(look, &survey, &rollout);
+    bool moves = verdict.halts_for || verdict.steps;
+    if (!moves && rollout.settled == before->settled && rollout.called == before->called &&
+        survey.devices == before->devices && survey.updated == before->updated) {
+        return STATUS_OK;
+    }
+    SCOPED(Transaction)
+    transaction = transaction_begin(index, moves ? TRANSACTION_DURABLE : TRANSACTION_WRITE);
+    // Someone may have moved the tag meanwhile.
+    if (!EXECUTE(index, QUERY_ROLLOUT_NOTE, rollout.id, rollout.stage, rollout.settled,
+                 rollout.called, survey.devices, survey.updated)) {
+        return database_status(index, error);
+    }
+    if (verdict.halts_for) {
+        halt(look, &rollout, verdict.halts_for);
+    } else if (verdict.steps) {
+        step(look, &rollout);
+    }
+    TRY(transaction_commit(&transaction, error));
+    if (moves) {
+        coordinator_log(look->coordinator, verdict.steps ? "stage passed" : "rollout halted",
+                        json_pack("{s:s, s:s, s:I, s:f, s:s*}", "name", rollout.name, "tag",
+                                  rollout.tag, "build", (json_int_t)rollout.build, "share",
+                                  rollout.plan.shares[rollout.stage], "reason", verdict.halts_for));
+    }
+    return STATUS_OK;
+}
+
+static Status look_at_rollouts(FleetWatch *watch, const Look *look, double clock, Error *error) {
+    LIST(Rollout) rollouts = {0};
+    SCOPED(Rows) rows = SELECT(look->index, QUERY_ROLLOUTS_RUNNING);
+    while (rows_next(&rows)) {
+        Rollout rollout;
+        TRY(read_rollout(&rows, look->arena, &rollout, error));
+        PUSH(look->arena, &rollouts, rollout);
+    }
+    if (rollouts.count > 0 || clock >= watch->write_at) {
+        watch->write_at = clock + WRITE_SECONDS;
+        if (pulses_write(&look->coordinator->pulses, look->index, error) != STATUS_OK) {
+            watch->listening_since = look->now + LONGEST_WAIT_SECONDS;
+            return error->status;
+        }
+    }
+    FOR_EACH (rollout, rollouts) {
+        TRY(take_on(look, rollout, error));
+    }
+    return STATUS_OK;
+}
+
+// Any process may have moved a tag.
+static void spread_news(FleetWatch *watch, Coordinator *coordinator, Database *index) {
+    SCOPED(Rows) rows = SELECT(index, QUERY_FLEET_NEWS);
+    Digest news = rows_next(&rows) ? digest_of(rows_bytes(&rows, 0)) : watch->news;
+    if (!digest_equal(&news, &watch->news)) {
+        watch->news = news;
+        peers_notify(&coordinator->peers, EVENT_TAGS);
+        peers_notify(&coordinator->peers, EVENT_BUILDS);
+    }
+}
+
+void fleet_watch_round(FleetWatch *watch, Coordinator *coordinator, Database *index, double clock,
+                       double now) {
+    if (clock - watch->last_clock > LONGEST_ROUND_SECONDS ||
+        fabs(now - watch->last_now) > LONGEST_ROUND_SECONDS) {
+        watch->listening_since = now;
+    }
+    watch->last_clock = clock;
+    watch->last_now = now;
+    if (clock >= watch->look_at) {
+        SCOPED(Arena) arena = {0};
+        Look look = {coordinator, index, &arena, watch->listening_since, now};
+        Error error;
+        Status status =
+            database_outcome(index, look_at_rollouts(watch, &look, clock, &error), &error);
+        if (status != STATUS_OK && status != watch->last_status) {
+            coordinator_log(coordinator, "watching the fleet failed",
+                            json_pack("{s:o}", "message", json_of_text(error.message)));
+        }
+        watch->last_status = status;
+        double seconds = LOOK_GAP_FACTOR * (stopwatch_seconds() - clock);
+        watch->look_at = clock + fmin(fmax(seconds, SHORTEST_LOOK_GAP_SECONDS), WRITE_SECONDS);
+    }
+    spread_news(watch, coordinator, index);
+}

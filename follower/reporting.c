@@ -1,0 +1,238 @@
+// The long poll. Each request says how the device fares, and each reply has a signed answer for
+// each reference. The farm holds the reply back while it would be the same as the last.
+#include <math.h>
+#include <string.h>
+
+#include "base/random.h"
+#include "base/stopwatch.h"
+#include "follower/state.h"
+#include "runner/asking.h"
+#include "runner/identity.h"
+
+enum {
+    WAIT_SECONDS = 30,
+    SILENCE_SECONDS = WAIT_SECONDS + 15,
+    // Latency is the mean of between one and two times this many of the last requests.
+    WINDOW_REQUESTS = 1000,
+};
+
+static const double USAGE_LOOK_SECONDS = 1;
+
+// A track of the farm's, and what was last reported of it.
+typedef struct {
+    Track *track;
+    Usage usage, window_start, window_middle;
+    MoveOrder last_move;
+} Line;
+
+typedef struct {
+    Follower *follower;
+    const FollowOptions *options;
+    Arena arena;
+    LIST(Line) lines;
+    OpenClient client;
+    DeviceIdentity identity;
+    DigestText mark;   // of the last reply; "" to be answered at once
+    unsigned revision; // of the follower, at the last report
+    double look_at_usage_at;
+    bool is_interrupted;
+    Error warned;
+} Reporter;
+
+static void Reporter_release(Reporter *reporter) {
+    OpenClient_release(&reporter->client);
+    Arena_release(&reporter->arena);
+}
+
+static Usage ask_usage(const Reporter *reporter, const Line *line) {
+    const FollowHooks *hooks = &reporter->options->hooks;
+    return hooks->usage ? hooks->usage(hooks->context, line->track->number) : (Usage){0};
+}
+
+static bool is_ending(const Reporter *reporter) {
+    return reporter->is_interrupted || reporter->follower->stopping;
+}
+
+// A build's first failure is reported at once, and later ones with the next poll.
+static bool has_news(void *context) {
+    Reporter *reporter = context;
+    Error unused;
+    reporter->is_interrupted |=
+        interruption_check(&reporter->options->hooks.interruption, &unused) != STATUS_OK;
+    if (stopwatch_seconds() >= reporter->look_at_usage_at) {
+        reporter->look_at_usage_at = stopwatch_seconds() + USAGE_LOOK_SECONDS;
+        FOR_EACH (line, reporter->lines) {
+            if (ask_usage(reporter, line).failures > 0 && line->usage.failures == 0) {
+                reporter->follower->revision++;
+            }
+        }
+    }
+    return is_ending(reporter) || reporter->revision != reporter->follower->revision;
+}
+
+static json_t *describe_usage(const Reporter *reporter, Line *line) {
+    Usage usage = ask_usage(reporter, line);
+    if (usage.build != line->usage.build || usage.requests < line->usage.requests) {
+        line->window_start = line->window_middle = (Usage){0};
+    }
+    line->usage = usage;
+    if (usage.requests - line->window_middle.requests >= WINDOW_REQUESTS) {
+        line->window_start = line->window_middle;
+        line->window_middle = usage;
+    }
+    int64_t requests = usage.requests - line->window_start.requests;
+    double seconds = usage.seconds - line->window_start.seconds;
+    return usage.build
+               ? json_pack("{s:I, s:I, s:I, s:f}", "build", (json_int_t)usage.build, "requests",
+                           (json_int_t)usage.requests, "failures", (json_int_t)usage.failures,
+                           "latency_ms", requests > 0 ? 1e3 * seconds / (double)requests : 0)
+               : json_object();
+}
+
+// Until its first pull, the device runs what the cache has.
+static int64_t cached_build(const Reporter *reporter, const BuildRequest *request) {
+    Record record;
+    Error none;
+    Digest farm = record_farm_name(reporter->options->url);
+    return record_find(&request->cache, &request->reference, build_request_kind(request), &record,
+                       &none) == STATUS_OK &&
+                   digest_equal(&record.farm, &farm)
+               ? record.build
+               : 0;
+}
+
+static json_t *describe_line(const Reporter *reporter, Line *line) {
+    const Track *track = line->track;
+    pthread_mutex_lock(&reporter->follower->mutex);
+    Standing standing = track->standing;
+    PullReport taken = track->taken;
+    pthread_mutex_unlock(&reporter->follower->mutex);
+    int64_t build = taken.build ? taken.build : cached_build(reporter, &track->request);
+    json_t *report =
+        json_pack("{s:s, s:I, s:s, s:I, s:b, s:o}", "reference",
+                  reference_text(&track->request.reference).text, "build", (json_int_t)build,
+                  "target", taken.target.text, "coming", (json_int_t)standing.coming, "failed",
+                  standing.failed, "error", json_of_text(standing.error));
+    json_object_update_new(report, describe_usage(reporter, line));
+    return report;
+}
+
+static Question question_of(const Reporter *reporter, const Line *line) {
+    const BuildRequest *request = &line->track->request;
+    return (Question){&request->cache, reporter->client, reporter->options->url,
+                      &request->reference};
+}
+
+static json_t *describe_device(Reporter *reporter, const Digest *nonce) {
+    json_t *follows = json_array();
+    FOR_EACH (line, reporter->lines) {
+        Question question = question_of(reporter, line);
+        line->last_move = asking_last_move(&question);
+        json_array_append_new(follows, describe_line(reporter, line));
+    }
+    json_t *report = identity_describe(&reporter->identity, reporter->options->request);
+    json_object_update_new(
+        report, json_pack("{s:o, s:o, s:s, s:i, s:f}", "follows", follows, "nonce",
+                          json_of_digest(nonce), "mark", reporter->mark.text, "wait_seconds",
+                          WAIT_SECONDS, "interval_seconds", reporter->options->interval_seconds));
+    return report;
+}
+
+// Returns whether the reply is good for as long as the farm says nothing else.
+static bool take_answer(Reporter *reporter, int number, const Message *reply, const Digest *nonce) {
+    const Line *line = &reporter->lines.items[number];
+    const json_t *outcome = json_array_get(json_object_get(reply->json, "follows"), (size_t)number);
+    Error error;
+    if (json_object_get(outcome, "error")) {
+        json_read_error(json_object_get(outcome, "error"), &error);
+        track_hear_failure(line->track, &error);
+        return true;
+    }
+    SCOPED(Arena) arena = {0};
+    Question question = question_of(reporter, line);
+    Expectation expected = {*nonce, reporter->identity.asker, line->last_move};
+    Answer answer;
+    if (asking_check(&question, &expected, reply->attachments.items[number], &arena, &answer,
+                     &error) != STATUS_OK) {
+        track_hear_failure(line->track, &error);
+        return false;
+    }
+    track_hear(line->track, &answer.manifest, json_integer_value(json_object_get(outcome, "build")),
+               answer.order.epoch);
+    return true;
+}
+
+static Status poll_farm(Reporter *reporter, Error *error) {
+    Digest nonce = random_digest();
+    SCOPED(Message) reply = {0};
+    TRY(client_post(reporter->client, "/v1/fleet/follow", describe_device(reporter, &nonce), &reply,
+                    error));
+    const char *mark = json_string_value(json_object_get(reply.json, "mark"));
+    if (!mark || reply.attachments.count != reporter->lines.count) {
+        return FAIL(error, STATUS_DAMAGED, "the farm's reply lacks an answer");
+    }
+    bool is_good = true;
+    for (int i = 0; i < reporter->lines.count; i++) {
+        is_good &= take_answer(reporter, i, &reply, &nonce);
+    }
+    snprintf(reporter->mark.text, sizeof reporter->mark.text, "%s", is_good ? mark : "");
+    return STATUS_OK;
+}
+
+// `has_failed`: the last report did not arrive, so news is no reason to hurry.
+static void rest_until(Reporter *reporter, double until, bool has_failed) {
+    while ((!has_news(reporter) || has_failed) && !is_ending(reporter) &&
+           stopwatch_seconds() < until) {
+        double next = stopwatch_seconds() + INTERRUPTION_POLL_SECONDS;
+        struct timespec step = timespec_of_seconds(next < until ? next : until);
+        clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &step, NULL);
+    }
+}
+
+static Status report_once(Reporter *reporter, Error *error) {
+    const FollowHooks *hooks = &reporter->options->hooks;
+    double began = stopwatch_seconds();
+    reporter->revision = reporter->follower->revision;
+    Status status = poll_farm(reporter, error);
+    if (failure_is_hopeless(status)) {
+        return status;
+    }
+    bool was_cut_short = status == STATUS_FAILED && has_news(reporter);
+    bool has_failed = status != STATUS_OK && !was_cut_short;
+    if (has_failed) {
+        // So that the device learns at once when the farm is back, and tells it again.
+        reporter->mark = (DigestText){""};
+        began = stopwatch_seconds();
+        if (failure_is_new(&reporter->warned, error)) {
+            hooks->failed(hooks->context, reporter->lines.items[0].track->number, error);
+        }
+    } else if (status == STATUS_OK) {
+        reporter->warned.status = STATUS_OK;
+    }
+    rest_until(reporter, began + follower_pause_seconds(reporter->follower), has_failed);
+    return STATUS_OK;
+}
+
+Status reporting_run(Follower *follower, Error *error) {
+    const FollowOptions *options = follower->options;
+    SCOPED(Reporter) reporter = {follower, options};
+    FOR_EACH (track, follower->tracks) {
+        if (!track->followed->ask) {
+            PUSH(&reporter.arena, &reporter.lines, (Line){track});
+        }
+    }
+    if (reporter.lines.count == 0) {
+        rest_until(&reporter, INFINITY, true);
+        return STATUS_OK;
+    }
+    TRY(identity_read(&options->request->cache, &reporter.identity, error));
+    FarmAddress address = farm_address_from_environment(options->url);
+    address.answer_seconds = SILENCE_SECONDS;
+    address.patience_seconds = 0;
+    address.interruption = (Interruption){has_news, &reporter};
+    TRY(client_open(&address, &reporter.client, error));
+    while (!is_ending(&reporter)) {
+        TRY(report_once(&reporter, error));
+    }
+    return STATUS_OK;
+}
