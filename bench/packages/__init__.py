@@ -1,0 +1,1 @@
+"""Packages from PyPI that use ONNX Runtime, on it and on croft. See docs/performance.md."""
