@@ -17,6 +17,9 @@ add_compile_definitions(_GNU_SOURCE CROFT_VERSION="${PROJECT_VERSION}")
 # With -fexceptions, SCOPED variables are released as base/no_memory.c unwinds the stack.
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -Werror
                     -fexceptions -ffp-contract=off -ffunction-sections -fdata-sections)
+if(SKBUILD)
+  add_compile_options(-Wno-error) # pip builds with whatever compiler its user has
+endif()
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
   add_compile_options(-fsigned-char) # as on x86-64, so that all workers give the same bytes
 endif()

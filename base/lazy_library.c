@@ -1,10 +1,19 @@
 #include "base/lazy_library.h"
 
 #include <dlfcn.h>
+#include <limits.h>
+#include <stdio.h>
 #include <string.h>
 
+// A wheel brings its own libraries: see cmake/Packages.cmake.
+#ifndef LAZY_LIBRARY_PREFIX
+#define LAZY_LIBRARY_PREFIX ""
+#endif
+
 static Status find_functions(const LazyLibrary *library, Error *error) {
-    void *handle = dlopen(library->soname, RTLD_LAZY);
+    char name[NAME_MAX];
+    snprintf(name, sizeof name, LAZY_LIBRARY_PREFIX "%s", library->soname);
+    void *handle = dlopen(name, RTLD_LAZY);
     if (!handle) {
         return FAIL(error, STATUS_FAILED, "cannot load %s", dlerror());
     }

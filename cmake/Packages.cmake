@@ -1,7 +1,21 @@
 # What `cmake --install` puts in place, and how CPack and the wheel divide it.
 if(SKBUILD)
-  install(TARGETS croft croft-worker DESTINATION ${SKBUILD_SCRIPTS_DIR})
-  install(TARGETS croft_python DESTINATION croft)
+  install(TARGETS croft croft-worker croft_python DESTINATION croft)
+  install(FILES python/wheel/_croft_programs.py DESTINATION .)
+  # auditwheel takes only libraries that are linked, and renames them. So each one that croft loads
+  # lazily is linked by an empty library, which croft loads in its place.
+  set_property(SOURCE base/lazy_library.c TARGET_DIRECTORY croft_base
+               PROPERTY COMPILE_DEFINITIONS [[LAZY_LIBRARY_PREFIX="$ORIGIN/load-"]])
+  file(CONFIGURE OUTPUT empty.c CONTENT "")
+  add_custom_target(lazy_libraries)
+  foreach(soname libcurl.so.4 libmicrohttpd.so.12)
+    string(REGEX REPLACE "[.].*" "" package ${soname})
+    add_library(load_${package} MODULE ${CMAKE_BINARY_DIR}/empty.c)
+    target_link_libraries(load_${package} PRIVATE -Wl,--no-as-needed ${${package}_LDFLAGS})
+    set_target_properties(load_${package} PROPERTIES PREFIX load- OUTPUT_NAME ${soname} SUFFIX "")
+    add_dependencies(lazy_libraries load_${package})
+    install(TARGETS load_${package} DESTINATION croft)
+  endforeach()
   return()
 endif()
 

@@ -22,7 +22,8 @@ add_test(NAME library_python COMMAND ${CMAKE_SOURCE_DIR}/build/onnx-venv/bin/pyt
 add_test(NAME library_state COMMAND ${CMAKE_SOURCE_DIR}/build/onnx-venv/bin/python -B -m pytest -q
          -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/test_state.py)
 add_test(NAME library_session COMMAND ${CMAKE_SOURCE_DIR}/build/onnx-venv/bin/python -B -m pytest -q
-         -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/test_session.py)
+         -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/test_session.py
+         ${CMAKE_CURRENT_SOURCE_DIR}/test_wheel.py)
 set_tests_properties(library_c PROPERTIES TIMEOUT 300 ENVIRONMENT "${environment}")
 set_tests_properties(library_python library_session library_state PROPERTIES TIMEOUT 300
                      ENVIRONMENT "${environment};${preload}")
