@@ -38,6 +38,8 @@ def run(words: list[str], variables: Mapping[str, str | None], unset: Collection
         check=False,
     )
     if done.returncode:
-        message = os.fsdecode(done.stderr).strip().removeprefix("croft: error: ")
+        lines = os.fsdecode(done.stderr).strip().splitlines()
+        said = [line for line in lines if not line.startswith(("croft: warning: ", "warning: "))]
+        message = "\n".join(said).removeprefix("croft: error: ")
         raise KINDS.get(done.returncode, Error)(message or f"croft ended with {done.returncode}")
     return json.loads(done.stdout)

@@ -123,3 +123,12 @@ def test_the_manual_embeds_sentences_with_a_model_from_the_hub(machine, tmp_path
     [script] = pages.blocks("docs/onnx", "sh")
     script = script.replace("pip install", f"PATH='{os.path.dirname(sys.executable)}':$PATH #")
     assert pages.shell(machine, script, tmp_path).endswith(pages.blocks("docs/onnx", "")[0])
+
+
+def test_arrays_go_in_and_out_through_dlpack():
+    x = jnp.arange(6, dtype=jnp.bfloat16).reshape(2, 3)
+    model = croft.load(croft.submit(jax.jit(jnp.negative).lower(x), name="negative"))
+    [kept] = model.run([x], keep=[0])
+    np.testing.assert_array_equal(jax.dlpack.from_dlpack(kept), -x, strict=True)
+    with pytest.raises(croft.InvalidError, match="writable"):
+        model.run([x], out={0: jnp.zeros_like(x)})

@@ -253,3 +253,23 @@ def test_load_takes_a_file_with_its_weights_and_results_by_name(path):
         model.run(FEED, keep=["z"])
     digits = croft.load(f"{DIGITS}/model.mlir", weights=f"{DIGITS}/weights.safetensors")
     assert digits([[1, 1, 1], [0, 0, 1], [0, 1, 0], [0, 1, 0], [0, 1, 0]])[0] == 7
+
+
+def test_an_input_with_no_rank_takes_that_of_each_call_even_if_the_file_is_gone(tmp_path):
+    model = model_of("(float[1] x, float[n] b) => (y) { y = Add(x, b) }")
+    model.graph.input[0].type.tensor_type.ClearField("shape")
+    model.graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    session = croft.InferenceSession(save(tmp_path / "model.onnx", model))
+    (tmp_path / "model.onnx").unlink()
+    assert ports_of(session) == ports_of(onnxruntime.InferenceSession(model.SerializeToString()))
+    for shape in (3,), (2, 3), (), (4, 3):
+        feed = {"x": np.ones(shape, np.float32), "b": np.float32([1, 2, 3])}
+        agree(session, model.SerializeToString(), feed)
+
+
+def test_a_call_may_feed_an_initializer():
+    contents = model_of(LAYER.replace("x, int64", "x, float[32, 32] w, int64")).SerializeToString()
+    session = croft.InferenceSession(contents)
+    assert ports_of(session) == ports_of(onnxruntime.InferenceSession(contents))
+    for feed in FEED, FEED | {"w": np.eye(32, dtype=np.float32)}, FEED:
+        agree(session, contents, feed)
