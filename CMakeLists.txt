@@ -37,8 +37,8 @@ find_package(Threads REQUIRED)
 include(cmake/Library.cmake)
 enable_testing()
 
-set(folders base schema artifacts compiler runner http coordinator worker terminal embedded submit
-            values tester follower cli python bench tests)
+set(folders base schema artifacts registry compiler runner http coordinator worker terminal embedded
+            submit values tester follower cli python bench tests)
 if(CROFT_DEVICE_ONLY)
   list(REMOVE_ITEM folders python)
 endif()

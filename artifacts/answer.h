@@ -15,6 +15,10 @@ typedef struct {
     int64_t counter; // 0 unless the reference names a tag
 } MoveOrder;
 
+static inline bool move_is_earlier(MoveOrder a, MoveOrder b) {
+    return a.epoch != b.epoch ? a.epoch < b.epoch : a.counter < b.counter;
+}
+
 enum {
     DEVICE_NAME_LIMIT_BYTES = 256,
     LOT_DIGITS = 16,

@@ -105,7 +105,7 @@ Status batch_read_name(Arena *arena, const char *name, const Batch *all, Batch *
     return named->blobs.count > 0 ? STATUS_OK : refuse_name(error);
 }
 
-Status batch_request(Client *client, const Batch *batch, Error *error) {
+Status batch_append_path(const char *route, const Batch *batch, Buffer *path, Error *error) {
     int first = batch->blobs.items[0].number;
     uint8_t digits[BATCH_SPAN / 4] = {0};
     int count = 0;
@@ -114,24 +114,9 @@ Status batch_request(Client *client, const Batch *batch, Error *error) {
         digits[bit / 4] |= 1 << (bit % 4);
         count = (bit / 4) + 1;
     }
-    SCOPED(Buffer) path = {0};
-    buffer_format(&path, "/v1/blobs/batch/%s.%d.", digest_text(&batch->manifest).text, first);
+    buffer_format(path, "%s%s.%d.", route, digest_text(&batch->manifest).text, first);
     for (int i = 0; i < count; i++) {
-        buffer_append(&path, &HEX[digits[i]], 1);
+        buffer_append(path, &HEX[digits[i]], 1);
     }
-    TRY(buffer_status(&path, error));
-    return client_begin_download(client, buffer_text(&path), error);
-}
-
-Status batch_receive(Client *client, const BatchBlob *blob, Buffer *plain, Error *error) {
-    Bytes part;
-    uint32_t size = 0;
-    TRY(client_read(client, sizeof size, &part, error));
-    memcpy(&size, part.data, sizeof size);
-    if (size > BLOB_LIMIT_BYTES + (BLOB_LIMIT_BYTES / 64)) {
-        return FAIL(error, STATUS_DAMAGED, "the blob %s is damaged",
-                    digest_text(&blob->digest).text);
-    }
-    TRY(client_read(client, size, &part, error));
-    return client_unpack_blob(client, part, &blob->digest, plain, error);
+    return buffer_status(path, error);
 }

@@ -9,10 +9,12 @@
 // then the chunks of each weight; and last the plans and variants of tuned targets.
 #pragma once
 
-#include "artifacts/client.h"
 #include "artifacts/manifest.h"
 
-enum { BATCH_SPAN = 16384 }; // the numbers of one batch differ by less than this
+enum {
+    BATCH_SPAN = 16384,   // the numbers of one batch differ by less than this
+    BATCH_URL_LIMIT = 64, // blobs in a batch whose signed URLs are asked for
+};
 
 typedef struct {
     Digest digest;
@@ -37,7 +39,5 @@ Status batch_read_manifest(const char *name, Digest *manifest, Error *error);
 Status batch_read_name(Arena *arena, const char *name, const Batch *all, Batch *named,
                        Error *error);
 
-// For a client: asks for the batch, which batch_receive must then be given each blob of, in order.
-Status batch_request(Client *client, const Batch *batch, Error *error);
-// Appends the blob's plain bytes, which it has checked against the digest.
-Status batch_receive(Client *client, const BatchBlob *blob, Buffer *plain, Error *error);
+// For a client: appends the route and the batch's name.
+Status batch_append_path(const char *route, const Batch *batch, Buffer *path, Error *error);

@@ -1,12 +1,15 @@
 #include "artifacts/bucket.h"
 
 #include <inttypes.h>
+#include <openssl/hmac.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "artifacts/chunk.h"
+#include "artifacts/client.h"
 #include "artifacts/http.h"
 #include "base/arena.h"
 #include "base/environment.h"
@@ -14,6 +17,7 @@
 #include "base/random.h"
 
 #define SCHEME "s3://"
+#define SIGNING_ALGORITHM "AWS4-HMAC-SHA256"
 
 enum { AT_ONCE = 16, MOST_IDLE_SESSIONS = 16, TRIES = 3, SILENCE_SECONDS = 30 };
 
@@ -61,7 +65,7 @@ const char *bucket_new_url(Arena *arena, const char *prefix, const char *name) {
 }
 
 typedef struct {
-    const char *endpoint, *signing, *key_id, *secret, *session_token, *authorities;
+    const char *endpoint, *region, *signing, *key_id, *secret, *session_token, *authorities;
 } Service;
 
 static Status read_service(Arena *arena, Service *service, Error *error) {
@@ -73,6 +77,7 @@ static Status read_service(Arena *arena, Service *service, Error *error) {
     int length = (int)strlen(endpoint);
     *service = (Service){
         arena_format(arena, "%.*s", length - (endpoint[length - 1] == '/'), endpoint),
+        region,
         arena_format(arena, "aws:amz:%s:s3", region),
         environment_text("AWS_ACCESS_KEY_ID", NULL),
         environment_text("AWS_SECRET_ACCESS_KEY", NULL),
@@ -84,6 +89,59 @@ static Status read_service(Arena *arena, Service *service, Error *error) {
                : FAIL(error, STATUS_FAILED,
                       "the farm keeps weights in S3: set AWS_ACCESS_KEY_ID and "
                       "AWS_SECRET_ACCESS_KEY where it runs");
+}
+
+static Digest sign_with(Bytes key, const char *text) {
+    Digest signature = {0};
+    HMAC(EVP_sha256(), key.data, (int)key.size, (const uint8_t *)text, strlen(text),
+         signature.bytes, NULL);
+    return signature;
+}
+
+// Amazon's signature of version 4, in the query. libcurl signs only in headers.
+Status bucket_sign_url(Arena *arena, const char *url, double now, int seconds,
+                       const char **signed_url, Error *error) {
+    Service service;
+    TRY(read_service(arena, &service, error));
+    const char *whole = arena_format(arena, "%s/%s", service.endpoint, url + strlen(SCHEME));
+    const char *authority = strstr(whole, "://") ? strstr(whole, "://") + strlen("://") : whole;
+    const char *path = strchr(authority, '/');
+    char *host = arena_copy(arena, authority, (size_t)(path - authority));
+    // A client leaves the usual port out of its Host header.
+    char *port = strrchr(host, ':');
+    if (port &&
+        strcmp(port, strncmp(whole, "https:", strlen("https:")) == 0 ? ":443" : ":80") == 0) {
+        *port = 0;
+    }
+    char moment[32];
+    strftime(moment, sizeof moment, "%Y%m%dT%H%M%SZ",
+             gmtime_r(&(time_t){(time_t)now}, &(struct tm){0}));
+    const char *parts[] = {arena_copy(arena, moment, 8), service.region, "s3", "aws4_request"};
+    const char *scope = arena_format(arena, "%s/%s/%s/%s", parts[0], parts[1], parts[2], parts[3]);
+    SCOPED(Buffer) query = {0}; // in order of key
+    client_add_query(&query, "X-Amz-Algorithm", SIGNING_ALGORITHM);
+    client_add_query(&query, "X-Amz-Credential",
+                     arena_format(arena, "%s/%s", service.key_id, scope));
+    client_add_query(&query, "X-Amz-Date", moment);
+    client_add_query(&query, "X-Amz-Expires", arena_format(arena, "%d", seconds));
+    if (service.session_token) {
+        client_add_query(&query, "X-Amz-Security-Token", service.session_token);
+    }
+    client_add_query(&query, "X-Amz-SignedHeaders", "host");
+    TRY(buffer_status(&query, error));
+    Digest request = digest_of(
+        bytes_of_text(arena_format(arena, "GET\n%s\n%s\nhost:%s\n\nhost\nUNSIGNED-PAYLOAD", path,
+                                   buffer_text(&query) + 1, host)));
+    Digest key = sign_with(bytes_of_text(arena_format(arena, "AWS4%s", service.secret)), parts[0]);
+    for (size_t i = 1; i < COUNT_OF(parts); i++) {
+        key = sign_with((Bytes){key.bytes, sizeof key}, parts[i]);
+    }
+    Digest signature = sign_with((Bytes){key.bytes, sizeof key},
+                                 arena_format(arena, SIGNING_ALGORITHM "\n%s\n%s\n%s", moment,
+                                              scope, digest_text(&request).text));
+    *signed_url = arena_format(arena, "%s%s&X-Amz-Signature=%s", whole, buffer_text(&query),
+                               digest_text(&signature).text);
+    return STATUS_OK;
 }
 
 typedef struct {

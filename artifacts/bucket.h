@@ -18,6 +18,11 @@ Status bucket_check_url(const char *url, Error *error);
 // A URL under the prefix that starts with `name`, and has never been used.
 const char *bucket_new_url(Arena *arena, const char *prefix, const char *name);
 
+// An HTTP URL by which anyone may get the object, from `now` until `seconds` later. It holds no
+// secret that serves for anything else. It lives in `arena`.
+Status bucket_sign_url(Arena *arena, const char *url, double now, int seconds,
+                       const char **signed_url, Error *error);
+
 typedef struct {
     enum { BUCKET_GET, BUCKET_PUT, BUCKET_DELETE } method;
     const char *url;

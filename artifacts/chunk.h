@@ -12,6 +12,7 @@
 enum {
     CHUNK_BYTES = 4 << 20,       // a weight is cut into chunks of this size, and a last one
     BLOB_LIMIT_BYTES = 64 << 20, // the most that any blob holds
+    PACKED_LIMIT_BYTES = BLOB_LIMIT_BYTES + (BLOB_LIMIT_BYTES / 64),
 };
 
 // Appends the packed form. `element_bytes` is 1 for anything but a tensor.

@@ -94,6 +94,10 @@ static ChunkObject find_object(Database *weights, const Digest *digest, Arena *a
                             : (ChunkObject){0};
 }
 
+const char *chunk_store_find_url(Database *weights, const Digest *digest, Arena *arena) {
+    return find_object(weights, digest, arena).url;
+}
+
 // Either finds the chunk's object, or reads the chunk from the database.
 static Status look_up(Store *store, const Digest *digest, BlobSlice slice, Arena *arena,
                       ChunkObject *object, Buffer *packed, Error *error) {

@@ -19,6 +19,8 @@ Status chunk_store_get(Store *store, const Digest *digest, Buffer *packed, Error
 // As blob_get_slice.
 Status chunk_store_get_slice(Store *store, const Digest *digest, BlobSlice slice, Buffer *packed,
                              Error *error);
+// The s3:// URL of the chunk's object, in `arena`; NULL if it has none.
+const char *chunk_store_find_url(Database *weights, const Digest *digest, Arena *arena);
 // Fetches the chunks that are in S3 side by side, each into its buffer. It leaves the buffers of
 // the others empty, and of those that are not intact: chunk_store_get says what is wrong with them.
 Status chunk_store_fetch_objects(Store *store, const Digest *digests, int count, Buffer *packed,

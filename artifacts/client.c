@@ -1,6 +1,5 @@
 #include "artifacts/client.h"
 
-#include <arpa/inet.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <math.h>
@@ -58,6 +57,7 @@ struct Client {
     int64_t downloaded_bytes;
     Client *first;              // of those that are joined; or itself
     _Atomic double received_at; // in the first: when any of them last received anything
+    atomic_bool is_offered_urls, forgoes_urls; // in the first too
 };
 
 FarmAddress farm_address_from_environment(const char *url) {
@@ -68,12 +68,6 @@ FarmAddress farm_address_from_environment(const char *url) {
         .allow_clear_token = strcmp(environment_text("CROFT_INSECURE_HTTP", ""), "1") == 0,
         .patience_seconds = strtod(environment_text("CROFT_PATIENCE", "30"), NULL),
     };
-}
-
-static bool is_loopback(const char *host) {
-    struct in_addr address;
-    return strcmp(host, "localhost") == 0 || strcmp(host, "[::1]") == 0 ||
-           (inet_pton(AF_INET, host, &address) == 1 && ntohl(address.s_addr) >> 24 == 127);
 }
 
 static Status aim_at_url(Client *client, Error *error) {
@@ -87,7 +81,7 @@ static Status aim_at_url(Client *client, Error *error) {
                  libcurl.url_get(parts, CURLUPART_HOST, &host, 0) == CURLUE_OK;
     bool clear = valid && strcmp(scheme, "http") == 0;
     valid = valid && (clear || strcmp(scheme, "https") == 0) && !strpbrk(url, "?#");
-    bool local = valid && is_loopback(host);
+    bool local = valid && http_is_loopback(host);
     libcurl.free(scheme);
     libcurl.free(host);
     libcurl.url_cleanup(parts);
@@ -152,6 +146,9 @@ static void take_headers(Client *client, long code) {
     Transfer *transfer = &client->transfer;
     bool from_farm = reply_header(client, "Croft-Version") != NULL;
     client->address.answered |= from_farm;
+    if (from_farm && reply_header(client, SIGNED_URLS_HEADER)) {
+        client->first->is_offered_urls = true;
+    }
     transfer->has_headers = true;
     transfer->succeeds = from_farm && (code == 200 || (code == 206 && transfer->tag.size > 0));
     if (transfer->succeeds && code == 200) {
@@ -264,6 +261,18 @@ void client_limit_patience(Client *client, double seconds) {
 void client_join(Client *client, Client *first) {
     client->first = first;
     client->address.patience_seconds = first->address.patience_seconds;
+}
+
+const Interruption *client_interruption(const Client *client) {
+    return &client->address.interruption;
+}
+
+bool client_uses_signed_urls(const Client *client) {
+    return client->first->is_offered_urls && !client->first->forgoes_urls;
+}
+
+void client_forgo_signed_urls(Client *client) {
+    client->first->forgoes_urls = true;
 }
 
 static Status explain_transfer(const Client *client, CURLcode code, Error *error) {
@@ -404,17 +413,6 @@ static Status go_on(Client *client, size_t wanted, Error *error) {
     return STATUS_OK;
 }
 
-static Status pause_for(const Client *client, double seconds, Error *error) {
-    double end = stopwatch_seconds() + seconds;
-    while (stopwatch_seconds() < end) {
-        TRY(interruption_check(&client->address.interruption, error));
-        struct timespec step =
-            timespec_of_seconds(fmin(end, stopwatch_seconds() + INTERRUPTION_POLL_SECONDS));
-        clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &step, NULL);
-    }
-    return STATUS_OK;
-}
-
 // Returns the try's failure, unless there is to be another. Patience begins anew with any progress.
 static Status prepare_retry(Client *client, Status status, Error *error) {
     Transfer *transfer = &client->transfer;
@@ -436,10 +434,9 @@ static Status prepare_retry(Client *client, Status status, Error *error) {
     if (now >= transfer->give_up_at) {
         return status;
     }
-    // At random, so that a fleet does not come back to a restarted farm all at once.
-    double seconds = transfer->pause_seconds * (0.5 + ((double)(random_integer() % 1000) / 2000));
+    double seconds = transfer->pause_seconds;
     transfer->pause_seconds = fmin(2 * transfer->pause_seconds, 1);
-    return pause_for(client, seconds, error);
+    return http_pause(&client->address.interruption, seconds, error);
 }
 
 // Returns once `wanted` bytes are unread, or all of the reply has come.

@@ -40,6 +40,14 @@ void client_limit_patience(Client *client, double seconds);
 // For parallel downloads, of which a slow link may starve some: `client` takes the patience of
 // `first`, which outlives it, and none of those joined counts as silent while another receives.
 void client_join(Client *client, Client *first);
+const Interruption *client_interruption(const Client *client);
+
+// A farm sends this header if it signs URLs by which chunks come straight from S3.
+#define SIGNED_URLS_HEADER "Croft-Signed-Urls"
+
+// Whether a reply has had that header, and none of the joined clients has forgone the offer.
+bool client_uses_signed_urls(const Client *client);
+void client_forgo_signed_urls(Client *client);
 
 // Every request fails with STATUS_UNREACHABLE if the farm does not answer.
 

@@ -1,7 +1,13 @@
 #include "artifacts/http.h"
 
+#include <arpa/inet.h>
+#include <math.h>
+#include <string.h>
+
 #include "base/buffer.h"
 #include "base/lazy_library.h"
+#include "base/random.h"
+#include "base/stopwatch.h"
 
 enum { CONNECT_SECONDS = 10, TRANSFER_BUFFER_BYTES = 256 << 10 };
 
@@ -42,6 +48,24 @@ long http_code(CURL *handle) {
     long code = 0;
     libcurl.easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &code);
     return code;
+}
+
+bool http_is_loopback(const char *host) {
+    struct in_addr address;
+    return strcmp(host, "localhost") == 0 || strcmp(host, "[::1]") == 0 ||
+           (inet_pton(AF_INET, host, &address) == 1 && ntohl(address.s_addr) >> 24 == 127);
+}
+
+Status http_pause(const Interruption *interruption, double seconds, Error *error) {
+    double end =
+        stopwatch_seconds() + (seconds * (0.5 + ((double)(random_integer() % 1000) / 2000)));
+    while (stopwatch_seconds() < end) {
+        TRY(interruption_check(interruption, error));
+        struct timespec step =
+            timespec_of_seconds(fmin(end, stopwatch_seconds() + INTERRUPTION_POLL_SECONDS));
+        clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &step, NULL);
+    }
+    return STATUS_OK;
 }
 
 Status http_add_header(HttpHeaders *headers, const char *start, const char *value, Error *error) {

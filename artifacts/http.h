@@ -1,9 +1,9 @@
-// libcurl, set up as the clients of the farm and of S3 both want it.
+// libcurl, set up as the clients of the farm, of S3 and of registries all want it.
 #pragma once
 
 #include <curl/curl.h>
 
-#include "base/error.h"
+#include "base/interruption.h"
 
 #define LIBCURL_FUNCTIONS(X) \
     X(easy_cleanup)          \
@@ -45,6 +45,11 @@ Status http_load_library(Error *error);
 CURL *http_handle_create(int silence_seconds, const char *authorities);
 // The status of the last reply; 0 if there was none.
 long http_code(CURL *handle);
+
+bool http_is_loopback(const char *host);
+// Waits for half of `seconds` to all of it, at random, so that a fleet does not come back to a
+// restarted service all at once.
+Status http_pause(const Interruption *interruption, double seconds, Error *error);
 
 // Start it as NULL.
 typedef struct curl_slist *HttpHeaders;

@@ -25,7 +25,14 @@ static bool has_model_ending(const char *text) {
     return false;
 }
 
+bool reference_is_in_registry(const char *text) {
+    return strncmp(text, REGISTRY_SCHEME, strlen(REGISTRY_SCHEME)) == 0;
+}
+
 bool reference_is_path(const char *text) {
+    if (reference_is_in_registry(text)) {
+        return false;
+    }
     if (has_model_ending(text) || text[0] == '.') {
         return true;
     }
@@ -96,6 +103,11 @@ bool prefix_covers(const char *prefix, const char *name) {
 
 Status reference_parse(const char *text, Reference *reference, Error *error) {
     *reference = (Reference){0};
+    if (reference_is_in_registry(text)) {
+        return FAIL(error, STATUS_INVALID,
+                    "%.300s is in a registry: `croft pull` it, and then use its model's NAME:TAG",
+                    text);
+    }
     size_t length = strcspn(text, ":@");
     char name[NAME_LIMIT_BYTES + 2];
     snprintf(name, sizeof name, "%.*s", (int)length, text);

@@ -26,6 +26,11 @@ Status model_name_check(const char *text, Error *error);
 Status prefix_check(const char *text, Error *error);
 // "vision/" covers the names that start so, "vision" also that name itself, and "" all.
 bool prefix_covers(const char *prefix, const char *name);
+#define REGISTRY_SCHEME "oci://"
+
+// Whether an operand is meant as an address of registry/address.h. That is neither a reference nor
+// a path.
+bool reference_is_in_registry(const char *text);
 Status reference_parse(const char *text, Reference *reference, Error *error);
 // Whether an operand that may be either is the path of a model, and not a reference. A model's name
 // cannot end as a model's file does. It looks at the disk only for a text such as "vision/resnet",

@@ -73,7 +73,7 @@ Status as_usage(Status status, Error *error);
 #define COMMAND_NAMES(X) \
     /* From CI. */ \
     X(SUBMIT) X(REBUILD) X(TEST) X(TUNE) X(CHECK) X(DUMP) X(TAG) X(ROLLOUT) X(ROLLBACK) \
-    X(CANCEL) \
+    X(CANCEL) X(PUSH) \
     /* On a device. */ \
     X(PULL) X(RUN) X(GENERATE) X(CHAT) X(BENCH) X(DEVICES) X(TRUST) X(RUNNER) X(FORGET) \
     /* History. */ \

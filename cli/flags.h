@@ -88,6 +88,7 @@
     X(SEQUENCES, "sequences", "N", "replies to generate together (default: 8)")                  \
     X(WORKERS, "workers", "N", "jobs to compile at once here (default: one for each core)")      \
     X(BLOBS, "blobs", "s3://BUCKET/PREFIX", "keep new weights there; see AWS_ENDPOINT_URL")      \
+    X(RELAY_BLOBS, "relay-blobs", NULL, "pass them on, for devices that cannot reach S3")        \
     X(CERTIFICATE, "certificate", "FILE", "serve HTTPS with this PEM certificate chain")         \
     X(PRIVATE_KEY, "private-key", "FILE", "the certificate's PEM key")                           \
     X(RESTORED, "restored", NULL, "give it once, after rolling back a disk's snapshot")          \

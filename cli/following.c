@@ -7,6 +7,7 @@
 
 #include "artifacts/answer.h"
 #include "cli/pulling.h"
+#include "runner/registry_source.h"
 
 static const double DEFAULT_INTERVAL_SECONDS = 2;
 
@@ -34,6 +35,41 @@ static Status pull_embedded(void *context, const BuildRequest *request, PullRepo
     return status;
 }
 
+// Once a registry has served a build, no fault of its ends the watch: someone may mend the tag, or
+// renew the credentials.
+static Status ask_registry(void *context, const BuildRequest *request, Digest *manifest,
+                           Error *error) {
+    RegistrySource *source = context;
+    bool has_served = source->reference.name[0] != 0;
+    Status status = registry_source_ask(source, request->interruption, manifest, error);
+    bool may_mend = has_served && (status == STATUS_INVALID || status == STATUS_UNAUTHORIZED);
+    return may_mend ? error->status = STATUS_FAILED : status;
+}
+
+static Status pull_registry(void *context, const BuildRequest *request, PullReport *report,
+                            Error *error) {
+    return registry_source_pull(context, request, report, error);
+}
+
+typedef LIST(RegistrySource *) RegistrySources;
+
+static void RegistrySources_release(RegistrySources *sources) {
+    FOR_EACH (source, *sources) {
+        RegistrySource_release(*source);
+    }
+}
+
+static Status follow_registry(Arena *arena, const char *address, RegistrySources *sources,
+                              FollowOptions *options, Error *error) {
+    RegistrySource *source = NEW(arena, RegistrySource);
+    PUSH(arena, sources, source);
+    TRY(as_usage(registry_source_open(source, address, error), error));
+    TRY(registry_source_recall(source, &options->request->cache, error));
+    PUSH(arena, &options->references,
+         (Followed){source->reference, ask_registry, pull_registry, source, &source->reference});
+    return STATUS_OK;
+}
+
 static Status read_interval(const Invocation *invocation, double *seconds, Error *error) {
     const char *text = flag_text(invocation, FLAG_INTERVAL, NULL);
     char *end = "";
@@ -46,7 +82,8 @@ static Status read_interval(const Invocation *invocation, double *seconds, Error
 }
 
 static Status read_operands(const Invocation *invocation, TextList operands,
-                            EmbeddedSource *embedded, FollowOptions *options, Error *error) {
+                            EmbeddedSource *embedded, RegistrySources *registries,
+                            FollowOptions *options, Error *error) {
     if (operands.count > FOLLOW_LIMIT) {
         return FAIL(error, STATUS_USAGE, "one process follows at most %d references", FOLLOW_LIMIT);
     }
@@ -55,6 +92,10 @@ static Status read_operands(const Invocation *invocation, TextList operands,
             if (strcmp(*earlier, *operand) == 0) {
                 return FAIL(error, STATUS_USAGE, "%s is given twice", *operand);
             }
+        }
+        if (reference_is_in_registry(*operand)) {
+            TRY(follow_registry(invocation->arena, *operand, registries, options, error));
+            continue;
         }
         Followed followed = {0};
         if (!options->url) {
@@ -75,8 +116,9 @@ Status following_run(const Invocation *invocation, DeviceChoice *choice, TextLis
                              .device_flags = device_choice_flags(invocation),
                              .hooks = *hooks};
     EmbeddedSource embedded = {invocation, PTHREAD_MUTEX_INITIALIZER};
+    SCOPED(RegistrySources) registries = {0};
     TRY(read_interval(invocation, &options.interval_seconds, error));
-    TRY(read_operands(invocation, operands, &embedded, &options, error));
+    TRY(read_operands(invocation, operands, &embedded, &registries, &options, error));
     // OpenSSL writes to its socket with no guard against a peer that has hung up.
     signal(SIGPIPE, SIG_IGN);
     return follow(&options, error);

@@ -7,8 +7,7 @@
 
 static void show_progress(int64_t done_bytes, int64_t total_bytes) {
     terminal_clear_line();
-    fprintf(stderr, "pulling weights: %s of %s", size_text(done_bytes).text,
-            size_text(total_bytes).text);
+    fprintf(stderr, "weights: %s of %s", size_text(done_bytes).text, size_text(total_bytes).text);
 }
 
 ShownSource pull_source_of(const Connection *connection) {

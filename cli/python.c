@@ -1,16 +1,14 @@
 #include "cli/python.h"
 
 #include <errno.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "artifacts/message.h"
 #include "base/environment.h"
 #include "base/file.h"
+#include "base/subprocess.h"
 
 #define ADVICE                                                                 \
     "install croft[text], as `pip install '.[text]'` does in croft's source, " \
@@ -63,12 +61,10 @@ static Status prepare(Launch *launch, const json_t *order, Error *error) {
     return STATUS_OK;
 }
 
-static Status refuse_start(const Launch *launch, Error *error) {
-    return errno == ENOENT
-               ? FAIL(error, STATUS_NOT_FOUND,
-                      "text needs Python 3.11, and there is no %s: install it, and then " ADVICE,
-                      launch->words[0])
-               : error_from_errno(error, "cannot start %s", launch->words[0]);
+static Status refuse_missing(const Launch *launch, Error *error) {
+    return FAIL(error, STATUS_NOT_FOUND,
+                "text needs Python 3.11, and there is no %s: install it, and then " ADVICE,
+                launch->words[0]);
 }
 
 Status python_become(const json_t *order, Error *error) {
@@ -76,46 +72,15 @@ Status python_become(const json_t *order, Error *error) {
     TRY(prepare(&launch, order, error));
     fflush(NULL);
     execvp(launch.words[0], (char *const *)launch.words);
-    return refuse_start(&launch, error);
-}
-
-// A file with no name, which a path of this process reaches.
-typedef struct {
-    int descriptor;
-    char path[32];
-} MemoryFile;
-
-static MemoryFile memory_file_create(void) {
-    MemoryFile file = {memfd_create("croft-text", MFD_CLOEXEC)};
-    snprintf(file.path, sizeof file.path, "/proc/self/fd/%d", file.descriptor);
-    return file;
-}
-
-static void MemoryFile_release(const MemoryFile *file) {
-    close(file->descriptor);
+    return errno == ENOENT ? refuse_missing(&launch, error)
+                           : error_from_errno(error, "cannot start %s", launch.words[0]);
 }
 
 Status python_call(const json_t *order, Bytes input, Buffer *output, Error *error) {
     SCOPED(Launch) launch = {0};
     TRY(prepare(&launch, order, error));
-    SCOPED(MemoryFile) given = memory_file_create();
-    SCOPED(MemoryFile) printed = memory_file_create();
-    TRY(file_write(given.path, &input, 1, error));
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, given.descriptor, STDIN_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, printed.descriptor, STDOUT_FILENO);
-    pid_t pid = 0;
-    int code =
-        posix_spawnp(&pid, launch.words[0], &actions, NULL, (char *const *)launch.words, environ);
-    posix_spawn_file_actions_destroy(&actions);
-    if (code != 0) {
-        errno = code;
-        return refuse_start(&launch, error);
-    }
-    int ending = 0;
-    if (waitpid(pid, &ending, 0) < 0 || ending != 0) {
-        return FAIL(error, STATUS_FAILED, "Python has failed");
-    }
-    return file_read(printed.path, output, error);
+    bool succeeded = false;
+    Status status = subprocess_run(launch.words, input, output, &succeeded, error);
+    TRY(status == STATUS_NOT_FOUND ? refuse_missing(&launch, error) : status);
+    return succeeded ? STATUS_OK : FAIL(error, STATUS_FAILED, "Python has failed");
 }

@@ -18,6 +18,7 @@ typedef struct {
     const char *certificate; // PEM, as is the key; NULL for plain HTTP
     const char *private_key;
     bool restored;   // the store is an earlier state of itself, though its files are the same
+    bool signs_urls; // by which devices get chunks straight from S3
     Digest compiler; // of the workers that this process would start
     double lease_seconds;
     double worker_wait_seconds; // a build fails after this long with no worker at all

@@ -116,6 +116,9 @@ static void forget_reply(Request *request) {
 static void respond(Request *request, Status status) {
     request->coordinator->counters[COUNTER_REQUESTS]++;
     http_add_reply_header(request->exchange, "Croft-Version", CROFT_VERSION);
+    if (request->coordinator->options.signs_urls) {
+        http_add_reply_header(request->exchange, SIGNED_URLS_HEADER, "1");
+    }
     if (status == STATUS_UNAUTHORIZED) {
         http_add_reply_header(request->exchange, "WWW-Authenticate", "Bearer");
     }

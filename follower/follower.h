@@ -13,6 +13,8 @@ typedef struct {
     Status (*ask)(void *context, const BuildRequest *request, Digest *manifest, Error *error);
     Status (*pull)(void *context, const BuildRequest *request, PullReport *report, Error *error);
     void *context;
+    // Unless it is NULL, the source names the build, and this is the reference after each `ask`.
+    const Reference *named;
 } Followed;
 
 // Totals for the build that is being served. They leave out requests that were the client's fault.

@@ -183,6 +183,8 @@ static void ask_source(Puller *puller) {
     Status status =
         track->followed->ask(track->followed->context, &puller->request, &newest, &error);
     if (status == STATUS_OK) {
+        const Reference *named = track->followed->named;
+        puller->request.reference = named ? *named : puller->request.reference;
         track_hear(track, &newest, 0, 0);
     } else if (failure_is_hopeless(status)) {
         pthread_mutex_lock(&follower->mutex);

@@ -5,8 +5,9 @@ croft_library(croft_runtime SOURCES device.c pitch.c signature.c program*.c cpu/
 # Pulling builds into a device's cache, and opening them.
 croft_library(croft_runner
   SOURCES asking.c bundle*.c cache.c collect.c download.c headroom.c identity.c install.c opening.c
-          packing.c pull*.c record.c salvage.c sample.c staging.c sums.c trust.c verify.c
-  USES croft_runtime croft_client
+          packing.c pull*.c record.c registry_*.c salvage.c sample.c staging.c sums.c trust.c
+          verify.c
+  USES croft_runtime croft_registry
   PACKAGES libzip)
 
 add_subdirectory(library)

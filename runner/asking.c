@@ -55,10 +55,6 @@ MoveOrder asking_last_move(const Question *question) {
     return strcmp(buffer_text(&text), move_text(order).text) == 0 ? order : (MoveOrder){0};
 }
 
-static bool is_earlier(MoveOrder a, MoveOrder b) {
-    return a.epoch != b.epoch ? a.epoch < b.epoch : a.counter < b.counter;
-}
-
 Status asking_check(const Question *question, const Expectation *expected, Bytes reply,
                     Arena *arena, Answer *answer, Error *error) {
     ReferenceText reference = reference_text(question->reference);
@@ -82,7 +78,7 @@ Status asking_check(const Question *question, const Expectation *expected, Bytes
                     "question",
                     reference.text, question->url);
     }
-    if (is_earlier(answer->order, expected->last_move)) {
+    if (move_is_earlier(answer->order, expected->last_move)) {
         return FAIL(error, STATUS_CONFLICT,
                     "the answer for %s is older than one that this device has had, so %s is an old "
                     "copy of the farm. If that is to be the farm now, start it once with `croft "
@@ -112,7 +108,7 @@ Status asking_poll(const Question *question, Digest *manifest, Error *error) {
 }
 
 static Status note_move(const Question *question, MoveOrder order, Error *error) {
-    if (question->reference->build || !is_earlier(asking_last_move(question), order)) {
+    if (question->reference->build || !move_is_earlier(asking_last_move(question), order)) {
         return STATUS_OK;
     }
     MoveText line = move_text(order);

@@ -4,7 +4,7 @@
 #include <time.h>
 #include <zip.h>
 
-#include "artifacts/batch.h"
+#include "artifacts/batch_reader.h"
 #include "base/integer.h"
 #include "base/partial.h"
 #include "runner/bundle.h"
@@ -13,9 +13,8 @@ typedef struct {
     const BundleContents *contents;
     Arena arena;
     zip_t *archive;
-    Batch unasked;     // the blobs after those of the current request
-    int awaited_blobs; // of that request
-    Buffer blob;       // of the entry that is being written
+    BatchReader reader;
+    Buffer blob; // of the entry that is being written
     size_t read_bytes;
     int64_t done_bytes, total_bytes; // of weights
     Status fetched;
@@ -31,26 +30,16 @@ static void Writer_release(Writer *writer) {
     if (writer->archive) {
         zip_discard(writer->archive);
     }
+    BatchReader_release(&writer->reader);
     Buffer_release(&writer->blob);
     Arena_release(&writer->arena);
-}
-
-static Status receive(Writer *writer, const BatchBlob *blob) {
-    Client *client = writer->contents->client;
-    if (writer->awaited_blobs == 0) {
-        Batch batch = batch_take(&writer->unasked, INT64_MAX);
-        writer->awaited_blobs = batch.blobs.count;
-        TRY(batch_request(client, &batch, writer->error));
-    }
-    writer->awaited_blobs--;
-    return batch_receive(client, blob, &writer->blob, writer->error);
 }
 
 static zip_int64_t fetch(const Entry *entry) {
     Writer *writer = entry->writer;
     buffer_clear(&writer->blob);
     writer->read_bytes = 0;
-    writer->fetched = receive(writer, entry->blob);
+    writer->fetched = batch_read(&writer->reader, &writer->blob, writer->error);
     writer->done_bytes += entry->blob->chunk_bytes;
     if (writer->contents->progress && entry->blob->chunk_bytes) {
         writer->contents->progress(writer->done_bytes, writer->total_bytes);
@@ -109,7 +98,7 @@ static bool add_entries(Writer *writer) {
     Bytes text = writer->contents->signed_manifest;
     zip_source_t *manifest = zip_source_buffer(writer->archive, text.data, text.size, 0);
     bool added = add_entry(writer->archive, BUNDLE_MANIFEST, manifest, true);
-    FOR_EACH (blob, writer->unasked.blobs) {
+    FOR_EACH (blob, writer->reader.rest.blobs) {
         added = added && add_blob(writer, blob);
     }
     return added;
@@ -138,7 +127,7 @@ static Status choose_blobs(Writer *writer) {
     digest_list_sort(&wanted);
     Batch all;
     TRY(batch_of_manifest(arena, contents->signed_manifest, &all, writer->error));
-    writer->unasked = batch_choose(arena, &all, &wanted);
+    writer->reader = (BatchReader){contents->client, batch_choose(arena, &all, &wanted)};
     return STATUS_OK;
 }
 

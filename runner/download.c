@@ -5,10 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "artifacts/batch.h"
+#include "artifacts/batch_reader.h"
 #include "artifacts/chunk.h"
 #include "base/integer.h"
 #include "base/stopwatch.h"
+#include "registry/artifact.h"
 #include "runner/record.h"
 #include "runner/staging.h"
 
@@ -27,8 +28,15 @@ typedef LIST(Extent) Extents;
 
 typedef struct Download Download;
 
-// One of a download's jobs. `client` is NULL for those that need none.
-typedef Status Job(Download *download, int number, Client *client, Buffer *plain, Error *error);
+// What one thread works with.
+typedef struct {
+    bool is_puller;
+    Client *client; // NULL for jobs that need none
+    Web *web;       // for a registry; the first job opens it
+    Buffer packed, plain;
+} Hands;
+
+typedef Status Job(Download *download, int number, Hands *hands, Error *error);
 
 struct Download {
     const Cache *cache; // NULL if the wanted go to `blobs`
@@ -41,6 +49,7 @@ struct Download {
     bool *placed;       // for each of the wanted
     Buffer *blobs;      // likewise
     LIST(Batch) batches;
+    LayerParts parts; // in place of batches, from a registry
     int64_t total_bytes;
     Job *job;
     int job_count;
@@ -123,9 +132,8 @@ static Status place(Download *download, const Digest *digest, Bytes plain, Error
     return STATUS_OK;
 }
 
-static Status find_on_device(Download *download, int number, Client *client, Buffer *plain,
-                             Error *error) {
-    (void)client;
+static Status find_on_device(Download *download, int number, Hands *hands, Error *error) {
+    Buffer *plain = &hands->plain;
     const Extent *extent = &download->wanted.items[number];
     if (number > 0 && digest_compare(extent - 1, extent) == 0) {
         return STATUS_OK;
@@ -165,34 +173,55 @@ static void report_and_check(Download *download) {
     }
 }
 
-static Status fetch_batch(Download *download, int number, Client *client, Buffer *plain,
-                          Error *error) {
+static Status fetch_batch(Download *download, int number, Hands *hands, Error *error) {
     const Batch *batch = &download->batches.items[number];
-    TRY(batch_request(client, batch, error));
+    SCOPED(BatchReader) reader = {hands->client, *batch};
     for (int i = 0; i < batch->blobs.count && !download->failed; i++) {
-        buffer_clear(plain);
-        TRY(batch_receive(client, &batch->blobs.items[i], plain, error));
-        TRY(place(download, &batch->blobs.items[i].digest, buffer_bytes(plain), error));
-        if (client == download->source->client) {
+        buffer_clear(&hands->plain);
+        TRY(batch_read(&reader, &hands->plain, error));
+        TRY(place(download, &batch->blobs.items[i].digest, buffer_bytes(&hands->plain), error));
+        if (hands->is_puller) {
             report_and_check(download);
         }
     }
     return STATUS_OK;
 }
 
-static void take_jobs(Download *download, Client *client, bool is_puller) {
-    SCOPED(Buffer) plain = {0};
-    int64_t before = client ? client_downloaded_bytes(client) : 0;
+static Status fetch_part(Download *download, int number, Hands *hands, Error *error) {
+    const LayerPart *part = &download->parts.items[number];
+    Repository *repository = download->source->artifact->repository;
+    Interruption interruption = hands->is_puller ? *pull_source_interruption(download->source)
+                                                 : (Interruption){has_failed, download};
+    TRY(hands->web ? STATUS_OK : web_open(interruption, &hands->web, error));
+    TRY(repository_get_part(repository, hands->web, part->layer, part->offset, part->bytes,
+                            &hands->packed, error));
+    download->downloaded_bytes += part->bytes;
+    FOR_EACH (blob, part->blobs) {
+        Bytes packed = {hands->packed.data + blob->offset, (size_t)blob->packed_bytes};
+        buffer_clear(&hands->plain);
+        if (chunk_unpack(packed, &blob->digest, &hands->plain, error) != STATUS_OK) {
+            return error_prefix(error, "%s", repository_address(repository)->text);
+        }
+        TRY(place(download, &blob->digest, buffer_bytes(&hands->plain), error));
+    }
+    return STATUS_OK;
+}
+
+static void take_jobs(Download *download, Hands hands) {
+    int64_t before = hands.client ? client_downloaded_bytes(hands.client) : 0;
     for (int i = 0; !download->failed && (i = download->next++) < download->job_count;) {
         Error error;
-        if (download->job(download, i, client, &plain, &error) != STATUS_OK) {
+        if (download->job(download, i, &hands, &error) != STATUS_OK) {
             fail(download, &error);
         }
-        if (is_puller) {
+        if (hands.is_puller) {
             report_and_check(download);
         }
     }
-    download->downloaded_bytes += client ? client_downloaded_bytes(client) - before : 0;
+    download->downloaded_bytes += hands.client ? client_downloaded_bytes(hands.client) - before : 0;
+    OpenWeb_release(&hands.web);
+    Buffer_release(&hands.packed);
+    Buffer_release(&hands.plain);
 }
 
 // If a thread or its client cannot start, the others do its part.
@@ -208,7 +237,7 @@ static void *help(void *argument) {
         }
         client_join(client, download->source->client);
     }
-    take_jobs(download, client, false);
+    take_jobs(download, (Hands){false, client});
     return NULL;
 }
 
@@ -223,7 +252,7 @@ static Status do_jobs(Download *download, Job *job, int count, bool needs_client
            pthread_create(&helpers[started], NULL, help, download) == 0) {
         started++;
     }
-    take_jobs(download, needs_clients ? download->source->client : NULL, true);
+    take_jobs(download, (Hands){true, needs_clients ? download->source->client : NULL});
     while (started > 0) {
         struct timespec soon = timespec_of_seconds(stopwatch_seconds() + INTERRUPTION_POLL_SECONDS);
         started -= pthread_clockjoin_np(helpers[started - 1], NULL, CLOCK_MONOTONIC, &soon) == 0;
@@ -245,6 +274,10 @@ static Status plan_batches(Download *download) {
         return STATUS_OK;
     }
     digest_list_sort(&missing);
+    if (download->source->artifact) {
+        return artifact_find_parts(download->source->artifact, &missing, arena, &download->parts,
+                                   download->error);
+    }
     Batch all;
     TRY(batch_of_manifest(arena, download->manifest, &all, download->error));
     Batch rest = batch_choose(arena, &all, &missing);
@@ -265,6 +298,7 @@ static Status fetch_wanted(Download *download, int64_t *downloaded_bytes) {
     TRY(do_jobs(download, find_on_device, download->wanted.count, false));
     TRY(plan_batches(download));
     TRY(do_jobs(download, fetch_batch, download->batches.count, true));
+    TRY(do_jobs(download, fetch_part, download->parts.count, false));
     *downloaded_bytes += download->downloaded_bytes;
     return STATUS_OK;
 }

@@ -5,7 +5,7 @@
 #include "runner/bundle.h"
 #include "runner/cache.h"
 
-// The farm or the bundle to pull from.
+// The farm, the bundle or the registry to pull from.
 typedef struct {
     const FarmAddress *address;
     Client *client;
@@ -14,6 +14,7 @@ typedef struct {
     // Unless it is NULL, the pulling thread calls it as weights arrive.
     void (*progress)(int64_t done_bytes, int64_t total_bytes);
     Bundle *bundle; // unless it is NULL, it stands for the address, the client and the URL
+    const struct Artifact *artifact; // of a registry; unless it is NULL, it stands for the client
 } PullSource;
 
 // That of its address, if it has one.

@@ -80,7 +80,7 @@ static Status claim(Install *install) {
 
 static Status require_source(const Install *install) {
     const PullSource *source = install->job->source;
-    return source->client || source->bundle
+    return source->client || source->bundle || source->artifact
                ? STATUS_OK
                : FAIL(install->error, STATUS_DAMAGED,
                       "it has damaged or missing files, and no farm is named to fetch them from");

@@ -8,6 +8,7 @@
 #include "runner/collect.h"
 #include "runner/identity.h"
 #include "runner/install.h"
+#include "runner/registry_answer.h"
 #include "runner/sample.h"
 #include "runner/trust.h"
 
@@ -32,6 +33,9 @@ static void Pull_release(Pull *pull) {
 
 static Status take_manifest(const BuildRequest *request, const PullSource *source, Buffer *manifest,
                             Error *error) {
+    if (source->artifact) {
+        return registry_answer_take(&request->cache, source->artifact, manifest, error);
+    }
     SignedDocument document = {MANIFEST_KIND};
     if (source->bundle) {
         document.bundle = bundle_path(source->bundle);
@@ -111,6 +115,10 @@ static Status take_turn(Pull *pull) {
                : status;
 }
 
+static bool asks_farm(const PullSource *source) {
+    return !source->bundle && !source->artifact;
+}
+
 // The build is here and runs, whether or not the farm hears of it.
 static void tell_farm(const BuildRequest *request, Client *client, const PullReport *report) {
     DeviceIdentity identity;
@@ -170,7 +178,7 @@ Status pull_build(const BuildRequest *request, const PullSource *source, PullRep
         client_limit_patience(source->client, FALLBACK_PATIENCE_SECONDS);
     }
     TRY(take_turn(&pull));
-    if (source->url && !source->bundle) {
+    if (source->url && asks_farm(source)) {
         identity_create(&request->cache);
     }
     TRY(choose_build(&pull));
@@ -187,7 +195,7 @@ Status pull_build(const BuildRequest *request, const PullSource *source, PullRep
     *report = (PullReport){pull.build.manifest.build,
                            target ? target_text(target) : (TargetText){"reference"},
                            installation.downloaded_bytes, request->reference};
-    if (!source->bundle) {
+    if (asks_farm(source)) {
         tell_farm(request, source->client, report);
     }
     return STATUS_OK;

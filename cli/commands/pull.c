@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "runner/opening.h"
+#include "runner/registry_source.h"
 
 static Status pull_from_bundle(const Invocation *invocation, BuildRequest *request,
                                PullReport *report, Error *error) {
@@ -30,6 +31,22 @@ Status pull_print_report(const Invocation *invocation, const PullReport *report,
     printf("%s@%" PRId64 " is ready for %s; downloaded %s\n", name, report->build,
            report->target.text, size_text(report->downloaded_bytes).text);
     return STATUS_OK;
+}
+
+static Status pull_from_registry(const Invocation *invocation, Error *error) {
+    if (flag_given(invocation, FLAG_LOCAL)) {
+        return FAIL(error, STATUS_USAGE, "--local is for the embedded farm, and not a registry");
+    }
+    SCOPED(RegistrySource) source = {0};
+    SCOPED(DeviceChoice) choice = {0};
+    TRY(as_usage(registry_source_open(&source, invocation->operands.items[0], error), error));
+    TRY(device_choice_open(&choice, invocation, error));
+    SCOPED(ShownSource) shown = pull_source_of(&(Connection){0});
+    source.progress = shown.progress;
+    PullReport report;
+    TRY(registry_source_ask(&source, (Interruption){0}, &(Digest){0}, error));
+    TRY(registry_source_pull(&source, &choice.request, &report, error));
+    return pull_print_report(invocation, &report, error);
 }
 
 static Status ask_embedded_farm(void *context, const BuildRequest *request, Digest *manifest,
@@ -89,6 +106,9 @@ static Status command_pull(const Invocation *invocation, Error *error) {
     const char *operand = invocation->operands.items[0];
     SCOPED(DeviceChoice) choice = {0};
     BuildRequest *request = &choice.request;
+    if (reference_is_in_registry(operand)) {
+        return pull_from_registry(invocation, error);
+    }
     if (!bundle_is_path(operand)) {
         TRY(as_usage(reference_parse(operand, &request->reference, error), error));
     }
@@ -110,6 +130,7 @@ const Command COMMAND_PULL = {
     .summary =
         "Fetch the variant of a build that suits this device.\n"
         "REF is NAME, NAME:TAG or NAME@BUILD. Only what the device lacks is downloaded.\n"
+        "It may also be oci://HOST/REPOSITORY:TAG, for a build that `croft push` put there.\n"
         "With -o it writes a bundle of all targets, or of those that --target or --device choose.\n"
         "With --watch it follows any number of references, and tells the farm how they fare.\n"
         "With --local it pulls from the embedded farm, but keeps what came from any other.",

@@ -34,6 +34,8 @@ static Status read_options(const Invocation *invocation, CoordinatorOptions *opt
     TRY(flag_integer(invocation, FLAG_WORKER_WAIT, 1, INT32_MAX, &wait_seconds, error));
     *options = (CoordinatorOptions){.listen = flag_text(invocation, FLAG_LISTEN, "127.0.0.1:7420"),
                                     .restored = flag_given(invocation, FLAG_RESTORED),
+                                    .signs_urls = flag_given(invocation, FLAG_BLOBS) &&
+                                                  !flag_given(invocation, FLAG_RELAY_BLOBS),
                                     .compiler = compiler_identity(),
                                     .lease_seconds = (double)lease_seconds,
                                     .worker_wait_seconds = (double)wait_seconds,
@@ -141,5 +143,6 @@ const Command COMMAND_SERVE = {
                "The first start writes an admin's token to CROFT_HOME/admin.token.",
     .example = "croft serve --listen=0.0.0.0:7420 --certificate=farm.pem --private-key=farm.key",
     .flags = FLAG_BIT(LISTEN) | FLAG_BIT(WORKERS) | FLAG_BIT(CERTIFICATE) | FLAG_BIT(PRIVATE_KEY) |
-             FLAG_BIT(BLOBS) | FLAG_BIT(RESTORED) | FLAG_BIT(LEASE_SECONDS) | FLAG_BIT(WORKER_WAIT),
+             FLAG_BIT(BLOBS) | FLAG_BIT(RELAY_BLOBS) | FLAG_BIT(RESTORED) |
+             FLAG_BIT(LEASE_SECONDS) | FLAG_BIT(WORKER_WAIT),
 };

@@ -6,6 +6,9 @@
 // The most that one upload may unpack to.
 enum { UPLOAD_PLAIN_LIMIT_BYTES = 4 * CHUNK_BYTES };
 
+// S3 looks at the time only as a download begins.
+enum { SIGNED_URL_SECONDS = 300 };
+
 typedef enum { FOR_BLOB, FOR_BATCH } Reading;
 
 // `digest` is that of the blob, or of the batch's manifest.
@@ -41,7 +44,7 @@ static Status handle_get_blob(Request *request, Error *error) {
     return reply_with_blob(request, &digest, error);
 }
 
-static Status handle_get_batch(Request *request, Error *error) {
+static Status read_batch(const Request *request, Arena *arena, Batch *named, Error *error) {
     Digest digest;
     TRY(batch_read_manifest(request->operand, &digest, error));
     TRY(check_access(request, FOR_BATCH, &digest, error));
@@ -52,12 +55,39 @@ static Status handle_get_batch(Request *request, Error *error) {
         return error_prefix(error, "cannot read the build's manifest");
     }
     BorrowedDatabase_release(&index);
-    SCOPED(Arena) scratch = {0};
     Batch all;
-    Batch named;
-    TRY(batch_of_manifest(&scratch, buffer_bytes(&manifest), &all, error));
-    TRY(batch_read_name(&scratch, request->operand, &all, &named, error));
+    TRY(batch_of_manifest(arena, buffer_bytes(&manifest), &all, error));
+    return batch_read_name(arena, request->operand, &all, named, error);
+}
+
+static Status handle_get_batch(Request *request, Error *error) {
+    SCOPED(Arena) scratch = {0};
+    Batch named = {0};
+    TRY(read_batch(request, &scratch, &named, error));
     return reply_with_batch(request, &named, error);
+}
+
+static Status handle_locations(Request *request, Error *error) {
+    Arena *arena = &request->arena;
+    Batch named = {0};
+    TRY(read_batch(request, arena, &named, error));
+    if (named.blobs.count > BATCH_URL_LIMIT) {
+        return FAIL(error, STATUS_TOO_LARGE, "a request is for at most %d URLs", BATCH_URL_LIMIT);
+    }
+    json_t *urls = json_array();
+    request->reply.json = json_pack("{s:o, s:i}", "urls", urls, "seconds", SIGNED_URL_SECONDS);
+    http_add_reply_header(request->exchange, "Cache-Control", "no-store");
+    SCOPED(BorrowedDatabase) weights = NULL;
+    TRY(database_borrow(request->store->weights, &weights, error));
+    FOR_EACH (blob, named.blobs) {
+        const char *url = request->coordinator->options.signs_urls && blob->chunk_bytes
+                              ? chunk_store_find_url(weights, &blob->digest, arena)
+                              : NULL;
+        TRY(url ? bucket_sign_url(arena, url, request->now, SIGNED_URL_SECONDS, &url, error)
+                : STATUS_OK);
+        json_array_append_new(urls, url ? json_of_text(url) : json_null());
+    }
+    return database_status(weights, error);
 }
 
 static Status handle_missing_chunks(Request *request, Error *error) {
@@ -123,6 +153,8 @@ static Status handle_put_chunks(Request *request, Error *error) {
 const Route BLOBS_ROUTES[] = {
     {"GET", "/v1/blobs/{digest}", handle_get_blob, SCOPE_READ, 0, ROUTE_BULK, .filters = true},
     {"GET", "/v1/blobs/batch/{batch}", handle_get_batch, SCOPE_READ, 0, ROUTE_BULK,
+     .filters = true},
+    {"GET", "/v1/locations/{batch}", handle_locations, SCOPE_READ, 0, ROUTE_BORROWS_ITSELF,
      .filters = true},
     {"GET", "/v1/may-read/{digest}", handle_may_read, SCOPE_READ, 0, ROUTE_BORROWS_ITSELF,
      .filters = true},

@@ -21,7 +21,7 @@ add_custom_command(
   VERBATIM)
 
 # One object, whose inner names are local, so that none can clash with a name of the program.
-set(parts croft_runner croft_runtime croft_client croft_formats croft_base)
+set(parts croft_runner croft_runtime croft_registry croft_client croft_formats croft_base)
 list(TRANSFORM parts REPLACE ".+" "$<TARGET_FILE:\\0>" OUTPUT_VARIABLE archives)
 add_custom_command(
   OUTPUT croft.o

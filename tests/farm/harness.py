@@ -21,7 +21,7 @@ import pytest
 ROOT = pathlib.Path(__file__).resolve().parents[2]
 BUILD = pathlib.Path(os.environ.get("CROFT_BUILD", ROOT / "build"))
 CROFT = BUILD / "croft"
-os.environ["PATH"] += f":{ROOT}/build/tools/bin"  # see scripts/install
+os.environ["PATH"] += f":/usr/sbin:{ROOT}/build/tools/bin"  # see scripts/install
 # Every machine of this architecture runs it, and one target keeps the tests short.
 CPU = "aarch64" if platform.machine() == "aarch64" else "x86-64-v2"
 TARGET = f"--target={CPU}"
@@ -42,13 +42,26 @@ def wait_until(condition, seconds=60):
 
 
 def needs(program):
-    return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not installed")
+    """CI installs them all, so there a test whose program is missing fails."""
+    skips = not shutil.which(program) and not os.environ.get("CROFT_TEST_DEPLOY")
+    return pytest.mark.skipif(skips, reason=f"{program} is not installed")
+
+
+PORT_CLAIMS = []
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """For a program that binds it later. Linux gives no connection a port below 32,768, and a
+    socket of that name keeps other tests off it for as long as this process lives."""
+    for port in range(20000, 32768):
+        claim = socket.socket(socket.AF_UNIX)
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            claim.bind(f"\0croft-test-port-{port}")
+            probe.bind(("127.0.0.1", port))
+            PORT_CLAIMS.append(claim)
+            return port
+        claim.close()
+    raise OSError("no port is free")
 
 
 def children(pid):
@@ -291,10 +304,10 @@ def executables(build):
 
 
 def make_certificate(folder):
-    """A self-signed one for farm.example and 127.0.0.1, and its key."""
+    """A self-signed one for farm.example, 127.0.0.1 and 0.0.0.0, and its key."""
     certificate, key = folder / "farm.pem", folder / "farm.key"
     request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=farm"
-    names = "subjectAltName=DNS:farm.example,IP:127.0.0.1"
+    names = "subjectAltName=DNS:farm.example,IP:127.0.0.1,IP:0.0.0.0"
     command = ["openssl", *request.split(), "-addext", names, "-out", certificate, "-keyout", key]
     subprocess.run(command, check=True, capture_output=True)
     return certificate, key

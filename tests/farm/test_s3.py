@@ -11,11 +11,14 @@ import re
 import socket
 import subprocess
 import threading
+import types
 
 import pytest
 from harness import children, free_port, needs, submission, wait_until
 from link import Link
 from models import Network
+from registries import exchange
+from test_access import new_token
 from test_chaos import Chaos
 from test_serving import receive, send
 
@@ -34,7 +37,8 @@ class Service:
         ports = {f"{part}.port{kind}": free_port() for part in parts for kind in ("", ".grpc")}
         flags = (
             "-ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -master.volumeSizeLimitMB=64 "
-            "-volume.max=20 -s3 -s3.config=s3.json -s3.port.iceberg=0 -dir=."
+            "-volume.max=20 -s3 -s3.config=s3.json -s3.port.iceberg=0 -dir=. "
+            "-volume.minFreeSpace=10MiB"
         ).split() + [f"-{flag}={port}" for flag, port in ports.items()]
         with (folder / "log").open("w") as log:
             self.process = subprocess.Popen(["weed", "server", *flags], cwd=folder, stderr=log)
@@ -173,12 +177,20 @@ def test_a_farm_that_takes_up_a_bucket_or_leaves_it_still_serves_its_old_weights
         farm.stop()
     assert chunks(shelf) == digests(networks[1])
 
+    # One build with chunks in both places.
+    farm = serve("--workers=1", shelf.flag, host=host)
+    networks[0].weights["layers.1"] *= 2
+    networks[0].save_weights()
+    farm.admin.submit(networks[0])
+    farm.machine().check(networks[0], "net")
+
 
 @pytest.fixture
 def amazon(service):
     """SeaweedFS, with the answers that Amazon documents for those who may not list the bucket.
 
     Its `fault(method, key)` may return the status, code and message of an error to answer with.
+    `requests` lists each path with its headers.
     """
 
     class Handler(http.server.BaseHTTPRequestHandler):
@@ -186,6 +198,7 @@ def amazon(service):
 
         def do_GET(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            front.requests.append((self.path, dict(self.headers)))
             if not (fault := front.fault(self.command, self.path)):
                 link = http.client.HTTPConnection(service.url.removeprefix("http://"))
                 link.request(self.command, self.path, body or None, dict(self.headers))
@@ -211,6 +224,7 @@ def amazon(service):
         front.server_bind()
         front.server_activate()
         front.fault = lambda *_: None
+        front.requests = []
         url = f"http://127.0.0.1:{front.server_port}"
         front.variables = service.variables | {"AWS_ENDPOINT_URL": url}
         threading.Thread(target=front.serve_forever, args=(0.01,)).start()
@@ -270,12 +284,74 @@ def test_a_bucket_that_hangs_holds_up_only_those_who_need_it(amazon, serve, site
     assert {receive(link)[0] for link in links} == {200}
 
 
-def test_a_pull_from_the_bucket_is_resumed_inside_a_chunk(farm, tmp_path):
+def test_a_device_takes_chunks_straight_from_the_bucket(serve, site, amazon, shelf, tmp_path):
+    farm = serve("--workers=1", shelf.flag, host=site.machine(**amazon.variables))
+    network = Network(tmp_path / "large", (1024, 4096, 1024, *[16] * 70))
+    uploaded = farm.admin.submit(network, name="team/net")["uploaded_bytes"]
+    token = new_token(farm, "read", "--prefix=team/")
+    for words in [], ["-o", tmp_path / "net.zip"]:
+        amazon.requests.clear()
+        with Link(farm) as link:
+            device = link.machine(CROFT_TOKEN=token)
+            assert device.json("pull", "team/net", *words)["downloaded_bytes"] > uploaded
+            print(f"the coordinator sent {link.down} bytes, of {uploaded}")
+            assert link.down < 0.01 * uploaded
+            assert len({path.partition("?")[0] for path, _ in amazon.requests}) == len(shelf.keys())
+            for path, headers in amazon.requests:
+                assert "Authorization" not in headers and token not in f"{path} {headers}"
+            device.check(network, words[-1] if words else "team/net")
+
+    def status(path):
+        return exchange(amazon.server_port, "GET", path, None, {})[0]
+
+    path, other = list(dict(amazon.requests))[:2]
+    assert status(path) == 200 and "X-Amz-Expires=300&" in path and "secret" not in path
+    assert status(path.replace("Expires=300", "Expires=3000")) == 403
+    assert status(f"{other.partition('?')[0]}?{path.partition('?')[2]}") == 403
+    manifest = hashlib.sha256(farm.call("GET", "/v1/models/team/net/manifest")[1]).hexdigest()
+    stranger = new_token(farm, "read", "--prefix=other/")
+    assert farm.call("GET", f"/v1/locations/{manifest}.0.f", token=stranger)[0] == 403
+
+
+def test_the_farm_passes_on_what_a_device_cannot_get_from_the_bucket(
+    serve, site, amazon, shelf, network
+):
+    host = site.machine(**amazon.variables)
+    farm = serve("--workers=1", shelf.flag, host=host)
+    farm.admin.submit(network)
+    for fault in (403, "AccessDenied", ""), (200, "Wrong", "bytes"), (503, "SlowDown", ""):
+        amazon.fault = lambda _, path, answer=fault: "X-Amz-Signature" in path and answer
+        farm.machine().check(network, "net")
+    farm.stop()
+    amazon.requests.clear()
+    serve("--workers=0", shelf.flag, "--relay-blobs", host=host).machine().check(network, "net")
+    assert not any("X-Amz-Signature" in path for path, _ in amazon.requests)
+
+
+def test_a_download_from_the_bucket_is_resumed_inside_a_chunk(serve, site, shelf, tmp_path):
+    service = shelf.service
+    network = Network(tmp_path / "large", (1024, 1024, 8))
+    port = int(service.url.rpartition(":")[2])
+    host = site.machine(**service.variables)
+    farm = serve("--workers=1", shelf.flag, host=host)
+    uploaded = farm.admin.submit(network)["uploaded_bytes"]
+    farm.stop()
+    with Link(types.SimpleNamespace(url=service.url, port=port), cut=500_000) as link:
+        host.environment["AWS_ENDPOINT_URL"] = link.url
+        farm.start()
+        farm.machine().check(network, "net")
+        assert uploaded < link.down < 1.1 * uploaded
+        assert farm.metric("sent_bytes_total") < 0.05 * uploaded
+
+
+def test_a_relayed_pull_is_resumed_inside_a_chunk(serve, site, shelf, tmp_path):
+    host = site.machine(**shelf.service.variables)
+    farm = serve("--workers=1", shelf.flag, "--relay-blobs", host=host)
     network = Network(tmp_path / "large", (1024, 1024, *[8] * 40))
     uploaded = farm.admin.submit(network)["uploaded_bytes"]
     with Link(farm, cut=500_000) as link:
         link.machine().check(network, "net")
-        assert link.down < 1.1 * uploaded
+        assert uploaded < link.down < 1.1 * uploaded
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+croft_library(croft_registry SOURCES *.c USES croft_client)
