@@ -10,7 +10,18 @@ import signal
 import sys
 from pathlib import Path
 
-from bench import chart, commands, delivery, gpu_narrow, int8, language, report, sizes, tuning
+from bench import (
+    chart,
+    commands,
+    delivery,
+    gpu_narrow,
+    int8,
+    language,
+    report,
+    sizes,
+    trees,
+    tuning,
+)
 from bench.engines import Settings
 from bench.hunt.command import hunt
 from bench.limits import (
@@ -32,6 +43,7 @@ TASK_SUITES = {
     "commands": ([*commands.PARTS], commands.markdown, []),
     "sizes": (sizes.PARTS, sizes.markdown, []),
     "int8": (int8.PARTS, int8.markdown, int8.PEERS),
+    "trees": (trees.PARTS, trees.markdown, trees.PEERS),
     "language": (language.PARTS, language.markdown, []),
     "gpu": (gpu_narrow.PARTS, gpu_narrow.markdown, []),
     "tuning": (tuning.PARTS, tuning.markdown, []),

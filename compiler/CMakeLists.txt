@@ -1,6 +1,7 @@
 croft_library(croft_compiler
-  SOURCES backend.c compiler.c graph/*.c import/*.c import/*/*.c reference/*.c passes/*.c plan/*.c
-          quantize/*.c schedule/*.c cpu/*.c cpu/*/*.c gpu/*.c gpu/*/*.c loop/*.c spirv/*.c
+  SOURCES backend.c compiler.c graph/*.c import/*.c import/*/*.c import/*/*/*.c reference/*.c
+          passes/*.c plan/*.c quantize/*.c schedule/*.c cpu/*.c cpu/*/*.c gpu/*.c gpu/*/*.c
+          loop/*.c spirv/*.c
   USES croft_base croft_formats
   PACKAGES libprotobuf-c)
 

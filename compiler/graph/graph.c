@@ -128,6 +128,15 @@ const Expr *graph_symbol(Graph *graph, int64_t min, int64_t max) {
     return expr_symbol(graph->pool, graph->symbol_count++, min, max);
 }
 
+const Expr *graph_abbreviate(Graph *graph, const Expr *size, int64_t min, int64_t max,
+                             int64_t typical) {
+    while (graph->abbreviations.count < graph->symbol_count) {
+        PUSH(graph->arena, &graph->abbreviations, NULL);
+    }
+    PUSH(graph->arena, &graph->abbreviations, size);
+    return expr_typical_symbol(graph->pool, graph->symbol_count++, min, max, typical);
+}
+
 const Expr *graph_abbreviated(const Graph *graph, const Expr *symbol) {
     bool is_listed = symbol->op == OP_SYMBOL && symbol->value < graph->abbreviations.count;
     return is_listed ? graph->abbreviations.items[symbol->value] : NULL;

@@ -228,6 +228,9 @@ const Expr **shape_position(ExprPool *pool, Shape shape, const Expr *address);
 const Expr *read_in_place(ExprPool *pool, Tensor *tensor);
 
 const Expr *graph_symbol(Graph *graph, int64_t min, int64_t max);
+// A symbol that is short for `size`, within these bounds. `typical` may be 0.
+const Expr *graph_abbreviate(Graph *graph, const Expr *size, int64_t min, int64_t max,
+                             int64_t typical);
 // What a symbol is short for, or NULL.
 const Expr *graph_abbreviated(const Graph *graph, const Expr *symbol);
 // A tensor with no node: a loop's parameter.

@@ -356,6 +356,17 @@ Status model_import(Model *model, const char *function, Arena *arena, Graph **gr
     return STATUS_OK;
 }
 
+Status model_attach_json(Model *model, const char *name, const json_t *json, Error *error) {
+    char *text = json_dumps(json, JSON_COMPACT | JSON_SORT_KEYS);
+    if (!text) {
+        return FAIL(error, STATUS_EXHAUSTED, "there is no memory for its %s", name);
+    }
+    Bytes contents = {arena_copy(&model->arena, text, strlen(text)), strlen(text)};
+    free(text);
+    PUSH(&model->arena, &model->attachments, (ModelAttachment){name, contents});
+    return STATUS_OK;
+}
+
 void Model_release(Model *model) {
     if (model->onnx) {
         onnx_release(model->onnx);

@@ -1,6 +1,8 @@
 // Reads a model's file, and translates its functions into graphs.
 #pragma once
 
+#include <jansson.h>
+
 #include "base/text_list.h"
 #include "compiler/graph/block_format.h"
 #include "compiler/graph/graph.h"
@@ -41,7 +43,7 @@ typedef struct {
     Arena arena;
     LIST(const char *) functions; // the public ones, sorted by name
     LIST(ModelTensor) tensors;
-    LIST(ModelAttachment) attachments; // what a GGUF holds besides its model
+    LIST(ModelAttachment) attachments; // what its file holds besides its model
     // Every fault that the last failed call found. The Error holds as many as fit.
     Buffer report;
     // One of these is set, by the format.
@@ -97,4 +99,6 @@ Status model_choose_function(const Model *model, const char *wanted, const char 
 // model_verify. The graph lives in `arena`. It also takes the functions of artifacts/generation.h,
 // which `functions` does not list.
 Status model_import(Model *model, const char *function, Arena *arena, Graph **graph, Error *error);
+// Adds one of its attachments.
+Status model_attach_json(Model *model, const char *name, const json_t *json, Error *error);
 void Model_release(Model *model);

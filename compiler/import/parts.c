@@ -66,6 +66,11 @@ Status parts_fix_dimension(Model *model, const char *name, int64_t size, Error *
 Status parts_verify(Model *model, Error *error) {
     FOR_EACH (part, model->parts) {
         TRY(model_verify(&(*part)->model, error));
+        if ((*part)->model.attachments.count) {
+            return FAIL(error, STATUS_UNSUPPORTED,
+                        "%s: unsupported strings or maps in one of several files: submit it alone",
+                        (*part)->model.path);
+        }
         list_tensors(model, *part);
     }
     return STATUS_OK;

@@ -132,16 +132,6 @@ static void take_census(Graph *graph, const Node *node, Census *census) {
     }
 }
 
-// A symbol that is short for `size`, within these bounds.
-static const Expr *abbreviate(Graph *graph, const Expr *size, int64_t min, int64_t max,
-                              int64_t typical) {
-    while (graph->abbreviations.count < graph->symbol_count) {
-        PUSH(graph->arena, &graph->abbreviations, NULL);
-    }
-    PUSH(graph->arena, &graph->abbreviations, size);
-    return expr_typical_symbol(graph->pool, graph->symbol_count++, min, max, typical);
-}
-
 // `sizes` stand for the symbols of the rows. NULL if the nodes cannot run with them.
 static Block *copy_with(Graph *graph, const Block *source, const Rows *rows, const Expr **sizes) {
     Substitutions substitutions = {0};
@@ -163,7 +153,7 @@ static Block *copy_for_any(Graph *graph, const Block *source, const Rows *rows) 
     for (int i = 0; i < rows->symbol_count; i++) {
         const Expr *symbol = rows->symbols[i];
         sizes[i] =
-            symbol->typical ? abbreviate(graph, symbol, symbol->min, symbol->max, 0) : symbol;
+            symbol->typical ? graph_abbreviate(graph, symbol, symbol->min, symbol->max, 0) : symbol;
     }
     return copy_with(graph, source, rows, sizes);
 }
@@ -180,8 +170,8 @@ static Block *copy_for_bucket(Graph *graph, const Block *source, const Rows *row
         int64_t most = smaller(bucket.most_rows / rows->multiple, symbol->max);
         int64_t typical = i + 1 < rows->symbol_count ? 1 : bucket.typical_rows / rows->multiple;
         sizes[i] = most <= 1 ? one
-                             : abbreviate(graph, expr_select(graph->pool, taken, symbol, one), 1,
-                                          most, typical);
+                             : graph_abbreviate(graph, expr_select(graph->pool, taken, symbol, one),
+                                                1, most, typical);
     }
     return copy_with(graph, source, rows, sizes);
 }

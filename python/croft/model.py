@@ -14,6 +14,7 @@ import numpy as np
 
 from croft import _native, command, dlpack, model_file
 from croft.errors import Error, InvalidError, NotFoundError, StaleBuildWarning
+from croft.labels import LABELS_FILE, Labels
 from croft.submission import Build, FilePath, paths_of
 from croft.tensors import (
     DeviceArray,
@@ -171,6 +172,12 @@ class Model:
         """What an ONNX file said about itself. It is empty for other models."""
         text = _native.read_file(self._open_handle(), DECLARED_FILE)
         return dict(json.loads(text).get(self.function, {})) if text else {}
+
+    @functools.cached_property
+    def labels(self) -> Labels | None:
+        """What converts its strings and dicts, or None if its ports hold plain numbers."""
+        contents = _native.read_file(self._open_handle(), LABELS_FILE)
+        return Labels(contents, self.inputs, self.results) if contents else None
 
     @property
     def metadata(self) -> dict[str, str]:

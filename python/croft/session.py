@@ -105,7 +105,8 @@ class InferenceSession:
         self._file = self._find_file()
         self._onnx = self._file.onnx if self._file else None
         inputs = self._onnx["inputs"] if self._onnx else []
-        self._unranked = [port["name"] for port in inputs if port["shape"] is None]
+        tensors = [port for port in inputs if not port["type"].startswith("map(")]
+        self._unranked = [port["name"] for port in tensors if port["shape"] is None]
         self._overridable = [p["name"] for p in self._onnx["initializers"]] if self._onnx else []
         self._others: dict[object, Model] = {}  # by the ranks and the initializers of a call
         if self._file and (self._unranked or self._overridable):
@@ -177,13 +178,16 @@ class InferenceSession:
         if run_options is not None and run_options.terminate:
             raise Error("the call was not made, since its options say to terminate")
         model, results = self._usual, None
-        if model is not None and type(input_feed) is dict:
+        labels = model.labels if model else None
+        if model is not None and type(input_feed) is dict and (not labels or labels.takes_numbers):
             try:
                 results = _native.call_plain(model._handle, model._layout, input_feed)
             except InvalidError as failure:
                 raise model._explain(failure, input_feed) from None
         if results is None:
             results = self._run_any(input_feed)
+        elif labels:
+            labels.decode(results)
         if not output_names or output_names == self._output_names:
             return results
         return [results[number] for number in self._numbers_of(output_names)]
@@ -216,7 +220,9 @@ class InferenceSession:
         feed = {k: v.numpy() if isinstance(v, OrtValue) else v for k, v in input_feed.items()}
         model = self._model_for(feed)
         ports = self._inputs if self._has_unnamed_input else model.inputs
-        return model.run([feed[port.name] for port in ports])
+        feed, strings = model.labels.encode(feed) if model.labels else (feed, None)
+        results = model.run([feed[port.name] for port in ports])
+        return model.labels.decode(results, strings) if model.labels else results
 
     def run_with_ort_values(
         self,

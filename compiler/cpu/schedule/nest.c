@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "compiler/cpu/schedule/interior.h"
+#include "compiler/cpu/schedule/walk.h"
 
 const Expr **nest_shifted(Lowering *lowering, const Node *stage, const Expr *const *indices,
                           int dimension, const Expr *offset) {
@@ -123,7 +124,9 @@ static void emit_points(Lowering *lowering, const Nest *nest, const Expr **origi
         }
     }
     Sweep sweep = {.loops = stage->steps, .across = -1, .unrolling = nest->unrolling};
-    if (nest->has_interior) {
+    if (nest->walks) {
+        walk_sweep(lowering, stage, &points);
+    } else if (nest->has_interior) {
         interior_sweep(lowering, stage, &points, lanes, &sweep);
     } else if (stage->folds.count) {
         points_sweep(lowering, stage, &points, &sweep);

@@ -21,6 +21,7 @@ typedef struct {
     bool interleaved;    // the instructions of a map's points take turns: see machine_interleave
     bool always_masked;  // every vector has a mask, so the last of a row needs no code of its own
     bool has_interior;   // windows that lie inside their image have code of their own
+    bool walks;          // its steps end early: see walk.h
     Unrolling unrolling; // of the steps
     Shape blocks;        // how many there are along each dimension
     double block_cost;

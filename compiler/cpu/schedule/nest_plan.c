@@ -2,6 +2,7 @@
 // functions say what else is valid.
 #include "base/integer.h"
 #include "compiler/cpu/schedule/nest.h"
+#include "compiler/cpu/schedule/walk.h"
 #include "compiler/graph/fold.h"
 #include "compiler/graph/polynomial.h"
 
@@ -389,6 +390,9 @@ static void guess_block(const Planner *planner, Nest *nest) {
     bool has_vectors = nest->vectors.lanes > 1;
     if (nest->vectors.op == OP_STEP) {
         guess_reduction(planner->machine, nest, planner->is_cheap);
+    } else if (nest->walks && has_vectors) {
+        int64_t vectors = stage->domain.dims[nest->vectors.dimension]->max / nest->vectors.lanes;
+        nest->columns = (int)larger(smaller(vectors, WALK_VECTORS), 1);
     } else if (stage->folds.count &&
                (planner->is_cheap || has_cheap_steps(planner->graph, stage, &planner->parts))) {
         guess_windows(planner->graph->pool, planner->machine, nest);
@@ -527,6 +531,7 @@ Nest nest_plan(Graph *graph, const Machine *machine, Node *stage, Chooser *choos
     planner.is_map = stage->kind == NODE_COMPUTE && !stage->folds.count;
     planner.is_cheap = expr_cost(&planner.parts) <= CHEAP_STAGE_COST;
     Nest nest = {stage, .row_dimension = -1, .rows = 1, .row_spacing = 1, .columns = 1};
+    nest.walks = is_walk(graph->pool, stage);
     choose_unrolled_axes(&planner, &nest);
     VectorsList list = vectors_list(graph, machine, stage, nest.unrolled);
     bool has_vectors = list.items[vectors_cheapest(&list)].lanes > 1;
@@ -536,7 +541,7 @@ Nest nest_plan(Graph *graph, const Machine *machine, Node *stage, Chooser *choos
         choose_block(&planner, &nest);
         choose_masks(&planner, &nest);
     }
-    if (stage->folds.count && nest.vectors.op == OP_INDEX) {
+    if (stage->folds.count && nest.vectors.op == OP_INDEX && !nest.walks) {
         choose_steps(&planner, &nest);
     }
     count_blocks(graph, &nest);

@@ -26,17 +26,6 @@ static const Renaming GENERATION_KEYS[] = {
     {"general.sampling.penalty_repeat", "repetition_penalty"},
 };
 
-static Status attach(Model *model, const char *name, const json_t *json, Error *error) {
-    char *text = json_dumps(json, JSON_COMPACT | JSON_SORT_KEYS);
-    if (!text) {
-        return FAIL(error, STATUS_EXHAUSTED, "there is no memory for its %s", name);
-    }
-    Bytes contents = {arena_copy(&model->arena, text, strlen(text)), strlen(text)};
-    free(text);
-    PUSH(&model->arena, &model->attachments, (ModelAttachment){name, contents});
-    return STATUS_OK;
-}
-
 static void add_stop(json_t *stops, json_int_t token) {
     enum { MOST_STOPS = 64 };
     for (size_t i = 0; i < json_array_size(stops); i++) {
@@ -72,7 +61,7 @@ Status gguf_attach_text(Model *model, json_t *metadata, json_t *settings, Error 
     static const char FIRST_CONTEXT[] = "original_max_position_embeddings";
     json_auto_t *config = json_pack("{s:O, s:O*}", CONTEXT, json_object_get(settings, CONTEXT),
                                     FIRST_CONTEXT, json_object_get(settings, FIRST_CONTEXT));
-    TRY(attach(model, "config.json", config, error));
+    TRY(model_attach_json(model, "config.json", config, error));
 
     json_auto_t *generation = json_pack("{s:o}", "eos_token_id", list_stops(metadata));
     for (size_t i = 0; i < COUNT_OF(GENERATION_KEYS); i++) {
@@ -84,7 +73,7 @@ Status gguf_attach_text(Model *model, json_t *metadata, json_t *settings, Error 
     if (json_number_value(json_object_get(generation, "temperature")) > 0) {
         json_object_set_new(generation, "do_sample", json_true());
     }
-    TRY(attach(model, "generation_config.json", generation, error));
+    TRY(model_attach_json(model, "generation_config.json", generation, error));
 
     json_auto_t *tokenizer = json_object();
     const char *key = NULL;
@@ -95,6 +84,6 @@ Status gguf_attach_text(Model *model, json_t *metadata, json_t *settings, Error 
         }
     }
     return json_object_get(tokenizer, "tokenizer.ggml.tokens")
-               ? attach(model, "gguf_tokenizer.json", tokenizer, error)
+               ? model_attach_json(model, "gguf_tokenizer.json", tokenizer, error)
                : STATUS_OK;
 }

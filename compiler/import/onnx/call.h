@@ -10,6 +10,7 @@
 #include "compiler/import/onnx/tensor_data.h"
 
 typedef struct Call Call;
+typedef struct Draft Draft;
 typedef struct OnnxImporter OnnxImporter;
 typedef struct Scope Scope;
 typedef struct Sequence Sequence;
@@ -37,6 +38,8 @@ typedef struct {
     int variant;            // for the function's own use
     int since;              // the first opset in which it means what it is translated as
     const char *attributes; // see attributes.h
+    // NULL, or what turns its attributes into tables: see ml/draft.h.
+    void (*prepare)(Draft *draft);
 } Operator;
 
 struct Call {

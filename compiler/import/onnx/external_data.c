@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "compiler/import/onnx/tensor_data.h"
+#include "compiler/import/onnx/ml/draft.h"
 
 enum { MAX_WEIGHT_NAME_BYTES = 200 };
 
@@ -133,16 +133,15 @@ static char *weight_name(Model *model, Names *taken, const Onnx__Tensor *tensor)
     return arena_format(&model->arena, "%s%s", prefix, name);
 }
 
-static Status load(Model *model, Names *mapped, Names *taken, Onnx__Tensor *tensor, Error *error) {
+static Status load(OnnxFile *file, Names *mapped, Onnx__Tensor *tensor, Error *error) {
     if (*tensor->weight || tensor->zeros) {
         return FAIL(error, STATUS_INVALID, "the file has no data for it");
     }
-    if (tensor->location == LOCATION_EXTERNAL) {
-        TRY(load_external(model->onnx, mapped, tensor, error));
-    }
-    if (tensor->raw.len <= MODEL_LARGE_CONSTANT_BYTES) {
-        return STATUS_OK;
-    }
+    return tensor->location == LOCATION_EXTERNAL ? load_external(file, mapped, tensor, error)
+                                                 : STATUS_OK;
+}
+
+static void set_apart(Model *model, Names *taken, Onnx__Tensor *tensor) {
     tensor->has_raw = false;
     tensor->has_zeros = tensor->zeros = is_zero_vector(tensor);
     if (!tensor->zeros) {
@@ -151,7 +150,6 @@ static Status load(Model *model, Names *mapped, Names *taken, Onnx__Tensor *tens
         PUSH(&model->arena, &model->tensors,
              (ModelTensor){tensor->weight, onnx_stored_type(tensor), data});
     }
-    return STATUS_OK;
 }
 
 Status onnx_load_data(Model *model, Error *error) {
@@ -160,13 +158,21 @@ Status onnx_load_data(Model *model, Error *error) {
     Names taken = {0};
     FOR_EACH (each, file->tensors) {
         Onnx__Tensor *tensor = *each;
-        if (onnx_type(tensor->type).supported &&
-            load(model, &mapped, &taken, tensor, error) != STATUS_OK) {
+        if (onnx_type(tensor->type).supported && load(file, &mapped, tensor, error) != STATUS_OK) {
             onnx_blame_tensor(file, tensor, error);
             return onnx_locate(file->path, error);
         }
         tensor->n_external = 0;
         tensor->has_location = false;
+    }
+    if (onnx_prepare(model, error) != STATUS_OK) {
+        return onnx_locate(file->path, error);
+    }
+    FOR_EACH (tensor, file->tensors) {
+        if ((*tensor)->raw.len > MODEL_LARGE_CONSTANT_BYTES &&
+            onnx_type((*tensor)->type).supported) {
+            set_apart(model, &taken, *tensor);
+        }
     }
     return STATUS_OK;
 }

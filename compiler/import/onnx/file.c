@@ -62,6 +62,9 @@ static void list_node(OnnxFile *file, Onnx__Node *node) {
     FOR_EACH_FIELD(attribute, node, attributes) {
         list_attribute(file, *attribute);
     }
+    FOR_EACH_FIELD(attribute, node, prepared) {
+        list_attribute(file, *attribute);
+    }
 }
 
 // Also drops what must not reach the canonical source: metadata holds paths of the user's machine.

@@ -80,7 +80,7 @@ static int64_t find_opset(Onnx__Opset *const *opsets, size_t count, const char *
     return version;
 }
 
-static void translate_operator(Call *call, const Operator *definition) {
+void importer_check_attributes(Call *call, const Operator *definition) {
     const Onnx__Model *message = call->importer->file->message;
     const Onnx__Function *function = call->scope->function;
     const char *domain = call->node->domain;
@@ -95,6 +95,10 @@ static void translate_operator(Call *call, const Operator *definition) {
     }
     call->variant = definition->variant;
     attributes_check(call, definition->attributes);
+}
+
+static void translate_operator(Call *call, const Operator *definition) {
+    importer_check_attributes(call, definition);
     call_check_inputs(call, definition->inputs);
     definition->translate(call);
 }

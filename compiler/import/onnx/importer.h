@@ -36,6 +36,8 @@ void importer_spend(const Call *call, int64_t work);
 
 void importer_define(const Call *call, Scope *scope, const char *name, const OnnxValue *value);
 void importer_define_initializers(const Call *call, Scope *scope, const Onnx__Graph *graph);
+// Gives the call its opset and its variant, and holds its attributes to those of that opset.
+void importer_check_attributes(Call *call, const Operator *definition);
 // Translates a node into the current block, and defines its outputs.
 void importer_node(const Call *outer, Scope *scope, const Onnx__Node *node);
 // Of a graph whose nodes are translated.

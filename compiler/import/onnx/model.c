@@ -174,7 +174,12 @@ static Status translate(Translation *translation) {
     PUSH(graph->arena, &importer->equalities.conditions, expr_boolean(graph->pool, true));
     Status status = translate_until_simplest(translation);
     TRY(prepare_usual_case(translation, status) ? translate_until_simplest(translation) : status);
-    graph->abbreviations = importer->equalities.abbreviations;
+    // Those that an operator made have later numbers.
+    ExprList *abbreviations = &importer->equalities.abbreviations;
+    for (int i = abbreviations->count; i < graph->abbreviations.count; i++) {
+        PUSH(graph->arena, abbreviations, graph->abbreviations.items[i]);
+    }
+    graph->abbreviations = *abbreviations;
     half_precision_widen(graph, importer->rounded);
     return STATUS_OK;
 }

@@ -12,9 +12,12 @@
     X(CONVOLUTION)       \
     X(EINSUM)            \
     X(ELEMENTWISE)       \
+    X(ENCODERS)          \
     X(EXPERTS)           \
+    X(FOREST)            \
     X(FUSED_ATTENTION)   \
     X(INDEXING)          \
+    X(LINEAR)            \
     X(LOOP)              \
     X(LOSS)              \
     X(MATRIX)            \
@@ -31,6 +34,7 @@
     X(RETIRED)           \
     X(ROTARY)            \
     X(SAMPLING)          \
+    X(SCALING)           \
     X(SELECTION)         \
     X(SEQUENCE)          \
     X(SHAPE)             \
@@ -38,6 +42,7 @@
     X(SLICE)             \
     X(SOFTMAX)           \
     X(SUPPRESSION)       \
+    X(SVM)               \
     X(UNIQUE)
 
 #define X(family) extern const Operator ONNX_##family##_OPS[];

@@ -38,6 +38,15 @@ OnnxType onnx_type(int64_t code) {
     return (uint64_t)code < COUNT_OF(TYPES) ? TYPES[code] : (OnnxType){"unknown to croft"};
 }
 
+int onnx_type_code(ElementType element) {
+    for (int code = 0; code < (int)COUNT_OF(TYPES); code++) {
+        if (TYPES[code].supported && TYPES[code].element == element) {
+            return code;
+        }
+    }
+    return 0;
+}
+
 static TensorType declared_type(const Onnx__Tensor *tensor) {
     TensorType type = {onnx_type(tensor->type).element, (int)tensor->n_dims};
     for (int i = 0; i < type.rank; i++) {

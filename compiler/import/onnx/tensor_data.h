@@ -15,6 +15,8 @@ typedef struct {
 } OnnxType;
 
 OnnxType onnx_type(int64_t code);
+// The reverse, for an element type that ONNX has.
+int onnx_type_code(ElementType element);
 
 // How a constant of a supported type is stored: packed integers are a vector of bytes.
 TensorType onnx_stored_type(const Onnx__Tensor *tensor);
