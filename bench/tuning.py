@@ -51,6 +51,7 @@ def measure(part: str, options: argparse.Namespace) -> tuple[list[str], float]:
     with temporary_site(options.croft) as site:
         machine = site.machine()
         build, measured = tune(machine, tuning, folder, flags)
+        print(machine.run("winners").decode(), end="", file=sys.stderr)  # to mend the cost model by
         times: dict[int, list[float]] = {1: [], build: []}
         for _ in range(options.rounds):
             for each, taken in times.items():
