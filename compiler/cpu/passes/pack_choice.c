@@ -17,6 +17,7 @@ enum {
     LARGE_FACTOR_ELEMENTS = 32 << 10,
     MIN_PACKED_ROWS = 4,
     MIN_FITTED_ROWS = 16,
+    MANY_PANELS = 16,       // read in place, so many go to threads in equal runs
     SPARE_PANEL_SHARE = 64, // one panel in so many may be spare
 };
 
@@ -70,9 +71,15 @@ static double tile_cycles(const Packer *packer, const Node *node, const Choice *
     double step = larger_of(row_tiles, 1) * (may_pair(packer, choice)
                                                  ? machine_paired_cycles(machine, rows, vectors)
                                                  : machine_tile_cycles(machine, rows, vectors));
+    if (row_tiles > 1 && choice->rows < LARGE_REPACKED_ROWS && !choice->reused &&
+        !expr_weights_pick(packer->graph->pool, choice->right)) {
+        // Read in place, each tile waits for lines that lie far apart.
+        step += row_tiles * vectors * machine->vector_bytes / (2 * CACHE_LINE_BYTES);
+    }
     double streaming = machine->streamed_cycles * (double)vectors;
     step = larger_of(step, streaming) + (0.1 * (step + streaming - larger_of(step, streaming)));
-    if (row_tiles <= 2 || choice->rows <= MIN_PACKED_ROWS) {
+    if ((row_tiles <= 2 || choice->rows <= MIN_PACKED_ROWS) &&
+        (choice->reused || panels < MANY_PANELS)) {
         // The panels are all that threads can share out.
         step *= (double)(round_up(panels, 2) + round_up(panels, 4)) / (double)(2 * panels);
     }
@@ -194,10 +201,11 @@ static Choice weigh(const Packer *packer, const Node *node, Choice choice) {
     choice.shared_panel = panel % lanes == 0 && panel <= MAX_TILE_VECTORS * lanes ? panel : 0;
     choice.spare_panel = choice.shared_panel && extent == packing.extent &&
                          extent->min >= (int64_t)SPARE_PANEL_SHARE * panel;
-    choose_tile(packer, node, 0, &choice);
     choice.hoists = is_loop_invariant(packer, node, &choice);
+    choice.reused = choice.hoists || expr_is_fixed(pool, choice.right);
+    choose_tile(packer, node, 0, &choice);
     choice.picks = picks_matrix(pool, node, &choice);
-    choice.reused = choice.hoists || choice.picks || expr_is_fixed(pool, choice.right);
+    choice.reused |= choice.picks;
     bool contiguous = is_contiguous_load(pool, choice.right, column);
     // Read in place, the last panel steps back over its neighbour.
     bool whole_panels = extent->min >= choice.tile.columns;

@@ -21,6 +21,7 @@ enum {
     MAX_GROUP = 512,
     // A matrix that streams in from memory is read in long runs of so many rows.
     RUN_ROWS = 8,
+    CACHED_RUN_BYTES = 1024,
     MAX_PANEL_GROUP = 64,
     // After so few steps, so cheap an epilogue is worth a copy for each register.
     SHORT_STEPS = 128,
@@ -136,6 +137,16 @@ static int64_t guess_group(const Machine *machine, const Contraction *contractio
     return ceil_divide(tiles, groups);
 }
 
+// A matrix that comes from memory is read in long runs. From the last level of cache, short ones
+// are faster, since what is fetched ahead then stays in the first.
+static int64_t guess_panel_group(const Machine *machine, int64_t steps, int64_t step_bytes,
+                                 int64_t panels) {
+    int64_t bytes = steps * step_bytes * panels;
+    int64_t run_bytes = bytes > machine->last_cache_bytes ? machine->run_bytes : CACHED_RUN_BYTES;
+    int64_t runs = round_up(larger(panels / larger(run_bytes / step_bytes, 1), 1), 2);
+    return bytes > machine->cache_bytes ? ceil_divide(panels, runs) : 1;
+}
+
 // Streams share the first step of a block equally, and each has its own registers.
 static int choose_gemv_streams(ExprPool *pool, const Machine *machine, const Contraction *plan,
                                Chooser *chooser) {
@@ -214,8 +225,10 @@ static Epilogue choose_epilogue(ExprPool *pool, const Contraction *plan, Chooser
     int most = MAX_EPILOGUE_COST / (cost + 1);
     epilogue.vectors = (int)choose_divisor(chooser, "epilogue_vectors", width, vectors, 1, most);
     most = (int)smaller(smaller(most, MAX_INTERLEAVE) / epilogue.vectors, stage->tile.rows);
-    int64_t height = larger(smaller(interleave / epilogue.vectors, stage->tile.rows), 1);
-    epilogue.rows = (int)choose_power_of_two(chooser, "epilogue_rows", height, 1, most);
+    // Equal runs, since a last one that is short does its last row again.
+    int64_t runs = ceil_divide(stage->tile.rows, larger(interleave / epilogue.vectors, 1));
+    epilogue.rows =
+        (int)choose_number(chooser, "epilogue_rows", ceil_divide(stage->tile.rows, runs), 1, most);
     return epilogue;
 }
 
@@ -281,11 +294,10 @@ Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage, 
     }
     plan.panel_group = 1;
     if (shared && plan.group == 1 && !is_packed(stage)) {
-        bool streams = steps * step_bytes * panels > machine->cache_bytes;
-        int64_t guess =
-            streams ? larger(smaller(machine->run_bytes / step_bytes, panels / 2), 1) : 1;
+        int64_t guess = guess_panel_group(machine, steps, step_bytes, panels);
         int64_t most = smaller(plan.columns->max / stage->tile.columns, MAX_PANEL_GROUP);
-        plan.panel_group = choose_number(chooser, "panels", guess, 1, most);
+        plan.panel_group =
+            choose_number(chooser, "panels", smaller(guess, larger(most, 1)), 1, most);
     }
     int64_t k_block = plan.group == 1 ? LONGEST_K_BLOCK : machine->cache_bytes / 2 / step_bytes;
     k_block = plan.panel_group > 1 ? RUN_ROWS : k_block;

@@ -11,24 +11,25 @@ enum { INTERLEAVED_COST = 600, LONG_CHAIN = 48 };
 enum { MIXED_HEIGHT_STEPS = 192 };
 
 // What the x86-64 levels share. The costs are fitted to a Zen 3.
-#define X86_CORE                                                                            \
-    .tile_rows = 8, .multiplies = 2, .loads = 2, .multiply_adds = 8, .additions = 4,        \
-    .prefetch_bytes = 1024, .streams = 4, .run_bytes = 2048, .streamed_cycles = 3,          \
-    .scattered_cycles = 8, .parallel_cost = 12000, .task_cost = 4000, .unrolled_cost = 420, \
-    .division_cost = 8, .horizontal_cost = 8
+#define X86_CORE                                                                     \
+    .tile_rows = 8, .multiplies = 2, .loads = 2, .multiply_adds = 8, .additions = 4, \
+    .prefetch_bytes = 1024, .streams = 4, .run_bytes = 4096, .streamed_cycles = 3,   \
+    .last_cache_bytes = 40 << 20, .scattered_cycles = 8, .parallel_cost = 12000,     \
+    .task_cost = 4000, .unrolled_cost = 420, .division_cost = 8, .horizontal_cost = 8
 
 // One schedule serves from a Cortex-A72 to a Neoverse V2. The counts are those of the V2, since a
 // tile that fills its four pipes fills fewer too. The costs are x86-64's, for vectors half as wide.
-#define ARM_CORE                                                                            \
-    .tile_rows = 8, .multiplies = 4, .loads = 3, .multiply_adds = 16, .additions = 8,       \
-    .prefetch_bytes = 1024, .streams = 4, .run_bytes = 2048, .streamed_cycles = 1.5,        \
-    .scattered_cycles = 8, .parallel_cost = 12000, .task_cost = 4000, .unrolled_cost = 420, \
-    .division_cost = 8, .horizontal_cost = 6, .step_cycles = 0.75
+#define ARM_CORE                                                                                   \
+    .tile_rows = 8, .multiplies = 4, .loads = 3, .multiply_adds = 16, .additions = 8,              \
+    .prefetch_bytes = 1024, .streams = 4, .run_bytes = 2048, .streamed_cycles = 1.5,               \
+    .last_cache_bytes = 1 << 20, .scattered_cycles = 8, .parallel_cost = 12000, .task_cost = 4000, \
+    .unrolled_cost = 420, .division_cost = 8, .horizontal_cost = 6, .step_cycles = 0.75,           \
+    .byte_window_vectors = 1
 
 static const Machine MACHINES[][TARGET_LEVELS] = {
-    [TARGET_X86][2] = {16, 16, false, false, 128 << 10, X86_CORE},
-    [TARGET_X86][3] = {32, 16, false, true, 256 << 10, X86_CORE},
-    [TARGET_X86][4] = {64, 32, true, true, 512 << 10, X86_CORE},
+    [TARGET_X86][2] = {16, 16, false, false, 128 << 10, X86_CORE, .byte_window_vectors = 1},
+    [TARGET_X86][3] = {32, 16, false, true, 256 << 10, X86_CORE, .byte_window_vectors = 1},
+    [TARGET_X86][4] = {64, 32, true, true, 512 << 10, X86_CORE, .byte_window_vectors = 2},
     [TARGET_AARCH64][0] = {16, 32, false, true, 256 << 10, true, ARM_CORE},
 };
 

@@ -22,10 +22,12 @@ typedef struct {
     int multiplies, loads; // that start in a cycle
     // Multiply-adds that are under way at once: those that start in a cycle, times their latency.
     int multiply_adds;
-    int additions;      // independent sums that hide the latency of an addition
-    int prefetch_bytes; // how far ahead of its use a stream is fetched
-    int streams;        // memory gives more when one thread reads so many places at once
-    int run_bytes;      // and in runs at least this long
+    int byte_window_vectors;  // of channels, that a block of windows over bytes takes
+    int additions;            // independent sums that hide the latency of an addition
+    int prefetch_bytes;       // how far ahead of its use a stream is fetched
+    int streams;              // memory gives more when one thread reads so many places at once
+    int run_bytes;            // and in runs at least this long
+    int64_t last_cache_bytes; // an operand that is read again and again mostly stays, up to this
     // In cycles:
     double step_cycles;      // for a register tile's loop to count and fetch ahead
     double streamed_cycles;  // for a vector to come in from memory

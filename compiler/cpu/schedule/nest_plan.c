@@ -17,6 +17,7 @@ enum {
     SEGMENTS_COST = 700, // of all the copies of a block
     UNROLLED_STEPS = 9,
     MIN_LANES = 4,
+    FOLLOWED_STREAMS = 32, // that a processor fetches ahead by itself
     // The largest blocks that are valid: along one dimension, in vectors, and in instructions.
     MAX_BLOCK_EXTENT = 8,
     MAX_BLOCK_POINTS = 16,
@@ -99,6 +100,10 @@ static void guess_windows(ExprPool *pool, const Machine *machine, Nest *nest) {
         const Expr *extent = stage->domain.dims[dimension];
         nest->row_dimension = dimension;
         nest->rows = (int)ceil_divide(extent->value, ceil_divide(extent->value, most));
+        if (across == last && stage->folds.items[0].next->type == ELEMENT_I32 &&
+            spans(stage->domain.dims[last], machine->byte_window_vectors * nest->vectors.lanes)) {
+            nest->columns = machine->byte_window_vectors;
+        }
     } else if (across >= 0) {
         const Expr *extent = stage->domain.dims[across];
         nest->columns = largest_divisor(extent, nest->vectors.lanes, most);
@@ -200,6 +205,20 @@ static void guess_interleaving(Nest *nest, int interleave) {
         nest->columns = (int)larger(smaller(vectors, interleave), 1);
     }
     nest->interleaved = true;
+}
+
+// A short row that is padded, as a panel's is, takes one block: a loop would test at each vector.
+static void guess_padded_row(const Planner *planner, Nest *nest) {
+    const Expr *across = counter_of(planner->graph->pool, nest->stage, nest->vectors.dimension);
+    const Expr *extent = nest->stage->domain.dims[nest->vectors.dimension];
+    int lanes = nest->vectors.lanes;
+    bool is_short = spans(extent, lanes) && extent->value % lanes == 0 &&
+                    extent->value / lanes <= MAX_BLOCK_EXTENT;
+    FOR_EACH (part, planner->parts) {
+        if (is_short && (*part)->op == OP_LOAD && depends_on((*part)->operands[1], across)) {
+            nest->columns = (int)(extent->value / lanes);
+        }
+    }
 }
 
 static bool has_short_strides(ExprPool *pool, const Nest *nest, const ExprList *parts) {
@@ -372,11 +391,14 @@ static bool choose_transposition(const Planner *planner, Nest *nest, bool guess)
         return false;
     }
     *nest = turned;
+    bool has_many_streams =
+        expr_estimate(nest->stage->domain.dims[nest->vectors.dimension]) > FOLLOWED_STREAMS ||
+        nest->stage->domain.rank > 2;
     for (int i = 0; i < nest->transposed.count; i++) {
         int bytes = element_info(nest->transposed.items[i]->type)->bytes;
         bool large =
             shape_estimate(nest->stage->domain) / 8 > planner->machine->cache_bytes / bytes;
-        nest->prefetched |= (uint32_t)large << i;
+        nest->prefetched |= (uint32_t)(large && has_many_streams) << i;
     }
     bool prefetches = choose_flag(planner->chooser, "prefetch", nest->prefetched);
     if (prefetches != (nest->prefetched != 0)) {
@@ -402,6 +424,9 @@ static void guess_block(const Planner *planner, Nest *nest) {
     } else if (planner->is_map && !nest->unrolled && has_vectors &&
                machine_interleave(&planner->parts) > 1) {
         guess_interleaving(nest, machine_interleave(&planner->parts));
+    } else if (planner->is_map && planner->is_cheap && has_vectors &&
+               stage->results.items[0]->padded) {
+        guess_padded_row(planner, nest);
     }
 }
 
