@@ -9,7 +9,6 @@
 #include <strings.h>
 
 #include "artifacts/database.h"
-#include "artifacts/target.h"
 #include "base/random.h"
 #include "base/stopwatch.h"
 #include "schema/schema.h"
@@ -80,19 +79,6 @@ static bool run_text(Session *session, const char *sql) {
     return sql && sqlite3_exec(session->handle, sql, NULL, NULL, NULL) == SQLITE_OK;
 }
 
-// device_kind(TARGET) is "cpu" or "vulkan". Any other text, such as "reference", is its own kind.
-static void device_kind(sqlite3_context *call, int count, sqlite3_value **arguments) {
-    (void)count;
-    const char *text = (const char *)sqlite3_value_text(arguments[0]);
-    Target target;
-    Error unknown;
-    if (text && target_parse(text, &target, &unknown) == STATUS_OK) {
-        sqlite3_result_text(call, target_device_kind(&target), -1, SQLITE_STATIC);
-    } else {
-        sqlite3_result_value(call, arguments[0]);
-    }
-}
-
 static bool make_views(Session *session, const char *path) {
     SCOPED(Arena) arena = {0};
     const char *schema = arena_format(&arena, "s%s", random_text().text);
@@ -111,9 +97,6 @@ static bool make_views(Session *session, const char *path) {
         "SELECT name FROM %s.sqlite_schema WHERE type != 'index' AND name NOT LIKE 'sqlite%%'",
         schema);
     return attached &&
-           sqlite3_create_function(session->handle, "device_kind", 1,
-                                   SQLITE_UTF8 | SQLITE_DETERMINISTIC, NULL, device_kind, NULL,
-                                   NULL) == SQLITE_OK &&
            sqlite3_exec(session->handle, tables, hide_table, &script, NULL) == SQLITE_OK &&
            !script.failed && run_text(session, buffer_text(&script));
 }

@@ -32,12 +32,14 @@ static Status identify(Request *request, Error *error) {
     return token_identify(index, secret, time_now(), &request->identity, error);
 }
 
+// Thousands of requests may wait for a thread, so none holds an arena meanwhile.
 static bool is_bulk(void *context, HttpExchange *exchange) {
     (void)context;
     Request *request = http_state(exchange);
+    SCOPED(Arena) arena = {0};
     Error ignored;
-    return route_find(http_method(exchange), http_path(exchange), &request->arena, &request->route,
-                      &request->operand, &ignored) == STATUS_OK &&
+    return route_find(http_method(exchange), http_path(exchange), &arena, &request->route,
+                      &(const char *){0}, &ignored) == STATUS_OK &&
            request->route->mode == ROUTE_BULK;
 }
 
@@ -129,6 +131,10 @@ static void respond(Request *request, Status status) {
     long_poll_end(request);
     forget_reply(request);
     Message_release(&request->body);
+    // Thousands of replies may wait to be sent.
+    if (!request->streams) {
+        Arena_release(&request->arena);
+    }
 }
 
 static Status handle(void *context, HttpExchange *exchange, Error *error) {

@@ -67,13 +67,12 @@ SELECT device, name, tag, build, target, who, downloaded_bytes,
        strftime('%Y-%m-%dT%H:%M:%SZ', time, 'unixepoch') AS time
 FROM farm.pulls JOIN farm.builds ON id = build;
 
--- It leaves out runners, and devices that were forgotten. device_kind is in coordinator/query.c.
 CREATE TEMP VIEW devices AS
-SELECT device, name, build, target, who,
+SELECT known.name AS device, last.name, build, target, who,
        strftime('%Y-%m-%dT%H:%M:%SZ', time, 'unixepoch') AS time
-FROM (SELECT max(pull.rowid), device, name, build, target, who, time
-      FROM farm.pulls AS pull JOIN farm.builds ON id = build WHERE device IN (SELECT name FROM farm.devices)
-      GROUP BY device, who, name, device_kind(target));
+FROM (SELECT device, name, build, target, who, max(pulled) AS time FROM farm.follows
+      WHERE pulled IS NOT NULL GROUP BY device, name, kind) AS last
+JOIN farm.devices AS known ON known.id = last.device;
 
 CREATE TEMP VIEW runners AS
 SELECT name AS runner, device, hardware, offers, threads, labels, version, who,
@@ -108,15 +107,23 @@ CREATE TEMP VIEW timings AS
 SELECT hardware, target, lower(hex(key)) AS digest, schedule, outcome, default_ms, ms
 FROM farm.timings;
 
+-- Finding the kernel that grew is the slow part, so it is left until a row has passed the query's
+-- conditions on the other columns.
 CREATE TEMP VIEW latency AS
 SELECT name, build, hardware, threads, target, function, inputs, median_ms, memory_bytes,
-       prompt_tokens_per_second, new_tokens_per_second,
-       earlier_build, change ->> 0 AS earlier_ms, change ->> 1 AS slowdown_percent,
-       change ->> '$[2].name' AS kernel, change ->> '$[2].line' AS kernel_line,
-       change ->> '$[2].more_ms' AS kernel_more_ms
-FROM (SELECT *, (SELECT json_array(earlier_ms, slowdown_percent, json(kernel))
-                 FROM farm.comparisons WHERE earlier = earlier_id AND later = point.id) AS change
-      FROM (SELECT measured.*, name, lag(measured.id) OVER series AS earlier_id,
-                   lag(build) OVER series AS earlier_build
-            FROM farm.last_measurements AS measured JOIN farm.builds AS made ON made.id = build
-            WINDOW series AS (PARTITION BY name, setting ORDER BY build)) AS point);
+       prompt_tokens_per_second, new_tokens_per_second, earlier_build, earlier_ms,
+       round(100 * (median_ms / earlier_ms - 1), 2) AS slowdown_percent,
+       (SELECT kernel ->> 'name' FROM farm.comparisons
+        WHERE earlier = earlier_id AND later = point.id) AS kernel,
+       (SELECT kernel ->> 'line' FROM farm.comparisons
+        WHERE earlier = earlier_id AND later = point.id) AS kernel_line,
+       (SELECT kernel ->> 'more_ms' FROM farm.comparisons
+        WHERE earlier = earlier_id AND later = point.id) AS kernel_more_ms
+FROM (SELECT *, lag(id) OVER series AS earlier_id, lag(build) OVER series AS earlier_build,
+             lag(median_ms) OVER series AS earlier_ms
+      FROM (SELECT max(measured.id) AS id, name, build, setting, hardware, threads, target,
+                   function, inputs, median_ms, memory_bytes, prompt_tokens_per_second,
+                   new_tokens_per_second
+            FROM farm.settings AS measured JOIN farm.builds AS made ON made.id = build
+            GROUP BY name, setting, build)
+      WINDOW series AS (PARTITION BY name, setting ORDER BY build)) AS point;

@@ -137,3 +137,7 @@ CREATE TABLE rollouts (
     request TEXT UNIQUE
 ) STRICT;
 CREATE UNIQUE INDEX rollouts_running ON rollouts (name, tag) WHERE state = 'running';
+
+-- As the view `weights` spells a digest, so that users' queries can use it.
+DROP INDEX weight_tensors_by_digest;
+CREATE INDEX weight_tensors_by_digest ON weight_tensors (lower(hex(digest)));

@@ -13,7 +13,8 @@ SELECT build FROM labels WHERE key = ?1 AND value = ?2 ORDER BY build DESC;
 -- HISTORY_BY_DIGEST: digest
 SELECT build_jobs.build FROM jobs JOIN build_jobs ON job = jobs.id WHERE input = ?1 OR output = ?1
 UNION SELECT id FROM weight_chunks JOIN builds USING (weights) WHERE chunk = ?1
-UNION SELECT id FROM weight_tensors JOIN builds USING (weights) WHERE digest = ?1
+UNION SELECT id FROM weight_tensors JOIN builds USING (weights)
+      WHERE lower(hex(digest)) = lower(hex(?1))
 UNION SELECT id FROM builds WHERE source = ?1
 ORDER BY 1 DESC;
 

@@ -128,7 +128,7 @@ def measure_devices(farm, folder, count=10_000):
 
 
 def multiply_history(farm, count):
-    """Copies build 1 with its tests and its tag's move. Each copy has weights of its own, and is
+    """Copies build 1 with its tests and its tag's move. Each copy has 160 weights, and is
     pulled by 20 of 1,000 devices."""
 
     def copy(table, where, **changes):
@@ -143,7 +143,9 @@ def multiply_history(farm, count):
     weights = "CAST(printf('%032d', i) AS BLOB)"
     own = "weights = (SELECT weights FROM builds WHERE id = 1)"
     copy("builds", "id = 1", id="i", request="NULL", weights=weights)
-    copy("weight_tensors", own, weights=weights, digest="iif(i % 2, digest, randomblob(32))")
+    digest = "iif(i % 2, digest, randomblob(32))"
+    for suffix in "", "-b", "-c", "-d":
+        copy("weight_tensors", own, weights=weights, name=f"name || '{suffix}'", digest=digest)
     copy("weight_chunks", own, weights=weights, chunk="iif(i % 2, chunk, randomblob(32))")
     copy("build_plans", "build = 1", build="i")
     copy("build_jobs", "build = 1", build="i", fresh="(i + job) % 10 = 0")
@@ -177,11 +179,11 @@ def measure_queries(farm, folder, count=10_000):
     digest = executables(farm.admin.json("show", "resnet@1"))[0]["digest"]
     script = "".join(blocks("docs/history", "sh")).replace("DIGEST", digest)
     script = script.replace("head.kernel", next(iter(network.weights)))
+    token = farm.admin.run("token", "create", "--scope=read", "--prefix=resnet").strip()
+    team = farm.machine(CROFT_TOKEN=token)
     for command in re.findall(r"^croft ((?:.*\n +)*.*)", script, re.M):
-        started = time.monotonic()
-        done = farm.admin.attempt(*shlex.split(command))
-        outcome = done.stderr.strip() if done.returncode else f"{done.stdout.count(chr(10))} lines"
-        print(f"{time.monotonic() - started:.2f} s, {outcome}: {' '.join(command.split())[:70]}")
+        seconds = [timed(machine.run, *shlex.split(command)) for machine in (farm.admin, team)]
+        print("{:.2f} s, and {:.2f} s with a prefix:".format(*seconds), *command.split()[:9])
 
 
 def main():
