@@ -89,30 +89,19 @@ static json_t *describe_usage(const Reporter *reporter, Line *line) {
                : json_object();
 }
 
-// Until its first pull, the device runs what the cache has.
-static int64_t cached_build(const Reporter *reporter, const BuildRequest *request) {
-    Record record;
-    Error none;
-    Digest farm = record_farm_name(reporter->options->url);
-    return record_find(&request->cache, &request->reference, build_request_kind(request), &record,
-                       &none) == STATUS_OK &&
-                   digest_equal(&record.farm, &farm)
-               ? record.build
-               : 0;
-}
-
 static json_t *describe_line(const Reporter *reporter, Line *line) {
     const Track *track = line->track;
     pthread_mutex_lock(&reporter->follower->mutex);
     Standing standing = track->standing;
     PullReport taken = track->taken;
     pthread_mutex_unlock(&reporter->follower->mutex);
-    int64_t build = taken.build ? taken.build : cached_build(reporter, &track->request);
+    int64_t build =
+        taken.build ? taken.build : pull_kept_build(&track->request, reporter->options->url);
     json_t *report =
         json_pack("{s:s, s:I, s:s, s:I, s:b, s:o}", "reference",
                   reference_text(&track->request.reference).text, "build", (json_int_t)build,
                   "target", taken.target.text, "coming", (json_int_t)standing.coming, "failed",
-                  standing.failed, "error", json_of_text(standing.error));
+                  standing.failed, "error", json_of_text(standing.error.text));
     json_object_update_new(report, describe_usage(reporter, line));
     return report;
 }

@@ -5,14 +5,13 @@
 #include <stdatomic.h>
 
 #include "follower/follower.h"
-
-enum { REPORTED_ERROR_BYTES = 400 };
+#include "runner/identity.h"
 
 // How a reference fares, as the farm is told.
 typedef struct {
     int64_t coming; // the build that it is pulling or cannot take; or 0
     bool failed;    // that build is to blame, and not the link to the farm
-    char error[REPORTED_ERROR_BYTES];
+    ReportedError error;
 } Standing;
 
 typedef struct Follower Follower;

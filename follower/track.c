@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/stopwatch.h"
-#include "base/text.h"
 #include "follower/state.h"
 #include "follower/trial.h"
 
@@ -32,21 +31,17 @@ static const FollowOptions *options_of(const Track *track) {
 static void set_standing(Track *track, const Standing *standing) {
     const Standing *old = &track->standing;
     if (old->coming != standing->coming || old->failed != standing->failed ||
-        strcmp(old->error, standing->error) != 0) {
+        strcmp(old->error.text, standing->error.text) != 0) {
         track->standing = *standing;
         track->follower->revision++;
     }
 }
 
 static void note_failure(Track *track, int64_t coming, bool of_build, const Error *error) {
-    Standing standing = {coming, of_build};
-    memcpy(standing.error, error->message, sizeof standing.error - 1);
-    for (char *next = standing.error; *next; next++) {
-        text_replace_control(next, ' ');
-    }
+    Standing standing = {coming, of_build, reported_error(error)};
     pthread_mutex_lock(&track->follower->mutex);
     bool is_new = failure_is_new(&track->warned, error);
-    if (is_new || coming != track->standing.coming || !track->standing.error[0]) {
+    if (is_new || coming != track->standing.coming || !track->standing.error.text[0]) {
         set_standing(track, &standing);
     }
     pthread_mutex_unlock(&track->follower->mutex);

@@ -6,6 +6,7 @@
 
 #include "base/environment.h"
 #include "base/random.h"
+#include "base/text.h"
 
 static Path secret_path(const Cache *cache) {
     return cache_path(cache, CACHE_TOP, "identity");
@@ -36,14 +37,29 @@ static Status add_labels(Buffer *asker, Error *error) {
                       LABELS_LIMIT_BYTES);
 }
 
+static void replace_controls(char *text, char replacement) {
+    for (; *text; text++) {
+        text_replace_control(text, replacement);
+    }
+}
+
+ReportedError reported_error(const Error *error) {
+    ReportedError reported = {""};
+    memcpy(reported.text, error->message, strnlen(error->message, sizeof reported.text - 1));
+    replace_controls(reported.text, ' ');
+    return reported;
+}
+
 Status identity_read(const Cache *cache, DeviceIdentity *identity, Error *error) {
     *identity = (DeviceIdentity){0};
     const char *given = environment_text("CROFT_DEVICE_NAME", NULL);
     if (given) {
-        snprintf(identity->name, sizeof identity->name, "%s", given);
+        // A file of variables may have Windows' line ends.
+        snprintf(identity->name, sizeof identity->name, "%.*s", (int)strcspn(given, "\r"), given);
     } else {
         gethostname(identity->name, sizeof identity->name - 1);
     }
+    replace_controls(identity->name, '?');
     SCOPED(Buffer) secret = {0};
     Error none;
     bool has_secret = file_read(secret_path(cache).text, &secret, &none) == STATUS_OK;
@@ -52,7 +68,7 @@ Status identity_read(const Cache *cache, DeviceIdentity *identity, Error *error)
     Digest key = digest_of(buffer_bytes(&secret));
     identity->key = has_secret ? digest_text(&key) : identity->key;
     // A name that was given keeps its lot on a new disk. Many machines may have one host's name.
-    Digest lot = digest_of(given ? bytes_of_text(given) : (Bytes){key.bytes, sizeof key});
+    Digest lot = digest_of(given ? bytes_of_text(identity->name) : (Bytes){key.bytes, sizeof key});
     SCOPED(Buffer) asker = {0};
     buffer_format(&asker, "%.*s", LOT_DIGITS, digest_text(&lot).text);
     TRY(add_labels(&asker, error));

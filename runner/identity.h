@@ -17,3 +17,10 @@ void identity_create(const Cache *cache);
 Status identity_read(const Cache *cache, DeviceIdentity *identity, Error *error);
 // The device and its hardware, as the routes that take its reports want them.
 json_t *identity_describe(const DeviceIdentity *identity, const BuildRequest *request);
+
+// An error's message as a farm takes it: short, and on one line.
+typedef struct {
+    char text[400];
+} ReportedError;
+
+ReportedError reported_error(const Error *error);

@@ -119,20 +119,37 @@ static bool asks_farm(const PullSource *source) {
     return !source->bundle && !source->artifact;
 }
 
-// The build is here and runs, whether or not the farm hears of it.
-static void tell_farm(const BuildRequest *request, Client *client, const PullReport *report) {
+// The pull's outcome stands whether or not the farm hears of it. It takes `outcome` over.
+static void tell_farm(const Pull *pull, json_t *outcome) {
+    const BuildRequest *request = pull->request;
+    SCOPED(Json) owned = outcome;
     DeviceIdentity identity;
     Error ignored;
-    if (identity_read(&request->cache, &identity, &ignored) != STATUS_OK) {
+    if (!asks_farm(pull->source) ||
+        identity_read(&request->cache, &identity, &ignored) != STATUS_OK) {
         return;
     }
-    json_t *pull = identity_describe(&identity, request);
     const Reference *reference = &request->reference;
-    json_object_update_new(pull,
-                           json_pack("{s:s, s:b, s:s, s:I}", "tag", reference->tag, "pinned",
-                                     reference->build != 0, "target", report->target.text,
-                                     "downloaded_bytes", (json_int_t)report->downloaded_bytes));
-    client_report_pull(client, report->build, pull, &ignored);
+    json_t *report = identity_describe(&identity, request);
+    json_object_update(report, owned);
+    json_object_update_new(
+        report, json_pack("{s:s, s:b}", "tag", reference->tag, "pinned", reference->build != 0));
+    client_report_pull(pull->source->client, pull->build.manifest.build, report, &ignored);
+}
+
+// A watcher reports by itself, and a farm that has just failed is not waited for again.
+static void tell_failure(const Pull *pull) {
+    const BuildRequest *request = pull->request;
+    const Manifest *manifest = &pull->build.manifest;
+    if (request->trial.run || !pull->source->url || !asks_farm(pull->source) ||
+        pull->error->status == STATUS_UNREACHABLE || !manifest->name ||
+        strcmp(manifest->name, request->reference.name) != 0) {
+        return;
+    }
+    client_limit_patience(pull->source->client, 0);
+    tell_farm(pull, json_pack("{s:s, s:i, s:I, s:o}", "target", "", "downloaded_bytes", 0, "kept",
+                              (json_int_t)pull_kept_build(request, pull->source->url), "error",
+                              json_of_text(reported_error(pull->error).text)));
 }
 
 // A build that the reference has been on is not tried again, so nothing holds up a rollback.
@@ -171,6 +188,34 @@ static Status try_build(Pull *pull, Installation *installation, FileLock *lock) 
     return install_build(installation, lock, pull->error);
 }
 
+int64_t pull_kept_build(const BuildRequest *request, const char *url) {
+    Record record;
+    Error none;
+    Digest farm = record_farm_name(url);
+    return record_find(&request->cache, &request->reference, build_request_kind(request), &record,
+                       &none) == STATUS_OK &&
+                   digest_equal(&record.farm, &farm)
+               ? record.build
+               : 0;
+}
+
+static Status take_build(Pull *pull, PullReport *report) {
+    const BuildRequest *request = pull->request;
+    TRY(choose_build(pull));
+    SCOPED(FileLock) lock = {0};
+    Installation installation = {&pull->staging, pull->source, request->device, &pull->build,
+                                 buffer_bytes(&pull->manifest)};
+    TRY(install_build(&installation, &lock, pull->error));
+    TRY(needs_trial(pull) ? try_build(pull, &installation, &lock) : STATUS_OK);
+    TRY(switch_to_build(pull));
+    staging_end(&pull->staging);
+    const Target *target = chosen_target(pull);
+    *report = (PullReport){pull->build.manifest.build,
+                           target ? target_text(target) : (TargetText){"reference"},
+                           installation.downloaded_bytes, request->reference};
+    return cache_sweep(&request->cache, pull->error);
+}
+
 Status pull_build(const BuildRequest *request, const PullSource *source, PullReport *report,
                   Error *error) {
     SCOPED(Pull) pull = {request, source, .error = error};
@@ -181,22 +226,12 @@ Status pull_build(const BuildRequest *request, const PullSource *source, PullRep
     if (source->url && asks_farm(source)) {
         identity_create(&request->cache);
     }
-    TRY(choose_build(&pull));
-    SCOPED(FileLock) lock = {0};
-    Installation installation = {&pull.staging, source, request->device, &pull.build,
-                                 buffer_bytes(&pull.manifest)};
-    TRY(install_build(&installation, &lock, error));
-    TRY(needs_trial(&pull) ? try_build(&pull, &installation, &lock) : STATUS_OK);
-    TRY(switch_to_build(&pull));
-    staging_end(&pull.staging);
-    TRY(cache_sweep(&request->cache, error));
-    FileLock_release(&lock);
-    const Target *target = chosen_target(&pull);
-    *report = (PullReport){pull.build.manifest.build,
-                           target ? target_text(target) : (TargetText){"reference"},
-                           installation.downloaded_bytes, request->reference};
-    if (asks_farm(source)) {
-        tell_farm(request, source->client, report);
+    Status status = take_build(&pull, report);
+    if (status != STATUS_OK) {
+        tell_failure(&pull);
+        return status;
     }
+    tell_farm(&pull, json_pack("{s:s, s:I}", "target", report->target.text, "downloaded_bytes",
+                               (json_int_t)report->downloaded_bytes));
     return STATUS_OK;
 }

@@ -20,3 +20,5 @@ Status pull_build(const BuildRequest *request, const PullSource *source, PullRep
 // Gets the source's manifest and the trust of the device for it, and decodes it into `build`.
 Status pull_manifest(const BuildRequest *request, const PullSource *source, Buffer *manifest,
                      PulledBuild *build, Error *error);
+// The number of the build that the device has for the reference from the farm at `url`; or 0.
+int64_t pull_kept_build(const BuildRequest *request, const char *url);

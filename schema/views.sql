@@ -71,7 +71,7 @@ CREATE TEMP VIEW devices AS
 SELECT known.name AS device, last.name, build, target, who,
        strftime('%Y-%m-%dT%H:%M:%SZ', time, 'unixepoch') AS time
 FROM (SELECT device, name, build, target, who, max(pulled) AS time FROM farm.follows
-      WHERE pulled IS NOT NULL GROUP BY device, name, kind) AS last
+      WHERE pulled IS NOT NULL AND build IS NOT NULL GROUP BY device, name, kind) AS last
 JOIN farm.devices AS known ON known.id = last.device;
 
 CREATE TEMP VIEW runners AS

@@ -8,7 +8,7 @@
 
 #define RUNNER_PREFIX "runner:"
 
-enum { TEXT_LIMIT_BYTES = 256 };
+enum { TEXT_LIMIT_BYTES = 256, ERROR_LIMIT_BYTES = 512 };
 
 static Status handle_get_manifest(Request *request, Error *error) {
     Reference reference;
@@ -55,8 +55,11 @@ static Status handle_pull(Request *request, Error *error) {
     const char *tag = NULL;
     int is_pinned = 0;
     json_int_t bytes = 0;
-    TRY(json_read(request->body.json, "the pull", error, "{s:s, s:I, s?s, s?b}", "target",
-                  &follow.target, "downloaded_bytes", &bytes, "tag", &tag, "pinned", &is_pinned));
+    json_int_t kept = 0;
+    TRY(json_read(request->body.json, "the pull", error, "{s:s, s:I, s?s, s?b, s?s, s?I}", "target",
+                  &follow.target, "downloaded_bytes", &bytes, "tag", &tag, "pinned", &is_pinned,
+                  "error", &follow.error, "kept", &kept));
+    TRY(text_check("the error", follow.error, ERROR_LIMIT_BYTES, error));
     TRY(text_check("the target", follow.target, TEXT_LIMIT_BYTES, error));
     TRY(tag && tag[0] ? name_check("tag", tag, error) : STATUS_OK);
     DeviceReport device;
@@ -74,9 +77,15 @@ static Status handle_pull(Request *request, Error *error) {
     }
     follow.name = build.name;
     follow.tag = follow_tag(tag, is_pinned);
-    EXECUTE(index, QUERY_PULL_ADD, build.id, request->now, request->identity.name,
-            is_runner ? device.name : note_follower(request, &device, follow), follow.target,
-            (int64_t)bytes, tag);
+    if (follow.error[0]) {
+        follow.coming = build.id;
+        follow.build = kept;
+    }
+    const char *name = is_runner ? device.name : note_follower(request, &device, follow);
+    if (!follow.error[0]) {
+        EXECUTE(index, QUERY_PULL_ADD, build.id, request->now, request->identity.name, name,
+                follow.target, (int64_t)bytes, tag);
+    }
     return transaction_commit(&transaction, error);
 }
 

@@ -78,7 +78,7 @@ DROP TABLE followers;
 -- A build fails on a device once it has failed one request in a hundred. `blamed` is such a build,
 -- or one that the device cannot take. A watcher is silent ten seconds after it was due.
 CREATE VIEW standings AS
-SELECT *, CASE WHEN due IS NULL OR pulled > due + 10 THEN 'pulled'
+SELECT *, CASE WHEN due IS NULL OR pulled > due + 10 THEN iif(error IS NULL, 'pulled', 'failing')
                WHEN unixepoch() > due + 10 THEN 'silent'
                WHEN error IS NOT NULL THEN 'failing'
                WHEN coming IS NOT NULL THEN 'updating' ELSE 'ok' END AS state

@@ -3,8 +3,8 @@ benchmark, and no test runs it.
 
 usage: python3 tests/farm/crowd.py [PART]...
 
-A PART is devices or queries. A simulated watcher sends the requests of a real one, over loopback
-and without TLS, but downloads no blobs and checks no signature.
+A PART is devices, tls or queries. A simulated watcher sends the requests of a real one, over
+loopback, but downloads no blobs and checks no signature.
 """
 
 import json
@@ -13,11 +13,20 @@ import resource
 import selectors
 import shlex
 import socket
+import ssl
 import sys
 import time
 
 from devices import Puppet
-from harness import CPU, Farm, cpu_seconds, executables, peak_memory, temporary_site, wait_until
+from harness import (
+    CPU,
+    Farm,
+    cpu_seconds,
+    executables,
+    make_certificate,
+    peak_memory,
+    temporary_site,
+)
 from models import Network
 from pages import blocks
 
@@ -44,11 +53,16 @@ def behave(puppet, switched):
 class Crowd:
     def __init__(self, farm):
         self.farm, self.selector, self.switched = farm, selectors.DefaultSelector(), {}
+        authority = farm.admin.environment.get("CROFT_CA_FILE")
+        self.tls = authority and ssl.create_default_context(cafile=authority)
 
     def add(self, number):
         puppet = Puppet(self.farm, f"device-{number}", f"board {number % 5}")
         puppet.interval_seconds = 2
         link = socket.create_connection(("127.0.0.1", self.farm.port))
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        link = self.tls.wrap_socket(link, server_hostname="127.0.0.1") if self.tls else link
+        link.setblocking(False)
         behaviour = behave(puppet, self.switched)
         self.selector.register(link, selectors.EVENT_READ, (behaviour, bytearray()))
         self.send(link, *next(behaviour))
@@ -61,7 +75,10 @@ class Crowd:
     def turn(self, seconds):
         for key, _ in self.selector.select(seconds):
             behaviour, unread = key.data
-            part = key.fileobj.recv(1 << 16)
+            try:
+                part = key.fileobj.recv(1 << 16)
+            except ssl.SSLWantReadError:
+                continue
             assert part, "the farm hung up"
             unread += part
             head, blank, body = unread.partition(b"\r\n\r\n")
@@ -92,11 +109,13 @@ def measure_devices(farm, folder, count=10_000):
     farm.admin.submit(network, "--tag=prod")
     farm.admin.submit(network)
     crowd = Crowd(farm)
+    before = cpu_seconds(pid)
     for number in range(count):
         crowd.add(number)
         crowd.turn(0)
     crowd.run(60, lambda: len(crowd.switched.get(1, ())) == count)
     crowd.run(1)
+    print(f"connecting and the first pull: {cpu_seconds(pid) - before:.1f} s of CPU")
 
     before, written = cpu_seconds(pid), written_bytes(pid)
     seconds = timed(crowd.run, POLL_SECONDS)
@@ -104,10 +123,9 @@ def measure_devices(farm, folder, count=10_000):
     rate = (written_bytes(pid) - written) / seconds
     print(f"{count} quiet devices: {share:.1%} of a core, {rate / 1e3:.0f} kB/s to the disk")
 
-    listing = timed(farm.admin.run, "fleet", "--json"), timed(farm.admin.run, "fleet")
-    page = timed(farm.ask, "/v1/fleet/summary"), timed(farm.call, "GET", "/metrics")
-    print("fleet --json {:.2f} s, fleet {:.2f} s, ".format(*listing), end="")
-    print("the dashboard {:.2f} s, /metrics {:.2f} s".format(*page))
+    print(f"fleet --json {timed(farm.admin.run, 'fleet', '--json'):.2f} s")
+    for path in () if crowd.tls else ("/v1/fleet/summary", "/metrics"):
+        print(f"{path} {timed(farm.call, 'GET', path):.2f} s")
 
     def report_cost(what, action, *words):
         before = cpu_seconds(pid)
@@ -188,11 +206,15 @@ def measure_queries(farm, folder, count=10_000):
 
 def main():
     resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
-    parts = {"devices": measure_devices, "queries": measure_queries}
+    parts = {"devices": measure_devices, "tls": measure_devices, "queries": measure_queries}
     for name in sys.argv[1:] or parts:
         with temporary_site() as site:
-            farm = Farm(site, "--workers=2")
-            wait_until(lambda farm=farm: farm.metric("idle_workers"))
+            flags = ["--workers=2"]
+            if name == "tls":
+                certificate, key = make_certificate(site.folder)
+                site.variables["CROFT_CA_FILE"] = str(certificate)
+                flags += [f"--certificate={certificate}", f"--private-key={key}"]
+            farm = Farm(site, *flags)
             parts[name](farm, site.folder)
 
 

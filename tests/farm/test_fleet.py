@@ -9,6 +9,7 @@ from harness import CPU, submission, wait_until
 from link import Link
 from models import Network
 from proxy import Proxy
+from test_upkeep import machine_with_store
 
 
 def test_a_watcher_of_several_references_is_listed_with_each(farm, network):
@@ -101,7 +102,7 @@ def test_a_stuck_device_does_not_look_like_a_dead_one(farm, network, tmp_path):
 def test_a_build_that_fails_its_sample_is_not_switched_to_and_no_value_is_told(farm, tmp_path):
     good = submit_picky(farm, tmp_path, "4xf32=1", "--tag=prod")
     watcher = watch(farm, "kiosk", quiet=False)
-    once = farm.machine()
+    once = farm.machine(CROFT_DEVICE_NAME="once\r")
     once.run("pull", "net:prod")
     await_row(farm, "kiosk", state="ok", build=good)
 
@@ -112,6 +113,8 @@ def test_a_build_that_fails_its_sample_is_not_switched_to_and_no_value_is_told(f
     assert "7531" not in row["error"]
     assert row["error"] in watcher.stderr.readline()
     assert "sample" in once.refuse("pull", "net:prod")
+    await_row(farm, "once", state="failing", build=good, coming=bad, error=row["error"])
+    assert farm.host.sql("SELECT * FROM pulls WHERE build = ? AND device = 'once'", bad) == []
     for machine in once, watcher.machine:
         done = machine.attempt("run", "net:prod", "--input=2xf32=1")
         assert done.returncode == 0 and f"running net@{good} as it was pulled" in done.stderr
@@ -224,3 +227,32 @@ def test_a_long_list_comes_whole_in_pages(bare_farm):
     )
     rows = [(row["device"], row["name"]) for row in bare_farm.admin.json("fleet")]
     assert rows == sorted((f"device & {i + 1}", name) for i in range(3000) for name in "abc")
+
+
+def test_the_devices_of_an_older_store_are_listed_and_keep_their_names(site, serve, tmp_path):
+    host = machine_with_store(site, 3)
+    for device, who, target in [
+        ("kiosk", "retired", CPU),
+        ("kiosk", "admin", CPU),
+        ("kiosk", "admin", "vulkan"),
+        ("runner:lab", "admin", CPU),
+    ]:
+        host.sql("INSERT INTO pulls VALUES (1, 86400, ?, ?, ?, 0, NULL)", who, device, target)
+    host.sql("INSERT INTO followers VALUES ('net', 'prod', 'kiosk', 'admin', ?, '', 1, 1)", CPU)
+    host.run("key", "--replace")
+    farm = serve("--workers=1", host=host)
+
+    def listed():
+        keys = "device", "tag", "target", "last_seen"
+        return [tuple(row[key] for key in keys) for row in farm.admin.json("fleet")]
+
+    long_ago = "1970-01-02T00:00:00Z"
+    assert listed() == [
+        ("kiosk", None, "vulkan", long_ago),
+        ("kiosk", "prod", CPU, long_ago),
+        ("kiosk~retired", None, CPU, long_ago),
+    ]
+    other = Network(tmp_path / "other", (7, 4))
+    assert "kiosk: " in farm.admin.refuse(*submission(other, "--tag=prod"))
+    farm.machine(CROFT_DEVICE_NAME="kiosk").run("pull", "net:prod", "--device=reference")
+    assert [row[:3] for row in listed()][2] == ("kiosk", "prod", "reference")
