@@ -38,7 +38,7 @@ include(cmake/Library.cmake)
 enable_testing()
 
 set(folders base schema artifacts registry compiler runner http coordinator worker terminal embedded
-            submit values tester follower cli python bench tests)
+            submit values tester follower hosting cli python bench tests)
 if(CROFT_DEVICE_ONLY)
   list(REMOVE_ITEM folders python)
 endif()

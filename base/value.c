@@ -53,8 +53,8 @@ static bool parse_integer(ElementType type, const char *text, char **end, uint64
     return !errno && text[0] != '-' && *bits >> (width - 1) <= 1;
 }
 
-static Status parse_part(ElementType type, const char *text, size_t length, uint64_t *bits,
-                         Error *error) {
+Status value_parse_number(ElementType type, const char *text, size_t length, uint64_t *bits,
+                          Error *error) {
     static const char *const TRUTHS[] = {"false", "true"};
     for (*bits = 0; type == ELEMENT_I1 && *bits < COUNT_OF(TRUTHS); ++*bits) {
         if (length == strlen(TRUTHS[*bits]) && strncasecmp(text, TRUTHS[*bits], length) == 0) {
@@ -123,7 +123,7 @@ static Status parse_elements(const char *text, NamedTensor *value, Error *error)
     for (size_t length = 0; *(at += strspn(at, SEPARATORS)); at += length) {
         length = strcspn(at, SEPARATORS);
         uint64_t bits = 0;
-        TRY(parse_part(part, at, length, &bits, error));
+        TRY(value_parse_number(part, at, length, &bits, error));
         buffer_append(storage, &bits, part_bytes);
     }
     if (storage->size == 0) {

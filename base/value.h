@@ -20,6 +20,9 @@ typedef struct {
 } NamedTensor;
 
 Status value_parse(const char *text, NamedTensor *value, Error *error);
+// One of its numbers, of a type that is not complex. What follows it in `text` cannot continue it.
+Status value_parse_number(ElementType type, const char *text, size_t length, uint64_t *bits,
+                          Error *error);
 // Fills a value that has only its type.
 Status value_copy_elements(NamedTensor *value, Bytes elements, Error *error);
 void NamedTensor_release(NamedTensor *value);

@@ -75,7 +75,7 @@ Status as_usage(Status status, Error *error);
     X(SUBMIT) X(REBUILD) X(TEST) X(TUNE) X(CHECK) X(DUMP) X(TAG) X(ROLLOUT) X(ROLLBACK) \
     X(CANCEL) X(PUSH) \
     /* On a device. */ \
-    X(PULL) X(RUN) X(GENERATE) X(CHAT) X(BENCH) X(DEVICES) X(TRUST) X(RUNNER) X(FORGET) \
+    X(PULL) X(RUN) X(GENERATE) X(CHAT) X(HOST) X(BENCH) X(DEVICES) X(TRUST) X(RUNNER) X(FORGET) \
     /* History. */ \
     X(FLEET) X(HISTORY) X(SHOW) X(DIFF) X(QUERY) X(WINNERS) X(AUDIT) \
     /* Running a farm. */ \

@@ -85,6 +85,9 @@
     X(FORCE, "force", NULL, "move the tag even if that hurts devices that follow it")            \
     X(LISTEN, "listen", "ADDRESS:PORT", "default: 127.0.0.1:7420; port 0 picks one")             \
     X(CHAT_LISTEN, "listen", "[ADDRESS:PORT]", "serve OpenAI's API (default: 127.0.0.1:8000)")   \
+    X(HOST_LISTEN, "listen", "ADDRESS:PORT", "default: 127.0.0.1:8000; port 0 picks one")        \
+    X(MAX_BATCH, "max-batch", "ROWS", "join waiting requests up to this (default: 32)")          \
+    X(QUEUE, "queue", "N", "requests that a model holds before 429 (default: 256)")              \
     X(SEQUENCES, "sequences", "N", "replies to generate together (default: 8)")                  \
     X(WORKERS, "workers", "N", "jobs to compile at once here (default: one for each core)")      \
     X(BLOBS, "blobs", "s3://BUCKET/PREFIX", "keep new weights there; see AWS_ENDPOINT_URL")      \

@@ -1,5 +1,5 @@
 // What the files of http/ share. An event thread owns an exchange, except while its connection is
-// suspended: then one task does, or the parking.
+// suspended: then one task does, the parking, or whoever it was lent to.
 #pragma once
 
 #include <stdatomic.h>
@@ -53,6 +53,8 @@ struct HttpExchange {
     struct MHD_Connection *connection;
     const char *method, *path;
     enum { STAGE_ADMITTING, STAGE_RECEIVING, STAGE_HANDLING } stage;
+    bool is_instant;
+    void (*borrower)(HttpExchange *exchange); // see http_lend
     double busy_until; // it waits for memory until then; 0 if it has not begun to
     int64_t reserved_bytes;
     Body body;

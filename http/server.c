@@ -42,6 +42,18 @@ void http_park(HttpExchange *exchange, ParkingQueue *queue, unsigned wakes, doub
     exchange->wait.deadline = deadline;
 }
 
+void http_lend(HttpExchange *exchange, void (*take)(HttpExchange *exchange)) {
+    exchange->borrower = take;
+}
+
+void http_return(HttpExchange *exchange, bool is_instant) {
+    if (is_instant) {
+        exchange->wait.task.run(&exchange->wait.task);
+    } else {
+        pool_add(exchange->wait.pool, &exchange->wait.task);
+    }
+}
+
 bool http_has_hung_up(const HttpExchange *exchange) {
     return poll(&(struct pollfd){exchange->wait.socket, POLLRDHUP}, 1, 0) > 0;
 }
@@ -55,7 +67,7 @@ bool exchange_hand_over(HttpExchange *exchange, void (*run)(Task *task)) {
     if (serving) {
         microhttpd.suspend_connection(exchange->connection);
         exchange->wait.task.run = run;
-        pool_add(exchange->wait.pool, &exchange->wait.task);
+        http_return(exchange, exchange->is_instant && !exchange->reply.code);
     }
     return serving;
 }
@@ -89,8 +101,13 @@ static void call_service(Task *task) {
     HttpExchange *exchange = (HttpExchange *)task;
     HttpServer *server = exchange->server;
     exchange->wait.queue = NULL;
+    exchange->borrower = NULL;
     Error error;
     Status status = (exchange->stage == STAGE_ADMITTING ? admit : handle)(exchange, &error);
+    if (status == STATUS_OK && exchange->borrower) {
+        exchange->borrower(exchange);
+        return;
+    }
     if (status == STATUS_OK && exchange->wait.queue) {
         if (parking_add(server->parking, &exchange->wait)) {
             return;
@@ -129,7 +146,9 @@ static enum MHD_Result begin_exchange(HttpServer *server, struct MHD_Connection 
         bytes = INT64_MAX;
     }
     exchange->body.announced_bytes = bytes;
-    bool bulk = server->service.is_bulk(server->service.context, exchange);
+    const HttpService *service = &server->service;
+    bool bulk = service->is_bulk(service->context, exchange);
+    exchange->is_instant = service->is_instant && service->is_instant(service->context, exchange);
     exchange->wait.pool = bulk ? &server->bulk_work : &server->brief_work;
     exchange->stage = bytes > SMALL_BYTES ? STAGE_ADMITTING : STAGE_RECEIVING;
     return exchange->stage == STAGE_ADMITTING ? hand_to_service(exchange) : MHD_YES;

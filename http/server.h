@@ -17,9 +17,12 @@ typedef struct {
     // Whether the request moves bulk data. Those, and all streams, have a pool of their own, so
     // that a store that hangs holds up no other request. It must not block.
     bool (*is_bulk)(void *context, HttpExchange *exchange);
+    // Unless it is NULL: whether `admit` and `handle` are so brief for this request that an event
+    // thread may call them itself, which saves waking another. It must not block.
+    bool (*is_instant)(void *context, HttpExchange *exchange);
     // Decides on the headers alone whether a large body is read. A small one is read unasked.
     Status (*admit)(void *context, HttpExchange *exchange, Error *error);
-    // Replies, parks the exchange, or fails. It is called again for one that it parked.
+    // Replies, fails, or parks or lends the exchange, and is then called again.
     Status (*handle)(void *context, HttpExchange *exchange, Error *error);
     // Replies with a failure: one of the two above, or the server's own.
     void (*explain)(void *context, HttpExchange *exchange, const Error *error);
@@ -71,6 +74,11 @@ void http_give_back(HttpExchange *exchange);
 // hangs up, or when the server stops. `wakes` is from parking_count_wakes, taken before the look
 // that found nothing.
 void http_park(HttpExchange *exchange, ParkingQueue *queue, unsigned wakes, double deadline);
+// Once `handle` has succeeded, gives the exchange to `take`, which must not block. Any thread may
+// then call http_return, and must, before the server is destroyed.
+void http_lend(HttpExchange *exchange, void (*take)(HttpExchange *exchange));
+// Has `handle` called again: before this returns if it `is_instant`, and otherwise on a pool.
+void http_return(HttpExchange *exchange, bool is_instant);
 bool http_has_hung_up(const HttpExchange *exchange);
 
 // The reply.

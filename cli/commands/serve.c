@@ -1,12 +1,10 @@
 // croft serve: a coordinator for other machines, and some workers beside it.
-#include <malloc.h>
 #include <signal.h>
-#include <sys/resource.h>
 
 #include "artifacts/chunk_store.h"
 #include "artifacts/client.h"
 #include "base/stopwatch.h"
-#include "cli/command.h"
+#include "cli/serving.h"
 #include "compiler/variant.h"
 #include "coordinator/coordinator.h"
 #include "embedded/farm.h"
@@ -17,13 +15,6 @@ typedef Coordinator *RunningCoordinator;
 
 static void RunningCoordinator_release(RunningCoordinator *coordinator) {
     coordinator_stop(*coordinator);
-}
-
-static Status read_pem(const Invocation *invocation, Flag flag, const char **text, Error *error) {
-    SCOPED(Buffer) contents = {0};
-    TRY(file_read(flag_text(invocation, flag, ""), &contents, error));
-    *text = arena_copy(invocation->arena, buffer_text(&contents), contents.size);
-    return STATUS_OK;
 }
 
 static Status read_options(const Invocation *invocation, CoordinatorOptions *options,
@@ -40,30 +31,8 @@ static Status read_options(const Invocation *invocation, CoordinatorOptions *opt
                                     .lease_seconds = (double)lease_seconds,
                                     .worker_wait_seconds = (double)wait_seconds,
                                     .log = stderr};
-    if (flag_given(invocation, FLAG_CERTIFICATE) != flag_given(invocation, FLAG_PRIVATE_KEY)) {
-        return FAIL(error, STATUS_USAGE, "--certificate and --private-key go together");
-    }
-    if (flag_given(invocation, FLAG_CERTIFICATE)) {
-        TRY(read_pem(invocation, FLAG_CERTIFICATE, &options->certificate, error));
-        TRY(read_pem(invocation, FLAG_PRIVATE_KEY, &options->private_key, error));
-    }
-    return STATUS_OK;
-}
-
-static void prepare_process(const sigset_t *awaited) {
-    // Before any thread starts, so that only sigwait takes them.
-    pthread_sigmask(SIG_BLOCK, awaited, NULL);
-    signal(SIGPIPE, SIG_IGN);
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
-        files.rlim_cur = files.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &files);
-    }
-    // Each of malloc's arenas keeps the chunks that were freed into it.
-    mallopt(M_ARENA_MAX, 1);
-    // The next upload uses the last one's pages, and does not fault in new ones.
-    mallopt(M_MMAP_THRESHOLD, 16 << 20);
-    mallopt(M_TRIM_THRESHOLD, 64 << 20);
+    return serving_read_certificate(invocation, &options->certificate, &options->private_key,
+                                    error);
 }
 
 // Returns at SIGTERM or SIGINT. A worker that dies is replaced.
@@ -111,7 +80,7 @@ static Status command_serve(const Invocation *invocation, Error *error) {
     sigaddset(&awaited, SIGTERM);
     sigaddset(&awaited, SIGINT);
     sigaddset(&awaited, SIGCHLD);
-    prepare_process(&awaited);
+    serving_prepare_process(&awaited);
 
     Path home;
     TRY(path_of_home(&home, error));
@@ -125,12 +94,7 @@ static Status command_serve(const Invocation *invocation, Error *error) {
     TRY(coordinator_start(&options, &coordinator, error));
     TRY(path_format(&path, error, "%s/admin.token", home.text));
     TRY(coordinator_write_admin_token(coordinator, path.text, error));
-    if (invocation->json) {
-        TRY(print_json(json_pack("{s:s}", "url", coordinator_url(coordinator)), error));
-    } else {
-        printf("listening on %s\n", coordinator_url(coordinator));
-    }
-    fflush(stdout);
+    TRY(serving_announce(invocation, coordinator_url(coordinator), error));
     SCOPED(TiedWorker) worker = {0};
     return keep_workers(coordinator, &worker, (int)jobs, &awaited, error);
 }

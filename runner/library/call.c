@@ -348,6 +348,10 @@ int croft_model_state_result(const CroftModel *model, int input) {
     return state < 0 ? -1 : model->function.plan.states.items[state].result;
 }
 
+const Plan *library_plan(const CroftModel *model) {
+    return &model->function.plan;
+}
+
 uint64_t croft_model_copied_bytes(const CroftModel *model) {
     return model->copied_bytes;
 }

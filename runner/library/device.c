@@ -158,6 +158,10 @@ Device *library_device(CroftDevice *device) {
     return device->streams[0].device;
 }
 
+int library_stream_count(const CroftDevice *device) {
+    return device->stream_count;
+}
+
 const char *croft_device_home(const CroftDevice *device) {
     return device->home;
 }

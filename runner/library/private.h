@@ -25,6 +25,11 @@ void library_add_file(CroftModel *model, CroftFile file);
 // Gives such a model, on a GPU, its SAMPLER_FUNCTION. All that `parts` points to must outlive it.
 void library_set_sampler(CroftModel *model, const ProgramParts *parts);
 
+// How many calls the device runs at once.
+int library_stream_count(const CroftDevice *device);
+// It lasts as long as the model.
+const Plan *library_plan(const CroftModel *model);
+
 // Unless it is NULL, `trace` hears each step of later calls as a line of text.
 void library_trace(CroftModel *model, void (*trace)(void *context, const char *line),
                    void *context);

@@ -56,7 +56,7 @@ def test_systemd_accepts_the_units_as_shipped(tmp_path, prefix):
 def test_no_outage_uses_up_the_restarts_of_a_unit():
     texts = [unit.read_text() for unit in DEPLOY.glob("*.service")]
     restarted = [text.partition("[Service]")[0] for text in texts if "\nRestart=" in text]
-    assert len(restarted) == 3 and all("\nStartLimitIntervalSec=0\n" in text for text in restarted)
+    assert len(restarted) == 4 and all("\nStartLimitIntervalSec=0\n" in text for text in restarted)
 
 
 def test_the_commands_of_the_units_work_through_a_link_and_with_no_home(
@@ -80,6 +80,8 @@ def test_the_commands_of_the_units_work_through_a_link_and_with_no_home(
     start("croft-runner@.service", RUNNER_FLAGS="--label=lab").stderr.readline()
     bare_farm.admin.submit(network)
     assert bare_farm.admin.json("test", "net", *network.test_flags(), "--on=lab")[0]["passed"]
+    host = start("croft-host.service", HOST_MODELS="net", HOST_FLAGS="--listen=127.0.0.1:0")
+    assert host.stdout.readline().startswith("listening on ")
     assert result_of(start("croft-gc.service", GC_FLAGS="--json"))["builds"] == []
     coordinator = start("croft.service", SERVE_FLAGS="--listen=127.0.0.1:0 --workers=1")
     assert coordinator.stdout.readline().startswith("listening on ")

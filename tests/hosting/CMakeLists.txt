@@ -1,3 +1,5 @@
+croft_test(hosting_numbers SOURCES test_numbers.c USES croft_inference)
+
 # NVIDIA's client has an environment of its own: see scripts/install.
 file(GLOB modules CONFIGURE_DEPENDS test_*.py)
 foreach(module ${modules})
