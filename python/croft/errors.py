@@ -21,7 +21,7 @@ class NotFoundError(Error, LookupError):
     """There is no such device, build or file."""
 
 
-class MissingFileError(NotFoundError, FileNotFoundError):
+class MissingFileError(FileNotFoundError, NotFoundError):
     """There is no model at this path."""
 
 

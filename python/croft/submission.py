@@ -4,7 +4,6 @@ import dataclasses
 import json
 import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -98,9 +97,10 @@ def submit(
             path, tensors = os.fspath(model), params
         else:
             path, tensors = f"{folder}/model.mlir", flatten(params)
-            Path(path).write_text(text_of(model), "utf-8")
+            with open(path, "w", encoding="utf-8") as file:
+                file.write(text_of(model))
         if tensors:
-            write_safetensors(Path(folder, "params.safetensors"), tensors)
+            write_safetensors(f"{folder}/params.safetensors", tensors)
             words.append(f"--weights={folder}/params.safetensors")
         report = command.run([*words, "--", path], variables)
     return Build(**{field.name: report[field.name] for field in dataclasses.fields(Build)})
@@ -129,7 +129,7 @@ def flatten(params: Any) -> dict[str, Any]:
     return tensors
 
 
-def write_safetensors(path: Path, tensors: Mapping[str, Any]) -> None:
+def write_safetensors(path: FilePath, tensors: Mapping[str, Any]) -> None:
     """One array at a time is on the host."""
     header, offset = {}, 0
     typed = {k: t if hasattr(t, "dtype") else np.asarray(t) for k, t in tensors.items()}
@@ -142,7 +142,7 @@ def write_safetensors(path: Path, tensors: Mapping[str, Any]) -> None:
         offset += tensor.nbytes
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
-    with path.open("wb") as file:
+    with open(path, "wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
         for tensor in typed.values():
             file.write(np.ascontiguousarray(tensor).reshape(-1).view(np.uint8).data)

@@ -220,7 +220,7 @@ def test_mistakes_are_named_as_python_has_them(path, tmp_path):
     for call in lambda: run("y", FEED), lambda: run(None, [1]), lambda: croft.InferenceSession(1):
         with pytest.raises(TypeError):
             call()
-    with pytest.raises(FileNotFoundError, match="absent.onnx"):
+    with pytest.raises(FileNotFoundError, match="No such file or directory: .*absent.onnx"):
         croft.InferenceSession(tmp_path / "absent.onnx")
     with pytest.raises(ValueError, match="^model: the file is truncated"):
         croft.InferenceSession(path.read_bytes()[:500])
