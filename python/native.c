@@ -318,7 +318,7 @@ static int set_up(PyObject *module) {
     state->buffer_type = (PyTypeObject *)PyType_FromSpec(&buffer);
     if (!state->buffer_type || PyModule_AddType(module, state->buffer_type) != 0 ||
         native_add_calls(module) != 0 || native_add_generators(module) != 0 ||
-        native_add_dlpack(module) != 0) {
+        native_add_dlpack(module) != 0 || native_add_labels(module) != 0) {
         return -1;
     }
     return PyModule_AddStringConstant(module, "version", croft_version());

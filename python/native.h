@@ -34,3 +34,4 @@ PyObject *native_shape_of(const int64_t *dims, int rank);
 int native_add_calls(PyObject *module);
 int native_add_dlpack(PyObject *module);
 int native_add_generators(PyObject *module);
+int native_add_labels(PyObject *module);

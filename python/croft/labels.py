@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from croft import _native
 from croft.errors import InvalidError
 from croft.tensors import Array, Port
 
@@ -24,15 +25,15 @@ class Labels:
     def __init__(self, contents: bytes, inputs: Sequence[Port], results: Sequence[Port]) -> None:
         described = json.loads(contents)
         self.strings: Array = np.array(described["strings"], object)
-        self._codes = places_of(described["strings"])
-        # Each has the keys of its map, or None for strings.
+        self._codes = {string: code for code, string in enumerate(described["strings"])}
+        # Each has the columns of its keys, or None for strings.
         self._inputs = [
             (port, places_of(meaning["keys"]) if "keys" in meaning else None)
             for port in inputs
             if (meaning := described["inputs"].get(port.name))
         ]
         self._results = [
-            (number, *sorted_keys(meaning.get("keys")))
+            (number, places_of(meaning["keys"]) if "keys" in meaning else None)
             for number, port in enumerate(results)
             if (meaning := described["results"].get(port.name))
         ]
@@ -63,26 +64,19 @@ class Labels:
 
     def decode(self, results: list[Any], strings: Array | None = None) -> list[Any]:
         """Replaces items of the list of all results, and returns it. `encode` gave `strings`."""
-        for number, keys, order in self._results:
+        for number, places in self._results:
             array = results[number]
-            if keys is None:
+            if places is None:
                 table = self.strings if strings is None else strings
                 results[number] = table[array] if array.ndim else np.array(table[array], object)
             else:
-                rows = (array if order is None else array[:, order]).tolist()
-                results[number] = list(map(dict, map(zip, repeat(keys), rows)))
+                results[number] = _native.zip_rows(places, array)
         return results
 
 
 def places_of(keys: Sequence[Any]) -> dict[Any, int]:
-    return {key: place for place, key in enumerate(keys)}
-
-
-def sorted_keys(keys: list[Any] | None) -> tuple[list[Any] | None, list[int] | None]:
-    """ONNX Runtime's dicts are in this order. The second is the columns', unless it is theirs."""
-    if keys is None or keys == sorted(keys):
-        return keys, None
-    return sorted(keys), sorted(range(len(keys)), key=keys.__getitem__)
+    """In order of key, as ONNX Runtime's dicts are."""
+    return dict(sorted((key, place) for place, key in enumerate(keys)))
 
 
 def encode_map(port: Port, given: Any, places: Mapping[Any, int]) -> Array:

@@ -187,7 +187,7 @@ static void translate_zip_map(Call *call) {
                            SIZE(prepared_integer(call, "count of labels", 1, INT32_MAX))};
     build_check(call->builder, EQUAL(sizes[0], sizes[1]), "a row has {0} scores for {1} labels",
                 (ExprList){sizes, 2});
-    call_return(call, scores);
+    call_return(call, build_convert(call->builder, scores, ELEMENT_F32));
 }
 
 // The model's input becomes the row that this node would make of it.
