@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "artifacts/chunk.h"
+#include "base/integer.h"
 
 #define BUILD_TYPE "application/vnd.croft.build.v1+json"
 #define BUILD_TYPE_STEM "application/vnd.croft.build."
@@ -13,8 +14,9 @@
 enum {
     LAYER_BYTES = 2 << 20, // unless it is one chunk, or the model is large
     LARGEST_LAYER_BYTES = 256 << 20,
-    SMALL_WEIGHT_BYTES = 256 << 10, // these share layers of their own, which never grow
-    CODE_LAYER_BLOBS = 64,          // on average
+    SMALL_WEIGHT_BYTES = 256 << 10, // these share layers of their own, which grow last
+    SMALL_LAYER_RATIO = 32,
+    CODE_LAYER_BLOBS = 64, // on average
 };
 
 // The layer that one kind of blob is being added to.
@@ -74,7 +76,8 @@ static void plan_weights(Planner *planner, const Manifest *manifest, int64_t lay
     OpenLayer large = {0};
     FOR_EACH (weight, manifest->weights) {
         OpenLayer *open = weight->bytes < SMALL_WEIGHT_BYTES ? &small : &large;
-        int64_t limit = open == &small ? LAYER_BYTES : layer_bytes;
+        int64_t limit =
+            open == &small ? larger(LAYER_BYTES, layer_bytes / SMALL_LAYER_RATIO) : layer_bytes;
         Digest name = digest_of(bytes_of_text(weight->name));
         if (is_cut(&name, weight->bytes, limit / 2)) {
             close_layer(planner, open);

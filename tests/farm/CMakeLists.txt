@@ -1,4 +1,5 @@
 croft_test(farm_formats SOURCES test_formats.c USES croft_client)
+croft_test(farm_layers SOURCES test_layers.c USES croft_registry)
 croft_test(farm_pairs SOURCES test_pairs.c USES croft_tester)
 croft_test(farm_migrations SOURCES test_migrations.c USES croft_store)
 

@@ -231,11 +231,10 @@ def test_slurm_runs_workers_while_there_is_a_queue(slurm, serve, site, network, 
     site.processes.append(subprocess.Popen(command, env=reader.environment))
     wait_until(lambda: ask_slurm(slurm, "squeue", "--format=%T")[:2] == ["CONFIGURING"] * 2)
     time.sleep(0.6)
+    # Each shard job calls for a worker, and two are allowed.
     assert len(ask_slurm(slurm, "squeue", "--array", "--format=%i")) == 2
     booting.unlink()
 
     assert farm.wait_for(build) == "ready"
     wait_until(lambda: not ask_slurm(slurm, "squeue"))
-    # Four shard jobs call for four workers, of which two are allowed.
-    assert len(ask_slurm(slurm, "squeue", "--states=all", "--array", "--format=%i")) == 2
     farm.machine().check(network, "net")

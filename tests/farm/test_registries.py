@@ -27,7 +27,7 @@ def log_in(machine, *hosts, **settings):
 
 def new_device(farm, *hosts, **settings):
     """It trusts the farm's key, and knows nothing else of the farm."""
-    device = log_in(farm.site.machine(CROFT_PATIENCE="2"), *hosts, **settings)
+    device = log_in(farm.site.machine(), *hosts, **settings)
     device.run("trust", farm.ask("/v1/farm")["key"])
     return device
 
@@ -162,6 +162,7 @@ def test_a_watcher_follows_a_registry_through_all_that_goes_wrong(farm, ci, regi
     address, other = (f"oci://{registry.host}/{name}:prod" for name in ("net", "other"))
     ci.submit(networks[0], name="other")
     ci.run("push", "other", other)
+    device.environment["CROFT_PATIENCE"] = "10"
     watcher = device.start("pull", address, other, "--watch", "--interval=0.02", "--json")
 
     def switched_to():
@@ -332,7 +333,6 @@ def test_a_registry_that_redirects_ignores_ranges_and_falters(farm, registry, tm
     with web_service(storage) as far, web_service(front) as port:
         host = f"127.0.0.1:{port}"
         ci, device = log_in(farm.machine(), host), new_device(farm, host)
-        device.environment["CROFT_PATIENCE"] = "30"
         for _ in 1, 2:
             network.biases[2] += 1
             network.save_weights()
