@@ -208,6 +208,21 @@ def test_a_watcher_follows_a_registry_through_all_that_goes_wrong(farm, ci, regi
     assert "needs credentials" in new_device(farm).refuse("pull", address, "--watch")
 
 
+def test_host_serves_from_a_registry_and_starts_again_without_it(farm, ci, registry, network):
+    ci.submit(network, name="team/net")
+    address = f"oci://{registry.host}/net:prod"
+    ci.run("push", "team/net", address)
+    device = new_device(farm, registry.host)
+    for _round in "with the registry", "without":
+        host = device.start("host", address, "--listen=127.0.0.1:0")
+        port = int(host.stdout.readline().rpartition(":")[2])
+        status, _, reply = exchange(port, "GET", "/v2/models/team/net", None, {})
+        assert (status, json.loads(reply)["name"]) == (200, "team/net")
+        host.terminate()
+        assert finish(host).returncode == 0
+        registry.stop()
+
+
 def test_a_registry_cannot_alter_a_build(farm, ci, registry, network):
     ci.submit(network)
     address = f"oci://{registry.host}/net:prod"
