@@ -64,6 +64,15 @@ static Array placed(Builder *builder, Array whole, Array part, const Expr *const
     return whole;
 }
 
+// The same, but never fused: a product must find a column in consecutive memory, and must not be
+// part of the search for pivots, which has one thread for each matrix.
+static Array stored(Builder *builder, Array line) {
+    Shape shape = line.real->shape;
+    Array room = {build_zeros(builder, line.real->type, shape)};
+    room.imaginary = line.imaginary ? room.real : NULL;
+    return placed(builder, room, line, build_indices(builder, shape));
+}
+
 // The finished column: with the pivot's row in the step's place, and the rows below divided by it.
 static Array finished_column(Builder *builder, Array column, Tensor *pivots, const Expr *step) {
     ExprPool *pool = builder->pool;
@@ -98,7 +107,8 @@ static Factorization eliminate(Builder *builder, Factorization state, const Expr
     const Expr **i = build_indices(builder, down);
     const Expr **j = build_indices(builder, across);
     Array column = build_map_array(builder, down, AT(builder, matrix, i[0], i[1], step));
-    column = reduced(builder, matrix, column, ROWS, step);
+    column = reduced(builder, matrix, stored(builder, column), ROWS, step);
+    column = stored(builder, column);
     Tensor *pivots = find_pivots(builder, column, step);
     const Expr *pivot = row_at(builder, pivots, j[0]);
     Array raised = build_map_array(builder, across, AT(builder, matrix, j[0], pivot, j[1]));

@@ -1,6 +1,8 @@
 #include "compiler/import/onnx/packed_product.h"
 
 #include "base/integer.h"
+#include "compiler/import/decompose/choice.h"
+#include "compiler/import/decompose/experts.h"
 #include "compiler/import/onnx/indexing.h"
 #include "compiler/import/onnx/operators.h"
 #include "compiler/import/onnx/quantization.h"
@@ -133,9 +135,65 @@ static const float BNB_LEVELS[][BLOCK_LEVELS] = {
      0.079580300F, 0.16093020F, 0.24611230F, 0.33791524F, 0.44070983F, 0.56261700F, 0.72295684F, 1},
 };
 
-// The matrix is stored as N rows of K, in blocks that run on from one row into the next. The first
-// code of each byte is in its high bits.
+// The first code of each byte is in its high bits. It is marked, so that a device keeps the codes
+// and not their floats.
+static const Expr *bnb_code(const Call *call, Tensor *bytes, const Expr *place) {
+    ExprPool *pool = call->pool;
+    const Expr *odd = expr_remainder(pool, place, SIZE(2));
+    const Expr *swapped = expr_plus(pool, SUBTRACT(place, expr_times(pool, odd, 2)), 1);
+    QuantizedElement element = {block_format_of_integers(4, false)};
+    element.code = build_unpack(call->builder, bytes, NULL, swapped, element.format);
+    return expr_dequantize(pool, ELEMENT_I32, &element);
+}
+
+// A tree of selects, which is faster in vectors than a look-up.
+static const Expr *level_of(ExprPool *pool, const Expr *code, const float *levels, int count) {
+    if (count == 1) {
+        return expr_float(pool, ELEMENT_F32, levels[0]);
+    }
+    int half = count / 2;
+    const Expr *low = level_of(pool, code, levels, half);
+    const Expr *high = level_of(pool, code, levels + half, half);
+    return SELECT(IS(WITH(AND, code, half), 0), low, high);
+}
+
+// The matrix is stored as N rows of K, in blocks that run on from one row into the next.
+typedef struct {
+    const Call *call;
+    Tensor *bytes, *scales;
+    int64_t block, inner;
+    const float *levels;
+    bool transposed;
+} BnbMatrix;
+
+static const Expr *bnb_weight(const BnbMatrix *matrix, const Expr *input, const Expr *output) {
+    const Call *call = matrix->call;
+    ExprPool *pool = call->pool;
+    const Expr *row = matrix->transposed ? output : input;
+    const Expr *place =
+        ADD(expr_times(pool, row, matrix->inner), matrix->transposed ? input : output);
+    const Expr *scale = WIDEN(READ(call, matrix->scales, DIVIDE(place, SIZE(matrix->block))));
+    const Expr *code = bnb_code(call, matrix->bytes, place);
+    return MULTIPLY(CONVERT(scale->type, level_of(pool, code, matrix->levels, BLOCK_LEVELS)),
+                    scale);
+}
+
+// A few rows decode each weight as they read it. Many share one decoding of the matrix.
+static Tensor *bnb_product(const BnbMatrix *matrix, Tensor *input, int64_t outputs, bool is_many) {
+    const Call *call = matrix->call;
+    ExpertProduct product = build_expert_product_begin(call->builder, input, NULL, 1, outputs);
+    const Expr *weight = bnb_weight(matrix, product.place[2], product.place[1]);
+    if (is_many) {
+        Shape shape = SHAPE(call, expr_size(call->pool, outputs), product.steps.dims[0]);
+        const Expr **at = build_indices(call->builder, shape);
+        Tensor *floats = graph_map(call->graph, shape, bnb_weight(matrix, at[1], at[0]));
+        weight = build_read(call->builder, floats, product.place + 1);
+    }
+    return build_expert_product_end(call->builder, &product, weight, NULL);
+}
+
 static void translate_bnb_product(Call *call) {
+    enum { MOST_DECODING_ROWS = 32 };
     ExprPool *pool = call->pool;
     Builder *builder = call->builder;
     int64_t block = call_integer(call, "block_size", 0);
@@ -145,24 +203,28 @@ static void translate_bnb_product(Call *call) {
     call_require(call, block > 0 && inner > 0 && outer > 0, "K, N and block_size must be positive");
     call_require(call, kind == 0 || kind == 1, "quant_type must be 0 for FP4, or 1 for NF4");
     call_require(call, call_tensor(call, 1)->type == ELEMENT_U8, "the weights must be uint8");
-    Tensor *bytes = build_reshape(builder, call_tensor(call, 1),
-                                  SHAPE(call, SIZE(ceil_divide(inner * outer, 2))));
-    Tensor *scales = build_reshape(builder, call_tensor(call, 2),
-                                   SHAPE(call, SIZE(ceil_divide(inner * outer, block))));
-    Tensor *levels = call_floats(call, BNB_LEVELS[kind], SHAPE(call, SIZE(BLOCK_LEVELS)));
-    bool transposed = call_integer(call, "transB", 1);
-    Shape shape = SHAPE(call, SIZE(transposed ? inner : outer), SIZE(transposed ? outer : inner));
-    const Expr **at = build_indices(builder, shape);
-    const Expr *place = ADD(expr_times(pool, at[transposed], inner), at[!transposed]);
-    const Expr *byte = CONVERT(ELEMENT_I32, READ(call, bytes, DIVIDE(place, SIZE(2))));
-    const Expr *shift = expr_times(pool, expr_remainder(pool, place, SIZE(2)), -4);
-    shift = CONVERT(ELEMENT_I32, expr_plus(pool, shift, 4));
-    const Expr *code = WITH(AND, BINARY(SHIFT_RIGHT_LOGICAL, byte, shift), BLOCK_LEVELS - 1);
-    const Expr *scale = WIDEN(READ(call, scales, DIVIDE(place, SIZE(block))));
-    const Expr *level = CONVERT(scale->type, READ(call, levels, CONVERT(ELEMENT_INDEX, code)));
-    Tensor *weights = graph_map(call->graph, shape, CONVERT(scales->type, MULTIPLY(level, scale)));
-    quantization_return_product(call, call_value(call, 0), call_value_of(call, weights), NULL,
-                                scales->type);
+    BnbMatrix matrix = {call, .block = block, inner, BNB_LEVELS[kind],
+                        call_integer(call, "transB", 1)};
+    matrix.bytes = build_reshape(builder, call_tensor(call, 1),
+                                 SHAPE(call, SIZE(ceil_divide(inner * outer, 2))));
+    matrix.scales = build_reshape(builder, call_tensor(call, 2),
+                                  SHAPE(call, SIZE(ceil_divide(inner * outer, block))));
+    Tensor *input = call_ranked(call, 0, 1, MAX_RANK);
+    Shape rows = shape_part(input->shape, 0, input->shape.rank - 1);
+    input = build_conform(builder, input,
+                          build_shape_plus(builder, rows, SIZE(matrix.transposed ? inner : outer)));
+    input = build_convert(builder, input, element_widened(input->type));
+    Block *around = call->graph->block;
+    int symbols = call->graph->symbol_count;
+    Block *blocks[2];
+    for (int i = 0; i < 2; i++) {
+        blocks[i] = build_enter_block(builder, (TensorList){0});
+        blocks[i]->yields =
+            tensors_of(builder, bnb_product(&matrix, input, matrix.transposed ? outer : inner, i));
+    }
+    call->graph->block = around;
+    const Expr *is_many = LESS(SIZE(MOST_DECODING_ROWS), shape_count(pool, rows));
+    call_return_like_input(call, build_choice(builder, is_many, blocks, symbols)->results.items[0]);
 }
 
 const Operator ONNX_PACKED_PRODUCT_OPS[] = {
