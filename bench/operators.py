@@ -100,6 +100,21 @@ def attentions() -> Iterator[Case]:
         for fresh in (1, 1024)
     }
     yield Case("attention with sinks", text, {"sinks": floats(16)}, calls)
+    text = """(float[1, n, 2048] k, float[1, n, 2048] v, float[1, 16, 128, 128] past,
+            float[1, n, 16] rate) => (float[1, n, 2048] y, float[1, 16, 128, 128] state) {
+        decay = Neg(rate)
+        y, state = com.microsoft.LinearAttention<q_num_heads = 16, kv_num_heads = 16>(
+            k, k, v, past, decay, rate) }"""
+    calls = {
+        f"{n} tokens": {
+            "k": floats(1, n, 2048, scale=0.08),
+            "v": floats(1, n, 2048),
+            "past": floats(1, 16, 128, 128),
+            "rate": abs(floats(1, n, 16, scale=0.2)),
+        }
+        for n in (1, 256)
+    }
+    yield Case("LinearAttention", text, {}, calls)
 
 
 def numerics() -> Iterator[Case]:

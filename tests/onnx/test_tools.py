@@ -219,6 +219,16 @@ def test_an_operator_for_gpus_equals_its_parts(croft, tmp_path, title, device):
     check(croft, fused, fused.save(tmp_path), device, oracle=plain.model())
 
 
+def test_the_standard_linear_attention_may_have_more_heads_of_values(croft, tmp_path):
+    text = """k: -0.5 0.5
+        (float[1,3,8] k, float[1,3,12] v) => (y) {{
+        y, state = {}<q_num_heads = 2, update_rule = "linear", {}>(k, k, v) }}"""
+    standard = text.format("LinearAttention", "kv_num_heads = 2, v_num_heads = 4")
+    case = cases.parse(f"opset: 29\n{standard}")
+    own = cases.parse(text.format("com.microsoft.LinearAttention", "kv_num_heads = 4"))
+    check(croft, case, case.save(tmp_path), "cpu", oracle=own.model())
+
+
 @pytest.mark.parametrize("both_ways", [0, 1])
 def test_a_position_bias_has_the_buckets_of_t5(croft, tmp_path, both_ways):
     case = cases.parse(f"""(float[32,2] table, int64 n) => (y) {{

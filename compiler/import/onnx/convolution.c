@@ -176,8 +176,24 @@ static void translate_transposed(Call *call) {
     call_return_like_input(call, add_bias(call, sums.real));
 }
 
+// ONNX Runtime's own has more forms, for its GPUs and for speculative decoding.
+static void refuse_other_states(const Call *call) {
+    static const char *const NAMES[] = {
+        "channels_last", "input_channel_offset",  "input_channels", "state_channels_last",
+        "state_length",  "state_update_capacity", "state_window"};
+    for (size_t i = 0; i < COUNT_OF(NAMES); i++) {
+        if (call_integer(call, NAMES[i], 0) > 0) {
+            call_unsupported(call, "attribute %s", NAMES[i]);
+        }
+    }
+    if (call_integer(call, "ndim", 1) != 1) {
+        call_unsupported(call, "attribute ndim other than 1");
+    }
+}
+
 static void translate_causal_convolution(Call *call) {
     ExprPool *pool = call->pool;
+    refuse_other_states(call);
     Tensor *input = call_ranked(call, 0, 3, 3);
     Tensor *kernel = call_ranked(call, 1, 3, 3);
     Window window = build_unit_window(call->builder);
@@ -255,6 +271,10 @@ const Operator ONNX_CONVOLUTION_OPS[] = {
     {"Conv", "FF|F", translate_convolution, .attributes = ONNX_CONVOLUTION_ATTRIBUTES},
     {"ConvTranspose", "FF|F", translate_transposed,
      .attributes = ONNX_CONVOLUTION_ATTRIBUTES " output_padding:I output_shape:I"},
+    {"com.microsoft.CausalConvWithState", "FF|FF", translate_causal_convolution,
+     .attributes =
+         "activation:s channels_last:b dilation:i input_channel_offset:i input_channels:i "
+         "ndim:i state_channels_last:i state_length:i state_update_capacity:i state_window:i"},
     {"com.microsoft.FusedConv", "FF|FF", translate_convolution,
      .attributes = ONNX_CONVOLUTION_ATTRIBUTES " activation:s activation_params:F"},
     {0},

@@ -285,6 +285,16 @@ static void translate_bias_split_gelu(Call *call) {
     return_map_like_input(call, domain, MULTIPLY(gated, special_gelu(pool, gate, false)));
 }
 
+static void translate_gated_add(Call *call) {
+    ExprPool *pool = call->pool;
+    if (call_value(call, 3)) {
+        call_unsupported(call, "input gate_weight");
+    }
+    Elements x = broadcast_inputs(call);
+    assert(x.of[0] && x.of[1] && x.of[2]);
+    call_return_map(call, x.domain, ADD(x.of[0], MULTIPLY(x.of[1], x.of[2])));
+}
+
 #define OLD_BROADCAST "axis:i-6 broadcast:i-6"
 
 const Operator ONNX_ELEMENTWISE_OPS[] = {
@@ -369,6 +379,7 @@ const Operator ONNX_ELEMENTWISE_OPS[] = {
     {"com.microsoft.BiasGelu", "FF", translate_gelu},
     {"com.microsoft.BiasSplitGelu", "FF", translate_bias_split_gelu},
     {"com.microsoft.FastGelu", "F|F", translate_gelu, GELU_BY_TANH},
+    {"com.microsoft.GatedAdd", "FFF|F", translate_gated_add},
     {"com.microsoft.Gelu", "F", translate_gelu},
     {"com.microsoft.QuickGelu", "F", translate_activation, .attributes = "alpha:f"},
     {0},

@@ -86,7 +86,8 @@ static Layer take_layer(const Networks *networks, int number, int64_t outputs, i
         layer.weights = build_dequantize(builder, &form, ELEMENT_F32);
         bool rounds =
             call_integer(call, "accuracy_level", 0) == ACCURACY_OF_INT8 || form.format->bits == 8;
-        layer.rounded_block = rounds ? call_integer(call, "block_size", 0) : 0;
+        bool has_blocks = call_integer(call, "block_size", 0) == form.block;
+        layer.rounded_block = rounds && has_blocks ? form.block : 0;
     } else if (layer.weights) {
         layer.weights = build_reshape(builder, layer.weights, shape);
     }

@@ -49,6 +49,26 @@ Tensor *normalization_rms(const Call *call, Tensor *tensor, Tensor *gains, doubl
                            NULL);
 }
 
+// Each run of as many elements as there are gains has a norm of its own.
+static void translate_gated_normalization(Call *call) {
+    ExprPool *pool = call->pool;
+    Builder *builder = call->builder;
+    Shape shape = call_ranked(call, 0, 1, MAX_RANK - 1)->shape;
+    Tensor *gains = call_ranked(call, 1, 1, 1);
+    int last = shape.rank - 1;
+    Shape runs =
+        build_shape_with(builder, shape, last, DIVIDE(shape.dims[last], gains->shape.dims[0]));
+    Tensor *normal =
+        build_reshape(builder, call_tensor(call, 0), shape_join(call, runs, gains->shape));
+    normal = normalization_rms(call, normal, gains, call_real(call, "epsilon", 1e-5));
+    const Expr *x = WIDEN(own_element(call, build_reshape(builder, normal, shape)));
+    const Expr *gate =
+        WIDEN(own_element(call, build_conform(builder, call_tensor(call, 2), shape)));
+    x = MULTIPLY(x, special_logistic(pool, gate));
+    bool is_sigmoid = call_choice(call, "activation", "silu|swish|sigmoid") == 2;
+    call_return_map(call, shape, CONVERT(gains->type, is_sigmoid ? x : MULTIPLY(x, gate)));
+}
+
 // The variant says whether rows are centred.
 static void translate_layer_normalization(Call *call) {
     Tensor *tensor = call_tensor(call, 0);
@@ -318,6 +338,8 @@ const Operator ONNX_NORMALIZATION_OPS[] = {
      .attributes = NORM_ATTRIBUTES},
     {"com.microsoft.EmbedLayerNormalization", "i|iFFFFFii", translate_embed_normalization,
      .attributes = "epsilon:f mask_index_type:i"},
+    {"com.microsoft.GatedRMSNorm", "FFF", translate_gated_normalization,
+     .attributes = "activation:s epsilon:f"},
     {"com.microsoft.GroupNorm", "Fff", translate_fused_group_normalization,
      .attributes = "activation:b! channels_last:b epsilon:f groups:i!"},
     {"com.microsoft.QEmbedLayerNormalization", "i|iiiiiiiFFFFFiiiii", translate_quantized_embedding,

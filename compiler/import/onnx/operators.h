@@ -18,6 +18,7 @@
     X(FUSED_ATTENTION)   \
     X(INDEXING)          \
     X(LINEAR)            \
+    X(LINEAR_ATTENTION)  \
     X(LOOP)              \
     X(LOSS)              \
     X(MATRIX)            \

@@ -18,6 +18,12 @@ static const Expr *read_table(const Call *call, Tensor *table, Tensor *positions
     return WIDEN(READ(call, table, CONVERT(ELEMENT_INDEX, row), place[2]));
 }
 
+static void check_positions(const Call *call, Tensor *positions, const Expr *rows) {
+    build_bounds_check(call->builder, positions->shape, own_element(call, positions),
+                       (Bounds){expr_size(call->pool, 0), rows,
+                                "position {0} is outside a rotary table of {1} rows", rows});
+}
+
 Tensor *rotary_turn(const Call *call, Tensor *tensor, Tensor *cosines, Tensor *sines,
                     Tensor *positions, bool interleaved) {
     ExprPool *pool = call->pool;
@@ -28,10 +34,7 @@ Tensor *rotary_turn(const Call *call, Tensor *tensor, Tensor *cosines, Tensor *s
     const Expr *pairs =
         build_equal_shape(call->builder, cosines->shape, sines->shape).dims[rank - 1];
     if (positions) {
-        const Expr *rows = cosines->shape.dims[0];
-        build_bounds_check(
-            call->builder, positions->shape, own_element(call, positions),
-            (Bounds){SIZE(0), rows, "position {0} is outside a rotary table of {1} rows", rows});
+        check_positions(call, positions, cosines->shape.dims[0]);
     }
     const Expr *turned = expr_times(pool, pairs, 2);
     build_check(call->builder, LESS_EQUAL(turned, shape.dims[3]),
@@ -72,8 +75,8 @@ static void translate_rotary(Call *call) {
     return_rotated(call, heads, 1, call_tensor(call, 3));
 }
 
-// A single position is that of the first time. The tables tell the size of a head.
-static void translate_fused_rotary(Call *call) {
+// The tables, which are inputs 2 and 3, tell the size of a head.
+static Tensor *heads_by_tables(const Call *call) {
     ExprPool *pool = call->pool;
     Tensor *tensor = call_ranked(call, 0, 3, 4);
     if (call_real(call, "scale", 1) != 1 || call_integer(call, "is_packed_batching", 0)) {
@@ -82,8 +85,14 @@ static void translate_fused_rotary(Call *call) {
     const Expr *count = DIVIDE(tensor->shape.dims[2],
                                expr_times(pool, call_ranked(call, 2, 2, 2)->shape.dims[1], 2));
     int64_t stated = call_integer(call, "num_heads", 0);
-    Tensor *heads = attention_split_heads(
-        call, tensor, stated || !expr_is_constant(count) ? stated : count->value);
+    return attention_split_heads(call, tensor,
+                                 stated || !expr_is_constant(count) ? stated : count->value);
+}
+
+// A single position is that of the first time.
+static void translate_fused_rotary(Call *call) {
+    ExprPool *pool = call->pool;
+    Tensor *heads = heads_by_tables(call);
     Tensor *positions = call_tensor(call, 1);
     if (positions->shape.rank < 2) {
         Shape line = shape_part(heads->shape, 2, 3);
@@ -95,9 +104,49 @@ static void translate_fused_rotary(Call *call) {
     return_rotated(call, heads, 2, positions);
 }
 
+// Which of a token's three positions turns a pair: the sections follow one another, or take turns.
+static const Expr *section_of(const Call *call, Integers sections, const Expr *pair) {
+    ExprPool *pool = call->pool;
+    if (!call_integer(call, "mrope_layout", 0)) {
+        const Expr *is_second = LESS(pair, SIZE(sections.items[0] + sections.items[1]));
+        return SELECT(LESS(pair, SIZE(sections.items[0])), SIZE(0),
+                      SELECT(is_second, SIZE(1), SIZE(2)));
+    }
+    const Expr *turn = expr_remainder(pool, pair, SIZE(3));
+    const Expr *count =
+        SELECT(LESS(turn, SIZE(2)), SIZE(sections.items[1]), SIZE(sections.items[2]));
+    return SELECT(LESS(DIVIDE(pair, SIZE(3)), count), turn, SIZE(0));
+}
+
+// A token has a position in time, in height and in width.
+static void translate_multimodal_rotary(Call *call) {
+    ExprPool *pool = call->pool;
+    Tensor *heads = heads_by_tables(call);
+    Integers sections = call_integers(call, "mrope_section", 3, 0, -1);
+    const Expr *pairs = SIZE(sections.items[0] + sections.items[1] + sections.items[2]);
+    Shape angles = SHAPE(call, heads->shape.dims[0], heads->shape.dims[2], pairs);
+    Tensor *positions = build_conform(call->builder, call_ranked(call, 1, 3, 3),
+                                      SHAPE(call, SIZE(3), angles.dims[0], angles.dims[1]));
+    const Expr **at = build_indices(call->builder, angles);
+    const Expr *row = CONVERT(
+        ELEMENT_INDEX, READ(call, positions, section_of(call, sections, at[2]), at[0], at[1]));
+    Shape table = build_equal_shape(call->builder, call_tensor(call, 2)->shape,
+                                    call_ranked(call, 3, 2, 2)->shape);
+    build_equal_size(call->builder, table.dims[1], pairs);
+    check_positions(call, positions, table.dims[0]);
+    for (int i = 2; i < 4; i++) {
+        call->inputs.items[i] = call_value_of(
+            call, graph_map(call->graph, angles, READ(call, call_tensor(call, i), row, at[2])));
+    }
+    return_rotated(call, heads, 2, NULL);
+}
+
 const Operator ONNX_ROTARY_OPS[] = {
     {"RotaryEmbedding", "FFF|i", translate_rotary,
      .attributes = "interleaved:b num_heads:i rotary_embedding_dim:i"},
+    {"com.microsoft.MRotaryEmbedding", "FiFF", translate_multimodal_rotary,
+     .attributes = "interleaved:b is_packed_batching:i mrope_layout:b mrope_section:I! num_heads:i "
+                   "rotary_embedding_dim:i scale:f"},
     {"com.microsoft.RotaryEmbedding", "FiFF", translate_fused_rotary,
      .attributes = "interleaved:b is_packed_batching:i num_heads:i rotary_embedding_dim:i scale:f"},
     {0},
