@@ -76,7 +76,8 @@ def products(size: int = 2048) -> Iterator[Case]:
 
 def recurrences(size: int = 256) -> Iterator[Case]:
     matrix = (codes(1, size, 4 * size) // 4).astype(np.int8) - np.int8(32)
-    weights = {"w": matrix, "r": -matrix, "s": np.float32([1e-3]), "z": np.int8([0])}
+    scale, zero = np.full(1, 1e-3, np.float32), np.zeros(1, np.int8)
+    weights = {"w": matrix, "r": -matrix, "s": scale, "z": zero}
     text = f"""(float[t, n, {size}] x) => (float[t, 1, n, {size}] y) {{
         y = com.microsoft.DynamicQuantizeLSTM<hidden_size = {size}>(
             x, w, r, "", "", "", "", "", s, z, s, z) }}"""
