@@ -141,6 +141,11 @@ Status inference_prepare(const HostedBuild *build, Bytes body, const char *json_
     InferenceRequest *request = &inference->request;
     TRY(inference_request_parse(interface, body, json_length, request, error));
     inference->rows = count_rows(interface, request);
+    for (int i = 0; i < interface->inputs.count; i++) {
+        if (interface->inputs.items[i].row_axis != PLAN_NO_AXIS) {
+            inference->row_bytes += tensor_type_bytes(&request->inputs.items[i].tensor.type);
+        }
+    }
     inference->results.items = NEW_ARRAY(&request->arena, NamedTensor, interface->outputs.count);
     inference->results.count = interface->outputs.count;
     return STATUS_OK;
@@ -275,5 +280,6 @@ void hosted_build_call(const HostedBuild *build, Inference *const *inferences, i
     for (int i = 0; i < count; i++) {
         inferences[i]->outcome.status = status;
         inferences[i]->call_seconds = seconds;
+        counts->row_bytes += status == STATUS_OK ? inferences[i]->row_bytes : 0;
     }
 }

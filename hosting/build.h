@@ -20,7 +20,8 @@ void hosted_build_close(HostedBuild *build);
 // A request on its way through a build. Start it as {0}.
 typedef struct {
     InferenceRequest request;
-    int64_t rows; // 0 if it must be called alone
+    int64_t rows;      // 0 if it must be called alone
+    int64_t row_bytes; // of its inputs that have rows, which stands for the work that it takes
     // What a call leaves.
     LIST(NamedTensor) results; // for each output; only the wanted ones are filled in
     Error outcome;             // STATUS_INVALID if the model refused its inputs
@@ -35,8 +36,9 @@ bool inferences_fit(const HostedBuild *build, const Inference *a, const Inferenc
 void Inference_release(Inference *inference);
 
 typedef struct {
-    int64_t calls; // that succeeded
-    int64_t rows;  // in those; a request that is called alone counts as one
+    int64_t calls;     // that succeeded
+    int64_t rows;      // in those; a request that is called alone counts as one
+    int64_t row_bytes; // likewise: see Inference
     double seconds;
 } CallCounts;
 

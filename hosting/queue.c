@@ -1,6 +1,7 @@
 // The requests that wait for the device. Nothing waits for company: a caller that is free takes the
 // oldest request of the next model, with those that came while the device was busy and fit it.
 #include <inttypes.h>
+#include <math.h>
 
 #include "base/stopwatch.h"
 #include "hosting/protocol/response.h"
@@ -10,6 +11,11 @@ enum { MOST_JOINED = 1024, TOO_MANY_REQUESTS = 429 };
 
 // After so long a wait, it is worth a system call to see whether the client is still there.
 static const double IMPATIENT_SECONDS = 0.1;
+
+// A batch that takes longer than both of these has little left to gain from its size. It would only
+// outgrow the caches, and keep other requests waiting.
+static const double LONG_CALL_SECONDS = 0.03;
+static const double LONG_CALL_FACTOR = 10; // times the quickest call
 
 Status queue_admit(Visit *visit, int64_t bytes, Error *error) {
     Hosting *hosting = visit->hosting;
@@ -98,16 +104,23 @@ static HostedModel *await_model(Hosting *hosting) {
     return NULL;
 }
 
+static double most_row_bytes(const Served *served) {
+    double seconds = fmax(LONG_CALL_SECONDS, LONG_CALL_FACTOR * served->least_call_seconds);
+    return served->row_bytes_per_second > 0 ? seconds * served->row_bytes_per_second : INFINITY;
+}
+
 // Returns how many it took. The caller holds the mutex.
 static int take_batch(HostedModel *model, int64_t most_rows, Visit **batch) {
     Visit *oldest = batch[0] = model->first;
     model->first = oldest->next;
     int count = 1;
     int64_t rows = oldest->inference.rows;
+    double room_bytes = most_row_bytes(oldest->served) - (double)oldest->inference.row_bytes;
     Visit *before = NULL;
     for (Visit *visit = model->first; visit && rows > 0 && rows < most_rows && count < MOST_JOINED;
          visit = visit->next) {
         if (visit->served != oldest->served || rows + visit->inference.rows > most_rows ||
+            (double)visit->inference.row_bytes > room_bytes ||
             !inferences_fit(oldest->served->build, &oldest->inference, &visit->inference)) {
             before = visit;
             continue;
@@ -116,6 +129,7 @@ static int take_batch(HostedModel *model, int64_t most_rows, Visit **batch) {
         model->last = visit == model->last ? before : model->last;
         batch[count++] = visit;
         rows += visit->inference.rows;
+        room_bytes -= (double)visit->inference.row_bytes;
     }
     return count;
 }
@@ -144,8 +158,16 @@ static int await_batch(Hosting *hosting, Visit **batch) {
     return model ? take_batch(model, hosting->options.max_batch_rows, batch) : 0;
 }
 
-static void count_calls(Hosting *hosting, HostedModel *model, const CallCounts *made) {
+static void count_calls(Hosting *hosting, const Visit *visit, const CallCounts *made) {
     SCOPED(Locked) locked = hosting_lock(hosting);
+    HostedModel *model = visit->model;
+    Served *served = visit->served;
+    if (made->calls == 1 && made->row_bytes > 0 && made->seconds > 0) {
+        double least = served->least_call_seconds;
+        served->least_call_seconds = least > 0 ? fmin(least, made->seconds) : made->seconds;
+        served->row_bytes_per_second =
+            fmax(served->row_bytes_per_second, (double)made->row_bytes / made->seconds);
+    }
     model->counts.calls.calls += made->calls;
     model->counts.calls.rows += made->rows;
     model->counts.calls.seconds += made->seconds;
@@ -156,7 +178,7 @@ void *queue_serve(void *hosting) {
     for (int count = 0; (count = await_batch(hosting, batch)) > 0;) {
         CallCounts made = {0};
         call_batch(batch, count, &made);
-        count_calls(hosting, batch[0]->model, &made);
+        count_calls(hosting, batch[0], &made);
         for (int i = 0; i < count; i++) {
             const Inference *inference = &batch[i]->inference;
             // The device would stand idle while a long response is written.

@@ -38,6 +38,8 @@ typedef struct {
     HostedBuild *build;
     int users;
     HostedUsage usage;
+    // The best of its calls so far; 0 before the first.
+    double least_call_seconds, row_bytes_per_second;
 } Served;
 
 typedef struct Visit Visit;

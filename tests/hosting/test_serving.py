@@ -28,6 +28,8 @@ def machine(site):
 @pytest.fixture(scope="module")
 def host(machine):
     with Host(machine, "embed", "center", "turned", "spin", "--max-batch=8") as started:
+        # This shows how fast the model is, so that no small batch is cut short for its time.
+        started.infer("embed", ids=np.ones((100, 1000), np.int64), gain=ONE)
         yield started
 
 
