@@ -93,9 +93,9 @@ class Bench:
             raise RuntimeError(printed.decode())
         return Load(1e6 * requests / microseconds, median / 1e3, 1e3 * used / requests)
 
-    def call_ms(self, rows: int, tokens: int) -> float:
+    def time_calls(self, rows: int, tokens: int) -> Any:
         inputs = [f"--input={name}={rows}x{tokens}xi64=1" for name in self.names]
-        return float(self.machine.json("bench", "model", *inputs)["median_ms"])
+        return self.machine.json("bench", "model", *inputs)
 
 
 @contextlib.contextmanager
@@ -127,16 +127,18 @@ def peer(python: str, model: Path, workers: int, threads: int) -> Iterator[Serve
 def measure_rates(bench: Bench, host: Server, _: argparse.Namespace) -> dict[str, float]:
     figures = {}
     for tokens, batches in BATCHES.items():
-        alone = max(1e3 * rows / bench.call_ms(rows, tokens) for rows in batches)
+        times = {rows: bench.time_calls(rows, tokens) for rows in batches}
         served = bench.load(host, tokens, CLIENTS).rate
-        figures[f"{tokens} tokens: rows a second, at the model's best batch"] = alone
         figures[f"{tokens} tokens: requests a second, `host`"] = served
-        figures[f"{tokens} tokens: `host` over the model"] = served / alone
+        for kind in "mean", "median":
+            alone = max(1e3 * rows / each[f"{kind}_ms"] for rows, each in times.items())
+            figures[f"{tokens} tokens: rows a second, the model's best batch, {kind} call"] = alone
+            figures[f"{tokens} tokens: `host` over that {kind}"] = served / alone
     return figures
 
 
 def measure_lone(bench: Bench, host: Server, _: argparse.Namespace) -> dict[str, float]:
-    alone, served = bench.call_ms(1, 16), bench.load(host, 16, 1).median_ms
+    alone, served = bench.time_calls(1, 16)["median_ms"], bench.load(host, 16, 1).median_ms
     return {
         "one client: ms of a call of the model": alone,
         "one client: ms of a request": served,

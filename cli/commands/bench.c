@@ -91,6 +91,11 @@ static Status report(const Callable *callable, const Timings *timings, Usage usa
                       count, "target", callable->target, "threads", threads, "memory_bytes",
                       (json_int_t)usage.memory_bytes, "waiting_threads", usage.waiting_threads,
                       "profile", profile ? profile_json(profile) : NULL);
+        double total_seconds = 0;
+        for (int i = 0; i < count; i++) {
+            total_seconds += seconds[i];
+        }
+        json_object_set_new(figures, "mean_ms", json_real(total_seconds * 1e3 / count));
         if (generation->generator) {
             json_object_update_new(figures, generation_rates(generation));
         }

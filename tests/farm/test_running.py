@@ -75,6 +75,7 @@ def test_bench_profiles_by_source_line_and_run_traces(site, network):
     report = machine.json("bench", *call, "--calls=4", "--threads=3", "--profile")
     assert (report["calls"], report["threads"]) == (4, 3)
     assert 0 < report["min_ms"] <= report["median_ms"]
+    assert report["min_ms"] <= report["mean_ms"] <= report["max_ms"]
     assert sum(row["share"] for row in report["profile"]) == pytest.approx(1)
     slowest = report["profile"][0]
     assert 102 <= slowest["line"] <= 105
