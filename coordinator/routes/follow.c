@@ -189,6 +189,13 @@ static Status reply_with_answers(const Poll *poll, const char *mark, Error *erro
     return STATUS_OK;
 }
 
+// Polls end together, on a whole second. libmicrohttpd walks through all waiting connections each
+// time that it takes some up again, and for a large fleet that costs more than a reply does.
+static double shorten_to_whole_second(double wait_seconds) {
+    double now = stopwatch_seconds();
+    return floor(now + fmin(wait_seconds, LONGEST_WAIT_SECONDS)) - now;
+}
+
 static Status handle_follow(Request *request, Error *error) {
     SCOPED(Poll) poll = {request};
     TRY(read_poll(&poll, error));
@@ -196,7 +203,8 @@ static Status handle_follow(Request *request, Error *error) {
     FOR_EACH (line, poll.lines) {
         has_only_tags &= line->reference.tag[0] != 0;
     }
-    long_poll_look(request, has_only_tags ? EVENT_TAGS : EVENT_BUILDS, poll.wait_seconds);
+    long_poll_look(request, has_only_tags ? EVENT_TAGS : EVENT_BUILDS,
+                   shorten_to_whole_second(poll.wait_seconds));
     if (request->poll.looks == 1) {
         request_free_body(request);
         take_report(&poll);

@@ -1,13 +1,14 @@
 """Measures one coordinator with many simulated watchers, and with a long history. It is a
 benchmark, and no test runs it.
 
-usage: python3 tests/farm/crowd.py [PART]...
+usage: python3 tests/farm/crowd.py [PART[=COUNT]]...
 
 A PART is devices, tls or queries. A simulated watcher sends the requests of a real one, over
 loopback, but downloads no blobs and checks no signature.
 """
 
 import json
+import random
 import re
 import resource
 import selectors
@@ -35,9 +36,10 @@ POLL_SECONDS = 30
 
 def behave(puppet, switched):
     """Yields each request of a watcher, and is sent the reply."""
-    mark, report = "", {}
+    mark, report, wait_seconds = "", {}, POLL_SECONDS
     while True:
-        reply = yield "POST", "/v1/fleet/follow", puppet.request(mark, **report)
+        reply = yield "POST", "/v1/fleet/follow", puppet.request(mark, wait_seconds, **report)
+        wait_seconds = POLL_SECONDS
         answer = json.loads(reply.partition(b"\0")[0])
         mark, build = answer["mark"], answer["follows"][0]["build"]
         if build != report.get("build"):
@@ -47,6 +49,8 @@ def behave(puppet, switched):
             pull = {**puppet.device, "tag": "prod", "target": CPU, "downloaded_bytes": 0}
             yield "POST", f"/v1/builds/{build}/pulls", pull
             report = {"build": build, "target": CPU}
+            # Real devices do not start together, so their polls end evenly over the period.
+            wait_seconds = random.uniform(0, POLL_SECONDS)
             switched.setdefault(build, []).append(time.monotonic())
 
 
@@ -207,7 +211,7 @@ def measure_queries(farm, folder, count=10_000):
 def main():
     resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
     parts = {"devices": measure_devices, "tls": measure_devices, "queries": measure_queries}
-    for name in sys.argv[1:] or parts:
+    for name, *count in (word.split("=") for word in sys.argv[1:] or parts):
         with temporary_site() as site:
             flags = ["--workers=2"]
             if name == "tls":
@@ -215,7 +219,7 @@ def main():
                 site.variables["CROFT_CA_FILE"] = str(certificate)
                 flags += [f"--certificate={certificate}", f"--private-key={key}"]
             farm = Farm(site, *flags)
-            parts[name](farm, site.folder)
+            parts[name](farm, site.folder, *map(int, count))
 
 
 if __name__ == "__main__":

@@ -124,3 +124,37 @@ def test_a_sample_must_suit_the_model_and_may_come_from_a_project(site):
     (site.folder / "croft.json").write_text(json.dumps(project))
     machine.run("submit", site.folder / "croft.json", TARGET)
     assert "refuses its sample" in machine.refuse("host", "embed", "--listen=127.0.0.1:0")
+
+
+def test_a_rollout_goes_back_from_a_build_that_hosts_find_slower(farm):
+    def submit_waves(count, *flags):
+        path, wide = farm.site.folder / "waves.mlir", f"tensor<4x{count}xf32>"
+        path.write_text(f"""
+func.func @main(%x: tensor<4xf32> loc("x")) -> tensor<4xf32> {{
+  %rows = stablehlo.broadcast_in_dim %x, dims = [0] : (tensor<4xf32>) -> {wide}
+  %steps = stablehlo.iota dim = 1 : {wide}
+  %angles = stablehlo.multiply %rows, %steps : {wide}
+  %waves = stablehlo.sine %angles : {wide}
+  %zero = stablehlo.constant dense<0.0> : tensor<f32>
+  %y = stablehlo.reduce(%waves init: %zero) applies stablehlo.add across dimensions = [1] :
+      ({wide}, tensor<f32>) -> tensor<4xf32>
+  return %y : tensor<4xf32>
+}}""")
+        return farm.admin.json("submit", path, "--name=waves", TARGET, *flags)["build"]
+
+    def serves(host):
+        return int(host.infer("waves", x=np.ones(4, np.float32))[1]["model_version"])
+
+    quick, slow = submit_waves(2, "--tag=prod"), submit_waves(1_000_000)
+    farm.admin.run("tag", f"waves@{slow}", "prod", "--on=canary")
+    words = "waves:prod", "--threads=1", "--interval=0.1"
+    with (
+        Host(farm.machine(CROFT_DEVICE_NAME="plain"), *words) as plain,
+        Host(farm.machine(CROFT_DEVICE_LABELS="canary"), *words) as canary,
+    ):
+        wait_until(lambda: [row["state"] for row in farm.admin.json("fleet")] == ["ok", "ok"])
+        assert {serves(plain) for _ in range(200)} == {quick}
+        assert {serves(canary) for _ in range(20)} == {slow}
+        text = farm.admin.refuse("rollout", f"waves@{slow}", "prod", "--stages=0", "--soak=1")
+        assert "was halted at 0%: it is slower on" in text
+        wait_until(lambda: serves(canary) == quick)
