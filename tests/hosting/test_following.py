@@ -86,11 +86,13 @@ def test_a_build_that_fails_its_sample_is_never_served(farm):
 def test_the_farm_hears_of_requests_but_not_of_those_that_a_client_got_wrong(farm):
     name = "team/embed"
     build = submit(farm.admin, name, embed(), "--tag=prod")
-    with Host(farm.machine(), f"{name}:prod") as host:
+    submit(farm.admin, "other", embed())
+    with Host(farm.machine(), f"{name}:prod", "other") as host:
         assert host.infer(name, **FEED | {"ids": np.array([[4242]])})[0] == 400
         assert host.infer(name, ids=FEED["ids"])[0] == 400
         for _ in range(3):
             assert host.infer(f"{name}/versions/{build}", **FEED)[0] == 200
+        submit(farm.admin, "other", embed(1))  # a switch sends the next report early
         [row] = wait_until(lambda: [r for r in farm.admin.json("fleet") if r["requests"] == 3])
         assert (row["build"], row["failures"]) == (build, 0)
         assert row["latency_ms"] > 0 and not row["error"]
