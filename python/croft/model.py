@@ -91,8 +91,9 @@ class Device:
         if not isinstance(source, (str, os.PathLike, Build)):
             kind = type(source).__name__
             raise TypeError(f"load takes a reference, a path or a Build, and not a {kind}")
-        text = source.reference if isinstance(source, Build) else os.fspath(source)
-        if model_file.is_meant(text):
+        source = source.reference if isinstance(source, Build) else source
+        text = os.fspath(source)
+        if model_file.is_meant(source):
             return self._open_file(model_file.ModelFile(text, self.home), function, choices)
         if any(choices):
             raise InvalidError(f"weights, dims and quantize are for a file, and {text} is a build")

@@ -53,10 +53,13 @@ class Choices(NamedTuple):
         return words + ([f"--quantize={self.quantize}"] if self.quantize else [])
 
 
-def is_meant(text: str) -> bool:
+def is_meant(source: str | os.PathLike[str]) -> bool:
     """Whether it is the path of a model, and neither a reference nor a bundle's path."""
+    text = os.fspath(source)
     if text.lower().endswith(".zip"):
         return False
+    if isinstance(source, os.PathLike):  # which drops a leading "./"
+        return True
     if text.lower().endswith(ENDINGS) or text.startswith((".", "/")):
         return True
     # Nothing in the current folder hides a plain name.
@@ -179,6 +182,9 @@ class ModelFile:
             return ""
         settled = is_settled(stamp)
         with open(path, "rb") as file:
+            # A write through a mapping changes the file's times only if its page was clean.
+            with contextlib.suppress(OSError):  # Read-only file systems may have no such call.
+                os.fdatasync(file)
             digest = hashlib.file_digest(file, "sha256").hexdigest()
         if settled:
             self._index["files"][path] = [stamp, digest]

@@ -121,8 +121,8 @@ class InferenceSession:
         if isinstance(source, bytes):
             return model_file.ModelFile(source, self._device.home)
         text = os.fspath(source)
-        is_path = isinstance(source, os.PathLike) or os.path.isfile(text)
-        is_file = model_file.is_meant(text) or (is_path and not text.lower().endswith(".zip"))
+        is_bundle = text.lower().endswith(".zip")
+        is_file = model_file.is_meant(source) or (os.path.isfile(text) and not is_bundle)
         return model_file.ModelFile(text, self._device.home) if is_file else None
 
     def _load(self, ranks: Mapping[str, int], overrides: Sequence[str]) -> Model:

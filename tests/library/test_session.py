@@ -5,6 +5,8 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
+from pathlib import Path
 
 import croft
 import numpy as np
@@ -110,6 +112,32 @@ def test_a_second_start_runs_no_command_and_a_changed_model_is_compiled(tmp_path
     agree(croft.InferenceSession(shutil.copy(path, tmp_path / "copy.onnx")), path)
     agree(croft.InferenceSession(path.read_bytes()), path)
     assert "submit" not in commands
+
+
+def test_weights_that_are_edited_through_a_mapping_are_read_again(tmp_path):
+    path = save(tmp_path / "model.onnx", save_as_external_data=True, location="weights.bin")
+    weights = np.memmap(tmp_path / "weights.bin", np.float32, "r+")
+    weights[0] = 1
+    weights.flush()
+    flushed = os.stat(tmp_path / "weights.bin").st_ctime_ns
+    time.sleep(0.05)
+    weights[0] = 2
+    if os.stat(tmp_path / "weights.bin").st_ctime_ns == flushed:
+        pytest.skip("this file system, like tmpfs, keeps no time for such a write")
+    for value in 10, 20:
+        weights[0] = weights[32] = value
+        time.sleep(0.05)  # The digest of a file that was written a moment ago is not kept.
+        agree(croft.InferenceSession(path), path)
+
+
+def test_a_path_object_is_never_taken_for_a_name(machine, path, tmp_path, monkeypatch):
+    machine.run("submit", path, "--name=namesake", TARGET)
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(FileNotFoundError):
+        croft.load(Path("./namesake"))
+    save("namesake", model_of(scale=2))
+    doubled = 2 * croft.load("namesake")(**FEED)[0]
+    np.testing.assert_array_equal(croft.load(Path("./namesake"))(**FEED)[0], doubled)
 
 
 def test_a_damaged_or_deleted_cache_is_made_again(tmp_path, path, monkeypatch):
