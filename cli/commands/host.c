@@ -17,12 +17,13 @@ typedef struct {
     bool is_loaded;
     bool is_settled;    // the farm has had its say, so a request gets the build that it should
     bool awaits_repair; // what the device had does not load, and a pull is still to come
+    Error failure;      // the last
 } Progress;
 
 // Start it with its invocation and its mutex.
 typedef struct {
     const Invocation *invocation;
-    pthread_mutex_t mutex; // guards the last three
+    pthread_mutex_t mutex; // guards the last two
     sigset_t stops;
     DeviceChoice choice;
     CroftDevice *device;
@@ -30,7 +31,6 @@ typedef struct {
     TextList followed;
     LIST(Progress) progress; // for each of those
     bool is_announced;
-    Error fatal; // why a model cannot start
 } Host;
 
 static void Host_release(Host *host) {
@@ -90,18 +90,25 @@ static void announce_if_settled(Host *host) {
     }
     if (settled) {
         host->is_announced = true;
-        serving_announce(host->invocation, hosting_url(host->hosting), &host->fatal);
+        serving_announce(host->invocation, hosting_url(host->hosting), &(Error){0});
     }
 }
 
-// The farm has answered for a reference, or has failed to. `failure` may be NULL. The caller holds
-// the mutex.
-static void settle(Host *host, Progress *progress, const Error *failure) {
-    progress->is_settled = true;
-    if (failure && !progress->is_loaded && host->fatal.status == STATUS_OK) {
-        host->fatal = *failure;
+// NULL unless a model has no build, and none is to be expected. The caller holds the mutex.
+static const Error *find_fatal(const Host *host) {
+    FOR_EACH (progress, host->progress) {
+        if (progress->is_settled && !progress->is_loaded) {
+            return &progress->failure;
+        }
     }
-    announce_if_settled(host);
+    return NULL;
+}
+
+static void warn(const Host *host, int number) {
+    const Progress *progress = &host->progress.items[number];
+    fprintf(stderr, "croft: warning: %s: %s%s\n", host->followed.items[number],
+            progress->failure.message,
+            progress->is_loaded ? "; still serving the build that it has" : "");
 }
 
 static Status on_switch(void *context, int number, const PullReport *report, Error *error) {
@@ -110,11 +117,17 @@ static Status on_switch(void *context, int number, const PullReport *report, Err
     Status status = load(host, progress->model, reference_text(&report->reference).text, error);
     bool is_from_cache = !report->target.text[0];
     pthread_mutex_lock(&host->mutex);
+    // The farm may have failed while the device's own build was loading.
+    bool is_rescued = status == STATUS_OK && progress->is_settled && !progress->is_loaded;
     progress->is_loaded |= status == STATUS_OK;
+    progress->is_settled |= !is_from_cache;
     progress->awaits_repair = is_from_cache && status != STATUS_OK;
-    if (!is_from_cache) {
-        settle(host, progress, status == STATUS_OK ? NULL : error);
+    if (status != STATUS_OK) {
+        progress->failure = *error;
+    } else if (is_rescued && is_from_cache) {
+        warn(host, number);
     }
+    announce_if_settled(host);
     pthread_mutex_unlock(&host->mutex);
     return status;
 }
@@ -124,14 +137,13 @@ static void on_failure(void *context, int number, const Error *error) {
     Progress *progress = &host->progress.items[number];
     hosting_count_trouble(host->hosting, progress->model);
     pthread_mutex_lock(&host->mutex);
+    progress->failure = *error;
     if (progress->is_loaded || progress->awaits_repair) {
-        fprintf(stderr, "croft: warning: %s: %s%s\n", host->followed.items[number], error->message,
-                progress->is_loaded ? "; still serving the build that it has" : "");
+        warn(host, number);
     }
-    if (!progress->awaits_repair) {
-        settle(host, progress, error);
-    }
+    progress->is_settled |= !progress->awaits_repair;
     progress->awaits_repair = false;
+    announce_if_settled(host);
     pthread_mutex_unlock(&host->mutex);
 }
 
@@ -147,27 +159,32 @@ static bool must_stop(void *context) {
     sigpending(&pending);
     sigandset(&pending, &pending, &host->stops);
     pthread_mutex_lock(&host->mutex);
-    bool stops = !sigisemptyset(&pending) || host->fatal.status != STATUS_OK;
+    bool stops = !sigisemptyset(&pending) || find_fatal(host);
     pthread_mutex_unlock(&host->mutex);
     return stops;
 }
 
 // A farm that turns the device away, as when its token expires, is no reason to turn clients away.
+// Following ends only once each start from the cache has, so only then is a failure sure to be
+// fatal.
 static Status follow_until_stopped(Host *host, Error *error) {
     FollowHooks hooks = {host, on_switch, on_failure, read_usage, true, {must_stop, host}};
-    while (following_run(host->invocation, &host->choice, host->followed, &hooks, error) !=
-           STATUS_OK) {
-        for (int i = 0; i < host->progress.count; i++) {
+    struct timespec pause = {0};
+    do {
+        Status status =
+            following_run(host->invocation, &host->choice, host->followed, &hooks, error);
+        for (int i = 0; status != STATUS_OK && i < host->progress.count; i++) {
             host->progress.items[i].awaits_repair = false;
             on_failure(host, i, error);
         }
-        if (must_stop(host) ||
-            sigtimedwait(&host->stops, NULL, &(struct timespec){REFOLLOW_SECONDS}) > 0) {
-            break;
+        const Error *fatal = find_fatal(host);
+        if (fatal) {
+            *error = *fatal;
+            return error->status;
         }
-    }
-    *error = host->fatal;
-    return error->status;
+        pause.tv_sec = status == STATUS_OK ? 0 : REFOLLOW_SECONDS;
+    } while (sigtimedwait(&host->stops, NULL, &pause) < 0);
+    return STATUS_OK;
 }
 
 static Status command_host(const Invocation *invocation, Error *error) {

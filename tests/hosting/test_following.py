@@ -13,6 +13,7 @@ from hosts import Host, encode, receive
 from onnx_models import embed, save, submit
 
 SAMPLE = "--sample=ids=1x2xi64=3,9", "--sample=f32=1"
+LISTEN = "--listen=127.0.0.1:0"
 FEED = {"ids": np.array([[0, 1]]), "gain": np.array(1, np.float32)}
 
 
@@ -106,6 +107,10 @@ def test_a_start_takes_the_newest_build_or_in_an_outage_the_one_that_it_has(farm
     with Host(device, "embed:prod") as host:
         assert version(host) == newest
     farm.stop()
+    assert "unreachable" in farm.machine().refuse("host", "embed:prod", LISTEN, status=3)
+    for _ in range(10):  # the farm's failure and the load from the cache come in either order
+        with Host(device, "embed:prod") as host:
+            assert version(host) == newest and "still serving" in host.log()
     with Host(device, "embed:prod", "--interval=0.1") as host:
         assert version(host) == newest and "still serving" in host.log()
         farm.start()
@@ -125,7 +130,7 @@ def test_a_sample_must_suit_the_model_and_may_come_from_a_project(site):
     project = {"models": [{"name": "embed", "model": path, "sample": "a sample.npz"}]}
     (site.folder / "croft.json").write_text(json.dumps(project))
     machine.run("submit", site.folder / "croft.json", TARGET)
-    assert "refuses its sample" in machine.refuse("host", "embed", "--listen=127.0.0.1:0")
+    assert "refuses its sample" in machine.refuse("host", "embed", LISTEN)
 
 
 def test_a_rollout_goes_back_from_a_build_that_hosts_find_slower(farm):
