@@ -8,6 +8,7 @@
     X(WEIGHTS, "weights", "FILE", "a safetensors file, or a sharded checkpoint's index")         \
     X(DIM, "dim", "NAME=SIZE", "fix a dynamic axis of an ONNX model's inputs")                   \
     X(RANK, "rank", "INPUT=RANK", "the rank of an ONNX input that declares no shape")            \
+    X(CHANNEL_BLOCK, "channel-block", "8|16|native", "for a file saved with ORT_ENABLE_ALL")     \
     X(OVERRIDE, "override", "NAME", "take an ONNX model's initializer as an input")              \
     X(REPLICAS, "replicas", "N", "how many replicas; default: as many as the model names")       \
     X(QUANTIZE, "quantize", "FORMAT", "int8 products, or weights in q8_0, q4_0 or q4_k")         \

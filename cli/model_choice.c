@@ -1,7 +1,5 @@
 #include "cli/model_choice.h"
 
-#include <stdio.h>
-
 #include "cli/prompts.h"
 #include "runner/bundle.h"
 
@@ -28,21 +26,14 @@ Status model_choice_open_for(ModelFile *file, const Invocation *invocation, Call
                             prompts_are_given(invocation),
                             .ranks = invocation->flags[FLAG_RANK],
                             .overrides = invocation->flags[FLAG_OVERRIDE],
-                            .call = call};
-    TRY(model_file_open(file, &options, error));
-    if (file->assumes_machine) {
-        fputs(
-            "croft: warning: ONNX Runtime laid this model's weights out for one kind of processor, "
-            "and croft takes that to be this machine's. If it was another, results are wrong: "
-            "save the model with ORT_ENABLE_EXTENDED\n",
-            stderr);
-    }
-    return STATUS_OK;
+                            .call = call,
+                            .channel_block = flag_text(invocation, FLAG_CHANNEL_BLOCK, NULL)};
+    return model_file_open(file, &options, error);
 }
 
 Status model_choice_refuse_flags(const Invocation *invocation, Error *error) {
     static const Flag OF_FILES[] = {FLAG_WEIGHTS,  FLAG_DIM,      FLAG_RANK, FLAG_OVERRIDE,
-                                    FLAG_REPLICAS, FLAG_QUANTIZE, FLAG_FILE};
+                                    FLAG_REPLICAS, FLAG_QUANTIZE, FLAG_FILE, FLAG_CHANNEL_BLOCK};
     for (size_t i = 0; i < COUNT_OF(OF_FILES); i++) {
         if (flag_given(invocation, OF_FILES[i])) {
             return FAIL(error, STATUS_USAGE, "--%s is for a model's file; %s has its own",

@@ -5,7 +5,8 @@
 #include "submit/model_file.h"
 
 // The flags that model_choice_open reads, and those of them that repeat.
-#define MODEL_FLAGS (MODEL_LISTS | FLAG_BIT(REPLICAS) | FLAG_BIT(QUANTIZE))
+#define MODEL_FLAGS \
+    (MODEL_LISTS | FLAG_BIT(REPLICAS) | FLAG_BIT(QUANTIZE) | FLAG_BIT(CHANNEL_BLOCK))
 #define MODEL_LISTS \
     (FLAG_BIT(WEIGHTS) | FLAG_BIT(DIM) | FLAG_BIT(RANK) | FLAG_BIT(OVERRIDE) | FLAG_BIT(FILE))
 

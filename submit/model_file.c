@@ -136,6 +136,18 @@ static int native_channel_block(void) {
 #endif
 }
 
+static Status choose_channel_block(ModelFile *file, const char *given, Error *error) {
+    int block = !given || strcmp(given, "native") == 0 ? native_channel_block()
+                : strcmp(given, "8") == 0              ? 8
+                : strcmp(given, "16") == 0             ? 16
+                                                       : 0;
+    if (!block) {
+        return FAIL(error, STATUS_USAGE, "--channel-block takes 8, 16 or native, not %s", given);
+    }
+    file->assumes_machine = model_assume_channel_block(&file->model, block) && !given;
+    return STATUS_OK;
+}
+
 // `folder` holds the model itself.
 static void list_folders(ModelFile *file, const char *folder, bool is_named) {
     const char *top = folder_above_onnx(&file->arena, folder);
@@ -254,7 +266,7 @@ Status model_file_open(ModelFile *file, const ModelOptions *options, Error *erro
     TRY(model_file_parse(file, options->path, error));
     model_expect_quantization(&file->model, format);
     TRY(change_inputs(file, options, error));
-    file->assumes_machine = model_assume_channel_block(&file->model, native_channel_block());
+    TRY(choose_channel_block(file, options->channel_block, error));
     TRY(options->replicas ? model_choose_replicas(&file->model, options->replicas, error)
                           : STATUS_OK);
     TRY(verify(file, error));

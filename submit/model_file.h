@@ -18,16 +18,17 @@ typedef struct {
 } CallPreview;
 
 typedef struct {
-    const char *path;     // it must outlive the ModelFile
-    TextList weights;     // the paths of checkpoints
-    TextList dimensions;  // NAME=SIZE for each dynamic axis to fix
-    int replicas;         // 0 for as many as the model names
-    const char *quantize; // NULL, or the format to round weights to
-    TextList files;       // the paths of files to attach
-    bool generates;       // a generator is going to run it
-    TextList ranks;       // NAME=RANK for each input that declares no shape
-    TextList overrides;   // the initializers that are to be inputs
-    CallPreview call;     // stands for both of those, if it has a function
+    const char *path;          // it must outlive the ModelFile
+    TextList weights;          // the paths of checkpoints
+    TextList dimensions;       // NAME=SIZE for each dynamic axis to fix
+    int replicas;              // 0 for as many as the model names
+    const char *quantize;      // NULL, or the format to round weights to
+    TextList files;            // the paths of files to attach
+    bool generates;            // a generator is going to run it
+    TextList ranks;            // NAME=RANK for each input that declares no shape
+    TextList overrides;        // the initializers that are to be inputs
+    CallPreview call;          // stands for both of those, if it has a function
+    const char *channel_block; // "8", "16" or "native"; NULL for this machine's, as a guess
 } ModelOptions;
 
 typedef LIST(ModelTensor) ModelTensors;

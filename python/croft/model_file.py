@@ -265,7 +265,7 @@ class ModelFile:
             flags += [f"--weights={path}" for path in weights]
             self._check_unchanged()
             with self._on_disk() as path:
-                self._run("submit", f"--name={name}", *flags, "--", path)
+                self._run("submit", f"--name={name}", "--channel-block=native", *flags, "--", path)
             # Only a pull makes the name usable, and each follows a submission that is checked.
             self._check_unchanged()
             self._run("pull", f"--device={device}", name)

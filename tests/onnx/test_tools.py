@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from croft_command import CPU
 from onnxruntime import quantization
 
 Level = onnxruntime.GraphOptimizationLevel
@@ -87,7 +88,23 @@ def test_a_network_runs_with_its_channels_in_blocks(croft, tmp_path, device):
     blocked = {name.split(".")[-1] for name in operators(path) if "nchwc" in name}
     assert {"Conv", "MaxPool", "Upsample", "GlobalMaxPool", "ReorderOutput"} <= blocked
     check(croft, NETWORK, path, device, oracle=NETWORK.model())
-    assert "ORT_ENABLE_EXTENDED" in croft.attempt("check", path).stderr
+    assert "ORT_ENABLE_EXTENDED" in croft.attempt("run", path).stderr
+
+
+def test_a_build_is_made_only_with_the_block_that_the_user_names(croft, tmp_path):
+    model = cases.parse("(float[1,16,1,2] x) => (y) {}").model()
+    node = onnx.helper.make_node("ReorderOutput", ["x"], ["y"], domain="com.microsoft.nchwc")
+    node.attribute.append(onnx.helper.make_attribute("channels", 16))
+    model.graph.node.append(node)
+    onnx.save(model, tmp_path / "model.onnx")
+    submit = ["submit", tmp_path / "model.onnx", "--name=blocked", CPU]
+    assert "--channel-block=8" in croft.refusal(*submit, status=2)
+    assert "8, 16 or native" in croft.refusal(*submit, "--channel-block=4", status=2)
+    x = np.arange(32, dtype=np.float32).reshape(1, 16, 1, 2)
+    for block in (8, 16):
+        croft(*submit, f"--channel-block={block}")
+        (y,) = croft.run("blocked", {"x": x})
+        np.testing.assert_array_equal(y, x.reshape(-1, 2, block).swapaxes(1, 2).reshape(x.shape))
 
 
 def test_blocks_of_another_size_are_refused(croft, tmp_path):

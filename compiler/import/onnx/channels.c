@@ -48,8 +48,8 @@ static int64_t block_size(const Call *call) {
 
 static void require_fit(const Call *call, bool fits) {
     call_require(call, fits,
-                 "its channels are not in blocks of %lld, as on this machine: ONNX Runtime "
-                 "optimised the model for another processor. Save it with ORT_ENABLE_EXTENDED",
+                 "its channels are not in blocks of %lld: ONNX Runtime optimised the model for "
+                 "another processor. Give --channel-block, or save it with ORT_ENABLE_EXTENDED",
                  (long long)block_size(call));
 }
 
