@@ -42,6 +42,10 @@ static Status ask_registry(void *context, const BuildRequest *request, Digest *m
     RegistrySource *source = context;
     bool has_served = source->reference.name[0] != 0;
     Status status = registry_source_ask(source, request->interruption, manifest, error);
+    if (status == STATUS_OK &&
+        registry_source_accept(source, &request->cache, error) != STATUS_OK) {
+        return error->status = STATUS_FAILED;
+    }
     bool may_mend = has_served && (status == STATUS_INVALID || status == STATUS_UNAUTHORIZED);
     return may_mend ? error->status = STATUS_FAILED : status;
 }

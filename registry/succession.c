@@ -34,7 +34,17 @@ Status succession_follow(Succession *taken, const RegistryAddress *address, cons
                     "this one",
                     address->text, next.name, build);
     }
-    if (!leads_forward(taken, &next, answer->order)) {
+    bool is_forward = leads_forward(taken, &next, answer->order);
+    if (!is_forward && next.tag[0] && strcmp(next.tag, last->tag) != 0) {
+        return FAIL(error, STATUS_CONFLICT,
+                    "%s holds %s@%" PRId64 ", which is no newer than builds that it has held, and "
+                    "%s@%" PRId64
+                    " did not come from %s:%s. To go back, move that tag to %s@%" PRId64
+                    " and push it; once devices have seen that, roll it back and push it again",
+                    address->text, next.name, build, last->name, last->build, next.name, next.tag,
+                    last->name, last->build);
+    }
+    if (!is_forward) {
         return FAIL(error, STATUS_CONFLICT,
                     "%s holds %s@%" PRId64 " by an older move than that to %s@%" PRId64
                     ". To go back, move one tag on the farm, and push that tag each time",

@@ -1,5 +1,7 @@
 #include "runner/registry_source.h"
 
+#include "runner/registry_answer.h"
+
 Status registry_source_open(RegistrySource *source, const char *address, Error *error) {
     TRY(registry_address_parse(address, &source->address, error));
     return repository_open(&source->address, false, &source->repository, error);
@@ -66,6 +68,15 @@ Status registry_source_ask(RegistrySource *source, Interruption interruption, Di
         TRY(read_artifact(source, error));
     }
     *manifest = source->artifact.answer.manifest;
+    return STATUS_OK;
+}
+
+Status registry_source_accept(RegistrySource *source, const Cache *cache, Error *error) {
+    if (!digest_equal(&source->accepted, &source->artifact.digest)) {
+        SCOPED(Buffer) manifest = {0};
+        TRY(registry_answer_take(cache, &source->artifact, &manifest, error));
+        source->accepted = source->artifact.digest;
+    }
     return STATUS_OK;
 }
 

@@ -10,6 +10,7 @@ typedef struct {
     Repository *repository;
     Web *web;
     Artifact artifact; // as the last question found it
+    Digest accepted;   // the last artifact whose move the device has recorded
     // What the device calls the build: the model's name with the registry's tag, or with the
     // build's number if the address has a digest. It is known once a question has succeeded.
     Reference reference;
@@ -26,6 +27,9 @@ void RegistrySource_release(RegistrySource *source);
 // tag stays where it is, that takes one HEAD request. Each call gives the same interruption.
 Status registry_source_ask(RegistrySource *source, Interruption interruption, Digest *manifest,
                            Error *error);
+// Checks and records the move that the last question found, as a pull does first. A watcher needs
+// that for a move to the build that it has too, or the registry could serve the moves before it.
+Status registry_source_accept(RegistrySource *source, const Cache *cache, Error *error);
 // pull_build, of what the last question found. It ignores the request's reference.
 Status registry_source_pull(RegistrySource *source, const BuildRequest *request, PullReport *report,
                             Error *error);

@@ -5,7 +5,7 @@ import json
 import types
 
 import pytest
-from harness import finish, make_certificate, needs
+from harness import finish, make_certificate, needs, wait_until
 from link import Link
 from models import Biased, Network
 from registries import BASIC, PASSWORD, USER, Registry, TokenService, exchange, web_service
@@ -206,6 +206,48 @@ def test_a_watcher_follows_a_registry_through_all_that_goes_wrong(farm, ci, regi
     watcher.terminate()
     assert finish(watcher).returncode == 0
     assert "needs credentials" in new_device(farm).refuse("pull", address, "--watch")
+
+
+def test_a_watcher_records_a_move_to_the_build_that_it_has(farm, ci, registry, network):
+    device = new_device(farm, registry.host)
+    address = f"oci://{registry.host}/net:prod"
+
+    def notes():
+        return [path.read_text() for path in (device.home / "device/moves").glob("[0-9a-f]*")]
+
+    def push_unchanged():
+        before = notes()
+        ci.run("push", "net:prod", address)
+        wait_until(lambda: notes() != before)
+
+    def switched_to():
+        return json.loads(watcher.stdout.readline())["build"]
+
+    served = []
+    for _ in range(2):
+        ci.submit(network, "--tag=prod")
+        ci.run("push", "net:prod", address)
+        served.append(registry.call("GET", "net/manifests/prod"))
+
+    # The registry keeps a build from the device, and serves it once it has been rolled back.
+    registry.call("PUT", "net/manifests/prod", served[0])
+    watcher = device.start("pull", address, "--watch", "--interval=0.02", "--json")
+    assert switched_to() == 1
+    ci.run("rollback", "net:prod")
+    push_unchanged()
+    registry.call("PUT", "net/manifests/prod", served[1])
+    assert "by an older move" in watcher.stderr.readline()
+
+    # A build that was pushed by its number is left by way of the farm's tag.
+    ci.submit(network)
+    ci.run("push", "net@3", address)
+    assert switched_to() == 3
+    assert "move that tag to net@3" in ci.attempt("push", "net:prod", address).stderr
+    ci.run("tag", "net@3", "prod")
+    push_unchanged()
+    ci.run("rollback", "net:prod")
+    ci.run("push", "net:prod", address)
+    assert switched_to() == 1
 
 
 def test_host_serves_from_a_registry_and_starts_again_without_it(farm, ci, registry, network):
