@@ -36,6 +36,8 @@ from bench.limits import (
 from bench.measure import CROFT, CROFT_ALONE, CROFT_STATIC, PEERS, measure
 from bench.suites import SUITES, Case, Suite, exported
 
+RESULTS = ROOT / "bench/results.md"
+
 PEER_FLAGS = {name.lower().replace(" ", ""): name for name in PEERS}
 # These time what is done around a model's calls. Each has parts in place of cases.
 TASK_SUITES = {
@@ -83,8 +85,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--rounds", type=positive, default=3, metavar="N", help="turns of each engine (3)")
     add("--time-limit", type=positive, default=300, metavar="SECONDS", help="of a step (300)")
     add("--export-only", action="store_true", help="export the cases, and measure nothing")
-    add("--no-write", action="store_true", help="leave the manual as it is")
-    add("--manual", type=absolute, default=ROOT / "docs/performance.md", metavar="FILE")
+    add("--no-write", action="store_true", help="leave bench/results.md as it is")
     add("--models", type=absolute, default=SCRATCH / "models", metavar="FOLDER", help="of exports")
     add("--croft", type=absolute, default=ROOT / "build/croft", metavar="FILE")
     add("--python", metavar="FILE", help="one that has the packages of bench/requirements.txt")
@@ -122,7 +123,7 @@ def measure_case(
     return report.Row(case.name, case.format, limit_ms, engines)
 
 
-def writes_manual(options: argparse.Namespace) -> bool:
+def writes_results(options: argparse.Namespace) -> bool:
     """Part of a suite must not take the place of the whole."""
     return not (options.no_write or options.match or options.peer or options.threads)
 
@@ -134,8 +135,8 @@ def run_task_suite(name: str, parts: list[str], options: argparse.Namespace) -> 
     text += f"\n{report.versions(peers)}" if peers else ""
     text += f"\n\n{markdown(parts, options)}"
     print(f"## {name}\n\n{text}\n", flush=True)
-    if writes_manual(options):
-        report.rewrite_section(options.manual, name, text)
+    if writes_results(options):
+        report.rewrite_section(RESULTS, name, text)
 
 
 def run_suite(name: str, cases: list[Case], options: argparse.Namespace) -> list[report.Row]:
@@ -146,12 +147,10 @@ def run_suite(name: str, cases: list[Case], options: argparse.Namespace) -> list
     print(f"## {name}\n\n{text}\n", flush=True)
     record = {"machine": dataclasses.asdict(machine), "rows": [*map(dataclasses.asdict, rows)]}
     (SCRATCH / f"{name}.json").write_text(json.dumps(record, indent=1))
-    if writes_manual(options):
+    if writes_results(options):
         if suite.headline:
-            picture = options.manual.with_suffix(".svg")
-            chart.draw(rows, picture)
-            text = f"![Speed as a share of the machine's limit]({picture.name})\n\n{text}"
-        report.rewrite_section(options.manual, name, text)
+            chart.draw(rows, ROOT / "docs/performance.svg")
+        report.rewrite_section(RESULTS, name, text)
     return rows
 
 

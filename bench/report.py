@@ -1,4 +1,4 @@
-"""A suite's measurements as Markdown, and their place in the manual."""
+"""A suite's measurements as Markdown, and their place in bench/results.md."""
 
 import dataclasses
 import importlib.metadata
@@ -132,10 +132,10 @@ def markdown(rows: Sequence[Row], machine: Machine, rounds: int, headline: bool)
     return "\n\n".join(part for part in parts if part)
 
 
-def rewrite_section(manual: Path, suite: str, text: str) -> None:
+def rewrite_section(results: Path, suite: str, text: str) -> None:
     begin, end = f"<!-- begin {suite} -->", f"<!-- end {suite} -->"
     section = re.compile(f"{begin}.*?{end}", re.DOTALL)
-    page, count = section.subn(lambda _: f"{begin}\n{text}\n{end}", manual.read_text())
+    page, count = section.subn(lambda _: f"{begin}\n{text}\n{end}", results.read_text())
     if count != 1:
-        raise SystemExit(f"{manual} must have one section from {begin} to {end}")
-    manual.write_text(page)
+        raise SystemExit(f"{results} must have one section from {begin} to {end}")
+    results.write_text(page)

@@ -1,1 +1,1 @@
-"""Packages from PyPI that use ONNX Runtime, on it and on croft. See docs/performance.md."""
+"""Packages from PyPI that use ONNX Runtime, on it and on croft. See bench/results.md."""
