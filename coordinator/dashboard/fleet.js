@@ -81,7 +81,9 @@ const drawDevices = (devices) => table(devices, [
 async function loadFleet(refreshNumber) {
   const model = view().get("model") ?? "";
   const query = new URLSearchParams({ search: byId("search").value.trim(), ...(model && { name: model }) });
-  const [farm, fleet] = await Promise.all([ask("v1/farm"), ask(`v1/fleet/summary?${query}`)]);
+  const [farm, fleet] = await Promise.all([
+    ask("v1/farm?teams=1"), ask(`v1/fleet/summary?${query}`),
+  ]);
   if (refreshNumber !== latestRefresh) return;
   showSignedIn(true);
   byId("notice").textContent = "";

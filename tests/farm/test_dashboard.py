@@ -123,3 +123,18 @@ def test_the_page_of_the_fleet_puts_trouble_first_and_keeps_text_as_text(farm, b
     browser.click("#sign-out")
     assert browser.texts("#devices td") == []
     assert browser.heard("Runtime.exceptionThrown") == []
+
+
+def test_a_team_sees_its_own_devices_on_the_page_of_the_fleet(farm, browser, network):
+    for team in "vision", "speech":
+        farm.admin.submit(network, "--tag=prod", name=f"{team}/net")
+        farm.machine(CROFT_DEVICE_NAME=f"{team}-kiosk").run("pull", f"{team}/net:prod")
+    token = farm.admin.json("token", "create", "--scope=read", "--prefix=vision/")["token"]
+
+    browser.send("Page.navigate", url=farm.url)
+    browser.sign_in(token)
+    browser.wait_for("#builds a")
+    browser.click("#to-fleet")
+    browser.wait_for("#devices td")
+    assert browser.texts("#devices td:first-child") == ["vision-kiosk"]
+    assert "speech" not in browser.texts("body")[0]
