@@ -73,8 +73,12 @@ static Status find_whether_new(const Cache *cache, Arena *arena, bool *is_new, E
     return STATUS_OK;
 }
 
-static Status refuse(const SignedDocument *document, const FarmKey *key, bool withdrawn,
-                     Error *error) {
+static Status refuse_unless_pinned(const Cache *cache, const SignedDocument *document,
+                                   const FarmKey *key, bool withdrawn, Error *error) {
+    // Another pull may have pinned this very key since it was looked for.
+    if (is_in(cache, CACHE_KEYS, key)) {
+        return STATUS_OK;
+    }
     const char *standing = withdrawn ? "no longer trusts" : "does not trust";
     if (document->bundle) {
         return FAIL(error, STATUS_FORBIDDEN,
@@ -105,7 +109,7 @@ static Status judge(const Cache *cache, const SignedDocument *document, FarmKey 
     }
     *trust = TRUSTED_AS_NEW;
     if (is_in(cache, CACHE_KNOWN_KEYS, key)) {
-        return refuse(document, key, true, error);
+        return refuse_unless_pinned(cache, document, key, true, error);
     }
     SCOPED(Arena) arena = {0};
     DigestList earlier = {0};
@@ -121,7 +125,7 @@ static Status judge(const Cache *cache, const SignedDocument *document, FarmKey 
     }
     bool is_new = false;
     TRY(document->bundle ? STATUS_OK : find_whether_new(cache, &arena, &is_new, error));
-    return is_new ? STATUS_OK : refuse(document, key, false, error);
+    return is_new ? STATUS_OK : refuse_unless_pinned(cache, document, key, false, error);
 }
 
 Status trust_check(const Cache *cache, const SignedDocument *document, Error *error) {
@@ -137,8 +141,9 @@ static Status withdraw_earlier_keys(const Cache *cache, const SignedDocument *do
         Path path = cache_digest_path(cache, CACHE_KEYS, key);
         if (file_exists(path.text)) {
             TRY(remember(cache, key, error));
-            TRY(unlink(path.text) == 0 ? STATUS_OK
-                                       : error_from_errno(error, "cannot remove %s", path.text));
+            TRY(unlink(path.text) == 0 || errno == ENOENT
+                    ? STATUS_OK
+                    : error_from_errno(error, "cannot remove %s", path.text));
         }
     }
     return STATUS_OK;
