@@ -137,12 +137,13 @@ static int native_channel_block(void) {
 }
 
 static Status choose_channel_block(ModelFile *file, const char *given, Error *error) {
-    int block = !given || strcmp(given, "native") == 0 ? native_channel_block()
-                : strcmp(given, "8") == 0              ? 8
-                : strcmp(given, "16") == 0             ? 16
-                                                       : 0;
-    if (!block) {
-        return FAIL(error, STATUS_USAGE, "--channel-block takes 8, 16 or native, not %s", given);
+    int block = native_channel_block();
+    if (given && strcmp(given, "native") != 0) {
+        if (strcmp(given, "8") != 0 && strcmp(given, "16") != 0) {
+            return FAIL(error, STATUS_USAGE, "--channel-block takes 8, 16 or native, not %s",
+                        given);
+        }
+        block = given[0] == '8' ? 8 : 16;
     }
     file->assumes_machine = model_assume_channel_block(&file->model, block) && !given;
     return STATUS_OK;

@@ -23,6 +23,8 @@ static Status move_tag(const Invocation *invocation, const char *route, json_t *
     const char *labels = text_at(reply.json, "labels");
     if (flag_given(invocation, FLAG_DELETE)) {
         printf("%s:%s is deleted; it was %s@%lld\n", name, tag, name, build);
+    } else if (share && json_number_value(share) == 0 && !labels[0]) {
+        printf("%s:%s now gives %s@%lld to none of its devices\n", name, tag, name, build);
     } else if (share) {
         printf("%s:%s is now %s@%lld for %g%% of its devices%s%s\n", name, tag, name, build,
                json_number_value(share), labels[0] ? ", and those labelled " : "", labels);

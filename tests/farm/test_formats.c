@@ -103,8 +103,11 @@ static void references_follow_one_rule(void **state) {
     assert_string_equal(reference.tag, "v1.2");
     assert_false(reference_parse("a@12", &reference, &error));
     assert_int_equal(reference.build, 12);
-    static const char *const WRONG[] = {"",    "..",  "-a",    "a/b",    "a:",  "a@",    "a@0",
-                                        "a@x", "a b", "a:b@1", "m.mlir", "<a>", "a:../b"};
+    assert_false(reference_parse("team/a:prod", &reference, &error));
+    assert_string_equal(reference.name, "team/a");
+    static const char *const WRONG[] = {"",       "..",     "-a",  "a//b",  "/a",  "a/",
+                                        "a/../b", "a:",     "a@",  "a@0",   "a@x", "a b",
+                                        "a:b@1",  "m.mlir", "<a>", "a:../b"};
     for (size_t i = 0; i < COUNT_OF(WRONG); i++) {
         assert_int_equal(reference_parse(WRONG[i], &reference, &error), STATUS_INVALID);
     }

@@ -73,7 +73,7 @@ def test_the_onnx_page_shows_how_ops_are_refused(machine, tmp_path):
     save_onnx(
         tmp_path / "model.onnx",
         """(float[2] x) => (float[2] y) {
-            [zip] y = ai.onnx.ml.ZipMap(x)
+            [words] y = com.microsoft.Tokenizer(x)
             ["/split"] a = StringSplit(x)
             b = StringSplit(x)
             c = StringSplit(x)

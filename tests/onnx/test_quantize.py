@@ -42,6 +42,8 @@ def stored(croft, path, name):
     arrays = {}
     with zipfile.ZipFile(croft.scratch / "m.zip") as bundle:
         for weight in json.loads(bundle.read("manifest").split(b"\n", 1)[1])["weights"]:
+            if weight["name"].startswith("#file/"):
+                continue
             *shape, element = weight["type"].split("x")
             data = b"".join(bundle.read(f"blobs/{chunk}") for chunk in weight["chunks"])
             kind = {"ui8": np.uint8, "i8": np.int8, "f32": np.float32}[element]
