@@ -8,7 +8,8 @@ void pulses_add(Pulses *pulses, const Pulse *pulse) {
 
 Status pulses_write(Pulses *pulses, Database *index, Error *error) {
     pthread_mutex_lock(&pulses->mutex);
-    bool is_empty = pulses->waiting.size == 0;
+    // Those that another thread has taken can be read only once its transaction has ended.
+    bool is_empty = pulses->waiting.size == 0 && pulses->writers == 0;
     pthread_mutex_unlock(&pulses->mutex);
     if (is_empty) {
         return STATUS_OK;
@@ -18,6 +19,7 @@ Status pulses_write(Pulses *pulses, Database *index, Error *error) {
     pthread_mutex_lock(&pulses->mutex);
     SCOPED(Buffer) taken = pulses->waiting;
     pulses->waiting = (Buffer){0};
+    pulses->writers++;
     pthread_mutex_unlock(&pulses->mutex);
     for (size_t i = 0; i < taken.size / sizeof(Pulse); i++) {
         const Pulse *pulse = (const Pulse *)taken.data + i;
@@ -28,5 +30,9 @@ Status pulses_write(Pulses *pulses, Database *index, Error *error) {
                     pulse->requests, pulse->failures, pulse->latency_ms, FEWEST_TIMED_REQUESTS);
         }
     }
-    return transaction_commit(&transaction, error);
+    Status status = transaction_commit(&transaction, error);
+    pthread_mutex_lock(&pulses->mutex);
+    pulses->writers--;
+    pthread_mutex_unlock(&pulses->mutex);
+    return status;
 }

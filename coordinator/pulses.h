@@ -22,10 +22,12 @@ typedef struct {
 typedef struct {
     pthread_mutex_t mutex;
     Buffer waiting;
+    int writers; // that have taken some, and not yet committed them
 } Pulses;
 
 #define PULSES_INITIALIZER {PTHREAD_MUTEX_INITIALIZER}
 
 void pulses_add(Pulses *pulses, const Pulse *pulse);
-// It is a transaction. If it fails, those that waited are lost.
+// It is a transaction, after which all that were added before can be read. If it fails, those that
+// waited are lost.
 Status pulses_write(Pulses *pulses, Database *index, Error *error);
