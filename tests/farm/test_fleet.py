@@ -70,12 +70,13 @@ def test_a_quiet_watcher_waits_in_one_request_whatever_other_tags_do(farm, netwo
     with Proxy(farm, lambda path, forward: paths.append(path) or forward()) as proxy:
         watcher = proxy.machine.start("pull", "net:prod", "--watch", "--interval=0.01")
         assert "net@1" in watcher.stdout.readline()
-        started = time.monotonic()
+        wait_until(lambda: [(r["state"], r["build"]) for r in fleet(farm).values()] == [("ok", 1)])
+        started, before = time.monotonic(), paths.count("/v1/fleet/follow")
         for number in range(20):
             farm.admin.run("tag", "net@1", f"other-{number}")
             time.sleep(0.05)
-        # One to learn of the build, and one to report each of the start and the end of the pull.
-        assert paths.count("/v1/fleet/follow") <= 3 + (time.monotonic() - started) // 29
+        # The one in which it waits may have been on its way.
+        assert paths.count("/v1/fleet/follow") - before <= 1 + (time.monotonic() - started) // 29
         watcher.kill()
         farm.stop()
 

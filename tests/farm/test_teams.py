@@ -199,7 +199,9 @@ def test_a_token_moves_only_its_tags(farm, network):
     path = f"/v1/models/net@{waiting}/wanted-tags"
     assert farm.call("POST", path, {}, token_of(ci))[0] == 403
     [run] = farm.admin.json("test", "net", *network.test_flags())
-    farm.host.sql("UPDATE tests SET state = 'running', promote = 'prod', promote_from = 2")
+    farm.host.sql(
+        "UPDATE tests SET state = 'running', expires = 1e12, promote = 'prod', promote_from = 2"
+    )
     path = f"/v1/tests/{run['test']}/verdict"
     assert farm.call("POST", path, {"faults": []}, token_of(ci))[0] == 403
     assert farm.admin.json("show", "net:prod")["build"] == 2
