@@ -59,11 +59,11 @@ def peak_bytes(gpu, name, columns):
         done = gpu.croft(*words)
         assert done.returncode == 0, done.stderr
     flags = ["--device=vulkan", "--input=1xf32=1", "--calls=1", "--json"]
-    sanitizer = {"ASAN_OPTIONS": os.getenv("ASAN_OPTIONS", "") + ":quarantine_size_mb=0"}
-    reports = [gpu.croft("bench", source, *flags, **sanitizer).stdout for source in (name, bundle)]
+    reports = [gpu.croft("bench", source, *flags).stdout for source in (name, bundle)]
     return np.array([json.loads(report)["memory_bytes"] for report in reports])
 
 
+@pytest.mark.skipif("sanitize" in os.getenv("CROFT", ""), reason="its shadow memory would count")
 @pytest.mark.parametrize("gpu", [PI_4], indirect=True)
 def test_weights_are_in_memory_once(gpu):
     """They take 64 MiB, and the result 4 MiB in each of its copies."""
