@@ -80,6 +80,12 @@ static Status handle_forget_device(Request *request, Error *error) {
     const char *device = NULL;
     TRY(json_read(request->body.json, "the request", error, "{s:s}", "device", &device));
     TRY(text_check("a device's name", device, DEVICE_NAME_LIMIT_BYTES + sizeof(DigestText), error));
+    if (request->identity.tags[0]) {
+        // A device that is forgotten no longer holds back the moves of any tag.
+        return FAIL(error, STATUS_FORBIDDEN,
+                    "the token %s is for certain tags, and may not forget a device",
+                    request->identity.name);
+    }
     Database *index = request->index;
     const char *prefix = request->identity.prefix;
     // So that none is left over for a new row with the same id.

@@ -193,6 +193,9 @@ def test_a_token_moves_only_its_tags(farm, network):
     ]:
         assert "may not move the tag prod, but only: staging production" in ci.refuse(*words)
 
+    farm.machine(CROFT_DEVICE_NAME="kiosk").run("pull", "net:prod")
+    assert "may not forget a device" in ci.refuse("forget", "kiosk")
+
     # Nor can it finish a move that another token has begun.
     waiting = farm.ask("/v1/models/net/rebuild", {"tags": ["prod"], "tags_wait": True})["build"]
     farm.wait_for(waiting)
