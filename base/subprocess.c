@@ -2,28 +2,11 @@
 
 #include <errno.h>
 #include <spawn.h>
-#include <stdio.h>
-#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/file.h"
-
-// A file with no name, which a path of this process reaches.
-typedef struct {
-    int descriptor;
-    char path[32];
-} MemoryFile;
-
-static MemoryFile memory_file_create(void) {
-    MemoryFile file = {memfd_create("croft", MFD_CLOEXEC)};
-    snprintf(file.path, sizeof file.path, "/proc/self/fd/%d", file.descriptor);
-    return file;
-}
-
-static void MemoryFile_release(const MemoryFile *file) {
-    close(file->descriptor);
-}
+#include "base/memory_file.h"
 
 Status subprocess_run(const char *const *words, Bytes input, Buffer *output, bool *succeeded,
                       Error *error) {

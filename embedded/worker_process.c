@@ -1,11 +1,11 @@
 #include "embedded/worker_process.h"
+#include "base/memory_file.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -92,24 +92,6 @@ void TiedWorker_release(TiedWorker *worker) {
         waitpid(worker->pid, NULL, 0);
     }
     worker->pid = 0;
-}
-
-// A file in memory, so that neither side waits for the other to read.
-typedef struct {
-    int descriptor;
-    char path[32];
-} MemoryFile;
-
-static MemoryFile memory_file_create(void) {
-    MemoryFile file = {memfd_create("croft-dump", MFD_CLOEXEC)};
-    snprintf(file.path, sizeof file.path, "/proc/self/fd/%d", file.descriptor);
-    return file;
-}
-
-static void MemoryFile_release(const MemoryFile *file) {
-    if (file->descriptor >= 0) {
-        close(file->descriptor);
-    }
 }
 
 Status worker_dump(const Message *request, Message *reply, Error *error) {
