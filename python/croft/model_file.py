@@ -80,6 +80,15 @@ def is_settled(stamp: list[int]) -> bool:
     return time.time_ns() - changed_ns > step_ns
 
 
+def is_in_memory(path: str) -> bool:
+    """There, a write through a mapping may leave a file's times as they are."""
+    device = os.stat(path).st_dev
+    number = f"{os.major(device)}:{os.minor(device)}".encode()
+    with open("/proc/self/mountinfo", "rb") as mounts:
+        kinds = {line.split(b" - ")[1].split()[0] for line in mounts if line.split()[2] == number}
+    return bool(kinds & {b"tmpfs", b"devtmpfs", b"ramfs"})
+
+
 def digest_of_text(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
@@ -186,7 +195,7 @@ class ModelFile:
             with contextlib.suppress(OSError):  # Read-only file systems may have no such call.
                 os.fdatasync(file)
             digest = hashlib.file_digest(file, "sha256").hexdigest()
-        if settled:
+        if settled and not is_in_memory(path):
             self._index["files"][path] = [stamp, digest]
             self._has_news = True
         return digest

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from pathlib import Path
@@ -114,16 +115,17 @@ def test_a_second_start_runs_no_command_and_a_changed_model_is_compiled(tmp_path
     assert "submit" not in commands
 
 
-def test_weights_that_are_edited_through_a_mapping_are_read_again(tmp_path):
-    path = save(tmp_path / "model.onnx", save_as_external_data=True, location="weights.bin")
-    weights = np.memmap(tmp_path / "weights.bin", np.float32, "r+")
-    weights[0] = 1
-    weights.flush()
-    flushed = os.stat(tmp_path / "weights.bin").st_ctime_ns
-    time.sleep(0.05)
-    weights[0] = 2
-    if os.stat(tmp_path / "weights.bin").st_ctime_ns == flushed:
-        pytest.skip("this file system, like tmpfs, keeps no time for such a write")
+@pytest.fixture(params=["disk", "tmpfs"])
+def folder(request, tmp_path):
+    with tempfile.TemporaryDirectory(
+        dir=tmp_path if request.param == "disk" else "/dev/shm"
+    ) as made:
+        yield Path(made)
+
+
+def test_weights_that_are_edited_through_a_mapping_are_read_again(folder):
+    path = save(folder / "model.onnx", save_as_external_data=True, location="weights.bin")
+    weights = np.memmap(folder / "weights.bin", np.float32, "r+")
     for value in 10, 20:
         weights[0] = weights[32] = value
         time.sleep(0.05)  # The digest of a file that was written a moment ago is not kept.
