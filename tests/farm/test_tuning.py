@@ -165,6 +165,11 @@ def test_a_winner_may_change_what_a_pass_decides(site, tmp_path, kind, target, r
 def test_this_machine_is_tuned_once_and_its_winners_serve_another(site, tmp_path):
     machine, network = site.machine(), Network(tmp_path, WIDTHS)
     flags = "--seconds=2", "--threads=1"
+    # A win among the passes' decisions would give other kernels, so those are settled beforehand.
+    scout = site.machine()
+    scout.submit(network, "--tune", "--seconds=1", "--threads=1")
+    [passes] = [row for row in scout.json("winners") if row["name"] == "passes"]
+    add_winners(machine, passes | {"schedule": ""})
     first = machine.submit(network, "--tune", "--tag=prod", *flags)
     (run,) = first["runs"]
     assert first["measured"] > 0 and first["reused"] == 0
