@@ -10,7 +10,7 @@ Status label_check(const char *text, Error *error) {
     return text[0] && !text[strspn(text, LABEL_LETTERS)]
                ? STATUS_OK
                : FAIL(error, STATUS_INVALID,
-                      "\"%.100s\" is not a label, which has ASCII letters, digits and . _ - = : /",
+                      "\"%.100s\" is not a label: use only ASCII letters, digits and . _ - = : /",
                       text);
 }
 
@@ -21,7 +21,8 @@ Status asker_parse(const char *text, Asker *asker, Error *error) {
     }
     if (strspn(text, "0123456789abcdef") != LOT_DIGITS || strcspn(text, ",") != LOT_DIGITS ||
         text[strspn(text, LABEL_LETTERS ",")] || strlen(text) >= sizeof asker->text) {
-        return FAIL(error, STATUS_INVALID, "an asker is %d hex digits, and labels after commas",
+        return FAIL(error, STATUS_INVALID,
+                    "\"asker\" must be %d hex digits, followed by \",LABEL\" for each label",
                     LOT_DIGITS);
     }
     memcpy(asker->text, text, strlen(text));
@@ -45,9 +46,10 @@ Status answer_encode(const Answer *answer, const Signer *signer, Buffer *reply, 
 Status answer_split(Bytes reply, Bytes *document, Bytes *manifest, Error *error) {
     FarmKey key;
     if (reply.size == 0 || signed_read_key(MANIFEST_KIND, reply, &key, error) == STATUS_OK) {
-        return FAIL(error, STATUS_UNSUPPORTED,
-                    "the farm's answer is not signed, and may not be fresh: upgrade the farm, or "
-                    "have each proxy pass the query of a URL on");
+        return FAIL(
+            error, STATUS_UNSUPPORTED,
+            "the farm's answer is not signed, so it could be out of date. Either the farm runs "
+            "croft 0.1.0 and needs an upgrade, or a proxy drops the query string of URLs");
     }
     TRY(signed_read_key(ANSWER_KIND, reply, &key, error));
     const uint8_t *end = reply.data + reply.size;

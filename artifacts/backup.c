@@ -86,7 +86,8 @@ static Status finish_copy(const char *folder, double time, Error *error) {
     TRY(mark_as_backup(&copy, time, error));
     Status status = gather_blobs(&copy, error);
     return status == STATUS_NOT_FOUND || status == STATUS_DAMAGED
-               ? error_prefix(error, "a blob is lost, so run `croft verify` first")
+               ? error_prefix(error, "cannot back up a farm with missing or damaged data (run "
+                                     "`croft verify` first)")
                : status;
 }
 
@@ -94,7 +95,8 @@ static Status write_backup(Store *store, const char *home, Error *error) {
     Path whole;
     TRY(path_format(&whole, error, "%s/" STORE_FOLDER, home));
     if (file_exists(whole.text)) {
-        return FAIL(error, STATUS_CONFLICT, "%s holds a store already: name a new folder", home);
+        return FAIL(error, STATUS_CONFLICT, "%s already holds a farm: back up to a new folder",
+                    home);
     }
     TRY(file_make_folders(home, error));
     SCOPED(Partial) partial = {0};

@@ -71,7 +71,8 @@ Batch batch_take(Batch *rest, int64_t bytes) {
 }
 
 static Status refuse_name(Error *error) {
-    return FAIL(error, STATUS_INVALID, "the path does not name a batch of a manifest's blobs");
+    return FAIL(error, STATUS_INVALID,
+                "the URL does not name a batch of blobs: expected MANIFEST.FIRST.BITS");
 }
 
 Status batch_read_manifest(const char *name, Digest *manifest, Error *error) {

@@ -52,8 +52,8 @@ Status bucket_check_url(const char *url, Error *error) {
     if (!path[0] || path[0] == '/' || path[strspn(path, LETTERS)] || strstr(path, "//") ||
         strstr(url, "/.")) {
         return FAIL(error, STATUS_USAGE,
-                    "\"%.600s\" is not s3://BUCKET or s3://BUCKET/PREFIX, in ASCII letters, digits "
-                    "and \"._-\"",
+                    "\"%.600s\" is not s3://BUCKET or s3://BUCKET/PREFIX: use only ASCII letters, "
+                    "digits and \"._-\"",
                     url);
     }
     return STATUS_OK;
@@ -88,7 +88,7 @@ static Status read_service(Arena *arena, Service *service, Error *error) {
                ? STATUS_OK
                : FAIL(error, STATUS_FAILED,
                       "the farm keeps weights in S3: set AWS_ACCESS_KEY_ID and "
-                      "AWS_SECRET_ACCESS_KEY where it runs");
+                      "AWS_SECRET_ACCESS_KEY for `croft serve`");
 }
 
 static Digest sign_with(Bytes key, const char *text) {

@@ -112,8 +112,9 @@ static void append_frame(Compressor compressor, Bytes plain, Buffer *packed) {
 
 Status chunk_pack(Bytes plain, int element_bytes, Buffer *packed, Error *error) {
     if (plain.size > BLOB_LIMIT_BYTES) {
-        return FAIL(error, STATUS_TOO_LARGE, "%zu bytes are past the limit of %d for one blob",
-                    plain.size, BLOB_LIMIT_BYTES);
+        return FAIL(error, STATUS_TOO_LARGE,
+                    "the model's graph or code takes %zu bytes, and the limit is %d MiB",
+                    plain.size, BLOB_LIMIT_BYTES >> 20);
     }
     size_t planes = element_bytes > MAX_PLANES ? MAX_PLANES : (size_t)element_bytes;
     planes = planes_fit(planes, plain.size) ? planes : 1;
@@ -151,7 +152,7 @@ Status chunk_plain_size(Bytes packed, size_t *size, Error *error) {
         memcpy(&claimed, packed.data + 2, sizeof claimed);
     }
     if (claimed > BLOB_LIMIT_BYTES || !planes_fit(packed.data[1], claimed)) {
-        return FAIL(error, STATUS_DAMAGED, "a blob has no valid header");
+        return FAIL(error, STATUS_DAMAGED, "a blob is damaged: its header is invalid");
     }
     *size = claimed;
     return STATUS_OK;

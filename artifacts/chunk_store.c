@@ -121,7 +121,7 @@ static Status give_up_object(Store *store, const Digest *digest, const char *url
         EXECUTE(weights, QUERY_BLOB_DELETE, digest);
     }
     TRY(transaction_commit(&transaction, error));
-    return FAIL(error, STATUS_DAMAGED, "the blob %s is damaged: %s has gone",
+    return FAIL(error, STATUS_DAMAGED, "the blob %s is damaged: its S3 object %s is missing",
                 digest_text(digest).text, url);
 }
 

@@ -92,7 +92,7 @@ static Status aim_at_url(Client *client, Error *error) {
     }
     if (clear && !local && client->address.token && !client->address.allow_clear_token) {
         return FAIL(error, STATUS_INVALID,
-                    "the token would travel in clear to %s: use https://, or set "
+                    "the token would be sent unencrypted to %s: use https://, or set "
                     "CROFT_INSECURE_HTTP=1 on a network that you trust",
                     url);
     }
@@ -218,7 +218,8 @@ static void end_transfer(Client *client) {
 Status client_open(const FarmAddress *address, Client **client, Error *error) {
     for (const char *letter = address->token; letter && *letter; letter++) {
         if (*letter <= ' ' || *letter > '~') {
-            return FAIL(error, STATUS_INVALID, "CROFT_TOKEN holds a space or a line break");
+            return FAIL(error, STATUS_INVALID,
+                        "CROFT_TOKEN contains a space, a line break or a non-ASCII character");
         }
     }
     TRY(http_load_library(error));
@@ -279,7 +280,8 @@ static Status explain_transfer(const Client *client, CURLcode code, Error *error
     const char *cause = client->fault[0] ? client->fault : libcurl.easy_strerror(code);
     if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE) {
         return FAIL(error, STATUS_FAILED,
-                    "the farm at %s is not trusted: %s (CROFT_CA_FILE names your own authority)",
+                    "cannot verify the TLS certificate of the farm at %s: %s. For a private "
+                    "certificate authority, set CROFT_CA_FILE to its PEM file",
                     client->shown, cause);
     }
     const Transfer *transfer = &client->transfer;
@@ -311,7 +313,9 @@ static Status explain_reply(Client *client, Error *error) {
         // A proxy may pass on a refusal in words of its own. Anything else never reached a farm.
         Status status =
             code == 401 || code == 403 || code == 413 ? status_from_http(code) : STATUS_UNREACHABLE;
-        return FAIL(error, status, "%s answered with HTTP %ld, and not as a croft farm does",
+        return FAIL(error, status,
+                    "%s answered with HTTP %ld, and the reply is not from a croft farm: check the "
+                    "URL and any proxy",
                     client->shown, code);
     }
     SCOPED(Json)

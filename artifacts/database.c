@@ -84,14 +84,14 @@ Status database_status(Database *database, Error *error) {
     }
     database->failure = 0;
     Status status = STATUS_FAILED;
-    const char *advice = code == SQLITE_FULL ? ": `croft gc` makes room" : "";
+    const char *advice = code == SQLITE_FULL ? ": run `croft gc` to free space" : "";
     if (code == SQLITE_FULL || code == SQLITE_NOMEM) {
         status = STATUS_EXHAUSTED;
     } else if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB) {
         status = STATUS_DAMAGED;
         advice = ": restore the farm from a backup";
     }
-    return FAIL(error, status, "the store %s: %s%s", database->pool->path.text,
+    return FAIL(error, status, "the farm's database %s: %s%s", database->pool->path.text,
                 database->failure_text, advice);
 }
 
@@ -197,7 +197,7 @@ static Status read_version(Database *database, int *version, Error *error) {
     int known = count_migrations(&database->pool->format);
     if (*version > known || *version < 0) {
         return FAIL(error, STATUS_UNSUPPORTED,
-                    "the store %s has format %d, and croft " CROFT_VERSION
+                    "the farm's database %s has format %d, and croft " CROFT_VERSION
                     " reads up to format %d: use a newer croft",
                     database->pool->path.text, *version, known);
     }
@@ -261,7 +261,7 @@ static Status open_connection(DatabasePool *pool, Database **opened, Error *erro
     // Even a reader makes files beside the database, and SQLite would report those as missing.
     Path folder = path_parent(pool->path.text);
     if (faccessat(AT_FDCWD, folder.text, W_OK, AT_EACCESS) != 0) {
-        return error_from_errno(error, "the store needs to write to %s", folder.text);
+        return error_from_errno(error, "the farm needs to write to %s", folder.text);
     }
     Database *database = calloc(1, sizeof *database);
     if (!database) {

@@ -63,8 +63,8 @@ static Status check_parts(const char *what, const char *text, bool several, Erro
                     text, what, NAME_LIMIT_BYTES, several ? ", also after each \"/\"" : "");
     }
     if (has_model_ending(text)) {
-        return FAIL(error, STATUS_INVALID, "\"%s\" cannot be a %s: it would be taken for a file",
-                    text, what);
+        return FAIL(error, STATUS_INVALID,
+                    "\"%s\" cannot be a %s: it ends like the name of a model file", text, what);
     }
     return STATUS_OK;
 }
@@ -127,7 +127,8 @@ Status reference_parse(const char *text, Reference *reference, Error *error) {
     reference->build = rest[digits] || digits > 18 ? 0 : strtoll(rest, NULL, 10);
     return reference->build > 0
                ? STATUS_OK
-               : FAIL(error, STATUS_INVALID, "\"%.200s\" is not the number of a build", rest);
+               : FAIL(error, STATUS_INVALID,
+                      "\"%.200s\" is not a build number, such as the 7 in NAME@7", rest);
 }
 
 ReferenceText reference_text(const Reference *reference) {

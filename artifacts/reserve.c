@@ -66,5 +66,6 @@ Status reserve_check_room(const Store *store, int64_t bytes, Error *error) {
     return file_room_bytes(store->folder.text) - (2 * bytes) >= INDEX_ROOM_BYTES
                ? STATUS_OK
                : FAIL(error, STATUS_EXHAUSTED,
-                      "the farm's disk is full: `croft gc` makes room in %s", store->folder.text);
+                      "the farm's disk is full: run `croft gc` to free space in %s",
+                      store->folder.text);
 }

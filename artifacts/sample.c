@@ -15,7 +15,8 @@ Status sample_encode(const char *function, const HostTensor *inputs, int count, 
     }
     json_decref(types);
     if (total_bytes > SAMPLE_LIMIT_BYTES) {
-        return FAIL(error, STATUS_TOO_LARGE, "a sample holds at most %d MiB, and this has %zu",
+        return FAIL(error, STATUS_TOO_LARGE,
+                    "the --sample inputs may take at most %d MiB, and these take %zu MiB",
                     SAMPLE_LIMIT_BYTES >> 20, total_bytes >> 20);
     }
     return message_encode(&message, bytes, error);

@@ -47,12 +47,10 @@ static Status finish_change(const Store *store, const FarmKey *key, Error *error
 }
 
 static Status refuse_key(const Path *path, const char *fault, Error *error) {
-    return FAIL(
-        error, STATUS_DAMAGED,
-        "the farm's signing key, %s, is %s: copy it from a backup. If there is none, `croft "
-        "key --replace` on this machine makes a new one, which each device must be told to "
-        "trust",
-        path->text, fault);
+    return FAIL(error, STATUS_DAMAGED,
+                "the farm's signing key, %s, is %s: copy it from a backup. If you have none, run "
+                "`croft key --replace` on this machine, and then `croft trust KEY` on each device",
+                path->text, fault);
 }
 
 static Status make_first_key(const Path *path, Error *error) {

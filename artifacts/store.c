@@ -57,7 +57,7 @@ static Status check_index(const char *folder, Error *error) {
     struct stat facts;
     bool is_lost = stat(path.text, &facts) == 0 ? facts.st_size == 0 : was_used && errno == ENOENT;
     return is_lost ? FAIL(error, STATUS_DAMAGED,
-                          "%s has lost its " STORE_INDEX ": put a backup in the folder's place, or "
+                          "%s has lost its " STORE_INDEX ": replace the folder with a backup, or "
                           "move the folder away to start an empty farm",
                           folder)
                    : STATUS_OK;
@@ -82,7 +82,7 @@ static Status check_weights(const Store *store, Error *error) {
     return is_needed && is_empty_or_missing(database_pool_path(store->weights))
                ? FAIL(error, STATUS_DAMAGED,
                       "%s has lost its " STORE_WEIGHTS
-                      ": put a backup in the folder's place, or move the folder away to start an "
+                      ": replace the folder with a backup, or move the folder away to start an "
                       "empty farm",
                       store->folder.text)
                : STATUS_OK;
@@ -214,7 +214,7 @@ static Status list_parts(Database *index, Rows *shard, Arena *arena, DigestList 
     SCOPED(Rows) rows = SELECT(index, QUERY_SHARD_VARIANTS, rows_integer(shard, 0));
     while (rows_next(&rows)) {
         if (!rows_text(&rows, 1)) {
-            return FAIL(error, STATUS_NOT_FOUND, "a variant is not compiled yet");
+            return FAIL(error, STATUS_NOT_FOUND, "a kernel is not compiled yet");
         }
         Target demands;
         TRY(target_parse(rows_text(&rows, 1), &demands, error));

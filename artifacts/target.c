@@ -192,8 +192,8 @@ static Status parse_addition(const char *text, size_t length, Target *target, Er
         }
         append(&known, " +%s=N", LIMITS[i].name);
     }
-    return FAIL(error, STATUS_INVALID, "it cannot take '+%.*s'; it takes%s", (int)length, text,
-                known.text[0] ? known.text : " no features");
+    return FAIL(error, STATUS_INVALID, "unknown feature '+%.*s'; this target takes%s", (int)length,
+                text, known.text[0] ? known.text : " no features");
 }
 
 Status target_parse(const char *text, Target *target, Error *error) {
@@ -204,7 +204,8 @@ Status target_parse(const char *text, Target *target, Error *error) {
         append(&known, "%s%s", base ? ", " : "", BASES[base].name);
     }
     if (base == COUNT_OF(BASES)) {
-        return FAIL(error, STATUS_INVALID, "unknown target '%s'; there are %s", text, known.text);
+        return FAIL(error, STATUS_INVALID, "unknown target '%s'; the targets are %s", text,
+                    known.text);
     }
     *target = BASES[base].target;
     for (const char *rest = text + length; *rest; rest += length) {

@@ -124,7 +124,7 @@ Status web_locate(Arena *arena, const char *base, const char *url, WebPlace *pla
     libcurl.url_cleanup(parts);
     return valid && (place->is_secure || strcmp(scheme, "http") == 0)
                ? STATUS_OK
-               : FAIL(error, STATUS_INVALID, "\"%.*s\" is not a URL of HTTP",
+               : FAIL(error, STATUS_INVALID, "\"%.*s\" is not an http:// or https:// URL",
                       (int)smaller((int64_t)strcspn(url, "?"), 200), url);
 }
 
@@ -190,8 +190,9 @@ static Status explain(const Attempt *attempt, const WebPlace *place, CURLcode re
     }
     if (result == CURLE_PEER_FAILED_VERIFICATION || result == CURLE_SSL_CACERT_BADFILE) {
         return FAIL(error, STATUS_FAILED,
-                    "%s is not trusted: %s (CROFT_CA_FILE names your own authority)", place->origin,
-                    cause);
+                    "cannot verify the TLS certificate of %s: %s. For a private certificate "
+                    "authority, set CROFT_CA_FILE to its PEM file",
+                    place->origin, cause);
     }
     if (result != CURLE_OK && result != CURLE_WRITE_ERROR) {
         return FAIL(error, STATUS_UNREACHABLE, "%s is unreachable: %s", place->origin, cause);

@@ -9,8 +9,9 @@ enum { UPLOAD_MEMORY_SECONDS = 86400 };
 Status access_check_name(const Identity *identity, const char *name, Error *error) {
     return prefix_covers(identity->prefix, name)
                ? STATUS_OK
-               : FAIL(error, STATUS_FORBIDDEN, "the token %s is only for %s, and not for %.200s",
-                      identity->name, identity->prefix, name);
+               : FAIL(error, STATUS_FORBIDDEN,
+                      "the token %s has no access to %.200s: it is limited to the prefix %s",
+                      identity->name, name, identity->prefix);
 }
 
 Status access_check_reference(const Identity *identity, const char *text, Error *error) {
@@ -28,8 +29,8 @@ Status access_check_tag(const Identity *identity, const char *tag, Error *error)
     }
     return allowed ? STATUS_OK
                    : FAIL(error, STATUS_FORBIDDEN,
-                          "the token %s may not move the tag %.200s, but only: %s", identity->name,
-                          tag, identity->tags);
+                          "the token %s may not move the tag %.200s: it is limited to the tags %s",
+                          identity->name, tag, identity->tags);
 }
 
 static Status check_number(const Identity *identity, Query query, const char *noun, int64_t number,
@@ -65,7 +66,8 @@ Status access_check_route(const Identity *identity, const Route *route, const ch
     }
     return route->filters ? STATUS_OK
                           : FAIL(error, STATUS_FORBIDDEN,
-                                 "%s %s concerns the whole farm, and the token %s is only for %s",
+                                 "%s %s needs a token for the whole farm, and the token %s is "
+                                 "limited to the prefix %s",
                                  route->method, route->path, identity->name, identity->prefix);
 }
 

@@ -92,7 +92,8 @@ static Status read_whole(BlobStream *stream, const Part *first, int count, int64
         }
         TRY(buffer_status(segment, error));
         if (segment->size - start != size) {
-            return FAIL(error, STATUS_UNREACHABLE, "the blob %s was stored anew: try again",
+            return FAIL(error, STATUS_UNREACHABLE,
+                        "the blob %s was replaced during the download: try again",
                         digest_text(&part->digest).text);
         }
     }
@@ -157,10 +158,12 @@ static Status reply(Request *request, BlobStream *stream, Status status, Error *
     bool repairing = false;
     TRY(repair_start(request->coordinator, index, digest, &repairing, error));
     if (repairing) {
-        return FAIL(error, STATUS_UNREACHABLE, "the blob %s was damaged, and is being made again",
-                    digest_text(digest).text);
+        return FAIL(
+            error, STATUS_UNREACHABLE,
+            "the blob %s was damaged, and the farm is compiling it again: try again shortly",
+            digest_text(digest).text);
     }
-    return FAIL(error, status, "the blob %s is %s: submitting its model again restores it",
+    return FAIL(error, status, "the blob %s is %s: submit its model again to restore it",
                 digest_text(digest).text, status == STATUS_DAMAGED ? "damaged" : "not on the farm");
 }
 

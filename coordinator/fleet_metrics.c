@@ -14,10 +14,10 @@ static const struct {
     int labels;
 } FAMILIES[] = {
     {"info", "gauge", "What a device follows and runs.", COUNT_OF(LABELS)},
-    {"last_seen_seconds", "gauge", "When it was last heard, since 1970.", KEY_LABELS},
-    {"requests_total", "counter", "Requests that croft host gave this build.", KEY_LABELS + 1},
-    {"failures_total", "counter", "Those that the build failed.", KEY_LABELS + 1},
-    {"latency_seconds", "gauge", "The mean time of the last of them.", KEY_LABELS + 1},
+    {"last_seen_seconds", "gauge", "Unix time of the device's last report.", KEY_LABELS},
+    {"requests_total", "counter", "Requests that croft host ran on this build.", KEY_LABELS + 1},
+    {"failures_total", "counter", "Requests that failed on this build.", KEY_LABELS + 1},
+    {"latency_seconds", "gauge", "Mean latency of recent requests.", KEY_LABELS + 1},
 };
 
 // No text holds a line break.

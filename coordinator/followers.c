@@ -100,15 +100,18 @@ static const Plan *find_plan(const Interface *interface, const char *function) {
 static const char *compare_interfaces(Arena *arena, const Interface *old, const Interface *new) {
     FOR_EACH (plan, old->plans) {
         const Plan *other = find_plan(new, plan->function);
-        const char *difference = other ? compare_plans(arena, plan, other) : "it would be gone";
+        const char *difference =
+            other ? compare_plans(arena, plan, other) : "the new build lacks this function";
         if (difference) {
-            return arena_format(arena, "in the function %.200s, %s", plan->function, difference);
+            return arena_format(arena, "function %.200s: %s", plan->function, difference);
         }
     }
     // A caller that names no function gets `main`, or the only one.
     bool had_default = old->plans.count == 1 && !find_plan(old, "main");
     return had_default && new->plans.count > 1
-               ? arena_format(arena, "%.200s would no longer be the only function",
+               ? arena_format(arena,
+                              "%.200s would no longer be the only function, so callers would have "
+                              "to name it",
                               old->plans.items[0].function)
                : NULL;
 }
@@ -131,7 +134,7 @@ static const char *find_harm(Database *index, Arena *arena, const Rows *kind, co
     const char *forced = rows_text(kind, KIND_FORCED);
     if (device_has_variant(&old->manifest, offers, forced) &&
         !device_has_variant(&new->manifest, offers, forced)) {
-        return arena_format(arena, "the build has no variant for %s", forced[0] ? forced : offers);
+        return arena_format(arena, "the build is not compiled for %s", forced[0] ? forced : offers);
     }
     if (difference && !has_alike(index, rows_integer(kind, KIND_BUILD), new)) {
         return difference;
@@ -139,8 +142,8 @@ static const char *find_harm(Database *index, Arena *arena, const Rows *kind, co
     int64_t readable = rows_integer(kind, KIND_PLAN_FORMAT);
     if (old->plan_format <= readable && new->plan_format > readable) {
         return arena_format(arena,
-                            "its last pull was by a croft too old for plan format %" PRId64
-                            ": upgrade it, and pull again",
+                            "its croft is too old for this build (plan format %" PRId64
+                            "): upgrade croft there, and run `croft pull` once",
                             new->plan_format);
     }
     return NULL;
@@ -161,8 +164,8 @@ static Status check_followers(Database *index, const TagMove *move, const char *
     if (read_interface(index, present, &arena, &old, error) != STATUS_OK ||
         read_interface(index, move->build, &arena, &new, error) != STATUS_OK) {
         return error_prefix(error,
-                            "cannot tell whether moving %s:%s would hurt the devices that "
-                            "follow it (--force moves it all the same)",
+                            "cannot check whether moving %s:%s would break the devices that follow "
+                            "it (add --force to move it anyway)",
                             move->name, move->tag);
     }
     const char *difference = compare_interfaces(&arena, &old, &new);
@@ -182,8 +185,8 @@ static Status check_followers(Database *index, const TagMove *move, const char *
     return devices == 0
                ? STATUS_OK
                : FAIL(error, STATUS_CONFLICT,
-                      "%s:%s stays on build %" PRId64 ": %s@%" PRId64 " would hurt %" PRId64
-                      " of the devices that follow it. --force moves it all the same%s",
+                      "%s:%s stays on build %" PRId64 ": %s@%" PRId64 " would break %" PRId64
+                      " of the devices that follow it. Add --force to move it anyway%s",
                       move->name, move->tag, present, move->name, move->build, devices,
                       buffer_text(&harms));
 }

@@ -78,7 +78,9 @@ static void take_back_leases(Round *round) {
                         json_pack("{s:s}", "worker", lease->worker));
         if (lease->silent && lease->last_chance) {
             Error cause;
-            error_set(&cause, STATUS_FAILED, "%d workers in a row fell silent on this job",
+            error_set(&cause, STATUS_FAILED,
+                      "%d workers in a row stopped responding during this compile job: do they run "
+                      "out of memory?",
                       LOST_LEASE_LIMIT);
             queue_fail_job(round->index, lease->job, &cause, round->now);
         }
@@ -111,7 +113,8 @@ static void find_workers(Round *round, const Flight *build) {
     if (waited > options->worker_wait_seconds) {
         Error cause;
         error_set(&cause, STATUS_FAILED,
-                  "no worker came for %g seconds: start one with `croft worker`, and submit again",
+                  "no worker connected within %g seconds: start one with `croft worker`, and "
+                  "submit again",
                   options->worker_wait_seconds);
         queue_abort_build(writing(round), build->id, "failed", &cause, round->now);
     }
@@ -128,7 +131,8 @@ static void see_to_builds(Round *round) {
     FOR_EACH (build, builds) {
         if (has_gone(round, build->owner)) {
             Error cause;
-            error_set(&cause, STATUS_FAILED, "the process that was building it ended");
+            error_set(&cause, STATUS_FAILED,
+                      "the croft process that was running this build exited");
             queue_abort_build(writing(round), build->id, "cancelled", &cause, round->now);
         } else if (build->owner == 0 && round->coordinator->owner == 0) {
             find_workers(round, build);

@@ -42,7 +42,7 @@ Status reference_resolve(Database *index, const Reference *reference, FoundBuild
     if (reference->tag[0]) {
         return FAIL(error, STATUS_NOT_FOUND, "%s has no tag %s", name, reference->tag);
     }
-    return FAIL(error, STATUS_NOT_FOUND, "%s has no good build: its last, %s@%" PRId64 ", is %s",
+    return FAIL(error, STATUS_NOT_FOUND, "%s has no ready build: its latest, %s@%" PRId64 ", is %s",
                 name, name, rows_integer(&last, 0), rows_text(&last, 1));
 }
 

@@ -74,7 +74,7 @@ static Status read_manifest(Database *index, int64_t id, Arena *arena, Manifest 
                             Error *error) {
     SCOPED(Rows) build = SELECT(index, QUERY_BUILD_TO_PUBLISH, id);
     if (!rows_next(&build)) {
-        return FAIL(error, STATUS_NOT_FOUND, "the build has gone");
+        return FAIL(error, STATUS_NOT_FOUND, "the build was deleted");
     }
     manifest->name = id < 0 ? TRIAL_NAME : arena_format(arena, "%s", rows_text(&build, 0));
     manifest->build = llabs(id);

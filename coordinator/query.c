@@ -157,7 +157,7 @@ static Status open_session(Session *session, const char *path, Error *error) {
                  run_text(session, "SELECT 1 FROM json_each('1'), json_tree('1');"
                                    "PRAGMA query_only = ON");
     if (!ready) {
-        return FAIL(error, STATUS_FAILED, "cannot open the store for a query: %s",
+        return FAIL(error, STATUS_FAILED, "cannot open the farm's database for a query: %s",
                     sqlite3_errstr(sqlite3_errcode(session->handle)));
     }
     sqlite3_drop_modules(session->handle, (const char *[]){"json_each", "json_tree", NULL});
@@ -173,7 +173,9 @@ static Status open_session(Session *session, const char *path, Error *error) {
 }
 
 static Status refuse_writing(Error *error) {
-    return FAIL(error, STATUS_INVALID, "a query is one SELECT over the documented views");
+    return FAIL(
+        error, STATUS_INVALID,
+        "a query must be one SELECT statement, over the views that `croft query --help` lists");
 }
 
 static Status explain_failure(Session *session, Error *error) {
@@ -184,14 +186,14 @@ static Status explain_failure(Session *session, Error *error) {
                     session->seconds);
     }
     if (session->call_cost > CALL_BUDGET) {
-        return FAIL(error, STATUS_INVALID, "the query's text has too many calls of functions");
+        return FAIL(error, STATUS_INVALID, "the query has too many function calls");
     }
     if (code == SQLITE_AUTH || starts_with(message, "cannot modify")) {
         return refuse_writing(error);
     }
     if (code == SQLITE_TOOBIG) {
-        return FAIL(error, STATUS_INVALID, "a value in a query holds at most %d bytes",
-                    VALUE_LIMIT_BYTES);
+        return FAIL(error, STATUS_INVALID,
+                    "a value in the query is longer than the limit of %d bytes", VALUE_LIMIT_BYTES);
     }
     if (starts_with(message, "no such table: ")) {
         return FAIL(error, STATUS_INVALID, "%s%s: `croft query --help` lists them",
@@ -261,7 +263,7 @@ static Status add_row(Session *session, const json_t *columns, json_t *rows, Err
             return FAIL(error, STATUS_EXHAUSTED, "out of memory");
         }
         if (session->result_bytes > QUERY_LIMIT_BYTES) {
-            return FAIL(error, STATUS_TOO_LARGE, "the result passes %d MiB: add a LIMIT",
+            return FAIL(error, STATUS_TOO_LARGE, "the result is larger than %d MiB: add a LIMIT",
                         QUERY_LIMIT_BYTES >> 20);
         }
     }

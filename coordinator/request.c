@@ -28,7 +28,8 @@ Status request_number(const Request *request, int64_t *number, Error *error) {
     errno = 0;
     *number = strtoll(request->operand, &end, 10);
     return errno == 0 && !*end ? STATUS_OK
-                               : FAIL(error, STATUS_INVALID, "the path needs a whole number there");
+                               : FAIL(error, STATUS_INVALID,
+                                      "\"%.100s\" in the URL must be an integer", request->operand);
 }
 
 Status request_reserve(Request *request, int64_t bytes, Error *error) {
@@ -47,7 +48,7 @@ Status text_check(const char *what, const char *text, size_t limit_bytes, Error 
     }
     for (; *text; text++) {
         if (text_control_bytes(text)) {
-            return FAIL(error, STATUS_INVALID, "%s holds a control character", what);
+            return FAIL(error, STATUS_INVALID, "%s contains a control character", what);
         }
     }
     return STATUS_OK;

@@ -56,18 +56,19 @@ static Status start_epoch(const Coordinator *coordinator, Database *index, doubl
     double now = time_now();
     if (now < last_change - CLOCK_SLACK_SECONDS) {
         return FAIL(error, STATUS_FAILED,
-                    "this farm is restored from a copy that is newer than this machine's clock: "
-                    "set the clock, by which its builds will be numbered");
+                    "this farm was restored from a copy that is newer than this machine's clock: "
+                    "correct the clock, since a restored farm numbers its builds by the time");
     }
     EXECUTE(index, QUERY_FARM_START_EPOCH, now, last_change, !coordinator->options.listen);
     SCOPED(Rows) losses = SELECT(index, QUERY_FARM_LOSSES);
     if (rows_next(&losses)) {
         const char *tokens = rows_text(&losses, 2);
         buffer_format(notice,
-                      "this farm is restored as it was at %s. Any later build, tag move, token, "
-                      "revocation or change of key is lost, and devices will follow its tags back. "
-                      "New builds are numbered from %" PRId64 ". Revoke again any of these tokens "
-                      "that was revoked since: %s",
+                      "this farm was restored to its state at %s. Later builds, tag moves, tokens, "
+                      "revocations and key changes are lost, and devices will go back to the "
+                      "builds that its tags had then. "
+                      "New builds are numbered from %" PRId64
+                      ". If you revoked any of these tokens after that time, revoke it again: %s",
                       rows_text(&losses, 0), rows_integer(&losses, 1), tokens ? tokens : "none");
     }
     EXECUTE(index, QUERY_AUDIT_ADD, now, "farm", "restore", buffer_text(notice));

@@ -71,11 +71,11 @@ static const char *find_trouble(const Surveyor *surveyor, const Rows *row) {
         return error ? error : "it failed";
     }
     if (surveyor->now - fmax(rows_real(row, DUE), since) > rollout->plan.silence_seconds) {
-        return "it fell silent";
+        return "it stopped reporting";
     }
     if (rows_integer(row, BUILD) != rollout->build &&
         surveyor->now - fmax(rollout->began, since) > rollout->plan.update_seconds) {
-        return error ? error : "it did not take the build in time";
+        return error ? error : "it did not switch to the build in time";
     }
     return NULL;
 }
@@ -131,9 +131,9 @@ static void judge_kind(Surveyor *surveyor, const Kind *kind) {
     const RolloutPlan *plan = &surveyor->rollout->plan;
     Survey *survey = &surveyor->survey;
     if (100 * (double)kind->troubled > plan->max_failures_percent * (double)kind->devices) {
-        survey->fault = arena_format(
-            surveyor->arena, "it went wrong on %" PRId64 " of %" PRId64 " devices with %s. %s",
-            kind->troubled, kind->devices, kind->hardware, kind->example);
+        survey->fault = arena_format(surveyor->arena,
+                                     "it failed on %" PRId64 " of %" PRId64 " devices with %s. %s",
+                                     kind->troubled, kind->devices, kind->hardware, kind->example);
     }
     // Devices that have always been the slow ones are no reason to halt.
     double old_ms = fmax(median(&kind->of_old), median(&kind->before));

@@ -26,7 +26,7 @@ static Status read_shares(const json_t *shares, RolloutPlan *plan, Error *error)
     return is_valid && last == 100
                ? STATUS_OK
                : FAIL(error, STATUS_INVALID,
-                      "a rollout has up to %d stages, whose shares rise and end at 100",
+                      "a rollout's stages must be up to %d increasing percentages that end at 100",
                       STAGE_LIMIT);
 }
 
@@ -39,7 +39,9 @@ Status rollout_plan_read(json_t *json, RolloutPlan *plan, Error *error) {
                   &plan->max_slowdown_percent));
     if (plan->soak_seconds < 0 || plan->silence_seconds < 1 || plan->update_seconds < 1 ||
         plan->max_failures_percent < 0 || plan->max_slowdown_percent < 0) {
-        return FAIL(error, STATUS_INVALID, "one of the rollout's limits is too low");
+        return FAIL(error, STATUS_INVALID,
+                    "a rollout's limits cannot be negative, and silence_seconds and update_seconds "
+                    "must be at least 1");
     }
     return read_shares(shares, plan, error);
 }
@@ -119,7 +121,7 @@ static Verdict decide(const Look *look, const Survey *survey, Rollout *rollout) 
     }
     if (survey->updated == 0) {
         double waited = look->now - fmax(rollout->began, look->listening_since);
-        return (Verdict){waited > plan->update_seconds ? "no device runs it" : NULL};
+        return (Verdict){waited > plan->update_seconds ? "no device switched to it in time" : NULL};
     }
     if (survey->waiting > 0) {
         return (Verdict){0};

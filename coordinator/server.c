@@ -56,7 +56,8 @@ static Status admit(void *context, HttpExchange *exchange, Error *error) {
     if (route->mode != ROUTE_PUBLIC) {
         TRY(identify(request, error));
         if (!scope_allows(request->identity.scope, route->scope)) {
-            return FAIL(error, STATUS_FORBIDDEN, "this needs the scope %s, and the token %s has %s",
+            return FAIL(error, STATUS_FORBIDDEN,
+                        "this needs a token with the scope %s, and the token %s has the scope %s",
                         scope_name(route->scope), request->identity.name,
                         scope_name(request->identity.scope));
         }

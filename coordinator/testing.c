@@ -9,7 +9,8 @@ enum { SLOWEST_BYTES_PER_SECOND = 100000 };
 
 Status runner_labels_check(const json_t *labels, Error *error) {
     if (!json_is_array(labels) || json_array_size(labels) > RUNNER_LABEL_LIMIT) {
-        return FAIL(error, STATUS_INVALID, "labels are a list of at most %d", RUNNER_LABEL_LIMIT);
+        return FAIL(error, STATUS_INVALID, "the labels must be a list of at most %d",
+                    RUNNER_LABEL_LIMIT);
     }
     for (size_t i = 0; i < json_array_size(labels); i++) {
         const char *label = NULL;
@@ -61,7 +62,9 @@ Status run_find_held(Request *request, HeldRun *run, Error *error) {
 
 Status run_require_held(Request *request, HeldRun *run, Error *error) {
     TRY(run_find_held(request, run, error));
-    return run->held ? STATUS_OK : FAIL(error, STATUS_CONFLICT, "the farm no longer wants it");
+    return run->held ? STATUS_OK
+                     : FAIL(error, STATUS_CONFLICT,
+                            "the farm cancelled this run, or gave it to another runner");
 }
 
 Status test_put_part(Request *request, int64_t test, int64_t run, Error *error) {

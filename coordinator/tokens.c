@@ -51,12 +51,13 @@ Status token_identify(Database *index, const char *secret, double now, Identity 
 Status token_check_limits(const NewToken *token, Error *error) {
     if (token->prefix && (token->scope == SCOPE_WORK || token->scope == SCOPE_ADMIN)) {
         return FAIL(error, STATUS_INVALID,
-                    "the scope %s is for the whole farm: a prefix needs read, run or submit",
+                    "a token with the scope %s is for the whole farm: --prefix needs the scope "
+                    "read, run or submit",
                     scope_name(token->scope));
     }
     if (token->tags.count > 0 && token->scope != SCOPE_SUBMIT) {
         return FAIL(error, STATUS_INVALID,
-                    "a token's tags are those that it may move, so they need the scope submit");
+                    "--tag limits the tags that a token may move, so it needs --scope=submit");
     }
     size_t bytes = 0;
     FOR_EACH (tag, token->tags) {

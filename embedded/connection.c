@@ -17,7 +17,7 @@ Status connection_open(Connection *connection, const char *url, Error *error) {
 
 Status connection_explain(const Connection *connection, Status status, Error *error) {
     return status == STATUS_NOT_FOUND && connection->embedded
-               ? error_prefix(error, "CROFT_FARM is not set, so the embedded farm was asked")
+               ? error_prefix(error, "CROFT_FARM is not set, so croft looked only on this machine")
                : status;
 }
 

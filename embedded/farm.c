@@ -90,7 +90,7 @@ Status embedded_check_worker(Embedded *embedded, Error *error) {
     pthread_mutex_lock(&embedded->mutex);
     if (tied_worker_has_ended(&embedded->worker)) {
         error_set(&embedded->worker_failure, STATUS_FAILED,
-                  "the worker ended before the build did");
+                  "the compiler (croft-worker) exited before the build finished");
     }
     *error = embedded->worker_failure;
     pthread_mutex_unlock(&embedded->mutex);

@@ -158,7 +158,8 @@ static Status poll_farm(Reporter *reporter, Error *error) {
                     error));
     const char *mark = json_string_value(json_object_get(reply.json, "mark"));
     if (!mark || reply.attachments.count != reporter->lines.count) {
-        return FAIL(error, STATUS_DAMAGED, "the farm's reply lacks an answer");
+        return FAIL(error, STATUS_DAMAGED,
+                    "the farm's reply does not cover every reference that this device follows");
     }
     bool is_good = true;
     for (int i = 0; i < reporter->lines.count; i++) {

@@ -16,7 +16,9 @@ static Status run_child(const TextList *words, const char *messages_path,
     while (!child_wait(&child, INTERRUPTION_POLL_SECONDS)) {
         TRY(interruption_check(interruption, error));
         if (stopwatch_seconds() > deadline) {
-            return FAIL(error, STATUS_FAILED, "it took more than %d seconds", TRIAL_SECONDS);
+            return FAIL(error, STATUS_FAILED,
+                        "loading it and running its sample took more than %d seconds",
+                        TRIAL_SECONDS);
         }
     }
     return child_outcome(&child, error);

@@ -19,7 +19,8 @@ static Status start_listening(Hosting *hosting, Error *error) {
                           error));
     if (!options->key && !listening_is_loopback(listening)) {
         close(listening->socket);
-        return FAIL(error, STATUS_USAGE, "other machines can reach %s, so it needs a key: set %s",
+        return FAIL(error, STATUS_USAGE,
+                    "other machines can reach %s, so the server needs an API key: set %s",
                     options->listen, options->key_source);
     }
     HttpEndpoint endpoint = {*listening, 1 + (probe_threads() / CORES_FOR_AN_EVENT_THREAD),
@@ -70,8 +71,10 @@ static Status swap(Hosting *hosting, HostedModel *model, Served **served, Error 
     SCOPED(Locked) locked = hosting_lock(hosting);
     for (int i = 0; i < hosting->options.model_count; i++) {
         if (&hosting->models[i] != model && strcmp(hosting->models[i].name, name) == 0) {
-            return FAIL(error, STATUS_USAGE,
-                        "two models are called %s, and clients know a model by its name", name);
+            return FAIL(
+                error, STATUS_USAGE,
+                "two models are called %s, and a server can host only one build of each name",
+                name);
         }
     }
     if (strcmp(model->name, name) != 0) {

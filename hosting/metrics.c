@@ -18,14 +18,15 @@ static const char *const OUTCOMES[OUTCOME_COUNT] = {
 // Name, type, help, and its value for `model`.
 #define SIMPLE_METRICS(X)                                                                          \
     X("build", "gauge", "The build that new requests go to.", model->served->usage.build)          \
-    X("held_requests", "gauge", "Requests that wait or run.", model->held)                         \
+    X("held_requests", "gauge", "Requests that are queued or running.", model->held)               \
     X("queue_seconds_total", "counter", "Time that answered requests waited for a call.",          \
       model->counts.queue_seconds)                                                                 \
     X("calls_total", "counter", "Calls of the model that succeeded.", model->counts.calls.calls)   \
     X("rows_total", "counter", "Rows in those calls.", model->counts.calls.rows)                   \
     X("call_seconds_total", "counter", "Time in calls of the model.", model->counts.calls.seconds) \
-    X("loads_total", "counter", "Builds that were taken into service.", model->counts.loads)       \
-    X("update_failures_total", "counter", "New troubles with the farm or a new build.",            \
+    X("loads_total", "counter", "Builds that were loaded and served.", model->counts.loads)        \
+    X("update_failures_total", "counter",                                                          \
+      "Failures to reach the farm or to load a new build, not counting repeats.",                  \
       model->counts.troubles)
 
 #define FOR_EACH_SERVED(model, hosting)                                           \

@@ -142,7 +142,8 @@ static void call_batch(Visit *const *batch, int count, CallCounts *counts) {
         Visit *visit = batch[i];
         visit->called = now;
         if (now - visit->arrived > IMPATIENT_SECONDS && http_has_hung_up(visit->exchange)) {
-            error_set(&visit->inference.outcome, STATUS_UNREACHABLE, "the client has hung up");
+            error_set(&visit->inference.outcome, STATUS_UNREACHABLE,
+                      "the client closed the connection");
         } else {
             wanted[wanted_count++] = &visit->inference;
         }

@@ -116,7 +116,7 @@ static Status handle_model_ready(Visit *visit, Error *error) {
 }
 
 static Status refuse_size(Error *error) {
-    return FAIL(error, STATUS_TOO_LARGE, "a request's body takes at most %d MiB",
+    return FAIL(error, STATUS_TOO_LARGE, "the request's body is larger than the limit of %d MiB",
                 BODY_LIMIT_BYTES >> 20);
 }
 
@@ -258,7 +258,8 @@ static Status enter_model(Visit *visit, const char *path, const Route **route, E
     if (best.version.size && (best.version.size != version.size ||
                               memcmp(best.version.data, version.data, version.size) != 0)) {
         return FAIL(error, STATUS_NOT_FOUND,
-                    "%s is at version %s, which is its build's number: leave the version out",
+                    "%s is served only at version %s, which is its build number: leave the version "
+                    "out of the URL",
                     best.model->name, (const char *)version.data);
     }
     visit->model = best.model;
@@ -285,12 +286,14 @@ static Status check_access(const HostingOptions *options, const HttpExchange *ex
         return has_key(exchange, options->key)
                    ? STATUS_OK
                    : FAIL(error, STATUS_UNAUTHORIZED,
-                          "the key is missing or wrong: send \"Authorization: Bearer KEY\"");
+                          "the API key is missing or wrong: send \"Authorization: Bearer KEY\"");
     }
     // Any web page can make its visitor's browser call a loopback address.
     const char *host = http_header(exchange, "Host");
     return http_header(exchange, "Origin") || (host && !authority_is_loopback(host))
-               ? FAIL(error, STATUS_FORBIDDEN, "browsers and proxies need a key: set %s",
+               ? FAIL(error, STATUS_FORBIDDEN,
+                      "requests from a browser or through a proxy need an API key: set %s on the "
+                      "server",
                       options->key_source)
                : STATUS_OK;
 }
@@ -322,7 +325,7 @@ static Status dispatch(void *context, Error *error) {
     const char *method = http_method(visit->exchange);
     if (strcmp(strcmp(method, "HEAD") == 0 ? "GET" : method, route->method) != 0) {
         visit->refusal_code = METHOD_NOT_ALLOWED;
-        return FAIL(error, STATUS_INVALID, "%.200s takes %s", path, route->method);
+        return FAIL(error, STATUS_INVALID, "%.200s takes only %s requests", path, route->method);
     }
     return route->handle(visit, error);
 }

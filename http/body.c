@@ -102,7 +102,7 @@ static Status read_spool(HttpExchange *exchange, Error *error) {
                                         : pread(body->spool, bytes + done,
                                                 (size_t)(body->received_bytes - done), done);
         if (got <= 0) {
-            return error_from_errno(error, "cannot keep a request in %s",
+            return error_from_errno(error, "cannot buffer a request's body in %s",
                                     exchange->server->service.spool_folder);
         }
         done += got;

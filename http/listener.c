@@ -36,8 +36,8 @@ Status listen_on_network(const char *address, const char *scheme, Listening *lis
     char *end = NULL;
     long wanted = colon ? strtol(colon + 1, &end, 10) : -1;
     if (wanted < 0 || wanted > UINT16_MAX || *end || end == colon + 1 || colon == address) {
-        return FAIL(error, STATUS_USAGE, "\"%s\" is not an address and a port, as 127.0.0.1:7420",
-                    address);
+        return FAIL(error, STATUS_USAGE,
+                    "\"%s\" is not an address and a port, such as 127.0.0.1:7420", address);
     }
     int length = (int)(colon - address);
     int brackets = address[0] == '[' && colon[-1] == ']';

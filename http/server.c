@@ -86,7 +86,8 @@ static Status admit(HttpExchange *exchange, Error *error) {
     const HttpService *service = &exchange->server->service;
     TRY(service->admit(service->context, exchange, error));
     if (exchange->body.announced_bytes == INT64_MAX) {
-        return FAIL(error, STATUS_TOO_LARGE, "a body needs a Content-Length");
+        return FAIL(error, STATUS_TOO_LARGE,
+                    "the request needs a Content-Length header: chunked bodies are not supported");
     }
     return body_make_room(exchange, error);
 }
@@ -248,8 +249,11 @@ Status http_server_open(HttpServer *server, const HttpEndpoint *endpoint, Error 
             : microhttpd.start_daemon(flags, 0, NULL, NULL, on_request, server, MHD_OPTION_ARRAY,
                                       options, MHD_OPTION_ARRAY, secure, MHD_OPTION_END);
     if (!daemon) {
-        return FAIL(error, STATUS_FAILED, "cannot serve on %s%s", endpoint->listening.url,
-                    endpoint->certificate ? ": are the certificate and its key a PEM pair?" : "");
+        return FAIL(
+            error, STATUS_FAILED, "cannot serve on %s%s", endpoint->listening.url,
+            endpoint->certificate
+                ? ": check that --certificate and --private-key are a matching pair of PEM files"
+                : "");
     }
     server->daemons[server->endpoint_count++] = daemon;
     return STATUS_OK;

@@ -176,7 +176,8 @@ static Status read_descriptor(json_t *json, int64_t limit_bytes, Descriptor *des
                    digest_parse(digest + strlen(DIGEST_ALGORITHM), &descriptor->digest) &&
                    bytes > 0 && bytes <= limit_bytes
                ? STATUS_OK
-               : FAIL(error, STATUS_DAMAGED, "it names a blob with a wrong digest or size");
+               : FAIL(error, STATUS_DAMAGED,
+                      "its OCI manifest lists a blob with an invalid digest or size");
 }
 
 Status listing_decode(Arena *arena, Bytes text, Listing *listing, Error *error) {
@@ -186,7 +187,8 @@ Status listing_decode(Arena *arena, Bytes text, Listing *listing, Error *error) 
     const char *type = json_string_value(json_object_get(config, "mediaType"));
     if (!type || strcmp(type, BUILD_TYPE) != 0) {
         return type && strncmp(type, BUILD_TYPE_STEM, strlen(BUILD_TYPE_STEM)) == 0
-                   ? FAIL(error, STATUS_UNSUPPORTED, "a newer croft pushed it: upgrade this one")
+                   ? FAIL(error, STATUS_UNSUPPORTED,
+                          "it was pushed by a newer croft: upgrade croft on this machine")
                    : FAIL(error, STATUS_INVALID, "it is not a build that `croft push` made");
     }
     TRY(read_descriptor(config, MESSAGE_JSON_LIMIT_BYTES, &listing->index, error));
@@ -209,7 +211,8 @@ static Status read_layer(Arena *arena, json_t *json, Layer *layer, Error *error)
         json_int_t bytes = 0;
         TRY(json_read(json_array_get(blobs, i), "the index", error, "[i, I !]", &number, &bytes));
         if (number < 0 || bytes <= 0 || bytes > PACKED_LIMIT_BYTES) {
-            return FAIL(error, STATUS_DAMAGED, "its index has a wrong number or size");
+            return FAIL(error, STATUS_DAMAGED,
+                        "its index of layers has an invalid blob number or size");
         }
         PUSH(arena, &layer->numbers, number);
         PUSH(arena, &layer->packed_bytes, bytes);
@@ -218,7 +221,8 @@ static Status read_layer(Arena *arena, json_t *json, Layer *layer, Error *error)
     return total_bytes == layer->stored.bytes
                ? STATUS_OK
                : FAIL(error, STATUS_DAMAGED,
-                      "a layer is not as long as its index says: did a copy compress it?");
+                      "a layer's size differs from the size that was pushed: did a tool recompress "
+                      "it while copying?");
 }
 
 Status listing_decode_index(Arena *arena, Bytes index, Listing *listing, Error *error) {
@@ -226,7 +230,8 @@ Status listing_decode_index(Arena *arena, Bytes index, Listing *listing, Error *
     TRY(json_parse(index, "the index", &json, error));
     const json_t *layers = json_object_get(json, "layers");
     if (json_array_size(layers) != (size_t)listing->layers.count) {
-        return FAIL(error, STATUS_DAMAGED, "its index is for other layers");
+        return FAIL(error, STATUS_DAMAGED,
+                    "its index does not match the layers of its OCI manifest");
     }
     for (int i = 0; i < listing->layers.count; i++) {
         TRY(read_layer(arena, json_array_get(layers, (size_t)i), &listing->layers.items[i], error));

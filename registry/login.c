@@ -51,7 +51,7 @@ Status login_explain_refusal(const Login *login, const char *said, Error *error)
     TRY(credentials_find(address->host, &arena, &found, error));
     const char *action = login->writes ? "push to" : "pull from";
     if (found.basic || found.refresh_token || found.bearer) {
-        return FAIL(error, STATUS_UNAUTHORIZED, "%s does not let the credentials of %s %s %s: %s",
+        return FAIL(error, STATUS_UNAUTHORIZED, "%s refused the credentials in %s to %s %s: %s",
                     address->host, found.file, action, address->repository, said);
     }
     return FAIL(error, STATUS_UNAUTHORIZED,
@@ -69,7 +69,7 @@ static Status locate_service(const Login *login, const char *challenge, Arena *a
     return service->is_secure || (service->is_loopback && login->registry->is_loopback)
                ? STATUS_OK
                : FAIL(error, STATUS_INVALID,
-                      "%s names the token service %s, to which credentials would travel in clear",
+                      "%s names the token service %s, which would get the credentials unencrypted",
                       login->address->host, service->origin);
 }
 
@@ -141,7 +141,8 @@ Status login_answer(const Login *login, Web *web, Buffer *authorization, Error *
         buffer_format(authorization, "%s", credentials.basic ? credentials.basic : "");
         return takes_password && credentials.basic
                    ? buffer_status(authorization, error)
-                   : login_explain_refusal(login, "it takes no credentials of that kind", error);
+                   : login_explain_refusal(login, "it does not accept that kind of credentials",
+                                           error);
     }
     const char *token = credentials.bearer;
     TRY(token ? STATUS_OK

@@ -130,9 +130,10 @@ static Status send_call(Call *call, Error *error) {
     const WebPlace *own = &call->repository->place;
     TRY(web_locate(&call->arena, own->url, call->request.url, &place, error));
     if (own->is_secure && !place.is_secure) {
-        return FAIL(error, STATUS_INVALID,
-                    "%s sends uploads to %s, in clear: does its proxy set X-Forwarded-Proto?",
-                    own->origin, place.origin);
+        return FAIL(
+            error, STATUS_INVALID,
+            "%s redirects uploads to the unencrypted %s: does its proxy set X-Forwarded-Proto?",
+            own->origin, place.origin);
     }
     call->request.url = place.url;
     if (strcmp(place.origin, own->origin) != 0) {
@@ -276,7 +277,8 @@ static Status upload(Repository *repository, Web *web, Bytes contents, const Dig
     TRY(perform(&start, "upload", error));
     const char *location = web_header(web, "Location", 0);
     if (!location) {
-        return FAIL(error, STATUS_FAILED, "%s names no place for an upload: is it a registry?",
+        return FAIL(error, STATUS_FAILED,
+                    "%s answered an upload with no Location header: is it an OCI registry?",
                     repository->address.host);
     }
     WebPlace place;

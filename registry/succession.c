@@ -25,29 +25,32 @@ Status succession_follow(Succession *taken, const RegistryAddress *address, cons
     Digest nonce = artifact_nonce(address->version);
     bool is_meant = digest_equal(&answer->nonce, &nonce);
     if (last->name[0] && strcmp(next.name, last->name) != 0) {
-        return FAIL(error, STATUS_CONFLICT, "%s holds the model %s, and held %s before",
+        return FAIL(error, STATUS_CONFLICT,
+                    "%s now holds the model %s, but held %s before: push each model to its own tag",
                     address->text, next.name, last->name);
     }
     if (taken->was_meant && !is_meant) {
         return FAIL(error, STATUS_CONFLICT,
-                    "%s holds %s@%" PRId64 ", which was pushed to another tag: `croft push` it to "
-                    "this one",
+                    "%s holds %s@%" PRId64
+                    ", which was copied from another registry tag: `croft push` it to this one",
                     address->text, next.name, build);
     }
     bool is_forward = leads_forward(taken, &next, answer->order);
     if (!is_forward && next.tag[0] && strcmp(next.tag, last->tag) != 0) {
-        return FAIL(error, STATUS_CONFLICT,
-                    "%s holds %s@%" PRId64 ", which is no newer than builds that it has held, and "
-                    "%s@%" PRId64
-                    " did not come from %s:%s. To go back, move that tag to %s@%" PRId64
-                    " and push it; once devices have seen that, roll it back and push it again",
-                    address->text, next.name, build, last->name, last->build, next.name, next.tag,
-                    last->name, last->build);
+        return FAIL(
+            error, STATUS_CONFLICT,
+            "%s holds %s@%" PRId64 ", which is no newer than an earlier build there. Devices go "
+            "back only along one farm tag, and %s@%" PRId64
+            " was not pushed from %s:%s. To go back, move that tag to %s@%" PRId64
+            " and push it; once devices have pulled that, roll the tag back and push it again",
+            address->text, next.name, build, last->name, last->build, next.name, next.tag,
+            last->name, last->build);
     }
     if (!is_forward) {
         return FAIL(error, STATUS_CONFLICT,
-                    "%s holds %s@%" PRId64 " by an older move than that to %s@%" PRId64
-                    ". To go back, move one tag on the farm, and push that tag each time",
+                    "%s holds %s@%" PRId64 ", which would take devices back from %s@%" PRId64
+                    " without a rollback on the farm. To go back, always push the same NAME:TAG, "
+                    "and roll that tag back on the farm",
                     address->text, next.name, build, last->name, last->build);
     }
     if (next.tag[0] && move_is_earlier(taken->order, answer->order)) {

@@ -70,7 +70,9 @@ Status job_keep_lease(Job *job, Error *error) {
     if (stopwatch_seconds() - job->last_beat >= job->lease_seconds / 4) {
         beat(job, 0);
     }
-    return job->lost ? FAIL(error, STATUS_CONFLICT, "the farm no longer wants it") : STATUS_OK;
+    return job->lost ? FAIL(error, STATUS_CONFLICT,
+                            "the farm cancelled this run, or gave it to another runner")
+                     : STATUS_OK;
 }
 
 // The runners of one home take turns, or each would time the other's work too.
@@ -190,7 +192,8 @@ static Status run_child(Job *job, const char *command, const char *build, const 
         TRY(job_keep_lease(job, error));
         if (stopwatch_seconds() > job->deadline) {
             return FAIL(error, STATUS_FAILED,
-                        "it was stopped after %" PRId64 " seconds: see the runner's --job-seconds",
+                        "it was stopped after %" PRId64
+                        " seconds: raise --job-seconds on `croft runner`",
                         job->runner->job_seconds);
         }
     }

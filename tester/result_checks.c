@@ -64,9 +64,9 @@ static Status check_values(const ResultChecks *checks, const HostTensor *result,
                       STATUS_OK) {
         return STATUS_OK;
     }
-    return expected
-               ? error_prefix(error, "result[%d] is not as expected", number)
-               : error_prefix(error, "result[%d] is not as on %s", number, checks->agreed_runner);
+    return expected ? error_prefix(error, "result[%d] differs from --expected_output", number)
+                    : error_prefix(error, "result[%d] differs from the result on the runner %s",
+                                   number, checks->agreed_runner);
 }
 
 static Status check_drift(const ResultChecks *checks, TensorList results, const double *drifts,

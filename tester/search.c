@@ -415,7 +415,8 @@ static Status read_order(Search *search, json_t *fields, Error *error) {
                   "spent_seconds", &spent, "tuning", "seconds", &seconds, "again", &search->again));
     if (search->phase < 0 || search->phase >= TUNING_PHASES || search->part < 0 ||
         search->part >= search->sharers) {
-        return FAIL(error, STATUS_UNSUPPORTED, "this runner does not know that part of tuning");
+        return FAIL(error, STATUS_UNSUPPORTED,
+                    "this runner's croft is too old for the farm's tuning: upgrade it");
     }
     search->end = search->started + (PHASE_ENDS[search->phase] * seconds) - spent;
     return STATUS_OK;

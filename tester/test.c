@@ -113,8 +113,10 @@ static Status start(Test *test, const Message *request, TensorList tensors, Erro
     TRY(json_read(reply.json, "the farm's reply", error, "{s:I, s:o}", "test", &test->id, "skipped",
                   &skipped));
     for (size_t i = 0; i < json_array_size(skipped); i++) {
-        fprintf(stderr, "croft: warning: %s is left out: the build has no variant for it\n",
-                text_of(json_array_get(skipped, i)));
+        fprintf(
+            stderr,
+            "croft: warning: skipping the runner %s: the build is not compiled for its hardware\n",
+            text_of(json_array_get(skipped, i)));
     }
     return tensor_parts_send(tensors, send_part, test, error);
 }

@@ -54,7 +54,9 @@ static Status await_build(Trial *trial, json_int_t build, Error *error) {
     const char *state = "building";
     while (strcmp(state, "building") == 0) {
         if (stopwatch_seconds() > deadline) {
-            return FAIL(error, STATUS_FAILED, "no worker compiled the trial in time");
+            return FAIL(
+                error, STATUS_FAILED,
+                "no worker compiled the tuning candidate within the runner's --job-seconds");
         }
         TRY(job_keep_lease(job, error));
         TRY(client_call(job->runner->client, "GET", path, NULL, &trial->status, error));

@@ -2,11 +2,11 @@
 "use strict";
 
 const FLEET_STATES = [
-  ["ok", "Well", "watch, and have their build"],
+  ["ok", "Healthy", "run their tag's build"],
   ["updating", "Updating", "are pulling or trying a build"],
   ["failing", "Failing", "report an error"],
-  ["silent", "Silent", "are overdue"],
-  ["pulled", "Not watching", "pulled once"],
+  ["silent", "Silent", "stopped reporting"],
+  ["pulled", "Not watching", "pulled without --watch"],
 ];
 
 const followed = ({ name, tag }) => (tag ? `${name}:${tag}` : name);
@@ -57,7 +57,7 @@ const drawRollouts = (rollouts) => table(rollouts, [
   ["Share", (rollout) => `${rollout.share}%`, "number"],
   ["Updated", (rollout) => `${rollout.updated} of ${rollout.devices}`, "number"],
   ["Reason", (rollout) => sentence(rollout.reason ?? ""), "wraps"],
-], "None: `croft rollout` starts one.");
+], "No rollouts. Start one with `croft rollout`.");
 
 function errorOf({ error, last_error, last_error_time }) {
   if (error) return sentence(error, "failed");
@@ -72,11 +72,11 @@ const drawDevices = (devices) => table(devices, [
   ["Target", (device) => device.target ?? "", "short"],
   ["Hardware", (device) => device.hardware ?? "", "short"],
   ["Labels", (device) => device.labels.map((label) => chip(label)), "short"],
-  ["Last heard", (device) => timeText(device.last_seen)],
+  ["Last seen", (device) => timeText(device.last_seen)],
   ["Latency", ({ latency_ms }) => (latency_ms === null ? "" : durationText(latency_ms / 1e3)), "number"],
   ["Failures", ({ requests, failures }) => (requests === null ? "" : `${failures} of ${requests}`), "number"],
   ["Last error", errorOf, "wraps"],
-], "There is no such device.");
+], "No device matches.");
 
 async function loadFleet(refreshNumber) {
   const model = view().get("model") ?? "";

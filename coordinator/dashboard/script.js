@@ -105,11 +105,11 @@ function drawFigures({ farm, builds, runners, index_bytes, weights_bytes }) {
   const variants = cached + sum(builds, "compiled");
   const online = runners.filter((runner) => runner.state !== "offline").length;
   return [
-    ["Hit rate", variants ? `${Math.round((100 * cached) / variants)}%` : "–",
-      `${cached} of ${variants} variants, ${counted(builds.length, "build")}`],
-    index_bytes === undefined ? ["Store size", "–", "not shown to a team"] :
+    ["Cache hit rate", variants ? `${Math.round((100 * cached) / variants)}%` : "–",
+      `${cached} of ${variants} kernels, ${counted(builds.length, "build")}`],
+    index_bytes === undefined ? ["Store size", "–", "hidden from tokens with a prefix"] :
       ["Store size", sizeText(index_bytes + weights_bytes), `${sizeText(weights_bytes)} of weights`],
-    ["Queue", counted(farm.waiting_jobs, "job"), `${counted(farm.builds_in_flight, "build")} in flight`],
+    ["Queue", counted(farm.waiting_jobs, "job"), `${counted(farm.builds_in_flight, "build")} in progress`],
     ["Workers", `${farm.leased_jobs} busy`, `${farm.idle_workers} idle`],
     ["Runners", `${online} online`, `${runners.length - online} offline`],
   ].map(([title, figure, detail]) =>
@@ -169,7 +169,7 @@ function latencyChart(name, points, width, height) {
 
 function drawLatency(latency, width) {
   const models = [...groupBy(latency, (point) => point.name)];
-  if (models.length === 0) return note("Nothing has been timed: `croft test` does that.");
+  if (models.length === 0) return note("No timings yet. Run `croft test` to record some.");
   models.sort(([, a], [, b]) => b.at(-1).build - a.at(-1).build);
   return models.map(([name, points]) => latencyChart(name, points, width, models.length > 1 ? 120 : 190));
 }
@@ -264,14 +264,14 @@ const drawWinners = (winners) => table(winners, [
   ["After, ms", (winner) => winner.ms.toPrecision(3), "number"],
   ["Gain", (winner) => (winner.gain ? `${winner.gain.toFixed(2)}x` : ""), "number"],
   ["Schedule", (winner) => winner.schedule],
-], "The chosen build has none: `croft tune` finds them.");
+], "This build is not tuned. Run `croft tune` to search for faster kernels.");
 
 const drawQueue = (queue) => table(queue, [
-  ["Build", (build) => (build.name ? buildLink(build) : "(upkeep)")],
+  ["Build", (build) => (build.name ? buildLink(build) : "(repair or tuning)")],
   ["Waiting", (build) => build.waiting, "number"],
   ["Running", (build) => build.running, "number"],
   ["Done", (build) => build.jobs - build.waiting - build.running, "number"],
-], "No build is in flight.");
+], "No build is in progress.");
 
 const drawWorkers = (workers) => table(workers, [
   ["Worker", (worker) => worker.worker],
@@ -285,7 +285,7 @@ const drawRunners = (runners) => table(runners, [
   ["State", (runner) => chip(runner.state, runner.state)],
   ["Labels", (runner) => runner.labels.map((label) => chip(label))],
   ["Hardware", (runner) => runner.hardware],
-], "None: `croft runner` starts one.");
+], "No runners. Start one with `croft runner`.");
 
 const drawModels = (models, chosen) =>
   ["", ...models].map((name) =>

@@ -72,7 +72,8 @@ static Status handle_locations(Request *request, Error *error) {
     Batch named = {0};
     TRY(read_batch(request, arena, &named, error));
     if (named.blobs.count > BATCH_URL_LIMIT) {
-        return FAIL(error, STATUS_TOO_LARGE, "a request is for at most %d URLs", BATCH_URL_LIMIT);
+        return FAIL(error, STATUS_TOO_LARGE, "one request can ask for at most %d URLs",
+                    BATCH_URL_LIMIT);
     }
     json_t *urls = json_array();
     request->reply.json = json_pack("{s:o, s:i}", "urls", urls, "seconds", SIGNED_URL_SECONDS);

@@ -10,7 +10,7 @@
 // What keeps a build that is in flight from getting on, or null.
 static json_t *describe_obstacle(Coordinator *coordinator, const FoundBuild *build) {
     if (coordinator->store_failing) {
-        return json_string("the farm cannot write to its store: is its disk full?");
+        return json_string("the farm cannot write to its database: is its disk full?");
     }
     // An embedded one's worker may take a while to start, and its client watches it.
     if (coordinator->owner ||
@@ -59,7 +59,8 @@ static Status handle_cancel(Request *request, Error *error) {
         EXECUTE(index, QUERY_AUDIT_ADD, request->now, request->identity.name, "cancel",
                 request->operand);
     } else if (strcmp(build.state, "cancelled") != 0) {
-        return FAIL(error, STATUS_CONFLICT, "%s has ended: its state is \"%s\"", request->operand,
+        return FAIL(error, STATUS_CONFLICT,
+                    "cannot cancel %s, which has ended: its state is \"%s\"", request->operand,
                     build.state);
     }
     TRY(transaction_commit(&transaction, error));

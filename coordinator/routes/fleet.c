@@ -83,7 +83,7 @@ static Status handle_forget_device(Request *request, Error *error) {
     if (request->identity.tags[0]) {
         // A device that is forgotten no longer holds back the moves of any tag.
         return FAIL(error, STATUS_FORBIDDEN,
-                    "the token %s is for certain tags, and may not forget a device",
+                    "the token %s is limited to certain tags, so it may not forget a device",
                     request->identity.name);
     }
     Database *index = request->index;

@@ -78,7 +78,8 @@ static Status read_poll(Poll *poll, Error *error) {
     TRY(device_report_read(request, "reference", &poll->device, error));
     size_t count = json_array_size(follows);
     if (count == 0 || count > FOLLOW_LIMIT) {
-        return FAIL(error, STATUS_INVALID, "a poll follows from 1 to %d references", FOLLOW_LIMIT);
+        return FAIL(error, STATUS_INVALID,
+                    "a device can follow from 1 to %d references in one request", FOLLOW_LIMIT);
     }
     poll->lines.items = NEW_ARRAY(&request->arena, Line, count);
     for (size_t i = 0; i < count; i++) {

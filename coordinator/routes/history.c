@@ -105,7 +105,7 @@ static Status handle_query(Request *request, Error *error) {
     Status status =
         ++coordinator->queries <= MOST_QUERIES
             ? query_run(path, request->identity.prefix, sql, seconds, &request->reply.json, error)
-            : FAIL(error, STATUS_UNREACHABLE, "the farm is busy with other queries");
+            : FAIL(error, STATUS_UNREACHABLE, "the farm is busy with other queries: try again");
     coordinator->queries--;
     return status;
 }

@@ -6,8 +6,8 @@ static Status check_lost(const Request *request, Error *error) {
     Status status = signing_key_load(request->store, request->index, &signer, NULL, error);
     if (status == STATUS_OK) {
         return FAIL(error, STATUS_CONFLICT,
-                    "the farm's signing key is intact, and replacing it would cut off every "
-                    "device: `croft key --rotate` changes it so that they follow");
+                    "the farm's signing key is intact, and no device would trust a replacement: "
+                    "use `croft key --rotate`, which devices accept automatically");
     }
     return status == STATUS_DAMAGED ? STATUS_OK : status;
 }

@@ -13,8 +13,8 @@ static Status check_tag(Database *index, const Rollout *rollout, Error *error) {
     const char *tag = rollout->tag;
     if (!rollout->earlier) {
         return FAIL(error, STATUS_NOT_FOUND,
-                    "%s has no tag %s, and so nothing to go back to: give it its first build with "
-                    "`croft tag`",
+                    "%s has no tag %s, so a rollout would have no build to go back to: create the "
+                    "tag first, with `croft tag`",
                     name, tag);
     }
     if (rollout->earlier == rollout->build) {
@@ -23,8 +23,9 @@ static Status check_tag(Database *index, const Rollout *rollout, Error *error) {
     }
     return SELECT_INTEGER(index, QUERY_ROLLOUT_OF_TAG, name, tag)
                ? FAIL(error, STATUS_CONFLICT,
-                      "a rollout of %s:%s is running: `croft rollback %s:%s` ends it", name, tag,
-                      name, tag)
+                      "a rollout of %s:%s is running: wait for it, or cancel it with `croft "
+                      "rollback %s:%s`",
+                      name, tag, name, tag)
                : STATUS_OK;
 }
 
@@ -51,11 +52,10 @@ static Status start(Request *request, Rollout *rollout, bool force, Error *error
     TRY(stage_read_labels(json_object_get(request->body.json, "labels"), &request->arena, &stage,
                           error));
     if (!rollout_choose_scouts(index, rollout, &stage, request->now, &request->arena)) {
-        return FAIL(
-            error, STATUS_CONFLICT,
-            "no device follows %s:%s with `pull --watch` or `host`, so none would report on "
-            "a rollout",
-            move.name, move.tag);
+        return FAIL(error, STATUS_CONFLICT,
+                    "no device follows %s:%s with `croft pull --watch` or `croft host`, so nothing "
+                    "would report on a rollout: start one, or move the tag with `croft tag`",
+                    move.name, move.tag);
     }
     stage_set(index, &move, &stage, request->now);
     SCOPED(Json) plan = rollout_plan_json(&rollout->plan);

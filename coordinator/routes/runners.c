@@ -111,7 +111,7 @@ static Status handle_fetch_part(Request *request, Error *error) {
     TRY(run_require_held(request, &run, error));
     SCOPED(Rows) rows = SELECT(index, QUERY_PART_GET, run.test, (int64_t)of_run, (int64_t)part);
     if (!rows_next(&rows)) {
-        return FAIL(error, STATUS_NOT_FOUND, "the test has no such part");
+        return FAIL(error, STATUS_NOT_FOUND, "that part of the test's tensors is not on the farm");
     }
     Bytes bytes = rows_bytes(&rows, 0);
     message_attach_copy(&request->reply, bytes);
@@ -161,7 +161,8 @@ static Status add_measurement(Request *request, const HeldRun *run, bool of_base
                   &prompt_rate, "new_tokens_per_second", &new_rate));
     TRY(target_parse(target, &(Target){0}, error));
     if (!(min_ms >= 0 && median_ms >= min_ms && median_ms < 1e12)) {
-        return FAIL(error, STATUS_INVALID, "the measurement's times cannot be");
+        return FAIL(error, STATUS_INVALID,
+                    "the measurement's times must satisfy 0 <= min_ms <= median_ms < 1e12");
     }
     EXECUTE(request->index, QUERY_MEASUREMENT_ADD, run->id, of_baseline,
             of_baseline ? run->baseline : run->build, request->now, target, median_ms, min_ms,

@@ -61,12 +61,15 @@ static Status handle_metrics(Request *request, Error *error) {
         const char *name, *help;
     } COUNTERS[COUNTER_COUNT] = {
         [COUNTER_REQUESTS] = {"requests_total", "Requests answered."},
-        [COUNTER_REFUSED] = {"refused_requests_total", "Requests with no right token."},
-        [COUNTER_FAULTS] = {"failed_requests_total", "Requests that the coordinator failed."},
+        [COUNTER_REFUSED] = {"refused_requests_total",
+                             "Requests with a missing, invalid or insufficient token."},
+        [COUNTER_FAULTS] = {"failed_requests_total",
+                            "Requests that failed inside the coordinator."},
         [COUNTER_RECEIVED_BYTES] = {"received_bytes_total", "Bytes in the bodies of requests."},
         [COUNTER_JOBS_DONE] = {"done_jobs_total", "Jobs that workers finished."},
         [COUNTER_JOBS_FAILED] = {"failed_jobs_total", "Jobs that failed."},
-        [COUNTER_LEASES_LOST] = {"lost_leases_total", "Jobs taken back from a worker."},
+        [COUNTER_LEASES_LOST] = {"lost_leases_total",
+                                 "Jobs requeued because their worker stopped responding."},
         [COUNTER_DAMAGED_BLOBS] = {"damaged_blobs_total", "Blobs found damaged."},
     };
     Buffer *text = &request->raw;
@@ -78,13 +81,13 @@ static Status handle_metrics(Request *request, Error *error) {
     HttpServer *http = coordinator->server->http;
     add_metric(text, "sent_bytes_total", "counter", "Bytes in the bodies of replies.",
                http_server_sent_bytes(http));
-    add_metric(text, "parked_requests", "gauge", "Long polls that wait.",
+    add_metric(text, "parked_requests", "gauge", "Long polls that are open.",
                parking_count(http_server_parking(http)));
     Load load = measure_load(request);
     const Store *store = coordinator->options.store;
-    add_metric(text, "builds_in_flight", "gauge", "Builds not yet ended.", load.builds);
+    add_metric(text, "builds_in_flight", "gauge", "Builds in progress.", load.builds);
     add_metric(text, "waiting_jobs", "gauge", "Jobs that wait for a worker.", load.waiting_jobs);
-    add_metric(text, "leased_jobs", "gauge", "Jobs that a worker has.", load.leased_jobs);
+    add_metric(text, "leased_jobs", "gauge", "Jobs that workers are running.", load.leased_jobs);
     add_metric(text, "idle_workers", "gauge", "Workers that wait for a job.", load.idle_workers);
     add_metric(text, "index_bytes", "gauge", "Size of index.db, with its log.",
                database_pool_bytes(store->index));

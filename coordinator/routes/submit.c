@@ -41,8 +41,9 @@ typedef struct {
 static Status check_count(size_t count, size_t least, size_t most, const char *what, Error *error) {
     return count >= least && count <= most
                ? STATUS_OK
-               : FAIL(error, STATUS_INVALID, "a build has from %zu to %zu %s, not %zu", least, most,
-                      what, count);
+               : FAIL(error, STATUS_INVALID,
+                      "a build must have from %zu to %zu %s, and this has %zu", least, most, what,
+                      count);
 }
 
 static Status read_targets(Arena *arena, const json_t *list, Submission *submission, Error *error) {
@@ -99,12 +100,13 @@ static Status read_attachments(Request *request, Submission *submission, Error *
     for (int i = 1; i < body->attachments.count; i++) {
         Bytes bytes = body->attachments.items[i];
         if (bytes.size > MESSAGE_JSON_LIMIT_BYTES) {
-            return FAIL(error, STATUS_TOO_LARGE, "a recipe is too large");
+            return FAIL(error, STATUS_TOO_LARGE, "a function's list of weights is too large");
         }
         Recipe recipe;
         TRY(recipe_decode(&request->arena, bytes, &recipe, error));
         if (!digest_equal(&recipe.source, &submission->source.digest)) {
-            return FAIL(error, STATUS_INVALID, "a recipe is for another source");
+            return FAIL(error, STATUS_INVALID,
+                        "a function's recipe names another source than the one submitted");
         }
         const char *format = recipe.quantization.format;
         TRY(format ? name_check("quantization", format, error) : STATUS_OK);
@@ -148,7 +150,8 @@ static Status check_chunks(const Request *request, Database *index, ManifestWeig
             if (!access_has_chunk(index, &request->identity, chunk) ||
                 !blob_find(database, chunk, &sizes)) {
                 TRY(database_status(database, error));
-                return FAIL(error, STATUS_CONFLICT, "the farm lacks a chunk of the weight %s",
+                return FAIL(error, STATUS_CONFLICT,
+                            "the farm lacks a chunk of the weight %s: submit the model again",
                             weight->name);
             }
             if (sizes.plain_bytes != smaller(left, CHUNK_BYTES)) {
@@ -319,8 +322,10 @@ static Status read_stored(Request *request, json_t **stored, Submission *submiss
     Status status = read_stored_parts(request, index, build.id, *stored, submission, error);
     return database_outcome(index, status, error) == STATUS_OK
                ? STATUS_OK
-               : error_prefix(error, "%s is no longer whole: submit its model again",
-                              request->operand);
+               : error_prefix(
+                     error,
+                     "%s cannot be rebuilt from what the farm still has (submit its model again)",
+                     request->operand);
 }
 
 // It submits a stored build again, with its labels and winners, and with the request's targets

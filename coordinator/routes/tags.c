@@ -44,13 +44,13 @@ static Status move_part(Request *request, const TagMove *move, double share, boo
     back.build = tag_find(index, move->name, move->tag).build;
     if (!back.build) {
         return FAIL(error, STATUS_NOT_FOUND,
-                    "%s has no tag %s, so its other devices would have no build: give it its first "
-                    "with no --share or --on",
+                    "%s has no tag %s, so the devices outside the stage would have no build: "
+                    "create the tag first, without --share or --on",
                     move->name, move->tag);
     }
     if (back.build == move->build) {
         return FAIL(error, STATUS_CONFLICT,
-                    "%s:%s is on build %" PRId64 " already: give the share to another build",
+                    "%s:%s is on build %" PRId64 " already: --share and --on need another build",
                     move->name, move->tag, move->build);
     }
     Stage stage;
@@ -86,7 +86,7 @@ static Status handle_tag(Request *request, Error *error) {
     TRY(name_check("tag", tag, error));
     TRY(access_check_tag(&request->identity, tag, error));
     if (json_object_get(request->body.json, "share") && (share < 0 || share > 100)) {
-        return FAIL(error, STATUS_INVALID, "a share is from 0 to 100");
+        return FAIL(error, STATUS_INVALID, "the share must be a percentage from 0 to 100");
     }
     bool is_whole = share == 100 || (share < 0 && !labels);
     Database *index = request->index;
@@ -167,7 +167,8 @@ static Status roll_back(Request *request, const Reference *reference, int64_t *t
     int64_t current = tag_find(index, reference->name, reference->tag).move;
     SCOPED(Rows) earlier = SELECT(index, QUERY_TAG_EARLIER, current);
     if (!rows_next(&earlier) || !build_find(index, rows_integer(&earlier, 0), &build)) {
-        return FAIL(error, STATUS_CONFLICT, "%s was on no earlier build", request->operand);
+        return FAIL(error, STATUS_CONFLICT, "%s has no earlier build to roll back to",
+                    request->operand);
     }
     TRY(build_check_ready(&build, error));
     move.build = build.id;

@@ -26,8 +26,8 @@ typedef struct {
 
 static Status check_types(const json_t *types, const char *noun, bool optional, Error *error) {
     if (!json_is_array(types) || json_array_size(types) > PORT_LIMIT) {
-        return FAIL(error, STATUS_INVALID, "a function under test has a list of at most %d %ss",
-                    PORT_LIMIT, noun);
+        return FAIL(error, STATUS_INVALID, "a test needs a list of at most %d %ss", PORT_LIMIT,
+                    noun);
     }
     for (size_t i = 0; i < json_array_size(types); i++) {
         const json_t *item = json_array_get(types, i);
@@ -106,7 +106,7 @@ static Status read_order(Request *request, TestOrder *order, Error *error) {
     order->without = "[]";
     if (without) {
         if (!json_is_array(without) || json_array_size(without) > RUNNER_LABEL_LIMIT) {
-            return FAIL(error, STATUS_INVALID, "a test leaves out a list of at most %d runners",
+            return FAIL(error, STATUS_INVALID, "--without takes at most %d runners",
                         RUNNER_LABEL_LIMIT);
         }
         TRY(json_to_text(&request->arena, without, &order->without, error));
@@ -130,8 +130,9 @@ static Status find_baseline(Database *index, const TestOrder *order, int64_t *ba
     bool is_released = order->promote ? order->promote_from == found.id : reference.tag[0] != 0;
     if (found.id == order->manifest.build && !is_released) {
         return FAIL(error, STATUS_INVALID,
-                    "%s is %s@%" PRId64 ", the build under test: name another", order->baseline,
-                    found.name, found.id);
+                    "%s is %s@%" PRId64
+                    ", the build under test: choose another build as the baseline",
+                    order->baseline, found.name, found.id);
     }
     *baseline = found.id;
     return build_check_ready(&found, error);
@@ -198,12 +199,12 @@ static Status check_runners(Database *index, const TestOrder *order, Error *erro
     if (known == 0) {
         return FAIL(error, STATUS_CONFLICT,
                     "no runner%s is connected to the farm: start `croft runner` on a device",
-                    strcmp(order->without, "[]") == 0 ? "" : " but those left out");
+                    strcmp(order->without, "[]") == 0 ? "" : " other than those in --without");
     }
     return needed > 0 ? STATUS_OK
                       : FAIL(error, STATUS_CONFLICT,
-                             "%s@%" PRId64
-                             " has no variant for any runner: `croft rebuild --target` adds one",
+                             "%s@%" PRId64 " is not compiled for any runner's hardware: add a "
+                             "target with `croft rebuild --target=TARGET`",
                              order->manifest.name, order->manifest.build);
 }
 

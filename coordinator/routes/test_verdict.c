@@ -103,7 +103,8 @@ static Status conclude(Request *request, int64_t test, Error *error) {
         return STATUS_OK;
     }
     if (rows_integer(&found, 5) > 0) {
-        return FAIL(error, STATUS_CONFLICT, "test %" PRId64 " still has runs to do", test);
+        return FAIL(error, STATUS_CONFLICT, "test %" PRId64 " is still running on some runners",
+                    test);
     }
     Arena *arena = &request->arena;
     const char *tag = rows_text(&found, 3);

@@ -26,7 +26,9 @@ static Status find_tuner(Request *request, Tuner *tuner, Error *error) {
     TRY(json_read(request->body.json, "the request", error, "{s:s}", "target", &target));
     TRY(read_target(target, &tuner->target, error));
     TRY(run_require_held(request, &tuner->run, error));
-    return tuner->run.tunes ? STATUS_OK : FAIL(error, STATUS_CONFLICT, "the run does not tune");
+    return tuner->run.tunes ? STATUS_OK
+                            : FAIL(error, STATUS_CONFLICT,
+                                   "this run belongs to `croft test`, and not to `croft tune`");
 }
 
 // A trial has the build's source and weights, for one target, with the runner's schedules in one
@@ -83,7 +85,7 @@ static Status read_timed(json_t *json, const char *what, Digest *key, Error *err
     TRY(text_check("a schedule", schedule, SCHEDULE_LIMIT_BYTES, error));
     return default_ms >= 0 && ms >= 0
                ? json_read_digest(json_object_get(json, "key"), key, error)
-               : FAIL(error, STATUS_INVALID, "the times of %s cannot be", what);
+               : FAIL(error, STATUS_INVALID, "the times of %s cannot be negative", what);
 }
 
 static Status check_key(const Request *request, const Digest *key, Error *error) {
@@ -119,8 +121,9 @@ static Status put_winner(Request *request, json_t *winner, Error *error) {
     TRY(text_check("a winner's hardware", hardware, TEXT_LIMIT_BYTES, error));
     const char *schedule = json_string_value(json_object_get(winner, "schedule"));
     if (!hardware[0] || (schedule[0] && !strchr(schedule, '='))) {
-        return FAIL(error, STATUS_INVALID,
-                    "a winner names its hardware, and its schedule is a list of NAME=VALUE");
+        return FAIL(
+            error, STATUS_INVALID,
+            "a winner needs a \"hardware\", and its \"schedule\" must be a list of NAME=VALUE");
     }
     TargetText target;
     TRY(read_target(text, &target, error));

@@ -159,7 +159,8 @@ static Status handle_recheck(Request *request, Error *error) {
     Digest compiler = coordinator->options.compiler;
     if (!coordinator->owner &&
         !worker_groups_newest(&coordinator->workers, stopwatch_seconds(), &compiler)) {
-        return FAIL(error, STATUS_CONFLICT, "the farm has no worker to compile anything again");
+        return FAIL(error, STATUS_CONFLICT,
+                    "the farm has no worker to recompile with: start one with `croft worker`");
     }
     Database *index = request->index;
     SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_WRITE);

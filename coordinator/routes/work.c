@@ -55,7 +55,7 @@ static Status read_result(Request *request, json_t *json, Result *result, Error 
     if (failure) {
         json_read_error(failure, &result->failure);
     } else if (check_blobs(request, output, result, &result->failure) != STATUS_OK) {
-        error_prefix(&result->failure, "the worker's result is wrong");
+        error_prefix(&result->failure, "the worker sent an invalid result");
     }
     int count = result->shard.plan.executables.count;
     const json_t *targets = json_object_get(json, "targets");
@@ -71,7 +71,7 @@ static Status read_result(Request *request, json_t *json, Result *result, Error 
 // Whatever a variant demands, the target that it was compiled for must offer.
 static Status check_demands(const Job *job, const char *text, Error *error) {
     if (job->shard != (text == NULL)) {
-        return FAIL(error, STATUS_INVALID, "the worker's result is that of another kind of job");
+        return FAIL(error, STATUS_INVALID, "the worker sent the result of another kind of job");
     }
     Target target;
     Target demands;
@@ -79,7 +79,8 @@ static Status check_demands(const Job *job, const char *text, Error *error) {
     TRY(target_parse(text ? text : job->target.text, &demands, error));
     return target_same_family(&demands, &target) && demands.level <= target.level
                ? STATUS_OK
-               : FAIL(error, STATUS_INVALID, "the variant demands %s", text);
+               : FAIL(error, STATUS_INVALID, "the worker compiled a kernel for %s, and not for %s",
+                      text, job->target.text);
 }
 
 // Returns the event to signal once this is committed, if any. The result of a lease that has ended
@@ -187,7 +188,8 @@ static Status wait_for_job(const Visit *visit, double seconds, Error *error) {
                              : worker_groups_begin_idle(&coordinator->workers, &visit->compiler,
                                                         stopwatch_seconds());
     if (!group) {
-        return FAIL(error, STATUS_UNREACHABLE, "the farm has workers of too many compilers");
+        return FAIL(error, STATUS_UNREACHABLE,
+                    "the farm has workers of too many different croft versions");
     }
     long_poll_look_for_job(request, group, seconds);
     if (request->poll.abandoned || coordinator->stopping) {

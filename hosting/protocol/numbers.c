@@ -18,7 +18,8 @@ typedef struct {
 
 static Status refuse_count(const Parser *parser, Error *error) {
     return FAIL(error, STATUS_INVALID,
-                "the data does not fit the shape, which takes %" PRId64 " numbers", parser->total);
+                "\"data\" does not match \"shape\", which needs %" PRId64 " numbers",
+                parser->total);
 }
 
 static Status parse_number(Parser *parser, Error *error) {

@@ -112,7 +112,8 @@ static bool is_count(const json_t *json) {
 
 static Status refuse_shared_memory(const json_t *tensor, Error *error) {
     return parameter(tensor, "shared_memory_region")
-               ? FAIL(error, STATUS_INVALID, "croft host has no shared memory: use binary data")
+               ? FAIL(error, STATUS_INVALID,
+                      "croft host does not support shared memory: send the tensor as binary data")
                : STATUS_OK;
 }
 
@@ -134,12 +135,20 @@ static Status find_port(InterfacePorts ports, const char *noun, const json_t *te
                 names.size ? buffer_text(&names) : "none");
 }
 
+// As the protocol spells it: "[-1,3]".
+static const char *shape_text(Arena *arena, const TensorType *type) {
+    const char *sizes = "";
+    for (int i = 0; i < type->rank; i++) {
+        sizes = arena_format(arena, "%s%s%" PRId64, sizes, i ? "," : "", type->dims[i]);
+    }
+    return arena_format(arena, "[%s]", sizes);
+}
+
 static Status refuse_shape(const InterfacePort *port, Error *error) {
-    SCOPED(Json) shape = json_of_shape(port->type.dims, port->type.rank);
-    SCOPED(Buffer) text = {0};
-    TRY(json_append(shape, &text, error));
-    return FAIL(error, STATUS_INVALID, "its \"shape\" must be %s%s", buffer_text(&text),
-                tensor_type_bytes(&port->type) < 0 ? ", with a size for each -1" : "");
+    SCOPED(Arena) arena = {0};
+    return FAIL(error, STATUS_INVALID, "its \"shape\" must be %s%s",
+                shape_text(&arena, &port->type),
+                tensor_type_bytes(&port->type) < 0 ? ", where -1 stands for any size" : "");
 }
 
 static Status read_type(const InterfacePort *port, const json_t *input, TensorType *type,
@@ -179,8 +188,8 @@ static Status take_binary(Parser *parser, const json_t *size, NamedTensor *value
     }
     if (elements.size > parser->binary.size) {
         return FAIL(error, STATUS_INVALID,
-                    "it takes %zu bytes, and %zu are left after the JSON, whose length is in "
-                    "the header " JSON_LENGTH_HEADER,
+                    "it needs %zu bytes of binary data, and the body has only %zu left: check the "
+                    "header " JSON_LENGTH_HEADER,
                     elements.size, parser->binary.size);
     }
     parser->binary = (Bytes){elements.data + elements.size, parser->binary.size - elements.size};
@@ -240,7 +249,10 @@ static Status read_inputs(Parser *parser, Error *error) {
     }
     for (int i = 0; i < ports.count; i++) {
         if (!parser->given[i]) {
-            return FAIL(error, STATUS_INVALID, "input \"%s\" is missing", ports.items[i].name);
+            const InterfacePort *port = &ports.items[i];
+            return FAIL(error, STATUS_INVALID, "missing input \"%s\" (%s %s)", port->name,
+                        datatype_name(port->type.element),
+                        shape_text(&request->arena, &port->type));
         }
     }
     return parser->binary.size == 0

@@ -107,12 +107,12 @@ SELECT test, build, baseline, phase IS NOT NULL, hardware FROM runs JOIN tests O
 WHERE runs.id = ?1 AND session = ?2 AND runs.state = 'running' AND expires > ?3;
 
 -- RUNS_DROP_WORN: session, most tries. It asks for work, and so no longer has these.
-UPDATE runs SET state = 'done', failure = 'it was lost by ' || tries || ' runners in a row'
+UPDATE runs SET state = 'done', failure = tries || ' runners in a row stopped responding during it'
 WHERE state != 'done' AND session = ?1 AND tries >= ?2;
 
 -- RUNS_DROP_STRANDED: test, the time since which a runner must have been there, most tries
 UPDATE runs SET state = 'done', failure = iif(tries >= ?3,
-    'it was lost by ' || tries || ' runners in a row', 'no runner of its kind is left')
+    tries || ' runners in a row stopped responding during it', 'no runner of its kind is still connected')
 WHERE test = ?1 AND state != 'done' AND NOT EXISTS (
     SELECT 1 FROM runners
     WHERE runners.kind = runs.kind AND expires > ?2 AND (tries < ?3 OR session = runs.session)

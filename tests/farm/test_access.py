@@ -136,8 +136,8 @@ def test_a_missing_or_weak_token_is_explained(farm, network):
     assert "set CROFT_TOKEN" in farm.machine(CROFT_TOKEN="").refuse(*submission(network))
     # On the farm's own machine, tokens are made with no token.
     reader = farm.machine(CROFT_TOKEN=farm.host.run("token", "create", "--scope=read").strip())
-    assert "needs the scope submit" in reader.refuse(*submission(network))
-    assert "needs the scope work" in reader.refuse("worker")
+    assert "needs a token with the scope submit" in reader.refuse(*submission(network))
+    assert "needs a token with the scope work" in reader.refuse("worker")
 
 
 def test_a_token_is_not_sent_in_clear_to_another_host(bare_farm):
@@ -145,7 +145,7 @@ def test_a_token_is_not_sent_in_clear_to_another_host(bare_farm):
     url = f"http://0.0.0.0:{bare_farm.port}"
     elsewhere = bare_farm.machine(CROFT_FARM=url, no_proxy="*")
     requests = bare_farm.metric("requests_total")
-    assert "in clear" in elsewhere.refuse("history")
+    assert "unencrypted" in elsewhere.refuse("history")
     assert bare_farm.metric("requests_total") == requests + 1
     elsewhere.environment["CROFT_INSECURE_HTTP"] = "1"
     assert elsewhere.json("history") == []
@@ -155,7 +155,7 @@ def test_tls_with_ones_own_certificate(serve, network, tmp_path):
     certificate, key = make_certificate(tmp_path)
     farm = serve("--workers=1", f"--certificate={certificate}", f"--private-key={key}")
     assert farm.url.startswith("https://")
-    assert "is not trusted" in farm.admin.refuse("history")
+    assert "cannot verify the TLS certificate" in farm.admin.refuse("history")
     trusting = farm.machine(CROFT_CA_FILE=str(certificate))
     trusting.submit(network)
     trusting.check(network, "net")

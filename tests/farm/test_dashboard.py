@@ -60,7 +60,7 @@ def test_the_dashboard_shows_the_farm_to_a_token_and_keeps_text_as_text(
     browser.wait_for("#timeline", f"0 compiled and {first['cached'] + first['compiled']} cached")
     browser.resize(400, 800)
     browser.evaluate("location.hash = 'model=other'")
-    browser.wait_for("#latency", "Nothing has been timed")
+    browser.wait_for("#latency", "No timings yet")
     assert browser.texts("#builds a") == ["other@3"]
     assert browser.evaluate("document.documentElement.scrollWidth") <= 400
 

@@ -84,7 +84,7 @@ def test_a_worker_that_dies_fails_the_command(site, tmp_path):
     process, worker = start_and_freeze(site.machine(), Network(tmp_path / "wide", range(8, 60)))
     os.kill(worker, signal.SIGKILL)
     done = finish(process)
-    assert done.returncode == 1 and "the worker ended" in done.stderr
+    assert done.returncode == 1 and "(croft-worker) exited" in done.stderr
 
 
 def test_damage_in_the_cache_is_compiled_again(site, network):

@@ -201,7 +201,7 @@ def test_serve_replaces_its_own_worker(farm, network):
 def test_a_build_that_no_worker_takes_says_so_and_ends(serve, network):
     farm = serve("--workers=0", "--worker-wait=3")
     message = farm.admin.refuse(*submission(network))
-    assert "the farm has no worker" in message and "no worker came for 3 seconds" in message
+    assert "the farm has no worker" in message and "no worker connected within 3 seconds" in message
 
 
 def test_a_build_can_be_cancelled(bare_farm, network):
@@ -246,7 +246,7 @@ def test_a_damaged_chunk_is_never_served_and_a_submission_restores_it(farm, netw
     farm.admin.submit(network)
     chunk = hashlib.sha256(network.weights["layers.0"].tobytes()).hexdigest()
     farm.host.damage(chunk, "weights")
-    assert "submitting its model again" in farm.machine().refuse("pull", "net")
+    assert "submit its model again" in farm.machine().refuse("pull", "net")
     assert farm.admin.submit(network)["uploaded_bytes"] > 0
     farm.machine().check(network, "net@1")
 

@@ -133,24 +133,24 @@ def test_a_registry_cannot_send_a_device_back_or_aside(farm, ci, registry, netwo
         ci.submit(network, "--tag=prod")
         served.append(push("net:prod")[0])
         assert device.json("pull", address)["build"] == build
-    assert "by an older move" in refusal(served[0])
+    assert "without a rollback on the farm" in refusal(served[0])
 
     ci.run("rollback", "net:prod")
     assert push("net:prod")[1] == ""
     assert device.json("pull", address)["build"] == 1
-    assert "by an older move" in refusal(served[1])
-    assert "by an older move" in refusal(push("net@2")[0])
+    assert "without a rollback on the farm" in refusal(served[1])
+    assert "without a rollback on the farm" in refusal(push("net@2")[0])
 
     ci.submit(network, "--tag=staging")
     ci.submit(network, name="other")
-    assert "pushed to another tag" in refusal(push("net:staging", "staging")[0])
-    assert "holds the model other" in refusal(push("other")[0])
+    assert "copied from another registry tag" in refusal(push("net:staging", "staging")[0])
+    assert "now holds the model other" in refusal(push("other")[0])
     assert "net@1 stays" in device.run("pull", "net:prod", "--local")
 
     push("net@3")
     assert device.json("pull", address)["build"] == 3
     assert "will refuse it" in push("net@1")[1]
-    assert "by an older move" in device.refuse("pull", address)
+    assert "without a rollback on the farm" in device.refuse("pull", address)
     ci.run("key", "--rotate")
     push("net@3")
     assert device.json("pull", address)["build"] == 3
@@ -184,7 +184,7 @@ def test_a_watcher_follows_a_registry_through_all_that_goes_wrong(farm, ci, regi
         served.append(registry.call("GET", "net/manifests/prod").decode())
 
     registry.call("PUT", "net/manifests/prod", served[0])
-    warns("by an older move")
+    warns("without a rollback on the farm")
     registry.call("PUT", "net/manifests/prod", served[1].replace("croft.build", "other"))
     warns("is not a build")
     registry.stop()
@@ -236,7 +236,7 @@ def test_a_watcher_records_a_move_to_the_build_that_it_has(farm, ci, registry, n
     ci.run("rollback", "net:prod")
     push_unchanged()
     registry.call("PUT", "net/manifests/prod", served[1])
-    assert "by an older move" in watcher.stderr.readline()
+    assert "without a rollback on the farm" in watcher.stderr.readline()
 
     # A build that was pushed by its number is left by way of the farm's tag.
     ci.submit(network)
@@ -287,7 +287,7 @@ def test_a_registry_cannot_alter_a_build(farm, ci, registry, network):
     assert "signature" in forge(answer, lambda b: b.replace(b'"counter":0', b'"counter":9'))
     assert "not the one that" in forge(answer, lambda b: b.replace(b'"build":1', b'"build":9'))
     assert "damaged" in forge(weights, lambda b: b[:-9] + bytes([b[-9] ^ 4]) + b[-8:])
-    assert "not as long" in forge(weights, lambda b: b[:-1])
+    assert "size differs" in forge(weights, lambda b: b[:-1])
     assert "lacks 1 of" in forge(listing["config"], lambda b: b.replace(b"[[1,", b"[[9999,"))
     assert "its index" in forge(listing["config"], lambda _: b"{}")
     image = listing["config"] | {"mediaType": "application/vnd.oci.image.config.v1+json"}
@@ -304,7 +304,7 @@ def test_credentials_come_from_dockers_file_or_its_helpers(farm, ci, registry, n
     assert f"run `docker login {host}`" in log_in(farm.machine()).refuse("push", "net", address)
     wrong = log_in(farm.machine(), auths={host: {"username": USER, "password": "hunter2"}})
     said = wrong.refuse("push", "net", address)
-    assert "does not let the credentials" in said and "hunter2" not in said
+    assert "refused the credentials" in said and "hunter2" not in said
     ci.run("push", "net", address)
 
     helper = tmp_path / "docker-credential-test"
@@ -351,7 +351,7 @@ def test_a_registry_with_a_token_service(site, farm, network, tmp_path):
         registry.stop()
         registry.auth = service.settings(f"http://0.0.0.0:{port}/token")
         registry.start()
-        assert "in clear" in device.refuse("pull", private)
+        assert "unencrypted" in device.refuse("pull", private)
 
 
 def test_a_host_that_is_not_loopback_gets_https(site, farm, network, tmp_path):
@@ -361,7 +361,7 @@ def test_a_host_that_is_not_loopback_gets_https(site, farm, network, tmp_path):
     site.variables["no_proxy"] = "*"
     ci, device = log_in(farm.machine(), host), new_device(farm, host)
     ci.submit(network)
-    assert "is not trusted" in ci.refuse("push", "net", f"oci://{host}/net")
+    assert "cannot verify the TLS certificate" in ci.refuse("push", "net", f"oci://{host}/net")
     for machine, words in (ci, ["push", "net"]), (device, ["pull"]):
         machine.environment["CROFT_CA_FILE"] = str(certificate)
         machine.run(*words, f"oci://{host}/net")

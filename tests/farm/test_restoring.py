@@ -52,7 +52,7 @@ def test_a_restored_farm_gives_no_number_twice_and_devices_follow_it(farm, netwo
     device.check(lost, f"net@{numbers[2]}")
 
     _, warning = restore_warnings(farm)
-    assert warning.endswith("that was revoked since: admin, leaked")
+    assert warning.endswith("revoke it again: admin, leaked")
     assert f"numbered from {numbers[2]}" in warning
     assert warning in [row["subject"] for row in farm.admin.json("audit")]
     assert farm.admin.json("status")["restored_to"] in warning
@@ -77,7 +77,7 @@ def test_looking_into_a_backup_does_not_use_up_its_warning(site, serve, network)
     original, copy = site.machine(), site.machine()
     original.submit(network)
     original.run("backup", copy.home)
-    assert "is restored" in copy.attempt("verify").stderr
+    assert "was restored" in copy.attempt("verify").stderr
     assert copy.attempt("verify").stderr == ""
     assert len(restore_warnings(serve("--workers=0", host=copy))) == 1
 

@@ -94,7 +94,7 @@ def test_a_device_that_falls_silent_on_the_new_build_halts_it(farm, two_builds):
     await_row(farm, "a", state="ok", build=2)
     watchers["a"].kill()
     done = finish(command)
-    assert done.returncode == 1 and "a: it fell silent" in done.stderr
+    assert done.returncode == 1 and "a: it stopped reporting" in done.stderr
     assert json.loads(done.stdout)["state"] == "halted"
     await_row(farm, "b", state="ok", build=1)
 
@@ -119,7 +119,7 @@ def served(latency_ms, failures=0):
         (served(10, failures=9), [], None),
         (served(10, failures=10), [], "1 of 1 devices with rare. odd: 10 of 1000 requests failed"),
         (served(10, failures=10), ["--max-failures=100"], None),
-        ({"build": 1}, ["--update-time=2"], "odd: it did not take the build in time"),
+        ({"build": 1}, ["--update-time=2"], "odd: it did not switch to the build in time"),
     ],
 )
 def test_each_kind_of_device_is_judged_by_its_own_reports(farm, two_builds, usage, flags, reason):
@@ -153,7 +153,7 @@ def test_a_stage_passes_only_once_its_devices_have_answered_the_roll_call(farm, 
 def test_any_other_move_ends_a_rollout(farm, two_builds, network):
     start = "rollout", "net@2", "prod", "--detach"
     assert "no device follows" in farm.admin.refuse(*start)
-    assert "nothing to go back to" in farm.admin.refuse("rollout", "net@2", "new")
+    assert "no build to go back to" in farm.admin.refuse("rollout", "net@2", "new")
     assert "already" in farm.admin.refuse("rollout", "net@1", "prod")
     for words in ["net@2"], ["net", "--soak=1"], ["net@2", "prod", "--stages=25,5"]:
         farm.admin.refuse("rollout", *words, status=2)

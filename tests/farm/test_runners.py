@@ -83,7 +83,7 @@ def test_one_runner_of_each_kind_runs_it_and_labels_choose(farm, network):
     test = ["test", "net", *network.test_flags(), "--json"]
 
     done = farm.admin.attempt(*test)
-    assert done.returncode == 0 and "gpu is left out" in done.stderr
+    assert done.returncode == 0 and "skipping the runner gpu" in done.stderr
     first, second = json.loads(done.stdout)
     assert first["runner"] in "ab" and second["runner"] == "c"
     assert first["passed"] and first["target"] == CPU and first["median_ms"] > 0
@@ -113,7 +113,7 @@ def test_a_test_that_cannot_be_run_is_refused_with_the_cause(farm, network):
     PuppetRunner(farm, "board")
     assert "baseline: net has no tag prdo" in farm.admin.refuse(*test, "--baseline=net:prdo")
     assert "no runner with the label phone" in refusal(farm, on=["phone"])
-    assert "no runner but those left out" in refusal(farm, without=["board"])
+    assert "no runner other than those in --without" in refusal(farm, without=["board"])
     assert farm.admin.json("show", "net")["runs"] == []
 
 
@@ -196,7 +196,8 @@ def test_runners_that_disagree_fail_a_test_with_no_expected_output(farm, network
     testing = farm.admin.start(*words, "--json")
     faulty.hand_in(faulty.take(), network.expected() + 0.01)
     done = finish(testing)
-    assert done.returncode == 1 and "good: result[0] is not as on faulty" in done.stderr
+    assert done.returncode == 1 and "on the runner faulty" in done.stderr
+    assert "good: result[0] differs from the result" in done.stderr
     assert [run["passed"] for run in json.loads(done.stdout)] == [True, False, False]
     assert tagged(farm) == {}
 
@@ -239,7 +240,7 @@ def test_a_run_with_no_runner_left_fails(serve, network):
     runner = PuppetRunner(farm, "board")
     testing = farm.admin.start("test", "net", *network.test_flags())
     runner.take()
-    assert "board: no runner of its kind is left" in finish(testing).stderr
+    assert "board: no runner of its kind is still connected" in finish(testing).stderr
 
 
 def test_a_model_that_crashes_or_never_ends_fails_only_its_own_run(farm, tmp_path):

@@ -141,11 +141,11 @@ def test_a_changed_or_lost_object_is_found_never_served_and_restored(farm, shelf
     farm.admin.submit(network)
     changed, lost = shelf.keys()
     shelf.service.call("PUT", f"weights/{changed}", b"something else")
-    assert "submitting its model again" in farm.machine().refuse("pull", "net")
+    assert "submit its model again" in farm.machine().refuse("pull", "net")
     shelf.service.call("DELETE", f"weights/{lost}")
     assert "`croft verify` first" in farm.host.refuse("backup", farm.site.folder / "backup")
     done = farm.admin.attempt("verify")
-    assert done.returncode == 1 and "has gone" in done.stdout and "lacks 2" in done.stdout
+    assert done.returncode == 1 and "is missing" in done.stdout and "lacks 2" in done.stdout
     farm.admin.submit(network)
     farm.admin.run("gc")
     assert chunks(shelf) == digests(network)

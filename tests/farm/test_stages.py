@@ -99,13 +99,13 @@ def test_a_stage_is_refused_only_if_it_hurts_its_own_devices(farm, network, tmp_
     farm.ask("/v1/builds/1/pulls", {"device": "old", "target": CPU, "downloaded_bytes": 0})
     farm.admin.run("tag", "net@2", "prod", "--on=lab")
     text = farm.admin.refuse("tag", "net@2", "prod", "--on=shop")
-    assert "hurt 1 of" in text and "kiosk: " in text
-    assert "hurt 2 of" in farm.admin.refuse("tag", "net@2", "prod", "--share=100")
+    assert "break 1 of" in text and "kiosk: " in text
+    assert "break 2 of" in farm.admin.refuse("tag", "net@2", "prod", "--share=100")
     farm.admin.run("tag", "net@2", "prod", "--on=shop", "--force")
 
 
 def test_a_stage_needs_a_tag_another_build_and_the_right_to_move_it(farm, two_builds):
-    assert "give it its first" in farm.admin.refuse("tag", "net@2", "new", "--share=5")
+    assert "create the tag first" in farm.admin.refuse("tag", "net@2", "new", "--share=5")
     assert "already" in farm.admin.refuse("tag", "net@1", "prod", "--share=5")
     assert "not a label" in farm.admin.refuse("tag", "net@2", "prod", "--on=a,b")
     assert "not on 2" in farm.admin.refuse("tag", "net@2", "prod", "--share=5", "--if-at=2")

@@ -44,7 +44,7 @@ def test_a_model_is_released_retrained_guarded_rolled_back_and_outlives_the_farm
 
     # A build with wrong results is not promoted.
     _, tested = release(Network(tmp_path / "bad", widths, edits={2: "abs"}), retrained.test_flags())
-    assert tested.returncode == 1 and "result[0] is not as expected" in tested.stderr
+    assert tested.returncode == 1 and "result[0] differs from --expected_output" in tested.stderr
     assert [run["passed"] for run in json.loads(tested.stdout)] == [False, False]
     assert ci.json("show", "net:prod")["build"] == 2
 

@@ -27,7 +27,7 @@ def kiosk(farm, network):
         ("2x", "3x", "input 0 was x=2x8xf32, and would be x=3x8xf32"),
         ('loc("x")', 'loc("y")', "input 0 was x=2x8xf32, and would be y=2x8xf32"),
         ('loc("x")', 'loc("x"), %m: tensor<i1> loc("m")', "input 1 was absent, and would be m=i1"),
-        ("@main", "@serve", "in the function main, it would be gone"),
+        ("@main", "@serve", "function main: the new build lacks this function"),
     ],
 )
 def test_other_inputs_or_functions_are_refused(farm, kiosk, network, old, new, difference):
@@ -75,7 +75,7 @@ def test_every_way_of_moving_a_tag_needs_force_and_a_rollback_does_not(farm, kio
     ]:
         before = tagged(farm)
         text = farm.admin.refuse(*words)
-        assert "kiosk: in the function main, result 0 was 2x4xf32, and would be 2x5xf32" in text
+        assert "kiosk: function main: result 0 was 2x4xf32, and would be 2x5xf32" in text
         assert tagged(farm) == before
         farm.admin.run(*words, "--force")
         kiosk.check(wider, "net:prod")
@@ -97,7 +97,7 @@ def test_only_the_followers_that_would_have_no_variant_are_named(farm, network):
     pulls = farm.admin.json("query", "SELECT tag FROM pulls")
     assert [row["tag"] for row in pulls] == ["prod", "prod", None]
     text = farm.admin.refuse(*submission(network, "--tag=prod"))
-    assert "hurt 1 of" in text and "gpu: the build has no variant for vulkan" in text
+    assert "break 1 of" in text and "gpu: the build is not compiled for vulkan" in text
     farm.admin.run("tag", "net@2", "lab")
     farm.admin.run("tag", "net@2", "prod", "--force")
     farm.admin.submit(network, "--tag=prod")  # it hurts nobody anew
@@ -108,7 +108,7 @@ def test_a_device_that_is_held_to_a_target_needs_that_one(farm, network):
     farm.admin.submit(network, "--target=vulkan", "--tag=prod")
     farm.machine().run("pull", "net:prod", "--device=vulkan", "--target=vulkan")
     words = submission(network, "--target=vulkan+int64", "--tag=prod")
-    assert "no variant for vulkan" in farm.admin.refuse(*words)
+    assert "not compiled for vulkan" in farm.admin.refuse(*words)
 
 
 def test_a_device_that_does_not_name_its_tag_follows_those_on_its_build(farm, network, tmp_path):

@@ -75,7 +75,7 @@ def test_a_limit_must_suit_its_scope(bare_farm):
     for flags, cause in [
         (["--scope=admin", "--prefix=a/"], "for the whole farm"),
         (["--scope=work", "--prefix=a/"], "for the whole farm"),
-        (["--scope=read", "--tag=prod"], "need the scope submit"),
+        (["--scope=read", "--tag=prod"], "needs --scope=submit"),
         (["--scope=read", "--prefix="], "needs a value"),
         (["--scope=read", "--prefix=a/*"], "cannot be a prefix"),
     ]:
@@ -97,7 +97,7 @@ def test_a_team_cannot_name_another_teams_model(farm, vision, secret, network):
         ["tag", "speech/net@1", "other"],
         ["test", "vision/net", *network.test_flags(), "--baseline=speech/net:prod"],
     ]:
-        assert "is only for vision/" in vision.refuse(*words), words
+        assert "limited to the prefix vision/" in vision.refuse(*words), words
     assert "has no build 1" in vision.refuse("pull", "vision/net@1")
     # The cache of 0.1.0 serves any blob to a token that this route accepts.
     assert farm.call("GET", "/v1/farm", token=token_of(vision))[0] == 403
@@ -191,7 +191,7 @@ def test_a_token_moves_only_its_tags(farm, network):
         ["rebuild", "net", "--tag=prod"],
         ["test", "net", *network.test_flags(), "--promote=prod"],
     ]:
-        assert "may not move the tag prod, but only: staging production" in ci.refuse(*words)
+        assert "the tag prod: it is limited to the tags staging production" in ci.refuse(*words)
 
     farm.machine(CROFT_DEVICE_NAME="kiosk").run("pull", "net:prod")
     assert "may not forget a device" in ci.refuse("forget", "kiosk")

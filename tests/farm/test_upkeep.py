@@ -123,7 +123,7 @@ def test_a_backup_taken_while_serving_restores_all_that_it_lists(serve, site, tm
         later = [pool.submit(farm.admin.submit, network) for network in networks[1:]]
         later[1].result()
         farm.host.run("backup", spare.home)
-    assert "holds a store already" in farm.host.refuse("backup", spare.home)
+    assert "already holds a farm" in farm.host.refuse("backup", spare.home)
     farm.stop()
 
     restored = serve("--workers=1", host=spare)
@@ -150,7 +150,7 @@ def test_a_tag_stays_on_a_plan_format_that_its_followers_read(site, serve, netwo
     wait_until(lambda: farm.admin.json("status")["idle_workers"])
     farm.ask("/v1/builds/1/pulls", {"device": "old", "target": CPU, "downloaded_bytes": 0})
     text = farm.admin.refuse(*submission(network, "--tag=prod"))
-    assert "old: its last pull was by a croft too old for plan format 4" in text
+    assert "old: its croft is too old for this build (plan format 4)" in text
     farm.machine(CROFT_DEVICE_NAME="old").run("pull", "net:prod")
     farm.admin.submit(network, "--tag=prod")
 

@@ -84,7 +84,7 @@ static void ask(const Coordinator *coordinator, Bytes text, long long *lease) {
     char reply[4096] = {0};
     recv(link, reply, sizeof reply - 1, MSG_WAITALL);
     // No request may make the coordinator itself fail, as a broken constraint of the store would.
-    fuzz_require(!strstr(reply, "\"message\":\"the store "));
+    fuzz_require(!strstr(reply, "\"message\":\"the farm's database "));
     const char *given = strstr(reply, "\"lease\":");
     *lease = given ? strtoll(strchr(given, ':') + 1, NULL, 10) : *lease;
     while (read(link, reply, sizeof reply) > 0) {

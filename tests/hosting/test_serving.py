@@ -93,15 +93,15 @@ def test_empty_and_large_tensors(host, shape):
 FAULTS = [
     (request(name="idz"), 400, 'no input "idz": it has "ids", "gain"'),
     (request(name="gain", datatype="FP32", shape=[], data=[1]), 400, '"gain" is given twice'),
-    ({"inputs": request()["inputs"][1:]}, 400, 'input "ids" is missing'),
+    ({"inputs": request()["inputs"][1:]}, 400, 'missing input "ids" (INT64 [-1,-1])'),
     (request(datatype="INT32"), 400, "must be INT64, and is INT32"),
     (request(shape=[4]), 400, '"shape" must be [-1,-1]'),
-    (request(shape=[-1, 4]), 400, "a size for each -1"),
+    (request(shape=[-1, 4]), 400, "-1 stands for any size"),
     (request(shape=[0, 1 << 40], data=[]), 413, "too large"),
-    (request(shape=[40000, 40000]), 400, "takes 1600000000 numbers"),
+    (request(shape=[40000, 40000]), 400, "needs 1600000000 numbers"),
     (request(data=[1, 2, 3]), 400, "takes 4 numbers"),
     (request(data=[1, 2, 3, 4, 5]), 400, "takes 4 numbers"),
-    (request(data=[[1], [2, 3, 4]]), 400, "does not fit the shape"),
+    (request(data=[[1], [2, 3, 4]]), 400, "does not match"),
     (request(data=[[[1, 2]], [3, 4]]), 400, "nested deeper"),
     (request(data=[1, 2, 3, 4.5]), 400, "'4.5' is not a number of type i64"),
     (request(data=[1, 2, 3, 1 << 63]), 400, "out of the range"),
@@ -109,7 +109,7 @@ FAULTS = [
     (request(data=0), 400, '"data" must be a list'),
     (request(data=None), 400, 'either "data" or'),
     (request(data=None, parameters={"binary_data_size": 31}), 400, "must be 32"),
-    (request(data=None, parameters={"binary_data_size": 32}), 400, "0 are left after the JSON"),
+    (request(data=None, parameters={"binary_data_size": 32}), 400, "has only 0 left"),
     (request(data=[1, 2, 3, 10]), 400, "10"),
     (request() | {"outputs": [{"name": "z"}]}, 400, 'no output "z"'),
     (request() | {"outputs": [{"name": "y"}] * 2}, 400, "asked for twice"),
@@ -150,7 +150,7 @@ def test_routes_that_do_not_exist(host):
     for path, code, message in [
         ("/v2/models/embedder", 404, "the models are embed, center"),
         ("/v2/models/embed/versions/9/ready", 404, "at version 1"),
-        (INFER, 405, "takes POST"),
+        (INFER, 405, "takes only POST"),
         ("/v1/%ff", 404, "no route"),
     ]:
         status, answer = host.call("GET", path)
@@ -238,7 +238,7 @@ def test_other_devices_answer_many_at_once(machine, flag):
 
 
 def test_with_no_key_only_this_machine_s_programs_are_served(machine, host):
-    assert "needs a key: set CROFT_API_KEY" in machine.refuse(
+    assert "needs an API key: set CROFT_API_KEY" in machine.refuse(
         "host", "embed", "--listen=0.0.0.0:0", status=2
     )
     for name in "localhost:1", "127.0.0.2", "[::1]:80":

@@ -140,5 +140,5 @@ def test_errors_come_as_the_client_s_exceptions(client):
     with pytest.raises(InferenceServerException, match="404.*the models are square, echo"):
         client.infer("other", [tensor("x", X)])
     shared = triton.InferInput("x", X.shape, "FP32").set_shared_memory("region", X.nbytes)
-    with pytest.raises(InferenceServerException, match="no shared memory"):
+    with pytest.raises(InferenceServerException, match="not support shared memory"):
         client.infer("square", [shared])

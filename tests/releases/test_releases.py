@@ -112,7 +112,7 @@ def test_a_farm_serves_all_of_its_builds(release, farm):
 def test_a_farm_knows_who_followed_its_tags_and_is_not_taken_for_restored(farm):
     other = HERE.parents[1] / "examples/simple_mul/model.mlir"
     words = "submit", other, "--name=picture", "--tag=prod", "--target=x86-64-v2"
-    assert "picture@4 would hurt" in farm.admin.refuse(*words)
+    assert "picture@4 would break" in farm.admin.refuse(*words)
 
 
 @pytest.mark.parametrize("device", DEVICES)
