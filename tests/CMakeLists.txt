@@ -16,4 +16,9 @@ if(CROFT_SANITIZE)
   target_link_libraries(croft_runtime INTERFACE $<TARGET_OBJECTS:keep_libraries>)
   target_link_options(croft_runtime INTERFACE -Wl,--export-dynamic-symbol=dlclose
                       -Wl,--export-dynamic-symbol=__lsan_default_suppressions)
+  # The tests start these tens of thousands of times. Linked so, they have no UBSan records to
+  # relocate and less memory for the leak check to scan, which halves a start's page faults.
+  foreach(program croft croft-worker)
+    target_link_options(${program} PRIVATE -no-pie -static-libubsan)
+  endforeach()
 endif()

@@ -18,6 +18,7 @@ def is_bounded(croft):
     return re.search(r"end of keys .*\bi\d", croft.call("dump", croft.model, "--after=attention"))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("length", "declared"), [(128, 128), (101, 101), (601, 601), (1, "?"), (17, "?"), (150, "?")]
 )
@@ -72,6 +73,7 @@ def test_a_mask_from_data_may_have_gaps_and_rows_with_no_key(croft, length, decl
     assert is_bounded(croft)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("transposed", ["", "k", "kv"])
 @pytest.mark.parametrize(("heads", "keys"), [(1, 7), (3, 1100), (7, 530)])
 def test_one_token_streams_a_cache_of_any_layout(croft, heads, keys, transposed):

@@ -34,6 +34,7 @@ def convolve(network, x, kernel):
     return network.emit(text, shape, "i32")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("dtype", "filter_dtype", "channels", "side", "patch"),
     [

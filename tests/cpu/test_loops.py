@@ -41,6 +41,7 @@ func.func @main(%x: tensor<{rows}x{width}xf32>, %limit: tensor<f32>)
 """
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("limit", [0, 17.5, 1e9])
 @pytest.mark.parametrize("width", [1, 5, 9000])
 def test_a_loop_updates_its_array_in_place(croft, tmp_path, width, limit):

@@ -17,6 +17,7 @@ def test_a_wide_3x3_convolution_runs_on_winograd_patches(croft, height, width, p
     assert re.fullmatch(rf"\w+ contraction_{patch * patch}x\w+( map_\w+){{1,2}}", after)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("outlier", [np.nan, np.inf, -3.4e38, -3e30, -9999])
 @pytest.mark.parametrize(("channel_axis", "dynamic"), [(3, False), (1, False), (3, True)])
 def test_an_outlier_reaches_only_the_results_whose_windows_hold_it(
@@ -111,6 +112,7 @@ def test_channels_first_is_transposed_only_at_the_ends(croft):
     assert kinds == ["map", *["contraction"] * 4, "pack", "contraction"]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("rows", "declared"), [(1, 1), (5, 5), (131, 131), (1, "?"), (7, "?"), (263, "?")]
 )
@@ -217,6 +219,7 @@ def test_windows_inside_an_image_and_on_its_border_agree(croft, size, channel_ax
     assert [name.partition("_")[0] for name in croft.check(network, result)] == ["contraction"]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("rows", "widths"),
     [

@@ -78,6 +78,7 @@ def test_the_least_exponents_of_mxfp4_are_exact(croft, tmp_path):
     np.testing.assert_array_equal(logits, gguf.dequantize(*table)[:8])
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("device", devices("cpu"))
 @pytest.mark.parametrize("name", NAMES)
 def test_a_product_takes_8_bit_activations(croft, tmp_path, name, device):

@@ -38,7 +38,7 @@ class Service:
         flags = (
             "-ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -master.volumeSizeLimitMB=64 "
             "-volume.max=20 -s3 -s3.config=s3.json -s3.port.iceberg=0 -dir=. "
-            "-volume.minFreeSpace=10MiB"
+            "-volume.minFreeSpace=10MiB -master.peers=none"  # so that it holds no election
         ).split() + [f"-{flag}={port}" for flag, port in ports.items()]
         with (folder / "log").open("w") as log:
             self.process = subprocess.Popen(["weed", "server", *flags], cwd=folder, stderr=log)

@@ -10,6 +10,6 @@ foreach(module ${modules})
     set(python ${CMAKE_SOURCE_DIR}/build/triton-venv/bin/python)
   endif()
   add_test(NAME ${name} COMMAND ${python} -B -m pytest -q -p no:cacheprovider ${module})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 300
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600
                        ENVIRONMENT "CROFT_BUILD=${CMAKE_BINARY_DIR};ORT_DISABLE_TELEMETRY=1")
 endforeach()

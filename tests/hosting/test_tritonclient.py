@@ -37,7 +37,7 @@ def address(site):
         (site.folder / "model.mlir").write_text(text)
         machine.run("submit", site.folder / "model.mlir", f"--name={name}", TARGET)
     with Host(machine, "square", "echo") as host:
-        yield f"localhost:{host.port}"
+        yield f"127.0.0.1:{host.port}"
 
 
 @pytest.fixture

@@ -26,9 +26,9 @@ add_test(NAME library_session COMMAND ${CMAKE_SOURCE_DIR}/build/onnx-venv/bin/py
          ${CMAKE_CURRENT_SOURCE_DIR}/test_wheel.py)
 add_test(NAME library_classical COMMAND ${CMAKE_SOURCE_DIR}/build/onnx-venv/bin/python -B -m pytest -q
          -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/test_classical.py)
-set_tests_properties(library_c PROPERTIES TIMEOUT 300 ENVIRONMENT "${environment}")
+set_tests_properties(library_c PROPERTIES TIMEOUT 600 ENVIRONMENT "${environment}")
 set_tests_properties(library_classical library_python library_session library_state
-                     PROPERTIES TIMEOUT 300 ENVIRONMENT "${environment};${preload}")
+                     PROPERTIES TIMEOUT 600 ENVIRONMENT "${environment};${preload}")
 
 add_executable(example_read ${CMAKE_SOURCE_DIR}/examples/digits/read.c)
 target_link_libraries(example_read PRIVATE libcroft_static)

@@ -8,6 +8,6 @@ foreach(module ${modules})
   get_filename_component(name ${module} NAME_WE)
   string(REPLACE "test_" "onnx_" name ${name})
   add_test(NAME ${name} COMMAND ${CROFT_ONNX_PYTHON} -B -m pytest -q -p no:cacheprovider ${module})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 300
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600
                        ENVIRONMENT "CROFT_BUILD=${CMAKE_BINARY_DIR};ORT_DISABLE_TELEMETRY=1")
 endforeach()

@@ -72,6 +72,7 @@ def rounded(element, *shape):
     return numbers(*shape).astype(TYPES[element]).astype(np.float32)
 
 
+@pytest.mark.sweep
 @on_each_device
 @pytest.mark.parametrize(
     ("element", "heads", "shared", "queries", "keys", "depth", "channels", "attributes"),

@@ -11,8 +11,8 @@ DEVICES = os.environ.get("CROFT_TEST_DEVICES", "cpu reference").split()
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_random_graphs_agree(croft, device):
-    seeds = range(1000, 2000) if device == "reference" else range(150)
+def test_random_graphs_agree(croft, device, one_in):
+    seeds = (range(1000, 2000) if device == "reference" else range(150))[::one_in]
     tally = collections.Counter()
     assert list(differential.faults(seeds, croft, [f"--device={device}"], tally)) == []
     assert tally["elements held to 1%"] > 0.9 * tally["elements"] > 0

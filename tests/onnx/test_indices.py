@@ -161,6 +161,7 @@ def prepare(tmp_path, inputs, nodes):
     return case.save(tmp_path), cases.onnx_runtime(model), next(case.feeds(model))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("title", CASES)
 def test_a_wrong_index_fails_the_call(croft, tmp_path, title, device):

@@ -67,6 +67,7 @@ def feed_of(case, batch, length):
     return next(case.feeds(case.model()))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("device", ["cpu", "vulkan"])
 @pytest.mark.parametrize("title", MODELS)
 def test_every_bucket_gives_the_right_results(croft, tmp_path, title, device):
@@ -139,6 +140,7 @@ def test_the_last_token_of_a_long_prompt_takes_a_gemv(croft, tmp_path):
     assert "contraction_nx200_128" in dispatched(croft, path, feed_of(case, 40, 2), *flags)[-1]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "target", ["x86-64-v2", "x86-64-v3", "x86-64-v4", "vulkan", "vulkan+software"]
 )

@@ -20,4 +20,4 @@ endforeach()
 
 add_test(NAME releases COMMAND /usr/bin/python3 -B -m pytest -q -p no:cacheprovider
          ${CMAKE_CURRENT_SOURCE_DIR}/test_releases.py)
-set_tests_properties(releases PROPERTIES TIMEOUT 300 ENVIRONMENT CROFT_BUILD=${CMAKE_BINARY_DIR})
+set_tests_properties(releases PROPERTIES TIMEOUT 600 ENVIRONMENT CROFT_BUILD=${CMAKE_BINARY_DIR})

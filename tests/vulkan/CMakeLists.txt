@@ -20,6 +20,7 @@ add_test(NAME vulkan_programs COMMAND /usr/bin/python3 ${pytest} ${CMAKE_CURRENT
                                       --ignore=${CMAKE_CURRENT_SOURCE_DIR}/narrow)
 # These build their models with the onnx package.
 add_test(NAME vulkan_narrow COMMAND ${CROFT_ONNX_PYTHON} ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/narrow)
-set_tests_properties(vulkan_programs vulkan_narrow PROPERTIES
+# They are long, and would otherwise start last in a first run.
+set_tests_properties(vulkan_programs vulkan_narrow PROPERTIES COST 60
   ENVIRONMENT "CROFT=$<TARGET_FILE:croft>;SEPARATE_MEMORY=$<TARGET_FILE_DIR:separate_memory>;\
 NEWER_MESA=${CMAKE_SOURCE_DIR}/build/mesa")

@@ -17,6 +17,7 @@ from vulkan_programs import (
 )
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("dtype", [np.bool_, np.int8, np.int16, np.float16])
 def test_narrow_elements_leave_their_neighbours_alone(vulkan, target, dtype):
     whole, part = whole_numbers(103, dtype=dtype), whole_numbers(37, dtype=dtype)

@@ -18,6 +18,7 @@ from vulkan_programs import (
 ROOMY = "vulkan+shared_bytes=32768"
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("rows", "columns", "steps", "left_axis", "right_axis", "target"),
     [
@@ -70,6 +71,7 @@ def test_a_padded_and_strided_convolution_with_an_epilogue(vulkan, channels):
     np.testing.assert_array_equal(vulkan.run(text, image, kernel, floor), expected)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("shape", "axis", "dtype"),
     [((300, 1001), 1, np.float32), ((1001, 300), 0, np.int64), ((77, 5), 0, np.int8)],

@@ -26,6 +26,7 @@ def instructions(gpu):
     return set(found)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("gpu", "bits", "block", "has_zeros", "accuracy", "rows", "wanted"),
     [
