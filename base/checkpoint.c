@@ -56,14 +56,15 @@ static Status parse_tensor(Checkpoint *checkpoint, json_t *entry, Bytes data,
     }
     if ((size_t)end > data.size) {
         return FAIL(error, STATUS_INVALID,
-                    "the file is cut short: it has %zu bytes of data of %lld", data.size, end);
+                    "the file is cut short: it has %zu bytes of data, but needs %lld", data.size,
+                    end);
     }
     tensor->bytes = (Bytes){data.data + begin, (size_t)(end - begin)};
     if (!find_element(dtype, &tensor->type.element)) {
         tensor->foreign_type = keep_text(checkpoint, dtype);
     } else if (tensor_type_bytes(&tensor->type) != end - begin) {
-        return FAIL(error, STATUS_INVALID, "%lld bytes do not make a %s", end - begin,
-                    tensor_type_text(&tensor->type).text);
+        return FAIL(error, STATUS_INVALID, "it has %lld bytes, which is the wrong size for %s",
+                    end - begin, tensor_type_text(&tensor->type).text);
     }
     return STATUS_OK;
 }
@@ -90,7 +91,7 @@ static Status refuse_other_format(const char *path, Bytes file, Error *error) {
         {"PK\3\4", "it is a zip archive (.pt or .npz?); convert it with the safetensors package"},
         {"\x93NUMPY", "it is a .npy file; pass it with --input, or save it as safetensors"},
         {"GGUF", "it is a GGUF file"},
-        {"", "nor is it an index in plain JSON"},
+        {"", "nor is it the JSON index of a sharded checkpoint"},
     };
     size_t i = 0;
     while (!starts_with(file, FORMATS[i].start)) {

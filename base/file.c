@@ -60,7 +60,8 @@ Status path_of_home(Path *home, Error *error) {
             return path_format(home, error, "%s%s", value, PLACES[i].suffix);
         }
     }
-    return FAIL(error, STATUS_FAILED, "there is no home folder: set CROFT_HOME");
+    return FAIL(error, STATUS_FAILED,
+                "HOME is not set, so croft has nowhere to keep its data: set CROFT_HOME");
 }
 
 static Status read_to_end(int descriptor, const char *path, Buffer *contents, Error *error) {

@@ -70,7 +70,8 @@ static Status malformed(Error *error) {
 static Status parse_type(Bytes *rest, Header *header, Error *error) {
     Bytes name = {0};
     if (accept(rest, "[")) {
-        return FAIL(error, STATUS_INVALID, "it holds records: save one field as a plain array");
+        return FAIL(error, STATUS_INVALID,
+                    "it is a structured array: save one field as a plain array");
     }
     if (!accept_string(rest, &name)) {
         return malformed(error);
@@ -86,7 +87,8 @@ static Status parse_type(Bytes *rest, Header *header, Error *error) {
             return STATUS_OK;
         }
     }
-    return FAIL(error, STATUS_INVALID, "its type, '%.*s', is not a number that a tensor can hold",
+    return FAIL(error, STATUS_INVALID,
+                "its dtype, '%.*s', is not supported: save it as a numeric or bool array",
                 name.size < 40 ? (int)name.size : 40, (const char *)name.data);
 }
 
@@ -144,8 +146,9 @@ static Status split_file(Bytes file, Bytes *header, Bytes *data, Error *error) {
                     "it is a zip archive (.npz?), not a .npy file: save each array with np.save");
     }
     if (file.size < MAGIC_BYTES + 6 || memcmp(file.data, MAGIC, MAGIC_BYTES) != 0) {
-        return FAIL(error, STATUS_INVALID,
-                    "it is not a .npy file; for raw elements give their type, as in 4xf32=@FILE");
+        return FAIL(
+            error, STATUS_INVALID,
+            "it is not a .npy file; for raw data, give its shape and dtype, as in 4xf32=@FILE");
     }
     int version = file.data[MAGIC_BYTES];
     if (version < 1 || version > 3) {
@@ -211,7 +214,7 @@ Status npy_parse(Bytes file, HostTensor *tensor, Buffer *storage, Error *error) 
     TRY(parse_header(text, &header, error));
     int64_t bytes = tensor_type_bytes(&header.type);
     if (bytes < 0 || (size_t)bytes != data.size) {
-        return FAIL(error, STATUS_INVALID, "it %s: %zu bytes of data do not make a %s",
+        return FAIL(error, STATUS_INVALID, "it %s: %zu bytes of data are the wrong size for %s",
                     bytes < 0 || data.size < (size_t)bytes ? "is cut short" : "is too long",
                     data.size, tensor_type_text(&header.type).text);
     }

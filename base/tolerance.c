@@ -163,7 +163,7 @@ static bool elements_agree(const HostTensor *got, const HostTensor *expected, in
 Status tolerance_check(const HostTensor *got, const HostTensor *expected, Tolerance tolerance,
                        Error *error) {
     if (!tensor_type_equal(&got->type, &expected->type)) {
-        return FAIL(error, STATUS_FAILED, "it is a %s, and a %s was expected",
+        return FAIL(error, STATUS_FAILED, "it is %s, but %s was expected",
                     tensor_type_text(&got->type).text, tensor_type_text(&expected->type).text);
     }
     int64_t count = host_tensor_count(got);
@@ -179,7 +179,7 @@ Status tolerance_check(const HostTensor *got, const HostTensor *expected, Tolera
     }
     SCOPED(Buffer) pair = {0};
     value_print_element(got, first, &pair);
-    buffer_format(&pair, ", and ");
+    buffer_format(&pair, ", but ");
     value_print_element(expected, first, &pair);
     return FAIL(error, STATUS_FAILED,
                 "%" PRId64 " of %" PRId64 " elements differ; element %" PRId64

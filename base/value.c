@@ -134,8 +134,9 @@ static Status parse_elements(const char *text, NamedTensor *value, Error *error)
             fill(storage->data, element_bytes, total);
         }
     } else if (storage->size != total && storage->size != element_bytes) {
-        return FAIL(error, STATUS_INVALID, "%s takes %zu numbers, and %zu are given",
-                    tensor_type_text(type).text, total / part_bytes, storage->size / part_bytes);
+        return FAIL(error, STATUS_INVALID, "%s needs %zu number%s, but got %zu",
+                    tensor_type_text(type).text, total / part_bytes, total == part_bytes ? "" : "s",
+                    storage->size / part_bytes);
     }
     TRY(check_brackets(text, type, error));
     value->tensor.data = storage->data;
@@ -178,12 +179,13 @@ static Status load_raw(const char *path, NamedTensor *value, Error *error) {
     TRY(file_map(path, &value->file, error));
     HostTensor other;
     if (npy_parse(value->file.bytes, &other, &value->storage, error) == STATUS_OK) {
-        return FAIL(error, STATUS_INVALID, "%s is a .npy file, which has its own type: write @%s",
-                    path, path);
+        return FAIL(error, STATUS_INVALID,
+                    "%s is a .npy file, which has its own shape and dtype: write just @%s", path,
+                    path);
     }
     size_t bytes = host_tensor_bytes(&value->tensor).size;
     if (value->file.bytes.size != bytes) {
-        return FAIL(error, STATUS_INVALID, "%s has %zu bytes, and a %s takes %zu", path,
+        return FAIL(error, STATUS_INVALID, "%s has %zu bytes, but %s needs %zu", path,
                     value->file.bytes.size, tensor_type_text(&value->tensor.type).text, bytes);
     }
     value->tensor.data = value->file.bytes.data;
@@ -198,7 +200,7 @@ Status value_parse(const char *text, NamedTensor *value, Error *error) {
     const char *rest = parse_type(text, &value->tensor.type);
     if (!rest) {
         return FAIL(error, STATUS_INVALID,
-                    "'%.*s' is not a value: write one like 2x2xf32=1,2,3,4 or i32=7 or @a.npy",
+                    "'%.*s' is not a tensor: write one like 2x2xf32=1,2,3,4 or i32=7 or @a.npy",
                     (int)smaller((int64_t)strcspn(text, "\r\n"), 60), text);
     }
     if (tensor_type_bytes(&value->tensor.type) < 0) {

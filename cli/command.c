@@ -110,21 +110,6 @@ Status invocation_parse(Invocation *invocation, int count, char *const *words, E
     return flag_given(invocation, FLAG_HELP) ? STATUS_OK : check_operands(invocation, error);
 }
 
-void command_print_help(const Command *command, FILE *stream) {
-    fprintf(stream, "usage: croft %s%s%s [FLAG]...\n\n%s\n\n", command->name,
-            command->operands[0] ? " " : "", command->operands, command->summary);
-    for (Flag flag = 0; (int)flag < FLAG_COUNT; flag++) {
-        const FlagInfo *info = &FLAGS[flag];
-        if (command_takes(command, flag)) {
-            char spelling[64];
-            snprintf(spelling, sizeof spelling, "--%s%s%s%s", info->name, info->value ? "=" : "",
-                     info->value ? info->value : "", has_flag(command->repeats, flag) ? "..." : "");
-            fprintf(stream, "  %-27s %s\n", spelling, info->help);
-        }
-    }
-    fprintf(stream, "\nexample:\n  %s\n", command->example);
-}
-
 bool flag_given(const Invocation *invocation, Flag flag) {
     return invocation->flags[flag].count > 0;
 }
@@ -158,8 +143,8 @@ Status flag_integer(const Invocation *invocation, Flag flag, int64_t least, int6
     SCOPED(Buffer) units = {0};
     for (size_t i = 0; i < COUNT_OF(FLAG_UNITS); i++) {
         if (strcmp(FLAG_UNITS[i].value, FLAGS[flag].value) == 0) {
-            buffer_format(&units, "%s%s", units.size > 0 ? ", " : ". Its units are ",
-                          FLAG_UNITS[i].unit);
+            buffer_format(&units, "%s%s",
+                          units.size > 0 ? ", " : ". It may end in a unit: ", FLAG_UNITS[i].unit);
             factor = strcmp(end, FLAG_UNITS[i].unit) == 0 ? FLAG_UNITS[i].factor : factor;
         }
     }
@@ -199,7 +184,7 @@ Status flag_labels(const Invocation *invocation, json_t *labels, Error *error) {
             return FAIL(error, STATUS_USAGE, "--label takes KEY=VALUE, not \"%s\"", *label);
         }
         if (json_object_getn(labels, *label, length)) {
-            return FAIL(error, STATUS_USAGE, "the label %.*s is given twice", (int)length, *label);
+            return FAIL(error, STATUS_USAGE, "label \"%.*s\" is given twice", (int)length, *label);
         }
         if (json_object_setn_new(labels, *label, length, json_string(*label + length + 1)) != 0) {
             return FAIL(error, STATUS_USAGE, "a label is not UTF-8");

@@ -24,14 +24,22 @@ typedef struct {
 // A failure is printed by the caller, which also turns it into the exit status.
 typedef Status CommandFunction(const Invocation *invocation, Error *error);
 
+typedef struct {
+    Flag flag;
+    const char *help;
+} FlagHelp;
+
 struct Command {
     const char *name;     // one word, or two such as "token create"
     const char *operands; // as in --help: "REF TAG", an optional "[NAME]", or several "REF..."
     CommandFunction *run;
-    const char *summary;
-    const char *example;
+    const char *summary;  // one sentence, for the list of commands
+    const char *details;  // a paragraph on each line; or NULL
+    const char *examples; // one on each line
     FlagSet flags;
     FlagSet repeats; // those of `flags` that may be given more than once
+    // The flags that mean something else here than cli/flags.h says, up to a {0}; or NULL.
+    const FlagHelp *reworded;
 };
 
 typedef struct {
@@ -48,7 +56,6 @@ bool command_repeats(const Command *command, Flag flag);
 
 // Reads the words after the command's name. STATUS_USAGE if they do not fit the command.
 Status invocation_parse(Invocation *invocation, int count, char *const *words, Error *error);
-void command_print_help(const Command *command, FILE *stream);
 
 bool flag_given(const Invocation *invocation, Flag flag);
 // The flag's value, or `otherwise` if it was not given.
@@ -68,21 +75,17 @@ CallTexts flag_call_texts(const Invocation *invocation);
 // Turns a failure to read a word of the command line into wrong usage.
 Status as_usage(Status status, Error *error);
 
-// In the order of --help.
+// In the order of --help. cli/help.c names the first command of each group.
 // clang-format off
 #define COMMAND_NAMES(X) \
-    /* From CI. */ \
-    X(SUBMIT) X(REBUILD) X(TEST) X(TUNE) X(CHECK) X(DUMP) X(TAG) X(ROLLOUT) X(ROLLBACK) \
-    X(CANCEL) X(PUSH) \
-    /* On a device. */ \
-    X(PULL) X(RUN) X(GENERATE) X(CHAT) X(HOST) X(BENCH) X(DEVICES) X(TRUST) X(RUNNER) X(FORGET) \
-    /* History. */ \
-    X(FLEET) X(HISTORY) X(SHOW) X(DIFF) X(QUERY) X(WINNERS) X(AUDIT) \
-    /* Running a farm. */ \
-    X(SERVE) X(WORKER) X(TOKEN_CREATE) X(TOKEN_LIST) X(TOKEN_REVOKE) \
-    X(STATUS) X(KEY) X(GC) X(VERIFY) X(BACKUP) \
-    /* About croft. */ \
-    X(OPS) X(MANUAL) X(COMPLETION)
+    X(RUN) X(BENCH) X(CHAT) X(GENERATE) X(HOST) X(CHECK) X(DEVICES) \
+    X(SUBMIT) X(REBUILD) X(CANCEL) X(TEST) X(TUNE) \
+    X(TAG) X(ROLLOUT) X(ROLLBACK) X(PUSH) X(FLEET) X(FORGET) \
+    X(PULL) X(TRUST) X(RUNNER) \
+    X(HISTORY) X(SHOW) X(DIFF) X(QUERY) X(WINNERS) X(AUDIT) \
+    X(SERVE) X(WORKER) X(STATUS) X(TOKEN_CREATE) X(TOKEN_LIST) X(TOKEN_REVOKE) \
+    X(KEY) X(GC) X(VERIFY) X(BACKUP) \
+    X(OPS) X(DUMP) X(MANUAL) X(COMPLETION)
 // clang-format on
 
 #define X(name) extern const Command COMMAND_##name;

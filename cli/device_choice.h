@@ -5,6 +5,8 @@
 #include "runner/library/private.h"
 
 #define DEVICE_FLAGS (FLAG_BIT(DEVICE) | FLAG_BIT(TARGET) | FLAG_BIT(THREADS))
+// For the commands that the reference device cannot serve.
+#define HELP_OF_REAL_DEVICE "cpu, vulkan (the best GPU) or vulkan:N (default: cpu)"
 
 // Start it as {0}, and do not move it.
 typedef struct {

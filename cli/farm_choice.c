@@ -23,14 +23,14 @@ static Status check_embedded_is_meant(const Invocation *invocation, Error *error
                           !command_takes(invocation->command, FLAG_TAG);
     if (has_token && (is_empty || !is_for_devices)) {
         return FAIL(error, STATUS_USAGE,
-                    "CROFT_TOKEN is set, and CROFT_FARM is %s: name the farm, or unset both to use "
-                    "the embedded one",
-                    is_empty ? "empty" : "not");
+                    "CROFT_TOKEN is set, but CROFT_FARM is %s: set it to the farm's URL, or unset "
+                    "both to use the embedded farm",
+                    is_empty ? "empty" : "not set");
     }
     return is_empty && ci_service_is_present()
                ? FAIL(error, STATUS_USAGE,
-                      "CROFT_FARM is empty in a CI job: name the farm, or unset it to use the "
-                      "embedded one")
+                      "CROFT_FARM is empty in a CI job: set it to the farm's URL, or unset it to "
+                      "use the embedded farm")
                : STATUS_OK;
 }
 

@@ -89,7 +89,8 @@ static Status read_operands(const Invocation *invocation, TextList operands,
                             EmbeddedSource *embedded, RegistrySources *registries,
                             FollowOptions *options, Error *error) {
     if (operands.count > FOLLOW_LIMIT) {
-        return FAIL(error, STATUS_USAGE, "one process follows at most %d references", FOLLOW_LIMIT);
+        return FAIL(error, STATUS_USAGE, "one process can follow at most %d models or tags",
+                    FOLLOW_LIMIT);
     }
     FOR_EACH (operand, operands) {
         for (const char *const *earlier = operands.items; earlier < operand; earlier++) {

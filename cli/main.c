@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "cli/command.h"
+#include "cli/help.h"
 #include "terminal/streams.h"
 
 static const Command *const COMMANDS[] = {
@@ -14,21 +15,6 @@ static const Command *const COMMANDS[] = {
 
 const Command *command_at(int number) {
     return (size_t)number < COUNT_OF(COMMANDS) ? COMMANDS[number] : NULL;
-}
-
-static void print_commands(FILE *stream) {
-    fputs("croft compiles ML models on a farm, and runs them on CPUs and GPUs.\n\n"
-          "usage: croft COMMAND [OPERAND]... [FLAG]...\n\n",
-          stream);
-    for (size_t i = 0; i < COUNT_OF(COMMANDS); i++) {
-        const char *summary = COMMANDS[i]->summary;
-        fprintf(stream, "  %-13s %.*s\n", COMMANDS[i]->name, (int)strcspn(summary, "\n"), summary);
-    }
-    fputs("\n`croft COMMAND --help` shows a command's flags and an example.\n"
-          "CROFT_HOME holds all local state. CROFT_FARM names a coordinator, and CROFT_TOKEN\n"
-          "its token. The exit status is 1 for refused or failed work, 2 for wrong usage, and\n"
-          "3 if the farm was unreachable.\n",
-          stream);
 }
 
 // How many of the words spell the command's name: 0 if they do not.
@@ -56,9 +42,9 @@ static Status refuse_command(const char *word, Error *error) {
             buffer_format(&seconds, "%s%s", seconds.size > 0 ? ", " : "", name + length + 1);
         }
     }
-    return seconds.size > 0
-               ? FAIL(error, STATUS_USAGE, "%s needs one of: %s", word, buffer_text(&seconds))
-               : FAIL(error, STATUS_USAGE, "there is no command \"%s\"", word);
+    return seconds.size > 0 ? FAIL(error, STATUS_USAGE, "%s needs a subcommand, one of: %s", word,
+                                   buffer_text(&seconds))
+                            : FAIL(error, STATUS_USAGE, "unknown command \"%s\"", word);
 }
 
 static Status dispatch(Invocation *invocation, int count, char *const *words, Error *error) {
@@ -75,13 +61,13 @@ static Status dispatch(Invocation *invocation, int count, char *const *words, Er
             TRY(invocation_parse(invocation, count - taken, words + taken, error));
         }
         if (help || flag_given(invocation, FLAG_HELP)) {
-            command_print_help(COMMANDS[i], stdout);
+            help_print_command(COMMANDS[i], stdout);
             return STATUS_OK;
         }
         return COMMANDS[i]->run(invocation, error);
     }
     if (asks_for_help(words[count - 1])) {
-        print_commands(stdout);
+        help_print_overview(stdout);
         return STATUS_OK;
     }
     return refuse_command(words[0], error);
@@ -97,7 +83,7 @@ static void report_truncation(int signal_number) {
 int main(int argc, char **argv) {
     terminal_guard_streams();
     if (argc < 2) {
-        print_commands(stderr);
+        help_print_overview(stderr);
         return status_info(STATUS_USAGE)->exit_status;
     }
     if (strcmp(argv[1], "--version") == 0) {

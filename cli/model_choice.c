@@ -12,8 +12,8 @@ Status model_choice_open_for(ModelFile *file, const Invocation *invocation, Call
     const char *path = invocation->operands.items[0];
     if (bundle_is_path(path)) {
         return FAIL(error, STATUS_INVALID,
-                    "%s is a bundle, which is already built: %s takes a .mlir or .onnx file", path,
-                    invocation->command->name);
+                    "%s is a bundle, which is already built: %s takes a model's file or folder",
+                    path, invocation->command->name);
     }
     int64_t replicas = 0;
     TRY(flag_integer(invocation, FLAG_REPLICAS, 1, MAX_REPLICAS, &replicas, error));
@@ -36,7 +36,9 @@ Status model_choice_refuse_flags(const Invocation *invocation, Error *error) {
                                     FLAG_REPLICAS, FLAG_QUANTIZE, FLAG_FILE, FLAG_CHANNEL_BLOCK};
     for (size_t i = 0; i < COUNT_OF(OF_FILES); i++) {
         if (flag_given(invocation, OF_FILES[i])) {
-            return FAIL(error, STATUS_USAGE, "--%s is for a model's file; %s has its own",
+            return FAIL(error, STATUS_USAGE,
+                        "--%s applies only to a model's file, and %s is already built: give the "
+                        "flag to `croft submit`",
                         flag_info(OF_FILES[i])->name, invocation->operands.items[0]);
         }
     }

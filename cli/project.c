@@ -46,7 +46,7 @@ static Status check_keys(json_t *object, bool of_model, Error *error) {
             known |= (of_model || KEYS[i].shared) && strcmp(key, KEYS[i].key) == 0;
         }
         if (!known) {
-            return FAIL(error, STATUS_INVALID, "there is no key \"%s\": use %s", key,
+            return FAIL(error, STATUS_INVALID, "unknown key \"%s\": use %s", key,
                         of_model ? "name, model, weights, files, sample, dims, replicas, "
                                    "quantize, targets, tags or labels"
                                  : "models, targets, tags or labels");
@@ -91,7 +91,8 @@ static Status add_pairs(Arena *arena, json_t *pairs, TextList *values, Error *er
         }
     }
     return good ? STATUS_OK
-                : FAIL(error, STATUS_INVALID, "it takes an object of texts or whole numbers");
+                : FAIL(error, STATUS_INVALID,
+                       "expected an object whose values are strings or integers");
 }
 
 // One text stands for a list of one.
@@ -104,10 +105,10 @@ static Status add_values(const Project *project, Shape shape, json_t *given, Tex
     if (shape == HOLDS_NUMBER) {
         PUSH(arena, values, spell(arena, given));
         return json_is_integer(given) ? STATUS_OK
-                                      : FAIL(error, STATUS_INVALID, "it takes a whole number");
+                                      : FAIL(error, STATUS_INVALID, "expected an integer");
     }
     if ((shape == HOLDS_TEXT || shape == HOLDS_ARCHIVE) && json_string_length(given) == 0) {
-        return FAIL(error, STATUS_INVALID, "it takes a text");
+        return FAIL(error, STATUS_INVALID, "expected a string");
     }
     if (shape == HOLDS_ARCHIVE) {
         PUSH(arena, values, arena_format(arena, "@%s", resolve(project, spell(arena, given))));
@@ -117,7 +118,7 @@ static Status add_values(const Project *project, Shape shape, json_t *given, Tex
     for (size_t i = 0; i < count; i++) {
         const json_t *item = json_is_array(given) ? json_array_get(given, i) : given;
         if (json_string_length(item) == 0) {
-            return FAIL(error, STATUS_INVALID, "it takes a list of texts");
+            return FAIL(error, STATUS_INVALID, "expected a list of strings");
         }
         const char *text = spell(arena, item);
         PUSH(arena, values, shape == HOLDS_PATHS ? resolve(project, text) : text);
@@ -156,7 +157,7 @@ static Status read_models(const Project *project, Invocations *models, Error *er
     TRY(check_keys(project->root, false, error));
     const json_t *entries = json_object_get(project->root, "models");
     if (json_array_size(entries) == 0) {
-        return FAIL(error, STATUS_INVALID, "it needs \"models\", a list of one or more");
+        return FAIL(error, STATUS_INVALID, "expected \"models\", a list of one or more models");
     }
     const char *wanted = flag_text(project->invocation, FLAG_NAME, NULL);
     SCOPED(Json) names = json_object();
@@ -182,7 +183,7 @@ Status project_read(const char *path, const Invocation *invocation, Invocations 
                     Error *error) {
     for (size_t i = 0; i < COUNT_OF(KEYS); i++) {
         if (!KEYS[i].shared && flag_given(invocation, KEYS[i].flag)) {
-            return FAIL(error, STATUS_USAGE, "give \"%s\" to a model in %s, and not as a flag",
+            return FAIL(error, STATUS_USAGE, "set \"%s\" for each model in %s, not with a flag",
                         KEYS[i].key, path);
         }
     }

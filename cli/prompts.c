@@ -19,8 +19,7 @@ Status prompt_parse(Arena *arena, Flag flag, const char *text, Prompt *tokens, E
         char *end = NULL;
         long long token = strtoll(at, &end, 10);
         if (end == at || token < 0 || token > INT32_MAX || (*end && *end != ',')) {
-            return FAIL(error, STATUS_USAGE,
-                        "--%s takes tokens' numbers, as in 1,2,3, not \"%.80s\"",
+            return FAIL(error, STATUS_USAGE, "--%s takes token ids, as in 1,2,3, not \"%.80s\"",
                         flag_info(flag)->name, text);
         }
         PUSH(arena, tokens, (int32_t)token);
@@ -40,7 +39,8 @@ static Status read_array(Arena *arena, const char *text, Prompts *prompts, Error
     int64_t count = host_tensor_count(&value.tensor);
     if ((element->kind != KIND_SIGNED && element->kind != KIND_UNSIGNED) || type->rank < 1 ||
         type->rank > 2 || count == 0 || count > INT32_MAX) {
-        return FAIL(error, STATUS_INVALID, "%s holds a %s, and a prompt is a vector of integers",
+        return FAIL(error, STATUS_INVALID,
+                    "%s is %s, but token ids must be integers of shape [length] or [batch, length]",
                     text + 1, tensor_type_text(type).text);
     }
     uint64_t most = element->bits > 32
@@ -49,7 +49,7 @@ static Status read_array(Arena *arena, const char *text, Prompts *prompts, Error
     for (int64_t i = 0; i < count; i++) {
         uint64_t token = host_tensor_part(&value.tensor, i);
         if (token > most || token > INT32_MAX) {
-            return FAIL(error, STATUS_INVALID, "%s holds a token that is negative or too large",
+            return FAIL(error, STATUS_INVALID, "%s holds a token id that is negative or too large",
                         text + 1);
         }
         if (i % type->dims[type->rank - 1] == 0) {
@@ -88,7 +88,7 @@ Status prompts_read(const Invocation *invocation, CroftFiles files, Prompts *pro
         Prompt prompt = {0};
         if (tokenize(invocation, files, *text, &prompt, error) != STATUS_OK) {
             return error_prefix(error,
-                                "cannot turn --prompt into tokens, which --tokens also takes");
+                                "cannot tokenize --prompt (--tokens takes token ids instead)");
         }
         PUSH(invocation->arena, prompts, prompt);
     }

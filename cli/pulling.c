@@ -50,7 +50,7 @@ static Status pull(void *invocation, const BuildRequest *request, Error *error) 
 
 static void warn_of_old_build(void *invocation, const PulledBuild *build, const Error *error) {
     (void)invocation;
-    fprintf(stderr, "croft: warning: running %s@%" PRId64 " as it was pulled: %s\n",
+    fprintf(stderr, "croft: warning: running %s@%" PRId64 ", which may be out of date: %s\n",
             build->manifest.name, build->manifest.build, error->message);
 }
 

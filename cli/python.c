@@ -23,8 +23,8 @@ static const char START[] =
     "try:\n"
     "    from croft.text.command import main\n"
     "except ModuleNotFoundError as lack:\n"
-    "    sys.exit(f'croft: error: text needs the package {lack.name}, which {sys.executable} '\n"
-    "             \"lacks: " ADVICE "\")\n"
+    "    sys.exit(f'croft: error: chat and --prompt need the package {lack.name}, '\n"
+    "             f\"which {sys.executable} lacks: " ADVICE "\")\n"
     "sys.exit(main(sys.argv[2]))\n";
 
 typedef struct {
@@ -63,7 +63,8 @@ static Status prepare(Launch *launch, const json_t *order, Error *error) {
 
 static Status refuse_missing(const Launch *launch, Error *error) {
     return FAIL(error, STATUS_NOT_FOUND,
-                "text needs Python 3.11, and there is no %s: install it, and then " ADVICE,
+                "chat and --prompt need Python 3.11 or later, but there is no %s: install it, and "
+                "then " ADVICE,
                 launch->words[0]);
 }
 
@@ -82,5 +83,5 @@ Status python_call(const json_t *order, Bytes input, Buffer *output, Error *erro
     bool succeeded = false;
     Status status = subprocess_run(launch.words, input, output, &succeeded, error);
     TRY(status == STATUS_NOT_FOUND ? refuse_missing(&launch, error) : status);
-    return succeeded ? STATUS_OK : FAIL(error, STATUS_FAILED, "Python has failed");
+    return succeeded ? STATUS_OK : FAIL(error, STATUS_FAILED, "Python exited with an error");
 }

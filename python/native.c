@@ -43,7 +43,8 @@ static int buffer_export(PyObject *self, Py_buffer *view, int flags) {
     const CroftBuffer *buffer = ((BufferObject *)self)->buffer;
     if (!croft_buffer_data(buffer)) {
         view->obj = NULL;
-        PyErr_SetString(PyExc_BufferError, "the host cannot see this memory");
+        PyErr_SetString(PyExc_BufferError,
+                        "this buffer is in GPU memory, which the CPU cannot read directly");
         return -1;
     }
     return PyBuffer_FillInfo(view, self, (void *)croft_buffer_data(buffer),

@@ -67,22 +67,22 @@ Status asking_check(const Question *question, const Expectation *expected, Bytes
                     answer->reference);
     }
     if (!digest_equal(&answer->nonce, &expected->nonce)) {
-        return FAIL(
-            error, STATUS_CONFLICT,
-            "the answer for %s is not fresh: a cache or a proxy before %s repeats an old one",
-            reference.text, question->url);
+        return FAIL(error, STATUS_CONFLICT,
+                    "the answer for %s is not fresh: a cache or proxy in front of %s is replaying "
+                    "an old response",
+                    reference.text, question->url);
     }
     if (strcmp(answer->asker.text, expected->asker.text) != 0) {
         return FAIL(error, STATUS_CONFLICT,
-                    "the answer for %s is meant for another device: a proxy before %s changes the "
-                    "question",
+                    "the answer for %s is meant for another device: a proxy in front of %s is "
+                    "changing requests",
                     reference.text, question->url);
     }
     if (move_is_earlier(answer->order, expected->last_move)) {
         return FAIL(error, STATUS_CONFLICT,
-                    "the answer for %s is older than one that this device has had, so %s is an old "
-                    "copy of the farm. If that is to be the farm now, start it once with `croft "
-                    "serve --restored`",
+                    "the answer for %s is older than one that this device has already seen, so %s "
+                    "is an old copy of the farm. If you restored it on purpose, start it once with "
+                    "`croft serve --restored`",
                     reference.text, question->url);
     }
     return STATUS_OK;

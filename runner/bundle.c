@@ -74,7 +74,7 @@ static Status damaged(const Bundle *bundle, const char *name, const char *cause,
 static Status extract(const Bundle *bundle, const char *name, Buffer *contents, Error *error) {
     zip_stat_t facts;
     if (zip_stat(bundle->archive, name, 0, &facts) != 0) {
-        return FAIL(error, STATUS_DAMAGED, "%s is not a whole bundle: it has no %s",
+        return FAIL(error, STATUS_DAMAGED, "%s is not a complete bundle: it has no %s",
                     bundle->path.text, name);
     }
     if (facts.size > BLOB_LIMIT_BYTES) {

@@ -191,12 +191,12 @@ Status cache_make_room(const Cache *cache, int64_t bytes, const DigestList *need
         TRY(free_up(cache, bytes - spare, needed, error));
         spare = free_bytes(cache);
     }
-    return spare >= bytes ? STATUS_OK
-                          : FAIL(error, STATUS_EXHAUSTED,
-                                 "it needs at least %.1f MB, and the disk of %s has %.1f MB free: "
-                                 "make space, or drop "
-                                 "other models with `croft gc --local --max-size=SIZE`",
-                                 (double)bytes / 1e6, cache->folder, (double)spare / 1e6);
+    return spare >= bytes
+               ? STATUS_OK
+               : FAIL(error, STATUS_EXHAUSTED,
+                      "it needs at least %.1f MB, but the disk of %s has %.1f MB free: free some "
+                      "space, or delete other models with `croft gc --local --max-size=SIZE`",
+                      (double)bytes / 1e6, cache->folder, (double)spare / 1e6);
 }
 
 static Status remove_record(const Cache *cache, const RecordFile *file, Error *error) {

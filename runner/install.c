@@ -83,7 +83,8 @@ static Status require_source(const Install *install) {
     return source->client || source->bundle || source->artifact
                ? STATUS_OK
                : FAIL(install->error, STATUS_DAMAGED,
-                      "it has damaged or missing files, and no farm is named to fetch them from");
+                      "it has damaged or missing files, and no farm is set to download them from: "
+                      "set CROFT_FARM");
 }
 
 static Status fetch_code(Install *install) {
@@ -254,8 +255,8 @@ static Status make_room(const Install *install) {
     bytes += (int64_t)install->job->manifest.size;
     return cache_make_room(install->cache, bytes, &install->claimed, install->error) == STATUS_OK
                ? STATUS_OK
-               : error_prefix(install->error, "there is no room for %s@%" PRId64, manifest->name,
-                              manifest->build);
+               : error_prefix(install->error, "not enough disk space for %s@%" PRId64,
+                              manifest->name, manifest->build);
 }
 
 // Finds out what the build lacks, and makes room for it. It adds nothing to the cache but a claim.

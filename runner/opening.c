@@ -42,8 +42,8 @@ Status build_check_name_clash(const BuildRequest *request, const FarmAccess *far
                    digest_equal(&own, manifest)
                ? STATUS_OK
                : FAIL(error, STATUS_CONFLICT,
-                      "the embedded farm has another model of that name, which `croft pull %s` "
-                      "takes",
+                      "the embedded farm has a different model with this name; `croft pull %s` "
+                      "switches to it",
                       reference_text(&request->reference).text);
 }
 
@@ -112,7 +112,7 @@ Status build_open(BuildRequest *request, const char *operand, const Opener *open
         return status;
     }
     if (!opener->farm.url && build_came_from_elsewhere(request, &(Record){0})) {
-        return error_prefix(error, "%s came from a farm or a bundle, so pull it from there again",
+        return error_prefix(error, "pull %s again from the farm or bundle that it came from",
                             operand);
     }
     Error damage = *error;

@@ -75,7 +75,8 @@ Status pulled_choose_target(const BuildRequest *request, bool held_only, PulledB
     if (!request->device && build->bundle &&
         !bundle_has_blob(build->bundle, &build->manifest.source)) {
         return FAIL(error, STATUS_CONFLICT,
-                    "%s has no source for the reference device: make a bundle with no --target",
+                    "%s lacks the model's source, which --device=reference needs: make the bundle "
+                    "without --target",
                     bundle_path(build->bundle));
     }
     if (!request->device) {

@@ -6,8 +6,9 @@ Status sample_explain_failure(Error *error) {
     // The message of a check in the model shows the value that failed it.
     return error->status == STATUS_INVALID
                ? FAIL(error, STATUS_FAILED,
-                      "the build refuses its sample: `croft run` with those inputs says why")
-               : error_prefix(error, "the build fails on its sample");
+                      "the model rejects its sample inputs: use `croft run` with the same inputs "
+                      "to see why")
+               : error_prefix(error, "the model fails on its sample inputs");
 }
 
 // Leaves the sample empty if the build has none.
@@ -32,7 +33,7 @@ static const char *usual_function(const PulledBuild *build) {
 
 static Status run_sample(Program *program, const Plan *plan, Sample *sample, Error *error) {
     if (sample->inputs.count != plan->inputs.count) {
-        return FAIL(error, STATUS_INVALID, "the sample has %d inputs, and the build takes %d",
+        return FAIL(error, STATUS_INVALID, "the sample has %d inputs, but the model takes %d",
                     sample->inputs.count, plan->inputs.count);
     }
     HostTensor *inputs = NEW_ARRAY(&sample->arena, HostTensor, plan->inputs.count);

@@ -10,7 +10,7 @@ Status signature_check_input(int number, const char *name, const TensorType *wan
         return STATUS_OK;
     }
     bool named = name && name[0];
-    return FAIL(error, STATUS_INVALID, "input %d%s%s%s must be %s, and is %s", number,
+    return FAIL(error, STATUS_INVALID, "input %d%s%s%s must be %s, but is %s", number,
                 named ? " (" : "", named ? name : "", named ? ")" : "",
                 tensor_type_text(wanted).text, tensor_type_text(given).text);
 }

@@ -82,8 +82,8 @@ static Status refuse_unless_pinned(const Cache *cache, const SignedDocument *doc
     const char *standing = withdrawn ? "no longer trusts" : "does not trust";
     if (document->bundle) {
         return FAIL(error, STATUS_FORBIDDEN,
-                    "%s is signed by a key that this device %s. If `croft key` prints the same on "
-                    "your farm, run `croft trust %s`",
+                    "%s is signed by a key that this device %s. If `croft key` on your farm prints "
+                    "the key below, run `croft trust %s`",
                     document->bundle, standing, digest_text(key).text);
     }
     return FAIL(error, STATUS_FORBIDDEN,

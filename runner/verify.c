@@ -63,7 +63,7 @@ static Status verify_targets(const Verifier *verifier, Bytes manifest, Error *er
 static Status fetch_manifest(const Verifier *verifier, const RecordFile *file, Buffer *manifest,
                              Error *error) {
     if (!verifier->source->client) {
-        return FAIL(error, STATUS_DAMAGED, "no farm is named to fetch it from");
+        return FAIL(error, STATUS_DAMAGED, "no farm is set to download it from: set CROFT_FARM");
     }
     const char *reference =
         arena_format(verifier->arena, "%s@%" PRId64, record_model(file).text, file->record.build);
@@ -71,7 +71,8 @@ static Status fetch_manifest(const Verifier *verifier, const RecordFile *file, B
     Digest found = digest_of(buffer_bytes(manifest));
     return digest_equal(&found, &file->record.manifest)
                ? STATUS_OK
-               : FAIL(error, STATUS_DAMAGED, "the farm's is another: pull the model again");
+               : FAIL(error, STATUS_DAMAGED,
+                      "the farm has a different build with this number: pull the model again");
 }
 
 static Status verify_current(const Verifier *verifier, const RecordFile *file, Error *error) {

@@ -162,8 +162,8 @@ Status model_file_check_contents(const ModelFile *file, Error *error) {
     }
     if (slow && !find_attached(file, "tokenizer.json")) {
         fprintf(stderr,
-                "warning: the model will take tokens but no text, since croft reads tokenizer.json "
-                "and not %s. This writes it: "
+                "croft: warning: the model will take token ids but no text, since croft needs "
+                "tokenizer.json and cannot read %s. To create it, run "
                 "transformers.AutoTokenizer.from_pretrained(folder).save_pretrained(folder)\n",
                 slow->name);
     }

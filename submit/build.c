@@ -77,7 +77,7 @@ static Status follow(Connection *connection, int64_t build, Message *status, Bui
         TRY(connection->embedded ? embedded_check_worker(connection->embedded, error) : STATUS_OK);
         if (is_news(&obstacle, state->obstacle)) {
             Progress_release(&progress);
-            fprintf(stderr, "build %" PRId64 " waits: %s\n", build, obstacle.text);
+            fprintf(stderr, "build %" PRId64 " is waiting: %s\n", build, obstacle.text);
         }
         progress_show(&progress, "compiling", state->jobs - state->jobs_left, state->jobs, false);
     }

@@ -188,7 +188,8 @@ static Status parse(ModelFile *file, Error *error) {
     if ((fnmatch("*.safetensors", file->path, 0) == 0 && has_settings) ||
         fnmatch("*.safetensors.index.json", file->path, 0) == 0) {
         return FAIL(error, STATUS_INVALID,
-                    "%s holds only weights: name its folder, %s, or give it as a model's --weights",
+                    "%s holds only weights: use its folder, %s, as the model, or give the file "
+                    "with --weights",
                     file->path, folder);
     }
     list_folders(file, folder, false);
@@ -201,7 +202,7 @@ static Status verify(ModelFile *file, Error *error) {
     const char *inner = arena_format(&file->arena, "%s/onnx", file->path);
     if (status == STATUS_UNSUPPORTED && file->model.language && onnx_folder_is_one(inner)) {
         const char *cause = arena_format(&file->arena, "%s", error->message);
-        return FAIL(error, status, "%s\nIt has an ONNX export: name %s", cause, inner);
+        return FAIL(error, status, "%s\nIt has an ONNX export: use %s instead", cause, inner);
     }
     return status;
 }

@@ -66,13 +66,14 @@ Status folder_refuse(Arena *arena, const char *folder, Error *error) {
     }
     TextList files = folder_list(arena, folder, ".gguf");
     if (files.count) {
-        return FAIL(error, STATUS_INVALID, "a GGUF is named by its file, such as %s/%s", folder,
+        return FAIL(error, STATUS_INVALID,
+                    "give the GGUF file instead of its folder, such as %s/%s", folder,
                     files.items[0]);
     }
     TextList snapshots = folder_list(arena, arena_format(arena, "%s/snapshots", folder), "");
     if (snapshots.count) {
         return FAIL(error, STATUS_INVALID,
-                    "this is Hugging Face's cache of a model: name a snapshot, such as "
+                    "this is a Hugging Face cache folder: give one of its snapshots, such as "
                     "%s/snapshots/%s",
                     folder, snapshots.items[0]);
     }

@@ -31,8 +31,8 @@ static Status refuse_variants(Arena *arena, const char *folder, TextList names, 
     for (int i = 1; i < names.count; i++) {
         if (strcmp(part_of(arena, names.items[i - 1]), part_of(arena, names.items[i])) == 0) {
             return FAIL(error, STATUS_INVALID,
-                        "there are several variants of the model: name one, such as %s/%s, or "
-                        "download only one variant of each file",
+                        "the folder has several variants of the model: give one file, such as "
+                        "%s/%s, or download only one variant of each file",
                         folder, names.items[i - 1]);
         }
     }

@@ -63,7 +63,9 @@ Status model_file_quantize(ModelFile *file, const BlockFormat *format, Error *er
         quantize_choose(&file->arena, graphs, file->functions.count, format);
     TRY(round_weights(file, &quantization, error));
     if (quantization.weights.count == 0) {
-        fprintf(stderr, "croft: warning: %s multiplies by no float weight that %s can take\n",
+        fprintf(stderr,
+                "croft: warning: nothing was quantized: %s has no float weights of a matrix "
+                "product or convolution that fit %s\n",
                 file->path, format->name);
     }
     FOR_EACH (function, file->functions) {

@@ -79,8 +79,8 @@ static Status move_tags(Submission *submission, Error *error) {
     Status status = client_post(submission->connection->client, path, json_object(), &reply, error);
     if (status == STATUS_NOT_FOUND && strstr(error->message, "has no route")) {
         error_set(error, STATUS_UNSUPPORTED,
-                  "the farm is older than this croft, and has moved the tags with no check of the "
-                  "devices that follow them: upgrade the farm");
+                  "the farm is older than this croft, and moved the tags without checking that "
+                  "their devices can use the build: upgrade the farm");
     }
     return status == STATUS_OK ? STATUS_OK : error_prefix(error, "%s is built", build);
 }

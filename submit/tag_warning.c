@@ -25,7 +25,7 @@ void tag_warning_arm(TagWarning *warning, const char *name, TextList tags) {
         buffer_format(&list, "%s%s:%s", i ? ", " : "", name, tags.items[i]);
     }
     snprintf(warning_text, sizeof warning_text,
-             "\ncroft: interrupted: the move of %.900s is cancelled\n", buffer_text(&list));
+             "\ncroft: interrupted, so %.900s will not be moved\n", buffer_text(&list));
     for (size_t i = 0; i < COUNT_OF(SIGNALS); i++) {
         // One that nohup or a shell has the process ignore stays ignored.
         if (signal(SIGNALS[i], warn_and_end) == SIG_IGN) {

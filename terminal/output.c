@@ -11,7 +11,9 @@ Status print_json(json_t *value, Error *error) {
     char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
     json_decref(value);
     if (!text) {
-        return FAIL(error, STATUS_FAILED, "the result cannot be written as JSON: is it all UTF-8?");
+        return FAIL(error, STATUS_FAILED,
+                    "cannot print the result as JSON: it has a name that is not UTF-8, or a number "
+                    "that is not finite");
     }
     puts(text);
     free(text);

@@ -28,7 +28,7 @@ static Status read_safetensors(const char *path, Arena *arena, NamedTensors *val
     TRY(checkpoint_add(&checkpoint, path, error));
     FOR_EACH (tensor, checkpoint.tensors) {
         if (tensor->foreign_type) {
-            return FAIL(error, STATUS_UNSUPPORTED, "%s: croft lacks the type %s of '%s'", path,
+            return FAIL(error, STATUS_UNSUPPORTED, "%s: unsupported dtype %s of tensor '%s'", path,
                         tensor->foreign_type, tensor->key);
         }
         TRY(add_copy(arena_format(arena, "%s", tensor->key), &tensor->type, tensor->bytes, arena,

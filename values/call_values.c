@@ -13,7 +13,7 @@ enum { LISTED_PORTS = 8 };
 // Ends the error's message with what there is to choose from.
 static Status list_ports(const NamedTypes *ports, const char *noun, Error *error) {
     SCOPED(Buffer) text = {0};
-    buffer_format(&text, "%s. The function has %d %s%s", error->message, ports->count, noun,
+    buffer_format(&text, "%s. The model has %d %s%s", error->message, ports->count, noun,
                   ports->count == 1 ? "" : "s");
     for (int i = 0; i < ports->count && i < LISTED_PORTS; i++) {
         const NamedType *port = &ports->items[i];
@@ -31,13 +31,13 @@ static Status place_by_name(const NamedTensor *value, const NamedTypes *ports, c
         const char *known = ports->items[i].name;
         if (strlen(known) == name.size && memcmp(known, name.data, name.size) == 0) {
             if (places[i]) {
-                return FAIL(error, STATUS_INVALID, "the %s '%s' is given twice", noun, known);
+                return FAIL(error, STATUS_INVALID, "%s \"%s\" is given twice", noun, known);
             }
             places[i] = &value->tensor;
             return STATUS_OK;
         }
     }
-    error_set(error, STATUS_INVALID, "no %s is called '%.*s'", noun, (int)name.size,
+    error_set(error, STATUS_INVALID, "unknown %s \"%.*s\"", noun, (int)name.size,
               (const char *)name.data);
     return list_ports(ports, noun, error);
 }
@@ -99,7 +99,7 @@ static Status place_values(Arena *arena, const TextList *texts, const NamedTypes
         TRY(value->name.size ? place_by_name(value, ports, noun, places, error) : STATUS_OK);
     }
     if (values->count > ports->count) {
-        error_set(error, STATUS_INVALID, "too many %ss are given: %d", noun, values->count);
+        error_set(error, STATUS_INVALID, "too many %ss: got %d", noun, values->count);
         return list_ports(ports, noun, error);
     }
     int next = 0;
@@ -126,18 +126,40 @@ static bool look_like_weights(const NamedTypes *ports, int given) {
     return has_path || ports->count - given > LISTED_PORTS;
 }
 
+// Names each input that has no value.
+static Status refuse_missing(const CallTexts *texts, const NamedTypes *ports,
+                             const HostTensor *const *places, int given, Error *error) {
+    SCOPED(Buffer) list = {0};
+    int missing = ports->count - given;
+    for (int i = 0, listed = 0; i < ports->count && listed < LISTED_PORTS; i++) {
+        const NamedType *port = &ports->items[i];
+        if (places[i]) {
+            continue;
+        }
+        buffer_format(&list, "%s", listed++ ? ", " : "");
+        if (port->name[0]) {
+            buffer_format(&list, "\"%s\"", port->name);
+        } else {
+            buffer_format(&list, "%d", i);
+        }
+        buffer_format(&list, " (%s)", tensor_type_text(&port->type).text);
+    }
+    if (missing > LISTED_PORTS) {
+        buffer_format(&list, " and %d more", missing - LISTED_PORTS);
+    }
+    bool lacks_weights = !texts->has_weights && look_like_weights(ports, given);
+    return FAIL(error, STATUS_INVALID, "missing input%s %s: give %s with %s%s",
+                missing == 1 ? "" : "s", buffer_text(&list), missing == 1 ? "it" : "each",
+                texts->inputs_flag ? texts->inputs_flag : "--input",
+                lacks_weights ? " (is --weights missing?)" : "");
+}
+
 static Status read_inputs(CallValues *values, Arena *arena, const CallTexts *texts,
                           const NamedTypes *ports, Error *error) {
     const HostTensor **places = NEW_ARRAY(arena, const HostTensor *, ports->count);
     TRY(place_values(arena, &texts->inputs, ports, "input", &values->given_inputs, places, error));
     int given = values->given_inputs.tensors.count;
-    if (given < ports->count) {
-        bool looks_like_weights = !texts->has_weights && look_like_weights(ports, given);
-        error_set(error, STATUS_INVALID, "inputs are missing: %d %s given with %s%s", given,
-                  given == 1 ? "is" : "are", texts->inputs_flag ? texts->inputs_flag : "--input",
-                  looks_like_weights ? " (is --weights missing?)" : "");
-        return list_ports(ports, "input", error);
-    }
+    TRY(given < ports->count ? refuse_missing(texts, ports, places, given, error) : STATUS_OK);
     values->inputs = NEW_ARRAY(arena, HostTensor, ports->count);
     for (int i = 0; i < ports->count; i++) {
         values->inputs[i] = *places[i];
@@ -150,19 +172,19 @@ static Status read_inputs(CallValues *values, Arena *arena, const CallTexts *tex
 static Status read_outputs(CallValues *values, Arena *arena, const TextList *texts,
                            const NamedTypes *ports, Error *error) {
     if (texts->count > ports->count) {
-        error_set(error, STATUS_INVALID, "too many outputs are given: %d", texts->count);
-        return list_ports(ports, "result", error);
+        error_set(error, STATUS_INVALID, "--output is given %d times", texts->count);
+        return list_ports(ports, "output", error);
     }
     values->output_paths = NEW_ARRAY(arena, const char *, ports->count);
     for (int i = 0; i < texts->count; i++) {
         const char *text = texts->items[i];
         if (strcmp(text, "-") != 0 && (text[0] != '@' || !text[1])) {
-            return FAIL(error, STATUS_USAGE, "--output takes @FILE, or - to print: not \"%s\"",
+            return FAIL(error, STATUS_USAGE, "--output takes @FILE, or - to print, not \"%s\"",
                         text);
         }
         if (value_is_archive(text)) {
             return FAIL(error, STATUS_USAGE,
-                        "--output writes one result, as .npy or .bin, and so cannot write %s",
+                        "cannot write %s: each --output is one tensor, in a .npy or .bin file",
                         text + 1);
         }
         values->output_paths[i] = text[0] == '@' ? text + 1 : NULL;
@@ -186,7 +208,7 @@ Status call_values_read(CallValues *values, Arena *arena, const CallTexts *given
     TRY(read_tolerance(values, given->tolerance, error));
     TRY(read_outputs(values, arena, &given->outputs, results, error));
     TRY(read_inputs(values, arena, given, inputs, error));
-    return place_values(arena, &given->expected, results, "result", &values->given_results,
+    return place_values(arena, &given->expected, results, "output", &values->given_results,
                         values->expected, error);
 }
 

@@ -50,9 +50,10 @@ static Status add_infeed(Feeds *feeds, const char *text, int *file_counts, Error
     int single = choose_queue(feeds, type, false, file_counts);
     int queue = single >= 0 ? single : choose_queue(feeds, type, true, file_counts);
     if (queue < 0) {
-        return FAIL(error, STATUS_INVALID,
-                    "--infeed=%s is %s, and the function takes no such items from its infeed", text,
-                    tensor_type_text(type).text);
+        return FAIL(
+            error, STATUS_INVALID,
+            "--infeed=%s is %s, but the function's infeed takes no items of that shape and dtype",
+            text, tensor_type_text(type).text);
     }
     Bytes bytes = host_tensor_bytes(&value.tensor);
     buffer_append(&feeds->storage[queue], bytes.data, bytes.size);
@@ -67,7 +68,7 @@ static Status set_room(Feeds *feeds, int queue, int64_t count, Error *error) {
     room->type.dims[0] = count;
     int64_t bytes = tensor_type_bytes(&room->type);
     if (bytes < 0) {
-        return FAIL(error, STATUS_TOO_LARGE, "the outfeed holds more than any memory");
+        return FAIL(error, STATUS_TOO_LARGE, "the outfeed is too large for memory");
     }
     buffer_clear(&feeds->storage[queue]);
     uint8_t *data = buffer_extend(&feeds->storage[queue], (size_t)bytes);
@@ -107,7 +108,7 @@ Status feeds_open(Feeds *feeds, Arena *arena, TextList infeed, TextList outfeed_
         TRY(add_infeed(feeds, *text, file_counts, error));
     }
     if (outfeed_files.count > 0 && feeds->own_results == results->count) {
-        return FAIL(error, STATUS_INVALID, "--outfeed is given, and the function has no outfeed");
+        return FAIL(error, STATUS_INVALID, "--outfeed is given, but the function has no outfeed");
     }
     return STATUS_OK;
 }
@@ -162,11 +163,10 @@ Status feeds_deliver(const Feeds *feeds, const HostTensor *results, TextList *pr
     }
     bool stacked = files->count && files->count != item_count;
     if (stacked && files->count != queue_count) {
-        return FAIL(
-            error, STATUS_INVALID,
-            "--outfeed is given %d times: give it once for each of the %lld items that were "
-            "put, or for each of their %d queues",
-            files->count, (long long)item_count, queue_count);
+        return FAIL(error, STATUS_INVALID,
+                    "--outfeed is given %d times: give it once for each of the %lld items that the "
+                    "function wrote, or once for each of its %d queues",
+                    files->count, (long long)item_count, queue_count);
     }
     for (int i = feeds->own_results, next_file = 0; i < end; i += 2) {
         HostTensor all = results[i];

@@ -38,7 +38,7 @@ const Command COMMAND_BACKUP = {
     .name = "backup",
     .operands = "FOLDER",
     .run = command_backup,
-    .summary = "Copy the farm in CROFT_HOME, even while it serves.\n"
-               "The folder is then a CROFT_HOME of its own.",
-    .example = "croft backup /backups/2030-01-31",
+    .summary = "Back up the farm in CROFT_HOME to a folder, even while it is serving.",
+    .details = "To restore it, run `croft serve` with CROFT_HOME set to that folder.",
+    .examples = "croft backup /backups/2030-01-31",
 };

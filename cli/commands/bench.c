@@ -152,14 +152,23 @@ static Status command_bench(const Invocation *invocation, Error *error) {
     return report(&callable, &timings, usage, profiled ? &profile : NULL, error);
 }
 
+static const FlagHelp BENCH_HELP[] = {
+    {FLAG_OUTPUT, "write an output to a .npy or raw .bin file; give one for each output, in order"},
+    {0},
+};
+
 const Command COMMAND_BENCH = {
     .name = "bench",
     .operands = "REF|MODEL",
     .run = command_bench,
-    .summary = "Time a build, a bundle or a model's file.\n"
-               "With a prompt, each call reads it and generates --new-tokens, by default 32.",
-    .example = "croft bench resnet:prod --input=1x224x224x3xf32 --profile",
+    .summary = "Measure a model's latency on this machine.",
+    .details = "It warms up, and then prints the median, minimum and maximum time of a call. With "
+               "a prompt, each call processes the prompt and generates --new-tokens, and it also "
+               "prints tokens per second.",
+    .examples = "croft bench model.onnx --input=1x3x224x224xf32 --profile\n"
+                "croft bench model.gguf --tokens=1,4093,198 --new-tokens=64",
     .flags = RUN_FLAGS | FLAG_BIT(CALLS) | FLAG_BIT(MAP_WEIGHTS) | FLAG_BIT(RESIDENT) |
              FLAG_BIT(PROFILE) | PROMPT_FLAGS | (SAMPLING_FLAGS & ~RUN_FLAGS),
     .repeats = RUN_LISTS | PROMPT_FLAGS,
+    .reworded = BENCH_HELP,
 };

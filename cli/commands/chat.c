@@ -54,10 +54,12 @@ static Status add_numbers(const Invocation *invocation, json_t *order, Error *er
 static Status check_usage(const Invocation *invocation, Error *error) {
     bool listens = flag_given(invocation, FLAG_CHAT_LISTEN);
     if (listens && (flag_given(invocation, FLAG_PROMPT) || flag_given(invocation, FLAG_SYSTEM))) {
-        return FAIL(error, STATUS_USAGE, "with --listen, the requests bring the messages");
+        return FAIL(
+            error, STATUS_USAGE,
+            "--prompt and --system cannot be used with --listen: clients send the messages");
     }
     return !listens && flag_given(invocation, FLAG_SEQUENCES)
-               ? FAIL(error, STATUS_USAGE, "--sequences is for --listen")
+               ? FAIL(error, STATUS_USAGE, "--sequences needs --listen")
                : STATUS_OK;
 }
 
@@ -90,7 +92,8 @@ static Status build_file(const Invocation *invocation, BuildRequest *request, co
     TRY(submit_model(&connection, &order, &file, &summary, error));
     *source = arena_format(arena, "%s@%lld", order.name,
                            json_integer_value(json_object_get(summary, "build")));
-    fprintf(stderr, "croft: it is built as %s, which starts sooner\n", *source);
+    fprintf(stderr, "croft: built %s; next time, `croft chat %s` starts faster\n", *source,
+            *source);
     TRY(reference_parse(*source, &request->reference, error));
     SCOPED(ShownSource) farm = pull_source_of(&connection);
     return pull_build(request, &farm, &(PullReport){0}, error);
@@ -116,7 +119,7 @@ static Status settle_source(const Invocation *invocation, json_t *order, const c
     BuildRequest *request = &choice.request;
     if (!request->device) {
         return FAIL(error, STATUS_USAGE,
-                    "the reference device does not generate: use cpu or vulkan");
+                    "--device=reference cannot generate tokens: use cpu or vulkan");
     }
     const char *function = flag_text(invocation, FLAG_FUNCTION, CROFT_GENERATE);
     json_object_update_new(order,
@@ -173,7 +176,7 @@ static Status command_chat(const Invocation *invocation, Error *error) {
     // json_pack leaves out an optional text that is not UTF-8.
     if (!order || (prompt && !json_object_get(order, "prompt")) ||
         (system && !json_object_get(order, "system"))) {
-        return FAIL(error, STATUS_USAGE, "the texts of flags must be UTF-8");
+        return FAIL(error, STATUS_USAGE, "--prompt, --system and --listen must be valid UTF-8");
     }
     TRY(add_numbers(invocation, order, error));
     const char *source = invocation->operands.items[0];
@@ -184,17 +187,30 @@ static Status command_chat(const Invocation *invocation, Error *error) {
         json_object_set_new(order, "source", json_string(source)) == 0 ? order : NULL, error);
 }
 
+static const FlagHelp CHAT_HELP[] = {
+    {FLAG_PROMPT, "answer this one message, and exit"},
+    {FLAG_FUNCTION, "the model's function to use (default: generate)"},
+    {FLAG_NEW_TOKENS, "the most tokens in a reply (default: until the model stops)"},
+    {FLAG_TEMPERATURE, "the sampling temperature; 0 is greedy decoding (default: the model's)"},
+    {FLAG_DEVICE, HELP_OF_REAL_DEVICE},
+    {0},
+};
+
 const Command COMMAND_CHAT = {
     .name = "chat",
     .operands = "REF|MODEL",
     .run = command_chat,
-    .summary = "Talk with a language model, or serve it with OpenAI's API.\n"
-               "With no --prompt, each line of standard input is a turn.\n"
-               "A server follows its tag, and needs CROFT_API_KEY unless it is on loopback.\n"
-               "This needs the Python package with its extra, croft[text].",
-    .example = "croft chat smollm:prod --prompt='Why is the sky blue?'",
+    .summary = "Chat with a language model, or serve it with an OpenAI-compatible API.",
+    .details = "Without --prompt, it reads one message from each line of standard input. It needs "
+               "the Python package croft[text].\n"
+               "The server switches to a new build when its tag moves. To listen on an address "
+               "other than localhost, set CROFT_API_KEY.",
+    .examples = "croft chat model.gguf\n"
+                "croft chat smollm:prod --prompt='Why is the sky blue?'\n"
+                "croft chat smollm:prod --listen=127.0.0.1:8000",
     .flags = MODEL_FLAGS | SAMPLING_FLAGS | FLAG_BIT(PROMPT) | FLAG_BIT(SYSTEM) |
              FLAG_BIT(CHAT_LISTEN) | FLAG_BIT(SEQUENCES) | FLAG_BIT(DEVICE) | FLAG_BIT(THREADS) |
              FLAG_BIT(FARM) | FLAG_BIT(FUNCTION),
     .repeats = MODEL_LISTS,
+    .reworded = CHAT_HELP,
 };

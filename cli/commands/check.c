@@ -116,9 +116,11 @@ const Command COMMAND_CHECK = {
     .name = "check",
     .operands = "MODEL",
     .run = command_check,
-    .summary = "Verify a model or a bundle, and print its functions, inputs and results.\n"
-               "It lists everything in the model that croft cannot run, with a way round each.",
-    .example = "croft check model.mlir --weights=model.safetensors",
+    .summary = "Check that croft can run a model, and print its inputs and outputs.",
+    .details = "It lists every unsupported op, with a workaround. Given a bundle (.zip), it checks "
+               "the signature and every file in it.",
+    .examples = "croft check model.onnx\n"
+                "croft check model.mlir --weights=model.safetensors",
     .flags = MODEL_FLAGS | FLAG_BIT(DECLARED),
     .repeats = MODEL_LISTS,
 };

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "artifacts/target.h"
-#include "cli/command.h"
+#include "cli/help.h"
 
 typedef struct {
     char text[512];
@@ -39,9 +39,9 @@ static bool starts_group(int number) {
                                   (size_t)first_word_length(command) + 1) != 0;
 }
 
-// The first line of the text, for use inside single quotes, without the letters in `dropped`.
+// The text, for use inside single quotes, without the letters in `dropped`.
 static void append_quoted(Buffer *script, const char *text, const char *dropped) {
-    for (; *text && *text != '\n'; text++) {
+    for (; *text; text++) {
         if (!strchr(dropped, *text)) {
             buffer_format(script, "%s", *text == '\'' ? "'\\''" : (char[]){*text, 0});
         }
@@ -107,7 +107,7 @@ static void append_zsh_flags(Buffer *script, const Command *command) {
         buffer_format(script, " \\\n            '%s--%s%s[",
                       command_repeats(command, flag) ? "*" : "", info->name,
                       info->value ? "=" : "");
-        append_quoted(script, info->help, "[]");
+        append_quoted(script, help_of_flag(command, flag), "[]");
         if (choices_of(flag).text[0]) {
             buffer_format(script, "]:value:(%s)'", choices_of(flag).text);
         } else {
@@ -176,7 +176,7 @@ static void write_fish(Buffer *script) {
                 buffer_format(script, " -f -a '%s'", choices_of(flag).text);
             }
             buffer_format(script, " -d '");
-            append_quoted(script, flag_info(flag)->help, "\\");
+            append_quoted(script, help_of_flag(command, flag), "\\");
             buffer_format(script, "'\n");
         }
     }
@@ -202,6 +202,6 @@ const Command COMMAND_COMPLETION = {
     .name = "completion",
     .operands = "SHELL",
     .run = command_completion,
-    .summary = "Print the completion script for bash, zsh or fish.",
-    .example = "croft completion bash > ~/.local/share/bash-completion/completions/croft",
+    .summary = "Print a tab completion script for bash, zsh or fish.",
+    .examples = "croft completion bash > ~/.local/share/bash-completion/completions/croft",
 };

@@ -116,7 +116,7 @@ static Status command_devices(const Invocation *invocation, Error *error) {
         number++;
     }
     if (number == 0 || absence.status != STATUS_NOT_FOUND) {
-        fprintf(stderr, "croft: no vulkan:%d: %s\n", number, absence.message);
+        fprintf(stderr, "croft: vulkan:%d is not available: %s\n", number, absence.message);
     }
     if (!build) {
         json_array_append_new(devices,
@@ -136,9 +136,10 @@ const Command COMMAND_DEVICES = {
     .name = "devices",
     .operands = "[REF|BUNDLE]",
     .run = command_devices,
-    .summary =
-        "List the hardware, and the targets that it can run.\n"
-        "Given a build, it says which variant each device gets, and what it lacks for the others.",
-    .example = "croft devices resnet:prod",
+    .summary = "List this machine's CPU and GPUs, and the targets that they support.",
+    .details = "Given a build or a bundle, it shows which target each device would use, and which "
+               "features it lacks for the others.",
+    .examples = "croft devices\n"
+                "croft devices resnet:prod",
     .flags = FLAG_BIT(FARM),
 };

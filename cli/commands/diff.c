@@ -74,7 +74,8 @@ const Command COMMAND_DIFF = {
     .name = "diff",
     .operands = "REF REF",
     .run = command_diff,
-    .summary = "Say what changed from one build to another, and why each cache miss was one.",
-    .example = "croft diff resnet:prod resnet:staging",
+    .summary = "Compare two builds: their weights, kernels and latency.",
+    .details = "It also says why each kernel that missed the cache had to be compiled.",
+    .examples = "croft diff resnet:prod resnet:staging",
     .flags = FLAG_BIT(FARM),
 };

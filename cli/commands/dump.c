@@ -52,7 +52,8 @@ static int pass_number(const Dump *dump, const char *name) {
 
 static Status check_stage(const Dump *dump, Error *error) {
     if (strcmp(dump->stage, VARIANT) == 0 && !dump->folder) {
-        return FAIL(error, STATUS_USAGE, "variants are binary, so they need --to");
+        return FAIL(error, STATUS_USAGE,
+                    "--after=variant writes binary files, so it needs --to=FOLDER");
     }
     if (strcmp(dump->stage, ALL) == 0 || pass_number(dump, dump->stage) >= 0 ||
         ending_of(dump, dump->stage)) {
@@ -180,13 +181,21 @@ static Status command_dump(const Invocation *invocation, Error *error) {
     return invocation->json ? print_json(json_incref(texts), error) : STATUS_OK;
 }
 
+static const FlagHelp DUMP_HELP[] = {
+    {FLAG_TARGET,
+     "compile for x86-64-v2, x86-64-v3, x86-64-v4, aarch64 or vulkan, with any +FEATURE; or "
+     "from-source, for the Vulkan target that an MLIR file declares (default: this CPU)"},
+    {0},
+};
+
 const Command COMMAND_DUMP = {
     .name = "dump",
     .operands = "MODEL",
     .run = command_dump,
-    .summary = "Print what a stage of the compiler makes of a model.\n"
-               "By default that is the plan, for this CPU; with --to, it is every stage.",
-    .example = "croft dump model.mlir --after=assembly --target=x86-64-v3",
+    .summary = "Print the compiler's intermediate code for a model.",
+    .examples = "croft dump model.onnx --after=assembly --target=x86-64-v3\n"
+                "croft dump model.onnx --to=stages",
     .flags = MODEL_FLAGS | FLAG_BIT(FUNCTION) | FLAG_BIT(TARGET) | FLAG_BIT(AFTER) | FLAG_BIT(TO),
     .repeats = MODEL_LISTS,
+    .reworded = DUMP_HELP,
 };

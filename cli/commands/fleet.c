@@ -41,7 +41,8 @@ const Command COMMAND_FLEET = {
     .name = "fleet",
     .operands = "[NAME]",
     .run = command_fleet,
-    .summary = "List each device: what it follows and runs, when it was last heard, and its error.",
-    .example = "croft fleet resnet",
+    .summary = "List devices, with the build that each runs and any error.",
+    .details = "Given a model's NAME, it lists only the devices that use that model.",
+    .examples = "croft fleet resnet",
     .flags = FLAG_BIT(FARM),
 };

@@ -11,7 +11,7 @@ static Status command_forget(const Invocation *invocation, Error *error) {
                               json_pack("{s:o}", "device", json_of_text(name)), &reply, error);
     }
     if (status == STATUS_NOT_FOUND) {
-        return FAIL(error, status, "the farm knows no runner called %s, and no such device", name);
+        return FAIL(error, status, "the farm has no runner or device called %s", name);
     }
     TRY(status);
     if (invocation->json) {
@@ -25,9 +25,11 @@ const Command COMMAND_FORGET = {
     .name = "forget",
     .operands = "RUNNER|DEVICE",
     .run = command_forget,
-    .summary = "Retire a runner or a device.\n"
-               "Tests no longer need an offline runner's kind. A device leaves `croft fleet`, no\n"
-               "longer holds back a tag, and frees its name, until it is heard again.",
-    .example = "croft forget kiosk-7/vulkan",
+    .summary = "Remove a retired device or runner from the farm.",
+    .details =
+        "A device leaves `croft fleet`, no longer blocks tag moves, and frees its name. `croft "
+        "test` no longer needs a runner's hardware. Either comes back if it connects again.",
+    .examples = "croft forget kiosk-7\n"
+                "croft forget lab-2/vulkan",
     .flags = FLAG_BIT(FARM),
 };

@@ -27,7 +27,8 @@ static Status collect_farm(const Invocation *invocation, const Rules *rules, jso
     client_disable_timeout(connection.client);
     Status status = client_post(connection.client, "/v1/gc", request, &reply, error);
     if (status == STATUS_FORBIDDEN) {
-        return error_prefix(error, "cannot collect the farm (--local collects this machine)");
+        return error_prefix(error,
+                            "cannot clean up the farm (use --local to clean up this machine)");
     }
     json_object_update(report, reply.json);
     return status;
@@ -100,11 +101,11 @@ const Command COMMAND_GC = {
     .name = "gc",
     .operands = "",
     .run = command_gc,
-    .summary =
-        "Give back the space of old builds. Their history stays.\n"
-        "It never takes a build that has a tag or is in flight. With no farm named, it works on\n"
-        "CROFT_HOME: both the farm there and what this device has pulled.",
-    .example = "croft gc --max-size=200G --dry-run",
+    .summary = "Delete old builds, to free disk space.",
+    .details = "It never deletes a farm's build that is tagged or still compiling, and history is "
+               "kept. With no farm, it cleans CROFT_HOME: both the embedded farm and the builds "
+               "that this machine has pulled.",
+    .examples = "croft gc --max-size=200G --dry-run",
     .flags = FLAG_BIT(MAX_SIZE) | FLAG_BIT(KEEP) | FLAG_BIT(KEEP_DAYS) | FLAG_BIT(DRY_RUN) |
              FLAG_BIT(LOCAL) | FLAG_BIT(FARM),
 };

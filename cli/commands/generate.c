@@ -63,15 +63,25 @@ static Status command_generate(const Invocation *invocation, Error *error) {
                             : print_lines(&callable.generation, profiled ? &profile : NULL, error);
 }
 
+static const FlagHelp GENERATE_HELP[] = {
+    {FLAG_NEW_TOKENS, "the most tokens to generate for each prompt (required)"},
+    {FLAG_FUNCTION, "the model's function to use (default: generate)"},
+    {FLAG_DEVICE, HELP_OF_REAL_DEVICE},
+    {0},
+};
+
 const Command COMMAND_GENERATE = {
     .name = "generate",
     .operands = "REF|MODEL",
     .run = command_generate,
-    .summary = "Continue a prompt with a language model, and print the new tokens.\n"
-               "Several prompts run together. `croft chat` gives text.",
-    .example = "croft generate smollm --tokens=1,4093,198 --new-tokens=32",
+    .summary = "Generate token ids with a language model.",
+    .details =
+        "It needs --new-tokens, and --tokens or --prompt. Several prompts run as one batch. No "
+        "chat template is applied, and the output is token ids: use `croft chat` for text.",
+    .examples = "croft generate model.gguf --tokens=1,4093,198 --new-tokens=32",
     .flags = MODEL_FLAGS | DEVICE_FLAGS | SAMPLING_FLAGS | PROMPT_FLAGS | FLAG_BIT(STOP_TOKENS) |
              FLAG_BIT(NO_STOP) | FLAG_BIT(LOGITS) | FLAG_BIT(FARM) | FLAG_BIT(FUNCTION) |
              FLAG_BIT(TRACE) | FLAG_BIT(GUARD_PAGES) | FLAG_BIT(PROFILE),
     .repeats = MODEL_LISTS | PROMPT_FLAGS | FLAG_BIT(STOP_TOKENS),
+    .reworded = GENERATE_HELP,
 };

@@ -21,7 +21,9 @@ static Status list(const Invocation *invocation, Buffer *path, const char *const
     TRY(print_rows(reply.json, columns, invocation->json, error));
     if ((int64_t)json_array_size(reply.json) == limit && !flag_given(invocation, FLAG_LIMIT)) {
         fflush(stdout);
-        fprintf(stderr, "These are the newest %" PRId64 ": see --limit and --since.\n", limit);
+        fprintf(stderr,
+                "Showing only the newest %" PRId64 " rows: use --limit or --since for more.\n",
+                limit);
     }
     return STATUS_OK;
 }
@@ -54,22 +56,29 @@ static Status command_audit(const Invocation *invocation, Error *error) {
                 error);
 }
 
+static const FlagHelp HISTORY_HELP[] = {
+    {FLAG_LABEL, "only builds with this label"},
+    {0},
+};
+
 const Command COMMAND_HISTORY = {
     .name = "history",
     .operands = "[NAME]",
     .run = command_history,
     .summary = "List builds, newest first.",
-    .example = "croft history resnet --label=branch=main --since=2030-01-01",
+    .details = "Given a model's NAME, it lists only the builds of that model.",
+    .examples = "croft history resnet --label=branch=main --since=2030-01-01",
     .flags =
         FLAG_BIT(LABEL) | FLAG_BIT(SINCE) | FLAG_BIT(DIGEST) | FLAG_BIT(LIMIT) | FLAG_BIT(FARM),
     .repeats = FLAG_BIT(LABEL),
+    .reworded = HISTORY_HELP,
 };
 
 const Command COMMAND_AUDIT = {
     .name = "audit",
     .operands = "",
     .run = command_audit,
-    .summary = "List who submitted, tagged and deleted what.",
-    .example = "croft audit --since=2030-01-01",
+    .summary = "List who submitted, tagged or deleted what, newest first.",
+    .examples = "croft audit --since=2030-01-01",
     .flags = FLAG_BIT(SINCE) | FLAG_BIT(LIMIT) | FLAG_BIT(FARM),
 };

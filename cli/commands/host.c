@@ -42,7 +42,7 @@ static void Host_release(Host *host) {
 static Status open_device(Host *host, Error *error) {
     TRY(device_choice_open(&host->choice, host->invocation, error));
     if (!host->choice.request.device) {
-        return FAIL(error, STATUS_USAGE, "the reference device does not serve: use cpu or vulkan");
+        return FAIL(error, STATUS_USAGE, "host cannot use --device=reference: use cpu or vulkan");
     }
     CroftOptions options = {host->choice.name, host->choice.options.threads, .copy_weights = true,
                             .farm = ""};
@@ -77,7 +77,7 @@ static Status load(const Host *host, int model, const char *source, Error *error
     HostedUsage now = hosting_usage(host->hosting, model);
     if (now.build != before) {
         fprintf(stderr, "%s: serving build %" PRId64 ", %s\n", source, now.build,
-                now.batches ? "in batches" : "one request to a call");
+                now.batches ? "in batches" : "without batching");
     }
     return STATUS_OK;
 }
@@ -108,7 +108,7 @@ static void warn(const Host *host, int number) {
     const Progress *progress = &host->progress.items[number];
     fprintf(stderr, "croft: warning: %s: %s%s\n", host->followed.items[number],
             progress->failure.message,
-            progress->is_loaded ? "; still serving the build that it has" : "");
+            progress->is_loaded ? "; still serving the current build" : "");
 }
 
 static Status on_switch(void *context, int number, const PullReport *report, Error *error) {
@@ -200,7 +200,8 @@ static Status command_host(const Invocation *invocation, Error *error) {
             TRY(load(&host, i, operand, error));
         } else if (!strstr(operand, "://") && reference_is_path(operand)) {
             return FAIL(error, STATUS_USAGE,
-                        "host serves builds: `croft submit %s --name=NAME`, and give it that name",
+                        "host serves builds, not files: run `croft submit %s --name=NAME`, then "
+                        "`croft host NAME`",
                         operand);
         } else {
             PUSH(invocation->arena, &host.followed, operand);
@@ -215,15 +216,22 @@ static Status command_host(const Invocation *invocation, Error *error) {
     return STATUS_OK;
 }
 
+static const FlagHelp HOST_HELP[] = {
+    {FLAG_DEVICE, HELP_OF_REAL_DEVICE},
+    {0},
+};
+
 const Command COMMAND_HOST = {
     .name = "host",
     .operands = "REF...",
     .run = command_host,
-    .summary = "Serve models over HTTP, by the Open Inference Protocol of Triton and KServe.\n"
-               "Each REF is followed, and is served under its NAME; it may also be a bundle.\n"
-               "An address that other machines can reach needs a key in " KEY_VARIABLE ".",
-    .example = "croft host embed:prod resnet:prod --listen=127.0.0.1:8000",
+    .summary = "Serve models over HTTP, with the Triton and KServe v2 protocol.",
+    .details = "Each model is served under its NAME, and switches to a new build when its tag "
+               "moves. A bundle (.zip) works too; a model's file needs `croft submit` first. To "
+               "listen on an address other than localhost, set CROFT_API_KEY.",
+    .examples = "croft host embed:prod resnet:prod --listen=127.0.0.1:8000",
     .flags = DEVICE_FLAGS | FLAG_BIT(FUNCTION) | FLAG_BIT(HOST_LISTEN) | FLAG_BIT(MAX_BATCH) |
              FLAG_BIT(QUEUE) | FLAG_BIT(CERTIFICATE) | FLAG_BIT(PRIVATE_KEY) | FLAG_BIT(INTERVAL) |
              FLAG_BIT(FARM),
+    .reworded = HOST_HELP,
 };

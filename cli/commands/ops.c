@@ -85,6 +85,6 @@ const Command COMMAND_OPS = {
     .name = "ops",
     .operands = "",
     .run = command_ops,
-    .summary = "List the operations of ONNX and MLIR that models may use.",
-    .example = "croft ops | grep -i gelu",
+    .summary = "List the supported ONNX and MLIR ops.",
+    .examples = "croft ops | grep -i gelu",
 };

@@ -35,7 +35,8 @@ Status pull_print_report(const Invocation *invocation, const PullReport *report,
 
 static Status pull_from_registry(const Invocation *invocation, Error *error) {
     if (flag_given(invocation, FLAG_LOCAL)) {
-        return FAIL(error, STATUS_USAGE, "--local is for the embedded farm, and not a registry");
+        return FAIL(error, STATUS_USAGE,
+                    "--local pulls from the embedded farm, so it cannot be used with oci://");
     }
     SCOPED(RegistrySource) source = {0};
     SCOPED(DeviceChoice) choice = {0};
@@ -65,8 +66,8 @@ static Status report_kept(const Invocation *invocation, const BuildRequest *requ
                                     warns ? clash.message : NULL),
                           error);
     }
-    printf("%s@%" PRId64 " stays as it was pulled%s%s\n", request->reference.name, record->build,
-           warns ? ": " : "", warns ? clash.message : "");
+    printf("%s@%" PRId64 " is kept, since it came from another farm or a bundle%s%s\n",
+           request->reference.name, record->build, warns ? ": " : "", warns ? clash.message : "");
     return STATUS_OK;
 }
 
@@ -76,18 +77,18 @@ static Status check_usage(const Invocation *invocation, Error *error) {
     bool is_local = flag_given(invocation, FLAG_LOCAL);
     if (watches + bundles + is_local + bundle_is_path(invocation->operands.items[0]) > 1) {
         return FAIL(error, STATUS_USAGE,
-                    "pull takes only one of --watch, -o, --local and a bundle to read");
+                    "pull takes only one of --watch, -o, --local and a bundle as the source");
     }
     if (!watches && invocation->operands.count > 1) {
         return FAIL(error, STATUS_USAGE, "pull does not expect \"%s\": only --watch takes several",
                     invocation->operands.items[1]);
     }
     if (!watches && flag_given(invocation, FLAG_INTERVAL)) {
-        return FAIL(error, STATUS_USAGE, "--interval is for --watch");
+        return FAIL(error, STATUS_USAGE, "--interval needs --watch");
     }
     if (!bundles && invocation->flags[FLAG_TARGET].count > 1) {
         return FAIL(error, STATUS_USAGE,
-                    "--target is given twice, and only a bundle takes several");
+                    "--target is given twice: only a bundle (-o) takes several");
     }
     return STATUS_OK;
 }
@@ -123,19 +124,28 @@ static Status command_pull(const Invocation *invocation, Error *error) {
     return pull_print_report(invocation, &report, error);
 }
 
+static const FlagHelp PULL_HELP[] = {
+    {FLAG_LOCAL, "pull from the embedded farm even if CROFT_FARM is set, but keep a build that "
+                 "came from elsewhere"},
+    {FLAG_TARGET, "take the code for this target: x86-64-v2, x86-64-v3, x86-64-v4, aarch64 or "
+                  "vulkan, with any +FEATURE. Only a bundle takes several (default: the best that "
+                  "the device supports, or all for a bundle)"},
+    {0},
+};
+
 const Command COMMAND_PULL = {
     .name = "pull",
     .operands = "REF|BUNDLE...",
     .run = command_pull,
-    .summary =
-        "Fetch the variant of a build that suits this device.\n"
-        "REF is NAME, NAME:TAG or NAME@BUILD. Only what the device lacks is downloaded.\n"
-        "It may also be oci://HOST/REPOSITORY:TAG, for a build that `croft push` put there.\n"
-        "With -o it writes a bundle of all targets, or of those that --target or --device choose.\n"
-        "With --watch it follows any number of references, and tells the farm how they fare.\n"
-        "With --local it pulls from the embedded farm, but keeps what came from any other.",
-    .example = "croft pull resnet:prod --farm=https://farm.example",
+    .summary = "Download a build to this machine, ready to run offline.",
+    .details = "It takes the code that suits the device, and only the weights that this machine "
+               "lacks. The source may also be a bundle (.zip), or oci://HOST/REPOSITORY:TAG. Only "
+               "--watch takes several sources.",
+    .examples = "croft pull resnet:prod --farm=https://farm.example:7420\n"
+                "croft pull resnet:prod embed:prod --watch\n"
+                "croft pull resnet:prod -o resnet.zip --target=aarch64",
     .flags = DEVICE_FLAGS | FLAG_BIT(FARM) | FLAG_BIT(LOCAL) | FLAG_BIT(BUNDLE) | FLAG_BIT(WATCH) |
              FLAG_BIT(INTERVAL) | FLAG_BIT(TRY),
     .repeats = FLAG_BIT(TARGET),
+    .reworded = PULL_HELP,
 };

@@ -74,7 +74,7 @@ static Status choose_contents(const Invocation *invocation, const BuildRequest *
 static Status open_request(const Invocation *invocation, DeviceChoice *choice, Error *error) {
     const char *path = flag_text(invocation, FLAG_BUNDLE, "");
     if (!bundle_is_path(path)) {
-        return FAIL(error, STATUS_USAGE, "a bundle's name ends in .zip, and \"%s\" does not", path);
+        return FAIL(error, STATUS_USAGE, "a bundle's name must end in .zip: \"%s\" does not", path);
     }
     TRY(as_usage(reference_parse(invocation->operands.items[0], &choice->request.reference, error),
                  error));
@@ -82,7 +82,8 @@ static Status open_request(const Invocation *invocation, DeviceChoice *choice, E
         return cache_open_at_home(&choice->request.cache, error);
     }
     if (invocation->flags[FLAG_TARGET].count > 1) {
-        return FAIL(error, STATUS_USAGE, "--device takes one --target: leave it out for several");
+        return FAIL(error, STATUS_USAGE,
+                    "--device takes one --target: leave out --device to bundle several");
     }
     return device_choice_open(choice, invocation, error);
 }

@@ -43,7 +43,8 @@ static Status command_push(const Invocation *invocation, Error *error) {
     TRY(as_usage(reference_parse(invocation->operands.items[0], &reference, error), error));
     TRY(as_usage(registry_address_parse(invocation->operands.items[1], &address, error), error));
     if (address.is_digest) {
-        return FAIL(error, STATUS_USAGE, "a push goes to a tag, and prints its digest");
+        return FAIL(error, STATUS_USAGE,
+                    "cannot push to a digest: give a tag, as in oci://HOST/REPOSITORY:TAG");
     }
     PushOrder order = {.reference = &reference, .address = &address};
     PushReport report;
@@ -55,8 +56,9 @@ const Command COMMAND_PUSH = {
     .name = "push",
     .operands = "REF oci://HOST/REPOSITORY:TAG",
     .run = command_push,
-    .summary = "Copy a build to an OCI registry, from which `croft pull` takes it.\n"
-               "It uses the credentials of `docker login`, and uploads only new layers.",
-    .example = "croft push resnet:prod oci://registry.example/models/resnet:prod",
+    .summary = "Upload a build to an OCI (Docker) registry, for `croft pull`.",
+    .details = "It uses the credentials of `docker login`, and uploads only the layers that the "
+               "registry lacks.",
+    .examples = "croft push resnet:prod oci://registry.example/models/resnet:prod",
     .flags = FLAG_BIT(FARM),
 };

@@ -23,11 +23,10 @@ const Command COMMAND_QUERY = {
     .name = "query",
     .operands = "SQL",
     .run = command_query,
-    .summary =
-        "Run one SELECT, in SQLite's dialect, over the farm's history.\n"
-        "The views are builds, labels, tags, tag_moves, stages, rollouts, executables, weights,\n"
-        "files, pulls, devices, fleet, runners, runs, kernel_times, latency, tuned_kernels and\n"
-        "timings.",
-    .example = "croft query \"SELECT name, build, who, time FROM tags WHERE tag = 'prod'\"",
+    .summary = "Run a read-only SQL query over the farm's history.",
+    .details = "It takes one SELECT, in SQLite's dialect. The views are builds, labels, tags, "
+               "tag_moves, stages, rollouts, executables, weights, files, pulls, devices, fleet, "
+               "runners, runs, kernel_times, latency, tuned_kernels and timings.",
+    .examples = "croft query \"SELECT name, build, who, time FROM tags WHERE tag = 'prod'\"",
     .flags = FLAG_BIT(FARM),
 };

@@ -36,7 +36,7 @@ static Status read_shares(const Invocation *invocation, json_t *shares, Error *e
         double share = 0;
         TRY(flag_read_percent(FLAG_STAGES, text, 100, &share, error));
         if (share <= last) {
-            return FAIL(error, STATUS_USAGE, "--stages must rise, as in 5,25,100");
+            return FAIL(error, STATUS_USAGE, "--stages must be increasing, as in 5,25,100");
         }
         json_array_append_new(shares, json_real(share));
         last = share;
@@ -93,12 +93,15 @@ static Status await_end(Client *client, Json *rollout, Error *error) {
         nanosleep(&pause, NULL);
         SCOPED(Message) reply = {0};
         if (client_call(client, "GET", path, NULL, &reply, error) != STATUS_OK) {
-            return error_prefix(error, "the rollout goes on, but this command cannot follow it");
+            return error_prefix(
+                error, "the rollout continues on the farm, but this command cannot get its status");
         }
         Json_release(rollout);
         *rollout = json_incref(json_array_get(reply.json, 0));
     }
-    return *rollout ? STATUS_OK : FAIL(error, STATUS_NOT_FOUND, "the farm has lost the rollout");
+    return *rollout
+               ? STATUS_OK
+               : FAIL(error, STATUS_NOT_FOUND, "the farm no longer has a record of this rollout");
 }
 
 static Status report(const Invocation *invocation, json_t *rollout, Error *error) {
@@ -150,7 +153,8 @@ static Status list_rollouts(const Invocation *invocation, Error *error) {
         means_to_start |= flag != FLAG_FARM && flag_given(invocation, flag);
     }
     if (means_to_start) {
-        return FAIL(error, STATUS_USAGE, "rollout needs REF and TAG to start one");
+        return FAIL(error, STATUS_USAGE,
+                    "starting a rollout needs REF and TAG, as in `croft rollout resnet@42 prod`");
     }
     SCOPED(Buffer) path = {0};
     buffer_format(&path, "/v1/rollouts");
@@ -174,17 +178,26 @@ static Status command_rollout(const Invocation *invocation, Error *error) {
                                            : list_rollouts(invocation, error);
 }
 
+static const FlagHelp ROLLOUT_HELP[] = {
+    {FLAG_DEVICES_ON, "include the devices with this label in every stage"},
+    {0},
+};
+
 const Command COMMAND_ROLLOUT = {
     .name = "rollout",
     .operands = "[REF] [TAG]",
     .run = command_rollout,
-    .summary =
-        "Move a tag to a build in stages, and go back if devices fail, fall silent or slow.\n"
-        "The farm runs it, so it goes on if this command ends. `croft rollback` stops it.\n"
-        "With no TAG, it lists the last 100 rollouts: all, or those of NAME or NAME:TAG.",
-    .example = "croft rollout resnet@42 prod --stages=5,25,100 --soak=10m",
+    .summary = "Release a build in stages, and roll back if devices fail or slow down.",
+    .details =
+        "It moves TAG to the build for a growing percentage of the devices that run `croft pull "
+        "--watch` or `croft host`. The rollout continues on the farm if this command is "
+        "interrupted; `croft rollback` stops it.\n"
+        "Without TAG, it lists the last 100 rollouts: all of them, or those of NAME or NAME:TAG.",
+    .examples = "croft rollout resnet@42 prod --stages=5,25,100 --soak=10m\n"
+                "croft rollout resnet:prod",
     .flags = FLAG_BIT(STAGES) | FLAG_BIT(DEVICES_ON) | FLAG_BIT(SOAK) | FLAG_BIT(MAX_FAILURES) |
              FLAG_BIT(FLEET_SLOWDOWN) | FLAG_BIT(SILENCE) | FLAG_BIT(UPDATE_TIME) |
              FLAG_BIT(ROLLOUT_DETACH) | FLAG_BIT(FORCE) | FLAG_BIT(FARM),
     .repeats = FLAG_BIT(DEVICES_ON),
+    .reworded = ROLLOUT_HELP,
 };

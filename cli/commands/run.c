@@ -57,10 +57,13 @@ const Command COMMAND_RUN = {
     .name = "run",
     .operands = "REF|MODEL",
     .run = command_run,
-    .summary =
-        "Run a build, a bundle or a model's file, and print the results.\n"
-        "A build is pulled if the device is behind. A file is compiled here, for this device.",
-    .example = "croft run add.mlir --input=4xf32=1,2,3,4 --input=@b.npy",
+    .summary = "Run a model once, and print or save its outputs.",
+    .details = "A file is compiled for this machine on first use, and cached. A build is pulled if "
+               "this machine lacks it or the farm has a newer one. A bundle (.zip) works too. "
+               "`croft check` lists a model's inputs.",
+    .examples = "croft run model.onnx --input=@image.npy --output=@logits.npy\n"
+                "croft run add.mlir --input=4xf32=1,2,3,4 --input=@b.npy\n"
+                "croft run resnet:prod --input=@image.npy --device=vulkan",
     .flags = RUN_FLAGS,
     .repeats = RUN_LISTS,
 };

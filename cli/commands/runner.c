@@ -60,13 +60,23 @@ static Status command_runner(const Invocation *invocation, Error *error) {
                : STATUS_OK;
 }
 
+static const FlagHelp RUNNER_HELP[] = {
+    {FLAG_NAME, "the runner's name (default: HOSTNAME/DEVICE)"},
+    {FLAG_DEVICE, HELP_OF_REAL_DEVICE},
+    {FLAG_FARM, "the farm's URL (default: $CROFT_FARM)"},
+    {0},
+};
+
 const Command COMMAND_RUNNER = {
     .name = "runner",
     .operands = "",
     .run = command_runner,
-    .summary = "Take a farm's tests on this device. It needs a token with the scope run.",
-    .example = "croft runner --device=vulkan --label=line-3",
+    .summary = "Offer this machine to a farm, for `croft test` and `croft tune`.",
+    .details = "It keeps running, and only makes outgoing connections. CROFT_TOKEN must have the "
+               "scope run.",
+    .examples = "croft runner --farm=https://farm.example:7420 --device=vulkan --label=kiosk",
     .flags = FLAG_BIT(NAME) | DEVICE_FLAGS | FLAG_BIT(RUNNER_LABEL) | FLAG_BIT(CACHE_SIZE) |
              FLAG_BIT(EXIT_WHEN_IDLE) | FLAG_BIT(JOB_SECONDS) | FLAG_BIT(FARM),
     .repeats = FLAG_BIT(RUNNER_LABEL),
+    .reworded = RUNNER_HELP,
 };

@@ -103,9 +103,11 @@ const Command COMMAND_SERVE = {
     .name = "serve",
     .operands = "",
     .run = command_serve,
-    .summary = "Run a coordinator over CROFT_HOME, and workers beside it.\n"
-               "The first start writes an admin's token to CROFT_HOME/admin.token.",
-    .example = "croft serve --listen=0.0.0.0:7420 --certificate=farm.pem --private-key=farm.key",
+    .summary = "Start a farm: the server that compiles, stores and delivers builds.",
+    .details = "It keeps its data in CROFT_HOME. The first start writes an admin token to "
+               "CROFT_HOME/admin.token.",
+    .examples = "croft serve\n"
+                "croft serve --listen=0.0.0.0:7420 --certificate=farm.pem --private-key=farm.key",
     .flags = FLAG_BIT(LISTEN) | FLAG_BIT(WORKERS) | FLAG_BIT(CERTIFICATE) | FLAG_BIT(PRIVATE_KEY) |
              FLAG_BIT(BLOBS) | FLAG_BIT(RELAY_BLOBS) | FLAG_BIT(RESTORED) |
              FLAG_BIT(LEASE_SECONDS) | FLAG_BIT(WORKER_WAIT),

@@ -113,7 +113,7 @@ const Command COMMAND_SHOW = {
     .name = "show",
     .operands = "REF",
     .run = command_show,
-    .summary = "Describe a build: its signature, executables, weights, files, pulls and runs.",
-    .example = "croft show resnet:prod",
+    .summary = "Show a build's inputs, outputs, kernels, weights, test runs and pulls.",
+    .examples = "croft show resnet:prod",
     .flags = FLAG_BIT(FARM),
 };

@@ -23,7 +23,7 @@ const Command COMMAND_STATUS = {
     .name = "status",
     .operands = "",
     .run = command_status,
-    .summary = "Show the farm's version, its queue and its idle workers.",
-    .example = "croft status",
+    .summary = "Show the farm's version, queued jobs and idle workers.",
+    .examples = "croft status",
     .flags = FLAG_BIT(FARM),
 };

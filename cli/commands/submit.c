@@ -24,7 +24,8 @@ static Status read_order(const Invocation *invocation, const char *name, BuildOr
     }
     TRY(as_usage(model_name_check(name, error), error));
     if (order->detach && !farm_url(invocation)) {
-        return FAIL(error, STATUS_USAGE, "--detach needs a farm that outlives this command");
+        return FAIL(error, STATUS_USAGE,
+                    "--detach needs a farm that keeps running: give --farm or set CROFT_FARM");
     }
     FOR_EACH (text, order->targets) {
         if (invocation->command != &COMMAND_SUBMIT || strcmp(*text, TARGET_FROM_SOURCE) != 0) {
@@ -103,7 +104,8 @@ static Status check_tuning_flags(const Invocation *invocation, Error *error) {
         }
     }
     return tunes && flag_given(invocation, FLAG_DETACH)
-               ? FAIL(error, STATUS_USAGE, "--tune waits for the build, so it cannot --detach")
+               ? FAIL(error, STATUS_USAGE,
+                      "--tune waits for the build, so it cannot be used with --detach")
                : STATUS_OK;
 }
 
@@ -166,7 +168,7 @@ static Status tune_new_build(const Invocation *submitted, json_t *summary, Error
     invocation.flags[FLAG_TARGET] = (TextList){0};
     SCOPED(Json) tuned = NULL;
     if (tune_build(&invocation, reference, &tuned, error) != STATUS_OK) {
-        return error_prefix(error, "%s is built, and not tuned", reference);
+        return error_prefix(error, "%s was built, but tuning failed", reference);
     }
     json_object_update(summary, tuned);
     return STATUS_OK;
@@ -234,30 +236,59 @@ static Status command_rebuild(const Invocation *invocation, Error *error) {
 #define BUILD_LISTS (FLAG_BIT(TARGET) | FLAG_BIT(TAG) | FLAG_BIT(LABEL))
 #define BUILD_FLAGS (BUILD_LISTS | FLAG_BIT(FORCE) | FLAG_BIT(DETACH) | FLAG_BIT(FARM))
 
+static const FlagHelp SUBMIT_HELP[] = {
+    {FLAG_NAME, "the model's name, such as resnet or vision/resnet (required, unless a JSON file "
+                "names the models)"},
+    {FLAG_TARGET,
+     "compile for x86-64-v2, x86-64-v3, x86-64-v4, aarch64 or vulkan, with any +FEATURE; or "
+     "from-source, for the Vulkan target that an MLIR file declares (default: all five, plus CPUs "
+     "with int8 or bf16 instructions if the model can use those)"},
+    {FLAG_FUNCTION, "the function that --sample or --tune is for (default: main, or the only one)"},
+    {FLAG_INPUT, "with --tune, an input of a typical size, written as for `croft run`"},
+    {FLAG_ON, "with --tune, use only runners with this label"},
+    {FLAG_WITHOUT, "with --tune, skip this runner and others with the same hardware"},
+    {FLAG_SECONDS, "with --tune, how long to tune on each kind of hardware (default: 60)"},
+    {FLAG_AGAIN, "with --tune, keep searching for kernels that are already tuned"},
+    {FLAG_PROMPT, "with --tune, a typical prompt as text"},
+    {FLAG_TOKENS, "with --tune, a typical prompt as token ids"},
+    {FLAG_NEW_TOKENS, "with --tune, the tokens to generate in each trial (default: 32)"},
+    {FLAG_DEVICE, "with --tune and no farm, the device to tune for (default: cpu)"},
+    {FLAG_THREADS,
+     "with --tune and no farm, the CPU threads to tune for (default: one for each core)"},
+    {0},
+};
+
 const Command COMMAND_SUBMIT = {
     .name = "submit",
     .operands = "[MODEL]",
     .run = command_submit,
-    .summary =
-        "Build a model on the farm, under a name.\n"
-        "It builds for x86-64-v2, -v3, -v4, aarch64 and vulkan unless --target names others.\n"
-        "A model that multiplies integers is also built for CPUs with VNNI, dotprod or i8mm,\n"
-        "and one that multiplies bf16 for those with avx512bf16 or bf16.\n"
-        "MODEL may be a croft.json, which lists several; that is also the default.",
-    .example = "croft submit model.mlir --weights=model.safetensors --name=resnet --tag=staging",
+    .summary = "Compile a model on the farm, and store it as a named build.",
+    .details = "It uploads only the weights that the farm lacks, and compiles only the kernels "
+               "that are not cached. MODEL may also be a JSON file that lists several models; the "
+               "default is croft.json.",
+    .examples =
+        "croft submit model.onnx --name=resnet --tag=staging\n"
+        "croft submit model.mlir --weights=model.safetensors --name=resnet --target=aarch64",
     .flags = BUILD_FLAGS | MODEL_FLAGS | FLAG_BIT(NAME) | FLAG_BIT(SAMPLE) | FLAG_BIT(TUNE) |
              TUNING_FLAGS,
     .repeats = BUILD_LISTS | MODEL_LISTS | FLAG_BIT(SAMPLE) | TUNING_LISTS,
+    .reworded = SUBMIT_HELP,
+};
+
+static const FlagHelp REBUILD_HELP[] = {
+    {FLAG_TARGET,
+     "also compile for x86-64-v2, x86-64-v3, x86-64-v4, aarch64 or vulkan, with any +FEATURE"},
+    {0},
 };
 
 const Command COMMAND_REBUILD = {
     .name = "rebuild",
     .operands = "REF",
     .run = command_rebuild,
-    .summary = "Make a new build from a stored one, with no upload.\n"
-               "It has the old targets and labels and those given here, and the workers' present "
-               "compiler.",
-    .example = "croft rebuild resnet:prod --target=x86-64-v4+avx512vnni",
+    .summary = "Compile a stored build again, for more targets or with a newer compiler.",
+    .details = "Nothing is uploaded. The new build keeps the old one's targets and labels.",
+    .examples = "croft rebuild resnet:prod --target=x86-64-v4+avx512vnni",
     .flags = BUILD_FLAGS,
     .repeats = BUILD_LISTS,
+    .reworded = REBUILD_HELP,
 };

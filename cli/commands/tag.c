@@ -24,7 +24,7 @@ static Status move_tag(const Invocation *invocation, const char *route, json_t *
     if (flag_given(invocation, FLAG_DELETE)) {
         printf("%s:%s is deleted; it was %s@%lld\n", name, tag, name, build);
     } else if (share && json_number_value(share) == 0 && !labels[0]) {
-        printf("%s:%s now gives %s@%lld to none of its devices\n", name, tag, name, build);
+        printf("%s:%s no longer gives %s@%lld to any device\n", name, tag, name, build);
     } else if (share) {
         printf("%s:%s is now %s@%lld for %g%% of its devices%s%s\n", name, tag, name, build,
                json_number_value(share), labels[0] ? ", and those labelled " : "", labels);
@@ -39,7 +39,8 @@ static Status delete_tag(const Invocation *invocation, Error *error) {
     TRY(as_usage(reference_parse(invocation->operands.items[0], &reference, error), error));
     if (!reference.tag[0] || invocation->operands.count > 1 || flag_given(invocation, FLAG_SHARE) ||
         flag_given(invocation, FLAG_DEVICES_ON) || flag_given(invocation, FLAG_IF_AT)) {
-        return FAIL(error, STATUS_USAGE, "--delete takes NAME:TAG, and nothing else");
+        return FAIL(error, STATUS_USAGE,
+                    "--delete takes NAME:TAG, with no second argument, --share, --on or --if-at");
     }
     return move_tag(invocation, "/untag", json_object(), error);
 }
@@ -49,7 +50,7 @@ static Status command_tag(const Invocation *invocation, Error *error) {
         return delete_tag(invocation, error);
     }
     if (invocation->operands.count < 2) {
-        return FAIL(error, STATUS_USAGE, "tag needs TAG");
+        return FAIL(error, STATUS_USAGE, "tag needs TAG, as in `croft tag resnet@42 prod`");
     }
     const char *tag = invocation->operands.items[1];
     TRY(as_usage(name_check("tag", tag, error), error));
@@ -101,10 +102,13 @@ const Command COMMAND_TAG = {
     .name = "tag",
     .operands = "REF [TAG]",
     .run = command_tag,
-    .summary = "Move a tag to a build, for all of its devices or for some; or delete a tag.\n"
-               "It is refused if devices that follow the tag would get other inputs or results,\n"
-               "or no variant.",
-    .example = "croft tag resnet@42 prod --if-at=37",
+    .summary = "Point a tag, such as prod, at a build, or delete a tag.",
+    .details =
+        "Devices that follow the tag switch to the build. Without --force, the move is refused if "
+        "the build's inputs or outputs have changed, or if one of those devices cannot run it.",
+    .examples = "croft tag resnet@42 prod\n"
+                "croft tag resnet@42 prod --share=5\n"
+                "croft tag resnet:old --delete",
     .flags = FLAG_BIT(SHARE) | FLAG_BIT(DEVICES_ON) | FLAG_BIT(DELETE) | FLAG_BIT(IF_AT) |
              FLAG_BIT(FORCE) | FLAG_BIT(FARM),
     .repeats = FLAG_BIT(DEVICES_ON),
@@ -114,9 +118,10 @@ const Command COMMAND_ROLLBACK = {
     .name = "rollback",
     .operands = "NAME:TAG",
     .run = command_rollback,
-    .summary = "Move a tag back to where it was. Each use goes one step further.\n"
-               "If the tag has a stage or a rollout, the first step ends that.",
-    .example = "croft rollback resnet:prod",
+    .summary = "Point a tag back at its previous build.",
+    .details = "Run it again to go further back. During a rollout, or after `croft tag --share`, "
+               "it first undoes that.",
+    .examples = "croft rollback resnet:prod",
     .flags = FLAG_BIT(FARM),
 };
 
@@ -124,7 +129,7 @@ const Command COMMAND_CANCEL = {
     .name = "cancel",
     .operands = "NAME@BUILD",
     .run = command_cancel,
-    .summary = "End a build that is in flight.",
-    .example = "croft cancel resnet@42",
+    .summary = "Cancel a build that is still compiling.",
+    .examples = "croft cancel resnet@42",
     .flags = FLAG_BIT(FARM),
 };

@@ -17,8 +17,8 @@ static Status read_slowdown(const Invocation *invocation, double *percent, Error
     char *end = NULL;
     *percent = text ? strtod(text, &end) : -1;
     if (text && (end == text || strcmp(end, "%") != 0 || !isfinite(*percent) || *percent < 0)) {
-        return FAIL(error, STATUS_USAGE, "--max-slowdown takes a share such as 10%%, not \"%s\"",
-                    text);
+        return FAIL(error, STATUS_USAGE,
+                    "--max-slowdown takes a percentage such as 10%%, not \"%s\"", text);
     }
     return STATUS_OK;
 }
@@ -30,7 +30,7 @@ static Status read_drift(const Invocation *invocation, double *share, Error *err
     bool in_percent = strcmp(end, "%") == 0;
     if (text && (end == text || (*end && !in_percent) || !isfinite(*share) || *share < 0)) {
         return FAIL(error, STATUS_USAGE,
-                    "--max-drift takes a share such as 0.01 or 1%%, not \"%s\"", text);
+                    "--max-drift takes a fraction such as 0.01 or 1%%, not \"%s\"", text);
     }
     *share /= in_percent ? 100 : 1;
     return STATUS_OK;
@@ -84,7 +84,7 @@ Status test_read_prompt(const Invocation *invocation, const Test *test, HostTens
     Prompts prompts = {0};
     TRY(prompts_read(invocation, files, &prompts, error));
     if (prompts.count != 1) {
-        return FAIL(error, STATUS_USAGE, "a test takes one prompt");
+        return FAIL(error, STATUS_USAGE, "test and tune take exactly one prompt");
     }
     *prompt = (HostTensor){{ELEMENT_I32, 1, {prompts.items[0].count}}, prompts.items[0].items};
     return STATUS_OK;
@@ -103,7 +103,7 @@ static Status explain_failure(const Test *test, const json_t *runs, const char *
         }
     }
     return FAIL(error, STATUS_FAILED, "%s failed on %d of %zu runners%s%s", build, failed,
-                json_array_size(runs), test->order->promote ? ", and is not promoted" : "",
+                json_array_size(runs), test->order->promote ? ", so it was not promoted" : "",
                 buffer_text(&causes));
 }
 
@@ -113,8 +113,8 @@ static void warn_of_unused_baseline(const json_t *runs) {
         if (json_is_true(json_object_get(run, "passed")) &&
             !json_is_number(json_object_get(run, "baseline_ms"))) {
             fprintf(stderr,
-                    "croft: warning: %s cannot run the build that is replaced with these inputs, "
-                    "and so had no baseline\n",
+                    "croft: warning: %s had no baseline: it cannot run the tag's current build on "
+                    "these inputs\n",
                     text_at(run, "runner"));
         }
     }
@@ -127,7 +127,9 @@ static Status report(const Invocation *invocation, const Test *test, Error *erro
     const char *tag = test->order->promote;
     bool compared = json_is_integer(json_object_get(status, "baseline"));
     if (test->order->needs_baseline && !compared) {
-        fprintf(stderr, "croft: warning: there is no %s:%s yet, and so no baseline\n", name, tag);
+        fprintf(stderr,
+                "croft: warning: there is no %s:%s yet, so there is no baseline to compare with\n",
+                name, tag);
     }
     json_t *runs = json_object_get(status, "runs");
     warn_of_unused_baseline(compared ? runs : NULL);
@@ -148,8 +150,8 @@ static Status report(const Invocation *invocation, const Test *test, Error *erro
     }
     if (tag && !json_is_true(json_object_get(status, "promoted"))) {
         return FAIL(error, STATUS_CONFLICT,
-                    "%s passed, and is not promoted: %s:%s was moved, or the build collected, "
-                    "during the test",
+                    "%s passed, but was not promoted: during the test, %s:%s was moved or `croft "
+                    "gc` deleted the build",
                     build, name, tag);
     }
     if (tag) {
@@ -172,19 +174,26 @@ static Status command_test(const Invocation *invocation, Error *error) {
 
 #define TEST_LISTS (FLAG_BIT(INPUT) | FLAG_BIT(EXPECTED_OUTPUT) | FLAG_BIT(ON) | FLAG_BIT(WITHOUT))
 
+static const FlagHelp TEST_HELP[] = {
+    {FLAG_SEED, "the seed of random ops, on every runner (default: 0)"},
+    {0},
+};
+
 const Command COMMAND_TEST = {
     .name = "test",
     .operands = "REF",
     .run = command_test,
-    .summary = "Run and time a build on one of the farm's runners of each kind.\n"
-               "It fails if a kind that the farm saw in the last week is offline.\n"
-               "A result with no --expected_output must be the same on all of them,\n"
-               "not NaN, and finite wherever the baseline's is.\n"
-               "With a prompt, the one result is the logits after it.",
-    .example = "croft test resnet@42 --input=@cat.npy --max-slowdown=10% --promote=prod",
+    .summary = "Check and time a build on real hardware, before you release it.",
+    .details = "It runs on one `croft runner` of each kind of hardware, and exits 1 unless all "
+               "pass. It also fails if a kind that was connected in the last week is offline.\n"
+               "An output with no --expected_output must agree on all runners, have no NaN, and be "
+               "finite wherever the baseline's is. With a prompt, the output is the logits of the "
+               "prompt's last token.",
+    .examples = "croft test resnet@42 --input=@cat.npy --max-slowdown=10% --promote=prod",
     .flags = TEST_LISTS | FLAG_BIT(FUNCTION) | FLAG_BIT(TOLERANCE) | FLAG_BIT(CALLS) |
              FLAG_BIT(SEED) | FLAG_BIT(BASELINE) | FLAG_BIT(MAX_SLOWDOWN) | FLAG_BIT(MAX_DRIFT) |
              FLAG_BIT(PROMOTE) | FLAG_BIT(FORCE) | FLAG_BIT(FARM) | PROMPT_FLAGS |
              FLAG_BIT(NEW_TOKENS),
     .repeats = TEST_LISTS,
+    .reworded = TEST_HELP,
 };

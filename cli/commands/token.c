@@ -37,9 +37,9 @@ static Status command_token_create(const Invocation *invocation, Error *error) {
     SCOPED(Message) reply = {0};
     TRY(farm_request(invocation, "/v1/tokens", request, &reply, error));
     if ((token.prefix || token.tags.count > 0) && !json_object_get(reply.json, "tags")) {
-        return FAIL(
-            error, STATUS_UNSUPPORTED,
-            "the farm is too old to limit a token, so the new one is not shown: upgrade it");
+        return FAIL(error, STATUS_UNSUPPORTED,
+                    "the farm is too old for --prefix and --tag, so it made a token with no "
+                    "limits, which is not shown: upgrade the farm");
     }
     return print_reply(invocation, &reply, "", "token", error);
 }
@@ -80,23 +80,30 @@ static Status command_key(const Invocation *invocation, Error *error) {
     return STATUS_OK;
 }
 
+static const FlagHelp TOKEN_CREATE_HELP[] = {
+    {FLAG_NAME, "a name for the token, which history and `croft audit` show"},
+    {0},
+};
+
 const Command COMMAND_TOKEN_CREATE = {
     .name = "token create",
     .operands = "",
     .run = command_token_create,
-    .summary = "Make a token, and print it. It is shown only this once.",
-    .example = "croft token create --scope=submit --name=ci --prefix=vision/ --tag=staging",
+    .summary = "Create an access token, and print it.",
+    .details = "The token is shown only once. Clients take it from CROFT_TOKEN.",
+    .examples = "croft token create --scope=submit --name=ci --prefix=vision/ --tag=staging",
     .flags = FLAG_BIT(SCOPE) | FLAG_BIT(NAME) | FLAG_BIT(EXPIRES) | FLAG_BIT(PREFIX) |
              FLAG_BIT(TOKEN_TAG) | FLAG_BIT(FARM),
     .repeats = FLAG_BIT(TOKEN_TAG),
+    .reworded = TOKEN_CREATE_HELP,
 };
 
 const Command COMMAND_TOKEN_LIST = {
     .name = "token list",
     .operands = "",
     .run = command_token_list,
-    .summary = "List the tokens.",
-    .example = "croft token list",
+    .summary = "List the access tokens, without their secrets.",
+    .examples = "croft token list",
     .flags = FLAG_BIT(FARM),
 };
 
@@ -104,8 +111,9 @@ const Command COMMAND_TOKEN_REVOKE = {
     .name = "token revoke",
     .operands = "TOKEN",
     .run = command_token_revoke,
-    .summary = "End a token, given its id, its name or the token itself.",
-    .example = "croft token revoke ci",
+    .summary = "Revoke an access token.",
+    .details = "TOKEN is its id, its name or the token itself.",
+    .examples = "croft token revoke ci",
     .flags = FLAG_BIT(FARM),
 };
 
@@ -113,7 +121,8 @@ const Command COMMAND_KEY = {
     .name = "key",
     .operands = "",
     .run = command_key,
-    .summary = "Print the farm's public key, for `croft trust`, or change it.",
-    .example = "croft key > farm-key.txt",
+    .summary = "Print the public key that signs the farm's builds, or change it.",
+    .details = "Give it to `croft trust` on a device.",
+    .examples = "croft key > farm-key.txt",
     .flags = FLAG_BIT(ROTATE) | FLAG_BIT(REPLACE) | FLAG_BIT(FARM),
 };

@@ -34,6 +34,8 @@ const Command COMMAND_TRUST = {
     .name = "trust",
     .operands = "KEY",
     .run = command_trust,
-    .summary = "Let this device run builds that a farm's public key signs.",
-    .example = "croft trust \"$(cat farm-key.txt)\"",
+    .summary = "Let this machine run builds that are signed with a farm's key.",
+    .details = "KEY is what `croft key` prints on the farm. A machine trusts the first farm that "
+               "it pulls from automatically, so this is for bundles, registries and further farms.",
+    .examples = "croft trust \"$(cat farm-key.txt)\"",
 };

@@ -96,8 +96,8 @@ static Status read_runs(Arena *arena, json_t *runs, TextList *retuned, Error *er
         }
         if (json_is_true(json_object_get(run, "busy"))) {
             fprintf(stderr,
-                    "croft: warning: other work took the processors of %s, so some timings did "
-                    "not count. Tune with --again when it is idle\n",
+                    "croft: warning: %s was busy with other work, so some timings were discarded. "
+                    "Tune with --again when it is idle\n",
                     text_at(run, "runner"));
         }
         json_object_del(run, "saved_share");
@@ -131,7 +131,7 @@ static void print_outcome(const json_t *summary, const char *old, const char *ne
     } else if (json_integer_value(json_object_get(summary, "measured")) > 0) {
         printf("nothing made the model faster, so %s stays as it is\n", old);
     } else {
-        printf("%s stays as it is: its kernels were tuned before, and --again searches further\n",
+        printf("%s stays as it is: its kernels are already tuned. Use --again to search further\n",
                old);
     }
 }
@@ -183,13 +183,22 @@ static Status command_tune(const Invocation *invocation, Error *error) {
     return invocation->json ? print_json(json_incref(summary), error) : STATUS_OK;
 }
 
+static const FlagHelp TUNE_HELP[] = {
+    {FLAG_TAG, "point this tag at the tuned build"},
+    {FLAG_DEVICE, "with no farm, the device to tune for: cpu, vulkan or vulkan:N (default: cpu)"},
+    {0},
+};
+
 const Command COMMAND_TUNE = {
     .name = "tune",
     .operands = "REF",
     .run = command_tune,
-    .summary = "Search for faster kernels on each kind of runner, and make a build that has them.\n"
-               "With no farm, it tunes for this machine. Later builds reuse what it finds.",
-    .example = "croft tune resnet --input=@cat.npy --seconds=120 --tag=staging",
+    .summary = "Search for faster kernels on your hardware, and make a build that uses them.",
+    .details = "On a farm, it tunes on each kind of `croft runner`. With no farm, it tunes for "
+               "this machine. Later builds reuse the results. A model with dynamic shapes needs "
+               "inputs or a prompt of a typical size.",
+    .examples = "croft tune resnet --input=@cat.npy --seconds=120 --tag=staging",
     .flags = TUNING_FLAGS | FLAG_BIT(TARGET) | FLAG_BIT(TAG) | FLAG_BIT(FORCE) | FLAG_BIT(FARM),
     .repeats = TUNING_LISTS | FLAG_BIT(TAG),
+    .reworded = TUNE_HELP,
 };

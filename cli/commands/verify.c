@@ -23,10 +23,10 @@ static Status rebuild_sample(Connection *connection, json_t *report, Error *erro
                       "{s:b, s:s, s:s, s:s, s:s}", "same", &same, "executable", &texts[0], "target",
                       &texts[1], "first_worker", &texts[2], "worker", &texts[3]));
         if (!same) {
-            json_array_append_new(json_object_get(report, "problems"),
-                                  json_sprintf("the executable %s for %s: %s and %s made different "
-                                               "bytes",
-                                               texts[0], texts[1], texts[2], texts[3]));
+            json_array_append_new(
+                json_object_get(report, "problems"),
+                json_sprintf("kernel %s for %s: workers %s and %s compiled it to different bytes",
+                             texts[0], texts[1], texts[2], texts[3]));
         }
     }
     return STATUS_OK;
@@ -53,7 +53,8 @@ static Status print_health(const Invocation *invocation, const CacheHealth *heal
 
 static Status verify_device(const Invocation *invocation, Error *error) {
     if (flag_given(invocation, FLAG_REBUILD)) {
-        return FAIL(error, STATUS_USAGE, "--rebuild is for a farm, and --local for this device");
+        return FAIL(error, STATUS_USAGE,
+                    "--rebuild checks a farm, so it cannot be used with --local");
     }
     Path home;
     Cache cache;
@@ -108,18 +109,25 @@ static Status command_verify(const Invocation *invocation, Error *error) {
                ? STATUS_OK
                : FAIL(error, STATUS_DAMAGED, "the store has damage%s",
                       json_is_true(json_object_get(reply.json, "lost_blobs"))
-                          ? ". Damaged blobs were dropped: the farm compiles plans and variants "
-                            "again, and submitting a model again restores its weights"
+                          ? ". Damaged blobs were dropped. The farm compiles lost code again by "
+                            "itself; to restore lost weights, submit the model again"
                           : "");
 }
+
+static const FlagHelp VERIFY_HELP[] = {
+    {FLAG_LOCAL, "check and repair the builds that this machine has pulled, instead of the farm"},
+    {0},
+};
 
 const Command COMMAND_VERIFY = {
     .name = "verify",
     .operands = "",
     .run = command_verify,
-    .summary =
-        "Check every blob and build of the farm. It exits 1 on any damage.\n"
-        "With --local, check and repair what this device has pulled. It exits 1 if damage remains.",
-    .example = "croft verify --rebuild",
+    .summary = "Check the farm's storage, or this machine's cache, for corruption.",
+    .details = "It exits 1 if the farm has any corrupt data, or if --local finds some that it "
+               "cannot repair.",
+    .examples = "croft verify --rebuild\n"
+                "croft verify --local",
     .flags = FLAG_BIT(REBUILD) | FLAG_BIT(LOCAL) | FLAG_BIT(FARM),
+    .reworded = VERIFY_HELP,
 };

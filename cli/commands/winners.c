@@ -19,8 +19,9 @@ static Status import(const Invocation *invocation, const char *path, Error *erro
     if (invocation->json) {
         return print_json(json_incref(reply.json), error);
     }
-    printf("imported the outcome of tuning %zu kernels; `croft winners` lists those that gained\n",
-           json_array_size(winners));
+    printf(
+        "imported tuning results for %zu kernels; `croft winners` lists those that became faster\n",
+        json_array_size(winners));
     return STATUS_OK;
 }
 
@@ -47,8 +48,9 @@ const Command COMMAND_WINNERS = {
     .name = "winners",
     .operands = "",
     .run = command_winners,
-    .summary = "List the schedules that tuning has found, or import those of another farm.\n"
-               "Its JSON output is the export.",
-    .example = "croft winners --import=winners.json",
+    .summary = "List, export or import the fastest kernel schedules that tuning has found.",
+    .examples = "croft winners\n"
+                "croft winners --json > winners.json\n"
+                "croft winners --import=winners.json",
     .flags = FLAG_BIT(IMPORT) | FLAG_BIT(FARM),
 };

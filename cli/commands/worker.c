@@ -41,12 +41,19 @@ static Status command_worker(const Invocation *invocation, Error *error) {
     return error_from_errno(error, "cannot start %s", path.text);
 }
 
+static const FlagHelp WORKER_HELP[] = {
+    {FLAG_FARM, "the farm's URL (default: $CROFT_FARM)"},
+    {0},
+};
+
 const Command COMMAND_WORKER = {
     .name = "worker",
     .operands = "",
     .run = command_worker,
-    .summary = "Compile a farm's jobs. It needs a token with the scope work.",
-    .example = "croft worker --farm=https://farm.example:7420 --exit-when-idle=300",
+    .summary = "Compile a farm's jobs on this machine.",
+    .details = "CROFT_TOKEN must have the scope work.",
+    .examples = "croft worker --farm=https://farm.example:7420 --exit-when-idle=300",
     .flags = FLAG_BIT(JOBS) | FLAG_BIT(EXIT_WHEN_IDLE) | FLAG_BIT(JOB_SECONDS) |
              FLAG_BIT(JOB_MEMORY) | FLAG_BIT(FARM),
+    .reworded = WORKER_HELP,
 };

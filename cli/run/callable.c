@@ -180,11 +180,12 @@ Status callable_open(Callable *callable, const Invocation *invocation, Error *er
                                       callable->copies_weights, error));
     if (!callable->choice.library &&
         (flag_given(invocation, FLAG_TRACE) || flag_given(invocation, FLAG_PROFILE))) {
-        return FAIL(error, STATUS_USAGE, "the reference device has no plan to trace or profile");
+        return FAIL(error, STATUS_USAGE,
+                    "--trace and --profile do not work with --device=reference");
     }
     if (!callable->choice.library && prompts_are_given(invocation)) {
         return FAIL(error, STATUS_USAGE,
-                    "the reference device does not generate: use cpu or vulkan");
+                    "--device=reference cannot generate tokens: use cpu or vulkan");
     }
     TRY(is_file ? open_file(callable, error) : open_build(callable, operand, error));
     const CroftModel *model = callable->library.model;

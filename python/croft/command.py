@@ -39,7 +39,9 @@ def run(words: list[str], variables: Mapping[str, str | None], unset: Collection
     )
     if done.returncode:
         lines = os.fsdecode(done.stderr).strip().splitlines()
-        said = [line for line in lines if not line.startswith(("croft: warning: ", "warning: "))]
+        said = [line for line in lines if not line.startswith("croft: warning: ")]
         message = "\n".join(said).removeprefix("croft: error: ")
-        raise KINDS.get(done.returncode, Error)(message or f"croft ended with {done.returncode}")
+        raise KINDS.get(done.returncode, Error)(
+            message or f"croft exited with status {done.returncode}"
+        )
     return json.loads(done.stdout)

@@ -40,7 +40,7 @@ def take(value: Any) -> Array:
             raise BufferError("it is on a GPU: copy it to the CPU first")
         array = np.from_dlpack(source)
     except (BufferError, RuntimeError) as cause:
-        raise InvalidError(f"DLPack cannot lend this {type(value).__name__}: {cause}") from None
+        raise InvalidError(f"cannot read this {type(value).__name__} via DLPack: {cause}") from None
     return array.view(importlib.import_module("ml_dtypes").bfloat16) if source.was_bf16 else array
 
 

@@ -6,7 +6,7 @@ class Error(Exception):
 
 
 class InvalidError(Error, ValueError):
-    """An argument is wrong, or an input does not suit the model."""
+    """An argument is wrong, or an input has the wrong name, shape or dtype."""
 
 
 class ContextFullError(InvalidError):
@@ -14,7 +14,7 @@ class ContextFullError(InvalidError):
 
 
 class UnsupportedError(Error):
-    """croft lacks what was asked for, or the build has no variant that the device can run."""
+    """croft does not support this, or the build was not compiled for this device."""
 
 
 class NotFoundError(Error, LookupError):
@@ -30,7 +30,7 @@ class DeniedError(Error):
 
 
 class DamagedError(Error):
-    """Bytes are not what the farm signed."""
+    """A file or download is corrupt: it is not what the farm signed."""
 
 
 class ExhaustedError(Error):
@@ -38,11 +38,11 @@ class ExhaustedError(Error):
 
 
 class UnreachableError(Error, ConnectionError):
-    """The farm did not answer. It may when asked again."""
+    """The farm did not answer. Trying again may help."""
 
 
 class StaleBuildWarning(UserWarning):
-    """A model could not be brought up to date, and the build that the device had was opened."""
+    """The model could not be updated from the farm, so the cached build was opened instead."""
 
 
 # By CroftStatus.

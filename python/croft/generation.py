@@ -1,4 +1,4 @@
-"""Continuing prompts of tokens with a language model. croft.text does the same for text."""
+"""Generating token ids with a language model. croft.text does the same for text."""
 
 import dataclasses
 import operator
@@ -54,7 +54,7 @@ def token_array(tokens: Sequence[int] | Array) -> Array:
     array = np.asarray(tokens)
     narrow = array.astype(np.int32) if array.dtype.kind in "iu" or not array.size else None
     if narrow is None or array.ndim != 1 or (narrow != array).any():
-        raise InvalidError("tokens are a flat list of whole numbers, below 2**31")
+        raise InvalidError("tokens must be a flat list of integer ids below 2**31")
     return narrow
 
 
@@ -79,7 +79,7 @@ class Generator:
     def add(
         self, prompt: Sequence[int] | Array, *, logits: Array | None = None, **settings: Any
     ) -> int:
-        """Adds a sequence, and returns its number. `logits` gets those after the prompt."""
+        """Adds a sequence, and returns its id. `logits` receives the last prompt token's logits."""
         chosen = dataclasses.replace(self.sampling, **settings)
         tokens = token_array(prompt)
         if len(tokens) > self.context:
@@ -98,13 +98,13 @@ class Generator:
                     self._handle, tokens, numbers, *seed, chosen.new_tokens, stops, room
                 )
             except OverflowError:
-                raise InvalidError("a setting of the sampling is too large") from None
+                raise InvalidError("a sampling setting is too large") from None
             if logits is not None:
                 self._awaited_logits[sequence] = logits
         return sequence
 
     def step(self) -> list[Token]:
-        """Reads a chunk of one prompt, or gives each running sequence a token.
+        """Prefills a chunk of one prompt, or decodes one token for each running sequence.
 
         It releases the GIL. A failure ends all sequences.
         """
@@ -126,7 +126,7 @@ class Generator:
             return Counts(*_native.generator_counts(self._handle))
 
     def generate(self, prompt: Sequence[int] | Array, **settings: Any) -> Iterator[int]:
-        """The new tokens of one sequence, as they come. No other may be running."""
+        """Yields the new token ids of one prompt. No other sequence may be running."""
         with self._lock:
             if self.counts.running:
                 raise InvalidError("generate runs one sequence at a time: use add and step")

@@ -54,7 +54,7 @@ class Labels:
     def _encode_strings(self, port: Port, given: Any, new: dict[str, int]) -> Array:
         array = np.asarray(given)
         if array.dtype.kind not in "OSTU" and array.size:
-            raise InvalidError(f'input "{port.name}" takes strings, and not {array.dtype}')
+            raise InvalidError(f'input "{port.name}" takes strings, not {array.dtype}')
         items = array.ravel().tolist()
         texts = list(map(bytes.decode if array.dtype.kind == "S" else str, items))
         codes = np.fromiter(map(self._codes.get, texts, repeat(-1)), np.int64, len(texts))
@@ -84,7 +84,7 @@ def encode_map(port: Port, given: Any, places: Mapping[Any, int]) -> Array:
     if isinstance(given, list) and len(given) == 1:
         given = given[0]
     if not isinstance(given, Mapping):
-        raise InvalidError(f'input "{port.name}" takes one dict, and not a {type(given).__name__}')
+        raise InvalidError(f'input "{port.name}" takes one dict, not a {type(given).__name__}')
     row = np.zeros((1, port.shape[1] or 0), port.dtype)
     for key, value in given.items():
         if key in places:

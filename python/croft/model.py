@@ -90,13 +90,13 @@ class Device:
     ) -> "Model":
         if not isinstance(source, (str, os.PathLike, Build)):
             kind = type(source).__name__
-            raise TypeError(f"load takes a reference, a path or a Build, and not a {kind}")
+            raise TypeError(f"load takes a reference, a path or a Build, not a {kind}")
         source = source.reference if isinstance(source, Build) else source
         text = os.fspath(source)
         if model_file.is_meant(source):
             return self._open_file(model_file.ModelFile(text, self.home), function, choices)
         if any(choices):
-            raise InvalidError(f"weights, dims and quantize are for a file, and {text} is a build")
+            raise InvalidError(f"{text} is already built: load takes these options only for a file")
         failure, namesake = self._pull_from_embedded_farm(text)
         try:
             model = Model(self, text, function)
@@ -106,7 +106,9 @@ class Device:
             raise
         model.warning = model.warning or namesake
         if failure and "@" not in text:
-            model.warning = f"opened {model.name}@{model.build} as it was pulled: {failure}"
+            model.warning = (
+                f"opened {model.name}@{model.build}, which may be out of date: {failure}"
+            )
         if model.warning:
             warnings.warn(model.warning, StaleBuildWarning, stacklevel=3)
         return model
@@ -120,13 +122,13 @@ class Device:
             cause = command.run(words, {"CROFT_HOME": self.home}).get("warning")
         except Error as failure:
             return failure, None
-        return None, cause and f"opened {source} as it was pulled: {cause}"
+        return None, cause and f"opened {source}, which may be out of date: {cause}"
 
     def put(self, array: Any) -> DeviceArray:
         """Copies an array to the device."""
         host = dense(as_array(array))
         if host.dtype.hasobject:
-            raise InvalidError("a device holds arrays of numbers, and not of objects")
+            raise InvalidError("put takes a numeric array, not one of dtype object")
         return DeviceArray(_native.create_buffer(self._handle, host), host.shape, host.dtype)
 
     def __repr__(self) -> str:
@@ -134,10 +136,11 @@ class Device:
 
 
 class Model:
-    """One function of a build, on a device. Any thread may call it, and a call releases the GIL.
+    """A loaded model: call it with numpy arrays. It is thread-safe, and a call releases the GIL.
 
-    `state` has the number of each input that a result continues, such as a KV cache, and the
-    number of that result. `files` has the names of the files that came with the build.
+    `inputs` and `results` describe its inputs and outputs. `state` maps the index of each stateful
+    input, such as a KV cache, to the index of the output that updates it. `files` lists the extra
+    files in the build, such as its tokenizer.
     """
 
     def __init__(self, device: Device, source: str, function: str | None, home: str = "") -> None:
@@ -186,7 +189,7 @@ class Model:
         return dict(self._declared.get("metadata", {}))
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
-        """The result as an array, or a tuple of them if there is not just one."""
+        """Runs the model. Returns its one output as an array, or else a tuple of its outputs."""
         results = self.run(self._in_order(inputs, named) if named else inputs)
         return results[0] if len(results) == 1 else tuple(results)
 
@@ -198,15 +201,16 @@ class Model:
         out: Mapping[Any, Any] | None = None,
         donate: Collection[int | str] = (),
     ) -> list[Any]:
-        """A list of the results. Those in `keep`, by their names or numbers, stay on the device.
+        """Runs the model on a list of inputs, or a dict by name, and returns a list of outputs.
 
-        `out` gives arrays, by the results' names or numbers, to write in place of new ones. For a
-        result of dynamic size, that may be any array with the room, and a view of its start is
-        returned.
+        `keep` names or numbers the outputs to leave on the device, as DeviceArrays.
 
-        `donate` gives inputs up, by their numbers or names. The result that continues one stays
-        on the device, and is made in its memory. A donated DeviceArray cannot be used again
-        unless the call fails. A numpy array is never written.
+        `out` maps outputs to existing arrays to write into. For an output with a dynamic shape,
+        any array that is large enough will do, and a view of its start is returned.
+
+        `donate` names or numbers the inputs whose memory the call may reuse, such as a KV cache.
+        The output that updates such an input stays on the device. A donated DeviceArray cannot be
+        used again, unless the call fails. A numpy array is never written.
         """
         try:
             if not (keep or out or donate):
@@ -279,13 +283,13 @@ class Model:
             return list(map(self._result_numbers.__getitem__, one_or_several(results)))
         except KeyError as unknown:
             has = describe(self.results)
-            raise InvalidError(f"{self!r} has no result {unknown}: it has {has}") from None
+            raise InvalidError(f"{self!r} has no output {unknown}: it has {has}") from None
 
     def _as_output(self, value: Any, number: int, is_kept: bool) -> Any:
         port = self.results[number]
         key = port.name or number
         if is_kept:
-            raise InvalidError(f"result {key!r} is in both keep and out")
+            raise InvalidError(f"output {key!r} is in both keep and out")
         array = value if isinstance(value, np.ndarray) else dlpack.take_to_write(value)
         if not (
             array is not None
@@ -320,18 +324,18 @@ class Model:
         return contents
 
     def is_replaced(self) -> bool:
-        """Whether a pull, such as by `croft pull --watch`, has moved its reference on since."""
+        """Whether another build has since been pulled for its name, as by `croft pull --watch`."""
         return _native.is_replaced(self._open_handle())
 
     @property
     def copied_bytes(self) -> int:
-        """The bytes of state that its calls have copied so far. A call in place adds none."""
+        """Bytes of state, such as a KV cache, that calls copied instead of updating in place."""
         return _native.copied_bytes(self._open_handle())
 
     def seed(self, number: int) -> None:
         """Makes the calls that follow repeatable. The first draws as `croft run --seed` does."""
         if not 0 <= operator.index(number) < 2**64:
-            raise InvalidError(f"a seed is from 0 to 2**64 - 1, and not {number}")
+            raise InvalidError(f"a seed must be from 0 to 2**64 - 1, not {number}")
         _native.seed(self._open_handle(), operator.index(number))
 
     def close(self) -> None:
@@ -380,9 +384,13 @@ def load(
     dims: Mapping[str, int] | None = None,
     quantize: str | None = None,
 ) -> Model:
-    """Device.load, on a device that models with the same settings share, and then Model.seed."""
+    """Opens a model's file or folder, a bundle, or a build: NAME, NAME:TAG or NAME@BUILD.
+
+    `device` is "cpu", "vulkan" or "vulkan:N". `threads` is the number of CPU threads for one call,
+    by default one for each core. `seed` makes random ops repeatable. See Device.load for the rest.
+    """
     if isinstance(device, Device) and threads is not None:
-        raise InvalidError("a Device has its own number of threads")
+        raise InvalidError("threads cannot be given with a Device: give it to Device()")
     chosen = device if isinstance(device, Device) else shared_device(device, threads)
     model = chosen._load(source, function, model_file.Choices(paths_of(weights), dims, quantize))
     if seed is not None:

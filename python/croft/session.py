@@ -76,9 +76,9 @@ class InferenceSession:
     ) -> None:
         if not isinstance(path_or_bytes, (str, os.PathLike, bytes, Build)):
             kind = type(path_or_bytes).__name__
-            raise TypeError(f"a model is a path, bytes or a reference, and not a {kind}")
+            raise TypeError(f"a model is a path, bytes or a reference, not a {kind}")
         if not isinstance(sess_options, (SessionOptions, type(None))):
-            raise TypeError(f"sess_options must be SessionOptions, and is {sess_options!r}")
+            raise TypeError(f"sess_options must be SessionOptions, not {sess_options!r}")
         self._source = path_or_bytes
         self._model_path = path_or_bytes if isinstance(path_or_bytes, (str, os.PathLike)) else None
         self._sess_options = sess_options or SessionOptions()
@@ -86,9 +86,7 @@ class InferenceSession:
         self._lock = threading.Lock()
         self._open(providers, provider_options)
         if self._sess_options.enable_profiling:
-            warnings.warn(
-                "croft writes no profile here: `croft bench --profile` does", stacklevel=2
-            )
+            warnings.warn("enable_profiling is ignored: use `croft bench --profile`", stacklevel=2)
         if self._sess_options.optimized_model_filepath and self._file:
             contents = self._file.read()
             with open(self._sess_options.optimized_model_filepath, "wb") as copy:
@@ -176,7 +174,7 @@ class InferenceSession:
     ) -> list[Any]:
         """The outputs of these names, or all of them, as numpy arrays."""
         if run_options is not None and run_options.terminate:
-            raise Error("the call was not made, since its options say to terminate")
+            raise Error("the call was not made, since run_options.terminate is set")
         model, results = self._usual, None
         labels = model.labels if model else None
         if model is not None and type(input_feed) is dict and (not labels or labels.takes_numbers):
@@ -194,7 +192,7 @@ class InferenceSession:
 
     def _numbers_of(self, names: Sequence[str]) -> list[int]:
         if isinstance(names, str):
-            raise TypeError(f"output_names is a list, such as [{names!r}], or None for all")
+            raise TypeError(f"output_names must be a list, such as [{names!r}], or None for all")
         try:
             return [self._output_numbers[name] for name in names]
         except KeyError as unknown:
@@ -203,7 +201,7 @@ class InferenceSession:
 
     def _check_names(self, feed: Mapping[str, Any]) -> None:
         if not isinstance(feed, Mapping):
-            raise TypeError(f"input_feed is a dict of arrays by name, and not {type(feed)}")
+            raise TypeError(f"input_feed must be a dict of arrays by name, not {type(feed)}")
         names = [port.name for port in self._inputs]
         has = ", ".join(map(repr, names)) or "none"
         if unknown := feed.keys() - names - set(self._overridable):
@@ -260,7 +258,7 @@ class InferenceSession:
     ) -> None:
         numbers = self._numbers_of(list(iobinding.outputs))
         if not numbers:
-            raise InvalidError("the binding has no output")
+            raise InvalidError("the IOBinding has no output: call bind_output first")
         results = self.run(None, iobinding.inputs, run_options)
         made = []
         # A copy lets an output be bound to an input's memory, as state often is.
@@ -269,7 +267,7 @@ class InferenceSession:
             if bound is not None:
                 if (bound.dtype, bound.shape) != (result.dtype, result.shape):
                     given, found = (f"{a.dtype}{list(a.shape)}" for a in (bound, result))
-                    raise InvalidError(f"output {name!r} is {found}, and is bound to {given}")
+                    raise InvalidError(f"output {name!r} is {found}, but is bound to {given}")
                 bound[...] = result
             made.append(result if bound is None else bound)
         iobinding.made = made
@@ -304,7 +302,7 @@ class InferenceSession:
         return self._sess_options
 
     def get_providers(self) -> list[str]:
-        """The first runs all of the model."""
+        """The first of them runs the whole model."""
         return list(self._providers)
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:

@@ -78,7 +78,7 @@ class SessionOptions:
         return entry_of(self._entries, key)
 
     def add_initializer(self, *initializers: object) -> NoReturn:
-        raise UnsupportedError("croft takes weights from the model's files: save them there")
+        raise UnsupportedError("croft cannot take initializers from memory: save them in the model")
 
     add_external_initializers = add_external_initializers_from_files_in_memory = add_initializer
 
@@ -119,7 +119,7 @@ def choose_providers(
 ) -> dict[str, dict[str, str]]:
     """The first of them that croft has, with its options, and then the CPU."""
     if isinstance(providers, str):
-        raise InvalidError(f"providers is a list, such as [{providers!r}]")
+        raise InvalidError(f"providers must be a list, such as [{providers!r}]")
     if options is not None and len(options) != len(providers or ()):
         raise InvalidError("provider_options needs a dict for each of the providers")
     for number, provider in enumerate(providers or ()):
@@ -129,7 +129,7 @@ def choose_providers(
             settings = {str(key): str(value) for key, value in chosen.items()}
             return {name: settings} if name == CPU else {name: settings, CPU: {}}
         available = ", ".join(get_available_providers())
-        warnings.warn(f"croft has no {name}, and has {available}", stacklevel=4)
+        warnings.warn(f"croft has no {name}; its providers are {available}", stacklevel=4)
     return {CPU: {}}
 
 

@@ -43,12 +43,12 @@ def dtype_from(element_type: Any) -> np.dtype[Any]:
     for name, (number, _) in ONNX_TYPES.items():
         if number == element_type and name in ELEMENTS:
             return dtype_of(ELEMENTS.index(name))
-    raise UnsupportedError(f"croft has no tensors of ONNX's type {element_type}")
+    raise UnsupportedError(f"unsupported ONNX element type {element_type}")
 
 
 def check_host(device_type: str) -> None:
     if device_type != "cpu":
-        raise UnsupportedError(f'an OrtValue of croft lies on "cpu", and not on "{device_type}"')
+        raise UnsupportedError(f'an OrtValue must be on "cpu" in croft, not on "{device_type}"')
 
 
 def array_at(address: int, element_type: Any, shape: Sequence[int]) -> Array:
@@ -57,7 +57,7 @@ def array_at(address: int, element_type: Any, shape: Sequence[int]) -> Array:
     dtype = dtype_from(element_type)
     size = math.prod(shape) * dtype.itemsize
     if size and not address:
-        raise InvalidError("the address of a tensor is 0")
+        raise InvalidError("buffer_ptr is a null pointer")
     memory: Any = (ctypes.c_char * size).from_address(address) if size else None
     return np.ndarray(tuple(shape), dtype, memory)
 

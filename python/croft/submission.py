@@ -79,7 +79,7 @@ def submit(
     import tempfile  # which a start from the cache does without
 
     if isinstance(params, (str, os.PathLike)):
-        raise TypeError("params takes arrays: give a file of them as weights=")
+        raise TypeError("params takes arrays, not a path: give a safetensors file as weights=")
     words = ["submit", f"--name={name}"]
     for flag, values in [("weights", weights), ("file", files), ("tag", tags), ("target", targets)]:
         words += [f"--{flag}={value}" for value in paths_of(values)]
@@ -136,7 +136,7 @@ def write_safetensors(path: FilePath, tensors: Mapping[str, Any]) -> None:
     for key, tensor in typed.items():
         kind = SAFETENSORS_TYPES.get(str(tensor.dtype))
         if not kind:
-            raise InvalidError(f"the parameter {key} is of {tensor.dtype}, which no weight can be")
+            raise InvalidError(f"the parameter {key} has the unsupported dtype {tensor.dtype}")
         span = [offset, offset + tensor.nbytes]
         header[key] = {"dtype": kind, "shape": list(tensor.shape), "data_offsets": span}
         offset += tensor.nbytes

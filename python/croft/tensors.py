@@ -56,7 +56,7 @@ class DeviceArray:
         if not -len(self.shape) <= axis < len(self.shape) or not 0 <= length <= self.shape[axis]:
             raise InvalidError(f"{self!r} cannot be truncated to {length} along axis {axis}")
         if self.dtype.name not in ELEMENTS:
-            raise InvalidError(f"no model takes {self!r}")
+            raise InvalidError(f"{self!r} has an unsupported dtype")
         axis %= len(self.shape)
         element = ELEMENTS.index(self.dtype.name)
         _native.truncate_buffer((self.buffer, self.shape), element, axis, length)
@@ -64,14 +64,14 @@ class DeviceArray:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
-            raise ValueError("a DeviceArray reaches numpy only as a copy")
+            raise ValueError("a DeviceArray cannot become a numpy array without a copy")
         return np.asarray(self.numpy(), dtype)
 
     def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
         """Its own memory if the host sees that, and otherwise a copy on the host."""
         array = None if copy else view_of(self)
         if array is None and copy is False:
-            raise BufferError("this DeviceArray reaches the host only as a copy")
+            raise BufferError("this DeviceArray cannot be read on the CPU without a copy")
         self.is_lent |= array is not None
         return dlpack.export(self.numpy() if array is None else array, options)
 
@@ -84,7 +84,7 @@ class DeviceArray:
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Port:
-    """An input or a result. A size of None differs from call to call.
+    """An input or an output of a model. None in `shape` is a dynamic size.
 
     `axes` has the name that an ONNX file gives each such axis, and None for the others.
     """
@@ -139,10 +139,10 @@ def as_input(value: Any, port: Port, number: int) -> Any:
         )
         if given.dtype.hasobject and not plain:
             wanted = f"an array of {port.type_text}"
-            raise InvalidError(f"{label_of(port, number)} must be {wanted}, and is {value!r:.80}")
+            raise InvalidError(f"{label_of(port, number)} must be {wanted}, but is {value!r:.80}")
         value = convert(given, port.dtype) if plain else given
     if value.dtype != port.dtype:
-        raise InvalidError(f"{label_of(port, number)} must be {port.dtype}, and is {value.dtype}")
+        raise InvalidError(f"{label_of(port, number)} must be {port.dtype}, but is {value.dtype}")
     if isinstance(value, DeviceArray):
         # Whoever borrowed its memory may still read that, so no donation may take it.
         return on_host(value) if value.is_lent else (value.buffer, value.shape)
@@ -155,7 +155,7 @@ def check_shape(operand: Any, port: Port, number: int) -> None:
     if not port.admits(shape):
         rank = "" if len(shape) == len(port.shape) else f", of rank {len(shape)}"
         given = f"{port.dtype}{list(shape)}{rank}"
-        message = f"{label_of(port, number)} must be {port.type_text}, and is {given}"
+        message = f"{label_of(port, number)} must be {port.type_text}, but is {given}"
         raise InvalidError(message) from None
 
 

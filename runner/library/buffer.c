@@ -62,7 +62,7 @@ Status buffer_check_kept(const CroftBuffer *buffer, Error *error) {
     const Device *gpu = buffer->allocation->gpu;
     return gpu && gpu->lost
                ? FAIL(error, STATUS_FAILED,
-                      "the buffer's contents went when the device was lost: make it again")
+                      "the buffer's contents were lost when the GPU was reset: create it again")
                : STATUS_OK;
 }
 
@@ -210,7 +210,7 @@ static Status truncate_tensor(CroftTensor *tensor, int axis, int64_t length, Err
                     tensor_type_text(&type).text, length, axis);
     }
     if (tensor_type_bytes(&type) != (int64_t)croft_buffer_bytes(buffer)) {
-        return FAIL(error, STATUS_INVALID, "%s is not what a buffer of %zu bytes holds",
+        return FAIL(error, STATUS_INVALID, "%s does not match the buffer's size of %zu bytes",
                     tensor_type_text(&type).text, croft_buffer_bytes(buffer));
     }
     int64_t spare = pitch_spare(buffer->pitch, &type, axis);

@@ -64,8 +64,8 @@ static Status enter_buffer(const Call *call, int number, Error *error) {
     for (int i = 0; i < number; i++) {
         if (call->inputs[i].buffer == buffer) {
             return FAIL(error, STATUS_INVALID,
-                        "inputs %d and %d are one buffer, which is donated: give each its own", i,
-                        number);
+                        "inputs %d and %d are the same buffer, which is donated: give each its own",
+                        i, number);
         }
     }
     return error_prefix(error, "input %d", number);
@@ -99,7 +99,7 @@ static Status take_input(Call *call, int number, Span *span, Error *error) {
     Instance *instance = call->instance;
     HostTensor *tensor = &instance->inputs[number];
     if (!tensor_read_type(input, &tensor->type)) {
-        return FAIL(error, STATUS_INVALID, "input %d has no valid element or rank", number);
+        return FAIL(error, STATUS_INVALID, "input %d has an invalid element type or rank", number);
     }
     TRY(signature_check_input(number, port->name, &port->type, &tensor->type, error));
 
@@ -112,8 +112,9 @@ static Status take_input(Call *call, int number, Span *span, Error *error) {
     size_t given = input->data ? input->bytes : 0;
     given = input->buffer ? croft_buffer_bytes(input->buffer) : given;
     if (bytes > given) {
-        return FAIL(error, STATUS_INVALID, "input %d is %s, which takes %zu bytes, and has %zu",
-                    number, tensor_type_text(&tensor->type).text, bytes, given);
+        return FAIL(error, STATUS_INVALID,
+                    "input %d is %s, which needs %zu bytes, but has only %zu", number,
+                    tensor_type_text(&tensor->type).text, bytes, given);
     }
     TRY(offer_input(call, number, error));
     DeviceBuffer *memory = input->buffer ? instance->buffers[number]->allocation->memory : NULL;
@@ -246,7 +247,7 @@ static Status deliver_result(Call *call, int number, Error *error) {
     if ((size_t)view.length > result->bytes && !call->too_small) {
         call->too_small = true;
         error_set(error, STATUS_INVALID,
-                  "result %d is %s, which takes %" PRId64 " bytes, and has %zu", number,
+                  "result %d is %s, which needs %" PRId64 " bytes, but has only %zu", number,
                   tensor_type_text(&type).text, view.length, result->bytes);
     }
     if (call->too_small || !view.length || view.buffer == &call->instance->borrowed[number]) {
@@ -307,7 +308,7 @@ static Status check_counts(const Call *call, Error *error) {
     const CroftSignature *signature = &call->model->signature;
     if (input_count != signature->input_count || result_count != signature->result_count) {
         return FAIL(error, STATUS_INVALID,
-                    "%s has %d input%s and %d result%s, and the call has %d and %d",
+                    "%s has %d input%s and %d result%s, but the call has %d and %d",
                     signature->name, signature->input_count, signature->input_count == 1 ? "" : "s",
                     signature->result_count, signature->result_count == 1 ? "" : "s", input_count,
                     result_count);

@@ -12,9 +12,11 @@
 //         fprintf(stderr, "%s\n", error.message);
 //     }
 //
+// A model's outputs are called results here.
+//
 // Any number of threads may use one device, model or buffer at once, until it is closed or
 // released. They may be closed in any order, and closing NULL does nothing. No function prints,
-// exits or changes how a signal is handled. A lack of memory is an error like any other.
+// exits or changes how a signal is handled. Running out of memory returns CROFT_EXHAUSTED.
 //
 // When a GPU is reset, the call that was running fails, and the next one opens the GPU again.
 // Models stay usable. Buffers lose their contents, and using one is an error.
@@ -36,11 +38,11 @@ const char *croft_version(void);
 
 typedef enum {
     CROFT_OK,
-    CROFT_INVALID,     // an argument is wrong, or an input does not suit the model
-    CROFT_UNSUPPORTED, // the build has no variant that the device can run
+    CROFT_INVALID,     // an argument is wrong, or an input has the wrong shape or type
+    CROFT_UNSUPPORTED, // the build was not compiled for this device
     CROFT_NOT_FOUND,   // no such device, build or file
     CROFT_DENIED,      // the farm refuses the token, or the build's key is not trusted
-    CROFT_DAMAGED,     // bytes are not what the farm signed
+    CROFT_DAMAGED,     // a file or download is not what the farm signed
     CROFT_EXHAUSTED,   // out of memory or disk
     CROFT_UNREACHABLE, // the farm did not answer; try again
     CROFT_TOO_SMALL,   // a result is larger than the memory that was given for it
@@ -59,14 +61,14 @@ typedef struct {
 // A member that is zero or NULL has its default.
 typedef struct {
     const char *device; // "cpu" (the default), "vulkan" or "vulkan:N"
-    // The CPU threads of one call; by default one for each core. As many calls run at once as the
-    // cores allow, and others wait their turn: so 1 suits a program with a thread for each core.
+    // The CPU threads of one call; by default one for each core. Up to cores / threads calls run
+    // at once, and others wait. So use 1 if your program already has a thread for each core.
     // A GPU runs one call at a time.
     int threads;
     // Copies weights into huge pages, which suits many calls of a large model. By default they are
     // mapped from their files, which starts sooner and lets processes share them.
     bool copy_weights;
-    const char *home;  // where pulled builds and trusted keys are; by default as for `croft`
+    const char *home;  // where pulled builds and trusted keys are; by default $CROFT_HOME
     const char *farm;  // the URL to pull from, or "" for none; by default $CROFT_FARM
     const char *token; // by default $CROFT_TOKEN
 } CroftOptions;
@@ -75,9 +77,9 @@ typedef struct CroftDevice CroftDevice;
 
 // `options` may be NULL, and need not outlive the call.
 CroftStatus croft_device_open(const CroftOptions *options, CroftDevice **device, CroftError *error);
-// The folder that `home` came to, as an absolute path. It lasts as long as the device.
+// The absolute path of the device's `home`. It is valid until the device is closed.
 const char *croft_device_home(const CroftDevice *device);
-// All that the device can run, as --target spells it. It lasts as long as the device.
+// The device's instruction set and features, as a --target. It is valid until the device is closed.
 const char *croft_device_target(const CroftDevice *device);
 void croft_device_close(CroftDevice *device);
 
@@ -90,9 +92,8 @@ typedef struct CroftBuffer CroftBuffer;
 CroftStatus croft_buffer_create(CroftDevice *device, const void *contents, size_t bytes,
                                 CroftBuffer **buffer, CroftError *error);
 size_t croft_buffer_bytes(const CroftBuffer *buffer);
-// Where the host can read the contents, until the buffer is released, donated or truncated. NULL if
-// only croft_buffer_read can. On the CPU that is so only for state with spare room between its
-// rows.
+// A pointer to the contents, valid until the buffer is released, donated or truncated. NULL if they
+// are in GPU memory, or are state with spare room between its rows: then use croft_buffer_read.
 const void *croft_buffer_data(const CroftBuffer *buffer);
 // Copies the first `bytes` to the host.
 CroftStatus croft_buffer_read(const CroftBuffer *buffer, void *contents, size_t bytes,
@@ -120,7 +121,7 @@ typedef enum {
     CROFT_C128,
 } CroftElement;
 
-// 0 if there is no such element.
+// The size of one element; 0 if the type is not valid.
 size_t croft_element_bytes(CroftElement element);
 
 enum { CROFT_MAX_RANK = 16, CROFT_DYNAMIC = -1 };
@@ -131,7 +132,7 @@ typedef struct {
     int rank;
     int64_t dims[CROFT_MAX_RANK];
     void *data;   // aligned to an element
-    size_t bytes; // how many there are at `data`, which may be more than the tensor takes
+    size_t bytes; // the size of the memory at `data`, which may be more than the tensor needs
     CroftBuffer *buffer;
 } CroftTensor;
 
@@ -148,7 +149,7 @@ typedef struct {
 typedef struct {
     const char *name;
     int64_t build;
-    const char *target; // of the variant that runs
+    const char *target; // that the running code was compiled for
     const char *function;
     int input_count;
     int result_count;
@@ -159,34 +160,35 @@ typedef struct {
 typedef struct CroftModel CroftModel;
 
 // `source` is NAME, NAME:TAG, NAME@BUILD, or the path of a bundle. `function` may be NULL for
-// `main`, or the only one. With a farm, a build is pulled if the device lacks it or is behind; if
-// that fails, what was pulled before is opened, and croft_model_warning says why. Calls of other
-// models go on meanwhile.
+// `main`, or the only one. With a farm, the build is downloaded if it is not cached or the farm has
+// a newer one. If that fails, the cached build is opened, and croft_model_warning says why. Other
+// models can be called meanwhile.
 CroftStatus croft_model_open(CroftDevice *device, const char *source, const char *function,
                              CroftModel **model, CroftError *error);
-// The same, but it asks `interrupted` about every 50 ms while it pulls or loads, on the caller's
-// thread. If that says yes, it fails with CROFT_FAILED, and a later pull keeps what was fetched.
+// The same, but it calls `interrupted` about every 50 ms, on the caller's thread. If that returns
+// true, it fails with CROFT_FAILED, and a later call resumes the download.
 CroftStatus croft_model_open_interruptible(CroftDevice *device, const char *source,
                                            const char *function, bool (*interrupted)(void *context),
                                            void *context, CroftModel **model, CroftError *error);
-// The same, for a build that was pulled into another `home` than the device's. It asks no farm.
+// The same, for a build that was pulled into another `home` than the device's. It contacts no farm.
 CroftStatus croft_model_open_in_home(CroftDevice *device, const char *home, const char *source,
                                      const char *function, bool (*interrupted)(void *context),
                                      void *context, CroftModel **model, CroftError *error);
-// NULL if the model is the build that the farm names, or if the device has no farm. Otherwise the
-// model may be out of date, and this is why it could not be updated: show it to someone. It lasts
-// as long as the model.
+// NULL if the model was up to date when it was opened, or if the device has no farm. Otherwise it
+// says why the model could not be updated, which you should log. It lasts as long as the model.
 const CroftError *croft_model_warning(const CroftModel *model);
-// It lasts as long as the model.
+// The model's inputs and results. It lasts as long as the model.
 const CroftSignature *croft_model_signature(const CroftModel *model);
-// Whether a pull, such as by `croft pull --watch`, has since moved the model's reference to another
-// build. It reads one small file. An open model stays on its build whatever is pulled or collected.
+// Whether another build has since been pulled for the model's `source`, as by `croft pull --watch`.
+// It reads one small file. An open model keeps its build, so open it again to switch.
 bool croft_model_is_replaced(const CroftModel *model);
-// Random ops draw anew in each call, and by default differently in each run. After this, the same
-// calls in the same order draw the same numbers on every device; the first, as `croft run --seed`.
+// Makes random ops repeatable: the same calls in the same order then get the same random numbers,
+// on every device. The first call matches `croft run --seed`. Unseeded, each run differs.
 void croft_model_seed(CroftModel *model, uint64_t seed);
 void croft_model_close(CroftModel *model);
 
+// Runs the model.
+//
 // An input is read from its `buffer`, or if that is NULL from its `data`, which is not written.
 //
 // The caller sets only `data` and `bytes` of a result, and the call fills in the rest. If `data` is
@@ -227,13 +229,13 @@ typedef struct {
 
 // NULL if the build has none of that name.
 const CroftFile *croft_model_file(const CroftModel *model, const char *name);
-// Files are numbered from 0, in order of name, less croft's own in "croft/". NULL past the last.
+// Files are numbered from 0, in order of name. Those in "croft/" are skipped. NULL past the last.
 const CroftFile *croft_model_file_at(const CroftModel *model, int number);
 
 // ---- State
 
-// State is an input that a result continues: a KV cache that the model appends to or writes a slice
-// of, or a tensor that it returns unchanged. This gives the number of that result, or -1.
+// State is an input that the model returns as a result, updated or not: for example a KV cache that
+// it appends to. This gives the index of that result, or -1 if the input is not state.
 int croft_model_state_result(const CroftModel *model, int input);
 
 // As croft_model_call, but the caller gives up each input whose entry in `donated` is true. Where
@@ -268,29 +270,29 @@ CroftStatus croft_tensor_truncate(CroftTensor *tensor, int axis, int64_t length,
 // default one.
 #define CROFT_GENERATE "generate"
 
-// Continues prompts with a language model, a token at a time. It keeps the KV cache on the model's
-// device, and several sequences share each call. One thread uses a generator at a time.
+// Generates tokens with a language model. It keeps the KV cache on the model's device, and batches
+// several sequences in each call. One thread uses a generator at a time.
 typedef struct CroftGenerator CroftGenerator;
 
 // A member that is zero has its default.
 typedef struct {
-    int sequences;        // that run together, while others wait their turn; by default 8
-    int64_t context;      // the most tokens in one; by default as many as the model can take
-    int64_t chunk_tokens; // of a prompt, in one call; by default 512
+    int sequences;        // the largest batch; further sequences wait. By default 8
+    int64_t context;      // the context length, in tokens; by default the model's
+    int64_t chunk_tokens; // the most prompt tokens to prefill in one call; by default 512
 } CroftGeneratorOptions;
 
-// How a sequence's tokens are chosen. A member that is zero has no effect, so {0} takes the
-// likeliest token until the context is full. The penalties apply first, and then the rest in order.
+// How a sequence's tokens are chosen. A member that is zero has no effect, so {0} is greedy
+// decoding until the context is full. The penalties apply first, and then the rest in order.
 typedef struct {
     float temperature;
     int32_t top_k; // keeps the likeliest tokens
-    float top_p;   // keeps the likeliest tokens whose chances add up to this
-    float min_p;   // drops a token whose chance is below this share of the likeliest's
+    float top_p;   // keeps the likeliest tokens whose probabilities add up to this
+    float min_p;   // drops tokens less than this many times as likely as the likeliest
     // Divides the positive logits, and multiplies the negative ones, of all tokens so far.
     float repetition_penalty;
-    float presence_penalty;  // is taken from the logit of each token that was generated
-    float frequency_penalty; // the same, for each time that it was
-    bool has_seed;           // otherwise each sequence draws other numbers
+    float presence_penalty;  // subtracted from the logit of each token that was generated
+    float frequency_penalty; // the same, once for each time that it was generated
+    bool has_seed;           // otherwise each sequence gets a random seed
     uint64_t seed;
     int64_t new_tokens; // the most to generate
     const int32_t *stop_tokens;
@@ -303,9 +305,9 @@ typedef struct {
     CroftSampling sampling; // as the build's generation_config.json has it, with its stop tokens
     // The rest change as the generator is used.
     int64_t running;       // sequences that were added and have not ended
-    int64_t reused_tokens; // of prompts, which the cache held already
-    int64_t prompt_tokens; // the others. Reading a prompt also gives its first new token
-    int64_t step_tokens;   // all later new tokens
+    int64_t reused_tokens; // prompt tokens that were already in the KV cache
+    int64_t prompt_tokens; // prompt tokens that were prefilled
+    int64_t step_tokens;   // decoded tokens, less the first of each sequence, which prefill gives
     double prompt_seconds, step_seconds;
 } CroftGeneratorFacts;
 
@@ -314,14 +316,14 @@ typedef struct {
     int64_t prompt_count;
     const CroftSampling *sampling; // NULL for the model's
     // NULL, or room for a float for each token of the vocabulary, which must last until the first
-    // new token has come. It gets the logits after the prompt.
+    // new token has come. It receives the logits of the prompt's last token.
     float *logits;
 } CroftRequest;
 
 typedef enum {
     CROFT_NOT_ENDED,
-    CROFT_AT_STOP_TOKEN, // this token is one
-    CROFT_AT_LIMIT,      // of `new_tokens`
+    CROFT_AT_STOP_TOKEN, // this token is a stop token
+    CROFT_AT_LIMIT,      // `new_tokens` were generated
     CROFT_CONTEXT_FULL,  // the sequence is cut short, since the context has no room for this token
 } CroftEnding;
 
@@ -331,20 +333,19 @@ typedef struct {
     CroftEnding ending;
 } CroftToken;
 
-// `options` may be NULL. It is CROFT_INVALID if the model is no decoder with a KV cache.
+// `options` may be NULL. It is CROFT_INVALID if the model is not a decoder with a KV cache.
 CroftStatus croft_generator_open(CroftModel *model, const CroftGeneratorOptions *options,
                                  CroftGenerator **generator, CroftError *error);
-// They last as long as the generator.
+// The generator's settings and counters. They last as long as the generator.
 const CroftGeneratorFacts *croft_generator_facts(const CroftGenerator *generator);
-// Adds a sequence, at any time between steps, and gives it the next number from 1. `sequence` may
-// be NULL. The prompt and the sampling are copied. Where the prompt starts as an earlier sequence
-// did, whose cache is still there, that part is not read again. It is CROFT_INVALID if the prompt
-// does not fit the context.
+// Adds a sequence, at any time between steps. Unless `sequence` is NULL, it receives the id, which
+// counts from 1. The prompt and the sampling are copied. A prefix that is still in the KV cache
+// from an earlier sequence is reused. It is CROFT_INVALID if the prompt does not fit the context.
 CroftStatus croft_generator_add(CroftGenerator *generator, const CroftRequest *request,
                                 int64_t *sequence, CroftError *error);
-// Reads a chunk of one prompt, or gives a token to each sequence whose prompt is read. So `count`
-// may be 0. The tokens last until the next step. A failure ends all sequences, as
-// croft_generator_clear.
+// Prefills a chunk of one prompt, or decodes a token for each sequence that is prefilled. So
+// `count` may be 0. The tokens last until the next step. A failure ends all sequences, as
+// croft_generator_clear does.
 CroftStatus croft_generator_step(CroftGenerator *generator, const CroftToken **tokens, int *count,
                                  CroftError *error);
 // Ends a sequence early. It does nothing if that has ended.
@@ -361,7 +362,7 @@ typedef struct {
     char digest[65];  // of its executable, as `croft show` prints it
     int line;         // of its first use in the model's file; for ONNX, the node's number, from 1
     int64_t dispatches;
-    double seconds; // in all of those
+    double seconds; // in total
     double flops;   // 0 if the compiler could not count them, as with dynamic sizes
     double bytes;   // read and written
 } CroftKernelProfile;

@@ -89,7 +89,7 @@ static Status pull(void *context, const BuildRequest *request, Error *error) {
 
 static void warn(void *context, const PulledBuild *build, const Error *error) {
     Error told = *error;
-    error_prefix(&told, "opened %s@%" PRId64 " as it was pulled", build->manifest.name,
+    error_prefix(&told, "opened %s@%" PRId64 ", which may be out of date", build->manifest.name,
                  build->manifest.build);
     conclude(told.status, &told, &((Opening *)context)->model->warning);
 }

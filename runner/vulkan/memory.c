@@ -41,8 +41,8 @@ static Status create_block(const Driver *driver, const Preferences preferences, 
     snprintf(action, sizeof action, "allocating %" PRId64 " bytes", bytes);
     if ((VkDeviceSize)bytes > driver->allocation_limit_bytes) {
         return FAIL(error, STATUS_EXHAUSTED,
-                    "the Vulkan device ran out of memory while %s: it gives %" PRIu64
-                    " at most in one piece",
+                    "the Vulkan device ran out of memory while %s: it allocates at most %" PRIu64
+                    " at once",
                     action, driver->allocation_limit_bytes);
     }
     block->bytes = bytes;

@@ -144,4 +144,4 @@ def test_each_replica_has_its_own_feeds(croft, device):
     run = ["run", path, f"--device={device}", "--replicas=2", "--infeed=2xi32=1,2"]
     done = croft(*run, "--infeed=2xi32=3,4")
     assert done.stdout == "outfeed[0]: 2xi32=-1 -2\noutfeed[1]: 2xi32=-3 -4\n"
-    assert "takes no such items" in croft(*run, "--infeed=2xf32=3,4", status=1).stderr
+    assert "takes no items" in croft(*run, "--infeed=2xf32=3,4", status=1).stderr

@@ -64,7 +64,7 @@ def test_a_bundle_holds_the_targets_that_were_named(site, farm, bundle, network,
     device = trusting(site, farm)
     assert farm.admin.json("pull", "net", "-o", path, "--target=vulkan")["target"] == "vulkan"
     assert "It holds vulkan." in device.refuse("run", path)
-    assert "no source" in device.refuse("run", path, "--device=reference")
+    assert "lacks the model's source" in device.refuse("run", path, "--device=reference")
     assert [row["target"] for row in device.json("devices", path)[:2]] == [None, "vulkan"]
     assert farm.admin.json("pull", "net", "-o", path, "--device=cpu")["target"] == CPU
     before = path.read_bytes()
@@ -89,7 +89,7 @@ def test_a_changed_bundle_never_runs(site, farm, network, bundle, tmp_path):
         ("not what the farm signed", flip(lambda old: old == weight)),
         ("not what the farm signed", flip(lambda old: old.startswith(b"\x7fELF"))),
         ("bad signature", flip(lambda old: old.startswith(b"croft-manifest"))),
-        ("not a whole bundle", lambda _, old: None if old == weight else old),
+        ("not a complete bundle", lambda _, old: None if old == weight else old),
         ("has no manifest", lambda name, old: None if name == "manifest" else old),
     ]
     for message, change in changes:

@@ -57,7 +57,7 @@ def test_a_job_that_lost_its_farm_does_not_release_into_its_own_disk(site, netwo
     job = site.machine(**variables)
     others = ["tag", "net@1", "prod"], ["tune", "net"], ["history"]
     for words in submission(network, "--tag=prod"), *others:
-        assert "name the farm" in job.refuse(*words, status=2)
+        assert "set it to the farm's URL" in job.refuse(*words, status=2)
     assert not (job.home / "farm").exists()
     job.check(network)
 
@@ -120,8 +120,8 @@ def test_a_croft_json_submits_each_of_its_models(farm, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"weigths": []}, 'models[1]: there is no key "weigths"'),
-        ({"tags": [1]}, '"tags": it takes a list of texts'),
+        ({"weigths": []}, 'models[1]: unknown key "weigths"'),
+        ({"tags": [1]}, '"tags": expected a list of strings'),
         ({"name": "small"}, "two models are called small"),
         ({"model": "missing.mlir"}, "missing.mlir"),
     ],

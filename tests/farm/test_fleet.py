@@ -118,7 +118,9 @@ def test_a_build_that_fails_its_sample_is_not_switched_to_and_no_value_is_told(f
     assert farm.host.sql("SELECT * FROM pulls WHERE build = ? AND device = 'once'", bad) == []
     for machine in once, watcher.machine:
         done = machine.attempt("run", "net:prod", "--input=2xf32=1")
-        assert done.returncode == 0 and f"running net@{good} as it was pulled" in done.stderr
+        assert (
+            done.returncode == 0 and f"running net@{good}, which may be out of date" in done.stderr
+        )
 
     better = submit_picky(farm, tmp_path, "6xf32=1", "--tag=prod")
     await_row(farm, "kiosk", state="ok", build=better, error=None, last_error=row["error"])
@@ -163,7 +165,7 @@ def test_a_forgotten_device_holds_back_no_tag(farm, network, tmp_path):
     assert farm.admin.json("forget", "old kiosk") == {"device": "old kiosk"}
     assert farm.admin.json("fleet") == farm.admin.json("query", "SELECT * FROM devices") == []
     assert farm.admin.json("audit")[0]["action"] == "forget device"
-    assert "no such device" in farm.admin.refuse("forget", "old kiosk")
+    assert "no runner or device" in farm.admin.refuse("forget", "old kiosk")
     farm.admin.run(*words)
 
 

@@ -198,7 +198,7 @@ def test_run_waits_less_for_a_silent_link_when_it_has_a_build(farm, network, tmp
         device = device_behind(link, farm, network, tmp_path, CROFT_PATIENCE="1000")
         link.stall = link.down + (1 << 20)
         done = device.attempt("run", "net", f"--input=@{network.input_path}")
-        assert done.returncode == 0 and "running net@1 as it was pulled" in done.stderr
+        assert done.returncode == 0 and "running net@1, which may be out of date" in done.stderr
         assert "no answer in" in done.stderr
 
 
@@ -225,7 +225,9 @@ def test_run_does_not_wait_for_a_watch_that_is_downloading(farm, network, tmp_pa
         beside = farm.machine(CROFT_HOME=str(device.home))
         done = beside.attempt("run", "net", f"--input=@{network.input_path}")
         assert done.returncode == 0
-        assert "net@1 as it was pulled: another process is still pulling net" in done.stderr
+        assert (
+            "net@1, which may be out of date: another process is still pulling net" in done.stderr
+        )
         link.stall = None
         assert "net@2" in watcher.stdout.readline()
         watcher.terminate()

@@ -61,9 +61,9 @@ def test_a_project_names_each_model_s_format(site, tmp_path):
     project.write_text(json.dumps({"models": [model | {"quantize": "q4_0"}]}))
     machine.run("submit", project, "--target=x86-64-v2")
     assert machine.json("show", "net")["quantize"] == "q4_0"
-    assert "is for a model's file" in machine.refuse("run", "net", "--quantize=int8", status=2)
+    assert "only to a model's file" in machine.refuse("run", "net", "--quantize=int8", status=2)
     project.write_text(json.dumps({"models": [model | {"quantize": ["q4_0", "int8"]}]}))
-    assert "takes a text" in machine.refuse("submit", project)
+    assert "expected a string" in machine.refuse("submit", project)
 
 
 BASES = ["x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64", "vulkan"]

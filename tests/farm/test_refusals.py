@@ -113,7 +113,7 @@ def test_a_farm_that_is_down(farm, network):
 @pytest.mark.parametrize(
     "words, said",
     [
-        (["frob"], 'no command "frob"'),
+        (["frob"], 'unknown command "frob"'),
         (["submit"], "needs MODEL"),
         (["submit", "m.mlir"], "needs --name"),
         (["submit", "m.mlir", "--name"], "--name needs a value"),
@@ -127,7 +127,7 @@ def test_a_farm_that_is_down(farm, network):
         (["history", "--farm=localhost:7420"], "not a farm's URL"),
         (["gc", "--max-size=lots"], "whole number"),
         (["gc", "--keep=1K"], "whole number"),
-        (["token", "create", "--scope=read", "--expires=1M"], "units are s, m, h, d"),
+        (["token", "create", "--scope=read", "--expires=1M"], "a unit: s, m, h, d"),
         (["history", "net:prod"], "cannot be a model's name"),
         (["serve", "--listen=7420"], "not an address and a port"),
         (["worker"], "needs a farm"),
@@ -161,6 +161,6 @@ def test_every_command_has_help_with_an_example(site):
     assert {"submit", "run", "token create"} < set(commands)
     for command in commands:
         text = machine.run(*command.split(), "--help")
-        assert f"example:\n  croft {command}" in text and "--json" in text
+        assert f"Examples:\n  croft {command}" in text and "--json" in text
     assert "one of: create, list, revoke" in machine.refuse("token", "delete", status=2)
     assert not machine.home.exists()

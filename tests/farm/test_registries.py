@@ -421,7 +421,7 @@ def test_a_pull_is_resumed_inside_a_layer(farm, ci, registry, tmp_path):
         ("oci://127.0.0.1/a/../b", "cannot be a repository"),
         ("oci://127.0.0.1/net:a?b", "cannot be a tag"),
         ("oci://127.0.0.1/net@sha256:12", "64 lower-case hex digits"),
-        (f"oci://127.0.0.1/net@sha256:{'0' * 64}", "goes to a tag"),
+        (f"oci://127.0.0.1/net@sha256:{'0' * 64}", "cannot push to a digest"),
     ],
 )
 def test_a_bad_address_is_refused(site, address, cause):

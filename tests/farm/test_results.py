@@ -148,15 +148,15 @@ def test_values_come_from_one_npz_or_safetensors_file(site, tmp_path):
     half = f"--input=@{tmp_path}/half.npz"
     assert machine.run(*run, half, "--input=2xf32=5,7").endswith("=4 5\n")
     machine.run(*run, half, "--input=2xf32=2,4", f"--expected_output=@{tmp_path}/half.npz")
-    assert "inputs are missing" in machine.refuse(*run, half)
-    assert "no input is called 'c'" in machine.refuse(*run, f"--input=@{tmp_path}/stray.npz")
+    assert "missing input" in machine.refuse(*run, half)
+    assert 'unknown input "c"' in machine.refuse(*run, f"--input=@{tmp_path}/stray.npz")
     np.savez(tmp_path / "empty.npz")
     write_safetensors(tmp_path / "empty.safetensors", {})
     for kind in "npz", "safetensors":
         words = *run, half, "--input=2xf32"
         empty, output = tmp_path / f"empty.{kind}", tmp_path / f"out.{kind}"
         assert "holds no tensors" in machine.refuse(*words, f"--expected_output=@{empty}")
-        assert "as .npy or .bin" in machine.refuse(*words, f"--output=@{output}", status=2)
+        assert "a .npy or .bin file" in machine.refuse(*words, f"--output=@{output}", status=2)
         assert not output.exists()
     whole = (tmp_path / "half.npz").read_bytes()
     for damaged, cause in (whole[:-30], "cut short"), (whole.replace(b.tobytes(), bytes(8)), "CRC"):

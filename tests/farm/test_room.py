@@ -188,7 +188,7 @@ def test_a_pull_with_no_room_fetches_no_weight_and_takes_nothing_away(
         os.truncate(small_disk / "filler", (small_disk / "filler").stat().st_size - free_bytes)
         link.down = 0
         before = sorted(small_disk.rglob("*"))
-        assert "no room for net@3: it needs at least 33." in device.refuse("pull", "net")
+        assert "disk space for net@3: it needs at least 33." in device.refuse("pull", "net")
         assert link.down < 100_000 and sorted(small_disk.rglob("*")) == before
         device.check(network, "net")
 

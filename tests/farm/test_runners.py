@@ -130,7 +130,7 @@ def test_a_kind_that_is_offline_blocks_a_promotion_until_left_out_or_forgotten(f
     [run] = farm.admin.json(*test, "--without=kiosk", "--promote=staging")
     assert run["runner"] == "cpu" and "kiosk" in refusal(farm)
 
-    assert "no runner called kioks" in farm.admin.refuse("forget", "kioks")
+    assert "or device called kioks" in farm.admin.refuse("forget", "kioks")
     farm.admin.run("forget", "kiosk")
     assert farm.admin.json("audit")[0]["subject"] == "kiosk"
     farm.admin.run(*test, "--promote=prod")

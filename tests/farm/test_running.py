@@ -38,7 +38,7 @@ def test_outputs_are_written_and_expectations_checked(site, pair, tmp_path):
     first, second = machine.json(*run, f"--expected_output=@{tmp_path}/0.npy")["results"]
     assert (first["checked"], second["value"]) == (True, "2x2xi1=[1 0][0 0]")
     wrong = "--expected_output=2x2xf32=-1,0,1,2.6"
-    assert "element 3 is 2.5, and 2.6 was expected" in machine.refuse(*run, wrong)
+    assert "element 3 is 2.5, but 2.6 was expected" in machine.refuse(*run, wrong)
     machine.run(*run, wrong, "--tolerance=0.1")
 
 
@@ -53,9 +53,9 @@ def test_arrays_as_numpy_saves_them_are_read_alike(site, pair, tmp_path, version
 @pytest.mark.parametrize(
     ("flags", "status", "words"),
     [
-        (["--input=2x2xf32"], 1, "2 inputs: a=2x2xf32, b=2x2xf32"),
-        (["--input=2x2xf32", "--input=4xf32"], 1, "input 1 (b) must be 2x2xf32, and is 4xf32"),
-        (["--input=c=f32"], 1, "no input is called 'c'"),
+        (["--input=2x2xf32"], 1, 'missing input "b" (2x2xf32)'),
+        (["--input=2x2xf32", "--input=4xf32"], 1, "input 1 (b) must be 2x2xf32, but is 4xf32"),
+        (["--input=c=f32"], 1, '"c". The model has 2 inputs: a=2x2xf32, b=2x2xf32'),
         (["--input=a=f32", "--input=a=f32"], 1, "given twice"),
         ([*PAIR_INPUTS, "--input=f32"], 1, "too many inputs"),
         ([*PAIR_INPUTS, "--output=a.npy"], 2, "@FILE"),

@@ -126,7 +126,7 @@ def test_a_submit_that_is_interrupted_moves_no_tag(bare_farm, network, number):
     submitting.send_signal(number)
     done = finish(submitting)
     assert done.returncode == -number
-    assert number == signal.SIGKILL or "the move of net:prod is cancelled" in done.stderr
+    assert number == signal.SIGKILL or "net:prod will not be moved" in done.stderr
     bare_farm.worker()
     assert bare_farm.wait_for(1) == "ready" and tagged(bare_farm) == {}
 

@@ -223,7 +223,7 @@ def test_a_teams_runner_tests_and_tunes_only_its_models(farm, vision, secret, ne
     speech = member(farm, "submit", "--prefix=speech/")
     assert speech.json("query", "SELECT * FROM runners") == []
     assert speech.json("query", "SELECT * FROM timings") == []
-    assert "knows no runner" in speech.refuse("forget", "own")
+    assert "has no runner" in speech.refuse("forget", "own")
     farm.runner("shared")  # of the same kind
     for _ in range(3):
         [run] = speech.json("test", "speech/net", *secret.test_flags())

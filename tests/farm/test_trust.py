@@ -209,8 +209,8 @@ def test_the_embedded_farm_does_not_take_the_place_of_a_pulled_build(site, farm,
     device.run("pull", "net:prod", f"--farm={farm.url}")
     for reference in "net:prod", "net@1":
         device.check(network, reference)
-        assert "the embedded farm has another model" in running(device, network, reference)[1]
+        assert "embedded farm has a different model" in running(device, network, reference)[1]
     shutil.rmtree(device.home / "device/objects")
-    assert "pull it from there again" in device.refuse("run", "net:prod", "--input=2x8xf32")
+    assert "again from the farm or" in device.refuse("run", "net:prod", "--input=2x8xf32")
     device.run("pull", "net:prod")
     device.check(own, "net:prod")

@@ -109,7 +109,7 @@ def test_verify_rebuild_finds_a_variant_that_the_compiler_would_not_make(farm, n
     assert machine.json("verify", "--rebuild")["rebuilt"] == variants
     farm.host.sql("UPDATE jobs SET output = input WHERE id = 2")
     done = machine.attempt("verify", "--rebuild")
-    assert done.returncode == 1 and done.stdout.count("made different bytes") == 1
+    assert done.returncode == 1 and done.stdout.count("to different bytes") == 1
 
 
 def test_a_backup_taken_while_serving_restores_all_that_it_lists(serve, site, tmp_path):

@@ -41,7 +41,7 @@ def test_generate_stops_unless_told_and_says_when_the_context_is_full(farm, fold
     ("text", "message"),
     [
         ('{"do_sample": true, "temperature": "0.7"}', "temperature in generation_config.json of"),
-        ('{"eos_token_id": [2, "</s>"]}', "must be a token, or a list of them"),
+        ('{"eos_token_id": [2, "</s>"]}', "must be a token id, or a list of them"),
     ],
 )
 def test_a_wrong_setting_is_refused_by_name(farm, folders, tmp_path, text, message):

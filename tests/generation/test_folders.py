@@ -142,7 +142,7 @@ def test_a_wrong_path_gets_the_one_to_name(farm, folders, hub, tmp_path):
         return farm.admin.refuse("check", path)
 
     llama = folders["llama"]
-    assert f"name its folder, {llama}," in refusal(llama / "model.safetensors")
+    assert f"use its folder, {llama}," in refusal(llama / "model.safetensors")
     (tmp_path / "snapshots/abc").mkdir(parents=True)
     assert f"such as {tmp_path}/snapshots/abc" in refusal(tmp_path)
     (tmp_path / "small.gguf").touch()
@@ -151,7 +151,7 @@ def test_a_wrong_path_gets_the_one_to_name(farm, folders, hub, tmp_path):
     assert f"such as {hub}/onnx/model.onnx" in refusal(hub)
     shutil.copy(llama / "model.safetensors", hub)
     (hub / "config.json").write_text('{"model_type": "bert"}')
-    assert f"name {hub}/onnx" in refusal(hub)
+    assert f"use {hub}/onnx" in refusal(hub)
 
 
 def test_a_folder_without_tokenizer_json_is_told_how_to_get_it(farm, hub):

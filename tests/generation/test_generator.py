@@ -115,10 +115,10 @@ def test_a_sequence_ends_at_a_stop_token_or_with_an_error_at_a_full_context(load
     ("prompt", "settings", "message"),
     [
         ([], {}, "at least one token"),
-        ([VOCABULARY], {}, f"the token {VOCABULARY}, and the model's are from 0 to"),
-        ([2**32], {}, "whole numbers"),
+        ([VOCABULARY], {}, f"token id {VOCABULARY}, but the model's ids are from 0 to"),
+        ([2**32], {}, "integer ids"),
         ([0], {"temperature": float("nan")}, "temperature is nan"),
-        ([0], {"top_p": 1.5}, "top_p is 1.5, and must be from 0 to 1"),
+        ([0], {"top_p": 1.5}, "top_p is 1.5, but must be from 0 to 1"),
         ([0], {"top_k": 2**40}, "too large"),
     ],
 )

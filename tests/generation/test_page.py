@@ -32,4 +32,4 @@ def test_the_example_in_c(farm, folders):
     machine.program = BUILD / "tests/example_tokens"
     expected = farm.admin.json("generate", "genai", "--tokens=1,2", "--new-tokens=32")["tokens"]
     assert list(map(int, machine.run("genai", 1, 2).split())) == expected
-    assert "the prompt has the token 999" in machine.attempt("genai", 999).stderr
+    assert "the prompt has token id 999" in machine.attempt("genai", 999).stderr

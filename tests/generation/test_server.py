@@ -67,7 +67,7 @@ def test_completions_take_several_prompts_choices_and_stops(client):
     ("fields", "message"),
     [
         ({"messages": [{"role": "user", "content": "x" * 300}]}, "the context is full"),
-        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "type text"),
+        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "text parts"),
         ({"messages": []}, "one or more"),
         ({"tools": [{"type": "function"}]}, "tools is not supported"),
         ({"temperature": -1, "stream": True}, "temperature is -1"),
@@ -84,7 +84,7 @@ def test_a_wrong_request_gets_its_cause(client, fields, message):
 
 
 def test_other_machines_and_web_pages_need_a_key(farm, client):
-    assert "needs a key" in farm.admin.refuse("chat", "parrot", "--listen=0.0.0.0:0")
+    assert "needs an API key" in farm.admin.refuse("chat", "parrot", "--listen=0.0.0.0:0")
     for header in {"Origin": "http://page.example"}, {"Host": "page.example"}:
         with pytest.raises(openai.PermissionDeniedError, match="CROFT_API_KEY"):
             client.models.list(extra_headers=header)
@@ -106,7 +106,7 @@ def test_an_encoder_gives_embeddings_to_those_with_the_key(farm, tmp_path):
             )
         with pytest.raises(openai.BadRequestError, match="holds 32 tokens, and a text has 33"):
             client.embeddings.create(model="", input="x" * 33)
-        with pytest.raises(openai.BadRequestError, match="is an encoder"):
+        with pytest.raises(openai.BadRequestError, match="is an embedding model"):
             client.chat.completions.create(**HI)
         with pytest.raises(openai.AuthenticationError):
             client.with_options(api_key="other").models.list()

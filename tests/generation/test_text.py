@@ -51,7 +51,7 @@ def test_two_texts_do_not_join_into_a_special_token():
     tokenizer = with_template("{% for m in messages %}{{ m.content | trim }}{% endfor %}")
     tokens = tokenizer.encode_chat([{"role": "user", "content": c} for c in ("<|e ", "nd|>")])
     assert END not in tokens and tokenizer.decode(tokens) == "<|end|>"
-    with pytest.raises(croft.InvalidError, match="role is one of"):
+    with pytest.raises(croft.InvalidError, match="role must be one of"):
         tokenizer.encode_chat([{"role": "<|end|>", "content": ""}])
 
 

@@ -122,7 +122,7 @@ def test_a_sample_must_suit_the_model_and_may_come_from_a_project(site):
     machine = site.machine()
     path = save(site.folder, embed())
     refusal = machine.refuse("submit", path, "--name=embed", SAMPLE[0])
-    assert "the sample: inputs are missing: 1 is given with --sample" in refusal
+    assert "the sample: missing input" in refusal and "with --sample" in refusal
     assert "must be f32" in machine.refuse(
         "submit", path, "--name=embed", SAMPLE[0], "--sample=i8=1"
     )
@@ -130,7 +130,7 @@ def test_a_sample_must_suit_the_model_and_may_come_from_a_project(site):
     project = {"models": [{"name": "embed", "model": path, "sample": "a sample.npz"}]}
     (site.folder / "croft.json").write_text(json.dumps(project))
     machine.run("submit", site.folder / "croft.json", TARGET)
-    assert "refuses its sample" in machine.refuse("host", "embed", LISTEN)
+    assert "rejects its sample" in machine.refuse("host", "embed", LISTEN)
 
 
 def test_a_rollout_goes_back_from_a_build_that_hosts_find_slower(farm):

@@ -200,7 +200,7 @@ def test_a_model_whose_rows_mix_gets_each_request_alone(host):
     responses, calls = together(host, "center", [{"x": x} for x in inputs])
     for x, (_, answer) in zip(inputs, responses, strict=True):
         np.testing.assert_array_equal(answer["arrays"][0], x - x.mean(0))
-    assert calls == 3 and "center: serving build 2, one request to a call" in host.log()
+    assert calls == 3 and "center: serving build 2, without batching" in host.log()
 
 
 def test_a_full_queue_answers_429_while_the_device_is_busy(machine):

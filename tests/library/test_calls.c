@@ -215,11 +215,11 @@ TEST(a_wrong_call_is_refused_by_name_and_harms_nothing) {
         CroftTensor input, result;
         const char *words;
     } CASES[] = {
-        {vector(CROFT_I32, 4, x), result, "input 0 (x) must be 4xf32, and is 4xi32"},
-        {vector(CROFT_F32, 3, x), result, "and is 3xf32"},
-        {{CROFT_F32, 17}, result, "no valid element or rank"},
-        {{CROFT_F32, 1, {4}, x, 15}, result, "takes 16 bytes, and has 15"},
-        {vector(CROFT_F32, 4, NULL), result, "and has 0"},
+        {vector(CROFT_I32, 4, x), result, "input 0 (x) must be 4xf32, but is 4xi32"},
+        {vector(CROFT_F32, 3, x), result, "but is 3xf32"},
+        {{CROFT_F32, 17}, result, "invalid element type or rank"},
+        {{CROFT_F32, 1, {4}, x, 15}, result, "needs 16 bytes, but has only 15"},
+        {vector(CROFT_F32, 4, NULL), result, "but has only 0"},
         {vector(CROFT_F32, 4, (char *)x + 1), {0}, "input 0 is not aligned"},
         {input, vector(CROFT_F32, 4, x + 3), "result 0 overlaps input 0"},
         {result, vector(CROFT_F32, 4, x + 1), "result 0 overlaps input 0"},

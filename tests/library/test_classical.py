@@ -379,7 +379,7 @@ def test_a_call_with_the_wrong_things_says_so():
     assert session.run(None, {"x": [["a"]]})[0].tolist() == [[[1]]]
     with pytest.raises(croft.InvalidError, match="none of its categories"):
         session.run(None, {"x": [["b"]]})
-    with pytest.raises(croft.InvalidError, match='"x" takes strings, and not int64'):
+    with pytest.raises(croft.InvalidError, match='"x" takes strings, not int64'):
         session.run(None, {"x": np.int64([[0]])})
 
 

@@ -40,7 +40,7 @@ def test_the_man_page_has_every_command_and_flag(machine):
     for command in re.findall(r"^  (\w+(?: [a-z]+)?) +[A-Z]", machine.run("--help"), re.M):
         section = re.search(rf"^   croft {command}\b(.*?)^ {{0,3}}\S", shown.stdout, re.M | re.S)[1]
         flags = set(re.findall(r"^  (--\S+)", machine.run(*command.split(), "--help"), re.M))
-        assert flags - set(section.split()) == {"--json", "--help"}, command
+        assert flags - {"--json", "--help"} <= set(section.split()), command
 
 
 @pytest.fixture

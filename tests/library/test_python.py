@@ -63,9 +63,9 @@ def test_each_type_and_rank_comes_back_as_numpy_has_it(device):
 def test_nothing_is_converted_or_cut_without_a_word():
     model, add = croft.load("model"), croft.load("model", function="add")
     cases = [
-        (lambda: model(X.astype(np.float64)), r"input 0 \(x\) must be float32, and is float64"),
+        (lambda: model(X.astype(np.float64)), r"input 0 \(x\) must be float32, but is float64"),
         (lambda: model(X.astype(">f4")), "must be float32"),
-        (lambda: model(X[:3]), r"must be float32\[4\], and is float32\[3\]"),
+        (lambda: model(X[:3]), r"must be float32\[4\], but is float32\[3\]"),
         (lambda: model(["1", "2", "3", "4"]), "must be float32"),
         (lambda: model(np.zeros((1,) * 20, np.float32)), "rank"),
         (lambda: model(X, X), "takes 1 inputs, not 2"),
@@ -77,8 +77,8 @@ def test_nothing_is_converted_or_cut_without_a_word():
         (lambda: add([1, 2], [1]), "is 1, but must equal dimension 0"),
         (lambda: model.run([X], out={0: X}), "overlaps input 0"),
         (lambda: model.run([X], out={0: np.zeros(8, np.float32)[::2]}), "contiguous"),
-        (lambda: model.run([X], keep=[1]), "no result 1"),
-        (lambda: add.run([[1, 2], [1, 2]], out={0: np.zeros(1, np.int32)}), "takes 8 bytes"),
+        (lambda: model.run([X], keep=[1]), "no output 1"),
+        (lambda: add.run([[1, 2], [1, 2]], out={0: np.zeros(1, np.int32)}), "needs 8 bytes"),
     ]
     for call, message in cases:
         with pytest.raises(ValueError, match=message):
@@ -182,7 +182,7 @@ def test_an_open_model_is_not_disturbed_by_what_is_pulled_and_collected(site, fa
         croft.Device(home=tmp_path / "home", farm=farm.url, token="wrong").load("net")
     farm.stop()
     with pytest.warns(
-        croft.StaleBuildWarning, match="opened net@3 as it was pulled: .*unreachable"
+        croft.StaleBuildWarning, match="opened net@3, which may be out of date: .*unreachable"
     ):
         assert_runs(device.load("net:prod"), networks[2])
     with pytest.raises(ConnectionError):
@@ -220,7 +220,7 @@ def test_the_embedded_farm_does_not_take_the_place_of_a_pulled_build(farm, tmp_p
     device = croft.Device(home=owner.home)
     assert_runs(device.load("net:prod"), own)
     croft.Device(home=owner.home, farm=farm.url).load("net:prod")
-    with pytest.warns(croft.StaleBuildWarning, match="the embedded farm has another model"):
+    with pytest.warns(croft.StaleBuildWarning, match="embedded farm has a different model"):
         assert_runs(device.load("net:prod"), released)
 
 
@@ -230,7 +230,9 @@ def test_so_does_one_of_the_embedded_farm(site, tmp_path):
     device = croft.Device(home=machine.home)
     assert device.load("net").warning is None
     machine.run("submit", *old.files, "--name=net", "--target=vulkan")
-    with pytest.warns(croft.StaleBuildWarning, match="opened net@1 as it was pulled: .*no variant"):
+    with pytest.warns(
+        croft.StaleBuildWarning, match="opened net@1, which may be out of date: .*no variant"
+    ):
         assert_runs(device.load("net"), old)
 
 
@@ -331,7 +333,7 @@ for _ in range(2):
     for model in models:
         np.testing.assert_allclose(model(x), expected, 1e-4, 1e-5)
     for use in kept.numpy, lambda: models[0](kept):
-        with pytest.raises(croft.Error, match="contents went when the device was lost"):
+        with pytest.raises(croft.Error, match="contents were lost"):
             use()
     np.testing.assert_allclose(models[1](device.put(x)), expected, 1e-4, 1e-5)
 """

@@ -236,9 +236,9 @@ def test_mistakes_are_named_as_python_has_them(path, tmp_path):
     cases = [
         ({"x": FEED["x"]}, r'missing input "pick" \(int64\[2\]\)'),
         (FEED | {"z": 1}, "no input 'z': it has 'x', 'pick'"),
-        (FEED | {"x": np.ones((3, 32))}, r"\(x\) must be float32, and is float64"),
-        (FEED | {"x": FEED["x"][0]}, r"must be float32\[batch, 32\], and is float32\[32\]"),
-        (FEED | {"x": None}, r"must be an array of float32\[batch, 32\], and is None"),
+        (FEED | {"x": np.ones((3, 32))}, r"\(x\) must be float32, but is float64"),
+        (FEED | {"x": FEED["x"][0]}, r"must be float32\[batch, 32\], but is float32\[32\]"),
+        (FEED | {"x": None}, r"must be an array of float32\[batch, 32\], but is None"),
         (FEED | {"x": [[1], [2, 3]]}, r"\(x\) is not an array"),
         (FEED | {"pick": np.array([0, 32])}, "index 32 is outside"),
     ]
@@ -279,7 +279,7 @@ def test_load_takes_a_file_with_its_weights_and_results_by_name(path):
     placed, kept = model.run(FEED, out={"y": y}, keep=["picked"])
     assert placed is y and isinstance(kept, croft.DeviceArray)
     np.testing.assert_array_equal(kept.numpy(), y[:, [5, -1]])
-    with pytest.raises(ValueError, match=r"no result 'z': it has \"y\" \(float32\[3, 32\]\)"):
+    with pytest.raises(ValueError, match=r"no output 'z': it has \"y\" \(float32\[3, 32\]\)"):
         model.run(FEED, keep=["z"])
     digits = croft.load(f"{DIGITS}/model.mlir", weights=f"{DIGITS}/weights.safetensors")
     assert digits([[1, 1, 1], [0, 0, 1], [0, 1, 0], [0, 1, 0], [0, 1, 0]])[0] == 7

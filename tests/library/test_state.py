@@ -369,7 +369,7 @@ def test_a_donated_array_is_gone_and_numpys_is_never_written(load):
 def test_a_donated_array_cannot_be_two_inputs(load, donate):
     model = load("append")
     cache = model.device.put(numbers(2))
-    with pytest.raises(croft.InvalidError, match="inputs 0 and 1 are one buffer"):
+    with pytest.raises(croft.InvalidError, match="inputs 0 and 1 are the same buffer"):
         model.run([cache, cache], donate=donate)
     np.testing.assert_array_equal(model(cache, cache)[0], np.tile(numbers(2), (1, 2, 1)))
 
@@ -387,7 +387,7 @@ os.environ["LOSE_DEVICE"] = "1"
 with pytest.raises(croft.Error, match="device was lost"):
     append.run([cache, tokens[:, 8:]], donate=[0])
 del os.environ["LOSE_DEVICE"]
-with pytest.raises(croft.Error, match="contents went when the device was lost"):
+with pytest.raises(croft.Error, match="contents were lost"):
     append.run([cache, tokens[:, 8:]], donate=[0])
 np.testing.assert_array_equal(append.run([tokens[:, :8], tokens[:, 8:]], donate=[0])[0], tokens)
 """

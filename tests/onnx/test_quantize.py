@@ -200,7 +200,7 @@ def test_a_row_that_the_block_does_not_divide_gets_a_wider_format(croft, tmp_pat
     assert kept(croft, product(tmp_path, normal(96, 8)), "q4_k") == ["ui8[8, 102]"]
     path = product(tmp_path, normal(100, 8))
     assert kept(croft, path, "q4_k") == kept(croft, path, "q4_0") == ["f32[100, 8]"]
-    assert "no float weight that q4_0" in croft.attempt("check", path, "--quantize=q4_0").stderr
+    assert "nothing was quantized" in croft.attempt("check", path, "--quantize=q4_0").stderr
 
 
 @pytest.mark.parametrize("name", FORMATS)

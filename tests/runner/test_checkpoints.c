@@ -41,7 +41,7 @@ TEST(an_index_brings_each_shard_once_even_as_windows_saves_it) {
 TEST(a_bad_header_is_refused_with_its_cause) {
     static const char *const CASES[][2] = {
         {"{" TENSOR("w", "F32", "4", "0,16") "}", "tensor 'w': the file is cut short"},
-        {"{" TENSOR("w", "F32", "3", "0,8") "}", "8 bytes do not make a 3xf32"},
+        {"{" TENSOR("w", "F32", "3", "0,8") "}", "8 bytes, which is the wrong size for 3xf32"},
         {"{" TENSOR("w", "F32", "-1", "0,4") "}", "not a list of sizes"},
         {"{" TENSOR("w", "F32", "0", "4,0") "}", "not a range"},
         {"{" TENSOR("w", "U8", "", "0,1") "," TENSOR("w", "U8", "", "1,2") "}", "duplicate"},

@@ -94,7 +94,7 @@ TEST(a_refused_call_says_why_and_spoils_nothing) {
                  "line 3: 1000001 is not below 1000000 {2}");
     HostTensor wrong = {{ELEMENT_F32, 1, {4}}, WEIGHT};
     ASSERT_FAILS(program_call(sample.program, &wrong, sample.results, NULL, &error),
-                 "input 0 (x) must be ?xi32, and is 4xf32");
+                 "input 0 (x) must be ?xi32, but is 4xf32");
     ASSERT_OK(sample_call(&sample, WEIGHT, 2, NULL, &error));
     assert_memory_equal(sample.results[0].data, ((int32_t[]){3, 6}), 8);
 }

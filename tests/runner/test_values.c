@@ -55,8 +55,8 @@ TEST(a_name_is_told_from_a_type) {
 
 TEST(a_bad_value_is_refused_with_its_cause) {
     static const char *const CASES[][2] = {
-        {"4xf32=1,2,3", "takes 4 numbers, and 3 are given"},
-        {"f32=1,5", "takes 1 numbers, and 2 are given"},
+        {"4xf32=1,2,3", "needs 4 numbers, but got 3"},
+        {"f32=1,5", "needs 1 number, but got 2"},
         {"2x3xf32=[1,2][3,4][5,6]", "brackets hold 2 elements"},
         {"2x3x1xi8=[[[1],[2]],[[3],[4]],[[5],[6]]]", "brackets hold 2 elements"},
         {"i32=1.5", "'1.5' is not a number of type i32"},
@@ -65,8 +65,8 @@ TEST(a_bad_value_is_refused_with_its_cause) {
         {"i1=2", "out of the range of i1"},
         {"f32=1e39", "out of the range of f32"},
         {"f16=65520", "out of the range of f16"},
-        {"4xfloat=1", "is not a value"},
-        {"a.npy", "is not a value"},
+        {"4xfloat=1", "is not a tensor"},
+        {"a.npy", "is not a tensor"},
         {"4294967296x4294967296xf32", "too large"},
         {"@/absent/a.npy", "/absent/a.npy"},
     };
@@ -107,7 +107,7 @@ static Status compare(const char *got_text, const char *expected_text, Error *er
 TEST(comparison_allows_rounding_and_nothing_more) {
     Error error;
     ASSERT_OK(compare("4xf32=1.00001 nan inf 1e-7", "4xf32=1 nan inf 0", &error));
-    ASSERT_FAILS(compare("2xf32=1 2.01", "2xf32=1 2", &error), "element 1 is 2.01, and 2 was");
+    ASSERT_FAILS(compare("2xf32=1 2.01", "2xf32=1 2", &error), "element 1 is 2.01, but 2 was");
     ASSERT_FAILS(compare("f32=nan", "f32=1", &error), "1 of 1");
     ASSERT_FAILS(compare("f32=1e38", "f32=inf", &error), "1 of 1");
     ASSERT_FAILS(compare("3xf32=-1e30 -1e30 5", "3xf32=-1e30 -1e30 1", &error), "1 of 3");
@@ -150,7 +150,7 @@ TEST(a_bad_npy_file_is_refused_with_its_cause) {
         {"{'descr': '<f4', 'fortran_order': False, 'shape': (2,)}", "cut short"},
         {"{'descr': '<f2', 'fortran_order': False, 'shape': ()}", "too long"},
         {"{'descr': '|O', 'fortran_order': False, 'shape': ()}", "'|O'"},
-        {"{'descr': [('a', '<f4')], 'fortran_order': False, 'shape': ()}", "records"},
+        {"{'descr': [('a', '<f4')], 'fortran_order': False, 'shape': ()}", "structured array"},
         {"{'descr': '<f4', 'shape': ()}", "malformed"},
         {"{'descr': '<f4', 'fortran_order': False, 'shape': (-1,)}", "malformed"},
         {"{'shape': (1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1)}", "more than 16 dimensions"},
@@ -178,7 +178,7 @@ TEST(files_give_values_raw_or_as_npy) {
                  "3 bytes");
     SCOPED(NamedTensor) typed = {0};
     ASSERT_FAILS(value_parse(arena_format(&arena, "66xi16=@%s", npy.text), &typed, &error),
-                 "its own type");
+                 "its own shape");
 }
 
 int main(void) {

@@ -9,11 +9,11 @@ try:
     import tokenizers
 except ModuleNotFoundError as lack:
     raise ModuleNotFoundError(
-        f"text needs {lack.name}, of the extra croft[text]", name=lack.name
+        f"croft.text needs {lack.name}: install croft[text]", name=lack.name
     ) from None
 TOKENIZERS = "tokenizers>=0.22,<1"  # see pyproject.toml
 if not (0, 22) <= tuple(map(int, tokenizers.__version__.split(".")[:2])) < (1, 0):
-    raise ModuleNotFoundError(f"text needs {TOKENIZERS}, as croft[text] has it", name=TOKENIZERS)
+    raise ModuleNotFoundError(f"croft.text needs {TOKENIZERS}", name=TOKENIZERS)
 
 from croft.text.embeddings import Embedder  # noqa: E402
 from croft.text.model import TextModel, load  # noqa: E402

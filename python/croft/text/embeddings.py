@@ -33,7 +33,7 @@ def result_number(model: Model) -> int | None:
 
 def refuse(files: Files, what: str) -> NoReturn:
     raise UnsupportedError(
-        f"unsupported {what} in {files.owner}: export a graph with the result sentence_embedding, "
+        f"unsupported {what} in {files.owner}: export a graph with the output sentence_embedding, "
         "as `optimum-cli export onnx` does for a model of sentence-transformers"
     )
 
@@ -90,7 +90,7 @@ class Embedder:
 
     def __init__(self, model: Model) -> None:
         if not is_encoder(model):
-            raise InvalidError(f"{model!r} is no encoder of text")
+            raise InvalidError(f"{model!r} is not a text embedding model")
         files = Files.of(model)
         self.model = model
         self.tokenizer = Tokenizer(files)

@@ -15,8 +15,11 @@ GENERATE = "generate"  # CROFT_GENERATE
 
 
 class TextModel:
-    """`options` are those of croft.Generator. The methods' `settings` are croft.Sampling's fields,
-    and `stop` has texts that end the reply and are left out of it."""
+    """A language model with its tokenizer and chat template.
+
+    `options` go to croft.Generator. The methods take the fields of croft.Sampling as `settings`,
+    and `stop` lists strings that end the reply and are left out of it.
+    """
 
     def __init__(self, model: croft.Model, **options: int) -> None:
         self.model = model
@@ -35,14 +38,14 @@ class TextModel:
         variables: Mapping[str, Any] | None = None,
         **settings: Any,
     ) -> Iterator[str]:
-        """The assistant's reply, in pieces. `variables` go to the chat template."""
+        """Streams the assistant's reply. `variables` go to the chat template."""
         prompt = self.tokenizer.encode_chat(messages, variables)
         return self._stream(prompt, Reply(self.tokenizer, texts_of(stop)), settings)
 
     def complete(
         self, text: str | Sequence[int], *, stop: Sequence[str] = (), **settings: Any
     ) -> Iterator[str]:
-        """What follows a text, in pieces. Only a list of tokens can hold special ones."""
+        """Streams the continuation of a text. To include special tokens, give token ids instead."""
         prompt = self.tokenizer.encode(text) if isinstance(text, str) else list(map(int, text))
         return self._stream(prompt, Reply(self.tokenizer, texts_of(stop), prompt), settings)
 

@@ -84,9 +84,9 @@ def read_completion(body: dict[str, Any]) -> Completion:
     stop = body.get("stop") or []
     stop = [stop] if isinstance(stop, str) else stop
     if not isinstance(stop, list) or not all(isinstance(text, str) for text in stop):
-        raise InvalidError("stop must be a text or a list of texts")
+        raise InvalidError("stop must be a string or a list of strings")
     if len(stop) > MAX_STOPS or any(len(text) > MAX_STOP_LENGTH for text in stop):
-        raise InvalidError(f"stop takes up to {MAX_STOPS} texts of {MAX_STOP_LENGTH} characters")
+        raise InvalidError(f"stop takes up to {MAX_STOPS} strings of {MAX_STOP_LENGTH} characters")
     choices = field(body, "n", int, 1)
     if choices not in range(1, MAX_CHOICES + 1):
         raise InvalidError(f"n must be from 1 to {MAX_CHOICES}")
@@ -102,7 +102,7 @@ def read_content(content: Any) -> str:
         for part in content
     ):
         return "".join(part["text"] for part in content)
-    raise InvalidError("a message's content must be a text, or a list of parts of the type text")
+    raise InvalidError("a message's content must be a string, or a list of text parts")
 
 
 def read_messages(body: dict[str, Any]) -> list[dict[str, Any]]:
@@ -127,7 +127,7 @@ def read_texts(body: dict[str, Any], key: str, most: int) -> list[str | list[int
     given = body.get(key)
     texts = [given] if isinstance(given, str) or is_tokens(given) else given
     if not isinstance(texts, list) or not all(isinstance(t, str) or is_tokens(t) for t in texts):
-        raise InvalidError(f"{key} must be a text, a list of tokens, or a list of those")
+        raise InvalidError(f"{key} must be a string, a list of token ids, or a list of those")
     if not 0 < len(texts) <= most:
-        raise InvalidError(f"{key} takes from 1 to {most} texts here")
+        raise InvalidError(f"{key} takes from 1 to {most} items")
     return texts

@@ -60,7 +60,7 @@ async def read_body(request: web.Request) -> Json:
 
 def decoder_of(served: Served) -> tuple[TextModel, Batcher]:
     if not served.text or not served.batcher:
-        raise croft.InvalidError(f"{served.reference} is an encoder: use /v1/embeddings")
+        raise croft.InvalidError(f"{served.reference} is an embedding model: use /v1/embeddings")
     return served.text, served.batcher
 
 
@@ -203,7 +203,10 @@ class Server:
                 raise web.HTTPUnauthorized(text="the API key is missing or wrong")
         elif "Origin" in request.headers or not is_loopback(request.url.host):
             # Any web page can make a browser on this machine send a request here.
-            raise web.HTTPForbidden(text=f"browsers and proxies need a key: set {KEY_VARIABLE}")
+            raise web.HTTPForbidden(
+                text=f"requests from a browser or through a proxy need an API key: "
+                f"set {KEY_VARIABLE} on the server"
+            )
         if self._follower.requests >= MAX_REQUESTS:
             raise web.HTTPTooManyRequests(text=f"{MAX_REQUESTS} requests are waiting already")
 
@@ -218,7 +221,7 @@ class Server:
     async def _show_model(self, request: web.Request) -> web.StreamResponse:
         model = self._description()
         if request.match_info["name"] != model["id"]:
-            raise web.HTTPNotFound(text=f"the one model here is {model['id']}")
+            raise web.HTTPNotFound(text=f"this server has only the model {model['id']}")
         return web.json_response(model)
 
     async def _chat(self, request: web.Request) -> web.StreamResponse:
@@ -280,7 +283,8 @@ def bind(address: str, key: str | None) -> socket.socket:
         family, _, _, _, place = min(found, key=lambda each: each[0] != socket.AF_INET)
         if not key and not is_loopback(str(place[0])):
             raise croft.InvalidError(
-                f"other machines can reach {address}, so it needs a key: set {KEY_VARIABLE}"
+                f"other machines can reach {address}, so the server needs an API key: "
+                f"set {KEY_VARIABLE}"
             )
         return socket.create_server(place, family=family, backlog=MAX_REQUESTS)
     except (OSError, UnicodeError) as cause:

@@ -66,7 +66,7 @@ def read_settings(files: Files, name: str) -> dict[str, Any]:
             value = next((v.get("template") for v in value if v.get("name") == "default"), "")
         settings[key] = value.get("content") if isinstance(value, dict) else value
         if not isinstance(settings[key], str):
-            raise files.fault(name, f"its {key} is no text")
+            raise files.fault(name, f"its {key} is not a string")
     return settings
 
 
@@ -174,7 +174,7 @@ class Tokenizer:
         hidden = []
         for message in messages:
             if message.get("role") not in ROLES:
-                raise InvalidError(f"a message's role is one of {', '.join(ROLES)}")
+                raise InvalidError(f"a message's role must be one of {', '.join(ROLES)}")
             guard = self._reply_guard if message["role"] == "assistant" else self._user_guard
             hidden.append(guard.hide(message))
         given = {"add_generation_prompt": True, "tools": None, "documents": None}

@@ -34,7 +34,8 @@ static Status take_cache_input(Decoder *decoder, int number, Error *error) {
     const PlanPort *port = &model->function.plan.inputs.items[number];
     if (model->input_states[number] < 0) {
         return FAIL(error, STATUS_INVALID,
-                    "a generator cannot fill its input \"%s\", which no result continues",
+                    "its input \"%s\" is neither a standard decoder input nor a KV cache with a "
+                    "matching output",
                     model->signature.inputs[number].name);
     }
     const TensorType *type = &port->type;
@@ -47,8 +48,8 @@ static Status take_cache_input(Decoder *decoder, int number, Error *error) {
     }
     if (!fits) {
         return FAIL(error, STATUS_INVALID,
-                    "its input \"%s\" is %s, and a KV cache is [batch, heads, past, head size], "
-                    "with a dynamic past and a static head size",
+                    "its input \"%s\" is %s, but a KV cache must be [batch, heads, past, head "
+                    "size], with a dynamic past and a static head size",
                     model->signature.inputs[number].name, tensor_type_text(type).text);
     }
     decoder->appends = appends;
@@ -65,8 +66,9 @@ static Status take_input(Decoder *decoder, int number, Error *error) {
             continue;
         }
         if (port->rank != ROLES[role].rank || port->element > CROFT_U64) {
-            return FAIL(error, STATUS_INVALID, "its input \"%s\" must hold integers, in %d axes",
-                        port->name, ROLES[role].rank);
+            return FAIL(error, STATUS_INVALID,
+                        "its input \"%s\" must be an integer tensor of rank %d", port->name,
+                        ROLES[role].rank);
         }
         decoder->roles[number].role = role;
         decoder->has_mask |= role == ROLE_MASK;
@@ -90,7 +92,7 @@ static Status take_ports(Decoder *decoder, Error *error) {
     const CroftPort *logits = find_port(signature->results, signature->result_count, "logits");
     if (!logits || !find_port(signature->inputs, signature->input_count, "input_ids")) {
         return FAIL(error, STATUS_INVALID,
-                    "it needs an input \"input_ids\" and a result \"logits\"");
+                    "it needs an input \"input_ids\" and an output \"logits\"");
     }
     if (logits->rank != 3 || logits->dims[2] < 1 || logits->dims[2] > INT32_MAX ||
         !element_is_float((ElementType)logits->element)) {

@@ -41,9 +41,10 @@ static Status open_parts(void *context, Error *error) {
     Arena *arena = &generator->arena;
     if (options->sequences < 0 || options->sequences > MAX_SEQUENCES || options->context < 0 ||
         options->chunk_tokens < 0) {
-        return FAIL(error, STATUS_INVALID,
-                    "no option may be negative, and a generator runs up to %d sequences at once",
-                    MAX_SEQUENCES);
+        return FAIL(
+            error, STATUS_INVALID,
+            "sequences must be from 0 to %d, and context and chunk_tokens cannot be negative",
+            MAX_SEQUENCES);
     }
     options->sequences = options->sequences ? options->sequences : DEFAULT_SEQUENCES;
     options->chunk_tokens = options->chunk_tokens ? options->chunk_tokens : DEFAULT_CHUNK_TOKENS;

@@ -22,7 +22,7 @@ static Status check_sampling(const CroftSampling *sampling, Error *error) {
     };
     for (size_t i = 0; i < COUNT_OF(numbers); i++) {
         if (!(numbers[i].value >= numbers[i].least && numbers[i].value <= numbers[i].most)) {
-            return FAIL(error, STATUS_INVALID, "%s is %g, and must be from %.0f to %.0f",
+            return FAIL(error, STATUS_INVALID, "%s is %g, but must be from %.0f to %.0f",
                         numbers[i].name, numbers[i].value, numbers[i].least, numbers[i].most);
         }
     }
@@ -43,7 +43,7 @@ static Status check_prompt(const CroftRequest *request, const CroftGeneratorFact
     for (int64_t i = 0; i < request->prompt_count; i++) {
         if (request->prompt[i] < 0 || request->prompt[i] >= facts->vocabulary) {
             return FAIL(error, STATUS_INVALID,
-                        "the prompt has the token %d, and the model's are from 0 to %" PRId64,
+                        "the prompt has token id %d, but the model's ids are from 0 to %" PRId64,
                         request->prompt[i], facts->vocabulary - 1);
         }
     }

@@ -99,7 +99,7 @@ static float real_at(Reader *reader, const char *key, float otherwise) {
 }
 
 static void read_stop_tokens(Reader *reader, Arena *arena, CroftSampling *sampling) {
-    const json_t *given = find(reader, "eos_token_id", is_tokens, "a token, or a list of them");
+    const json_t *given = find(reader, "eos_token_id", is_tokens, "a token id, or a list of them");
     LIST(int32_t) tokens = {0};
     for (size_t i = 0; given && i < (json_is_array(given) ? json_array_size(given) : 1); i++) {
         double token = json_number_value(json_is_array(given) ? json_array_get(given, i) : given);
