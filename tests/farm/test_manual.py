@@ -36,8 +36,9 @@ def start(machine, script, folder):
 
 
 def test_the_first_screen_of_the_readme(site):
-    [script] = (block for block in blocks("README", "sh") if "croft run" in block)
-    assert shell(site.machine(), script.replace("$PWD/build", str(BUILD)), ROOT).count("i32=7") == 2
+    [shown] = (block for block in blocks("README", "console") if "croft run" in block)
+    script = "\n".join(re.findall(r"^\$ (.*)", shown, re.M))
+    assert shell(site.machine(), script, ROOT).count("i32=7") == shown.count("i32=7") == 2
 
 
 def test_the_page_of_ops_is_what_the_tables_hold(site):
