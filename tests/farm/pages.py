@@ -6,10 +6,10 @@ import subprocess
 from harness import BUILD, ROOT
 
 
-def blocks(page, language):
-    """The page's fenced blocks in that language, which may be "". A page is a path, less .md."""
+def blocks(page, *languages):
+    """The page's fenced blocks in those languages; one may be "". A page is a path, less .md."""
     found = re.findall(r"^```(\w*)\n(.*?)^```", (ROOT / f"{page}.md").read_text(), re.M | re.S)
-    return [text for stated, text in found if stated == language]
+    return [text for stated, text in found if stated in languages]
 
 
 def shell(machine, script, folder, status=0):

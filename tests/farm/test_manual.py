@@ -22,8 +22,8 @@ REFUSALS = {"croft cancel": "has ended"}
 
 def commands(page):
     """Each with its continuation lines, and without the variables before it or a comment."""
-    text = "".join(blocks(f"docs/{page}", "sh"))
-    found = re.findall(r"^(?:\w+=\S+ )*(croft (?:.*\n +)*.*)", text, re.M)
+    text = "".join(blocks(f"docs/{page}", "sh", ""))
+    found = re.findall(r"^(?:\$ )?(?:\w+=\S+ )*(croft (?:.*\n +)*.*)", text, re.M)
     return [re.sub(r" +#.*", "", command) for command in found]
 
 
@@ -108,6 +108,7 @@ def test_the_commands_of_the_pages(farm, site, network, folder):
         for _ in range(1 if number == 36 else 3):
             farm.admin.submit(network, "--target=vulkan", "--target=x86-64-v3", name="resnet")
     Puppet(farm, "kiosk").poll(reference="resnet:prod")
+    farm.runner("cpu")
     stand_ins = {
         "0.0.0.0:7420": "127.0.0.1:0",
         "--blobs=s3://models/croft": "--listen=127.0.0.1:0",  # see test_s3.py
@@ -115,9 +116,11 @@ def test_the_commands_of_the_pages(farm, site, network, folder):
         "vulkan:1": "vulkan:0",
         "=10%": "=1e9%",
         "croft test": "croft test --calls=1",
+        " --calls=5": "",
         "croft bench": "croft bench --calls=1",
         "croft worker": "croft worker --exit-when-idle=0",
-        "model.mlir --device": "model.mlir --weights=model.safetensors --device",
+        "model.onnx": "model.mlir --weights=model.safetensors",
+        "--soak": "--detach --soak",
     }
     for page in PAGES:
         assert commands(page), page
