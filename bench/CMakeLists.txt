@@ -5,3 +5,7 @@ target_include_directories(bench_machine PRIVATE ${CMAKE_SOURCE_DIR})
 add_executable(bench-library library.c)
 target_include_directories(bench-library PRIVATE ${CMAKE_SOURCE_DIR})
 target_link_libraries(bench-library PRIVATE libcroft)
+
+add_executable(bench-call call.c)
+target_include_directories(bench-call PRIVATE ${CMAKE_SOURCE_DIR})
+target_link_libraries(bench-call PRIVATE libcroft)

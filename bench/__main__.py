@@ -34,6 +34,7 @@ from bench.limits import (
     work_of,
 )
 from bench.measure import CROFT, CROFT_ALONE, CROFT_STATIC, PEERS, measure
+from bench.published import suite as published
 from bench.suites import SUITES, Case, Suite, exported
 
 RESULTS = ROOT / "bench/results.md"
@@ -46,6 +47,7 @@ TASK_SUITES = {
     "sizes": (sizes.PARTS, sizes.markdown, []),
     "int8": (int8.PARTS, int8.markdown, int8.PEERS),
     "trees": (trees.PARTS, trees.markdown, trees.PEERS),
+    "published": (published.PARTS, published.markdown, published.PEERS),
     "language": (language.PARTS, language.markdown, []),
     "gpu": (gpu_narrow.PARTS, gpu_narrow.markdown, []),
     "tuning": (tuning.PARTS, tuning.markdown, []),

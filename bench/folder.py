@@ -23,6 +23,13 @@ WEIGHTS = "weights.safetensors"
 QUANTIZATION_ERROR = "quantization_error.txt"
 QUANTIZATION_MARGIN = 1.1
 
+# A published file has no exact twin to compare with. This file states how far ONNX Runtime's own
+# results move, relative to their norm, when each weight moves by its last bit. Where the model
+# rounds activations to bytes, that is percents. An engine's error may be a few times as large, or
+# the tolerance of the results' type.
+SENSITIVITY = "sensitivity.txt"
+SENSITIVITY_MARGIN = 3
+
 # Relative to an element, or to the typical element if that is larger. Other types must be exact.
 TOLERANCES = {
     "bfloat16": 2e-2,
@@ -67,6 +74,14 @@ def save_arrays(folder: Path, prefix: str, arrays: Iterable[Any]) -> None:
         np.save(folder / f"{prefix}{index}.npy", np.asarray(array, order="C"))
 
 
+def as_tensors(results: Iterable[Any]) -> list[Tensor]:
+    """A session's results, with the dicts of a ZipMap as rows."""
+    return [
+        np.array([[*row.values()] for row in r], np.float32) if isinstance(r, list) else r
+        for r in results
+    ]
+
+
 def load_weights(folder: Path) -> dict[str, Tensor]:
     """Sorted by name, which is the order of the arguments that JAX makes of them."""
     path = folder / WEIGHTS
@@ -91,6 +106,16 @@ def relative_error(result: Tensor, expected: Tensor) -> float:
     return float(np.linalg.norm(result - wide) / np.linalg.norm(wide))
 
 
+def largest_error(results: Sequence[Tensor], wanted: Sequence[Tensor]) -> float:
+    errors = [0.0]
+    for result, expected in zip(results, wanted, strict=True):
+        if result.shape != expected.shape:
+            errors.append(np.inf)
+        elif not np.array_equal(result, expected):
+            errors.append(relative_error(result, expected))
+    return float(np.max(errors))
+
+
 def check_results(folder: Path, results: Sequence[Tensor]) -> None:
     wanted = load_arrays(folder, "expected")
     if len(results) != len(wanted):
@@ -104,6 +129,12 @@ def check_results(folder: Path, results: Sequence[Tensor]) -> None:
         if (folder / QUANTIZATION_ERROR).exists():
             error = relative_error(result, expected)
             if not error <= QUANTIZATION_MARGIN * float((folder / QUANTIZATION_ERROR).read_text()):
+                raise WrongResult(f"result {index} is off by {error:.2g} of its norm")
+            continue
+        if (folder / SENSITIVITY).exists():
+            bound = SENSITIVITY_MARGIN * float((folder / SENSITIVITY).read_text())
+            error = largest_error([result], [expected])
+            if not error <= max(bound, TOLERANCES.get(expected.dtype.name, 0)):
                 raise WrongResult(f"result {index} is off by {error:.2g} of its norm")
             continue
         differing = np.flatnonzero(~agreeing(result.reshape(-1), expected.reshape(-1)))

@@ -18,6 +18,14 @@ CROFT = "croft"
 CROFT_STATIC = "croft, static"  # on the static twin of a symbolic module
 CROFT_ALONE = "croft, 1 thread"
 CROFT_INT8 = "croft, int8"
+CROFT_LIBRARY = "libcroft"
+CROFT_PYTHON = "croft, Python"
+CROFT_HOST = "croft host"
+INTERFACES = {
+    CROFT_LIBRARY: "croft_library",
+    CROFT_PYTHON: "croft_python",
+    CROFT_HOST: "croft_host",
+}
 
 
 class Peer(NamedTuple):
@@ -39,7 +47,7 @@ class Measurement:
     turns_ms: list[float] = dataclasses.field(default_factory=list)
     compile_seconds: float | None = None
     peak_bytes: int | None = None
-    error: float = 0.0  # of a quantised run, relative to the norm of its first result
+    error: float = 0.0  # of a quantised or published model, relative to the norm of its result
     flags: str = ""  # those chosen for this case, if the engine has a choice
     fault: str = ""  # "failed", "wrong" or "too slow"
     reason: str = ""
@@ -60,7 +68,7 @@ class Contestant:
         self.limit_seconds = settings.time_limit_seconds
         self.measurement = Measurement()
         self.scratch = tempfile.TemporaryDirectory()
-        module = PEERS[name].module if name in PEERS else "croft"
+        module = PEERS[name].module if name in PEERS else INTERFACES.get(name, "croft")
         if name == CROFT_ALONE:
             settings = dataclasses.replace(settings, threads=1)
         if name == CROFT_INT8:

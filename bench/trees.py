@@ -82,11 +82,11 @@ def exported(name: str, folder: Path) -> tuple[Path, np.ndarray]:
     return model, np.load(rows)
 
 
-def open_session(engine: Any, model: Path, threads: int) -> Any:
+def open_session(engine: Any, model: Path | bytes, threads: int) -> Any:
     options = engine.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
-    return engine.InferenceSession(str(model), options)
+    return engine.InferenceSession(model, options)
 
 
 def answers(session: Any, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

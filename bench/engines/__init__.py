@@ -1,6 +1,7 @@
 """What runs a case: croft or a peer. Each module here has a class `Runner`, which is an Engine."""
 
 import dataclasses
+import os
 import re
 import statistics
 import time
@@ -10,6 +11,7 @@ from typing import Any
 
 from bench.folder import Tensor
 
+BUILD = "model"  # the name of the build in Settings.home
 LEAST_CALLS = 3
 WARM_UP_SECONDS = 0.1
 
@@ -25,6 +27,13 @@ class Settings:
     turn_seconds: float = 1.0
     time_compile: bool = False
     quantize: str = ""  # croft's flag; its error is then reported, and not checked
+    # Holds a build of the file as it is. The peers are then not told the inputs' shapes either.
+    home: str = ""
+
+
+def croft_environment(home: Path | str) -> dict[str, str]:
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith("CROFT_")}
+    return inherited | {"CROFT_HOME": str(home)}
 
 
 def peak_resident_bytes(process: int) -> int:
@@ -42,8 +51,8 @@ class Engine:
         # Fields of a Measurement that the engine knows best.
         self.facts: dict[str, Any] = {}
 
-    def results(self) -> Sequence[Tensor]:
-        """Runs the case once."""
+    def results(self) -> Sequence[Tensor] | None:
+        """Runs the case once. None if it has nothing of its own to check."""
         raise NotImplementedError
 
     def median_ms(self) -> float:

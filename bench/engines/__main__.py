@@ -9,18 +9,34 @@ import json
 import os
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from bench.engines import Library, Settings, peak_resident_bytes
 from bench.folder import (
     QUANTIZATION_ERROR,
+    SENSITIVITY,
+    Tensor,
     WrongResult,
     check_results,
+    largest_error,
     load_arrays,
-    relative_error,
 )
+
+
+def judge(
+    results: Sequence[Tensor], folder: Path, settings: Settings, is_ours: bool
+) -> dict[str, float]:
+    """A peer whose sums saturate or round otherwise is timed all the same."""
+    is_published = (folder / SENSITIVITY).exists()
+    is_inexact = is_published or (folder / QUANTIZATION_ERROR).exists()
+    if not settings.quantize and (is_ours or not is_inexact):
+        check_results(folder, results)
+    if not (settings.quantize or is_inexact):
+        return {}
+    count = len(results) if is_published else 1
+    return {"error": largest_error(results[:count], load_arrays(folder, "expected")[:count])}
 
 
 def answers(module: str, folder: Path, settings: Settings) -> Iterator[dict[str, Any]]:
@@ -30,12 +46,8 @@ def answers(module: str, folder: Path, settings: Settings) -> Iterator[dict[str,
     if isinstance(engine, Library):
         # Taken before the check, which needs memory too.
         engine.facts["peak_bytes"] = peak_resident_bytes(os.getpid()) - python_bytes
-    is_quantized = (folder / QUANTIZATION_ERROR).exists()
-    if settings.quantize or is_quantized:
-        engine.facts["error"] = relative_error(results[0], load_arrays(folder, "expected")[0])
-    # A peer whose sums saturate is timed all the same, and the report shows its error.
-    if not (settings.quantize or (is_quantized and module != "croft")):
-        check_results(folder, results)
+    if results is not None:
+        engine.facts |= judge(results, folder, settings, is_ours=module.startswith("croft"))
     yield engine.facts
     for _ in sys.stdin:
         yield {"median_ms": engine.median_ms()} | engine.facts

@@ -1,7 +1,6 @@
 """croft, through its command line, with a home of its own and no farm."""
 
 import json
-import os
 import subprocess
 import tempfile
 import time
@@ -9,7 +8,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from bench.engines import LEAST_CALLS, Engine, Settings, peak_resident_bytes
+from bench.engines import (
+    BUILD,
+    LEAST_CALLS,
+    Engine,
+    Settings,
+    croft_environment,
+    peak_resident_bytes,
+)
 from bench.folder import Tensor, array_paths, input_flags, load_arrays, model_words
 
 POLL_SECONDS = 0.05
@@ -21,7 +27,7 @@ class Runner(Engine):
         super().__init__(folder, settings)
         # The temporary folder is this process's own, and is removed when it ends.
         self.scratch = Path(tempfile.gettempdir())
-        self.model = model_words(folder)
+        self.model = [BUILD] if settings.home else model_words(folder)
         if settings.quantize:
             self.model.append(f"--quantize={settings.quantize}")
         self.bench = ["bench", *self.model, f"--threads={settings.threads}", *input_flags(folder)]
@@ -33,8 +39,7 @@ class Runner(Engine):
 
     def croft(self, arguments: list[str], home: str = "home") -> tuple[Any, int]:
         """Returns what the command printed, and its peak memory."""
-        environment = {k: v for k, v in os.environ.items() if not k.startswith("CROFT_")}
-        environment["CROFT_HOME"] = str(self.scratch / home)
+        environment = croft_environment(self.settings.home or self.scratch / home)
         command = [self.settings.croft, *arguments, "--json"]
         peak_bytes = 0
         with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as messages:

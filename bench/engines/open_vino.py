@@ -1,4 +1,4 @@
-"""OpenVINO's CPU plugin, tuned for latency, held to f32, and told the shapes of the inputs."""
+"""OpenVINO's CPU plugin, tuned for latency, and held to f32."""
 
 import os
 from collections.abc import Sequence
@@ -29,7 +29,8 @@ class Runner(Library):
             "INFERENCE_PRECISION_HINT": "f32",
             "INFERENCE_NUM_THREADS": settings.threads,
         }
-        compiled = core.compile_model(read_static_model(core, folder), "CPU", options)
+        model = model_path(folder) if settings.home else read_static_model(core, folder)
+        compiled = core.compile_model(model, "CPU", options)
         self.request = compiled.create_infer_request()
         self.inputs = load_arrays(folder, "input")
 

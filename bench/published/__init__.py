@@ -1,0 +1,1 @@
+"""The suite `published`: ONNX files as their makers publish or export them."""
