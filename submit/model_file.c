@@ -10,6 +10,7 @@
 #include "compiler/import/weights.h"
 #include "compiler/quantize/quantize.h"
 #include "submit/attachments.h"
+#include "submit/channel_block.h"
 #include "submit/declared.h"
 #include "submit/model_folder.h"
 #include "submit/onnx_folder.h"
@@ -124,28 +125,6 @@ static Status change_inputs(ModelFile *file, const ModelOptions *options, Error 
         }
         TRY(model_fix_dimension(&file->model, name, number, error));
     }
-    return STATUS_OK;
-}
-
-// The block of channels that ONNX Runtime would take a file to have, if it ran the file here.
-static int native_channel_block(void) {
-#ifdef __x86_64__
-    return __builtin_cpu_supports("avx512f") ? 16 : 8;
-#else
-    return 16;
-#endif
-}
-
-static Status choose_channel_block(ModelFile *file, const char *given, Error *error) {
-    int block = native_channel_block();
-    if (given && strcmp(given, "native") != 0) {
-        if (strcmp(given, "8") != 0 && strcmp(given, "16") != 0) {
-            return FAIL(error, STATUS_USAGE, "--channel-block takes 8, 16 or native, not %s",
-                        given);
-        }
-        block = given[0] == '8' ? 8 : 16;
-    }
-    file->assumes_machine = model_assume_channel_block(&file->model, block) && !given;
     return STATUS_OK;
 }
 
@@ -268,10 +247,10 @@ Status model_file_open(ModelFile *file, const ModelOptions *options, Error *erro
     TRY(model_file_parse(file, options->path, error));
     model_expect_quantization(&file->model, format);
     TRY(change_inputs(file, options, error));
-    TRY(choose_channel_block(file, options->channel_block, error));
     TRY(options->replicas ? model_choose_replicas(&file->model, options->replicas, error)
                           : STATUS_OK);
     TRY(verify(file, error));
+    TRY(channel_block_settle(&file->model, options->channel_block, error));
     TRY(model_source(&file->model, &file->source, error));
     TRY(add_functions(file, options, error));
     FOR_EACH (path, options->weights) {

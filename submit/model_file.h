@@ -28,7 +28,7 @@ typedef struct {
     TextList ranks;            // NAME=RANK for each input that declares no shape
     TextList overrides;        // the initializers that are to be inputs
     CallPreview call;          // stands for both of those, if it has a function
-    const char *channel_block; // "8", "16" or "native"; NULL for this machine's, as a guess
+    const char *channel_block; // "8", "16" or "native"; NULL to infer it
 } ModelOptions;
 
 typedef LIST(ModelTensor) ModelTensors;
@@ -50,7 +50,6 @@ typedef struct {
     const char *path;
     TextList folders; // those whose tokenizer and settings it takes; the last counts most
     MappedFile file;
-    bool assumes_machine; // it is right only if it was optimised on a processor like this one
     Model model;
     Source source;
     Checkpoint checkpoint;

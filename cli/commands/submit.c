@@ -134,15 +134,6 @@ static Status verify(Candidate *candidate, Error *error) {
     TRY(check_tuning_flags(invocation, error));
     ci_labels_add(candidate->order.labels);
     TRY(model_choice_open(&candidate->file, invocation, error));
-    if (candidate->file.assumes_machine) {
-        // A build is for other machines, and is seldom made where its file was saved.
-        return FAIL(
-            error, STATUS_USAGE,
-            "%s was saved with ORT_ENABLE_ALL, and does not say which processor its weights "
-            "are laid out for. Save it with ORT_ENABLE_EXTENDED, or give --channel-block=8 if "
-            "that was an x86-64 without AVX-512, and else --channel-block=16",
-            candidate->file.path);
-    }
     warn_of_forgotten_weights(invocation, &candidate->file);
     TRY(check_tuning_inputs(invocation, &candidate->file, error));
     if (flag_given(invocation, FLAG_SAMPLE)) {

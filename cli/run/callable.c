@@ -98,13 +98,6 @@ static Status open_file(Callable *callable, Error *error) {
     const ModelFunction *function = NULL;
     TRY(model_choice_open_for(&callable->file, callable->invocation,
                               (CallPreview){callable, list_given_inputs}, error));
-    if (callable->file.assumes_machine) {
-        fputs(
-            "croft: warning: as ONNX Runtime does, croft takes this file to have been optimised on "
-            "a processor like this one. If it was not, give --channel-block, or save it with "
-            "ORT_ENABLE_EXTENDED\n",
-            stderr);
-    }
     TRY(model_file_function(&callable->file, prompts_function(callable->invocation), &function,
                             error));
     const char *target = flag_text(callable->invocation, FLAG_TARGET, NULL);

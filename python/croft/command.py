@@ -39,7 +39,7 @@ def run(words: list[str], variables: Mapping[str, str | None], unset: Collection
     )
     if done.returncode:
         lines = os.fsdecode(done.stderr).strip().splitlines()
-        said = [line for line in lines if not line.startswith("croft: warning: ")]
+        said = [line for line in lines if not line.startswith(("croft: warning: ", "See `croft "))]
         message = "\n".join(said).removeprefix("croft: error: ")
         raise KINDS.get(done.returncode, Error)(
             message or f"croft exited with status {done.returncode}"

@@ -64,6 +64,7 @@ class Device:
         weights: FilePath | Iterable[FilePath] = (),
         dims: Mapping[str, int] | None = None,
         quantize: str | None = None,
+        channel_block: int | str | None = None,
     ) -> "Model":
         """Opens NAME, NAME:TAG, NAME@BUILD, a bundle or a model's file, as `croft run` does.
 
@@ -73,7 +74,8 @@ class Device:
         A model's file or folder is compiled on this machine the first time, with the keywords as
         `submit` takes them, and is never uploaded.
         """
-        return self._load(source, function, model_file.Choices(paths_of(weights), dims, quantize))
+        choices = model_file.Choices(paths_of(weights), dims, quantize, channel_block=channel_block)
+        return self._load(source, function, choices)
 
     def _open_file(
         self, file: model_file.ModelFile, function: str | None, choices: model_file.Choices
@@ -383,6 +385,7 @@ def load(
     weights: FilePath | Iterable[FilePath] = (),
     dims: Mapping[str, int] | None = None,
     quantize: str | None = None,
+    channel_block: int | str | None = None,
 ) -> Model:
     """Opens a model's file or folder, a bundle, or a build: NAME, NAME:TAG or NAME@BUILD.
 
@@ -392,7 +395,8 @@ def load(
     if isinstance(device, Device) and threads is not None:
         raise InvalidError("threads cannot be given with a Device: give it to Device()")
     chosen = device if isinstance(device, Device) else shared_device(device, threads)
-    model = chosen._load(source, function, model_file.Choices(paths_of(weights), dims, quantize))
+    choices = model_file.Choices(paths_of(weights), dims, quantize, channel_block=channel_block)
+    model = chosen._load(source, function, choices)
     if seed is not None:
         model.seed(seed)
     return model

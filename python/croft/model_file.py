@@ -29,6 +29,11 @@ Opened = TypeVar("Opened")
 ENDINGS = (".gguf", ".mlir", ".mlirbc", ".onnx")
 FARM_VARIABLES = ("CROFT_FARM", "CROFT_TOKEN")
 DEFAULT_CACHE_SIZE = "10G"
+CHANNEL_BLOCK_KEY = "croft.channel_block"
+CHANNEL_BLOCK_ADVICE = (
+    ". In Python, give that value as load(..., channel_block=VALUE), or for an InferenceSession as "
+    f'sess_options.add_session_config_entry("{CHANNEL_BLOCK_KEY}", VALUE)'
+)
 INDEX_SECONDS = 30 * 86400
 # A file system's clock moves in steps, so a write as recent as this may be followed by another
 # that leaves the file's times as they are.
@@ -44,12 +49,14 @@ class Choices(NamedTuple):
     quantize: str | None = None
     ranks: Mapping[str, int] | None = None
     overrides: Sequence[str] = ()
+    channel_block: int | str | None = None
 
     def flags(self) -> list[str]:
         """All but the weights, which count by their contents."""
         words = [f"--dim={name}={size}" for name, size in sorted((self.dims or {}).items())]
         words += [f"--rank={name}={rank}" for name, rank in (self.ranks or {}).items()]
         words += [f"--override={name}" for name in self.overrides]
+        words += [f"--channel-block={self.channel_block}"] if self.channel_block else []
         return words + ([f"--quantize={self.quantize}"] if self.quantize else [])
 
 
@@ -247,6 +254,8 @@ class ModelFile:
 
     def _explain(self, failure: Error, path: str) -> Error:
         message = str(failure).replace(path, self.label)
+        if "--channel-block" in message:
+            message += CHANNEL_BLOCK_ADVICE
         if not str(failure).startswith(path):
             return type(failure)(message)
         kind = UnsupportedError if "unsupported" in message else InvalidError
@@ -274,7 +283,7 @@ class ModelFile:
             flags += [f"--weights={path}" for path in weights]
             self._check_unchanged()
             with self._on_disk() as path:
-                self._run("submit", f"--name={name}", "--channel-block=native", *flags, "--", path)
+                self._run("submit", f"--name={name}", *flags, "--", path)
             # Only a pull makes the name usable, and each follows a submission that is checked.
             self._check_unchanged()
             self._run("pull", f"--device={device}", name)

@@ -128,7 +128,10 @@ class InferenceSession:
             inputs = self._onnx["inputs"] if self._onnx else []
             axes = {axis for port in inputs for axis in port["shape"] or ()}
             dims = {name: size for name, size in self._dims.items() if name in axes}
-            choices = model_file.Choices(dims=dims, ranks=ranks, overrides=overrides)
+            block = self._sess_options._entries.get(model_file.CHANNEL_BLOCK_KEY)
+            choices = model_file.Choices(
+                dims=dims, ranks=ranks, overrides=overrides, channel_block=block
+            )
             model = self._device._open_file(self._file, None, choices)
         else:
             assert not isinstance(self._source, bytes)

@@ -72,6 +72,7 @@ class SessionOptions:
         """The axes stay dynamic."""
 
     def add_session_config_entry(self, key: str, value: str) -> None:
+        """Only "croft.channel_block" has an effect: it stands for `croft run --channel-block`."""
         self._entries[key] = value
 
     def get_session_config_entry(self, key: str) -> str:

@@ -66,6 +66,7 @@ def submit(
     labels: Mapping[str, str] | None = None,
     dims: Mapping[str, int] | None = None,
     quantize: str | None = None,
+    channel_block: int | str | None = None,
     force: bool = False,
     home: FilePath | None = None,
     farm: str | None = None,
@@ -86,6 +87,7 @@ def submit(
     words += [f"--label={key}={value}" for key, value in (labels or {}).items()]
     words += [f"--dim={key}={size}" for key, size in (dims or {}).items()]
     words += [] if quantize is None else [f"--quantize={quantize}"]
+    words += [] if channel_block is None else [f"--channel-block={channel_block}"]
     words += ["--force"] if force else []
     variables = {
         "CROFT_HOME": None if home is None else os.fspath(home),

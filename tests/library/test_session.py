@@ -303,3 +303,19 @@ def test_a_call_may_feed_an_initializer():
     assert ports_of(session) == ports_of(onnxruntime.InferenceSession(contents))
     for feed in FEED, FEED | {"w": np.eye(32, dtype=np.float32)}, FEED:
         agree(session, contents, feed)
+
+
+def test_a_file_with_blocked_channels_needs_their_block(tmp_path):
+    graph = """(float[1, 16, 1, 2] x) => (float[1, 16, 1, 2] y) {
+      y = com.microsoft.nchwc.ReorderOutput<channels = 16>(x) }"""
+    model = model_of(graph)
+    model.opset_import.add(domain="com.microsoft.nchwc", version=1)
+    path = save(tmp_path / "blocked.onnx", model)
+    with pytest.raises(croft.InvalidError, match='"croft.channel_block", VALUE.$'):
+        croft.InferenceSession(path)
+    x = np.arange(32, dtype=np.float32).reshape(1, 16, 1, 2)
+    options = croft.SessionOptions()
+    options.add_session_config_entry("croft.channel_block", "8")
+    [narrow] = croft.InferenceSession(path, options).run(None, {"x": x})
+    for block, y in (8, narrow), (16, croft.load(path, channel_block=16)(x)):
+        np.testing.assert_array_equal(y, x.reshape(-1, 2, block).swapaxes(1, 2).reshape(x.shape))

@@ -64,11 +64,11 @@ def optimized(path, level):
     return options.optimized_model_filepath
 
 
-def check(croft, case, path, device, tolerance=1e-4, oracle=None):
+def check(croft, case, path, device, tolerance=1e-4, oracle=None, flags=()):
     session = cases.onnx_runtime(oracle or onnx.load(path))
     for feed in case.feeds(case.model()):
         expected = session.run(None, feed)
-        results = croft.run(path, feed, f"--device={device}", results=len(expected))
+        results = croft.run(path, feed, f"--device={device}", *flags, results=len(expected))
         for result, wanted in zip(results, expected, strict=True):
             margin = tolerance * abs(wanted).max()
             np.testing.assert_allclose(result, wanted, 0, margin, strict=True)
@@ -87,33 +87,45 @@ def test_a_network_runs_with_its_channels_in_blocks(croft, tmp_path, device):
     path = optimized(NETWORK.save(tmp_path), Level.ORT_ENABLE_ALL)
     blocked = {name.split(".")[-1] for name in operators(path) if "nchwc" in name}
     assert {"Conv", "MaxPool", "Upsample", "GlobalMaxPool", "ReorderOutput"} <= blocked
-    check(croft, NETWORK, path, device, oracle=NETWORK.model())
-    assert "ORT_ENABLE_EXTENDED" in croft.attempt("run", path).stderr
+    check(croft, NETWORK, path, device, oracle=NETWORK.model(), flags=["--channel-block=native"])
 
 
-def test_a_build_is_made_only_with_the_block_that_the_user_names(croft, tmp_path):
-    model = cases.parse("(float[1,16,1,2] x) => (y) {}").model()
+def save_reordering(folder, padded, channels):
+    """A model that takes blocked channels, and its input."""
+    model = cases.parse(f"(float[1,{padded},1,2] x) => (y) {{}}").model()
     node = onnx.helper.make_node("ReorderOutput", ["x"], ["y"], domain="com.microsoft.nchwc")
-    node.attribute.append(onnx.helper.make_attribute("channels", 16))
+    node.attribute.append(onnx.helper.make_attribute("channels", channels))
     model.graph.node.append(node)
-    onnx.save(model, tmp_path / "model.onnx")
-    submit = ["submit", tmp_path / "model.onnx", "--name=blocked", CPU]
-    assert "--channel-block=8" in croft.refusal(*submit, status=2)
+    onnx.save(model, folder / "model.onnx")
+    return folder / "model.onnx", np.arange(2 * padded, dtype=np.float32).reshape(1, padded, 1, 2)
+
+
+def unblocked(x, block):
+    return x.reshape(-1, 2, block).swapaxes(1, 2).reshape(x.shape)
+
+
+def test_a_block_that_the_shapes_do_not_prove_must_be_named(croft, tmp_path):
+    path, x = save_reordering(tmp_path, 16, 16)
+    submit = ["submit", path, "--name=blocked", CPU]
+    for words in submit, ["run", path, "--input=1x16x1x2xf32"]:
+        assert "--channel-block=8" in croft.refusal(*words, status=2)
     assert "8, 16 or native" in croft.refusal(*submit, "--channel-block=4", status=2)
-    x = np.arange(32, dtype=np.float32).reshape(1, 16, 1, 2)
     for block in (8, 16):
         croft(*submit, f"--channel-block={block}")
         (y,) = croft.run("blocked", {"x": x})
-        np.testing.assert_array_equal(y, x.reshape(-1, 2, block).swapaxes(1, 2).reshape(x.shape))
+        np.testing.assert_array_equal(y, unblocked(x, block))
+
+
+@pytest.mark.parametrize(("padded", "block"), [(24, 8), (32, 16)])
+def test_the_padding_of_channels_proves_their_block(croft, tmp_path, padded, block):
+    path, x = save_reordering(tmp_path, padded, 20)
+    (y,) = croft.run(path, {"x": x})
+    np.testing.assert_array_equal(y, unblocked(x, block)[:, :20])
 
 
 def test_blocks_of_another_size_are_refused(croft, tmp_path):
-    model = cases.parse("(float[1,64,2,2] x) => (y) {}").model()
-    node = onnx.helper.make_node("ReorderOutput", ["x"], ["y"], domain="com.microsoft.nchwc")
-    node.attribute.append(onnx.helper.make_attribute("channels", 40))
-    model.graph.node.append(node)
-    onnx.save(model, tmp_path / "model.onnx")
-    assert "for another processor" in croft.refusal("check", tmp_path / "model.onnx")
+    path, _ = save_reordering(tmp_path, 64, 40)
+    assert "--channel-block" in croft.refusal("check", path)
 
 
 class Samples(quantization.CalibrationDataReader):
