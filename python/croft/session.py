@@ -247,7 +247,7 @@ class InferenceSession:
         def work() -> None:
             try:
                 outputs, message = self.run(output_names, feed, run_options), ""
-            except (Error, TypeError) as failure:
+            except Exception as failure:  # the caller waits for the callback, whatever fails
                 outputs, message = [], str(failure)
             callback(outputs, user_data, message)
 

@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import itertools
+import json
 import threading
 
 import exports
@@ -110,6 +111,20 @@ def test_an_encoder_gives_embeddings_to_those_with_the_key(farm, tmp_path):
             client.chat.completions.create(**HI)
         with pytest.raises(openai.AuthenticationError):
             client.with_options(api_key="other").models.list()
+
+
+def test_a_server_embeds_with_the_default_prompt_and_case_of_its_model(farm, tmp_path):
+    folder = exports.encoder(tmp_path)
+    prompts = {"prompts": {"query": "query: "}, "default_prompt_name": "query"}
+    (folder / "config_sentence_transformers.json").write_text(json.dumps(prompts))
+    (folder / "sentence_bert_config.json").write_text(json.dumps({"do_lower_case": True}))
+    farm.admin.run("submit", folder, "--name=team/prompted", TARGET)
+    with serving(farm, "team/prompted") as client:
+        inputs = ["CAT", list(map(exports.BYTES.index, "query:Ġcat"))]
+        text, tokens = (client.embeddings.create(model="", input=i).data[0] for i in inputs)
+        assert text.embedding == tokens.embedding
+        # Clients other than OpenAI's leave the slash as it is.
+        assert client.get("/models/team/prompted", cast_to=object)["id"] == "team/prompted"
 
 
 def release(farm, name, folder):

@@ -107,7 +107,7 @@ class Embedder:
 
     def __call__(self, texts: Sequence[str | Sequence[int]]) -> Array:
         """A row of length 1 for each text, or list of tokens."""
-        prompts = [token_array(self._encode(t) if isinstance(t, str) else t) for t in texts]
+        prompts = [token_array(self.encode(t) if isinstance(t, str) else t) for t in texts]
         if not prompts or not all(map(len, prompts)):
             raise InvalidError("there is nothing to embed")
         if (longest := max(map(len, prompts))) > self.context:
@@ -124,7 +124,8 @@ class Embedder:
         embeddings /= np.maximum(np.linalg.norm(embeddings, axis=1, keepdims=True), 1e-12)
         return embeddings
 
-    def _encode(self, text: str) -> Sequence[int]:
+    def encode(self, text: str) -> list[int]:
+        """The tokens that are embedded for a text, with the model's default prompt and case."""
         text = self._prompt + text
         return self.tokenizer.encode(text.lower() if self._lowers else text)
 

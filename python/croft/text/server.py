@@ -58,6 +58,12 @@ async def read_body(request: web.Request) -> Json:
         raise croft.InvalidError(f"the request is not JSON: {cause}") from None
 
 
+async def tokenize(
+    encode: Callable[[str], list[int]], texts: list[str | list[int]]
+) -> list[list[int]]:
+    return await asyncio.to_thread(lambda: [encode(t) if isinstance(t, str) else t for t in texts])
+
+
 def decoder_of(served: Served) -> tuple[TextModel, Batcher]:
     if not served.text or not served.batcher:
         raise croft.InvalidError(f"{served.reference} is an embedding model: use /v1/embeddings")
@@ -189,7 +195,7 @@ class Server:
 
         application = web.Application(middlewares=[guard], client_max_size=MAX_BODY_BYTES)
         application.router.add_get("/v1/models", self._list_models)
-        application.router.add_get("/v1/models/{name}", self._show_model)
+        application.router.add_get("/v1/models/{name:.+}", self._show_model)
         application.router.add_post("/v1/chat/completions", self._chat)
         application.router.add_post("/v1/completions", self._complete)
         application.router.add_post("/v1/embeddings", self._embed)
@@ -240,10 +246,7 @@ class Server:
         texts = protocol.read_texts(body, "prompt", protocol.MAX_CHOICES // asked.choices)
         with self._follower.use() as served:
             answer = Answer(served, asked, is_chat=False)
-            encode = decoder_of(served)[0].tokenizer.encode
-            prompts = [
-                await asyncio.to_thread(encode, t) if isinstance(t, str) else t for t in texts
-            ]
+            prompts = await tokenize(decoder_of(served)[0].tokenizer.encode, texts)
             defaults = {"new_tokens": COMPLETION_TOKENS} | self._defaults
             return await answer.send(request, prompts, defaults)
 
@@ -258,10 +261,7 @@ class Server:
                 raise croft.InvalidError(
                     f"{served.reference} generates text, and has no embeddings"
                 )
-            encode = served.embedder.tokenizer.encode
-            prompts = [
-                await asyncio.to_thread(encode, t) if isinstance(t, str) else t for t in texts
-            ]
+            prompts = await tokenize(served.embedder.encode, texts)
             rows = await asyncio.to_thread(served.embedder, prompts)
         spelled = [
             base64.b64encode(row).decode() if encoding == "base64" else row.tolist() for row in rows
