@@ -13,9 +13,7 @@ static Status force_target(DeviceChoice *choice, const Invocation *invocation, b
     const Device *device = choice->request.device;
     // The model's own target takes the place of this one once its file is open.
     bool from_file = strcmp(text, TARGET_FROM_SOURCE) == 0 && runs_file;
-    if (target_parse(from_file ? "vulkan" : text, &choice->forced, error) != STATUS_OK) {
-        return error->status = STATUS_USAGE;
-    }
+    TRY(as_usage(target_parse(from_file ? "vulkan" : text, &choice->forced, error), error));
     if (!device || !target_same_family(&device->target, &choice->forced)) {
         return FAIL(error, STATUS_USAGE, "--device=%s does not run --target=%s", choice->name,
                     text);

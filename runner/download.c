@@ -28,15 +28,14 @@ typedef LIST(Extent) Extents;
 
 typedef struct Download Download;
 
-// What one thread works with.
 typedef struct {
-    bool is_puller;
+    bool is_caller;
     Client *client; // NULL for jobs that need none
     Web *web;       // for a registry; the first job opens it
     Buffer packed, plain;
-} Hands;
+} DownloadThread;
 
-typedef Status Job(Download *download, int number, Hands *hands, Error *error);
+typedef Status Job(Download *download, int number, DownloadThread *thread, Error *error);
 
 struct Download {
     const Cache *cache; // NULL if the wanted go to `blobs`
@@ -132,8 +131,8 @@ static Status place(Download *download, const Digest *digest, Bytes plain, Error
     return STATUS_OK;
 }
 
-static Status find_on_device(Download *download, int number, Hands *hands, Error *error) {
-    Buffer *plain = &hands->plain;
+static Status find_on_device(Download *download, int number, DownloadThread *thread, Error *error) {
+    Buffer *plain = &thread->plain;
     const Extent *extent = &download->wanted.items[number];
     if (number > 0 && digest_compare(extent - 1, extent) == 0) {
         return STATUS_OK;
@@ -173,59 +172,60 @@ static void report_and_check(Download *download) {
     }
 }
 
-static Status fetch_batch(Download *download, int number, Hands *hands, Error *error) {
+static Status fetch_batch(Download *download, int number, DownloadThread *thread, Error *error) {
     const Batch *batch = &download->batches.items[number];
-    SCOPED(BatchReader) reader = {hands->client, *batch};
+    SCOPED(BatchReader) reader = {thread->client, *batch};
     for (int i = 0; i < batch->blobs.count && !download->failed; i++) {
-        buffer_clear(&hands->plain);
-        TRY(batch_read(&reader, &hands->plain, error));
-        TRY(place(download, &batch->blobs.items[i].digest, buffer_bytes(&hands->plain), error));
-        if (hands->is_puller) {
+        buffer_clear(&thread->plain);
+        TRY(batch_read(&reader, &thread->plain, error));
+        TRY(place(download, &batch->blobs.items[i].digest, buffer_bytes(&thread->plain), error));
+        if (thread->is_caller) {
             report_and_check(download);
         }
     }
     return STATUS_OK;
 }
 
-static Status fetch_part(Download *download, int number, Hands *hands, Error *error) {
+static Status fetch_part(Download *download, int number, DownloadThread *thread, Error *error) {
     const LayerPart *part = &download->parts.items[number];
     Repository *repository = download->source->artifact->repository;
-    Interruption interruption = hands->is_puller ? *pull_source_interruption(download->source)
-                                                 : (Interruption){has_failed, download};
-    TRY(hands->web ? STATUS_OK : web_open(interruption, &hands->web, error));
-    TRY(repository_get_part(repository, hands->web, part->layer, part->offset, part->bytes,
-                            &hands->packed, error));
+    Interruption interruption = thread->is_caller ? *pull_source_interruption(download->source)
+                                                  : (Interruption){has_failed, download};
+    TRY(thread->web ? STATUS_OK : web_open(interruption, &thread->web, error));
+    TRY(repository_get_part(repository, thread->web, part->layer, part->offset, part->bytes,
+                            &thread->packed, error));
     download->downloaded_bytes += part->bytes;
     FOR_EACH (blob, part->blobs) {
-        Bytes packed = {hands->packed.data + blob->offset, (size_t)blob->packed_bytes};
-        buffer_clear(&hands->plain);
-        if (chunk_unpack(packed, &blob->digest, &hands->plain, error) != STATUS_OK) {
+        Bytes packed = {thread->packed.data + blob->offset, (size_t)blob->packed_bytes};
+        buffer_clear(&thread->plain);
+        if (chunk_unpack(packed, &blob->digest, &thread->plain, error) != STATUS_OK) {
             return error_prefix(error, "%s", repository_address(repository)->text);
         }
-        TRY(place(download, &blob->digest, buffer_bytes(&hands->plain), error));
+        TRY(place(download, &blob->digest, buffer_bytes(&thread->plain), error));
     }
     return STATUS_OK;
 }
 
-static void take_jobs(Download *download, Hands hands) {
-    int64_t before = hands.client ? client_downloaded_bytes(hands.client) : 0;
+static void take_jobs(Download *download, DownloadThread thread) {
+    int64_t before = thread.client ? client_downloaded_bytes(thread.client) : 0;
     for (int i = 0; !download->failed && (i = download->next++) < download->job_count;) {
         Error error;
-        if (download->job(download, i, &hands, &error) != STATUS_OK) {
+        if (download->job(download, i, &thread, &error) != STATUS_OK) {
             fail(download, &error);
         }
-        if (hands.is_puller) {
+        if (thread.is_caller) {
             report_and_check(download);
         }
     }
-    download->downloaded_bytes += hands.client ? client_downloaded_bytes(hands.client) - before : 0;
-    OpenWeb_release(&hands.web);
-    Buffer_release(&hands.packed);
-    Buffer_release(&hands.plain);
+    download->downloaded_bytes +=
+        thread.client ? client_downloaded_bytes(thread.client) - before : 0;
+    OpenWeb_release(&thread.web);
+    Buffer_release(&thread.packed);
+    Buffer_release(&thread.plain);
 }
 
 // If a thread or its client cannot start, the others do its part.
-static void *help(void *argument) {
+static void *run_helper(void *argument) {
     Download *download = argument;
     SCOPED(OpenClient) client = NULL;
     if (download->needs_clients) {
@@ -237,7 +237,7 @@ static void *help(void *argument) {
         }
         client_join(client, download->source->client);
     }
-    take_jobs(download, (Hands){false, client});
+    take_jobs(download, (DownloadThread){false, client});
     return NULL;
 }
 
@@ -249,10 +249,10 @@ static Status do_jobs(Download *download, Job *job, int count, bool needs_client
     pthread_t helpers[THREADS - 1];
     int started = 0;
     while (started < smaller(THREADS, count) - 1 &&
-           pthread_create(&helpers[started], NULL, help, download) == 0) {
+           pthread_create(&helpers[started], NULL, run_helper, download) == 0) {
         started++;
     }
-    take_jobs(download, (Hands){true, needs_clients ? download->source->client : NULL});
+    take_jobs(download, (DownloadThread){true, needs_clients ? download->source->client : NULL});
     while (started > 0) {
         struct timespec soon = timespec_of_seconds(stopwatch_seconds() + INTERRUPTION_POLL_SECONDS);
         started -= pthread_clockjoin_np(helpers[started - 1], NULL, CLOCK_MONOTONIC, &soon) == 0;

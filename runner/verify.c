@@ -16,8 +16,8 @@ typedef struct {
 } Verifier;
 
 // `target` counts among the manifest's, and is negative for the reference device.
-static Status mend(const Verifier *verifier, Bytes manifest, int target, const char *name,
-                   Error *error) {
+static Status repair(const Verifier *verifier, Bytes manifest, int target, const char *name,
+                     Error *error) {
     SCOPED(PulledBuild) build = {0};
     SCOPED(Staging) staging = {0};
     SCOPED(FileLock) lock = {0};
@@ -51,7 +51,7 @@ static Status verify_targets(const Verifier *verifier, Bytes manifest, Error *er
                                         build.manifest.name, build.manifest.build,
                                         target ? target_text(&target->target).text : "reference");
         health->builds++;
-        if (mend(verifier, manifest, i, name, error) != STATUS_OK) {
+        if (repair(verifier, manifest, i, name, error) != STATUS_OK) {
             PUSH(verifier->arena, &health->problems,
                  arena_format(verifier->arena, "%s: %s", name, error->message));
         }

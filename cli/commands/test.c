@@ -36,18 +36,29 @@ static Status read_drift(const Invocation *invocation, double *share, Error *err
     return STATUS_OK;
 }
 
-// What the command line asks of the farm, checked before any work is done.
-static Status read_order(const Invocation *invocation, TestOrder *order, Error *error) {
-    *order = (TestOrder){.reference = invocation->operands.items[0],
+Status test_read_order(const Invocation *invocation, const char *reference, TestOrder *order,
+                       Error *error) {
+    *order = (TestOrder){.reference = reference,
                          .function = prompts_function(invocation),
                          .values = flag_call_texts(invocation),
                          .on = invocation->flags[FLAG_ON],
                          .without = invocation->flags[FLAG_WITHOUT],
-                         .baseline = flag_text(invocation, FLAG_BASELINE, NULL),
-                         .promote = flag_text(invocation, FLAG_PROMOTE, NULL),
-                         .force = flag_given(invocation, FLAG_FORCE)};
+                         .max_slowdown_percent = -1,
+                         .max_drift = -1,
+                         .new_tokens = prompts_are_given(invocation) ? DEFAULT_NEW_TOKENS : 0};
+    TRY(as_usage(reference_parse(reference, &(Reference){0}, error), error));
+    TRY(generation_check_flags(invocation, error));
+    return flag_integer(invocation, FLAG_NEW_TOKENS, 1, INT32_MAX, &order->new_tokens, error);
+}
+
+// What the command line asks of the farm, checked before any work is done.
+static Status read_order(const Invocation *invocation, TestOrder *order, Error *error) {
+    TRY(test_read_order(invocation, invocation->operands.items[0], order, error));
+    order->baseline = flag_text(invocation, FLAG_BASELINE, NULL);
+    order->promote = flag_text(invocation, FLAG_PROMOTE, NULL);
+    order->force = flag_given(invocation, FLAG_FORCE);
     Reference reference;
-    TRY(as_usage(reference_parse(order->reference, &reference, error), error));
+    TRY(reference_parse(order->reference, &reference, error));
     TRY(read_slowdown(invocation, &order->max_slowdown_percent, error));
     TRY(read_drift(invocation, &order->max_drift, error));
     TRY(order->promote ? as_usage(name_check("tag", order->promote, error), error) : STATUS_OK);
@@ -62,15 +73,13 @@ static Status read_order(const Invocation *invocation, TestOrder *order, Error *
     }
     TRY(order->baseline ? as_usage(reference_parse(order->baseline, &reference, error), error)
                         : STATUS_OK);
-    TRY(generation_check_flags(invocation, error));
-    order->new_tokens = prompts_are_given(invocation) ? DEFAULT_NEW_TOKENS : 0;
-    TRY(flag_integer(invocation, FLAG_NEW_TOKENS, 1, INT32_MAX, &order->new_tokens, error));
     TRY(flag_integer(invocation, FLAG_CALLS, 1, MOST_CALLS, &order->calls, error));
     return flag_integer(invocation, FLAG_SEED, 0, INT64_MAX, &order->seed, error);
 }
 
-Status test_read_prompt(const Invocation *invocation, const Test *test, HostTensor *prompt,
-                        Error *error) {
+// A text goes through the build's own tokenizer.
+static Status read_prompt(const Invocation *invocation, const Test *test, HostTensor *prompt,
+                          Error *error) {
     Arena *arena = invocation->arena;
     CroftFiles files = {0};
     FOR_EACH (weight, test->manifest.weights) {
@@ -88,6 +97,14 @@ Status test_read_prompt(const Invocation *invocation, const Test *test, HostTens
     }
     *prompt = (HostTensor){{ELEMENT_I32, 1, {prompts.items[0].count}}, prompts.items[0].items};
     return STATUS_OK;
+}
+
+Status test_begin(const Invocation *invocation, Connection *connection, TestOrder *order,
+                  Test *test, Error *error) {
+    TRY(farm_connect(connection, invocation, error));
+    *test = (Test){connection->client, order};
+    TRY(connection_explain(connection, test_open(test, error), error));
+    return order->new_tokens ? read_prompt(invocation, test, &order->prompt, error) : STATUS_OK;
 }
 
 // Names each run that failed.
@@ -164,10 +181,8 @@ static Status command_test(const Invocation *invocation, Error *error) {
     TestOrder order;
     TRY(read_order(invocation, &order, error));
     SCOPED(Connection) connection = {0};
-    TRY(farm_connect(&connection, invocation, error));
-    SCOPED(Test) test = {connection.client, &order};
-    TRY(connection_explain(&connection, test_open(&test, error), error));
-    TRY(order.new_tokens ? test_read_prompt(invocation, &test, &order.prompt, error) : STATUS_OK);
+    SCOPED(Test) test = {0};
+    TRY(test_begin(invocation, &connection, &order, &test, error));
     TRY(test_run(&test, error));
     return report(invocation, &test, error);
 }

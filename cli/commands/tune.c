@@ -9,7 +9,6 @@
 #include "cli/commands/runner.h"
 #include "cli/commands/test.h"
 #include "cli/farm_choice.h"
-#include "cli/run/generation.h"
 #include "submit/submission.h"
 #include "tester/service.h"
 
@@ -17,16 +16,9 @@ enum { DEFAULT_SECONDS = 60, MOST_SECONDS = 86400 };
 
 static Status read_order(const Invocation *invocation, const char *reference, TestOrder *order,
                          Error *error) {
-    *order = (TestOrder){.reference = reference,
-                         .function = prompts_function(invocation),
-                         .values = flag_call_texts(invocation),
-                         .on = invocation->flags[FLAG_ON],
-                         .without = invocation->flags[FLAG_WITHOUT],
-                         .max_slowdown_percent = -1,
-                         .max_drift = -1,
-                         .tuning_seconds = DEFAULT_SECONDS,
-                         .tunes_again = flag_given(invocation, FLAG_AGAIN)};
-    TRY(as_usage(reference_parse(reference, &(Reference){0}, error), error));
+    TRY(test_read_order(invocation, reference, order, error));
+    order->tuning_seconds = DEFAULT_SECONDS;
+    order->tunes_again = flag_given(invocation, FLAG_AGAIN);
     FOR_EACH (tag, invocation->flags[FLAG_TAG]) {
         TRY(as_usage(name_check("tag", *tag, error), error));
     }
@@ -37,9 +29,6 @@ static Status read_order(const Invocation *invocation, const char *reference, Te
                     "on a farm, --on and --without choose the runners that tune; with no farm, "
                     "--device, --target and --threads describe this machine");
     }
-    TRY(generation_check_flags(invocation, error));
-    order->new_tokens = prompts_are_given(invocation) ? DEFAULT_NEW_TOKENS : 0;
-    TRY(flag_integer(invocation, FLAG_NEW_TOKENS, 1, INT32_MAX, &order->new_tokens, error));
     return flag_integer(invocation, FLAG_SECONDS, 1, MOST_SECONDS, &order->tuning_seconds, error);
 }
 
@@ -168,10 +157,8 @@ Status tune_build(const Invocation *invocation, const char *reference, json_t **
     TestOrder order;
     TRY(read_order(invocation, reference, &order, error));
     SCOPED(Connection) connection = {0};
-    TRY(farm_connect(&connection, invocation, error));
-    SCOPED(Test) test = {connection.client, &order};
-    TRY(connection_explain(&connection, test_open(&test, error), error));
-    TRY(order.new_tokens ? test_read_prompt(invocation, &test, &order.prompt, error) : STATUS_OK);
+    SCOPED(Test) test = {0};
+    TRY(test_begin(invocation, &connection, &order, &test, error));
     TRY(connection.embedded ? run_here(invocation, &connection, &test, &order, error)
                             : test_run(&test, error));
     return conclude(invocation, &connection, &test, summary, error);

@@ -117,7 +117,7 @@ class Device:
 
     def _pull_from_embedded_farm(self, source: str) -> tuple[Error | None, str | None]:
         """The failure, and the warning if a build from elsewhere is kept in place of its own."""
-        if self.farm or source.lower().endswith(".zip") or not os.path.isdir(f"{self.home}/farm"):
+        if self.farm or model_file.is_bundle(source) or not os.path.isdir(f"{self.home}/farm"):
             return None, None
         try:
             words = ["pull", "--local", f"--device={self.name}", "--", source]

@@ -60,10 +60,14 @@ class Choices(NamedTuple):
         return words + ([f"--quantize={self.quantize}"] if self.quantize else [])
 
 
+def is_bundle(text: str) -> bool:
+    return text.lower().endswith(".zip")
+
+
 def is_meant(source: str | os.PathLike[str]) -> bool:
     """Whether it is the path of a model, and neither a reference nor a bundle's path."""
     text = os.fspath(source)
-    if text.lower().endswith(".zip"):
+    if is_bundle(text):
         return False
     if isinstance(source, os.PathLike):  # which drops a leading "./"
         return True

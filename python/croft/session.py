@@ -119,7 +119,7 @@ class InferenceSession:
         if isinstance(source, bytes):
             return model_file.ModelFile(source, self._device.home)
         text = os.fspath(source)
-        is_bundle = text.lower().endswith(".zip")
+        is_bundle = model_file.is_bundle(text)
         is_file = model_file.is_meant(source) or (os.path.isfile(text) and not is_bundle)
         return model_file.ModelFile(text, self._device.home) if is_file else None
 
