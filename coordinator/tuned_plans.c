@@ -65,6 +65,8 @@ Status tuned_plans_add(Database *index, int64_t build, double now, Error *error)
         }
         if (changed) {
             queue_plan_build(index, build);
+        } else {
+            EXECUTE(index, QUERY_BUILD_DROP_UNUSED_WINNERS, build);
         }
     }
     return STATUS_OK;

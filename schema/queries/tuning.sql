@@ -73,6 +73,17 @@ CROSS JOIN winners USING (key, target) JOIN builds ON builds.id = ?1
 WHERE schedule != '' AND used.hardware IN ('', winners.hardware)
   AND (takes_winners IS NULL OR winners.hardware IN (SELECT value FROM json_each(takes_winners)));
 
+-- BUILD_DROP_UNUSED_WINNERS: build. Another decision of a pass may have replaced their kernels.
+DELETE FROM build_winners
+WHERE build = ?1 AND key NOT IN (SELECT recipe FROM build_plans WHERE build = ?1)
+  AND (target, hardware, lower(hex(key))) NOT IN (
+    SELECT plan.target, hardware,
+           coalesce(sharded.schedules -> 'keys' ->> ('$."' || lower(hex(part.input)) || '"'),
+                    lower(hex(part.input)))
+    FROM build_plans AS plan JOIN jobs AS sharded ON sharded.id = plan.shard
+    JOIN plan_executables USING (shard) JOIN jobs AS part ON part.id = job
+    WHERE plan.build = ?1 AND hardware != '');
+
 -- TUNED_PLANS_WANTED: build. Each general plan for each hardware that has winners, and its tuned
 -- recipe so far.
 SELECT plan.target, wanted.hardware, plan.function, plan.recipe,

@@ -162,6 +162,25 @@ def test_a_winner_may_change_what_a_pass_decides(site, tmp_path, kind, target, r
         machine.run("run", "net", f"--device={kind}", *values)
 
 
+def test_a_build_lists_no_winner_of_a_kernel_that_a_pass_no_longer_makes(site, tmp_path):
+    machine = site.machine()
+    submit = "submit", *write_network(tmp_path)[0], "--name=net", TARGET
+    machine.run(*submit)
+    ((passes,),) = machine.sql("SELECT lower(hex(recipe)) FROM build_plans")
+    hardware = own_hardware(machine)
+
+    def kernels(hardware):
+        return {row["digest"] for row in plans(machine, "net")[hardware]["executables"]}
+
+    add_winners(machine, winner(passes, "winograd_1x10x10x32_3x3x32=0", hardware))
+    machine.run(*submit)
+    general, kept = kernels(None), kernels(None) & kernels(hardware)
+    assert general > kept > set()
+    add_winners(machine, *(winner(key, "task_blocks=1", hardware) for key in general))
+    machine.run(*submit)
+    assert {row["key"] for row in machine.json("show", "net")["winners"]} == kept | {passes}
+
+
 def test_this_machine_is_tuned_once_and_its_winners_serve_another(site, tmp_path):
     machine, network = site.machine(), Network(tmp_path, WIDTHS)
     flags = "--seconds=2", "--threads=1"
