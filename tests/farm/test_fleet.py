@@ -36,6 +36,8 @@ def test_a_watcher_of_several_references_is_listed_with_each(farm, network):
     ]
     wait_until(lambda: listed() == expected)
     assert listed("other") == expected[2:3]
+    assert listed("net:prod") == listed("net@1") == [expected[1], expected[3]]
+    assert listed("net:staging") == listed("net@2") == listed("other:prod") == []
     [row] = farm.admin.json("fleet", "other")
     assert row["labels"] == ["lab", "site=ulm"]
     assert row["hardware"] in watcher.machine.run("devices")
