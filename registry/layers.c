@@ -132,7 +132,9 @@ Status layers_plan(Arena *arena, const Manifest *manifest, const Batch *all, Lay
 
 Status listing_encode_index(const Listing *listing, Buffer *index, Error *error) {
     json_t *layers = json_array();
-    SCOPED(Json) json = json_pack("{s:o}", "layers", layers);
+    SCOPED(Json)
+    json =
+        json_pack("{s:o, s:o}", "layers", layers, "history", json_of_succession(&listing->history));
     for (int i = 0; json && i < listing->layers.count; i++) {
         const Layer *layer = &listing->layers.items[i];
         json_t *blobs = json_array();
@@ -228,6 +230,7 @@ static Status read_layer(Arena *arena, json_t *json, Layer *layer, Error *error)
 Status listing_decode_index(Arena *arena, Bytes index, Listing *listing, Error *error) {
     SCOPED(Json) json = NULL;
     TRY(json_parse(index, "the index", &json, error));
+    listing->history = json_read_succession(json_object_get(json, "history"));
     const json_t *layers = json_object_get(json, "layers");
     if (json_array_size(layers) != (size_t)listing->layers.count) {
         return FAIL(error, STATUS_DAMAGED,

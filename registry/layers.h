@@ -4,6 +4,7 @@
 
 #include "artifacts/batch.h"
 #include "registry/repository.h"
+#include "registry/succession.h"
 
 // Registries bound the size of a manifest, and so a large model has larger layers.
 enum { LAYER_LIMIT = 4096 };
@@ -28,6 +29,9 @@ typedef struct {
     Descriptor index;  // its config: the blobs of each layer
     Descriptor answer; // its first layer: the farm's signed answer and manifest
     Layers layers;     // the others
+    // In the index: where a device stands that has pulled every push to this tag. Only `push` reads
+    // it, to warn.
+    Succession history;
 } Listing;
 
 Status listing_encode_index(const Listing *listing, Buffer *index, Error *error);

@@ -9,7 +9,6 @@
 #include "artifacts/chunk.h"
 #include "base/integer.h"
 #include "registry/artifact.h"
-#include "registry/succession.h"
 
 enum { THREADS = 4, SEARCHED_TAGS = 16 };
 
@@ -18,7 +17,8 @@ typedef struct {
     Repository *repository;
     Web *web; // the calling thread's
     Arena arena;
-    Buffer reply; // the farm's signed answer and manifest
+    Buffer reply;   // the farm's signed answer and manifest
+    Bytes document; // that answer
     Answer answer;
     Manifest manifest;
     Batch all;
@@ -51,12 +51,13 @@ static Status plan(Push *push, Error *error) {
     Digest nonce = artifact_nonce(order->address->version);
     TRY(client_get_manifest(order->client, reference_text(order->reference).text, NULL, &nonce,
                             &push->reply, error));
-    Bytes document;
     Bytes manifest;
-    TRY(answer_split(buffer_bytes(&push->reply), &document, &manifest, error));
+    TRY(answer_split(buffer_bytes(&push->reply), &push->document, &manifest, error));
     Arena *arena = &push->arena;
-    TRY(answer_decode(arena, document, &push->answer, error));
+    TRY(answer_decode(arena, push->document, &push->answer, error));
     TRY(manifest_decode(arena, manifest, &push->manifest, error));
+    TRY(succession_follow(&push->listing.history, order->address, &push->answer,
+                          push->manifest.build, error));
     TRY(batch_of_manifest(arena, manifest, &push->all, error));
     TRY(layers_plan(arena, &push->manifest, &push->all, &push->listing.layers, error));
     FOR_EACH (layer, push->listing.layers) {
@@ -89,16 +90,48 @@ static int64_t borrow_layers(Push *push, Layers *others) {
     return unknown_bytes;
 }
 
-static void foresee_refusal(const Push *push, Artifact *old, Error *warning) {
+// Whether devices that trust the key of `old` follow it to that of this push.
+static bool keeps_trust(Push *push, const Artifact *old) {
+    DigestList keys = {0};
+    FarmKey before;
+    FarmKey now;
+    Error unreadable;
+    if (signed_read_key(ANSWER_KIND, old->document, &before, &unreadable) != STATUS_OK ||
+        signed_read_key(ANSWER_KIND, push->document, &now, &unreadable) != STATUS_OK ||
+        signed_earlier_keys(ANSWER_KIND, push->document, &push->arena, &keys, &unreadable) !=
+            STATUS_OK) {
+        return true;
+    }
+    digest_list_sort(&keys);
+    return digest_equal(&before, &now) || digest_list_has(&keys, &before);
+}
+
+// It considers a device that has only what the tag holds now, and one that has pulled every push.
+// With another key or another model, devices start afresh, and so does the history.
+static void foresee_refusal(Push *push, Artifact *old, Error *warning) {
     const RegistryAddress *address = push->order->address;
     Manifest manifest;
     Error unreadable;
-    Succession taken = {0};
-    if (artifact_read_answer(old, push->web, &unreadable) == STATUS_OK &&
-        manifest_decode(&old->arena, old->manifest, &manifest, &unreadable) == STATUS_OK &&
-        succession_follow(&taken, address, &old->answer, manifest.build, &unreadable) ==
+    Succession newcomer = {0};
+    if (artifact_read_answer(old, push->web, &unreadable) != STATUS_OK ||
+        manifest_decode(&old->arena, old->manifest, &manifest, &unreadable) != STATUS_OK ||
+        succession_follow(&newcomer, address, &old->answer, manifest.build, &unreadable) !=
             STATUS_OK) {
-        succession_follow(&taken, address, &push->answer, push->manifest.build, warning);
+        return;
+    }
+    if (!keeps_trust(push, old)) {
+        error_set(warning, STATUS_CONFLICT,
+                  "%s held a build that was signed with another key: run `croft trust KEY` on each "
+                  "device",
+                  address->text);
+        return;
+    }
+    // What was copied from another tag has that tag's history.
+    Succession history = newcomer.was_meant ? old->listing.history : newcomer;
+    succession_follow(&newcomer, address, &push->answer, push->manifest.build, warning);
+    if (strcmp(history.last.name, push->manifest.name) == 0) {
+        succession_follow(&history, address, &push->answer, push->manifest.build, warning);
+        push->listing.history = history;
     }
 }
 

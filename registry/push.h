@@ -20,7 +20,7 @@ typedef struct {
     Digest digest; // of the OCI manifest
     int layers;
     int64_t uploaded_bytes, downloaded_bytes;
-    Error warning; // why devices that have what the tag held will refuse this; or STATUS_OK
+    Error warning; // why some devices that follow the tag will refuse this; or STATUS_OK
 } PushReport;
 
 // The tag moves last, so a push that is cut off changes nothing that a device sees.

@@ -6,6 +6,33 @@
 #include "base/integer.h"
 #include "registry/artifact.h"
 
+#define JSON_FORM "{s:s, s:s, s:I, s:I, s:I, s:I, s:b}"
+
+json_t *json_of_succession(const Succession *taken) {
+    return json_pack(JSON_FORM, "name", taken->last.name, "tag", taken->last.tag, "build",
+                     (json_int_t)taken->last.build, "epoch", (json_int_t)taken->order.epoch,
+                     "counter", (json_int_t)taken->order.counter, "highest_build",
+                     (json_int_t)taken->highest_build, "was_meant", taken->was_meant);
+}
+
+Succession json_read_succession(json_t *json) {
+    const char *name = NULL;
+    const char *tag = NULL;
+    json_int_t build = 0;
+    json_int_t epoch = 0;
+    json_int_t counter = 0;
+    json_int_t highest = 0;
+    int was_meant = 0;
+    if (json_unpack(json, JSON_FORM, "name", &name, "tag", &tag, "build", &build, "epoch", &epoch,
+                    "counter", &counter, "highest_build", &highest, "was_meant", &was_meant) != 0) {
+        return (Succession){0};
+    }
+    Succession taken = {{.build = build}, {epoch, counter}, highest, was_meant != 0};
+    snprintf(taken.last.name, sizeof taken.last.name, "%s", name);
+    snprintf(taken.last.tag, sizeof taken.last.tag, "%s", tag);
+    return taken;
+}
+
 // Only moves of one tag of the farm can lead to a lower build. With no tag, or with another one,
 // the build's number is all that tells the new from the old.
 static bool leads_forward(const Succession *taken, const Reference *next, MoveOrder order) {

@@ -13,6 +13,10 @@ typedef struct {
     bool was_meant; // some answer was pushed to this very tag, and not copied from another
 } Succession;
 
+json_t *json_of_succession(const Succession *taken);
+// All zeros if `json` is NULL or malformed.
+Succession json_read_succession(json_t *json);
+
 // STATUS_CONFLICT, saying why, unless the answer may follow. Otherwise it takes the answer.
 Status succession_follow(Succession *taken, const RegistryAddress *address, const Answer *answer,
                          int64_t build, Error *error);

@@ -6,16 +6,10 @@
 #include "runner/headroom.h"
 #include "runner/trust.h"
 
-#define NOTE_FORMAT "{s:s, s:s, s:I, s:I, s:I, s:I, s:b}"
-
 // A note is the digest of its JSON, since a bit that made a number larger would refuse every later
 // answer, and then the JSON.
 static Status encode_note(const Succession *taken, Buffer *note, Error *error) {
-    SCOPED(Json)
-    json = json_pack(NOTE_FORMAT, "name", taken->last.name, "tag", taken->last.tag, "build",
-                     (json_int_t)taken->last.build, "epoch", (json_int_t)taken->order.epoch,
-                     "counter", (json_int_t)taken->order.counter, "highest_build",
-                     (json_int_t)taken->highest_build, "was_meant", taken->was_meant);
+    SCOPED(Json) json = json_of_succession(taken);
     SCOPED(Buffer) text = {0};
     TRY(json_append(json, &text, error));
     Digest check = digest_of(buffer_bytes(&text));
@@ -29,22 +23,9 @@ static Succession decode_note(const char *note) {
     text = text ? text + 1 : "";
     Digest check = digest_of(bytes_of_text(text));
     SCOPED(Json) json = json_loads(text, 0, NULL);
-    const char *name = NULL;
-    const char *tag = NULL;
-    json_int_t build = 0;
-    json_int_t epoch = 0;
-    json_int_t counter = 0;
-    json_int_t highest = 0;
-    int was_meant = 0;
-    if (strncmp(note, digest_text(&check).text, sizeof(DigestText) - 1) != 0 ||
-        json_unpack(json, NOTE_FORMAT, "name", &name, "tag", &tag, "build", &build, "epoch", &epoch,
-                    "counter", &counter, "highest_build", &highest, "was_meant", &was_meant) != 0) {
-        return (Succession){0};
-    }
-    Succession taken = {{.build = build}, {epoch, counter}, highest, was_meant != 0};
-    snprintf(taken.last.name, sizeof taken.last.name, "%s", name);
-    snprintf(taken.last.tag, sizeof taken.last.tag, "%s", tag);
-    return taken;
+    return strncmp(note, digest_text(&check).text, sizeof(DigestText) - 1) == 0
+               ? json_read_succession(json)
+               : (Succession){0};
 }
 
 static Status note_move(const Cache *cache, const Artifact *artifact, Error *error) {

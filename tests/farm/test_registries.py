@@ -115,6 +115,24 @@ def test_a_changed_tensor_of_21_kb_moves_little(farm, registry, tmp_path):
         device.check(network, "net:v10")
 
 
+def test_push_warns_of_what_a_device_that_pulled_each_push_refuses(farm, ci, registry, network):
+    device = new_device(farm, registry.host)
+    address = f"oci://{registry.host}/net:prod"
+    for _ in range(4):
+        ci.submit(network)
+    for build, is_refused in (3, False), (1, True), (2, True), (3, False), (4, False):
+        pushed = ci.attempt("push", f"net@{build}", address)
+        assert pushed.returncode == 0 and ("will refuse it" in pushed.stderr) == is_refused
+        assert device.attempt("pull", address).returncode == is_refused
+
+    ci.run("key", "--rotate")
+    assert ci.attempt("push", "net@4", address).stderr == ""
+    other_farm = log_in(farm.site.machine(), registry.host)
+    other_farm.submit(network)
+    assert "signed with another key" in other_farm.attempt("push", "net", address).stderr
+    assert other_farm.attempt("push", "net", address).stderr == ""
+
+
 def test_a_registry_cannot_send_a_device_back_or_aside(farm, ci, registry, network):
     device = new_device(farm, registry.host)
     address = f"oci://{registry.host}/net:prod"
