@@ -2,8 +2,9 @@
 croft_library(croft_formats SOURCES target*.c plan*.c USES croft_base)
 
 # What travels between a farm, its workers and its devices.
-croft_library(croft_client SOURCES answer.c batch*.c chunk.c client.c http.c manifest.c message.c
-              recipe.c reference.c sample.c signing.c web.c USES croft_formats PACKAGES libzstd)
+croft_library(croft_client SOURCES answer.c batch*.c chunk.c client.c http.c json.c manifest.c
+              message.c recipe.c reference.c sample.c signing.c url.c web.c
+              USES croft_formats PACKAGES libzstd)
 croft_lazy_package(croft_client libcurl)
 
 # What a farm keeps.

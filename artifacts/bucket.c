@@ -210,7 +210,7 @@ static bool prepare(Transfer *transfer, const Service *service, Arena *arena) {
 }
 
 static bool may_pass(long code, const char *cause) {
-    return code >= 500 || code == 408 || code == 429 || strcmp(cause, "RequestTimeout") == 0 ||
+    return http_is_transient(code) || strcmp(cause, "RequestTimeout") == 0 ||
            strcmp(cause, "OperationAborted") == 0;
 }
 

@@ -1,6 +1,5 @@
 #include "artifacts/client.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdatomic.h>
@@ -10,6 +9,7 @@
 #include "artifacts/chunk.h"
 #include "artifacts/http.h"
 #include "artifacts/reference.h"
+#include "artifacts/url.h"
 #include "base/environment.h"
 #include "base/integer.h"
 #include "base/random.h"
@@ -72,31 +72,23 @@ FarmAddress farm_address_from_environment(const char *url) {
 
 static Status aim_at_url(Client *client, Error *error) {
     const char *url = client->address.url;
-    errno = 0;
-    CURLU *parts = libcurl.url();
-    char *scheme = NULL;
-    char *host = NULL;
-    bool valid = parts && libcurl.url_set(parts, CURLUPART_URL, url, 0) == CURLUE_OK &&
-                 libcurl.url_get(parts, CURLUPART_SCHEME, &scheme, 0) == CURLUE_OK &&
-                 libcurl.url_get(parts, CURLUPART_HOST, &host, 0) == CURLUE_OK;
-    bool clear = valid && strcmp(scheme, "http") == 0;
-    valid = valid && (clear || strcmp(scheme, "https") == 0) && !strpbrk(url, "?#");
-    bool local = valid && http_is_loopback(host);
-    libcurl.free(scheme);
-    libcurl.free(host);
-    libcurl.url_cleanup(parts);
-    if (!valid) {
-        error_set(error, STATUS_USAGE, "\"%s\" is not a farm's URL, such as https://host:7420",
-                  url);
-        return error_unless_no_memory(error);
+    SCOPED(Arena) arena = {0};
+    Url parsed = {0};
+    Status status =
+        strpbrk(url, "?#") ? STATUS_INVALID : url_parse(&arena, NULL, url, &parsed, error);
+    if (status == STATUS_INVALID) {
+        return FAIL(error, STATUS_USAGE, "\"%s\" is not a farm's URL, such as https://host:7420",
+                    url);
     }
-    if (clear && !local && client->address.token && !client->address.allow_clear_token) {
+    TRY(status);
+    if (!parsed.is_secure && !parsed.is_loopback && client->address.token &&
+        !client->address.allow_clear_token) {
         return FAIL(error, STATUS_INVALID,
                     "the token would be sent unencrypted to %s: use https://, or set "
                     "CROFT_INSECURE_HTTP=1 on a network that you trust",
                     url);
     }
-    if (local) {
+    if (parsed.is_loopback) {
         // A proxy is another host, and its loopback is not ours.
         libcurl.easy_setopt(client->curl, CURLOPT_PROXY, "");
     }
@@ -134,19 +126,11 @@ static Status aim(Client *client, Error *error) {
     return STATUS_OK;
 }
 
-// NULL if the reply has none.
-static const char *reply_header(const Client *client, const char *name) {
-    struct curl_header *header = NULL;
-    return libcurl.easy_header(client->curl, name, 0, CURLH_HEADER, -1, &header) == CURLHE_OK
-               ? header->value
-               : NULL;
-}
-
 static void take_headers(Client *client, long code) {
     Transfer *transfer = &client->transfer;
-    bool from_farm = reply_header(client, "Croft-Version") != NULL;
+    bool from_farm = http_reply_header(client->curl, "Croft-Version", 0) != NULL;
     client->address.answered |= from_farm;
-    if (from_farm && reply_header(client, SIGNED_URLS_HEADER)) {
+    if (from_farm && http_reply_header(client->curl, SIGNED_URLS_HEADER, 0)) {
         client->first->is_offered_urls = true;
     }
     transfer->has_headers = true;
@@ -155,7 +139,7 @@ static void take_headers(Client *client, long code) {
         transfer->skip_bytes = transfer->offset += (int64_t)transfer->read_bytes;
         transfer->read_bytes = 0;
         buffer_clear(transfer->body);
-        const char *tag = transfer->is_get ? reply_header(client, "ETag") : NULL;
+        const char *tag = transfer->is_get ? http_reply_header(client->curl, "ETag", 0) : NULL;
         buffer_clear(&transfer->tag);
         buffer_format(&transfer->tag, "%s", tag ? tag : "");
     }
@@ -278,12 +262,7 @@ void client_forgo_signed_urls(Client *client) {
 
 static Status explain_transfer(const Client *client, CURLcode code, Error *error) {
     const char *cause = client->fault[0] ? client->fault : libcurl.easy_strerror(code);
-    if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE) {
-        return FAIL(error, STATUS_FAILED,
-                    "cannot verify the TLS certificate of the farm at %s: %s. For a private "
-                    "certificate authority, set CROFT_CA_FILE to its PEM file",
-                    client->shown, cause);
-    }
+    TRY(http_check_certificate(code, client->shown, cause, error));
     const Transfer *transfer = &client->transfer;
     if (code == CURLE_OUT_OF_MEMORY || transfer->refusal.failed ||
         (transfer->body && transfer->body->failed)) {
@@ -309,7 +288,7 @@ static Status explain_reply(Client *client, Error *error) {
         return STATUS_OK;
     }
     long code = http_code(client->curl);
-    if (!reply_header(client, "Croft-Version")) {
+    if (!http_reply_header(client->curl, "Croft-Version", 0)) {
         // A proxy may pass on a refusal in words of its own. Anything else never reached a farm.
         Status status =
             code == 401 || code == 403 || code == 413 ? status_from_http(code) : STATUS_UNREACHABLE;

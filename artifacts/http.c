@@ -1,6 +1,5 @@
 #include "artifacts/http.h"
 
-#include <arpa/inet.h>
 #include <math.h>
 #include <string.h>
 
@@ -50,10 +49,24 @@ long http_code(CURL *handle) {
     return code;
 }
 
-bool http_is_loopback(const char *host) {
-    struct in_addr address;
-    return strcmp(host, "localhost") == 0 || strcmp(host, "[::1]") == 0 ||
-           (inet_pton(AF_INET, host, &address) == 1 && ntohl(address.s_addr) >> 24 == 127);
+const char *http_reply_header(CURL *handle, const char *name, int number) {
+    struct curl_header *header = NULL;
+    return libcurl.easy_header(handle, name, (size_t)number, CURLH_HEADER, -1, &header) == CURLHE_OK
+               ? header->value
+               : NULL;
+}
+
+bool http_is_transient(long code) {
+    return code >= 500 || code == 408 || code == 429;
+}
+
+Status http_check_certificate(CURLcode result, const char *peer, const char *cause, Error *error) {
+    return result == CURLE_PEER_FAILED_VERIFICATION || result == CURLE_SSL_CACERT_BADFILE
+               ? FAIL(error, STATUS_FAILED,
+                      "cannot verify the TLS certificate of %s: %s. For a private certificate "
+                      "authority, set CROFT_CA_FILE to its PEM file",
+                      peer, cause)
+               : STATUS_OK;
 }
 
 Status http_pause(const Interruption *interruption, double seconds, Error *error) {

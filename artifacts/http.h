@@ -46,7 +46,13 @@ CURL *http_handle_create(int silence_seconds, const char *authorities);
 // The status of the last reply; 0 if there was none.
 long http_code(CURL *handle);
 
-bool http_is_loopback(const char *host);
+// Header number `number` of that name in the last reply; NULL past the last.
+const char *http_reply_header(CURL *handle, const char *name, int number);
+// Whether a request that got this status may succeed if it is sent again.
+bool http_is_transient(long code);
+// Fails if `result` says that the certificate of `peer` was refused. `cause` is libcurl's account.
+Status http_check_certificate(CURLcode result, const char *peer, const char *cause, Error *error);
+
 // Waits for half of `seconds` to all of it, at random, so that a fleet does not come back to a
 // restarted service all at once.
 Status http_pause(const Interruption *interruption, double seconds, Error *error);

@@ -9,17 +9,10 @@
 
 static const char WHAT[] = "the manifest";
 
-// A failure makes the list NULL, which then fails whatever it is packed into.
-static void append_item(json_t **list, json_t *item) {
-    if (json_array_append_new(*list, item) != 0) {
-        Json_release(list);
-    }
-}
-
 static json_t *json_of_digests(const Digest *digests, int count) {
     json_t *list = json_array();
     for (int i = 0; i < count; i++) {
-        append_item(&list, json_of_digest(&digests[i]));
+        json_list_add(&list, json_of_digest(&digests[i]));
     }
     return list;
 }
@@ -37,9 +30,10 @@ static Status read_digests(Arena *arena, const json_t *list, Digest **digests, i
 json_t *json_of_weights(ManifestWeights weights) {
     json_t *list = json_array();
     FOR_EACH (weight, weights) {
-        append_item(&list, json_pack("{s:s, s:s, s:I, s:o}", "name", weight->name, "type",
-                                     weight->type, "bytes", (json_int_t)weight->bytes, "chunks",
-                                     json_of_digests(weight->chunks.items, weight->chunks.count)));
+        json_list_add(&list,
+                      json_pack("{s:s, s:s, s:I, s:o}", "name", weight->name, "type", weight->type,
+                                "bytes", (json_int_t)weight->bytes, "chunks",
+                                json_of_digests(weight->chunks.items, weight->chunks.count)));
     }
     return list;
 }
@@ -71,7 +65,7 @@ Status json_read_weights(Arena *arena, json_t *json, ManifestWeights *weights, E
 json_t *json_of_lines(LineRuns lines) {
     json_t *list = json_array();
     FOR_EACH (run, lines) {
-        append_item(&list, json_pack("[i, i]", run->source_line, run->file_line));
+        json_list_add(&list, json_pack("[i, i]", run->source_line, run->file_line));
     }
     return list;
 }
@@ -90,11 +84,11 @@ Status json_read_lines(Arena *arena, json_t *json, LineRuns *lines, Error *error
 static json_t *json_of_target(const ManifestTarget *target) {
     json_t *functions = json_array();
     FOR_EACH (function, target->functions) {
-        append_item(&functions,
-                    json_pack("{s:s, s:o, s:s, s:o}", "name", function->name, "plan",
-                              json_of_digest(&function->plan), "demands",
-                              target_text(&function->demands).text, "variants",
-                              json_of_digests(function->variants.items, function->variants.count)));
+        json_list_add(&functions, json_pack("{s:s, s:o, s:s, s:o}", "name", function->name, "plan",
+                                            json_of_digest(&function->plan), "demands",
+                                            target_text(&function->demands).text, "variants",
+                                            json_of_digests(function->variants.items,
+                                                            function->variants.count)));
     }
     return json_pack("{s:s, s:s, s:o, s:s*}", "target", target_text(&target->target).text,
                      "demands", target_text(&target->demands).text, "functions", functions,
@@ -138,7 +132,7 @@ Status manifest_encode(const Manifest *manifest, const Signer *signer, Buffer *b
     json_t *targets = json_array();
     SCOPED(Json) tuned = json_array();
     FOR_EACH (target, manifest->targets) {
-        append_item(target->hardware ? &tuned : &targets, json_of_target(target));
+        json_list_add(target->hardware ? &tuned : &targets, json_of_target(target));
     }
     SCOPED(Json) json = NULL;
     json = json_pack("{s:s, s:I, s:o, s:o, s:o, s:o, s:o}", "name", manifest->name, "build",

@@ -11,12 +11,9 @@ void json_add_quantization(json_t **object, const Quantization *quantization) {
     FOR_EACH (weight, quantization->weights) {
         json_t *axes = json_array();
         FOR_EACH (axis, weight->row_axes) {
-            json_array_append_new(axes, json_integer(*axis));
+            json_list_add(&axes, json_integer(*axis));
         }
-        if (json_array_append_new(list,
-                                  json_pack("[s, s, o]", weight->name, weight->format, axes))) {
-            Json_release(&list);
-        }
+        json_list_add(&list, json_pack("[s, s, o]", weight->name, weight->format, axes));
     }
     json_t *json = json_pack("{s:s, s:o}", "format", quantization->format, "weights", list);
     if (json_object_set_new(*object, "quantize", json) != 0) {
@@ -103,10 +100,7 @@ Status recipe_key(const Recipe *recipe, Digest *key, Error *error) {
 Status recipe_encode(const Recipe *recipe, Buffer *bytes, Error *error) {
     json_t *weights = json_array();
     FOR_EACH (weight, recipe->weights) {
-        if (json_array_append_new(weights, json_pack("[i, s]", weight->argument, weight->name))) {
-            Json_release(&weights);
-            break;
-        }
+        json_list_add(&weights, json_pack("[i, s]", weight->argument, weight->name));
     }
     SCOPED(Json) json = NULL;
     json = json_pack("{s:o, s:s, s:o}", "source", json_of_digest(&recipe->source), "function",

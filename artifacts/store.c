@@ -44,6 +44,13 @@ static Status check_local(const char *folder, Error *error) {
     return STATUS_OK;
 }
 
+static Status refuse_lost(const char *folder, const char *file, Error *error) {
+    return FAIL(error, STATUS_DAMAGED,
+                "%s has lost its %s: replace the folder with a backup, or move the folder away to "
+                "start an empty farm",
+                folder, file);
+}
+
 // The index is made first, and whole. So it is looked at last, in case that is happening now.
 static Status check_index(const char *folder, Error *error) {
     static const char *const OTHERS[] = {STORE_WEIGHTS, STORE_SIGNING_KEY, STORE_INDEX "-wal"};
@@ -56,11 +63,7 @@ static Status check_index(const char *folder, Error *error) {
     TRY(path_format(&path, error, "%s/" STORE_INDEX, folder));
     struct stat facts;
     bool is_lost = stat(path.text, &facts) == 0 ? facts.st_size == 0 : was_used && errno == ENOENT;
-    return is_lost ? FAIL(error, STATUS_DAMAGED,
-                          "%s has lost its " STORE_INDEX ": replace the folder with a backup, or "
-                          "move the folder away to start an empty farm",
-                          folder)
-                   : STATUS_OK;
+    return is_lost ? refuse_lost(folder, STORE_INDEX, error) : STATUS_OK;
 }
 
 static bool is_empty_or_missing(const char *path) {
@@ -80,11 +83,7 @@ static Status check_weights(const Store *store, Error *error) {
     TRY(database_status(index, error));
     // Another process may have made it meanwhile.
     return is_needed && is_empty_or_missing(database_pool_path(store->weights))
-               ? FAIL(error, STATUS_DAMAGED,
-                      "%s has lost its " STORE_WEIGHTS
-                      ": replace the folder with a backup, or move the folder away to start an "
-                      "empty farm",
-                      store->folder.text)
+               ? refuse_lost(store->folder.text, STORE_WEIGHTS, error)
                : STATUS_OK;
 }
 

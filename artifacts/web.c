@@ -99,35 +99,6 @@ void OpenWeb_release(OpenWeb *web) {
     *web = NULL;
 }
 
-static const char *url_part(Arena *arena, CURLU *parts, CURLUPart which) {
-    char *text = NULL;
-    libcurl.url_get(parts, which, &text, which == CURLUPART_PORT ? CURLU_DEFAULT_PORT : 0);
-    const char *copy = arena_format(arena, "%s", text ? text : "");
-    libcurl.free(text);
-    return copy;
-}
-
-Status web_locate(Arena *arena, const char *base, const char *url, WebPlace *place, Error *error) {
-    TRY(http_load_library(error));
-    CURLU *parts = libcurl.url();
-    if (!parts) {
-        return FAIL(error, STATUS_EXHAUSTED, "out of memory");
-    }
-    bool valid = (!base || libcurl.url_set(parts, CURLUPART_URL, base, 0) == CURLUE_OK) &&
-                 libcurl.url_set(parts, CURLUPART_URL, url, 0) == CURLUE_OK;
-    const char *scheme = url_part(arena, parts, CURLUPART_SCHEME);
-    const char *host = url_part(arena, parts, CURLUPART_HOST);
-    *place = (WebPlace){
-        url_part(arena, parts, CURLUPART_URL),
-        arena_format(arena, "%s://%s:%s", scheme, host, url_part(arena, parts, CURLUPART_PORT)),
-        strcmp(scheme, "https") == 0, http_is_loopback(host)};
-    libcurl.url_cleanup(parts);
-    return valid && (place->is_secure || strcmp(scheme, "http") == 0)
-               ? STATUS_OK
-               : FAIL(error, STATUS_INVALID, "\"%.*s\" is not an http:// or https:// URL",
-                      (int)smaller((int64_t)strcspn(url, "?"), 200), url);
-}
-
 static Status add_headers(Attempt *attempt, Error *error) {
     const WebRequest *request = attempt->request;
     char range[64];
@@ -150,7 +121,7 @@ static Status add_headers(Attempt *attempt, Error *error) {
     return STATUS_OK;
 }
 
-static void aim(Attempt *attempt, const WebPlace *place) {
+static void aim(Attempt *attempt, const Url *place) {
     const WebRequest *request = attempt->request;
     CURL *curl = attempt->web->curl;
     bool is_head = strcmp(request->method, "HEAD") == 0;
@@ -174,8 +145,7 @@ static void aim(Attempt *attempt, const WebPlace *place) {
     libcurl.easy_setopt(curl, CURLOPT_WRITEDATA, attempt);
 }
 
-static Status explain(const Attempt *attempt, const WebPlace *place, CURLcode result,
-                      Error *error) {
+static Status explain(const Attempt *attempt, const Url *place, CURLcode result, Error *error) {
     const char *cause =
         attempt->web->fault[0] ? attempt->web->fault : libcurl.easy_strerror(result);
     long code = http_code(attempt->web->curl);
@@ -188,16 +158,11 @@ static Status explain(const Attempt *attempt, const WebPlace *place, CURLcode re
     if (attempt->is_too_large) {
         return FAIL(error, STATUS_TOO_LARGE, "the reply of %s is too large", place->origin);
     }
-    if (result == CURLE_PEER_FAILED_VERIFICATION || result == CURLE_SSL_CACERT_BADFILE) {
-        return FAIL(error, STATUS_FAILED,
-                    "cannot verify the TLS certificate of %s: %s. For a private certificate "
-                    "authority, set CROFT_CA_FILE to its PEM file",
-                    place->origin, cause);
-    }
+    TRY(http_check_certificate(result, place->origin, cause, error));
     if (result != CURLE_OK && result != CURLE_WRITE_ERROR) {
         return FAIL(error, STATUS_UNREACHABLE, "%s is unreachable: %s", place->origin, cause);
     }
-    if (code >= 500 || code == 408 || code == 429 || code < 200) {
+    if (http_is_transient(code) || code < 200) {
         return FAIL(error, STATUS_UNREACHABLE, "%s is unavailable: it answered HTTP %ld",
                     place->origin, code);
     }
@@ -206,7 +171,7 @@ static Status explain(const Attempt *attempt, const WebPlace *place, CURLcode re
                : STATUS_OK;
 }
 
-static Status try_once(Web *web, const WebRequest *request, const WebPlace *place, Buffer *body,
+static Status try_once(Web *web, const WebRequest *request, const Url *place, Buffer *body,
                        Error *error) {
     SCOPED(Attempt) attempt = {web, request, body, request->offset + (int64_t)body->size};
     TRY(add_headers(&attempt, error));
@@ -229,8 +194,8 @@ static Status try_once(Web *web, const WebRequest *request, const WebPlace *plac
 
 Status web_request(Web *web, const WebRequest *request, Buffer *body, long *code, Error *error) {
     SCOPED(Arena) arena = {0};
-    WebPlace place;
-    TRY(web_locate(&arena, NULL, request->url, &place, error));
+    Url place;
+    TRY(url_parse(&arena, NULL, request->url, &place, error));
     buffer_clear(body);
     double give_up_at = stopwatch_seconds() + request->patience_seconds;
     for (double pause_seconds = FIRST_PAUSE_SECONDS;;) {
@@ -256,11 +221,7 @@ Status web_request(Web *web, const WebRequest *request, Buffer *body, long *code
 }
 
 const char *web_header(const Web *web, const char *name, int number) {
-    struct curl_header *header = NULL;
-    return libcurl.easy_header(web->curl, name, (size_t)number, CURLH_HEADER, -1, &header) ==
-                   CURLHE_OK
-               ? header->value
-               : NULL;
+    return http_reply_header(web->curl, name, number);
 }
 
 bool web_was_redirected(const Web *web) {

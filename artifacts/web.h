@@ -2,6 +2,7 @@
 // carry the farm's token. One thread at a time uses a Web, which keeps its connections open.
 #pragma once
 
+#include "artifacts/url.h"
 #include "base/buffer.h"
 #include "base/interruption.h"
 
@@ -31,12 +32,3 @@ Status web_request(Web *web, const WebRequest *request, Buffer *body, long *code
 // Number N of that name in the last reply; NULL past the last.
 const char *web_header(const Web *web, const char *name, int number);
 bool web_was_redirected(const Web *web);
-
-typedef struct {
-    const char *url;
-    const char *origin; // its scheme, host and port
-    bool is_secure, is_loopback;
-} WebPlace;
-
-// `url` may be relative to `base`, which may be NULL. The texts live in `arena`.
-Status web_locate(Arena *arena, const char *base, const char *url, WebPlace *place, Error *error);

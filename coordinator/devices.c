@@ -2,7 +2,7 @@
 
 #include "artifacts/target.h"
 
-enum { TEXT_LIMIT_BYTES = 256, SUFFIX_DIGITS = 6 };
+enum { SUFFIX_DIGITS = 6 };
 
 static const char *kind_of(const char *offers) {
     Target target;

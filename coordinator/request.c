@@ -5,9 +5,15 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "coordinator/access.h"
 
 const char *request_query(const Request *request, const char *key) {
     return http_query(request->exchange, key);
+}
+
+Status request_query_model(const Request *request, const char **name, Error *error) {
+    *name = request_query(request, "name");
+    return *name ? access_check_name(&request->identity, *name, error) : STATUS_OK;
 }
 
 Status request_query_number(const Request *request, const char *key, double least, double most,

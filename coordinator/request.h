@@ -42,6 +42,8 @@ struct Request {
 
 // The value of a parameter in the URL; NULL if there is none.
 const char *request_query(const Request *request, const char *key);
+// The model of ?name=, or NULL for all. It fails if the token may not see that model.
+Status request_query_model(const Request *request, const char **name, Error *error);
 // Leaves `value` alone if there is no such parameter.
 Status request_query_number(const Request *request, const char *key, double least, double most,
                             double *value, Error *error);
@@ -52,6 +54,8 @@ Status request_number(const Request *request, int64_t *number, Error *error);
 Status request_reserve(Request *request, int64_t bytes, Error *error);
 // Frees the body's attachments, and gives back all that was reserved: for a request that will wait.
 void request_free_body(Request *request);
+enum { TEXT_LIMIT_BYTES = 256, ERROR_LIMIT_BYTES = 512 };
+
 // Users' text must be short, and free of control characters, which a terminal would obey.
 Status text_check(const char *what, const char *text, size_t limit_bytes, Error *error);
 // Parses the first column of the next row, or of each row that is left. A missing row is NULL.

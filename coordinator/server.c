@@ -15,12 +15,10 @@
 enum { BUDGET_BYTES = 96 << 20, EVENT_THREAD_LIMIT = 8 };
 
 static Status identify(Request *request, Error *error) {
-    static const char BEARER[] = "Bearer ";
-    const char *given = http_header(request->exchange, "Authorization");
-    if (!given || strncasecmp(given, BEARER, strlen(BEARER)) != 0) {
+    const char *secret = http_bearer_token(request->exchange);
+    if (!secret) {
         return FAIL(error, STATUS_UNAUTHORIZED, "the farm needs a token: set CROFT_TOKEN");
     }
-    const char *secret = given + strlen(BEARER);
     Coordinator *coordinator = request->coordinator;
     const char *own = coordinator->private_token.text;
     if (strlen(secret) == strlen(own) && CRYPTO_memcmp(secret, own, strlen(own)) == 0) {

@@ -1,8 +1,6 @@
 #include "follower/trial.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
+#include "base/memory_file.h"
 #include "base/stopwatch.h"
 #include "tester/child.h"
 
@@ -35,12 +33,8 @@ Status trial_run(const TextList *device_flags, const BuildRequest *request, cons
         PUSH(&arena, &words, *flag);
     }
     // In memory, since the disk may be full.
-    int messages = memfd_create("messages", MFD_CLOEXEC);
-    if (messages < 0) {
-        return error_from_errno(error, "cannot start a process");
-    }
-    Status status = run_child(&words, arena_format(&arena, "/proc/self/fd/%d", messages),
-                              &request->interruption, error);
-    close(messages);
-    return status;
+    SCOPED(MemoryFile) messages = memory_file_create();
+    return messages.descriptor < 0
+               ? error_from_errno(error, "cannot start a process")
+               : run_child(&words, messages.path, &request->interruption, error);
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "base/loopback.h"
 #include "base/no_memory.h"
 #include "base/stopwatch.h"
 #include "hosting/protocol/inflation.h"
@@ -270,12 +271,11 @@ static Status enter_model(Visit *visit, const char *path, const Route **route, E
 }
 
 static bool has_key(const HttpExchange *exchange, const char *key) {
-    static const char SCHEME[] = "Bearer ";
-    const char *header = http_header(exchange, "Authorization");
-    if (!header || strncasecmp(header, SCHEME, strlen(SCHEME)) != 0) {
+    const char *token = http_bearer_token(exchange);
+    if (!token) {
         return false;
     }
-    Digest given = digest_of(bytes_of_text(header + strlen(SCHEME)));
+    Digest given = digest_of(bytes_of_text(token));
     Digest wanted = digest_of(bytes_of_text(key));
     return CRYPTO_memcmp(&given, &wanted, sizeof given) == 0;
 }

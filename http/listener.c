@@ -7,8 +7,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <unistd.h>
+
+#include "base/loopback.h"
 
 // The kernel would queue megabytes for each slow peer, which would then seem to have stalled.
 static const int UNSENT_BYTES = 128 << 10;
@@ -60,21 +61,6 @@ Status listen_on_network(const char *address, const char *scheme, Listening *lis
     setsockopt(listening->socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &UNSENT_BYTES, sizeof(int));
     snprintf(listening->url, sizeof listening->url, "%s://%.*s:%s", scheme, length, address, port);
     return status;
-}
-
-bool authority_is_loopback(const char *authority) {
-    bool bracketed = authority[0] == '[';
-    char host[INET6_ADDRSTRLEN + 1];
-    snprintf(host, sizeof host, "%.*s", (int)strcspn(authority + bracketed, bracketed ? "]" : ":"),
-             authority + bracketed);
-    struct in_addr short_address;
-    struct in6_addr long_address;
-    if (bracketed) {
-        return inet_pton(AF_INET6, host, &long_address) == 1 && IN6_IS_ADDR_LOOPBACK(&long_address);
-    }
-    return strcasecmp(host, "localhost") == 0 ||
-           (inet_pton(AF_INET, host, &short_address) == 1 &&
-            ntohl(short_address.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET);
 }
 
 bool listening_is_loopback(const Listening *listening) {

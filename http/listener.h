@@ -15,8 +15,7 @@ Status listen_on_network(const char *address, const char *scheme, Listening *lis
                          Error *error);
 // Whether only this machine can reach it.
 bool listening_is_loopback(const Listening *listening);
-// Whether "HOST", "HOST:PORT" or "[HOST]:PORT" can only mean this machine. It looks nothing up.
-bool authority_is_loopback(const char *authority);
+
 // Any other address, which `listening->url` already names.
 Status listen_on_address(const struct sockaddr *address, socklen_t length, Listening *listening,
                          Error *error);

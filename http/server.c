@@ -1,6 +1,7 @@
 // The life of a server and of its exchanges, on libmicrohttpd.
 #include <poll.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 
 #include "base/integer.h"
@@ -34,6 +35,13 @@ const char *http_header(const HttpExchange *exchange, const char *name) {
 
 const char *http_query(const HttpExchange *exchange, const char *key) {
     return microhttpd.lookup_connection_value(exchange->connection, MHD_GET_ARGUMENT_KIND, key);
+}
+
+const char *http_bearer_token(const HttpExchange *exchange) {
+    static const char SCHEME[] = "Bearer ";
+    const char *header = http_header(exchange, MHD_HTTP_HEADER_AUTHORIZATION);
+    return header && strncasecmp(header, SCHEME, strlen(SCHEME)) == 0 ? header + strlen(SCHEME)
+                                                                      : NULL;
 }
 
 void http_park(HttpExchange *exchange, ParkingQueue *queue, unsigned wakes, double deadline) {

@@ -59,6 +59,8 @@ const char *http_method(const HttpExchange *exchange);
 const char *http_path(const HttpExchange *exchange);
 const char *http_header(const HttpExchange *exchange, const char *name);
 const char *http_query(const HttpExchange *exchange, const char *key);
+// What follows "Authorization: Bearer ".
+const char *http_bearer_token(const HttpExchange *exchange);
 // The length that the headers give; INT64_MAX for a body that comes without one.
 int64_t http_body_bytes(const HttpExchange *exchange);
 // The service may take it over.

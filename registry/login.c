@@ -60,10 +60,10 @@ Status login_explain_refusal(const Login *login, const char *said, Error *error)
 }
 
 // The password goes there, and the registry chooses the place.
-static Status locate_service(const Login *login, const char *challenge, Arena *arena,
-                             WebPlace *service, Error *error) {
+static Status locate_service(const Login *login, const char *challenge, Arena *arena, Url *service,
+                             Error *error) {
     const char *realm = challenge_value(arena, challenge, "realm");
-    if (web_locate(arena, NULL, realm ? realm : "", service, error) != STATUS_OK) {
+    if (url_parse(arena, NULL, realm ? realm : "", service, error) != STATUS_OK) {
         return error_prefix(error, "%s names no token service", login->address->host);
     }
     return service->is_secure || (service->is_loopback && login->registry->is_loopback)
@@ -100,7 +100,7 @@ static void describe_wish(const Login *login, const char *challenge, const char 
 static Status fetch_token(const Login *login, Web *web, const char *challenge,
                           const Credentials *credentials, Arena *arena, const char **token,
                           Error *error) {
-    WebPlace service;
+    Url service;
     TRY(locate_service(login, challenge, arena, &service, error));
     SCOPED(Buffer) query = {0};
     buffer_format(&query, "%s", credentials->refresh_token ? "" : service.url);

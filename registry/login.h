@@ -7,7 +7,7 @@
 
 typedef struct {
     const RegistryAddress *address;
-    const WebPlace *registry;
+    const Url *registry;
     bool writes;
     double patience_seconds;
 } Login;

@@ -26,7 +26,7 @@ enum {
 struct Repository {
     RegistryAddress address;
     Arena arena;
-    WebPlace place; // its URL ends with "/v2/REPOSITORY/"
+    Url place; // its URL ends with "/v2/REPOSITORY/"
     Login login;
     atomic_bool has_answered; // until then, a request is tried only once
     pthread_mutex_t mutex;    // guards the rest
@@ -47,9 +47,9 @@ Status repository_open(const RegistryAddress *address, bool writes, Repository *
     bool is_hub = strcmp(address->host, DOCKER_HUB) == 0;
     const char *rest = arena_format(arena, "://%s%s/v2/%s/", is_hub ? "registry-1." : "",
                                     address->host, address->repository);
-    TRY(web_locate(arena, NULL, arena_format(arena, "https%s", rest), &made->place, error));
+    TRY(url_parse(arena, NULL, arena_format(arena, "https%s", rest), &made->place, error));
     return made->place.is_loopback
-               ? web_locate(arena, NULL, arena_format(arena, "http%s", rest), &made->place, error)
+               ? url_parse(arena, NULL, arena_format(arena, "http%s", rest), &made->place, error)
                : STATUS_OK;
 }
 
@@ -126,9 +126,9 @@ static Status send_once(Call *call, Error *error) {
 
 // Credentials go to the registry alone, and only it may ask for them.
 static Status send_call(Call *call, Error *error) {
-    WebPlace place;
-    const WebPlace *own = &call->repository->place;
-    TRY(web_locate(&call->arena, own->url, call->request.url, &place, error));
+    Url place;
+    const Url *own = &call->repository->place;
+    TRY(url_parse(&call->arena, own->url, call->request.url, &place, error));
     if (own->is_secure && !place.is_secure) {
         return FAIL(
             error, STATUS_INVALID,
@@ -281,8 +281,8 @@ static Status upload(Repository *repository, Web *web, Bytes contents, const Dig
                     "%s answered an upload with no Location header: is it an OCI registry?",
                     repository->address.host);
     }
-    WebPlace place;
-    TRY(web_locate(&start.arena, start.request.url, location, &place, error));
+    Url place;
+    TRY(url_parse(&start.arena, start.request.url, location, &place, error));
     const char *url = arena_format(&start.arena, "%s%cdigest=" DIGEST_ALGORITHM "%s", place.url,
                                    strchr(place.url, '?') ? '&' : '?', digest_text(digest).text);
     SCOPED(Call)

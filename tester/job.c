@@ -55,13 +55,10 @@ static Status read_job(Job *job, json_t *offer, Error *error) {
 // A farm that is away is no reason to stop: it may be back before the job ends. It allows for the
 // silence while `busy_bytes` are sent or read.
 static void beat(Job *job, size_t busy_bytes) {
-    char path[64];
-    snprintf(path, sizeof path, "/v1/runs/%lld/heartbeat", job->run);
-    json_t *request = json_pack("{s:o, s:I}", "session", json_of_digest(&job->runner->session),
-                                "busy_bytes", (json_int_t)busy_bytes);
+    json_t *request = json_pack("{s:I}", "busy_bytes", (json_int_t)busy_bytes);
     SCOPED(Message) reply = {0};
     Error ignored;
-    job->lost = client_post(job->runner->client, path, request, &reply, &ignored) == STATUS_OK &&
+    job->lost = job_post(job, "heartbeat", request, &reply, &ignored) == STATUS_OK &&
                 !json_is_true(json_object_get(reply.json, "held"));
     job->last_beat = stopwatch_seconds();
 }

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/median.h"
 #include "base/stopwatch.h"
 #include "cli/run/callable.h"
 #include "cli/run/profile.h"
@@ -26,12 +27,6 @@ static Status time_calls(Callable *callable, int64_t calls, double seconds, Timi
     } while (timings->count < (calls ? calls : LEAST_CALLS) ||
              (!calls && total < seconds && timings->count < MOST_CALLS));
     return STATUS_OK;
-}
-
-static int compare_seconds(const void *a, const void *b) {
-    double first = *(const double *)a;
-    double second = *(const double *)b;
-    return (first > second) - (first < second);
 }
 
 static Status take_profile(Callable *callable, int calls, Profile *profile, Error *error) {
@@ -79,8 +74,7 @@ static Status report(const Callable *callable, const Timings *timings, Usage usa
                      const Profile *profile, Error *error) {
     double *seconds = timings->items;
     int count = timings->count;
-    qsort(seconds, (size_t)count, sizeof *seconds, compare_seconds);
-    double median_ms = (seconds[count / 2] + seconds[(count - 1) / 2]) * 1e3 / 2;
+    double median_ms = 1e3 * sort_for_median(seconds, count);
     const Device *device = callable->choice.request.device;
     int threads = device ? device->threads : 1;
     const Generation *generation = &callable->generation;

@@ -51,9 +51,9 @@ static json_t *list_builds(Database *index, const char *name, const char *prefix
 
 static Status handle_overview(Request *request, Error *error) {
     Database *index = request->index;
-    const char *name = request_query(request, "name");
+    const char *name = NULL;
+    TRY(request_query_model(request, &name, error));
     const char *prefix = request->identity.prefix;
-    TRY(name ? access_check_name(&request->identity, name, error) : STATUS_OK);
     SCOPED(BorrowedDatabase) weights = NULL;
     TRY(database_borrow(request->store->weights, &weights, error));
     SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_READ);

@@ -8,8 +8,7 @@ enum { PAGE_ROWS = 4000, SHOWN_DEVICES = 100, SHOWN_ROLLOUTS = 20 };
 
 // `name` is NULL for all models.
 static Status begin_listing(Request *request, const char **name, Error *error) {
-    *name = request_query(request, "name");
-    TRY(*name ? access_check_name(&request->identity, *name, error) : STATUS_OK);
+    TRY(request_query_model(request, name, error));
     // On a full disk, the list is only a little behind.
     Error ignored;
     pulses_write(&request->coordinator->pulses, request->index, &ignored);

@@ -8,7 +8,7 @@
 #include "coordinator/long_poll.h"
 #include "coordinator/stages.h"
 
-enum { TEXT_LIMIT_BYTES = 512, LONGEST_INTERVAL_SECONDS = 86400 };
+enum { LONGEST_INTERVAL_SECONDS = 86400 };
 
 typedef struct {
     json_t *json; // in the request's body, where the id of its row waits between looks
@@ -51,7 +51,7 @@ static Status read_line(const Request *request, Line *line, Error *error) {
                   &latency_ms));
     TRY(reference_parse(reference, &line->reference, error));
     TRY(text_check("the target", report->target, TEXT_LIMIT_BYTES, error));
-    TRY(text_check("the error", report->error, TEXT_LIMIT_BYTES, error));
+    TRY(text_check("the error", report->error, ERROR_LIMIT_BYTES, error));
     if (build < 0 || coming < 0 || requests < -1 || failures < 0 || latency_ms < 0) {
         return FAIL(error, STATUS_INVALID, "a device's report has a negative number");
     }

@@ -44,8 +44,8 @@ static Status handle_history(Request *request, Error *error) {
     double since = 0;
     int64_t limit = 0;
     TRY(read_range(request, &since, &limit, error));
-    const char *name = request_query(request, "name");
-    TRY(name ? access_check_name(&request->identity, name, error) : STATUS_OK);
+    const char *name = NULL;
+    TRY(request_query_model(request, &name, error));
     const char *labels_text = request_query(request, "labels");
     labels_text = labels_text ? labels_text : "{}";
     SCOPED(Json) labels = NULL;

@@ -8,8 +8,6 @@
 
 #define RUNNER_PREFIX "runner:"
 
-enum { TEXT_LIMIT_BYTES = 256, ERROR_LIMIT_BYTES = 512 };
-
 static Status handle_get_manifest(Request *request, Error *error) {
     Reference reference;
     Asker asker;

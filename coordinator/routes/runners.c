@@ -5,8 +5,6 @@
 #include "artifacts/chunk.h"
 #include "coordinator/testing.h"
 
-enum { TEXT_LIMIT_BYTES = 256 };
-
 static Status check_description(json_t *description, Error *error) {
     static const char *const TEXTS[] = {"name",    "device", "hardware",
                                         "version", "offers", "forced"};

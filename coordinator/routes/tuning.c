@@ -7,7 +7,7 @@
 #include "coordinator/testing.h"
 #include "coordinator/tuned_plans.h"
 
-enum { TEXT_LIMIT_BYTES = 256, SCHEDULE_LIMIT_BYTES = 1 << 20 };
+enum { SCHEDULE_LIMIT_BYTES = 1 << 20 };
 
 typedef struct {
     HeldRun run;

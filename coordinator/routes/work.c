@@ -216,7 +216,7 @@ static Status handle_work(Request *request, Error *error) {
     json_t *handed_in = NULL;
     TRY(json_read(request->body.json, "the request", error, "{s:s, s?F, s?o}", "worker",
                   &visit.worker, "wait_seconds", &wait_seconds, "result", &handed_in));
-    TRY(text_check("the worker's name", visit.worker, 256, error));
+    TRY(text_check("the worker's name", visit.worker, TEXT_LIMIT_BYTES, error));
     TRY(note_worker(request, &visit.compiler, error));
     if (request->poll.looks > 0) {
         return wait_for_job(&visit, wait_seconds, error);

@@ -56,7 +56,7 @@ Status interface_of_plan(Arena *arena, const char *name, int64_t build, const Pl
                           axes ? axes + plan->inputs.count : NULL, &interface->outputs, error);
 }
 
-json_t *json_of_shape(const int64_t *dims, int rank) {
+static json_t *json_of_shape(const int64_t *dims, int rank) {
     json_t *shape = json_array();
     for (int i = 0; i < rank; i++) {
         json_array_append_new(shape, json_integer(dims[i]));

@@ -28,7 +28,6 @@ int interface_find_port(InterfacePorts ports, const char *name);
 
 // Such as "FP32"; NULL if the protocol has none.
 const char *datatype_name(ElementType type);
-json_t *json_of_shape(const int64_t *dims, int rank);
 
 // The protocol's metadata of a model.
 json_t *interface_metadata(const Interface *interface);
