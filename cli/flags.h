@@ -72,6 +72,8 @@
       "count a device as failed if its report is this late (default: 90)")                         \
     X(UPDATE_TIME, "update-time", "SECONDS",                                                       \
       "count a device as failed if it has not switched in this time (default: 1h)")                \
+    X(REPORTS_FROM, "reports-from", "TOKEN_NAME",                                                  \
+      "judge stages only by devices that use a token of this name (default: all devices)")         \
     X(ROLLOUT_DETACH, "detach", NULL, "return as soon as the rollout has started")                 \
     X(DELETE, "delete", NULL,                                                                      \
       "delete the tag, given as NAME:TAG. Its devices keep the build that they have")              \

@@ -2,8 +2,9 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
+
+#include "base/median.h"
 
 // Less than this is the noise of a machine, whatever share of a quick call it is.
 static const double LEAST_SLOWDOWN_MS = 0.1;
@@ -114,17 +115,8 @@ static void count_member(Surveyor *surveyor, const Rows *row, Kind *kind) {
     }
 }
 
-static int compare_reals(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
-// 0 if there are none.
 static double median(const Latencies *list) {
-    if (list->count == 0) {
-        return 0;
-    }
-    qsort(list->items, (size_t)list->count, sizeof(double), compare_reals);
-    return (list->items[(list->count - 1) / 2] + list->items[list->count / 2]) / 2;
+    return sort_for_median(list->items, list->count);
 }
 
 static void judge_kind(Surveyor *surveyor, const Kind *kind) {
@@ -151,7 +143,8 @@ Survey rollout_survey(Database *index, const Rollout *rollout, double listening_
     Surveyor surveyor = {rollout, stage_find(index, rollout->name, rollout->tag, arena),
                          listening_since, now, arena};
     SCOPED(Rows)
-    rows = SELECT(index, QUERY_ROLLOUT_DEVICES, rollout->name, rollout->tag, rollout->created);
+    rows = SELECT(index, QUERY_ROLLOUT_DEVICES, rollout->name, rollout->tag, rollout->created,
+                  rollout->plan.reports_from);
     Kind kind = {0};
     while (rows_next(&rows)) {
         if (!is_of_kind(&rows, &kind)) {
@@ -179,7 +172,7 @@ bool rollout_choose_scouts(Database *index, const Rollout *rollout, Stage *stage
     LIST(Scout) scouts = {0};
     SCOPED(Rows)
     rows = SELECT(index, QUERY_ROLLOUT_DEVICES, rollout->name, rollout->tag,
-                  now - rollout->plan.silence_seconds);
+                  now - rollout->plan.silence_seconds, rollout->plan.reports_from);
     while (rows_next(&rows)) {
         if (scouts.count == 0 || !is_of_kind(&rows, &scouts.items[scouts.count - 1].kind)) {
             PUSH(arena, &scouts, (Scout){kind_of(&rows, arena), INFINITY});

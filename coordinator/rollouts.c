@@ -30,6 +30,22 @@ static Status read_shares(const json_t *shares, RolloutPlan *plan, Error *error)
                       STAGE_LIMIT);
 }
 
+static Status read_token_names(json_t *json, RolloutPlan *plan, Error *error) {
+    TRY(json_read(json, "the rollout", error, "{s?[]}", "reports_from"));
+    const json_t *names = json_object_get(json, "reports_from");
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const char *name = json_string_value(json_array_get(names, i));
+        TRY(name_check("token's name", name ? name : "", error));
+    }
+    SCOPED(Buffer) text = {0};
+    TRY(names ? json_append(names, &text, error) : STATUS_OK);
+    TRY(text_check("the list of --reports-from", buffer_text(&text), sizeof plan->reports_from - 1,
+                   error));
+    snprintf(plan->reports_from, sizeof plan->reports_from, "%s",
+             names ? buffer_text(&text) : "[]");
+    return STATUS_OK;
+}
+
 Status rollout_plan_read(json_t *json, RolloutPlan *plan, Error *error) {
     json_t *shares = NULL;
     TRY(json_read(json, "the rollout", error, "{s:o, s:F, s:F, s:F, s:F, s:F}", "shares", &shares,
@@ -43,6 +59,7 @@ Status rollout_plan_read(json_t *json, RolloutPlan *plan, Error *error) {
                     "a rollout's limits cannot be negative, and silence_seconds and update_seconds "
                     "must be at least 1");
     }
+    TRY(read_token_names(json, plan, error));
     return read_shares(shares, plan, error);
 }
 
@@ -51,8 +68,9 @@ json_t *rollout_plan_json(const RolloutPlan *plan) {
     for (int i = 0; i < plan->share_count; i++) {
         json_array_append_new(shares, json_real(plan->shares[i]));
     }
-    return json_pack("{s:o, s:f, s:f, s:f, s:f, s:f}", "shares", shares, "soak_seconds",
-                     plan->soak_seconds, "silence_seconds", plan->silence_seconds, "update_seconds",
+    return json_pack("{s:o, s:o, s:f, s:f, s:f, s:f, s:f}", "shares", shares, "reports_from",
+                     json_loads(plan->reports_from, 0, NULL), "soak_seconds", plan->soak_seconds,
+                     "silence_seconds", plan->silence_seconds, "update_seconds",
                      plan->update_seconds, "max_failures_percent", plan->max_failures_percent,
                      "max_slowdown_percent", plan->max_slowdown_percent);
 }

@@ -15,6 +15,8 @@ typedef struct {
     double silence_seconds; // after which a device that is overdue counts against the build
     double update_seconds;  // the same, for one that has not taken it
     double max_failures_percent, max_slowdown_percent;
+    // A JSON list of the names of the tokens whose devices count; "[]" for all.
+    char reports_from[1024];
 } RolloutPlan;
 
 // From an object with "shares" and the other fields' names.

@@ -65,6 +65,8 @@ static Status read_order(const Invocation *invocation, json_t **order, Error *er
         TRY(flag_read_percent(LIMITS[i].flag, text, LIMITS[i].most, &percent, error));
         json_object_set_new(*order, LIMITS[i].key, json_real(percent));
     }
+    json_object_set_new(*order, "reports_from",
+                        json_of_texts(invocation->flags[FLAG_REPORTS_FROM]));
     return read_shares(invocation, json_object_get(*order, "shares"), error);
 }
 
@@ -197,7 +199,7 @@ const Command COMMAND_ROLLOUT = {
                 "croft rollout resnet:prod",
     .flags = FLAG_BIT(STAGES) | FLAG_BIT(DEVICES_ON) | FLAG_BIT(SOAK) | FLAG_BIT(MAX_FAILURES) |
              FLAG_BIT(FLEET_SLOWDOWN) | FLAG_BIT(SILENCE) | FLAG_BIT(UPDATE_TIME) |
-             FLAG_BIT(ROLLOUT_DETACH) | FLAG_BIT(FORCE) | FLAG_BIT(FARM),
-    .repeats = FLAG_BIT(DEVICES_ON),
+             FLAG_BIT(REPORTS_FROM) | FLAG_BIT(ROLLOUT_DETACH) | FLAG_BIT(FORCE) | FLAG_BIT(FARM),
+    .repeats = FLAG_BIT(DEVICES_ON) | FLAG_BIT(REPORTS_FROM),
     .reworded = ROLLOUT_HELP,
 };

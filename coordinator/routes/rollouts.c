@@ -52,10 +52,12 @@ static Status start(Request *request, Rollout *rollout, bool force, Error *error
     TRY(stage_read_labels(json_object_get(request->body.json, "labels"), &request->arena, &stage,
                           error));
     if (!rollout_choose_scouts(index, rollout, &stage, request->now, &request->arena)) {
-        return FAIL(error, STATUS_CONFLICT,
-                    "no device follows %s:%s with `croft pull --watch` or `croft host`, so nothing "
-                    "would report on a rollout: start one, or move the tag with `croft tag`",
-                    move.name, move.tag);
+        return FAIL(
+            error, STATUS_CONFLICT,
+            "no device%s follows %s:%s with `croft pull --watch` or `croft host`, so nothing "
+            "would report on a rollout: start one, or move the tag with `croft tag`",
+            strcmp(rollout->plan.reports_from, "[]") == 0 ? "" : " with a token of --reports-from",
+            move.name, move.tag);
     }
     stage_set(index, &move, &stage, request->now);
     SCOPED(Json) plan = rollout_plan_json(&rollout->plan);
@@ -97,8 +99,8 @@ static Status handle_rollout(Request *request, Error *error) {
 static Status handle_rollouts(Request *request, Error *error) {
     double id = 0;
     TRY(request_query_number(request, "rollout", 1, 1e15, &id, error));
-    const char *name = request_query(request, "name");
-    TRY(name ? access_check_name(&request->identity, name, error) : STATUS_OK);
+    const char *name = NULL;
+    TRY(request_query_model(request, &name, error));
     request->reply.json = rows_json_list(SELECT(request->index, QUERY_ROLLOUT_LIST, (int64_t)id,
                                                 name, request_query(request, "tag"),
                                                 request->identity.prefix, LISTED_ROLLOUTS));

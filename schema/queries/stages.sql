@@ -52,11 +52,14 @@ SET state = iif(build = ?3, 'done', 'cancelled'), ended = ?6,
                                                  ELSE ' moved the tag to build ' || ?3 END)
 WHERE name = ?1 AND tag = ?2 AND state = 'running';
 
--- ROLLOUT_DEVICES: name, tag, due since. The columns are those of coordinator/rollout_survey.c.
+-- ROLLOUT_DEVICES: name, tag, due since, the tokens that count as JSON.
+-- The columns are those of coordinator/rollout_survey.c.
 SELECT iif(hardware = '', offers, hardware) || iif(forced = '', '', ', ' || forced), offers, device,
        asker, build, coming, blamed, error, heard, due, requests, latency_ms, earlier_build,
        earlier_ms
-FROM standings WHERE name = ?1 AND tag = ?2 AND due >= ?3 ORDER BY 1, 2;
+FROM standings WHERE name = ?1 AND tag = ?2 AND due >= ?3
+  AND (?4 = '[]' OR who IN (SELECT value FROM json_each(?4)))
+ORDER BY 1, 2;
 
 -- ROLLOUT_LIST: id or 0, model or NULL, tag or NULL, the token's prefix, how many
 SELECT json_object(

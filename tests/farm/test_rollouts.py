@@ -138,6 +138,22 @@ def test_each_kind_of_device_is_judged_by_its_own_reports(farm, two_builds, usag
     assert obey() == [1 if reason else 2] * 10
 
 
+def test_a_rollout_can_count_only_the_devices_of_certain_tokens(farm, two_builds):
+    token = farm.admin.run("token", "create", "--scope=read", "--name=line").strip()
+    trusted, stranger = Puppet(farm, "kiosk", token=token), Puppet(farm, "made-up")
+
+    def report():
+        stranger.obey({2: served(10, failures=1000)})
+        trusted.obey()
+
+    report()
+    start = "rollout", "net@2", "prod", "--stages=100", "--soak=0", "--detach"
+    assert "a token of --reports-from" in farm.admin.refuse(*start, "--reports-from=other")
+    for flags, state in ([], "halted"), (["--reports-from=other", "--reports-from=line"], "done"):
+        farm.admin.run(*start, *flags)
+        assert settle(farm, report)["state"] == state
+
+
 def test_a_stage_passes_only_once_its_devices_have_answered_the_roll_call(farm, two_builds):
     puppet = Puppet(farm, "kiosk")
     puppet.obey()
