@@ -7,7 +7,7 @@
 
 #include "artifacts/answer.h"
 #include "cli/pulling.h"
-#include "runner/registry_source.h"
+#include "runner/cache/registry_source.h"
 
 static const double DEFAULT_INTERVAL_SECONDS = 2;
 

@@ -1,7 +1,7 @@
 #include "cli/model_choice.h"
 
 #include "cli/prompts.h"
-#include "runner/bundle.h"
+#include "runner/cache/bundle.h"
 
 Status model_choice_open(ModelFile *file, const Invocation *invocation, Error *error) {
     return model_choice_open_for(file, invocation, (CallPreview){0}, error);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/farm_choice.h"
-#include "runner/opening.h"
+#include "runner/cache/opening.h"
 
 Status pull_from_farm(const Invocation *invocation, const BuildRequest *request, PullReport *report,
                       Error *error);

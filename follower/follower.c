@@ -4,7 +4,7 @@
 
 #include "base/random.h"
 #include "follower/state.h"
-#include "runner/identity.h"
+#include "runner/cache/identity.h"
 
 bool failure_is_hopeless(Status status) {
     return status == STATUS_USAGE || status == STATUS_UNAUTHORIZED || status == STATUS_INVALID;

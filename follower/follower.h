@@ -4,7 +4,7 @@
 #pragma once
 
 #include "base/text_list.h"
-#include "runner/pull.h"
+#include "runner/cache/pull.h"
 
 typedef struct {
     Reference reference;

@@ -6,8 +6,8 @@
 #include "base/random.h"
 #include "base/stopwatch.h"
 #include "follower/state.h"
-#include "runner/asking.h"
-#include "runner/identity.h"
+#include "runner/cache/asking.h"
+#include "runner/cache/identity.h"
 
 enum {
     WAIT_SECONDS = 30,

@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 
 #include "follower/follower.h"
-#include "runner/identity.h"
+#include "runner/cache/identity.h"
 
 // How a reference fares, as the farm is told.
 typedef struct {

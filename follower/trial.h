@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/text_list.h"
-#include "runner/pulled.h"
+#include "runner/cache/pulled.h"
 
 // Runs `croft pull --try`, which calls sample_try_build. The request's interruption ends it.
 Status trial_run(const TextList *device_flags, const BuildRequest *request, const Digest *manifest,

@@ -6,7 +6,7 @@
 #include "base/integer.h"
 #include "base/no_memory.h"
 #include "base/stopwatch.h"
-#include "runner/sample.h"
+#include "runner/cache/sample.h"
 
 // One call of a model. Start it with its `model`.
 typedef struct {

@@ -1,6 +1,6 @@
 #include "tester/remote_plan.h"
 
-#include "runner/pulled.h"
+#include "runner/cache/pulled.h"
 
 Status remote_plan_read(Client *client, const char *reference, const char *function, Arena *arena,
                         Manifest *manifest, Plan *plan, Error *error) {

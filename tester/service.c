@@ -10,8 +10,8 @@
 
 #include "base/random.h"
 #include "base/stopwatch.h"
-#include "runner/collect.h"
-#include "runner/trust.h"
+#include "runner/cache/collect.h"
+#include "runner/cache/trust.h"
 #include "tester/job.h"
 
 enum { POLL_SECONDS = 10, EXIT_NOTICE_SECONDS = 2 };

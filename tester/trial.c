@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/stopwatch.h"
-#include "runner/collect.h"
-#include "runner/record.h"
+#include "runner/cache/collect.h"
+#include "runner/cache/record.h"
 #include "tester/remote_plan.h"
 
 enum { SAMPLE_MS = 100, MOST_CALLS = 2000 };

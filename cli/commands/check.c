@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "cli/model_choice.h"
-#include "runner/opening.h"
+#include "runner/cache/opening.h"
 #include "submit/declared.h"
 #include "values/ports.h"
 

@@ -1,6 +1,6 @@
 // croft devices: the hardware, and what it can run of any build or of one.
 #include "cli/farm_choice.h"
-#include "runner/pull.h"
+#include "runner/cache/pull.h"
 
 // The targets that `submit` builds by default, and then all that the device offers.
 static json_t *list_targets(const Target *offered) {

@@ -2,7 +2,7 @@
 #include "artifacts/reserve.h"
 #include "base/stopwatch.h"
 #include "cli/farm_choice.h"
-#include "runner/collect.h"
+#include "runner/cache/collect.h"
 
 typedef struct {
     int64_t keep, keep_days, max_bytes;

@@ -3,8 +3,8 @@
 
 #include <inttypes.h>
 
-#include "runner/opening.h"
-#include "runner/registry_source.h"
+#include "runner/cache/opening.h"
+#include "runner/cache/registry_source.h"
 
 static Status pull_from_bundle(const Invocation *invocation, BuildRequest *request,
                                PullReport *report, Error *error) {

@@ -5,7 +5,7 @@
 
 #include "cli/commands/pull.h"
 #include "cli/following.h"
-#include "runner/sample.h"
+#include "runner/cache/sample.h"
 
 typedef struct {
     const Invocation *invocation;

@@ -1,9 +1,9 @@
-#include "runner/trust.h"
+#include "runner/cache/trust.h"
 
 #include <string.h>
 
 #include "cli/command.h"
-#include "runner/asking.h"
+#include "runner/cache/asking.h"
 
 static Status command_trust(const Invocation *invocation, Error *error) {
     // "$(cat FILE)" keeps the CR of a file that was saved on Windows.

@@ -1,6 +1,6 @@
 // croft verify: has the farm look for damage, and perhaps compile a sample again; or checks
 // this device's cache.
-#include "runner/verify.h"
+#include "runner/cache/verify.h"
 #include "artifacts/store.h"
 #include "cli/pulling.h"
 #include "submit/build.h"

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "compiler/reference/reference.h"
-#include "runner/opening.h"
+#include "runner/cache/opening.h"
 #include "submit/model_file.h"
 
 // Start it as {0}, or with its first two members.

@@ -7,8 +7,8 @@
 #include "artifacts/generation.h"
 #include "base/no_memory.h"
 #include "base/stopwatch.h"
+#include "runner/cache/opening.h"
 #include "runner/library/state.h"
-#include "runner/opening.h"
 
 typedef struct {
     CroftModel *model;

@@ -3,8 +3,8 @@
 // exported.
 #pragma once
 
+#include "runner/cache/opening.h"
 #include "runner/library/croft.h"
-#include "runner/opening.h"
 
 // A device for one thread, on which pulls and initializers run too.
 Status library_open_device(const CroftOptions *options, bool guard_pages, CroftDevice **device,
