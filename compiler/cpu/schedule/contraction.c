@@ -60,6 +60,8 @@ static Points start_sums(const Microtile *microtile, int rows) {
     Lowering *lowering = microtile->lowering;
     const Contraction *plan = microtile->plan;
     ExprPool *pool = lowering->pool;
+    // The epilogue does not add an initial value of +0, so the sums start from it, and not from -0.
+    bool from_identity = !expr_is(plan->stage->folds.items[0].initial, 0);
     Points points = {0};
     for (int i = 0; i < rows; i++) {
         const Expr *row = expr_plus(pool, microtile->first_row, i);
@@ -68,7 +70,7 @@ static Points start_sums(const Microtile *microtile, int rows) {
         }
         for (int column = 0; column < plan->stage->tile.columns; column += plan->lanes) {
             Point point = {microtile_indices(microtile, row, expr_size(pool, column), plan->lanes)};
-            points_add(lowering, plan->stage, &points, point, plan->lanes, true);
+            points_add(lowering, plan->stage, &points, point, plan->lanes, from_identity);
         }
     }
     return points;

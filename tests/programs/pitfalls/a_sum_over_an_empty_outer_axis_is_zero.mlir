@@ -1,6 +1,6 @@
 // A CPU takes such a sum in blocks of steps, each within one position of the dynamic axis.
 // run 0x15xf32 15x0x96xf32 --guard-pages
-// near 2xf32=0 0
+// gives 2xf32=0 0
 // run 2x15xf32=1 15x2x96xf32=2 --guard-pages
 // gives 2xf32=60 60
 func.func @main(%a: tensor<?x15xf32>, %b: tensor<15x?x96xf32>) -> tensor<2xf32> {
