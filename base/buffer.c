@@ -4,6 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+bool bytes_start_with(Bytes bytes, const char *prefix) {
+    return bytes.size >= strlen(prefix) && memcmp(bytes.data, prefix, strlen(prefix)) == 0;
+}
+
 Bytes bytes_without_mark(Bytes text) {
     bool has_mark = text.size >= 3 && memcmp(text.data, "\xef\xbb\xbf", 3) == 0;
     return has_mark ? (Bytes){text.data + 3, text.size - 3} : text;

@@ -22,6 +22,7 @@ typedef struct {
 } Buffer;
 
 Bytes bytes_of_text(const char *text);
+bool bytes_start_with(Bytes bytes, const char *prefix);
 // A text file's contents without the byte-order mark that some editors start it with.
 Bytes bytes_without_mark(Bytes text);
 

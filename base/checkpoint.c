@@ -69,10 +69,6 @@ static Status parse_tensor(Checkpoint *checkpoint, json_t *entry, Bytes data,
     return STATUS_OK;
 }
 
-static bool starts_with(Bytes file, const char *prefix) {
-    return file.size >= strlen(prefix) && memcmp(file.data, prefix, strlen(prefix)) == 0;
-}
-
 // The length of the header, or 0 if this is not a safetensors file.
 static uint64_t header_length(Bytes file) {
     uint64_t length = 0;
@@ -94,7 +90,7 @@ static Status refuse_other_format(const char *path, Bytes file, Error *error) {
         {"", "nor is it the JSON index of a sharded checkpoint"},
     };
     size_t i = 0;
-    while (!starts_with(file, FORMATS[i].start)) {
+    while (!bytes_start_with(file, FORMATS[i].start)) {
         i++;
     }
     return FAIL(error, STATUS_INVALID, "%s is not a safetensors file: %s", path,
@@ -218,7 +214,7 @@ Status checkpoint_add(Checkpoint *checkpoint, const char *path, Error *error) {
     CheckpointFile mapped;
     TRY(checkpoint_map(checkpoint, path, &mapped, error));
     Bytes text = skip_blank_start(mapped.file.bytes);
-    if (header_length(mapped.file.bytes) || !starts_with(text, "{")) {
+    if (header_length(mapped.file.bytes) || !bytes_start_with(text, "{")) {
         return checkpoint_add_bytes(checkpoint, path, mapped.file.bytes, error);
     }
     PUSH(&checkpoint->arena, &checkpoint->origins, mapped.path);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "artifacts/manifest.h"
+#include "base/python_json.h"
 #include "base/text.h"
 #include "submit/model_folder.h"
 
@@ -132,22 +133,9 @@ static const AttachedFile *find_attached(const ModelFile *file, const char *name
     return last;
 }
 
-// Python writes and reads a few things that Jansson refuses, so a copy is checked without them.
 static Status check_json(const AttachedFile *attached, Error *error) {
-    static const char *const SWAPS[][2] = {
-        {"\xef\xbb\xbf", "   "}, {"\\u0000", "\\u0001"}, {"Infinity", "10000000"}, {"NaN", "100"}};
-    SCOPED(Arena) arena = {0};
-    size_t size = attached->file.bytes.size;
-    char *text = arena_copy(&arena, attached->file.bytes.data, size);
-    for (size_t i = 0; i < COUNT_OF(SWAPS); i++) {
-        size_t length = strlen(SWAPS[i][0]);
-        for (char *at = text; (at = memmem(at, (size_t)(text + size - at), SWAPS[i][0], length));
-             at += length) {
-            memcpy(at, SWAPS[i][1], length);
-        }
-    }
     json_error_t fault;
-    SCOPED(Json) json = json_loadb(text, size, JSON_DECODE_INT_AS_REAL, &fault);
+    SCOPED(Json) json = python_json_parse(attached->file.bytes, &fault);
     return json ? STATUS_OK
                 : FAIL(error, STATUS_INVALID, "%s is not JSON, or is cut short: line %d: %s",
                        attached->path, fault.line, fault.text);

@@ -20,8 +20,7 @@ typedef struct {
 } Rebuilder;
 
 bool dumped_is_executable(Bytes file) {
-    static const char START[] = "executable ";
-    return file.size >= strlen(START) && memcmp(file.data, START, strlen(START)) == 0;
+    return bytes_start_with(file, "executable ");
 }
 
 static Tensor *add_input(Graph *graph, ElementType type, const char *name, int rank,

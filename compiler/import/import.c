@@ -21,25 +21,22 @@ enum { SNIFFED_BYTES = 4096 };
 
 static const char EXPORT_AS_TEXT[] = "jax.jit(f).lower(...).as_text(debug_info=True)";
 
-static bool starts_with(Bytes file, const char *prefix) {
-    return file.size >= strlen(prefix) && memcmp(file.data, prefix, strlen(prefix)) == 0;
-}
-
 bool model_is_lfs_pointer(Bytes file) {
-    return starts_with(file, "version https://git-lfs");
+    return bytes_start_with(file, "version https://git-lfs");
 }
 
 // Says how to get text, for each other form that JAX writes.
 static Status refuse_other_forms(const char *path, Bytes file, Error *error) {
     size_t head = file.size < SNIFFED_BYTES ? file.size : SNIFFED_BYTES;
     bool binary = memchr(file.data, '\0', head) != NULL;
-    if (starts_with(file, "ML\xefR") && memmem(file.data, head < 32 ? head : 32, "StableHLO", 9)) {
+    if (bytes_start_with(file, "ML\xefR") &&
+        memmem(file.data, head < 32 ? head : 32, "StableHLO", 9)) {
         return FAIL(error, STATUS_UNSUPPORTED,
                     "%s: unsupported StableHLO bytecode: save the text, exported.mlir_module(), "
                     "in place of exported.mlir_module_serialized",
                     path);
     }
-    if (starts_with(file, "ML\xefR")) {
+    if (bytes_start_with(file, "ML\xefR")) {
         return FAIL(error, STATUS_UNSUPPORTED,
                     "%s: unsupported MLIR bytecode: export StableHLO text, with %s", path,
                     EXPORT_AS_TEXT);
@@ -50,12 +47,12 @@ static Status refuse_other_forms(const char *path, Bytes file, Error *error) {
                     "jax.export.deserialize(data).mlir_module()",
                     path);
     }
-    if (starts_with(file, "HloModule")) {
+    if (bytes_start_with(file, "HloModule")) {
         return FAIL(error, STATUS_UNSUPPORTED,
                     "%s: unsupported HLO text: export StableHLO text, with %s and no dialect", path,
                     EXPORT_AS_TEXT);
     }
-    if (starts_with(file, "\xff\xfe") || starts_with(file, "\xfe\xff")) {
+    if (bytes_start_with(file, "\xff\xfe") || bytes_start_with(file, "\xfe\xff")) {
         return FAIL(error, STATUS_INVALID, "%s: the text is UTF-16: save it as UTF-8", path);
     }
     if (binary) {

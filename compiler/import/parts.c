@@ -33,7 +33,7 @@ Status parts_add_file(Model *model, const char *function, const char *path, Erro
 }
 
 bool parts_is_source(Bytes file) {
-    return file.size >= strlen(HEADER) && memcmp(file.data, HEADER, strlen(HEADER)) == 0;
+    return bytes_start_with(file, HEADER);
 }
 
 Status parts_parse(Bytes source, Model *model, Error *error) {

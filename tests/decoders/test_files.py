@@ -36,6 +36,7 @@ def write_llama(path, settings=None, tensors=None, architecture="llama", **optio
         ({"use_bidirectional_attention": True}, {}, "unsupported setting use_bidirectional"),
         ({"layer_types": ["full_attention", "mamba"]}, {}, 'layer 1 is "mamba"'),
         ({"hidden_size": "64"}, {}, "the setting hidden_size must be a number"),
+        ({"rms_norm_eps": float("nan")}, {}, "the setting rms_norm_eps must be a number"),
         ({"num_hidden_layers": 5000}, {}, "it has 5000 layers, and the limit is 1024"),
         ({"num_hidden_layers": 1}, {}, "unsupported tensor model.layers.1."),
         ({"num_key_value_heads": 3}, {}, "its 4 heads cannot share 3"),

@@ -41,6 +41,7 @@ def test_generate_stops_unless_told_and_says_when_the_context_is_full(farm, fold
     ("text", "message"),
     [
         ('{"do_sample": true, "temperature": "0.7"}', "temperature in generation_config.json of"),
+        ('{"do_sample": true, "temperature": NaN}', "temperature in generation_config.json of"),
         ('{"eos_token_id": [2, "</s>"]}', "must be a token id, or a list of them"),
     ],
 )
@@ -48,6 +49,15 @@ def test_a_wrong_setting_is_refused_by_name(farm, folders, tmp_path, text, messa
     (path := tmp_path / "generation_config.json").write_text(text, "utf-8-sig")
     farm.admin.run("submit", folders["parrot"], "--name=wrong", f"--file={path}", TARGET)
     assert message in farm.admin.refuse("generate", "wrong", "--tokens=1", "--new-tokens=1")
+
+
+def test_nan_in_a_setting_that_croft_does_not_read_is_harmless(farm, folders, tmp_path):
+    path = shutil.copytree(folders["llama"], tmp_path / "llama") / "config.json"
+    unread = {"limits": [float("nan"), float("-inf"), 10**30], 'a "NaN" \\': float("inf")}
+    path.write_text(json.dumps(unread | json.loads(path.read_text())))
+    words = ["--tokens=1", "--new-tokens=2", "--temperature=0"]
+    said = farm.admin.run("generate", folders["llama"], *words)
+    assert farm.admin.run("generate", path.parent, *words) == said
 
 
 def test_a_folder_is_a_path_only_if_it_starts_as_one(farm, folders, tmp_path, monkeypatch):

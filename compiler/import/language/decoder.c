@@ -56,8 +56,7 @@ TensorType decoder_stored_type(const DecoderWeight *weight) {
 }
 
 bool decoder_is_source(Bytes file) {
-    return file.size >= strlen(SOURCE_START) &&
-           memcmp(file.data, SOURCE_START, strlen(SOURCE_START)) == 0;
+    return bytes_start_with(file, SOURCE_START);
 }
 
 static json_t *json_of_setting(const Setting *setting, const void *place) {

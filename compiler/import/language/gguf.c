@@ -51,7 +51,7 @@ typedef struct {
 } Reader;
 
 bool gguf_is_file(Bytes file) {
-    return file.size >= strlen(MAGIC) && memcmp(file.data, MAGIC, strlen(MAGIC)) == 0;
+    return bytes_start_with(file, MAGIC);
 }
 
 static Status read_bytes(Reader *reader, uint64_t size, Bytes *bytes) {

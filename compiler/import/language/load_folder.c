@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/python_json.h"
 #include "compiler/import/language/config.h"
 #include "compiler/import/language/language.h"
 
@@ -40,9 +41,8 @@ static Status read_config(Model *model, json_t **config, Error *error) {
     CheckpointFile mapped;
     TRY(path_format(&path, error, "%s/config.json", model->path));
     TRY(checkpoint_map(&model->language->checkpoint, path.text, &mapped, error));
-    Bytes text = bytes_without_mark(mapped.file.bytes);
     json_error_t fault;
-    *config = json_loadb((const char *)text.data, text.size, 0, &fault);
+    *config = python_json_parse(mapped.file.bytes, &fault);
     return *config ? STATUS_OK
                    : FAIL(error, STATUS_INVALID, "config.json is malformed in line %d: %s",
                           fault.line, fault.text);

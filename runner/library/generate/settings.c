@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "artifacts/message.h"
+#include "base/python_json.h"
 
 // Where a setting may stand: in a file, inside up to two objects. The first that has it counts.
 static const struct {
@@ -30,10 +31,8 @@ static Status parse_files(const CroftModel *model, json_t *files, Error *error) 
         if (!file || json_object_get(files, file->name)) {
             continue;
         }
-        Bytes text = bytes_without_mark((Bytes){file->data, file->bytes});
         json_error_t fault;
-        json_t *json =
-            json_loadb((const char *)text.data, text.size, JSON_DECODE_INT_AS_REAL, &fault);
+        json_t *json = python_json_parse((Bytes){file->data, file->bytes}, &fault);
         if (json_object_set_new(files, file->name, json) != 0) {
             return FAIL(error, STATUS_INVALID, "%s of %s is not JSON: line %d: %s", file->name,
                         model->signature.name, fault.line, fault.text);
