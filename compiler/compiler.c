@@ -44,10 +44,6 @@ const char *compiler_pass_name(const Target *target, int number) {
     return (size_t)number == count ? PLAN_STAGE : NULL;
 }
 
-static bool is_wanted(const Listener *listener, const char *name) {
-    return listener && listener->wants(listener->context, name);
-}
-
 Status compiler_shard(Graph *graph, const Target *target, const StoredSchedules *stored,
                       const Listener *listener, Shard *shard, Error *error) {
     SCOPED(Buffer) text = {0};
@@ -57,7 +53,7 @@ Status compiler_shard(Graph *graph, const Target *target, const StoredSchedules 
         if (pass->run) {
             pass->run(graph, target);
         }
-        if (is_wanted(listener, pass->name)) {
+        if (listener_wants(listener, pass->name)) {
             graph_print(graph, &text);
             listener->receive(listener->context, pass->name, buffer_bytes(&text));
             buffer_clear(&text);
@@ -66,7 +62,7 @@ Status compiler_shard(Graph *graph, const Target *target, const StoredSchedules 
     }
     TRY(graph_verify(graph, error));
     TRY(plan_emit(graph, target, stored, shard, error));
-    if (is_wanted(listener, PLAN_STAGE)) {
+    if (listener_wants(listener, PLAN_STAGE)) {
         plan_print(&shard->plan, &text);
         listener->receive(listener->context, PLAN_STAGE, buffer_bytes(&text));
     }

@@ -13,6 +13,10 @@ typedef struct {
     void *context;
 } Listener;
 
+static inline bool listener_wants(const Listener *listener, const char *name) {
+    return listener && listener->wants(listener->context, name);
+}
+
 // Records that replace the cost model's schedules: see schedule/settings.h.
 typedef struct {
     // The record for the executable with this text, or NULL. One that does not apply to it is an

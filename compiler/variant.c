@@ -6,15 +6,11 @@
 #include "compiler/llvm/llvm.h"
 #include "compiler/spirv/spirv.h"
 
-static bool is_wanted(const Listener *listener, const char *name) {
-    return listener && listener->wants(listener->context, name);
-}
-
 static Status emit_spirv(const Kernel *kernel, const Listener *listener, Buffer *code,
                          Target *demands, Error *error) {
     size_t start = code->size;
     TRY(spirv_emit(kernel, code, demands, error));
-    if (is_wanted(listener, "spirv")) {
+    if (listener_wants(listener, "spirv")) {
         SCOPED(Buffer) text = {0};
         spirv_print((Bytes){code->data + start, code->size - start}, &text);
         listener->receive(listener->context, "spirv", buffer_bytes(&text));
@@ -47,7 +43,7 @@ Status compiler_variant(Bytes executable, const Target *target, const Listener *
     SCOPED(Arena) arena = {0};
     const Kernel *kernel = NULL;
     TRY(lower(&arena, executable, target, &kernel, error));
-    if (is_wanted(listener, "loop")) {
+    if (listener_wants(listener, "loop")) {
         SCOPED(Buffer) text = {0};
         loop_print(kernel, &text);
         listener->receive(listener->context, "loop", buffer_bytes(&text));

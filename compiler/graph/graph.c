@@ -78,6 +78,15 @@ const Expr *tensor_bytes(ExprPool *pool, const Tensor *tensor) {
     return expr_times(pool, shape_count(pool, tensor->shape), element_info(tensor->type)->bytes);
 }
 
+TensorType tensor_plain_type(const Tensor *tensor) {
+    TensorType type = {tensor->type, tensor->shape.rank};
+    for (int i = 0; i < type.rank; i++) {
+        const Expr *size = tensor->shape.dims[i];
+        type.dims[i] = expr_is_constant(size) ? size->value : DYNAMIC_SIZE;
+    }
+    return type;
+}
+
 Shape port_shape(const Port *port) {
     return port->shape.dims ? port->shape : port->tensor->shape;
 }
@@ -191,6 +200,17 @@ Tensor *graph_reduce(Graph *graph, Shape domain, Shape steps, Op op, const Expr 
     result->node->steps = steps;
     PUSH(graph->arena, &result->node->folds, (Fold){initial, item, next});
     return result;
+}
+
+Tensor *graph_add_input(Graph *graph, const char *name, ElementType type, Shape shape) {
+    Tensor *tensor = node_add_result(graph, graph_node(graph, NODE_INPUT), type,
+                                     shape_of(graph, shape.rank, shape.dims));
+    PUSH(graph->arena, &graph->arguments, (Port){name, tensor_plain_type(tensor), tensor});
+    return tensor;
+}
+
+void graph_add_result(Graph *graph, const char *name, Tensor *tensor) {
+    PUSH(graph->arena, &graph->results, (Port){name, tensor_plain_type(tensor), tensor});
 }
 
 void graph_bind_weight(Graph *graph, int argument, const char *name) {

@@ -208,6 +208,8 @@ typedef struct {
 Graph *graph_create(Arena *arena, const char *function);
 
 const Expr *tensor_bytes(ExprPool *pool, const Tensor *tensor);
+// Each size that is not a constant is DYNAMIC_SIZE. The rank must be at most MAX_RANK.
+TensorType tensor_plain_type(const Tensor *tensor);
 // The sizes that the caller sees.
 Shape port_shape(const Port *port);
 
@@ -246,6 +248,9 @@ void graph_define(Graph *graph, Tensor *tensor, const Expr *value);
 // Folds `item` over `steps` with a binary `op`.
 Tensor *graph_reduce(Graph *graph, Shape domain, Shape steps, Op op, const Expr *initial,
                      const Expr *item);
+// Appends an argument, and returns its tensor. It copies the sizes.
+Tensor *graph_add_input(Graph *graph, const char *name, ElementType type, Shape shape);
+void graph_add_result(Graph *graph, const char *name, Tensor *tensor);
 // Makes an argument of static shape a weight, called `name`.
 void graph_bind_weight(Graph *graph, int argument, const char *name);
 

@@ -27,10 +27,7 @@ static Tensor *add_input(Graph *graph, ElementType type, const char *name, int r
                          int64_t length) {
     const Expr *size = length == DYNAMIC_SIZE ? graph_symbol(graph, 0, MAX_DYNAMIC_SIZE)
                                               : expr_size(graph->pool, length);
-    Tensor *tensor =
-        node_add_result(graph, graph_node(graph, NODE_INPUT), type, shape_of(graph, rank, &size));
-    PUSH(graph->arena, &graph->arguments, (Port){name, {type, rank, {length}}, tensor});
-    return tensor;
+    return graph_add_input(graph, name, type, (Shape){rank, &size});
 }
 
 // A binding is an input if a stage uses it before any has written it. Where no scalar or guard has
@@ -202,7 +199,8 @@ static void check_scalars(Rebuilder *rebuilder, const Block *stages) {
                                         expr_size(pool, (*part)->max)};
                 build_check(&rebuilder->builder,
                             AND(LESS_EQUAL(values[1], values[0]), LESS_EQUAL(values[0], values[2])),
-                            "a scalar is {0}, and must be from {1} to {2}", (ExprList){values, 3});
+                            "a scalar input is {0}, but must be from {1} to {2}",
+                            (ExprList){values, 3});
             }
         }
     }
@@ -210,7 +208,8 @@ static void check_scalars(Rebuilder *rebuilder, const Block *stages) {
 
 static Status verify(Graph *graph, Error *error) {
     if (graph_verify(graph, error) != STATUS_OK) {
-        return FAIL(error, STATUS_INVALID, "the executable is not as croft dump wrote it");
+        return FAIL(error, STATUS_INVALID,
+                    "the executable is malformed: use the file as `croft dump` wrote it");
     }
     return STATUS_OK;
 }
@@ -226,7 +225,9 @@ static Status verify_stages(Executable *executable, Error *error) {
         FOR_EACH (result, stage->results) {
             if (stage->kind == NODE_SCATTER &&
                 tensor_list_find(&executable->bindings, *result) < 0) {
-                return FAIL(error, STATUS_INVALID, "the executable scatters into a local");
+                return FAIL(error, STATUS_INVALID,
+                            "the executable is malformed: a scatter must write to a binding, not "
+                            "to a local");
             }
         }
         stage->operands = stage->kind == NODE_SCATTER ? stage->results : stage->operands;
@@ -239,7 +240,8 @@ Status dumped_import(Bytes text, Arena *arena, Graph **graph, Error *error) {
     Executable *executable = &rebuilder.executable;
     TRY(executable_parse(arena, text, executable, error));
     if (executable->controls.count) {
-        return FAIL(error, STATUS_UNSUPPORTED, "unsupported executable: it is a whole loop");
+        return FAIL(error, STATUS_UNSUPPORTED,
+                    "unsupported executable: one that holds a loop cannot be run by itself");
     }
     TRY(verify_stages(executable, error));
     Graph *rebuilt = executable->graph;
@@ -262,11 +264,8 @@ Status dumped_import(Bytes text, Arena *arena, Graph **graph, Error *error) {
         rebuild_stage(&rebuilder, *stage, stages_row_rank(stages.nodes.items, stages.nodes.count));
     }
     FOR_EACH (binding, written) {
-        Tensor *tensor = rebuilder.contents[(*binding)->id];
-        const Expr *size = tensor->shape.dims[0];
-        TensorType type = {tensor->type, 1, {expr_is_constant(size) ? size->value : DYNAMIC_SIZE}};
-        PUSH(arena, &rebuilt->results,
-             (Port){arena_format(arena, "binding%d", (*binding)->id), type, tensor});
+        graph_add_result(rebuilt, arena_format(arena, "binding%d", (*binding)->id),
+                         rebuilder.contents[(*binding)->id]);
     }
     *graph = rebuilt;
     return verify(rebuilt, error);

@@ -46,8 +46,8 @@ typedef struct {
     LIST(ModelAttachment) attachments; // what its file holds besides its model
     // Every fault that the last failed call found. The Error holds as many as fit.
     Buffer report;
-    // One of these is set, by the format.
     const char *path;
+    // One of these is set, by the format.
     Module *module;
     OnnxFile *onnx;
     LanguageModel *language;

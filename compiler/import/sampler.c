@@ -17,18 +17,6 @@ typedef struct {
     Shape tokens; // the batch and the vocabulary
 } Sampler;
 
-static Tensor *add_input(Graph *graph, const char *name, ElementType element, int rank,
-                         const Expr *const *dims) {
-    Tensor *tensor =
-        node_add_result(graph, graph_node(graph, NODE_INPUT), element, shape_of(graph, rank, dims));
-    TensorType type = {element, rank};
-    for (int i = 0; i < rank; i++) {
-        type.dims[i] = expr_is_constant(dims[i]) ? dims[i]->value : DYNAMIC_SIZE;
-    }
-    PUSH(graph->arena, &graph->arguments, (Port){name, type, tensor});
-    return tensor;
-}
-
 static void add_inputs(Sampler *sampler) {
     Graph *graph = sampler->builder.graph;
     const Expr *sizes[7];
@@ -38,13 +26,17 @@ static void add_inputs(Sampler *sampler) {
     const Expr *settings[] = {sizes[0], expr_size(graph->pool, SAMPLER_SETTING_COUNT)};
     const Expr *seen[] = {sizes[0], sizes[3]};
     Tensor **inputs = sampler->inputs;
-    inputs[SAMPLER_LOGITS] = add_input(graph, "logits", ELEMENT_F32, 3, sizes);
-    inputs[SAMPLER_SETTINGS] = add_input(graph, "settings", ELEMENT_F32, 2, settings);
-    inputs[SAMPLER_SEEN] = add_input(graph, "seen", ELEMENT_I32, 2, seen);
-    inputs[SAMPLER_PENALTIES] = add_input(graph, "penalties", ELEMENT_F32, 2, seen);
-    inputs[SAMPLER_TOP_K_STEPS] = add_input(graph, "top_k_steps", ELEMENT_I32, 1, &sizes[4]);
-    inputs[SAMPLER_TOP_P_STEPS] = add_input(graph, "top_p_steps", ELEMENT_I32, 1, &sizes[5]);
-    inputs[SAMPLER_DRAW_STEPS] = add_input(graph, "draw_steps", ELEMENT_I32, 1, &sizes[6]);
+    inputs[SAMPLER_LOGITS] = graph_add_input(graph, "logits", ELEMENT_F32, (Shape){3, sizes});
+    inputs[SAMPLER_SETTINGS] =
+        graph_add_input(graph, "settings", ELEMENT_F32, (Shape){2, settings});
+    inputs[SAMPLER_SEEN] = graph_add_input(graph, "seen", ELEMENT_I32, (Shape){2, seen});
+    inputs[SAMPLER_PENALTIES] = graph_add_input(graph, "penalties", ELEMENT_F32, (Shape){2, seen});
+    inputs[SAMPLER_TOP_K_STEPS] =
+        graph_add_input(graph, "top_k_steps", ELEMENT_I32, (Shape){1, &sizes[4]});
+    inputs[SAMPLER_TOP_P_STEPS] =
+        graph_add_input(graph, "top_p_steps", ELEMENT_I32, (Shape){1, &sizes[5]});
+    inputs[SAMPLER_DRAW_STEPS] =
+        graph_add_input(graph, "draw_steps", ELEMENT_I32, (Shape){1, &sizes[6]});
     sampler->rows = shape_of(graph, 1, sizes);
     sampler->tokens = build_shape_plus(&sampler->builder, sampler->rows, sizes[2]);
 }
@@ -198,6 +190,6 @@ Graph *sampler_graph(Arena *arena) {
     token = draw(&sampler, weights, of_row(&sampler, likeliest));
     const Expr *is_finite = BELOW(ABS(greatest), INFINITY);
     Tensor *tokens = graph_map(graph, sampler.rows, SELECT(is_finite, token, CONSTANT(token, -1)));
-    PUSH(arena, &graph->results, (Port){"tokens", {ELEMENT_I32, 1, {DYNAMIC_SIZE}}, tokens});
+    graph_add_result(graph, "tokens", tokens);
     return graph;
 }

@@ -118,12 +118,12 @@ static Status generate(const Compilation *compilation, LLVMModuleRef module,
 
 static Status tell_listener(const Compilation *compilation, const Listener *listener,
                             Error *error) {
-    if (listener && listener->wants(listener->context, "llvm")) {
+    if (listener_wants(listener, "llvm")) {
         char *text = LLVMPrintModuleToString(compilation->module);
         listener->receive(listener->context, "llvm", bytes_of_text(text));
         LLVMDisposeMessage(text);
     }
-    if (listener && listener->wants(listener->context, "assembly")) {
+    if (listener_wants(listener, "assembly")) {
         SCOPED(Buffer) text = {0};
         TRY(generate(compilation, LLVMCloneModule(compilation->module), LLVMAssemblyFile, &text,
                      error));

@@ -30,14 +30,7 @@ const Expr *weight_read_behind(ExprPool *pool, const Expr *expr) {
 }
 
 TensorType weight_type(const Tensor *tensor) {
-    if (tensor->shape.rank > MAX_RANK) {
-        return (TensorType){ELEMENT_I1};
-    }
-    TensorType type = {tensor->type, tensor->shape.rank};
-    for (int i = 0; i < type.rank; i++) {
-        type.dims[i] = tensor->shape.dims[i]->value;
-    }
-    return type;
+    return tensor->shape.rank > MAX_RANK ? (TensorType){ELEMENT_I1} : tensor_plain_type(tensor);
 }
 
 bool weight_product_find(ExprPool *pool, const Node *node, WeightProduct *product) {

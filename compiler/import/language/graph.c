@@ -14,22 +14,6 @@ typedef struct {
     Tensor **caches; // the keys and the values of each layer
 } Inputs;
 
-static Port port_of(const char *name, Tensor *tensor) {
-    TensorType type = {tensor->type, tensor->shape.rank};
-    for (int i = 0; i < type.rank; i++) {
-        const Expr *size = tensor->shape.dims[i];
-        type.dims[i] = expr_is_constant(size) ? size->value : DYNAMIC_SIZE;
-    }
-    return (Port){name, type, tensor};
-}
-
-static Tensor *add_input(Graph *graph, const char *name, ElementType type, Shape shape) {
-    Tensor *tensor = node_add_result(graph, graph_node(graph, NODE_INPUT), type,
-                                     shape_of(graph, shape.rank, shape.dims));
-    PUSH(graph->arena, &graph->arguments, port_of(name, tensor));
-    return tensor;
-}
-
 static Inputs add_inputs(Assembly *assembly) {
     Graph *graph = assembly->builder.graph;
     const Decoder *decoder = assembly->decoder;
@@ -37,12 +21,12 @@ static Inputs add_inputs(Assembly *assembly) {
     Inputs inputs = {0};
     sizes[0] = graph_symbol(graph, 0, MAX_DYNAMIC_SIZE);
     sizes[1] = graph_symbol(graph, 0, MAX_DYNAMIC_SIZE);
-    inputs.tokens = add_input(graph, "input_ids", ELEMENT_I64, (Shape){2, sizes});
-    inputs.positions = add_input(graph, "position_ids", ELEMENT_I64, (Shape){2, sizes});
+    inputs.tokens = graph_add_input(graph, "input_ids", ELEMENT_I64, (Shape){2, sizes});
+    inputs.positions = graph_add_input(graph, "position_ids", ELEMENT_I64, (Shape){2, sizes});
     sizes[1] = graph_symbol(graph, 0, MAX_DYNAMIC_SIZE);
-    inputs.kept = add_input(graph, "logits_to_keep", ELEMENT_I64, (Shape){2, sizes});
+    inputs.kept = graph_add_input(graph, "logits_to_keep", ELEMENT_I64, (Shape){2, sizes});
     if (assembly_has(assembly, rotary_weight_name(ROTARY_LONG))) {
-        inputs.is_long = add_input(graph, "long_context", ELEMENT_I1, (Shape){1, sizes});
+        inputs.is_long = graph_add_input(graph, "long_context", ELEMENT_I1, (Shape){1, sizes});
     }
     sizes[1] = expr_size(graph->pool, decoder->kv_heads);
     sizes[2] = inputs.capacity = graph_symbol(graph, 0, MAX_DYNAMIC_SIZE);
@@ -51,8 +35,8 @@ static Inputs add_inputs(Assembly *assembly) {
     for (int i = 0; i < 2 * decoder->windows.count; i++) {
         const char *name =
             arena_format(graph->arena, "past_key_values.%d.%s", i / 2, CACHE_NAMES[i % 2]);
-        inputs.caches[i] = add_input(graph, name, decoder->half_cache ? ELEMENT_F16 : ELEMENT_F32,
-                                     (Shape){4, sizes});
+        inputs.caches[i] = graph_add_input(
+            graph, name, decoder->half_cache ? ELEMENT_F16 : ELEMENT_F32, (Shape){4, sizes});
     }
     return inputs;
 }
@@ -194,10 +178,10 @@ static void assemble(Assembly *assembly) {
                            i + 1 == layers ? inputs.kept : NULL);
     }
     graph->location = (Location){0};
-    PUSH(graph->arena, &graph->results, port_of("logits", find_logits(assembly, &table, hidden)));
+    graph_add_result(graph, "logits", find_logits(assembly, &table, hidden));
     for (int i = 0; i < 2 * layers; i++) {
         const char *name = arena_format(graph->arena, "present.%d.%s", i / 2, CACHE_NAMES[i % 2]);
-        PUSH(graph->arena, &graph->results, port_of(name, caches[i]));
+        graph_add_result(graph, name, caches[i]);
     }
 }
 

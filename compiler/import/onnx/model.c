@@ -17,15 +17,6 @@ typedef struct {
     const Expr *names_agree;
 } Translation;
 
-static TensorType plain_type(const Tensor *tensor, bool rank_varies) {
-    TensorType type = {tensor->type, tensor->shape.rank};
-    for (int i = 0; i < type.rank; i++) {
-        const Expr *size = tensor->shape.dims[i];
-        type.dims[i] = expr_is_constant(size) && !rank_varies ? size->value : DYNAMIC_SIZE;
-    }
-    return type;
-}
-
 // Some exporters give every unknown axis one of these names.
 static bool is_anonymous(const char *name) {
     return !*name || strcmp(name, "?") == 0 || strcmp(name, "None") == 0 || strcmp(name, "-1") == 0;
@@ -54,24 +45,27 @@ static Tensor *add_input(Translation *translation, const Call *model, const Onnx
     const Onnx__TensorType *type = port->type ? port->type->tensor : NULL;
     const char *name = onnx_printable(model->arena, port->name);
     if (!type) {
-        call_unsupported(model, "input \"%s\": it must be a tensor", name);
+        call_unsupported(
+            model,
+            "input \"%s\": a model's inputs must be tensors, not sequences, maps or optionals",
+            name);
     }
-    call_require(model, type->shape, "input \"%s\" declares no rank: give it with --rank=%s=N",
+    call_require(model, type->shape,
+                 "input \"%s\" has no shape in the model: give its number of axes with --rank=%s=N",
                  name, name);
     OnnxType element = onnx_type(type->element);
     if (!element.supported || element.packed_bits) {
-        call_unsupported(model, "input \"%s\": its element type is %s", name, element.name);
+        call_unsupported(model, "dtype %s of input \"%s\"", element.name, name);
     }
+    call_check_rank(model, (int)type->shape->n_dims);
     Shape shape = {(int)type->shape->n_dims,
                    NEW_ARRAY(model->arena, const Expr *, type->shape->n_dims)};
     for (int i = 0; i < shape.rank; i++) {
         shape.dims[i] = input_size(translation, type->shape->dims[i], named);
     }
-    Tensor *tensor =
-        node_add_result(model->graph, graph_node(model->graph, NODE_INPUT), element.element, shape);
+    Tensor *tensor = graph_add_input(model->graph, arena_format(model->arena, "%s", port->name),
+                                     element.element, shape);
     importer_check_tensor(model, tensor);
-    PUSH(model->arena, &model->graph->arguments,
-         (Port){arena_format(model->arena, "%s", port->name), plain_type(tensor, false), tensor});
     return tensor;
 }
 
@@ -131,11 +125,12 @@ static Status translate_once(Translation *translation) {
             : cases_translate(&model, &scope, &outputs));
     for (int i = 0; i < outputs.tensors.count; i++) {
         const char *name = importer->file->message->graph->outputs[i]->name;
-        Tensor *tensor = outputs.tensors.items[i];
-        const Expr *rank = expr_is_constant(outputs.ranks.items[i]) ? NULL : outputs.ranks.items[i];
-        PUSH(graph->arena, &graph->results,
-             (Port){arena_format(graph->arena, "%s", name), plain_type(tensor, rank), tensor,
-                    .rank = rank});
+        graph_add_result(graph, arena_format(graph->arena, "%s", name), outputs.tensors.items[i]);
+        Port *port = &graph->results.items[i];
+        port->rank = expr_is_constant(outputs.ranks.items[i]) ? NULL : outputs.ranks.items[i];
+        for (int axis = 0; port->rank && axis < port->type.rank; axis++) {
+            port->type.dims[axis] = DYNAMIC_SIZE;
+        }
     }
     return STATUS_OK;
 }
