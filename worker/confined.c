@@ -44,7 +44,8 @@ static Status forbid_system_calls(Error *error) {
     }
     seccomp_release(filter);
     errno = -code;
-    return code == 0 ? STATUS_OK : error_from_errno(error, "cannot confine the compiler");
+    return code == 0 ? STATUS_OK
+                     : error_from_errno(error, "cannot sandbox the compiler with seccomp");
 }
 
 // The limit is on top of what the process has already, which is mostly code and unused stack.

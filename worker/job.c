@@ -29,7 +29,9 @@ static Status bind_weights(Graph *graph, const Recipe *recipe, Error *error) {
         const Port *argument = exists ? &graph->arguments.items[weight->argument] : NULL;
         if (!argument || argument->tensor->node->kind != NODE_INPUT ||
             tensor_type_bytes(&argument->type) < 0) {
-            return FAIL(error, STATUS_INVALID, "argument %d cannot be the weight %s",
+            return FAIL(error, STATUS_INVALID,
+                        "argument %d is not an input of static shape, so the weight %s cannot be "
+                        "bound to it",
                         weight->argument, weight->name);
         }
         graph_bind_weight(graph, weight->argument, weight->name);
@@ -108,7 +110,8 @@ static Status run(Bytes wire, Message *result, Error *error) {
     }
     return total <= BLOB_LIMIT_BYTES / 2
                ? STATUS_OK
-               : FAIL(error, STATUS_TOO_LARGE, "the compiler's output is past %d bytes",
+               : FAIL(error, STATUS_TOO_LARGE,
+                      "the compiler's output is larger than the limit of %d bytes",
                       BLOB_LIMIT_BYTES / 2);
 }
 

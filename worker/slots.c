@@ -77,7 +77,9 @@ static Ending attempt(Slot *slot, Bytes job, json_int_t lease, double lease_seco
         }
         if (stopwatch_seconds() >= deadline) {
             Sandbox_release(&slot->sandbox);
-            error_set(error, STATUS_FAILED, "the compiler took more than %g seconds", limit);
+            error_set(error, STATUS_FAILED,
+                      "the compiler took more than %g seconds, which is the worker's --job-seconds",
+                      limit);
             return ENDED_IN_FAILURE;
         }
         if (!lease_is_held(slot, lease)) {
@@ -252,7 +254,7 @@ Status slots_run(const WorkerOptions *options, Error *error) {
                                {signalfd(-1, &stops, SFD_CLOEXEC), POLLIN},
                                {options->tied ? STDIN_FILENO : -1, POLLIN}};
     if (reasons[0].fd < 0 || reasons[1].fd < 0) {
-        return error_from_errno(error, "cannot start");
+        return error_from_errno(error, "cannot start the worker");
     }
     Slot *slots = NEW_ARRAY(&arena, Slot, options->slots);
     Status status = start_slots(worker, slots, error);

@@ -67,7 +67,8 @@ Status model_environment(const Model *model, Target *target, Error *error) {
     parser.quiet = true;
     if (!model->module || !find_environment(&parser)) {
         return FAIL(error, STATUS_INVALID,
-                    "the model has no spirv.target_env to take a target from");
+                    "the model has no spirv.target_env attribute to take a target from: name one "
+                    "with --target");
     }
     Environment environment = {3, .shared_bytes = DEFAULT_SHARED_BYTES, DEFAULT_INVOCATIONS,
                                DEFAULT_INVOCATIONS};

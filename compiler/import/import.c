@@ -57,7 +57,8 @@ static Status refuse_other_forms(const char *path, Bytes file, Error *error) {
     }
     if (binary) {
         return FAIL(error, STATUS_INVALID,
-                    "%s: this is neither an ONNX model nor text: export StableHLO text, with %s",
+                    "%s: unknown file format: croft reads ONNX, GGUF and MLIR text. From JAX, "
+                    "export StableHLO text with %s",
                     path, EXPORT_AS_TEXT);
     }
     return STATUS_OK;
@@ -171,7 +172,7 @@ static Status begin(Model *model, Error *error) {
 
 Status model_choose_replicas(Model *model, int count, Error *error) {
     if (!model->module) {
-        return FAIL(error, STATUS_USAGE, "--replicas is for MLIR models");
+        return FAIL(error, STATUS_USAGE, "--replicas only applies to MLIR models");
     }
     model->module->chosen_replicas = count;
     return STATUS_OK;
@@ -199,7 +200,7 @@ Status model_fix_dimension(Model *model, const char *name, int64_t size, Error *
         return parts_fix_dimension(model, name, size, error);
     }
     if (!model->onnx) {
-        return FAIL(error, STATUS_USAGE, "--dim is for ONNX models, whose axes have names");
+        return FAIL(error, STATUS_USAGE, "--dim only applies to ONNX models");
     }
     return onnx_fix_dimension(model->onnx, name, size, error);
 }
@@ -213,12 +214,13 @@ Status model_declare_rank(Model *model, const char *name, int rank, Error *error
         return found ? STATUS_OK : error->status;
     }
     return model->onnx ? onnx_declare_rank(model->onnx, name, rank, error)
-                       : FAIL(error, STATUS_USAGE, "--rank is for ONNX models");
+                       : FAIL(error, STATUS_USAGE, "--rank only applies to ONNX models");
 }
 
 Status model_override_initializers(Model *model, TextList names, Error *error) {
     return model->onnx ? onnx_override_initializers(model->onnx, names, error)
-                       : FAIL(error, STATUS_USAGE, "--override is for a model in one ONNX file");
+                       : FAIL(error, STATUS_USAGE,
+                              "--override only applies to a model that is one ONNX file");
 }
 
 void model_expect_inputs(Model *model, GivenInputs given) {
@@ -356,7 +358,7 @@ Status model_import(Model *model, const char *function, Arena *arena, Graph **gr
 Status model_attach_json(Model *model, const char *name, const json_t *json, Error *error) {
     char *text = json_dumps(json, JSON_COMPACT | JSON_SORT_KEYS);
     if (!text) {
-        return FAIL(error, STATUS_EXHAUSTED, "there is no memory for its %s", name);
+        return FAIL(error, STATUS_EXHAUSTED, "out of memory while writing %s", name);
     }
     Bytes contents = {arena_copy(&model->arena, text, strlen(text)), strlen(text)};
     free(text);

@@ -68,7 +68,8 @@ Status parts_verify(Model *model, Error *error) {
         TRY(model_verify(&(*part)->model, error));
         if ((*part)->model.attachments.count) {
             return FAIL(error, STATUS_UNSUPPORTED,
-                        "%s: unsupported strings or maps in one of several files: submit it alone",
+                        "%s: unsupported string or map inputs or outputs in a model of several "
+                        "ONNX files: submit this file alone",
                         (*part)->model.path);
         }
         list_tensors(model, *part);

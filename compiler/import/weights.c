@@ -70,7 +70,7 @@ static Status check_type(const Port *argument, const WeightOffer *offer, Error *
                     tensor_type_text(&argument->type).text);
     }
     if (!offer->quantized && !tensor_type_equal(&argument->type, &offer->type)) {
-        return FAIL(error, STATUS_INVALID, "%s: the tensor %s is %s, and the argument %s is %s",
+        return FAIL(error, STATUS_INVALID, "%s: the tensor %s is %s, but the argument %s is %s",
                     offer->file, offer->key, tensor_type_text(&offer->type).text, argument->name,
                     tensor_type_text(&argument->type).text);
     }
@@ -116,7 +116,8 @@ static Status bind_graph(Binder *binder, Graph *graph, int number, Error *error)
         const Port *rival = names_find(&takers, bytes_of_text(offer->key));
         if (rival) {
             return FAIL(error, STATUS_INVALID,
-                        "%s: the tensor %s could be the argument %s or %s: name it in full, as %s",
+                        "%s: the tensor %s matches both the arguments %s and %s: give it a full "
+                        "name, such as %s",
                         offer->file, offer->key, rival->name, argument->name,
                         dotted_name(binder->arena, rival->name));
         }
@@ -161,12 +162,14 @@ Status weights_bind(Arena *arena, Graph *const *graphs, int graph_count, const W
         const char *example = example_name(graphs, graph_count);
         if (!example) {
             return FAIL(error, STATUS_INVALID,
-                        "%s binds nothing, because the model's arguments have no names: export "
+                        "no tensor in %s can be matched, because the model's arguments have no "
+                        "names: export "
                         "with debug_info=True",
                         tensors[i].file);
         }
         return FAIL(error, STATUS_INVALID,
-                    "%s binds nothing: it has keys such as %s, and the model asks for keys such as "
+                    "no tensor in %s matches an argument of the model: it has keys such as %s, but "
+                    "the model asks for keys such as "
                     "%s, for the argument %s",
                     tensors[i].file, tensors[i].key, usual_key(arena, example), example);
     }

@@ -157,8 +157,9 @@ Status quantize_rewrite(Graph *graph, const Quantization *quantization, Error *e
     visit_nodes(graph, rewrite_products, &quantizer);
     if (quantizer.misfit) {
         return FAIL(error, STATUS_UNSUPPORTED,
-                    "the weight %s cannot be read as %s along those axes", quantizer.misfit->name,
-                    quantizer.misfit->format);
+                    "the shape or dtype of the weight %s does not suit the format %s that it was "
+                    "stored in: submit the model again",
+                    quantizer.misfit->name, quantizer.misfit->format);
     }
     visit_nodes(graph, rewrite_other_uses, &quantizer);
     remove_dead_nodes(graph);

@@ -83,15 +83,15 @@ const char *quantize_obstacle(const ModelTensor *tensor, const BlockFormat *form
     for (int64_t i = 0; i < count; i++) {
         float size = fabsf(value_at(tensor, i));
         if (!isfinite(size)) {
-            return "it has values that are not finite";
+            return "it holds NaN or infinity";
         }
         peak = size > peak ? size : peak;
     }
     if (format->block && peak > MOST_PEAK) {
-        return "its values are too large for scales in f16";
+        return "its values are too large for the format's f16 scales";
     }
     return format->block && peak > 0 && peak < LEAST_PEAK
-               ? "its values are too small for scales in f16"
+               ? "its values are too small for the format's f16 scales"
                : NULL;
 }
 

@@ -69,8 +69,8 @@ static Status evaluate_shape(Machine *machine, Shape shape, TensorView *view) {
     for (int i = 0; i < shape.rank; i++) {
         view->dims[i] = evaluate_size(machine, shape.dims[i]);
         if (view->dims[i] < 0) {
-            return FAIL(machine->error, STATUS_INVALID, "a tensor would have the size %" PRId64,
-                        view->dims[i]);
+            return FAIL(machine->error, STATUS_INVALID,
+                        "an axis would have the negative size %" PRId64, view->dims[i]);
         }
         empty |= view->dims[i] == 0;
         too_large |= __builtin_mul_overflow(view->count, view->dims[i], &view->count);

@@ -247,7 +247,7 @@ Schedule gpu_schedule(const Executable *executable, const Target *target, Choose
     schedule.launch.fits =
         expr_less(pool, schedule.launch.trips, expr_size(pool, GPU_MOST_TRIPS + 1));
     if (expr_is(schedule.launch.fits, 0)) {
-        chooser_refuse(chooser, "an invocation would loop for longer than a driver allows");
+        chooser_refuse(chooser, "a GPU thread would loop for longer than a driver allows");
     }
     return schedule;
 }

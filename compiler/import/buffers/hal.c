@@ -207,9 +207,9 @@ static bool lower_subspan(Lowering *lowering, const Operation *op) {
     const Memory *memory = result_type(op, 0)->memory;
     int64_t set = mlir_integer_or(op, "set", 0);
     int64_t binding = mlir_integer(op, "binding");
-    REQUIRE(memory && memory->contents, "it must make a buffer of known rank");
+    REQUIRE(memory && memory->contents, "its result must be a memref of known rank");
     REQUIRE(set >= 0 && set < MAX_BINDINGS && binding >= 0 && binding < MAX_BINDINGS,
-            "there is no such binding");
+            "its set and binding must each be from 0 to %d", MAX_BINDINGS - 1);
     if (editor->region != editor->body) {
         edit_unsupported(editor, "within a loop or branch: move it out");
         return false;

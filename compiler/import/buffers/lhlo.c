@@ -30,7 +30,7 @@ static bool run_region(Lowering *lowering, const Operation *op, const Region *re
         const Type *type = arguments.items[i]->type;
         REQUIRE(i >= inputs.count ||
                     mlir_types_agree(type->memory->contents, inputs.items[i]->type),
-                "argument %d of its region is %s, and must hold %s", i, type_text(op, type),
+                "argument %d of its region is %s, but must hold %s", i, type_text(op, type),
                 type_text(op, inputs.items[i]->type));
         lowering_allocate(lowering, arguments.items[i], i < inputs.count ? inputs.items[i] : NULL);
     }
@@ -130,7 +130,7 @@ static bool lower_dot(Lowering *lowering, const Operation *op) {
 static bool lower_part(Lowering *lowering, const Operation *op) {
     CHECK(lowering_check_buffers(op, 0, 1));
     REQUIRE(lowering_contents(op, 0)->element->number == KIND_COMPLEX,
-            "operand 0 is %s, and must hold complex numbers", type_text(op, operand_type(op, 0)));
+            "operand 0 is %s, but must hold complex numbers", type_text(op, operand_type(op, 0)));
     return lower_as(lowering, op, mhlo_name(op), 1);
 }
 
@@ -162,9 +162,9 @@ static bool lower_reduce(Lowering *lowering, const Operation *op) {
 static TensorList translate_misfit(Importer *importer, const Operation *op) {
     Node *node = graph_node(importer->builder->graph, NODE_ASSERT);
     node->guard = expr_boolean(importer->pool, false);
-    node->name =
-        arena_format(importer->arena, "%s: the shapes of %s and %s do not make a system", op->name,
-                     type_text(op, operand_type(op, 0)), type_text(op, operand_type(op, 1)));
+    node->name = arena_format(
+        importer->arena, "%s: %s and %s do not have the shapes of a linear system", op->name,
+        type_text(op, operand_type(op, 0)), type_text(op, operand_type(op, 1)));
     return importer_operands(importer, op, 1, 1);
 }
 

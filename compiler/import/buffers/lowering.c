@@ -61,7 +61,7 @@ const Type *lowering_contents(const Operation *op, int operand) {
 bool lowering_check_buffers(const Operation *op, int first, int count) {
     for (int i = first; i < first + count; i++) {
         const Memory *memory = operand_type(op, i)->memory;
-        REQUIRE(memory && memory->contents, "operand %d is %s, and must be a buffer of known rank",
+        REQUIRE(memory && memory->contents, "operand %d is %s, but must be a buffer of known rank",
                 i, type_text(op, operand_type(op, i)));
     }
     return true;
@@ -180,7 +180,7 @@ static void lower_operation(Lowering *lowering, const Operation *op) {
         } else if (lhlo_owns(op) && !op->definition) {
             lhlo_lower_plain(lowering, op);
         } else if (has_trait(op, TRAIT_FUNCTION | TRAIT_MODULE)) {
-            mlir_invalid(op, "it must stand directly in a module");
+            mlir_invalid(op, "it must be at the top level of a module");
         } else {
             copy_operation(lowering, op);
         }

@@ -4,7 +4,7 @@
 static bool lower_allocation(Lowering *lowering, const Operation *op) {
     Editor *editor = &lowering->editor;
     const Memory *memory = result_type(op, 0)->memory;
-    REQUIRE(memory && memory->contents, "it must make a buffer of known rank");
+    REQUIRE(memory && memory->contents, "its result must be a memref of known rank");
     Operation *empty = edit_named(editor, "tensor.empty",
                                   lowering_read_operands(lowering, op, 0, op->operands.count));
     lowering_allocate(lowering, op->results.items[0],

@@ -51,11 +51,11 @@ static bool verify_reshape(const Operation *op, const Memory *source, const Memo
 
 static bool verify_cast(const Operation *op) {
     REQUIRE(op->operands.count > 0 && operand_type(op, 0)->memory && result_type(op, 0)->memory,
-            "it must make a buffer from a buffer");
+            "its operand and its result must be memrefs");
     const Memory *source = operand_type(op, 0)->memory;
     const Memory *result = result_type(op, 0)->memory;
     REQUIRE(mlir_types_equal(source->element, result->element),
-            "its operand holds %s and its result %s, and they must hold one type",
+            "its operand holds %s and its result %s, but both must have the same element type",
             source->element->name, result->element->name);
     if (op->definition->variant == CAST_RESHAPE) {
         return verify_reshape(op, source, result);

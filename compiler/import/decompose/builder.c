@@ -175,14 +175,18 @@ void build_check(Builder *builder, const Expr *guard, const char *message, ExprL
     }
 }
 
-const Expr *build_equal_size(Builder *builder, const Expr *a, const Expr *b) {
+const Expr *build_matching_size(Builder *builder, const Expr *a, const Expr *b,
+                                const char *message) {
     if (a == b) {
         return a;
     }
-    build_check(builder, expr_binary(builder->pool, OP_EQUAL, a, b),
-                "two sizes that must be equal are {0} and {1}",
-                (ExprList){(const Expr *[]){a, b}, 2});
+    build_check(builder, expr_binary(builder->pool, OP_EQUAL, a, b), message, EXPRS(a, b));
     return !expr_is_constant(a) && (expr_is_constant(b) || b->depth < a->depth) ? b : a;
+}
+
+const Expr *build_equal_size(Builder *builder, const Expr *a, const Expr *b) {
+    return build_matching_size(
+        builder, a, b, "shape mismatch: two axes that must be equal have sizes {0} and {1}");
 }
 
 Shape build_equal_shape(Builder *builder, Shape a, Shape b) {

@@ -7,9 +7,12 @@
 
 typedef LIST(int64_t) Integers;
 
-// It lasts as long as the block that it is written in.
+// These last as long as the block that they are written in.
 #define INTEGER_LIST(...) \
     ((Integers){(int64_t[]){__VA_ARGS__}, (int)COUNT_OF(((int64_t[]){__VA_ARGS__}))})
+
+#define EXPRS(...) \
+    ((ExprList){(const Expr *[]){__VA_ARGS__}, (int)COUNT_OF(((const Expr *[]){__VA_ARGS__}))})
 
 // Starts an empty LIST whose length is known, so that it need not grow.
 #define LIST_WITH_ROOM(arena, Type, count) {NEW_ARRAY((arena), Type, (count)), 0, (count)}
@@ -76,6 +79,9 @@ const Expr **build_position_with(Builder *builder, int rank, const Expr *const *
 void build_check(Builder *builder, const Expr *guard, const char *message, ExprList values);
 // Checks that two sizes are equal, and returns the simpler.
 const Expr *build_equal_size(Builder *builder, const Expr *a, const Expr *b);
+// The same, with a message in which {0} and {1} stand for them.
+const Expr *build_matching_size(Builder *builder, const Expr *a, const Expr *b,
+                                const char *message);
 Shape build_equal_shape(Builder *builder, Shape a, Shape b);
 Shape build_common_shape(Builder *builder, TensorList tensors);
 // The tensor, with exactly these expressions as its sizes, which are checked.

@@ -32,7 +32,7 @@ static const Expr *read_at(Builder *builder, Tensor *vector, const Expr *place) 
 static void check_count(Builder *builder, const Expr *count) {
     ExprPool *pool = builder->pool;
     build_check(builder, LESS_EQUAL(count, expr_size(pool, INT32_MAX)),
-                "{0} elements are past the limit of 2^31", (ExprList){&count, 1});
+                "the input has {0} elements, and this op's limit is 2^31", (ExprList){&count, 1});
 }
 
 Tensor *build_counting(Builder *builder, const Expr *count) {

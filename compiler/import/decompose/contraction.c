@@ -68,7 +68,11 @@ Array build_contraction(Builder *builder, Array lhs, Integers lhs_labels, Array 
         int first = integers_find(labels, labels.items[i]);
         const Expr *size = i < lhs_labels.count ? lhs.real->shape.dims[i]
                                                 : rhs.real->shape.dims[i - lhs_labels.count];
-        sizes[first] = first == i ? size : build_equal_size(builder, sizes[first], size);
+        sizes[first] = first == i
+                           ? size
+                           : build_matching_size(builder, sizes[first], size,
+                                                 "shape mismatch: an axis that both operands of "
+                                                 "the product share has sizes {0} and {1}");
         if (first == i && integers_find(result_labels, labels.items[i]) < 0) {
             PUSH(builder->arena, &summed, labels.items[i]);
         }
@@ -117,10 +121,12 @@ static void place_groups(Builder *builder, const Convolution *convolution, Shape
     const Expr *per_group = DIVIDE(outputs, expr_size(pool, groups));
     const Expr *all_batches = input.dims[convolution->input.batch];
     const Expr *batches = DIVIDE(all_batches, expr_size(pool, convolution->batch_groups));
-    build_equal_size(builder, input.dims[convolution->input.feature],
-                     expr_times(pool, inputs, convolution->feature_groups));
+    build_matching_size(builder, input.dims[convolution->input.feature],
+                        expr_times(pool, inputs, convolution->feature_groups),
+                        "the input has {0} channels, but the convolution's weights expect {1}");
     build_equal_size(builder, all_batches, expr_times(pool, batches, convolution->batch_groups));
-    build_equal_size(builder, outputs, expr_times(pool, per_group, groups));
+    build_matching_size(builder, outputs, expr_times(pool, per_group, groups),
+                        "the {0} output channels are not a multiple of the number of groups");
 
     product->domain.dims[convolution->output.batch] = batches;
     product->domain.dims[convolution->output.feature] = outputs;

@@ -229,7 +229,7 @@ static Array transform_dynamic(Builder *builder, Array array, int axis, const Ex
     ExprPool *pool = builder->pool;
     Shape shape = array.real->shape;
     build_check(builder, LESS_EQUAL(length, expr_size(pool, MAX_DYNAMIC_LENGTH)),
-                "a transform of dynamic length {0} is past the limit of 2^27",
+                "the FFT has length {0}, and the limit for a dynamic length is 2^27",
                 (ExprList){&length, 1});
     EasyLength power = power_of_two_from(builder, length);
     Block *outer = builder->graph->block;

@@ -7,8 +7,7 @@ static const Expr *clamped_start(Builder *builder, const Expr *start, const Expr
     ExprPool *pool = builder->pool;
     const Expr *zero = expr_size(pool, 0);
     build_check(builder, LESS_EQUAL(size, extent),
-                "a slice of size {0} does not fit in a dimension of size {1}",
-                (ExprList){(const Expr *[]){size, extent}, 2});
+                "a slice of size {0} does not fit in a dimension of size {1}", EXPRS(size, extent));
     if (size == extent) {
         return zero;
     }

@@ -14,7 +14,7 @@ Tensor *build_broadcast(Builder *builder, Tensor *tensor, Shape shape, Integers 
         const Expr *stretches =
             sizes[0] == sizes[1] ? expr_boolean(pool, false) : EQUAL(sizes[0], expr_size(pool, 1));
         build_check(builder, OR(stretches, EQUAL(sizes[0], sizes[1])),
-                    "a size of {0} cannot be broadcast to {1}", (ExprList){sizes, 2});
+                    "an axis of size {0} cannot be broadcast to size {1}", (ExprList){sizes, 2});
         position[i] = SELECT(stretches, expr_size(pool, 0), indices[axes.items[i]]);
     }
     return build_view(builder, tensor, shape, position);
@@ -23,7 +23,8 @@ Tensor *build_broadcast(Builder *builder, Tensor *tensor, Shape shape, Integers 
 Tensor *build_reshape(Builder *builder, Tensor *tensor, Shape shape) {
     ExprPool *pool = builder->pool;
     const Expr *counts[] = {shape_count(pool, tensor->shape), shape_count(pool, shape)};
-    build_check(builder, EQUAL(counts[0], counts[1]), "{0} elements cannot be reshaped into {1}",
+    build_check(builder, EQUAL(counts[0], counts[1]),
+                "a tensor of {0} elements cannot be reshaped into {1} elements",
                 (ExprList){counts, 2});
     const Expr *address = shape_address(pool, shape, build_indices(builder, shape));
     return build_view(builder, tensor, shape, shape_position(pool, tensor->shape, address));
@@ -75,8 +76,12 @@ static Tensor *join(Builder *builder, TensorList tensors, int axis) {
     const Expr *total = expr_size(pool, 0);
     Shape shape = build_shape_with(builder, tensors.items[0]->shape, axis, total);
     FOR_EACH (tensor, tensors) {
-        Shape other = build_shape_with(builder, (*tensor)->shape, axis, shape.dims[axis]);
-        shape = build_equal_shape(builder, shape, other);
+        for (int i = 0; i < shape.rank; i++) {
+            const Expr *size = i == axis ? shape.dims[i] : (*tensor)->shape.dims[i];
+            shape.dims[i] = build_matching_size(builder, shape.dims[i], size,
+                                                "shape mismatch: the tensors to concatenate have "
+                                                "sizes {0} and {1} along another axis");
+        }
         total = ADD(total, (*tensor)->shape.dims[axis]);
     }
     shape = build_shape_with(builder, shape, axis, total);

@@ -352,7 +352,7 @@ ExprList build_size_values(Builder *builder, Tensor *tensor) {
 const Expr *build_valid_size(Builder *builder, const Expr *size) {
     ExprPool *pool = builder->pool;
     const Expr *zero = expr_size(pool, 0);
-    build_check(builder, LESS_EQUAL(zero, size), "a size is {0}, and cannot be negative",
+    build_check(builder, LESS_EQUAL(zero, size), "an axis would have the negative size {0}",
                 (ExprList){&size, 1});
     return MAXIMUM(size, zero);
 }

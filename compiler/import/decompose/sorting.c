@@ -125,7 +125,7 @@ static const Expr *single_key(Builder *builder, TensorList tensors, const Expr *
 static void check_length(Builder *builder, const Expr *length) {
     ExprPool *pool = builder->pool;
     build_check(builder, LESS_EQUAL(length, expr_size(pool, MAX_SORTED_LENGTH)),
-                "ordering {0} elements is past the limit of 2^29", (ExprList){&length, 1});
+                "cannot sort an axis of {0} elements: the limit is 2^29", (ExprList){&length, 1});
 }
 
 // Comparisons run at the width of the positions that they choose between.
@@ -179,8 +179,8 @@ TensorList build_top_k(Builder *builder, Tensor *tensor, const Expr *count, bool
     int axis = tensor->shape.rank - 1;
     const Expr *length = tensor->shape.dims[axis];
     check_length(builder, length);
-    build_check(builder, LESS_EQUAL(count, length), "the top {0} of {1} elements cannot be taken",
-                (ExprList){(const Expr *[]){count, length}, 2});
+    build_check(builder, LESS_EQUAL(count, length), "k is {0}, but the axis has only {1} elements",
+                EXPRS(count, length));
     const Expr *key = number_order_key(pool, build_element(builder, tensor));
     Tensor *positions = build_smallest_positions(
         builder, map_keys(builder, tensor->shape, largest ? NOT(key) : key), count);

@@ -101,7 +101,8 @@ static Array lower_factor(Builder *builder, Array matrix) {
 }
 
 static void check_square(Builder *builder, Shape shape) {
-    build_equal_size(builder, shape.dims[shape.rank - 2], shape.dims[shape.rank - 1]);
+    build_matching_size(builder, shape.dims[shape.rank - 2], shape.dims[shape.rank - 1],
+                        "the matrix is {0}x{1}, but must be square");
 }
 
 Array build_cholesky(Builder *builder, Array matrix, bool lower) {

@@ -72,12 +72,12 @@ bool hlo_check_combiner(const Operation *op, const Region *region, TypeList inpu
         REQUIRE(state->kind == TYPE_TENSOR &&
                     mlir_shapes_agree(state->dims, initial.items[i]->dims) &&
                     is_promotable(initial.items[i]->element, state->element),
-                "its body works on %s, which cannot start from %s", type_text(op, state),
-                type_text(op, initial.items[i]));
+                "its body accumulates in %s, which does not match the initial value's type %s",
+                type_text(op, state), type_text(op, initial.items[i]));
         REQUIRE(is_promotable(inputs.items[i]->element, state->element) &&
                     is_subsequence(state->dims, most),
-                "its body works on %s, which cannot take the elements of %s", type_text(op, state),
-                type_text(op, inputs.items[i]));
+                "its body accumulates in %s, which does not match the input's type %s",
+                type_text(op, state), type_text(op, inputs.items[i]));
     }
     return true;
 }

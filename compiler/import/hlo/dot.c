@@ -106,7 +106,7 @@ static bool check_algorithm(const Operation *op) {
     for (int i = 0; i < 3; i++) {
         const char *type = mlir_attribute(op, TYPES[i], ATTRIBUTE_WORD)->text;
         REQUIRE(type[0] == 'f' || mlir_word_number("bf16 tf32", type) >= 0,
-                "%s is %s, and must be a floating-point type", TYPES[i], type);
+                "%s is %s, but must be a floating-point type", TYPES[i], type);
         REQUIRE(mlir_integer(op, COUNTS[i]) > 0, "%s must be positive", COUNTS[i]);
     }
     const Attribute *precisions = mlir_find(op->attributes, "precision_config");
@@ -126,7 +126,7 @@ static bool verify_dot(const Operation *op) {
     for (int i = 0; i < all.count; i++) {
         int64_t *first = &sizes.items[integers_find(all, all.items[i])];
         REQUIRE(mlir_sizes_agree(*first, sizes.items[i]),
-                "it pairs a dimension of size %" PRId64 " with one of size %" PRId64
+                "shape mismatch: it pairs a dimension of size %" PRId64 " with one of size %" PRId64
                 ", in %s and %s",
                 *first, sizes.items[i], type_text(op, operand_type(op, 0)),
                 type_text(op, operand_type(op, 1)));

@@ -74,7 +74,7 @@ static bool verify_compare(const Operation *op) {
 static bool check_scalar_or_shaped(const Operation *op, int operand, Integers dims) {
     const Type *type = operand_type(op, operand);
     REQUIRE(!type->dims.count || mlir_shapes_agree(type->dims, dims),
-            "operand %d is %s, and must have rank 0 or the shape of operand 1", operand,
+            "operand %d is %s, but must have rank 0 or the shape of operand 1", operand,
             type_text(op, type));
     return true;
 }

@@ -153,7 +153,7 @@ static bool verify_scatter(const Operation *op) {
     CHECK(mlir_check_same_shape(op, count + 1, count, &updates));
     CHECK(check_map(op, &SCATTER_NAMES, &map, count, &wanted));
     const Type *update = operand_type(op, count + 1);
-    REQUIRE(mlir_shapes_agree(updates, wanted), "the updates are %s, and the indices call for %s",
+    REQUIRE(mlir_shapes_agree(updates, wanted), "the updates are %s, but the indices imply %s",
             type_text(op, update), type_text(op, mlir_tensor_type(arena, wanted, update->element)));
     Integers sliced = slice_map_sliced_axes(arena, &map, dims.count);
     for (int i = 0; i < sliced.count; i++) {

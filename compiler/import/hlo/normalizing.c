@@ -18,7 +18,7 @@ static bool verify_batch_norm(const Operation *op) {
         op->module->arena, (Integers){operand->dims.items + axis, 1}, operand->element);
     for (int i = 1; i < op->operands.count; i++) {
         const Type *wanted = is_whole_operand(op, i) ? operand : vector;
-        REQUIRE(mlir_types_agree(operand_type(op, i), wanted), "operand %d is %s, and must be %s",
+        REQUIRE(mlir_types_agree(operand_type(op, i), wanted), "operand %d is %s, but must be %s",
                 i, type_text(op, operand_type(op, i)), type_text(op, wanted));
     }
     for (int i = 0; i < op->results.count; i++) {

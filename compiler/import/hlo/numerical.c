@@ -67,7 +67,7 @@ bool hlo_check_square(const Operation *op) {
     Integers dims = operand_type(op, 0)->dims;
     REQUIRE(dims.count >= 2 &&
                 mlir_sizes_agree(dims.items[dims.count - 2], dims.items[dims.count - 1]),
-            "operand 0 is %s, and must end in two equal dimensions",
+            "operand 0 is %s, but must end in two equal dimensions",
             type_text(op, operand_type(op, 0)));
     return mlir_check_kind(op, 0, INEXACT);
 }

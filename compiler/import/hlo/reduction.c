@@ -205,11 +205,11 @@ static bool verify_select_and_scatter(const Operation *op) {
     Integers counts = {0};
     CHECK(mlir_check_same_element(op, 0, 1) && mlir_check_same_element(op, 0, 2));
     CHECK(check_windows(op, SELECT_NAMES, operand->dims, &counts));
-    REQUIRE(mlir_shapes_agree(source->dims, counts), "the source is %s, and must be %s",
+    REQUIRE(mlir_shapes_agree(source->dims, counts), "the source is %s, but must be %s",
             type_text(op, source), type_text(op, mlir_tensor_type(arena, counts, source->element)));
     const Type *scalar = mlir_single_type(arena, operand->element);
     const Type *verdict = mlir_single_type(arena, scalar_type(op, ELEMENT_I1));
-    return mlir_check_region(op, "the region that selects", op->regions.items[0],
+    return mlir_check_region(op, "the select region", op->regions.items[0],
                              (TypeList){(const Type *[]){scalar, scalar}, 2},
                              (TypeList){&verdict, 1}) &&
            hlo_check_combiner(op, op->regions.items[1], (TypeList){&source, 1},

@@ -13,7 +13,7 @@ static bool check_shape_source(const Operation *op, int skipped) {
         return mlir_check_size_vector(op, skipped, result->dims.count);
     }
     REQUIRE(mlir_element_count(result->dims) != DYNAMIC_SIZE,
-            "its result is %s, and must have a static shape", type_text(op, result));
+            "its result is %s, but must have a static shape", type_text(op, result));
     return true;
 }
 
@@ -34,7 +34,8 @@ static Shape result_shape(Importer *importer, const Operation *op, int skipped) 
 }
 
 static bool verify_iota(const Operation *op) {
-    REQUIRE(result_type(op, 0)->element->number != KIND_BOOLEAN, "it cannot count in i1");
+    REQUIRE(result_type(op, 0)->element->number != KIND_BOOLEAN,
+            "its result cannot have the element type i1");
     return check_shape_source(op, 0) &&
            mlir_check_axis(op, "iota_dimension", mlir_integer(op, "iota_dimension"),
                            result_type(op, 0)->dims.count);
@@ -146,8 +147,8 @@ static bool verify_bitcast(const Operation *op) {
     Integers dims = integers_join(op->module->arena, wide->dims, (Integers){&parts, parts > 1});
     REQUIRE(parts * narrow->element->bits == wide->element->bits &&
                 mlir_shapes_agree(dims, narrow->dims),
-            "%s and %s do not have the same bits in each position", type_text(op, from),
-            type_text(op, to));
+            "%s cannot be bit-cast to %s: their shapes and element widths do not match",
+            type_text(op, from), type_text(op, to));
     return true;
 }
 

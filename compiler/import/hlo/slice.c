@@ -122,7 +122,7 @@ static bool verify_pad(const Operation *op) {
         PUSH(op->module->arena, &dims,
              hlo_padded_size(operand->dims.items[i], lists[2].items[i] + 1,
                              lists[0].items[i] + lists[1].items[i], &negative));
-        REQUIRE(!negative, "the padding takes more from dimension %d than it has", i);
+        REQUIRE(!negative, "the negative padding of dimension %d is larger than that dimension", i);
     }
     return mlir_check_result(op, 0, dims, operand->element);
 }

@@ -44,13 +44,13 @@ static DecoderWeight find_weight(Assembly *assembly, const char *name, Integers 
         wanted.type.dims[i] = sizes.items[i] == ANY_SIZE ? own : sizes.items[i];
     }
     if (!found) {
-        assembly_fail(assembly, STATUS_INVALID, "it has no tensor %s", name);
+        assembly_fail(assembly, STATUS_INVALID, "the tensor %s is missing", name);
         return wanted;
     }
     if (!tensor_type_equal(&found->type, &wanted.type)) {
-        assembly_fail(assembly, STATUS_INVALID, "tensor %s is %s, and the settings call for %s",
-                      name, tensor_type_text(&found->type).text,
-                      tensor_type_text(&wanted.type).text);
+        assembly_fail(assembly, STATUS_INVALID,
+                      "tensor %s is %s, but the model's config implies %s", name,
+                      tensor_type_text(&found->type).text, tensor_type_text(&wanted.type).text);
         return wanted;
     }
     assembly->taken[found - assembly->decoder->weights.items] = true;

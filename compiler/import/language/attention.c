@@ -23,7 +23,8 @@ static Angles angles_of(Assembly *assembly, RotaryKind kind, const Expr *length,
     Weight frequencies = assembly_take(assembly, rotary_weight_name(kind), INTEGER_LIST(ANY_SIZE));
     int64_t pairs = frequencies.type.dims[0];
     if (2 * pairs > decoder->head_size) {
-        assembly_fail(assembly, STATUS_INVALID, "it turns %lld features of a head that has %lld",
+        assembly_fail(assembly, STATUS_INVALID,
+                      "the rotary embedding covers %lld features, but the head size is only %lld",
                       2 * (long long)pairs, (long long)decoder->head_size);
         pairs = 1;
     }

@@ -12,9 +12,16 @@ static const char *const OPTIONAL_SETTINGS[] = {
     "use_sliding_window",     "num_experts_per_tok",     "norm_topk_prob",
 };
 
+#define USE_FLOATS "use the float checkpoint with --quantize, or a GGUF file"
+
 // These would change results in ways that the graph does not follow.
-static const char *const REFUSED_SETTINGS[] = {"quantization_config", "quantization",
-                                               "use_bidirectional_attention"};
+static const struct {
+    const char *name, *advice;
+} REFUSED_SETTINGS[] = {
+    {"quantization_config", USE_FLOATS},
+    {"quantization", USE_FLOATS},
+    {"use_bidirectional_attention", "export an encoder to ONNX"},
+};
 
 static void complain(const Config *config, const char *key, const char *fault) {
     if (config->error->status == STATUS_OK) {
@@ -32,7 +39,7 @@ double config_number(const Config *config, const char *key, double fallback) {
     if (value ? json_is_number(value) && json_number_value(value) >= 0 : fallback >= 0) {
         return value ? json_number_value(value) : fallback;
     }
-    complain(config, key, value ? "must be a number that is not negative" : "is missing");
+    complain(config, key, value ? "must be a number, and not negative" : "is missing");
     return 1;
 }
 
@@ -48,7 +55,7 @@ int64_t config_integer(const Config *config, const char *key, int64_t fallback) 
 const char *config_text(const Config *config, const char *key, const char *fallback) {
     const json_t *value = config_value(config, key);
     if (value && !json_is_string(value)) {
-        complain(config, key, "must be text");
+        complain(config, key, "must be a string");
     }
     return json_is_string(value) ? json_string_value(value) : fallback;
 }
@@ -67,14 +74,15 @@ json_t *config_complete(const Family *family, json_t *given) {
 
 static Status refuse_settings(const Config *config) {
     for (size_t i = 0; i < COUNT_OF(REFUSED_SETTINGS); i++) {
-        const json_t *value = config_value(config, REFUSED_SETTINGS[i]);
+        const json_t *value = config_value(config, REFUSED_SETTINGS[i].name);
         if (value && !json_is_false(value)) {
-            return FAIL(config->error, STATUS_UNSUPPORTED, "unsupported setting %s",
-                        REFUSED_SETTINGS[i]);
+            return FAIL(config->error, STATUS_UNSUPPORTED, "unsupported setting %s: %s",
+                        REFUSED_SETTINGS[i].name, REFUSED_SETTINGS[i].advice);
         }
     }
     return json_is_false(config_value(config, "is_causal"))
-               ? FAIL(config->error, STATUS_UNSUPPORTED, "unsupported attention: it is not causal")
+               ? FAIL(config->error, STATUS_UNSUPPORTED,
+                      "unsupported model: its attention is not causal. Export an encoder to ONNX")
                : STATUS_OK;
 }
 

@@ -119,8 +119,8 @@ static Status read_setting(const Setting *setting, const json_t *value, void *pl
     if (setting->kind == SETTING_FLAG) {
         *(bool *)place = json_is_true(value);
     } else if (number < setting->least || number > setting->most) {
-        return FAIL(error, STATUS_INVALID, "its %s must be from %.9g to %.9g", setting->name,
-                    setting->least, setting->most);
+        return FAIL(error, STATUS_INVALID, "the model's %s is %.9g, but must be from %.9g to %.9g",
+                    setting->name, number, setting->least, setting->most);
     } else if (setting->kind == SETTING_INTEGER) {
         *(int64_t *)place = (int64_t)number;
     } else {
@@ -137,7 +137,7 @@ static Status read_weight(const json_t *entry, DecoderWeight *weight, Error *err
     if (weight->format ? !weight->format->block
                        : !stored || !element_parse(bytes_of_text(stored), &type->element) ||
                              !element_is_float(type->element) || type->element == ELEMENT_F64) {
-        return FAIL(error, STATUS_UNSUPPORTED, "unsupported type %s", stored ? stored : "");
+        return FAIL(error, STATUS_UNSUPPORTED, "unsupported dtype %s", stored ? stored : "");
     }
     if (json_array_size(entry) < 2 || json_array_size(entry) > 1 + MAX_WEIGHT_RANK) {
         return FAIL(error, STATUS_INVALID, "it must have from 1 to %d axes", MAX_WEIGHT_RANK);
@@ -147,7 +147,8 @@ static Status read_weight(const json_t *entry, DecoderWeight *weight, Error *err
     for (int i = 0; i < type->rank; i++) {
         type->dims[i] = size = json_integer_value(json_array_get(entry, (size_t)i + 1));
         if (size < 1 || size > MAX_DECODER_SIZE) {
-            return FAIL(error, STATUS_INVALID, "each size must be from 1 to %d", MAX_DECODER_SIZE);
+            return FAIL(error, STATUS_INVALID, "each axis must have a size from 1 to %d",
+                        MAX_DECODER_SIZE);
         }
     }
     int64_t bytes = tensor_type_bytes(type);
@@ -155,19 +156,23 @@ static Status read_weight(const json_t *entry, DecoderWeight *weight, Error *err
         return FAIL(error, STATUS_TOO_LARGE, "it is past the limit of 2^48 bytes");
     }
     if (weight->format && size % weight->format->block != 0) {
-        return FAIL(error, STATUS_INVALID, "its rows are not whole blocks of %s", stored);
+        return FAIL(error, STATUS_INVALID,
+                    "its row length, %lld, is not a multiple of the block size of %s",
+                    (long long)size, stored);
     }
     return STATUS_OK;
 }
 
 static Status read_windows(Arena *arena, const json_t *windows, Decoder *decoder, Error *error) {
     if (json_array_size(windows) < 1 || json_array_size(windows) > MAX_DECODER_LAYERS) {
-        return FAIL(error, STATUS_INVALID, "it must have from 1 to %d layers", MAX_DECODER_LAYERS);
+        return FAIL(error, STATUS_INVALID, "the model must have from 1 to %d layers",
+                    MAX_DECODER_LAYERS);
     }
     for (size_t i = 0; i < json_array_size(windows); i++) {
         int64_t window = json_integer_value(json_array_get(windows, i));
         if (window < 0 || window > INT32_MAX) {
-            return FAIL(error, STATUS_INVALID, "a window cannot have %lld keys", (long long)window);
+            return FAIL(error, STATUS_INVALID, "the sliding window size %lld is out of range",
+                        (long long)window);
         }
         PUSH(arena, &decoder->windows, window);
     }

@@ -22,7 +22,8 @@ Tensor *layer_experts(Assembly *assembly, Tensor *hidden) {
     if (decoder->chosen_experts < 1 || decoder->chosen_experts > router.count ||
         router.count > MAX_EXPERTS) {
         assembly_fail(assembly, STATUS_INVALID,
-                      "it cannot choose %lld of %lld experts, of which the limit is %d",
+                      "the model picks %lld of %lld experts for each token, but must pick from 1 "
+                      "to all of them, and may have at most %d",
                       (long long)decoder->chosen_experts, (long long)router.count, MAX_EXPERTS);
         return hidden;
     }

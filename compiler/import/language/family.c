@@ -88,10 +88,11 @@ Status family_find(Origin origin, const char *name, const Family **family, Error
             buffer_format(&names, "%s%s", names.size ? ", " : "", spellings[i]);
         }
     }
-    return FAIL(error, STATUS_UNSUPPORTED,
-                "unsupported %s \"%.80s\": croft builds %s. Export any other to ONNX, with ONNX "
-                "Runtime GenAI's builder or with Optimum",
-                origin == ORIGIN_GGUF ? "architecture" : "model_type", name, buffer_text(&names));
+    return FAIL(
+        error, STATUS_UNSUPPORTED,
+        "unsupported %s \"%.80s\": croft supports %s. Export any other model to ONNX, with ONNX "
+        "Runtime GenAI's builder or with Optimum",
+        origin == ORIGIN_GGUF ? "architecture" : "model_type", name, buffer_text(&names));
 }
 
 PartName part_name(Origin origin, Part part, int layer, const char *suffix) {

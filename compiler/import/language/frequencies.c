@@ -17,8 +17,8 @@ typedef struct {
 static Status divide_by_list(const Rope *rope, const char *key, float *frequencies) {
     const json_t *list = config_value(&rope->parameters, key);
     if (json_array_size(list) != (size_t)rope->pairs) {
-        return FAIL(rope->parameters.error, STATUS_INVALID, "the rotary %s must list %d numbers",
-                    key, rope->pairs);
+        return FAIL(rope->parameters.error, STATUS_INVALID,
+                    "the RoPE setting %s must be a list of %d numbers", key, rope->pairs);
     }
     for (int i = 0; i < rope->pairs; i++) {
         frequencies[i] /= (float)json_number_value(json_array_get(list, (size_t)i));
@@ -122,7 +122,8 @@ static Status add_weight(Arena *arena, RotaryKind kind, const float *frequencies
                          Decoder *decoder, Error *error) {
     for (int i = 0; i < pairs; i++) {
         if (!isfinite(frequencies[i])) {
-            return FAIL(error, STATUS_INVALID, "its rotary frequencies are not finite");
+            return FAIL(error, STATUS_INVALID,
+                        "its rotary frequencies are not finite: check rope_theta and rope_scaling");
         }
     }
     PUSH(arena, &decoder->weights,
@@ -146,8 +147,10 @@ static Status add_kind(Arena *arena, const Config *config, json_t *parameters, d
         config_number(&rope.parameters, TURNED_SHARE, config_number(config, TURNED_SHARE, 1));
     double turned = floor((double)decoder->head_size * share);
     if (turned < 2 || turned > MAX_HEADS || fmod(turned, 2) != 0) {
-        return FAIL(error, STATUS_INVALID, "it cannot turn %g features of each head in pairs",
-                    turned);
+        return FAIL(error, STATUS_INVALID,
+                    "the rotary embedding covers %g features of each head, but must cover an even "
+                    "number from 2 to %d",
+                    turned, MAX_HEADS);
     }
     rope.pairs = (int)turned / 2;
     rope.frequencies = NEW_ARRAY(arena, float, 2 * rope.pairs);
@@ -162,7 +165,8 @@ static Status add_kind(Arena *arena, const Config *config, json_t *parameters, d
         rope.magnitude * config_number(&rope.parameters, ROPE_MAGNITUDE, 1);
     TRY(error->status);
     if (rope.long_frequencies && decoder->family->local_rotary) {
-        return FAIL(error, STATUS_UNSUPPORTED, "unsupported rope_type longrope in this family");
+        return FAIL(error, STATUS_UNSUPPORTED,
+                    "unsupported rope_type \"longrope\" for this model_type");
     }
     if (rope.long_frequencies) {
         TRY(add_weight(arena, ROTARY_LONG, rope.long_frequencies, rope.pairs, decoder, error));

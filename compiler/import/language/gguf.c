@@ -158,7 +158,7 @@ static Status read_array(Reader *reader, int depth, json_t **value) {
 
 static Status read_value(Reader *reader, uint64_t type, int depth, json_t **value) {
     if (type >= COUNT_OF(VALUE_TYPES)) {
-        return FAIL(reader->error, STATUS_INVALID, "%llu is no type of metadata",
+        return FAIL(reader->error, STATUS_INVALID, "unknown metadata type %llu",
                     (unsigned long long)type);
     }
     if (type == GGUF_ARRAY) {
@@ -225,11 +225,13 @@ static Status read_tensor(Reader *reader, DecoderWeight *tensor, uint64_t *offse
     TRY(read_unsigned(reader, sizeof(uint32_t), &number));
     TRY(find_type(number, tensor, reader->error));
     if (tensor->format && type->dims[type->rank - 1] % tensor->format->block != 0) {
-        return FAIL(reader->error, STATUS_INVALID, "its rows are not whole blocks of %s",
+        return FAIL(reader->error, STATUS_INVALID,
+                    "its row length is not a multiple of the block size of %s",
                     tensor->format->name);
     }
     if (tensor_type_bytes(type) <= 0) {
-        return FAIL(reader->error, STATUS_INVALID, "it cannot be %s", tensor_type_text(type).text);
+        return FAIL(reader->error, STATUS_INVALID, "its shape %s is empty or too large",
+                    tensor_type_text(type).text);
     }
     return read_unsigned(reader, sizeof *offset, offset);
 }

@@ -53,7 +53,7 @@ static Tensor *find_starts(Builder *builder, Tensor *positions, const Expr *capa
     Shape sequences = shape_part(positions->shape, 0, 1);
     Shape times = shape_part(positions->shape, 1, 2);
     check_range(builder, positions, capacity,
-                "position_ids holds {0}, which is outside a cache of {1} positions");
+                "position_ids holds {0}, which is outside a KV cache of {1} positions");
     const Expr *at[] = {build_indices(builder, sequences)[0], build_steps(builder, times)[0]};
     const Expr *own = build_read(builder, positions, at);
     const Expr *start = build_read(builder, positions, (const Expr *[]){at[0], expr_size(pool, 0)});
@@ -187,7 +187,8 @@ static void assemble(Assembly *assembly) {
 
 Status decoder_import(const Decoder *decoder, Arena *arena, Graph **graph, Error *error) {
     if (decoder->heads % decoder->kv_heads != 0) {
-        return FAIL(error, STATUS_INVALID, "its %lld heads cannot share %lld heads of keys evenly",
+        return FAIL(error, STATUS_INVALID,
+                    "its %lld attention heads are not a multiple of its %lld key-value heads",
                     (long long)decoder->heads, (long long)decoder->kv_heads);
     }
     *graph = graph_create(arena, "main");
@@ -201,7 +202,7 @@ Status decoder_import(const Decoder *decoder, Arena *arena, Graph **graph, Error
     for (int i = 0; i < decoder->weights.count; i++) {
         if (!assembly.taken[i]) {
             assembly_fail(&assembly, STATUS_UNSUPPORTED,
-                          "unsupported tensor %s: a %s model of %d layers has no such part",
+                          "unsupported tensor %s: a %s model of %d layers has no such weight",
                           decoder->weights.items[i].name,
                           decoder->family->names[ORIGIN_TRANSFORMERS], decoder->windows.count);
         }

@@ -25,7 +25,9 @@ static Status load(Model *model, Error *error) {
     LanguageModel *language = model->language;
     Decoder *decoder = &language->decoder;
     if (language->source.size) {
-        return FAIL(error, STATUS_INVALID, "this describes a language model, and has no weights");
+        return FAIL(error, STATUS_INVALID,
+                    "this is croft's description of a language model, without its weights: give "
+                    "the GGUF file or the Hugging Face folder");
     }
     TRY(language->gguf.size ? language_load_gguf(model, error)
                             : language_load_folder(model, error));
@@ -46,9 +48,10 @@ Status language_load(Model *model, Error *error) {
 
 Status language_import(const Model *model, Arena *arena, Graph **graph, Error *error) {
     const LanguageModel *language = model->language;
-    return with_path(model,
-                     language->source.size
-                         ? decoder_import(&language->decoder, arena, graph, error)
-                         : FAIL(error, STATUS_INVALID, "this is not a canonical source"),
-                     error);
+    return with_path(
+        model,
+        language->source.size
+            ? decoder_import(&language->decoder, arena, graph, error)
+            : FAIL(error, STATUS_INVALID, "the language model's weights have not been loaded"),
+        error);
 }

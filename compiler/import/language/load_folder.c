@@ -44,7 +44,7 @@ static Status read_config(Model *model, json_t **config, Error *error) {
     json_error_t fault;
     *config = python_json_parse(mapped.file.bytes, &fault);
     return *config ? STATUS_OK
-                   : FAIL(error, STATUS_INVALID, "config.json is malformed in line %d: %s",
+                   : FAIL(error, STATUS_INVALID, "config.json is not valid JSON: line %d: %s",
                           fault.line, fault.text);
 }
 
@@ -93,8 +93,10 @@ static Status stack_experts(Model *model, const CheckpointTensor *first, size_t 
     for (const CheckpointTensor *next = first; next;) {
         if (next->foreign_type || next->type.rank != 2 ||
             !tensor_type_equal(&next->type, &first->type)) {
-            return FAIL(error, STATUS_INVALID, "tensor %s is not a matrix like the other experts'",
-                        next->key);
+            return FAIL(
+                error, STATUS_INVALID,
+                "tensor %s must be a matrix with the same shape and dtype as the first expert's",
+                next->key);
         }
         PUSH(arena, &parts, next->bytes);
         next = checkpoint_find(checkpoint, arena_format(arena, "%.*s%d.%s", (int)start, first->key,
@@ -116,7 +118,7 @@ static Status take_tensors(Model *model, bool is_multimodal, Error *error) {
             continue;
         }
         if (tensor->foreign_type) {
-            return FAIL(error, STATUS_UNSUPPORTED, "tensor %s: unsupported type %s", tensor->key,
+            return FAIL(error, STATUS_UNSUPPORTED, "tensor %s: unsupported dtype %s", tensor->key,
                         tensor->foreign_type);
         }
         TRY(is_expert ? stack_experts(model, tensor, start, &weight, error) : STATUS_OK);
@@ -141,7 +143,7 @@ static Status tie_embedding(Decoder *decoder, bool is_tied, Error *error) {
     DecoderWeight *logits = find_part(decoder, PART_LOGITS);
     if (!logits && !is_tied) {
         return FAIL(error, STATUS_INVALID,
-                    "it has no tensor lm_head.weight, and tie_word_embeddings is false");
+                    "the tensor lm_head.weight is missing, and tie_word_embeddings is false");
     }
     if (is_tied && logits && embedding && tensor_type_equal(&logits->type, &embedding->type) &&
         memcmp(logits->data.data, embedding->data.data, logits->data.size) == 0) {

@@ -225,7 +225,8 @@ Status language_load_gguf(Model *model, Error *error) {
     TRY(take_other_shards(model, &gguf, rope, error));
     const char *name = json_string_value(json_object_get(gguf.metadata, "general.architecture"));
     if (json_object_get(gguf.metadata, "adapter.type")) {
-        return FAIL(error, STATUS_UNSUPPORTED, "unsupported adapter: merge it into its model");
+        return FAIL(error, STATUS_UNSUPPORTED,
+                    "unsupported adapter, such as a LoRA: merge it into its base model");
     }
     TRY(family_find(ORIGIN_GGUF, name ? name : "", &decoder->family, error));
     decoder->from_gguf = true;

@@ -122,7 +122,7 @@ static bool verify_constant(const Operation *op) {
     if (type->kind == TYPE_TENSOR) {
         return mlir_verify_constant(op);
     }
-    REQUIRE(type->number != KIND_COMPLEX, "it cannot make a complex number");
+    REQUIRE(type->number != KIND_COMPLEX, "its result cannot be complex");
     const Attribute *value = mlir_attribute(
         op, "value", type->number == KIND_FLOAT ? ATTRIBUTE_FLOAT : ATTRIBUTE_INTEGER);
     return !value->type || mlir_check_result_type(op, 0, value->type);

@@ -63,7 +63,7 @@ static LoopNest elementwise_nest(const Operation *op) {
 
 static bool verify_elementwise(const Operation *op) {
     const Elementwise *row = find_elementwise(op);
-    REQUIRE(row, "there is no such kind of operation");
+    REQUIRE(row, "its attribute kind names an unknown operation");
     CHECK(nest_check_operands(op, row->input_count) &&
           mlir_check_kind(op, row->input_count, row->kinds) && named_check_convertible(op));
     for (int i = 0; i < row->input_count && row->form != FORM_CAST; i++) {

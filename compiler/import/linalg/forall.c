@@ -89,8 +89,8 @@ static bool verify_forall(const Operation *op) {
     Arena *arena = op->module->arena;
     int counter_count = op->regions.items[0]->arguments.count - op->results.count;
     int bound_count = 0;
-    REQUIRE(counter_count <= MAX_LOOPS, "it has more than %d counters, which is the limit",
-            MAX_LOOPS);
+    REQUIRE(counter_count <= MAX_LOOPS,
+            "it has more than %d induction variables, which is the limit", MAX_LOOPS);
     for (size_t i = 0; i < COUNT_OF(BOUNDS); i++) {
         CHECK(mlir_check_length(op, BOUNDS[i], mixed_sizes(op, BOUNDS[i], &bound_count),
                                 counter_count));

@@ -190,14 +190,15 @@ static TensorList translate_transpose(Importer *importer, const Operation *op) {
 }
 
 static bool verify_index(const Operation *op) {
-    REQUIRE(mlir_integer(op, "dim") >= 0, "it must name a loop");
+    REQUIRE(mlir_integer(op, "dim") >= 0, "dim cannot be negative");
     return mlir_check_result_type(op, 0, linalg_index_type(op->module->arena));
 }
 
 static TensorList translate_index(Importer *importer, const Operation *op) {
     int64_t loop = mlir_integer(op, "dim");
     if (loop >= importer->loop_count) {
-        mlir_invalid(op, "it names loop %" PRId64 ", and is within %d", loop, importer->loop_count);
+        mlir_invalid(op, "dim is %" PRId64 ", but it is inside only %d loops", loop,
+                     importer->loop_count);
         return (TensorList){0};
     }
     return linalg_index_result(importer, op,

@@ -154,7 +154,7 @@ static bool verify_complex_constant(const Operation *op) {
     REQUIRE(result_type(op, 0)->part && parts.count == 2 &&
                 parts.items[0].value->kind == ATTRIBUTE_FLOAT &&
                 parts.items[1].value->kind == ATTRIBUTE_FLOAT,
-            "it must make a complex number of two floats");
+            "its result must be complex, and its value two floats");
     return true;
 }
 

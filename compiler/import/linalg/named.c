@@ -84,7 +84,7 @@ bool named_check_convertible(const Operation *op) {
     bool is_complex = result_type(op, 0)->element->number == KIND_COMPLEX;
     FOR_EACH (operand, op->operands) {
         REQUIRE(is_complex || mlir_element((*operand)->type)->number != KIND_COMPLEX,
-                "it cannot make real numbers from complex ones");
+                "its inputs are complex, so its output must be too");
     }
     named_reads_signed(op);
     return true;

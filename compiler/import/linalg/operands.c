@@ -42,7 +42,7 @@ Integers mixed_sizes(const Operation *op, const char *name, int *operand_count) 
 }
 
 bool linalg_check_tensor(const Operation *op, const Type *type, const char *what) {
-    REQUIRE(type->kind == TYPE_TENSOR, "its %s is %s, and must be a tensor", what,
+    REQUIRE(type->kind == TYPE_TENSOR, "its %s is %s, but must be a tensor", what,
             type_text(op, type));
     return true;
 }
@@ -52,7 +52,7 @@ bool linalg_check_indices(const Operation *op, int first, int count) {
             op->operands.count, first + count);
     for (int i = first; i < first + count; i++) {
         REQUIRE(mlir_types_equal(operand_type(op, i), linalg_index_type(op->module->arena)),
-                "operand %d is %s, and must be an index", i, type_text(op, operand_type(op, i)));
+                "operand %d is %s, but must be an index", i, type_text(op, operand_type(op, i)));
     }
     return true;
 }
@@ -67,7 +67,7 @@ bool linalg_check_dynamic_sizes(const Operation *op, int first) {
 
 bool linalg_check_element(const Operation *op, const Type *scalar, const Type *tensor) {
     REQUIRE(tensor->kind == TYPE_TENSOR && mlir_types_equal(scalar, tensor->element),
-            "%s is not the element of %s", type_text(op, scalar), type_text(op, tensor));
+            "%s is not the element type of %s", type_text(op, scalar), type_text(op, tensor));
     return true;
 }
 

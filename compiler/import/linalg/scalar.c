@@ -93,7 +93,7 @@ static bool check_operands(const Operation *op, const Type *model) {
             REQUIRE(holds(type, INTEGERS), "its exponent must be an integer");
             wanted = with_element(op->module->arena, model, mlir_element(type));
         }
-        REQUIRE(mlir_types_agree(type, wanted), "operand %d is %s, and must be %s", i,
+        REQUIRE(mlir_types_agree(type, wanted), "operand %d is %s, but must be %s", i,
                 type_text(op, type), type_text(op, wanted));
     }
     return true;
@@ -135,7 +135,7 @@ bool scalar_verify(const Operation *op) {
     }
     for (int i = 0; i < op->results.count; i++) {
         const Type *element = result_element(op, mlir_element(model), i);
-        REQUIRE(element, "it cannot make %s from %s", type_text(op, result_type(op, i)),
+        REQUIRE(element, "it cannot produce %s from %s", type_text(op, result_type(op, i)),
                 type_text(op, model));
         CHECK(mlir_check_result_type(op, i, with_element(op->module->arena, model, element)));
     }

@@ -37,7 +37,7 @@ static TypeList types_from(Arena *arena, MlirValueList values, int first) {
 static bool check_results(const Operation *op, TypeList types) {
     Arena *arena = op->module->arena;
     TypeList results = mlir_value_types(arena, op->results);
-    REQUIRE(mlir_type_lists_agree(results, types), "its results are %s, and must be %s",
+    REQUIRE(mlir_type_lists_agree(results, types), "its results are %s, but must be %s",
             mlir_types_text(arena, results), mlir_types_text(arena, types));
     return true;
 }
@@ -61,7 +61,7 @@ const Expr *scf_pass_count(Builder *builder, const Expr *lower, const Expr *uppe
                            const Expr *step) {
     ExprPool *pool = builder->pool;
     build_check(builder, LESS(expr_size(pool, 0), step),
-                "a loop's step is {0}, and must be positive", (ExprList){&step, 1});
+                "a loop's step is {0}, but must be positive", (ExprList){&step, 1});
     return DIVIDE(expr_plus(pool, ADD(SUBTRACT(upper, lower), step), -1), step);
 }
 

@@ -52,7 +52,7 @@ static bool verify_bitcast(const Operation *op) {
     const Type *source = operand_type(op, 0);
     const Type *element = result_type(op, 0)->element;
     REQUIRE(element->bits == source->element->bits && !element->part && !source->element->part,
-            "it must keep the width of a real element");
+            "its element types must be real, and of the same width");
     return mlir_check_result(op, 0, source->dims, element);
 }
 
@@ -71,13 +71,14 @@ static bool find_groups(const Operation *op, const Type *expanded, const Type *c
     FOR_EACH (group, groups) {
         FOR_EACH (axis, group->value->entries) {
             REQUIRE(axis->value->kind == ATTRIBUTE_INTEGER && axis->value->integer == next++,
-                    "its groups must list the dimensions in order");
+                    "its reassociation must list the dimensions in order");
         }
         PUSH(op->module->arena, lengths, group->value->entries.count);
     }
-    REQUIRE(
-        groups.count == collapsed->dims.count && (next == expanded->dims.count || !groups.count),
-        "its groups do not lead from %s to %s", type_text(op, expanded), type_text(op, collapsed));
+    REQUIRE(groups.count == collapsed->dims.count &&
+                (next == expanded->dims.count || !groups.count),
+            "its reassociation does not map %s to %s", type_text(op, expanded),
+            type_text(op, collapsed));
     return true;
 }
 

@@ -87,7 +87,7 @@ bool nest_check(const Operation *op, const LoopNest *nest) {
             }
             int64_t loop = map->results.items[axis]->value;
             REQUIRE(!known[loop] || mlir_sizes_agree(extents[loop], dims.items[axis]),
-                    "dimension %d of operand %d has size %" PRId64 ", and must have %" PRId64, axis,
+                    "dimension %d of operand %d has size %" PRId64 ", but must have %" PRId64, axis,
                     i, dims.items[axis], extents[loop]);
             if (!known[loop] || dims.items[axis] != DYNAMIC_SIZE) {
                 extents[loop] = dims.items[axis];

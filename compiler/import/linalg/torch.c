@@ -182,7 +182,7 @@ static bool verify_attention(const Operation *op) {
     int rank = operand_type(op, QUERY)->dims.count;
     for (int i = 0; i <= inputs; i++) {
         REQUIRE(rank >= 2 && operand_type(op, i)->dims.count == rank,
-                "its operands must have one rank, of 2 or more");
+                "its operands must all have the same rank, of 2 or more");
         CHECK(i == MASK && inputs == 4 ? mlir_check_kind(op, i, BOOLEANS | FLOATS)
                                        : mlir_check_same_element(op, QUERY, i));
     }

@@ -20,12 +20,12 @@ bool mlir_check_kind(const Operation *op, int operand, unsigned kinds) {
             buffer_format(&allowed, "%s%s", allowed.size ? " or " : "", NAMES[i].name);
         }
     }
-    return mlir_invalid(op, "operand %d is %s, and must be a tensor of %s", operand,
+    return mlir_invalid(op, "operand %d is %s, but must be a tensor of %s", operand,
                         type_text(op, type), buffer_text(&allowed));
 }
 
 bool mlir_check_result_type(const Operation *op, int result, const Type *type) {
-    REQUIRE(mlir_types_agree(result_type(op, result), type), "result %d is %s, and must be %s",
+    REQUIRE(mlir_types_agree(result_type(op, result), type), "result %d is %s, but must be %s",
             result, type_text(op, result_type(op, result)), type_text(op, type));
     return true;
 }
@@ -39,7 +39,7 @@ bool mlir_check_same_shape(const Operation *op, int first, int count, Integers *
     for (int i = first + 1; i < first + count; i++) {
         const Type *type = operand_type(op, i);
         REQUIRE(mlir_shapes_agree(*dims, type->dims),
-                "operand %d is %s and operand %d is %s, and they must have one shape", first,
+                "operand %d is %s and operand %d is %s, but they must have the same shape", first,
                 type_text(op, operand_type(op, first)), i, type_text(op, type));
         for (int axis = 0; axis < dims->count; axis++) {
             dims->items[axis] = larger(dims->items[axis], type->dims.items[axis]);
@@ -50,14 +50,14 @@ bool mlir_check_same_shape(const Operation *op, int first, int count, Integers *
 
 bool mlir_check_same_element(const Operation *op, int a, int b) {
     REQUIRE(mlir_types_equal(operand_type(op, a)->element, operand_type(op, b)->element),
-            "operand %d holds %s and operand %d holds %s, and they must hold one type", a,
-            operand_type(op, a)->element->name, b, operand_type(op, b)->element->name);
+            "operand %d holds %s and operand %d holds %s, but they must have the same element type",
+            a, operand_type(op, a)->element->name, b, operand_type(op, b)->element->name);
     return true;
 }
 
 bool mlir_check_scalar(const Operation *op, int operand, unsigned kinds) {
     CHECK(mlir_check_kind(op, operand, kinds));
-    REQUIRE(operand_type(op, operand)->dims.count == 0, "operand %d is %s, and must have rank 0",
+    REQUIRE(operand_type(op, operand)->dims.count == 0, "operand %d is %s, but must have rank 0",
             operand, type_text(op, operand_type(op, operand)));
     return true;
 }
@@ -66,13 +66,13 @@ bool mlir_check_size_vector(const Operation *op, int operand, int count) {
     CHECK(mlir_check_kind(op, operand, INTEGERS));
     Integers dims = operand_type(op, operand)->dims;
     REQUIRE(dims.count == 1 && dims.items[0] == count,
-            "operand %d is %s, and must be a vector of length %d", operand,
+            "operand %d is %s, but must be a vector of length %d", operand,
             type_text(op, operand_type(op, operand)), count);
     return true;
 }
 
 bool mlir_check_length(const Operation *op, const char *name, Integers list, int count) {
-    REQUIRE(list.count == count, "the length of %s is %d, and must be %d", name, list.count, count);
+    REQUIRE(list.count == count, "the length of %s is %d, but must be %d", name, list.count, count);
     return true;
 }
 
@@ -105,9 +105,9 @@ bool mlir_check_region(const Operation *op, const char *name, const Region *regi
     Arena *arena = op->module->arena;
     TypeList taken = mlir_value_types(arena, region->arguments);
     TypeList returned = mlir_value_types(arena, mlir_region_yields(region));
-    REQUIRE(mlir_type_lists_agree(taken, arguments), "%s takes %s, and must take %s", name,
+    REQUIRE(mlir_type_lists_agree(taken, arguments), "%s takes %s, but must take %s", name,
             mlir_types_text(arena, taken), mlir_types_text(arena, arguments));
-    REQUIRE(mlir_type_lists_agree(returned, results), "%s returns %s, and must return %s", name,
+    REQUIRE(mlir_type_lists_agree(returned, results), "%s returns %s, but must return %s", name,
             mlir_types_text(arena, returned), mlir_types_text(arena, results));
     return true;
 }

@@ -78,8 +78,9 @@ static bool verify_function(const Operation *op) {
         return true;
     }
     TypeList arguments = mlir_value_types(arena, body->arguments);
-    REQUIRE(mlir_type_lists_agree(arguments, type->members), "its body takes %s, and its type %s",
-            mlir_types_text(arena, arguments), mlir_types_text(arena, type->members));
+    REQUIRE(mlir_type_lists_agree(arguments, type->members),
+            "its body takes %s, but its signature declares %s", mlir_types_text(arena, arguments),
+            mlir_types_text(arena, type->members));
     TypeList returned = mlir_value_types(arena, mlir_region_yields(body));
     return mlir_type_lists_agree(returned, type->results) ||
            mlir_invalid(body->operations.items[body->operations.count - 1],
@@ -135,7 +136,7 @@ static void collect_functions(Module *module, const Region *region) {
             module->partitioned |= mlir_integer_or(op, "mhlo.num_partitions", 1) > 1;
             collect_functions(module, op->regions.items[0]);
         } else if (op->results.count || (op->definition && !(traits & TRAIT_DECLARATION))) {
-            mlir_invalid(op, "it must stand in a function");
+            mlir_invalid(op, "it must be inside a function");
         }
     }
 }

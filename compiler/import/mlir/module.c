@@ -181,7 +181,7 @@ int mlir_choice(const Operation *op, const char *name, const char *words) {
     }
     int number = mlir_word_number(words, attribute->text);
     if (number < 0) {
-        mlir_invalid(op, "%s is %s, and must be one of: %s", name, attribute->text, words);
+        mlir_invalid(op, "%s is %s, but must be one of: %s", name, attribute->text, words);
         return 0;
     }
     return number;

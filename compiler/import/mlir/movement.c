@@ -14,7 +14,7 @@ bool mlir_verify_concatenation(const Operation *op) {
         const Type *type = (*operand)->type;
         REQUIRE(type->kind == TYPE_TENSOR && mlir_types_equal(type->element, result->element) &&
                     type->dims.count == result->dims.count,
-                "an operand is %s, and must have the element and the rank of %s",
+                "an operand is %s, but must have the element type and the rank of %s",
                 type_text(op, type), type_text(op, result));
     }
     return mlir_check_axis(op, name, mlir_integer(op, name), result->dims.count);

@@ -4,7 +4,7 @@
 static bool verify_operation(const Operation *op);
 
 static bool verify_count(const Operation *op, const char *what, int count, int wanted) {
-    REQUIRE(wanted == ANY_COUNT || count == wanted, "the number of %s is %d, and must be %d", what,
+    REQUIRE(wanted == ANY_COUNT || count == wanted, "the number of %s is %d, but must be %d", what,
             count, wanted);
     return true;
 }
@@ -28,7 +28,7 @@ static bool verify_region(const Operation *parent, const Region *region) {
         const Operation *op = region->operations.items[i];
         bool last = i == region->operations.count - 1;
         REQUIRE(!has_trait(op, TRAIT_FUNCTION | TRAIT_MODULE | TRAIT_DECLARATION),
-                "it must stand directly in a module");
+                "it must be at the top level of a module");
         REQUIRE(last || !has_trait(op, TRAIT_TERMINATOR), "it must be the last in its region");
         REQUIRE(!last || has_trait(op, TRAIT_TERMINATOR), "a return must follow it");
         if (!verify_operation(op)) {
@@ -47,7 +47,7 @@ static bool verify_value_types(const Operation *op, const char *what, MlirValueL
         REQUIRE(type->kind == TYPE_TENSOR || type->kind == TYPE_OPAQUE ||
                     has_trait(op, TRAIT_ANY_TYPES) ||
                     (type->kind == TYPE_SCALAR && has_trait(op, TRAIT_SCALARS)),
-                "%s %d is %s, and must be a tensor", what, i,
+                "%s %d is %s, but must be a tensor", what, i,
                 mlir_type_text(op->module->arena, type));
     }
     return true;
@@ -102,7 +102,7 @@ bool mlir_verify_call(const Operation *op, const char *attribute) {
     const Operation *function = mlir_find_function(op->module, callee);
     REQUIRE(function, "there is no function @%s", callee);
     const Type *type = mlir_function_type(function);
-    REQUIRE(mlir_type_lists_agree(type->members, arguments), "@%s takes %s, and is given %s",
+    REQUIRE(mlir_type_lists_agree(type->members, arguments), "@%s takes %s, but is given %s",
             callee, mlir_types_text(arena, type->members), mlir_types_text(arena, arguments));
     REQUIRE(mlir_type_lists_agree(type->results, results), "@%s returns %s, and not %s", callee,
             mlir_types_text(arena, type->results), mlir_types_text(arena, results));

@@ -12,7 +12,8 @@ Tensor *attention_split_heads(const Call *call, Tensor *tensor, int64_t heads) {
         return tensor;
     }
     call_require(call, tensor->shape.rank == 3 && heads > 0,
-                 "it needs tensors of rank 4, or of rank 3 and the number of heads");
+                 "queries, keys and values must have rank 4, or rank 3 with an attribute that "
+                 "gives the number of heads");
     const Expr *const *dims = tensor->shape.dims;
     Shape split = SHAPE(call, dims[0], dims[1], SIZE(heads), DIVIDE(dims[2], SIZE(heads)));
     return shape_move_axis(call, build_reshape(call->builder, tensor, split), 2, 1);
@@ -25,7 +26,7 @@ Tensor *attention_join_heads(const Call *call, Tensor *tensor) {
 }
 
 Tensor *attention_after_past(const Call *call, Tensor *past, Tensor *tensor) {
-    return past ? shape_concatenate(call, (TensorList){(Tensor *[]){past, tensor}, 2}, 2) : tensor;
+    return past ? shape_concatenate(call, TENSORS(past, tensor), 2) : tensor;
 }
 
 static Tensor *for_each_head(const Call *call, Tensor *tensor, const Expr *heads) {
@@ -34,7 +35,8 @@ static Tensor *for_each_head(const Call *call, Tensor *tensor, const Expr *heads
     if (heads == tensor->shape.dims[1]) {
         return tensor;
     }
-    build_equal_size(call->builder, MULTIPLY(sharing, tensor->shape.dims[1]), heads);
+    build_matching_size(call->builder, MULTIPLY(sharing, tensor->shape.dims[1]), heads,
+                        "the {1} query heads are not a multiple of the key and value heads");
     Shape domain = build_shape_with(call->builder, tensor->shape, 1, heads);
     const Expr **position = build_indices(call->builder, domain);
     position[1] = DIVIDE(position[1], sharing);
@@ -99,9 +101,9 @@ static const Expr *allowed_keys(const Call *call, Shape scores) {
 static void translate_attention(Call *call) {
     ExprPool *pool = call->pool;
     call_require(call, !call_value(call, 4) == !call_value(call, 5),
-                 "past_key and past_value must come together");
+                 "give both past_key and past_value, or neither");
     call_require(call, !call_value(call, 4) || !call_value(call, 6),
-                 "nonpad_kv_seqlen cannot come with past_key");
+                 "nonpad_kv_seqlen and past_key cannot both be given");
     int64_t shared_heads = call_integer(call, "kv_num_heads", 0);
     AttentionOperands attention = {
         attention_split_heads(call, call_tensor(call, 0), call_integer(call, "q_num_heads", 0))};
@@ -121,8 +123,7 @@ static void translate_attention(Call *call) {
                                                             : result);
     call_return(call, attention.key);
     call_return(call, attention.value);
-    int64_t stage = call_integer(call, "qk_matmul_output_mode", 0);
-    call_require(call, stage >= 0 && stage < 4, "qk_matmul_output_mode must be from 0 to 3");
+    int64_t stage = call_within(call, "qk_matmul_output_mode", 0, 0, 3);
     call_return(call, build_convert(call->builder, attention.stages[stage], result->type));
 }
 

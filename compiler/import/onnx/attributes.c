@@ -105,11 +105,11 @@ static void check_attribute(const Call *call, const char *words, size_t number) 
         return;
     }
     Definition definition;
-    call_require(call, find_definition(words, name, &definition), "it has no attribute \"%s\"",
-                 onnx_printable(call->arena, name));
+    call_require(call, find_definition(words, name, &definition),
+                 "unknown attribute \"%s\" for this op", onnx_printable(call->arena, name));
     bool early = call->opset < definition.first;
     call_require(call, !early && call->opset <= definition.last,
-                 "the attribute %s exists %s opset %lld, and the model's is %lld", name,
+                 "the attribute %s only exists %s opset %lld, but the model uses opset %lld", name,
                  early ? "from" : "up to", (long long)(early ? definition.first : definition.last),
                  (long long)call->opset);
     for (size_t i = 0; i < number; i++) {
@@ -117,7 +117,8 @@ static void check_attribute(const Call *call, const char *words, size_t number) 
                      "the attribute %s is given twice", name);
     }
     call_require(call, !*attribute->reference,
-                 "the attribute %s refers to a function's, outside any function", name);
+                 "the attribute %s has a ref_attr_name, but the node is not inside a function",
+                 name);
     check_type(call, name, attribute, definition.letter);
 }
 

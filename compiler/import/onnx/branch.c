@@ -69,7 +69,8 @@ static void open_branches(const Call *call, Branch *branches) {
         branches[side].outputs = translate_branch(call, side);
     }
     call_require(call, branches[0].outputs.count == branches[1].outputs.count,
-                 "the branches must have as many outputs");
+                 "then_branch has %d outputs, but else_branch has %d", branches[1].outputs.count,
+                 branches[0].outputs.count);
     for (int i = 0; i < branches[0].outputs.count; i++) {
         const OnnxValue *no = branches[0].outputs.items[i];
         const OnnxValue *yes = branches[1].outputs.items[i];
@@ -92,7 +93,9 @@ static bool branches_match(const Call *call, const Branch *a, const Branch *b) {
     }
     for (int i = 0; i < a->tensors.count; i++) {
         call_require(call, a->tensors.items[i]->type == b->tensors.items[i]->type,
-                     "the branches' outputs must have the same types");
+                     "an output has dtype %s in then_branch, but %s in else_branch",
+                     element_info(b->tensors.items[i]->type)->name,
+                     element_info(a->tensors.items[i]->type)->name);
         if (a->tensors.items[i]->shape.rank != b->tensors.items[i]->shape.rank) {
             return false;
         }

@@ -62,7 +62,10 @@ const Expr *broadcast_sizes(const Call *call, const Expr *a, const Expr *b) {
     if (a_stretches || b_stretches) {
         return a_stretches ? b : a;
     }
-    return expr_is_constant(a) && expr_is_constant(b) ? a : build_equal_size(call->builder, a, b);
+    return expr_is_constant(a) && expr_is_constant(b)
+               ? a
+               : build_matching_size(call->builder, a, b,
+                                     "axes of sizes {0} and {1} cannot be broadcast together");
 }
 
 Shape broadcast_shapes(const Call *call, Shape a, Shape b) {
@@ -86,7 +89,7 @@ const Expr *broadcast_read_at(const Call *call, Tensor *tensor, Shape domain,
         const Expr *stretches = may_stretch(call, sizes[0], sizes[1]) ? EQUAL(sizes[0], SIZE(1))
                                                                       : expr_boolean(pool, false);
         build_check(call->builder, OR(stretches, EQUAL(sizes[0], sizes[1])),
-                    "a size of {0} cannot be broadcast to {1}", (ExprList){sizes, 2});
+                    "an axis of size {0} cannot be broadcast to size {1}", (ExprList){sizes, 2});
         own[i] = MULTIPLY(position[skipped + i], SELECT(stretches, SIZE(0), SIZE(1)));
     }
     return build_read(call->builder, tensor, own);
@@ -98,7 +101,7 @@ const Expr *broadcast_read(const Call *call, Tensor *tensor, Shape domain) {
 
 const Expr *broadcast_read_along(const Call *call, Tensor *vector, Shape domain, int axis) {
     ExprPool *pool = call->pool;
-    call_require(call, vector->shape.rank == 1, "an input has rank %d, but must be a vector",
+    call_require(call, vector->shape.rank == 1, "an input has rank %d, but must have rank 1",
                  vector->shape.rank);
     build_equal_size(call->builder, vector->shape.dims[0], domain.dims[axis]);
     return WIDEN(READ(call, vector, expr_counter(pool, OP_INDEX, axis, domain.dims[axis])));

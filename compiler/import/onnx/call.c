@@ -11,6 +11,20 @@
 // An input that holds sizes has at most this many.
 enum { MAX_SIZES = 65536 };
 
+// A line for each of the node's first inputs, since most messages speak of them by number.
+static void describe_inputs(const Call *call, Buffer *text) {
+    enum { MOST_SHOWN = 8 };
+    for (int i = 0; call->node && (size_t)i < call->node->n_inputs && i < MOST_SHOWN; i++) {
+        const Tensor *tensor = call_tensor(call, i);
+        if (tensor && tensor->shape.rank <= MAX_RANK) {
+            TensorType type = tensor_plain_type(tensor);
+            buffer_format(text, "\n  input %d \"%s\": %s", i,
+                          onnx_printable(call->arena, call->node->inputs[i]),
+                          tensor_type_text(&type).text);
+        }
+    }
+}
+
 void call_stop(const Call *call, Status status, const char *format, ...) {
     char message[ERROR_MESSAGE_BYTES / 2];
     va_list arguments;
@@ -18,7 +32,10 @@ void call_stop(const Call *call, Status status, const char *format, ...) {
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
     Error *error = call->importer->error;
-    error_set(error, status, "%s", message);
+    Buffer inputs = {0}; // not SCOPED, since a jump runs no cleanup
+    describe_inputs(call, &inputs);
+    error_set(error, status, "%s%s", message, buffer_text(&inputs));
+    Buffer_release(&inputs);
     if (call->node) {
         error_prefix(error, "%s", onnx_describe_node(call->arena, call->node));
     }
@@ -27,7 +44,7 @@ void call_stop(const Call *call, Status status, const char *format, ...) {
 
 void call_check_rank(const Call *call, int rank) {
     if (rank > MAX_RANK) {
-        call_unsupported(call, "rank %d: the limit is %d", rank, MAX_RANK);
+        call_unsupported(call, "tensor of rank %d: the limit is %d", rank, MAX_RANK);
     }
 }
 
@@ -38,6 +55,12 @@ const OnnxValue *call_value(const Call *call, int number) {
 Tensor *call_tensor(const Call *call, int number) {
     const OnnxValue *value = call_value(call, number);
     return value ? value->tensor : NULL;
+}
+
+Tensor *call_required(const Call *call, int number) {
+    Tensor *tensor = call_tensor(call, number);
+    call_require(call, tensor, "input %d is missing", number);
+    return tensor;
 }
 
 // What a tensor of this type is not, but should be; or NULL.
@@ -64,12 +87,12 @@ static void check_input(const Call *call, int number, char letter, const Tensor 
     }
     call_require(call, value->tensor, "input %d must be a tensor", number);
     ElementType type = value->tensor->type;
-    call_require(call, !type_fault(letter, type), "input %d must hold %s, and not %s", number,
-                 type_fault(letter, type), element_info(type)->name);
+    call_require(call, !type_fault(letter, type), "input %d has dtype %s, but must hold %s", number,
+                 element_info(type)->name, type_fault(letter, type));
     if (isupper(letter) && letter != 'B') {
         *common = *common ? *common : value->tensor;
         call_require(call, (*common)->type == type,
-                     "input %d is %s, but must be %s like the others", number,
+                     "input %d has dtype %s, but must be %s like the inputs before it", number,
                      element_info(type)->name, element_info((*common)->type)->name);
     }
 }
@@ -83,7 +106,8 @@ void call_check_inputs(const Call *call, const char *letters) {
         at += *at == '|';
         const char *letter = *at == '*' ? at - 1 : at;
         if (call_value(call, i)) {
-            call_require(call, *letter, "it has too many inputs");
+            call_require(call, *letter, "it has %d inputs, which is more than this op takes",
+                         call->inputs.count);
             check_input(call, i, *letter, &common);
         } else {
             call_require(call, optional || !*letter, "input %d is missing", i);
@@ -94,9 +118,8 @@ void call_check_inputs(const Call *call, const char *letters) {
 
 TensorList call_all_tensors(const Call *call) {
     TensorList tensors = {0};
-    FOR_EACH (input, call->inputs) {
-        call_require(call, *input, "an input is missing");
-        PUSH(call->arena, &tensors, (*input)->tensor);
+    for (int i = 0; i < call->inputs.count; i++) {
+        PUSH(call->arena, &tensors, call_required(call, i));
     }
     return tensors;
 }
@@ -120,7 +143,7 @@ const Expr *call_scalar(const Call *call, int number, const Expr *otherwise) {
     ExprPool *pool = call->pool;
     const Expr *count = shape_count(pool, tensor->shape);
     build_check(call->builder, EQUAL(count, expr_size(pool, 1)),
-                arena_format(call->arena, "input %d must have one element, and has {0}", number),
+                arena_format(call->arena, "input %d has {0} elements, but must have one", number),
                 (ExprList){&count, 1});
     const Expr *known = build_known_element(call->builder, tensor, 0);
     if (known && (expr_is_constant(known) || element_is_signed(known->type))) {
@@ -199,7 +222,7 @@ ExprList call_sizes(const Call *call, int number) {
         tensor = build_reshape(call->builder, tensor, (Shape){0});
     }
     if (!expr_is_constant(count) || count->value > MAX_SIZES) {
-        call_unsupported(call, "input %d: its length must be static, and at most %d", number,
+        call_unsupported(call, "length of input %d: it must be static, and at most %d", number,
                          MAX_SIZES);
     }
     if (element_is_float(tensor->type) || tensor->type == ELEMENT_I1) {
@@ -213,7 +236,8 @@ ExprList call_sizes(const Call *call, int number) {
 
 const Expr *call_size(const Call *call, int number) {
     ExprList sizes = call_sizes(call, number);
-    call_require(call, sizes.count == 1, "input %d must have one element", number);
+    call_require(call, sizes.count == 1, "input %d has %d elements, but must have one", number,
+                 sizes.count);
     return sizes.items[0];
 }
 
@@ -235,8 +259,8 @@ Integers call_constants(const Call *call, int number, const char *attribute) {
     ExprList sizes = found ? (ExprList){0} : call_sizes(call, number);
     FOR_EACH (size, sizes) {
         if (!expr_is_constant(*size)) {
-            call_unsupported(call, "input %d that is only known at run time: make it a constant",
-                             number);
+            call_unsupported(
+                call, "dynamic value of input %d: make it a constant or an initializer", number);
         }
         PUSH(call->arena, &constants, (*size)->value);
     }
@@ -281,15 +305,44 @@ const Onnx__Attribute *call_attribute(const Call *call, const char *name) {
                                    found->reference);
 }
 
-static int64_t within_32_bits(const Call *call, const char *name, int64_t value, int64_t least) {
-    call_require(call, value >= least && value <= INT32_MAX,
-                 "the attribute %s holds %lld, which is out of range", name, (long long)value);
+static int64_t within(const Call *call, const char *name, int64_t value, int64_t least,
+                      int64_t most) {
+    call_require(call, value >= least && value <= most,
+                 "the attribute %s holds %lld, but must be at %s %lld", name, (long long)value,
+                 value < least ? "least" : "most", (long long)(value < least ? least : most));
     return value;
 }
 
 int64_t call_integer(const Call *call, const char *name, int64_t otherwise) {
     const Onnx__Attribute *found = call_attribute(call, name);
-    return found ? within_32_bits(call, name, found->integer, INT32_MIN) : otherwise;
+    return found ? within(call, name, found->integer, INT32_MIN, INT32_MAX) : otherwise;
+}
+
+int64_t call_within(const Call *call, const char *name, int64_t otherwise, int64_t least,
+                    int64_t most) {
+    call_require(call, otherwise >= least || call_attribute(call, name),
+                 "the attribute %s is missing", name);
+    return within(call, name, call_integer(call, name, otherwise), least, most);
+}
+
+int64_t call_positive(const Call *call, const char *name, int64_t otherwise) {
+    return call_within(call, name, otherwise, 1, INT32_MAX);
+}
+
+void call_support_only(const Call *call, const char *name, int64_t supported) {
+    int64_t value = call_integer(call, name, supported);
+    if (value != supported) {
+        call_unsupported(call, "attribute %s=%lld: croft supports only %lld", name,
+                         (long long)value, (long long)supported);
+    }
+}
+
+void call_refuse_flags(const Call *call, const char *const *names) {
+    for (; *names; names++) {
+        if (call_integer(call, *names, 0) > 0) {
+            call_support_only(call, *names, 0);
+        }
+    }
 }
 
 double call_real(const Call *call, const char *name, double otherwise) {
@@ -314,7 +367,7 @@ Integers call_integers(const Call *call, const char *name, int count, int64_t le
                  "the attribute %s has %zu entries, but must have %d", name, found->n_integers,
                  count);
     for (int i = 0; i < count; i++) {
-        integers.items[i] = within_32_bits(call, name, found->integers[i], least);
+        integers.items[i] = within(call, name, found->integers[i], least, INT32_MAX);
     }
     return integers;
 }
@@ -336,9 +389,9 @@ int call_choice(const Call *call, const char *name, const char *choices) {
 
 OnnxType call_type(const Call *call, int64_t code) {
     OnnxType type = onnx_type(code);
-    call_require(call, code > 0, "an element type is missing");
+    call_require(call, code > 0, "a dtype is missing");
     if (!type.supported) {
-        call_unsupported(call, "element type %s", type.name);
+        call_unsupported(call, "dtype %s", type.name);
     }
     return type;
 }
@@ -355,8 +408,8 @@ const Onnx__Graph *call_graph(const Call *call, const char *name) {
 }
 
 int call_axis(const Call *call, int64_t axis, int rank) {
-    call_require(call, axis >= -rank && axis < rank, "axis %lld is out of range for rank %d",
-                 (long long)axis, rank);
+    call_require(call, axis >= -rank && axis < rank,
+                 "axis %lld is out of range for a tensor of rank %d", (long long)axis, rank);
     return (int)(axis < 0 ? axis + rank : axis);
 }
 
@@ -364,7 +417,7 @@ Integers call_axes(const Call *call, Integers axes, int rank) {
     Integers checked = {0};
     FOR_EACH (each, axes) {
         int axis = call_axis(call, *each, rank);
-        call_require(call, integers_find(checked, axis) < 0, "axis %d is named twice", axis);
+        call_require(call, integers_find(checked, axis) < 0, "axis %d is listed twice", axis);
         PUSH(call->arena, &checked, axis);
     }
     return checked;

@@ -63,13 +63,15 @@ _Noreturn void call_stop(const Call *call, Status status, const char *format, ..
     call_stop((call), STATUS_UNSUPPORTED, "unsupported " __VA_ARGS__)
 #define call_require(call, holds, ...) ((holds) ? (void)0 : call_fail((call), __VA_ARGS__))
 
-// Refuses one past MAX_RANK.
+// Refuses a rank above MAX_RANK.
 void call_check_rank(const Call *call, int rank);
 void call_check_inputs(const Call *call, const char *letters);
 // These are NULL for an input that is left out.
 const OnnxValue *call_value(const Call *call, int number);
 Tensor *call_tensor(const Call *call, int number);
-// Also checks that its rank is in this range.
+// Fails if it is left out.
+Tensor *call_required(const Call *call, int number);
+// As call_tensor, and checks that its rank is in this range.
 Tensor *call_ranked(const Call *call, int number, int least, int most);
 // None may be left out.
 TensorList call_all_tensors(const Call *call);
@@ -99,6 +101,13 @@ Integers call_named_axes(const Call *call, int input, int count);
 // Attributes, with the references of a function's body resolved. Integers are within 32 bits.
 const Onnx__Attribute *call_attribute(const Call *call, const char *name);
 int64_t call_integer(const Call *call, const char *name, int64_t otherwise);
+int64_t call_within(const Call *call, const char *name, int64_t otherwise, int64_t least,
+                    int64_t most);
+int64_t call_positive(const Call *call, const char *name, int64_t otherwise);
+// Refuses, as unsupported, any value of the attribute but this one.
+void call_support_only(const Call *call, const char *name, int64_t supported);
+// Likewise any value above 0, for each of `names`, which ends in NULL.
+void call_refuse_flags(const Call *call, const char *const *names);
 double call_real(const Call *call, const char *name, double otherwise);
 const char *call_text(const Call *call, const char *name, const char *otherwise);
 // Exactly `count` of them, none below `least`. If it is absent, all are `otherwise`.

@@ -140,7 +140,9 @@ Fit carried_adapt(const Call *call, const Trial *trial, Carried *carried, const 
     }
     if (after->tensor) {
         call_require(call, carried->start->type == after->tensor->type,
-                     "a carried value changes its type");
+                     "a loop-carried value starts as %s, but the body returns %s",
+                     element_info(carried->start->type)->name,
+                     element_info(after->tensor->type)->name);
         return adapt_tensor(call, trial, carried, passage->held->shape, after->tensor->shape);
     }
     if (carried_is_reworked(carried, after)) {
@@ -239,16 +241,18 @@ static void leave_sequence(const Call *call, const Carried *carried, Tensor *roo
     int axis = carried->axis;
     if (added) {
         call_require(call, added->type == room->type && added->shape.rank == room->shape.rank,
-                     "a sequence's elements change their type or rank");
+                     "the elements of a loop-carried sequence change their dtype or rank between "
+                     "iterations");
         added = build_conform(
             builder, added, build_shape_with(builder, room->shape, axis, added->shape.dims[axis]));
         const Expr **position = build_indices(builder, added->shape);
         position[axis] = ADD(position[axis], length);
         length = ADD(length, added->shape.dims[axis]);
         if (!carried_is_elastic(carried)) {
-            build_check(builder, LESS_EQUAL(length, room->shape.dims[axis]),
-                        "unsupported sequence that grows by more than in the first turn",
-                        (ExprList){0});
+            build_check(
+                builder, LESS_EQUAL(length, room->shape.dims[axis]),
+                "unsupported loop: a sequence grows by more in a later iteration than in the first",
+                (ExprList){0});
         }
         room = build_place(builder, room, added, position);
     }
@@ -259,7 +263,8 @@ static void leave_sequence(const Call *call, const Carried *carried, Tensor *roo
 static void leave_stack(const Call *call, const Carried *carried, const Passage *passage,
                         TensorList *state) {
     const Sequence *after = passage->after->sequence;
-    call_require(call, after, "a carried value changes its type");
+    call_require(call, after,
+                 "a loop-carried value starts as a sequence, but the body does not return one");
     bool kept = after->stack == passage->held;
     Tensor *added = sequence_stack(call, kept ? &(Sequence){.items = after->items} : after);
     leave_sequence(call, carried, passage->room,
@@ -273,7 +278,7 @@ static void leave_tensor(const Call *call, const Carried *carried, const Passage
     Tensor *update = passage->after->tensor;
     call_require(call,
                  update && update->type == room->type && update->shape.rank == room->shape.rank,
-                 "a carried value changes its type or rank");
+                 "a loop-carried value changes its dtype or rank between iterations");
     Shape shape = shape_of(call->graph, room->shape.rank, room->shape.dims);
     for (int i = 0; i < shape.rank; i++) {
         shape.dims[i] = varies(carried, i) ? update->shape.dims[i] : shape.dims[i];

@@ -1,5 +1,7 @@
 #include "compiler/import/onnx/cases.h"
 
+#include <string.h>
+
 #include "compiler/import/decompose/choice.h"
 #include "compiler/import/decompose/sizes.h"
 #include "compiler/import/onnx/importer.h"
@@ -75,16 +77,18 @@ bool call_decide(const Call *call, const Expr *condition) {
         longjmp(*call->importer->stop, 1);
     }
     if (!expr_is_size(condition)) {
-        call_unsupported(call, "branches whose outputs differ in rank, on a condition that a "
-                               "subgraph or a function computes from data");
+        call_unsupported(call, "If inside a subgraph or function: its branches' outputs differ in "
+                               "rank, and its condition depends on data");
     }
     const char *message =
         is_known_in_time
-            ? arena_format(call->arena,
-                           "unsupported sizes: they change a rank, after %d others that may, which "
-                           "is the limit; fix them with --dim",
-                           MAX_DECISIONS)
-            : "unsupported sizes: they change a rank, and a subgraph or a function finds them";
+            ? arena_format(
+                  call->arena,
+                  "unsupported input shapes: they change the rank of a tensor, which croft allows "
+                  "at only %d nodes of a model. Make the axes static with --dim",
+                  MAX_DECISIONS)
+            : "unsupported input shapes: they change the rank of a tensor inside a subgraph or "
+              "function. Make the axes static with --dim";
     build_check(call->builder, NOT(asked.condition), message, (ExprList){0});
     return !asked.holds;
 }
@@ -114,8 +118,10 @@ static void translate_rest(Case *open) {
     for (int i = 0; i < outputs.count; i++) {
         Tensor *tensor = outputs.items[i]->tensor;
         if (!tensor) {
-            call_unsupported(model, "output \"%s\": it must be a tensor",
-                             onnx_printable(model->arena, source->outputs[i]->name));
+            call_unsupported(
+                model,
+                "output \"%s\": a model's outputs must be tensors, not sequences or optionals",
+                onnx_printable(model->arena, source->outputs[i]->name));
         }
         PUSH(model->arena, &open->outputs.tensors, tensor);
         PUSH(model->arena, &open->outputs.ranks, expr_size(model->pool, tensor->shape.rank));
@@ -158,15 +164,16 @@ static void take_over(Case *open, const Case *only) {
     open->outputs = only->outputs;
 }
 
-// The calls for which one side is wrong fail with its error.
+// The calls for which one side is wrong fail with the first line of its error.
 static void join(Case *open, const Expr *taken, Case *const sides[2], int symbols) {
     const Call *model = open->model;
     ExprPool *pool = model->pool;
     model->builder->certain = model->graph->block = open->block;
     for (int side = 0; side < 2; side++) {
         if (sides[side]->status != STATUS_OK) {
-            build_check(model->builder, side ? NOT(taken) : taken, sides[side]->error.message,
-                        (ExprList){0});
+            const char *message = sides[side]->error.message;
+            build_check(model->builder, side ? NOT(taken) : taken,
+                        arena_copy(model->arena, message, strcspn(message, "\n")), (ExprList){0});
             take_over(open, sides[1 - side]);
             return;
         }
@@ -201,7 +208,8 @@ static void join_or_fail(Case *open, const Expr *taken, Case *const sides[2], in
          i++) {
         if (sides[0]->outputs.tensors.items[i]->type != sides[1]->outputs.tensors.items[i]->type) {
             open->status =
-                FAIL(&open->error, STATUS_INVALID, "the type of output %d depends on a branch", i);
+                FAIL(&open->error, STATUS_INVALID,
+                     "the dtype of the model's output %d depends on which branch of an If runs", i);
             return;
         }
     }

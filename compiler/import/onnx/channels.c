@@ -42,14 +42,16 @@ static void translate_linear_convolution(Call *call) {
 
 static int64_t block_size(const Call *call) {
     int64_t block = call->importer->file->message->channel_block;
-    call_require(call, block > 0, "the size of its blocks of channels is not known");
+    call_require(call, block > 0,
+                 "the model's NCHWc block size is not known: give it with --channel-block");
     return block;
 }
 
 static void require_fit(const Call *call, bool fits) {
     call_require(call, fits,
-                 "its channels are not in blocks of %lld: ONNX Runtime optimised the model for "
-                 "another processor. Give --channel-block, or save it with ORT_ENABLE_EXTENDED",
+                 "its channels are not in NCHWc blocks of %lld, so ONNX Runtime optimised the "
+                 "model for another processor. Give that block size with --channel-block, or save "
+                 "the model with ORT_ENABLE_EXTENDED",
                  (long long)block_size(call));
 }
 
@@ -100,8 +102,7 @@ static void translate_reorder_input(Call *call) {
 static void translate_reorder_output(Call *call) {
     ExprPool *pool = call->pool;
     Tensor *tensor = unblocked(call, 0);
-    int64_t channels = call_integer(call, "channels", 0);
-    call_require(call, channels > 0, "the attribute channels must be positive");
+    int64_t channels = call_positive(call, "channels", 0);
     require_fit(call, expr_is(tensor->shape.dims[1], round_up(channels, block_size(call))));
     tensor = slice_along(call, tensor, 1, SIZE(0), SIZE(channels));
     if (call_integer(call, "channels_last", 0)) {

@@ -57,7 +57,7 @@ static void translate_constant(Call *call) {
     const Onnx__Attribute *reals = call_attribute(call, "value_floats");
     const Onnx__Attribute *integers = call_attribute(call, "value_ints");
     call_require(call, !!whole + !!real + !!integer + !!reals + !!integers <= 1,
-                 "it must have only one value");
+                 "it has more than one of the attributes value, value_float(s) and value_int(s)");
     if (whole && whole->tensor) {
         call_return_value(call, constant_value(call, whole->tensor));
     } else if (real) {
@@ -71,7 +71,8 @@ static void translate_constant(Call *call) {
         TensorType type = {ELEMENT_I64, 1, {(int64_t)integers->n_integers}};
         call_return(call, stored_tensor(call, &type, integers->integers, NULL));
     } else {
-        call_unsupported(call, "constant: it must be a dense tensor of numbers");
+        call_unsupported(call,
+                         "constant: croft reads dense tensors and numbers, but not sparse_value");
     }
 }
 
@@ -82,7 +83,7 @@ static void translate_constant_of_shape(Call *call) {
     if (given && given->tensor) {
         Tensor *tensor = constant_value(call, given->tensor)->tensor;
         call_require(call, expr_is(shape_count(call->pool, tensor->shape), 1),
-                     "its value must have one element");
+                     "the attribute value must have one element");
         element = own_element(call, tensor);
     }
     call_return_map(call, shape, element);
@@ -113,7 +114,7 @@ static const Expr *real_range_length(const Call *call, const Expr *span, const E
     ExprPool *pool = call->pool;
     const Expr *quotient = DIVIDE(span, step);
     build_data_check(call->builder, (Shape){0}, BELOW(UNARY(ABS, quotient), INFINITY),
-                     "its length is not finite");
+                     "(limit - start) / delta is not finite");
     const Expr *count = UNARY(CEIL, quotient);
     if (span->type == ELEMENT_F64) {
         return count;
@@ -131,8 +132,8 @@ static void translate_range(Call *call) {
     const Expr *step = WIDEN(call_scalar(call, 2, NULL));
     Tensor *moves = build_scalar(call->builder, CONVERT(ELEMENT_I64, NOT(IS(step, 0))));
     const Expr *is_moving = LESS(SIZE(0), call_size_value(call, moves, 0));
-    call_require(call, !expr_is(is_moving, 0), "its step is zero");
-    build_check(call->builder, is_moving, "its step is zero", (ExprList){0});
+    call_require(call, !expr_is(is_moving, 0), "delta is 0");
+    build_check(call->builder, is_moving, "delta is 0", (ExprList){0});
     const Expr *length = known_range_length(call);
     if (!length) {
         const Expr *span = SUBTRACT(limit, start);

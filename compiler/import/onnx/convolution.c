@@ -18,12 +18,6 @@ static Shape spatial_of(const Tensor *tensor) {
     return shape_part(tensor->shape, 2, tensor->shape.rank);
 }
 
-static int64_t group_count(const Call *call) {
-    int64_t groups = call_integer(call, "group", 1);
-    call_require(call, groups > 0, "the number of groups must be positive");
-    return groups;
-}
-
 static Tensor *convolve(const Call *call, Tensor *input, Tensor *kernel, Window *windows,
                         int64_t groups, const Expr *padding, ElementType type) {
     int count = input->shape.rank - 2;
@@ -42,7 +36,9 @@ static Tensor *convolve(const Call *call, Tensor *input, Tensor *kernel, Window 
 static void check_kernel(const Call *call, const Tensor *input, const Tensor *kernel) {
     int rank = input->shape.rank;
     call_require(call, rank >= 3 && rank <= 2 + MAX_SPATIAL && kernel->shape.rank == rank,
-                 "the input and the kernel must have one rank, from 3 to %d", 2 + MAX_SPATIAL);
+                 "the input has rank %d and the weights rank %d, but both must have the same rank, "
+                 "from 3 to %d",
+                 rank, kernel->shape.rank, 2 + MAX_SPATIAL);
     window_check_kernel(call, spatial_of(kernel));
 }
 
@@ -50,7 +46,8 @@ static void check_result(const Call *call, Shape input, Shape result) {
     ExprPool *pool = call->pool;
     for (int i = 0; i < result.rank; i++) {
         build_check(call->builder, LESS(SIZE(0), result.dims[i]),
-                    "an axis of {0} elements is too short for the kernel and the pads",
+                    "a spatial axis of size {0} is too short for the kernel and the pads: the "
+                    "output would be empty",
                     (ExprList){&input.dims[i], 1});
     }
 }
@@ -59,7 +56,8 @@ static Tensor *convolve_by_attributes(const Call *call, Tensor *input, Tensor *k
                                       const Expr *padding, ElementType type) {
     check_kernel(call, input, kernel);
     Window *windows = window_over(call, spatial_of(kernel), spatial_of(input));
-    Tensor *sums = convolve(call, input, kernel, windows, group_count(call), padding, type);
+    Tensor *sums =
+        convolve(call, input, kernel, windows, call_positive(call, "group", 1), padding, type);
     check_result(call, spatial_of(input), spatial_of(sums));
     return sums;
 }
@@ -113,7 +111,9 @@ static Shape transposed_sizes(const Call *call, Shape spatial, Window *windows) 
     ExprPool *pool = call->pool;
     Integers extra = call_integers(call, "output_padding", spatial.rank, 0, 0);
     Integers wanted = call_constants(call, -1, "output_shape");
-    call_require(call, !wanted.count || wanted.count >= spatial.rank, "output_shape is too short");
+    call_require(call, !wanted.count || wanted.count >= spatial.rank,
+                 "the attribute output_shape has %d entries, but the input has %d spatial axes",
+                 wanted.count, spatial.rank);
     AutoPad mode = window_auto_pad(call);
     Shape sizes = shape_of(call->graph, spatial.rank, spatial.dims);
     for (int i = 0; i < spatial.rank; i++) {
@@ -152,7 +152,7 @@ static void translate_transposed(Call *call) {
     Tensor *input = call_tensor(call, 0);
     Tensor *kernel = call_tensor(call, 1);
     check_kernel(call, input, kernel);
-    int64_t groups = group_count(call);
+    int64_t groups = call_positive(call, "group", 1);
     Window *windows = window_attributes(call, spatial_of(kernel));
     Shape sizes = transposed_sizes(call, spatial_of(input), windows);
     check_result(call, spatial_of(input), sizes);
@@ -169,7 +169,8 @@ static void translate_transposed(Call *call) {
     Layout layout = {0, 1, integers_range(call->arena, 2, input->shape.rank)};
     Convolution convolution = {
         layout, layout, layout, windows, integers_repeat(call->arena, sizes.rank, true), groups, 1};
-    build_equal_size(call->builder, input->shape.dims[1], kernel->shape.dims[0]);
+    build_matching_size(call->builder, input->shape.dims[1], kernel->shape.dims[0],
+                        "the input has {0} channels, but the convolution's weights expect {1}");
     Array sums = build_convolution(call->builder, (Array){input},
                                    (Array){kernel_by_outputs(call, kernel, groups)}, &convolution,
                                    element_widened(input->type));
@@ -177,38 +178,28 @@ static void translate_transposed(Call *call) {
 }
 
 // ONNX Runtime's own has more forms, for its GPUs and for speculative decoding.
-static void refuse_other_states(const Call *call) {
-    static const char *const NAMES[] = {
-        "channels_last", "input_channel_offset",  "input_channels", "state_channels_last",
-        "state_length",  "state_update_capacity", "state_window"};
-    for (size_t i = 0; i < COUNT_OF(NAMES); i++) {
-        if (call_integer(call, NAMES[i], 0) > 0) {
-            call_unsupported(call, "attribute %s", NAMES[i]);
-        }
-    }
-    if (call_integer(call, "ndim", 1) != 1) {
-        call_unsupported(call, "attribute ndim other than 1");
-    }
-}
+static const char *const OTHER_FORMS[] = {
+    "channels_last", "input_channel_offset",  "input_channels", "state_channels_last",
+    "state_length",  "state_update_capacity", "state_window",   NULL};
 
 static void translate_causal_convolution(Call *call) {
     ExprPool *pool = call->pool;
-    refuse_other_states(call);
+    call_refuse_flags(call, OTHER_FORMS);
+    call_support_only(call, "ndim", 1);
     Tensor *input = call_ranked(call, 0, 3, 3);
     Tensor *kernel = call_ranked(call, 1, 3, 3);
     Window window = build_unit_window(call->builder);
     window.size = kernel->shape.dims[2];
-    window.dilation = SIZE(call_integer(call, "dilation", 1));
+    window.dilation = SIZE(call_positive(call, "dilation", 1));
     const Expr *channels = kernel->shape.dims[0];
-    call_require(call,
-                 window.dilation->value > 0 && expr_is_constant(channels) && channels->value > 0,
-                 "the dilation and the number of channels must be positive constants");
+    call_require(call, expr_is_constant(channels) && channels->value > 0,
+                 "the number of channels must be static, and not 0");
     const Expr *history = MAXIMUM(expr_plus(pool, window_extent(call, &window), -1), SIZE(0));
     Shape state = build_shape_with(call->builder, input->shape, 2, history);
     Tensor *past = call_ranked(call, 3, 3, 3);
     past = past ? build_conform(call->builder, past, state)
                 : build_zeros(call->builder, input->type, state);
-    Tensor *whole = build_concatenate(call->builder, (TensorList){(Tensor *[]){past, input}, 2}, 2);
+    Tensor *whole = build_concatenate(call->builder, TENSORS(past, input), 2);
     Tensor *result =
         add_bias(call, convolve(call, whole, kernel, &window, channels->value,
                                 expr_constant(pool, input->type, 0), element_widened(input->type)));
@@ -227,7 +218,9 @@ static void translate_col2im(Call *call) {
     ExprList image = call_sizes(call, 1);
     ExprList sizes = call_sizes(call, 2);
     call_require(call, image.count == sizes.count && image.count <= MAX_SPATIAL,
-                 "the image and the block must have one rank, of at most %d", MAX_SPATIAL);
+                 "image_shape has %d entries and block_shape %d, but both must have the same "
+                 "number, at most %d",
+                 image.count, sizes.count, MAX_SPATIAL);
     Shape block = {sizes.count, sizes.items};
     for (int i = 0; i < block.rank; i++) {
         image.items[i] = build_valid_size(call->builder, image.items[i]);

@@ -19,7 +19,8 @@ static Integers parse_term(const Call *call, const char *at, const char *end, in
             elided = true;
             at += 2;
         } else if (*at != ' ') {
-            call_require(call, isascii(*at) && isalpha(*at), "the equation is malformed");
+            call_require(call, isascii(*at) && isalpha(*at),
+                         "the equation may only hold letters, commas, \"...\" and \"->\"");
             PUSH(call->arena, &labels, (unsigned char)*at);
         }
     }
@@ -49,7 +50,7 @@ static void parse_result(const Call *call, const char *arrow, Equation *equation
     for (int i = 0; i < equation->result.count; i++) {
         int64_t label = equation->result.items[i];
         call_require(call, equation->uses[label] && integers_find(equation->result, label) == i,
-                     "the equation's result repeats a label, or has a new one");
+                     "the equation's output repeats a letter, or has one that no input has");
     }
 }
 
@@ -61,11 +62,13 @@ static Equation parse_equation(const Call *call) {
     for (int i = 0; i < call->inputs.count; i++) {
         const char *comma = memchr(at, ',', (size_t)(end - at));
         call_require(call, call_tensor(call, i) && (comma != NULL) == (i + 1 < call->inputs.count),
-                     "the equation must have a term for each input");
+                     "the equation must have a term for each of the %d inputs", call->inputs.count);
         Shape shape = call_tensor(call, i)->shape;
         int letters = parse_term(call, at, comma ? comma : end, 0).count;
         Integers term = parse_term(call, at, comma ? comma : end, shape.rank - letters);
-        call_require(call, term.count == shape.rank, "term %d does not fit rank %d", i, shape.rank);
+        call_require(call, term.count == shape.rank,
+                     "the equation gives input %d %d axes, but it has rank %d", i, term.count,
+                     shape.rank);
         for (int axis = 0; axis < shape.rank; axis++) {
             const Expr **size = &equation.sizes[term.items[axis]];
             *size = *size ? broadcast_sizes(call, *size, shape.dims[axis]) : shape.dims[axis];

@@ -17,7 +17,8 @@ typedef struct {
 
 static Elements broadcast_inputs(const Call *call) {
     if (call->opset < 7 && call_attribute(call, "axis")) {
-        call_unsupported(call, "broadcast along an axis: convert the model to opset 7 or later");
+        call_unsupported(
+            call, "attribute axis (legacy broadcasting): convert the model to opset 7 or later");
     }
     Elements elements = {.of = NEW_ARRAY(call->arena, const Expr *, call->inputs.count + 1)};
     bool scales = false;
@@ -83,9 +84,9 @@ static void check_divisor(const Call *call, Shape domain) {
     }
     const Expr *is_zero = CONVERT(ELEMENT_I32, IS(own_element(call, divisor), 0));
     const Expr *divides = LESS(SIZE(0), shape_count(pool, domain));
-    build_bounds_check(call->builder, divisor->shape, is_zero,
-                       (Bounds){SIZE(0), SELECT(divides, SIZE(1), SIZE(2)),
-                                "an integer is divided by zero", SIZE(0)});
+    build_bounds_check(
+        call->builder, divisor->shape, is_zero,
+        (Bounds){SIZE(0), SELECT(divides, SIZE(1), SIZE(2)), "integer division by zero", SIZE(0)});
 }
 
 static void translate_divide(Call *call) {
@@ -213,10 +214,11 @@ static void translate_bit_cast(Call *call) {
     Tensor *tensor = call_tensor(call, 0);
     OnnxType type = call_type(call, call_integer(call, "to", 0));
     if (type.packed_bits || call_value(call, 0)->packed_bits) {
-        call_unsupported(call, "reinterpretation of packed integers");
+        call_unsupported(call, "bit cast to or from integers of fewer than 8 bits");
     }
     call_require(call, element_info(type.element)->bytes == element_info(tensor->type)->bytes,
-                 "the two types must have one width");
+                 "cannot bit-cast %s to %s, since their widths differ",
+                 element_info(tensor->type)->name, element_info(type.element)->name);
     bool boolean = type.element == ELEMENT_I1 || tensor->type == ELEMENT_I1;
     call_return(call, boolean ? build_convert(call->builder, tensor, type.element)
                               : build_bitcast(call->builder, tensor, type.element));

@@ -53,13 +53,15 @@ static Quantized quantized_layer(const Call *call, int layer, Shape shape) {
     int input = layer_input(call, layer);
     Quantized form = {layer_format(call, layer), .axis = 2};
     int64_t per_byte = 8 / form.format->bits;
+    call_required(call, input + 1);
     Tensor *scale = call_ranked(call, input + 1, 2, 3);
-    call_require(call, scale, "input %d is missing", input + 1);
     bool has_blocks = scale->shape.rank == 3 && call_integer(call, "block_size", 0) > 0;
     form.block = has_blocks ? call_integer(call, "block_size", 0) : shape.dims[2]->value;
     call_require(call,
                  shape.dims[2]->value % form.block == 0 && shape.dims[2]->value % per_byte == 0,
-                 "the rows of input %d must be whole blocks and whole bytes", input);
+                 "input %d has rows of %lld weights, which must be a multiple of block_size and "
+                 "fill whole bytes",
+                 input, (long long)shape.dims[2]->value);
     Shape bytes = build_shape_with(builder, shape, 2, DIVIDE(shape.dims[2], SIZE(per_byte)));
     form.codes = packed_codes(call, build_reshape(builder, call_tensor(call, input), bytes),
                               shape.dims[2], form.format);
@@ -95,20 +97,23 @@ static Layer take_layer(const Networks *networks, int number, int64_t outputs, i
 }
 
 static Networks take_networks(const Call *call, const Expr *width, const Expr *count) {
+    call_required(call, layer_input(call, LAYER_LAST));
     const Tensor *weights = call_ranked(call, layer_input(call, LAYER_LAST), 3, 3);
-    call_require(call, weights, "input %d is missing", layer_input(call, LAYER_LAST));
     const Expr *last = shape_count(call->pool, weights->shape);
     call_require(call,
                  expr_is_constant(width) && expr_is_constant(count) && expr_is_constant(last) &&
                      width->value > 0 && count->value > 0 && last->value > 0,
-                 "the experts must have static sizes, none of which is 0");
+                 "the hidden size, the number of experts and the shapes of their weights must be "
+                 "static, and not 0");
     Networks networks = {
         call,
         (Kind)call_choice(call, "activation_type", "relu|gelu|silu|identity|relu2|swiglu|geglu"),
         count->value, width->value};
     int64_t per_element = call->variant ? 8 / layer_format(call, LAYER_LAST)->bits : 1;
     networks.hidden = last->value * per_element / networks.count / networks.width;
-    call_require(call, networks.hidden > 0, "the last layer's weights do not fit the input");
+    call_require(call, networks.hidden > 0,
+                 "fc2_experts_weights is too small for %lld experts with a hidden size of %lld",
+                 (long long)networks.count, (long long)networks.width);
     networks.layers[LAYER_LAST] =
         take_layer(&networks, LAYER_LAST, networks.width, networks.hidden);
     networks.layers[LAYER_LINEAR] =
@@ -118,7 +123,7 @@ static Networks take_networks(const Call *call, const Expr *width, const Expr *c
     call_require(call,
                  !is_fused || networks.fusion == FUSION_INTERLEAVED ||
                      networks.fusion == FUSION_HALVES,
-                 "a gate needs the weights of fc3, or a swiglu_fusion of 1 or 2");
+                 "a gated activation_type needs fc3_experts_weights, or a swiglu_fusion of 1 or 2");
     networks.layers[LAYER_FIRST] =
         take_layer(&networks, LAYER_FIRST, networks.hidden * (is_fused ? 2 : 1), networks.width);
     return networks;
@@ -233,9 +238,7 @@ static Tensor *shares_of(const Call *call, Tensor *scores, Tensor *experts) {
 }
 
 static void refuse_other_forms(const Call *call) {
-    if (call_integer(call, "use_sparse_mixer", 0)) {
-        call_unsupported(call, "attribute use_sparse_mixer");
-    }
+    call_support_only(call, "use_sparse_mixer", 0);
     if (call_choice(call, "quant_type", "int|fp4|nvfp4|fp8|wfp4afp8")) {
         call_unsupported(call, "quant_type: quantise the experts to integers");
     }
@@ -243,7 +246,7 @@ static void refuse_other_forms(const Call *call) {
         call_unsupported(call, "weights that are packed for CUDA: export the model for the CPU");
     }
     if (call_tensor(call, 0)->type == ELEMENT_F64) {
-        call_unsupported(call, "element type double");
+        call_unsupported(call, "dtype double");
     }
 }
 
@@ -254,10 +257,7 @@ static void translate_mixture(Call *call) {
     const Expr *tokens = shape_count(call->pool, shape_part(shape, 0, shape.rank - 1));
     Networks networks = take_networks(call, shape.dims[shape.rank - 1],
                                       call_ranked(call, INPUT_SCORES, 2, 2)->shape.dims[1]);
-    int64_t chosen = call_integer(call, "k", 1);
-    call_require(call, chosen > 0 && chosen <= networks.count,
-                 "it cannot choose %lld of %lld experts", (long long)chosen,
-                 (long long)networks.count);
+    int64_t chosen = call_within(call, "k", 1, 1, networks.count);
     Tensor *scores = token_rows(call, INPUT_SCORES, tokens);
     Tensor *experts = build_expert_choice(builder, scores, chosen);
     Tensor *shares = shares_of(call, scores, experts);

@@ -96,15 +96,16 @@ static Status load_external(OnnxFile *file, Names *mapped, Onnx__Tensor *tensor,
     uint64_t length = (uint64_t)onnx_stored_bytes(tensor);
     if (!*location || !parse_count(external_entry(tensor, "offset"), &offset) ||
         !parse_count(external_entry(tensor, "length"), &length)) {
-        return FAIL(error, STATUS_INVALID,
-                    "its external data needs a location, and numbers as its offset and length");
+        return FAIL(
+            error, STATUS_INVALID,
+            "its external_data needs a location, and its offset and length must be numbers");
     }
     Bytes bytes = {0};
     TRY(map_data(file, mapped, location, &bytes, error));
     if (offset > bytes.size || length > bytes.size - offset) {
         return FAIL(error, STATUS_INVALID,
-                    "its external data is truncated: \"%s\" has %zu bytes, and the tensor is %llu "
-                    "bytes from byte %llu",
+                    "its external data is truncated: \"%s\" has %zu bytes, but the tensor needs "
+                    "%llu bytes at offset %llu",
                     onnx_printable(file->arena, location), bytes.size, (unsigned long long)length,
                     (unsigned long long)offset);
     }

@@ -30,7 +30,7 @@ const char *onnx_describe_node(Arena *arena, const Onnx__Node *node) {
     if (*node->name || !node->n_outputs) {
         return arena_format(arena, "node \"%s\" (%s)", onnx_printable(arena, node->name), op);
     }
-    return arena_format(arena, "the node that makes \"%s\" (%s)",
+    return arena_format(arena, "the node with output \"%s\" (%s)",
                         onnx_printable(arena, node->outputs[0]), op);
 }
 

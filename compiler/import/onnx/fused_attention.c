@@ -14,14 +14,11 @@
 
 // Refuses the attributes in `names`, which ends in NULL, and the inputs from `first_input` on.
 static void refuse(const Call *call, const char *const *names, int first_input) {
-    for (; *names; names++) {
-        if (call_integer(call, *names, 0) > 0) {
-            call_unsupported(call, "attribute %s", *names);
-        }
-    }
+    call_refuse_flags(call, names);
     for (int i = first_input; i < call->inputs.count; i++) {
         if (call_value(call, i)) {
-            call_unsupported(call, "input %d", i);
+            call_unsupported(call, "input %d: croft reads only the first %d inputs of this op", i,
+                             first_input);
         }
     }
 }
@@ -32,7 +29,8 @@ static const Expr *is_unmasked(const Call *call, Tensor *mask, Shape scores) {
     ExprPool *pool = call->pool;
     const Expr **at = build_indices(call->builder, scores);
     if (mask->shape.rank > 3 || mask->shape.rank == 0) {
-        call_unsupported(call, "mask of rank %d", mask->shape.rank);
+        call_unsupported(call, "attention mask of rank %d: croft takes ranks 1 to 3",
+                         mask->shape.rank);
     }
     if (mask->shape.rank > 1) {
         while (mask->shape.rank < 4) {
@@ -42,8 +40,10 @@ static const Expr *is_unmasked(const Call *call, Tensor *mask, Shape scores) {
     }
     const Expr *sizes[] = {mask->shape.dims[0], scores.dims[0]};
     const Expr *plain = EQUAL(sizes[0], sizes[1]);
-    build_check(call->builder, OR(plain, EQUAL(sizes[0], expr_times(pool, sizes[1], 2))),
-                "a mask of {0} entries does not fit a batch of {1}", (ExprList){sizes, 2});
+    build_check(
+        call->builder, OR(plain, EQUAL(sizes[0], expr_times(pool, sizes[1], 2))),
+        "the mask has {0} entries, but must have one or two for each of the batch's {1} sequences",
+        (ExprList){sizes, 2});
     const Expr *key = CONVERT(mask->type, at[3]);
     const Expr *started = LESS_EQUAL(READ(call, mask, ADD(at[0], sizes[1])), key);
     return AND(LESS(key, READ(call, mask, at[0])), OR(plain, started));
@@ -82,7 +82,7 @@ static Tensor *stacked_cache(const Call *call, Tensor *past, Tensor *keys, Tenso
     parts[0] = shape_unsqueeze(call, keys, 0);
     parts[1] = shape_unsqueeze(call, values, 0);
     Tensor *fresh = shape_concatenate(call, (TensorList){parts, 2}, 0);
-    return past ? shape_concatenate(call, (TensorList){(Tensor *[]){past, fresh}, 2}, 3) : fresh;
+    return past ? shape_concatenate(call, TENSORS(past, fresh), 3) : fresh;
 }
 
 // Each of the three projections is a product of its own, so that each can have its own layout.
@@ -158,8 +158,7 @@ static Tensor *multi_head_operand(const Call *call, int number) {
             return attention_join_heads(call, shape_move_axis(call, heads, 2, 1));
         }
     }
-    call_require(call, call_tensor(call, number), "input %d is missing", number);
-    return call_tensor(call, number);
+    return call_required(call, number);
 }
 
 static void translate_multi_head(Call *call) {
@@ -202,8 +201,8 @@ enum {
 
 static void split_grouped(const Call *call, Tensor **parts) {
     ExprPool *pool = call->pool;
-    int64_t counts[] = {call_integer(call, "num_heads", 0), call_integer(call, "kv_num_heads", 0)};
-    call_require(call, counts[0] > 0 && counts[1] > 0, "the numbers of heads must be positive");
+    int64_t counts[] = {call_positive(call, "num_heads", 0),
+                        call_positive(call, "kv_num_heads", 0)};
     if (call_tensor(call, 1) && call_tensor(call, 2)) {
         for (int i = 0; i < 3; i++) {
             parts[i] = attention_split_heads(call, call_ranked(call, i, 3, 3), counts[i > 0]);
@@ -212,9 +211,8 @@ static void split_grouped(const Call *call, Tensor **parts) {
     }
     Tensor *packed =
         attention_split_heads(call, call_ranked(call, 0, 3, 3), counts[0] + (2 * counts[1]));
-    TensorList apart = slice_apart(
-        call, packed, 1,
-        (ExprList){(const Expr *[]){SIZE(counts[0]), SIZE(counts[1]), SIZE(counts[1])}, 3});
+    TensorList apart =
+        slice_apart(call, packed, 1, EXPRS(SIZE(counts[0]), SIZE(counts[1]), SIZE(counts[1])));
     for (int i = 0; i < 3; i++) {
         parts[i] = apart.items[i];
     }
@@ -239,18 +237,18 @@ static void check_last_keys(const Call *call, const Expr *fresh, const Expr *tot
     Tensor *last_keys = call_tensor(call, GROUPED_LAST_KEYS);
     const Tensor *keys = call_ranked(call, GROUPED_PAST, 4, 4);
     const Tensor *values = call_ranked(call, GROUPED_PAST + 1, 4, 4);
-    call_require(call, !keys == !values, "it needs both past keys and past values, or neither");
+    call_require(call, !keys == !values, "give both past_key and past_value, or neither");
     const Expr *past =
         keys ? build_equal_shape(call->builder, keys->shape, values->shape).dims[2] : SIZE(0);
     build_check(call->builder, LESS_EQUAL(fresh, total),
                 "total_sequence_length is {0}, which is less than the {1} new tokens",
-                (ExprList){(const Expr *[]){total, fresh}, 2});
+                EXPRS(total, fresh));
     const Expr *is_first = EQUAL(fresh, total);
     const Expr *room = MINIMUM(MAXIMUM(total, past), ADD(past, fresh));
     build_bounds_check(call->builder, last_keys->shape, own_element(call, last_keys),
                        (Bounds){SELECT(is_first, SIZE(0), expr_plus(pool, fresh, -1)), room,
-                                "seqlens_k holds {0}, which does not put the new tokens inside a "
-                                "cache of {1}",
+                                "seqlens_k holds {0}, but must be past tokens + new tokens - 1, "
+                                "within a KV cache of length {1}",
                                 room});
 }
 
@@ -358,10 +356,10 @@ static void translate_grouped(Call *call) {
     refuse(call, (const char *[]){"sliding_window_cache", "kv_cache_bit_width", NULL},
            GROUPED_NORMS + 2);
     if (call_value(call, GROUPED_CACHE_SCALES) || call_value(call, GROUPED_CACHE_SCALES + 1)) {
-        call_unsupported(call, "quantised cache");
+        call_unsupported(
+            call, "quantised KV cache (k_scale, v_scale): export the model with a float cache");
     }
-    call_require(call, call_tensor(call, GROUPED_LAST_KEYS), "input %d is missing",
-                 GROUPED_LAST_KEYS);
+    call_required(call, GROUPED_LAST_KEYS);
     Tensor *parts[3];
     split_grouped(call, parts);
     normalize_heads(call, parts);

@@ -24,8 +24,8 @@ void importer_spend(const Call *call, int64_t work) {
     call->importer->work_left -= work;
     if (call->importer->work_left < 0) {
         call_stop(call, STATUS_TOO_LARGE,
-                  "the model expands to more than %d operations and %d for each of its nodes, "
-                  "which is the limit",
+                  "with its functions inlined and its loops unrolled, the model is past the limit "
+                  "of %d operations plus %d for each node in the file",
                   BASE_WORK, WORK_FOR_EACH_NODE);
     }
 }
@@ -46,7 +46,8 @@ static const OnnxValue *look_up(const Call *call, const Scope *scope, const char
             return value == &LEFT_OUT ? NULL : value;
         }
     }
-    call_require(call, !*name, "no node, input or initializer makes the value \"%s\"",
+    call_require(call, !*name,
+                 "\"%s\" is not defined: no node output, graph input or initializer has that name",
                  onnx_printable(call->arena, name));
     return NULL;
 }
@@ -56,7 +57,9 @@ static void translate_nodes(const Call *outer, Scope *scope, Onnx__Node *const *
 
 static void translate_function(Call *call, const Onnx__Function *function) {
     Scope scope = {.function = function, .caller = call};
-    call_require(call, (size_t)call->inputs.count <= function->n_inputs, "it has too many inputs");
+    call_require(call, (size_t)call->inputs.count <= function->n_inputs,
+                 "it has %d inputs, but its function takes %zu", call->inputs.count,
+                 function->n_inputs);
     importer_spend(call, (int64_t)(function->n_inputs + function->n_outputs));
     for (size_t i = 0; i < function->n_inputs; i++) {
         const OnnxValue *value = call_value(call, (int)i);
@@ -88,9 +91,9 @@ void importer_check_attributes(Call *call, const Operator *definition) {
     call->opset =
         call->opset ? call->opset : find_opset(message->opsets, message->n_opsets, domain);
     call_require(call, call->opset > 0 || *onnx_domain(domain),
-                 "the model names no opset: the file may be truncated");
+                 "the model has no opset_import: the file may be truncated");
     if (call->opset < definition->since) {
-        call_unsupported(call, "opset %lld for this op: convert the model to %d or later",
+        call_unsupported(call, "opset %lld for this op: convert the model to opset %d or later",
                          (long long)call->opset, definition->since);
     }
     call->variant = definition->variant;
@@ -108,10 +111,11 @@ void importer_check_tensor(const Call *call, const Tensor *tensor) {
     int64_t count = 1;
     for (int i = 0; i < tensor->shape.rank; i++) {
         const Expr *size = tensor->shape.dims[i];
-        call_require(call, size->max >= 0, "a size is %lld, and cannot be negative",
+        call_require(call, size->max >= 0, "an axis would have the negative size %lld",
                      (long long)size->max);
         if (__builtin_mul_overflow(count, larger(size->min, 1), &count) || count > INDEX_LIMIT) {
-            call_stop(call, STATUS_TOO_LARGE, "a result is past the limit of 2^48 elements");
+            call_stop(call, STATUS_TOO_LARGE,
+                      "a tensor would have more than 2^48 elements, which is the limit");
         }
     }
 }
@@ -134,8 +138,8 @@ static void name_checks(const Call *call, const Block *block, int first) {
 }
 
 static void keep_last_row(Call *call) {
+    call_required(call, 0);
     Tensor *rows = call_ranked(call, 0, 3, 3);
-    call_require(call, rows, "input 0 is missing");
     const Expr *length = rows->shape.dims[1];
     const Expr *last = expr_plus(call->pool, length, -1);
     call->inputs.items[0] =
@@ -169,7 +173,8 @@ void importer_node(const Call *outer, Scope *scope, const Onnx__Node *node) {
     for (int i = 0; (size_t)i < node->n_outputs; i++) {
         const OnnxValue *result = i < call.results.count ? call.results.items[i] : NULL;
         if (!result && call_wants(&call, i)) {
-            call_unsupported(&call, "output %d", i);
+            call_unsupported(&call, "output %d (\"%s\"): croft does not compute it for this op", i,
+                             onnx_printable(call.arena, node->outputs[i]));
         }
         if (result && result->tensor) {
             importer_check_tensor(&call, result->tensor);
@@ -193,7 +198,7 @@ static void translate_nodes(const Call *outer, Scope *scope, Onnx__Node *const *
 
 void importer_define_initializers(const Call *call, Scope *scope, const Onnx__Graph *graph) {
     if (graph->n_sparse_initializers) {
-        call_unsupported(call, "sparse initializer");
+        call_unsupported(call, "sparse initializer: save it as a dense tensor");
     }
     FOR_EACH_FIELD(tensor, graph, initializers) {
         importer_define(call, scope, (*tensor)->name, constant_value(call, *tensor));

@@ -60,7 +60,7 @@ static void check_element_indices(const Call *call, Tensor *indices, Shape data,
         const Expr *sizes[] = {indices->shape.dims[i], data.dims[i], SIZE(i)};
         if (i != axis) {
             build_check(call->builder, LESS_EQUAL(sizes[0], sizes[1]),
-                        "the indices have {0} elements along axis {2}, and the data only {1}",
+                        "along axis {2}, indices has size {0}, but data has only size {1}",
                         (ExprList){sizes, 3});
         }
     }
@@ -119,11 +119,11 @@ static void translate_gather_elements(Call *call) {
 static int vector_length(const Call *call, const Tensor *data, const Tensor *indices, int skipped) {
     const Expr *length = indices->shape.dims[indices->shape.rank - 1];
     if (!expr_is_constant(length)) {
-        call_unsupported(call, "indices whose last size is dynamic");
+        call_unsupported(call, "shape of indices: its last axis must be static");
     }
     call_require(call, skipped + length->value <= data->shape.rank,
-                 "an index has %lld entries, which is more than the data has axes",
-                 (long long)length->value);
+                 "the last axis of indices has size %lld, but data has only %d axes to index",
+                 (long long)length->value, data->shape.rank - skipped);
     return (int)length->value;
 }
 
@@ -132,8 +132,7 @@ static void translate_gather_nd(Call *call) {
     Tensor *data = call_tensor(call, 0);
     Tensor *indices = call_ranked(call, 1, 1, MAX_RANK);
     int outer = indices->shape.rank - 1;
-    int batch = (int)call_integer(call, "batch_dims", 0);
-    call_require(call, batch >= 0 && batch <= outer, "batch_dims is out of range");
+    int batch = (int)call_within(call, "batch_dims", 0, 0, outer);
     int end = batch + vector_length(call, data, indices, batch);
     build_equal_shape(call->builder, shape_part(data->shape, 0, batch),
                       shape_part(indices->shape, 0, batch));

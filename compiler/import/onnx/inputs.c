@@ -45,9 +45,11 @@ Status onnx_declare_rank(OnnxFile *file, const char *name, int rank, Error *erro
         give_rank(file, input, rank);
     }
     size_t declared = input->type->tensor->shape->n_dims;
-    return declared == (size_t)rank ? STATUS_OK
-                                    : FAIL(error, STATUS_INVALID, "input %s of %s has rank %zu",
-                                           shown, file->path, declared);
+    return declared == (size_t)rank
+               ? STATUS_OK
+               : FAIL(error, STATUS_INVALID,
+                      "input %s of %s already has rank %zu, so --rank cannot make it %d", shown,
+                      file->path, declared, rank);
 }
 
 // Takes the initializers that `chosen` names out of the file.

@@ -87,10 +87,10 @@ static Tensor *split_input(const Call *call, int input, int64_t heads, const Exp
 
 static int64_t width_of(const Call *call, int input) {
     const Tensor *tensor = call_ranked(call, input, 3, 3);
-    call_require(call, tensor, "the update_rule needs input %d", input);
+    call_require(call, tensor, "input %d is missing, and this update_rule needs it", input);
     const Expr *width = tensor->shape.dims[2];
     call_require(call, expr_is_constant(width) && width->value > 0,
-                 "the last size of input %d must be static, and not 0", input);
+                 "the last axis of input %d must be static, and not 0", input);
     return width->value;
 }
 
@@ -100,10 +100,14 @@ static Recurrence take_inputs(const Call *call) {
     int64_t heads = call_integer(call, "v_num_heads", 0);
     heads = heads ? heads : call_integer(call, "kv_num_heads", 0);
     call_require(call, queries > 0 && heads > 0 && (queries % heads == 0 || heads % queries == 0),
-                 "one number of heads must be a positive multiple of the other");
+                 "it has %lld query heads and %lld value heads, but one must be a positive "
+                 "multiple of the other",
+                 (long long)queries, (long long)heads);
     int64_t depth = width_of(call, 0) / queries;
     int64_t keys = depth ? width_of(call, 1) / depth : 0;
-    call_require(call, keys > 0 && heads % keys == 0, "the keys' heads must divide the values'");
+    call_require(call, keys > 0 && heads % keys == 0,
+                 "its %lld value heads are not a multiple of its %lld key heads", (long long)heads,
+                 (long long)keys);
     Shape state = SHAPE(call, call_tensor(call, 0)->shape.dims[0], SIZE(heads), SIZE(depth),
                         SIZE(width_of(call, 2) / heads));
     Recurrence recurrence = {call, state, split_input(call, 0, queries, SIZE(depth))};
@@ -126,9 +130,7 @@ static Recurrence take_inputs(const Call *call) {
 static void translate_linear_attention(Call *call) {
     ExprPool *pool = call->pool;
     Builder *builder = call->builder;
-    if (call_integer(call, "state_window", 0)) {
-        call_unsupported(call, "attribute state_window");
-    }
+    call_support_only(call, "state_window", 0);
     Recurrence recurrence = take_inputs(call);
     Shape shape = recurrence.state;
     Tensor *past = call_ranked(call, INPUT_STATE, 4, 4);

@@ -74,10 +74,12 @@ static Turn translate_turn(const Loop *loop, const Expr *number, OnnxValueList c
     OnnxValueList outputs = importer_subgraph(call, loop->body, arguments);
     call->importer->turns.count--;
     int first = loop->is_scan ? 0 : 1;
-    call_require(call, outputs.count >= first + carried.count, "its body has too few outputs");
+    call_require(call, outputs.count >= first + carried.count,
+                 "its body has %d outputs, but needs at least %d", outputs.count,
+                 first + carried.count);
     Turn turn = {first ? outputs.items[0]->tensor : NULL};
     call_require(call, !first || (turn.condition && turn.condition->type == ELEMENT_I1),
-                 "its body's first output must be a boolean");
+                 "its body's first output is the loop condition, and must be a boolean");
     for (int i = first; i < outputs.count; i++) {
         const OnnxValue *output = outputs.items[i];
         if (turn.carried.count < carried.count) {
@@ -321,12 +323,12 @@ static TensorList run_counted(const Loop *loop, const Expr *count, ExprList capa
     Turn turn = translate_rolled_turn(loop, open.counter, open.carried.items);
     TensorList next = next_state(loop, &turn, open.counter);
     call_require(call, turn.gathered.count == loop->gathered.count,
-                 "its turns give different numbers of tensors");
+                 "its iterations append different numbers of tensors to a sequence");
     for (int i = 0; i < turn.gathered.count; i++) {
         const Tensor *model = loop->gathered.items[i];
         Tensor *item = turn.gathered.items[i];
         call_require(call, item->type == model->type && item->shape.rank == model->shape.rank,
-                     "a scan output changes its type or rank");
+                     "a scan output changes its dtype or rank between iterations");
         item = build_conform(builder, item, model->shape);
         Shape own = {item->shape.rank, build_indices(builder, item->shape)};
         PUSH(call->arena, &next,
@@ -355,7 +357,7 @@ static OnnxValueList run_rolled(const Loop *loop, const Expr *count) {
     int gathered = state.count - loop->gathered.count;
     FOR_EACH (carried, loop->carried) {
         call_require(call, gathered + carried->appended <= state.count,
-                     "its turns give different numbers of tensors");
+                     "its iterations append different numbers of tensors to a sequence");
         TensorList stacks = tensors_range(state, gathered, carried->appended);
         PUSH(call->arena, &results, carried_end(call, carried, count, &next, stacks));
         gathered += carried->appended;
@@ -369,9 +371,10 @@ static OnnxValueList run_rolled(const Loop *loop, const Expr *count) {
 static OnnxValueList run_unrolled(const Loop *loop, const Expr *count) {
     const Call *call = loop->call;
     if (!can_unroll(loop) || count != loop->most) {
-        call_unsupported(call,
-                         "loop of a dynamic number of turns, in which a value changes its rank, "
-                         "or the elements of a sequence or scan output differ in shape");
+        call_unsupported(
+            call,
+            "loop with a dynamic trip count, in which a value changes its rank or the elements of "
+            "a sequence or scan output differ in shape: make the trip count a constant");
     }
     OnnxValueList values = {0};
     FOR_EACH (carried, loop->carried) {
@@ -409,7 +412,7 @@ static OnnxValueList run(Loop *loop) {
 }
 
 static void carry(Loop *loop, const OnnxValue *value) {
-    call_require(loop->call, value, "an input is missing");
+    call_require(loop->call, value, "the initial value of a loop-carried input is missing");
     PUSH(loop->call->arena, &loop->carried, carried_from(value));
 }
 
@@ -443,8 +446,7 @@ static Tensor *oriented(const Call *call, Tensor *tensor, int64_t axis, bool bac
 }
 
 static OnnxValueList scan(const Call *call, TensorList inputs) {
-    int count = (int)call_integer(call, "num_scan_inputs", 0);
-    call_require(call, count > 0 && count <= inputs.count, "num_scan_inputs is out of range");
+    int count = (int)call_within(call, "num_scan_inputs", 0, 1, inputs.count);
     int states = inputs.count - count;
     Loop loop = {call, call_graph(call, "body"), .is_scan = true};
     Integers axes = call_integers(call, "scan_input_axes", count, -MAX_RANK, 0);
@@ -491,7 +493,7 @@ static void scan_batches(Call *call, TensorList inputs) {
         }
         results = scan(call, parts);
         for (int i = 0; i < results.count; i++) {
-            call_require(call, results.items[i]->tensor, "its body must give tensors");
+            call_require(call, results.items[i]->tensor, "its body's outputs must be tensors");
             PUSH(call->arena, &stacks[i].items, results.items[i]->tensor);
         }
     }
@@ -503,8 +505,7 @@ static void scan_batches(Call *call, TensorList inputs) {
 static void translate_scan(Call *call) {
     TensorList inputs = {0};
     for (int i = call->opset < 9; i < call->inputs.count; i++) {
-        call_require(call, call_tensor(call, i), "input %d is missing", i);
-        PUSH(call->arena, &inputs, call_tensor(call, i));
+        PUSH(call->arena, &inputs, call_required(call, i));
     }
     if (call->opset < 9) {
         scan_batches(call, inputs);

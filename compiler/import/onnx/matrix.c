@@ -20,7 +20,7 @@ static Shape batch_of(Shape shape) {
 static Tensor *over_batch(const Call *call, Tensor *tensor, Shape batch, Integers own,
                           Integers *labels) {
     Shape shape = tensor->shape;
-    call_require(call, shape.rank > 0, "a single number is not a matrix");
+    call_require(call, shape.rank > 0, "an input is a scalar, but must have at least rank 1");
     int rank = shape.rank > 2 ? batch.rank : 0;
     *labels = integers_join(call->arena, integers_range(call->arena, 0, rank),
                             shape.rank > 1 ? own : INTEGER_LIST(LABEL_INNER));

@@ -103,6 +103,7 @@ static void translate_embed_normalization(Call *call) {
     ExprPool *pool = call->pool;
     Tensor *words = call_ranked(call, 0, 2, 2);
     assert(words);
+    call_required(call, 2);
     Tensor *places = call_ranked(call, 8, 1, 2);
     if (!places) {
         Shape line = shape_part(words->shape, 1, 2);
@@ -119,11 +120,11 @@ static void translate_embed_normalization(Call *call) {
             sum = sum ? broadcast_apply(call, OP_ADD, sum, rows) : rows;
         }
     }
-    call_require(call, sum && call_tensor(call, 2) && call_tensor(call, 5), "an input is missing");
+    assert(sum);
     Statistics found =
         standardize(call, sum, INTEGER_LIST(2), true, call_real(call, "epsilon", 1e-12));
     call_return(call,
-                scale_and_shift(call, found.normal, call_tensor(call, 5), call_tensor(call, 6)));
+                scale_and_shift(call, found.normal, call_required(call, 5), call_tensor(call, 6)));
     Rows rows = rows_along(call, words->shape, INTEGER_LIST(1));
     Tensor *mask = call_tensor(call, 7);
     const Expr *kept = mask ? IS(broadcast_read_at(call, mask, rows.whole, rows.inside), 1)
@@ -167,7 +168,7 @@ static Tensor *normalize_groups(const Call *call, Tensor *tensor, int64_t groups
                                 bool scales_groups) {
     ExprPool *pool = call->pool;
     Shape shape = tensor->shape;
-    call_require(call, groups > 0, "the number of groups must be positive");
+
     Shape grouped = shape_join(
         call, SHAPE(call, shape.dims[0], SIZE(groups), DIVIDE(shape.dims[1], SIZE(groups))),
         shape_part(shape, 2, shape.rank));
@@ -182,9 +183,9 @@ static Tensor *normalize_groups(const Call *call, Tensor *tensor, int64_t groups
 
 // Before opset 21, the scale and the shift are those of each group.
 static void translate_group_normalization(Call *call) {
-    call_return_like_input(call,
-                           normalize_groups(call, call_ranked(call, 0, 2, MAX_RANK),
-                                            call_integer(call, "num_groups", 0), call->opset < 21));
+    call_return_like_input(call, normalize_groups(call, call_ranked(call, 0, 2, MAX_RANK),
+                                                  call_positive(call, "num_groups", 0),
+                                                  call->opset < 21));
 }
 
 static Tensor *over_pixels(const Call *call, Tensor *tensor) {
@@ -206,7 +207,7 @@ static void translate_fused_group_normalization(Call *call) {
     }
     Tensor *bias = call_ranked(call, 4, 1, 1);
     Tensor *sum = broadcast_apply(call, OP_ADD, tensor, bias ? over_pixels(call, bias) : NULL);
-    tensor = normalize_groups(call, sum, call_integer(call, "groups", 0), false);
+    tensor = normalize_groups(call, sum, call_positive(call, "groups", 0), false);
     if (call_integer(call, "activation", 0)) {
         const Expr *x = own_element(call, tensor);
         tensor = graph_map(call->graph, tensor->shape, MULTIPLY(x, special_logistic(pool, x)));
@@ -230,8 +231,9 @@ static void translate_batch_normalization(Call *call) {
     ExprPool *pool = call->pool;
     Tensor *tensor = call_ranked(call, 0, 2, MAX_RANK);
     double epsilon = call_real(call, "epsilon", 1e-5);
-    if (!call_integer(call, "spatial", 1) || !call_integer(call, "is_test", 1)) {
-        call_unsupported(call, "attribute spatial or is_test of 0");
+    call_support_only(call, "spatial", 1);
+    if (!call_integer(call, "is_test", 1)) {
+        call_unsupported(call, "attribute is_test=0: export the model in inference mode");
     }
     if (call_integer(call, "training_mode", 0)) {
         Integers axes = integers_range(call->arena, 1, tensor->shape.rank);
@@ -260,9 +262,8 @@ static void translate_batch_normalization(Call *call) {
 static void translate_mean_variance(Call *call) {
     ExprPool *pool = call->pool;
     Tensor *tensor = call_tensor(call, 0);
-    if (call_integer(call, "across_channels", 0) || !call_integer(call, "normalize_variance", 1)) {
-        call_unsupported(call, "attribute across_channels of 1, or normalize_variance of 0");
-    }
+    call_support_only(call, "across_channels", 0);
+    call_support_only(call, "normalize_variance", 1);
     Integers axes = call_axes(call,
                               call_attribute(call, "axes") ? call_constants(call, -1, "axes")
                                                            : INTEGER_LIST(0, 2, 3),
@@ -280,8 +281,7 @@ static void translate_mean_variance(Call *call) {
 static void translate_lp_normalization(Call *call) {
     ExprPool *pool = call->pool;
     Tensor *tensor = call_tensor(call, 0);
-    int64_t order = call_integer(call, "p", 2);
-    call_require(call, order == 1 || order == 2, "p must be 1 or 2");
+    int64_t order = call_within(call, "p", 2, 1, 2);
     int axis = call_axis(call, call_integer(call, "axis", -1), tensor->shape.rank);
     Rows rows = rows_along(call, tensor->shape, INTEGER_LIST(axis));
     const Expr *item = rows_item(call, &rows, tensor);
@@ -296,8 +296,7 @@ static void translate_lp_normalization(Call *call) {
 static void translate_local_response(Call *call) {
     ExprPool *pool = call->pool;
     Tensor *tensor = call_ranked(call, 0, 2, MAX_RANK);
-    int64_t size = call_integer(call, "size", 0);
-    call_require(call, size > 0, "the size must be positive");
+    int64_t size = call_positive(call, "size", 0);
     Window windows[MAX_RANK];
     for (int i = 0; i < tensor->shape.rank; i++) {
         windows[i] = build_unit_window(call->builder);

@@ -88,9 +88,10 @@ static Status check_opsets(Onnx__Opset *const *opsets, size_t count, Error *erro
         for (size_t row = 0; row < COUNT_OF(NEWEST_OPSETS); row++) {
             int newest = NEWEST_OPSETS[row].version;
             if (strcmp(domain, NEWEST_OPSETS[row].domain) == 0 && opsets[i]->version > newest) {
-                return FAIL(error, STATUS_UNSUPPORTED,
-                            "unsupported opset %lld of %s: export the model with %d or earlier",
-                            (long long)opsets[i]->version, *domain ? domain : "ai.onnx", newest);
+                return FAIL(
+                    error, STATUS_UNSUPPORTED,
+                    "unsupported opset %lld of %s: export the model with opset %d or earlier",
+                    (long long)opsets[i]->version, *domain ? domain : "ai.onnx", newest);
             }
         }
     }

@@ -25,7 +25,8 @@ static Status describe(Arena *arena, Entry *entry, Names *makers, Error *error) 
     }
     FOR_EACH_FIELD(output, node, outputs) {
         if (names_find(makers, bytes_of_text(*output))) {
-            return FAIL(error, STATUS_INVALID, "%s: the value \"%s\" is made twice",
+            return FAIL(error, STATUS_INVALID,
+                        "%s: its output \"%s\" is also the output of another node",
                         onnx_describe_node(arena, node), onnx_printable(arena, *output));
         }
         if (**output) {
@@ -61,7 +62,7 @@ static Status order_nodes(Arena *arena, Onnx__Node **nodes, size_t count, Names 
                 PUSH(arena, unmade, name);
             } else if (maker->mark == MARK_OPEN) {
                 return FAIL(error, STATUS_INVALID,
-                            "%s: the graph has a cycle: its input \"%s\" depends on its own result",
+                            "%s: the graph has a cycle: its input \"%s\" depends on its own output",
                             onnx_describe_node(arena, entry->node), onnx_printable(arena, name));
             } else if (maker->mark == MARK_NEW) {
                 stack[++top] = maker;

@@ -25,7 +25,7 @@ const BlockFormat *packed_format(const Call *call, int64_t bits) {
     const BlockFormat *format =
         block_format_named(arena_format(call->arena, "nbits%lld", (long long)bits));
     if (!format) {
-        call_unsupported(call, "weights of %lld bits", (long long)bits);
+        call_unsupported(call, "%lld-bit weights", (long long)bits);
     }
     return format;
 }
@@ -45,7 +45,7 @@ static Quantized packed_weights(const Call *call, int64_t rows, int64_t block) {
     Quantized form = {packed_format(call, call_integer(call, "bits", 4)), .axis = 0,
                       .block = block};
     int bits = form.format->bits;
-    const Expr *columns = SIZE(call_integer(call, "N", 0));
+    const Expr *columns = SIZE(call_positive(call, "N", 0));
     const Expr *blocks = SIZE(ceil_divide(rows, block));
     Tensor *bytes = call_tensor(call, 1);
     call_require(call, bytes->type == ELEMENT_U8, "the weights must be uint8");
@@ -70,7 +70,7 @@ static Quantized regrouped(const Call *call, Quantized form, Tensor *groups) {
     ExprPool *pool = call->pool;
     const Expr *sizes[] = {groups->shape.dims[0], form.codes->shape.dims[0]};
     build_check(call->builder, LESS_EQUAL(sizes[1], sizes[0]),
-                "g_idx has {0} entries, and K is {1}", (ExprList){sizes, 2});
+                "g_idx has {0} entries, but K is {1}", (ExprList){sizes, 2});
     groups = slice_along(call, groups, 0, SIZE(0), sizes[1]);
     form.scale = indexing_gather(call, call_value_of(call, form.scale), groups, 0);
     form.zero = form.zero ? indexing_take(call, call_value_of(call, form.zero), groups, 0) : NULL;
@@ -79,13 +79,11 @@ static Quantized regrouped(const Call *call, Quantized form, Tensor *groups) {
 }
 
 static void translate_packed_product(Call *call) {
-    int64_t block = call_integer(call, "block_size", 0);
-    int64_t inner = call_integer(call, "K", 0);
-    call_require(call, block > 0 && block % 8 == 0 && inner > 0 && call_integer(call, "N", 0) > 0,
-                 "K and N must be positive, and block_size a multiple of 8");
-    if (call_integer(call, "weight_prepacked", 0)) {
-        call_unsupported(call, "weights in another order: weight_prepacked");
-    }
+    int64_t block = call_positive(call, "block_size", 0);
+    int64_t inner = call_positive(call, "K", 0);
+    call_require(call, block % 8 == 0,
+                 "the attribute block_size is %lld, but must be a multiple of 8", (long long)block);
+    call_support_only(call, "weight_prepacked", 0);
     Tensor *input = call_ranked(call, 0, 1, MAX_RANK);
     const OnnxValue *lhs = call_value(call, 0);
     Tensor *groups = call_ranked(call, 4, 1, 1);
@@ -196,12 +194,10 @@ static void translate_bnb_product(Call *call) {
     enum { MOST_DECODING_ROWS = 32 };
     ExprPool *pool = call->pool;
     Builder *builder = call->builder;
-    int64_t block = call_integer(call, "block_size", 0);
-    int64_t inner = call_integer(call, "K", 0);
-    int64_t outer = call_integer(call, "N", 0);
-    int64_t kind = call_integer(call, "quant_type", 0);
-    call_require(call, block > 0 && inner > 0 && outer > 0, "K, N and block_size must be positive");
-    call_require(call, kind == 0 || kind == 1, "quant_type must be 0 for FP4, or 1 for NF4");
+    int64_t block = call_positive(call, "block_size", 0);
+    int64_t inner = call_positive(call, "K", 0);
+    int64_t outer = call_positive(call, "N", 0);
+    int64_t kind = call_within(call, "quant_type", 0, 0, COUNT_OF(BNB_LEVELS) - 1);
     call_require(call, call_tensor(call, 1)->type == ELEMENT_U8, "the weights must be uint8");
     BnbMatrix matrix = {call, .block = block, inner, BNB_LEVELS[kind],
                         call_integer(call, "transB", 1)};

@@ -32,7 +32,7 @@ static Tensor *pad_from_inside(const Call *call, Tensor *tensor, int axis, Paddi
     const Expr *last = expr_plus(pool, kept, -1);
     const Expr *total = build_valid_size(call->builder, ADD(size, ADD(pad.low, pad.high)));
     build_check(call->builder, OR(LESS(SIZE(0), kept), EQUAL(total, SIZE(0))),
-                "an empty axis cannot be padded from its own elements", (ExprList){0});
+                "an empty axis can only be padded with the mode constant", (ExprList){0});
     Shape domain = build_shape_with(call->builder, tensor->shape, axis, total);
     const Expr **position = build_indices(call->builder, domain);
     const Expr *own = position[axis];
@@ -63,7 +63,8 @@ static void translate_pad(Call *call) {
     Tensor *tensor = call_tensor(call, 0);
     Integers axes = call_named_axes(call, 3, tensor->shape.rank);
     ExprList pads = call_sizes_or_attribute(call, 1, "pads");
-    call_require(call, pads.count == 2 * axes.count, "it has %d pads, but needs %d", pads.count,
+    call_require(call, pads.count == 2 * axes.count,
+                 "pads has %d entries, but must have %d, two for each axis", pads.count,
                  2 * axes.count);
     int mode = call_choice(call, "mode", "constant|reflect|edge|wrap");
     Padding *padding = no_padding(call);
@@ -87,7 +88,8 @@ static void translate_center_crop_pad(Call *call) {
     Tensor *tensor = call_tensor(call, 0);
     Integers axes = call_named_axes(call, -1, tensor->shape.rank);
     ExprList sizes = call_sizes(call, 1);
-    call_require(call, sizes.count == axes.count, "it needs a size for each axis");
+    call_require(call, sizes.count == axes.count, "shape has %d entries, but there are %d axes",
+                 sizes.count, axes.count);
     Padding *padding = no_padding(call);
     for (int i = 0; i < axes.count; i++) {
         const Expr *growth = SUBTRACT(build_valid_size(call->builder, sizes.items[i]),

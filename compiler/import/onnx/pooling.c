@@ -147,8 +147,7 @@ static void translate_maximum(Call *call) {
 static void translate_norm(Call *call) {
     ExprPool *pool = call->pool;
     Tensor *tensor = call_tensor(call, 0);
-    double order = (double)call_integer(call, "p", 2);
-    call_require(call, order > 0, "p must be positive");
+    double order = (double)call_positive(call, "p", 2);
     Pool windows = pool_of(call, tensor);
     const Expr *item = window_item(call, &windows, tensor, OP_ADD);
     item = order == 2 ? MULTIPLY(item, item) : WITH(POWER, ABS(item), order);
@@ -168,7 +167,7 @@ static void translate_unpool(Call *call) {
         call, build_shape(builder, call_integers(call, "kernel_shape", shape.rank - 2, 1, 0)));
     ExprList given = call_sizes(call, 2);
     call_require(call, !given.count || given.count == shape.rank,
-                 "output_shape must have the input's rank");
+                 "output_shape has %d entries, but the input has rank %d", given.count, shape.rank);
     for (int i = 2; i < shape.rank; i++) {
         const Window *window = &windows[i - 2];
         const Expr *full =

@@ -23,10 +23,11 @@ static void translate_position_bias(Call *call) {
     const Expr *heads = table->shape.dims[1];
     bool both_ways = call_integer(call, "is_bidirectional", 0);
     int64_t buckets = table->shape.dims[0]->min / (both_ways ? 2 : 1);
-    int64_t farthest = call_integer(call, "max_distance", 0);
-    call_require(call, expr_is_constant(table->shape.dims[0]) && buckets >= 2,
-                 "the table must have a static number of buckets, and 2 for each direction");
-    call_require(call, farthest > buckets / 2, "max_distance must be past the exact buckets");
+
+    call_require(
+        call, expr_is_constant(table->shape.dims[0]) && buckets >= 2,
+        "bias_table must have a static number of buckets, and at least 2 for each direction");
+    int64_t farthest = call_within(call, "max_distance", 0, (buckets / 2) + 1, INT32_MAX);
     table = build_reshape(builder, table, SHAPE(call, heads, table->shape.dims[0]));
     const Expr *queries = build_valid_size(builder, call_size(call, 1));
     const Expr *keys = build_valid_size(builder, call_size(call, 2));

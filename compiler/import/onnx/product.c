@@ -33,7 +33,8 @@ static const Expr *read_zero(const void *context, Tensor *zero, Shape result) {
 // NULL if it is 0.
 static Tensor *zero_point(const Call *call, Tensor *zero, const Tensor *operand) {
     call_require(call, !zero || zero->type == operand->type,
-                 "a zero point must have the type of its tensor");
+                 "a zero point has dtype %s, but its tensor has %s", element_info(zero->type)->name,
+                 element_info(operand->type)->name);
     if (!zero || call_is_zero(call, zero)) {
         return NULL;
     }

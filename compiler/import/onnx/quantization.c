@@ -28,8 +28,8 @@ static Tensor *parameter(const Call *call, const Quantized *form, Shape data, Te
 
 Quantized quantization_form(const Call *call, Shape data, Tensor *scale, Tensor *zero, int64_t axis,
                             int64_t block) {
-    call_require(call, scale && block >= 0,
-                 "it needs a scale, and a block size that is not negative");
+    call_require(call, scale, "the input for a scale is missing");
+    call_require(call, block >= 0, "the attribute block_size cannot be negative");
     Quantized form = {.axis = -1};
     if (!expr_is(shape_count(call->pool, scale->shape), 1)) {
         form.axis = call_axis(call, axis, data.rank);
@@ -55,8 +55,7 @@ Quantized quantization_with_codes(Quantized form, const OnnxValue *codes) {
 
 const OnnxValue *quantization_input(const Call *call, int integers, int scale, int zero,
                                     int64_t axis) {
-    Tensor *tensor = call_tensor(call, integers);
-    call_require(call, tensor, "input %d is missing", integers);
+    Tensor *tensor = call_required(call, integers);
     Quantized form = quantization_form(call, tensor->shape, call_tensor(call, scale),
                                        call_tensor(call, zero), axis, 0);
     return quantization_value(call, quantization_with_codes(form, call_value(call, integers)),
@@ -66,10 +65,11 @@ const OnnxValue *quantization_input(const Call *call, int integers, int scale, i
 static OnnxValue *quantize(const Call *call, const Quantized *form, Tensor *tensor, OnnxType type) {
     ExprPool *pool = call->pool;
     call_require(call, !element_is_float(type.element) && type.element != ELEMENT_I1,
-                 "it must quantise to integers");
+                 "the output's dtype is %s, but must be an integer type",
+                 element_info(type.element)->name);
     const Expr *scale = WIDEN(quantized_parameter(call->builder, form, form->scale, tensor->shape));
     ElementType precision = call_element(call, "precision", scale->type);
-    call_require(call, element_is_float(precision), "the attribute precision must name floats");
+    call_require(call, element_is_float(precision), "the attribute precision must be a float type");
     const Expr *x = CONVERT(precision, own_element(call, tensor));
     x = UNARY(ROUND_EVEN, WIDEN(DIVIDE(x, CONVERT(precision, scale))));
     if (form->zero) {
@@ -104,14 +104,15 @@ static void translate_quantize(Call *call) {
                                         : call_type(call, code ? code : CODE_OF_UINT8);
     OnnxType stated = code ? call_type(call, code) : type;
     call_require(call, stated.element == type.element && stated.packed_bits == type.packed_bits,
-                 "the attribute output_dtype must be the zero point's type");
+                 "the attribute output_dtype must match the zero point's dtype");
     call_return_value(call, quantize(call, &form, call_tensor(call, 0), type));
 }
 
 static void translate_dequantize(Call *call) {
     Quantized form = stated_form(call);
     ElementType type = call_element(call, "output_dtype", form.scale->type);
-    call_require(call, element_is_float(type), "it must dequantise to floats");
+    call_require(call, element_is_float(type), "the output's dtype is %s, but must be a float type",
+                 element_info(type)->name);
     call_return_value(
         call, quantization_value(call, quantization_with_codes(form, call_value(call, 0)), type));
 }
@@ -154,7 +155,7 @@ static void translate_integer_product(Call *call) {
     Product product = product_of_call(call, 1);
     Tensor *zero = call_tensor(call, 2);
     if (zero && !expr_is(shape_count(call->pool, zero->shape), 1)) {
-        call_require(call, !call->variant, "the input must have a single zero point");
+        call_require(call, !call->variant, "x_zero_point must have one element");
         zero = zero->shape.rank == 1 ? shape_unsqueeze(call, zero, 1) : zero;
     }
     call_return(call, product_of_integers(call, &product, call_tensor(call, 0), zero,
@@ -178,7 +179,7 @@ static Tensor *quantized_product(const Call *call, const Product *product, Tenso
     sides[1] = quantization_input(call, 3, 4, 5,
                                   call_integer(call, "transB", 0) ? 0 : product->feature_axis);
     call_require(call, sides[0]->tensor->type == sides[1]->tensor->type,
-                 "the scales must have one type");
+                 "the scales of the two operands must have the same dtype");
     for (int i = 0; i < 2; i++) {
         sides[i] = call_integer(call, i ? "transB" : "transA", 0)
                        ? shape_transpose_matrices(call, sides[i])
@@ -203,7 +204,8 @@ static void translate_linear_product(Call *call) {
 
 static void translate_linear_gemm(Call *call) {
     ExprPool *pool = call->pool;
-    call_require(call, call_ranked(call, 3, 2, 2), "input 3 is missing");
+    call_required(call, 3);
+    call_ranked(call, 3, 2, 2);
     Product product = product_of_call(call, 3);
     Tensor *result = quantized_product(call, &product, call_tensor(call, 6));
     result = graph_map(call->graph, result->shape,
@@ -287,8 +289,8 @@ static void translate_linear_concat(Call *call) {
     TensorList tensors = {0};
     for (int i = 2; i < call->inputs.count; i += 3) {
         Tensor *scale = call_tensor(call, i + 1);
-        call_require(call, scale && element_is_float(scale->type), "input %d must be a scale",
-                     i + 1);
+        call_require(call, scale && element_is_float(scale->type),
+                     "input %d must be a scale, which is a float tensor", i + 1);
         PUSH(call->arena, &tensors, quantization_input(call, i, i + 1, i + 2, 0)->tensor);
     }
     return_quantized(call, shape_concatenate(call, tensors, call_integer(call, "axis", 0)), 0);

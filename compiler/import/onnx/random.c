@@ -78,10 +78,9 @@ static void translate_bernoulli(Call *call) {
 static void translate_multinomial(Call *call) {
     ExprPool *pool = call->pool;
     Tensor *logs = call_ranked(call, 0, 2, 2);
-    int64_t count = call_integer(call, "sample_size", 1);
-    call_require(call, count > 0, "sample_size must be positive");
-    build_check(call->builder, LESS(SIZE(0), logs->shape.dims[1]), "there is no class to draw",
-                (ExprList){0});
+    int64_t count = call_positive(call, "sample_size", 1);
+    build_check(call->builder, LESS(SIZE(0), logs->shape.dims[1]),
+                "the input has 0 classes to sample from", (ExprList){0});
     Tensor *sums = build_cumulative(
         call->builder, build_softmax(call->builder, logs, INTEGER_LIST(1), SOFTMAX_MULTIPLIES), 1,
         OP_ADD, false);
@@ -103,7 +102,7 @@ static void translate_dropout(Call *call) {
     ExprPool *pool = call->pool;
     Tensor *tensor = call_tensor(call, 0);
     if (!call_integer(call, "is_test", 1)) {
-        call_unsupported(call, "attribute is_test of 0: convert the model to opset 12 or later");
+        call_unsupported(call, "attribute is_test=0: convert the model to opset 12 or later");
     }
     const Expr *training = call_scalar(call, 2, expr_boolean(pool, false));
     const Expr *x = WIDEN(own_element(call, tensor));

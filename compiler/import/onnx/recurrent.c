@@ -58,8 +58,7 @@ static void choose_functions(const Call *call, int direction, Activation *functi
         const char *name = count > 1 && i % count == 0 ? "Sigmoid" : "Tanh";
         name = names && (size_t)i < names->n_texts ? names->texts[i] : name;
         const Activation *found = activation_find(name);
-        call_require(call, found, "there is no activation called %s",
-                     onnx_printable(call->arena, name));
+        call_require(call, found, "unknown activation \"%s\"", onnx_printable(call->arena, name));
         Activation *function = &functions[i % count];
         *function = *found;
         if (found->parameter_count > 0) {
@@ -221,8 +220,8 @@ static const OnnxValue *matrix_of(const Call *call, int input, int direction, co
     Tensor *numbers[2];
     for (int i = 0; i < 2; i++) {
         int number = INPUT_SCALES + (2 * (input - INPUT_WEIGHTS)) + i;
+        call_required(call, number);
         const Tensor *given = call_ranked(call, number, 1, 2);
-        call_require(call, given, "input %d is missing", number);
         numbers[i] = part_of(call, number, 0, direction,
                              shape_part(SHAPE(call, width), 0, given->shape.rank - 1));
         numbers[i] = i && call_is_zero(call, call_tensor(call, number)) ? NULL : numbers[i];
@@ -240,7 +239,7 @@ static void prepare(Layer *layer, Tensor *x, int direction) {
     if (call_attribute(call, "hidden_size")) {
         const Expr *both[] = {SIZE(call_integer(call, "hidden_size", 0)), hidden};
         build_check(call->builder, EQUAL(both[0], hidden),
-                    "the attribute hidden_size is {0}, but the weights have {1}",
+                    "the attribute hidden_size is {0}, but the weights have a hidden size of {1}",
                     (ExprList){both, 2});
     }
     call_require(call, call_real(call, "clip", 1) > 0, "the attribute clip must be positive");

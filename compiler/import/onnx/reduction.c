@@ -63,8 +63,8 @@ Tensor *rows_find(const Call *call, const Rows *rows, Op op, const Expr *item, b
     ElementType type = rows->length->min > INT32_MAX ? ELEMENT_I64 : ELEMENT_I32;
     if (type == ELEMENT_I32) {
         build_check(call->builder, LESS_EQUAL(rows->length, SIZE(INT32_MAX)),
-                    "a dynamic axis of {0} elements is past the limit of 2^31",
-                    (ExprList){(const Expr *[]){rows->length}, 1});
+                    "the axis has {0} elements, and the limit for a dynamic axis is 2^31",
+                    EXPRS(rows->length));
     }
     const Expr *number =
         CONVERT(type, shape_address(pool, rows->steps, build_steps(call->builder, rows->steps)));
@@ -173,7 +173,8 @@ static void translate_cumulative(Call *call) {
     ExprPool *pool = call->pool;
     Tensor *tensor = call_tensor(call, 0);
     Integers axes = call_axes(call, call_constants(call, 1, NULL), tensor->shape.rank);
-    call_require(call, axes.count == 1, "it needs one axis");
+    call_require(call, axes.count == 1, "the input axis has %d elements, but must have one",
+                 axes.count);
     int axis = (int)axes.items[0];
     bool backward = call_integer(call, "reverse", 0);
     if (call_integer(call, "exclusive", 0)) {

@@ -214,8 +214,7 @@ static Tensor *rounded(const Call *call, Tensor *sums, ElementType type) {
 static Tensor *resize_axis(const Call *call, Tensor *tensor, const Axis *axis) {
     ExprPool *pool = call->pool;
     build_check(call->builder, OR(LESS(SIZE(0), axis->from), EQUAL(axis->to, SIZE(0))),
-                "an empty axis cannot be resized to {0}",
-                (ExprList){(const Expr *[]){axis->to}, 1});
+                "an empty axis cannot be resized to {0}", EXPRS(axis->to));
     Shape domain = build_shape_with(call->builder, tensor->shape, axis->number, axis->to);
     const Expr **position = build_indices(call->builder, domain);
     const Expr *index = position[axis->number];
@@ -281,7 +280,8 @@ static void apply_scale(const Call *call, Axis *axis, const Expr *scale) {
 static void apply_sizes(const Call *call, Axis *axes, int count) {
     ExprPool *pool = call->pool;
     ExprList sizes = call_sizes(call, 3);
-    call_require(call, sizes.count == count, "it needs scales or sizes, one for each axis");
+    call_require(call, sizes.count == count,
+                 "it needs either scales or sizes, with an entry for each of %d axes", count);
     int policy = call_choice(call, "keep_aspect_ratio_policy", "stretch|not_larger|not_smaller");
     const Expr *common = NULL;
     for (int i = 0; i < count; i++) {
@@ -318,10 +318,10 @@ static int describe_axes(const Call *call, Shape shape, Axis *axes) {
     int count = numbers.count;
     const Onnx__Attribute *listed = call_attribute(call, "scales");
     call_require(call, !listed || listed->n_reals + listed->n_integers == (size_t)count,
-                 "it needs a scale for each axis");
+                 "the attribute scales must have an entry for each of %d axes", count);
     Tensor *scales = given_vector(call, call->opset < 11 ? 1 : 2, count);
     call_require(call, !scales || !given_vector(call, 3, count),
-                 "it cannot have both scales and sizes");
+                 "scales and sizes cannot both be given");
     Tensor *region = mapping_of(call) == MAPPING_CROP ? given_vector(call, 1, 2 * count) : NULL;
     for (int i = 0; i < count; i++) {
         axes[i] = (Axis){(int)numbers.items[i], shape.dims[numbers.items[i]]};

@@ -12,7 +12,7 @@ static void translate_scale(Call *call) {
         Shape channels = SHAPE(call, SIZE((int64_t)bias->n_reals));
         const Expr *sizes[] = {channels.dims[0], call_ranked(call, 0, 4, 4)->shape.dims[1]};
         build_check(call->builder, EQUAL(sizes[0], sizes[1]),
-                    "the attribute bias has {0} entries, and the image has {1} channels",
+                    "the attribute bias has {0} entries, but the image has {1} channels",
                     (ExprList){sizes, 2});
         Tensor *biases = call_floats(call, bias->reals, channels);
         x = ADD(x, CONVERT(x->type,

@@ -19,9 +19,11 @@ static const Expr *read_table(const Call *call, Tensor *table, Tensor *positions
 }
 
 static void check_positions(const Call *call, Tensor *positions, const Expr *rows) {
-    build_bounds_check(call->builder, positions->shape, own_element(call, positions),
-                       (Bounds){expr_size(call->pool, 0), rows,
-                                "position {0} is outside a rotary table of {1} rows", rows});
+    build_bounds_check(
+        call->builder, positions->shape, own_element(call, positions),
+        (Bounds){expr_size(call->pool, 0), rows,
+                 "position {0} is outside cos_cache and sin_cache, which hold {1} positions",
+                 rows});
 }
 
 Tensor *rotary_turn(const Call *call, Tensor *tensor, Tensor *cosines, Tensor *sines,
@@ -30,7 +32,7 @@ Tensor *rotary_turn(const Call *call, Tensor *tensor, Tensor *cosines, Tensor *s
     Shape shape = tensor->shape;
     int rank = positions ? 2 : 3;
     call_require(call, cosines && sines && cosines->shape.rank == rank && sines->shape.rank == rank,
-                 "the tables of cosines and sines must have rank %d", rank);
+                 "cos_cache and sin_cache must both be given, with rank %d", rank);
     const Expr *pairs =
         build_equal_shape(call->builder, cosines->shape, sines->shape).dims[rank - 1];
     if (positions) {
@@ -38,8 +40,8 @@ Tensor *rotary_turn(const Call *call, Tensor *tensor, Tensor *cosines, Tensor *s
     }
     const Expr *turned = expr_times(pool, pairs, 2);
     build_check(call->builder, LESS_EQUAL(turned, shape.dims[3]),
-                "the tables turn {0} features, and a head has {1}",
-                (ExprList){(const Expr *[]){turned, shape.dims[3]}, 2});
+                "cos_cache and sin_cache rotate {0} features, but the head size is only {1}",
+                EXPRS(turned, shape.dims[3]));
     Rotary rotary = build_rotary_begin(call->builder, tensor, pairs, interleaved);
     Shape angles = SHAPE(call, shape.dims[0], shape.dims[2], pairs);
     const Expr *cosine = read_table(call, cosines, positions, angles, rotary.place);
@@ -56,10 +58,10 @@ static void return_rotated(Call *call, Tensor *heads, int tables, Tensor *positi
         int last = halves[i]->shape.rank - 1;
         if (turned > 0) {
             const Expr *pairs = halves[i]->shape.dims[last];
-            build_check(
-                call->builder, LESS_EQUAL(SIZE(turned / 2), pairs),
-                "the attribute rotary_embedding_dim is more than twice the tables' {0} columns",
-                (ExprList){&pairs, 1});
+            build_check(call->builder, LESS_EQUAL(SIZE(turned / 2), pairs),
+                        "the attribute rotary_embedding_dim is more than twice the {0} columns of "
+                        "cos_cache and sin_cache",
+                        (ExprList){&pairs, 1});
             halves[i] = slice_along(call, halves[i], last, SIZE(0), SIZE(turned / 2));
         }
     }
@@ -79,8 +81,9 @@ static void translate_rotary(Call *call) {
 static Tensor *heads_by_tables(const Call *call) {
     ExprPool *pool = call->pool;
     Tensor *tensor = call_ranked(call, 0, 3, 4);
-    if (call_real(call, "scale", 1) != 1 || call_integer(call, "is_packed_batching", 0)) {
-        call_unsupported(call, "scale or is_packed_batching");
+    call_support_only(call, "is_packed_batching", 0);
+    if (call_real(call, "scale", 1) != 1) {
+        call_unsupported(call, "attribute scale: croft supports only 1");
     }
     const Expr *count = DIVIDE(tensor->shape.dims[2],
                                expr_times(pool, call_ranked(call, 2, 2, 2)->shape.dims[1], 2));

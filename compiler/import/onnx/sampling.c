@@ -78,7 +78,8 @@ static void translate_affine_grid(Call *call) {
     ExprPool *pool = call->pool;
     Tensor *theta = call_ranked(call, 0, 3, 3);
     ExprList sizes = call_sizes(call, 1);
-    call_require(call, sizes.count == 4 || sizes.count == 5, "the size must have 4 or 5 entries");
+    call_require(call, sizes.count == 4 || sizes.count == 5,
+                 "the input size has %d entries, but must have 4 or 5", sizes.count);
     int count = sizes.count - 2;
     Shape domain = SHAPE(call, theta->shape.dims[0]);
     theta = build_conform(call->builder, theta,
@@ -169,10 +170,8 @@ static void translate_roi_align(Call *call) {
     Tensor *regions = call_ranked(call, 1, 2, 2);
     build_equal_size(call->builder, regions->shape.dims[1], SIZE(4));
     Shape domain = SHAPE(call, regions->shape.dims[0], image->shape.dims[1],
-                         SIZE(call_integer(call, "output_height", 1)),
-                         SIZE(call_integer(call, "output_width", 1)));
-    call_require(call, domain.dims[2]->value > 0 && domain.dims[3]->value > 0,
-                 "the output's sizes must be positive");
+                         SIZE(call_positive(call, "output_height", 1)),
+                         SIZE(call_positive(call, "output_width", 1)));
     Shape steps = SHAPE(call, most_samples(call, domain, 0));
     steps = build_shape_plus(call->builder, steps, most_samples(call, domain, 1));
     const Expr **position = build_indices(call->builder, domain);
@@ -221,8 +220,7 @@ static Tensor *deformed_samples(const Call *call, Tensor *image, Shape taps) {
         domain = build_shape_plus(call->builder, domain,
                                   build_window_count(call->builder, &windows[i], padded));
     }
-    const Expr *groups = SIZE(call_integer(call, "offset_group", 1));
-    call_require(call, groups->value > 0, "the number of groups must be positive");
+    const Expr *groups = SIZE(call_positive(call, "offset_group", 1));
     Shape shifts = SHAPE(call, domain.dims[0], groups, taps.dims[0], taps.dims[1], SIZE(2),
                          domain.dims[4], domain.dims[5]);
     Tensor *offsets = build_reshape(call->builder, call_tensor(call, 2), shifts);
@@ -253,12 +251,12 @@ static void translate_deformable_convolution(Call *call) {
     Builder *builder = call->builder;
     Tensor *image = call_tensor(call, 0);
     if (image->shape.rank != 4) {
-        call_unsupported(call, "rank %d: it must be 4", image->shape.rank);
+        call_unsupported(call, "input of rank %d: croft supports only 2D images, of rank 4",
+                         image->shape.rank);
     }
     Tensor *kernel = call_ranked(call, 1, 4, 4);
     Tensor *samples = deformed_samples(call, image, shape_part(kernel->shape, 2, 4));
-    const Expr *groups = SIZE(call_integer(call, "group", 1));
-    call_require(call, groups->value > 0, "the number of groups must be positive");
+    const Expr *groups = SIZE(call_positive(call, "group", 1));
     const Expr *const *dims = samples->shape.dims;
     const Expr *outputs = kernel->shape.dims[0];
     const Expr *inner = shape_count(pool, shape_part(kernel->shape, 1, 4));

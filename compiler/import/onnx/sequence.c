@@ -63,8 +63,10 @@ static void check_one_size(const Call *call, const Sequence *sequence) {
     Tensor *all =
         graph_reduce(call->graph, (Shape){0}, ends->shape, OP_AND, expr_boolean(pool, true),
                      build_read(call->builder, right, build_steps(call->builder, ends->shape)));
-    build_check(call->builder, LESS(SIZE(0), build_read_back(call->builder, all, 0)),
-                "the elements of the sequence differ in size, and must not here", (ExprList){0});
+    build_check(
+        call->builder, LESS(SIZE(0), build_read_back(call->builder, all, 0)),
+        "the sequence's tensors differ in shape, but this op needs them all to have the same shape",
+        (ExprList){0});
 }
 
 // The elements of a sequence's stack, joined along an axis that may count from the end.
@@ -161,7 +163,9 @@ Tensor *sequence_stack(const Call *call, const Sequence *sequence) {
 static TensorList elements_of(const Call *call, const Sequence *sequence) {
     const Expr *length = length_of(call, sequence);
     if (!expr_is_constant(length)) {
-        call_unsupported(call, "sequence of dynamic length, for this op");
+        call_unsupported(
+            call,
+            "sequence of dynamic length: this op needs a length that is known at compile time");
     }
     importer_spend(call, length->value);
     TensorList elements = {0};
@@ -188,7 +192,8 @@ static int constant_position(const Call *call, int input, int count, int last) {
     Integers given = call_constants(call, input, NULL);
     int64_t position = given.count ? given.items[0] : last;
     position += position < 0 ? count : 0;
-    call_require(call, position >= 0 && position <= last, "the position is outside the sequence");
+    call_require(call, position >= 0 && position <= last,
+                 "the position is outside a sequence of %d tensors", count);
     return (int)position;
 }
 
@@ -229,8 +234,7 @@ static void translate_at(Call *call) {
     const Expr *position = SELECT(LESS(given, SIZE(0)), ADD(given, length), given);
     call_require(call, !expr_is(length, 0), "the sequence is empty");
     build_check(call->builder, expr_within(pool, position, length),
-                "position {0} is outside a sequence of {1}",
-                (ExprList){(const Expr *[]){given, length}, 2});
+                "position {0} is outside a sequence of {1} tensors", EXPRS(given, length));
     const Expr *item = SUBTRACT(position, expr_plus(pool, length, -sequence->items.count));
     if (expr_is_constant(item) && item->value >= 0 && item->value < sequence->items.count) {
         call_return(call, sequence->items.items[item->value]);
@@ -254,7 +258,7 @@ static void split_joined(Call *call, Tensor *tensor, int axis, Tensor *split) {
     Tensor *ends = NULL;
     if (split->shape.rank == 0) {
         const Expr *part = call_size(call, 1);
-        build_check(call->builder, LESS(SIZE(0), part), "a part's size must be positive",
+        build_check(call->builder, LESS(SIZE(0), part), "the input split must be positive",
                     (ExprList){0});
         part = MAXIMUM(part, SIZE(1));
         Shape count = SHAPE(call, DIVIDE(ADD(size, expr_plus(pool, part, -1)), part));
@@ -302,7 +306,7 @@ static void translate_split(Call *call) {
             split_joined(call, tensor, axis, split);
             return;
         }
-        call_require(call, part->value > 0, "a part's size must be positive");
+        call_require(call, part->value > 0, "the input split must be positive");
         importer_spend(call, size->value / part->value);
         sizes.count = 0;
         for (int64_t start = 0; start < size->value; start += part->value) {
@@ -334,11 +338,12 @@ static void translate_map(Call *call) {
     const Onnx__Graph *body = call_graph(call, "body");
     TensorList *inputs = NEW_ARRAY(call->arena, TensorList, call->inputs.count);
     for (int i = 0; i < call->inputs.count; i++) {
-        call_require(call, call_value(call, i), "an input is missing");
+        call_require(call, call_value(call, i), "input %d is missing", i);
         if (call_value(call, i)->sequence) {
             inputs[i] = elements_of(call, inspect(call, i));
             call_require(call, inputs[i].count == inputs[0].count,
-                         "the sequences must have one length");
+                         "input %d is a sequence of %d tensors, but input 0 has %d", i,
+                         inputs[i].count, inputs[0].count);
         }
     }
     TensorList *outputs = NEW_ARRAY(call->arena, TensorList, body->n_outputs);
@@ -351,7 +356,7 @@ static void translate_map(Call *call) {
         }
         OnnxValueList results = importer_subgraph(call, body, arguments);
         for (int i = 0; i < results.count; i++) {
-            call_require(call, results.items[i]->tensor, "its body must give tensors");
+            call_require(call, results.items[i]->tensor, "its body's outputs must be tensors");
             PUSH(call->arena, &outputs[i], results.items[i]->tensor);
         }
     }

@@ -41,8 +41,10 @@ static const Expr *with_zero_copied(const Call *call, const Expr *size, Shape in
     if (call_integer(call, "allowzero", 0)) {
         return size;
     }
-    call_require(call, axis < input.rank || !expr_is(size, 0),
-                 "size %d is 0, but the input has no such axis to copy", axis);
+    call_require(
+        call, axis < input.rank || !expr_is(size, 0),
+        "entry %d of shape is 0, which copies the input's size, but the input has no such axis",
+        axis);
     if (axis >= input.rank || size == input.dims[axis]) {
         return size;
     }
@@ -51,9 +53,10 @@ static const Expr *with_zero_copied(const Call *call, const Expr *size, Shape in
     if (read_back || size->max == 0 || expr_is_constant(size)) {
         return SELECT(is_zero, input.dims[axis], size);
     }
-    build_check(call->builder, OR(NOT(is_zero), EQUAL(input.dims[axis], SIZE(0))),
-                "a computed size is 0, which would copy the input's {0}: set allowzero=1",
-                (ExprList){&input.dims[axis], 1});
+    build_check(
+        call->builder, OR(NOT(is_zero), EQUAL(input.dims[axis], SIZE(0))),
+        "a computed entry of shape is 0, which would copy the input's size {0}: set allowzero=1",
+        (ExprList){&input.dims[axis], 1});
     return size;
 }
 
@@ -88,7 +91,8 @@ static void translate_reshape(Call *call) {
     Shape shape = shape_of(call->graph, given.rank, given.dims);
     int inferred = -1;
     for (int i = 0; i < shape.rank; i++) {
-        call_require(call, inferred < 0 || !expr_is(given.dims[i], -1), "only one size may be -1");
+        call_require(call, inferred < 0 || !expr_is(given.dims[i], -1),
+                     "only one entry of shape may be -1");
         inferred = expr_is(given.dims[i], -1) ? i : inferred;
     }
     const Expr *infers[MAX_RANK];
@@ -96,8 +100,8 @@ static void translate_reshape(Call *call) {
     for (int i = 0; i < shape.rank; i++) {
         bool may_infer = inferred < 0 ? given.dims[i]->op == OP_SYMBOL : i == inferred;
         infers[i] = may_infer ? EQUAL(given.dims[i], SIZE(-1)) : expr_boolean(pool, false);
-        build_check(call->builder, NOT(AND(any_infers, infers[i])), "only one size may be -1",
-                    (ExprList){0});
+        build_check(call->builder, NOT(AND(any_infers, infers[i])),
+                    "only one entry of shape may be -1", (ExprList){0});
         any_infers = OR(any_infers, infers[i]);
         const Expr *size = with_zero_copied(call, given.dims[i], tensor->shape, i);
         shape.dims[i] = build_valid_size(call->builder, SELECT(infers[i], SIZE(1), size));
@@ -207,8 +211,8 @@ Tensor *shape_move_axis(const Call *call, Tensor *tensor, int from, int to) {
 static void translate_transpose(Call *call) {
     int rank = call_tensor(call, 0)->shape.rank;
     Integers order = call_axes(call, call_constants(call, -1, "perm"), rank);
-    call_require(call, order.count == rank || !order.count, "perm must name each of the %d axes",
-                 rank);
+    call_require(call, order.count == rank || !order.count,
+                 "the attribute perm has %d entries, but the input has rank %d", order.count, rank);
     while (order.count < rank) {
         PUSH(call->arena, &order, rank - 1 - order.count);
     }
@@ -224,7 +228,9 @@ static void translate_expand(Call *call) {
 static void translate_tile(Call *call) {
     Tensor *tensor = call_tensor(call, 0);
     Shape counts = call_shape(call, 1);
-    call_require(call, counts.rank == tensor->shape.rank, "it needs a count for each axis");
+    call_require(call, counts.rank == tensor->shape.rank,
+                 "repeats has %d entries, but the input has rank %d", counts.rank,
+                 tensor->shape.rank);
     call_return(call, build_tile(call->builder, tensor, counts));
 }
 
@@ -238,10 +244,10 @@ Tensor *shape_concatenate(const Call *call, TensorList tensors, int64_t axis) {
             call_require(call,
                          shape.rank == kept.items[0]->shape.rank &&
                              (*tensor)->type == kept.items[0]->type,
-                         "the tensors to join must have one rank and one type");
+                         "the tensors to concatenate must all have the same rank and dtype");
         }
     }
-    call_require(call, tensors.count, "there is nothing to join");
+    call_require(call, tensors.count, "there are no tensors to concatenate");
     return kept.count ? build_concatenate(call->builder, kept,
                                           call_axis(call, axis, kept.items[0]->shape.rank))
                       : tensors.items[0];
@@ -258,8 +264,7 @@ static void translate_blocks(Call *call) {
     Builder *builder = call->builder;
     Tensor *tensor = call_ranked(call, 0, 4, 4);
     const Expr *const *dims = tensor->shape.dims;
-    const Expr *block = SIZE(call_integer(call, "blocksize", 0));
-    call_require(call, block->value > 0, "the block size must be positive");
+    const Expr *block = SIZE(call_positive(call, "blocksize", 0));
     const Expr *area = MULTIPLY(block, block);
     bool channel_first = call_choice(call, "mode", "DCR|CRD");
     Shape split =

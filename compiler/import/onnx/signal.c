@@ -14,7 +14,8 @@ enum { MAX_DIRECT_LENGTH = 64 };
 static Array split_parts(const Call *call, Tensor *tensor) {
     int last = tensor->shape.rank - 1;
     const Expr *parts = tensor->shape.dims[last];
-    call_require(call, expr_is(parts, 1) || expr_is(parts, 2), "the last size must be 1 or 2");
+    call_require(call, expr_is(parts, 1) || expr_is(parts, 2),
+                 "the input's last axis must have size 1 (real) or 2 (complex)");
     tensor = build_convert(call->builder, tensor, element_widened(tensor->type));
     return parts->value == 2 ? build_split_pairs(call->builder, tensor)
                              : (Array){shape_take(call, tensor, last, expr_size(call->pool, 0))};
@@ -35,7 +36,8 @@ static Array with_length(const Call *call, Array array, int axis, const Expr *le
 static const Expr *checked_length(const Call *call, const Expr *length) {
     ExprPool *pool = call->pool;
     build_check(call->builder, AND(LESS(SIZE(0), length), LESS_EQUAL(length, SIZE(INT32_MAX))),
-                "the length is out of range: it is {0}", (ExprList){&length, 1});
+                "the transform's length is {0}, but must be at least 1 and below 2^31",
+                (ExprList){&length, 1});
     call_require(call, !call->builder->contradiction, "%s", call->builder->contradiction);
     return build_valid_size(call->builder, length);
 }
@@ -60,7 +62,8 @@ static void translate_transform(Call *call) {
     int axis = call_axis(
         call, given.count ? given.items[0] : call_integer(call, "axis", call->opset < 20 ? 1 : -2),
         tensor->shape.rank);
-    call_require(call, axis < tensor->shape.rank - 1, "the last axis holds the parts of a number");
+    call_require(call, axis < tensor->shape.rank - 1,
+                 "axis cannot be the last one, which holds the real and imaginary parts");
     Array array = split_parts(call, tensor);
     bool one_sided = call_integer(call, "onesided", 0);
     bool to_real = one_sided && call_integer(call, "inverse", 0);
@@ -71,7 +74,9 @@ static void translate_transform(Call *call) {
         return_transform(call, array, axis, length, one_sided);
         return;
     }
-    call_require(call, array.imaginary, "the input must be complex");
+    call_require(
+        call, array.imaginary,
+        "with inverse and onesided, the input must be complex: its last axis must have size 2");
     Tensor *real = build_inverse_real_fourier(
         call->builder, with_length(call, array, axis, distinct_bins(pool, length)), axis, length);
     call_return(call, build_convert(call->builder, shape_unsqueeze(call, real, real->shape.rank),
@@ -99,14 +104,13 @@ static void translate_short_time(Call *call) {
     Array array =
         split_parts(call, signal->shape.rank == 2 ? shape_unsqueeze(call, signal, 2) : signal);
     Tensor *window = call_ranked(call, 2, 1, 1);
-    call_require(call, window || call_value(call, 3), "it needs a window or a frame length");
+    call_require(call, window || call_value(call, 3), "it needs the input window or frame_length");
     const Expr *length = checked_length(call, window ? window->shape.dims[0] : call_size(call, 3));
     if (window && call_value(call, 3)) {
         build_equal_size(call->builder, window->shape.dims[0], call_size(call, 3));
     }
     const Expr *step = call_size(call, 1);
-    build_check(call->builder, LESS(SIZE(0), step), "the frame step must be positive",
-                (ExprList){0});
+    build_check(call->builder, LESS(SIZE(0), step), "frame_step must be positive", (ExprList){0});
     const Expr *frames = expr_plus(pool, DIVIDE(SUBTRACT(signal->shape.dims[1], length), step), 1);
     Shape domain = SHAPE(call, signal->shape.dims[0], MAXIMUM(frames, SIZE(0)), length);
     const Expr **at = build_indices(call->builder, domain);

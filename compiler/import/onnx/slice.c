@@ -41,7 +41,7 @@ static Tensor *slice_axis(const Call *call, Tensor *tensor, int axis, const Expr
     ExprPool *pool = call->pool;
     const Expr *size = tensor->shape.dims[axis];
     const Expr *last = expr_plus(pool, size, -1);
-    build_check(call->builder, NOT_EQUAL(step, SIZE(0)), "a step is zero", (ExprList){0});
+    build_check(call->builder, NOT_EQUAL(step, SIZE(0)), "an entry of steps is 0", (ExprList){0});
     // Any step past the size takes one element.
     const Expr *longest = expr_is_constant(step) ? SIZE(MAX_DYNAMIC_SIZE) : MAXIMUM(size, SIZE(1));
     step = MAXIMUM(MINIMUM(step, longest), NEGATE(longest));
@@ -167,7 +167,7 @@ static void translate_slice(Call *call) {
     call_require(call,
                  starts.count == axes.count && ends.count == axes.count &&
                      (!steps.count || steps.count == axes.count),
-                 "starts, ends, axes and steps must have one length");
+                 "starts, ends, axes and steps must have the same length");
     for (int i = 0; i < axes.count; i++) {
         tensor = slice_axis(call, tensor, (int)axes.items[i], starts.items[i], ends.items[i],
                             steps.count ? steps.items[i] : expr_size(call->pool, 1));
@@ -178,15 +178,14 @@ static void translate_slice(Call *call) {
 void slice_check_total(const Call *call, const Expr *total, const Expr *size) {
     ExprPool *pool = call->pool;
     build_check(call->builder, EQUAL(total, size),
-                "the parts add up to {0}, but the axis has {1} elements",
-                (ExprList){(const Expr *[]){total, size}, 2});
+                "the split sizes add up to {0}, but the axis has {1} elements", EXPRS(total, size));
 }
 
 void slice_check_lengths(const Call *call, Tensor *lengths, const Expr *size) {
     ExprPool *pool = call->pool;
     build_bounds_check(call->builder, lengths->shape, own_element(call, lengths),
                        (Bounds){SIZE(0), expr_plus(pool, size, 1),
-                                "a length is {0}, but must be from 0 to {1}", size});
+                                "a sequence length is {0}, but must be from 0 to {1}", size});
 }
 
 TensorList slice_apart(const Call *call, Tensor *tensor, int axis, ExprList sizes) {
@@ -210,20 +209,20 @@ static void translate_split(Call *call) {
     int count = (int)call->node->n_outputs;
     ExprList sizes = call_sizes_or_attribute(call, 1, "split");
     call_require(call, count > 0 && (!sizes.count || sizes.count == count),
-                 "it needs a size for each output");
+                 "split has %d entries, but the node has %d outputs", sizes.count, count);
     const Expr *part = expr_ceil_divide(pool, size, count);
     bool even = !call_attribute(call, "num_outputs");
-    call_require(
-        call, even || (!sizes.count && call_integer(call, "num_outputs", 0) == count),
-        "the attribute num_outputs must be the number of outputs, %d, and cannot come with sizes",
-        count);
+    call_require(call, even || (!sizes.count && call_integer(call, "num_outputs", 0) == count),
+                 "the attribute num_outputs must be the number of outputs, %d, and cannot be given "
+                 "with split",
+                 count);
     while (sizes.count < count) {
         const Expr *left = SUBTRACT(size, expr_times(pool, part, sizes.count));
         bool is_rest = !even && sizes.count + 1 == count;
         if (is_rest) {
             build_check(call->builder, LESS_EQUAL(SIZE(0), left),
-                        "an axis of {0} elements is too short for {1} parts",
-                        (ExprList){(const Expr *[]){size, SIZE(count)}, 2});
+                        "an axis of {0} elements is too short to split into {1} parts",
+                        EXPRS(size, SIZE(count)));
         }
         PUSH(call->arena, &sizes, is_rest ? left : part);
     }
@@ -250,7 +249,7 @@ static void translate_reverse_sequence(Call *call) {
     Tensor *tensor = call_ranked(call, 0, 2, MAX_RANK);
     int time = call_axis(call, call_integer(call, "time_axis", 0), 2);
     call_require(call, call_integer(call, "batch_axis", 1) == 1 - time,
-                 "of the attributes batch_axis and time_axis, one must be 0 and the other 1");
+                 "batch_axis and time_axis must be 0 and 1, or 1 and 0");
     const Expr *length = CONVERT(
         ELEMENT_INDEX, broadcast_read_along(call, call_tensor(call, 1), tensor->shape, 1 - time));
     slice_check_lengths(call, call_tensor(call, 1), tensor->shape.dims[time]);
@@ -272,8 +271,7 @@ static void translate_tensor_scatter(Call *call) {
     const Expr **position = build_indices(call->builder, update->shape);
     const Expr *length = update->shape.dims[axis];
     build_check(call->builder, LESS_EQUAL(length, room),
-                "an update of {0} elements does not fit a cache of {1}",
-                (ExprList){(const Expr *[]){length, room}, 2});
+                "an update of length {0} does not fit a cache of length {1}", EXPRS(length, room));
     bool circular = call_choice(call, "mode", "linear|circular");
     Tensor *starts = call_tensor(call, 2);
     if (starts) {

@@ -317,7 +317,7 @@ static void translate_suppression(Call *call) {
     build_equal_shape(builder, call_ranked(call, 0, 3, 3)->shape,
                       SHAPE(call, sizes[0], sizes[2], SIZE(ENDS)));
     if (scores->type == ELEMENT_F64) {
-        call_unsupported(call, "scores in f64");
+        call_unsupported(call, "dtype double for scores");
     }
     const Expr *most = WITH(MAXIMUM, CONVERT(ELEMENT_I64, call_scalar(call, 2, SIZE(0))), 0);
     const Expr *wanted = build_read_count(

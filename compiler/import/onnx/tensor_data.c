@@ -76,7 +76,8 @@ static Status check_shape(const Onnx__Tensor *tensor, Error *error) {
     FOR_EACH_FIELD(size, tensor, dims) {
         if (*size < 0 || __builtin_mul_overflow(count, larger(*size, 1), &count) ||
             count > INDEX_LIMIT) {
-            return FAIL(error, STATUS_INVALID, "a size is negative, or the total is too large");
+            return FAIL(error, STATUS_INVALID,
+                        "its shape has a negative size, or too many elements");
         }
     }
     return STATUS_OK;

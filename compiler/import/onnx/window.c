@@ -30,7 +30,7 @@ void window_check_kernel(const Call *call, Shape sizes) {
     for (int i = 0; i < sizes.rank && stated.items[i] >= 0; i++) {
         const Expr *both[] = {SIZE(stated.items[i]), sizes.dims[i]};
         build_check(call->builder, EQUAL(both[0], both[1]),
-                    "the attribute kernel_shape has {0} where the kernel has {1}",
+                    "the attribute kernel_shape has size {0} where the weights have {1}",
                     (ExprList){both, 2});
     }
     Integers pads = call_constants(call, -1, "pads");

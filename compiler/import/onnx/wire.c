@@ -103,7 +103,8 @@ static Status copy_message(const Copier *copier, const ProtobufCMessageDescripto
                            size_t end, int depth) {
     if (depth > MAX_DEPTH) {
         return FAIL(copier->error, STATUS_TOO_LARGE,
-                    "messages nest more than %d deep, which is the limit", MAX_DEPTH);
+                    "the model's protobuf messages nest more than %d deep, which is the limit",
+                    MAX_DEPTH);
     }
     uint32_t seen = 0;
     for (Field field = {0}; at < end; at = field.end) {

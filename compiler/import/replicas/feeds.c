@@ -23,9 +23,9 @@ static Tensor *move_take(Importer *importer, const Operation *op) {
     ExprPool *pool = importer->pool;
     Tensor *queue = importer_tensor(importer, op, 0);
     const Expr *number = build_size_value(builder, importer_tensor(importer, op, 1), 0);
-    const char *message =
-        arena_format(importer->arena, "the infeed has {0} items of type %s, and more are taken",
-                     type_text(op, result_type(op, 0)));
+    const char *message = arena_format(
+        importer->arena, "the infeed has {0} items of type %s, but the program reads more",
+        type_text(op, result_type(op, 0)));
     build_check(builder, LESS(number, queue->shape.dims[0]), message,
                 (ExprList){queue->shape.dims, 1});
     Shape item = {0};

@@ -128,7 +128,7 @@ static Tensor *move_agreed(Importer *importer, const Operation *op) {
     }
     Tensor *verdict = build_scalar(builder, expr_convert(pool, ELEMENT_I32, same));
     build_check(builder, LESS(expr_size(pool, 0), build_size_value(builder, verdict, 0)),
-                "the replicas go different ways at a loop or branch that holds a collective",
+                "the replicas diverge at a loop or branch that contains a collective",
                 (ExprList){0});
     return first;
 }

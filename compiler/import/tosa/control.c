@@ -58,7 +58,7 @@ static void parse_if(Parser *parser, Operation *op) {
 static bool check_condition(const Operation *op, const Type *type) {
     REQUIRE(type->kind == TYPE_TENSOR && type->element->number == KIND_BOOLEAN &&
                 mlir_element_count(type->dims) == 1,
-            "its condition is %s, and must be a tensor of one i1", type_text(op, type));
+            "its condition is %s, but must be a tensor of one i1", type_text(op, type));
     return true;
 }
 

@@ -84,9 +84,10 @@ FORMULA(right_shift, 2) {
 }
 
 static bool verify_multiply(const Operation *op) {
-    return tosa_verify(op) && (mlir_is_integer(operand_type(op, 0)->element) ==
-                                   mlir_is_integer(result_type(op, 0)->element) ||
-                               mlir_invalid(op, "its result must be of the kind of its operands"));
+    return tosa_verify(op) &&
+           (mlir_is_integer(operand_type(op, 0)->element) ==
+                mlir_is_integer(result_type(op, 0)->element) ||
+            mlir_invalid(op, "its result and its operands must be all floats or all integers"));
 }
 
 FORMULA(multiply, 2) {

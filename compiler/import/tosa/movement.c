@@ -79,11 +79,10 @@ static Tensor *move_slice(Importer *importer, const Operation *op) {
         const Expr *rest = SUBTRACT(input->shape.dims[i], starts[i]);
         shape.dims[i] =
             build_valid_size(importer->builder, expr_is(shape.dims[i], -1) ? rest : shape.dims[i]);
-        build_check(
-            importer->builder,
-            AND(LESS_EQUAL(expr_size(pool, 0), starts[i]), LESS_EQUAL(shape.dims[i], rest)),
-            "a slice of size {0} from {1} is outside a dimension of size {2}",
-            (ExprList){(const Expr *[]){shape.dims[i], starts[i], input->shape.dims[i]}, 3});
+        build_check(importer->builder,
+                    AND(LESS_EQUAL(expr_size(pool, 0), starts[i]), LESS_EQUAL(shape.dims[i], rest)),
+                    "a slice of size {0} from {1} is outside a dimension of size {2}",
+                    EXPRS(shape.dims[i], starts[i], input->shape.dims[i]));
     }
     return build_slice(importer->builder, input, shape, starts, NULL);
 }
@@ -156,7 +155,7 @@ static bool verify_resize(const Operation *op) {
           tosa_check_shape(op, 2, "offset", 2) && tosa_check_shape(op, 3, "border", 2));
     is_bilinear(op);
     REQUIRE(operand_type(op, 0)->element->number == result_type(op, 0)->element->number,
-            "its result must be of the kind of its input");
+            "its result and its input must be both floats or both integers");
     return true;
 }
 
@@ -174,8 +173,7 @@ static Sampling sampling_of(Importer *importer, const Operation *op, int number)
     const Expr *border = tosa_shape(importer, op, 3, "border")[number];
     const Expr *zero = expr_size(pool, 0);
     build_check(importer->builder, AND(LESS(zero, scale[0]), LESS(zero, scale[1])),
-                "a scale is {0} / {1}, and both must be positive",
-                (ExprList){(const Expr *[]){scale[0], scale[1]}, 2});
+                "a scale is {0} / {1}, and both must be positive", EXPRS(scale[0], scale[1]));
     const Expr *last = expr_plus(pool, input_of(importer, op)->shape.dims[number + 1], -1);
     const Expr *reach = ADD(SUBTRACT(MULTIPLY(last, scale[0]), offset), border);
     Sampling sampling = {

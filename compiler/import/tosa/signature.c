@@ -33,14 +33,14 @@ static bool check_word(const Operation *op, const char *what, const Type *type, 
     int rank = type->dims.count;
     int wanted = word[0] == '=' || word[0] == '<' ? result->dims.count : word[0] - '0';
     REQUIRE(word[0] == '*' || rank == wanted || (word[0] == '<' && rank < wanted),
-            "%s is %s, and must have rank %d", what, type_text(op, type), wanted);
+            "%s is %s, but must have rank %d", what, type_text(op, type), wanted);
     REQUIRE(type->element->number != KIND_COMPLEX, "%s cannot be complex", what);
-    REQUIRE(word[1] != 'i' || mlir_is_integer(type->element), "%s is %s, and must hold integers",
+    REQUIRE(word[1] != 'i' || mlir_is_integer(type->element), "%s is %s, but must hold integers",
             what, type_text(op, type));
     const Type *element = word[1] == 'b' ? scalar_type(op, ELEMENT_I1) : type->element;
     element = word[1] == 'a' ? operand_type(op, 0)->element : element;
     element = word[1] == 'r' ? result->element : element;
-    REQUIRE(mlir_types_equal(type->element, element), "%s is %s, and must hold %s", what,
+    REQUIRE(mlir_types_equal(type->element, element), "%s is %s, but must hold %s", what,
             type_text(op, type), element->name);
     return true;
 }

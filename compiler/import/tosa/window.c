@@ -86,7 +86,7 @@ static bool verify_product(const Operation *op) {
     bool floats = operand_type(op, 0)->element->number == KIND_FLOAT;
     REQUIRE(floats == (result_type(op, 0)->element->number == KIND_FLOAT) &&
                 result_type(op, 0)->element->number != KIND_BOOLEAN,
-            "its result must be of the kind of its input");
+            "its result and its input must be both floats or both integers");
     return mlir_check_kind(op, 1, floats ? FLOATS : INTEGERS);
 }
 

@@ -61,8 +61,8 @@ Numbers draft_numbers(Draft *draft, const char *names) {
         const Onnx__Attribute *attribute =
             draft_take(draft, arena_copy(draft->call->arena, at, length));
         Numbers numbers = attribute ? numbers_of(draft, attribute) : (Numbers){0};
-        call_require(draft->call, !numbers.count || !found.count, "it must have only one of %s",
-                     names);
+        call_require(draft->call, !numbers.count || !found.count,
+                     "it may have only one of the attributes %s", names);
         found = numbers.count ? numbers : found;
         at += length;
     }
@@ -102,7 +102,8 @@ void *draft_table(Draft *draft, const char *name, TensorType type) {
     const Call *call = draft->call;
     int64_t bytes = tensor_type_bytes(&type);
     if (bytes < 0 || bytes / element_info(type.element)->bytes > MAX_TABLE_ELEMENTS) {
-        call_stop(call, STATUS_TOO_LARGE, "its %s would be %s, past the limit of %d elements", name,
+        call_stop(call, STATUS_TOO_LARGE,
+                  "its table of %s would be %s, past the limit of %d elements", name,
                   tensor_type_text(&type).text, MAX_TABLE_ELEMENTS);
     }
     Onnx__Tensor *tensor = add_prepared(draft, name)->tensor = NEW(call->arena, Onnx__Tensor);
@@ -128,8 +129,8 @@ void draft_vector(Draft *draft, const char *name, Numbers numbers) {
 
 void draft_transposed(Draft *draft, const char *name, Numbers matrix, int64_t rows) {
     call_require(draft->call, rows > 0 && matrix.count > 0 && matrix.count % rows == 0,
-                 "%s has %d entries, which do not make %lld rows", name, matrix.count,
-                 (long long)rows);
+                 "the attribute %s has %d entries, which cannot be split into %lld equal rows",
+                 name, matrix.count, (long long)rows);
     int64_t columns = matrix.count / rows;
     float *table = draft_table(draft, name, (TensorType){ELEMENT_F32, 2, {columns, rows}});
     for (int64_t i = 0; i < matrix.count; i++) {
@@ -160,7 +161,7 @@ Tensor *prepared_table_if_any(const Call *call, const char *name, int rank) {
     Tensor *table = constant_value(call, found->tensor)->tensor;
     int64_t count = shape_count(call->pool, table->shape)->value;
     call_require(call, table->shape.rank == rank && count > 0 && count <= MAX_TABLE_ELEMENTS,
-                 "its %s have the wrong shape", name);
+                 "its table of %s has the wrong shape", name);
     return call_as_weight(call, table);
 }
 

@@ -38,7 +38,7 @@ static Scalar take_default(Draft *draft, Numbers values) {
     const Onnx__Attribute *real = draft_take(draft, "default_float");
     if (tensor.count) {
         call_require(call, tensor.type == values.type && tensor.are_strings == values.are_strings,
-                     "default_tensor must have the type of its values");
+                     "default_tensor must have the same dtype as the values");
         return scalar_load(tensor.type, tensor.data, 0);
     }
     if (values.are_strings) {
@@ -54,7 +54,8 @@ static Scalar take_default(Draft *draft, Numbers values) {
 // The keys are sorted, and the default follows the last value.
 static void prepare_look_up(Draft *draft, Numbers keys, Numbers values) {
     call_require(draft->call, keys.count > 0 && keys.count == values.count,
-                 "it has %d keys and %d values", keys.count, values.count);
+                 "it has %d keys and %d values, but needs at least one key, and a value for each",
+                 keys.count, values.count);
     SortedKey *sorted = NEW_ARRAY(draft->call->arena, SortedKey, keys.count);
     for (int i = 0; i < keys.count; i++) {
         sorted[i] = element_is_float(keys.type) ? (SortedKey){numbers_real(keys, i), 0, i}
@@ -153,7 +154,7 @@ static void translate_one_hot(Call *call) {
     if (!call_integer(call, "zeros", 1)) {
         Tensor *found = build_reduce_by(call->builder, hot, INTEGER_LIST(axis), OP_ADD);
         build_data_check(call->builder, input->shape, ABOVE(own_element(call, found), 0),
-                         "an element is none of its categories");
+                         "the input holds an unknown category, and the attribute zeros is 0");
     }
     call_return(call, hot);
 }
@@ -185,7 +186,8 @@ static void translate_zip_map(Call *call) {
     Tensor *scores = scores_features(call);
     const Expr *sizes[] = {scores->shape.dims[1],
                            SIZE(prepared_integer(call, "count of labels", 1, INT32_MAX))};
-    build_check(call->builder, EQUAL(sizes[0], sizes[1]), "a row has {0} scores for {1} labels",
+    build_check(call->builder, EQUAL(sizes[0], sizes[1]),
+                "the input has {0} scores in a row, but there are {1} class labels",
                 (ExprList){sizes, 2});
     call_return(call, build_convert(call->builder, scores, ELEMENT_F32));
 }
@@ -198,7 +200,8 @@ static void prepare_dict_vectorizer(Draft *draft) {
         type = strcmp((*input)->name, draft->node->inputs[0]) == 0 ? (*input)->type : type;
     }
     if (!type || !type->map || !type->map->value || !type->map->value->tensor) {
-        call_unsupported(draft->call, "input: it must be a map that the model takes for it alone");
+        call_unsupported(draft->call,
+                         "input: it must be a graph input of type map that no other node uses");
     }
     draft->takes = take_keys(draft, "string_vocabulary", "int64_vocabulary");
     labels_define(draft->labels, arena, draft->node->inputs[0], draft->takes);

@@ -12,19 +12,6 @@ typedef enum {
     SCORES_ONE_CHANCE, // no leaf is negative, as in a random forest
 } Scoring;
 
-static int count_targets(const Call *call) {
-    int64_t targets = call_integer(call, "n_targets", 0);
-    call_require(call, targets > 0, "n_targets must be at least 1");
-    return (int)targets;
-}
-
-static int numbered_choice(const Call *call, const char *name, int64_t otherwise, int last) {
-    int64_t number = call_integer(call, name, otherwise);
-    call_require(call, number >= 0 && number <= last, "%s is %lld, but must be from 0 to %d", name,
-                 (long long)number, last);
-    return (int)number;
-}
-
 static Aggregate named_aggregate(const Call *call) {
     static const Aggregate AGGREGATES[] = {AGGREGATE_SUM, AGGREGATE_AVERAGE, AGGREGATE_MIN,
                                            AGGREGATE_MAX};
@@ -32,7 +19,7 @@ static Aggregate named_aggregate(const Call *call) {
 }
 
 static Aggregate numbered_aggregate(const Call *call) {
-    return (Aggregate)numbered_choice(call, "aggregate_function", AGGREGATE_SUM, AGGREGATE_MAX);
+    return (Aggregate)call_within(call, "aggregate_function", AGGREGATE_SUM, 0, AGGREGATE_MAX);
 }
 
 static Scoring scoring_of(const Call *call, const Forest *forest) {
@@ -65,7 +52,7 @@ static void prepare_classifier(Draft *draft) {
 }
 
 static void prepare_regressor(Draft *draft) {
-    Forest forest = {.targets = count_targets(draft->call),
+    Forest forest = {.targets = (int)call_positive(draft->call, "n_targets", 0),
                      .aggregate = named_aggregate(draft->call)};
     draft_vector(draft, "base_values",
                  draft_optional(draft, "base_values|base_values_as_tensor", forest.targets));
@@ -74,7 +61,7 @@ static void prepare_regressor(Draft *draft) {
 }
 
 static void prepare_ensemble(Draft *draft) {
-    Forest forest = {.targets = count_targets(draft->call),
+    Forest forest = {.targets = (int)call_positive(draft->call, "n_targets", 0),
                      .aggregate = numbered_aggregate(draft->call)};
     forest_read_by_places(draft, &forest);
     forest_lay_out(draft, &forest);
@@ -120,7 +107,7 @@ static void translate_regressor(Call *call) {
 
 static void translate_ensemble(Call *call) {
     Transform transform =
-        (Transform)numbered_choice(call, "post_transform", TRANSFORM_NONE, TRANSFORM_PROBIT);
+        (Transform)call_within(call, "post_transform", TRANSFORM_NONE, 0, TRANSFORM_PROBIT);
     Tensor *scores = raw_scores(call, numbered_aggregate(call));
     call_return_like_input(call, scores_transform(call, scores, transform));
 }

@@ -64,8 +64,9 @@ static TreeNode node_of(const Call *call, Forest *forest, Test test) {
 }
 
 static int place_within(const Call *call, const char *what, int64_t place, int64_t count) {
-    call_require(call, place >= 0 && place < count, "%s %lld is out of range", what,
-                 (long long)place);
+    call_require(call, place >= 0 && place < count,
+                 "%s %lld is out of range: it must be from 0 to %lld", what, (long long)place,
+                 (long long)count - 1);
     return (int)place;
 }
 
@@ -160,8 +161,7 @@ static Mode mode_named(const Call *call, const char *name) {
             return mode;
         }
     }
-    call_fail(call, "nodes_modes holds \"%s\", which is no mode",
-              onnx_printable(call->arena, name));
+    call_fail(call, "nodes_modes holds the unknown mode \"%s\"", onnx_printable(call->arena, name));
 }
 
 static int compare_places(const void *first, const void *second) {
@@ -254,7 +254,8 @@ static TreeNode search_members(const Call *call, Forest *forest, Test test, cons
 
 // The sets of all nodes are in one list, and a NaN ends each. `*next` is where this node's starts.
 static TreeNode node_of_set(const Call *call, Forest *forest, Test test, Numbers sets, int *next) {
-    call_require(call, *next < sets.count, "membership_values has too few sets");
+    call_require(call, *next < sets.count,
+                 "membership_values has fewer sets than there are BRANCH_MEMBER nodes");
     LIST(double) members = {0};
     for (; *next < sets.count && !isnan(numbers_real(sets, *next)); ++*next) {
         PUSH(call->arena, &members, numbers_real(sets, *next));

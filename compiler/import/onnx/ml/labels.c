@@ -150,7 +150,8 @@ const Meaning *labels_follow(Labels *labels, const Call *call, Onnx__Node *node)
         if (meaning && (!is_carried || (meaning->keys && strcmp(node->op, "Identity") != 0))) {
             call_unsupported(call, "input %zu, which holds %s", i, meaning_name(meaning));
         }
-        call_require(call, !is_carried || meaning == carried, "it mixes strings and numbers");
+        call_require(call, !is_carried || meaning == carried,
+                     "some of its inputs are strings and others are numbers");
     }
     if (carried && strcmp(node->op, "Cast") == 0) {
         encode_cast(call, node);
@@ -205,5 +206,6 @@ Status labels_attach(const Labels *labels, Model *model, Error *error) {
     SCOPED(Json)
     json = json_pack("{s:O,s:O,s:O}", "strings", strings, "inputs", inputs, "results", results);
     return json ? model_attach_json(model, LABELS_FILE, json, error)
-                : FAIL(error, STATUS_INVALID, "a label, a category or a port's name is not UTF-8");
+                : FAIL(error, STATUS_INVALID,
+                       "a class label, a category, or the name of an input or output is not UTF-8");
 }

@@ -22,7 +22,7 @@ static const Meaning *prepare_draft(Preparer *preparer, Call *call, Onnx__Node *
                                     const Operator *definition) {
     FOR_EACH_FIELD(attribute, node, attributes) {
         if (*(*attribute)->reference) {
-            call_unsupported(call, "reference to a function's attribute");
+            call_unsupported(call, "ref_attr_name in an ai.onnx.ml op: inline the function");
         }
     }
     importer_check_attributes(call, definition);
@@ -59,7 +59,7 @@ static void prepare_node(Preparer *preparer, const Scope *scope, Onnx__Node *nod
 static void require_numbers(const Preparer *preparer, const Call *call, const char *output) {
     const Meaning *meaning = labels_meaning(&preparer->labels, output);
     if (meaning) {
-        call_unsupported(call, "output \"%s\": a subgraph or a function cannot give %s",
+        call_unsupported(call, "output \"%s\": a subgraph or a function cannot return %s",
                          onnx_printable(call->arena, output), meaning_name(meaning));
     }
 }

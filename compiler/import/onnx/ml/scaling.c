@@ -93,8 +93,8 @@ static void translate_vectorizer(Call *call) {
     Integers widths = call_integers(call, "inputdimensions", call->inputs.count, 0, -1);
     TensorList parts = {0};
     for (int i = 0; i < widths.count; i++) {
+        call_required(call, i);
         Tensor *input = call_ranked(call, i, 1, MAX_RANK);
-        call_require(call, input, "input %d is missing", i);
         input = input->shape.rank > 1 ? input : shape_unsqueeze(call, input, 0);
         const Expr *width = shape_count(pool, shape_part(input->shape, 1, input->shape.rank));
         input = build_reshape(call->builder, input, SHAPE(call, input->shape.dims[0], width));

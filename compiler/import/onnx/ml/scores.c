@@ -27,7 +27,8 @@ const Expr *scores_per_column(const Call *call, Tensor *vector, const Expr *coun
         return READ(call, vector, SIZE(0));
     }
     build_check(call->builder, EQUAL(sizes[0], sizes[1]),
-                "a row has {0} columns, but the node has numbers for {1}", (ExprList){sizes, 2});
+                "a row has {0} columns, but the node's attributes have values for {1}",
+                (ExprList){sizes, 2});
     return READ(call, vector, column);
 }
 
