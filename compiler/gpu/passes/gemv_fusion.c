@@ -15,7 +15,7 @@ typedef struct {
     const Target *target;
     int tensor_count;
     // By tensor id.
-    int *users;
+    int *readers;
     const Block **product_blocks; // where it is computed, if by such a product
 } Fuser;
 
@@ -108,7 +108,7 @@ static void adopt_norm(const Fuser *fuser, Node *node, const Expr *vector, const
 // Whether the read takes the same point of a product like this one, which nothing else uses.
 static bool reads_sibling(const Fuser *fuser, const Node *node, const Expr *read) {
     const Tensor *tensor = read->tensor;
-    if (!tensor || tensor->id >= fuser->tensor_count || fuser->users[tensor->id] != 1 ||
+    if (!tensor || tensor->id >= fuser->tensor_count || fuser->readers[tensor->id] != 1 ||
         fuser->product_blocks[tensor->id] != fuser->graph->block ||
         !shape_equal(tensor->shape, node->domain) ||
         !shape_equal(tensor->node->steps, node->steps)) {
@@ -149,33 +149,11 @@ static bool fuse_into_product(void *context, Node *node) {
     return true;
 }
 
-static void count_users(const Fuser *fuser, const TensorList *tensors) {
-    FOR_EACH (tensor, *tensors) {
-        fuser->users[(*tensor)->id]++;
-    }
-}
-
-static bool note_uses(void *context, Node *node) {
-    const Fuser *fuser = context;
-    TensorList inputs = node_inputs(fuser->graph, node);
-    count_users(fuser, &inputs);
-    FOR_EACH (block, node->blocks) {
-        if (*block) {
-            count_users(fuser, &(*block)->yields);
-        }
-    }
-    return true;
-}
-
 void pass_gemv_fusion(Graph *graph, const Target *target) {
     mark_fixed_nodes(graph);
-    Fuser fuser = {graph, graph->pool, target, graph->tensor_count};
-    fuser.users = NEW_ARRAY(graph->arena, int, graph->tensor_count);
+    Fuser fuser = {graph, graph->pool, target, graph->tensor_count, count_readers(graph)};
     fuser.product_blocks = NEW_ARRAY(graph->arena, const Block *, graph->tensor_count);
-    visit_nodes(graph, note_uses, &fuser);
-    FOR_EACH (result, graph->results) {
-        fuser.users[result->tensor->id]++;
-    }
+
     visit_nodes(graph, fuse_into_product, &fuser);
     remove_dead_nodes(graph);
 }

@@ -7,7 +7,7 @@
 typedef struct {
     Graph *graph;
     const Target *target;
-} Cutter;
+} Splitter;
 
 static void cut(Graph *graph, const Target *target, Node *node, int step, int64_t parts) {
     ExprPool *pool = graph->pool;
@@ -28,7 +28,7 @@ static void cut(Graph *graph, const Target *target, Node *node, int step, int64_
 }
 
 static bool cut_if_worthwhile(void *context, Node *node) {
-    const Cutter *cutter = context;
+    const Splitter *splitter = context;
     if (node->kind != NODE_COMPUTE || node->ordered || node->steps.rank == 0 ||
         node->domain.rank == MAX_LOOPS) {
         return true;
@@ -37,14 +37,14 @@ static bool cut_if_worthwhile(void *context, Node *node) {
     for (int i = 1; i < node->steps.rank; i++) {
         longest = node->steps.dims[i]->min > node->steps.dims[longest]->min ? i : longest;
     }
-    int64_t parts = gpu_contraction_parts(cutter->graph, node, longest, cutter->target);
+    int64_t parts = gpu_contraction_parts(splitter->graph, node, longest, splitter->target);
     if (parts > 1) {
-        cut(cutter->graph, cutter->target, node, longest, parts);
+        cut(splitter->graph, splitter->target, node, longest, parts);
     }
     return true;
 }
 
 void pass_split_k(Graph *graph, const Target *target) {
-    Cutter cutter = {graph, target};
-    visit_nodes(graph, cut_if_worthwhile, &cutter);
+    Splitter splitter = {graph, target};
+    visit_nodes(graph, cut_if_worthwhile, &splitter);
 }

@@ -162,7 +162,7 @@ typedef struct {
     const Expr *query, *part; // of this invocation, within the tile
     const Expr *end;          // of the keys that the tile needs
     Value maximum, total;     // variables: of the query, and of this part of it
-} Attender;
+} AttentionEmitter;
 
 Memory *attention_local(Kernel *kernel, int64_t words) {
     Memory *memory = loop_memory(kernel, MEMORY_LOCAL, ELEMENT_F32);
@@ -186,111 +186,111 @@ const Expr *attention_for_range(Lowering *lowering, const Node *stage, int block
                            expr_ceil_divide(pool, keys, block_keys));
 }
 
-static const Expr *wrap(const Attender *attender, Value value) {
-    return lower_wrap(attender->lowering, ELEMENT_F32, value);
+static const Expr *wrap(const AttentionEmitter *emitter, Value value) {
+    return lower_wrap(emitter->lowering, ELEMENT_F32, value);
 }
 
-static Value load(const Attender *attender, const Memory *memory, const Expr *address, int lanes) {
-    return loop_load(attender->kernel, memory, lower_expr(attender->lowering, address), NULL,
-                     lanes);
+static Value load(const AttentionEmitter *emitter, const Memory *memory, const Expr *address,
+                  int lanes) {
+    return loop_load(emitter->kernel, memory, lower_expr(emitter->lowering, address), NULL, lanes);
 }
 
-static void store(const Attender *attender, const Memory *memory, const Expr *address,
+static void store(const AttentionEmitter *emitter, const Memory *memory, const Expr *address,
                   Value value) {
-    loop_store(attender->kernel, memory, lower_expr(attender->lowering, address), NULL, value);
+    loop_store(emitter->kernel, memory, lower_expr(emitter->lowering, address), NULL, value);
 }
 
-static Value fold_partials(const Attender *attender, Op op, Value state, const Expr *query) {
-    int lanes = attender->parts < GPU_LANES ? 1 : GPU_LANES;
-    for (int part = 0; part < attender->parts; part += lanes) {
-        const Expr *first = expr_times(attender->pool, query, attender->parts);
-        Value some =
-            load(attender, attender->partials, expr_plus(attender->pool, first, part), lanes);
-        state = gpu_fold_lanes(attender->kernel, op, state, some);
+static Value fold_partials(const AttentionEmitter *emitter, Op op, Value state, const Expr *query) {
+    int lanes = emitter->parts < GPU_LANES ? 1 : GPU_LANES;
+    for (int part = 0; part < emitter->parts; part += lanes) {
+        const Expr *first = expr_times(emitter->pool, query, emitter->parts);
+        Value some = load(emitter, emitter->partials, expr_plus(emitter->pool, first, part), lanes);
+        state = gpu_fold_lanes(emitter->kernel, op, state, some);
     }
     return state;
 }
 
 // Stores a number of the invocation's query, if this is its first part.
-static void store_for_query(const Attender *attender, const Memory *memory, int64_t start,
+static void store_for_query(const AttentionEmitter *emitter, const Memory *memory, int64_t start,
                             Value value) {
-    ExprPool *pool = attender->pool;
-    lower_if(attender->lowering, expr_less(pool, attender->part, expr_size(pool, 1)));
-    store(attender, memory, expr_plus(pool, attender->query, start), value);
-    lower_end(attender->lowering);
+    ExprPool *pool = emitter->pool;
+    lower_if(emitter->lowering, expr_less(pool, emitter->part, expr_size(pool, 1)));
+    store(emitter, memory, expr_plus(pool, emitter->query, start), value);
+    lower_end(emitter->lowering);
 }
 
-static const Expr *block_address(const Attender *attender, const Expr *query, const Expr *key) {
-    return expr_add(attender->pool, expr_times(attender->pool, query, block_pitch(attender->plan)),
+static const Expr *block_address(const AttentionEmitter *emitter, const Expr *query,
+                                 const Expr *key) {
+    return expr_add(emitter->pool, expr_times(emitter->pool, query, block_pitch(emitter->plan)),
                     key);
 }
 
 static void keep_scores(void *context, const Gemm *gemm, const Expr *row, const Expr *column,
                         const Expr *sums) {
-    const Attender *attender = context;
-    const Expr *scores = expr_substitute(attender->pool, attender->plan->score,
+    const AttentionEmitter *emitter = context;
+    const Expr *scores = expr_substitute(emitter->pool, emitter->plan->score,
                                          (Bindings){gemm->indices, .items = &sums});
-    int lanes = lower_expr(attender->lowering, sums)->lanes;
-    Value value = loop_splat(attender->kernel, lower_expr(attender->lowering, scores), lanes);
-    store(attender, attender->block, block_address(attender, row, column), value);
+    int lanes = lower_expr(emitter->lowering, sums)->lanes;
+    Value value = loop_splat(emitter->kernel, lower_expr(emitter->lowering, scores), lanes);
+    store(emitter, emitter->block, block_address(emitter, row, column), value);
 }
 
 // Turns the block's scores into weights. A NaN need not become the maximum: its weight is NaN.
-static void weigh_block(const Attender *attender, const Expr *first_key) {
-    ExprPool *pool = attender->pool;
-    Kernel *kernel = attender->kernel;
-    Lowering *lowering = attender->lowering;
+static void weigh_block(const AttentionEmitter *emitter, const Expr *first_key) {
+    ExprPool *pool = emitter->pool;
+    Kernel *kernel = emitter->kernel;
+    Lowering *lowering = emitter->lowering;
     const Expr *lane = expr_counter(pool, OP_LANE, 0, expr_size(pool, GPU_LANES));
-    int quads = block_keys(attender->plan) / GPU_LANES / attender->parts;
+    int quads = block_keys(emitter->plan) / GPU_LANES / emitter->parts;
     const Expr *addresses[MOST_QUADS];
     Value scores[MOST_QUADS];
-    Value before = loop_get(kernel, attender->maximum);
+    Value before = loop_get(kernel, emitter->maximum);
     Value maximum = before;
     for (int i = 0; i < quads; i++) {
         const Expr *key = expr_times(
-            pool, expr_plus(pool, attender->part, (int64_t)i * attender->parts), GPU_LANES);
+            pool, expr_plus(pool, emitter->part, (int64_t)i * emitter->parts), GPU_LANES);
         const Expr *exists =
-            expr_less(pool, expr_add(pool, expr_add(pool, first_key, key), lane), attender->end);
-        addresses[i] = block_address(attender, attender->query, key);
-        const Expr *stored =
-            wrap(attender, load(attender, attender->block, addresses[i], GPU_LANES));
+            expr_less(pool, expr_add(pool, expr_add(pool, first_key, key), lane), emitter->end);
+        addresses[i] = block_address(emitter, emitter->query, key);
+        const Expr *stored = wrap(emitter, load(emitter, emitter->block, addresses[i], GPU_LANES));
         scores[i] = lower_expr(
             lowering, expr_select(pool, exists, stored, expr_float(pool, ELEMENT_F32, -INFINITY)));
         maximum = gpu_fold_lanes(kernel, OP_MAXIMUM, maximum, scores[i]);
     }
-    if (attender->parts > 1) {
-        store(attender, attender->partials, gpu_invocation(lowering), maximum);
+    if (emitter->parts > 1) {
+        store(emitter, emitter->partials, gpu_invocation(lowering), maximum);
         gpu_barrier(lowering);
-        maximum = fold_partials(attender, OP_MAXIMUM, NULL, attender->query);
+        maximum = fold_partials(emitter, OP_MAXIMUM, NULL, emitter->query);
     }
-    loop_set(kernel, attender->maximum, maximum);
+    loop_set(kernel, emitter->maximum, maximum);
     Value scale = attention_weigh(kernel, before, maximum);
-    Value total = loop_binary(kernel, OP_MULTIPLY, loop_get(kernel, attender->total), scale);
+    Value total = loop_binary(kernel, OP_MULTIPLY, loop_get(kernel, emitter->total), scale);
     for (int i = 0; i < quads; i++) {
         Value weights = loop_splat(kernel, attention_weigh(kernel, scores[i], maximum), GPU_LANES);
-        store(attender, attender->block, addresses[i], weights);
+        store(emitter, emitter->block, addresses[i], weights);
         total = gpu_fold_lanes(kernel, OP_ADD, total, weights);
     }
-    loop_set(kernel, attender->total, total);
-    store_for_query(attender, attender->scales, 0, scale);
+    loop_set(kernel, emitter->total, total);
+    store_for_query(emitter, emitter->scales, 0, scale);
     gpu_barrier(lowering);
 }
 
 // The factors of one block: its weights, and its values, which are zero past the last key.
-static void set_factors(const Attender *attender, const Expr *first_key, GpuContraction *mix) {
-    ExprPool *pool = attender->pool;
-    const Node *stage = attender->plan->stage;
+static void set_factors(const AttentionEmitter *emitter, const Expr *first_key,
+                        GpuContraction *mix) {
+    ExprPool *pool = emitter->pool;
+    const Node *stage = emitter->plan->stage;
     const Expr *step = expr_counter(pool, OP_STEP, 0, mix->steps.shape.dims[0]);
     const Expr *query =
         expr_counter(pool, OP_INDEX, ATTENTION_QUERIES, stage->domain.dims[ATTENTION_QUERIES]);
     query = expr_remainder(pool, query, expr_size(pool, mix->rows.tile));
-    Tensor *block = NEW(attender->kernel->arena, Tensor);
-    *block = (Tensor){attender->block->number, ELEMENT_F32};
+    Tensor *block = NEW(emitter->kernel->arena, Tensor);
+    *block = (Tensor){emitter->block->number, ELEMENT_F32};
     mix->rows.factor =
-        expr_load(pool, block, block_address(attender, query, step), expr_boolean(pool, true));
+        expr_load(pool, block, block_address(emitter, query, step), expr_boolean(pool, true));
 
     const Expr *key = expr_add(pool, first_key, step);
-    const Expr *exists = expr_less(pool, key, attender->end);
+    const Expr *exists = expr_less(pool, key, emitter->end);
     const Expr *steps[] = {expr_select(pool, exists, key, expr_size(pool, 0)), NULL};
     const Expr *value = expr_substitute(pool, stage->attention.value, (Bindings){.steps = steps});
     mix->columns.factor = expr_select(pool, exists, value, expr_float(pool, ELEMENT_F32, 0));
@@ -299,28 +299,29 @@ static void set_factors(const Attender *attender, const Expr *first_key, GpuCont
 static void store_results(void *context, const Gemm *gemm, const Expr *row, const Expr *column,
                           const Expr *sums) {
     (void)column;
-    const Attender *attender = context;
+    const AttentionEmitter *emitter = context;
     const Expr *states[] = {[ATTENTION_SUM] = sums, [ATTENTION_MAXIMUM] = NULL};
-    states[ATTENTION_TOTAL] = wrap(attender, fold_partials(attender, OP_ADD, NULL, row));
-    states[ATTENTION_MAXIMUM] = wrap(attender, load(attender, attender->scales, row, 1));
-    lower_results(attender->lowering, attender->plan->stage,
+    states[ATTENTION_TOTAL] = wrap(emitter, fold_partials(emitter, OP_ADD, NULL, row));
+    states[ATTENTION_MAXIMUM] = wrap(emitter, load(emitter, emitter->scales, row, 1));
+    lower_results(emitter->lowering, emitter->plan->stage,
                   (Bindings){gemm->indices, .states = states});
 }
 
-static void take_block(Attender *attender, const Expr *block, Gemm *mixer, GpuContraction *mix) {
-    Gemm scorer = gemm_start(attender->lowering, &attender->plan->scores, mixer->shared);
+static void take_block(AttentionEmitter *emitter, const Expr *block, Gemm *mixer,
+                       GpuContraction *mix) {
+    Gemm scorer = gemm_start(emitter->lowering, &emitter->plan->scores, mixer->shared);
     scorer.indices[ATTENTION_BATCH] = mixer->indices[ATTENTION_BATCH];
     scorer.rows.tile = mixer->rows.tile;
     scorer.columns.tile = block;
-    gemm_walk(&scorer);
-    gemm_drain(&scorer, keep_scores, attender);
-    gpu_barrier(attender->lowering);
+    gemm_main_loop(&scorer);
+    gemm_epilogue(&scorer, keep_scores, emitter);
+    gpu_barrier(emitter->lowering);
 
-    const Expr *first_key = expr_times(attender->pool, block, block_keys(attender->plan));
-    weigh_block(attender, first_key);
-    set_factors(attender, first_key, mix);
-    gemm_scale_rows(mixer, attender->scales);
-    gemm_walk(mixer);
+    const Expr *first_key = expr_times(emitter->pool, block, block_keys(emitter->plan));
+    weigh_block(emitter, first_key);
+    set_factors(emitter, first_key, mix);
+    gemm_scale_rows(mixer, emitter->scales);
+    gemm_main_loop(mixer);
 }
 
 void attention_tile_bounds(Lowering *lowering, const Node *stage, const Memory *scratch,
@@ -376,31 +377,31 @@ static void emit_attention(Lowering *lowering, const Schedule *schedule) {
     const GpuAttention *plan = schedule->plan;
     GpuContraction mix = plan->mix;
     gpu_start_kernel(lowering, mix.invocations);
-    Attender attender = {lowering, pool, kernel, plan};
-    attender.parts = mix.invocations / mix.rows.tile;
-    attender.query = gpu_invocation(lowering);
-    attender.part = gpu_take_digit(pool, &attender.query, expr_size(pool, attender.parts));
-    attender.block = attention_local(kernel, (int64_t)mix.rows.tile * block_pitch(plan));
-    attender.partials = attention_local(kernel, mix.invocations);
-    attender.scales = attention_local(kernel, mix.rows.tile);
-    attender.maximum = loop_variable(kernel, loop_float(kernel, ELEMENT_F32, -FLT_MAX));
-    attender.total = loop_variable(kernel, loop_float(kernel, ELEMENT_F32, 0));
+    AttentionEmitter emitter = {lowering, pool, kernel, plan};
+    emitter.parts = mix.invocations / mix.rows.tile;
+    emitter.query = gpu_invocation(lowering);
+    emitter.part = gpu_take_digit(pool, &emitter.query, expr_size(pool, emitter.parts));
+    emitter.block = attention_local(kernel, (int64_t)mix.rows.tile * block_pitch(plan));
+    emitter.partials = attention_local(kernel, mix.invocations);
+    emitter.scales = attention_local(kernel, mix.rows.tile);
+    emitter.maximum = loop_variable(kernel, loop_float(kernel, ELEMENT_F32, -FLT_MAX));
+    emitter.total = loop_variable(kernel, loop_float(kernel, ELEMENT_F32, 0));
     Memory *shared = attention_local(kernel, larger(plan->scores.shared_words, mix.shared_words));
 
     Gemm mixer = gemm_start(lowering, &mix, shared);
     gemm_take_tile(&mixer);
     Value bounds[2] = {0};
-    attention_tile_bounds(lowering, plan->stage, attender.block, mixer.indices[ATTENTION_BATCH],
+    attention_tile_bounds(lowering, plan->stage, emitter.block, mixer.indices[ATTENTION_BATCH],
                           expr_times(pool, mixer.rows.tile, mix.rows.tile), mix.rows.tile, bounds);
-    attender.end = lower_wrap_position(lowering, bounds[1],
-                                       expr_plus(pool, plan->stage->steps.dims[ATTENTION_KEYS], 1));
-    take_block(&attender,
+    emitter.end = lower_wrap_position(lowering, bounds[1],
+                                      expr_plus(pool, plan->stage->steps.dims[ATTENTION_KEYS], 1));
+    take_block(&emitter,
                attention_for_range(lowering, plan->stage, block_keys(plan), bounds[0], bounds[1]),
                &mixer, &mix);
     lower_end(lowering);
-    store(&attender, attender.partials, gpu_invocation(lowering), loop_get(kernel, attender.total));
-    store_for_query(&attender, attender.scales, 0, loop_get(kernel, attender.maximum));
-    gemm_drain(&mixer, store_results, &attender);
+    store(&emitter, emitter.partials, gpu_invocation(lowering), loop_get(kernel, emitter.total));
+    store_for_query(&emitter, emitter.scales, 0, loop_get(kernel, emitter.maximum));
+    gemm_epilogue(&mixer, store_results, &emitter);
 }
 
 Schedule gpu_attention_schedule(const Executable *executable, const Target *target,

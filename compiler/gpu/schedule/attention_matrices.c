@@ -39,22 +39,22 @@ typedef struct {
     Value queries[MOST_ROWS][MOST_DEPTH / LEAST_SIDE];
     Value sums[MOST_ROWS][MOST_CHANNELS / LEAST_SIDE];
     Value maxima[MOST_ROWS], totals[MOST_ROWS]; // variables, by turn; a total is of one part
-} Attender;
+} AttentionEmitter;
 
-static const Expr *size(const Attender *attender, int64_t value) {
-    return expr_size(attender->pool, value);
+static const Expr *size(const AttentionEmitter *emitter, int64_t value) {
+    return expr_size(emitter->pool, value);
 }
 
-static Value address_of(const Attender *attender, int64_t start, const Expr *line, int pitch,
+static Value address_of(const AttentionEmitter *emitter, int64_t start, const Expr *line, int pitch,
                         const Expr *offset) {
-    ExprPool *pool = attender->pool;
+    ExprPool *pool = emitter->pool;
     const Expr *address = expr_add(pool, expr_times(pool, line, pitch), offset);
-    return lower_expr(attender->lowering, expr_plus(pool, address, start));
+    return lower_expr(emitter->lowering, expr_plus(pool, address, start));
 }
 
-static void subgroup_barrier(const Attender *attender) {
-    loop_subgroup_barrier(attender->kernel);
-    lower_forget(attender->lowering);
+static void subgroup_barrier(const AttentionEmitter *emitter) {
+    loop_subgroup_barrier(emitter->kernel);
+    lower_forget(emitter->lowering);
 }
 
 // The 16-bit floats that an f32 widens, or NULL.
@@ -74,174 +74,172 @@ static const Expr *factor_of(const MatrixAttention *plan, Factor factor) {
 }
 
 // A run of eight along a factor's line, which is a query or a key. What does not exist is zero.
-static const Expr *factor_run(const Attender *attender, Factor factor, const Expr *line,
+static const Expr *factor_run(const AttentionEmitter *emitter, Factor factor, const Expr *line,
                               const Expr *run) {
-    ExprPool *pool = attender->pool;
-    const Node *stage = attender->plan->stage;
-    const Expr *indices[MAX_LOOPS] = {attender->batch};
+    ExprPool *pool = emitter->pool;
+    const Node *stage = emitter->plan->stage;
+    const Expr *indices[MAX_LOOPS] = {emitter->batch};
     const Expr *steps[MAX_LOOPS] = {0};
     bool is_query = factor == FACTOR_QUERY;
     const Expr *exists =
-        expr_less(pool, line, is_query ? stage->domain.dims[ATTENTION_QUERIES] : attender->end);
+        expr_less(pool, line, is_query ? stage->domain.dims[ATTENTION_QUERIES] : emitter->end);
     *(is_query ? &indices[ATTENTION_QUERIES] : &steps[ATTENTION_KEYS]) =
-        expr_select(pool, exists, line, size(attender, 0));
+        expr_select(pool, exists, line, size(emitter, 0));
     Axis along = axis_of(stage->steps, 1U << ATTENTION_DEPTH, NO_DIMENSION);
     if (factor == FACTOR_VALUE) {
         along = axis_of(stage->domain, 1U << ATTENTION_CHANNELS, NO_DIMENSION);
         run = expr_add(pool, run,
-                       expr_divide(pool, attender->first_channel, size(attender, QUAD_HALVES)));
+                       expr_divide(pool, emitter->first_channel, size(emitter, QUAD_HALVES)));
     }
     exists = expr_and(
         pool, exists,
         axis_place(pool, &along, run, QUAD_HALVES, factor == FACTOR_VALUE ? indices : steps));
     const Expr *floats =
-        expr_substitute(pool, factor_of(attender->plan, factor), (Bindings){indices, steps});
+        expr_substitute(pool, factor_of(emitter->plan, factor), (Bindings){indices, steps});
     floats = expr_select(pool, exists, floats, expr_float(pool, ELEMENT_F32, 0));
-    const Expr *halves = halves_behind(pool, floats, attender->plan->matrix->left);
+    const Expr *halves = halves_behind(pool, floats, emitter->plan->matrix->left);
     if (!halves) {
         return floats;
     }
     const Expr *place = gpu_place(pool, 2);
-    const Expr *word = expr_counter(pool, OP_LANE, 0, size(attender, GPU_LANES));
-    halves = expr_replace(pool, halves, expr_counter(pool, OP_LANE, 0, size(attender, QUAD_HALVES)),
+    const Expr *word = expr_counter(pool, OP_LANE, 0, size(emitter, GPU_LANES));
+    halves = expr_replace(pool, halves, expr_counter(pool, OP_LANE, 0, size(emitter, QUAD_HALVES)),
                           expr_add(pool, expr_times(pool, word, 2), place));
     return gpu_word(pool, halves, place);
 }
 
 // Deals out the quads of a factor's lines, from number `first` on.
-static void stage_factor(const Attender *attender, Factor factor, const Expr *first,
+static void stage_factor(const AttentionEmitter *emitter, Factor factor, const Expr *first,
                          Prefetch *prefetch, StagedQuads *quads) {
-    ExprPool *pool = attender->pool;
-    const MatrixAttention *plan = attender->plan;
+    ExprPool *pool = emitter->pool;
+    const MatrixAttention *plan = emitter->plan;
     bool is_value = factor == FACTOR_VALUE;
     int runs = (is_value ? plan->channels : plan->depth) / QUAD_HALVES;
-    int pitch = is_value ? attender->layout.value_pitch : attender->layout.key_pitch;
+    int pitch = is_value ? emitter->layout.value_pitch : emitter->layout.key_pitch;
     const Expr *count =
-        size(attender, (int64_t)runs * (factor == FACTOR_QUERY ? plan->queries : plan->keys));
+        size(emitter, (int64_t)runs * (factor == FACTOR_QUERY ? plan->queries : plan->keys));
     for (int done = 0; done < count->value; done += plan->invocations) {
-        const Expr *number = expr_plus(pool, gpu_invocation(attender->lowering), done);
+        const Expr *number = expr_plus(pool, gpu_invocation(emitter->lowering), done);
         const Expr *line = expr_remainder(pool, number, count);
-        const Expr *run = gpu_take_digit(pool, &line, size(attender, runs));
+        const Expr *run = gpu_take_digit(pool, &line, size(emitter, runs));
         StagedQuad quad = {
             factor,
-            prefetch_add(prefetch, factor_run(attender, factor, expr_add(pool, first, line), run))};
+            prefetch_add(prefetch, factor_run(emitter, factor, expr_add(pool, first, line), run))};
         quad.address =
             expr_add(pool, expr_times(pool, line, pitch), expr_times(pool, run, GPU_LANES));
-        quad.address = expr_plus(pool, quad.address, is_value ? attender->layout.values : 0);
+        quad.address = expr_plus(pool, quad.address, is_value ? emitter->layout.values : 0);
         quad.exists = expr_less(pool, number, count);
-        PUSH(attender->kernel->arena, quads, quad);
+        PUSH(emitter->kernel->arena, quads, quad);
     }
 }
 
-static void share_quads(const Attender *attender, const Prefetch *prefetch, StagedQuads quads,
-                        const Expr *trip) {
-    Kernel *kernel = attender->kernel;
+static void share_quads(const AttentionEmitter *emitter, const Prefetch *prefetch,
+                        StagedQuads quads, const Expr *trip) {
+    Kernel *kernel = emitter->kernel;
     FOR_EACH (quad, quads) {
         Value value = prefetch_take(prefetch, quad->value, trip);
         if (value->type == ELEMENT_F32) {
-            value = half_range_round(kernel, attender->ranges[quad->factor],
+            value = half_range_round(kernel, emitter->ranges[quad->factor],
                                      loop_splat(kernel, value, QUAD_HALVES));
         }
-        Value address = lower_expr(attender->lowering, quad->address);
-        Value exists = lower_expr(attender->lowering, quad->exists);
-        loop_store(kernel, attender->words, address, exists, loop_splat(kernel, value, GPU_LANES));
+        Value address = lower_expr(emitter->lowering, quad->address);
+        Value exists = lower_expr(emitter->lowering, quad->exists);
+        loop_store(kernel, emitter->words, address, exists, loop_splat(kernel, value, GPU_LANES));
     }
 }
 
 // `start` and `pitch` count words, and `first` halves.
-static Value load_factor(const Attender *attender, MatrixLayout layout, int64_t start,
+static Value load_factor(const AttentionEmitter *emitter, MatrixLayout layout, int64_t start,
                          const Expr *line, int first) {
     layout.pitch *= 2;
-    Value address = address_of(attender, 2 * start, line, layout.pitch, size(attender, first));
-    return loop_matrix_load(attender->kernel, attender->plan->matrix->left, attender->halves,
-                            address, layout);
+    Value address = address_of(emitter, 2 * start, line, layout.pitch, size(emitter, first));
+    return loop_matrix_load(emitter->kernel, emitter->plan->matrix->left, emitter->halves, address,
+                            layout);
 }
 
-static int matrix_rows(const Attender *attender) {
-    return SUBGROUP_QUERIES / attender->plan->matrix->rows;
+static int matrix_rows(const AttentionEmitter *emitter) {
+    return SUBGROUP_QUERIES / emitter->plan->matrix->rows;
 }
 
 // The first query of one of the subgroup's matrices, in the tile.
-static const Expr *matrix_row(const Attender *attender, int row) {
-    return expr_plus(attender->pool, attender->first_row,
-                     (int64_t)row * attender->plan->matrix->rows);
+static const Expr *matrix_row(const AttentionEmitter *emitter, int row) {
+    return expr_plus(emitter->pool, emitter->first_row, (int64_t)row * emitter->plan->matrix->rows);
 }
 
-static void load_queries(Attender *attender) {
-    const MatrixAttention *plan = attender->plan;
-    Prefetch prefetch = prefetch_start(attender->lowering, size(attender, 1));
+static void load_queries(AttentionEmitter *emitter) {
+    const MatrixAttention *plan = emitter->plan;
+    Prefetch prefetch = prefetch_start(emitter->lowering, size(emitter, 1));
     StagedQuads quads = {0};
-    stage_factor(attender, FACTOR_QUERY, attender->first_query, &prefetch, &quads);
+    stage_factor(emitter, FACTOR_QUERY, emitter->first_query, &prefetch, &quads);
     prefetch_issue(&prefetch, prefetch.trip);
-    share_quads(attender, &prefetch, quads, prefetch.trip);
-    gpu_barrier(attender->lowering);
-    for (int row = 0; row < matrix_rows(attender); row++) {
+    share_quads(emitter, &prefetch, quads, prefetch.trip);
+    gpu_barrier(emitter->lowering);
+    for (int row = 0; row < matrix_rows(emitter); row++) {
         for (int step = 0; step < plan->depth; step += plan->matrix->depth) {
-            attender->queries[row][step / plan->matrix->depth] =
-                load_factor(attender, (MatrixLayout){MATRIX_LEFT, attender->layout.key_pitch}, 0,
-                            matrix_row(attender, row), step);
+            emitter->queries[row][step / plan->matrix->depth] =
+                load_factor(emitter, (MatrixLayout){MATRIX_LEFT, emitter->layout.key_pitch}, 0,
+                            matrix_row(emitter, row), step);
         }
     }
-    gpu_barrier(attender->lowering);
+    gpu_barrier(emitter->lowering);
 }
 
 // Stores sums where the subgroup's scores go, from `column` on.
-static void store_matrix(const Attender *attender, int row, int column, Value sums) {
-    const AttentionLayout *layout = &attender->layout;
-    Value address = address_of(attender, layout->scores, matrix_row(attender, row),
-                               layout->score_pitch, size(attender, column));
-    loop_matrix_store(attender->kernel, attender->floats, address, layout->score_pitch, sums);
+static void store_matrix(const AttentionEmitter *emitter, int row, int column, Value sums) {
+    const AttentionLayout *layout = &emitter->layout;
+    Value address = address_of(emitter, layout->scores, matrix_row(emitter, row),
+                               layout->score_pitch, size(emitter, column));
+    loop_matrix_store(emitter->kernel, emitter->floats, address, layout->score_pitch, sums);
 }
 
-static void multiply_keys(const Attender *attender) {
-    const MatrixAttention *plan = attender->plan;
+static void multiply_keys(const AttentionEmitter *emitter) {
+    const MatrixAttention *plan = emitter->plan;
     for (int key = 0; key < plan->keys; key += plan->matrix->columns) {
         Value sums[MOST_ROWS];
-        for (int row = 0; row < matrix_rows(attender); row++) {
-            sums[row] = loop_matrix_sums(attender->kernel, ELEMENT_F32);
+        for (int row = 0; row < matrix_rows(emitter); row++) {
+            sums[row] = loop_matrix_sums(emitter->kernel, ELEMENT_F32);
         }
         for (int step = 0; step < plan->depth; step += plan->matrix->depth) {
-            Value keys = load_factor(attender,
-                                     (MatrixLayout){MATRIX_RIGHT, attender->layout.key_pitch, true},
-                                     0, size(attender, key), step);
-            for (int row = 0; row < matrix_rows(attender); row++) {
-                loop_matrix_multiply(attender->kernel, sums[row],
-                                     attender->queries[row][step / plan->matrix->depth], keys);
+            Value keys =
+                load_factor(emitter, (MatrixLayout){MATRIX_RIGHT, emitter->layout.key_pitch, true},
+                            0, size(emitter, key), step);
+            for (int row = 0; row < matrix_rows(emitter); row++) {
+                loop_matrix_multiply(emitter->kernel, sums[row],
+                                     emitter->queries[row][step / plan->matrix->depth], keys);
             }
         }
-        for (int row = 0; row < matrix_rows(attender); row++) {
-            store_matrix(attender, row, key, sums[row]);
+        for (int row = 0; row < matrix_rows(emitter); row++) {
+            store_matrix(emitter, row, key, sums[row]);
         }
     }
 }
 
 // The invocation's query of a turn, in the tile, and its first key in a block.
-static const Expr *own_row(const Attender *attender, int turn) {
-    ExprPool *pool = attender->pool;
-    const Expr *row = expr_remainder(pool, attender->member, size(attender, SUBGROUP_QUERIES));
-    return expr_add(pool, attender->first_row,
-                    expr_plus(pool, row, turn * attender->kernel->target.subgroup));
+static const Expr *own_row(const AttentionEmitter *emitter, int turn) {
+    ExprPool *pool = emitter->pool;
+    const Expr *row = expr_remainder(pool, emitter->member, size(emitter, SUBGROUP_QUERIES));
+    return expr_add(pool, emitter->first_row,
+                    expr_plus(pool, row, turn * emitter->kernel->target.subgroup));
 }
 
-static const Expr *own_key(const Attender *attender) {
-    const Expr *part =
-        expr_divide(attender->pool, attender->member, size(attender, SUBGROUP_QUERIES));
-    return expr_times(attender->pool, part, attender->plan->keys / attender->parts);
+static const Expr *own_key(const AttentionEmitter *emitter) {
+    const Expr *part = expr_divide(emitter->pool, emitter->member, size(emitter, SUBGROUP_QUERIES));
+    return expr_times(emitter->pool, part, emitter->plan->keys / emitter->parts);
 }
 
-static Value fold_parts(const Attender *attender, Op op, Value value) {
-    for (int part = 1; part < attender->parts; part *= 2) {
-        value = loop_binary(attender->kernel, op,
-                            loop_swap(attender->kernel, value, part * SUBGROUP_QUERIES), value);
+static Value fold_parts(const AttentionEmitter *emitter, Op op, Value value) {
+    for (int part = 1; part < emitter->parts; part *= 2) {
+        value = loop_binary(emitter->kernel, op,
+                            loop_swap(emitter->kernel, value, part * SUBGROUP_QUERIES), value);
     }
     return value;
 }
 
-static void store_for_query(const Attender *attender, int64_t start, int turn, Value value) {
-    Value address = address_of(attender, start, own_row(attender, turn), 1, size(attender, 0));
-    Value leads = lower_expr(attender->lowering,
-                             expr_less(attender->pool, own_key(attender), size(attender, 1)));
-    loop_store(attender->kernel, attender->floats, address, leads, value);
+static void store_for_query(const AttentionEmitter *emitter, int64_t start, int turn, Value value) {
+    Value address = address_of(emitter, start, own_row(emitter, turn), 1, size(emitter, 0));
+    Value leads =
+        lower_expr(emitter->lowering, expr_less(emitter->pool, own_key(emitter), size(emitter, 1)));
+    loop_store(emitter->kernel, emitter->floats, address, leads, value);
 }
 
 typedef struct {
@@ -258,27 +256,26 @@ static const Expr *guard_by_key(void *context, const Expr *expr) {
 }
 
 // The scores of four keys, from their products. Those past the last key are -infinity.
-static Value score_quad(const Attender *attender, const Expr *row, const Expr *first,
+static Value score_quad(const AttentionEmitter *emitter, const Expr *row, const Expr *first,
                         Value products) {
-    ExprPool *pool = attender->pool;
-    const Node *stage = attender->plan->stage;
+    ExprPool *pool = emitter->pool;
+    const Node *stage = emitter->plan->stage;
     const Expr *key =
-        expr_add(pool, first, expr_counter(pool, OP_LANE, 0, size(attender, GPU_LANES)));
+        expr_add(pool, first, expr_counter(pool, OP_LANE, 0, size(emitter, GPU_LANES)));
     const Expr *keys = stage->steps.dims[ATTENTION_KEYS];
-    bool has_quads = expr_is(expr_remainder(pool, keys, size(attender, GPU_LANES)), 0);
+    bool has_quads = expr_is(expr_remainder(pool, keys, size(emitter, GPU_LANES)), 0);
     KeyGuard guard = {pool, expr_less(pool, has_quads ? first : key, keys)};
     Rewriter rewriter = expr_rewriter(pool, guard_by_key, &guard);
     const Expr *score = expr_rewrite(&rewriter, stage->attention.score);
     const Expr *last = expr_plus(pool, stage->domain.dims[ATTENTION_QUERIES], -1);
-    const Expr *indices[] = {attender->batch,
-                             expr_minimum(pool, expr_add(pool, attender->first_query, row), last),
-                             NULL};
-    const Expr *item = lower_wrap(attender->lowering, ELEMENT_F32, products);
+    const Expr *indices[] = {
+        emitter->batch, expr_minimum(pool, expr_add(pool, emitter->first_query, row), last), NULL};
+    const Expr *item = lower_wrap(emitter->lowering, ELEMENT_F32, products);
     score = expr_substitute(pool, score,
                             (Bindings){indices, (const Expr *[]){key, NULL}, .items = &item});
-    score = expr_select(pool, expr_less(pool, key, attender->end), score,
+    score = expr_select(pool, expr_less(pool, key, emitter->end), score,
                         expr_float(pool, ELEMENT_F32, -INFINITY));
-    return loop_splat(attender->kernel, lower_expr(attender->lowering, score), GPU_LANES);
+    return loop_splat(emitter->kernel, lower_expr(emitter->lowering, score), GPU_LANES);
 }
 
 // The device's own exponential errs by much less than the rounding of a weight.
@@ -287,159 +284,160 @@ static Value weigh(Kernel *kernel, Value score, Value maximum) {
 }
 
 // Replaces a query's scores by its weights. A NaN need not become the maximum: its weight is NaN.
-static void weigh_row(const Attender *attender, int turn, const Expr *first_key) {
-    ExprPool *pool = attender->pool;
-    Kernel *kernel = attender->kernel;
-    const AttentionLayout *layout = &attender->layout;
-    const Expr *row = own_row(attender, turn);
-    int count = attender->plan->keys / attender->parts;
-    Value unit = half_range_restore(kernel, attender->ranges[FACTOR_KEY],
-                                    loop_float(kernel, ELEMENT_F32, 1));
-    unit = half_range_restore(kernel, attender->ranges[FACTOR_QUERY], unit);
+static void weigh_row(const AttentionEmitter *emitter, int turn, const Expr *first_key) {
+    ExprPool *pool = emitter->pool;
+    Kernel *kernel = emitter->kernel;
+    const AttentionLayout *layout = &emitter->layout;
+    const Expr *row = own_row(emitter, turn);
+    int count = emitter->plan->keys / emitter->parts;
+    Value unit =
+        half_range_restore(kernel, emitter->ranges[FACTOR_KEY], loop_float(kernel, ELEMENT_F32, 1));
+    unit = half_range_restore(kernel, emitter->ranges[FACTOR_QUERY], unit);
     Value scores[MOST_KEYS];
-    Value before = loop_get(kernel, attender->maxima[turn]);
+    Value before = loop_get(kernel, emitter->maxima[turn]);
     Value maximum = before;
     for (int i = 0; i < count; i += GPU_LANES) {
-        const Expr *key = expr_plus(pool, own_key(attender), i);
-        Value quad = loop_load(kernel, attender->floats,
-                               address_of(attender, layout->scores, row, layout->score_pitch, key),
+        const Expr *key = expr_plus(pool, own_key(emitter), i);
+        Value quad = loop_load(kernel, emitter->floats,
+                               address_of(emitter, layout->scores, row, layout->score_pitch, key),
                                NULL, GPU_LANES);
         quad = unit->kind == LOOP_CONSTANT ? quad : loop_binary(kernel, OP_MULTIPLY, quad, unit);
-        quad = score_quad(attender, row, expr_add(pool, first_key, key), quad);
+        quad = score_quad(emitter, row, expr_add(pool, first_key, key), quad);
         maximum = gpu_fold_lanes(kernel, OP_MAXIMUM, maximum, quad);
         for (int lane = 0; lane < GPU_LANES; lane++) {
             scores[i + lane] = gpu_lane(kernel, quad, lane);
         }
     }
-    maximum = fold_parts(attender, OP_MAXIMUM, maximum);
-    loop_set(kernel, attender->maxima[turn], maximum);
-    if (attender->parts > 1) {
-        subgroup_barrier(attender);
+    maximum = fold_parts(emitter, OP_MAXIMUM, maximum);
+    loop_set(kernel, emitter->maxima[turn], maximum);
+    if (emitter->parts > 1) {
+        subgroup_barrier(emitter);
     }
     Value scale = weigh(kernel, before, maximum);
-    Value total = loop_binary(kernel, OP_MULTIPLY, loop_get(kernel, attender->totals[turn]), scale);
+    Value total = loop_binary(kernel, OP_MULTIPLY, loop_get(kernel, emitter->totals[turn]), scale);
     int run = (int)smaller(count, QUAD_HALVES);
     for (int i = 0; i < count; i += run) {
         Value weights = weigh(kernel, gpu_join(kernel, &scores[i], run), maximum);
         total = gpu_fold_lanes(kernel, OP_ADD, total, weights);
         const Expr *word =
-            expr_divide(pool, expr_plus(pool, own_key(attender), i), size(attender, 2));
-        Value address = address_of(attender, layout->scores, row, layout->score_pitch, word);
-        loop_store(kernel, attender->words, address, NULL,
-                   gpu_round_to_words(kernel, attender->plan->matrix->left, weights));
+            expr_divide(pool, expr_plus(pool, own_key(emitter), i), size(emitter, 2));
+        Value address = address_of(emitter, layout->scores, row, layout->score_pitch, word);
+        loop_store(kernel, emitter->words, address, NULL,
+                   gpu_round_to_words(kernel, emitter->plan->matrix->left, weights));
     }
-    loop_set(kernel, attender->totals[turn], total);
-    store_for_query(attender, layout->scales, turn, scale);
+    loop_set(kernel, emitter->totals[turn], total);
+    store_for_query(emitter, layout->scales, turn, scale);
 }
 
-static void multiply_values(const Attender *attender) {
-    Kernel *kernel = attender->kernel;
-    const MatrixAttention *plan = attender->plan;
-    const AttentionLayout *layout = &attender->layout;
+static void multiply_values(const AttentionEmitter *emitter) {
+    Kernel *kernel = emitter->kernel;
+    const MatrixAttention *plan = emitter->plan;
+    const AttentionLayout *layout = &emitter->layout;
     int columns = plan->channels / plan->matrix->columns;
-    for (int row = 0; row < matrix_rows(attender); row++) {
+    for (int row = 0; row < matrix_rows(emitter); row++) {
         Value address =
-            address_of(attender, layout->scales, matrix_row(attender, row), 1, size(attender, 0));
-        Value scales = loop_matrix_load(kernel, ELEMENT_F32, attender->floats, address,
+            address_of(emitter, layout->scales, matrix_row(emitter, row), 1, size(emitter, 0));
+        Value scales = loop_matrix_load(kernel, ELEMENT_F32, emitter->floats, address,
                                         (MatrixLayout){MATRIX_SUMS, 0, true});
         for (int column = 0; column < columns; column++) {
-            loop_matrix_update(kernel, OP_MULTIPLY, attender->sums[row][column], scales);
+            loop_matrix_update(kernel, OP_MULTIPLY, emitter->sums[row][column], scales);
         }
     }
     for (int key = 0; key < plan->keys; key += plan->matrix->depth) {
         Value weights[MOST_ROWS];
-        for (int row = 0; row < matrix_rows(attender); row++) {
-            weights[row] = load_factor(attender, (MatrixLayout){MATRIX_LEFT, layout->score_pitch},
-                                       layout->scores, matrix_row(attender, row), key);
+        for (int row = 0; row < matrix_rows(emitter); row++) {
+            weights[row] = load_factor(emitter, (MatrixLayout){MATRIX_LEFT, layout->score_pitch},
+                                       layout->scores, matrix_row(emitter, row), key);
         }
         for (int column = 0; column < columns; column++) {
             Value values =
-                load_factor(attender, (MatrixLayout){MATRIX_RIGHT, layout->value_pitch},
-                            layout->values, size(attender, key), column * plan->matrix->columns);
-            for (int row = 0; row < matrix_rows(attender); row++) {
-                loop_matrix_multiply(kernel, attender->sums[row][column], weights[row], values);
+                load_factor(emitter, (MatrixLayout){MATRIX_RIGHT, layout->value_pitch},
+                            layout->values, size(emitter, key), column * plan->matrix->columns);
+            for (int row = 0; row < matrix_rows(emitter); row++) {
+                loop_matrix_multiply(kernel, emitter->sums[row][column], weights[row], values);
             }
         }
     }
 }
 
-static void fetch_if_any(const Attender *attender, const Prefetch *prefetch, const Expr *block) {
-    ExprPool *pool = attender->pool;
-    lower_if(attender->lowering,
-             expr_less(pool, expr_times(pool, block, attender->plan->keys), attender->end));
+static void fetch_if_any(const AttentionEmitter *emitter, const Prefetch *prefetch,
+                         const Expr *block) {
+    ExprPool *pool = emitter->pool;
+    lower_if(emitter->lowering,
+             expr_less(pool, expr_times(pool, block, emitter->plan->keys), emitter->end));
     prefetch_issue(prefetch, block);
-    lower_end(attender->lowering);
+    lower_end(emitter->lowering);
 }
 
 // Each block is fetched while the one before it is worked on.
-static void walk_keys(const Attender *attender, const Value bounds[2]) {
-    ExprPool *pool = attender->pool;
-    Lowering *lowering = attender->lowering;
-    const MatrixAttention *plan = attender->plan;
+static void walk_keys(const AttentionEmitter *emitter, const Value bounds[2]) {
+    ExprPool *pool = emitter->pool;
+    Lowering *lowering = emitter->lowering;
+    const MatrixAttention *plan = emitter->plan;
     const Expr *keys = plan->stage->steps.dims[ATTENTION_KEYS];
     Prefetch prefetch = prefetch_start(lowering, expr_ceil_divide(pool, keys, plan->keys));
     StagedQuads quads = {0};
     for (Factor factor = FACTOR_KEY; factor <= FACTOR_VALUE; factor++) {
-        stage_factor(attender, factor, expr_times(pool, prefetch.trip, plan->keys), &prefetch,
+        stage_factor(emitter, factor, expr_times(pool, prefetch.trip, plan->keys), &prefetch,
                      &quads);
     }
     const Expr *first = lower_wrap_position(lowering, bounds[0], expr_plus(pool, keys, 1));
-    fetch_if_any(attender, &prefetch, expr_divide(pool, first, size(attender, plan->keys)));
+    fetch_if_any(emitter, &prefetch, expr_divide(pool, first, size(emitter, plan->keys)));
     const Expr *block =
         attention_for_range(lowering, plan->stage, plan->keys, bounds[0], bounds[1]);
-    share_quads(attender, &prefetch, quads, block);
-    fetch_if_any(attender, &prefetch, expr_plus(pool, block, 1));
+    share_quads(emitter, &prefetch, quads, block);
+    fetch_if_any(emitter, &prefetch, expr_plus(pool, block, 1));
     gpu_barrier(lowering);
-    multiply_keys(attender);
-    subgroup_barrier(attender);
-    for (int turn = 0; turn < attender->turns; turn++) {
-        weigh_row(attender, turn, expr_times(pool, block, plan->keys));
+    multiply_keys(emitter);
+    subgroup_barrier(emitter);
+    for (int turn = 0; turn < emitter->turns; turn++) {
+        weigh_row(emitter, turn, expr_times(pool, block, plan->keys));
     }
-    subgroup_barrier(attender);
-    multiply_values(attender);
+    subgroup_barrier(emitter);
+    multiply_values(emitter);
     gpu_barrier(lowering);
     lower_end(lowering);
 }
 
 // The subgroup stores `count` channels of its queries from number `first` on, a quad at a time.
-static void store_channels(const Attender *attender, int first, int count) {
-    ExprPool *pool = attender->pool;
-    Lowering *lowering = attender->lowering;
-    Kernel *kernel = attender->kernel;
-    const Node *stage = attender->plan->stage;
-    const AttentionLayout *layout = &attender->layout;
+static void store_channels(const AttentionEmitter *emitter, int first, int count) {
+    ExprPool *pool = emitter->pool;
+    Lowering *lowering = emitter->lowering;
+    Kernel *kernel = emitter->kernel;
+    const Node *stage = emitter->plan->stage;
+    const AttentionLayout *layout = &emitter->layout;
     Axis queries = axis_of(stage->domain, 1U << ATTENTION_QUERIES, NO_DIMENSION);
     Axis channels = axis_of(stage->domain, 1U << ATTENTION_CHANNELS, NO_DIMENSION);
     int lanes = axis_has_runs(pool, &channels, GPU_LANES) ? GPU_LANES : 1;
     int runs = SUBGROUP_QUERIES * count / lanes;
     const Expr *row =
-        lower_for(lowering, size(attender, ceil_divide(runs, kernel->target.subgroup)));
-    row = expr_add(pool, expr_times(pool, row, kernel->target.subgroup), attender->member);
-    const Expr *inside = expr_less(pool, row, size(attender, runs));
+        lower_for(lowering, size(emitter, ceil_divide(runs, kernel->target.subgroup)));
+    row = expr_add(pool, expr_times(pool, row, kernel->target.subgroup), emitter->member);
+    const Expr *inside = expr_less(pool, row, size(emitter, runs));
     const Expr *column =
-        expr_times(pool, gpu_take_digit(pool, &row, size(attender, count / lanes)), lanes);
-    row = expr_add(pool, attender->first_row, row);
-    const Expr *indices[MAX_LOOPS] = {attender->batch};
-    const Expr *channel = expr_add(pool, attender->first_channel, expr_plus(pool, column, first));
-    inside = expr_and(
-        pool, inside,
-        axis_place(pool, &queries, expr_add(pool, attender->first_query, row), 1, indices));
+        expr_times(pool, gpu_take_digit(pool, &row, size(emitter, count / lanes)), lanes);
+    row = expr_add(pool, emitter->first_row, row);
+    const Expr *indices[MAX_LOOPS] = {emitter->batch};
+    const Expr *channel = expr_add(pool, emitter->first_channel, expr_plus(pool, column, first));
+    inside =
+        expr_and(pool, inside,
+                 axis_place(pool, &queries, expr_add(pool, emitter->first_query, row), 1, indices));
     inside = expr_and(pool, inside,
-                      axis_place(pool, &channels, expr_divide(pool, channel, size(attender, lanes)),
+                      axis_place(pool, &channels, expr_divide(pool, channel, size(emitter, lanes)),
                                  lanes, indices));
     lower_if(lowering, inside);
     Value held[ATTENTION_MAXIMUM + 1];
     held[ATTENTION_SUM] = loop_load(
-        kernel, attender->floats,
-        address_of(attender, layout->scores, row, layout->score_pitch, column), NULL, lanes);
+        kernel, emitter->floats,
+        address_of(emitter, layout->scores, row, layout->score_pitch, column), NULL, lanes);
     held[ATTENTION_SUM] =
-        half_range_restore(kernel, attender->ranges[FACTOR_VALUE], held[ATTENTION_SUM]);
+        half_range_restore(kernel, emitter->ranges[FACTOR_VALUE], held[ATTENTION_SUM]);
     held[ATTENTION_TOTAL] =
-        loop_load(kernel, attender->floats,
-                  address_of(attender, layout->totals, row, 1, size(attender, 0)), NULL, 1);
+        loop_load(kernel, emitter->floats,
+                  address_of(emitter, layout->totals, row, 1, size(emitter, 0)), NULL, 1);
     held[ATTENTION_MAXIMUM] =
-        loop_load(kernel, attender->floats,
-                  address_of(attender, layout->scales, row, 1, size(attender, 0)), NULL, 1);
+        loop_load(kernel, emitter->floats,
+                  address_of(emitter, layout->scales, row, 1, size(emitter, 0)), NULL, 1);
     const Expr *states[COUNT_OF(held)];
     for (size_t i = 0; i < COUNT_OF(held); i++) {
         states[i] = lower_wrap(lowering, ELEMENT_F32, held[i]);
@@ -450,64 +448,63 @@ static void store_channels(const Attender *attender, int first, int count) {
 }
 
 // The sums leave where the scores were, as many channels at a time as a block has keys.
-static void store_results(const Attender *attender) {
-    Kernel *kernel = attender->kernel;
-    const MatrixAttention *plan = attender->plan;
-    for (int turn = 0; turn < attender->turns; turn++) {
-        Value total = fold_parts(attender, OP_ADD, loop_get(kernel, attender->totals[turn]));
-        store_for_query(attender, attender->layout.totals, turn, total);
-        store_for_query(attender, attender->layout.scales, turn,
-                        loop_get(kernel, attender->maxima[turn]));
+static void store_results(const AttentionEmitter *emitter) {
+    Kernel *kernel = emitter->kernel;
+    const MatrixAttention *plan = emitter->plan;
+    for (int turn = 0; turn < emitter->turns; turn++) {
+        Value total = fold_parts(emitter, OP_ADD, loop_get(kernel, emitter->totals[turn]));
+        store_for_query(emitter, emitter->layout.totals, turn, total);
+        store_for_query(emitter, emitter->layout.scales, turn,
+                        loop_get(kernel, emitter->maxima[turn]));
     }
     for (int first = 0; first < plan->channels; first += plan->keys) {
         int count = (int)smaller(plan->keys, plan->channels - first);
-        for (int row = 0; row < matrix_rows(attender); row++) {
+        for (int row = 0; row < matrix_rows(emitter); row++) {
             for (int column = 0; column < count; column += plan->matrix->columns) {
-                store_matrix(attender, row, column,
-                             attender->sums[row][(first + column) / plan->matrix->columns]);
+                store_matrix(emitter, row, column,
+                             emitter->sums[row][(first + column) / plan->matrix->columns]);
             }
         }
-        subgroup_barrier(attender);
-        store_channels(attender, first, count);
-        subgroup_barrier(attender);
+        subgroup_barrier(emitter);
+        store_channels(emitter, first, count);
+        subgroup_barrier(emitter);
     }
 }
 
-static void attend(Attender *attender, const Value bounds[2]) {
-    Kernel *kernel = attender->kernel;
-    load_queries(attender);
-    for (int row = 0; row < matrix_rows(attender); row++) {
-        for (int column = 0; column < attender->plan->channels / attender->plan->matrix->columns;
+static void attend(AttentionEmitter *emitter, const Value bounds[2]) {
+    Kernel *kernel = emitter->kernel;
+    load_queries(emitter);
+    for (int row = 0; row < matrix_rows(emitter); row++) {
+        for (int column = 0; column < emitter->plan->channels / emitter->plan->matrix->columns;
              column++) {
-            attender->sums[row][column] = loop_matrix_sums(kernel, ELEMENT_F32);
+            emitter->sums[row][column] = loop_matrix_sums(kernel, ELEMENT_F32);
         }
     }
-    for (int turn = 0; turn < attender->turns; turn++) {
-        attender->maxima[turn] = loop_variable(kernel, loop_float(kernel, ELEMENT_F32, -FLT_MAX));
-        attender->totals[turn] = loop_variable(kernel, loop_float(kernel, ELEMENT_F32, 0));
+    for (int turn = 0; turn < emitter->turns; turn++) {
+        emitter->maxima[turn] = loop_variable(kernel, loop_float(kernel, ELEMENT_F32, -FLT_MAX));
+        emitter->totals[turn] = loop_variable(kernel, loop_float(kernel, ELEMENT_F32, 0));
     }
-    walk_keys(attender, bounds);
+    walk_keys(emitter, bounds);
 }
 
 // Tiles of the last queries come first, since a causal mask gives them the most keys.
-static void take_tile(Attender *attender, const Expr *tiles) {
-    ExprPool *pool = attender->pool;
-    const MatrixAttention *plan = attender->plan;
-    const Expr *tile = gpu_tile(attender->lowering, tiles);
+static void take_tile(AttentionEmitter *emitter, const Expr *tiles) {
+    ExprPool *pool = emitter->pool;
+    const MatrixAttention *plan = emitter->plan;
+    const Expr *tile = gpu_tile(emitter->lowering, tiles);
     const Expr *queries = matrix_attention_tiles(pool, plan, ATTENTION_QUERIES);
-    attender->first_channel = expr_times(
+    emitter->first_channel = expr_times(
         pool, gpu_take_digit(pool, &tile, matrix_attention_tiles(pool, plan, ATTENTION_CHANNELS)),
         plan->channels);
     const Expr *number =
         expr_subtract(pool, expr_plus(pool, queries, -1), gpu_take_digit(pool, &tile, queries));
-    number =
-        lower_wrap_position(attender->lowering, lower_expr(attender->lowering, number), queries);
-    attender->first_query = expr_times(pool, number, plan->queries);
-    attender->batch = tile;
-    const Expr *subgroup = gpu_invocation(attender->lowering);
-    attender->member =
-        gpu_take_digit(pool, &subgroup, size(attender, attender->kernel->target.subgroup));
-    attender->first_row = expr_times(pool, subgroup, SUBGROUP_QUERIES);
+    number = lower_wrap_position(emitter->lowering, lower_expr(emitter->lowering, number), queries);
+    emitter->first_query = expr_times(pool, number, plan->queries);
+    emitter->batch = tile;
+    const Expr *subgroup = gpu_invocation(emitter->lowering);
+    emitter->member =
+        gpu_take_digit(pool, &subgroup, size(emitter, emitter->kernel->target.subgroup));
+    emitter->first_row = expr_times(pool, subgroup, SUBGROUP_QUERIES);
 }
 
 void matrix_attention_emit(Lowering *lowering, const Schedule *schedule) {
@@ -515,26 +512,27 @@ void matrix_attention_emit(Lowering *lowering, const Schedule *schedule) {
     const MatrixAttention *plan = schedule->plan;
     gpu_start_kernel(lowering, plan->invocations);
     kernel->matrices = plan->matrix;
-    Attender attender = {lowering, lowering->pool, kernel, plan, matrix_attention_layout(plan)};
-    attender.floats = attention_local(kernel, attender.layout.words);
-    attender.words = loop_memory_as(kernel, attender.floats, ELEMENT_I32);
-    attender.halves = loop_memory_as(kernel, attender.floats, ELEMENT_U16);
-    attender.parts = (int)ceil_divide(kernel->target.subgroup, SUBGROUP_QUERIES);
-    attender.turns = (int)ceil_divide(SUBGROUP_QUERIES, kernel->target.subgroup);
-    take_tile(&attender, schedule->launch.tiles);
+    AttentionEmitter emitter = {lowering, lowering->pool, kernel, plan,
+                                matrix_attention_layout(plan)};
+    emitter.floats = attention_local(kernel, emitter.layout.words);
+    emitter.words = loop_memory_as(kernel, emitter.floats, ELEMENT_I32);
+    emitter.halves = loop_memory_as(kernel, emitter.floats, ELEMENT_U16);
+    emitter.parts = (int)ceil_divide(kernel->target.subgroup, SUBGROUP_QUERIES);
+    emitter.turns = (int)ceil_divide(SUBGROUP_QUERIES, kernel->target.subgroup);
+    take_tile(&emitter, schedule->launch.tiles);
     Value bounds[2];
-    attention_tile_bounds(lowering, plan->stage, attender.floats, attender.batch,
-                          attender.first_query, plan->queries, bounds);
-    attender.end = lower_wrap_position(
+    attention_tile_bounds(lowering, plan->stage, emitter.floats, emitter.batch, emitter.first_query,
+                          plan->queries, bounds);
+    emitter.end = lower_wrap_position(
         lowering, bounds[1], expr_plus(lowering->pool, plan->stage->steps.dims[ATTENTION_KEYS], 1));
     for (Factor factor = 0; factor < FACTOR_COUNT && plan->matrix->left == ELEMENT_F16; factor++) {
         if (!halves_behind(lowering->pool, factor_of(plan, factor), ELEMENT_F16)) {
-            attender.ranges[factor] = half_range_start(kernel);
+            emitter.ranges[factor] = half_range_start(kernel);
         }
     }
-    Value again = half_ranges_attempt(lowering, attender.ranges, FACTOR_COUNT);
-    attend(&attender, bounds);
-    half_ranges_accept(lowering, attender.ranges, FACTOR_COUNT, again, attender.words);
-    store_results(&attender);
+    Value again = half_ranges_attempt(lowering, emitter.ranges, FACTOR_COUNT);
+    attend(&emitter, bounds);
+    half_ranges_accept(lowering, emitter.ranges, FACTOR_COUNT, again, emitter.words);
+    store_results(&emitter);
     half_ranges_end(lowering, again);
 }

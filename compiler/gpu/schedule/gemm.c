@@ -201,7 +201,7 @@ static void multiply_chunk(const Gemm *gemm, const Expr *buffer) {
 
 // Each chunk is fetched while the one before it is multiplied. The fetch has a branch of its own
 // and comes before the barrier, or a driver would move its loads to the end of the products.
-void gemm_walk(Gemm *gemm) {
+void gemm_main_loop(Gemm *gemm) {
     ExprPool *pool = gemm->pool;
     Lowering *lowering = gemm->lowering;
     const GpuContraction *contraction = gemm->contraction;
@@ -327,7 +327,7 @@ static void drain_lines(Gemm *gemm, const Expr *round, int height, SumSink *sink
     lower_end(gemm->lowering);
 }
 
-void gemm_drain(Gemm *gemm, SumSink *sink, void *context) {
+void gemm_epilogue(Gemm *gemm, SumSink *sink, void *context) {
     ExprPool *pool = gemm->pool;
     const GpuContraction *contraction = gemm->contraction;
     int height = contraction->matrix ? contraction->matrix->rows : contraction->rows.thread_tile;
@@ -428,8 +428,8 @@ void gemm_emit(Lowering *lowering, const Node *stage, const GpuContraction *cont
     gemm.rows.range = ranges[0];
     gemm.columns.range = ranges[1];
     gemm_take_tile(&gemm);
-    gemm_walk(&gemm);
+    gemm_main_loop(&gemm);
     half_ranges_accept(lowering, ranges, 2, again, gemm.quads);
-    gemm_drain(&gemm, store_results, (void *)stage);
+    gemm_epilogue(&gemm, store_results, (void *)stage);
     half_ranges_end(lowering, again);
 }

@@ -60,11 +60,11 @@ Gemm gemm_start(Lowering *lowering, const GpuContraction *contraction, const Mem
 // Sets both sides' tiles and the batch's indices, from the workgroup's number.
 void gemm_take_tile(Gemm *gemm);
 // Adds all the steps to the sums. Shared memory must be free, and is so again afterwards.
-void gemm_walk(Gemm *gemm);
+void gemm_main_loop(Gemm *gemm);
 // Multiplies the sums of each row of the tile by that element of `scales`. Not with matrices.
 void gemm_scale_rows(const Gemm *gemm, const Memory *scales);
 // Shared memory must be free, and is so again after a barrier.
-void gemm_drain(Gemm *gemm, SumSink *sink, void *context);
+void gemm_epilogue(Gemm *gemm, SumSink *sink, void *context);
 
 // The whole kernel of a stage that gpu_contraction_find accepted.
 void gemm_emit(Lowering *lowering, const Node *stage, const GpuContraction *contraction);

@@ -54,7 +54,7 @@ void layer_prepare_angles(Assembly *assembly, const Expr *length, Tensor *is_lon
                                : angles[ROTARY_USUAL];
 }
 
-static Tensor *turn(Assembly *assembly, Tensor *heads) {
+static Tensor *rotate(Assembly *assembly, Tensor *heads) {
     Builder *builder = &assembly->builder;
     const Decoder *decoder = assembly->decoder;
     Angles angles =
@@ -94,7 +94,7 @@ static void project_heads(Assembly *assembly, Tensor *hidden, Tensor **parts) {
             part = assembly_norm(assembly, PART_QUERY_NORM + i, part);
         }
         part = build_transpose(builder, part, INTEGER_LIST(0, 2, 1, 3));
-        parts[i] = i == VALUES ? part : turn(assembly, part);
+        parts[i] = i == VALUES ? part : rotate(assembly, part);
     }
 }
 
@@ -128,7 +128,7 @@ static Tensor *read_cache(Assembly *assembly, Tensor *cache, const Tensor *queri
     return graph_map(builder->graph, domain, element);
 }
 
-static const Expr *is_in_sight(Assembly *assembly, Shape scores) {
+static const Expr *key_is_visible(Assembly *assembly, Shape scores) {
     ExprPool *pool = assembly->builder.pool;
     const Expr **at = build_indices(&assembly->builder, scores);
     const Expr *key = expr_convert(pool, ELEMENT_I32, at[3]);
@@ -153,7 +153,7 @@ Tensor *layer_attention(Assembly *assembly, Tensor *hidden, Tensor **caches) {
                                   .scale = &decoder->attention_scale,
                                   .cap = decoder->attention_cap,
                                   .softmax = SOFTMAX_GUARDED};
-    operands.allowed = is_in_sight(assembly, build_score_shape(builder, &operands));
+    operands.allowed = key_is_visible(assembly, build_score_shape(builder, &operands));
     Tensor *heads =
         build_transpose(builder, build_attention(builder, &operands), INTEGER_LIST(0, 2, 1, 3));
     const Expr *features = expr_size(builder->pool, decoder->heads * decoder->head_size);

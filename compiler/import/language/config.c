@@ -104,9 +104,9 @@ static bool slides_by_rule(const Config *config, WindowRule rule, int64_t layer)
         return true;
     case WINDOW_IN_LAST_LAYERS:
         return layer >= config_integer(config, "max_window_layers", -1);
-    case WINDOW_IN_TURNS: {
-        int64_t turn = config_integer(config, "sliding_window_pattern", -1);
-        return turn == 0 || (layer + 1) % turn != 0;
+    case WINDOW_ALTERNATING: {
+        int64_t period = config_integer(config, "sliding_window_pattern", -1);
+        return period == 0 || (layer + 1) % period != 0;
     }
     }
     return false;

@@ -12,7 +12,7 @@ typedef enum {
     WINDOW_NOWHERE,
     WINDOW_EVERYWHERE,
     WINDOW_IN_LAST_LAYERS, // from max_window_layers on
-    WINDOW_IN_TURNS,       // in all but the last of each sliding_window_pattern layers
+    WINDOW_ALTERNATING,    // in all but the last of each sliding_window_pattern layers
 } WindowRule;
 
 typedef struct {

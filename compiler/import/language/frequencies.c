@@ -136,23 +136,23 @@ static Status add_weight(Arena *arena, RotaryKind kind, const float *frequencies
 static Status add_kind(Arena *arena, const Config *config, json_t *parameters, double base,
                        RotaryKind kind, Decoder *decoder) {
     static const char FIRST_CONTEXT[] = "original_max_position_embeddings";
-    static const char TURNED_SHARE[] = "partial_rotary_factor";
+    static const char ROTARY_FRACTION[] = "partial_rotary_factor";
     Error *error = config->error;
     Rope rope = {{parameters, error}, .magnitude = 1};
     rope.base = config_number(&rope.parameters, "rope_theta", base);
     rope.context = config_number(config, "max_position_embeddings", -1);
     rope.first_context = config_number(
         config, FIRST_CONTEXT, config_number(&rope.parameters, FIRST_CONTEXT, rope.context));
-    double share =
-        config_number(&rope.parameters, TURNED_SHARE, config_number(config, TURNED_SHARE, 1));
-    double turned = floor((double)decoder->head_size * share);
-    if (turned < 2 || turned > MAX_HEADS || fmod(turned, 2) != 0) {
+    double fraction =
+        config_number(&rope.parameters, ROTARY_FRACTION, config_number(config, ROTARY_FRACTION, 1));
+    double rotated = floor((double)decoder->head_size * fraction);
+    if (rotated < 2 || rotated > MAX_HEADS || fmod(rotated, 2) != 0) {
         return FAIL(error, STATUS_INVALID,
                     "the rotary embedding covers %g features of each head, but must cover an even "
                     "number from 2 to %d",
-                    turned, MAX_HEADS);
+                    rotated, MAX_HEADS);
     }
-    rope.pairs = (int)turned / 2;
+    rope.pairs = (int)rotated / 2;
     rope.frequencies = NEW_ARRAY(arena, float, 2 * rope.pairs);
     for (int i = 0; i < rope.pairs; i++) {
         rope.frequencies[i] = 1 / powf((float)rope.base, (float)i / (float)rope.pairs);

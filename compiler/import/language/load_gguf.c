@@ -130,7 +130,7 @@ static Status derive_settings(const Family *family, const json_t *metadata, json
         "num_key_value_heads", (json_int_t)heads, "query_pre_attn_scalar",
         (json_int_t)(layers == family->layers_scaled_by_width ? share : head_size), "rope_theta",
         10000, "norm_topk_prob", true, "use_sliding_window", true, "max_window_layers", 0);
-    if (family->local_rotary || family->window != WINDOW_IN_TURNS) {
+    if (family->local_rotary || family->window != WINDOW_ALTERNATING) {
         json_object_set_new(assumed, "sliding_window", json_null());
     }
     json_object_update_missing(given, assumed);

@@ -30,7 +30,7 @@ void carried_make_elastic(Carried *carried) {
     carried->growth = NULL;
 }
 
-// Whether the sequence is still the one that the turn was given, perhaps with more at its end.
+// Whether the sequence is still the one that the iteration was given, perhaps with more at its end.
 static bool is_extended(const Carried *carried, const OnnxValue *after) {
     return after->sequence && after->sequence->inspected == &carried->inspected;
 }
@@ -84,7 +84,7 @@ static Fit adapt_tensor(const Call *call, const Trial *trial, Carried *carried, 
     return fit;
 }
 
-// Appended elements whose size along one axis is not the same in each turn are carried joined.
+// Appended elements whose size along one axis is not the same in each iteration are carried joined.
 static Fit adapt_appended(const Call *call, const Trial *trial, Carried *carried,
                           TensorList items) {
     ExprPool *pool = call->pool;
@@ -151,16 +151,16 @@ Fit carried_adapt(const Call *call, const Trial *trial, Carried *carried, const 
     return adapt_appended(call, trial, carried, appended_items(carried, passage));
 }
 
-// The size of a growing tensor before turn `number`.
+// The size of a growing tensor before iteration `number`.
 static const Expr *size_before(const Call *call, const Carried *carried, const Expr *number) {
     ExprPool *pool = call->pool;
     return ADD(carried->start->shape.dims[carried->axis], MULTIPLY(number, carried->growth));
 }
 
-// Appends a room, and those sizes of `shape` that vary.
-static void push_state(const Call *call, const Carried *carried, Tensor *room, Shape shape,
+// Appends a buffer, and those sizes of `shape` that vary.
+static void push_state(const Call *call, const Carried *carried, Tensor *buffer, Shape shape,
                        TensorList *state) {
-    PUSH(call->arena, state, room);
+    PUSH(call->arena, state, buffer);
     for (int i = 0; i < shape.rank; i++) {
         if (varies(carried, i)) {
             PUSH(call->arena, state, size_as_tensor(call, shape.dims[i]));
@@ -171,27 +171,27 @@ static void push_state(const Call *call, const Carried *carried, Tensor *room, S
 void carried_begin(const Call *call, const Carried *carried, const Expr *count,
                    const Expr *const **capacities, TensorList *state) {
     ExprPool *pool = call->pool;
-    Tensor *room = carried->start;
-    if (!room) {
+    Tensor *buffer = carried->start;
+    if (!buffer) {
         return;
     }
-    for (int i = 0; i < room->shape.rank; i++) {
+    for (int i = 0; i < buffer->shape.rank; i++) {
         if (grows(carried, i) || varies(carried, i)) {
             const Expr *size =
                 carried->growth ? size_before(call, carried, count) : *(*capacities)++;
-            room = pad_along(call, room, i, SIZE(0), SUBTRACT(size, room->shape.dims[i]),
-                             expr_constant(pool, room->type, 0));
+            buffer = pad_along(call, buffer, i, SIZE(0), SUBTRACT(size, buffer->shape.dims[i]),
+                               expr_constant(pool, buffer->type, 0));
         }
     }
-    push_state(call, carried, room, carried->start->shape, state);
+    push_state(call, carried, buffer, carried->start->shape, state);
 }
 
 Passage carried_enter(const Call *call, Carried *carried, const Expr *number,
                       Tensor *const **state) {
     ExprPool *pool = call->pool;
-    Passage passage = {.room = carried->start ? *(*state)++ : NULL, .before = carried->initial};
-    passage.held = passage.room;
-    for (int i = 0; passage.room && i < passage.room->shape.rank; i++) {
+    Passage passage = {.buffer = carried->start ? *(*state)++ : NULL, .before = carried->initial};
+    passage.held = passage.buffer;
+    for (int i = 0; passage.buffer && i < passage.buffer->shape.rank; i++) {
         if (grows(carried, i) || varies(carried, i)) {
             const Expr *size = varies(carried, i) ? build_read_count(call->builder, *(*state)++)
                                                   : size_before(call, carried, number);
@@ -232,34 +232,36 @@ void carried_gather(const Call *call, Carried *carried, const Passage *passage,
     }
 }
 
-// Writes `added` into a sequence's room, after the first `length` elements along its axis, and
+// Writes `added` into a sequence's buffer, after the first `length` elements along its axis, and
 // appends the state.
-static void leave_sequence(const Call *call, const Carried *carried, Tensor *room,
+static void leave_sequence(const Call *call, const Carried *carried, Tensor *buffer,
                            const Expr *length, Tensor *added, TensorList *state) {
     ExprPool *pool = call->pool;
     Builder *builder = call->builder;
     int axis = carried->axis;
     if (added) {
-        call_require(call, added->type == room->type && added->shape.rank == room->shape.rank,
+        call_require(call, added->type == buffer->type && added->shape.rank == buffer->shape.rank,
                      "the elements of a loop-carried sequence change their dtype or rank between "
                      "iterations");
-        added = build_conform(
-            builder, added, build_shape_with(builder, room->shape, axis, added->shape.dims[axis]));
+        added =
+            build_conform(builder, added,
+                          build_shape_with(builder, buffer->shape, axis, added->shape.dims[axis]));
         const Expr **position = build_indices(builder, added->shape);
         position[axis] = ADD(position[axis], length);
         length = ADD(length, added->shape.dims[axis]);
         if (!carried_is_elastic(carried)) {
             build_check(
-                builder, LESS_EQUAL(length, room->shape.dims[axis]),
+                builder, LESS_EQUAL(length, buffer->shape.dims[axis]),
                 "unsupported loop: a sequence grows by more in a later iteration than in the first",
                 (ExprList){0});
         }
-        room = build_place(builder, room, added, position);
+        buffer = build_place(builder, buffer, added, position);
     }
-    push_state(call, carried, room, build_shape_with(builder, room->shape, axis, length), state);
+    push_state(call, carried, buffer, build_shape_with(builder, buffer->shape, axis, length),
+               state);
 }
 
-// Elements that the turn kept stay put.
+// Elements that the iteration kept stay put.
 static void leave_stack(const Call *call, const Carried *carried, const Passage *passage,
                         TensorList *state) {
     const Sequence *after = passage->after->sequence;
@@ -267,19 +269,19 @@ static void leave_stack(const Call *call, const Carried *carried, const Passage 
                  "a loop-carried value starts as a sequence, but the body does not return one");
     bool kept = after->stack == passage->held;
     Tensor *added = sequence_stack(call, kept ? &(Sequence){.items = after->items} : after);
-    leave_sequence(call, carried, passage->room,
+    leave_sequence(call, carried, passage->buffer,
                    kept ? passage->held->shape.dims[0] : expr_size(call->pool, 0), added, state);
 }
 
 static void leave_tensor(const Call *call, const Carried *carried, const Passage *passage,
                          const Expr *number, TensorList *state) {
     Builder *builder = call->builder;
-    Tensor *room = passage->room;
+    Tensor *buffer = passage->buffer;
     Tensor *update = passage->after->tensor;
     call_require(call,
-                 update && update->type == room->type && update->shape.rank == room->shape.rank,
+                 update && update->type == buffer->type && update->shape.rank == buffer->shape.rank,
                  "a loop-carried value changes its dtype or rank between iterations");
-    Shape shape = shape_of(call->graph, room->shape.rank, room->shape.dims);
+    Shape shape = shape_of(call->graph, buffer->shape.rank, buffer->shape.dims);
     for (int i = 0; i < shape.rank; i++) {
         shape.dims[i] = varies(carried, i) ? update->shape.dims[i] : shape.dims[i];
     }
@@ -288,7 +290,7 @@ static void leave_tensor(const Call *call, const Carried *carried, const Passage
     }
     update = build_conform(builder, update, shape);
     if (carried->growth || carried->varying) {
-        update = build_place(builder, room, update, build_indices(builder, shape));
+        update = build_place(builder, buffer, update, build_indices(builder, shape));
     }
     push_state(call, carried, update, shape, state);
 }
@@ -302,7 +304,7 @@ void carried_leave(const Call *call, const Carried *carried, const Passage *pass
     case CARRY_APPENDED:
         break;
     case CARRY_JOINED:
-        leave_sequence(call, carried, passage->room, passage->held->shape.dims[carried->axis],
+        leave_sequence(call, carried, passage->buffer, passage->held->shape.dims[carried->axis],
                        shape_concatenate(call, appended_items(carried, passage), carried->axis),
                        state);
         break;
@@ -312,7 +314,7 @@ void carried_leave(const Call *call, const Carried *carried, const Passage *pass
     }
 }
 
-// One stack, with the elements of each turn together.
+// One stack, with the elements of each iteration together.
 static Tensor *interleave(const Call *call, TensorList stacks) {
     TensorList columns = {0};
     FOR_EACH (stack, stacks) {

@@ -1,6 +1,6 @@
-// The values that a loop carries from turn to turn. A graph's loop keeps its shapes, so a value
-// whose shape changes lives in a larger tensor, its room, and the loop's state is those rooms and
-// the sizes in use.
+// The values that a loop carries from iteration to iteration. A graph's loop keeps its shapes, so a
+// value whose shape changes lives in a larger tensor, its buffer, and the loop's state is those
+// buffers and the sizes in use.
 #pragma once
 
 #include "compiler/import/onnx/sequence.h"
@@ -20,33 +20,34 @@ typedef enum {
 typedef struct {
     CarryKind kind;
     const OnnxValue *initial;
-    Tensor *start;      // what its room holds at first; NULL if it has no state
-    const Expr *growth; // along `axis` in each turn, or at most that for a stack; or NULL
+    Tensor *start;      // what its buffer holds at first; NULL if it has no state
+    const Expr *growth; // along `axis` in each iteration, or at most that for a stack; or NULL
     int axis;
     uint32_t varying; // bit N: the state has its size along axis N
-    int appended;     // to a sequence, in each turn
+    int appended;     // to a sequence, in each iteration
     bool inspected;   // set when the body reads a sequence
 } Carried;
 
-// A turn that is translated into a block of its own, and then thrown away.
+// An iteration that is translated into a block of its own, and then thrown away.
 typedef struct {
     int symbols; // how many there were before it
     const Expr *number;
     Block *block;
-    // Sizes that may be equal from turn to turn are taken to be, which each turn then checks.
+    // Sizes that may be equal from iteration to iteration are taken to be, which each iteration
+    // then checks.
     bool strict;
 } Trial;
 
-// A carried value in one turn.
+// A carried value in one iteration.
 typedef struct {
-    Tensor *room, *held; // NULL if it has no state
+    Tensor *buffer, *held; // NULL if it has no state
     const OnnxValue *before, *after;
 } Passage;
 
 typedef enum { FIT_SAME, FIT_CHANGED, FIT_NONE } Fit;
 
 Carried carried_from(const OnnxValue *initial);
-// Whether the size of its room is only found by running the loop.
+// Whether the size of its buffer is only found by running the loop.
 bool carried_is_elastic(const Carried *carried);
 // Gives up the fixed growth, if it has one.
 void carried_make_elastic(Carried *carried);
@@ -54,23 +55,25 @@ void carried_make_elastic(Carried *carried);
 bool carried_is_reworked(const Carried *carried, const OnnxValue *after);
 // Changes how it is carried, to follow what a trial did to it.
 Fit carried_adapt(const Call *call, const Trial *trial, Carried *carried, const Passage *passage);
-// The shape in the first turn. Returns whether it is known before the loop starts.
+// The shape in the first iteration. Returns whether it is known before the loop starts.
 bool trial_first_shape(const Call *call, const Trial *trial, const Tensor *tensor, Shape *shape);
 
-// Appends its first state, with room for `count` turns of growth. If it is elastic, each size of
-// its room that varies is the next of `capacities`.
+// Appends its first state, with space for `count` iterations of growth. If it is elastic, each size
+// of its buffer that varies is the next of `capacities`.
 void carried_begin(const Call *call, const Carried *carried, const Expr *count,
                    const Expr *const **capacities, TensorList *state);
-// Its passage through turn `number`, but for `after`. Its tensors are the next ones of `state`.
+// Its passage through iteration `number`, but for `after`. Its tensors are the next ones of
+// `state`.
 Passage carried_enter(const Call *call, Carried *carried, const Expr *number,
                       Tensor *const **state);
-// Counts what the turn appended to it, and appends what the loop must gather for that.
+// Counts what the iteration appended to it, and appends what the loop must gather for that.
 void carried_gather(const Call *call, Carried *carried, const Passage *passage,
                     TensorList *gathered);
-// Appends its state after turn `number`. What does not fit in an elastic room is left out, and the
-// sizes show that.
+// Appends its state after iteration `number`. What does not fit in an elastic buffer is left out,
+// and the sizes show that.
 void carried_leave(const Call *call, const Carried *carried, const Passage *passage,
                    const Expr *number, TensorList *state);
-// Its value after `count` turns. `stacks` has one for each tensor that a turn gathered for it.
+// Its value after `count` iterations. `stacks` has one for each tensor that an iteration gathered
+// for it.
 const OnnxValue *carried_end(const Call *call, Carried *carried, const Expr *count,
                              Tensor *const **state, TensorList stacks);

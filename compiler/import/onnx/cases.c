@@ -135,7 +135,7 @@ static bool try_to_translate(Case *open) {
     jmp_buf stop;
     importer->stop = &stop;
     importer->cases.question = NULL;
-    importer->turns.count = importer->depth = 0;
+    importer->iterations.count = importer->depth = 0;
     model->builder->contradiction = NULL;
     model->builder->certain = model->graph->block = open->block;
     // NOLINTNEXTLINE(cert-err52-cpp): all that a translation holds is in the arena.

@@ -285,7 +285,7 @@ static Tensor *updated_cache(const Call *call, Tensor *past, Tensor *fresh, Tens
 }
 
 // Whether a query sees a key. `places` has where each query stands among the keys.
-static const Expr *grouped_keys_in_sight(const Call *call, Shape scores, Tensor *places) {
+static const Expr *grouped_key_is_visible(const Call *call, Shape scores, Tensor *places) {
     ExprPool *pool = call->pool;
     const Expr **at = build_indices(call->builder, scores);
     const Expr *key = CONVERT(places->type, at[3]);
@@ -338,7 +338,7 @@ static void return_grouped(Call *call, Tensor *const *parts, Tensor *places) {
     ExprPool *pool = call->pool;
     AttentionOperands attention = {parts[0], parts[1], values_in_use(call, parts[2])};
     Shape scores = build_score_shape(call->builder, &attention);
-    attention.allowed = grouped_keys_in_sight(call, scores, places);
+    attention.allowed = grouped_key_is_visible(call, scores, places);
     attention.sink = grouped_sink(call, scores);
     Tensor *bias = call_ranked(call, GROUPED_BIAS, 4, 4);
     if (bias) {
@@ -372,9 +372,9 @@ static void translate_grouped(Call *call) {
                                ADD(READ(call, lengths, own[0]), CONVERT(lengths->type, own[1])));
     Tensor *given = call_tensor(call, GROUPED_POSITIONS);
     for (int i = 0; i < 2 && call_integer(call, "do_rotary", 0); i++) {
-        parts[i] = rotary_turn(call, parts[i], call_tensor(call, GROUPED_COSINES),
-                               call_tensor(call, GROUPED_SINES), given ? given : places,
-                               call_integer(call, "rotary_interleaved", 0));
+        parts[i] = rotary_apply(call, parts[i], call_tensor(call, GROUPED_COSINES),
+                                call_tensor(call, GROUPED_SINES), given ? given : places,
+                                call_integer(call, "rotary_interleaved", 0));
     }
     for (int i = 1; i < 3; i++) {
         parts[i] = updated_cache(call, call_ranked(call, GROUPED_PAST + i - 1, 4, 4), parts[i],

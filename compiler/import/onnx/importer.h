@@ -22,8 +22,8 @@ struct OnnxImporter {
     Names operators;
     Equalities equalities;
     Cases cases;
-    ExprList turns;     // the number of the current one, for each loop around the node
-    TensorList rounded; // f16 tensors whose rounding the model asks for: see half_precision.h
+    ExprList iterations; // the number of the current one, for each loop around the node
+    TensorList rounded;  // f16 tensors whose rounding the model asks for: see half_precision.h
     int depth;
     int64_t work_left;
     const Onnx__Node *last_row_only; // NULL, or a product that gets only its last position

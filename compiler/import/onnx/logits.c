@@ -33,20 +33,22 @@ static int count_uses(const OnnxFile *file, const char *value) {
 
 // Nothing else may see a value that loses its other positions.
 static const Onnx__Node *product_behind(const OnnxFile *file, const char *value, int steps) {
-    const Onnx__Node *maker = NULL;
+    const Onnx__Node *producer = NULL;
     FOR_EACH_FIELD(node, file->message->graph, nodes) {
-        maker = (*node)->n_outputs == 1 && strcmp((*node)->outputs[0], value) == 0 ? *node : maker;
+        producer =
+            (*node)->n_outputs == 1 && strcmp((*node)->outputs[0], value) == 0 ? *node : producer;
     }
-    if (!maker || maker->n_inputs == 0 || steps == MAX_STEPS || count_uses(file, value) != 1) {
+    if (!producer || producer->n_inputs == 0 || steps == MAX_STEPS ||
+        count_uses(file, value) != 1) {
         return NULL;
     }
-    if (is_among(maker->op, PRODUCTS)) {
-        return maker;
+    if (is_among(producer->op, PRODUCTS)) {
+        return producer;
     }
     const Onnx__Node *found = NULL;
-    for (size_t i = 0; is_among(maker->op, ELEMENTWISE) && i < maker->n_inputs && i < 2 && !found;
-         i++) {
-        found = product_behind(file, maker->inputs[i], steps + 1);
+    for (size_t i = 0;
+         is_among(producer->op, ELEMENTWISE) && i < producer->n_inputs && i < 2 && !found; i++) {
+        found = product_behind(file, producer->inputs[i], steps + 1);
     }
     return found;
 }

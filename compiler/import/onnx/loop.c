@@ -1,8 +1,8 @@
 // The operators Loop and Scan.
 //
 // A graph's loop keeps its shapes, and an ONNX loop need not. So the body is first translated on
-// trial, to see what it does to each value. If the count of turns or the room that a value needs
-// depends on data, the loop runs first just to find those. A loop that fits none of this is
+// trial, to see what it does to each value. If the count of iterations or the space that a value
+// needs depends on data, the loop runs first just to find those. A loop that fits none of this is
 // unrolled, if its count is static.
 #include <assert.h>
 
@@ -15,8 +15,8 @@
 #include "compiler/import/onnx/shorthand.h"
 
 enum {
-    // Up to this many turns, unrolling is better than finding room by running the loop.
-    FEW_TURNS = 32,
+    // Up to this many iterations, unrolling is better than finding space by running the loop.
+    FEW_ITERATIONS = 32,
     // How much an elastic axis may grow in the first run.
     FIRST_SPARE = 256,
     // The count that stands for no limit. It is the largest size that every device takes.
@@ -26,35 +26,35 @@ enum {
 typedef struct {
     const Call *call;
     const Onnx__Graph *body;
-    const Expr *most;  // turns
-    Tensor *condition; // for the first turn; NULL if there is none, and the body's is ignored
+    const Expr *most;  // iterations
+    Tensor *condition; // for the first iteration; NULL if there is none, and the body's is ignored
     LIST(Carried) carried;
     bool is_scan;
-    TensorList scanned; // the inputs of a Scan, with the turns along their first axis
+    TensorList scanned; // the inputs of a Scan, with the iterations along their first axis
     bool stops_early;
     TensorList
-        gathered; // a model of each tensor that the turns give one of: only its type and shape
+        gathered; // a model of each tensor that the iterations give one of: only its type and shape
 } Loop;
 
-// What one turn gave.
+// What one iteration gave.
 typedef struct {
     Tensor *condition;
     OnnxValueList carried; // what it passes on
     Passage *passages;     // for each of those, in a rolled loop
     TensorList gathered;   // for the sequences that it appended to, and then its scan outputs
-} Turn;
+} Iteration;
 
-// An axis of a carried value whose room is found by running the loop.
+// An axis of a carried value whose buffer is found by running the loop.
 typedef struct {
     int slot; // of its size, in the state
     const Expr *first_size;
-    bool is_read; // by later turns, which must not run once it has overflowed
+    bool is_read; // by later iterations, which must not run once it has overflowed
 } ElasticAxis;
 
 typedef LIST(ElasticAxis) ElasticAxes;
 
-// Translates the body. Each of `carried` is a value as the turn sees it.
-static Turn translate_turn(const Loop *loop, const Expr *number, OnnxValueList carried) {
+// Translates the body. Each of `carried` is a value as the iteration sees it.
+static Iteration translate_iteration(const Loop *loop, const Expr *number, OnnxValueList carried) {
     const Call *call = loop->call;
     ExprPool *pool = call->pool;
     OnnxValueList arguments = {0};
@@ -70,30 +70,31 @@ static Turn translate_turn(const Loop *loop, const Expr *number, OnnxValueList c
     FOR_EACH (tensor, loop->scanned) {
         PUSH(call->arena, &arguments, call_value_of(call, shape_take(call, *tensor, 0, number)));
     }
-    PUSH(call->arena, &call->importer->turns, number);
+    PUSH(call->arena, &call->importer->iterations, number);
     OnnxValueList outputs = importer_subgraph(call, loop->body, arguments);
-    call->importer->turns.count--;
+    call->importer->iterations.count--;
     int first = loop->is_scan ? 0 : 1;
     call_require(call, outputs.count >= first + carried.count,
                  "its body has %d outputs, but needs at least %d", outputs.count,
                  first + carried.count);
-    Turn turn = {first ? outputs.items[0]->tensor : NULL};
-    call_require(call, !first || (turn.condition && turn.condition->type == ELEMENT_I1),
+    Iteration iteration = {first ? outputs.items[0]->tensor : NULL};
+    call_require(call, !first || (iteration.condition && iteration.condition->type == ELEMENT_I1),
                  "its body's first output is the loop condition, and must be a boolean");
     for (int i = first; i < outputs.count; i++) {
         const OnnxValue *output = outputs.items[i];
-        if (turn.carried.count < carried.count) {
-            PUSH(call->arena, &turn.carried, output);
+        if (iteration.carried.count < carried.count) {
+            PUSH(call->arena, &iteration.carried, output);
         } else {
             call_require(call, output->tensor, "a scan output must be a tensor");
-            PUSH(call->arena, &turn.gathered, output->tensor);
+            PUSH(call->arena, &iteration.gathered, output->tensor);
         }
     }
-    return turn;
+    return iteration;
 }
 
-// A turn of the graph's loop.
-static Turn translate_rolled_turn(const Loop *loop, const Expr *number, Tensor *const *state) {
+// An iteration of the graph's loop.
+static Iteration translate_rolled_iteration(const Loop *loop, const Expr *number,
+                                            Tensor *const *state) {
     const Call *call = loop->call;
     Passage *passages = NEW_ARRAY(call->arena, Passage, loop->carried.count);
     OnnxValueList values = {0};
@@ -101,17 +102,17 @@ static Turn translate_rolled_turn(const Loop *loop, const Expr *number, Tensor *
         passages[i] = carried_enter(call, &loop->carried.items[i], number, &state);
         PUSH(call->arena, &values, passages[i].before);
     }
-    Turn turn = translate_turn(loop, number, values);
-    assert(turn.carried.count == loop->carried.count);
+    Iteration iteration = translate_iteration(loop, number, values);
+    assert(iteration.carried.count == loop->carried.count);
     TensorList gathered = {0};
-    for (int i = 0; i < turn.carried.count; i++) {
-        passages[i].after = turn.carried.items[i];
+    for (int i = 0; i < iteration.carried.count; i++) {
+        passages[i].after = iteration.carried.items[i];
         carried_gather(call, &loop->carried.items[i], &passages[i], &gathered);
     }
-    tensors_append(call->builder, &gathered, turn.gathered);
-    turn.gathered = gathered;
-    turn.passages = passages;
-    return turn;
+    tensors_append(call->builder, &gathered, iteration.gathered);
+    iteration.gathered = gathered;
+    iteration.passages = passages;
+    return iteration;
 }
 
 static ElasticAxes elastic_axes(const Loop *loop) {
@@ -142,7 +143,7 @@ static ExprList first_capacities(const Loop *loop) {
     return capacities;
 }
 
-// With room for `count` turns of growth, and a capacity for each elastic axis.
+// With space for `count` iterations of growth, and a capacity for each elastic axis.
 static TensorList initial_state(const Loop *loop, const Expr *count, ExprList capacities) {
     TensorList state = {0};
     const Expr *const *next = capacities.items;
@@ -152,27 +153,28 @@ static TensorList initial_state(const Loop *loop, const Expr *count, ExprList ca
     return state;
 }
 
-static TensorList next_state(const Loop *loop, const Turn *turn, const Expr *number) {
+static TensorList next_state(const Loop *loop, const Iteration *iteration, const Expr *number) {
     TensorList next = {0};
     for (int i = 0; i < loop->carried.count; i++) {
-        carried_leave(loop->call, &loop->carried.items[i], &turn->passages[i], number, &next);
+        carried_leave(loop->call, &loop->carried.items[i], &iteration->passages[i], number, &next);
     }
     return next;
 }
 
-static Turn try_body(Loop *loop, Trial *trial) {
+static Iteration try_body(Loop *loop, Trial *trial) {
     const Call *call = loop->call;
     Block *outer = call->graph->block;
     trial->symbols = call->graph->symbol_count;
     trial->number = graph_symbol(call->graph, 0, MAX_DYNAMIC_SIZE);
     trial->block =
         build_enter_block(call->builder, initial_state(loop, loop->most, first_capacities(loop)));
-    Turn turn = translate_rolled_turn(loop, trial->number, trial->block->parameters.items);
+    Iteration iteration =
+        translate_rolled_iteration(loop, trial->number, trial->block->parameters.items);
     const Expr *goes_on =
-        loop->condition ? build_known_size(call->builder, turn.condition, 0) : NULL;
+        loop->condition ? build_known_size(call->builder, iteration.condition, 0) : NULL;
     loop->stops_early = loop->condition && !(goes_on && expr_is(goes_on, 1));
     call->graph->block = outer;
-    return turn;
+    return iteration;
 }
 
 static bool can_unroll(const Loop *loop) {
@@ -181,17 +183,17 @@ static bool can_unroll(const Loop *loop) {
 }
 
 static bool is_short(const Loop *loop) {
-    return can_unroll(loop) && loop->most->value <= FEW_TURNS;
+    return can_unroll(loop) && loop->most->value <= FEW_ITERATIONS;
 }
 
-static Fit adapt_to_turn(Loop *loop, const Trial *trial, const Turn *turn) {
+static Fit adapt_to_iteration(Loop *loop, const Trial *trial, const Iteration *iteration) {
     Fit fit = FIT_SAME;
     for (int i = 0; fit != FIT_NONE && i < loop->carried.count; i++) {
         Carried *carried = &loop->carried.items[i];
-        if (can_unroll(loop) && carried_is_reworked(carried, turn->passages[i].after)) {
+        if (can_unroll(loop) && carried_is_reworked(carried, iteration->passages[i].after)) {
             return FIT_NONE;
         }
-        Fit own = carried_adapt(loop->call, trial, carried, &turn->passages[i]);
+        Fit own = carried_adapt(loop->call, trial, carried, &iteration->passages[i]);
         fit = own == FIT_SAME ? fit : own;
         if (loop->most->min >= ENDLESS) {
             carried_make_elastic(carried);
@@ -210,15 +212,15 @@ static bool plan_loop(Loop *loop, bool strict) {
         *carried = carried_from(carried->initial);
     }
     Trial trial = {.strict = strict};
-    Turn turn = {0};
+    Iteration iteration = {0};
     Fit fit = FIT_CHANGED;
     while (fit == FIT_CHANGED) {
-        turn = try_body(loop, &trial);
-        fit = adapt_to_turn(loop, &trial, &turn);
+        iteration = try_body(loop, &trial);
+        fit = adapt_to_iteration(loop, &trial, &iteration);
     }
     bool rolls = fit == FIT_SAME;
     loop->gathered.count = 0;
-    FOR_EACH (tensor, turn.gathered) {
+    FOR_EACH (tensor, iteration.gathered) {
         Shape shape;
         rolls &= trial_first_shape(call, &trial, *tensor, &shape);
         PUSH(call->arena, &loop->gathered, graph_tensor(call->graph, (*tensor)->type, shape));
@@ -226,8 +228,8 @@ static bool plan_loop(Loop *loop, bool strict) {
     return rolls;
 }
 
-// Runs up to `most` turns, while the condition holds and what later turns read fits in its room.
-// Returns the state, the condition, and the count.
+// Runs up to `most` iterations, while the condition holds and what later iterations read fits in
+// its buffer. Returns the state, the condition, and the count.
 static TensorList run_while(const Loop *loop, const Expr *most, ExprList capacities) {
     const Call *call = loop->call;
     ExprPool *pool = call->pool;
@@ -255,10 +257,10 @@ static TensorList run_while(const Loop *loop, const Expr *most, ExprList capacit
     OpenLoop open = build_loop_while(builder, test, state);
     Tensor *counter = open.carried.items[count + 1];
     const Expr *number = build_read_count(call->builder, counter);
-    Turn turn = translate_rolled_turn(loop, number, open.carried.items);
-    TensorList next = next_state(loop, &turn, number);
+    Iteration iteration = translate_rolled_iteration(loop, number, open.carried.items);
+    TensorList next = next_state(loop, &iteration, number);
     PUSH(call->arena, &next,
-         loop->stops_early ? build_reshape(builder, turn.condition, (Shape){0}) : always);
+         loop->stops_early ? build_reshape(builder, iteration.condition, (Shape){0}) : always);
     PUSH(call->arena, &next, build_scalar(call->builder, PLUS(own_element(call, counter), 1)));
     return build_loop_end(builder, &open, next);
 }
@@ -271,9 +273,9 @@ static ExprList read_counts(const Call *call, TensorList tensors) {
     return counts;
 }
 
-// Runs the loop again and again, with twice the room wherever it ran out, until it gets to its end.
-// Returns capacities that are enough, and then the count of turns.
-static ExprList find_room(const Loop *loop, const Expr *most) {
+// Runs the loop again and again, with twice the space wherever it ran out, until it gets to its
+// end. Returns capacities that are enough, and then the count of iterations.
+static ExprList find_capacities(const Loop *loop, const Expr *most) {
     const Call *call = loop->call;
     ExprPool *pool = call->pool;
     ElasticAxes axes = elastic_axes(loop);
@@ -310,7 +312,7 @@ static ExprList find_room(const Loop *loop, const Expr *most) {
         call, tensors_range(build_loop_end(call->builder, &open, next), 0, axes.count + 1));
 }
 
-// Runs `count` turns. Returns the state, and then a stack of each tensor that is gathered.
+// Runs `count` iterations. Returns the state, and then a stack of each tensor that is gathered.
 static TensorList run_counted(const Loop *loop, const Expr *count, ExprList capacities) {
     const Call *call = loop->call;
     Builder *builder = call->builder;
@@ -320,13 +322,13 @@ static TensorList run_counted(const Loop *loop, const Expr *count, ExprList capa
              build_zeros(builder, (*model)->type, shape_insert(call, (*model)->shape, 0, count)));
     }
     OpenLoop open = build_loop_begin(builder, count, state);
-    Turn turn = translate_rolled_turn(loop, open.counter, open.carried.items);
-    TensorList next = next_state(loop, &turn, open.counter);
-    call_require(call, turn.gathered.count == loop->gathered.count,
+    Iteration iteration = translate_rolled_iteration(loop, open.counter, open.carried.items);
+    TensorList next = next_state(loop, &iteration, open.counter);
+    call_require(call, iteration.gathered.count == loop->gathered.count,
                  "its iterations append different numbers of tensors to a sequence");
-    for (int i = 0; i < turn.gathered.count; i++) {
+    for (int i = 0; i < iteration.gathered.count; i++) {
         const Tensor *model = loop->gathered.items[i];
-        Tensor *item = turn.gathered.items[i];
+        Tensor *item = iteration.gathered.items[i];
         call_require(call, item->type == model->type && item->shape.rank == model->shape.rank,
                      "a scan output changes its dtype or rank between iterations");
         item = build_conform(builder, item, model->shape);
@@ -343,7 +345,7 @@ static OnnxValueList run_rolled(const Loop *loop, const Expr *count) {
     TensorList state = {0};
     ExprList capacities = {0};
     if (elastic_axes(loop).count) {
-        capacities = find_room(loop, count);
+        capacities = find_capacities(loop, count);
         count = capacities.items[--capacities.count];
     } else if (loop->stops_early) {
         state = run_while(loop, count, capacities);
@@ -381,15 +383,15 @@ static OnnxValueList run_unrolled(const Loop *loop, const Expr *count) {
         PUSH(call->arena, &values, carried->initial);
     }
     Sequence *scans = NEW_ARRAY(call->arena, Sequence, loop->body->n_outputs);
-    Turn turn = {0};
+    Iteration iteration = {0};
     for (int64_t number = 0; number < count->value; number++) {
-        turn = translate_turn(loop, expr_size(call->pool, number), values);
-        values = turn.carried;
-        for (int i = 0; i < turn.gathered.count; i++) {
-            PUSH(call->arena, &scans[i].items, turn.gathered.items[i]);
+        iteration = translate_iteration(loop, expr_size(call->pool, number), values);
+        values = iteration.carried;
+        for (int i = 0; i < iteration.gathered.count; i++) {
+            PUSH(call->arena, &scans[i].items, iteration.gathered.items[i]);
         }
     }
-    for (int i = 0; i < turn.gathered.count; i++) {
+    for (int i = 0; i < iteration.gathered.count; i++) {
         PUSH(call->arena, &values, call_value_of(call, sequence_stack(call, &scans[i])));
     }
     return values;
@@ -436,7 +438,7 @@ static void translate_loop(Call *call) {
     call->results = run(&loop);
 }
 
-// The turns are along the first axis of the result, in their order. Or the other way round.
+// The iterations are along the first axis of the result, in their order. Or the other way round.
 static Tensor *oriented(const Call *call, Tensor *tensor, int64_t axis, bool backward,
                         bool is_input) {
     int place = call_axis(call, axis, tensor->shape.rank);

@@ -12,7 +12,7 @@ enum { MAX_TRANSLATIONS = 5 };
 typedef struct {
     OnnxImporter importer;
     Graph *graph;
-    ExprList namesakes; // pairs of the inputs' sizes, whose axes have one name
+    ExprList same_named; // pairs of the inputs' sizes, whose axes have one name
     // NULL, or a condition that stands for the usual case among the equalities.
     const Expr *names_agree;
 } Translation;
@@ -32,8 +32,8 @@ static const Expr *input_size(Translation *translation, const Onnx__Dimension *d
     const Expr *symbol = graph_symbol(graph, 0, MAX_DYNAMIC_SIZE);
     const Expr *first = names_find(named, bytes_of_text(dimension->name));
     if (first) {
-        PUSH(graph->arena, &translation->namesakes, first);
-        PUSH(graph->arena, &translation->namesakes, symbol);
+        PUSH(graph->arena, &translation->same_named, first);
+        PUSH(graph->arena, &translation->same_named, symbol);
     } else if (!is_anonymous(dimension->name)) {
         names_set(graph->arena, named, bytes_of_text(dimension->name), symbol);
     }
@@ -74,7 +74,7 @@ static void add_inputs(Translation *translation, const Call *model, Scope *scope
                        const Onnx__Graph *source) {
     Names initializers = {0};
     Names named = {0};
-    translation->namesakes.count = 0;
+    translation->same_named.count = 0;
     FOR_EACH_FIELD(tensor, source, initializers) {
         names_set(model->arena, &initializers, bytes_of_text((*tensor)->name), *tensor);
     }
@@ -152,9 +152,9 @@ static bool prepare_usual_case(Translation *translation, Status so_far) {
     int known = equalities->known.count;
     translation->names_agree = expr_leaf(graph->pool, OP_VALUE, ELEMENT_I1, 0);
     PUSH(graph->arena, &equalities->conditions, translation->names_agree);
-    for (int i = 0; i < translation->namesakes.count; i += 2) {
-        equalities_add(equalities, graph->arena, translation->namesakes.items[i],
-                       translation->namesakes.items[i + 1]);
+    for (int i = 0; i < translation->same_named.count; i += 2) {
+        equalities_add(equalities, graph->arena, translation->same_named.items[i],
+                       translation->same_named.items[i + 1]);
     }
     bool helps =
         equalities->known.count > known &&

@@ -13,7 +13,7 @@ typedef struct {
 
 static Status order_graph(Arena *arena, Onnx__Graph *graph, NameList *captured, Error *error);
 
-static Status describe(Arena *arena, Entry *entry, Names *makers, Error *error) {
+static Status describe(Arena *arena, Entry *entry, Names *producers, Error *error) {
     Onnx__Node *node = entry->node;
     FOR_EACH_FIELD(input, node, inputs) {
         PUSH(arena, &entry->uses, *input);
@@ -24,25 +24,25 @@ static Status describe(Arena *arena, Entry *entry, Names *makers, Error *error) 
         }
     }
     FOR_EACH_FIELD(output, node, outputs) {
-        if (names_find(makers, bytes_of_text(*output))) {
+        if (names_find(producers, bytes_of_text(*output))) {
             return FAIL(error, STATUS_INVALID,
                         "%s: its output \"%s\" is also the output of another node",
                         onnx_describe_node(arena, node), onnx_printable(arena, *output));
         }
         if (**output) {
-            names_set(arena, makers, bytes_of_text(*output), entry);
+            names_set(arena, producers, bytes_of_text(*output), entry);
         }
     }
     return STATUS_OK;
 }
 
-// Adds the names that no node makes to `unmade`, and leaves the others in `makers`.
-static Status order_nodes(Arena *arena, Onnx__Node **nodes, size_t count, Names *makers,
-                          NameList *unmade, Error *error) {
+// Adds the names that no node makes to `undefined`, and leaves the others in `producers`.
+static Status order_nodes(Arena *arena, Onnx__Node **nodes, size_t count, Names *producers,
+                          NameList *undefined, Error *error) {
     Entry *entries = NEW_ARRAY(arena, Entry, count);
     for (size_t i = 0; i < count; i++) {
         entries[i].node = nodes[i];
-        TRY(describe(arena, &entries[i], makers, error));
+        TRY(describe(arena, &entries[i], producers, error));
     }
     Entry **stack = NEW_ARRAY(arena, Entry *, count);
     for (size_t first = 0, placed = 0; first < count; first++) {
@@ -57,15 +57,15 @@ static Status order_nodes(Arena *arena, Onnx__Node **nodes, size_t count, Names 
             }
             entry->mark = MARK_OPEN;
             const char *name = entry->uses.items[entry->next_use++];
-            Entry *maker = (Entry *)names_find(makers, bytes_of_text(name));
-            if (!maker) {
-                PUSH(arena, unmade, name);
-            } else if (maker->mark == MARK_OPEN) {
+            Entry *producer = (Entry *)names_find(producers, bytes_of_text(name));
+            if (!producer) {
+                PUSH(arena, undefined, name);
+            } else if (producer->mark == MARK_OPEN) {
                 return FAIL(error, STATUS_INVALID,
                             "%s: the graph has a cycle: its input \"%s\" depends on its own output",
                             onnx_describe_node(arena, entry->node), onnx_printable(arena, name));
-            } else if (maker->mark == MARK_NEW) {
-                stack[++top] = maker;
+            } else if (producer->mark == MARK_NEW) {
+                stack[++top] = producer;
             }
         }
     }
@@ -95,10 +95,10 @@ static Status order_graph(Arena *arena, Onnx__Graph *graph, NameList *captured, 
 }
 
 Status onnx_order_nodes(Arena *arena, Onnx__Model *message, Error *error) {
-    NameList unmade = {0};
+    NameList undefined = {0};
     FOR_EACH_FIELD(function, message, functions) {
-        TRY(order_nodes(arena, (*function)->nodes, (*function)->n_nodes, &(Names){0}, &unmade,
+        TRY(order_nodes(arena, (*function)->nodes, (*function)->n_nodes, &(Names){0}, &undefined,
                         error));
     }
-    return order_graph(arena, message->graph, &unmade, error);
+    return order_graph(arena, message->graph, &undefined, error);
 }

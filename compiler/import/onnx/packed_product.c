@@ -31,7 +31,7 @@ const BlockFormat *packed_format(const Call *call, int64_t bits) {
 }
 
 // As a matrix with `rows` rows, from one that has its transpose's elements and maybe more.
-static Tensor *turned(const Call *call, Tensor *tensor, const Expr *rows) {
+static Tensor *transposed_rows(const Call *call, Tensor *tensor, const Expr *rows) {
     Shape shape = SHAPE(call, rows, tensor->shape.dims[0]);
     const Expr **at = build_indices(call->builder, shape);
     return graph_map(call->graph, shape,
@@ -51,9 +51,10 @@ static Quantized packed_weights(const Call *call, int64_t rows, int64_t block) {
     call_require(call, bytes->type == ELEMENT_U8, "the weights must be uint8");
     const Expr *length = expr_times(pool, blocks, block);
     bytes = build_reshape(builder, bytes, SHAPE(call, columns, DIVIDE(length, SIZE(8 / bits))));
-    form.codes = turned(call, packed_codes(call, bytes, length, form.format), SIZE(rows));
+    form.codes = transposed_rows(call, packed_codes(call, bytes, length, form.format), SIZE(rows));
     Shape per_block = SHAPE(call, columns, blocks);
-    form.scale = turned(call, build_reshape(builder, call_tensor(call, 2), per_block), blocks);
+    form.scale =
+        transposed_rows(call, build_reshape(builder, call_tensor(call, 2), per_block), blocks);
     Tensor *zero = call_tensor(call, 3);
     if (zero && zero->type == ELEMENT_U8) {
         Shape shape = SHAPE(call, columns, expr_ceil_divide(pool, blocks, 8 / bits));
@@ -61,7 +62,7 @@ static Quantized packed_weights(const Call *call, int64_t rows, int64_t block) {
     } else if (zero) {
         zero = build_reshape(builder, zero, per_block);
     }
-    form.zero = zero ? turned(call, zero, blocks) : NULL;
+    form.zero = zero ? transposed_rows(call, zero, blocks) : NULL;
     return form;
 }
 

@@ -1,5 +1,5 @@
-// Operators that draw random numbers. Each number is a hash of the call's seed, the node, the turn
-// of each loop around it, and its own address, so it is the same on every device.
+// Operators that draw random numbers. Each number is a hash of the call's seed, the node, the
+// iteration of each loop around it, and its own address, so it is the same on every device.
 #include "base/seed.h"
 #include "compiler/import/decompose/scan.h"
 #include "compiler/import/decompose/softmax.h"
@@ -32,8 +32,8 @@ static const Expr *uniform(const Call *call, Shape shape, int stream) {
         bits = (bits * 1000003) + (uint64_t)site->node->number;
     }
     const Expr *place = PLUS(scramble(pool, expr_constant(pool, ELEMENT_U32, bits)), stream + 1);
-    FOR_EACH (turn, call->importer->turns) {
-        place = BINARY(XOR, scramble(pool, place), CONVERT(ELEMENT_U32, *turn));
+    FOR_EACH (iteration, call->importer->iterations) {
+        place = BINARY(XOR, scramble(pool, place), CONVERT(ELEMENT_U32, *iteration));
     }
     const Expr *keys[2];
     for (int i = 0; i < 2; i++) {
@@ -68,10 +68,11 @@ static void translate_random(Call *call) {
 
 static void translate_bernoulli(Call *call) {
     ExprPool *pool = call->pool;
-    Tensor *chances = call_tensor(call, 0);
-    const Expr *hit =
-        LESS(uniform(call, chances->shape, 0), CONVERT(ELEMENT_F32, own_element(call, chances)));
-    call_return_map(call, chances->shape, CONVERT(call_element(call, "dtype", chances->type), hit));
+    Tensor *probabilities = call_tensor(call, 0);
+    const Expr *hit = LESS(uniform(call, probabilities->shape, 0),
+                           CONVERT(ELEMENT_F32, own_element(call, probabilities)));
+    call_return_map(call, probabilities->shape,
+                    CONVERT(call_element(call, "dtype", probabilities->type), hit));
 }
 
 // A class is the number of running sums of probabilities that a draw lies above.

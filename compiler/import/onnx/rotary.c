@@ -26,8 +26,8 @@ static void check_positions(const Call *call, Tensor *positions, const Expr *row
                  rows});
 }
 
-Tensor *rotary_turn(const Call *call, Tensor *tensor, Tensor *cosines, Tensor *sines,
-                    Tensor *positions, bool interleaved) {
+Tensor *rotary_apply(const Call *call, Tensor *tensor, Tensor *cosines, Tensor *sines,
+                     Tensor *positions, bool interleaved) {
     ExprPool *pool = call->pool;
     Shape shape = tensor->shape;
     int rank = positions ? 2 : 3;
@@ -38,10 +38,10 @@ Tensor *rotary_turn(const Call *call, Tensor *tensor, Tensor *cosines, Tensor *s
     if (positions) {
         check_positions(call, positions, cosines->shape.dims[0]);
     }
-    const Expr *turned = expr_times(pool, pairs, 2);
-    build_check(call->builder, LESS_EQUAL(turned, shape.dims[3]),
+    const Expr *rotated = expr_times(pool, pairs, 2);
+    build_check(call->builder, LESS_EQUAL(rotated, shape.dims[3]),
                 "cos_cache and sin_cache rotate {0} features, but the head size is only {1}",
-                EXPRS(turned, shape.dims[3]));
+                EXPRS(rotated, shape.dims[3]));
     Rotary rotary = build_rotary_begin(call->builder, tensor, pairs, interleaved);
     Shape angles = SHAPE(call, shape.dims[0], shape.dims[2], pairs);
     const Expr *cosine = read_table(call, cosines, positions, angles, rotary.place);
@@ -52,21 +52,21 @@ Tensor *rotary_turn(const Call *call, Tensor *tensor, Tensor *cosines, Tensor *s
 static void return_rotated(Call *call, Tensor *heads, int tables, Tensor *positions) {
     ExprPool *pool = call->pool;
     Tensor *halves[2];
-    int64_t turned = call_integer(call, "rotary_embedding_dim", 0);
+    int64_t rotated = call_integer(call, "rotary_embedding_dim", 0);
     for (int i = 0; i < 2; i++) {
         halves[i] = call_ranked(call, tables + i, 2, 3);
         int last = halves[i]->shape.rank - 1;
-        if (turned > 0) {
+        if (rotated > 0) {
             const Expr *pairs = halves[i]->shape.dims[last];
-            build_check(call->builder, LESS_EQUAL(SIZE(turned / 2), pairs),
+            build_check(call->builder, LESS_EQUAL(SIZE(rotated / 2), pairs),
                         "the attribute rotary_embedding_dim is more than twice the {0} columns of "
                         "cos_cache and sin_cache",
                         (ExprList){&pairs, 1});
-            halves[i] = slice_along(call, halves[i], last, SIZE(0), SIZE(turned / 2));
+            halves[i] = slice_along(call, halves[i], last, SIZE(0), SIZE(rotated / 2));
         }
     }
-    Tensor *result = rotary_turn(call, heads, halves[0], halves[1], positions,
-                                 call_integer(call, "interleaved", 0));
+    Tensor *result = rotary_apply(call, heads, halves[0], halves[1], positions,
+                                  call_integer(call, "interleaved", 0));
     call_return(call, call_tensor(call, 0)->shape.rank == 3 ? attention_join_heads(call, result)
                                                             : result);
 }
@@ -107,7 +107,8 @@ static void translate_fused_rotary(Call *call) {
     return_rotated(call, heads, 2, positions);
 }
 
-// Which of a token's three positions turns a pair: the sections follow one another, or take turns.
+// Which of a token's three positions rotates a pair: the sections follow one another, or take
+// turns.
 static const Expr *section_of(const Call *call, Integers sections, const Expr *pair) {
     ExprPool *pool = call->pool;
     if (!call_integer(call, "mrope_layout", 0)) {

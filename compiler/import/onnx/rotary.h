@@ -3,7 +3,7 @@
 
 #include "compiler/import/onnx/call.h"
 
-// Turns the first pairs of features, as many as the tables have columns. Their rows are picked by
+// Rotates the first pairs of features, as many as the tables have columns. Their rows are picked by
 // `positions`, which is broadcast to batch and time; if it is NULL, they have those axes instead.
-Tensor *rotary_turn(const Call *call, Tensor *tensor, Tensor *cosines, Tensor *sines,
-                    Tensor *positions, bool interleaved);
+Tensor *rotary_apply(const Call *call, Tensor *tensor, Tensor *cosines, Tensor *sines,
+                     Tensor *positions, bool interleaved);

@@ -347,11 +347,11 @@ static void translate_map(Call *call) {
         }
     }
     TensorList *outputs = NEW_ARRAY(call->arena, TensorList, body->n_outputs);
-    for (int turn = 0; turn < inputs[0].count; turn++) {
+    for (int iteration = 0; iteration < inputs[0].count; iteration++) {
         OnnxValueList arguments = {0};
         for (int i = 0; i < call->inputs.count; i++) {
             PUSH(call->arena, &arguments,
-                 inputs[i].count ? call_value_of(call, inputs[i].items[turn])
+                 inputs[i].count ? call_value_of(call, inputs[i].items[iteration])
                                  : call_value(call, i));
         }
         OnnxValueList results = importer_subgraph(call, body, arguments);

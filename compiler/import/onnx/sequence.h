@@ -15,8 +15,8 @@ typedef struct {
 struct Sequence {
     Tensor *stack; // its length may be dynamic
     TensorList items;
-    // Set in a loop's body, for a sequence that the loop carries. There it lacks what earlier turns
-    // appended, so any use but appending raises this flag.
+    // Set in a loop's body, for a sequence that the loop carries. There it lacks what earlier
+    // iterations appended, so any use but appending raises this flag.
     bool *inspected;
     // If set, it holds the first elements, and `stack` is right only if they have one size.
     const Joined *joined;

@@ -9,7 +9,7 @@ typedef enum {
     SCORES_FOR_EACH,
     // Two classes may have one score, which is that of the second, though the file says the first.
     SCORES_ONE_MARGIN,
-    SCORES_ONE_CHANCE, // no leaf is negative, as in a random forest
+    SCORES_ONE_PROBABILITY, // no leaf is negative, as in a random forest
 } Scoring;
 
 static Aggregate named_aggregate(const Call *call) {
@@ -24,15 +24,15 @@ static Aggregate numbered_aggregate(const Call *call) {
 
 static Scoring scoring_of(const Call *call, const Forest *forest) {
     bool is_single = forest->targets == 2;
-    bool is_chance = scores_transform_of(call) != TRANSFORM_LOGISTIC;
+    bool is_probability = scores_transform_of(call) != TRANSFORM_LOGISTIC;
     FOR_EACH (weight, forest->weights) {
         is_single &= weight->target == 0;
-        is_chance &= weight->value >= 0;
+        is_probability &= weight->value >= 0;
     }
     if (!is_single) {
         return SCORES_FOR_EACH;
     }
-    return is_chance ? SCORES_ONE_CHANCE : SCORES_ONE_MARGIN;
+    return is_probability ? SCORES_ONE_PROBABILITY : SCORES_ONE_MARGIN;
 }
 
 static void prepare_classifier(Draft *draft) {
@@ -87,14 +87,14 @@ static Tensor *raw_scores(const Call *call, Aggregate aggregate) {
 
 static void translate_classifier(Call *call) {
     Transform transform = scores_transform_of(call);
-    Scoring scoring = (Scoring)prepared_integer(call, "scoring", 0, SCORES_ONE_CHANCE);
+    Scoring scoring = (Scoring)prepared_integer(call, "scoring", 0, SCORES_ONE_PROBABILITY);
     Tensor *scores = raw_scores(call, AGGREGATE_SUM);
     if (scoring == SCORES_FOR_EACH) {
         Tensor *best = scores_best(call, scores);
         scores_return_classes(call, best, scores_transform(call, scores, transform));
         return;
     }
-    double total = scoring == SCORES_ONE_CHANCE;
+    double total = scoring == SCORES_ONE_PROBABILITY;
     Tensor *chosen = scores_above(call, scores, total / 2);
     scores_return_classes(call, chosen, scores_of_both(call, scores, transform, total));
 }

@@ -6,11 +6,12 @@
 // column may negate its feature, which sends NaN the other way, and may add 1, which makes the test
 // strict.
 //
-//   columns  i32 [C]            4 * feature + COLUMN_ bits. Column 0 has the least key in every
-//   row. nodes    word [N, 2]        a link and a payload. A word is an i32, or an i64 for f64
-//   numbers. roots    i32 [turns, T, G]  the trees, in their order. Each of G groups has its own
-//   targets. leaves   float [L, W]       only where a leaf has several numbers targets  i32 [L, W]
-//   only where those are few of the targets: which they are
+// | table   | type               | holds
+// | columns | i32 [C]            | 4 * feature + COLUMN_ bits. Column 0 has each row's least key.
+// | nodes   | word [N, 2]        | a link and a payload. A word is an i32, or an i64 with f64.
+// | roots   | i32 [chunks, T, G] | the trees, in order. Each of G groups has its own targets.
+// | leaves  | float [L, W]       | a leaf's numbers, only where it has several.
+// | targets | i32 [L, W]         | which targets those are for, only where they are few.
 //
 // A link has a column in its low `column bits`, and above them how far on the node's first child
 // lies. The second child follows the first, and is taken if the key is above the payload. A leaf's

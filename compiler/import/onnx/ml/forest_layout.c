@@ -6,8 +6,8 @@
 #include "compiler/import/onnx/ml/forest.h"
 
 enum {
-    // The trees of one turn stay in cache while all the rows pass by.
-    TREES_IN_TURN = 64,
+    // The trees of one chunk stay in cache while all the rows pass by.
+    TREES_IN_CHUNK = 64,
     // Kernels depend on the split of a link, so nearly all forests get the same.
     USUAL_COLUMN_BITS = 14,
     // Leaves list their targets if they have weights for fewer than one in so many.
@@ -162,8 +162,8 @@ static int count_groups(const Layout *layout) {
 
 static void write_roots(const Layout *layout, int groups) {
     int64_t trees = largest_group(layout, groups);
-    int64_t turns = larger(ceil_divide(trees, ceil_divide(TREES_IN_TURN, groups)), 1);
-    TensorType type = {ELEMENT_I32, 3, {turns, ceil_divide(trees, turns), groups}};
+    int64_t chunks = larger(ceil_divide(trees, ceil_divide(TREES_IN_CHUNK, groups)), 1);
+    TensorType type = {ELEMENT_I32, 3, {chunks, ceil_divide(trees, chunks), groups}};
     int32_t *roots = draft_table(layout->draft, "roots", type);
     int64_t *counts = NEW_ARRAY(layout->arena, int64_t, groups);
     for (int i = 0; i < layout->forest->roots.count; i++) {

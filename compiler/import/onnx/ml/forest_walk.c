@@ -206,15 +206,15 @@ static Tensor *walk_few_rows(const Walker *walker) {
                       payload, at[1]);
 }
 
-// Adds the trees of one turn to `before`, which like the result has [block, target, row].
-static Tensor *take_turn(const Walker *walker, Tensor *keys, const Expr *turn, Tensor *before) {
+// Adds the trees of one chunk to `before`, which like the result has [block, target, row].
+static Tensor *add_chunk(const Walker *walker, Tensor *keys, const Expr *chunk, Tensor *before) {
     const Call *call = walker->call;
     ExprPool *pool = walker->pool;
     Shape own = shape_part(walker->roots->shape, 1, 3);
     Shape domain = build_shape_with(call->builder, before->shape, 1, shape_count(pool, own));
     const Expr **at = build_indices(call->builder, domain);
     const Expr **place = shape_position(pool, own, at[1]);
-    const Expr *root = READ(call, walker->roots, turn, place[0], place[1]);
+    const Expr *root = READ(call, walker->roots, chunk, place[0], place[1]);
     Tensor *payloads =
         walk(walker, domain, (Keys){keys, {at[0], NULL, at[2]}}, root, TESTED_LEVELS);
 
@@ -237,12 +237,12 @@ static Tensor *walk_blocks(const Walker *walker) {
     Tensor *sums =
         graph_map(call->graph, build_shape_with(call->builder, domain, 1, walker->target_count),
                   reduction_identity(pool, walker->op, walker->sum));
-    const Expr *turns = walker->roots->shape.dims[0];
-    if (expr_is(turns, 1)) {
-        sums = take_turn(walker, keys, SIZE(0), sums);
+    const Expr *chunks = walker->roots->shape.dims[0];
+    if (expr_is(chunks, 1)) {
+        sums = add_chunk(walker, keys, SIZE(0), sums);
     } else {
-        OpenLoop loop = build_loop_begin(call->builder, turns, tensors_of(call->builder, sums));
-        sums = take_turn(walker, keys, loop.counter, loop.carried.items[0]);
+        OpenLoop loop = build_loop_begin(call->builder, chunks, tensors_of(call->builder, sums));
+        sums = add_chunk(walker, keys, loop.counter, loop.carried.items[0]);
         sums = build_loop_end(call->builder, &loop, tensors_of(call->builder, sums)).items[0];
     }
 

@@ -65,9 +65,9 @@ Transform scores_transform_of(const Call *call) {
 
 // Winitzki's formula for the inverse error function, which is off by up to 0.2%. It is what ONNX's
 // reference and ONNX Runtime both mean by the probit.
-static const Expr *probit(ExprPool *pool, const Expr *chance) {
+static const Expr *probit(ExprPool *pool, const Expr *probability) {
     const double shape = 0.147;
-    const Expr *x = PLUS(TIMES(chance, 2), -1);
+    const Expr *x = PLUS(TIMES(probability, 2), -1);
     const Expr *logarithm = UNARY(LOG, MULTIPLY(FROM(1, x), PLUS(x, 1)));
     const Expr *middle = PLUS(TIMES(logarithm, 0.5), 2 / (M_PI * shape));
     const Expr *root = UNARY(SQRT, SUBTRACT(MULTIPLY(middle, middle), TIMES(logarithm, 1 / shape)));

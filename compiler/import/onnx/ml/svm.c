@@ -159,58 +159,59 @@ static Tensor *count_votes(const Call *call, Tensor *decisions, const Expr *clas
 // They are the p that sums to 1 and has the least p Q p. The search stops far short of f32's
 // precision, so only the same steps and the same rule for stopping give LIBSVM's numbers.
 
-static Tensor *pairwise_chances(const Call *call, Tensor *decisions, Tensor *slopes) {
+static Tensor *pairwise_probabilities(const Call *call, Tensor *decisions, Tensor *slopes) {
     ExprPool *pool = call->pool;
     const double least = 1e-7;
     Tensor *offsets = prepared_table_as(call, "prob_b", 1, ELEMENT_F32);
     const Expr *pair = build_indices(call->builder, decisions->shape)[1];
     const Expr *slope = CONVERT(ELEMENT_F32, READ(call, slopes, pair));
     const Expr *scaled = MULTIPLY(own_element(call, decisions), slope);
-    const Expr *chance = special_logistic(pool, NEGATE(ADD(scaled, READ(call, offsets, pair))));
+    const Expr *probability =
+        special_logistic(pool, NEGATE(ADD(scaled, READ(call, offsets, pair))));
     return graph_map(call->graph, decisions->shape,
-                     WITH(MINIMUM, WITH(MAXIMUM, chance, least), 1 - least));
+                     WITH(MINIMUM, WITH(MAXIMUM, probability, least), 1 - least));
 }
 
-// The chance that `rival` beats `own`.
-static const Expr *loss_to(const Call *call, Tensor *chances, const Expr *row, const Expr *own,
-                           const Expr *rival, const Expr *classes) {
+// The probability that `rival` beats `own`.
+static const Expr *loss_to(const Call *call, Tensor *probabilities, const Expr *row,
+                           const Expr *own, const Expr *rival, const Expr *classes) {
     ExprPool *pool = call->pool;
-    const Expr *first_wins = read_pair(call, chances, row, own, rival, classes);
+    const Expr *first_wins = read_pair(call, probabilities, row, own, rival, classes);
     return SELECT(LESS(rival, own), first_wins, FROM(1, first_wins));
 }
 
-static Tensor *coupling_matrix(const Call *call, Tensor *chances, const Expr *classes) {
+static Tensor *coupling_matrix(const Call *call, Tensor *probabilities, const Expr *classes) {
     ExprPool *pool = call->pool;
-    Shape domain = SHAPE(call, chances->shape.dims[0], classes, classes);
+    Shape domain = SHAPE(call, probabilities->shape.dims[0], classes, classes);
     Shape steps = SHAPE(call, classes);
     const Expr **at = build_indices(call->builder, domain);
     const Expr *rival = build_steps(call->builder, steps)[0];
-    const Expr *loss = loss_to(call, chances, at[0], at[1], rival, classes);
+    const Expr *loss = loss_to(call, probabilities, at[0], at[1], rival, classes);
     const Expr *zero = CONSTANT(loss, 0);
     Tensor *diagonal = graph_reduce(call->graph, shape_part(domain, 0, 2), steps, OP_ADD, zero,
                                     SELECT(EQUAL(at[1], rival), zero, MULTIPLY(loss, loss)));
-    const Expr *chance = read_pair(call, chances, at[0], at[1], at[2], classes);
-    const Expr *across = MULTIPLY(chance, PLUS(chance, -1));
+    const Expr *probability = read_pair(call, probabilities, at[0], at[1], at[2], classes);
+    const Expr *across = MULTIPLY(probability, PLUS(probability, -1));
     return graph_map(call->graph, domain,
                      SELECT(EQUAL(at[1], at[2]), READ(call, diagonal, at[0], at[1]), across));
 }
 
 // What the search carries for each row and class.
-enum { CHANCES, GRADIENT, SWEEPS };
+enum { PROBABILITIES, GRADIENT, SWEEPS };
 
 // p Q p, for each row.
 static Tensor *objective_of(const Call *call, TensorList search) {
     ExprPool *pool = call->pool;
-    const Expr *chance = own_element(call, search.items[CHANCES]);
-    Tensor *terms = graph_map(call->graph, search.items[CHANCES]->shape,
-                              MULTIPLY(chance, own_element(call, search.items[GRADIENT])));
+    const Expr *probability = own_element(call, search.items[PROBABILITIES]);
+    Tensor *terms = graph_map(call->graph, search.items[PROBABILITIES]->shape,
+                              MULTIPLY(probability, own_element(call, search.items[GRADIENT])));
     return build_reduce_by(call->builder, terms, INTEGER_LIST(1), OP_ADD);
 }
 
 // For each row, whether it is still far from its least.
 static Tensor *unsettled_rows(const Call *call, TensorList search) {
     ExprPool *pool = call->pool;
-    Shape shape = search.items[CHANCES]->shape;
+    Shape shape = search.items[PROBABILITIES]->shape;
     Tensor *objective = objective_of(call, search);
     const Expr *least = READ(call, objective, build_indices(call->builder, shape)[0]);
     const Expr *gap = ABS(SUBTRACT(own_element(call, search.items[GRADIENT]), least));
@@ -219,10 +220,10 @@ static Tensor *unsettled_rows(const Call *call, TensorList search) {
                            OP_MAXIMUM);
 }
 
-// Moves each class's chance in turn, in the rows that are not settled.
+// Moves each class's probability in turn, in the rows that are not settled.
 static TensorList sweep(const Call *call, Tensor *matrix, TensorList search) {
     ExprPool *pool = call->pool;
-    Shape shape = search.items[CHANCES]->shape;
+    Shape shape = search.items[PROBABILITIES]->shape;
     Tensor *unsettled = unsettled_rows(call, search);
     OpenLoop loop = build_loop_begin(call->builder, shape.dims[1], tensors_range(search, 0, 2));
     Tensor *objective = objective_of(call, loop.carried);
@@ -233,7 +234,7 @@ static TensorList sweep(const Call *call, Tensor *matrix, TensorList search) {
     const Expr *move = DIVIDE(gap, READ(call, matrix, at[0], loop.counter, loop.counter));
     move = SELECT(READ(call, unsettled, at[0]), move, CONSTANT(move, 0));
     const Expr *changes[] = {
-        [CHANCES] = SELECT(EQUAL(at[1], loop.counter), move, CONSTANT(move, 0)),
+        [PROBABILITIES] = SELECT(EQUAL(at[1], loop.counter), move, CONSTANT(move, 0)),
         [GRADIENT] = MULTIPLY(move, READ(call, matrix, at[0], loop.counter, at[1])),
     };
     TensorList moved = {0};
@@ -244,10 +245,10 @@ static TensorList sweep(const Call *call, Tensor *matrix, TensorList search) {
     return build_loop_end(call->builder, &loop, moved);
 }
 
-static Tensor *couple(const Call *call, Tensor *chances, const Expr *classes) {
+static Tensor *couple(const Call *call, Tensor *probabilities, const Expr *classes) {
     ExprPool *pool = call->pool;
     Builder *builder = call->builder;
-    Tensor *matrix = coupling_matrix(call, chances, classes);
+    Tensor *matrix = coupling_matrix(call, probabilities, classes);
     Tensor *sums = build_reduce_by(builder, matrix, INTEGER_LIST(2), OP_ADD);
     const Expr *share = expr_float(pool, ELEMENT_F32, 1 / (double)classes->value);
     TensorList start = tensors_of(builder, graph_map(call->graph, sums->shape, share));
@@ -270,7 +271,7 @@ static Tensor *couple(const Call *call, Tensor *chances, const Expr *classes) {
     tensors_append(builder, &next, sweep(call, matrix, loop.carried));
     PUSH(call->arena, &next,
          build_scalar(builder, PLUS(own_element(call, loop.carried.items[SWEEPS]), 1)));
-    return build_loop_end(builder, &loop, next).items[CHANCES];
+    return build_loop_end(builder, &loop, next).items[PROBABILITIES];
 }
 
 static void translate_classifier(Call *call) {
@@ -285,7 +286,7 @@ static void translate_classifier(Call *call) {
     Tensor *chosen = scores_best(call, count_votes(call, scores, classes));
     Tensor *slopes = prepared_table_if_any(call, "prob_a", 1);
     if (slopes) {
-        scores = couple(call, pairwise_chances(call, scores, slopes), classes);
+        scores = couple(call, pairwise_probabilities(call, scores, slopes), classes);
     } else if (expr_is(classes, 2)) {
         scores = scores_of_both(call, scores, TRANSFORM_NONE, transform != TRANSFORM_NONE);
         transform = TRANSFORM_NONE;
