@@ -118,7 +118,7 @@ def test_a_folder_can_be_quantized(croft, tmp_path, name, format_name):
     ("name", "values", "message"),
     [
         ("input_ids", [[1, 48]], "input_ids holds 48, which is outside a vocabulary of 48"),
-        ("position_ids", [[79, 80]], "position_ids holds 80, which is outside a cache of 80"),
+        ("position_ids", [[79, 80]], "position_ids holds 80, which is outside a KV cache of 80"),
         ("position_ids", [[-1, 0]], "position_ids holds -1"),
         ("position_ids", [[3, 5]], "each row of position_ids must count up by 1"),
         ("logits_to_keep", [[2]], "logits_to_keep holds 2, which is outside the 2 new tokens"),

@@ -26,7 +26,7 @@ def write_llama(path, settings=None, tensors=None, architecture="llama", **optio
 @pytest.mark.parametrize(
     ("settings", "weights", "message"),
     [
-        ({"model_type": "falcon"}, {}, 'unsupported model_type "falcon": croft builds llama, '),
+        ({"model_type": "falcon"}, {}, 'unsupported model_type "falcon": croft supports llama'),
         ({"architectures": ["LlamaForSequenceClassification"]}, {}, "does not generate text"),
         ({"hidden_act": "relu2"}, {}, 'unsupported activation "relu2"'),
         ({"rope_scaling": {"type": "spiral"}}, {}, 'unsupported rope_type "spiral"'),
@@ -39,10 +39,10 @@ def write_llama(path, settings=None, tensors=None, architecture="llama", **optio
         ({"rms_norm_eps": float("nan")}, {}, "the setting rms_norm_eps must be a number"),
         ({"num_hidden_layers": 5000}, {}, "it has 5000 layers, and the limit is 1024"),
         ({"num_hidden_layers": 1}, {}, "unsupported tensor model.layers.1."),
-        ({"num_key_value_heads": 3}, {}, "its 4 heads cannot share 3"),
-        ({"num_key_value_heads": 4}, {}, "is 32x64xf32, and the settings call for 64x64xf32"),
+        ({"num_key_value_heads": 3}, {}, "4 attention heads are not a multiple of its 3"),
+        ({"num_key_value_heads": 4}, {}, "is 32x64xf32, but the model's config implies 64x64"),
         ({}, {"lm_head.weight": None}, "tie_word_embeddings is false"),
-        ({}, {"model.norm.weight": None}, "it has no tensor model.norm.weight"),
+        ({}, {"model.norm.weight": None}, "the tensor model.norm.weight is missing"),
         ({}, {"model.norm.bias": ONES}, "unsupported tensor model.norm.bias"),
     ],
 )
@@ -59,12 +59,12 @@ IQ2 = (np.zeros((48, 66), np.uint8), gguf.GGMLQuantizationType.IQ2_XXS)
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"architecture": "mamba"}, 'unsupported architecture "mamba": croft builds llama, '),
+        ({"architecture": "mamba"}, 'unsupported architecture "mamba": croft supports llama'),
         (
             {"settings": {"attention.clamp_kqv": 8.0}},
             "unsupported setting llama.attention.clamp_kqv",
         ),
-        ({"settings": {"attention.causal": False}}, "it is not causal"),
+        ({"settings": {"attention.causal": False}}, "its attention is not causal"),
         ({"settings": {"rope.scaling.type": "spiral"}}, 'unsupported rope_type "spiral"'),
         ({"settings": {"block_count": None}}, "is missing"),
         ({"tensors": {"output.weight": IQ2}}, "tensor output.weight: unsupported format IQ2_XXS"),

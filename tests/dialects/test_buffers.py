@@ -168,12 +168,12 @@ def test_an_executable_takes_push_constants_and_bindings(croft, device):
         ('"lmhlo.real"(%v, %v) : (!v, !v) -> ()', "must hold complex numbers"),
         ('"lmhlo.bitcast"(%v, %m) : (!v, !m) -> ()', "the same number of bytes"),
         ("%c = lmhlo.static_memref_cast %v : !v -> memref<?xf32>", "static shape"),
-        ("%c = lmhlo.static_memref_cast %v : !v -> memref<3xi32>", "must hold one type"),
+        ("%c = lmhlo.static_memref_cast %v : !v -> memref<3xi32>", "the same element type"),
         ("%c = tosa.add %t, %t : (!t, !t) -> tensor<2xi32>", "must hold i32"),
         ("%c = arith.addi %t, %t : !t", "does not take tensor<2xf32>"),
         ("%c = linalg.matmul ins(%t, %t : !t, !t) outs(%t : !t) -> !t", "its map must go"),
         ("%c = tensor.extract_slice %t[1] [2] [1] : !t to !t", "outside a dimension of size 2"),
-        ("%c = linalg.index 0 : index", "is within 0"),
+        ("%c = linalg.index 0 : index", "inside only 0 loops"),
     ],
 )
 def test_an_invalid_operation_is_refused_at_its_line(croft, line, reason):

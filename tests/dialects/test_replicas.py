@@ -84,7 +84,7 @@ def test_the_inputs_of_one_replica_stand_for_all(croft):
 def test_replicas_that_part_ways_or_do_not_exist_are_errors(croft):
     inputs = [f"--input={value}" for value in ("2x4xf32", "i32=1", "2x4xf32", "i32=2")]
     done = croft("run", croft.write(LOOP), "--replicas=2", *inputs, status=1)
-    assert "the replicas go different ways" in done.stderr
+    assert "the replicas diverge" in done.stderr
     path = croft.write(LOOP.replace("replica_groups = dense<> : tensor<0x0xi64>", GROUPS))
     assert croft("check", path).stdout.count("input[") == 8
     assert "replica 2, and there are 2" in croft("check", path, "--replicas=2", status=1).stderr

@@ -181,9 +181,9 @@ static void a_doubtful_binding_is_refused(void **state) {
     } CASES[] = {
         {{"params['a']", "params['b']"}, {"a"}, ELEMENT_F32, "the weight b is missing"},
         {{"params['a']"}, {"a"}, ELEMENT_BF16, "the tensor a is bf16"},
-        {{"params['a']"}, {"other"}, ELEMENT_F32, "w.safetensors binds nothing"},
+        {{"params['a']"}, {"other"}, ELEMENT_F32, "no tensor in w.safetensors"},
         {{""}, {"a"}, ELEMENT_F32, "debug_info=True"},
-        {{"params['a']", "ema['a']"}, {"a"}, ELEMENT_F32, "name it in full, as params.a"},
+        {{"params['a']", "ema['a']"}, {"a"}, ELEMENT_F32, "a full name, such as params.a"},
     };
     for (size_t i = 0; i < COUNT_OF(CASES); i++) {
         SCOPED(Opened) opened = {0};

@@ -377,7 +377,7 @@ def test_without_python_a_label_is_its_place_in_the_builds_file(machine):
 def test_a_call_with_the_wrong_things_says_so():
     session = session_of(model_of("OneHotEncoder", object, cats_strings=["a"], zeros=0))
     assert session.run(None, {"x": [["a"]]})[0].tolist() == [[[1]]]
-    with pytest.raises(croft.InvalidError, match="none of its categories"):
+    with pytest.raises(croft.InvalidError, match="an unknown category"):
         session.run(None, {"x": [["b"]]})
     with pytest.raises(croft.InvalidError, match='"x" takes strings, not int64'):
         session.run(None, {"x": np.int64([[0]])})
@@ -398,11 +398,11 @@ def broken_chain(**changes):
         (broken_chain(nodes_nodeids=[0, 1, 1, 3]), "tree 0 has node 1 twice"),
         (broken_chain(nodes_featureids=[0, -1, 0, 0]), "the feature -1 is out of range"),
         (broken_chain(nodes_values=[1.0]), "nodes_values has 1 entries, but must have 4"),
-        (broken_chain(nodes_modes=["LEAF"] * 3 + ["X"]), 'holds "X", which is no mode'),
+        (broken_chain(nodes_modes=["LEAF"] * 3 + ["X"]), 'the unknown mode "X"'),
         (broken_chain(target_ids=[0, 1]), "the class or target 1 is out of range"),
         (
             model_of("Scaler", np.float32, [1, 3], scale=SIX),
-            "3 columns, but the node has numbers for 6",
+            "3 columns, but the node's attributes have values for 6",
         ),
         (
             model_of("LinearRegressor", np.float32, [1, 3], coefficients=SIX),
@@ -415,7 +415,10 @@ def broken_chain(**changes):
         ),
         (model_of("ZipMap", np.float32, classlabels_strings=[b"\xff"]), "is not UTF-8"),
         (parse("(string[1] x) => (y) { y = Cast<to = 1>(x) }"), "cast of strings to numbers"),
-        (parse("(string[1] x, int64[1] z) => (y) { y = Concat<axis = 0>(z, x) }"), "mixes strings"),
+        (
+            parse("(string[1] x, int64[1] z) => (y) { y = Concat<axis = 0>(z, x) }"),
+            "others are numbers",
+        ),
         (
             parse(
                 "(string[1] x) => (y) { z = StringNormalizer(x) y = com.microsoft.Tokenizer(z) }"

@@ -67,7 +67,7 @@ def test_a_case_that_is_wrong_fails_only_its_own_calls(croft, tmp_path):
 def test_past_the_limit_on_cases_an_axis_of_1_is_an_error(croft, tmp_path):
     path = cases.parse("(float[a, b, c, d, e, f, g] x) => (y) { y = Squeeze(x) }").save(tmp_path)
     assert "2x3xf32" in croft("run", path, "--input=2x1x1x1x1x1x3xf32")
-    assert "after 6 others" in croft.refusal("run", path, "--input=1x2x2x2x2x2x2xf32")
+    assert "at only 6 nodes" in croft.refusal("run", path, "--input=1x2x2x2x2x2x2xf32")
 
 
 def floats(*shape):

@@ -23,8 +23,8 @@ def test_random_graphs_agree(croft, device, one_in):
 @pytest.mark.parametrize(
     ("text", "inputs", "message"),
     [
-        ("(int64 a, int64 s) => (y) { y = Range(a, a, s) }", "i64=1 i64=0", "step is zero"),
-        ("(float a, float s) => (y) { y = Range(s, a, s) }", "f32=1 f32=-0", "step is zero"),
+        ("(int64 a, int64 s) => (y) { y = Range(a, a, s) }", "i64=1 i64=0", "delta is 0"),
+        ("(float a, float s) => (y) { y = Range(s, a, s) }", "f32=1 f32=-0", "delta is 0"),
         ("(float a, float s) => (y) { y = Range(s, a, s) }", "f32=nan f32=1", "not finite"),
         (
             '(float[n] x, float[1] s) => (y) { y = Resize(x, "", s) }',
@@ -36,9 +36,9 @@ def test_random_graphs_agree(croft, device, one_in):
             "(float[2, n] x) => (y) <int64[1] r = {-1}> {"
             " n = Shape<start = 1>(x) s = Concat<axis = 0>(n, r) y = Reshape(x, s) }",
             "2x0xf32",
-            "a computed size is 0",
+            "a computed entry of shape is 0",
         ),
-        ("(float[1, n] x) => (y) { y = Multinomial(x) }", "1x0xf32", "no class"),
+        ("(float[1, n] x) => (y) { y = Multinomial(x) }", "1x0xf32", "0 classes"),
         ("(float[n] x, int64[2] s) => (y) { y = Reshape(x, s) }", "1xf32=1 2xi64=-1", "only one"),
         ("(float[n] x) => (y) { a, b, y = Split<num_outputs = 3>(x) }", "1xf32=1", "too short"),
         (

@@ -87,12 +87,12 @@ def test_files_that_are_not_whole_models_are_named(croft, tmp_path):
     ("nodes", "message"),
     [
         ("[first] a = Add(x, y) [second] y = Relu(a)", r'node "second" \(Relu\): .* a cycle'),
-        ("[n] y = Relu(z)", 'node "n" .* makes the value "z"'),
-        ("y = Relu(x) y = Neg(x)", '"y" is made twice'),
-        ("[n] y = MatMul(x, x)", r'node "n" \(MatMul\): .* 3 and 2'),
-        ("[n] y = Softmax<axis = 2>(x)", "axis 2 is out of range for rank 2"),
-        ("i = Shape(x) [n] y = Add(x, i)", "input 1 is i64, but must be f32"),
-        ("y = Cast<to = 8>(x)", "unsupported element type string"),
+        ("[n] y = Relu(z)", 'node "n" .*: "z" is not defined'),
+        ("y = Relu(x) y = Neg(x)", '"y" is also the output of another node'),
+        ("[n] y = MatMul(x, x)", r'node "n" \(MatMul\): .* 3 and 2\n  input 0 "x": 2x3xf32'),
+        ("[n] y = Softmax<axis = 2>(x)", "axis 2 is out of range for a tensor of rank 2"),
+        ("i = Shape(x) [n] y = Add(x, i)", "input 1 has dtype i64, but must be f32"),
+        ("y = Cast<to = 8>(x)", "unsupported dtype string"),
     ],
 )
 def test_a_fault_names_its_node(croft, tmp_path, nodes, message):
@@ -129,7 +129,7 @@ def test_elements_of_different_sizes_are_not_stacked(croft, tmp_path):
       [stack] y = ConcatFromSequence<axis = 0, new_axis = 1>(parts)
     }"""
     message = croft.refusal("run", save(tmp_path, text), "--input=3xf32=1,2,3")
-    assert re.search('"stack".*differ in size', message)
+    assert re.search('"stack".*differ in shape', message)
 
 
 def test_a_model_has_one_function_called_main(croft, tmp_path):
@@ -175,7 +175,7 @@ def test_sizes_that_do_not_fit_name_the_node_at_run_time(croft, tmp_path):
     }"""
     run = ("run", save(tmp_path, text), "--device=reference")
     message = croft.refusal(*run, "--input=3xf32", "--input=2xf32")
-    assert re.search(r'node "sum" \(Add\): a size of [23] cannot be broadcast to [23]', message)
+    assert re.search(r'node "sum" \(Add\): .* size [23] cannot be broadcast to size [23]', message)
     message = croft.refusal(*run, "--input=5xf32", "--input=1xf32")
     assert 'node "lookup" (Gather): index 4 is outside an axis of 4' in message
 

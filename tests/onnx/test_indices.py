@@ -72,7 +72,7 @@ CASES = {
         "y = GatherElements<axis = 1>(x, i)",
         [[0]] * 2,
         [[0]] * 4,
-        "the indices have 4 elements along axis 0, and the data only 3",
+        "along axis 0, indices has size 4, but data has only size 3",
     ),
     "an index vector": (
         "int64[n, 2] i, float[k, 5] x",
@@ -86,7 +86,7 @@ CASES = {
         "y = GatherND<batch_dims = 1>(x, i)",
         [[0]] * 3,
         [[0]] * 4,
-        "two sizes that must be equal|but must",
+        "shape mismatch|but must",
     ),
     "a scattered element": (
         "int64[2] i, float[k] x, float[2] u",
@@ -114,7 +114,7 @@ CASES = {
         "y = RotaryEmbedding(x, w_c, w_s, i)",
         [[0, 5]],
         [[5, 6]],
-        "position 6 is outside a rotary table of 6 rows",
+        "position 6 is outside cos_cache and sin_cache, which hold 6",
     ),
     "a token past grouped attention's cache": (
         "int32[1] i, float[1, 1, 32] q, float[1, 1, 16] x, float[1, 1, k, 16] p",
@@ -129,7 +129,7 @@ CASES = {
         y, a, b = {GROUPED.format(", do_rotary = 1")}(q, x, x, p, p, i, t, w_c, w_c)""",
         [1],
         [2],
-        "position 2 is outside a rotary table of 2 rows",
+        "position 2 is outside cos_cache and sin_cache, which hold 2",
     ),
     "a class": (
         "int64[2] i, float[2, k] x",
@@ -143,7 +143,7 @@ CASES = {
         "y = ReverseSequence(x, i)",
         [0, 3],
         [4, 1],
-        "a length is 4, but must be from 0 to 3",
+        "a sequence length is 4, but must be from 0 to 3",
     ),
     "the 300th turn of a loop": (
         "int64[n] i, float[k] x",

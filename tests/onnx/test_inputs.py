@@ -36,7 +36,7 @@ def test_run_takes_ranks_from_an_archive(croft, unranked, tmp_path):
 
 
 def test_submit_takes_ranks_from_a_flag(croft, unranked):
-    assert "give it with --rank=x=N" in croft.refusal("submit", unranked, "--name=ranked", CPU)
+    assert "axes with --rank=x=N" in croft.refusal("submit", unranked, "--name=ranked", CPU)
     croft("submit", unranked, "--name=ranked", CPU, "--rank=x=2", "--rank=scale=0", "--dim=x.1=3")
     inputs = ["--input=3xf32=1", "--input=1x3xf32=1,2,3", "--input=f32=2"]
     assert croft("run", "ranked", *inputs).endswith("1x3xf32=[3 5 7]\n")

@@ -449,6 +449,7 @@ static Tensor *oriented(const Call *call, Tensor *tensor, int64_t axis, bool bac
 
 static OnnxValueList scan(const Call *call, TensorList inputs) {
     int count = (int)call_within(call, "num_scan_inputs", 0, 1, inputs.count);
+    assert(count > 0 && count <= inputs.count);
     int states = inputs.count - count;
     Loop loop = {call, call_graph(call, "body"), .is_scan = true};
     Integers axes = call_integers(call, "scan_input_axes", count, -MAX_RANK, 0);
