@@ -200,7 +200,9 @@ Status value_parse(const char *text, NamedTensor *value, Error *error) {
     const char *rest = parse_type(text, &value->tensor.type);
     if (!rest) {
         return FAIL(error, STATUS_INVALID,
-                    "'%.*s' is not a tensor: write one like 2x2xf32=1,2,3,4 or i32=7 or @a.npy",
+                    "'%.*s' is not a tensor. For a file, write @a.npy. For values, write "
+                    "2x2xf32=1,2,3,4 or i32=7, with a number for each size and a dtype of f16, "
+                    "bf16, f32, f64, i8 to i64, ui8 to ui64, or i1 for bool",
                     (int)smaller((int64_t)strcspn(text, "\r\n"), 60), text);
     }
     if (tensor_type_bytes(&value->tensor.type) < 0) {

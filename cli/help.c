@@ -4,7 +4,8 @@
 
 enum { LINE_COLUMNS = 100, FLAG_HELP_COLUMN = 31 };
 
-#define ABOUT_MODEL "MODEL is an .onnx, .gguf or .mlir (StableHLO) file, or a Hugging Face folder."
+#define ABOUT_MODEL \
+    "MODEL is an .onnx, .gguf or .mlir (StableHLO) file, or a downloaded Hugging Face folder."
 #define ABOUT_REF \
     "REF names a build that `croft submit` made: NAME (the newest), NAME:TAG or NAME@BUILD."
 

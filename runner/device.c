@@ -31,7 +31,10 @@ Status device_open(const char *name, const DeviceOptions *options, Device **devi
             return KINDS[i].open(number, options, device, error);
         }
     }
-    return FAIL(error, STATUS_USAGE, "unknown device '%s': `croft devices` lists them", name);
+    return FAIL(
+        error, STATUS_USAGE,
+        "unknown device '%s': use cpu, or vulkan or vulkan:N for a GPU. `croft devices` lists them",
+        name);
 }
 
 void OpenDevice_release(OpenDevice *device) {

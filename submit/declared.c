@@ -160,7 +160,7 @@ static const Model *model_of(const ModelFile *file, const char *function) {
 }
 
 Status declared_attach(ModelFile *file, Error *error) {
-    SCOPED(Json) functions = json_object();
+    json_t *functions = file->declared = json_object();
     FOR_EACH (function, file->functions) {
         const Model *model = model_of(file, function->recipe.function);
         TRY(model ? add_function(&file->arena, model, function->graph, functions, error)
@@ -172,4 +172,26 @@ Status declared_attach(ModelFile *file, Error *error) {
     const char *text = NULL;
     TRY(json_to_text(&file->arena, functions, &text, error));
     return model_file_attach(file, MANIFEST_DECLARED_FILE, bytes_of_text(text), error);
+}
+
+static NamedType describe_port(const json_t *by_port, const Port *port) {
+    NamedType described = {port->name, port->type};
+    const json_t *names = json_object_get(by_port, port->name);
+    for (int i = 0; i < port->type.rank; i++) {
+        described.axes[i] = json_string_value(json_array_get(names, (size_t)i));
+    }
+    return described;
+}
+
+void declared_ports(const json_t *declared, const Graph *graph, Arena *arena, NamedTypes *inputs,
+                    NamedTypes *results) {
+    const json_t *function = json_object_get(declared, graph->function);
+    FOR_EACH (port, graph->arguments) {
+        if (port->tensor->node->kind == NODE_INPUT) {
+            PUSH(arena, inputs, describe_port(json_object_get(function, "inputs"), port));
+        }
+    }
+    FOR_EACH (port, graph->results) {
+        PUSH(arena, results, describe_port(json_object_get(function, "outputs"), port));
+    }
 }

@@ -360,6 +360,7 @@ void ModelFile_release(ModelFile *file) {
     FOR_EACH (attached, file->attached) {
         MappedFile_release(&attached->file);
     }
+    json_decref(file->declared);
     Arena_release(&file->arena);
     Checkpoint_release(&file->checkpoint);
     Model_release(&file->model);

@@ -2,6 +2,8 @@
 // `bench` of a file all start from.
 #pragma once
 
+#include <jansson.h>
+
 #include "artifacts/recipe.h"
 #include "artifacts/target.h"
 #include "base/checkpoint.h"
@@ -51,6 +53,7 @@ typedef struct {
     TextList folders; // those whose tokenizer and settings it takes; the last counts most
     MappedFile file;
     Model model;
+    json_t *declared; // what MANIFEST_DECLARED_FILE holds, or NULL
     Source source;
     Checkpoint checkpoint;
     LIST(ModelFunction) functions; // the public ones, and then those of artifacts/generation.h

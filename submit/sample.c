@@ -2,6 +2,7 @@
 
 #include "artifacts/sample.h"
 #include "submit/attachments.h"
+#include "submit/declared.h"
 #include "values/call_values.h"
 
 Status model_file_attach_sample(ModelFile *file, const char *function, TextList values,
@@ -9,11 +10,7 @@ Status model_file_attach_sample(ModelFile *file, const char *function, TextList 
     const ModelFunction *chosen = NULL;
     TRY(model_file_function(file, function, &chosen, error));
     NamedTypes inputs = {0};
-    FOR_EACH (port, chosen->graph->arguments) {
-        if (port->tensor->node->kind == NODE_INPUT) {
-            PUSH(&file->arena, &inputs, (NamedType){port->name, port->type});
-        }
-    }
+    declared_ports(file->declared, chosen->graph, &file->arena, &inputs, &(NamedTypes){0});
     SCOPED(CallValues) given = {0};
     SCOPED(Buffer) sample = {0};
     CallTexts texts = {values, .inputs_flag = "--sample"};

@@ -10,15 +10,26 @@
 
 enum { LISTED_PORTS = 8 };
 
+// As in `"mask" (int64[batch, length])`, or with the port's number if it has no name.
+static void append_port(const NamedTypes *ports, int number, Buffer *text) {
+    const NamedType *port = &ports->items[number];
+    if (port->name[0]) {
+        buffer_format(text, "\"%s\" (", port->name);
+    } else {
+        buffer_format(text, "%d (", number);
+    }
+    port_describe_type(port, text);
+    buffer_format(text, ")");
+}
+
 // Ends the error's message with what there is to choose from.
 static Status list_ports(const NamedTypes *ports, const char *noun, Error *error) {
     SCOPED(Buffer) text = {0};
     buffer_format(&text, "%s. The model has %d %s%s", error->message, ports->count, noun,
                   ports->count == 1 ? "" : "s");
     for (int i = 0; i < ports->count && i < LISTED_PORTS; i++) {
-        const NamedType *port = &ports->items[i];
-        buffer_format(&text, "%s%s%s%s", i ? ", " : ": ", port->name, port->name[0] ? "=" : "",
-                      tensor_type_text(&port->type).text);
+        buffer_format(&text, "%s", i ? ", " : ": ");
+        append_port(ports, i, &text);
     }
     return FAIL(error, STATUS_INVALID, "%s%s", buffer_text(&text),
                 ports->count > LISTED_PORTS ? ", ..." : "");
@@ -132,17 +143,10 @@ static Status refuse_missing(const CallTexts *texts, const NamedTypes *ports,
     SCOPED(Buffer) list = {0};
     int missing = ports->count - given;
     for (int i = 0, listed = 0; i < ports->count && listed < LISTED_PORTS; i++) {
-        const NamedType *port = &ports->items[i];
-        if (places[i]) {
-            continue;
+        if (!places[i]) {
+            buffer_format(&list, "%s", listed++ ? ", " : "");
+            append_port(ports, i, &list);
         }
-        buffer_format(&list, "%s", listed++ ? ", " : "");
-        if (port->name[0]) {
-            buffer_format(&list, "\"%s\"", port->name);
-        } else {
-            buffer_format(&list, "%d", i);
-        }
-        buffer_format(&list, " (%s)", tensor_type_text(&port->type).text);
     }
     if (missing > LISTED_PORTS) {
         buffer_format(&list, " and %d more", missing - LISTED_PORTS);
@@ -179,7 +183,8 @@ static Status read_outputs(CallValues *values, Arena *arena, const TextList *tex
     for (int i = 0; i < texts->count; i++) {
         const char *text = texts->items[i];
         if (strcmp(text, "-") != 0 && (text[0] != '@' || !text[1])) {
-            return FAIL(error, STATUS_USAGE, "--output takes @FILE, or - to print, not \"%s\"",
+            return FAIL(error, STATUS_USAGE,
+                        "--output takes @FILE, as in --output=@y.npy, or - to print, not \"%s\"",
                         text);
         }
         if (value_is_archive(text)) {

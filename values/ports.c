@@ -10,6 +10,32 @@ NamedTypes ports_of_plan(Arena *arena, const PlanPort *ports, int count) {
     return types;
 }
 
+void port_describe_type(const NamedType *port, Buffer *text) {
+    static const char *const KINDS[] = {[KIND_SIGNED] = "int",
+                                        [KIND_UNSIGNED] = "uint",
+                                        [KIND_FLOAT] = "float",
+                                        [KIND_COMPLEX] = "complex"};
+    const TensorType *type = &port->type;
+    const ElementInfo *element = element_info(type->element);
+    if (element->kind == KIND_BOOLEAN) {
+        buffer_format(text, "bool[");
+    } else {
+        buffer_format(text, "%s%d[",
+                      type->element == ELEMENT_BF16 ? "bfloat" : KINDS[element->kind],
+                      element->bits);
+    }
+    for (int i = 0; i < type->rank; i++) {
+        const char *name = port->axes[i] && port->axes[i][0] ? port->axes[i] : "?";
+        buffer_format(text, "%s", i ? ", " : "");
+        if (type->dims[i] == DYNAMIC_SIZE) {
+            buffer_format(text, "%s", name);
+        } else {
+            buffer_format(text, "%lld", (long long)type->dims[i]);
+        }
+    }
+    buffer_format(text, "]");
+}
+
 json_t *port_json(const char *name, const TensorType *type) {
     return json_pack("{s:o?, s:s}", "name", json_string(name), "type", tensor_type_text(type).text);
 }

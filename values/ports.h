@@ -7,11 +7,15 @@
 typedef struct {
     const char *name; // "" if it has none
     TensorType type;
+    const char *axes[MAX_RANK]; // the names of dynamic axes; NULL or "" for one that has none
 } NamedType;
 
 typedef LIST(NamedType) NamedTypes;
 
 NamedTypes ports_of_plan(Arena *arena, const PlanPort *ports, int count);
+
+// Appends its type as NumPy's users know it, for messages: "int64[batch, 128]".
+void port_describe_type(const NamedType *port, Buffer *text);
 
 // {"name", "type"}. A name that is not UTF-8 is null.
 json_t *port_json(const char *name, const TensorType *type);

@@ -20,7 +20,7 @@ static Status read_order(const Invocation *invocation, const char *name, BuildOr
         name,          invocation->flags[FLAG_TARGET],     invocation->flags[FLAG_TAG],
         json_object(), flag_given(invocation, FLAG_FORCE), flag_given(invocation, FLAG_DETACH)};
     if (!name) {
-        return FAIL(error, STATUS_USAGE, "submit needs --name");
+        return FAIL(error, STATUS_USAGE, "submit needs --name, as in --name=resnet");
     }
     TRY(as_usage(model_name_check(name, error), error));
     if (order->detach && !farm_url(invocation)) {

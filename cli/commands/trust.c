@@ -6,11 +6,15 @@
 #include "runner/cache/asking.h"
 
 static Status command_trust(const Invocation *invocation, Error *error) {
-    // "$(cat FILE)" keeps the CR of a file that was saved on Windows.
+    // "$(cat FILE)" keeps the spaces around a key that was pasted, and the CR of Windows.
+    static const char BLANKS[] = " \t\r\n";
     const char *given = invocation->operands.items[0];
+    given += strspn(given, BLANKS);
     size_t length = strlen(given);
-    const char *text =
-        arena_copy(invocation->arena, given, length - (length > 0 && given[length - 1] == '\r'));
+    while (length > 0 && strchr(BLANKS, given[length - 1])) {
+        length--;
+    }
+    const char *text = arena_copy(invocation->arena, given, length);
     Digest key;
     if (!digest_parse(text, &key)) {
         return FAIL(error, STATUS_USAGE, "a farm's key is 64 lower-case hex digits, not \"%.80s\"",

@@ -4,17 +4,11 @@
 #include "cli/pulling.h"
 #include "compiler/import/foreign.h"
 #include "submit/compiled.h"
+#include "submit/declared.h"
 
 static void take_graph_signature(Callable *callable, const Graph *graph) {
-    Arena *arena = callable->invocation->arena;
-    FOR_EACH (port, graph->arguments) {
-        if (port->tensor->node->kind == NODE_INPUT) {
-            PUSH(arena, &callable->input_types, (NamedType){port->name, port->type});
-        }
-    }
-    FOR_EACH (port, graph->results) {
-        PUSH(arena, &callable->result_types, (NamedType){port->name, port->type});
-    }
+    declared_ports(callable->file.declared, graph, callable->invocation->arena,
+                   &callable->input_types, &callable->result_types);
 }
 
 static Status take_values(Callable *callable, Error *error) {
@@ -135,10 +129,10 @@ static Status open_build(Callable *callable, const char *operand, Error *error) 
                            &callable->library.model, error));
     const CroftSignature *signature = croft_model_signature(callable->library.model);
     callable->build = signature->build;
-    callable->input_types =
-        library_ports(invocation->arena, signature->inputs, signature->input_count);
-    callable->result_types =
-        library_ports(invocation->arena, signature->results, signature->result_count);
+    callable->input_types = library_ports(invocation->arena, callable->library.model,
+                                          signature->inputs, signature->input_count);
+    callable->result_types = library_ports(invocation->arena, callable->library.model,
+                                           signature->results, signature->result_count);
     return prompts_are_given(invocation) ? STATUS_OK : take_values(callable, error);
 }
 

@@ -12,11 +12,14 @@ static TensorType type_of(CroftElement element, int rank, const int64_t *dims) {
     return type;
 }
 
-NamedTypes library_ports(Arena *arena, const CroftPort *ports, int count) {
+NamedTypes library_ports(Arena *arena, const CroftModel *model, const CroftPort *ports, int count) {
     NamedTypes types = {0};
     for (const CroftPort *port = ports; port < ports + count; port++) {
-        PUSH(arena, &types,
-             (NamedType){port->name, type_of(port->element, port->rank, port->dims)});
+        NamedType described = {port->name, type_of(port->element, port->rank, port->dims)};
+        for (int i = 0; i < port->rank; i++) {
+            described.axes[i] = croft_model_axis_name(model, port, i);
+        }
+        PUSH(arena, &types, described);
     }
     return types;
 }

@@ -20,7 +20,7 @@ typedef struct {
 Status library_call_prepare(LibraryCall *call, Arena *arena, Error *error);
 // Every failure of a call has the same exit status.
 Status library_outcome(CroftStatus status, const CroftError *told, Error *error);
-NamedTypes library_ports(Arena *arena, const CroftPort *ports, int count);
+NamedTypes library_ports(Arena *arena, const CroftModel *model, const CroftPort *ports, int count);
 // The data is borrowed.
 void library_call_set_inputs(LibraryCall *call, const HostTensor *inputs);
 Status library_call_make(LibraryCall *call, Seed seed, Error *error);

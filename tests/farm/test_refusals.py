@@ -77,7 +77,7 @@ def test_units_and_a_key_saved_on_windows(site):
     machine.run("token", "create", "--scope=read", "--expires=90d")
     assert machine.sql("SELECT round(expires - created) FROM tokens") == [(90 * 86400,)]
     machine.run("gc", "--max-size=200GB")
-    assert machine.json("trust", "ab" * 32 + "\r") == {"key": "ab" * 32}
+    assert machine.json("trust", " " + "ab" * 32 + " \r") == {"key": "ab" * 32}
 
 
 def test_a_device_that_fits_no_variant(farm, network):

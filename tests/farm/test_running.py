@@ -53,9 +53,13 @@ def test_arrays_as_numpy_saves_them_are_read_alike(site, pair, tmp_path, version
 @pytest.mark.parametrize(
     ("flags", "status", "words"),
     [
-        (["--input=2x2xf32"], 1, 'missing input "b" (2x2xf32)'),
-        (["--input=2x2xf32", "--input=4xf32"], 1, "input 1 (b) must be 2x2xf32, but is 4xf32"),
-        (["--input=c=f32"], 1, '"c". The model has 2 inputs: a=2x2xf32, b=2x2xf32'),
+        (["--input=2x2xf32"], 1, 'missing input "b" (float32[2, 2])'),
+        (
+            ["--input=2x2xf32", "--input=4xf32"],
+            1,
+            "input 1 (b) must be 2x2xf32, but is 4xf32",
+        ),
+        (["--input=c=f32"], 1, '"c". The model has 2 inputs: "a" (float32[2, 2]), "b"'),
         (["--input=a=f32", "--input=a=f32"], 1, "given twice"),
         ([*PAIR_INPUTS, "--input=f32"], 1, "too many inputs"),
         ([*PAIR_INPUTS, "--output=a.npy"], 2, "@FILE"),

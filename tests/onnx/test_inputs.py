@@ -124,3 +124,13 @@ def test_another_frameworks_file_is_named(croft, tmp_path, name, contents, what,
         )
         assert done.returncode == 1
         assert what in done.stderr and command in done.stderr
+
+
+def test_a_refusal_gives_the_names_of_the_axes_of_a_file_or_a_build(croft, tmp_path):
+    path = cases.parse("(int64[batch, 3] ids, bool[batch] keep) => (y) { y = Neg(ids) }").save(
+        tmp_path
+    )
+    croft("submit", path, "--name=axes", CPU)
+    for model in path, "axes":
+        refusal = croft.refusal("run", model)
+        assert 'missing inputs "ids" (int64[batch, 3]), "keep" (bool[batch])' in refusal
