@@ -1,5 +1,5 @@
-// A farm's signed word on what a reference stands for. It repeats the random nonce of the request,
-// so no cache or proxy can give it to a device again.
+// The farm's signed answer to "which build is NAME:TAG?". It includes the request's random nonce,
+// so no cache or proxy can replay it.
 //
 //   reply = answer "\n" [manifest]
 #pragma once
@@ -26,8 +26,9 @@ enum {
     FOLLOW_LIMIT = 64, // references in one long poll
 };
 
-// All that decides whether a device is in a tag's stage: its lot, in hex, and then a comma before
-// each of its labels. "" asks for the tag's own build.
+// The device that asks, as far as staged rollouts need to know it: "LOT,LABEL,LABEL". The lot is a
+// fixed random-looking number in hex, which decides whether a share includes the device. "" asks
+// for the tag's own build.
 typedef struct {
     char text[LOT_DIGITS + 1 + LABELS_LIMIT_BYTES + 1];
 } Asker;
@@ -42,7 +43,7 @@ typedef struct {
     Digest manifest;
     MoveOrder order;
     Digest nonce;
-    Asker asker; // signed too, so that no proxy can ask in another's place
+    Asker asker; // signed too, so that no proxy can ask as another device
 } Answer;
 
 // Appends the start of a reply.

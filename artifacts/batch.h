@@ -2,8 +2,10 @@
 // their places in the manifest. Its name is therefore short, and the same for all devices that lack
 // the same blobs, which lets a cache serve them.
 //
-//   name  = MANIFEST "." FIRST "." HEX{1..}    bit N of digit D, from the least, is blob FIRST + 4D
-//   + N reply = (size:u32 packed){1..}             in order of number; little-endian
+//   name  = MANIFEST "." FIRST "." HEX{1..}
+//   reply = (size:u32 packed){1..}             in order of number; little-endian
+//
+// Bit N of hex digit D, counting from the lowest, asks for blob FIRST + 4D + N.
 //
 // The source is blob 0. Then come, for each function of each target, its plan and its variants;
 // then the chunks of each weight; and last the plans and variants of tuned targets.

@@ -7,7 +7,7 @@
 
 // Makes the reserve as whole as the disk allows, unless it is being spent.
 void reserve_refill(const Store *store);
-// Gives up the little that opening the store takes on a full disk.
+// On a full disk, frees just enough of it to open the store.
 void reserve_make_way(const Store *store);
 // Whether the disk is too full for a collection to write freely.
 bool reserve_is_needed(const Store *store);

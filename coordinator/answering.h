@@ -1,4 +1,4 @@
-// The farm's signed word on which build a reference stands for.
+// Signs the answer that tells a device which build a reference resolves to.
 #pragma once
 
 #include "artifacts/answer.h"

@@ -1,4 +1,4 @@
-// Blobs on their way out, read from the store a segment at a time.
+// Streams blobs to a client, reading them from the store a segment at a time.
 #pragma once
 
 #include "artifacts/batch.h"

@@ -31,7 +31,7 @@ Status coordinator_start(const CoordinatorOptions *options, Coordinator **starte
     *coordinator = (Coordinator){.options = *options,
                                  .started = stopwatch_seconds(),
                                  .private_token = random_text(),
-                                 .pulses = PULSES_INITIALIZER,
+                                 .heartbeats = HEARTBEATS_INITIALIZER,
                                  .keyring = KEYRING_INITIALIZER,
                                  .mutex = PTHREAD_MUTEX_INITIALIZER,
                                  .stop_requested = PTHREAD_COND_INITIALIZER};
@@ -67,7 +67,7 @@ void coordinator_stop(Coordinator *coordinator) {
     server_stop(coordinator->server);
     housekeeping_stop(coordinator);
     peers_leave(&coordinator->peers);
-    Buffer_release(&coordinator->pulses.waiting);
+    Buffer_release(&coordinator->heartbeats.waiting);
     Keyring_release(&coordinator->keyring);
     free(coordinator);
 }

@@ -1,5 +1,5 @@
-// What devices say of themselves: in the report of a pull, and in each poll of a watcher. A device
-// is known by its secret, so none can write under the name of another.
+// The status that a device reports, after a pull and in each poll of a watcher. A device is
+// identified by its secret, so it cannot overwrite another's rows.
 #pragma once
 
 #include "artifacts/answer.h"
@@ -17,7 +17,7 @@ typedef struct {
 // `offers` stands in if the body has none.
 Status device_report_read(Request *request, const char *offers, DeviceReport *device, Error *error);
 
-// How it fares with one reference. A build of 0 is none.
+// Its status for one reference: the build that it runs, and the one that it is pulling. 0 is none.
 typedef struct {
     const char *name;
     const char *tag; // as in the table `follows`

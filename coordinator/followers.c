@@ -6,7 +6,7 @@
 #include "artifacts/plan.h"
 #include "artifacts/store.h"
 
-enum { NAMED_DEVICES = 8, LISTED_HARMS = 8 };
+enum { NAMED_DEVICES = 8, LISTED_BREAKAGES = 8 };
 
 bool device_has_variant(const Manifest *manifest, const char *offers, const char *forced) {
     Target offered;
@@ -128,8 +128,9 @@ static bool has_alike(Database *index, int64_t build, const Interface *new) {
 // The columns of QUERY_FOLLOWER_KINDS.
 enum { KIND_BUILD, KIND_OFFERS, KIND_FORCED, KIND_PLAN_FORMAT, KIND_COUNT, KIND_DEVICES };
 
-static const char *find_harm(Database *index, Arena *arena, const Rows *kind, const Interface *old,
-                             const Interface *new, const char *difference) {
+static const char *find_breakage(Database *index, Arena *arena, const Rows *kind,
+                                 const Interface *old, const Interface *new,
+                                 const char *difference) {
     const char *offers = rows_text(kind, KIND_OFFERS);
     const char *forced = rows_text(kind, KIND_FORCED);
     if (device_has_variant(&old->manifest, offers, forced) &&
@@ -169,16 +170,16 @@ static Status check_followers(Database *index, const TagMove *move, const char *
                             move->name, move->tag);
     }
     const char *difference = compare_interfaces(&arena, &old, &new);
-    SCOPED(Buffer) harms = {0};
+    SCOPED(Buffer) breakages = {0};
     int64_t devices = 0;
     int listed = 0;
     do {
-        const char *harm = find_harm(index, &arena, &kinds, &old, &new, difference);
+        const char *breakage = find_breakage(index, &arena, &kinds, &old, &new, difference);
         int64_t count = rows_integer(&kinds, KIND_COUNT);
-        devices += harm ? count : 0;
-        if (harm && listed < LISTED_HARMS) {
-            buffer_format(&harms, "\n  %s%s: %s", rows_text(&kinds, KIND_DEVICES),
-                          count > NAMED_DEVICES ? ", ..." : "", harm);
+        devices += breakage ? count : 0;
+        if (breakage && listed < LISTED_BREAKAGES) {
+            buffer_format(&breakages, "\n  %s%s: %s", rows_text(&kinds, KIND_DEVICES),
+                          count > NAMED_DEVICES ? ", ..." : "", breakage);
             listed++;
         }
     } while (rows_next(&kinds));
@@ -188,7 +189,7 @@ static Status check_followers(Database *index, const TagMove *move, const char *
                       "%s:%s stays on build %" PRId64 ": %s@%" PRId64 " would break %" PRId64
                       " of the devices that follow it. Add --force to move it anyway%s",
                       move->name, move->tag, present, move->name, move->build, devices,
-                      buffer_text(&harms));
+                      buffer_text(&breakages));
 }
 
 Status followers_check_move(Database *index, const TagMove *move, Error *error) {

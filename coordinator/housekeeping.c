@@ -44,7 +44,7 @@ static Database *writing(Round *round) {
     return round->index;
 }
 
-static bool has_gone(const Round *round, int64_t peer) {
+static bool has_exited(const Round *round, int64_t peer) {
     const Peers *peers = &round->coordinator->peers;
     return peer == peers->self ? round->leaving : peer != 0 && !peers_alive(peers, peer);
 }
@@ -56,11 +56,11 @@ typedef struct {
     const char *worker;
 } LostLease;
 
-static void take_back_leases(Round *round) {
+static void requeue_lost_leases(Round *round) {
     LIST(LostLease) lost = {0};
     SCOPED(Rows) rows = SELECT(round->index, QUERY_LEASES);
     while (rows_next(&rows)) {
-        bool orphan = has_gone(round, rows_integer(&rows, 1));
+        bool orphan = has_exited(round, rows_integer(&rows, 1));
         if (orphan || rows_real(&rows, 2) < round->clock) {
             PUSH(&round->arena, &lost,
                  (LostLease){rows_integer(&rows, 0), rows_integer(&rows, 4), rows_real(&rows, 2),
@@ -92,9 +92,9 @@ typedef struct {
     Digest compiler;
     bool begun;
     double created;
-} Flight;
+} RunningBuild;
 
-static void find_workers(Round *round, const Flight *build) {
+static void find_workers(Round *round, const RunningBuild *build) {
     Coordinator *coordinator = round->coordinator;
     const CoordinatorOptions *options = &coordinator->options;
     if (worker_groups_alive(&coordinator->workers, &build->compiler, round->clock)) {
@@ -120,16 +120,16 @@ static void find_workers(Round *round, const Flight *build) {
     }
 }
 
-static void see_to_builds(Round *round) {
-    LIST(Flight) builds = {0};
+static void check_running_builds(Round *round) {
+    LIST(RunningBuild) builds = {0};
     SCOPED(Rows) rows = SELECT(round->index, QUERY_BUILDS_IN_FLIGHT);
     while (rows_next(&rows)) {
         PUSH(&round->arena, &builds,
-             (Flight){rows_integer(&rows, 0), rows_integer(&rows, 1), rows_digest(&rows, 2),
-                      rows_integer(&rows, 3) > 0, rows_real(&rows, 4)});
+             (RunningBuild){rows_integer(&rows, 0), rows_integer(&rows, 1), rows_digest(&rows, 2),
+                            rows_integer(&rows, 3) > 0, rows_real(&rows, 4)});
     }
     FOR_EACH (build, builds) {
-        if (has_gone(round, build->owner)) {
+        if (has_exited(round, build->owner)) {
             Error cause;
             error_set(&cause, STATUS_FAILED,
                       "the croft process that was running this build exited");
@@ -145,7 +145,7 @@ static void delete_unnamed_builds(Round *round) {
     SCOPED(Rows) rows = SELECT(round->index, QUERY_UNNAMED_BUILDS_ENDED);
     while (rows_next(&rows)) {
         int64_t owner = rows_integer(&rows, 1);
-        if (owner ? has_gone(round, owner)
+        if (owner ? has_exited(round, owner)
                   : round->now - rows_real(&rows, 2) > UNNAMED_KEEP_SECONDS) {
             PUSH(&round->arena, &builds, rows_integer(&rows, 0));
         }
@@ -156,7 +156,7 @@ static void delete_unnamed_builds(Round *round) {
 }
 
 // `gap_seconds` is the time since the last round.
-static Status tidy(Round *round, double gap_seconds, Error *error) {
+static Status run_round(Round *round, double gap_seconds, Error *error) {
     Coordinator *coordinator = round->coordinator;
     TRY(database_borrow(coordinator->options.store->index, &round->index, error));
     // It comes first, so that devices hear of a rollback even when nothing else can be written.
@@ -169,8 +169,8 @@ static Status tidy(Round *round, double gap_seconds, Error *error) {
         EXECUTE(writing(round), QUERY_LEASES_RENEW_ALL, coordinator->peers.self,
                 round->clock + lease_seconds);
     }
-    take_back_leases(round);
-    see_to_builds(round);
+    requeue_lost_leases(round);
+    check_running_builds(round);
     delete_unnamed_builds(round);
     if (round->transaction.database) {
         TRY(transaction_commit(&round->transaction, error));
@@ -193,7 +193,7 @@ static bool rest(Coordinator *coordinator) {
     return !coordinator->stopping;
 }
 
-static void *keep_house(void *context) {
+static void *run_rounds(void *context) {
     Coordinator *coordinator = context;
     double last_round = coordinator->started;
     double worker_last_seen = coordinator->started;
@@ -208,7 +208,7 @@ static void *keep_house(void *context) {
         }
         round.seconds_without_workers = round.clock - worker_last_seen;
         Error error;
-        Status status = tidy(&round, round.clock - last_round, &error);
+        Status status = run_round(&round, round.clock - last_round, &error);
         if (status != STATUS_OK && status != last_status) {
             coordinator_log(coordinator, "housekeeping failed",
                             json_pack("{s:o}", "message", json_of_text(error.message)));
@@ -222,7 +222,7 @@ static void *keep_house(void *context) {
 }
 
 Status housekeeping_start(Coordinator *coordinator, Error *error) {
-    int code = pthread_create(&coordinator->housekeeper, NULL, keep_house, coordinator);
+    int code = pthread_create(&coordinator->housekeeper, NULL, run_rounds, coordinator);
     coordinator->housekeeping = code == 0;
     return code == 0 ? STATUS_OK
                      : FAIL(error, STATUS_EXHAUSTED, "cannot start a thread: %s", strerror(code));
@@ -241,6 +241,6 @@ void housekeeping_stop(Coordinator *coordinator) {
         round.leaving = true;
         // If this fails, the next coordinator finds that this one has gone, and does the same.
         Error ignored;
-        tidy(&round, 0, &ignored);
+        run_round(&round, 0, &ignored);
     }
 }

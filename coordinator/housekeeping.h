@@ -1,5 +1,5 @@
-// What no request asks for: taking back the leases of the silent and the dead, and seeing to the
-// builds that nobody is left to work on.
+// The coordinator's background thread. It requeues the jobs of workers that died or stopped
+// responding, ends builds that have no worker or owner left, and advances rollouts.
 #pragma once
 
 #include "coordinator/state.h"

@@ -8,7 +8,7 @@
 // No event comes when a runner's time or a token's runs out, so each poll also looks now and then:
 // less often when there are many.
 static const double SHORTEST_PAUSE_SECONDS = 0.5;
-static const double UNRUNG_LOOKS_PER_SECOND = 200;
+static const double TIMED_LOOKS_PER_SECOND = 200;
 
 static Parking *parking_of(const Coordinator *coordinator) {
     return http_server_parking(coordinator->server->http);
@@ -50,7 +50,7 @@ Status long_poll_wait(Request *request) {
     if (!poll->last) {
         double pause =
             fmax(SHORTEST_PAUSE_SECONDS,
-                 parking_count(parking_of(request->coordinator)) / UNRUNG_LOOKS_PER_SECOND);
+                 parking_count(parking_of(request->coordinator)) / TIMED_LOOKS_PER_SECOND);
         http_park(request->exchange, poll->queue, poll->wakes,
                   fmin(poll->deadline, stopwatch_seconds() + pause));
     }

@@ -1,5 +1,5 @@
 // A request that waits for something to happen. It holds no thread and no database meanwhile: its
-// handler is called again, from the top, for each look at the store.
+// handler is called again, from the top, for each "look": one check of whether it has happened.
 //
 //     long_poll_look(request, EVENT_BUILDS, seconds);
 //     ...

@@ -1,4 +1,4 @@
-// From the names that users give to builds: references, and the tags behind them.
+// Resolves references to builds, and moves tags.
 #pragma once
 
 #include "artifacts/database.h"

@@ -143,7 +143,7 @@ static bool has_manifest(Database *index, int64_t build) {
     return rows_next(&rows);
 }
 
-static Status settle(Coordinator *coordinator, Database *index, int64_t build, Error *error) {
+static Status finish_build(Coordinator *coordinator, Database *index, int64_t build, Error *error) {
     bool named = build > 0;
     TransactionKind kind = named ? TRANSACTION_DURABLE : TRANSACTION_WRITE;
     SCOPED(Transaction) transaction = transaction_begin(index, kind);
@@ -179,6 +179,6 @@ Status publish_drained_builds(Coordinator *coordinator, Database *index, Error *
         if (!build) {
             return database_status(index, error);
         }
-        TRY(settle(coordinator, index, build, error));
+        TRY(finish_build(coordinator, index, build, error));
     }
 }

@@ -1,4 +1,4 @@
-// The end of a build whose jobs are all done.
+// Publishes a build once it is drained: all of its jobs are done.
 #pragma once
 
 #include "coordinator/state.h"

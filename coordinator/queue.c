@@ -131,7 +131,7 @@ bool queue_find_lease(Database *index, int64_t lease, Job *job) {
     return read_job(&rows, job);
 }
 
-// A worker's word counts only for a target that the shard's own offers.
+// A worker may name a target only if it has no more features than the shard's own.
 static TargetText part_target(const Job *shard, const char *named) {
     Target own;
     Target least;

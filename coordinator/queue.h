@@ -1,5 +1,5 @@
-// The life of jobs, and of the builds that wait for them. A job is stored once for its key, however
-// many builds need it. All of these run inside the caller's transaction.
+// The queue of compile jobs, and the builds that wait for them. A job is stored once for its key,
+// however many builds need it. All of these run inside the caller's transaction.
 #pragma once
 
 #include "artifacts/plan.h"

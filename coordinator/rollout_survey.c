@@ -31,11 +31,11 @@ typedef LIST(double) Latencies;
 
 typedef struct {
     const char *hardware, *offers;
-    int64_t devices, troubled;
-    const char *example; // of trouble
+    int64_t devices, failing;
+    const char *example; // of failure
     Latencies of_new, of_old;
     Latencies before; // of the devices that run the new build, when they ran the old one
-} Kind;
+} HardwareGroup;
 
 typedef struct {
     const Rollout *rollout;
@@ -45,14 +45,14 @@ typedef struct {
     Survey survey;
 } Surveyor;
 
-static bool is_of_kind(const Rows *row, const Kind *kind) {
-    return kind->hardware && strcmp(kind->hardware, rows_text(row, HARDWARE)) == 0 &&
-           strcmp(kind->offers, rows_text(row, OFFERS)) == 0;
+static bool is_in_group(const Rows *row, const HardwareGroup *group) {
+    return group->hardware && strcmp(group->hardware, rows_text(row, HARDWARE)) == 0 &&
+           strcmp(group->offers, rows_text(row, OFFERS)) == 0;
 }
 
-static Kind kind_of(const Rows *row, Arena *arena) {
-    return (Kind){arena_format(arena, "%s", rows_text(row, HARDWARE)),
-                  arena_format(arena, "%s", rows_text(row, OFFERS))};
+static HardwareGroup group_of(const Rows *row, Arena *arena) {
+    return (HardwareGroup){arena_format(arena, "%s", rows_text(row, HARDWARE)),
+                           arena_format(arena, "%s", rows_text(row, OFFERS))};
 }
 
 // A device that was off before the stage began, and never had the build, says nothing about it.
@@ -64,7 +64,7 @@ static bool takes_part(const Surveyor *surveyor, const Rows *row) {
 }
 
 // NULL if there is none.
-static const char *find_trouble(const Surveyor *surveyor, const Rows *row) {
+static const char *find_failure(const Surveyor *surveyor, const Rows *row) {
     const Rollout *rollout = surveyor->rollout;
     const char *error = rows_text(row, ERROR_TEXT);
     double since = surveyor->listening_since;
@@ -81,31 +81,32 @@ static const char *find_trouble(const Surveyor *surveyor, const Rows *row) {
     return NULL;
 }
 
-static void note_latency(const Surveyor *surveyor, const Rows *row, bool is_member, Kind *kind) {
+static void note_latency(const Surveyor *surveyor, const Rows *row, bool is_member,
+                         HardwareGroup *group) {
     const Rollout *rollout = surveyor->rollout;
     int64_t build = rows_integer(row, BUILD);
     if (rows_integer(row, REQUESTS) < FEWEST_TIMED_REQUESTS) {
         return;
     }
     if (build == rollout->earlier) {
-        PUSH(surveyor->arena, &kind->of_old, rows_real(row, LATENCY_MS));
+        PUSH(surveyor->arena, &group->of_old, rows_real(row, LATENCY_MS));
     } else if (build == rollout->build && is_member) {
-        PUSH(surveyor->arena, &kind->of_new, rows_real(row, LATENCY_MS));
+        PUSH(surveyor->arena, &group->of_new, rows_real(row, LATENCY_MS));
         if (rows_integer(row, EARLIER_BUILD) == rollout->earlier) {
-            PUSH(surveyor->arena, &kind->before, rows_real(row, EARLIER_MS));
+            PUSH(surveyor->arena, &group->before, rows_real(row, EARLIER_MS));
         }
     }
 }
 
-static void count_member(Surveyor *surveyor, const Rows *row, Kind *kind) {
+static void count_member(Surveyor *surveyor, const Rows *row, HardwareGroup *group) {
     Survey *survey = &surveyor->survey;
     survey->devices++;
-    kind->devices++;
-    const char *trouble = find_trouble(surveyor, row);
-    if (trouble) {
-        if (kind->troubled++ == 0) {
-            kind->example =
-                arena_format(surveyor->arena, "%s: %s", rows_text(row, DEVICE), trouble);
+    group->devices++;
+    const char *failure = find_failure(surveyor, row);
+    if (failure) {
+        if (group->failing++ == 0) {
+            group->example =
+                arena_format(surveyor->arena, "%s: %s", rows_text(row, DEVICE), failure);
         }
     } else if (rows_integer(row, BUILD) != surveyor->rollout->build) {
         survey->waiting++;
@@ -119,22 +120,22 @@ static double median(const Latencies *list) {
     return sort_for_median(list->items, list->count);
 }
 
-static void judge_kind(Surveyor *surveyor, const Kind *kind) {
+static void judge_group(Surveyor *surveyor, const HardwareGroup *group) {
     const RolloutPlan *plan = &surveyor->rollout->plan;
     Survey *survey = &surveyor->survey;
-    if (100 * (double)kind->troubled > plan->max_failures_percent * (double)kind->devices) {
-        survey->fault = arena_format(surveyor->arena,
-                                     "it failed on %" PRId64 " of %" PRId64 " devices with %s. %s",
-                                     kind->troubled, kind->devices, kind->hardware, kind->example);
+    if (100 * (double)group->failing > plan->max_failures_percent * (double)group->devices) {
+        survey->fault = arena_format(
+            surveyor->arena, "it failed on %" PRId64 " of %" PRId64 " devices with %s. %s",
+            group->failing, group->devices, group->hardware, group->example);
     }
     // Devices that have always been the slow ones are no reason to halt.
-    double old_ms = fmax(median(&kind->of_old), median(&kind->before));
-    double new_ms = median(&kind->of_new);
+    double old_ms = fmax(median(&group->of_old), median(&group->before));
+    double new_ms = median(&group->of_new);
     if (old_ms > 0 && new_ms > old_ms * (1 + (plan->max_slowdown_percent / 100)) &&
         new_ms > old_ms + LEAST_SLOWDOWN_MS) {
         survey->slowness = arena_format(
             surveyor->arena, "it is slower on %s: a request takes %.3g ms, against %.3g ms",
-            kind->hardware, new_ms, old_ms);
+            group->hardware, new_ms, old_ms);
     }
 }
 
@@ -145,37 +146,37 @@ Survey rollout_survey(Database *index, const Rollout *rollout, double listening_
     SCOPED(Rows)
     rows = SELECT(index, QUERY_ROLLOUT_DEVICES, rollout->name, rollout->tag, rollout->created,
                   rollout->plan.reports_from);
-    Kind kind = {0};
+    HardwareGroup group = {0};
     while (rows_next(&rows)) {
-        if (!is_of_kind(&rows, &kind)) {
-            judge_kind(&surveyor, &kind);
-            kind = kind_of(&rows, arena);
+        if (!is_in_group(&rows, &group)) {
+            judge_group(&surveyor, &group);
+            group = group_of(&rows, arena);
         }
         bool is_member = takes_part(&surveyor, &rows);
-        note_latency(&surveyor, &rows, is_member, &kind);
+        note_latency(&surveyor, &rows, is_member, &group);
         if (is_member) {
-            count_member(&surveyor, &rows, &kind);
+            count_member(&surveyor, &rows, &group);
         }
     }
-    judge_kind(&surveyor, &kind);
+    judge_group(&surveyor, &group);
     return surveyor.survey;
 }
 
 typedef struct {
-    Kind kind;
+    HardwareGroup group;
     double rank; // the lowest is chosen
     const char *asker;
-} Scout;
+} Canary;
 
-bool rollout_choose_scouts(Database *index, const Rollout *rollout, Stage *stage, double now,
-                           Arena *arena) {
-    LIST(Scout) scouts = {0};
+bool rollout_choose_canaries(Database *index, const Rollout *rollout, Stage *stage, double now,
+                             Arena *arena) {
+    LIST(Canary) canaries = {0};
     SCOPED(Rows)
     rows = SELECT(index, QUERY_ROLLOUT_DEVICES, rollout->name, rollout->tag,
                   now - rollout->plan.silence_seconds, rollout->plan.reports_from);
     while (rows_next(&rows)) {
-        if (scouts.count == 0 || !is_of_kind(&rows, &scouts.items[scouts.count - 1].kind)) {
-            PUSH(arena, &scouts, (Scout){kind_of(&rows, arena), INFINITY});
+        if (canaries.count == 0 || !is_in_group(&rows, &canaries.items[canaries.count - 1].group)) {
+            PUSH(arena, &canaries, (Canary){group_of(&rows, arena), INFINITY});
         }
         // One that is connected, and among those, one that is in the stage or would be soonest.
         const char *asker = rows_text(&rows, ASKER);
@@ -183,18 +184,18 @@ bool rollout_choose_scouts(Database *index, const Rollout *rollout, Stage *stage
                           ? 0
                           : stage_place(rollout->name, rollout->tag, asker);
         rank += rows_real(&rows, DUE) < now ? 100 : 0;
-        Scout *scout = &scouts.items[scouts.count - 1];
-        if (rank < scout->rank) {
-            *scout = (Scout){scout->kind, rank, arena_format(arena, "%s", asker)};
+        Canary *canary = &canaries.items[canaries.count - 1];
+        if (rank < canary->rank) {
+            *canary = (Canary){canary->group, rank, arena_format(arena, "%s", asker)};
         }
     }
     SCOPED(Buffer) lots = {0};
-    buffer_format(&lots, "%s", stage->scouts);
-    FOR_EACH (scout, scouts) {
-        if (!stage_includes(stage, rollout->name, rollout->tag, scout->asker)) {
-            buffer_format(&lots, "%s%.*s", lots.size ? "," : "", LOT_DIGITS, scout->asker);
+    buffer_format(&lots, "%s", stage->canaries);
+    FOR_EACH (canary, canaries) {
+        if (!stage_includes(stage, rollout->name, rollout->tag, canary->asker)) {
+            buffer_format(&lots, "%s%.*s", lots.size ? "," : "", LOT_DIGITS, canary->asker);
         }
     }
-    stage->scouts = arena_format(arena, "%s", buffer_text(&lots));
-    return scouts.count > 0;
+    stage->canaries = arena_format(arena, "%s", buffer_text(&lots));
+    return canaries.count > 0;
 }

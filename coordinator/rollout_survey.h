@@ -1,5 +1,6 @@
-// How the devices of a rollout's stage fare. Each kind of device is judged apart, so that a fault
-// on a rare one is not lost among the others. Only watchers count: other devices do not report.
+// The health of the devices in a rollout's stage. Each kind of device is judged apart, so that a
+// fault on a rare one is not lost among the others. Only watchers count: other devices do not
+// report.
 #pragma once
 
 #include "coordinator/rollouts.h"
@@ -17,6 +18,7 @@ typedef struct {
 // `arena`.
 Survey rollout_survey(Database *index, const Rollout *rollout, double listening_since, double now,
                       Arena *arena);
-// Gives the stage one device of each kind that it lacks. Returns whether the tag has any watcher.
-bool rollout_choose_scouts(Database *index, const Rollout *rollout, Stage *stage, double now,
-                           Arena *arena);
+// Adds a canary to the stage for each kind of device that it lacks. Returns whether the tag has any
+// watcher.
+bool rollout_choose_canaries(Database *index, const Rollout *rollout, Stage *stage, double now,
+                             Arena *arena);

@@ -80,7 +80,7 @@ typedef struct {
     Database *index;
     Arena *arena;
     double listening_since, now;
-} Look;
+} Check;
 
 // From a row of QUERY_ROLLOUTS_RUNNING.
 static Status read_rollout(const Rows *row, Arena *arena, Rollout *rollout, Error *error) {
@@ -102,28 +102,28 @@ static Status read_rollout(const Rows *row, Arena *arena, Rollout *rollout, Erro
     return rollout_plan_read(plan, &rollout->plan, error);
 }
 
-static void halt(const Look *look, const Rollout *rollout, const char *reason) {
+static void halt(const Check *check, const Rollout *rollout, const char *reason) {
     TagMove move = {rollout->name, rollout->tag, rollout->earlier, "halt", rollout->who};
-    EXECUTE(look->index, QUERY_ROLLOUT_END, move.name, move.tag, "halted", reason, look->now);
-    tag_note_move(look->index, &move, 0, look->now);
-    tag_audit(look->index, &move,
-              arena_format(look->arena, " again, since build %" PRId64 " was halted at %g%%: %s",
+    EXECUTE(check->index, QUERY_ROLLOUT_END, move.name, move.tag, "halted", reason, check->now);
+    tag_note_move(check->index, &move, 0, check->now);
+    tag_audit(check->index, &move,
+              arena_format(check->arena, " again, since build %" PRId64 " was halted at %g%%: %s",
                            rollout->build, rollout->plan.shares[rollout->stage], reason),
-              look->now);
+              check->now);
 }
 
-static void step(const Look *look, const Rollout *rollout) {
-    Database *index = look->index;
+static void step(const Check *check, const Rollout *rollout) {
+    Database *index = check->index;
     TagMove move = {rollout->name, rollout->tag, rollout->build, "rollout", rollout->who};
     if (rollout->stage + 1 >= rollout->plan.share_count) {
-        tag_move(index, &move, tag_find(index, move.name, move.tag).move, look->now);
+        tag_move(index, &move, tag_find(index, move.name, move.tag).move, check->now);
         return;
     }
-    Stage stage = stage_find(index, move.name, move.tag, look->arena);
+    Stage stage = stage_find(index, move.name, move.tag, check->arena);
     stage.share = rollout->plan.shares[rollout->stage + 1];
-    rollout_choose_scouts(index, rollout, &stage, look->now, look->arena);
-    stage_set(index, &move, &stage, look->now);
-    EXECUTE(index, QUERY_ROLLOUT_STEP, rollout->id, look->now);
+    rollout_choose_canaries(index, rollout, &stage, check->now, check->arena);
+    stage_set(index, &move, &stage, check->now);
+    EXECUTE(index, QUERY_ROLLOUT_STEP, rollout->id, check->now);
 }
 
 // What comes of a survey. It may set the times of `rollout`.
@@ -132,35 +132,36 @@ typedef struct {
     bool steps;
 } Verdict;
 
-static Verdict decide(const Look *look, const Survey *survey, Rollout *rollout) {
+static Verdict decide(const Check *check, const Survey *survey, Rollout *rollout) {
     const RolloutPlan *plan = &rollout->plan;
     if (survey->fault) {
         return (Verdict){survey->fault};
     }
     if (survey->updated == 0) {
-        double waited = look->now - fmax(rollout->began, look->listening_since);
+        double waited = check->now - fmax(rollout->began, check->listening_since);
         return (Verdict){waited > plan->update_seconds ? "no device switched to it in time" : NULL};
     }
     if (survey->waiting > 0) {
         return (Verdict){0};
     }
     if (rollout->settled == 0) {
-        rollout->settled = look->now;
+        rollout->settled = check->now;
     } else if (rollout->called < rollout->settled) {
-        bool has_soaked = look->now >= rollout->settled + plan->soak_seconds;
-        rollout->called = has_soaked ? look->now : rollout->called;
+        bool has_soaked = check->now >= rollout->settled + plan->soak_seconds;
+        rollout->called = has_soaked ? check->now : rollout->called;
     } else if (survey->unheard == 0) {
         return (Verdict){survey->slowness, !survey->slowness};
     }
     return (Verdict){0};
 }
 
-static Status take_on(const Look *look, const Rollout *before, Error *error) {
-    Database *index = look->index;
+static Status advance(const Check *check, const Rollout *before, Error *error) {
+    Database *index = check->index;
     Rollout rollout = *before;
-    Survey survey = rollout_survey(index, &rollout, look->listening_since, look->now, look->arena);
+    Survey survey =
+        rollout_survey(index, &rollout, check->listening_since, check->now, check->arena);
     TRY(database_status(index, error));
-    Verdict verdict = decide(look, &survey, &rollout);
+    Verdict verdict = decide(check, &survey, &rollout);
     bool moves = verdict.halts_for || verdict.steps;
     if (!moves && rollout.settled == before->settled && rollout.called == before->called &&
         survey.devices == before->devices && survey.updated == before->updated) {
@@ -174,13 +175,13 @@ static Status take_on(const Look *look, const Rollout *before, Error *error) {
         return database_status(index, error);
     }
     if (verdict.halts_for) {
-        halt(look, &rollout, verdict.halts_for);
+        halt(check, &rollout, verdict.halts_for);
     } else if (verdict.steps) {
-        step(look, &rollout);
+        step(check, &rollout);
     }
     TRY(transaction_commit(&transaction, error));
     if (moves) {
-        coordinator_log(look->coordinator, verdict.steps ? "stage passed" : "rollout halted",
+        coordinator_log(check->coordinator, verdict.steps ? "stage passed" : "rollout halted",
                         json_pack("{s:s, s:s, s:I, s:f, s:s*}", "name", rollout.name, "tag",
                                   rollout.tag, "build", (json_int_t)rollout.build, "share",
                                   rollout.plan.shares[rollout.stage], "reason", verdict.halts_for));
@@ -188,29 +189,29 @@ static Status take_on(const Look *look, const Rollout *before, Error *error) {
     return STATUS_OK;
 }
 
-static Status look_at_rollouts(FleetWatch *watch, const Look *look, double clock, Error *error) {
+static Status check_rollouts(FleetWatch *watch, const Check *check, double clock, Error *error) {
     LIST(Rollout) rollouts = {0};
-    SCOPED(Rows) rows = SELECT(look->index, QUERY_ROLLOUTS_RUNNING);
+    SCOPED(Rows) rows = SELECT(check->index, QUERY_ROLLOUTS_RUNNING);
     while (rows_next(&rows)) {
         Rollout rollout;
-        TRY(read_rollout(&rows, look->arena, &rollout, error));
-        PUSH(look->arena, &rollouts, rollout);
+        TRY(read_rollout(&rows, check->arena, &rollout, error));
+        PUSH(check->arena, &rollouts, rollout);
     }
     if (rollouts.count > 0 || clock >= watch->write_at) {
         watch->write_at = clock + WRITE_SECONDS;
-        if (pulses_write(&look->coordinator->pulses, look->index, error) != STATUS_OK) {
-            watch->listening_since = look->now + LONGEST_WAIT_SECONDS;
+        if (heartbeats_write(&check->coordinator->heartbeats, check->index, error) != STATUS_OK) {
+            watch->listening_since = check->now + LONGEST_WAIT_SECONDS;
             return error->status;
         }
     }
     FOR_EACH (rollout, rollouts) {
-        TRY(take_on(look, rollout, error));
+        TRY(advance(check, rollout, error));
     }
     return STATUS_OK;
 }
 
 // Any process may have moved a tag.
-static void spread_news(FleetWatch *watch, Coordinator *coordinator, Database *index) {
+static void wake_followers(FleetWatch *watch, Coordinator *coordinator, Database *index) {
     SCOPED(Rows) rows = SELECT(index, QUERY_FLEET_NEWS);
     Digest news = rows_next(&rows) ? digest_of(rows_bytes(&rows, 0)) : watch->news;
     if (!digest_equal(&news, &watch->news)) {
@@ -230,10 +231,10 @@ void fleet_watch_round(FleetWatch *watch, Coordinator *coordinator, Database *in
     watch->last_now = now;
     if (clock >= watch->look_at) {
         SCOPED(Arena) arena = {0};
-        Look look = {coordinator, index, &arena, watch->listening_since, now};
+        Check check = {coordinator, index, &arena, watch->listening_since, now};
         Error error;
         Status status =
-            database_outcome(index, look_at_rollouts(watch, &look, clock, &error), &error);
+            database_outcome(index, check_rollouts(watch, &check, clock, &error), &error);
         if (status != STATUS_OK && status != watch->last_status) {
             coordinator_log(coordinator, "watching the fleet failed",
                             json_pack("{s:o}", "message", json_of_text(error.message)));
@@ -242,5 +243,5 @@ void fleet_watch_round(FleetWatch *watch, Coordinator *coordinator, Database *in
         double seconds = LOOK_GAP_FACTOR * (stopwatch_seconds() - clock);
         watch->look_at = clock + fmin(fmax(seconds, SHORTEST_LOOK_GAP_SECONDS), WRITE_SECONDS);
     }
-    spread_news(watch, coordinator, index);
+    wake_followers(watch, coordinator, index);
 }

@@ -1,6 +1,6 @@
 // A rollout raises a stage's share step by step, and then moves the tag. All of its state is in
 // the index. At each step it waits for the stage's devices to take the build, lets them run it for
-// a while, and then calls the roll: each must report once more.
+// a while, and then asks each to report once more (the roll call).
 #pragma once
 
 #include "coordinator/stages.h"
@@ -23,7 +23,8 @@ typedef struct {
 Status rollout_plan_read(json_t *json, RolloutPlan *plan, Error *error);
 json_t *rollout_plan_json(const RolloutPlan *plan);
 
-// As in the table `rollouts`. A time that has not come is 0.
+// As in the table `rollouts`. A stage `began`, then `settled` when all its devices had the build,
+// and `called` the roll after the soak. A time that has not come is 0.
 typedef struct {
     int64_t id;
     const char *name, *tag, *who;
@@ -34,7 +35,7 @@ typedef struct {
     int64_t devices, updated;
 } Rollout;
 
-// The housekeeper's notes. Start it as {0}.
+// What the housekeeping thread keeps between rounds. Start it as {0}.
 typedef struct {
     double look_at, write_at; // on the stopwatch
     double last_clock, last_now;
@@ -43,7 +44,7 @@ typedef struct {
     Status last_status;
 } FleetWatch;
 
-// A served coordinator's round: it writes the pulses, takes each rollout on, and wakes the polls
-// that have something to hear. `clock` is the stopwatch. It logs a failure.
+// A served coordinator's round: it writes the heartbeats, advances each rollout, and wakes the
+// devices' polls if a tag or stage has changed. `clock` is the stopwatch. It logs a failure.
 void fleet_watch_round(FleetWatch *watch, Coordinator *coordinator, Database *index, double clock,
                        double now);

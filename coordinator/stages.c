@@ -8,7 +8,7 @@ Stage stage_find(Database *index, const char *name, const char *tag, Arena *aren
     return rows_next(&rows) ? (Stage){rows_integer(&rows, 0), rows_real(&rows, 1),
                                       arena_format(arena, "%s", rows_text(&rows, 2)),
                                       arena_format(arena, "%s", rows_text(&rows, 3))}
-                            : (Stage){.labels = "", .scouts = ""};
+                            : (Stage){.labels = "", .canaries = ""};
 }
 
 double stage_place(const char *name, const char *tag, const char *asker) {
@@ -44,7 +44,7 @@ bool stage_includes(const Stage *stage, const char *name, const char *tag, const
             return true;
         }
     }
-    return lists(stage->scouts, asker) || stage_place(name, tag, asker) < stage->share;
+    return lists(stage->canaries, asker) || stage_place(name, tag, asker) < stage->share;
 }
 
 Status stage_read_labels(const json_t *labels, Arena *arena, Stage *stage, Error *error) {
@@ -80,7 +80,7 @@ Status stage_resolve(Database *index, const Reference *reference, const Asker *a
 
 void stage_set(Database *index, const TagMove *move, const Stage *stage, double now) {
     EXECUTE(index, QUERY_STAGE_SET, move->name, move->tag, move->build, stage->share, stage->labels,
-            stage->scouts);
+            stage->canaries);
     EXECUTE(index, QUERY_TAG_MOVE_ADD, move->name, move->tag, move->build, 0, move->cause,
             move->who, now, move->request, stage->share, stage->labels);
     SCOPED(Arena) arena = {0};

@@ -5,12 +5,12 @@
 #include "artifacts/answer.h"
 #include "coordinator/names.h"
 
-// A device is in it if its place is below the share, or it has one of the labels, or is a scout.
+// A device is in it if its place is below the share, or it has one of the labels, or is a canary.
 typedef struct {
     int64_t build; // 0 if the tag has no stage
     double share;
-    const char *labels; // with commas between
-    const char *scouts; // the same, of lots
+    const char *labels;   // with commas between
+    const char *canaries; // the same, of lots
 } Stage;
 
 // The texts live in `arena`.

@@ -7,9 +7,9 @@
 #include "artifacts/manifest.h"
 #include "base/stopwatch.h"
 #include "coordinator/coordinator.h"
+#include "coordinator/heartbeats.h"
 #include "coordinator/keyring.h"
 #include "coordinator/peers.h"
-#include "coordinator/pulses.h"
 #include "coordinator/worker_groups.h"
 
 // Totals since the start, for /metrics.
@@ -32,7 +32,7 @@ struct Coordinator {
     CoordinatorOptions options;
     Peers peers;
     WorkerGroups workers;
-    Pulses pulses;
+    Heartbeats heartbeats;
     int64_t owner;  // of the builds that it works on: its peers.self if it is embedded, or else 0
     double started; // on the stopwatch
     DigestText private_token;

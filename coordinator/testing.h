@@ -1,6 +1,6 @@
 // What the routes of tests and those of runners share.
 //
-// A client starts a test, sends its tensors, and asks after it until each run is done. Runners
+// A client starts a test, sends its tensors, and polls it until each run is done. Runners
 // check their own results. If a result has no expected value, one run goes first and shares its
 // results with the others. The client then hands in its verdict, which is what promotes the build:
 // a test whose client has gone moves no tag.

@@ -6,7 +6,7 @@
 #include "follower/state.h"
 #include "runner/cache/identity.h"
 
-bool failure_is_hopeless(Status status) {
+bool failure_is_permanent(Status status) {
     return status == STATUS_USAGE || status == STATUS_UNAUTHORIZED || status == STATUS_INVALID;
 }
 

@@ -1,4 +1,4 @@
-// Keeps a device on the builds that some references stand for, and tells the farm how it fares.
+// Keeps a device on the builds that some references resolve to, and reports its status to the farm.
 // One thread holds a long poll, which also carries the reports. Each reference has a thread that
 // pulls, so a device that is busy or stuck still reports.
 #pragma once
@@ -30,7 +30,7 @@ typedef struct {
     // After the first pull, and each that switched. If it fails, the build counts as one that does
     // not load, and is tried again later. The farm is told the message.
     Status (*switched)(void *context, int number, const PullReport *report, Error *error);
-    // Once for each new trouble, after which following goes on.
+    // Once for each new error, after which following goes on.
     void (*failed)(void *context, int number, const Error *error);
     // NULL unless the caller serves requests.
     Usage (*usage)(void *context, int number);
@@ -51,6 +51,6 @@ typedef struct {
     FollowHooks hooks;
 } FollowOptions;
 
-// Returns STATUS_OK once it is interrupted. It fails only on what no waiting mends, such as a wrong
-// URL or token.
+// Returns STATUS_OK once it is interrupted. It fails only on a permanent error, such as a wrong URL
+// or token.
 Status follow(const FollowOptions *options, Error *error);

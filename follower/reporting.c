@@ -1,4 +1,4 @@
-// The long poll. Each request says how the device fares, and each reply has a signed answer for
+// The long poll. Each request reports the device's status, and each reply has a signed answer for
 // each reference. The farm holds the reply back while it would be the same as the last.
 #include <math.h>
 #include <string.h>
@@ -23,13 +23,13 @@ typedef struct {
     Track *track;
     Usage usage, window_start, window_middle;
     MoveOrder last_move;
-} Line;
+} Entry;
 
 typedef struct {
     Follower *follower;
     const FollowOptions *options;
     Arena arena;
-    LIST(Line) lines;
+    LIST(Entry) entries;
     OpenClient client;
     DeviceIdentity identity;
     DigestText mark;   // of the last reply; "" to be answered at once
@@ -44,9 +44,9 @@ static void Reporter_release(Reporter *reporter) {
     Arena_release(&reporter->arena);
 }
 
-static Usage ask_usage(const Reporter *reporter, const Line *line) {
+static Usage ask_usage(const Reporter *reporter, const Entry *entry) {
     const FollowHooks *hooks = &reporter->options->hooks;
-    return hooks->usage ? hooks->usage(hooks->context, line->track->number) : (Usage){0};
+    return hooks->usage ? hooks->usage(hooks->context, entry->track->number) : (Usage){0};
 }
 
 static bool is_ending(const Reporter *reporter) {
@@ -61,8 +61,8 @@ static bool has_news(void *context) {
         interruption_check(&reporter->options->hooks.interruption, &unused) != STATUS_OK;
     if (stopwatch_seconds() >= reporter->look_at_usage_at) {
         reporter->look_at_usage_at = stopwatch_seconds() + USAGE_LOOK_SECONDS;
-        FOR_EACH (line, reporter->lines) {
-            if (ask_usage(reporter, line).failures > 0 && line->usage.failures == 0) {
+        FOR_EACH (entry, reporter->entries) {
+            if (ask_usage(reporter, entry).failures > 0 && entry->usage.failures == 0) {
                 reporter->follower->revision++;
             }
         }
@@ -70,18 +70,18 @@ static bool has_news(void *context) {
     return is_ending(reporter) || reporter->revision != reporter->follower->revision;
 }
 
-static json_t *describe_usage(const Reporter *reporter, Line *line) {
-    Usage usage = ask_usage(reporter, line);
-    if (usage.build != line->usage.build || usage.requests < line->usage.requests) {
-        line->window_start = line->window_middle = (Usage){0};
+static json_t *describe_usage(const Reporter *reporter, Entry *entry) {
+    Usage usage = ask_usage(reporter, entry);
+    if (usage.build != entry->usage.build || usage.requests < entry->usage.requests) {
+        entry->window_start = entry->window_middle = (Usage){0};
     }
-    line->usage = usage;
-    if (usage.requests - line->window_middle.requests >= WINDOW_REQUESTS) {
-        line->window_start = line->window_middle;
-        line->window_middle = usage;
+    entry->usage = usage;
+    if (usage.requests - entry->window_middle.requests >= WINDOW_REQUESTS) {
+        entry->window_start = entry->window_middle;
+        entry->window_middle = usage;
     }
-    int64_t requests = usage.requests - line->window_start.requests;
-    double seconds = usage.seconds - line->window_start.seconds;
+    int64_t requests = usage.requests - entry->window_start.requests;
+    double seconds = usage.seconds - entry->window_start.seconds;
     return usage.build
                ? json_pack("{s:I, s:I, s:I, s:f}", "build", (json_int_t)usage.build, "requests",
                            (json_int_t)usage.requests, "failures", (json_int_t)usage.failures,
@@ -89,10 +89,10 @@ static json_t *describe_usage(const Reporter *reporter, Line *line) {
                : json_object();
 }
 
-static json_t *describe_line(const Reporter *reporter, Line *line) {
-    const Track *track = line->track;
+static json_t *describe_entry(const Reporter *reporter, Entry *entry) {
+    const Track *track = entry->track;
     pthread_mutex_lock(&reporter->follower->mutex);
-    Standing standing = track->standing;
+    TrackStatus status = track->status;
     PullReport taken = track->taken;
     pthread_mutex_unlock(&reporter->follower->mutex);
     int64_t build =
@@ -100,24 +100,24 @@ static json_t *describe_line(const Reporter *reporter, Line *line) {
     json_t *report =
         json_pack("{s:s, s:I, s:s, s:I, s:b, s:o}", "reference",
                   reference_text(&track->request.reference).text, "build", (json_int_t)build,
-                  "target", taken.target.text, "coming", (json_int_t)standing.coming, "failed",
-                  standing.failed, "error", json_of_text(standing.error.text));
-    json_object_update_new(report, describe_usage(reporter, line));
+                  "target", taken.target.text, "coming", (json_int_t)status.coming, "failed",
+                  status.failed, "error", json_of_text(status.error.text));
+    json_object_update_new(report, describe_usage(reporter, entry));
     return report;
 }
 
-static Question question_of(const Reporter *reporter, const Line *line) {
-    const BuildRequest *request = &line->track->request;
+static Question question_of(const Reporter *reporter, const Entry *entry) {
+    const BuildRequest *request = &entry->track->request;
     return (Question){&request->cache, reporter->client, reporter->options->url,
                       &request->reference};
 }
 
 static json_t *describe_device(Reporter *reporter, const Digest *nonce) {
     json_t *follows = json_array();
-    FOR_EACH (line, reporter->lines) {
-        Question question = question_of(reporter, line);
-        line->last_move = asking_last_move(&question);
-        json_array_append_new(follows, describe_line(reporter, line));
+    FOR_EACH (entry, reporter->entries) {
+        Question question = question_of(reporter, entry);
+        entry->last_move = asking_last_move(&question);
+        json_array_append_new(follows, describe_entry(reporter, entry));
     }
     json_t *report = identity_describe(&reporter->identity, reporter->options->request);
     json_object_update_new(
@@ -129,25 +129,25 @@ static json_t *describe_device(Reporter *reporter, const Digest *nonce) {
 
 // Returns whether the reply is good for as long as the farm says nothing else.
 static bool take_answer(Reporter *reporter, int number, const Message *reply, const Digest *nonce) {
-    const Line *line = &reporter->lines.items[number];
+    const Entry *entry = &reporter->entries.items[number];
     const json_t *outcome = json_array_get(json_object_get(reply->json, "follows"), (size_t)number);
     Error error;
     if (json_object_get(outcome, "error")) {
         json_read_error(json_object_get(outcome, "error"), &error);
-        track_hear_failure(line->track, &error);
+        track_hear_failure(entry->track, &error);
         return true;
     }
     SCOPED(Arena) arena = {0};
-    Question question = question_of(reporter, line);
-    Expectation expected = {*nonce, reporter->identity.asker, line->last_move};
+    Question question = question_of(reporter, entry);
+    Expectation expected = {*nonce, reporter->identity.asker, entry->last_move};
     Answer answer;
     if (asking_check(&question, &expected, reply->attachments.items[number], &arena, &answer,
                      &error) != STATUS_OK) {
-        track_hear_failure(line->track, &error);
+        track_hear_failure(entry->track, &error);
         return false;
     }
-    track_hear(line->track, &answer.manifest, json_integer_value(json_object_get(outcome, "build")),
-               answer.order.epoch);
+    track_hear(entry->track, &answer.manifest,
+               json_integer_value(json_object_get(outcome, "build")), answer.order.epoch);
     return true;
 }
 
@@ -157,12 +157,12 @@ static Status poll_farm(Reporter *reporter, Error *error) {
     TRY(client_post(reporter->client, "/v1/fleet/follow", describe_device(reporter, &nonce), &reply,
                     error));
     const char *mark = json_string_value(json_object_get(reply.json, "mark"));
-    if (!mark || reply.attachments.count != reporter->lines.count) {
+    if (!mark || reply.attachments.count != reporter->entries.count) {
         return FAIL(error, STATUS_DAMAGED,
                     "the farm's reply does not cover every reference that this device follows");
     }
     bool is_good = true;
-    for (int i = 0; i < reporter->lines.count; i++) {
+    for (int i = 0; i < reporter->entries.count; i++) {
         is_good &= take_answer(reporter, i, &reply, &nonce);
     }
     snprintf(reporter->mark.text, sizeof reporter->mark.text, "%s", is_good ? mark : "");
@@ -184,7 +184,7 @@ static Status report_once(Reporter *reporter, Error *error) {
     double began = stopwatch_seconds();
     reporter->revision = reporter->follower->revision;
     Status status = poll_farm(reporter, error);
-    if (failure_is_hopeless(status)) {
+    if (failure_is_permanent(status)) {
         return status;
     }
     bool was_cut_short = status == STATUS_FAILED && has_news(reporter);
@@ -194,7 +194,7 @@ static Status report_once(Reporter *reporter, Error *error) {
         reporter->mark = (DigestText){""};
         began = stopwatch_seconds();
         if (failure_is_new(&reporter->warned, error)) {
-            hooks->failed(hooks->context, reporter->lines.items[0].track->number, error);
+            hooks->failed(hooks->context, reporter->entries.items[0].track->number, error);
         }
     } else if (status == STATUS_OK) {
         reporter->warned.status = STATUS_OK;
@@ -208,10 +208,10 @@ Status reporting_run(Follower *follower, Error *error) {
     SCOPED(Reporter) reporter = {follower, options};
     FOR_EACH (track, follower->tracks) {
         if (!track->followed->ask) {
-            PUSH(&reporter.arena, &reporter.lines, (Line){track});
+            PUSH(&reporter.arena, &reporter.entries, (Entry){track});
         }
     }
-    if (reporter.lines.count == 0) {
+    if (reporter.entries.count == 0) {
         rest_until(&reporter, INFINITY, true);
         return STATUS_OK;
     }

@@ -7,12 +7,12 @@
 #include "follower/follower.h"
 #include "runner/cache/identity.h"
 
-// How a reference fares, as the farm is told.
+// What the farm is told about one reference.
 typedef struct {
     int64_t coming; // the build that it is pulling or cannot take; or 0
     bool failed;    // that build is to blame, and not the link to the farm
     ReportedError error;
-} Standing;
+} TrackStatus;
 
 typedef struct Follower Follower;
 
@@ -30,7 +30,7 @@ typedef struct {
     Digest newest;
     int64_t newest_build, epoch;
     PullReport taken; // the last that the caller has switched to
-    Standing standing;
+    TrackStatus status;
     Error warned;
 } Track;
 
@@ -45,15 +45,15 @@ struct Follower {
 };
 
 // A wrong URL or token, or the like.
-bool failure_is_hopeless(Status status);
-// Whether it is another than the last, which it then replaces.
+bool failure_is_permanent(Status status);
+// Whether `error` differs from `last`, which it then replaces.
 bool failure_is_new(Error *last, const Error *error);
 // The interval, a little shortened at random, so that devices that started together drift apart.
 double follower_pause_seconds(const Follower *follower);
 
 // A thread for each track.
 void *track_run(void *context);
-// The source's word on the reference, or its failure to give one.
+// Tells the track's thread which build its reference now resolves to, or why that is unknown.
 void track_hear(Track *track, const Digest *manifest, int64_t build, int64_t epoch);
 void track_hear_failure(Track *track, const Error *error);
 

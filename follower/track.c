@@ -28,21 +28,21 @@ static const FollowOptions *options_of(const Track *track) {
 }
 
 // The caller holds the mutex.
-static void set_standing(Track *track, const Standing *standing) {
-    const Standing *old = &track->standing;
-    if (old->coming != standing->coming || old->failed != standing->failed ||
-        strcmp(old->error.text, standing->error.text) != 0) {
-        track->standing = *standing;
+static void set_status(Track *track, const TrackStatus *status) {
+    const TrackStatus *old = &track->status;
+    if (old->coming != status->coming || old->failed != status->failed ||
+        strcmp(old->error.text, status->error.text) != 0) {
+        track->status = *status;
         track->follower->revision++;
     }
 }
 
 static void note_failure(Track *track, int64_t coming, bool of_build, const Error *error) {
-    Standing standing = {coming, of_build, reported_error(error)};
+    TrackStatus status = {coming, of_build, reported_error(error)};
     pthread_mutex_lock(&track->follower->mutex);
     bool is_new = failure_is_new(&track->warned, error);
-    if (is_new || coming != track->standing.coming || !track->standing.error.text[0]) {
-        set_standing(track, &standing);
+    if (is_new || coming != track->status.coming || !track->status.error.text[0]) {
+        set_status(track, &status);
     }
     pthread_mutex_unlock(&track->follower->mutex);
     const FollowHooks *hooks = &options_of(track)->hooks;
@@ -60,7 +60,7 @@ static void note_success(Track *track, const PullReport *taken) {
     }
     if (track->is_answered) {
         track->warned.status = STATUS_OK;
-        set_standing(track, &(Standing){0});
+        set_status(track, &(TrackStatus){0});
     }
     pthread_mutex_unlock(&track->follower->mutex);
 }
@@ -93,7 +93,7 @@ static Record find_record(const BuildRequest *request) {
 }
 
 // A pull is also given up when its reference has gone back to the build that the device has.
-static bool is_called_off(void *context) {
+static bool is_cancelled(void *context) {
     const Puller *puller = context;
     Track *track = puller->track;
     pthread_mutex_lock(&track->follower->mutex);
@@ -140,7 +140,7 @@ static Status hand_over(Puller *puller, const PullReport *report, Error *error) 
     return STATUS_OK;
 }
 
-static void put_off(Puller *puller, const Error *error) {
+static void schedule_retry(Puller *puller, const Error *error) {
     bool again = digest_equal(&puller->newest, &puller->failed);
     double longest = puller->failed_to_load ? LONGEST_RETRIAL_SECONDS : LONGEST_RETRY_SECONDS;
     puller->retry_seconds = again ? fmin(2 * puller->retry_seconds, longest) : 1;
@@ -154,7 +154,7 @@ static void take_newest(Puller *puller) {
     Track *track = puller->track;
     if (!digest_equal(&puller->newest, &puller->failed)) {
         pthread_mutex_lock(&track->follower->mutex);
-        set_standing(track, &(Standing){puller->newest_build});
+        set_status(track, &(TrackStatus){puller->newest_build});
         pthread_mutex_unlock(&track->follower->mutex);
     }
     PullReport report;
@@ -165,8 +165,8 @@ static void take_newest(Puller *puller) {
         puller->taken = find_record(&puller->request).manifest;
         puller->failed = (Digest){0};
         puller->retry_at = INFINITY;
-    } else if (!is_called_off(puller)) {
-        put_off(puller, &error);
+    } else if (!is_cancelled(puller)) {
+        schedule_retry(puller, &error);
     }
 }
 
@@ -181,7 +181,7 @@ static void ask_source(Puller *puller) {
         const Reference *named = track->followed->named;
         puller->request.reference = named ? *named : puller->request.reference;
         track_hear(track, &newest, 0, 0);
-    } else if (failure_is_hopeless(status)) {
+    } else if (failure_is_permanent(status)) {
         pthread_mutex_lock(&follower->mutex);
         follower->fatal = error;
         follower->stopping = true;
@@ -238,7 +238,7 @@ static void start_from_cache(Puller *puller) {
 void *track_run(void *context) {
     Track *track = context;
     Puller puller = {track, track->request, .retry_at = INFINITY};
-    puller.request.interruption = (Interruption){is_called_off, &puller};
+    puller.request.interruption = (Interruption){is_cancelled, &puller};
     puller.request.trial = (BuildTrial){try_build, &puller};
     if (options_of(track)->hooks.starts_from_cache) {
         start_from_cache(&puller);

@@ -179,9 +179,10 @@ typedef struct {
     Inference *const *inferences;
     int count;
     int64_t rows; // of all
-} Batch;
+} InferenceBatch;
 
-// A tensor is so many runs, each of which has a stretch for every row.
+// The product of the sizes before `axis`: the number of contiguous runs, each with a slice of every
+// row.
 static size_t count_runs(const TensorType *type, int axis) {
     size_t runs = 1;
     for (int i = 0; i < axis; i++) {
@@ -190,7 +191,7 @@ static size_t count_runs(const TensorType *type, int axis) {
     return runs;
 }
 
-static Status join_input(const Batch *batch, int port, Call *call, Error *error) {
+static Status join_input(const InferenceBatch *batch, int port, Call *call, Error *error) {
     HostTensor joined = batch->inferences[0]->request.inputs.items[port].tensor;
     int axis = batch->build->interface.inputs.items[port].row_axis;
     if (batch->count > 1 && axis != PLAN_NO_AXIS) {
@@ -213,8 +214,8 @@ static Status join_input(const Batch *batch, int port, Call *call, Error *error)
 }
 
 // Copies an inference's share of a result, which starts at `first_row` of the batch.
-static Status take_share(const Batch *batch, const HostTensor *whole, int port, int64_t first_row,
-                         Inference *inference, Error *error) {
+static Status take_share(const InferenceBatch *batch, const HostTensor *whole, int port,
+                         int64_t first_row, Inference *inference, Error *error) {
     NamedTensor *share = &inference->results.items[port];
     Bytes all = host_tensor_bytes(whole);
     int axis = batch->build->interface.outputs.items[port].row_axis;
@@ -238,7 +239,7 @@ static Status take_share(const Batch *batch, const HostTensor *whole, int port, 
 }
 
 static Status call_together(void *context, Error *error) {
-    const Batch *batch = context;
+    const InferenceBatch *batch = context;
     const Interface *interface = &batch->build->interface;
     SCOPED(Call) call = {batch->build->model};
     call_begin(&call);
@@ -262,7 +263,7 @@ static Status call_together(void *context, Error *error) {
 
 void hosted_build_call(const HostedBuild *build, Inference *const *inferences, int count,
                        CallCounts *counts) {
-    Batch batch = {build, inferences, count};
+    InferenceBatch batch = {build, inferences, count};
     for (int i = 0; i < count; i++) {
         batch.rows += inferences[i]->rows;
     }

@@ -107,7 +107,7 @@ Status hosting_load(Hosting *hosting, int number, const char *source, Error *err
 
 void hosting_count_trouble(Hosting *hosting, int number) {
     SCOPED(Locked) locked = hosting_lock(hosting);
-    hosting->models[number].counts.troubles++;
+    hosting->models[number].counts.update_failures++;
 }
 
 HostedUsage hosting_usage(Hosting *hosting, int number) {
@@ -120,8 +120,8 @@ static void drain(Hosting *hosting) {
     SCOPED(Locked) locked = hosting_lock(hosting);
     hosting->draining = true;
     struct timespec deadline = timespec_of_seconds(stopwatch_seconds() + DRAIN_SECONDS);
-    while (hosting->visits > 0 && pthread_cond_clockwait(&hosting->left, &hosting->mutex,
-                                                         CLOCK_MONOTONIC, &deadline) == 0) {
+    while (hosting->open_requests > 0 && pthread_cond_clockwait(&hosting->left, &hosting->mutex,
+                                                                CLOCK_MONOTONIC, &deadline) == 0) {
     }
 }
 

@@ -30,7 +30,7 @@ const char *hosting_url(const Hosting *hosting);
 // it fails, that one stays. A reference that has not moved is left as it is. One thread at a time
 // loads a model. No message holds a tensor's value.
 Status hosting_load(Hosting *hosting, int number, const char *source, Error *error);
-// Counts a new trouble in following the model's reference, for the metrics.
+// Counts a new error in following the model's reference, for the metrics.
 void hosting_count_trouble(Hosting *hosting, int number);
 
 // Of a model's present build, since it was loaded. Requests that their clients got wrong, or that

@@ -27,7 +27,7 @@ static const char *const OUTCOMES[OUTCOME_COUNT] = {
     X("loads_total", "counter", "Builds that were loaded and served.", model->counts.loads)        \
     X("update_failures_total", "counter",                                                          \
       "Failures to reach the farm or to load a new build, not counting repeats.",                  \
-      model->counts.troubles)
+      model->counts.update_failures)
 
 #define FOR_EACH_SERVED(model, hosting)                                           \
     for (const HostedModel *model = (hosting)->models;                            \

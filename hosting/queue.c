@@ -1,5 +1,6 @@
-// The requests that wait for the device. Nothing waits for company: a caller that is free takes the
-// oldest request of the next model, with those that came while the device was busy and fit it.
+// The requests that wait for the device. No request is delayed to fill a batch: a thread that is
+// free takes the oldest request of the next model, with those that came while the device was busy
+// and fit it.
 #include <inttypes.h>
 #include <math.h>
 
@@ -17,37 +18,37 @@ static const double IMPATIENT_SECONDS = 0.1;
 static const double LONG_CALL_SECONDS = 0.03;
 static const double LONG_CALL_FACTOR = 10; // times the quickest call
 
-Status queue_admit(Visit *visit, int64_t bytes, Error *error) {
-    Hosting *hosting = visit->hosting;
-    HostedModel *model = visit->model;
+Status queue_admit(HostRequest *request, int64_t bytes, Error *error) {
+    Hosting *hosting = request->hosting;
+    HostedModel *model = request->model;
     SCOPED(Locked) locked = hosting_lock(hosting);
-    visit->is_held = model->held < hosting->options.queue_requests &&
-                     hosting->held_bytes + bytes <= QUEUED_LIMIT_BYTES;
-    if (!visit->is_held) {
-        visit->refusal_code = TOO_MANY_REQUESTS;
+    request->is_held = model->held < hosting->options.queue_requests &&
+                       hosting->held_bytes + bytes <= QUEUED_LIMIT_BYTES;
+    if (!request->is_held) {
+        request->refusal_code = TOO_MANY_REQUESTS;
         return FAIL(error, STATUS_UNREACHABLE,
                     "the queue is full: %s has %" PRId64 " requests. Try again", model->name,
                     model->held);
     }
-    visit->bytes = bytes;
+    request->bytes = bytes;
     model->held++;
     hosting->held_bytes += bytes;
     return STATUS_OK;
 }
 
 void queue_add(HttpExchange *exchange) {
-    Visit *visit = http_state(exchange);
-    Hosting *hosting = visit->hosting;
-    HostedModel *model = visit->model;
-    visit->is_queued = true;
+    HostRequest *request = http_state(exchange);
+    Hosting *hosting = request->hosting;
+    HostedModel *model = request->model;
+    request->is_queued = true;
     pthread_mutex_lock(&hosting->mutex);
-    *(model->first ? &model->last->next : &model->first) = visit;
-    model->last = visit;
+    *(model->first ? &model->last->next : &model->first) = request;
+    model->last = request;
     pthread_mutex_unlock(&hosting->mutex);
     pthread_cond_signal(&hosting->queued);
 }
 
-static Outcome outcome_of(const Visit *visit, Status status) {
+static Outcome outcome_of(const HostRequest *request, Status status) {
     if (status == STATUS_OK) {
         return OUTCOME_OK;
     }
@@ -55,37 +56,37 @@ static Outcome outcome_of(const Visit *visit, Status status) {
         return OUTCOME_BUSY;
     }
     // Any client can ask for more memory than there is.
-    return status == STATUS_FAILED && visit->is_queued ? OUTCOME_FAILED : OUTCOME_REFUSED;
+    return status == STATUS_FAILED && request->is_queued ? OUTCOME_FAILED : OUTCOME_REFUSED;
 }
 
-static void count_request(const Visit *visit, Outcome outcome) {
-    ModelCounts *counts = &visit->model->counts;
-    metrics_count_request(counts, outcome, stopwatch_seconds() - visit->arrived);
-    counts->queue_seconds += outcome == OUTCOME_OK ? visit->called - visit->arrived : 0;
+static void count_request(const HostRequest *request, Outcome outcome) {
+    ModelCounts *counts = &request->model->counts;
+    metrics_count_request(counts, outcome, stopwatch_seconds() - request->arrived);
+    counts->queue_seconds += outcome == OUTCOME_OK ? request->called - request->arrived : 0;
     if (outcome == OUTCOME_OK || outcome == OUTCOME_FAILED) {
-        HostedUsage *usage = &visit->served->usage;
+        HostedUsage *usage = &request->served->usage;
         usage->requests++;
         usage->failures += outcome == OUTCOME_FAILED;
-        usage->seconds += visit->inference.call_seconds;
+        usage->seconds += request->inference.call_seconds;
     }
 }
 
-void queue_leave(Visit *visit, Status status) {
-    Hosting *hosting = visit->hosting;
-    if (!visit->served) {
+void queue_leave(HostRequest *request, Status status) {
+    Hosting *hosting = request->hosting;
+    if (!request->served) {
         return;
     }
-    Inference_release(&visit->inference);
+    Inference_release(&request->inference);
     SCOPED(Locked) locked = hosting_lock(hosting);
-    if (visit->arrived > 0) {
-        count_request(visit, outcome_of(visit, status));
+    if (request->arrived > 0) {
+        count_request(request, outcome_of(request, status));
     }
-    visit->model->held -= visit->is_held;
-    hosting->held_bytes -= visit->bytes;
-    if (--visit->served->users == 0 && visit->served != visit->model->served) {
+    request->model->held -= request->is_held;
+    hosting->held_bytes -= request->bytes;
+    if (--request->served->users == 0 && request->served != request->model->served) {
         pthread_cond_broadcast(&hosting->left);
     }
-    visit->served = NULL;
+    request->served = NULL;
 }
 
 // The models take turns. NULL once the server is closing. The caller holds the mutex.
@@ -110,42 +111,42 @@ static double most_row_bytes(const Served *served) {
 }
 
 // Returns how many it took. The caller holds the mutex.
-static int take_batch(HostedModel *model, int64_t most_rows, Visit **batch) {
-    Visit *oldest = batch[0] = model->first;
+static int take_batch(HostedModel *model, int64_t most_rows, HostRequest **batch) {
+    HostRequest *oldest = batch[0] = model->first;
     model->first = oldest->next;
     int count = 1;
     int64_t rows = oldest->inference.rows;
     double room_bytes = most_row_bytes(oldest->served) - (double)oldest->inference.row_bytes;
-    Visit *before = NULL;
-    for (Visit *visit = model->first; visit && rows > 0 && rows < most_rows && count < MOST_JOINED;
-         visit = visit->next) {
-        if (visit->served != oldest->served || rows + visit->inference.rows > most_rows ||
-            (double)visit->inference.row_bytes > room_bytes ||
-            !inferences_fit(oldest->served->build, &oldest->inference, &visit->inference)) {
-            before = visit;
+    HostRequest *before = NULL;
+    for (HostRequest *request = model->first;
+         request && rows > 0 && rows < most_rows && count < MOST_JOINED; request = request->next) {
+        if (request->served != oldest->served || rows + request->inference.rows > most_rows ||
+            (double)request->inference.row_bytes > room_bytes ||
+            !inferences_fit(oldest->served->build, &oldest->inference, &request->inference)) {
+            before = request;
             continue;
         }
-        *(before ? &before->next : &model->first) = visit->next;
-        model->last = visit == model->last ? before : model->last;
-        batch[count++] = visit;
-        rows += visit->inference.rows;
-        room_bytes -= (double)visit->inference.row_bytes;
+        *(before ? &before->next : &model->first) = request->next;
+        model->last = request == model->last ? before : model->last;
+        batch[count++] = request;
+        rows += request->inference.rows;
+        room_bytes -= (double)request->inference.row_bytes;
     }
     return count;
 }
 
-static void call_batch(Visit *const *batch, int count, CallCounts *counts) {
+static void call_batch(HostRequest *const *batch, int count, CallCounts *counts) {
     Inference *wanted[MOST_JOINED];
     int wanted_count = 0;
     double now = stopwatch_seconds();
     for (int i = 0; i < count; i++) {
-        Visit *visit = batch[i];
-        visit->called = now;
-        if (now - visit->arrived > IMPATIENT_SECONDS && http_has_hung_up(visit->exchange)) {
-            error_set(&visit->inference.outcome, STATUS_UNREACHABLE,
+        HostRequest *request = batch[i];
+        request->called = now;
+        if (now - request->arrived > IMPATIENT_SECONDS && http_has_hung_up(request->exchange)) {
+            error_set(&request->inference.outcome, STATUS_UNREACHABLE,
                       "the client closed the connection");
         } else {
-            wanted[wanted_count++] = &visit->inference;
+            wanted[wanted_count++] = &request->inference;
         }
     }
     if (wanted_count > 0) {
@@ -153,16 +154,16 @@ static void call_batch(Visit *const *batch, int count, CallCounts *counts) {
     }
 }
 
-static int await_batch(Hosting *hosting, Visit **batch) {
+static int await_batch(Hosting *hosting, HostRequest **batch) {
     SCOPED(Locked) locked = hosting_lock(hosting);
     HostedModel *model = await_model(hosting);
     return model ? take_batch(model, hosting->options.max_batch_rows, batch) : 0;
 }
 
-static void count_calls(Hosting *hosting, const Visit *visit, const CallCounts *made) {
+static void count_calls(Hosting *hosting, const HostRequest *request, const CallCounts *made) {
     SCOPED(Locked) locked = hosting_lock(hosting);
-    HostedModel *model = visit->model;
-    Served *served = visit->served;
+    HostedModel *model = request->model;
+    Served *served = request->served;
     if (made->calls == 1 && made->row_bytes > 0 && made->seconds > 0) {
         double least = served->least_call_seconds;
         served->least_call_seconds = least > 0 ? fmin(least, made->seconds) : made->seconds;
@@ -175,7 +176,7 @@ static void count_calls(Hosting *hosting, const Visit *visit, const CallCounts *
 }
 
 void *queue_serve(void *hosting) {
-    Visit *batch[MOST_JOINED];
+    HostRequest *batch[MOST_JOINED];
     for (int count = 0; (count = await_batch(hosting, batch)) > 0;) {
         CallCounts made = {0};
         call_batch(batch, count, &made);

@@ -24,29 +24,29 @@ enum {
 typedef struct {
     const char *method;
     const char *path; // of a model's route, what follows its name and version
-    Status (*handle)(Visit *visit, Error *error);
+    Status (*handle)(HostRequest *request, Error *error);
     bool is_open; // it needs no key
 } Route;
 
 // Takes `json` over.
-static Status reply_json(Visit *visit, int code, json_t *json, Error *error) {
+static Status reply_json(HostRequest *request, int code, json_t *json, Error *error) {
     SCOPED(Json) owned = json;
     SCOPED(Buffer) text = {0};
     TRY(json_append(json, &text, error));
-    http_reply(visit->exchange, code, JSON_TYPE, &text);
+    http_reply(request->exchange, code, JSON_TYPE, &text);
     return STATUS_OK;
 }
 
-static Status handle_server(Visit *visit, Error *error) {
-    return reply_json(visit, 200,
+static Status handle_server(HostRequest *request, Error *error) {
+    return reply_json(request, 200,
                       json_pack("{s:s, s:s, s:[s, s, s, s]}", "name", "croft", "version",
                                 CROFT_VERSION, "extensions", "binary_tensor_data", "classification",
                                 "model_configuration", "statistics"),
                       error);
 }
 
-static Status handle_live(Visit *visit, Error *error) {
-    return reply_json(visit, 200, json_pack("{s:b}", "live", true), error);
+static Status handle_live(HostRequest *request, Error *error) {
+    return reply_json(request, 200, json_pack("{s:b}", "live", true), error);
 }
 
 // The caller holds the mutex.
@@ -58,18 +58,18 @@ static bool is_starting(const Hosting *hosting) {
     return starting;
 }
 
-static Status handle_ready(Visit *visit, Error *error) {
-    SCOPED(Locked) locked = hosting_lock(visit->hosting);
+static Status handle_ready(HostRequest *request, Error *error) {
+    SCOPED(Locked) locked = hosting_lock(request->hosting);
     bool ready = !is_starting(locked);
-    return reply_json(visit, ready ? 200 : 503, json_pack("{s:b}", "ready", ready), error);
+    return reply_json(request, ready ? 200 : 503, json_pack("{s:b}", "ready", ready), error);
 }
 
-static Status handle_metrics(Visit *visit, Error *error) {
+static Status handle_metrics(HostRequest *request, Error *error) {
     SCOPED(Buffer) text = {0};
-    SCOPED(Locked) locked = hosting_lock(visit->hosting);
+    SCOPED(Locked) locked = hosting_lock(request->hosting);
     metrics_print(locked, &text);
     TRY(buffer_status(&text, error));
-    http_reply(visit->exchange, 200, "text/plain; version=0.0.4", &text);
+    http_reply(request->exchange, 200, "text/plain; version=0.0.4", &text);
     return STATUS_OK;
 }
 
@@ -78,42 +78,43 @@ static json_t *index_entry(const HostedModel *model) {
                      model->served->build->interface.version, "state", "READY");
 }
 
-// Describes the visit's model, or each one if it has none.
-static json_t *list_models(const Visit *visit, json_t *(*describe)(const HostedModel *model)) {
-    SCOPED(Locked) locked = hosting_lock(visit->hosting);
+// Describes the request's model, or each one if it has none.
+static json_t *list_models(const HostRequest *request,
+                           json_t *(*describe)(const HostedModel *model)) {
+    SCOPED(Locked) locked = hosting_lock(request->hosting);
     json_t *list = json_array();
     for (int i = 0; i < locked->options.model_count; i++) {
         const HostedModel *model = &locked->models[i];
-        if (model->served && (!visit->model || visit->model == model)) {
+        if (model->served && (!request->model || request->model == model)) {
             json_array_append_new(list, describe(model));
         }
     }
     return list;
 }
 
-static Status handle_index(Visit *visit, Error *error) {
-    return reply_json(visit, 200, list_models(visit, index_entry), error);
+static Status handle_index(HostRequest *request, Error *error) {
+    return reply_json(request, 200, list_models(request, index_entry), error);
 }
 
-static Status handle_statistics(Visit *visit, Error *error) {
-    json_t *list = list_models(visit, metrics_statistics);
-    return reply_json(visit, 200, json_pack("{s:o}", "model_stats", list), error);
+static Status handle_statistics(HostRequest *request, Error *error) {
+    json_t *list = list_models(request, metrics_statistics);
+    return reply_json(request, 200, json_pack("{s:o}", "model_stats", list), error);
 }
 
-static Status handle_metadata(Visit *visit, Error *error) {
-    return reply_json(visit, 200, interface_metadata(&visit->served->build->interface), error);
+static Status handle_metadata(HostRequest *request, Error *error) {
+    return reply_json(request, 200, interface_metadata(&request->served->build->interface), error);
 }
 
-static Status handle_configuration(Visit *visit, Error *error) {
-    return reply_json(visit, 200,
-                      interface_configuration(&visit->served->build->interface,
-                                              visit->hosting->options.max_batch_rows),
+static Status handle_configuration(HostRequest *request, Error *error) {
+    return reply_json(request, 200,
+                      interface_configuration(&request->served->build->interface,
+                                              request->hosting->options.max_batch_rows),
                       error);
 }
 
-static Status handle_model_ready(Visit *visit, Error *error) {
-    return reply_json(visit, 200,
-                      json_pack("{s:s, s:b}", "name", visit->model->name, "ready", true), error);
+static Status handle_model_ready(HostRequest *request, Error *error) {
+    return reply_json(request, 200,
+                      json_pack("{s:s, s:b}", "name", request->model->name, "ready", true), error);
 }
 
 static Status refuse_size(Error *error) {
@@ -151,34 +152,34 @@ static Status decode_body(HttpExchange *exchange, Error *error) {
     return STATUS_OK;
 }
 
-static Status handle_inference(Visit *visit, Error *error) {
-    HttpExchange *exchange = visit->exchange;
-    visit->arrived = stopwatch_seconds();
+static Status handle_inference(HostRequest *request, Error *error) {
+    HttpExchange *exchange = request->exchange;
+    request->arrived = stopwatch_seconds();
     TRY(decode_body(exchange, error));
     Bytes body = buffer_bytes(http_body(exchange));
-    TRY(queue_admit(visit, (int64_t)body.size, error));
-    TRY(inference_prepare(visit->served->build, body, http_header(exchange, JSON_LENGTH_HEADER),
-                          &visit->inference, error));
+    TRY(queue_admit(request, (int64_t)body.size, error));
+    TRY(inference_prepare(request->served->build, body, http_header(exchange, JSON_LENGTH_HEADER),
+                          &request->inference, error));
     http_lend(exchange, queue_add);
     return STATUS_OK;
 }
 
-static Status answer_inference(Visit *visit, Error *error) {
-    const Inference *inference = &visit->inference;
+static Status answer_inference(HostRequest *request, Error *error) {
+    const Inference *inference = &request->inference;
     if (inference->outcome.status != STATUS_OK) {
         *error = inference->outcome;
         return error->status;
     }
     SCOPED(Buffer) body = {0};
     size_t json_bytes = 0;
-    TRY(inference_response_encode(&visit->served->build->interface, &inference->request,
+    TRY(inference_response_encode(&request->served->build->interface, &inference->request,
                                   inference->results.items, &body, &json_bytes, error));
     if (json_bytes) {
         char length[24];
         snprintf(length, sizeof length, "%zu", json_bytes);
-        http_add_reply_header(visit->exchange, JSON_LENGTH_HEADER, length);
+        http_add_reply_header(request->exchange, JSON_LENGTH_HEADER, length);
     }
-    http_reply(visit->exchange, 200, json_bytes ? "application/octet-stream" : JSON_TYPE, &body);
+    http_reply(request->exchange, 200, json_bytes ? "application/octet-stream" : JSON_TYPE, &body);
     return STATUS_OK;
 }
 
@@ -241,9 +242,10 @@ static Status refuse_model(const Hosting *hosting, const char *path, Error *erro
                 path, buffer_text(&names));
 }
 
-// A name may hold slashes, so the longest that fits is meant. The visit then uses its build.
-static Status enter_model(Visit *visit, const char *path, const Route **route, Error *error) {
-    SCOPED(Locked) locked = hosting_lock(visit->hosting);
+// A name may hold slashes, so the longest that fits is meant. The request then uses its build.
+static Status enter_model(HostRequest *request, const char *path, const Route **route,
+                          Error *error) {
+    SCOPED(Locked) locked = hosting_lock(request->hosting);
     ModelRoute best = {0};
     for (int i = 0; i < locked->options.model_count; i++) {
         ModelRoute found = match_model(&locked->models[i], path);
@@ -263,8 +265,8 @@ static Status enter_model(Visit *visit, const char *path, const Route **route, E
                     "out of the URL",
                     best.model->name, (const char *)version.data);
     }
-    visit->model = best.model;
-    visit->served = served;
+    request->model = best.model;
+    request->served = served;
     served->users++;
     *route = best.route;
     return STATUS_OK;
@@ -298,46 +300,47 @@ static Status check_access(const HostingOptions *options, const HttpExchange *ex
                : STATUS_OK;
 }
 
-static Status begin_visit(Visit *visit, Error *error) {
-    SCOPED(Locked) locked = hosting_lock(visit->hosting);
+static Status begin_request(HostRequest *request, Error *error) {
+    SCOPED(Locked) locked = hosting_lock(request->hosting);
     if (locked->draining) {
         return FAIL(error, STATUS_UNREACHABLE, "the server is stopping");
     }
-    locked->visits++;
-    visit->is_counted = true;
+    locked->open_requests++;
+    request->is_counted = true;
     return STATUS_OK;
 }
 
 static Status dispatch(void *context, Error *error) {
-    Visit *visit = context;
-    if (visit->is_queued) {
-        return answer_inference(visit, error);
+    HostRequest *request = context;
+    if (request->is_queued) {
+        return answer_inference(request, error);
     }
-    const char *path = http_path(visit->exchange);
+    const char *path = http_path(request->exchange);
     const Route *route = find_route(SERVER_ROUTES, path);
-    TRY(route && route->is_open ? STATUS_OK
-                                : check_access(&visit->hosting->options, visit->exchange, error));
-    TRY(route && route->handle == handle_live ? STATUS_OK : begin_visit(visit, error));
+    TRY(route && route->is_open
+            ? STATUS_OK
+            : check_access(&request->hosting->options, request->exchange, error));
+    TRY(route && route->handle == handle_live ? STATUS_OK : begin_request(request, error));
     if (!route && !after(path, MODELS_PATH)) {
         return FAIL(error, STATUS_NOT_FOUND, "croft host has no route %.200s", path);
     }
-    TRY(route ? STATUS_OK : enter_model(visit, after(path, MODELS_PATH), &route, error));
-    const char *method = http_method(visit->exchange);
+    TRY(route ? STATUS_OK : enter_model(request, after(path, MODELS_PATH), &route, error));
+    const char *method = http_method(request->exchange);
     if (strcmp(strcmp(method, "HEAD") == 0 ? "GET" : method, route->method) != 0) {
-        visit->refusal_code = METHOD_NOT_ALLOWED;
+        request->refusal_code = METHOD_NOT_ALLOWED;
         return FAIL(error, STATUS_INVALID, "%.200s takes only %s requests", path, route->method);
     }
-    return route->handle(visit, error);
+    return route->handle(request, error);
 }
 
 static Status handle(void *hosting, HttpExchange *exchange, Error *error) {
-    Visit *visit = http_state(exchange);
-    visit->hosting = hosting;
-    visit->exchange = exchange;
-    Status status = no_memory_catch(dispatch, visit, error);
-    bool is_lent = status == STATUS_OK && visit->is_held && !visit->is_queued;
+    HostRequest *request = http_state(exchange);
+    request->hosting = hosting;
+    request->exchange = exchange;
+    Status status = no_memory_catch(dispatch, request, error);
+    bool is_lent = status == STATUS_OK && request->is_held && !request->is_queued;
     if (!is_lent) {
-        queue_leave(visit, status);
+        queue_leave(request, status);
     }
     return status;
 }
@@ -351,7 +354,7 @@ static Status admit(void *context, HttpExchange *exchange, Error *error) {
 
 static void explain(void *hosting, HttpExchange *exchange, const Error *error) {
     (void)hosting;
-    const Visit *visit = http_state(exchange);
+    const HostRequest *request = http_state(exchange);
     SCOPED(Json) json = json_pack("{s:o}", "error", json_of_text(error->message));
     SCOPED(Buffer) text = {0};
     Error ignored;
@@ -362,15 +365,16 @@ static void explain(void *hosting, HttpExchange *exchange, const Error *error) {
     if (error->status == STATUS_UNREACHABLE) {
         http_add_reply_header(exchange, "Retry-After", "1");
     }
-    int code = visit->refusal_code ? visit->refusal_code : status_info(error->status)->http_code;
+    int code =
+        request->refusal_code ? request->refusal_code : status_info(error->status)->http_code;
     http_reply(exchange, code, JSON_TYPE, &text);
 }
 
 static void release(void *hosting, HttpExchange *exchange) {
-    const Visit *visit = http_state(exchange);
-    if (visit->is_counted) {
+    const HostRequest *request = http_state(exchange);
+    if (request->is_counted) {
         SCOPED(Locked) locked = hosting_lock(hosting);
-        if (--locked->visits == 0 && locked->draining) {
+        if (--locked->open_requests == 0 && locked->draining) {
             pthread_cond_broadcast(&locked->left);
         }
     }
@@ -392,7 +396,7 @@ static bool is_instant(void *hosting, HttpExchange *exchange) {
 
 HttpService routes_service(Hosting *hosting) {
     return (HttpService){.context = hosting,
-                         .state_bytes = sizeof(Visit),
+                         .state_bytes = sizeof(HostRequest),
                          .is_bulk = is_bulk,
                          .is_instant = is_instant,
                          .admit = admit,

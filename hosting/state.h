@@ -30,7 +30,7 @@ typedef struct {
     int64_t latencies[LATENCY_BUCKETS]; // of those that are ok: see metrics.c
     double queue_seconds;               // likewise
     CallCounts calls;
-    int64_t loads, troubles;
+    int64_t loads, update_failures;
 } ModelCounts;
 
 // A build, for as long as it is its model's or has requests.
@@ -42,21 +42,21 @@ typedef struct {
     double least_call_seconds, row_bytes_per_second;
 } Served;
 
-typedef struct Visit Visit;
+typedef struct HostRequest HostRequest;
 
 typedef struct {
     char name[NAME_LIMIT_BYTES + 1]; // "" until it has a build
     Served *served;                  // NULL until then
-    Visit *first, *last;             // that wait for a caller
+    HostRequest *first, *last;       // that wait for a caller
     int64_t held;                    // those, and the ones being parsed or answered
     ModelCounts counts;
 } HostedModel;
 
 // The state of an exchange.
-struct Visit {
+struct HostRequest {
     Hosting *hosting;
     HttpExchange *exchange;
-    bool is_counted;    // among Hosting.visits
+    bool is_counted;    // among Hosting.open_requests
     int refusal_code;   // of a failure whose status does not tell; or 0
     HostedModel *model; // these two are set while it uses the build
     Served *served;
@@ -65,7 +65,7 @@ struct Visit {
     double arrived, called; // on the stopwatch
     bool is_queued;         // it was, so `inference` has its outcome when the handler sees it next
     Inference inference;
-    Visit *next;
+    HostRequest *next;
 };
 
 struct Hosting {
@@ -81,7 +81,7 @@ struct Hosting {
     HostedModel *models;
     int next_model; // whose turn it is
     int64_t held_bytes;
-    int visits; // that the handler has seen, and whose replies are not yet sent
+    int open_requests; // that the handler has seen, and whose replies are not yet sent
     bool draining, closing;
 };
 
@@ -102,12 +102,12 @@ HttpService routes_service(Hosting *hosting);
 
 // queue.c
 
-// Takes a place among the requests that the visit's model holds, unless there is none.
-Status queue_admit(Visit *visit, int64_t bytes, Error *error);
+// Counts the request against its model's --queue, or fails if that is full.
+Status queue_admit(HostRequest *request, int64_t bytes, Error *error);
 // For http_lend. The exchange is returned with its inference's outcome.
 void queue_add(HttpExchange *exchange);
-// Gives up the visit's place and its build, if it has them, and counts the request.
-void queue_leave(Visit *visit, Status status);
+// Gives up the request's place and its build, if it has them, and counts the request.
+void queue_leave(HostRequest *request, Status status);
 // A caller's thread, which runs until the server is closing.
 void *queue_serve(void *hosting);
 

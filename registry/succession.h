@@ -1,5 +1,5 @@
-// Which of a farm's signed answers may follow which, at one tag of a registry. The registry can
-// serve anything that was ever pushed to it, so a device takes only what leads forward.
+// Rollback protection for one tag of a registry. The registry could serve anything that was ever
+// pushed to it, so a device accepts only a newer build, or a later move of the same farm tag.
 #pragma once
 
 #include "artifacts/answer.h"

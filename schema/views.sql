@@ -42,7 +42,7 @@ SELECT device, name, iif(tag IN ('', '@'), NULL, tag) AS tag, build, target, sta
        strftime('%Y-%m-%dT%H:%M:%SZ', seen, 'unixepoch') AS last_seen, error, last_error, coming,
        nullif(hardware, '') AS hardware, nullif(labels, '') AS labels,
        nullif(version, '') AS version, who, requests, failures, latency_ms
-FROM farm.standings;
+FROM farm.device_states;
 
 CREATE TEMP VIEW executables AS
 SELECT listed.build, made.name, listed.target, function, listed.name AS executable,

@@ -1,4 +1,5 @@
-// What a runner holds a build's results against.
+// The checks that a runner makes of a build's results: expected values, other runners' results,
+// NaNs, and drift from the baseline.
 #pragma once
 
 #include "tester/tensor_parts.h"

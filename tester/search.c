@@ -22,11 +22,11 @@ typedef struct {
     TrialBench bench;
     int phase, part, sharers, again;
     double started, end;
-    Trial general; // with the cost model's choices
-    Trial base;    // what alternatives are timed against: the same, with the passes' best
-    Sample usual;  // the last of `base`
-    Subject passes;
-    LIST(Subject) kernels;
+    Trial general;     // with the cost model's choices
+    Trial base;        // what alternatives are timed against: the same, with the passes' best
+    TrialSample usual; // the last of `base`
+    Tunable passes;
+    LIST(Tunable) kernels;
     json_t *outcome; // of the last phase
 } Search;
 
@@ -37,31 +37,31 @@ static void Search_release(Search *search) {
 }
 
 typedef struct {
-    Subject *subject;
+    Tunable *tunable;
     const char *schedule;
 } Candidate;
 
 typedef LIST(Candidate) Candidates;
-typedef LIST(Subject *) Subjects;
+typedef LIST(Tunable *) Tunables;
 
-static Subjects subjects_of_phase(Search *search) {
-    Subjects subjects = {0};
+static Tunables tunables_of_phase(Search *search) {
+    Tunables tunables = {0};
     if (search->phase != TUNING_KERNELS) {
-        PUSH(&search->job->arena, &subjects, &search->passes);
+        PUSH(&search->job->arena, &tunables, &search->passes);
     }
     FOR_EACH (kernel, search->kernels) {
-        PUSH(&search->job->arena, &subjects, kernel);
+        PUSH(&search->job->arena, &tunables, kernel);
     }
-    return subjects;
+    return tunables;
 }
 
 // For the progress bar, so contenders count too.
 static double saved_share(Search *search) {
     double saved_ms = 0;
-    Subjects subjects = search->phase == TUNING_VERDICT ? (Subjects){0} : subjects_of_phase(search);
-    FOR_EACH (subject, subjects) {
-        const Timing *contender = subject_contender(*subject);
-        Timing best = subject_best(*subject, &search->job->arena);
+    Tunables tunables = search->phase == TUNING_VERDICT ? (Tunables){0} : tunables_of_phase(search);
+    FOR_EACH (tunable, tunables) {
+        const Timing *contender = tunable_contender(*tunable);
+        Timing best = tunable_best(*tunable, &search->job->arena);
         best = contender && !best.schedule[0] ? *contender : best;
         saved_ms += best.default_ms - best.ms;
     }
@@ -81,27 +81,28 @@ static Status tell_farm(Search *search, const char *key, json_t *list, Message *
                     reply ? reply : &ignored, error);
 }
 
-static Status ask_known(Search *search, Subject *subjects, int count, Error *error) {
+static Status ask_known(Search *search, Tunable *tunables, int count, Error *error) {
     SCOPED(Json) keys = json_array();
     for (int i = 0; i < count; i++) {
-        json_array_append_new(keys, json_of_digest(&subjects[i].key));
+        json_array_append_new(keys, json_of_digest(&tunables[i].key));
     }
     SCOPED(Message) reply = {0};
     TRY(tell_farm(search, "keys", keys, &reply, error));
     for (int i = 0; i < count; i++) {
         json_t *known = json_array_get(json_object_get(reply.json, "known"), (size_t)i);
-        TRY(subject_read_known(&subjects[i], known, search->again, &search->job->arena, error));
+        TRY(tunable_read_known(&tunables[i], known, search->again, &search->job->arena, error));
     }
     return STATUS_OK;
 }
 
-static Status find_kernels(Search *search, const Trial *trial, const Sample *sample, Error *error) {
-    double total_ms = sample_own_ms(sample, &(Sample){0});
+static Status find_kernels(Search *search, const Trial *trial, const TrialSample *sample,
+                           Error *error) {
+    double total_ms = sample_own_ms(sample, &(TrialSample){0});
     search->kernels.count = 0;
     FOR_EACH (executable, trial->plan.executables) {
         double ms = sample_kernel_ms(sample, &executable->digest);
         PUSH(&search->job->arena, &search->kernels,
-             (Subject){executable->digest, executable->name, .share = ms > 0 ? ms / total_ms : 0});
+             (Tunable){executable->digest, executable->name, .share = ms > 0 ? ms / total_ms : 0});
     }
     TRY(ask_known(search, search->kernels.items, search->kernels.count, error));
     // In a function that has been tuned itself, a larger share is only noise.
@@ -115,7 +116,7 @@ static Status find_kernels(Search *search, const Trial *trial, const Sample *sam
 static RecipeSchedules base_schedules(Search *search) {
     RecipeSchedules schedules = {0};
     if (search->phase != TUNING_PASSES) {
-        const char *record = subject_best(&search->passes, &search->job->arena).schedule;
+        const char *record = tunable_best(&search->passes, &search->job->arena).schedule;
         if (record[0]) {
             PUSH(&search->job->arena, &schedules, (RecipeSchedule){search->passes.key, record});
         }
@@ -127,7 +128,7 @@ static Status build_batch(Search *search, Candidates batch, Trial *trial, Error 
     RecipeSchedules schedules = base_schedules(search);
     FOR_EACH (candidate, batch) {
         PUSH(&search->job->arena, &schedules,
-             (RecipeSchedule){candidate->subject->key, candidate->schedule});
+             (RecipeSchedule){candidate->tunable->key, candidate->schedule});
     }
     return trial_build(&search->bench, schedules, trial, error);
 }
@@ -135,7 +136,7 @@ static Status build_batch(Search *search, Candidates batch, Trial *trial, Error 
 static Candidates best_of_kernels(Search *search) {
     Candidates best = {0};
     FOR_EACH (kernel, search->kernels) {
-        const char *schedule = subject_best(kernel, &search->job->arena).schedule;
+        const char *schedule = tunable_best(kernel, &search->job->arena).schedule;
         if (schedule[0]) {
             PUSH(&search->job->arena, &best, (Candidate){kernel, schedule});
         }
@@ -150,12 +151,12 @@ static Status drop_stale_winners(Search *search, Error *error) {
     TRY(build_batch(search, best, &trial, error));
     SCOPED(Json) timings = json_array();
     FOR_EACH (candidate, best) {
-        Subject *subject = candidate->subject;
-        if (!trial_took(&trial, &subject->key)) {
-            subject->is_settled = false;
-            subject->winner = (Timing){0};
+        Tunable *tunable = candidate->tunable;
+        if (!trial_took(&trial, &tunable->key)) {
+            tunable->is_settled = false;
+            tunable->winner = (Timing){0};
             json_array_append_new(timings,
-                                  subject_note(subject, (Timing){candidate->schedule, OUTCOME_LOST},
+                                  tunable_note(tunable, (Timing){candidate->schedule, OUTCOME_LOST},
                                                &search->job->arena));
         }
     }
@@ -163,41 +164,42 @@ static Status drop_stale_winners(Search *search, Error *error) {
 }
 
 // Runners of one kind take the alternatives by turns.
-static Status list_alternatives(Search *search, Subjects subjects, Error *error) {
+static Status list_alternatives(Search *search, Tunables tunables, Error *error) {
     Arena *arena = &search->job->arena;
     RecipeSchedules schedules = base_schedules(search);
-    FOR_EACH (item, subjects) {
-        const Subject *subject = *item;
-        int64_t count = smaller((int64_t)(subject->share * ALTERNATIVES_IN_ALL), MOST_ALTERNATIVES);
-        if (count > 0 && !subject->is_settled) {
+    FOR_EACH (item, tunables) {
+        const Tunable *tunable = *item;
+        int64_t count = smaller((int64_t)(tunable->share * ALTERNATIVES_IN_ALL), MOST_ALTERNATIVES);
+        if (count > 0 && !tunable->is_settled) {
             count =
-                smaller(count + (search->again ? subject->timings.count : 0), RECIPE_MOST_LISTED);
-            PUSH(arena, &schedules, (RecipeSchedule){subject->key, "", (int)count});
+                smaller(count + (search->again ? tunable->timings.count : 0), RECIPE_MOST_LISTED);
+            PUSH(arena, &schedules, (RecipeSchedule){tunable->key, "", (int)count});
         }
     }
     SCOPED(Trial) listing = {0};
     TRY(trial_build(&search->bench, schedules, &listing, error));
-    FOR_EACH (item, subjects) {
-        Subject *subject = *item;
-        TextList all = trial_alternatives(&listing, &subject->key, arena);
+    FOR_EACH (item, tunables) {
+        Tunable *tunable = *item;
+        TextList all = trial_alternatives(&listing, &tunable->key, arena);
         for (int i = search->part; i < all.count; i += search->sharers) {
-            PUSH(arena, &subject->own, all.items[i]);
-            if (!subject_find(subject, all.items[i])) {
-                PUSH(arena, &subject->untried, all.items[i]);
+            PUSH(arena, &tunable->own, all.items[i]);
+            if (!tunable_find(tunable, all.items[i])) {
+                PUSH(arena, &tunable->untried, all.items[i]);
             }
         }
     }
     return STATUS_OK;
 }
 
-// The time of a subject in `sample`, where that is compared with `other`.
-static double subject_ms(const Subject *subject, const Sample *sample, const Sample *other) {
-    return subject->is_passes ? sample_own_ms(sample, other)
-                              : sample_kernel_ms(sample, &subject->key);
+// The time of a tunable in `sample`, where that is compared with `other`.
+static double tunable_ms(const Tunable *tunable, const TrialSample *sample,
+                         const TrialSample *other) {
+    return tunable->is_passes ? sample_own_ms(sample, other)
+                              : sample_kernel_ms(sample, &tunable->key);
 }
 
 // Leaves `sample` empty if the batch changes nothing.
-static Status sample_batch(Search *search, Candidates batch, Sample *sample, Error *error) {
+static Status sample_batch(Search *search, Candidates batch, TrialSample *sample, Error *error) {
     SCOPED(Trial) trial = {0};
     TRY(build_batch(search, batch, &trial, error));
     return digest_equal(&trial.plan_digest, &search->base.plan_digest)
@@ -205,35 +207,35 @@ static Status sample_batch(Search *search, Candidates batch, Sample *sample, Err
                : trial_sample(&trial, RESULTS_CHECKED, sample, error);
 }
 
-static Status note_first_timings(Search *search, Candidates batch, const Sample *sample,
+static Status note_first_timings(Search *search, Candidates batch, const TrialSample *sample,
                                  Error *error) {
-    Sample earlier = search->usual;
+    TrialSample earlier = search->usual;
     bool ran = sample->kernels.count > 0;
     TRY(ran ? trial_sample(&search->base, RESULTS_IGNORED, &search->usual, error) : STATUS_OK);
     SCOPED(Json) timings = json_array();
     FOR_EACH (candidate, batch) {
-        Subject *subject = candidate->subject;
+        Tunable *tunable = candidate->tunable;
         Timing timing = {candidate->schedule, OUTCOME_SEEN};
         if (ran) {
-            timing.ms = subject_ms(subject, sample, &earlier);
-            timing.default_ms = fmin(subject_ms(subject, &earlier, sample),
-                                     subject_ms(subject, &search->usual, sample));
+            timing.ms = tunable_ms(tunable, sample, &earlier);
+            timing.default_ms = fmin(tunable_ms(tunable, &earlier, sample),
+                                     tunable_ms(tunable, &search->usual, sample));
         }
-        json_array_append_new(timings, subject_note(subject, timing, &search->job->arena));
+        json_array_append_new(timings, tunable_note(tunable, timing, &search->job->arena));
     }
     return tell_farm(search, "timings", timings, NULL, error);
 }
 
 // A batch that fails is halved until the culprit is alone, and has failed alone twice.
 static Status screen(Search *search, Candidates batch, bool has_failed, Error *error) {
-    Sample sample = {0};
+    TrialSample sample = {0};
     Error fault;
     if (sample_batch(search, batch, &sample, &fault) == STATUS_OK) {
         return note_first_timings(search, batch, &sample, error);
     }
     SCOPED(Json) timings = json_array();
     if (batch.count == 1 && has_failed) {
-        json_array_append_new(timings, subject_note(batch.items->subject,
+        json_array_append_new(timings, tunable_note(batch.items->tunable,
                                                     (Timing){batch.items->schedule, OUTCOME_FAILED},
                                                     &search->job->arena));
     }
@@ -252,20 +254,20 @@ static Status screen(Search *search, Candidates batch, bool has_failed, Error *e
 
 // Two samples that were taken one after the other.
 typedef struct {
-    Sample before, after;
-} Turn;
+    TrialSample before, after;
+} SamplePair;
 
-typedef LIST(Turn) Turns;
+typedef LIST(SamplePair) SamplePairs;
 
-// Takes up to `most` turns that nothing disturbed, and no more than the least once time is up. All
+// Takes up to `most` pairs that nothing disturbed, and no more than the least once time is up. All
 // that it took are in `all`.
-static Status take_turns(Search *search, const Trial *before, const Trial *after, int most,
-                         Turns *calm, Turns *all, Error *error) {
+static Status take_pairs(Search *search, const Trial *before, const Trial *after, int most,
+                         SamplePairs *calm, SamplePairs *all, Error *error) {
     Arena *arena = &search->job->arena;
     while (calm->count < most && all->count < 2 * most &&
            (all->count < LEAST_PAIRS + (calm->count < LEAST_PAIRS) ||
             stopwatch_seconds() < search->end)) {
-        Turn turn;
+        SamplePair turn;
         TRY(trial_sample(after, RESULTS_CHECKED, &turn.after, error));
         TRY(trial_sample(before, RESULTS_IGNORED, &turn.before, error));
         PUSH(arena, all, turn);
@@ -276,80 +278,80 @@ static Status take_turns(Search *search, const Trial *before, const Trial *after
     return STATUS_OK;
 }
 
-// Of the whole model, if `subject` is NULL.
-static Comparison compare(const Subject *subject, Turns turns) {
+// Of the whole model, if `tunable` is NULL.
+static Comparison compare(const Tunable *tunable, SamplePairs turns) {
     Pairs pairs = {0};
     FOR_EACH (turn, turns) {
         pairs_add(&pairs,
-                  subject ? subject_ms(subject, &turn->before, &turn->after) : turn->before.ms,
-                  subject ? subject_ms(subject, &turn->after, &turn->before) : turn->after.ms);
+                  tunable ? tunable_ms(tunable, &turn->before, &turn->after) : turn->before.ms,
+                  tunable ? tunable_ms(tunable, &turn->after, &turn->before) : turn->after.ms);
     }
     return pairs_compare(&pairs);
 }
 
 // Each passed in another batch, so if this one fails, all of them only lose.
-static Status contest(Search *search, Candidates batch, Error *error) {
+static Status retime_in_pairs(Search *search, Candidates batch, Error *error) {
     SCOPED(Trial) trial = {0};
-    Turns calm = {0};
-    Turns all = {0};
+    SamplePairs calm = {0};
+    SamplePairs all = {0};
     Error fault;
     bool ran = build_batch(search, batch, &trial, &fault) == STATUS_OK &&
-               take_turns(search, &search->base, &trial, CONTENDER_PAIRS, &calm, &all, &fault) ==
+               take_pairs(search, &search->base, &trial, CONTENDER_PAIRS, &calm, &all, &fault) ==
                    STATUS_OK;
     SCOPED(Json) timings = json_array();
     FOR_EACH (candidate, batch) {
-        Timing timing = *subject_find(candidate->subject, candidate->schedule);
+        Timing timing = *tunable_find(candidate->tunable, candidate->schedule);
         timing.outcome = ran ? OUTCOME_BUSY : OUTCOME_LOST;
         if (ran && calm.count >= LEAST_PAIRS) {
-            Comparison found = compare(candidate->subject, calm);
+            Comparison found = compare(candidate->tunable, calm);
             timing = (Timing){candidate->schedule, found.wins ? OUTCOME_WON : OUTCOME_LOST,
                               found.before_ms, found.after_ms};
         }
         json_array_append_new(timings,
-                              subject_note(candidate->subject, timing, &search->job->arena));
+                              tunable_note(candidate->tunable, timing, &search->job->arena));
     }
     return tell_farm(search, "timings", timings, NULL, error);
 }
 
-static Candidates take_untried(Search *search, Subjects subjects) {
+static Candidates take_untried(Search *search, Tunables tunables) {
     Candidates batch = {0};
-    FOR_EACH (subject, subjects) {
-        TextList *untried = &(*subject)->untried;
+    FOR_EACH (tunable, tunables) {
+        TextList *untried = &(*tunable)->untried;
         if (untried->count > 0) {
-            PUSH(&search->job->arena, &batch, (Candidate){*subject, *untried->items});
+            PUSH(&search->job->arena, &batch, (Candidate){*tunable, *untried->items});
             *untried = (TextList){untried->items + 1, untried->count - 1};
         }
     }
     return batch;
 }
 
-static Candidates find_contenders(Search *search, Subjects subjects) {
+static Candidates find_contenders(Search *search, Tunables tunables) {
     Candidates batch = {0};
-    FOR_EACH (subject, subjects) {
-        const Timing *contender = subject_contender(*subject);
+    FOR_EACH (tunable, tunables) {
+        const Timing *contender = tunable_contender(*tunable);
         if (contender) {
-            PUSH(&search->job->arena, &batch, (Candidate){*subject, contender->schedule});
+            PUSH(&search->job->arena, &batch, (Candidate){*tunable, contender->schedule});
         }
     }
     return batch;
 }
 
-// However short the time, the best guesses are tried, and the best of them contested.
+// However short the time, the best guesses are tried, and the best of them timed again in pairs.
 static Status explore(Search *search, Error *error) {
-    Subjects subjects = subjects_of_phase(search);
-    TRY(list_alternatives(search, subjects, error));
+    Tunables tunables = tunables_of_phase(search);
+    TRY(list_alternatives(search, tunables, error));
     Candidates batch;
     do {
         double now = stopwatch_seconds();
         double pause = now + (SCREENING_SHARE * (search->end - now));
         do {
-            batch = take_untried(search, subjects);
+            batch = take_untried(search, tunables);
             TRY(batch.count ? screen(search, batch, false, error) : STATUS_OK);
         } while (batch.count && stopwatch_seconds() < pause);
         Candidates best;
         do {
-            best = find_contenders(search, subjects);
-            TRY(best.count ? contest(search, best, error) : STATUS_OK);
+            best = find_contenders(search, tunables);
+            TRY(best.count ? retime_in_pairs(search, best, error) : STATUS_OK);
         } while (best.count && stopwatch_seconds() < search->end);
     } while (batch.count && stopwatch_seconds() < search->end);
     return STATUS_OK;
@@ -357,21 +359,21 @@ static Status explore(Search *search, Error *error) {
 
 // What ran is settled: with its best if that was `kept`, and otherwise with what it had.
 static void settle(Search *search, bool kept, json_t *winners) {
-    Subjects subjects = subjects_of_phase(search);
-    FOR_EACH (item, subjects) {
-        const Subject *subject = *item;
-        Timing old = subject->winner.schedule ? subject->winner : (Timing){""};
-        if (!subject->is_settled && subject->share > 0) {
-            Timing winner = kept ? subject_best(subject, &search->job->arena) : old;
-            json_array_append_new(winners, subject_winner_json(subject, winner));
+    Tunables tunables = tunables_of_phase(search);
+    FOR_EACH (item, tunables) {
+        const Tunable *tunable = *item;
+        Timing old = tunable->winner.schedule ? tunable->winner : (Timing){""};
+        if (!tunable->is_settled && tunable->share > 0) {
+            Timing winner = kept ? tunable_best(tunable, &search->job->arena) : old;
+            json_array_append_new(winners, tunable_winner_json(tunable, winner));
         }
     }
 }
 
 static void count_outcomes(Search *search, int *reused, bool *was_busy) {
-    Subjects subjects = subjects_of_phase(search);
-    FOR_EACH (subject, subjects) {
-        FOR_EACH (timing, (*subject)->timings) {
+    Tunables tunables = tunables_of_phase(search);
+    FOR_EACH (tunable, tunables) {
+        FOR_EACH (timing, (*tunable)->timings) {
             *reused += timing->is_earlier;
             *was_busy |= timing->outcome == OUTCOME_BUSY;
         }
@@ -379,15 +381,15 @@ static void count_outcomes(Search *search, int *reused, bool *was_busy) {
 }
 
 // Times the model with all that is best against the general one. `first` is a sample of that.
-static Status judge(Search *search, const Sample *first, Error *error) {
+static Status judge(Search *search, const TrialSample *first, Error *error) {
     SCOPED(Trial) tuned = {0};
     TRY(build_batch(search, best_of_kernels(search), &tuned, error));
-    Turns calm = {0};
-    Turns all = {0};
+    SamplePairs calm = {0};
+    SamplePairs all = {0};
     Error fault;
     bool ran =
         !digest_equal(&tuned.plan_digest, &search->general.plan_digest) &&
-        take_turns(search, &search->general, &tuned, MOST_PAIRS, &calm, &all, &fault) == STATUS_OK;
+        take_pairs(search, &search->general, &tuned, MOST_PAIRS, &calm, &all, &fault) == STATUS_OK;
     bool was_busy = ran && calm.count < LEAST_PAIRS;
     Comparison found = ran ? compare(NULL, was_busy ? all : calm) : (Comparison){first->ms};
     bool is_new = !digest_equal(&tuned.plan_digest, &search->bench.given_plan);
@@ -427,12 +429,12 @@ Status search_run(Job *job, json_t *fields, Error *error) {
     TRY(read_order(&search, fields, error));
     TRY(trial_bench_open(&search.bench, error));
     TRY(trial_build(&search.bench, (RecipeSchedules){0}, &search.general, error));
-    search.passes = (Subject){search.general.passes, "passes", true, 1};
+    search.passes = (Tunable){search.general.passes, "passes", true, 1};
     TRY(ask_known(&search, &search.passes, 1, error));
     if (search.phase == TUNING_PASSES && search.passes.is_settled) {
         return STATUS_OK;
     }
-    Sample first;
+    TrialSample first;
     TRY(trial_sample(&search.general, RESULTS_KEPT, &first, error));
     TRY(trial_build(&search.bench, base_schedules(&search), &search.base, error));
     search.usual = first;

@@ -37,7 +37,7 @@ typedef struct {
     Plan plan;
     CallValues values;
     json_int_t id;
-    Message status; // the farm's last word on it
+    Message status; // the farm's last reply about it
 } Test;
 
 // Reads the build's manifest and ports from the farm.

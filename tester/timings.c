@@ -27,31 +27,31 @@ static Status read_timing(json_t *json, Arena *arena, Timing *timing, Error *err
     return STATUS_OK;
 }
 
-Status subject_read_known(Subject *subject, json_t *known, bool again, Arena *arena, Error *error) {
+Status tunable_read_known(Tunable *tunable, json_t *known, bool again, Arena *arena, Error *error) {
     const json_t *timings = json_object_get(known, "timings");
     for (size_t i = 0; i < json_array_size(timings); i++) {
         Timing timing;
         TRY(read_timing(json_array_get(timings, i), arena, &timing, error));
         bool is_retried = timing.is_earlier && timing.outcome == OUTCOME_BUSY;
         timing.outcome = is_retried ? OUTCOME_SEEN : timing.outcome;
-        PUSH(arena, &subject->timings, timing);
+        PUSH(arena, &tunable->timings, timing);
     }
     json_t *winner = json_object_get(known, "winner");
     if (json_is_object(winner)) {
-        TRY(read_timing(winner, arena, &subject->winner, error));
+        TRY(read_timing(winner, arena, &tunable->winner, error));
         double share = json_number_value(json_object_get(winner, "share"));
-        subject->is_settled = !again && subject->share <= (2 * share) + NOTABLE_SHARE;
+        tunable->is_settled = !again && tunable->share <= (2 * share) + NOTABLE_SHARE;
     }
     // One that was imported has no timings here.
-    const char *stored = subject->winner.schedule;
-    if (stored && stored[0] && subject->timings.count == 0) {
-        PUSH(arena, &subject->timings, subject->winner);
+    const char *stored = tunable->winner.schedule;
+    if (stored && stored[0] && tunable->timings.count == 0) {
+        PUSH(arena, &tunable->timings, tunable->winner);
     }
     return STATUS_OK;
 }
 
-Timing *subject_find(const Subject *subject, const char *schedule) {
-    FOR_EACH (timing, subject->timings) {
+Timing *tunable_find(const Tunable *tunable, const char *schedule) {
+    FOR_EACH (timing, tunable->timings) {
         if (strcmp(timing->schedule, schedule) == 0) {
             return timing;
         }
@@ -59,19 +59,19 @@ Timing *subject_find(const Subject *subject, const char *schedule) {
     return NULL;
 }
 
-static json_t *json_of_timing(const Subject *subject, Timing timing) {
-    return json_pack("{s:o, s:s, s:f, s:f}", "key", json_of_digest(&subject->key), "schedule",
+static json_t *json_of_timing(const Tunable *tunable, Timing timing) {
+    return json_pack("{s:o, s:s, s:f, s:f}", "key", json_of_digest(&tunable->key), "schedule",
                      timing.schedule, "default_ms", timing.default_ms, "ms", timing.ms);
 }
 
-json_t *subject_note(Subject *subject, Timing timing, Arena *arena) {
-    Timing *known = subject_find(subject, timing.schedule);
+json_t *tunable_note(Tunable *tunable, Timing timing, Arena *arena) {
+    Timing *known = tunable_find(tunable, timing.schedule);
     if (known) {
         *known = timing;
     } else {
-        PUSH(arena, &subject->timings, timing);
+        PUSH(arena, &tunable->timings, timing);
     }
-    json_t *json = json_of_timing(subject, timing);
+    json_t *json = json_of_timing(tunable, timing);
     json_object_set_new(json, "outcome", json_string(OUTCOME_NAMES[timing.outcome]));
     return json;
 }
@@ -81,15 +81,15 @@ static double ratio_of(const Timing *timing) {
 }
 
 // Whether both cannot be taken.
-static bool are_rivals(const Subject *subject, const Timing *a, const Timing *b) {
-    return !subject->is_passes ||
+static bool are_rivals(const Tunable *tunable, const Timing *a, const Timing *b) {
+    return !tunable->is_passes ||
            strncmp(a->schedule, b->schedule, strcspn(a->schedule, "=") + 1) == 0;
 }
 
 // Of two that are equal, the first beats the second.
-static bool is_beaten(const Subject *subject, const Timing *timing) {
-    FOR_EACH (other, subject->timings) {
-        if (other->outcome == OUTCOME_WON && are_rivals(subject, timing, other) &&
+static bool is_beaten(const Tunable *tunable, const Timing *timing) {
+    FOR_EACH (other, tunable->timings) {
+        if (other->outcome == OUTCOME_WON && are_rivals(tunable, timing, other) &&
             (other < timing ? ratio_of(other) <= ratio_of(timing)
                             : ratio_of(other) < ratio_of(timing))) {
             return true;
@@ -98,12 +98,12 @@ static bool is_beaten(const Subject *subject, const Timing *timing) {
     return false;
 }
 
-const Timing *subject_contender(const Subject *subject) {
+const Timing *tunable_contender(const Tunable *tunable) {
     const Timing *best = NULL;
-    FOR_EACH (schedule, subject->own) {
-        const Timing *timing = subject_find(subject, *schedule);
+    FOR_EACH (schedule, tunable->own) {
+        const Timing *timing = tunable_find(tunable, *schedule);
         if (timing && timing->outcome == OUTCOME_SEEN && ratio_of(timing) < PROMISING_RATIO &&
-            !is_beaten(subject, timing) &&
+            !is_beaten(tunable, timing) &&
             (!best || timing->default_ms - timing->ms > best->default_ms - best->ms)) {
             best = timing;
         }
@@ -111,13 +111,13 @@ const Timing *subject_contender(const Subject *subject) {
     return best;
 }
 
-Timing subject_best(const Subject *subject, Arena *arena) {
-    if (subject->is_settled) {
-        return subject->winner;
+Timing tunable_best(const Tunable *tunable, Arena *arena) {
+    if (tunable->is_settled) {
+        return tunable->winner;
     }
     Timing best = {"", OUTCOME_WON};
-    FOR_EACH (timing, subject->timings) {
-        if (timing->outcome == OUTCOME_WON && !is_beaten(subject, timing)) {
+    FOR_EACH (timing, tunable->timings) {
+        if (timing->outcome == OUTCOME_WON && !is_beaten(tunable, timing)) {
             best.schedule = arena_format(arena, "%s%s%s", best.schedule,
                                          best.schedule[0] ? " " : "", timing->schedule);
             best.default_ms += timing->default_ms;
@@ -127,9 +127,9 @@ Timing subject_best(const Subject *subject, Arena *arena) {
     return best;
 }
 
-json_t *subject_winner_json(const Subject *subject, Timing winner) {
-    json_t *json = json_of_timing(subject, winner);
+json_t *tunable_winner_json(const Tunable *tunable, Timing winner) {
+    json_t *json = json_of_timing(tunable, winner);
     json_object_update_new(json,
-                           json_pack("{s:s, s:f}", "name", subject->name, "share", subject->share));
+                           json_pack("{s:s, s:f}", "name", tunable->name, "share", tunable->share));
     return json;
 }

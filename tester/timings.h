@@ -29,17 +29,17 @@ typedef struct {
     bool is_settled;  // so that is to be used, and nothing timed
     TextList untried; // the alternatives that are this runner's to try, best guess first
     TextList own;     // all that are this runner's
-} Subject;
+} Tunable;
 
 // Takes in what the farm knows. It is settled unless it now matters much more than when it was
 // tuned, or the user asks `again`.
-Status subject_read_known(Subject *subject, json_t *known, bool again, Arena *arena, Error *error);
-Timing *subject_find(const Subject *subject, const char *schedule);
+Status tunable_read_known(Tunable *tunable, json_t *known, bool again, Arena *arena, Error *error);
+Timing *tunable_find(const Tunable *tunable, const char *schedule);
 // Returns it as the farm takes it.
-json_t *subject_note(Subject *subject, Timing timing, Arena *arena);
+json_t *tunable_note(Tunable *tunable, Timing timing, Arena *arena);
 // The most promising of this runner's that were seen once and may beat what has won, or NULL.
-const Timing *subject_contender(const Subject *subject);
+const Timing *tunable_contender(const Tunable *tunable);
 // The stored winner if it is settled, and otherwise the best that has won. Its schedule is "" if
 // that is the cost model's.
-Timing subject_best(const Subject *subject, Arena *arena);
-json_t *subject_winner_json(const Subject *subject, Timing winner);
+Timing tunable_best(const Tunable *tunable, Arena *arena);
+json_t *tunable_winner_json(const Tunable *tunable, Timing winner);

@@ -147,12 +147,12 @@ static Status check_results(Job *job, Error *error) {
     return result_checks_apply(&job->checks, results, &(double){0}, error);
 }
 
-static Status read_sample(const Trial *trial, json_t *report, Sample *sample, Error *error) {
+static Status read_sample(const Trial *trial, json_t *report, TrialSample *sample, Error *error) {
     static const char WHAT[] = "the report of `croft bench`";
     json_t *profile = NULL;
     double waiting = 0;
     int threads = 0;
-    *sample = (Sample){0};
+    *sample = (TrialSample){0};
     TRY(json_read(report, WHAT, error, "{s:F, s:F, s:i, s:o}", "median_ms", &sample->ms,
                   "waiting_threads", &waiting, "threads", &threads, "profile", &profile));
     sample->disturbed = threads > 0 && waiting > MOST_WAITING_SHARE * threads;
@@ -168,7 +168,7 @@ static Status read_sample(const Trial *trial, json_t *report, Sample *sample, Er
     return STATUS_OK;
 }
 
-Status trial_sample(const Trial *trial, ResultUse use, Sample *sample, Error *error) {
+Status trial_sample(const Trial *trial, ResultUse use, TrialSample *sample, Error *error) {
     TrialBench *bench = trial->bench;
     Job *job = bench->job;
     TextList outputs = use == RESULTS_CHECKED ? job->output_flags : (TextList){0};
@@ -195,7 +195,7 @@ Status trial_sample(const Trial *trial, ResultUse use, Sample *sample, Error *er
     return STATUS_OK;
 }
 
-double sample_kernel_ms(const Sample *sample, const Digest *key) {
+double sample_kernel_ms(const TrialSample *sample, const Digest *key) {
     double ms = 0;
     FOR_EACH (kernel, sample->kernels) {
         ms += digest_equal(&kernel->key, key) ? kernel->ms : 0;
@@ -203,7 +203,7 @@ double sample_kernel_ms(const Sample *sample, const Digest *key) {
     return ms;
 }
 
-double sample_own_ms(const Sample *sample, const Sample *other) {
+double sample_own_ms(const TrialSample *sample, const TrialSample *other) {
     double ms = 0;
     FOR_EACH (kernel, sample->kernels) {
         bool is_shared = false;

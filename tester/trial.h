@@ -28,7 +28,7 @@ typedef struct {
     Plan plan;
     Digest plan_digest;
     Digest passes;  // the key of the decisions of the passes
-    Message status; // the farm's word on its build
+    Message status; // the farm's status of its build
 } Trial;
 
 Status trial_build(TrialBench *bench, RecipeSchedules schedules, Trial *trial, Error *error);
@@ -49,7 +49,7 @@ typedef struct {
     double ms;      // the median call's
     bool disturbed; // a CPU's threads had to wait for other work
     LIST(KernelSample) kernels;
-} Sample;
+} TrialSample;
 
 typedef enum {
     RESULTS_IGNORED,
@@ -57,8 +57,8 @@ typedef enum {
     RESULTS_CHECKED, // against those
 } ResultUse;
 
-Status trial_sample(const Trial *trial, ResultUse use, Sample *sample, Error *error);
+Status trial_sample(const Trial *trial, ResultUse use, TrialSample *sample, Error *error);
 // The time of the executables that have this key.
-double sample_kernel_ms(const Sample *sample, const Digest *key);
+double sample_kernel_ms(const TrialSample *sample, const Digest *key);
 // The time of the executables that `other` does not run, or not as often.
-double sample_own_ms(const Sample *sample, const Sample *other);
+double sample_own_ms(const TrialSample *sample, const TrialSample *other);

@@ -1,4 +1,4 @@
-// Chunks on their way in, and any blob on its way out.
+// The routes that upload chunks and download blobs.
 #include "artifacts/chunk.h"
 #include "artifacts/chunk_store.h"
 #include "coordinator/blob_stream.h"

@@ -1,4 +1,4 @@
-// The routes of a build once it is submitted: asking after it, and cancelling it.
+// The routes of a build once it is submitted: its status, and cancelling it.
 #include <inttypes.h>
 #include <string.h>
 
@@ -7,7 +7,7 @@
 #include "coordinator/publish.h"
 #include "coordinator/queue.h"
 
-// What keeps a build that is in flight from getting on, or null.
+// Why a running build makes no progress, or null.
 static json_t *describe_obstacle(Coordinator *coordinator, const FoundBuild *build) {
     if (coordinator->store_failing) {
         return json_string("the farm cannot write to its database: is its disk full?");

@@ -1,6 +1,6 @@
-// Collection. It chooses what should go from a snapshot, holding no lock. It then deletes in small
-// transactions, each of which checks again that nothing has come to need what it deletes. On a full
-// disk, those fit in the store's reserve.
+// Garbage collection. It chooses what should go from a snapshot, holding no lock. It then deletes
+// in small transactions, each of which checks again that nothing has come to need what it deletes.
+// On a full disk, those fit in the store's reserve.
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>

@@ -11,7 +11,7 @@ static Status begin_listing(Request *request, const char **name, Error *error) {
     TRY(request_query_model(request, name, error));
     // On a full disk, the list is only a little behind.
     Error ignored;
-    pulses_write(&request->coordinator->pulses, request->index, &ignored);
+    heartbeats_write(&request->coordinator->heartbeats, request->index, &ignored);
     return STATUS_OK;
 }
 
@@ -88,9 +88,9 @@ static Status handle_forget_device(Request *request, Error *error) {
     Database *index = request->index;
     const char *prefix = request->identity.prefix;
     // So that none is left over for a new row with the same id.
-    TRY(pulses_write(&request->coordinator->pulses, index, error));
+    TRY(heartbeats_write(&request->coordinator->heartbeats, index, error));
     SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_DURABLE);
-    EXECUTE(index, QUERY_FORGET_PULSES, device, prefix);
+    EXECUTE(index, QUERY_FORGET_HEARTBEATS, device, prefix);
     if (!EXECUTE(index, QUERY_FORGET_FOLLOWS, device, prefix)) {
         return FAIL(error, STATUS_NOT_FOUND, "the farm knows no device called %s", device);
     }

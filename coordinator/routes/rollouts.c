@@ -51,7 +51,7 @@ static Status start(Request *request, Rollout *rollout, bool force, Error *error
     Stage stage = first_stage(request, rollout);
     TRY(stage_read_labels(json_object_get(request->body.json, "labels"), &request->arena, &stage,
                           error));
-    if (!rollout_choose_scouts(index, rollout, &stage, request->now, &request->arena)) {
+    if (!rollout_choose_canaries(index, rollout, &stage, request->now, &request->arena)) {
         return FAIL(
             error, STATUS_CONFLICT,
             "no device%s follows %s:%s with `croft pull --watch` or `croft host`, so nothing "
@@ -78,7 +78,7 @@ static Status handle_rollout(Request *request, Error *error) {
     TRY(access_check_tag(&request->identity, rollout.tag, error));
     TRY(rollout_plan_read(request->body.json, &rollout.plan, error));
     Database *index = request->index;
-    TRY(pulses_write(&request->coordinator->pulses, index, error));
+    TRY(heartbeats_write(&request->coordinator->heartbeats, index, error));
     SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_DURABLE);
     FoundBuild build;
     TRY(build_resolve(index, request->operand, &build, error));

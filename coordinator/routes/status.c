@@ -94,7 +94,7 @@ static Status handle_metrics(Request *request, Error *error) {
     add_metric(text, "weights_bytes", "gauge", "Size of weights.db, with its log.",
                database_pool_bytes(store->weights));
     // On a full disk, the devices' series are only a little behind.
-    pulses_write(&coordinator->pulses, request->index, &(Error){0});
+    heartbeats_write(&coordinator->heartbeats, request->index, &(Error){0});
     return fleet_metrics_append(request->index, text, error);
 }
 

@@ -1,4 +1,5 @@
-// Taking a build in. All of it is checked first, and then stored in one transaction.
+// The routes that submit and rebuild a build. All of a submission is checked first, and then stored
+// in one transaction.
 #include <inttypes.h>
 #include <string.h>
 

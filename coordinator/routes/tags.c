@@ -31,7 +31,7 @@ static Status read_stage(Request *request, const TagMove *move, double share, St
     if (stage->build != move->build || share == 0) {
         *stage = (Stage){move->build, 0, "", ""};
     }
-    stage->scouts = share >= 0 && share < stage->share ? "" : stage->scouts;
+    stage->canaries = share >= 0 && share < stage->share ? "" : stage->canaries;
     stage->share = share >= 0 ? share : stage->share;
     return stage_read_labels(json_object_get(request->body.json, "labels"), &request->arena, stage,
                              error);
@@ -137,7 +137,7 @@ static Status handle_untag(Request *request, Error *error) {
     return transaction_commit(&transaction, error);
 }
 
-// The word of a client that has waited for its build. It may be repeated.
+// Moves the tags of `submit --tag`, once the client has seen its build succeed. It is idempotent.
 static Status handle_wanted_tags(Request *request, Error *error) {
     SCOPED(Transaction) transaction = transaction_begin(request->index, TRANSACTION_DURABLE);
     FoundBuild build;

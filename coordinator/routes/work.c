@@ -11,7 +11,7 @@ typedef struct {
     Request *request;
     const char *worker;
     Digest compiler;
-} Visit;
+} WorkerPoll;
 
 // A result, checked as far as it can be without the database.
 typedef struct {
@@ -85,8 +85,8 @@ static Status check_demands(const Job *job, const char *text, Error *error) {
 
 // Returns the event to signal once this is committed, if any. The result of a lease that has ended
 // is dropped.
-static Event take_result(const Visit *visit, Database *index, Result *result) {
-    Request *request = visit->request;
+static Event take_result(const WorkerPoll *poll, Database *index, Result *result) {
+    Request *request = poll->request;
     Coordinator *coordinator = request->coordinator;
     Job job;
     if (!queue_find_lease(index, result->lease, &job)) {
@@ -98,7 +98,7 @@ static Event take_result(const Visit *visit, Database *index, Result *result) {
         coordinator->counters[COUNTER_JOBS_FAILED]++;
         coordinator_log(coordinator, "job failed",
                         json_pack("{s:I, s:s, s:o}", "build", (json_int_t)job.build, "worker",
-                                  visit->worker, "message", json_of_text(result->failure.message)));
+                                  poll->worker, "message", json_of_text(result->failure.message)));
         return EVENT_BUILDS;
     }
     FOR_EACH (blob, result->blobs) {
@@ -122,16 +122,16 @@ static Status attach_blob(Database *index, const Digest *digest, Message *reply,
 }
 
 // Puts a job into the reply, if there is one.
-static void give_job(const Visit *visit, Database *index) {
-    Coordinator *coordinator = visit->request->coordinator;
-    Message *reply = &visit->request->reply;
+static void give_job(const WorkerPoll *poll, Database *index) {
+    Coordinator *coordinator = poll->request->coordinator;
+    Message *reply = &poll->request->reply;
     double lease_seconds = coordinator->options.lease_seconds;
     Job job;
-    while (queue_next(index, &visit->compiler, coordinator->owner, &job)) {
+    while (queue_next(index, &poll->compiler, coordinator->owner, &job)) {
         Error lack;
         if (attach_blob(index, &job.input, reply, &lack) == STATUS_OK &&
             (!job.shard || attach_blob(index, &job.source, reply, &lack) == STATUS_OK)) {
-            int64_t lease = queue_lease(index, &job, visit->worker, coordinator->peers.self,
+            int64_t lease = queue_lease(index, &job, poll->worker, coordinator->peers.self,
                                         stopwatch_seconds() + lease_seconds, time_now());
             reply->json =
                 json_pack("{s:{s:I, s:f, s:s, s:s, s:o}}", "job", "lease", (json_int_t)lease,
@@ -153,17 +153,17 @@ static void give_job(const Visit *visit, Database *index) {
 }
 
 // `result` may be NULL.
-static Status exchange(const Visit *visit, Result *result, Error *error) {
-    Coordinator *coordinator = visit->request->coordinator;
+static Status exchange(const WorkerPoll *poll, Result *result, Error *error) {
+    Coordinator *coordinator = poll->request->coordinator;
     SCOPED(BorrowedDatabase) index = NULL;
     TRY(database_borrow(coordinator->options.store->index, &index, error));
     Job peeked;
-    if (!result && !queue_next(index, &visit->compiler, coordinator->owner, &peeked)) {
+    if (!result && !queue_next(index, &poll->compiler, coordinator->owner, &peeked)) {
         return database_status(index, error);
     }
     SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_WRITE);
-    Event event = result ? take_result(visit, index, result) : EVENT_NONE;
-    give_job(visit, index);
+    Event event = result ? take_result(poll, index, result) : EVENT_NONE;
+    give_job(poll, index);
     bool others_drained = result && SELECT_INTEGER(index, QUERY_OTHERS_DRAINED, coordinator->owner);
     TRY(transaction_commit(&transaction, error));
     if (event != EVENT_NONE) {
@@ -180,13 +180,13 @@ static Status exchange(const Visit *visit, Result *result, Error *error) {
     return STATUS_OK;
 }
 
-static Status wait_for_job(const Visit *visit, double seconds, Error *error) {
-    Request *request = visit->request;
+static Status wait_for_job(const WorkerPoll *poll, double seconds, Error *error) {
+    Request *request = poll->request;
     Coordinator *coordinator = request->coordinator;
-    WorkerGroup *group = request->poll.group
-                             ? request->poll.group
-                             : worker_groups_begin_idle(&coordinator->workers, &visit->compiler,
-                                                        stopwatch_seconds());
+    WorkerGroup *group =
+        request->poll.group
+            ? request->poll.group
+            : worker_groups_begin_idle(&coordinator->workers, &poll->compiler, stopwatch_seconds());
     if (!group) {
         return FAIL(error, STATUS_UNREACHABLE,
                     "the farm has workers of too many different croft versions");
@@ -195,7 +195,7 @@ static Status wait_for_job(const Visit *visit, double seconds, Error *error) {
     if (request->poll.abandoned || coordinator->stopping) {
         return STATUS_OK;
     }
-    TRY(exchange(visit, NULL, error));
+    TRY(exchange(poll, NULL, error));
     return request->reply.json ? STATUS_OK : long_poll_wait(request);
 }
 
@@ -211,26 +211,26 @@ static Status note_worker(Request *request, Digest *compiler, Error *error) {
 }
 
 static Status handle_work(Request *request, Error *error) {
-    Visit visit = {request};
+    WorkerPoll poll = {request};
     double wait_seconds = 0;
     json_t *handed_in = NULL;
     TRY(json_read(request->body.json, "the request", error, "{s:s, s?F, s?o}", "worker",
-                  &visit.worker, "wait_seconds", &wait_seconds, "result", &handed_in));
-    TRY(text_check("the worker's name", visit.worker, TEXT_LIMIT_BYTES, error));
-    TRY(note_worker(request, &visit.compiler, error));
+                  &poll.worker, "wait_seconds", &wait_seconds, "result", &handed_in));
+    TRY(text_check("the worker's name", poll.worker, TEXT_LIMIT_BYTES, error));
+    TRY(note_worker(request, &poll.compiler, error));
     if (request->poll.looks > 0) {
-        return wait_for_job(&visit, wait_seconds, error);
+        return wait_for_job(&poll, wait_seconds, error);
     }
     Result result = {0};
     if (handed_in) {
         TRY(read_result(request, handed_in, &result, error));
     }
-    TRY(exchange(&visit, handed_in ? &result : NULL, error));
+    TRY(exchange(&poll, handed_in ? &result : NULL, error));
     if (request->reply.json || wait_seconds <= 0) {
         return STATUS_OK;
     }
     request_free_body(request);
-    return wait_for_job(&visit, wait_seconds, error);
+    return wait_for_job(&poll, wait_seconds, error);
 }
 
 static Status handle_heartbeat(Request *request, Error *error) {

@@ -33,7 +33,7 @@ CREATE TABLE follows (
 CREATE INDEX follows_by_tag ON follows (name, tag);
 
 -- What changes at each of a watcher's polls. The rows are narrow, so that few pages are written.
-CREATE TABLE pulses (
+CREATE TABLE heartbeats (
     follow INTEGER PRIMARY KEY,
     heard REAL NOT NULL,
     due REAL NOT NULL,        -- when the next poll should come; or when this one hung up
@@ -77,7 +77,7 @@ DROP TABLE followers;
 
 -- A build fails on a device once it has failed one request in a hundred. `blamed` is such a build,
 -- or one that the device cannot take. A watcher is silent ten seconds after it was due.
-CREATE VIEW standings AS
+CREATE VIEW device_states AS
 SELECT *, CASE WHEN due IS NULL OR pulled > due + 10 THEN iif(error IS NULL, 'pulled', 'failing')
                WHEN unixepoch() > due + 10 THEN 'silent'
                WHEN error IS NOT NULL THEN 'failing'
@@ -86,13 +86,13 @@ FROM (SELECT devices.name AS device, follows.name, tag, kind, who, offers, force
              version, asker, substr(asker, 18) AS labels, follows.build, target, coming, pulled,
              heard, due, max(coalesce(heard, 0), coalesce(pulled, 0)) AS seen, requests, failures,
              latency_ms, earlier_build, earlier_ms, last_error, last_error_time,
-             iif(failed, coming, iif(100 * failures >= max(requests, 1), pulses.build, NULL))
+             iif(failed, coming, iif(100 * failures >= max(requests, 1), heartbeats.build, NULL))
                  AS blamed,
              coalesce(error, iif(100 * failures >= max(requests, 1),
                                  failures || ' of ' || requests || ' requests failed', NULL))
                  AS error
       FROM devices JOIN follows ON follows.device = devices.id
-      LEFT JOIN pulses ON follow = follows.id);
+      LEFT JOIN heartbeats ON follow = follows.id);
 
 -- A build that some of a tag's devices get in place of the tag's own: see coordinator/stages.h.
 CREATE TABLE stages (
@@ -101,7 +101,7 @@ CREATE TABLE stages (
     build INTEGER NOT NULL,
     share REAL NOT NULL,      -- percent
     labels TEXT NOT NULL,     -- with commas between
-    scouts TEXT NOT NULL,     -- the same, of lots
+    canaries TEXT NOT NULL,   -- the same, of lots
     PRIMARY KEY (name, tag)
 ) STRICT, WITHOUT ROWID;
 

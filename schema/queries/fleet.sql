@@ -52,8 +52,8 @@ FROM (SELECT build, offers, forced, plan_format, devices.name AS device,
         AND (?4 IS NULL OR follows.id IN (SELECT value FROM json_each(?4))))
 GROUP BY build, offers, forced, plan_format ORDER BY build DESC, offers, forced, plan_format;
 
--- PULSE_SET: follow, heard, due, build, requests or -1, failures, latency, the fewest that count
-INSERT INTO pulses (follow, heard, due, build, requests, failures, latency_ms)
+-- HEARTBEAT_SET: follow, heard, due, build, requests or -1, failures, latency, fewest that count
+INSERT INTO heartbeats (follow, heard, due, build, requests, failures, latency_ms)
 SELECT id, ?2, ?3, ?4, nullif(?5, -1), iif(?5 < 0, NULL, ?6), iif(?5 > 0, ?7, NULL)
 FROM follows WHERE id = ?1
 ON CONFLICT DO UPDATE SET
@@ -62,8 +62,8 @@ ON CONFLICT DO UPDATE SET
     earlier_build = iif(build != ?4 AND requests >= ?8, build, earlier_build),
     earlier_ms = iif(build != ?4 AND requests >= ?8, latency_ms, earlier_ms);
 
--- PULSE_END: follow, when that poll was heard, when the next is due
-UPDATE pulses SET due = ?3 WHERE follow = ?1 AND heard = ?2;
+-- HEARTBEAT_END: follow, when that poll was heard, when the next is due
+UPDATE heartbeats SET due = ?3 WHERE follow = ?1 AND heard = ?2;
 
 -- FLEET_ROWS: model or NULL, the token's prefix, the first device. The columns: the row; its device.
 SELECT json_object(
@@ -73,11 +73,11 @@ SELECT json_object(
     'labels', json(iif(labels = '', '[]', '["' || replace(labels, ',', '","') || '"]')),
     'last_error', last_error, 'last_error_time', iso_time(last_error_time),
     'requests', requests, 'failures', failures, 'latency_ms', latency_ms), device
-FROM standings WHERE device >= ?3 AND name = coalesce(?1, name) AND covers(?2, name)
+FROM device_states WHERE device >= ?3 AND name = coalesce(?1, name) AND covers(?2, name)
 ORDER BY device, name, tag, kind;
 
 -- FLEET_WORST_DEVICES: model or NULL, the token's prefix, a text to search for, how many
-SELECT device FROM standings
+SELECT device FROM device_states
 WHERE name = coalesce(?1, name) AND covers(?2, name)
   AND (?3 = '' OR instr(lower(device || ' ' || labels || ' ' || hardware || ' ' || state), lower(?3)))
 GROUP BY device
@@ -88,16 +88,16 @@ LIMIT ?4;
 -- FLEET_GROUPS: model or NULL, the token's prefix
 SELECT json_object('name', name, 'tag', iif(tag IN ('', '@'), NULL, tag), 'build', build,
                    'state', state, 'devices', count(*))
-FROM standings WHERE name = coalesce(?1, name) AND covers(?2, name)
+FROM device_states WHERE name = coalesce(?1, name) AND covers(?2, name)
 GROUP BY name, tag, build, state ORDER BY name, tag, build DESC, state LIMIT 2000;
 
 -- FLEET_METRICS: The columns are those of coordinator/fleet_metrics.c.
 SELECT device, name, tag, kind, build, target, state, hardware, labels, error, 1,
        CAST(seen AS INTEGER), requests, failures, latency_ms / 1000
-FROM standings;
+FROM device_states;
 
--- FORGET_PULSES: device, the token's prefix
-DELETE FROM pulses WHERE follow IN (
+-- FORGET_HEARTBEATS: device, the token's prefix
+DELETE FROM heartbeats WHERE follow IN (
     SELECT follows.id FROM devices JOIN follows ON device = devices.id
     WHERE devices.name = ?1 AND covers(?2, follows.name));
 

@@ -1,9 +1,9 @@
 -- Stages and rollouts.
 
 -- STAGE_FIND: name, tag
-SELECT build, share, labels, scouts FROM stages WHERE name = ?1 AND tag = ?2;
+SELECT build, share, labels, canaries FROM stages WHERE name = ?1 AND tag = ?2;
 
--- STAGE_SET: name, tag, build, share, labels, scouts
+-- STAGE_SET: name, tag, build, share, labels, canaries
 INSERT OR REPLACE INTO stages VALUES (?1, ?2, ?3, ?4, ?5, ?6);
 
 -- STAGE_DELETE: name, tag
@@ -57,7 +57,7 @@ WHERE name = ?1 AND tag = ?2 AND state = 'running';
 SELECT iif(hardware = '', offers, hardware) || iif(forced = '', '', ', ' || forced), offers, device,
        asker, build, coming, blamed, error, heard, due, requests, latency_ms, earlier_build,
        earlier_ms
-FROM standings WHERE name = ?1 AND tag = ?2 AND due >= ?3
+FROM device_states WHERE name = ?1 AND tag = ?2 AND due >= ?3
   AND (?4 = '[]' OR who IN (SELECT value FROM json_each(?4)))
 ORDER BY 1, 2;
 

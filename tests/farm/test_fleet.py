@@ -88,8 +88,9 @@ def test_a_stuck_device_does_not_look_like_a_dead_one(farm, network, tmp_path):
     dead = watch(farm, "dead")
     await_row(farm, "dead", state="ok", build=1)
     dead.kill()
-    wait_until(lambda: fleet(farm) and farm.host.sql("SELECT 1 FROM pulses WHERE due < heard + 30"))
-    farm.host.sql("UPDATE pulses SET due = due - 60, heard = heard - 60")
+    hung_up = "SELECT 1 FROM heartbeats WHERE due < heard + 30"
+    wait_until(lambda: fleet(farm) and farm.host.sql(hung_up))
+    farm.host.sql("UPDATE heartbeats SET due = due - 60, heard = heard - 60")
     farm.host.sql("UPDATE follows SET pulled = pulled - 60")
     with Link(farm) as link:
         watch(farm, "stuck", CROFT_FARM=link.machine().environment["CROFT_FARM"])

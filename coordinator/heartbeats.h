@@ -1,5 +1,6 @@
-// When each watcher was last heard, and how its requests fare. They wait in memory and are written
-// together, so that a large fleet costs a few pages every few seconds.
+// Devices' heartbeats: when each watcher last polled, and its request counts and latency. They are
+// buffered in memory and written together, so that a large fleet costs a few pages every few
+// seconds.
 #pragma once
 
 #include <pthread.h>
@@ -12,22 +13,22 @@ enum { FEWEST_TIMED_REQUESTS = 20 };
 typedef struct {
     int64_t follow;
     double heard, due;
-    bool has_ended; // the poll that was heard then, so only `due` is new
+    bool has_ended; // the poll that began at `heard` has ended, so only `due` is new
     int64_t build;
     int64_t requests; // -1 if the device does not count them
     int64_t failures;
     double latency_ms;
-} Pulse;
+} Heartbeat;
 
 typedef struct {
     pthread_mutex_t mutex;
     Buffer waiting;
     int writers; // that have taken some, and not yet committed them
-} Pulses;
+} Heartbeats;
 
-#define PULSES_INITIALIZER {PTHREAD_MUTEX_INITIALIZER}
+#define HEARTBEATS_INITIALIZER {PTHREAD_MUTEX_INITIALIZER}
 
-void pulses_add(Pulses *pulses, const Pulse *pulse);
+void heartbeats_add(Heartbeats *heartbeats, const Heartbeat *heartbeat);
 // It is a transaction, after which all that were added before can be read. If it fails, those that
 // waited are lost.
-Status pulses_write(Pulses *pulses, Database *index, Error *error);
+Status heartbeats_write(Heartbeats *heartbeats, Database *index, Error *error);
