@@ -211,7 +211,7 @@ def test_a_build_can_be_cancelled(bare_farm, network):
     done = finish(client)
     assert done.returncode == 1 and "cancelled by admin" in done.stderr
     assert bare_farm.metric("waiting_jobs") == 0
-    assert "its last, net@1, is cancelled" in bare_farm.admin.refuse("pull", "net")
+    assert "its latest, net@1, is cancelled" in bare_farm.admin.refuse("pull", "net")
     assert bare_farm.admin.json("history")[0]["tags"] == []
 
 
