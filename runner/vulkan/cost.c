@@ -36,7 +36,7 @@ void estimate_add(Estimate *estimate, Cost *cost, double work) {
 
 // The device has become slower, or a kernel's work is not what its counts say. Some drivers finish
 // compiling a kernel as it first runs, and that time is no sign of either.
-static bool was_too_hopeful(const Estimate *estimate, double seconds) {
+static bool was_underestimated(const Estimate *estimate, double seconds) {
     bool all_have_run = true;
     for (const Cost *cost = estimate->costs; cost; cost = cost->next) {
         all_have_run &= cost->has_run;
@@ -45,7 +45,7 @@ static bool was_too_hopeful(const Estimate *estimate, double seconds) {
 }
 
 void estimate_update(Estimate *estimate, double seconds) {
-    bool slows = was_too_hopeful(estimate, seconds);
+    bool slows = was_underestimated(estimate, seconds);
     for (Cost *cost = estimate->costs; cost; cost = cost->next) {
         double bound = seconds / cost->queued_work;
         if (slows) {

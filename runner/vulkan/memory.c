@@ -63,7 +63,7 @@ static Status create_block(const Driver *driver, const Preferences preferences, 
                       : 0;
     }
     if (!granted) {
-        return FAIL(error, STATUS_FAILED, "the Vulkan device has no memory for buffers");
+        return FAIL(error, STATUS_FAILED, "the Vulkan device has no memory type for buffers");
     }
     TRY(driver_check(driver->AllocateMemory(device, &memory, NULL, &block->memory), action, error));
     TRY(driver_check(driver->BindBufferMemory(device, block->buffer, block->memory, 0), action,

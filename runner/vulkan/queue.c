@@ -228,7 +228,7 @@ static Status ring_transfer(CommandQueue *queue, Transfer transfer, Error *error
 
 Status commands_upload(CommandQueue *queue, Range range, const uint8_t *contents, Error *error) {
     range.written = true;
-    if (range.length > RING_PIECE_BYTES) {
+    if (range.length > RING_CHUNK_BYTES) {
         return ring_transfer(queue, (Transfer){&queue->ring, range, (uint8_t *)contents}, error);
     }
     while (range.length > 0) {
@@ -243,7 +243,7 @@ Status commands_upload(CommandQueue *queue, Range range, const uint8_t *contents
 
 Status commands_download(CommandQueue *queue, Range range, uint8_t *contents, Error *error) {
     range.written = false;
-    if (range.length > RING_PIECE_BYTES) {
+    if (range.length > RING_CHUNK_BYTES) {
         return ring_transfer(queue, (Transfer){&queue->ring, range, contents}, error);
     }
     while (range.length > 0) {

@@ -1,18 +1,18 @@
-// Large transfers to and from a GPU with memory of its own. They go in pieces through a ring of
-// staging memory, so that the GPU moves one piece while the host's threads copy the next.
+// Large transfers to and from a GPU with memory of its own. They go in chunks through a ring of
+// staging memory, so that the GPU moves one chunk while the host's threads copy the next.
 #pragma once
 
 #include "runner/cpu/pool.h"
 #include "runner/vulkan/memory.h"
 #include "runner/vulkan/recording.h"
 
-enum { RING_PIECES = 4, RING_PIECE_BYTES = 8 << 20 };
+enum { RING_CHUNKS = 4, RING_CHUNK_BYTES = 8 << 20 };
 
 typedef struct {
     Recording recording;
     VkFence fence;
     bool in_flight;
-} RingPiece;
+} RingChunk;
 
 // Start it with the driver and the command pool alone.
 typedef struct {
@@ -20,7 +20,7 @@ typedef struct {
     VkCommandPool commands;
     Pool *threads; // NULL until there is much to copy
     MemoryBlock memory;
-    RingPiece pieces[RING_PIECES];
+    RingChunk chunks[RING_CHUNKS];
     int next;
 } Ring;
 
