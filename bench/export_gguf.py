@@ -19,23 +19,27 @@ from bench.nets.transformers_onnx import HEAD, Widths
 Weights = dict[str, Tensor]
 
 
-def random_llama() -> tuple[Widths, Weights]:
-    """Of the shape of Llama 3.2 1B."""
-    width, keys, hidden = LLAMA.model, LLAMA.key_heads * HEAD, LLAMA.hidden
+def random_weights(widths: Widths) -> Weights:
+    width, keys, hidden = widths.model, widths.key_heads * HEAD, widths.hidden
     layer = {"attn_norm": (width,), "ffn_norm": (width,), "ffn_down": (width, hidden)}
     layer |= dict.fromkeys(["attn_q", "attn_output"], (width, width))
     layer |= dict.fromkeys(["attn_k", "attn_v"], (keys, width))
     layer |= dict.fromkeys(["ffn_gate", "ffn_up"], (hidden, width))
-    shapes = {"token_embd": (LLAMA.vocabulary, width), "output_norm": (width,)}
-    shapes |= {f"blk.{i}.{part}": layer[part] for i in range(LLAMA.layers) for part in layer}
+    shapes = {"token_embd": (widths.vocabulary, width), "output_norm": (width,)}
+    shapes |= {f"blk.{i}.{part}": layer[part] for i in range(widths.layers) for part in layer}
     generator = np.random.default_rng(0)
     pool = (0.02 * generator.standard_normal(1 << 22, np.float32)).astype(np.float16)
-    return LLAMA, {
+    return {
         f"{name}.weight": np.resize(pool[generator.integers(9999) :], shape)
         if len(shape) == 2
         else np.ones(shape)
         for name, shape in shapes.items()
     }
+
+
+def random_llama() -> tuple[Widths, Weights]:
+    """Of the shape of Llama 3.2 1B."""
+    return LLAMA, random_weights(LLAMA)
 
 
 def smollm2() -> tuple[Widths, Weights]:
@@ -58,8 +62,10 @@ def smollm2() -> tuple[Widths, Weights]:
 MODELS: dict[str, Callable[[], tuple[Widths, Weights]]] = {"135m": smollm2, "1b": random_llama}
 
 
-def write_f16(model: str, path: Path) -> None:
-    widths, weights = MODELS[model]()
+def write_llama(
+    path: Path, widths: Widths, weights: Weights, add_tokenizer: Callable[[Any], None]
+) -> None:
+    """In f16."""
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_context_length(8192)
     writer.add_embedding_length(widths.model)
@@ -70,7 +76,7 @@ def write_f16(model: str, path: Path) -> None:
     writer.add_rope_freq_base(1e5)
     writer.add_layer_norm_rms_eps(1e-5)
     writer.add_vocab_size(widths.vocabulary)
-    writer.add_tokenizer_model("none")
+    add_tokenizer(writer)
     for name, weight in weights.items():
         writer.add_tensor(name, weight.astype("f2" if weight.ndim == 2 else "f4", copy=False))
     writer.write_header_to_file()
@@ -89,7 +95,7 @@ def exported(model: str, kind: str, models: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         source, draft = Path(scratch, "f16.gguf"), Path(scratch, path.name)
-        write_f16(model, source)
+        write_llama(source, *MODELS[model](), lambda writer: writer.add_tokenizer_model("none"))
         settings: Any = llama_cpp.llama_model_quantize_default_params()
         settings.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{kind}")
         if llama_cpp.llama_model_quantize(bytes(source), bytes(draft), ctypes.byref(settings)):

@@ -1,6 +1,7 @@
 """Times each call of the Python package on a pulled model, and prints their seconds as JSON.
 
-usage: python bench/library.py REF [FOLDER]. With the model's folder, it also times `submit`.
+usage: python bench/library.py REF [FOLDER ONNX_FILE]. With the model's files, it also times
+`submit` and `InferenceSession`.
 """
 
 import functools
@@ -23,7 +24,7 @@ def least_seconds(action: Callable[[], Any]) -> float:
     return min(timeit.repeat(action, number=count, repeat=ROUNDS)) / count
 
 
-def main(reference: str, folder: str | None = None) -> None:
+def main(reference: str, folder: str | None = None, onnx_file: str | None = None) -> None:
     device = croft.Device()
     model = device.load(reference)
     inputs = [np.zeros([size or 1 for size in port.shape], port.dtype) for port in model.inputs]
@@ -53,6 +54,11 @@ def main(reference: str, folder: str | None = None) -> None:
                 croft.submit, **files, name="a", targets="x86-64-v2", home=home
             )
             seconds["croft.submit, unchanged"] = min(timeit.repeat(submit, number=1, repeat=3))
+    if onnx_file:
+        start = functools.partial(croft.InferenceSession, onnx_file)
+        seconds["InferenceSession, first"] = timeit.timeit(start, number=1)
+        seconds["InferenceSession, cached"] = least_seconds(start)
+        seconds["InferenceSession.run"] = least_seconds(functools.partial(start().run, None, named))
     print(json.dumps(seconds))
 
 

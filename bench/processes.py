@@ -5,6 +5,7 @@ import dataclasses
 import http.client
 import json
 import os
+import socket
 import subprocess
 import sys
 import tempfile
@@ -111,6 +112,25 @@ class Machine:
         return f"--target={self.json('devices')[0]['targets'][-1]}"
 
 
+def start_registry(site: Site) -> str:
+    """Debian's docker-registry, which `scripts/install deploy` installs. Returns HOST:PORT."""
+    folder = site.new_folder()
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        host, port = free.getsockname()
+    storage = {"filesystem": {"rootdirectory": str(folder)}}
+    settings = {"version": "0.1", "storage": storage, "http": {"addr": f"{host}:{port}"}}
+    (folder / "config.yml").write_text(json.dumps(settings))
+    with (folder / "log").open("w") as log:
+        command: list[Word] = ["docker-registry", "serve", folder / "config.yml"]
+        process = site.cleanup.enter_context(subprocess.Popen(command, stdout=log, stderr=log))
+    site.cleanup.callback(process.terminate)
+    while "listening on" not in (said := (folder / "log").read_text()):
+        if process.poll() is not None:
+            raise RuntimeError(f"docker-registry: {said}")
+        time.sleep(0.005)
+    return f"{host}:{port}"
+
+
 class Farm:
     """`croft serve` with no workers. `admin` is a machine with its admin token."""
 
@@ -134,13 +154,16 @@ class Farm:
         return workers
 
     def ask(self, path: str, body: Any = None) -> Any:
+        return json.loads(self.fetch(path, body))
+
+    def fetch(self, path: str, body: Any = None) -> bytes:
         with contextlib.closing(http.client.HTTPConnection(self.url.split("/")[-1])) as link:
             method, text = ("GET", None) if body is None else ("POST", json.dumps(body))
             link.request(method, path, text, {"Authorization": f"Bearer {self.token}"})
             reply = link.getresponse()
             if reply.status != http.HTTPStatus.OK:
                 raise RuntimeError(f"{path}: {reply.read().decode()}")
-            return json.load(reply)
+            return reply.read()
 
     def stop(self) -> None:
         self.process.terminate()

@@ -4,9 +4,11 @@ import dataclasses
 from pathlib import Path
 
 import numpy as np
+import onnx
+from onnx import helper, numpy_helper
 from safetensors.numpy import save_file
 
-from bench.folder import WEIGHTS, Tensor, save_arrays
+from bench.folder import WEIGHTS, Tensor, load_weights, save_arrays
 
 
 def tensor(*sizes: int) -> str:
@@ -93,3 +95,20 @@ class Network:
         save_arrays(folder, "input", (draw(self.batch, self.width) for _ in range(self.inputs)))
         (folder / "model.mlir").write_text(self.text())
         return folder
+
+    def write_onnx(self, written: Path, folder: Path) -> Path:
+        """With the weights of the folder that `write` has written. Returns the file."""
+        nodes = [helper.make_node("Neg", [f"x{i}"], [f"r{i}"]) for i in range(1, self.inputs)]
+        last = "x0"
+        for i in range(self.layers):
+            nodes.append(helper.make_node("Gemm", [last, f"w{i}", f"b{i}"], [f"s{i}"]))
+            nodes.append(helper.make_node("Tanh", [f"s{i}"], [last := f"t{i}"]))
+        f32, shape = onnx.TensorProto.FLOAT, (self.batch, self.width)
+        inputs = [helper.make_tensor_value_info(f"x{i}", f32, shape) for i in range(self.inputs)]
+        names = [last, *(f"r{i}" for i in range(1, self.inputs))]
+        results = [helper.make_tensor_value_info(name, f32, None) for name in names]
+        weights = [numpy_helper.from_array(w, name) for name, w in load_weights(written).items()]
+        graph = helper.make_graph(nodes, "network", inputs, results, weights)
+        path = folder / "model.onnx"
+        onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)]), path)
+        return path
