@@ -60,8 +60,15 @@ static Status read_array(Arena *arena, const char *text, Prompts *prompts, Error
     return STATUS_OK;
 }
 
-static Status tokenize(const Invocation *invocation, CroftFiles files, const char *text,
-                       Prompt *prompt, Error *error) {
+// All in one call, since Python takes far longer to start than to tokenize.
+static Status tokenize(const Invocation *invocation, CroftFiles files, Prompts *prompts,
+                       Error *error) {
+    SCOPED(Json) texts = json_array();
+    FOR_EACH (text, invocation->flags[FLAG_PROMPT]) {
+        if (json_array_append_new(texts, json_string(*text)) != 0) {
+            return FAIL(error, STATUS_INVALID, "it is not UTF-8");
+        }
+    }
     json_t *listed = json_array();
     SCOPED(Buffer) contents = {0};
     FOR_EACH (file, files) {
@@ -69,28 +76,31 @@ static Status tokenize(const Invocation *invocation, CroftFiles files, const cha
         buffer_append(&contents, file->data, file->bytes);
     }
     SCOPED(Json)
-    order = json_pack("{s:o, s:s, s:o}", "files", listed, "prompt", text, "source",
+    order = json_pack("{s:o, s:o}", "files", listed, "source",
                       json_of_text(invocation->operands.items[0]));
     SCOPED(Buffer) printed = {0};
-    SCOPED(Json) tokens = NULL;
+    SCOPED(Json) lists = NULL;
+    TRY(json_append(texts, &contents, error));
     TRY(buffer_status(&contents, error));
     TRY(python_call(order, buffer_bytes(&contents), &printed, error));
-    TRY(json_parse(buffer_bytes(&printed), "what Python printed", &tokens, error));
-    for (size_t i = 0; i < json_array_size(tokens); i++) {
-        PUSH(invocation->arena, prompt, (int32_t)json_integer_value(json_array_get(tokens, i)));
+    TRY(json_parse(buffer_bytes(&printed), "what Python printed", &lists, error));
+    for (size_t number = 0; number < json_array_size(lists); number++) {
+        const json_t *tokens = json_array_get(lists, number);
+        Prompt prompt = {0};
+        for (size_t i = 0; i < json_array_size(tokens); i++) {
+            int32_t token = (int32_t)json_integer_value(json_array_get(tokens, i));
+            PUSH(invocation->arena, &prompt, token);
+        }
+        PUSH(invocation->arena, prompts, prompt);
     }
     return STATUS_OK;
 }
 
 Status prompts_read(const Invocation *invocation, CroftFiles files, Prompts *prompts,
                     Error *error) {
-    FOR_EACH (text, invocation->flags[FLAG_PROMPT]) {
-        Prompt prompt = {0};
-        if (tokenize(invocation, files, *text, &prompt, error) != STATUS_OK) {
-            return error_prefix(error,
-                                "cannot tokenize --prompt (--tokens takes token ids instead)");
-        }
-        PUSH(invocation->arena, prompts, prompt);
+    if (flag_given(invocation, FLAG_PROMPT) &&
+        tokenize(invocation, files, prompts, error) != STATUS_OK) {
+        return error_prefix(error, "cannot tokenize --prompt (--tokens takes token ids instead)");
     }
     FOR_EACH (text, invocation->flags[FLAG_TOKENS]) {
         if (**text == '@') {

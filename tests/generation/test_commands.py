@@ -22,6 +22,8 @@ def test_generate_takes_tokens_arrays_and_text(farm, folders, load, tmp_path):
     words = ["generate", "llama", "--new-tokens=6"]
     report = farm.admin.json(*words, f"--tokens=@{tmp_path}/ids.npy")
     assert report["sequences"] == expected and all(report[rate] > 0 for rate in RATES)
+    assert farm.admin.json(*words, "--prompt=Why?", "--prompt=How?")["sequences"] == expected
+    assert "not UTF-8" in farm.admin.refuse(*words, "--prompt=Why?", "--prompt=\udcff")
     report = farm.admin.json(*words, "--prompt=How?", f"--logits=@{tmp_path}/last.npy")
     assert report["tokens"] == expected[1]
     np.testing.assert_allclose(np.load(tmp_path / "last.npy"), logits, atol=1e-5, strict=True)

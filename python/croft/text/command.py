@@ -21,10 +21,10 @@ Order = dict[str, Any]
 
 
 def tokenize(order: Order) -> None:
-    """The files follow each other on standard input."""
+    """Standard input has the files, one after another, and then a JSON list of prompts."""
     contents = {name: sys.stdin.buffer.read(size) for name, size in order["files"]}
     tokenizer = Tokenizer(Files(order["source"], contents.keys(), contents.__getitem__))
-    print(json.dumps(tokenizer.encode(order["prompt"])))
+    print(json.dumps([tokenizer.encode(prompt) for prompt in json.load(sys.stdin.buffer)]))
 
 
 def show(pieces: Iterator[str], as_json: bool) -> str:
