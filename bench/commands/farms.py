@@ -72,6 +72,7 @@ def time_device(trial: Trial, folder: Path, device: Machine) -> None:
 
 def time_fleet(trial: Trial, device: Machine) -> None:
     admin = trial.farm.admin
+    add_device(trial, device, 0)  # a rollout needs one
     trial.command("fleet", admin, "fleet")
     for _ in range(trial.rounds):
         trial.once("/metrics", trial.farm.fetch, "/metrics")
