@@ -110,7 +110,8 @@ static Status take_job(Service *service, double wait_seconds, Error *error) {
     TRY(runner_do_job(runner, &offer, error));
     service->runs++;
     service->last_busy = stopwatch_seconds();
-    CachePolicy policy = {.now = time_now(), .max_bytes = service->options->cache_bytes};
+    CachePolicy policy = {
+        .now = time_now(), .keep_seconds = INFINITY, .max_bytes = service->options->cache_bytes};
     return cache_collect(runner->home, &policy, &(CacheUsage){0}, error);
 }
 

@@ -58,7 +58,7 @@ static Status run_here(const Invocation *invocation, Connection *connection, Tes
     SCOPED(Json) description = NULL;
     TRY(runner_describe(&here, &description, error));
     RunnerOptions options = {description, runner_child_flags(&here), RUNNER_JOB_SECONDS,
-                             .cache_bytes = RUNNER_CACHE_BYTES};
+                             .cache_bytes = 0}; // the farm in this home has every build
     SCOPED(OpenLocalRunner) runner = NULL;
     TRY(local_runner_start(&connection->address, &options, &runner, error));
     return test_run(test, error);

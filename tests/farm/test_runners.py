@@ -6,6 +6,7 @@ import os
 import pathlib
 import signal
 
+import pytest
 from harness import CPU, TARGET, children, finish, message, wait_until
 from models import Network
 
@@ -146,6 +147,16 @@ def test_a_build_that_drops_a_kind_of_device_is_not_promoted_over_one_that_has_i
     assert "gpu: net@2 has no variant" in farm.admin.refuse(*test) and tagged(farm) == {"prod": 1}
     farm.admin.run(*test, "--without=gpu")
     assert tagged(farm) == {"prod": 2}
+
+
+@pytest.mark.parametrize(("flags", "downloads"), [([], 1), (["--cache-size=1"], 2)])
+def test_a_runner_keeps_tested_builds_while_it_has_room(farm, network, flags, downloads):
+    farm.runner("cpu", *flags)
+    farm.admin.submit(network)
+    for _ in range(2):
+        farm.admin.run("test", "net", f"--input=@{network.input_path}", "--calls=1")
+    pulls = farm.admin.json("query", "SELECT build FROM pulls WHERE downloaded_bytes > 0")
+    assert len(pulls) == downloads
 
 
 def test_which_offline_runners_a_test_needs(farm, network):
