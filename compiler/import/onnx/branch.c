@@ -1,4 +1,6 @@
 // The operator If.
+#include <string.h>
+
 #include "compiler/import/decompose/choice.h"
 #include "compiler/import/decompose/sizes.h"
 #include "compiler/import/onnx/importer.h"
@@ -61,12 +63,92 @@ static void stack_output(const Call *call, Branch *branches, int output, int sym
     }
 }
 
-static void open_branches(const Call *call, Branch *branches) {
+static bool names_has(const Names *names, const char *name) {
+    return *name && names_find(names, bytes_of_text(name));
+}
+
+static bool reads_any(const Onnx__Node *node, const Names *names);
+
+static bool graph_reads_any(const Onnx__Graph *graph, const Names *names) {
+    bool reads = false;
+    FOR_EACH_FIELD(node, graph, nodes) {
+        reads = reads || reads_any(*node, names);
+    }
+    FOR_EACH_FIELD(output, graph, outputs) {
+        reads = reads || names_has(names, (*output)->name);
+    }
+    return reads;
+}
+
+static bool reads_any(const Onnx__Node *node, const Names *names) {
+    bool reads = false;
+    FOR_EACH_FIELD(input, node, inputs) {
+        reads = reads || names_has(names, *input);
+    }
+    FOR_EACH_FIELD(attribute, node, attributes) {
+        reads = reads || ((*attribute)->graph && graph_reads_any((*attribute)->graph, names));
+    }
+    return reads;
+}
+
+static void add_outputs(const Call *call, const Onnx__Node *node, Names *names) {
+    FOR_EACH_FIELD(output, node, outputs) {
+        names_set(call->arena, names, bytes_of_text(*output), node);
+    }
+}
+
+// Empties the body that the If is in. Translates the nodes that do not depend on the If, and
+// returns the others, with the outputs that they make. Later Ifs are among those, so that they can
+// do the same.
+static Body take_dependents(const Call *call) {
+    Body *body = call->scope->body;
+    Body dependents = {0};
+    Names made = {0};
+    importer_spend(call, body->nodes.count + body->outputs.count);
+    add_outputs(call, call->node, &made);
+    FOR_EACH (node, body->nodes) {
+        if (strcmp((*node)->op, "If") == 0 || reads_any(*node, &made)) {
+            add_outputs(call, *node, &made);
+            PUSH(call->arena, &dependents.nodes, *node);
+        } else {
+            importer_node(call, body->scope, *node);
+        }
+    }
+    FOR_EACH (name, body->outputs) {
+        if (names_has(&made, *name)) {
+            PUSH(call->arena, &dependents.outputs, *name);
+        }
+    }
+    body->nodes.count = 0;
+    call->graph->location = (Location){call->node->number};
+    return dependents;
+}
+
+static OnnxValueList translate_dependents(const Call *call, Body dependents, OnnxValueList given) {
+    const Scope *outer = call->scope;
+    Scope scope = {.outer = outer, .function = outer->function, .caller = outer->caller};
+    for (int i = 0; i < given.count && (size_t)i < call->node->n_outputs; i++) {
+        importer_define(call, &scope, call->node->outputs[i], given.items[i]);
+    }
+    dependents.scope = &scope;
+    OnnxValueList outputs = importer_body(call, dependents);
+    FOR_EACH (output, outputs) {
+        call_require(call, *output, "an output of the function is an input that its caller omits");
+    }
+    return outputs;
+}
+
+// Each branch goes on with `dependents`, unless that is NULL.
+static void open_branches(const Call *call, const Body *dependents, Branch *branches) {
     Block *outer = call->graph->block;
     int symbols = call->graph->symbol_count;
     for (int side = 0; side < 2; side++) {
         branches[side] = (Branch){build_enter_block(call->builder, (TensorList){0})};
         branches[side].outputs = translate_branch(call, side);
+        if (dependents) {
+            branches[side].outputs =
+                translate_dependents(call, *dependents, branches[side].outputs);
+        }
     }
     call_require(call, branches[0].outputs.count == branches[1].outputs.count,
                  "then_branch has %d outputs, but else_branch has %d", branches[1].outputs.count,
@@ -118,6 +200,44 @@ static void return_like(Call *call, OnnxValueList like, Tensor *const *tensors) 
     }
 }
 
+// Returns false, and adds nothing to the graph, if the branches' outputs do not match.
+static bool choose(Call *call, const Expr *taken, const Body *dependents) {
+    int symbols = call->graph->symbol_count;
+    Branch branches[2];
+    open_branches(call, dependents, branches);
+    if (!branches_match(call, &branches[0], &branches[1])) {
+        return false;
+    }
+    for (int side = 0; side < 2; side++) {
+        branches[side].block->yields = branches[side].tensors;
+    }
+    Node *node = build_choice(call->builder, taken,
+                              (Block *[]){branches[0].block, branches[1].block}, symbols);
+    return_like(call, branches[0].outputs, node->results.items);
+    return true;
+}
+
+// Ranks that differ may agree again by the end of the subgraph, as where Paddle gives a flag as a
+// scalar in one branch and as a vector in the other. So each branch also runs all that depends on
+// it, and the choice gives the subgraph's outputs.
+static bool choose_with_dependents(Call *call, const Expr *taken) {
+    static const OnnxValue UNREAD;
+    Scope *scope = call->scope->body->scope;
+    Body dependents = take_dependents(call);
+    if (!choose(call, taken, &dependents)) {
+        return false;
+    }
+    for (int i = 0; i < dependents.outputs.count; i++) {
+        importer_define(call, scope, dependents.outputs.items[i], call->results.items[i]);
+    }
+    call->results.count = 0;
+    FOR_EACH_FIELD(output, call->node, outputs) {
+        const OnnxValue *value = names_find(&scope->values, bytes_of_text(*output));
+        call_return_value(call, value ? value : &UNREAD);
+    }
+    return true;
+}
+
 // PyTorch asks whether a size is 1 to squeeze it, so the branches may differ in rank.
 static void translate_if(Call *call) {
     ExprPool *pool = call->pool;
@@ -130,19 +250,13 @@ static void translate_if(Call *call) {
         return;
     }
     const Expr *taken = known ? known : LESS(SIZE(0), build_read_back(call->builder, condition, 0));
-    int symbols = call->graph->symbol_count;
-    Branch branches[2];
-    open_branches(call, branches);
-    if (!branches_match(call, &branches[0], &branches[1])) {
-        call->results = translate_branch(call, call_decide(call, asked));
+    if (choose(call, taken, NULL)) {
         return;
     }
-    for (int side = 0; side < 2; side++) {
-        branches[side].block->yields = branches[side].tensors;
+    if (call_can_decide(call, asked) || !call->scope->body ||
+        !choose_with_dependents(call, taken)) {
+        call->results = translate_branch(call, call_decide(call, asked));
     }
-    Node *node = build_choice(call->builder, taken,
-                              (Block *[]){branches[0].block, branches[1].block}, symbols);
-    return_like(call, branches[0].outputs, node->results.items);
 }
 
 const Operator ONNX_BRANCH_OPS[] = {

@@ -63,6 +63,15 @@ static const Expr *over_sizes(const Call *call, const Expr *condition) {
                       build_read_back(call->builder, build_scalar(call->builder, condition), 0));
 }
 
+static bool can_fork(const Call *call, const Expr *condition) {
+    return is_from_before_node(call, condition) &&
+           call->importer->cases.decisions.count < MAX_DECISIONS;
+}
+
+bool call_can_decide(const Call *call, const Expr *condition) {
+    return expr_is_size(condition) || can_fork(call, condition);
+}
+
 bool call_decide(const Call *call, const Expr *condition) {
     ExprPool *pool = call->pool;
     Cases *cases = &call->importer->cases;
@@ -71,17 +80,15 @@ bool call_decide(const Call *call, const Expr *condition) {
         return condition->value;
     }
     Decision asked = plain_form(pool, condition);
-    bool is_known_in_time = is_from_before_node(call, condition);
-    if (is_known_in_time && cases->decisions.count < MAX_DECISIONS) {
+    if (can_fork(call, condition)) {
         cases->question = asked.condition;
         longjmp(*call->importer->stop, 1);
     }
     if (!expr_is_size(condition)) {
-        call_unsupported(call, "If inside a subgraph or function: its branches' outputs differ in "
-                               "rank, and its condition depends on data");
+        call_unsupported(call, "output of a subgraph or function: its rank depends on data");
     }
     const char *message =
-        is_known_in_time
+        is_from_before_node(call, condition)
             ? arena_format(
                   call->arena,
                   "unsupported input shapes: they change the rank of a tensor, which croft allows "

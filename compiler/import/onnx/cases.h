@@ -35,6 +35,8 @@ Status cases_translate_with_usual(const Call *model, const Scope *scope, const E
 // Whether an i1 over sizes, or over the elements of tensors, holds in this case. If the cases
 // cannot tell it apart, the call is checked for the likelier answer.
 bool call_decide(const Call *call, const Expr *condition);
+// False if call_decide would refuse the model.
+bool call_can_decide(const Call *call, const Expr *condition);
 // The condition as a constant if it was decided, and otherwise as it is.
 const Expr *call_decided(const Call *call, const Expr *condition);
 // Whether a condition on sizes, which nearly every call meets, may be taken to hold.

@@ -52,9 +52,6 @@ static const OnnxValue *look_up(const Call *call, const Scope *scope, const char
     return NULL;
 }
 
-static void translate_nodes(const Call *outer, Scope *scope, Onnx__Node *const *nodes,
-                            size_t count);
-
 static void translate_function(Call *call, const Onnx__Function *function) {
     Scope scope = {.function = function, .caller = call};
     call_require(call, (size_t)call->inputs.count <= function->n_inputs,
@@ -65,10 +62,10 @@ static void translate_function(Call *call, const Onnx__Function *function) {
         const OnnxValue *value = call_value(call, (int)i);
         importer_define(call, &scope, function->inputs[i], value ? value : &LEFT_OUT);
     }
-    translate_nodes(call, &scope, function->nodes, function->n_nodes);
-    FOR_EACH_FIELD(output, function, outputs) {
-        call_return_value(call, look_up(call, &scope, *output));
-    }
+    call->results =
+        importer_body(call, (Body){&scope,
+                                   {function->nodes, (int)function->n_nodes},
+                                   {(const char **)function->outputs, (int)function->n_outputs}});
 }
 
 // Of several, the highest counts.
@@ -183,17 +180,25 @@ void importer_node(const Call *outer, Scope *scope, const Onnx__Node *node) {
     }
 }
 
-static void translate_nodes(const Call *outer, Scope *scope, Onnx__Node *const *nodes,
-                            size_t count) {
+OnnxValueList importer_body(const Call *outer, Body body) {
     if (++outer->importer->depth > MAX_DEPTH) {
         call_stop(outer, STATUS_TOO_LARGE,
                   "functions and subgraphs nest more than %d deep, which is the limit", MAX_DEPTH);
     }
-    for (size_t i = 0; i < count; i++) {
-        importer_node(outer, scope, nodes[i]);
+    body.scope->body = &body;
+    // An If may take over the nodes that follow it.
+    while (body.nodes.count > 0) {
+        body.nodes.count--;
+        importer_node(outer, body.scope, *body.nodes.items++);
     }
+    body.scope->body = NULL;
     outer->importer->depth--;
     outer->graph->location = (Location){outer->node ? outer->node->number : 0};
+    OnnxValueList outputs = {0};
+    FOR_EACH (name, body.outputs) {
+        PUSH(outer->arena, &outputs, look_up(outer, body.scope, *name));
+    }
+    return outputs;
 }
 
 void importer_define_initializers(const Call *call, Scope *scope, const Onnx__Graph *graph) {
@@ -226,6 +231,10 @@ OnnxValueList importer_subgraph(const Call *call, const Onnx__Graph *graph,
     for (int i = 0; i < arguments.count; i++) {
         importer_define(call, &scope, graph->inputs[i]->name, arguments.items[i]);
     }
-    translate_nodes(call, &scope, graph->nodes, graph->n_nodes);
+    Body body = {&scope, {graph->nodes, (int)graph->n_nodes}};
+    FOR_EACH_FIELD(output, graph, outputs) {
+        PUSH(call->arena, &body.outputs, (*output)->name);
+    }
+    importer_body(call, body);
     return importer_outputs(call, &scope, graph);
 }

@@ -6,6 +6,15 @@
 #include "compiler/import/onnx/cases.h"
 #include "compiler/import/onnx/equalities.h"
 
+typedef LIST(Onnx__Node *) OnnxNodeList;
+
+// What is left to translate of a subgraph or of a function's body.
+typedef struct {
+    Scope *scope;
+    OnnxNodeList nodes;
+    TextList outputs;
+} Body;
+
 // The values that a graph or a function's body names.
 struct Scope {
     Names values;
@@ -13,6 +22,7 @@ struct Scope {
     // Inside a function: which one, and the node that called it.
     const Onnx__Function *function;
     const Call *caller;
+    Body *body; // NULL in the main graph
 };
 
 struct OnnxImporter {
@@ -40,6 +50,8 @@ void importer_define_initializers(const Call *call, Scope *scope, const Onnx__Gr
 void importer_check_attributes(Call *call, const Operator *definition);
 // Translates a node into the current block, and defines its outputs.
 void importer_node(const Call *outer, Scope *scope, const Onnx__Node *node);
+// Translates the nodes into the current block, and returns the outputs.
+OnnxValueList importer_body(const Call *outer, Body body);
 // Of a graph whose nodes are translated.
 OnnxValueList importer_outputs(const Call *call, const Scope *scope, const Onnx__Graph *graph);
 // Translates a subgraph of the call's node into the current block, and returns its outputs.

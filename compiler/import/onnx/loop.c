@@ -3,7 +3,7 @@
 // A graph's loop keeps its shapes, and an ONNX loop need not. So the body is first translated on
 // trial, to see what it does to each value. If the count of iterations or the space that a value
 // needs depends on data, the loop runs first just to find those. A loop that fits none of this is
-// unrolled, if its count is static.
+// unrolled, if its count is static. A first iteration that changes a rank is translated apart.
 #include <assert.h>
 
 #include "compiler/import/decompose/indexing.h"
@@ -32,6 +32,8 @@ typedef struct {
     bool is_scan;
     TensorList scanned; // the inputs of a Scan, with the iterations along their first axis
     bool stops_early;
+    bool changes_rank; // of a carried tensor
+    int peeled;        // iterations that came before this loop's first
     TensorList
         gathered; // a model of each tensor that the iterations give one of: only its type and shape
 } Loop;
@@ -58,6 +60,7 @@ static Iteration translate_iteration(const Loop *loop, const Expr *number, OnnxV
     const Call *call = loop->call;
     ExprPool *pool = call->pool;
     OnnxValueList arguments = {0};
+    number = expr_plus(pool, number, loop->peeled);
     if (!loop->is_scan) {
         PUSH(call->arena, &arguments,
              call_value_of(call, build_scalar(call->builder, CONVERT(ELEMENT_I64, number))));
@@ -219,6 +222,11 @@ static bool plan_loop(Loop *loop, bool strict) {
         fit = adapt_to_iteration(loop, &trial, &iteration);
     }
     bool rolls = fit == FIT_SAME;
+    for (int i = 0; i < iteration.carried.count; i++) {
+        const Tensor *before = loop->carried.items[i].initial->tensor;
+        const Tensor *after = iteration.carried.items[i]->tensor;
+        loop->changes_rank |= before && after && before->shape.rank != after->shape.rank;
+    }
     loop->gathered.count = 0;
     FOR_EACH (tensor, iteration.gathered) {
         Shape shape;
@@ -374,9 +382,9 @@ static OnnxValueList run_unrolled(const Loop *loop, const Expr *count) {
     const Call *call = loop->call;
     if (!can_unroll(loop) || count != loop->most) {
         call_unsupported(
-            call,
-            "loop with a dynamic trip count, in which a value changes its rank or the elements of "
-            "a sequence or scan output differ in shape: make the trip count a constant");
+            call, "loop with a dynamic trip count, in which a value keeps changing its rank or the "
+                  "elements of a sequence or scan output differ in shape: make the trip count a "
+                  "constant");
     }
     OnnxValueList values = {0};
     FOR_EACH (carried, loop->carried) {
@@ -397,12 +405,84 @@ static OnnxValueList run_unrolled(const Loop *loop, const Expr *count) {
     return values;
 }
 
+static OnnxValueList run(Loop *loop);
+
+// Element 0 of a Loop's input, as a size if it is known.
+static const Expr *control_value(const Call *call, int number) {
+    const Expr *known = build_known_size(call->builder, call_tensor(call, number), 0);
+    return known ? known : call_scalar(call, number, NULL);
+}
+
+static bool never_starts(const Call *call) {
+    ExprPool *pool = call->pool;
+    const Expr *never =
+        call_value(call, 1) ? NOT(control_value(call, 1)) : expr_boolean(pool, false);
+    if (call_value(call, 0)) {
+        const Expr *most = control_value(call, 0);
+        never = OR(never, LESS(most, CONSTANT(most, 1)));
+    }
+    return call_decide(call, never);
+}
+
+static OnnxValueList run_none(const Loop *loop) {
+    const Call *call = loop->call;
+    OnnxValueList results = {0};
+    FOR_EACH (carried, loop->carried) {
+        PUSH(call->arena, &results, carried->initial);
+    }
+    int scans = (int)loop->body->n_outputs - 1 - loop->carried.count;
+    for (int i = loop->gathered.count - scans; i < loop->gathered.count; i++) {
+        const Tensor *model = loop->gathered.items[i];
+        Shape shape = shape_insert(call, model->shape, 0, expr_size(call->pool, 0));
+        for (int axis = 1; axis < shape.rank; axis++) {
+            shape.dims[axis] =
+                expr_is_constant(shape.dims[axis]) ? shape.dims[axis] : shape.dims[0];
+        }
+        PUSH(call->arena, &results,
+             call_value_of(call, build_zeros(call->builder, model->type, shape)));
+    }
+    return results;
+}
+
+// Paddle starts a variable that the body defines with a placeholder of any rank.
+static OnnxValueList run_peeled(const Loop *loop) {
+    const Call *call = loop->call;
+    ExprPool *pool = call->pool;
+    if (never_starts(call)) {
+        return run_none(loop);
+    }
+    OnnxValueList initial = {0};
+    FOR_EACH (carried, loop->carried) {
+        PUSH(call->arena, &initial, carried->initial);
+    }
+    Iteration first = translate_iteration(loop, SIZE(0), initial);
+    Loop rest = {call, loop->body, loop->most, loop->condition ? first.condition : NULL,
+                 .peeled = 1};
+    if (rest.most->min < ENDLESS) {
+        rest.most = MAXIMUM(expr_plus(pool, rest.most, -1), SIZE(0));
+    }
+    FOR_EACH (value, first.carried) {
+        PUSH(call->arena, &rest.carried, carried_from(*value));
+    }
+    OnnxValueList results = run(&rest);
+    for (int i = 0; i < first.gathered.count; i++) {
+        assert(results.items);
+        const OnnxValue **scan = &results.items[first.carried.count + i];
+        Tensor *parts[] = {shape_unsqueeze(call, first.gathered.items[i], 0), (*scan)->tensor};
+        *scan = call_value_of(call, shape_concatenate(call, (TensorList){parts, 2}, 0));
+    }
+    return results;
+}
+
 static OnnxValueList run(Loop *loop) {
     const Call *call = loop->call;
     ExprPool *pool = call->pool;
     // A Scan may not change its shapes.
     bool rolls = plan_loop(loop, loop->is_scan) ||
                  (!loop->is_scan && !is_short(loop) && plan_loop(loop, true));
+    if (loop->changes_rank && !loop->is_scan && !loop->peeled && !is_short(loop)) {
+        return run_peeled(loop);
+    }
     const Expr *count = loop->most;
     if (loop->condition && !loop->stops_early) {
         const Expr *starts = build_known_size(call->builder, loop->condition, 0);
