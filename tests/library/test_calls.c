@@ -156,7 +156,7 @@ TEST(a_result_of_unknown_size_says_what_it_needs) {
                  "12 bytes");
     assert_true(results[0].dims[0] == 3 && results[1].dims[0] == 3 && !results[1].buffer);
     k = 6;
-    ASSERT_FAILS(croft_model_call(model, inputs, 2, results, 2, &error), CROFT_INVALID, "6 of 5");
+    ASSERT_FAILS(croft_model_call(model, inputs, 2, results, 2, &error), CROFT_INVALID, "k is 6");
     for (k = 0; k <= 2; k += 2) {
         int32_t places[] = {0, 0};
         ASSERT_OK(croft_model_call(model, inputs, 2, results, 2, &error));
