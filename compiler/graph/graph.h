@@ -265,6 +265,12 @@ TensorList node_inputs(Graph *graph, Node *node);
 // How many points a node visits, as expr_estimate sees it.
 int64_t node_estimate(const Node *node);
 bool node_is_kernel(const Node *node); // compute, scatter or attention
+
+// `node` may be NULL.
+static inline bool node_is_map(const Node *node) {
+    return node && node->kind == NODE_COMPUTE && !node->folds.count && node->results.count == 1;
+}
+
 // A node in no block, with lists of its own and the same tensors.
 Node *node_copy(Graph *graph, const Node *node);
 

@@ -4,101 +4,18 @@
 #include <string.h>
 
 #include "artifacts/generation.h"
-#include "compiler/import/buffers/buffers.h"
 #include "compiler/import/dumped.h"
 #include "compiler/import/foreign.h"
 #include "compiler/import/language/gguf.h"
 #include "compiler/import/language/language.h"
-#include "compiler/import/mlir/importer.h"
-#include "compiler/import/mlir/parser.h"
+#include "compiler/import/mlir/model.h"
 #include "compiler/import/onnx/file.h"
 #include "compiler/import/parts.h"
-#include "compiler/import/replicas/replicas.h"
 #include "compiler/import/sampler.h"
 #include "compiler/passes/passes.h"
 
-enum { SNIFFED_BYTES = 4096 };
-
-static const char EXPORT_AS_TEXT[] = "jax.jit(f).lower(...).as_text(debug_info=True)";
-
 bool model_is_lfs_pointer(Bytes file) {
     return bytes_start_with(file, "version https://git-lfs");
-}
-
-// Says how to get text, for each other form that JAX writes.
-static Status refuse_other_forms(const char *path, Bytes file, Error *error) {
-    size_t head = file.size < SNIFFED_BYTES ? file.size : SNIFFED_BYTES;
-    bool binary = memchr(file.data, '\0', head) != NULL;
-    if (bytes_start_with(file, "ML\xefR") &&
-        memmem(file.data, head < 32 ? head : 32, "StableHLO", 9)) {
-        return FAIL(error, STATUS_UNSUPPORTED,
-                    "%s: unsupported StableHLO bytecode: save the text, exported.mlir_module(), "
-                    "in place of exported.mlir_module_serialized",
-                    path);
-    }
-    if (bytes_start_with(file, "ML\xefR")) {
-        return FAIL(error, STATUS_UNSUPPORTED,
-                    "%s: unsupported MLIR bytecode: export StableHLO text, with %s", path,
-                    EXPORT_AS_TEXT);
-    }
-    if (binary && memmem(file.data, file.size, "ML\xefR", 4)) {
-        return FAIL(error, STATUS_UNSUPPORTED,
-                    "%s: unsupported serialized export: save its StableHLO text, "
-                    "jax.export.deserialize(data).mlir_module()",
-                    path);
-    }
-    if (bytes_start_with(file, "HloModule")) {
-        return FAIL(error, STATUS_UNSUPPORTED,
-                    "%s: unsupported HLO text: export StableHLO text, with %s and no dialect", path,
-                    EXPORT_AS_TEXT);
-    }
-    if (bytes_start_with(file, "\xff\xfe") || bytes_start_with(file, "\xfe\xff")) {
-        return FAIL(error, STATUS_INVALID, "%s: the text is UTF-16: save it as UTF-8", path);
-    }
-    if (binary) {
-        return FAIL(error, STATUS_INVALID,
-                    "%s: unknown file format: croft reads ONNX, GGUF and MLIR text. From JAX, "
-                    "export StableHLO text with %s",
-                    path, EXPORT_AS_TEXT);
-    }
-    return STATUS_OK;
-}
-
-static void list_large_constants(Model *model) {
-    FOR_EACH (each, model->module->constants) {
-        Attribute *dense = *each;
-        if (dense->splat || dense->weight || !dense->type->element->supported) {
-            continue;
-        }
-        TensorType type = mlir_plain_type(dense->type);
-        int64_t bytes = tensor_type_bytes(&type);
-        if (bytes > MODEL_LARGE_CONSTANT_BYTES) {
-            dense->weight = arena_format(&model->arena, "#constant.%d", model->tensors.count);
-            PUSH(&model->arena, &model->tensors,
-                 (ModelTensor){dense->weight, type, {dense->data, (size_t)bytes}});
-        }
-    }
-}
-
-static int compare_names(const void *a, const void *b) {
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
-static void list_public_functions(Model *model) {
-    Module *module = model->module;
-    FOR_EACH (function, module->functions) {
-        if (mlir_function_is_public(*function)) {
-            PUSH(&model->arena, &model->functions,
-                 mlir_attribute(*function, "sym_name", ATTRIBUTE_STRING)->text);
-        }
-    }
-    if (model->functions.count) {
-        qsort((void *)model->functions.items, (size_t)model->functions.count, sizeof(const char *),
-              compare_names);
-    } else {
-        report_add(&module->report, STATUS_INVALID, (const char *)module->report.text.data, NULL,
-                   "the file has no public function");
-    }
 }
 
 static void start_language_model(Model *model, LanguageModel language) {
@@ -143,31 +60,7 @@ Status model_parse(const char *path, Bytes file, Model *model, Error *error) {
         PUSH(&model->arena, &model->functions, "main");
         return STATUS_OK;
     }
-    TRY(refuse_other_forms(path, file, error));
-    Module *module = NEW(&model->arena, Module);
-    module->arena = &model->arena;
-    module->report = (Report){path, file, &model->report};
-    model->module = module;
-    mlir_parse(module);
-    TRY(report_finish(&module->report, error));
-    mlir_index_functions(module);
-    if (module->has_buffers || (module->traits & TRAIT_BUFFERS)) {
-        buffers_lower(module);
-    }
-    list_public_functions(model);
-    list_large_constants(model);
-    return report_finish(&module->report, error);
-}
-
-// Starts a new report, and checks the module unless it has passed before.
-static Status begin(Model *model, Error *error) {
-    Module *module = model->module;
-    buffer_clear(&model->report);
-    module->report.status = STATUS_OK;
-    module->report.count = 0;
-    module->refused = (Names){0};
-    mlir_verify(module);
-    return report_finish(&module->report, error);
+    return mlir_model_parse(file, model, error);
 }
 
 Status model_choose_replicas(Model *model, int count, Error *error) {
@@ -186,13 +79,6 @@ void model_expect_quantization(Model *model, const BlockFormat *format) {
 
 int model_replica_count(const Model *model) {
     return model->module ? mlir_replica_count(model->module) : 1;
-}
-
-static Graph *import_function(const Operation *function, Arena *arena) {
-    const Report *report = &function->module->report;
-    int faults = report->count;
-    function = replicas_expand(function);
-    return report->count == faults ? mlir_import(function->module, function, arena) : NULL;
 }
 
 Status model_fix_dimension(Model *model, const char *name, int64_t size, Error *error) {
@@ -283,23 +169,7 @@ Status model_verify(Model *model, Error *error) {
         Graph *graph = NULL;
         return dumped_import(model->dumped, &arena, &graph, error);
     }
-    Module *module = model->module;
-    TRY(begin(model, error));
-    FOR_EACH (dense, module->constants) {
-        if (!(*dense)->data && (*dense)->type->element->supported) {
-            report_add(&module->report, STATUS_INVALID, (*dense)->start, NULL,
-                       "the file has no data for the resource %s: print the module without "
-                       "eliding large constants",
-                       (*dense)->text);
-        }
-    }
-    FOR_EACH (function, module->functions) {
-        if (mlir_function_is_public(*function)) {
-            SCOPED(Arena) scratch = {0};
-            import_function(*function, &scratch);
-        }
-    }
-    return report_finish(&module->report, error);
+    return mlir_model_verify(model, error);
 }
 
 Status model_choose_function(const Model *model, const char *wanted, const char **name,
@@ -340,9 +210,7 @@ static Status translate(Model *model, const char *function, Arena *arena, Graph 
     } else if (model->dumped.size) {
         TRY(dumped_import(model->dumped, arena, graph, error));
     } else {
-        TRY(begin(model, error));
-        *graph = import_function(mlir_find_function(model->module, function), arena);
-        TRY(report_finish(&model->module->report, error));
+        TRY(mlir_model_import(model, function, arena, graph, error));
     }
     return STATUS_OK;
 }

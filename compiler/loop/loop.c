@@ -353,6 +353,11 @@ void loop_set(Kernel *kernel, Value variable, Value value) {
                                        .operands = {variable, value}});
 }
 
+void loop_add_product(Kernel *kernel, Value sum, Value a, Value b) {
+    Value before = loop_get(kernel, sum);
+    loop_set(kernel, sum, loop_apply(kernel, OP_MULTIPLY_ADD, ELEMENT_F32, a, b, before));
+}
+
 static Value open_block(Kernel *kernel, Instruction model) {
     Value owner = create(kernel, model, kernel->depth);
     owner->depth = ++kernel->depth;

@@ -210,6 +210,8 @@ void loop_prefetch(Kernel *kernel, const Memory *memory, Value address, int leve
 Value loop_variable(Kernel *kernel, Value initial);
 Value loop_get(Kernel *kernel, Value variable);
 void loop_set(Kernel *kernel, Value variable, Value value);
+// Adds a * b to a variable of f32, with a multiply-add.
+void loop_add_product(Kernel *kernel, Value sum, Value a, Value b);
 
 // Each opens a block that loop_end closes. Values made inside are not valid after it.
 Value loop_for(Kernel *kernel, Value first, Value end, Value stride);

@@ -43,6 +43,23 @@ Tensor *add_flat_map(Graph *graph, Shape domain, const Expr *value) {
     return result;
 }
 
+uint32_t stepped_axes(const Expr *read) {
+    uint32_t stepped = 0;
+    for (int i = 0; i < read->count; i++) {
+        stepped |= (uint32_t)(read->operands[i]->steps != 0) << i;
+    }
+    return stepped;
+}
+
+const Expr *read_for_row(ExprPool *pool, Tensor *per_row, uint32_t stepped, const Expr *read) {
+    const Expr *row[MAX_LOOPS];
+    for (int i = 0, count = 0; i < read->count; i++) {
+        row[count] = read->operands[i];
+        count += !(stepped >> i & 1);
+    }
+    return expr_read(pool, per_row, row);
+}
+
 const Expr *read_by_rows(Graph *graph, Tensor *tensor, uint32_t stepped, Shape *domain,
                          Shape *steps) {
     Shape shape = tensor->shape;

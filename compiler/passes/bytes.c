@@ -26,9 +26,9 @@ bool node_has_bytes(Graph *graph, Node *node) {
 
 bool node_dequantizes(const Node *node) {
     QuantizedElement element;
-    return node && node->kind == NODE_COMPUTE && !node->folds.count && node->results.count == 1 &&
-           expr_as_quantized(node->values.items[0], &element) && element.code->op == OP_READ &&
-           element_is_byte(element.code->type) && !tensor_is_fixed(element.code->tensor);
+    return node_is_map(node) && expr_as_quantized(node->values.items[0], &element) &&
+           element.code->op == OP_READ && element_is_byte(element.code->type) &&
+           !tensor_is_fixed(element.code->tensor);
 }
 
 bool sums_only_in(ExprPool *pool, const Node *node, const Expr *part) {

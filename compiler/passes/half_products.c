@@ -41,25 +41,12 @@ static Tensor *add_scales(Graph *graph, Tensor *tensor, uint32_t stepped) {
     return graph_map(graph, rows, expr_bitcast(pool, ELEMENT_F32, bits));
 }
 
-// The scale of the row that a read falls in.
-static const Expr *read_scale(ExprPool *pool, Tensor *scales, uint32_t stepped, const Expr *read) {
-    const Expr *row[MAX_LOOPS];
-    for (int i = 0, count = 0; i < read->count; i++) {
-        row[count] = read->operands[i];
-        count += !(stepped >> i & 1);
-    }
-    return expr_read(pool, scales, row);
-}
-
 static void narrow_factors(Graph *graph, Node *node, const Expr *read, const Expr *halves) {
     ExprPool *pool = graph->pool;
     Shape shape = read->tensor->shape;
-    uint32_t stepped = 0;
-    for (int i = 0; i < read->count; i++) {
-        stepped |= (uint32_t)(read->operands[i]->steps != 0) << i;
-    }
+    uint32_t stepped = stepped_axes(read);
     Tensor *scales = add_scales(graph, read->tensor, stepped);
-    const Expr *scale = read_scale(pool, scales, stepped, read_in_place(pool, read->tensor));
+    const Expr *scale = read_for_row(pool, scales, stepped, read_in_place(pool, read->tensor));
     const Expr *inverse = expr_subtract(pool, exponent_bits(pool, 2 * (int64_t)EXPONENT_BIAS),
                                         expr_bitcast(pool, ELEMENT_I32, scale));
     const Expr *scaled = expr_multiply(pool, read_in_place(pool, read->tensor),
@@ -68,7 +55,7 @@ static void narrow_factors(Graph *graph, Node *node, const Expr *read, const Exp
     node->folds.items[0].item = expr_multiply(
         pool, expr_convert(pool, ELEMENT_F32, expr_read(pool, narrow, read->operands)), halves);
     const Expr *sum = expr_multiply(pool, expr_leaf(pool, OP_STATE, ELEMENT_F32, 0),
-                                    read_scale(pool, scales, stepped, read));
+                                    read_for_row(pool, scales, stepped, read));
     FOR_EACH (value, node->values) {
         *value = expr_substitute(pool, *value, (Bindings){.states = &sum});
     }

@@ -77,6 +77,10 @@ const Expr *expr_guard_loads(ExprPool *pool, const Expr *expr, const Expr *guard
 // domain.
 const Expr *read_by_rows(Graph *graph, Tensor *tensor, uint32_t stepped, Shape *domain,
                          Shape *steps);
+// As a mask, the axes along which a read moves with the steps.
+uint32_t stepped_axes(const Expr *read);
+// Of a tensor that has an element for each of those rows, the one for the row that `read` falls in.
+const Expr *read_for_row(ExprPool *pool, Tensor *per_row, uint32_t stepped, const Expr *read);
 // As graph_map, for a flattened graph. It sets Node.fixed.
 Tensor *add_flat_map(Graph *graph, Shape domain, const Expr *value);
 // The node's indices and then its steps whose bits are set.

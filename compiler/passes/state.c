@@ -44,10 +44,6 @@ static Tensor *input_of(Tensor *tensor) {
     return tensor->node && tensor->node->kind == NODE_INPUT ? tensor : NULL;
 }
 
-static bool is_map(const Node *node) {
-    return node && node->kind == NODE_COMPUTE && !node->folds.count && node->results.count == 1;
-}
-
 bool read_only_reorders(const Expr *read) {
     int moving = 0;
     for (int i = 0; read->op == OP_READ && i < read->count; i++) {
@@ -104,11 +100,11 @@ static bool starts_with(ExprPool *pool, Append *append, Tensor *past) {
 
 // Simplifying may have left the elements in a map with fewer dimensions, which the tensor views.
 static bool find_append(const Grower *grower, Tensor *tensor, Append *append) {
-    if (!is_map(tensor->node)) {
+    if (!node_is_map(tensor->node)) {
         return false;
     }
     const Expr *value = tensor->node->values.items[0];
-    bool is_view = read_only_reorders(value) && is_map(value->tensor->node);
+    bool is_view = read_only_reorders(value) && node_is_map(value->tensor->node);
     const Expr *read = is_view ? value : read_in_place(grower->pool, tensor);
     *append = (Append){tensor, read->tensor->node, read};
     append->value = expr_substitute(grower->pool, append->map->values.items[0],
@@ -282,7 +278,7 @@ static void lengthen_result(const Grower *grower, Node *node, int number) {
 
 static bool make_room(void *context, Node *node) {
     const Grower *grower = context;
-    if (is_map(node)) {
+    if (node_is_map(node)) {
         const Append *append = facts_of(grower, node->results.items[0])->append;
         if (append) {
             replace_map(grower, append);

@@ -100,10 +100,7 @@ static const Node *first_update(const Slicer *slicer, const Tensor *tensor, cons
 // The read that took a slice from the positions that `node` writes it to, or NULL.
 static const Expr *taken_from(ExprPool *pool, const Tensor *slice, const Node *node) {
     const Node *map = slice->node;
-    const Expr *read =
-        map && map->kind == NODE_COMPUTE && !map->folds.count && map->results.count == 1
-            ? map->values.items[0]
-            : NULL;
+    const Expr *read = node_is_map(map) ? map->values.items[0] : NULL;
     if (!read || read->op != OP_READ ||
         !shape_equal(read->tensor->shape, node->results.items[0]->shape)) {
         return NULL;

@@ -68,9 +68,8 @@ static void note_needs(Chooser *chooser, TensorList tensors) {
 
 static void note_product(Chooser *chooser, const Expr *read) {
     Usage *usage = usage_of(chooser, read->tensor);
-    uint32_t summed = 0;
+    uint32_t summed = stepped_axes(read);
     for (int i = 0; i < read->count; i++) {
-        summed |= (uint32_t)(read->operands[i]->steps != 0) << i;
         usage->needed |= read->operands[i]->steps && read->operands[i]->indices;
     }
     usage->needed |= usage->summed && usage->summed != summed;

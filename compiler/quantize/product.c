@@ -10,17 +10,13 @@
 // So many products of a ui8 and an i8 always fit an i32.
 enum { LONGEST_SUM = INT32_MAX / (UINT8_MAX * INT8_MAX) };
 
-static bool is_plain_map(const Node *node) {
-    return node && node->kind == NODE_COMPUTE && !node->folds.count && node->results.count == 1;
-}
-
 const Expr *weight_read_behind(ExprPool *pool, const Expr *expr) {
     enum { MOST_STEPS = 8 };
     for (int i = 0; i < MOST_STEPS && element_is_float(expr->type); i++) {
         const Node *node = expr->op == OP_READ ? expr->tensor->node : NULL;
         if (expr->op == OP_CONVERT) {
             expr = expr->operands[0];
-        } else if (is_plain_map(node) && node->values.items[0]->op == OP_CONVERT) {
+        } else if (node_is_map(node) && node->values.items[0]->op == OP_CONVERT) {
             expr = expr_substitute(pool, node->values.items[0], (Bindings){expr->operands});
         } else {
             return node && node->kind == NODE_WEIGHT && !node->data ? expr : NULL;
@@ -121,25 +117,13 @@ static CodedActivations round_by_rows(Graph *graph, const Node *node, const Expr
     return coded;
 }
 
-static const Expr *read_row(ExprPool *pool, Tensor *tensor, uint32_t stepped, const Expr *read) {
-    const Expr *row[MAX_LOOPS];
-    for (int i = 0, count = 0; i < read->count; i++) {
-        row[count] = read->operands[i];
-        count += !(stepped >> i & 1);
-    }
-    return expr_read(pool, tensor, row);
-}
-
 // The windows of a convolution overlap, so each image gets a scale, and is rounded once.
 static CodedActivations round_by_images(Graph *graph, const Expr *read) {
     ExprPool *pool = graph->pool;
-    uint32_t stepped = 0;
-    for (int i = 0; i < read->count; i++) {
-        stepped |= (uint32_t)(read->operands[i]->steps != 0) << i;
-    }
+    uint32_t stepped = stepped_axes(read);
     // Padding is read through, so that it is stored only as bytes.
     const Node *map = read->tensor->node;
-    bool is_padded = is_plain_map(map) && expr_is_padding(map->values.items[0]);
+    bool is_padded = node_is_map(map) && expr_is_padding(map->values.items[0]);
     Shape rows;
     Shape row;
     const Expr *x = read_by_rows(graph, read->tensor, stepped, &rows, &row);
@@ -149,12 +133,12 @@ static CodedActivations round_by_images(Graph *graph, const Expr *read) {
         round_rows(graph, rows, row, expr_convert(pool, ELEMENT_F32, x), &inverses);
     const Expr *own = read_in_place(pool, read->tensor);
     x = expr_convert(pool, ELEMENT_F32, is_padded ? map->values.items[0] : own);
-    const Expr *inverse = read_row(pool, inverses, stepped, own);
-    x = code_of(pool, x, inverse, read_row(pool, rounded.zeros, stepped, own));
+    const Expr *inverse = read_for_row(pool, inverses, stepped, own);
+    x = code_of(pool, x, inverse, read_for_row(pool, rounded.zeros, stepped, own));
     rounded.codes = graph_map(graph, read->tensor->shape, x);
     CodedActivations coded = {expr_read(pool, rounded.codes, read->operands)};
-    coded.scale = read_row(pool, rounded.scales, stepped, read);
-    coded.zero = read_row(pool, rounded.zeros, stepped, read);
+    coded.scale = read_for_row(pool, rounded.scales, stepped, read);
+    coded.zero = read_for_row(pool, rounded.zeros, stepped, read);
     return coded;
 }
 

@@ -210,8 +210,7 @@ static Tensor *transform_filter(const Convolution *convolution) {
 // The value of the map that makes a tensor, if that pads another; or NULL.
 static const Expr *padding_of(const Tensor *tensor) {
     const Node *node = tensor->node;
-    bool pads = node && node->kind == NODE_COMPUTE && !node->folds.count &&
-                node->results.count == 1 && expr_is_padding(node->values.items[0]);
+    bool pads = node_is_map(node) && expr_is_padding(node->values.items[0]);
     return pads ? node->values.items[0] : NULL;
 }
 

@@ -41,11 +41,6 @@ static Value fold_lanes(Kernel *kernel, Op op, Value vector) {
     return vector;
 }
 
-static void add_product(Kernel *kernel, Value sum, Value a, Value b) {
-    Value before = loop_get(kernel, sum);
-    loop_set(kernel, sum, loop_apply(kernel, OP_MULTIPLY_ADD, ELEMENT_F32, a, b, before));
-}
-
 // Leaves a vector for each query and key in the spare panel, whose lanes add up to their product.
 static void multiply_keys(const AttentionTile *tile, const Expr *first_row, KeyBlock block) {
     ExprPool *pool = tile->pool;
@@ -78,7 +73,7 @@ static void multiply_keys(const AttentionTile *tile, const Expr *first_row, KeyB
                 AttentionPoint point = {NULL, keys[k], vector_loop_lanes(tile, &loop, i)};
                 Value key = attention_vector(tile, attention->key, point);
                 for (int r = 0; r < plan->group; r++) {
-                    add_product(kernel, sums[k][r], queries[r], key);
+                    loop_add_product(kernel, sums[k][r], queries[r], key);
                 }
                 attention_prefetch(tile, attention->value, keys[k], &loop, i);
             }
@@ -221,7 +216,7 @@ static void multiply_values(const AttentionTile *tile, const Expr *first_row, Ke
         AttentionPoint point = {NULL, key, vector_loop_lanes(tile, loop, i)};
         Value value = attention_vector(tile, values, point);
         for (int r = 0; r < plan->group; r++) {
-            add_product(kernel, sums[r][i], weights[r], value);
+            loop_add_product(kernel, sums[r][i], weights[r], value);
         }
     }
     tiling_close(tile->lowering, 2);

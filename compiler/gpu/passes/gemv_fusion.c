@@ -84,8 +84,8 @@ static void keep_if_it_fits(const Fuser *fuser, Node *node, Node *trial) {
 static void adopt_norm(const Fuser *fuser, Node *node, const Expr *vector, const Expr *weights) {
     ExprPool *pool = fuser->pool;
     const Node *map = vector->op == OP_READ ? vector->tensor->node : NULL;
-    if (!map || map->kind != NODE_COMPUTE || map->folds.count || map->results.count != 1 ||
-        !element_is_float(vector->type) || !expr_is(node->folds.items[0].initial, 0)) {
+    if (!node_is_map(map) || !element_is_float(vector->type) ||
+        !expr_is(node->folds.items[0].initial, 0)) {
         return;
     }
     vector = expr_substitute(pool, map->values.items[0], (Bindings){vector->operands});

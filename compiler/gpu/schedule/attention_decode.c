@@ -74,11 +74,6 @@ static const Expr *run_lanes(ExprPool *pool, const Expr *run, int lanes) {
                     expr_counter(pool, OP_LANE, 0, expr_size(pool, lanes)));
 }
 
-static void add_product(Kernel *kernel, Value sum, Value a, Value b) {
-    Value before = loop_get(kernel, sum);
-    loop_set(kernel, sum, loop_apply(kernel, OP_MULTIPLY_ADD, ELEMENT_F32, a, b, before));
-}
-
 static Value zeros(Kernel *kernel, int lanes) {
     return loop_variable(kernel, loop_splat(kernel, loop_float(kernel, ELEMENT_F32, 0), lanes));
 }
@@ -130,7 +125,7 @@ static Scores multiply_keys(const Decoder *decoder, const Expr *const *keys) {
         Value key = evaluate(decoder, attention->key, NULL, keys[k], depth);
         for (int r = 0; r < plan->group; r++) {
             Value query = evaluate(decoder, attention->query, decoder->queries[r], NULL, depth);
-            add_product(decoder->kernel, sums.of[k][r], query, key);
+            loop_add_product(decoder->kernel, sums.of[k][r], query, key);
         }
     }
     lower_end(decoder->lowering);
@@ -226,7 +221,7 @@ static void add_values(const Decoder *decoder, const Expr *first_key) {
         Value value = evaluate(decoder, plan->stage->attention.value, NULL, key, decoder->channel);
         value = loop_select(kernel, exists, value, loop_float(kernel, ELEMENT_F32, 0));
         for (int r = 0; r < plan->group; r++) {
-            add_product(kernel, decoder->sums[r], gpu_lane(kernel, weights[r], lane), value);
+            loop_add_product(kernel, decoder->sums[r], gpu_lane(kernel, weights[r], lane), value);
         }
     }
     lower_end(decoder->lowering);
@@ -255,10 +250,10 @@ static void store_row(const Decoder *decoder, const Memory *sums, const Expr *ro
     Value share = attention_weigh(kernel, own, maximum);
     scale(kernel, states[ATTENTION_TOTAL], kept);
     scale(kernel, states[ATTENTION_SUM], kept);
-    add_product(kernel, states[ATTENTION_TOTAL], share,
-                loop_load(kernel, decoder->weights, word, NULL, 1));
-    add_product(kernel, states[ATTENTION_SUM], share,
-                loop_load(kernel, sums, word_of(decoder, row, other, lanes), NULL, lanes));
+    loop_add_product(kernel, states[ATTENTION_TOTAL], share,
+                     loop_load(kernel, decoder->weights, word, NULL, 1));
+    loop_add_product(kernel, states[ATTENTION_SUM], share,
+                     loop_load(kernel, sums, word_of(decoder, row, other, lanes), NULL, lanes));
     lower_end(lowering);
 
     const Expr *finals[COUNT_OF(states)];

@@ -48,11 +48,6 @@ static Tensor *move_reshape(Importer *importer, const Operation *op) {
     return build_reshape(importer->builder, input, shape);
 }
 
-static bool verify_axis(const Operation *op) {
-    return tosa_verify(op) &&
-           mlir_check_axis(op, "axis", mlir_integer(op, "axis"), operand_type(op, 0)->dims.count);
-}
-
 static Tensor *move_reverse(Importer *importer, const Operation *op) {
     int64_t axis = mlir_integer(op, "axis");
     return build_reverse(importer->builder, input_of(importer, op), INTEGER_LIST(axis));
@@ -239,13 +234,13 @@ static Tensor *move_resize(Importer *importer, const Operation *op) {
 const OpDefinition TOSA_MOVEMENT_OPS[] = {
     MOVEMENT("pad", "=r *i | *r > =n", verify_pad, move_pad),
     MOVEMENT("reshape", "*r | 1i > =n", verify_reshape, move_reshape),
-    MOVEMENT("reverse", "=r > =n", verify_axis, move_reverse),
+    MOVEMENT("reverse", "=r > =n", tosa_verify_with_axis, move_reverse),
     MOVEMENT("slice", "=r | 1i 1i > =n", verify_slice, move_slice),
     MOVEMENT("tile", "=r | 1i > =n", verify_tile, move_tile),
     MOVEMENT("transpose", "=r > =n", verify_transpose, move_transpose),
     MOVEMENT("gather", "3r 2i > 3n", tosa_verify, move_gather),
     MOVEMENT("scatter", "3r 2i 3r > 3n", tosa_verify, move_scatter),
-    MOVEMENT("dim", "*n > 1i", verify_axis, move_dim),
+    MOVEMENT("dim", "*n > 1i", tosa_verify_with_axis, move_dim),
     TOSA_OP("resize", "4n | 1i 1i 1i > 4n", REALS, verify_resize, NULL, .move = move_resize,
             .traits = TRAIT_I48),
     {"concat", ANY_COUNT, 1, 0, "% :types", mlir_verify_concatenation,

@@ -64,6 +64,11 @@ bool tosa_verify(const Operation *op) {
     return mlir_check_kind(op, 0, op->definition->kinds);
 }
 
+bool tosa_verify_with_axis(const Operation *op) {
+    return tosa_verify(op) &&
+           mlir_check_axis(op, "axis", mlir_integer(op, "axis"), operand_type(op, 0)->dims.count);
+}
+
 bool tosa_check_shape(const Operation *op, int operand, const char *name, int count) {
     if (operand >= op->operands.count) {
         return mlir_check_length(op, name, mlir_integers(op, name), count);

@@ -39,6 +39,8 @@ enum { REALS = INTEGERS | FLOATS, ANY_REAL = BOOLEANS | REALS };
 void tosa_parse_attributes(Parser *parser, Operation *op);
 // Checks the signature.
 bool tosa_verify(const Operation *op);
+// The same, and that the attribute `axis` is one of the first operand's.
+bool tosa_verify_with_axis(const Operation *op);
 // That an operand is a shape of `count` entries, or else the attribute `name` has as many.
 bool tosa_check_shape(const Operation *op, int operand, const char *name, int count);
 bool tosa_ignores_nan(const Operation *op);

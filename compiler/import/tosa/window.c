@@ -283,11 +283,6 @@ static TensorList translate_average_pool(Importer *importer, const Operation *op
                     tosa_clip(pool, ADD(mean, zero), tosa_result_element(op)));
 }
 
-static bool verify_reduction(const Operation *op) {
-    return tosa_verify(op) &&
-           mlir_check_axis(op, "axis", mlir_integer(op, "axis"), operand_type(op, 0)->dims.count);
-}
-
 static TensorList translate_reduction(Importer *importer, const Operation *op) {
     Builder *builder = importer->builder;
     int axis = (int)mlir_integer(op, "axis");
@@ -299,7 +294,7 @@ static TensorList translate_reduction(Importer *importer, const Operation *op) {
 }
 
 static bool verify_argmax(const Operation *op) {
-    CHECK(verify_reduction(op));
+    CHECK(tosa_verify_with_axis(op));
     REQUIRE(result_type(op, 0)->dims.count == operand_type(op, 0)->dims.count - 1,
             "its result must have one dimension fewer than its input");
     return true;
@@ -352,8 +347,8 @@ static TensorList translate_fourier(Importer *importer, const Operation *op) {
 #define CONVOLUTION(name, signature, kind)                                                        \
     TOSA_OP(name, signature, REALS, verify_convolution, translate_convolution, .variant = (kind), \
             .traits = TRAIT_I48)
-#define REDUCTION(name, elements, combination)                                \
-    TOSA_OP(name, "=r > =n", elements, verify_reduction, translate_reduction, \
+#define REDUCTION(name, elements, combination)                                     \
+    TOSA_OP(name, "=r > =n", elements, tosa_verify_with_axis, translate_reduction, \
             .variant = (combination))
 
 const OpDefinition TOSA_WINDOW_OPS[] = {
