@@ -181,8 +181,8 @@ def test_activations_that_are_not_finite_reach_their_rows_alone(croft, tmp_path)
 @pytest.mark.parametrize(
     ("name", "factor", "odd", "reason"),
     [
-        ("int8", 1, np.nan, "not finite"),
-        ("q4_k", 1, -np.inf, "not finite"),
+        ("int8", 1, np.nan, "NaN or infinity"),
+        ("q4_k", 1, -np.inf, "NaN or infinity"),
         ("q4_0", 1, 1e7, "too large"),
         ("q8_0", 1e-7, 0, "too small"),
     ],
