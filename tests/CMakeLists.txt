@@ -21,4 +21,6 @@ if(CROFT_SANITIZE)
   foreach(program croft croft-worker)
     target_link_options(${program} PRIVATE -no-pie -static-libubsan)
   endforeach()
+  # ASan looks for C++'s runtime only at the start, and Vulkan's drivers may throw.
+  target_link_options(croft PRIVATE LINKER:--push-state,--no-as-needed,-lstdc++,--pop-state)
 endif()
