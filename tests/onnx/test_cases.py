@@ -64,6 +64,15 @@ def test_a_case_that_is_wrong_fails_only_its_own_calls(croft, tmp_path):
     assert "(Gemm): input 0 has rank 1" in croft.refusal("run", path, "--input=1x2xf32")
 
 
+def test_a_branch_that_is_wrong_fails_only_the_calls_that_take_it(croft, tmp_path):
+    text = """(bool wide, float[n, 2] x) => (y) <float[3, 1] m = {1, 2, 3}> { y = If(wide) <
+        then_branch = a () => (u) { u = MatMul(x, m) },
+        else_branch = b () => (v) { v = Neg(x) }> }"""
+    words = ["run", cases.parse(text).save(tmp_path), "--input=x=2x2xf32=5"]
+    assert "-5" in croft(*words, "--input=wide=i1=0")
+    assert "(MatMul)" in croft.refusal(*words, "--input=wide=i1=1")
+
+
 def test_past_the_limit_on_cases_an_axis_of_1_is_an_error(croft, tmp_path):
     path = cases.parse("(float[a, b, c, d, e, f, g] x) => (y) { y = Squeeze(x) }").save(tmp_path)
     assert "2x3xf32" in croft("run", path, "--input=2x1x1x1x1x1x3xf32")

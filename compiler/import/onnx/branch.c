@@ -12,12 +12,40 @@ typedef struct {
     Block *block;
     OnnxValueList outputs;
     TensorList tensors; // all that are in the outputs
+    const char *fault;  // NULL, or why it cannot run with the shapes that it gets
 } Branch;
 
 // Number 0 is the one for false.
 static OnnxValueList translate_branch(const Call *call, int number) {
     return importer_subgraph(call, call_graph(call, number ? "then_branch" : "else_branch"),
                              (OnnxValueList){0});
+}
+
+// Translates it into a block of its own. An invalid branch has a fault, if `may_fail`.
+static Branch open_branch(const Call *call, int number, bool may_fail) {
+    OnnxImporter *importer = call->importer;
+    jmp_buf *const outer = importer->stop;
+    const int depth = importer->depth;
+    const int iterations = importer->iterations.count;
+    Block *const block = build_enter_block(call->builder, (TensorList){0});
+    jmp_buf stop;
+    importer->stop = &stop;
+    // NOLINTNEXTLINE(cert-err52-cpp): all that a translation holds is in the arena.
+    if (!setjmp(stop)) {
+        OnnxValueList outputs = translate_branch(call, number);
+        importer->stop = outer;
+        return (Branch){block, outputs};
+    }
+    importer->stop = outer;
+    if (!may_fail || importer->cases.question || importer->error->status != STATUS_INVALID) {
+        longjmp(*outer, 1);
+    }
+    importer->depth = depth;
+    importer->iterations.count = iterations;
+    call->builder->contradiction = NULL;
+    call->graph->location = (Location){call->node->number};
+    const char *message = importer->error->message;
+    return (Branch){block, .fault = arena_copy(call->arena, message, strcspn(message, "\n"))};
 }
 
 static void list_tensors(const Call *call, Branch *branch) {
@@ -143,12 +171,15 @@ static void open_branches(const Call *call, const Body *dependents, Branch *bran
     Block *outer = call->graph->block;
     int symbols = call->graph->symbol_count;
     for (int side = 0; side < 2; side++) {
-        branches[side] = (Branch){build_enter_block(call->builder, (TensorList){0})};
-        branches[side].outputs = translate_branch(call, side);
+        branches[side] = open_branch(call, side, !dependents && (side == 0 || !branches[0].fault));
         if (dependents) {
             branches[side].outputs =
                 translate_dependents(call, *dependents, branches[side].outputs);
         }
+    }
+    call->graph->block = outer;
+    if (branches[0].fault || branches[1].fault) {
+        return;
     }
     call_require(call, branches[0].outputs.count == branches[1].outputs.count,
                  "then_branch has %d outputs, but else_branch has %d", branches[1].outputs.count,
@@ -205,6 +236,15 @@ static bool choose(Call *call, const Expr *taken, const Body *dependents) {
     int symbols = call->graph->symbol_count;
     Branch branches[2];
     open_branches(call, dependents, branches);
+    // Sizes that suit one branch need not suit the other, as where each is for one sample rate.
+    for (int side = 0; side < 2; side++) {
+        if (branches[side].fault) {
+            const Expr *avoided = side ? expr_unary(call->pool, OP_NOT, taken) : taken;
+            build_check(call->builder, avoided, branches[side].fault, (ExprList){0});
+            call->results = translate_branch(call, !side);
+            return true;
+        }
+    }
     if (!branches_match(call, &branches[0], &branches[1])) {
         return false;
     }
