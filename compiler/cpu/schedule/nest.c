@@ -255,8 +255,8 @@ static void emit_square(Lowering *lowering, const Nest *nest, const Expr *const 
 // What is known of a block's place along the vectors.
 typedef enum { BLOCK_ANY, BLOCK_WHOLE, BLOCK_TAIL } BlockKind;
 
-static void emit_block(Lowering *lowering, const Nest *nest, const Expr *const *block,
-                       BlockKind kind) {
+static void emit_rows(Lowering *lowering, const Nest *nest, const Expr *const *block,
+                      BlockKind kind) {
     ExprPool *pool = lowering->pool;
     const Node *stage = nest->stage;
     const Expr *origin[MAX_LOOPS];
@@ -284,6 +284,28 @@ static void emit_block(Lowering *lowering, const Nest *nest, const Expr *const *
     } else {
         emit_points(lowering, nest, origin);
     }
+}
+
+// A dynamic size may turn out too short for a block's rows, which then run one by one.
+static void emit_block(Lowering *lowering, const Nest *nest, const Expr *const *block,
+                       BlockKind kind) {
+    ExprPool *pool = lowering->pool;
+    int down = nest->row_dimension;
+    const Expr *extent = down < 0 ? NULL : nest->stage->domain.dims[down];
+    if (!extent || nest->rows == 1 || extent->min >= nest->rows || nest->transposed.count) {
+        emit_rows(lowering, nest, block, kind);
+        return;
+    }
+    lower_if(lowering, expr_less(pool, expr_size(pool, nest->rows - 1), extent));
+    emit_rows(lowering, nest, block, kind);
+    lower_else(lowering);
+    Nest single = *nest;
+    single.rows = 1;
+    single.has_interior = false;
+    const Expr **row = nest_shifted(lowering, nest->stage, block, -1, NULL);
+    row[down] = lower_for(lowering, extent);
+    emit_rows(lowering, &single, row, kind);
+    tiling_close(lowering, 2);
 }
 
 // Each segment has a loop of its own, over as much of it as the tile holds.

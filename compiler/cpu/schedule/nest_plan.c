@@ -87,6 +87,13 @@ static void find_transposition(const Planner *planner, Nest *nest) {
     }
 }
 
+// Whether windows of a fixed size may slide so far along a dynamic dimension.
+static bool may_slide(ExprPool *pool, const Node *stage, int dimension, int rows) {
+    const Expr *extent = stage->domain.dims[dimension];
+    return !expr_is_constant(extent) && may_span(pool, extent, rows) &&
+           expr_is_constant(shape_count(pool, stage->steps));
+}
+
 // Neighbouring rows of a window share their loads, and several states hide an addition's latency.
 static void guess_windows(ExprPool *pool, const Machine *machine, Nest *nest) {
     const Node *stage = nest->stage;
@@ -96,16 +103,19 @@ static void guess_windows(ExprPool *pool, const Machine *machine, Nest *nest) {
     const Expr *factors[2];
     int most = fold_factors(stage, factors) ? machine->multiply_adds
                                             : machine->registers / 4 / stage->folds.count;
-    if (dimension >= 0 && spans(stage->domain.dims[dimension], machine->additions) && most > 1) {
-        const Expr *extent = stage->domain.dims[dimension];
+    const Expr *extent = dimension < 0 ? NULL : stage->domain.dims[dimension];
+    if (extent && most > 1 &&
+        (spans(extent, machine->additions) || may_slide(pool, stage, dimension, most))) {
         nest->row_dimension = dimension;
-        nest->rows = (int)ceil_divide(extent->value, ceil_divide(extent->value, most));
+        nest->rows = expr_is_constant(extent)
+                         ? (int)ceil_divide(extent->value, ceil_divide(extent->value, most))
+                         : most;
         if (across == last && stage->folds.items[0].next->type == ELEMENT_I32 &&
             spans(stage->domain.dims[last], machine->byte_window_vectors * nest->vectors.lanes)) {
             nest->columns = machine->byte_window_vectors;
         }
     } else if (across >= 0) {
-        const Expr *extent = stage->domain.dims[across];
+        extent = stage->domain.dims[across];
         nest->columns = largest_divisor(extent, nest->vectors.lanes, most);
         if (nest->columns == 1 &&
             may_span(pool, extent, 2L * machine->additions * nest->vectors.lanes)) {
