@@ -239,6 +239,13 @@ static bool has_batch_along_rows(ExprPool *pool, const Contraction *plan) {
            polynomial_stride(pool, stage->position.items[0], batch) == plan->columns;
 }
 
+// The phases of a transposed convolution are such a batch. They all read the same rows, and write
+// the same lines of cache.
+static bool has_batch_of_columns(const Contraction *plan) {
+    const Expr *left = plan->stage->folds.items[0].item->operands[0];
+    return plan->first_row > 0 && !(left->indices & ((1U << plan->first_row) - 1));
+}
+
 static void count_blocks(Graph *graph, const Machine *machine, Contraction *plan) {
     ExprPool *pool = graph->pool;
     Tile tile = plan->stage->tile;
@@ -308,8 +315,13 @@ Contraction contraction_plan(Graph *graph, const Machine *machine, Node *stage, 
                                    : tiling_choose(pool, chooser, "k_block",
                                                    tiling_of(loops, k_block), LONGEST_K_BLOCK);
     plan.steps.opens_when_empty = true; // an empty sum still has results to store
-    plan.rows_first = shared && stage->folds.items[0].next->type == ELEMENT_I32 &&
-                      has_batch_along_rows(pool, &plan) && choose_flag(chooser, "rows_first", true);
+    if (shared && stage->folds.items[0].next->type == ELEMENT_I32 &&
+        has_batch_along_rows(pool, &plan)) {
+        plan.rows_first = choose_flag(chooser, "rows_first", true);
+    } else if (shared && !plan.left.element && has_batch_of_columns(&plan)) {
+        plan.rows_first =
+            choose_flag(chooser, "rows_first", steps * step_bytes * others <= machine->cache_bytes);
+    }
     count_blocks(graph, machine, &plan);
     plan.epilogue = choose_epilogue(pool, &plan, chooser);
 
