@@ -36,6 +36,22 @@ MODELS = {
         f"{LENGTHS}\n(float[3, n] x) => (y) <int64[4] p = {{0, 9, 0, 2}}> {{ y = Pad(x, p) }}",
         ("schedule", "kind=concatenation", None),
     ),
+    "windows along a dynamic width share their loads": (
+        f"""{LENGTHS}; n=9
+        (float[2, 20, 3, n] x, float[24, 20, 1, 1] w_a, float[24, 1, 5, 5] w_b,
+        float[16, 24, 1, 1] w_c) => (y) {{
+        a = Conv(x, w_a)  b = Conv<group = 24, pads = [2, 2, 2, 2]>(a, w_b)
+        c = MaxPool<kernel_shape = [2, 2], pads = [0, 0, 1, 1]>(b)  y = Conv(c, w_c) }}""",
+        ("schedule", r"_5x5.schedule\nschedule kind=nest .* row_axis=i", None),
+    ),
+    "the phases of a transposed convolution share their rows": (
+        """sizes: n=1 m=1; n=2 m=3; n=9 m=1; n=3 m=13
+        (float[m, 8, m, n] x, float[16, 8, 3, 3] w_a, float[16, 16, 2, 2] w_b,
+        float[16, 16, 1, 1] w_c) => (y) {
+        a = Conv<pads = [1, 1, 1, 1]>(x, w_a)  b = ConvTranspose<strides = [2, 2]>(a, w_b)
+        y = Conv(b, w_c) }""",
+        ("schedule", "rows_first=yes", None),
+    ),
     "a roll of bytes is copied in parts": (
         """(uint8[5, 20] x) => (y) <int64[1] a = {0}, int64[1] b = {17}, int64[1] c = {20},
         int64[1] last = {1}> {

@@ -63,13 +63,12 @@ static Points start_sums(const Microtile *microtile, int rows) {
     // The epilogue does not add an initial value of +0, so the sums start from it, and not from -0.
     bool from_identity = !expr_is(plan->stage->folds.items[0].initial, 0);
     Points points = {0};
+    const Expr **position = NULL;
     for (int i = 0; i < rows; i++) {
-        const Expr *row = expr_plus(pool, microtile->first_row, i);
-        if (!expr_is_constant(plan->rows)) {
-            row = expr_minimum(pool, row, expr_plus(pool, plan->rows, -1));
-        }
+        position = microtile_row_position(microtile, i, position);
         for (int column = 0; column < plan->stage->tile.columns; column += plan->lanes) {
-            Point point = {microtile_indices(microtile, row, expr_size(pool, column), plan->lanes)};
+            Point point = {
+                microtile_indices_at(microtile, position, expr_size(pool, column), plan->lanes)};
             points_add(lowering, plan->stage, &points, point, plan->lanes, from_identity);
         }
     }

@@ -3,14 +3,60 @@
 #include "base/integer.h"
 #include "compiler/graph/polynomial.h"
 
+static Shape row_shape(const Contraction *plan) {
+    Shape domain = plan->stage->domain;
+    return (Shape){domain.rank - 1 - plan->first_row, domain.dims + plan->first_row};
+}
+
+// Whether a row's position takes divisions by a dynamic size, which cost as much as a short sum.
+static bool has_dynamic_lines(ExprPool *pool, Shape rows) {
+    return rows.rank > 1 &&
+           !expr_is_constant(shape_count(pool, (Shape){rows.rank - 1, rows.dims + 1}));
+}
+
+static const Expr *as_position(Lowering *lowering, const Expr *index, const Expr *extent) {
+    return lower_wrap_position(lowering, lower_expr(lowering, index), extent);
+}
+
+const Expr **microtile_row_position(const Microtile *microtile, int number,
+                                    const Expr *const *before) {
+    Lowering *lowering = microtile->lowering;
+    ExprPool *pool = lowering->pool;
+    const Expr *count = microtile->plan->rows;
+    Shape rows = row_shape(microtile->plan);
+    const Expr *row = expr_plus(pool, microtile->first_row, number);
+    if (!has_dynamic_lines(pool, rows)) {
+        row = expr_is_constant(count) ? row : expr_minimum(pool, row, expr_plus(pool, count, -1));
+        return shape_position(pool, rows, row);
+    }
+    if (number == 0) {
+        return shape_position(pool, rows, as_position(lowering, row, count));
+    }
+    const Expr **position = NEW_ARRAY(expr_pool_arena(pool), const Expr *, rows.rank);
+    const Expr *zero = expr_size(pool, 0);
+    const Expr *carries = expr_less(pool, row, count);
+    for (int i = rows.rank - 1; i >= 0; i--) {
+        const Expr *index = expr_select(pool, carries, expr_plus(pool, before[i], 1), before[i]);
+        carries = i ? expr_binary(pool, OP_EQUAL, index, rows.dims[i]) : expr_boolean(pool, false);
+        position[i] = as_position(lowering, expr_select(pool, carries, zero, index), rows.dims[i]);
+    }
+    return position;
+}
+
 const Expr **microtile_indices(const Microtile *microtile, const Expr *row, const Expr *column,
                                int lanes) {
+    Lowering *lowering = microtile->lowering;
+    Shape rows = row_shape(microtile->plan);
+    return microtile_indices_at(microtile, shape_position(lowering->pool, rows, row), column,
+                                lanes);
+}
+
+const Expr **microtile_indices_at(const Microtile *microtile, const Expr *const *position,
+                                  const Expr *column, int lanes) {
     const Contraction *plan = microtile->plan;
     Shape domain = plan->stage->domain;
     ExprPool *pool = microtile->lowering->pool;
     const Expr **indices = NEW_ARRAY(expr_pool_arena(pool), const Expr *, domain.rank);
-    Shape rows = {domain.rank - 1 - plan->first_row, domain.dims + plan->first_row};
-    const Expr **position = shape_position(pool, rows, row);
     for (int i = 0; i < domain.rank - 1; i++) {
         indices[i] = i < plan->first_row ? microtile->batch[i] : position[i - plan->first_row];
     }

@@ -25,6 +25,13 @@ typedef struct {
 // The stage's indices for `lanes` columns of a row. The column counts from the microtile's first.
 const Expr **microtile_indices(const Microtile *microtile, const Expr *row, const Expr *column,
                                int lanes);
+// The position, along the stage's dimensions of rows, of a microtile's row. `before` is that of the
+// row before it. A row past the contraction's last is that last again.
+const Expr **microtile_row_position(const Microtile *microtile, int number,
+                                    const Expr *const *before);
+// As microtile_indices, for such a position.
+const Expr **microtile_indices_at(const Microtile *microtile, const Expr *const *position,
+                                  const Expr *column, int lanes);
 // `steps` are those of the loops, and so leave out a last step of the tile's depth.
 const Expr *microtile_address(ExprPool *pool, const Contraction *plan, const Expr *load,
                               const Expr **indices, const Expr **steps);

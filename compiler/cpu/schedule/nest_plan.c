@@ -509,7 +509,8 @@ static void choose_block(const Planner *planner, Nest *nest) {
     }
 }
 
-// Short strides are fast only without a mask.
+// Short strides are fast only without a mask, and so are blocks of several rows that miss the
+// cache.
 static void choose_masks(const Planner *planner, Nest *nest) {
     ExprPool *pool = planner->graph->pool;
     if (nest->vectors.op == OP_STEP || nest->vectors.lanes == 1 || nest->columns > 1) {
@@ -518,8 +519,8 @@ static void choose_masks(const Planner *planner, Nest *nest) {
     const Expr *extent = nest->stage->domain.dims[nest->vectors.dimension];
     if (extent->max > nest->vectors.lanes &&
         !expr_is(expr_remainder(pool, extent, expr_size(pool, nest->vectors.lanes)), 0)) {
-        bool guess =
-            planner->machine->cheap_masks && !has_short_strides(pool, nest, &planner->parts);
+        bool guess = planner->machine->cheap_masks && nest->rows == 1 &&
+                     !has_short_strides(pool, nest, &planner->parts);
         nest->always_masked = choose_flag(planner->chooser, "always_mask", guess);
     }
 }
