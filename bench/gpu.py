@@ -1,4 +1,4 @@
-"""Checks croft on this machine's GPU, and times it beside PyTorch and XLA; see docs/vulkan.md."""
+"""Checks croft on this machine's GPU, and times it beside PyTorch and XLA; see bench/results.md."""
 
 import argparse
 import concurrent.futures

@@ -2,7 +2,7 @@
 
 static const GpuMachine MACHINES[GPU_KINDS] = {
     // Targets do not say how large the GPU is. Schedules are chosen for a large one, which costs a
-    // small one much less than the reverse would. This is fitted to an H100: see docs/vulkan.md.
+    // small one much less than the reverse would. This is fitted to an H100: see bench/results.md.
     {
         GPU_DISCRETE,
         .units = 132,

@@ -1,4 +1,4 @@
-// Builds the one function of a language model, of any family. docs/language-models.md describes its
+// Builds the one function of a language model, of any family. docs/language-files.md describes its
 // inputs and results.
 #pragma once
 
