@@ -26,3 +26,19 @@ def test_results_agree(croft, tmp_path, case, device):
                 np.testing.assert_allclose(result, wanted, tolerance, tolerance, err_msg=port.name)
             else:
                 np.testing.assert_array_equal(result, wanted, err_msg=port.name)
+
+
+@pytest.mark.parametrize("length", [20, 100])
+def test_pytorchs_atan2_gives_a_negative_real_bin_the_phase_pi(croft, tmp_path, length):
+    text = f"""(float[1, 400, 1] x) => (y)
+    <int64 n = {{{length}}}, int64 r = {{0}}, int64 i = {{1}}, float pi = {{3.14159265}},
+     float zero = {{0}}> {{
+        s = STFT(x, n, , n) real = Gather<axis = 3>(s, r) imaginary = Gather<axis = 3>(s, i)
+        slope = Div(imaginary, real) angle = Atan(slope) up = Add(angle, pi) down = Sub(angle, pi)
+        above = Greater(imaginary, zero) turned = Where(above, up, down)
+        left = Less(real, zero) y = Where(left, turned, angle) }}"""
+    x = np.random.default_rng(1).uniform(-1, 1, (1, 400, 1)).astype(np.float32)
+    bins = np.fft.rfft(x.reshape(1, -1, length))
+    assert (bins[..., [0, -1]].real < 0).any(axis=1).all()
+    [phases] = croft.run(cases.parse(text).save(tmp_path), {"x": x}, results=1)
+    np.testing.assert_allclose(phases, np.angle(bins + 0j), atol=1e-3)

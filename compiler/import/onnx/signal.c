@@ -47,10 +47,34 @@ static const Expr *distinct_bins(ExprPool *pool, const Expr *length) {
     return expr_plus(pool, DIVIDE(length, SIZE(2)), 1);
 }
 
+// The imaginary part of a bin of a real signal's transform. That of the first and the middle bin is
+// 0, for which PyTorch gives a negative bin the phase pi, but the atan2 that it exports gives -pi.
+// Vocoders that read phases work in ONNX Runtime because, unless the length is a power of two, its
+// rounding leaves the first bin just on the side of pi. So both are put there, by less than a
+// rounding.
+static const Expr *imaginary_part(ExprPool *pool, Number value, const Expr *bin,
+                                  const Expr *length) {
+    if (!expr_is_constant(length) || __builtin_popcountll(length->value) == 1) {
+        return value.imaginary;
+    }
+    const Expr *is_real =
+        OR(EQUAL(bin, expr_size(pool, 0)), EQUAL(expr_times(pool, bin, 2), length));
+    double tilt = value.real->type == ELEMENT_F64 ? -0x1p-60 : -0x1p-30;
+    return SELECT(is_real, TIMES(value.real, tilt), value.imaginary);
+}
+
 static void return_transform(Call *call, Array array, int axis, const Expr *length,
                              bool one_sided) {
-    array = build_fourier(call->builder, with_length(call, array, axis, length), axis, length,
-                          call_integer(call, "inverse", 0));
+    bool inverse = call_integer(call, "inverse", 0);
+    bool of_real = !array.imaginary && !inverse;
+    array =
+        build_fourier(call->builder, with_length(call, array, axis, length), axis, length, inverse);
+    if (of_real && array.imaginary) {
+        const Expr **at = build_indices(call->builder, array.real->shape);
+        Number value = build_read_array(call->builder, array, at);
+        array.imaginary = graph_map(call->graph, array.real->shape,
+                                    imaginary_part(call->pool, value, at[axis], length));
+    }
     array = one_sided ? with_length(call, array, axis, distinct_bins(call->pool, length)) : array;
     call_return_like_input(call, build_join_pairs(call->builder, array));
 }
@@ -90,8 +114,10 @@ static void return_direct_transform(Call *call, Tensor *frames, int64_t length, 
     const Expr **at = build_indices(call->builder, shape);
     const Expr *turn = expr_remainder(pool, MULTIPLY(at[0], at[1]), SIZE(length));
     const Expr *angle = TIMES(CONVERT(frames->type, turn), -2 * M_PI / (double)length);
-    Tensor *table = graph_map(call->graph, shape,
-                              SELECT(LESS(at[2], SIZE(1)), UNARY(COS, angle), UNARY(SIN, angle)));
+    Number root = {UNARY(COS, angle), UNARY(SIN, angle)};
+    root.imaginary = imaginary_part(pool, root, at[1], SIZE(length));
+    Tensor *table =
+        graph_map(call->graph, shape, SELECT(LESS(at[2], SIZE(1)), root.real, root.imaginary));
     call_return(call, build_contraction(call->builder, (Array){frames}, INTEGER_LIST(0, 1, 2),
                                         (Array){table}, INTEGER_LIST(2, 3, 4),
                                         INTEGER_LIST(0, 1, 3, 4), call_tensor(call, 0)->type)
