@@ -30,6 +30,13 @@ QUANTIZATION_MARGIN = 1.1
 SENSITIVITY = "sensitivity.txt"
 SENSITIVITY_MARGIN = 3
 
+# A vocoder's phases follow its roundings, and so do the durations of a quantized one. With this
+# file, the result is a waveform, and is compared by the loudness of each band in each part of its
+# length. The file states how far those may differ, relative to their norm.
+SPECTRUM_TOLERANCE = "spectrum_tolerance.txt"
+SPECTRUM_PARTS, SPECTRUM_BANDS = 4, 32
+DURATION_TOLERANCE = 0.05
+
 # Relative to an element, or to the typical element if that is larger. Other types must be exact.
 TOLERANCES = {
     "bfloat16": 2e-2,
@@ -116,10 +123,33 @@ def largest_error(results: Sequence[Tensor], wanted: Sequence[Tensor]) -> float:
     return float(np.max(errors))
 
 
+def coarse_spectrogram(waveform: Tensor) -> Tensor:
+    def bands(part: Tensor) -> list[Any]:
+        spectrum = np.fft.rfft(part * np.hanning(part.size), norm="forward")
+        return [np.linalg.norm(band) for band in np.array_split(spectrum, SPECTRUM_BANDS)]
+
+    return np.array([bands(part) for part in np.array_split(waveform.ravel(), SPECTRUM_PARTS)])
+
+
+def published_error(folder: Path, results: Sequence[Tensor]) -> float:
+    wanted = load_arrays(folder, "expected")
+    if not (folder / SPECTRUM_TOLERANCE).exists():
+        return largest_error(results, wanted)
+    [result], [expected] = results, wanted
+    if abs(result.size - expected.size) > DURATION_TOLERANCE * expected.size:
+        return np.inf
+    return relative_error(coarse_spectrogram(result), coarse_spectrogram(expected))
+
+
 def check_results(folder: Path, results: Sequence[Tensor]) -> None:
     wanted = load_arrays(folder, "expected")
     if len(results) != len(wanted):
         raise WrongResult(f"{len(results)} results, not {len(wanted)}")
+    if (folder / SPECTRUM_TOLERANCE).exists():
+        error = published_error(folder, results)
+        if not error <= float((folder / SPECTRUM_TOLERANCE).read_text()):
+            raise WrongResult(f"the waveform's spectrogram is off by {error:.2g} of its norm")
+        return
     for index, (result, expected) in enumerate(zip(results, wanted, strict=True)):
         if (result.dtype, result.shape) != (expected.dtype, expected.shape):
             raise WrongResult(

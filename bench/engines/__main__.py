@@ -22,6 +22,7 @@ from bench.folder import (
     check_results,
     largest_error,
     load_arrays,
+    published_error,
 )
 
 
@@ -35,8 +36,9 @@ def judge(
         check_results(folder, results)
     if not (settings.quantize or is_inexact):
         return {}
-    count = len(results) if is_published else 1
-    return {"error": largest_error(results[:count], load_arrays(folder, "expected")[:count])}
+    if is_published:
+        return {"error": published_error(folder, results)}
+    return {"error": largest_error(results[:1], load_arrays(folder, "expected")[:1])}
 
 
 def answers(module: str, folder: Path, settings: Settings) -> Iterator[dict[str, Any]]:

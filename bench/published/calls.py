@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 
 from bench import trees
-from bench.folder import SENSITIVITY, Tensor, as_tensors, largest_error, save_arrays
+from bench.folder import (
+    SENSITIVITY,
+    SENSITIVITY_MARGIN,
+    SPECTRUM_TOLERANCE,
+    Tensor,
+    as_tensors,
+    largest_error,
+    save_arrays,
+)
 from bench.published.files import File
 
 
@@ -104,5 +112,10 @@ def call_folder(name: str, file: File, sizes: tuple[int, ...], models: Path) -> 
     expected = as_tensors(session.run(None, inputs))
     save_arrays(draft, "expected", expected)
     moved = as_tensors(open_session(with_nudged_weights(model)).run(None, inputs))
-    (draft / SENSITIVITY).write_text(str(largest_error(moved, expected)))
+    sensitivity = largest_error(moved, expected)
+    (draft / SENSITIVITY).write_text(str(sensitivity))
+    if file.spectrum_tolerance:
+        (draft / SPECTRUM_TOLERANCE).write_text(str(file.spectrum_tolerance))
+    elif SENSITIVITY_MARGIN * sensitivity >= 1:
+        raise ValueError(f"{folder.name} is so sensitive to rounding that even zeros would pass")
     return draft.rename(folder)

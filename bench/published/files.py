@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ class File:
     # For the inputs that bench/published/calls.py cannot guess: a value, a range to draw from,
     # or a function of the shape.
     values: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    # If not 0, the result is a waveform: see SPECTRUM_TOLERANCE.
+    spectrum_tolerance: float = 0
 
 
 def printed_table(shape: list[int]) -> Tensor:
@@ -62,9 +65,27 @@ def audio(source: Source) -> File:
     return File("speech", source, (1, 16_000), (2, 320_000))
 
 
+def kokoro_style(_: list[int]) -> Tensor:
+    """A voice like those that it was trained on. With others, its output is hundreds of times too
+    loud. Training moves a layer's weights by the change of its bias times its input, so the layers
+    that read each half of the style show that half's usual direction."""
+    import onnx
+    from onnx import numpy_helper
+
+    tensors = onnx.load(hub(KOKORO).fetch(Path())).graph.initializer
+    layers = {t.name: numpy_helper.to_array(t) for t in tensors if ".fc." in t.name}
+    halves = np.zeros((2, 128))
+    for name, weight in layers.items():
+        if name.endswith("weight"):
+            halves[int("decoder" not in name)] += layers[name.replace("weight", "bias")] @ weight
+    return np.ravel(1.2 * halves / np.linalg.norm(halves, axis=1, keepdims=True))
+
+
 def kokoro(name: str) -> File:
-    values = {"input_ids": range(43, 120), "speed": 1, "style": 0.05}
-    return File("voice", hub("onnx-community/Kokoro-82M-v1.0-ONNX", name), (6,), (30,), values)
+    """With PyTorch's phases, ONNX Runtime's own spectrogram moves by 0.04. A phase of -pi in place
+    of pi moves it by 0.2, and other phonemes by 0.5 or more."""
+    values = {"input_ids": range(43, 120), "speed": 1, "style": kokoro_style}
+    return File("voice", hub(KOKORO, name), (6,), (30,), values, spectrum_tolerance=0.12)
 
 
 def page(kind: str, source: Source, small: tuple[int, int], large: tuple[int, int]) -> File:
@@ -76,7 +97,7 @@ def table(name: str) -> File:
     return File("table", Trees(name), (1,), (1000,))
 
 
-MINILM = "Xenova/all-MiniLM-L6-v2"
+MINILM, KOKORO = "Xenova/all-MiniLM-L6-v2", "onnx-community/Kokoro-82M-v1.0-ONNX"
 SENTIMENT = ("distilbert/distilbert-base-uncased-finetuned-sst-2-english", "text-classification")
 RERANKER = ("cross-encoder/ms-marco-MiniLM-L6-v2", "text-classification")
 GPT2 = ("distilbert/distilgpt2", "text-generation-with-past")
