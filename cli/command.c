@@ -30,6 +30,39 @@ bool command_repeats(const Command *command, Flag flag) {
     return has_flag(command->repeats, flag);
 }
 
+// What llama.cpp, vLLM and OpenAI's API call some of croft's flags.
+static const struct {
+    const char *spelling;
+    Flag flag;
+} FOREIGN_FLAGS[] = {
+    {"-p", FLAG_PROMPT},
+    {"--system-prompt", FLAG_SYSTEM},
+    {"-n", FLAG_NEW_TOKENS},
+    {"--n-predict", FLAG_NEW_TOKENS},
+    {"--max-tokens", FLAG_NEW_TOKENS},
+    {"--temp", FLAG_TEMPERATURE},
+    {"--repeat-penalty", FLAG_REPETITION_PENALTY},
+    {"-c", FLAG_CONTEXT},
+    {"--ctx-size", FLAG_CONTEXT},
+    {"--max-model-len", FLAG_CONTEXT},
+    {"--host", FLAG_CHAT_LISTEN},
+    {"--port", FLAG_CHAT_LISTEN},
+};
+
+static Status refuse_flag(const Command *command, const char *spelling, size_t length,
+                          Error *error) {
+    for (size_t i = 0; i < COUNT_OF(FOREIGN_FLAGS); i++) {
+        const char *foreign = FOREIGN_FLAGS[i].spelling;
+        Flag flag = FOREIGN_FLAGS[i].flag;
+        if (command_takes(command, flag) && length == strlen(foreign) &&
+            memcmp(spelling, foreign, length) == 0) {
+            return FAIL(error, STATUS_USAGE, "%s has no flag %s: use --%s=%s", command->name,
+                        foreign, FLAGS[flag].name, FLAGS[flag].value);
+        }
+    }
+    return FAIL(error, STATUS_USAGE, "%s has no flag %.*s", command->name, (int)length, spelling);
+}
+
 // `spelling` is such as "--name", and `length` long.
 static Status find_flag(const Command *command, const char *spelling, size_t length, Flag *found,
                         Error *error) {
@@ -41,7 +74,7 @@ static Status find_flag(const Command *command, const char *spelling, size_t len
             return STATUS_OK;
         }
     }
-    return FAIL(error, STATUS_USAGE, "%s has no flag %.*s", command->name, (int)length, spelling);
+    return refuse_flag(command, spelling, length, error);
 }
 
 // Reads the flag at words[*next], and moves past it and its value.

@@ -1,5 +1,6 @@
 #include "cli/model_choice.h"
 
+#include "base/file.h"
 #include "cli/prompts.h"
 #include "runner/cache/bundle.h"
 
@@ -29,6 +30,17 @@ Status model_choice_open_for(ModelFile *file, const Invocation *invocation, Call
                             .call = call,
                             .channel_block = flag_text(invocation, FLAG_CHANNEL_BLOCK, NULL)};
     return model_file_open(file, &options, error);
+}
+
+Status model_choice_explain(const Invocation *invocation, Status status, Error *error) {
+    const char *operand = invocation->operands.items[0];
+    if ((status != STATUS_NOT_FOUND && status != STATUS_USAGE) || bundle_is_path(operand) ||
+        !file_exists(operand)) {
+        return status;
+    }
+    Error cause = *error;
+    return FAIL(error, status, "%s. To use the file or folder of that name, write ./%s",
+                cause.message, operand);
 }
 
 Status model_choice_refuse_flags(const Invocation *invocation, Error *error) {

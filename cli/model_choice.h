@@ -14,5 +14,8 @@ Status model_choice_open(ModelFile *file, const Invocation *invocation, Error *e
 // The same, for a call whose inputs are known.
 Status model_choice_open_for(ModelFile *file, const Invocation *invocation, CallPreview call,
                              Error *error);
+// Passes on the `status` of opening the operand as a reference, and adds to a failure how to name
+// a file or folder that is spelled the same.
+Status model_choice_explain(const Invocation *invocation, Status status, Error *error);
 // STATUS_USAGE if one of those flags is given, for an operand that is built already.
 Status model_choice_refuse_flags(const Invocation *invocation, Error *error);

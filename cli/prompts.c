@@ -60,7 +60,24 @@ static Status read_array(Arena *arena, const char *text, Prompts *prompts, Error
     return STATUS_OK;
 }
 
-// All in one call, since Python takes far longer to start than to tokenize.
+// Has Python do the `task` with the build's tokenizer. It takes all prompts in one call, since it
+// takes far longer to start than to tokenize.
+static Status call_tokenizer(const Invocation *invocation, const char *task, CroftFiles files,
+                             const json_t *input, Buffer *printed, Error *error) {
+    json_t *listed = json_array();
+    SCOPED(Buffer) contents = {0};
+    FOR_EACH (file, files) {
+        json_array_append_new(listed, json_pack("[s, I]", file->name, (json_int_t)file->bytes));
+        buffer_append(&contents, file->data, file->bytes);
+    }
+    SCOPED(Json)
+    order = json_pack("{s:s, s:o, s:o}", "task", task, "files", listed, "source",
+                      json_of_text(invocation->operands.items[0]));
+    TRY(json_append(input, &contents, error));
+    TRY(buffer_status(&contents, error));
+    return python_call(order, buffer_bytes(&contents), printed, error);
+}
+
 static Status tokenize(const Invocation *invocation, CroftFiles files, Prompts *prompts,
                        Error *error) {
     SCOPED(Json) texts = json_array();
@@ -69,20 +86,9 @@ static Status tokenize(const Invocation *invocation, CroftFiles files, Prompts *
             return FAIL(error, STATUS_INVALID, "it is not UTF-8");
         }
     }
-    json_t *listed = json_array();
-    SCOPED(Buffer) contents = {0};
-    FOR_EACH (file, files) {
-        json_array_append_new(listed, json_pack("[s, I]", file->name, (json_int_t)file->bytes));
-        buffer_append(&contents, file->data, file->bytes);
-    }
-    SCOPED(Json)
-    order = json_pack("{s:o, s:o}", "files", listed, "source",
-                      json_of_text(invocation->operands.items[0]));
     SCOPED(Buffer) printed = {0};
     SCOPED(Json) lists = NULL;
-    TRY(json_append(texts, &contents, error));
-    TRY(buffer_status(&contents, error));
-    TRY(python_call(order, buffer_bytes(&contents), &printed, error));
+    TRY(call_tokenizer(invocation, "encode", files, texts, &printed, error));
     TRY(json_parse(buffer_bytes(&printed), "what Python printed", &lists, error));
     for (size_t number = 0; number < json_array_size(lists); number++) {
         const json_t *tokens = json_array_get(lists, number);
@@ -93,6 +99,27 @@ static Status tokenize(const Invocation *invocation, CroftFiles files, Prompts *
         }
         PUSH(invocation->arena, prompts, prompt);
     }
+    return STATUS_OK;
+}
+
+json_t *prompt_json(const Prompt *tokens) {
+    json_t *list = json_array();
+    FOR_EACH (token, *tokens) {
+        json_array_append_new(list, json_integer(*token));
+    }
+    return list;
+}
+
+Status prompts_print_continuations(const Invocation *invocation, CroftFiles files, Prompts prompts,
+                                   const Prompt *new_tokens, Error *error) {
+    SCOPED(Json) pairs = json_array();
+    for (int i = 0; i < prompts.count; i++) {
+        json_array_append_new(pairs, json_pack("[o, o]", prompt_json(&prompts.items[i]),
+                                               prompt_json(&new_tokens[i])));
+    }
+    SCOPED(Buffer) printed = {0};
+    TRY(call_tokenizer(invocation, "decode", files, pairs, &printed, error));
+    fputs(buffer_text(&printed), stdout);
     return STATUS_OK;
 }
 

@@ -6,7 +6,7 @@
 
 #define PROMPT_FLAGS (FLAG_BIT(TOKENS) | FLAG_BIT(PROMPT))
 
-// What `bench` and `test` generate.
+// Without --new-tokens.
 enum { DEFAULT_NEW_TOKENS = 32 };
 
 typedef LIST(int32_t) Prompt;
@@ -19,5 +19,9 @@ const char *prompts_function(const Invocation *invocation);
 // They live in the invocation's arena. A text goes through the tokenizer among the build's `files`,
 // with no chat template.
 Status prompts_read(const Invocation *invocation, CroftFiles files, Prompts *prompts, Error *error);
+// Prints each prompt's new tokens as text that is safe for a terminal, with a blank line between.
+Status prompts_print_continuations(const Invocation *invocation, CroftFiles files, Prompts prompts,
+                                   const Prompt *new_tokens, Error *error);
+json_t *prompt_json(const Prompt *tokens);
 // Appends those of "1,2,3".
 Status prompt_parse(Arena *arena, Flag flag, const char *text, Prompt *tokens, Error *error);

@@ -129,12 +129,20 @@ bool name_looks_like_weight(const char *name) {
     return strchr(name, '[') != NULL;
 }
 
-static bool look_like_weights(const NamedTypes *ports, int given) {
+// The likely reason why inputs are missing, to end a message with.
+static const char *hint_at_missing(const CallTexts *texts, const NamedTypes *ports, int given) {
     bool has_path = false;
+    bool has_cache = false;
     FOR_EACH (port, *ports) {
         has_path |= name_looks_like_weight(port->name);
+        has_cache |= strcmp(port->name, "past_key_values.0.key") == 0;
     }
-    return has_path || ports->count - given > LISTED_PORTS;
+    if (has_cache) {
+        return " (`croft chat` and `croft generate` do that for a language model)";
+    }
+    return !texts->has_weights && (has_path || ports->count - given > LISTED_PORTS)
+               ? " (is --weights missing?)"
+               : "";
 }
 
 // Names each input that has no value.
@@ -151,11 +159,10 @@ static Status refuse_missing(const CallTexts *texts, const NamedTypes *ports,
     if (missing > LISTED_PORTS) {
         buffer_format(&list, " and %d more", missing - LISTED_PORTS);
     }
-    bool lacks_weights = !texts->has_weights && look_like_weights(ports, given);
     return FAIL(error, STATUS_INVALID, "missing input%s %s: give %s with %s%s",
                 missing == 1 ? "" : "s", buffer_text(&list), missing == 1 ? "it" : "each",
                 texts->inputs_flag ? texts->inputs_flag : "--input",
-                lacks_weights ? " (is --weights missing?)" : "");
+                hint_at_missing(texts, ports, given));
 }
 
 static Status read_inputs(CallValues *values, Arena *arena, const CallTexts *texts,

@@ -112,7 +112,8 @@ def time_generating(trial: Trial, job: Job, path: Path) -> None:
     device.offline().run("generate", path, *asked)
     trial.command("generate GGUF, cached", device.offline(), "generate", path, *asked)
     texts = [f"--prompt={i:0{job.prompt_tokens}}" for i in range(job.prompts)]  # a token a digit
-    trial.command("generate --prompt", device, "generate", "gguf", *texts, count, "--no-stop")
+    words = ["generate", "gguf", *texts, count, "--no-stop", "--json"]
+    trial.command("generate --prompt", device, *words)
     trial.command("chat --prompt", device, "chat", "gguf", texts[0], count, "--temperature=0")
 
 

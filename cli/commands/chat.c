@@ -110,6 +110,29 @@ static Status load_function(void *context, PulledBuild *build, Error *error) {
                                 error);
 }
 
+// Pulls the build if the device is behind.
+static Status fetch_build(const Invocation *invocation, BuildRequest *request, const char *function,
+                          bool *moves, Error *error) {
+    const char *source = invocation->operands.items[0];
+    TRY(model_choice_refuse_flags(invocation, error));
+    if (bundle_is_path(source)) {
+        return STATUS_OK;
+    }
+    TRY(as_usage(reference_parse(source, &request->reference, error), error));
+    *moves = !request->reference.build &&
+             (farm_url(invocation) || !build_came_from_elsewhere(request, &(Record){0}));
+    SCOPED(PulledBuild) build = {0};
+    Opener opener = {pull_farm_access(invocation), load_function, &(Wanted){request, function}};
+    Status status = build_open(request, source, &opener, &build, error);
+    if (status == STATUS_NOT_FOUND && strchr(source, '/') && !farm_url(invocation)) {
+        Error cause = *error;
+        return FAIL(error, status,
+                    "%s. If it is on Hugging Face, fetch it with `hf download`, and give its path",
+                    cause.message);
+    }
+    return status;
+}
+
 // Leaves `source` a bundle, or a reference that the device has. `moves` says whether a farm may
 // move it to another build.
 static Status settle_source(const Invocation *invocation, json_t *order, const char **source,
@@ -128,16 +151,8 @@ static Status settle_source(const Invocation *invocation, json_t *order, const c
     if (reference_is_path(*source) && !bundle_is_path(*source)) {
         return build_file(invocation, request, source, error);
     }
-    TRY(model_choice_refuse_flags(invocation, error));
-    if (bundle_is_path(*source)) {
-        return STATUS_OK;
-    }
-    TRY(as_usage(reference_parse(*source, &request->reference, error), error));
-    *moves = !request->reference.build &&
-             (farm_url(invocation) || !build_came_from_elsewhere(request, &(Record){0}));
-    SCOPED(PulledBuild) build = {0};
-    Opener opener = {pull_farm_access(invocation), load_function, &(Wanted){request, function}};
-    return build_open(request, *source, &opener, &build, error);
+    Status status = fetch_build(invocation, request, function, moves, error);
+    return model_choice_explain(invocation, status, error);
 }
 
 // `croft pull --watch`, which ends when this process does. The server sees what it has pulled.

@@ -174,7 +174,8 @@ Status callable_open(Callable *callable, const Invocation *invocation, Error *er
         return FAIL(error, STATUS_USAGE,
                     "--device=reference cannot generate tokens: use cpu or vulkan");
     }
-    TRY(is_file ? open_file(callable, error) : open_build(callable, operand, error));
+    TRY(is_file ? open_file(callable, error)
+                : model_choice_explain(invocation, open_build(callable, operand, error), error));
     const CroftModel *model = callable->library.model;
     callable->target = model ? croft_model_signature(model)->target : "reference";
     if (prompts_are_given(invocation)) {

@@ -51,11 +51,10 @@ static Status read_stop_tokens(const Invocation *invocation, bool stops, CroftSa
 Status generation_open(Generation *generation, const Invocation *invocation, CroftModel *model,
                        bool stops, Error *error) {
     Arena *arena = generation->arena = invocation->arena;
-    CroftFiles files = {0};
     for (int i = 0; croft_model_file_at(model, i); i++) {
-        PUSH(arena, &files, *croft_model_file_at(model, i));
+        PUSH(arena, &generation->files, *croft_model_file_at(model, i));
     }
-    TRY(prompts_read(invocation, files, &generation->prompts, error));
+    TRY(prompts_read(invocation, generation->files, &generation->prompts, error));
     int count = generation->prompts.count;
     CroftGeneratorOptions options = {.sequences = count};
     TRY(flag_integer(invocation, FLAG_CONTEXT, 1, INT32_MAX, &options.context, error));

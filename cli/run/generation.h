@@ -13,6 +13,7 @@
 // Start it as {0}.
 typedef struct {
     Arena *arena;
+    CroftFiles files; // the model's
     Prompts prompts;
     CroftGenerator *generator;
     CroftSampling sampling;

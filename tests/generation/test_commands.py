@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import subprocess
 
 import croft
 import exports
@@ -37,6 +38,34 @@ def test_generate_stops_unless_told_and_says_when_the_context_is_full(farm, fold
     assert farm.admin.json(*words, "--no-stop")["tokens"] == (said * 3)[:30]
     assert "context is full: it holds 9 tokens" in farm.admin.refuse(*words, "--context=9")
     assert "as in 1,2,3" in farm.admin.refuse(*words, "--tokens=1;2", status=2)
+
+
+def test_generate_answers_text_with_text(farm, folders):
+    shown = farm.admin.run("generate", "parrot", "--prompt=Hi", "--prompt=~")
+    assert shown == "Hello é😀\\u001b END!\n\n" + "~" * 32 + "\n"
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "advice"),
+    [
+        (["chat", "folder"], 1, "write ./folder"),
+        (["generate", "folder", "--tokens=1"], 1, "write ./folder"),
+        (["chat", "m.gguf?download=true"], 2, "write ./m.gguf?download=true"),
+        (["chat", "Qwen/Qwen3-0.6B"], 1, "`hf download`"),
+        (["chat", "folder", "--max-tokens=5"], 2, "no flag --max-tokens: use --new-tokens=N"),
+        (["generate", "folder", "--port=1"], 2, "no flag --port\n"),
+    ],
+)
+def test_a_habit_from_other_tools_gets_advice(farm, tmp_path, monkeypatch, words, status, advice):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "m.gguf?download=true").touch()
+    assert advice in farm.site.machine().refuse(*words, status=status)
+
+
+def test_run_points_a_language_model_to_chat(farm, folders):
+    refusal = farm.admin.refuse("run", "llama")
+    assert "`croft chat`" in refusal and "--weights" not in refusal
 
 
 @pytest.mark.parametrize(
@@ -122,6 +151,13 @@ def test_each_line_is_a_turn_of_one_conversation(farm, load, tmp_path):
         new = generator.generate(tokens_of(f"{history}:"), new_tokens=8, stop_tokens=[END])
         assert json.loads(line)["text"] == (reply := exports.TOKENIZER.decode(list(new)))
         history += f"\n{reply}<|end|>"
+
+
+def test_a_base_model_is_refused_before_the_first_turn(farm, folders, tmp_path):
+    (path := tmp_path / "tokenizer_config.json").write_text("{}")
+    farm.admin.run("submit", folders["parrot"], "--name=base", f"--file={path}", TARGET)
+    done = finish(farm.admin.start("chat", "base", stdin=subprocess.DEVNULL))
+    assert done.returncode == 1 and "If it is a base model" in done.stderr
 
 
 def test_chat_says_what_to_install(farm, folders, tmp_path):

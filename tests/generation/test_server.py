@@ -84,6 +84,12 @@ def test_a_wrong_request_gets_its_cause(client, fields, message):
     assert refusal.value.code == ("context_length_exceeded" if "context" in message else None)
 
 
+def test_a_wrong_path_gets_the_right_ones(client):
+    bare = client.with_options(base_url=str(client.base_url).removesuffix("v1/"))
+    with pytest.raises(openai.NotFoundError, match="no /models, only .*/v1/chat/completions"):
+        bare.models.list()
+
+
 def test_other_machines_and_web_pages_need_a_key(farm, client):
     assert "needs an API key" in farm.admin.refuse("chat", "parrot", "--listen=0.0.0.0:0")
     for header in {"Origin": "http://page.example"}, {"Host": "page.example"}:

@@ -70,7 +70,7 @@ def test_a_unigram_model_does_not_find_a_special_token_among_its_pieces():
         ("{{ raise_exception('roles must alternate') }}", "roles must alternate"),
         ("{{ messages.__class__.__name__ }}", "unsafe"),
         ("\n{% if %}", "wrong at line 2"),
-        (None, "m@1 has no chat template: submit it with --file"),
+        (None, "m@1 has no chat template. .* submit it with --file"),
     ],
 )
 def test_a_template_that_fails_says_why(template, message):

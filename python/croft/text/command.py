@@ -1,55 +1,41 @@
 """The Python half of `croft chat` and of --prompt. The program checks their flags, and hands them
 over as one JSON object."""
 
-import contextlib
 import functools
 import gc
 import importlib.util
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import croft
+from croft.text.conversation import Conversation, answer_lines, answer_person, show
 from croft.text.files import Files
 from croft.text.model import TextModel
+from croft.text.reply import Reply
 from croft.text.terminal import log, printable
 from croft.text.tokenizer import Tokenizer
 
 Order = dict[str, Any]
 
 
-def tokenize(order: Order) -> None:
-    """Standard input has the files, one after another, and then a JSON list of prompts."""
+def continuation(tokenizer: Tokenizer, prompt: list[int], new_tokens: list[int]) -> str:
+    reply = Reply(tokenizer, before=prompt)
+    return "".join(map(reply.take, new_tokens)) + reply.take(None, last=True)
+
+
+def use_tokenizer(order: Order) -> None:
+    """Standard input has the files, one after another, and then a JSON list: of texts to encode,
+    or of the prompts and new tokens to decode."""
     contents = {name: sys.stdin.buffer.read(size) for name, size in order["files"]}
     tokenizer = Tokenizer(Files(order["source"], contents.keys(), contents.__getitem__))
-    print(json.dumps([tokenizer.encode(prompt) for prompt in json.load(sys.stdin.buffer)]))
-
-
-def show(pieces: Iterator[str], as_json: bool) -> str:
-    text = []
-    try:
-        for piece in pieces:
-            text.append(piece)
-            if not as_json:
-                print(printable(piece), end="", flush=True)
-    finally:
-        if text and not as_json:
-            print(flush=True)
-    if as_json:
-        print(json.dumps({"text": "".join(text)}), flush=True)
-    return "".join(text)
-
-
-def lines_of_user() -> Iterator[str]:
-    is_terminal = sys.stdin.isatty()
-    if is_terminal and importlib.util.find_spec("readline"):
-        importlib.import_module("readline")  # lets input() edit lines
-    with contextlib.suppress(EOFError):
-        while True:
-            lines = input("> " if is_terminal else "").removeprefix("\ufeff").split("\r")
-            yield from filter(None, map(str.strip, lines))
+    listed = json.load(sys.stdin.buffer)
+    if order["task"] == "encode":
+        print(json.dumps([tokenizer.encode(prompt) for prompt in listed]))
+    else:
+        print("\n\n".join(printable(continuation(tokenizer, *pair)) for pair in listed))
 
 
 def converse(order: Order, open_model: Callable[[], croft.Model]) -> None:
@@ -59,17 +45,14 @@ def converse(order: Order, open_model: Callable[[], croft.Model]) -> None:
         log("warning: the model has no chat template, so it continues the prompt as it is")
         show(model.complete(order["prompt"], **settings), as_json)
         return
-    messages = [{"role": "system", "content": order["system"]}] if "system" in order else []
-    for line in [order["prompt"]] if "prompt" in order else lines_of_user():
-        messages.append({"role": "user", "content": line})
-        try:
-            reply = show(model.chat(messages, **settings), as_json)
-        except KeyboardInterrupt:
-            if "prompt" in order or not sys.stdin.isatty():
-                raise
-            messages.pop()
-        else:
-            messages.append({"role": "assistant", "content": reply})
+    model.tokenizer.check_template()  # before anyone types
+    conversation = Conversation(model, order.get("system"), settings, as_json)
+    if "prompt" in order:
+        conversation.answer(order["prompt"])
+    elif sys.stdin.isatty():
+        answer_person(conversation)
+    else:
+        answer_lines(conversation)
 
 
 def listen(order: Order, open_model: Callable[[], croft.Model]) -> None:
@@ -96,7 +79,7 @@ def main(word: str) -> int:
     gc.freeze()  # so that reading a vocabulary does not search the modules for garbage
     try:
         if "files" in order:
-            tokenize(order)
+            use_tokenizer(order)
         else:
             # The program does all the pulling.
             device = croft.Device(order["device"], threads=order["threads"], farm="")

@@ -51,6 +51,13 @@ def is_loopback(host: str | None) -> bool:
         return False
 
 
+def check_path(request: web.Request) -> None:
+    """The usual causes are a base_url without /v1, and OpenAI's newer /v1/responses."""
+    if isinstance(request.match_info.http_exception, web.HTTPNotFound):
+        paths = ", ".join(resource.canonical for resource in request.app.router.resources())
+        raise web.HTTPNotFound(text=f"this server has no {request.path}, only {paths}")
+
+
 async def read_body(request: web.Request) -> Json:
     try:
         return protocol.check_supported(json.loads(await request.read()))
@@ -188,6 +195,7 @@ class Server:
         ) -> web.StreamResponse:
             try:
                 self._admit(request)
+                check_path(request)
                 return await handler(request)
             except Exception as failure:
                 status, body = failure_reply(failure)

@@ -159,13 +159,19 @@ class Tokenizer:
         """With the special tokens that the tokenizer itself adds, such as BOS, and no others."""
         return self._tokenize(self._user_guard.hide(text), True)
 
-    @functools.cached_property
-    def _render(self) -> Callable[[dict[str, Any]], str]:
+    def check_template(self) -> str:
+        """Returns the chat template, or raises InvalidError if there is none."""
         if self.template is None:
             raise InvalidError(
-                f"{self._owner} has no chat template: submit it with --file=chat_template.jinja"
+                f"{self._owner} has no chat template. If it is a base model, use its instruct "
+                "version, or continue plain text with `croft generate` or /v1/completions. "
+                "To add a template, submit it with --file=chat_template.jinja"
             )
-        return compile_template(self.template)
+        return self.template
+
+    @functools.cached_property
+    def _render(self) -> Callable[[dict[str, Any]], str]:
+        return compile_template(self.check_template())
 
     def encode_chat(
         self, messages: Sequence[Message], variables: Mapping[str, Any] | None = None
