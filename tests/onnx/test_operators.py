@@ -42,3 +42,12 @@ def test_pytorchs_atan2_gives_a_negative_real_bin_the_phase_pi(croft, tmp_path, 
     assert (bins[..., [0, -1]].real < 0).any(axis=1).all()
     [phases] = croft.run(cases.parse(text).save(tmp_path), {"x": x}, results=1)
     np.testing.assert_allclose(phases, np.angle(bins + 0j), atol=1e-3)
+
+
+def test_the_parts_of_a_real_bin_do_not_cancel_together(croft, tmp_path):
+    """That atan2 gives NaN where both are 0, and one NaN spoils a vocoder's whole waveform."""
+    text = "(float[1, 9000, 1] x) => (y) <int64 h = {1}, int64 n = {20}> { y = STFT(x, h, , n) }"
+    x = np.random.default_rng(0).integers(-9, 10, (1, 9000, 1)).astype(np.float32)
+    [y] = croft.run(cases.parse(text).save(tmp_path), {"x": x}, results=1)
+    real, imaginary = y[0, :, -1].T
+    assert imaginary[real == 0].any()

@@ -59,8 +59,11 @@ static const Expr *imaginary_part(ExprPool *pool, Number value, const Expr *bin,
     }
     const Expr *is_real =
         OR(EQUAL(bin, expr_size(pool, 0)), EQUAL(expr_times(pool, bin, 2), length));
-    double tilt = value.real->type == ELEMENT_F64 ? -0x1p-60 : -0x1p-30;
-    return SELECT(is_real, TIMES(value.real, tilt), value.imaginary);
+    // Not a power of two: a sum of tilted terms must round in its own way, or it would cancel to 0
+    // whenever the real part does, and that atan2 would divide 0 by 0.
+    double tilt = value.real->type == ELEMENT_F64 ? -1e-18 : -1e-9;
+    return SELECT(AND(is_real, NOT_EQUAL(value.real, CONSTANT(value.real, 0))),
+                  TIMES(value.real, tilt), value.imaginary);
 }
 
 static void return_transform(Call *call, Array array, int axis, const Expr *length,
