@@ -123,6 +123,22 @@ def test_the_first_element_of_an_axis_stretches_in_a_model_from_torch_export(cro
     assert croft("run", path, "--input=3xf32=5,7,4").endswith("3xf32=0 2 -1\n")
 
 
+def test_torch_exports_spelling_of_a_strided_size_is_seen_through(croft, tmp_path):
+    text = """(float[n] x) => (y, q)
+    <int64 one = {1}, int64 four = {4}, int64[1] start = {0}, int64[1] end = {9999999999},
+     int64[1] step = {4}> {
+      n = Size(x)  m = Sub(n, one)  q = Div(m, four)  count = Add(q, one)
+      part = Slice(x, start, end, start, step)  shape = Unsqueeze(count, start)
+      ones = ConstantOfShape<value = float[1] {1}>(shape)  y = Concat<axis = 0>(part, ones)
+    }"""
+    key = "pkg.torch.export.ExportedProgram.graph_signature"
+    path = save(tmp_path, text, lambda model: model.graph.metadata_props.add(key=key))
+    for n, (size, quotient) in {0: (1, 0), 1: (2, 0), 4: (2, 0), 9: (6, 2)}.items():
+        y, q = croft.run(path, {"x": np.zeros(n, np.float32)}, results=2)
+        assert (y.size, q) == (size, quotient)
+    assert "f32[((n0 + 3) / 4) * 2]" in croft("dump", path, "--after=import")
+
+
 def test_elements_of_different_sizes_are_not_stacked(croft, tmp_path):
     text = """(float[n] x) => (y) <int64 two = {2}> {
       parts = SplitToSequence(x, two)

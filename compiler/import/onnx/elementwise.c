@@ -4,10 +4,12 @@
 #include <assert.h>
 
 #include "compiler/import/decompose/bounds.h"
+#include "compiler/import/decompose/sizes.h"
 #include "compiler/import/decompose/special.h"
 #include "compiler/import/onnx/activation.h"
 #include "compiler/import/onnx/broadcast.h"
 #include "compiler/import/onnx/half_precision.h"
+#include "compiler/import/onnx/importer.h"
 #include "compiler/import/onnx/operators.h"
 
 typedef struct {
@@ -89,9 +91,32 @@ static void check_divisor(const Call *call, Shape domain) {
         (Bounds){SIZE(0), SELECT(divides, SIZE(1), SIZE(2)), "integer division by zero", SIZE(0)});
 }
 
+// torch.export spells the size of a strided convolution's result as (n - 1) / stride + 1. Div
+// rounds towards 0, so that is the convolution's own size only if n is not 0. The usual case
+// assumes so, to see through reshapes to such a size. NULL for any other division.
+static const Expr *usual_quotient(const Call *call, Shape domain) {
+    ExprPool *pool = call->pool;
+    if (!call->importer->file->message->strict_sizes || domain.rank > 0 ||
+        call_tensor(call, 0)->type != ELEMENT_I64) {
+        return NULL;
+    }
+    const Expr *size = build_known_size(call->builder, call_tensor(call, 0), 0);
+    const Expr *stride = build_known_size(call->builder, call_tensor(call, 1), 0);
+    bool fits = size && stride && size->min == -1 && size->max > 0 && expr_is_constant(stride) &&
+                stride->value > 1;
+    return fits && call_assume(call, LESS_EQUAL(SIZE(0), size))
+               ? CONVERT(ELEMENT_I64, DIVIDE(size, stride))
+               : NULL;
+}
+
 static void translate_divide(Call *call) {
     Elements x = broadcast_inputs(call);
     check_divisor(call, x.domain);
+    const Expr *usual = usual_quotient(call, x.domain);
+    if (usual) {
+        call_return_map(call, x.domain, usual);
+        return;
+    }
     call_return_map(call, x.domain, combine(call, x, FUNCTION_DIVIDE));
 }
 
