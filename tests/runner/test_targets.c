@@ -22,9 +22,12 @@ TEST(a_target_has_one_spelling) {
 
 TEST(a_bad_target_is_refused_with_the_choices) {
     static const char *const CASES[][2] = {
-        {"x86-64-v5", "x86-64-v2, x86-64-v3"}, {"x86-64-v3+avx512bf16", "it takes +avxvnni"},
-        {"x86-64-v4+f64", "'+f64'"},           {"vulkan+", "'+'"},
-        {"vulkan+bindings=", "+bindings=N"},   {"vulkan+bindings=1x", "'+bindings=1x'"},
+        {"x86-64-v5", "x86-64-v2, x86-64-v3"},
+        {"x86-64-v3+avx512bf16", "this target takes +avxvnni"},
+        {"x86-64-v4+f64", "'+f64'"},
+        {"vulkan+", "'+'"},
+        {"vulkan+bindings=", "+bindings=N"},
+        {"vulkan+bindings=1x", "'+bindings=1x'"},
     };
     for (size_t i = 0; i < COUNT_OF(CASES); i++) {
         Error error;
