@@ -53,6 +53,9 @@ static Status copy_databases(Store *store, const char *folder, FileLock *objects
 static Status mark_as_backup(Store *copy, double time, Error *error) {
     SCOPED(BorrowedDatabase) index = NULL;
     TRY(database_borrow(copy->index, &index, error));
+    if (!store_has_farm_table(index)) {
+        return database_status(index, error);
+    }
     SCOPED(Transaction) transaction = transaction_begin(index, TRANSACTION_DURABLE);
     EXECUTE(index, QUERY_FARM_MARK_BACKUP, time);
     return transaction_commit(&transaction, error);
@@ -81,7 +84,7 @@ static Status gather_blobs(Store *copy, Error *error) {
 }
 
 static Status finish_copy(const char *folder, double time, Error *error) {
-    SCOPED(Store) copy = {0};
+    SCOPED(Store) copy = {.skips_migrations = true};
     TRY(store_open_folder(&copy, folder, error));
     TRY(mark_as_backup(&copy, time, error));
     Status status = gather_blobs(&copy, error);

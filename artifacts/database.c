@@ -208,7 +208,7 @@ static Status migrate(Database *database, Error *error) {
     const DatabaseFormat *format = &database->pool->format;
     int version = 0;
     TRY(read_version(database, &version, error));
-    if (!format->migrations[version]) {
+    if (!format->migrations[version] || (format->skips_migrations && version > 0)) {
         return STATUS_OK;
     }
     SCOPED(Transaction) transaction = transaction_begin(database, TRANSACTION_WRITE);

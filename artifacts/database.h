@@ -13,6 +13,7 @@ typedef struct DatabasePool DatabasePool;
 typedef struct {
     const char *const *migrations;
     int page_bytes;
+    bool skips_migrations; // a file of an older format is left in it
 } DatabaseFormat;
 
 // Opens nothing yet. Any thread may use the pool, and other processes the file.

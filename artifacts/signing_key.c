@@ -8,19 +8,24 @@
 #include "base/random.h"
 
 // The columns of QUERY_FARM_KEY.
-enum { FARM_KEY, FARM_EARLIER_KEYS, FARM_LAST_MANIFEST };
+enum { FARM_KEY, FARM_EARLIER_KEYS };
+
+static Rows select_farm_key(Database *index) {
+    return store_has_farm_table(index) ? SELECT(index, QUERY_FARM_KEY) : (Rows){index};
+}
 
 bool signing_key_expected(Database *index, FarmKey *key) {
-    SCOPED(Rows) farm = SELECT(index, QUERY_FARM_KEY);
-    if (!rows_next(&farm)) {
-        return false;
-    }
-    *key = rows_digest(&farm, FARM_KEY);
-    if (rows_bytes(&farm, FARM_KEY).size > 0) {
+    SCOPED(Rows) farm = select_farm_key(index);
+    if (rows_next(&farm) && rows_bytes(&farm, FARM_KEY).size > 0) {
+        *key = rows_digest(&farm, FARM_KEY);
         return true;
     }
     // A store of format 1 has it only in its manifests.
-    Digest digest = rows_digest(&farm, FARM_LAST_MANIFEST);
+    SCOPED(Rows) last = SELECT(index, QUERY_LAST_MANIFEST);
+    if (!rows_next(&last)) {
+        return false;
+    }
+    Digest digest = rows_digest(&last, 0);
     SCOPED(Buffer) manifest = {0};
     Error none;
     return blob_get(index, &digest, &manifest, &none) == STATUS_OK &&
@@ -76,7 +81,7 @@ Status signing_key_load(const Store *store, Database *index, Signer **signer, Di
     if (bytes.size != DIGEST_BYTES) {
         return refuse_key(&path, "damaged", error);
     }
-    SCOPED(Rows) farm = SELECT(index, QUERY_FARM_KEY);
+    SCOPED(Rows) farm = select_farm_key(index);
     SCOPED(OwnedSigner) loaded = NULL;
     const char *earlier_keys = rows_next(&farm) ? rows_text(&farm, FARM_EARLIER_KEYS) : NULL;
     TRY(database_status(index, error));

@@ -9,8 +9,7 @@
 
 #include "artifacts/chunk.h"
 
-static const DatabaseFormat INDEX_FORMAT = {INDEX_MIGRATIONS, 4096};
-static const DatabaseFormat WEIGHTS_FORMAT = {WEIGHTS_MIGRATIONS, 65536};
+enum { INDEX_PAGE_BYTES = 4096, WEIGHTS_PAGE_BYTES = 65536 };
 
 bool store_exists(const char *home) {
     Path path;
@@ -103,11 +102,13 @@ Status store_open(Store *store, const char *home, Error *error) {
 
 Status store_open_folder(Store *store, const char *folder, Error *error) {
     TRY(path_format(&store->folder, error, "%s", folder));
+    DatabaseFormat index = {INDEX_MIGRATIONS, INDEX_PAGE_BYTES, store->skips_migrations};
+    DatabaseFormat weights = {WEIGHTS_MIGRATIONS, WEIGHTS_PAGE_BYTES, store->skips_migrations};
     Path path;
     TRY(path_format(&path, error, "%s/" STORE_INDEX, folder));
-    TRY(database_pool_create(path.text, &INDEX_FORMAT, &store->index, error));
+    TRY(database_pool_create(path.text, &index, &store->index, error));
     TRY(path_format(&path, error, "%s/" STORE_WEIGHTS, folder));
-    TRY(database_pool_create(path.text, &WEIGHTS_FORMAT, &store->weights, error));
+    TRY(database_pool_create(path.text, &weights, &store->weights, error));
     return buckets_create(&store->buckets, error);
 }
 
@@ -117,6 +118,10 @@ void Store_release(Store *store) {
     buckets_destroy(store->buckets);
     store->index = store->weights = NULL;
     store->buckets = NULL;
+}
+
+bool store_has_farm_table(Database *index) {
+    return SELECT_INTEGER(index, QUERY_VERSION) > 1;
 }
 
 // Seeded by the digest, so that a damaged index cannot pass one blob off as another.

@@ -20,6 +20,9 @@ typedef struct {
     DatabasePool *weights;
     Buckets *buckets;
     const char *bucket_url; // where new chunks go; NULL for weights.db
+    // Set before it is opened. Its databases stay in the format that they have, so only queries
+    // that every format answers will do.
+    bool skips_migrations;
 } Store;
 
 bool store_exists(const char *home);
@@ -29,6 +32,8 @@ Status store_open(Store *store, const char *home, Error *error);
 // For a folder that is there, on any file system, as a copy that only this process uses may be.
 Status store_open_folder(Store *store, const char *folder, Error *error);
 void Store_release(Store *store);
+// Whether the index has the table `farm`, which format 1 lacks.
+bool store_has_farm_table(Database *index);
 
 // A blob as it is kept. What puts one has checked that `packed` unpacks to `digest`.
 typedef struct {

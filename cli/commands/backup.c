@@ -12,16 +12,16 @@ static Status command_backup(const Invocation *invocation, Error *error) {
             "%s holds no farm: run backup on the coordinator's machine, with its CROFT_HOME",
             home.text);
     }
-    SCOPED(Store) store = {0};
+    SCOPED(Store) store = {.skips_migrations = true};
     TRY(store_open(&store, home.text, error));
     SCOPED(BorrowedDatabase) index = NULL;
     TRY(database_borrow(store.index, &index, error));
-    int64_t newest = SELECT_INTEGER(index, QUERY_BUILD_NEXT_ID) - 1;
+    bool has_builds = SELECT_INTEGER(index, QUERY_ANY_BUILD);
     TRY(database_status(index, error));
     BorrowedDatabase_release(&index);
     const char *folder = invocation->operands.items[0];
     TRY(store_back_up(&store, folder, error));
-    if (newest == 0) {
+    if (!has_builds) {
         fprintf(
             stderr,
             "croft: warning: the farm in %s has no builds: is that the coordinator's CROFT_HOME?\n",
@@ -39,6 +39,7 @@ const Command COMMAND_BACKUP = {
     .operands = "FOLDER",
     .run = command_backup,
     .summary = "Back up the farm in CROFT_HOME to a folder, even while it is serving.",
-    .details = "To restore it, run `croft serve` with CROFT_HOME set to that folder.",
+    .details = "To restore it, run `croft serve` with CROFT_HOME set to that folder. A farm "
+               "that an older croft made is copied as it is, so that croft can still serve it.",
     .examples = "croft backup /backups/2030-01-31",
 };

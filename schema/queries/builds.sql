@@ -6,6 +6,9 @@ SELECT id FROM builds WHERE request = ?1;
 -- BUILD_NEXT_ID:
 SELECT max(1, 1 + coalesce(max(id), 0), (SELECT epoch FROM farm)) FROM builds;
 
+-- ANY_BUILD:
+SELECT 1 FROM builds WHERE id > 0 LIMIT 1;
+
 -- BUILD_ADD: id, name, compiler, owner, time, submitter, request, source, weights, tags, lines
 INSERT INTO builds (id, name, state, compiler, owner, created, submitter, request, source, weights,
                     wanted_tags, lines)

@@ -1,10 +1,10 @@
 -- The farm's key, and its restores.
 
 -- FARM_KEY:
-SELECT key, earlier_keys,
-       iif(key IS NULL, (SELECT manifest FROM builds WHERE id > 0 AND state = 'ready'
-                         ORDER BY finished DESC LIMIT 1), NULL)
-FROM farm;
+SELECT key, earlier_keys FROM farm;
+
+-- LAST_MANIFEST:
+SELECT manifest FROM builds WHERE id > 0 AND state = 'ready' ORDER BY finished DESC LIMIT 1;
 
 -- FARM_NOTE_KEY: key
 UPDATE farm SET key = ?1 WHERE key IS NULL;

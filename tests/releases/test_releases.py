@@ -109,6 +109,34 @@ def test_a_farm_serves_all_of_its_builds(release, farm):
             release.check(machine, reference, build, device)
 
 
+def test_a_backup_migrates_neither_the_farm_nor_the_copy(release):
+    def contents(machine):
+        """The index's format, its tables, and all that they hold."""
+        tables = machine.sql("SELECT name, sql FROM sqlite_schema WHERE type = 'table'")
+        rows = {table: machine.sql(f"SELECT * FROM {table[0]}") for table in tables}
+        return machine.sql("PRAGMA user_version"), rows
+
+    original, copy = release.machine("farm"), release.site.machine()
+    before = contents(original)
+    assert original.attempt("backup", copy.home).stderr == ""
+    assert contents(original) == before and contents(copy) == before
+
+    restored = Farm(release.site, "--workers=0", host=copy)
+    try:
+        assert restored.admin.json("status")["restored"]
+        restored.admin.run("verify")
+        assert restored.admin.run("key") == original.run("key")
+        release.check(restored.machine(), "picture:prod", "picture@2", "cpu")
+    finally:
+        restored.stop()
+
+
+def test_a_backup_notices_that_the_signing_key_is_lost(release):
+    original = release.machine("farm")
+    (original.home / "farm/signing.key").unlink()
+    assert "signing.key, is missing" in original.refuse("backup", release.site.folder / "copy")
+
+
 def test_a_farm_knows_who_followed_its_tags_and_is_not_taken_for_restored(farm):
     other = HERE.parents[1] / "examples/simple_mul/model.mlir"
     words = "submit", other, "--name=picture", "--tag=prod", "--target=x86-64-v2"
