@@ -61,12 +61,18 @@ bool http_is_transient(long code) {
 }
 
 Status http_check_certificate(CURLcode result, const char *peer, const char *cause, Error *error) {
-    return result == CURLE_PEER_FAILED_VERIFICATION || result == CURLE_SSL_CACERT_BADFILE
-               ? FAIL(error, STATUS_FAILED,
-                      "cannot verify the TLS certificate of %s: %s. For a private certificate "
-                      "authority, set CROFT_CA_FILE to its PEM file",
-                      peer, cause)
-               : STATUS_OK;
+    if (result != CURLE_PEER_FAILED_VERIFICATION && result != CURLE_SSL_CACERT_BADFILE) {
+        return STATUS_OK;
+    }
+    const char *advice = "For a private certificate authority, set CROFT_CA_FILE to its PEM file";
+    if (result == CURLE_SSL_CACERT_BADFILE) {
+        advice = "CROFT_CA_FILE must name a readable PEM file of certificates";
+    } else if (strstr(cause, "subject name")) { // libcurl has no code of its own for this
+        advice =
+            "Use a host name that the certificate lists, or add this one to its subjectAltName";
+    }
+    return FAIL(error, STATUS_FAILED, "cannot verify the TLS certificate of %s: %s. %s", peer,
+                cause, advice);
 }
 
 Status http_pause(const Interruption *interruption, double seconds, Error *error) {

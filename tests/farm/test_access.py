@@ -156,7 +156,12 @@ def test_tls_with_ones_own_certificate(serve, network, tmp_path):
     farm = serve("--workers=1", f"--certificate={certificate}", f"--private-key={key}")
     assert farm.url.startswith("https://")
     assert "cannot verify the TLS certificate" in farm.admin.refuse("history")
+    for wrong in key, tmp_path / "missing.pem":
+        mistaken = farm.machine(CROFT_CA_FILE=str(wrong))
+        assert "must name a readable PEM" in mistaken.refuse("history")
     trusting = farm.machine(CROFT_CA_FILE=str(certificate))
+    unlisted = f"--farm={farm.url.replace('127.0.0.1', 'localhost')}"
+    assert "name that the certificate lists" in trusting.refuse("history", unlisted)
     trusting.submit(network)
     trusting.check(network, "net")
     assert finish(trusting.start("worker", "--exit-when-idle=0")).returncode == 0
