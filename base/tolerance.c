@@ -26,7 +26,11 @@ static double part_value(const HostTensor *tensor, int64_t index) {
                                    : (double)bits;
 }
 
-// Sizes are counted by their binary exponents. Those of 1e9 and more are never typical.
+static const double LEAST_UNTYPICAL_SIZE = 1e9;
+// Smaller floats may be rounding errors of a zero, so nothing is measured as a share of them.
+static const double LEAST_SCALE = 1e-2;
+
+// Sizes are counted by their binary exponents.
 enum {
     SMALLEST_EXPONENT = -1022,
     BINADE_COUNT = 30 - SMALLEST_EXPONENT,
@@ -70,27 +74,38 @@ static int find_masks(const Binades *binades) {
     }
 }
 
-// The geometric mean of the floats that are neither zeros nor masks, and at least 0.01.
-static double typical_size(const HostTensor *tensor) {
-    Binades binades = {0};
+static void count_binades(const HostTensor *tensor, Binades *binades) {
     bool has_floats = element_is_float(element_part(tensor->type.element));
     int64_t count = has_floats ? host_tensor_count(tensor) : 0;
     for (int64_t i = 0; i < count; i++) {
         double size = magnitude(tensor, i);
-        binades.has_zero |= size == 0;
-        if (isnormal(size) && size < 1e9) {
+        binades->has_zero |= size == 0;
+        if (isnormal(size) && size < LEAST_UNTYPICAL_SIZE) {
             int binade = ilogb(size) - SMALLEST_EXPONENT;
-            binades.counts[binade]++;
-            binades.logarithms[binade] += log(size);
+            binades->counts[binade]++;
+            binades->logarithms[binade] += log(size);
         }
     }
+}
+
+// The geometric mean of the floats that are neither zeros nor masks, and at least LEAST_SCALE.
+static double typical_size(const HostTensor *tensor) {
+    Binades binades = {0};
+    count_binades(tensor, &binades);
     double logarithms = 0;
     int64_t used = 0;
     for (int binade = find_masks(&binades) - 1; binade >= 0; binade--) {
         logarithms += binades.logarithms[binade];
         used += binades.counts[binade];
     }
-    return fmax(used ? exp(logarithms / (double)used) : 0, 1e-2);
+    return fmax(used ? exp(logarithms / (double)used) : 0, LEAST_SCALE);
+}
+
+// Elements of this size or more are masks.
+static double least_mask_size(const HostTensor *tensor) {
+    Binades binades = {0};
+    count_binades(tensor, &binades);
+    return fmin(ldexp(1, find_masks(&binades) + SMALLEST_EXPONENT), LEAST_UNTYPICAL_SIZE);
 }
 
 Tolerance tolerance_for(const HostTensor *expected, double relative) {
@@ -103,20 +118,25 @@ Tolerance tolerance_for(const HostTensor *expected, double relative) {
 }
 
 double tolerance_drift(const HostTensor *got, const HostTensor *baseline) {
-    bool has_floats = element_is_float(element_part(baseline->type.element));
-    double typical = has_floats ? typical_size(baseline) : 1;
-    double drift = 0;
+    double least_mask = least_mask_size(baseline);
+    double squared_error = 0;
+    double squared_norm = 0;
+    double worst_mask = 0;
     int64_t parts = host_tensor_count(got) * element_part_count(got->type.element);
     for (int64_t i = 0; i < parts; i++) {
         double a = part_value(got, i);
         double b = part_value(baseline, i);
-        if (a == b || (isnan(a) && isnan(b))) {
-            continue;
+        double distance = isfinite(a) ? fabs(a - b) : INFINITY;
+        if (fabs(b) < least_mask) {
+            squared_error += distance * distance;
+            squared_norm += b * b;
+        } else if (a != b && !(isnan(a) && isnan(b))) {
+            worst_mask = fmax(worst_mask, isfinite(b) ? distance / fabs(b) : 1);
         }
-        double distance = isfinite(a) ? fabs(a - b) / fmax(fabs(b), typical) : INFINITY;
-        drift = fmax(drift, isfinite(b) ? distance : 1);
     }
-    return drift;
+    bool has_floats = element_is_float(element_part(baseline->type.element));
+    double scale = fmax(sqrt(squared_norm), has_floats ? LEAST_SCALE : 1);
+    return fmax(sqrt(squared_error) / scale, worst_mask);
 }
 
 NonFinite tolerance_count_non_finite(const HostTensor *tensor, const HostTensor *unless) {
@@ -139,6 +159,17 @@ NonFinite tolerance_count_non_finite(const HostTensor *tensor, const HostTensor 
         }
     }
     return found;
+}
+
+bool tolerance_is_finite(const HostTensor *tensor) {
+    NonFinite found = tolerance_count_non_finite(tensor, NULL);
+    return found.nans + found.infinities == 0;
+}
+
+int64_t tolerance_count_broken(const HostTensor *result) {
+    NonFinite found = tolerance_count_non_finite(result, NULL);
+    int64_t faults = found.nans + found.infinities;
+    return found.nans > 0 || faults == host_tensor_count(result) ? faults : 0;
 }
 
 static bool elements_agree(const HostTensor *got, const HostTensor *expected, int64_t index,

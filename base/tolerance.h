@@ -19,8 +19,9 @@ Status tolerance_check(const HostTensor *got, const HostTensor *expected, Tolera
 
 // In these two, the tensors have one shape, and both or neither are complex.
 
-// The largest difference of an element, as a share of the baseline's element or of its typical one,
-// whichever is larger. It is 1 where only the baseline's is NaN or infinite.
+// The L2 norm of the difference, as a share of the baseline's norm. Masks would swamp that norm, so
+// each is judged alone, by its relative error, and the largest of all these counts. It is at least
+// 1 where only the baseline's element is NaN or infinite.
 double tolerance_drift(const HostTensor *got, const HostTensor *baseline);
 
 typedef struct {
@@ -30,3 +31,8 @@ typedef struct {
 
 // It leaves out the elements that are not finite in `unless` either, which may be NULL.
 NonFinite tolerance_count_non_finite(const HostTensor *tensor, const HostTensor *unless);
+
+bool tolerance_is_finite(const HostTensor *tensor);
+// How many elements are NaN or infinite; or 0 if they may be a mask's, which has no NaN and leaves
+// some element finite.
+int64_t tolerance_count_broken(const HostTensor *result);

@@ -26,8 +26,8 @@
     X(MAX_SLOWDOWN, "max-slowdown", "PERCENT",                                                     \
       "fail if the build is this much slower than the baseline, such as 10% (default: no limit)")  \
     X(MAX_DRIFT, "max-drift", "FRACTION",                                                          \
-      "fail if the outputs differ from the baseline's by more than this, such as 0.01 or 1% "      \
-      "(default: no limit)")                                                                       \
+      "fail if an output's relative L2 error from the baseline's is above this, such as 0.05 or "  \
+      "5% (default: no limit)")                                                                    \
     X(PROMOTE, "promote", "TAG", "point this tag at the build if it passes on every runner")       \
     X(CALLS, "calls", "N", "the number of calls to time (default: as many as fit in one second)")  \
     X(MAP_WEIGHTS, "map-weights", NULL,                                                            \

@@ -91,7 +91,15 @@ static Status run_sample(CroftModel *model, Error *error) {
     for (int i = 0; i < sample.inputs.count && i < signature->input_count; i++) {
         call.inputs[i] = library_tensor(&sample.inputs.items[i].tensor);
     }
-    return call_make(&call, error) == STATUS_OK ? STATUS_OK : sample_explain_failure(error);
+    if (call_make(&call, error) != STATUS_OK) {
+        return sample_explain_failure(error);
+    }
+    for (int i = 0; i < signature->result_count; i++) {
+        HostTensor result;
+        TRY(call_read_result(&call, i, &result, error));
+        TRY(sample_check_result(&sample, &result, i, error));
+    }
+    return STATUS_OK;
 }
 
 static Status get_ready(void *context, Error *error) {

@@ -25,13 +25,12 @@ static const HostTensor *counterpart(const ResultChecks *checks, const HostTenso
 static bool inputs_are_finite(const ResultChecks *checks) {
     bool finite = true;
     FOR_EACH (input, checks->inputs) {
-        NonFinite found = tolerance_count_non_finite(*input, NULL);
-        finite &= found.nans + found.infinities == 0;
+        finite &= tolerance_is_finite(*input);
     }
     return finite;
 }
 
-// A baseline excuses nothing, since it may be broken too. Some infinities may be a mask's.
+// A baseline excuses nothing, since it may be broken too.
 static Status check_finite(const ResultChecks *checks, const HostTensor *result, int number,
                            Error *error) {
     const HostTensor *baseline = counterpart(checks, result, number);
@@ -44,9 +43,8 @@ static Status check_finite(const ResultChecks *checks, const HostTensor *result,
                     " of %" PRId64 " elements; the first is element %" PRId64,
                     number, faults, count, found.first);
     }
-    found = tolerance_count_non_finite(result, NULL);
-    faults = found.nans + found.infinities;
-    if (faults > 0 && (found.nans > 0 || faults == count) && inputs_are_finite(checks)) {
+    faults = tolerance_count_broken(result);
+    if (faults > 0 && inputs_are_finite(checks)) {
         return FAIL(error, STATUS_FAILED,
                     "result[%d] is NaN or infinite in %" PRId64 " of %" PRId64
                     " elements, for finite inputs. If that is right, give it as --expected_output",
@@ -55,18 +53,45 @@ static Status check_finite(const ResultChecks *checks, const HostTensor *result,
     return STATUS_OK;
 }
 
+// Two kinds of hardware may round a quantised activation differently, and then every element
+// differs. So a test that allows drift, and names no tolerance, allows as much between runners.
+static Status check_agreement(const ResultChecks *checks, const HostTensor *result,
+                              const HostTensor *agreed, Error *error) {
+    Status status =
+        tolerance_check(result, agreed, tolerance_for(agreed, checks->tolerance), error);
+    if (status == STATUS_OK || checks->tolerance >= 0 ||
+        !tensor_type_equal(&result->type, &agreed->type)) {
+        return status;
+    }
+    double drift = tolerance_drift(result, agreed);
+    if (checks->max_drift >= 0) {
+        return drift <= checks->max_drift
+                   ? STATUS_OK
+                   : FAIL(error, STATUS_FAILED, "the drift between them is %.3g, and %g is allowed",
+                          drift, checks->max_drift);
+    }
+    Error difference = *error;
+    return FAIL(error, STATUS_FAILED,
+                "%s. The drift between them is %.3g: for a quantised build, allow that with "
+                "--baseline and --max-drift",
+                difference.message, drift);
+}
+
 static Status check_values(const ResultChecks *checks, const HostTensor *result, int number,
                            Error *error) {
     const HostTensor *expected = item_at(checks->expected, number);
-    TRY(expected ? STATUS_OK : check_finite(checks, result, number, error));
-    const HostTensor *right = expected ? expected : item_at(checks->agreed, number);
-    if (!right || tolerance_check(result, right, tolerance_for(right, checks->tolerance), error) ==
-                      STATUS_OK) {
-        return STATUS_OK;
+    if (expected) {
+        Tolerance tolerance = tolerance_for(expected, checks->tolerance);
+        return tolerance_check(result, expected, tolerance, error) == STATUS_OK
+                   ? STATUS_OK
+                   : error_prefix(error, "result[%d] differs from --expected_output", number);
     }
-    return expected ? error_prefix(error, "result[%d] differs from --expected_output", number)
-                    : error_prefix(error, "result[%d] differs from the result on the runner %s",
-                                   number, checks->agreed_runner);
+    TRY(check_finite(checks, result, number, error));
+    const HostTensor *agreed = item_at(checks->agreed, number);
+    return !agreed || check_agreement(checks, result, agreed, error) == STATUS_OK
+               ? STATUS_OK
+               : error_prefix(error, "result[%d] differs from the result on the runner %s", number,
+                              checks->agreed_runner);
 }
 
 static Status check_drift(const ResultChecks *checks, TensorList results, const double *drifts,

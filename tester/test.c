@@ -56,6 +56,23 @@ static Status make_up_inputs(Arena *arena, const NamedTypes *inputs, TensorList 
     return STATUS_OK;
 }
 
+// Lists the inputs of the build's sample, if it has one for the function under test.
+static Status take_sample(Test *test, TensorList *tensors, Error *error) {
+    const ManifestWeight *file = manifest_weight(&test->manifest, MANIFEST_FILE_PREFIX SAMPLE_FILE);
+    if (!file) {
+        return STATUS_OK;
+    }
+    Bytes contents;
+    TRY(remote_file_read(test->client, file, &test->arena, &contents, error));
+    TRY(sample_decode(contents, &test->sample, error));
+    if (strcmp(test->sample.function, test->plan.function) == 0) {
+        FOR_EACH (input, test->sample.inputs) {
+            PUSH(&test->arena, tensors, &input->tensor);
+        }
+    }
+    return STATUS_OK;
+}
+
 // Lists the inputs and then the expected results, and describes them in `request`.
 static Status read_values(Test *test, json_t *request, TensorList *tensors, Error *error) {
     Arena *arena = &test->arena;
@@ -77,6 +94,10 @@ static Status read_values(Test *test, json_t *request, TensorList *tensors, Erro
     if (order->tuning_seconds && order->values.inputs.count == 0) {
         TRY(make_up_inputs(arena, &inputs, tensors, error));
         inputs.count = 0;
+    }
+    if (inputs.count > 0 && order->values.inputs.count == 0) {
+        TRY(take_sample(test, tensors, error));
+        inputs.count = tensors->count > 0 ? 0 : inputs.count;
     }
     TRY(call_values_read(&test->values, arena, &order->values, &inputs, &results, error));
     for (int i = 0; i < inputs.count; i++) {
@@ -203,5 +224,6 @@ Status test_run(Test *test, Error *error) {
 void Test_release(Test *test) {
     Message_release(&test->status);
     CallValues_release(&test->values);
+    Sample_release(&test->sample);
     Arena_release(&test->arena);
 }

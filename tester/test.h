@@ -5,6 +5,7 @@
 #include "artifacts/client.h"
 #include "artifacts/manifest.h"
 #include "artifacts/plan.h"
+#include "artifacts/sample.h"
 #include "values/call_values.h"
 
 // Its references and names have been checked.
@@ -36,6 +37,7 @@ typedef struct {
     Manifest manifest;
     Plan plan;
     CallValues values;
+    Sample sample; // stands in for inputs that are not given
     json_int_t id;
     Message status; // the farm's last reply about it
 } Test;

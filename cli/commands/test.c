@@ -201,9 +201,10 @@ const Command COMMAND_TEST = {
     .summary = "Check and time a build on real hardware, before you release it.",
     .details = "It runs on one `croft runner` of each kind of hardware, and exits 1 unless all "
                "pass. It also fails if a kind that was connected in the last week is offline.\n"
-               "An output with no --expected_output must agree on all runners, have no NaN, and be "
-               "finite wherever the baseline's is. With a prompt, the output is the logits of the "
-               "prompt's last token.",
+               "With no --input, it uses the build's sample. An output with no --expected_output "
+               "must have no NaN, be finite wherever the baseline's is, and agree on all runners: "
+               "within --tolerance, or within --max-drift if you give only that. With a prompt, "
+               "the output is the logits of the prompt's last token.",
     .examples = "croft test resnet@42 --input=@cat.npy --max-slowdown=10% --promote=prod",
     .flags = TEST_LISTS | FLAG_BIT(FUNCTION) | FLAG_BIT(TOLERANCE) | FLAG_BIT(CALLS) |
              FLAG_BIT(SEED) | FLAG_BIT(BASELINE) | FLAG_BIT(MAX_SLOWDOWN) | FLAG_BIT(MAX_DRIFT) |

@@ -1,6 +1,6 @@
 #include "runner/cache/sample.h"
 
-#include "artifacts/sample.h"
+#include "base/tolerance.h"
 
 Status sample_explain_failure(Error *error) {
     // The message of a check in the model shows the value that failed it.
@@ -9,6 +9,18 @@ Status sample_explain_failure(Error *error) {
                       "the model rejects its sample inputs: use `croft run` with the same inputs "
                       "to see why")
                : error_prefix(error, "the model fails on its sample inputs");
+}
+
+Status sample_check_result(const Sample *sample, const HostTensor *result, int number,
+                           Error *error) {
+    bool is_broken = tolerance_count_broken(result) > 0;
+    FOR_EACH (input, sample->inputs) {
+        is_broken = is_broken && tolerance_is_finite(&input->tensor);
+    }
+    return is_broken ? FAIL(error, STATUS_FAILED,
+                            "result[%d] is NaN or infinite for its sample inputs, which are finite",
+                            number)
+                     : STATUS_OK;
 }
 
 // Leaves the sample empty if the build has none.
@@ -40,9 +52,14 @@ static Status run_sample(Program *program, const Plan *plan, Sample *sample, Err
     for (int i = 0; i < plan->inputs.count; i++) {
         inputs[i] = sample->inputs.items[i].tensor;
     }
-    return program_call(program, inputs, NULL, NULL, error) == STATUS_OK
-               ? STATUS_OK
-               : sample_explain_failure(error);
+    HostTensor *results = NEW_ARRAY(&sample->arena, HostTensor, plan->results.count);
+    if (program_call(program, inputs, results, NULL, error) != STATUS_OK) {
+        return sample_explain_failure(error);
+    }
+    for (int i = 0; i < plan->results.count; i++) {
+        TRY(sample_check_result(sample, &results[i], i, error));
+    }
+    return STATUS_OK;
 }
 
 Status sample_try_build(const BuildRequest *request, const Digest *manifest, Error *error) {

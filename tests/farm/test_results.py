@@ -87,8 +87,8 @@ def test_with_no_baseline_only_a_mask_may_be_infinite(farm):
 
 def test_drift_is_reported_and_bounded_whatever_is_masked(farm):
     farm.runner("cpu")
-    submit(farm, SCALE, "--tag=prod", weight=[2, 2, -1e8, -1e8])
-    submit(farm, SCALE, weight=[2, 2.25, -1e8, -1e8])
+    submit(farm, SCALE, "--tag=prod", weight=[3, 4, -1e8, -1e8])
+    submit(farm, SCALE, weight=[3.375, 3.5, -1e8, -1e8])
     assert farm.admin.json(*TEST, "--baseline=net@1")[0]["drift"] == pytest.approx(0.125)
     text = farm.admin.refuse(*TEST, "--promote=prod", "--max-drift=10%")
     assert "drift of 0.125 from the baseline's, and 0.1 is allowed" in text
@@ -99,6 +99,32 @@ def test_drift_is_reported_and_bounded_whatever_is_masked(farm):
     assert [row["drift"] for row in rows] == pytest.approx([0.125] * 3)
     assert "needs --baseline" in farm.admin.refuse(*TEST, "--max-drift=1", status=2)
     assert "such as 0.01" in farm.admin.refuse(*TEST, "--max-drift=much", status=2)
+
+
+def test_drift_is_the_relative_norm_of_the_error_and_notices_a_lost_mask(farm):
+    farm.runner("cpu")
+    for before, after, drift in [
+        ([12, -5, 0, 0.001], [12, -5, 0.13, 0.001], 0.01),
+        ([200, 400, 400, 800], [210, 400, 400, 800], 0.01),
+        ([3, 4, -1e4, -1e9], [3, 4, -1e4, 0], 1),
+        ([3, 4, -1e4, -1e9], [3, 4, -5e3, -1e9], 0.5),
+        ([0, 0, 0, 0], [0, 0, 0, 1e-6], 1e-4),
+    ]:
+        baseline = submit(farm, SCALE, weight=before)
+        submit(farm, SCALE, weight=after)
+        [run] = farm.admin.json(*TEST, f"--baseline=net@{baseline}")
+        assert run["drift"] == pytest.approx(drift, rel=1e-4), (before, after)
+
+
+def test_the_sample_stands_in_for_inputs_that_are_not_given(farm):
+    farm.runner("cpu")
+    test = "test", "net", "--calls=1"
+    submit(farm, DIFFERENCE)
+    assert "missing inputs" in farm.admin.refuse(*test)
+    submit(farm, DIFFERENCE, "--sample=2xf32=5,7", "--sample=2xf32=1,2")
+    farm.admin.run(*test, "--expected_output=2xf32=4,5")
+    farm.admin.run(*test, "--input=1xf32=3", "--input=1xf32=1", "--expected_output=1xf32=2")
+    assert 'missing input "b"' in farm.admin.refuse(*test, "--input=2xf32")
 
 
 def test_a_baseline_that_takes_other_inputs_fails_only_a_test_that_asks_for_it(farm):

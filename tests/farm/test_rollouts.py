@@ -78,6 +78,24 @@ def test_200_watchers_take_a_good_build_in_stages_and_are_spared_a_bad_one(farm,
     assert all(watcher.poll() is None for watcher in watchers)
 
 
+def test_a_build_that_gives_nan_for_its_sample_goes_back(farm, tmp_path):
+    def submit(operation, sample, *flags):
+        model = outer_product(tmp_path, operation), "--name=net", TARGET
+        return farm.admin.json("submit", *model, f"--sample=2xf32={sample}", *flags)["build"]
+
+    good = submit("add", "0,1", "--tag=prod")
+    watch(farm, "kiosk")
+    await_row(farm, "kiosk", state="ok", build=good)
+    for operation, sample in ("divide", "0,1"), ("multiply", "1e10"):
+        text = farm.admin.refuse("rollout", f"net@{submit(operation, sample)}", "prod", "--soak=1")
+        assert "halted" in text and "result[0] is NaN or infinite" in text
+        await_row(farm, "kiosk", state="ok", build=good)
+
+    # Some infinities may be a mask, and a NaN may come from the input.
+    for sample in "1e10,1", "nan,1":
+        await_row(farm, "kiosk", state="ok", build=submit("multiply", sample, "--tag=prod"))
+
+
 @pytest.fixture
 def two_builds(farm, network):
     """net:prod is net@1."""

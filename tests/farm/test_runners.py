@@ -213,6 +213,24 @@ def test_runners_that_disagree_fail_a_test_with_no_expected_output(farm, network
     assert tagged(farm) == {}
 
 
+def test_runners_may_differ_by_the_allowed_drift_unless_a_tolerance_is_given(farm, network):
+    farm.admin.submit(network, "--tag=prod")
+    farm.admin.submit(network)
+    farm.runner("good")
+    first = PuppetRunner(farm, "first")
+    words = "test", "net", f"--input=@{network.input_path}", "--calls=1", "--baseline=net:prod"
+    for flags, fault in [
+        ([], "The drift between them is 0.0476: for a quantised build"),
+        (["--max-drift=4%"], "the drift between them is 0.0476, and 0.04 is allowed"),
+        (["--max-drift=5%", "--tolerance=1e-3"], "elements differ"),
+        (["--max-drift=5%"], None),
+    ]:
+        testing = farm.admin.start(*words, *flags)
+        first.hand_in(first.take(), (network.expected() * 1.05).astype("f"))
+        done = finish(testing)
+        assert fault in done.stderr if fault else done.returncode == 0, done.stderr
+
+
 def test_a_tag_that_moved_during_the_test_stays_where_it_was_put(farm, network):
     for _ in range(3):
         farm.admin.submit(network)

@@ -78,6 +78,9 @@ def test_a_build_that_fails_its_sample_is_never_served(farm):
         assert host.metric("update_failures_total", "embed") >= 1
         report = wait_until(lambda: farm.admin.json("fleet", "embed")[0]["error"])
         assert "sample" in report and "4242" not in report
+        submit(farm.admin, "embed", embed(1), SAMPLE[0], "--sample=f32=3e38", "--tag=prod")
+        wait_until(lambda: "NaN or infinite" in host.log())
+        assert version(host) == good
     with Host(device, "embed:prod") as host:
         assert version(host) == good
         mended = submit(farm.admin, "embed", embed(1), *SAMPLE, "--tag=prod")
