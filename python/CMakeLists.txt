@@ -12,8 +12,8 @@ foreach(source ${sources} py.typed)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/croft/${source} ${package}/${source} SYMBOLIC)
 endforeach()
 
-add_library(croft_python MODULE native.c native_call.c native_dlpack.c native_generator.c
-            native_labels.c)
+add_library(croft_python MODULE native.c native_call.c native_dlpack.c native_fork.c
+            native_generator.c native_labels.c)
 target_link_libraries(croft_python PRIVATE libcroft_static Python::Module)
 target_link_options(croft_python PRIVATE -Wl,--exclude-libs=ALL)
 set_target_properties(croft_python PROPERTIES PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so

@@ -72,9 +72,9 @@ static PyObject *create_buffer(PyObject *module, PyObject *arguments) {
     }
     CroftBuffer *buffer = NULL;
     CroftError error;
-    PyThreadState *thread = PyEval_SaveThread();
+    PyThreadState *thread = native_start_call();
     CroftStatus status = croft_buffer_create(device, view.buf, (size_t)view.len, &buffer, &error);
-    PyEval_RestoreThread(thread);
+    native_end_call(thread);
     PyBuffer_Release(&view);
     return status == CROFT_OK ? native_wrap_buffer(module, buffer) : native_raise(&error);
 }
@@ -85,9 +85,9 @@ bool native_read_into(const CroftBuffer *buffer, PyObject *array) {
         return false;
     }
     CroftError error;
-    PyThreadState *thread = PyEval_SaveThread();
+    PyThreadState *thread = native_start_call();
     CroftStatus status = croft_buffer_read(buffer, view.buf, (size_t)view.len, &error);
-    PyEval_RestoreThread(thread);
+    native_end_call(thread);
     PyBuffer_Release(&view);
     if (status != CROFT_OK) {
         native_raise(&error);

@@ -30,6 +30,11 @@ bool native_read_into(const CroftBuffer *buffer, PyObject *array);
 bool native_take_resident(const State *state, PyObject *pair, CroftTensor *tensor);
 PyObject *native_shape_of(const int64_t *dims, int rank);
 
+// Release the GIL and take it back, around a use of a device. What is between them must not need
+// the GIL, since a fork waits for it to end.
+PyThreadState *native_start_call(void);
+void native_end_call(PyThreadState *thread);
+
 // Each adds the functions of its file to the module.
 int native_add_calls(PyObject *module);
 int native_add_dlpack(PyObject *module);

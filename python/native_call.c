@@ -103,11 +103,11 @@ static PyObject *list_results(PyObject *module, const CroftTensor *results, int 
 
 static CroftStatus call_unlocked(CroftModel *model, const Operands *operands, CroftError *error) {
     const CroftSignature *signature = croft_model_signature(model);
-    PyThreadState *thread = PyEval_SaveThread();
+    PyThreadState *thread = native_start_call();
     CroftStatus status = croft_model_call_donating(
         model, operands->tensors, operands->donated, signature->input_count,
         operands->tensors + signature->input_count, signature->result_count, error);
-    PyEval_RestoreThread(thread);
+    native_end_call(thread);
     return status;
 }
 

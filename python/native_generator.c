@@ -22,9 +22,9 @@ static PyObject *open_generator(PyObject *module, PyObject *arguments) {
     }
     CroftGenerator *generator = NULL;
     CroftError error;
-    PyThreadState *thread = PyEval_SaveThread();
+    PyThreadState *thread = native_start_call();
     CroftStatus status = croft_generator_open(model, &options, &generator, &error);
-    PyEval_RestoreThread(thread);
+    native_end_call(thread);
     if (status != CROFT_OK) {
         return native_raise(&error);
     }
@@ -77,9 +77,9 @@ static PyObject *step(PyObject *module, PyObject *capsule) {
     const CroftToken *tokens = NULL;
     int count = 0;
     CroftError error;
-    PyThreadState *thread = PyEval_SaveThread();
+    PyThreadState *thread = native_start_call();
     CroftStatus status = croft_generator_step(generator, &tokens, &count, &error);
-    PyEval_RestoreThread(thread);
+    native_end_call(thread);
     PyObject *list = status == CROFT_OK ? PyList_New(count) : native_raise(&error);
     for (int i = 0; list && i < count; i++) {
         PyObject *token =

@@ -147,6 +147,26 @@ def test_a_forked_child_calls_and_closes_a_model():
     assert os.waitpid(child, 0)[1] == 0
 
 
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_that_is_forked_during_another_threads_call_can_call():
+    model = croft.load("model", function="add")
+    a, is_done = np.ones(1 << 20, np.int32), threading.Event()
+
+    def keep_calling():
+        while not is_done.is_set():
+            model(a, a)
+
+    threading.Thread(target=keep_calling).start()
+    try:
+        for _ in range(5):
+            if (child := os.fork()) == 0:
+                signal.alarm(60)  # which ends it if it hangs
+                os._exit(0 if (model(a, a) == 2).all() else 1)
+            assert os.waitpid(child, 0)[1] == 0
+    finally:
+        is_done.set()
+
+
 def test_submit_takes_a_file_with_its_weights_or_with_arrays(tmp_path):
     network = Network(tmp_path / "-my net")
     first = croft.submit(network.path, weights=network.weights_path, name="net", targets=TARGETS)
