@@ -23,7 +23,7 @@ from croft.errors import (
 )
 from croft.generation import Generator, Sampling
 from croft.model import Device, Model, load
-from croft.replacing import replace_onnxruntime
+from croft.replacing import get_build_info, get_version_string, replace_onnxruntime
 from croft.session import InferenceSession, ModelMetadata, NodeArg
 from croft.session_options import (
     ExecutionMode,
@@ -80,7 +80,9 @@ __all__ = [
     "enable_telemetry_events",
     "get_all_providers",
     "get_available_providers",
+    "get_build_info",
     "get_device",
+    "get_version_string",
     "load",
     "preload_dlls",
     "replace_onnxruntime",

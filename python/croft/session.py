@@ -80,7 +80,9 @@ class InferenceSession:
         if not isinstance(sess_options, (SessionOptions, type(None))):
             raise TypeError(f"sess_options must be SessionOptions, not {sess_options!r}")
         self._source = path_or_bytes
+        # Packages read these three, which are ONNX Runtime's.
         self._model_path = path_or_bytes if isinstance(path_or_bytes, (str, os.PathLike)) else None
+        self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
         self._sess_options = sess_options or SessionOptions()
         self._dims = dict(self._sess_options._dims)
         self._lock = threading.Lock()
@@ -105,6 +107,7 @@ class InferenceSession:
         inputs = self._onnx["inputs"] if self._onnx else []
         tensors = [port for port in inputs if not port["type"].startswith("map(")]
         self._unranked = [port["name"] for port in tensors if port["shape"] is None]
+        self._scalars = [port["name"] for port in tensors if port["shape"] == []]
         self._overridable = [p["name"] for p in self._onnx["initializers"]] if self._onnx else []
         self._others: dict[object, Model] = {}  # by the ranks and the initializers of a call
         if self._file and (self._unranked or self._overridable):
@@ -184,7 +187,8 @@ class InferenceSession:
             try:
                 results = _native.call_plain(model._handle, model._layout, input_feed)
             except InvalidError as failure:
-                raise model._explain(failure, input_feed) from None
+                if not any(np.ndim(input_feed[name]) for name in self._scalars):
+                    raise model._explain(failure, input_feed) from None
         if results is None:
             results = self._run_any(input_feed)
         elif labels:
@@ -203,8 +207,6 @@ class InferenceSession:
             raise InvalidError(f"the model has no output {unknown}: it has {has}") from None
 
     def _check_names(self, feed: Mapping[str, Any]) -> None:
-        if not isinstance(feed, Mapping):
-            raise TypeError(f"input_feed must be a dict of arrays by name, not {type(feed)}")
         names = [port.name for port in self._inputs]
         has = ", ".join(map(repr, names)) or "none"
         if unknown := feed.keys() - names - set(self._overridable):
@@ -215,10 +217,27 @@ class InferenceSession:
             listed = ", ".join(f'"{name}"{types.get(name, "")}' for name in missing)
             raise InvalidError(f"missing input{'s' * (len(missing) > 1)} {listed}")
 
+    def _tidy(self, input_feed: Mapping[str, Any]) -> dict[str, Any]:
+        """Allows what ONNX Runtime does: None for a name that is no input, and [x] for a scalar."""
+        if not isinstance(input_feed, Mapping):
+            raise TypeError(f"input_feed must be a dict of arrays by name, not {type(input_feed)}")
+        feed = {
+            name: value.numpy() if isinstance(value, OrtValue) else value
+            for name, value in input_feed.items()
+            if value is not None or any(port.name == name for port in self._inputs)
+        }
+        for name in self._scalars:
+            value = feed.get(name)
+            if isinstance(value, np.ndarray) and value.size == 1:
+                feed[name] = value.reshape(())
+            elif isinstance(value, list) and len(value) == 1:
+                feed[name] = value[0]
+        return feed
+
     def _run_any(self, input_feed: Mapping[str, Any]) -> list[Any]:
         """All outputs, from inputs of any kind."""
-        self._check_names(input_feed)
-        feed = {k: v.numpy() if isinstance(v, OrtValue) else v for k, v in input_feed.items()}
+        feed = self._tidy(input_feed)
+        self._check_names(feed)
         model = self._model_for(feed)
         ports = self._inputs if self._has_unnamed_input else model.inputs
         feed, strings = model.labels.encode(feed) if model.labels else (feed, None)
@@ -330,3 +349,6 @@ class InferenceSession:
 
     def end_profiling(self) -> str:
         return ""
+
+    def get_profiling_start_time_ns(self) -> int:
+        return 0

@@ -120,8 +120,8 @@ def choose_providers(
 ) -> dict[str, dict[str, str]]:
     """The first of them that croft has, with its options, and then the CPU."""
     if isinstance(providers, str):
-        raise InvalidError(f"providers must be a list, such as [{providers!r}]")
-    if options is not None and len(options) != len(providers or ()):
+        providers = [providers]
+    if options and len(options) != len(providers or ()):
         raise InvalidError("provider_options needs a dict for each of the providers")
     for number, provider in enumerate(providers or ()):
         name, own = (provider, {}) if isinstance(provider, str) else provider

@@ -273,6 +273,43 @@ def test_packages_that_import_onnxruntime_get_croft(path):
     assert subprocess.check_output([sys.executable, "-c", script]) == b"caught\n"
 
 
+def test_packages_find_the_version_and_the_modules_that_they_import():
+    script = """if True:
+        import croft, importlib.metadata, numpy, sys
+        sys.path.clear()  # so that ONNX Runtime is not installed
+        sys.path.append(importlib.__path__[0] + "/..")
+        croft.replace_onnxruntime()
+        croft.replace_onnxruntime()
+        import onnxruntime
+        from onnxruntime.capi._pybind_state import get_available_providers
+        from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession
+        from onnxruntime.transformers.io_binding_helper import TypeHelper
+        assert importlib.metadata.version("onnxruntime") == onnxruntime.__version__
+        assert onnxruntime.get_version_string() == onnxruntime.__version__
+        assert InferenceSession is croft.InferenceSession
+        assert TypeHelper.ort_type_to_numpy_type("tensor(float)") is numpy.float32
+        assert TypeHelper.ort_type_to_numpy_type("tensor(int64)") is numpy.int64"""
+    subprocess.run([sys.executable, "-Werror", "-c", script], check=True)
+
+
+def test_replacing_onnxruntime_after_its_import_warns():
+    script = "import croft, onnxruntime; croft.replace_onnxruntime()"
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
+    assert b"onnxruntime is already imported" in ended.stderr
+
+
+def test_loose_arguments_that_onnx_runtime_allows():
+    graph = "(float[n] x, float gain) => (float[n] y) { y = Mul(x, gain) }"
+    contents, x = model_of(graph).SerializeToString(), np.float32([1, 2])
+    session = croft.InferenceSession(contents, None, "CPUExecutionProvider", [])
+    assert session._model_bytes == contents
+    for gain in np.array(3, np.float32), np.float32([3]), [3.0]:
+        agree(session, contents, {"x": x, "gain": gain})
+        agree(session, contents, {"x": x, "gain": gain, "token_type_ids": None})
+    with pytest.raises(ValueError, match=r"\(gain\) must be float32\[\], but is float32\[2\]"):
+        session.run(None, {"x": x, "gain": x})
+
+
 def test_load_takes_a_file_with_its_weights_and_results_by_name(path):
     model = croft.load(path, dims={"batch": 3})
     y = np.empty((3, 32), np.float32)

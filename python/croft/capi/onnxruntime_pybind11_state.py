@@ -2,7 +2,7 @@
 
 from croft import errors
 
-Fail = RuntimeException = EngineError = EPFail = errors.Error
+Fail = RuntimeException = EngineError = EPFail = ModelLoaded = errors.Error
 InvalidArgument = InvalidGraph = InvalidProtobuf = NoModel = errors.InvalidError
 NoSuchFile = errors.MissingFileError
 NotImplemented = errors.UnsupportedError
