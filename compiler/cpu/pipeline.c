@@ -13,6 +13,7 @@ static const NamedPass PASSES[] = {
     {"specialize_products", pass_specialize_products},
     {"requantize", pass_requantize},
     {"winograd", pass_winograd},
+    {"pooled_products", pass_pooled_products},
     {"split", pass_split_for_threads},
     {"flatten", pass_flatten},
     {"in_place", pass_in_place},

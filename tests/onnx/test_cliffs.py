@@ -52,6 +52,13 @@ MODELS = {
         y = Conv(b, w_c) }""",
         ("schedule", "rows_first=yes", None),
     ),
+    "a pooling computes the convolution of one channel that it reads": (
+        """sizes: n=2; n=7; n=16; n=45
+        (float[2, 1, 5, n] x, float[24, 1, 3, 3] w_a, float[24] w_b, float[16, 24, 1, 1] w_c)
+        => (y) { a = Conv<pads = [1, 1, 1, 1]>(x, w_a, w_b)  b = Relu(a)
+        c = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(b)  y = Conv(c, w_c) }""",
+        ("plan", "_2x2", "_3x3"),
+    ),
     "a roll of bytes is copied in parts": (
         """(uint8[5, 20] x) => (y) <int64[1] a = {0}, int64[1] b = {17}, int64[1] c = {20},
         int64[1] last = {1}> {

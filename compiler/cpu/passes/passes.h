@@ -5,6 +5,8 @@
 
 // Shortens the way from sums to bytes: one multiplier, tables, and cheaper rounding.
 Pass pass_requantize;
+// Has a pooling compute the short convolution that it reads.
+Pass pass_pooled_products;
 // Runs 3x3 convolutions with fewer products, unless their image has outliers.
 Pass pass_winograd;
 // Splits long reductions with few results, so that every thread has work.
