@@ -405,5 +405,6 @@ HttpService routes_service(Hosting *hosting) {
                          .release = release,
                          // With room for more than the queues hold, so that those answer first.
                          .budget_bytes = 2 * (int64_t)QUEUED_LIMIT_BYTES,
+                         .reply_bytes = QUEUED_LIMIT_BYTES / 2,
                          .spool_folder = croft_device_home(hosting->options.device)};
 }

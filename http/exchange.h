@@ -18,7 +18,7 @@ struct HttpServer {
     Parking *parking;
     Budget budget;
     ParkingQueue short_of_memory;
-    _Atomic int64_t segment_bytes; // that all streams hold
+    _Atomic int64_t segment_bytes; // that all streams and large replies hold
     _Atomic int64_t sent_bytes;
     atomic_bool stopping;
     pthread_mutex_t mutex; // guards `suspended`

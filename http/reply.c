@@ -85,6 +85,26 @@ static void begin_reply(HttpExchange *exchange, int code, const char *type, int6
     http_add_reply_header(exchange, "X-Content-Type-Options", "nosniff");
 }
 
+static void count_segment(HttpExchange *exchange) {
+    Reply *reply = &exchange->reply;
+    exchange->server->segment_bytes += (int64_t)reply->segment.size - reply->counted_bytes;
+    reply->counted_bytes = (int64_t)reply->segment.size;
+}
+
+// Past the memory that the service allows, it waits for its peer in a file. If that cannot be
+// written, it stays in memory.
+static void hold_large_reply(HttpExchange *exchange) {
+    Reply *reply = &exchange->reply;
+    count_segment(exchange);
+    if (exchange->server->segment_bytes > exchange->server->service.reply_bytes) {
+        reply->spool = exchange_spool(exchange, buffer_bytes(&reply->segment));
+    }
+    if (reply->spool >= 0) {
+        Buffer_release(&reply->segment);
+        count_segment(exchange);
+    }
+}
+
 void http_reply(HttpExchange *exchange, int code, const char *type, Buffer *body) {
     Reply *reply = &exchange->reply;
     begin_reply(exchange, code, type, (int64_t)body->size);
@@ -95,19 +115,9 @@ void http_reply(HttpExchange *exchange, int code, const char *type, Buffer *body
         Digest digest = digest_of(buffer_bytes(&reply->segment));
         choose_range(exchange, digest_text(&digest).text);
     }
-    // If that fails, the reply stays in memory.
     if (reply->bytes > SPOOLED_BYTES) {
-        reply->spool = exchange_spool(exchange, buffer_bytes(&reply->segment));
+        hold_large_reply(exchange);
     }
-    if (reply->spool >= 0) {
-        Buffer_release(&reply->segment);
-    }
-}
-
-static void count_segment(HttpExchange *exchange) {
-    Reply *reply = &exchange->reply;
-    exchange->server->segment_bytes += (int64_t)reply->segment.size - reply->counted_bytes;
-    reply->counted_bytes = (int64_t)reply->segment.size;
 }
 
 // Replaces the segment with the one after it.

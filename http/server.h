@@ -29,6 +29,7 @@ typedef struct {
     // Releases the state, however the exchange ended. It must not block.
     void (*release)(void *context, HttpExchange *exchange);
     int64_t budget_bytes;     // for the bodies of all requests, and http_reserve
+    int64_t reply_bytes;      // that large replies may hold, before more of them go to files
     const char *spool_folder; // where a body or a reply waits for a slow peer
 } HttpService;
 
