@@ -163,7 +163,7 @@ def test_a_registry_cannot_send_a_device_back_or_aside(farm, ci, registry, netwo
     ci.submit(network, name="other")
     assert "copied from another registry tag" in refusal(push("net:staging", "staging")[0])
     assert "now holds the model other" in refusal(push("other")[0])
-    assert "net@1 stays" in device.run("pull", "net:prod", "--local")
+    assert "net@1 is kept" in device.run("pull", "net:prod", "--local")
 
     push("net@3")
     assert device.json("pull", address)["build"] == 3

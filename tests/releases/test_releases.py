@@ -20,6 +20,10 @@ from harness import BUILD, Farm, Site  # noqa: E402
 DEVICES = ["cpu", "vulkan", "reference"]
 TAGGED = {"picture:prod": "picture@2", "net:prod": "net@3"}
 
+# Its devices kept no checksums, and its farms had no mark of their place. A later farm notices that
+# it was unpacked elsewhere, and records that it was restored.
+of_the_first_release = pytest.mark.parametrize("release", ["0.1.0"], indirect=True)
+
 
 class Release:
     def __init__(self, site, folder):
@@ -77,6 +81,7 @@ def damaged_device(release, size):
     return machine
 
 
+@of_the_first_release
 def test_damage_from_before_the_upgrade_gives_no_wrong_result(release):
     filter_bytes = 32 * 16 * 3 * 3 * 4
     machine = damaged_device(release, filter_bytes)
@@ -109,6 +114,7 @@ def test_a_farm_serves_all_of_its_builds(release, farm):
             release.check(machine, reference, build, device)
 
 
+@of_the_first_release
 def test_a_backup_migrates_neither_the_farm_nor_the_copy(release):
     def contents(machine):
         """The index's format, its tables, and all that they hold."""
@@ -137,6 +143,7 @@ def test_a_backup_notices_that_the_signing_key_is_lost(release):
     assert "signing.key, is missing" in original.refuse("backup", release.site.folder / "copy")
 
 
+@of_the_first_release
 def test_a_farm_knows_who_followed_its_tags_and_is_not_taken_for_restored(farm):
     other = HERE.parents[1] / "examples/simple_mul/model.mlir"
     words = "submit", other, "--name=picture", "--tag=prod", "--target=x86-64-v2"
