@@ -96,7 +96,6 @@ SHAPES = [
 ]
 
 
-@pytest.mark.sweep
 @pytest.mark.parametrize("accuracy", [0, 4])
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_packed_weights_give_the_exact_sums(croft, tmp_path, shape, accuracy):
